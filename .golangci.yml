@@ -1,0 +1,16 @@
+version: "2"
+linters:
+  default: standard
+  enable:
+    - errorlint
+    - misspell
+    - nilerr
+    - unconvert
+    - wastedassign
+  exclusions:
+    generated: strict
+    presets:
+      - std-error-handling
+formatters:
+  enable:
+    - gofmt

@@ -1,0 +1,3 @@
+module github.com/onnxsplit/onnxsplit
+
+go 1.26.0
