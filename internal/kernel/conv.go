@@ -1,0 +1,91 @@
+package kernel
+
+import "github.com/onnxsplit/onnxsplit/internal/parallel"
+
+// An Axis says how a window slides along one spatial axis. Tap t of output o reads
+// input o*Stride + t*Dilation - PadBegin, and anything outside [0, In) is padding.
+type Axis struct {
+	In, Out                  int
+	Kernel, Stride, Dilation int // at least 1
+	PadBegin                 int
+	PadEnd                   int // only AveragePool needs it; elsewhere Out implies it
+}
+
+// inside returns which of the positions start + i*Stride, for i in [0, n), fall on
+// the input.
+func (a *Axis) inside(start, n int) span {
+	s := span{0, n}
+	if start < 0 {
+		s.lo = min(ceilDiv(-start, a.Stride), n)
+	}
+	if start+(n-1)*a.Stride >= a.In {
+		s.hi = max(ceilDiv(a.In-start, a.Stride), s.lo)
+	}
+	return s
+}
+
+// volumes returns the number of inputs, outputs and taps over all axes.
+func volumes(axes []Axis) (in, out, taps int) {
+	in, out, taps = 1, 1, 1
+	for _, a := range axes {
+		if a.In < 0 || a.Out < 0 || min(a.Kernel, a.Stride, a.Dilation) < 1 {
+			panic("kernel: a window needs a positive size, stride and dilation")
+		}
+		in, out, taps = in*a.In, out*a.Out, taps*a.Kernel
+	}
+	return in, out, taps
+}
+
+// Conv describes the float32 convolution
+//
+//	Y = Activation(conv(X, W) + Bias + Residual)
+//
+// over any number of spatial axes. The weights are read where they lie, so there is
+// nothing to pack ahead. Each sum is one chain of multiply-adds in the order of W.
+type Conv struct {
+	Batch, InChannels, OutChannels int
+	Groups                         int    // at least 1, and divides both channel counts
+	Axes                           []Axis // at least one
+
+	X          []float32 // [Batch, InChannels, In...]
+	W          []float32 // [OutChannels, InChannels/Groups, Kernel...]
+	Y          []float32 // [Batch, OutChannels, Out...]
+	Bias       []float32 // [OutChannels], or nil
+	Residual   []float32 // laid out like Y but apart from it, or nil
+	Activation Activation
+}
+
+// Run computes the convolution.
+func (c *Conv) Run(pool *parallel.Pool) {
+	in, out, taps := volumes(c.Axes)
+	mustHold("X", len(c.X), c.Batch*c.InChannels, in, in)
+	inputs, outputs := c.InChannels/c.Groups, c.OutChannels/c.Groups
+	if inputs == 1 && outputs <= 2 && len(c.Axes) <= 2 {
+		c.runDepthwise(pool)
+		return
+	}
+	// Each group of each image is a product of its weights and its windows.
+	g := Gemm{
+		M: outputs, N: out, K: inputs * taps, Alpha: 1,
+		A: Matrix[float32]{Data: c.W, Stride: inputs * taps},
+		B: Matrix[float32]{Data: c.X, Stride: in},
+		C: c.Y, CStride: out, RowBias: c.Bias, Residual: c.Residual, Activation: c.Activation,
+	}
+	windows, groups, weights := c, c.Groups, g.M*g.K
+	if c.isPointwise() {
+		windows = nil
+	}
+	runProducts(pool, &g, windows, c.Batch*groups, func(i int) Offsets {
+		return Offsets{A: i % groups * weights, B: i * inputs * in, C: i * outputs * out, Bias: i % groups * outputs}
+	})
+}
+
+// isPointwise reports whether the matrix of windows is the image itself.
+func (c *Conv) isPointwise() bool {
+	for _, a := range c.Axes {
+		if a.Kernel != 1 || a.Stride != 1 || a.PadBegin != 0 || a.In != a.Out {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,126 @@
+package kernel
+
+import (
+	"math"
+
+	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
+)
+
+// Exp sets dst to e^x.
+func Exp(dst, x []float32) { cpu.Exp(dst, x[:len(dst)]) }
+
+// Log sets dst to the natural logarithm of x.
+func Log(dst, x []float32) { cpu.Log(dst, x[:len(dst)]) }
+
+// Erf sets dst to the error function of x.
+func Erf(dst, x []float32) { cpu.Erf(dst, x[:len(dst)]) }
+
+// Tanh sets dst to the hyperbolic tangent of x.
+func Tanh(dst, x []float32) { cpu.Tanh(dst, x[:len(dst)]) }
+
+// Sigmoid sets dst to 1 / (1 + e^-x).
+func Sigmoid(dst, x []float32) { cpu.Sigmoid(dst, x[:len(dst)]) }
+
+// Gelu sets dst to x * (1 + erf(x/√2)) / 2. Like that formula, and like GeluTanh
+// and SiLU, it gives NaN for -Inf.
+func Gelu(dst, x []float32) { cpu.Gelu(dst, x[:len(dst)]) }
+
+// GeluTanh sets dst to x * (1 + tanh(√(2/π) * (x + 0.044715x³))) / 2.
+func GeluTanh(dst, x []float32) { cpu.GeluTanh(dst, x[:len(dst)]) }
+
+// SiLU sets dst to x * sigmoid(x).
+func SiLU(dst, x []float32) { cpu.SiLU(dst, x[:len(dst)]) }
+
+// Relu sets dst to x, with zero in place of negative numbers.
+func Relu(dst, x []float32) { Clamp(dst, x, 0, float32(math.Inf(1))) }
+
+// Sqrt sets dst to the square root of x.
+func Sqrt(dst, x []float32) { cpu.Sqrt(dst, x[:len(dst)]) }
+
+// Reciprocal sets dst to 1 / x.
+func Reciprocal(dst, x []float32) { cpu.Reciprocal(dst, x[:len(dst)]) }
+
+// Neg sets dst to -x.
+func Neg(dst, x []float32) { cpu.Neg(dst, x[:len(dst)]) }
+
+// Abs sets dst to |x|.
+func Abs(dst, x []float32) { cpu.Abs(dst, x[:len(dst)]) }
+
+// Sin sets dst to the sine of x.
+func Sin(dst, x []float32) { periodic(dst, x, cpu.Sin, math.Sin) }
+
+// Cos sets dst to the cosine of x.
+func Cos(dst, x []float32) { periodic(dst, x, cpu.Cos, math.Cos) }
+
+// periodic finishes with exact the large arguments that vector passes through.
+func periodic(dst, x []float32, vector func(dst, x []float32), exact func(float64) float64) {
+	vector(dst, x[:len(dst)])
+	if lo, hi := MinMax(dst); lo >= -2 && hi <= 2 {
+		return
+	}
+	for i, v := range dst {
+		if v > 2 || v < -2 {
+			dst[i] = float32(exact(float64(v)))
+		}
+	}
+}
+
+// Clamp raises x to lo, then lowers it to hi. NaN stays NaN.
+func Clamp(dst, x []float32, lo, hi float32) { cpu.Clamp(dst, x[:len(dst)], lo, hi) }
+
+// ScaleShift sets dst to x*scale + shift.
+func ScaleShift(dst, x []float32, scale, shift float32) {
+	cpu.ScaleShift(dst, x[:len(dst)], scale, shift)
+}
+
+// Binary is an elementwise operator of two operands.
+type Binary int
+
+// Max and Min follow Go's built-in functions: NaN propagates, and -0 is below 0.
+const (
+	Add Binary = simd.Add
+	Sub Binary = simd.Sub
+	Mul Binary = simd.Mul
+	Div Binary = simd.Div
+	Max Binary = simd.Max
+	Min Binary = simd.Min
+)
+
+// Rows sets dst[i] to x[i] op y[i].
+func (op Binary) Rows(dst, x, y []float32) { cpu.Binaries[op].Rows(dst, x[:len(dst)], y[:len(dst)]) }
+
+// RowScalar sets dst[i] to x[i] op y.
+func (op Binary) RowScalar(dst, x []float32, y float32) {
+	cpu.Binaries[op].RowScalar(dst, x[:len(dst)], y)
+}
+
+// ScalarRow sets dst[i] to x op y[i].
+func (op Binary) ScalarRow(dst []float32, x float32, y []float32) {
+	cpu.Binaries[op].ScalarRow(dst, y[:len(dst)], x)
+}
+
+// Activation is a function that a product or convolution applies to its result.
+type Activation int
+
+// Each activation gives the same bits as the function of the same name.
+const (
+	NoActivation Activation = iota
+	ActivationRelu
+	ActivationGelu
+	ActivationGeluTanh
+	ActivationSiLU
+)
+
+// Apply applies the activation to x in place.
+func (a Activation) Apply(x []float32) {
+	switch a {
+	case ActivationRelu:
+		Relu(x, x)
+	case ActivationGelu:
+		Gelu(x, x)
+	case ActivationGeluTanh:
+		GeluTanh(x, x)
+	case ActivationSiLU:
+		SiLU(x, x)
+	}
+}

@@ -1,0 +1,140 @@
+package kernel
+
+import "github.com/onnxsplit/onnxsplit/internal/parallel"
+
+// A Matrix is an operand of a product. Element (i, j) is Data[i*Stride+j], or
+// Data[j*Stride+i] if it is Transposed.
+type Matrix[T Number] struct {
+	Data       []T
+	Stride     int
+	Transposed bool
+}
+
+// steps returns the distances to the next row and to the next column.
+func (m *Matrix[T]) steps() (row, col int) {
+	if m.Transposed {
+		return 1, m.Stride
+	}
+	return m.Stride, 1
+}
+
+func (m *Matrix[T]) mustHold(name string, offset, rows, cols int) {
+	if m.Transposed {
+		rows, cols = cols, rows
+	}
+	mustHold(name, len(m.Data)-offset, rows, cols, m.Stride)
+}
+
+// Gemm describes the float32 product
+//
+//	C = Activation(Alpha*A*B + ColBias + RowBias + Residual)
+//
+// of an M×K and a K×N matrix. Each sum is one chain of multiply-adds in order of k,
+// and the terms after it are rounded one by one from the left. So the bits do not
+// depend on packing, on layout, or on how a product is cut along M or N.
+type Gemm struct {
+	M, N, K int
+	Alpha   float32 // 1 for a plain product; there is no default
+	A, B    Matrix[float32]
+	Packed  *Packed // if not nil, stands for B
+
+	C       []float32
+	CStride int
+
+	ColBias []float32 // N elements, or nil
+	RowBias []float32 // M elements, or nil
+	// Residual is laid out like C, or nil. To accumulate into C, pass C itself.
+	Residual   []float32
+	Activation Activation
+}
+
+// Offsets says where one product of a batch starts in each slice of a Gemm, in
+// elements. C applies to Residual too, and Bias to both biases.
+type Offsets struct{ A, B, C, Bias int }
+
+// Run computes the product.
+func (g *Gemm) Run(pool *parallel.Pool) {
+	g.RunBatch(pool, 1, func(int) Offsets { return Offsets{} })
+}
+
+// RunBatch computes count products of the same shape, on threads across the batch
+// or within each product. A packed B is shared by all. It calls offsets from any
+// thread, in any order.
+func (g *Gemm) RunBatch(pool *parallel.Pool, count int, offsets func(i int) Offsets) {
+	if g.Packed != nil && (g.Packed.k != g.K || g.Packed.n != g.N) {
+		panic("kernel: the packed matrix has another shape than the product")
+	}
+	runProducts(pool, g, nil, count, offsets)
+}
+
+// Packed is a constant right operand, in the order in which products read it.
+type Packed struct {
+	k, n   int
+	panels []float32
+}
+
+// Pack copies the k×n matrix b. A product packs as it goes at little cost, so this
+// pays only for a matrix that is used many times.
+func Pack(pool *parallel.Pool, b Matrix[float32], k, n int) *Packed {
+	b.mustHold("B", 0, k, n)
+	width := cpu.PanelWidth()
+	p := &Packed{k, n, aligned[float32](k * roundUp(n, width))}
+	pool.For(ceilDiv(n, width), grainFor(k*width), func(lo, hi int) {
+		packPanels(p.panels[lo*width*k:], &b, 0, span{0, k}, span{lo * width, min(hi*width, n)})
+	})
+	return p
+}
+
+// packPanels copies the given rows and columns of b, which starts at offset, into
+// consecutive panels.
+func packPanels(dst []float32, b *Matrix[float32], offset int, rows, cols span) {
+	width, depth := cpu.PanelWidth(), rows.len()
+	if depth == 0 {
+		return
+	}
+	if !b.Transposed {
+		cpu.Pack(dst, b.Data[offset+rows.lo*b.Stride+cols.lo:], depth, cols.len(), b.Stride, depth*width)
+		return
+	}
+	for j := cols.lo; j < cols.hi; j += width {
+		panel, n := dst[(j-cols.lo)*depth:][:depth*width], min(width, cols.hi-j)
+		if n != wholeVectors(n) {
+			clear(panel) // stale denormals in the spare lanes would slow the product
+		}
+		transpose(panel, b.Data[offset+j*b.Stride+rows.lo:], 4, n, depth, width, b.Stride)
+	}
+}
+
+// MatMul sets the m×n matrix c, whose rows are cStride apart, to the product of the
+// m×k matrix a and the k×n matrix b. Integers wrap around. It serves the element
+// types that have no tuned product.
+func MatMul[T Number](pool *parallel.Pool, m, n, k int, a, b Matrix[T], c []T, cStride int) {
+	const strip = 256 // columns of b that stay in cache from one row of a to the next
+	aRow, aStep := a.steps()
+	pool.For(m*ceilDiv(n, strip), grainFor(k*min(n, strip)), func(lo, hi int) {
+		for task := lo; task < hi; task++ {
+			i, first := task%m, task/m*strip
+			sums := c[i*cStride+first:][:min(strip, n-first)]
+			clear(sums)
+			if b.Transposed {
+				for j := 0; j < len(sums) && k > 0; j++ {
+					sums[j] = dot(b.Data[(first+j)*b.Stride:][:k], a.Data[i*aRow:], aStep)
+				}
+				continue
+			}
+			for p := range k {
+				x := a.Data[i*aRow+p*aStep]
+				for j, y := range b.Data[p*b.Stride+first:][:len(sums)] {
+					sums[j] += x * y
+				}
+			}
+		}
+	})
+}
+
+func dot[T Number](x, y []T, yStep int) (sum T) {
+	for i, v := range x {
+		sum += v * y[i*yStep]
+	}
+	return sum
+}

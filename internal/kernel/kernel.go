@@ -1,0 +1,108 @@
+// Package kernel holds the numeric loops of the runtime: matrix products,
+// convolution, pooling, elementwise functions, conversions and reductions. It works
+// on slices and knows nothing of ONNX.
+//
+// These hold throughout:
+//
+//   - Inputs are only read, and need no alignment. Outputs need no initial value.
+//   - Nothing outside the slices is touched; a slice that is too short is a panic.
+//   - Functions that take a *parallel.Pool use its threads, and give the same bits
+//     for any number of them. The others run on the calling goroutine.
+//   - An elementwise function covers len(dst) elements, dst may be one of its
+//     inputs, and a result does not depend on its position in the slice.
+//
+// The widest of AVX-512, AVX2 and portable Go is chosen at start-up. The environment
+// variable ONNXSPLIT_SIMD (avx512, avx2 or portable) caps the choice.
+package kernel
+
+import (
+	"fmt"
+	"math/bits"
+	"sync"
+	"unsafe"
+
+	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
+)
+
+var cpu = simd.Best()
+
+// Level names the instruction set in use: avx512, avx2 or portable.
+func Level() string { return cpu.Name }
+
+// Number is any integer or floating-point element type.
+type Number interface {
+	int8 | int16 | int32 | int64 | uint8 | uint16 | uint32 | uint64 | float32 | float64
+}
+
+const (
+	cacheLine = 64
+	// elementsPerThread is the least number of cheap steps that repays a second thread.
+	elementsPerThread = 1 << 14
+)
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+func roundUp(a, b int) int { return ceilDiv(a, b) * b }
+
+// grainFor returns how many items of the given cost make a range worth a thread.
+func grainFor(cost int) int { return ceilDiv(elementsPerThread, max(cost, 1)) }
+
+// mustHold panics unless a slice of the given length holds rows rows of cols
+// elements, stride apart. It stands in for the bounds checks that assembly lacks.
+func mustHold(name string, length, rows, cols, stride int) {
+	if rows == 0 || cols == 0 {
+		return
+	}
+	overflow, last := bits.Mul64(uint64(rows-1), uint64(stride))
+	if rows < 0 || cols < 0 || stride < 0 || cols > length || overflow != 0 || last > uint64(length-cols) {
+		panic(fmt.Sprintf("kernel: %s has %d elements, too few for %d rows of %d with stride %d", name, length, rows, cols, stride))
+	}
+}
+
+// reinterpret views the memory of s as elements of another type.
+func reinterpret[D, S Number](s []S) []D {
+	size := len(s) * int(unsafe.Sizeof(S(0))) / int(unsafe.Sizeof(D(0)))
+	return unsafe.Slice((*D)(unsafe.Pointer(unsafe.SliceData(s))), size)
+}
+
+// address returns the address of s[i], or nil if s is empty.
+func address[T any](s []T, i int) unsafe.Pointer {
+	if len(s) == 0 {
+		return nil
+	}
+	return unsafe.Pointer(&s[i])
+}
+
+// aligned allocates n elements that start on a cache line.
+func aligned[T Number](n int) []T {
+	size := int(unsafe.Sizeof(T(0)))
+	s := make([]T, n+cacheLine/size)
+	skip := int(-uintptr(address(s, 0))%cacheLine) / size
+	return s[skip : skip+n]
+}
+
+// A scratch is borrowed memory, of a power of two bytes.
+type scratch struct{ bytes []byte }
+
+var scratches [bits.UintSize]sync.Pool
+
+// borrow returns n aligned elements of any value, valid until release.
+func borrow[T Number](n int) ([]T, *scratch) {
+	class := bits.Len(uint(max(n*int(unsafe.Sizeof(T(0))), cacheLine) - 1))
+	s, ok := scratches[class].Get().(*scratch)
+	if !ok {
+		s = &scratch{aligned[byte](1 << class)}
+	}
+	return reinterpret[T](s.bytes)[:n], s
+}
+
+func (s *scratch) release() { scratches[bits.Len(uint(len(s.bytes)-1))].Put(s) }
+
+func fill[T any](s []T, v T) {
+	if len(s) == 0 {
+		return
+	}
+	s[0] = v
+	for done := 1; done < len(s); done *= 2 {
+		copy(s[done:], s[:done])
+	}
+}

@@ -1,0 +1,131 @@
+package kernel
+
+import (
+	"math"
+	"sync"
+
+	"github.com/onnxsplit/onnxsplit/internal/parallel"
+)
+
+// A span is the range [lo, hi).
+type span struct{ lo, hi int }
+
+func (s span) len() int { return s.hi - s.lo }
+
+// part returns the i-th of n nearly equal parts of s, cut at multiples of unit.
+func (s span) part(i, n, unit int) span {
+	if n == 1 {
+		return s
+	}
+	units := ceilDiv(s.len(), unit)
+	return span{s.lo + i*units/n*unit, min(s.lo+(i+1)*units/n*unit, s.hi)}
+}
+
+const (
+	// productPerThread is the least number of multiply-adds that repays a thread.
+	productPerThread = 1 << 18
+	// productPerRegion is so many that the cold start of a region is lost in them.
+	productPerRegion = 1 << 27
+	// loadCost is how many multiply-adds take as long as fetching an element of B.
+	loadCost = 16
+)
+
+// A products is a batch of products in progress, each cut into a grid of regions
+// that threads compute independently.
+type products struct {
+	Gemm
+	conv               *Conv // if not nil, B is the windows of an image
+	offsets            func(int) Offsets
+	rowParts, colParts int
+	body               func(lo, hi int) // computeRegions, bound once to spare an allocation
+}
+
+var idleProducts = sync.Pool{New: func() any {
+	p := new(products)
+	p.body = p.computeRegions
+	return p
+}}
+
+func runProducts(pool *parallel.Pool, g *Gemm, conv *Conv, count int, offsets func(int) Offsets) {
+	if g.M == 0 || g.N == 0 || count == 0 {
+		return
+	}
+	p := idleProducts.Get().(*products)
+	p.Gemm, p.conv, p.offsets = *g, conv, offsets
+	cost := (g.M + loadCost) * roundUp(g.N, cpu.Lanes) * (g.K + loadCost)
+	p.chooseGrid(regionsPerProduct(pool.Threads(), count, cost))
+	regions := p.rowParts * p.colParts
+	pool.For(count*regions, productPerThread*regions/cost, p.body)
+	*p = products{body: p.body}
+	idleProducts.Put(p)
+}
+
+// regionsPerProduct gives every thread equal work, in few regions: within one, the
+// next block of B is prefetched, but the first comes cold.
+func regionsPerProduct(threads, count, cost int) int {
+	if threads == 1 || count >= 4*threads {
+		return 1
+	}
+	regions := 1
+	for count*regions%threads != 0 {
+		regions++
+	}
+	regions *= min(max(cost/regions/productPerRegion, 1), 4)
+	return min(regions, max(cost/productPerThread, 1))
+}
+
+// chooseGrid picks the grid whose regions read the least of A and B.
+func (p *products) chooseGrid(regions int) {
+	least := math.MaxInt
+	for rowParts := 1; rowParts <= regions; rowParts++ {
+		if regions%rowParts != 0 {
+			continue
+		}
+		colParts := regions / rowParts
+		if read := ceilDiv(p.M, rowParts) + roundUp(ceilDiv(p.N, colParts), p.colUnit()); read < least {
+			least, p.rowParts, p.colParts = read, rowParts, colParts
+		}
+	}
+}
+
+// colUnit is the multiple of columns at which a product may be cut.
+func (p *products) colUnit() int {
+	if p.Packed != nil {
+		return cpu.PanelWidth()
+	}
+	return cpu.Lanes
+}
+
+func (p *products) computeRegions(lo, hi int) {
+	w := idleWorkers.Get().(*worker)
+	w.start(p)
+	regions := p.rowParts * p.colParts
+	for i := lo; i < hi; i++ {
+		w.at = p.offsets(i / regions)
+		p.checkBounds(w.at)
+		rows := span{0, p.M}.part(i%regions%p.rowParts, p.rowParts, 1)
+		cols := span{0, p.N}.part(i%regions/p.rowParts, p.colParts, p.colUnit())
+		if rows.len() > 0 && cols.len() > 0 {
+			w.computeRegion(rows, cols)
+		}
+	}
+	w.stop()
+	idleWorkers.Put(w)
+}
+
+func (p *products) checkBounds(at Offsets) {
+	p.A.mustHold("A", at.A, p.M, p.K)
+	if p.Packed == nil && p.conv == nil {
+		p.B.mustHold("B", at.B, p.K, p.N)
+	}
+	mustHold("C", len(p.C)-at.C, p.M, p.N, p.CStride)
+	if p.Residual != nil {
+		mustHold("the residual", len(p.Residual)-at.C, p.M, p.N, p.CStride)
+	}
+	if p.ColBias != nil {
+		mustHold("the column bias", len(p.ColBias)-at.Bias, 1, p.N, 0)
+	}
+	if p.RowBias != nil {
+		mustHold("the row bias", len(p.RowBias)-at.Bias, 1, p.M, 0)
+	}
+}

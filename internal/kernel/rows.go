@@ -1,0 +1,84 @@
+package kernel
+
+import (
+	"math"
+
+	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
+)
+
+// blockLength is the most elements that are summed in float32. Longer rows add up
+// the sums of their blocks in float64.
+const blockLength = 4096
+
+func sumBlocks(n int, sum func(lo, hi int) float32) float64 {
+	var total float64
+	for lo := 0; lo < n; lo += blockLength {
+		total += float64(sum(lo, min(lo+blockLength, n)))
+	}
+	return total
+}
+
+func meanSquare(x []float32, center float32) float64 {
+	return sumBlocks(len(x), func(lo, hi int) float32 { return cpu.SumSquares(x[lo:hi], center) }) / float64(len(x))
+}
+
+func sumExp(x []float32, shift float32) float64 {
+	return sumBlocks(len(x), func(lo, hi int) float32 { return cpu.SumExp(x[lo:hi], shift) })
+}
+
+// MinMax returns the smallest and largest element: NaN if there is one, and +Inf
+// and -Inf for an empty row.
+func MinMax(x []float32) (lo, hi float32) {
+	return cpu.Folds[simd.Min].Row(x), cpu.Folds[simd.Max].Row(x)
+}
+
+// MeanVariance returns the mean of x and the mean squared distance from it.
+func MeanVariance(x []float32) (mean, variance float32) {
+	sum := sumBlocks(len(x), func(lo, hi int) float32 { return cpu.Folds[simd.Add].Row(x[lo:hi]) })
+	mean = float32(sum / float64(len(x)))
+	return mean, float32(meanSquare(x, mean))
+}
+
+// Softmax sets the row dst to e^x / sum(e^x). A row that is all -Inf gives NaN.
+func Softmax(dst, x []float32) {
+	x = x[:len(dst)]
+	largest := cpu.Folds[simd.Max].Row(x)
+	sum := sumBlocks(len(x), func(lo, hi int) float32 { return cpu.StoreExp(dst[lo:hi], x[lo:hi], largest) })
+	Mul.RowScalar(dst, dst, float32(1/sum))
+}
+
+// LogSoftmax sets the row dst to x - log(sum(e^x)).
+func LogSoftmax(dst, x []float32) {
+	x = x[:len(dst)]
+	largest := cpu.Folds[simd.Max].Row(x)
+	logSum := math.Log(sumExp(x, largest))
+	Sub.RowScalar(dst, x, largest)
+	Sub.RowScalar(dst, dst, float32(logSum))
+}
+
+// LayerNorm sets the row dst to (x-mean) * invStdDev * scale + bias, where invStdDev
+// is 1 / √(variance+epsilon). Scale and bias are rows too, or nil.
+func LayerNorm(dst, x, scale, bias []float32, epsilon float32) (mean, invStdDev float32) {
+	x = x[:len(dst)]
+	mean, variance := MeanVariance(x)
+	invStdDev = float32(1 / math.Sqrt(float64(variance)+float64(epsilon)))
+	cpu.ShiftScale(dst, x, mean, invStdDev)
+	if scale != nil {
+		Mul.Rows(dst, dst, scale)
+	}
+	if bias != nil {
+		Add.Rows(dst, dst, bias)
+	}
+	return mean, invStdDev
+}
+
+// RMSNorm sets the row dst to x * invRMS * scale, where invRMS is
+// 1 / √(mean(x²)+epsilon). Scale is a row too, or nil.
+func RMSNorm(dst, x, scale []float32, epsilon float32) (invRMS float32) {
+	invRMS = float32(1 / math.Sqrt(meanSquare(x[:len(dst)], 0)+float64(epsilon)))
+	Mul.RowScalar(dst, x, invRMS)
+	if scale != nil {
+		Mul.Rows(dst, dst, scale)
+	}
+	return invRMS
+}

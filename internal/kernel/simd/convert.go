@@ -1,0 +1,62 @@
+package simd
+
+import "math"
+
+// As in hardware, a NaN keeps the top of its payload and becomes quiet.
+
+func fromFloat16(h uint16) float32 {
+	sign, rest := uint32(h&0x8000)<<16, uint32(h&0x7fff)
+	var bits uint32
+	switch {
+	case rest > 0x7c00:
+		bits = 0x7fc00000 | rest<<13
+	case rest == 0x7c00:
+		bits = 0x7f800000
+	case rest < 0x400:
+		bits = math.Float32bits(float32(rest) * 0x1p-24)
+	default:
+		bits = rest<<13 + (127-15)<<23
+	}
+	return math.Float32frombits(sign | bits)
+}
+
+func toFloat16(x float32) uint16 {
+	bits := math.Float32bits(x)
+	sign, rest := uint16(bits>>16)&0x8000, bits&0x7fffffff
+	switch size := math.Float32frombits(rest); {
+	case rest > 0x7f800000:
+		return sign | 0x7e00 | uint16(rest>>13)&0x3ff
+	case size >= 65520:
+		return sign | 0x7c00
+	case size < 0x1p-14:
+		return sign | uint16(math.RoundToEven(float64(size)*0x1p24))
+	}
+	return sign | uint16(shiftToEven(rest-(127-15)<<23, 13))
+}
+
+func toBFloat16(x float32) uint16 {
+	bits := math.Float32bits(x)
+	if bits&0x7fffffff > 0x7f800000 {
+		return uint16(bits>>16) | 0x40
+	}
+	return uint16(shiftToEven(bits, 16))
+}
+
+// shiftToEven divides by 2^n and rounds to the nearest integer, ties to even.
+func shiftToEven(x uint32, n uint) uint32 { return (x + 1<<(n-1) - 1 + x>>n&1) >> n }
+
+func quantize(dst []byte, x []float32, scale, zero float32, flip uint32) {
+	for i := range dst {
+		var q byte
+		if v := math.RoundToEven(float64(x[i]/scale)) + float64(zero); v > 0 {
+			q = byte(min(v, 255))
+		}
+		dst[i] = q ^ byte(flip)
+	}
+}
+
+func dequantize(dst []float32, x []byte, scale, zero float32, flip uint32) {
+	for i := range dst {
+		dst[i] = (float32(x[i]^byte(flip)) - zero) * scale
+	}
+}

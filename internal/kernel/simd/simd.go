@@ -1,0 +1,117 @@
+// Package simd holds the innermost loops of package kernel, once for each
+// instruction set: portable Go, AVX2 and AVX-512. The assembly is written by the
+// program in the gen directory.
+//
+// Nothing here checks bounds. A routine's length is that of its first slice, and
+// the caller vouches for the others.
+package simd
+
+//go:generate go run -C gen . ..
+
+import "os"
+
+// A Set is one instruction set's version of every routine.
+type Set struct {
+	Name  string
+	Lanes int // float32 elements in a vector
+
+	// Tiles[(rows-1)*TileVectors+vectors-1] multiplies a tile of that size.
+	TileVectors int
+	Tiles       []func(*Tile)
+	// Pack copies rows of src into panels of PanelWidth columns that lie
+	// panelStride apart in dst. It pads the last vector with zeros.
+	Pack func(dst, src []float32, rows, cols, srcStride, panelStride int)
+
+	// IntTiles is Tiles for words that each hold IntDepth integers, unsigned in A
+	// and signed in B. The int32 sums go to Tile.Partial.
+	IntDepth int
+	IntTiles []func(*Tile)
+	// PackInts fills len(dst)/PanelWidth rows of a panel with such words, each row
+	// from IntDepth rows of src. Bytes are XORed with flip and read as signed.
+	PackInts func(dst []int32, src []byte, srcStride int, flip uint32)
+	// SubProducts sets dst to sums - a*x - b*y.
+	SubProducts func(dst, sums, x, y []int32, a, b int32)
+
+	collect1, collect2 func(dst, src []float32, pieces []Piece, rows, dstStride, srcStride int)
+	// StencilSum sets dst[r*cols+c] to the sum over t of weights[t] *
+	// src[r*srcStride+c+taps[t]], and StencilMax to the largest of those elements.
+	// Both may read src up to a vector beyond the last one that they use.
+	StencilSum, StencilMax func(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
+
+	// Transposers is indexed by the base-2 logarithm of the element size.
+	Transposers [4]Transposer
+
+	Exp, Log, Erf, Tanh, Sigmoid, Gelu, GeluTanh, SiLU func(dst, x []float32)
+	Sqrt, Reciprocal, Neg, Abs                         func(dst, x []float32)
+	// Sin and Cos may copy an element of large magnitude instead of computing it.
+	Sin, Cos func(dst, x []float32)
+	// Clamp limits x to [a, b], ScaleShift is x*a + b, and ShiftScale (x-a) * b.
+	Clamp, ScaleShift, ShiftScale func(dst, x []float32, a, b float32)
+	Binaries                      [Min + 1]Binary
+
+	Folds [LogAdd + 1]Fold
+	// SumSquares is the sum of (x-a)², and SumExp that of exp(x-a). StoreExp is
+	// SumExp that also stores the terms.
+	SumSquares, SumExp func(x []float32, a float32) float32
+	StoreExp           func(dst, x []float32, a float32) float32
+
+	// The conversions take whole vectors only. They are exact, so Portable can
+	// finish the row.
+	FromFloat16, FromBFloat16 func(dst []float32, x []uint16)
+	ToFloat16, ToBFloat16     func(dst []uint16, x []float32)
+	FromInt32                 func(dst []float32, x []int32)
+	// Quantize and Dequantize see bytes as unsigned after an XOR with flip.
+	Quantize   func(dst []byte, x []float32, scale, zero float32, flip uint32)
+	Dequantize func(dst []float32, x []byte, scale, zero float32, flip uint32)
+}
+
+// The operators that index Set.Binaries and Set.Folds.
+const (
+	Add = iota
+	Sub
+	Mul
+	Div
+	Max
+	Min
+	SquareAdd
+	LogAdd
+)
+
+// Binary is an elementwise operator, with either operand a row or a scalar.
+type Binary struct {
+	Rows                 func(dst, x, y []float32)
+	RowScalar, ScalarRow func(dst, x []float32, a float32)
+}
+
+// Fold is a reducing operator. Sub and Div have none, and SquareAdd and LogAdd
+// leave Row to Set.SumSquares and Set.SumExp.
+type Fold struct {
+	Row func(x []float32) float32
+	// Columns folds rows of x, at least one, into dst in order.
+	Columns func(dst, x []float32, rows, stride int)
+}
+
+// Transposer transposes a strip of Rows rows and blocks*Cols columns, with strides
+// in bytes. Strip is nil if the instruction set has nothing faster than a loop.
+type Transposer struct {
+	Rows, Cols int
+	Strip      func(dst, src []byte, blocks, dstStride, srcStride int)
+}
+
+// PanelWidth is the number of columns in a packed panel and in the widest tile.
+func (s *Set) PanelWidth() int { return s.Lanes * s.TileVectors }
+
+// Best returns the widest set that the processor runs. The environment variable
+// ONNXSPLIT_SIMD (portable, avx2 or avx512) caps the choice.
+func Best() Set {
+	sets := Available()
+	for _, s := range sets {
+		if s.Name == os.Getenv("ONNXSPLIT_SIMD") {
+			return s
+		}
+	}
+	return sets[len(sets)-1]
+}
+
+// Available returns the sets that the processor runs, narrowest first.
+func Available() []Set { return append([]Set{Portable}, accelerated()...) }

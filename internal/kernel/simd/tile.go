@@ -1,0 +1,142 @@
+package simd
+
+import "unsafe"
+
+// TileRows is the height of the tallest tile.
+const TileRows = 6
+
+// A Tile is a piece of a matrix product that fits in registers. Strides are in
+// bytes. Each sum is one chain of multiply-adds in order of k.
+type Tile struct {
+	Rows, Cols, K int
+
+	A           unsafe.Pointer
+	ARow, AStep int            // to the next row, and to the next k
+	B           unsafe.Pointer // whole vectors are read, even beyond Cols
+	BStep       int
+
+	// Partial holds the sums, in whole vectors, between one range of k and the next.
+	Partial    unsafe.Pointer
+	PartialRow int
+	Resume     bool // start from Partial, not from zero
+	Finish     bool // write C, not Partial
+
+	// C = Alpha*sum + ColBias + RowBias + Residual, of which the last three may be nil.
+	Relu                       bool
+	Alpha                      float32
+	ColBias, RowBias, Residual unsafe.Pointer
+	ResidualRow                int
+	C                          unsafe.Pointer
+	CRow                       int
+
+	// The multiplication leaves the memory bus idle, so a tile prefetches rows that
+	// a later one needs: two cache lines at Ahead for every four k. Ahead moves on by
+	// AheadStep, and at AheadEnd to the next row. The next tile goes on from there.
+	Ahead, AheadEnd                    uintptr
+	AheadStep, AheadWidth, AheadStride uintptr
+}
+
+func at[T any](p unsafe.Pointer, offset int) *T { return (*T)(unsafe.Add(p, offset)) }
+
+const (
+	portableLanes   = 4
+	portableVectors = 4
+	portableWidth   = portableLanes * portableVectors
+	portableDepth   = 2
+)
+
+// multiplyTile works on two rows and four columns at a time, which fills the
+// scalar registers. An odd last row is computed twice.
+func multiplyTile(t *Tile) {
+	for i := 0; i < t.Rows; i += 2 {
+		next := min(i+1, t.Rows-1)
+		for j := 0; j < t.Cols; j += portableLanes {
+			var upper, lower [portableLanes]float32
+			if t.Resume {
+				upper, lower = *t.partial(i, j), *t.partial(next, j)
+			}
+			t.accumulate(&upper, &lower, i, next, j)
+			t.store(&upper, i, j)
+			if next != i {
+				t.store(&lower, next, j)
+			}
+		}
+	}
+}
+
+func (t *Tile) partial(i, j int) *[portableLanes]float32 {
+	return at[[portableLanes]float32](t.Partial, i*t.PartialRow+4*j)
+}
+
+func (t *Tile) accumulate(upper, lower *[portableLanes]float32, i, next, j int) {
+	u0, u1, u2, u3 := upper[0], upper[1], upper[2], upper[3]
+	l0, l1, l2, l3 := lower[0], lower[1], lower[2], lower[3]
+	a, b, below := i*t.ARow, 4*j, (next-i)*t.ARow
+	for range t.K {
+		x, y, row := *at[float32](t.A, a), *at[float32](t.A, a+below), at[[portableLanes]float32](t.B, b)
+		u0, u1, u2, u3 = u0+x*row[0], u1+x*row[1], u2+x*row[2], u3+x*row[3]
+		l0, l1, l2, l3 = l0+y*row[0], l1+y*row[1], l2+y*row[2], l3+y*row[3]
+		a, b = a+t.AStep, b+t.BStep
+	}
+	*upper, *lower = [...]float32{u0, u1, u2, u3}, [...]float32{l0, l1, l2, l3}
+}
+
+func (t *Tile) store(sums *[portableLanes]float32, i, first int) {
+	if !t.Finish {
+		*t.partial(i, first) = *sums
+		return
+	}
+	for j := first; j < min(first+portableLanes, t.Cols); j++ {
+		v := float32(sums[j-first] * t.Alpha) // the conversion forbids fusing with the bias
+		if t.ColBias != nil {
+			v += *at[float32](t.ColBias, 4*j)
+		}
+		if t.RowBias != nil {
+			v += *at[float32](t.RowBias, 4*i)
+		}
+		if t.Residual != nil {
+			v += *at[float32](t.Residual, i*t.ResidualRow+4*j)
+		}
+		if t.Relu && v < 0 {
+			v = 0
+		}
+		*at[float32](t.C, i*t.CRow+4*j) = v
+	}
+}
+
+func pack(dst, src []float32, rows, cols, srcStride, panelStride int) {
+	for r := range rows {
+		row := src[r*srcStride:][:cols]
+		for j := 0; j < cols; j += portableWidth {
+			to := dst[j/portableWidth*panelStride+r*portableWidth:][:portableWidth]
+			clear(to[copy(to, row[j:]):])
+		}
+	}
+}
+
+func multiplyIntTile(t *Tile) {
+	for i := range t.Rows {
+		var sums [portableWidth]int32
+		for k := range t.K {
+			a := *at[int32](t.A, i*t.ARow+k*t.AStep)
+			for j, b := range at[[portableWidth]int32](t.B, k*t.BStep) {
+				sums[j] += a&0xffff*int32(int16(b)) + a>>16*(b>>16)
+			}
+		}
+		*at[[portableWidth]int32](t.Partial, i*t.PartialRow) = sums
+	}
+}
+
+func packInts(dst []int32, src []byte, srcStride int, flip uint32) {
+	for i := range dst {
+		from := i/portableWidth*portableDepth*srcStride + i%portableWidth
+		low, high := int8(src[from]^byte(flip)), int8(src[from+srcStride]^byte(flip))
+		dst[i] = int32(low)&0xffff | int32(high)<<16
+	}
+}
+
+func subProducts(dst, sums, x, y []int32, a, b int32) {
+	for i := range dst {
+		dst[i] = sums[i] - a*x[i] - b*y[i]
+	}
+}

@@ -1,0 +1,143 @@
+package kernel
+
+import (
+	"math"
+	"sync"
+
+	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
+	"github.com/onnxsplit/onnxsplit/internal/parallel"
+)
+
+// A stencil slides a window over one plane at a time. It copies the plane into a
+// padded buffer, with the columns sorted by their remainder modulo the stride, so
+// that every tap of a row of outputs is a contiguous run.
+type stencil struct {
+	h, w   Axis
+	buffer []float32
+	pitch  int // distance between rows of the buffer
+	rows   span
+	pieces []simd.Piece
+	taps   []int
+}
+
+var idleStencils = sync.Pool{New: func() any { return new(stencil) }}
+
+// forPlanes calls body for each plane of src, with a stencil that holds it.
+func forPlanes(pool *parallel.Pool, src []float32, planes int, h, w Axis, padding float32, body func(s *stencil, plane int)) {
+	in, out, taps := volumes([]Axis{h, w})
+	mustHold("the image", len(src), planes, in, in)
+	if out == 0 {
+		return
+	}
+	pool.For(planes, grainFor(out*taps/4), func(lo, hi int) {
+		s := idleStencils.Get().(*stencil)
+		s.prepare(h, w, padding)
+		for plane := lo; plane < hi; plane++ {
+			s.load(src[plane*in:][:in])
+			body(s, plane)
+		}
+		idleStencils.Put(s)
+	})
+}
+
+func (s *stencil) prepare(h, w Axis, padding float32) {
+	height := (h.Out-1)*h.Stride + (h.Kernel-1)*h.Dilation + 1
+	reach := (w.Kernel - 1) * w.Dilation
+	phases, length := min(w.Stride, reach+1), w.Out+reach/w.Stride
+	phasePitch := roundUp(length, cpu.Lanes)
+	s.h, s.w, s.pitch = h, w, phases*phasePitch
+	s.rows = (&Axis{In: h.In, Stride: 1}).inside(-h.PadBegin, height)
+	grow(&s.buffer, height*s.pitch+cpu.Lanes)
+	fill(s.buffer[:height*s.pitch+cpu.Lanes], padding)
+
+	s.pieces, s.taps = s.pieces[:0], s.taps[:0]
+	for phase := range phases {
+		for i := 0; i < length; i += cpu.Lanes {
+			x := i*w.Stride + phase - w.PadBegin
+			if lanes := laneMask(w.inside(x, cpu.Lanes)); lanes != 0 {
+				s.pieces = append(s.pieces, simd.Piece{Src: x, Dst: phase*phasePitch + i, Lanes: lanes, Merge: true})
+			}
+		}
+	}
+	for y := range h.Kernel {
+		for x := 0; x <= reach; x += w.Dilation {
+			s.taps = append(s.taps, y*h.Dilation*s.pitch+x%w.Stride*phasePitch+x/w.Stride)
+		}
+	}
+}
+
+func (s *stencil) load(plane []float32) {
+	const band = 16 // rows that stay in L1 from one piece to the next
+	for y := s.rows.lo; y < s.rows.hi; y += band {
+		from := plane[(y-s.h.PadBegin)*s.w.In:]
+		cpu.Collect(s.buffer[y*s.pitch:], from, s.pieces, min(band, s.rows.hi-y), s.pitch, s.w.In, s.w.Stride)
+	}
+}
+
+// apply computes output plane i of dst with one of the stencil routines, and returns it.
+func (s *stencil) apply(routine func(dst, src, weights []float32, taps []int, rows, cols, srcStride int), dst, weights []float32, i int) []float32 {
+	size := s.h.Out * s.w.Out
+	dst = dst[i*size:][:size]
+	routine(dst, s.buffer, weights, s.taps, s.h.Out, s.w.Out, s.h.Stride*s.pitch)
+	return dst
+}
+
+// UnitAxis is the height of a one-dimensional image.
+var UnitAxis = Axis{In: 1, Out: 1, Kernel: 1, Stride: 1, Dilation: 1}
+
+func (c *Conv) runDepthwise(pool *parallel.Pool) {
+	h, w := UnitAxis, c.Axes[len(c.Axes)-1]
+	if len(c.Axes) == 2 {
+		h = c.Axes[0]
+	}
+	multiplier, taps := c.OutChannels/c.Groups, h.Kernel*w.Kernel
+	forPlanes(pool, c.X, c.Batch*c.InChannels, h, w, 0, func(s *stencil, plane int) {
+		for i := plane * multiplier; i < (plane+1)*multiplier; i++ {
+			channel := i % c.OutChannels
+			y := s.apply(cpu.StencilSum, c.Y, c.W[channel*taps:][:taps], i)
+			if c.Bias != nil {
+				Add.RowScalar(y, y, c.Bias[channel])
+			}
+			if c.Residual != nil {
+				Add.Rows(y, y, c.Residual[i*len(y):])
+			}
+			c.Activation.Apply(y)
+		}
+	})
+}
+
+// MaxPool sets each of the planes of dst to the largest element of every window on
+// the same plane of src. NaN propagates, and a window of only padding gives -Inf.
+func MaxPool(pool *parallel.Pool, dst, src []float32, planes int, h, w Axis) {
+	forPlanes(pool, src, planes, h, w, float32(math.Inf(-1)), func(s *stencil, plane int) {
+		s.apply(cpu.StencilMax, dst, nil, plane)
+	})
+}
+
+// AveragePool is MaxPool for the mean. With countPadding, the divisor includes the
+// taps that fall on PadBegin and PadEnd, though not those beyond.
+func AveragePool(pool *parallel.Pool, dst, src []float32, planes int, h, w Axis, countPadding bool) {
+	buffer, memory := borrow[float32](h.Kernel*w.Kernel + w.Out + h.Out*w.Out)
+	defer memory.release()
+	ones, widths, divisors := buffer[:h.Kernel*w.Kernel], buffer[h.Kernel*w.Kernel:][:w.Out], buffer[h.Kernel*w.Kernel+w.Out:]
+	fill(ones, 1)
+	for x := range widths {
+		widths[x] = w.countTaps(x, countPadding)
+	}
+	for y := range h.Out {
+		Mul.RowScalar(divisors[y*w.Out:][:w.Out], widths, h.countTaps(y, countPadding))
+	}
+	forPlanes(pool, src, planes, h, w, 0, func(s *stencil, plane int) {
+		sums := s.apply(cpu.StencilSum, dst, ones, plane)
+		Div.Rows(sums, sums, divisors)
+	})
+}
+
+// countTaps returns how many taps of an output fall on the input, or on its padding too.
+func (a *Axis) countTaps(output int, countPadding bool) float32 {
+	taps, start := Axis{In: a.In, Stride: a.Dilation}, output*a.Stride-a.PadBegin
+	if countPadding {
+		taps.In, start = a.PadBegin+a.In+a.PadEnd, output*a.Stride
+	}
+	return float32(taps.inside(start, a.Kernel).len())
+}

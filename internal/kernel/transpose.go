@@ -1,0 +1,55 @@
+package kernel
+
+import "math/bits"
+
+// Transpose copies element (r, c) of src, which has the given rows and columns, to
+// element (c, r) of dst. Elements are width bytes (1, 2, 4 or 8), and the strides
+// between rows count elements. The slices must not overlap.
+func Transpose(dst, src []byte, width, rows, cols, dstStride, srcStride int) {
+	switch width {
+	case 1:
+		transpose(dst, src, 1, rows, cols, dstStride, srcStride)
+	case 2:
+		transpose(reinterpret[uint16](dst), reinterpret[uint16](src), 2, rows, cols, dstStride, srcStride)
+	case 4:
+		transpose(reinterpret[uint32](dst), reinterpret[uint32](src), 4, rows, cols, dstStride, srcStride)
+	case 8:
+		transpose(reinterpret[uint64](dst), reinterpret[uint64](src), 8, rows, cols, dstStride, srcStride)
+	default:
+		panic("kernel: Transpose takes elements of 1, 2, 4 or 8 bytes")
+	}
+}
+
+// transposeSpan is how many columns are done at a time, so that the pages of as
+// many destination rows stay in the TLB.
+const transposeSpan = 256
+
+func transpose[T Number](dst, src []T, width, rows, cols, dstStride, srcStride int) {
+	mustHold("the source", len(src), rows, cols, srcStride)
+	mustHold("the destination", len(dst), cols, rows, dstStride)
+	var doneRows, doneCols int
+	if t := &cpu.Transposers[bits.TrailingZeros(uint(width))]; t.Strip != nil {
+		doneRows, doneCols = rows&^(t.Rows-1), cols&^(t.Cols-1)
+		for c := 0; c < doneCols; c += transposeSpan {
+			blocks := min(transposeSpan, doneCols-c) / t.Cols
+			for r := 0; r < doneRows; r += t.Rows {
+				to, from := reinterpret[byte](dst[c*dstStride+r:]), reinterpret[byte](src[r*srcStride+c:])
+				t.Strip(to, from, blocks, dstStride*width, srcStride*width)
+			}
+		}
+	}
+	transposeScalars(dst, src, 0, doneRows, doneCols, cols, dstStride, srcStride)
+	transposeScalars(dst, src, doneRows, rows, 0, cols, dstStride, srcStride)
+}
+
+func transposeScalars[T any](dst, src []T, rowLo, rowHi, colLo, colHi, dstStride, srcStride int) {
+	const strip = 8 // rows whose cache lines stay in L1 at any stride
+	for r := rowLo; r < rowHi; r += strip {
+		for c := colLo; c < colHi; c++ {
+			to, from := dst[c*dstStride+r:][:min(strip, rowHi-r)], r*srcStride+c
+			for i := range to {
+				to[i] = src[from+i*srcStride]
+			}
+		}
+	}
+}
