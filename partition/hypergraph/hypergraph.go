@@ -1,0 +1,160 @@
+// Package hypergraph divides the nodes of a weighted hypergraph into parts of
+// limited weight, so that edges touch few parts.
+//
+// It minimises the cut: the sum over edges of weight × (parts touched − 1).
+// Where nodes are work and an edge is a value that its nodes need, that is the
+// traffic between the parts. The method is multilevel and heuristic. The same
+// input gives the same result on any number of threads.
+package hypergraph
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+)
+
+// Graph is a hypergraph. Nodes are numbered from 0, and no weight is negative.
+type Graph struct {
+	NodeWeights []int64
+	Edges       []Edge
+}
+
+// Edge joins any number of nodes. A node listed twice counts once.
+type Edge struct {
+	Weight int64
+	Nodes  []int
+}
+
+// DefaultEffort is the effort used where [Options] gives none.
+const DefaultEffort = 8
+
+// Options says what partition is wanted.
+type Options struct {
+	// Parts is the number of parts, at least 1. Some may stay empty.
+	Parts int
+	// Imbalance is how far a part may exceed its target weight, rounded up:
+	// 0.03 allows 3%. If the nodes are so heavy that packing them greedily,
+	// heaviest first, exceeds this, the limit is the imbalance of that packing.
+	Imbalance float64
+	// Shares holds each part's target weight, in any unit. Nil means equal parts.
+	Shares []float64
+	// Effort trades time for a lower cut. 1 is the least; 0 means [DefaultEffort].
+	Effort int
+	// Threads limits the threads at work. 0 means GOMAXPROCS.
+	Threads int
+}
+
+// Result is a partition.
+type Result struct {
+	Part    []int   // of each node
+	Weights []int64 // of each part
+	Cut     int64
+}
+
+// Partition divides the nodes of g. It fails on bad input, or when ctx ends.
+func Partition(ctx context.Context, g Graph, o Options) (Result, error) {
+	return solve(ctx, g, o, (*solver).partition)
+}
+
+// Refine improves the partition that puts node v in start[v]. The result keeps
+// the balance limit, and if start did so too, has no larger a cut.
+func Refine(ctx context.Context, g Graph, start []int, o Options) (Result, error) {
+	if len(start) != len(g.NodeWeights) {
+		return Result{}, fmt.Errorf("hypergraph: the start places %d nodes of %d", len(start), len(g.NodeWeights))
+	}
+	part := make([]int32, len(start))
+	for v, p := range start {
+		if p < 0 || p >= o.Parts {
+			return Result{}, fmt.Errorf("hypergraph: node %d starts in part %d of %d", v, p, o.Parts)
+		}
+		part[v] = int32(p)
+	}
+	return solve(ctx, g, o, func(s *solver, h *graph, b balance) solution {
+		return s.improve(h, b, refine(ctx, h, b, part, newRandom(0)), newRandom(1))
+	})
+}
+
+func solve(ctx context.Context, g Graph, o Options, method func(*solver, *graph, balance) solution) (Result, error) {
+	if err := g.check(); err != nil {
+		return Result{}, fmt.Errorf("hypergraph: %w", err)
+	}
+	if err := o.check(); err != nil {
+		return Result{}, fmt.Errorf("hypergraph: %w", err)
+	}
+	h := newGraph(g)
+	best := solution{part: make([]int32, h.nodes())}
+	if o.Parts > 1 && h.nodes() > 0 {
+		best = method(newSolver(ctx, o), h, newBalance(h, o))
+	}
+	if err := ctx.Err(); err != nil {
+		return Result{}, err
+	}
+	r := Result{Part: make([]int, h.nodes()), Weights: make([]int64, o.Parts), Cut: best.cut}
+	for v, p := range best.part {
+		r.Part[v] = int(p)
+		r.Weights[p] += h.weight[v]
+	}
+	return r, nil
+}
+
+// maxTotal keeps every sum of weights exact as a float64 and far from overflow.
+const maxTotal = 1 << 53
+
+func (g Graph) check() error {
+	var total int64
+	for v, w := range g.NodeWeights {
+		if w < 0 || w > maxTotal-total {
+			return fmt.Errorf("node %d weighs %d: weights must not be negative, nor sum to more than 2^53", v, w)
+		}
+		total += w
+	}
+	total = 0
+	size := len(g.NodeWeights)
+	for i, e := range g.Edges {
+		if e.Weight < 0 || e.Weight > (maxTotal-total)/int64(max(1, len(e.Nodes))) {
+			return fmt.Errorf("edge %d weighs %d: weights must not be negative, nor allow a cut above 2^53", i, e.Weight)
+		}
+		total += e.Weight * int64(len(e.Nodes))
+		size += 1 + len(e.Nodes)
+		for _, v := range e.Nodes {
+			if v < 0 || v >= len(g.NodeWeights) {
+				return fmt.Errorf("edge %d names node %d of %d", i, v, len(g.NodeWeights))
+			}
+		}
+	}
+	if size > math.MaxInt32 {
+		return fmt.Errorf("%d nodes, edges and pins: there must be fewer than 2^31", size)
+	}
+	return nil
+}
+
+const (
+	maxParts  = 1 << 20
+	maxEffort = 1 << 10
+)
+
+func (o Options) check() error {
+	switch {
+	case o.Parts < 1 || o.Parts > maxParts:
+		return fmt.Errorf("%d parts: want 1 to %d", o.Parts, maxParts)
+	case !(o.Imbalance >= 0):
+		return fmt.Errorf("imbalance %v: want 0 or more", o.Imbalance)
+	case o.Effort < 0 || o.Effort > maxEffort:
+		return fmt.Errorf("effort %d: want 0 to %d", o.Effort, maxEffort)
+	case o.Threads < 0:
+		return fmt.Errorf("%d threads: want 0 or more", o.Threads)
+	case o.Shares != nil && len(o.Shares) != o.Parts:
+		return fmt.Errorf("%d shares for %d parts: want one each", len(o.Shares), o.Parts)
+	case slices.ContainsFunc(o.Shares, func(s float64) bool { return !(s > 0) }) || math.IsInf(sum(o.Shares), 0):
+		return fmt.Errorf("shares %v: want positive numbers with a finite sum", o.Shares)
+	}
+	return nil
+}
+
+func sum[T int64 | float64](values []T) (total T) {
+	for _, v := range values {
+		total += v
+	}
+	return total
+}
