@@ -1,0 +1,83 @@
+package blocks
+
+import "slices"
+
+// Layout says where everything in a product happens.
+type Layout struct {
+	// Sums lists the blocks of C in row-major order, group by group. A block
+	// that no mul contributes to is zero, and is left out.
+	Sums []Sum
+	// Loads has an entry for each unit.
+	Loads []Load
+	// Traffic is the bytes that cross between units, if each block of a dense
+	// operand starts on a unit that reads it and each block of C stays where it
+	// is summed.
+	Traffic int64
+}
+
+// Sum is the block of C at block row Row and block column Column.
+type Sum struct {
+	Group, Row, Column int
+	// Unit adds the runs up. It is the first of those with the most muls.
+	Unit int
+	// Runs has one partial block for each unit that takes part, in their order.
+	Runs []Run
+}
+
+// Run is a partial block: the sum of A(Row,k)·B(k,Column) over the block
+// indices in K, which ascend. For [SparseOperand], Unit alone stores those
+// blocks of B.
+type Run struct {
+	Unit int
+	K    []int
+}
+
+// Load is what one unit does.
+type Load struct {
+	MultiplyAdds int64
+	StoredBytes  int64 // of B, for SparseOperand
+}
+
+func (md *model) layout(unitOf []int, units int) Layout {
+	l := Layout{Loads: make([]Load, units), Traffic: md.traffic(unitOf, units)}
+	for u, unit := range unitOf {
+		l.Loads[unit].MultiplyAdds += md.muls[u].work
+	}
+	for _, b := range md.blocks {
+		if md.stored(b) {
+			l.Loads[unitOf[b.muls[0]]].StoredBytes += b.bytes
+		} else if b.matrix == matrixC {
+			l.Sums = append(l.Sums, md.sum(b, unitOf))
+		}
+	}
+	return l
+}
+
+func (md *model) traffic(unitOf []int, units int) (bytes int64) {
+	seenIn := make([]int, units) // the last block to touch the unit, plus one
+	for i, b := range md.blocks {
+		bytes -= b.bytes
+		for _, u := range b.muls {
+			if seenIn[unitOf[u]] != i+1 {
+				seenIn[unitOf[u]] = i + 1
+				bytes += b.bytes
+			}
+		}
+	}
+	return bytes
+}
+
+// sum describes the C block b.
+func (md *model) sum(b block, unitOf []int) Sum {
+	first := md.muls[b.muls[0]]
+	s := Sum{Group: first.group, Row: first.i, Column: first.j}
+	for _, u := range b.muls {
+		at, found := slices.BinarySearchFunc(s.Runs, unitOf[u], func(r Run, unit int) int { return r.Unit - unit })
+		if !found {
+			s.Runs = slices.Insert(s.Runs, at, Run{Unit: unitOf[u]})
+		}
+		s.Runs[at].K = append(s.Runs[at].K, md.muls[u].k)
+	}
+	s.Unit = slices.MaxFunc(s.Runs, func(a, b Run) int { return len(a.K) - len(b.K) }).Unit
+	return s
+}

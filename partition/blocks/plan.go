@@ -1,0 +1,135 @@
+package blocks
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/partition/hypergraph"
+)
+
+// DefaultMemoryCycleRatio suits most products.
+const DefaultMemoryCycleRatio = 0.2
+
+// imbalance is how far a unit's load may exceed its share, and storedImbalance
+// how far its stored weights may.
+const (
+	imbalance       = 0.03
+	storedImbalance = 0.05
+)
+
+// Options says what to spread a product over.
+type Options struct {
+	Units int
+	// Shares holds each unit's share of the load, in any unit. Nil means equal.
+	Shares []float64
+	// MemoryCycleRatio is what the load consists of: 0 is work alone, 1 memory
+	// alone. See [DefaultMemoryCycleRatio].
+	MemoryCycleRatio float64
+	// Threads limits the threads at work, and has no effect on the result.
+	// 0 means GOMAXPROCS.
+	Threads int
+}
+
+func check(p Product, ratio float64) error {
+	if !(ratio >= 0 && ratio <= 1) {
+		return fmt.Errorf("block layout: memory-cycle ratio %v: want 0 to 1", ratio)
+	}
+	if err := p.check(); err != nil {
+		return fmt.Errorf("block layout: %w", err)
+	}
+	return nil
+}
+
+// Plan lays p out. Each unit's load stays within 3% above its share. For
+// [SparseOperand] stored bytes come first, and stay within 5%. Both limits give
+// way where there are too few blocks to divide so finely.
+func Plan(ctx context.Context, p Product, o Options) (Layout, error) {
+	if err := check(p, o.MemoryCycleRatio); err != nil {
+		return Layout{}, err
+	}
+	md := newModel(p)
+	unitOf, err := md.place(ctx, o)
+	if err != nil {
+		return Layout{}, fmt.Errorf("block layout: %w", err)
+	}
+	return md.layout(unitOf, o.Units), nil
+}
+
+// place returns the unit of each mul. It refines up to three starts mul by mul,
+// which splits a run where that pays, and keeps the best.
+func (md *model) place(ctx context.Context, o Options) ([]int, error) {
+	muls := len(md.muls)
+	// A model has many small products, and little traffic to save on each.
+	effort := min(2+muls/256, hypergraph.DefaultEffort)
+	options := hypergraph.Options{Parts: o.Units, Shares: o.Shares, Imbalance: imbalance, Effort: effort, Threads: o.Threads}
+	weights := md.weights(o.MemoryCycleRatio)
+	single, _ := md.runs(matrixC, 1)
+	fine := md.graph(weights, single, muls)
+
+	// Long runs keep the blocks of one matrix from travelling.
+	runOf, runs := md.runs(md.largest(), max(1, muls/max(1, o.Units)/2))
+	coarse, err := hypergraph.Partition(ctx, md.graph(weights, runOf, runs), options)
+	if err != nil {
+		return nil, err
+	}
+	start := make([]int, muls, len(weights))
+	for u, run := range runOf {
+		start[u] = coarse.Part[run]
+	}
+	best, err := hypergraph.Refine(ctx, fine, append(start, coarse.Part[runs:]...), options)
+	if err != nil {
+		return nil, err
+	}
+	keep := func(r hypergraph.Result, err error) error {
+		if err == nil && r.Cut < best.Cut {
+			best = r
+		}
+		return err
+	}
+	if effort > 3 {
+		if err := keep(hypergraph.Partition(ctx, fine, options)); err != nil {
+			return nil, err
+		}
+	}
+	shares := fractions(o)
+	// Refinement saves a grid little, so one that is far behind is not worth it.
+	if grid, traffic := md.bestGrid(shares); traffic < best.Cut+best.Cut/8 {
+		if err := keep(hypergraph.Refine(ctx, fine, md.withBlocks(grid), options)); err != nil {
+			return nil, err
+		}
+	}
+	// With a stored operand, work is in proportion to stored bytes.
+	if md.kind == SparseOperand && !md.workWithin(best.Part, shares, storedImbalance) {
+		fine.NodeWeights, options.Imbalance = md.weights(0), storedImbalance
+		if best, err = hypergraph.Refine(ctx, fine, best.Part, options); err != nil {
+			return nil, err
+		}
+	}
+	return best.Part[:muls], nil
+}
+
+// fractions returns the units' shares, scaled to sum to 1.
+func fractions(o Options) []float64 {
+	shares := slices.Repeat([]float64{1}, o.Units)
+	copy(shares, o.Shares)
+	total := 0.0
+	for _, share := range shares {
+		total += share
+	}
+	for unit := range shares {
+		shares[unit] /= total
+	}
+	return shares
+}
+
+// workWithin reports whether no unit's work exceeds its share by more than excess.
+func (md *model) workWithin(unitOf []int, shares []float64, excess float64) bool {
+	work := make([]float64, len(shares))
+	for u, mul := range md.muls {
+		if work[unitOf[u]] += mul.share; work[unitOf[u]] > shares[unitOf[u]]*(1+excess) {
+			return false
+		}
+	}
+	return true
+}
