@@ -1,0 +1,85 @@
+// Command onnxsplit splits an ONNX model over several devices, and shows that the pieces compute
+// the same.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// The exit codes, on which scripts depend.
+const (
+	exitDone = iota
+	exitDifferent
+	exitBadInput
+	exitDoesNotFit
+	exitUndecided
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the process at once
+	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// console is where a command's results and messages go.
+type console struct {
+	out, err io.Writer
+	json     bool
+	exit     int
+}
+
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	c := &console{out: stdout, err: stderr}
+	root := &cobra.Command{
+		Use:           "onnxsplit",
+		Short:         "Split an ONNX model over several devices, and show that the pieces compute the same",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().BoolVar(&c.json, "json", false, "print one JSON document, on failure too")
+	root.AddCommand(runCommand(c))
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	if err := root.ExecuteContext(ctx); err != nil {
+		c.json = c.json || slices.Contains(args, "--json") // parsing may have stopped before it
+		c.fail(err)
+	}
+	return c.exit
+}
+
+func (c *console) fail(err error) {
+	c.exit = exitBadInput
+	fmt.Fprintln(c.err, "onnxsplit:", printable(err.Error()))
+	if c.json {
+		c.printJSON(map[string]any{"error": err.Error(), "exit_code": c.exit})
+	}
+}
+
+// show prints a result: as JSON if that was asked for, and otherwise through text.
+func (c *console) show(result any, text func(w io.Writer)) {
+	if c.json {
+		c.printJSON(result)
+	} else {
+		text(c.out)
+	}
+}
+
+func (c *console) printJSON(document any) {
+	encoder := json.NewEncoder(c.out)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(document); err != nil {
+		fmt.Fprintln(c.err, "onnxsplit:", err)
+		c.exit = exitBadInput
+	}
+}

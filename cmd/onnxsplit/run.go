@@ -1,0 +1,40 @@
+package main
+
+import (
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/onnxsplit/onnxsplit"
+)
+
+func runCommand(c *console) *cobra.Command {
+	var options onnxsplit.RunOptions
+	command := &cobra.Command{
+		Use:   "run MODEL|DIR --inputs FILE -o OUT",
+		Short: "Run a model or a split folder on the CPU",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			result, err := onnxsplit.Run(command.Context(), args[0], options)
+			if err != nil {
+				return err
+			}
+			c.show(result, func(w io.Writer) {
+				var rows [][]any
+				for _, output := range result.Outputs {
+					rows = append(rows, []any{output.Name, output.Type})
+				}
+				table(w, rows)
+				line(w, "%.3g ms, the best of %d", 1000*slices.Min(result.Seconds), len(result.Seconds))
+			})
+			return nil
+		},
+	}
+	flags := command.Flags()
+	flags.StringArrayVar(&options.Inputs, "inputs", nil, "an .npz `FILE`, a test_data_set folder, or NAME=x.npy for each input")
+	flags.StringVarP(&options.Output, "output", "o", "", "`OUT`, an .npz file or else a folder for output_K.pb")
+	flags.IntVar(&options.Threads, "threads", 0, "use `N` threads (default: one for each processor)")
+	flags.IntVar(&options.Repeat, "repeat", 1, "compute it all `N` times, for timing")
+	return command
+}

@@ -1,0 +1,3 @@
+// Package onnxsplit splits an ONNX model over several devices, and shows that the pieces compute
+// the same. It is the front door that the onnxsplit command uses: each command is one function here.
+package onnxsplit

@@ -1,0 +1,201 @@
+package ir
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Dim is an integer that may depend on the sizes of a model's inputs: a multiple of a product of
+// symbols, plus a constant. Symbols stand for sizes, so they are never negative. What does not fit
+// that form is Unknown. Dims are canonical: == tells whether two that are not Unknown are the same.
+type Dim struct {
+	product string // sorted symbols, each followed by symbolEnd
+	times   int
+	plus    int
+}
+
+const (
+	symbolEnd  = "\x00"
+	maxSymbols = 8
+)
+
+// Unknown is an integer of which nothing is known.
+var Unknown = Dim{product: "?"}
+
+// Const returns the Dim that is n.
+func Const(n int) Dim { return Dim{plus: n} }
+
+// Symbol returns the size of the given name.
+func Symbol(name string) Dim {
+	return Dim{product: strings.ReplaceAll(name, symbolEnd, `\0`) + symbolEnd, times: 1}
+}
+
+// Int returns d's value, if it is a constant.
+func (d Dim) Int() (int, bool) { return d.plus, d.product == "" }
+
+// IsConst reports whether d is a constant.
+func (d Dim) IsConst() bool { return d.product == "" }
+
+// Name returns d's symbol, if d is just that.
+func (d Dim) Name() (string, bool) {
+	name, rest, _ := strings.Cut(d.product, symbolEnd)
+	return name, d.times == 1 && d.plus == 0 && rest == ""
+}
+
+// Same reports whether d and e are sure to be equal.
+func (d Dim) Same(e Dim) bool { return d == e && d != Unknown }
+
+// AtLeast reports whether d is sure to be n or more.
+func (d Dim) AtLeast(n int) bool { return d != Unknown && d.times >= 0 && d.plus >= n }
+
+func (d Dim) symbols() []string {
+	symbols := strings.SplitAfter(d.product, symbolEnd)
+	return symbols[:len(symbols)-1]
+}
+
+func affine(product string, times, plus int) Dim {
+	if product == "" || times == 0 {
+		return Const(times + plus)
+	}
+	return Dim{product, times, plus}
+}
+
+// Add returns d + e.
+func (d Dim) Add(e Dim) Dim {
+	switch {
+	case d == Unknown || e == Unknown:
+		return Unknown
+	case e.IsConst() || d.product == e.product:
+		return affine(d.product, d.times+e.times, d.plus+e.plus)
+	case d.IsConst():
+		return e.Add(d)
+	}
+	return Unknown
+}
+
+// Sub returns d - e.
+func (d Dim) Sub(e Dim) Dim { return d.Add(e.Mul(Const(-1))) }
+
+// Mul returns d * e.
+func (d Dim) Mul(e Dim) Dim {
+	switch {
+	case d == Const(0) || e == Const(0):
+		return Const(0)
+	case d == Unknown || e == Unknown:
+		return Unknown
+	case e.IsConst():
+		return affine(d.product, d.times*e.plus, d.plus*e.plus)
+	case d.IsConst():
+		return e.Mul(d)
+	}
+	symbols := append(d.symbols(), e.symbols()...)
+	if d.plus != 0 || e.plus != 0 || len(symbols) > maxSymbols {
+		return Unknown
+	}
+	slices.Sort(symbols)
+	return affine(strings.Join(symbols, ""), d.times*e.times, 0)
+}
+
+// Div returns d / e. Two constants divide as in Go; otherwise the result is known only if nothing
+// remains.
+func (d Dim) Div(e Dim) Dim {
+	switch {
+	case d == Unknown || e == Unknown || e == Const(0):
+		return Unknown
+	case d.IsConst() && e.IsConst():
+		return Const(d.plus / e.plus)
+	case d == e:
+		return Const(1)
+	case e.IsConst() && d.times%e.plus == 0 && d.plus%e.plus == 0:
+		return affine(d.product, d.times/e.plus, d.plus/e.plus)
+	case e.IsConst() || d.plus != 0 || e.plus != 0 || d.times%e.times != 0:
+		return Unknown
+	}
+	symbols := d.symbols()
+	for _, symbol := range e.symbols() {
+		i := slices.Index(symbols, symbol)
+		if i < 0 {
+			return Unknown
+		}
+		symbols = slices.Delete(symbols, i, i+1)
+	}
+	return affine(strings.Join(symbols, ""), d.times/e.times, 0)
+}
+
+func (d Dim) String() string {
+	if d == Unknown {
+		return "?"
+	}
+	if d.IsConst() {
+		return strconv.Itoa(d.plus)
+	}
+	text := strings.ReplaceAll(strings.TrimSuffix(d.product, symbolEnd), symbolEnd, "*")
+	if d.times != 1 {
+		text = strconv.Itoa(d.times) + "*" + text
+	}
+	if d.plus > 0 {
+		text += "+"
+	}
+	if d.plus != 0 {
+		text += strconv.Itoa(d.plus)
+	}
+	return text
+}
+
+// Shape is the dimensions of a tensor. It is nil if the rank is unknown, and empty for a scalar.
+type Shape []Dim
+
+// ShapeOf returns the shape with the given sizes.
+func ShapeOf(sizes ...int) Shape {
+	shape := make(Shape, len(sizes))
+	for i, n := range sizes {
+		shape[i] = Const(n)
+	}
+	return shape
+}
+
+// UnknownShape returns a shape of which only the rank is known.
+func UnknownShape(rank int) Shape { return slices.Repeat(Shape{Unknown}, rank) }
+
+// Ints returns the sizes, if all are constants.
+func (s Shape) Ints() ([]int, bool) {
+	if s == nil || slices.ContainsFunc(s, func(d Dim) bool { return !d.IsConst() }) {
+		return nil, false
+	}
+	sizes := make([]int, len(s))
+	for i, d := range s {
+		sizes[i] = d.plus
+	}
+	return sizes, true
+}
+
+// Count returns the number of elements.
+func (s Shape) Count() Dim {
+	if s == nil {
+		return Unknown
+	}
+	count := Const(1)
+	for _, d := range s {
+		count = count.Mul(d)
+	}
+	return count
+}
+
+// With returns a copy of s that has d at an axis.
+func (s Shape) With(axis int, d Dim) Shape {
+	changed := slices.Clone(s)
+	changed[axis] = d
+	return changed
+}
+
+func (s Shape) String() string {
+	if s == nil {
+		return "[...]"
+	}
+	dims := make([]string, len(s))
+	for i, d := range s {
+		dims[i] = d.String()
+	}
+	return "[" + strings.Join(dims, ",") + "]"
+}

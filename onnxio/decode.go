@@ -1,0 +1,286 @@
+package onnxio
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/onnxsplit/onnxsplit/internal/onnxpb"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// decoder turns one model's messages into package ir's types.
+type decoder struct {
+	reader    *Reader
+	file      *tensor.File
+	irVersion int
+	functions map[functionID]*ir.Function
+}
+
+type functionID struct{ domain, name, overload string }
+
+// scope resolves the names of one graph.
+type scope struct {
+	outer  *scope
+	graph  *ir.Graph
+	opsets []ir.Opset
+	values map[string]*ir.Value
+	ahead  map[*ir.Value]bool // outputs of the nodes not yet decoded
+}
+
+// lookup finds the nearest value of that name. Names defined so far come first, so that a subgraph
+// may read an outer value and then reuse its name; later ones serve graphs that are not sorted.
+func (s *scope) lookup(name string) *ir.Value {
+	var later *ir.Value
+	for ; s != nil; s = s.outer {
+		if v := s.values[name]; v != nil && !s.ahead[v] {
+			return v
+		} else if later == nil {
+			later = v
+		}
+	}
+	return later
+}
+
+func (s *scope) define(name string) (*ir.Value, error) {
+	if s.values[name] != nil {
+		return nil, fmt.Errorf("value %q is defined more than once", name)
+	}
+	v := s.graph.NewValue(strings.Clone(name))
+	s.values[v.Name] = v
+	return v, nil
+}
+
+func newScope(outer *scope, name string, opsets []ir.Opset) *scope {
+	return &scope{outer, &ir.Graph{Name: name}, opsets, map[string]*ir.Value{}, map[*ir.Value]bool{}}
+}
+
+func (d *decoder) model(data []byte) (*ir.Model, error) {
+	var p onnxpb.ModelProto
+	err := p.UnmarshalVTUnsafe(data)
+	if err != nil || p.Graph == nil || p.GetIrVersion() <= 0 {
+		reason := "it does not parse as one"
+		if len(data) > 0 && data[0] == 1<<3 { // field 1, ir_version, which every writer puts first
+			reason = "it begins as one, but is truncated or damaged; export or download it again"
+		}
+		return nil, errors.New("not an ONNX model: " + diagnose(data, reason))
+	}
+	m := &ir.Model{IRVersion: int(p.GetIrVersion()), Opsets: mapSlice(p.OpsetImport, decodeOpset)}
+	if len(m.Opsets) == 0 {
+		return nil, errors.New("the model names no opset: it is truncated, or older than IR version 3; export it again")
+	}
+	d.irVersion, d.functions = m.IRVersion, map[functionID]*ir.Function{}
+	for _, fp := range p.Functions {
+		f := &ir.Function{Domain: takeDomain(&fp.Domain), Name: take(&fp.Name), Overload: take(&fp.Overload)}
+		m.Functions, d.functions[functionID{f.Domain, f.Name, f.Overload}] = append(m.Functions, f), f
+	}
+	for i, f := range m.Functions {
+		if err := d.function(f, p.Functions[i], m.Opsets); err != nil {
+			return nil, fmt.Errorf("function %q: %w", f.Name, err)
+		}
+	}
+	if err := refuseRecursion(m.Functions); err != nil {
+		return nil, err
+	}
+	if m.Graph, err = d.graph(p.Graph, nil, m.Opsets); err != nil {
+		return nil, err
+	}
+	p.IrVersion, p.OpsetImport, p.Graph, p.Functions = nil, nil, nil, nil
+	m.Opaque = opaque(&p)
+	return m, nil
+}
+
+func decodeOpset(p *onnxpb.OperatorSetIdProto) ir.Opset {
+	o := ir.Opset{Domain: takeDomain(&p.Domain), Version: int(p.GetVersion())}
+	p.Version = nil
+	o.Opaque = opaque(p)
+	return o
+}
+
+func (d *decoder) function(f *ir.Function, p *onnxpb.FunctionProto, modelOpsets []ir.Opset) (err error) {
+	f.Opsets = mapSlice(p.OpsetImport, decodeOpset)
+	s := newScope(nil, f.Name, slices.Concat(modelOpsets, f.Opsets))
+	f.Body = s.graph
+	if f.Body.Inputs, err = tryMap(p.Input, s.define); err != nil {
+		return err
+	}
+	if err := d.nodes(p.Node, s); err != nil {
+		return err
+	}
+	if f.Body.Outputs, err = tryMap(p.Output, s.output); err != nil {
+		return err
+	}
+	if f.Defaults, err = d.attrs(p.AttributeProto, s); err != nil {
+		return err
+	}
+	p.OpsetImport, p.Input, p.Node, p.Output, p.AttributeProto = nil, nil, nil, nil, nil
+	f.Opaque = opaque(p)
+	return nil
+}
+
+func refuseRecursion(functions []*ir.Function) error {
+	done := map[*ir.Function]bool{} // false while the function's calls are being followed
+	var visit func(f *ir.Function) error
+	visit = func(f *ir.Function) error {
+		if finished, seen := done[f]; finished || f == nil {
+			return nil
+		} else if seen {
+			return fmt.Errorf("function %q calls itself, which ONNX forbids", f.Name)
+		}
+		done[f] = false
+		for n := range f.Body.AllNodes() {
+			if err := visit(n.Function); err != nil {
+				return err
+			}
+		}
+		done[f] = true
+		return nil
+	}
+	for _, f := range functions {
+		if err := visit(f); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *decoder) graph(p *onnxpb.GraphProto, outer *scope, opsets []ir.Opset) (*ir.Graph, error) {
+	s := newScope(outer, take(&p.Name), opsets)
+	g := s.graph
+	for _, info := range p.Input {
+		v, err := s.define(info.GetName())
+		if err != nil {
+			return nil, err
+		}
+		v.Opaque.Input = declare(v, info)
+		g.Inputs = append(g.Inputs, v)
+	}
+	if err := d.initializers(p, s); err != nil {
+		return nil, err
+	}
+	if err := d.nodes(p.Node, s); err != nil {
+		return nil, err
+	}
+	for _, info := range p.Output {
+		v, err := s.output(info.GetName())
+		if err != nil {
+			return nil, err
+		}
+		if v.Graph() == g {
+			v.Opaque.Output = declare(v, info)
+		}
+		g.Outputs = append(g.Outputs, v)
+	}
+	for _, info := range p.ValueInfo {
+		v := s.values[info.GetName()]
+		if v == nil || v.Opaque.Info != nil {
+			v = g.NewValue(strings.Clone(info.GetName())) // describes nothing, but is kept
+		}
+		v.Opaque.Info = declare(v, info)
+		g.Described = append(g.Described, v)
+	}
+	p.Input, p.Initializer, p.SparseInitializer, p.Node, p.Output, p.ValueInfo = nil, nil, nil, nil, nil, nil
+	g.Opaque = opaque(p)
+	return g, nil
+}
+
+func (s *scope) output(name string) (*ir.Value, error) {
+	if v := s.lookup(name); v != nil {
+		return v, nil
+	}
+	return nil, fmt.Errorf("nothing defines the output %q", name)
+}
+
+// declare gives v the type in info unless it has one, and returns info as opaque bytes.
+func declare(v *ir.Value, info *onnxpb.ValueInfoProto) []byte {
+	if v.Type.Kind == ir.Tensor && v.Type.DType == tensor.Undefined {
+		v.Type = decodeType(info.Type)
+	}
+	info.Name = nil
+	return append([]byte{}, opaque(info)...)
+}
+
+func (d *decoder) initializers(p *onnxpb.GraphProto, s *scope) error {
+	add := func(name string, w *tensor.Weight, err error) error {
+		if err != nil {
+			return fmt.Errorf("tensor %q: %w", name, err)
+		}
+		v := s.values[name]
+		if v != nil && v.Weight == nil {
+			v.Overridable = d.irVersion >= 4 // IR 3 lists every initializer as an input
+		} else if v, err = s.define(name); err != nil {
+			return err
+		}
+		s.graph.Initialize(v, w)
+		return nil
+	}
+	for _, t := range p.Initializer {
+		name := take(&t.Name)
+		w, err := d.weight(t)
+		if err := add(name, w, err); err != nil {
+			return err
+		}
+	}
+	for _, t := range p.SparseInitializer {
+		if t.Values == nil {
+			return errors.New("a sparse initializer has no values")
+		}
+		name := take(&t.Values.Name)
+		w, err := d.sparseWeight(t)
+		if err := add(name, w, err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *decoder) nodes(protos []*onnxpb.NodeProto, s *scope) error {
+	outputs, err := tryMap(protos, func(p *onnxpb.NodeProto) ([]*ir.Value, error) {
+		return tryMap(p.Output, func(name string) (*ir.Value, error) {
+			if name == "" {
+				return nil, nil
+			}
+			v, err := s.define(name)
+			s.ahead[v] = true
+			return v, err
+		})
+	})
+	if err != nil {
+		return err
+	}
+	for i, p := range protos {
+		n := &ir.Node{Name: take(&p.Name), Domain: takeDomain(&p.Domain), Op: take(&p.OpType), Overload: take(&p.Overload)}
+		if err := d.node(n, p, outputs[i], s); err != nil {
+			return fmt.Errorf("%v (number %d): %w", n, i, err)
+		}
+	}
+	return s.graph.Sort()
+}
+
+func (d *decoder) node(n *ir.Node, p *onnxpb.NodeProto, outputs []*ir.Value, s *scope) error {
+	n.Opset, n.Function = ir.OpsetOf(s.opsets, n.Domain), d.functions[functionID{n.Domain, n.Op, n.Overload}]
+	inputs, err := tryMap(p.Input, func(name string) (*ir.Value, error) {
+		if v := s.lookup(name); v != nil || name == "" {
+			return v, nil
+		}
+		return nil, fmt.Errorf("it reads %q, which nothing defines", name)
+	})
+	if err != nil {
+		return err
+	}
+	if n.Attrs, err = d.attrs(p.Attribute, s); err != nil {
+		return err
+	}
+	for _, entry := range p.MetadataProps {
+		n.Metadata = append(n.Metadata, ir.Property{Key: take(&entry.Key), Value: take(&entry.Value)})
+	}
+	p.Input, p.Output, p.Attribute, p.MetadataProps = nil, nil, nil, nil
+	n.Opaque = opaque(p)
+	s.graph.Add(n, inputs, outputs)
+	for _, v := range outputs {
+		delete(s.ahead, v)
+	}
+	return nil
+}

@@ -1,0 +1,134 @@
+package onnxio
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/onnxsplit/onnxsplit/internal/onnxpb"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// Named is a value with the name of the input or output that it is for.
+type Named struct {
+	Name  string
+	Value tensor.Value
+}
+
+// ReadTestData reads PREFIX_0.pb, PREFIX_1.pb and so on from a test_data_set folder, where prefix
+// is "input" or "output". The files do not say whether they hold a tensor, a sequence or an
+// optional, so file K is read as declared[K]. It is for that value unless it names another.
+func ReadTestData(folder, prefix string, declared []*ir.Value) ([]Named, error) {
+	var values []Named
+	for k := 0; ; k++ {
+		path := testDataPath(folder, prefix, k)
+		data, err := os.ReadFile(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			return values, nil
+		} else if err != nil {
+			return nil, plain(err)
+		}
+		expected := &ir.Value{}
+		if k < len(declared) {
+			expected = declared[k]
+		}
+		named, err := decodeValue(data, expected.Type)
+		if err != nil {
+			return nil, fmt.Errorf("%s does not hold a %v: %w", path, expected.Type, err)
+		}
+		if expected.Graph() != nil && !declares(expected.Graph(), named.Name) {
+			named.Name = expected.Name
+		}
+		values = append(values, named)
+	}
+}
+
+func declares(g *ir.Graph, name string) bool {
+	for _, list := range [][]*ir.Value{g.Inputs, g.Outputs} {
+		for _, v := range list {
+			if v.Name == name {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func testDataPath(folder, prefix string, k int) string {
+	return filepath.Join(folder, fmt.Sprintf("%s_%d.pb", prefix, k))
+}
+
+func decodeValue(data []byte, t ir.Type) (named Named, err error) {
+	switch t.Kind {
+	case ir.Sequence:
+		var p onnxpb.SequenceProto
+		if err = p.UnmarshalVTUnsafe(data); err == nil {
+			named.Name = p.GetName()
+			named.Value, err = decodeSequence(&p, t)
+		}
+	case ir.Optional:
+		var p onnxpb.OptionalProto
+		err = p.UnmarshalVTUnsafe(data)
+		named = Named{p.GetName(), tensor.None{}}
+		if err == nil && p.TensorValue != nil {
+			named.Value, err = decodeTensor(p.TensorValue)
+		} else if err == nil && p.SequenceValue != nil {
+			named.Value, err = decodeSequence(p.SequenceValue, *t.Elem)
+		}
+	default:
+		var p onnxpb.TensorProto
+		if err = p.UnmarshalVTUnsafe(data); err == nil {
+			named.Name = p.GetName()
+			named.Value, err = decodeTensor(&p)
+		}
+	}
+	return named, err
+}
+
+func decodeTensor(p *onnxpb.TensorProto) (*tensor.Tensor, error) {
+	w, err := (&decoder{}).weight(p)
+	if err != nil {
+		return nil, err
+	}
+	return w.Load(), nil
+}
+
+func decodeSequence(p *onnxpb.SequenceProto, t ir.Type) (*tensor.Sequence, error) {
+	if t.Kind != ir.Sequence || t.Elem.Kind != ir.Tensor {
+		return nil, errors.New("only sequences of tensors can be read")
+	}
+	items, err := tryMap(p.TensorValues, decodeTensor)
+	return &tensor.Sequence{DType: t.Elem.DType, Items: items}, err
+}
+
+// WriteTestData writes values, which are for declared, as PREFIX_K.pb in a folder that exists.
+func WriteTestData(folder, prefix string, declared []*ir.Value, values []tensor.Value) error {
+	for k, v := range declared {
+		if err := writeBytes(testDataPath(folder, prefix, k), opaque(encodeValue(v.Name, v.Type, values[k]))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func encodeValue(name string, t ir.Type, value tensor.Value) message {
+	encodeTensor := func(t *tensor.Tensor) *onnxpb.TensorProto { return (&encoder{}).tensor(tensor.Constant(t)) }
+	optional := &onnxpb.OptionalProto{Name: &name, ElemType: new(int32(onnxpb.OptionalProto_UNDEFINED))}
+	var m message
+	switch v := value.(type) {
+	case *tensor.Tensor:
+		p := encodeTensor(v)
+		p.Name = &name
+		m, optional.TensorValue, *optional.ElemType = p, p, int32(onnxpb.OptionalProto_TENSOR)
+	case *tensor.Sequence:
+		p := &onnxpb.SequenceProto{Name: &name, ElemType: new(int32(onnxpb.SequenceProto_TENSOR)), TensorValues: mapSlice(v.Items, encodeTensor)}
+		m, optional.SequenceValue, *optional.ElemType = p, p, int32(onnxpb.OptionalProto_SEQUENCE)
+	}
+	if t.Kind == ir.Optional || m == nil {
+		return optional
+	}
+	return m
+}

@@ -1,0 +1,182 @@
+package ops
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+)
+
+// Factor is one loop of an operator, seen as a loop nest. Cutting the loop cuts every operand and
+// result that it runs along, and each part is the same operator on the pieces.
+type Factor struct {
+	Name    string  // for people: "columns", "summed axis"
+	Size    int     // the number of steps
+	In, Out []Along // one for each input and output
+
+	// Combine says how the parts' results make the whole.
+	Combine Combine
+
+	// Once lists optional inputs that only one part may take, as a bias under a sum.
+	Once []int
+}
+
+// Along says how a loop runs along a tensor. The axis is Outer runs of the loop, and a step covers
+// an equal share of a run: where one axis holds Q, K and V, a loop over heads has Outer 3. The zero
+// Along means that every part takes the whole tensor.
+type Along struct{ Axis, Outer int }
+
+// Cuts reports whether the loop runs along the tensor.
+func (a Along) Cuts() bool { return a.Outer > 0 }
+
+// Combine is a way to make a result from partial ones.
+type Combine int
+
+const (
+	// Independent parts each make their own piece of the results.
+	Independent Combine = iota
+
+	// Sum adds the parts' results.
+	Sum
+
+	// Select takes each looked-up row from the part that owns it.
+	Select
+
+	// Reduce is for an operator that reduces or normalises along the loop, whose parts need each
+	// other's statistics.
+	Reduce
+)
+
+// Factors returns the loops of a node that may be cut: those of a constant size over 1.
+func (f *Facts) Factors(n *ir.Node) (factors []Factor) {
+	f.ask(n, func(r rules, c *inference) {
+		if r.factors != nil {
+			factors = slices.DeleteFunc(r.factors(c), func(f Factor) bool { return f.Size < 2 })
+		}
+	})
+	return factors
+}
+
+// none stands for the axis of an operand that a loop does not run along.
+const none = -1
+
+// factor returns a loop over d that runs along the given axes of the inputs and of the outputs.
+// Operands beyond those given are not cut.
+func (c *inference) factor(name string, d ir.Dim, in []int, out ...int) Factor {
+	f := Factor{Name: name, In: make([]Along, len(c.in)), Out: make([]Along, len(c.out))}
+	if n, ok := d.Int(); ok {
+		f.Size = n
+	}
+	for i, axis := range in {
+		if axis != none && c.has(i) {
+			f.In[i] = Along{axis, 1}
+		}
+	}
+	for i, axis := range out {
+		if axis != none && i < len(c.out) {
+			f.Out[i] = Along{axis, 1}
+		}
+	}
+	return f
+}
+
+// broadcastAxis returns the axis of an operand that lines up with an axis of the result, or none if
+// the operand is repeated along it. ok is false if only running would tell.
+func broadcastAxis(operand, result ir.Shape, axis int) (at int, ok bool) {
+	at = axis - len(result) + len(operand)
+	if at < 0 || operand[at] == ir.Const(1) {
+		return none, true
+	}
+	return at, operand[at].IsConst()
+}
+
+// elementwiseFactors are the loops of an operator whose inputs broadcast to its outputs' shape.
+func elementwiseFactors(c *inference) []Factor {
+	var factors []Factor
+	result := c.out[0].Shape
+	for axis, d := range result {
+		in, certain := slices.Repeat([]int{none}, len(c.in)), true
+		for i := range in {
+			if c.has(i) {
+				at, ok := broadcastAxis(c.shape(i), result, axis)
+				in[i], certain = at, certain && ok
+			}
+		}
+		if certain {
+			factors = append(factors, c.factor(axisName(axis), d, in, slices.Repeat([]int{axis}, len(c.out))...))
+		}
+	}
+	return factors
+}
+
+// factorsBeside are the loops of an operator that works along some axes of its first input and
+// keeps the others in place in every output.
+func factorsBeside(c *inference, worked ...int) []Factor {
+	var factors []Factor
+	shape := c.shape(0)
+	for axis, busy := range axisSet(worked, len(shape)) {
+		if !busy {
+			factors = append(factors, c.factor(axisName(axis), shape[axis], []int{axis}, slices.Repeat([]int{axis}, len(c.out))...))
+		}
+	}
+	return factors
+}
+
+func axisName(axis int) string { return fmt.Sprint("axis ", axis) }
+
+// Part is one piece of a node that is being cut along a factor.
+type Part struct {
+	Builder *ir.Builder
+	Node    *ir.Node    // a copy of the whole node, in no graph yet
+	Inputs  []*ir.Value // the pieces that it will read
+	Factor  Factor
+	Steps   int // how many of the factor's steps are this part's
+
+	whole *inference
+}
+
+// Adapt makes a part fit its share of the loop of n, the whole node, where cutting the operands is
+// not enough: Reshape's target changes, and Conv's number of groups.
+func (f *Facts) Adapt(n *ir.Node, p *Part) {
+	f.ask(n, func(r rules, c *inference) {
+		if p.whole = c; r.adapt != nil {
+			r.adapt(p)
+		}
+	})
+}
+
+// share returns the part's share of an amount that grows with the loop.
+func (p *Part) share(amount int) int { return amount / p.Factor.Size * p.Steps }
+
+// setTarget puts the part's size into an input that spells out the shape of the first output.
+func (p *Part) setTarget(input int) {
+	out, b := p.whole.out[0].Shape, p.Builder
+	target, axis := p.whole.dims(input), p.Factor.Out[0].Axis
+	at, length := axis-len(out)+len(target), p.share(size(out[axis]))
+	if at < 0 {
+		return
+	}
+	if sizes, ok := target.With(at, ir.Const(length)).Ints(); ok {
+		p.Inputs[input] = b.Ints(sizes...)
+		return
+	}
+	pieces := []*ir.Value{b.Ints(length)}
+	if at > 0 {
+		pieces = slices.Insert(pieces, 0, b.Slice(p.Inputs[input], 0, 0, at))
+	}
+	if at+1 < len(target) {
+		pieces = append(pieces, b.Slice(p.Inputs[input], 0, at+1, len(target)))
+	}
+	p.Inputs[input] = b.Concat(0, pieces...)
+}
+
+// setList gives the part integers that are an attribute before the opset since, and an input from
+// then on.
+func (p *Part) setList(name string, input, since int, values ...int) {
+	if p.Node.Opset < since {
+		p.Node.SetAttr(name, values)
+		return
+	}
+	p.Inputs = append(p.Inputs, make([]*ir.Value, max(input+1-len(p.Inputs), 0))...)
+	p.Inputs[input] = p.Builder.Ints(values...)
+}

@@ -1,0 +1,232 @@
+package ops
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// Facts is what inference found out about the values of a graph and its subgraphs.
+type Facts struct {
+	of      map[*ir.Value]Fact
+	symbols int
+}
+
+// madeUp begins the symbols that inference gives to sizes that it cannot express, so that their
+// equality is still seen further on.
+const madeUp = "?"
+
+// Infer works out the types of g's values. Inputs have their declared types, unless given has
+// them by name: with constant shapes there, the results are constant too, as far as they do not
+// depend on data. Where an operator is not Known, its outputs are believed as declared.
+func Infer(g *ir.Graph, given map[string]Fact) (*Facts, error) {
+	facts := &Facts{of: make(map[*ir.Value]Fact, len(g.Nodes)+len(g.Initializers))}
+	inputs := make([]Fact, len(g.Inputs))
+	for i, v := range g.Inputs {
+		inputs[i] = given[v.Name]
+	}
+	_, err := facts.graph(g, inputs)
+	return facts, err
+}
+
+// Of returns what is known of v.
+func (f *Facts) Of(v *ir.Value) Fact { return f.of[v] }
+
+// Declarable returns v's type as a file should declare it. Sizes are numbers, or the names that the
+// model gave them, or left open.
+func (f *Facts) Declarable(v *ir.Value) ir.Type { return declarable(f.of[v].Type) }
+
+func declarable(t ir.Type) ir.Type {
+	t.Shape = slices.Clone(t.Shape)
+	for i, d := range t.Shape {
+		if name, ok := d.Name(); !d.IsConst() && (!ok || strings.HasPrefix(name, madeUp)) {
+			t.Shape[i] = ir.Unknown
+		}
+	}
+	if t.Elem != nil {
+		t.Elem = new(declarable(*t.Elem))
+	}
+	return t
+}
+
+func (f *Facts) graph(g *ir.Graph, inputs []Fact) ([]Fact, error) {
+	for _, v := range g.Initializers {
+		f.of[v] = factOfWeight(v.Weight)
+	}
+	for i, v := range g.Inputs {
+		if i < len(inputs) && (inputs[i].DType != tensor.Undefined || inputs[i].Kind != ir.Tensor) {
+			f.set(v, inputs[i])
+		} else if v.Weight == nil || v.Overridable {
+			f.set(v, Fact{Type: v.Type})
+		}
+	}
+	for _, n := range g.Nodes {
+		if err := f.Update(n); err != nil {
+			return nil, err
+		}
+	}
+	return f.each(g.Outputs), nil
+}
+
+func (f *Facts) each(values []*ir.Value) []Fact {
+	facts := make([]Fact, len(values))
+	for i, v := range values {
+		var known bool
+		if facts[i], known = f.of[v]; !known && v.Constant() != nil {
+			facts[i] = factOfWeight(v.Constant())
+			f.of[v] = facts[i]
+		}
+	}
+	return facts
+}
+
+// Update infers the outputs of a node that is new to the graph.
+func (f *Facts) Update(n *ir.Node) error {
+	outputs, err := f.node(n, f.each(n.Inputs()))
+	if err != nil {
+		return err
+	}
+	for i, v := range n.Outputs() {
+		if v != nil && i < len(outputs) {
+			f.set(v, withDeclared(outputs[i], v.Type))
+		}
+	}
+	return nil
+}
+
+func (f *Facts) node(n *ir.Node, in []Fact) (out []Fact, err error) {
+	if n.Function != nil {
+		defer catch(n, &err)
+		return must(f.graph(n.Instantiate(), in)), nil
+	}
+	if !Known(n) {
+		return make([]Fact, len(n.Outputs())), nil
+	}
+	bound, err := Bind(n)
+	if err != nil {
+		return nil, err
+	}
+	defer catch(n, &err)
+	c := bound.infer(in, f)
+	for i, fact := range c.out {
+		if sizes, ok := fact.Shape.Ints(); ok {
+			if err := tensor.CheckShape(sizes); err != nil {
+				failf("output %d: %w", i, err)
+			}
+		}
+	}
+	bound.fold(c)
+	return c.out, nil
+}
+
+// withDeclared fills in what inference left open. Declared sizes are often stale, so they count
+// only where not even the rank was inferred.
+func withDeclared(fact Fact, declared ir.Type) Fact {
+	if fact.Kind == ir.Tensor && fact.DType == tensor.Undefined {
+		fact.Kind, fact.DType, fact.Elem = declared.Kind, declared.DType, declared.Elem
+	}
+	if fact.Shape == nil && fact.Kind == declared.Kind {
+		fact.Shape = declared.Shape
+	}
+	return fact
+}
+
+func (f *Facts) set(v *ir.Value, fact Fact) {
+	for i, d := range fact.Shape {
+		if d == ir.Unknown {
+			f.symbols++
+			fact.Shape = fact.Shape.With(i, ir.Symbol(madeUp+strconv.Itoa(f.symbols)))
+		}
+	}
+	f.of[v] = fact
+}
+
+// fold works out the content of small outputs by running the kernel. Symbolic elements go through
+// a kernel that only moves them as their positions in a table. A kernel that fails leaves them
+// unknown: the node may lie in a branch that is never taken.
+func (b *Bound) fold(c *inference) {
+	for range b.node.Subgraphs() {
+		return
+	}
+	if c.out[0].Value != nil || c.out[0].Elems != nil || Random(b.node) {
+		return
+	}
+	for _, out := range c.out {
+		if n, ok := out.Shape.Count().Int(); !ok || n > maxFolded {
+			return
+		}
+	}
+	symbolic := slices.ContainsFunc(c.in, func(f Fact) bool { return f.Value == nil && f.Shape != nil })
+	inputs, elems := make([]tensor.Value, len(c.in)), []ir.Dim{}
+	for i, in := range c.in {
+		switch {
+		case !c.has(i):
+		case symbolic && b.rules.moves != nil && b.rules.moves(i) && in.Dims() != nil:
+			shape, _ := in.Shape.Ints()
+			inputs[i], elems = positions(len(elems), shape), append(elems, in.Dims()...)
+		case in.Value == nil:
+			return
+		default:
+			inputs[i] = in.Value
+		}
+	}
+	outputs, err := b.Run(&Env{Context: context.Background()}, inputs)
+	for i := 0; err == nil && i < len(outputs); i++ {
+		if t, ok := outputs[i].(*tensor.Tensor); ok && symbolic {
+			c.out[i].setDims(lookUp(elems, t))
+		} else if ok {
+			c.out[i].Value = t
+		}
+	}
+}
+
+// positions returns a tensor that counts up from first.
+func positions(first int, shape []int) *tensor.Tensor {
+	t := tensor.New(tensor.Int64, shape...)
+	counted := tensor.Data[int64](t)
+	for i := range counted {
+		counted[i] = int64(first + i)
+	}
+	return t
+}
+
+func lookUp[T any](table []T, positions *tensor.Tensor) []T {
+	found := make([]T, positions.Len())
+	for i, position := range tensor.Data[int64](positions) {
+		found[i] = table[position]
+	}
+	return found
+}
+
+// ask puts a question to the rules of a node that was inferred. It answers nothing if they need
+// more than is known.
+func (f *Facts) ask(n *ir.Node, question func(r rules, c *inference)) {
+	bound, err := Bind(n)
+	if err != nil {
+		return
+	}
+	defer catch(n, &err)
+	attempt(func() {
+		question(bound.rules, &inference{node: n, in: f.each(n.Inputs()), out: f.each(n.Outputs()), facts: f})
+	})
+}
+
+// Flops estimates the arithmetic of a node. It is 0 where the shapes are not constant.
+func (f *Facts) Flops(n *ir.Node) (flops float64) {
+	f.ask(n, func(r rules, c *inference) {
+		if r.flops != nil {
+			flops = r.flops(c)
+		} else if r.moves == nil {
+			for _, fact := range slices.Concat(c.in, c.out) {
+				if elements, ok := fact.Shape.Count().Int(); ok {
+					flops = max(flops, float64(elements))
+				}
+			}
+		}
+	})
+	return flops
+}

@@ -1,0 +1,91 @@
+package onnxsplit
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/onnxio"
+	"github.com/onnxsplit/onnxsplit/runtime"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// RunOptions say what Run runs on, and where its results go.
+type RunOptions struct {
+	// Inputs make one input set: an .npz file, a test_data_set folder, or a NAME=FILE.npy each.
+	Inputs []string
+
+	// Output is an .npz file, or else a folder for output_K.pb. If it is empty, nothing is written.
+	Output string
+
+	Threads int // 0 means one for each processor
+	Repeat  int // how often to compute it all; 0 means once
+}
+
+// RunResult is what Run computed.
+type RunResult struct {
+	Outputs []Port         `json:"outputs"`
+	Values  []tensor.Value `json:"-"`       // one for each of Outputs
+	Seconds []float64      `json:"seconds"` // of each repeat, without loading
+}
+
+// Port describes an input or an output.
+type Port struct {
+	Name string `json:"name"`
+	Type string `json:"type"`
+}
+
+// Run computes the outputs of a model or a split folder.
+func Run(ctx context.Context, path string, options RunOptions) (*RunResult, error) {
+	model, err := onnxio.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	defer model.Close()
+	g := model.Graph
+	program, err := runtime.Compile(g, runtime.Options{Threads: options.Threads, Prepare: options.Repeat > 1})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	feeds, err := readFeeds(g, options.Inputs)
+	if err != nil {
+		return nil, err
+	}
+	if len(feeds) > 1 {
+		return nil, fmt.Errorf("run takes one set of inputs, and --inputs gives %d", len(feeds))
+	}
+	feeds = append(feeds, nil) // a model may need none
+	result := &RunResult{}
+	for range max(options.Repeat, 1) {
+		start := time.Now()
+		if result.Values, err = program.Run(ctx, feeds[0]); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		result.Seconds = append(result.Seconds, time.Since(start).Seconds())
+	}
+	for i, v := range g.Outputs {
+		result.Outputs = append(result.Outputs, Port{v.Name, ir.TypeOf(result.Values[i]).String()})
+	}
+	return result, writeOutputs(options.Output, g.Outputs, result.Values)
+}
+
+func writeOutputs(path string, declared []*ir.Value, values []tensor.Value) error {
+	if path == "" {
+		return nil
+	}
+	if strings.EqualFold(filepath.Ext(path), ".npz") {
+		arrays := make([]onnxio.Named, len(values))
+		for i, v := range declared {
+			arrays[i] = onnxio.Named{Name: v.Name, Value: values[i]}
+		}
+		return onnxio.WriteNPZ(path, arrays)
+	}
+	if err := os.MkdirAll(path, 0o777); err != nil {
+		return err
+	}
+	return onnxio.WriteTestData(path, "output", declared, values)
+}

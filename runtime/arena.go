@@ -1,0 +1,55 @@
+package runtime
+
+import (
+	"math/bits"
+	"unsafe"
+)
+
+// arena recycles the memory of values that are no longer needed. The last buffer freed is the next
+// one used, while it is still in the cache.
+type arena struct {
+	free map[int][]*buffer // by capacity
+}
+
+// buffer is memory that slots share, as a tensor and its reshaped view do.
+type buffer struct {
+	data  []byte
+	users int
+	kept  bool // something outside the slots may hold it, so it is left to the garbage collector
+}
+
+const cacheLine = 64
+
+// get returns a buffer of at least size bytes, with one user.
+func (a *arena) get(size int) *buffer {
+	// Four capacities to each power of two waste at most a fifth.
+	step := max(1<<max(bits.Len(uint(size))-3, 0), cacheLine)
+	capacity := (max(size, 1) + step - 1) / step * step
+	if free := a.free[capacity]; len(free) > 0 {
+		b := free[len(free)-1]
+		a.free[capacity], b.users = free[:len(free)-1], 1
+		return b
+	}
+	data := make([]byte, capacity+cacheLine)
+	skip := int(-address(data) % cacheLine)
+	return &buffer{data: data[skip : skip+capacity], users: 1}
+}
+
+// release gives up one use of a buffer, which may be nil.
+func (a *arena) release(b *buffer) {
+	if b == nil {
+		return
+	}
+	if b.users--; b.users == 0 && !b.kept {
+		if a.free == nil {
+			a.free = map[int][]*buffer{}
+		}
+		a.free[len(b.data)] = append(a.free[len(b.data)], b)
+	}
+}
+
+func (b *buffer) holds(data []byte) bool {
+	return b != nil && len(data) > 0 && address(data)-address(b.data) < uintptr(len(b.data))
+}
+
+func address(data []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(data))) }

@@ -1,0 +1,145 @@
+// Package runtime runs ONNX graphs on the CPU. Compile a graph once, then Run it many times, from
+// as many goroutines as you like. Results do not depend on the number of threads.
+//
+// It knows nothing of planning or splitting, so that it can judge them.
+package runtime
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/onnxsplit/onnxsplit/internal/parallel"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// Options adjust a Program. The zero value suits one that runs a few times.
+type Options struct {
+	// Threads is how many threads one run uses. Zero means one for each processor.
+	Threads int
+
+	// Prepare trades memory and a slower first run for faster later ones: weights are packed for
+	// their kernels, and what follows from weights alone is computed once.
+	Prepare bool
+
+	// Seed starts the draws of random operators. Runs with one seed draw alike.
+	Seed uint64
+
+	// Watch lists values of the graph that Observe is called with, in the order of their nodes, on
+	// the goroutine that called Run. The value is valid during the call. An error ends the run.
+	Watch   []*ir.Value
+	Observe func(v *ir.Value, value tensor.Value) error
+}
+
+// Program is a compiled graph. It reads the graph's weights, so their model must stay open.
+type Program struct {
+	options Options
+	inputs  []*ir.Value
+	main    *routine
+	pool    *parallel.Pool
+	arenas  sync.Pool
+}
+
+// UnsupportedError lists the operators of a graph that the runtime lacks.
+type UnsupportedError struct{ Operators []string }
+
+func (e *UnsupportedError) Error() string {
+	return "the runtime lacks " + strings.Join(e.Operators, ", ")
+}
+
+// Compile prepares a graph, which it leaves as it is. If operators are missing, the error is an
+// *UnsupportedError with all of them.
+func Compile(g *ir.Graph, options Options) (*Program, error) {
+	if missing := Missing(g); len(missing) > 0 {
+		return nil, &UnsupportedError{missing}
+	}
+	p := &Program{options: options, inputs: g.Inputs, pool: parallel.New(options.Threads)}
+	p.arenas.New = func() any { return new(arena) }
+	var err error
+	p.main, err = p.compile(g, options.Watch)
+	return p, err
+}
+
+// Missing returns the operators that the graph uses and the runtime lacks, sorted.
+func Missing(g *ir.Graph) []string {
+	missing := map[string]bool{}
+	graphs := []*ir.Graph{g}
+	for _, f := range g.CalledFunctions() {
+		graphs = append(graphs, f.Body)
+	}
+	for _, graph := range graphs {
+		for n := range graph.AllNodes() {
+			if n.Function == nil && !ops.Known(n) {
+				missing[fmt.Sprintf("%s (opset %d)", n.OpName(), n.Opset)] = true
+			}
+		}
+	}
+	return slices.Sorted(maps.Keys(missing))
+}
+
+// Run computes the graph's outputs, in their order, from inputs by name. The outputs are the
+// caller's own.
+func (p *Program) Run(ctx context.Context, inputs map[string]tensor.Value) (outputs []tensor.Value, err error) {
+	arguments, err := Arguments(p.inputs, inputs)
+	if err != nil {
+		return nil, err
+	}
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	memory := p.arenas.Get().(*arena)
+	r := &run{Program: p, ctx: ctx, arena: memory}
+	if outputs, err = r.routine(p.main, arguments); err == nil {
+		p.arenas.Put(memory)
+	}
+	return outputs, err
+}
+
+// Arguments checks values by name against a graph's inputs, and returns them in the inputs' order.
+// An input that is left to its default is nil.
+func Arguments(declared []*ir.Value, given map[string]tensor.Value) ([]tensor.Value, error) {
+	arguments, used := make([]tensor.Value, len(declared)), map[string]bool{}
+	var errs []error
+	var required []string
+	for i, v := range declared {
+		if v.Weight == nil {
+			required = append(required, fmt.Sprintf("%q", v.Name))
+		} else if !v.Overridable {
+			continue
+		}
+		arguments[i], used[v.Name] = given[v.Name], true
+		if arguments[i] == nil && v.Weight == nil {
+			errs = append(errs, fmt.Errorf("input %q, a %v, is missing", v.Name, v.Type))
+		} else if arguments[i] != nil && !fits(v.Type, arguments[i]) {
+			errs = append(errs, fmt.Errorf("input %q must be %v, not %v", v.Name, v.Type, ir.TypeOf(arguments[i])))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		if !used[name] {
+			return nil, fmt.Errorf("the model has no input %q; it takes %s", name, strings.Join(required, ", "))
+		}
+	}
+	if len(errs) > 0 {
+		return nil, errs[0]
+	}
+	return arguments, nil
+}
+
+func fits(declared ir.Type, value tensor.Value) bool {
+	actual := ir.TypeOf(value)
+	switch {
+	case declared.Kind == ir.Optional:
+		return actual.Kind == ir.Optional || fits(*declared.Elem, value)
+	case declared.Kind == ir.Tensor && declared.DType == tensor.Undefined:
+		return true
+	case declared.Kind == ir.Sequence && actual.Kind == ir.Sequence:
+		return declared.Elem.DType == actual.Elem.DType
+	case declared.Kind != actual.Kind || declared.DType != actual.DType:
+		return false
+	}
+	return declared.Shape == nil || slices.EqualFunc(declared.Shape, actual.Shape, func(d, size ir.Dim) bool { return d == size || !d.IsConst() })
+}

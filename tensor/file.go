@@ -1,0 +1,51 @@
+package tensor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/edsrzf/mmap-go"
+)
+
+// File is a file mapped into memory for reading.
+type File struct {
+	Path string
+	Info os.FileInfo
+	data mmap.MMap
+}
+
+// Map maps the regular file at path.
+func Map(path string) (*File, error) {
+	info, err := os.Stat(path) // before Open, which would wait for ever on a pipe
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, &os.PathError{Op: "open", Path: path, Err: errors.New("not a regular file")}
+	}
+	f := &File{Path: path, Info: info}
+	if info.Size() == 0 {
+		return f, nil
+	}
+	handle, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer handle.Close()
+	if f.data, err = mmap.Map(handle, mmap.RDONLY, 0); err != nil {
+		return nil, fmt.Errorf("map %s: %w", path, err)
+	}
+	return f, nil
+}
+
+// Bytes returns the content, which is valid until Close.
+func (f *File) Bytes() []byte { return f.data }
+
+// Close unmaps the file. Weights and tensors that lie in it must not be read afterwards.
+func (f *File) Close() error {
+	if f.data == nil {
+		return nil
+	}
+	return f.data.Unmap()
+}
