@@ -1,0 +1,109 @@
+package kernel
+
+import (
+	"math"
+	"slices"
+	"testing"
+)
+
+func randomAxis(t trial, longest int) Axis {
+	a := Axis{Kernel: t.pick(1, 1, 2, 3, 3, 5), Stride: t.pick(1, 1, 2, 2, 3, 5), Dilation: t.pick(1, 1, 2)}
+	reach := (a.Kernel - 1) * a.Dilation
+	a.PadBegin, a.PadEnd = t.pick(0, reach/2, t.IntN(4)), t.pick(0, reach/2, t.IntN(4))
+	a.In = max(1+t.IntN(longest), reach+1-a.PadBegin-a.PadEnd)
+	a.Out = (a.In+a.PadBegin+a.PadEnd-reach-1+t.pick(0, 0, a.Stride-1))/a.Stride + 1
+	return a
+}
+
+// locateTap returns the input that a tap of an output reads, and whether that lies
+// on the image, and on the image or its padding.
+func locateTap(axes []Axis, output, tap int) (input int, onImage, onPadded bool) {
+	size, onImage, onPadded := 1, true, true
+	for _, a := range slices.Backward(axes) {
+		i := output%a.Out*a.Stride + tap%a.Kernel*a.Dilation - a.PadBegin
+		input, size, output, tap = input+i*size, size*a.In, output/a.Out, tap/a.Kernel
+		onImage, onPadded = onImage && i >= 0 && i < a.In, onPadded && i < a.In+a.PadEnd
+	}
+	return input, onImage, onPadded
+}
+
+func randomConvs(t trial) []Conv {
+	same := func(size int) Axis { return Axis{size, size, 3, 1, 1, 1, 1} }
+	convs := []Conv{
+		{Batch: 1, InChannels: 130, OutChannels: 7, Groups: 1, Axes: []Axis{same(7), same(7)}},
+		{Batch: 1, InChannels: 40, OutChannels: 8, Groups: 1, Axes: []Axis{same(19), same(19)}},
+		{Batch: 1, InChannels: 2, OutChannels: 3, Groups: 1, Axes: []Axis{{300, 301, 400, 1, 1, 200, 200}}},
+		{Batch: 2, InChannels: 0, OutChannels: 3, Groups: 1, Axes: []Axis{same(4)}},
+	}
+	for range 250 {
+		c := Conv{Batch: 1 + t.IntN(2), Groups: t.pick(1, 1, 3)}
+		c.InChannels, c.OutChannels = c.Groups*t.pick(1, 2, 3), c.Groups*t.pick(1, 2, 7)
+		for _, longest := range [][]int{{300}, {9, 40}, {9, 9}, {3, 4, 7}}[t.IntN(4)] {
+			c.Axes = append(c.Axes, randomAxis(t, longest))
+		}
+		convs = append(convs, c)
+	}
+	return convs
+}
+
+func TestConv(t *testing.T) {
+	atEachLevel(t, func(t trial) {
+		for _, c := range randomConvs(t) {
+			in, out, taps := volumes(c.Axes)
+			inputs, outputs := c.InChannels/c.Groups, c.OutChannels/c.Groups
+			c.X, c.W = random[float32](t, c.Batch*c.InChannels*in), random[float32](t, c.OutChannels*inputs*taps)
+			c.Y, c.Bias = guarded[float32](t, c.Batch*c.OutChannels*out), maybe(t, c.OutChannels)
+			c.Residual, c.Activation = maybe(t, len(c.Y)), Activation(t.IntN(len(activations)))
+			c.Run(many)
+			for at, got := range c.Y {
+				image, channel := at/out/c.OutChannels, at/out%c.OutChannels
+				want, size := orZero(c.Bias, channel)+orZero(c.Residual, at), 2.0
+				for tap := range taps {
+					input, onImage, _ := locateTap(c.Axes, at%out, tap)
+					for i := 0; i < inputs && onImage; i++ {
+						x := c.X[(image*c.InChannels+channel/outputs*inputs+i)*in+input]
+						term := float64(x) * float64(c.W[(channel*inputs+i)*taps+tap])
+						want, size = want+term, size+math.Abs(term)
+					}
+				}
+				if want = activations[c.Activation](want); !near(got, want, 4e-7*size) {
+					t.Fatalf("%d→%d in %d groups, %+v: element %d is %v, want %v", c.InChannels, c.OutChannels, c.Groups, c.Axes, at, got, want)
+				}
+			}
+			threaded := slices.Clone(c.Y)
+			if c.Run(nil); !slices.EqualFunc(c.Y, threaded, identical) {
+				t.Fatalf("%+v: threads change the result", c.Axes)
+			}
+		}
+	})
+}
+
+func TestPooling(t *testing.T) {
+	atEachLevel(t, func(t trial) {
+		for range 300 {
+			const planes = 3
+			axes, countPadding := []Axis{randomAxis(t, 24), randomAxis(t, 70)}, t.flip()
+			in, out, taps := volumes(axes)
+			src, largest, mean := random[float32](t, planes*in), guarded[float32](t, planes*out), guarded[float32](t, planes*out)
+			src[t.IntN(len(src))] = nan
+			MaxPool(many, largest, src, planes, axes[0], axes[1])
+			AveragePool(many, mean, src, planes, axes[0], axes[1], countPadding)
+			for at := range largest {
+				wantLargest, sum, count := -inf, 0.0, 0.0
+				for tap := range taps {
+					input, onImage, onPadded := locateTap(axes, at%out, tap)
+					if onImage {
+						x := src[at/out*in+input]
+						wantLargest, sum = max(wantLargest, x), sum+float64(x)
+					}
+					if onImage || onPadded && countPadding {
+						count++
+					}
+				}
+				if !identical(largest[at], wantLargest) || !near(mean[at], sum/count, 1e-6) {
+					t.Fatalf("%+v: element %d has max %v and mean %v, want %v and %v", axes, at, largest[at], mean[at], wantLargest, sum/count)
+				}
+			}
+		}
+	})
+}

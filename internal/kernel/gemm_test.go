@@ -1,0 +1,179 @@
+package kernel
+
+import (
+	"math"
+	"slices"
+	"testing"
+)
+
+func randomMatrix[T Number](t trial, rows, cols int) Matrix[T] {
+	m := Matrix[T]{Transposed: t.flip()}
+	if m.Transposed {
+		rows, cols = cols, rows
+	}
+	m.Stride = cols + t.IntN(3)
+	m.Data = random[T](t, max((rows-1)*m.Stride+cols, 0))
+	return m
+}
+
+func (m *Matrix[T]) at(i, j int) T {
+	if m.Transposed {
+		i, j = j, i
+	}
+	return m.Data[i*m.Stride+j]
+}
+
+// productShapes has every tile size, and shapes of several blocks along each loop.
+func productShapes(t trial) [][3]int {
+	shapes := [][3]int{
+		{0, 3, 3}, {3, 0, 3}, {3, 70, 0}, {20, 70, 0}, {1, 4200, 37}, {4, 130, 1100}, {2, 9, 2100},
+		{13, 600, 530}, {1100, 5, 9}, {1030, 70, 7}, {40, 20, 4200},
+	}
+	for n := 1; n <= 130; n++ {
+		shapes = append(shapes, [3]int{1 + t.IntN(6), n, 1 + t.IntN(40)}, [3]int{1 + t.IntN(20), n, 1 + t.IntN(40)})
+	}
+	return shapes
+}
+
+func randomGemm(t trial, m, n, k int) Gemm {
+	g := Gemm{
+		M: m, N: n, K: k, Alpha: float32(t.pick(2, 2, 0, -3)) / 2, CStride: n + t.IntN(3),
+		A: randomMatrix[float32](t, m, k), B: randomMatrix[float32](t, k, n),
+		ColBias: maybe(t, n), RowBias: maybe(t, m), Activation: Activation(t.IntN(len(activations))),
+	}
+	g.C, g.Residual = random[float32](t, m*g.CStride), maybe(t, m*g.CStride)
+	return g
+}
+
+func TestGemm(t *testing.T) {
+	atEachLevel(t, func(t trial) {
+		for _, shape := range productShapes(t) {
+			g := randomGemm(t, shape[0], shape[1], shape[2])
+			before, residual := slices.Clone(g.C), g.Residual
+			if t.IntN(4) == 0 {
+				g.Residual, residual = g.C, before
+			}
+			g.Run(many)
+			for at, got := range g.C {
+				want, size := float64(before[at]), 0.0
+				if i, j := at/g.CStride, at%g.CStride; j < g.N {
+					want, size = 0, 3
+					for k := range g.K {
+						term := float64(g.Alpha) * float64(g.A.at(i, k)) * float64(g.B.at(k, j))
+						want, size = want+term, size+math.Abs(term)
+					}
+					want = activations[g.Activation](want + orZero(g.ColBias, j) + orZero(g.RowBias, i) + orZero(residual, at))
+				}
+				if !near(got, want, 4e-7*size) {
+					t.Fatalf("%v: element %d is %v, want %v", shape, at, got, want)
+				}
+			}
+		}
+	})
+}
+
+func TestGemmBitsDependOnNothingElse(t *testing.T) {
+	variants := map[string]func(g Gemm){
+		"threads": func(g Gemm) { g.Run(many) },
+		"packed": func(g Gemm) {
+			g.Packed, g.B = Pack(many, g.B, g.K, g.N), Matrix[float32]{}
+			g.Run(many)
+		},
+		"row by row": func(g Gemm) {
+			rows, rowBias, activation := g.M, g.RowBias, g.Activation
+			row, _ := g.A.steps()
+			residual := g.Residual
+			g.M, g.RowBias, g.Residual, g.Activation = 1, nil, nil, NoActivation
+			g.RunBatch(many, rows, func(i int) Offsets { return Offsets{A: i * row, C: i * g.CStride} })
+			for i := range rows {
+				c := g.C[i*g.CStride:][:g.N]
+				if rowBias != nil {
+					Add.RowScalar(c, c, rowBias[i])
+				}
+				if residual != nil {
+					Add.Rows(c, c, residual[i*g.CStride:])
+				}
+				activation.Apply(c)
+			}
+		},
+	}
+	atEachLevel(t, func(t trial) {
+		for _, shape := range productShapes(t) {
+			g := randomGemm(t, shape[0], shape[1], shape[2])
+			other, before := g, slices.Clone(g.C)
+			g.Run(nil)
+			for name, run := range variants {
+				other.C = slices.Clone(before)
+				if run(other); !slices.EqualFunc(other.C, g.C, identical) {
+					t.Fatalf("%v: %s changes the result", shape, name)
+				}
+			}
+		}
+	})
+}
+
+func TestGemmRejectsShortSlices(t *testing.T) {
+	for i := range 6 {
+		s := make([]float32, 4)
+		g := Gemm{M: 2, N: 2, K: 2, A: Matrix[float32]{s, 2, false}, B: Matrix[float32]{s, 2, true}, CStride: 2}
+		g.C, g.Residual, g.ColBias, g.RowBias = make([]float32, 4), s, s[:2], s[:2]
+		short := []*[]float32{&g.A.Data, &g.B.Data, &g.C, &g.Residual, &g.ColBias, &g.RowBias}[i]
+		*short = (*short)[1:]
+		func() {
+			defer func() {
+				if recover() == nil {
+					t.Errorf("operand %d: no panic", i)
+				}
+			}()
+			g.Run(nil)
+		}()
+	}
+}
+
+func TestMatMul(t *testing.T) {
+	atEachLevel(t, func(t trial) {
+		for _, shape := range productShapes(t)[:20] {
+			m, n, k := shape[0], shape[1], shape[2]
+			a, b, c := randomMatrix[int64](t, m, k), randomMatrix[int64](t, k, n), guarded[int64](t, m*n)
+			MatMul(many, m, n, k, a, b, c, n)
+			for at, got := range c {
+				var want int64
+				for p := range k {
+					want += a.at(at/n, p) * b.at(p, at%n)
+				}
+				if got != want {
+					t.Fatalf("%v: element %d is %v, want %v", shape, at, got, want)
+				}
+			}
+		}
+	})
+}
+
+func TestIntGemm(t *testing.T) {
+	checks := []func(t trial, m, n, k int){
+		checkIntGemm[uint8, int8], checkIntGemm[uint8, uint8], checkIntGemm[int8, int8], checkIntGemm[int8, uint8],
+	}
+	atEachLevel(t, func(t trial) {
+		for i, shape := range productShapes(t) {
+			checks[i%len(checks)](t, shape[0], shape[1], shape[2])
+		}
+	})
+}
+
+func checkIntGemm[TA, TB Byte](t trial, m, n, k int) {
+	g := IntGemm[TA, TB]{
+		M: m, N: n, K: k, A: randomMatrix[TA](t, m, k), B: randomMatrix[TB](t, k, n),
+		AZero: random[TA](t, t.pick(0, 1, m)), BZero: random[TB](t, t.pick(0, 1, n)), C: guarded[int32](t, m*n), CStride: n,
+	}
+	g.Run(many)
+	aZero, bZero := slices.Concat(slices.Repeat(g.AZero, m), make([]TA, m)), slices.Concat(slices.Repeat(g.BZero, n), make([]TB, n))
+	for at, got := range g.C {
+		var want int32
+		for i, j, p := at/n, at%n, 0; p < k; p++ {
+			want += (int32(g.A.at(i, p)) - int32(aZero[i])) * (int32(g.B.at(p, j)) - int32(bZero[j]))
+		}
+		if got != want {
+			t.Fatalf("%T %d×%d×%d: element %d is %v, want %v", g, m, n, k, at, got, want)
+		}
+	}
+}
