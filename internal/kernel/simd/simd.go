@@ -8,7 +8,10 @@ package simd
 
 //go:generate go run -C gen . ..
 
-import "os"
+import (
+	"os"
+	"slices"
+)
 
 // A Set is one instruction set's version of every routine.
 type Set struct {
@@ -51,7 +54,7 @@ type Set struct {
 
 	Folds [LogAdd + 1]Fold
 	// SumSquares is the sum of (x-a)², and SumExp that of exp(x-a). StoreExp is
-	// SumExp that also stores the terms.
+	// SumExp that also stores the terms. Both need x ≤ a.
 	SumSquares, SumExp func(x []float32, a float32) float32
 	StoreExp           func(dst, x []float32, a float32) float32
 
@@ -105,7 +108,7 @@ func (s *Set) PanelWidth() int { return s.Lanes * s.TileVectors }
 // ONNXSPLIT_SIMD (portable, avx2 or avx512) caps the choice.
 func Best() Set {
 	sets := Available()
-	for _, s := range sets {
+	for _, s := range slices.Backward(sets) {
 		if s.Name == os.Getenv("ONNXSPLIT_SIMD") {
 			return s
 		}
@@ -113,5 +116,6 @@ func Best() Set {
 	return sets[len(sets)-1]
 }
 
-// Available returns the sets that the processor runs, narrowest first.
+// Available returns the sets that the processor runs, narrowest first. AVX-512
+// appears without and with VNNI.
 func Available() []Set { return append([]Set{Portable}, accelerated()...) }

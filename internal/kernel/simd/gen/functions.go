@@ -1,0 +1,178 @@
+package main
+
+import (
+	"math"
+
+	. "github.com/mmcloughlin/avo/operand"
+)
+
+var infinity = math.Inf(1)
+
+// Argument reduction needs more digits than a float64 has.
+const (
+	pi  = "3.14159265358979323846264338327950288"
+	ln2 = "0.69314718055994530941723212145817657"
+)
+
+func (g *generator) functions() {
+	g.unary("Exp", g.exp)
+	g.unary("Log", g.log)
+	g.unary("Erf", g.erf)
+	g.unary("Tanh", g.tanh)
+	g.unary("Sigmoid", g.sigmoid)
+	g.unary("Gelu", g.gelu)
+	g.unary("GeluTanh", g.geluTanh)
+	g.unary("SiLU", func(x vector) vector { return g.mul(x, g.sigmoid(x)) })
+	g.unary("Sin", func(x vector) vector { return g.sine(x, false) })
+	g.unary("Cos", func(x vector) vector { return g.sine(x, true) })
+	g.unary("Sqrt", func(x vector) vector { return g.apply(g.VSQRTPS, x) })
+	g.unary("Reciprocal", func(x vector) vector { return g.div(g.number(1), x) })
+	g.unary("Neg", g.neg)
+	g.unary("Abs", g.abs)
+}
+
+func (g *generator) unary(name string, f func(x vector) vector) {
+	g.routine(name, "(dst, x []float32)", func() { g.mapRow(1, f) })
+}
+
+func (g *generator) mapRow(unroll int, f func(x vector) vector) {
+	dst, x := g.base("dst"), g.base("x")
+	g.each(g.length("dst"), unroll, func(c cursor) { g.write(c, dst, f(g.read(c, x))) })
+}
+
+func (g *generator) polynomial(x vector, coefficients []float64) vector {
+	if len(coefficients) == 1 {
+		return g.number(coefficients[0])
+	}
+	higher := g.polynomial(x, coefficients[1:])
+	return g.addProduct(g.number(coefficients[0]), higher, x)
+}
+
+// oddSeries returns x + x³P(x²), fitted to the odd function f up to limit.
+func (g *generator) oddSeries(x vector, f func(float64) float64, limit float64, degree int) vector {
+	p := fit(func(s float64) float64 { return (f(math.Sqrt(s))/math.Sqrt(s) - 1) / s }, func(s float64) float64 { return s }, 0, limit*limit, degree)
+	square := g.mul(x, x)
+	return g.fma(g.mul(g.polynomial(square, p), square), x, x)
+}
+
+// roundingBias is so large that adding it rounds to an integer, found in the low bits.
+const roundingBias = 1<<23 + 1<<22
+
+// reduce returns x - n*period, with the period in that many parts.
+func (g *generator) reduce(x, n vector, period string, parts int) vector {
+	r := g.load(x, nil)
+	for _, part := range split(period, parts) {
+		g.addProduct(r, n, g.number(-part))
+	}
+	return r
+}
+
+// boundedExp is exp for x in [-104, 89], as 2^n * exp(r) with |r| ≤ ln(2)/2.
+func (g *generator) boundedExp(x vector) vector {
+	n := g.sub(g.addProduct(g.number(roundingBias), x, g.number(math.Log2E)), g.number(roundingBias))
+	tail := fit(func(r float64) float64 { return (math.Expm1(r) - r) / (r * r) }, func(r float64) float64 { return r * r }, -0.347, 0.347, 4)
+	p := g.polynomial(g.reduce(x, n, ln2, 2), append([]float64{1, 1}, tail...))
+	if g.wide {
+		return g.apply(g.VSCALEFPS, p, n)
+	}
+	// 2^n may be out of range, but its halves are not.
+	power := func(e vector) vector { return g.apply(g.VPSLLD, g.apply(g.VPADDD, e, g.bits(127)), U8(23)) }
+	whole := g.apply(g.VCVTPS2DQ, n)
+	half := g.apply(g.VPSRAD, whole, U8(1))
+	return g.mul(g.mul(p, power(half)), power(g.apply(g.VPSUBD, whole, half)))
+}
+
+// decay is exp for x ≤ 89. Lanes that would underflow to zero, such as the masked
+// scores of a softmax, are kept out of the arithmetic, where they can be very slow.
+func (g *generator) decay(x vector) vector {
+	vanishes, zero := g.compare(x, less, g.number(-104)), g.zero()
+	return g.choose(vanishes, zero, g.boundedExp(g.choose(vanishes, zero, x)))
+}
+
+func (g *generator) exp(x vector) vector { return g.decay(g.atMost(x, g.number(89))) }
+
+// log writes x as 2^e * (1+f), with 1+f between √½ and √2.
+func (g *generator) log(x vector) vector {
+	denormal := g.compare(x, less, g.number(0x1p-126))
+	scaled := g.choose(denormal, g.mul(x, g.number(0x1p23)), x)
+	exponent := g.apply(g.VPSRAD, g.apply(g.VPSUBD, scaled, g.number(math.Sqrt2/2)), U8(23))
+	f := g.sub(g.apply(g.VPSUBD, scaled, g.apply(g.VPSLLD, exponent, U8(23))), g.number(1))
+	e := g.sub(g.apply(g.VCVTDQ2PS, exponent), g.choose(denormal, g.number(23), g.zero()))
+	parts := split(ln2, 2)
+	y := g.addProduct(g.log1p(f, math.Sqrt2/2-1, math.Sqrt2-1), e, g.number(parts[1]))
+	y = g.addProduct(y, e, g.number(parts[0]))
+	y = g.choose(g.compare(x, notLess, g.number(infinity)), x, y)
+	y = g.choose(g.compare(x, equal, g.zero()), g.number(-infinity), y)
+	return g.choose(g.compare(x, less, g.zero()), g.number(math.NaN()), y)
+}
+
+func (g *generator) log1p(x vector, lo, hi float64) vector {
+	p := fit(func(x float64) float64 { return (math.Log1p(x) - x) / (x * x) }, math.Abs, lo, hi, 8)
+	return g.fma(g.mul(g.polynomial(x, p), x), x, x)
+}
+
+func (g *generator) logAdd(a, b vector) vector {
+	hi, lo := g.max(a, b), g.atMost(a, b)
+	difference := g.choose(g.compare(hi, equal, lo), g.zero(), g.sub(lo, hi)) // equal infinities have none
+	return g.add(hi, g.log1p(g.decay(difference), 0, 1))
+}
+
+func (g *generator) erf(x vector) vector {
+	const seam, saturated = 0.95, 4
+	a := g.atMost(g.abs(x), g.number(saturated))
+	near := fit(func(s float64) float64 { return math.Erf(math.Sqrt(s))/math.Sqrt(s) - 1 }, nil, 0, seam*seam, 6)
+	far := fit(func(a float64) float64 { return math.Log(math.Erfc(a)) / a }, func(a float64) float64 { return math.Erfc(a) + 1e-6 }, seam, saturated, 6)
+	small := g.fma(g.polynomial(g.mul(a, a), near), a, a)
+	large := g.sub(g.number(1), g.boundedExp(g.mul(g.polynomial(a, far), a)))
+	return g.or(g.choose(g.compare(a, less, g.number(seam)), small, large), g.sign(x))
+}
+
+func (g *generator) tanh(x vector) vector {
+	const seam, saturated = 0.7, 10
+	a := g.atMost(g.abs(x), g.number(saturated))
+	large := g.sub(g.number(1), g.div(g.number(2), g.add(g.boundedExp(g.add(a, a)), g.number(1))))
+	return g.or(g.choose(g.compare(a, less, g.number(seam)), g.oddSeries(a, math.Tanh, seam, 5), large), g.sign(x))
+}
+
+func (g *generator) sigmoid(x vector) vector {
+	e, one := g.decay(g.or(x, g.bits(1<<31))), g.number(1)
+	return g.div(g.choose(g.compare(x, less, g.zero()), e, one), g.add(e, one))
+}
+
+// gelu is x*Φ(x), with the normal tail Φ(-a) as exp(a*P(a))/2. Beyond the cutoff the
+// tail is below 1e-9 and counts as zero, as it does in the defining formula.
+func (g *generator) gelu(x vector) vector {
+	const cutoff = 6
+	twiceTail := func(a float64) float64 { return math.Erfc(a / math.Sqrt2) }
+	p := fit(func(a float64) float64 { return math.Log(twiceTail(a)) / a }, func(a float64) float64 { return a * (twiceTail(a) + 1e-4) }, 0, cutoff, 8)
+	a := g.atMost(g.abs(x), g.number(cutoff))
+	tail := g.mul(g.boundedExp(g.mul(g.polynomial(a, p), a)), g.number(0.5))
+	below := g.choose(g.compare(a, less, g.number(cutoff)), tail, g.zero())
+	return g.mul(x, g.choose(g.compare(x, less, g.zero()), below, g.sub(g.number(1), tail)))
+}
+
+// geluTanh uses (1 + tanh(u))/2 = sigmoid(2u), which does not cancel.
+func (g *generator) geluTanh(x vector) vector {
+	const scale = 2 * math.Sqrt2 / math.SqrtPi
+	return g.mul(x, g.sigmoid(g.mul(x, g.polynomial(g.mul(x, x), []float64{scale, scale * 0.044715}))))
+}
+
+// sine takes |x| to the nearest zero of the sine or cosine. Arguments too large for
+// that are passed through.
+func (g *generator) sine(x vector, cosine bool) vector {
+	const limit = 1 << 15
+	a := g.abs(x)
+	turns, sign := g.mul(a, g.number(1/math.Pi)), g.sign(x)
+	if cosine {
+		turns, sign = g.add(turns, g.number(0.5)), g.zero()
+	}
+	biased := g.add(turns, g.number(roundingBias))
+	n := g.sub(biased, g.number(roundingBias))
+	if cosine {
+		n = g.sub(n, g.number(0.5))
+	}
+	y := g.oddSeries(g.reduce(a, n, pi, 3), math.Sin, math.Pi/2+0.01, 4)
+	y = g.atLeast(g.atMost(y, g.number(1)), g.number(-1))
+	y = g.xor(y, g.xor(sign, g.apply(g.VPSLLD, biased, U8(31))))
+	return g.choose(g.compare(a, less, g.number(limit)), y, x)
+}

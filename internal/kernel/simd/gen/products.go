@@ -1,0 +1,245 @@
+package main
+
+import (
+	"fmt"
+
+	. "github.com/mmcloughlin/avo/operand"
+)
+
+const tileRows = 6
+
+func (g *generator) products() {
+	g.set("Lanes", g.lanes)
+	g.set("TileVectors", g.tileVectors)
+	g.tiles("Tiles", (*tile).multiplyFloats)
+	g.routine("Pack", "(dst, src []float32, rows, cols, srcStride, panelStride int)", g.pack)
+	g.intProducts(2)
+	g.routine("SubProducts", "(dst, sums, x, y []int32, a, b int32)", func() {
+		dst, sums, x, y, a, b := g.base("dst"), g.base("sums"), g.base("x"), g.base("y"), g.splat("a"), g.splat("b")
+		g.each(g.length("dst"), 1, func(c cursor) {
+			products := g.apply(g.VPADDD, g.apply(g.VPMULLD, a, g.read(c, x)), g.apply(g.VPMULLD, b, g.read(c, y)))
+			g.write(c, dst, g.apply(g.VPSUBD, g.read(c, sums), products))
+		})
+	})
+}
+
+// intProducts emits the routines for words of two int16 or, with VNNI, four bytes.
+func (g *generator) intProducts(depth int) {
+	g.set("IntDepth", depth)
+	g.tiles("IntTiles", func(t *tile) {
+		t.start()
+		g.while(g.move(t.field("K")), 1, func() {
+			t.step(func(sum, a, b vector) {
+				if depth == 4 {
+					g.VPDPBUSD(b, a, sum)
+				} else {
+					g.VPADDD(g.apply(g.VPMADDWD, a, b), sum, sum)
+				}
+			})
+		})
+		t.spill()
+	})
+	g.routine("PackInts", "(dst []int32, src []byte, srcStride int, flip uint32)", func() { g.packInts(depth) })
+}
+
+func (g *generator) tiles(table string, body func(*tile)) {
+	g.set(table, fmt.Sprintf("make([]func(*Tile), %d)", tileRows*g.tileVectors))
+	for i := range tileRows * g.tileVectors {
+		g.routine(fmt.Sprintf("%s[%d]", table, i), "(t *Tile)", func() {
+			body(&tile{generator: g, args: g.integer("t"), rows: i/g.tileVectors + 1, vectors: i%g.tileVectors + 1})
+		})
+	}
+}
+
+// A tile emits the routine for one size of simd.Tile.
+type tile struct {
+	*generator
+	rows, vectors int
+	args          scalar
+	sums          [tileRows][]vector
+
+	a                     []scalar // a pointer into A for every three rows
+	aRow, aStep, b, bStep scalar
+}
+
+func (t *tile) field(name string) Mem { return field(t.args, "Tile_"+name) }
+
+// start zeroes the sums and loads the pointers.
+func (t *tile) start() {
+	for i := range t.rows {
+		for range t.vectors {
+			t.sums[i] = append(t.sums[i], t.zero())
+		}
+	}
+	t.a, t.aRow, t.aStep = []scalar{t.move(t.field("A"))}, t.move(t.field("ARow")), t.move(t.field("AStep"))
+	t.b, t.bStep = t.move(t.field("B")), t.move(t.field("BStep"))
+	if t.rows > 3 {
+		lower := t.GP64()
+		t.LEAQ(Mem{Base: t.a[0], Index: t.aRow, Scale: 2}, lower)
+		t.ADDQ(t.aRow, lower)
+		t.a = append(t.a, lower)
+	}
+}
+
+// step emits one k.
+func (t *tile) step(multiplyAdd func(sum, a, b vector)) {
+	b := make([]vector, t.vectors)
+	for j := range b {
+		b[j] = t.load(Mem{Base: t.b, Disp: j * t.bytes()}, nil)
+	}
+	for i := range t.rows {
+		from := Mem{Base: t.a[i/3]}
+		if i%3 > 0 {
+			from = from.Idx(t.aRow, uint8(i%3))
+		}
+		a := t.broadcast(from)
+		for j, sum := range t.sums[i] {
+			multiplyAdd(sum, a, b[j])
+		}
+	}
+	for _, a := range t.a {
+		t.ADDQ(t.aStep, a)
+	}
+	t.ADDQ(t.bStep, t.b)
+}
+
+// overMatrix visits each sum with its place in the matrix that two fields describe.
+func (t *tile) overMatrix(first, stride string, visit func(sum vector, at Mem, j int)) {
+	row := t.move(t.field(first))
+	for i := range t.rows {
+		if i > 0 {
+			t.ADDQ(t.field(stride), row)
+		}
+		for j, sum := range t.sums[i] {
+			visit(sum, Mem{Base: row, Disp: j * t.bytes()}, j)
+		}
+	}
+}
+
+func (t *tile) spill() {
+	t.overMatrix("Partial", "PartialRow", func(sum vector, at Mem, _ int) { t.store(at, sum, nil) })
+}
+
+func (t *tile) ifSet(flag string, body func()) {
+	t.CMPB(t.field(flag), U8(0))
+	t.unless(t.JEQ, body)
+}
+
+func (t *tile) ifPresent(pointer string, body func()) {
+	t.CMPQ(t.field(pointer), U8(0))
+	t.unless(t.JEQ, body)
+}
+
+func (t *tile) multiplyFloats() {
+	t.start()
+	t.ifSet("Resume", func() {
+		t.overMatrix("Partial", "PartialRow", func(sum vector, at Mem, _ int) { t.VMOVUPS(at, sum) })
+	})
+	step := func() { t.step(func(sum, a, b vector) { t.addProduct(sum, a, b) }) }
+	k, ahead, end := t.move(t.field("K")), t.move(t.field("Ahead")), t.move(t.field("AheadEnd"))
+	t.while(k, 4, func() {
+		t.PREFETCHT1(Mem{Base: ahead})
+		step()
+		step()
+		t.PREFETCHT1(Mem{Base: ahead, Disp: 64})
+		step()
+		step()
+		t.advancePrefetch(ahead, end)
+	})
+	t.MOVQ(ahead, t.field("Ahead"))
+	t.MOVQ(end, t.field("AheadEnd"))
+	t.while(k, 1, step)
+	t.CMPB(t.field("Finish"), U8(0))
+	t.either(t.JEQ, t.spill, t.finish)
+}
+
+// advancePrefetch has no branch, since one at the end of each row would often be mispredicted.
+func (t *tile) advancePrefetch(ahead, end scalar) {
+	t.ADDQ(t.field("AheadStep"), ahead)
+	nextEnd := t.move(end)
+	t.ADDQ(t.field("AheadStride"), nextEnd)
+	nextRow := t.move(nextEnd)
+	t.SUBQ(t.field("AheadWidth"), nextRow)
+	t.CMPQ(ahead, end)
+	t.CMOVQCC(nextRow, ahead)
+	t.CMOVQCC(nextEnd, end)
+}
+
+func (t *tile) finish() {
+	masks := make([]mask, t.vectors)
+	last := t.move(t.field("Cols"))
+	t.SUBQ(U32((t.vectors-1)*t.lanes), last)
+	masks[t.vectors-1] = t.firstLanes(last)
+	update := func(instruction func(...Op), operand vector, sums ...[]vector) {
+		for _, row := range sums {
+			for _, sum := range row {
+				instruction(sum, operand, sum)
+			}
+		}
+	}
+	update(t.VMULPS, t.broadcast(t.field("Alpha")), t.sums[:]...)
+	t.ifPresent("ColBias", func() {
+		bias := t.move(t.field("ColBias"))
+		for j := range t.vectors {
+			v := t.load(Mem{Base: bias, Disp: j * t.bytes()}, masks[j])
+			for i := range t.rows {
+				t.VADDPS(v, t.sums[i][j], t.sums[i][j])
+			}
+		}
+	})
+	t.ifPresent("RowBias", func() {
+		bias := t.move(t.field("RowBias"))
+		for i := range t.rows {
+			update(t.VADDPS, t.broadcast(Mem{Base: bias, Disp: 4 * i}), t.sums[i])
+		}
+	})
+	t.ifPresent("Residual", func() {
+		t.overMatrix("Residual", "ResidualRow", func(sum vector, at Mem, j int) { t.VADDPS(t.load(at, masks[j]), sum, sum) })
+	})
+	t.ifSet("Relu", func() { update(t.VMAXPS, t.zero(), t.sums[:]...) })
+	t.overMatrix("C", "CRow", func(sum vector, at Mem, j int) { t.store(at, sum, masks[j]) })
+}
+
+func (g *generator) pack() {
+	dst, src, cols := g.base("dst"), g.base("src"), g.integer("cols")
+	srcStride, panelStride, width := g.stride("srcStride"), g.stride("panelStride"), g.tileVectors*g.lanes
+	g.while(g.integer("rows"), 1, func() {
+		to, from, left := g.move(dst), g.move(src), g.move(cols)
+		g.while(left, width, func() {
+			for j := range g.tileVectors {
+				g.store(Mem{Base: to, Disp: j * g.bytes()}, g.load(Mem{Base: from, Disp: j * g.bytes()}, nil), nil)
+			}
+			g.ADDQ(U32(4*width), from)
+			g.ADDQ(panelStride, to)
+		})
+		g.each(left, 1, func(c cursor) { g.store(g.at(c, to), g.read(c, from), nil) })
+		g.ADDQ(srcStride, src)
+		g.ADDQ(U32(4*width), dst)
+	})
+}
+
+func (g *generator) packInts(depth int) {
+	dst, src, stride, flip := g.base("dst"), g.base("src"), g.integer("srcStride"), g.splat("flip")
+	fieldBits := 32 / depth
+	g.while(g.length("dst"), g.tileVectors*g.lanes, func() {
+		words := make([]vector, g.tileVectors)
+		for k := range depth {
+			for j := range words {
+				v := g.xor(g.apply(g.VPMOVZXBD, Mem{Base: src, Disp: j * g.lanes}), flip)
+				if k == 0 {
+					words[j] = v
+				} else {
+					words[j] = g.or(words[j], g.apply(g.VPSLLD, v, U8(k*fieldBits)))
+				}
+			}
+			g.ADDQ(stride, src)
+		}
+		for j, v := range words {
+			if depth == 2 {
+				v = g.apply(g.VPSRAW, g.apply(g.VPSLLW, v, U8(8)), U8(8))
+			}
+			g.store(Mem{Base: dst, Disp: j * g.bytes()}, v, nil)
+		}
+		g.ADDQ(U32(g.tileVectors*g.bytes()), dst)
+	})
+}

@@ -1,0 +1,166 @@
+package main
+
+import . "github.com/mmcloughlin/avo/operand"
+
+// unroll is how many vectors a loop of cheap steps handles at once.
+const unroll = 4
+
+func (g *generator) arithmetic() {
+	ternary := func(name string, f func(x, a, b vector) vector) {
+		g.routine(name, "(dst, x []float32, a, b float32)", func() {
+			a, b := g.splat("a"), g.splat("b")
+			g.mapRow(unroll, func(x vector) vector { return f(x, a, b) })
+		})
+	}
+	ternary("Clamp", func(x, a, b vector) vector { return g.atMost(g.atLeast(x, a), b) })
+	ternary("ScaleShift", g.fma)
+	ternary("ShiftScale", func(x, a, b vector) vector { return g.mul(g.sub(x, a), b) })
+
+	g.binary("Add", g.add)
+	g.binary("Sub", g.sub)
+	g.binary("Mul", g.mul)
+	g.binary("Div", g.div)
+	g.binary("Max", g.max)
+	g.binary("Min", g.min)
+}
+
+func (g *generator) binary(name string, f func(a, b vector) vector) {
+	name = "Binaries[" + name + "]"
+	g.routine(name+".Rows", "(dst, x, y []float32)", func() {
+		dst, x, y := g.base("dst"), g.base("x"), g.base("y")
+		g.each(g.length("dst"), unroll, func(c cursor) { g.write(c, dst, f(g.read(c, x), g.read(c, y))) })
+	})
+	g.routine(name+".RowScalar", "(dst, x []float32, a float32)", func() {
+		a := g.splat("a")
+		g.mapRow(unroll, func(x vector) vector { return f(x, a) })
+	})
+	g.routine(name+".ScalarRow", "(dst, x []float32, a float32)", func() {
+		a := g.splat("a")
+		g.mapRow(unroll, func(x vector) vector { return f(a, x) })
+	})
+}
+
+func (g *generator) folds() {
+	fold := func(name string, start float64, f func(a, b vector) vector) {
+		g.routine("Folds["+name+"].Row", "(x []float32) float32", func() {
+			g.foldRow("x", start, f, func(_ cursor, x vector) vector { return x })
+		})
+		g.foldColumns(name, f)
+	}
+	fold("Add", 0, g.add)
+	fold("Mul", 1, g.mul)
+	fold("Max", -infinity, g.max)
+	fold("Min", infinity, g.min)
+	g.foldColumns("SquareAdd", func(acc, x vector) vector { return g.fma(x, x, acc) })
+	g.foldColumns("LogAdd", g.logAdd)
+
+	g.routine("SumSquares", "(x []float32, a float32) float32", func() {
+		a := g.splat("a")
+		g.foldRow("x", 0, g.add, func(_ cursor, x vector) vector {
+			distance := g.sub(x, a)
+			return g.mul(distance, distance)
+		})
+	})
+	g.routine("SumExp", "(x []float32, a float32) float32", func() {
+		a := g.splat("a")
+		g.foldRow("x", 0, g.add, func(_ cursor, x vector) vector { return g.decay(g.sub(x, a)) })
+	})
+	g.routine("StoreExp", "(dst, x []float32, a float32) float32", func() {
+		dst, a := g.base("dst"), g.splat("a")
+		g.foldRow("dst", 0, g.add, func(c cursor, x vector) vector {
+			term := g.decay(g.sub(x, a))
+			g.write(c, dst, term)
+			return term
+		})
+	})
+}
+
+// foldRow returns the fold of a term for each element of x, over the length of a slice.
+func (g *generator) foldRow(length string, start float64, fold func(a, b vector) vector, term func(c cursor, x vector) vector) {
+	var acc [unroll]vector
+	for i := range acc {
+		acc[i] = g.number(start)
+	}
+	x := g.base("x")
+	g.each(g.length(length), unroll, func(c cursor) {
+		v := term(c, g.read(c, x))
+		if c.tail != nil {
+			v = g.choose(c.tail, v, g.number(start))
+		}
+		g.VMOVUPS(fold(acc[c.slot], v), acc[c.slot])
+	})
+	total := g.acrossLanes(fold(fold(acc[0], acc[1]), fold(acc[2], acc[3])), fold)
+	g.VMOVSS(total.AsX(), addressOf(g.ReturnIndex(0)))
+}
+
+func (g *generator) foldColumns(name string, fold func(acc, x vector) vector) {
+	g.routine("Folds["+name+"].Columns", "(dst, x []float32, rows, stride int)", func() {
+		dst, x, stride := g.base("dst"), g.base("x"), g.stride("stride")
+		g.each(g.length("dst"), 1, func(c cursor) {
+			acc, row := g.read(c, dst), g.move(x)
+			g.while(g.integer("rows"), 1, func() {
+				g.VMOVUPS(fold(acc, g.read(c, row)), acc)
+				g.ADDQ(stride, row)
+			})
+			g.write(c, dst, acc)
+		})
+	})
+}
+
+func (g *generator) conversions() {
+	g.conversion("FromFloat16", "(dst []float32, x []uint16)", 4, 2, func(to, from Mem) {
+		g.store(to, g.apply(g.VCVTPH2PS, from), nil)
+	})
+	g.conversion("ToFloat16", "(dst []uint16, x []float32)", 2, 4, func(to, from Mem) {
+		g.VCVTPS2PH(U8(0), g.load(from, nil), to)
+	})
+	g.conversion("FromBFloat16", "(dst []float32, x []uint16)", 4, 2, func(to, from Mem) {
+		g.store(to, g.apply(g.VPSLLD, g.apply(g.VPMOVZXWD, from), U8(16)), nil)
+	})
+	g.conversion("ToBFloat16", "(dst []uint16, x []float32)", 2, 4, func(to, from Mem) {
+		x := g.load(from, nil)
+		odd := g.and(g.apply(g.VPSRLD, x, U8(16)), g.bits(1))
+		rounded := g.apply(g.VPADDD, g.apply(g.VPADDD, x, g.bits(0x7fff)), odd)
+		rounded = g.choose(g.compare(x, unordered, x), g.or(x, g.bits(1<<22)), rounded)
+		g.storeNarrow(to, g.apply(g.VPSRLD, rounded, U8(16)), 2)
+	})
+	g.conversion("FromInt32", "(dst []float32, x []int32)", 4, 4, func(to, from Mem) {
+		g.store(to, g.apply(g.VCVTDQ2PS, g.load(from, nil)), nil)
+	})
+	g.conversion("Quantize", "(dst []byte, x []float32, scale, zero float32, flip uint32)", 1, 4, func(to, from Mem) {
+		zero := g.splat("zero")
+		q := g.apply(g.VMAXPS, g.div(g.load(from, nil), g.splat("scale")), g.neg(zero)) // also replaces NaN
+		q = g.apply(g.VCVTPS2DQ, g.atMost(q, g.sub(g.number(255), zero)))
+		g.storeNarrow(to, g.xor(g.apply(g.VPADDD, q, g.apply(g.VCVTPS2DQ, zero)), g.splat("flip")), 1)
+	})
+	g.conversion("Dequantize", "(dst []float32, x []byte, scale, zero float32, flip uint32)", 4, 1, func(to, from Mem) {
+		q := g.apply(g.VCVTDQ2PS, g.xor(g.apply(g.VPMOVZXBD, from), g.splat("flip")))
+		g.store(to, g.mul(g.sub(q, g.splat("zero")), g.splat("scale")), nil)
+	})
+}
+
+func (g *generator) conversion(name, signature string, dstWidth, srcWidth uint8, body func(to, from Mem)) {
+	g.routine(name, signature, func() {
+		dst, x := g.base("dst"), g.base("x")
+		g.wholeVectors(g.length("dst"), 1, func(c cursor) {
+			body(Mem{Base: dst, Index: c.index, Scale: dstWidth}, Mem{Base: x, Index: c.index, Scale: srcWidth})
+		})
+	})
+}
+
+// storeNarrow stores lanes that fit in one or two unsigned bytes.
+func (g *generator) storeNarrow(to Mem, v vector, width int) {
+	if g.wide {
+		[]func(...Op){1: g.VPMOVDB, 2: g.VPMOVDW}[width](v, to)
+		return
+	}
+	x := g.XMM()
+	g.VEXTRACTI128(U8(1), v, x)
+	g.VPACKUSDW(x, v.AsX(), x)
+	if width == 2 {
+		g.VMOVDQU(x, to)
+		return
+	}
+	g.VPACKUSWB(x, x, x)
+	g.VMOVQ(x, to)
+}

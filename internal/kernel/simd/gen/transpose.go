@@ -1,0 +1,87 @@
+package main
+
+import (
+	"fmt"
+
+	. "github.com/mmcloughlin/avo/operand"
+)
+
+// A square of n registers is transposed by zipping register i with register i + n/2,
+// log2(n) times over. AVX-512 zips whole registers of the larger elements. Otherwise
+// zips stay within 16-byte lanes, so each lane is loaded with a square of its own.
+func (g *generator) transposers() {
+	for log, width := range []int{1, 2, 4, 8} {
+		if width == 1 && !g.wide {
+			continue // needs 17 registers
+		}
+		rows, cols := g.bytes()/width, 16/width
+		if g.wide && width >= 4 {
+			cols = rows
+		}
+		name := fmt.Sprintf("Transposers[%d]", log)
+		g.set(name+".Rows", rows)
+		g.set(name+".Cols", cols)
+		g.routine(name+".Strip", "(dst, src []byte, blocks, dstStride, srcStride int)", func() {
+			dst, src, dstStride, srcStride := g.base("dst"), g.base("src"), g.integer("dstStride"), g.integer("srcStride")
+			zip := g.laneZipper(log)
+			if rows == cols {
+				zip = g.registerZipper(width / 4)
+			}
+			g.while(g.integer("blocks"), 1, func() {
+				square := g.loadSquares(g.move(src), srcStride, rows, cols)
+				for n := 1; n < cols; n *= 2 {
+					var zipped []vector
+					for i := range cols / 2 {
+						zipped = append(zipped, zip(square[i], square[i+cols/2])...)
+					}
+					square = zipped
+				}
+				for _, v := range square {
+					g.store(Mem{Base: dst}, v, nil)
+					g.ADDQ(dstStride, dst)
+				}
+				g.ADDQ(U8(cols*width), src)
+			})
+		})
+	}
+}
+
+func (g *generator) loadSquares(from, stride scalar, rows, cols int) []vector {
+	square := make([]vector, cols)
+	for r := range rows {
+		row, lane := Mem{Base: from}, U8(r/cols)
+		switch v := square[r%cols]; {
+		case rows == cols:
+			square[r] = g.load(row, nil)
+		case lane == 0 && g.wide:
+			square[r] = g.apply(g.VBROADCASTF32X4, row)
+		case lane == 0:
+			square[r] = g.vector()
+			g.VBROADCASTF128(row, square[r])
+		case g.wide:
+			g.VINSERTF32X4(lane, row, v, v)
+		default:
+			g.VINSERTF128(lane, row, v, v)
+		}
+		g.ADDQ(stride, from)
+	}
+	return square
+}
+
+func (g *generator) laneZipper(log int) func(a, b vector) []vector {
+	low := []func(...Op){g.VPUNPCKLBW, g.VPUNPCKLWD, g.VPUNPCKLDQ, g.VPUNPCKLQDQ}[log]
+	high := []func(...Op){g.VPUNPCKHBW, g.VPUNPCKHWD, g.VPUNPCKHDQ, g.VPUNPCKHQDQ}[log]
+	return func(a, b vector) []vector { return []vector{g.apply(low, a, b), g.apply(high, a, b)} }
+}
+
+// registerZipper zips elements of the given number of 32-bit words.
+func (g *generator) registerZipper(words int) func(a, b vector) []vector {
+	source := func(lane int) int { return lane/words%2*g.lanes + lane/words/2*words + lane%words }
+	low, high := g.perLane(source), g.perLane(func(lane int) int { return source(lane) + g.lanes/2 })
+	return func(a, b vector) []vector {
+		first := g.load(a, nil)
+		g.VPERMT2PS(b, low, first)
+		g.VPERMT2PS(b, high, a)
+		return []vector{first, a}
+	}
+}

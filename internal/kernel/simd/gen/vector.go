@@ -1,0 +1,181 @@
+package main
+
+import (
+	"fmt"
+	"math"
+
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// The methods here hide how the instruction sets differ. Unless they say so, they
+// leave their operands alone and return a new register.
+type (
+	vector = reg.VecVirtual
+	mask   = reg.Register // an opmask for AVX-512; for AVX2, the sign bits of a vector
+)
+
+// Predicates of VCMPPS. All but unordered and notLess are false on NaN.
+const (
+	equal     = 0x00
+	unordered = 0x03
+	less      = 0x11
+	notLess   = 0x15
+)
+
+func (g *generator) bytes() int { return 4 * g.lanes }
+
+func (g *generator) vector() vector {
+	if g.wide {
+		return g.ZMM()
+	}
+	return g.YMM()
+}
+
+// table returns the address of constant words.
+func (g *generator) table(words ...uint32) Mem {
+	key := fmt.Sprint(words)
+	if _, ok := g.constants[key]; !ok {
+		g.constants[key] = g.dataSize
+		for _, w := range words {
+			g.AddDatum(g.dataSize, U32(w))
+			g.dataSize += 4
+		}
+	}
+	return NewDataAddr(NewStaticSymbol("constants"), g.constants[key])
+}
+
+func (g *generator) perLane(value func(lane int) int) vector {
+	words := make([]uint32, g.lanes)
+	for lane := range words {
+		words[lane] = uint32(value(lane))
+	}
+	return g.load(g.table(words...), nil)
+}
+
+func (g *generator) broadcast(from Op) vector {
+	v := g.vector()
+	g.VBROADCASTSS(from, v)
+	return v
+}
+
+func (g *generator) bits(word uint32) vector { return g.broadcast(g.table(word)) }
+func (g *generator) number(x float64) vector { return g.bits(math.Float32bits(float32(x))) }
+
+func (g *generator) zero() vector {
+	v := g.vector()
+	g.VXORPS(v, v, v)
+	return v
+}
+
+// load reads the lanes of m, or all if it is nil, and zeroes the others.
+func (g *generator) load(from Op, m mask) vector {
+	v := g.vector()
+	switch {
+	case m == nil:
+		g.VMOVUPS(from, v)
+	case g.wide:
+		g.VMOVUPS_Z(from, m, v)
+	default:
+		g.VMASKMOVPS(from, m, v)
+	}
+	return v
+}
+
+func (g *generator) store(to Mem, v vector, m mask) {
+	switch {
+	case m == nil:
+		g.VMOVUPS(v, to)
+	case g.wide:
+		g.VMOVUPS(v, m, to)
+	default:
+		g.VMASKMOVPS(v, m, to)
+	}
+}
+
+// laneMask returns the mask of the lanes whose bits are set.
+func (g *generator) laneMask(bits scalar) mask {
+	if g.wide {
+		m := g.K()
+		g.KMOVW(bits.As32(), m)
+		return m
+	}
+	v := g.vector()
+	g.VMOVD(bits.As32(), v.AsX())
+	return g.apply(g.VPSLLVD, g.broadcast(v.AsX()), g.perLane(func(lane int) int { return 31 - lane }))
+}
+
+func (g *generator) firstLanes(n scalar) mask {
+	bits := g.move(I32(-1))
+	g.BZHIQ(n, bits, bits)
+	return g.laneMask(bits)
+}
+
+func (g *generator) compare(a vector, predicate uint8, b vector) mask {
+	var m mask = g.vector()
+	if g.wide {
+		m = g.K()
+	}
+	g.VCMPPS(U8(predicate), b, a, m)
+	return m
+}
+
+// choose returns a in the lanes of m, and b in the others.
+func (g *generator) choose(m mask, a, b vector) vector {
+	v := g.vector()
+	if g.wide {
+		g.VBLENDMPS(a, b, m, v)
+	} else {
+		g.VBLENDVPS(m, a, b, v)
+	}
+	return v
+}
+
+// apply emits an instruction with its operands in Intel's order.
+func (g *generator) apply(instruction func(...Op), a Op, b ...Op) vector {
+	v := g.vector()
+	instruction(append(b, a, v)...)
+	return v
+}
+
+func (g *generator) add(a, b vector) vector { return g.apply(g.VADDPS, a, b) }
+func (g *generator) sub(a, b vector) vector { return g.apply(g.VSUBPS, a, b) }
+func (g *generator) mul(a, b vector) vector { return g.apply(g.VMULPS, a, b) }
+func (g *generator) div(a, b vector) vector { return g.apply(g.VDIVPS, a, b) }
+func (g *generator) and(a, b vector) vector { return g.apply(g.VANDPS, a, b) }
+func (g *generator) or(a, b vector) vector  { return g.apply(g.VORPS, a, b) }
+func (g *generator) xor(a, b vector) vector { return g.apply(g.VXORPS, a, b) }
+func (g *generator) abs(x vector) vector    { return g.and(x, g.bits(1<<31-1)) }
+func (g *generator) neg(x vector) vector    { return g.xor(x, g.bits(1<<31)) }
+func (g *generator) sign(x vector) vector   { return g.and(x, g.bits(1<<31)) }
+
+// atMost and atLeast return x where it is NaN.
+func (g *generator) atMost(x, limit vector) vector  { return g.apply(g.VMINPS, limit, x) }
+func (g *generator) atLeast(x, limit vector) vector { return g.apply(g.VMAXPS, limit, x) }
+
+// min and max propagate NaN and order the zeros, by asking both ways round.
+func (g *generator) min(a, b vector) vector { return g.or(g.atMost(a, b), g.atMost(b, a)) }
+func (g *generator) max(a, b vector) vector {
+	return g.choose(g.compare(a, unordered, b), g.number(math.NaN()), g.and(g.atLeast(a, b), g.atLeast(b, a)))
+}
+
+// addProduct adds a*b to sum in place, with one rounding, and returns it.
+func (g *generator) addProduct(sum, a vector, b Op) vector {
+	g.VFMADD231PS(b, a, sum)
+	return sum
+}
+
+// fma returns a*b + c with one rounding.
+func (g *generator) fma(a, b, c vector) vector { return g.addProduct(g.load(c, nil), a, b) }
+
+// acrossLanes folds the lanes of v into each of them.
+func (g *generator) acrossLanes(v vector, fold func(a, b vector) vector) vector {
+	if g.wide {
+		v = fold(v, g.apply(g.VSHUFF32X4, v, U8(0x4e), v))
+		v = fold(v, g.apply(g.VSHUFF32X4, v, U8(0xb1), v))
+	} else {
+		v = fold(v, g.apply(g.VPERMPD, v, U8(0x4e)))
+	}
+	v = fold(v, g.apply(g.VPERMILPS, v, U8(0x4e)))
+	return fold(v, g.apply(g.VPERMILPS, v, U8(0xb1)))
+}

@@ -1,0 +1,86 @@
+package main
+
+import . "github.com/mmcloughlin/avo/operand"
+
+func (g *generator) windows() {
+	const collect = "(dst, src []float32, pieces []Piece, rows, dstStride, srcStride int)"
+	g.routine("collect1", collect, func() { g.collect(1) })
+	g.routine("collect2", collect, func() { g.collect(2) })
+
+	const stencil = "(dst, src, weights []float32, taps []int, rows, cols, srcStride int)"
+	g.routine("StencilSum", stencil, func() {
+		g.stencil(0, func(acc, x vector, weight Mem) { g.addProduct(acc, g.broadcast(weight), x) })
+	})
+	g.routine("StencilMax", stencil, func() {
+		g.stencil(-infinity, func(acc, x vector, _ Mem) { g.VMOVUPS(g.max(acc, x), acc) })
+	})
+}
+
+func (g *generator) collect(step int) {
+	piece, dstStride, srcStride := g.base("pieces"), g.stride("dstStride"), g.stride("srcStride")
+	g.while(g.length("pieces"), 1, func() {
+		to, from, rows, lanes := g.base("dst"), g.base("src"), g.integer("rows"), g.GP64()
+		g.LEAQ(Mem{Base: to, Index: g.move(field(piece, "Piece_Dst")), Scale: 4}, to)
+		g.LEAQ(Mem{Base: from, Index: g.move(field(piece, "Piece_Src")), Scale: 4}, from)
+		g.MOVLQZX(field(piece, "Piece_Lanes"), lanes)
+		wanted := g.laneMask(lanes)
+		read := func() vector { return g.load(Mem{Base: from}, wanted) }
+		if step == 2 {
+			read = g.evenReader(from, lanes)
+		}
+		copyRows := func(value func() vector) {
+			g.while(rows, 1, func() {
+				g.store(Mem{Base: to}, value(), nil)
+				g.ADDQ(dstStride, to)
+				g.ADDQ(srcStride, from)
+			})
+		}
+		g.CMPB(field(piece, "Piece_Merge"), U8(0))
+		g.either(g.JEQ, func() { copyRows(read) }, func() {
+			copyRows(func() vector { return g.choose(wanted, read(), g.load(Mem{Base: to}, nil)) })
+		})
+		g.ADDQ(U32(pieceSize), piece)
+	})
+}
+
+// pieceSize is the size of simd.Piece, which that package asserts.
+const pieceSize = 24
+
+// evenReader returns a function that loads every other element into the given lanes.
+func (g *generator) evenReader(from, lanes scalar) func() vector {
+	elements := g.move(U32(0x55555555))
+	g.PDEPQ(elements, lanes, elements)
+	lower := g.laneMask(elements)
+	g.SHRQ(U8(g.lanes), elements)
+	upper := g.laneMask(elements)
+	var evens vector
+	if g.wide {
+		evens = g.perLane(func(lane int) int { return 2 * lane })
+	}
+	return func() vector {
+		a, b := g.load(Mem{Base: from}, lower), g.load(Mem{Base: from, Disp: g.bytes()}, upper)
+		if g.wide {
+			g.VPERMT2PS(b, evens, a)
+			return a
+		}
+		return g.apply(g.VPERMPD, g.apply(g.VSHUFPS, a, U8(0x88), b), U8(0xd8))
+	}
+}
+
+func (g *generator) stencil(start float64, fold func(acc, x vector, weight Mem)) {
+	dst, src, srcStride, dstStride := g.base("dst"), g.base("src"), g.stride("srcStride"), g.stride("cols")
+	g.while(g.integer("rows"), 1, func() {
+		g.each(g.integer("cols"), 1, func(c cursor) {
+			acc, window, tap, weight := g.number(start), g.GP64(), g.base("taps"), g.base("weights")
+			g.LEAQ(g.at(c, src), window)
+			g.while(g.length("taps"), 1, func() {
+				fold(acc, g.load(Mem{Base: window, Index: g.move(Mem{Base: tap}), Scale: 4}, nil), Mem{Base: weight})
+				g.ADDQ(U8(8), tap)
+				g.ADDQ(U8(4), weight)
+			})
+			g.write(c, dst, acc)
+		})
+		g.ADDQ(srcStride, src)
+		g.ADDQ(dstStride, dst)
+	})
+}
