@@ -23,6 +23,9 @@ type Env struct {
 	// Subgraph runs one of the node's subgraphs.
 	Subgraph func(g *ir.Graph, inputs []tensor.Value) ([]tensor.Value, error)
 
+	// Captured returns a value from outside that one of the node's subgraphs reads.
+	Captured func(v *ir.Value) tensor.Value
+
 	// Seed starts the draws of a random operator.
 	Seed uint64
 }

@@ -70,6 +70,11 @@ func (f *Fact) setDims(elems []ir.Dim) {
 
 // commonType returns what holds of a value that has one of two types.
 func commonType(a, b ir.Type) ir.Type {
+	if a.Kind == ir.Optional && b.Kind != ir.Optional { // an optional that holds something is that thing
+		b = ir.Type{Kind: ir.Optional, Elem: new(b)}
+	} else if b.Kind == ir.Optional && a.Kind != ir.Optional {
+		return commonType(b, a)
+	}
 	common := ir.Type{Kind: a.Kind, DType: max(a.DType, b.DType), Elem: a.Elem}
 	if a.Elem != nil && b.Elem != nil {
 		common.Elem = new(commonType(*a.Elem, *b.Elem))

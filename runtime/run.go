@@ -40,7 +40,7 @@ func (r *run) routine(code *routine, arguments []tensor.Value) ([]tensor.Value, 
 	if err := f.observeGiven(); err != nil {
 		return nil, err
 	}
-	env := &ops.Env{Context: r.ctx, Pool: r.pool, Alloc: f.alloc, Subgraph: f.subgraph}
+	env := &ops.Env{Context: r.ctx, Pool: r.pool, Alloc: f.alloc, Subgraph: f.subgraph, Captured: f.captured}
 	for i := range code.steps {
 		if err := f.step(&code.steps[i], env); err != nil {
 			return nil, err
@@ -179,4 +179,8 @@ func (f *frame) subgraph(g *ir.Graph, inputs []tensor.Value) ([]tensor.Value, er
 	// A subgraph of IR 3 lists its initializers as inputs too, after the real ones.
 	defaults := make([]tensor.Value, max(min(len(g.Inputs)-len(inputs), len(g.Initializers)), 0))
 	return f.run.routine(sub.routine, slices.Concat(inputs, defaults, f.read(sub.captures)))
+}
+
+func (f *frame) captured(v *ir.Value) tensor.Value {
+	return f.read(f.current.reads)[slices.Index(f.current.node.Reads(), v)]
 }
