@@ -48,6 +48,10 @@ type rules struct {
 
 	// adapt fits a part to its share of a loop, where cutting the operands is not enough.
 	adapt func(p *Part)
+
+	// reduces gives the axes of the first input that the node reduces or normalises along, in
+	// order, and whether its outputs keep them.
+	reduces func(c *inference) (axes []int, keepDims bool)
 }
 
 type opID struct{ domain, name string }

@@ -1,0 +1,155 @@
+package ops
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// The elementwise operators that give booleans, and Where, which reads them.
+func init() {
+	register(
+		comparing("Equal", 1, equalTo, false),
+		comparing("Less", 1, below, false),
+		comparing("LessOrEqual", 12, atMost, false),
+		comparing("Greater", 1, below, true),
+		comparing("GreaterOrEqual", 12, atMost, true),
+		op{name: "Not", since: 1, inputs: 1, bind: is(elementwise(
+			func(d []ir.Dim) ir.Dim { return ir.Const(1).Sub(d[0]) },
+			func(c *call) { c.combineInto(c.out(0), c.in(0), bitXor, tensor.Scalar(true)) },
+		))},
+		op{name: "IsNaN", since: 9, inputs: 1, bind: is(predicate(func(c *call, x *tensor.Tensor) {
+			loopsOf(x).compare(c, unlike, c.out(0), x, x)
+		}))},
+		op{name: "IsInf", since: 10, inputs: 1, bind: bindIsInf},
+		op{name: "Where", since: 9, inputs: 3, bind: is(whereRules)},
+	)
+}
+
+type comparison int
+
+const (
+	equalTo comparison = iota
+	unlike
+	below
+	atMost
+)
+
+// comparing returns a comparison of the operands in their order, or swapped.
+func comparing(name string, since int, o comparison, swapped bool) op {
+	dtype := func(c *inference) tensor.DType {
+		c.sharedType(0, 1)
+		return tensor.Bool
+	}
+	decide := func(d []ir.Dim) ir.Dim { return o.decide(either(swapped, d[0].Sub(d[1]), d[1].Sub(d[0]))) }
+	run := func(c *call, out, x, y *tensor.Tensor) {
+		if swapped {
+			x, y = y, x
+		}
+		if x.DType() == tensor.String {
+			compareAs[string](c, o, out, x, y)
+		} else {
+			loopsOf(x).compare(c, o, out, x, y)
+		}
+	}
+	return op{name: name, since: since, inputs: 2, bind: func(n node) rules { return pairwise(n, dtype, decide, run) }}
+}
+
+// decide compares x with y, given y - x, as far as sizes never being negative settles it.
+func (o comparison) decide(gap ir.Dim) ir.Dim {
+	opposite := gap.Mul(ir.Const(-1))
+	switch {
+	case o == equalTo && gap == ir.Const(0), o == below && gap.AtLeast(1), o == atMost && gap.AtLeast(0):
+		return ir.Const(1)
+	case opposite.AtLeast(1), o == equalTo && gap.AtLeast(1), o == below && opposite.AtLeast(0):
+		return ir.Const(0)
+	}
+	return ir.Unknown
+}
+
+func (numbers[T]) compare(c *call, o comparison, out, x, y *tensor.Tensor) {
+	compareAs[T](c, o, out, x, y)
+}
+
+func compareAs[T interface {
+	tensor.Element
+	cmp.Ordered
+}](c *call, o comparison, out, x, y *tensor.Tensor) {
+	zip(c, out, x, y, func(dst []bool, x, y lane[T]) {
+		switch o {
+		case equalTo:
+			eachPair(dst, x, y, func(x, y T) bool { return x == y })
+		case unlike:
+			eachPair(dst, x, y, func(x, y T) bool { return x != y })
+		case below:
+			eachPair(dst, x, y, func(x, y T) bool { return x < y })
+		case atMost:
+			eachPair(dst, x, y, func(x, y T) bool { return x <= y })
+		}
+	})
+}
+
+// predicate returns the rules of a test of each element of a floating type.
+func predicate(test func(c *call, x *tensor.Tensor)) rules {
+	return rules{
+		infer: func(c *inference) {
+			c.out[0].DType = tensor.Bool
+			sameShape(c)
+		},
+		run:     func(c *call) { test(c, c.widened(c.in(0))) },
+		factors: elementwiseFactors,
+	}
+}
+
+func bindIsInf(n node) rules {
+	positive, negative := n.flag("detect_positive", true), n.flag("detect_negative", true)
+	return predicate(func(c *call, x *tensor.Tensor) {
+		mapRows(c, c.out(0), c.convert(x, tensor.Float64), func(dst []bool, x []float64) {
+			for i, v := range x {
+				dst[i] = positive && v > math.MaxFloat64 || negative && v < -math.MaxFloat64
+			}
+		})
+	})
+}
+
+var whereRules = rules{
+	infer: func(c *inference) {
+		c.out[0].DType = c.sharedType(1, 2)
+		inferBroadcast(c, func(d []ir.Dim) ir.Dim {
+			if d[0].IsConst() || d[1] == d[2] {
+				return either(d[0] == ir.Const(0), d[2], d[1])
+			}
+			return ir.Unknown
+		})
+	},
+	run: func(c *call) {
+		switch c.out(0).DType().Width() {
+		case 1:
+			where[uint8](c)
+		case 2:
+			where[uint16](c)
+		case 4:
+			where[uint32](c)
+		case 8:
+			where[uint64](c)
+		default:
+			where[complex128](c)
+		}
+	},
+	moves:   func(input int) bool { return input > 0 },
+	flops:   func(c *inference) float64 { return count(c.out[0].Shape) },
+	factors: elementwiseFactors,
+}
+
+func where[T tensor.Element](c *call) {
+	out, conditions := tensor.Data[T](c.out(0)), tensor.Data[bool](c.in(0))
+	xs, ys := tensor.Data[T](c.in(1)), tensor.Data[T](c.in(2))
+	c.walkBroadcast(c.out(0), []*tensor.Tensor{c.in(0), c.in(1), c.in(2)}, func(s stretch) {
+		dst, condition, x, y := out[s.at:s.at+s.n], laneOf(s, 0, conditions), laneOf(s, 1, xs), laneOf(s, 2, ys)
+		for i := range dst {
+			dst[i] = either(condition.at(i), x.at(i), y.at(i))
+		}
+	})
+}

@@ -1,0 +1,91 @@
+package ops
+
+import (
+	"github.com/onnxsplit/onnxsplit/internal/kernel"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// loops are the numeric loops of one element type. Go cannot pass a generic function as a value,
+// so they are methods of a generic type, and loopsOf is the one switch over types.
+type loops interface {
+	store(out, x *tensor.Tensor, saturate bool)
+	combine(c *call, op operation, out, x, y *tensor.Tensor)
+	compare(c *call, op comparison, out, x, y *tensor.Tensor)
+	reduce(c *call, r kernel.Reduction, out, x *tensor.Tensor, axes []int)
+	reduceList(c *call, r kernel.Reduction, out *tensor.Tensor, parts []*tensor.Tensor)
+	multiply(c *call, p product, b batches)
+	rank(c *call, r ranking, indices, x *tensor.Tensor)
+	scan(c *call, s scanning, out, x *tensor.Tensor, axis int)
+}
+
+type (
+	numbers[T tensor.Number]   struct{}
+	integers[T tensor.Integer] struct{ numbers[T] }
+)
+
+// loopsOf returns the loops for t's elements, which must be of a type that Go computes with.
+func loopsOf(t *tensor.Tensor) loops {
+	switch t.DType() {
+	case tensor.Float32:
+		return numbers[float32]{}
+	case tensor.Float64:
+		return numbers[float64]{}
+	case tensor.Int8, tensor.Int4, tensor.Int2:
+		return integers[int8]{}
+	case tensor.Int16:
+		return integers[int16]{}
+	case tensor.Int32:
+		return integers[int32]{}
+	case tensor.Int64:
+		return integers[int64]{}
+	case tensor.Uint8, tensor.Uint4, tensor.Uint2, tensor.Bool:
+		return integers[uint8]{}
+	case tensor.Uint16:
+		return integers[uint16]{}
+	case tensor.Uint32:
+		return integers[uint32]{}
+	case tensor.Uint64:
+		return integers[uint64]{}
+	}
+	failf("it cannot compute with %v", t.DType())
+	return nil
+}
+
+// floats returns the elements of a float32 tensor, or nil for an omitted one.
+func floats(t *tensor.Tensor) []float32 {
+	if t == nil {
+		return nil
+	}
+	if t.DType() != tensor.Float32 {
+		failf("it cannot compute with %v", t.DType())
+	}
+	return tensor.Data[float32](t)
+}
+
+// scalarLike returns a number in t's element type.
+func scalarLike(t *tensor.Tensor, value float64) *tensor.Tensor {
+	return tensor.FromValues(t.DType(), []float64{value})
+}
+
+// sharedType returns the element type of the given inputs, which must not differ.
+func (c *inference) sharedType(inputs ...int) (dtype tensor.DType) {
+	for _, i := range inputs {
+		if !c.has(i) || c.in[i].DType == tensor.Undefined {
+			continue
+		}
+		if dtype != tensor.Undefined && dtype != c.in[i].DType {
+			failf("it mixes %v and %v", dtype, c.in[i].DType)
+		}
+		dtype = c.in[i].DType
+	}
+	return dtype
+}
+
+// indexRange returns the integers from lo up to hi.
+func indexRange(lo, hi int) []int {
+	var indices []int
+	for i := lo; i < hi; i++ {
+		indices = append(indices, i)
+	}
+	return indices
+}
