@@ -1,6 +1,9 @@
 package kernel
 
-import "github.com/onnxsplit/onnxsplit/internal/parallel"
+import (
+	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
+	"github.com/onnxsplit/onnxsplit/internal/parallel"
+)
 
 // A Matrix is an operand of a product. Element (i, j) is Data[i*Stride+j], or
 // Data[j*Stride+i] if it is Transposed.
@@ -85,6 +88,9 @@ func Pack(pool *parallel.Pool, b Matrix[float32], k, n int) *Packed {
 	return p
 }
 
+// noLanes makes Collect store vectors of zeros.
+var noLanes = []simd.Piece{{}}
+
 // packPanels copies the given rows and columns of b, which starts at offset, into
 // consecutive panels.
 func packPanels(dst []float32, b *Matrix[float32], offset int, rows, cols span) {
@@ -98,8 +104,9 @@ func packPanels(dst []float32, b *Matrix[float32], offset int, rows, cols span) 
 	}
 	for j := cols.lo; j < cols.hi; j += width {
 		panel, n := dst[(j-cols.lo)*depth:][:depth*width], min(width, cols.hi-j)
-		if n != wholeVectors(n) {
-			clear(panel) // stale denormals in the spare lanes would slow the product
+		if whole := wholeVectors(n); whole < n {
+			// Stale denormals in the spare lanes would slow the product.
+			cpu.Collect(panel[whole:], panel, noLanes, depth, width, width, 1)
 		}
 		transpose(panel, b.Data[offset+j*b.Stride+rows.lo:], 4, n, depth, width, b.Stride)
 	}

@@ -3,7 +3,6 @@ package kernel
 import (
 	"encoding/binary"
 	"sync"
-	"unsafe"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
@@ -117,7 +116,7 @@ func (g *IntGemm[TA, TB]) computePanels(a *packedInts, cols span) {
 	defer idleTiles.Put(t)
 	*t = simd.Tile{
 		K: a.words, ARow: 4 * a.words, AStep: 4, B: address(panel, 0), BStep: 4 * width,
-		Partial: address(sums, 0), PartialRow: 4 * width, Ahead: uintptr(unsafe.Pointer(t)), AheadEnd: ^uintptr(0),
+		Partial: address(sums, 0), PartialRow: 4 * width,
 	}
 	for j := cols.lo; j < cols.hi; j += width {
 		t.Cols = min(width, cols.hi-j)

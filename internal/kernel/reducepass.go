@@ -9,8 +9,8 @@ const (
 	chunkRows = 128
 	// passWidth is how many results a task keeps in L1.
 	passWidth = blockLength
-	// rowsAbreast is how many long rows the hardware prefetcher follows at once.
-	rowsAbreast = 8
+	// shortRow is the longest row of which a whole chunk fits in L1.
+	shortRow = 64
 )
 
 // A source is the input of a pass.
@@ -99,12 +99,10 @@ func (p *pass[A]) foldRows(lo, hi int, results, spare []A) {
 
 // foldColumns folds rows into each other, passWidth columns of a chunk for each task.
 func (p *pass[A]) foldColumns(lo, hi int, results, spare []A) {
-	strips, abreast := ceilDiv(p.Inner, passWidth), rowsAbreast
-	if p.Stride <= cpu.PanelWidth() {
+	// Long rows go one by one, since memory is fastest when it is read in order.
+	strips, abreast := ceilDiv(p.Inner, passWidth), 1
+	if p.Stride <= shortRow && !p.src.list && p.src.widen == nil {
 		abreast = chunkRows
-	}
-	if p.src.list || p.src.widen != nil {
-		abreast = 1
 	}
 	for task := lo; task < hi; task++ {
 		at, steps := p.locate(task / strips)

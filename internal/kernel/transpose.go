@@ -22,7 +22,7 @@ func Transpose(dst, src []byte, width, rows, cols, dstStride, srcStride int) {
 
 // transposeSpan is how many columns are done at a time, so that the pages of as
 // many destination rows stay in the TLB.
-const transposeSpan = 256
+const transposeSpan = 1024
 
 func transpose[T Number](dst, src []T, width, rows, cols, dstStride, srcStride int) {
 	mustHold("the source", len(src), rows, cols, srcStride)

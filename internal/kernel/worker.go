@@ -12,14 +12,17 @@ import (
 // is never copied, and B is read from memory once for every blockRows rows.
 var (
 	blockRows  = 1024
-	blockCols  = 256
-	blockDepth = 256
+	blockCols  = 64
+	fewStrips  = 4
+	blockDepth = 128
+	tallDepth  = 512
+	convDepth  = 512
+	maxWidth   = 512
 	// A single strip of rows uses B once, so it reads B in place, streamRows rows
 	// abreast, which the hardware prefetcher can follow.
-	streamRows = 8
+	streamRows = 4
 	streamCols = 4096
 	thinDepth  = 1024
-	aheadStep  = 128
 )
 
 // A worker is one thread's state while it computes regions of a batch.
@@ -30,9 +33,6 @@ type worker struct {
 	panels  []float32 // the packed block of B
 	partial []float32 // sums that await the next block of k
 	windows windowPlan
-
-	inPlace    bool    // B is not packed, but for a ragged last panel
-	aheadLimit uintptr // where prefetching ends
 }
 
 var idleWorkers = sync.Pool{New: func() any { return new(worker) }}
@@ -69,14 +69,19 @@ func (w *worker) blockShape(rows, cols int) (width, depth int) {
 	case thin:
 		return streamCols, streamRows
 	}
-	width = min(roundUp(cols, panel), blockCols)
-	return width, (blockCols * blockDepth / width) &^ 15
+	width, depth = min(blockCols*max(blockDepth/max(w.K, 1), 1), maxWidth), blockDepth
+	if w.conv != nil {
+		depth = convDepth
+	}
+	if w.M > w.N {
+		depth = max(depth, tallDepth)
+	}
+	return width, min(depth, roundUp(w.K+1, 16))
 }
 
 func (w *worker) computeRegion(rows, cols span) {
 	panel, all := cpu.PanelWidth(), span{0, w.K}
 	width, depth := w.blockShape(rows.len(), cols.len())
-	w.inPlace = rows.len() <= simd.TileRows && w.conv == nil && w.Packed == nil && !w.B.Transposed
 	rowBlocks, colBlocks, depthBlocks := ceilDiv(rows.len(), blockRows), ceilDiv(cols.len(), width), max(ceilDiv(w.K, depth), 1)
 	if w.Packed == nil {
 		grow(&w.panels, width*depth)
@@ -108,73 +113,96 @@ func (w *worker) computeRegion(rows, cols span) {
 }
 
 func (w *worker) computeBlock(b, next block, hasNext bool) {
-	t, width, depth := &w.tile, cpu.PanelWidth(), b.depth.len()
-	t.K, t.Resume, t.Finish = depth, b.depth.lo > 0, b.depth.hi == w.K
-	panels, panelStride, packedFrom := w.preparePanels(b)
+	t := &w.tile
+	t.K, t.Resume, t.Finish = b.depth.len(), b.depth.lo > 0, b.depth.hi == w.K
+	panels := w.preparePanels(b)
+	strips := ceilDiv(b.rows.len(), simd.TileRows)
 	// The larger operand is the one that is likely to come from memory.
 	tall := w.M > w.N && !w.A.Transposed
-	w.stopPrefetch()
-	if hasNext && !tall && b.rows.len() > simd.TileRows {
+	t.StopPrefetch()
+	t.Lookahead = 0
+	switch {
+	case !hasNext || tall:
+	case strips <= fewStrips && panels.unpacked > 0:
+		t.Lookahead = 4 * ((next.depth.lo-b.depth.lo)*w.B.Stride + next.cols.lo - b.cols.lo)
+	case strips > 1:
 		w.prefetchB(next)
 	}
-	strips := ceilDiv(b.rows.len(), simd.TileRows)
-	for s := range strips {
-		rows := b.rows.part(s, strips, 1)
+	// Strips differ by one row at most, since a tile of few rows is slow.
+	height, taller := b.rows.len()/strips, b.rows.len()%strips
+	for s, row := 0, b.rows.lo; s < strips; s, row = s+1, row+t.Rows {
+		if t.Rows = height; s < taller {
+			t.Rows++
+		}
 		if tall && s+1 < strips {
-			w.prefetch(w.addressA(rows.hi, b.depth.lo), simd.TileRows, depth, w.A.Stride)
+			t.Prefetch(w.addressA(row+t.Rows, b.depth.lo), simd.TileRows, t.K, w.A.Stride)
 		}
-		t.Rows, t.A = rows.len(), w.addressA(rows.lo, b.depth.lo)
-		tiles := cpu.Tiles[(t.Rows-1)*cpu.TileVectors:]
-		for j, panel := b.cols.lo, 0; j < b.cols.hi; j += width {
-			t.Cols = min(width, b.cols.hi-j)
-			if j < packedFrom {
-				t.B, t.BStep = address(w.B.Data, w.at.B+b.depth.lo*w.B.Stride+j), 4*w.B.Stride
-			} else {
-				t.B, t.BStep = address(panels, panel), 4*width
-				panel += panelStride
-			}
-			if t.Resume || !t.Finish {
-				t.Partial = address(w.partial, (rows.lo-b.rows.lo)*t.PartialRow/4+j-b.cols.lo)
-			}
-			if t.Finish {
-				w.aimOutput(rows.lo, j)
-			}
-			vectors := cpu.TileVectors
-			if t.Cols < width {
-				vectors = ceilDiv(t.Cols, cpu.Lanes)
-			}
-			tiles[vectors-1](t)
-			if t.Ahead >= w.aheadLimit {
-				w.stopPrefetch()
-			}
-		}
-		if t.Finish && w.Activation > ActivationRelu {
-			for i := rows.lo; i < rows.hi; i++ {
-				w.Activation.Apply(w.C[w.at.C+i*w.CStride+b.cols.lo:][:b.cols.len()])
-			}
-		}
+		w.computeStrip(&b, row, &panels)
+		panels.unpacked = 0
 	}
 }
 
-// preparePanels returns the panels of a block of B, the distance between them, and
-// the first column that they hold. Earlier columns are read in place.
-func (w *worker) preparePanels(b block) (panels []float32, stride, first int) {
+// A panelSet is a block of B.
+type panelSet struct {
+	data   []float32
+	stride int // between panels
+	// unpacked is how many columns are left for the first strip of rows to pack.
+	unpacked int
+}
+
+func (w *worker) preparePanels(b block) panelSet {
 	width := cpu.PanelWidth()
+	p := panelSet{data: w.panels, stride: b.depth.len() * width}
 	switch {
 	case w.K == 0:
-		return nil, 0, b.cols.lo
 	case w.Packed != nil:
-		return w.Packed.panels[b.cols.lo*w.K+b.depth.lo*width:], w.K * width, b.cols.lo
+		p.data, p.stride = w.Packed.panels[b.cols.lo*w.K+b.depth.lo*width:], w.K*width
 	case w.conv != nil:
-		w.windows.pack(w.panels, w.B.Data[w.at.B:], b.depth)
-		return w.panels, w.windows.panelStride, b.cols.lo
-	case w.inPlace && b.cols.len() == wholeVectors(b.cols.len()):
-		return nil, 0, b.cols.hi
-	case w.inPlace:
-		b.cols.lo = b.cols.hi - b.cols.len()%width
+		w.windows.pack(p.data, w.B.Data[w.at.B:], b.depth)
+		p.stride = w.windows.panelStride
+	default:
+		if !w.B.Transposed {
+			p.unpacked = b.cols.len() &^ (width - 1)
+		}
+		if p.unpacked < b.cols.len() {
+			packPanels(p.data[p.unpacked*b.depth.len():], &w.B, w.at.B, b.depth, span{b.cols.lo + p.unpacked, b.cols.hi})
+		}
 	}
-	packPanels(w.panels, &w.B, w.at.B, b.depth, b.cols)
-	return w.panels, b.depth.len() * width, b.cols.lo
+	return p
+}
+
+// computeStrip runs the tiles of the strip that starts at the given row.
+func (w *worker) computeStrip(b *block, row int, panels *panelSet) {
+	t, width, cols := &w.tile, cpu.PanelWidth(), b.cols.len()
+	t.A = w.addressA(row, b.depth.lo)
+	tiles := cpu.Tiles[(t.Rows-1)*cpu.TileVectors:]
+	for j, panel := 0, 0; j < cols; j, panel = j+width, panel+panels.stride {
+		t.Cols, t.B, t.BStep = min(width, cols-j), address(panels.data, panel), 4*width
+		if t.Resume || !t.Finish {
+			t.Partial = address(w.partial, (row-b.rows.lo)*t.PartialRow/4+j)
+		}
+		if t.Finish {
+			w.aimOutput(row, b.cols.lo+j)
+		}
+		switch {
+		case j < panels.unpacked:
+			if t.Panel = t.B; t.Rows == b.rows.len() {
+				t.Panel = address(panels.data, 0) // nothing will read it, so keep it in L1
+			}
+			t.B, t.BStep = address(w.B.Data, w.at.B+b.depth.lo*w.B.Stride+b.cols.lo+j), 4*w.B.Stride
+			cpu.PackingTiles[t.Rows-1](t)
+		case t.Cols == width:
+			tiles[cpu.TileVectors-1](t)
+		default:
+			tiles[(t.Cols-1)/cpu.Lanes](t)
+		}
+		t.CheckPrefetch()
+	}
+	if t.Finish && w.Activation > ActivationRelu {
+		for i := row; i < row+t.Rows; i++ {
+			w.Activation.Apply(w.C[w.at.C+i*w.CStride+b.cols.lo:][:cols])
+		}
+	}
 }
 
 func (w *worker) addressA(i, k int) unsafe.Pointer {
@@ -198,25 +226,10 @@ func (w *worker) prefetchB(b block) {
 	case w.conv != nil || depth == 0:
 	case w.Packed != nil:
 		first := address(w.Packed.panels, b.cols.lo*w.K+b.depth.lo*width)
-		w.prefetch(first, ceilDiv(b.cols.len(), width), depth*width, w.K*width)
+		w.tile.Prefetch(first, ceilDiv(b.cols.len(), width), depth*width, w.K*width)
 	case w.B.Transposed:
-		w.prefetch(address(w.B.Data, w.at.B+b.cols.lo*w.B.Stride+b.depth.lo), b.cols.len(), depth, w.B.Stride)
+		w.tile.Prefetch(address(w.B.Data, w.at.B+b.cols.lo*w.B.Stride+b.depth.lo), b.cols.len(), depth, w.B.Stride)
 	default:
-		w.prefetch(address(w.B.Data, w.at.B+b.depth.lo*w.B.Stride+b.cols.lo), depth, b.cols.len(), w.B.Stride)
+		w.tile.Prefetch(address(w.B.Data, w.at.B+b.depth.lo*w.B.Stride+b.cols.lo), depth, b.cols.len(), w.B.Stride)
 	}
-}
-
-// prefetch has the coming tiles fetch rows of cols elements, stride apart.
-func (w *worker) prefetch(first unsafe.Pointer, rows, cols, stride int) {
-	t := &w.tile
-	t.AheadStep, t.AheadWidth, t.AheadStride = uintptr(aheadStep), uintptr(4*cols)+uintptr(first)%cacheLine, uintptr(4*stride)
-	t.Ahead = uintptr(first) &^ (cacheLine - 1)
-	t.AheadEnd, w.aheadLimit = t.Ahead+t.AheadWidth, t.Ahead+uintptr(rows)*t.AheadStride
-}
-
-// stopPrefetch parks the prefetcher on memory that is already in cache.
-func (w *worker) stopPrefetch() {
-	t := &w.tile
-	t.Ahead, t.AheadStep = uintptr(unsafe.Pointer(t)), 0
-	t.AheadEnd, w.aheadLimit = ^uintptr(0), ^uintptr(0)
 }

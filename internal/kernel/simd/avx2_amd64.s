@@ -45,20 +45,20 @@ DATA constants<>+152(SB)/4, $0x3f317218
 DATA constants<>+156(SB)/4, $0x7f800000
 DATA constants<>+160(SB)/4, $0x7fffffff
 DATA constants<>+164(SB)/4, $0x40800000
-DATA constants<>+168(SB)/4, $0x38ac6265
-DATA constants<>+172(SB)/4, $0xba5485bc
-DATA constants<>+176(SB)/4, $0x3baa5311
-DATA constants<>+180(SB)/4, $0xbcdc0593
-DATA constants<>+184(SB)/4, $0x3de716f0
-DATA constants<>+188(SB)/4, $0xbec093a1
-DATA constants<>+192(SB)/4, $0x3e0375d4
-DATA constants<>+196(SB)/4, $0xb7642952
-DATA constants<>+200(SB)/4, $0x39b509a2
-DATA constants<>+204(SB)/4, $0xbb746e0c
-DATA constants<>+208(SB)/4, $0x3cc41b89
-DATA constants<>+212(SB)/4, $0xbdd9fa63
-DATA constants<>+216(SB)/4, $0xbf2291b2
-DATA constants<>+220(SB)/4, $0xbf907876
+DATA constants<>+168(SB)/4, $0xb7642952
+DATA constants<>+172(SB)/4, $0x39b509a2
+DATA constants<>+176(SB)/4, $0xbb746e0c
+DATA constants<>+180(SB)/4, $0x3cc41b89
+DATA constants<>+184(SB)/4, $0xbdd9fa63
+DATA constants<>+188(SB)/4, $0xbf2291b2
+DATA constants<>+192(SB)/4, $0xbf907876
+DATA constants<>+196(SB)/4, $0x38ac6265
+DATA constants<>+200(SB)/4, $0xba5485bc
+DATA constants<>+204(SB)/4, $0x3baa5311
+DATA constants<>+208(SB)/4, $0xbcdc0593
+DATA constants<>+212(SB)/4, $0x3de716f0
+DATA constants<>+216(SB)/4, $0xbec093a1
+DATA constants<>+220(SB)/4, $0x3e0375d4
 DATA constants<>+224(SB)/4, $0x3f733333
 DATA constants<>+228(SB)/4, $0x80000000
 DATA constants<>+232(SB)/4, $0x41200000
@@ -125,8 +125,8 @@ TEXT ·tiles0AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), DI
-	MOVQ Tile_Ahead+0(AX), R8
-	MOVQ Tile_AheadEnd+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R8
+	MOVQ Tile_aheadEnd+0(AX), R9
 	CMPQ DI, $0x00000004
 	JLT  skip2
 
@@ -153,11 +153,11 @@ loop3:
 	VFMADD231PS  Y1, Y2, Y0
 	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         Tile_AheadStep+0(AX), R8
+	ADDQ         Tile_aheadStep+0(AX), R8
 	MOVQ         R9, R10
-	ADDQ         Tile_AheadStride+0(AX), R10
+	ADDQ         Tile_aheadStride+0(AX), R10
 	MOVQ         R10, R11
-	SUBQ         Tile_AheadWidth+0(AX), R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
 	CMPQ         R8, R9
 	CMOVQCC      R11, R8
 	CMOVQCC      R10, R9
@@ -166,8 +166,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R8, Tile_Ahead+0(AX)
-	MOVQ R9, Tile_AheadEnd+0(AX)
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
 	JLT  skip4
 
@@ -252,8 +252,8 @@ TEXT ·tiles1AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), DI
-	MOVQ Tile_Ahead+0(AX), R8
-	MOVQ Tile_AheadEnd+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R8
+	MOVQ Tile_aheadEnd+0(AX), R9
 	CMPQ DI, $0x00000004
 	JLT  skip2
 
@@ -288,11 +288,11 @@ loop3:
 	VFMADD231PS  Y3, Y4, Y1
 	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         Tile_AheadStep+0(AX), R8
+	ADDQ         Tile_aheadStep+0(AX), R8
 	MOVQ         R9, R10
-	ADDQ         Tile_AheadStride+0(AX), R10
+	ADDQ         Tile_aheadStride+0(AX), R10
 	MOVQ         R10, R11
-	SUBQ         Tile_AheadWidth+0(AX), R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
 	CMPQ         R8, R9
 	CMOVQCC      R11, R8
 	CMOVQCC      R10, R9
@@ -301,8 +301,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R8, Tile_Ahead+0(AX)
-	MOVQ R9, Tile_AheadEnd+0(AX)
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
 	JLT  skip4
 
@@ -399,8 +399,8 @@ TEXT ·tiles2AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R8
-	MOVQ Tile_Ahead+0(AX), R9
-	MOVQ Tile_AheadEnd+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
 	JLT  skip2
 
@@ -435,11 +435,11 @@ loop3:
 	VFMADD231PS  Y2, Y3, Y1
 	ADDQ         BX, CX
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R9
+	ADDQ         Tile_aheadStep+0(AX), R9
 	MOVQ         R10, R11
-	ADDQ         Tile_AheadStride+0(AX), R11
+	ADDQ         Tile_aheadStride+0(AX), R11
 	MOVQ         R11, R12
-	SUBQ         Tile_AheadWidth+0(AX), R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
 	CMPQ         R9, R10
 	CMOVQCC      R12, R9
 	CMOVQCC      R11, R10
@@ -448,8 +448,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R9, Tile_Ahead+0(AX)
-	MOVQ R10, Tile_AheadEnd+0(AX)
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
 	JLT  skip4
 
@@ -553,8 +553,8 @@ TEXT ·tiles3AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R8
-	MOVQ Tile_Ahead+0(AX), R9
-	MOVQ Tile_AheadEnd+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
 	JLT  skip2
 
@@ -601,11 +601,11 @@ loop3:
 	VFMADD231PS  Y5, Y6, Y3
 	ADDQ         BX, CX
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R9
+	ADDQ         Tile_aheadStep+0(AX), R9
 	MOVQ         R10, R11
-	ADDQ         Tile_AheadStride+0(AX), R11
+	ADDQ         Tile_aheadStride+0(AX), R11
 	MOVQ         R11, R12
-	SUBQ         Tile_AheadWidth+0(AX), R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
 	CMPQ         R9, R10
 	CMOVQCC      R12, R9
 	CMOVQCC      R11, R10
@@ -614,8 +614,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R9, Tile_Ahead+0(AX)
-	MOVQ R10, Tile_AheadEnd+0(AX)
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
 	JLT  skip4
 
@@ -738,8 +738,8 @@ TEXT ·tiles4AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R8
-	MOVQ Tile_Ahead+0(AX), R9
-	MOVQ Tile_AheadEnd+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
 	JLT  skip2
 
@@ -782,11 +782,11 @@ loop3:
 	VFMADD231PS  Y3, Y4, Y2
 	ADDQ         BX, CX
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R9
+	ADDQ         Tile_aheadStep+0(AX), R9
 	MOVQ         R10, R11
-	ADDQ         Tile_AheadStride+0(AX), R11
+	ADDQ         Tile_aheadStride+0(AX), R11
 	MOVQ         R11, R12
-	SUBQ         Tile_AheadWidth+0(AX), R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
 	CMPQ         R9, R10
 	CMOVQCC      R12, R9
 	CMOVQCC      R11, R10
@@ -795,8 +795,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R9, Tile_Ahead+0(AX)
-	MOVQ R10, Tile_AheadEnd+0(AX)
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
 	JLT  skip4
 
@@ -919,8 +919,8 @@ TEXT ·tiles5AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R8
-	MOVQ Tile_Ahead+0(AX), R9
-	MOVQ Tile_AheadEnd+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
 	JLT  skip2
 
@@ -979,11 +979,11 @@ loop3:
 	VFMADD231PS  Y7, Y8, Y5
 	ADDQ         BX, CX
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R9
+	ADDQ         Tile_aheadStep+0(AX), R9
 	MOVQ         R10, R11
-	ADDQ         Tile_AheadStride+0(AX), R11
+	ADDQ         Tile_aheadStride+0(AX), R11
 	MOVQ         R11, R12
-	SUBQ         Tile_AheadWidth+0(AX), R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
 	CMPQ         R9, R10
 	CMOVQCC      R12, R9
 	CMOVQCC      R11, R10
@@ -992,8 +992,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R9, Tile_Ahead+0(AX)
-	MOVQ R10, Tile_AheadEnd+0(AX)
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
 	JLT  skip4
 
@@ -1144,8 +1144,8 @@ TEXT ·tiles6AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -1200,11 +1200,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -1213,8 +1213,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -1359,8 +1359,8 @@ TEXT ·tiles7AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -1435,11 +1435,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -1448,8 +1448,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -1627,8 +1627,8 @@ TEXT ·tiles8AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -1691,11 +1691,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -1704,8 +1704,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -1869,8 +1869,8 @@ TEXT ·tiles9AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -1957,11 +1957,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -1970,8 +1970,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -2175,8 +2175,8 @@ TEXT ·tiles10AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -2247,11 +2247,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -2260,8 +2260,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -2444,8 +2444,8 @@ TEXT ·tiles11AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -2544,11 +2544,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -2557,8 +2557,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -2588,6 +2588,1635 @@ loop5:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
+	JGE          loop5
+
+skip4:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X12
+	VBROADCASTSS X12, Y12
+	VMOVUPS      constants<>+0(SB), Y13
+	VPSLLVD      Y13, Y12, Y12
+	VBROADCASTSS Tile_Alpha+0(AX), Y13
+	VMULPS       Y0, Y13, Y0
+	VMULPS       Y1, Y13, Y1
+	VMULPS       Y2, Y13, Y2
+	VMULPS       Y3, Y13, Y3
+	VMULPS       Y4, Y13, Y4
+	VMULPS       Y5, Y13, Y5
+	VMULPS       Y6, Y13, Y6
+	VMULPS       Y7, Y13, Y7
+	VMULPS       Y8, Y13, Y8
+	VMULPS       Y9, Y13, Y9
+	VMULPS       Y10, Y13, Y10
+	VMULPS       Y11, Y13, Y11
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip8
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y13
+	VADDPS       Y13, Y0, Y0
+	VADDPS       Y13, Y2, Y2
+	VADDPS       Y13, Y4, Y4
+	VADDPS       Y13, Y6, Y6
+	VADDPS       Y13, Y8, Y8
+	VADDPS       Y13, Y10, Y10
+	VMASKMOVPS   32(CX), Y12, Y13
+	VADDPS       Y13, Y1, Y1
+	VADDPS       Y13, Y3, Y3
+	VADDPS       Y13, Y5, Y5
+	VADDPS       Y13, Y7, Y7
+	VADDPS       Y13, Y9, Y9
+	VADDPS       Y13, Y11, Y11
+
+skip8:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y13
+	VADDPS       Y0, Y13, Y0
+	VADDPS       Y1, Y13, Y1
+	VBROADCASTSS 4(CX), Y13
+	VADDPS       Y2, Y13, Y2
+	VADDPS       Y3, Y13, Y3
+	VBROADCASTSS 8(CX), Y13
+	VADDPS       Y4, Y13, Y4
+	VADDPS       Y5, Y13, Y5
+	VBROADCASTSS 12(CX), Y13
+	VADDPS       Y6, Y13, Y6
+	VADDPS       Y7, Y13, Y7
+	VBROADCASTSS 16(CX), Y13
+	VADDPS       Y8, Y13, Y8
+	VADDPS       Y9, Y13, Y9
+	VBROADCASTSS 20(CX), Y13
+	VADDPS       Y10, Y13, Y10
+	VADDPS       Y11, Y13, Y11
+
+skip9:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip10
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y0, Y0
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y2, Y2
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y4, Y4
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y5, Y5
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y6, Y6
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y7, Y7
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y8, Y8
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y9, Y9
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y10, Y10
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y11, Y11
+
+skip10:
+	CMPB   Tile_Relu+0(AX), $0x00
+	JEQ    skip11
+	VXORPS Y13, Y13, Y13
+	VMAXPS Y0, Y13, Y0
+	VMAXPS Y1, Y13, Y1
+	VMAXPS Y2, Y13, Y2
+	VMAXPS Y3, Y13, Y3
+	VMAXPS Y4, Y13, Y4
+	VMAXPS Y5, Y13, Y5
+	VMAXPS Y6, Y13, Y6
+	VMAXPS Y7, Y13, Y7
+	VMAXPS Y8, Y13, Y8
+	VMAXPS Y9, Y13, Y9
+	VMAXPS Y10, Y13, Y10
+	VMAXPS Y11, Y13, Y11
+
+skip11:
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y8, (CX)
+	VMASKMOVPS Y9, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y10, (CX)
+	VMASKMOVPS Y11, Y12, 32(CX)
+	JMP        end6
+
+skip7:
+	MOVQ    Tile_Partial+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y10, (CX)
+	VMOVUPS Y11, 32(CX)
+
+end6:
+	VZEROUPPER
+	RET
+
+// func packingTiles0AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
+TEXT ·packingTiles0AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    Tile_Panel+0(AX), CX
+	MOVQ    Tile_Lookahead+0(AX), DX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	MOVQ    Tile_A+0(AX), BX
+	MOVQ    Tile_ARow+0(AX), SI
+	MOVQ    Tile_AStep+0(AX), SI
+	MOVQ    Tile_B+0(AX), DI
+	MOVQ    Tile_BStep+0(AX), R8
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Y0
+	VMOVUPS 32(R9), Y1
+
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip2
+
+loop3:
+	PREFETCHT1   (R10)
+	VMOVUPS      (DI), Y2
+	VMOVUPS      32(DI), Y3
+	PREFETCHT1   (DI)(DX*1)
+	VMOVUPS      Y2, (CX)
+	VMOVUPS      Y3, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y0
+	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         SI, BX
+	ADDQ         R8, DI
+	VMOVUPS      (DI), Y2
+	VMOVUPS      32(DI), Y3
+	PREFETCHT1   (DI)(DX*1)
+	VMOVUPS      Y2, (CX)
+	VMOVUPS      Y3, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y0
+	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         SI, BX
+	ADDQ         R8, DI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (DI), Y2
+	VMOVUPS      32(DI), Y3
+	PREFETCHT1   (DI)(DX*1)
+	VMOVUPS      Y2, (CX)
+	VMOVUPS      Y3, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y0
+	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         SI, BX
+	ADDQ         R8, DI
+	VMOVUPS      (DI), Y2
+	VMOVUPS      32(DI), Y3
+	PREFETCHT1   (DI)(DX*1)
+	VMOVUPS      Y2, (CX)
+	VMOVUPS      Y3, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y0
+	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         SI, BX
+	ADDQ         R8, DI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop3
+
+skip2:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip4
+
+loop5:
+	VMOVUPS      (DI), Y2
+	VMOVUPS      32(DI), Y3
+	PREFETCHT1   (DI)(DX*1)
+	VMOVUPS      Y2, (CX)
+	VMOVUPS      Y3, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y4
+	VFMADD231PS  Y2, Y4, Y0
+	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         SI, BX
+	ADDQ         R8, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop5
+
+skip4:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	VBROADCASTSS Tile_Alpha+0(AX), Y3
+	VMULPS       Y0, Y3, Y0
+	VMULPS       Y1, Y3, Y1
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip8
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y3
+	VADDPS       Y3, Y0, Y0
+	VMASKMOVPS   32(CX), Y2, Y3
+	VADDPS       Y3, Y1, Y1
+
+skip8:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y3
+	VADDPS       Y0, Y3, Y0
+	VADDPS       Y1, Y3, Y1
+
+skip9:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip10
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y3
+	VADDPS     Y3, Y0, Y0
+	VMASKMOVPS 32(CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+
+skip10:
+	CMPB   Tile_Relu+0(AX), $0x00
+	JEQ    skip11
+	VXORPS Y3, Y3, Y3
+	VMAXPS Y0, Y3, Y0
+	VMAXPS Y1, Y3, Y1
+
+skip11:
+	MOVQ       Tile_C+0(AX), AX
+	VMOVUPS    Y0, (AX)
+	VMASKMOVPS Y1, Y2, 32(AX)
+	JMP        end6
+
+skip7:
+	MOVQ    Tile_Partial+0(AX), AX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+
+end6:
+	VZEROUPPER
+	RET
+
+// func packingTiles1AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
+TEXT ·packingTiles1AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    Tile_Panel+0(AX), CX
+	MOVQ    Tile_Lookahead+0(AX), DX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	MOVQ    Tile_A+0(AX), BX
+	MOVQ    Tile_ARow+0(AX), SI
+	MOVQ    Tile_AStep+0(AX), DI
+	MOVQ    Tile_B+0(AX), R8
+	MOVQ    Tile_BStep+0(AX), R9
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Partial+0(AX), R10
+	VMOVUPS (R10), Y0
+	VMOVUPS 32(R10), Y1
+	ADDQ    Tile_PartialRow+0(AX), R10
+	VMOVUPS (R10), Y2
+	VMOVUPS 32(R10), Y3
+
+skip1:
+	MOVQ Tile_K+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R11
+	MOVQ Tile_aheadEnd+0(AX), R12
+	CMPQ R10, $0x00000004
+	JLT  skip2
+
+loop3:
+	PREFETCHT1   (R11)
+	VMOVUPS      (R8), Y4
+	VMOVUPS      32(R8), Y5
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y4, (CX)
+	VMOVUPS      Y5, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y6
+	VFMADD231PS  Y4, Y6, Y0
+	VFMADD231PS  Y5, Y6, Y1
+	VBROADCASTSS (BX)(SI*1), Y6
+	VFMADD231PS  Y4, Y6, Y2
+	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Y4
+	VMOVUPS      32(R8), Y5
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y4, (CX)
+	VMOVUPS      Y5, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y6
+	VFMADD231PS  Y4, Y6, Y0
+	VFMADD231PS  Y5, Y6, Y1
+	VBROADCASTSS (BX)(SI*1), Y6
+	VFMADD231PS  Y4, Y6, Y2
+	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	PREFETCHT1   64(R11)
+	VMOVUPS      (R8), Y4
+	VMOVUPS      32(R8), Y5
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y4, (CX)
+	VMOVUPS      Y5, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y6
+	VFMADD231PS  Y4, Y6, Y0
+	VFMADD231PS  Y5, Y6, Y1
+	VBROADCASTSS (BX)(SI*1), Y6
+	VFMADD231PS  Y4, Y6, Y2
+	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Y4
+	VMOVUPS      32(R8), Y5
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y4, (CX)
+	VMOVUPS      Y5, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y6
+	VFMADD231PS  Y4, Y6, Y0
+	VFMADD231PS  Y5, Y6, Y1
+	VBROADCASTSS (BX)(SI*1), Y6
+	VFMADD231PS  Y4, Y6, Y2
+	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	ADDQ         Tile_aheadStep+0(AX), R11
+	MOVQ         R12, R13
+	ADDQ         Tile_aheadStride+0(AX), R13
+	MOVQ         R13, R14
+	SUBQ         Tile_aheadWidth+0(AX), R14
+	CMPQ         R11, R12
+	CMOVQCC      R14, R11
+	CMOVQCC      R13, R12
+	SUBQ         $0x00000004, R10
+	CMPQ         R10, $0x00000004
+	JGE          loop3
+
+skip2:
+	MOVQ R11, Tile_ahead+0(AX)
+	MOVQ R12, Tile_aheadEnd+0(AX)
+	CMPQ R10, $0x00000001
+	JLT  skip4
+
+loop5:
+	VMOVUPS      (R8), Y4
+	VMOVUPS      32(R8), Y5
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y4, (CX)
+	VMOVUPS      Y5, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y6
+	VFMADD231PS  Y4, Y6, Y0
+	VFMADD231PS  Y5, Y6, Y1
+	VBROADCASTSS (BX)(SI*1), Y6
+	VFMADD231PS  Y4, Y6, Y2
+	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop5
+
+skip4:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X4
+	VBROADCASTSS X4, Y4
+	VMOVUPS      constants<>+0(SB), Y5
+	VPSLLVD      Y5, Y4, Y4
+	VBROADCASTSS Tile_Alpha+0(AX), Y5
+	VMULPS       Y0, Y5, Y0
+	VMULPS       Y1, Y5, Y1
+	VMULPS       Y2, Y5, Y2
+	VMULPS       Y3, Y5, Y3
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip8
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y5
+	VADDPS       Y5, Y0, Y0
+	VADDPS       Y5, Y2, Y2
+	VMASKMOVPS   32(CX), Y4, Y5
+	VADDPS       Y5, Y1, Y1
+	VADDPS       Y5, Y3, Y3
+
+skip8:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y5
+	VADDPS       Y0, Y5, Y0
+	VADDPS       Y1, Y5, Y1
+	VBROADCASTSS 4(CX), Y5
+	VADDPS       Y2, Y5, Y2
+	VADDPS       Y3, Y5, Y3
+
+skip9:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip10
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y5
+	VADDPS     Y5, Y0, Y0
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y5
+	VADDPS     Y5, Y2, Y2
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+
+skip10:
+	CMPB   Tile_Relu+0(AX), $0x00
+	JEQ    skip11
+	VXORPS Y5, Y5, Y5
+	VMAXPS Y0, Y5, Y0
+	VMAXPS Y1, Y5, Y1
+	VMAXPS Y2, Y5, Y2
+	VMAXPS Y3, Y5, Y3
+
+skip11:
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y4, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y4, 32(CX)
+	JMP        end6
+
+skip7:
+	MOVQ    Tile_Partial+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+
+end6:
+	VZEROUPPER
+	RET
+
+// func packingTiles2AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
+TEXT ·packingTiles2AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    Tile_Panel+0(AX), CX
+	MOVQ    Tile_Lookahead+0(AX), DX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	MOVQ    Tile_A+0(AX), BX
+	MOVQ    Tile_ARow+0(AX), SI
+	MOVQ    Tile_AStep+0(AX), DI
+	MOVQ    Tile_B+0(AX), R8
+	MOVQ    Tile_BStep+0(AX), R9
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Partial+0(AX), R10
+	VMOVUPS (R10), Y0
+	VMOVUPS 32(R10), Y1
+	ADDQ    Tile_PartialRow+0(AX), R10
+	VMOVUPS (R10), Y2
+	VMOVUPS 32(R10), Y3
+	ADDQ    Tile_PartialRow+0(AX), R10
+	VMOVUPS (R10), Y4
+	VMOVUPS 32(R10), Y5
+
+skip1:
+	MOVQ Tile_K+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R11
+	MOVQ Tile_aheadEnd+0(AX), R12
+	CMPQ R10, $0x00000004
+	JLT  skip2
+
+loop3:
+	PREFETCHT1   (R11)
+	VMOVUPS      (R8), Y6
+	VMOVUPS      32(R8), Y7
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y6, (CX)
+	VMOVUPS      Y7, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y8
+	VFMADD231PS  Y6, Y8, Y0
+	VFMADD231PS  Y7, Y8, Y1
+	VBROADCASTSS (BX)(SI*1), Y8
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	VBROADCASTSS (BX)(SI*2), Y8
+	VFMADD231PS  Y6, Y8, Y4
+	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Y6
+	VMOVUPS      32(R8), Y7
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y6, (CX)
+	VMOVUPS      Y7, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y8
+	VFMADD231PS  Y6, Y8, Y0
+	VFMADD231PS  Y7, Y8, Y1
+	VBROADCASTSS (BX)(SI*1), Y8
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	VBROADCASTSS (BX)(SI*2), Y8
+	VFMADD231PS  Y6, Y8, Y4
+	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	PREFETCHT1   64(R11)
+	VMOVUPS      (R8), Y6
+	VMOVUPS      32(R8), Y7
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y6, (CX)
+	VMOVUPS      Y7, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y8
+	VFMADD231PS  Y6, Y8, Y0
+	VFMADD231PS  Y7, Y8, Y1
+	VBROADCASTSS (BX)(SI*1), Y8
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	VBROADCASTSS (BX)(SI*2), Y8
+	VFMADD231PS  Y6, Y8, Y4
+	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Y6
+	VMOVUPS      32(R8), Y7
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y6, (CX)
+	VMOVUPS      Y7, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y8
+	VFMADD231PS  Y6, Y8, Y0
+	VFMADD231PS  Y7, Y8, Y1
+	VBROADCASTSS (BX)(SI*1), Y8
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	VBROADCASTSS (BX)(SI*2), Y8
+	VFMADD231PS  Y6, Y8, Y4
+	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	ADDQ         Tile_aheadStep+0(AX), R11
+	MOVQ         R12, R13
+	ADDQ         Tile_aheadStride+0(AX), R13
+	MOVQ         R13, R14
+	SUBQ         Tile_aheadWidth+0(AX), R14
+	CMPQ         R11, R12
+	CMOVQCC      R14, R11
+	CMOVQCC      R13, R12
+	SUBQ         $0x00000004, R10
+	CMPQ         R10, $0x00000004
+	JGE          loop3
+
+skip2:
+	MOVQ R11, Tile_ahead+0(AX)
+	MOVQ R12, Tile_aheadEnd+0(AX)
+	CMPQ R10, $0x00000001
+	JLT  skip4
+
+loop5:
+	VMOVUPS      (R8), Y6
+	VMOVUPS      32(R8), Y7
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y6, (CX)
+	VMOVUPS      Y7, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y8
+	VFMADD231PS  Y6, Y8, Y0
+	VFMADD231PS  Y7, Y8, Y1
+	VBROADCASTSS (BX)(SI*1), Y8
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	VBROADCASTSS (BX)(SI*2), Y8
+	VFMADD231PS  Y6, Y8, Y4
+	VFMADD231PS  Y7, Y8, Y5
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop5
+
+skip4:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X6
+	VBROADCASTSS X6, Y6
+	VMOVUPS      constants<>+0(SB), Y7
+	VPSLLVD      Y7, Y6, Y6
+	VBROADCASTSS Tile_Alpha+0(AX), Y7
+	VMULPS       Y0, Y7, Y0
+	VMULPS       Y1, Y7, Y1
+	VMULPS       Y2, Y7, Y2
+	VMULPS       Y3, Y7, Y3
+	VMULPS       Y4, Y7, Y4
+	VMULPS       Y5, Y7, Y5
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip8
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y7
+	VADDPS       Y7, Y0, Y0
+	VADDPS       Y7, Y2, Y2
+	VADDPS       Y7, Y4, Y4
+	VMASKMOVPS   32(CX), Y6, Y7
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y7, Y3, Y3
+	VADDPS       Y7, Y5, Y5
+
+skip8:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y7
+	VADDPS       Y0, Y7, Y0
+	VADDPS       Y1, Y7, Y1
+	VBROADCASTSS 4(CX), Y7
+	VADDPS       Y2, Y7, Y2
+	VADDPS       Y3, Y7, Y3
+	VBROADCASTSS 8(CX), Y7
+	VADDPS       Y4, Y7, Y4
+	VADDPS       Y5, Y7, Y5
+
+skip9:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip10
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y7
+	VADDPS     Y7, Y0, Y0
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y7
+	VADDPS     Y7, Y2, Y2
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y7
+	VADDPS     Y7, Y4, Y4
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y5, Y5
+
+skip10:
+	CMPB   Tile_Relu+0(AX), $0x00
+	JEQ    skip11
+	VXORPS Y7, Y7, Y7
+	VMAXPS Y0, Y7, Y0
+	VMAXPS Y1, Y7, Y1
+	VMAXPS Y2, Y7, Y2
+	VMAXPS Y3, Y7, Y3
+	VMAXPS Y4, Y7, Y4
+	VMAXPS Y5, Y7, Y5
+
+skip11:
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y6, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y6, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y6, 32(CX)
+	JMP        end6
+
+skip7:
+	MOVQ    Tile_Partial+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+
+end6:
+	VZEROUPPER
+	RET
+
+// func packingTiles3AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
+TEXT ·packingTiles3AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    Tile_Panel+0(AX), CX
+	MOVQ    Tile_Lookahead+0(AX), DX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	MOVQ    Tile_A+0(AX), BX
+	MOVQ    Tile_ARow+0(AX), SI
+	MOVQ    Tile_AStep+0(AX), DI
+	MOVQ    Tile_B+0(AX), R8
+	MOVQ    Tile_BStep+0(AX), R9
+	LEAQ    (BX)(SI*2), R10
+	ADDQ    SI, R10
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Partial+0(AX), R11
+	VMOVUPS (R11), Y0
+	VMOVUPS 32(R11), Y1
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Y2
+	VMOVUPS 32(R11), Y3
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Y4
+	VMOVUPS 32(R11), Y5
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Y6
+	VMOVUPS 32(R11), Y7
+
+skip1:
+	MOVQ Tile_K+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R12
+	MOVQ Tile_aheadEnd+0(AX), R13
+	CMPQ R11, $0x00000004
+	JLT  skip2
+
+loop3:
+	PREFETCHT1   (R12)
+	VMOVUPS      (R8), Y8
+	VMOVUPS      32(R8), Y9
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y8, (CX)
+	VMOVUPS      Y9, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (BX)(SI*1), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (BX)(SI*2), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (R10), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Y8
+	VMOVUPS      32(R8), Y9
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y8, (CX)
+	VMOVUPS      Y9, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (BX)(SI*1), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (BX)(SI*2), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (R10), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	PREFETCHT1   64(R12)
+	VMOVUPS      (R8), Y8
+	VMOVUPS      32(R8), Y9
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y8, (CX)
+	VMOVUPS      Y9, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (BX)(SI*1), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (BX)(SI*2), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (R10), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Y8
+	VMOVUPS      32(R8), Y9
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y8, (CX)
+	VMOVUPS      Y9, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (BX)(SI*1), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (BX)(SI*2), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (R10), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	ADDQ         Tile_aheadStep+0(AX), R12
+	MOVQ         R13, R14
+	ADDQ         Tile_aheadStride+0(AX), R14
+	MOVQ         R14, R15
+	SUBQ         Tile_aheadWidth+0(AX), R15
+	CMPQ         R12, R13
+	CMOVQCC      R15, R12
+	CMOVQCC      R14, R13
+	SUBQ         $0x00000004, R11
+	CMPQ         R11, $0x00000004
+	JGE          loop3
+
+skip2:
+	MOVQ R12, Tile_ahead+0(AX)
+	MOVQ R13, Tile_aheadEnd+0(AX)
+	CMPQ R11, $0x00000001
+	JLT  skip4
+
+loop5:
+	VMOVUPS      (R8), Y8
+	VMOVUPS      32(R8), Y9
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y8, (CX)
+	VMOVUPS      Y9, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (BX)(SI*1), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (BX)(SI*2), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (R10), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X8
+	VBROADCASTSS X8, Y8
+	VMOVUPS      constants<>+0(SB), Y9
+	VPSLLVD      Y9, Y8, Y8
+	VBROADCASTSS Tile_Alpha+0(AX), Y9
+	VMULPS       Y0, Y9, Y0
+	VMULPS       Y1, Y9, Y1
+	VMULPS       Y2, Y9, Y2
+	VMULPS       Y3, Y9, Y3
+	VMULPS       Y4, Y9, Y4
+	VMULPS       Y5, Y9, Y5
+	VMULPS       Y6, Y9, Y6
+	VMULPS       Y7, Y9, Y7
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip8
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y9
+	VADDPS       Y9, Y0, Y0
+	VADDPS       Y9, Y2, Y2
+	VADDPS       Y9, Y4, Y4
+	VADDPS       Y9, Y6, Y6
+	VMASKMOVPS   32(CX), Y8, Y9
+	VADDPS       Y9, Y1, Y1
+	VADDPS       Y9, Y3, Y3
+	VADDPS       Y9, Y5, Y5
+	VADDPS       Y9, Y7, Y7
+
+skip8:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y9
+	VADDPS       Y0, Y9, Y0
+	VADDPS       Y1, Y9, Y1
+	VBROADCASTSS 4(CX), Y9
+	VADDPS       Y2, Y9, Y2
+	VADDPS       Y3, Y9, Y3
+	VBROADCASTSS 8(CX), Y9
+	VADDPS       Y4, Y9, Y4
+	VADDPS       Y5, Y9, Y5
+	VBROADCASTSS 12(CX), Y9
+	VADDPS       Y6, Y9, Y6
+	VADDPS       Y7, Y9, Y7
+
+skip9:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip10
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y0, Y0
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y2, Y2
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y4, Y4
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y5, Y5
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y6, Y6
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y7, Y7
+
+skip10:
+	CMPB   Tile_Relu+0(AX), $0x00
+	JEQ    skip11
+	VXORPS Y9, Y9, Y9
+	VMAXPS Y0, Y9, Y0
+	VMAXPS Y1, Y9, Y1
+	VMAXPS Y2, Y9, Y2
+	VMAXPS Y3, Y9, Y3
+	VMAXPS Y4, Y9, Y4
+	VMAXPS Y5, Y9, Y5
+	VMAXPS Y6, Y9, Y6
+	VMAXPS Y7, Y9, Y7
+
+skip11:
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y8, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y8, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y8, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y8, 32(CX)
+	JMP        end6
+
+skip7:
+	MOVQ    Tile_Partial+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+
+end6:
+	VZEROUPPER
+	RET
+
+// func packingTiles4AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
+TEXT ·packingTiles4AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    Tile_Panel+0(AX), CX
+	MOVQ    Tile_Lookahead+0(AX), DX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    Tile_A+0(AX), BX
+	MOVQ    Tile_ARow+0(AX), SI
+	MOVQ    Tile_AStep+0(AX), DI
+	MOVQ    Tile_B+0(AX), R8
+	MOVQ    Tile_BStep+0(AX), R9
+	LEAQ    (BX)(SI*2), R10
+	ADDQ    SI, R10
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Partial+0(AX), R11
+	VMOVUPS (R11), Y0
+	VMOVUPS 32(R11), Y1
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Y2
+	VMOVUPS 32(R11), Y3
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Y4
+	VMOVUPS 32(R11), Y5
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Y6
+	VMOVUPS 32(R11), Y7
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Y8
+	VMOVUPS 32(R11), Y9
+
+skip1:
+	MOVQ Tile_K+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R12
+	MOVQ Tile_aheadEnd+0(AX), R13
+	CMPQ R11, $0x00000004
+	JLT  skip2
+
+loop3:
+	PREFETCHT1   (R12)
+	VMOVUPS      (R8), Y10
+	VMOVUPS      32(R8), Y11
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y10, (CX)
+	VMOVUPS      Y11, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y12
+	VFMADD231PS  Y10, Y12, Y0
+	VFMADD231PS  Y11, Y12, Y1
+	VBROADCASTSS (BX)(SI*1), Y12
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (BX)(SI*2), Y12
+	VFMADD231PS  Y10, Y12, Y4
+	VFMADD231PS  Y11, Y12, Y5
+	VBROADCASTSS (R10), Y12
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	VBROADCASTSS (R10)(SI*1), Y12
+	VFMADD231PS  Y10, Y12, Y8
+	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Y10
+	VMOVUPS      32(R8), Y11
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y10, (CX)
+	VMOVUPS      Y11, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y12
+	VFMADD231PS  Y10, Y12, Y0
+	VFMADD231PS  Y11, Y12, Y1
+	VBROADCASTSS (BX)(SI*1), Y12
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (BX)(SI*2), Y12
+	VFMADD231PS  Y10, Y12, Y4
+	VFMADD231PS  Y11, Y12, Y5
+	VBROADCASTSS (R10), Y12
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	VBROADCASTSS (R10)(SI*1), Y12
+	VFMADD231PS  Y10, Y12, Y8
+	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	PREFETCHT1   64(R12)
+	VMOVUPS      (R8), Y10
+	VMOVUPS      32(R8), Y11
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y10, (CX)
+	VMOVUPS      Y11, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y12
+	VFMADD231PS  Y10, Y12, Y0
+	VFMADD231PS  Y11, Y12, Y1
+	VBROADCASTSS (BX)(SI*1), Y12
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (BX)(SI*2), Y12
+	VFMADD231PS  Y10, Y12, Y4
+	VFMADD231PS  Y11, Y12, Y5
+	VBROADCASTSS (R10), Y12
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	VBROADCASTSS (R10)(SI*1), Y12
+	VFMADD231PS  Y10, Y12, Y8
+	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Y10
+	VMOVUPS      32(R8), Y11
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y10, (CX)
+	VMOVUPS      Y11, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y12
+	VFMADD231PS  Y10, Y12, Y0
+	VFMADD231PS  Y11, Y12, Y1
+	VBROADCASTSS (BX)(SI*1), Y12
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (BX)(SI*2), Y12
+	VFMADD231PS  Y10, Y12, Y4
+	VFMADD231PS  Y11, Y12, Y5
+	VBROADCASTSS (R10), Y12
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	VBROADCASTSS (R10)(SI*1), Y12
+	VFMADD231PS  Y10, Y12, Y8
+	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	ADDQ         Tile_aheadStep+0(AX), R12
+	MOVQ         R13, R14
+	ADDQ         Tile_aheadStride+0(AX), R14
+	MOVQ         R14, R15
+	SUBQ         Tile_aheadWidth+0(AX), R15
+	CMPQ         R12, R13
+	CMOVQCC      R15, R12
+	CMOVQCC      R14, R13
+	SUBQ         $0x00000004, R11
+	CMPQ         R11, $0x00000004
+	JGE          loop3
+
+skip2:
+	MOVQ R12, Tile_ahead+0(AX)
+	MOVQ R13, Tile_aheadEnd+0(AX)
+	CMPQ R11, $0x00000001
+	JLT  skip4
+
+loop5:
+	VMOVUPS      (R8), Y10
+	VMOVUPS      32(R8), Y11
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y10, (CX)
+	VMOVUPS      Y11, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y12
+	VFMADD231PS  Y10, Y12, Y0
+	VFMADD231PS  Y11, Y12, Y1
+	VBROADCASTSS (BX)(SI*1), Y12
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (BX)(SI*2), Y12
+	VFMADD231PS  Y10, Y12, Y4
+	VFMADD231PS  Y11, Y12, Y5
+	VBROADCASTSS (R10), Y12
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	VBROADCASTSS (R10)(SI*1), Y12
+	VFMADD231PS  Y10, Y12, Y8
+	VFMADD231PS  Y11, Y12, Y9
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X10
+	VBROADCASTSS X10, Y10
+	VMOVUPS      constants<>+0(SB), Y11
+	VPSLLVD      Y11, Y10, Y10
+	VBROADCASTSS Tile_Alpha+0(AX), Y11
+	VMULPS       Y0, Y11, Y0
+	VMULPS       Y1, Y11, Y1
+	VMULPS       Y2, Y11, Y2
+	VMULPS       Y3, Y11, Y3
+	VMULPS       Y4, Y11, Y4
+	VMULPS       Y5, Y11, Y5
+	VMULPS       Y6, Y11, Y6
+	VMULPS       Y7, Y11, Y7
+	VMULPS       Y8, Y11, Y8
+	VMULPS       Y9, Y11, Y9
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip8
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y11
+	VADDPS       Y11, Y0, Y0
+	VADDPS       Y11, Y2, Y2
+	VADDPS       Y11, Y4, Y4
+	VADDPS       Y11, Y6, Y6
+	VADDPS       Y11, Y8, Y8
+	VMASKMOVPS   32(CX), Y10, Y11
+	VADDPS       Y11, Y1, Y1
+	VADDPS       Y11, Y3, Y3
+	VADDPS       Y11, Y5, Y5
+	VADDPS       Y11, Y7, Y7
+	VADDPS       Y11, Y9, Y9
+
+skip8:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y11
+	VADDPS       Y0, Y11, Y0
+	VADDPS       Y1, Y11, Y1
+	VBROADCASTSS 4(CX), Y11
+	VADDPS       Y2, Y11, Y2
+	VADDPS       Y3, Y11, Y3
+	VBROADCASTSS 8(CX), Y11
+	VADDPS       Y4, Y11, Y4
+	VADDPS       Y5, Y11, Y5
+	VBROADCASTSS 12(CX), Y11
+	VADDPS       Y6, Y11, Y6
+	VADDPS       Y7, Y11, Y7
+	VBROADCASTSS 16(CX), Y11
+	VADDPS       Y8, Y11, Y8
+	VADDPS       Y9, Y11, Y9
+
+skip9:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip10
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y0, Y0
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y2, Y2
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y4, Y4
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y5, Y5
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y6, Y6
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y7, Y7
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y8, Y8
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y9, Y9
+
+skip10:
+	CMPB   Tile_Relu+0(AX), $0x00
+	JEQ    skip11
+	VXORPS Y11, Y11, Y11
+	VMAXPS Y0, Y11, Y0
+	VMAXPS Y1, Y11, Y1
+	VMAXPS Y2, Y11, Y2
+	VMAXPS Y3, Y11, Y3
+	VMAXPS Y4, Y11, Y4
+	VMAXPS Y5, Y11, Y5
+	VMAXPS Y6, Y11, Y6
+	VMAXPS Y7, Y11, Y7
+	VMAXPS Y8, Y11, Y8
+	VMAXPS Y9, Y11, Y9
+
+skip11:
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y10, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y10, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y10, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y10, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y8, (CX)
+	VMASKMOVPS Y9, Y10, 32(CX)
+	JMP        end6
+
+skip7:
+	MOVQ    Tile_Partial+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+
+end6:
+	VZEROUPPER
+	RET
+
+// func packingTiles5AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
+TEXT ·packingTiles5AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    Tile_Panel+0(AX), CX
+	MOVQ    Tile_Lookahead+0(AX), DX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	MOVQ    Tile_A+0(AX), BX
+	MOVQ    Tile_ARow+0(AX), SI
+	MOVQ    Tile_AStep+0(AX), DI
+	MOVQ    Tile_B+0(AX), R8
+	MOVQ    Tile_BStep+0(AX), R9
+	LEAQ    (BX)(SI*2), R10
+	ADDQ    SI, R10
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Partial+0(AX), R11
+	VMOVUPS (R11), Y0
+	VMOVUPS 32(R11), Y1
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Y2
+	VMOVUPS 32(R11), Y3
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Y4
+	VMOVUPS 32(R11), Y5
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Y6
+	VMOVUPS 32(R11), Y7
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Y8
+	VMOVUPS 32(R11), Y9
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Y10
+	VMOVUPS 32(R11), Y11
+
+skip1:
+	MOVQ Tile_K+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R12
+	MOVQ Tile_aheadEnd+0(AX), R13
+	CMPQ R11, $0x00000004
+	JLT  skip2
+
+loop3:
+	PREFETCHT1   (R12)
+	VMOVUPS      (R8), Y12
+	VMOVUPS      32(R8), Y13
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y12, (CX)
+	VMOVUPS      Y13, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (BX)(SI*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (BX)(SI*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R10)(SI*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R10)(SI*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Y12
+	VMOVUPS      32(R8), Y13
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y12, (CX)
+	VMOVUPS      Y13, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (BX)(SI*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (BX)(SI*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R10)(SI*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R10)(SI*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	PREFETCHT1   64(R12)
+	VMOVUPS      (R8), Y12
+	VMOVUPS      32(R8), Y13
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y12, (CX)
+	VMOVUPS      Y13, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (BX)(SI*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (BX)(SI*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R10)(SI*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R10)(SI*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Y12
+	VMOVUPS      32(R8), Y13
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y12, (CX)
+	VMOVUPS      Y13, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (BX)(SI*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (BX)(SI*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R10)(SI*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R10)(SI*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	ADDQ         Tile_aheadStep+0(AX), R12
+	MOVQ         R13, R14
+	ADDQ         Tile_aheadStride+0(AX), R14
+	MOVQ         R14, R15
+	SUBQ         Tile_aheadWidth+0(AX), R15
+	CMPQ         R12, R13
+	CMOVQCC      R15, R12
+	CMOVQCC      R14, R13
+	SUBQ         $0x00000004, R11
+	CMPQ         R11, $0x00000004
+	JGE          loop3
+
+skip2:
+	MOVQ R12, Tile_ahead+0(AX)
+	MOVQ R13, Tile_aheadEnd+0(AX)
+	CMPQ R11, $0x00000001
+	JLT  skip4
+
+loop5:
+	VMOVUPS      (R8), Y12
+	VMOVUPS      32(R8), Y13
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Y12, (CX)
+	VMOVUPS      Y13, 32(CX)
+	ADDQ         $0x00000040, CX
+	VBROADCASTSS (BX), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (BX)(SI*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (BX)(SI*2), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R10), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R10)(SI*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R10)(SI*2), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
 	JGE          loop5
 
 skip4:
@@ -3912,13 +5541,14 @@ skip1:
 // func transposers1StripAVX2(dst []byte, src []byte, blocks int, dstStride int, srcStride int)
 // Requires: AVX, AVX2
 TEXT ·transposers1StripAVX2(SB), NOSPLIT, $0-72
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dstStride+56(FP), DX
-	MOVQ srcStride+64(FP), BX
-	MOVQ blocks+48(FP), SI
-	CMPQ SI, $0x00000001
-	JLT  skip1
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   src_base+24(FP), CX
+	MOVQ   dstStride+56(FP), DX
+	MOVQ   srcStride+64(FP), BX
+	IMUL3Q $0x10, BX, SI
+	MOVQ   blocks+48(FP), SI
+	CMPQ   SI, $0x00000001
+	JLT    skip1
 
 loop2:
 	MOVQ           CX, DI
@@ -4006,13 +5636,14 @@ skip1:
 // func transposers2StripAVX2(dst []byte, src []byte, blocks int, dstStride int, srcStride int)
 // Requires: AVX, AVX2
 TEXT ·transposers2StripAVX2(SB), NOSPLIT, $0-72
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dstStride+56(FP), DX
-	MOVQ srcStride+64(FP), BX
-	MOVQ blocks+48(FP), SI
-	CMPQ SI, $0x00000001
-	JLT  skip1
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   src_base+24(FP), CX
+	MOVQ   dstStride+56(FP), DX
+	MOVQ   srcStride+64(FP), BX
+	IMUL3Q $0x08, BX, SI
+	MOVQ   blocks+48(FP), SI
+	CMPQ   SI, $0x00000001
+	JLT    skip1
 
 loop2:
 	MOVQ           CX, DI
@@ -4060,13 +5691,14 @@ skip1:
 // func transposers3StripAVX2(dst []byte, src []byte, blocks int, dstStride int, srcStride int)
 // Requires: AVX, AVX2
 TEXT ·transposers3StripAVX2(SB), NOSPLIT, $0-72
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dstStride+56(FP), DX
-	MOVQ srcStride+64(FP), BX
-	MOVQ blocks+48(FP), SI
-	CMPQ SI, $0x00000001
-	JLT  skip1
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   src_base+24(FP), CX
+	MOVQ   dstStride+56(FP), DX
+	MOVQ   srcStride+64(FP), BX
+	IMUL3Q $0x04, BX, SI
+	MOVQ   blocks+48(FP), SI
+	CMPQ   SI, $0x00000001
+	JLT    skip1
 
 loop2:
 	MOVQ           CX, DI
@@ -4100,10 +5732,106 @@ TEXT ·expAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+44(SB), Y1
+	VBROADCASTSS constants<>+44(SB), Y3
+	VMINPS       Y0, Y1, Y0
+	VMINPS       Y2, Y3, Y2
+	VBROADCASTSS constants<>+48(SB), Y1
+	VBROADCASTSS constants<>+48(SB), Y3
+	VCMPPS       $0x11, Y1, Y0, Y1
+	VCMPPS       $0x11, Y3, Y2, Y4
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y5, Y5, Y5
+	VBLENDVPS    Y1, Y3, Y0, Y0
+	VBLENDVPS    Y4, Y5, Y2, Y7
+	VBROADCASTSS constants<>+52(SB), Y2
+	VBROADCASTSS constants<>+52(SB), Y8
+	VBROADCASTSS constants<>+56(SB), Y6
+	VBROADCASTSS constants<>+56(SB), Y9
+	VFMADD231PS  Y6, Y0, Y2
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+52(SB), Y9
+	VSUBPS       Y6, Y2, Y2
+	VSUBPS       Y9, Y8, Y6
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y7, Y8
+	VBROADCASTSS constants<>+60(SB), Y7
+	VBROADCASTSS constants<>+60(SB), Y9
+	VFMADD231PS  Y7, Y2, Y0
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS constants<>+64(SB), Y7
+	VBROADCASTSS constants<>+64(SB), Y9
+	VFMADD231PS  Y7, Y2, Y0
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS constants<>+68(SB), Y7
+	VBROADCASTSS constants<>+68(SB), Y10
+	VBROADCASTSS constants<>+72(SB), Y9
+	VBROADCASTSS constants<>+72(SB), Y11
+	VFMADD231PS  Y0, Y7, Y9
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+76(SB), Y7
+	VBROADCASTSS constants<>+76(SB), Y10
+	VFMADD231PS  Y0, Y9, Y7
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS constants<>+80(SB), Y9
+	VBROADCASTSS constants<>+80(SB), Y11
+	VFMADD231PS  Y0, Y7, Y9
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+84(SB), Y10
+	VFMADD231PS  Y0, Y9, Y7
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS constants<>+88(SB), Y9
+	VBROADCASTSS constants<>+88(SB), Y11
+	VFMADD231PS  Y0, Y7, Y9
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+88(SB), Y10
+	VFMADD231PS  Y0, Y9, Y7
+	VFMADD231PS  Y8, Y11, Y10
+	VCVTPS2DQ    Y2, Y0
+	VCVTPS2DQ    Y6, Y8
+	VPSRAD       $0x01, Y0, Y2
+	VPSRAD       $0x01, Y8, Y9
+	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+92(SB), Y11
+	VPADDD       Y6, Y2, Y6
+	VPADDD       Y11, Y9, Y11
+	VPSLLD       $0x17, Y6, Y6
+	VPSLLD       $0x17, Y11, Y11
+	VMULPS       Y6, Y7, Y6
+	VMULPS       Y11, Y10, Y7
+	VPSUBD       Y2, Y0, Y0
+	VPSUBD       Y9, Y8, Y8
+	VBROADCASTSS constants<>+92(SB), Y2
+	VBROADCASTSS constants<>+92(SB), Y9
+	VPADDD       Y2, Y0, Y0
+	VPADDD       Y9, Y8, Y2
+	VPSLLD       $0x17, Y0, Y0
+	VPSLLD       $0x17, Y2, Y2
+	VMULPS       Y0, Y6, Y0
+	VMULPS       Y2, Y7, Y2
+	VBLENDVPS    Y1, Y3, Y0, Y0
+	VBLENDVPS    Y4, Y5, Y2, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+44(SB), Y1
 	VMINPS       Y0, Y1, Y0
@@ -4150,11 +5878,11 @@ loop2:
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	VMOVD        SI, X0
@@ -4205,7 +5933,7 @@ skip1:
 	VBLENDVPS    Y2, Y3, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -4216,10 +5944,128 @@ TEXT ·logAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+96(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y3
+	VCMPPS       $0x11, Y1, Y0, Y1
+	VCMPPS       $0x11, Y3, Y2, Y4
+	VBROADCASTSS constants<>+100(SB), Y3
+	VBROADCASTSS constants<>+100(SB), Y5
+	VMULPS       Y3, Y0, Y3
+	VMULPS       Y5, Y2, Y5
+	VBLENDVPS    Y1, Y3, Y0, Y3
+	VBLENDVPS    Y4, Y5, Y2, Y6
+	VBROADCASTSS constants<>+104(SB), Y5
+	VBROADCASTSS constants<>+104(SB), Y7
+	VPSUBD       Y5, Y3, Y5
+	VPSUBD       Y7, Y6, Y7
+	VPSRAD       $0x17, Y5, Y5
+	VPSRAD       $0x17, Y7, Y8
+	VPSLLD       $0x17, Y5, Y7
+	VPSLLD       $0x17, Y8, Y9
+	VPSUBD       Y7, Y3, Y3
+	VPSUBD       Y9, Y6, Y7
+	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+88(SB), Y9
+	VSUBPS       Y6, Y3, Y3
+	VSUBPS       Y9, Y7, Y6
+	VCVTDQ2PS    Y5, Y5
+	VCVTDQ2PS    Y8, Y9
+	VBROADCASTSS constants<>+108(SB), Y7
+	VBROADCASTSS constants<>+108(SB), Y10
+	VXORPS       Y8, Y8, Y8
+	VXORPS       Y11, Y11, Y11
+	VBLENDVPS    Y1, Y7, Y8, Y1
+	VBLENDVPS    Y4, Y10, Y11, Y4
+	VSUBPS       Y1, Y5, Y1
+	VSUBPS       Y4, Y9, Y7
+	VBROADCASTSS constants<>+112(SB), Y4
+	VBROADCASTSS constants<>+112(SB), Y8
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y9
+	VFMADD231PS  Y3, Y4, Y5
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS constants<>+120(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y8
+	VFMADD231PS  Y3, Y5, Y4
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS constants<>+124(SB), Y5
+	VBROADCASTSS constants<>+124(SB), Y9
+	VFMADD231PS  Y3, Y4, Y5
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS constants<>+128(SB), Y4
+	VBROADCASTSS constants<>+128(SB), Y8
+	VFMADD231PS  Y3, Y5, Y4
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS constants<>+132(SB), Y5
+	VBROADCASTSS constants<>+132(SB), Y9
+	VFMADD231PS  Y3, Y4, Y5
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS constants<>+136(SB), Y4
+	VBROADCASTSS constants<>+136(SB), Y8
+	VFMADD231PS  Y3, Y5, Y4
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS constants<>+140(SB), Y5
+	VBROADCASTSS constants<>+140(SB), Y9
+	VFMADD231PS  Y3, Y4, Y5
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS constants<>+144(SB), Y4
+	VBROADCASTSS constants<>+144(SB), Y8
+	VFMADD231PS  Y3, Y5, Y4
+	VFMADD231PS  Y6, Y9, Y8
+	VMULPS       Y3, Y4, Y4
+	VMULPS       Y6, Y8, Y8
+	VMOVUPS      Y3, Y5
+	VMOVUPS      Y6, Y9
+	VFMADD231PS  Y3, Y4, Y5
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS constants<>+148(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y4
+	VFMADD231PS  Y3, Y1, Y5
+	VFMADD231PS  Y4, Y7, Y9
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y4
+	VFMADD231PS  Y3, Y1, Y5
+	VFMADD231PS  Y4, Y7, Y9
+	VBROADCASTSS constants<>+156(SB), Y1
+	VBROADCASTSS constants<>+156(SB), Y3
+	VCMPPS       $0x15, Y1, Y0, Y1
+	VCMPPS       $0x15, Y3, Y2, Y3
+	VBLENDVPS    Y1, Y0, Y5, Y1
+	VBLENDVPS    Y3, Y2, Y9, Y4
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y5, Y5, Y5
+	VCMPPS       $0x00, Y3, Y0, Y3
+	VCMPPS       $0x00, Y5, Y2, Y6
+	VBROADCASTSS constants<>+36(SB), Y5
+	VBROADCASTSS constants<>+36(SB), Y7
+	VBLENDVPS    Y3, Y5, Y1, Y1
+	VBLENDVPS    Y6, Y7, Y4, Y4
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y5, Y5, Y5
+	VCMPPS       $0x11, Y3, Y0, Y0
+	VCMPPS       $0x11, Y5, Y2, Y3
+	VBROADCASTSS constants<>+40(SB), Y2
+	VBROADCASTSS constants<>+40(SB), Y5
+	VBLENDVPS    Y0, Y2, Y1, Y0
+	VBLENDVPS    Y3, Y5, Y4, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+96(SB), Y1
 	VCMPPS       $0x11, Y1, Y0, Y1
@@ -4277,11 +6123,11 @@ loop2:
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	VMOVD        SI, X0
@@ -4343,7 +6189,7 @@ skip1:
 	VBLENDVPS    Y1, Y3, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -4354,46 +6200,288 @@ TEXT ·erfAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+164(SB), Y3
+	VBROADCASTSS constants<>+164(SB), Y5
+	VMINPS       Y1, Y3, Y1
+	VMINPS       Y4, Y5, Y6
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+168(SB), Y4
+	VBROADCASTSS constants<>+168(SB), Y8
+	VBROADCASTSS constants<>+172(SB), Y5
+	VBROADCASTSS constants<>+172(SB), Y9
+	VFMADD231PS  Y1, Y4, Y5
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS constants<>+176(SB), Y4
+	VBROADCASTSS constants<>+176(SB), Y8
+	VFMADD231PS  Y1, Y5, Y4
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS constants<>+180(SB), Y5
+	VBROADCASTSS constants<>+180(SB), Y9
+	VFMADD231PS  Y1, Y4, Y5
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS constants<>+184(SB), Y4
+	VBROADCASTSS constants<>+184(SB), Y8
+	VFMADD231PS  Y1, Y5, Y4
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS constants<>+188(SB), Y5
+	VBROADCASTSS constants<>+188(SB), Y9
+	VFMADD231PS  Y1, Y4, Y5
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS constants<>+192(SB), Y4
+	VBROADCASTSS constants<>+192(SB), Y8
+	VFMADD231PS  Y1, Y5, Y4
+	VFMADD231PS  Y6, Y9, Y8
+	VMULPS       Y1, Y4, Y4
+	VMULPS       Y6, Y8, Y9
+	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+52(SB), Y10
+	VBROADCASTSS constants<>+56(SB), Y8
+	VBROADCASTSS constants<>+56(SB), Y11
+	VFMADD231PS  Y8, Y4, Y5
+	VFMADD231PS  Y11, Y9, Y10
+	VBROADCASTSS constants<>+52(SB), Y8
+	VBROADCASTSS constants<>+52(SB), Y11
+	VSUBPS       Y8, Y5, Y5
+	VSUBPS       Y11, Y10, Y8
+	VMOVUPS      Y4, Y4
+	VMOVUPS      Y9, Y10
+	VBROADCASTSS constants<>+60(SB), Y9
+	VBROADCASTSS constants<>+60(SB), Y11
+	VFMADD231PS  Y9, Y5, Y4
+	VFMADD231PS  Y11, Y8, Y10
+	VBROADCASTSS constants<>+64(SB), Y9
+	VBROADCASTSS constants<>+64(SB), Y11
+	VFMADD231PS  Y9, Y5, Y4
+	VFMADD231PS  Y11, Y8, Y10
+	VBROADCASTSS constants<>+68(SB), Y9
+	VBROADCASTSS constants<>+68(SB), Y12
+	VBROADCASTSS constants<>+72(SB), Y11
+	VBROADCASTSS constants<>+72(SB), Y13
+	VFMADD231PS  Y4, Y9, Y11
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+76(SB), Y9
+	VBROADCASTSS constants<>+76(SB), Y12
+	VFMADD231PS  Y4, Y11, Y9
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+80(SB), Y11
+	VBROADCASTSS constants<>+80(SB), Y13
+	VFMADD231PS  Y4, Y9, Y11
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+84(SB), Y9
+	VBROADCASTSS constants<>+84(SB), Y12
+	VFMADD231PS  Y4, Y11, Y9
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+88(SB), Y11
+	VBROADCASTSS constants<>+88(SB), Y13
+	VFMADD231PS  Y4, Y9, Y11
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+88(SB), Y9
+	VBROADCASTSS constants<>+88(SB), Y12
+	VFMADD231PS  Y4, Y11, Y9
+	VFMADD231PS  Y10, Y13, Y12
+	VCVTPS2DQ    Y5, Y4
+	VCVTPS2DQ    Y8, Y10
+	VPSRAD       $0x01, Y4, Y5
+	VPSRAD       $0x01, Y10, Y11
+	VBROADCASTSS constants<>+92(SB), Y8
+	VBROADCASTSS constants<>+92(SB), Y13
+	VPADDD       Y8, Y5, Y8
+	VPADDD       Y13, Y11, Y13
+	VPSLLD       $0x17, Y8, Y8
+	VPSLLD       $0x17, Y13, Y13
+	VMULPS       Y8, Y9, Y8
+	VMULPS       Y13, Y12, Y9
+	VPSUBD       Y5, Y4, Y4
+	VPSUBD       Y11, Y10, Y10
+	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+92(SB), Y11
+	VPADDD       Y5, Y4, Y4
+	VPADDD       Y11, Y10, Y5
+	VPSLLD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y5, Y5
+	VMULPS       Y4, Y8, Y4
+	VMULPS       Y5, Y9, Y5
+	VSUBPS       Y4, Y3, Y3
+	VSUBPS       Y5, Y7, Y8
+	VMULPS       Y1, Y1, Y4
+	VMULPS       Y6, Y6, Y9
+	VBROADCASTSS constants<>+196(SB), Y5
+	VBROADCASTSS constants<>+196(SB), Y10
+	VBROADCASTSS constants<>+200(SB), Y7
+	VBROADCASTSS constants<>+200(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+204(SB), Y5
+	VBROADCASTSS constants<>+204(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VBROADCASTSS constants<>+208(SB), Y7
+	VBROADCASTSS constants<>+208(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+212(SB), Y5
+	VBROADCASTSS constants<>+212(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VBROADCASTSS constants<>+216(SB), Y7
+	VBROADCASTSS constants<>+216(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+220(SB), Y5
+	VBROADCASTSS constants<>+220(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VMOVUPS      Y1, Y4
+	VMOVUPS      Y6, Y7
+	VFMADD231PS  Y1, Y5, Y4
+	VFMADD231PS  Y6, Y10, Y7
+	VBROADCASTSS constants<>+224(SB), Y5
+	VBROADCASTSS constants<>+224(SB), Y9
+	VCMPPS       $0x11, Y5, Y1, Y1
+	VCMPPS       $0x11, Y9, Y6, Y5
+	VBLENDVPS    Y1, Y4, Y3, Y1
+	VBLENDVPS    Y5, Y7, Y8, Y4
+	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y5
+	VANDPS       Y3, Y0, Y0
+	VANDPS       Y5, Y2, Y2
+	VORPS        Y0, Y1, Y0
+	VORPS        Y2, Y4, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+160(SB), Y1
 	VANDPS       Y1, Y0, Y1
 	VBROADCASTSS constants<>+164(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VMULPS       Y1, Y1, Y2
+	VBROADCASTSS constants<>+88(SB), Y2
 	VBROADCASTSS constants<>+168(SB), Y3
 	VBROADCASTSS constants<>+172(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
+	VFMADD231PS  Y1, Y3, Y4
 	VBROADCASTSS constants<>+176(SB), Y3
-	VFMADD231PS  Y2, Y4, Y3
+	VFMADD231PS  Y1, Y4, Y3
 	VBROADCASTSS constants<>+180(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
+	VFMADD231PS  Y1, Y3, Y4
 	VBROADCASTSS constants<>+184(SB), Y3
-	VFMADD231PS  Y2, Y4, Y3
+	VFMADD231PS  Y1, Y4, Y3
 	VBROADCASTSS constants<>+188(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
+	VFMADD231PS  Y1, Y3, Y4
 	VBROADCASTSS constants<>+192(SB), Y3
-	VFMADD231PS  Y2, Y4, Y3
-	VMOVUPS      Y1, Y2
-	VFMADD231PS  Y1, Y3, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VFMADD231PS  Y1, Y4, Y3
+	VMULPS       Y1, Y3, Y3
+	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+56(SB), Y5
+	VFMADD231PS  Y5, Y3, Y4
+	VBROADCASTSS constants<>+52(SB), Y5
+	VSUBPS       Y5, Y4, Y4
+	VMOVUPS      Y3, Y3
+	VBROADCASTSS constants<>+60(SB), Y5
+	VFMADD231PS  Y5, Y4, Y3
+	VBROADCASTSS constants<>+64(SB), Y5
+	VFMADD231PS  Y5, Y4, Y3
+	VBROADCASTSS constants<>+68(SB), Y5
+	VBROADCASTSS constants<>+72(SB), Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VBROADCASTSS constants<>+76(SB), Y5
+	VFMADD231PS  Y3, Y6, Y5
+	VBROADCASTSS constants<>+80(SB), Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VBROADCASTSS constants<>+84(SB), Y5
+	VFMADD231PS  Y3, Y6, Y5
+	VBROADCASTSS constants<>+88(SB), Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VBROADCASTSS constants<>+88(SB), Y5
+	VFMADD231PS  Y3, Y6, Y5
+	VCVTPS2DQ    Y4, Y3
+	VPSRAD       $0x01, Y3, Y4
+	VBROADCASTSS constants<>+92(SB), Y6
+	VPADDD       Y6, Y4, Y6
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y5, Y5
+	VPSUBD       Y4, Y3, Y3
+	VBROADCASTSS constants<>+92(SB), Y4
+	VPADDD       Y4, Y3, Y3
+	VPSLLD       $0x17, Y3, Y3
+	VMULPS       Y3, Y5, Y3
+	VSUBPS       Y3, Y2, Y2
+	VMULPS       Y1, Y1, Y3
 	VBROADCASTSS constants<>+196(SB), Y4
 	VBROADCASTSS constants<>+200(SB), Y5
-	VFMADD231PS  Y1, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y5
 	VBROADCASTSS constants<>+204(SB), Y4
-	VFMADD231PS  Y1, Y5, Y4
+	VFMADD231PS  Y3, Y5, Y4
 	VBROADCASTSS constants<>+208(SB), Y5
-	VFMADD231PS  Y1, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y5
 	VBROADCASTSS constants<>+212(SB), Y4
-	VFMADD231PS  Y1, Y5, Y4
+	VFMADD231PS  Y3, Y5, Y4
 	VBROADCASTSS constants<>+216(SB), Y5
-	VFMADD231PS  Y1, Y4, Y5
+	VFMADD231PS  Y3, Y4, Y5
 	VBROADCASTSS constants<>+220(SB), Y4
-	VFMADD231PS  Y1, Y5, Y4
-	VMULPS       Y1, Y4, Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VMOVUPS      Y1, Y3
+	VFMADD231PS  Y1, Y4, Y3
+	VBROADCASTSS constants<>+224(SB), Y4
+	VCMPPS       $0x11, Y4, Y1, Y1
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VBROADCASTSS constants<>+228(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VORPS        Y0, Y1, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+164(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+168(SB), Y4
+	VBROADCASTSS constants<>+172(SB), Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS constants<>+176(SB), Y4
+	VFMADD231PS  Y2, Y5, Y4
+	VBROADCASTSS constants<>+180(SB), Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS constants<>+184(SB), Y4
+	VFMADD231PS  Y2, Y5, Y4
+	VBROADCASTSS constants<>+188(SB), Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS constants<>+192(SB), Y4
+	VFMADD231PS  Y2, Y5, Y4
+	VMULPS       Y2, Y4, Y4
 	VBROADCASTSS constants<>+52(SB), Y5
 	VBROADCASTSS constants<>+56(SB), Y6
 	VFMADD231PS  Y6, Y4, Y5
@@ -4429,107 +6517,31 @@ loop2:
 	VPSLLD       $0x17, Y4, Y4
 	VMULPS       Y4, Y6, Y4
 	VSUBPS       Y4, Y3, Y3
-	VBROADCASTSS constants<>+224(SB), Y4
-	VCMPPS       $0x11, Y4, Y1, Y1
-	VBLENDVPS    Y1, Y2, Y3, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
-	VANDPS       Y2, Y0, Y0
-	VORPS        Y0, Y1, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	SUBQ         $0x00000008, DX
-	CMPQ         DX, $0x00000008
-	JGE          loop2
-
-skip1:
-	TESTQ        DX, DX
-	JEQ          skip3
-	MOVQ         $-1, SI
-	BZHIQ        DX, SI, SI
-	VMOVD        SI, X0
-	VBROADCASTSS X0, Y0
-	VMOVUPS      constants<>+0(SB), Y1
-	VPSLLVD      Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+164(SB), Y3
-	VMINPS       Y2, Y3, Y2
-	VMULPS       Y2, Y2, Y3
-	VBROADCASTSS constants<>+168(SB), Y4
-	VBROADCASTSS constants<>+172(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+176(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+180(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+184(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+188(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+192(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VMOVUPS      Y2, Y3
-	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
+	VMULPS       Y2, Y2, Y4
 	VBROADCASTSS constants<>+196(SB), Y5
 	VBROADCASTSS constants<>+200(SB), Y6
-	VFMADD231PS  Y2, Y5, Y6
+	VFMADD231PS  Y4, Y5, Y6
 	VBROADCASTSS constants<>+204(SB), Y5
-	VFMADD231PS  Y2, Y6, Y5
+	VFMADD231PS  Y4, Y6, Y5
 	VBROADCASTSS constants<>+208(SB), Y6
-	VFMADD231PS  Y2, Y5, Y6
+	VFMADD231PS  Y4, Y5, Y6
 	VBROADCASTSS constants<>+212(SB), Y5
-	VFMADD231PS  Y2, Y6, Y5
+	VFMADD231PS  Y4, Y6, Y5
 	VBROADCASTSS constants<>+216(SB), Y6
-	VFMADD231PS  Y2, Y5, Y6
+	VFMADD231PS  Y4, Y5, Y6
 	VBROADCASTSS constants<>+220(SB), Y5
-	VFMADD231PS  Y2, Y6, Y5
-	VMULPS       Y2, Y5, Y5
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+56(SB), Y7
-	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+52(SB), Y7
-	VSUBPS       Y7, Y6, Y6
-	VMOVUPS      Y5, Y5
-	VBROADCASTSS constants<>+60(SB), Y7
-	VFMADD231PS  Y7, Y6, Y5
-	VBROADCASTSS constants<>+64(SB), Y7
-	VFMADD231PS  Y7, Y6, Y5
-	VBROADCASTSS constants<>+68(SB), Y7
-	VBROADCASTSS constants<>+72(SB), Y8
-	VFMADD231PS  Y5, Y7, Y8
-	VBROADCASTSS constants<>+76(SB), Y7
-	VFMADD231PS  Y5, Y8, Y7
-	VBROADCASTSS constants<>+80(SB), Y8
-	VFMADD231PS  Y5, Y7, Y8
-	VBROADCASTSS constants<>+84(SB), Y7
-	VFMADD231PS  Y5, Y8, Y7
-	VBROADCASTSS constants<>+88(SB), Y8
-	VFMADD231PS  Y5, Y7, Y8
-	VBROADCASTSS constants<>+88(SB), Y7
-	VFMADD231PS  Y5, Y8, Y7
-	VCVTPS2DQ    Y6, Y5
-	VPSRAD       $0x01, Y5, Y6
-	VBROADCASTSS constants<>+92(SB), Y8
-	VPADDD       Y8, Y6, Y8
-	VPSLLD       $0x17, Y8, Y8
-	VMULPS       Y8, Y7, Y7
-	VPSUBD       Y6, Y5, Y5
-	VBROADCASTSS constants<>+92(SB), Y6
-	VPADDD       Y6, Y5, Y5
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y5, Y7, Y5
-	VSUBPS       Y5, Y4, Y4
+	VFMADD231PS  Y4, Y6, Y5
+	VMOVUPS      Y2, Y4
+	VFMADD231PS  Y2, Y5, Y4
 	VBROADCASTSS constants<>+224(SB), Y5
 	VCMPPS       $0x11, Y5, Y2, Y2
-	VBLENDVPS    Y2, Y3, Y4, Y2
+	VBLENDVPS    Y2, Y4, Y3, Y2
 	VBROADCASTSS constants<>+228(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -4540,10 +6552,156 @@ TEXT ·tanhAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+232(SB), Y3
+	VBROADCASTSS constants<>+232(SB), Y5
+	VMINPS       Y1, Y3, Y1
+	VMINPS       Y4, Y5, Y8
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y9
+	VBROADCASTSS constants<>+236(SB), Y4
+	VBROADCASTSS constants<>+236(SB), Y10
+	VADDPS       Y1, Y1, Y5
+	VADDPS       Y8, Y8, Y11
+	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+52(SB), Y12
+	VBROADCASTSS constants<>+56(SB), Y7
+	VBROADCASTSS constants<>+56(SB), Y13
+	VFMADD231PS  Y7, Y5, Y6
+	VFMADD231PS  Y13, Y11, Y12
+	VBROADCASTSS constants<>+52(SB), Y7
+	VBROADCASTSS constants<>+52(SB), Y13
+	VSUBPS       Y7, Y6, Y6
+	VSUBPS       Y13, Y12, Y7
+	VMOVUPS      Y5, Y5
+	VMOVUPS      Y11, Y12
+	VBROADCASTSS constants<>+60(SB), Y11
+	VBROADCASTSS constants<>+60(SB), Y13
+	VFMADD231PS  Y11, Y6, Y5
+	VFMADD231PS  Y13, Y7, Y12
+	VBROADCASTSS constants<>+64(SB), Y11
+	VBROADCASTSS constants<>+64(SB), Y13
+	VFMADD231PS  Y11, Y6, Y5
+	VFMADD231PS  Y13, Y7, Y12
+	VBROADCASTSS constants<>+68(SB), Y11
+	VBROADCASTSS constants<>+68(SB), Y14
+	VBROADCASTSS constants<>+72(SB), Y13
+	VBROADCASTSS constants<>+72(SB), Y15
+	VFMADD231PS  Y5, Y11, Y13
+	VFMADD231PS  Y12, Y14, Y15
+	VBROADCASTSS constants<>+76(SB), Y11
+	VBROADCASTSS constants<>+76(SB), Y14
+	VFMADD231PS  Y5, Y13, Y11
+	VFMADD231PS  Y12, Y15, Y14
+	VBROADCASTSS constants<>+80(SB), Y13
+	VBROADCASTSS constants<>+80(SB), Y15
+	VFMADD231PS  Y5, Y11, Y13
+	VFMADD231PS  Y12, Y14, Y15
+	VBROADCASTSS constants<>+84(SB), Y11
+	VBROADCASTSS constants<>+84(SB), Y14
+	VFMADD231PS  Y5, Y13, Y11
+	VFMADD231PS  Y12, Y15, Y14
+	VBROADCASTSS constants<>+88(SB), Y13
+	VBROADCASTSS constants<>+88(SB), Y15
+	VFMADD231PS  Y5, Y11, Y13
+	VFMADD231PS  Y12, Y14, Y15
+	VBROADCASTSS constants<>+88(SB), Y11
+	VBROADCASTSS constants<>+88(SB), Y14
+	VFMADD231PS  Y5, Y13, Y11
+	VFMADD231PS  Y12, Y15, Y14
+	VCVTPS2DQ    Y6, Y5
+	VCVTPS2DQ    Y7, Y12
+	VPSRAD       $0x01, Y5, Y6
+	VPSRAD       $0x01, Y12, Y13
+	VBROADCASTSS constants<>+92(SB), Y7
+	VBROADCASTSS constants<>+92(SB), Y15
+	VPADDD       Y7, Y6, Y7
+	VPADDD       Y15, Y13, Y15
+	VPSLLD       $0x17, Y7, Y7
+	VPSLLD       $0x17, Y15, Y15
+	VMULPS       Y7, Y11, Y7
+	VMULPS       Y15, Y14, Y11
+	VPSUBD       Y6, Y5, Y5
+	VPSUBD       Y13, Y12, Y12
+	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+92(SB), Y13
+	VPADDD       Y6, Y5, Y5
+	VPADDD       Y13, Y12, Y6
+	VPSLLD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y5, Y7, Y5
+	VMULPS       Y6, Y11, Y7
+	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+88(SB), Y11
+	VADDPS       Y6, Y5, Y5
+	VADDPS       Y11, Y7, Y6
+	VDIVPS       Y5, Y4, Y4
+	VDIVPS       Y6, Y10, Y5
+	VSUBPS       Y4, Y3, Y3
+	VSUBPS       Y5, Y9, Y5
+	VBROADCASTSS constants<>+240(SB), Y4
+	VBROADCASTSS constants<>+240(SB), Y6
+	VCMPPS       $0x11, Y4, Y1, Y4
+	VCMPPS       $0x11, Y6, Y8, Y10
+	VMULPS       Y1, Y1, Y6
+	VMULPS       Y8, Y8, Y11
+	VBROADCASTSS constants<>+244(SB), Y7
+	VBROADCASTSS constants<>+244(SB), Y12
+	VBROADCASTSS constants<>+248(SB), Y9
+	VBROADCASTSS constants<>+248(SB), Y13
+	VFMADD231PS  Y6, Y7, Y9
+	VFMADD231PS  Y11, Y12, Y13
+	VBROADCASTSS constants<>+252(SB), Y7
+	VBROADCASTSS constants<>+252(SB), Y12
+	VFMADD231PS  Y6, Y9, Y7
+	VFMADD231PS  Y11, Y13, Y12
+	VBROADCASTSS constants<>+256(SB), Y9
+	VBROADCASTSS constants<>+256(SB), Y13
+	VFMADD231PS  Y6, Y7, Y9
+	VFMADD231PS  Y11, Y12, Y13
+	VBROADCASTSS constants<>+260(SB), Y7
+	VBROADCASTSS constants<>+260(SB), Y12
+	VFMADD231PS  Y6, Y9, Y7
+	VFMADD231PS  Y11, Y13, Y12
+	VBROADCASTSS constants<>+264(SB), Y9
+	VBROADCASTSS constants<>+264(SB), Y13
+	VFMADD231PS  Y6, Y7, Y9
+	VFMADD231PS  Y11, Y12, Y13
+	VMULPS       Y6, Y9, Y6
+	VMULPS       Y11, Y13, Y9
+	VMOVUPS      Y1, Y7
+	VMOVUPS      Y8, Y11
+	VFMADD231PS  Y1, Y6, Y7
+	VFMADD231PS  Y8, Y9, Y11
+	VBLENDVPS    Y4, Y7, Y3, Y1
+	VBLENDVPS    Y10, Y11, Y5, Y4
+	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y5
+	VANDPS       Y3, Y0, Y0
+	VANDPS       Y5, Y2, Y2
+	VORPS        Y0, Y1, Y0
+	VORPS        Y2, Y4, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+160(SB), Y1
 	VANDPS       Y1, Y0, Y1
@@ -4615,11 +6773,11 @@ loop2:
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	VMOVD        SI, X0
@@ -4695,7 +6853,7 @@ skip1:
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -4706,10 +6864,118 @@ TEXT ·sigmoidAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+228(SB), Y1
+	VBROADCASTSS constants<>+228(SB), Y3
+	VORPS        Y1, Y0, Y1
+	VORPS        Y3, Y2, Y4
+	VBROADCASTSS constants<>+48(SB), Y3
+	VBROADCASTSS constants<>+48(SB), Y5
+	VCMPPS       $0x11, Y3, Y1, Y3
+	VCMPPS       $0x11, Y5, Y4, Y6
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y7, Y7, Y7
+	VBLENDVPS    Y3, Y5, Y1, Y1
+	VBLENDVPS    Y6, Y7, Y4, Y9
+	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+52(SB), Y10
+	VBROADCASTSS constants<>+56(SB), Y8
+	VBROADCASTSS constants<>+56(SB), Y11
+	VFMADD231PS  Y8, Y1, Y4
+	VFMADD231PS  Y11, Y9, Y10
+	VBROADCASTSS constants<>+52(SB), Y8
+	VBROADCASTSS constants<>+52(SB), Y11
+	VSUBPS       Y8, Y4, Y4
+	VSUBPS       Y11, Y10, Y8
+	VMOVUPS      Y1, Y1
+	VMOVUPS      Y9, Y10
+	VBROADCASTSS constants<>+60(SB), Y9
+	VBROADCASTSS constants<>+60(SB), Y11
+	VFMADD231PS  Y9, Y4, Y1
+	VFMADD231PS  Y11, Y8, Y10
+	VBROADCASTSS constants<>+64(SB), Y9
+	VBROADCASTSS constants<>+64(SB), Y11
+	VFMADD231PS  Y9, Y4, Y1
+	VFMADD231PS  Y11, Y8, Y10
+	VBROADCASTSS constants<>+68(SB), Y9
+	VBROADCASTSS constants<>+68(SB), Y12
+	VBROADCASTSS constants<>+72(SB), Y11
+	VBROADCASTSS constants<>+72(SB), Y13
+	VFMADD231PS  Y1, Y9, Y11
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+76(SB), Y9
+	VBROADCASTSS constants<>+76(SB), Y12
+	VFMADD231PS  Y1, Y11, Y9
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+80(SB), Y11
+	VBROADCASTSS constants<>+80(SB), Y13
+	VFMADD231PS  Y1, Y9, Y11
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+84(SB), Y9
+	VBROADCASTSS constants<>+84(SB), Y12
+	VFMADD231PS  Y1, Y11, Y9
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+88(SB), Y11
+	VBROADCASTSS constants<>+88(SB), Y13
+	VFMADD231PS  Y1, Y9, Y11
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+88(SB), Y9
+	VBROADCASTSS constants<>+88(SB), Y12
+	VFMADD231PS  Y1, Y11, Y9
+	VFMADD231PS  Y10, Y13, Y12
+	VCVTPS2DQ    Y4, Y1
+	VCVTPS2DQ    Y8, Y10
+	VPSRAD       $0x01, Y1, Y4
+	VPSRAD       $0x01, Y10, Y11
+	VBROADCASTSS constants<>+92(SB), Y8
+	VBROADCASTSS constants<>+92(SB), Y13
+	VPADDD       Y8, Y4, Y8
+	VPADDD       Y13, Y11, Y13
+	VPSLLD       $0x17, Y8, Y8
+	VPSLLD       $0x17, Y13, Y13
+	VMULPS       Y8, Y9, Y8
+	VMULPS       Y13, Y12, Y9
+	VPSUBD       Y4, Y1, Y1
+	VPSUBD       Y11, Y10, Y10
+	VBROADCASTSS constants<>+92(SB), Y4
+	VBROADCASTSS constants<>+92(SB), Y11
+	VPADDD       Y4, Y1, Y1
+	VPADDD       Y11, Y10, Y4
+	VPSLLD       $0x17, Y1, Y1
+	VPSLLD       $0x17, Y4, Y4
+	VMULPS       Y1, Y8, Y1
+	VMULPS       Y4, Y9, Y4
+	VBLENDVPS    Y3, Y5, Y1, Y1
+	VBLENDVPS    Y6, Y7, Y4, Y5
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y6
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y7, Y7, Y7
+	VCMPPS       $0x11, Y4, Y0, Y0
+	VCMPPS       $0x11, Y7, Y2, Y2
+	VBLENDVPS    Y0, Y1, Y3, Y0
+	VBLENDVPS    Y2, Y5, Y6, Y2
+	VADDPS       Y3, Y1, Y1
+	VADDPS       Y6, Y5, Y3
+	VDIVPS       Y1, Y0, Y0
+	VDIVPS       Y3, Y2, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+228(SB), Y1
 	VORPS        Y1, Y0, Y1
@@ -4762,11 +7028,11 @@ loop2:
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	VMOVD        SI, X0
@@ -4823,7 +7089,7 @@ skip1:
 	VDIVPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -4834,10 +7100,160 @@ TEXT ·geluAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+268(SB), Y3
+	VBROADCASTSS constants<>+268(SB), Y5
+	VMINPS       Y1, Y3, Y1
+	VMINPS       Y4, Y5, Y5
+	VBROADCASTSS constants<>+272(SB), Y3
+	VBROADCASTSS constants<>+272(SB), Y6
+	VBROADCASTSS constants<>+276(SB), Y4
+	VBROADCASTSS constants<>+276(SB), Y7
+	VFMADD231PS  Y1, Y3, Y4
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+280(SB), Y3
+	VBROADCASTSS constants<>+280(SB), Y6
+	VFMADD231PS  Y1, Y4, Y3
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+284(SB), Y4
+	VBROADCASTSS constants<>+284(SB), Y7
+	VFMADD231PS  Y1, Y3, Y4
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+288(SB), Y3
+	VBROADCASTSS constants<>+288(SB), Y6
+	VFMADD231PS  Y1, Y4, Y3
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+292(SB), Y4
+	VBROADCASTSS constants<>+292(SB), Y7
+	VFMADD231PS  Y1, Y3, Y4
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+296(SB), Y3
+	VBROADCASTSS constants<>+296(SB), Y6
+	VFMADD231PS  Y1, Y4, Y3
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+300(SB), Y4
+	VBROADCASTSS constants<>+300(SB), Y7
+	VFMADD231PS  Y1, Y3, Y4
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+304(SB), Y3
+	VBROADCASTSS constants<>+304(SB), Y6
+	VFMADD231PS  Y1, Y4, Y3
+	VFMADD231PS  Y5, Y7, Y6
+	VMULPS       Y1, Y3, Y3
+	VMULPS       Y5, Y6, Y7
+	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+52(SB), Y8
+	VBROADCASTSS constants<>+56(SB), Y6
+	VBROADCASTSS constants<>+56(SB), Y9
+	VFMADD231PS  Y6, Y3, Y4
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+52(SB), Y9
+	VSUBPS       Y6, Y4, Y4
+	VSUBPS       Y9, Y8, Y6
+	VMOVUPS      Y3, Y3
+	VMOVUPS      Y7, Y8
+	VBROADCASTSS constants<>+60(SB), Y7
+	VBROADCASTSS constants<>+60(SB), Y9
+	VFMADD231PS  Y7, Y4, Y3
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS constants<>+64(SB), Y7
+	VBROADCASTSS constants<>+64(SB), Y9
+	VFMADD231PS  Y7, Y4, Y3
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS constants<>+68(SB), Y7
+	VBROADCASTSS constants<>+68(SB), Y10
+	VBROADCASTSS constants<>+72(SB), Y9
+	VBROADCASTSS constants<>+72(SB), Y11
+	VFMADD231PS  Y3, Y7, Y9
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+76(SB), Y7
+	VBROADCASTSS constants<>+76(SB), Y10
+	VFMADD231PS  Y3, Y9, Y7
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS constants<>+80(SB), Y9
+	VBROADCASTSS constants<>+80(SB), Y11
+	VFMADD231PS  Y3, Y7, Y9
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+84(SB), Y10
+	VFMADD231PS  Y3, Y9, Y7
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS constants<>+88(SB), Y9
+	VBROADCASTSS constants<>+88(SB), Y11
+	VFMADD231PS  Y3, Y7, Y9
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+88(SB), Y10
+	VFMADD231PS  Y3, Y9, Y7
+	VFMADD231PS  Y8, Y11, Y10
+	VCVTPS2DQ    Y4, Y3
+	VCVTPS2DQ    Y6, Y8
+	VPSRAD       $0x01, Y3, Y4
+	VPSRAD       $0x01, Y8, Y9
+	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+92(SB), Y11
+	VPADDD       Y6, Y4, Y6
+	VPADDD       Y11, Y9, Y11
+	VPSLLD       $0x17, Y6, Y6
+	VPSLLD       $0x17, Y11, Y11
+	VMULPS       Y6, Y7, Y6
+	VMULPS       Y11, Y10, Y7
+	VPSUBD       Y4, Y3, Y3
+	VPSUBD       Y9, Y8, Y8
+	VBROADCASTSS constants<>+92(SB), Y4
+	VBROADCASTSS constants<>+92(SB), Y9
+	VPADDD       Y4, Y3, Y3
+	VPADDD       Y9, Y8, Y4
+	VPSLLD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y4, Y4
+	VMULPS       Y3, Y6, Y3
+	VMULPS       Y4, Y7, Y6
+	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+84(SB), Y7
+	VMULPS       Y4, Y3, Y3
+	VMULPS       Y7, Y6, Y6
+	VBROADCASTSS constants<>+268(SB), Y4
+	VBROADCASTSS constants<>+268(SB), Y7
+	VCMPPS       $0x11, Y4, Y1, Y1
+	VCMPPS       $0x11, Y7, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y7, Y7, Y7
+	VBLENDVPS    Y1, Y3, Y4, Y1
+	VBLENDVPS    Y5, Y6, Y7, Y5
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y7, Y7, Y7
+	VCMPPS       $0x11, Y4, Y0, Y4
+	VCMPPS       $0x11, Y7, Y2, Y8
+	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+88(SB), Y9
+	VSUBPS       Y3, Y7, Y3
+	VSUBPS       Y6, Y9, Y6
+	VBLENDVPS    Y4, Y1, Y3, Y1
+	VBLENDVPS    Y8, Y5, Y6, Y3
+	VMULPS       Y1, Y0, Y0
+	VMULPS       Y3, Y2, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+160(SB), Y1
 	VANDPS       Y1, Y0, Y1
@@ -4911,11 +7327,11 @@ loop2:
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	VMOVD        SI, X0
@@ -4993,7 +7409,7 @@ skip1:
 	VMULPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -5004,10 +7420,130 @@ TEXT ·geluTanhAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y4
+	VMULPS       Y0, Y0, Y1
+	VMULPS       Y4, Y4, Y5
+	VBROADCASTSS constants<>+308(SB), Y2
+	VBROADCASTSS constants<>+308(SB), Y6
+	VBROADCASTSS constants<>+312(SB), Y3
+	VBROADCASTSS constants<>+312(SB), Y7
+	VFMADD231PS  Y1, Y2, Y3
+	VFMADD231PS  Y5, Y6, Y7
+	VMULPS       Y3, Y0, Y1
+	VMULPS       Y7, Y4, Y3
+	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+228(SB), Y5
+	VORPS        Y2, Y1, Y2
+	VORPS        Y5, Y3, Y6
+	VBROADCASTSS constants<>+48(SB), Y5
+	VBROADCASTSS constants<>+48(SB), Y7
+	VCMPPS       $0x11, Y5, Y2, Y5
+	VCMPPS       $0x11, Y7, Y6, Y8
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y9, Y9, Y9
+	VBLENDVPS    Y5, Y7, Y2, Y2
+	VBLENDVPS    Y8, Y9, Y6, Y11
+	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+52(SB), Y12
+	VBROADCASTSS constants<>+56(SB), Y10
+	VBROADCASTSS constants<>+56(SB), Y13
+	VFMADD231PS  Y10, Y2, Y6
+	VFMADD231PS  Y13, Y11, Y12
+	VBROADCASTSS constants<>+52(SB), Y10
+	VBROADCASTSS constants<>+52(SB), Y13
+	VSUBPS       Y10, Y6, Y6
+	VSUBPS       Y13, Y12, Y10
+	VMOVUPS      Y2, Y2
+	VMOVUPS      Y11, Y12
+	VBROADCASTSS constants<>+60(SB), Y11
+	VBROADCASTSS constants<>+60(SB), Y13
+	VFMADD231PS  Y11, Y6, Y2
+	VFMADD231PS  Y13, Y10, Y12
+	VBROADCASTSS constants<>+64(SB), Y11
+	VBROADCASTSS constants<>+64(SB), Y13
+	VFMADD231PS  Y11, Y6, Y2
+	VFMADD231PS  Y13, Y10, Y12
+	VBROADCASTSS constants<>+68(SB), Y11
+	VBROADCASTSS constants<>+68(SB), Y14
+	VBROADCASTSS constants<>+72(SB), Y13
+	VBROADCASTSS constants<>+72(SB), Y15
+	VFMADD231PS  Y2, Y11, Y13
+	VFMADD231PS  Y12, Y14, Y15
+	VBROADCASTSS constants<>+76(SB), Y11
+	VBROADCASTSS constants<>+76(SB), Y14
+	VFMADD231PS  Y2, Y13, Y11
+	VFMADD231PS  Y12, Y15, Y14
+	VBROADCASTSS constants<>+80(SB), Y13
+	VBROADCASTSS constants<>+80(SB), Y15
+	VFMADD231PS  Y2, Y11, Y13
+	VFMADD231PS  Y12, Y14, Y15
+	VBROADCASTSS constants<>+84(SB), Y11
+	VBROADCASTSS constants<>+84(SB), Y14
+	VFMADD231PS  Y2, Y13, Y11
+	VFMADD231PS  Y12, Y15, Y14
+	VBROADCASTSS constants<>+88(SB), Y13
+	VBROADCASTSS constants<>+88(SB), Y15
+	VFMADD231PS  Y2, Y11, Y13
+	VFMADD231PS  Y12, Y14, Y15
+	VBROADCASTSS constants<>+88(SB), Y11
+	VBROADCASTSS constants<>+88(SB), Y14
+	VFMADD231PS  Y2, Y13, Y11
+	VFMADD231PS  Y12, Y15, Y14
+	VCVTPS2DQ    Y6, Y2
+	VCVTPS2DQ    Y10, Y12
+	VPSRAD       $0x01, Y2, Y6
+	VPSRAD       $0x01, Y12, Y13
+	VBROADCASTSS constants<>+92(SB), Y10
+	VBROADCASTSS constants<>+92(SB), Y15
+	VPADDD       Y10, Y6, Y10
+	VPADDD       Y15, Y13, Y15
+	VPSLLD       $0x17, Y10, Y10
+	VPSLLD       $0x17, Y15, Y15
+	VMULPS       Y10, Y11, Y10
+	VMULPS       Y15, Y14, Y11
+	VPSUBD       Y6, Y2, Y2
+	VPSUBD       Y13, Y12, Y12
+	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+92(SB), Y13
+	VPADDD       Y6, Y2, Y2
+	VPADDD       Y13, Y12, Y6
+	VPSLLD       $0x17, Y2, Y2
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y2, Y10, Y2
+	VMULPS       Y6, Y11, Y6
+	VBLENDVPS    Y5, Y7, Y2, Y2
+	VBLENDVPS    Y8, Y9, Y6, Y7
+	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+88(SB), Y8
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y9, Y9, Y9
+	VCMPPS       $0x11, Y6, Y1, Y1
+	VCMPPS       $0x11, Y9, Y3, Y3
+	VBLENDVPS    Y1, Y2, Y5, Y1
+	VBLENDVPS    Y3, Y7, Y8, Y3
+	VADDPS       Y5, Y2, Y2
+	VADDPS       Y8, Y7, Y5
+	VDIVPS       Y2, Y1, Y1
+	VDIVPS       Y5, Y3, Y2
+	VMULPS       Y1, Y0, Y0
+	VMULPS       Y2, Y4, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMULPS       Y0, Y0, Y1
 	VBROADCASTSS constants<>+308(SB), Y2
@@ -5066,11 +7602,11 @@ loop2:
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	VMOVD        SI, X0
@@ -5133,7 +7669,7 @@ skip1:
 	VMULPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -5144,10 +7680,120 @@ TEXT ·siLUAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+228(SB), Y1
+	VBROADCASTSS constants<>+228(SB), Y3
+	VORPS        Y1, Y0, Y1
+	VORPS        Y3, Y2, Y4
+	VBROADCASTSS constants<>+48(SB), Y3
+	VBROADCASTSS constants<>+48(SB), Y5
+	VCMPPS       $0x11, Y3, Y1, Y3
+	VCMPPS       $0x11, Y5, Y4, Y6
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y7, Y7, Y7
+	VBLENDVPS    Y3, Y5, Y1, Y1
+	VBLENDVPS    Y6, Y7, Y4, Y9
+	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+52(SB), Y10
+	VBROADCASTSS constants<>+56(SB), Y8
+	VBROADCASTSS constants<>+56(SB), Y11
+	VFMADD231PS  Y8, Y1, Y4
+	VFMADD231PS  Y11, Y9, Y10
+	VBROADCASTSS constants<>+52(SB), Y8
+	VBROADCASTSS constants<>+52(SB), Y11
+	VSUBPS       Y8, Y4, Y4
+	VSUBPS       Y11, Y10, Y8
+	VMOVUPS      Y1, Y1
+	VMOVUPS      Y9, Y10
+	VBROADCASTSS constants<>+60(SB), Y9
+	VBROADCASTSS constants<>+60(SB), Y11
+	VFMADD231PS  Y9, Y4, Y1
+	VFMADD231PS  Y11, Y8, Y10
+	VBROADCASTSS constants<>+64(SB), Y9
+	VBROADCASTSS constants<>+64(SB), Y11
+	VFMADD231PS  Y9, Y4, Y1
+	VFMADD231PS  Y11, Y8, Y10
+	VBROADCASTSS constants<>+68(SB), Y9
+	VBROADCASTSS constants<>+68(SB), Y12
+	VBROADCASTSS constants<>+72(SB), Y11
+	VBROADCASTSS constants<>+72(SB), Y13
+	VFMADD231PS  Y1, Y9, Y11
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+76(SB), Y9
+	VBROADCASTSS constants<>+76(SB), Y12
+	VFMADD231PS  Y1, Y11, Y9
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+80(SB), Y11
+	VBROADCASTSS constants<>+80(SB), Y13
+	VFMADD231PS  Y1, Y9, Y11
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+84(SB), Y9
+	VBROADCASTSS constants<>+84(SB), Y12
+	VFMADD231PS  Y1, Y11, Y9
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+88(SB), Y11
+	VBROADCASTSS constants<>+88(SB), Y13
+	VFMADD231PS  Y1, Y9, Y11
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+88(SB), Y9
+	VBROADCASTSS constants<>+88(SB), Y12
+	VFMADD231PS  Y1, Y11, Y9
+	VFMADD231PS  Y10, Y13, Y12
+	VCVTPS2DQ    Y4, Y1
+	VCVTPS2DQ    Y8, Y10
+	VPSRAD       $0x01, Y1, Y4
+	VPSRAD       $0x01, Y10, Y11
+	VBROADCASTSS constants<>+92(SB), Y8
+	VBROADCASTSS constants<>+92(SB), Y13
+	VPADDD       Y8, Y4, Y8
+	VPADDD       Y13, Y11, Y13
+	VPSLLD       $0x17, Y8, Y8
+	VPSLLD       $0x17, Y13, Y13
+	VMULPS       Y8, Y9, Y8
+	VMULPS       Y13, Y12, Y9
+	VPSUBD       Y4, Y1, Y1
+	VPSUBD       Y11, Y10, Y10
+	VBROADCASTSS constants<>+92(SB), Y4
+	VBROADCASTSS constants<>+92(SB), Y11
+	VPADDD       Y4, Y1, Y1
+	VPADDD       Y11, Y10, Y4
+	VPSLLD       $0x17, Y1, Y1
+	VPSLLD       $0x17, Y4, Y4
+	VMULPS       Y1, Y8, Y1
+	VMULPS       Y4, Y9, Y4
+	VBLENDVPS    Y3, Y5, Y1, Y1
+	VBLENDVPS    Y6, Y7, Y4, Y5
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y6
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y7, Y7, Y7
+	VCMPPS       $0x11, Y4, Y0, Y4
+	VCMPPS       $0x11, Y7, Y2, Y7
+	VBLENDVPS    Y4, Y1, Y3, Y4
+	VBLENDVPS    Y7, Y5, Y6, Y7
+	VADDPS       Y3, Y1, Y1
+	VADDPS       Y6, Y5, Y3
+	VDIVPS       Y1, Y4, Y1
+	VDIVPS       Y3, Y7, Y3
+	VMULPS       Y1, Y0, Y0
+	VMULPS       Y3, Y2, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+228(SB), Y1
 	VORPS        Y1, Y0, Y1
@@ -5201,11 +7847,11 @@ loop2:
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	VMOVD        SI, X0
@@ -5263,7 +7909,7 @@ skip1:
 	VMULPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -5274,60 +7920,160 @@ TEXT ·sinAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+316(SB), Y3
+	VBROADCASTSS constants<>+316(SB), Y5
+	VMULPS       Y3, Y1, Y3
+	VMULPS       Y5, Y4, Y6
+	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+52(SB), Y7
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y7, Y6, Y6
+	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+52(SB), Y7
+	VSUBPS       Y5, Y3, Y5
+	VSUBPS       Y7, Y6, Y7
+	VMOVUPS      Y1, Y1
+	VMOVUPS      Y4, Y8
+	VBROADCASTSS constants<>+320(SB), Y4
+	VBROADCASTSS constants<>+320(SB), Y9
+	VFMADD231PS  Y4, Y5, Y1
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS constants<>+324(SB), Y4
+	VBROADCASTSS constants<>+324(SB), Y9
+	VFMADD231PS  Y4, Y5, Y1
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS constants<>+328(SB), Y4
+	VBROADCASTSS constants<>+328(SB), Y9
+	VFMADD231PS  Y4, Y5, Y1
+	VFMADD231PS  Y9, Y7, Y8
+	VMULPS       Y1, Y1, Y4
+	VMULPS       Y8, Y8, Y9
+	VBROADCASTSS constants<>+332(SB), Y5
+	VBROADCASTSS constants<>+332(SB), Y10
+	VBROADCASTSS constants<>+336(SB), Y7
+	VBROADCASTSS constants<>+336(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+340(SB), Y5
+	VBROADCASTSS constants<>+340(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VBROADCASTSS constants<>+344(SB), Y7
+	VBROADCASTSS constants<>+344(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+348(SB), Y5
+	VBROADCASTSS constants<>+348(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VMULPS       Y4, Y5, Y4
+	VMULPS       Y9, Y10, Y7
+	VMOVUPS      Y1, Y5
+	VMOVUPS      Y8, Y9
+	VFMADD231PS  Y1, Y4, Y5
+	VFMADD231PS  Y8, Y7, Y9
+	VBROADCASTSS constants<>+88(SB), Y1
+	VBROADCASTSS constants<>+88(SB), Y4
+	VMINPS       Y5, Y1, Y1
+	VMINPS       Y9, Y4, Y5
+	VBROADCASTSS constants<>+352(SB), Y4
+	VBROADCASTSS constants<>+352(SB), Y7
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y5, Y7, Y4
+	VPSLLD       $0x1f, Y3, Y3
+	VPSLLD       $0x1f, Y6, Y5
+	VXORPS       Y3, Y1, Y1
+	VXORPS       Y5, Y4, Y4
+	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y5
+	VANDPS       Y3, Y0, Y3
+	VANDPS       Y5, Y2, Y5
+	VXORPS       Y3, Y1, Y1
+	VXORPS       Y5, Y4, Y4
+	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y5
+	VANDPS       Y3, Y0, Y3
+	VANDPS       Y5, Y2, Y6
+	VBROADCASTSS constants<>+356(SB), Y5
+	VBROADCASTSS constants<>+356(SB), Y7
+	VCMPPS       $0x11, Y5, Y3, Y3
+	VCMPPS       $0x11, Y7, Y6, Y5
+	VBLENDVPS    Y3, Y1, Y0, Y0
+	VBLENDVPS    Y5, Y4, Y2, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+160(SB), Y1
 	VANDPS       Y1, Y0, Y1
 	VBROADCASTSS constants<>+316(SB), Y2
 	VMULPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
-	VANDPS       Y3, Y0, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
-	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS constants<>+52(SB), Y4
-	VSUBPS       Y4, Y2, Y4
-	VMOVUPS      Y1, Y5
-	VBROADCASTSS constants<>+320(SB), Y6
-	VFMADD231PS  Y6, Y4, Y5
-	VBROADCASTSS constants<>+324(SB), Y6
-	VFMADD231PS  Y6, Y4, Y5
-	VBROADCASTSS constants<>+328(SB), Y6
-	VFMADD231PS  Y6, Y4, Y5
-	VMULPS       Y5, Y5, Y4
-	VBROADCASTSS constants<>+332(SB), Y6
-	VBROADCASTSS constants<>+336(SB), Y7
-	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+340(SB), Y6
-	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+344(SB), Y7
-	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+348(SB), Y6
-	VFMADD231PS  Y4, Y7, Y6
-	VMULPS       Y4, Y6, Y4
-	VMOVUPS      Y5, Y6
-	VFMADD231PS  Y5, Y4, Y6
-	VBROADCASTSS constants<>+88(SB), Y4
-	VMINPS       Y6, Y4, Y4
-	VBROADCASTSS constants<>+352(SB), Y5
-	VMAXPS       Y4, Y5, Y4
+	VBROADCASTSS constants<>+52(SB), Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+52(SB), Y3
+	VSUBPS       Y3, Y2, Y3
+	VMOVUPS      Y1, Y1
+	VBROADCASTSS constants<>+320(SB), Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VBROADCASTSS constants<>+324(SB), Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VBROADCASTSS constants<>+328(SB), Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VMULPS       Y1, Y1, Y3
+	VBROADCASTSS constants<>+332(SB), Y4
+	VBROADCASTSS constants<>+336(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+340(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+344(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+348(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VMULPS       Y3, Y4, Y3
+	VMOVUPS      Y1, Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VBROADCASTSS constants<>+88(SB), Y1
+	VMINPS       Y4, Y1, Y1
+	VBROADCASTSS constants<>+352(SB), Y3
+	VMAXPS       Y1, Y3, Y1
 	VPSLLD       $0x1f, Y2, Y2
-	VXORPS       Y2, Y3, Y2
-	VXORPS       Y2, Y4, Y2
+	VXORPS       Y2, Y1, Y1
+	VBROADCASTSS constants<>+228(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VXORPS       Y2, Y1, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y0, Y2
 	VBROADCASTSS constants<>+356(SB), Y3
-	VCMPPS       $0x11, Y3, Y1, Y1
-	VBLENDVPS    Y1, Y2, Y0, Y0
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	VMOVD        SI, X0
@@ -5339,45 +8085,47 @@ skip1:
 	VANDPS       Y2, Y1, Y2
 	VBROADCASTSS constants<>+316(SB), Y3
 	VMULPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+228(SB), Y4
-	VANDPS       Y4, Y1, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
-	VADDPS       Y5, Y3, Y3
-	VBROADCASTSS constants<>+52(SB), Y5
-	VSUBPS       Y5, Y3, Y5
-	VMOVUPS      Y2, Y6
-	VBROADCASTSS constants<>+320(SB), Y7
-	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+324(SB), Y7
-	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+328(SB), Y7
-	VFMADD231PS  Y7, Y5, Y6
-	VMULPS       Y6, Y6, Y5
-	VBROADCASTSS constants<>+332(SB), Y7
-	VBROADCASTSS constants<>+336(SB), Y8
-	VFMADD231PS  Y5, Y7, Y8
-	VBROADCASTSS constants<>+340(SB), Y7
-	VFMADD231PS  Y5, Y8, Y7
-	VBROADCASTSS constants<>+344(SB), Y8
-	VFMADD231PS  Y5, Y7, Y8
-	VBROADCASTSS constants<>+348(SB), Y7
-	VFMADD231PS  Y5, Y8, Y7
-	VMULPS       Y5, Y7, Y5
-	VMOVUPS      Y6, Y7
-	VFMADD231PS  Y6, Y5, Y7
-	VBROADCASTSS constants<>+88(SB), Y5
-	VMINPS       Y7, Y5, Y5
-	VBROADCASTSS constants<>+352(SB), Y6
-	VMAXPS       Y5, Y6, Y5
+	VBROADCASTSS constants<>+52(SB), Y4
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS constants<>+52(SB), Y4
+	VSUBPS       Y4, Y3, Y4
+	VMOVUPS      Y2, Y2
+	VBROADCASTSS constants<>+320(SB), Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VBROADCASTSS constants<>+324(SB), Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VBROADCASTSS constants<>+328(SB), Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VMULPS       Y2, Y2, Y4
+	VBROADCASTSS constants<>+332(SB), Y5
+	VBROADCASTSS constants<>+336(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+340(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+344(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+348(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VMULPS       Y4, Y5, Y4
+	VMOVUPS      Y2, Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS constants<>+88(SB), Y2
+	VMINPS       Y5, Y2, Y2
+	VBROADCASTSS constants<>+352(SB), Y4
+	VMAXPS       Y2, Y4, Y2
 	VPSLLD       $0x1f, Y3, Y3
-	VXORPS       Y3, Y4, Y3
-	VXORPS       Y3, Y5, Y3
+	VXORPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+228(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VXORPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y3, Y1, Y3
 	VBROADCASTSS constants<>+356(SB), Y4
-	VCMPPS       $0x11, Y4, Y2, Y2
-	VBLENDVPS    Y2, Y3, Y1, Y1
+	VCMPPS       $0x11, Y4, Y3, Y3
+	VBLENDVPS    Y3, Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -5388,65 +8136,163 @@ TEXT ·cosAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+316(SB), Y3
+	VBROADCASTSS constants<>+316(SB), Y5
+	VMULPS       Y3, Y1, Y3
+	VMULPS       Y5, Y4, Y6
+	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+84(SB), Y7
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y7, Y6, Y6
+	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+52(SB), Y7
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y7, Y6, Y6
+	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+52(SB), Y7
+	VSUBPS       Y5, Y3, Y5
+	VSUBPS       Y7, Y6, Y8
+	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+84(SB), Y9
+	VSUBPS       Y7, Y5, Y5
+	VSUBPS       Y9, Y8, Y7
+	VMOVUPS      Y1, Y1
+	VMOVUPS      Y4, Y8
+	VBROADCASTSS constants<>+320(SB), Y4
+	VBROADCASTSS constants<>+320(SB), Y9
+	VFMADD231PS  Y4, Y5, Y1
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS constants<>+324(SB), Y4
+	VBROADCASTSS constants<>+324(SB), Y9
+	VFMADD231PS  Y4, Y5, Y1
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS constants<>+328(SB), Y4
+	VBROADCASTSS constants<>+328(SB), Y9
+	VFMADD231PS  Y4, Y5, Y1
+	VFMADD231PS  Y9, Y7, Y8
+	VMULPS       Y1, Y1, Y4
+	VMULPS       Y8, Y8, Y9
+	VBROADCASTSS constants<>+332(SB), Y5
+	VBROADCASTSS constants<>+332(SB), Y10
+	VBROADCASTSS constants<>+336(SB), Y7
+	VBROADCASTSS constants<>+336(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+340(SB), Y5
+	VBROADCASTSS constants<>+340(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VBROADCASTSS constants<>+344(SB), Y7
+	VBROADCASTSS constants<>+344(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+348(SB), Y5
+	VBROADCASTSS constants<>+348(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VMULPS       Y4, Y5, Y4
+	VMULPS       Y9, Y10, Y7
+	VMOVUPS      Y1, Y5
+	VMOVUPS      Y8, Y9
+	VFMADD231PS  Y1, Y4, Y5
+	VFMADD231PS  Y8, Y7, Y9
+	VBROADCASTSS constants<>+88(SB), Y1
+	VBROADCASTSS constants<>+88(SB), Y4
+	VMINPS       Y5, Y1, Y1
+	VMINPS       Y9, Y4, Y5
+	VBROADCASTSS constants<>+352(SB), Y4
+	VBROADCASTSS constants<>+352(SB), Y7
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y5, Y7, Y4
+	VPSLLD       $0x1f, Y3, Y3
+	VPSLLD       $0x1f, Y6, Y5
+	VXORPS       Y3, Y1, Y1
+	VXORPS       Y5, Y4, Y4
+	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y5
+	VANDPS       Y3, Y0, Y3
+	VANDPS       Y5, Y2, Y6
+	VBROADCASTSS constants<>+356(SB), Y5
+	VBROADCASTSS constants<>+356(SB), Y7
+	VCMPPS       $0x11, Y5, Y3, Y3
+	VCMPPS       $0x11, Y7, Y6, Y5
+	VBLENDVPS    Y3, Y1, Y0, Y0
+	VBLENDVPS    Y5, Y4, Y2, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+160(SB), Y1
 	VANDPS       Y1, Y0, Y1
 	VBROADCASTSS constants<>+316(SB), Y2
 	VMULPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
-	VANDPS       Y3, Y0, Y3
 	VBROADCASTSS constants<>+84(SB), Y3
 	VADDPS       Y3, Y2, Y2
-	VXORPS       Y3, Y3, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
-	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS constants<>+52(SB), Y4
-	VSUBPS       Y4, Y2, Y4
-	VBROADCASTSS constants<>+84(SB), Y5
-	VSUBPS       Y5, Y4, Y4
-	VMOVUPS      Y1, Y5
-	VBROADCASTSS constants<>+320(SB), Y6
-	VFMADD231PS  Y6, Y4, Y5
-	VBROADCASTSS constants<>+324(SB), Y6
-	VFMADD231PS  Y6, Y4, Y5
-	VBROADCASTSS constants<>+328(SB), Y6
-	VFMADD231PS  Y6, Y4, Y5
-	VMULPS       Y5, Y5, Y4
-	VBROADCASTSS constants<>+332(SB), Y6
-	VBROADCASTSS constants<>+336(SB), Y7
-	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+340(SB), Y6
-	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+344(SB), Y7
-	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+348(SB), Y6
-	VFMADD231PS  Y4, Y7, Y6
-	VMULPS       Y4, Y6, Y4
-	VMOVUPS      Y5, Y6
-	VFMADD231PS  Y5, Y4, Y6
-	VBROADCASTSS constants<>+88(SB), Y4
-	VMINPS       Y6, Y4, Y4
-	VBROADCASTSS constants<>+352(SB), Y5
-	VMAXPS       Y4, Y5, Y4
+	VBROADCASTSS constants<>+52(SB), Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+52(SB), Y3
+	VSUBPS       Y3, Y2, Y3
+	VBROADCASTSS constants<>+84(SB), Y4
+	VSUBPS       Y4, Y3, Y3
+	VMOVUPS      Y1, Y1
+	VBROADCASTSS constants<>+320(SB), Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VBROADCASTSS constants<>+324(SB), Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VBROADCASTSS constants<>+328(SB), Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VMULPS       Y1, Y1, Y3
+	VBROADCASTSS constants<>+332(SB), Y4
+	VBROADCASTSS constants<>+336(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+340(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+344(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+348(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VMULPS       Y3, Y4, Y3
+	VMOVUPS      Y1, Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VBROADCASTSS constants<>+88(SB), Y1
+	VMINPS       Y4, Y1, Y1
+	VBROADCASTSS constants<>+352(SB), Y3
+	VMAXPS       Y1, Y3, Y1
 	VPSLLD       $0x1f, Y2, Y2
-	VXORPS       Y2, Y3, Y2
-	VXORPS       Y2, Y4, Y2
+	VXORPS       Y2, Y1, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y0, Y2
 	VBROADCASTSS constants<>+356(SB), Y3
-	VCMPPS       $0x11, Y3, Y1, Y1
-	VBLENDVPS    Y1, Y2, Y0, Y0
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	VMOVD        SI, X0
@@ -5458,50 +8304,48 @@ skip1:
 	VANDPS       Y2, Y1, Y2
 	VBROADCASTSS constants<>+316(SB), Y3
 	VMULPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+228(SB), Y4
-	VANDPS       Y4, Y1, Y4
 	VBROADCASTSS constants<>+84(SB), Y4
 	VADDPS       Y4, Y3, Y3
-	VXORPS       Y4, Y4, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
-	VADDPS       Y5, Y3, Y3
-	VBROADCASTSS constants<>+52(SB), Y5
-	VSUBPS       Y5, Y3, Y5
-	VBROADCASTSS constants<>+84(SB), Y6
-	VSUBPS       Y6, Y5, Y5
-	VMOVUPS      Y2, Y6
-	VBROADCASTSS constants<>+320(SB), Y7
-	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+324(SB), Y7
-	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+328(SB), Y7
-	VFMADD231PS  Y7, Y5, Y6
-	VMULPS       Y6, Y6, Y5
-	VBROADCASTSS constants<>+332(SB), Y7
-	VBROADCASTSS constants<>+336(SB), Y8
-	VFMADD231PS  Y5, Y7, Y8
-	VBROADCASTSS constants<>+340(SB), Y7
-	VFMADD231PS  Y5, Y8, Y7
-	VBROADCASTSS constants<>+344(SB), Y8
-	VFMADD231PS  Y5, Y7, Y8
-	VBROADCASTSS constants<>+348(SB), Y7
-	VFMADD231PS  Y5, Y8, Y7
-	VMULPS       Y5, Y7, Y5
-	VMOVUPS      Y6, Y7
-	VFMADD231PS  Y6, Y5, Y7
-	VBROADCASTSS constants<>+88(SB), Y5
-	VMINPS       Y7, Y5, Y5
-	VBROADCASTSS constants<>+352(SB), Y6
-	VMAXPS       Y5, Y6, Y5
+	VBROADCASTSS constants<>+52(SB), Y4
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS constants<>+52(SB), Y4
+	VSUBPS       Y4, Y3, Y4
+	VBROADCASTSS constants<>+84(SB), Y5
+	VSUBPS       Y5, Y4, Y4
+	VMOVUPS      Y2, Y2
+	VBROADCASTSS constants<>+320(SB), Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VBROADCASTSS constants<>+324(SB), Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VBROADCASTSS constants<>+328(SB), Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VMULPS       Y2, Y2, Y4
+	VBROADCASTSS constants<>+332(SB), Y5
+	VBROADCASTSS constants<>+336(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+340(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+344(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+348(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VMULPS       Y4, Y5, Y4
+	VMOVUPS      Y2, Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS constants<>+88(SB), Y2
+	VMINPS       Y5, Y2, Y2
+	VBROADCASTSS constants<>+352(SB), Y4
+	VMAXPS       Y2, Y4, Y2
 	VPSLLD       $0x1f, Y3, Y3
-	VXORPS       Y3, Y4, Y3
-	VXORPS       Y3, Y5, Y3
+	VXORPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y3, Y1, Y3
 	VBROADCASTSS constants<>+356(SB), Y4
-	VCMPPS       $0x11, Y4, Y2, Y2
-	VBLENDVPS    Y2, Y3, Y1, Y1
+	VCMPPS       $0x11, Y4, Y3, Y3
+	VBLENDVPS    Y3, Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -5512,21 +8356,37 @@ TEXT ·sqrtAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS 32(CX)(BX*4), Y1
+	VSQRTPS Y0, Y0
+	VSQRTPS Y1, Y1
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS (CX)(BX*4), Y0
 	VSQRTPS Y0, Y0
 	VMOVUPS Y0, (AX)(BX*4)
 	ADDQ    $0x00000008, BX
 	SUBQ    $0x00000008, DX
 	CMPQ    DX, $0x00000008
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	VMOVD        SI, X0
@@ -5537,7 +8397,7 @@ skip1:
 	VSQRTPS      Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -5548,10 +8408,28 @@ TEXT ·reciprocalAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+88(SB), Y1
+	VBROADCASTSS constants<>+88(SB), Y3
+	VDIVPS       Y0, Y1, Y0
+	VDIVPS       Y2, Y3, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+88(SB), Y1
 	VDIVPS       Y0, Y1, Y0
@@ -5559,11 +8437,11 @@ loop2:
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	VMOVD        SI, X0
@@ -5575,7 +8453,7 @@ skip1:
 	VDIVPS       Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -5586,10 +8464,28 @@ TEXT ·negAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+228(SB), Y1
+	VBROADCASTSS constants<>+228(SB), Y3
+	VXORPS       Y1, Y0, Y0
+	VXORPS       Y3, Y2, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+228(SB), Y1
 	VXORPS       Y1, Y0, Y0
@@ -5597,11 +8493,11 @@ loop2:
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	VMOVD        SI, X0
@@ -5613,7 +8509,7 @@ skip1:
 	VXORPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -5624,10 +8520,28 @@ TEXT ·absAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
+	CMPQ DX, $0x00000010
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y0
+	VANDPS       Y3, Y2, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+160(SB), Y1
 	VANDPS       Y1, Y0, Y0
@@ -5635,11 +8549,11 @@ loop2:
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	VMOVD        SI, X0
@@ -5651,7 +8565,7 @@ skip1:
 	VANDPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -5664,29 +8578,21 @@ TEXT ·clampAVX2(SB), NOSPLIT, $0-56
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y2
+	VMOVUPS 32(CX)(BX*4), Y3
 	VMAXPS  Y2, Y0, Y2
+	VMAXPS  Y3, Y0, Y3
 	VMINPS  Y2, Y1, Y2
+	VMINPS  Y3, Y1, Y3
 	VMOVUPS Y2, (AX)(BX*4)
-	VMOVUPS 32(CX)(BX*4), Y2
-	VMAXPS  Y2, Y0, Y2
-	VMINPS  Y2, Y1, Y2
-	VMOVUPS Y2, 32(AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Y2
-	VMAXPS  Y2, Y0, Y2
-	VMINPS  Y2, Y1, Y2
-	VMOVUPS Y2, 64(AX)(BX*4)
-	VMOVUPS 96(CX)(BX*4), Y2
-	VMAXPS  Y2, Y0, Y2
-	VMINPS  Y2, Y1, Y2
-	VMOVUPS Y2, 96(AX)(BX*4)
-	ADDQ    $0x00000020, BX
-	SUBQ    $0x00000020, DX
-	CMPQ    DX, $0x00000020
+	VMOVUPS Y3, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -5730,29 +8636,21 @@ TEXT ·scaleShiftAVX2(SB), NOSPLIT, $0-56
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS     (CX)(BX*4), Y2
+	VMOVUPS     32(CX)(BX*4), Y4
 	VMOVUPS     Y1, Y3
+	VMOVUPS     Y1, Y5
 	VFMADD231PS Y0, Y2, Y3
+	VFMADD231PS Y0, Y4, Y5
 	VMOVUPS     Y3, (AX)(BX*4)
-	VMOVUPS     32(CX)(BX*4), Y2
-	VMOVUPS     Y1, Y3
-	VFMADD231PS Y0, Y2, Y3
-	VMOVUPS     Y3, 32(AX)(BX*4)
-	VMOVUPS     64(CX)(BX*4), Y2
-	VMOVUPS     Y1, Y3
-	VFMADD231PS Y0, Y2, Y3
-	VMOVUPS     Y3, 64(AX)(BX*4)
-	VMOVUPS     96(CX)(BX*4), Y2
-	VMOVUPS     Y1, Y3
-	VFMADD231PS Y0, Y2, Y3
-	VMOVUPS     Y3, 96(AX)(BX*4)
-	ADDQ        $0x00000020, BX
-	SUBQ        $0x00000020, DX
-	CMPQ        DX, $0x00000020
+	VMOVUPS     Y5, 32(AX)(BX*4)
+	ADDQ        $0x00000010, BX
+	SUBQ        $0x00000010, DX
+	CMPQ        DX, $0x00000010
 	JGE         loop2
 
 skip1:
@@ -5796,29 +8694,21 @@ TEXT ·shiftScaleAVX2(SB), NOSPLIT, $0-56
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y2
+	VMOVUPS 32(CX)(BX*4), Y3
 	VSUBPS  Y0, Y2, Y2
+	VSUBPS  Y0, Y3, Y3
 	VMULPS  Y1, Y2, Y2
+	VMULPS  Y1, Y3, Y3
 	VMOVUPS Y2, (AX)(BX*4)
-	VMOVUPS 32(CX)(BX*4), Y2
-	VSUBPS  Y0, Y2, Y2
-	VMULPS  Y1, Y2, Y2
-	VMOVUPS Y2, 32(AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Y2
-	VSUBPS  Y0, Y2, Y2
-	VMULPS  Y1, Y2, Y2
-	VMOVUPS Y2, 64(AX)(BX*4)
-	VMOVUPS 96(CX)(BX*4), Y2
-	VSUBPS  Y0, Y2, Y2
-	VMULPS  Y1, Y2, Y2
-	VMOVUPS Y2, 96(AX)(BX*4)
-	ADDQ    $0x00000020, BX
-	SUBQ    $0x00000020, DX
-	CMPQ    DX, $0x00000020
+	VMOVUPS Y3, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -5861,29 +8751,21 @@ TEXT ·binariesAddRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000020
+	CMPQ BX, $0x00000010
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(SI*4), Y0
+	VMOVUPS 32(CX)(SI*4), Y2
 	VMOVUPS (DX)(SI*4), Y1
+	VMOVUPS 32(DX)(SI*4), Y3
 	VADDPS  Y1, Y0, Y0
+	VADDPS  Y3, Y2, Y1
 	VMOVUPS Y0, (AX)(SI*4)
-	VMOVUPS 32(CX)(SI*4), Y0
-	VMOVUPS 32(DX)(SI*4), Y1
-	VADDPS  Y1, Y0, Y0
-	VMOVUPS Y0, 32(AX)(SI*4)
-	VMOVUPS 64(CX)(SI*4), Y0
-	VMOVUPS 64(DX)(SI*4), Y1
-	VADDPS  Y1, Y0, Y0
-	VMOVUPS Y0, 64(AX)(SI*4)
-	VMOVUPS 96(CX)(SI*4), Y0
-	VMOVUPS 96(DX)(SI*4), Y1
-	VADDPS  Y1, Y0, Y0
-	VMOVUPS Y0, 96(AX)(SI*4)
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, BX
-	CMPQ    BX, $0x00000020
+	VMOVUPS Y1, 32(AX)(SI*4)
+	ADDQ    $0x00000010, SI
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -5926,25 +8808,19 @@ TEXT ·binariesAddRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
 	VADDPS  Y0, Y1, Y1
+	VADDPS  Y0, Y2, Y2
 	VMOVUPS Y1, (AX)(BX*4)
-	VMOVUPS 32(CX)(BX*4), Y1
-	VADDPS  Y0, Y1, Y1
-	VMOVUPS Y1, 32(AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Y1
-	VADDPS  Y0, Y1, Y1
-	VMOVUPS Y1, 64(AX)(BX*4)
-	VMOVUPS 96(CX)(BX*4), Y1
-	VADDPS  Y0, Y1, Y1
-	VMOVUPS Y1, 96(AX)(BX*4)
-	ADDQ    $0x00000020, BX
-	SUBQ    $0x00000020, DX
-	CMPQ    DX, $0x00000020
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -5985,25 +8861,19 @@ TEXT ·binariesAddScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
 	VADDPS  Y1, Y0, Y1
+	VADDPS  Y2, Y0, Y2
 	VMOVUPS Y1, (AX)(BX*4)
-	VMOVUPS 32(CX)(BX*4), Y1
-	VADDPS  Y1, Y0, Y1
-	VMOVUPS Y1, 32(AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Y1
-	VADDPS  Y1, Y0, Y1
-	VMOVUPS Y1, 64(AX)(BX*4)
-	VMOVUPS 96(CX)(BX*4), Y1
-	VADDPS  Y1, Y0, Y1
-	VMOVUPS Y1, 96(AX)(BX*4)
-	ADDQ    $0x00000020, BX
-	SUBQ    $0x00000020, DX
-	CMPQ    DX, $0x00000020
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -6044,29 +8914,21 @@ TEXT ·binariesSubRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000020
+	CMPQ BX, $0x00000010
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(SI*4), Y0
+	VMOVUPS 32(CX)(SI*4), Y2
 	VMOVUPS (DX)(SI*4), Y1
+	VMOVUPS 32(DX)(SI*4), Y3
 	VSUBPS  Y1, Y0, Y0
+	VSUBPS  Y3, Y2, Y1
 	VMOVUPS Y0, (AX)(SI*4)
-	VMOVUPS 32(CX)(SI*4), Y0
-	VMOVUPS 32(DX)(SI*4), Y1
-	VSUBPS  Y1, Y0, Y0
-	VMOVUPS Y0, 32(AX)(SI*4)
-	VMOVUPS 64(CX)(SI*4), Y0
-	VMOVUPS 64(DX)(SI*4), Y1
-	VSUBPS  Y1, Y0, Y0
-	VMOVUPS Y0, 64(AX)(SI*4)
-	VMOVUPS 96(CX)(SI*4), Y0
-	VMOVUPS 96(DX)(SI*4), Y1
-	VSUBPS  Y1, Y0, Y0
-	VMOVUPS Y0, 96(AX)(SI*4)
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, BX
-	CMPQ    BX, $0x00000020
+	VMOVUPS Y1, 32(AX)(SI*4)
+	ADDQ    $0x00000010, SI
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -6109,25 +8971,19 @@ TEXT ·binariesSubRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
 	VSUBPS  Y0, Y1, Y1
+	VSUBPS  Y0, Y2, Y2
 	VMOVUPS Y1, (AX)(BX*4)
-	VMOVUPS 32(CX)(BX*4), Y1
-	VSUBPS  Y0, Y1, Y1
-	VMOVUPS Y1, 32(AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Y1
-	VSUBPS  Y0, Y1, Y1
-	VMOVUPS Y1, 64(AX)(BX*4)
-	VMOVUPS 96(CX)(BX*4), Y1
-	VSUBPS  Y0, Y1, Y1
-	VMOVUPS Y1, 96(AX)(BX*4)
-	ADDQ    $0x00000020, BX
-	SUBQ    $0x00000020, DX
-	CMPQ    DX, $0x00000020
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -6168,25 +9024,19 @@ TEXT ·binariesSubScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
 	VSUBPS  Y1, Y0, Y1
+	VSUBPS  Y2, Y0, Y2
 	VMOVUPS Y1, (AX)(BX*4)
-	VMOVUPS 32(CX)(BX*4), Y1
-	VSUBPS  Y1, Y0, Y1
-	VMOVUPS Y1, 32(AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Y1
-	VSUBPS  Y1, Y0, Y1
-	VMOVUPS Y1, 64(AX)(BX*4)
-	VMOVUPS 96(CX)(BX*4), Y1
-	VSUBPS  Y1, Y0, Y1
-	VMOVUPS Y1, 96(AX)(BX*4)
-	ADDQ    $0x00000020, BX
-	SUBQ    $0x00000020, DX
-	CMPQ    DX, $0x00000020
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -6227,29 +9077,21 @@ TEXT ·binariesMulRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000020
+	CMPQ BX, $0x00000010
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(SI*4), Y0
+	VMOVUPS 32(CX)(SI*4), Y2
 	VMOVUPS (DX)(SI*4), Y1
+	VMOVUPS 32(DX)(SI*4), Y3
 	VMULPS  Y1, Y0, Y0
+	VMULPS  Y3, Y2, Y1
 	VMOVUPS Y0, (AX)(SI*4)
-	VMOVUPS 32(CX)(SI*4), Y0
-	VMOVUPS 32(DX)(SI*4), Y1
-	VMULPS  Y1, Y0, Y0
-	VMOVUPS Y0, 32(AX)(SI*4)
-	VMOVUPS 64(CX)(SI*4), Y0
-	VMOVUPS 64(DX)(SI*4), Y1
-	VMULPS  Y1, Y0, Y0
-	VMOVUPS Y0, 64(AX)(SI*4)
-	VMOVUPS 96(CX)(SI*4), Y0
-	VMOVUPS 96(DX)(SI*4), Y1
-	VMULPS  Y1, Y0, Y0
-	VMOVUPS Y0, 96(AX)(SI*4)
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, BX
-	CMPQ    BX, $0x00000020
+	VMOVUPS Y1, 32(AX)(SI*4)
+	ADDQ    $0x00000010, SI
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -6292,25 +9134,19 @@ TEXT ·binariesMulRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
 	VMULPS  Y0, Y1, Y1
+	VMULPS  Y0, Y2, Y2
 	VMOVUPS Y1, (AX)(BX*4)
-	VMOVUPS 32(CX)(BX*4), Y1
-	VMULPS  Y0, Y1, Y1
-	VMOVUPS Y1, 32(AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Y1
-	VMULPS  Y0, Y1, Y1
-	VMOVUPS Y1, 64(AX)(BX*4)
-	VMOVUPS 96(CX)(BX*4), Y1
-	VMULPS  Y0, Y1, Y1
-	VMOVUPS Y1, 96(AX)(BX*4)
-	ADDQ    $0x00000020, BX
-	SUBQ    $0x00000020, DX
-	CMPQ    DX, $0x00000020
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -6351,25 +9187,19 @@ TEXT ·binariesMulScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
 	VMULPS  Y1, Y0, Y1
+	VMULPS  Y2, Y0, Y2
 	VMOVUPS Y1, (AX)(BX*4)
-	VMOVUPS 32(CX)(BX*4), Y1
-	VMULPS  Y1, Y0, Y1
-	VMOVUPS Y1, 32(AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Y1
-	VMULPS  Y1, Y0, Y1
-	VMOVUPS Y1, 64(AX)(BX*4)
-	VMOVUPS 96(CX)(BX*4), Y1
-	VMULPS  Y1, Y0, Y1
-	VMOVUPS Y1, 96(AX)(BX*4)
-	ADDQ    $0x00000020, BX
-	SUBQ    $0x00000020, DX
-	CMPQ    DX, $0x00000020
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -6410,29 +9240,21 @@ TEXT ·binariesDivRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000020
+	CMPQ BX, $0x00000010
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(SI*4), Y0
+	VMOVUPS 32(CX)(SI*4), Y2
 	VMOVUPS (DX)(SI*4), Y1
+	VMOVUPS 32(DX)(SI*4), Y3
 	VDIVPS  Y1, Y0, Y0
+	VDIVPS  Y3, Y2, Y1
 	VMOVUPS Y0, (AX)(SI*4)
-	VMOVUPS 32(CX)(SI*4), Y0
-	VMOVUPS 32(DX)(SI*4), Y1
-	VDIVPS  Y1, Y0, Y0
-	VMOVUPS Y0, 32(AX)(SI*4)
-	VMOVUPS 64(CX)(SI*4), Y0
-	VMOVUPS 64(DX)(SI*4), Y1
-	VDIVPS  Y1, Y0, Y0
-	VMOVUPS Y0, 64(AX)(SI*4)
-	VMOVUPS 96(CX)(SI*4), Y0
-	VMOVUPS 96(DX)(SI*4), Y1
-	VDIVPS  Y1, Y0, Y0
-	VMOVUPS Y0, 96(AX)(SI*4)
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, BX
-	CMPQ    BX, $0x00000020
+	VMOVUPS Y1, 32(AX)(SI*4)
+	ADDQ    $0x00000010, SI
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -6475,25 +9297,19 @@ TEXT ·binariesDivRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
 	VDIVPS  Y0, Y1, Y1
+	VDIVPS  Y0, Y2, Y2
 	VMOVUPS Y1, (AX)(BX*4)
-	VMOVUPS 32(CX)(BX*4), Y1
-	VDIVPS  Y0, Y1, Y1
-	VMOVUPS Y1, 32(AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Y1
-	VDIVPS  Y0, Y1, Y1
-	VMOVUPS Y1, 64(AX)(BX*4)
-	VMOVUPS 96(CX)(BX*4), Y1
-	VDIVPS  Y0, Y1, Y1
-	VMOVUPS Y1, 96(AX)(BX*4)
-	ADDQ    $0x00000020, BX
-	SUBQ    $0x00000020, DX
-	CMPQ    DX, $0x00000020
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -6534,25 +9350,19 @@ TEXT ·binariesDivScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
 	VDIVPS  Y1, Y0, Y1
+	VDIVPS  Y2, Y0, Y2
 	VMOVUPS Y1, (AX)(BX*4)
-	VMOVUPS 32(CX)(BX*4), Y1
-	VDIVPS  Y1, Y0, Y1
-	VMOVUPS Y1, 32(AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Y1
-	VDIVPS  Y1, Y0, Y1
-	VMOVUPS Y1, 64(AX)(BX*4)
-	VMOVUPS 96(CX)(BX*4), Y1
-	VDIVPS  Y1, Y0, Y1
-	VMOVUPS Y1, 96(AX)(BX*4)
-	ADDQ    $0x00000020, BX
-	SUBQ    $0x00000020, DX
-	CMPQ    DX, $0x00000020
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -6593,49 +9403,31 @@ TEXT ·binariesMaxRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000020
+	CMPQ BX, $0x00000010
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y5
 	VMOVUPS      (DX)(SI*4), Y1
+	VMOVUPS      32(DX)(SI*4), Y6
 	VCMPPS       $0x03, Y1, Y0, Y2
+	VCMPPS       $0x03, Y6, Y5, Y7
 	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+40(SB), Y8
 	VMAXPS       Y0, Y1, Y4
+	VMAXPS       Y5, Y6, Y9
 	VMAXPS       Y1, Y0, Y0
+	VMAXPS       Y6, Y5, Y1
 	VANDPS       Y0, Y4, Y0
+	VANDPS       Y1, Y9, Y1
 	VBLENDVPS    Y2, Y3, Y0, Y0
+	VBLENDVPS    Y7, Y8, Y1, Y1
 	VMOVUPS      Y0, (AX)(SI*4)
-	VMOVUPS      32(CX)(SI*4), Y0
-	VMOVUPS      32(DX)(SI*4), Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y0
-	VANDPS       Y0, Y4, Y0
-	VBLENDVPS    Y2, Y3, Y0, Y0
-	VMOVUPS      Y0, 32(AX)(SI*4)
-	VMOVUPS      64(CX)(SI*4), Y0
-	VMOVUPS      64(DX)(SI*4), Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y0
-	VANDPS       Y0, Y4, Y0
-	VBLENDVPS    Y2, Y3, Y0, Y0
-	VMOVUPS      Y0, 64(AX)(SI*4)
-	VMOVUPS      96(CX)(SI*4), Y0
-	VMOVUPS      96(DX)(SI*4), Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y0
-	VANDPS       Y0, Y4, Y0
-	VBLENDVPS    Y2, Y3, Y0, Y0
-	VMOVUPS      Y0, 96(AX)(SI*4)
-	ADDQ         $0x00000020, SI
-	SUBQ         $0x00000020, BX
-	CMPQ         BX, $0x00000020
+	VMOVUPS      Y1, 32(AX)(SI*4)
+	ADDQ         $0x00000010, SI
+	SUBQ         $0x00000010, BX
+	CMPQ         BX, $0x00000010
 	JGE          loop2
 
 skip1:
@@ -6688,45 +9480,29 @@ TEXT ·binariesMaxRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y1
+	VMOVUPS      32(CX)(BX*4), Y5
 	VCMPPS       $0x03, Y0, Y1, Y2
+	VCMPPS       $0x03, Y0, Y5, Y6
 	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+40(SB), Y7
 	VMAXPS       Y1, Y0, Y4
+	VMAXPS       Y5, Y0, Y8
 	VMAXPS       Y0, Y1, Y1
+	VMAXPS       Y0, Y5, Y5
 	VANDPS       Y1, Y4, Y1
+	VANDPS       Y5, Y8, Y4
 	VBLENDVPS    Y2, Y3, Y1, Y1
+	VBLENDVPS    Y6, Y7, Y4, Y2
 	VMOVUPS      Y1, (AX)(BX*4)
-	VMOVUPS      32(CX)(BX*4), Y1
-	VCMPPS       $0x03, Y0, Y1, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y1, Y0, Y4
-	VMAXPS       Y0, Y1, Y1
-	VANDPS       Y1, Y4, Y1
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	VMOVUPS      64(CX)(BX*4), Y1
-	VCMPPS       $0x03, Y0, Y1, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y1, Y0, Y4
-	VMAXPS       Y0, Y1, Y1
-	VANDPS       Y1, Y4, Y1
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VMOVUPS      Y1, 64(AX)(BX*4)
-	VMOVUPS      96(CX)(BX*4), Y1
-	VCMPPS       $0x03, Y0, Y1, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y1, Y0, Y4
-	VMAXPS       Y0, Y1, Y1
-	VANDPS       Y1, Y4, Y1
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VMOVUPS      Y1, 96(AX)(BX*4)
-	ADDQ         $0x00000020, BX
-	SUBQ         $0x00000020, DX
-	CMPQ         DX, $0x00000020
+	VMOVUPS      Y2, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
 	JGE          loop2
 
 skip1:
@@ -6777,45 +9553,29 @@ TEXT ·binariesMaxScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y1
+	VMOVUPS      32(CX)(BX*4), Y5
 	VCMPPS       $0x03, Y1, Y0, Y2
+	VCMPPS       $0x03, Y5, Y0, Y6
 	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+40(SB), Y7
 	VMAXPS       Y0, Y1, Y4
+	VMAXPS       Y0, Y5, Y8
 	VMAXPS       Y1, Y0, Y1
+	VMAXPS       Y5, Y0, Y5
 	VANDPS       Y1, Y4, Y1
+	VANDPS       Y5, Y8, Y4
 	VBLENDVPS    Y2, Y3, Y1, Y1
+	VBLENDVPS    Y6, Y7, Y4, Y2
 	VMOVUPS      Y1, (AX)(BX*4)
-	VMOVUPS      32(CX)(BX*4), Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y1
-	VANDPS       Y1, Y4, Y1
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	VMOVUPS      64(CX)(BX*4), Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y1
-	VANDPS       Y1, Y4, Y1
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VMOVUPS      Y1, 64(AX)(BX*4)
-	VMOVUPS      96(CX)(BX*4), Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y1
-	VANDPS       Y1, Y4, Y1
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VMOVUPS      Y1, 96(AX)(BX*4)
-	ADDQ         $0x00000020, BX
-	SUBQ         $0x00000020, DX
-	CMPQ         DX, $0x00000020
+	VMOVUPS      Y2, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
 	JGE          loop2
 
 skip1:
@@ -6866,37 +9626,25 @@ TEXT ·binariesMinRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000020
+	CMPQ BX, $0x00000010
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(SI*4), Y0
+	VMOVUPS 32(CX)(SI*4), Y3
 	VMOVUPS (DX)(SI*4), Y1
+	VMOVUPS 32(DX)(SI*4), Y4
 	VMINPS  Y0, Y1, Y2
+	VMINPS  Y3, Y4, Y5
 	VMINPS  Y1, Y0, Y0
+	VMINPS  Y4, Y3, Y1
 	VORPS   Y0, Y2, Y0
+	VORPS   Y1, Y5, Y1
 	VMOVUPS Y0, (AX)(SI*4)
-	VMOVUPS 32(CX)(SI*4), Y0
-	VMOVUPS 32(DX)(SI*4), Y1
-	VMINPS  Y0, Y1, Y2
-	VMINPS  Y1, Y0, Y0
-	VORPS   Y0, Y2, Y0
-	VMOVUPS Y0, 32(AX)(SI*4)
-	VMOVUPS 64(CX)(SI*4), Y0
-	VMOVUPS 64(DX)(SI*4), Y1
-	VMINPS  Y0, Y1, Y2
-	VMINPS  Y1, Y0, Y0
-	VORPS   Y0, Y2, Y0
-	VMOVUPS Y0, 64(AX)(SI*4)
-	VMOVUPS 96(CX)(SI*4), Y0
-	VMOVUPS 96(DX)(SI*4), Y1
-	VMINPS  Y0, Y1, Y2
-	VMINPS  Y1, Y0, Y0
-	VORPS   Y0, Y2, Y0
-	VMOVUPS Y0, 96(AX)(SI*4)
-	ADDQ    $0x00000020, SI
-	SUBQ    $0x00000020, BX
-	CMPQ    BX, $0x00000020
+	VMOVUPS Y1, 32(AX)(SI*4)
+	ADDQ    $0x00000010, SI
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -6943,33 +9691,23 @@ TEXT ·binariesMinRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y3
 	VMINPS  Y1, Y0, Y2
+	VMINPS  Y3, Y0, Y4
 	VMINPS  Y0, Y1, Y1
+	VMINPS  Y0, Y3, Y3
 	VORPS   Y1, Y2, Y1
+	VORPS   Y3, Y4, Y2
 	VMOVUPS Y1, (AX)(BX*4)
-	VMOVUPS 32(CX)(BX*4), Y1
-	VMINPS  Y1, Y0, Y2
-	VMINPS  Y0, Y1, Y1
-	VORPS   Y1, Y2, Y1
-	VMOVUPS Y1, 32(AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Y1
-	VMINPS  Y1, Y0, Y2
-	VMINPS  Y0, Y1, Y1
-	VORPS   Y1, Y2, Y1
-	VMOVUPS Y1, 64(AX)(BX*4)
-	VMOVUPS 96(CX)(BX*4), Y1
-	VMINPS  Y1, Y0, Y2
-	VMINPS  Y0, Y1, Y1
-	VORPS   Y1, Y2, Y1
-	VMOVUPS Y1, 96(AX)(BX*4)
-	ADDQ    $0x00000020, BX
-	SUBQ    $0x00000020, DX
-	CMPQ    DX, $0x00000020
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -7014,33 +9752,23 @@ TEXT ·binariesMinScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y3
 	VMINPS  Y0, Y1, Y2
+	VMINPS  Y0, Y3, Y4
 	VMINPS  Y1, Y0, Y1
+	VMINPS  Y3, Y0, Y3
 	VORPS   Y1, Y2, Y1
+	VORPS   Y3, Y4, Y2
 	VMOVUPS Y1, (AX)(BX*4)
-	VMOVUPS 32(CX)(BX*4), Y1
-	VMINPS  Y0, Y1, Y2
-	VMINPS  Y1, Y0, Y1
-	VORPS   Y1, Y2, Y1
-	VMOVUPS Y1, 32(AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Y1
-	VMINPS  Y0, Y1, Y2
-	VMINPS  Y1, Y0, Y1
-	VORPS   Y1, Y2, Y1
-	VMOVUPS Y1, 64(AX)(BX*4)
-	VMOVUPS 96(CX)(BX*4), Y1
-	VMINPS  Y0, Y1, Y2
-	VMINPS  Y1, Y0, Y1
-	VORPS   Y1, Y2, Y1
-	VMOVUPS Y1, 96(AX)(BX*4)
-	ADDQ    $0x00000020, BX
-	SUBQ    $0x00000020, DX
-	CMPQ    DX, $0x00000020
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -7082,30 +9810,22 @@ skip5:
 TEXT ·foldsAddRowAVX2(SB), NOSPLIT, $0-28
 	VBROADCASTSS constants<>+32(SB), Y0
 	VBROADCASTSS constants<>+32(SB), Y1
-	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+32(SB), Y3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
-	CMPQ         CX, $0x00000020
+	CMPQ         CX, $0x00000010
 	JLT          skip1
 
 loop2:
-	VMOVUPS (AX)(DX*4), Y4
-	VADDPS  Y4, Y0, Y0
+	VMOVUPS (AX)(DX*4), Y2
+	VMOVUPS 32(AX)(DX*4), Y3
+	VADDPS  Y2, Y0, Y0
+	VADDPS  Y3, Y1, Y1
 	VMOVUPS Y0, Y0
-	VMOVUPS 32(AX)(DX*4), Y4
-	VADDPS  Y4, Y1, Y1
 	VMOVUPS Y1, Y1
-	VMOVUPS 64(AX)(DX*4), Y4
-	VADDPS  Y4, Y2, Y2
-	VMOVUPS Y2, Y2
-	VMOVUPS 96(AX)(DX*4), Y4
-	VADDPS  Y4, Y3, Y3
-	VMOVUPS Y3, Y3
-	ADDQ    $0x00000020, DX
-	SUBQ    $0x00000020, CX
-	CMPQ    CX, $0x00000020
+	ADDQ    $0x00000010, DX
+	SUBQ    $0x00000010, CX
+	CMPQ    CX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -7113,8 +9833,8 @@ skip1:
 	JLT  skip3
 
 loop4:
-	VMOVUPS (AX)(DX*4), Y4
-	VADDPS  Y4, Y0, Y0
+	VMOVUPS (AX)(DX*4), Y2
+	VADDPS  Y2, Y0, Y0
 	VMOVUPS Y0, Y0
 	ADDQ    $0x00000008, DX
 	SUBQ    $0x00000008, CX
@@ -7126,19 +9846,17 @@ skip3:
 	JEQ          skip5
 	MOVQ         $-1, BX
 	BZHIQ        CX, BX, BX
-	VMOVD        BX, X4
-	VBROADCASTSS X4, Y4
-	VMOVUPS      constants<>+0(SB), Y5
-	VPSLLVD      Y5, Y4, Y4
-	VMASKMOVPS   (AX)(DX*4), Y4, Y5
-	VBROADCASTSS constants<>+32(SB), Y6
-	VBLENDVPS    Y4, Y5, Y6, Y4
-	VADDPS       Y4, Y0, Y0
+	VMOVD        BX, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	VMASKMOVPS   (AX)(DX*4), Y2, Y3
+	VBROADCASTSS constants<>+32(SB), Y4
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VADDPS       Y2, Y0, Y0
 	VMOVUPS      Y0, Y0
 
 skip5:
-	VADDPS    Y1, Y0, Y0
-	VADDPS    Y3, Y2, Y1
 	VADDPS    Y1, Y0, Y0
 	VPERMPD   $0x4e, Y0, Y1
 	VADDPS    Y1, Y0, Y0
@@ -7157,37 +9875,40 @@ TEXT ·foldsAddColumnsAVX2(SB), NOSPLIT, $0-64
 	MOVQ x_base+24(FP), CX
 	MOVQ stride+56(FP), DX
 	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
 	CMPQ BX, $0x00000008
-	JLT  skip1
+	JLT  skip3
 
-loop2:
+loop4:
 	VMOVUPS (AX)(SI*4), Y0
 	MOVQ    CX, DI
 	MOVQ    rows+48(FP), R8
 	CMPQ    R8, $0x00000001
-	JLT     skip3
+	JLT     skip5
 
-loop4:
+loop6:
 	VMOVUPS (DI)(SI*4), Y1
 	VADDPS  Y1, Y0, Y0
 	VMOVUPS Y0, Y0
 	ADDQ    DX, DI
 	SUBQ    $0x00000001, R8
 	CMPQ    R8, $0x00000001
-	JGE     loop4
+	JGE     loop6
 
-skip3:
+skip5:
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x00000008, SI
 	SUBQ    $0x00000008, BX
 	CMPQ    BX, $0x00000008
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ        BX, BX
-	JEQ          skip5
+	JEQ          skip7
 	MOVQ         $-1, DI
 	BZHIQ        BX, DI, DI
 	VMOVD        DI, X0
@@ -7197,21 +9918,73 @@ skip1:
 	VMASKMOVPS   (AX)(SI*4), Y0, Y1
 	MOVQ         rows+48(FP), BX
 	CMPQ         BX, $0x00000001
-	JLT          skip6
+	JLT          skip8
 
-loop7:
+loop9:
 	VMASKMOVPS (CX)(SI*4), Y0, Y2
 	VADDPS     Y2, Y1, Y1
 	VMOVUPS    Y1, Y1
 	ADDQ       DX, CX
 	SUBQ       $0x00000001, BX
 	CMPQ       BX, $0x00000001
-	JGE        loop7
+	JGE        loop9
 
-skip6:
+skip8:
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-skip5:
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip10
+
+loop11:
+	VMOVUPS (AX)(BX*4), Y0
+	VMOVUPS 32(AX)(BX*4), Y2
+	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y3
+	VADDPS  Y1, Y0, Y0
+	VADDPS  Y3, Y2, Y1
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop11
+
+skip10:
+	CMPQ DX, $0x00000008
+	JLT  skip12
+
+loop13:
+	VMOVUPS (AX)(BX*4), Y0
+	VMOVUPS (CX)(BX*4), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	SUBQ    $0x00000008, DX
+	CMPQ    DX, $0x00000008
+	JGE     loop13
+
+skip12:
+	TESTQ        DX, DX
+	JEQ          skip14
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (AX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(BX*4), Y0, Y2
+	VADDPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip14:
+end1:
 	VZEROUPPER
 	RET
 
@@ -7220,30 +9993,22 @@ skip5:
 TEXT ·foldsMulRowAVX2(SB), NOSPLIT, $0-28
 	VBROADCASTSS constants<>+88(SB), Y0
 	VBROADCASTSS constants<>+88(SB), Y1
-	VBROADCASTSS constants<>+88(SB), Y2
-	VBROADCASTSS constants<>+88(SB), Y3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
-	CMPQ         CX, $0x00000020
+	CMPQ         CX, $0x00000010
 	JLT          skip1
 
 loop2:
-	VMOVUPS (AX)(DX*4), Y4
-	VMULPS  Y4, Y0, Y0
+	VMOVUPS (AX)(DX*4), Y2
+	VMOVUPS 32(AX)(DX*4), Y3
+	VMULPS  Y2, Y0, Y0
+	VMULPS  Y3, Y1, Y1
 	VMOVUPS Y0, Y0
-	VMOVUPS 32(AX)(DX*4), Y4
-	VMULPS  Y4, Y1, Y1
 	VMOVUPS Y1, Y1
-	VMOVUPS 64(AX)(DX*4), Y4
-	VMULPS  Y4, Y2, Y2
-	VMOVUPS Y2, Y2
-	VMOVUPS 96(AX)(DX*4), Y4
-	VMULPS  Y4, Y3, Y3
-	VMOVUPS Y3, Y3
-	ADDQ    $0x00000020, DX
-	SUBQ    $0x00000020, CX
-	CMPQ    CX, $0x00000020
+	ADDQ    $0x00000010, DX
+	SUBQ    $0x00000010, CX
+	CMPQ    CX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -7251,8 +10016,8 @@ skip1:
 	JLT  skip3
 
 loop4:
-	VMOVUPS (AX)(DX*4), Y4
-	VMULPS  Y4, Y0, Y0
+	VMOVUPS (AX)(DX*4), Y2
+	VMULPS  Y2, Y0, Y0
 	VMOVUPS Y0, Y0
 	ADDQ    $0x00000008, DX
 	SUBQ    $0x00000008, CX
@@ -7264,19 +10029,17 @@ skip3:
 	JEQ          skip5
 	MOVQ         $-1, BX
 	BZHIQ        CX, BX, BX
-	VMOVD        BX, X4
-	VBROADCASTSS X4, Y4
-	VMOVUPS      constants<>+0(SB), Y5
-	VPSLLVD      Y5, Y4, Y4
-	VMASKMOVPS   (AX)(DX*4), Y4, Y5
-	VBROADCASTSS constants<>+88(SB), Y6
-	VBLENDVPS    Y4, Y5, Y6, Y4
-	VMULPS       Y4, Y0, Y0
+	VMOVD        BX, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	VMASKMOVPS   (AX)(DX*4), Y2, Y3
+	VBROADCASTSS constants<>+88(SB), Y4
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VMULPS       Y2, Y0, Y0
 	VMOVUPS      Y0, Y0
 
 skip5:
-	VMULPS    Y1, Y0, Y0
-	VMULPS    Y3, Y2, Y1
 	VMULPS    Y1, Y0, Y0
 	VPERMPD   $0x4e, Y0, Y1
 	VMULPS    Y1, Y0, Y0
@@ -7295,37 +10058,40 @@ TEXT ·foldsMulColumnsAVX2(SB), NOSPLIT, $0-64
 	MOVQ x_base+24(FP), CX
 	MOVQ stride+56(FP), DX
 	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
 	CMPQ BX, $0x00000008
-	JLT  skip1
+	JLT  skip3
 
-loop2:
+loop4:
 	VMOVUPS (AX)(SI*4), Y0
 	MOVQ    CX, DI
 	MOVQ    rows+48(FP), R8
 	CMPQ    R8, $0x00000001
-	JLT     skip3
+	JLT     skip5
 
-loop4:
+loop6:
 	VMOVUPS (DI)(SI*4), Y1
 	VMULPS  Y1, Y0, Y0
 	VMOVUPS Y0, Y0
 	ADDQ    DX, DI
 	SUBQ    $0x00000001, R8
 	CMPQ    R8, $0x00000001
-	JGE     loop4
+	JGE     loop6
 
-skip3:
+skip5:
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x00000008, SI
 	SUBQ    $0x00000008, BX
 	CMPQ    BX, $0x00000008
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ        BX, BX
-	JEQ          skip5
+	JEQ          skip7
 	MOVQ         $-1, DI
 	BZHIQ        BX, DI, DI
 	VMOVD        DI, X0
@@ -7335,21 +10101,73 @@ skip1:
 	VMASKMOVPS   (AX)(SI*4), Y0, Y1
 	MOVQ         rows+48(FP), BX
 	CMPQ         BX, $0x00000001
-	JLT          skip6
+	JLT          skip8
 
-loop7:
+loop9:
 	VMASKMOVPS (CX)(SI*4), Y0, Y2
 	VMULPS     Y2, Y1, Y1
 	VMOVUPS    Y1, Y1
 	ADDQ       DX, CX
 	SUBQ       $0x00000001, BX
 	CMPQ       BX, $0x00000001
-	JGE        loop7
+	JGE        loop9
 
-skip6:
+skip8:
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-skip5:
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip10
+
+loop11:
+	VMOVUPS (AX)(BX*4), Y0
+	VMOVUPS 32(AX)(BX*4), Y2
+	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y3
+	VMULPS  Y1, Y0, Y0
+	VMULPS  Y3, Y2, Y1
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop11
+
+skip10:
+	CMPQ DX, $0x00000008
+	JLT  skip12
+
+loop13:
+	VMOVUPS (AX)(BX*4), Y0
+	VMOVUPS (CX)(BX*4), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	SUBQ    $0x00000008, DX
+	CMPQ    DX, $0x00000008
+	JGE     loop13
+
+skip12:
+	TESTQ        DX, DX
+	JEQ          skip14
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (AX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(BX*4), Y0, Y2
+	VMULPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip14:
+end1:
 	VZEROUPPER
 	RET
 
@@ -7358,50 +10176,32 @@ skip5:
 TEXT ·foldsMaxRowAVX2(SB), NOSPLIT, $0-28
 	VBROADCASTSS constants<>+36(SB), Y0
 	VBROADCASTSS constants<>+36(SB), Y1
-	VBROADCASTSS constants<>+36(SB), Y2
-	VBROADCASTSS constants<>+36(SB), Y3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
-	CMPQ         CX, $0x00000020
+	CMPQ         CX, $0x00000010
 	JLT          skip1
 
 loop2:
-	VMOVUPS      (AX)(DX*4), Y4
-	VCMPPS       $0x03, Y4, Y0, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
-	VMAXPS       Y0, Y4, Y7
-	VMAXPS       Y4, Y0, Y0
-	VANDPS       Y0, Y7, Y0
-	VBLENDVPS    Y5, Y6, Y0, Y0
+	VMOVUPS      (AX)(DX*4), Y2
+	VMOVUPS      32(AX)(DX*4), Y6
+	VCMPPS       $0x03, Y2, Y0, Y3
+	VCMPPS       $0x03, Y6, Y1, Y7
+	VBROADCASTSS constants<>+40(SB), Y4
+	VBROADCASTSS constants<>+40(SB), Y8
+	VMAXPS       Y0, Y2, Y5
+	VMAXPS       Y1, Y6, Y9
+	VMAXPS       Y2, Y0, Y0
+	VMAXPS       Y6, Y1, Y1
+	VANDPS       Y0, Y5, Y0
+	VANDPS       Y1, Y9, Y1
+	VBLENDVPS    Y3, Y4, Y0, Y0
+	VBLENDVPS    Y7, Y8, Y1, Y1
 	VMOVUPS      Y0, Y0
-	VMOVUPS      32(AX)(DX*4), Y4
-	VCMPPS       $0x03, Y4, Y1, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
-	VMAXPS       Y1, Y4, Y7
-	VMAXPS       Y4, Y1, Y1
-	VANDPS       Y1, Y7, Y1
-	VBLENDVPS    Y5, Y6, Y1, Y1
 	VMOVUPS      Y1, Y1
-	VMOVUPS      64(AX)(DX*4), Y4
-	VCMPPS       $0x03, Y4, Y2, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
-	VMAXPS       Y2, Y4, Y7
-	VMAXPS       Y4, Y2, Y2
-	VANDPS       Y2, Y7, Y2
-	VBLENDVPS    Y5, Y6, Y2, Y2
-	VMOVUPS      Y2, Y2
-	VMOVUPS      96(AX)(DX*4), Y4
-	VCMPPS       $0x03, Y4, Y3, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
-	VMAXPS       Y3, Y4, Y7
-	VMAXPS       Y4, Y3, Y3
-	VANDPS       Y3, Y7, Y3
-	VBLENDVPS    Y5, Y6, Y3, Y3
-	VMOVUPS      Y3, Y3
-	ADDQ         $0x00000020, DX
-	SUBQ         $0x00000020, CX
-	CMPQ         CX, $0x00000020
+	ADDQ         $0x00000010, DX
+	SUBQ         $0x00000010, CX
+	CMPQ         CX, $0x00000010
 	JGE          loop2
 
 skip1:
@@ -7409,13 +10209,13 @@ skip1:
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (AX)(DX*4), Y4
-	VCMPPS       $0x03, Y4, Y0, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
-	VMAXPS       Y0, Y4, Y7
-	VMAXPS       Y4, Y0, Y0
-	VANDPS       Y0, Y7, Y0
-	VBLENDVPS    Y5, Y6, Y0, Y0
+	VMOVUPS      (AX)(DX*4), Y2
+	VCMPPS       $0x03, Y2, Y0, Y3
+	VBROADCASTSS constants<>+40(SB), Y4
+	VMAXPS       Y0, Y2, Y5
+	VMAXPS       Y2, Y0, Y0
+	VANDPS       Y0, Y5, Y0
+	VBLENDVPS    Y3, Y4, Y0, Y0
 	VMOVUPS      Y0, Y0
 	ADDQ         $0x00000008, DX
 	SUBQ         $0x00000008, CX
@@ -7427,34 +10227,22 @@ skip3:
 	JEQ          skip5
 	MOVQ         $-1, BX
 	BZHIQ        CX, BX, BX
-	VMOVD        BX, X4
-	VBROADCASTSS X4, Y4
-	VMOVUPS      constants<>+0(SB), Y5
-	VPSLLVD      Y5, Y4, Y4
-	VMASKMOVPS   (AX)(DX*4), Y4, Y5
-	VBROADCASTSS constants<>+36(SB), Y6
-	VBLENDVPS    Y4, Y5, Y6, Y4
-	VCMPPS       $0x03, Y4, Y0, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
-	VMAXPS       Y0, Y4, Y7
-	VMAXPS       Y4, Y0, Y0
-	VANDPS       Y0, Y7, Y0
-	VBLENDVPS    Y5, Y6, Y0, Y0
+	VMOVD        BX, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	VMASKMOVPS   (AX)(DX*4), Y2, Y3
+	VBROADCASTSS constants<>+36(SB), Y4
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VCMPPS       $0x03, Y2, Y0, Y3
+	VBROADCASTSS constants<>+40(SB), Y4
+	VMAXPS       Y0, Y2, Y5
+	VMAXPS       Y2, Y0, Y0
+	VANDPS       Y0, Y5, Y0
+	VBLENDVPS    Y3, Y4, Y0, Y0
 	VMOVUPS      Y0, Y0
 
 skip5:
-	VCMPPS       $0x03, Y1, Y0, Y4
-	VBROADCASTSS constants<>+40(SB), Y5
-	VMAXPS       Y0, Y1, Y6
-	VMAXPS       Y1, Y0, Y0
-	VANDPS       Y0, Y6, Y0
-	VBLENDVPS    Y4, Y5, Y0, Y0
-	VCMPPS       $0x03, Y3, Y2, Y1
-	VBROADCASTSS constants<>+40(SB), Y4
-	VMAXPS       Y2, Y3, Y5
-	VMAXPS       Y3, Y2, Y2
-	VANDPS       Y2, Y5, Y2
-	VBLENDVPS    Y1, Y4, Y2, Y1
 	VCMPPS       $0x03, Y1, Y0, Y2
 	VBROADCASTSS constants<>+40(SB), Y3
 	VMAXPS       Y0, Y1, Y4
@@ -7493,19 +10281,22 @@ TEXT ·foldsMaxColumnsAVX2(SB), NOSPLIT, $0-64
 	MOVQ x_base+24(FP), CX
 	MOVQ stride+56(FP), DX
 	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
 	CMPQ BX, $0x00000008
-	JLT  skip1
+	JLT  skip3
 
-loop2:
+loop4:
 	VMOVUPS (AX)(SI*4), Y0
 	MOVQ    CX, DI
 	MOVQ    rows+48(FP), R8
 	CMPQ    R8, $0x00000001
-	JLT     skip3
+	JLT     skip5
 
-loop4:
+loop6:
 	VMOVUPS      (DI)(SI*4), Y1
 	VCMPPS       $0x03, Y1, Y0, Y2
 	VBROADCASTSS constants<>+40(SB), Y3
@@ -7517,18 +10308,18 @@ loop4:
 	ADDQ         DX, DI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop4
+	JGE          loop6
 
-skip3:
+skip5:
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x00000008, SI
 	SUBQ    $0x00000008, BX
 	CMPQ    BX, $0x00000008
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ        BX, BX
-	JEQ          skip5
+	JEQ          skip7
 	MOVQ         $-1, DI
 	BZHIQ        BX, DI, DI
 	VMOVD        DI, X0
@@ -7538,9 +10329,9 @@ skip1:
 	VMASKMOVPS   (AX)(SI*4), Y0, Y1
 	MOVQ         rows+48(FP), BX
 	CMPQ         BX, $0x00000001
-	JLT          skip6
+	JLT          skip8
 
-loop7:
+loop9:
 	VMASKMOVPS   (CX)(SI*4), Y0, Y2
 	VCMPPS       $0x03, Y2, Y1, Y3
 	VBROADCASTSS constants<>+40(SB), Y4
@@ -7552,12 +10343,84 @@ loop7:
 	ADDQ         DX, CX
 	SUBQ         $0x00000001, BX
 	CMPQ         BX, $0x00000001
-	JGE          loop7
+	JGE          loop9
 
-skip6:
+skip8:
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-skip5:
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip10
+
+loop11:
+	VMOVUPS      (AX)(BX*4), Y0
+	VMOVUPS      32(AX)(BX*4), Y5
+	VMOVUPS      (CX)(BX*4), Y1
+	VMOVUPS      32(CX)(BX*4), Y6
+	VCMPPS       $0x03, Y1, Y0, Y2
+	VCMPPS       $0x03, Y6, Y5, Y7
+	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+40(SB), Y8
+	VMAXPS       Y0, Y1, Y4
+	VMAXPS       Y5, Y6, Y9
+	VMAXPS       Y1, Y0, Y0
+	VMAXPS       Y6, Y5, Y1
+	VANDPS       Y0, Y4, Y0
+	VANDPS       Y1, Y9, Y1
+	VBLENDVPS    Y2, Y3, Y0, Y0
+	VBLENDVPS    Y7, Y8, Y1, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop11
+
+skip10:
+	CMPQ DX, $0x00000008
+	JLT  skip12
+
+loop13:
+	VMOVUPS      (AX)(BX*4), Y0
+	VMOVUPS      (CX)(BX*4), Y1
+	VCMPPS       $0x03, Y1, Y0, Y2
+	VBROADCASTSS constants<>+40(SB), Y3
+	VMAXPS       Y0, Y1, Y4
+	VMAXPS       Y1, Y0, Y0
+	VANDPS       Y0, Y4, Y0
+	VBLENDVPS    Y2, Y3, Y0, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop13
+
+skip12:
+	TESTQ        DX, DX
+	JEQ          skip14
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (AX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(BX*4), Y0, Y2
+	VCMPPS       $0x03, Y2, Y1, Y3
+	VBROADCASTSS constants<>+40(SB), Y4
+	VMAXPS       Y1, Y2, Y5
+	VMAXPS       Y2, Y1, Y1
+	VANDPS       Y1, Y5, Y1
+	VBLENDVPS    Y3, Y4, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip14:
+end1:
 	VZEROUPPER
 	RET
 
@@ -7566,38 +10429,26 @@ skip5:
 TEXT ·foldsMinRowAVX2(SB), NOSPLIT, $0-28
 	VBROADCASTSS constants<>+156(SB), Y0
 	VBROADCASTSS constants<>+156(SB), Y1
-	VBROADCASTSS constants<>+156(SB), Y2
-	VBROADCASTSS constants<>+156(SB), Y3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
-	CMPQ         CX, $0x00000020
+	CMPQ         CX, $0x00000010
 	JLT          skip1
 
 loop2:
-	VMOVUPS (AX)(DX*4), Y4
-	VMINPS  Y0, Y4, Y5
-	VMINPS  Y4, Y0, Y0
-	VORPS   Y0, Y5, Y0
-	VMOVUPS Y0, Y0
+	VMOVUPS (AX)(DX*4), Y2
 	VMOVUPS 32(AX)(DX*4), Y4
+	VMINPS  Y0, Y2, Y3
 	VMINPS  Y1, Y4, Y5
+	VMINPS  Y2, Y0, Y0
 	VMINPS  Y4, Y1, Y1
+	VORPS   Y0, Y3, Y0
 	VORPS   Y1, Y5, Y1
+	VMOVUPS Y0, Y0
 	VMOVUPS Y1, Y1
-	VMOVUPS 64(AX)(DX*4), Y4
-	VMINPS  Y2, Y4, Y5
-	VMINPS  Y4, Y2, Y2
-	VORPS   Y2, Y5, Y2
-	VMOVUPS Y2, Y2
-	VMOVUPS 96(AX)(DX*4), Y4
-	VMINPS  Y3, Y4, Y5
-	VMINPS  Y4, Y3, Y3
-	VORPS   Y3, Y5, Y3
-	VMOVUPS Y3, Y3
-	ADDQ    $0x00000020, DX
-	SUBQ    $0x00000020, CX
-	CMPQ    CX, $0x00000020
+	ADDQ    $0x00000010, DX
+	SUBQ    $0x00000010, CX
+	CMPQ    CX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -7605,10 +10456,10 @@ skip1:
 	JLT  skip3
 
 loop4:
-	VMOVUPS (AX)(DX*4), Y4
-	VMINPS  Y0, Y4, Y5
-	VMINPS  Y4, Y0, Y0
-	VORPS   Y0, Y5, Y0
+	VMOVUPS (AX)(DX*4), Y2
+	VMINPS  Y0, Y2, Y3
+	VMINPS  Y2, Y0, Y0
+	VORPS   Y0, Y3, Y0
 	VMOVUPS Y0, Y0
 	ADDQ    $0x00000008, DX
 	SUBQ    $0x00000008, CX
@@ -7620,25 +10471,19 @@ skip3:
 	JEQ          skip5
 	MOVQ         $-1, BX
 	BZHIQ        CX, BX, BX
-	VMOVD        BX, X4
-	VBROADCASTSS X4, Y4
-	VMOVUPS      constants<>+0(SB), Y5
-	VPSLLVD      Y5, Y4, Y4
-	VMASKMOVPS   (AX)(DX*4), Y4, Y5
-	VBROADCASTSS constants<>+156(SB), Y6
-	VBLENDVPS    Y4, Y5, Y6, Y4
-	VMINPS       Y0, Y4, Y5
-	VMINPS       Y4, Y0, Y0
-	VORPS        Y0, Y5, Y0
+	VMOVD        BX, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	VMASKMOVPS   (AX)(DX*4), Y2, Y3
+	VBROADCASTSS constants<>+156(SB), Y4
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VMINPS       Y0, Y2, Y3
+	VMINPS       Y2, Y0, Y0
+	VORPS        Y0, Y3, Y0
 	VMOVUPS      Y0, Y0
 
 skip5:
-	VMINPS    Y0, Y1, Y4
-	VMINPS    Y1, Y0, Y0
-	VORPS     Y0, Y4, Y0
-	VMINPS    Y2, Y3, Y1
-	VMINPS    Y3, Y2, Y2
-	VORPS     Y2, Y1, Y1
 	VMINPS    Y0, Y1, Y2
 	VMINPS    Y1, Y0, Y0
 	VORPS     Y0, Y2, Y0
@@ -7665,19 +10510,22 @@ TEXT ·foldsMinColumnsAVX2(SB), NOSPLIT, $0-64
 	MOVQ x_base+24(FP), CX
 	MOVQ stride+56(FP), DX
 	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
 	CMPQ BX, $0x00000008
-	JLT  skip1
+	JLT  skip3
 
-loop2:
+loop4:
 	VMOVUPS (AX)(SI*4), Y0
 	MOVQ    CX, DI
 	MOVQ    rows+48(FP), R8
 	CMPQ    R8, $0x00000001
-	JLT     skip3
+	JLT     skip5
 
-loop4:
+loop6:
 	VMOVUPS (DI)(SI*4), Y1
 	VMINPS  Y0, Y1, Y2
 	VMINPS  Y1, Y0, Y0
@@ -7686,18 +10534,18 @@ loop4:
 	ADDQ    DX, DI
 	SUBQ    $0x00000001, R8
 	CMPQ    R8, $0x00000001
-	JGE     loop4
+	JGE     loop6
 
-skip3:
+skip5:
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x00000008, SI
 	SUBQ    $0x00000008, BX
 	CMPQ    BX, $0x00000008
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ        BX, BX
-	JEQ          skip5
+	JEQ          skip7
 	MOVQ         $-1, DI
 	BZHIQ        BX, DI, DI
 	VMOVD        DI, X0
@@ -7707,9 +10555,9 @@ skip1:
 	VMASKMOVPS   (AX)(SI*4), Y0, Y1
 	MOVQ         rows+48(FP), BX
 	CMPQ         BX, $0x00000001
-	JLT          skip6
+	JLT          skip8
 
-loop7:
+loop9:
 	VMASKMOVPS (CX)(SI*4), Y0, Y2
 	VMINPS     Y1, Y2, Y3
 	VMINPS     Y2, Y1, Y1
@@ -7718,12 +10566,72 @@ loop7:
 	ADDQ       DX, CX
 	SUBQ       $0x00000001, BX
 	CMPQ       BX, $0x00000001
-	JGE        loop7
+	JGE        loop9
 
-skip6:
+skip8:
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-skip5:
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip10
+
+loop11:
+	VMOVUPS (AX)(BX*4), Y0
+	VMOVUPS 32(AX)(BX*4), Y3
+	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y4
+	VMINPS  Y0, Y1, Y2
+	VMINPS  Y3, Y4, Y5
+	VMINPS  Y1, Y0, Y0
+	VMINPS  Y4, Y3, Y1
+	VORPS   Y0, Y2, Y0
+	VORPS   Y1, Y5, Y1
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop11
+
+skip10:
+	CMPQ DX, $0x00000008
+	JLT  skip12
+
+loop13:
+	VMOVUPS (AX)(BX*4), Y0
+	VMOVUPS (CX)(BX*4), Y1
+	VMINPS  Y0, Y1, Y2
+	VMINPS  Y1, Y0, Y0
+	VORPS   Y0, Y2, Y0
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	SUBQ    $0x00000008, DX
+	CMPQ    DX, $0x00000008
+	JGE     loop13
+
+skip12:
+	TESTQ        DX, DX
+	JEQ          skip14
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (AX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(BX*4), Y0, Y2
+	VMINPS       Y1, Y2, Y3
+	VMINPS       Y2, Y1, Y1
+	VORPS        Y1, Y3, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip14:
+end1:
 	VZEROUPPER
 	RET
 
@@ -7734,19 +10642,22 @@ TEXT ·foldsSquareAddColumnsAVX2(SB), NOSPLIT, $0-64
 	MOVQ x_base+24(FP), CX
 	MOVQ stride+56(FP), DX
 	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
 	CMPQ BX, $0x00000008
-	JLT  skip1
+	JLT  skip3
 
-loop2:
+loop4:
 	VMOVUPS (AX)(SI*4), Y0
 	MOVQ    CX, DI
 	MOVQ    rows+48(FP), R8
 	CMPQ    R8, $0x00000001
-	JLT     skip3
+	JLT     skip5
 
-loop4:
+loop6:
 	VMOVUPS     (DI)(SI*4), Y1
 	VMOVUPS     Y0, Y0
 	VFMADD231PS Y1, Y1, Y0
@@ -7754,18 +10665,18 @@ loop4:
 	ADDQ        DX, DI
 	SUBQ        $0x00000001, R8
 	CMPQ        R8, $0x00000001
-	JGE         loop4
+	JGE         loop6
 
-skip3:
+skip5:
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x00000008, SI
 	SUBQ    $0x00000008, BX
 	CMPQ    BX, $0x00000008
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ        BX, BX
-	JEQ          skip5
+	JEQ          skip7
 	MOVQ         $-1, DI
 	BZHIQ        BX, DI, DI
 	VMOVD        DI, X0
@@ -7775,9 +10686,9 @@ skip1:
 	VMASKMOVPS   (AX)(SI*4), Y0, Y1
 	MOVQ         rows+48(FP), BX
 	CMPQ         BX, $0x00000001
-	JLT          skip6
+	JLT          skip8
 
-loop7:
+loop9:
 	VMASKMOVPS  (CX)(SI*4), Y0, Y2
 	VMOVUPS     Y1, Y1
 	VFMADD231PS Y2, Y2, Y1
@@ -7785,12 +10696,68 @@ loop7:
 	ADDQ        DX, CX
 	SUBQ        $0x00000001, BX
 	CMPQ        BX, $0x00000001
-	JGE         loop7
+	JGE         loop9
 
-skip6:
+skip8:
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-skip5:
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip10
+
+loop11:
+	VMOVUPS     (AX)(BX*4), Y0
+	VMOVUPS     32(AX)(BX*4), Y2
+	VMOVUPS     (CX)(BX*4), Y1
+	VMOVUPS     32(CX)(BX*4), Y3
+	VMOVUPS     Y0, Y0
+	VMOVUPS     Y2, Y2
+	VFMADD231PS Y1, Y1, Y0
+	VFMADD231PS Y3, Y3, Y2
+	VMOVUPS     Y0, (AX)(BX*4)
+	VMOVUPS     Y2, 32(AX)(BX*4)
+	ADDQ        $0x00000010, BX
+	SUBQ        $0x00000010, DX
+	CMPQ        DX, $0x00000010
+	JGE         loop11
+
+skip10:
+	CMPQ DX, $0x00000008
+	JLT  skip12
+
+loop13:
+	VMOVUPS     (AX)(BX*4), Y0
+	VMOVUPS     (CX)(BX*4), Y1
+	VMOVUPS     Y0, Y0
+	VFMADD231PS Y1, Y1, Y0
+	VMOVUPS     Y0, (AX)(BX*4)
+	ADDQ        $0x00000008, BX
+	SUBQ        $0x00000008, DX
+	CMPQ        DX, $0x00000008
+	JGE         loop13
+
+skip12:
+	TESTQ        DX, DX
+	JEQ          skip14
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (AX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(BX*4), Y0, Y2
+	VMOVUPS      Y1, Y1
+	VFMADD231PS  Y2, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip14:
+end1:
 	VZEROUPPER
 	RET
 
@@ -7801,19 +10768,22 @@ TEXT ·foldsLogAddColumnsAVX2(SB), NOSPLIT, $0-64
 	MOVQ x_base+24(FP), CX
 	MOVQ stride+56(FP), DX
 	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
 	CMPQ BX, $0x00000008
-	JLT  skip1
+	JLT  skip3
 
-loop2:
+loop4:
 	VMOVUPS (AX)(SI*4), Y0
 	MOVQ    CX, DI
 	MOVQ    rows+48(FP), R8
 	CMPQ    R8, $0x00000001
-	JLT     skip3
+	JLT     skip5
 
-loop4:
+loop6:
 	VMOVUPS      (DI)(SI*4), Y1
 	VCMPPS       $0x03, Y1, Y0, Y2
 	VBROADCASTSS constants<>+40(SB), Y3
@@ -7890,18 +10860,18 @@ loop4:
 	ADDQ         DX, DI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop4
+	JGE          loop6
 
-skip3:
+skip5:
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x00000008, SI
 	SUBQ    $0x00000008, BX
 	CMPQ    BX, $0x00000008
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ        BX, BX
-	JEQ          skip5
+	JEQ          skip7
 	MOVQ         $-1, DI
 	BZHIQ        BX, DI, DI
 	VMOVD        DI, X0
@@ -7911,9 +10881,9 @@ skip1:
 	VMASKMOVPS   (AX)(SI*4), Y0, Y1
 	MOVQ         rows+48(FP), BX
 	CMPQ         BX, $0x00000001
-	JLT          skip6
+	JLT          skip8
 
-loop7:
+loop9:
 	VMASKMOVPS   (CX)(SI*4), Y0, Y2
 	VCMPPS       $0x03, Y2, Y1, Y3
 	VBROADCASTSS constants<>+40(SB), Y4
@@ -7990,12 +10960,344 @@ loop7:
 	ADDQ         DX, CX
 	SUBQ         $0x00000001, BX
 	CMPQ         BX, $0x00000001
-	JGE          loop7
+	JGE          loop9
 
-skip6:
+skip8:
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-skip5:
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip10
+
+loop11:
+	VMOVUPS      (AX)(BX*4), Y0
+	VMOVUPS      32(AX)(BX*4), Y6
+	VMOVUPS      (CX)(BX*4), Y1
+	VMOVUPS      32(CX)(BX*4), Y7
+	VCMPPS       $0x03, Y1, Y0, Y2
+	VCMPPS       $0x03, Y7, Y6, Y8
+	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+40(SB), Y9
+	VMAXPS       Y0, Y1, Y4
+	VMAXPS       Y6, Y7, Y10
+	VMAXPS       Y1, Y0, Y5
+	VMAXPS       Y7, Y6, Y11
+	VANDPS       Y5, Y4, Y4
+	VANDPS       Y11, Y10, Y5
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VBLENDVPS    Y8, Y9, Y5, Y3
+	VMINPS       Y0, Y1, Y0
+	VMINPS       Y6, Y7, Y5
+	VCMPPS       $0x00, Y0, Y2, Y1
+	VCMPPS       $0x00, Y5, Y3, Y6
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y7, Y7, Y7
+	VSUBPS       Y2, Y0, Y0
+	VSUBPS       Y3, Y5, Y5
+	VBLENDVPS    Y1, Y4, Y0, Y0
+	VBLENDVPS    Y6, Y7, Y5, Y4
+	VBROADCASTSS constants<>+48(SB), Y1
+	VBROADCASTSS constants<>+48(SB), Y5
+	VCMPPS       $0x11, Y1, Y0, Y1
+	VCMPPS       $0x11, Y5, Y4, Y6
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y7, Y7, Y7
+	VBLENDVPS    Y1, Y5, Y0, Y0
+	VBLENDVPS    Y6, Y7, Y4, Y9
+	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+52(SB), Y10
+	VBROADCASTSS constants<>+56(SB), Y8
+	VBROADCASTSS constants<>+56(SB), Y11
+	VFMADD231PS  Y8, Y0, Y4
+	VFMADD231PS  Y11, Y9, Y10
+	VBROADCASTSS constants<>+52(SB), Y8
+	VBROADCASTSS constants<>+52(SB), Y11
+	VSUBPS       Y8, Y4, Y4
+	VSUBPS       Y11, Y10, Y8
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y9, Y10
+	VBROADCASTSS constants<>+60(SB), Y9
+	VBROADCASTSS constants<>+60(SB), Y11
+	VFMADD231PS  Y9, Y4, Y0
+	VFMADD231PS  Y11, Y8, Y10
+	VBROADCASTSS constants<>+64(SB), Y9
+	VBROADCASTSS constants<>+64(SB), Y11
+	VFMADD231PS  Y9, Y4, Y0
+	VFMADD231PS  Y11, Y8, Y10
+	VBROADCASTSS constants<>+68(SB), Y9
+	VBROADCASTSS constants<>+68(SB), Y12
+	VBROADCASTSS constants<>+72(SB), Y11
+	VBROADCASTSS constants<>+72(SB), Y13
+	VFMADD231PS  Y0, Y9, Y11
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+76(SB), Y9
+	VBROADCASTSS constants<>+76(SB), Y12
+	VFMADD231PS  Y0, Y11, Y9
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+80(SB), Y11
+	VBROADCASTSS constants<>+80(SB), Y13
+	VFMADD231PS  Y0, Y9, Y11
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+84(SB), Y9
+	VBROADCASTSS constants<>+84(SB), Y12
+	VFMADD231PS  Y0, Y11, Y9
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+88(SB), Y11
+	VBROADCASTSS constants<>+88(SB), Y13
+	VFMADD231PS  Y0, Y9, Y11
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+88(SB), Y9
+	VBROADCASTSS constants<>+88(SB), Y12
+	VFMADD231PS  Y0, Y11, Y9
+	VFMADD231PS  Y10, Y13, Y12
+	VCVTPS2DQ    Y4, Y0
+	VCVTPS2DQ    Y8, Y10
+	VPSRAD       $0x01, Y0, Y4
+	VPSRAD       $0x01, Y10, Y11
+	VBROADCASTSS constants<>+92(SB), Y8
+	VBROADCASTSS constants<>+92(SB), Y13
+	VPADDD       Y8, Y4, Y8
+	VPADDD       Y13, Y11, Y13
+	VPSLLD       $0x17, Y8, Y8
+	VPSLLD       $0x17, Y13, Y13
+	VMULPS       Y8, Y9, Y8
+	VMULPS       Y13, Y12, Y9
+	VPSUBD       Y4, Y0, Y0
+	VPSUBD       Y11, Y10, Y10
+	VBROADCASTSS constants<>+92(SB), Y4
+	VBROADCASTSS constants<>+92(SB), Y11
+	VPADDD       Y4, Y0, Y0
+	VPADDD       Y11, Y10, Y4
+	VPSLLD       $0x17, Y0, Y0
+	VPSLLD       $0x17, Y4, Y4
+	VMULPS       Y0, Y8, Y0
+	VMULPS       Y4, Y9, Y4
+	VBLENDVPS    Y1, Y5, Y0, Y0
+	VBLENDVPS    Y6, Y7, Y4, Y5
+	VBROADCASTSS constants<>+360(SB), Y1
+	VBROADCASTSS constants<>+360(SB), Y6
+	VBROADCASTSS constants<>+364(SB), Y4
+	VBROADCASTSS constants<>+364(SB), Y7
+	VFMADD231PS  Y0, Y1, Y4
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+368(SB), Y1
+	VBROADCASTSS constants<>+368(SB), Y6
+	VFMADD231PS  Y0, Y4, Y1
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+372(SB), Y4
+	VBROADCASTSS constants<>+372(SB), Y7
+	VFMADD231PS  Y0, Y1, Y4
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+376(SB), Y1
+	VBROADCASTSS constants<>+376(SB), Y6
+	VFMADD231PS  Y0, Y4, Y1
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+380(SB), Y4
+	VBROADCASTSS constants<>+380(SB), Y7
+	VFMADD231PS  Y0, Y1, Y4
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+384(SB), Y1
+	VBROADCASTSS constants<>+384(SB), Y6
+	VFMADD231PS  Y0, Y4, Y1
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+388(SB), Y4
+	VBROADCASTSS constants<>+388(SB), Y7
+	VFMADD231PS  Y0, Y1, Y4
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+392(SB), Y1
+	VBROADCASTSS constants<>+392(SB), Y6
+	VFMADD231PS  Y0, Y4, Y1
+	VFMADD231PS  Y5, Y7, Y6
+	VMULPS       Y0, Y1, Y1
+	VMULPS       Y5, Y6, Y6
+	VMOVUPS      Y0, Y4
+	VMOVUPS      Y5, Y7
+	VFMADD231PS  Y0, Y1, Y4
+	VFMADD231PS  Y5, Y6, Y7
+	VADDPS       Y4, Y2, Y0
+	VADDPS       Y7, Y3, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop11
+
+skip10:
+	CMPQ DX, $0x00000008
+	JLT  skip12
+
+loop13:
+	VMOVUPS      (AX)(BX*4), Y0
+	VMOVUPS      (CX)(BX*4), Y1
+	VCMPPS       $0x03, Y1, Y0, Y2
+	VBROADCASTSS constants<>+40(SB), Y3
+	VMAXPS       Y0, Y1, Y4
+	VMAXPS       Y1, Y0, Y5
+	VANDPS       Y5, Y4, Y4
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VMINPS       Y0, Y1, Y0
+	VCMPPS       $0x00, Y0, Y2, Y1
+	VXORPS       Y3, Y3, Y3
+	VSUBPS       Y2, Y0, Y0
+	VBLENDVPS    Y1, Y3, Y0, Y0
+	VBROADCASTSS constants<>+48(SB), Y1
+	VCMPPS       $0x11, Y1, Y0, Y1
+	VXORPS       Y3, Y3, Y3
+	VBLENDVPS    Y1, Y3, Y0, Y0
+	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+56(SB), Y5
+	VFMADD231PS  Y5, Y0, Y4
+	VBROADCASTSS constants<>+52(SB), Y5
+	VSUBPS       Y5, Y4, Y4
+	VMOVUPS      Y0, Y0
+	VBROADCASTSS constants<>+60(SB), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VBROADCASTSS constants<>+64(SB), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VBROADCASTSS constants<>+68(SB), Y5
+	VBROADCASTSS constants<>+72(SB), Y6
+	VFMADD231PS  Y0, Y5, Y6
+	VBROADCASTSS constants<>+76(SB), Y5
+	VFMADD231PS  Y0, Y6, Y5
+	VBROADCASTSS constants<>+80(SB), Y6
+	VFMADD231PS  Y0, Y5, Y6
+	VBROADCASTSS constants<>+84(SB), Y5
+	VFMADD231PS  Y0, Y6, Y5
+	VBROADCASTSS constants<>+88(SB), Y6
+	VFMADD231PS  Y0, Y5, Y6
+	VBROADCASTSS constants<>+88(SB), Y5
+	VFMADD231PS  Y0, Y6, Y5
+	VCVTPS2DQ    Y4, Y0
+	VPSRAD       $0x01, Y0, Y4
+	VBROADCASTSS constants<>+92(SB), Y6
+	VPADDD       Y6, Y4, Y6
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y5, Y5
+	VPSUBD       Y4, Y0, Y0
+	VBROADCASTSS constants<>+92(SB), Y4
+	VPADDD       Y4, Y0, Y0
+	VPSLLD       $0x17, Y0, Y0
+	VMULPS       Y0, Y5, Y0
+	VBLENDVPS    Y1, Y3, Y0, Y0
+	VBROADCASTSS constants<>+360(SB), Y1
+	VBROADCASTSS constants<>+364(SB), Y3
+	VFMADD231PS  Y0, Y1, Y3
+	VBROADCASTSS constants<>+368(SB), Y1
+	VFMADD231PS  Y0, Y3, Y1
+	VBROADCASTSS constants<>+372(SB), Y3
+	VFMADD231PS  Y0, Y1, Y3
+	VBROADCASTSS constants<>+376(SB), Y1
+	VFMADD231PS  Y0, Y3, Y1
+	VBROADCASTSS constants<>+380(SB), Y3
+	VFMADD231PS  Y0, Y1, Y3
+	VBROADCASTSS constants<>+384(SB), Y1
+	VFMADD231PS  Y0, Y3, Y1
+	VBROADCASTSS constants<>+388(SB), Y3
+	VFMADD231PS  Y0, Y1, Y3
+	VBROADCASTSS constants<>+392(SB), Y1
+	VFMADD231PS  Y0, Y3, Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVUPS      Y0, Y3
+	VFMADD231PS  Y0, Y1, Y3
+	VADDPS       Y3, Y2, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop13
+
+skip12:
+	TESTQ        DX, DX
+	JEQ          skip14
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (AX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(BX*4), Y0, Y2
+	VCMPPS       $0x03, Y2, Y1, Y3
+	VBROADCASTSS constants<>+40(SB), Y4
+	VMAXPS       Y1, Y2, Y5
+	VMAXPS       Y2, Y1, Y6
+	VANDPS       Y6, Y5, Y5
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VMINPS       Y1, Y2, Y1
+	VCMPPS       $0x00, Y1, Y3, Y2
+	VXORPS       Y4, Y4, Y4
+	VSUBPS       Y3, Y1, Y1
+	VBLENDVPS    Y2, Y4, Y1, Y1
+	VBROADCASTSS constants<>+48(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VXORPS       Y4, Y4, Y4
+	VBLENDVPS    Y2, Y4, Y1, Y1
+	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+56(SB), Y6
+	VFMADD231PS  Y6, Y1, Y5
+	VBROADCASTSS constants<>+52(SB), Y6
+	VSUBPS       Y6, Y5, Y5
+	VMOVUPS      Y1, Y1
+	VBROADCASTSS constants<>+60(SB), Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS constants<>+64(SB), Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VBROADCASTSS constants<>+68(SB), Y6
+	VBROADCASTSS constants<>+72(SB), Y7
+	VFMADD231PS  Y1, Y6, Y7
+	VBROADCASTSS constants<>+76(SB), Y6
+	VFMADD231PS  Y1, Y7, Y6
+	VBROADCASTSS constants<>+80(SB), Y7
+	VFMADD231PS  Y1, Y6, Y7
+	VBROADCASTSS constants<>+84(SB), Y6
+	VFMADD231PS  Y1, Y7, Y6
+	VBROADCASTSS constants<>+88(SB), Y7
+	VFMADD231PS  Y1, Y6, Y7
+	VBROADCASTSS constants<>+88(SB), Y6
+	VFMADD231PS  Y1, Y7, Y6
+	VCVTPS2DQ    Y5, Y1
+	VPSRAD       $0x01, Y1, Y5
+	VBROADCASTSS constants<>+92(SB), Y7
+	VPADDD       Y7, Y5, Y7
+	VPSLLD       $0x17, Y7, Y7
+	VMULPS       Y7, Y6, Y6
+	VPSUBD       Y5, Y1, Y1
+	VBROADCASTSS constants<>+92(SB), Y5
+	VPADDD       Y5, Y1, Y1
+	VPSLLD       $0x17, Y1, Y1
+	VMULPS       Y1, Y6, Y1
+	VBLENDVPS    Y2, Y4, Y1, Y1
+	VBROADCASTSS constants<>+360(SB), Y2
+	VBROADCASTSS constants<>+364(SB), Y4
+	VFMADD231PS  Y1, Y2, Y4
+	VBROADCASTSS constants<>+368(SB), Y2
+	VFMADD231PS  Y1, Y4, Y2
+	VBROADCASTSS constants<>+372(SB), Y4
+	VFMADD231PS  Y1, Y2, Y4
+	VBROADCASTSS constants<>+376(SB), Y2
+	VFMADD231PS  Y1, Y4, Y2
+	VBROADCASTSS constants<>+380(SB), Y4
+	VFMADD231PS  Y1, Y2, Y4
+	VBROADCASTSS constants<>+384(SB), Y2
+	VFMADD231PS  Y1, Y4, Y2
+	VBROADCASTSS constants<>+388(SB), Y4
+	VFMADD231PS  Y1, Y2, Y4
+	VBROADCASTSS constants<>+392(SB), Y2
+	VFMADD231PS  Y1, Y4, Y2
+	VMULPS       Y1, Y2, Y2
+	VMOVUPS      Y1, Y4
+	VFMADD231PS  Y1, Y2, Y4
+	VADDPS       Y4, Y3, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip14:
+end1:
 	VZEROUPPER
 	RET
 
@@ -8005,38 +11307,26 @@ TEXT ·sumSquaresAVX2(SB), NOSPLIT, $0-36
 	VBROADCASTSS a+24(FP), Y0
 	VBROADCASTSS constants<>+32(SB), Y1
 	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+32(SB), Y3
-	VBROADCASTSS constants<>+32(SB), Y4
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
-	CMPQ         CX, $0x00000020
+	CMPQ         CX, $0x00000010
 	JLT          skip1
 
 loop2:
-	VMOVUPS (AX)(DX*4), Y5
-	VSUBPS  Y0, Y5, Y5
-	VMULPS  Y5, Y5, Y5
-	VADDPS  Y5, Y1, Y1
+	VMOVUPS (AX)(DX*4), Y3
+	VMOVUPS 32(AX)(DX*4), Y4
+	VSUBPS  Y0, Y3, Y3
+	VSUBPS  Y0, Y4, Y4
+	VMULPS  Y3, Y3, Y3
+	VMULPS  Y4, Y4, Y4
+	VADDPS  Y3, Y1, Y1
+	VADDPS  Y4, Y2, Y2
 	VMOVUPS Y1, Y1
-	VMOVUPS 32(AX)(DX*4), Y5
-	VSUBPS  Y0, Y5, Y5
-	VMULPS  Y5, Y5, Y5
-	VADDPS  Y5, Y2, Y2
 	VMOVUPS Y2, Y2
-	VMOVUPS 64(AX)(DX*4), Y5
-	VSUBPS  Y0, Y5, Y5
-	VMULPS  Y5, Y5, Y5
-	VADDPS  Y5, Y3, Y3
-	VMOVUPS Y3, Y3
-	VMOVUPS 96(AX)(DX*4), Y5
-	VSUBPS  Y0, Y5, Y5
-	VMULPS  Y5, Y5, Y5
-	VADDPS  Y5, Y4, Y4
-	VMOVUPS Y4, Y4
-	ADDQ    $0x00000020, DX
-	SUBQ    $0x00000020, CX
-	CMPQ    CX, $0x00000020
+	ADDQ    $0x00000010, DX
+	SUBQ    $0x00000010, CX
+	CMPQ    CX, $0x00000010
 	JGE     loop2
 
 skip1:
@@ -8044,10 +11334,10 @@ skip1:
 	JLT  skip3
 
 loop4:
-	VMOVUPS (AX)(DX*4), Y5
-	VSUBPS  Y0, Y5, Y5
-	VMULPS  Y5, Y5, Y5
-	VADDPS  Y5, Y1, Y1
+	VMOVUPS (AX)(DX*4), Y3
+	VSUBPS  Y0, Y3, Y3
+	VMULPS  Y3, Y3, Y3
+	VADDPS  Y3, Y1, Y1
 	VMOVUPS Y1, Y1
 	ADDQ    $0x00000008, DX
 	SUBQ    $0x00000008, CX
@@ -8059,22 +11349,20 @@ skip3:
 	JEQ          skip5
 	MOVQ         $-1, BX
 	BZHIQ        CX, BX, BX
-	VMOVD        BX, X5
-	VBROADCASTSS X5, Y5
-	VMOVUPS      constants<>+0(SB), Y6
-	VPSLLVD      Y6, Y5, Y5
-	VMASKMOVPS   (AX)(DX*4), Y5, Y6
-	VSUBPS       Y0, Y6, Y0
+	VMOVD        BX, X3
+	VBROADCASTSS X3, Y3
+	VMOVUPS      constants<>+0(SB), Y4
+	VPSLLVD      Y4, Y3, Y3
+	VMASKMOVPS   (AX)(DX*4), Y3, Y4
+	VSUBPS       Y0, Y4, Y0
 	VMULPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+32(SB), Y6
-	VBLENDVPS    Y5, Y0, Y6, Y0
+	VBROADCASTSS constants<>+32(SB), Y4
+	VBLENDVPS    Y3, Y0, Y4, Y0
 	VADDPS       Y0, Y1, Y0
 	VMOVUPS      Y0, Y1
 
 skip5:
 	VADDPS    Y2, Y1, Y0
-	VADDPS    Y4, Y3, Y1
-	VADDPS    Y1, Y0, Y0
 	VPERMPD   $0x4e, Y0, Y1
 	VADDPS    Y1, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -8091,190 +11379,102 @@ TEXT ·sumExpAVX2(SB), NOSPLIT, $0-36
 	VBROADCASTSS a+24(FP), Y0
 	VBROADCASTSS constants<>+32(SB), Y1
 	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+32(SB), Y3
-	VBROADCASTSS constants<>+32(SB), Y4
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
-	CMPQ         CX, $0x00000020
+	CMPQ         CX, $0x00000010
 	JLT          skip1
 
 loop2:
-	VMOVUPS      (AX)(DX*4), Y5
-	VSUBPS       Y0, Y5, Y5
+	VMOVUPS      (AX)(DX*4), Y3
+	VMOVUPS      32(AX)(DX*4), Y4
+	VSUBPS       Y0, Y3, Y3
+	VSUBPS       Y0, Y4, Y5
+	VBROADCASTSS constants<>+48(SB), Y4
 	VBROADCASTSS constants<>+48(SB), Y6
-	VCMPPS       $0x11, Y6, Y5, Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VBROADCASTSS constants<>+52(SB), Y8
+	VCMPPS       $0x11, Y4, Y3, Y4
+	VCMPPS       $0x11, Y6, Y5, Y7
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y8, Y8, Y8
+	VBLENDVPS    Y4, Y6, Y3, Y3
+	VBLENDVPS    Y7, Y8, Y5, Y10
+	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+52(SB), Y11
 	VBROADCASTSS constants<>+56(SB), Y9
-	VFMADD231PS  Y9, Y5, Y8
+	VBROADCASTSS constants<>+56(SB), Y12
+	VFMADD231PS  Y9, Y3, Y5
+	VFMADD231PS  Y12, Y10, Y11
 	VBROADCASTSS constants<>+52(SB), Y9
-	VSUBPS       Y9, Y8, Y8
-	VMOVUPS      Y5, Y5
-	VBROADCASTSS constants<>+60(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+64(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+76(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+80(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+84(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+88(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VCVTPS2DQ    Y8, Y5
-	VPSRAD       $0x01, Y5, Y8
-	VBROADCASTSS constants<>+92(SB), Y10
-	VPADDD       Y10, Y8, Y10
-	VPSLLD       $0x17, Y10, Y10
-	VMULPS       Y10, Y9, Y9
-	VPSUBD       Y8, Y5, Y5
-	VBROADCASTSS constants<>+92(SB), Y8
-	VPADDD       Y8, Y5, Y5
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y5, Y9, Y5
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VADDPS       Y5, Y1, Y1
-	VMOVUPS      Y1, Y1
-	VMOVUPS      32(AX)(DX*4), Y5
-	VSUBPS       Y0, Y5, Y5
-	VBROADCASTSS constants<>+48(SB), Y6
-	VCMPPS       $0x11, Y6, Y5, Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y9
-	VFMADD231PS  Y9, Y5, Y8
-	VBROADCASTSS constants<>+52(SB), Y9
-	VSUBPS       Y9, Y8, Y8
-	VMOVUPS      Y5, Y5
-	VBROADCASTSS constants<>+60(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+64(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+76(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+80(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+84(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+88(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VCVTPS2DQ    Y8, Y5
-	VPSRAD       $0x01, Y5, Y8
-	VBROADCASTSS constants<>+92(SB), Y10
-	VPADDD       Y10, Y8, Y10
-	VPSLLD       $0x17, Y10, Y10
-	VMULPS       Y10, Y9, Y9
-	VPSUBD       Y8, Y5, Y5
-	VBROADCASTSS constants<>+92(SB), Y8
-	VPADDD       Y8, Y5, Y5
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y5, Y9, Y5
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VADDPS       Y5, Y2, Y2
-	VMOVUPS      Y2, Y2
-	VMOVUPS      64(AX)(DX*4), Y5
-	VSUBPS       Y0, Y5, Y5
-	VBROADCASTSS constants<>+48(SB), Y6
-	VCMPPS       $0x11, Y6, Y5, Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y9
-	VFMADD231PS  Y9, Y5, Y8
-	VBROADCASTSS constants<>+52(SB), Y9
-	VSUBPS       Y9, Y8, Y8
-	VMOVUPS      Y5, Y5
-	VBROADCASTSS constants<>+60(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+64(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+76(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+80(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+84(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+88(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VCVTPS2DQ    Y8, Y5
-	VPSRAD       $0x01, Y5, Y8
-	VBROADCASTSS constants<>+92(SB), Y10
-	VPADDD       Y10, Y8, Y10
-	VPSLLD       $0x17, Y10, Y10
-	VMULPS       Y10, Y9, Y9
-	VPSUBD       Y8, Y5, Y5
-	VBROADCASTSS constants<>+92(SB), Y8
-	VPADDD       Y8, Y5, Y5
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y5, Y9, Y5
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VADDPS       Y5, Y3, Y3
+	VBROADCASTSS constants<>+52(SB), Y12
+	VSUBPS       Y9, Y5, Y5
+	VSUBPS       Y12, Y11, Y9
 	VMOVUPS      Y3, Y3
-	VMOVUPS      96(AX)(DX*4), Y5
-	VSUBPS       Y0, Y5, Y5
-	VBROADCASTSS constants<>+48(SB), Y6
-	VCMPPS       $0x11, Y6, Y5, Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y9
-	VFMADD231PS  Y9, Y5, Y8
-	VBROADCASTSS constants<>+52(SB), Y9
-	VSUBPS       Y9, Y8, Y8
-	VMOVUPS      Y5, Y5
-	VBROADCASTSS constants<>+60(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+64(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+76(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+80(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+84(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
+	VMOVUPS      Y10, Y11
+	VBROADCASTSS constants<>+60(SB), Y10
+	VBROADCASTSS constants<>+60(SB), Y12
+	VFMADD231PS  Y10, Y5, Y3
+	VFMADD231PS  Y12, Y9, Y11
+	VBROADCASTSS constants<>+64(SB), Y10
+	VBROADCASTSS constants<>+64(SB), Y12
+	VFMADD231PS  Y10, Y5, Y3
+	VFMADD231PS  Y12, Y9, Y11
+	VBROADCASTSS constants<>+68(SB), Y10
+	VBROADCASTSS constants<>+68(SB), Y13
+	VBROADCASTSS constants<>+72(SB), Y12
+	VBROADCASTSS constants<>+72(SB), Y14
+	VFMADD231PS  Y3, Y10, Y12
+	VFMADD231PS  Y11, Y13, Y14
+	VBROADCASTSS constants<>+76(SB), Y10
+	VBROADCASTSS constants<>+76(SB), Y13
+	VFMADD231PS  Y3, Y12, Y10
+	VFMADD231PS  Y11, Y14, Y13
+	VBROADCASTSS constants<>+80(SB), Y12
+	VBROADCASTSS constants<>+80(SB), Y14
+	VFMADD231PS  Y3, Y10, Y12
+	VFMADD231PS  Y11, Y13, Y14
+	VBROADCASTSS constants<>+84(SB), Y10
+	VBROADCASTSS constants<>+84(SB), Y13
+	VFMADD231PS  Y3, Y12, Y10
+	VFMADD231PS  Y11, Y14, Y13
+	VBROADCASTSS constants<>+88(SB), Y12
+	VBROADCASTSS constants<>+88(SB), Y14
+	VFMADD231PS  Y3, Y10, Y12
+	VFMADD231PS  Y11, Y13, Y14
 	VBROADCASTSS constants<>+88(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VCVTPS2DQ    Y8, Y5
-	VPSRAD       $0x01, Y5, Y8
-	VBROADCASTSS constants<>+92(SB), Y10
-	VPADDD       Y10, Y8, Y10
-	VPSLLD       $0x17, Y10, Y10
-	VMULPS       Y10, Y9, Y9
-	VPSUBD       Y8, Y5, Y5
-	VBROADCASTSS constants<>+92(SB), Y8
-	VPADDD       Y8, Y5, Y5
+	VBROADCASTSS constants<>+88(SB), Y13
+	VFMADD231PS  Y3, Y12, Y10
+	VFMADD231PS  Y11, Y14, Y13
+	VCVTPS2DQ    Y5, Y3
+	VCVTPS2DQ    Y9, Y11
+	VPSRAD       $0x01, Y3, Y5
+	VPSRAD       $0x01, Y11, Y12
+	VBROADCASTSS constants<>+92(SB), Y9
+	VBROADCASTSS constants<>+92(SB), Y14
+	VPADDD       Y9, Y5, Y9
+	VPADDD       Y14, Y12, Y14
+	VPSLLD       $0x17, Y9, Y9
+	VPSLLD       $0x17, Y14, Y14
+	VMULPS       Y9, Y10, Y9
+	VMULPS       Y14, Y13, Y10
+	VPSUBD       Y5, Y3, Y3
+	VPSUBD       Y12, Y11, Y11
+	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+92(SB), Y12
+	VPADDD       Y5, Y3, Y3
+	VPADDD       Y12, Y11, Y5
+	VPSLLD       $0x17, Y3, Y3
 	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y5, Y9, Y5
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VADDPS       Y5, Y4, Y4
-	VMOVUPS      Y4, Y4
-	ADDQ         $0x00000020, DX
-	SUBQ         $0x00000020, CX
-	CMPQ         CX, $0x00000020
+	VMULPS       Y3, Y9, Y3
+	VMULPS       Y5, Y10, Y5
+	VBLENDVPS    Y4, Y6, Y3, Y3
+	VBLENDVPS    Y7, Y8, Y5, Y4
+	VADDPS       Y3, Y1, Y1
+	VADDPS       Y4, Y2, Y2
+	VMOVUPS      Y1, Y1
+	VMOVUPS      Y2, Y2
+	ADDQ         $0x00000010, DX
+	SUBQ         $0x00000010, CX
+	CMPQ         CX, $0x00000010
 	JGE          loop2
 
 skip1:
@@ -8282,48 +11482,48 @@ skip1:
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (AX)(DX*4), Y5
-	VSUBPS       Y0, Y5, Y5
-	VBROADCASTSS constants<>+48(SB), Y6
-	VCMPPS       $0x11, Y6, Y5, Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y9
-	VFMADD231PS  Y9, Y5, Y8
-	VBROADCASTSS constants<>+52(SB), Y9
-	VSUBPS       Y9, Y8, Y8
-	VMOVUPS      Y5, Y5
-	VBROADCASTSS constants<>+60(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+64(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+76(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+80(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+84(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+88(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VCVTPS2DQ    Y8, Y5
-	VPSRAD       $0x01, Y5, Y8
-	VBROADCASTSS constants<>+92(SB), Y10
-	VPADDD       Y10, Y8, Y10
-	VPSLLD       $0x17, Y10, Y10
-	VMULPS       Y10, Y9, Y9
-	VPSUBD       Y8, Y5, Y5
+	VMOVUPS      (AX)(DX*4), Y3
+	VSUBPS       Y0, Y3, Y3
+	VBROADCASTSS constants<>+48(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y4
+	VXORPS       Y5, Y5, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+56(SB), Y7
+	VFMADD231PS  Y7, Y3, Y6
+	VBROADCASTSS constants<>+52(SB), Y7
+	VSUBPS       Y7, Y6, Y6
+	VMOVUPS      Y3, Y3
+	VBROADCASTSS constants<>+60(SB), Y7
+	VFMADD231PS  Y7, Y6, Y3
+	VBROADCASTSS constants<>+64(SB), Y7
+	VFMADD231PS  Y7, Y6, Y3
+	VBROADCASTSS constants<>+68(SB), Y7
+	VBROADCASTSS constants<>+72(SB), Y8
+	VFMADD231PS  Y3, Y7, Y8
+	VBROADCASTSS constants<>+76(SB), Y7
+	VFMADD231PS  Y3, Y8, Y7
+	VBROADCASTSS constants<>+80(SB), Y8
+	VFMADD231PS  Y3, Y7, Y8
+	VBROADCASTSS constants<>+84(SB), Y7
+	VFMADD231PS  Y3, Y8, Y7
+	VBROADCASTSS constants<>+88(SB), Y8
+	VFMADD231PS  Y3, Y7, Y8
+	VBROADCASTSS constants<>+88(SB), Y7
+	VFMADD231PS  Y3, Y8, Y7
+	VCVTPS2DQ    Y6, Y3
+	VPSRAD       $0x01, Y3, Y6
 	VBROADCASTSS constants<>+92(SB), Y8
-	VPADDD       Y8, Y5, Y5
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y5, Y9, Y5
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VADDPS       Y5, Y1, Y1
+	VPADDD       Y8, Y6, Y8
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y7, Y7
+	VPSUBD       Y6, Y3, Y3
+	VBROADCASTSS constants<>+92(SB), Y6
+	VPADDD       Y6, Y3, Y3
+	VPSLLD       $0x17, Y3, Y3
+	VMULPS       Y3, Y7, Y3
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VADDPS       Y3, Y1, Y1
 	VMOVUPS      Y1, Y1
 	ADDQ         $0x00000008, DX
 	SUBQ         $0x00000008, CX
@@ -8335,60 +11535,58 @@ skip3:
 	JEQ          skip5
 	MOVQ         $-1, BX
 	BZHIQ        CX, BX, BX
-	VMOVD        BX, X5
-	VBROADCASTSS X5, Y5
-	VMOVUPS      constants<>+0(SB), Y6
-	VPSLLVD      Y6, Y5, Y5
-	VMASKMOVPS   (AX)(DX*4), Y5, Y6
-	VSUBPS       Y0, Y6, Y0
-	VBROADCASTSS constants<>+48(SB), Y6
-	VCMPPS       $0x11, Y6, Y0, Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y6, Y7, Y0, Y0
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y9
-	VFMADD231PS  Y9, Y0, Y8
-	VBROADCASTSS constants<>+52(SB), Y9
-	VSUBPS       Y9, Y8, Y8
+	VMOVD        BX, X3
+	VBROADCASTSS X3, Y3
+	VMOVUPS      constants<>+0(SB), Y4
+	VPSLLVD      Y4, Y3, Y3
+	VMASKMOVPS   (AX)(DX*4), Y3, Y4
+	VSUBPS       Y0, Y4, Y0
+	VBROADCASTSS constants<>+48(SB), Y4
+	VCMPPS       $0x11, Y4, Y0, Y4
+	VXORPS       Y5, Y5, Y5
+	VBLENDVPS    Y4, Y5, Y0, Y0
+	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+56(SB), Y7
+	VFMADD231PS  Y7, Y0, Y6
+	VBROADCASTSS constants<>+52(SB), Y7
+	VSUBPS       Y7, Y6, Y6
 	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+60(SB), Y9
-	VFMADD231PS  Y9, Y8, Y0
-	VBROADCASTSS constants<>+64(SB), Y9
-	VFMADD231PS  Y9, Y8, Y0
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y10
-	VFMADD231PS  Y0, Y9, Y10
-	VBROADCASTSS constants<>+76(SB), Y9
-	VFMADD231PS  Y0, Y10, Y9
-	VBROADCASTSS constants<>+80(SB), Y10
-	VFMADD231PS  Y0, Y9, Y10
-	VBROADCASTSS constants<>+84(SB), Y9
-	VFMADD231PS  Y0, Y10, Y9
-	VBROADCASTSS constants<>+88(SB), Y10
-	VFMADD231PS  Y0, Y9, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VFMADD231PS  Y0, Y10, Y9
-	VCVTPS2DQ    Y8, Y0
-	VPSRAD       $0x01, Y0, Y8
-	VBROADCASTSS constants<>+92(SB), Y10
-	VPADDD       Y10, Y8, Y10
-	VPSLLD       $0x17, Y10, Y10
-	VMULPS       Y10, Y9, Y9
-	VPSUBD       Y8, Y0, Y0
+	VBROADCASTSS constants<>+60(SB), Y7
+	VFMADD231PS  Y7, Y6, Y0
+	VBROADCASTSS constants<>+64(SB), Y7
+	VFMADD231PS  Y7, Y6, Y0
+	VBROADCASTSS constants<>+68(SB), Y7
+	VBROADCASTSS constants<>+72(SB), Y8
+	VFMADD231PS  Y0, Y7, Y8
+	VBROADCASTSS constants<>+76(SB), Y7
+	VFMADD231PS  Y0, Y8, Y7
+	VBROADCASTSS constants<>+80(SB), Y8
+	VFMADD231PS  Y0, Y7, Y8
+	VBROADCASTSS constants<>+84(SB), Y7
+	VFMADD231PS  Y0, Y8, Y7
+	VBROADCASTSS constants<>+88(SB), Y8
+	VFMADD231PS  Y0, Y7, Y8
+	VBROADCASTSS constants<>+88(SB), Y7
+	VFMADD231PS  Y0, Y8, Y7
+	VCVTPS2DQ    Y6, Y0
+	VPSRAD       $0x01, Y0, Y6
 	VBROADCASTSS constants<>+92(SB), Y8
-	VPADDD       Y8, Y0, Y0
+	VPADDD       Y8, Y6, Y8
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y7, Y7
+	VPSUBD       Y6, Y0, Y0
+	VBROADCASTSS constants<>+92(SB), Y6
+	VPADDD       Y6, Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
-	VMULPS       Y0, Y9, Y0
-	VBLENDVPS    Y6, Y7, Y0, Y0
-	VBROADCASTSS constants<>+32(SB), Y6
-	VBLENDVPS    Y5, Y0, Y6, Y0
+	VMULPS       Y0, Y7, Y0
+	VBLENDVPS    Y4, Y5, Y0, Y0
+	VBROADCASTSS constants<>+32(SB), Y4
+	VBLENDVPS    Y3, Y0, Y4, Y0
 	VADDPS       Y0, Y1, Y0
 	VMOVUPS      Y0, Y1
 
 skip5:
 	VADDPS    Y2, Y1, Y0
-	VADDPS    Y4, Y3, Y1
-	VADDPS    Y1, Y0, Y0
 	VPERMPD   $0x4e, Y0, Y1
 	VADDPS    Y1, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -8406,194 +11604,104 @@ TEXT ·storeExpAVX2(SB), NOSPLIT, $0-60
 	VBROADCASTSS a+48(FP), Y0
 	VBROADCASTSS constants<>+32(SB), Y1
 	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+32(SB), Y3
-	VBROADCASTSS constants<>+32(SB), Y4
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000020
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
-	VMOVUPS      (CX)(BX*4), Y5
-	VSUBPS       Y0, Y5, Y5
+	VMOVUPS      (CX)(BX*4), Y3
+	VMOVUPS      32(CX)(BX*4), Y4
+	VSUBPS       Y0, Y3, Y3
+	VSUBPS       Y0, Y4, Y5
+	VBROADCASTSS constants<>+48(SB), Y4
 	VBROADCASTSS constants<>+48(SB), Y6
-	VCMPPS       $0x11, Y6, Y5, Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VBROADCASTSS constants<>+52(SB), Y8
+	VCMPPS       $0x11, Y4, Y3, Y4
+	VCMPPS       $0x11, Y6, Y5, Y7
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y8, Y8, Y8
+	VBLENDVPS    Y4, Y6, Y3, Y3
+	VBLENDVPS    Y7, Y8, Y5, Y10
+	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+52(SB), Y11
 	VBROADCASTSS constants<>+56(SB), Y9
-	VFMADD231PS  Y9, Y5, Y8
+	VBROADCASTSS constants<>+56(SB), Y12
+	VFMADD231PS  Y9, Y3, Y5
+	VFMADD231PS  Y12, Y10, Y11
 	VBROADCASTSS constants<>+52(SB), Y9
-	VSUBPS       Y9, Y8, Y8
-	VMOVUPS      Y5, Y5
-	VBROADCASTSS constants<>+60(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+64(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+76(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+80(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+84(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+88(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VCVTPS2DQ    Y8, Y5
-	VPSRAD       $0x01, Y5, Y8
-	VBROADCASTSS constants<>+92(SB), Y10
-	VPADDD       Y10, Y8, Y10
-	VPSLLD       $0x17, Y10, Y10
-	VMULPS       Y10, Y9, Y9
-	VPSUBD       Y8, Y5, Y5
-	VBROADCASTSS constants<>+92(SB), Y8
-	VPADDD       Y8, Y5, Y5
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y5, Y9, Y5
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VMOVUPS      Y5, (AX)(BX*4)
-	VADDPS       Y5, Y1, Y1
-	VMOVUPS      Y1, Y1
-	VMOVUPS      32(CX)(BX*4), Y5
-	VSUBPS       Y0, Y5, Y5
-	VBROADCASTSS constants<>+48(SB), Y6
-	VCMPPS       $0x11, Y6, Y5, Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y9
-	VFMADD231PS  Y9, Y5, Y8
-	VBROADCASTSS constants<>+52(SB), Y9
-	VSUBPS       Y9, Y8, Y8
-	VMOVUPS      Y5, Y5
-	VBROADCASTSS constants<>+60(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+64(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+76(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+80(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+84(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+88(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VCVTPS2DQ    Y8, Y5
-	VPSRAD       $0x01, Y5, Y8
-	VBROADCASTSS constants<>+92(SB), Y10
-	VPADDD       Y10, Y8, Y10
-	VPSLLD       $0x17, Y10, Y10
-	VMULPS       Y10, Y9, Y9
-	VPSUBD       Y8, Y5, Y5
-	VBROADCASTSS constants<>+92(SB), Y8
-	VPADDD       Y8, Y5, Y5
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y5, Y9, Y5
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VMOVUPS      Y5, 32(AX)(BX*4)
-	VADDPS       Y5, Y2, Y2
-	VMOVUPS      Y2, Y2
-	VMOVUPS      64(CX)(BX*4), Y5
-	VSUBPS       Y0, Y5, Y5
-	VBROADCASTSS constants<>+48(SB), Y6
-	VCMPPS       $0x11, Y6, Y5, Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y9
-	VFMADD231PS  Y9, Y5, Y8
-	VBROADCASTSS constants<>+52(SB), Y9
-	VSUBPS       Y9, Y8, Y8
-	VMOVUPS      Y5, Y5
-	VBROADCASTSS constants<>+60(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+64(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+76(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+80(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+84(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+88(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VCVTPS2DQ    Y8, Y5
-	VPSRAD       $0x01, Y5, Y8
-	VBROADCASTSS constants<>+92(SB), Y10
-	VPADDD       Y10, Y8, Y10
-	VPSLLD       $0x17, Y10, Y10
-	VMULPS       Y10, Y9, Y9
-	VPSUBD       Y8, Y5, Y5
-	VBROADCASTSS constants<>+92(SB), Y8
-	VPADDD       Y8, Y5, Y5
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y5, Y9, Y5
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VMOVUPS      Y5, 64(AX)(BX*4)
-	VADDPS       Y5, Y3, Y3
+	VBROADCASTSS constants<>+52(SB), Y12
+	VSUBPS       Y9, Y5, Y5
+	VSUBPS       Y12, Y11, Y9
 	VMOVUPS      Y3, Y3
-	VMOVUPS      96(CX)(BX*4), Y5
-	VSUBPS       Y0, Y5, Y5
-	VBROADCASTSS constants<>+48(SB), Y6
-	VCMPPS       $0x11, Y6, Y5, Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y9
-	VFMADD231PS  Y9, Y5, Y8
-	VBROADCASTSS constants<>+52(SB), Y9
-	VSUBPS       Y9, Y8, Y8
-	VMOVUPS      Y5, Y5
-	VBROADCASTSS constants<>+60(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+64(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+76(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+80(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+84(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
+	VMOVUPS      Y10, Y11
+	VBROADCASTSS constants<>+60(SB), Y10
+	VBROADCASTSS constants<>+60(SB), Y12
+	VFMADD231PS  Y10, Y5, Y3
+	VFMADD231PS  Y12, Y9, Y11
+	VBROADCASTSS constants<>+64(SB), Y10
+	VBROADCASTSS constants<>+64(SB), Y12
+	VFMADD231PS  Y10, Y5, Y3
+	VFMADD231PS  Y12, Y9, Y11
+	VBROADCASTSS constants<>+68(SB), Y10
+	VBROADCASTSS constants<>+68(SB), Y13
+	VBROADCASTSS constants<>+72(SB), Y12
+	VBROADCASTSS constants<>+72(SB), Y14
+	VFMADD231PS  Y3, Y10, Y12
+	VFMADD231PS  Y11, Y13, Y14
+	VBROADCASTSS constants<>+76(SB), Y10
+	VBROADCASTSS constants<>+76(SB), Y13
+	VFMADD231PS  Y3, Y12, Y10
+	VFMADD231PS  Y11, Y14, Y13
+	VBROADCASTSS constants<>+80(SB), Y12
+	VBROADCASTSS constants<>+80(SB), Y14
+	VFMADD231PS  Y3, Y10, Y12
+	VFMADD231PS  Y11, Y13, Y14
+	VBROADCASTSS constants<>+84(SB), Y10
+	VBROADCASTSS constants<>+84(SB), Y13
+	VFMADD231PS  Y3, Y12, Y10
+	VFMADD231PS  Y11, Y14, Y13
+	VBROADCASTSS constants<>+88(SB), Y12
+	VBROADCASTSS constants<>+88(SB), Y14
+	VFMADD231PS  Y3, Y10, Y12
+	VFMADD231PS  Y11, Y13, Y14
 	VBROADCASTSS constants<>+88(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VCVTPS2DQ    Y8, Y5
-	VPSRAD       $0x01, Y5, Y8
-	VBROADCASTSS constants<>+92(SB), Y10
-	VPADDD       Y10, Y8, Y10
-	VPSLLD       $0x17, Y10, Y10
-	VMULPS       Y10, Y9, Y9
-	VPSUBD       Y8, Y5, Y5
-	VBROADCASTSS constants<>+92(SB), Y8
-	VPADDD       Y8, Y5, Y5
+	VBROADCASTSS constants<>+88(SB), Y13
+	VFMADD231PS  Y3, Y12, Y10
+	VFMADD231PS  Y11, Y14, Y13
+	VCVTPS2DQ    Y5, Y3
+	VCVTPS2DQ    Y9, Y11
+	VPSRAD       $0x01, Y3, Y5
+	VPSRAD       $0x01, Y11, Y12
+	VBROADCASTSS constants<>+92(SB), Y9
+	VBROADCASTSS constants<>+92(SB), Y14
+	VPADDD       Y9, Y5, Y9
+	VPADDD       Y14, Y12, Y14
+	VPSLLD       $0x17, Y9, Y9
+	VPSLLD       $0x17, Y14, Y14
+	VMULPS       Y9, Y10, Y9
+	VMULPS       Y14, Y13, Y10
+	VPSUBD       Y5, Y3, Y3
+	VPSUBD       Y12, Y11, Y11
+	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+92(SB), Y12
+	VPADDD       Y5, Y3, Y3
+	VPADDD       Y12, Y11, Y5
+	VPSLLD       $0x17, Y3, Y3
 	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y5, Y9, Y5
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VMOVUPS      Y5, 96(AX)(BX*4)
-	VADDPS       Y5, Y4, Y4
-	VMOVUPS      Y4, Y4
-	ADDQ         $0x00000020, BX
-	SUBQ         $0x00000020, DX
-	CMPQ         DX, $0x00000020
+	VMULPS       Y3, Y9, Y3
+	VMULPS       Y5, Y10, Y5
+	VBLENDVPS    Y4, Y6, Y3, Y3
+	VBLENDVPS    Y7, Y8, Y5, Y4
+	VMOVUPS      Y3, (AX)(BX*4)
+	VMOVUPS      Y4, 32(AX)(BX*4)
+	VADDPS       Y3, Y1, Y1
+	VADDPS       Y4, Y2, Y2
+	VMOVUPS      Y1, Y1
+	VMOVUPS      Y2, Y2
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
 	JGE          loop2
 
 skip1:
@@ -8601,49 +11709,49 @@ skip1:
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (CX)(BX*4), Y5
-	VSUBPS       Y0, Y5, Y5
-	VBROADCASTSS constants<>+48(SB), Y6
-	VCMPPS       $0x11, Y6, Y5, Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y9
-	VFMADD231PS  Y9, Y5, Y8
-	VBROADCASTSS constants<>+52(SB), Y9
-	VSUBPS       Y9, Y8, Y8
-	VMOVUPS      Y5, Y5
-	VBROADCASTSS constants<>+60(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+64(SB), Y9
-	VFMADD231PS  Y9, Y8, Y5
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+76(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+80(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+84(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VBROADCASTSS constants<>+88(SB), Y10
-	VFMADD231PS  Y5, Y9, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VFMADD231PS  Y5, Y10, Y9
-	VCVTPS2DQ    Y8, Y5
-	VPSRAD       $0x01, Y5, Y8
-	VBROADCASTSS constants<>+92(SB), Y10
-	VPADDD       Y10, Y8, Y10
-	VPSLLD       $0x17, Y10, Y10
-	VMULPS       Y10, Y9, Y9
-	VPSUBD       Y8, Y5, Y5
+	VMOVUPS      (CX)(BX*4), Y3
+	VSUBPS       Y0, Y3, Y3
+	VBROADCASTSS constants<>+48(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y4
+	VXORPS       Y5, Y5, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+56(SB), Y7
+	VFMADD231PS  Y7, Y3, Y6
+	VBROADCASTSS constants<>+52(SB), Y7
+	VSUBPS       Y7, Y6, Y6
+	VMOVUPS      Y3, Y3
+	VBROADCASTSS constants<>+60(SB), Y7
+	VFMADD231PS  Y7, Y6, Y3
+	VBROADCASTSS constants<>+64(SB), Y7
+	VFMADD231PS  Y7, Y6, Y3
+	VBROADCASTSS constants<>+68(SB), Y7
+	VBROADCASTSS constants<>+72(SB), Y8
+	VFMADD231PS  Y3, Y7, Y8
+	VBROADCASTSS constants<>+76(SB), Y7
+	VFMADD231PS  Y3, Y8, Y7
+	VBROADCASTSS constants<>+80(SB), Y8
+	VFMADD231PS  Y3, Y7, Y8
+	VBROADCASTSS constants<>+84(SB), Y7
+	VFMADD231PS  Y3, Y8, Y7
+	VBROADCASTSS constants<>+88(SB), Y8
+	VFMADD231PS  Y3, Y7, Y8
+	VBROADCASTSS constants<>+88(SB), Y7
+	VFMADD231PS  Y3, Y8, Y7
+	VCVTPS2DQ    Y6, Y3
+	VPSRAD       $0x01, Y3, Y6
 	VBROADCASTSS constants<>+92(SB), Y8
-	VPADDD       Y8, Y5, Y5
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y5, Y9, Y5
-	VBLENDVPS    Y6, Y7, Y5, Y5
-	VMOVUPS      Y5, (AX)(BX*4)
-	VADDPS       Y5, Y1, Y1
+	VPADDD       Y8, Y6, Y8
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y7, Y7
+	VPSUBD       Y6, Y3, Y3
+	VBROADCASTSS constants<>+92(SB), Y6
+	VPADDD       Y6, Y3, Y3
+	VPSLLD       $0x17, Y3, Y3
+	VMULPS       Y3, Y7, Y3
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VMOVUPS      Y3, (AX)(BX*4)
+	VADDPS       Y3, Y1, Y1
 	VMOVUPS      Y1, Y1
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
@@ -8655,61 +11763,59 @@ skip3:
 	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
-	VMOVD        SI, X5
-	VBROADCASTSS X5, Y5
-	VMOVUPS      constants<>+0(SB), Y6
-	VPSLLVD      Y6, Y5, Y5
-	VMASKMOVPS   (CX)(BX*4), Y5, Y6
-	VSUBPS       Y0, Y6, Y0
-	VBROADCASTSS constants<>+48(SB), Y6
-	VCMPPS       $0x11, Y6, Y0, Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y6, Y7, Y0, Y0
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y9
-	VFMADD231PS  Y9, Y0, Y8
-	VBROADCASTSS constants<>+52(SB), Y9
-	VSUBPS       Y9, Y8, Y8
+	VMOVD        SI, X3
+	VBROADCASTSS X3, Y3
+	VMOVUPS      constants<>+0(SB), Y4
+	VPSLLVD      Y4, Y3, Y3
+	VMASKMOVPS   (CX)(BX*4), Y3, Y4
+	VSUBPS       Y0, Y4, Y0
+	VBROADCASTSS constants<>+48(SB), Y4
+	VCMPPS       $0x11, Y4, Y0, Y4
+	VXORPS       Y5, Y5, Y5
+	VBLENDVPS    Y4, Y5, Y0, Y0
+	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+56(SB), Y7
+	VFMADD231PS  Y7, Y0, Y6
+	VBROADCASTSS constants<>+52(SB), Y7
+	VSUBPS       Y7, Y6, Y6
 	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+60(SB), Y9
-	VFMADD231PS  Y9, Y8, Y0
-	VBROADCASTSS constants<>+64(SB), Y9
-	VFMADD231PS  Y9, Y8, Y0
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y10
-	VFMADD231PS  Y0, Y9, Y10
-	VBROADCASTSS constants<>+76(SB), Y9
-	VFMADD231PS  Y0, Y10, Y9
-	VBROADCASTSS constants<>+80(SB), Y10
-	VFMADD231PS  Y0, Y9, Y10
-	VBROADCASTSS constants<>+84(SB), Y9
-	VFMADD231PS  Y0, Y10, Y9
-	VBROADCASTSS constants<>+88(SB), Y10
-	VFMADD231PS  Y0, Y9, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VFMADD231PS  Y0, Y10, Y9
-	VCVTPS2DQ    Y8, Y0
-	VPSRAD       $0x01, Y0, Y8
-	VBROADCASTSS constants<>+92(SB), Y10
-	VPADDD       Y10, Y8, Y10
-	VPSLLD       $0x17, Y10, Y10
-	VMULPS       Y10, Y9, Y9
-	VPSUBD       Y8, Y0, Y0
+	VBROADCASTSS constants<>+60(SB), Y7
+	VFMADD231PS  Y7, Y6, Y0
+	VBROADCASTSS constants<>+64(SB), Y7
+	VFMADD231PS  Y7, Y6, Y0
+	VBROADCASTSS constants<>+68(SB), Y7
+	VBROADCASTSS constants<>+72(SB), Y8
+	VFMADD231PS  Y0, Y7, Y8
+	VBROADCASTSS constants<>+76(SB), Y7
+	VFMADD231PS  Y0, Y8, Y7
+	VBROADCASTSS constants<>+80(SB), Y8
+	VFMADD231PS  Y0, Y7, Y8
+	VBROADCASTSS constants<>+84(SB), Y7
+	VFMADD231PS  Y0, Y8, Y7
+	VBROADCASTSS constants<>+88(SB), Y8
+	VFMADD231PS  Y0, Y7, Y8
+	VBROADCASTSS constants<>+88(SB), Y7
+	VFMADD231PS  Y0, Y8, Y7
+	VCVTPS2DQ    Y6, Y0
+	VPSRAD       $0x01, Y0, Y6
 	VBROADCASTSS constants<>+92(SB), Y8
-	VPADDD       Y8, Y0, Y0
+	VPADDD       Y8, Y6, Y8
+	VPSLLD       $0x17, Y8, Y8
+	VMULPS       Y8, Y7, Y7
+	VPSUBD       Y6, Y0, Y0
+	VBROADCASTSS constants<>+92(SB), Y6
+	VPADDD       Y6, Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
-	VMULPS       Y0, Y9, Y0
-	VBLENDVPS    Y6, Y7, Y0, Y0
-	VMASKMOVPS   Y0, Y5, (AX)(BX*4)
-	VBROADCASTSS constants<>+32(SB), Y6
-	VBLENDVPS    Y5, Y0, Y6, Y0
+	VMULPS       Y0, Y7, Y0
+	VBLENDVPS    Y4, Y5, Y0, Y0
+	VMASKMOVPS   Y0, Y3, (AX)(BX*4)
+	VBROADCASTSS constants<>+32(SB), Y4
+	VBLENDVPS    Y3, Y0, Y4, Y0
 	VADDPS       Y0, Y1, Y0
 	VMOVUPS      Y0, Y1
 
 skip5:
 	VADDPS    Y2, Y1, Y0
-	VADDPS    Y4, Y3, Y1
-	VADDPS    Y1, Y0, Y0
 	VPERMPD   $0x4e, Y0, Y1
 	VADDPS    Y1, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y1

@@ -116,20 +116,20 @@ DATA constants<>+436(SB)/4, $0x3f317218
 DATA constants<>+440(SB)/4, $0x7f800000
 DATA constants<>+444(SB)/4, $0x7fffffff
 DATA constants<>+448(SB)/4, $0x40800000
-DATA constants<>+452(SB)/4, $0x38ac6265
-DATA constants<>+456(SB)/4, $0xba5485bc
-DATA constants<>+460(SB)/4, $0x3baa5311
-DATA constants<>+464(SB)/4, $0xbcdc0593
-DATA constants<>+468(SB)/4, $0x3de716f0
-DATA constants<>+472(SB)/4, $0xbec093a1
-DATA constants<>+476(SB)/4, $0x3e0375d4
-DATA constants<>+480(SB)/4, $0xb7642952
-DATA constants<>+484(SB)/4, $0x39b509a2
-DATA constants<>+488(SB)/4, $0xbb746e0c
-DATA constants<>+492(SB)/4, $0x3cc41b89
-DATA constants<>+496(SB)/4, $0xbdd9fa63
-DATA constants<>+500(SB)/4, $0xbf2291b2
-DATA constants<>+504(SB)/4, $0xbf907876
+DATA constants<>+452(SB)/4, $0xb7642952
+DATA constants<>+456(SB)/4, $0x39b509a2
+DATA constants<>+460(SB)/4, $0xbb746e0c
+DATA constants<>+464(SB)/4, $0x3cc41b89
+DATA constants<>+468(SB)/4, $0xbdd9fa63
+DATA constants<>+472(SB)/4, $0xbf2291b2
+DATA constants<>+476(SB)/4, $0xbf907876
+DATA constants<>+480(SB)/4, $0x38ac6265
+DATA constants<>+484(SB)/4, $0xba5485bc
+DATA constants<>+488(SB)/4, $0x3baa5311
+DATA constants<>+492(SB)/4, $0xbcdc0593
+DATA constants<>+496(SB)/4, $0x3de716f0
+DATA constants<>+500(SB)/4, $0xbec093a1
+DATA constants<>+504(SB)/4, $0x3e0375d4
 DATA constants<>+508(SB)/4, $0x3f733333
 DATA constants<>+512(SB)/4, $0x80000000
 DATA constants<>+516(SB)/4, $0x41200000
@@ -196,8 +196,8 @@ TEXT ·tiles0AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), DI
-	MOVQ Tile_Ahead+0(AX), R8
-	MOVQ Tile_AheadEnd+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R8
+	MOVQ Tile_aheadEnd+0(AX), R9
 	CMPQ DI, $0x00000004
 	JLT  skip2
 
@@ -224,11 +224,11 @@ loop3:
 	VFMADD231PS  Z1, Z2, Z0
 	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         Tile_AheadStep+0(AX), R8
+	ADDQ         Tile_aheadStep+0(AX), R8
 	MOVQ         R9, R10
-	ADDQ         Tile_AheadStride+0(AX), R10
+	ADDQ         Tile_aheadStride+0(AX), R10
 	MOVQ         R10, R11
-	SUBQ         Tile_AheadWidth+0(AX), R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
 	CMPQ         R8, R9
 	CMOVQCC      R11, R8
 	CMOVQCC      R10, R9
@@ -237,8 +237,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R8, Tile_Ahead+0(AX)
-	MOVQ R9, Tile_AheadEnd+0(AX)
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
 	JLT  skip4
 
@@ -320,8 +320,8 @@ TEXT ·tiles1AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), DI
-	MOVQ Tile_Ahead+0(AX), R8
-	MOVQ Tile_AheadEnd+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R8
+	MOVQ Tile_aheadEnd+0(AX), R9
 	CMPQ DI, $0x00000004
 	JLT  skip2
 
@@ -356,11 +356,11 @@ loop3:
 	VFMADD231PS  Z3, Z4, Z1
 	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         Tile_AheadStep+0(AX), R8
+	ADDQ         Tile_aheadStep+0(AX), R8
 	MOVQ         R9, R10
-	ADDQ         Tile_AheadStride+0(AX), R10
+	ADDQ         Tile_aheadStride+0(AX), R10
 	MOVQ         R10, R11
-	SUBQ         Tile_AheadWidth+0(AX), R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
 	CMPQ         R8, R9
 	CMOVQCC      R11, R8
 	CMOVQCC      R10, R9
@@ -369,8 +369,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R8, Tile_Ahead+0(AX)
-	MOVQ R9, Tile_AheadEnd+0(AX)
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
 	JLT  skip4
 
@@ -465,8 +465,8 @@ TEXT ·tiles2AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), DI
-	MOVQ Tile_Ahead+0(AX), R8
-	MOVQ Tile_AheadEnd+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R8
+	MOVQ Tile_aheadEnd+0(AX), R9
 	CMPQ DI, $0x00000004
 	JLT  skip2
 
@@ -509,11 +509,11 @@ loop3:
 	VFMADD231PS  Z5, Z6, Z2
 	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         Tile_AheadStep+0(AX), R8
+	ADDQ         Tile_aheadStep+0(AX), R8
 	MOVQ         R9, R10
-	ADDQ         Tile_AheadStride+0(AX), R10
+	ADDQ         Tile_aheadStride+0(AX), R10
 	MOVQ         R10, R11
-	SUBQ         Tile_AheadWidth+0(AX), R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
 	CMPQ         R8, R9
 	CMOVQCC      R11, R8
 	CMOVQCC      R10, R9
@@ -522,8 +522,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R8, Tile_Ahead+0(AX)
-	MOVQ R9, Tile_AheadEnd+0(AX)
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
 	JLT  skip4
 
@@ -631,8 +631,8 @@ TEXT ·tiles3AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), DI
-	MOVQ Tile_Ahead+0(AX), R8
-	MOVQ Tile_AheadEnd+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R8
+	MOVQ Tile_aheadEnd+0(AX), R9
 	CMPQ DI, $0x00000004
 	JLT  skip2
 
@@ -683,11 +683,11 @@ loop3:
 	VFMADD231PS  Z7, Z8, Z3
 	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         Tile_AheadStep+0(AX), R8
+	ADDQ         Tile_aheadStep+0(AX), R8
 	MOVQ         R9, R10
-	ADDQ         Tile_AheadStride+0(AX), R10
+	ADDQ         Tile_aheadStride+0(AX), R10
 	MOVQ         R10, R11
-	SUBQ         Tile_AheadWidth+0(AX), R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
 	CMPQ         R8, R9
 	CMOVQCC      R11, R8
 	CMOVQCC      R10, R9
@@ -696,8 +696,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R8, Tile_Ahead+0(AX)
-	MOVQ R9, Tile_AheadEnd+0(AX)
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
 	JLT  skip4
 
@@ -813,8 +813,8 @@ TEXT ·tiles4AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R8
-	MOVQ Tile_Ahead+0(AX), R9
-	MOVQ Tile_AheadEnd+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
 	JLT  skip2
 
@@ -849,11 +849,11 @@ loop3:
 	VFMADD231PS  Z2, Z3, Z1
 	ADDQ         BX, CX
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R9
+	ADDQ         Tile_aheadStep+0(AX), R9
 	MOVQ         R10, R11
-	ADDQ         Tile_AheadStride+0(AX), R11
+	ADDQ         Tile_aheadStride+0(AX), R11
 	MOVQ         R11, R12
-	SUBQ         Tile_AheadWidth+0(AX), R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
 	CMPQ         R9, R10
 	CMOVQCC      R12, R9
 	CMOVQCC      R11, R10
@@ -862,8 +862,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R9, Tile_Ahead+0(AX)
-	MOVQ R10, Tile_AheadEnd+0(AX)
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
 	JLT  skip4
 
@@ -964,8 +964,8 @@ TEXT ·tiles5AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R8
-	MOVQ Tile_Ahead+0(AX), R9
-	MOVQ Tile_AheadEnd+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
 	JLT  skip2
 
@@ -1012,11 +1012,11 @@ loop3:
 	VFMADD231PS  Z5, Z6, Z3
 	ADDQ         BX, CX
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R9
+	ADDQ         Tile_aheadStep+0(AX), R9
 	MOVQ         R10, R11
-	ADDQ         Tile_AheadStride+0(AX), R11
+	ADDQ         Tile_aheadStride+0(AX), R11
 	MOVQ         R11, R12
-	SUBQ         Tile_AheadWidth+0(AX), R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
 	CMPQ         R9, R10
 	CMOVQCC      R12, R9
 	CMOVQCC      R11, R10
@@ -1025,8 +1025,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R9, Tile_Ahead+0(AX)
-	MOVQ R10, Tile_AheadEnd+0(AX)
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
 	JLT  skip4
 
@@ -1151,8 +1151,8 @@ TEXT ·tiles6AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R8
-	MOVQ Tile_Ahead+0(AX), R9
-	MOVQ Tile_AheadEnd+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
 	JLT  skip2
 
@@ -1211,11 +1211,11 @@ loop3:
 	VFMADD231PS  Z8, Z9, Z5
 	ADDQ         BX, CX
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R9
+	ADDQ         Tile_aheadStep+0(AX), R9
 	MOVQ         R10, R11
-	ADDQ         Tile_AheadStride+0(AX), R11
+	ADDQ         Tile_aheadStride+0(AX), R11
 	MOVQ         R11, R12
-	SUBQ         Tile_AheadWidth+0(AX), R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
 	CMPQ         R9, R10
 	CMOVQCC      R12, R9
 	CMOVQCC      R11, R10
@@ -1224,8 +1224,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R9, Tile_Ahead+0(AX)
-	MOVQ R10, Tile_AheadEnd+0(AX)
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
 	JLT  skip4
 
@@ -1374,8 +1374,8 @@ TEXT ·tiles7AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R8
-	MOVQ Tile_Ahead+0(AX), R9
-	MOVQ Tile_AheadEnd+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
 	JLT  skip2
 
@@ -1446,11 +1446,11 @@ loop3:
 	VFMADD231PS  Z11, Z12, Z7
 	ADDQ         BX, CX
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R9
+	ADDQ         Tile_aheadStep+0(AX), R9
 	MOVQ         R10, R11
-	ADDQ         Tile_AheadStride+0(AX), R11
+	ADDQ         Tile_aheadStride+0(AX), R11
 	MOVQ         R11, R12
-	SUBQ         Tile_AheadWidth+0(AX), R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
 	CMPQ         R9, R10
 	CMOVQCC      R12, R9
 	CMOVQCC      R11, R10
@@ -1459,8 +1459,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R9, Tile_Ahead+0(AX)
-	MOVQ R10, Tile_AheadEnd+0(AX)
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
 	JLT  skip4
 
@@ -1620,8 +1620,8 @@ TEXT ·tiles8AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R8
-	MOVQ Tile_Ahead+0(AX), R9
-	MOVQ Tile_AheadEnd+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
 	JLT  skip2
 
@@ -1664,11 +1664,11 @@ loop3:
 	VFMADD231PS  Z3, Z4, Z2
 	ADDQ         BX, CX
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R9
+	ADDQ         Tile_aheadStep+0(AX), R9
 	MOVQ         R10, R11
-	ADDQ         Tile_AheadStride+0(AX), R11
+	ADDQ         Tile_aheadStride+0(AX), R11
 	MOVQ         R11, R12
-	SUBQ         Tile_AheadWidth+0(AX), R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
 	CMPQ         R9, R10
 	CMOVQCC      R12, R9
 	CMOVQCC      R11, R10
@@ -1677,8 +1677,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R9, Tile_Ahead+0(AX)
-	MOVQ R10, Tile_AheadEnd+0(AX)
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
 	JLT  skip4
 
@@ -1798,8 +1798,8 @@ TEXT ·tiles9AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R8
-	MOVQ Tile_Ahead+0(AX), R9
-	MOVQ Tile_AheadEnd+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
 	JLT  skip2
 
@@ -1858,11 +1858,11 @@ loop3:
 	VFMADD231PS  Z7, Z8, Z5
 	ADDQ         BX, CX
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R9
+	ADDQ         Tile_aheadStep+0(AX), R9
 	MOVQ         R10, R11
-	ADDQ         Tile_AheadStride+0(AX), R11
+	ADDQ         Tile_aheadStride+0(AX), R11
 	MOVQ         R11, R12
-	SUBQ         Tile_AheadWidth+0(AX), R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
 	CMPQ         R9, R10
 	CMOVQCC      R12, R9
 	CMOVQCC      R11, R10
@@ -1871,8 +1871,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R9, Tile_Ahead+0(AX)
-	MOVQ R10, Tile_AheadEnd+0(AX)
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
 	JLT  skip4
 
@@ -2027,8 +2027,8 @@ TEXT ·tiles10AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R8
-	MOVQ Tile_Ahead+0(AX), R9
-	MOVQ Tile_AheadEnd+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
 	JLT  skip2
 
@@ -2103,11 +2103,11 @@ loop3:
 	VFMADD231PS  Z11, Z12, Z8
 	ADDQ         BX, CX
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R9
+	ADDQ         Tile_aheadStep+0(AX), R9
 	MOVQ         R10, R11
-	ADDQ         Tile_AheadStride+0(AX), R11
+	ADDQ         Tile_aheadStride+0(AX), R11
 	MOVQ         R11, R12
-	SUBQ         Tile_AheadWidth+0(AX), R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
 	CMPQ         R9, R10
 	CMOVQCC      R12, R9
 	CMOVQCC      R11, R10
@@ -2116,8 +2116,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R9, Tile_Ahead+0(AX)
-	MOVQ R10, Tile_AheadEnd+0(AX)
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
 	JLT  skip4
 
@@ -2307,8 +2307,8 @@ TEXT ·tiles11AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R8
-	MOVQ Tile_Ahead+0(AX), R9
-	MOVQ Tile_AheadEnd+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
 	JLT  skip2
 
@@ -2399,11 +2399,11 @@ loop3:
 	VFMADD231PS  Z15, Z16, Z11
 	ADDQ         BX, CX
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R9
+	ADDQ         Tile_aheadStep+0(AX), R9
 	MOVQ         R10, R11
-	ADDQ         Tile_AheadStride+0(AX), R11
+	ADDQ         Tile_aheadStride+0(AX), R11
 	MOVQ         R11, R12
-	SUBQ         Tile_AheadWidth+0(AX), R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
 	CMPQ         R9, R10
 	CMOVQCC      R12, R9
 	CMOVQCC      R11, R10
@@ -2412,8 +2412,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R9, Tile_Ahead+0(AX)
-	MOVQ R10, Tile_AheadEnd+0(AX)
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
 	JLT  skip4
 
@@ -2619,8 +2619,8 @@ TEXT ·tiles12AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -2675,11 +2675,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -2688,8 +2688,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -2831,8 +2831,8 @@ TEXT ·tiles13AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -2907,11 +2907,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -2920,8 +2920,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -3109,8 +3109,8 @@ TEXT ·tiles14AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -3205,11 +3205,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -3218,8 +3218,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -3453,8 +3453,8 @@ TEXT ·tiles15AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -3569,11 +3569,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -3582,8 +3582,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -3834,8 +3834,8 @@ TEXT ·tiles16AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -3898,11 +3898,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -3911,8 +3911,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -4073,8 +4073,8 @@ TEXT ·tiles17AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -4161,11 +4161,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -4174,8 +4174,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -4393,8 +4393,8 @@ TEXT ·tiles18AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -4505,11 +4505,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -4518,8 +4518,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -4794,8 +4794,8 @@ TEXT ·tiles19AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -4930,11 +4930,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -4943,8 +4943,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -5239,8 +5239,8 @@ TEXT ·tiles20AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -5311,11 +5311,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -5324,8 +5324,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -5505,8 +5505,8 @@ TEXT ·tiles21AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -5605,11 +5605,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -5618,8 +5618,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -5867,8 +5867,8 @@ TEXT ·tiles22AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -5995,11 +5995,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -6008,8 +6008,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -6325,8 +6325,8 @@ TEXT ·tiles23AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ Tile_K+0(AX), R9
-	MOVQ Tile_Ahead+0(AX), R10
-	MOVQ Tile_AheadEnd+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
 	JLT  skip2
 
@@ -6481,11 +6481,11 @@ loop3:
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
-	ADDQ         Tile_AheadStep+0(AX), R10
+	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
-	ADDQ         Tile_AheadStride+0(AX), R12
+	ADDQ         Tile_aheadStride+0(AX), R12
 	MOVQ         R12, R13
-	SUBQ         Tile_AheadWidth+0(AX), R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
 	CMPQ         R10, R11
 	CMOVQCC      R13, R10
 	CMOVQCC      R12, R11
@@ -6494,8 +6494,8 @@ loop3:
 	JGE          loop3
 
 skip2:
-	MOVQ R10, Tile_Ahead+0(AX)
-	MOVQ R11, Tile_AheadEnd+0(AX)
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
 	JLT  skip4
 
@@ -6539,6 +6539,2469 @@ loop5:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
+	JGE          loop5
+
+skip4:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000030, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	VBROADCASTSS Tile_Alpha+0(AX), Z24
+	VMULPS       Z0, Z24, Z0
+	VMULPS       Z1, Z24, Z1
+	VMULPS       Z2, Z24, Z2
+	VMULPS       Z3, Z24, Z3
+	VMULPS       Z4, Z24, Z4
+	VMULPS       Z5, Z24, Z5
+	VMULPS       Z6, Z24, Z6
+	VMULPS       Z7, Z24, Z7
+	VMULPS       Z8, Z24, Z8
+	VMULPS       Z9, Z24, Z9
+	VMULPS       Z10, Z24, Z10
+	VMULPS       Z11, Z24, Z11
+	VMULPS       Z12, Z24, Z12
+	VMULPS       Z13, Z24, Z13
+	VMULPS       Z14, Z24, Z14
+	VMULPS       Z15, Z24, Z15
+	VMULPS       Z16, Z24, Z16
+	VMULPS       Z17, Z24, Z17
+	VMULPS       Z18, Z24, Z18
+	VMULPS       Z19, Z24, Z19
+	VMULPS       Z20, Z24, Z20
+	VMULPS       Z21, Z24, Z21
+	VMULPS       Z22, Z24, Z22
+	VMULPS       Z23, Z24, Z23
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip8
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z24
+	VADDPS       Z24, Z0, Z0
+	VADDPS       Z24, Z4, Z4
+	VADDPS       Z24, Z8, Z8
+	VADDPS       Z24, Z12, Z12
+	VADDPS       Z24, Z16, Z16
+	VADDPS       Z24, Z20, Z20
+	VMOVUPS      64(CX), Z24
+	VADDPS       Z24, Z1, Z1
+	VADDPS       Z24, Z5, Z5
+	VADDPS       Z24, Z9, Z9
+	VADDPS       Z24, Z13, Z13
+	VADDPS       Z24, Z17, Z17
+	VADDPS       Z24, Z21, Z21
+	VMOVUPS      128(CX), Z24
+	VADDPS       Z24, Z2, Z2
+	VADDPS       Z24, Z6, Z6
+	VADDPS       Z24, Z10, Z10
+	VADDPS       Z24, Z14, Z14
+	VADDPS       Z24, Z18, Z18
+	VADDPS       Z24, Z22, Z22
+	VMOVUPS.Z    192(CX), K1, Z24
+	VADDPS       Z24, Z3, Z3
+	VADDPS       Z24, Z7, Z7
+	VADDPS       Z24, Z11, Z11
+	VADDPS       Z24, Z15, Z15
+	VADDPS       Z24, Z19, Z19
+	VADDPS       Z24, Z23, Z23
+
+skip8:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z24
+	VADDPS       Z0, Z24, Z0
+	VADDPS       Z1, Z24, Z1
+	VADDPS       Z2, Z24, Z2
+	VADDPS       Z3, Z24, Z3
+	VBROADCASTSS 4(CX), Z24
+	VADDPS       Z4, Z24, Z4
+	VADDPS       Z5, Z24, Z5
+	VADDPS       Z6, Z24, Z6
+	VADDPS       Z7, Z24, Z7
+	VBROADCASTSS 8(CX), Z24
+	VADDPS       Z8, Z24, Z8
+	VADDPS       Z9, Z24, Z9
+	VADDPS       Z10, Z24, Z10
+	VADDPS       Z11, Z24, Z11
+	VBROADCASTSS 12(CX), Z24
+	VADDPS       Z12, Z24, Z12
+	VADDPS       Z13, Z24, Z13
+	VADDPS       Z14, Z24, Z14
+	VADDPS       Z15, Z24, Z15
+	VBROADCASTSS 16(CX), Z24
+	VADDPS       Z16, Z24, Z16
+	VADDPS       Z17, Z24, Z17
+	VADDPS       Z18, Z24, Z18
+	VADDPS       Z19, Z24, Z19
+	VBROADCASTSS 20(CX), Z24
+	VADDPS       Z20, Z24, Z20
+	VADDPS       Z21, Z24, Z21
+	VADDPS       Z22, Z24, Z22
+	VADDPS       Z23, Z24, Z23
+
+skip9:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip10
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z0, Z0
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z1, Z1
+	VMOVUPS   128(CX), Z24
+	VADDPS    Z24, Z2, Z2
+	VMOVUPS.Z 192(CX), K1, Z24
+	VADDPS    Z24, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z4, Z4
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z5, Z5
+	VMOVUPS   128(CX), Z24
+	VADDPS    Z24, Z6, Z6
+	VMOVUPS.Z 192(CX), K1, Z24
+	VADDPS    Z24, Z7, Z7
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z8, Z8
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z9, Z9
+	VMOVUPS   128(CX), Z24
+	VADDPS    Z24, Z10, Z10
+	VMOVUPS.Z 192(CX), K1, Z24
+	VADDPS    Z24, Z11, Z11
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z12, Z12
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z13, Z13
+	VMOVUPS   128(CX), Z24
+	VADDPS    Z24, Z14, Z14
+	VMOVUPS.Z 192(CX), K1, Z24
+	VADDPS    Z24, Z15, Z15
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z16, Z16
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z17, Z17
+	VMOVUPS   128(CX), Z24
+	VADDPS    Z24, Z18, Z18
+	VMOVUPS.Z 192(CX), K1, Z24
+	VADDPS    Z24, Z19, Z19
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z20, Z20
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z21, Z21
+	VMOVUPS   128(CX), Z24
+	VADDPS    Z24, Z22, Z22
+	VMOVUPS.Z 192(CX), K1, Z24
+	VADDPS    Z24, Z23, Z23
+
+skip10:
+	CMPB   Tile_Relu+0(AX), $0x00
+	JEQ    skip11
+	VXORPS Z24, Z24, Z24
+	VMAXPS Z0, Z24, Z0
+	VMAXPS Z1, Z24, Z1
+	VMAXPS Z2, Z24, Z2
+	VMAXPS Z3, Z24, Z3
+	VMAXPS Z4, Z24, Z4
+	VMAXPS Z5, Z24, Z5
+	VMAXPS Z6, Z24, Z6
+	VMAXPS Z7, Z24, Z7
+	VMAXPS Z8, Z24, Z8
+	VMAXPS Z9, Z24, Z9
+	VMAXPS Z10, Z24, Z10
+	VMAXPS Z11, Z24, Z11
+	VMAXPS Z12, Z24, Z12
+	VMAXPS Z13, Z24, Z13
+	VMAXPS Z14, Z24, Z14
+	VMAXPS Z15, Z24, Z15
+	VMAXPS Z16, Z24, Z16
+	VMAXPS Z17, Z24, Z17
+	VMAXPS Z18, Z24, Z18
+	VMAXPS Z19, Z24, Z19
+	VMAXPS Z20, Z24, Z20
+	VMAXPS Z21, Z24, Z21
+	VMAXPS Z22, Z24, Z22
+	VMAXPS Z23, Z24, Z23
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	VMOVUPS Z6, 128(CX)
+	VMOVUPS Z7, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, 64(CX)
+	VMOVUPS Z10, 128(CX)
+	VMOVUPS Z11, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z12, (CX)
+	VMOVUPS Z13, 64(CX)
+	VMOVUPS Z14, 128(CX)
+	VMOVUPS Z15, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z16, (CX)
+	VMOVUPS Z17, 64(CX)
+	VMOVUPS Z18, 128(CX)
+	VMOVUPS Z19, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z20, (CX)
+	VMOVUPS Z21, 64(CX)
+	VMOVUPS Z22, 128(CX)
+	VMOVUPS Z23, K1, 192(CX)
+	JMP     end6
+
+skip7:
+	MOVQ    Tile_Partial+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	VMOVUPS Z6, 128(CX)
+	VMOVUPS Z7, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, 64(CX)
+	VMOVUPS Z10, 128(CX)
+	VMOVUPS Z11, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z12, (CX)
+	VMOVUPS Z13, 64(CX)
+	VMOVUPS Z14, 128(CX)
+	VMOVUPS Z15, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z16, (CX)
+	VMOVUPS Z17, 64(CX)
+	VMOVUPS Z18, 128(CX)
+	VMOVUPS Z19, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z20, (CX)
+	VMOVUPS Z21, 64(CX)
+	VMOVUPS Z22, 128(CX)
+	VMOVUPS Z23, 192(CX)
+
+end6:
+	VZEROUPPER
+	RET
+
+// func packingTiles0AVX512(t *Tile)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
+TEXT ·packingTiles0AVX512(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    Tile_Panel+0(AX), CX
+	MOVQ    Tile_Lookahead+0(AX), DX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	MOVQ    Tile_A+0(AX), BX
+	MOVQ    Tile_ARow+0(AX), SI
+	MOVQ    Tile_AStep+0(AX), SI
+	MOVQ    Tile_B+0(AX), DI
+	MOVQ    Tile_BStep+0(AX), R8
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Z0
+	VMOVUPS 64(R9), Z1
+	VMOVUPS 128(R9), Z2
+	VMOVUPS 192(R9), Z3
+
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip2
+
+loop3:
+	PREFETCHT1   (R10)
+	VMOVUPS      (DI), Z4
+	VMOVUPS      64(DI), Z5
+	VMOVUPS      128(DI), Z6
+	VMOVUPS      192(DI), Z7
+	PREFETCHT1   (DI)(DX*1)
+	VMOVUPS      Z4, (CX)
+	PREFETCHT1   64(DI)(DX*1)
+	VMOVUPS      Z5, 64(CX)
+	PREFETCHT1   128(DI)(DX*1)
+	VMOVUPS      Z6, 128(CX)
+	PREFETCHT1   192(DI)(DX*1)
+	VMOVUPS      Z7, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z8
+	VFMADD231PS  Z4, Z8, Z0
+	VFMADD231PS  Z5, Z8, Z1
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         SI, BX
+	ADDQ         R8, DI
+	VMOVUPS      (DI), Z4
+	VMOVUPS      64(DI), Z5
+	VMOVUPS      128(DI), Z6
+	VMOVUPS      192(DI), Z7
+	PREFETCHT1   (DI)(DX*1)
+	VMOVUPS      Z4, (CX)
+	PREFETCHT1   64(DI)(DX*1)
+	VMOVUPS      Z5, 64(CX)
+	PREFETCHT1   128(DI)(DX*1)
+	VMOVUPS      Z6, 128(CX)
+	PREFETCHT1   192(DI)(DX*1)
+	VMOVUPS      Z7, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z8
+	VFMADD231PS  Z4, Z8, Z0
+	VFMADD231PS  Z5, Z8, Z1
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         SI, BX
+	ADDQ         R8, DI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (DI), Z4
+	VMOVUPS      64(DI), Z5
+	VMOVUPS      128(DI), Z6
+	VMOVUPS      192(DI), Z7
+	PREFETCHT1   (DI)(DX*1)
+	VMOVUPS      Z4, (CX)
+	PREFETCHT1   64(DI)(DX*1)
+	VMOVUPS      Z5, 64(CX)
+	PREFETCHT1   128(DI)(DX*1)
+	VMOVUPS      Z6, 128(CX)
+	PREFETCHT1   192(DI)(DX*1)
+	VMOVUPS      Z7, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z8
+	VFMADD231PS  Z4, Z8, Z0
+	VFMADD231PS  Z5, Z8, Z1
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         SI, BX
+	ADDQ         R8, DI
+	VMOVUPS      (DI), Z4
+	VMOVUPS      64(DI), Z5
+	VMOVUPS      128(DI), Z6
+	VMOVUPS      192(DI), Z7
+	PREFETCHT1   (DI)(DX*1)
+	VMOVUPS      Z4, (CX)
+	PREFETCHT1   64(DI)(DX*1)
+	VMOVUPS      Z5, 64(CX)
+	PREFETCHT1   128(DI)(DX*1)
+	VMOVUPS      Z6, 128(CX)
+	PREFETCHT1   192(DI)(DX*1)
+	VMOVUPS      Z7, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z8
+	VFMADD231PS  Z4, Z8, Z0
+	VFMADD231PS  Z5, Z8, Z1
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         SI, BX
+	ADDQ         R8, DI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop3
+
+skip2:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip4
+
+loop5:
+	VMOVUPS      (DI), Z4
+	VMOVUPS      64(DI), Z5
+	VMOVUPS      128(DI), Z6
+	VMOVUPS      192(DI), Z7
+	PREFETCHT1   (DI)(DX*1)
+	VMOVUPS      Z4, (CX)
+	PREFETCHT1   64(DI)(DX*1)
+	VMOVUPS      Z5, 64(CX)
+	PREFETCHT1   128(DI)(DX*1)
+	VMOVUPS      Z6, 128(CX)
+	PREFETCHT1   192(DI)(DX*1)
+	VMOVUPS      Z7, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z8
+	VFMADD231PS  Z4, Z8, Z0
+	VFMADD231PS  Z5, Z8, Z1
+	VFMADD231PS  Z6, Z8, Z2
+	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         SI, BX
+	ADDQ         R8, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop5
+
+skip4:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000030, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	VBROADCASTSS Tile_Alpha+0(AX), Z4
+	VMULPS       Z0, Z4, Z0
+	VMULPS       Z1, Z4, Z1
+	VMULPS       Z2, Z4, Z2
+	VMULPS       Z3, Z4, Z3
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip8
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z4
+	VADDPS       Z4, Z0, Z0
+	VMOVUPS      64(CX), Z4
+	VADDPS       Z4, Z1, Z1
+	VMOVUPS      128(CX), Z4
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS.Z    192(CX), K1, Z4
+	VADDPS       Z4, Z3, Z3
+
+skip8:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z4
+	VADDPS       Z0, Z4, Z0
+	VADDPS       Z1, Z4, Z1
+	VADDPS       Z2, Z4, Z2
+	VADDPS       Z3, Z4, Z3
+
+skip9:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip10
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z4
+	VADDPS    Z4, Z0, Z0
+	VMOVUPS   64(CX), Z4
+	VADDPS    Z4, Z1, Z1
+	VMOVUPS   128(CX), Z4
+	VADDPS    Z4, Z2, Z2
+	VMOVUPS.Z 192(CX), K1, Z4
+	VADDPS    Z4, Z3, Z3
+
+skip10:
+	CMPB   Tile_Relu+0(AX), $0x00
+	JEQ    skip11
+	VXORPS Z4, Z4, Z4
+	VMAXPS Z0, Z4, Z0
+	VMAXPS Z1, Z4, Z1
+	VMAXPS Z2, Z4, Z2
+	VMAXPS Z3, Z4, Z3
+
+skip11:
+	MOVQ    Tile_C+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, K1, 192(AX)
+	JMP     end6
+
+skip7:
+	MOVQ    Tile_Partial+0(AX), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+
+end6:
+	VZEROUPPER
+	RET
+
+// func packingTiles1AVX512(t *Tile)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
+TEXT ·packingTiles1AVX512(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    Tile_Panel+0(AX), CX
+	MOVQ    Tile_Lookahead+0(AX), DX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	MOVQ    Tile_A+0(AX), BX
+	MOVQ    Tile_ARow+0(AX), SI
+	MOVQ    Tile_AStep+0(AX), DI
+	MOVQ    Tile_B+0(AX), R8
+	MOVQ    Tile_BStep+0(AX), R9
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Partial+0(AX), R10
+	VMOVUPS (R10), Z0
+	VMOVUPS 64(R10), Z1
+	VMOVUPS 128(R10), Z2
+	VMOVUPS 192(R10), Z3
+	ADDQ    Tile_PartialRow+0(AX), R10
+	VMOVUPS (R10), Z4
+	VMOVUPS 64(R10), Z5
+	VMOVUPS 128(R10), Z6
+	VMOVUPS 192(R10), Z7
+
+skip1:
+	MOVQ Tile_K+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R11
+	MOVQ Tile_aheadEnd+0(AX), R12
+	CMPQ R10, $0x00000004
+	JLT  skip2
+
+loop3:
+	PREFETCHT1   (R11)
+	VMOVUPS      (R8), Z8
+	VMOVUPS      64(R8), Z9
+	VMOVUPS      128(R8), Z10
+	VMOVUPS      192(R8), Z11
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z8, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z9, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z10, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z11, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z12
+	VFMADD231PS  Z8, Z12, Z0
+	VFMADD231PS  Z9, Z12, Z1
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS (BX)(SI*1), Z12
+	VFMADD231PS  Z8, Z12, Z4
+	VFMADD231PS  Z9, Z12, Z5
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Z8
+	VMOVUPS      64(R8), Z9
+	VMOVUPS      128(R8), Z10
+	VMOVUPS      192(R8), Z11
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z8, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z9, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z10, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z11, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z12
+	VFMADD231PS  Z8, Z12, Z0
+	VFMADD231PS  Z9, Z12, Z1
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS (BX)(SI*1), Z12
+	VFMADD231PS  Z8, Z12, Z4
+	VFMADD231PS  Z9, Z12, Z5
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	PREFETCHT1   64(R11)
+	VMOVUPS      (R8), Z8
+	VMOVUPS      64(R8), Z9
+	VMOVUPS      128(R8), Z10
+	VMOVUPS      192(R8), Z11
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z8, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z9, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z10, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z11, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z12
+	VFMADD231PS  Z8, Z12, Z0
+	VFMADD231PS  Z9, Z12, Z1
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS (BX)(SI*1), Z12
+	VFMADD231PS  Z8, Z12, Z4
+	VFMADD231PS  Z9, Z12, Z5
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Z8
+	VMOVUPS      64(R8), Z9
+	VMOVUPS      128(R8), Z10
+	VMOVUPS      192(R8), Z11
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z8, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z9, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z10, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z11, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z12
+	VFMADD231PS  Z8, Z12, Z0
+	VFMADD231PS  Z9, Z12, Z1
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS (BX)(SI*1), Z12
+	VFMADD231PS  Z8, Z12, Z4
+	VFMADD231PS  Z9, Z12, Z5
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	ADDQ         Tile_aheadStep+0(AX), R11
+	MOVQ         R12, R13
+	ADDQ         Tile_aheadStride+0(AX), R13
+	MOVQ         R13, R14
+	SUBQ         Tile_aheadWidth+0(AX), R14
+	CMPQ         R11, R12
+	CMOVQCC      R14, R11
+	CMOVQCC      R13, R12
+	SUBQ         $0x00000004, R10
+	CMPQ         R10, $0x00000004
+	JGE          loop3
+
+skip2:
+	MOVQ R11, Tile_ahead+0(AX)
+	MOVQ R12, Tile_aheadEnd+0(AX)
+	CMPQ R10, $0x00000001
+	JLT  skip4
+
+loop5:
+	VMOVUPS      (R8), Z8
+	VMOVUPS      64(R8), Z9
+	VMOVUPS      128(R8), Z10
+	VMOVUPS      192(R8), Z11
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z8, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z9, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z10, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z11, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z12
+	VFMADD231PS  Z8, Z12, Z0
+	VFMADD231PS  Z9, Z12, Z1
+	VFMADD231PS  Z10, Z12, Z2
+	VFMADD231PS  Z11, Z12, Z3
+	VBROADCASTSS (BX)(SI*1), Z12
+	VFMADD231PS  Z8, Z12, Z4
+	VFMADD231PS  Z9, Z12, Z5
+	VFMADD231PS  Z10, Z12, Z6
+	VFMADD231PS  Z11, Z12, Z7
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop5
+
+skip4:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000030, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	VBROADCASTSS Tile_Alpha+0(AX), Z8
+	VMULPS       Z0, Z8, Z0
+	VMULPS       Z1, Z8, Z1
+	VMULPS       Z2, Z8, Z2
+	VMULPS       Z3, Z8, Z3
+	VMULPS       Z4, Z8, Z4
+	VMULPS       Z5, Z8, Z5
+	VMULPS       Z6, Z8, Z6
+	VMULPS       Z7, Z8, Z7
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip8
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z8
+	VADDPS       Z8, Z0, Z0
+	VADDPS       Z8, Z4, Z4
+	VMOVUPS      64(CX), Z8
+	VADDPS       Z8, Z1, Z1
+	VADDPS       Z8, Z5, Z5
+	VMOVUPS      128(CX), Z8
+	VADDPS       Z8, Z2, Z2
+	VADDPS       Z8, Z6, Z6
+	VMOVUPS.Z    192(CX), K1, Z8
+	VADDPS       Z8, Z3, Z3
+	VADDPS       Z8, Z7, Z7
+
+skip8:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z8
+	VADDPS       Z0, Z8, Z0
+	VADDPS       Z1, Z8, Z1
+	VADDPS       Z2, Z8, Z2
+	VADDPS       Z3, Z8, Z3
+	VBROADCASTSS 4(CX), Z8
+	VADDPS       Z4, Z8, Z4
+	VADDPS       Z5, Z8, Z5
+	VADDPS       Z6, Z8, Z6
+	VADDPS       Z7, Z8, Z7
+
+skip9:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip10
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z8
+	VADDPS    Z8, Z0, Z0
+	VMOVUPS   64(CX), Z8
+	VADDPS    Z8, Z1, Z1
+	VMOVUPS   128(CX), Z8
+	VADDPS    Z8, Z2, Z2
+	VMOVUPS.Z 192(CX), K1, Z8
+	VADDPS    Z8, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z8
+	VADDPS    Z8, Z4, Z4
+	VMOVUPS   64(CX), Z8
+	VADDPS    Z8, Z5, Z5
+	VMOVUPS   128(CX), Z8
+	VADDPS    Z8, Z6, Z6
+	VMOVUPS.Z 192(CX), K1, Z8
+	VADDPS    Z8, Z7, Z7
+
+skip10:
+	CMPB   Tile_Relu+0(AX), $0x00
+	JEQ    skip11
+	VXORPS Z8, Z8, Z8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	VMOVUPS Z6, 128(CX)
+	VMOVUPS Z7, K1, 192(CX)
+	JMP     end6
+
+skip7:
+	MOVQ    Tile_Partial+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	VMOVUPS Z6, 128(CX)
+	VMOVUPS Z7, 192(CX)
+
+end6:
+	VZEROUPPER
+	RET
+
+// func packingTiles2AVX512(t *Tile)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
+TEXT ·packingTiles2AVX512(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    Tile_Panel+0(AX), CX
+	MOVQ    Tile_Lookahead+0(AX), DX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	MOVQ    Tile_A+0(AX), BX
+	MOVQ    Tile_ARow+0(AX), SI
+	MOVQ    Tile_AStep+0(AX), DI
+	MOVQ    Tile_B+0(AX), R8
+	MOVQ    Tile_BStep+0(AX), R9
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Partial+0(AX), R10
+	VMOVUPS (R10), Z0
+	VMOVUPS 64(R10), Z1
+	VMOVUPS 128(R10), Z2
+	VMOVUPS 192(R10), Z3
+	ADDQ    Tile_PartialRow+0(AX), R10
+	VMOVUPS (R10), Z4
+	VMOVUPS 64(R10), Z5
+	VMOVUPS 128(R10), Z6
+	VMOVUPS 192(R10), Z7
+	ADDQ    Tile_PartialRow+0(AX), R10
+	VMOVUPS (R10), Z8
+	VMOVUPS 64(R10), Z9
+	VMOVUPS 128(R10), Z10
+	VMOVUPS 192(R10), Z11
+
+skip1:
+	MOVQ Tile_K+0(AX), R10
+	MOVQ Tile_ahead+0(AX), R11
+	MOVQ Tile_aheadEnd+0(AX), R12
+	CMPQ R10, $0x00000004
+	JLT  skip2
+
+loop3:
+	PREFETCHT1   (R11)
+	VMOVUPS      (R8), Z12
+	VMOVUPS      64(R8), Z13
+	VMOVUPS      128(R8), Z14
+	VMOVUPS      192(R8), Z15
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z12, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z13, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z14, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z15, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z16
+	VFMADD231PS  Z12, Z16, Z0
+	VFMADD231PS  Z13, Z16, Z1
+	VFMADD231PS  Z14, Z16, Z2
+	VFMADD231PS  Z15, Z16, Z3
+	VBROADCASTSS (BX)(SI*1), Z16
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	VBROADCASTSS (BX)(SI*2), Z16
+	VFMADD231PS  Z12, Z16, Z8
+	VFMADD231PS  Z13, Z16, Z9
+	VFMADD231PS  Z14, Z16, Z10
+	VFMADD231PS  Z15, Z16, Z11
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Z12
+	VMOVUPS      64(R8), Z13
+	VMOVUPS      128(R8), Z14
+	VMOVUPS      192(R8), Z15
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z12, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z13, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z14, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z15, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z16
+	VFMADD231PS  Z12, Z16, Z0
+	VFMADD231PS  Z13, Z16, Z1
+	VFMADD231PS  Z14, Z16, Z2
+	VFMADD231PS  Z15, Z16, Z3
+	VBROADCASTSS (BX)(SI*1), Z16
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	VBROADCASTSS (BX)(SI*2), Z16
+	VFMADD231PS  Z12, Z16, Z8
+	VFMADD231PS  Z13, Z16, Z9
+	VFMADD231PS  Z14, Z16, Z10
+	VFMADD231PS  Z15, Z16, Z11
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	PREFETCHT1   64(R11)
+	VMOVUPS      (R8), Z12
+	VMOVUPS      64(R8), Z13
+	VMOVUPS      128(R8), Z14
+	VMOVUPS      192(R8), Z15
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z12, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z13, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z14, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z15, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z16
+	VFMADD231PS  Z12, Z16, Z0
+	VFMADD231PS  Z13, Z16, Z1
+	VFMADD231PS  Z14, Z16, Z2
+	VFMADD231PS  Z15, Z16, Z3
+	VBROADCASTSS (BX)(SI*1), Z16
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	VBROADCASTSS (BX)(SI*2), Z16
+	VFMADD231PS  Z12, Z16, Z8
+	VFMADD231PS  Z13, Z16, Z9
+	VFMADD231PS  Z14, Z16, Z10
+	VFMADD231PS  Z15, Z16, Z11
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Z12
+	VMOVUPS      64(R8), Z13
+	VMOVUPS      128(R8), Z14
+	VMOVUPS      192(R8), Z15
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z12, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z13, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z14, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z15, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z16
+	VFMADD231PS  Z12, Z16, Z0
+	VFMADD231PS  Z13, Z16, Z1
+	VFMADD231PS  Z14, Z16, Z2
+	VFMADD231PS  Z15, Z16, Z3
+	VBROADCASTSS (BX)(SI*1), Z16
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	VBROADCASTSS (BX)(SI*2), Z16
+	VFMADD231PS  Z12, Z16, Z8
+	VFMADD231PS  Z13, Z16, Z9
+	VFMADD231PS  Z14, Z16, Z10
+	VFMADD231PS  Z15, Z16, Z11
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	ADDQ         Tile_aheadStep+0(AX), R11
+	MOVQ         R12, R13
+	ADDQ         Tile_aheadStride+0(AX), R13
+	MOVQ         R13, R14
+	SUBQ         Tile_aheadWidth+0(AX), R14
+	CMPQ         R11, R12
+	CMOVQCC      R14, R11
+	CMOVQCC      R13, R12
+	SUBQ         $0x00000004, R10
+	CMPQ         R10, $0x00000004
+	JGE          loop3
+
+skip2:
+	MOVQ R11, Tile_ahead+0(AX)
+	MOVQ R12, Tile_aheadEnd+0(AX)
+	CMPQ R10, $0x00000001
+	JLT  skip4
+
+loop5:
+	VMOVUPS      (R8), Z12
+	VMOVUPS      64(R8), Z13
+	VMOVUPS      128(R8), Z14
+	VMOVUPS      192(R8), Z15
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z12, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z13, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z14, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z15, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z16
+	VFMADD231PS  Z12, Z16, Z0
+	VFMADD231PS  Z13, Z16, Z1
+	VFMADD231PS  Z14, Z16, Z2
+	VFMADD231PS  Z15, Z16, Z3
+	VBROADCASTSS (BX)(SI*1), Z16
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	VBROADCASTSS (BX)(SI*2), Z16
+	VFMADD231PS  Z12, Z16, Z8
+	VFMADD231PS  Z13, Z16, Z9
+	VFMADD231PS  Z14, Z16, Z10
+	VFMADD231PS  Z15, Z16, Z11
+	ADDQ         DI, BX
+	ADDQ         R9, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop5
+
+skip4:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000030, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	VBROADCASTSS Tile_Alpha+0(AX), Z12
+	VMULPS       Z0, Z12, Z0
+	VMULPS       Z1, Z12, Z1
+	VMULPS       Z2, Z12, Z2
+	VMULPS       Z3, Z12, Z3
+	VMULPS       Z4, Z12, Z4
+	VMULPS       Z5, Z12, Z5
+	VMULPS       Z6, Z12, Z6
+	VMULPS       Z7, Z12, Z7
+	VMULPS       Z8, Z12, Z8
+	VMULPS       Z9, Z12, Z9
+	VMULPS       Z10, Z12, Z10
+	VMULPS       Z11, Z12, Z11
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip8
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z4, Z4
+	VADDPS       Z12, Z8, Z8
+	VMOVUPS      64(CX), Z12
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z5, Z5
+	VADDPS       Z12, Z9, Z9
+	VMOVUPS      128(CX), Z12
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z6, Z6
+	VADDPS       Z12, Z10, Z10
+	VMOVUPS.Z    192(CX), K1, Z12
+	VADDPS       Z12, Z3, Z3
+	VADDPS       Z12, Z7, Z7
+	VADDPS       Z12, Z11, Z11
+
+skip8:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z12
+	VADDPS       Z0, Z12, Z0
+	VADDPS       Z1, Z12, Z1
+	VADDPS       Z2, Z12, Z2
+	VADDPS       Z3, Z12, Z3
+	VBROADCASTSS 4(CX), Z12
+	VADDPS       Z4, Z12, Z4
+	VADDPS       Z5, Z12, Z5
+	VADDPS       Z6, Z12, Z6
+	VADDPS       Z7, Z12, Z7
+	VBROADCASTSS 8(CX), Z12
+	VADDPS       Z8, Z12, Z8
+	VADDPS       Z9, Z12, Z9
+	VADDPS       Z10, Z12, Z10
+	VADDPS       Z11, Z12, Z11
+
+skip9:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip10
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z0, Z0
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z1, Z1
+	VMOVUPS   128(CX), Z12
+	VADDPS    Z12, Z2, Z2
+	VMOVUPS.Z 192(CX), K1, Z12
+	VADDPS    Z12, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z4, Z4
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z5, Z5
+	VMOVUPS   128(CX), Z12
+	VADDPS    Z12, Z6, Z6
+	VMOVUPS.Z 192(CX), K1, Z12
+	VADDPS    Z12, Z7, Z7
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z8, Z8
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z9, Z9
+	VMOVUPS   128(CX), Z12
+	VADDPS    Z12, Z10, Z10
+	VMOVUPS.Z 192(CX), K1, Z12
+	VADDPS    Z12, Z11, Z11
+
+skip10:
+	CMPB   Tile_Relu+0(AX), $0x00
+	JEQ    skip11
+	VXORPS Z12, Z12, Z12
+	VMAXPS Z0, Z12, Z0
+	VMAXPS Z1, Z12, Z1
+	VMAXPS Z2, Z12, Z2
+	VMAXPS Z3, Z12, Z3
+	VMAXPS Z4, Z12, Z4
+	VMAXPS Z5, Z12, Z5
+	VMAXPS Z6, Z12, Z6
+	VMAXPS Z7, Z12, Z7
+	VMAXPS Z8, Z12, Z8
+	VMAXPS Z9, Z12, Z9
+	VMAXPS Z10, Z12, Z10
+	VMAXPS Z11, Z12, Z11
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	VMOVUPS Z6, 128(CX)
+	VMOVUPS Z7, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, 64(CX)
+	VMOVUPS Z10, 128(CX)
+	VMOVUPS Z11, K1, 192(CX)
+	JMP     end6
+
+skip7:
+	MOVQ    Tile_Partial+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	VMOVUPS Z6, 128(CX)
+	VMOVUPS Z7, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, 64(CX)
+	VMOVUPS Z10, 128(CX)
+	VMOVUPS Z11, 192(CX)
+
+end6:
+	VZEROUPPER
+	RET
+
+// func packingTiles3AVX512(t *Tile)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
+TEXT ·packingTiles3AVX512(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    Tile_Panel+0(AX), CX
+	MOVQ    Tile_Lookahead+0(AX), DX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	VXORPS  Z15, Z15, Z15
+	MOVQ    Tile_A+0(AX), BX
+	MOVQ    Tile_ARow+0(AX), SI
+	MOVQ    Tile_AStep+0(AX), DI
+	MOVQ    Tile_B+0(AX), R8
+	MOVQ    Tile_BStep+0(AX), R9
+	LEAQ    (BX)(SI*2), R10
+	ADDQ    SI, R10
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Partial+0(AX), R11
+	VMOVUPS (R11), Z0
+	VMOVUPS 64(R11), Z1
+	VMOVUPS 128(R11), Z2
+	VMOVUPS 192(R11), Z3
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Z4
+	VMOVUPS 64(R11), Z5
+	VMOVUPS 128(R11), Z6
+	VMOVUPS 192(R11), Z7
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Z8
+	VMOVUPS 64(R11), Z9
+	VMOVUPS 128(R11), Z10
+	VMOVUPS 192(R11), Z11
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Z12
+	VMOVUPS 64(R11), Z13
+	VMOVUPS 128(R11), Z14
+	VMOVUPS 192(R11), Z15
+
+skip1:
+	MOVQ Tile_K+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R12
+	MOVQ Tile_aheadEnd+0(AX), R13
+	CMPQ R11, $0x00000004
+	JLT  skip2
+
+loop3:
+	PREFETCHT1   (R12)
+	VMOVUPS      (R8), Z16
+	VMOVUPS      64(R8), Z17
+	VMOVUPS      128(R8), Z18
+	VMOVUPS      192(R8), Z19
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z16, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z17, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z18, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z19, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z1
+	VFMADD231PS  Z18, Z20, Z2
+	VFMADD231PS  Z19, Z20, Z3
+	VBROADCASTSS (BX)(SI*1), Z20
+	VFMADD231PS  Z16, Z20, Z4
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z6
+	VFMADD231PS  Z19, Z20, Z7
+	VBROADCASTSS (BX)(SI*2), Z20
+	VFMADD231PS  Z16, Z20, Z8
+	VFMADD231PS  Z17, Z20, Z9
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z11
+	VBROADCASTSS (R10), Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Z16
+	VMOVUPS      64(R8), Z17
+	VMOVUPS      128(R8), Z18
+	VMOVUPS      192(R8), Z19
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z16, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z17, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z18, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z19, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z1
+	VFMADD231PS  Z18, Z20, Z2
+	VFMADD231PS  Z19, Z20, Z3
+	VBROADCASTSS (BX)(SI*1), Z20
+	VFMADD231PS  Z16, Z20, Z4
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z6
+	VFMADD231PS  Z19, Z20, Z7
+	VBROADCASTSS (BX)(SI*2), Z20
+	VFMADD231PS  Z16, Z20, Z8
+	VFMADD231PS  Z17, Z20, Z9
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z11
+	VBROADCASTSS (R10), Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	PREFETCHT1   64(R12)
+	VMOVUPS      (R8), Z16
+	VMOVUPS      64(R8), Z17
+	VMOVUPS      128(R8), Z18
+	VMOVUPS      192(R8), Z19
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z16, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z17, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z18, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z19, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z1
+	VFMADD231PS  Z18, Z20, Z2
+	VFMADD231PS  Z19, Z20, Z3
+	VBROADCASTSS (BX)(SI*1), Z20
+	VFMADD231PS  Z16, Z20, Z4
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z6
+	VFMADD231PS  Z19, Z20, Z7
+	VBROADCASTSS (BX)(SI*2), Z20
+	VFMADD231PS  Z16, Z20, Z8
+	VFMADD231PS  Z17, Z20, Z9
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z11
+	VBROADCASTSS (R10), Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Z16
+	VMOVUPS      64(R8), Z17
+	VMOVUPS      128(R8), Z18
+	VMOVUPS      192(R8), Z19
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z16, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z17, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z18, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z19, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z1
+	VFMADD231PS  Z18, Z20, Z2
+	VFMADD231PS  Z19, Z20, Z3
+	VBROADCASTSS (BX)(SI*1), Z20
+	VFMADD231PS  Z16, Z20, Z4
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z6
+	VFMADD231PS  Z19, Z20, Z7
+	VBROADCASTSS (BX)(SI*2), Z20
+	VFMADD231PS  Z16, Z20, Z8
+	VFMADD231PS  Z17, Z20, Z9
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z11
+	VBROADCASTSS (R10), Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	ADDQ         Tile_aheadStep+0(AX), R12
+	MOVQ         R13, R14
+	ADDQ         Tile_aheadStride+0(AX), R14
+	MOVQ         R14, R15
+	SUBQ         Tile_aheadWidth+0(AX), R15
+	CMPQ         R12, R13
+	CMOVQCC      R15, R12
+	CMOVQCC      R14, R13
+	SUBQ         $0x00000004, R11
+	CMPQ         R11, $0x00000004
+	JGE          loop3
+
+skip2:
+	MOVQ R12, Tile_ahead+0(AX)
+	MOVQ R13, Tile_aheadEnd+0(AX)
+	CMPQ R11, $0x00000001
+	JLT  skip4
+
+loop5:
+	VMOVUPS      (R8), Z16
+	VMOVUPS      64(R8), Z17
+	VMOVUPS      128(R8), Z18
+	VMOVUPS      192(R8), Z19
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z16, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z17, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z18, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z19, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z20
+	VFMADD231PS  Z16, Z20, Z0
+	VFMADD231PS  Z17, Z20, Z1
+	VFMADD231PS  Z18, Z20, Z2
+	VFMADD231PS  Z19, Z20, Z3
+	VBROADCASTSS (BX)(SI*1), Z20
+	VFMADD231PS  Z16, Z20, Z4
+	VFMADD231PS  Z17, Z20, Z5
+	VFMADD231PS  Z18, Z20, Z6
+	VFMADD231PS  Z19, Z20, Z7
+	VBROADCASTSS (BX)(SI*2), Z20
+	VFMADD231PS  Z16, Z20, Z8
+	VFMADD231PS  Z17, Z20, Z9
+	VFMADD231PS  Z18, Z20, Z10
+	VFMADD231PS  Z19, Z20, Z11
+	VBROADCASTSS (R10), Z20
+	VFMADD231PS  Z16, Z20, Z12
+	VFMADD231PS  Z17, Z20, Z13
+	VFMADD231PS  Z18, Z20, Z14
+	VFMADD231PS  Z19, Z20, Z15
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000030, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	VBROADCASTSS Tile_Alpha+0(AX), Z16
+	VMULPS       Z0, Z16, Z0
+	VMULPS       Z1, Z16, Z1
+	VMULPS       Z2, Z16, Z2
+	VMULPS       Z3, Z16, Z3
+	VMULPS       Z4, Z16, Z4
+	VMULPS       Z5, Z16, Z5
+	VMULPS       Z6, Z16, Z6
+	VMULPS       Z7, Z16, Z7
+	VMULPS       Z8, Z16, Z8
+	VMULPS       Z9, Z16, Z9
+	VMULPS       Z10, Z16, Z10
+	VMULPS       Z11, Z16, Z11
+	VMULPS       Z12, Z16, Z12
+	VMULPS       Z13, Z16, Z13
+	VMULPS       Z14, Z16, Z14
+	VMULPS       Z15, Z16, Z15
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip8
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z16
+	VADDPS       Z16, Z0, Z0
+	VADDPS       Z16, Z4, Z4
+	VADDPS       Z16, Z8, Z8
+	VADDPS       Z16, Z12, Z12
+	VMOVUPS      64(CX), Z16
+	VADDPS       Z16, Z1, Z1
+	VADDPS       Z16, Z5, Z5
+	VADDPS       Z16, Z9, Z9
+	VADDPS       Z16, Z13, Z13
+	VMOVUPS      128(CX), Z16
+	VADDPS       Z16, Z2, Z2
+	VADDPS       Z16, Z6, Z6
+	VADDPS       Z16, Z10, Z10
+	VADDPS       Z16, Z14, Z14
+	VMOVUPS.Z    192(CX), K1, Z16
+	VADDPS       Z16, Z3, Z3
+	VADDPS       Z16, Z7, Z7
+	VADDPS       Z16, Z11, Z11
+	VADDPS       Z16, Z15, Z15
+
+skip8:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z16
+	VADDPS       Z0, Z16, Z0
+	VADDPS       Z1, Z16, Z1
+	VADDPS       Z2, Z16, Z2
+	VADDPS       Z3, Z16, Z3
+	VBROADCASTSS 4(CX), Z16
+	VADDPS       Z4, Z16, Z4
+	VADDPS       Z5, Z16, Z5
+	VADDPS       Z6, Z16, Z6
+	VADDPS       Z7, Z16, Z7
+	VBROADCASTSS 8(CX), Z16
+	VADDPS       Z8, Z16, Z8
+	VADDPS       Z9, Z16, Z9
+	VADDPS       Z10, Z16, Z10
+	VADDPS       Z11, Z16, Z11
+	VBROADCASTSS 12(CX), Z16
+	VADDPS       Z12, Z16, Z12
+	VADDPS       Z13, Z16, Z13
+	VADDPS       Z14, Z16, Z14
+	VADDPS       Z15, Z16, Z15
+
+skip9:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip10
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z0, Z0
+	VMOVUPS   64(CX), Z16
+	VADDPS    Z16, Z1, Z1
+	VMOVUPS   128(CX), Z16
+	VADDPS    Z16, Z2, Z2
+	VMOVUPS.Z 192(CX), K1, Z16
+	VADDPS    Z16, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z4, Z4
+	VMOVUPS   64(CX), Z16
+	VADDPS    Z16, Z5, Z5
+	VMOVUPS   128(CX), Z16
+	VADDPS    Z16, Z6, Z6
+	VMOVUPS.Z 192(CX), K1, Z16
+	VADDPS    Z16, Z7, Z7
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z8, Z8
+	VMOVUPS   64(CX), Z16
+	VADDPS    Z16, Z9, Z9
+	VMOVUPS   128(CX), Z16
+	VADDPS    Z16, Z10, Z10
+	VMOVUPS.Z 192(CX), K1, Z16
+	VADDPS    Z16, Z11, Z11
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z12, Z12
+	VMOVUPS   64(CX), Z16
+	VADDPS    Z16, Z13, Z13
+	VMOVUPS   128(CX), Z16
+	VADDPS    Z16, Z14, Z14
+	VMOVUPS.Z 192(CX), K1, Z16
+	VADDPS    Z16, Z15, Z15
+
+skip10:
+	CMPB   Tile_Relu+0(AX), $0x00
+	JEQ    skip11
+	VXORPS Z16, Z16, Z16
+	VMAXPS Z0, Z16, Z0
+	VMAXPS Z1, Z16, Z1
+	VMAXPS Z2, Z16, Z2
+	VMAXPS Z3, Z16, Z3
+	VMAXPS Z4, Z16, Z4
+	VMAXPS Z5, Z16, Z5
+	VMAXPS Z6, Z16, Z6
+	VMAXPS Z7, Z16, Z7
+	VMAXPS Z8, Z16, Z8
+	VMAXPS Z9, Z16, Z9
+	VMAXPS Z10, Z16, Z10
+	VMAXPS Z11, Z16, Z11
+	VMAXPS Z12, Z16, Z12
+	VMAXPS Z13, Z16, Z13
+	VMAXPS Z14, Z16, Z14
+	VMAXPS Z15, Z16, Z15
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	VMOVUPS Z6, 128(CX)
+	VMOVUPS Z7, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, 64(CX)
+	VMOVUPS Z10, 128(CX)
+	VMOVUPS Z11, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z12, (CX)
+	VMOVUPS Z13, 64(CX)
+	VMOVUPS Z14, 128(CX)
+	VMOVUPS Z15, K1, 192(CX)
+	JMP     end6
+
+skip7:
+	MOVQ    Tile_Partial+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	VMOVUPS Z6, 128(CX)
+	VMOVUPS Z7, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, 64(CX)
+	VMOVUPS Z10, 128(CX)
+	VMOVUPS Z11, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z12, (CX)
+	VMOVUPS Z13, 64(CX)
+	VMOVUPS Z14, 128(CX)
+	VMOVUPS Z15, 192(CX)
+
+end6:
+	VZEROUPPER
+	RET
+
+// func packingTiles4AVX512(t *Tile)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
+TEXT ·packingTiles4AVX512(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    Tile_Panel+0(AX), CX
+	MOVQ    Tile_Lookahead+0(AX), DX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	MOVQ    Tile_A+0(AX), BX
+	MOVQ    Tile_ARow+0(AX), SI
+	MOVQ    Tile_AStep+0(AX), DI
+	MOVQ    Tile_B+0(AX), R8
+	MOVQ    Tile_BStep+0(AX), R9
+	LEAQ    (BX)(SI*2), R10
+	ADDQ    SI, R10
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Partial+0(AX), R11
+	VMOVUPS (R11), Z0
+	VMOVUPS 64(R11), Z1
+	VMOVUPS 128(R11), Z2
+	VMOVUPS 192(R11), Z3
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Z4
+	VMOVUPS 64(R11), Z5
+	VMOVUPS 128(R11), Z6
+	VMOVUPS 192(R11), Z7
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Z8
+	VMOVUPS 64(R11), Z9
+	VMOVUPS 128(R11), Z10
+	VMOVUPS 192(R11), Z11
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Z12
+	VMOVUPS 64(R11), Z13
+	VMOVUPS 128(R11), Z14
+	VMOVUPS 192(R11), Z15
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Z16
+	VMOVUPS 64(R11), Z17
+	VMOVUPS 128(R11), Z18
+	VMOVUPS 192(R11), Z19
+
+skip1:
+	MOVQ Tile_K+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R12
+	MOVQ Tile_aheadEnd+0(AX), R13
+	CMPQ R11, $0x00000004
+	JLT  skip2
+
+loop3:
+	PREFETCHT1   (R12)
+	VMOVUPS      (R8), Z20
+	VMOVUPS      64(R8), Z21
+	VMOVUPS      128(R8), Z22
+	VMOVUPS      192(R8), Z23
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z20, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z21, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z22, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z23, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS (BX)(SI*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (BX)(SI*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS (R10), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS (R10)(SI*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Z20
+	VMOVUPS      64(R8), Z21
+	VMOVUPS      128(R8), Z22
+	VMOVUPS      192(R8), Z23
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z20, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z21, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z22, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z23, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS (BX)(SI*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (BX)(SI*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS (R10), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS (R10)(SI*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	PREFETCHT1   64(R12)
+	VMOVUPS      (R8), Z20
+	VMOVUPS      64(R8), Z21
+	VMOVUPS      128(R8), Z22
+	VMOVUPS      192(R8), Z23
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z20, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z21, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z22, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z23, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS (BX)(SI*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (BX)(SI*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS (R10), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS (R10)(SI*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Z20
+	VMOVUPS      64(R8), Z21
+	VMOVUPS      128(R8), Z22
+	VMOVUPS      192(R8), Z23
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z20, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z21, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z22, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z23, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS (BX)(SI*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (BX)(SI*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS (R10), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS (R10)(SI*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	ADDQ         Tile_aheadStep+0(AX), R12
+	MOVQ         R13, R14
+	ADDQ         Tile_aheadStride+0(AX), R14
+	MOVQ         R14, R15
+	SUBQ         Tile_aheadWidth+0(AX), R15
+	CMPQ         R12, R13
+	CMOVQCC      R15, R12
+	CMOVQCC      R14, R13
+	SUBQ         $0x00000004, R11
+	CMPQ         R11, $0x00000004
+	JGE          loop3
+
+skip2:
+	MOVQ R12, Tile_ahead+0(AX)
+	MOVQ R13, Tile_aheadEnd+0(AX)
+	CMPQ R11, $0x00000001
+	JLT  skip4
+
+loop5:
+	VMOVUPS      (R8), Z20
+	VMOVUPS      64(R8), Z21
+	VMOVUPS      128(R8), Z22
+	VMOVUPS      192(R8), Z23
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z20, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z21, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z22, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z23, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z24
+	VFMADD231PS  Z20, Z24, Z0
+	VFMADD231PS  Z21, Z24, Z1
+	VFMADD231PS  Z22, Z24, Z2
+	VFMADD231PS  Z23, Z24, Z3
+	VBROADCASTSS (BX)(SI*1), Z24
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (BX)(SI*2), Z24
+	VFMADD231PS  Z20, Z24, Z8
+	VFMADD231PS  Z21, Z24, Z9
+	VFMADD231PS  Z22, Z24, Z10
+	VFMADD231PS  Z23, Z24, Z11
+	VBROADCASTSS (R10), Z24
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	VBROADCASTSS (R10)(SI*1), Z24
+	VFMADD231PS  Z20, Z24, Z16
+	VFMADD231PS  Z21, Z24, Z17
+	VFMADD231PS  Z22, Z24, Z18
+	VFMADD231PS  Z23, Z24, Z19
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000030, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	VBROADCASTSS Tile_Alpha+0(AX), Z20
+	VMULPS       Z0, Z20, Z0
+	VMULPS       Z1, Z20, Z1
+	VMULPS       Z2, Z20, Z2
+	VMULPS       Z3, Z20, Z3
+	VMULPS       Z4, Z20, Z4
+	VMULPS       Z5, Z20, Z5
+	VMULPS       Z6, Z20, Z6
+	VMULPS       Z7, Z20, Z7
+	VMULPS       Z8, Z20, Z8
+	VMULPS       Z9, Z20, Z9
+	VMULPS       Z10, Z20, Z10
+	VMULPS       Z11, Z20, Z11
+	VMULPS       Z12, Z20, Z12
+	VMULPS       Z13, Z20, Z13
+	VMULPS       Z14, Z20, Z14
+	VMULPS       Z15, Z20, Z15
+	VMULPS       Z16, Z20, Z16
+	VMULPS       Z17, Z20, Z17
+	VMULPS       Z18, Z20, Z18
+	VMULPS       Z19, Z20, Z19
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip8
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z20
+	VADDPS       Z20, Z0, Z0
+	VADDPS       Z20, Z4, Z4
+	VADDPS       Z20, Z8, Z8
+	VADDPS       Z20, Z12, Z12
+	VADDPS       Z20, Z16, Z16
+	VMOVUPS      64(CX), Z20
+	VADDPS       Z20, Z1, Z1
+	VADDPS       Z20, Z5, Z5
+	VADDPS       Z20, Z9, Z9
+	VADDPS       Z20, Z13, Z13
+	VADDPS       Z20, Z17, Z17
+	VMOVUPS      128(CX), Z20
+	VADDPS       Z20, Z2, Z2
+	VADDPS       Z20, Z6, Z6
+	VADDPS       Z20, Z10, Z10
+	VADDPS       Z20, Z14, Z14
+	VADDPS       Z20, Z18, Z18
+	VMOVUPS.Z    192(CX), K1, Z20
+	VADDPS       Z20, Z3, Z3
+	VADDPS       Z20, Z7, Z7
+	VADDPS       Z20, Z11, Z11
+	VADDPS       Z20, Z15, Z15
+	VADDPS       Z20, Z19, Z19
+
+skip8:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z20
+	VADDPS       Z0, Z20, Z0
+	VADDPS       Z1, Z20, Z1
+	VADDPS       Z2, Z20, Z2
+	VADDPS       Z3, Z20, Z3
+	VBROADCASTSS 4(CX), Z20
+	VADDPS       Z4, Z20, Z4
+	VADDPS       Z5, Z20, Z5
+	VADDPS       Z6, Z20, Z6
+	VADDPS       Z7, Z20, Z7
+	VBROADCASTSS 8(CX), Z20
+	VADDPS       Z8, Z20, Z8
+	VADDPS       Z9, Z20, Z9
+	VADDPS       Z10, Z20, Z10
+	VADDPS       Z11, Z20, Z11
+	VBROADCASTSS 12(CX), Z20
+	VADDPS       Z12, Z20, Z12
+	VADDPS       Z13, Z20, Z13
+	VADDPS       Z14, Z20, Z14
+	VADDPS       Z15, Z20, Z15
+	VBROADCASTSS 16(CX), Z20
+	VADDPS       Z16, Z20, Z16
+	VADDPS       Z17, Z20, Z17
+	VADDPS       Z18, Z20, Z18
+	VADDPS       Z19, Z20, Z19
+
+skip9:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip10
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z20
+	VADDPS    Z20, Z0, Z0
+	VMOVUPS   64(CX), Z20
+	VADDPS    Z20, Z1, Z1
+	VMOVUPS   128(CX), Z20
+	VADDPS    Z20, Z2, Z2
+	VMOVUPS.Z 192(CX), K1, Z20
+	VADDPS    Z20, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z20
+	VADDPS    Z20, Z4, Z4
+	VMOVUPS   64(CX), Z20
+	VADDPS    Z20, Z5, Z5
+	VMOVUPS   128(CX), Z20
+	VADDPS    Z20, Z6, Z6
+	VMOVUPS.Z 192(CX), K1, Z20
+	VADDPS    Z20, Z7, Z7
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z20
+	VADDPS    Z20, Z8, Z8
+	VMOVUPS   64(CX), Z20
+	VADDPS    Z20, Z9, Z9
+	VMOVUPS   128(CX), Z20
+	VADDPS    Z20, Z10, Z10
+	VMOVUPS.Z 192(CX), K1, Z20
+	VADDPS    Z20, Z11, Z11
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z20
+	VADDPS    Z20, Z12, Z12
+	VMOVUPS   64(CX), Z20
+	VADDPS    Z20, Z13, Z13
+	VMOVUPS   128(CX), Z20
+	VADDPS    Z20, Z14, Z14
+	VMOVUPS.Z 192(CX), K1, Z20
+	VADDPS    Z20, Z15, Z15
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z20
+	VADDPS    Z20, Z16, Z16
+	VMOVUPS   64(CX), Z20
+	VADDPS    Z20, Z17, Z17
+	VMOVUPS   128(CX), Z20
+	VADDPS    Z20, Z18, Z18
+	VMOVUPS.Z 192(CX), K1, Z20
+	VADDPS    Z20, Z19, Z19
+
+skip10:
+	CMPB   Tile_Relu+0(AX), $0x00
+	JEQ    skip11
+	VXORPS Z20, Z20, Z20
+	VMAXPS Z0, Z20, Z0
+	VMAXPS Z1, Z20, Z1
+	VMAXPS Z2, Z20, Z2
+	VMAXPS Z3, Z20, Z3
+	VMAXPS Z4, Z20, Z4
+	VMAXPS Z5, Z20, Z5
+	VMAXPS Z6, Z20, Z6
+	VMAXPS Z7, Z20, Z7
+	VMAXPS Z8, Z20, Z8
+	VMAXPS Z9, Z20, Z9
+	VMAXPS Z10, Z20, Z10
+	VMAXPS Z11, Z20, Z11
+	VMAXPS Z12, Z20, Z12
+	VMAXPS Z13, Z20, Z13
+	VMAXPS Z14, Z20, Z14
+	VMAXPS Z15, Z20, Z15
+	VMAXPS Z16, Z20, Z16
+	VMAXPS Z17, Z20, Z17
+	VMAXPS Z18, Z20, Z18
+	VMAXPS Z19, Z20, Z19
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	VMOVUPS Z6, 128(CX)
+	VMOVUPS Z7, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, 64(CX)
+	VMOVUPS Z10, 128(CX)
+	VMOVUPS Z11, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z12, (CX)
+	VMOVUPS Z13, 64(CX)
+	VMOVUPS Z14, 128(CX)
+	VMOVUPS Z15, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z16, (CX)
+	VMOVUPS Z17, 64(CX)
+	VMOVUPS Z18, 128(CX)
+	VMOVUPS Z19, K1, 192(CX)
+	JMP     end6
+
+skip7:
+	MOVQ    Tile_Partial+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z4, (CX)
+	VMOVUPS Z5, 64(CX)
+	VMOVUPS Z6, 128(CX)
+	VMOVUPS Z7, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, 64(CX)
+	VMOVUPS Z10, 128(CX)
+	VMOVUPS Z11, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z12, (CX)
+	VMOVUPS Z13, 64(CX)
+	VMOVUPS Z14, 128(CX)
+	VMOVUPS Z15, 192(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z16, (CX)
+	VMOVUPS Z17, 64(CX)
+	VMOVUPS Z18, 128(CX)
+	VMOVUPS Z19, 192(CX)
+
+end6:
+	VZEROUPPER
+	RET
+
+// func packingTiles5AVX512(t *Tile)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
+TEXT ·packingTiles5AVX512(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	MOVQ    Tile_Panel+0(AX), CX
+	MOVQ    Tile_Lookahead+0(AX), DX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	VXORPS  Z20, Z20, Z20
+	VXORPS  Z21, Z21, Z21
+	VXORPS  Z22, Z22, Z22
+	VXORPS  Z23, Z23, Z23
+	MOVQ    Tile_A+0(AX), BX
+	MOVQ    Tile_ARow+0(AX), SI
+	MOVQ    Tile_AStep+0(AX), DI
+	MOVQ    Tile_B+0(AX), R8
+	MOVQ    Tile_BStep+0(AX), R9
+	LEAQ    (BX)(SI*2), R10
+	ADDQ    SI, R10
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Partial+0(AX), R11
+	VMOVUPS (R11), Z0
+	VMOVUPS 64(R11), Z1
+	VMOVUPS 128(R11), Z2
+	VMOVUPS 192(R11), Z3
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Z4
+	VMOVUPS 64(R11), Z5
+	VMOVUPS 128(R11), Z6
+	VMOVUPS 192(R11), Z7
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Z8
+	VMOVUPS 64(R11), Z9
+	VMOVUPS 128(R11), Z10
+	VMOVUPS 192(R11), Z11
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Z12
+	VMOVUPS 64(R11), Z13
+	VMOVUPS 128(R11), Z14
+	VMOVUPS 192(R11), Z15
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Z16
+	VMOVUPS 64(R11), Z17
+	VMOVUPS 128(R11), Z18
+	VMOVUPS 192(R11), Z19
+	ADDQ    Tile_PartialRow+0(AX), R11
+	VMOVUPS (R11), Z20
+	VMOVUPS 64(R11), Z21
+	VMOVUPS 128(R11), Z22
+	VMOVUPS 192(R11), Z23
+
+skip1:
+	MOVQ Tile_K+0(AX), R11
+	MOVQ Tile_ahead+0(AX), R12
+	MOVQ Tile_aheadEnd+0(AX), R13
+	CMPQ R11, $0x00000004
+	JLT  skip2
+
+loop3:
+	PREFETCHT1   (R12)
+	VMOVUPS      (R8), Z24
+	VMOVUPS      64(R8), Z25
+	VMOVUPS      128(R8), Z26
+	VMOVUPS      192(R8), Z27
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z24, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z25, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z26, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z27, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (BX)(SI*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (BX)(SI*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R10), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R10)(SI*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R10)(SI*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Z24
+	VMOVUPS      64(R8), Z25
+	VMOVUPS      128(R8), Z26
+	VMOVUPS      192(R8), Z27
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z24, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z25, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z26, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z27, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (BX)(SI*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (BX)(SI*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R10), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R10)(SI*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R10)(SI*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	PREFETCHT1   64(R12)
+	VMOVUPS      (R8), Z24
+	VMOVUPS      64(R8), Z25
+	VMOVUPS      128(R8), Z26
+	VMOVUPS      192(R8), Z27
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z24, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z25, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z26, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z27, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (BX)(SI*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (BX)(SI*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R10), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R10)(SI*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R10)(SI*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	VMOVUPS      (R8), Z24
+	VMOVUPS      64(R8), Z25
+	VMOVUPS      128(R8), Z26
+	VMOVUPS      192(R8), Z27
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z24, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z25, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z26, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z27, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (BX)(SI*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (BX)(SI*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R10), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R10)(SI*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R10)(SI*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	ADDQ         Tile_aheadStep+0(AX), R12
+	MOVQ         R13, R14
+	ADDQ         Tile_aheadStride+0(AX), R14
+	MOVQ         R14, R15
+	SUBQ         Tile_aheadWidth+0(AX), R15
+	CMPQ         R12, R13
+	CMOVQCC      R15, R12
+	CMOVQCC      R14, R13
+	SUBQ         $0x00000004, R11
+	CMPQ         R11, $0x00000004
+	JGE          loop3
+
+skip2:
+	MOVQ R12, Tile_ahead+0(AX)
+	MOVQ R13, Tile_aheadEnd+0(AX)
+	CMPQ R11, $0x00000001
+	JLT  skip4
+
+loop5:
+	VMOVUPS      (R8), Z24
+	VMOVUPS      64(R8), Z25
+	VMOVUPS      128(R8), Z26
+	VMOVUPS      192(R8), Z27
+	PREFETCHT1   (R8)(DX*1)
+	VMOVUPS      Z24, (CX)
+	PREFETCHT1   64(R8)(DX*1)
+	VMOVUPS      Z25, 64(CX)
+	PREFETCHT1   128(R8)(DX*1)
+	VMOVUPS      Z26, 128(CX)
+	PREFETCHT1   192(R8)(DX*1)
+	VMOVUPS      Z27, 192(CX)
+	ADDQ         $0x00000100, CX
+	VBROADCASTSS (BX), Z28
+	VFMADD231PS  Z24, Z28, Z0
+	VFMADD231PS  Z25, Z28, Z1
+	VFMADD231PS  Z26, Z28, Z2
+	VFMADD231PS  Z27, Z28, Z3
+	VBROADCASTSS (BX)(SI*1), Z28
+	VFMADD231PS  Z24, Z28, Z4
+	VFMADD231PS  Z25, Z28, Z5
+	VFMADD231PS  Z26, Z28, Z6
+	VFMADD231PS  Z27, Z28, Z7
+	VBROADCASTSS (BX)(SI*2), Z28
+	VFMADD231PS  Z24, Z28, Z8
+	VFMADD231PS  Z25, Z28, Z9
+	VFMADD231PS  Z26, Z28, Z10
+	VFMADD231PS  Z27, Z28, Z11
+	VBROADCASTSS (R10), Z28
+	VFMADD231PS  Z24, Z28, Z12
+	VFMADD231PS  Z25, Z28, Z13
+	VFMADD231PS  Z26, Z28, Z14
+	VFMADD231PS  Z27, Z28, Z15
+	VBROADCASTSS (R10)(SI*1), Z28
+	VFMADD231PS  Z24, Z28, Z16
+	VFMADD231PS  Z25, Z28, Z17
+	VFMADD231PS  Z26, Z28, Z18
+	VFMADD231PS  Z27, Z28, Z19
+	VBROADCASTSS (R10)(SI*2), Z28
+	VFMADD231PS  Z24, Z28, Z20
+	VFMADD231PS  Z25, Z28, Z21
+	VFMADD231PS  Z26, Z28, Z22
+	VFMADD231PS  Z27, Z28, Z23
+	ADDQ         DI, BX
+	ADDQ         DI, R10
+	ADDQ         R9, R8
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
 	JGE          loop5
 
 skip4:
@@ -8682,8 +11145,9 @@ loop2:
 loop6:
 	VMOVUPS.Z (DI), K1, Z0
 	VMOVUPS   (SI), Z1
-	VBLENDMPS Z0, Z1, K1, Z2
-	VMOVUPS   Z2, (SI)
+	VMOVUPS   Z1, Z1
+	VMOVUPS   Z0, K1, Z1
+	VMOVUPS   Z1, (SI)
 	ADDQ      CX, SI
 	ADDQ      DX, DI
 	SUBQ      $0x00000001, R8
@@ -8755,8 +11219,9 @@ loop6:
 	VMOVUPS.Z 64(DI), K3, Z2
 	VPERMT2PS Z2, Z0, Z1
 	VMOVUPS   (SI), Z2
-	VBLENDMPS Z1, Z2, K1, Z3
-	VMOVUPS   Z3, (SI)
+	VMOVUPS   Z2, Z2
+	VMOVUPS   Z1, K1, Z2
+	VMOVUPS   Z2, (SI)
 	ADDQ      CX, SI
 	ADDQ      DX, DI
 	SUBQ      $0x00000001, R8
@@ -8913,8 +11378,9 @@ loop6:
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
-	VBLENDMPS    Z2, Z0, K1, Z4
-	VMOVUPS      Z4, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K1, Z0
+	VMOVUPS      Z0, Z0
 	ADDQ         $0x08, R10
 	ADDQ         $0x04, R11
 	SUBQ         $0x00000001, R12
@@ -8950,8 +11416,9 @@ loop9:
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
-	VBLENDMPS    Z2, Z0, K2, Z5
-	VMOVUPS      Z5, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K2, Z0
+	VMOVUPS      Z0, Z0
 	ADDQ         $0x08, R9
 	ADDQ         $0x04, R10
 	SUBQ         $0x00000001, R11
@@ -8975,13 +11442,14 @@ skip1:
 // func transposers0StripAVX512(dst []byte, src []byte, blocks int, dstStride int, srcStride int)
 // Requires: AVX, AVX512BW, AVX512F
 TEXT ·transposers0StripAVX512(SB), NOSPLIT, $0-72
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dstStride+56(FP), DX
-	MOVQ srcStride+64(FP), BX
-	MOVQ blocks+48(FP), SI
-	CMPQ SI, $0x00000001
-	JLT  skip1
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   src_base+24(FP), CX
+	MOVQ   dstStride+56(FP), DX
+	MOVQ   srcStride+64(FP), BX
+	IMUL3Q $0x40, BX, SI
+	MOVQ   blocks+48(FP), SI
+	CMPQ   SI, $0x00000001
+	JLT    skip1
 
 loop2:
 	MOVQ            CX, DI
@@ -9221,13 +11689,14 @@ skip1:
 // func transposers1StripAVX512(dst []byte, src []byte, blocks int, dstStride int, srcStride int)
 // Requires: AVX, AVX512BW, AVX512F
 TEXT ·transposers1StripAVX512(SB), NOSPLIT, $0-72
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dstStride+56(FP), DX
-	MOVQ srcStride+64(FP), BX
-	MOVQ blocks+48(FP), SI
-	CMPQ SI, $0x00000001
-	JLT  skip1
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   src_base+24(FP), CX
+	MOVQ   dstStride+56(FP), DX
+	MOVQ   srcStride+64(FP), BX
+	IMUL3Q $0x20, BX, SI
+	MOVQ   blocks+48(FP), SI
+	CMPQ   SI, $0x00000001
+	JLT    skip1
 
 loop2:
 	MOVQ            CX, DI
@@ -9345,276 +11814,302 @@ skip1:
 	RET
 
 // func transposers2StripAVX512(dst []byte, src []byte, blocks int, dstStride int, srcStride int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·transposers2StripAVX512(SB), NOSPLIT, $0-72
 	MOVQ    dst_base+0(FP), AX
 	MOVQ    src_base+24(FP), CX
 	MOVQ    dstStride+56(FP), DX
 	MOVQ    srcStride+64(FP), BX
+	IMUL3Q  $0x10, BX, SI
 	VMOVUPS constants<>+76(SB), Z0
 	VMOVUPS constants<>+140(SB), Z1
-	MOVQ    blocks+48(FP), SI
-	CMPQ    SI, $0x00000001
+	MOVQ    blocks+48(FP), DI
+	CMPQ    DI, $0x00000001
 	JLT     skip1
 
 loop2:
-	MOVQ      CX, DI
-	VMOVUPS   (DI), Z2
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z3
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z4
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z5
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z6
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z7
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z8
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z9
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z10
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z11
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z12
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z13
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z14
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z15
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z16
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z17
-	ADDQ      BX, DI
-	VMOVUPS   Z2, Z18
-	VPERMT2PS Z10, Z0, Z18
-	VPERMT2PS Z10, Z1, Z2
-	VMOVUPS   Z3, Z10
-	VPERMT2PS Z11, Z0, Z10
-	VPERMT2PS Z11, Z1, Z3
-	VMOVUPS   Z4, Z11
-	VPERMT2PS Z12, Z0, Z11
-	VPERMT2PS Z12, Z1, Z4
-	VMOVUPS   Z5, Z12
-	VPERMT2PS Z13, Z0, Z12
-	VPERMT2PS Z13, Z1, Z5
-	VMOVUPS   Z6, Z13
-	VPERMT2PS Z14, Z0, Z13
-	VPERMT2PS Z14, Z1, Z6
-	VMOVUPS   Z7, Z14
-	VPERMT2PS Z15, Z0, Z14
-	VPERMT2PS Z15, Z1, Z7
-	VMOVUPS   Z8, Z15
-	VPERMT2PS Z16, Z0, Z15
-	VPERMT2PS Z16, Z1, Z8
-	VMOVUPS   Z9, Z16
-	VPERMT2PS Z17, Z0, Z16
-	VPERMT2PS Z17, Z1, Z9
-	VMOVUPS   Z18, Z17
-	VPERMT2PS Z13, Z0, Z17
-	VPERMT2PS Z13, Z1, Z18
-	VMOVUPS   Z2, Z13
-	VPERMT2PS Z6, Z0, Z13
-	VPERMT2PS Z6, Z1, Z2
-	VMOVUPS   Z10, Z6
-	VPERMT2PS Z14, Z0, Z6
-	VPERMT2PS Z14, Z1, Z10
-	VMOVUPS   Z3, Z14
-	VPERMT2PS Z7, Z0, Z14
-	VPERMT2PS Z7, Z1, Z3
-	VMOVUPS   Z11, Z7
-	VPERMT2PS Z15, Z0, Z7
-	VPERMT2PS Z15, Z1, Z11
-	VMOVUPS   Z4, Z15
-	VPERMT2PS Z8, Z0, Z15
-	VPERMT2PS Z8, Z1, Z4
-	VMOVUPS   Z12, Z8
-	VPERMT2PS Z16, Z0, Z8
-	VPERMT2PS Z16, Z1, Z12
-	VMOVUPS   Z5, Z16
-	VPERMT2PS Z9, Z0, Z16
-	VPERMT2PS Z9, Z1, Z5
-	VMOVUPS   Z17, Z9
-	VPERMT2PS Z7, Z0, Z9
-	VPERMT2PS Z7, Z1, Z17
-	VMOVUPS   Z18, Z7
-	VPERMT2PS Z11, Z0, Z7
-	VPERMT2PS Z11, Z1, Z18
-	VMOVUPS   Z13, Z11
-	VPERMT2PS Z15, Z0, Z11
-	VPERMT2PS Z15, Z1, Z13
-	VMOVUPS   Z2, Z15
-	VPERMT2PS Z4, Z0, Z15
-	VPERMT2PS Z4, Z1, Z2
-	VMOVUPS   Z6, Z4
-	VPERMT2PS Z8, Z0, Z4
-	VPERMT2PS Z8, Z1, Z6
-	VMOVUPS   Z10, Z8
-	VPERMT2PS Z12, Z0, Z8
-	VPERMT2PS Z12, Z1, Z10
-	VMOVUPS   Z14, Z12
-	VPERMT2PS Z16, Z0, Z12
-	VPERMT2PS Z16, Z1, Z14
-	VMOVUPS   Z3, Z16
-	VPERMT2PS Z5, Z0, Z16
-	VPERMT2PS Z5, Z1, Z3
-	VMOVUPS   Z9, Z5
-	VPERMT2PS Z4, Z0, Z5
-	VPERMT2PS Z4, Z1, Z9
-	VMOVUPS   Z17, Z4
-	VPERMT2PS Z6, Z0, Z4
-	VPERMT2PS Z6, Z1, Z17
-	VMOVUPS   Z7, Z6
-	VPERMT2PS Z8, Z0, Z6
-	VPERMT2PS Z8, Z1, Z7
-	VMOVUPS   Z18, Z8
-	VPERMT2PS Z10, Z0, Z8
-	VPERMT2PS Z10, Z1, Z18
-	VMOVUPS   Z11, Z10
-	VPERMT2PS Z12, Z0, Z10
-	VPERMT2PS Z12, Z1, Z11
-	VMOVUPS   Z13, Z12
-	VPERMT2PS Z14, Z0, Z12
-	VPERMT2PS Z14, Z1, Z13
-	VMOVUPS   Z15, Z14
-	VPERMT2PS Z16, Z0, Z14
-	VPERMT2PS Z16, Z1, Z15
-	VMOVUPS   Z2, Z16
-	VPERMT2PS Z3, Z0, Z16
-	VPERMT2PS Z3, Z1, Z2
-	VMOVUPS   Z5, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z9, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z4, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z17, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z6, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z7, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z8, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z18, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z10, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z11, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z12, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z13, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z14, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z15, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z16, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z2, (AX)
-	ADDQ      DX, AX
-	ADDQ      $0x40, CX
-	SUBQ      $0x00000001, SI
-	CMPQ      SI, $0x00000001
-	JGE       loop2
+	MOVQ       CX, R8
+	VMOVUPS    (R8), Z2
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z3
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z4
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z5
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z6
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z7
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z8
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z9
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z10
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z11
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z12
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z13
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z14
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z15
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z16
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z17
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    Z2, Z18
+	VPERMT2PS  Z10, Z0, Z18
+	VPERMT2PS  Z10, Z1, Z2
+	VMOVUPS    Z3, Z10
+	VPERMT2PS  Z11, Z0, Z10
+	VPERMT2PS  Z11, Z1, Z3
+	VMOVUPS    Z4, Z11
+	VPERMT2PS  Z12, Z0, Z11
+	VPERMT2PS  Z12, Z1, Z4
+	VMOVUPS    Z5, Z12
+	VPERMT2PS  Z13, Z0, Z12
+	VPERMT2PS  Z13, Z1, Z5
+	VMOVUPS    Z6, Z13
+	VPERMT2PS  Z14, Z0, Z13
+	VPERMT2PS  Z14, Z1, Z6
+	VMOVUPS    Z7, Z14
+	VPERMT2PS  Z15, Z0, Z14
+	VPERMT2PS  Z15, Z1, Z7
+	VMOVUPS    Z8, Z15
+	VPERMT2PS  Z16, Z0, Z15
+	VPERMT2PS  Z16, Z1, Z8
+	VMOVUPS    Z9, Z16
+	VPERMT2PS  Z17, Z0, Z16
+	VPERMT2PS  Z17, Z1, Z9
+	VMOVUPS    Z18, Z17
+	VPERMT2PS  Z13, Z0, Z17
+	VPERMT2PS  Z13, Z1, Z18
+	VMOVUPS    Z2, Z13
+	VPERMT2PS  Z6, Z0, Z13
+	VPERMT2PS  Z6, Z1, Z2
+	VMOVUPS    Z10, Z6
+	VPERMT2PS  Z14, Z0, Z6
+	VPERMT2PS  Z14, Z1, Z10
+	VMOVUPS    Z3, Z14
+	VPERMT2PS  Z7, Z0, Z14
+	VPERMT2PS  Z7, Z1, Z3
+	VMOVUPS    Z11, Z7
+	VPERMT2PS  Z15, Z0, Z7
+	VPERMT2PS  Z15, Z1, Z11
+	VMOVUPS    Z4, Z15
+	VPERMT2PS  Z8, Z0, Z15
+	VPERMT2PS  Z8, Z1, Z4
+	VMOVUPS    Z12, Z8
+	VPERMT2PS  Z16, Z0, Z8
+	VPERMT2PS  Z16, Z1, Z12
+	VMOVUPS    Z5, Z16
+	VPERMT2PS  Z9, Z0, Z16
+	VPERMT2PS  Z9, Z1, Z5
+	VMOVUPS    Z17, Z9
+	VPERMT2PS  Z7, Z0, Z9
+	VPERMT2PS  Z7, Z1, Z17
+	VMOVUPS    Z18, Z7
+	VPERMT2PS  Z11, Z0, Z7
+	VPERMT2PS  Z11, Z1, Z18
+	VMOVUPS    Z13, Z11
+	VPERMT2PS  Z15, Z0, Z11
+	VPERMT2PS  Z15, Z1, Z13
+	VMOVUPS    Z2, Z15
+	VPERMT2PS  Z4, Z0, Z15
+	VPERMT2PS  Z4, Z1, Z2
+	VMOVUPS    Z6, Z4
+	VPERMT2PS  Z8, Z0, Z4
+	VPERMT2PS  Z8, Z1, Z6
+	VMOVUPS    Z10, Z8
+	VPERMT2PS  Z12, Z0, Z8
+	VPERMT2PS  Z12, Z1, Z10
+	VMOVUPS    Z14, Z12
+	VPERMT2PS  Z16, Z0, Z12
+	VPERMT2PS  Z16, Z1, Z14
+	VMOVUPS    Z3, Z16
+	VPERMT2PS  Z5, Z0, Z16
+	VPERMT2PS  Z5, Z1, Z3
+	VMOVUPS    Z9, Z5
+	VPERMT2PS  Z4, Z0, Z5
+	VPERMT2PS  Z4, Z1, Z9
+	VMOVUPS    Z17, Z4
+	VPERMT2PS  Z6, Z0, Z4
+	VPERMT2PS  Z6, Z1, Z17
+	VMOVUPS    Z7, Z6
+	VPERMT2PS  Z8, Z0, Z6
+	VPERMT2PS  Z8, Z1, Z7
+	VMOVUPS    Z18, Z8
+	VPERMT2PS  Z10, Z0, Z8
+	VPERMT2PS  Z10, Z1, Z18
+	VMOVUPS    Z11, Z10
+	VPERMT2PS  Z12, Z0, Z10
+	VPERMT2PS  Z12, Z1, Z11
+	VMOVUPS    Z13, Z12
+	VPERMT2PS  Z14, Z0, Z12
+	VPERMT2PS  Z14, Z1, Z13
+	VMOVUPS    Z15, Z14
+	VPERMT2PS  Z16, Z0, Z14
+	VPERMT2PS  Z16, Z1, Z15
+	VMOVUPS    Z2, Z16
+	VPERMT2PS  Z3, Z0, Z16
+	VPERMT2PS  Z3, Z1, Z2
+	VMOVUPS    Z5, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z9, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z4, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z17, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z6, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z7, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z8, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z18, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z10, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z11, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z12, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z13, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z14, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z15, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z16, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z2, (AX)
+	ADDQ       DX, AX
+	ADDQ       $0x40, CX
+	SUBQ       $0x00000001, DI
+	CMPQ       DI, $0x00000001
+	JGE        loop2
 
 skip1:
 	VZEROUPPER
 	RET
 
 // func transposers3StripAVX512(dst []byte, src []byte, blocks int, dstStride int, srcStride int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·transposers3StripAVX512(SB), NOSPLIT, $0-72
 	MOVQ    dst_base+0(FP), AX
 	MOVQ    src_base+24(FP), CX
 	MOVQ    dstStride+56(FP), DX
 	MOVQ    srcStride+64(FP), BX
+	IMUL3Q  $0x08, BX, SI
 	VMOVUPS constants<>+204(SB), Z0
 	VMOVUPS constants<>+268(SB), Z1
-	MOVQ    blocks+48(FP), SI
-	CMPQ    SI, $0x00000001
+	MOVQ    blocks+48(FP), DI
+	CMPQ    DI, $0x00000001
 	JLT     skip1
 
 loop2:
-	MOVQ      CX, DI
-	VMOVUPS   (DI), Z2
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z3
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z4
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z5
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z6
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z7
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z8
-	ADDQ      BX, DI
-	VMOVUPS   (DI), Z9
-	ADDQ      BX, DI
-	VMOVUPS   Z2, Z10
-	VPERMT2PS Z6, Z0, Z10
-	VPERMT2PS Z6, Z1, Z2
-	VMOVUPS   Z3, Z6
-	VPERMT2PS Z7, Z0, Z6
-	VPERMT2PS Z7, Z1, Z3
-	VMOVUPS   Z4, Z7
-	VPERMT2PS Z8, Z0, Z7
-	VPERMT2PS Z8, Z1, Z4
-	VMOVUPS   Z5, Z8
-	VPERMT2PS Z9, Z0, Z8
-	VPERMT2PS Z9, Z1, Z5
-	VMOVUPS   Z10, Z9
-	VPERMT2PS Z7, Z0, Z9
-	VPERMT2PS Z7, Z1, Z10
-	VMOVUPS   Z2, Z7
-	VPERMT2PS Z4, Z0, Z7
-	VPERMT2PS Z4, Z1, Z2
-	VMOVUPS   Z6, Z4
-	VPERMT2PS Z8, Z0, Z4
-	VPERMT2PS Z8, Z1, Z6
-	VMOVUPS   Z3, Z8
-	VPERMT2PS Z5, Z0, Z8
-	VPERMT2PS Z5, Z1, Z3
-	VMOVUPS   Z9, Z5
-	VPERMT2PS Z4, Z0, Z5
-	VPERMT2PS Z4, Z1, Z9
-	VMOVUPS   Z10, Z4
-	VPERMT2PS Z6, Z0, Z4
-	VPERMT2PS Z6, Z1, Z10
-	VMOVUPS   Z7, Z6
-	VPERMT2PS Z8, Z0, Z6
-	VPERMT2PS Z8, Z1, Z7
-	VMOVUPS   Z2, Z8
-	VPERMT2PS Z3, Z0, Z8
-	VPERMT2PS Z3, Z1, Z2
-	VMOVUPS   Z5, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z9, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z4, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z10, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z6, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z7, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z8, (AX)
-	ADDQ      DX, AX
-	VMOVUPS   Z2, (AX)
-	ADDQ      DX, AX
-	ADDQ      $0x40, CX
-	SUBQ      $0x00000001, SI
-	CMPQ      SI, $0x00000001
-	JGE       loop2
+	MOVQ       CX, R8
+	VMOVUPS    (R8), Z2
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z3
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z4
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z5
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z6
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z7
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z8
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    (R8), Z9
+	PREFETCHT1 (R8)(SI*1)
+	ADDQ       BX, R8
+	VMOVUPS    Z2, Z10
+	VPERMT2PS  Z6, Z0, Z10
+	VPERMT2PS  Z6, Z1, Z2
+	VMOVUPS    Z3, Z6
+	VPERMT2PS  Z7, Z0, Z6
+	VPERMT2PS  Z7, Z1, Z3
+	VMOVUPS    Z4, Z7
+	VPERMT2PS  Z8, Z0, Z7
+	VPERMT2PS  Z8, Z1, Z4
+	VMOVUPS    Z5, Z8
+	VPERMT2PS  Z9, Z0, Z8
+	VPERMT2PS  Z9, Z1, Z5
+	VMOVUPS    Z10, Z9
+	VPERMT2PS  Z7, Z0, Z9
+	VPERMT2PS  Z7, Z1, Z10
+	VMOVUPS    Z2, Z7
+	VPERMT2PS  Z4, Z0, Z7
+	VPERMT2PS  Z4, Z1, Z2
+	VMOVUPS    Z6, Z4
+	VPERMT2PS  Z8, Z0, Z4
+	VPERMT2PS  Z8, Z1, Z6
+	VMOVUPS    Z3, Z8
+	VPERMT2PS  Z5, Z0, Z8
+	VPERMT2PS  Z5, Z1, Z3
+	VMOVUPS    Z9, Z5
+	VPERMT2PS  Z4, Z0, Z5
+	VPERMT2PS  Z4, Z1, Z9
+	VMOVUPS    Z10, Z4
+	VPERMT2PS  Z6, Z0, Z4
+	VPERMT2PS  Z6, Z1, Z10
+	VMOVUPS    Z7, Z6
+	VPERMT2PS  Z8, Z0, Z6
+	VPERMT2PS  Z8, Z1, Z7
+	VMOVUPS    Z2, Z8
+	VPERMT2PS  Z3, Z0, Z8
+	VPERMT2PS  Z3, Z1, Z2
+	VMOVUPS    Z5, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z9, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z4, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z10, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z6, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z7, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z8, (AX)
+	ADDQ       DX, AX
+	VMOVUPS    Z2, (AX)
+	ADDQ       DX, AX
+	ADDQ       $0x40, CX
+	SUBQ       $0x00000001, DI
+	CMPQ       DI, $0x00000001
+	JGE        loop2
 
 skip1:
 	VZEROUPPER
@@ -9627,51 +12122,203 @@ TEXT ·expAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+332(SB), Z1
+	VBROADCASTSS constants<>+332(SB), Z3
+	VBROADCASTSS constants<>+332(SB), Z5
+	VBROADCASTSS constants<>+332(SB), Z7
+	VMINPS       Z0, Z1, Z0
+	VMINPS       Z2, Z3, Z1
+	VMINPS       Z4, Z5, Z2
+	VMINPS       Z6, Z7, Z6
+	VBROADCASTSS constants<>+336(SB), Z3
+	VBROADCASTSS constants<>+336(SB), Z4
+	VBROADCASTSS constants<>+336(SB), Z5
+	VBROADCASTSS constants<>+336(SB), Z7
+	VCMPPS       $0x11, Z3, Z0, K1
+	VCMPPS       $0x11, Z4, Z1, K2
+	VCMPPS       $0x11, Z5, Z2, K3
+	VCMPPS       $0x11, Z7, Z6, K4
+	VXORPS       Z3, Z3, Z3
+	VXORPS       Z4, Z4, Z4
+	VXORPS       Z5, Z5, Z5
+	VXORPS       Z7, Z7, Z7
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z6, Z13
+	VMOVUPS      Z3, K1, Z0
+	VMOVUPS      Z4, K2, Z1
+	VMOVUPS      Z5, K3, Z2
+	VMOVUPS      Z7, K4, Z13
+	VBROADCASTSS constants<>+340(SB), Z6
+	VBROADCASTSS constants<>+340(SB), Z9
+	VBROADCASTSS constants<>+340(SB), Z11
+	VBROADCASTSS constants<>+340(SB), Z14
+	VBROADCASTSS constants<>+344(SB), Z8
+	VBROADCASTSS constants<>+344(SB), Z10
+	VBROADCASTSS constants<>+344(SB), Z12
+	VBROADCASTSS constants<>+344(SB), Z15
+	VFMADD231PS  Z8, Z0, Z6
+	VFMADD231PS  Z10, Z1, Z9
+	VFMADD231PS  Z12, Z2, Z11
+	VFMADD231PS  Z15, Z13, Z14
+	VBROADCASTSS constants<>+340(SB), Z8
+	VBROADCASTSS constants<>+340(SB), Z10
+	VBROADCASTSS constants<>+340(SB), Z12
+	VBROADCASTSS constants<>+340(SB), Z15
+	VSUBPS       Z8, Z6, Z6
+	VSUBPS       Z10, Z9, Z8
+	VSUBPS       Z12, Z11, Z9
+	VSUBPS       Z15, Z14, Z10
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z13, Z14
+	VBROADCASTSS constants<>+348(SB), Z11
+	VBROADCASTSS constants<>+348(SB), Z12
+	VBROADCASTSS constants<>+348(SB), Z13
+	VBROADCASTSS constants<>+348(SB), Z15
+	VFMADD231PS  Z11, Z6, Z0
+	VFMADD231PS  Z12, Z8, Z1
+	VFMADD231PS  Z13, Z9, Z2
+	VFMADD231PS  Z15, Z10, Z14
+	VBROADCASTSS constants<>+352(SB), Z11
+	VBROADCASTSS constants<>+352(SB), Z12
+	VBROADCASTSS constants<>+352(SB), Z13
+	VBROADCASTSS constants<>+352(SB), Z15
+	VFMADD231PS  Z11, Z6, Z0
+	VFMADD231PS  Z12, Z8, Z1
+	VFMADD231PS  Z13, Z9, Z2
+	VFMADD231PS  Z15, Z10, Z14
+	VBROADCASTSS constants<>+356(SB), Z11
+	VBROADCASTSS constants<>+356(SB), Z13
+	VBROADCASTSS constants<>+356(SB), Z16
+	VBROADCASTSS constants<>+356(SB), Z18
+	VBROADCASTSS constants<>+360(SB), Z12
+	VBROADCASTSS constants<>+360(SB), Z15
+	VBROADCASTSS constants<>+360(SB), Z17
+	VBROADCASTSS constants<>+360(SB), Z19
+	VFMADD231PS  Z0, Z11, Z12
+	VFMADD231PS  Z1, Z13, Z15
+	VFMADD231PS  Z2, Z16, Z17
+	VFMADD231PS  Z14, Z18, Z19
+	VBROADCASTSS constants<>+364(SB), Z11
+	VBROADCASTSS constants<>+364(SB), Z13
+	VBROADCASTSS constants<>+364(SB), Z16
+	VBROADCASTSS constants<>+364(SB), Z18
+	VFMADD231PS  Z0, Z12, Z11
+	VFMADD231PS  Z1, Z15, Z13
+	VFMADD231PS  Z2, Z17, Z16
+	VFMADD231PS  Z14, Z19, Z18
+	VBROADCASTSS constants<>+368(SB), Z12
+	VBROADCASTSS constants<>+368(SB), Z15
+	VBROADCASTSS constants<>+368(SB), Z17
+	VBROADCASTSS constants<>+368(SB), Z19
+	VFMADD231PS  Z0, Z11, Z12
+	VFMADD231PS  Z1, Z13, Z15
+	VFMADD231PS  Z2, Z16, Z17
+	VFMADD231PS  Z14, Z18, Z19
+	VBROADCASTSS constants<>+372(SB), Z11
+	VBROADCASTSS constants<>+372(SB), Z13
+	VBROADCASTSS constants<>+372(SB), Z16
+	VBROADCASTSS constants<>+372(SB), Z18
+	VFMADD231PS  Z0, Z12, Z11
+	VFMADD231PS  Z1, Z15, Z13
+	VFMADD231PS  Z2, Z17, Z16
+	VFMADD231PS  Z14, Z19, Z18
+	VBROADCASTSS constants<>+376(SB), Z12
+	VBROADCASTSS constants<>+376(SB), Z15
+	VBROADCASTSS constants<>+376(SB), Z17
+	VBROADCASTSS constants<>+376(SB), Z19
+	VFMADD231PS  Z0, Z11, Z12
+	VFMADD231PS  Z1, Z13, Z15
+	VFMADD231PS  Z2, Z16, Z17
+	VFMADD231PS  Z14, Z18, Z19
+	VBROADCASTSS constants<>+376(SB), Z11
+	VBROADCASTSS constants<>+376(SB), Z13
+	VBROADCASTSS constants<>+376(SB), Z16
+	VBROADCASTSS constants<>+376(SB), Z18
+	VFMADD231PS  Z0, Z12, Z11
+	VFMADD231PS  Z1, Z15, Z13
+	VFMADD231PS  Z2, Z17, Z16
+	VFMADD231PS  Z14, Z19, Z18
+	VSCALEFPS    Z6, Z11, Z0
+	VSCALEFPS    Z8, Z13, Z1
+	VSCALEFPS    Z9, Z16, Z2
+	VSCALEFPS    Z10, Z18, Z6
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z3, K1, Z0
+	VMOVUPS      Z4, K2, Z1
+	VMOVUPS      Z5, K3, Z2
+	VMOVUPS      Z7, K4, Z6
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z6, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Z0
 	VBROADCASTSS constants<>+332(SB), Z1
 	VMINPS       Z0, Z1, Z0
 	VBROADCASTSS constants<>+336(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K1
 	VXORPS       Z1, Z1, Z1
-	VBLENDMPS    Z1, Z0, K1, Z2
-	VBROADCASTSS constants<>+340(SB), Z0
-	VBROADCASTSS constants<>+344(SB), Z6
-	VFMADD231PS  Z6, Z2, Z0
-	VBROADCASTSS constants<>+340(SB), Z6
-	VSUBPS       Z6, Z0, Z0
-	VMOVUPS      Z2, Z6
-	VBROADCASTSS constants<>+348(SB), Z7
-	VFMADD231PS  Z7, Z0, Z6
-	VBROADCASTSS constants<>+352(SB), Z7
-	VFMADD231PS  Z7, Z0, Z6
-	VBROADCASTSS constants<>+356(SB), Z7
-	VBROADCASTSS constants<>+360(SB), Z8
-	VFMADD231PS  Z6, Z7, Z8
-	VBROADCASTSS constants<>+364(SB), Z7
-	VFMADD231PS  Z6, Z8, Z7
-	VBROADCASTSS constants<>+368(SB), Z8
-	VFMADD231PS  Z6, Z7, Z8
-	VBROADCASTSS constants<>+372(SB), Z7
-	VFMADD231PS  Z6, Z8, Z7
-	VBROADCASTSS constants<>+376(SB), Z8
-	VFMADD231PS  Z6, Z7, Z8
-	VBROADCASTSS constants<>+376(SB), Z7
-	VFMADD231PS  Z6, Z8, Z7
-	VSCALEFPS    Z0, Z7, Z0
-	VBLENDMPS    Z1, Z0, K1, Z3
-	VMOVUPS      Z3, (AX)(BX*4)
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K1, Z0
+	VBROADCASTSS constants<>+340(SB), Z2
+	VBROADCASTSS constants<>+344(SB), Z3
+	VFMADD231PS  Z3, Z0, Z2
+	VBROADCASTSS constants<>+340(SB), Z3
+	VSUBPS       Z3, Z2, Z2
+	VMOVUPS      Z0, Z0
+	VBROADCASTSS constants<>+348(SB), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS constants<>+352(SB), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS constants<>+356(SB), Z3
+	VBROADCASTSS constants<>+360(SB), Z4
+	VFMADD231PS  Z0, Z3, Z4
+	VBROADCASTSS constants<>+364(SB), Z3
+	VFMADD231PS  Z0, Z4, Z3
+	VBROADCASTSS constants<>+368(SB), Z4
+	VFMADD231PS  Z0, Z3, Z4
+	VBROADCASTSS constants<>+372(SB), Z3
+	VFMADD231PS  Z0, Z4, Z3
+	VBROADCASTSS constants<>+376(SB), Z4
+	VFMADD231PS  Z0, Z3, Z4
+	VBROADCASTSS constants<>+376(SB), Z3
+	VFMADD231PS  Z0, Z4, Z3
+	VSCALEFPS    Z2, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K1, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
@@ -9681,35 +12328,37 @@ skip1:
 	VBROADCASTSS constants<>+336(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K2
 	VXORPS       Z1, Z1, Z1
-	VBLENDMPS    Z1, Z0, K2, Z4
-	VBROADCASTSS constants<>+340(SB), Z0
-	VBROADCASTSS constants<>+344(SB), Z2
-	VFMADD231PS  Z2, Z4, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K2, Z0
 	VBROADCASTSS constants<>+340(SB), Z2
-	VSUBPS       Z2, Z0, Z0
-	VMOVUPS      Z4, Z2
+	VBROADCASTSS constants<>+344(SB), Z3
+	VFMADD231PS  Z3, Z0, Z2
+	VBROADCASTSS constants<>+340(SB), Z3
+	VSUBPS       Z3, Z2, Z2
+	VMOVUPS      Z0, Z0
 	VBROADCASTSS constants<>+348(SB), Z3
-	VFMADD231PS  Z3, Z0, Z2
+	VFMADD231PS  Z3, Z2, Z0
 	VBROADCASTSS constants<>+352(SB), Z3
-	VFMADD231PS  Z3, Z0, Z2
+	VFMADD231PS  Z3, Z2, Z0
 	VBROADCASTSS constants<>+356(SB), Z3
 	VBROADCASTSS constants<>+360(SB), Z4
-	VFMADD231PS  Z2, Z3, Z4
+	VFMADD231PS  Z0, Z3, Z4
 	VBROADCASTSS constants<>+364(SB), Z3
-	VFMADD231PS  Z2, Z4, Z3
+	VFMADD231PS  Z0, Z4, Z3
 	VBROADCASTSS constants<>+368(SB), Z4
-	VFMADD231PS  Z2, Z3, Z4
+	VFMADD231PS  Z0, Z3, Z4
 	VBROADCASTSS constants<>+372(SB), Z3
-	VFMADD231PS  Z2, Z4, Z3
+	VFMADD231PS  Z0, Z4, Z3
 	VBROADCASTSS constants<>+376(SB), Z4
-	VFMADD231PS  Z2, Z3, Z4
+	VFMADD231PS  Z0, Z3, Z4
 	VBROADCASTSS constants<>+376(SB), Z3
-	VFMADD231PS  Z2, Z4, Z3
-	VSCALEFPS    Z0, Z3, Z0
-	VBLENDMPS    Z1, Z0, K2, Z5
-	VMOVUPS      Z5, K1, (AX)(BX*4)
+	VFMADD231PS  Z0, Z4, Z3
+	VSCALEFPS    Z2, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K2, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -9720,72 +12369,323 @@ TEXT ·logAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+380(SB), Z1
+	VBROADCASTSS constants<>+380(SB), Z3
+	VBROADCASTSS constants<>+380(SB), Z5
+	VBROADCASTSS constants<>+380(SB), Z7
+	VCMPPS       $0x11, Z1, Z0, K1
+	VCMPPS       $0x11, Z3, Z2, K2
+	VCMPPS       $0x11, Z5, Z4, K3
+	VCMPPS       $0x11, Z7, Z6, K4
+	VBROADCASTSS constants<>+384(SB), Z1
+	VBROADCASTSS constants<>+384(SB), Z3
+	VBROADCASTSS constants<>+384(SB), Z5
+	VBROADCASTSS constants<>+384(SB), Z7
+	VMULPS       Z1, Z0, Z1
+	VMULPS       Z3, Z2, Z3
+	VMULPS       Z5, Z4, Z5
+	VMULPS       Z7, Z6, Z10
+	VMOVUPS      Z0, Z7
+	VMOVUPS      Z2, Z8
+	VMOVUPS      Z4, Z9
+	VMOVUPS      Z6, Z11
+	VMOVUPS      Z1, K1, Z7
+	VMOVUPS      Z3, K2, Z8
+	VMOVUPS      Z5, K3, Z9
+	VMOVUPS      Z10, K4, Z11
+	VBROADCASTSS constants<>+388(SB), Z1
+	VBROADCASTSS constants<>+388(SB), Z3
+	VBROADCASTSS constants<>+388(SB), Z5
+	VBROADCASTSS constants<>+388(SB), Z10
+	VPSUBD       Z1, Z7, Z1
+	VPSUBD       Z3, Z8, Z3
+	VPSUBD       Z5, Z9, Z5
+	VPSUBD       Z10, Z11, Z10
+	VPSRAD       $0x17, Z1, Z1
+	VPSRAD       $0x17, Z3, Z3
+	VPSRAD       $0x17, Z5, Z5
+	VPSRAD       $0x17, Z10, Z14
+	VPSLLD       $0x17, Z1, Z10
+	VPSLLD       $0x17, Z3, Z12
+	VPSLLD       $0x17, Z5, Z13
+	VPSLLD       $0x17, Z14, Z15
+	VPSUBD       Z10, Z7, Z7
+	VPSUBD       Z12, Z8, Z8
+	VPSUBD       Z13, Z9, Z9
+	VPSUBD       Z15, Z11, Z13
+	VBROADCASTSS constants<>+376(SB), Z10
+	VBROADCASTSS constants<>+376(SB), Z11
+	VBROADCASTSS constants<>+376(SB), Z12
+	VBROADCASTSS constants<>+376(SB), Z15
+	VSUBPS       Z10, Z7, Z7
+	VSUBPS       Z11, Z8, Z8
+	VSUBPS       Z12, Z9, Z9
+	VSUBPS       Z15, Z13, Z10
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z14, Z17
+	VBROADCASTSS constants<>+392(SB), Z11
+	VBROADCASTSS constants<>+392(SB), Z13
+	VBROADCASTSS constants<>+392(SB), Z15
+	VBROADCASTSS constants<>+392(SB), Z18
+	VXORPS       Z12, Z12, Z12
+	VXORPS       Z14, Z14, Z14
+	VXORPS       Z16, Z16, Z16
+	VXORPS       Z19, Z19, Z19
+	VMOVUPS      Z12, Z12
+	VMOVUPS      Z14, Z14
+	VMOVUPS      Z16, Z16
+	VMOVUPS      Z19, Z19
+	VMOVUPS      Z11, K1, Z12
+	VMOVUPS      Z13, K2, Z14
+	VMOVUPS      Z15, K3, Z16
+	VMOVUPS      Z18, K4, Z19
+	VSUBPS       Z12, Z1, Z1
+	VSUBPS       Z14, Z3, Z3
+	VSUBPS       Z16, Z5, Z5
+	VSUBPS       Z19, Z17, Z17
+	VBROADCASTSS constants<>+396(SB), Z11
+	VBROADCASTSS constants<>+396(SB), Z13
+	VBROADCASTSS constants<>+396(SB), Z15
+	VBROADCASTSS constants<>+396(SB), Z18
+	VBROADCASTSS constants<>+400(SB), Z12
+	VBROADCASTSS constants<>+400(SB), Z14
+	VBROADCASTSS constants<>+400(SB), Z16
+	VBROADCASTSS constants<>+400(SB), Z19
+	VFMADD231PS  Z7, Z11, Z12
+	VFMADD231PS  Z8, Z13, Z14
+	VFMADD231PS  Z9, Z15, Z16
+	VFMADD231PS  Z10, Z18, Z19
+	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+404(SB), Z13
+	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z18
+	VFMADD231PS  Z7, Z12, Z11
+	VFMADD231PS  Z8, Z14, Z13
+	VFMADD231PS  Z9, Z16, Z15
+	VFMADD231PS  Z10, Z19, Z18
+	VBROADCASTSS constants<>+408(SB), Z12
+	VBROADCASTSS constants<>+408(SB), Z14
+	VBROADCASTSS constants<>+408(SB), Z16
+	VBROADCASTSS constants<>+408(SB), Z19
+	VFMADD231PS  Z7, Z11, Z12
+	VFMADD231PS  Z8, Z13, Z14
+	VFMADD231PS  Z9, Z15, Z16
+	VFMADD231PS  Z10, Z18, Z19
+	VBROADCASTSS constants<>+412(SB), Z11
+	VBROADCASTSS constants<>+412(SB), Z13
+	VBROADCASTSS constants<>+412(SB), Z15
+	VBROADCASTSS constants<>+412(SB), Z18
+	VFMADD231PS  Z7, Z12, Z11
+	VFMADD231PS  Z8, Z14, Z13
+	VFMADD231PS  Z9, Z16, Z15
+	VFMADD231PS  Z10, Z19, Z18
+	VBROADCASTSS constants<>+416(SB), Z12
+	VBROADCASTSS constants<>+416(SB), Z14
+	VBROADCASTSS constants<>+416(SB), Z16
+	VBROADCASTSS constants<>+416(SB), Z19
+	VFMADD231PS  Z7, Z11, Z12
+	VFMADD231PS  Z8, Z13, Z14
+	VFMADD231PS  Z9, Z15, Z16
+	VFMADD231PS  Z10, Z18, Z19
+	VBROADCASTSS constants<>+420(SB), Z11
+	VBROADCASTSS constants<>+420(SB), Z13
+	VBROADCASTSS constants<>+420(SB), Z15
+	VBROADCASTSS constants<>+420(SB), Z18
+	VFMADD231PS  Z7, Z12, Z11
+	VFMADD231PS  Z8, Z14, Z13
+	VFMADD231PS  Z9, Z16, Z15
+	VFMADD231PS  Z10, Z19, Z18
+	VBROADCASTSS constants<>+424(SB), Z12
+	VBROADCASTSS constants<>+424(SB), Z14
+	VBROADCASTSS constants<>+424(SB), Z16
+	VBROADCASTSS constants<>+424(SB), Z19
+	VFMADD231PS  Z7, Z11, Z12
+	VFMADD231PS  Z8, Z13, Z14
+	VFMADD231PS  Z9, Z15, Z16
+	VFMADD231PS  Z10, Z18, Z19
+	VBROADCASTSS constants<>+428(SB), Z11
+	VBROADCASTSS constants<>+428(SB), Z13
+	VBROADCASTSS constants<>+428(SB), Z15
+	VBROADCASTSS constants<>+428(SB), Z18
+	VFMADD231PS  Z7, Z12, Z11
+	VFMADD231PS  Z8, Z14, Z13
+	VFMADD231PS  Z9, Z16, Z15
+	VFMADD231PS  Z10, Z19, Z18
+	VMULPS       Z7, Z11, Z11
+	VMULPS       Z8, Z13, Z12
+	VMULPS       Z9, Z15, Z13
+	VMULPS       Z10, Z18, Z18
+	VMOVUPS      Z7, Z14
+	VMOVUPS      Z8, Z15
+	VMOVUPS      Z9, Z16
+	VMOVUPS      Z10, Z19
+	VFMADD231PS  Z7, Z11, Z14
+	VFMADD231PS  Z8, Z12, Z15
+	VFMADD231PS  Z9, Z13, Z16
+	VFMADD231PS  Z10, Z18, Z19
+	VBROADCASTSS constants<>+432(SB), Z7
+	VBROADCASTSS constants<>+432(SB), Z8
+	VBROADCASTSS constants<>+432(SB), Z9
+	VBROADCASTSS constants<>+432(SB), Z10
+	VFMADD231PS  Z7, Z1, Z14
+	VFMADD231PS  Z8, Z3, Z15
+	VFMADD231PS  Z9, Z5, Z16
+	VFMADD231PS  Z10, Z17, Z19
+	VBROADCASTSS constants<>+436(SB), Z7
+	VBROADCASTSS constants<>+436(SB), Z8
+	VBROADCASTSS constants<>+436(SB), Z9
+	VBROADCASTSS constants<>+436(SB), Z10
+	VFMADD231PS  Z7, Z1, Z14
+	VFMADD231PS  Z8, Z3, Z15
+	VFMADD231PS  Z9, Z5, Z16
+	VFMADD231PS  Z10, Z17, Z19
+	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z7
+	VCMPPS       $0x15, Z1, Z0, K1
+	VCMPPS       $0x15, Z3, Z2, K2
+	VCMPPS       $0x15, Z5, Z4, K3
+	VCMPPS       $0x15, Z7, Z6, K4
+	VMOVUPS      Z14, Z1
+	VMOVUPS      Z15, Z3
+	VMOVUPS      Z16, Z5
+	VMOVUPS      Z19, Z10
+	VMOVUPS      Z0, K1, Z1
+	VMOVUPS      Z2, K2, Z3
+	VMOVUPS      Z4, K3, Z5
+	VMOVUPS      Z6, K4, Z10
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z8, Z8, Z8
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z11, Z11, Z11
+	VCMPPS       $0x00, Z7, Z0, K1
+	VCMPPS       $0x00, Z8, Z2, K2
+	VCMPPS       $0x00, Z9, Z4, K3
+	VCMPPS       $0x00, Z11, Z6, K4
+	VBROADCASTSS constants<>+68(SB), Z7
+	VBROADCASTSS constants<>+68(SB), Z8
+	VBROADCASTSS constants<>+68(SB), Z9
+	VBROADCASTSS constants<>+68(SB), Z11
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z10, Z10
+	VMOVUPS      Z7, K1, Z1
+	VMOVUPS      Z8, K2, Z3
+	VMOVUPS      Z9, K3, Z5
+	VMOVUPS      Z11, K4, Z10
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z8, Z8, Z8
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z11, Z11, Z11
+	VCMPPS       $0x11, Z7, Z0, K1
+	VCMPPS       $0x11, Z8, Z2, K2
+	VCMPPS       $0x11, Z9, Z4, K3
+	VCMPPS       $0x11, Z11, Z6, K4
+	VBROADCASTSS constants<>+72(SB), Z0
+	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+72(SB), Z4
+	VBROADCASTSS constants<>+72(SB), Z6
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z10, Z7
+	VMOVUPS      Z0, K1, Z1
+	VMOVUPS      Z2, K2, Z3
+	VMOVUPS      Z4, K3, Z5
+	VMOVUPS      Z6, K4, Z7
+	VMOVUPS      Z1, (AX)(BX*4)
+	VMOVUPS      Z3, 64(AX)(BX*4)
+	VMOVUPS      Z5, 128(AX)(BX*4)
+	VMOVUPS      Z7, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Z0
 	VBROADCASTSS constants<>+380(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K1
 	VBROADCASTSS constants<>+384(SB), Z1
 	VMULPS       Z1, Z0, Z1
-	VBLENDMPS    Z1, Z0, K1, Z2
+	VMOVUPS      Z0, Z2
+	VMOVUPS      Z1, K1, Z2
 	VBROADCASTSS constants<>+388(SB), Z1
 	VPSUBD       Z1, Z2, Z1
 	VPSRAD       $0x17, Z1, Z1
-	VPSLLD       $0x17, Z1, Z12
-	VPSUBD       Z12, Z2, Z12
-	VBROADCASTSS constants<>+376(SB), Z13
-	VSUBPS       Z13, Z12, Z12
+	VPSLLD       $0x17, Z1, Z3
+	VPSUBD       Z3, Z2, Z2
+	VBROADCASTSS constants<>+376(SB), Z3
+	VSUBPS       Z3, Z2, Z2
 	VCVTDQ2PS    Z1, Z1
-	VBROADCASTSS constants<>+392(SB), Z13
-	VXORPS       Z14, Z14, Z14
-	VBLENDMPS    Z13, Z14, K1, Z3
-	VSUBPS       Z3, Z1, Z1
-	VBROADCASTSS constants<>+396(SB), Z13
-	VBROADCASTSS constants<>+400(SB), Z14
-	VFMADD231PS  Z12, Z13, Z14
-	VBROADCASTSS constants<>+404(SB), Z13
-	VFMADD231PS  Z12, Z14, Z13
-	VBROADCASTSS constants<>+408(SB), Z14
-	VFMADD231PS  Z12, Z13, Z14
-	VBROADCASTSS constants<>+412(SB), Z13
-	VFMADD231PS  Z12, Z14, Z13
-	VBROADCASTSS constants<>+416(SB), Z14
-	VFMADD231PS  Z12, Z13, Z14
-	VBROADCASTSS constants<>+420(SB), Z13
-	VFMADD231PS  Z12, Z14, Z13
-	VBROADCASTSS constants<>+424(SB), Z14
-	VFMADD231PS  Z12, Z13, Z14
-	VBROADCASTSS constants<>+428(SB), Z13
-	VFMADD231PS  Z12, Z14, Z13
-	VMULPS       Z12, Z13, Z13
-	VMOVUPS      Z12, Z14
-	VFMADD231PS  Z12, Z13, Z14
-	VBROADCASTSS constants<>+432(SB), Z12
-	VFMADD231PS  Z12, Z1, Z14
-	VBROADCASTSS constants<>+436(SB), Z12
-	VFMADD231PS  Z12, Z1, Z14
+	VBROADCASTSS constants<>+392(SB), Z3
+	VXORPS       Z4, Z4, Z4
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z3, K1, Z4
+	VSUBPS       Z4, Z1, Z1
+	VBROADCASTSS constants<>+396(SB), Z3
+	VBROADCASTSS constants<>+400(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+404(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+408(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+412(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+416(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+420(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+424(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+428(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VMULPS       Z2, Z3, Z3
+	VMOVUPS      Z2, Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+432(SB), Z2
+	VFMADD231PS  Z2, Z1, Z4
+	VBROADCASTSS constants<>+436(SB), Z2
+	VFMADD231PS  Z2, Z1, Z4
 	VBROADCASTSS constants<>+440(SB), Z1
 	VCMPPS       $0x15, Z1, Z0, K1
-	VBLENDMPS    Z0, Z14, K1, Z4
-	VXORPS       Z1, Z1, Z1
-	VCMPPS       $0x00, Z1, Z0, K1
-	VBROADCASTSS constants<>+68(SB), Z1
-	VBLENDMPS    Z1, Z4, K1, Z5
-	VXORPS       Z1, Z1, Z1
-	VCMPPS       $0x11, Z1, Z0, K1
+	VMOVUPS      Z4, Z1
+	VMOVUPS      Z0, K1, Z1
+	VXORPS       Z2, Z2, Z2
+	VCMPPS       $0x00, Z2, Z0, K1
+	VBROADCASTSS constants<>+68(SB), Z2
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K1, Z1
+	VXORPS       Z2, Z2, Z2
+	VCMPPS       $0x11, Z2, Z0, K1
 	VBROADCASTSS constants<>+72(SB), Z0
-	VBLENDMPS    Z0, Z5, K1, Z6
-	VMOVUPS      Z6, (AX)(BX*4)
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z0, K1, Z1
+	VMOVUPS      Z1, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
@@ -9794,19 +12694,21 @@ skip1:
 	VCMPPS       $0x11, Z1, Z0, K2
 	VBROADCASTSS constants<>+384(SB), Z1
 	VMULPS       Z1, Z0, Z1
-	VBLENDMPS    Z1, Z0, K2, Z7
+	VMOVUPS      Z0, Z2
+	VMOVUPS      Z1, K2, Z2
 	VBROADCASTSS constants<>+388(SB), Z1
-	VPSUBD       Z1, Z7, Z1
+	VPSUBD       Z1, Z2, Z1
 	VPSRAD       $0x17, Z1, Z1
-	VPSLLD       $0x17, Z1, Z2
-	VPSUBD       Z2, Z7, Z2
+	VPSLLD       $0x17, Z1, Z3
+	VPSUBD       Z3, Z2, Z2
 	VBROADCASTSS constants<>+376(SB), Z3
 	VSUBPS       Z3, Z2, Z2
 	VCVTDQ2PS    Z1, Z1
 	VBROADCASTSS constants<>+392(SB), Z3
 	VXORPS       Z4, Z4, Z4
-	VBLENDMPS    Z3, Z4, K2, Z8
-	VSUBPS       Z8, Z1, Z1
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z3, K2, Z4
+	VSUBPS       Z4, Z1, Z1
 	VBROADCASTSS constants<>+396(SB), Z3
 	VBROADCASTSS constants<>+400(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
@@ -9833,18 +12735,21 @@ skip1:
 	VFMADD231PS  Z2, Z1, Z4
 	VBROADCASTSS constants<>+440(SB), Z1
 	VCMPPS       $0x15, Z1, Z0, K2
-	VBLENDMPS    Z0, Z4, K2, Z9
-	VXORPS       Z1, Z1, Z1
-	VCMPPS       $0x00, Z1, Z0, K2
-	VBROADCASTSS constants<>+68(SB), Z1
-	VBLENDMPS    Z1, Z9, K2, Z10
-	VXORPS       Z1, Z1, Z1
-	VCMPPS       $0x11, Z1, Z0, K2
+	VMOVUPS      Z4, Z1
+	VMOVUPS      Z0, K2, Z1
+	VXORPS       Z2, Z2, Z2
+	VCMPPS       $0x00, Z2, Z0, K2
+	VBROADCASTSS constants<>+68(SB), Z2
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K2, Z1
+	VXORPS       Z2, Z2, Z2
+	VCMPPS       $0x11, Z2, Z0, K2
 	VBROADCASTSS constants<>+72(SB), Z0
-	VBLENDMPS    Z0, Z10, K2, Z11
-	VMOVUPS      Z11, K1, (AX)(BX*4)
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z0, K2, Z1
+	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -9855,86 +12760,373 @@ TEXT ·erfAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+444(SB), Z3
+	VBROADCASTSS constants<>+444(SB), Z5
+	VBROADCASTSS constants<>+444(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+448(SB), Z7
+	VBROADCASTSS constants<>+448(SB), Z8
+	VBROADCASTSS constants<>+448(SB), Z9
+	VBROADCASTSS constants<>+448(SB), Z11
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z5, Z9, Z5
+	VMINPS       Z10, Z11, Z16
+	VBROADCASTSS constants<>+376(SB), Z7
+	VBROADCASTSS constants<>+376(SB), Z10
+	VBROADCASTSS constants<>+376(SB), Z13
+	VBROADCASTSS constants<>+376(SB), Z17
+	VBROADCASTSS constants<>+452(SB), Z8
+	VBROADCASTSS constants<>+452(SB), Z11
+	VBROADCASTSS constants<>+452(SB), Z14
+	VBROADCASTSS constants<>+452(SB), Z18
+	VBROADCASTSS constants<>+456(SB), Z9
+	VBROADCASTSS constants<>+456(SB), Z12
+	VBROADCASTSS constants<>+456(SB), Z15
+	VBROADCASTSS constants<>+456(SB), Z19
+	VFMADD231PS  Z1, Z8, Z9
+	VFMADD231PS  Z3, Z11, Z12
+	VFMADD231PS  Z5, Z14, Z15
+	VFMADD231PS  Z16, Z18, Z19
+	VBROADCASTSS constants<>+460(SB), Z8
+	VBROADCASTSS constants<>+460(SB), Z11
+	VBROADCASTSS constants<>+460(SB), Z14
+	VBROADCASTSS constants<>+460(SB), Z18
+	VFMADD231PS  Z1, Z9, Z8
+	VFMADD231PS  Z3, Z12, Z11
+	VFMADD231PS  Z5, Z15, Z14
+	VFMADD231PS  Z16, Z19, Z18
+	VBROADCASTSS constants<>+464(SB), Z9
+	VBROADCASTSS constants<>+464(SB), Z12
+	VBROADCASTSS constants<>+464(SB), Z15
+	VBROADCASTSS constants<>+464(SB), Z19
+	VFMADD231PS  Z1, Z8, Z9
+	VFMADD231PS  Z3, Z11, Z12
+	VFMADD231PS  Z5, Z14, Z15
+	VFMADD231PS  Z16, Z18, Z19
+	VBROADCASTSS constants<>+468(SB), Z8
+	VBROADCASTSS constants<>+468(SB), Z11
+	VBROADCASTSS constants<>+468(SB), Z14
+	VBROADCASTSS constants<>+468(SB), Z18
+	VFMADD231PS  Z1, Z9, Z8
+	VFMADD231PS  Z3, Z12, Z11
+	VFMADD231PS  Z5, Z15, Z14
+	VFMADD231PS  Z16, Z19, Z18
+	VBROADCASTSS constants<>+472(SB), Z9
+	VBROADCASTSS constants<>+472(SB), Z12
+	VBROADCASTSS constants<>+472(SB), Z15
+	VBROADCASTSS constants<>+472(SB), Z19
+	VFMADD231PS  Z1, Z8, Z9
+	VFMADD231PS  Z3, Z11, Z12
+	VFMADD231PS  Z5, Z14, Z15
+	VFMADD231PS  Z16, Z18, Z19
+	VBROADCASTSS constants<>+476(SB), Z8
+	VBROADCASTSS constants<>+476(SB), Z11
+	VBROADCASTSS constants<>+476(SB), Z14
+	VBROADCASTSS constants<>+476(SB), Z18
+	VFMADD231PS  Z1, Z9, Z8
+	VFMADD231PS  Z3, Z12, Z11
+	VFMADD231PS  Z5, Z15, Z14
+	VFMADD231PS  Z16, Z19, Z18
+	VMULPS       Z1, Z8, Z8
+	VMULPS       Z3, Z11, Z9
+	VMULPS       Z5, Z14, Z11
+	VMULPS       Z16, Z18, Z21
+	VBROADCASTSS constants<>+340(SB), Z12
+	VBROADCASTSS constants<>+340(SB), Z15
+	VBROADCASTSS constants<>+340(SB), Z19
+	VBROADCASTSS constants<>+340(SB), Z22
+	VBROADCASTSS constants<>+344(SB), Z14
+	VBROADCASTSS constants<>+344(SB), Z18
+	VBROADCASTSS constants<>+344(SB), Z20
+	VBROADCASTSS constants<>+344(SB), Z23
+	VFMADD231PS  Z14, Z8, Z12
+	VFMADD231PS  Z18, Z9, Z15
+	VFMADD231PS  Z20, Z11, Z19
+	VFMADD231PS  Z23, Z21, Z22
+	VBROADCASTSS constants<>+340(SB), Z14
+	VBROADCASTSS constants<>+340(SB), Z18
+	VBROADCASTSS constants<>+340(SB), Z20
+	VBROADCASTSS constants<>+340(SB), Z23
+	VSUBPS       Z14, Z12, Z12
+	VSUBPS       Z18, Z15, Z14
+	VSUBPS       Z20, Z19, Z15
+	VSUBPS       Z23, Z22, Z18
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z21, Z22
+	VBROADCASTSS constants<>+348(SB), Z19
+	VBROADCASTSS constants<>+348(SB), Z20
+	VBROADCASTSS constants<>+348(SB), Z21
+	VBROADCASTSS constants<>+348(SB), Z23
+	VFMADD231PS  Z19, Z12, Z8
+	VFMADD231PS  Z20, Z14, Z9
+	VFMADD231PS  Z21, Z15, Z11
+	VFMADD231PS  Z23, Z18, Z22
+	VBROADCASTSS constants<>+352(SB), Z19
+	VBROADCASTSS constants<>+352(SB), Z20
+	VBROADCASTSS constants<>+352(SB), Z21
+	VBROADCASTSS constants<>+352(SB), Z23
+	VFMADD231PS  Z19, Z12, Z8
+	VFMADD231PS  Z20, Z14, Z9
+	VFMADD231PS  Z21, Z15, Z11
+	VFMADD231PS  Z23, Z18, Z22
+	VBROADCASTSS constants<>+356(SB), Z19
+	VBROADCASTSS constants<>+356(SB), Z21
+	VBROADCASTSS constants<>+356(SB), Z24
+	VBROADCASTSS constants<>+356(SB), Z26
+	VBROADCASTSS constants<>+360(SB), Z20
+	VBROADCASTSS constants<>+360(SB), Z23
+	VBROADCASTSS constants<>+360(SB), Z25
+	VBROADCASTSS constants<>+360(SB), Z27
+	VFMADD231PS  Z8, Z19, Z20
+	VFMADD231PS  Z9, Z21, Z23
+	VFMADD231PS  Z11, Z24, Z25
+	VFMADD231PS  Z22, Z26, Z27
+	VBROADCASTSS constants<>+364(SB), Z19
+	VBROADCASTSS constants<>+364(SB), Z21
+	VBROADCASTSS constants<>+364(SB), Z24
+	VBROADCASTSS constants<>+364(SB), Z26
+	VFMADD231PS  Z8, Z20, Z19
+	VFMADD231PS  Z9, Z23, Z21
+	VFMADD231PS  Z11, Z25, Z24
+	VFMADD231PS  Z22, Z27, Z26
+	VBROADCASTSS constants<>+368(SB), Z20
+	VBROADCASTSS constants<>+368(SB), Z23
+	VBROADCASTSS constants<>+368(SB), Z25
+	VBROADCASTSS constants<>+368(SB), Z27
+	VFMADD231PS  Z8, Z19, Z20
+	VFMADD231PS  Z9, Z21, Z23
+	VFMADD231PS  Z11, Z24, Z25
+	VFMADD231PS  Z22, Z26, Z27
+	VBROADCASTSS constants<>+372(SB), Z19
+	VBROADCASTSS constants<>+372(SB), Z21
+	VBROADCASTSS constants<>+372(SB), Z24
+	VBROADCASTSS constants<>+372(SB), Z26
+	VFMADD231PS  Z8, Z20, Z19
+	VFMADD231PS  Z9, Z23, Z21
+	VFMADD231PS  Z11, Z25, Z24
+	VFMADD231PS  Z22, Z27, Z26
+	VBROADCASTSS constants<>+376(SB), Z20
+	VBROADCASTSS constants<>+376(SB), Z23
+	VBROADCASTSS constants<>+376(SB), Z25
+	VBROADCASTSS constants<>+376(SB), Z27
+	VFMADD231PS  Z8, Z19, Z20
+	VFMADD231PS  Z9, Z21, Z23
+	VFMADD231PS  Z11, Z24, Z25
+	VFMADD231PS  Z22, Z26, Z27
+	VBROADCASTSS constants<>+376(SB), Z19
+	VBROADCASTSS constants<>+376(SB), Z21
+	VBROADCASTSS constants<>+376(SB), Z24
+	VBROADCASTSS constants<>+376(SB), Z26
+	VFMADD231PS  Z8, Z20, Z19
+	VFMADD231PS  Z9, Z23, Z21
+	VFMADD231PS  Z11, Z25, Z24
+	VFMADD231PS  Z22, Z27, Z26
+	VSCALEFPS    Z12, Z19, Z8
+	VSCALEFPS    Z14, Z21, Z9
+	VSCALEFPS    Z15, Z24, Z11
+	VSCALEFPS    Z18, Z26, Z12
+	VSUBPS       Z8, Z7, Z7
+	VSUBPS       Z9, Z10, Z8
+	VSUBPS       Z11, Z13, Z9
+	VSUBPS       Z12, Z17, Z20
+	VMULPS       Z1, Z1, Z10
+	VMULPS       Z3, Z3, Z13
+	VMULPS       Z5, Z5, Z17
+	VMULPS       Z16, Z16, Z21
+	VBROADCASTSS constants<>+480(SB), Z11
+	VBROADCASTSS constants<>+480(SB), Z14
+	VBROADCASTSS constants<>+480(SB), Z18
+	VBROADCASTSS constants<>+480(SB), Z22
+	VBROADCASTSS constants<>+484(SB), Z12
+	VBROADCASTSS constants<>+484(SB), Z15
+	VBROADCASTSS constants<>+484(SB), Z19
+	VBROADCASTSS constants<>+484(SB), Z23
+	VFMADD231PS  Z10, Z11, Z12
+	VFMADD231PS  Z13, Z14, Z15
+	VFMADD231PS  Z17, Z18, Z19
+	VFMADD231PS  Z21, Z22, Z23
+	VBROADCASTSS constants<>+488(SB), Z11
+	VBROADCASTSS constants<>+488(SB), Z14
+	VBROADCASTSS constants<>+488(SB), Z18
+	VBROADCASTSS constants<>+488(SB), Z22
+	VFMADD231PS  Z10, Z12, Z11
+	VFMADD231PS  Z13, Z15, Z14
+	VFMADD231PS  Z17, Z19, Z18
+	VFMADD231PS  Z21, Z23, Z22
+	VBROADCASTSS constants<>+492(SB), Z12
+	VBROADCASTSS constants<>+492(SB), Z15
+	VBROADCASTSS constants<>+492(SB), Z19
+	VBROADCASTSS constants<>+492(SB), Z23
+	VFMADD231PS  Z10, Z11, Z12
+	VFMADD231PS  Z13, Z14, Z15
+	VFMADD231PS  Z17, Z18, Z19
+	VFMADD231PS  Z21, Z22, Z23
+	VBROADCASTSS constants<>+496(SB), Z11
+	VBROADCASTSS constants<>+496(SB), Z14
+	VBROADCASTSS constants<>+496(SB), Z18
+	VBROADCASTSS constants<>+496(SB), Z22
+	VFMADD231PS  Z10, Z12, Z11
+	VFMADD231PS  Z13, Z15, Z14
+	VFMADD231PS  Z17, Z19, Z18
+	VFMADD231PS  Z21, Z23, Z22
+	VBROADCASTSS constants<>+500(SB), Z12
+	VBROADCASTSS constants<>+500(SB), Z15
+	VBROADCASTSS constants<>+500(SB), Z19
+	VBROADCASTSS constants<>+500(SB), Z23
+	VFMADD231PS  Z10, Z11, Z12
+	VFMADD231PS  Z13, Z14, Z15
+	VFMADD231PS  Z17, Z18, Z19
+	VFMADD231PS  Z21, Z22, Z23
+	VBROADCASTSS constants<>+504(SB), Z11
+	VBROADCASTSS constants<>+504(SB), Z14
+	VBROADCASTSS constants<>+504(SB), Z18
+	VBROADCASTSS constants<>+504(SB), Z22
+	VFMADD231PS  Z10, Z12, Z11
+	VFMADD231PS  Z13, Z15, Z14
+	VFMADD231PS  Z17, Z19, Z18
+	VFMADD231PS  Z21, Z23, Z22
+	VMOVUPS      Z1, Z10
+	VMOVUPS      Z3, Z12
+	VMOVUPS      Z5, Z13
+	VMOVUPS      Z16, Z15
+	VFMADD231PS  Z1, Z11, Z10
+	VFMADD231PS  Z3, Z14, Z12
+	VFMADD231PS  Z5, Z18, Z13
+	VFMADD231PS  Z16, Z22, Z15
+	VBROADCASTSS constants<>+508(SB), Z11
+	VBROADCASTSS constants<>+508(SB), Z14
+	VBROADCASTSS constants<>+508(SB), Z17
+	VBROADCASTSS constants<>+508(SB), Z18
+	VCMPPS       $0x11, Z11, Z1, K1
+	VCMPPS       $0x11, Z14, Z3, K2
+	VCMPPS       $0x11, Z17, Z5, K3
+	VCMPPS       $0x11, Z18, Z16, K4
+	VMOVUPS      Z7, Z1
+	VMOVUPS      Z8, Z3
+	VMOVUPS      Z9, Z5
+	VMOVUPS      Z20, Z7
+	VMOVUPS      Z10, K1, Z1
+	VMOVUPS      Z12, K2, Z3
+	VMOVUPS      Z13, K3, Z5
+	VMOVUPS      Z15, K4, Z7
+	VBROADCASTSS constants<>+512(SB), Z8
+	VBROADCASTSS constants<>+512(SB), Z9
+	VBROADCASTSS constants<>+512(SB), Z10
+	VBROADCASTSS constants<>+512(SB), Z11
+	VANDPS       Z8, Z0, Z0
+	VANDPS       Z9, Z2, Z2
+	VANDPS       Z10, Z4, Z4
+	VANDPS       Z11, Z6, Z6
+	VORPS        Z0, Z1, Z0
+	VORPS        Z2, Z3, Z1
+	VORPS        Z4, Z5, Z2
+	VORPS        Z6, Z7, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
 	VBROADCASTSS constants<>+444(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+448(SB), Z4
-	VMINPS       Z1, Z4, Z1
-	VMULPS       Z1, Z1, Z4
-	VBROADCASTSS constants<>+452(SB), Z5
-	VBROADCASTSS constants<>+456(SB), Z6
-	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+460(SB), Z5
-	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+464(SB), Z6
-	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+468(SB), Z5
-	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+472(SB), Z6
-	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+476(SB), Z5
-	VFMADD231PS  Z4, Z6, Z5
-	VMOVUPS      Z1, Z4
-	VFMADD231PS  Z1, Z5, Z4
+	VBROADCASTSS constants<>+448(SB), Z2
+	VMINPS       Z1, Z2, Z1
+	VBROADCASTSS constants<>+376(SB), Z2
+	VBROADCASTSS constants<>+452(SB), Z3
+	VBROADCASTSS constants<>+456(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+460(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+464(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+468(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+472(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+476(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VMULPS       Z1, Z3, Z3
+	VBROADCASTSS constants<>+340(SB), Z4
+	VBROADCASTSS constants<>+344(SB), Z5
+	VFMADD231PS  Z5, Z3, Z4
+	VBROADCASTSS constants<>+340(SB), Z5
+	VSUBPS       Z5, Z4, Z4
+	VMOVUPS      Z3, Z3
+	VBROADCASTSS constants<>+348(SB), Z5
+	VFMADD231PS  Z5, Z4, Z3
+	VBROADCASTSS constants<>+352(SB), Z5
+	VFMADD231PS  Z5, Z4, Z3
+	VBROADCASTSS constants<>+356(SB), Z5
+	VBROADCASTSS constants<>+360(SB), Z6
+	VFMADD231PS  Z3, Z5, Z6
+	VBROADCASTSS constants<>+364(SB), Z5
+	VFMADD231PS  Z3, Z6, Z5
+	VBROADCASTSS constants<>+368(SB), Z6
+	VFMADD231PS  Z3, Z5, Z6
+	VBROADCASTSS constants<>+372(SB), Z5
+	VFMADD231PS  Z3, Z6, Z5
+	VBROADCASTSS constants<>+376(SB), Z6
+	VFMADD231PS  Z3, Z5, Z6
 	VBROADCASTSS constants<>+376(SB), Z5
-	VBROADCASTSS constants<>+480(SB), Z6
-	VBROADCASTSS constants<>+484(SB), Z7
-	VFMADD231PS  Z1, Z6, Z7
-	VBROADCASTSS constants<>+488(SB), Z6
-	VFMADD231PS  Z1, Z7, Z6
-	VBROADCASTSS constants<>+492(SB), Z7
-	VFMADD231PS  Z1, Z6, Z7
-	VBROADCASTSS constants<>+496(SB), Z6
-	VFMADD231PS  Z1, Z7, Z6
-	VBROADCASTSS constants<>+500(SB), Z7
-	VFMADD231PS  Z1, Z6, Z7
-	VBROADCASTSS constants<>+504(SB), Z6
-	VFMADD231PS  Z1, Z7, Z6
-	VMULPS       Z1, Z6, Z6
-	VBROADCASTSS constants<>+340(SB), Z7
-	VBROADCASTSS constants<>+344(SB), Z8
-	VFMADD231PS  Z8, Z6, Z7
-	VBROADCASTSS constants<>+340(SB), Z8
-	VSUBPS       Z8, Z7, Z7
-	VMOVUPS      Z6, Z6
-	VBROADCASTSS constants<>+348(SB), Z8
-	VFMADD231PS  Z8, Z7, Z6
-	VBROADCASTSS constants<>+352(SB), Z8
-	VFMADD231PS  Z8, Z7, Z6
-	VBROADCASTSS constants<>+356(SB), Z8
-	VBROADCASTSS constants<>+360(SB), Z9
-	VFMADD231PS  Z6, Z8, Z9
-	VBROADCASTSS constants<>+364(SB), Z8
-	VFMADD231PS  Z6, Z9, Z8
-	VBROADCASTSS constants<>+368(SB), Z9
-	VFMADD231PS  Z6, Z8, Z9
-	VBROADCASTSS constants<>+372(SB), Z8
-	VFMADD231PS  Z6, Z9, Z8
-	VBROADCASTSS constants<>+376(SB), Z9
-	VFMADD231PS  Z6, Z8, Z9
-	VBROADCASTSS constants<>+376(SB), Z8
-	VFMADD231PS  Z6, Z9, Z8
-	VSCALEFPS    Z7, Z8, Z6
-	VSUBPS       Z6, Z5, Z5
-	VBROADCASTSS constants<>+508(SB), Z6
-	VCMPPS       $0x11, Z6, Z1, K1
-	VBLENDMPS    Z4, Z5, K1, Z2
-	VBROADCASTSS constants<>+512(SB), Z1
-	VANDPS       Z1, Z0, Z0
-	VORPS        Z0, Z2, Z0
+	VFMADD231PS  Z3, Z6, Z5
+	VSCALEFPS    Z4, Z5, Z3
+	VSUBPS       Z3, Z2, Z2
+	VMULPS       Z1, Z1, Z3
+	VBROADCASTSS constants<>+480(SB), Z4
+	VBROADCASTSS constants<>+484(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+488(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+492(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+496(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+500(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+504(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VMOVUPS      Z1, Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+508(SB), Z4
+	VCMPPS       $0x11, Z4, Z1, K1
+	VMOVUPS      Z2, Z1
+	VMOVUPS      Z3, K1, Z1
+	VBROADCASTSS constants<>+512(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
@@ -9943,71 +13135,72 @@ skip1:
 	VANDPS       Z1, Z0, Z1
 	VBROADCASTSS constants<>+448(SB), Z2
 	VMINPS       Z1, Z2, Z1
-	VMULPS       Z1, Z1, Z2
-	VBROADCASTSS constants<>+452(SB), Z4
-	VBROADCASTSS constants<>+456(SB), Z5
-	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+460(SB), Z4
-	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+464(SB), Z5
-	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+468(SB), Z4
-	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+472(SB), Z5
-	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+476(SB), Z4
-	VFMADD231PS  Z2, Z5, Z4
-	VMOVUPS      Z1, Z2
-	VFMADD231PS  Z1, Z4, Z2
-	VBROADCASTSS constants<>+376(SB), Z4
-	VBROADCASTSS constants<>+480(SB), Z5
-	VBROADCASTSS constants<>+484(SB), Z6
-	VFMADD231PS  Z1, Z5, Z6
-	VBROADCASTSS constants<>+488(SB), Z5
-	VFMADD231PS  Z1, Z6, Z5
-	VBROADCASTSS constants<>+492(SB), Z6
-	VFMADD231PS  Z1, Z5, Z6
-	VBROADCASTSS constants<>+496(SB), Z5
-	VFMADD231PS  Z1, Z6, Z5
-	VBROADCASTSS constants<>+500(SB), Z6
-	VFMADD231PS  Z1, Z5, Z6
-	VBROADCASTSS constants<>+504(SB), Z5
-	VFMADD231PS  Z1, Z6, Z5
-	VMULPS       Z1, Z5, Z5
-	VBROADCASTSS constants<>+340(SB), Z6
-	VBROADCASTSS constants<>+344(SB), Z7
-	VFMADD231PS  Z7, Z5, Z6
-	VBROADCASTSS constants<>+340(SB), Z7
-	VSUBPS       Z7, Z6, Z6
-	VMOVUPS      Z5, Z5
-	VBROADCASTSS constants<>+348(SB), Z7
-	VFMADD231PS  Z7, Z6, Z5
-	VBROADCASTSS constants<>+352(SB), Z7
-	VFMADD231PS  Z7, Z6, Z5
-	VBROADCASTSS constants<>+356(SB), Z7
-	VBROADCASTSS constants<>+360(SB), Z8
-	VFMADD231PS  Z5, Z7, Z8
-	VBROADCASTSS constants<>+364(SB), Z7
-	VFMADD231PS  Z5, Z8, Z7
-	VBROADCASTSS constants<>+368(SB), Z8
-	VFMADD231PS  Z5, Z7, Z8
-	VBROADCASTSS constants<>+372(SB), Z7
-	VFMADD231PS  Z5, Z8, Z7
-	VBROADCASTSS constants<>+376(SB), Z8
-	VFMADD231PS  Z5, Z7, Z8
-	VBROADCASTSS constants<>+376(SB), Z7
-	VFMADD231PS  Z5, Z8, Z7
-	VSCALEFPS    Z6, Z7, Z5
+	VBROADCASTSS constants<>+376(SB), Z2
+	VBROADCASTSS constants<>+452(SB), Z3
+	VBROADCASTSS constants<>+456(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+460(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+464(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+468(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+472(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+476(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VMULPS       Z1, Z3, Z3
+	VBROADCASTSS constants<>+340(SB), Z4
+	VBROADCASTSS constants<>+344(SB), Z5
+	VFMADD231PS  Z5, Z3, Z4
+	VBROADCASTSS constants<>+340(SB), Z5
 	VSUBPS       Z5, Z4, Z4
-	VBROADCASTSS constants<>+508(SB), Z5
-	VCMPPS       $0x11, Z5, Z1, K2
-	VBLENDMPS    Z2, Z4, K2, Z3
-	VBROADCASTSS constants<>+512(SB), Z1
-	VANDPS       Z1, Z0, Z0
-	VORPS        Z0, Z3, Z0
+	VMOVUPS      Z3, Z3
+	VBROADCASTSS constants<>+348(SB), Z5
+	VFMADD231PS  Z5, Z4, Z3
+	VBROADCASTSS constants<>+352(SB), Z5
+	VFMADD231PS  Z5, Z4, Z3
+	VBROADCASTSS constants<>+356(SB), Z5
+	VBROADCASTSS constants<>+360(SB), Z6
+	VFMADD231PS  Z3, Z5, Z6
+	VBROADCASTSS constants<>+364(SB), Z5
+	VFMADD231PS  Z3, Z6, Z5
+	VBROADCASTSS constants<>+368(SB), Z6
+	VFMADD231PS  Z3, Z5, Z6
+	VBROADCASTSS constants<>+372(SB), Z5
+	VFMADD231PS  Z3, Z6, Z5
+	VBROADCASTSS constants<>+376(SB), Z6
+	VFMADD231PS  Z3, Z5, Z6
+	VBROADCASTSS constants<>+376(SB), Z5
+	VFMADD231PS  Z3, Z6, Z5
+	VSCALEFPS    Z4, Z5, Z3
+	VSUBPS       Z3, Z2, Z2
+	VMULPS       Z1, Z1, Z3
+	VBROADCASTSS constants<>+480(SB), Z4
+	VBROADCASTSS constants<>+484(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+488(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+492(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+496(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+500(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+504(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VMOVUPS      Z1, Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+508(SB), Z4
+	VCMPPS       $0x11, Z4, Z1, K2
+	VMOVUPS      Z2, Z1
+	VMOVUPS      Z3, K2, Z1
+	VBROADCASTSS constants<>+512(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -10018,76 +13211,323 @@ TEXT ·tanhAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+444(SB), Z3
+	VBROADCASTSS constants<>+444(SB), Z5
+	VBROADCASTSS constants<>+444(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+516(SB), Z7
+	VBROADCASTSS constants<>+516(SB), Z8
+	VBROADCASTSS constants<>+516(SB), Z9
+	VBROADCASTSS constants<>+516(SB), Z11
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z5, Z9, Z5
+	VMINPS       Z10, Z11, Z22
+	VBROADCASTSS constants<>+376(SB), Z7
+	VBROADCASTSS constants<>+376(SB), Z12
+	VBROADCASTSS constants<>+376(SB), Z17
+	VBROADCASTSS constants<>+376(SB), Z23
+	VBROADCASTSS constants<>+520(SB), Z8
+	VBROADCASTSS constants<>+520(SB), Z13
+	VBROADCASTSS constants<>+520(SB), Z18
+	VBROADCASTSS constants<>+520(SB), Z24
+	VADDPS       Z1, Z1, Z9
+	VADDPS       Z3, Z3, Z14
+	VADDPS       Z5, Z5, Z19
+	VADDPS       Z22, Z22, Z25
+	VBROADCASTSS constants<>+340(SB), Z10
+	VBROADCASTSS constants<>+340(SB), Z15
+	VBROADCASTSS constants<>+340(SB), Z20
+	VBROADCASTSS constants<>+340(SB), Z26
+	VBROADCASTSS constants<>+344(SB), Z11
+	VBROADCASTSS constants<>+344(SB), Z16
+	VBROADCASTSS constants<>+344(SB), Z21
+	VBROADCASTSS constants<>+344(SB), Z27
+	VFMADD231PS  Z11, Z9, Z10
+	VFMADD231PS  Z16, Z14, Z15
+	VFMADD231PS  Z21, Z19, Z20
+	VFMADD231PS  Z27, Z25, Z26
+	VBROADCASTSS constants<>+340(SB), Z11
+	VBROADCASTSS constants<>+340(SB), Z16
+	VBROADCASTSS constants<>+340(SB), Z21
+	VBROADCASTSS constants<>+340(SB), Z27
+	VSUBPS       Z11, Z10, Z10
+	VSUBPS       Z16, Z15, Z11
+	VSUBPS       Z21, Z20, Z15
+	VSUBPS       Z27, Z26, Z16
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z14, Z14
+	VMOVUPS      Z19, Z19
+	VMOVUPS      Z25, Z26
+	VBROADCASTSS constants<>+348(SB), Z20
+	VBROADCASTSS constants<>+348(SB), Z21
+	VBROADCASTSS constants<>+348(SB), Z25
+	VBROADCASTSS constants<>+348(SB), Z27
+	VFMADD231PS  Z20, Z10, Z9
+	VFMADD231PS  Z21, Z11, Z14
+	VFMADD231PS  Z25, Z15, Z19
+	VFMADD231PS  Z27, Z16, Z26
+	VBROADCASTSS constants<>+352(SB), Z20
+	VBROADCASTSS constants<>+352(SB), Z21
+	VBROADCASTSS constants<>+352(SB), Z25
+	VBROADCASTSS constants<>+352(SB), Z27
+	VFMADD231PS  Z20, Z10, Z9
+	VFMADD231PS  Z21, Z11, Z14
+	VFMADD231PS  Z25, Z15, Z19
+	VFMADD231PS  Z27, Z16, Z26
+	VBROADCASTSS constants<>+356(SB), Z20
+	VBROADCASTSS constants<>+356(SB), Z25
+	VBROADCASTSS constants<>+356(SB), Z28
+	VBROADCASTSS constants<>+356(SB), Z30
+	VBROADCASTSS constants<>+360(SB), Z21
+	VBROADCASTSS constants<>+360(SB), Z27
+	VBROADCASTSS constants<>+360(SB), Z29
+	VBROADCASTSS constants<>+360(SB), Z31
+	VFMADD231PS  Z9, Z20, Z21
+	VFMADD231PS  Z14, Z25, Z27
+	VFMADD231PS  Z19, Z28, Z29
+	VFMADD231PS  Z26, Z30, Z31
+	VBROADCASTSS constants<>+364(SB), Z20
+	VBROADCASTSS constants<>+364(SB), Z25
+	VBROADCASTSS constants<>+364(SB), Z28
+	VBROADCASTSS constants<>+364(SB), Z30
+	VFMADD231PS  Z9, Z21, Z20
+	VFMADD231PS  Z14, Z27, Z25
+	VFMADD231PS  Z19, Z29, Z28
+	VFMADD231PS  Z26, Z31, Z30
+	VBROADCASTSS constants<>+368(SB), Z21
+	VBROADCASTSS constants<>+368(SB), Z27
+	VBROADCASTSS constants<>+368(SB), Z29
+	VBROADCASTSS constants<>+368(SB), Z31
+	VFMADD231PS  Z9, Z20, Z21
+	VFMADD231PS  Z14, Z25, Z27
+	VFMADD231PS  Z19, Z28, Z29
+	VFMADD231PS  Z26, Z30, Z31
+	VBROADCASTSS constants<>+372(SB), Z20
+	VBROADCASTSS constants<>+372(SB), Z25
+	VBROADCASTSS constants<>+372(SB), Z28
+	VBROADCASTSS constants<>+372(SB), Z30
+	VFMADD231PS  Z9, Z21, Z20
+	VFMADD231PS  Z14, Z27, Z25
+	VFMADD231PS  Z19, Z29, Z28
+	VFMADD231PS  Z26, Z31, Z30
+	VBROADCASTSS constants<>+376(SB), Z21
+	VBROADCASTSS constants<>+376(SB), Z27
+	VBROADCASTSS constants<>+376(SB), Z29
+	VBROADCASTSS constants<>+376(SB), Z31
+	VFMADD231PS  Z9, Z20, Z21
+	VFMADD231PS  Z14, Z25, Z27
+	VFMADD231PS  Z19, Z28, Z29
+	VFMADD231PS  Z26, Z30, Z31
+	VBROADCASTSS constants<>+376(SB), Z20
+	VBROADCASTSS constants<>+376(SB), Z25
+	VBROADCASTSS constants<>+376(SB), Z28
+	VBROADCASTSS constants<>+376(SB), Z30
+	VFMADD231PS  Z9, Z21, Z20
+	VFMADD231PS  Z14, Z27, Z25
+	VFMADD231PS  Z19, Z29, Z28
+	VFMADD231PS  Z26, Z31, Z30
+	VSCALEFPS    Z10, Z20, Z9
+	VSCALEFPS    Z11, Z25, Z10
+	VSCALEFPS    Z15, Z28, Z11
+	VSCALEFPS    Z16, Z30, Z19
+	VBROADCASTSS constants<>+376(SB), Z14
+	VBROADCASTSS constants<>+376(SB), Z15
+	VBROADCASTSS constants<>+376(SB), Z16
+	VBROADCASTSS constants<>+376(SB), Z20
+	VADDPS       Z14, Z9, Z9
+	VADDPS       Z15, Z10, Z10
+	VADDPS       Z16, Z11, Z11
+	VADDPS       Z20, Z19, Z14
+	VDIVPS       Z9, Z8, Z8
+	VDIVPS       Z10, Z13, Z9
+	VDIVPS       Z11, Z18, Z10
+	VDIVPS       Z14, Z24, Z11
+	VSUBPS       Z8, Z7, Z7
+	VSUBPS       Z9, Z12, Z8
+	VSUBPS       Z10, Z17, Z9
+	VSUBPS       Z11, Z23, Z13
+	VBROADCASTSS constants<>+524(SB), Z10
+	VBROADCASTSS constants<>+524(SB), Z11
+	VBROADCASTSS constants<>+524(SB), Z12
+	VBROADCASTSS constants<>+524(SB), Z14
+	VCMPPS       $0x11, Z10, Z1, K1
+	VCMPPS       $0x11, Z11, Z3, K2
+	VCMPPS       $0x11, Z12, Z5, K3
+	VCMPPS       $0x11, Z14, Z22, K4
+	VMULPS       Z1, Z1, Z10
+	VMULPS       Z3, Z3, Z14
+	VMULPS       Z5, Z5, Z17
+	VMULPS       Z22, Z22, Z20
+	VBROADCASTSS constants<>+528(SB), Z11
+	VBROADCASTSS constants<>+528(SB), Z15
+	VBROADCASTSS constants<>+528(SB), Z18
+	VBROADCASTSS constants<>+528(SB), Z21
+	VBROADCASTSS constants<>+532(SB), Z12
+	VBROADCASTSS constants<>+532(SB), Z16
+	VBROADCASTSS constants<>+532(SB), Z19
+	VBROADCASTSS constants<>+532(SB), Z23
+	VFMADD231PS  Z10, Z11, Z12
+	VFMADD231PS  Z14, Z15, Z16
+	VFMADD231PS  Z17, Z18, Z19
+	VFMADD231PS  Z20, Z21, Z23
+	VBROADCASTSS constants<>+536(SB), Z11
+	VBROADCASTSS constants<>+536(SB), Z15
+	VBROADCASTSS constants<>+536(SB), Z18
+	VBROADCASTSS constants<>+536(SB), Z21
+	VFMADD231PS  Z10, Z12, Z11
+	VFMADD231PS  Z14, Z16, Z15
+	VFMADD231PS  Z17, Z19, Z18
+	VFMADD231PS  Z20, Z23, Z21
+	VBROADCASTSS constants<>+540(SB), Z12
+	VBROADCASTSS constants<>+540(SB), Z16
+	VBROADCASTSS constants<>+540(SB), Z19
+	VBROADCASTSS constants<>+540(SB), Z23
+	VFMADD231PS  Z10, Z11, Z12
+	VFMADD231PS  Z14, Z15, Z16
+	VFMADD231PS  Z17, Z18, Z19
+	VFMADD231PS  Z20, Z21, Z23
+	VBROADCASTSS constants<>+544(SB), Z11
+	VBROADCASTSS constants<>+544(SB), Z15
+	VBROADCASTSS constants<>+544(SB), Z18
+	VBROADCASTSS constants<>+544(SB), Z21
+	VFMADD231PS  Z10, Z12, Z11
+	VFMADD231PS  Z14, Z16, Z15
+	VFMADD231PS  Z17, Z19, Z18
+	VFMADD231PS  Z20, Z23, Z21
+	VBROADCASTSS constants<>+548(SB), Z12
+	VBROADCASTSS constants<>+548(SB), Z16
+	VBROADCASTSS constants<>+548(SB), Z19
+	VBROADCASTSS constants<>+548(SB), Z23
+	VFMADD231PS  Z10, Z11, Z12
+	VFMADD231PS  Z14, Z15, Z16
+	VFMADD231PS  Z17, Z18, Z19
+	VFMADD231PS  Z20, Z21, Z23
+	VMULPS       Z10, Z12, Z10
+	VMULPS       Z14, Z16, Z11
+	VMULPS       Z17, Z19, Z12
+	VMULPS       Z20, Z23, Z17
+	VMOVUPS      Z1, Z14
+	VMOVUPS      Z3, Z15
+	VMOVUPS      Z5, Z16
+	VMOVUPS      Z22, Z18
+	VFMADD231PS  Z1, Z10, Z14
+	VFMADD231PS  Z3, Z11, Z15
+	VFMADD231PS  Z5, Z12, Z16
+	VFMADD231PS  Z22, Z17, Z18
+	VMOVUPS      Z7, Z1
+	VMOVUPS      Z8, Z3
+	VMOVUPS      Z9, Z5
+	VMOVUPS      Z13, Z7
+	VMOVUPS      Z14, K1, Z1
+	VMOVUPS      Z15, K2, Z3
+	VMOVUPS      Z16, K3, Z5
+	VMOVUPS      Z18, K4, Z7
+	VBROADCASTSS constants<>+512(SB), Z8
+	VBROADCASTSS constants<>+512(SB), Z9
+	VBROADCASTSS constants<>+512(SB), Z10
+	VBROADCASTSS constants<>+512(SB), Z11
+	VANDPS       Z8, Z0, Z0
+	VANDPS       Z9, Z2, Z2
+	VANDPS       Z10, Z4, Z4
+	VANDPS       Z11, Z6, Z6
+	VORPS        Z0, Z1, Z0
+	VORPS        Z2, Z3, Z1
+	VORPS        Z4, Z5, Z2
+	VORPS        Z6, Z7, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
 	VBROADCASTSS constants<>+444(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+516(SB), Z4
-	VMINPS       Z1, Z4, Z1
-	VBROADCASTSS constants<>+376(SB), Z4
-	VBROADCASTSS constants<>+520(SB), Z5
-	VADDPS       Z1, Z1, Z6
-	VBROADCASTSS constants<>+340(SB), Z7
-	VBROADCASTSS constants<>+344(SB), Z8
-	VFMADD231PS  Z8, Z6, Z7
-	VBROADCASTSS constants<>+340(SB), Z8
-	VSUBPS       Z8, Z7, Z7
-	VMOVUPS      Z6, Z6
-	VBROADCASTSS constants<>+348(SB), Z8
-	VFMADD231PS  Z8, Z7, Z6
-	VBROADCASTSS constants<>+352(SB), Z8
-	VFMADD231PS  Z8, Z7, Z6
-	VBROADCASTSS constants<>+356(SB), Z8
-	VBROADCASTSS constants<>+360(SB), Z9
-	VFMADD231PS  Z6, Z8, Z9
-	VBROADCASTSS constants<>+364(SB), Z8
-	VFMADD231PS  Z6, Z9, Z8
-	VBROADCASTSS constants<>+368(SB), Z9
-	VFMADD231PS  Z6, Z8, Z9
-	VBROADCASTSS constants<>+372(SB), Z8
-	VFMADD231PS  Z6, Z9, Z8
-	VBROADCASTSS constants<>+376(SB), Z9
-	VFMADD231PS  Z6, Z8, Z9
-	VBROADCASTSS constants<>+376(SB), Z8
-	VFMADD231PS  Z6, Z9, Z8
-	VSCALEFPS    Z7, Z8, Z6
+	VBROADCASTSS constants<>+516(SB), Z2
+	VMINPS       Z1, Z2, Z1
+	VBROADCASTSS constants<>+376(SB), Z2
+	VBROADCASTSS constants<>+520(SB), Z3
+	VADDPS       Z1, Z1, Z4
+	VBROADCASTSS constants<>+340(SB), Z5
+	VBROADCASTSS constants<>+344(SB), Z6
+	VFMADD231PS  Z6, Z4, Z5
+	VBROADCASTSS constants<>+340(SB), Z6
+	VSUBPS       Z6, Z5, Z5
+	VMOVUPS      Z4, Z4
+	VBROADCASTSS constants<>+348(SB), Z6
+	VFMADD231PS  Z6, Z5, Z4
+	VBROADCASTSS constants<>+352(SB), Z6
+	VFMADD231PS  Z6, Z5, Z4
+	VBROADCASTSS constants<>+356(SB), Z6
+	VBROADCASTSS constants<>+360(SB), Z7
+	VFMADD231PS  Z4, Z6, Z7
+	VBROADCASTSS constants<>+364(SB), Z6
+	VFMADD231PS  Z4, Z7, Z6
+	VBROADCASTSS constants<>+368(SB), Z7
+	VFMADD231PS  Z4, Z6, Z7
+	VBROADCASTSS constants<>+372(SB), Z6
+	VFMADD231PS  Z4, Z7, Z6
 	VBROADCASTSS constants<>+376(SB), Z7
-	VADDPS       Z7, Z6, Z6
-	VDIVPS       Z6, Z5, Z5
-	VSUBPS       Z5, Z4, Z4
-	VBROADCASTSS constants<>+524(SB), Z5
-	VCMPPS       $0x11, Z5, Z1, K1
-	VMULPS       Z1, Z1, Z5
-	VBROADCASTSS constants<>+528(SB), Z6
-	VBROADCASTSS constants<>+532(SB), Z7
-	VFMADD231PS  Z5, Z6, Z7
-	VBROADCASTSS constants<>+536(SB), Z6
-	VFMADD231PS  Z5, Z7, Z6
-	VBROADCASTSS constants<>+540(SB), Z7
-	VFMADD231PS  Z5, Z6, Z7
-	VBROADCASTSS constants<>+544(SB), Z6
-	VFMADD231PS  Z5, Z7, Z6
-	VBROADCASTSS constants<>+548(SB), Z7
-	VFMADD231PS  Z5, Z6, Z7
-	VMULPS       Z5, Z7, Z5
-	VMOVUPS      Z1, Z6
-	VFMADD231PS  Z1, Z5, Z6
-	VBLENDMPS    Z6, Z4, K1, Z2
-	VBROADCASTSS constants<>+512(SB), Z1
-	VANDPS       Z1, Z0, Z0
-	VORPS        Z0, Z2, Z0
+	VFMADD231PS  Z4, Z6, Z7
+	VBROADCASTSS constants<>+376(SB), Z6
+	VFMADD231PS  Z4, Z7, Z6
+	VSCALEFPS    Z5, Z6, Z4
+	VBROADCASTSS constants<>+376(SB), Z5
+	VADDPS       Z5, Z4, Z4
+	VDIVPS       Z4, Z3, Z3
+	VSUBPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+524(SB), Z3
+	VCMPPS       $0x11, Z3, Z1, K1
+	VMULPS       Z1, Z1, Z3
+	VBROADCASTSS constants<>+528(SB), Z4
+	VBROADCASTSS constants<>+532(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+536(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+540(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+544(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+548(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VMULPS       Z3, Z5, Z3
+	VMOVUPS      Z1, Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VMOVUPS      Z2, Z1
+	VMOVUPS      Z4, K1, Z1
+	VBROADCASTSS constants<>+512(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
@@ -10097,60 +13537,61 @@ skip1:
 	VBROADCASTSS constants<>+516(SB), Z2
 	VMINPS       Z1, Z2, Z1
 	VBROADCASTSS constants<>+376(SB), Z2
-	VBROADCASTSS constants<>+520(SB), Z4
-	VADDPS       Z1, Z1, Z5
+	VBROADCASTSS constants<>+520(SB), Z3
+	VADDPS       Z1, Z1, Z4
+	VBROADCASTSS constants<>+340(SB), Z5
+	VBROADCASTSS constants<>+344(SB), Z6
+	VFMADD231PS  Z6, Z4, Z5
 	VBROADCASTSS constants<>+340(SB), Z6
-	VBROADCASTSS constants<>+344(SB), Z7
-	VFMADD231PS  Z7, Z5, Z6
-	VBROADCASTSS constants<>+340(SB), Z7
-	VSUBPS       Z7, Z6, Z6
-	VMOVUPS      Z5, Z5
-	VBROADCASTSS constants<>+348(SB), Z7
-	VFMADD231PS  Z7, Z6, Z5
-	VBROADCASTSS constants<>+352(SB), Z7
-	VFMADD231PS  Z7, Z6, Z5
-	VBROADCASTSS constants<>+356(SB), Z7
-	VBROADCASTSS constants<>+360(SB), Z8
-	VFMADD231PS  Z5, Z7, Z8
-	VBROADCASTSS constants<>+364(SB), Z7
-	VFMADD231PS  Z5, Z8, Z7
-	VBROADCASTSS constants<>+368(SB), Z8
-	VFMADD231PS  Z5, Z7, Z8
-	VBROADCASTSS constants<>+372(SB), Z7
-	VFMADD231PS  Z5, Z8, Z7
-	VBROADCASTSS constants<>+376(SB), Z8
-	VFMADD231PS  Z5, Z7, Z8
+	VSUBPS       Z6, Z5, Z5
+	VMOVUPS      Z4, Z4
+	VBROADCASTSS constants<>+348(SB), Z6
+	VFMADD231PS  Z6, Z5, Z4
+	VBROADCASTSS constants<>+352(SB), Z6
+	VFMADD231PS  Z6, Z5, Z4
+	VBROADCASTSS constants<>+356(SB), Z6
+	VBROADCASTSS constants<>+360(SB), Z7
+	VFMADD231PS  Z4, Z6, Z7
+	VBROADCASTSS constants<>+364(SB), Z6
+	VFMADD231PS  Z4, Z7, Z6
+	VBROADCASTSS constants<>+368(SB), Z7
+	VFMADD231PS  Z4, Z6, Z7
+	VBROADCASTSS constants<>+372(SB), Z6
+	VFMADD231PS  Z4, Z7, Z6
 	VBROADCASTSS constants<>+376(SB), Z7
-	VFMADD231PS  Z5, Z8, Z7
-	VSCALEFPS    Z6, Z7, Z5
+	VFMADD231PS  Z4, Z6, Z7
 	VBROADCASTSS constants<>+376(SB), Z6
-	VADDPS       Z6, Z5, Z5
-	VDIVPS       Z5, Z4, Z4
-	VSUBPS       Z4, Z2, Z2
-	VBROADCASTSS constants<>+524(SB), Z4
-	VCMPPS       $0x11, Z4, Z1, K2
-	VMULPS       Z1, Z1, Z4
-	VBROADCASTSS constants<>+528(SB), Z5
-	VBROADCASTSS constants<>+532(SB), Z6
-	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+536(SB), Z5
-	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+540(SB), Z6
-	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+544(SB), Z5
-	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+548(SB), Z6
-	VFMADD231PS  Z4, Z5, Z6
-	VMULPS       Z4, Z6, Z4
-	VMOVUPS      Z1, Z5
-	VFMADD231PS  Z1, Z4, Z5
-	VBLENDMPS    Z5, Z2, K2, Z3
-	VBROADCASTSS constants<>+512(SB), Z1
-	VANDPS       Z1, Z0, Z0
-	VORPS        Z0, Z3, Z0
+	VFMADD231PS  Z4, Z7, Z6
+	VSCALEFPS    Z5, Z6, Z4
+	VBROADCASTSS constants<>+376(SB), Z5
+	VADDPS       Z5, Z4, Z4
+	VDIVPS       Z4, Z3, Z3
+	VSUBPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+524(SB), Z3
+	VCMPPS       $0x11, Z3, Z1, K2
+	VMULPS       Z1, Z1, Z3
+	VBROADCASTSS constants<>+528(SB), Z4
+	VBROADCASTSS constants<>+532(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+536(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+540(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+544(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+548(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VMULPS       Z3, Z5, Z3
+	VMOVUPS      Z1, Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VMOVUPS      Z2, Z1
+	VMOVUPS      Z4, K2, Z1
+	VBROADCASTSS constants<>+512(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -10161,57 +13602,238 @@ TEXT ·sigmoidAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+512(SB), Z1
+	VBROADCASTSS constants<>+512(SB), Z3
+	VBROADCASTSS constants<>+512(SB), Z5
+	VBROADCASTSS constants<>+512(SB), Z7
+	VORPS        Z1, Z0, Z1
+	VORPS        Z3, Z2, Z3
+	VORPS        Z5, Z4, Z5
+	VORPS        Z7, Z6, Z10
+	VBROADCASTSS constants<>+336(SB), Z7
+	VBROADCASTSS constants<>+336(SB), Z8
+	VBROADCASTSS constants<>+336(SB), Z9
+	VBROADCASTSS constants<>+336(SB), Z11
+	VCMPPS       $0x11, Z7, Z1, K1
+	VCMPPS       $0x11, Z8, Z3, K2
+	VCMPPS       $0x11, Z9, Z5, K3
+	VCMPPS       $0x11, Z11, Z10, K4
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z8, Z8, Z8
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z11, Z11, Z11
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z10, Z17
+	VMOVUPS      Z7, K1, Z1
+	VMOVUPS      Z8, K2, Z3
+	VMOVUPS      Z9, K3, Z5
+	VMOVUPS      Z11, K4, Z17
+	VBROADCASTSS constants<>+340(SB), Z10
+	VBROADCASTSS constants<>+340(SB), Z13
+	VBROADCASTSS constants<>+340(SB), Z15
+	VBROADCASTSS constants<>+340(SB), Z18
+	VBROADCASTSS constants<>+344(SB), Z12
+	VBROADCASTSS constants<>+344(SB), Z14
+	VBROADCASTSS constants<>+344(SB), Z16
+	VBROADCASTSS constants<>+344(SB), Z19
+	VFMADD231PS  Z12, Z1, Z10
+	VFMADD231PS  Z14, Z3, Z13
+	VFMADD231PS  Z16, Z5, Z15
+	VFMADD231PS  Z19, Z17, Z18
+	VBROADCASTSS constants<>+340(SB), Z12
+	VBROADCASTSS constants<>+340(SB), Z14
+	VBROADCASTSS constants<>+340(SB), Z16
+	VBROADCASTSS constants<>+340(SB), Z19
+	VSUBPS       Z12, Z10, Z10
+	VSUBPS       Z14, Z13, Z12
+	VSUBPS       Z16, Z15, Z13
+	VSUBPS       Z19, Z18, Z14
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z17, Z18
+	VBROADCASTSS constants<>+348(SB), Z15
+	VBROADCASTSS constants<>+348(SB), Z16
+	VBROADCASTSS constants<>+348(SB), Z17
+	VBROADCASTSS constants<>+348(SB), Z19
+	VFMADD231PS  Z15, Z10, Z1
+	VFMADD231PS  Z16, Z12, Z3
+	VFMADD231PS  Z17, Z13, Z5
+	VFMADD231PS  Z19, Z14, Z18
+	VBROADCASTSS constants<>+352(SB), Z15
+	VBROADCASTSS constants<>+352(SB), Z16
+	VBROADCASTSS constants<>+352(SB), Z17
+	VBROADCASTSS constants<>+352(SB), Z19
+	VFMADD231PS  Z15, Z10, Z1
+	VFMADD231PS  Z16, Z12, Z3
+	VFMADD231PS  Z17, Z13, Z5
+	VFMADD231PS  Z19, Z14, Z18
+	VBROADCASTSS constants<>+356(SB), Z15
+	VBROADCASTSS constants<>+356(SB), Z17
+	VBROADCASTSS constants<>+356(SB), Z20
+	VBROADCASTSS constants<>+356(SB), Z22
+	VBROADCASTSS constants<>+360(SB), Z16
+	VBROADCASTSS constants<>+360(SB), Z19
+	VBROADCASTSS constants<>+360(SB), Z21
+	VBROADCASTSS constants<>+360(SB), Z23
+	VFMADD231PS  Z1, Z15, Z16
+	VFMADD231PS  Z3, Z17, Z19
+	VFMADD231PS  Z5, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+364(SB), Z15
+	VBROADCASTSS constants<>+364(SB), Z17
+	VBROADCASTSS constants<>+364(SB), Z20
+	VBROADCASTSS constants<>+364(SB), Z22
+	VFMADD231PS  Z1, Z16, Z15
+	VFMADD231PS  Z3, Z19, Z17
+	VFMADD231PS  Z5, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VBROADCASTSS constants<>+368(SB), Z16
+	VBROADCASTSS constants<>+368(SB), Z19
+	VBROADCASTSS constants<>+368(SB), Z21
+	VBROADCASTSS constants<>+368(SB), Z23
+	VFMADD231PS  Z1, Z15, Z16
+	VFMADD231PS  Z3, Z17, Z19
+	VFMADD231PS  Z5, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+372(SB), Z15
+	VBROADCASTSS constants<>+372(SB), Z17
+	VBROADCASTSS constants<>+372(SB), Z20
+	VBROADCASTSS constants<>+372(SB), Z22
+	VFMADD231PS  Z1, Z16, Z15
+	VFMADD231PS  Z3, Z19, Z17
+	VFMADD231PS  Z5, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VBROADCASTSS constants<>+376(SB), Z16
+	VBROADCASTSS constants<>+376(SB), Z19
+	VBROADCASTSS constants<>+376(SB), Z21
+	VBROADCASTSS constants<>+376(SB), Z23
+	VFMADD231PS  Z1, Z15, Z16
+	VFMADD231PS  Z3, Z17, Z19
+	VFMADD231PS  Z5, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+376(SB), Z15
+	VBROADCASTSS constants<>+376(SB), Z17
+	VBROADCASTSS constants<>+376(SB), Z20
+	VBROADCASTSS constants<>+376(SB), Z22
+	VFMADD231PS  Z1, Z16, Z15
+	VFMADD231PS  Z3, Z19, Z17
+	VFMADD231PS  Z5, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VSCALEFPS    Z10, Z15, Z1
+	VSCALEFPS    Z12, Z17, Z3
+	VSCALEFPS    Z13, Z20, Z5
+	VSCALEFPS    Z14, Z22, Z10
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z10, Z10
+	VMOVUPS      Z7, K1, Z1
+	VMOVUPS      Z8, K2, Z3
+	VMOVUPS      Z9, K3, Z5
+	VMOVUPS      Z11, K4, Z10
+	VBROADCASTSS constants<>+376(SB), Z7
+	VBROADCASTSS constants<>+376(SB), Z9
+	VBROADCASTSS constants<>+376(SB), Z12
+	VBROADCASTSS constants<>+376(SB), Z14
+	VXORPS       Z8, Z8, Z8
+	VXORPS       Z11, Z11, Z11
+	VXORPS       Z13, Z13, Z13
+	VXORPS       Z15, Z15, Z15
+	VCMPPS       $0x11, Z8, Z0, K1
+	VCMPPS       $0x11, Z11, Z2, K2
+	VCMPPS       $0x11, Z13, Z4, K3
+	VCMPPS       $0x11, Z15, Z6, K4
+	VMOVUPS      Z7, Z0
+	VMOVUPS      Z9, Z2
+	VMOVUPS      Z12, Z4
+	VMOVUPS      Z14, Z6
+	VMOVUPS      Z1, K1, Z0
+	VMOVUPS      Z3, K2, Z2
+	VMOVUPS      Z5, K3, Z4
+	VMOVUPS      Z10, K4, Z6
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z9, Z3, Z3
+	VADDPS       Z12, Z5, Z5
+	VADDPS       Z14, Z10, Z7
+	VDIVPS       Z1, Z0, Z0
+	VDIVPS       Z3, Z2, Z1
+	VDIVPS       Z5, Z4, Z2
+	VDIVPS       Z7, Z6, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
 	VBROADCASTSS constants<>+512(SB), Z1
 	VORPS        Z1, Z0, Z1
-	VBROADCASTSS constants<>+336(SB), Z8
-	VCMPPS       $0x11, Z8, Z1, K1
-	VXORPS       Z8, Z8, Z8
-	VBLENDMPS    Z8, Z1, K1, Z2
-	VBROADCASTSS constants<>+340(SB), Z1
-	VBROADCASTSS constants<>+344(SB), Z9
-	VFMADD231PS  Z9, Z2, Z1
-	VBROADCASTSS constants<>+340(SB), Z9
-	VSUBPS       Z9, Z1, Z1
-	VMOVUPS      Z2, Z9
-	VBROADCASTSS constants<>+348(SB), Z10
-	VFMADD231PS  Z10, Z1, Z9
-	VBROADCASTSS constants<>+352(SB), Z10
-	VFMADD231PS  Z10, Z1, Z9
-	VBROADCASTSS constants<>+356(SB), Z10
-	VBROADCASTSS constants<>+360(SB), Z11
-	VFMADD231PS  Z9, Z10, Z11
-	VBROADCASTSS constants<>+364(SB), Z10
-	VFMADD231PS  Z9, Z11, Z10
-	VBROADCASTSS constants<>+368(SB), Z11
-	VFMADD231PS  Z9, Z10, Z11
-	VBROADCASTSS constants<>+372(SB), Z10
-	VFMADD231PS  Z9, Z11, Z10
-	VBROADCASTSS constants<>+376(SB), Z11
-	VFMADD231PS  Z9, Z10, Z11
-	VBROADCASTSS constants<>+376(SB), Z10
-	VFMADD231PS  Z9, Z11, Z10
-	VSCALEFPS    Z1, Z10, Z1
-	VBLENDMPS    Z8, Z1, K1, Z3
-	VBROADCASTSS constants<>+376(SB), Z1
-	VXORPS       Z8, Z8, Z8
-	VCMPPS       $0x11, Z8, Z0, K1
-	VBLENDMPS    Z3, Z1, K1, Z4
-	VADDPS       Z1, Z3, Z0
-	VDIVPS       Z0, Z4, Z0
+	VBROADCASTSS constants<>+336(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K1
+	VXORPS       Z2, Z2, Z2
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K1, Z1
+	VBROADCASTSS constants<>+340(SB), Z3
+	VBROADCASTSS constants<>+344(SB), Z4
+	VFMADD231PS  Z4, Z1, Z3
+	VBROADCASTSS constants<>+340(SB), Z4
+	VSUBPS       Z4, Z3, Z3
+	VMOVUPS      Z1, Z1
+	VBROADCASTSS constants<>+348(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+352(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+356(SB), Z4
+	VBROADCASTSS constants<>+360(SB), Z5
+	VFMADD231PS  Z1, Z4, Z5
+	VBROADCASTSS constants<>+364(SB), Z4
+	VFMADD231PS  Z1, Z5, Z4
+	VBROADCASTSS constants<>+368(SB), Z5
+	VFMADD231PS  Z1, Z4, Z5
+	VBROADCASTSS constants<>+372(SB), Z4
+	VFMADD231PS  Z1, Z5, Z4
+	VBROADCASTSS constants<>+376(SB), Z5
+	VFMADD231PS  Z1, Z4, Z5
+	VBROADCASTSS constants<>+376(SB), Z4
+	VFMADD231PS  Z1, Z5, Z4
+	VSCALEFPS    Z3, Z4, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K1, Z1
+	VBROADCASTSS constants<>+376(SB), Z2
+	VXORPS       Z3, Z3, Z3
+	VCMPPS       $0x11, Z3, Z0, K1
+	VMOVUPS      Z2, Z0
+	VMOVUPS      Z1, K1, Z0
+	VADDPS       Z2, Z1, Z1
+	VDIVPS       Z1, Z0, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
@@ -10221,41 +13843,44 @@ skip1:
 	VBROADCASTSS constants<>+336(SB), Z2
 	VCMPPS       $0x11, Z2, Z1, K2
 	VXORPS       Z2, Z2, Z2
-	VBLENDMPS    Z2, Z1, K2, Z5
-	VBROADCASTSS constants<>+340(SB), Z1
-	VBROADCASTSS constants<>+344(SB), Z3
-	VFMADD231PS  Z3, Z5, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K2, Z1
 	VBROADCASTSS constants<>+340(SB), Z3
-	VSUBPS       Z3, Z1, Z1
-	VMOVUPS      Z5, Z3
+	VBROADCASTSS constants<>+344(SB), Z4
+	VFMADD231PS  Z4, Z1, Z3
+	VBROADCASTSS constants<>+340(SB), Z4
+	VSUBPS       Z4, Z3, Z3
+	VMOVUPS      Z1, Z1
 	VBROADCASTSS constants<>+348(SB), Z4
-	VFMADD231PS  Z4, Z1, Z3
+	VFMADD231PS  Z4, Z3, Z1
 	VBROADCASTSS constants<>+352(SB), Z4
-	VFMADD231PS  Z4, Z1, Z3
+	VFMADD231PS  Z4, Z3, Z1
 	VBROADCASTSS constants<>+356(SB), Z4
 	VBROADCASTSS constants<>+360(SB), Z5
-	VFMADD231PS  Z3, Z4, Z5
+	VFMADD231PS  Z1, Z4, Z5
 	VBROADCASTSS constants<>+364(SB), Z4
-	VFMADD231PS  Z3, Z5, Z4
+	VFMADD231PS  Z1, Z5, Z4
 	VBROADCASTSS constants<>+368(SB), Z5
-	VFMADD231PS  Z3, Z4, Z5
+	VFMADD231PS  Z1, Z4, Z5
 	VBROADCASTSS constants<>+372(SB), Z4
-	VFMADD231PS  Z3, Z5, Z4
+	VFMADD231PS  Z1, Z5, Z4
 	VBROADCASTSS constants<>+376(SB), Z5
-	VFMADD231PS  Z3, Z4, Z5
+	VFMADD231PS  Z1, Z4, Z5
 	VBROADCASTSS constants<>+376(SB), Z4
-	VFMADD231PS  Z3, Z5, Z4
-	VSCALEFPS    Z1, Z4, Z1
-	VBLENDMPS    Z2, Z1, K2, Z6
-	VBROADCASTSS constants<>+376(SB), Z1
-	VXORPS       Z2, Z2, Z2
-	VCMPPS       $0x11, Z2, Z0, K2
-	VBLENDMPS    Z6, Z1, K2, Z7
-	VADDPS       Z1, Z6, Z0
-	VDIVPS       Z0, Z7, Z0
+	VFMADD231PS  Z1, Z5, Z4
+	VSCALEFPS    Z3, Z4, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K2, Z1
+	VBROADCASTSS constants<>+376(SB), Z2
+	VXORPS       Z3, Z3, Z3
+	VCMPPS       $0x11, Z3, Z0, K2
+	VMOVUPS      Z2, Z0
+	VMOVUPS      Z1, K2, Z0
+	VADDPS       Z2, Z1, Z1
+	VDIVPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -10266,78 +13891,338 @@ TEXT ·geluAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+444(SB), Z3
+	VBROADCASTSS constants<>+444(SB), Z5
+	VBROADCASTSS constants<>+444(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+552(SB), Z7
+	VBROADCASTSS constants<>+552(SB), Z8
+	VBROADCASTSS constants<>+552(SB), Z9
+	VBROADCASTSS constants<>+552(SB), Z11
+	VMINPS       Z1, Z7, Z1
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z5, Z9, Z5
+	VMINPS       Z10, Z11, Z13
+	VBROADCASTSS constants<>+556(SB), Z7
+	VBROADCASTSS constants<>+556(SB), Z9
+	VBROADCASTSS constants<>+556(SB), Z11
+	VBROADCASTSS constants<>+556(SB), Z14
+	VBROADCASTSS constants<>+560(SB), Z8
+	VBROADCASTSS constants<>+560(SB), Z10
+	VBROADCASTSS constants<>+560(SB), Z12
+	VBROADCASTSS constants<>+560(SB), Z15
+	VFMADD231PS  Z1, Z7, Z8
+	VFMADD231PS  Z3, Z9, Z10
+	VFMADD231PS  Z5, Z11, Z12
+	VFMADD231PS  Z13, Z14, Z15
+	VBROADCASTSS constants<>+564(SB), Z7
+	VBROADCASTSS constants<>+564(SB), Z9
+	VBROADCASTSS constants<>+564(SB), Z11
+	VBROADCASTSS constants<>+564(SB), Z14
+	VFMADD231PS  Z1, Z8, Z7
+	VFMADD231PS  Z3, Z10, Z9
+	VFMADD231PS  Z5, Z12, Z11
+	VFMADD231PS  Z13, Z15, Z14
+	VBROADCASTSS constants<>+568(SB), Z8
+	VBROADCASTSS constants<>+568(SB), Z10
+	VBROADCASTSS constants<>+568(SB), Z12
+	VBROADCASTSS constants<>+568(SB), Z15
+	VFMADD231PS  Z1, Z7, Z8
+	VFMADD231PS  Z3, Z9, Z10
+	VFMADD231PS  Z5, Z11, Z12
+	VFMADD231PS  Z13, Z14, Z15
+	VBROADCASTSS constants<>+572(SB), Z7
+	VBROADCASTSS constants<>+572(SB), Z9
+	VBROADCASTSS constants<>+572(SB), Z11
+	VBROADCASTSS constants<>+572(SB), Z14
+	VFMADD231PS  Z1, Z8, Z7
+	VFMADD231PS  Z3, Z10, Z9
+	VFMADD231PS  Z5, Z12, Z11
+	VFMADD231PS  Z13, Z15, Z14
+	VBROADCASTSS constants<>+576(SB), Z8
+	VBROADCASTSS constants<>+576(SB), Z10
+	VBROADCASTSS constants<>+576(SB), Z12
+	VBROADCASTSS constants<>+576(SB), Z15
+	VFMADD231PS  Z1, Z7, Z8
+	VFMADD231PS  Z3, Z9, Z10
+	VFMADD231PS  Z5, Z11, Z12
+	VFMADD231PS  Z13, Z14, Z15
+	VBROADCASTSS constants<>+580(SB), Z7
+	VBROADCASTSS constants<>+580(SB), Z9
+	VBROADCASTSS constants<>+580(SB), Z11
+	VBROADCASTSS constants<>+580(SB), Z14
+	VFMADD231PS  Z1, Z8, Z7
+	VFMADD231PS  Z3, Z10, Z9
+	VFMADD231PS  Z5, Z12, Z11
+	VFMADD231PS  Z13, Z15, Z14
+	VBROADCASTSS constants<>+584(SB), Z8
+	VBROADCASTSS constants<>+584(SB), Z10
+	VBROADCASTSS constants<>+584(SB), Z12
+	VBROADCASTSS constants<>+584(SB), Z15
+	VFMADD231PS  Z1, Z7, Z8
+	VFMADD231PS  Z3, Z9, Z10
+	VFMADD231PS  Z5, Z11, Z12
+	VFMADD231PS  Z13, Z14, Z15
+	VBROADCASTSS constants<>+588(SB), Z7
+	VBROADCASTSS constants<>+588(SB), Z9
+	VBROADCASTSS constants<>+588(SB), Z11
+	VBROADCASTSS constants<>+588(SB), Z14
+	VFMADD231PS  Z1, Z8, Z7
+	VFMADD231PS  Z3, Z10, Z9
+	VFMADD231PS  Z5, Z12, Z11
+	VFMADD231PS  Z13, Z15, Z14
+	VMULPS       Z1, Z7, Z7
+	VMULPS       Z3, Z9, Z8
+	VMULPS       Z5, Z11, Z9
+	VMULPS       Z13, Z14, Z17
+	VBROADCASTSS constants<>+340(SB), Z10
+	VBROADCASTSS constants<>+340(SB), Z12
+	VBROADCASTSS constants<>+340(SB), Z15
+	VBROADCASTSS constants<>+340(SB), Z18
+	VBROADCASTSS constants<>+344(SB), Z11
+	VBROADCASTSS constants<>+344(SB), Z14
+	VBROADCASTSS constants<>+344(SB), Z16
+	VBROADCASTSS constants<>+344(SB), Z19
+	VFMADD231PS  Z11, Z7, Z10
+	VFMADD231PS  Z14, Z8, Z12
+	VFMADD231PS  Z16, Z9, Z15
+	VFMADD231PS  Z19, Z17, Z18
+	VBROADCASTSS constants<>+340(SB), Z11
+	VBROADCASTSS constants<>+340(SB), Z14
+	VBROADCASTSS constants<>+340(SB), Z16
+	VBROADCASTSS constants<>+340(SB), Z19
+	VSUBPS       Z11, Z10, Z10
+	VSUBPS       Z14, Z12, Z11
+	VSUBPS       Z16, Z15, Z12
+	VSUBPS       Z19, Z18, Z14
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z17, Z18
+	VBROADCASTSS constants<>+348(SB), Z15
+	VBROADCASTSS constants<>+348(SB), Z16
+	VBROADCASTSS constants<>+348(SB), Z17
+	VBROADCASTSS constants<>+348(SB), Z19
+	VFMADD231PS  Z15, Z10, Z7
+	VFMADD231PS  Z16, Z11, Z8
+	VFMADD231PS  Z17, Z12, Z9
+	VFMADD231PS  Z19, Z14, Z18
+	VBROADCASTSS constants<>+352(SB), Z15
+	VBROADCASTSS constants<>+352(SB), Z16
+	VBROADCASTSS constants<>+352(SB), Z17
+	VBROADCASTSS constants<>+352(SB), Z19
+	VFMADD231PS  Z15, Z10, Z7
+	VFMADD231PS  Z16, Z11, Z8
+	VFMADD231PS  Z17, Z12, Z9
+	VFMADD231PS  Z19, Z14, Z18
+	VBROADCASTSS constants<>+356(SB), Z15
+	VBROADCASTSS constants<>+356(SB), Z17
+	VBROADCASTSS constants<>+356(SB), Z20
+	VBROADCASTSS constants<>+356(SB), Z22
+	VBROADCASTSS constants<>+360(SB), Z16
+	VBROADCASTSS constants<>+360(SB), Z19
+	VBROADCASTSS constants<>+360(SB), Z21
+	VBROADCASTSS constants<>+360(SB), Z23
+	VFMADD231PS  Z7, Z15, Z16
+	VFMADD231PS  Z8, Z17, Z19
+	VFMADD231PS  Z9, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+364(SB), Z15
+	VBROADCASTSS constants<>+364(SB), Z17
+	VBROADCASTSS constants<>+364(SB), Z20
+	VBROADCASTSS constants<>+364(SB), Z22
+	VFMADD231PS  Z7, Z16, Z15
+	VFMADD231PS  Z8, Z19, Z17
+	VFMADD231PS  Z9, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VBROADCASTSS constants<>+368(SB), Z16
+	VBROADCASTSS constants<>+368(SB), Z19
+	VBROADCASTSS constants<>+368(SB), Z21
+	VBROADCASTSS constants<>+368(SB), Z23
+	VFMADD231PS  Z7, Z15, Z16
+	VFMADD231PS  Z8, Z17, Z19
+	VFMADD231PS  Z9, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+372(SB), Z15
+	VBROADCASTSS constants<>+372(SB), Z17
+	VBROADCASTSS constants<>+372(SB), Z20
+	VBROADCASTSS constants<>+372(SB), Z22
+	VFMADD231PS  Z7, Z16, Z15
+	VFMADD231PS  Z8, Z19, Z17
+	VFMADD231PS  Z9, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VBROADCASTSS constants<>+376(SB), Z16
+	VBROADCASTSS constants<>+376(SB), Z19
+	VBROADCASTSS constants<>+376(SB), Z21
+	VBROADCASTSS constants<>+376(SB), Z23
+	VFMADD231PS  Z7, Z15, Z16
+	VFMADD231PS  Z8, Z17, Z19
+	VFMADD231PS  Z9, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+376(SB), Z15
+	VBROADCASTSS constants<>+376(SB), Z17
+	VBROADCASTSS constants<>+376(SB), Z20
+	VBROADCASTSS constants<>+376(SB), Z22
+	VFMADD231PS  Z7, Z16, Z15
+	VFMADD231PS  Z8, Z19, Z17
+	VFMADD231PS  Z9, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VSCALEFPS    Z10, Z15, Z7
+	VSCALEFPS    Z11, Z17, Z8
+	VSCALEFPS    Z12, Z20, Z9
+	VSCALEFPS    Z14, Z22, Z14
+	VBROADCASTSS constants<>+372(SB), Z10
+	VBROADCASTSS constants<>+372(SB), Z11
+	VBROADCASTSS constants<>+372(SB), Z12
+	VBROADCASTSS constants<>+372(SB), Z15
+	VMULPS       Z10, Z7, Z7
+	VMULPS       Z11, Z8, Z8
+	VMULPS       Z12, Z9, Z9
+	VMULPS       Z15, Z14, Z14
+	VBROADCASTSS constants<>+552(SB), Z10
+	VBROADCASTSS constants<>+552(SB), Z11
+	VBROADCASTSS constants<>+552(SB), Z12
+	VBROADCASTSS constants<>+552(SB), Z15
+	VCMPPS       $0x11, Z10, Z1, K1
+	VCMPPS       $0x11, Z11, Z3, K2
+	VCMPPS       $0x11, Z12, Z5, K3
+	VCMPPS       $0x11, Z15, Z13, K4
+	VXORPS       Z1, Z1, Z1
+	VXORPS       Z3, Z3, Z3
+	VXORPS       Z5, Z5, Z5
+	VXORPS       Z10, Z10, Z10
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z10, Z13
+	VMOVUPS      Z7, K1, Z1
+	VMOVUPS      Z8, K2, Z3
+	VMOVUPS      Z9, K3, Z5
+	VMOVUPS      Z14, K4, Z13
+	VXORPS       Z10, Z10, Z10
+	VXORPS       Z11, Z11, Z11
+	VXORPS       Z12, Z12, Z12
+	VXORPS       Z15, Z15, Z15
+	VCMPPS       $0x11, Z10, Z0, K1
+	VCMPPS       $0x11, Z11, Z2, K2
+	VCMPPS       $0x11, Z12, Z4, K3
+	VCMPPS       $0x11, Z15, Z6, K4
+	VBROADCASTSS constants<>+376(SB), Z10
+	VBROADCASTSS constants<>+376(SB), Z11
+	VBROADCASTSS constants<>+376(SB), Z12
+	VBROADCASTSS constants<>+376(SB), Z15
+	VSUBPS       Z7, Z10, Z7
+	VSUBPS       Z8, Z11, Z8
+	VSUBPS       Z9, Z12, Z9
+	VSUBPS       Z14, Z15, Z10
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z10, Z10
+	VMOVUPS      Z1, K1, Z7
+	VMOVUPS      Z3, K2, Z8
+	VMOVUPS      Z5, K3, Z9
+	VMOVUPS      Z13, K4, Z10
+	VMULPS       Z7, Z0, Z0
+	VMULPS       Z8, Z2, Z1
+	VMULPS       Z9, Z4, Z2
+	VMULPS       Z10, Z6, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
 	VBROADCASTSS constants<>+444(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+552(SB), Z6
-	VMINPS       Z1, Z6, Z1
-	VBROADCASTSS constants<>+556(SB), Z6
-	VBROADCASTSS constants<>+560(SB), Z7
-	VFMADD231PS  Z1, Z6, Z7
-	VBROADCASTSS constants<>+564(SB), Z6
-	VFMADD231PS  Z1, Z7, Z6
-	VBROADCASTSS constants<>+568(SB), Z7
-	VFMADD231PS  Z1, Z6, Z7
-	VBROADCASTSS constants<>+572(SB), Z6
-	VFMADD231PS  Z1, Z7, Z6
-	VBROADCASTSS constants<>+576(SB), Z7
-	VFMADD231PS  Z1, Z6, Z7
-	VBROADCASTSS constants<>+580(SB), Z6
-	VFMADD231PS  Z1, Z7, Z6
-	VBROADCASTSS constants<>+584(SB), Z7
-	VFMADD231PS  Z1, Z6, Z7
-	VBROADCASTSS constants<>+588(SB), Z6
-	VFMADD231PS  Z1, Z7, Z6
-	VMULPS       Z1, Z6, Z6
-	VBROADCASTSS constants<>+340(SB), Z7
-	VBROADCASTSS constants<>+344(SB), Z8
-	VFMADD231PS  Z8, Z6, Z7
-	VBROADCASTSS constants<>+340(SB), Z8
-	VSUBPS       Z8, Z7, Z7
-	VMOVUPS      Z6, Z6
-	VBROADCASTSS constants<>+348(SB), Z8
-	VFMADD231PS  Z8, Z7, Z6
-	VBROADCASTSS constants<>+352(SB), Z8
-	VFMADD231PS  Z8, Z7, Z6
-	VBROADCASTSS constants<>+356(SB), Z8
-	VBROADCASTSS constants<>+360(SB), Z9
-	VFMADD231PS  Z6, Z8, Z9
-	VBROADCASTSS constants<>+364(SB), Z8
-	VFMADD231PS  Z6, Z9, Z8
-	VBROADCASTSS constants<>+368(SB), Z9
-	VFMADD231PS  Z6, Z8, Z9
-	VBROADCASTSS constants<>+372(SB), Z8
-	VFMADD231PS  Z6, Z9, Z8
-	VBROADCASTSS constants<>+376(SB), Z9
-	VFMADD231PS  Z6, Z8, Z9
-	VBROADCASTSS constants<>+376(SB), Z8
-	VFMADD231PS  Z6, Z9, Z8
-	VSCALEFPS    Z7, Z8, Z6
-	VBROADCASTSS constants<>+372(SB), Z7
-	VMULPS       Z7, Z6, Z6
-	VBROADCASTSS constants<>+552(SB), Z7
-	VCMPPS       $0x11, Z7, Z1, K1
+	VBROADCASTSS constants<>+552(SB), Z2
+	VMINPS       Z1, Z2, Z1
+	VBROADCASTSS constants<>+556(SB), Z2
+	VBROADCASTSS constants<>+560(SB), Z3
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS constants<>+564(SB), Z2
+	VFMADD231PS  Z1, Z3, Z2
+	VBROADCASTSS constants<>+568(SB), Z3
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS constants<>+572(SB), Z2
+	VFMADD231PS  Z1, Z3, Z2
+	VBROADCASTSS constants<>+576(SB), Z3
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS constants<>+580(SB), Z2
+	VFMADD231PS  Z1, Z3, Z2
+	VBROADCASTSS constants<>+584(SB), Z3
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS constants<>+588(SB), Z2
+	VFMADD231PS  Z1, Z3, Z2
+	VMULPS       Z1, Z2, Z2
+	VBROADCASTSS constants<>+340(SB), Z3
+	VBROADCASTSS constants<>+344(SB), Z4
+	VFMADD231PS  Z4, Z2, Z3
+	VBROADCASTSS constants<>+340(SB), Z4
+	VSUBPS       Z4, Z3, Z3
+	VMOVUPS      Z2, Z2
+	VBROADCASTSS constants<>+348(SB), Z4
+	VFMADD231PS  Z4, Z3, Z2
+	VBROADCASTSS constants<>+352(SB), Z4
+	VFMADD231PS  Z4, Z3, Z2
+	VBROADCASTSS constants<>+356(SB), Z4
+	VBROADCASTSS constants<>+360(SB), Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VBROADCASTSS constants<>+364(SB), Z4
+	VFMADD231PS  Z2, Z5, Z4
+	VBROADCASTSS constants<>+368(SB), Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VBROADCASTSS constants<>+372(SB), Z4
+	VFMADD231PS  Z2, Z5, Z4
+	VBROADCASTSS constants<>+376(SB), Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VBROADCASTSS constants<>+376(SB), Z4
+	VFMADD231PS  Z2, Z5, Z4
+	VSCALEFPS    Z3, Z4, Z2
+	VBROADCASTSS constants<>+372(SB), Z3
+	VMULPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+552(SB), Z3
+	VCMPPS       $0x11, Z3, Z1, K1
 	VXORPS       Z1, Z1, Z1
-	VBLENDMPS    Z6, Z1, K1, Z2
-	VXORPS       Z1, Z1, Z1
-	VCMPPS       $0x11, Z1, Z0, K1
-	VBROADCASTSS constants<>+376(SB), Z1
-	VSUBPS       Z6, Z1, Z1
-	VBLENDMPS    Z2, Z1, K1, Z3
-	VMULPS       Z3, Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K1, Z1
+	VXORPS       Z3, Z3, Z3
+	VCMPPS       $0x11, Z3, Z0, K1
+	VBROADCASTSS constants<>+376(SB), Z3
+	VSUBPS       Z2, Z3, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z1, K1, Z2
+	VMULPS       Z2, Z0, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
@@ -10365,44 +14250,46 @@ skip1:
 	VFMADD231PS  Z1, Z3, Z2
 	VMULPS       Z1, Z2, Z2
 	VBROADCASTSS constants<>+340(SB), Z3
-	VBROADCASTSS constants<>+344(SB), Z6
-	VFMADD231PS  Z6, Z2, Z3
-	VBROADCASTSS constants<>+340(SB), Z6
-	VSUBPS       Z6, Z3, Z3
+	VBROADCASTSS constants<>+344(SB), Z4
+	VFMADD231PS  Z4, Z2, Z3
+	VBROADCASTSS constants<>+340(SB), Z4
+	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z2, Z2
-	VBROADCASTSS constants<>+348(SB), Z6
-	VFMADD231PS  Z6, Z3, Z2
-	VBROADCASTSS constants<>+352(SB), Z6
-	VFMADD231PS  Z6, Z3, Z2
-	VBROADCASTSS constants<>+356(SB), Z6
-	VBROADCASTSS constants<>+360(SB), Z7
-	VFMADD231PS  Z2, Z6, Z7
-	VBROADCASTSS constants<>+364(SB), Z6
-	VFMADD231PS  Z2, Z7, Z6
-	VBROADCASTSS constants<>+368(SB), Z7
-	VFMADD231PS  Z2, Z6, Z7
-	VBROADCASTSS constants<>+372(SB), Z6
-	VFMADD231PS  Z2, Z7, Z6
-	VBROADCASTSS constants<>+376(SB), Z7
-	VFMADD231PS  Z2, Z6, Z7
-	VBROADCASTSS constants<>+376(SB), Z6
-	VFMADD231PS  Z2, Z7, Z6
-	VSCALEFPS    Z3, Z6, Z2
+	VBROADCASTSS constants<>+348(SB), Z4
+	VFMADD231PS  Z4, Z3, Z2
+	VBROADCASTSS constants<>+352(SB), Z4
+	VFMADD231PS  Z4, Z3, Z2
+	VBROADCASTSS constants<>+356(SB), Z4
+	VBROADCASTSS constants<>+360(SB), Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VBROADCASTSS constants<>+364(SB), Z4
+	VFMADD231PS  Z2, Z5, Z4
+	VBROADCASTSS constants<>+368(SB), Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VBROADCASTSS constants<>+372(SB), Z4
+	VFMADD231PS  Z2, Z5, Z4
+	VBROADCASTSS constants<>+376(SB), Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VBROADCASTSS constants<>+376(SB), Z4
+	VFMADD231PS  Z2, Z5, Z4
+	VSCALEFPS    Z3, Z4, Z2
 	VBROADCASTSS constants<>+372(SB), Z3
 	VMULPS       Z3, Z2, Z2
 	VBROADCASTSS constants<>+552(SB), Z3
 	VCMPPS       $0x11, Z3, Z1, K2
 	VXORPS       Z1, Z1, Z1
-	VBLENDMPS    Z2, Z1, K2, Z4
-	VXORPS       Z1, Z1, Z1
-	VCMPPS       $0x11, Z1, Z0, K2
-	VBROADCASTSS constants<>+376(SB), Z1
-	VSUBPS       Z2, Z1, Z1
-	VBLENDMPS    Z4, Z1, K2, Z5
-	VMULPS       Z5, Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K2, Z1
+	VXORPS       Z3, Z3, Z3
+	VCMPPS       $0x11, Z3, Z0, K2
+	VBROADCASTSS constants<>+376(SB), Z3
+	VSUBPS       Z2, Z3, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z1, K2, Z2
+	VMULPS       Z2, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -10413,10 +14300,212 @@ TEXT ·geluTanhAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z4
+	VMOVUPS      128(CX)(BX*4), Z8
+	VMOVUPS      192(CX)(BX*4), Z12
+	VMULPS       Z0, Z0, Z1
+	VMULPS       Z4, Z4, Z5
+	VMULPS       Z8, Z8, Z9
+	VMULPS       Z12, Z12, Z13
+	VBROADCASTSS constants<>+592(SB), Z2
+	VBROADCASTSS constants<>+592(SB), Z6
+	VBROADCASTSS constants<>+592(SB), Z10
+	VBROADCASTSS constants<>+592(SB), Z14
+	VBROADCASTSS constants<>+596(SB), Z3
+	VBROADCASTSS constants<>+596(SB), Z7
+	VBROADCASTSS constants<>+596(SB), Z11
+	VBROADCASTSS constants<>+596(SB), Z15
+	VFMADD231PS  Z1, Z2, Z3
+	VFMADD231PS  Z5, Z6, Z7
+	VFMADD231PS  Z9, Z10, Z11
+	VFMADD231PS  Z13, Z14, Z15
+	VMULPS       Z3, Z0, Z1
+	VMULPS       Z7, Z4, Z2
+	VMULPS       Z11, Z8, Z3
+	VMULPS       Z15, Z12, Z9
+	VBROADCASTSS constants<>+512(SB), Z5
+	VBROADCASTSS constants<>+512(SB), Z6
+	VBROADCASTSS constants<>+512(SB), Z7
+	VBROADCASTSS constants<>+512(SB), Z10
+	VORPS        Z5, Z1, Z5
+	VORPS        Z6, Z2, Z6
+	VORPS        Z7, Z3, Z7
+	VORPS        Z10, Z9, Z14
+	VBROADCASTSS constants<>+336(SB), Z10
+	VBROADCASTSS constants<>+336(SB), Z11
+	VBROADCASTSS constants<>+336(SB), Z13
+	VBROADCASTSS constants<>+336(SB), Z15
+	VCMPPS       $0x11, Z10, Z5, K1
+	VCMPPS       $0x11, Z11, Z6, K2
+	VCMPPS       $0x11, Z13, Z7, K3
+	VCMPPS       $0x11, Z15, Z14, K4
+	VXORPS       Z10, Z10, Z10
+	VXORPS       Z11, Z11, Z11
+	VXORPS       Z13, Z13, Z13
+	VXORPS       Z15, Z15, Z15
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z14, Z21
+	VMOVUPS      Z10, K1, Z5
+	VMOVUPS      Z11, K2, Z6
+	VMOVUPS      Z13, K3, Z7
+	VMOVUPS      Z15, K4, Z21
+	VBROADCASTSS constants<>+340(SB), Z14
+	VBROADCASTSS constants<>+340(SB), Z17
+	VBROADCASTSS constants<>+340(SB), Z19
+	VBROADCASTSS constants<>+340(SB), Z22
+	VBROADCASTSS constants<>+344(SB), Z16
+	VBROADCASTSS constants<>+344(SB), Z18
+	VBROADCASTSS constants<>+344(SB), Z20
+	VBROADCASTSS constants<>+344(SB), Z23
+	VFMADD231PS  Z16, Z5, Z14
+	VFMADD231PS  Z18, Z6, Z17
+	VFMADD231PS  Z20, Z7, Z19
+	VFMADD231PS  Z23, Z21, Z22
+	VBROADCASTSS constants<>+340(SB), Z16
+	VBROADCASTSS constants<>+340(SB), Z18
+	VBROADCASTSS constants<>+340(SB), Z20
+	VBROADCASTSS constants<>+340(SB), Z23
+	VSUBPS       Z16, Z14, Z14
+	VSUBPS       Z18, Z17, Z16
+	VSUBPS       Z20, Z19, Z17
+	VSUBPS       Z23, Z22, Z18
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z21, Z22
+	VBROADCASTSS constants<>+348(SB), Z19
+	VBROADCASTSS constants<>+348(SB), Z20
+	VBROADCASTSS constants<>+348(SB), Z21
+	VBROADCASTSS constants<>+348(SB), Z23
+	VFMADD231PS  Z19, Z14, Z5
+	VFMADD231PS  Z20, Z16, Z6
+	VFMADD231PS  Z21, Z17, Z7
+	VFMADD231PS  Z23, Z18, Z22
+	VBROADCASTSS constants<>+352(SB), Z19
+	VBROADCASTSS constants<>+352(SB), Z20
+	VBROADCASTSS constants<>+352(SB), Z21
+	VBROADCASTSS constants<>+352(SB), Z23
+	VFMADD231PS  Z19, Z14, Z5
+	VFMADD231PS  Z20, Z16, Z6
+	VFMADD231PS  Z21, Z17, Z7
+	VFMADD231PS  Z23, Z18, Z22
+	VBROADCASTSS constants<>+356(SB), Z19
+	VBROADCASTSS constants<>+356(SB), Z21
+	VBROADCASTSS constants<>+356(SB), Z24
+	VBROADCASTSS constants<>+356(SB), Z26
+	VBROADCASTSS constants<>+360(SB), Z20
+	VBROADCASTSS constants<>+360(SB), Z23
+	VBROADCASTSS constants<>+360(SB), Z25
+	VBROADCASTSS constants<>+360(SB), Z27
+	VFMADD231PS  Z5, Z19, Z20
+	VFMADD231PS  Z6, Z21, Z23
+	VFMADD231PS  Z7, Z24, Z25
+	VFMADD231PS  Z22, Z26, Z27
+	VBROADCASTSS constants<>+364(SB), Z19
+	VBROADCASTSS constants<>+364(SB), Z21
+	VBROADCASTSS constants<>+364(SB), Z24
+	VBROADCASTSS constants<>+364(SB), Z26
+	VFMADD231PS  Z5, Z20, Z19
+	VFMADD231PS  Z6, Z23, Z21
+	VFMADD231PS  Z7, Z25, Z24
+	VFMADD231PS  Z22, Z27, Z26
+	VBROADCASTSS constants<>+368(SB), Z20
+	VBROADCASTSS constants<>+368(SB), Z23
+	VBROADCASTSS constants<>+368(SB), Z25
+	VBROADCASTSS constants<>+368(SB), Z27
+	VFMADD231PS  Z5, Z19, Z20
+	VFMADD231PS  Z6, Z21, Z23
+	VFMADD231PS  Z7, Z24, Z25
+	VFMADD231PS  Z22, Z26, Z27
+	VBROADCASTSS constants<>+372(SB), Z19
+	VBROADCASTSS constants<>+372(SB), Z21
+	VBROADCASTSS constants<>+372(SB), Z24
+	VBROADCASTSS constants<>+372(SB), Z26
+	VFMADD231PS  Z5, Z20, Z19
+	VFMADD231PS  Z6, Z23, Z21
+	VFMADD231PS  Z7, Z25, Z24
+	VFMADD231PS  Z22, Z27, Z26
+	VBROADCASTSS constants<>+376(SB), Z20
+	VBROADCASTSS constants<>+376(SB), Z23
+	VBROADCASTSS constants<>+376(SB), Z25
+	VBROADCASTSS constants<>+376(SB), Z27
+	VFMADD231PS  Z5, Z19, Z20
+	VFMADD231PS  Z6, Z21, Z23
+	VFMADD231PS  Z7, Z24, Z25
+	VFMADD231PS  Z22, Z26, Z27
+	VBROADCASTSS constants<>+376(SB), Z19
+	VBROADCASTSS constants<>+376(SB), Z21
+	VBROADCASTSS constants<>+376(SB), Z24
+	VBROADCASTSS constants<>+376(SB), Z26
+	VFMADD231PS  Z5, Z20, Z19
+	VFMADD231PS  Z6, Z23, Z21
+	VFMADD231PS  Z7, Z25, Z24
+	VFMADD231PS  Z22, Z27, Z26
+	VSCALEFPS    Z14, Z19, Z5
+	VSCALEFPS    Z16, Z21, Z6
+	VSCALEFPS    Z17, Z24, Z7
+	VSCALEFPS    Z18, Z26, Z14
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z14, Z14
+	VMOVUPS      Z10, K1, Z5
+	VMOVUPS      Z11, K2, Z6
+	VMOVUPS      Z13, K3, Z7
+	VMOVUPS      Z15, K4, Z14
+	VBROADCASTSS constants<>+376(SB), Z10
+	VBROADCASTSS constants<>+376(SB), Z13
+	VBROADCASTSS constants<>+376(SB), Z16
+	VBROADCASTSS constants<>+376(SB), Z18
+	VXORPS       Z11, Z11, Z11
+	VXORPS       Z15, Z15, Z15
+	VXORPS       Z17, Z17, Z17
+	VXORPS       Z19, Z19, Z19
+	VCMPPS       $0x11, Z11, Z1, K1
+	VCMPPS       $0x11, Z15, Z2, K2
+	VCMPPS       $0x11, Z17, Z3, K3
+	VCMPPS       $0x11, Z19, Z9, K4
+	VMOVUPS      Z10, Z1
+	VMOVUPS      Z13, Z2
+	VMOVUPS      Z16, Z3
+	VMOVUPS      Z18, Z9
+	VMOVUPS      Z5, K1, Z1
+	VMOVUPS      Z6, K2, Z2
+	VMOVUPS      Z7, K3, Z3
+	VMOVUPS      Z14, K4, Z9
+	VADDPS       Z10, Z5, Z5
+	VADDPS       Z13, Z6, Z6
+	VADDPS       Z16, Z7, Z7
+	VADDPS       Z18, Z14, Z10
+	VDIVPS       Z5, Z1, Z1
+	VDIVPS       Z6, Z2, Z2
+	VDIVPS       Z7, Z3, Z3
+	VDIVPS       Z10, Z9, Z5
+	VMULPS       Z1, Z0, Z0
+	VMULPS       Z2, Z4, Z1
+	VMULPS       Z3, Z8, Z2
+	VMULPS       Z5, Z12, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMULPS       Z0, Z0, Z1
 	VBROADCASTSS constants<>+592(SB), Z2
@@ -10428,48 +14517,51 @@ loop2:
 	VBROADCASTSS constants<>+336(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K1
 	VXORPS       Z3, Z3, Z3
-	VBLENDMPS    Z3, Z2, K1, Z4
-	VBROADCASTSS constants<>+340(SB), Z2
-	VBROADCASTSS constants<>+344(SB), Z10
-	VFMADD231PS  Z10, Z4, Z2
-	VBROADCASTSS constants<>+340(SB), Z10
-	VSUBPS       Z10, Z2, Z2
-	VMOVUPS      Z4, Z10
-	VBROADCASTSS constants<>+348(SB), Z11
-	VFMADD231PS  Z11, Z2, Z10
-	VBROADCASTSS constants<>+352(SB), Z11
-	VFMADD231PS  Z11, Z2, Z10
-	VBROADCASTSS constants<>+356(SB), Z11
-	VBROADCASTSS constants<>+360(SB), Z12
-	VFMADD231PS  Z10, Z11, Z12
-	VBROADCASTSS constants<>+364(SB), Z11
-	VFMADD231PS  Z10, Z12, Z11
-	VBROADCASTSS constants<>+368(SB), Z12
-	VFMADD231PS  Z10, Z11, Z12
-	VBROADCASTSS constants<>+372(SB), Z11
-	VFMADD231PS  Z10, Z12, Z11
-	VBROADCASTSS constants<>+376(SB), Z12
-	VFMADD231PS  Z10, Z11, Z12
-	VBROADCASTSS constants<>+376(SB), Z11
-	VFMADD231PS  Z10, Z12, Z11
-	VSCALEFPS    Z2, Z11, Z2
-	VBLENDMPS    Z3, Z2, K1, Z5
-	VBROADCASTSS constants<>+376(SB), Z2
-	VXORPS       Z3, Z3, Z3
-	VCMPPS       $0x11, Z3, Z1, K1
-	VBLENDMPS    Z5, Z2, K1, Z6
-	VADDPS       Z2, Z5, Z1
-	VDIVPS       Z1, Z6, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, K1, Z2
+	VBROADCASTSS constants<>+340(SB), Z4
+	VBROADCASTSS constants<>+344(SB), Z5
+	VFMADD231PS  Z5, Z2, Z4
+	VBROADCASTSS constants<>+340(SB), Z5
+	VSUBPS       Z5, Z4, Z4
+	VMOVUPS      Z2, Z2
+	VBROADCASTSS constants<>+348(SB), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VBROADCASTSS constants<>+352(SB), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VBROADCASTSS constants<>+356(SB), Z5
+	VBROADCASTSS constants<>+360(SB), Z6
+	VFMADD231PS  Z2, Z5, Z6
+	VBROADCASTSS constants<>+364(SB), Z5
+	VFMADD231PS  Z2, Z6, Z5
+	VBROADCASTSS constants<>+368(SB), Z6
+	VFMADD231PS  Z2, Z5, Z6
+	VBROADCASTSS constants<>+372(SB), Z5
+	VFMADD231PS  Z2, Z6, Z5
+	VBROADCASTSS constants<>+376(SB), Z6
+	VFMADD231PS  Z2, Z5, Z6
+	VBROADCASTSS constants<>+376(SB), Z5
+	VFMADD231PS  Z2, Z6, Z5
+	VSCALEFPS    Z4, Z5, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, K1, Z2
+	VBROADCASTSS constants<>+376(SB), Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x11, Z4, Z1, K1
+	VMOVUPS      Z3, Z1
+	VMOVUPS      Z2, K1, Z1
+	VADDPS       Z3, Z2, Z2
+	VDIVPS       Z2, Z1, Z1
 	VMULPS       Z1, Z0, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
@@ -10484,42 +14576,45 @@ skip1:
 	VBROADCASTSS constants<>+336(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K2
 	VXORPS       Z3, Z3, Z3
-	VBLENDMPS    Z3, Z2, K2, Z7
-	VBROADCASTSS constants<>+340(SB), Z2
-	VBROADCASTSS constants<>+344(SB), Z4
-	VFMADD231PS  Z4, Z7, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, K2, Z2
 	VBROADCASTSS constants<>+340(SB), Z4
-	VSUBPS       Z4, Z2, Z2
-	VMOVUPS      Z7, Z4
+	VBROADCASTSS constants<>+344(SB), Z5
+	VFMADD231PS  Z5, Z2, Z4
+	VBROADCASTSS constants<>+340(SB), Z5
+	VSUBPS       Z5, Z4, Z4
+	VMOVUPS      Z2, Z2
 	VBROADCASTSS constants<>+348(SB), Z5
-	VFMADD231PS  Z5, Z2, Z4
+	VFMADD231PS  Z5, Z4, Z2
 	VBROADCASTSS constants<>+352(SB), Z5
-	VFMADD231PS  Z5, Z2, Z4
+	VFMADD231PS  Z5, Z4, Z2
 	VBROADCASTSS constants<>+356(SB), Z5
 	VBROADCASTSS constants<>+360(SB), Z6
-	VFMADD231PS  Z4, Z5, Z6
+	VFMADD231PS  Z2, Z5, Z6
 	VBROADCASTSS constants<>+364(SB), Z5
-	VFMADD231PS  Z4, Z6, Z5
+	VFMADD231PS  Z2, Z6, Z5
 	VBROADCASTSS constants<>+368(SB), Z6
-	VFMADD231PS  Z4, Z5, Z6
+	VFMADD231PS  Z2, Z5, Z6
 	VBROADCASTSS constants<>+372(SB), Z5
-	VFMADD231PS  Z4, Z6, Z5
+	VFMADD231PS  Z2, Z6, Z5
 	VBROADCASTSS constants<>+376(SB), Z6
-	VFMADD231PS  Z4, Z5, Z6
+	VFMADD231PS  Z2, Z5, Z6
 	VBROADCASTSS constants<>+376(SB), Z5
-	VFMADD231PS  Z4, Z6, Z5
-	VSCALEFPS    Z2, Z5, Z2
-	VBLENDMPS    Z3, Z2, K2, Z8
-	VBROADCASTSS constants<>+376(SB), Z2
-	VXORPS       Z3, Z3, Z3
-	VCMPPS       $0x11, Z3, Z1, K2
-	VBLENDMPS    Z8, Z2, K2, Z9
-	VADDPS       Z2, Z8, Z1
-	VDIVPS       Z1, Z9, Z1
+	VFMADD231PS  Z2, Z6, Z5
+	VSCALEFPS    Z4, Z5, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, K2, Z2
+	VBROADCASTSS constants<>+376(SB), Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x11, Z4, Z1, K2
+	VMOVUPS      Z3, Z1
+	VMOVUPS      Z2, K2, Z1
+	VADDPS       Z3, Z2, Z2
+	VDIVPS       Z2, Z1, Z1
 	VMULPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -10530,58 +14625,243 @@ TEXT ·siLUAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+512(SB), Z1
+	VBROADCASTSS constants<>+512(SB), Z3
+	VBROADCASTSS constants<>+512(SB), Z5
+	VBROADCASTSS constants<>+512(SB), Z7
+	VORPS        Z1, Z0, Z1
+	VORPS        Z3, Z2, Z3
+	VORPS        Z5, Z4, Z5
+	VORPS        Z7, Z6, Z10
+	VBROADCASTSS constants<>+336(SB), Z7
+	VBROADCASTSS constants<>+336(SB), Z8
+	VBROADCASTSS constants<>+336(SB), Z9
+	VBROADCASTSS constants<>+336(SB), Z11
+	VCMPPS       $0x11, Z7, Z1, K1
+	VCMPPS       $0x11, Z8, Z3, K2
+	VCMPPS       $0x11, Z9, Z5, K3
+	VCMPPS       $0x11, Z11, Z10, K4
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z8, Z8, Z8
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z11, Z11, Z11
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z10, Z17
+	VMOVUPS      Z7, K1, Z1
+	VMOVUPS      Z8, K2, Z3
+	VMOVUPS      Z9, K3, Z5
+	VMOVUPS      Z11, K4, Z17
+	VBROADCASTSS constants<>+340(SB), Z10
+	VBROADCASTSS constants<>+340(SB), Z13
+	VBROADCASTSS constants<>+340(SB), Z15
+	VBROADCASTSS constants<>+340(SB), Z18
+	VBROADCASTSS constants<>+344(SB), Z12
+	VBROADCASTSS constants<>+344(SB), Z14
+	VBROADCASTSS constants<>+344(SB), Z16
+	VBROADCASTSS constants<>+344(SB), Z19
+	VFMADD231PS  Z12, Z1, Z10
+	VFMADD231PS  Z14, Z3, Z13
+	VFMADD231PS  Z16, Z5, Z15
+	VFMADD231PS  Z19, Z17, Z18
+	VBROADCASTSS constants<>+340(SB), Z12
+	VBROADCASTSS constants<>+340(SB), Z14
+	VBROADCASTSS constants<>+340(SB), Z16
+	VBROADCASTSS constants<>+340(SB), Z19
+	VSUBPS       Z12, Z10, Z10
+	VSUBPS       Z14, Z13, Z12
+	VSUBPS       Z16, Z15, Z13
+	VSUBPS       Z19, Z18, Z14
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z17, Z18
+	VBROADCASTSS constants<>+348(SB), Z15
+	VBROADCASTSS constants<>+348(SB), Z16
+	VBROADCASTSS constants<>+348(SB), Z17
+	VBROADCASTSS constants<>+348(SB), Z19
+	VFMADD231PS  Z15, Z10, Z1
+	VFMADD231PS  Z16, Z12, Z3
+	VFMADD231PS  Z17, Z13, Z5
+	VFMADD231PS  Z19, Z14, Z18
+	VBROADCASTSS constants<>+352(SB), Z15
+	VBROADCASTSS constants<>+352(SB), Z16
+	VBROADCASTSS constants<>+352(SB), Z17
+	VBROADCASTSS constants<>+352(SB), Z19
+	VFMADD231PS  Z15, Z10, Z1
+	VFMADD231PS  Z16, Z12, Z3
+	VFMADD231PS  Z17, Z13, Z5
+	VFMADD231PS  Z19, Z14, Z18
+	VBROADCASTSS constants<>+356(SB), Z15
+	VBROADCASTSS constants<>+356(SB), Z17
+	VBROADCASTSS constants<>+356(SB), Z20
+	VBROADCASTSS constants<>+356(SB), Z22
+	VBROADCASTSS constants<>+360(SB), Z16
+	VBROADCASTSS constants<>+360(SB), Z19
+	VBROADCASTSS constants<>+360(SB), Z21
+	VBROADCASTSS constants<>+360(SB), Z23
+	VFMADD231PS  Z1, Z15, Z16
+	VFMADD231PS  Z3, Z17, Z19
+	VFMADD231PS  Z5, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+364(SB), Z15
+	VBROADCASTSS constants<>+364(SB), Z17
+	VBROADCASTSS constants<>+364(SB), Z20
+	VBROADCASTSS constants<>+364(SB), Z22
+	VFMADD231PS  Z1, Z16, Z15
+	VFMADD231PS  Z3, Z19, Z17
+	VFMADD231PS  Z5, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VBROADCASTSS constants<>+368(SB), Z16
+	VBROADCASTSS constants<>+368(SB), Z19
+	VBROADCASTSS constants<>+368(SB), Z21
+	VBROADCASTSS constants<>+368(SB), Z23
+	VFMADD231PS  Z1, Z15, Z16
+	VFMADD231PS  Z3, Z17, Z19
+	VFMADD231PS  Z5, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+372(SB), Z15
+	VBROADCASTSS constants<>+372(SB), Z17
+	VBROADCASTSS constants<>+372(SB), Z20
+	VBROADCASTSS constants<>+372(SB), Z22
+	VFMADD231PS  Z1, Z16, Z15
+	VFMADD231PS  Z3, Z19, Z17
+	VFMADD231PS  Z5, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VBROADCASTSS constants<>+376(SB), Z16
+	VBROADCASTSS constants<>+376(SB), Z19
+	VBROADCASTSS constants<>+376(SB), Z21
+	VBROADCASTSS constants<>+376(SB), Z23
+	VFMADD231PS  Z1, Z15, Z16
+	VFMADD231PS  Z3, Z17, Z19
+	VFMADD231PS  Z5, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+376(SB), Z15
+	VBROADCASTSS constants<>+376(SB), Z17
+	VBROADCASTSS constants<>+376(SB), Z20
+	VBROADCASTSS constants<>+376(SB), Z22
+	VFMADD231PS  Z1, Z16, Z15
+	VFMADD231PS  Z3, Z19, Z17
+	VFMADD231PS  Z5, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VSCALEFPS    Z10, Z15, Z1
+	VSCALEFPS    Z12, Z17, Z3
+	VSCALEFPS    Z13, Z20, Z5
+	VSCALEFPS    Z14, Z22, Z10
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z10, Z10
+	VMOVUPS      Z7, K1, Z1
+	VMOVUPS      Z8, K2, Z3
+	VMOVUPS      Z9, K3, Z5
+	VMOVUPS      Z11, K4, Z10
+	VBROADCASTSS constants<>+376(SB), Z7
+	VBROADCASTSS constants<>+376(SB), Z9
+	VBROADCASTSS constants<>+376(SB), Z12
+	VBROADCASTSS constants<>+376(SB), Z14
+	VXORPS       Z8, Z8, Z8
+	VXORPS       Z11, Z11, Z11
+	VXORPS       Z13, Z13, Z13
+	VXORPS       Z15, Z15, Z15
+	VCMPPS       $0x11, Z8, Z0, K1
+	VCMPPS       $0x11, Z11, Z2, K2
+	VCMPPS       $0x11, Z13, Z4, K3
+	VCMPPS       $0x11, Z15, Z6, K4
+	VMOVUPS      Z7, Z8
+	VMOVUPS      Z9, Z11
+	VMOVUPS      Z12, Z13
+	VMOVUPS      Z14, Z15
+	VMOVUPS      Z1, K1, Z8
+	VMOVUPS      Z3, K2, Z11
+	VMOVUPS      Z5, K3, Z13
+	VMOVUPS      Z10, K4, Z15
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z9, Z3, Z3
+	VADDPS       Z12, Z5, Z5
+	VADDPS       Z14, Z10, Z7
+	VDIVPS       Z1, Z8, Z1
+	VDIVPS       Z3, Z11, Z3
+	VDIVPS       Z5, Z13, Z5
+	VDIVPS       Z7, Z15, Z7
+	VMULPS       Z1, Z0, Z0
+	VMULPS       Z3, Z2, Z1
+	VMULPS       Z5, Z4, Z2
+	VMULPS       Z7, Z6, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
 	VBROADCASTSS constants<>+512(SB), Z1
 	VORPS        Z1, Z0, Z1
-	VBROADCASTSS constants<>+336(SB), Z8
-	VCMPPS       $0x11, Z8, Z1, K1
-	VXORPS       Z8, Z8, Z8
-	VBLENDMPS    Z8, Z1, K1, Z2
-	VBROADCASTSS constants<>+340(SB), Z1
-	VBROADCASTSS constants<>+344(SB), Z9
-	VFMADD231PS  Z9, Z2, Z1
-	VBROADCASTSS constants<>+340(SB), Z9
-	VSUBPS       Z9, Z1, Z1
-	VMOVUPS      Z2, Z9
-	VBROADCASTSS constants<>+348(SB), Z10
-	VFMADD231PS  Z10, Z1, Z9
-	VBROADCASTSS constants<>+352(SB), Z10
-	VFMADD231PS  Z10, Z1, Z9
-	VBROADCASTSS constants<>+356(SB), Z10
-	VBROADCASTSS constants<>+360(SB), Z11
-	VFMADD231PS  Z9, Z10, Z11
-	VBROADCASTSS constants<>+364(SB), Z10
-	VFMADD231PS  Z9, Z11, Z10
-	VBROADCASTSS constants<>+368(SB), Z11
-	VFMADD231PS  Z9, Z10, Z11
-	VBROADCASTSS constants<>+372(SB), Z10
-	VFMADD231PS  Z9, Z11, Z10
-	VBROADCASTSS constants<>+376(SB), Z11
-	VFMADD231PS  Z9, Z10, Z11
-	VBROADCASTSS constants<>+376(SB), Z10
-	VFMADD231PS  Z9, Z11, Z10
-	VSCALEFPS    Z1, Z10, Z1
-	VBLENDMPS    Z8, Z1, K1, Z3
-	VBROADCASTSS constants<>+376(SB), Z1
-	VXORPS       Z8, Z8, Z8
-	VCMPPS       $0x11, Z8, Z0, K1
-	VBLENDMPS    Z3, Z1, K1, Z4
-	VADDPS       Z1, Z3, Z1
-	VDIVPS       Z1, Z4, Z1
+	VBROADCASTSS constants<>+336(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K1
+	VXORPS       Z2, Z2, Z2
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K1, Z1
+	VBROADCASTSS constants<>+340(SB), Z3
+	VBROADCASTSS constants<>+344(SB), Z4
+	VFMADD231PS  Z4, Z1, Z3
+	VBROADCASTSS constants<>+340(SB), Z4
+	VSUBPS       Z4, Z3, Z3
+	VMOVUPS      Z1, Z1
+	VBROADCASTSS constants<>+348(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+352(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+356(SB), Z4
+	VBROADCASTSS constants<>+360(SB), Z5
+	VFMADD231PS  Z1, Z4, Z5
+	VBROADCASTSS constants<>+364(SB), Z4
+	VFMADD231PS  Z1, Z5, Z4
+	VBROADCASTSS constants<>+368(SB), Z5
+	VFMADD231PS  Z1, Z4, Z5
+	VBROADCASTSS constants<>+372(SB), Z4
+	VFMADD231PS  Z1, Z5, Z4
+	VBROADCASTSS constants<>+376(SB), Z5
+	VFMADD231PS  Z1, Z4, Z5
+	VBROADCASTSS constants<>+376(SB), Z4
+	VFMADD231PS  Z1, Z5, Z4
+	VSCALEFPS    Z3, Z4, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K1, Z1
+	VBROADCASTSS constants<>+376(SB), Z2
+	VXORPS       Z3, Z3, Z3
+	VCMPPS       $0x11, Z3, Z0, K1
+	VMOVUPS      Z2, Z3
+	VMOVUPS      Z1, K1, Z3
+	VADDPS       Z2, Z1, Z1
+	VDIVPS       Z1, Z3, Z1
 	VMULPS       Z1, Z0, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
@@ -10591,42 +14871,45 @@ skip1:
 	VBROADCASTSS constants<>+336(SB), Z2
 	VCMPPS       $0x11, Z2, Z1, K2
 	VXORPS       Z2, Z2, Z2
-	VBLENDMPS    Z2, Z1, K2, Z5
-	VBROADCASTSS constants<>+340(SB), Z1
-	VBROADCASTSS constants<>+344(SB), Z3
-	VFMADD231PS  Z3, Z5, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K2, Z1
 	VBROADCASTSS constants<>+340(SB), Z3
-	VSUBPS       Z3, Z1, Z1
-	VMOVUPS      Z5, Z3
+	VBROADCASTSS constants<>+344(SB), Z4
+	VFMADD231PS  Z4, Z1, Z3
+	VBROADCASTSS constants<>+340(SB), Z4
+	VSUBPS       Z4, Z3, Z3
+	VMOVUPS      Z1, Z1
 	VBROADCASTSS constants<>+348(SB), Z4
-	VFMADD231PS  Z4, Z1, Z3
+	VFMADD231PS  Z4, Z3, Z1
 	VBROADCASTSS constants<>+352(SB), Z4
-	VFMADD231PS  Z4, Z1, Z3
+	VFMADD231PS  Z4, Z3, Z1
 	VBROADCASTSS constants<>+356(SB), Z4
 	VBROADCASTSS constants<>+360(SB), Z5
-	VFMADD231PS  Z3, Z4, Z5
+	VFMADD231PS  Z1, Z4, Z5
 	VBROADCASTSS constants<>+364(SB), Z4
-	VFMADD231PS  Z3, Z5, Z4
+	VFMADD231PS  Z1, Z5, Z4
 	VBROADCASTSS constants<>+368(SB), Z5
-	VFMADD231PS  Z3, Z4, Z5
+	VFMADD231PS  Z1, Z4, Z5
 	VBROADCASTSS constants<>+372(SB), Z4
-	VFMADD231PS  Z3, Z5, Z4
+	VFMADD231PS  Z1, Z5, Z4
 	VBROADCASTSS constants<>+376(SB), Z5
-	VFMADD231PS  Z3, Z4, Z5
+	VFMADD231PS  Z1, Z4, Z5
 	VBROADCASTSS constants<>+376(SB), Z4
-	VFMADD231PS  Z3, Z5, Z4
-	VSCALEFPS    Z1, Z4, Z1
-	VBLENDMPS    Z2, Z1, K2, Z6
-	VBROADCASTSS constants<>+376(SB), Z1
-	VXORPS       Z2, Z2, Z2
-	VCMPPS       $0x11, Z2, Z0, K2
-	VBLENDMPS    Z6, Z1, K2, Z7
-	VADDPS       Z1, Z6, Z1
-	VDIVPS       Z1, Z7, Z1
+	VFMADD231PS  Z1, Z5, Z4
+	VSCALEFPS    Z3, Z4, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K2, Z1
+	VBROADCASTSS constants<>+376(SB), Z2
+	VXORPS       Z3, Z3, Z3
+	VCMPPS       $0x11, Z3, Z0, K2
+	VMOVUPS      Z2, Z3
+	VMOVUPS      Z1, K2, Z3
+	VADDPS       Z2, Z1, Z1
+	VDIVPS       Z1, Z3, Z1
 	VMULPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -10637,60 +14920,253 @@ TEXT ·sinAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
 	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+444(SB), Z3
+	VBROADCASTSS constants<>+444(SB), Z5
+	VBROADCASTSS constants<>+444(SB), Z7
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+600(SB), Z4
-	VMULPS       Z4, Z1, Z4
-	VBROADCASTSS constants<>+512(SB), Z5
-	VANDPS       Z5, Z0, Z5
-	VBROADCASTSS constants<>+340(SB), Z6
-	VADDPS       Z6, Z4, Z4
-	VBROADCASTSS constants<>+340(SB), Z6
-	VSUBPS       Z6, Z4, Z6
-	VMOVUPS      Z1, Z7
-	VBROADCASTSS constants<>+604(SB), Z8
-	VFMADD231PS  Z8, Z6, Z7
-	VBROADCASTSS constants<>+608(SB), Z8
-	VFMADD231PS  Z8, Z6, Z7
-	VBROADCASTSS constants<>+612(SB), Z8
-	VFMADD231PS  Z8, Z6, Z7
-	VMULPS       Z7, Z7, Z6
-	VBROADCASTSS constants<>+616(SB), Z8
-	VBROADCASTSS constants<>+620(SB), Z9
-	VFMADD231PS  Z6, Z8, Z9
-	VBROADCASTSS constants<>+624(SB), Z8
-	VFMADD231PS  Z6, Z9, Z8
-	VBROADCASTSS constants<>+628(SB), Z9
-	VFMADD231PS  Z6, Z8, Z9
-	VBROADCASTSS constants<>+632(SB), Z8
-	VFMADD231PS  Z6, Z9, Z8
-	VMULPS       Z6, Z8, Z6
-	VMOVUPS      Z7, Z8
-	VFMADD231PS  Z7, Z6, Z8
-	VBROADCASTSS constants<>+376(SB), Z6
-	VMINPS       Z8, Z6, Z6
-	VBROADCASTSS constants<>+636(SB), Z7
-	VMAXPS       Z6, Z7, Z6
-	VPSLLD       $0x1f, Z4, Z4
-	VXORPS       Z4, Z5, Z4
-	VXORPS       Z4, Z6, Z4
-	VBROADCASTSS constants<>+640(SB), Z5
-	VCMPPS       $0x11, Z5, Z1, K1
-	VBLENDMPS    Z4, Z0, K1, Z2
-	VMOVUPS      Z2, (AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+600(SB), Z7
+	VBROADCASTSS constants<>+600(SB), Z8
+	VBROADCASTSS constants<>+600(SB), Z9
+	VBROADCASTSS constants<>+600(SB), Z11
+	VMULPS       Z7, Z1, Z7
+	VMULPS       Z8, Z3, Z8
+	VMULPS       Z9, Z5, Z9
+	VMULPS       Z11, Z10, Z14
+	VBROADCASTSS constants<>+340(SB), Z11
+	VBROADCASTSS constants<>+340(SB), Z12
+	VBROADCASTSS constants<>+340(SB), Z13
+	VBROADCASTSS constants<>+340(SB), Z15
+	VADDPS       Z11, Z7, Z7
+	VADDPS       Z12, Z8, Z8
+	VADDPS       Z13, Z9, Z9
+	VADDPS       Z15, Z14, Z14
+	VBROADCASTSS constants<>+340(SB), Z11
+	VBROADCASTSS constants<>+340(SB), Z12
+	VBROADCASTSS constants<>+340(SB), Z13
+	VBROADCASTSS constants<>+340(SB), Z15
+	VSUBPS       Z11, Z7, Z11
+	VSUBPS       Z12, Z8, Z12
+	VSUBPS       Z13, Z9, Z13
+	VSUBPS       Z15, Z14, Z15
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z10, Z18
+	VBROADCASTSS constants<>+604(SB), Z10
+	VBROADCASTSS constants<>+604(SB), Z16
+	VBROADCASTSS constants<>+604(SB), Z17
+	VBROADCASTSS constants<>+604(SB), Z19
+	VFMADD231PS  Z10, Z11, Z1
+	VFMADD231PS  Z16, Z12, Z3
+	VFMADD231PS  Z17, Z13, Z5
+	VFMADD231PS  Z19, Z15, Z18
+	VBROADCASTSS constants<>+608(SB), Z10
+	VBROADCASTSS constants<>+608(SB), Z16
+	VBROADCASTSS constants<>+608(SB), Z17
+	VBROADCASTSS constants<>+608(SB), Z19
+	VFMADD231PS  Z10, Z11, Z1
+	VFMADD231PS  Z16, Z12, Z3
+	VFMADD231PS  Z17, Z13, Z5
+	VFMADD231PS  Z19, Z15, Z18
+	VBROADCASTSS constants<>+612(SB), Z10
+	VBROADCASTSS constants<>+612(SB), Z16
+	VBROADCASTSS constants<>+612(SB), Z17
+	VBROADCASTSS constants<>+612(SB), Z19
+	VFMADD231PS  Z10, Z11, Z1
+	VFMADD231PS  Z16, Z12, Z3
+	VFMADD231PS  Z17, Z13, Z5
+	VFMADD231PS  Z19, Z15, Z18
+	VMULPS       Z1, Z1, Z10
+	VMULPS       Z3, Z3, Z13
+	VMULPS       Z5, Z5, Z17
+	VMULPS       Z18, Z18, Z21
+	VBROADCASTSS constants<>+616(SB), Z11
+	VBROADCASTSS constants<>+616(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z19
+	VBROADCASTSS constants<>+616(SB), Z22
+	VBROADCASTSS constants<>+620(SB), Z12
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z23
+	VFMADD231PS  Z10, Z11, Z12
+	VFMADD231PS  Z13, Z15, Z16
+	VFMADD231PS  Z17, Z19, Z20
+	VFMADD231PS  Z21, Z22, Z23
+	VBROADCASTSS constants<>+624(SB), Z11
+	VBROADCASTSS constants<>+624(SB), Z15
+	VBROADCASTSS constants<>+624(SB), Z19
+	VBROADCASTSS constants<>+624(SB), Z22
+	VFMADD231PS  Z10, Z12, Z11
+	VFMADD231PS  Z13, Z16, Z15
+	VFMADD231PS  Z17, Z20, Z19
+	VFMADD231PS  Z21, Z23, Z22
+	VBROADCASTSS constants<>+628(SB), Z12
+	VBROADCASTSS constants<>+628(SB), Z16
+	VBROADCASTSS constants<>+628(SB), Z20
+	VBROADCASTSS constants<>+628(SB), Z23
+	VFMADD231PS  Z10, Z11, Z12
+	VFMADD231PS  Z13, Z15, Z16
+	VFMADD231PS  Z17, Z19, Z20
+	VFMADD231PS  Z21, Z22, Z23
+	VBROADCASTSS constants<>+632(SB), Z11
+	VBROADCASTSS constants<>+632(SB), Z15
+	VBROADCASTSS constants<>+632(SB), Z19
+	VBROADCASTSS constants<>+632(SB), Z22
+	VFMADD231PS  Z10, Z12, Z11
+	VFMADD231PS  Z13, Z16, Z15
+	VFMADD231PS  Z17, Z20, Z19
+	VFMADD231PS  Z21, Z23, Z22
+	VMULPS       Z10, Z11, Z10
+	VMULPS       Z13, Z15, Z11
+	VMULPS       Z17, Z19, Z12
+	VMULPS       Z21, Z22, Z17
+	VMOVUPS      Z1, Z13
+	VMOVUPS      Z3, Z15
+	VMOVUPS      Z5, Z16
+	VMOVUPS      Z18, Z19
+	VFMADD231PS  Z1, Z10, Z13
+	VFMADD231PS  Z3, Z11, Z15
+	VFMADD231PS  Z5, Z12, Z16
+	VFMADD231PS  Z18, Z17, Z19
+	VBROADCASTSS constants<>+376(SB), Z1
+	VBROADCASTSS constants<>+376(SB), Z3
+	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+376(SB), Z10
+	VMINPS       Z13, Z1, Z1
+	VMINPS       Z15, Z3, Z3
+	VMINPS       Z16, Z5, Z5
+	VMINPS       Z19, Z10, Z13
+	VBROADCASTSS constants<>+636(SB), Z10
+	VBROADCASTSS constants<>+636(SB), Z11
+	VBROADCASTSS constants<>+636(SB), Z12
+	VBROADCASTSS constants<>+636(SB), Z15
+	VMAXPS       Z1, Z10, Z1
+	VMAXPS       Z3, Z11, Z3
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z13, Z15, Z10
+	VPSLLD       $0x1f, Z7, Z7
+	VPSLLD       $0x1f, Z8, Z8
+	VPSLLD       $0x1f, Z9, Z9
+	VPSLLD       $0x1f, Z14, Z11
+	VXORPS       Z7, Z1, Z1
+	VXORPS       Z8, Z3, Z3
+	VXORPS       Z9, Z5, Z5
+	VXORPS       Z11, Z10, Z10
+	VBROADCASTSS constants<>+512(SB), Z7
+	VBROADCASTSS constants<>+512(SB), Z8
+	VBROADCASTSS constants<>+512(SB), Z9
+	VBROADCASTSS constants<>+512(SB), Z11
+	VANDPS       Z7, Z0, Z7
+	VANDPS       Z8, Z2, Z8
+	VANDPS       Z9, Z4, Z9
+	VANDPS       Z11, Z6, Z11
+	VXORPS       Z7, Z1, Z1
+	VXORPS       Z8, Z3, Z3
+	VXORPS       Z9, Z5, Z5
+	VXORPS       Z11, Z10, Z10
+	VBROADCASTSS constants<>+444(SB), Z7
+	VBROADCASTSS constants<>+444(SB), Z8
+	VBROADCASTSS constants<>+444(SB), Z9
+	VBROADCASTSS constants<>+444(SB), Z11
+	VANDPS       Z7, Z0, Z7
+	VANDPS       Z8, Z2, Z8
+	VANDPS       Z9, Z4, Z9
+	VANDPS       Z11, Z6, Z14
+	VBROADCASTSS constants<>+640(SB), Z11
+	VBROADCASTSS constants<>+640(SB), Z12
+	VBROADCASTSS constants<>+640(SB), Z13
+	VBROADCASTSS constants<>+640(SB), Z15
+	VCMPPS       $0x11, Z11, Z7, K1
+	VCMPPS       $0x11, Z12, Z8, K2
+	VCMPPS       $0x11, Z13, Z9, K3
+	VCMPPS       $0x11, Z15, Z14, K4
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z1, K1, Z0
+	VMOVUPS      Z3, K2, Z2
+	VMOVUPS      Z5, K3, Z4
+	VMOVUPS      Z10, K4, Z6
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z2, 64(AX)(BX*4)
+	VMOVUPS      Z4, 128(AX)(BX*4)
+	VMOVUPS      Z6, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
 	JGE          loop2
 
 skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+444(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+600(SB), Z2
+	VMULPS       Z2, Z1, Z2
+	VBROADCASTSS constants<>+340(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+340(SB), Z3
+	VSUBPS       Z3, Z2, Z3
+	VMOVUPS      Z1, Z1
+	VBROADCASTSS constants<>+604(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+608(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+612(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VMULPS       Z1, Z1, Z3
+	VBROADCASTSS constants<>+616(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+624(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+628(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+632(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VMULPS       Z3, Z4, Z3
+	VMOVUPS      Z1, Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+376(SB), Z1
+	VMINPS       Z4, Z1, Z1
+	VBROADCASTSS constants<>+636(SB), Z3
+	VMAXPS       Z1, Z3, Z1
+	VPSLLD       $0x1f, Z2, Z2
+	VXORPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+512(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VXORPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+444(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VBROADCASTSS constants<>+640(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K1
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K1, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
@@ -10699,45 +15175,48 @@ skip1:
 	VANDPS       Z1, Z0, Z1
 	VBROADCASTSS constants<>+600(SB), Z2
 	VMULPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+512(SB), Z4
-	VANDPS       Z4, Z0, Z4
-	VBROADCASTSS constants<>+340(SB), Z5
-	VADDPS       Z5, Z2, Z2
-	VBROADCASTSS constants<>+340(SB), Z5
-	VSUBPS       Z5, Z2, Z5
-	VMOVUPS      Z1, Z6
-	VBROADCASTSS constants<>+604(SB), Z7
-	VFMADD231PS  Z7, Z5, Z6
-	VBROADCASTSS constants<>+608(SB), Z7
-	VFMADD231PS  Z7, Z5, Z6
-	VBROADCASTSS constants<>+612(SB), Z7
-	VFMADD231PS  Z7, Z5, Z6
-	VMULPS       Z6, Z6, Z5
-	VBROADCASTSS constants<>+616(SB), Z7
-	VBROADCASTSS constants<>+620(SB), Z8
-	VFMADD231PS  Z5, Z7, Z8
-	VBROADCASTSS constants<>+624(SB), Z7
-	VFMADD231PS  Z5, Z8, Z7
-	VBROADCASTSS constants<>+628(SB), Z8
-	VFMADD231PS  Z5, Z7, Z8
-	VBROADCASTSS constants<>+632(SB), Z7
-	VFMADD231PS  Z5, Z8, Z7
-	VMULPS       Z5, Z7, Z5
-	VMOVUPS      Z6, Z7
-	VFMADD231PS  Z6, Z5, Z7
-	VBROADCASTSS constants<>+376(SB), Z5
-	VMINPS       Z7, Z5, Z5
-	VBROADCASTSS constants<>+636(SB), Z6
-	VMAXPS       Z5, Z6, Z5
+	VBROADCASTSS constants<>+340(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+340(SB), Z3
+	VSUBPS       Z3, Z2, Z3
+	VMOVUPS      Z1, Z1
+	VBROADCASTSS constants<>+604(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+608(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+612(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VMULPS       Z1, Z1, Z3
+	VBROADCASTSS constants<>+616(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+624(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+628(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+632(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VMULPS       Z3, Z4, Z3
+	VMOVUPS      Z1, Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+376(SB), Z1
+	VMINPS       Z4, Z1, Z1
+	VBROADCASTSS constants<>+636(SB), Z3
+	VMAXPS       Z1, Z3, Z1
 	VPSLLD       $0x1f, Z2, Z2
-	VXORPS       Z2, Z4, Z2
-	VXORPS       Z2, Z5, Z2
-	VBROADCASTSS constants<>+640(SB), Z4
-	VCMPPS       $0x11, Z4, Z1, K2
-	VBLENDMPS    Z2, Z0, K2, Z3
-	VMOVUPS      Z3, K1, (AX)(BX*4)
+	VXORPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+512(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VXORPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+444(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VBROADCASTSS constants<>+640(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K2
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K2, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -10748,65 +15227,258 @@ TEXT ·cosAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
 	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+444(SB), Z3
+	VBROADCASTSS constants<>+444(SB), Z5
+	VBROADCASTSS constants<>+444(SB), Z7
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+600(SB), Z4
-	VMULPS       Z4, Z1, Z4
-	VBROADCASTSS constants<>+512(SB), Z5
-	VANDPS       Z5, Z0, Z5
-	VBROADCASTSS constants<>+372(SB), Z5
-	VADDPS       Z5, Z4, Z4
-	VXORPS       Z5, Z5, Z5
-	VBROADCASTSS constants<>+340(SB), Z6
-	VADDPS       Z6, Z4, Z4
-	VBROADCASTSS constants<>+340(SB), Z6
-	VSUBPS       Z6, Z4, Z6
-	VBROADCASTSS constants<>+372(SB), Z7
-	VSUBPS       Z7, Z6, Z6
-	VMOVUPS      Z1, Z7
-	VBROADCASTSS constants<>+604(SB), Z8
-	VFMADD231PS  Z8, Z6, Z7
-	VBROADCASTSS constants<>+608(SB), Z8
-	VFMADD231PS  Z8, Z6, Z7
-	VBROADCASTSS constants<>+612(SB), Z8
-	VFMADD231PS  Z8, Z6, Z7
-	VMULPS       Z7, Z7, Z6
-	VBROADCASTSS constants<>+616(SB), Z8
-	VBROADCASTSS constants<>+620(SB), Z9
-	VFMADD231PS  Z6, Z8, Z9
-	VBROADCASTSS constants<>+624(SB), Z8
-	VFMADD231PS  Z6, Z9, Z8
-	VBROADCASTSS constants<>+628(SB), Z9
-	VFMADD231PS  Z6, Z8, Z9
-	VBROADCASTSS constants<>+632(SB), Z8
-	VFMADD231PS  Z6, Z9, Z8
-	VMULPS       Z6, Z8, Z6
-	VMOVUPS      Z7, Z8
-	VFMADD231PS  Z7, Z6, Z8
-	VBROADCASTSS constants<>+376(SB), Z6
-	VMINPS       Z8, Z6, Z6
-	VBROADCASTSS constants<>+636(SB), Z7
-	VMAXPS       Z6, Z7, Z6
-	VPSLLD       $0x1f, Z4, Z4
-	VXORPS       Z4, Z5, Z4
-	VXORPS       Z4, Z6, Z4
-	VBROADCASTSS constants<>+640(SB), Z5
-	VCMPPS       $0x11, Z5, Z1, K1
-	VBLENDMPS    Z4, Z0, K1, Z2
-	VMOVUPS      Z2, (AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+600(SB), Z7
+	VBROADCASTSS constants<>+600(SB), Z8
+	VBROADCASTSS constants<>+600(SB), Z9
+	VBROADCASTSS constants<>+600(SB), Z11
+	VMULPS       Z7, Z1, Z7
+	VMULPS       Z8, Z3, Z8
+	VMULPS       Z9, Z5, Z9
+	VMULPS       Z11, Z10, Z14
+	VBROADCASTSS constants<>+372(SB), Z11
+	VBROADCASTSS constants<>+372(SB), Z12
+	VBROADCASTSS constants<>+372(SB), Z13
+	VBROADCASTSS constants<>+372(SB), Z15
+	VADDPS       Z11, Z7, Z7
+	VADDPS       Z12, Z8, Z8
+	VADDPS       Z13, Z9, Z9
+	VADDPS       Z15, Z14, Z14
+	VBROADCASTSS constants<>+340(SB), Z11
+	VBROADCASTSS constants<>+340(SB), Z12
+	VBROADCASTSS constants<>+340(SB), Z13
+	VBROADCASTSS constants<>+340(SB), Z15
+	VADDPS       Z11, Z7, Z7
+	VADDPS       Z12, Z8, Z8
+	VADDPS       Z13, Z9, Z9
+	VADDPS       Z15, Z14, Z14
+	VBROADCASTSS constants<>+340(SB), Z11
+	VBROADCASTSS constants<>+340(SB), Z12
+	VBROADCASTSS constants<>+340(SB), Z13
+	VBROADCASTSS constants<>+340(SB), Z15
+	VSUBPS       Z11, Z7, Z11
+	VSUBPS       Z12, Z8, Z12
+	VSUBPS       Z13, Z9, Z13
+	VSUBPS       Z15, Z14, Z18
+	VBROADCASTSS constants<>+372(SB), Z15
+	VBROADCASTSS constants<>+372(SB), Z16
+	VBROADCASTSS constants<>+372(SB), Z17
+	VBROADCASTSS constants<>+372(SB), Z19
+	VSUBPS       Z15, Z11, Z11
+	VSUBPS       Z16, Z12, Z12
+	VSUBPS       Z17, Z13, Z13
+	VSUBPS       Z19, Z18, Z15
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z10, Z18
+	VBROADCASTSS constants<>+604(SB), Z10
+	VBROADCASTSS constants<>+604(SB), Z16
+	VBROADCASTSS constants<>+604(SB), Z17
+	VBROADCASTSS constants<>+604(SB), Z19
+	VFMADD231PS  Z10, Z11, Z1
+	VFMADD231PS  Z16, Z12, Z3
+	VFMADD231PS  Z17, Z13, Z5
+	VFMADD231PS  Z19, Z15, Z18
+	VBROADCASTSS constants<>+608(SB), Z10
+	VBROADCASTSS constants<>+608(SB), Z16
+	VBROADCASTSS constants<>+608(SB), Z17
+	VBROADCASTSS constants<>+608(SB), Z19
+	VFMADD231PS  Z10, Z11, Z1
+	VFMADD231PS  Z16, Z12, Z3
+	VFMADD231PS  Z17, Z13, Z5
+	VFMADD231PS  Z19, Z15, Z18
+	VBROADCASTSS constants<>+612(SB), Z10
+	VBROADCASTSS constants<>+612(SB), Z16
+	VBROADCASTSS constants<>+612(SB), Z17
+	VBROADCASTSS constants<>+612(SB), Z19
+	VFMADD231PS  Z10, Z11, Z1
+	VFMADD231PS  Z16, Z12, Z3
+	VFMADD231PS  Z17, Z13, Z5
+	VFMADD231PS  Z19, Z15, Z18
+	VMULPS       Z1, Z1, Z10
+	VMULPS       Z3, Z3, Z13
+	VMULPS       Z5, Z5, Z17
+	VMULPS       Z18, Z18, Z21
+	VBROADCASTSS constants<>+616(SB), Z11
+	VBROADCASTSS constants<>+616(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z19
+	VBROADCASTSS constants<>+616(SB), Z22
+	VBROADCASTSS constants<>+620(SB), Z12
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z23
+	VFMADD231PS  Z10, Z11, Z12
+	VFMADD231PS  Z13, Z15, Z16
+	VFMADD231PS  Z17, Z19, Z20
+	VFMADD231PS  Z21, Z22, Z23
+	VBROADCASTSS constants<>+624(SB), Z11
+	VBROADCASTSS constants<>+624(SB), Z15
+	VBROADCASTSS constants<>+624(SB), Z19
+	VBROADCASTSS constants<>+624(SB), Z22
+	VFMADD231PS  Z10, Z12, Z11
+	VFMADD231PS  Z13, Z16, Z15
+	VFMADD231PS  Z17, Z20, Z19
+	VFMADD231PS  Z21, Z23, Z22
+	VBROADCASTSS constants<>+628(SB), Z12
+	VBROADCASTSS constants<>+628(SB), Z16
+	VBROADCASTSS constants<>+628(SB), Z20
+	VBROADCASTSS constants<>+628(SB), Z23
+	VFMADD231PS  Z10, Z11, Z12
+	VFMADD231PS  Z13, Z15, Z16
+	VFMADD231PS  Z17, Z19, Z20
+	VFMADD231PS  Z21, Z22, Z23
+	VBROADCASTSS constants<>+632(SB), Z11
+	VBROADCASTSS constants<>+632(SB), Z15
+	VBROADCASTSS constants<>+632(SB), Z19
+	VBROADCASTSS constants<>+632(SB), Z22
+	VFMADD231PS  Z10, Z12, Z11
+	VFMADD231PS  Z13, Z16, Z15
+	VFMADD231PS  Z17, Z20, Z19
+	VFMADD231PS  Z21, Z23, Z22
+	VMULPS       Z10, Z11, Z10
+	VMULPS       Z13, Z15, Z11
+	VMULPS       Z17, Z19, Z12
+	VMULPS       Z21, Z22, Z17
+	VMOVUPS      Z1, Z13
+	VMOVUPS      Z3, Z15
+	VMOVUPS      Z5, Z16
+	VMOVUPS      Z18, Z19
+	VFMADD231PS  Z1, Z10, Z13
+	VFMADD231PS  Z3, Z11, Z15
+	VFMADD231PS  Z5, Z12, Z16
+	VFMADD231PS  Z18, Z17, Z19
+	VBROADCASTSS constants<>+376(SB), Z1
+	VBROADCASTSS constants<>+376(SB), Z3
+	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+376(SB), Z10
+	VMINPS       Z13, Z1, Z1
+	VMINPS       Z15, Z3, Z3
+	VMINPS       Z16, Z5, Z5
+	VMINPS       Z19, Z10, Z13
+	VBROADCASTSS constants<>+636(SB), Z10
+	VBROADCASTSS constants<>+636(SB), Z11
+	VBROADCASTSS constants<>+636(SB), Z12
+	VBROADCASTSS constants<>+636(SB), Z15
+	VMAXPS       Z1, Z10, Z1
+	VMAXPS       Z3, Z11, Z3
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z13, Z15, Z10
+	VPSLLD       $0x1f, Z7, Z7
+	VPSLLD       $0x1f, Z8, Z8
+	VPSLLD       $0x1f, Z9, Z9
+	VPSLLD       $0x1f, Z14, Z11
+	VXORPS       Z7, Z1, Z1
+	VXORPS       Z8, Z3, Z3
+	VXORPS       Z9, Z5, Z5
+	VXORPS       Z11, Z10, Z10
+	VBROADCASTSS constants<>+444(SB), Z7
+	VBROADCASTSS constants<>+444(SB), Z8
+	VBROADCASTSS constants<>+444(SB), Z9
+	VBROADCASTSS constants<>+444(SB), Z11
+	VANDPS       Z7, Z0, Z7
+	VANDPS       Z8, Z2, Z8
+	VANDPS       Z9, Z4, Z9
+	VANDPS       Z11, Z6, Z14
+	VBROADCASTSS constants<>+640(SB), Z11
+	VBROADCASTSS constants<>+640(SB), Z12
+	VBROADCASTSS constants<>+640(SB), Z13
+	VBROADCASTSS constants<>+640(SB), Z15
+	VCMPPS       $0x11, Z11, Z7, K1
+	VCMPPS       $0x11, Z12, Z8, K2
+	VCMPPS       $0x11, Z13, Z9, K3
+	VCMPPS       $0x11, Z15, Z14, K4
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z1, K1, Z0
+	VMOVUPS      Z3, K2, Z2
+	VMOVUPS      Z5, K3, Z4
+	VMOVUPS      Z10, K4, Z6
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z2, 64(AX)(BX*4)
+	VMOVUPS      Z4, 128(AX)(BX*4)
+	VMOVUPS      Z6, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
 	JGE          loop2
 
 skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+444(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+600(SB), Z2
+	VMULPS       Z2, Z1, Z2
+	VBROADCASTSS constants<>+372(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+340(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+340(SB), Z3
+	VSUBPS       Z3, Z2, Z3
+	VBROADCASTSS constants<>+372(SB), Z4
+	VSUBPS       Z4, Z3, Z3
+	VMOVUPS      Z1, Z1
+	VBROADCASTSS constants<>+604(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+608(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+612(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VMULPS       Z1, Z1, Z3
+	VBROADCASTSS constants<>+616(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+624(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+628(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+632(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VMULPS       Z3, Z4, Z3
+	VMOVUPS      Z1, Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+376(SB), Z1
+	VMINPS       Z4, Z1, Z1
+	VBROADCASTSS constants<>+636(SB), Z3
+	VMAXPS       Z1, Z3, Z1
+	VPSLLD       $0x1f, Z2, Z2
+	VXORPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+444(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VBROADCASTSS constants<>+640(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K1
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K1, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
@@ -10815,50 +15487,49 @@ skip1:
 	VANDPS       Z1, Z0, Z1
 	VBROADCASTSS constants<>+600(SB), Z2
 	VMULPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+512(SB), Z4
-	VANDPS       Z4, Z0, Z4
+	VBROADCASTSS constants<>+372(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+340(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+340(SB), Z3
+	VSUBPS       Z3, Z2, Z3
 	VBROADCASTSS constants<>+372(SB), Z4
-	VADDPS       Z4, Z2, Z2
-	VXORPS       Z4, Z4, Z4
-	VBROADCASTSS constants<>+340(SB), Z5
-	VADDPS       Z5, Z2, Z2
-	VBROADCASTSS constants<>+340(SB), Z5
-	VSUBPS       Z5, Z2, Z5
-	VBROADCASTSS constants<>+372(SB), Z6
-	VSUBPS       Z6, Z5, Z5
-	VMOVUPS      Z1, Z6
-	VBROADCASTSS constants<>+604(SB), Z7
-	VFMADD231PS  Z7, Z5, Z6
-	VBROADCASTSS constants<>+608(SB), Z7
-	VFMADD231PS  Z7, Z5, Z6
-	VBROADCASTSS constants<>+612(SB), Z7
-	VFMADD231PS  Z7, Z5, Z6
-	VMULPS       Z6, Z6, Z5
-	VBROADCASTSS constants<>+616(SB), Z7
-	VBROADCASTSS constants<>+620(SB), Z8
-	VFMADD231PS  Z5, Z7, Z8
-	VBROADCASTSS constants<>+624(SB), Z7
-	VFMADD231PS  Z5, Z8, Z7
-	VBROADCASTSS constants<>+628(SB), Z8
-	VFMADD231PS  Z5, Z7, Z8
-	VBROADCASTSS constants<>+632(SB), Z7
-	VFMADD231PS  Z5, Z8, Z7
-	VMULPS       Z5, Z7, Z5
-	VMOVUPS      Z6, Z7
-	VFMADD231PS  Z6, Z5, Z7
-	VBROADCASTSS constants<>+376(SB), Z5
-	VMINPS       Z7, Z5, Z5
-	VBROADCASTSS constants<>+636(SB), Z6
-	VMAXPS       Z5, Z6, Z5
+	VSUBPS       Z4, Z3, Z3
+	VMOVUPS      Z1, Z1
+	VBROADCASTSS constants<>+604(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+608(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+612(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VMULPS       Z1, Z1, Z3
+	VBROADCASTSS constants<>+616(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+624(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+628(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+632(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VMULPS       Z3, Z4, Z3
+	VMOVUPS      Z1, Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+376(SB), Z1
+	VMINPS       Z4, Z1, Z1
+	VBROADCASTSS constants<>+636(SB), Z3
+	VMAXPS       Z1, Z3, Z1
 	VPSLLD       $0x1f, Z2, Z2
-	VXORPS       Z2, Z4, Z2
-	VXORPS       Z2, Z5, Z2
-	VBROADCASTSS constants<>+640(SB), Z4
-	VCMPPS       $0x11, Z4, Z1, K2
-	VBLENDMPS    Z2, Z0, K2, Z3
-	VMOVUPS      Z3, K1, (AX)(BX*4)
+	VXORPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+444(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VBROADCASTSS constants<>+640(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K2
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K2, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -10869,21 +15540,43 @@ TEXT ·sqrtAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
+	VMOVUPS (CX)(BX*4), Z0
+	VMOVUPS 64(CX)(BX*4), Z1
+	VMOVUPS 128(CX)(BX*4), Z2
+	VMOVUPS 192(CX)(BX*4), Z3
+	VSQRTPS Z0, Z0
+	VSQRTPS Z1, Z1
+	VSQRTPS Z2, Z2
+	VSQRTPS Z3, Z3
+	VMOVUPS Z0, (AX)(BX*4)
+	VMOVUPS Z1, 64(AX)(BX*4)
+	VMOVUPS Z2, 128(AX)(BX*4)
+	VMOVUPS Z3, 192(AX)(BX*4)
+	ADDQ    $0x00000040, BX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
 	VMOVUPS (CX)(BX*4), Z0
 	VSQRTPS Z0, Z0
 	VMOVUPS Z0, (AX)(BX*4)
 	ADDQ    $0x00000010, BX
 	SUBQ    $0x00000010, DX
 	CMPQ    DX, $0x00000010
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ     DX, DX
-	JEQ       skip3
+	JEQ       skip5
 	MOVQ      $-1, SI
 	BZHIQ     DX, SI, SI
 	KMOVW     SI, K1
@@ -10891,7 +15584,7 @@ skip1:
 	VSQRTPS   Z0, Z0
 	VMOVUPS   Z0, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -10902,10 +15595,36 @@ TEXT ·reciprocalAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+376(SB), Z1
+	VBROADCASTSS constants<>+376(SB), Z3
+	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+376(SB), Z7
+	VDIVPS       Z0, Z1, Z0
+	VDIVPS       Z2, Z3, Z1
+	VDIVPS       Z4, Z5, Z2
+	VDIVPS       Z6, Z7, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Z0
 	VBROADCASTSS constants<>+376(SB), Z1
 	VDIVPS       Z0, Z1, Z0
@@ -10913,11 +15632,11 @@ loop2:
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
@@ -10926,7 +15645,7 @@ skip1:
 	VDIVPS       Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -10937,10 +15656,36 @@ TEXT ·negAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+512(SB), Z1
+	VBROADCASTSS constants<>+512(SB), Z3
+	VBROADCASTSS constants<>+512(SB), Z5
+	VBROADCASTSS constants<>+512(SB), Z7
+	VXORPS       Z1, Z0, Z0
+	VXORPS       Z3, Z2, Z1
+	VXORPS       Z5, Z4, Z2
+	VXORPS       Z7, Z6, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Z0
 	VBROADCASTSS constants<>+512(SB), Z1
 	VXORPS       Z1, Z0, Z0
@@ -10948,11 +15693,11 @@ loop2:
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
@@ -10961,7 +15706,7 @@ skip1:
 	VXORPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -10972,10 +15717,36 @@ TEXT ·absAVX512(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000040
 	JLT  skip1
 
 loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+444(SB), Z3
+	VBROADCASTSS constants<>+444(SB), Z5
+	VBROADCASTSS constants<>+444(SB), Z7
+	VANDPS       Z1, Z0, Z0
+	VANDPS       Z3, Z2, Z1
+	VANDPS       Z5, Z4, Z2
+	VANDPS       Z7, Z6, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (CX)(BX*4), Z0
 	VBROADCASTSS constants<>+444(SB), Z1
 	VANDPS       Z1, Z0, Z0
@@ -10983,11 +15754,11 @@ loop2:
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	TESTQ        DX, DX
-	JEQ          skip3
+	JEQ          skip5
 	MOVQ         $-1, SI
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
@@ -10996,7 +15767,7 @@ skip1:
 	VANDPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-skip3:
+skip5:
 	VZEROUPPER
 	RET
 
@@ -11014,21 +15785,21 @@ TEXT ·clampAVX512(SB), NOSPLIT, $0-56
 
 loop2:
 	VMOVUPS (CX)(BX*4), Z2
+	VMOVUPS 64(CX)(BX*4), Z3
+	VMOVUPS 128(CX)(BX*4), Z4
+	VMOVUPS 192(CX)(BX*4), Z5
 	VMAXPS  Z2, Z0, Z2
+	VMAXPS  Z3, Z0, Z3
+	VMAXPS  Z4, Z0, Z4
+	VMAXPS  Z5, Z0, Z5
 	VMINPS  Z2, Z1, Z2
+	VMINPS  Z3, Z1, Z3
+	VMINPS  Z4, Z1, Z4
+	VMINPS  Z5, Z1, Z5
 	VMOVUPS Z2, (AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Z2
-	VMAXPS  Z2, Z0, Z2
-	VMINPS  Z2, Z1, Z2
-	VMOVUPS Z2, 64(AX)(BX*4)
-	VMOVUPS 128(CX)(BX*4), Z2
-	VMAXPS  Z2, Z0, Z2
-	VMINPS  Z2, Z1, Z2
-	VMOVUPS Z2, 128(AX)(BX*4)
-	VMOVUPS 192(CX)(BX*4), Z2
-	VMAXPS  Z2, Z0, Z2
-	VMINPS  Z2, Z1, Z2
-	VMOVUPS Z2, 192(AX)(BX*4)
+	VMOVUPS Z3, 64(AX)(BX*4)
+	VMOVUPS Z4, 128(AX)(BX*4)
+	VMOVUPS Z5, 192(AX)(BX*4)
 	ADDQ    $0x00000040, BX
 	SUBQ    $0x00000040, DX
 	CMPQ    DX, $0x00000040
@@ -11077,21 +15848,21 @@ TEXT ·scaleShiftAVX512(SB), NOSPLIT, $0-56
 
 loop2:
 	VMOVUPS     (CX)(BX*4), Z2
+	VMOVUPS     64(CX)(BX*4), Z4
+	VMOVUPS     128(CX)(BX*4), Z6
+	VMOVUPS     192(CX)(BX*4), Z8
 	VMOVUPS     Z1, Z3
+	VMOVUPS     Z1, Z5
+	VMOVUPS     Z1, Z7
+	VMOVUPS     Z1, Z9
 	VFMADD231PS Z0, Z2, Z3
+	VFMADD231PS Z0, Z4, Z5
+	VFMADD231PS Z0, Z6, Z7
+	VFMADD231PS Z0, Z8, Z9
 	VMOVUPS     Z3, (AX)(BX*4)
-	VMOVUPS     64(CX)(BX*4), Z2
-	VMOVUPS     Z1, Z3
-	VFMADD231PS Z0, Z2, Z3
-	VMOVUPS     Z3, 64(AX)(BX*4)
-	VMOVUPS     128(CX)(BX*4), Z2
-	VMOVUPS     Z1, Z3
-	VFMADD231PS Z0, Z2, Z3
-	VMOVUPS     Z3, 128(AX)(BX*4)
-	VMOVUPS     192(CX)(BX*4), Z2
-	VMOVUPS     Z1, Z3
-	VFMADD231PS Z0, Z2, Z3
-	VMOVUPS     Z3, 192(AX)(BX*4)
+	VMOVUPS     Z5, 64(AX)(BX*4)
+	VMOVUPS     Z7, 128(AX)(BX*4)
+	VMOVUPS     Z9, 192(AX)(BX*4)
 	ADDQ        $0x00000040, BX
 	SUBQ        $0x00000040, DX
 	CMPQ        DX, $0x00000040
@@ -11140,21 +15911,21 @@ TEXT ·shiftScaleAVX512(SB), NOSPLIT, $0-56
 
 loop2:
 	VMOVUPS (CX)(BX*4), Z2
+	VMOVUPS 64(CX)(BX*4), Z3
+	VMOVUPS 128(CX)(BX*4), Z4
+	VMOVUPS 192(CX)(BX*4), Z5
 	VSUBPS  Z0, Z2, Z2
+	VSUBPS  Z0, Z3, Z3
+	VSUBPS  Z0, Z4, Z4
+	VSUBPS  Z0, Z5, Z5
 	VMULPS  Z1, Z2, Z2
+	VMULPS  Z1, Z3, Z3
+	VMULPS  Z1, Z4, Z4
+	VMULPS  Z1, Z5, Z5
 	VMOVUPS Z2, (AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Z2
-	VSUBPS  Z0, Z2, Z2
-	VMULPS  Z1, Z2, Z2
-	VMOVUPS Z2, 64(AX)(BX*4)
-	VMOVUPS 128(CX)(BX*4), Z2
-	VSUBPS  Z0, Z2, Z2
-	VMULPS  Z1, Z2, Z2
-	VMOVUPS Z2, 128(AX)(BX*4)
-	VMOVUPS 192(CX)(BX*4), Z2
-	VSUBPS  Z0, Z2, Z2
-	VMULPS  Z1, Z2, Z2
-	VMOVUPS Z2, 192(AX)(BX*4)
+	VMOVUPS Z3, 64(AX)(BX*4)
+	VMOVUPS Z4, 128(AX)(BX*4)
+	VMOVUPS Z5, 192(AX)(BX*4)
 	ADDQ    $0x00000040, BX
 	SUBQ    $0x00000040, DX
 	CMPQ    DX, $0x00000040
@@ -11202,21 +15973,21 @@ TEXT ·binariesAddRowsAVX512(SB), NOSPLIT, $0-72
 
 loop2:
 	VMOVUPS (CX)(SI*4), Z0
+	VMOVUPS 64(CX)(SI*4), Z2
+	VMOVUPS 128(CX)(SI*4), Z4
+	VMOVUPS 192(CX)(SI*4), Z6
 	VMOVUPS (DX)(SI*4), Z1
+	VMOVUPS 64(DX)(SI*4), Z3
+	VMOVUPS 128(DX)(SI*4), Z5
+	VMOVUPS 192(DX)(SI*4), Z7
 	VADDPS  Z1, Z0, Z0
+	VADDPS  Z3, Z2, Z1
+	VADDPS  Z5, Z4, Z2
+	VADDPS  Z7, Z6, Z3
 	VMOVUPS Z0, (AX)(SI*4)
-	VMOVUPS 64(CX)(SI*4), Z0
-	VMOVUPS 64(DX)(SI*4), Z1
-	VADDPS  Z1, Z0, Z0
-	VMOVUPS Z0, 64(AX)(SI*4)
-	VMOVUPS 128(CX)(SI*4), Z0
-	VMOVUPS 128(DX)(SI*4), Z1
-	VADDPS  Z1, Z0, Z0
-	VMOVUPS Z0, 128(AX)(SI*4)
-	VMOVUPS 192(CX)(SI*4), Z0
-	VMOVUPS 192(DX)(SI*4), Z1
-	VADDPS  Z1, Z0, Z0
-	VMOVUPS Z0, 192(AX)(SI*4)
+	VMOVUPS Z1, 64(AX)(SI*4)
+	VMOVUPS Z2, 128(AX)(SI*4)
+	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x00000040, SI
 	SUBQ    $0x00000040, BX
 	CMPQ    BX, $0x00000040
@@ -11264,17 +16035,17 @@ TEXT ·binariesAddRowScalarAVX512(SB), NOSPLIT, $0-52
 
 loop2:
 	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
 	VADDPS  Z0, Z1, Z1
+	VADDPS  Z0, Z2, Z2
+	VADDPS  Z0, Z3, Z3
+	VADDPS  Z0, Z4, Z4
 	VMOVUPS Z1, (AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Z1
-	VADDPS  Z0, Z1, Z1
-	VMOVUPS Z1, 64(AX)(BX*4)
-	VMOVUPS 128(CX)(BX*4), Z1
-	VADDPS  Z0, Z1, Z1
-	VMOVUPS Z1, 128(AX)(BX*4)
-	VMOVUPS 192(CX)(BX*4), Z1
-	VADDPS  Z0, Z1, Z1
-	VMOVUPS Z1, 192(AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x00000040, BX
 	SUBQ    $0x00000040, DX
 	CMPQ    DX, $0x00000040
@@ -11320,17 +16091,17 @@ TEXT ·binariesAddScalarRowAVX512(SB), NOSPLIT, $0-52
 
 loop2:
 	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
 	VADDPS  Z1, Z0, Z1
+	VADDPS  Z2, Z0, Z2
+	VADDPS  Z3, Z0, Z3
+	VADDPS  Z4, Z0, Z4
 	VMOVUPS Z1, (AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Z1
-	VADDPS  Z1, Z0, Z1
-	VMOVUPS Z1, 64(AX)(BX*4)
-	VMOVUPS 128(CX)(BX*4), Z1
-	VADDPS  Z1, Z0, Z1
-	VMOVUPS Z1, 128(AX)(BX*4)
-	VMOVUPS 192(CX)(BX*4), Z1
-	VADDPS  Z1, Z0, Z1
-	VMOVUPS Z1, 192(AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x00000040, BX
 	SUBQ    $0x00000040, DX
 	CMPQ    DX, $0x00000040
@@ -11376,21 +16147,21 @@ TEXT ·binariesSubRowsAVX512(SB), NOSPLIT, $0-72
 
 loop2:
 	VMOVUPS (CX)(SI*4), Z0
+	VMOVUPS 64(CX)(SI*4), Z2
+	VMOVUPS 128(CX)(SI*4), Z4
+	VMOVUPS 192(CX)(SI*4), Z6
 	VMOVUPS (DX)(SI*4), Z1
+	VMOVUPS 64(DX)(SI*4), Z3
+	VMOVUPS 128(DX)(SI*4), Z5
+	VMOVUPS 192(DX)(SI*4), Z7
 	VSUBPS  Z1, Z0, Z0
+	VSUBPS  Z3, Z2, Z1
+	VSUBPS  Z5, Z4, Z2
+	VSUBPS  Z7, Z6, Z3
 	VMOVUPS Z0, (AX)(SI*4)
-	VMOVUPS 64(CX)(SI*4), Z0
-	VMOVUPS 64(DX)(SI*4), Z1
-	VSUBPS  Z1, Z0, Z0
-	VMOVUPS Z0, 64(AX)(SI*4)
-	VMOVUPS 128(CX)(SI*4), Z0
-	VMOVUPS 128(DX)(SI*4), Z1
-	VSUBPS  Z1, Z0, Z0
-	VMOVUPS Z0, 128(AX)(SI*4)
-	VMOVUPS 192(CX)(SI*4), Z0
-	VMOVUPS 192(DX)(SI*4), Z1
-	VSUBPS  Z1, Z0, Z0
-	VMOVUPS Z0, 192(AX)(SI*4)
+	VMOVUPS Z1, 64(AX)(SI*4)
+	VMOVUPS Z2, 128(AX)(SI*4)
+	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x00000040, SI
 	SUBQ    $0x00000040, BX
 	CMPQ    BX, $0x00000040
@@ -11438,17 +16209,17 @@ TEXT ·binariesSubRowScalarAVX512(SB), NOSPLIT, $0-52
 
 loop2:
 	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
 	VSUBPS  Z0, Z1, Z1
+	VSUBPS  Z0, Z2, Z2
+	VSUBPS  Z0, Z3, Z3
+	VSUBPS  Z0, Z4, Z4
 	VMOVUPS Z1, (AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Z1
-	VSUBPS  Z0, Z1, Z1
-	VMOVUPS Z1, 64(AX)(BX*4)
-	VMOVUPS 128(CX)(BX*4), Z1
-	VSUBPS  Z0, Z1, Z1
-	VMOVUPS Z1, 128(AX)(BX*4)
-	VMOVUPS 192(CX)(BX*4), Z1
-	VSUBPS  Z0, Z1, Z1
-	VMOVUPS Z1, 192(AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x00000040, BX
 	SUBQ    $0x00000040, DX
 	CMPQ    DX, $0x00000040
@@ -11494,17 +16265,17 @@ TEXT ·binariesSubScalarRowAVX512(SB), NOSPLIT, $0-52
 
 loop2:
 	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
 	VSUBPS  Z1, Z0, Z1
+	VSUBPS  Z2, Z0, Z2
+	VSUBPS  Z3, Z0, Z3
+	VSUBPS  Z4, Z0, Z4
 	VMOVUPS Z1, (AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Z1
-	VSUBPS  Z1, Z0, Z1
-	VMOVUPS Z1, 64(AX)(BX*4)
-	VMOVUPS 128(CX)(BX*4), Z1
-	VSUBPS  Z1, Z0, Z1
-	VMOVUPS Z1, 128(AX)(BX*4)
-	VMOVUPS 192(CX)(BX*4), Z1
-	VSUBPS  Z1, Z0, Z1
-	VMOVUPS Z1, 192(AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x00000040, BX
 	SUBQ    $0x00000040, DX
 	CMPQ    DX, $0x00000040
@@ -11550,21 +16321,21 @@ TEXT ·binariesMulRowsAVX512(SB), NOSPLIT, $0-72
 
 loop2:
 	VMOVUPS (CX)(SI*4), Z0
+	VMOVUPS 64(CX)(SI*4), Z2
+	VMOVUPS 128(CX)(SI*4), Z4
+	VMOVUPS 192(CX)(SI*4), Z6
 	VMOVUPS (DX)(SI*4), Z1
+	VMOVUPS 64(DX)(SI*4), Z3
+	VMOVUPS 128(DX)(SI*4), Z5
+	VMOVUPS 192(DX)(SI*4), Z7
 	VMULPS  Z1, Z0, Z0
+	VMULPS  Z3, Z2, Z1
+	VMULPS  Z5, Z4, Z2
+	VMULPS  Z7, Z6, Z3
 	VMOVUPS Z0, (AX)(SI*4)
-	VMOVUPS 64(CX)(SI*4), Z0
-	VMOVUPS 64(DX)(SI*4), Z1
-	VMULPS  Z1, Z0, Z0
-	VMOVUPS Z0, 64(AX)(SI*4)
-	VMOVUPS 128(CX)(SI*4), Z0
-	VMOVUPS 128(DX)(SI*4), Z1
-	VMULPS  Z1, Z0, Z0
-	VMOVUPS Z0, 128(AX)(SI*4)
-	VMOVUPS 192(CX)(SI*4), Z0
-	VMOVUPS 192(DX)(SI*4), Z1
-	VMULPS  Z1, Z0, Z0
-	VMOVUPS Z0, 192(AX)(SI*4)
+	VMOVUPS Z1, 64(AX)(SI*4)
+	VMOVUPS Z2, 128(AX)(SI*4)
+	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x00000040, SI
 	SUBQ    $0x00000040, BX
 	CMPQ    BX, $0x00000040
@@ -11612,17 +16383,17 @@ TEXT ·binariesMulRowScalarAVX512(SB), NOSPLIT, $0-52
 
 loop2:
 	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
 	VMULPS  Z0, Z1, Z1
+	VMULPS  Z0, Z2, Z2
+	VMULPS  Z0, Z3, Z3
+	VMULPS  Z0, Z4, Z4
 	VMOVUPS Z1, (AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Z1
-	VMULPS  Z0, Z1, Z1
-	VMOVUPS Z1, 64(AX)(BX*4)
-	VMOVUPS 128(CX)(BX*4), Z1
-	VMULPS  Z0, Z1, Z1
-	VMOVUPS Z1, 128(AX)(BX*4)
-	VMOVUPS 192(CX)(BX*4), Z1
-	VMULPS  Z0, Z1, Z1
-	VMOVUPS Z1, 192(AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x00000040, BX
 	SUBQ    $0x00000040, DX
 	CMPQ    DX, $0x00000040
@@ -11668,17 +16439,17 @@ TEXT ·binariesMulScalarRowAVX512(SB), NOSPLIT, $0-52
 
 loop2:
 	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
 	VMULPS  Z1, Z0, Z1
+	VMULPS  Z2, Z0, Z2
+	VMULPS  Z3, Z0, Z3
+	VMULPS  Z4, Z0, Z4
 	VMOVUPS Z1, (AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Z1
-	VMULPS  Z1, Z0, Z1
-	VMOVUPS Z1, 64(AX)(BX*4)
-	VMOVUPS 128(CX)(BX*4), Z1
-	VMULPS  Z1, Z0, Z1
-	VMOVUPS Z1, 128(AX)(BX*4)
-	VMOVUPS 192(CX)(BX*4), Z1
-	VMULPS  Z1, Z0, Z1
-	VMOVUPS Z1, 192(AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x00000040, BX
 	SUBQ    $0x00000040, DX
 	CMPQ    DX, $0x00000040
@@ -11724,21 +16495,21 @@ TEXT ·binariesDivRowsAVX512(SB), NOSPLIT, $0-72
 
 loop2:
 	VMOVUPS (CX)(SI*4), Z0
+	VMOVUPS 64(CX)(SI*4), Z2
+	VMOVUPS 128(CX)(SI*4), Z4
+	VMOVUPS 192(CX)(SI*4), Z6
 	VMOVUPS (DX)(SI*4), Z1
+	VMOVUPS 64(DX)(SI*4), Z3
+	VMOVUPS 128(DX)(SI*4), Z5
+	VMOVUPS 192(DX)(SI*4), Z7
 	VDIVPS  Z1, Z0, Z0
+	VDIVPS  Z3, Z2, Z1
+	VDIVPS  Z5, Z4, Z2
+	VDIVPS  Z7, Z6, Z3
 	VMOVUPS Z0, (AX)(SI*4)
-	VMOVUPS 64(CX)(SI*4), Z0
-	VMOVUPS 64(DX)(SI*4), Z1
-	VDIVPS  Z1, Z0, Z0
-	VMOVUPS Z0, 64(AX)(SI*4)
-	VMOVUPS 128(CX)(SI*4), Z0
-	VMOVUPS 128(DX)(SI*4), Z1
-	VDIVPS  Z1, Z0, Z0
-	VMOVUPS Z0, 128(AX)(SI*4)
-	VMOVUPS 192(CX)(SI*4), Z0
-	VMOVUPS 192(DX)(SI*4), Z1
-	VDIVPS  Z1, Z0, Z0
-	VMOVUPS Z0, 192(AX)(SI*4)
+	VMOVUPS Z1, 64(AX)(SI*4)
+	VMOVUPS Z2, 128(AX)(SI*4)
+	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x00000040, SI
 	SUBQ    $0x00000040, BX
 	CMPQ    BX, $0x00000040
@@ -11786,17 +16557,17 @@ TEXT ·binariesDivRowScalarAVX512(SB), NOSPLIT, $0-52
 
 loop2:
 	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
 	VDIVPS  Z0, Z1, Z1
+	VDIVPS  Z0, Z2, Z2
+	VDIVPS  Z0, Z3, Z3
+	VDIVPS  Z0, Z4, Z4
 	VMOVUPS Z1, (AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Z1
-	VDIVPS  Z0, Z1, Z1
-	VMOVUPS Z1, 64(AX)(BX*4)
-	VMOVUPS 128(CX)(BX*4), Z1
-	VDIVPS  Z0, Z1, Z1
-	VMOVUPS Z1, 128(AX)(BX*4)
-	VMOVUPS 192(CX)(BX*4), Z1
-	VDIVPS  Z0, Z1, Z1
-	VMOVUPS Z1, 192(AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x00000040, BX
 	SUBQ    $0x00000040, DX
 	CMPQ    DX, $0x00000040
@@ -11842,17 +16613,17 @@ TEXT ·binariesDivScalarRowAVX512(SB), NOSPLIT, $0-52
 
 loop2:
 	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
 	VDIVPS  Z1, Z0, Z1
+	VDIVPS  Z2, Z0, Z2
+	VDIVPS  Z3, Z0, Z3
+	VDIVPS  Z4, Z0, Z4
 	VMOVUPS Z1, (AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Z1
-	VDIVPS  Z1, Z0, Z1
-	VMOVUPS Z1, 64(AX)(BX*4)
-	VMOVUPS 128(CX)(BX*4), Z1
-	VDIVPS  Z1, Z0, Z1
-	VMOVUPS Z1, 128(AX)(BX*4)
-	VMOVUPS 192(CX)(BX*4), Z1
-	VDIVPS  Z1, Z0, Z1
-	VMOVUPS Z1, 192(AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x00000040, BX
 	SUBQ    $0x00000040, DX
 	CMPQ    DX, $0x00000040
@@ -11898,41 +16669,45 @@ TEXT ·binariesMaxRowsAVX512(SB), NOSPLIT, $0-72
 
 loop2:
 	VMOVUPS      (CX)(SI*4), Z0
+	VMOVUPS      64(CX)(SI*4), Z4
+	VMOVUPS      128(CX)(SI*4), Z8
+	VMOVUPS      192(CX)(SI*4), Z12
 	VMOVUPS      (DX)(SI*4), Z1
+	VMOVUPS      64(DX)(SI*4), Z5
+	VMOVUPS      128(DX)(SI*4), Z9
+	VMOVUPS      192(DX)(SI*4), Z13
 	VCMPPS       $0x03, Z1, Z0, K1
+	VCMPPS       $0x03, Z5, Z4, K2
+	VCMPPS       $0x03, Z9, Z8, K3
+	VCMPPS       $0x03, Z13, Z12, K4
 	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+72(SB), Z6
+	VBROADCASTSS constants<>+72(SB), Z10
+	VBROADCASTSS constants<>+72(SB), Z14
 	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z4, Z5, Z7
+	VMAXPS       Z8, Z9, Z11
+	VMAXPS       Z12, Z13, Z15
 	VMAXPS       Z1, Z0, Z0
+	VMAXPS       Z5, Z4, Z1
+	VMAXPS       Z9, Z8, Z4
+	VMAXPS       Z13, Z12, Z5
 	VANDPS       Z0, Z3, Z0
-	VBLENDMPS    Z2, Z0, K1, Z4
-	VMOVUPS      Z4, (AX)(SI*4)
-	VMOVUPS      64(CX)(SI*4), Z0
-	VMOVUPS      64(DX)(SI*4), Z1
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z0
-	VANDPS       Z0, Z3, Z0
-	VBLENDMPS    Z2, Z0, K1, Z5
-	VMOVUPS      Z5, 64(AX)(SI*4)
-	VMOVUPS      128(CX)(SI*4), Z0
-	VMOVUPS      128(DX)(SI*4), Z1
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z0
-	VANDPS       Z0, Z3, Z0
-	VBLENDMPS    Z2, Z0, K1, Z6
-	VMOVUPS      Z6, 128(AX)(SI*4)
-	VMOVUPS      192(CX)(SI*4), Z0
-	VMOVUPS      192(DX)(SI*4), Z1
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z0
-	VANDPS       Z0, Z3, Z0
-	VBLENDMPS    Z2, Z0, K1, Z7
-	VMOVUPS      Z7, 192(AX)(SI*4)
+	VANDPS       Z1, Z7, Z1
+	VANDPS       Z4, Z11, Z3
+	VANDPS       Z5, Z15, Z4
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z2, K1, Z0
+	VMOVUPS      Z6, K2, Z1
+	VMOVUPS      Z10, K3, Z3
+	VMOVUPS      Z14, K4, Z4
+	VMOVUPS      Z0, (AX)(SI*4)
+	VMOVUPS      Z1, 64(AX)(SI*4)
+	VMOVUPS      Z3, 128(AX)(SI*4)
+	VMOVUPS      Z4, 192(AX)(SI*4)
 	ADDQ         $0x00000040, SI
 	SUBQ         $0x00000040, BX
 	CMPQ         BX, $0x00000040
@@ -11950,8 +16725,9 @@ loop4:
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
-	VBLENDMPS    Z2, Z0, K1, Z8
-	VMOVUPS      Z8, (AX)(SI*4)
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K1, Z0
+	VMOVUPS      Z0, (AX)(SI*4)
 	ADDQ         $0x00000010, SI
 	SUBQ         $0x00000010, BX
 	CMPQ         BX, $0x00000010
@@ -11970,8 +16746,9 @@ skip3:
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
-	VBLENDMPS    Z2, Z0, K2, Z9
-	VMOVUPS      Z9, K1, (AX)(SI*4)
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K2, Z0
+	VMOVUPS      Z0, K1, (AX)(SI*4)
 
 skip5:
 	VZEROUPPER
@@ -11990,37 +16767,41 @@ TEXT ·binariesMaxRowScalarAVX512(SB), NOSPLIT, $0-52
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Z1
+	VMOVUPS      64(CX)(BX*4), Z4
+	VMOVUPS      128(CX)(BX*4), Z7
+	VMOVUPS      192(CX)(BX*4), Z10
 	VCMPPS       $0x03, Z0, Z1, K1
+	VCMPPS       $0x03, Z0, Z4, K2
+	VCMPPS       $0x03, Z0, Z7, K3
+	VCMPPS       $0x03, Z0, Z10, K4
 	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+72(SB), Z5
+	VBROADCASTSS constants<>+72(SB), Z8
+	VBROADCASTSS constants<>+72(SB), Z11
 	VMAXPS       Z1, Z0, Z3
+	VMAXPS       Z4, Z0, Z6
+	VMAXPS       Z7, Z0, Z9
+	VMAXPS       Z10, Z0, Z12
 	VMAXPS       Z0, Z1, Z1
+	VMAXPS       Z0, Z4, Z4
+	VMAXPS       Z0, Z7, Z7
+	VMAXPS       Z0, Z10, Z10
 	VANDPS       Z1, Z3, Z1
-	VBLENDMPS    Z2, Z1, K1, Z4
-	VMOVUPS      Z4, (AX)(BX*4)
-	VMOVUPS      64(CX)(BX*4), Z1
-	VCMPPS       $0x03, Z0, Z1, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z1, Z0, Z3
-	VMAXPS       Z0, Z1, Z1
-	VANDPS       Z1, Z3, Z1
-	VBLENDMPS    Z2, Z1, K1, Z5
-	VMOVUPS      Z5, 64(AX)(BX*4)
-	VMOVUPS      128(CX)(BX*4), Z1
-	VCMPPS       $0x03, Z0, Z1, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z1, Z0, Z3
-	VMAXPS       Z0, Z1, Z1
-	VANDPS       Z1, Z3, Z1
-	VBLENDMPS    Z2, Z1, K1, Z6
-	VMOVUPS      Z6, 128(AX)(BX*4)
-	VMOVUPS      192(CX)(BX*4), Z1
-	VCMPPS       $0x03, Z0, Z1, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z1, Z0, Z3
-	VMAXPS       Z0, Z1, Z1
-	VANDPS       Z1, Z3, Z1
-	VBLENDMPS    Z2, Z1, K1, Z7
-	VMOVUPS      Z7, 192(AX)(BX*4)
+	VANDPS       Z4, Z6, Z3
+	VANDPS       Z7, Z9, Z4
+	VANDPS       Z10, Z12, Z6
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z2, K1, Z1
+	VMOVUPS      Z5, K2, Z3
+	VMOVUPS      Z8, K3, Z4
+	VMOVUPS      Z11, K4, Z6
+	VMOVUPS      Z1, (AX)(BX*4)
+	VMOVUPS      Z3, 64(AX)(BX*4)
+	VMOVUPS      Z4, 128(AX)(BX*4)
+	VMOVUPS      Z6, 192(AX)(BX*4)
 	ADDQ         $0x00000040, BX
 	SUBQ         $0x00000040, DX
 	CMPQ         DX, $0x00000040
@@ -12037,8 +16818,9 @@ loop4:
 	VMAXPS       Z1, Z0, Z3
 	VMAXPS       Z0, Z1, Z1
 	VANDPS       Z1, Z3, Z1
-	VBLENDMPS    Z2, Z1, K1, Z8
-	VMOVUPS      Z8, (AX)(BX*4)
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K1, Z1
+	VMOVUPS      Z1, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
@@ -12056,8 +16838,9 @@ skip3:
 	VMAXPS       Z1, Z0, Z3
 	VMAXPS       Z0, Z1, Z0
 	VANDPS       Z0, Z3, Z0
-	VBLENDMPS    Z2, Z0, K2, Z9
-	VMOVUPS      Z9, K1, (AX)(BX*4)
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K2, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
 
 skip5:
 	VZEROUPPER
@@ -12076,37 +16859,41 @@ TEXT ·binariesMaxScalarRowAVX512(SB), NOSPLIT, $0-52
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Z1
+	VMOVUPS      64(CX)(BX*4), Z4
+	VMOVUPS      128(CX)(BX*4), Z7
+	VMOVUPS      192(CX)(BX*4), Z10
 	VCMPPS       $0x03, Z1, Z0, K1
+	VCMPPS       $0x03, Z4, Z0, K2
+	VCMPPS       $0x03, Z7, Z0, K3
+	VCMPPS       $0x03, Z10, Z0, K4
 	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+72(SB), Z5
+	VBROADCASTSS constants<>+72(SB), Z8
+	VBROADCASTSS constants<>+72(SB), Z11
 	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z0, Z4, Z6
+	VMAXPS       Z0, Z7, Z9
+	VMAXPS       Z0, Z10, Z12
 	VMAXPS       Z1, Z0, Z1
+	VMAXPS       Z4, Z0, Z4
+	VMAXPS       Z7, Z0, Z7
+	VMAXPS       Z10, Z0, Z10
 	VANDPS       Z1, Z3, Z1
-	VBLENDMPS    Z2, Z1, K1, Z4
-	VMOVUPS      Z4, (AX)(BX*4)
-	VMOVUPS      64(CX)(BX*4), Z1
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z1
-	VANDPS       Z1, Z3, Z1
-	VBLENDMPS    Z2, Z1, K1, Z5
-	VMOVUPS      Z5, 64(AX)(BX*4)
-	VMOVUPS      128(CX)(BX*4), Z1
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z1
-	VANDPS       Z1, Z3, Z1
-	VBLENDMPS    Z2, Z1, K1, Z6
-	VMOVUPS      Z6, 128(AX)(BX*4)
-	VMOVUPS      192(CX)(BX*4), Z1
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z1
-	VANDPS       Z1, Z3, Z1
-	VBLENDMPS    Z2, Z1, K1, Z7
-	VMOVUPS      Z7, 192(AX)(BX*4)
+	VANDPS       Z4, Z6, Z3
+	VANDPS       Z7, Z9, Z4
+	VANDPS       Z10, Z12, Z6
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z2, K1, Z1
+	VMOVUPS      Z5, K2, Z3
+	VMOVUPS      Z8, K3, Z4
+	VMOVUPS      Z11, K4, Z6
+	VMOVUPS      Z1, (AX)(BX*4)
+	VMOVUPS      Z3, 64(AX)(BX*4)
+	VMOVUPS      Z4, 128(AX)(BX*4)
+	VMOVUPS      Z6, 192(AX)(BX*4)
 	ADDQ         $0x00000040, BX
 	SUBQ         $0x00000040, DX
 	CMPQ         DX, $0x00000040
@@ -12123,8 +16910,9 @@ loop4:
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z1
 	VANDPS       Z1, Z3, Z1
-	VBLENDMPS    Z2, Z1, K1, Z8
-	VMOVUPS      Z8, (AX)(BX*4)
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K1, Z1
+	VMOVUPS      Z1, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
@@ -12142,8 +16930,9 @@ skip3:
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
-	VBLENDMPS    Z2, Z0, K2, Z9
-	VMOVUPS      Z9, K1, (AX)(BX*4)
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K2, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
 
 skip5:
 	VZEROUPPER
@@ -12162,29 +16951,29 @@ TEXT ·binariesMinRowsAVX512(SB), NOSPLIT, $0-72
 
 loop2:
 	VMOVUPS (CX)(SI*4), Z0
+	VMOVUPS 64(CX)(SI*4), Z3
+	VMOVUPS 128(CX)(SI*4), Z6
+	VMOVUPS 192(CX)(SI*4), Z9
 	VMOVUPS (DX)(SI*4), Z1
+	VMOVUPS 64(DX)(SI*4), Z4
+	VMOVUPS 128(DX)(SI*4), Z7
+	VMOVUPS 192(DX)(SI*4), Z10
 	VMINPS  Z0, Z1, Z2
+	VMINPS  Z3, Z4, Z5
+	VMINPS  Z6, Z7, Z8
+	VMINPS  Z9, Z10, Z11
 	VMINPS  Z1, Z0, Z0
+	VMINPS  Z4, Z3, Z1
+	VMINPS  Z7, Z6, Z3
+	VMINPS  Z10, Z9, Z4
 	VORPS   Z0, Z2, Z0
+	VORPS   Z1, Z5, Z1
+	VORPS   Z3, Z8, Z2
+	VORPS   Z4, Z11, Z3
 	VMOVUPS Z0, (AX)(SI*4)
-	VMOVUPS 64(CX)(SI*4), Z0
-	VMOVUPS 64(DX)(SI*4), Z1
-	VMINPS  Z0, Z1, Z2
-	VMINPS  Z1, Z0, Z0
-	VORPS   Z0, Z2, Z0
-	VMOVUPS Z0, 64(AX)(SI*4)
-	VMOVUPS 128(CX)(SI*4), Z0
-	VMOVUPS 128(DX)(SI*4), Z1
-	VMINPS  Z0, Z1, Z2
-	VMINPS  Z1, Z0, Z0
-	VORPS   Z0, Z2, Z0
-	VMOVUPS Z0, 128(AX)(SI*4)
-	VMOVUPS 192(CX)(SI*4), Z0
-	VMOVUPS 192(DX)(SI*4), Z1
-	VMINPS  Z0, Z1, Z2
-	VMINPS  Z1, Z0, Z0
-	VORPS   Z0, Z2, Z0
-	VMOVUPS Z0, 192(AX)(SI*4)
+	VMOVUPS Z1, 64(AX)(SI*4)
+	VMOVUPS Z2, 128(AX)(SI*4)
+	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x00000040, SI
 	SUBQ    $0x00000040, BX
 	CMPQ    BX, $0x00000040
@@ -12236,25 +17025,25 @@ TEXT ·binariesMinRowScalarAVX512(SB), NOSPLIT, $0-52
 
 loop2:
 	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z3
+	VMOVUPS 128(CX)(BX*4), Z5
+	VMOVUPS 192(CX)(BX*4), Z7
 	VMINPS  Z1, Z0, Z2
+	VMINPS  Z3, Z0, Z4
+	VMINPS  Z5, Z0, Z6
+	VMINPS  Z7, Z0, Z8
 	VMINPS  Z0, Z1, Z1
+	VMINPS  Z0, Z3, Z3
+	VMINPS  Z0, Z5, Z5
+	VMINPS  Z0, Z7, Z7
 	VORPS   Z1, Z2, Z1
+	VORPS   Z3, Z4, Z2
+	VORPS   Z5, Z6, Z3
+	VORPS   Z7, Z8, Z4
 	VMOVUPS Z1, (AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Z1
-	VMINPS  Z1, Z0, Z2
-	VMINPS  Z0, Z1, Z1
-	VORPS   Z1, Z2, Z1
-	VMOVUPS Z1, 64(AX)(BX*4)
-	VMOVUPS 128(CX)(BX*4), Z1
-	VMINPS  Z1, Z0, Z2
-	VMINPS  Z0, Z1, Z1
-	VORPS   Z1, Z2, Z1
-	VMOVUPS Z1, 128(AX)(BX*4)
-	VMOVUPS 192(CX)(BX*4), Z1
-	VMINPS  Z1, Z0, Z2
-	VMINPS  Z0, Z1, Z1
-	VORPS   Z1, Z2, Z1
-	VMOVUPS Z1, 192(AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x00000040, BX
 	SUBQ    $0x00000040, DX
 	CMPQ    DX, $0x00000040
@@ -12304,25 +17093,25 @@ TEXT ·binariesMinScalarRowAVX512(SB), NOSPLIT, $0-52
 
 loop2:
 	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z3
+	VMOVUPS 128(CX)(BX*4), Z5
+	VMOVUPS 192(CX)(BX*4), Z7
 	VMINPS  Z0, Z1, Z2
+	VMINPS  Z0, Z3, Z4
+	VMINPS  Z0, Z5, Z6
+	VMINPS  Z0, Z7, Z8
 	VMINPS  Z1, Z0, Z1
+	VMINPS  Z3, Z0, Z3
+	VMINPS  Z5, Z0, Z5
+	VMINPS  Z7, Z0, Z7
 	VORPS   Z1, Z2, Z1
+	VORPS   Z3, Z4, Z2
+	VORPS   Z5, Z6, Z3
+	VORPS   Z7, Z8, Z4
 	VMOVUPS Z1, (AX)(BX*4)
-	VMOVUPS 64(CX)(BX*4), Z1
-	VMINPS  Z0, Z1, Z2
-	VMINPS  Z1, Z0, Z1
-	VORPS   Z1, Z2, Z1
-	VMOVUPS Z1, 64(AX)(BX*4)
-	VMOVUPS 128(CX)(BX*4), Z1
-	VMINPS  Z0, Z1, Z2
-	VMINPS  Z1, Z0, Z1
-	VORPS   Z1, Z2, Z1
-	VMOVUPS Z1, 128(AX)(BX*4)
-	VMOVUPS 192(CX)(BX*4), Z1
-	VMINPS  Z0, Z1, Z2
-	VMINPS  Z1, Z0, Z1
-	VORPS   Z1, Z2, Z1
-	VMOVUPS Z1, 192(AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x00000040, BX
 	SUBQ    $0x00000040, DX
 	CMPQ    DX, $0x00000040
@@ -12374,16 +17163,16 @@ TEXT ·foldsAddRowAVX512(SB), NOSPLIT, $0-28
 
 loop2:
 	VMOVUPS (AX)(DX*4), Z4
+	VMOVUPS 64(AX)(DX*4), Z5
+	VMOVUPS 128(AX)(DX*4), Z6
+	VMOVUPS 192(AX)(DX*4), Z7
 	VADDPS  Z4, Z0, Z0
+	VADDPS  Z5, Z1, Z1
+	VADDPS  Z6, Z2, Z2
+	VADDPS  Z7, Z3, Z3
 	VMOVUPS Z0, Z0
-	VMOVUPS 64(AX)(DX*4), Z4
-	VADDPS  Z4, Z1, Z1
 	VMOVUPS Z1, Z1
-	VMOVUPS 128(AX)(DX*4), Z4
-	VADDPS  Z4, Z2, Z2
 	VMOVUPS Z2, Z2
-	VMOVUPS 192(AX)(DX*4), Z4
-	VADDPS  Z4, Z3, Z3
 	VMOVUPS Z3, Z3
 	ADDQ    $0x00000040, DX
 	SUBQ    $0x00000040, CX
@@ -12410,8 +17199,9 @@ skip3:
 	BZHIQ        CX, BX, BX
 	KMOVW        BX, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z4
-	VBROADCASTSS constants<>+64(SB), Z6
-	VBLENDMPS    Z4, Z6, K1, Z5
+	VBROADCASTSS constants<>+64(SB), Z5
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z4, K1, Z5
 	VADDPS       Z5, Z0, Z0
 	VMOVUPS      Z0, Z0
 
@@ -12438,58 +17228,118 @@ TEXT ·foldsAddColumnsAVX512(SB), NOSPLIT, $0-64
 	MOVQ x_base+24(FP), CX
 	MOVQ stride+56(FP), DX
 	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
 	CMPQ BX, $0x00000010
-	JLT  skip1
+	JLT  skip3
 
-loop2:
+loop4:
 	VMOVUPS (AX)(SI*4), Z0
 	MOVQ    CX, DI
 	MOVQ    rows+48(FP), R8
 	CMPQ    R8, $0x00000001
-	JLT     skip3
+	JLT     skip5
 
-loop4:
+loop6:
 	VMOVUPS (DI)(SI*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    DX, DI
 	SUBQ    $0x00000001, R8
 	CMPQ    R8, $0x00000001
-	JGE     loop4
+	JGE     loop6
 
-skip3:
+skip5:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x00000010, SI
 	SUBQ    $0x00000010, BX
 	CMPQ    BX, $0x00000010
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ     BX, BX
-	JEQ       skip5
+	JEQ       skip7
 	MOVQ      $-1, DI
 	BZHIQ     BX, DI, DI
 	KMOVW     DI, K1
 	VMOVUPS.Z (AX)(SI*4), K1, Z0
 	MOVQ      rows+48(FP), BX
 	CMPQ      BX, $0x00000001
-	JLT       skip6
+	JLT       skip8
 
-loop7:
+loop9:
 	VMOVUPS.Z (CX)(SI*4), K1, Z1
 	VADDPS    Z1, Z0, Z0
 	VMOVUPS   Z0, Z0
 	ADDQ      DX, CX
 	SUBQ      $0x00000001, BX
 	CMPQ      BX, $0x00000001
-	JGE       loop7
+	JGE       loop9
 
-skip6:
+skip8:
 	VMOVUPS Z0, K1, (AX)(SI*4)
 
-skip5:
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip10
+
+loop11:
+	VMOVUPS (AX)(BX*4), Z0
+	VMOVUPS 64(AX)(BX*4), Z2
+	VMOVUPS 128(AX)(BX*4), Z4
+	VMOVUPS 192(AX)(BX*4), Z6
+	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z3
+	VMOVUPS 128(CX)(BX*4), Z5
+	VMOVUPS 192(CX)(BX*4), Z7
+	VADDPS  Z1, Z0, Z0
+	VADDPS  Z3, Z2, Z1
+	VADDPS  Z5, Z4, Z2
+	VADDPS  Z7, Z6, Z3
+	VMOVUPS Z0, (AX)(BX*4)
+	VMOVUPS Z1, 64(AX)(BX*4)
+	VMOVUPS Z2, 128(AX)(BX*4)
+	VMOVUPS Z3, 192(AX)(BX*4)
+	ADDQ    $0x00000040, BX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop11
+
+skip10:
+	CMPQ DX, $0x00000010
+	JLT  skip12
+
+loop13:
+	VMOVUPS (AX)(BX*4), Z0
+	VMOVUPS (CX)(BX*4), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop13
+
+skip12:
+	TESTQ     DX, DX
+	JEQ       skip14
+	MOVQ      $-1, SI
+	BZHIQ     DX, SI, SI
+	KMOVW     SI, K1
+	VMOVUPS.Z (AX)(BX*4), K1, Z0
+	VMOVUPS.Z (CX)(BX*4), K1, Z1
+	VADDPS    Z1, Z0, Z0
+	VMOVUPS   Z0, K1, (AX)(BX*4)
+
+skip14:
+end1:
 	VZEROUPPER
 	RET
 
@@ -12508,16 +17358,16 @@ TEXT ·foldsMulRowAVX512(SB), NOSPLIT, $0-28
 
 loop2:
 	VMOVUPS (AX)(DX*4), Z4
+	VMOVUPS 64(AX)(DX*4), Z5
+	VMOVUPS 128(AX)(DX*4), Z6
+	VMOVUPS 192(AX)(DX*4), Z7
 	VMULPS  Z4, Z0, Z0
+	VMULPS  Z5, Z1, Z1
+	VMULPS  Z6, Z2, Z2
+	VMULPS  Z7, Z3, Z3
 	VMOVUPS Z0, Z0
-	VMOVUPS 64(AX)(DX*4), Z4
-	VMULPS  Z4, Z1, Z1
 	VMOVUPS Z1, Z1
-	VMOVUPS 128(AX)(DX*4), Z4
-	VMULPS  Z4, Z2, Z2
 	VMOVUPS Z2, Z2
-	VMOVUPS 192(AX)(DX*4), Z4
-	VMULPS  Z4, Z3, Z3
 	VMOVUPS Z3, Z3
 	ADDQ    $0x00000040, DX
 	SUBQ    $0x00000040, CX
@@ -12544,8 +17394,9 @@ skip3:
 	BZHIQ        CX, BX, BX
 	KMOVW        BX, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z4
-	VBROADCASTSS constants<>+376(SB), Z6
-	VBLENDMPS    Z4, Z6, K1, Z5
+	VBROADCASTSS constants<>+376(SB), Z5
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z4, K1, Z5
 	VMULPS       Z5, Z0, Z0
 	VMOVUPS      Z0, Z0
 
@@ -12572,58 +17423,118 @@ TEXT ·foldsMulColumnsAVX512(SB), NOSPLIT, $0-64
 	MOVQ x_base+24(FP), CX
 	MOVQ stride+56(FP), DX
 	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
 	CMPQ BX, $0x00000010
-	JLT  skip1
+	JLT  skip3
 
-loop2:
+loop4:
 	VMOVUPS (AX)(SI*4), Z0
 	MOVQ    CX, DI
 	MOVQ    rows+48(FP), R8
 	CMPQ    R8, $0x00000001
-	JLT     skip3
+	JLT     skip5
 
-loop4:
+loop6:
 	VMOVUPS (DI)(SI*4), Z1
 	VMULPS  Z1, Z0, Z0
 	VMOVUPS Z0, Z0
 	ADDQ    DX, DI
 	SUBQ    $0x00000001, R8
 	CMPQ    R8, $0x00000001
-	JGE     loop4
+	JGE     loop6
 
-skip3:
+skip5:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x00000010, SI
 	SUBQ    $0x00000010, BX
 	CMPQ    BX, $0x00000010
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ     BX, BX
-	JEQ       skip5
+	JEQ       skip7
 	MOVQ      $-1, DI
 	BZHIQ     BX, DI, DI
 	KMOVW     DI, K1
 	VMOVUPS.Z (AX)(SI*4), K1, Z0
 	MOVQ      rows+48(FP), BX
 	CMPQ      BX, $0x00000001
-	JLT       skip6
+	JLT       skip8
 
-loop7:
+loop9:
 	VMOVUPS.Z (CX)(SI*4), K1, Z1
 	VMULPS    Z1, Z0, Z0
 	VMOVUPS   Z0, Z0
 	ADDQ      DX, CX
 	SUBQ      $0x00000001, BX
 	CMPQ      BX, $0x00000001
-	JGE       loop7
+	JGE       loop9
 
-skip6:
+skip8:
 	VMOVUPS Z0, K1, (AX)(SI*4)
 
-skip5:
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip10
+
+loop11:
+	VMOVUPS (AX)(BX*4), Z0
+	VMOVUPS 64(AX)(BX*4), Z2
+	VMOVUPS 128(AX)(BX*4), Z4
+	VMOVUPS 192(AX)(BX*4), Z6
+	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z3
+	VMOVUPS 128(CX)(BX*4), Z5
+	VMOVUPS 192(CX)(BX*4), Z7
+	VMULPS  Z1, Z0, Z0
+	VMULPS  Z3, Z2, Z1
+	VMULPS  Z5, Z4, Z2
+	VMULPS  Z7, Z6, Z3
+	VMOVUPS Z0, (AX)(BX*4)
+	VMOVUPS Z1, 64(AX)(BX*4)
+	VMOVUPS Z2, 128(AX)(BX*4)
+	VMOVUPS Z3, 192(AX)(BX*4)
+	ADDQ    $0x00000040, BX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop11
+
+skip10:
+	CMPQ DX, $0x00000010
+	JLT  skip12
+
+loop13:
+	VMOVUPS (AX)(BX*4), Z0
+	VMOVUPS (CX)(BX*4), Z1
+	VMULPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop13
+
+skip12:
+	TESTQ     DX, DX
+	JEQ       skip14
+	MOVQ      $-1, SI
+	BZHIQ     DX, SI, SI
+	KMOVW     SI, K1
+	VMOVUPS.Z (AX)(BX*4), K1, Z0
+	VMOVUPS.Z (CX)(BX*4), K1, Z1
+	VMULPS    Z1, Z0, Z0
+	VMOVUPS   Z0, K1, (AX)(BX*4)
+
+skip14:
+end1:
 	VZEROUPPER
 	RET
 
@@ -12642,37 +17553,41 @@ TEXT ·foldsMaxRowAVX512(SB), NOSPLIT, $0-28
 
 loop2:
 	VMOVUPS      (AX)(DX*4), Z4
+	VMOVUPS      64(AX)(DX*4), Z7
+	VMOVUPS      128(AX)(DX*4), Z10
+	VMOVUPS      192(AX)(DX*4), Z13
 	VCMPPS       $0x03, Z4, Z0, K1
+	VCMPPS       $0x03, Z7, Z1, K2
+	VCMPPS       $0x03, Z10, Z2, K3
+	VCMPPS       $0x03, Z13, Z3, K4
 	VBROADCASTSS constants<>+72(SB), Z5
+	VBROADCASTSS constants<>+72(SB), Z8
+	VBROADCASTSS constants<>+72(SB), Z11
+	VBROADCASTSS constants<>+72(SB), Z14
 	VMAXPS       Z0, Z4, Z6
+	VMAXPS       Z1, Z7, Z9
+	VMAXPS       Z2, Z10, Z12
+	VMAXPS       Z3, Z13, Z15
 	VMAXPS       Z4, Z0, Z0
+	VMAXPS       Z7, Z1, Z1
+	VMAXPS       Z10, Z2, Z2
+	VMAXPS       Z13, Z3, Z3
 	VANDPS       Z0, Z6, Z0
-	VBLENDMPS    Z5, Z0, K1, Z7
-	VMOVUPS      Z7, Z0
-	VMOVUPS      64(AX)(DX*4), Z4
-	VCMPPS       $0x03, Z4, Z1, K1
-	VBROADCASTSS constants<>+72(SB), Z5
-	VMAXPS       Z1, Z4, Z6
-	VMAXPS       Z4, Z1, Z1
-	VANDPS       Z1, Z6, Z1
-	VBLENDMPS    Z5, Z1, K1, Z8
-	VMOVUPS      Z8, Z1
-	VMOVUPS      128(AX)(DX*4), Z4
-	VCMPPS       $0x03, Z4, Z2, K1
-	VBROADCASTSS constants<>+72(SB), Z5
-	VMAXPS       Z2, Z4, Z6
-	VMAXPS       Z4, Z2, Z2
-	VANDPS       Z2, Z6, Z2
-	VBLENDMPS    Z5, Z2, K1, Z9
-	VMOVUPS      Z9, Z2
-	VMOVUPS      192(AX)(DX*4), Z4
-	VCMPPS       $0x03, Z4, Z3, K1
-	VBROADCASTSS constants<>+72(SB), Z5
-	VMAXPS       Z3, Z4, Z6
-	VMAXPS       Z4, Z3, Z3
-	VANDPS       Z3, Z6, Z3
-	VBLENDMPS    Z5, Z3, K1, Z10
-	VMOVUPS      Z10, Z3
+	VANDPS       Z1, Z9, Z1
+	VANDPS       Z2, Z12, Z2
+	VANDPS       Z3, Z15, Z3
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, K1, Z0
+	VMOVUPS      Z8, K2, Z1
+	VMOVUPS      Z11, K3, Z2
+	VMOVUPS      Z14, K4, Z3
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, Z3
 	ADDQ         $0x00000040, DX
 	SUBQ         $0x00000040, CX
 	CMPQ         CX, $0x00000040
@@ -12689,8 +17604,9 @@ loop4:
 	VMAXPS       Z0, Z4, Z6
 	VMAXPS       Z4, Z0, Z0
 	VANDPS       Z0, Z6, Z0
-	VBLENDMPS    Z5, Z0, K1, Z11
-	VMOVUPS      Z11, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z5, K1, Z0
+	VMOVUPS      Z0, Z0
 	ADDQ         $0x00000010, DX
 	SUBQ         $0x00000010, CX
 	CMPQ         CX, $0x00000010
@@ -12704,14 +17620,16 @@ skip3:
 	KMOVW        BX, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z4
 	VBROADCASTSS constants<>+68(SB), Z5
-	VBLENDMPS    Z4, Z5, K1, Z12
-	VCMPPS       $0x03, Z12, Z0, K1
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z4, K1, Z5
+	VCMPPS       $0x03, Z5, Z0, K1
 	VBROADCASTSS constants<>+72(SB), Z4
-	VMAXPS       Z0, Z12, Z5
-	VMAXPS       Z12, Z0, Z0
-	VANDPS       Z0, Z5, Z0
-	VBLENDMPS    Z4, Z0, K1, Z13
-	VMOVUPS      Z13, Z0
+	VMAXPS       Z0, Z5, Z6
+	VMAXPS       Z5, Z0, Z0
+	VANDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z4, K1, Z0
+	VMOVUPS      Z0, Z0
 
 skip5:
 	VCMPPS       $0x03, Z1, Z0, K1
@@ -12719,48 +17637,55 @@ skip5:
 	VMAXPS       Z0, Z1, Z5
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z5, Z0
-	VBLENDMPS    Z4, Z0, K1, Z14
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z4, K1, Z0
 	VCMPPS       $0x03, Z3, Z2, K1
-	VBROADCASTSS constants<>+72(SB), Z0
-	VMAXPS       Z2, Z3, Z1
+	VBROADCASTSS constants<>+72(SB), Z1
+	VMAXPS       Z2, Z3, Z4
 	VMAXPS       Z3, Z2, Z2
-	VANDPS       Z2, Z1, Z1
-	VBLENDMPS    Z0, Z1, K1, Z15
-	VCMPPS       $0x03, Z15, Z14, K1
-	VBROADCASTSS constants<>+72(SB), Z0
-	VMAXPS       Z14, Z15, Z1
-	VMAXPS       Z15, Z14, Z2
-	VANDPS       Z2, Z1, Z1
-	VBLENDMPS    Z0, Z1, K1, Z16
-	VSHUFF32X4   $0x4e, Z16, Z16, Z0
-	VCMPPS       $0x03, Z0, Z16, K1
+	VANDPS       Z2, Z4, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z1, K1, Z2
+	VCMPPS       $0x03, Z2, Z0, K1
 	VBROADCASTSS constants<>+72(SB), Z1
-	VMAXPS       Z16, Z0, Z2
-	VMAXPS       Z0, Z16, Z0
-	VANDPS       Z0, Z2, Z0
-	VBLENDMPS    Z1, Z0, K1, Z17
-	VSHUFF32X4   $0xb1, Z17, Z17, Z0
-	VCMPPS       $0x03, Z0, Z17, K1
-	VBROADCASTSS constants<>+72(SB), Z1
-	VMAXPS       Z17, Z0, Z2
-	VMAXPS       Z0, Z17, Z0
-	VANDPS       Z0, Z2, Z0
-	VBLENDMPS    Z1, Z0, K1, Z18
-	VPERMILPS    $0x4e, Z18, Z0
-	VCMPPS       $0x03, Z0, Z18, K1
-	VBROADCASTSS constants<>+72(SB), Z1
-	VMAXPS       Z18, Z0, Z2
-	VMAXPS       Z0, Z18, Z0
-	VANDPS       Z0, Z2, Z0
-	VBLENDMPS    Z1, Z0, K1, Z19
-	VPERMILPS    $0xb1, Z19, Z0
-	VCMPPS       $0x03, Z0, Z19, K1
-	VBROADCASTSS constants<>+72(SB), Z1
-	VMAXPS       Z19, Z0, Z2
-	VMAXPS       Z0, Z19, Z0
-	VANDPS       Z0, Z2, Z0
-	VBLENDMPS    Z1, Z0, K1, Z20
-	VMOVSS       X20, ret+24(FP)
+	VMAXPS       Z0, Z2, Z3
+	VMAXPS       Z2, Z0, Z0
+	VANDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K1, Z0
+	VSHUFF32X4   $0x4e, Z0, Z0, Z1
+	VCMPPS       $0x03, Z1, Z0, K1
+	VBROADCASTSS constants<>+72(SB), Z2
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z1, Z0, Z0
+	VANDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K1, Z0
+	VSHUFF32X4   $0xb1, Z0, Z0, Z1
+	VCMPPS       $0x03, Z1, Z0, K1
+	VBROADCASTSS constants<>+72(SB), Z2
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z1, Z0, Z0
+	VANDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K1, Z0
+	VPERMILPS    $0x4e, Z0, Z1
+	VCMPPS       $0x03, Z1, Z0, K1
+	VBROADCASTSS constants<>+72(SB), Z2
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z1, Z0, Z0
+	VANDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K1, Z0
+	VPERMILPS    $0xb1, Z0, Z1
+	VCMPPS       $0x03, Z1, Z0, K1
+	VBROADCASTSS constants<>+72(SB), Z2
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z1, Z0, Z0
+	VANDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K1, Z0
+	VMOVSS       X0, ret+24(FP)
 	VZEROUPPER
 	RET
 
@@ -12771,68 +17696,166 @@ TEXT ·foldsMaxColumnsAVX512(SB), NOSPLIT, $0-64
 	MOVQ x_base+24(FP), CX
 	MOVQ stride+56(FP), DX
 	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
 	CMPQ BX, $0x00000010
-	JLT  skip1
+	JLT  skip3
 
-loop2:
+loop4:
 	VMOVUPS (AX)(SI*4), Z0
 	MOVQ    CX, DI
 	MOVQ    rows+48(FP), R8
 	CMPQ    R8, $0x00000001
-	JLT     skip3
+	JLT     skip5
 
-loop4:
+loop6:
 	VMOVUPS      (DI)(SI*4), Z1
 	VCMPPS       $0x03, Z1, Z0, K1
 	VBROADCASTSS constants<>+72(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
-	VBLENDMPS    Z2, Z0, K1, Z4
-	VMOVUPS      Z4, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K1, Z0
+	VMOVUPS      Z0, Z0
 	ADDQ         DX, DI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop4
+	JGE          loop6
 
-skip3:
+skip5:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x00000010, SI
 	SUBQ    $0x00000010, BX
 	CMPQ    BX, $0x00000010
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ     BX, BX
-	JEQ       skip5
+	JEQ       skip7
 	MOVQ      $-1, DI
 	BZHIQ     BX, DI, DI
 	KMOVW     DI, K1
 	VMOVUPS.Z (AX)(SI*4), K1, Z0
 	MOVQ      rows+48(FP), BX
 	CMPQ      BX, $0x00000001
-	JLT       skip6
+	JLT       skip8
 
-loop7:
+loop9:
 	VMOVUPS.Z    (CX)(SI*4), K1, Z1
 	VCMPPS       $0x03, Z1, Z0, K2
 	VBROADCASTSS constants<>+72(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
-	VBLENDMPS    Z2, Z0, K2, Z5
-	VMOVUPS      Z5, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K2, Z0
+	VMOVUPS      Z0, Z0
 	ADDQ         DX, CX
 	SUBQ         $0x00000001, BX
 	CMPQ         BX, $0x00000001
-	JGE          loop7
+	JGE          loop9
 
-skip6:
+skip8:
 	VMOVUPS Z0, K1, (AX)(SI*4)
 
-skip5:
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip10
+
+loop11:
+	VMOVUPS      (AX)(BX*4), Z0
+	VMOVUPS      64(AX)(BX*4), Z4
+	VMOVUPS      128(AX)(BX*4), Z8
+	VMOVUPS      192(AX)(BX*4), Z12
+	VMOVUPS      (CX)(BX*4), Z1
+	VMOVUPS      64(CX)(BX*4), Z5
+	VMOVUPS      128(CX)(BX*4), Z9
+	VMOVUPS      192(CX)(BX*4), Z13
+	VCMPPS       $0x03, Z1, Z0, K1
+	VCMPPS       $0x03, Z5, Z4, K2
+	VCMPPS       $0x03, Z9, Z8, K3
+	VCMPPS       $0x03, Z13, Z12, K4
+	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+72(SB), Z6
+	VBROADCASTSS constants<>+72(SB), Z10
+	VBROADCASTSS constants<>+72(SB), Z14
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z4, Z5, Z7
+	VMAXPS       Z8, Z9, Z11
+	VMAXPS       Z12, Z13, Z15
+	VMAXPS       Z1, Z0, Z0
+	VMAXPS       Z5, Z4, Z1
+	VMAXPS       Z9, Z8, Z4
+	VMAXPS       Z13, Z12, Z5
+	VANDPS       Z0, Z3, Z0
+	VANDPS       Z1, Z7, Z1
+	VANDPS       Z4, Z11, Z3
+	VANDPS       Z5, Z15, Z4
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z2, K1, Z0
+	VMOVUPS      Z6, K2, Z1
+	VMOVUPS      Z10, K3, Z3
+	VMOVUPS      Z14, K4, Z4
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z3, 128(AX)(BX*4)
+	VMOVUPS      Z4, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop11
+
+skip10:
+	CMPQ DX, $0x00000010
+	JLT  skip12
+
+loop13:
+	VMOVUPS      (AX)(BX*4), Z0
+	VMOVUPS      (CX)(BX*4), Z1
+	VCMPPS       $0x03, Z1, Z0, K1
+	VBROADCASTSS constants<>+72(SB), Z2
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z1, Z0, Z0
+	VANDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K1, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop13
+
+skip12:
+	TESTQ        DX, DX
+	JEQ          skip14
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (AX)(BX*4), K1, Z0
+	VMOVUPS.Z    (CX)(BX*4), K1, Z1
+	VCMPPS       $0x03, Z1, Z0, K2
+	VBROADCASTSS constants<>+72(SB), Z2
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z1, Z0, Z0
+	VANDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K2, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip14:
+end1:
 	VZEROUPPER
 	RET
 
@@ -12851,24 +17874,24 @@ TEXT ·foldsMinRowAVX512(SB), NOSPLIT, $0-28
 
 loop2:
 	VMOVUPS (AX)(DX*4), Z4
+	VMOVUPS 64(AX)(DX*4), Z6
+	VMOVUPS 128(AX)(DX*4), Z8
+	VMOVUPS 192(AX)(DX*4), Z10
 	VMINPS  Z0, Z4, Z5
+	VMINPS  Z1, Z6, Z7
+	VMINPS  Z2, Z8, Z9
+	VMINPS  Z3, Z10, Z11
 	VMINPS  Z4, Z0, Z0
+	VMINPS  Z6, Z1, Z1
+	VMINPS  Z8, Z2, Z2
+	VMINPS  Z10, Z3, Z3
 	VORPS   Z0, Z5, Z0
+	VORPS   Z1, Z7, Z1
+	VORPS   Z2, Z9, Z2
+	VORPS   Z3, Z11, Z3
 	VMOVUPS Z0, Z0
-	VMOVUPS 64(AX)(DX*4), Z4
-	VMINPS  Z1, Z4, Z5
-	VMINPS  Z4, Z1, Z1
-	VORPS   Z1, Z5, Z1
 	VMOVUPS Z1, Z1
-	VMOVUPS 128(AX)(DX*4), Z4
-	VMINPS  Z2, Z4, Z5
-	VMINPS  Z4, Z2, Z2
-	VORPS   Z2, Z5, Z2
 	VMOVUPS Z2, Z2
-	VMOVUPS 192(AX)(DX*4), Z4
-	VMINPS  Z3, Z4, Z5
-	VMINPS  Z4, Z3, Z3
-	VORPS   Z3, Z5, Z3
 	VMOVUPS Z3, Z3
 	ADDQ    $0x00000040, DX
 	SUBQ    $0x00000040, CX
@@ -12898,9 +17921,10 @@ skip3:
 	KMOVW        BX, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z4
 	VBROADCASTSS constants<>+440(SB), Z5
-	VBLENDMPS    Z4, Z5, K1, Z6
-	VMINPS       Z0, Z6, Z4
-	VMINPS       Z6, Z0, Z0
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z4, K1, Z5
+	VMINPS       Z0, Z5, Z4
+	VMINPS       Z5, Z0, Z0
 	VORPS        Z0, Z4, Z0
 	VMOVUPS      Z0, Z0
 
@@ -12941,19 +17965,22 @@ TEXT ·foldsMinColumnsAVX512(SB), NOSPLIT, $0-64
 	MOVQ x_base+24(FP), CX
 	MOVQ stride+56(FP), DX
 	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
 	CMPQ BX, $0x00000010
-	JLT  skip1
+	JLT  skip3
 
-loop2:
+loop4:
 	VMOVUPS (AX)(SI*4), Z0
 	MOVQ    CX, DI
 	MOVQ    rows+48(FP), R8
 	CMPQ    R8, $0x00000001
-	JLT     skip3
+	JLT     skip5
 
-loop4:
+loop6:
 	VMOVUPS (DI)(SI*4), Z1
 	VMINPS  Z0, Z1, Z2
 	VMINPS  Z1, Z0, Z0
@@ -12962,27 +17989,27 @@ loop4:
 	ADDQ    DX, DI
 	SUBQ    $0x00000001, R8
 	CMPQ    R8, $0x00000001
-	JGE     loop4
+	JGE     loop6
 
-skip3:
+skip5:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x00000010, SI
 	SUBQ    $0x00000010, BX
 	CMPQ    BX, $0x00000010
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ     BX, BX
-	JEQ       skip5
+	JEQ       skip7
 	MOVQ      $-1, DI
 	BZHIQ     BX, DI, DI
 	KMOVW     DI, K1
 	VMOVUPS.Z (AX)(SI*4), K1, Z0
 	MOVQ      rows+48(FP), BX
 	CMPQ      BX, $0x00000001
-	JLT       skip6
+	JLT       skip8
 
-loop7:
+loop9:
 	VMOVUPS.Z (CX)(SI*4), K1, Z1
 	VMINPS    Z0, Z1, Z2
 	VMINPS    Z1, Z0, Z0
@@ -12991,12 +18018,81 @@ loop7:
 	ADDQ      DX, CX
 	SUBQ      $0x00000001, BX
 	CMPQ      BX, $0x00000001
-	JGE       loop7
+	JGE       loop9
 
-skip6:
+skip8:
 	VMOVUPS Z0, K1, (AX)(SI*4)
 
-skip5:
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip10
+
+loop11:
+	VMOVUPS (AX)(BX*4), Z0
+	VMOVUPS 64(AX)(BX*4), Z3
+	VMOVUPS 128(AX)(BX*4), Z6
+	VMOVUPS 192(AX)(BX*4), Z9
+	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z4
+	VMOVUPS 128(CX)(BX*4), Z7
+	VMOVUPS 192(CX)(BX*4), Z10
+	VMINPS  Z0, Z1, Z2
+	VMINPS  Z3, Z4, Z5
+	VMINPS  Z6, Z7, Z8
+	VMINPS  Z9, Z10, Z11
+	VMINPS  Z1, Z0, Z0
+	VMINPS  Z4, Z3, Z1
+	VMINPS  Z7, Z6, Z3
+	VMINPS  Z10, Z9, Z4
+	VORPS   Z0, Z2, Z0
+	VORPS   Z1, Z5, Z1
+	VORPS   Z3, Z8, Z2
+	VORPS   Z4, Z11, Z3
+	VMOVUPS Z0, (AX)(BX*4)
+	VMOVUPS Z1, 64(AX)(BX*4)
+	VMOVUPS Z2, 128(AX)(BX*4)
+	VMOVUPS Z3, 192(AX)(BX*4)
+	ADDQ    $0x00000040, BX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop11
+
+skip10:
+	CMPQ DX, $0x00000010
+	JLT  skip12
+
+loop13:
+	VMOVUPS (AX)(BX*4), Z0
+	VMOVUPS (CX)(BX*4), Z1
+	VMINPS  Z0, Z1, Z2
+	VMINPS  Z1, Z0, Z0
+	VORPS   Z0, Z2, Z0
+	VMOVUPS Z0, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop13
+
+skip12:
+	TESTQ     DX, DX
+	JEQ       skip14
+	MOVQ      $-1, SI
+	BZHIQ     DX, SI, SI
+	KMOVW     SI, K1
+	VMOVUPS.Z (AX)(BX*4), K1, Z0
+	VMOVUPS.Z (CX)(BX*4), K1, Z1
+	VMINPS    Z0, Z1, Z2
+	VMINPS    Z1, Z0, Z0
+	VORPS     Z0, Z2, Z0
+	VMOVUPS   Z0, K1, (AX)(BX*4)
+
+skip14:
+end1:
 	VZEROUPPER
 	RET
 
@@ -13007,19 +18103,22 @@ TEXT ·foldsSquareAddColumnsAVX512(SB), NOSPLIT, $0-64
 	MOVQ x_base+24(FP), CX
 	MOVQ stride+56(FP), DX
 	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
 	CMPQ BX, $0x00000010
-	JLT  skip1
+	JLT  skip3
 
-loop2:
+loop4:
 	VMOVUPS (AX)(SI*4), Z0
 	MOVQ    CX, DI
 	MOVQ    rows+48(FP), R8
 	CMPQ    R8, $0x00000001
-	JLT     skip3
+	JLT     skip5
 
-loop4:
+loop6:
 	VMOVUPS     (DI)(SI*4), Z1
 	VMOVUPS     Z0, Z0
 	VFMADD231PS Z1, Z1, Z0
@@ -13027,27 +18126,27 @@ loop4:
 	ADDQ        DX, DI
 	SUBQ        $0x00000001, R8
 	CMPQ        R8, $0x00000001
-	JGE         loop4
+	JGE         loop6
 
-skip3:
+skip5:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x00000010, SI
 	SUBQ    $0x00000010, BX
 	CMPQ    BX, $0x00000010
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ     BX, BX
-	JEQ       skip5
+	JEQ       skip7
 	MOVQ      $-1, DI
 	BZHIQ     BX, DI, DI
 	KMOVW     DI, K1
 	VMOVUPS.Z (AX)(SI*4), K1, Z0
 	MOVQ      rows+48(FP), BX
 	CMPQ      BX, $0x00000001
-	JLT       skip6
+	JLT       skip8
 
-loop7:
+loop9:
 	VMOVUPS.Z   (CX)(SI*4), K1, Z1
 	VMOVUPS     Z0, Z0
 	VFMADD231PS Z1, Z1, Z0
@@ -13055,12 +18154,75 @@ loop7:
 	ADDQ        DX, CX
 	SUBQ        $0x00000001, BX
 	CMPQ        BX, $0x00000001
-	JGE         loop7
+	JGE         loop9
 
-skip6:
+skip8:
 	VMOVUPS Z0, K1, (AX)(SI*4)
 
-skip5:
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip10
+
+loop11:
+	VMOVUPS     (AX)(BX*4), Z0
+	VMOVUPS     64(AX)(BX*4), Z2
+	VMOVUPS     128(AX)(BX*4), Z4
+	VMOVUPS     192(AX)(BX*4), Z6
+	VMOVUPS     (CX)(BX*4), Z1
+	VMOVUPS     64(CX)(BX*4), Z3
+	VMOVUPS     128(CX)(BX*4), Z5
+	VMOVUPS     192(CX)(BX*4), Z7
+	VMOVUPS     Z0, Z0
+	VMOVUPS     Z2, Z2
+	VMOVUPS     Z4, Z4
+	VMOVUPS     Z6, Z6
+	VFMADD231PS Z1, Z1, Z0
+	VFMADD231PS Z3, Z3, Z2
+	VFMADD231PS Z5, Z5, Z4
+	VFMADD231PS Z7, Z7, Z6
+	VMOVUPS     Z0, (AX)(BX*4)
+	VMOVUPS     Z2, 64(AX)(BX*4)
+	VMOVUPS     Z4, 128(AX)(BX*4)
+	VMOVUPS     Z6, 192(AX)(BX*4)
+	ADDQ        $0x00000040, BX
+	SUBQ        $0x00000040, DX
+	CMPQ        DX, $0x00000040
+	JGE         loop11
+
+skip10:
+	CMPQ DX, $0x00000010
+	JLT  skip12
+
+loop13:
+	VMOVUPS     (AX)(BX*4), Z0
+	VMOVUPS     (CX)(BX*4), Z1
+	VMOVUPS     Z0, Z0
+	VFMADD231PS Z1, Z1, Z0
+	VMOVUPS     Z0, (AX)(BX*4)
+	ADDQ        $0x00000010, BX
+	SUBQ        $0x00000010, DX
+	CMPQ        DX, $0x00000010
+	JGE         loop13
+
+skip12:
+	TESTQ       DX, DX
+	JEQ         skip14
+	MOVQ        $-1, SI
+	BZHIQ       DX, SI, SI
+	KMOVW       SI, K1
+	VMOVUPS.Z   (AX)(BX*4), K1, Z0
+	VMOVUPS.Z   (CX)(BX*4), K1, Z1
+	VMOVUPS     Z0, Z0
+	VFMADD231PS Z1, Z1, Z0
+	VMOVUPS     Z0, K1, (AX)(BX*4)
+
+skip14:
+end1:
 	VZEROUPPER
 	RET
 
@@ -13071,178 +18233,630 @@ TEXT ·foldsLogAddColumnsAVX512(SB), NOSPLIT, $0-64
 	MOVQ x_base+24(FP), CX
 	MOVQ stride+56(FP), DX
 	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
 	CMPQ BX, $0x00000010
-	JLT  skip1
+	JLT  skip3
 
-loop2:
+loop4:
 	VMOVUPS (AX)(SI*4), Z0
 	MOVQ    CX, DI
 	MOVQ    rows+48(FP), R8
 	CMPQ    R8, $0x00000001
-	JLT     skip3
+	JLT     skip5
 
-loop4:
+loop6:
 	VMOVUPS      (DI)(SI*4), Z1
 	VCMPPS       $0x03, Z1, Z0, K1
 	VBROADCASTSS constants<>+72(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z4
 	VANDPS       Z4, Z3, Z3
-	VBLENDMPS    Z2, Z3, K1, Z5
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z2, K1, Z3
 	VMINPS       Z0, Z1, Z0
-	VCMPPS       $0x00, Z0, Z5, K1
+	VCMPPS       $0x00, Z0, Z3, K1
 	VXORPS       Z1, Z1, Z1
-	VSUBPS       Z5, Z0, Z0
-	VBLENDMPS    Z1, Z0, K1, Z6
-	VBROADCASTSS constants<>+336(SB), Z0
-	VCMPPS       $0x11, Z0, Z6, K1
-	VXORPS       Z0, Z0, Z0
-	VBLENDMPS    Z0, Z6, K1, Z7
-	VBROADCASTSS constants<>+340(SB), Z1
-	VBROADCASTSS constants<>+344(SB), Z2
-	VFMADD231PS  Z2, Z7, Z1
+	VSUBPS       Z3, Z0, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K1, Z0
+	VBROADCASTSS constants<>+336(SB), Z1
+	VCMPPS       $0x11, Z1, Z0, K1
+	VXORPS       Z1, Z1, Z1
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K1, Z0
 	VBROADCASTSS constants<>+340(SB), Z2
-	VSUBPS       Z2, Z1, Z1
-	VMOVUPS      Z7, Z2
-	VBROADCASTSS constants<>+348(SB), Z3
-	VFMADD231PS  Z3, Z1, Z2
-	VBROADCASTSS constants<>+352(SB), Z3
-	VFMADD231PS  Z3, Z1, Z2
-	VBROADCASTSS constants<>+356(SB), Z3
-	VBROADCASTSS constants<>+360(SB), Z4
-	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+364(SB), Z3
-	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+368(SB), Z4
-	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+372(SB), Z3
-	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+344(SB), Z4
+	VFMADD231PS  Z4, Z0, Z2
+	VBROADCASTSS constants<>+340(SB), Z4
+	VSUBPS       Z4, Z2, Z2
+	VMOVUPS      Z0, Z0
+	VBROADCASTSS constants<>+348(SB), Z4
+	VFMADD231PS  Z4, Z2, Z0
+	VBROADCASTSS constants<>+352(SB), Z4
+	VFMADD231PS  Z4, Z2, Z0
+	VBROADCASTSS constants<>+356(SB), Z4
+	VBROADCASTSS constants<>+360(SB), Z5
+	VFMADD231PS  Z0, Z4, Z5
+	VBROADCASTSS constants<>+364(SB), Z4
+	VFMADD231PS  Z0, Z5, Z4
+	VBROADCASTSS constants<>+368(SB), Z5
+	VFMADD231PS  Z0, Z4, Z5
+	VBROADCASTSS constants<>+372(SB), Z4
+	VFMADD231PS  Z0, Z5, Z4
+	VBROADCASTSS constants<>+376(SB), Z5
+	VFMADD231PS  Z0, Z4, Z5
 	VBROADCASTSS constants<>+376(SB), Z4
-	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+376(SB), Z3
-	VFMADD231PS  Z2, Z4, Z3
-	VSCALEFPS    Z1, Z3, Z1
-	VBLENDMPS    Z0, Z1, K1, Z8
-	VBROADCASTSS constants<>+644(SB), Z0
-	VBROADCASTSS constants<>+648(SB), Z1
-	VFMADD231PS  Z8, Z0, Z1
-	VBROADCASTSS constants<>+652(SB), Z0
-	VFMADD231PS  Z8, Z1, Z0
-	VBROADCASTSS constants<>+656(SB), Z1
-	VFMADD231PS  Z8, Z0, Z1
-	VBROADCASTSS constants<>+660(SB), Z0
-	VFMADD231PS  Z8, Z1, Z0
-	VBROADCASTSS constants<>+664(SB), Z1
-	VFMADD231PS  Z8, Z0, Z1
-	VBROADCASTSS constants<>+668(SB), Z0
-	VFMADD231PS  Z8, Z1, Z0
-	VBROADCASTSS constants<>+672(SB), Z1
-	VFMADD231PS  Z8, Z0, Z1
-	VBROADCASTSS constants<>+676(SB), Z0
-	VFMADD231PS  Z8, Z1, Z0
-	VMULPS       Z8, Z0, Z0
-	VMOVUPS      Z8, Z1
-	VFMADD231PS  Z8, Z0, Z1
-	VADDPS       Z1, Z5, Z0
+	VFMADD231PS  Z0, Z5, Z4
+	VSCALEFPS    Z2, Z4, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K1, Z0
+	VBROADCASTSS constants<>+644(SB), Z1
+	VBROADCASTSS constants<>+648(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+652(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VBROADCASTSS constants<>+656(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+660(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VBROADCASTSS constants<>+664(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+668(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VBROADCASTSS constants<>+672(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+676(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VMULPS       Z0, Z1, Z1
+	VMOVUPS      Z0, Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VADDPS       Z2, Z3, Z0
 	VMOVUPS      Z0, Z0
 	ADDQ         DX, DI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop4
+	JGE          loop6
 
-skip3:
+skip5:
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x00000010, SI
 	SUBQ    $0x00000010, BX
 	CMPQ    BX, $0x00000010
-	JGE     loop2
+	JGE     loop4
 
-skip1:
+skip3:
 	TESTQ     BX, BX
-	JEQ       skip5
+	JEQ       skip7
 	MOVQ      $-1, DI
 	BZHIQ     BX, DI, DI
 	KMOVW     DI, K1
 	VMOVUPS.Z (AX)(SI*4), K1, Z0
 	MOVQ      rows+48(FP), BX
 	CMPQ      BX, $0x00000001
-	JLT       skip6
+	JLT       skip8
 
-loop7:
+loop9:
 	VMOVUPS.Z    (CX)(SI*4), K1, Z1
 	VCMPPS       $0x03, Z1, Z0, K2
 	VBROADCASTSS constants<>+72(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z4
 	VANDPS       Z4, Z3, Z3
-	VBLENDMPS    Z2, Z3, K2, Z9
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z2, K2, Z3
 	VMINPS       Z0, Z1, Z0
-	VCMPPS       $0x00, Z0, Z9, K2
+	VCMPPS       $0x00, Z0, Z3, K2
 	VXORPS       Z1, Z1, Z1
-	VSUBPS       Z9, Z0, Z0
-	VBLENDMPS    Z1, Z0, K2, Z10
-	VBROADCASTSS constants<>+336(SB), Z0
-	VCMPPS       $0x11, Z0, Z10, K2
-	VXORPS       Z0, Z0, Z0
-	VBLENDMPS    Z0, Z10, K2, Z11
-	VBROADCASTSS constants<>+340(SB), Z1
-	VBROADCASTSS constants<>+344(SB), Z2
-	VFMADD231PS  Z2, Z11, Z1
+	VSUBPS       Z3, Z0, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K2, Z0
+	VBROADCASTSS constants<>+336(SB), Z1
+	VCMPPS       $0x11, Z1, Z0, K2
+	VXORPS       Z1, Z1, Z1
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K2, Z0
 	VBROADCASTSS constants<>+340(SB), Z2
-	VSUBPS       Z2, Z1, Z1
-	VMOVUPS      Z11, Z2
-	VBROADCASTSS constants<>+348(SB), Z3
-	VFMADD231PS  Z3, Z1, Z2
-	VBROADCASTSS constants<>+352(SB), Z3
-	VFMADD231PS  Z3, Z1, Z2
-	VBROADCASTSS constants<>+356(SB), Z3
-	VBROADCASTSS constants<>+360(SB), Z4
-	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+364(SB), Z3
-	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+368(SB), Z4
-	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+372(SB), Z3
-	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+344(SB), Z4
+	VFMADD231PS  Z4, Z0, Z2
+	VBROADCASTSS constants<>+340(SB), Z4
+	VSUBPS       Z4, Z2, Z2
+	VMOVUPS      Z0, Z0
+	VBROADCASTSS constants<>+348(SB), Z4
+	VFMADD231PS  Z4, Z2, Z0
+	VBROADCASTSS constants<>+352(SB), Z4
+	VFMADD231PS  Z4, Z2, Z0
+	VBROADCASTSS constants<>+356(SB), Z4
+	VBROADCASTSS constants<>+360(SB), Z5
+	VFMADD231PS  Z0, Z4, Z5
+	VBROADCASTSS constants<>+364(SB), Z4
+	VFMADD231PS  Z0, Z5, Z4
+	VBROADCASTSS constants<>+368(SB), Z5
+	VFMADD231PS  Z0, Z4, Z5
+	VBROADCASTSS constants<>+372(SB), Z4
+	VFMADD231PS  Z0, Z5, Z4
+	VBROADCASTSS constants<>+376(SB), Z5
+	VFMADD231PS  Z0, Z4, Z5
 	VBROADCASTSS constants<>+376(SB), Z4
-	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+376(SB), Z3
-	VFMADD231PS  Z2, Z4, Z3
-	VSCALEFPS    Z1, Z3, Z1
-	VBLENDMPS    Z0, Z1, K2, Z12
-	VBROADCASTSS constants<>+644(SB), Z0
-	VBROADCASTSS constants<>+648(SB), Z1
-	VFMADD231PS  Z12, Z0, Z1
-	VBROADCASTSS constants<>+652(SB), Z0
-	VFMADD231PS  Z12, Z1, Z0
-	VBROADCASTSS constants<>+656(SB), Z1
-	VFMADD231PS  Z12, Z0, Z1
-	VBROADCASTSS constants<>+660(SB), Z0
-	VFMADD231PS  Z12, Z1, Z0
-	VBROADCASTSS constants<>+664(SB), Z1
-	VFMADD231PS  Z12, Z0, Z1
-	VBROADCASTSS constants<>+668(SB), Z0
-	VFMADD231PS  Z12, Z1, Z0
-	VBROADCASTSS constants<>+672(SB), Z1
-	VFMADD231PS  Z12, Z0, Z1
-	VBROADCASTSS constants<>+676(SB), Z0
-	VFMADD231PS  Z12, Z1, Z0
-	VMULPS       Z12, Z0, Z0
-	VMOVUPS      Z12, Z1
-	VFMADD231PS  Z12, Z0, Z1
-	VADDPS       Z1, Z9, Z0
+	VFMADD231PS  Z0, Z5, Z4
+	VSCALEFPS    Z2, Z4, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K2, Z0
+	VBROADCASTSS constants<>+644(SB), Z1
+	VBROADCASTSS constants<>+648(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+652(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VBROADCASTSS constants<>+656(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+660(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VBROADCASTSS constants<>+664(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+668(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VBROADCASTSS constants<>+672(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+676(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VMULPS       Z0, Z1, Z1
+	VMOVUPS      Z0, Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VADDPS       Z2, Z3, Z0
 	VMOVUPS      Z0, Z0
 	ADDQ         DX, CX
 	SUBQ         $0x00000001, BX
 	CMPQ         BX, $0x00000001
-	JGE          loop7
+	JGE          loop9
 
-skip6:
+skip8:
 	VMOVUPS Z0, K1, (AX)(SI*4)
 
-skip5:
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip10
+
+loop11:
+	VMOVUPS      (AX)(BX*4), Z0
+	VMOVUPS      64(AX)(BX*4), Z5
+	VMOVUPS      128(AX)(BX*4), Z10
+	VMOVUPS      192(AX)(BX*4), Z15
+	VMOVUPS      (CX)(BX*4), Z1
+	VMOVUPS      64(CX)(BX*4), Z6
+	VMOVUPS      128(CX)(BX*4), Z11
+	VMOVUPS      192(CX)(BX*4), Z16
+	VCMPPS       $0x03, Z1, Z0, K1
+	VCMPPS       $0x03, Z6, Z5, K2
+	VCMPPS       $0x03, Z11, Z10, K3
+	VCMPPS       $0x03, Z16, Z15, K4
+	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+72(SB), Z7
+	VBROADCASTSS constants<>+72(SB), Z12
+	VBROADCASTSS constants<>+72(SB), Z17
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z5, Z6, Z8
+	VMAXPS       Z10, Z11, Z13
+	VMAXPS       Z15, Z16, Z18
+	VMAXPS       Z1, Z0, Z4
+	VMAXPS       Z6, Z5, Z9
+	VMAXPS       Z11, Z10, Z14
+	VMAXPS       Z16, Z15, Z19
+	VANDPS       Z4, Z3, Z3
+	VANDPS       Z9, Z8, Z4
+	VANDPS       Z14, Z13, Z8
+	VANDPS       Z19, Z18, Z9
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z2, K1, Z3
+	VMOVUPS      Z7, K2, Z4
+	VMOVUPS      Z12, K3, Z8
+	VMOVUPS      Z17, K4, Z9
+	VMINPS       Z0, Z1, Z0
+	VMINPS       Z5, Z6, Z1
+	VMINPS       Z10, Z11, Z2
+	VMINPS       Z15, Z16, Z10
+	VCMPPS       $0x00, Z0, Z3, K1
+	VCMPPS       $0x00, Z1, Z4, K2
+	VCMPPS       $0x00, Z2, Z8, K3
+	VCMPPS       $0x00, Z10, Z9, K4
+	VXORPS       Z5, Z5, Z5
+	VXORPS       Z6, Z6, Z6
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z11, Z11, Z11
+	VSUBPS       Z3, Z0, Z0
+	VSUBPS       Z4, Z1, Z1
+	VSUBPS       Z8, Z2, Z2
+	VSUBPS       Z9, Z10, Z10
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z10, Z10
+	VMOVUPS      Z5, K1, Z0
+	VMOVUPS      Z6, K2, Z1
+	VMOVUPS      Z7, K3, Z2
+	VMOVUPS      Z11, K4, Z10
+	VBROADCASTSS constants<>+336(SB), Z5
+	VBROADCASTSS constants<>+336(SB), Z6
+	VBROADCASTSS constants<>+336(SB), Z7
+	VBROADCASTSS constants<>+336(SB), Z11
+	VCMPPS       $0x11, Z5, Z0, K1
+	VCMPPS       $0x11, Z6, Z1, K2
+	VCMPPS       $0x11, Z7, Z2, K3
+	VCMPPS       $0x11, Z11, Z10, K4
+	VXORPS       Z5, Z5, Z5
+	VXORPS       Z6, Z6, Z6
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z11, Z11, Z11
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z10, Z17
+	VMOVUPS      Z5, K1, Z0
+	VMOVUPS      Z6, K2, Z1
+	VMOVUPS      Z7, K3, Z2
+	VMOVUPS      Z11, K4, Z17
+	VBROADCASTSS constants<>+340(SB), Z10
+	VBROADCASTSS constants<>+340(SB), Z13
+	VBROADCASTSS constants<>+340(SB), Z15
+	VBROADCASTSS constants<>+340(SB), Z18
+	VBROADCASTSS constants<>+344(SB), Z12
+	VBROADCASTSS constants<>+344(SB), Z14
+	VBROADCASTSS constants<>+344(SB), Z16
+	VBROADCASTSS constants<>+344(SB), Z19
+	VFMADD231PS  Z12, Z0, Z10
+	VFMADD231PS  Z14, Z1, Z13
+	VFMADD231PS  Z16, Z2, Z15
+	VFMADD231PS  Z19, Z17, Z18
+	VBROADCASTSS constants<>+340(SB), Z12
+	VBROADCASTSS constants<>+340(SB), Z14
+	VBROADCASTSS constants<>+340(SB), Z16
+	VBROADCASTSS constants<>+340(SB), Z19
+	VSUBPS       Z12, Z10, Z10
+	VSUBPS       Z14, Z13, Z12
+	VSUBPS       Z16, Z15, Z13
+	VSUBPS       Z19, Z18, Z14
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z17, Z18
+	VBROADCASTSS constants<>+348(SB), Z15
+	VBROADCASTSS constants<>+348(SB), Z16
+	VBROADCASTSS constants<>+348(SB), Z17
+	VBROADCASTSS constants<>+348(SB), Z19
+	VFMADD231PS  Z15, Z10, Z0
+	VFMADD231PS  Z16, Z12, Z1
+	VFMADD231PS  Z17, Z13, Z2
+	VFMADD231PS  Z19, Z14, Z18
+	VBROADCASTSS constants<>+352(SB), Z15
+	VBROADCASTSS constants<>+352(SB), Z16
+	VBROADCASTSS constants<>+352(SB), Z17
+	VBROADCASTSS constants<>+352(SB), Z19
+	VFMADD231PS  Z15, Z10, Z0
+	VFMADD231PS  Z16, Z12, Z1
+	VFMADD231PS  Z17, Z13, Z2
+	VFMADD231PS  Z19, Z14, Z18
+	VBROADCASTSS constants<>+356(SB), Z15
+	VBROADCASTSS constants<>+356(SB), Z17
+	VBROADCASTSS constants<>+356(SB), Z20
+	VBROADCASTSS constants<>+356(SB), Z22
+	VBROADCASTSS constants<>+360(SB), Z16
+	VBROADCASTSS constants<>+360(SB), Z19
+	VBROADCASTSS constants<>+360(SB), Z21
+	VBROADCASTSS constants<>+360(SB), Z23
+	VFMADD231PS  Z0, Z15, Z16
+	VFMADD231PS  Z1, Z17, Z19
+	VFMADD231PS  Z2, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+364(SB), Z15
+	VBROADCASTSS constants<>+364(SB), Z17
+	VBROADCASTSS constants<>+364(SB), Z20
+	VBROADCASTSS constants<>+364(SB), Z22
+	VFMADD231PS  Z0, Z16, Z15
+	VFMADD231PS  Z1, Z19, Z17
+	VFMADD231PS  Z2, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VBROADCASTSS constants<>+368(SB), Z16
+	VBROADCASTSS constants<>+368(SB), Z19
+	VBROADCASTSS constants<>+368(SB), Z21
+	VBROADCASTSS constants<>+368(SB), Z23
+	VFMADD231PS  Z0, Z15, Z16
+	VFMADD231PS  Z1, Z17, Z19
+	VFMADD231PS  Z2, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+372(SB), Z15
+	VBROADCASTSS constants<>+372(SB), Z17
+	VBROADCASTSS constants<>+372(SB), Z20
+	VBROADCASTSS constants<>+372(SB), Z22
+	VFMADD231PS  Z0, Z16, Z15
+	VFMADD231PS  Z1, Z19, Z17
+	VFMADD231PS  Z2, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VBROADCASTSS constants<>+376(SB), Z16
+	VBROADCASTSS constants<>+376(SB), Z19
+	VBROADCASTSS constants<>+376(SB), Z21
+	VBROADCASTSS constants<>+376(SB), Z23
+	VFMADD231PS  Z0, Z15, Z16
+	VFMADD231PS  Z1, Z17, Z19
+	VFMADD231PS  Z2, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+376(SB), Z15
+	VBROADCASTSS constants<>+376(SB), Z17
+	VBROADCASTSS constants<>+376(SB), Z20
+	VBROADCASTSS constants<>+376(SB), Z22
+	VFMADD231PS  Z0, Z16, Z15
+	VFMADD231PS  Z1, Z19, Z17
+	VFMADD231PS  Z2, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VSCALEFPS    Z10, Z15, Z0
+	VSCALEFPS    Z12, Z17, Z1
+	VSCALEFPS    Z13, Z20, Z2
+	VSCALEFPS    Z14, Z22, Z10
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z10, Z10
+	VMOVUPS      Z5, K1, Z0
+	VMOVUPS      Z6, K2, Z1
+	VMOVUPS      Z7, K3, Z2
+	VMOVUPS      Z11, K4, Z10
+	VBROADCASTSS constants<>+644(SB), Z5
+	VBROADCASTSS constants<>+644(SB), Z7
+	VBROADCASTSS constants<>+644(SB), Z12
+	VBROADCASTSS constants<>+644(SB), Z14
+	VBROADCASTSS constants<>+648(SB), Z6
+	VBROADCASTSS constants<>+648(SB), Z11
+	VBROADCASTSS constants<>+648(SB), Z13
+	VBROADCASTSS constants<>+648(SB), Z15
+	VFMADD231PS  Z0, Z5, Z6
+	VFMADD231PS  Z1, Z7, Z11
+	VFMADD231PS  Z2, Z12, Z13
+	VFMADD231PS  Z10, Z14, Z15
+	VBROADCASTSS constants<>+652(SB), Z5
+	VBROADCASTSS constants<>+652(SB), Z7
+	VBROADCASTSS constants<>+652(SB), Z12
+	VBROADCASTSS constants<>+652(SB), Z14
+	VFMADD231PS  Z0, Z6, Z5
+	VFMADD231PS  Z1, Z11, Z7
+	VFMADD231PS  Z2, Z13, Z12
+	VFMADD231PS  Z10, Z15, Z14
+	VBROADCASTSS constants<>+656(SB), Z6
+	VBROADCASTSS constants<>+656(SB), Z11
+	VBROADCASTSS constants<>+656(SB), Z13
+	VBROADCASTSS constants<>+656(SB), Z15
+	VFMADD231PS  Z0, Z5, Z6
+	VFMADD231PS  Z1, Z7, Z11
+	VFMADD231PS  Z2, Z12, Z13
+	VFMADD231PS  Z10, Z14, Z15
+	VBROADCASTSS constants<>+660(SB), Z5
+	VBROADCASTSS constants<>+660(SB), Z7
+	VBROADCASTSS constants<>+660(SB), Z12
+	VBROADCASTSS constants<>+660(SB), Z14
+	VFMADD231PS  Z0, Z6, Z5
+	VFMADD231PS  Z1, Z11, Z7
+	VFMADD231PS  Z2, Z13, Z12
+	VFMADD231PS  Z10, Z15, Z14
+	VBROADCASTSS constants<>+664(SB), Z6
+	VBROADCASTSS constants<>+664(SB), Z11
+	VBROADCASTSS constants<>+664(SB), Z13
+	VBROADCASTSS constants<>+664(SB), Z15
+	VFMADD231PS  Z0, Z5, Z6
+	VFMADD231PS  Z1, Z7, Z11
+	VFMADD231PS  Z2, Z12, Z13
+	VFMADD231PS  Z10, Z14, Z15
+	VBROADCASTSS constants<>+668(SB), Z5
+	VBROADCASTSS constants<>+668(SB), Z7
+	VBROADCASTSS constants<>+668(SB), Z12
+	VBROADCASTSS constants<>+668(SB), Z14
+	VFMADD231PS  Z0, Z6, Z5
+	VFMADD231PS  Z1, Z11, Z7
+	VFMADD231PS  Z2, Z13, Z12
+	VFMADD231PS  Z10, Z15, Z14
+	VBROADCASTSS constants<>+672(SB), Z6
+	VBROADCASTSS constants<>+672(SB), Z11
+	VBROADCASTSS constants<>+672(SB), Z13
+	VBROADCASTSS constants<>+672(SB), Z15
+	VFMADD231PS  Z0, Z5, Z6
+	VFMADD231PS  Z1, Z7, Z11
+	VFMADD231PS  Z2, Z12, Z13
+	VFMADD231PS  Z10, Z14, Z15
+	VBROADCASTSS constants<>+676(SB), Z5
+	VBROADCASTSS constants<>+676(SB), Z7
+	VBROADCASTSS constants<>+676(SB), Z12
+	VBROADCASTSS constants<>+676(SB), Z14
+	VFMADD231PS  Z0, Z6, Z5
+	VFMADD231PS  Z1, Z11, Z7
+	VFMADD231PS  Z2, Z13, Z12
+	VFMADD231PS  Z10, Z15, Z14
+	VMULPS       Z0, Z5, Z5
+	VMULPS       Z1, Z7, Z6
+	VMULPS       Z2, Z12, Z7
+	VMULPS       Z10, Z14, Z14
+	VMOVUPS      Z0, Z11
+	VMOVUPS      Z1, Z12
+	VMOVUPS      Z2, Z13
+	VMOVUPS      Z10, Z15
+	VFMADD231PS  Z0, Z5, Z11
+	VFMADD231PS  Z1, Z6, Z12
+	VFMADD231PS  Z2, Z7, Z13
+	VFMADD231PS  Z10, Z14, Z15
+	VADDPS       Z11, Z3, Z0
+	VADDPS       Z12, Z4, Z1
+	VADDPS       Z13, Z8, Z2
+	VADDPS       Z15, Z9, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop11
+
+skip10:
+	CMPQ DX, $0x00000010
+	JLT  skip12
+
+loop13:
+	VMOVUPS      (AX)(BX*4), Z0
+	VMOVUPS      (CX)(BX*4), Z1
+	VCMPPS       $0x03, Z1, Z0, K1
+	VBROADCASTSS constants<>+72(SB), Z2
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z1, Z0, Z4
+	VANDPS       Z4, Z3, Z3
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z2, K1, Z3
+	VMINPS       Z0, Z1, Z0
+	VCMPPS       $0x00, Z0, Z3, K1
+	VXORPS       Z1, Z1, Z1
+	VSUBPS       Z3, Z0, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K1, Z0
+	VBROADCASTSS constants<>+336(SB), Z1
+	VCMPPS       $0x11, Z1, Z0, K1
+	VXORPS       Z1, Z1, Z1
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K1, Z0
+	VBROADCASTSS constants<>+340(SB), Z2
+	VBROADCASTSS constants<>+344(SB), Z4
+	VFMADD231PS  Z4, Z0, Z2
+	VBROADCASTSS constants<>+340(SB), Z4
+	VSUBPS       Z4, Z2, Z2
+	VMOVUPS      Z0, Z0
+	VBROADCASTSS constants<>+348(SB), Z4
+	VFMADD231PS  Z4, Z2, Z0
+	VBROADCASTSS constants<>+352(SB), Z4
+	VFMADD231PS  Z4, Z2, Z0
+	VBROADCASTSS constants<>+356(SB), Z4
+	VBROADCASTSS constants<>+360(SB), Z5
+	VFMADD231PS  Z0, Z4, Z5
+	VBROADCASTSS constants<>+364(SB), Z4
+	VFMADD231PS  Z0, Z5, Z4
+	VBROADCASTSS constants<>+368(SB), Z5
+	VFMADD231PS  Z0, Z4, Z5
+	VBROADCASTSS constants<>+372(SB), Z4
+	VFMADD231PS  Z0, Z5, Z4
+	VBROADCASTSS constants<>+376(SB), Z5
+	VFMADD231PS  Z0, Z4, Z5
+	VBROADCASTSS constants<>+376(SB), Z4
+	VFMADD231PS  Z0, Z5, Z4
+	VSCALEFPS    Z2, Z4, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K1, Z0
+	VBROADCASTSS constants<>+644(SB), Z1
+	VBROADCASTSS constants<>+648(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+652(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VBROADCASTSS constants<>+656(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+660(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VBROADCASTSS constants<>+664(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+668(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VBROADCASTSS constants<>+672(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+676(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VMULPS       Z0, Z1, Z1
+	VMOVUPS      Z0, Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VADDPS       Z2, Z3, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop13
+
+skip12:
+	TESTQ        DX, DX
+	JEQ          skip14
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (AX)(BX*4), K1, Z0
+	VMOVUPS.Z    (CX)(BX*4), K1, Z1
+	VCMPPS       $0x03, Z1, Z0, K2
+	VBROADCASTSS constants<>+72(SB), Z2
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z1, Z0, Z4
+	VANDPS       Z4, Z3, Z3
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z2, K2, Z3
+	VMINPS       Z0, Z1, Z0
+	VCMPPS       $0x00, Z0, Z3, K2
+	VXORPS       Z1, Z1, Z1
+	VSUBPS       Z3, Z0, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K2, Z0
+	VBROADCASTSS constants<>+336(SB), Z1
+	VCMPPS       $0x11, Z1, Z0, K2
+	VXORPS       Z1, Z1, Z1
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K2, Z0
+	VBROADCASTSS constants<>+340(SB), Z2
+	VBROADCASTSS constants<>+344(SB), Z4
+	VFMADD231PS  Z4, Z0, Z2
+	VBROADCASTSS constants<>+340(SB), Z4
+	VSUBPS       Z4, Z2, Z2
+	VMOVUPS      Z0, Z0
+	VBROADCASTSS constants<>+348(SB), Z4
+	VFMADD231PS  Z4, Z2, Z0
+	VBROADCASTSS constants<>+352(SB), Z4
+	VFMADD231PS  Z4, Z2, Z0
+	VBROADCASTSS constants<>+356(SB), Z4
+	VBROADCASTSS constants<>+360(SB), Z5
+	VFMADD231PS  Z0, Z4, Z5
+	VBROADCASTSS constants<>+364(SB), Z4
+	VFMADD231PS  Z0, Z5, Z4
+	VBROADCASTSS constants<>+368(SB), Z5
+	VFMADD231PS  Z0, Z4, Z5
+	VBROADCASTSS constants<>+372(SB), Z4
+	VFMADD231PS  Z0, Z5, Z4
+	VBROADCASTSS constants<>+376(SB), Z5
+	VFMADD231PS  Z0, Z4, Z5
+	VBROADCASTSS constants<>+376(SB), Z4
+	VFMADD231PS  Z0, Z5, Z4
+	VSCALEFPS    Z2, Z4, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, K2, Z0
+	VBROADCASTSS constants<>+644(SB), Z1
+	VBROADCASTSS constants<>+648(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+652(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VBROADCASTSS constants<>+656(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+660(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VBROADCASTSS constants<>+664(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+668(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VBROADCASTSS constants<>+672(SB), Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VBROADCASTSS constants<>+676(SB), Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VMULPS       Z0, Z1, Z1
+	VMOVUPS      Z0, Z2
+	VFMADD231PS  Z0, Z1, Z2
+	VADDPS       Z2, Z3, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip14:
+end1:
 	VZEROUPPER
 	RET
 
@@ -13262,24 +18876,24 @@ TEXT ·sumSquaresAVX512(SB), NOSPLIT, $0-36
 
 loop2:
 	VMOVUPS (AX)(DX*4), Z5
+	VMOVUPS 64(AX)(DX*4), Z6
+	VMOVUPS 128(AX)(DX*4), Z7
+	VMOVUPS 192(AX)(DX*4), Z8
 	VSUBPS  Z0, Z5, Z5
+	VSUBPS  Z0, Z6, Z6
+	VSUBPS  Z0, Z7, Z7
+	VSUBPS  Z0, Z8, Z8
 	VMULPS  Z5, Z5, Z5
+	VMULPS  Z6, Z6, Z6
+	VMULPS  Z7, Z7, Z7
+	VMULPS  Z8, Z8, Z8
 	VADDPS  Z5, Z1, Z1
+	VADDPS  Z6, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VADDPS  Z8, Z4, Z4
 	VMOVUPS Z1, Z1
-	VMOVUPS 64(AX)(DX*4), Z5
-	VSUBPS  Z0, Z5, Z5
-	VMULPS  Z5, Z5, Z5
-	VADDPS  Z5, Z2, Z2
 	VMOVUPS Z2, Z2
-	VMOVUPS 128(AX)(DX*4), Z5
-	VSUBPS  Z0, Z5, Z5
-	VMULPS  Z5, Z5, Z5
-	VADDPS  Z5, Z3, Z3
 	VMOVUPS Z3, Z3
-	VMOVUPS 192(AX)(DX*4), Z5
-	VSUBPS  Z0, Z5, Z5
-	VMULPS  Z5, Z5, Z5
-	VADDPS  Z5, Z4, Z4
 	VMOVUPS Z4, Z4
 	ADDQ    $0x00000040, DX
 	SUBQ    $0x00000040, CX
@@ -13311,8 +18925,9 @@ skip3:
 	VSUBPS       Z0, Z5, Z0
 	VMULPS       Z0, Z0, Z0
 	VBROADCASTSS constants<>+64(SB), Z5
-	VBLENDMPS    Z0, Z5, K1, Z6
-	VADDPS       Z6, Z1, Z0
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z0, K1, Z5
+	VADDPS       Z5, Z1, Z0
 	VMOVUPS      Z0, Z1
 
 skip5:
@@ -13347,136 +18962,144 @@ TEXT ·sumExpAVX512(SB), NOSPLIT, $0-36
 
 loop2:
 	VMOVUPS      (AX)(DX*4), Z5
+	VMOVUPS      64(AX)(DX*4), Z6
+	VMOVUPS      128(AX)(DX*4), Z7
+	VMOVUPS      192(AX)(DX*4), Z8
 	VSUBPS       Z0, Z5, Z5
-	VBROADCASTSS constants<>+336(SB), Z19
-	VCMPPS       $0x11, Z19, Z5, K1
-	VXORPS       Z19, Z19, Z19
-	VBLENDMPS    Z19, Z5, K1, Z6
-	VBROADCASTSS constants<>+340(SB), Z5
+	VSUBPS       Z0, Z6, Z6
+	VSUBPS       Z0, Z7, Z7
+	VSUBPS       Z0, Z8, Z11
+	VBROADCASTSS constants<>+336(SB), Z8
+	VBROADCASTSS constants<>+336(SB), Z9
+	VBROADCASTSS constants<>+336(SB), Z10
+	VBROADCASTSS constants<>+336(SB), Z12
+	VCMPPS       $0x11, Z8, Z5, K1
+	VCMPPS       $0x11, Z9, Z6, K2
+	VCMPPS       $0x11, Z10, Z7, K3
+	VCMPPS       $0x11, Z12, Z11, K4
+	VXORPS       Z8, Z8, Z8
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z10, Z10, Z10
+	VXORPS       Z12, Z12, Z12
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z11, Z18
+	VMOVUPS      Z8, K1, Z5
+	VMOVUPS      Z9, K2, Z6
+	VMOVUPS      Z10, K3, Z7
+	VMOVUPS      Z12, K4, Z18
+	VBROADCASTSS constants<>+340(SB), Z11
+	VBROADCASTSS constants<>+340(SB), Z14
+	VBROADCASTSS constants<>+340(SB), Z16
+	VBROADCASTSS constants<>+340(SB), Z19
+	VBROADCASTSS constants<>+344(SB), Z13
+	VBROADCASTSS constants<>+344(SB), Z15
+	VBROADCASTSS constants<>+344(SB), Z17
 	VBROADCASTSS constants<>+344(SB), Z20
-	VFMADD231PS  Z20, Z6, Z5
+	VFMADD231PS  Z13, Z5, Z11
+	VFMADD231PS  Z15, Z6, Z14
+	VFMADD231PS  Z17, Z7, Z16
+	VFMADD231PS  Z20, Z18, Z19
+	VBROADCASTSS constants<>+340(SB), Z13
+	VBROADCASTSS constants<>+340(SB), Z15
+	VBROADCASTSS constants<>+340(SB), Z17
 	VBROADCASTSS constants<>+340(SB), Z20
-	VSUBPS       Z20, Z5, Z5
-	VMOVUPS      Z6, Z20
-	VBROADCASTSS constants<>+348(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+352(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
+	VSUBPS       Z13, Z11, Z11
+	VSUBPS       Z15, Z14, Z13
+	VSUBPS       Z17, Z16, Z14
+	VSUBPS       Z20, Z19, Z15
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z18, Z19
+	VBROADCASTSS constants<>+348(SB), Z16
+	VBROADCASTSS constants<>+348(SB), Z17
+	VBROADCASTSS constants<>+348(SB), Z18
+	VBROADCASTSS constants<>+348(SB), Z20
+	VFMADD231PS  Z16, Z11, Z5
+	VFMADD231PS  Z17, Z13, Z6
+	VFMADD231PS  Z18, Z14, Z7
+	VFMADD231PS  Z20, Z15, Z19
+	VBROADCASTSS constants<>+352(SB), Z16
+	VBROADCASTSS constants<>+352(SB), Z17
+	VBROADCASTSS constants<>+352(SB), Z18
+	VBROADCASTSS constants<>+352(SB), Z20
+	VFMADD231PS  Z16, Z11, Z5
+	VFMADD231PS  Z17, Z13, Z6
+	VFMADD231PS  Z18, Z14, Z7
+	VFMADD231PS  Z20, Z15, Z19
+	VBROADCASTSS constants<>+356(SB), Z16
+	VBROADCASTSS constants<>+356(SB), Z18
 	VBROADCASTSS constants<>+356(SB), Z21
+	VBROADCASTSS constants<>+356(SB), Z23
+	VBROADCASTSS constants<>+360(SB), Z17
+	VBROADCASTSS constants<>+360(SB), Z20
 	VBROADCASTSS constants<>+360(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
+	VBROADCASTSS constants<>+360(SB), Z24
+	VFMADD231PS  Z5, Z16, Z17
+	VFMADD231PS  Z6, Z18, Z20
+	VFMADD231PS  Z7, Z21, Z22
+	VFMADD231PS  Z19, Z23, Z24
+	VBROADCASTSS constants<>+364(SB), Z16
+	VBROADCASTSS constants<>+364(SB), Z18
 	VBROADCASTSS constants<>+364(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
+	VBROADCASTSS constants<>+364(SB), Z23
+	VFMADD231PS  Z5, Z17, Z16
+	VFMADD231PS  Z6, Z20, Z18
+	VFMADD231PS  Z7, Z22, Z21
+	VFMADD231PS  Z19, Z24, Z23
+	VBROADCASTSS constants<>+368(SB), Z17
+	VBROADCASTSS constants<>+368(SB), Z20
 	VBROADCASTSS constants<>+368(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
+	VBROADCASTSS constants<>+368(SB), Z24
+	VFMADD231PS  Z5, Z16, Z17
+	VFMADD231PS  Z6, Z18, Z20
+	VFMADD231PS  Z7, Z21, Z22
+	VFMADD231PS  Z19, Z23, Z24
+	VBROADCASTSS constants<>+372(SB), Z16
+	VBROADCASTSS constants<>+372(SB), Z18
 	VBROADCASTSS constants<>+372(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
+	VBROADCASTSS constants<>+372(SB), Z23
+	VFMADD231PS  Z5, Z17, Z16
+	VFMADD231PS  Z6, Z20, Z18
+	VFMADD231PS  Z7, Z22, Z21
+	VFMADD231PS  Z19, Z24, Z23
+	VBROADCASTSS constants<>+376(SB), Z17
+	VBROADCASTSS constants<>+376(SB), Z20
 	VBROADCASTSS constants<>+376(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
+	VBROADCASTSS constants<>+376(SB), Z24
+	VFMADD231PS  Z5, Z16, Z17
+	VFMADD231PS  Z6, Z18, Z20
+	VFMADD231PS  Z7, Z21, Z22
+	VFMADD231PS  Z19, Z23, Z24
+	VBROADCASTSS constants<>+376(SB), Z16
+	VBROADCASTSS constants<>+376(SB), Z18
 	VBROADCASTSS constants<>+376(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VSCALEFPS    Z5, Z21, Z5
-	VBLENDMPS    Z19, Z5, K1, Z7
-	VADDPS       Z7, Z1, Z1
+	VBROADCASTSS constants<>+376(SB), Z23
+	VFMADD231PS  Z5, Z17, Z16
+	VFMADD231PS  Z6, Z20, Z18
+	VFMADD231PS  Z7, Z22, Z21
+	VFMADD231PS  Z19, Z24, Z23
+	VSCALEFPS    Z11, Z16, Z5
+	VSCALEFPS    Z13, Z18, Z6
+	VSCALEFPS    Z14, Z21, Z7
+	VSCALEFPS    Z15, Z23, Z11
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z8, K1, Z5
+	VMOVUPS      Z9, K2, Z6
+	VMOVUPS      Z10, K3, Z7
+	VMOVUPS      Z12, K4, Z11
+	VADDPS       Z5, Z1, Z1
+	VADDPS       Z6, Z2, Z2
+	VADDPS       Z7, Z3, Z3
+	VADDPS       Z11, Z4, Z4
 	VMOVUPS      Z1, Z1
-	VMOVUPS      64(AX)(DX*4), Z5
-	VSUBPS       Z0, Z5, Z5
-	VBROADCASTSS constants<>+336(SB), Z19
-	VCMPPS       $0x11, Z19, Z5, K1
-	VXORPS       Z19, Z19, Z19
-	VBLENDMPS    Z19, Z5, K1, Z8
-	VBROADCASTSS constants<>+340(SB), Z5
-	VBROADCASTSS constants<>+344(SB), Z20
-	VFMADD231PS  Z20, Z8, Z5
-	VBROADCASTSS constants<>+340(SB), Z20
-	VSUBPS       Z20, Z5, Z5
-	VMOVUPS      Z8, Z20
-	VBROADCASTSS constants<>+348(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+352(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+356(SB), Z21
-	VBROADCASTSS constants<>+360(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+364(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VBROADCASTSS constants<>+368(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+372(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VBROADCASTSS constants<>+376(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+376(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VSCALEFPS    Z5, Z21, Z5
-	VBLENDMPS    Z19, Z5, K1, Z9
-	VADDPS       Z9, Z2, Z2
 	VMOVUPS      Z2, Z2
-	VMOVUPS      128(AX)(DX*4), Z5
-	VSUBPS       Z0, Z5, Z5
-	VBROADCASTSS constants<>+336(SB), Z19
-	VCMPPS       $0x11, Z19, Z5, K1
-	VXORPS       Z19, Z19, Z19
-	VBLENDMPS    Z19, Z5, K1, Z10
-	VBROADCASTSS constants<>+340(SB), Z5
-	VBROADCASTSS constants<>+344(SB), Z20
-	VFMADD231PS  Z20, Z10, Z5
-	VBROADCASTSS constants<>+340(SB), Z20
-	VSUBPS       Z20, Z5, Z5
-	VMOVUPS      Z10, Z20
-	VBROADCASTSS constants<>+348(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+352(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+356(SB), Z21
-	VBROADCASTSS constants<>+360(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+364(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VBROADCASTSS constants<>+368(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+372(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VBROADCASTSS constants<>+376(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+376(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VSCALEFPS    Z5, Z21, Z5
-	VBLENDMPS    Z19, Z5, K1, Z11
-	VADDPS       Z11, Z3, Z3
 	VMOVUPS      Z3, Z3
-	VMOVUPS      192(AX)(DX*4), Z5
-	VSUBPS       Z0, Z5, Z5
-	VBROADCASTSS constants<>+336(SB), Z19
-	VCMPPS       $0x11, Z19, Z5, K1
-	VXORPS       Z19, Z19, Z19
-	VBLENDMPS    Z19, Z5, K1, Z12
-	VBROADCASTSS constants<>+340(SB), Z5
-	VBROADCASTSS constants<>+344(SB), Z20
-	VFMADD231PS  Z20, Z12, Z5
-	VBROADCASTSS constants<>+340(SB), Z20
-	VSUBPS       Z20, Z5, Z5
-	VMOVUPS      Z12, Z20
-	VBROADCASTSS constants<>+348(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+352(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+356(SB), Z21
-	VBROADCASTSS constants<>+360(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+364(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VBROADCASTSS constants<>+368(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+372(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VBROADCASTSS constants<>+376(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+376(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VSCALEFPS    Z5, Z21, Z5
-	VBLENDMPS    Z19, Z5, K1, Z13
-	VADDPS       Z13, Z4, Z4
 	VMOVUPS      Z4, Z4
 	ADDQ         $0x00000040, DX
 	SUBQ         $0x00000040, CX
@@ -13493,33 +19116,35 @@ loop4:
 	VBROADCASTSS constants<>+336(SB), Z6
 	VCMPPS       $0x11, Z6, Z5, K1
 	VXORPS       Z6, Z6, Z6
-	VBLENDMPS    Z6, Z5, K1, Z14
-	VBROADCASTSS constants<>+340(SB), Z5
-	VBROADCASTSS constants<>+344(SB), Z7
-	VFMADD231PS  Z7, Z14, Z5
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, K1, Z5
 	VBROADCASTSS constants<>+340(SB), Z7
-	VSUBPS       Z7, Z5, Z5
-	VMOVUPS      Z14, Z7
+	VBROADCASTSS constants<>+344(SB), Z8
+	VFMADD231PS  Z8, Z5, Z7
+	VBROADCASTSS constants<>+340(SB), Z8
+	VSUBPS       Z8, Z7, Z7
+	VMOVUPS      Z5, Z5
 	VBROADCASTSS constants<>+348(SB), Z8
-	VFMADD231PS  Z8, Z5, Z7
+	VFMADD231PS  Z8, Z7, Z5
 	VBROADCASTSS constants<>+352(SB), Z8
-	VFMADD231PS  Z8, Z5, Z7
+	VFMADD231PS  Z8, Z7, Z5
 	VBROADCASTSS constants<>+356(SB), Z8
 	VBROADCASTSS constants<>+360(SB), Z9
-	VFMADD231PS  Z7, Z8, Z9
+	VFMADD231PS  Z5, Z8, Z9
 	VBROADCASTSS constants<>+364(SB), Z8
-	VFMADD231PS  Z7, Z9, Z8
+	VFMADD231PS  Z5, Z9, Z8
 	VBROADCASTSS constants<>+368(SB), Z9
-	VFMADD231PS  Z7, Z8, Z9
+	VFMADD231PS  Z5, Z8, Z9
 	VBROADCASTSS constants<>+372(SB), Z8
-	VFMADD231PS  Z7, Z9, Z8
+	VFMADD231PS  Z5, Z9, Z8
 	VBROADCASTSS constants<>+376(SB), Z9
-	VFMADD231PS  Z7, Z8, Z9
+	VFMADD231PS  Z5, Z8, Z9
 	VBROADCASTSS constants<>+376(SB), Z8
-	VFMADD231PS  Z7, Z9, Z8
-	VSCALEFPS    Z5, Z8, Z5
-	VBLENDMPS    Z6, Z5, K1, Z15
-	VADDPS       Z15, Z1, Z1
+	VFMADD231PS  Z5, Z9, Z8
+	VSCALEFPS    Z7, Z8, Z5
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, K1, Z5
+	VADDPS       Z5, Z1, Z1
 	VMOVUPS      Z1, Z1
 	ADDQ         $0x00000010, DX
 	SUBQ         $0x00000010, CX
@@ -13537,35 +19162,38 @@ skip3:
 	VBROADCASTSS constants<>+336(SB), Z5
 	VCMPPS       $0x11, Z5, Z0, K2
 	VXORPS       Z5, Z5, Z5
-	VBLENDMPS    Z5, Z0, K2, Z16
-	VBROADCASTSS constants<>+340(SB), Z0
-	VBROADCASTSS constants<>+344(SB), Z6
-	VFMADD231PS  Z6, Z16, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z5, K2, Z0
 	VBROADCASTSS constants<>+340(SB), Z6
-	VSUBPS       Z6, Z0, Z0
-	VMOVUPS      Z16, Z6
+	VBROADCASTSS constants<>+344(SB), Z7
+	VFMADD231PS  Z7, Z0, Z6
+	VBROADCASTSS constants<>+340(SB), Z7
+	VSUBPS       Z7, Z6, Z6
+	VMOVUPS      Z0, Z0
 	VBROADCASTSS constants<>+348(SB), Z7
-	VFMADD231PS  Z7, Z0, Z6
+	VFMADD231PS  Z7, Z6, Z0
 	VBROADCASTSS constants<>+352(SB), Z7
-	VFMADD231PS  Z7, Z0, Z6
+	VFMADD231PS  Z7, Z6, Z0
 	VBROADCASTSS constants<>+356(SB), Z7
 	VBROADCASTSS constants<>+360(SB), Z8
-	VFMADD231PS  Z6, Z7, Z8
+	VFMADD231PS  Z0, Z7, Z8
 	VBROADCASTSS constants<>+364(SB), Z7
-	VFMADD231PS  Z6, Z8, Z7
+	VFMADD231PS  Z0, Z8, Z7
 	VBROADCASTSS constants<>+368(SB), Z8
-	VFMADD231PS  Z6, Z7, Z8
+	VFMADD231PS  Z0, Z7, Z8
 	VBROADCASTSS constants<>+372(SB), Z7
-	VFMADD231PS  Z6, Z8, Z7
+	VFMADD231PS  Z0, Z8, Z7
 	VBROADCASTSS constants<>+376(SB), Z8
-	VFMADD231PS  Z6, Z7, Z8
+	VFMADD231PS  Z0, Z7, Z8
 	VBROADCASTSS constants<>+376(SB), Z7
-	VFMADD231PS  Z6, Z8, Z7
-	VSCALEFPS    Z0, Z7, Z0
-	VBLENDMPS    Z5, Z0, K2, Z17
-	VBROADCASTSS constants<>+64(SB), Z0
-	VBLENDMPS    Z17, Z0, K1, Z18
-	VADDPS       Z18, Z1, Z0
+	VFMADD231PS  Z0, Z8, Z7
+	VSCALEFPS    Z6, Z7, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z5, K2, Z0
+	VBROADCASTSS constants<>+64(SB), Z5
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z0, K1, Z5
+	VADDPS       Z5, Z1, Z0
 	VMOVUPS      Z0, Z1
 
 skip5:
@@ -13601,140 +19229,148 @@ TEXT ·storeExpAVX512(SB), NOSPLIT, $0-60
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Z5
+	VMOVUPS      64(CX)(BX*4), Z6
+	VMOVUPS      128(CX)(BX*4), Z7
+	VMOVUPS      192(CX)(BX*4), Z8
 	VSUBPS       Z0, Z5, Z5
-	VBROADCASTSS constants<>+336(SB), Z19
-	VCMPPS       $0x11, Z19, Z5, K1
-	VXORPS       Z19, Z19, Z19
-	VBLENDMPS    Z19, Z5, K1, Z6
-	VBROADCASTSS constants<>+340(SB), Z5
+	VSUBPS       Z0, Z6, Z6
+	VSUBPS       Z0, Z7, Z7
+	VSUBPS       Z0, Z8, Z11
+	VBROADCASTSS constants<>+336(SB), Z8
+	VBROADCASTSS constants<>+336(SB), Z9
+	VBROADCASTSS constants<>+336(SB), Z10
+	VBROADCASTSS constants<>+336(SB), Z12
+	VCMPPS       $0x11, Z8, Z5, K1
+	VCMPPS       $0x11, Z9, Z6, K2
+	VCMPPS       $0x11, Z10, Z7, K3
+	VCMPPS       $0x11, Z12, Z11, K4
+	VXORPS       Z8, Z8, Z8
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z10, Z10, Z10
+	VXORPS       Z12, Z12, Z12
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z11, Z18
+	VMOVUPS      Z8, K1, Z5
+	VMOVUPS      Z9, K2, Z6
+	VMOVUPS      Z10, K3, Z7
+	VMOVUPS      Z12, K4, Z18
+	VBROADCASTSS constants<>+340(SB), Z11
+	VBROADCASTSS constants<>+340(SB), Z14
+	VBROADCASTSS constants<>+340(SB), Z16
+	VBROADCASTSS constants<>+340(SB), Z19
+	VBROADCASTSS constants<>+344(SB), Z13
+	VBROADCASTSS constants<>+344(SB), Z15
+	VBROADCASTSS constants<>+344(SB), Z17
 	VBROADCASTSS constants<>+344(SB), Z20
-	VFMADD231PS  Z20, Z6, Z5
+	VFMADD231PS  Z13, Z5, Z11
+	VFMADD231PS  Z15, Z6, Z14
+	VFMADD231PS  Z17, Z7, Z16
+	VFMADD231PS  Z20, Z18, Z19
+	VBROADCASTSS constants<>+340(SB), Z13
+	VBROADCASTSS constants<>+340(SB), Z15
+	VBROADCASTSS constants<>+340(SB), Z17
 	VBROADCASTSS constants<>+340(SB), Z20
-	VSUBPS       Z20, Z5, Z5
-	VMOVUPS      Z6, Z20
-	VBROADCASTSS constants<>+348(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+352(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
+	VSUBPS       Z13, Z11, Z11
+	VSUBPS       Z15, Z14, Z13
+	VSUBPS       Z17, Z16, Z14
+	VSUBPS       Z20, Z19, Z15
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z18, Z19
+	VBROADCASTSS constants<>+348(SB), Z16
+	VBROADCASTSS constants<>+348(SB), Z17
+	VBROADCASTSS constants<>+348(SB), Z18
+	VBROADCASTSS constants<>+348(SB), Z20
+	VFMADD231PS  Z16, Z11, Z5
+	VFMADD231PS  Z17, Z13, Z6
+	VFMADD231PS  Z18, Z14, Z7
+	VFMADD231PS  Z20, Z15, Z19
+	VBROADCASTSS constants<>+352(SB), Z16
+	VBROADCASTSS constants<>+352(SB), Z17
+	VBROADCASTSS constants<>+352(SB), Z18
+	VBROADCASTSS constants<>+352(SB), Z20
+	VFMADD231PS  Z16, Z11, Z5
+	VFMADD231PS  Z17, Z13, Z6
+	VFMADD231PS  Z18, Z14, Z7
+	VFMADD231PS  Z20, Z15, Z19
+	VBROADCASTSS constants<>+356(SB), Z16
+	VBROADCASTSS constants<>+356(SB), Z18
 	VBROADCASTSS constants<>+356(SB), Z21
+	VBROADCASTSS constants<>+356(SB), Z23
+	VBROADCASTSS constants<>+360(SB), Z17
+	VBROADCASTSS constants<>+360(SB), Z20
 	VBROADCASTSS constants<>+360(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
+	VBROADCASTSS constants<>+360(SB), Z24
+	VFMADD231PS  Z5, Z16, Z17
+	VFMADD231PS  Z6, Z18, Z20
+	VFMADD231PS  Z7, Z21, Z22
+	VFMADD231PS  Z19, Z23, Z24
+	VBROADCASTSS constants<>+364(SB), Z16
+	VBROADCASTSS constants<>+364(SB), Z18
 	VBROADCASTSS constants<>+364(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
+	VBROADCASTSS constants<>+364(SB), Z23
+	VFMADD231PS  Z5, Z17, Z16
+	VFMADD231PS  Z6, Z20, Z18
+	VFMADD231PS  Z7, Z22, Z21
+	VFMADD231PS  Z19, Z24, Z23
+	VBROADCASTSS constants<>+368(SB), Z17
+	VBROADCASTSS constants<>+368(SB), Z20
 	VBROADCASTSS constants<>+368(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
+	VBROADCASTSS constants<>+368(SB), Z24
+	VFMADD231PS  Z5, Z16, Z17
+	VFMADD231PS  Z6, Z18, Z20
+	VFMADD231PS  Z7, Z21, Z22
+	VFMADD231PS  Z19, Z23, Z24
+	VBROADCASTSS constants<>+372(SB), Z16
+	VBROADCASTSS constants<>+372(SB), Z18
 	VBROADCASTSS constants<>+372(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
+	VBROADCASTSS constants<>+372(SB), Z23
+	VFMADD231PS  Z5, Z17, Z16
+	VFMADD231PS  Z6, Z20, Z18
+	VFMADD231PS  Z7, Z22, Z21
+	VFMADD231PS  Z19, Z24, Z23
+	VBROADCASTSS constants<>+376(SB), Z17
+	VBROADCASTSS constants<>+376(SB), Z20
 	VBROADCASTSS constants<>+376(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
+	VBROADCASTSS constants<>+376(SB), Z24
+	VFMADD231PS  Z5, Z16, Z17
+	VFMADD231PS  Z6, Z18, Z20
+	VFMADD231PS  Z7, Z21, Z22
+	VFMADD231PS  Z19, Z23, Z24
+	VBROADCASTSS constants<>+376(SB), Z16
+	VBROADCASTSS constants<>+376(SB), Z18
 	VBROADCASTSS constants<>+376(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VSCALEFPS    Z5, Z21, Z5
-	VBLENDMPS    Z19, Z5, K1, Z7
-	VMOVUPS      Z7, (AX)(BX*4)
-	VADDPS       Z7, Z1, Z1
+	VBROADCASTSS constants<>+376(SB), Z23
+	VFMADD231PS  Z5, Z17, Z16
+	VFMADD231PS  Z6, Z20, Z18
+	VFMADD231PS  Z7, Z22, Z21
+	VFMADD231PS  Z19, Z24, Z23
+	VSCALEFPS    Z11, Z16, Z5
+	VSCALEFPS    Z13, Z18, Z6
+	VSCALEFPS    Z14, Z21, Z7
+	VSCALEFPS    Z15, Z23, Z11
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z8, K1, Z5
+	VMOVUPS      Z9, K2, Z6
+	VMOVUPS      Z10, K3, Z7
+	VMOVUPS      Z12, K4, Z11
+	VMOVUPS      Z5, (AX)(BX*4)
+	VMOVUPS      Z6, 64(AX)(BX*4)
+	VMOVUPS      Z7, 128(AX)(BX*4)
+	VMOVUPS      Z11, 192(AX)(BX*4)
+	VADDPS       Z5, Z1, Z1
+	VADDPS       Z6, Z2, Z2
+	VADDPS       Z7, Z3, Z3
+	VADDPS       Z11, Z4, Z4
 	VMOVUPS      Z1, Z1
-	VMOVUPS      64(CX)(BX*4), Z5
-	VSUBPS       Z0, Z5, Z5
-	VBROADCASTSS constants<>+336(SB), Z19
-	VCMPPS       $0x11, Z19, Z5, K1
-	VXORPS       Z19, Z19, Z19
-	VBLENDMPS    Z19, Z5, K1, Z8
-	VBROADCASTSS constants<>+340(SB), Z5
-	VBROADCASTSS constants<>+344(SB), Z20
-	VFMADD231PS  Z20, Z8, Z5
-	VBROADCASTSS constants<>+340(SB), Z20
-	VSUBPS       Z20, Z5, Z5
-	VMOVUPS      Z8, Z20
-	VBROADCASTSS constants<>+348(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+352(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+356(SB), Z21
-	VBROADCASTSS constants<>+360(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+364(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VBROADCASTSS constants<>+368(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+372(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VBROADCASTSS constants<>+376(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+376(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VSCALEFPS    Z5, Z21, Z5
-	VBLENDMPS    Z19, Z5, K1, Z9
-	VMOVUPS      Z9, 64(AX)(BX*4)
-	VADDPS       Z9, Z2, Z2
 	VMOVUPS      Z2, Z2
-	VMOVUPS      128(CX)(BX*4), Z5
-	VSUBPS       Z0, Z5, Z5
-	VBROADCASTSS constants<>+336(SB), Z19
-	VCMPPS       $0x11, Z19, Z5, K1
-	VXORPS       Z19, Z19, Z19
-	VBLENDMPS    Z19, Z5, K1, Z10
-	VBROADCASTSS constants<>+340(SB), Z5
-	VBROADCASTSS constants<>+344(SB), Z20
-	VFMADD231PS  Z20, Z10, Z5
-	VBROADCASTSS constants<>+340(SB), Z20
-	VSUBPS       Z20, Z5, Z5
-	VMOVUPS      Z10, Z20
-	VBROADCASTSS constants<>+348(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+352(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+356(SB), Z21
-	VBROADCASTSS constants<>+360(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+364(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VBROADCASTSS constants<>+368(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+372(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VBROADCASTSS constants<>+376(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+376(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VSCALEFPS    Z5, Z21, Z5
-	VBLENDMPS    Z19, Z5, K1, Z11
-	VMOVUPS      Z11, 128(AX)(BX*4)
-	VADDPS       Z11, Z3, Z3
 	VMOVUPS      Z3, Z3
-	VMOVUPS      192(CX)(BX*4), Z5
-	VSUBPS       Z0, Z5, Z5
-	VBROADCASTSS constants<>+336(SB), Z19
-	VCMPPS       $0x11, Z19, Z5, K1
-	VXORPS       Z19, Z19, Z19
-	VBLENDMPS    Z19, Z5, K1, Z12
-	VBROADCASTSS constants<>+340(SB), Z5
-	VBROADCASTSS constants<>+344(SB), Z20
-	VFMADD231PS  Z20, Z12, Z5
-	VBROADCASTSS constants<>+340(SB), Z20
-	VSUBPS       Z20, Z5, Z5
-	VMOVUPS      Z12, Z20
-	VBROADCASTSS constants<>+348(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+352(SB), Z21
-	VFMADD231PS  Z21, Z5, Z20
-	VBROADCASTSS constants<>+356(SB), Z21
-	VBROADCASTSS constants<>+360(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+364(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VBROADCASTSS constants<>+368(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+372(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VBROADCASTSS constants<>+376(SB), Z22
-	VFMADD231PS  Z20, Z21, Z22
-	VBROADCASTSS constants<>+376(SB), Z21
-	VFMADD231PS  Z20, Z22, Z21
-	VSCALEFPS    Z5, Z21, Z5
-	VBLENDMPS    Z19, Z5, K1, Z13
-	VMOVUPS      Z13, 192(AX)(BX*4)
-	VADDPS       Z13, Z4, Z4
 	VMOVUPS      Z4, Z4
 	ADDQ         $0x00000040, BX
 	SUBQ         $0x00000040, DX
@@ -13751,34 +19387,36 @@ loop4:
 	VBROADCASTSS constants<>+336(SB), Z6
 	VCMPPS       $0x11, Z6, Z5, K1
 	VXORPS       Z6, Z6, Z6
-	VBLENDMPS    Z6, Z5, K1, Z14
-	VBROADCASTSS constants<>+340(SB), Z5
-	VBROADCASTSS constants<>+344(SB), Z7
-	VFMADD231PS  Z7, Z14, Z5
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, K1, Z5
 	VBROADCASTSS constants<>+340(SB), Z7
-	VSUBPS       Z7, Z5, Z5
-	VMOVUPS      Z14, Z7
+	VBROADCASTSS constants<>+344(SB), Z8
+	VFMADD231PS  Z8, Z5, Z7
+	VBROADCASTSS constants<>+340(SB), Z8
+	VSUBPS       Z8, Z7, Z7
+	VMOVUPS      Z5, Z5
 	VBROADCASTSS constants<>+348(SB), Z8
-	VFMADD231PS  Z8, Z5, Z7
+	VFMADD231PS  Z8, Z7, Z5
 	VBROADCASTSS constants<>+352(SB), Z8
-	VFMADD231PS  Z8, Z5, Z7
+	VFMADD231PS  Z8, Z7, Z5
 	VBROADCASTSS constants<>+356(SB), Z8
 	VBROADCASTSS constants<>+360(SB), Z9
-	VFMADD231PS  Z7, Z8, Z9
+	VFMADD231PS  Z5, Z8, Z9
 	VBROADCASTSS constants<>+364(SB), Z8
-	VFMADD231PS  Z7, Z9, Z8
+	VFMADD231PS  Z5, Z9, Z8
 	VBROADCASTSS constants<>+368(SB), Z9
-	VFMADD231PS  Z7, Z8, Z9
+	VFMADD231PS  Z5, Z8, Z9
 	VBROADCASTSS constants<>+372(SB), Z8
-	VFMADD231PS  Z7, Z9, Z8
+	VFMADD231PS  Z5, Z9, Z8
 	VBROADCASTSS constants<>+376(SB), Z9
-	VFMADD231PS  Z7, Z8, Z9
+	VFMADD231PS  Z5, Z8, Z9
 	VBROADCASTSS constants<>+376(SB), Z8
-	VFMADD231PS  Z7, Z9, Z8
-	VSCALEFPS    Z5, Z8, Z5
-	VBLENDMPS    Z6, Z5, K1, Z15
-	VMOVUPS      Z15, (AX)(BX*4)
-	VADDPS       Z15, Z1, Z1
+	VFMADD231PS  Z5, Z9, Z8
+	VSCALEFPS    Z7, Z8, Z5
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z6, K1, Z5
+	VMOVUPS      Z5, (AX)(BX*4)
+	VADDPS       Z5, Z1, Z1
 	VMOVUPS      Z1, Z1
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
@@ -13796,36 +19434,39 @@ skip3:
 	VBROADCASTSS constants<>+336(SB), Z5
 	VCMPPS       $0x11, Z5, Z0, K2
 	VXORPS       Z5, Z5, Z5
-	VBLENDMPS    Z5, Z0, K2, Z16
-	VBROADCASTSS constants<>+340(SB), Z0
-	VBROADCASTSS constants<>+344(SB), Z6
-	VFMADD231PS  Z6, Z16, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z5, K2, Z0
 	VBROADCASTSS constants<>+340(SB), Z6
-	VSUBPS       Z6, Z0, Z0
-	VMOVUPS      Z16, Z6
+	VBROADCASTSS constants<>+344(SB), Z7
+	VFMADD231PS  Z7, Z0, Z6
+	VBROADCASTSS constants<>+340(SB), Z7
+	VSUBPS       Z7, Z6, Z6
+	VMOVUPS      Z0, Z0
 	VBROADCASTSS constants<>+348(SB), Z7
-	VFMADD231PS  Z7, Z0, Z6
+	VFMADD231PS  Z7, Z6, Z0
 	VBROADCASTSS constants<>+352(SB), Z7
-	VFMADD231PS  Z7, Z0, Z6
+	VFMADD231PS  Z7, Z6, Z0
 	VBROADCASTSS constants<>+356(SB), Z7
 	VBROADCASTSS constants<>+360(SB), Z8
-	VFMADD231PS  Z6, Z7, Z8
+	VFMADD231PS  Z0, Z7, Z8
 	VBROADCASTSS constants<>+364(SB), Z7
-	VFMADD231PS  Z6, Z8, Z7
+	VFMADD231PS  Z0, Z8, Z7
 	VBROADCASTSS constants<>+368(SB), Z8
-	VFMADD231PS  Z6, Z7, Z8
+	VFMADD231PS  Z0, Z7, Z8
 	VBROADCASTSS constants<>+372(SB), Z7
-	VFMADD231PS  Z6, Z8, Z7
+	VFMADD231PS  Z0, Z8, Z7
 	VBROADCASTSS constants<>+376(SB), Z8
-	VFMADD231PS  Z6, Z7, Z8
+	VFMADD231PS  Z0, Z7, Z8
 	VBROADCASTSS constants<>+376(SB), Z7
-	VFMADD231PS  Z6, Z8, Z7
-	VSCALEFPS    Z0, Z7, Z0
-	VBLENDMPS    Z5, Z0, K2, Z17
-	VMOVUPS      Z17, K1, (AX)(BX*4)
-	VBROADCASTSS constants<>+64(SB), Z0
-	VBLENDMPS    Z17, Z0, K1, Z18
-	VADDPS       Z18, Z1, Z0
+	VFMADD231PS  Z0, Z8, Z7
+	VSCALEFPS    Z6, Z7, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z5, K2, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+	VBROADCASTSS constants<>+64(SB), Z5
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z0, K1, Z5
+	VADDPS       Z5, Z1, Z0
 	VMOVUPS      Z0, Z1
 
 skip5:
@@ -13932,8 +19573,9 @@ loop2:
 	VCMPPS       $0x03, Z0, Z0, K1
 	VBROADCASTSS constants<>+688(SB), Z2
 	VORPS        Z2, Z0, Z0
-	VBLENDMPS    Z0, Z1, K1, Z3
-	VPSRLD       $0x10, Z3, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z0, K1, Z1
+	VPSRLD       $0x10, Z1, Z0
 	VPMOVDW      Z0, (AX)(BX*2)
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX

@@ -18,6 +18,12 @@ func (s *Set) useAVX2() {
 	s.Tiles[9] = tiles9AVX2
 	s.Tiles[10] = tiles10AVX2
 	s.Tiles[11] = tiles11AVX2
+	s.PackingTiles[0] = packingTiles0AVX2
+	s.PackingTiles[1] = packingTiles1AVX2
+	s.PackingTiles[2] = packingTiles2AVX2
+	s.PackingTiles[3] = packingTiles3AVX2
+	s.PackingTiles[4] = packingTiles4AVX2
+	s.PackingTiles[5] = packingTiles5AVX2
 	s.Pack = packAVX2
 	s.IntDepth = 2
 	s.IntTiles = make([]func(*Tile), 12)
@@ -133,6 +139,12 @@ func (s *Set) useAVX512() {
 	s.Tiles[21] = tiles21AVX512
 	s.Tiles[22] = tiles22AVX512
 	s.Tiles[23] = tiles23AVX512
+	s.PackingTiles[0] = packingTiles0AVX512
+	s.PackingTiles[1] = packingTiles1AVX512
+	s.PackingTiles[2] = packingTiles2AVX512
+	s.PackingTiles[3] = packingTiles3AVX512
+	s.PackingTiles[4] = packingTiles4AVX512
+	s.PackingTiles[5] = packingTiles5AVX512
 	s.Pack = packAVX512
 	s.IntDepth = 2
 	s.IntTiles = make([]func(*Tile), 24)
@@ -300,6 +312,24 @@ func tiles10AVX2(t *Tile)
 
 //go:noescape
 func tiles11AVX2(t *Tile)
+
+//go:noescape
+func packingTiles0AVX2(t *Tile)
+
+//go:noescape
+func packingTiles1AVX2(t *Tile)
+
+//go:noescape
+func packingTiles2AVX2(t *Tile)
+
+//go:noescape
+func packingTiles3AVX2(t *Tile)
+
+//go:noescape
+func packingTiles4AVX2(t *Tile)
+
+//go:noescape
+func packingTiles5AVX2(t *Tile)
 
 //go:noescape
 func packAVX2(dst, src []float32, rows, cols, srcStride, panelStride int)
@@ -603,6 +633,24 @@ func tiles22AVX512(t *Tile)
 
 //go:noescape
 func tiles23AVX512(t *Tile)
+
+//go:noescape
+func packingTiles0AVX512(t *Tile)
+
+//go:noescape
+func packingTiles1AVX512(t *Tile)
+
+//go:noescape
+func packingTiles2AVX512(t *Tile)
+
+//go:noescape
+func packingTiles3AVX512(t *Tile)
+
+//go:noescape
+func packingTiles4AVX512(t *Tile)
+
+//go:noescape
+func packingTiles5AVX512(t *Tile)
 
 //go:noescape
 func packAVX512(dst, src []float32, rows, cols, srcStride, panelStride int)

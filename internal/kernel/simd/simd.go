@@ -21,6 +21,8 @@ type Set struct {
 	// Tiles[(rows-1)*TileVectors+vectors-1] multiplies a tile of that size.
 	TileVectors int
 	Tiles       []func(*Tile)
+	// PackingTiles[rows-1] is the widest tile, which also copies its B to Tile.Panel.
+	PackingTiles [TileRows]func(*Tile)
 	// Pack copies rows of src into panels of PanelWidth columns that lie
 	// panelStride apart in dst. It pads the last vector with zeros.
 	Pack func(dst, src []float32, rows, cols, srcStride, panelStride int)

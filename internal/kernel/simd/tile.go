@@ -14,6 +14,9 @@ type Tile struct {
 	ARow, AStep int            // to the next row, and to the next k
 	B           unsafe.Pointer // whole vectors are read, even beyond Cols
 	BStep       int
+	// A packing tile copies B to Panel, and prefetches Lookahead bytes beyond each load.
+	Panel     unsafe.Pointer
+	Lookahead int
 
 	// Partial holds the sums, in whole vectors, between one range of k and the next.
 	Partial    unsafe.Pointer
@@ -29,11 +32,34 @@ type Tile struct {
 	C                          unsafe.Pointer
 	CRow                       int
 
-	// The multiplication leaves the memory bus idle, so a tile prefetches rows that
-	// a later one needs: two cache lines at Ahead for every four k. Ahead moves on by
-	// AheadStep, and at AheadEnd to the next row. The next tile goes on from there.
-	Ahead, AheadEnd                    uintptr
-	AheadStep, AheadWidth, AheadStride uintptr
+	// Two cache lines at ahead are prefetched for every four k. Then ahead moves on by
+	// aheadStep, and at aheadEnd to the next row.
+	ahead, aheadEnd, aheadLimit        uintptr
+	aheadStep, aheadWidth, aheadStride uintptr
+}
+
+var AheadStep = 128
+
+// Prefetch has the coming multiplications, which leave the memory bus idle, fetch
+// rows of cols 32-bit elements that lie stride apart.
+func (t *Tile) Prefetch(first unsafe.Pointer, rows, cols, stride int) {
+	const cacheLine = 64
+	t.aheadStep, t.aheadWidth, t.aheadStride = uintptr(AheadStep), uintptr(4*cols)+uintptr(first)%cacheLine, uintptr(4*stride)
+	t.ahead = uintptr(first) &^ (cacheLine - 1)
+	t.aheadEnd, t.aheadLimit = t.ahead+t.aheadWidth, t.ahead+uintptr(rows)*t.aheadStride
+}
+
+// CheckPrefetch stops prefetching once the last row is done.
+func (t *Tile) CheckPrefetch() {
+	if t.ahead >= t.aheadLimit {
+		t.StopPrefetch()
+	}
+}
+
+// StopPrefetch parks the prefetcher on memory that is already in cache.
+func (t *Tile) StopPrefetch() {
+	t.ahead, t.aheadStep = uintptr(unsafe.Pointer(t)), 0
+	t.aheadEnd, t.aheadLimit = ^uintptr(0), ^uintptr(0)
 }
 
 func at[T any](p unsafe.Pointer, offset int) *T { return (*T)(unsafe.Add(p, offset)) }
@@ -62,6 +88,14 @@ func multiplyTile(t *Tile) {
 			}
 		}
 	}
+}
+
+func packAndMultiplyTile(t *Tile) {
+	for k := range t.K {
+		*at[[portableWidth]float32](t.Panel, 4*k*portableWidth) = *at[[portableWidth]float32](t.B, k*t.BStep)
+	}
+	t.B, t.BStep = t.Panel, 4*portableWidth
+	multiplyTile(t)
 }
 
 func (t *Tile) partial(i, j int) *[portableLanes]float32 {

@@ -2,8 +2,10 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/mmcloughlin/avo/gotypes"
+	"github.com/mmcloughlin/avo/ir"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -89,14 +91,32 @@ func (g *generator) at(c cursor, base scalar) Mem {
 func (g *generator) read(c cursor, base scalar) vector     { return g.load(g.at(c, base), c.tail) }
 func (g *generator) write(c cursor, base scalar, v vector) { g.store(g.at(c, base), v, c.tail) }
 
+// abreast is how many vectors a loop has the registers to work on at once.
+func (g *generator) abreast() int { return g.lanes / 4 }
+
+// interleave emits n independent copies of the same straight code, an instruction
+// of each in turn. One long chain of dependent instructions fills the scheduler
+// before the processor gets to see the next.
+func (g *generator) interleave(n int, body func(i int)) {
+	file, err := g.Result()
+	check(err)
+	function := file.Sections[len(file.Sections)-1].(*ir.Function)
+	start := len(function.Nodes)
+	for i := range n {
+		body(i)
+	}
+	code := slices.Clone(function.Nodes[start:])
+	for i := range code {
+		function.Nodes[start+i] = code[i%n*len(code)/n+i/n]
+	}
+}
+
 // wholeVectors emits body for each whole vector of n elements, and leaves the rest in n.
 func (g *generator) wholeVectors(n scalar, unroll int, body func(c cursor)) (index scalar) {
 	index = g.move(U32(0))
 	loop := func(slots int) {
 		g.while(n, slots*g.lanes, func() {
-			for slot := range slots {
-				body(cursor{index: index, slot: slot})
-			}
+			g.interleave(slots, func(slot int) { body(cursor{index: index, slot: slot}) })
 			g.ADDQ(U32(slots*g.lanes), index)
 		})
 	}

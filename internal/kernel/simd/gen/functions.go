@@ -32,12 +32,12 @@ func (g *generator) functions() {
 }
 
 func (g *generator) unary(name string, f func(x vector) vector) {
-	g.routine(name, "(dst, x []float32)", func() { g.mapRow(1, f) })
+	g.routine(name, "(dst, x []float32)", func() { g.mapRow(f) })
 }
 
-func (g *generator) mapRow(unroll int, f func(x vector) vector) {
+func (g *generator) mapRow(f func(x vector) vector) {
 	dst, x := g.base("dst"), g.base("x")
-	g.each(g.length("dst"), unroll, func(c cursor) { g.write(c, dst, f(g.read(c, x))) })
+	g.each(g.length("dst"), g.abreast(), func(c cursor) { g.write(c, dst, f(g.read(c, x))) })
 }
 
 func (g *generator) polynomial(x vector, coefficients []float64) vector {
@@ -122,8 +122,8 @@ func (g *generator) erf(x vector) vector {
 	a := g.atMost(g.abs(x), g.number(saturated))
 	near := fit(func(s float64) float64 { return math.Erf(math.Sqrt(s))/math.Sqrt(s) - 1 }, nil, 0, seam*seam, 6)
 	far := fit(func(a float64) float64 { return math.Log(math.Erfc(a)) / a }, func(a float64) float64 { return math.Erfc(a) + 1e-6 }, seam, saturated, 6)
-	small := g.fma(g.polynomial(g.mul(a, a), near), a, a)
 	large := g.sub(g.number(1), g.boundedExp(g.mul(g.polynomial(a, far), a)))
+	small := g.fma(g.polynomial(g.mul(a, a), near), a, a)
 	return g.or(g.choose(g.compare(a, less, g.number(seam)), small, large), g.sign(x))
 }
 
@@ -162,9 +162,9 @@ func (g *generator) geluTanh(x vector) vector {
 func (g *generator) sine(x vector, cosine bool) vector {
 	const limit = 1 << 15
 	a := g.abs(x)
-	turns, sign := g.mul(a, g.number(1/math.Pi)), g.sign(x)
+	turns := g.mul(a, g.number(1/math.Pi))
 	if cosine {
-		turns, sign = g.add(turns, g.number(0.5)), g.zero()
+		turns = g.add(turns, g.number(0.5))
 	}
 	biased := g.add(turns, g.number(roundingBias))
 	n := g.sub(biased, g.number(roundingBias))
@@ -173,6 +173,9 @@ func (g *generator) sine(x vector, cosine bool) vector {
 	}
 	y := g.oddSeries(g.reduce(a, n, pi, 3), math.Sin, math.Pi/2+0.01, 4)
 	y = g.atLeast(g.atMost(y, g.number(1)), g.number(-1))
-	y = g.xor(y, g.xor(sign, g.apply(g.VPSLLD, biased, U8(31))))
-	return g.choose(g.compare(a, less, g.number(limit)), y, x)
+	y = g.xor(y, g.apply(g.VPSLLD, biased, U8(31)))
+	if !cosine {
+		y = g.xor(y, g.sign(x))
+	}
+	return g.choose(g.compare(g.abs(x), less, g.number(limit)), y, x)
 }

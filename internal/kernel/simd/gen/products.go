@@ -6,12 +6,22 @@ import (
 	. "github.com/mmcloughlin/avo/operand"
 )
 
-const tileRows = 6
+const (
+	tileRows  = 6
+	cacheLine = 64
+)
 
 func (g *generator) products() {
 	g.set("Lanes", g.lanes)
 	g.set("TileVectors", g.tileVectors)
 	g.tiles("Tiles", (*tile).multiplyFloats)
+	for i := range tileRows {
+		g.routine(fmt.Sprintf("PackingTiles[%d]", i), "(t *Tile)", func() {
+			t := &tile{generator: g, args: g.integer("t"), rows: i + 1, vectors: g.tileVectors}
+			t.panel, t.lookahead = g.move(t.field("Panel")), g.move(t.field("Lookahead"))
+			t.multiplyFloats()
+		})
+	}
 	g.routine("Pack", "(dst, src []float32, rows, cols, srcStride, panelStride int)", g.pack)
 	g.intProducts(2)
 	g.routine("SubProducts", "(dst, sums, x, y []int32, a, b int32)", func() {
@@ -60,6 +70,7 @@ type tile struct {
 
 	a                     []scalar // a pointer into A for every three rows
 	aRow, aStep, b, bStep scalar
+	panel, lookahead      scalar // nil unless the tile packs B
 }
 
 func (t *tile) field(name string) Mem { return field(t.args, "Tile_"+name) }
@@ -87,6 +98,9 @@ func (t *tile) step(multiplyAdd func(sum, a, b vector)) {
 	for j := range b {
 		b[j] = t.load(Mem{Base: t.b, Disp: j * t.bytes()}, nil)
 	}
+	if t.panel != nil {
+		t.packRow(b)
+	}
 	for i := range t.rows {
 		from := Mem{Base: t.a[i/3]}
 		if i%3 > 0 {
@@ -101,6 +115,17 @@ func (t *tile) step(multiplyAdd func(sum, a, b vector)) {
 		t.ADDQ(t.aStep, a)
 	}
 	t.ADDQ(t.bStep, t.b)
+}
+
+func (t *tile) packRow(b []vector) {
+	for j, v := range b {
+		at := j * t.bytes()
+		if at%cacheLine == 0 {
+			t.PREFETCHT1(Mem{Base: t.b, Index: t.lookahead, Scale: 1, Disp: at})
+		}
+		t.store(Mem{Base: t.panel, Disp: at}, v, nil)
+	}
+	t.ADDQ(U32(len(b)*t.bytes()), t.panel)
 }
 
 // overMatrix visits each sum with its place in the matrix that two fields describe.
@@ -136,18 +161,18 @@ func (t *tile) multiplyFloats() {
 		t.overMatrix("Partial", "PartialRow", func(sum vector, at Mem, _ int) { t.VMOVUPS(at, sum) })
 	})
 	step := func() { t.step(func(sum, a, b vector) { t.addProduct(sum, a, b) }) }
-	k, ahead, end := t.move(t.field("K")), t.move(t.field("Ahead")), t.move(t.field("AheadEnd"))
+	k, ahead, end := t.move(t.field("K")), t.move(t.field("ahead")), t.move(t.field("aheadEnd"))
 	t.while(k, 4, func() {
 		t.PREFETCHT1(Mem{Base: ahead})
 		step()
 		step()
-		t.PREFETCHT1(Mem{Base: ahead, Disp: 64})
+		t.PREFETCHT1(Mem{Base: ahead, Disp: cacheLine})
 		step()
 		step()
 		t.advancePrefetch(ahead, end)
 	})
-	t.MOVQ(ahead, t.field("Ahead"))
-	t.MOVQ(end, t.field("AheadEnd"))
+	t.MOVQ(ahead, t.field("ahead"))
+	t.MOVQ(end, t.field("aheadEnd"))
 	t.while(k, 1, step)
 	t.CMPB(t.field("Finish"), U8(0))
 	t.either(t.JEQ, t.spill, t.finish)
@@ -155,11 +180,11 @@ func (t *tile) multiplyFloats() {
 
 // advancePrefetch has no branch, since one at the end of each row would often be mispredicted.
 func (t *tile) advancePrefetch(ahead, end scalar) {
-	t.ADDQ(t.field("AheadStep"), ahead)
+	t.ADDQ(t.field("aheadStep"), ahead)
 	nextEnd := t.move(end)
-	t.ADDQ(t.field("AheadStride"), nextEnd)
+	t.ADDQ(t.field("aheadStride"), nextEnd)
 	nextRow := t.move(nextEnd)
-	t.SUBQ(t.field("AheadWidth"), nextRow)
+	t.SUBQ(t.field("aheadWidth"), nextRow)
 	t.CMPQ(ahead, end)
 	t.CMOVQCC(nextRow, ahead)
 	t.CMOVQCC(nextEnd, end)

@@ -2,14 +2,11 @@ package main
 
 import . "github.com/mmcloughlin/avo/operand"
 
-// unroll is how many vectors a loop of cheap steps handles at once.
-const unroll = 4
-
 func (g *generator) arithmetic() {
 	ternary := func(name string, f func(x, a, b vector) vector) {
 		g.routine(name, "(dst, x []float32, a, b float32)", func() {
 			a, b := g.splat("a"), g.splat("b")
-			g.mapRow(unroll, func(x vector) vector { return f(x, a, b) })
+			g.mapRow(func(x vector) vector { return f(x, a, b) })
 		})
 	}
 	ternary("Clamp", func(x, a, b vector) vector { return g.atMost(g.atLeast(x, a), b) })
@@ -28,15 +25,15 @@ func (g *generator) binary(name string, f func(a, b vector) vector) {
 	name = "Binaries[" + name + "]"
 	g.routine(name+".Rows", "(dst, x, y []float32)", func() {
 		dst, x, y := g.base("dst"), g.base("x"), g.base("y")
-		g.each(g.length("dst"), unroll, func(c cursor) { g.write(c, dst, f(g.read(c, x), g.read(c, y))) })
+		g.each(g.length("dst"), g.abreast(), func(c cursor) { g.write(c, dst, f(g.read(c, x), g.read(c, y))) })
 	})
 	g.routine(name+".RowScalar", "(dst, x []float32, a float32)", func() {
 		a := g.splat("a")
-		g.mapRow(unroll, func(x vector) vector { return f(x, a) })
+		g.mapRow(func(x vector) vector { return f(x, a) })
 	})
 	g.routine(name+".ScalarRow", "(dst, x []float32, a float32)", func() {
 		a := g.splat("a")
-		g.mapRow(unroll, func(x vector) vector { return f(a, x) })
+		g.mapRow(func(x vector) vector { return f(a, x) })
 	})
 }
 
@@ -77,32 +74,39 @@ func (g *generator) folds() {
 
 // foldRow returns the fold of a term for each element of x, over the length of a slice.
 func (g *generator) foldRow(length string, start float64, fold func(a, b vector) vector, term func(c cursor, x vector) vector) {
-	var acc [unroll]vector
+	acc := make([]vector, g.abreast())
 	for i := range acc {
 		acc[i] = g.number(start)
 	}
 	x := g.base("x")
-	g.each(g.length(length), unroll, func(c cursor) {
+	g.each(g.length(length), g.abreast(), func(c cursor) {
 		v := term(c, g.read(c, x))
 		if c.tail != nil {
 			v = g.choose(c.tail, v, g.number(start))
 		}
 		g.VMOVUPS(fold(acc[c.slot], v), acc[c.slot])
 	})
-	total := g.acrossLanes(fold(fold(acc[0], acc[1]), fold(acc[2], acc[3])), fold)
-	g.VMOVSS(total.AsX(), addressOf(g.ReturnIndex(0)))
+	for len(acc) > 1 {
+		acc = append(acc[2:], fold(acc[0], acc[1]))
+	}
+	g.VMOVSS(g.acrossLanes(acc[0], fold).AsX(), addressOf(g.ReturnIndex(0)))
 }
 
 func (g *generator) foldColumns(name string, fold func(acc, x vector) vector) {
 	g.routine("Folds["+name+"].Columns", "(dst, x []float32, rows, stride int)", func() {
 		dst, x, stride := g.base("dst"), g.base("x"), g.stride("stride")
-		g.each(g.length("dst"), 1, func(c cursor) {
-			acc, row := g.read(c, dst), g.move(x)
-			g.while(g.integer("rows"), 1, func() {
-				g.VMOVUPS(fold(acc, g.read(c, row)), acc)
-				g.ADDQ(stride, row)
+		g.CMPQ(g.integer("rows"), U8(1))
+		g.either(g.JEQ, func() {
+			g.each(g.length("dst"), g.abreast(), func(c cursor) { g.write(c, dst, fold(g.read(c, dst), g.read(c, x))) })
+		}, func() {
+			g.each(g.length("dst"), 1, func(c cursor) {
+				acc, row := g.read(c, dst), g.move(x)
+				g.while(g.integer("rows"), 1, func() {
+					g.VMOVUPS(fold(acc, g.read(c, row)), acc)
+					g.ADDQ(stride, row)
+				})
+				g.write(c, dst, acc)
 			})
-			g.write(c, dst, acc)
 		})
 	})
 }

@@ -23,12 +23,14 @@ func (g *generator) transposers() {
 		g.set(name+".Cols", cols)
 		g.routine(name+".Strip", "(dst, src []byte, blocks, dstStride, srcStride int)", func() {
 			dst, src, dstStride, srcStride := g.base("dst"), g.base("src"), g.integer("dstStride"), g.integer("srcStride")
+			nextStrip := g.GP64()
+			g.IMUL3Q(U8(rows), srcStride, nextStrip)
 			zip := g.laneZipper(log)
 			if rows == cols {
 				zip = g.registerZipper(width / 4)
 			}
 			g.while(g.integer("blocks"), 1, func() {
-				square := g.loadSquares(g.move(src), srcStride, rows, cols)
+				square := g.loadSquares(g.move(src), srcStride, nextStrip, rows, cols)
 				for n := 1; n < cols; n *= 2 {
 					var zipped []vector
 					for i := range cols / 2 {
@@ -46,7 +48,7 @@ func (g *generator) transposers() {
 	}
 }
 
-func (g *generator) loadSquares(from, stride scalar, rows, cols int) []vector {
+func (g *generator) loadSquares(from, stride, nextStrip scalar, rows, cols int) []vector {
 	square := make([]vector, cols)
 	for r := range rows {
 		row, lane := Mem{Base: from}, U8(r/cols)
@@ -62,6 +64,9 @@ func (g *generator) loadSquares(from, stride scalar, rows, cols int) []vector {
 			g.VINSERTF32X4(lane, row, v, v)
 		default:
 			g.VINSERTF128(lane, row, v, v)
+		}
+		if rows == cols {
+			g.PREFETCHT1(row.Idx(nextStrip, 1))
 		}
 		g.ADDQ(stride, from)
 	}

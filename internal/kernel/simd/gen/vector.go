@@ -122,12 +122,13 @@ func (g *generator) compare(a vector, predicate uint8, b vector) mask {
 
 // choose returns a in the lanes of m, and b in the others.
 func (g *generator) choose(m mask, a, b vector) vector {
-	v := g.vector()
 	if g.wide {
-		g.VBLENDMPS(a, b, m, v)
-	} else {
-		g.VBLENDVPS(m, a, b, v)
+		v := g.load(b, nil)
+		g.VMOVUPS(a, m, v)
+		return v
 	}
+	v := g.vector()
+	g.VBLENDVPS(m, a, b, v)
 	return v
 }
 
