@@ -1,0 +1,281 @@
+// Package placement deals the nodes of a graph to a row of devices, so that no edge leads back.
+//
+// What the first k devices hold is a cut: a set of nodes that includes their predecessors. The
+// search is a dynamic program over all cuts, not only the prefixes of one order, so it is exact.
+// Where the cuts are too many for its budget, it keeps to those near the given order, and the
+// bound that it returns says what may have been missed.
+package placement
+
+import "math"
+
+// Workload is a graph with its costs, and the devices that it is for.
+type Workload struct {
+	// Nodes are best given in an order that keeps neighbours together.
+	Nodes []Node
+
+	// Edges never lead to an earlier device. So the nodes of a cycle share one.
+	Edges [][2]int
+
+	// Apart lists pairs of nodes that may not share a device.
+	Apart [][2]int
+
+	Nets    []Net
+	Devices []Device
+}
+
+// Node is what a piece of work takes from its device.
+type Node struct {
+	Time   float64
+	Memory int64 // held throughout, so a device needs the sum
+	Live   int64 // held while the node runs, so a device needs the largest
+}
+
+// Add returns what n and m take together.
+func (n Node) Add(m Node) Node {
+	return Node{n.Time + m.Time, n.Memory + m.Memory, max(n.Live, m.Live)}
+}
+
+// Peak returns the memory that n takes at most.
+func (n Node) Peak() int64 { return n.Memory + n.Live }
+
+// Net is a value with the nodes that make and read it. If they lie on k > 1 devices, each of those
+// spends Time, and Traffic counts k-1 times.
+type Net struct {
+	Nodes   []int
+	Time    float64
+	Traffic int64
+
+	// Anchors are devices that have the value anyway. If there are any, it is each other device with
+	// one of Nodes that spends Time and adds Traffic.
+	Anchors []int
+}
+
+// Device is one place in the row.
+type Device struct {
+	Capacity int64 // 0 means no limit
+	Taken    Node  // by work that is not the search's to place
+}
+
+// Goal is what the search makes least.
+type Goal int
+
+const (
+	// Time is that of the slowest device: its nodes' and its nets'.
+	Time Goal = iota
+
+	// Memory is the peak of the fullest device.
+	Memory
+)
+
+// Options steer a search.
+type Options struct {
+	Goal Goal
+
+	// Slack, if positive, is the share of the goal's least value that may be given up. Within it,
+	// the search finds the least traffic.
+	Slack float64
+
+	// Budget is how many steps the search may spend, for the goal and again for the traffic. The
+	// best cut of the given order is found whatever it costs. Zero means DefaultBudget.
+	Budget int
+}
+
+// DefaultBudget is about a second of work.
+const DefaultBudget = 200_000_000
+
+// Result is a placement.
+type Result struct {
+	Device  []int   // for each node; nil if no placement was found
+	Value   float64 // of the goal
+	Traffic int64
+
+	// Bound is a value that no placement beats. A search that ends within its budget closes it to a
+	// billionth of the least value. It is infinite if nothing can fit.
+	Bound float64
+}
+
+// precision is the share by which a placement must be better to count as such. It is well above
+// the rounding of a sum of times.
+const precision = 1e-9
+
+// Search finds the best placement that fits the devices.
+func Search(w *Workload, options Options) Result {
+	if options.Budget == 0 {
+		options.Budget = DefaultBudget
+	}
+	s := &search{w: w, Options: options, steps: options.Budget, best: Result{Value: math.Inf(1)}}
+	g := contract(w)
+	s.best.Bound = s.simpleBound(g)
+
+	weightless := s.Goal == Time && !s.memoryBinds(g)
+	exact := g.foldLeaves(func(n Node) bool { return n.Time == 0 && (weightless || n.Peak() == 0) })
+	line := exact.cuts(0)
+	s.minimize(line, false)
+	if s.Goal == Time {
+		s.squeeze(exact)
+	}
+	if s.settled() && s.Slack == 0 {
+		return s.best
+	}
+	s.steps = options.Budget
+	all := exact.widestCuts(s.Budget)
+	s.minimize(all, all.complete)
+	if s.Slack > 0 && s.best.Device != nil {
+		limit := s.best.Value * (1 + s.Slack)
+		s.steps = options.Budget
+		s.quieten(line, limit)
+		s.quieten(all, limit)
+	}
+	return s.best
+}
+
+// search is the state of one call of Search.
+type search struct {
+	Options
+	w     *Workload
+	steps int // that are left
+	best  Result
+}
+
+func (s *search) settled() bool { return s.best.Bound >= s.best.Value*(1-precision) }
+
+func (s *search) measure(n Node) float64 {
+	if s.Goal == Memory {
+		return float64(n.Peak())
+	}
+	return n.Time
+}
+
+// simpleBound is the largest of an even share, a node, and what a device holds already.
+func (s *search) simpleBound(g *graph) (bound float64) {
+	total := g.total()
+	for _, n := range g.Nodes {
+		bound = max(bound, s.measure(n))
+	}
+	for _, d := range s.w.Devices {
+		bound, total = max(bound, s.measure(d.Taken)), total.Add(d.Taken)
+	}
+	return max(bound, s.measure(total)/float64(len(s.w.Devices))*(1-precision))
+}
+
+func (s *search) memoryBinds(g *graph) bool {
+	total := g.total()
+	for _, d := range s.w.Devices {
+		if d.Capacity > 0 && total.Add(d.Taken).Peak() > d.Capacity {
+			return true
+		}
+	}
+	return false
+}
+
+// minimize improves the best placement as far as the given cuts allow. If they are all there are,
+// each limit that cannot be met is a bound.
+func (s *search) minimize(c *cutSet, proves bool) {
+	floor := s.descend(c, func(device []int) float64 {
+		s.adopt(c.expand(device))
+		return s.best.Value
+	})
+	if proves {
+		s.best.Bound = floor
+	}
+}
+
+// squeeze deals with leaves that take memory but no time, each of which doubles the cuts. To fold
+// them into their neighbours gives a placement, and to forget their memory as well gives a bound.
+// Where those differ, the larger leaves are set free.
+func (s *search) squeeze(g *graph) {
+	s.steps = s.Budget
+	for size, searched := g.total().Peak(), 0; size > 0 && s.steps > 0 && !s.settled(); size /= 4 {
+		folded := g.foldLeaves(func(n Node) bool { return n.Time == 0 && n.Peak() <= size })
+		if len(folded.Nodes) == len(g.Nodes) {
+			return
+		}
+		if len(folded.Nodes) > searched {
+			searched = len(folded.Nodes)
+			s.minimize(folded.widestCuts(s.Budget), false)
+			s.raiseBound(folded.withoutLeafMemory().widestCuts(s.Budget))
+		}
+	}
+}
+
+// raiseBound takes the least value of an easier workload as a bound.
+func (s *search) raiseBound(easier *cutSet) {
+	if easier.complete {
+		s.best.Bound = s.descend(easier, func(device []int) float64 {
+			value, _ := s.score(&easier.Workload, device)
+			return value
+		})
+	}
+}
+
+// descend lowers a limit until the cuts cannot meet it, and returns the highest that they failed.
+// Trying just under the best ends at once when that is the least; halving in between keeps the
+// number of tries small when it is not.
+func (s *search) descend(c *cutSet, found func(device []int) float64) (floor float64) {
+	floor, ceiling := s.best.Bound, s.best.Value
+	for halve := false; floor < ceiling*(1-precision) && ceiling > 0; halve = !halve {
+		limit := ceiling * (1 - precision)
+		if halve {
+			limit = (floor + limit) / 2
+		}
+		device, finished := s.fit(c, limit)
+		switch {
+		case !finished:
+			return floor
+		case device == nil:
+			floor = limit
+		default:
+			ceiling = min(found(device), limit)
+		}
+	}
+	return floor
+}
+
+func (s *search) adopt(device []int) {
+	s.best.Device = device
+	s.best.Value, s.best.Traffic = s.score(s.w, device)
+}
+
+// score returns the goal's value and the traffic of a placement.
+func (s *search) score(w *Workload, device []int) (value float64, traffic int64) {
+	loads, traffic := w.Loads(device)
+	for _, load := range loads {
+		value = max(value, s.measure(load))
+	}
+	return value, traffic
+}
+
+// Loads returns what a placement takes of each device, and its traffic.
+func (w *Workload) Loads(device []int) (loads []Node, traffic int64) {
+	loads = make([]Node, len(w.Devices))
+	for d := range loads {
+		loads[d] = w.Devices[d].Taken
+	}
+	for i, n := range w.Nodes {
+		loads[device[i]] = loads[device[i]].Add(n)
+	}
+	seenIn := make([]int, len(loads))
+	var paying []int
+	for i, net := range w.Nets {
+		for _, d := range net.Anchors {
+			seenIn[d] = i + 1
+		}
+		paying = paying[:0]
+		for _, n := range net.Nodes {
+			if d := device[n]; seenIn[d] != i+1 {
+				seenIn[d], paying = i+1, append(paying, d)
+			}
+		}
+		copies := len(paying)
+		if len(net.Anchors) == 0 {
+			copies--
+		}
+		if copies > 0 {
+			traffic += int64(copies) * net.Traffic
+			for _, d := range paying {
+				loads[d].Time += net.Time
+			}
+		}
+	}
+	return loads, traffic
+}

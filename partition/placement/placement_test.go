@@ -1,0 +1,138 @@
+package placement
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+)
+
+func randomWorkload(r *rand.Rand, nodes, devices int) *Workload {
+	w := &Workload{}
+	sometimes := func(n int) int64 { return int64(r.IntN(n) * min(r.IntN(3), 1)) }
+	order := r.Perm(nodes)
+	for i, n := range order {
+		w.Nodes = append(w.Nodes, Node{Time: float64(sometimes(100)) / 7, Memory: sometimes(20), Live: sometimes(3) * sometimes(5)})
+		net := Net{Nodes: []int{n}, Time: float64(sometimes(30)) / 7, Traffic: sometimes(10)}
+		for range min(r.IntN(3), nodes-i-1) {
+			reader := order[i+1+r.IntN(min(nodes-i-1, 5))]
+			w.Edges, net.Nodes = append(w.Edges, [2]int{n, reader}), append(net.Nodes, reader)
+		}
+		switch other := r.IntN(nodes); r.IntN(40) {
+		case 0:
+			w.Edges = append(w.Edges, [2]int{n, other}, [2]int{other, n})
+		case 1:
+			w.Apart = append(w.Apart, [2]int{n, other})
+		case 2:
+			net.Anchors = []int{r.IntN(devices)}
+		case 3:
+			net.Nodes = append(net.Nodes, other)
+		}
+		w.Nets = append(w.Nets, net)
+	}
+	tight := r.IntN(2)
+	for range devices {
+		d := Device{Capacity: int64(tight * (8*nodes/devices + r.IntN(20)))}
+		if r.IntN(5) == 0 {
+			d.Taken = Node{Time: float64(sometimes(10)), Memory: sometimes(10), Live: sometimes(5)}
+		}
+		w.Devices = append(w.Devices, d)
+	}
+	return w
+}
+
+// judge scores a placement from the definitions. One that breaks a rule has an infinite value.
+func judge(w *Workload, goal Goal, device []int) (value float64, traffic int64) {
+	if device == nil ||
+		slices.ContainsFunc(w.Edges, func(e [2]int) bool { return device[e[0]] > device[e[1]] }) ||
+		slices.ContainsFunc(w.Apart, func(e [2]int) bool { return device[e[0]] == device[e[1]] }) {
+		return math.Inf(1), 0
+	}
+	for d, place := range w.Devices {
+		time, memory, live := place.Taken.Time, place.Taken.Memory, place.Taken.Live
+		for i, n := range w.Nodes {
+			if device[i] == d {
+				time, memory, live = time+n.Time, memory+n.Memory, max(live, n.Live)
+			}
+		}
+		for _, net := range w.Nets {
+			some := func(where func(int) bool) bool {
+				return slices.ContainsFunc(net.Nodes, func(n int) bool { return where(device[n]) })
+			}
+			if !some(func(e int) bool { return e == d }) || slices.Contains(net.Anchors, d) {
+				continue
+			}
+			if net.Anchors != nil || some(func(e int) bool { return e != d }) {
+				time += net.Time
+			}
+			if net.Anchors != nil || some(func(e int) bool { return e < d }) {
+				traffic += net.Traffic
+			}
+		}
+		if place.Capacity > 0 && memory+live > place.Capacity {
+			return math.Inf(1), 0
+		}
+		value = max(value, map[Goal]float64{Time: time, Memory: float64(memory + live)}[goal])
+	}
+	return value, traffic
+}
+
+func everyPlacement(w *Workload, visit func(device []int)) {
+	device := make([]int, len(w.Nodes))
+	for i := 0; i < len(device); {
+		visit(device)
+		for i = 0; i < len(device); i++ {
+			if device[i] = (device[i] + 1) % len(w.Devices); device[i] > 0 {
+				break
+			}
+		}
+	}
+}
+
+func near(a, b float64) bool { return a == b || math.Abs(a-b) < 1e-6 }
+
+func TestSearchEqualsBruteForce(t *testing.T) {
+	const slack = 0.2371 // no two values of these workloads are in this ratio
+	for seed := range uint64(1500) {
+		r := rand.New(rand.NewPCG(seed, 0))
+		w, goal := randomWorkload(r, 1+r.IntN(7), 1+r.IntN(4)), Goal(r.IntN(2))
+		least, quietest := math.Inf(1), int64(math.MaxInt64)
+		everyPlacement(w, func(device []int) {
+			value, _ := judge(w, goal, device)
+			least = min(least, value)
+		})
+		everyPlacement(w, func(device []int) {
+			if value, traffic := judge(w, goal, device); value <= least*(1+slack) {
+				quietest = min(quietest, traffic)
+			}
+		})
+		for _, options := range []Options{{Goal: goal}, {Goal: goal, Slack: slack}, {Goal: goal, Budget: 1 + r.IntN(20*stepsPerCut)}} {
+			got := Search(w, options)
+			value, traffic := judge(w, goal, got.Device)
+			switch {
+			case !near(value, got.Value) || traffic != got.Traffic || got.Bound > least:
+				t.Fatalf("seed %d, %+v: %+v is really %v with traffic %d; the least is %v", seed, options, got, value, traffic, least)
+			case options.Slack > 0 && (value > least*(1+slack) || traffic != quietest):
+				t.Fatalf("seed %d: %v with traffic %d; the least are %v and %d", seed, value, traffic, least, quietest)
+			case options == Options{Goal: goal} && (!near(value, least) || !near(got.Bound, least)):
+				t.Fatalf("seed %d: %v with bound %v; the least is %v", seed, value, got.Bound, least)
+			}
+		}
+	}
+}
+
+// Long graphs take cuts over many words of bits, and wide ones exhaust the budget.
+func TestLargeGraphsKeepTheRules(t *testing.T) {
+	for seed := range uint64(20) {
+		r := rand.New(rand.NewPCG(seed, 1))
+		w, goal := randomWorkload(r, 100+r.IntN(200), 2+r.IntN(7)), Goal(seed%2)
+		w.Apart = nil
+		for d := range w.Devices {
+			w.Devices[d].Capacity = 0
+		}
+		got := Search(w, Options{Goal: goal, Slack: 0.05, Budget: 4_000_000})
+		if value, traffic := judge(w, goal, got.Device); got.Device == nil || !near(value, got.Value) || traffic != got.Traffic || got.Bound > value {
+			t.Fatalf("seed %d: %v with traffic %d and bound %v is really %v with %d", seed, got.Value, got.Traffic, got.Bound, value, traffic)
+		}
+	}
+}
