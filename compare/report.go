@@ -1,0 +1,113 @@
+package compare
+
+import "github.com/onnxsplit/onnxsplit/tensor"
+
+// Verdict is the answer to whether two graphs compute the same.
+type Verdict string
+
+// The verdicts. Undecided means that neither of the others could be shown.
+const (
+	Equal     Verdict = "equal"
+	Different Verdict = "different"
+	Undecided Verdict = "undecided"
+)
+
+// Report is a verdict with its evidence. The same graphs and options give the same report, and all
+// its numbers are finite.
+type Report struct {
+	Verdict Verdict `json:"verdict"`
+	Summary string  `json:"summary"` // one line that gives the reason, without the verdict
+
+	InputSets    int `json:"input_sets"`    // on which the first graph ran from end to end
+	SameNodes    int `json:"same_nodes"`    // of the second graph, that have a twin in the first
+	ChangedNodes int `json:"changed_nodes"` // the rest of them
+	Regions      int `json:"regions"`       // the groups of changed nodes, each checked on its own
+
+	// Rounding is set if the graphs differ by rounding somewhere.
+	Rounding *Rounding `json:"rounding,omitempty"`
+
+	// Divergence is the first place where the graphs part, if one was found.
+	Divergence *Divergence `json:"divergence,omitempty"`
+
+	// Outputs has the figures of running both graphs from end to end, each for its worst input set.
+	// A check with Options.Split needs no such run.
+	Outputs []Output `json:"outputs,omitempty"`
+
+	MissingOperators []string `json:"missing_operators,omitempty"`
+	Notes            []string `json:"notes,omitempty"`
+}
+
+// Rounding describes the differences that lie within their allowance.
+type Rounding struct {
+	StartsAt Node    `json:"starts_at"`
+	Largest  float64 `json:"largest"` // error of a region, as a share of its result's largest magnitude
+}
+
+// Node names a node.
+type Node struct {
+	Name string `json:"name"`
+	Op   string `json:"op"`
+}
+
+// Divergence is a place where the graphs differ in themselves, and not by what they inherit.
+type Divergence struct {
+	A      *Node    `json:"a,omitempty"`
+	B      *Node    `json:"b,omitempty"`
+	Causes []string `json:"causes,omitempty"` // the operator, attributes or weights that differ
+
+	// Value is the result, by its name in the first graph, that differs when both sides read the same
+	// operands, and Figures say by how much. They are empty if only the graphs' text shows a difference.
+	Value   string   `json:"value,omitempty"`
+	Figures *Figures `json:"figures,omitempty"`
+
+	Others int    `json:"others"` // how many later results also differ in themselves
+	Repro  *Repro `json:"-"`
+}
+
+// Output has the figures of one output.
+type Output struct {
+	Name string `json:"name"`
+	Pass bool   `json:"pass"`
+	Figures
+}
+
+// Figures measure how far a value b is from a value a. The errors cover the places where both are
+// finite.
+type Figures struct {
+	Type     string `json:"type"`
+	Mismatch string `json:"mismatch,omitempty"` // of type or shape, or the failure of the second graph
+
+	Elements  int `json:"elements"`
+	Differing int `json:"differing"`  // in their bits
+	NonFinite int `json:"non_finite"` // places where a NaN or an infinity is not matched
+
+	Scale  float64 `json:"scale"`   // the largest |a|
+	MaxAbs float64 `json:"max_abs"` // the largest |a-b|
+	MaxRel float64 `json:"max_rel"` // the largest |a-b|/|a| where a is not 0
+	ULPs   float64 `json:"ulps"`    // the largest |a-b| in steps of the element type
+	Cosine float64 `json:"cosine"`
+
+	// TopK is the share of the K largest elements along the last axis that both agree on.
+	TopK float64 `json:"top_k"`
+	K    int     `json:"k"`
+
+	// Passes is a tolerance that b would meet, if there is one.
+	Passes *Tolerance `json:"passes,omitempty"`
+	Worst  *Element   `json:"worst,omitempty"`
+}
+
+// Element is one place in two tensors. The values are text, as they may be NaN or strings.
+type Element struct {
+	Index []int  `json:"index"`
+	A     string `json:"a"`
+	B     string `json:"b"`
+}
+
+// Tolerance accepts b where |a-b| <= Abs + Rel*|a|, as NumPy's allclose does.
+type Tolerance struct {
+	Rel float64 `json:"rtol"`
+	Abs float64 `json:"atol"`
+}
+
+// Feed is one set of inputs, by name.
+type Feed = map[string]tensor.Value

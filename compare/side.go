@@ -1,0 +1,163 @@
+package compare
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+)
+
+// sides are private copies of two graphs, without what no output needs, whose inputs and outputs
+// are paired.
+type sides struct {
+	a, b    *ir.Graph
+	inputs  []pair
+	outputs []pair
+
+	mismatches []string // of their inputs and outputs
+	notes      []string
+}
+
+// pair is a value of each graph, which should be equal.
+type pair struct{ a, b *ir.Value }
+
+func private(g *ir.Graph) *ir.Graph {
+	g = g.Clone()
+	g.LiftConstants()
+	return g
+}
+
+func byName(values []*ir.Value) map[string]*ir.Value {
+	named := make(map[string]*ir.Value, len(values))
+	for _, v := range values {
+		named[v.Name] = v
+	}
+	return named
+}
+
+func newSides(a, b *ir.Graph, options Options) (*sides, error) {
+	s := &sides{a: private(a), b: private(b)}
+	if err := s.rename(options.Map); err != nil {
+		return nil, err
+	}
+	s.pairOutputs(options)
+	s.a.Prune()
+	s.b.Prune()
+	s.pairInputs(options)
+	return s, nil
+}
+
+// rename gives the second graph's inputs and outputs the names that they have in the first.
+func (s *sides) rename(names map[string]string) error {
+	inA, inB := byName(slices.Concat(s.a.Inputs, s.a.Outputs)), byName(slices.Concat(s.b.Inputs, s.b.Outputs))
+	for _, name := range sortedKeys(names) {
+		if inA[name] == nil {
+			return fmt.Errorf("--map: the first model has no input or output %q", name)
+		}
+		if inB[names[name]] == nil {
+			return fmt.Errorf("--map: the second model has no input or output %q", names[name])
+		}
+		inB[names[name]].Name = name
+	}
+	return nil
+}
+
+func (s *sides) mismatch(format string, args ...any) {
+	s.mismatches = append(s.mismatches, fmt.Sprintf(format, args...))
+}
+
+// pairOutputs leaves both graphs with the outputs that they share, in one order.
+func (s *sides) pairOutputs(options Options) {
+	inA, inB := byName(s.a.Outputs), byName(s.b.Outputs)
+	for _, v := range s.a.Outputs {
+		if w := inB[v.Name]; w != nil {
+			s.outputs = append(s.outputs, pair{v, w})
+		} else {
+			s.mismatch("the second model lacks the output %q", v.Name)
+		}
+	}
+	for _, w := range s.b.Outputs {
+		if inA[w.Name] == nil && !options.ExtraOutputs {
+			s.mismatch("the first model lacks the output %q", w.Name)
+		}
+	}
+	s.a.Outputs, s.b.Outputs = unzip(s.outputs)
+}
+
+func unzip(pairs []pair) (a, b []*ir.Value) {
+	for _, p := range pairs {
+		a, b = append(a, p.a), append(b, p.b)
+	}
+	return a, b
+}
+
+// pairInputs keeps an input with a default only where both graphs have it alike. The others become
+// the weights that they are as long as no caller gives them.
+func (s *sides) pairInputs(options Options) {
+	isConstant := func(v *ir.Value) bool { return v.Constant() != nil }
+	s.a.Inputs, s.b.Inputs = slices.DeleteFunc(s.a.Inputs, isConstant), slices.DeleteFunc(s.b.Inputs, isConstant)
+	inB, paired := byName(s.b.Inputs), map[*ir.Value]bool{}
+	for _, v := range s.a.Inputs {
+		w := inB[v.Name]
+		if w == nil || v.Overridable != w.Overridable || v.Overridable && !v.Weight.Identical(w.Weight) {
+			continue
+		}
+		paired[v], paired[w], s.inputs = true, true, append(s.inputs, pair{v, w})
+		if !compatible(v.Type, w.Type) {
+			s.mismatch("input %q is %v in the first model and %v in the second", v.Name, v.Type, w.Type)
+		} else if narrowed := narrow(v.Type.Shape, w.Type.Shape); !slices.Equal(narrowed, v.Type.Shape) {
+			s.notes = append(s.notes, fmt.Sprintf("input %q was checked only as the second model takes it, %v", v.Name, w.Type))
+			v.Type.Shape = narrowed
+		}
+	}
+	for i, g := range []*ir.Graph{s.a, s.b} {
+		g.Inputs = slices.DeleteFunc(g.Inputs, func(v *ir.Value) bool {
+			if paired[v] {
+				return false
+			}
+			given := slices.ContainsFunc(options.Feeds, func(f Feed) bool { return f[v.Name] != nil })
+			used := len(v.Uses()) > 0 || slices.Contains(g.Outputs, v)
+			if options.Split && (i == 0 || !options.ExtraOutputs) || used && (given || !v.Overridable) {
+				s.mismatch("input %q of the %s model has no equal in the other", v.Name, []string{"first", "second"}[i])
+			}
+			v.Overridable = false
+			return true
+		})
+	}
+}
+
+// compatible reports whether a value can have both types.
+func compatible(a, b ir.Type) bool {
+	if a.DType == 0 && a.Kind == ir.Tensor || b.DType == 0 && b.Kind == ir.Tensor {
+		return true
+	}
+	return a.Kind == b.Kind && a.DType == b.DType && (a.Shape == nil || b.Shape == nil ||
+		slices.EqualFunc(a.Shape, b.Shape, func(d, e ir.Dim) bool { return d == e || !d.IsConst() || !e.IsConst() }))
+}
+
+// narrow fixes the sizes of a that the compatible shape b fixes.
+func narrow(a, b ir.Shape) ir.Shape {
+	for axis, d := range b {
+		if a != nil && d.IsConst() {
+			a = a.With(axis, d)
+		}
+	}
+	return a
+}
+
+// varying returns the values of g that are not a function of its weights alone.
+func varying(g *ir.Graph) map[*ir.Value]bool {
+	varies := map[*ir.Value]bool{}
+	for _, v := range g.Inputs {
+		varies[v] = true
+	}
+	for _, n := range g.Nodes {
+		if ops.Random(n) || slices.ContainsFunc(n.Reads(), func(v *ir.Value) bool { return varies[v] }) {
+			for _, v := range n.Outputs() {
+				varies[v] = true
+			}
+		}
+	}
+	return varies
+}
