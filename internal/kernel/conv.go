@@ -51,7 +51,7 @@ type Conv struct {
 	W          []float32 // [OutChannels, InChannels/Groups, Kernel...]
 	Y          []float32 // [Batch, OutChannels, Out...]
 	Bias       []float32 // [OutChannels], or nil
-	Residual   []float32 // laid out like Y but apart from it, or nil
+	Residual   []float32 // laid out like Y, or nil; it may be Y itself
 	Activation Activation
 }
 

@@ -71,8 +71,12 @@ func TestConv(t *testing.T) {
 				}
 			}
 			threaded := slices.Clone(c.Y)
+			if c.Residual != nil {
+				copy(c.Y, c.Residual)
+				c.Residual = c.Y
+			}
 			if c.Run(nil); !slices.EqualFunc(c.Y, threaded, identical) {
-				t.Fatalf("%+v: threads change the result", c.Axes)
+				t.Fatalf("%+v: one thread, accumulating in place, gives another result", c.Axes)
 			}
 		}
 	})

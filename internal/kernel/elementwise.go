@@ -22,7 +22,8 @@ func Tanh(dst, x []float32) { cpu.Tanh(dst, x[:len(dst)]) }
 func Sigmoid(dst, x []float32) { cpu.Sigmoid(dst, x[:len(dst)]) }
 
 // Gelu sets dst to x * (1 + erf(x/√2)) / 2. Like that formula, and like GeluTanh
-// and SiLU, it gives NaN for -Inf.
+// and SiLU, it gives NaN for -Inf. Below -1 the error of both forms is bounded in
+// absolute terms only, by 5e-8, and from -6 down Gelu may give -0.
 func Gelu(dst, x []float32) { cpu.Gelu(dst, x[:len(dst)]) }
 
 // GeluTanh sets dst to x * (1 + tanh(√(2/π) * (x + 0.044715x³))) / 2.

@@ -112,6 +112,20 @@ func TestGemmBitsDependOnNothingElse(t *testing.T) {
 	})
 }
 
+func TestGemmAllocatesNothing(t *testing.T) {
+	atEachLevel(t, func(t trial) {
+		g := randomGemm(t, 20, 100, 300)
+		// The race detector makes pools drop some of what they are given.
+		least := math.Inf(1)
+		for range 20 {
+			least = min(least, testing.AllocsPerRun(1, func() { g.Run(nil) }))
+		}
+		if least > 0 {
+			t.Errorf("%v allocations", least)
+		}
+	})
+}
+
 func TestGemmRejectsShortSlices(t *testing.T) {
 	for i := range 6 {
 		s := make([]float32, 4)

@@ -33,19 +33,26 @@ func atEachLevel(t *testing.T, test func(t trial)) {
 func (t trial) pick(choices ...int) int { return choices[t.IntN(len(choices))] }
 func (t trial) flip() bool              { return t.IntN(2) == 0 }
 
-// guarded returns n elements of junk at an odd address, with sentinels on both sides
-// that are checked when the test ends.
+// guarded returns n elements of junk whose surroundings must not be touched.
 func guarded[T Number](t trial, n int) []T {
+	return reinterpret[T](allocate(t, n*int(unsafe.Sizeof(T(0)))))
+}
+
+var allocate = betweenSentinels
+
+// betweenSentinels returns n bytes at an odd address, and checks their margins when
+// the test ends.
+func betweenSentinels(t trial, n int) []byte {
 	const margin, junk = 129, 0xfb
-	memory := slices.Repeat([]byte{junk}, n*int(unsafe.Sizeof(T(0)))+2*margin)
+	memory := slices.Repeat([]byte{junk}, n+2*margin)
 	t.Cleanup(func() {
 		for i := range margin {
 			if memory[i] != junk || memory[len(memory)-1-i] != junk {
-				t.Fatalf("wrote outside a slice of %d elements", n)
+				t.Fatalf("wrote outside a slice of %d bytes", n)
 			}
 		}
 	})
-	return reinterpret[T](memory[margin : len(memory)-margin])
+	return memory[margin : len(memory)-margin]
 }
 
 // random returns floats in [-1, 1), or integers of any value.

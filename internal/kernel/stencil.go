@@ -18,6 +18,7 @@ type stencil struct {
 	rows   span
 	pieces []simd.Piece
 	taps   []int
+	sums   []float32
 }
 
 var idleStencils = sync.Pool{New: func() any { return new(stencil) }}
@@ -74,12 +75,18 @@ func (s *stencil) load(plane []float32) {
 	}
 }
 
-// apply computes output plane i of dst with one of the stencil routines, and returns it.
-func (s *stencil) apply(routine func(dst, src, weights []float32, taps []int, rows, cols, srcStride int), dst, weights []float32, i int) []float32 {
+// output returns plane i of an array of results.
+func (s *stencil) output(planes []float32, i int) []float32 {
 	size := s.h.Out * s.w.Out
-	dst = dst[i*size:][:size]
-	routine(dst, s.buffer, weights, s.taps, s.h.Out, s.w.Out, s.h.Stride*s.pitch)
-	return dst
+	return planes[i*size:][:size]
+}
+
+// weightedSums returns the sum of each window, in a buffer that the next call reuses.
+func (s *stencil) weightedSums(weights []float32) []float32 {
+	grow(&s.sums, s.h.Out*s.w.Out)
+	sums := s.output(s.sums, 0)
+	cpu.StencilSum(sums, s.buffer, weights[:len(s.taps)], s.taps, s.h.Out, s.w.Out, s.h.Stride*s.pitch)
+	return sums
 }
 
 // UnitAxis is the height of a one-dimensional image.
@@ -94,12 +101,16 @@ func (c *Conv) runDepthwise(pool *parallel.Pool) {
 	forPlanes(pool, c.X, c.Batch*c.InChannels, h, w, 0, func(s *stencil, plane int) {
 		for i := plane * multiplier; i < (plane+1)*multiplier; i++ {
 			channel := i % c.OutChannels
-			y := s.apply(cpu.StencilSum, c.Y, c.W[channel*taps:][:taps], i)
+			y, sums := s.output(c.Y, i), s.weightedSums(c.W[channel*taps:])
+			var bias float32
 			if c.Bias != nil {
-				Add.RowScalar(y, y, c.Bias[channel])
+				bias = c.Bias[channel]
 			}
-			if c.Residual != nil {
-				Add.Rows(y, y, c.Residual[i*len(y):])
+			if c.Residual == nil {
+				Add.RowScalar(y, sums, bias)
+			} else {
+				Add.RowScalar(sums, sums, bias)
+				Add.Rows(y, sums, s.output(c.Residual, i))
 			}
 			c.Activation.Apply(y)
 		}
@@ -110,7 +121,7 @@ func (c *Conv) runDepthwise(pool *parallel.Pool) {
 // the same plane of src. NaN propagates, and a window of only padding gives -Inf.
 func MaxPool(pool *parallel.Pool, dst, src []float32, planes int, h, w Axis) {
 	forPlanes(pool, src, planes, h, w, float32(math.Inf(-1)), func(s *stencil, plane int) {
-		s.apply(cpu.StencilMax, dst, nil, plane)
+		cpu.StencilMax(s.output(dst, plane), s.buffer, nil, s.taps, h.Out, w.Out, h.Stride*s.pitch)
 	})
 }
 
@@ -128,8 +139,7 @@ func AveragePool(pool *parallel.Pool, dst, src []float32, planes int, h, w Axis,
 		Mul.RowScalar(divisors[y*w.Out:][:w.Out], widths, h.countTaps(y, countPadding))
 	}
 	forPlanes(pool, src, planes, h, w, 0, func(s *stencil, plane int) {
-		sums := s.apply(cpu.StencilSum, dst, ones, plane)
-		Div.Rows(sums, sums, divisors)
+		Div.Rows(s.output(dst, plane), s.weightedSums(ones), divisors)
 	})
 }
 

@@ -8,21 +8,31 @@ import (
 )
 
 // A region is computed in blocks. One block of B is packed into panels that stay in
-// L2, and each strip of rows of A, read where it lies, passes over all of them. So A
-// is never copied, and B is read from memory once for every blockRows rows.
+// cache, and each strip of rows of A, read where it lies, passes over all of them while
+// the next block is prefetched. So A is never copied, and B comes from memory once for
+// every blockRows rows.
 var (
 	blockRows  = 1024
-	blockCols  = 64
-	fewStrips  = 4
-	blockDepth = 128
-	tallDepth  = 512
-	convDepth  = 512
-	maxWidth   = 512
-	// A single strip of rows uses B once, so it reads B in place, streamRows rows
-	// abreast, which the hardware prefetcher can follow.
+	blockCols  = 128
+	blockDepth = 256
+)
+
+const (
+	// shallowCols bounds the wider blocks of a small K, whose time goes into writing C.
+	shallowCols = 512
+	// longDepth suits blocks that pay for each piece of a row: of A, if that is the
+	// larger operand, or of an image.
+	longDepth = 512
+	longCols  = 64
+
+	// A single strip uses B once, so it takes B nearly in the order of memory: a few
+	// long rows at a time, or a whole panel if B is packed, transposed or narrow.
 	streamRows = 4
 	streamCols = 4096
-	thinDepth  = 1024
+	panelDepth = 1024
+
+	// fewStrips are too few to prefetch a block between them.
+	fewStrips = 4
 )
 
 // A worker is one thread's state while it computes regions of a batch.
@@ -61,23 +71,24 @@ func grow(s *[]float32, n int) {
 // blockShape returns the most columns and the most k in a block of a region.
 func (w *worker) blockShape(rows, cols int) (width, depth int) {
 	panel := cpu.PanelWidth()
-	switch thin := rows <= simd.TileRows && w.conv == nil; {
-	case thin && w.Packed != nil:
+	switch oneStrip := rows <= simd.TileRows; {
+	case w.conv != nil || w.M > w.N && !oneStrip:
+		width, depth = longCols, longDepth
+	case !oneStrip:
+		width, depth = blockCols, blockDepth
+	case w.Packed != nil:
 		return panel, max(w.K, 1)
-	case thin && (w.B.Transposed || cols <= panel):
-		return panel, thinDepth
-	case thin:
+	case w.B.Transposed || cols <= panel:
+		return panel, panelDepth
+	default:
 		return streamCols, streamRows
 	}
-	width, depth = min(blockCols*max(blockDepth/max(w.K, 1), 1), maxWidth), blockDepth
-	if w.conv != nil {
-		depth = convDepth
-	}
-	if w.M > w.N {
-		depth = max(depth, tallDepth)
-	}
-	return width, min(depth, roundUp(w.K+1, 16))
+	depth = min(depth, roundUp(max(w.K, 1), depthUnit))
+	return min(width*max(blockDepth/2/depth, 1), shallowCols), depth
 }
+
+// depthUnit makes cuts of k fall on whole squares of a transposition.
+const depthUnit = 16
 
 func (w *worker) computeRegion(rows, cols span) {
 	panel, all := cpu.PanelWidth(), span{0, w.K}
@@ -90,10 +101,9 @@ func (w *worker) computeRegion(rows, cols span) {
 		grow(&w.partial, min(rows.len(), blockRows)*width)
 	}
 	w.tile.PartialRow = 4 * width
-	// Cuts of k fall on whole blocks of a transposition.
-	depthUnit := min(depth, 16)
+	unit := min(depth, depthUnit)
 	for i := range rowBlocks {
-		b := block{rows.part(i, rowBlocks, 1), cols.part(0, colBlocks, panel), all.part(0, depthBlocks, depthUnit)}
+		b := block{rows.part(i, rowBlocks, 1), cols.part(0, colBlocks, panel), all.part(0, depthBlocks, unit)}
 		for j := range colBlocks {
 			if w.conv != nil {
 				w.windows.plan(w.conv.Axes, b.cols, depth)
@@ -101,9 +111,9 @@ func (w *worker) computeRegion(rows, cols span) {
 			for k := range depthBlocks {
 				next := b
 				if k+1 < depthBlocks {
-					next.depth = all.part(k+1, depthBlocks, depthUnit)
+					next.depth = all.part(k+1, depthBlocks, unit)
 				} else {
-					next.cols, next.depth = cols.part(j+1, colBlocks, panel), all.part(0, depthBlocks, depthUnit)
+					next.cols, next.depth = cols.part(j+1, colBlocks, panel), all.part(0, depthBlocks, unit)
 				}
 				w.computeBlock(b, next, k+1 < depthBlocks || j+1 < colBlocks)
 				b = next

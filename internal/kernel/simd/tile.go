@@ -38,13 +38,11 @@ type Tile struct {
 	aheadStep, aheadWidth, aheadStride uintptr
 }
 
-var AheadStep = 128
-
 // Prefetch has the coming multiplications, which leave the memory bus idle, fetch
 // rows of cols 32-bit elements that lie stride apart.
 func (t *Tile) Prefetch(first unsafe.Pointer, rows, cols, stride int) {
 	const cacheLine = 64
-	t.aheadStep, t.aheadWidth, t.aheadStride = uintptr(AheadStep), uintptr(4*cols)+uintptr(first)%cacheLine, uintptr(4*stride)
+	t.aheadStep, t.aheadWidth, t.aheadStride = 2*cacheLine, uintptr(4*cols)+uintptr(first)%cacheLine, uintptr(4*stride)
 	t.ahead = uintptr(first) &^ (cacheLine - 1)
 	t.aheadEnd, t.aheadLimit = t.ahead+t.aheadWidth, t.ahead+uintptr(rows)*t.aheadStride
 }
