@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/runtime"
@@ -28,20 +29,14 @@ type RunOptions struct {
 
 // RunResult is what Run computed.
 type RunResult struct {
-	Outputs []Port         `json:"outputs"`
+	Outputs []folder.Port  `json:"outputs"`
 	Values  []tensor.Value `json:"-"`       // one for each of Outputs
 	Seconds []float64      `json:"seconds"` // of each repeat, without loading
 }
 
-// Port describes an input or an output.
-type Port struct {
-	Name string `json:"name"`
-	Type string `json:"type"`
-}
-
 // Run computes the outputs of a model or a split folder.
 func Run(ctx context.Context, path string, options RunOptions) (*RunResult, error) {
-	model, err := onnxio.Load(path)
+	model, err := open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +63,7 @@ func Run(ctx context.Context, path string, options RunOptions) (*RunResult, erro
 		result.Seconds = append(result.Seconds, time.Since(start).Seconds())
 	}
 	for i, v := range g.Outputs {
-		result.Outputs = append(result.Outputs, Port{v.Name, ir.TypeOf(result.Values[i]).String()})
+		result.Outputs = append(result.Outputs, folder.NewPort(v.Name, ir.TypeOf(result.Values[i])))
 	}
 	return result, writeOutputs(options.Output, g.Outputs, result.Values)
 }

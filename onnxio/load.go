@@ -51,6 +51,9 @@ func (r *Reader) Load(path string) (*ir.Model, error) {
 	return m, nil
 }
 
+// Files returns the files that were read, for a model to own in the Reader's place.
+func (r *Reader) Files() []*tensor.File { return r.files }
+
 // Close unmaps every file that was read.
 func (r *Reader) Close() error {
 	owner := ir.Model{Files: r.files}

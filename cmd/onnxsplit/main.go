@@ -5,14 +5,18 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/signal"
 	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/onnxsplit/onnxsplit"
 )
 
 // The exit codes, on which scripts depend.
@@ -35,6 +39,9 @@ type console struct {
 	out, err io.Writer
 	json     bool
 	exit     int
+
+	// details go into the JSON document of a failure.
+	details map[string]any
 }
 
 func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
@@ -46,7 +53,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "print one JSON document, on failure too")
-	root.AddCommand(runCommand(c))
+	root.AddCommand(splitCommand(c), runCommand(c), inspectCommand(c), exampleCommand(c))
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -58,10 +65,19 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 }
 
 func (c *console) fail(err error) {
-	c.exit = exitBadInput
+	switch {
+	case errors.Is(err, onnxsplit.ErrDifferent):
+		c.exit = exitDifferent
+	case errors.Is(err, onnxsplit.ErrUndecided):
+		c.exit = exitUndecided
+	default:
+		c.exit = exitBadInput
+	}
 	fmt.Fprintln(c.err, "onnxsplit:", printable(err.Error()))
 	if c.json {
-		c.printJSON(map[string]any{"error": err.Error(), "exit_code": c.exit})
+		document := map[string]any{"error": err.Error(), "exit_code": c.exit}
+		maps.Copy(document, c.details)
+		c.printJSON(document)
 	}
 }
 

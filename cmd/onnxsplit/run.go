@@ -23,7 +23,7 @@ func runCommand(c *console) *cobra.Command {
 			c.show(result, func(w io.Writer) {
 				var rows [][]any
 				for _, output := range result.Outputs {
-					rows = append(rows, []any{output.Name, output.Type})
+					rows = append(rows, []any{output.Name, output.Signature()})
 				}
 				table(w, rows)
 				line(w, "%.3g ms, the best of %d", 1000*slices.Min(result.Seconds), len(result.Seconds))

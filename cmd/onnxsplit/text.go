@@ -7,6 +7,9 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 // printable escapes control characters, so that a name from a model cannot steer the terminal.
@@ -39,3 +42,7 @@ func table(w io.Writer, rows [][]any) {
 	}
 	aligned.Flush()
 }
+
+func size(bytes int) string { return humanize.IBytes(uint64(bytes)) }
+
+func plural(n int, noun string) string { return english.Plural(n, noun, "") }

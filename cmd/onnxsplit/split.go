@@ -1,0 +1,72 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/onnxsplit/onnxsplit"
+	"github.com/onnxsplit/onnxsplit/folder"
+	"github.com/onnxsplit/onnxsplit/models"
+)
+
+func splitCommand(c *console) *cobra.Command {
+	var options onnxsplit.SplitOptions
+	var dir, example string
+	command := &cobra.Command{
+		Use:   "split MODEL -o DIR --devices N",
+		Short: "Split a model over devices, and check the result",
+		Example: `  onnxsplit split model.onnx -o out --devices 4
+  onnxsplit split --example transformer -o out --devices 4`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			if (len(args) == 0) == (example == "") {
+				return errors.New("give one model: its path, or --example NAME")
+			}
+			if dir == "" && !options.DryRun {
+				return errors.New("give the folder to write with -o DIR")
+			}
+			options.Progress = c.progress
+			split := func() (*folder.Manifest, error) {
+				if example == "" {
+					return onnxsplit.Split(command.Context(), args[0], dir, options)
+				}
+				model, err := models.Build(example)
+				if err != nil {
+					return nil, err
+				}
+				return onnxsplit.SplitModel(command.Context(), model, dir, options)
+			}
+			manifest, err := split()
+			c.progress("")
+			if err != nil {
+				if manifest != nil && manifest.Check != nil {
+					c.details = map[string]any{"check": manifest.Check}
+				}
+				return err
+			}
+			c.show(manifest, func(w io.Writer) {
+				c.printManifest(w, manifest)
+				if options.DryRun {
+					line(w, "This was a dry run: nothing was written.")
+				} else {
+					line(w, "Wrote %s: %s.", dir, plural(len(manifest.Stages), "stage"))
+				}
+			})
+			return nil
+		},
+	}
+	flags := command.Flags()
+	flags.StringVarP(&dir, "output", "o", "", "the folder `DIR` to write; an earlier split folder is replaced")
+	flags.IntVar(&options.Devices, "devices", 0, "split over `N` devices")
+	flags.StringVar(&example, "example", "", fmt.Sprintf("split the built-in model `NAME`, one of %v", models.Names()))
+	flags.StringVar(&options.Passes, "passes", "auto", "auto, none, or a `LIST` of rewrites to apply wherever they match")
+	flags.BoolVar(&options.Freeze, "freeze", false, "treat weights that are also inputs as constants, so that they can be split")
+	flags.StringArrayVar(&options.Inputs, "inputs", nil, "check on this .npz `FILE`, test_data_set folder or NAME=x.npy (default: generated inputs)")
+	sizeFlags(flags, &options.Dims, &options.Shapes)
+	flags.BoolVar(&options.NoVerify, "no-verify", false, "do not check the result")
+	flags.BoolVar(&options.DryRun, "dry-run", false, "print the plan, and write nothing")
+	return command
+}

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/onnxsplit/onnxsplit/folder"
+)
+
+// printManifest prints what a split did, and the verdict.
+func (c *console) printManifest(w io.Writer, m *folder.Manifest) {
+	rows := [][]any{{"device", "weights", "share", "peak", "stages", "nodes"}}
+	for _, d := range m.Devices {
+		stages, nodes := 0, 0
+		for _, s := range m.Stages {
+			if s.Device == d.ID {
+				stages, nodes = stages+1, nodes+s.Nodes
+			}
+		}
+		share := fmt.Sprintf("%.0f%%", 100*float64(d.WeightBytes)/float64(max(m.SourceWeightBytes, 1)))
+		rows = append(rows, []any{d.ID, size(d.WeightBytes), share, size(d.PeakBytes), stages, nodes})
+	}
+	table(w, rows)
+	fmt.Fprintln(w)
+	if len(m.CostedAt) > 0 {
+		line(w, "Peaks are for %s.", signatures(m.CostedAt))
+	}
+	printRewrites(w, m)
+	if m.Check == nil {
+		line(w, "Not checked.")
+	} else {
+		c.verdict(w, m.Check)
+	}
+}
+
+// printRewrites gives a line to each pass that was applied, and to each that left something whole.
+func printRewrites(w io.Writer, m *folder.Manifest) {
+	var passes []string
+	cuts, nodes := map[string]int{}, map[string]int{}
+	for _, r := range m.Rewrites {
+		passes = append(passes, r.Pass)
+		cuts[r.Pass]++
+		nodes[r.Pass] += len(r.Nodes)
+	}
+	slices.Sort(passes)
+	for _, pass := range slices.Compact(passes) {
+		line(w, "%s: %s through %s.", pass, plural(cuts[pass], "cut"), plural(nodes[pass], "node"))
+	}
+	if len(m.Declined) > 0 {
+		first, more := m.Declined[0], ""
+		if len(m.Declined) > 1 {
+			more = fmt.Sprintf(" The manifest lists %d more.", len(m.Declined)-1)
+		}
+		line(w, "%s %q stays whole: %s.%s", first.Operator, first.Node, first.Reason, more)
+	}
+}
+
+// signatures lists the first few ports with their types.
+func signatures(ports []folder.Port) string {
+	const listed = 4
+	var texts []string
+	for _, p := range ports[:min(len(ports), listed)] {
+		texts = append(texts, p.Name+" "+p.Signature())
+	}
+	if len(ports) > listed {
+		texts = append(texts, fmt.Sprintf("and %d more", len(ports)-listed))
+	}
+	return strings.Join(texts, ", ")
+}

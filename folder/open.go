@@ -1,0 +1,100 @@
+package folder
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/onnxio"
+)
+
+// Folder is a split folder as its files have it.
+type Folder struct {
+	// Whole is model.onnx.
+	Whole *ir.Model
+
+	// Chained is the stages, joined into one graph by the names of their inputs and outputs. It is what
+	// the devices would compute.
+	Chained *ir.Model
+}
+
+// Open reads the models of a split folder that has the given manifest. Closing Chained closes all.
+func Open(dir string, m *Manifest) (*Folder, error) {
+	var reader onnxio.Reader
+	f, err := open(&reader, dir, m)
+	if err != nil {
+		return nil, errors.Join(err, reader.Close())
+	}
+	f.Chained.Files = reader.Files()
+	return f, nil
+}
+
+func open(reader *onnxio.Reader, dir string, m *Manifest) (*Folder, error) {
+	whole, err := reader.Load(filepath.Join(dir, m.Model))
+	if err != nil {
+		return nil, err
+	}
+	c := chain{Copier: ir.NewCopier(whole.Graph.Name), passed: map[string]*ir.Value{}, weights: map[string]*ir.Value{}}
+	for _, v := range whole.Graph.Inputs {
+		if v.Constant() == nil {
+			c.passed[v.Name] = c.Value(v)
+		}
+	}
+	for _, s := range m.Stages {
+		path := filepath.Join(dir, s.File)
+		stage, err := reader.Load(path)
+		if err != nil {
+			return nil, err
+		}
+		if err := c.add(stage.Graph); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	for _, v := range whole.Graph.Outputs {
+		if c.passed[v.Name] == nil {
+			return nil, fmt.Errorf("%s: no stage gives the output %q", dir, v.Name)
+		}
+		c.To.Outputs = append(c.To.Outputs, c.passed[v.Name])
+	}
+	return &Folder{whole, whole.WithGraph(c.To)}, nil
+}
+
+// chain joins stages.
+type chain struct {
+	*ir.Copier
+	passed  map[string]*ir.Value // the model's inputs, and the outputs of the stages so far
+	weights map[string]*ir.Value
+}
+
+func (c chain) add(stage *ir.Graph) error {
+	for _, v := range stage.Inputs {
+		switch from := c.passed[v.Name]; {
+		case v.Constant() != nil:
+		case from == nil:
+			return fmt.Errorf("it needs %q, which is neither an input of the model nor an output of an earlier stage", v.Name)
+		case v.Weight != nil && (from.Weight == nil || !v.Weight.Identical(from.Weight)):
+			return fmt.Errorf("its default for %q is not the model's", v.Name)
+		case v.Type.DType != from.Type.DType:
+			return fmt.Errorf("it declares %q as %v, but gets a %v", v.Name, v.Type, from.Type)
+		default:
+			c.Map[v] = from
+		}
+	}
+	for _, v := range stage.Initializers {
+		if v.Overridable {
+			continue
+		}
+		if same := c.weights[v.Name]; same != nil && same.Weight.Identical(v.Weight) {
+			c.Map[v] = same
+		}
+		c.weights[v.Name] = c.Value(v)
+	}
+	for _, n := range stage.Nodes {
+		c.Node(n)
+	}
+	for _, v := range stage.Outputs {
+		c.passed[v.Name] = c.Value(v)
+	}
+	return nil
+}

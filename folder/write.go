@@ -1,0 +1,96 @@
+package folder
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/onnxio"
+	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/transform"
+)
+
+// Contents is a split folder that is laid out, but not yet written.
+type Contents struct {
+	Manifest *Manifest
+
+	whole  *ir.Model
+	stages []*ir.Model
+	data   []*onnxio.DataFile // by device
+}
+
+// Lay lays out the folder for the rewritten graph of a source and its stages. It reads no weight.
+func Lay(source *ir.Model, plan *partition.Plan, placed *transform.Placed, stages []transform.Stage) *Contents {
+	g := placed.Graph
+	m := &Manifest{
+		Format: Format, Model: modelFile, Inputs: Ports(g.Required()), Outputs: Ports(g.Outputs), CostedAt: []Port{},
+		Rewrites: []Rewrite{}, Declined: []Declined{},
+		Shards: append([]transform.Shard{}, placed.Shards...), Reductions: append([]transform.Reduction{}, placed.Reductions...),
+	}
+	c := &Contents{Manifest: m, whole: source.WithGraph(g)}
+	for w := range source.Graph.Weights() {
+		m.SourceWeightBytes += w.Size()
+	}
+	for _, v := range g.Required() {
+		m.CostedAt = append(m.CostedAt, NewPort(v.Name, placed.Sized.Declarable(v)))
+	}
+	for id := range plan.Devices {
+		m.Devices = append(m.Devices, Device{ID: id})
+		c.data = append(c.data, &onnxio.DataFile{Name: fmt.Sprintf("device-%d.data", id)})
+	}
+	digits := max(2, len(strconv.Itoa(len(stages)-1)))
+	for i, s := range stages {
+		m.Stages = append(m.Stages, Stage{fmt.Sprintf("stage-%0*d.onnx", digits, i), s.Device, len(s.Nodes), Ports(s.Graph.Required()), Ports(s.Graph.Outputs)})
+		stage, called := source.WithGraph(s.Graph), s.Graph.CalledFunctions()
+		stage.Functions = slices.DeleteFunc(slices.Clone(source.Functions), func(f *ir.Function) bool { return !slices.Contains(called, f) })
+		c.stages = append(c.stages, stage)
+		data := c.data[s.Device]
+		if data.Add(s.Graph); !data.Empty() {
+			m.Devices[s.Device].Data = data.Name
+		}
+	}
+	m.describe(plan)
+	return c
+}
+
+func (m *Manifest) describe(plan *partition.Plan) {
+	for _, split := range plan.Splits {
+		if len(split.Shares) < 2 {
+			continue
+		}
+		rewrite := Rewrite{Pass: string(split.Pass)}
+		for _, member := range split.Members {
+			rewrite.Nodes = append(rewrite.Nodes, CutNode{member.Node.Label(), member.Node.OpName(), member.Factor.Name})
+		}
+		for _, share := range split.Shares {
+			rewrite.Parts = append(rewrite.Parts, Part(share))
+		}
+		m.Rewrites = append(m.Rewrites, rewrite)
+	}
+	for _, d := range plan.Declined {
+		m.Declined = append(m.Declined, Declined{string(d.Pass), d.Node.Label(), d.Node.OpName(), d.Reason})
+	}
+}
+
+// Write writes the models and the weights into dir, on all processors. The manifest, which waits for
+// the verdict, is written by itself.
+func (c *Contents) Write(ctx context.Context, dir string) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(2 * runtime.GOMAXPROCS(0)) // more than the processors, so that files of unequal size still end together
+	for id, data := range c.data {
+		if c.Manifest.Devices[id].Data != "" {
+			group.Go(func() error { return data.Write(ctx, dir) })
+		}
+	}
+	group.Go(func() error { return onnxio.Write(c.whole, filepath.Join(dir, c.Manifest.Model), c.data...) })
+	for i, s := range c.Manifest.Stages {
+		group.Go(func() error { return onnxio.Write(c.stages[i], filepath.Join(dir, s.File), c.data[s.Device]) })
+	}
+	return group.Wait()
+}

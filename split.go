@@ -1,0 +1,204 @@
+package onnxsplit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/compare"
+	"github.com/onnxsplit/onnxsplit/folder"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/onnxio"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/transform"
+)
+
+// MaxDevices is the most devices that a model is split over.
+const MaxDevices = 4096
+
+// SplitOptions say how Split splits. Only Devices is needed.
+type SplitOptions struct {
+	Devices int
+
+	// Passes is "auto", which is the default, "none", or names with commas between them.
+	Passes string
+
+	// Freeze treats weights that are also inputs of the model as constants, so that they can be split.
+	Freeze bool
+
+	// Inputs are input sets for the check: .npz files, test_data_set folders, or a NAME=FILE.npy each.
+	// Without any, they are generated.
+	Inputs []string
+
+	// Dims and Shapes give the sizes to plan for, by the name of a dimension or of an input. Without
+	// them, the first input set does. The result keeps its symbolic dimensions either way.
+	Dims   map[string]int
+	Shapes map[string][]int
+
+	NoVerify bool // write the folder without checking it
+	DryRun   bool // only plan
+
+	// Progress, if not nil, is told of each phase as it begins.
+	Progress func(phase string)
+}
+
+// ErrDifferent and ErrUndecided say that the check did not show a split to be equal to its source.
+// They come with the manifest, whose Check has the details.
+var (
+	ErrDifferent = errors.New("the split differs from its source")
+	ErrUndecided = errors.New("the check could not show that the split is equal to its source")
+)
+
+// Split splits the model at path, writes the split folder dir, and checks it against the model. On
+// any error dir stays as it was.
+func Split(ctx context.Context, path, dir string, options SplitOptions) (*folder.Manifest, error) {
+	model, err := onnxio.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	defer model.Close()
+	return SplitModel(ctx, model, dir, options)
+}
+
+// SplitModel is Split for a model in memory, which it leaves as it is.
+func SplitModel(ctx context.Context, model *ir.Model, dir string, options SplitOptions) (*folder.Manifest, error) {
+	s := &splitting{SplitOptions: options, source: model.WithGraph(model.Graph.Clone())}
+	if s.Freeze {
+		freeze(s.source.Graph)
+	}
+	var err error
+	if s.feeds, err = readFeeds(s.source.Graph, s.Inputs); err != nil {
+		return nil, err
+	}
+	var draft *folder.Draft
+	if !s.DryRun {
+		if draft, err = folder.NewDraft(dir, pathsOf(model)); err != nil {
+			return nil, err
+		}
+		defer draft.Discard()
+	}
+	contents, err := s.plan(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !s.DryRun {
+		err = s.write(ctx, contents, draft)
+	}
+	return contents.Manifest, err
+}
+
+func pathsOf(model *ir.Model) (paths []string) {
+	for _, f := range model.Files {
+		paths = append(paths, f.Path)
+	}
+	return paths
+}
+
+func freeze(g *ir.Graph) {
+	g.Inputs = slices.DeleteFunc(g.Inputs, func(v *ir.Value) bool { return v.Overridable })
+	for _, v := range g.Initializers {
+		v.Overridable = false
+	}
+}
+
+// splitting is one call of SplitModel.
+type splitting struct {
+	SplitOptions
+	source *ir.Model
+	feeds  []Feed
+}
+
+func (s *splitting) begin(phase string) {
+	if s.Progress != nil {
+		s.Progress(phase)
+	}
+}
+
+// plan decides and rewrites, on a copy of the graph: the check gets the source as it was.
+func (s *splitting) plan(ctx context.Context) (*folder.Contents, error) {
+	s.begin("planning")
+	request, err := s.request()
+	if err != nil {
+		return nil, err
+	}
+	plan, err := partition.Decide(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	placed, err := transform.Rewrite(request, plan)
+	if err != nil {
+		return nil, err
+	}
+	stages, err := placed.Stages()
+	if err != nil {
+		return nil, err
+	}
+	return folder.Lay(s.source.WithGraph(request.Graph), plan, placed, stages), nil
+}
+
+func (s *splitting) request() (r partition.Request, err error) {
+	if s.Devices < 1 || s.Devices > MaxDevices {
+		return r, fmt.Errorf("give the number of devices, from 1 to %d", MaxDevices)
+	}
+	r = partition.Request{Graph: s.source.Graph.Clone(), Devices: s.Devices}
+	if r.Passes, err = partition.ParsePasses(s.Passes); err != nil {
+		return r, err
+	}
+	r.Graph.LiftConstants()
+	r.Graph.Prune()
+	if r.Facts, err = ops.Infer(r.Graph, nil); err != nil {
+		return r, err
+	}
+	var first Feed
+	if len(s.feeds) > 0 {
+		first = s.feeds[0]
+	}
+	sizes, _, err := compare.Sizes(r.Graph, s.Dims, s.Shapes, first)
+	if err != nil {
+		return r, err
+	}
+	r.Sized, err = ops.Infer(r.Graph, sizes)
+	return r, err
+}
+
+func (s *splitting) write(ctx context.Context, contents *folder.Contents, draft *folder.Draft) (err error) {
+	s.begin("writing")
+	if err := contents.Write(ctx, draft.Dir); err != nil {
+		return err
+	}
+	m := contents.Manifest
+	if !s.NoVerify {
+		s.begin("checking")
+		if m.Check, err = s.check(ctx, draft.Dir, m); err != nil {
+			return err
+		}
+		switch m.Check.Verdict {
+		case compare.Different:
+			return fmt.Errorf("%w: %s", ErrDifferent, m.Check.Summary)
+		case compare.Undecided:
+			return fmt.Errorf("%w: %s", ErrUndecided, m.Check.Summary)
+		}
+	}
+	if err := errors.Join(m.Write(draft.Dir), ctx.Err()); err != nil {
+		return err
+	}
+	return draft.Commit()
+}
+
+// check reads the written files back, so that it covers the writer too. The stages and model.onnx
+// are normally the same computation, which takes no second run to see.
+func (s *splitting) check(ctx context.Context, dir string, m *folder.Manifest) (*compare.Report, error) {
+	written, err := folder.Open(dir, m)
+	if err != nil {
+		return nil, err
+	}
+	defer written.Chained.Close()
+	options := compare.Options{Feeds: s.feeds, Dims: s.Dims, Shapes: s.Shapes, Split: true}
+	report, err := compare.Graphs(ctx, s.source.Graph, written.Chained.Graph, options)
+	if err != nil || report.Verdict != compare.Equal || compare.Identical(written.Chained.Graph, written.Whole.Graph) {
+		return report, err
+	}
+	return compare.Graphs(ctx, s.source.Graph, written.Whole.Graph, options)
+}
