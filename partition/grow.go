@@ -238,11 +238,9 @@ func (g *growth) reachesBack(m Member) bool {
 // stored once. It changes nothing if m does not agree with the cuts so far.
 func (g *growth) add(m Member) bool {
 	cuts, steps := map[*ir.Value]ops.Along{}, gcd(g.now.steps, m.steps())
-	if m.Factor.Combine == ops.Reduce {
-		if reason := g.whyNotStaged(m); reason != "" {
-			g.refused[m.Node] = reason
-			return false
-		}
+	if reason := m.Obstacle(g.Facts); reason != "" {
+		g.refused[m.Node] = reason
+		return false
 	}
 	if !g.collect(m, cuts, &steps) || steps < 2 {
 		return false
@@ -331,7 +329,7 @@ func (g *growth) shareWeight(v *ir.Value) {
 					g.shareWeight(out)
 				}
 			}
-		case !ok || g.taken[n] || g.views.Has(n) || m.Factor.Combine == ops.Select && m.Outer > 1 || !g.add(m):
+		case !ok || g.taken[n] || g.views.Has(n) || !g.add(m):
 			g.now.cost += float64(g.bytes(v)) // it is stored a second time
 		}
 	}

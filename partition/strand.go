@@ -91,6 +91,9 @@ func Strands(r Request, views *Views) (strands []*Strand, declined []Declined) {
 			maps.Copy(reasons, best.refused)
 		} else {
 			reasons[n] = "no loop of constant size runs along its weight as that is stored"
+			for _, m := range f.starts(n) {
+				reasons[n] = cmp.Or(m.Obstacle(f.Facts), reasons[n])
+			}
 		}
 	}
 	for n := range r.Graph.AllNodes() {
@@ -150,23 +153,31 @@ func (f *finder) whyNoSeed(n *ir.Node) string {
 	return ""
 }
 
-// whyNotStaged says why a reduction cannot be done in stages along a cut, or returns "".
-func (f *finder) whyNotStaged(m Member) string {
-	n, dtype := m.Node, f.Facts.Of(m.Node.Input(0)).DType
+// Obstacle says why the parts of a member cannot be combined in standard operators at its opset, or
+// returns "".
+func (m Member) Obstacle(facts *ops.Facts) string {
+	if m.Factor.Combine == ops.Independent {
+		return ""
+	}
+	n, dtype := m.Node, facts.Of(m.Node.Input(0)).DType
 	ranks := n.Is("ArgMax", "ArgMin", "TopK")
 	switch {
+	case m.Factor.Combine == ops.Sum:
+		return ""
+	case (ranks || m.Factor.Combine == ops.Select) && m.In(0).Outer > 1:
+		return "the parts of its axis interleave"
+	case m.Factor.Combine == ops.Select && n.Opset >= 7:
+		return ""
+	case n.Opset < 8:
+		return "combining its parts takes operators that broadcast, which needs opset 8"
 	case PassOf(n) != SplitReduce:
 		return "it has no staged form"
 	case ranks && n.Opset < 11:
 		return "merging the parts' indices takes GatherElements, which needs opset 11"
-	case ranks && m.In(0).Outer > 1:
-		return "the parts of its axis interleave"
-	case n.Is("TopK") && f.Facts.Of(n.Input(1)).Value == nil:
+	case n.Is("TopK") && facts.Of(n.Input(1)).Value == nil:
 		return "its k is not a constant"
 	case n.Is("TopK") && ir.AttrOr(n, "sorted", 1) == 0:
 		return "with sorted=0, stages would give its results in another order"
-	case n.Opset < 8:
-		return "its stages take a broadcasting Max or Sum, which needs opset 8"
 	case ranks || dtype.IsFloat():
 		return ""
 	case dtype != tensor.Int32 && dtype != tensor.Int64 || n.Is("ReduceMean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"):
