@@ -1,7 +1,9 @@
 package ops
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -105,11 +107,30 @@ func broadcast(shapes ...ir.Shape) ir.Shape {
 			case d.IsConst():
 				failf("shapes %v do not broadcast", shapes)
 			case !r.IsConst():
-				*r = ir.Unknown // either may be 1
+				*r = broadcastSize(*r, d)
 			}
 		}
 	}
 	return result
+}
+
+// broadcastSize names the broadcast of two symbolic sizes, either of which may be 1, by the set of
+// sizes that went into it. Adding the same mask in every layer then keeps giving the same size.
+func broadcastSize(a, b ir.Dim) ir.Dim {
+	const prefix, separator, longest = madeUp + "|", "\x01", 1 << 10
+	var sizes []string
+	for _, d := range []ir.Dim{a, b} {
+		if name, ok := d.Name(); ok && strings.HasPrefix(name, prefix) {
+			sizes = append(sizes, strings.Split(name[len(prefix):], separator)...)
+		} else {
+			sizes = append(sizes, fmt.Sprintf("%#v", d))
+		}
+	}
+	slices.Sort(sizes)
+	if sizes = slices.Compact(sizes); a == ir.Unknown || b == ir.Unknown || len(strings.Join(sizes, "")) > longest {
+		return ir.Unknown
+	}
+	return ir.Symbol(prefix + strings.Join(sizes, separator))
 }
 
 // agree returns the better known of two sizes that must be equal.
