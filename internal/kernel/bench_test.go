@@ -83,6 +83,16 @@ func BenchmarkGemm(b *testing.B) {
 	}
 }
 
+func BenchmarkGemmTransposedA(b *testing.B) {
+	const n = 1024
+	pool := parallel.New(0)
+	g := Gemm{M: n, N: n, K: n, Alpha: 1, A: Matrix[float32]{noise(n * n), n, true}, B: Matrix[float32]{noise(n * n), n, false}, C: noise(n * n), CStride: n}
+	for b.Loop() {
+		g.Run(pool)
+	}
+	reportFlops(b, n*n*n)
+}
+
 func BenchmarkGemmGelu(b *testing.B) {
 	const m, n, k = 128, 3072, 768
 	pool, weights := parallel.New(0), cold(k*n)

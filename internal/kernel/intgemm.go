@@ -40,7 +40,9 @@ func (g *IntGemm[TA, TB]) Run(pool *parallel.Pool) {
 	a := packedInts{words: words, zeros: buffer[:g.M], sums: buffer[g.M : 2*g.M], rows: buffer[2*g.M:]}
 	pool.For(g.M+1, grainFor(g.K/4), func(lo, hi int) { g.packRows(&a, lo, hi) })
 	width := cpu.PanelWidth()
-	pool.For(ceilDiv(g.N, width), grainFor((g.M+loadCost)*g.K), func(lo, hi int) {
+	panels := ceilDiv(g.N, width)
+	// Few ranges, since the first panel of each is not prefetched.
+	pool.For(panels, max(grainFor((g.M+loadCost)*g.K), panels/pool.Threads()), func(lo, hi int) {
 		g.computePanels(&a, span{lo * width, min(hi*width, g.N)})
 	})
 }
@@ -124,9 +126,11 @@ func (g *IntGemm[TA, TB]) computePanels(a *packedInts, cols span) {
 		for c := range t.Cols {
 			colZeros[c] = int32(int8(zeroPoint(g.BZero, j+c) ^ flip))
 		}
+		g.prefetchPanel(t, span{j + width, min(j+2*width, cols.hi)})
 		for first := 0; first <= g.M; first += simd.TileRows {
 			t.Rows, t.A = min(simd.TileRows, g.M+1-first), address(a.rows, first*a.words)
 			cpu.IntTiles[(t.Rows-1)*cpu.TileVectors+ceilDiv(t.Cols, cpu.Lanes)-1](t)
+			t.CheckPrefetch()
 			for r := range t.Rows {
 				if i := first + r - 1; i < 0 {
 					copy(colSums, sums)
@@ -135,6 +139,17 @@ func (g *IntGemm[TA, TB]) computePanels(a *packedInts, cols span) {
 				}
 			}
 		}
+	}
+}
+
+func (g *IntGemm[TA, TB]) prefetchPanel(t *simd.Tile, cols span) {
+	switch {
+	case cols.len() <= 0 || g.K == 0:
+		t.StopPrefetch()
+	case g.B.Transposed:
+		t.Prefetch(address(g.B.Data, cols.lo*g.B.Stride), cols.len(), g.K, g.B.Stride)
+	default:
+		t.Prefetch(address(g.B.Data, cols.lo), g.K, cols.len(), g.B.Stride)
 	}
 }
 

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"math"
+	"runtime"
 	"sync"
 
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
@@ -37,12 +38,15 @@ type products struct {
 	conv               *Conv // if not nil, B is the windows of an image
 	offsets            func(int) Offsets
 	rowParts, colParts int
-	body               func(lo, hi int) // computeRegions, bound once to spare an allocation
+	pages              pages
+
+	// Methods bound once, to spare an allocation in every call.
+	compute, touch func(lo, hi int)
 }
 
 var idleProducts = sync.Pool{New: func() any {
 	p := new(products)
-	p.body = p.computeRegions
+	p.compute, p.touch = p.computeRegions, p.pages.touch
 	return p
 }}
 
@@ -52,12 +56,55 @@ func runProducts(pool *parallel.Pool, g *Gemm, conv *Conv, count int, offsets fu
 	}
 	p := idleProducts.Get().(*products)
 	p.Gemm, p.conv, p.offsets = *g, conv, offsets
+	p.mapLargerOperand(pool)
 	cost := (g.M + loadCost) * roundUp(g.N, cpu.Lanes) * (g.K + loadCost)
 	p.chooseGrid(regionsPerProduct(pool.Threads(), count, cost))
 	regions := p.rowParts * p.colParts
-	pool.For(count*regions, productPerThread*regions/cost, p.body)
-	*p = products{body: p.body}
+	pool.For(count*regions, productPerThread*regions/cost, p.compute)
+	*p = products{compute: p.compute, touch: p.touch}
 	idleProducts.Put(p)
+}
+
+// mapLargerOperand reads a little of the operand that may be weights in a mapped file
+// which nothing has read yet. Tiles would fault on the same pages from every thread,
+// and the processor drops a prefetch of a page that is not mapped.
+func (p *products) mapLargerOperand(pool *parallel.Pool) {
+	switch at := p.offsets(0); {
+	case p.K*max(p.M, p.N) < 4*faultSpan:
+		return
+	case p.M > p.N || p.conv != nil:
+		p.pages = pagesOf(&p.A, at.A, p.M, p.K)
+	case p.Packed == nil:
+		p.pages = pagesOf(&p.B, at.B, p.K, p.N)
+	}
+	spans := ceilDiv(len(p.pages.data), faultSpan)
+	pool.For(spans, max(spans/pool.Threads(), 2), p.touch)
+}
+
+// faultSpan is how many elements Linux maps at one page fault in a file: 64 KiB.
+const faultSpan = 1 << 14
+
+// pages is the memory of a matrix, in which the first width of every stride elements
+// belong to it.
+type pages struct {
+	data          []float32
+	width, stride int
+}
+
+func pagesOf(m *Matrix[float32], offset, rows, cols int) pages {
+	m.mustHold("an operand", offset, rows, cols)
+	if m.Transposed {
+		rows, cols = cols, rows
+	}
+	return pages{m.Data[offset:][:(rows-1)*m.Stride+cols], cols, max(m.Stride, cols)}
+}
+
+func (p *pages) touch(lo, hi int) {
+	var sum float32
+	for i := lo * faultSpan; i < hi*faultSpan; i += faultSpan {
+		sum += p.data[i-max(i%p.stride+1-p.width, 0)]
+	}
+	runtime.KeepAlive(sum)
 }
 
 // regionsPerProduct gives every thread equal work, in few regions: within one, the

@@ -11,13 +11,10 @@ import (
 // cache, and each strip of rows of A, read where it lies, passes over all of them while
 // the next block is prefetched. So A is never copied, and B comes from memory once for
 // every blockRows rows.
-var (
+const (
 	blockRows  = 1024
 	blockCols  = 128
 	blockDepth = 256
-)
-
-const (
 	// shallowCols bounds the wider blocks of a small K, whose time goes into writing C.
 	shallowCols = 512
 	// longDepth suits blocks that pay for each piece of a row: of A, if that is the
@@ -145,7 +142,7 @@ func (w *worker) computeBlock(b, next block, hasNext bool) {
 			t.Rows++
 		}
 		if tall && s+1 < strips {
-			t.Prefetch(w.addressA(row+t.Rows, b.depth.lo), simd.TileRows, t.K, w.A.Stride)
+			w.prefetch(w.addressA(row+t.Rows, b.depth.lo), simd.TileRows, t.K, w.A.Stride)
 		}
 		w.computeStrip(&b, row, &panels)
 		panels.unpacked = 0
@@ -236,10 +233,14 @@ func (w *worker) prefetchB(b block) {
 	case w.conv != nil || depth == 0:
 	case w.Packed != nil:
 		first := address(w.Packed.panels, b.cols.lo*w.K+b.depth.lo*width)
-		w.tile.Prefetch(first, ceilDiv(b.cols.len(), width), depth*width, w.K*width)
+		w.prefetch(first, ceilDiv(b.cols.len(), width), depth*width, w.K*width)
 	case w.B.Transposed:
-		w.tile.Prefetch(address(w.B.Data, w.at.B+b.cols.lo*w.B.Stride+b.depth.lo), b.cols.len(), depth, w.B.Stride)
+		w.prefetch(address(w.B.Data, w.at.B+b.cols.lo*w.B.Stride+b.depth.lo), b.cols.len(), depth, w.B.Stride)
 	default:
-		w.tile.Prefetch(address(w.B.Data, w.at.B+b.depth.lo*w.B.Stride+b.cols.lo), depth, b.cols.len(), w.B.Stride)
+		w.prefetch(address(w.B.Data, w.at.B+b.depth.lo*w.B.Stride+b.cols.lo), depth, b.cols.len(), w.B.Stride)
 	}
+}
+
+func (w *worker) prefetch(first unsafe.Pointer, rows, cols, stride int) {
+	w.tile.Prefetch(first, rows, 4*cols, 4*stride)
 }

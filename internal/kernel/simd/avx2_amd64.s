@@ -4449,7 +4449,7 @@ skip1:
 	RET
 
 // func intTiles0AVX2(t *Tile)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·intTiles0AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
@@ -4459,10 +4459,57 @@ TEXT ·intTiles0AVX2(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), BX
 	MOVQ   Tile_BStep+0(AX), SI
 	MOVQ   Tile_K+0(AX), DI
-	CMPQ   DI, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R8
+	MOVQ   Tile_aheadEnd+0(AX), R9
+	CMPQ   DI, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R8)
+	VMOVUPS      (BX), Y1
+	VBROADCASTSS (CX), Y2
+	VPMADDWD     Y1, Y2, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y1
+	VBROADCASTSS (CX), Y2
+	VPMADDWD     Y1, Y2, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R8)
+	VMOVUPS      (BX), Y1
+	VBROADCASTSS (CX), Y2
+	VPMADDWD     Y1, Y2, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y1
+	VBROADCASTSS (CX), Y2
+	VPMADDWD     Y1, Y2, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R8
+	MOVQ         R9, R10
+	ADDQ         Tile_aheadStride+0(AX), R10
+	MOVQ         R10, R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
+	CMPQ         R8, R9
+	CMOVQCC      R11, R8
+	CMOVQCC      R10, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
+	CMPQ DI, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (BX), Y1
 	VBROADCASTSS (CX), Y2
 	VPMADDWD     Y1, Y2, Y1
@@ -4471,16 +4518,16 @@ loop2:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), AX
 	VMOVUPS Y0, (AX)
 	VZEROUPPER
 	RET
 
 // func intTiles1AVX2(t *Tile)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·intTiles1AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
@@ -4491,10 +4538,69 @@ TEXT ·intTiles1AVX2(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), BX
 	MOVQ   Tile_BStep+0(AX), SI
 	MOVQ   Tile_K+0(AX), DI
-	CMPQ   DI, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R8
+	MOVQ   Tile_aheadEnd+0(AX), R9
+	CMPQ   DI, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R8)
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	VBROADCASTSS (CX), Y4
+	VPMADDWD     Y2, Y4, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDWD     Y3, Y4, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	VBROADCASTSS (CX), Y4
+	VPMADDWD     Y2, Y4, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDWD     Y3, Y4, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R8)
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	VBROADCASTSS (CX), Y4
+	VPMADDWD     Y2, Y4, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDWD     Y3, Y4, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	VBROADCASTSS (CX), Y4
+	VPMADDWD     Y2, Y4, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDWD     Y3, Y4, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R8
+	MOVQ         R9, R10
+	ADDQ         Tile_aheadStride+0(AX), R10
+	MOVQ         R10, R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
+	CMPQ         R8, R9
+	CMOVQCC      R11, R8
+	CMOVQCC      R10, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
+	CMPQ DI, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (BX), Y2
 	VMOVUPS      32(BX), Y3
 	VBROADCASTSS (CX), Y4
@@ -4506,9 +4612,9 @@ loop2:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), AX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
@@ -4516,7 +4622,7 @@ skip1:
 	RET
 
 // func intTiles2AVX2(t *Tile)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·intTiles2AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
@@ -4527,10 +4633,69 @@ TEXT ·intTiles2AVX2(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Y2
+	VBROADCASTSS (CX), Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y3
+	VPMADDWD     Y2, Y3, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y2
+	VBROADCASTSS (CX), Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y3
+	VPMADDWD     Y2, Y3, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Y2
+	VBROADCASTSS (CX), Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y3
+	VPMADDWD     Y2, Y3, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y2
+	VBROADCASTSS (CX), Y3
+	VPMADDWD     Y2, Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y3
+	VPMADDWD     Y2, Y3, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Y2
 	VBROADCASTSS (CX), Y3
 	VPMADDWD     Y2, Y3, Y3
@@ -4542,9 +4707,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Y0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -4553,7 +4718,7 @@ skip1:
 	RET
 
 // func intTiles3AVX2(t *Tile)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·intTiles3AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
@@ -4566,10 +4731,89 @@ TEXT ·intTiles3AVX2(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	VBROADCASTSS (CX), Y6
+	VPMADDWD     Y4, Y6, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDWD     Y4, Y6, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDWD     Y5, Y6, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	VBROADCASTSS (CX), Y6
+	VPMADDWD     Y4, Y6, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDWD     Y4, Y6, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDWD     Y5, Y6, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	VBROADCASTSS (CX), Y6
+	VPMADDWD     Y4, Y6, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDWD     Y4, Y6, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDWD     Y5, Y6, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	VBROADCASTSS (CX), Y6
+	VPMADDWD     Y4, Y6, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDWD     Y4, Y6, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDWD     Y5, Y6, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Y4
 	VMOVUPS      32(SI), Y5
 	VBROADCASTSS (CX), Y6
@@ -4586,9 +4830,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
@@ -4599,7 +4843,7 @@ skip1:
 	RET
 
 // func intTiles4AVX2(t *Tile)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·intTiles4AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
@@ -4611,10 +4855,81 @@ TEXT ·intTiles4AVX2(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Y3
+	VBROADCASTSS (CX), Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y4
+	VPMADDWD     Y3, Y4, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y3
+	VBROADCASTSS (CX), Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y4
+	VPMADDWD     Y3, Y4, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Y3
+	VBROADCASTSS (CX), Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y4
+	VPMADDWD     Y3, Y4, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y3
+	VBROADCASTSS (CX), Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y4
+	VPMADDWD     Y3, Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y4
+	VPMADDWD     Y3, Y4, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Y3
 	VBROADCASTSS (CX), Y4
 	VPMADDWD     Y3, Y4, Y4
@@ -4629,9 +4944,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Y0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -4642,7 +4957,7 @@ skip1:
 	RET
 
 // func intTiles5AVX2(t *Tile)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·intTiles5AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
@@ -4657,10 +4972,109 @@ TEXT ·intTiles5AVX2(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS (CX), Y8
+	VPMADDWD     Y6, Y8, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDWD     Y7, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y8
+	VPMADDWD     Y6, Y8, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDWD     Y7, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y8
+	VPMADDWD     Y6, Y8, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDWD     Y7, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS (CX), Y8
+	VPMADDWD     Y6, Y8, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDWD     Y7, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y8
+	VPMADDWD     Y6, Y8, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDWD     Y7, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y8
+	VPMADDWD     Y6, Y8, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDWD     Y7, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS (CX), Y8
+	VPMADDWD     Y6, Y8, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDWD     Y7, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y8
+	VPMADDWD     Y6, Y8, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDWD     Y7, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y8
+	VPMADDWD     Y6, Y8, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDWD     Y7, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS (CX), Y8
+	VPMADDWD     Y6, Y8, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDWD     Y7, Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y8
+	VPMADDWD     Y6, Y8, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDWD     Y7, Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y8
+	VPMADDWD     Y6, Y8, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDWD     Y7, Y8, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Y6
 	VMOVUPS      32(SI), Y7
 	VBROADCASTSS (CX), Y8
@@ -4682,9 +5096,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
@@ -4698,7 +5112,7 @@ skip1:
 	RET
 
 // func intTiles6AVX2(t *Tile)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·intTiles6AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
@@ -4713,10 +5127,97 @@ TEXT ·intTiles6AVX2(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Y4
+	VBROADCASTSS (CX), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R8), Y5
+	VPMADDWD     Y4, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y4
+	VBROADCASTSS (CX), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R8), Y5
+	VPMADDWD     Y4, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Y4
+	VBROADCASTSS (CX), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R8), Y5
+	VPMADDWD     Y4, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y4
+	VBROADCASTSS (CX), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R8), Y5
+	VPMADDWD     Y4, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Y4
 	VBROADCASTSS (CX), Y5
 	VPMADDWD     Y4, Y5, Y5
@@ -4735,9 +5236,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Y0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -4750,7 +5251,7 @@ skip1:
 	RET
 
 // func intTiles7AVX2(t *Tile)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·intTiles7AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
@@ -4769,10 +5270,133 @@ TEXT ·intTiles7AVX2(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VBROADCASTSS (CX), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R8), Y10
+	VPMADDWD     Y8, Y10, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDWD     Y9, Y10, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VBROADCASTSS (CX), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R8), Y10
+	VPMADDWD     Y8, Y10, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDWD     Y9, Y10, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VBROADCASTSS (CX), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R8), Y10
+	VPMADDWD     Y8, Y10, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDWD     Y9, Y10, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VBROADCASTSS (CX), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R8), Y10
+	VPMADDWD     Y8, Y10, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDWD     Y9, Y10, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Y8
 	VMOVUPS      32(SI), Y9
 	VBROADCASTSS (CX), Y10
@@ -4800,9 +5424,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
@@ -4819,7 +5443,7 @@ skip1:
 	RET
 
 // func intTiles8AVX2(t *Tile)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·intTiles8AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
@@ -4835,10 +5459,109 @@ TEXT ·intTiles8AVX2(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Y5
+	VBROADCASTSS (CX), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R8), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y6
+	VPMADDWD     Y5, Y6, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y5
+	VBROADCASTSS (CX), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R8), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y6
+	VPMADDWD     Y5, Y6, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Y5
+	VBROADCASTSS (CX), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R8), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y6
+	VPMADDWD     Y5, Y6, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y5
+	VBROADCASTSS (CX), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R8), Y6
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y6
+	VPMADDWD     Y5, Y6, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Y5
 	VBROADCASTSS (CX), Y6
 	VPMADDWD     Y5, Y6, Y6
@@ -4860,9 +5583,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Y0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -4877,7 +5600,7 @@ skip1:
 	RET
 
 // func intTiles9AVX2(t *Tile)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·intTiles9AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
@@ -4898,10 +5621,153 @@ TEXT ·intTiles9AVX2(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	VBROADCASTSS (CX), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R8), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y12
+	VPMADDWD     Y10, Y12, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDWD     Y11, Y12, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	VBROADCASTSS (CX), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R8), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y12
+	VPMADDWD     Y10, Y12, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDWD     Y11, Y12, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	VBROADCASTSS (CX), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R8), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y12
+	VPMADDWD     Y10, Y12, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDWD     Y11, Y12, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	VBROADCASTSS (CX), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R8), Y12
+	VPMADDWD     Y10, Y12, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDWD     Y11, Y12, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y12
+	VPMADDWD     Y10, Y12, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDWD     Y11, Y12, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Y10
 	VMOVUPS      32(SI), Y11
 	VBROADCASTSS (CX), Y12
@@ -4934,9 +5800,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
@@ -4956,7 +5822,7 @@ skip1:
 	RET
 
 // func intTiles10AVX2(t *Tile)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·intTiles10AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
@@ -4973,10 +5839,121 @@ TEXT ·intTiles10AVX2(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Y6
+	VBROADCASTSS (CX), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R8), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R8)(DX*2), Y7
+	VPMADDWD     Y6, Y7, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y6
+	VBROADCASTSS (CX), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R8), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R8)(DX*2), Y7
+	VPMADDWD     Y6, Y7, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Y6
+	VBROADCASTSS (CX), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R8), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R8)(DX*2), Y7
+	VPMADDWD     Y6, Y7, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y6
+	VBROADCASTSS (CX), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R8), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y7
+	VPMADDWD     Y6, Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R8)(DX*2), Y7
+	VPMADDWD     Y6, Y7, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Y6
 	VBROADCASTSS (CX), Y7
 	VPMADDWD     Y6, Y7, Y7
@@ -5001,9 +5978,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Y0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -5020,7 +5997,7 @@ skip1:
 	RET
 
 // func intTiles11AVX2(t *Tile)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·intTiles11AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
@@ -5043,10 +6020,173 @@ TEXT ·intTiles11AVX2(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	VBROADCASTSS (CX), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R8), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R8)(DX*2), Y14
+	VPMADDWD     Y12, Y14, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y13, Y14, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	VBROADCASTSS (CX), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R8), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R8)(DX*2), Y14
+	VPMADDWD     Y12, Y14, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y13, Y14, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	VBROADCASTSS (CX), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R8), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R8)(DX*2), Y14
+	VPMADDWD     Y12, Y14, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y13, Y14, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	VBROADCASTSS (CX), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R8), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y14
+	VPMADDWD     Y12, Y14, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDWD     Y13, Y14, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R8)(DX*2), Y14
+	VPMADDWD     Y12, Y14, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDWD     Y13, Y14, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Y12
 	VMOVUPS      32(SI), Y13
 	VBROADCASTSS (CX), Y14
@@ -5084,9 +6224,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)

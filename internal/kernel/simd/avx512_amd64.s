@@ -9330,7 +9330,7 @@ skip1:
 	RET
 
 // func intTiles0AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles0AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -9340,10 +9340,57 @@ TEXT ·intTiles0AVX512(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), BX
 	MOVQ   Tile_BStep+0(AX), SI
 	MOVQ   Tile_K+0(AX), DI
-	CMPQ   DI, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R8
+	MOVQ   Tile_aheadEnd+0(AX), R9
+	CMPQ   DI, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R8)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (CX), Z2
+	VPMADDWD     Z1, Z2, Z1
+	VPADDD       Z1, Z0, Z0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (CX), Z2
+	VPMADDWD     Z1, Z2, Z1
+	VPADDD       Z1, Z0, Z0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R8)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (CX), Z2
+	VPMADDWD     Z1, Z2, Z1
+	VPADDD       Z1, Z0, Z0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (CX), Z2
+	VPMADDWD     Z1, Z2, Z1
+	VPADDD       Z1, Z0, Z0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R8
+	MOVQ         R9, R10
+	ADDQ         Tile_aheadStride+0(AX), R10
+	MOVQ         R10, R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
+	CMPQ         R8, R9
+	CMOVQCC      R11, R8
+	CMOVQCC      R10, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
+	CMPQ DI, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (BX), Z1
 	VBROADCASTSS (CX), Z2
 	VPMADDWD     Z1, Z2, Z1
@@ -9352,16 +9399,16 @@ loop2:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), AX
 	VMOVUPS Z0, (AX)
 	VZEROUPPER
 	RET
 
 // func intTiles1AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles1AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -9372,10 +9419,69 @@ TEXT ·intTiles1AVX512(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), BX
 	MOVQ   Tile_BStep+0(AX), SI
 	MOVQ   Tile_K+0(AX), DI
-	CMPQ   DI, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R8
+	MOVQ   Tile_aheadEnd+0(AX), R9
+	CMPQ   DI, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R8)
+	VMOVUPS      (BX), Z2
+	VMOVUPS      64(BX), Z3
+	VBROADCASTSS (CX), Z4
+	VPMADDWD     Z2, Z4, Z2
+	VPADDD       Z2, Z0, Z0
+	VPMADDWD     Z3, Z4, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z2
+	VMOVUPS      64(BX), Z3
+	VBROADCASTSS (CX), Z4
+	VPMADDWD     Z2, Z4, Z2
+	VPADDD       Z2, Z0, Z0
+	VPMADDWD     Z3, Z4, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R8)
+	VMOVUPS      (BX), Z2
+	VMOVUPS      64(BX), Z3
+	VBROADCASTSS (CX), Z4
+	VPMADDWD     Z2, Z4, Z2
+	VPADDD       Z2, Z0, Z0
+	VPMADDWD     Z3, Z4, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z2
+	VMOVUPS      64(BX), Z3
+	VBROADCASTSS (CX), Z4
+	VPMADDWD     Z2, Z4, Z2
+	VPADDD       Z2, Z0, Z0
+	VPMADDWD     Z3, Z4, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R8
+	MOVQ         R9, R10
+	ADDQ         Tile_aheadStride+0(AX), R10
+	MOVQ         R10, R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
+	CMPQ         R8, R9
+	CMOVQCC      R11, R8
+	CMOVQCC      R10, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
+	CMPQ DI, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (BX), Z2
 	VMOVUPS      64(BX), Z3
 	VBROADCASTSS (CX), Z4
@@ -9387,9 +9493,9 @@ loop2:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), AX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
@@ -9397,7 +9503,7 @@ skip1:
 	RET
 
 // func intTiles2AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles2AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -9409,10 +9515,81 @@ TEXT ·intTiles2AVX512(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), BX
 	MOVQ   Tile_BStep+0(AX), SI
 	MOVQ   Tile_K+0(AX), DI
-	CMPQ   DI, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R8
+	MOVQ   Tile_aheadEnd+0(AX), R9
+	CMPQ   DI, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R8)
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VMOVUPS      128(BX), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z3, Z6, Z3
+	VPADDD       Z3, Z0, Z0
+	VPMADDWD     Z4, Z6, Z3
+	VPADDD       Z3, Z1, Z1
+	VPMADDWD     Z5, Z6, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VMOVUPS      128(BX), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z3, Z6, Z3
+	VPADDD       Z3, Z0, Z0
+	VPMADDWD     Z4, Z6, Z3
+	VPADDD       Z3, Z1, Z1
+	VPMADDWD     Z5, Z6, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R8)
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VMOVUPS      128(BX), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z3, Z6, Z3
+	VPADDD       Z3, Z0, Z0
+	VPMADDWD     Z4, Z6, Z3
+	VPADDD       Z3, Z1, Z1
+	VPMADDWD     Z5, Z6, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VMOVUPS      128(BX), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z3, Z6, Z3
+	VPADDD       Z3, Z0, Z0
+	VPMADDWD     Z4, Z6, Z3
+	VPADDD       Z3, Z1, Z1
+	VPMADDWD     Z5, Z6, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R8
+	MOVQ         R9, R10
+	ADDQ         Tile_aheadStride+0(AX), R10
+	MOVQ         R10, R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
+	CMPQ         R8, R9
+	CMOVQCC      R11, R8
+	CMOVQCC      R10, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
+	CMPQ DI, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (BX), Z3
 	VMOVUPS      64(BX), Z4
 	VMOVUPS      128(BX), Z5
@@ -9427,9 +9604,9 @@ loop2:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), AX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
@@ -9438,7 +9615,7 @@ skip1:
 	RET
 
 // func intTiles3AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles3AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -9451,10 +9628,93 @@ TEXT ·intTiles3AVX512(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), BX
 	MOVQ   Tile_BStep+0(AX), SI
 	MOVQ   Tile_K+0(AX), DI
-	CMPQ   DI, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R8
+	MOVQ   Tile_aheadEnd+0(AX), R9
+	CMPQ   DI, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R8)
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	VBROADCASTSS (CX), Z8
+	VPMADDWD     Z4, Z8, Z4
+	VPADDD       Z4, Z0, Z0
+	VPMADDWD     Z5, Z8, Z4
+	VPADDD       Z4, Z1, Z1
+	VPMADDWD     Z6, Z8, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDWD     Z7, Z8, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	VBROADCASTSS (CX), Z8
+	VPMADDWD     Z4, Z8, Z4
+	VPADDD       Z4, Z0, Z0
+	VPMADDWD     Z5, Z8, Z4
+	VPADDD       Z4, Z1, Z1
+	VPMADDWD     Z6, Z8, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDWD     Z7, Z8, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R8)
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	VBROADCASTSS (CX), Z8
+	VPMADDWD     Z4, Z8, Z4
+	VPADDD       Z4, Z0, Z0
+	VPMADDWD     Z5, Z8, Z4
+	VPADDD       Z4, Z1, Z1
+	VPMADDWD     Z6, Z8, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDWD     Z7, Z8, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	VBROADCASTSS (CX), Z8
+	VPMADDWD     Z4, Z8, Z4
+	VPADDD       Z4, Z0, Z0
+	VPMADDWD     Z5, Z8, Z4
+	VPADDD       Z4, Z1, Z1
+	VPMADDWD     Z6, Z8, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDWD     Z7, Z8, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R8
+	MOVQ         R9, R10
+	ADDQ         Tile_aheadStride+0(AX), R10
+	MOVQ         R10, R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
+	CMPQ         R8, R9
+	CMOVQCC      R11, R8
+	CMOVQCC      R10, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
+	CMPQ DI, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (BX), Z4
 	VMOVUPS      64(BX), Z5
 	VMOVUPS      128(BX), Z6
@@ -9472,9 +9732,9 @@ loop2:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), AX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
@@ -9484,7 +9744,7 @@ skip1:
 	RET
 
 // func intTiles4AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles4AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -9495,10 +9755,69 @@ TEXT ·intTiles4AVX512(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (CX), Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z3
+	VPMADDWD     Z2, Z3, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (CX), Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z3
+	VPMADDWD     Z2, Z3, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (CX), Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z3
+	VPMADDWD     Z2, Z3, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (CX), Z3
+	VPMADDWD     Z2, Z3, Z3
+	VPADDD       Z3, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z3
+	VPMADDWD     Z2, Z3, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z2
 	VBROADCASTSS (CX), Z3
 	VPMADDWD     Z2, Z3, Z3
@@ -9510,9 +9829,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -9521,7 +9840,7 @@ skip1:
 	RET
 
 // func intTiles5AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles5AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -9534,10 +9853,89 @@ TEXT ·intTiles5AVX512(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z4, Z6, Z7
+	VPADDD       Z7, Z0, Z0
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPMADDWD     Z4, Z6, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDWD     Z5, Z6, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z4, Z6, Z7
+	VPADDD       Z7, Z0, Z0
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPMADDWD     Z4, Z6, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDWD     Z5, Z6, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z4, Z6, Z7
+	VPADDD       Z7, Z0, Z0
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPMADDWD     Z4, Z6, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDWD     Z5, Z6, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z4, Z6, Z7
+	VPADDD       Z7, Z0, Z0
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPMADDWD     Z4, Z6, Z4
+	VPADDD       Z4, Z2, Z2
+	VPMADDWD     Z5, Z6, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z4
 	VMOVUPS      64(SI), Z5
 	VBROADCASTSS (CX), Z6
@@ -9554,9 +9952,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -9567,7 +9965,7 @@ skip1:
 	RET
 
 // func intTiles6AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles6AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -9582,10 +9980,109 @@ TEXT ·intTiles6AVX512(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VBROADCASTSS (CX), Z9
+	VPMADDWD     Z6, Z9, Z10
+	VPADDD       Z10, Z0, Z0
+	VPMADDWD     Z7, Z9, Z10
+	VPADDD       Z10, Z1, Z1
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPMADDWD     Z6, Z9, Z6
+	VPADDD       Z6, Z3, Z3
+	VPMADDWD     Z7, Z9, Z6
+	VPADDD       Z6, Z4, Z4
+	VPMADDWD     Z8, Z9, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VBROADCASTSS (CX), Z9
+	VPMADDWD     Z6, Z9, Z10
+	VPADDD       Z10, Z0, Z0
+	VPMADDWD     Z7, Z9, Z10
+	VPADDD       Z10, Z1, Z1
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPMADDWD     Z6, Z9, Z6
+	VPADDD       Z6, Z3, Z3
+	VPMADDWD     Z7, Z9, Z6
+	VPADDD       Z6, Z4, Z4
+	VPMADDWD     Z8, Z9, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VBROADCASTSS (CX), Z9
+	VPMADDWD     Z6, Z9, Z10
+	VPADDD       Z10, Z0, Z0
+	VPMADDWD     Z7, Z9, Z10
+	VPADDD       Z10, Z1, Z1
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPMADDWD     Z6, Z9, Z6
+	VPADDD       Z6, Z3, Z3
+	VPMADDWD     Z7, Z9, Z6
+	VPADDD       Z6, Z4, Z4
+	VPMADDWD     Z8, Z9, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VBROADCASTSS (CX), Z9
+	VPMADDWD     Z6, Z9, Z10
+	VPADDD       Z10, Z0, Z0
+	VPMADDWD     Z7, Z9, Z10
+	VPADDD       Z10, Z1, Z1
+	VPMADDWD     Z8, Z9, Z9
+	VPADDD       Z9, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPMADDWD     Z6, Z9, Z6
+	VPADDD       Z6, Z3, Z3
+	VPMADDWD     Z7, Z9, Z6
+	VPADDD       Z6, Z4, Z4
+	VPMADDWD     Z8, Z9, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
 	VMOVUPS      128(SI), Z8
@@ -9607,9 +10104,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -9622,7 +10119,7 @@ skip1:
 	RET
 
 // func intTiles7AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles7AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -9639,10 +10136,129 @@ TEXT ·intTiles7AVX512(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VMOVUPS      128(SI), Z10
+	VMOVUPS      192(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPMADDWD     Z8, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z1, Z1
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z2, Z2
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPMADDWD     Z8, Z12, Z8
+	VPADDD       Z8, Z4, Z4
+	VPMADDWD     Z9, Z12, Z8
+	VPADDD       Z8, Z5, Z5
+	VPMADDWD     Z10, Z12, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDWD     Z11, Z12, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VMOVUPS      128(SI), Z10
+	VMOVUPS      192(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPMADDWD     Z8, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z1, Z1
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z2, Z2
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPMADDWD     Z8, Z12, Z8
+	VPADDD       Z8, Z4, Z4
+	VPMADDWD     Z9, Z12, Z8
+	VPADDD       Z8, Z5, Z5
+	VPMADDWD     Z10, Z12, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDWD     Z11, Z12, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VMOVUPS      128(SI), Z10
+	VMOVUPS      192(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPMADDWD     Z8, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z1, Z1
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z2, Z2
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPMADDWD     Z8, Z12, Z8
+	VPADDD       Z8, Z4, Z4
+	VPMADDWD     Z9, Z12, Z8
+	VPADDD       Z8, Z5, Z5
+	VPMADDWD     Z10, Z12, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDWD     Z11, Z12, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VMOVUPS      128(SI), Z10
+	VMOVUPS      192(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPMADDWD     Z8, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z1, Z1
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z2, Z2
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPMADDWD     Z8, Z12, Z8
+	VPADDD       Z8, Z4, Z4
+	VPMADDWD     Z9, Z12, Z8
+	VPADDD       Z8, Z5, Z5
+	VPMADDWD     Z10, Z12, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDWD     Z11, Z12, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
 	VMOVUPS      128(SI), Z10
@@ -9669,9 +10285,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -9686,7 +10302,7 @@ skip1:
 	RET
 
 // func intTiles8AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles8AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -9698,10 +10314,81 @@ TEXT ·intTiles8AVX512(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (CX), Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z4
+	VPMADDWD     Z3, Z4, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (CX), Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z4
+	VPMADDWD     Z3, Z4, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (CX), Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z4
+	VPMADDWD     Z3, Z4, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (CX), Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z4
+	VPMADDWD     Z3, Z4, Z4
+	VPADDD       Z4, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z4
+	VPMADDWD     Z3, Z4, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z3
 	VBROADCASTSS (CX), Z4
 	VPMADDWD     Z3, Z4, Z4
@@ -9716,9 +10403,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -9729,7 +10416,7 @@ skip1:
 	RET
 
 // func intTiles9AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles9AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -9744,10 +10431,109 @@ TEXT ·intTiles9AVX512(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VBROADCASTSS (CX), Z8
+	VPMADDWD     Z6, Z8, Z9
+	VPADDD       Z9, Z0, Z0
+	VPMADDWD     Z7, Z8, Z8
+	VPADDD       Z8, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z8
+	VPMADDWD     Z6, Z8, Z9
+	VPADDD       Z9, Z2, Z2
+	VPMADDWD     Z7, Z8, Z8
+	VPADDD       Z8, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z8
+	VPMADDWD     Z6, Z8, Z6
+	VPADDD       Z6, Z4, Z4
+	VPMADDWD     Z7, Z8, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VBROADCASTSS (CX), Z8
+	VPMADDWD     Z6, Z8, Z9
+	VPADDD       Z9, Z0, Z0
+	VPMADDWD     Z7, Z8, Z8
+	VPADDD       Z8, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z8
+	VPMADDWD     Z6, Z8, Z9
+	VPADDD       Z9, Z2, Z2
+	VPMADDWD     Z7, Z8, Z8
+	VPADDD       Z8, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z8
+	VPMADDWD     Z6, Z8, Z6
+	VPADDD       Z6, Z4, Z4
+	VPMADDWD     Z7, Z8, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VBROADCASTSS (CX), Z8
+	VPMADDWD     Z6, Z8, Z9
+	VPADDD       Z9, Z0, Z0
+	VPMADDWD     Z7, Z8, Z8
+	VPADDD       Z8, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z8
+	VPMADDWD     Z6, Z8, Z9
+	VPADDD       Z9, Z2, Z2
+	VPMADDWD     Z7, Z8, Z8
+	VPADDD       Z8, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z8
+	VPMADDWD     Z6, Z8, Z6
+	VPADDD       Z6, Z4, Z4
+	VPMADDWD     Z7, Z8, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VBROADCASTSS (CX), Z8
+	VPMADDWD     Z6, Z8, Z9
+	VPADDD       Z9, Z0, Z0
+	VPMADDWD     Z7, Z8, Z8
+	VPADDD       Z8, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z8
+	VPMADDWD     Z6, Z8, Z9
+	VPADDD       Z9, Z2, Z2
+	VPMADDWD     Z7, Z8, Z8
+	VPADDD       Z8, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z8
+	VPMADDWD     Z6, Z8, Z6
+	VPADDD       Z6, Z4, Z4
+	VPMADDWD     Z7, Z8, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
 	VBROADCASTSS (CX), Z8
@@ -9769,9 +10555,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -9785,7 +10571,7 @@ skip1:
 	RET
 
 // func intTiles10AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles10AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -9803,10 +10589,137 @@ TEXT ·intTiles10AVX512(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z9
+	VMOVUPS      64(SI), Z10
+	VMOVUPS      128(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z1, Z1
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z3, Z3
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z4, Z4
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPMADDWD     Z9, Z12, Z9
+	VPADDD       Z9, Z6, Z6
+	VPMADDWD     Z10, Z12, Z9
+	VPADDD       Z9, Z7, Z7
+	VPMADDWD     Z11, Z12, Z9
+	VPADDD       Z9, Z8, Z8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z9
+	VMOVUPS      64(SI), Z10
+	VMOVUPS      128(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z1, Z1
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z3, Z3
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z4, Z4
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPMADDWD     Z9, Z12, Z9
+	VPADDD       Z9, Z6, Z6
+	VPMADDWD     Z10, Z12, Z9
+	VPADDD       Z9, Z7, Z7
+	VPMADDWD     Z11, Z12, Z9
+	VPADDD       Z9, Z8, Z8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z9
+	VMOVUPS      64(SI), Z10
+	VMOVUPS      128(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z1, Z1
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z3, Z3
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z4, Z4
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPMADDWD     Z9, Z12, Z9
+	VPADDD       Z9, Z6, Z6
+	VPMADDWD     Z10, Z12, Z9
+	VPADDD       Z9, Z7, Z7
+	VPMADDWD     Z11, Z12, Z9
+	VPADDD       Z9, Z8, Z8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z9
+	VMOVUPS      64(SI), Z10
+	VMOVUPS      128(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z1, Z1
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPMADDWD     Z9, Z12, Z13
+	VPADDD       Z13, Z3, Z3
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z4, Z4
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPMADDWD     Z9, Z12, Z9
+	VPADDD       Z9, Z6, Z6
+	VPMADDWD     Z10, Z12, Z9
+	VPADDD       Z9, Z7, Z7
+	VPMADDWD     Z11, Z12, Z9
+	VPADDD       Z9, Z8, Z8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z9
 	VMOVUPS      64(SI), Z10
 	VMOVUPS      128(SI), Z11
@@ -9835,9 +10748,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -9854,7 +10767,7 @@ skip1:
 	RET
 
 // func intTiles11AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles11AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -9875,10 +10788,165 @@ TEXT ·intTiles11AVX512(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VMOVUPS      192(SI), Z15
+	VBROADCASTSS (CX), Z16
+	VPMADDWD     Z12, Z16, Z17
+	VPADDD       Z17, Z0, Z0
+	VPMADDWD     Z13, Z16, Z17
+	VPADDD       Z17, Z1, Z1
+	VPMADDWD     Z14, Z16, Z17
+	VPADDD       Z17, Z2, Z2
+	VPMADDWD     Z15, Z16, Z16
+	VPADDD       Z16, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z16
+	VPMADDWD     Z12, Z16, Z17
+	VPADDD       Z17, Z4, Z4
+	VPMADDWD     Z13, Z16, Z17
+	VPADDD       Z17, Z5, Z5
+	VPMADDWD     Z14, Z16, Z17
+	VPADDD       Z17, Z6, Z6
+	VPMADDWD     Z15, Z16, Z16
+	VPADDD       Z16, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z16
+	VPMADDWD     Z12, Z16, Z12
+	VPADDD       Z12, Z8, Z8
+	VPMADDWD     Z13, Z16, Z12
+	VPADDD       Z12, Z9, Z9
+	VPMADDWD     Z14, Z16, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z15, Z16, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VMOVUPS      192(SI), Z15
+	VBROADCASTSS (CX), Z16
+	VPMADDWD     Z12, Z16, Z17
+	VPADDD       Z17, Z0, Z0
+	VPMADDWD     Z13, Z16, Z17
+	VPADDD       Z17, Z1, Z1
+	VPMADDWD     Z14, Z16, Z17
+	VPADDD       Z17, Z2, Z2
+	VPMADDWD     Z15, Z16, Z16
+	VPADDD       Z16, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z16
+	VPMADDWD     Z12, Z16, Z17
+	VPADDD       Z17, Z4, Z4
+	VPMADDWD     Z13, Z16, Z17
+	VPADDD       Z17, Z5, Z5
+	VPMADDWD     Z14, Z16, Z17
+	VPADDD       Z17, Z6, Z6
+	VPMADDWD     Z15, Z16, Z16
+	VPADDD       Z16, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z16
+	VPMADDWD     Z12, Z16, Z12
+	VPADDD       Z12, Z8, Z8
+	VPMADDWD     Z13, Z16, Z12
+	VPADDD       Z12, Z9, Z9
+	VPMADDWD     Z14, Z16, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z15, Z16, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VMOVUPS      192(SI), Z15
+	VBROADCASTSS (CX), Z16
+	VPMADDWD     Z12, Z16, Z17
+	VPADDD       Z17, Z0, Z0
+	VPMADDWD     Z13, Z16, Z17
+	VPADDD       Z17, Z1, Z1
+	VPMADDWD     Z14, Z16, Z17
+	VPADDD       Z17, Z2, Z2
+	VPMADDWD     Z15, Z16, Z16
+	VPADDD       Z16, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z16
+	VPMADDWD     Z12, Z16, Z17
+	VPADDD       Z17, Z4, Z4
+	VPMADDWD     Z13, Z16, Z17
+	VPADDD       Z17, Z5, Z5
+	VPMADDWD     Z14, Z16, Z17
+	VPADDD       Z17, Z6, Z6
+	VPMADDWD     Z15, Z16, Z16
+	VPADDD       Z16, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z16
+	VPMADDWD     Z12, Z16, Z12
+	VPADDD       Z12, Z8, Z8
+	VPMADDWD     Z13, Z16, Z12
+	VPADDD       Z12, Z9, Z9
+	VPMADDWD     Z14, Z16, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z15, Z16, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VMOVUPS      192(SI), Z15
+	VBROADCASTSS (CX), Z16
+	VPMADDWD     Z12, Z16, Z17
+	VPADDD       Z17, Z0, Z0
+	VPMADDWD     Z13, Z16, Z17
+	VPADDD       Z17, Z1, Z1
+	VPMADDWD     Z14, Z16, Z17
+	VPADDD       Z17, Z2, Z2
+	VPMADDWD     Z15, Z16, Z16
+	VPADDD       Z16, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z16
+	VPMADDWD     Z12, Z16, Z17
+	VPADDD       Z17, Z4, Z4
+	VPMADDWD     Z13, Z16, Z17
+	VPADDD       Z17, Z5, Z5
+	VPMADDWD     Z14, Z16, Z17
+	VPADDD       Z17, Z6, Z6
+	VPMADDWD     Z15, Z16, Z16
+	VPADDD       Z16, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z16
+	VPMADDWD     Z12, Z16, Z12
+	VPADDD       Z12, Z8, Z8
+	VPMADDWD     Z13, Z16, Z12
+	VPADDD       Z12, Z9, Z9
+	VPMADDWD     Z14, Z16, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z15, Z16, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
@@ -9914,9 +10982,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -9936,7 +11004,7 @@ skip1:
 	RET
 
 // func intTiles12AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles12AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -9951,10 +11019,97 @@ TEXT ·intTiles12AVX512(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z4
+	VBROADCASTSS (CX), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z2, Z2
+	VBROADCASTSS (R8), Z5
+	VPMADDWD     Z4, Z5, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z4
+	VBROADCASTSS (CX), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z2, Z2
+	VBROADCASTSS (R8), Z5
+	VPMADDWD     Z4, Z5, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z4
+	VBROADCASTSS (CX), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z2, Z2
+	VBROADCASTSS (R8), Z5
+	VPMADDWD     Z4, Z5, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z4
+	VBROADCASTSS (CX), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z5
+	VPMADDWD     Z4, Z5, Z5
+	VPADDD       Z5, Z2, Z2
+	VBROADCASTSS (R8), Z5
+	VPMADDWD     Z4, Z5, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z4
 	VBROADCASTSS (CX), Z5
 	VPMADDWD     Z4, Z5, Z5
@@ -9973,9 +11128,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -9988,7 +11143,7 @@ skip1:
 	RET
 
 // func intTiles13AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles13AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -10007,10 +11162,133 @@ TEXT ·intTiles13AVX512(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VBROADCASTSS (CX), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z0, Z0
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z2, Z2
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z4, Z4
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z5, Z5
+	VBROADCASTSS (R8), Z10
+	VPMADDWD     Z8, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDWD     Z9, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VBROADCASTSS (CX), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z0, Z0
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z2, Z2
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z4, Z4
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z5, Z5
+	VBROADCASTSS (R8), Z10
+	VPMADDWD     Z8, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDWD     Z9, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VBROADCASTSS (CX), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z0, Z0
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z2, Z2
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z4, Z4
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z5, Z5
+	VBROADCASTSS (R8), Z10
+	VPMADDWD     Z8, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDWD     Z9, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VBROADCASTSS (CX), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z0, Z0
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z2, Z2
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z10
+	VPMADDWD     Z8, Z10, Z11
+	VPADDD       Z11, Z4, Z4
+	VPMADDWD     Z9, Z10, Z10
+	VPADDD       Z10, Z5, Z5
+	VBROADCASTSS (R8), Z10
+	VPMADDWD     Z8, Z10, Z8
+	VPADDD       Z8, Z6, Z6
+	VPMADDWD     Z9, Z10, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
 	VBROADCASTSS (CX), Z10
@@ -10038,9 +11316,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -10057,7 +11335,7 @@ skip1:
 	RET
 
 // func intTiles14AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles14AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -10080,10 +11358,169 @@ TEXT ·intTiles14AVX512(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VBROADCASTSS (CX), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z0, Z0
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z1, Z1
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z3, Z3
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z4, Z4
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z6, Z6
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z7, Z7
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z8, Z8
+	VBROADCASTSS (R8), Z15
+	VPMADDWD     Z12, Z15, Z12
+	VPADDD       Z12, Z9, Z9
+	VPMADDWD     Z13, Z15, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z14, Z15, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VBROADCASTSS (CX), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z0, Z0
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z1, Z1
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z3, Z3
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z4, Z4
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z6, Z6
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z7, Z7
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z8, Z8
+	VBROADCASTSS (R8), Z15
+	VPMADDWD     Z12, Z15, Z12
+	VPADDD       Z12, Z9, Z9
+	VPMADDWD     Z13, Z15, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z14, Z15, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VBROADCASTSS (CX), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z0, Z0
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z1, Z1
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z3, Z3
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z4, Z4
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z6, Z6
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z7, Z7
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z8, Z8
+	VBROADCASTSS (R8), Z15
+	VPMADDWD     Z12, Z15, Z12
+	VPADDD       Z12, Z9, Z9
+	VPMADDWD     Z13, Z15, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z14, Z15, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VBROADCASTSS (CX), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z0, Z0
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z1, Z1
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z3, Z3
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z4, Z4
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z15
+	VPMADDWD     Z12, Z15, Z16
+	VPADDD       Z16, Z6, Z6
+	VPMADDWD     Z13, Z15, Z16
+	VPADDD       Z16, Z7, Z7
+	VPMADDWD     Z14, Z15, Z15
+	VPADDD       Z15, Z8, Z8
+	VBROADCASTSS (R8), Z15
+	VPMADDWD     Z12, Z15, Z12
+	VPADDD       Z12, Z9, Z9
+	VPMADDWD     Z13, Z15, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z14, Z15, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
@@ -10120,9 +11557,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -10143,7 +11580,7 @@ skip1:
 	RET
 
 // func intTiles15AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles15AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -10170,10 +11607,205 @@ TEXT ·intTiles15AVX512(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VBROADCASTSS (CX), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z0, Z0
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z1, Z1
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z2, Z2
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z4, Z4
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z5, Z5
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z6, Z6
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z8, Z8
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z9, Z9
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z10, Z10
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z11, Z11
+	VBROADCASTSS (R8), Z20
+	VPMADDWD     Z16, Z20, Z16
+	VPADDD       Z16, Z12, Z12
+	VPMADDWD     Z17, Z20, Z16
+	VPADDD       Z16, Z13, Z13
+	VPMADDWD     Z18, Z20, Z16
+	VPADDD       Z16, Z14, Z14
+	VPMADDWD     Z19, Z20, Z16
+	VPADDD       Z16, Z15, Z15
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VBROADCASTSS (CX), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z0, Z0
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z1, Z1
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z2, Z2
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z4, Z4
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z5, Z5
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z6, Z6
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z8, Z8
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z9, Z9
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z10, Z10
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z11, Z11
+	VBROADCASTSS (R8), Z20
+	VPMADDWD     Z16, Z20, Z16
+	VPADDD       Z16, Z12, Z12
+	VPMADDWD     Z17, Z20, Z16
+	VPADDD       Z16, Z13, Z13
+	VPMADDWD     Z18, Z20, Z16
+	VPADDD       Z16, Z14, Z14
+	VPMADDWD     Z19, Z20, Z16
+	VPADDD       Z16, Z15, Z15
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VBROADCASTSS (CX), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z0, Z0
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z1, Z1
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z2, Z2
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z4, Z4
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z5, Z5
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z6, Z6
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z8, Z8
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z9, Z9
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z10, Z10
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z11, Z11
+	VBROADCASTSS (R8), Z20
+	VPMADDWD     Z16, Z20, Z16
+	VPADDD       Z16, Z12, Z12
+	VPMADDWD     Z17, Z20, Z16
+	VPADDD       Z16, Z13, Z13
+	VPMADDWD     Z18, Z20, Z16
+	VPADDD       Z16, Z14, Z14
+	VPMADDWD     Z19, Z20, Z16
+	VPADDD       Z16, Z15, Z15
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VBROADCASTSS (CX), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z0, Z0
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z1, Z1
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z2, Z2
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z4, Z4
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z5, Z5
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z6, Z6
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z20
+	VPMADDWD     Z16, Z20, Z21
+	VPADDD       Z21, Z8, Z8
+	VPMADDWD     Z17, Z20, Z21
+	VPADDD       Z21, Z9, Z9
+	VPMADDWD     Z18, Z20, Z21
+	VPADDD       Z21, Z10, Z10
+	VPMADDWD     Z19, Z20, Z20
+	VPADDD       Z20, Z11, Z11
+	VBROADCASTSS (R8), Z20
+	VPMADDWD     Z16, Z20, Z16
+	VPADDD       Z16, Z12, Z12
+	VPMADDWD     Z17, Z20, Z16
+	VPADDD       Z16, Z13, Z13
+	VPMADDWD     Z18, Z20, Z16
+	VPADDD       Z16, Z14, Z14
+	VPMADDWD     Z19, Z20, Z16
+	VPADDD       Z16, Z15, Z15
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z16
 	VMOVUPS      64(SI), Z17
 	VMOVUPS      128(SI), Z18
@@ -10219,9 +11851,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -10246,7 +11878,7 @@ skip1:
 	RET
 
 // func intTiles16AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles16AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -10262,10 +11894,109 @@ TEXT ·intTiles16AVX512(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VBROADCASTSS (R8), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z3, Z3
+	VBROADCASTSS (R8)(DX*1), Z6
+	VPMADDWD     Z5, Z6, Z5
+	VPADDD       Z5, Z4, Z4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VBROADCASTSS (R8), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z3, Z3
+	VBROADCASTSS (R8)(DX*1), Z6
+	VPMADDWD     Z5, Z6, Z5
+	VPADDD       Z5, Z4, Z4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VBROADCASTSS (R8), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z3, Z3
+	VBROADCASTSS (R8)(DX*1), Z6
+	VPMADDWD     Z5, Z6, Z5
+	VPADDD       Z5, Z4, Z4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VBROADCASTSS (R8), Z6
+	VPMADDWD     Z5, Z6, Z6
+	VPADDD       Z6, Z3, Z3
+	VBROADCASTSS (R8)(DX*1), Z6
+	VPMADDWD     Z5, Z6, Z5
+	VPADDD       Z5, Z4, Z4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z5
 	VBROADCASTSS (CX), Z6
 	VPMADDWD     Z5, Z6, Z6
@@ -10287,9 +12018,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -10304,7 +12035,7 @@ skip1:
 	RET
 
 // func intTiles17AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles17AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -10325,10 +12056,153 @@ TEXT ·intTiles17AVX512(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z10
+	VMOVUPS      64(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z2, Z2
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z4, Z4
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (R8), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z6, Z6
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z7, Z7
+	VBROADCASTSS (R8)(DX*1), Z12
+	VPMADDWD     Z10, Z12, Z10
+	VPADDD       Z10, Z8, Z8
+	VPMADDWD     Z11, Z12, Z10
+	VPADDD       Z10, Z9, Z9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z10
+	VMOVUPS      64(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z2, Z2
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z4, Z4
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (R8), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z6, Z6
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z7, Z7
+	VBROADCASTSS (R8)(DX*1), Z12
+	VPMADDWD     Z10, Z12, Z10
+	VPADDD       Z10, Z8, Z8
+	VPMADDWD     Z11, Z12, Z10
+	VPADDD       Z10, Z9, Z9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z10
+	VMOVUPS      64(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z2, Z2
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z4, Z4
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (R8), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z6, Z6
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z7, Z7
+	VBROADCASTSS (R8)(DX*1), Z12
+	VPMADDWD     Z10, Z12, Z10
+	VPADDD       Z10, Z8, Z8
+	VPMADDWD     Z11, Z12, Z10
+	VPADDD       Z10, Z9, Z9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z10
+	VMOVUPS      64(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z0, Z0
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z2, Z2
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z4, Z4
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z5, Z5
+	VBROADCASTSS (R8), Z12
+	VPMADDWD     Z10, Z12, Z13
+	VPADDD       Z13, Z6, Z6
+	VPMADDWD     Z11, Z12, Z12
+	VPADDD       Z12, Z7, Z7
+	VBROADCASTSS (R8)(DX*1), Z12
+	VPMADDWD     Z10, Z12, Z10
+	VPADDD       Z10, Z8, Z8
+	VPMADDWD     Z11, Z12, Z10
+	VPADDD       Z10, Z9, Z9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z10
 	VMOVUPS      64(SI), Z11
 	VBROADCASTSS (CX), Z12
@@ -10361,9 +12235,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -10383,7 +12257,7 @@ skip1:
 	RET
 
 // func intTiles18AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles18AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -10409,10 +12283,197 @@ TEXT ·intTiles18AVX512(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z15
+	VMOVUPS      64(SI), Z16
+	VMOVUPS      128(SI), Z17
+	VBROADCASTSS (CX), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z0, Z0
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z1, Z1
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z3, Z3
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z4, Z4
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z6, Z6
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z7, Z7
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z8, Z8
+	VBROADCASTSS (R8), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z9, Z9
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z10, Z10
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z11, Z11
+	VBROADCASTSS (R8)(DX*1), Z18
+	VPMADDWD     Z15, Z18, Z15
+	VPADDD       Z15, Z12, Z12
+	VPMADDWD     Z16, Z18, Z15
+	VPADDD       Z15, Z13, Z13
+	VPMADDWD     Z17, Z18, Z15
+	VPADDD       Z15, Z14, Z14
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z15
+	VMOVUPS      64(SI), Z16
+	VMOVUPS      128(SI), Z17
+	VBROADCASTSS (CX), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z0, Z0
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z1, Z1
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z3, Z3
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z4, Z4
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z6, Z6
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z7, Z7
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z8, Z8
+	VBROADCASTSS (R8), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z9, Z9
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z10, Z10
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z11, Z11
+	VBROADCASTSS (R8)(DX*1), Z18
+	VPMADDWD     Z15, Z18, Z15
+	VPADDD       Z15, Z12, Z12
+	VPMADDWD     Z16, Z18, Z15
+	VPADDD       Z15, Z13, Z13
+	VPMADDWD     Z17, Z18, Z15
+	VPADDD       Z15, Z14, Z14
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z15
+	VMOVUPS      64(SI), Z16
+	VMOVUPS      128(SI), Z17
+	VBROADCASTSS (CX), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z0, Z0
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z1, Z1
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z3, Z3
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z4, Z4
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z6, Z6
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z7, Z7
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z8, Z8
+	VBROADCASTSS (R8), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z9, Z9
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z10, Z10
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z11, Z11
+	VBROADCASTSS (R8)(DX*1), Z18
+	VPMADDWD     Z15, Z18, Z15
+	VPADDD       Z15, Z12, Z12
+	VPMADDWD     Z16, Z18, Z15
+	VPADDD       Z15, Z13, Z13
+	VPMADDWD     Z17, Z18, Z15
+	VPADDD       Z15, Z14, Z14
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z15
+	VMOVUPS      64(SI), Z16
+	VMOVUPS      128(SI), Z17
+	VBROADCASTSS (CX), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z0, Z0
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z1, Z1
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z3, Z3
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z4, Z4
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z6, Z6
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z7, Z7
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z8, Z8
+	VBROADCASTSS (R8), Z18
+	VPMADDWD     Z15, Z18, Z19
+	VPADDD       Z19, Z9, Z9
+	VPMADDWD     Z16, Z18, Z19
+	VPADDD       Z19, Z10, Z10
+	VPMADDWD     Z17, Z18, Z18
+	VPADDD       Z18, Z11, Z11
+	VBROADCASTSS (R8)(DX*1), Z18
+	VPMADDWD     Z15, Z18, Z15
+	VPADDD       Z15, Z12, Z12
+	VPMADDWD     Z16, Z18, Z15
+	VPADDD       Z15, Z13, Z13
+	VPMADDWD     Z17, Z18, Z15
+	VPADDD       Z15, Z14, Z14
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z15
 	VMOVUPS      64(SI), Z16
 	VMOVUPS      128(SI), Z17
@@ -10456,9 +12517,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -10483,7 +12544,7 @@ skip1:
 	RET
 
 // func intTiles19AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles19AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -10514,10 +12575,241 @@ TEXT ·intTiles19AVX512(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	VBROADCASTSS (CX), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z0, Z0
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z1, Z1
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z2, Z2
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z4, Z4
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z5, Z5
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z6, Z6
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z8, Z8
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z9, Z9
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z10, Z10
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z11, Z11
+	VBROADCASTSS (R8), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z12, Z12
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z13, Z13
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z14, Z14
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z15, Z15
+	VBROADCASTSS (R8)(DX*1), Z24
+	VPMADDWD     Z20, Z24, Z20
+	VPADDD       Z20, Z16, Z16
+	VPMADDWD     Z21, Z24, Z20
+	VPADDD       Z20, Z17, Z17
+	VPMADDWD     Z22, Z24, Z20
+	VPADDD       Z20, Z18, Z18
+	VPMADDWD     Z23, Z24, Z20
+	VPADDD       Z20, Z19, Z19
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	VBROADCASTSS (CX), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z0, Z0
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z1, Z1
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z2, Z2
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z4, Z4
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z5, Z5
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z6, Z6
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z8, Z8
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z9, Z9
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z10, Z10
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z11, Z11
+	VBROADCASTSS (R8), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z12, Z12
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z13, Z13
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z14, Z14
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z15, Z15
+	VBROADCASTSS (R8)(DX*1), Z24
+	VPMADDWD     Z20, Z24, Z20
+	VPADDD       Z20, Z16, Z16
+	VPMADDWD     Z21, Z24, Z20
+	VPADDD       Z20, Z17, Z17
+	VPMADDWD     Z22, Z24, Z20
+	VPADDD       Z20, Z18, Z18
+	VPMADDWD     Z23, Z24, Z20
+	VPADDD       Z20, Z19, Z19
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	VBROADCASTSS (CX), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z0, Z0
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z1, Z1
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z2, Z2
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z4, Z4
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z5, Z5
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z6, Z6
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z8, Z8
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z9, Z9
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z10, Z10
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z11, Z11
+	VBROADCASTSS (R8), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z12, Z12
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z13, Z13
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z14, Z14
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z15, Z15
+	VBROADCASTSS (R8)(DX*1), Z24
+	VPMADDWD     Z20, Z24, Z20
+	VPADDD       Z20, Z16, Z16
+	VPMADDWD     Z21, Z24, Z20
+	VPADDD       Z20, Z17, Z17
+	VPMADDWD     Z22, Z24, Z20
+	VPADDD       Z20, Z18, Z18
+	VPMADDWD     Z23, Z24, Z20
+	VPADDD       Z20, Z19, Z19
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	VBROADCASTSS (CX), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z0, Z0
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z1, Z1
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z2, Z2
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z4, Z4
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z5, Z5
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z6, Z6
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z8, Z8
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z9, Z9
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z10, Z10
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z11, Z11
+	VBROADCASTSS (R8), Z24
+	VPMADDWD     Z20, Z24, Z25
+	VPADDD       Z25, Z12, Z12
+	VPMADDWD     Z21, Z24, Z25
+	VPADDD       Z25, Z13, Z13
+	VPMADDWD     Z22, Z24, Z25
+	VPADDD       Z25, Z14, Z14
+	VPMADDWD     Z23, Z24, Z24
+	VPADDD       Z24, Z15, Z15
+	VBROADCASTSS (R8)(DX*1), Z24
+	VPMADDWD     Z20, Z24, Z20
+	VPADDD       Z20, Z16, Z16
+	VPMADDWD     Z21, Z24, Z20
+	VPADDD       Z20, Z17, Z17
+	VPMADDWD     Z22, Z24, Z20
+	VPADDD       Z20, Z18, Z18
+	VPMADDWD     Z23, Z24, Z20
+	VPADDD       Z20, Z19, Z19
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z20
 	VMOVUPS      64(SI), Z21
 	VMOVUPS      128(SI), Z22
@@ -10572,9 +12864,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -10604,7 +12896,7 @@ skip1:
 	RET
 
 // func intTiles20AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles20AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -10621,10 +12913,121 @@ TEXT ·intTiles20AVX512(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z6
+	VBROADCASTSS (CX), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z2, Z2
+	VBROADCASTSS (R8), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VBROADCASTSS (R8)(DX*1), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z4, Z4
+	VBROADCASTSS (R8)(DX*2), Z7
+	VPMADDWD     Z6, Z7, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z6
+	VBROADCASTSS (CX), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z2, Z2
+	VBROADCASTSS (R8), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VBROADCASTSS (R8)(DX*1), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z4, Z4
+	VBROADCASTSS (R8)(DX*2), Z7
+	VPMADDWD     Z6, Z7, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z6
+	VBROADCASTSS (CX), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z2, Z2
+	VBROADCASTSS (R8), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VBROADCASTSS (R8)(DX*1), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z4, Z4
+	VBROADCASTSS (R8)(DX*2), Z7
+	VPMADDWD     Z6, Z7, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z6
+	VBROADCASTSS (CX), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z0, Z0
+	VBROADCASTSS (CX)(DX*1), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z1, Z1
+	VBROADCASTSS (CX)(DX*2), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z2, Z2
+	VBROADCASTSS (R8), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VBROADCASTSS (R8)(DX*1), Z7
+	VPMADDWD     Z6, Z7, Z7
+	VPADDD       Z7, Z4, Z4
+	VBROADCASTSS (R8)(DX*2), Z7
+	VPMADDWD     Z6, Z7, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z6
 	VBROADCASTSS (CX), Z7
 	VPMADDWD     Z6, Z7, Z7
@@ -10649,9 +13052,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -10668,7 +13071,7 @@ skip1:
 	RET
 
 // func intTiles21AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles21AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -10691,10 +13094,173 @@ TEXT ·intTiles21AVX512(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VBROADCASTSS (CX), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z0, Z0
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z2, Z2
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z4, Z4
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z5, Z5
+	VBROADCASTSS (R8), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z6, Z6
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z7, Z7
+	VBROADCASTSS (R8)(DX*1), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z8, Z8
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z9, Z9
+	VBROADCASTSS (R8)(DX*2), Z14
+	VPMADDWD     Z12, Z14, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z13, Z14, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VBROADCASTSS (CX), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z0, Z0
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z2, Z2
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z4, Z4
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z5, Z5
+	VBROADCASTSS (R8), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z6, Z6
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z7, Z7
+	VBROADCASTSS (R8)(DX*1), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z8, Z8
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z9, Z9
+	VBROADCASTSS (R8)(DX*2), Z14
+	VPMADDWD     Z12, Z14, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z13, Z14, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VBROADCASTSS (CX), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z0, Z0
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z2, Z2
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z4, Z4
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z5, Z5
+	VBROADCASTSS (R8), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z6, Z6
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z7, Z7
+	VBROADCASTSS (R8)(DX*1), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z8, Z8
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z9, Z9
+	VBROADCASTSS (R8)(DX*2), Z14
+	VPMADDWD     Z12, Z14, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z13, Z14, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VBROADCASTSS (CX), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z0, Z0
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z1, Z1
+	VBROADCASTSS (CX)(DX*1), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z2, Z2
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z3, Z3
+	VBROADCASTSS (CX)(DX*2), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z4, Z4
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z5, Z5
+	VBROADCASTSS (R8), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z6, Z6
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z7, Z7
+	VBROADCASTSS (R8)(DX*1), Z14
+	VPMADDWD     Z12, Z14, Z15
+	VPADDD       Z15, Z8, Z8
+	VPMADDWD     Z13, Z14, Z14
+	VPADDD       Z14, Z9, Z9
+	VBROADCASTSS (R8)(DX*2), Z14
+	VPMADDWD     Z12, Z14, Z12
+	VPADDD       Z12, Z10, Z10
+	VPMADDWD     Z13, Z14, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VBROADCASTSS (CX), Z14
@@ -10732,9 +13298,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -10757,7 +13323,7 @@ skip1:
 	RET
 
 // func intTiles22AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles22AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -10786,10 +13352,225 @@ TEXT ·intTiles22AVX512(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z18
+	VMOVUPS      64(SI), Z19
+	VMOVUPS      128(SI), Z20
+	VBROADCASTSS (CX), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z0, Z0
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z1, Z1
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z3, Z3
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z4, Z4
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z6, Z6
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z7, Z7
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z8, Z8
+	VBROADCASTSS (R8), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z9, Z9
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z10, Z10
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z11, Z11
+	VBROADCASTSS (R8)(DX*1), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z12, Z12
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z13, Z13
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z14, Z14
+	VBROADCASTSS (R8)(DX*2), Z21
+	VPMADDWD     Z18, Z21, Z18
+	VPADDD       Z18, Z15, Z15
+	VPMADDWD     Z19, Z21, Z18
+	VPADDD       Z18, Z16, Z16
+	VPMADDWD     Z20, Z21, Z18
+	VPADDD       Z18, Z17, Z17
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z18
+	VMOVUPS      64(SI), Z19
+	VMOVUPS      128(SI), Z20
+	VBROADCASTSS (CX), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z0, Z0
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z1, Z1
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z3, Z3
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z4, Z4
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z6, Z6
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z7, Z7
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z8, Z8
+	VBROADCASTSS (R8), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z9, Z9
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z10, Z10
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z11, Z11
+	VBROADCASTSS (R8)(DX*1), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z12, Z12
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z13, Z13
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z14, Z14
+	VBROADCASTSS (R8)(DX*2), Z21
+	VPMADDWD     Z18, Z21, Z18
+	VPADDD       Z18, Z15, Z15
+	VPMADDWD     Z19, Z21, Z18
+	VPADDD       Z18, Z16, Z16
+	VPMADDWD     Z20, Z21, Z18
+	VPADDD       Z18, Z17, Z17
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z18
+	VMOVUPS      64(SI), Z19
+	VMOVUPS      128(SI), Z20
+	VBROADCASTSS (CX), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z0, Z0
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z1, Z1
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z3, Z3
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z4, Z4
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z6, Z6
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z7, Z7
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z8, Z8
+	VBROADCASTSS (R8), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z9, Z9
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z10, Z10
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z11, Z11
+	VBROADCASTSS (R8)(DX*1), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z12, Z12
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z13, Z13
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z14, Z14
+	VBROADCASTSS (R8)(DX*2), Z21
+	VPMADDWD     Z18, Z21, Z18
+	VPADDD       Z18, Z15, Z15
+	VPMADDWD     Z19, Z21, Z18
+	VPADDD       Z18, Z16, Z16
+	VPMADDWD     Z20, Z21, Z18
+	VPADDD       Z18, Z17, Z17
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z18
+	VMOVUPS      64(SI), Z19
+	VMOVUPS      128(SI), Z20
+	VBROADCASTSS (CX), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z0, Z0
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z1, Z1
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z2, Z2
+	VBROADCASTSS (CX)(DX*1), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z3, Z3
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z4, Z4
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z5, Z5
+	VBROADCASTSS (CX)(DX*2), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z6, Z6
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z7, Z7
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z8, Z8
+	VBROADCASTSS (R8), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z9, Z9
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z10, Z10
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z11, Z11
+	VBROADCASTSS (R8)(DX*1), Z21
+	VPMADDWD     Z18, Z21, Z22
+	VPADDD       Z22, Z12, Z12
+	VPMADDWD     Z19, Z21, Z22
+	VPADDD       Z22, Z13, Z13
+	VPMADDWD     Z20, Z21, Z21
+	VPADDD       Z21, Z14, Z14
+	VBROADCASTSS (R8)(DX*2), Z21
+	VPMADDWD     Z18, Z21, Z18
+	VPADDD       Z18, Z15, Z15
+	VPMADDWD     Z19, Z21, Z18
+	VPADDD       Z18, Z16, Z16
+	VPMADDWD     Z20, Z21, Z18
+	VPADDD       Z18, Z17, Z17
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z18
 	VMOVUPS      64(SI), Z19
 	VMOVUPS      128(SI), Z20
@@ -10840,9 +13621,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -10871,7 +13652,7 @@ skip1:
 	RET
 
 // func intTiles23AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·intTiles23AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -10906,10 +13687,277 @@ TEXT ·intTiles23AVX512(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z24
+	VMOVUPS      64(SI), Z25
+	VMOVUPS      128(SI), Z26
+	VMOVUPS      192(SI), Z27
+	VBROADCASTSS (CX), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z0, Z0
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z1, Z1
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z2, Z2
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z4, Z4
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z5, Z5
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z6, Z6
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z8, Z8
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z9, Z9
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z10, Z10
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z11, Z11
+	VBROADCASTSS (R8), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z12, Z12
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z13, Z13
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z14, Z14
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z15, Z15
+	VBROADCASTSS (R8)(DX*1), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z16, Z16
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z17, Z17
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z18, Z18
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z19, Z19
+	VBROADCASTSS (R8)(DX*2), Z28
+	VPMADDWD     Z24, Z28, Z24
+	VPADDD       Z24, Z20, Z20
+	VPMADDWD     Z25, Z28, Z24
+	VPADDD       Z24, Z21, Z21
+	VPMADDWD     Z26, Z28, Z24
+	VPADDD       Z24, Z22, Z22
+	VPMADDWD     Z27, Z28, Z24
+	VPADDD       Z24, Z23, Z23
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z24
+	VMOVUPS      64(SI), Z25
+	VMOVUPS      128(SI), Z26
+	VMOVUPS      192(SI), Z27
+	VBROADCASTSS (CX), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z0, Z0
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z1, Z1
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z2, Z2
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z4, Z4
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z5, Z5
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z6, Z6
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z8, Z8
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z9, Z9
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z10, Z10
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z11, Z11
+	VBROADCASTSS (R8), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z12, Z12
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z13, Z13
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z14, Z14
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z15, Z15
+	VBROADCASTSS (R8)(DX*1), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z16, Z16
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z17, Z17
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z18, Z18
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z19, Z19
+	VBROADCASTSS (R8)(DX*2), Z28
+	VPMADDWD     Z24, Z28, Z24
+	VPADDD       Z24, Z20, Z20
+	VPMADDWD     Z25, Z28, Z24
+	VPADDD       Z24, Z21, Z21
+	VPMADDWD     Z26, Z28, Z24
+	VPADDD       Z24, Z22, Z22
+	VPMADDWD     Z27, Z28, Z24
+	VPADDD       Z24, Z23, Z23
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z24
+	VMOVUPS      64(SI), Z25
+	VMOVUPS      128(SI), Z26
+	VMOVUPS      192(SI), Z27
+	VBROADCASTSS (CX), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z0, Z0
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z1, Z1
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z2, Z2
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z4, Z4
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z5, Z5
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z6, Z6
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z8, Z8
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z9, Z9
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z10, Z10
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z11, Z11
+	VBROADCASTSS (R8), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z12, Z12
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z13, Z13
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z14, Z14
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z15, Z15
+	VBROADCASTSS (R8)(DX*1), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z16, Z16
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z17, Z17
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z18, Z18
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z19, Z19
+	VBROADCASTSS (R8)(DX*2), Z28
+	VPMADDWD     Z24, Z28, Z24
+	VPADDD       Z24, Z20, Z20
+	VPMADDWD     Z25, Z28, Z24
+	VPADDD       Z24, Z21, Z21
+	VPMADDWD     Z26, Z28, Z24
+	VPADDD       Z24, Z22, Z22
+	VPMADDWD     Z27, Z28, Z24
+	VPADDD       Z24, Z23, Z23
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z24
+	VMOVUPS      64(SI), Z25
+	VMOVUPS      128(SI), Z26
+	VMOVUPS      192(SI), Z27
+	VBROADCASTSS (CX), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z0, Z0
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z1, Z1
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z2, Z2
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z3, Z3
+	VBROADCASTSS (CX)(DX*1), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z4, Z4
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z5, Z5
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z6, Z6
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z7, Z7
+	VBROADCASTSS (CX)(DX*2), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z8, Z8
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z9, Z9
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z10, Z10
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z11, Z11
+	VBROADCASTSS (R8), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z12, Z12
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z13, Z13
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z14, Z14
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z15, Z15
+	VBROADCASTSS (R8)(DX*1), Z28
+	VPMADDWD     Z24, Z28, Z29
+	VPADDD       Z29, Z16, Z16
+	VPMADDWD     Z25, Z28, Z29
+	VPADDD       Z29, Z17, Z17
+	VPMADDWD     Z26, Z28, Z29
+	VPADDD       Z29, Z18, Z18
+	VPMADDWD     Z27, Z28, Z28
+	VPADDD       Z28, Z19, Z19
+	VBROADCASTSS (R8)(DX*2), Z28
+	VPMADDWD     Z24, Z28, Z24
+	VPADDD       Z24, Z20, Z20
+	VPMADDWD     Z25, Z28, Z24
+	VPADDD       Z24, Z21, Z21
+	VPMADDWD     Z26, Z28, Z24
+	VPADDD       Z24, Z22, Z22
+	VPMADDWD     Z27, Z28, Z24
+	VPADDD       Z24, Z23, Z23
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z24
 	VMOVUPS      64(SI), Z25
 	VMOVUPS      128(SI), Z26
@@ -10973,9 +14021,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)

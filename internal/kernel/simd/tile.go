@@ -39,10 +39,10 @@ type Tile struct {
 }
 
 // Prefetch has the coming multiplications, which leave the memory bus idle, fetch
-// rows of cols 32-bit elements that lie stride apart.
-func (t *Tile) Prefetch(first unsafe.Pointer, rows, cols, stride int) {
+// rows of width bytes that lie stride apart.
+func (t *Tile) Prefetch(first unsafe.Pointer, rows, width, stride int) {
 	const cacheLine = 64
-	t.aheadStep, t.aheadWidth, t.aheadStride = 2*cacheLine, uintptr(4*cols)+uintptr(first)%cacheLine, uintptr(4*stride)
+	t.aheadStep, t.aheadWidth, t.aheadStride = 2*cacheLine, uintptr(width)+uintptr(first)%cacheLine, uintptr(stride)
 	t.ahead = uintptr(first) &^ (cacheLine - 1)
 	t.aheadEnd, t.aheadLimit = t.ahead+t.aheadWidth, t.ahead+uintptr(rows)*t.aheadStride
 }
@@ -103,12 +103,12 @@ func (t *Tile) partial(i, j int) *[portableLanes]float32 {
 func (t *Tile) accumulate(upper, lower *[portableLanes]float32, i, next, j int) {
 	u0, u1, u2, u3 := upper[0], upper[1], upper[2], upper[3]
 	l0, l1, l2, l3 := lower[0], lower[1], lower[2], lower[3]
-	a, b, below := i*t.ARow, 4*j, (next-i)*t.ARow
-	for range t.K {
-		x, y, row := *at[float32](t.A, a), *at[float32](t.A, a+below), at[[portableLanes]float32](t.B, b)
+	above, below, b := unsafe.Add(t.A, i*t.ARow), unsafe.Add(t.A, next*t.ARow), unsafe.Add(t.B, 4*j)
+	aStep, bStep := t.AStep, t.BStep
+	for k := range t.K {
+		x, y, row := *at[float32](above, k*aStep), *at[float32](below, k*aStep), at[[portableLanes]float32](b, k*bStep)
 		u0, u1, u2, u3 = u0+x*row[0], u1+x*row[1], u2+x*row[2], u3+x*row[3]
 		l0, l1, l2, l3 = l0+y*row[0], l1+y*row[1], l2+y*row[2], l3+y*row[3]
-		a, b = a+t.AStep, b+t.BStep
 	}
 	*upper, *lower = [...]float32{u0, u1, u2, u3}, [...]float32{l0, l1, l2, l3}
 }

@@ -6,7 +6,7 @@
 GLOBL constants<>(SB), RODATA|NOPTR, $0
 
 // func intTiles0VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles0VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -16,10 +16,53 @@ TEXT ·intTiles0VNNI(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), BX
 	MOVQ   Tile_BStep+0(AX), SI
 	MOVQ   Tile_K+0(AX), DI
-	CMPQ   DI, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R8
+	MOVQ   Tile_aheadEnd+0(AX), R9
+	CMPQ   DI, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R8)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (CX), Z2
+	VPDPBUSD     Z1, Z2, Z0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (CX), Z2
+	VPDPBUSD     Z1, Z2, Z0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R8)
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (CX), Z2
+	VPDPBUSD     Z1, Z2, Z0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z1
+	VBROADCASTSS (CX), Z2
+	VPDPBUSD     Z1, Z2, Z0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R8
+	MOVQ         R9, R10
+	ADDQ         Tile_aheadStride+0(AX), R10
+	MOVQ         R10, R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
+	CMPQ         R8, R9
+	CMOVQCC      R11, R8
+	CMOVQCC      R10, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
+	CMPQ DI, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (BX), Z1
 	VBROADCASTSS (CX), Z2
 	VPDPBUSD     Z1, Z2, Z0
@@ -27,16 +70,16 @@ loop2:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), AX
 	VMOVUPS Z0, (AX)
 	VZEROUPPER
 	RET
 
 // func intTiles1VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles1VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -47,10 +90,61 @@ TEXT ·intTiles1VNNI(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), BX
 	MOVQ   Tile_BStep+0(AX), SI
 	MOVQ   Tile_K+0(AX), DI
-	CMPQ   DI, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R8
+	MOVQ   Tile_aheadEnd+0(AX), R9
+	CMPQ   DI, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R8)
+	VMOVUPS      (BX), Z2
+	VMOVUPS      64(BX), Z3
+	VBROADCASTSS (CX), Z4
+	VPDPBUSD     Z2, Z4, Z0
+	VPDPBUSD     Z3, Z4, Z1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z2
+	VMOVUPS      64(BX), Z3
+	VBROADCASTSS (CX), Z4
+	VPDPBUSD     Z2, Z4, Z0
+	VPDPBUSD     Z3, Z4, Z1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R8)
+	VMOVUPS      (BX), Z2
+	VMOVUPS      64(BX), Z3
+	VBROADCASTSS (CX), Z4
+	VPDPBUSD     Z2, Z4, Z0
+	VPDPBUSD     Z3, Z4, Z1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z2
+	VMOVUPS      64(BX), Z3
+	VBROADCASTSS (CX), Z4
+	VPDPBUSD     Z2, Z4, Z0
+	VPDPBUSD     Z3, Z4, Z1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R8
+	MOVQ         R9, R10
+	ADDQ         Tile_aheadStride+0(AX), R10
+	MOVQ         R10, R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
+	CMPQ         R8, R9
+	CMOVQCC      R11, R8
+	CMOVQCC      R10, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
+	CMPQ DI, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (BX), Z2
 	VMOVUPS      64(BX), Z3
 	VBROADCASTSS (CX), Z4
@@ -60,9 +154,9 @@ loop2:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), AX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
@@ -70,7 +164,7 @@ skip1:
 	RET
 
 // func intTiles2VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles2VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -82,10 +176,69 @@ TEXT ·intTiles2VNNI(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), BX
 	MOVQ   Tile_BStep+0(AX), SI
 	MOVQ   Tile_K+0(AX), DI
-	CMPQ   DI, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R8
+	MOVQ   Tile_aheadEnd+0(AX), R9
+	CMPQ   DI, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R8)
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VMOVUPS      128(BX), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z3, Z6, Z0
+	VPDPBUSD     Z4, Z6, Z1
+	VPDPBUSD     Z5, Z6, Z2
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VMOVUPS      128(BX), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z3, Z6, Z0
+	VPDPBUSD     Z4, Z6, Z1
+	VPDPBUSD     Z5, Z6, Z2
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R8)
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VMOVUPS      128(BX), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z3, Z6, Z0
+	VPDPBUSD     Z4, Z6, Z1
+	VPDPBUSD     Z5, Z6, Z2
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z3
+	VMOVUPS      64(BX), Z4
+	VMOVUPS      128(BX), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z3, Z6, Z0
+	VPDPBUSD     Z4, Z6, Z1
+	VPDPBUSD     Z5, Z6, Z2
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R8
+	MOVQ         R9, R10
+	ADDQ         Tile_aheadStride+0(AX), R10
+	MOVQ         R10, R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
+	CMPQ         R8, R9
+	CMOVQCC      R11, R8
+	CMOVQCC      R10, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
+	CMPQ DI, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (BX), Z3
 	VMOVUPS      64(BX), Z4
 	VMOVUPS      128(BX), Z5
@@ -97,9 +250,9 @@ loop2:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), AX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
@@ -108,7 +261,7 @@ skip1:
 	RET
 
 // func intTiles3VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles3VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -121,10 +274,77 @@ TEXT ·intTiles3VNNI(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), BX
 	MOVQ   Tile_BStep+0(AX), SI
 	MOVQ   Tile_K+0(AX), DI
-	CMPQ   DI, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R8
+	MOVQ   Tile_aheadEnd+0(AX), R9
+	CMPQ   DI, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R8)
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	VBROADCASTSS (CX), Z8
+	VPDPBUSD     Z4, Z8, Z0
+	VPDPBUSD     Z5, Z8, Z1
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	VBROADCASTSS (CX), Z8
+	VPDPBUSD     Z4, Z8, Z0
+	VPDPBUSD     Z5, Z8, Z1
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R8)
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	VBROADCASTSS (CX), Z8
+	VPDPBUSD     Z4, Z8, Z0
+	VPDPBUSD     Z5, Z8, Z1
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	VBROADCASTSS (CX), Z8
+	VPDPBUSD     Z4, Z8, Z0
+	VPDPBUSD     Z5, Z8, Z1
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R8
+	MOVQ         R9, R10
+	ADDQ         Tile_aheadStride+0(AX), R10
+	MOVQ         R10, R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
+	CMPQ         R8, R9
+	CMOVQCC      R11, R8
+	CMOVQCC      R10, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
+	CMPQ DI, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (BX), Z4
 	VMOVUPS      64(BX), Z5
 	VMOVUPS      128(BX), Z6
@@ -138,9 +358,9 @@ loop2:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), AX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
@@ -150,7 +370,7 @@ skip1:
 	RET
 
 // func intTiles4VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles4VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -161,10 +381,61 @@ TEXT ·intTiles4VNNI(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (CX), Z3
+	VPDPBUSD     Z2, Z3, Z0
+	VBROADCASTSS (CX)(DX*1), Z3
+	VPDPBUSD     Z2, Z3, Z1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (CX), Z3
+	VPDPBUSD     Z2, Z3, Z0
+	VBROADCASTSS (CX)(DX*1), Z3
+	VPDPBUSD     Z2, Z3, Z1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (CX), Z3
+	VPDPBUSD     Z2, Z3, Z0
+	VBROADCASTSS (CX)(DX*1), Z3
+	VPDPBUSD     Z2, Z3, Z1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z2
+	VBROADCASTSS (CX), Z3
+	VPDPBUSD     Z2, Z3, Z0
+	VBROADCASTSS (CX)(DX*1), Z3
+	VPDPBUSD     Z2, Z3, Z1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z2
 	VBROADCASTSS (CX), Z3
 	VPDPBUSD     Z2, Z3, Z0
@@ -174,9 +445,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -185,7 +456,7 @@ skip1:
 	RET
 
 // func intTiles5VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles5VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -198,10 +469,73 @@ TEXT ·intTiles5VNNI(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z4, Z6, Z0
+	VPDPBUSD     Z5, Z6, Z1
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPDPBUSD     Z4, Z6, Z2
+	VPDPBUSD     Z5, Z6, Z3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z4, Z6, Z0
+	VPDPBUSD     Z5, Z6, Z1
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPDPBUSD     Z4, Z6, Z2
+	VPDPBUSD     Z5, Z6, Z3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z4, Z6, Z0
+	VPDPBUSD     Z5, Z6, Z1
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPDPBUSD     Z4, Z6, Z2
+	VPDPBUSD     Z5, Z6, Z3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z4
+	VMOVUPS      64(SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z4, Z6, Z0
+	VPDPBUSD     Z5, Z6, Z1
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPDPBUSD     Z4, Z6, Z2
+	VPDPBUSD     Z5, Z6, Z3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z4
 	VMOVUPS      64(SI), Z5
 	VBROADCASTSS (CX), Z6
@@ -214,9 +548,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -227,7 +561,7 @@ skip1:
 	RET
 
 // func intTiles6VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles6VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -242,10 +576,85 @@ TEXT ·intTiles6VNNI(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VBROADCASTSS (CX), Z9
+	VPDPBUSD     Z6, Z9, Z0
+	VPDPBUSD     Z7, Z9, Z1
+	VPDPBUSD     Z8, Z9, Z2
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPDPBUSD     Z6, Z9, Z3
+	VPDPBUSD     Z7, Z9, Z4
+	VPDPBUSD     Z8, Z9, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VBROADCASTSS (CX), Z9
+	VPDPBUSD     Z6, Z9, Z0
+	VPDPBUSD     Z7, Z9, Z1
+	VPDPBUSD     Z8, Z9, Z2
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPDPBUSD     Z6, Z9, Z3
+	VPDPBUSD     Z7, Z9, Z4
+	VPDPBUSD     Z8, Z9, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VBROADCASTSS (CX), Z9
+	VPDPBUSD     Z6, Z9, Z0
+	VPDPBUSD     Z7, Z9, Z1
+	VPDPBUSD     Z8, Z9, Z2
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPDPBUSD     Z6, Z9, Z3
+	VPDPBUSD     Z7, Z9, Z4
+	VPDPBUSD     Z8, Z9, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VMOVUPS      128(SI), Z8
+	VBROADCASTSS (CX), Z9
+	VPDPBUSD     Z6, Z9, Z0
+	VPDPBUSD     Z7, Z9, Z1
+	VPDPBUSD     Z8, Z9, Z2
+	VBROADCASTSS (CX)(DX*1), Z9
+	VPDPBUSD     Z6, Z9, Z3
+	VPDPBUSD     Z7, Z9, Z4
+	VPDPBUSD     Z8, Z9, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
 	VMOVUPS      128(SI), Z8
@@ -261,9 +670,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -276,7 +685,7 @@ skip1:
 	RET
 
 // func intTiles7VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles7VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -293,10 +702,97 @@ TEXT ·intTiles7VNNI(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VMOVUPS      128(SI), Z10
+	VMOVUPS      192(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPDPBUSD     Z8, Z12, Z0
+	VPDPBUSD     Z9, Z12, Z1
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPDPBUSD     Z8, Z12, Z4
+	VPDPBUSD     Z9, Z12, Z5
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VMOVUPS      128(SI), Z10
+	VMOVUPS      192(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPDPBUSD     Z8, Z12, Z0
+	VPDPBUSD     Z9, Z12, Z1
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPDPBUSD     Z8, Z12, Z4
+	VPDPBUSD     Z9, Z12, Z5
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VMOVUPS      128(SI), Z10
+	VMOVUPS      192(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPDPBUSD     Z8, Z12, Z0
+	VPDPBUSD     Z9, Z12, Z1
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPDPBUSD     Z8, Z12, Z4
+	VPDPBUSD     Z9, Z12, Z5
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VMOVUPS      128(SI), Z10
+	VMOVUPS      192(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPDPBUSD     Z8, Z12, Z0
+	VPDPBUSD     Z9, Z12, Z1
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPDPBUSD     Z8, Z12, Z4
+	VPDPBUSD     Z9, Z12, Z5
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
 	VMOVUPS      128(SI), Z10
@@ -315,9 +811,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -332,7 +828,7 @@ skip1:
 	RET
 
 // func intTiles8VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles8VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -344,10 +840,69 @@ TEXT ·intTiles8VNNI(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (CX), Z4
+	VPDPBUSD     Z3, Z4, Z0
+	VBROADCASTSS (CX)(DX*1), Z4
+	VPDPBUSD     Z3, Z4, Z1
+	VBROADCASTSS (CX)(DX*2), Z4
+	VPDPBUSD     Z3, Z4, Z2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (CX), Z4
+	VPDPBUSD     Z3, Z4, Z0
+	VBROADCASTSS (CX)(DX*1), Z4
+	VPDPBUSD     Z3, Z4, Z1
+	VBROADCASTSS (CX)(DX*2), Z4
+	VPDPBUSD     Z3, Z4, Z2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (CX), Z4
+	VPDPBUSD     Z3, Z4, Z0
+	VBROADCASTSS (CX)(DX*1), Z4
+	VPDPBUSD     Z3, Z4, Z1
+	VBROADCASTSS (CX)(DX*2), Z4
+	VPDPBUSD     Z3, Z4, Z2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z3
+	VBROADCASTSS (CX), Z4
+	VPDPBUSD     Z3, Z4, Z0
+	VBROADCASTSS (CX)(DX*1), Z4
+	VPDPBUSD     Z3, Z4, Z1
+	VBROADCASTSS (CX)(DX*2), Z4
+	VPDPBUSD     Z3, Z4, Z2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z3
 	VBROADCASTSS (CX), Z4
 	VPDPBUSD     Z3, Z4, Z0
@@ -359,9 +914,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -372,7 +927,7 @@ skip1:
 	RET
 
 // func intTiles9VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles9VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -387,10 +942,85 @@ TEXT ·intTiles9VNNI(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VBROADCASTSS (CX), Z8
+	VPDPBUSD     Z6, Z8, Z0
+	VPDPBUSD     Z7, Z8, Z1
+	VBROADCASTSS (CX)(DX*1), Z8
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	VBROADCASTSS (CX)(DX*2), Z8
+	VPDPBUSD     Z6, Z8, Z4
+	VPDPBUSD     Z7, Z8, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VBROADCASTSS (CX), Z8
+	VPDPBUSD     Z6, Z8, Z0
+	VPDPBUSD     Z7, Z8, Z1
+	VBROADCASTSS (CX)(DX*1), Z8
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	VBROADCASTSS (CX)(DX*2), Z8
+	VPDPBUSD     Z6, Z8, Z4
+	VPDPBUSD     Z7, Z8, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VBROADCASTSS (CX), Z8
+	VPDPBUSD     Z6, Z8, Z0
+	VPDPBUSD     Z7, Z8, Z1
+	VBROADCASTSS (CX)(DX*1), Z8
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	VBROADCASTSS (CX)(DX*2), Z8
+	VPDPBUSD     Z6, Z8, Z4
+	VPDPBUSD     Z7, Z8, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z6
+	VMOVUPS      64(SI), Z7
+	VBROADCASTSS (CX), Z8
+	VPDPBUSD     Z6, Z8, Z0
+	VPDPBUSD     Z7, Z8, Z1
+	VBROADCASTSS (CX)(DX*1), Z8
+	VPDPBUSD     Z6, Z8, Z2
+	VPDPBUSD     Z7, Z8, Z3
+	VBROADCASTSS (CX)(DX*2), Z8
+	VPDPBUSD     Z6, Z8, Z4
+	VPDPBUSD     Z7, Z8, Z5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
 	VBROADCASTSS (CX), Z8
@@ -406,9 +1036,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -422,7 +1052,7 @@ skip1:
 	RET
 
 // func intTiles10VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles10VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -440,10 +1070,101 @@ TEXT ·intTiles10VNNI(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z9
+	VMOVUPS      64(SI), Z10
+	VMOVUPS      128(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPDPBUSD     Z9, Z12, Z0
+	VPDPBUSD     Z10, Z12, Z1
+	VPDPBUSD     Z11, Z12, Z2
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPDPBUSD     Z9, Z12, Z3
+	VPDPBUSD     Z10, Z12, Z4
+	VPDPBUSD     Z11, Z12, Z5
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPDPBUSD     Z9, Z12, Z6
+	VPDPBUSD     Z10, Z12, Z7
+	VPDPBUSD     Z11, Z12, Z8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z9
+	VMOVUPS      64(SI), Z10
+	VMOVUPS      128(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPDPBUSD     Z9, Z12, Z0
+	VPDPBUSD     Z10, Z12, Z1
+	VPDPBUSD     Z11, Z12, Z2
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPDPBUSD     Z9, Z12, Z3
+	VPDPBUSD     Z10, Z12, Z4
+	VPDPBUSD     Z11, Z12, Z5
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPDPBUSD     Z9, Z12, Z6
+	VPDPBUSD     Z10, Z12, Z7
+	VPDPBUSD     Z11, Z12, Z8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z9
+	VMOVUPS      64(SI), Z10
+	VMOVUPS      128(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPDPBUSD     Z9, Z12, Z0
+	VPDPBUSD     Z10, Z12, Z1
+	VPDPBUSD     Z11, Z12, Z2
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPDPBUSD     Z9, Z12, Z3
+	VPDPBUSD     Z10, Z12, Z4
+	VPDPBUSD     Z11, Z12, Z5
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPDPBUSD     Z9, Z12, Z6
+	VPDPBUSD     Z10, Z12, Z7
+	VPDPBUSD     Z11, Z12, Z8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z9
+	VMOVUPS      64(SI), Z10
+	VMOVUPS      128(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPDPBUSD     Z9, Z12, Z0
+	VPDPBUSD     Z10, Z12, Z1
+	VPDPBUSD     Z11, Z12, Z2
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPDPBUSD     Z9, Z12, Z3
+	VPDPBUSD     Z10, Z12, Z4
+	VPDPBUSD     Z11, Z12, Z5
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPDPBUSD     Z9, Z12, Z6
+	VPDPBUSD     Z10, Z12, Z7
+	VPDPBUSD     Z11, Z12, Z8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z9
 	VMOVUPS      64(SI), Z10
 	VMOVUPS      128(SI), Z11
@@ -463,9 +1184,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -482,7 +1203,7 @@ skip1:
 	RET
 
 // func intTiles11VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles11VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -503,10 +1224,117 @@ TEXT ·intTiles11VNNI(SB), NOSPLIT, $0-8
 	MOVQ   Tile_B+0(AX), SI
 	MOVQ   Tile_BStep+0(AX), DI
 	MOVQ   Tile_K+0(AX), R8
-	CMPQ   R8, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R9
+	MOVQ   Tile_aheadEnd+0(AX), R10
+	CMPQ   R8, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VMOVUPS      192(SI), Z15
+	VBROADCASTSS (CX), Z16
+	VPDPBUSD     Z12, Z16, Z0
+	VPDPBUSD     Z13, Z16, Z1
+	VPDPBUSD     Z14, Z16, Z2
+	VPDPBUSD     Z15, Z16, Z3
+	VBROADCASTSS (CX)(DX*1), Z16
+	VPDPBUSD     Z12, Z16, Z4
+	VPDPBUSD     Z13, Z16, Z5
+	VPDPBUSD     Z14, Z16, Z6
+	VPDPBUSD     Z15, Z16, Z7
+	VBROADCASTSS (CX)(DX*2), Z16
+	VPDPBUSD     Z12, Z16, Z8
+	VPDPBUSD     Z13, Z16, Z9
+	VPDPBUSD     Z14, Z16, Z10
+	VPDPBUSD     Z15, Z16, Z11
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VMOVUPS      192(SI), Z15
+	VBROADCASTSS (CX), Z16
+	VPDPBUSD     Z12, Z16, Z0
+	VPDPBUSD     Z13, Z16, Z1
+	VPDPBUSD     Z14, Z16, Z2
+	VPDPBUSD     Z15, Z16, Z3
+	VBROADCASTSS (CX)(DX*1), Z16
+	VPDPBUSD     Z12, Z16, Z4
+	VPDPBUSD     Z13, Z16, Z5
+	VPDPBUSD     Z14, Z16, Z6
+	VPDPBUSD     Z15, Z16, Z7
+	VBROADCASTSS (CX)(DX*2), Z16
+	VPDPBUSD     Z12, Z16, Z8
+	VPDPBUSD     Z13, Z16, Z9
+	VPDPBUSD     Z14, Z16, Z10
+	VPDPBUSD     Z15, Z16, Z11
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VMOVUPS      192(SI), Z15
+	VBROADCASTSS (CX), Z16
+	VPDPBUSD     Z12, Z16, Z0
+	VPDPBUSD     Z13, Z16, Z1
+	VPDPBUSD     Z14, Z16, Z2
+	VPDPBUSD     Z15, Z16, Z3
+	VBROADCASTSS (CX)(DX*1), Z16
+	VPDPBUSD     Z12, Z16, Z4
+	VPDPBUSD     Z13, Z16, Z5
+	VPDPBUSD     Z14, Z16, Z6
+	VPDPBUSD     Z15, Z16, Z7
+	VBROADCASTSS (CX)(DX*2), Z16
+	VPDPBUSD     Z12, Z16, Z8
+	VPDPBUSD     Z13, Z16, Z9
+	VPDPBUSD     Z14, Z16, Z10
+	VPDPBUSD     Z15, Z16, Z11
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VMOVUPS      192(SI), Z15
+	VBROADCASTSS (CX), Z16
+	VPDPBUSD     Z12, Z16, Z0
+	VPDPBUSD     Z13, Z16, Z1
+	VPDPBUSD     Z14, Z16, Z2
+	VPDPBUSD     Z15, Z16, Z3
+	VBROADCASTSS (CX)(DX*1), Z16
+	VPDPBUSD     Z12, Z16, Z4
+	VPDPBUSD     Z13, Z16, Z5
+	VPDPBUSD     Z14, Z16, Z6
+	VPDPBUSD     Z15, Z16, Z7
+	VBROADCASTSS (CX)(DX*2), Z16
+	VPDPBUSD     Z12, Z16, Z8
+	VPDPBUSD     Z13, Z16, Z9
+	VPDPBUSD     Z14, Z16, Z10
+	VPDPBUSD     Z15, Z16, Z11
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
@@ -530,9 +1358,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -552,7 +1380,7 @@ skip1:
 	RET
 
 // func intTiles12VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles12VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -567,10 +1395,81 @@ TEXT ·intTiles12VNNI(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z4
+	VBROADCASTSS (CX), Z5
+	VPDPBUSD     Z4, Z5, Z0
+	VBROADCASTSS (CX)(DX*1), Z5
+	VPDPBUSD     Z4, Z5, Z1
+	VBROADCASTSS (CX)(DX*2), Z5
+	VPDPBUSD     Z4, Z5, Z2
+	VBROADCASTSS (R8), Z5
+	VPDPBUSD     Z4, Z5, Z3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z4
+	VBROADCASTSS (CX), Z5
+	VPDPBUSD     Z4, Z5, Z0
+	VBROADCASTSS (CX)(DX*1), Z5
+	VPDPBUSD     Z4, Z5, Z1
+	VBROADCASTSS (CX)(DX*2), Z5
+	VPDPBUSD     Z4, Z5, Z2
+	VBROADCASTSS (R8), Z5
+	VPDPBUSD     Z4, Z5, Z3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z4
+	VBROADCASTSS (CX), Z5
+	VPDPBUSD     Z4, Z5, Z0
+	VBROADCASTSS (CX)(DX*1), Z5
+	VPDPBUSD     Z4, Z5, Z1
+	VBROADCASTSS (CX)(DX*2), Z5
+	VPDPBUSD     Z4, Z5, Z2
+	VBROADCASTSS (R8), Z5
+	VPDPBUSD     Z4, Z5, Z3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z4
+	VBROADCASTSS (CX), Z5
+	VPDPBUSD     Z4, Z5, Z0
+	VBROADCASTSS (CX)(DX*1), Z5
+	VPDPBUSD     Z4, Z5, Z1
+	VBROADCASTSS (CX)(DX*2), Z5
+	VPDPBUSD     Z4, Z5, Z2
+	VBROADCASTSS (R8), Z5
+	VPDPBUSD     Z4, Z5, Z3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z4
 	VBROADCASTSS (CX), Z5
 	VPDPBUSD     Z4, Z5, Z0
@@ -585,9 +1484,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -600,7 +1499,7 @@ skip1:
 	RET
 
 // func intTiles13VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles13VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -619,10 +1518,101 @@ TEXT ·intTiles13VNNI(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VBROADCASTSS (CX), Z10
+	VPDPBUSD     Z8, Z10, Z0
+	VPDPBUSD     Z9, Z10, Z1
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPDPBUSD     Z8, Z10, Z2
+	VPDPBUSD     Z9, Z10, Z3
+	VBROADCASTSS (CX)(DX*2), Z10
+	VPDPBUSD     Z8, Z10, Z4
+	VPDPBUSD     Z9, Z10, Z5
+	VBROADCASTSS (R8), Z10
+	VPDPBUSD     Z8, Z10, Z6
+	VPDPBUSD     Z9, Z10, Z7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VBROADCASTSS (CX), Z10
+	VPDPBUSD     Z8, Z10, Z0
+	VPDPBUSD     Z9, Z10, Z1
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPDPBUSD     Z8, Z10, Z2
+	VPDPBUSD     Z9, Z10, Z3
+	VBROADCASTSS (CX)(DX*2), Z10
+	VPDPBUSD     Z8, Z10, Z4
+	VPDPBUSD     Z9, Z10, Z5
+	VBROADCASTSS (R8), Z10
+	VPDPBUSD     Z8, Z10, Z6
+	VPDPBUSD     Z9, Z10, Z7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VBROADCASTSS (CX), Z10
+	VPDPBUSD     Z8, Z10, Z0
+	VPDPBUSD     Z9, Z10, Z1
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPDPBUSD     Z8, Z10, Z2
+	VPDPBUSD     Z9, Z10, Z3
+	VBROADCASTSS (CX)(DX*2), Z10
+	VPDPBUSD     Z8, Z10, Z4
+	VPDPBUSD     Z9, Z10, Z5
+	VBROADCASTSS (R8), Z10
+	VPDPBUSD     Z8, Z10, Z6
+	VPDPBUSD     Z9, Z10, Z7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VBROADCASTSS (CX), Z10
+	VPDPBUSD     Z8, Z10, Z0
+	VPDPBUSD     Z9, Z10, Z1
+	VBROADCASTSS (CX)(DX*1), Z10
+	VPDPBUSD     Z8, Z10, Z2
+	VPDPBUSD     Z9, Z10, Z3
+	VBROADCASTSS (CX)(DX*2), Z10
+	VPDPBUSD     Z8, Z10, Z4
+	VPDPBUSD     Z9, Z10, Z5
+	VBROADCASTSS (R8), Z10
+	VPDPBUSD     Z8, Z10, Z6
+	VPDPBUSD     Z9, Z10, Z7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
 	VBROADCASTSS (CX), Z10
@@ -642,9 +1632,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -661,7 +1651,7 @@ skip1:
 	RET
 
 // func intTiles14VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles14VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -684,10 +1674,121 @@ TEXT ·intTiles14VNNI(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VBROADCASTSS (CX), Z15
+	VPDPBUSD     Z12, Z15, Z0
+	VPDPBUSD     Z13, Z15, Z1
+	VPDPBUSD     Z14, Z15, Z2
+	VBROADCASTSS (CX)(DX*1), Z15
+	VPDPBUSD     Z12, Z15, Z3
+	VPDPBUSD     Z13, Z15, Z4
+	VPDPBUSD     Z14, Z15, Z5
+	VBROADCASTSS (CX)(DX*2), Z15
+	VPDPBUSD     Z12, Z15, Z6
+	VPDPBUSD     Z13, Z15, Z7
+	VPDPBUSD     Z14, Z15, Z8
+	VBROADCASTSS (R8), Z15
+	VPDPBUSD     Z12, Z15, Z9
+	VPDPBUSD     Z13, Z15, Z10
+	VPDPBUSD     Z14, Z15, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VBROADCASTSS (CX), Z15
+	VPDPBUSD     Z12, Z15, Z0
+	VPDPBUSD     Z13, Z15, Z1
+	VPDPBUSD     Z14, Z15, Z2
+	VBROADCASTSS (CX)(DX*1), Z15
+	VPDPBUSD     Z12, Z15, Z3
+	VPDPBUSD     Z13, Z15, Z4
+	VPDPBUSD     Z14, Z15, Z5
+	VBROADCASTSS (CX)(DX*2), Z15
+	VPDPBUSD     Z12, Z15, Z6
+	VPDPBUSD     Z13, Z15, Z7
+	VPDPBUSD     Z14, Z15, Z8
+	VBROADCASTSS (R8), Z15
+	VPDPBUSD     Z12, Z15, Z9
+	VPDPBUSD     Z13, Z15, Z10
+	VPDPBUSD     Z14, Z15, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VBROADCASTSS (CX), Z15
+	VPDPBUSD     Z12, Z15, Z0
+	VPDPBUSD     Z13, Z15, Z1
+	VPDPBUSD     Z14, Z15, Z2
+	VBROADCASTSS (CX)(DX*1), Z15
+	VPDPBUSD     Z12, Z15, Z3
+	VPDPBUSD     Z13, Z15, Z4
+	VPDPBUSD     Z14, Z15, Z5
+	VBROADCASTSS (CX)(DX*2), Z15
+	VPDPBUSD     Z12, Z15, Z6
+	VPDPBUSD     Z13, Z15, Z7
+	VPDPBUSD     Z14, Z15, Z8
+	VBROADCASTSS (R8), Z15
+	VPDPBUSD     Z12, Z15, Z9
+	VPDPBUSD     Z13, Z15, Z10
+	VPDPBUSD     Z14, Z15, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VBROADCASTSS (CX), Z15
+	VPDPBUSD     Z12, Z15, Z0
+	VPDPBUSD     Z13, Z15, Z1
+	VPDPBUSD     Z14, Z15, Z2
+	VBROADCASTSS (CX)(DX*1), Z15
+	VPDPBUSD     Z12, Z15, Z3
+	VPDPBUSD     Z13, Z15, Z4
+	VPDPBUSD     Z14, Z15, Z5
+	VBROADCASTSS (CX)(DX*2), Z15
+	VPDPBUSD     Z12, Z15, Z6
+	VPDPBUSD     Z13, Z15, Z7
+	VPDPBUSD     Z14, Z15, Z8
+	VBROADCASTSS (R8), Z15
+	VPDPBUSD     Z12, Z15, Z9
+	VPDPBUSD     Z13, Z15, Z10
+	VPDPBUSD     Z14, Z15, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
@@ -712,9 +1813,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -735,7 +1836,7 @@ skip1:
 	RET
 
 // func intTiles15VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles15VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -762,10 +1863,141 @@ TEXT ·intTiles15VNNI(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VBROADCASTSS (CX), Z20
+	VPDPBUSD     Z16, Z20, Z0
+	VPDPBUSD     Z17, Z20, Z1
+	VPDPBUSD     Z18, Z20, Z2
+	VPDPBUSD     Z19, Z20, Z3
+	VBROADCASTSS (CX)(DX*1), Z20
+	VPDPBUSD     Z16, Z20, Z4
+	VPDPBUSD     Z17, Z20, Z5
+	VPDPBUSD     Z18, Z20, Z6
+	VPDPBUSD     Z19, Z20, Z7
+	VBROADCASTSS (CX)(DX*2), Z20
+	VPDPBUSD     Z16, Z20, Z8
+	VPDPBUSD     Z17, Z20, Z9
+	VPDPBUSD     Z18, Z20, Z10
+	VPDPBUSD     Z19, Z20, Z11
+	VBROADCASTSS (R8), Z20
+	VPDPBUSD     Z16, Z20, Z12
+	VPDPBUSD     Z17, Z20, Z13
+	VPDPBUSD     Z18, Z20, Z14
+	VPDPBUSD     Z19, Z20, Z15
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VBROADCASTSS (CX), Z20
+	VPDPBUSD     Z16, Z20, Z0
+	VPDPBUSD     Z17, Z20, Z1
+	VPDPBUSD     Z18, Z20, Z2
+	VPDPBUSD     Z19, Z20, Z3
+	VBROADCASTSS (CX)(DX*1), Z20
+	VPDPBUSD     Z16, Z20, Z4
+	VPDPBUSD     Z17, Z20, Z5
+	VPDPBUSD     Z18, Z20, Z6
+	VPDPBUSD     Z19, Z20, Z7
+	VBROADCASTSS (CX)(DX*2), Z20
+	VPDPBUSD     Z16, Z20, Z8
+	VPDPBUSD     Z17, Z20, Z9
+	VPDPBUSD     Z18, Z20, Z10
+	VPDPBUSD     Z19, Z20, Z11
+	VBROADCASTSS (R8), Z20
+	VPDPBUSD     Z16, Z20, Z12
+	VPDPBUSD     Z17, Z20, Z13
+	VPDPBUSD     Z18, Z20, Z14
+	VPDPBUSD     Z19, Z20, Z15
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VBROADCASTSS (CX), Z20
+	VPDPBUSD     Z16, Z20, Z0
+	VPDPBUSD     Z17, Z20, Z1
+	VPDPBUSD     Z18, Z20, Z2
+	VPDPBUSD     Z19, Z20, Z3
+	VBROADCASTSS (CX)(DX*1), Z20
+	VPDPBUSD     Z16, Z20, Z4
+	VPDPBUSD     Z17, Z20, Z5
+	VPDPBUSD     Z18, Z20, Z6
+	VPDPBUSD     Z19, Z20, Z7
+	VBROADCASTSS (CX)(DX*2), Z20
+	VPDPBUSD     Z16, Z20, Z8
+	VPDPBUSD     Z17, Z20, Z9
+	VPDPBUSD     Z18, Z20, Z10
+	VPDPBUSD     Z19, Z20, Z11
+	VBROADCASTSS (R8), Z20
+	VPDPBUSD     Z16, Z20, Z12
+	VPDPBUSD     Z17, Z20, Z13
+	VPDPBUSD     Z18, Z20, Z14
+	VPDPBUSD     Z19, Z20, Z15
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VBROADCASTSS (CX), Z20
+	VPDPBUSD     Z16, Z20, Z0
+	VPDPBUSD     Z17, Z20, Z1
+	VPDPBUSD     Z18, Z20, Z2
+	VPDPBUSD     Z19, Z20, Z3
+	VBROADCASTSS (CX)(DX*1), Z20
+	VPDPBUSD     Z16, Z20, Z4
+	VPDPBUSD     Z17, Z20, Z5
+	VPDPBUSD     Z18, Z20, Z6
+	VPDPBUSD     Z19, Z20, Z7
+	VBROADCASTSS (CX)(DX*2), Z20
+	VPDPBUSD     Z16, Z20, Z8
+	VPDPBUSD     Z17, Z20, Z9
+	VPDPBUSD     Z18, Z20, Z10
+	VPDPBUSD     Z19, Z20, Z11
+	VBROADCASTSS (R8), Z20
+	VPDPBUSD     Z16, Z20, Z12
+	VPDPBUSD     Z17, Z20, Z13
+	VPDPBUSD     Z18, Z20, Z14
+	VPDPBUSD     Z19, Z20, Z15
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z16
 	VMOVUPS      64(SI), Z17
 	VMOVUPS      128(SI), Z18
@@ -795,9 +2027,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -822,7 +2054,7 @@ skip1:
 	RET
 
 // func intTiles16VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles16VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -838,10 +2070,89 @@ TEXT ·intTiles16VNNI(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z5, Z6, Z0
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPDPBUSD     Z5, Z6, Z1
+	VBROADCASTSS (CX)(DX*2), Z6
+	VPDPBUSD     Z5, Z6, Z2
+	VBROADCASTSS (R8), Z6
+	VPDPBUSD     Z5, Z6, Z3
+	VBROADCASTSS (R8)(DX*1), Z6
+	VPDPBUSD     Z5, Z6, Z4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z5, Z6, Z0
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPDPBUSD     Z5, Z6, Z1
+	VBROADCASTSS (CX)(DX*2), Z6
+	VPDPBUSD     Z5, Z6, Z2
+	VBROADCASTSS (R8), Z6
+	VPDPBUSD     Z5, Z6, Z3
+	VBROADCASTSS (R8)(DX*1), Z6
+	VPDPBUSD     Z5, Z6, Z4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z5, Z6, Z0
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPDPBUSD     Z5, Z6, Z1
+	VBROADCASTSS (CX)(DX*2), Z6
+	VPDPBUSD     Z5, Z6, Z2
+	VBROADCASTSS (R8), Z6
+	VPDPBUSD     Z5, Z6, Z3
+	VBROADCASTSS (R8)(DX*1), Z6
+	VPDPBUSD     Z5, Z6, Z4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z5
+	VBROADCASTSS (CX), Z6
+	VPDPBUSD     Z5, Z6, Z0
+	VBROADCASTSS (CX)(DX*1), Z6
+	VPDPBUSD     Z5, Z6, Z1
+	VBROADCASTSS (CX)(DX*2), Z6
+	VPDPBUSD     Z5, Z6, Z2
+	VBROADCASTSS (R8), Z6
+	VPDPBUSD     Z5, Z6, Z3
+	VBROADCASTSS (R8)(DX*1), Z6
+	VPDPBUSD     Z5, Z6, Z4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z5
 	VBROADCASTSS (CX), Z6
 	VPDPBUSD     Z5, Z6, Z0
@@ -858,9 +2169,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -875,7 +2186,7 @@ skip1:
 	RET
 
 // func intTiles17VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles17VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -896,10 +2207,113 @@ TEXT ·intTiles17VNNI(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z10
+	VMOVUPS      64(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPDPBUSD     Z10, Z12, Z0
+	VPDPBUSD     Z11, Z12, Z1
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPDPBUSD     Z10, Z12, Z4
+	VPDPBUSD     Z11, Z12, Z5
+	VBROADCASTSS (R8), Z12
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	VBROADCASTSS (R8)(DX*1), Z12
+	VPDPBUSD     Z10, Z12, Z8
+	VPDPBUSD     Z11, Z12, Z9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z10
+	VMOVUPS      64(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPDPBUSD     Z10, Z12, Z0
+	VPDPBUSD     Z11, Z12, Z1
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPDPBUSD     Z10, Z12, Z4
+	VPDPBUSD     Z11, Z12, Z5
+	VBROADCASTSS (R8), Z12
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	VBROADCASTSS (R8)(DX*1), Z12
+	VPDPBUSD     Z10, Z12, Z8
+	VPDPBUSD     Z11, Z12, Z9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z10
+	VMOVUPS      64(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPDPBUSD     Z10, Z12, Z0
+	VPDPBUSD     Z11, Z12, Z1
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPDPBUSD     Z10, Z12, Z4
+	VPDPBUSD     Z11, Z12, Z5
+	VBROADCASTSS (R8), Z12
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	VBROADCASTSS (R8)(DX*1), Z12
+	VPDPBUSD     Z10, Z12, Z8
+	VPDPBUSD     Z11, Z12, Z9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z10
+	VMOVUPS      64(SI), Z11
+	VBROADCASTSS (CX), Z12
+	VPDPBUSD     Z10, Z12, Z0
+	VPDPBUSD     Z11, Z12, Z1
+	VBROADCASTSS (CX)(DX*1), Z12
+	VPDPBUSD     Z10, Z12, Z2
+	VPDPBUSD     Z11, Z12, Z3
+	VBROADCASTSS (CX)(DX*2), Z12
+	VPDPBUSD     Z10, Z12, Z4
+	VPDPBUSD     Z11, Z12, Z5
+	VBROADCASTSS (R8), Z12
+	VPDPBUSD     Z10, Z12, Z6
+	VPDPBUSD     Z11, Z12, Z7
+	VBROADCASTSS (R8)(DX*1), Z12
+	VPDPBUSD     Z10, Z12, Z8
+	VPDPBUSD     Z11, Z12, Z9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z10
 	VMOVUPS      64(SI), Z11
 	VBROADCASTSS (CX), Z12
@@ -922,9 +2336,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -944,7 +2358,7 @@ skip1:
 	RET
 
 // func intTiles18VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles18VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -970,10 +2384,137 @@ TEXT ·intTiles18VNNI(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z15
+	VMOVUPS      64(SI), Z16
+	VMOVUPS      128(SI), Z17
+	VBROADCASTSS (CX), Z18
+	VPDPBUSD     Z15, Z18, Z0
+	VPDPBUSD     Z16, Z18, Z1
+	VPDPBUSD     Z17, Z18, Z2
+	VBROADCASTSS (CX)(DX*1), Z18
+	VPDPBUSD     Z15, Z18, Z3
+	VPDPBUSD     Z16, Z18, Z4
+	VPDPBUSD     Z17, Z18, Z5
+	VBROADCASTSS (CX)(DX*2), Z18
+	VPDPBUSD     Z15, Z18, Z6
+	VPDPBUSD     Z16, Z18, Z7
+	VPDPBUSD     Z17, Z18, Z8
+	VBROADCASTSS (R8), Z18
+	VPDPBUSD     Z15, Z18, Z9
+	VPDPBUSD     Z16, Z18, Z10
+	VPDPBUSD     Z17, Z18, Z11
+	VBROADCASTSS (R8)(DX*1), Z18
+	VPDPBUSD     Z15, Z18, Z12
+	VPDPBUSD     Z16, Z18, Z13
+	VPDPBUSD     Z17, Z18, Z14
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z15
+	VMOVUPS      64(SI), Z16
+	VMOVUPS      128(SI), Z17
+	VBROADCASTSS (CX), Z18
+	VPDPBUSD     Z15, Z18, Z0
+	VPDPBUSD     Z16, Z18, Z1
+	VPDPBUSD     Z17, Z18, Z2
+	VBROADCASTSS (CX)(DX*1), Z18
+	VPDPBUSD     Z15, Z18, Z3
+	VPDPBUSD     Z16, Z18, Z4
+	VPDPBUSD     Z17, Z18, Z5
+	VBROADCASTSS (CX)(DX*2), Z18
+	VPDPBUSD     Z15, Z18, Z6
+	VPDPBUSD     Z16, Z18, Z7
+	VPDPBUSD     Z17, Z18, Z8
+	VBROADCASTSS (R8), Z18
+	VPDPBUSD     Z15, Z18, Z9
+	VPDPBUSD     Z16, Z18, Z10
+	VPDPBUSD     Z17, Z18, Z11
+	VBROADCASTSS (R8)(DX*1), Z18
+	VPDPBUSD     Z15, Z18, Z12
+	VPDPBUSD     Z16, Z18, Z13
+	VPDPBUSD     Z17, Z18, Z14
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z15
+	VMOVUPS      64(SI), Z16
+	VMOVUPS      128(SI), Z17
+	VBROADCASTSS (CX), Z18
+	VPDPBUSD     Z15, Z18, Z0
+	VPDPBUSD     Z16, Z18, Z1
+	VPDPBUSD     Z17, Z18, Z2
+	VBROADCASTSS (CX)(DX*1), Z18
+	VPDPBUSD     Z15, Z18, Z3
+	VPDPBUSD     Z16, Z18, Z4
+	VPDPBUSD     Z17, Z18, Z5
+	VBROADCASTSS (CX)(DX*2), Z18
+	VPDPBUSD     Z15, Z18, Z6
+	VPDPBUSD     Z16, Z18, Z7
+	VPDPBUSD     Z17, Z18, Z8
+	VBROADCASTSS (R8), Z18
+	VPDPBUSD     Z15, Z18, Z9
+	VPDPBUSD     Z16, Z18, Z10
+	VPDPBUSD     Z17, Z18, Z11
+	VBROADCASTSS (R8)(DX*1), Z18
+	VPDPBUSD     Z15, Z18, Z12
+	VPDPBUSD     Z16, Z18, Z13
+	VPDPBUSD     Z17, Z18, Z14
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z15
+	VMOVUPS      64(SI), Z16
+	VMOVUPS      128(SI), Z17
+	VBROADCASTSS (CX), Z18
+	VPDPBUSD     Z15, Z18, Z0
+	VPDPBUSD     Z16, Z18, Z1
+	VPDPBUSD     Z17, Z18, Z2
+	VBROADCASTSS (CX)(DX*1), Z18
+	VPDPBUSD     Z15, Z18, Z3
+	VPDPBUSD     Z16, Z18, Z4
+	VPDPBUSD     Z17, Z18, Z5
+	VBROADCASTSS (CX)(DX*2), Z18
+	VPDPBUSD     Z15, Z18, Z6
+	VPDPBUSD     Z16, Z18, Z7
+	VPDPBUSD     Z17, Z18, Z8
+	VBROADCASTSS (R8), Z18
+	VPDPBUSD     Z15, Z18, Z9
+	VPDPBUSD     Z16, Z18, Z10
+	VPDPBUSD     Z17, Z18, Z11
+	VBROADCASTSS (R8)(DX*1), Z18
+	VPDPBUSD     Z15, Z18, Z12
+	VPDPBUSD     Z16, Z18, Z13
+	VPDPBUSD     Z17, Z18, Z14
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z15
 	VMOVUPS      64(SI), Z16
 	VMOVUPS      128(SI), Z17
@@ -1002,9 +2543,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -1029,7 +2570,7 @@ skip1:
 	RET
 
 // func intTiles19VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles19VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -1060,10 +2601,161 @@ TEXT ·intTiles19VNNI(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	VBROADCASTSS (CX), Z24
+	VPDPBUSD     Z20, Z24, Z0
+	VPDPBUSD     Z21, Z24, Z1
+	VPDPBUSD     Z22, Z24, Z2
+	VPDPBUSD     Z23, Z24, Z3
+	VBROADCASTSS (CX)(DX*1), Z24
+	VPDPBUSD     Z20, Z24, Z4
+	VPDPBUSD     Z21, Z24, Z5
+	VPDPBUSD     Z22, Z24, Z6
+	VPDPBUSD     Z23, Z24, Z7
+	VBROADCASTSS (CX)(DX*2), Z24
+	VPDPBUSD     Z20, Z24, Z8
+	VPDPBUSD     Z21, Z24, Z9
+	VPDPBUSD     Z22, Z24, Z10
+	VPDPBUSD     Z23, Z24, Z11
+	VBROADCASTSS (R8), Z24
+	VPDPBUSD     Z20, Z24, Z12
+	VPDPBUSD     Z21, Z24, Z13
+	VPDPBUSD     Z22, Z24, Z14
+	VPDPBUSD     Z23, Z24, Z15
+	VBROADCASTSS (R8)(DX*1), Z24
+	VPDPBUSD     Z20, Z24, Z16
+	VPDPBUSD     Z21, Z24, Z17
+	VPDPBUSD     Z22, Z24, Z18
+	VPDPBUSD     Z23, Z24, Z19
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	VBROADCASTSS (CX), Z24
+	VPDPBUSD     Z20, Z24, Z0
+	VPDPBUSD     Z21, Z24, Z1
+	VPDPBUSD     Z22, Z24, Z2
+	VPDPBUSD     Z23, Z24, Z3
+	VBROADCASTSS (CX)(DX*1), Z24
+	VPDPBUSD     Z20, Z24, Z4
+	VPDPBUSD     Z21, Z24, Z5
+	VPDPBUSD     Z22, Z24, Z6
+	VPDPBUSD     Z23, Z24, Z7
+	VBROADCASTSS (CX)(DX*2), Z24
+	VPDPBUSD     Z20, Z24, Z8
+	VPDPBUSD     Z21, Z24, Z9
+	VPDPBUSD     Z22, Z24, Z10
+	VPDPBUSD     Z23, Z24, Z11
+	VBROADCASTSS (R8), Z24
+	VPDPBUSD     Z20, Z24, Z12
+	VPDPBUSD     Z21, Z24, Z13
+	VPDPBUSD     Z22, Z24, Z14
+	VPDPBUSD     Z23, Z24, Z15
+	VBROADCASTSS (R8)(DX*1), Z24
+	VPDPBUSD     Z20, Z24, Z16
+	VPDPBUSD     Z21, Z24, Z17
+	VPDPBUSD     Z22, Z24, Z18
+	VPDPBUSD     Z23, Z24, Z19
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	VBROADCASTSS (CX), Z24
+	VPDPBUSD     Z20, Z24, Z0
+	VPDPBUSD     Z21, Z24, Z1
+	VPDPBUSD     Z22, Z24, Z2
+	VPDPBUSD     Z23, Z24, Z3
+	VBROADCASTSS (CX)(DX*1), Z24
+	VPDPBUSD     Z20, Z24, Z4
+	VPDPBUSD     Z21, Z24, Z5
+	VPDPBUSD     Z22, Z24, Z6
+	VPDPBUSD     Z23, Z24, Z7
+	VBROADCASTSS (CX)(DX*2), Z24
+	VPDPBUSD     Z20, Z24, Z8
+	VPDPBUSD     Z21, Z24, Z9
+	VPDPBUSD     Z22, Z24, Z10
+	VPDPBUSD     Z23, Z24, Z11
+	VBROADCASTSS (R8), Z24
+	VPDPBUSD     Z20, Z24, Z12
+	VPDPBUSD     Z21, Z24, Z13
+	VPDPBUSD     Z22, Z24, Z14
+	VPDPBUSD     Z23, Z24, Z15
+	VBROADCASTSS (R8)(DX*1), Z24
+	VPDPBUSD     Z20, Z24, Z16
+	VPDPBUSD     Z21, Z24, Z17
+	VPDPBUSD     Z22, Z24, Z18
+	VPDPBUSD     Z23, Z24, Z19
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	VBROADCASTSS (CX), Z24
+	VPDPBUSD     Z20, Z24, Z0
+	VPDPBUSD     Z21, Z24, Z1
+	VPDPBUSD     Z22, Z24, Z2
+	VPDPBUSD     Z23, Z24, Z3
+	VBROADCASTSS (CX)(DX*1), Z24
+	VPDPBUSD     Z20, Z24, Z4
+	VPDPBUSD     Z21, Z24, Z5
+	VPDPBUSD     Z22, Z24, Z6
+	VPDPBUSD     Z23, Z24, Z7
+	VBROADCASTSS (CX)(DX*2), Z24
+	VPDPBUSD     Z20, Z24, Z8
+	VPDPBUSD     Z21, Z24, Z9
+	VPDPBUSD     Z22, Z24, Z10
+	VPDPBUSD     Z23, Z24, Z11
+	VBROADCASTSS (R8), Z24
+	VPDPBUSD     Z20, Z24, Z12
+	VPDPBUSD     Z21, Z24, Z13
+	VPDPBUSD     Z22, Z24, Z14
+	VPDPBUSD     Z23, Z24, Z15
+	VBROADCASTSS (R8)(DX*1), Z24
+	VPDPBUSD     Z20, Z24, Z16
+	VPDPBUSD     Z21, Z24, Z17
+	VPDPBUSD     Z22, Z24, Z18
+	VPDPBUSD     Z23, Z24, Z19
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z20
 	VMOVUPS      64(SI), Z21
 	VMOVUPS      128(SI), Z22
@@ -1098,9 +2790,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -1130,7 +2822,7 @@ skip1:
 	RET
 
 // func intTiles20VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles20VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -1147,10 +2839,97 @@ TEXT ·intTiles20VNNI(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z6
+	VBROADCASTSS (CX), Z7
+	VPDPBUSD     Z6, Z7, Z0
+	VBROADCASTSS (CX)(DX*1), Z7
+	VPDPBUSD     Z6, Z7, Z1
+	VBROADCASTSS (CX)(DX*2), Z7
+	VPDPBUSD     Z6, Z7, Z2
+	VBROADCASTSS (R8), Z7
+	VPDPBUSD     Z6, Z7, Z3
+	VBROADCASTSS (R8)(DX*1), Z7
+	VPDPBUSD     Z6, Z7, Z4
+	VBROADCASTSS (R8)(DX*2), Z7
+	VPDPBUSD     Z6, Z7, Z5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z6
+	VBROADCASTSS (CX), Z7
+	VPDPBUSD     Z6, Z7, Z0
+	VBROADCASTSS (CX)(DX*1), Z7
+	VPDPBUSD     Z6, Z7, Z1
+	VBROADCASTSS (CX)(DX*2), Z7
+	VPDPBUSD     Z6, Z7, Z2
+	VBROADCASTSS (R8), Z7
+	VPDPBUSD     Z6, Z7, Z3
+	VBROADCASTSS (R8)(DX*1), Z7
+	VPDPBUSD     Z6, Z7, Z4
+	VBROADCASTSS (R8)(DX*2), Z7
+	VPDPBUSD     Z6, Z7, Z5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z6
+	VBROADCASTSS (CX), Z7
+	VPDPBUSD     Z6, Z7, Z0
+	VBROADCASTSS (CX)(DX*1), Z7
+	VPDPBUSD     Z6, Z7, Z1
+	VBROADCASTSS (CX)(DX*2), Z7
+	VPDPBUSD     Z6, Z7, Z2
+	VBROADCASTSS (R8), Z7
+	VPDPBUSD     Z6, Z7, Z3
+	VBROADCASTSS (R8)(DX*1), Z7
+	VPDPBUSD     Z6, Z7, Z4
+	VBROADCASTSS (R8)(DX*2), Z7
+	VPDPBUSD     Z6, Z7, Z5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z6
+	VBROADCASTSS (CX), Z7
+	VPDPBUSD     Z6, Z7, Z0
+	VBROADCASTSS (CX)(DX*1), Z7
+	VPDPBUSD     Z6, Z7, Z1
+	VBROADCASTSS (CX)(DX*2), Z7
+	VPDPBUSD     Z6, Z7, Z2
+	VBROADCASTSS (R8), Z7
+	VPDPBUSD     Z6, Z7, Z3
+	VBROADCASTSS (R8)(DX*1), Z7
+	VPDPBUSD     Z6, Z7, Z4
+	VBROADCASTSS (R8)(DX*2), Z7
+	VPDPBUSD     Z6, Z7, Z5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z6
 	VBROADCASTSS (CX), Z7
 	VPDPBUSD     Z6, Z7, Z0
@@ -1169,9 +2948,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -1188,7 +2967,7 @@ skip1:
 	RET
 
 // func intTiles21VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles21VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -1211,10 +2990,125 @@ TEXT ·intTiles21VNNI(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VBROADCASTSS (CX), Z14
+	VPDPBUSD     Z12, Z14, Z0
+	VPDPBUSD     Z13, Z14, Z1
+	VBROADCASTSS (CX)(DX*1), Z14
+	VPDPBUSD     Z12, Z14, Z2
+	VPDPBUSD     Z13, Z14, Z3
+	VBROADCASTSS (CX)(DX*2), Z14
+	VPDPBUSD     Z12, Z14, Z4
+	VPDPBUSD     Z13, Z14, Z5
+	VBROADCASTSS (R8), Z14
+	VPDPBUSD     Z12, Z14, Z6
+	VPDPBUSD     Z13, Z14, Z7
+	VBROADCASTSS (R8)(DX*1), Z14
+	VPDPBUSD     Z12, Z14, Z8
+	VPDPBUSD     Z13, Z14, Z9
+	VBROADCASTSS (R8)(DX*2), Z14
+	VPDPBUSD     Z12, Z14, Z10
+	VPDPBUSD     Z13, Z14, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VBROADCASTSS (CX), Z14
+	VPDPBUSD     Z12, Z14, Z0
+	VPDPBUSD     Z13, Z14, Z1
+	VBROADCASTSS (CX)(DX*1), Z14
+	VPDPBUSD     Z12, Z14, Z2
+	VPDPBUSD     Z13, Z14, Z3
+	VBROADCASTSS (CX)(DX*2), Z14
+	VPDPBUSD     Z12, Z14, Z4
+	VPDPBUSD     Z13, Z14, Z5
+	VBROADCASTSS (R8), Z14
+	VPDPBUSD     Z12, Z14, Z6
+	VPDPBUSD     Z13, Z14, Z7
+	VBROADCASTSS (R8)(DX*1), Z14
+	VPDPBUSD     Z12, Z14, Z8
+	VPDPBUSD     Z13, Z14, Z9
+	VBROADCASTSS (R8)(DX*2), Z14
+	VPDPBUSD     Z12, Z14, Z10
+	VPDPBUSD     Z13, Z14, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VBROADCASTSS (CX), Z14
+	VPDPBUSD     Z12, Z14, Z0
+	VPDPBUSD     Z13, Z14, Z1
+	VBROADCASTSS (CX)(DX*1), Z14
+	VPDPBUSD     Z12, Z14, Z2
+	VPDPBUSD     Z13, Z14, Z3
+	VBROADCASTSS (CX)(DX*2), Z14
+	VPDPBUSD     Z12, Z14, Z4
+	VPDPBUSD     Z13, Z14, Z5
+	VBROADCASTSS (R8), Z14
+	VPDPBUSD     Z12, Z14, Z6
+	VPDPBUSD     Z13, Z14, Z7
+	VBROADCASTSS (R8)(DX*1), Z14
+	VPDPBUSD     Z12, Z14, Z8
+	VPDPBUSD     Z13, Z14, Z9
+	VBROADCASTSS (R8)(DX*2), Z14
+	VPDPBUSD     Z12, Z14, Z10
+	VPDPBUSD     Z13, Z14, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VBROADCASTSS (CX), Z14
+	VPDPBUSD     Z12, Z14, Z0
+	VPDPBUSD     Z13, Z14, Z1
+	VBROADCASTSS (CX)(DX*1), Z14
+	VPDPBUSD     Z12, Z14, Z2
+	VPDPBUSD     Z13, Z14, Z3
+	VBROADCASTSS (CX)(DX*2), Z14
+	VPDPBUSD     Z12, Z14, Z4
+	VPDPBUSD     Z13, Z14, Z5
+	VBROADCASTSS (R8), Z14
+	VPDPBUSD     Z12, Z14, Z6
+	VPDPBUSD     Z13, Z14, Z7
+	VBROADCASTSS (R8)(DX*1), Z14
+	VPDPBUSD     Z12, Z14, Z8
+	VPDPBUSD     Z13, Z14, Z9
+	VBROADCASTSS (R8)(DX*2), Z14
+	VPDPBUSD     Z12, Z14, Z10
+	VPDPBUSD     Z13, Z14, Z11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VBROADCASTSS (CX), Z14
@@ -1240,9 +3134,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -1265,7 +3159,7 @@ skip1:
 	RET
 
 // func intTiles22VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles22VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -1294,10 +3188,153 @@ TEXT ·intTiles22VNNI(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z18
+	VMOVUPS      64(SI), Z19
+	VMOVUPS      128(SI), Z20
+	VBROADCASTSS (CX), Z21
+	VPDPBUSD     Z18, Z21, Z0
+	VPDPBUSD     Z19, Z21, Z1
+	VPDPBUSD     Z20, Z21, Z2
+	VBROADCASTSS (CX)(DX*1), Z21
+	VPDPBUSD     Z18, Z21, Z3
+	VPDPBUSD     Z19, Z21, Z4
+	VPDPBUSD     Z20, Z21, Z5
+	VBROADCASTSS (CX)(DX*2), Z21
+	VPDPBUSD     Z18, Z21, Z6
+	VPDPBUSD     Z19, Z21, Z7
+	VPDPBUSD     Z20, Z21, Z8
+	VBROADCASTSS (R8), Z21
+	VPDPBUSD     Z18, Z21, Z9
+	VPDPBUSD     Z19, Z21, Z10
+	VPDPBUSD     Z20, Z21, Z11
+	VBROADCASTSS (R8)(DX*1), Z21
+	VPDPBUSD     Z18, Z21, Z12
+	VPDPBUSD     Z19, Z21, Z13
+	VPDPBUSD     Z20, Z21, Z14
+	VBROADCASTSS (R8)(DX*2), Z21
+	VPDPBUSD     Z18, Z21, Z15
+	VPDPBUSD     Z19, Z21, Z16
+	VPDPBUSD     Z20, Z21, Z17
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z18
+	VMOVUPS      64(SI), Z19
+	VMOVUPS      128(SI), Z20
+	VBROADCASTSS (CX), Z21
+	VPDPBUSD     Z18, Z21, Z0
+	VPDPBUSD     Z19, Z21, Z1
+	VPDPBUSD     Z20, Z21, Z2
+	VBROADCASTSS (CX)(DX*1), Z21
+	VPDPBUSD     Z18, Z21, Z3
+	VPDPBUSD     Z19, Z21, Z4
+	VPDPBUSD     Z20, Z21, Z5
+	VBROADCASTSS (CX)(DX*2), Z21
+	VPDPBUSD     Z18, Z21, Z6
+	VPDPBUSD     Z19, Z21, Z7
+	VPDPBUSD     Z20, Z21, Z8
+	VBROADCASTSS (R8), Z21
+	VPDPBUSD     Z18, Z21, Z9
+	VPDPBUSD     Z19, Z21, Z10
+	VPDPBUSD     Z20, Z21, Z11
+	VBROADCASTSS (R8)(DX*1), Z21
+	VPDPBUSD     Z18, Z21, Z12
+	VPDPBUSD     Z19, Z21, Z13
+	VPDPBUSD     Z20, Z21, Z14
+	VBROADCASTSS (R8)(DX*2), Z21
+	VPDPBUSD     Z18, Z21, Z15
+	VPDPBUSD     Z19, Z21, Z16
+	VPDPBUSD     Z20, Z21, Z17
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z18
+	VMOVUPS      64(SI), Z19
+	VMOVUPS      128(SI), Z20
+	VBROADCASTSS (CX), Z21
+	VPDPBUSD     Z18, Z21, Z0
+	VPDPBUSD     Z19, Z21, Z1
+	VPDPBUSD     Z20, Z21, Z2
+	VBROADCASTSS (CX)(DX*1), Z21
+	VPDPBUSD     Z18, Z21, Z3
+	VPDPBUSD     Z19, Z21, Z4
+	VPDPBUSD     Z20, Z21, Z5
+	VBROADCASTSS (CX)(DX*2), Z21
+	VPDPBUSD     Z18, Z21, Z6
+	VPDPBUSD     Z19, Z21, Z7
+	VPDPBUSD     Z20, Z21, Z8
+	VBROADCASTSS (R8), Z21
+	VPDPBUSD     Z18, Z21, Z9
+	VPDPBUSD     Z19, Z21, Z10
+	VPDPBUSD     Z20, Z21, Z11
+	VBROADCASTSS (R8)(DX*1), Z21
+	VPDPBUSD     Z18, Z21, Z12
+	VPDPBUSD     Z19, Z21, Z13
+	VPDPBUSD     Z20, Z21, Z14
+	VBROADCASTSS (R8)(DX*2), Z21
+	VPDPBUSD     Z18, Z21, Z15
+	VPDPBUSD     Z19, Z21, Z16
+	VPDPBUSD     Z20, Z21, Z17
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z18
+	VMOVUPS      64(SI), Z19
+	VMOVUPS      128(SI), Z20
+	VBROADCASTSS (CX), Z21
+	VPDPBUSD     Z18, Z21, Z0
+	VPDPBUSD     Z19, Z21, Z1
+	VPDPBUSD     Z20, Z21, Z2
+	VBROADCASTSS (CX)(DX*1), Z21
+	VPDPBUSD     Z18, Z21, Z3
+	VPDPBUSD     Z19, Z21, Z4
+	VPDPBUSD     Z20, Z21, Z5
+	VBROADCASTSS (CX)(DX*2), Z21
+	VPDPBUSD     Z18, Z21, Z6
+	VPDPBUSD     Z19, Z21, Z7
+	VPDPBUSD     Z20, Z21, Z8
+	VBROADCASTSS (R8), Z21
+	VPDPBUSD     Z18, Z21, Z9
+	VPDPBUSD     Z19, Z21, Z10
+	VPDPBUSD     Z20, Z21, Z11
+	VBROADCASTSS (R8)(DX*1), Z21
+	VPDPBUSD     Z18, Z21, Z12
+	VPDPBUSD     Z19, Z21, Z13
+	VPDPBUSD     Z20, Z21, Z14
+	VBROADCASTSS (R8)(DX*2), Z21
+	VPDPBUSD     Z18, Z21, Z15
+	VPDPBUSD     Z19, Z21, Z16
+	VPDPBUSD     Z20, Z21, Z17
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z18
 	VMOVUPS      64(SI), Z19
 	VMOVUPS      128(SI), Z20
@@ -1330,9 +3367,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -1361,7 +3398,7 @@ skip1:
 	RET
 
 // func intTiles23VNNI(t *Tile)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·intTiles23VNNI(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
@@ -1396,10 +3433,181 @@ TEXT ·intTiles23VNNI(SB), NOSPLIT, $0-8
 	LEAQ   (CX)(DX*2), R8
 	ADDQ   DX, R8
 	MOVQ   Tile_K+0(AX), R9
-	CMPQ   R9, $0x00000001
+	MOVQ   Tile_ahead+0(AX), R10
+	MOVQ   Tile_aheadEnd+0(AX), R11
+	CMPQ   R9, $0x00000004
 	JLT    skip1
 
 loop2:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z24
+	VMOVUPS      64(SI), Z25
+	VMOVUPS      128(SI), Z26
+	VMOVUPS      192(SI), Z27
+	VBROADCASTSS (CX), Z28
+	VPDPBUSD     Z24, Z28, Z0
+	VPDPBUSD     Z25, Z28, Z1
+	VPDPBUSD     Z26, Z28, Z2
+	VPDPBUSD     Z27, Z28, Z3
+	VBROADCASTSS (CX)(DX*1), Z28
+	VPDPBUSD     Z24, Z28, Z4
+	VPDPBUSD     Z25, Z28, Z5
+	VPDPBUSD     Z26, Z28, Z6
+	VPDPBUSD     Z27, Z28, Z7
+	VBROADCASTSS (CX)(DX*2), Z28
+	VPDPBUSD     Z24, Z28, Z8
+	VPDPBUSD     Z25, Z28, Z9
+	VPDPBUSD     Z26, Z28, Z10
+	VPDPBUSD     Z27, Z28, Z11
+	VBROADCASTSS (R8), Z28
+	VPDPBUSD     Z24, Z28, Z12
+	VPDPBUSD     Z25, Z28, Z13
+	VPDPBUSD     Z26, Z28, Z14
+	VPDPBUSD     Z27, Z28, Z15
+	VBROADCASTSS (R8)(DX*1), Z28
+	VPDPBUSD     Z24, Z28, Z16
+	VPDPBUSD     Z25, Z28, Z17
+	VPDPBUSD     Z26, Z28, Z18
+	VPDPBUSD     Z27, Z28, Z19
+	VBROADCASTSS (R8)(DX*2), Z28
+	VPDPBUSD     Z24, Z28, Z20
+	VPDPBUSD     Z25, Z28, Z21
+	VPDPBUSD     Z26, Z28, Z22
+	VPDPBUSD     Z27, Z28, Z23
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z24
+	VMOVUPS      64(SI), Z25
+	VMOVUPS      128(SI), Z26
+	VMOVUPS      192(SI), Z27
+	VBROADCASTSS (CX), Z28
+	VPDPBUSD     Z24, Z28, Z0
+	VPDPBUSD     Z25, Z28, Z1
+	VPDPBUSD     Z26, Z28, Z2
+	VPDPBUSD     Z27, Z28, Z3
+	VBROADCASTSS (CX)(DX*1), Z28
+	VPDPBUSD     Z24, Z28, Z4
+	VPDPBUSD     Z25, Z28, Z5
+	VPDPBUSD     Z26, Z28, Z6
+	VPDPBUSD     Z27, Z28, Z7
+	VBROADCASTSS (CX)(DX*2), Z28
+	VPDPBUSD     Z24, Z28, Z8
+	VPDPBUSD     Z25, Z28, Z9
+	VPDPBUSD     Z26, Z28, Z10
+	VPDPBUSD     Z27, Z28, Z11
+	VBROADCASTSS (R8), Z28
+	VPDPBUSD     Z24, Z28, Z12
+	VPDPBUSD     Z25, Z28, Z13
+	VPDPBUSD     Z26, Z28, Z14
+	VPDPBUSD     Z27, Z28, Z15
+	VBROADCASTSS (R8)(DX*1), Z28
+	VPDPBUSD     Z24, Z28, Z16
+	VPDPBUSD     Z25, Z28, Z17
+	VPDPBUSD     Z26, Z28, Z18
+	VPDPBUSD     Z27, Z28, Z19
+	VBROADCASTSS (R8)(DX*2), Z28
+	VPDPBUSD     Z24, Z28, Z20
+	VPDPBUSD     Z25, Z28, Z21
+	VPDPBUSD     Z26, Z28, Z22
+	VPDPBUSD     Z27, Z28, Z23
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z24
+	VMOVUPS      64(SI), Z25
+	VMOVUPS      128(SI), Z26
+	VMOVUPS      192(SI), Z27
+	VBROADCASTSS (CX), Z28
+	VPDPBUSD     Z24, Z28, Z0
+	VPDPBUSD     Z25, Z28, Z1
+	VPDPBUSD     Z26, Z28, Z2
+	VPDPBUSD     Z27, Z28, Z3
+	VBROADCASTSS (CX)(DX*1), Z28
+	VPDPBUSD     Z24, Z28, Z4
+	VPDPBUSD     Z25, Z28, Z5
+	VPDPBUSD     Z26, Z28, Z6
+	VPDPBUSD     Z27, Z28, Z7
+	VBROADCASTSS (CX)(DX*2), Z28
+	VPDPBUSD     Z24, Z28, Z8
+	VPDPBUSD     Z25, Z28, Z9
+	VPDPBUSD     Z26, Z28, Z10
+	VPDPBUSD     Z27, Z28, Z11
+	VBROADCASTSS (R8), Z28
+	VPDPBUSD     Z24, Z28, Z12
+	VPDPBUSD     Z25, Z28, Z13
+	VPDPBUSD     Z26, Z28, Z14
+	VPDPBUSD     Z27, Z28, Z15
+	VBROADCASTSS (R8)(DX*1), Z28
+	VPDPBUSD     Z24, Z28, Z16
+	VPDPBUSD     Z25, Z28, Z17
+	VPDPBUSD     Z26, Z28, Z18
+	VPDPBUSD     Z27, Z28, Z19
+	VBROADCASTSS (R8)(DX*2), Z28
+	VPDPBUSD     Z24, Z28, Z20
+	VPDPBUSD     Z25, Z28, Z21
+	VPDPBUSD     Z26, Z28, Z22
+	VPDPBUSD     Z27, Z28, Z23
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z24
+	VMOVUPS      64(SI), Z25
+	VMOVUPS      128(SI), Z26
+	VMOVUPS      192(SI), Z27
+	VBROADCASTSS (CX), Z28
+	VPDPBUSD     Z24, Z28, Z0
+	VPDPBUSD     Z25, Z28, Z1
+	VPDPBUSD     Z26, Z28, Z2
+	VPDPBUSD     Z27, Z28, Z3
+	VBROADCASTSS (CX)(DX*1), Z28
+	VPDPBUSD     Z24, Z28, Z4
+	VPDPBUSD     Z25, Z28, Z5
+	VPDPBUSD     Z26, Z28, Z6
+	VPDPBUSD     Z27, Z28, Z7
+	VBROADCASTSS (CX)(DX*2), Z28
+	VPDPBUSD     Z24, Z28, Z8
+	VPDPBUSD     Z25, Z28, Z9
+	VPDPBUSD     Z26, Z28, Z10
+	VPDPBUSD     Z27, Z28, Z11
+	VBROADCASTSS (R8), Z28
+	VPDPBUSD     Z24, Z28, Z12
+	VPDPBUSD     Z25, Z28, Z13
+	VPDPBUSD     Z26, Z28, Z14
+	VPDPBUSD     Z27, Z28, Z15
+	VBROADCASTSS (R8)(DX*1), Z28
+	VPDPBUSD     Z24, Z28, Z16
+	VPDPBUSD     Z25, Z28, Z17
+	VPDPBUSD     Z26, Z28, Z18
+	VPDPBUSD     Z27, Z28, Z19
+	VBROADCASTSS (R8)(DX*2), Z28
+	VPDPBUSD     Z24, Z28, Z20
+	VPDPBUSD     Z25, Z28, Z21
+	VPDPBUSD     Z26, Z28, Z22
+	VPDPBUSD     Z27, Z28, Z23
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop2
+
+skip1:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip3
+
+loop4:
 	VMOVUPS      (SI), Z24
 	VMOVUPS      64(SI), Z25
 	VMOVUPS      128(SI), Z26
@@ -1439,9 +3647,9 @@ loop2:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop2
+	JGE          loop4
 
-skip1:
+skip3:
 	MOVQ    Tile_Partial+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)

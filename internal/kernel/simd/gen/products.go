@@ -38,14 +38,12 @@ func (g *generator) intProducts(depth int) {
 	g.set("IntDepth", depth)
 	g.tiles("IntTiles", func(t *tile) {
 		t.start()
-		g.while(g.move(t.field("K")), 1, func() {
-			t.step(func(sum, a, b vector) {
-				if depth == 4 {
-					g.VPDPBUSD(b, a, sum)
-				} else {
-					g.VPADDD(g.apply(g.VPMADDWD, a, b), sum, sum)
-				}
-			})
+		t.accumulate(func(sum, a, b vector) {
+			if depth == 4 {
+				g.VPDPBUSD(b, a, sum)
+			} else {
+				g.VPADDD(g.apply(g.VPMADDWD, a, b), sum, sum)
+			}
 		})
 		t.spill()
 	})
@@ -160,7 +158,14 @@ func (t *tile) multiplyFloats() {
 	t.ifSet("Resume", func() {
 		t.overMatrix("Partial", "PartialRow", func(sum vector, at Mem, _ int) { t.VMOVUPS(at, sum) })
 	})
-	step := func() { t.step(func(sum, a, b vector) { t.addProduct(sum, a, b) }) }
+	t.accumulate(func(sum, a, b vector) { t.addProduct(sum, a, b) })
+	t.CMPB(t.field("Finish"), U8(0))
+	t.either(t.JEQ, t.spill, t.finish)
+}
+
+// accumulate emits the loop over k.
+func (t *tile) accumulate(multiplyAdd func(sum, a, b vector)) {
+	step := func() { t.step(multiplyAdd) }
 	k, ahead, end := t.move(t.field("K")), t.move(t.field("ahead")), t.move(t.field("aheadEnd"))
 	t.while(k, 4, func() {
 		t.PREFETCHT1(Mem{Base: ahead})
@@ -174,8 +179,6 @@ func (t *tile) multiplyFloats() {
 	t.MOVQ(ahead, t.field("ahead"))
 	t.MOVQ(end, t.field("aheadEnd"))
 	t.while(k, 1, step)
-	t.CMPB(t.field("Finish"), U8(0))
-	t.either(t.JEQ, t.spill, t.finish)
 }
 
 // advancePrefetch has no branch, since one at the end of each row would often be mispredicted.
