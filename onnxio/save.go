@@ -105,6 +105,7 @@ func (f *DataFile) Empty() bool { return len(f.weights) == 0 }
 // Write streams the weights into the file, in a folder.
 func (f *DataFile) Write(ctx context.Context, folder string) error {
 	return createFile(filepath.Join(folder, f.Name), func(out *os.File) error {
+		reserve(out, f.size)
 		for _, w := range f.weights {
 			offset := f.offsets[w]
 			err := w.Stream(func(chunk []byte) error {

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package onnxio
+
+import "os"
+
+func reserve(*os.File, int) {}
