@@ -91,44 +91,40 @@ func convType(c *inference) tensor.DType { return c.sharedType(0, 1, 2) }
 
 func bindConv(n node) rules {
 	v := convolutionOf(n, 1, 2)
-	return v.rules(convType, func(c *call) { c.setOut(0, c.convolve(v, c.in(0), c.in(1), c.in(2))) })
+	return v.rules(convType, func(c *call) {
+		x, w, bias, shape := c.in(0), c.in(1), c.in(2), c.outShape(0)
+		if bias != nil && bias.Len() != shape[1] {
+			failf("its bias %v does not suit %d channels", bias, shape[1])
+		}
+		if x.DType() != tensor.Float32 {
+			weights, columns := c.asProduct(v, scalarLike(x, 0))
+			out := c.multiply(product{alpha: 1}, weights, columns).Reshape(shape...)
+			c.setOut(0, c.update(out, plus, fromAxis(bias, out, 1)))
+			return
+		}
+		conv := kernel.Conv{
+			Batch: shape[0], InChannels: x.Shape()[1], OutChannels: shape[1], Groups: v.groups, Axes: v.axes(x, w.Shape()[2:]),
+			X: floats(x), W: floats(w), Y: floats(c.out(0)), Bias: floats(bias),
+		}
+		conv.Run(c.Pool)
+	})
 }
 
-// convolve returns the convolution of x, in the shape of the node's output.
-func (c *call) convolve(v convolution, x, w, bias *tensor.Tensor) *tensor.Tensor {
-	shape := c.outShape(0)
-	axes := v.axes(x, w.Shape()[2:])
-	if bias != nil && bias.Len() != shape[1] {
-		failf("its bias %v does not suit %d channels", bias, shape[1])
-	}
-	if x.DType() != tensor.Float32 {
-		weights := w.Reshape(v.groups, shape[1]/v.groups, tensor.Count(w.Shape()[1:]))
-		columns := c.unfold(x, axes).Reshape(shape[0], v.groups, weights.Shape()[2], tensor.Count(shape[2:]))
-		out := c.multiply(product{alpha: 1}, weights, columns).Reshape(shape...)
-		return c.update(out, plus, fromAxis(bias, out, 1))
-	}
-	out := c.alloc(tensor.Float32, shape...)
-	conv := kernel.Conv{
-		Batch: shape[0], InChannels: x.Shape()[1], OutChannels: shape[1], Groups: v.groups, Axes: axes,
-		X: floats(x), W: floats(w), Y: floats(out), Bias: floats(bias),
-	}
-	conv.Run(c.Pool)
-	return out
-}
-
-// unfold returns the windows of x as [planes, taps, outputs], with zeros for padding.
-func (c *call) unfold(x *tensor.Tensor, axes []kernel.Axis) *tensor.Tensor {
-	taps, in, out := tapsOf(axes)
-	planes := x.Shape()[0] * x.Shape()[1]
-	columns := c.alloc(x.DType(), planes, len(taps), out)
-	clear(columns.Bytes())
+// asProduct returns the matrices whose product is the node's convolution: the weights of each
+// group, and a column for each window, in which fill stands for padding.
+func (c *call) asProduct(v convolution, fill *tensor.Tensor) (weights, columns *tensor.Tensor) {
+	x, w, shape := c.in(0), c.in(v.weight), c.outShape(0)
+	taps, in, out := tapsOf(v.axes(x, w.Shape()[2:]))
+	planes, depth := shape[0]*x.Shape()[1], tensor.Count(w.Shape()[1:])
+	columns = c.alloc(x.DType(), shape[0], v.groups, depth, out)
+	c.expand(columns, fill)
 	inPlanes := func(v strided.View, offset, stride int) strided.View {
 		return strided.View{Offset: v.Offset + offset, Dims: slices.Concat([]int{planes}, v.Dims), Strides: slices.Concat([]int{stride}, v.Strides)}
 	}
 	for i, t := range taps {
 		c.copyView(columns, inPlanes(t.out, i*out, len(taps)*out), x, inPlanes(t.in, 0, in))
 	}
-	return columns
+	return w.Reshape(v.groups, shape[1]/v.groups, depth), columns
 }
 
 func bindConvTranspose(n node) rules {
@@ -174,7 +170,7 @@ func bindConvTranspose(n node) rules {
 	return r
 }
 
-// overlapAdd is the reverse of unfold: it sums the windows in columns into the planes of dst.
+// overlapAdd sums the windows in columns into the planes of dst.
 func overlapAdd[T float32 | float64](c *call, dst, columns []T, axes []kernel.Axis) {
 	taps, plane, windows := tapsOf(axes)
 	c.Pool.For(len(dst)/max(plane, 1), rowGrain(len(taps)*windows), func(lo, hi int) {

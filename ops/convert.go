@@ -15,7 +15,7 @@ import (
 func init() {
 	register(
 		op{name: "Cast", since: 6, inputs: 1, bind: func(n node) rules {
-			to := n.dtype("to", tensor.Undefined)
+			to := targetType(n)
 			return castRules(n, func(*inference) tensor.DType { return to })
 		}},
 		op{name: "CastLike", since: 15, inputs: 2, bind: func(n node) rules {
@@ -24,6 +24,8 @@ func init() {
 		op{name: "BitCast", since: 26, inputs: 1, bind: bindBitCast},
 	)
 }
+
+func targetType(n node) tensor.DType { return n.dtype("to", tensor.DType(required[int](n, "to"))) }
 
 func castRules(n node, target func(c *inference) tensor.DType) rules {
 	saturate := n.flag("saturate", true)
@@ -81,7 +83,7 @@ func powerOfTwo(up func(fraction float64) bool, saturate bool) function {
 }
 
 func bindBitCast(n node) rules {
-	to := n.dtype("to", tensor.Undefined)
+	to := targetType(n)
 	return rules{
 		infer: func(c *inference) {
 			if from := c.in[0].DType; from != tensor.Undefined && (from.Bits() != to.Bits() || to == tensor.String) {
@@ -144,6 +146,8 @@ func (c *call) convertInto(out, x *tensor.Tensor, saturate bool) *tensor.Tensor 
 		return mapRows(c, out, x, halfOf(from).Widen)
 	case to == tensor.Float32 && from == tensor.Int32:
 		return mapRows(c, out, x, kernel.Int32ToFloat32)
+	case to == tensor.Float32 && from.IsInt() && from.Width() == 1:
+		return either(from.IsSigned(), widenBytes[int8], widenBytes[uint8])(c, out, x)
 	case to == tensor.Float32 && from.IsFloat() && from.Width() == 1:
 		return mapRows(c, out, x, decodeBytes(from))
 	case from == tensor.Float32 && halfOf(to) != 0:
@@ -157,6 +161,10 @@ func (c *call) convertInto(out, x *tensor.Tensor, saturate bool) *tensor.Tensor 
 
 func (numbers[T]) store(out, x *tensor.Tensor, saturate bool) {
 	tensor.WriteFrom(out, tensor.Data[T](x), saturate)
+}
+
+func widenBytes[Q kernel.Byte](c *call, out, x *tensor.Tensor) *tensor.Tensor {
+	return mapRows(c, out, x, func(dst []float32, x []Q) { kernel.Dequantize(dst, x, 1, 0) })
 }
 
 // decodeBytes returns a row function that looks the codes of a small floating type up in a table.

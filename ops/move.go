@@ -125,6 +125,11 @@ func slicedSize(d, start, end, step ir.Dim) ir.Dim {
 	if last, ok := end.Int(); start == ir.Const(0) && step == ir.Const(1) && (ok && last >= math.MaxInt32 || end.Same(d)) {
 		return d
 	}
+	if last, ok := end.Int(); ok && last < 0 && start.IsConst() && start.AtLeast(0) && step == ir.Const(1) {
+		if length := d.Add(end).Sub(start); length.AtLeast(0) {
+			return length
+		}
+	}
 	return ir.Unknown
 }
 

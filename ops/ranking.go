@@ -13,7 +13,7 @@ import (
 // The operators that weigh the elements along an axis against each other.
 func init() {
 	register(
-		weighing("Softmax", rowFunction(kernel.Softmax, false)),
+		weighing("Softmax", softmax),
 		weighing("LogSoftmax", rowFunction(kernel.LogSoftmax, true)),
 		weighing("Hardmax", hardmax),
 		op{name: "ArgMax", since: 1, inputs: 1, bind: func(n node) rules { return argRules(n, true) }},
@@ -71,6 +71,9 @@ func weighing(name string, weigh func(c *call, rows *tensor.Tensor) *tensor.Tens
 		}, true)
 	}}
 }
+
+// softmax works along the last axis.
+var softmax = rowFunction(kernel.Softmax, false)
 
 func rowFunction(fast func(dst, x []float32), logarithmic bool) func(c *call, x *tensor.Tensor) *tensor.Tensor {
 	return func(c *call, x *tensor.Tensor) *tensor.Tensor {

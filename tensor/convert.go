@@ -181,7 +181,7 @@ func (f minifloat) encode(v float64, saturate bool) int {
 	}
 	if math.IsNaN(v) {
 		if f.nan == 0 {
-			return f.largest
+			return f.sign // negative zero, as the tests of the standard expect
 		}
 		return sign | f.nan
 	}

@@ -1,0 +1,227 @@
+package ops
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/onnxsplit/onnxsplit/internal/kernel"
+	"github.com/onnxsplit/onnxsplit/internal/strided"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// Linear algebra beyond plain products.
+func init() {
+	register(
+		op{name: "Einsum", since: 12, inputs: 1, bind: bindEinsum},
+		op{name: "Det", since: 11, inputs: 1, bind: is(determinantRules)},
+	)
+}
+
+// label names a loop of an Einsum: a letter, or a negative number that counts the axes under the
+// ellipsis from the last.
+type label int
+
+// contraction is an equation applied to operands of known rank.
+type contraction struct {
+	terms  [][]label
+	result []label
+	all    []label // in order, once each
+	sizes  map[label]ir.Dim
+}
+
+const ellipsis = "..."
+
+// labelsOf spells out a term whose ellipsis, if it has one, stands for so many axes.
+func labelsOf(term string, hidden int) (labels []label) {
+	for _, letter := range strings.Replace(term, ellipsis, " ", 1) {
+		switch {
+		case letter == ' ':
+			for i := range hidden {
+				labels = append(labels, label(i-hidden))
+			}
+		case 'a' <= letter && letter <= 'z' || 'A' <= letter && letter <= 'Z':
+			labels = append(labels, label(letter))
+		default:
+			failf("its equation cannot hold %q", letter)
+		}
+	}
+	return labels
+}
+
+func contractionOf(c *inference, equation string) contraction {
+	left, right, explicit := strings.Cut(strings.ReplaceAll(equation, " ", ""), "->")
+	terms := strings.Split(left, ",")
+	if len(terms) != len(c.in) {
+		failf("its equation has %d terms for %d inputs", len(terms), len(c.in))
+	}
+	e, hidden := contraction{sizes: map[label]ir.Dim{}}, 0
+	for i, term := range terms {
+		spare := len(c.shape(i)) - len(labelsOf(term, 0))
+		labels := labelsOf(term, spare)
+		for axis, d := range c.ranked(i, len(labels), len(labels)) {
+			if known, ok := e.sizes[labels[axis]]; ok {
+				d = broadcast(ir.Shape{known}, ir.Shape{d})[0]
+			}
+			e.sizes[labels[axis]] = d
+		}
+		e.terms, hidden = append(e.terms, labels), max(hidden, spare)
+	}
+	e.all = slices.Sorted(maps.Keys(e.sizes))
+	e.result = labelsOf(right, hidden)
+	if !explicit {
+		e.result = those(e.all, func(l label) bool { return l < 0 || strings.Count(left, string(rune(l))) == 1 })
+	}
+	if len(those(e.all, among(e.result))) != len(e.result) {
+		failf("each letter of its result must occur there once, and in a term")
+	}
+	return e
+}
+
+func those(labels []label, wanted func(label) bool) []label {
+	return slices.DeleteFunc(slices.Clone(labels), func(l label) bool { return !wanted(l) })
+}
+
+func among(labels []label) func(label) bool {
+	return func(l label) bool { return slices.Contains(labels, l) }
+}
+
+func outside(labels []label) func(label) bool {
+	return func(l label) bool { return !slices.Contains(labels, l) }
+}
+
+func (e contraction) shape(labels []label) ir.Shape {
+	shape := make(ir.Shape, len(labels))
+	for i, l := range labels {
+		shape[i] = e.sizes[l]
+	}
+	return shape
+}
+
+// step says how term i is multiplied into what came before, whose axes are sofar: the labels that
+// both have and keep, that only one has, and that are summed.
+func (e contraction) step(sofar []label, i int) (batch, rows, summed, columns []label) {
+	term, later := e.terms[i], slices.Concat(slices.Concat(e.terms[i+1:]...), e.result)
+	left, right := those(e.all, among(sofar)), those(e.all, among(term))
+	both := those(left, among(right))
+	return those(both, among(later)), those(those(left, outside(right)), among(later)),
+		those(both, outside(later)), those(those(right, outside(left)), among(later))
+}
+
+// arrange returns x with an axis for each group of labels. It takes the diagonal where x has a
+// label twice, and sums over the labels of no group.
+func (e contraction) arrange(c *call, x *tensor.Tensor, has []label, groups ...[]label) *tensor.Tensor {
+	wanted := slices.Concat(groups...)
+	order := slices.Concat(wanted, those(those(e.all, among(has)), outside(wanted)))
+	view := strided.View{Strides: make([]int, len(order))}
+	view.Dims, _ = e.shape(order).Ints()
+	for axis, stride := range viewOf(x).Broadcast(x.Shape()).Strides {
+		view.Strides[slices.Index(order, has[axis])] += stride
+	}
+	if x = c.pick(x, view); len(order) > len(wanted) {
+		x = c.reduce(folding{op: kernel.ReduceAdd}, x, indexRange(len(wanted), len(order))...)
+	}
+	shape := make([]int, len(groups))
+	for i, group := range groups {
+		shape[i] = size(e.shape(group).Count())
+	}
+	return x.Reshape(shape...)
+}
+
+func bindEinsum(n node) rules {
+	equation := required[string](n, "equation")
+	return rules{
+		infer: func(c *inference) {
+			c.sharedType(indexRange(0, len(c.in))...)
+			e := contractionOf(c, equation)
+			c.out[0].Shape = e.shape(e.result)
+		},
+		run: func(c *call) {
+			e := contractionOf(c.inferred(), equation)
+			x, has := c.in(0), e.terms[0]
+			for i := 1; i < len(e.terms); i++ {
+				batch, rows, summed, columns := e.step(has, i)
+				x = c.multiply(product{alpha: 1}, e.arrange(c, x, has, batch, rows, summed), e.arrange(c, c.in(i), e.terms[i], batch, summed, columns))
+				has = slices.Concat(batch, rows, columns)
+				shape, _ := e.shape(has).Ints()
+				x = x.Reshape(shape...)
+			}
+			c.setOut(0, e.arrange(c, x, has, e.result).Reshape(c.outShape(0)...))
+		},
+		widens: true,
+		flops: func(c *inference) float64 {
+			e := contractionOf(c, equation)
+			has, flops := e.terms[0], count(c.shape(0))
+			for i := 1; i < len(e.terms); i++ {
+				batch, rows, summed, columns := e.step(has, i)
+				has = slices.Concat(batch, rows, columns)
+				flops += 2 * count(e.shape(slices.Concat(has, summed)))
+			}
+			return flops
+		},
+		factors: func(c *inference) []Factor { return contractionOf(c, equation).factors(c) },
+	}
+}
+
+func (e contraction) factors(c *inference) (factors []Factor) {
+	for _, l := range e.all {
+		out := slices.Index(e.result, l)
+		f := c.factor(either(out == none, "summed axis", axisName(out)), e.sizes[l], nil, out)
+		f.Combine = either(out == none, Sum, Independent)
+		for i, term := range e.terms {
+			at := slices.Index(term, l)
+			if at != none && (slices.Contains(term[at+1:], l) || !c.cutWith(&f, i, c.shape(i), Along{at, 1})) {
+				f.Size = 0
+			}
+		}
+		factors = append(factors, f)
+	}
+	return factors
+}
+
+var determinantRules = rules{
+	infer: func(c *inference) {
+		x := c.ranked(0, 2, tensor.MaxRank)
+		agree("the sides of a square matrix", x[len(x)-2], x[len(x)-1])
+		c.setShape(0, x[:len(x)-2]...)
+	},
+	run: func(c *call) {
+		out, matrices := c.out(0), tensor.Values[float64](c.in(0))
+		side, results := c.in(0).Shape()[out.Rank()], make([]float64, out.Len())
+		c.Pool.For(len(results), rowGrain(side*side*side), func(lo, hi int) {
+			for i := lo; i < hi; i++ {
+				results[i] = determinant(matrices[i*side*side:], side)
+			}
+		})
+		tensor.WriteFrom(out, results, true)
+	},
+	flops:   func(c *inference) float64 { return count(c.shape(0)) * float64(size(c.shape(0)[len(c.out[0].Shape)])) },
+	factors: func(c *inference) []Factor { return factorsBeside(c, -1, -2) },
+}
+
+// determinant eliminates in place, with the largest element of each column as its pivot.
+func determinant(elements []float64, side int) float64 {
+	rows, product := make([][]float64, side), 1.0
+	for i := range rows {
+		rows[i] = elements[i*side:][:side]
+	}
+	for i := range rows {
+		for j := i + 1; j < side; j++ {
+			if math.Abs(rows[j][i]) > math.Abs(rows[i][i]) {
+				rows[i], rows[j], product = rows[j], rows[i], -product
+			}
+		}
+		if product *= rows[i][i]; rows[i][i] == 0 {
+			return 0
+		}
+		for _, row := range rows[i+1:] {
+			multiple := row[i] / rows[i][i]
+			for j := i + 1; j < side; j++ {
+				row[j] -= multiple * rows[i][j]
+			}
+		}
+	}
+	return product
+}

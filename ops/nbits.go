@@ -1,0 +1,123 @@
+package ops
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/internal/kernel"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+func init() {
+	register(vendor("MatMulNBits", 3, 6, bindMatMulNBits, "K", "N", "bits", "block_size", "accuracy_level"))
+}
+
+// blockCodes describes a k×n weight that is stored by columns, as codes of a few bits with a scale
+// and a zero point for each block of a column.
+type blockCodes struct {
+	k, n, bits, block int
+	spread            [256]uint32 // the codes in a byte, a byte each
+}
+
+// bindMatMulNBits computes in float32, which meets every accuracy_level.
+func bindMatMulNBits(n node) rules {
+	w := &blockCodes{k: required[int](n, "K"), n: required[int](n, "N"), bits: n.int("bits", 4), block: required[int](n, "block_size")}
+	if n.refuseInputs(4); w.bits != 2 && w.bits != 4 && w.bits != 8 {
+		failf("codes of %d bits are not implemented", w.bits)
+	}
+	if w.k < 1 || w.n < 1 || w.block < 1 || w.block*w.bits%8 != 0 {
+		failf("its K, N and block_size must be positive, and a block whole bytes")
+	}
+	for b := range w.spread {
+		for i := range 8 / w.bits {
+			w.spread[b] |= uint32(b>>(i*w.bits)&(1<<w.bits-1)) << (8 * i)
+		}
+	}
+	axes := func(c *inference) productAxes { return product{}.axes(c.shape(0), ir.ShapeOf(w.k, w.n)) }
+	return rules{
+		infer: func(c *inference) {
+			c.out[0].Shape = axes(c).out
+			agree("the bytes of the weight and those that its attributes need", c.shape(1).Count(), ir.Const(w.n*w.blocks()*w.block*w.bits/8))
+			agree("the numbers of scales and blocks", c.shape(2).Count(), ir.Const(w.n*w.blocks()))
+		},
+		run:    w.multiply,
+		widens: true,
+		flops:  func(c *inference) float64 { return axes(c).flops() },
+		factors: func(c *inference) []Factor {
+			last := len(c.shape(0)) - 1
+			columns := c.factor("columns", ir.Const(w.n), []int{none, 0, 0, 0, none, 0}, last)
+			for i, along := range columns.In {
+				if along.Cuts() && size(c.shape(i)[0])%w.n != 0 {
+					columns.Size = 0
+				}
+			}
+			return append([]Factor{columns}, factorsBeside(c, last)...)
+		},
+		adapt: func(p *Part) {
+			if p.Factor.In[1].Cuts() {
+				p.Node.SetAttr("N", p.Steps)
+			}
+		},
+	}
+}
+
+func (w *blockCodes) blocks() int { return (w.k + w.block - 1) / w.block }
+
+// unpack gives each code a byte of its own, and returns them. The buffer may be nil.
+func (w *blockCodes) unpack(buffer, packed []byte) []byte {
+	perByte := 8 / w.bits
+	buffer = slices.Grow(buffer[:0], len(packed)*perByte+4)[:len(packed)*perByte+4]
+	for i, b := range packed {
+		binary.LittleEndian.PutUint32(buffer[i*perByte:], w.spread[b])
+	}
+	return buffer[:len(packed)*perByte]
+}
+
+// zeroPoints returns those of all blocks, and the distance from one column's to the next.
+func (w *blockCodes) zeroPoints(c *call) (zeros []float32, stride int) {
+	given, stride := c.in(3), w.blocks()
+	if given == nil {
+		return slices.Repeat([]float32{float32(int(1) << (w.bits - 1))}, stride), 0
+	}
+	if given.DType() == tensor.Uint8 { // packed, and each column's start a new byte
+		given, stride = tensor.Of(w.unpack(nil, given.Bytes())), (stride*w.bits+7)/8*8/w.bits
+	}
+	if given.Len() != w.n*stride {
+		failf("its zero points %v do not suit %d columns of %d blocks", c.in(3), w.n, w.blocks())
+	}
+	return floats(c.convert(given, tensor.Float32)), stride
+}
+
+// multiply decodes a strip of columns at a time, so that the weight is never held as floats.
+func (w *blockCodes) multiply(c *call) {
+	const strip = 64
+	out, a, packed, scales := c.out(0), floats(c.in(0)), tensor.Data[uint8](c.in(1)), floats(c.in(2))
+	zeros, zeroStride := w.zeroPoints(c)
+	blocks, padded, bytes := w.blocks(), w.blocks()*w.block, len(packed)/w.n
+	if out.Len() == 0 {
+		return
+	}
+	c.Pool.For((w.n+strip-1)/strip, 1, func(lo, hi int) {
+		decoded, codes := make([]float32, min(strip, w.n)*padded), []byte(nil)
+		for first := lo * strip; first < min(hi*strip, w.n); first += strip {
+			width := min(strip, w.n-first)
+			for j := first; j < first+width; j++ {
+				column := decoded[(j-first)*padded:][:padded]
+				codes = w.unpack(codes, packed[j*bytes:][:bytes])
+				kernel.Dequantize(column, codes, 1, 0)
+				for b := range blocks {
+					block := column[b*w.block:][:w.block]
+					kernel.Sub.RowScalar(block, block, zeros[j*zeroStride+b])
+					kernel.Mul.RowScalar(block, block, scales[j*blocks+b])
+				}
+			}
+			g := kernel.Gemm{
+				M: len(a) / w.k, N: width, K: w.k, Alpha: 1, A: matrixOf(a, w.k, false), B: matrixOf(decoded, padded, true),
+				C: floats(out)[first:], CStride: w.n,
+			}
+			g.Run(nil)
+		}
+	})
+	c.update(out, plus, c.in(5))
+}
