@@ -307,7 +307,8 @@ func (g groupQuery) run(c *call) {
 	}
 	q, k, v := c.splitHeads(qkv[0], g.heads), c.splitHeads(qkv[1], g.keyHeads), c.splitHeads(qkv[2], g.keyHeads)
 	last, past := tensor.Values[int](c.in(groupLastKeys).Reshape(shape[0])), make([]int, shape[0])
-	if only[int]("total_sequence_length", c.in(groupTotal)) != queries { // otherwise a prompt, padded at its end
+	prompt := only[int]("total_sequence_length", c.in(groupTotal)) == queries // which is padded at its end
+	if !prompt {
 		for sample := range past {
 			past[sample] = last[sample] + 1 - queries
 		}
@@ -316,6 +317,8 @@ func (g groupQuery) run(c *call) {
 		places := c.in(groupPlaces)
 		if places == nil {
 			places = c.combine(int64s(past...).Reshape(len(past), 1), plus, positions(0, []int{queries}))
+		} else if prompt { // only the first position counts
+			places = positions(tensor.Values[int](places)[0], []int{1, queries})
 		}
 		cos, sin := c.angles(groupCosines, places), c.angles(groupSines, places)
 		q, k = c.rotate(q, cos, sin, g.interleaved), c.rotate(k, cos, sin, g.interleaved)

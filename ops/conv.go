@@ -136,7 +136,7 @@ func bindConvTranspose(n node) rules {
 		full := a.Stride*(in-1) + perAxis("output_padding", extra, i, rank, 0) + reach(a)
 		a.Out, a.In = in, full-a.PadBegin-a.PadEnd
 		if len(target) > 0 || v.same() {
-			a.In = perAxis("output_shape", target[max(len(target)-rank, 0):], i, rank, in*a.Stride)
+			a.In = perAxis("output_shape", target[max(len(target)-rank, 0):], i, rank, min(in*a.Stride, full))
 			v.spread(&a, max(full-a.In, 0))
 		}
 		return a
