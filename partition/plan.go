@@ -3,7 +3,7 @@
 package partition
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +11,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition/reduction"
+	"github.com/onnxsplit/onnxsplit/partition/target"
 )
 
 // Request is a graph to plan for. Its Constant nodes are lifted, and it has no dead nodes.
@@ -20,8 +21,45 @@ type Request struct {
 	// Facts hold for any input, and say what may be cut. Sized hold at the shapes to cost at.
 	Facts, Sized *ops.Facts
 
+	// Devices is how many there are. Zero means the fewest that the target's memory allows, or
+	// without a limit as many as the pins and cuts call for.
 	Devices int
 	Passes  Passes
+	Goal    Goal
+
+	// Target is the kind of device. The zero value stands for target.Default.
+	Target target.Target
+
+	// Seconds are measured times that replace the target's estimates, by the name of each node's
+	// first output. A node that is not among them takes none.
+	Seconds map[string]float64
+
+	Pins []Pin
+	Cuts []string // values whose readers must be on a later device than their producer
+
+	// Measure carries a plan out and returns its Account. With it, the planner corrects its estimates
+	// and returns no plan that exceeds a device's memory.
+	Measure func(*Plan) (Usage, error)
+}
+
+// Goal is what a plan makes least.
+type Goal string
+
+const (
+	// Memory, the default, is the peak of the fullest device. Within 5% of its least, traffic counts.
+	Memory Goal = "memory"
+
+	// Throughput is the time of the slowest device.
+	Throughput Goal = "throughput"
+)
+
+// ParseGoal reads the name of a goal.
+func ParseGoal(text string) (Goal, error) {
+	goal := Goal(cmp.Or(strings.ToLower(strings.TrimSpace(text)), string(Memory)))
+	if goal != Memory && goal != Throughput {
+		return "", fmt.Errorf("there is no goal %q; give %s or %s", text, Memory, Throughput)
+	}
+	return goal, nil
 }
 
 // Plan says what runs where.
@@ -37,6 +75,20 @@ type Plan struct {
 
 	// Links is what combining partial results across devices is costed with.
 	Links reduction.Machine
+
+	// Peaks and Seconds are what each device needs: estimates, but for peaks that were measured.
+	Peaks   []int
+	Seconds []float64
+
+	Quality Quality
+}
+
+// Quality says how close a plan is to the best: in bytes for Memory, in seconds for Throughput.
+type Quality struct {
+	Goal  Goal    `json:"goal"`
+	Value float64 `json:"value"`
+	Bound float64 `json:"bound"` // no plan with these passes and this many devices has less
+	Gap   float64 `json:"gap"`   // the share of Value that lies above Bound
 }
 
 // Split deals the steps of a strand to devices.
@@ -96,29 +148,3 @@ func ParsePasses(text string) (Passes, error) {
 
 // Allows reports whether a plan may use the pass.
 func (p Passes) Allows(pass Pass) bool { return !p.Only || slices.Contains(p.Named, pass) }
-
-// Decide makes a plan.
-func Decide(_ context.Context, r Request) (*Plan, error) {
-	plan := &Plan{Devices: r.Devices, Home: map[*ir.Node]int{}, Links: reduction.Machine{VectorBytes: 8 * 1472, ExchangeBytes: 241, SyncCycles: 2650}}
-	views := FindViews(r.Graph, r.Facts)
-	strands, declined := Strands(r, views)
-	plan.Declined = declined
-	split := map[*ir.Node]bool{}
-	for _, s := range strands {
-		parts := min(r.Devices, s.Steps)
-		shares := make([]Share, parts)
-		for i := range shares {
-			shares[i] = Share{i, s.Steps*(i+1)/parts - s.Steps*i/parts}
-		}
-		plan.Splits = append(plan.Splits, Split{s, shares})
-		for _, m := range s.Members {
-			split[m.Node] = true
-		}
-	}
-	for _, n := range r.Graph.Nodes {
-		if !split[n] && !views.Has(n) {
-			plan.Home[n] = 0
-		}
-	}
-	return plan, nil
-}

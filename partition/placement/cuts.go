@@ -10,7 +10,7 @@ import (
 // bits and none after them, so it is small however long the graph is.
 type cut struct {
 	time   float64
-	memory int64
+	memory int
 	start  int // the number of the first word
 	words  []uint64
 	open   []int32 // the nets with nodes on both sides
@@ -64,7 +64,7 @@ type cutSet struct {
 	linear   bool // they are the prefixes of the order
 
 	anchored []Net
-	liveIn   []int64 // the largest Live among the nodes of each word
+	liveIn   []int // the largest Live among the nodes of each word
 }
 
 // stepsPerCut is about what a search spends on each cut, and so sets how many a budget allows.
@@ -83,7 +83,7 @@ func (g *graph) widestCuts(budget int) *cutSet {
 
 // cuts returns those that hold no node more than reach places after the first that they lack.
 func (g *graph) cuts(reach int) *cutSet {
-	set := &cutSet{graph: g, complete: reach >= len(g.Nodes), linear: reach == 0, liveIn: make([]int64, len(g.Nodes)/64+1)}
+	set := &cutSet{graph: g, complete: reach >= len(g.Nodes), linear: reach == 0, liveIn: make([]int, len(g.Nodes)/64+1)}
 	for i, n := range g.Nodes {
 		set.liveIn[i/64] = max(set.liveIn[i/64], n.Live)
 	}
@@ -181,7 +181,7 @@ func (g *graph) grow(c *cut, n int) *cut {
 }
 
 // live returns the largest Live of the nodes in d and not in c, or least if that is more.
-func (s *cutSet) live(c, d *cut, least int64) int64 {
+func (s *cutSet) live(c, d *cut, least int) int {
 	for i := c.start; i < d.end(); i++ {
 		for word := d.word(i) &^ c.word(i); word != 0 && s.liveIn[i] > least; word &= word - 1 {
 			if word == math.MaxUint64 {

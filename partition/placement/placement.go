@@ -6,7 +6,10 @@
 // bound that it returns says what may have been missed.
 package placement
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
 // Workload is a graph with its costs, and the devices that it is for.
 type Workload struct {
@@ -26,8 +29,8 @@ type Workload struct {
 // Node is what a piece of work takes from its device.
 type Node struct {
 	Time   float64
-	Memory int64 // held throughout, so a device needs the sum
-	Live   int64 // held while the node runs, so a device needs the largest
+	Memory int // held throughout, so a device needs the sum
+	Live   int // held while the node runs, so a device needs the largest
 }
 
 // Add returns what n and m take together.
@@ -36,14 +39,14 @@ func (n Node) Add(m Node) Node {
 }
 
 // Peak returns the memory that n takes at most.
-func (n Node) Peak() int64 { return n.Memory + n.Live }
+func (n Node) Peak() int { return n.Memory + n.Live }
 
 // Net is a value with the nodes that make and read it. If they lie on k > 1 devices, each of those
 // spends Time, and Traffic counts k-1 times.
 type Net struct {
 	Nodes   []int
 	Time    float64
-	Traffic int64
+	Traffic int
 
 	// Anchors are devices that have the value anyway. If there are any, it is each other device with
 	// one of Nodes that spends Time and adds Traffic.
@@ -52,8 +55,8 @@ type Net struct {
 
 // Device is one place in the row.
 type Device struct {
-	Capacity int64 // 0 means no limit
-	Taken    Node  // by work that is not the search's to place
+	Capacity int  // 0 means no limit
+	Taken    Node // by work that is not the search's to place
 }
 
 // Goal is what the search makes least.
@@ -71,12 +74,8 @@ const (
 type Options struct {
 	Goal Goal
 
-	// Slack, if positive, is the share of the goal's least value that may be given up. Within it,
-	// the search finds the least traffic.
-	Slack float64
-
-	// Budget is how many steps the search may spend, for the goal and again for the traffic. The
-	// best cut of the given order is found whatever it costs. Zero means DefaultBudget.
+	// Budget is how many steps the search may spend in each of its few phases. The best
+	// cut of the given order is found whatever it costs. Zero means DefaultBudget.
 	Budget int
 }
 
@@ -87,7 +86,7 @@ const DefaultBudget = 200_000_000
 type Result struct {
 	Device  []int   // for each node; nil if no placement was found
 	Value   float64 // of the goal
-	Traffic int64
+	Traffic int
 
 	// Bound is a value that no placement beats. A search that ends within its budget closes it to a
 	// billionth of the least value. It is infinite if nothing can fit.
@@ -100,33 +99,42 @@ const precision = 1e-9
 
 // Search finds the best placement that fits the devices.
 func Search(w *Workload, options Options) Result {
-	if options.Budget == 0 {
-		options.Budget = DefaultBudget
-	}
-	s := &search{w: w, Options: options, steps: options.Budget, best: Result{Value: math.Inf(1)}}
-	g := contract(w)
-	s.best.Bound = s.simpleBound(g)
-
-	weightless := s.Goal == Time && !s.memoryBinds(g)
-	exact := g.foldLeaves(func(n Node) bool { return n.Time == 0 && (weightless || n.Peak() == 0) })
-	line := exact.cuts(0)
-	s.minimize(line, false)
+	s, g := newSearch(w, options)
+	s.minimize(g.cuts(0), false)
 	if s.Goal == Time {
-		s.squeeze(exact)
+		s.squeeze(g)
 	}
-	if s.settled() && s.Slack == 0 {
-		return s.best
-	}
-	s.steps = options.Budget
-	all := exact.widestCuts(s.Budget)
-	s.minimize(all, all.complete)
-	if s.Slack > 0 && s.best.Device != nil {
-		limit := s.best.Value * (1 + s.Slack)
-		s.steps = options.Budget
-		s.quieten(line, limit)
-		s.quieten(all, limit)
+	if !s.settled() {
+		s.steps = s.Budget
+		all := g.widestCuts(s.Budget)
+		s.minimize(all, all.complete)
 	}
 	return s.best
+}
+
+// Quietest finds the placement with the least traffic among those whose value is within limit, and
+// of several such the best.
+func Quietest(w *Workload, options Options, limit float64) Result {
+	s, g := newSearch(w, options)
+	if s.best.Bound > limit {
+		return s.best
+	}
+	line := g.cuts(0)
+	if device, _ := s.fit(line, limit); device != nil {
+		s.adopt(line.expand(device))
+		s.quieten(line, limit)
+	}
+	s.steps = s.Budget
+	s.quieten(g.widestCuts(s.Budget), limit)
+	return s.best
+}
+
+func newSearch(w *Workload, options Options) (*search, *graph) {
+	options.Budget = cmp.Or(options.Budget, DefaultBudget)
+	s, g := &search{w: w, Options: options, steps: options.Budget}, contract(w)
+	s.best = Result{Value: math.Inf(1), Bound: s.simpleBound(g)}
+	weightless := s.Goal == Time && !s.memoryBinds(g)
+	return s, g.foldLeaves(func(n Node) bool { return n.Time == 0 && (weightless || n.Peak() == 0) })
 }
 
 // search is the state of one call of Search.
@@ -148,12 +156,13 @@ func (s *search) measure(n Node) float64 {
 
 // simpleBound is the largest of an even share, a node, and what a device holds already.
 func (s *search) simpleBound(g *graph) (bound float64) {
-	total := g.total()
-	for _, n := range g.Nodes {
-		bound = max(bound, s.measure(n))
-	}
+	total, least := g.total(), s.w.Devices[0].Taken
 	for _, d := range s.w.Devices {
 		bound, total = max(bound, s.measure(d.Taken)), total.Add(d.Taken)
+		least = Node{Time: min(least.Time, d.Taken.Time), Memory: min(least.Memory, d.Taken.Memory)}
+	}
+	for _, n := range g.Nodes {
+		bound = max(bound, s.measure(n.Add(least)))
 	}
 	return max(bound, s.measure(total)/float64(len(s.w.Devices))*(1-precision))
 }
@@ -237,7 +246,7 @@ func (s *search) adopt(device []int) {
 }
 
 // score returns the goal's value and the traffic of a placement.
-func (s *search) score(w *Workload, device []int) (value float64, traffic int64) {
+func (s *search) score(w *Workload, device []int) (value float64, traffic int) {
 	loads, traffic := w.Loads(device)
 	for _, load := range loads {
 		value = max(value, s.measure(load))
@@ -246,7 +255,7 @@ func (s *search) score(w *Workload, device []int) (value float64, traffic int64)
 }
 
 // Loads returns what a placement takes of each device, and its traffic.
-func (w *Workload) Loads(device []int) (loads []Node, traffic int64) {
+func (w *Workload) Loads(device []int) (loads []Node, traffic int) {
 	loads = make([]Node, len(w.Devices))
 	for d := range loads {
 		loads[d] = w.Devices[d].Taken
@@ -271,7 +280,7 @@ func (w *Workload) Loads(device []int) (loads []Node, traffic int64) {
 			copies--
 		}
 		if copies > 0 {
-			traffic += int64(copies) * net.Traffic
+			traffic += copies * net.Traffic
 			for _, d := range paying {
 				loads[d].Time += net.Time
 			}

@@ -9,7 +9,7 @@ import (
 
 func randomWorkload(r *rand.Rand, nodes, devices int) *Workload {
 	w := &Workload{}
-	sometimes := func(n int) int64 { return int64(r.IntN(n) * min(r.IntN(3), 1)) }
+	sometimes := func(n int) int { return r.IntN(n) * min(r.IntN(3), 1) }
 	order := r.Perm(nodes)
 	for i, n := range order {
 		w.Nodes = append(w.Nodes, Node{Time: float64(sometimes(100)) / 7, Memory: sometimes(20), Live: sometimes(3) * sometimes(5)})
@@ -32,7 +32,7 @@ func randomWorkload(r *rand.Rand, nodes, devices int) *Workload {
 	}
 	tight := r.IntN(2)
 	for range devices {
-		d := Device{Capacity: int64(tight * (8*nodes/devices + r.IntN(20)))}
+		d := Device{Capacity: tight * (8*nodes/devices + r.IntN(20))}
 		if r.IntN(5) == 0 {
 			d.Taken = Node{Time: float64(sometimes(10)), Memory: sometimes(10), Live: sometimes(5)}
 		}
@@ -42,7 +42,7 @@ func randomWorkload(r *rand.Rand, nodes, devices int) *Workload {
 }
 
 // judge scores a placement from the definitions. One that breaks a rule has an infinite value.
-func judge(w *Workload, goal Goal, device []int) (value float64, traffic int64) {
+func judge(w *Workload, goal Goal, device []int) (value float64, traffic int) {
 	if device == nil ||
 		slices.ContainsFunc(w.Edges, func(e [2]int) bool { return device[e[0]] > device[e[1]] }) ||
 		slices.ContainsFunc(w.Apart, func(e [2]int) bool { return device[e[0]] == device[e[1]] }) {
@@ -96,7 +96,7 @@ func TestSearchEqualsBruteForce(t *testing.T) {
 	for seed := range uint64(1500) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		w, goal := randomWorkload(r, 1+r.IntN(7), 1+r.IntN(4)), Goal(r.IntN(2))
-		least, quietest := math.Inf(1), int64(math.MaxInt64)
+		least, quietest := math.Inf(1), math.MaxInt
 		everyPlacement(w, func(device []int) {
 			value, _ := judge(w, goal, device)
 			least = min(least, value)
@@ -106,18 +106,19 @@ func TestSearchEqualsBruteForce(t *testing.T) {
 				quietest = min(quietest, traffic)
 			}
 		})
-		for _, options := range []Options{{Goal: goal}, {Goal: goal, Slack: slack}, {Goal: goal, Budget: 1 + r.IntN(20*stepsPerCut)}} {
-			got := Search(w, options)
+		check := func(got Result, good func(value float64, traffic int) bool) {
+			t.Helper()
 			value, traffic := judge(w, goal, got.Device)
-			switch {
-			case !near(value, got.Value) || traffic != got.Traffic || got.Bound > least:
-				t.Fatalf("seed %d, %+v: %+v is really %v with traffic %d; the least is %v", seed, options, got, value, traffic, least)
-			case options.Slack > 0 && (value > least*(1+slack) || traffic != quietest):
-				t.Fatalf("seed %d: %v with traffic %d; the least are %v and %d", seed, value, traffic, least, quietest)
-			case options == Options{Goal: goal} && (!near(value, least) || !near(got.Bound, least)):
-				t.Fatalf("seed %d: %v with bound %v; the least is %v", seed, value, got.Bound, least)
+			if !near(value, got.Value) || traffic != got.Traffic || got.Bound > least || !good(value, traffic) {
+				t.Fatalf("seed %d: %+v is really %v with traffic %d; the least are %v and %d", seed, got, value, traffic, least, quietest)
 			}
 		}
+		best := Search(w, Options{Goal: goal})
+		check(best, func(value float64, _ int) bool { return near(value, least) && near(best.Bound, least) })
+		check(Search(w, Options{Goal: goal, Budget: 1 + r.IntN(20*stepsPerCut)}), func(float64, int) bool { return true })
+		check(Quietest(w, Options{Goal: goal}, least*(1+slack)), func(value float64, traffic int) bool {
+			return value <= least*(1+slack) && traffic == quietest
+		})
 	}
 }
 
@@ -130,7 +131,8 @@ func TestLargeGraphsKeepTheRules(t *testing.T) {
 		for d := range w.Devices {
 			w.Devices[d].Capacity = 0
 		}
-		got := Search(w, Options{Goal: goal, Slack: 0.05, Budget: 4_000_000})
+		options := Options{Goal: goal, Budget: 4_000_000}
+		got := Quietest(w, options, 1.05*Search(w, options).Value)
 		if value, traffic := judge(w, goal, got.Device); got.Device == nil || !near(value, got.Value) || traffic != got.Traffic || got.Bound > value {
 			t.Fatalf("seed %d: %v with traffic %d and bound %v is really %v with %d", seed, got.Value, got.Traffic, got.Bound, value, traffic)
 		}

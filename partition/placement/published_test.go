@@ -16,14 +16,14 @@ type published struct {
 	Nodes []struct {
 		ID             int
 		Time, Transfer float64
-		Memory         int64
+		Memory         int
 		Group          *int
 	}
 	Edges [][2]int
 
 	name     string
 	devices  int
-	capacity int64
+	capacity int
 	best     float64
 }
 
@@ -42,7 +42,7 @@ func readPublished(t testing.TB) (cases []*published) {
 		if _, err := fmt.Sscan(row, &p.name, &p.devices, &capacity, &p.best); err != nil {
 			t.Fatalf("cases.tsv, row %q: %v", row, err)
 		}
-		p.capacity = int64(capacity)
+		p.capacity = int(capacity)
 		text, err := os.ReadFile(filepath.Join(dir, p.name+".json"))
 		if err == nil {
 			err = json.Unmarshal(text, p)
@@ -100,7 +100,7 @@ func (p *published) evaluate(t *testing.T, device []int) (slowest float64) {
 			readOn[e[0]][to] = true
 		}
 	}
-	loads, memories := make([]float64, p.devices), make([]int64, p.devices)
+	loads, memories := make([]float64, p.devices), make([]int, p.devices)
 	for _, n := range p.Nodes {
 		s := stage[n.ID]
 		if n.Group != nil {
@@ -145,7 +145,7 @@ func TestTightMemoryLeavesLittleGap(t *testing.T) {
 		least := Search(w, Options{Goal: Memory}).Value
 		for _, spare := range []float64{1.002, 1.01, 1.03, 1.1, 1.3} {
 			t.Run(fmt.Sprint(p, "-", spare), func(t *testing.T) {
-				p.capacity = int64(least * spare)
+				p.capacity = int(least * spare)
 				r := Search(p.workload(), Options{})
 				if got := p.evaluate(t, r.Device); r.Bound > got || got > 1.002*r.Bound {
 					t.Errorf("load %.9f, bound %.9f in %d bytes", got, r.Bound, p.capacity)

@@ -10,7 +10,7 @@ import (
 type state struct {
 	*cut
 	from    *state
-	traffic int64
+	traffic int
 	value   float64
 }
 
@@ -19,17 +19,17 @@ type sweep struct {
 	*search
 	*cutSet
 	times    []float64 // the most that each device may spend in all
-	memories []int64   // and hold
+	memories []int     // and hold
 }
 
 func (s *search) sweep(c *cutSet, limit float64) *sweep {
 	p := &sweep{search: s, cutSet: c}
 	for _, d := range c.Devices {
-		time, memory := limit, cmp.Or(d.Capacity, math.MaxInt64/int64(len(c.Devices)+1))
+		time, memory := limit, cmp.Or(d.Capacity, math.MaxInt/(len(c.Devices)+1))
 		if s.Goal == Memory {
 			time = math.Inf(1)
 			if limit < float64(memory) {
-				memory = int64(limit)
+				memory = int(limit)
 			}
 		}
 		p.times, p.memories = append(p.times, time), append(p.memories, memory)
@@ -53,9 +53,12 @@ func (s *search) fit(c *cutSet, limit float64) (device []int, finished bool) {
 
 // quieten finds the least traffic that the cuts allow within limit, and with that the least value.
 func (s *search) quieten(c *cutSet, limit float64) {
-	p := s.sweep(c, limit)
+	p, most := s.sweep(c, limit), math.MaxInt
+	if s.best.Device != nil {
+		most = s.best.Traffic
+	}
 	device, _ := p.run(true, func(d int, to *cut, candidates []*state) *state {
-		best := state{cut: to, traffic: s.best.Traffic, value: math.Inf(1)}
+		best := state{cut: to, traffic: most, value: math.Inf(1)}
 		p.steps -= len(candidates)
 		for _, from := range slices.Backward(candidates) {
 			if from.traffic > best.traffic {
@@ -85,7 +88,7 @@ func (p *sweep) progress(c *cut) float64 { return p.measure(Node{Time: c.time, M
 func (p *sweep) run(budgeted bool, reach func(d int, to *cut, candidates []*state) *state) (device []int, finished bool) {
 	whole := p.list[len(p.list)-1]
 	rounding := whole.time * precision / 16
-	room := func(d int) (float64, int64) {
+	room := func(d int) (float64, int) {
 		return p.times[d] - p.Devices[d].Taken.Time + rounding, p.memories[d] - p.Devices[d].Taken.Peak()
 	}
 	seek := func(states []*state, progress float64) int {
@@ -137,7 +140,7 @@ func (p *sweep) run(budgeted bool, reach func(d int, to *cut, candidates []*stat
 
 // stage returns what the nodes between two cuts take of device d, and the traffic that it receives,
 // if they may lie there.
-func (p *sweep) stage(d int, from, to *cut) (load Node, traffic int64, ok bool) {
+func (p *sweep) stage(d int, from, to *cut) (load Node, traffic int, ok bool) {
 	load = p.Devices[d].Taken.Add(Node{Time: to.time - from.time, Memory: to.memory - from.memory})
 	if load.Peak() > p.memories[d] || !from.within(to) {
 		return load, 0, false

@@ -1,0 +1,204 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/partition/target"
+)
+
+// MaxDevices is the most devices that a plan has.
+const MaxDevices = 1024
+
+// NoFitError says that no plan was found within the target's memory, and what would do.
+type NoFitError struct {
+	Cause   string `json:"too_large"`
+	Devices int    `json:"devices"` // that were tried
+
+	// EnoughMemory would do for each of them, and EnoughDevices with the target's memory. That is 0
+	// if no number would.
+	EnoughMemory  int `json:"enough_memory_bytes"`
+	EnoughDevices int `json:"enough_devices,omitempty"`
+}
+
+func (e *NoFitError) Error() string {
+	remedy := fmt.Sprintf("--devices %d --memory %d (%s) would do", e.Devices, e.EnoughMemory, target.FormatSize(e.EnoughMemory))
+	if e.EnoughDevices > 0 {
+		remedy += fmt.Sprintf(", and so would --devices %d with the memory as it is", e.EnoughDevices)
+	} else {
+		remedy += "; more devices would not"
+	}
+	return "the model does not fit: " + e.Cause + ". " + remedy
+}
+
+// planner makes plans for one request, on any number of devices.
+type planner struct {
+	Request
+	ctx  context.Context
+	pins map[*ir.Node]int
+	cuts []*ir.Value
+}
+
+func newPlanner(ctx context.Context, r Request) (p *planner, err error) {
+	if r.Target.Link == 0 {
+		memory := r.Target.Memory
+		r.Target = target.Default()
+		r.Target.Memory = memory
+	}
+	if r.Devices < 0 || r.Devices > MaxDevices {
+		return nil, fmt.Errorf("the number of devices must be from 1 to %d, not %d", MaxDevices, r.Devices)
+	}
+	p = &planner{Request: r, ctx: ctx}
+	if r.Devices > p.most() {
+		return nil, fmt.Errorf("%d devices are asked for, but the memory of only %d is given", r.Devices, p.most())
+	}
+	if p.pins, err = pinsOf(r); err == nil {
+		p.cuts, err = cutsOf(r)
+	}
+	return p, err
+}
+
+// most returns how many devices the target has.
+func (p *planner) most() int {
+	if len(p.Target.Memory) > 1 {
+		return min(len(p.Target.Memory), MaxDevices)
+	}
+	return MaxDevices
+}
+
+func (p *planner) model(devices int) *model {
+	r := p.Request
+	r.Devices = devices
+	return newModel(r, p.pins)
+}
+
+func (p *planner) decide() (*Plan, error) {
+	devices := p.Devices
+	if devices == 0 {
+		if p.Target.Memory == nil && len(p.pins)+len(p.cuts) == 0 {
+			return nil, errors.New("say how far to split: give --devices, --memory or --target")
+		}
+		if devices = p.fewestConceivable(); devices > p.most() {
+			return nil, fmt.Errorf("the pins and cuts need %d devices, but there are only %d", devices, p.most())
+		}
+	}
+	m := p.model(devices)
+	plan, err := m.best(p.ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !fits(plan, p.Target) {
+		larger, err := p.fewestAbove(plan)
+		if err != nil {
+			return nil, err
+		}
+		if p.Devices > 0 || larger == nil {
+			return nil, m.noFit(plan, larger)
+		}
+		plan = larger
+	}
+	return plan, checkCuts(plan, p.cuts)
+}
+
+// fewestConceivable returns the devices that the pins, the cuts and the weights call for.
+func (p *planner) fewestConceivable() int {
+	devices := len(p.cuts) + 1
+	for _, device := range p.pins {
+		devices = max(devices, device+1)
+	}
+	if p.Target.Memory == nil {
+		return devices
+	}
+	stored, enough := p.model(1).leastStored()-p.Target.Capacity(0), 1
+	for ; stored > 0 && enough < p.most(); enough++ {
+		stored -= p.Target.Capacity(enough)
+	}
+	return max(devices, enough)
+}
+
+// fewestAbove returns the plan with the fewest devices that fits, of more than one that does not.
+// It takes growing steps, then halves back. It returns nil once twice the devices no longer help.
+func (p *planner) fewestAbove(failed *Plan) (found *Plan, err error) {
+	tooFew, mark := max(failed.Devices, p.fewestConceivable()-1), failed
+	for step := 1; tooFew < p.most() && (found == nil || found.Devices > tooFew+1); step *= 2 {
+		devices := min(tooFew+step, p.most())
+		if found != nil {
+			devices = (tooFew + found.Devices) / 2
+		}
+		m := p.model(devices)
+		if largest, _ := m.largestLumps(); largest.weights+largest.activations > p.Target.Largest() {
+			return found, nil
+		}
+		plan, err := m.best(p.ctx)
+		if err != nil {
+			return nil, err
+		}
+		if fits(plan, p.Target) {
+			found = plan
+			continue
+		}
+		if tooFew = devices; found == nil && devices >= 2*mark.Devices+2 {
+			if float64(slices.Max(plan.Peaks)) > (1-closeEnough)*float64(slices.Max(mark.Peaks)) {
+				break
+			}
+			mark = plan
+		}
+	}
+	return found, nil
+}
+
+// noFit explains a plan that needs too much. larger, if not nil, is one with more devices that fits.
+func (m *model) noFit(plan, larger *Plan) *NoFitError {
+	e := &NoFitError{Devices: plan.Devices, EnoughMemory: slices.Max(plan.Peaks)}
+	if larger != nil {
+		e.EnoughDevices = larger.Devices
+	}
+	size, total, worst := target.FormatSize, 0, 0
+	for d, peak := range plan.Peaks {
+		if total += m.Target.Capacity(d); peak-m.Target.Capacity(d) > plan.Peaks[worst]-m.Target.Capacity(worst) {
+			worst = d
+		}
+	}
+	switch l, _ := m.largestLumps(); {
+	case l.weights+l.activations > m.Target.Largest():
+		e.Cause = fmt.Sprintf("%v needs %s of weights and %s of activations on one device, which has %s",
+			l.task, size(l.weights), size(l.activations), size(m.Target.Largest()))
+	case m.leastStored() > total:
+		e.Cause = fmt.Sprintf("its weights take %s, and the devices have %s in all", size(m.leastStored()), size(total))
+	default:
+		e.Cause = fmt.Sprintf("in the best plan found, device %d needs %s and has %s%s",
+			worst, size(plan.Peaks[worst]), size(m.Target.Capacity(worst)), m.heaviestOn(plan, worst))
+	}
+	return e
+}
+
+// heaviestOn names the whole node that takes most on a device, with the reason why it is whole.
+func (m *model) heaviestOn(plan *Plan, device int) string {
+	var heaviest *task
+	most := 0
+	for _, t := range m.tasks {
+		bytes := t.held + t.live
+		for _, v := range t.needs {
+			if v.Weight != nil {
+				bytes += v.Weight.Size()
+			}
+		}
+		if home, ok := plan.Home[t.Node]; ok && home == device && bytes > most {
+			heaviest, most = t, bytes
+		}
+	}
+	if heaviest == nil {
+		return ""
+	}
+	words := []string{fmt.Sprintf(", of which %s for %v", target.FormatSize(most), heaviest)}
+	for _, declined := range m.declined {
+		if declined.Node == heaviest.Node {
+			words = append(words, "which stays whole as "+declined.Reason)
+		}
+	}
+	return strings.Join(words, ", ")
+}

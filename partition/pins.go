@@ -1,0 +1,119 @@
+package partition
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+)
+
+// Pin puts nodes on a device, whole. The pattern is matched against the name of each node, of its
+// outputs and of the weights that it reads. In it, * stands for any text and ? for one character.
+type Pin struct {
+	Pattern string
+	Device  int
+}
+
+// IPUAttribute is the attribute by which PopART places a node. In a source, it counts as a pin.
+const IPUAttribute = "__ipu_number"
+
+// ParsePin reads PATTERN=DEVICE.
+func ParsePin(text string) (Pin, error) {
+	at := strings.LastIndex(text, "=")
+	device, err := strconv.Atoi(strings.TrimSpace(text[at+1:]))
+	if at < 1 || err != nil || device < 0 {
+		return Pin{}, fmt.Errorf("%q is not a pin; give PATTERN=DEVICE, as in '*/layer.0/*=1', with devices counted from 0", text)
+	}
+	return Pin{text[:at], device}, nil
+}
+
+// pinsOf returns the device of each pinned node. A later pin overrides an earlier one, and any pin
+// the source's attributes.
+func pinsOf(r Request) (map[*ir.Node]int, error) {
+	pins := map[*ir.Node]int{}
+	for _, n := range r.Graph.Nodes {
+		if n.Attr(IPUAttribute) != nil {
+			pins[n] = ir.AttrOr(n, IPUAttribute, -1)
+		}
+	}
+	views := FindViews(r.Graph, r.Facts)
+	for _, pin := range r.Pins {
+		expression := strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(pin.Pattern))
+		pattern, err := regexp.Compile("(?s)^" + expression + "$")
+		if err != nil {
+			return nil, fmt.Errorf("pin %q: %w", pin.Pattern, err)
+		}
+		matched := false
+		for _, n := range r.Graph.Nodes {
+			if slices.ContainsFunc(namesOf(n, views), pattern.MatchString) {
+				pins[n], matched = pin.Device, true
+			}
+		}
+		if !matched {
+			return nil, fmt.Errorf("pin %q matches no node, output or weight; a pattern must match a whole name, so begin and end it with * to match a part", pin.Pattern)
+		}
+	}
+	for _, n := range r.Graph.Nodes {
+		if device, ok := pins[n]; ok && (device < 0 || device >= MaxDevices) {
+			return nil, fmt.Errorf("%v is pinned to no possible device; give a number from 0 to %d", n, MaxDevices-1)
+		} else if ok && r.Devices > 0 && device >= r.Devices {
+			return nil, fmt.Errorf("%v is pinned to device %d, but the devices are 0 to %d", n, device, r.Devices-1)
+		}
+	}
+	return pins, nil
+}
+
+func namesOf(n *ir.Node, views *Views) []string {
+	names := []string{n.Label()}
+	for _, v := range n.Outputs() {
+		if v != nil {
+			names = append(names, v.Name)
+		}
+	}
+	for _, v := range n.Reads() {
+		if v.Weight != nil || views.IsWeight(v) {
+			names = append(names, v.Name)
+			for _, stored := range views.Stored(v) {
+				names = append(names, stored.Name)
+			}
+		}
+	}
+	return names
+}
+
+// cutsOf returns the values that a request asks to cut at.
+func cutsOf(r Request) (cuts []*ir.Value, err error) {
+	for _, name := range r.Cuts {
+		var found *ir.Value
+		for v := range r.Graph.Values() {
+			if v.Name == name {
+				found = v
+			}
+		}
+		switch {
+		case found == nil:
+			return nil, fmt.Errorf("cannot cut at %q: the graph computes no value of that name", name)
+		case found.Producer() == nil || len(found.Uses()) == 0:
+			return nil, fmt.Errorf("cannot cut at %q: it does not pass from one node to another", name)
+		case !r.Facts.Of(found).Declarable():
+			return nil, fmt.Errorf("cannot cut at %q: its type or rank is unknown; declare them in the model's value_info", name)
+		}
+		cuts = union(cuts, found)
+	}
+	return cuts, nil
+}
+
+// checkCuts fails if a plan leaves a cut value with a reader on its producer's device.
+func checkCuts(plan *Plan, cuts []*ir.Value) error {
+	for _, v := range cuts {
+		for _, n := range v.Readers() {
+			if device, ok := plan.Home[n]; ok && device == plan.Home[v.Producer()] && !readsOnlyShape(n) {
+				return fmt.Errorf("cannot cut at %q: a pin or a shared weight keeps %v with %v", v.Name, n, v.Producer())
+			}
+		}
+	}
+	return nil
+}
