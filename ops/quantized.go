@@ -44,7 +44,9 @@ func byteProductRules(dtype func(c *inference) tensor.DType, b int, ofA, ofB []i
 		factors: func(c *inference) (factors []Factor) {
 			x := axes(c)
 			for _, f := range x.factors(c, 0, b) {
-				sure := f.Combine != Sum || dtype(c) == tensor.Int32 // rounded parts do not add up
+				// Parts of a QLinearMatMul's sum stay integers, and the total is scaled by broadcasting.
+				sure := f.Combine != Sum || dtype(c) == tensor.Int32 ||
+					c.shape(1).Count() == ir.Const(1) && len(c.shape(0)) > 1 && len(c.shape(b)) > 1 && dtype(c).IsInt()
 				for _, input := range ofA {
 					// A vector has an element for each row, so it lines up with A less its last axis.
 					if f.Combine != Sum && c.has(input) {

@@ -19,6 +19,8 @@ func (r *rewriter) split(m member) {
 		r.splitRows(m)
 	case m.Factor.Combine == ops.Reduce:
 		r.splitReduction(m)
+	case m.Factor.Combine == ops.Sum && n.Is("QLinearMatMul"):
+		r.splitQuantizedSum(m)
 	case m.Factor.Combine == ops.Sum:
 		r.setPartials(n.Output(0), "Sum", r.parts(m)[0], nil)
 	default:

@@ -1,0 +1,279 @@
+package transform_test
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/partition/reduction"
+	"github.com/onnxsplit/onnxsplit/runtime"
+	"github.com/onnxsplit/onnxsplit/tensor"
+	"github.com/onnxsplit/onnxsplit/transform"
+)
+
+type feed = map[string]tensor.Value
+
+// links make small sums finish at their destination, and large ones balanced.
+var links = reduction.Machine{VectorBytes: 8, ExchangeBytes: 4, SyncCycles: 126}
+
+func parse(opset int, text string, weights onnxtext.Weights) *ir.Graph {
+	return onnxtext.MustParse(fmt.Sprintf(`<ir_version: 10, opset_import: ["": %d, "com.microsoft": 1]> %s`, opset, text), weights).Graph
+}
+
+func request(t *testing.T, g *ir.Graph, inputs feed) partition.Request {
+	t.Helper()
+	g.LiftConstants()
+	given := map[string]ops.Fact{}
+	for name, v := range inputs {
+		given[name] = ops.FactOf(v)
+	}
+	facts, err := ops.Infer(g, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	sized, err := ops.Infer(g, given)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return partition.Request{Graph: g, Facts: facts, Sized: sized}
+}
+
+// planFor cuts one node, and puts the others on device 0.
+func planFor(r partition.Request, m partition.Member, steps ...int) *partition.Plan {
+	split := partition.Split{Strand: &partition.Strand{Members: []partition.Member{m}}}
+	for device, n := range steps {
+		split.Shares, split.Steps = append(split.Shares, partition.Share{Device: device, Steps: n}), split.Steps+n
+	}
+	plan := &partition.Plan{Devices: len(steps), Home: map[*ir.Node]int{}, Splits: []partition.Split{split}, Links: links}
+	views := partition.FindViews(r.Graph, r.Facts)
+	for _, n := range r.Graph.Nodes {
+		if n != m.Node && !views.Has(n) {
+			plan.Home[n] = 0
+		}
+	}
+	return plan
+}
+
+func rewrite(t *testing.T, r partition.Request, plan *partition.Plan) *transform.Placed {
+	t.Helper()
+	placed, err := transform.Rewrite(r, plan)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return placed
+}
+
+func tryRun(g *ir.Graph, inputs feed) ([]tensor.Value, error) {
+	program, err := runtime.Compile(g, runtime.Options{})
+	if err != nil {
+		return nil, err
+	}
+	return program.Run(context.Background(), inputs)
+}
+
+func run(t *testing.T, g *ir.Graph, inputs feed) []tensor.Value {
+	t.Helper()
+	outputs, err := tryRun(g, inputs)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return outputs
+}
+
+// runStages runs each stage by itself, on the values that it names.
+func runStages(t *testing.T, placed *transform.Placed, inputs feed) (outputs []tensor.Value) {
+	t.Helper()
+	stages, err := placed.Stages()
+	if err != nil {
+		t.Fatal(err)
+	}
+	known := feed{}
+	for name, v := range inputs {
+		known[name] = v
+	}
+	for _, stage := range stages {
+		own := feed{}
+		for _, v := range stage.Graph.Required() {
+			own[v.Name] = known[v.Name]
+		}
+		for i, value := range run(t, stage.Graph, own) {
+			known[stage.Graph.Outputs[i].Name] = value
+		}
+	}
+	for _, v := range placed.Graph.Outputs {
+		outputs = append(outputs, known[v.Name])
+	}
+	return outputs
+}
+
+// wantSame allows floats a few roundings at the scale of the tensor.
+func wantSame(t *testing.T, what string, want, got []tensor.Value) {
+	t.Helper()
+	for i := range want {
+		w, g := want[i].(*tensor.Tensor), got[i].(*tensor.Tensor)
+		if w.Identical(g) {
+			continue
+		}
+		if w.String() != g.String() || !w.DType().IsFloat() {
+			t.Fatalf("%s: output %d is %v %v, want %v %v", what, i, g, g.Bytes(), w, w.Bytes())
+		}
+		ws, gs, scale := tensor.Values[float64](w), tensor.Values[float64](g), 0.0
+		for _, v := range ws {
+			if !math.IsInf(v, 0) && !math.IsNaN(v) {
+				scale = max(scale, math.Abs(v))
+			}
+		}
+		roundings := 16.0
+		if w.DType().Bits() < 32 {
+			roundings = 2
+		}
+		for k := range ws {
+			if ws[k] != gs[k] && !(math.IsNaN(ws[k]) && math.IsNaN(gs[k])) && !(math.Abs(ws[k]-gs[k]) <= roundings*w.DType().Epsilon()*scale) {
+				t.Fatalf("%s: element %d of output %d is %v, want %v", what, k, i, gs[k], ws[k])
+			}
+		}
+	}
+}
+
+// cutEveryFactor cuts the last node of g along each of its factors at random points, compares with
+// the uncut graph, and returns how many factors there were.
+func cutEveryFactor(t *testing.T, random *rand.Rand, g *ir.Graph, inputs feed) (cut int) {
+	t.Helper()
+	r, want := request(t, g, inputs), run(t, g, inputs)
+	n := g.Nodes[len(g.Nodes)-1]
+	for _, factor := range r.Facts.Factors(n) {
+		for outer := 1; outer <= 3; outer++ {
+			m, steps := partition.Member{Node: n, Factor: factor, Outer: outer}, factor.Size/outer
+			if factor.Size%outer != 0 || steps < 2 || m.Obstacle(r.Facts) != "" {
+				continue
+			}
+			if outer == 1 {
+				cut++
+			}
+			for range 3 {
+				points := append(random.Perm(steps - 1)[:1+random.IntN(min(steps-1, 4))], -1, steps-1)
+				slices.Sort(points)
+				var shares []int
+				for i := range points[1:] {
+					shares = append(shares, points[i+1]-points[i])
+				}
+				what := fmt.Sprintf("%s in %d runs, cut into %v", factor.Name, outer, shares)
+				placed := rewrite(t, r, planFor(r, m, shares...))
+				wantSame(t, what, want, run(t, placed.Graph, inputs))
+				wantSame(t, what+", in stages", want, runStages(t, placed, inputs))
+			}
+		}
+	}
+	return cut
+}
+
+// randomInputs are positive and few, so that there are ties and every logarithm is defined.
+func randomInputs(random *rand.Rand, g *ir.Graph) feed {
+	inputs := feed{}
+	for _, v := range g.Required() {
+		shape := make([]int, len(v.Type.Shape))
+		for i, d := range v.Type.Shape {
+			if shape[i], _ = d.Int(); !d.IsConst() {
+				shape[i] = 2
+			}
+		}
+		values := make([]float64, tensor.Count(shape))
+		for i := range values {
+			values[i] = float64(random.IntN(4))
+			if v.Type.DType.IsFloat() {
+				values[i] = 0.7 + values[i]/5
+			}
+		}
+		inputs[v.Name] = tensor.FromValues(v.Type.DType, values, shape...)
+	}
+	return inputs
+}
+
+// operators lists nodes with the opsets to try them at, and the number of factors that each has.
+var operators = []struct {
+	inputs, nodes string
+	opsets        []int
+	factors       int
+}{
+	{"float[4,6] a, float[6] b", "y = Add(a, b)", []int{7, 21}, 2},
+	{"float[N,1,6] a, float[4,1] b", "y = Mul(a, b)", []int{7, 21}, 2},
+	{"bool[4,1] c, float[6] a, float b", "y = Where(c, a, b)", []int{9, 21}, 2},
+	{"float[4,6] a", "y = Erf(a)", []int{9, 21}, 2},
+	{"float[4,6] a", "y = Cast<to=10>(a)", []int{7, 21}, 2},
+	{"float[4,6,3] a", "y = Transpose<perm=[2,0,1]>(a)", []int{7, 21}, 3},
+	{"float[N,24] a", "s = Constant<value=int64[4]{0,2,3,-1}>() y = Reshape(a, s)", []int{7, 21}, 3},
+	{"float[N,4,6] a", "n = Shape<end=1>(a) k = Constant<value=int64[1]{24}>() s = Concat<axis=0>(n, k) y = Reshape(a, s)", []int{15, 21}, 2},
+	{"float[2,3,4] a", "y = Flatten<axis=1>(a)", []int{7, 21}, 3},
+	{"float[4,1,6] a", "y = Squeeze<axes=[1]>(a)", []int{7, 12}, 2},
+	{"float[4,6] a", "k = Constant<value=int64[1]{1}>() y = Unsqueeze(a, k)", []int{13, 21}, 2},
+	{"float[4,1] a", "s = Constant<value=int64[3]{3,1,6}>() y = Expand(a, s)", []int{8, 21}, 3},
+	{"float[4,18] a", "y = Slice<starts=[6], ends=[12], axes=[1]>(a)", []int{7, 9}, 2},
+	{"float[4,18] a", "s = Constant<value=int64[1]{-6}>() e = Constant<value=int64[1]{99}>() k = Constant<value=int64[1]{-1}>() y = Slice(a, s, e, k)", []int{10, 21}, 2},
+	{"float[4,6] a, float[4,2] b", "y = Concat<axis=1>(a, b)", []int{7, 21}, 1},
+	{"float[4,18] a", "y, z = Split<axis=1, split=[12,6]>(a)", []int{7, 12}, 2},
+	{"float[4,12] a", "y, z = Split<axis=1, num_outputs=2>(a)", []int{18, 21}, 2},
+	{"float[3,6,4] t, int64[2,4] i", "y = Gather<axis=1>(t, i)", []int{7, 10, 11, 21}, 5},
+	{"float[3,2,5] t, int32[N] i", "y = Gather<axis=-1>(t, i)", []int{8, 21}, 3},
+	{"float[2,4,6] a, float[6,9] b", "y = MatMul(a, b)", []int{7, 21}, 4},
+	{"float[6] a, float[2,6,4] b", "y = MatMul(a, b)", []int{7, 21}, 3},
+	{"float16[4,12] a, float16[12,4] b", "y = MatMul(a, b)", []int{9, 21}, 3},
+	{"int32[4,6] a, int32[6,4] b", "y = MatMul(a, b)", []int{9, 21}, 3},
+	{"float[6,4] a, float[9,6] b, float[9] c", "y = Gemm<transA=1, transB=1, alpha=0.5, beta=3.0>(a, b, c)", []int{7, 11, 21}, 3},
+	{"float[4,6] a, float[6,4] b, float[4,1] c", "y = Gemm(a, b, c)", []int{9, 21}, 3},
+	{"uint8[4,6] a, int8[6,4] b, uint8 az, int8[4] bz", "y = MatMulInteger(a, b, az, bz)", []int{10, 21}, 3},
+	{"uint8[2,4,6] a, float as, uint8 az, int8[6,4] b, float[4] bs, int8[4] bz, float ys, uint8 yz", "y = QLinearMatMul(a, as, az, b, bs, bz, ys, yz)", []int{10, 21}, 4},
+	{"int8[4,6] q, float[6] s, int8[6] z", "y = DequantizeLinear<axis=1>(q, s, z)", []int{13, 21}, 2},
+	{"int4[3,12] q, float[3,6] s, int4[3,6] z", "y = DequantizeLinear<axis=1, block_size=2>(q, s, z)", []int{21}, 2},
+	{"float[2,3,5,5] x, float[6,3,3,3] w, float[6] b", "y = Conv<pads=[1,1,1,1]>(x, w, b)", []int{7, 22}, 2},
+	{"float[N,8,7] x, float[12,2,3] w, float[12] b", "y = Conv<group=4, strides=[2]>(x, w, b)", []int{7, 22}, 1},
+	{"float[2,6,4,4] x", "y = MaxPool<kernel_shape=[2,2]>(x)", []int{7, 22}, 2},
+	{"float[2,6,4] x, float[6] s, float[6] b, float[6] m, float[6] v", "y = BatchNormalization(x, s, b, m, v)", []int{9, 21}, 3},
+	{"float[4,3,6] x, float[6] s, float[6] b", "y = LayerNormalization(x, s, b)", []int{17, 21}, 2},
+	{"float[4,6,3] x", "y = Softmax<axis=1>(x)", []int{8, 11, 13, 21}, 3},
+	{"float16[4,6] x", "y = LogSoftmax<axis=1>(x)", []int{8, 21}, 2},
+	{"float[4,9] x", "y = ArgMax<axis=1, keepdims=0>(x)", []int{11, 21}, 2},
+	{"int32[9,4] x", "y = ArgMin<axis=0, select_last_index=1>(x)", []int{12, 21}, 2},
+	{"float[4,9] x", "k = Constant<value=int64[1]{4}>() y, z = TopK(x, k)", []int{11, 21}, 2},
+	{"float[9,2] x", "k = Constant<value=int64[1]{7}>() y, z = TopK<axis=0, largest=0>(x, k)", []int{11, 21}, 2},
+	{"int64[4,6] x", "y = ReduceMax<axes=[1]>(x)", []int{12, 17}, 2},
+	{"int32[4,6] x", "y = ReduceSum(x)", []int{8, 21}, 2},
+}
+
+func init() {
+	for _, op := range strings.Fields("Sum Mean Prod Max Min L1 L2 SumSquare LogSum LogSumExp") {
+		for _, dtype := range []string{"float", "float16"} {
+			row := operators[0]
+			row.inputs, row.factors = dtype+"[N,4,3,6] x", 3
+			row.nodes, row.opsets = "y = Reduce"+op+"<axes=[1,3], keepdims=0>(x)", []int{8, 12}
+			operators = append(operators, row)
+			row.nodes, row.opsets = "k = Constant<value=int64[1]{-1}>() y = Reduce"+op+"(x, k)", []int{18, 21}
+			operators = append(operators, row)
+		}
+	}
+}
+
+func TestCuttingAnyFactorAnywhereChangesNothing(t *testing.T) {
+	for i, row := range operators {
+		for _, opset := range row.opsets {
+			t.Run(fmt.Sprintf("%s at %d", row.nodes[strings.LastIndex(row.nodes, " = ")+3:], opset), func(t *testing.T) {
+				outputs := "float[] y"
+				if strings.Contains(row.nodes, "y, z") {
+					outputs += ", float[] z"
+				}
+				g := parse(opset, fmt.Sprintf("g (%s) => (%s) { %s }", row.inputs, outputs, row.nodes), nil)
+				random := rand.New(rand.NewPCG(uint64(i), uint64(opset)))
+				if cut := cutEveryFactor(t, random, g, randomInputs(random, g)); cut != row.factors {
+					t.Errorf("%d factors were cut, want %d", cut, row.factors)
+				}
+			})
+		}
+	}
+}
