@@ -10,13 +10,10 @@ import (
 // The activation functions, and Dropout.
 func init() {
 	register(
-		unary("Relu", 6, function{
-			exact: func(x float64) float64 { return max(x, 0) }, fast: kernel.Relu,
-			whole: func(c *call, x *tensor.Tensor) *tensor.Tensor { return c.combine(x, larger, scalarLike(x, 0)) },
-		}),
+		unary("Relu", 6, rectifier),
 		unary("Sigmoid", 6, logistic),
 		unary("Softplus", 1, function{exact: softplus}),
-		unary("Softsign", 1, function{exact: func(x float64) float64 { return x / (1 + math.Abs(x)) }}),
+		unary("Softsign", 1, function{exact: softsign}),
 		unary("Mish", 18, function{exact: func(x float64) float64 { return x * math.Tanh(softplus(x)) }}),
 		unary("HardSwish", 14, gated(hardSigmoid(1.0/6, 0.5))),
 		tunable("HardSigmoid", 6, func(n node) function { return hardSigmoid(n.float("alpha", 0.2), n.float("beta", 0.5)) }),
@@ -30,10 +27,7 @@ func init() {
 		tunable("Selu", 6, func(n node) function {
 			return exponentialUnit(n.float("gamma", 1.05070102214813232421875), n.float("alpha", 1.67326319217681884765625), 1)
 		}),
-		tunable("ThresholdedRelu", 10, func(n node) function {
-			alpha := float64(n.float("alpha", 1))
-			return function{exact: func(x float64) float64 { return either(x > alpha, x, 0) }}
-		}),
+		tunable("ThresholdedRelu", 10, func(n node) function { return thresholdedRelu(n.float("alpha", 1)) }),
 		tunable("Shrink", 9, func(n node) function {
 			bias, limit := float64(n.float("bias", 0)), float64(n.float("lambd", 0.5))
 			return function{exact: func(x float64) float64 { return either(x < -limit, x+bias, either(x > limit, x-bias, 0)) }}
@@ -43,6 +37,10 @@ func init() {
 }
 
 var (
+	rectifier = function{
+		exact: func(x float64) float64 { return max(x, 0) }, fast: kernel.Relu,
+		whole: func(c *call, x *tensor.Tensor) *tensor.Tensor { return c.combine(x, larger, scalarLike(x, 0)) },
+	}
 	logistic = function{exact: func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }, fast: kernel.Sigmoid}
 	gelu     = function{exact: func(x float64) float64 { return x * math.Erfc(-x/math.Sqrt2) / 2 }, fast: kernel.Gelu}
 	geluTanh = function{fast: kernel.GeluTanh, exact: func(x float64) float64 {
@@ -51,6 +49,12 @@ var (
 )
 
 func softplus(x float64) float64 { return max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))) }
+
+func softsign(x float64) float64 { return x / (1 + math.Abs(x)) }
+
+func thresholdedRelu(alpha float32) function {
+	return function{exact: func(x float64) float64 { return either(x > float64(alpha), x, 0) }}
+}
 
 func hardSigmoid(alpha, beta float32) function {
 	return function{

@@ -146,10 +146,10 @@ func (s scan) runBatch(c *call) {
 		longest := s.length(inputs)
 		length := longest
 		if c.has(0) {
-			length = int(c.indices(0)[b])
+			length = c.lengths(0, longest)[b]
 		}
-		if length < 1 || length > longest {
-			failf("a sequence length of %d is not from 1 to %d", length, longest)
+		if length == 0 {
+			failf("sequence %d is empty", b)
 		}
 		outputs.add(s.run(c, inputs, length))
 		for _, items := range outputs[s.states:] {

@@ -137,10 +137,13 @@ func (p *Program) step(n *ir.Node, slots func([]*ir.Value) []int) (s step, err e
 		if s.subgraphs == nil {
 			s.subgraphs = map[*ir.Graph]subroutine{}
 		}
-		s.subgraphs[g] = subroutine{r, slots(g.Captures())}
+		s.subgraphs[g] = subroutine{r, slots(slices.DeleteFunc(g.Captures(), isCopied))}
 	}
 	return s, nil
 }
+
+// isCopied reports whether a subgraph that reads v has it as a constant of its own.
+func isCopied(v *ir.Value) bool { return v.Weight != nil && !v.Overridable }
 
 func (r *routine) markLastUses() {
 	needed := make([]bool, r.slots)

@@ -1,0 +1,64 @@
+package ops
+
+import "math"
+
+// phasor is a complex number in the precision of a tensor. Products are rounded before they are
+// added, so that every processor gives the same bits.
+type phasor[T float32 | float64] struct{ re, im T }
+
+func (a phasor[T]) plus(b phasor[T]) phasor[T]  { return phasor[T]{a.re + b.re, a.im + b.im} }
+func (a phasor[T]) minus(b phasor[T]) phasor[T] { return phasor[T]{a.re - b.re, a.im - b.im} }
+func (a phasor[T]) scaled(s T) phasor[T]        { return phasor[T]{T(a.re * s), T(a.im * s)} }
+func (a phasor[T]) turned() phasor[T]           { return phasor[T]{-a.im, a.re} }
+func (a phasor[T]) times(b phasor[T]) phasor[T] { return a.scaled(b.re).plus(a.turned().scaled(b.im)) }
+
+// fourier returns a function that replaces a line of n values by its discrete Fourier transform. It
+// makes one pass of Stockham's algorithm for each prime factor of n.
+func fourier[T float32 | float64](n int) func(line []complex128) {
+	roots, from, to := make([]phasor[T], n), make([]phasor[T], n), make([]phasor[T], n)
+	for i := range roots {
+		sin, cos := math.Sincos(-2 * math.Pi * float64(i) / float64(n))
+		roots[i] = phasor[T]{T(cos), T(sin)}
+	}
+	return func(line []complex128) {
+		for i, v := range line {
+			from[i] = phasor[T]{T(real(v)), T(imag(v))}
+		}
+		for done, radix := 1, 2; done < n; done *= radix {
+			for n/done%radix != 0 {
+				radix++
+			}
+			rest := n / done / radix
+			for k := range done {
+				for i := range rest {
+					out := to[k*rest+i:]
+					butterfly(out, n/radix, from[k*rest*radix+i:], rest, roots, radix)
+					for j := 1; j < radix; j++ {
+						out[j*n/radix] = out[j*n/radix].times(roots[j*i*done])
+					}
+				}
+			}
+			from, to = to, from
+		}
+		for i, v := range from {
+			line[i] = complex(float64(v.re), float64(v.im))
+		}
+	}
+}
+
+// butterfly is the transform of a prime number of values. Those at j and radix-j have conjugate
+// factors, so they are taken in pairs.
+func butterfly[T float32 | float64](out []phasor[T], outStep int, in []phasor[T], inStep int, roots []phasor[T], radix int) {
+	if radix == 2 {
+		out[0], out[outStep] = in[0].plus(in[inStep]), in[0].minus(in[inStep])
+		return
+	}
+	for k := 0; k <= radix/2; k++ {
+		even, odd := in[0], phasor[T]{}
+		for j := 1; j <= radix/2; j++ {
+			a, b, root := in[j*inStep], in[(radix-j)*inStep], roots[j*k%radix*outStep]
+			even, odd = even.plus(a.plus(b).scaled(root.re)), odd.plus(a.minus(b).scaled(root.im))
+		}
+		out[k*outStep], out[(radix-k)%radix*outStep] = even.plus(odd.turned()), even.minus(odd.turned())
+	}
+}

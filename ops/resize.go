@@ -1,0 +1,249 @@
+package ops
+
+import (
+	"math"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+func init() {
+	register(
+		op{name: "Resize", since: 10, inputs: 1, bind: bindResize},
+		op{name: "Upsample", since: 1, inputs: 1, bind: bindResize},
+	)
+}
+
+// resize holds the attributes of Resize, and of its forerunner Upsample.
+type resize struct {
+	mode, coordinates, rounding, aspect string
+	axes                                []int
+	antialias, excludeOutside           bool
+	cubicA, extrapolation               float32
+
+	fixedScales        []float32 // of an Upsample that has them as attributes
+	roi, scales, sizes int       // the numbers of those inputs
+}
+
+// scaling is what happens to one axis.
+type scaling struct {
+	in, out    int
+	scale      float32
+	start, end float32 // of the region of interest
+}
+
+func bindResize(n node) rules {
+	r := &resize{
+		mode: n.oneOf("mode", "nearest", "linear", "cubic", "bilinear"),
+		coordinates: n.oneOf("coordinate_transformation_mode", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+			"align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"),
+		rounding:  n.oneOf("nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+		aspect:    n.oneOf("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller"),
+		axes:      n.ints("axes"),
+		antialias: n.flag("antialias", false), excludeOutside: n.flag("exclude_outside", false),
+		cubicA: n.float("cubic_coeff_a", -0.75), extrapolation: n.float("extrapolation_value", 0),
+		roi: 1, scales: 2, sizes: 3,
+	}
+	if n.Opset < 11 || n.Op == "Upsample" {
+		r.coordinates, r.rounding, r.scales = "asymmetric", "by scale", 1
+	}
+	if n.Opset < 7 {
+		r.fixedScales = []float32{1, 1, required[float32](n, "height_scale"), required[float32](n, "width_scale")}
+	} else if n.Opset < 9 {
+		r.fixedScales = required[[]float32](n, "scales")
+	}
+	if r.antialias && r.mode == "nearest" {
+		failf("antialias needs the mode linear or cubic")
+	}
+	return rules{
+		infer: func(c *inference) {
+			c.out[0].Shape = ir.UnknownShape(len(c.shape(0)))
+			c.out[0].Shape, _ = r.target(c)
+		},
+		run: r.run,
+		factors: func(c *inference) []Factor {
+			_, scales := r.target(c)
+			if c.given(r.sizes) || r.coordinates == "tf_crop_and_resize" {
+				return nil
+			}
+			return slices.DeleteFunc(factorsBeside(c), func(f Factor) bool { return scales[f.In[0].Axis] != 1 })
+		},
+	}
+}
+
+// given reports whether an input is there and not empty, which stands for omitted in some operators.
+func (c *inference) given(i int) bool { return c.has(i) && size(c.shape(i).Count()) > 0 }
+
+// target returns the shape of the result, and each axis' scale if the sizes are constant.
+func (r *resize) target(c *inference) (ir.Shape, []float32) {
+	in := c.shape(0)
+	shape, scales, axes := slices.Clone(in), slices.Repeat([]float32{1}, len(in)), listedAxes(r.axes, len(in))
+	listed := r.fixedScales
+	if c.given(r.sizes) {
+		sizes := c.dims(r.sizes)
+		if len(sizes) != len(axes) {
+			failf("it has %d sizes for %d axes", len(sizes), len(axes))
+		}
+		for i, axis := range axes {
+			if shape[axis] = sizes[i]; r.aspect != "stretch" || sizes[i].IsConst() && in[axis].IsConst() {
+				scales[axis] = float32(size(sizes[i])) / float32(size(in[axis]))
+				listed = append(listed, scales[axis])
+			}
+		}
+		if r.aspect != "stretch" {
+			scale := slices.Min(listed)
+			if r.aspect == "not_smaller" {
+				scale = slices.Max(listed)
+			}
+			for _, axis := range axes {
+				scales[axis], shape[axis] = scale, ir.Const(int(math.Round(float64(scale*float32(size(in[axis]))))))
+			}
+		}
+		return shape, scales
+	}
+	if c.has(r.scales) {
+		listed = tensor.Values[float32](c.value(r.scales))
+	}
+	if len(listed) != len(axes) {
+		failf("it has no sizes, and %d scales for %d axes", len(listed), len(axes))
+	}
+	for i, axis := range axes {
+		scale := listed[i]
+		switch scales[axis], shape[axis] = scale, ir.Unknown; {
+		case !(scale > 0 && scale < math.MaxInt32):
+			failf("it has a scale of %v", scale)
+		case scale == float32(int(scale)):
+			shape[axis] = in[axis].Mul(ir.Const(int(scale)))
+		case in[axis].IsConst():
+			shape[axis] = ir.Const(int(scale * float32(size(in[axis]))))
+		}
+	}
+	return shape, scales
+}
+
+func (r *resize) scalings(c *call) []scaling {
+	in, shape := c.in(0).Shape(), c.outShape(0)
+	_, scales := r.target(c.inferred())
+	scalings := make([]scaling, len(in))
+	for axis := range in {
+		if in[axis] == 0 {
+			failf("it cannot make %v of an empty tensor", shape)
+		}
+		scalings[axis] = scaling{in[axis], shape[axis], scales[axis], 0, 1}
+	}
+	if r.coordinates == "tf_crop_and_resize" {
+		roi, axes := elements[float32](c, c.in(r.roi)), listedAxes(r.axes, len(in))
+		if len(roi) != 2*len(axes) {
+			failf("its roi has %d elements for %d axes", len(roi), len(axes))
+		}
+		for i, axis := range axes {
+			scalings[axis].start, scalings[axis].end = roi[i], roi[len(axes)+i]
+		}
+	}
+	return scalings
+}
+
+func (s scaling) unchanged() bool { return s.scale == 1 && s.start == 0 && s.end == 1 }
+
+// origin returns where in the input an output position lies, and whether that is within the crop.
+// It rounds to float32 at every step, since ties decide which element is nearest.
+func (r *resize) origin(s scaling, position int) (at float64, inside bool) {
+	x, last := float32(position), float32(s.in-1)
+	// Where a scale gives a fractional length, the standard's tests count the fraction.
+	width := float32(s.out)
+	if exact := s.scale * float32(s.in); r.aspect == "stretch" && math.Abs(float64(exact-width)) > 1e-6*float64(width) {
+		width = exact
+	}
+	switch mode := r.coordinates; {
+	case s.unchanged():
+	case mode == "asymmetric":
+		x /= s.scale
+	case mode == "tf_half_pixel_for_nn":
+		x = (x + 0.5) / s.scale
+	case mode == "tf_crop_and_resize":
+		if s.out == 1 {
+			x = 0.5 * (s.start + s.end) * last
+		} else {
+			x = float32(s.start*last) + x*(s.end-s.start)*last/float32(s.out-1)
+		}
+		return float64(x), x >= 0 && x <= last
+	case s.out == 1 && (mode == "align_corners" || mode == "pytorch_half_pixel"):
+		x = 0
+	case mode == "align_corners":
+		x = x * last / (width - 1)
+	case mode == "half_pixel_symmetric":
+		x = float32(float32(s.in)/2*(1-float32(s.out)/(s.scale*float32(s.in)))) + (x+0.5)/s.scale - 0.5
+	default:
+		x = (x+0.5)/s.scale - 0.5
+	}
+	return float64(x), true
+}
+
+func (r *resize) nearest(s scaling, x float64) int {
+	switch {
+	case r.rounding == "round_prefer_floor":
+		x = math.Ceil(x - 0.5)
+	case r.rounding == "round_prefer_ceil":
+		x = math.Floor(x + 0.5)
+	case r.rounding == "ceil", r.rounding == "by scale" && s.scale < 1:
+		x = math.Ceil(x)
+	}
+	return min(max(int(x), 0), s.in-1)
+}
+
+// taps returns the input positions that make up the value at x.
+func (r *resize) taps(s scaling, x float64) (taps []weighted) {
+	reach, weight, narrowing, total := 1.0, triangle, 1.0, 0.0
+	if r.mode == "cubic" {
+		reach, weight = 2, cubic(float64(r.cubicA))
+	}
+	if r.antialias {
+		narrowing = min(float64(s.scale), 1)
+	}
+	for i := int(math.Floor(x-reach/narrowing)) + 1; float64(i) < x+reach/narrowing; i++ {
+		if !r.excludeOutside || i >= 0 && i < s.in {
+			w := weight((float64(i) - x) * narrowing)
+			taps, total = append(taps, weighted{min(max(i, 0), s.in-1), w}), total+w
+		}
+	}
+	for i := 0; (r.antialias || r.excludeOutside) && i < len(taps); i++ {
+		taps[i].weight /= total
+	}
+	return taps
+}
+
+func (r *resize) run(c *call) {
+	if tensor.Count(c.outShape(0)) == 0 {
+		c.out(0)
+		return
+	}
+	in, scalings := c.in(0), r.scalings(c)
+	sources, taps, picks := make([][]int, in.Rank()), make([][][]weighted, in.Rank()), r.mode == "nearest"
+	for axis, s := range scalings {
+		sources[axis] = make([]int, s.out)
+		for i := range s.out {
+			x, inside := r.origin(s, i)
+			if sources[axis][i] = i; !inside {
+				sources[axis][i], x, picks = none, 0, true
+			} else if r.mode == "nearest" {
+				sources[axis][i] = r.nearest(s, x)
+			}
+			if r.mode != "nearest" && !s.unchanged() {
+				taps[axis] = append(taps[axis], r.taps(s, x))
+			}
+		}
+	}
+	if r.mode != "nearest" {
+		in = c.interpolate(in, taps)
+	}
+	if !picks {
+		c.setOut(0, in)
+		return
+	}
+	var fill *tensor.Tensor
+	if r.extrapolation != 0 {
+		fill = tensor.FromValues(in.DType(), []float32{r.extrapolation})
+	}
+	c.remap(c.out(0), in, sources, fill)
+}

@@ -1,0 +1,130 @@
+package ops
+
+import (
+	"math"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// The losses and the optimizers.
+func init() {
+	const training = "ai.onnx.preview.training"
+	register(
+		op{name: "NegativeLogLikelihoodLoss", since: 12, inputs: 2, bind: bindLoss},
+		op{name: "SoftmaxCrossEntropyLoss", since: 12, inputs: 2, bind: bindLoss},
+		op{domain: training, name: "Adagrad", since: 1, inputs: 5, bind: bindAdagrad},
+		op{domain: training, name: "Momentum", since: 1, inputs: 5, bind: bindMomentum},
+	)
+}
+
+func bindLoss(n node) rules {
+	reduction, ignores, ignored := n.oneOf("reduction", "mean", "sum", "none"), n.Attr("ignore_index") != nil, n.int("ignore_index", 0)
+	return rules{
+		infer: func(c *inference) {
+			if c.out[0].Shape = c.in[1].Shape; reduction != "none" {
+				c.setShape(0)
+			}
+			scores := c.ranked(0, 2, tensor.MaxRank)
+			c.setShape(1, scores...)
+			c.shaped(1, slices.Concat(scores[:1], scores[2:])...)
+			c.shaped(2, scores[1])
+		},
+		run: func(c *call) {
+			c.inferred()
+			logs := c.in(0)
+			if n.Op == "SoftmaxCrossEntropyLoss" {
+				logs = c.eval("LogSoftmax", ir.Attrs("axis", 1), logs)
+				c.setOut(1, logs)
+			}
+			c.fillOut(0, func(out []float64) {
+				_, classes, inner := around(logs.Shape(), 1)
+				values, weights, total := elements[float64](c, logs), c.doubles(2), 0.0
+				for i, label := range c.indices(1) {
+					if ignores && label == int64(ignored) {
+						continue
+					}
+					class, weight := position(label, classes), 1.0
+					if weights != nil {
+						weight = weights[class]
+					}
+					out[i%len(out)] -= weight * values[(i/inner*classes+class)*inner+i%inner]
+					total += weight
+				}
+				if reduction == "mean" {
+					out[0] /= total
+				}
+			})
+		},
+		widens: true,
+	}
+}
+
+// optimizer returns the rules of an operator whose inputs are a rate, a count of steps, and then
+// the parameters, their gradients and so many lists of states. update gets one parameter's element
+// and its states in v, and its gradient with the norm's added.
+func optimizer(n node, states int, update func(rate, steps, gradient float64, v []float64)) rules {
+	tensors, norm := (len(n.Inputs())-2)/(2+states), float64(n.float("norm_coefficient", 0))
+	if len(n.Inputs()) != 2+tensors*(2+states) || len(n.Outputs()) != tensors*(1+states) {
+		failf("each parameter needs %d inputs and %d outputs", 2+states, 1+states)
+	}
+	source := func(output int) int { return 2 + output + min(output/tensors, 1)*tensors }
+	return rules{
+		infer: func(c *inference) {
+			for i := range c.out {
+				c.out[i].Type = c.in[source(i)].Type
+			}
+			for i := range len(c.in) - 2 {
+				c.shaped(2+i, c.shape(2+i%tensors)...)
+			}
+		},
+		run: func(c *call) {
+			c.inferred()
+			rate, steps, v := optional(c, 0, 0.0), optional(c, 1, 0.0), make([]float64, 1+states)
+			for t := range tensors {
+				lists := make([][]float64, len(v))
+				for k := range lists {
+					lists[k] = tensor.Values[float64](c.in(source(k*tensors + t)))
+				}
+				for i, gradient := range c.doubles(2 + tensors + t) {
+					for k := range v {
+						v[k] = lists[k][i]
+					}
+					update(rate, steps, gradient+norm*v[0], v)
+					for k := range v {
+						lists[k][i] = v[k]
+					}
+				}
+				for k, list := range lists {
+					tensor.WriteFrom(c.out(k*tensors+t), list, true)
+				}
+			}
+		},
+	}
+}
+
+func bindAdagrad(n node) rules {
+	decay, epsilon := float64(n.float("decay_factor", 0)), float64(n.float("epsilon", 1e-6))
+	return optimizer(n, 1, func(rate, steps, g float64, v []float64) {
+		v[1] += g * g
+		v[0] -= rate / (1 + steps*decay) * g / (math.Sqrt(v[1]) + epsilon)
+	})
+}
+
+func bindMomentum(n node) rules {
+	alpha, beta := float64(required[float32](n, "alpha")), float64(required[float32](n, "beta"))
+	nesterov := n.oneOf("mode", "standard", "nesterov") == "nesterov"
+	return optimizer(n, 1, func(rate, steps, g float64, v []float64) {
+		if steps > 0 {
+			v[1] = alpha*v[1] + beta*g
+		} else {
+			v[1] = alpha*v[1] + g
+		}
+		if nesterov {
+			v[0] -= rate * (g + alpha*v[1])
+		} else {
+			v[0] -= rate * v[1]
+		}
+	})
+}
