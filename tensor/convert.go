@@ -29,8 +29,12 @@ func ReadInto[T Number | int](dst []T, t *Tensor) {
 		convert(dst, Data[int32](t))
 	case Int64:
 		convert(dst, Data[int64](t))
-	case Uint8, Uint4, Uint2, Bool:
+	case Uint8, Uint4, Uint2:
 		convert(dst, Data[uint8](t))
+	case Bool:
+		for i, b := range t.data {
+			dst[i] = T(min(b, 1))
+		}
 	case Uint16:
 		convert(dst, Data[uint16](t))
 	case Uint32:
@@ -80,7 +84,7 @@ func WriteFrom[T Number | int](t *Tensor, values []T, saturate bool) {
 		convert(Data[uint64](t), values)
 	case Int4, Uint4, Int2, Uint2:
 		for i, v := range values {
-			t.data[i] = extend(t.dtype, byte(int64(v)))
+			t.data[i] = extend(byte(int64(v)), t.dtype.Bits(), t.dtype.IsSigned())
 		}
 	case Bool:
 		flags := Data[bool](t)
@@ -116,9 +120,9 @@ func wrap[D Integer, S Number | int](dst []D, src []S) {
 }
 
 // extend widens the low bits of b, an element of a packed type, to a byte.
-func extend(dtype DType, b byte) byte {
-	spare := 8 - dtype.Bits()
-	if dtype.IsSigned() {
+func extend(b byte, bits int, signed bool) byte {
+	spare := 8 - bits
+	if signed {
 		return byte(int8(b<<spare) >> spare)
 	}
 	return b << spare >> spare

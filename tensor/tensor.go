@@ -215,3 +215,16 @@ func CheckShape(shape []int) error {
 	}
 	return nil
 }
+
+// Raw returns the elements laid out as ONNX's raw_data, which packs 4-bit and 2-bit types.
+func (t *Tensor) Raw() []byte {
+	if !t.dtype.Packed() {
+		return t.data
+	}
+	bits := t.dtype.Bits()
+	packed := make([]byte, t.dtype.StoredBytes(len(t.data)))
+	for i, b := range t.data {
+		packed[i*bits/8] |= b & (1<<bits - 1) << (i * bits % 8)
+	}
+	return packed
+}

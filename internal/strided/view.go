@@ -68,6 +68,26 @@ func (v View) Broadcast(dims []int) View {
 	return b
 }
 
+// Reshape returns the same elements under other dims, if strides can express that.
+func (v View) Reshape(dims []int) (View, bool) {
+	r := Dense(dims)
+	if r.Offset = v.Offset; v.Count() == 0 {
+		return r, true
+	}
+	m := Merge(v)[0]
+	axis, taken := len(m.Dims)-1, 1
+	for i, d := range slices.Backward(dims) {
+		if taken == m.Dims[axis] && axis > 0 {
+			axis, taken = axis-1, 1
+		}
+		r.Strides[i] = taken * m.Strides[axis]
+		if taken *= d; m.Dims[axis]%taken != 0 {
+			return View{}, false
+		}
+	}
+	return r, true
+}
+
 // Merge returns views of equal dims on as few axes as all of them allow, and at least one.
 func Merge(views ...View) []View {
 	merged := make([]View, len(views))
@@ -153,24 +173,20 @@ func Runs(views []View, lo, hi int, visit func(at, n int, offsets []int)) {
 	}
 }
 
-// Chunks cuts a view without negative strides, in order, into parts that reach over about limit
-// elements each.
-func (v View) Chunks(limit int) iter.Seq[View] {
+// Span yields, in order, a few views that together pick the elements lo up to hi of a merged view.
+func (v View) Span(lo, hi int) iter.Seq[View] {
 	return func(yield func(View) bool) {
-		if v.Count() > 0 {
-			Merge(v)[0].yieldChunks(limit, yield)
+		for at := lo; at < hi; {
+			// The largest block that begins here is a range of one axis, with all of those after it.
+			axis, inner := len(v.Dims)-1, 1
+			for axis > 0 && at%(inner*v.Dims[axis]) == 0 && inner*v.Dims[axis] <= hi-at {
+				axis, inner = axis-1, inner*v.Dims[axis]
+			}
+			block := View{v.At(at), slices.Clone(v.Dims[axis:]), v.Strides[axis:]}
+			block.Dims[0] = min(v.Dims[axis]-at/inner%v.Dims[axis], (hi-at)/inner)
+			if at += block.Count(); !yield(block) {
+				return
+			}
 		}
 	}
-}
-
-func (v View) yieldChunks(limit int, yield func(View) bool) bool {
-	inner := v.Count() / v.Dims[0]
-	step := max(limit/max(inner, v.Strides[0]), 1)
-	for lo := 0; lo < v.Dims[0]; lo += step {
-		part := v.Slice(0, lo, min(step, v.Dims[0]-lo), 1)
-		if inner > limit && !Merge(part)[0].yieldChunks(limit, yield) || inner <= limit && !yield(part) {
-			return false
-		}
-	}
-	return true
 }
