@@ -29,7 +29,7 @@ func Gelu(dst, x []float32) { cpu.Gelu(dst, x[:len(dst)]) }
 // GeluTanh sets dst to x * (1 + tanh(√(2/π) * (x + 0.044715x³))) / 2.
 func GeluTanh(dst, x []float32) { cpu.GeluTanh(dst, x[:len(dst)]) }
 
-// SiLU sets dst to x * sigmoid(x).
+// SiLU sets dst to x * sigmoid(x). It loses digits below -87, where the sigmoid is denormal.
 func SiLU(dst, x []float32) { cpu.SiLU(dst, x[:len(dst)]) }
 
 // Relu sets dst to x, with zero in place of negative numbers.

@@ -52,7 +52,7 @@ var unaries = []struct {
 	{"Sigmoid", Sigmoid, sigmoid, 3, 0},
 	{"Gelu", Gelu, activations[ActivationGelu], 3, -1},
 	{"GeluTanh", GeluTanh, activations[ActivationGeluTanh], 3, -1},
-	{"SiLU", SiLU, activations[ActivationSiLU], 3.5, -87},
+	{"SiLU", SiLU, activations[ActivationSiLU], 3, -87},
 	{"Sin", Sin, math.Sin, 2, 0},
 	{"Cos", Cos, math.Cos, 2, 0},
 	{"Sqrt", Sqrt, math.Sqrt, 0, 0},

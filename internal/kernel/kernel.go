@@ -80,6 +80,13 @@ func aligned[T Number](n int) []T {
 	return s[skip : skip+n]
 }
 
+// grow makes a buffer hold at least n elements, of any value.
+func grow(s *[]float32, n int) {
+	if len(*s) < n {
+		*s = aligned[float32](n)
+	}
+}
+
 // A scratch is borrowed memory, of a power of two bytes.
 type scratch struct{ bytes []byte }
 

@@ -79,7 +79,9 @@ func multiplyTile(t *Tile) {
 			if t.Resume {
 				upper, lower = *t.partial(i, j), *t.partial(next, j)
 			}
-			t.accumulate(&upper, &lower, i, next, j)
+			if t.K > 0 { // otherwise A and B may be nil
+				t.accumulate(&upper, &lower, i, next, j)
+			}
 			t.store(&upper, i, j)
 			if next != i {
 				t.store(&lower, next, j)
