@@ -31,7 +31,11 @@ func randomDims(r *rand.Rand, most int) []int {
 		for i := range dims {
 			dims[i] = []int{0, 1, 1, 2, 2, 3, 4, 6, 8, 17, 40, 131, 600, 9000}[r.IntN(14)]
 		}
-		if Dense(dims).Count() <= most {
+		size := 1
+		for _, d := range dims {
+			size *= max(d, 1) // an empty view still gets an array with room for its other axes
+		}
+		if size <= most {
 			return dims
 		}
 	}
