@@ -1,8 +1,8 @@
 package ir
 
 import (
-	"fmt"
 	"math"
+	"reflect"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -62,7 +62,7 @@ func (a Attr) SameValue(b Attr, sameGraph func(a, b *Graph) bool) bool {
 }
 
 func sameValues[T any](a, b Attr, same func(x, y T) bool) bool {
-	return fmt.Sprintf("%T", a.Value) == fmt.Sprintf("%T", b.Value) &&
+	return reflect.TypeOf(a.Value) == reflect.TypeOf(b.Value) &&
 		slices.EqualFunc(oneOrMany[T](a.Value), oneOrMany[T](b.Value), same)
 }
 

@@ -1,6 +1,7 @@
 package ir
 
 import (
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -8,7 +9,8 @@ import (
 
 // Dim is an integer that may depend on the sizes of a model's inputs: a multiple of a product of
 // symbols, plus a constant. Symbols stand for sizes, so they are never negative. What does not fit
-// that form is Unknown. Dims are canonical: == tells whether two that are not Unknown are the same.
+// that form, or overflows, is Unknown. Dims are canonical: == tells whether two that are not Unknown
+// are the same.
 type Dim struct {
 	product string // sorted symbols, each followed by symbolEnd
 	times   int
@@ -55,16 +57,20 @@ func (d Dim) symbols() []string {
 }
 
 func affine(product string, times, plus int) Dim {
-	if product == "" || times == 0 {
+	if product == "" || times == 0 { // without symbols, one of the two terms is zero
 		return Const(times + plus)
 	}
 	return Dim{product, times, plus}
 }
 
+func sumOverflows(a, b int) bool { return (a+b > a) != (b > 0) }
+
+func productOverflows(a, b int) bool { return a != 0 && (a*b/a != b || a == -1 && b == math.MinInt) }
+
 // Add returns d + e.
 func (d Dim) Add(e Dim) Dim {
 	switch {
-	case d == Unknown || e == Unknown:
+	case d == Unknown || e == Unknown || sumOverflows(d.times, e.times) || sumOverflows(d.plus, e.plus):
 		return Unknown
 	case e.IsConst() || d.product == e.product:
 		return affine(d.product, d.times+e.times, d.plus+e.plus)
@@ -83,6 +89,8 @@ func (d Dim) Mul(e Dim) Dim {
 	case d == Const(0) || e == Const(0):
 		return Const(0)
 	case d == Unknown || e == Unknown:
+		return Unknown
+	case productOverflows(d.times, e.times) || productOverflows(d.times, e.plus) || productOverflows(d.plus, e.plus):
 		return Unknown
 	case e.IsConst():
 		return affine(d.product, d.times*e.plus, d.plus*e.plus)
@@ -103,13 +111,15 @@ func (d Dim) Div(e Dim) Dim {
 	switch {
 	case d == Unknown || e == Unknown || e == Const(0):
 		return Unknown
+	case e == Const(-1):
+		return d.Mul(e)
 	case d.IsConst() && e.IsConst():
 		return Const(d.plus / e.plus)
 	case d == e:
 		return Const(1)
 	case e.IsConst() && d.times%e.plus == 0 && d.plus%e.plus == 0:
 		return affine(d.product, d.times/e.plus, d.plus/e.plus)
-	case e.IsConst() || d.plus != 0 || e.plus != 0 || d.times%e.times != 0:
+	case e.IsConst() || d.plus != 0 || e.plus != 0 || d.times%e.times != 0 || d.times == math.MinInt:
 		return Unknown
 	}
 	symbols := d.symbols()

@@ -9,7 +9,12 @@ import (
 // SetInput makes v an input of the node.
 func (n *Node) SetInput(i int, v *Value) {
 	if old := n.inputs[i]; old != nil {
-		old.uses = slices.DeleteFunc(slices.Clone(old.uses), func(u Use) bool { return u == Use{n, i} })
+		// Callers may be ranging over the list, so it is not changed in place. Going in order is cheap.
+		if at := slices.Index(old.uses, Use{n, i}); at == 0 {
+			old.uses = old.uses[1:]
+		} else {
+			old.uses = slices.Concat(old.uses[:at], old.uses[at+1:])
+		}
 	}
 	if n.inputs[i] = v; v != nil {
 		v.uses = append(v.uses, Use{n, i})
@@ -78,11 +83,12 @@ func (g *Graph) Prune() {
 	g.Described = slices.DeleteFunc(g.Described, unused)
 }
 
-// LiftConstants turns the Constant nodes of g itself into initializers.
+// LiftConstants turns the Constant nodes of g itself into initializers. Sparse ones stay: a Constant
+// node yields a dense tensor, but a sparse initializer has a type that operators do not accept.
 func (g *Graph) LiftConstants() {
 	lifted := map[*Node]bool{}
 	for _, n := range g.Nodes {
-		if v := n.Output(0); n.Is("Constant") && v.Constant() != nil {
+		if v := n.Output(0); n.Is("Constant") && v.Constant() != nil && n.Attr("sparse_value") == nil {
 			g.Initialize(v, v.Constant())
 			lifted[n] = true
 		}
@@ -156,9 +162,9 @@ func (p *positions) Pop() any {
 
 // Verify checks that each value of g and its subgraphs is defined once, before it is read, and
 // that the edges agree with each other.
-func (g *Graph) Verify() error { return g.verify(map[*Value]bool{}) }
+func (g *Graph) Verify() error { return g.verify(map[*Value]bool{}, map[Use]bool{}) }
 
-func (g *Graph) verify(visible map[*Value]bool) error {
+func (g *Graph) verify(visible map[*Value]bool, listed map[Use]bool) error {
 	names := map[string]bool{}
 	for v := range g.Values() {
 		if names[v.Name] || v.graph != g {
@@ -171,16 +177,20 @@ func (g *Graph) verify(visible map[*Value]bool) error {
 			if use.Node.Input(use.Index) != v {
 				return fmt.Errorf("value %q lists a use by %v, which does not read it", v.Name, use.Node)
 			}
+			listed[use] = true
 		}
 	}
 	for _, n := range g.Nodes {
-		for _, v := range n.inputs {
+		for i, v := range n.inputs {
 			if v != nil && !visible[v] {
 				return fmt.Errorf("%v reads %q, which nothing before it defines", n, v.Name)
 			}
+			if v != nil && !listed[Use{n, i}] {
+				return fmt.Errorf("%v reads %q, which does not list that use", n, v.Name)
+			}
 		}
 		for sub := range n.Subgraphs() {
-			if err := sub.verify(visible); err != nil {
+			if err := sub.verify(visible, listed); err != nil {
 				return err
 			}
 		}

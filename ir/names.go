@@ -26,6 +26,9 @@ func (g *Graph) ValueNames() Names {
 		for v := range graph.Values() {
 			names.Reserve(v.Name)
 		}
+		for _, v := range graph.Described { // a stale entry would give its type to a new value
+			names.Reserve(v.Name)
+		}
 	}
 	return names
 }

@@ -55,10 +55,13 @@ func (t Type) Declarable() bool {
 	return t.Elem != nil && (t.Elem.DType != tensor.Undefined || t.Elem.Declarable())
 }
 
-// Size returns the bytes of a tensor, if its shape is constant.
+// Size returns the bytes of a tensor, if its shape is constant and one that a tensor can have.
 func (t Type) Size() (int, bool) {
 	n, ok := t.Shape.Count().Int()
-	return t.DType.StoredBytes(n), ok && t.DType != tensor.Undefined
+	if !ok || t.DType == tensor.Undefined || tensor.CheckShape([]int{n}) != nil {
+		return 0, false
+	}
+	return t.DType.StoredBytes(n), true
 }
 
 func (t Type) String() string {
