@@ -3,8 +3,8 @@ package onnxio
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/onnxsplit/onnxsplit/internal/onnxpb"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -17,49 +17,17 @@ type decoder struct {
 	file      *tensor.File
 	irVersion int
 	functions map[functionID]*ir.Function
+	copies    []*ir.Value // made by copyInto, and still named as their originals
 }
 
 type functionID struct{ domain, name, overload string }
 
-// scope resolves the names of one graph.
-type scope struct {
-	outer  *scope
-	graph  *ir.Graph
-	opsets []ir.Opset
-	values map[string]*ir.Value
-	ahead  map[*ir.Value]bool // outputs of the nodes not yet decoded
-}
-
-// lookup finds the nearest value of that name. Names defined so far come first, so that a subgraph
-// may read an outer value and then reuse its name; later ones serve graphs that are not sorted.
-func (s *scope) lookup(name string) *ir.Value {
-	var later *ir.Value
-	for ; s != nil; s = s.outer {
-		if v := s.values[name]; v != nil && !s.ahead[v] {
-			return v
-		} else if later == nil {
-			later = v
-		}
-	}
-	return later
-}
-
-func (s *scope) define(name string) (*ir.Value, error) {
-	if s.values[name] != nil {
-		return nil, fmt.Errorf("value %q is defined more than once", name)
-	}
-	v := s.graph.NewValue(strings.Clone(name))
-	s.values[v.Name] = v
-	return v, nil
-}
-
-func newScope(outer *scope, name string, opsets []ir.Opset) *scope {
-	return &scope{outer, &ir.Graph{Name: name}, opsets, map[string]*ir.Value{}, map[*ir.Value]bool{}}
-}
-
 func (d *decoder) model(data []byte) (*ir.Model, error) {
 	var p onnxpb.ModelProto
-	err := p.UnmarshalVTUnsafe(data)
+	err := unmarshal(&p, data)
+	if errors.Is(err, errNesting) {
+		return nil, err
+	}
 	if err != nil || p.Graph == nil || p.GetIrVersion() <= 0 {
 		reason := "it does not parse as one"
 		if len(data) > 0 && data[0] == 1<<3 { // field 1, ir_version, which every writer puts first
@@ -81,11 +49,17 @@ func (d *decoder) model(data []byte) (*ir.Model, error) {
 			return nil, fmt.Errorf("function %q: %w", f.Name, err)
 		}
 	}
-	if err := refuseRecursion(m.Functions); err != nil {
-		return nil, err
-	}
 	if m.Graph, err = d.graph(p.Graph, nil, m.Opsets); err != nil {
 		return nil, err
+	}
+	d.nameCopies(m.Graph)
+	if err := checkCalls(m); err != nil {
+		return nil, err
+	}
+	for _, v := range m.Graph.Inputs {
+		if err := checkInput(v.Type); err != nil {
+			return nil, fmt.Errorf("input %q: %w", v.Name, err)
+		}
 	}
 	p.IrVersion, p.OpsetImport, p.Graph, p.Functions = nil, nil, nil, nil
 	m.Opaque = opaque(&p)
@@ -97,53 +71,6 @@ func decodeOpset(p *onnxpb.OperatorSetIdProto) ir.Opset {
 	p.Version = nil
 	o.Opaque = opaque(p)
 	return o
-}
-
-func (d *decoder) function(f *ir.Function, p *onnxpb.FunctionProto, modelOpsets []ir.Opset) (err error) {
-	f.Opsets = mapSlice(p.OpsetImport, decodeOpset)
-	s := newScope(nil, f.Name, slices.Concat(modelOpsets, f.Opsets))
-	f.Body = s.graph
-	if f.Body.Inputs, err = tryMap(p.Input, s.define); err != nil {
-		return err
-	}
-	if err := d.nodes(p.Node, s); err != nil {
-		return err
-	}
-	if f.Body.Outputs, err = tryMap(p.Output, s.output); err != nil {
-		return err
-	}
-	if f.Defaults, err = d.attrs(p.AttributeProto, s); err != nil {
-		return err
-	}
-	p.OpsetImport, p.Input, p.Node, p.Output, p.AttributeProto = nil, nil, nil, nil, nil
-	f.Opaque = opaque(p)
-	return nil
-}
-
-func refuseRecursion(functions []*ir.Function) error {
-	done := map[*ir.Function]bool{} // false while the function's calls are being followed
-	var visit func(f *ir.Function) error
-	visit = func(f *ir.Function) error {
-		if finished, seen := done[f]; finished || f == nil {
-			return nil
-		} else if seen {
-			return fmt.Errorf("function %q calls itself, which ONNX forbids", f.Name)
-		}
-		done[f] = false
-		for n := range f.Body.AllNodes() {
-			if err := visit(n.Function); err != nil {
-				return err
-			}
-		}
-		done[f] = true
-		return nil
-	}
-	for _, f := range functions {
-		if err := visit(f); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (d *decoder) graph(p *onnxpb.GraphProto, outer *scope, opsets []ir.Opset) (*ir.Graph, error) {
@@ -168,9 +95,10 @@ func (d *decoder) graph(p *onnxpb.GraphProto, outer *scope, opsets []ir.Opset) (
 		if err != nil {
 			return nil, err
 		}
-		if v.Graph() == g {
-			v.Opaque.Output = declare(v, info)
+		if v.Graph() != g {
+			v = d.copyInto(s, v)
 		}
+		v.Opaque.Output = declare(v, info)
 		g.Outputs = append(g.Outputs, v)
 	}
 	for _, info := range p.ValueInfo {
@@ -186,11 +114,25 @@ func (d *decoder) graph(p *onnxpb.GraphProto, outer *scope, opsets []ir.Opset) (
 	return g, nil
 }
 
-func (s *scope) output(name string) (*ir.Value, error) {
-	if v := s.lookup(name); v != nil {
-		return v, nil
+// copyInto adds an Identity for an outer value that a subgraph returns as it is. onnx's checker and
+// ONNX Runtime both demand one, and it makes the capture a use like any other.
+func (d *decoder) copyInto(s *scope, outer *ir.Value) *ir.Value {
+	v := s.graph.NewValue(outer.Name)
+	s.graph.Add(&ir.Node{Op: "Identity", Opset: ir.OpsetOf(s.opsets, "")}, []*ir.Value{outer}, []*ir.Value{v})
+	d.copies = append(d.copies, v)
+	return v
+}
+
+// nameCopies waits until all the names under root are known.
+func (d *decoder) nameCopies(root *ir.Graph) {
+	if len(d.copies) == 0 {
+		return
 	}
-	return nil, fmt.Errorf("nothing defines the output %q", name)
+	names := root.ValueNames()
+	for _, v := range d.copies {
+		v.Name = names.Fresh(v.Name)
+	}
+	d.copies = nil
 }
 
 // declare gives v the type in info unless it has one, and returns info as opaque bytes.
@@ -252,8 +194,12 @@ func (d *decoder) nodes(protos []*onnxpb.NodeProto, s *scope) error {
 	}
 	for i, p := range protos {
 		n := &ir.Node{Name: take(&p.Name), Domain: takeDomain(&p.Domain), Op: take(&p.OpType), Overload: take(&p.Overload)}
+		if strings.ContainsFunc(n.OpName(), unicode.IsControl) { // messages print it without quotes
+			return fmt.Errorf("node number %d has the operator %q, which is no name", i, n.OpName())
+		}
 		if err := d.node(n, p, outputs[i], s); err != nil {
-			return fmt.Errorf("%v (number %d): %w", n, i, err)
+			labeled := new(ir.Graph).Add(n, nil, outputs[i]) // an unnamed node goes by its output
+			return fmt.Errorf("%v (number %d): %w", labeled, i, err)
 		}
 	}
 	return s.graph.Sort()

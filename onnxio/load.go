@@ -7,13 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
-	"slices"
-	"strconv"
-	"strings"
 
-	"github.com/onnxsplit/onnxsplit/internal/onnxpb"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -84,104 +78,33 @@ func plain(err error) error {
 	return err
 }
 
-// external returns the bytes that a tensor's external_data entries point at. Without a length,
-// they are as many as size.
-func (d *decoder) external(entries []*onnxpb.StringStringEntryProto, size int) ([]byte, *tensor.File, error) {
-	location, numbers := "", map[string]int{"offset": 0, "length": size}
-	for _, e := range entries {
-		if e.GetKey() == "location" {
-			location = strings.Clone(e.GetValue())
-		} else if _, ok := numbers[e.GetKey()]; ok {
-			n, err := strconv.Atoi(e.GetValue())
-			if err != nil || n < 0 {
-				return nil, nil, fmt.Errorf("its external data has the %s %q", e.GetKey(), e.GetValue())
-			}
-			numbers[strings.Clone(e.GetKey())] = n
-		}
-	}
-	file, err := d.dataFile(location)
-	if err != nil {
-		return nil, nil, err
-	}
-	data, offset, length := file.Bytes(), numbers["offset"], numbers["length"]
-	if offset > len(data) || length > len(data)-offset {
-		return nil, nil, fmt.Errorf("it needs %d bytes at offset %d of %s, which has only %d; %s",
-			length, offset, file.Path, len(data), diagnose(data, "copy or download that file again"))
-	}
-	return data[offset : offset+length], file, nil
-}
-
-func (d *decoder) dataFile(location string) (*tensor.File, error) {
-	if d.reader == nil {
-		return nil, errors.New("its data is in another file, so the model must be loaded by its path")
-	}
-	path := filepath.Join(filepath.Dir(d.file.Path), location)
-	if file := d.reader.byPath[path]; file != nil && filepath.IsLocal(location) {
-		return file, nil
-	}
-	outside := fmt.Errorf("its data file %q is outside the model's folder; save the model again with its data beside it", location)
-	if !filepath.IsLocal(location) {
-		return nil, outside
-	}
-	resolved, err := realPath(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("its data file %s is missing; copy it along with the model", path)
-	} else if err != nil {
-		return nil, plain(err)
-	}
-	// In a Hugging Face cache the model and its data are both links into one other folder.
-	folder, folderErr := realPath(filepath.Dir(d.file.Path))
-	model, modelErr := realPath(d.file.Path)
-	if err := errors.Join(folderErr, modelErr); err != nil {
-		return nil, plain(err)
-	}
-	if !slices.ContainsFunc([]string{folder, filepath.Dir(model)}, func(root string) bool {
-		relative, err := filepath.Rel(root, resolved)
-		return err == nil && filepath.IsLocal(relative)
-	}) {
-		return nil, outside
-	}
-	file, err := d.reader.open(path)
-	return file, plain(err)
-}
-
-func realPath(path string) (string, error) {
-	absolute, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	return filepath.EvalSymlinks(absolute)
-}
-
 // diagnose names what a file is, when it is something that people mistake for an ONNX model.
 func diagnose(data []byte, otherwise string) string {
 	at := func(offset int, magic string) bool {
 		return len(data) >= offset && bytes.HasPrefix(data[offset:], []byte(magic))
 	}
 	switch {
-	case len(data) == 0:
-		return "the file is empty; export or download it again"
-	case at(0, "version https://git-lfs"):
-		return "it is a Git LFS pointer; fetch the real file with git lfs pull"
 	case at(0, "PK\x03\x04"), at(0, "\x80\x02"), at(0, "\x80\x04"):
 		return "it is a zip archive or a pickle, as PyTorch checkpoints are; export the model with torch.onnx.export"
 	case at(4, "ORTM"):
 		return "it is in ONNX Runtime's own .ort format; use the .onnx file that it was made from"
 	case at(5, "\x00\x00\x00{"):
 		return "it is a safetensors file, which has weights but no graph; export the model to ONNX"
+	case at(0, "GGUF"):
+		return "it is a GGUF file, which has weights but no graph; export the model to ONNX"
+	case at(0, "<!DOCTYPE"), at(0, "<!doctype"), at(0, "<html"):
+		return "it is a web page; download the file that the page links to"
 	}
-	return otherwise
+	return diagnoseDownload(data, otherwise)
 }
 
-// createFile writes a fresh regular file, and removes it again if that fails.
-func createFile(path string, write func(*os.File) error) error {
-	f, err := os.Create(path)
-	if err != nil {
-		return plain(err)
+// diagnoseDownload names what a download that went wrong leaves in place of any file.
+func diagnoseDownload(data []byte, otherwise string) string {
+	switch {
+	case len(data) == 0:
+		return "the file is empty; export or download it again"
+	case bytes.HasPrefix(data, []byte("version https://git-lfs")):
+		return "it is a Git LFS pointer; fetch the real file with git lfs pull"
 	}
-	if err := errors.Join(write(f), f.Close()); err != nil {
-		_ = os.Remove(path)
-		return plain(err)
-	}
-	return nil
+	return otherwise
 }

@@ -8,12 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-
-	"codeberg.org/sbinet/npyio/npy"
 
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -41,10 +41,10 @@ func ReadNPY(path string) (*tensor.Tensor, error) {
 // ReadNPZ reads the arrays of a NumPy archive.
 func ReadNPZ(path string) ([]Named, error) {
 	archive, err := zip.OpenReader(path)
-	if errors.Is(err, zip.ErrFormat) {
-		return nil, fmt.Errorf("%s is not an .npz archive, or is truncated; write it with numpy.savez", path)
-	} else if err != nil {
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
 		return nil, plain(err)
+	} else if err != nil {
+		return nil, fmt.Errorf("%s is not an .npz archive, or is truncated; write it with numpy.savez", path)
 	}
 	defer archive.Close()
 	return tryMap(archive.File, func(member *zip.File) (Named, error) {
@@ -70,34 +70,51 @@ func readMember(member *zip.File) (*tensor.Tensor, error) {
 	return decodeNPY(data)
 }
 
-func npyHeader(r io.Reader) (header npy.Header, err error) {
-	defer func() {
-		if recover() != nil || err != nil { // npyio slices a damaged header without looking
-			err = errors.New("not a NumPy array; write it with numpy.save or numpy.savez")
-		}
-	}()
-	reader, err := npy.NewReader(r)
-	if err != nil {
-		return header, err
+const npyMagic = "\x93NUMPY"
+
+// The header is a Python dictionary, whose keys may come in any order.
+var (
+	npyDescr   = regexp.MustCompile(`['"]descr['"]\s*:\s*['"]?([^'",]*)`)
+	npyFortran = regexp.MustCompile(`['"]fortran_order['"]\s*:\s*(True|False)`)
+	npyShape   = regexp.MustCompile(`['"]shape['"]\s*:\s*\(([\d\s,L]*)\)`)
+)
+
+// splitNPY cuts a file of format version 1, 2 or 3 into its header and its data. It returns no
+// header for anything else.
+func splitNPY(file []byte) (header string, data []byte) {
+	rest, ok := bytes.CutPrefix(file, []byte(npyMagic))
+	if !ok || len(rest) < 6 || rest[0] < 1 || rest[0] > 3 {
+		return "", nil
 	}
-	return reader.Header, nil
+	start, size := 6, int(binary.LittleEndian.Uint32(rest[2:]))
+	if rest[0] == 1 {
+		start, size = 4, int(binary.LittleEndian.Uint16(rest[2:]))
+	}
+	if size > len(rest)-start {
+		return "", nil
+	}
+	return string(rest[start : start+size]), rest[start+size:]
 }
 
 func decodeNPY(file []byte) (*tensor.Tensor, error) {
-	rest := bytes.NewBuffer(file)
-	header, err := npyHeader(rest)
-	if err != nil {
-		return nil, err
+	header, data := splitNPY(file)
+	descr, order, dims := npyDescr.FindStringSubmatch(header), npyFortran.FindStringSubmatch(header), npyShape.FindStringSubmatch(header)
+	if descr == nil || order == nil || dims == nil {
+		return nil, errors.New("not a NumPy array: " + diagnoseDownload(file, "write it with numpy.save or numpy.savez"))
 	}
-	descr, shape := strings.Trim(header.Descr.Type, "'"), slices.Clone(header.Descr.Shape)
-	if header.Descr.Fortran {
+	shape, err := tryMap(strings.FieldsFunc(dims[1], func(r rune) bool { return r < '0' || r > '9' }), strconv.Atoi)
+	if err != nil {
+		return nil, errors.New("its shape has too many elements to count")
+	}
+	fortran := order[1] == "True"
+	if fortran {
 		slices.Reverse(shape)
 	}
-	w, err := numpyWeight(descr, shape, rest.Bytes())
+	w, err := numpyWeight(descr[1], shape, data)
 	if err != nil {
 		return nil, err
 	}
-	if header.Descr.Fortran {
+	if fortran {
 		perm := make([]int, len(shape))
 		for i := range perm {
 			perm[i] = len(perm) - 1 - i
@@ -110,13 +127,15 @@ func decodeNPY(file []byte) (*tensor.Tensor, error) {
 func numpyWeight(descr string, shape []int, data []byte) (*tensor.Weight, error) {
 	code := strings.TrimLeft(descr, "<>|=")
 	dtype, unit := numpyTypes[code], numpyTypes[code].Width()
-	letters, err := strconv.Atoi(strings.TrimPrefix(code, "U"))
-	text := err == nil && strings.HasPrefix(code, "U")
+	letters, err := strconv.Atoi(strings.TrimLeft(code, "US"))
+	text := err == nil && letters > 0 && (code[0] == 'U' || code[0] == 'S')
 	switch {
-	case text:
+	case text && code[0] == 'U':
 		dtype, unit, shape = tensor.Int32, 4, append(shape, letters)
+	case text:
+		dtype, unit, shape = tensor.Uint8, 1, append(shape, letters)
 	case dtype == tensor.Undefined:
-		return nil, fmt.Errorf("its type %q is not a number or a Unicode string; convert it with astype", descr)
+		return nil, fmt.Errorf("its type %q is not a number or a string of fixed length; convert it with astype", descr)
 	case strings.HasPrefix(code, "c"):
 		unit /= 2
 	}
@@ -129,11 +148,22 @@ func numpyWeight(descr string, shape []int, data []byte) (*tensor.Weight, error)
 	if err != nil || !text {
 		return w, err
 	}
-	runes, t := tensor.Data[int32](w.Load()), tensor.New(tensor.String, shape[:len(shape)-1]...)
+	return tensor.Constant(joinLetters(w.Load())), nil
+}
+
+// joinLetters makes strings of the bytes or code points along the last axis, less their padding.
+func joinLetters(letters *tensor.Tensor) *tensor.Tensor {
+	last := letters.Rank() - 1
+	t, length := tensor.New(tensor.String, letters.Shape()[:last]...), letters.Shape()[last]
 	for i := range t.Len() {
-		tensor.Data[string](t)[i] = strings.TrimRight(string(runes[i*letters:(i+1)*letters]), "\x00")
+		row := letters.Span(i*length, (i+1)*length)
+		text := string(row.Bytes())
+		if row.DType() == tensor.Int32 {
+			text = string(tensor.Data[rune](row))
+		}
+		tensor.Data[string](t)[i] = strings.TrimRight(text, "\x00")
 	}
-	return tensor.Constant(t), nil
+	return t
 }
 
 // WriteNPZ writes tensors as a NumPy archive. Types that NumPy lacks are widened, which is exact.
@@ -166,9 +196,9 @@ func encodeNPY(w io.Writer, t *tensor.Tensor) error {
 		dims += strconv.Itoa(d) + ","
 	}
 	header := fmt.Sprintf("{'descr': '<%s', 'fortran_order': False, 'shape': (%s), }", code, dims)
-	const preamble, alignment = len(npy.Magic) + 4, 64
+	const preamble, alignment = len(npyMagic) + 4, 64
 	header += strings.Repeat(" ", alignment-1-(preamble+len(header))%alignment) + "\n"
-	start := binary.LittleEndian.AppendUint16(append(npy.Magic[:], 1, 0), uint16(len(header)))
+	start := binary.LittleEndian.AppendUint16([]byte(npyMagic+"\x01\x00"), uint16(len(header)))
 	if _, err := w.Write(append(start, header...)); err != nil {
 		return err
 	}

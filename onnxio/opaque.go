@@ -1,11 +1,16 @@
 package onnxio
 
-import "strings"
+import (
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+)
 
 // Loading is lossless because the decoder takes out of each message only what package ir models,
 // and keeps the rest, unknown fields too, as the Opaque bytes that the encoder starts from.
 
 type message interface {
+	proto.Message
 	MarshalVT() ([]byte, error)
 	UnmarshalVTUnsafe([]byte) error
 }

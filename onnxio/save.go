@@ -2,7 +2,10 @@ package onnxio
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
@@ -27,6 +30,9 @@ const (
 func Save(ctx context.Context, m *ir.Model, path string) error {
 	data := &DataFile{Name: filepath.Base(path) + ".data"}
 	data.Add(m.Graph)
+	for _, f := range m.Functions {
+		data.Add(f.Body)
+	}
 	const roomForGraph = 256 << 20
 	if data.size < maxMessage-roomForGraph {
 		return Write(m, path)
@@ -52,6 +58,26 @@ func writeBytes(path string, data []byte) error {
 		_, err := f.Write(data)
 		return err
 	})
+}
+
+// createFile writes a fresh regular file, which takes the place of path only once it is whole. The
+// file that was there may be mapped, or have other links, so it is never written to.
+func createFile(path string, write func(*os.File) error) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s: not a regular file", path)
+	}
+	partial := filepath.Join(filepath.Dir(path), ".partial-"+rand.Text())
+	f, err := os.Create(partial)
+	if err == nil {
+		defer os.Remove(partial)
+		if err = errors.Join(write(f), f.Close()); err == nil {
+			return os.Rename(partial, path)
+		}
+	}
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Errorf("%s: %w", path, pathError.Err)
+	}
+	return err
 }
 
 // Marshal returns the bytes that Write writes.

@@ -21,7 +21,7 @@ func (d *decoder) weight(p *onnxpb.TensorProto) (w *tensor.Weight, err error) {
 	data, file := p.RawData, d.file
 	switch {
 	case !dtype.Valid():
-		return nil, fmt.Errorf("its element type, number %d, is not one of ONNX's", dtype)
+		return nil, unknownType(dtype)
 	case p.Segment != nil:
 		return nil, errors.New("it is stored in segments, which no runtime reads")
 	case dtype == tensor.String:
@@ -34,6 +34,7 @@ func (d *decoder) weight(p *onnxpb.TensorProto) (w *tensor.Weight, err error) {
 			return nil, err
 		}
 		p.DataLocation = nil
+		clearData(p)
 	case len(data) == 0:
 		data, file = typedData(p, dtype), nil
 	}

@@ -65,22 +65,24 @@ func decodeValue(data []byte, t ir.Type) (named Named, err error) {
 	switch t.Kind {
 	case ir.Sequence:
 		var p onnxpb.SequenceProto
-		if err = p.UnmarshalVTUnsafe(data); err == nil {
+		if err = unmarshal(&p, data); err == nil {
 			named.Name = p.GetName()
 			named.Value, err = decodeSequence(&p, t)
 		}
 	case ir.Optional:
 		var p onnxpb.OptionalProto
-		err = p.UnmarshalVTUnsafe(data)
+		err = unmarshal(&p, data)
 		named = Named{p.GetName(), tensor.None{}}
 		if err == nil && p.TensorValue != nil {
 			named.Value, err = decodeTensor(p.TensorValue)
 		} else if err == nil && p.SequenceValue != nil {
 			named.Value, err = decodeSequence(p.SequenceValue, *t.Elem)
 		}
+	case ir.Map, ir.SparseTensor, ir.Foreign:
+		err = errors.New("only tensors, sequences and optionals can be read")
 	default:
 		var p onnxpb.TensorProto
-		if err = p.UnmarshalVTUnsafe(data); err == nil {
+		if err = unmarshal(&p, data); err == nil {
 			named.Name = p.GetName()
 			named.Value, err = decodeTensor(&p)
 		}
@@ -101,6 +103,11 @@ func decodeSequence(p *onnxpb.SequenceProto, t ir.Type) (*tensor.Sequence, error
 		return nil, errors.New("only sequences of tensors can be read")
 	}
 	items, err := tryMap(p.TensorValues, decodeTensor)
+	for _, item := range items {
+		if item.DType() != t.Elem.DType {
+			return nil, fmt.Errorf("it has an item of %v", item)
+		}
+	}
 	return &tensor.Sequence{DType: t.Elem.DType, Items: items}, err
 }
 

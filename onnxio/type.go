@@ -1,6 +1,7 @@
 package onnxio
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/onnxsplit/onnxsplit/internal/onnxpb"
@@ -41,6 +42,23 @@ func decodeShape(p *onnxpb.TensorShapeProto) ir.Shape {
 		}
 		return ir.Unknown
 	})
+}
+
+// checkInput refuses a declared type that no tensor can have.
+func checkInput(t ir.Type) error {
+	if t.DType != tensor.Undefined && !t.DType.Valid() {
+		return unknownType(t.DType)
+	}
+	return tensor.CheckShape(mapSlice(t.Shape, func(d ir.Dim) int {
+		if n, ok := d.Int(); ok {
+			return n
+		}
+		return 1
+	}))
+}
+
+func unknownType(dtype tensor.DType) error {
+	return fmt.Errorf("its element type, number %d, is not one of ONNX's up to IR version 13", dtype)
 }
 
 func encodeType(t ir.Type) *onnxpb.TypeProto {
