@@ -115,10 +115,10 @@ func vendorAttentionOf(n node) vendorAttention {
 	return vendorAttention{required[int](n, "num_heads"), n.float("scale", 0), n.float("mask_filter_value", -10000), n.flag("unidirectional", false)}
 }
 
-// attend takes keys and values whose first past positions lie before the queries. A mask is a
+// attend takes keys and values that end where the queries do. A mask is a
 // length for each sample, then perhaps a start for each; or it has an element for each key, or for
 // each query and key.
-func (a vendorAttention) attend(c *call, q, k, v *tensor.Tensor, past int, mask, bias *tensor.Tensor) *tensor.Tensor {
+func (a vendorAttention) attend(c *call, q, k, v, mask, bias *tensor.Tensor) *tensor.Tensor {
 	scores := c.update(c.scores(c.splitHeads(q, a.heads), k, a.scale), plus, bias)
 	batch := q.Shape()[0]
 	switch {
@@ -132,8 +132,8 @@ func (a vendorAttention) attend(c *call, q, k, v *tensor.Tensor, past int, mask,
 	default:
 		failf("a mask of %v is not implemented", mask)
 	}
-	if a.causal && q.Shape()[1] > 1 {
-		c.hideFuture(scores, past)
+	if a.causal {
+		c.hideFuture(scores, k.Shape()[2]-q.Shape()[1])
 	}
 	return c.joinHeads(c.weighValues(softmax(c, scores), v), 3)
 }
@@ -173,7 +173,7 @@ func bindProjectedAttention(n node) rules {
 			if c.has(past) {
 				k, v = c.after(c.at(c.in(past), 0, 0), k), c.after(c.at(c.in(past), 0, 1), v)
 			}
-			if c.setOut(0, a.attend(c, qkv[0], k, v, k.Shape()[2]-c.in(0).Shape()[1], c.in(mask), c.in(scoreBias))); c.wants(1) {
+			if c.setOut(0, a.attend(c, qkv[0], k, v, c.in(mask), c.in(scoreBias))); c.wants(1) {
 				c.setOut(1, c.stack([]*tensor.Tensor{k, v}, 0))
 			}
 		},
@@ -213,8 +213,11 @@ func bindMultiHeadAttention(n node) rules {
 			}
 		}
 		fresh := c.splitHeads(qkv[1], a.heads)
+		if queries := qkv[0].Shape()[1]; a.causal && queries > 1 && queries != fresh.Shape()[2] {
+			failf("unidirectional attention of %d queries to %d keys is not defined", queries, fresh.Shape()[2])
+		}
 		k, v := c.after(c.in(pastKey), fresh), c.after(c.in(pastValue), c.splitHeads(qkv[2], a.heads))
-		c.setOut(0, a.attend(c, qkv[0], k, v, k.Shape()[2]-fresh.Shape()[2], c.in(mask), c.in(scoreBias)))
+		c.setOut(0, a.attend(c, qkv[0], k, v, c.in(mask), c.in(scoreBias)))
 		c.setOut(1, k)
 		c.setOut(2, v)
 	})
