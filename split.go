@@ -37,6 +37,11 @@ type SplitOptions struct {
 	Dims   map[string]int
 	Shapes map[string][]int
 
+	// CTCDecode, if not nil, appends a decoder to the source. CTCSortGroups overrides the number of
+	// groups in each stage of any decoder's sort, which changes no result.
+	CTCDecode     *CTCDecode
+	CTCSortGroups []int
+
 	NoVerify bool // write the folder without checking it
 	DryRun   bool // only plan
 
@@ -67,6 +72,11 @@ func SplitModel(ctx context.Context, model *ir.Model, dir string, options SplitO
 	s := &splitting{SplitOptions: options, source: model.WithGraph(model.Graph.Clone())}
 	if s.Freeze {
 		freeze(s.source.Graph)
+	}
+	if s.CTCDecode != nil {
+		if err := s.CTCDecode.appendTo(s.source); err != nil {
+			return nil, err
+		}
 	}
 	var err error
 	if s.feeds, err = readFeeds(s.source.Graph, s.Inputs); err != nil {
@@ -135,6 +145,7 @@ func (s *splitting) plan(ctx context.Context) (*folder.Contents, error) {
 	if err != nil {
 		return nil, err
 	}
+	importDecoder(s.source, placed.Graph)
 	return folder.Lay(s.source.WithGraph(request.Graph), plan, placed, stages), nil
 }
 
@@ -146,6 +157,7 @@ func (s *splitting) request() (r partition.Request, err error) {
 	if r.Passes, err = partition.ParsePasses(s.Passes); err != nil {
 		return r, err
 	}
+	r.Opset, r.SortGroups, r.MustLower = s.source.Opset(""), s.CTCSortGroups, s.CTCDecode != nil
 	r.Graph.LiftConstants()
 	r.Graph.Prune()
 	if r.Facts, err = ops.Infer(r.Graph, nil); err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/partition"
 	"github.com/onnxsplit/onnxsplit/transform"
 )
 
@@ -45,6 +46,7 @@ type Manifest struct {
 	Declined   []Declined            `json:"declined"`
 	Shards     []transform.Shard     `json:"shards"`
 	Reductions []transform.Reduction `json:"reductions"`
+	Decoders   []Decoder             `json:"decoders,omitempty"`
 
 	// Check is nil if the folder was not checked.
 	Check *compare.Report `json:"check"`
@@ -97,6 +99,13 @@ type CutNode struct {
 type Part struct {
 	Device int `json:"device"`
 	Steps  int `json:"steps"`
+}
+
+// Decoder is a CTC beam search of the source, and how it is carried out.
+type Decoder struct {
+	Node    string               `json:"node"`
+	Lowered bool                 `json:"lowered"`
+	Plan    partition.SearchPlan `json:"plan"`
 }
 
 // Declined is an operator that a pass is for, and why it stays whole.

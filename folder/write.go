@@ -73,6 +73,9 @@ func (m *Manifest) describe(plan *partition.Plan) {
 		}
 		m.Rewrites = append(m.Rewrites, rewrite)
 	}
+	for _, d := range plan.Decoders {
+		m.Decoders = append(m.Decoders, Decoder{d.Node.Label(), d.Lowered, d.Search})
+	}
 	for _, d := range plan.Declined {
 		m.Declined = append(m.Declined, Declined{string(d.Pass), d.Node.Label(), d.Node.OpName(), d.Reason})
 	}

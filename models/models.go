@@ -19,6 +19,7 @@ var all = []model{
 	{"transformer", "a GPT-like decoder with 3 layers, 8 heads and a tied embedding", transformer},
 	{"cnn", "a residual image classifier with plain, grouped and depthwise convolutions", cnn},
 	{"recommender", "a DLRM-like click model in which one table outweighs all the rest", recommender},
+	{"speech", "a QuartzNet-like recogniser that ends in logits, for --ctc-decode", speech},
 }
 
 // Names returns the names that Build accepts.

@@ -238,6 +238,10 @@ func (z *sizes) bodies(n *ir.Node, visit func(g *ir.Graph, z *sizes)) {
 
 // inner returns the most that the graphs inside a node hold at once, beside what the node reads.
 func (z *sizes) inner(n *ir.Node) (peak int) {
+	if ops.IsDecoder(n) {
+		problem, steps := searchOf(z.facts, n)
+		return problem.WorkingBytes(steps)
+	}
 	z.bodies(n, func(g *ir.Graph, z *sizes) {
 		line := newTimeline(z)
 		borrowed := g.Captures()

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition/reduction"
 	"github.com/onnxsplit/onnxsplit/partition/target"
 )
@@ -50,6 +51,9 @@ func estimate(t target.Target, z *sizes, n *ir.Node) (seconds float64) {
 	seconds = max(seconds, z.facts.Flops(n)/speed, float64(read+written)/t.Bandwidth)
 	if t.Tiles > 0 && (PassOf(n) == SplitReduce || n.Is("LayerNormalization", "GlobalAveragePool", "GlobalMaxPool")) {
 		seconds += float64(tileReduction(t.Tiles, z, n)) / t.Clock
+	}
+	if t.Tiles > 0 && ops.IsDecoder(n) {
+		seconds = tileDecoder(t.Tiles, z, n) / t.Clock
 	}
 	return seconds
 }
@@ -143,7 +147,7 @@ func (m *model) costOf(s *Strand) *strandCost {
 	// member, beside its own cut operands, is taken for what is not cut.
 	c.wholeLive = m.task[s.Members[0].Node].live
 	for _, member := range s.Members {
-		t, own := m.task[member.Node], 0
+		t, own := m.task[member.Node], m.sizes.inner(member.Node)
 		for i, v := range t.Inputs() {
 			if v != nil && member.In(i).Cuts() && !sharesMemory(t.Node) {
 				own += m.transient(v)

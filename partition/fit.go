@@ -56,6 +56,9 @@ func newPlanner(ctx context.Context, r Request) (p *planner, err error) {
 	if r.Devices > p.most() {
 		return nil, fmt.Errorf("%d devices are asked for, but the memory of only %d is given", r.Devices, p.most())
 	}
+	if _, _, err = r.decoders(nil); err != nil {
+		return nil, err
+	}
 	if p.pins, err = pinsOf(r); err == nil {
 		p.cuts, err = cutsOf(r)
 	}

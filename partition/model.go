@@ -87,7 +87,7 @@ func (m *model) findStrands() {
 		}
 		if reason := m.whyWhole(s); reason != "" {
 			m.decline(s, reason)
-		} else if m.Passes.Only || stored >= smallBytes {
+		} else if m.Passes.Only || stored >= smallBytes || s.Pass == SplitCTC {
 			m.strands = append(m.strands, s)
 			for _, member := range s.Members {
 				m.task[member.Node].strand = s

@@ -17,6 +17,7 @@ import (
 // Request is a graph to plan for. Its Constant nodes are lifted, and it has no dead nodes.
 type Request struct {
 	Graph *ir.Graph
+	Opset int // of ONNX's own domain
 
 	// Facts hold for any input, and say what may be cut. Sized hold at the shapes to cost at.
 	Facts, Sized *ops.Facts
@@ -33,6 +34,11 @@ type Request struct {
 	// Seconds are measured times that replace the target's estimates, by the name of each node's
 	// first output. A node that is not among them takes none.
 	Seconds map[string]float64
+
+	// SortGroups, if given, is the number of groups in each stage of a CTC decoder's sort.
+	// MustLower makes it an error, under automatic passes too, if the opset is too old to lower one.
+	SortGroups []int
+	MustLower  bool
 
 	Pins []Pin
 	Cuts []string // values whose readers must be on a later device than their producer
@@ -71,6 +77,7 @@ type Plan struct {
 	Home map[*ir.Node]int
 
 	Splits   []Split
+	Decoders []Decoder
 	Declined []Declined
 
 	// Links is what combining partial results across devices is costed with.
@@ -116,9 +123,11 @@ const (
 	SplitMatMul Pass = "split-matmul"
 	SplitConv   Pass = "split-conv"
 	SplitReduce Pass = "split-reduce"
+	SplitCTC    Pass = "split-ctc"
+	LowerCTC    Pass = "lower-ctc"
 )
 
-var allPasses = []Pass{SplitGather, SplitMatMul, SplitConv, SplitReduce}
+var allPasses = []Pass{SplitGather, SplitMatMul, SplitConv, SplitReduce, SplitCTC, LowerCTC}
 
 // Passes says which rewrites a plan uses. The zero value lets the planner apply those that serve
 // its goal.

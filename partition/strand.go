@@ -65,6 +65,8 @@ func PassOf(n *ir.Node) Pass {
 	case n.Is("Softmax", "LogSoftmax", "ArgMax", "ArgMin", "TopK", "ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax",
 		"ReduceMin", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"):
 		return SplitReduce
+	case ops.IsDecoder(n):
+		return SplitCTC
 	}
 	return ""
 }
@@ -77,6 +79,7 @@ func PassOf(n *ir.Node) Pass {
 // sum, which is Megatron's scheme.
 func Strands(r Request, views *Views) (strands []*Strand, declined []Declined) {
 	f := newFinder(r, views)
+	strands, declined = decoderStrands(r, views)
 	reasons := map[*ir.Node]string{}
 	for _, n := range r.Graph.Nodes {
 		if !f.isSeed(n) || f.taken[n] {
@@ -110,7 +113,7 @@ func (f *finder) weightOf(n *ir.Node) int {
 	switch PassOf(n) {
 	case SplitGather:
 		operands = 1
-	case SplitReduce, "":
+	case SplitReduce, SplitCTC, "":
 		operands = 0
 	}
 	for i, v := range n.Inputs()[:operands] {
@@ -135,7 +138,7 @@ func (f *finder) isSeed(n *ir.Node) bool {
 
 // whyNoSeed says why an operator with a weight worth mentioning starts no strand.
 func (f *finder) whyNoSeed(n *ir.Node) string {
-	if pass := PassOf(n); pass == "" || pass == SplitReduce || f.views.Has(n) {
+	if pass := PassOf(n); pass == "" || pass == SplitReduce || pass == SplitCTC || f.views.Has(n) {
 		return ""
 	}
 	for _, v := range n.Inputs() {

@@ -243,6 +243,8 @@ func (p *problem) plan(device []int) *Plan {
 			}
 		}
 	}
+	decoders, declined, _ := p.decoders(plan.Splits) // newPlanner has seen any error
+	plan.Decoders, plan.Declined = decoders, slices.Concat(plan.Declined, declined)
 	loads, _ := p.Loads(device)
 	for _, load := range loads {
 		plan.Peaks, plan.Seconds = append(plan.Peaks, load.Peak()), append(plan.Seconds, load.Time)

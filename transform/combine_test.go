@@ -45,7 +45,9 @@ func TestTheGraphFollowsTheReductionPlan(t *testing.T) {
 
 // In float16, 2048 + 1 is 2048: only a wider sum keeps the ones.
 func TestHalfPrecisionPartialsAddInFloat32(t *testing.T) {
-	half := func(shape []int, values ...float64) *tensor.Tensor { return tensor.FromValues(tensor.Float16, values, shape...) }
+	half := func(shape []int, values ...float64) *tensor.Tensor {
+		return tensor.FromValues(tensor.Float16, values, shape...)
+	}
 	g := parse(17, "g (float16[1,5] x) => (float16[1,1] y) { y = MatMul(x, w) }", onnxtext.Weights{"w": half([]int{5, 1}, 2048, 1, 1, 1, 1)})
 	inputs := feed{"x": half([]int{1, 5}, 1, 1, 1, 1, 1)}
 	placed := cutLast(t, g, inputs, "summed axis", 1, 1, 1, 1, 1)

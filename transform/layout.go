@@ -171,15 +171,20 @@ func (r *rewriter) slice(v *ir.Value, l layout, part int) *ir.Value {
 	if r.recomputed(v.Producer()) {
 		device = l.devices[part]
 	}
-	whole := r.whole(v, device)
-	if home, ok := r.Device[whole.Producer()]; ok {
-		device = home
-	}
-	b := r.on(device, v.Name)
+	whole, b := r.beside(v, device)
 	if l.Outer == 1 {
 		return b.Slice(whole, l.Axis, l.bounds[part], l.bounds[part+1])
 	}
 	return b.Gather(whole, b.Const(tensor.Of(l.indices(part))), l.Axis)
+}
+
+// beside returns all of v, and the builder set to where it lies: on the given device if it has none yet.
+func (r *rewriter) beside(v *ir.Value, device int) (*ir.Value, *ir.Builder) {
+	whole := r.whole(v, device)
+	if home, ok := r.Device[whole.Producer()]; ok {
+		device = home
+	}
+	return whole, r.on(device, v.Name)
 }
 
 func (r *rewriter) readsShapeOfParts(n *ir.Node) bool {

@@ -84,7 +84,7 @@ func newRewriter(source partition.Request, plan *partition.Plan) (r *rewriter, e
 		source: source, plan: plan, views: partition.FindViews(g, source.Facts),
 		position: map[*ir.Node]int{}, members: map[*ir.Node]member{}, forms: map[*ir.Value]*forms{},
 	}
-	r.b = &ir.Builder{Graph: c.To, Names: g.ValueNames(), Added: r.added}
+	r.b = &ir.Builder{Graph: c.To, Opset: source.Opset, Names: g.ValueNames(), Added: r.added}
 	for v, copied := range c.Map {
 		r.of(v).whole = copied
 	}
@@ -125,6 +125,9 @@ func (r *rewriter) copyNode(n *ir.Node, device int) {
 	var outputs []*ir.Value
 	if r.readsShapeOfParts(n) {
 		outputs = []*ir.Value{r.shapeFromPart(n, device)}
+	} else if l := r.loweringOf(n); l != nil {
+		logProbs, lengths := r.whole(n.Input(0), device), r.whole(n.Input(1), device)
+		outputs = l.add(r.on(device, n.Label()), logProbs, lengths)
 	} else {
 		c := &ir.Copier{To: r.Graph, Map: map[*ir.Value]*ir.Value{}, Missing: func(v *ir.Value) *ir.Value { return r.whole(v, device) }}
 		copied := c.Node(n)

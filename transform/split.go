@@ -15,6 +15,8 @@ func (r *rewriter) split(m member) {
 	switch {
 	case len(m.split.Shares) == 1:
 		r.copyNode(n, m.split.Shares[0].Device)
+	case ops.IsDecoder(n):
+		r.splitDecoder(m)
 	case m.Factor.Combine == ops.Select:
 		r.splitRows(m)
 	case m.Factor.Combine == ops.Reduce:

@@ -1,0 +1,142 @@
+package partition
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/internal/ctc"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/partition/target"
+)
+
+const (
+	// loweringOpset brought GatherElements, ScatterElements, Range, and TopK's rule for ties.
+	loweringOpset = 11
+
+	// slicingOpset lets Slice take bounds that the graph computes.
+	slicingOpset = 10
+)
+
+// Decoder says how a CTC beam search of the source is carried out.
+type Decoder struct {
+	Node *ir.Node
+
+	// Lowered says that a Loop of standard operators replaces it, or each of its parts.
+	Lowered bool
+
+	// Search lays the largest part out over its device, at the shapes costed at.
+	Search SearchPlan
+}
+
+// SearchPlan spreads a beam search over the units of a device.
+type SearchPlan = ctc.Plan
+
+// decoderStrands returns a strand for each decoder whose batch can be cut. Its steps are equal
+// fractions of the batch, whatever size that has when the model runs.
+func decoderStrands(r Request, views *Views) (strands []*Strand, declined []Declined) {
+	for _, n := range r.Graph.Nodes {
+		if !ops.IsDecoder(n) || views.Has(n) || !r.Passes.Allows(SplitCTC) {
+			continue
+		}
+		steps, fixed := FixedBatch(r.Facts, n)
+		if !fixed {
+			costed, _ := searchOf(r.Sized, n)
+			if steps = costed.Batch; r.Passes.Only {
+				steps = max(steps, r.Devices)
+			}
+		}
+		switch {
+		case fixed && steps < 2 && r.Passes.Only:
+			declined = append(declined, Declined{n, SplitCTC, fmt.Sprintf("its batch is fixed at %d, and time cannot be cut", steps)})
+		case steps < 2:
+		case !fixed && r.Opset < slicingOpset:
+			declined = append(declined, Declined{n, SplitCTC, fmt.Sprintf("cutting a symbolic batch needs opset %d", slicingOpset)})
+		default:
+			batch := ops.Factor{
+				Name: "batch", Size: steps, In: []ops.Along{{Axis: 1, Outer: 1}, {Outer: 1}},
+				Out: slices.Repeat([]ops.Along{{Outer: 1}}, len(n.Outputs())),
+			}
+			strands = append(strands, &Strand{Pass: SplitCTC, Members: []Member{{n, batch, 1}}, Steps: steps})
+		}
+	}
+	return strands, declined
+}
+
+// FixedBatch returns the batch size of a decoder, if both its inputs have it as a constant.
+func FixedBatch(facts *ops.Facts, n *ir.Node) (size int, fixed bool) {
+	logProbs, lengths := facts.Of(n.Input(0)).Shape, facts.Of(n.Input(1)).Shape
+	if logProbs == nil || lengths == nil || logProbs[1] != lengths[0] {
+		return 0, false
+	}
+	return lengths[0].Int()
+}
+
+// searchOf sizes a decoder. A size that is still open counts as the least that is of use.
+func searchOf(sized *ops.Facts, n *ir.Node) (problem ctc.Problem, steps int) {
+	d, shape := ops.DecoderOf(n), sized.Of(n.Input(0)).Shape
+	if shape == nil {
+		shape = ir.UnknownShape(3)
+	}
+	return ctc.Problem{Batch: elements(shape[1:2]), Classes: max(elements(shape[2:]), d.Blank+1), Width: d.BeamWidth}, elements(shape[:1])
+}
+
+// tileDecoder returns the cycles that an IPU takes for a decoder.
+func tileDecoder(tiles int, z *sizes, n *ir.Node) (cycles float64) {
+	problem, steps := searchOf(z.facts, n)
+	if plan, err := ctc.NewPlan(problem, tiles, nil); err == nil {
+		cycles = plan.Cycles(steps, target.Tile.SyncCycles)
+	}
+	return cycles
+}
+
+// decoders plans each decoder, given the splits of a plan. Lowering serves no goal, but is what lets
+// other runtimes load the result, so it is done unless the passes leave it out.
+func (r Request) decoders(splits []Split) (decoders []Decoder, declined []Declined, err error) {
+	for _, n := range r.Graph.Nodes {
+		if !ops.IsDecoder(n) {
+			declined = append(declined, r.decodersInside(n)...)
+			continue
+		}
+		d := Decoder{Node: n, Lowered: r.Passes.Allows(LowerCTC)}
+		if d.Lowered && r.Opset < loweringOpset {
+			reason := fmt.Sprintf("lowering it to standard operators needs opset %d, and the model has opset %d", loweringOpset, r.Opset)
+			if r.Passes.Only || r.MustLower {
+				return nil, nil, fmt.Errorf("%v: %s; export the model at a newer opset, or name passes without %s", n, reason, LowerCTC)
+			}
+			d.Lowered, declined = false, append(declined, Declined{n, LowerCTC, reason})
+		}
+		problem, _ := searchOf(r.Sized, n)
+		for _, split := range splits {
+			if split.Members[0].Node == n {
+				largest := slices.MaxFunc(split.Shares, func(a, b Share) int { return cmp.Compare(a.Steps, b.Steps) })
+				problem.Batch = (problem.Batch*largest.Steps + split.Steps - 1) / split.Steps
+			}
+		}
+		if d.Search, err = ctc.NewPlan(problem, max(r.Target.Tiles, 1), r.SortGroups); err != nil {
+			return nil, nil, fmt.Errorf("%v: %w", n, err)
+		}
+		decoders = append(decoders, d)
+	}
+	return decoders, declined, nil
+}
+
+// decodersInside reports the decoders in a node's subgraphs and functions, which no pass reaches.
+func (r Request) decodersInside(owner *ir.Node) (declined []Declined) {
+	graphs := slices.Collect(owner.Subgraphs())
+	if owner.Function != nil {
+		graphs = append(graphs, owner.Function.Body)
+	}
+	for _, g := range graphs {
+		for _, n := range g.Nodes {
+			for _, pass := range []Pass{LowerCTC, SplitCTC} {
+				if ops.IsDecoder(n) && r.Passes.Allows(pass) {
+					declined = append(declined, Declined{n, pass, fmt.Sprintf("it lies inside %v, which is copied as it is", owner)})
+				}
+			}
+			declined = append(declined, r.decodersInside(n)...)
+		}
+	}
+	return declined
+}
