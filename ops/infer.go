@@ -13,6 +13,7 @@ import (
 // Facts is what inference found out about the values of a graph and its subgraphs.
 type Facts struct {
 	of      map[*ir.Value]Fact
+	assumed map[string]ir.Type
 	symbols int
 }
 
@@ -92,7 +93,7 @@ func (f *Facts) Update(n *ir.Node) error {
 	}
 	for i, v := range n.Outputs() {
 		if v != nil && i < len(outputs) {
-			f.set(v, withDeclared(outputs[i], v.Type))
+			f.set(v, f.withAssumed(withDeclared(outputs[i], v.Type), v))
 		}
 	}
 	return nil
@@ -131,6 +132,25 @@ func withDeclared(fact Fact, declared ir.Type) Fact {
 	}
 	if fact.Shape == nil && fact.Kind == declared.Kind {
 		fact.Shape = declared.Shape
+	}
+	return fact
+}
+
+// Assume gives v, whose shape depends on data, a constant type to cost at. Nodes that were inferred
+// before need an Update.
+func (f *Facts) Assume(v *ir.Value, t ir.Type) {
+	if f.assumed == nil {
+		f.assumed = map[string]ir.Type{}
+	}
+	f.assumed[v.Name], f.of[v] = t, Fact{Type: t}
+}
+
+// AssumeLike makes the assumptions of other about the values of the same names.
+func (f *Facts) AssumeLike(other *Facts) { f.assumed = other.assumed }
+
+func (f *Facts) withAssumed(fact Fact, v *ir.Value) Fact {
+	if t, ok := f.assumed[v.Name]; ok && v.Graph().Owner() == nil && !fact.Shape.Count().IsConst() {
+		return Fact{Type: t}
 	}
 	return fact
 }

@@ -17,6 +17,7 @@ type Stage struct {
 type Usage struct {
 	Weights, Peaks []int // by device; a peak includes the weights
 	Sent, Received []int // by device
+	Transfers      []int // by device, how many values it sends and receives
 	Traffic        int
 }
 
@@ -25,7 +26,8 @@ type Usage struct {
 // that a later stage of the same device reads stays in between. An input of the model arrives at its
 // first reader.
 func Account(g *ir.Graph, sized *ops.Facts, stages []Stage, devices int) Usage {
-	u := Usage{Weights: make([]int, devices), Peaks: make([]int, devices), Sent: make([]int, devices), Received: make([]int, devices)}
+	each := func() []int { return make([]int, devices) }
+	u := Usage{Weights: each(), Peaks: each(), Sent: each(), Received: each(), Transfers: each()}
 	z := newSizes(sized)
 	lastStage, home := map[*ir.Value]int{}, map[*ir.Value]int{}
 	for i, s := range stages {
@@ -53,6 +55,7 @@ func Account(g *ir.Graph, sized *ops.Facts, stages []Stage, devices int) Usage {
 				home[v] = d
 			} else if from != d && !has[d][v] {
 				u.Sent[from], u.Received[d], u.Traffic = u.Sent[from]+z.of(v), u.Received[d]+z.of(v), u.Traffic+z.of(v)
+				u.Transfers[from], u.Transfers[d] = u.Transfers[from]+1, u.Transfers[d]+1
 			}
 			has[d][v] = true
 			line.hold(v, start, end)

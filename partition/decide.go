@@ -1,7 +1,6 @@
 package partition
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -26,11 +25,15 @@ type effort struct {
 	slack  float64 // the share of the goal's least value that is given up for less traffic
 	grains int     // into how many pieces a device's share of a strand is cut
 	capped bool    // by the target's memory
+
+	// evenWeights are limits on a device's weights, in even shares, of which the first is kept that
+	// the slack allows. Weights are certain, while activations are those of one shape.
+	evenWeights []float64
 }
 
 var (
 	// The slack and a grain together stay under the 5% that Memory allows.
-	forMemory     = effort{goal: placement.Memory, slack: 0.035, grains: 64, capped: true}
+	forMemory     = effort{goal: placement.Memory, slack: 0.035, grains: 64, capped: true, evenWeights: []float64{1.14, 1.19}}
 	forThroughput = effort{goal: placement.Time, slack: 0.01, grains: 64, capped: true}
 
 	// tightest does not look at the limit, so the memory that it needs is sure to do if it is given.
@@ -84,32 +87,48 @@ func (m *model) schemes() (schemes []scheme) {
 }
 
 // search returns the plan with the least traffic among those near the best, or nil.
-func search(ctx context.Context, problems []*problem, e effort) *Plan {
+func (m *model) search(ctx context.Context, problems []*problem, e effort) *Plan {
 	options, least := placement.Options{Goal: e.goal, Budget: searchBudget}, math.Inf(1)
-	results := make([]placement.Result, len(problems))
+	values := make([]float64, len(problems))
 	for i, p := range problems {
 		if ctx.Err() != nil {
 			return nil
 		}
-		results[i] = placement.Search(&p.Workload, options)
-		least = min(least, results[i].Value)
+		values[i] = placement.Search(&p.Workload, options).Value
+		least = min(least, values[i])
 	}
-	chosen, limit := -1, least*(1+e.slack)
-	for i, p := range problems {
-		if results[i].Device == nil || results[i].Value > limit || chosen >= 0 && p.lastResort {
-			continue
+	limit := least * (1 + e.slack)
+	quietest := func(storage int) (chosen *problem, best placement.Result) {
+		for i, p := range problems {
+			if values[i] > limit || chosen != nil && p.lastResort || ctx.Err() != nil {
+				continue
+			}
+			for d := range p.Workload.Devices {
+				p.Workload.Devices[d].Storage = storage
+			}
+			if r := placement.Quietest(&p.Workload, options, limit); r.Device != nil && (chosen == nil || r.Traffic < best.Traffic) {
+				chosen, best = p, r
+			}
+			for d := range p.Workload.Devices {
+				p.Workload.Devices[d].Storage = 0
+			}
 		}
-		if quiet := placement.Quietest(&p.Workload, options, limit); quiet.Device != nil {
-			results[i] = quiet
-		}
-		if chosen < 0 || results[i].Traffic < results[chosen].Traffic {
-			chosen = i
-		}
+		return chosen, best
 	}
-	if chosen < 0 {
+	chosen, best := quietest(0)
+	if chosen == nil {
 		return nil
 	}
-	return problems[chosen].plan(results[chosen].Device)
+	for _, shares := range e.evenWeights {
+		storage := int(shares * float64(m.totalStored) / float64(m.Devices))
+		if chosen.stores(best.Device) <= storage {
+			break
+		}
+		if p, r := quietest(storage); p != nil {
+			return p.plan(r.Device)
+		}
+	}
+	return chosen.plan(best.Device)
 }
 
 // refine searches, measures the plan, and searches again with each device's estimate corrected. It
@@ -125,16 +144,15 @@ func (m *model) refine(ctx context.Context, e effort) (best *Plan, err error) {
 	}
 	fits := func(plan *Plan) bool { return !e.capped || fits(plan, m.Target) }
 	for round := range rounds {
-		plan := search(ctx, problems, e)
-		if plan == nil || m.Measure == nil {
-			return cmp.Or(best, plan), ctx.Err()
+		plan := m.search(ctx, problems, e)
+		if plan == nil {
+			return best, ctx.Err()
 		}
-		usage, err := m.Measure(plan)
-		if err != nil {
-			return nil, err
+		estimates := plan.Peaks
+		if err := m.measure(plan); err != nil || m.weightsOnly {
+			return plan, err
 		}
-		estimates, peak, worst := plan.Peaks, float64(slices.Max(usage.Peaks)), 0
-		plan.Peaks = usage.Peaks
+		peak, worst := float64(slices.Max(plan.Peaks)), 0
 		if best == nil || !fits(best) || fits(plan) && peak*(1+e.slack/2) < float64(slices.Max(best.Peaks)) {
 			best = plan
 		}
@@ -154,6 +172,30 @@ func (m *model) refine(ctx context.Context, e effort) (best *Plan, err error) {
 		}
 	}
 	return best, nil
+}
+
+// measure works out what a plan takes of each device.
+func (m *model) measure(plan *Plan) error {
+	plan.Seconds = make([]float64, plan.Devices)
+	for _, t := range m.tasks {
+		if device, ok := plan.Home[t.Node]; ok {
+			plan.Seconds[device] += t.seconds
+		}
+	}
+	for _, split := range plan.Splits {
+		for _, share := range split.Shares {
+			plan.Seconds[share.Device] += m.costs[split.Strand].seconds * float64(share.Steps) / float64(split.Steps)
+		}
+	}
+	if m.Measure == nil {
+		return nil
+	}
+	usage, err := m.Measure(plan)
+	plan.Usage = usage
+	for d, transfers := range usage.Transfers {
+		plan.Seconds[d] += float64(transfers)*m.Target.Latency + float64(usage.Sent[d]+usage.Received[d])/m.Target.Link
+	}
+	return err
 }
 
 func fits(plan *Plan, t target.Target) bool {

@@ -80,6 +80,9 @@ func (p *planner) model(devices int) *model {
 }
 
 func (p *planner) decide() (*Plan, error) {
+	if p.Layout != nil {
+		return p.apply()
+	}
 	devices := p.Devices
 	if devices == 0 {
 		if p.Target.Memory == nil && len(p.pins)+len(p.cuts) == 0 {

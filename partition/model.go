@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -26,6 +27,8 @@ type model struct {
 
 	totalStored  int
 	totalSeconds float64
+
+	weightsOnly bool // activations are left out of the search
 }
 
 // task is a node. Unless it is recomputed, its costs include the recomputed nodes that it needs.
@@ -71,15 +74,33 @@ func newModel(r Request, pins map[*ir.Node]int) *model {
 	for _, s := range m.strands {
 		m.costs[s] = m.costOf(s)
 	}
+	if m.Target.Memory == nil && slices.ContainsFunc(r.Graph.Outputs, func(v *ir.Value) bool { return m.sizes.of(v) > m.totalStored }) {
+		m.forgetActivations()
+	}
 	return m
+}
+
+// forgetActivations is for a model with an output that is larger than all its weights. The device
+// that joins that output is the fullest whatever the plan, and the least peak comes from using no
+// other. Whoever gives devices and no limit wants the weights spread over them.
+func (m *model) forgetActivations() {
+	m.weightsOnly = true
+	for _, t := range m.tasks {
+		t.held, t.live = innerWeights(t.Node), 0
+	}
+	for _, c := range m.costs {
+		c.held, c.live, c.wholeLive = 0, 0, 0
+	}
 }
 
 func (m *model) findStrands() {
 	if m.Devices == 1 && !m.Passes.Only {
 		return
 	}
-	var found []*Strand
-	found, m.declined = Strands(m.Request, m.views)
+	r := m.Request
+	r.Sized = cmp.Or(r.strandsAt, r.Sized)
+	found, declined := Strands(r, m.views)
+	m.declined = declined
 	for _, s := range found {
 		stored := 0
 		for _, w := range s.Weights {

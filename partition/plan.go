@@ -43,9 +43,14 @@ type Request struct {
 	Pins []Pin
 	Cuts []string // values whose readers must be on a later device than their producer
 
+	// Layout, if not nil, is an earlier plan to apply in place of a search.
+	Layout *Layout
+
 	// Measure carries a plan out and returns its Account. With it, the planner corrects its estimates
 	// and returns no plan that exceeds a device's memory.
 	Measure func(*Plan) (Usage, error)
+
+	strandsAt *ops.Facts // the shapes to choose strands at, if not Sized
 }
 
 // Goal is what a plan makes least.
@@ -83,9 +88,9 @@ type Plan struct {
 	// Links is what combining partial results across devices is costed with.
 	Links reduction.Machine
 
-	// Peaks and Seconds are what each device needs: estimates, but for peaks that were measured.
-	Peaks   []int
-	Seconds []float64
+	// Usage is what Request.Measure gave. Without that, it has only estimates of the peaks.
+	Usage
+	Seconds []float64 // by device, estimated
 
 	Quality Quality
 }
@@ -105,7 +110,10 @@ type Split struct {
 }
 
 // Share is a run of a strand's steps on one device.
-type Share struct{ Device, Steps int }
+type Share struct {
+	Device int `json:"device"`
+	Steps  int `json:"steps"`
+}
 
 // Declined is an operator that a pass is for, and why it stays whole.
 type Declined struct {
@@ -153,6 +161,18 @@ func ParsePasses(text string) (Passes, error) {
 		passes.Named = append(passes.Named, Pass(name))
 	}
 	return passes, nil
+}
+
+// String returns what ParsePasses reads.
+func (p Passes) String() string {
+	if !p.Only {
+		return "auto"
+	}
+	names := make([]string, len(p.Named))
+	for i, pass := range p.Named {
+		names[i] = string(pass)
+	}
+	return cmp.Or(strings.Join(names, ","), "none")
 }
 
 // Allows reports whether a plan may use the pass.

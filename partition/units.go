@@ -58,7 +58,7 @@ const copyShare = 64
 func (m *model) group(s scheme, grains int) *grouping {
 	g := &grouping{model: m, scheme: s, grains: grains, copied: map[*ir.Value]bool{}}
 	for i, t := range m.tasks {
-		load := placement.Node{Time: t.seconds, Memory: t.held, Live: t.live}
+		load := placement.Node{Time: t.seconds, Memory: t.held, Stored: innerWeights(t.Node), Live: t.live}
 		g.parent, g.units = append(g.parent, i), append(g.units, &unit{place: i, pin: t.pin, load: load})
 	}
 	g.gatherStrands(g.chooseCopies())
@@ -138,7 +138,7 @@ func (g *grouping) tie() {
 				g.join(whole[0], t)
 			}
 			if i == 0 {
-				g.unitOf(t).load.Memory += w.Weight.Size()
+				g.unitOf(t).load = g.unitOf(t).load.Add(weightLoad(w))
 			}
 		}
 	}

@@ -53,6 +53,10 @@ func (p *problem) take(device int, load placement.Node) {
 	*taken = taken.Add(load)
 }
 
+func weightLoad(w *ir.Value) placement.Node {
+	return placement.Node{Memory: w.Weight.Size(), Stored: w.Weight.Size()}
+}
+
 // chargeWeights adds what grouping left out: the weights of strands, and the further copies of
 // shared ones. A weight with more holders than there are devices is charged to each device instead.
 func (p *problem) chargeWeights() {
@@ -70,12 +74,12 @@ func (p *problem) chargeWeights() {
 		}
 		if len(holders) >= p.model.Devices {
 			for d := range p.model.Devices {
-				p.take(d, placement.Node{Memory: w.Weight.Size()})
+				p.take(d, weightLoad(w))
 			}
 			continue
 		}
 		for _, u := range holders {
-			u.load.Memory += w.Weight.Size()
+			u.load = u.load.Add(weightLoad(w))
 		}
 	}
 }
@@ -108,9 +112,9 @@ func (p *problem) addNodes() {
 func (p *problem) part(u *unit, lo, hi int) placement.Node {
 	c, steps := p.costs[u.strand], u.strand.Steps
 	share := func(bytes int) int { return int(math.Ceil(float64(bytes) * float64(hi-lo) / float64(steps))) }
-	part := placement.Node{Time: c.seconds * float64(hi-lo) / float64(steps), Memory: share(c.stored + c.held), Live: c.wholeLive + share(c.live)}
+	part := placement.Node{Time: c.seconds * float64(hi-lo) / float64(steps), Memory: share(c.stored + c.held), Stored: share(c.stored), Live: c.wholeLive + share(c.live)}
 	if lo == 0 {
-		part.Memory += max(u.load.Memory-c.held, 0)
+		part = part.Add(placement.Node{Memory: max(u.load.Memory-c.held, u.load.Stored), Stored: u.load.Stored})
 	}
 	return part
 }
@@ -139,7 +143,7 @@ func (p *problem) pour(u *unit) {
 			p.Edges = append(p.Edges, [2]int(pair))
 			p.Nets = append(p.Nets, placement.Net{Nodes: pair, Time: p.Target.Transfer(moved), Traffic: moved})
 		}
-		if i > 0 && i == pieces-1 {
+		if i > 0 && i == pieces-1 && !p.weightsOnly {
 			piece.Live = max(piece.Live, c.joinLive(int(p.size(p.part(u, 0, steps)))+2))
 		}
 		p.Nodes = append(p.Nodes, piece)
@@ -225,6 +229,15 @@ func (p *problem) connect(v *ir.Value) {
 	}
 }
 
+// stores returns the most weights that a device holds under a placement.
+func (p *problem) stores(device []int) (most int) {
+	loads, _ := p.Loads(device)
+	for _, load := range loads {
+		most = max(most, load.Stored)
+	}
+	return most
+}
+
 // plan reads a placement of the workload as a plan for the graph.
 func (p *problem) plan(device []int) *Plan {
 	plan := &Plan{Devices: p.model.Devices, Home: map[*ir.Node]int{}, Declined: p.declined, Links: p.Target.Links()}
@@ -247,7 +260,7 @@ func (p *problem) plan(device []int) *Plan {
 	plan.Decoders, plan.Declined = decoders, slices.Concat(plan.Declined, declined)
 	loads, _ := p.Loads(device)
 	for _, load := range loads {
-		plan.Peaks, plan.Seconds = append(plan.Peaks, load.Peak()), append(plan.Seconds, load.Time)
+		plan.Peaks = append(plan.Peaks, load.Peak())
 	}
 	return plan
 }

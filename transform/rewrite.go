@@ -104,6 +104,7 @@ func newRewriter(source partition.Request, plan *partition.Plan) (r *rewriter, e
 	}
 	if r.Facts, err = ops.Infer(c.To, nil); err == nil {
 		r.Sized, err = ops.Infer(c.To, sizes)
+		r.Sized.AssumeLike(source.Sized)
 	}
 	return r, err
 }

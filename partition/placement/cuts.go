@@ -11,6 +11,7 @@ import (
 type cut struct {
 	time   float64
 	memory int
+	stored int
 	start  int // the number of the first word
 	words  []uint64
 	open   []int32 // the nets with nodes on both sides
@@ -161,7 +162,7 @@ func (g *graph) walk(reach int, visit func(prefix int, extra []int) bool) bool {
 
 // grow returns c with one more node.
 func (g *graph) grow(c *cut, n int) *cut {
-	d := &cut{time: c.time + g.Nodes[n].Time, memory: c.memory + g.Nodes[n].Memory, start: c.start}
+	d := &cut{time: c.time + g.Nodes[n].Time, memory: c.memory + g.Nodes[n].Memory, stored: c.stored + g.Nodes[n].Stored, start: c.start}
 	d.words = make([]uint64, max(c.end(), n/64+1)-c.start)
 	copy(d.words, c.words)
 	d.words[n/64-d.start] |= 1 << (n % 64)

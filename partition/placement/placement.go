@@ -30,12 +30,13 @@ type Workload struct {
 type Node struct {
 	Time   float64
 	Memory int // held throughout, so a device needs the sum
+	Stored int // the part of Memory that is weights
 	Live   int // held while the node runs, so a device needs the largest
 }
 
 // Add returns what n and m take together.
 func (n Node) Add(m Node) Node {
-	return Node{n.Time + m.Time, n.Memory + m.Memory, max(n.Live, m.Live)}
+	return Node{n.Time + m.Time, n.Memory + m.Memory, n.Stored + m.Stored, max(n.Live, m.Live)}
 }
 
 // Peak returns the memory that n takes at most.
@@ -55,7 +56,8 @@ type Net struct {
 
 // Device is one place in the row.
 type Device struct {
-	Capacity int  // 0 means no limit
+	Capacity int  // for its peak; 0 means no limit
+	Storage  int  // for what is Stored; 0 means no limit
 	Taken    Node // by work that is not the search's to place
 }
 
@@ -134,7 +136,7 @@ func newSearch(w *Workload, options Options) (*search, *graph) {
 	s, g := &search{w: w, Options: options, steps: options.Budget}, contract(w)
 	s.best = Result{Value: math.Inf(1), Bound: s.simpleBound(g)}
 	weightless := s.Goal == Time && !s.memoryBinds(g)
-	return s, g.foldLeaves(func(n Node) bool { return n.Time == 0 && (weightless || n.Peak() == 0) })
+	return s, g.foldLeaves(func(n Node) bool { return n.Time == 0 && (weightless || n == Node{}) })
 }
 
 // search is the state of one call of Search.
@@ -170,7 +172,7 @@ func (s *search) simpleBound(g *graph) (bound float64) {
 func (s *search) memoryBinds(g *graph) bool {
 	total := g.total()
 	for _, d := range s.w.Devices {
-		if d.Capacity > 0 && total.Add(d.Taken).Peak() > d.Capacity {
+		if all := total.Add(d.Taken); d.Capacity > 0 && all.Peak() > d.Capacity || d.Storage > 0 && all.Stored > d.Storage {
 			return true
 		}
 	}

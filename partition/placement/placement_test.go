@@ -13,6 +13,7 @@ func randomWorkload(r *rand.Rand, nodes, devices int) *Workload {
 	order := r.Perm(nodes)
 	for i, n := range order {
 		w.Nodes = append(w.Nodes, Node{Time: float64(sometimes(100)) / 7, Memory: sometimes(20), Live: sometimes(3) * sometimes(5)})
+		w.Nodes[i].Stored = w.Nodes[i].Memory / (1 + r.IntN(2))
 		net := Net{Nodes: []int{n}, Time: float64(sometimes(30)) / 7, Traffic: sometimes(10)}
 		for range min(r.IntN(3), nodes-i-1) {
 			reader := order[i+1+r.IntN(min(nodes-i-1, 5))]
@@ -34,6 +35,9 @@ func randomWorkload(r *rand.Rand, nodes, devices int) *Workload {
 	for range devices {
 		d := Device{Capacity: tight * (8*nodes/devices + r.IntN(20))}
 		if r.IntN(5) == 0 {
+			d.Storage = 5 + r.IntN(8*nodes)
+		}
+		if r.IntN(5) == 0 {
 			d.Taken = Node{Time: float64(sometimes(10)), Memory: sometimes(10), Live: sometimes(5)}
 		}
 		w.Devices = append(w.Devices, d)
@@ -49,10 +53,10 @@ func judge(w *Workload, goal Goal, device []int) (value float64, traffic int) {
 		return math.Inf(1), 0
 	}
 	for d, place := range w.Devices {
-		time, memory, live := place.Taken.Time, place.Taken.Memory, place.Taken.Live
+		time, memory, stored, live := place.Taken.Time, place.Taken.Memory, 0, place.Taken.Live
 		for i, n := range w.Nodes {
 			if device[i] == d {
-				time, memory, live = time+n.Time, memory+n.Memory, max(live, n.Live)
+				time, memory, stored, live = time+n.Time, memory+n.Memory, stored+n.Stored, max(live, n.Live)
 			}
 		}
 		for _, net := range w.Nets {
@@ -69,7 +73,7 @@ func judge(w *Workload, goal Goal, device []int) (value float64, traffic int) {
 				traffic += net.Traffic
 			}
 		}
-		if place.Capacity > 0 && memory+live > place.Capacity {
+		if place.Capacity > 0 && memory+live > place.Capacity || place.Storage > 0 && stored > place.Storage {
 			return math.Inf(1), 0
 		}
 		value = max(value, map[Goal]float64{Time: time, Memory: float64(memory + live)}[goal])
@@ -129,7 +133,7 @@ func TestLargeGraphsKeepTheRules(t *testing.T) {
 		w, goal := randomWorkload(r, 100+r.IntN(200), 2+r.IntN(7)), Goal(seed%2)
 		w.Apart = nil
 		for d := range w.Devices {
-			w.Devices[d].Capacity = 0
+			w.Devices[d].Capacity, w.Devices[d].Storage = 0, 0
 		}
 		options := Options{Goal: goal, Budget: 4_000_000}
 		got := Quietest(w, options, 1.05*Search(w, options).Value)

@@ -19,7 +19,7 @@ type sweep struct {
 	*search
 	*cutSet
 	times    []float64 // the most that each device may spend in all
-	memories []int     // and hold
+	memories []int     // and hold at its peak
 }
 
 func (s *search) sweep(c *cutSet, limit float64) *sweep {
@@ -89,7 +89,8 @@ func (p *sweep) run(budgeted bool, reach func(d int, to *cut, candidates []*stat
 	whole := p.list[len(p.list)-1]
 	rounding := whole.time * precision / 16
 	room := func(d int) (float64, int) {
-		return p.times[d] - p.Devices[d].Taken.Time + rounding, p.memories[d] - p.Devices[d].Taken.Peak()
+		taken := p.Devices[d].Taken
+		return p.times[d] - taken.Time + rounding, p.memories[d] - taken.Peak()
 	}
 	seek := func(states []*state, progress float64) int {
 		at, _ := slices.BinarySearchFunc(states, progress, func(s *state, x float64) int {
@@ -141,8 +142,8 @@ func (p *sweep) run(budgeted bool, reach func(d int, to *cut, candidates []*stat
 // stage returns what the nodes between two cuts take of device d, and the traffic that it receives,
 // if they may lie there.
 func (p *sweep) stage(d int, from, to *cut) (load Node, traffic int, ok bool) {
-	load = p.Devices[d].Taken.Add(Node{Time: to.time - from.time, Memory: to.memory - from.memory})
-	if load.Peak() > p.memories[d] || !from.within(to) {
+	load = p.Devices[d].Taken.Add(Node{Time: to.time - from.time, Memory: to.memory - from.memory, Stored: to.stored - from.stored})
+	if load.Peak() > p.memories[d] || load.Stored > cmp.Or(p.Devices[d].Storage, load.Stored) || !from.within(to) {
 		return load, 0, false
 	}
 	if load.Live = p.live(from, to, load.Live); load.Peak() > p.memories[d] {
