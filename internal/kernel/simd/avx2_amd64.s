@@ -11311,259 +11311,6 @@ end1:
 	VZEROUPPER
 	RET
 
-// func foldsMaxRowAVX2(x []float32) float32
-// Requires: AVX, AVX2, BMI2
-TEXT ·foldsMaxRowAVX2(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+36(SB), Y0
-	VBROADCASTSS constants<>+36(SB), Y1
-	MOVQ         x_base+0(FP), AX
-	MOVQ         x_len+8(FP), CX
-	MOVQ         $0x00000000, DX
-	CMPQ         CX, $0x00000010
-	JLT          skip1
-
-loop2:
-	VMOVUPS      (AX)(DX*4), Y2
-	VMOVUPS      32(AX)(DX*4), Y6
-	VCMPPS       $0x03, Y2, Y0, Y3
-	VCMPPS       $0x03, Y6, Y1, Y7
-	VBROADCASTSS constants<>+40(SB), Y4
-	VBROADCASTSS constants<>+40(SB), Y8
-	VMAXPS       Y0, Y2, Y5
-	VMAXPS       Y1, Y6, Y9
-	VMAXPS       Y2, Y0, Y0
-	VMAXPS       Y6, Y1, Y1
-	VANDPS       Y0, Y5, Y0
-	VANDPS       Y1, Y9, Y1
-	VBLENDVPS    Y3, Y4, Y0, Y0
-	VBLENDVPS    Y7, Y8, Y1, Y1
-	VMOVUPS      Y0, Y0
-	VMOVUPS      Y1, Y1
-	ADDQ         $0x00000010, DX
-	SUBQ         $0x00000010, CX
-	CMPQ         CX, $0x00000010
-	JGE          loop2
-
-skip1:
-	CMPQ CX, $0x00000008
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (AX)(DX*4), Y2
-	VCMPPS       $0x03, Y2, Y0, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
-	VMAXPS       Y0, Y2, Y5
-	VMAXPS       Y2, Y0, Y0
-	VANDPS       Y0, Y5, Y0
-	VBLENDVPS    Y3, Y4, Y0, Y0
-	VMOVUPS      Y0, Y0
-	ADDQ         $0x00000008, DX
-	SUBQ         $0x00000008, CX
-	CMPQ         CX, $0x00000008
-	JGE          loop4
-
-skip3:
-	TESTQ        CX, CX
-	JEQ          skip5
-	MOVQ         $-1, BX
-	BZHIQ        CX, BX, BX
-	VMOVD        BX, X2
-	VBROADCASTSS X2, Y2
-	VMOVUPS      constants<>+0(SB), Y3
-	VPSLLVD      Y3, Y2, Y2
-	VMASKMOVPS   (AX)(DX*4), Y2, Y3
-	VBROADCASTSS constants<>+36(SB), Y4
-	VBLENDVPS    Y2, Y3, Y4, Y2
-	VCMPPS       $0x03, Y2, Y0, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
-	VMAXPS       Y0, Y2, Y5
-	VMAXPS       Y2, Y0, Y0
-	VANDPS       Y0, Y5, Y0
-	VBLENDVPS    Y3, Y4, Y0, Y0
-	VMOVUPS      Y0, Y0
-
-skip5:
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y0
-	VANDPS       Y0, Y4, Y0
-	VBLENDVPS    Y2, Y3, Y0, Y0
-	VPERMPD      $0x4e, Y0, Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y0
-	VANDPS       Y0, Y4, Y0
-	VBLENDVPS    Y2, Y3, Y0, Y0
-	VPERMILPS    $0x4e, Y0, Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y0
-	VANDPS       Y0, Y4, Y0
-	VBLENDVPS    Y2, Y3, Y0, Y0
-	VPERMILPS    $0xb1, Y0, Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y0
-	VANDPS       Y0, Y4, Y0
-	VBLENDVPS    Y2, Y3, Y0, Y0
-	VMOVSS       X0, ret+24(FP)
-	VZEROUPPER
-	RET
-
-// func foldsMaxColumnsAVX2(dst []float32, x []float32, rows int, stride int)
-// Requires: AVX, AVX2, BMI2
-TEXT ·foldsMaxColumnsAVX2(SB), NOSPLIT, $0-64
-	MOVQ dst_base+0(FP), AX
-	MOVQ x_base+24(FP), CX
-	MOVQ stride+56(FP), DX
-	SHLQ $0x02, DX
-	MOVQ rows+48(FP), BX
-	CMPQ BX, $0x01
-	JEQ  skip2
-	MOVQ dst_len+8(FP), BX
-	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000008
-	JLT  skip3
-
-loop4:
-	VMOVUPS (AX)(SI*4), Y0
-	MOVQ    CX, DI
-	MOVQ    rows+48(FP), R8
-	CMPQ    R8, $0x00000001
-	JLT     skip5
-
-loop6:
-	VMOVUPS      (DI)(SI*4), Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y0
-	VANDPS       Y0, Y4, Y0
-	VBLENDVPS    Y2, Y3, Y0, Y0
-	VMOVUPS      Y0, Y0
-	ADDQ         DX, DI
-	SUBQ         $0x00000001, R8
-	CMPQ         R8, $0x00000001
-	JGE          loop6
-
-skip5:
-	VMOVUPS Y0, (AX)(SI*4)
-	ADDQ    $0x00000008, SI
-	SUBQ    $0x00000008, BX
-	CMPQ    BX, $0x00000008
-	JGE     loop4
-
-skip3:
-	TESTQ        BX, BX
-	JEQ          skip7
-	MOVQ         $-1, DI
-	BZHIQ        BX, DI, DI
-	VMOVD        DI, X0
-	VBROADCASTSS X0, Y0
-	VMOVUPS      constants<>+0(SB), Y1
-	VPSLLVD      Y1, Y0, Y0
-	VMASKMOVPS   (AX)(SI*4), Y0, Y1
-	MOVQ         rows+48(FP), BX
-	CMPQ         BX, $0x00000001
-	JLT          skip8
-
-loop9:
-	VMASKMOVPS   (CX)(SI*4), Y0, Y2
-	VCMPPS       $0x03, Y2, Y1, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
-	VMAXPS       Y1, Y2, Y5
-	VMAXPS       Y2, Y1, Y1
-	VANDPS       Y1, Y5, Y1
-	VBLENDVPS    Y3, Y4, Y1, Y1
-	VMOVUPS      Y1, Y1
-	ADDQ         DX, CX
-	SUBQ         $0x00000001, BX
-	CMPQ         BX, $0x00000001
-	JGE          loop9
-
-skip8:
-	VMASKMOVPS Y1, Y0, (AX)(SI*4)
-
-skip7:
-	JMP end1
-
-skip2:
-	MOVQ dst_len+8(FP), DX
-	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
-	JLT  skip10
-
-loop11:
-	VMOVUPS      (AX)(BX*4), Y0
-	VMOVUPS      32(AX)(BX*4), Y5
-	VMOVUPS      (CX)(BX*4), Y1
-	VMOVUPS      32(CX)(BX*4), Y6
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VCMPPS       $0x03, Y6, Y5, Y7
-	VBROADCASTSS constants<>+40(SB), Y3
-	VBROADCASTSS constants<>+40(SB), Y8
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y5, Y6, Y9
-	VMAXPS       Y1, Y0, Y0
-	VMAXPS       Y6, Y5, Y1
-	VANDPS       Y0, Y4, Y0
-	VANDPS       Y1, Y9, Y1
-	VBLENDVPS    Y2, Y3, Y0, Y0
-	VBLENDVPS    Y7, Y8, Y1, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop11
-
-skip10:
-	CMPQ DX, $0x00000008
-	JLT  skip12
-
-loop13:
-	VMOVUPS      (AX)(BX*4), Y0
-	VMOVUPS      (CX)(BX*4), Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y0
-	VANDPS       Y0, Y4, Y0
-	VBLENDVPS    Y2, Y3, Y0, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	SUBQ         $0x00000008, DX
-	CMPQ         DX, $0x00000008
-	JGE          loop13
-
-skip12:
-	TESTQ        DX, DX
-	JEQ          skip14
-	MOVQ         $-1, SI
-	BZHIQ        DX, SI, SI
-	VMOVD        SI, X0
-	VBROADCASTSS X0, Y0
-	VMOVUPS      constants<>+0(SB), Y1
-	VPSLLVD      Y1, Y0, Y0
-	VMASKMOVPS   (AX)(BX*4), Y0, Y1
-	VMASKMOVPS   (CX)(BX*4), Y0, Y2
-	VCMPPS       $0x03, Y2, Y1, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
-	VMAXPS       Y1, Y2, Y5
-	VMAXPS       Y2, Y1, Y1
-	VANDPS       Y1, Y5, Y1
-	VBLENDVPS    Y3, Y4, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
-
-skip14:
-end1:
-	VZEROUPPER
-	RET
-
 // func foldsMinRowAVX2(x []float32) float32
 // Requires: AVX, AVX2, BMI2
 TEXT ·foldsMinRowAVX2(SB), NOSPLIT, $0-28
@@ -11772,6 +11519,245 @@ skip12:
 
 skip14:
 end1:
+	VZEROUPPER
+	RET
+
+// func foldsMaxColumnsAVX2(dst []float32, x []float32, rows int, stride int)
+// Requires: AVX, AVX2, BMI2
+TEXT ·foldsMaxColumnsAVX2(SB), NOSPLIT, $0-64
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ stride+56(FP), DX
+	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
+	MOVQ dst_len+8(FP), BX
+	MOVQ $0x00000000, SI
+	CMPQ BX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS (AX)(SI*4), Y0
+	MOVQ    CX, DI
+	MOVQ    rows+48(FP), R8
+	CMPQ    R8, $0x00000001
+	JLT     skip5
+
+loop6:
+	VMOVUPS      (DI)(SI*4), Y1
+	VCMPPS       $0x03, Y1, Y0, Y2
+	VBROADCASTSS constants<>+40(SB), Y3
+	VMAXPS       Y0, Y1, Y4
+	VMAXPS       Y1, Y0, Y0
+	VANDPS       Y0, Y4, Y0
+	VBLENDVPS    Y2, Y3, Y0, Y0
+	VMOVUPS      Y0, Y0
+	ADDQ         DX, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop6
+
+skip5:
+	VMOVUPS Y0, (AX)(SI*4)
+	ADDQ    $0x00000008, SI
+	SUBQ    $0x00000008, BX
+	CMPQ    BX, $0x00000008
+	JGE     loop4
+
+skip3:
+	TESTQ        BX, BX
+	JEQ          skip7
+	MOVQ         $-1, DI
+	BZHIQ        BX, DI, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (AX)(SI*4), Y0, Y1
+	MOVQ         rows+48(FP), BX
+	CMPQ         BX, $0x00000001
+	JLT          skip8
+
+loop9:
+	VMASKMOVPS   (CX)(SI*4), Y0, Y2
+	VCMPPS       $0x03, Y2, Y1, Y3
+	VBROADCASTSS constants<>+40(SB), Y4
+	VMAXPS       Y1, Y2, Y5
+	VMAXPS       Y2, Y1, Y1
+	VANDPS       Y1, Y5, Y1
+	VBLENDVPS    Y3, Y4, Y1, Y1
+	VMOVUPS      Y1, Y1
+	ADDQ         DX, CX
+	SUBQ         $0x00000001, BX
+	CMPQ         BX, $0x00000001
+	JGE          loop9
+
+skip8:
+	VMASKMOVPS Y1, Y0, (AX)(SI*4)
+
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip10
+
+loop11:
+	VMOVUPS      (AX)(BX*4), Y0
+	VMOVUPS      32(AX)(BX*4), Y5
+	VMOVUPS      (CX)(BX*4), Y1
+	VMOVUPS      32(CX)(BX*4), Y6
+	VCMPPS       $0x03, Y1, Y0, Y2
+	VCMPPS       $0x03, Y6, Y5, Y7
+	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+40(SB), Y8
+	VMAXPS       Y0, Y1, Y4
+	VMAXPS       Y5, Y6, Y9
+	VMAXPS       Y1, Y0, Y0
+	VMAXPS       Y6, Y5, Y1
+	VANDPS       Y0, Y4, Y0
+	VANDPS       Y1, Y9, Y1
+	VBLENDVPS    Y2, Y3, Y0, Y0
+	VBLENDVPS    Y7, Y8, Y1, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop11
+
+skip10:
+	CMPQ DX, $0x00000008
+	JLT  skip12
+
+loop13:
+	VMOVUPS      (AX)(BX*4), Y0
+	VMOVUPS      (CX)(BX*4), Y1
+	VCMPPS       $0x03, Y1, Y0, Y2
+	VBROADCASTSS constants<>+40(SB), Y3
+	VMAXPS       Y0, Y1, Y4
+	VMAXPS       Y1, Y0, Y0
+	VANDPS       Y0, Y4, Y0
+	VBLENDVPS    Y2, Y3, Y0, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop13
+
+skip12:
+	TESTQ        DX, DX
+	JEQ          skip14
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (AX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(BX*4), Y0, Y2
+	VCMPPS       $0x03, Y2, Y1, Y3
+	VBROADCASTSS constants<>+40(SB), Y4
+	VMAXPS       Y1, Y2, Y5
+	VMAXPS       Y2, Y1, Y1
+	VANDPS       Y1, Y5, Y1
+	VBLENDVPS    Y3, Y4, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip14:
+end1:
+	VZEROUPPER
+	RET
+
+// func foldsMaxRowAVX2(x []float32) float32
+// Requires: AVX, AVX2, BMI2
+TEXT ·foldsMaxRowAVX2(SB), NOSPLIT, $0-28
+	VBROADCASTSS constants<>+156(SB), Y0
+	VBROADCASTSS constants<>+156(SB), Y1
+	MOVQ         x_base+0(FP), AX
+	MOVQ         x_len+8(FP), CX
+	MOVQ         $0x00000000, DX
+	CMPQ         CX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (AX)(DX*4), Y2
+	VMOVUPS      32(AX)(DX*4), Y4
+	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y5
+	VXORPS       Y3, Y2, Y2
+	VXORPS       Y5, Y4, Y4
+	VMINPS       Y0, Y2, Y3
+	VMINPS       Y1, Y4, Y5
+	VMINPS       Y2, Y0, Y0
+	VMINPS       Y4, Y1, Y1
+	VORPS        Y0, Y3, Y0
+	VORPS        Y1, Y5, Y1
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y1, Y1
+	ADDQ         $0x00000010, DX
+	SUBQ         $0x00000010, CX
+	CMPQ         CX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ CX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (AX)(DX*4), Y2
+	VBROADCASTSS constants<>+228(SB), Y3
+	VXORPS       Y3, Y2, Y2
+	VMINPS       Y0, Y2, Y3
+	VMINPS       Y2, Y0, Y0
+	VORPS        Y0, Y3, Y0
+	VMOVUPS      Y0, Y0
+	ADDQ         $0x00000008, DX
+	SUBQ         $0x00000008, CX
+	CMPQ         CX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        CX, CX
+	JEQ          skip5
+	MOVQ         $-1, BX
+	BZHIQ        CX, BX, BX
+	VMOVD        BX, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	VMASKMOVPS   (AX)(DX*4), Y2, Y3
+	VBROADCASTSS constants<>+228(SB), Y4
+	VXORPS       Y4, Y3, Y3
+	VBROADCASTSS constants<>+156(SB), Y4
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VMINPS       Y0, Y2, Y3
+	VMINPS       Y2, Y0, Y0
+	VORPS        Y0, Y3, Y0
+	VMOVUPS      Y0, Y0
+
+skip5:
+	VMINPS       Y0, Y1, Y2
+	VMINPS       Y1, Y0, Y0
+	VORPS        Y0, Y2, Y0
+	VPERMPD      $0x4e, Y0, Y1
+	VMINPS       Y0, Y1, Y2
+	VMINPS       Y1, Y0, Y0
+	VORPS        Y0, Y2, Y0
+	VPERMILPS    $0x4e, Y0, Y1
+	VMINPS       Y0, Y1, Y2
+	VMINPS       Y1, Y0, Y0
+	VORPS        Y0, Y2, Y0
+	VPERMILPS    $0xb1, Y0, Y1
+	VMINPS       Y0, Y1, Y2
+	VMINPS       Y1, Y0, Y0
+	VORPS        Y0, Y2, Y0
+	VBROADCASTSS constants<>+228(SB), Y1
+	VXORPS       Y1, Y0, Y0
+	VMOVSS       X0, ret+24(FP)
 	VZEROUPPER
 	RET
 

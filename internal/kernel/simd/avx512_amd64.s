@@ -20586,327 +20586,6 @@ end1:
 	VZEROUPPER
 	RET
 
-// func foldsMaxRowAVX512(x []float32) float32
-// Requires: AVX, AVX512DQ, AVX512F, BMI2
-TEXT ·foldsMaxRowAVX512(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+68(SB), Z0
-	VBROADCASTSS constants<>+68(SB), Z1
-	VBROADCASTSS constants<>+68(SB), Z2
-	VBROADCASTSS constants<>+68(SB), Z3
-	MOVQ         x_base+0(FP), AX
-	MOVQ         x_len+8(FP), CX
-	MOVQ         $0x00000000, DX
-	CMPQ         CX, $0x00000040
-	JLT          skip1
-
-loop2:
-	VMOVUPS      (AX)(DX*4), Z4
-	VMOVUPS      64(AX)(DX*4), Z7
-	VMOVUPS      128(AX)(DX*4), Z10
-	VMOVUPS      192(AX)(DX*4), Z13
-	VCMPPS       $0x03, Z4, Z0, K1
-	VCMPPS       $0x03, Z7, Z1, K2
-	VCMPPS       $0x03, Z10, Z2, K3
-	VCMPPS       $0x03, Z13, Z3, K4
-	VBROADCASTSS constants<>+72(SB), Z5
-	VBROADCASTSS constants<>+72(SB), Z8
-	VBROADCASTSS constants<>+72(SB), Z11
-	VBROADCASTSS constants<>+72(SB), Z14
-	VMAXPS       Z0, Z4, Z6
-	VMAXPS       Z1, Z7, Z9
-	VMAXPS       Z2, Z10, Z12
-	VMAXPS       Z3, Z13, Z15
-	VMAXPS       Z4, Z0, Z0
-	VMAXPS       Z7, Z1, Z1
-	VMAXPS       Z10, Z2, Z2
-	VMAXPS       Z13, Z3, Z3
-	VANDPS       Z0, Z6, Z0
-	VANDPS       Z1, Z9, Z1
-	VANDPS       Z2, Z12, Z2
-	VANDPS       Z3, Z15, Z3
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z1, Z1
-	VMOVUPS      Z2, Z2
-	VMOVUPS      Z3, Z3
-	VMOVUPS      Z5, K1, Z0
-	VMOVUPS      Z8, K2, Z1
-	VMOVUPS      Z11, K3, Z2
-	VMOVUPS      Z14, K4, Z3
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z1, Z1
-	VMOVUPS      Z2, Z2
-	VMOVUPS      Z3, Z3
-	ADDQ         $0x00000040, DX
-	SUBQ         $0x00000040, CX
-	CMPQ         CX, $0x00000040
-	JGE          loop2
-
-skip1:
-	CMPQ CX, $0x00000010
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (AX)(DX*4), Z4
-	VCMPPS       $0x03, Z4, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z5
-	VMAXPS       Z0, Z4, Z6
-	VMAXPS       Z4, Z0, Z0
-	VANDPS       Z0, Z6, Z0
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z5, K1, Z0
-	VMOVUPS      Z0, Z0
-	ADDQ         $0x00000010, DX
-	SUBQ         $0x00000010, CX
-	CMPQ         CX, $0x00000010
-	JGE          loop4
-
-skip3:
-	TESTQ        CX, CX
-	JEQ          skip5
-	MOVQ         $-1, BX
-	BZHIQ        CX, BX, BX
-	KMOVW        BX, K1
-	VMOVUPS.Z    (AX)(DX*4), K1, Z4
-	VBROADCASTSS constants<>+68(SB), Z5
-	VMOVUPS      Z5, Z5
-	VMOVUPS      Z4, K1, Z5
-	VCMPPS       $0x03, Z5, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z4
-	VMAXPS       Z0, Z5, Z6
-	VMAXPS       Z5, Z0, Z0
-	VANDPS       Z0, Z6, Z0
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z4, K1, Z0
-	VMOVUPS      Z0, Z0
-
-skip5:
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z4
-	VMAXPS       Z0, Z1, Z5
-	VMAXPS       Z1, Z0, Z0
-	VANDPS       Z0, Z5, Z0
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z4, K1, Z0
-	VCMPPS       $0x03, Z3, Z2, K1
-	VBROADCASTSS constants<>+72(SB), Z1
-	VMAXPS       Z2, Z3, Z4
-	VMAXPS       Z3, Z2, Z2
-	VANDPS       Z2, Z4, Z2
-	VMOVUPS      Z2, Z2
-	VMOVUPS      Z1, K1, Z2
-	VCMPPS       $0x03, Z2, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z1
-	VMAXPS       Z0, Z2, Z3
-	VMAXPS       Z2, Z0, Z0
-	VANDPS       Z0, Z3, Z0
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z1, K1, Z0
-	VSHUFF32X4   $0x4e, Z0, Z0, Z1
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z0
-	VANDPS       Z0, Z3, Z0
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z2, K1, Z0
-	VSHUFF32X4   $0xb1, Z0, Z0, Z1
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z0
-	VANDPS       Z0, Z3, Z0
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z2, K1, Z0
-	VPERMILPS    $0x4e, Z0, Z1
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z0
-	VANDPS       Z0, Z3, Z0
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z2, K1, Z0
-	VPERMILPS    $0xb1, Z0, Z1
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z0
-	VANDPS       Z0, Z3, Z0
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z2, K1, Z0
-	VMOVSS       X0, ret+24(FP)
-	VZEROUPPER
-	RET
-
-// func foldsMaxColumnsAVX512(dst []float32, x []float32, rows int, stride int)
-// Requires: AVX, AVX512DQ, AVX512F, BMI2
-TEXT ·foldsMaxColumnsAVX512(SB), NOSPLIT, $0-64
-	MOVQ dst_base+0(FP), AX
-	MOVQ x_base+24(FP), CX
-	MOVQ stride+56(FP), DX
-	SHLQ $0x02, DX
-	MOVQ rows+48(FP), BX
-	CMPQ BX, $0x01
-	JEQ  skip2
-	MOVQ dst_len+8(FP), BX
-	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000010
-	JLT  skip3
-
-loop4:
-	VMOVUPS (AX)(SI*4), Z0
-	MOVQ    CX, DI
-	MOVQ    rows+48(FP), R8
-	CMPQ    R8, $0x00000001
-	JLT     skip5
-
-loop6:
-	VMOVUPS      (DI)(SI*4), Z1
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z0
-	VANDPS       Z0, Z3, Z0
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z2, K1, Z0
-	VMOVUPS      Z0, Z0
-	ADDQ         DX, DI
-	SUBQ         $0x00000001, R8
-	CMPQ         R8, $0x00000001
-	JGE          loop6
-
-skip5:
-	VMOVUPS Z0, (AX)(SI*4)
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, BX
-	CMPQ    BX, $0x00000010
-	JGE     loop4
-
-skip3:
-	TESTQ     BX, BX
-	JEQ       skip7
-	MOVQ      $-1, DI
-	BZHIQ     BX, DI, DI
-	KMOVW     DI, K1
-	VMOVUPS.Z (AX)(SI*4), K1, Z0
-	MOVQ      rows+48(FP), BX
-	CMPQ      BX, $0x00000001
-	JLT       skip8
-
-loop9:
-	VMOVUPS.Z    (CX)(SI*4), K1, Z1
-	VCMPPS       $0x03, Z1, Z0, K2
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z0
-	VANDPS       Z0, Z3, Z0
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z2, K2, Z0
-	VMOVUPS      Z0, Z0
-	ADDQ         DX, CX
-	SUBQ         $0x00000001, BX
-	CMPQ         BX, $0x00000001
-	JGE          loop9
-
-skip8:
-	VMOVUPS Z0, K1, (AX)(SI*4)
-
-skip7:
-	JMP end1
-
-skip2:
-	MOVQ dst_len+8(FP), DX
-	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000040
-	JLT  skip10
-
-loop11:
-	VMOVUPS      (AX)(BX*4), Z0
-	VMOVUPS      64(AX)(BX*4), Z4
-	VMOVUPS      128(AX)(BX*4), Z8
-	VMOVUPS      192(AX)(BX*4), Z12
-	VMOVUPS      (CX)(BX*4), Z1
-	VMOVUPS      64(CX)(BX*4), Z5
-	VMOVUPS      128(CX)(BX*4), Z9
-	VMOVUPS      192(CX)(BX*4), Z13
-	VCMPPS       $0x03, Z1, Z0, K1
-	VCMPPS       $0x03, Z5, Z4, K2
-	VCMPPS       $0x03, Z9, Z8, K3
-	VCMPPS       $0x03, Z13, Z12, K4
-	VBROADCASTSS constants<>+72(SB), Z2
-	VBROADCASTSS constants<>+72(SB), Z6
-	VBROADCASTSS constants<>+72(SB), Z10
-	VBROADCASTSS constants<>+72(SB), Z14
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z4, Z5, Z7
-	VMAXPS       Z8, Z9, Z11
-	VMAXPS       Z12, Z13, Z15
-	VMAXPS       Z1, Z0, Z0
-	VMAXPS       Z5, Z4, Z1
-	VMAXPS       Z9, Z8, Z4
-	VMAXPS       Z13, Z12, Z5
-	VANDPS       Z0, Z3, Z0
-	VANDPS       Z1, Z7, Z1
-	VANDPS       Z4, Z11, Z3
-	VANDPS       Z5, Z15, Z4
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z1, Z1
-	VMOVUPS      Z3, Z3
-	VMOVUPS      Z4, Z4
-	VMOVUPS      Z2, K1, Z0
-	VMOVUPS      Z6, K2, Z1
-	VMOVUPS      Z10, K3, Z3
-	VMOVUPS      Z14, K4, Z4
-	VMOVUPS      Z0, (AX)(BX*4)
-	VMOVUPS      Z1, 64(AX)(BX*4)
-	VMOVUPS      Z3, 128(AX)(BX*4)
-	VMOVUPS      Z4, 192(AX)(BX*4)
-	ADDQ         $0x00000040, BX
-	SUBQ         $0x00000040, DX
-	CMPQ         DX, $0x00000040
-	JGE          loop11
-
-skip10:
-	CMPQ DX, $0x00000010
-	JLT  skip12
-
-loop13:
-	VMOVUPS      (AX)(BX*4), Z0
-	VMOVUPS      (CX)(BX*4), Z1
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z0
-	VANDPS       Z0, Z3, Z0
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z2, K1, Z0
-	VMOVUPS      Z0, (AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop13
-
-skip12:
-	TESTQ        DX, DX
-	JEQ          skip14
-	MOVQ         $-1, SI
-	BZHIQ        DX, SI, SI
-	KMOVW        SI, K1
-	VMOVUPS.Z    (AX)(BX*4), K1, Z0
-	VMOVUPS.Z    (CX)(BX*4), K1, Z1
-	VCMPPS       $0x03, Z1, Z0, K2
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z0
-	VANDPS       Z0, Z3, Z0
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z2, K2, Z0
-	VMOVUPS      Z0, K1, (AX)(BX*4)
-
-skip14:
-end1:
-	VZEROUPPER
-	RET
-
 // func foldsMinRowAVX512(x []float32) float32
 // Requires: AVX, AVX512DQ, AVX512F, BMI2
 TEXT ·foldsMinRowAVX512(SB), NOSPLIT, $0-28
@@ -21141,6 +20820,289 @@ skip12:
 
 skip14:
 end1:
+	VZEROUPPER
+	RET
+
+// func foldsMaxColumnsAVX512(dst []float32, x []float32, rows int, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·foldsMaxColumnsAVX512(SB), NOSPLIT, $0-64
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ stride+56(FP), DX
+	SHLQ $0x02, DX
+	MOVQ rows+48(FP), BX
+	CMPQ BX, $0x01
+	JEQ  skip2
+	MOVQ dst_len+8(FP), BX
+	MOVQ $0x00000000, SI
+	CMPQ BX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (AX)(SI*4), Z0
+	MOVQ    CX, DI
+	MOVQ    rows+48(FP), R8
+	CMPQ    R8, $0x00000001
+	JLT     skip5
+
+loop6:
+	VMOVUPS      (DI)(SI*4), Z1
+	VCMPPS       $0x03, Z1, Z0, K1
+	VBROADCASTSS constants<>+72(SB), Z2
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z1, Z0, Z0
+	VANDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K1, Z0
+	VMOVUPS      Z0, Z0
+	ADDQ         DX, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop6
+
+skip5:
+	VMOVUPS Z0, (AX)(SI*4)
+	ADDQ    $0x00000010, SI
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     BX, BX
+	JEQ       skip7
+	MOVQ      $-1, DI
+	BZHIQ     BX, DI, DI
+	KMOVW     DI, K1
+	VMOVUPS.Z (AX)(SI*4), K1, Z0
+	MOVQ      rows+48(FP), BX
+	CMPQ      BX, $0x00000001
+	JLT       skip8
+
+loop9:
+	VMOVUPS.Z    (CX)(SI*4), K1, Z1
+	VCMPPS       $0x03, Z1, Z0, K2
+	VBROADCASTSS constants<>+72(SB), Z2
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z1, Z0, Z0
+	VANDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K2, Z0
+	VMOVUPS      Z0, Z0
+	ADDQ         DX, CX
+	SUBQ         $0x00000001, BX
+	CMPQ         BX, $0x00000001
+	JGE          loop9
+
+skip8:
+	VMOVUPS Z0, K1, (AX)(SI*4)
+
+skip7:
+	JMP end1
+
+skip2:
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip10
+
+loop11:
+	VMOVUPS      (AX)(BX*4), Z0
+	VMOVUPS      64(AX)(BX*4), Z4
+	VMOVUPS      128(AX)(BX*4), Z8
+	VMOVUPS      192(AX)(BX*4), Z12
+	VMOVUPS      (CX)(BX*4), Z1
+	VMOVUPS      64(CX)(BX*4), Z5
+	VMOVUPS      128(CX)(BX*4), Z9
+	VMOVUPS      192(CX)(BX*4), Z13
+	VCMPPS       $0x03, Z1, Z0, K1
+	VCMPPS       $0x03, Z5, Z4, K2
+	VCMPPS       $0x03, Z9, Z8, K3
+	VCMPPS       $0x03, Z13, Z12, K4
+	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+72(SB), Z6
+	VBROADCASTSS constants<>+72(SB), Z10
+	VBROADCASTSS constants<>+72(SB), Z14
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z4, Z5, Z7
+	VMAXPS       Z8, Z9, Z11
+	VMAXPS       Z12, Z13, Z15
+	VMAXPS       Z1, Z0, Z0
+	VMAXPS       Z5, Z4, Z1
+	VMAXPS       Z9, Z8, Z4
+	VMAXPS       Z13, Z12, Z5
+	VANDPS       Z0, Z3, Z0
+	VANDPS       Z1, Z7, Z1
+	VANDPS       Z4, Z11, Z3
+	VANDPS       Z5, Z15, Z4
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z2, K1, Z0
+	VMOVUPS      Z6, K2, Z1
+	VMOVUPS      Z10, K3, Z3
+	VMOVUPS      Z14, K4, Z4
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z3, 128(AX)(BX*4)
+	VMOVUPS      Z4, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop11
+
+skip10:
+	CMPQ DX, $0x00000010
+	JLT  skip12
+
+loop13:
+	VMOVUPS      (AX)(BX*4), Z0
+	VMOVUPS      (CX)(BX*4), Z1
+	VCMPPS       $0x03, Z1, Z0, K1
+	VBROADCASTSS constants<>+72(SB), Z2
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z1, Z0, Z0
+	VANDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K1, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop13
+
+skip12:
+	TESTQ        DX, DX
+	JEQ          skip14
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (AX)(BX*4), K1, Z0
+	VMOVUPS.Z    (CX)(BX*4), K1, Z1
+	VCMPPS       $0x03, Z1, Z0, K2
+	VBROADCASTSS constants<>+72(SB), Z2
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z1, Z0, Z0
+	VANDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K2, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip14:
+end1:
+	VZEROUPPER
+	RET
+
+// func foldsMaxRowAVX512(x []float32) float32
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·foldsMaxRowAVX512(SB), NOSPLIT, $0-28
+	VBROADCASTSS constants<>+440(SB), Z0
+	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+440(SB), Z3
+	MOVQ         x_base+0(FP), AX
+	MOVQ         x_len+8(FP), CX
+	MOVQ         $0x00000000, DX
+	CMPQ         CX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (AX)(DX*4), Z4
+	VMOVUPS      64(AX)(DX*4), Z6
+	VMOVUPS      128(AX)(DX*4), Z8
+	VMOVUPS      192(AX)(DX*4), Z10
+	VBROADCASTSS constants<>+512(SB), Z5
+	VBROADCASTSS constants<>+512(SB), Z7
+	VBROADCASTSS constants<>+512(SB), Z9
+	VBROADCASTSS constants<>+512(SB), Z11
+	VXORPS       Z5, Z4, Z4
+	VXORPS       Z7, Z6, Z5
+	VXORPS       Z9, Z8, Z6
+	VXORPS       Z11, Z10, Z10
+	VMINPS       Z0, Z4, Z7
+	VMINPS       Z1, Z5, Z8
+	VMINPS       Z2, Z6, Z9
+	VMINPS       Z3, Z10, Z11
+	VMINPS       Z4, Z0, Z0
+	VMINPS       Z5, Z1, Z1
+	VMINPS       Z6, Z2, Z2
+	VMINPS       Z10, Z3, Z3
+	VORPS        Z0, Z7, Z0
+	VORPS        Z1, Z8, Z1
+	VORPS        Z2, Z9, Z2
+	VORPS        Z3, Z11, Z3
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, Z3
+	ADDQ         $0x00000040, DX
+	SUBQ         $0x00000040, CX
+	CMPQ         CX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ CX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (AX)(DX*4), Z4
+	VBROADCASTSS constants<>+512(SB), Z5
+	VXORPS       Z5, Z4, Z4
+	VMINPS       Z0, Z4, Z5
+	VMINPS       Z4, Z0, Z0
+	VORPS        Z0, Z5, Z0
+	VMOVUPS      Z0, Z0
+	ADDQ         $0x00000010, DX
+	SUBQ         $0x00000010, CX
+	CMPQ         CX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        CX, CX
+	JEQ          skip5
+	MOVQ         $-1, BX
+	BZHIQ        CX, BX, BX
+	KMOVW        BX, K1
+	VMOVUPS.Z    (AX)(DX*4), K1, Z4
+	VBROADCASTSS constants<>+512(SB), Z5
+	VXORPS       Z5, Z4, Z4
+	VBROADCASTSS constants<>+440(SB), Z5
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z4, K1, Z5
+	VMINPS       Z0, Z5, Z4
+	VMINPS       Z5, Z0, Z0
+	VORPS        Z0, Z4, Z0
+	VMOVUPS      Z0, Z0
+
+skip5:
+	VMINPS       Z0, Z1, Z4
+	VMINPS       Z1, Z0, Z0
+	VORPS        Z0, Z4, Z0
+	VMINPS       Z2, Z3, Z1
+	VMINPS       Z3, Z2, Z2
+	VORPS        Z2, Z1, Z1
+	VMINPS       Z0, Z1, Z2
+	VMINPS       Z1, Z0, Z0
+	VORPS        Z0, Z2, Z0
+	VSHUFF32X4   $0x4e, Z0, Z0, Z1
+	VMINPS       Z0, Z1, Z2
+	VMINPS       Z1, Z0, Z0
+	VORPS        Z0, Z2, Z0
+	VSHUFF32X4   $0xb1, Z0, Z0, Z1
+	VMINPS       Z0, Z1, Z2
+	VMINPS       Z1, Z0, Z0
+	VORPS        Z0, Z2, Z0
+	VPERMILPS    $0x4e, Z0, Z1
+	VMINPS       Z0, Z1, Z2
+	VMINPS       Z1, Z0, Z0
+	VORPS        Z0, Z2, Z0
+	VPERMILPS    $0xb1, Z0, Z1
+	VMINPS       Z0, Z1, Z2
+	VMINPS       Z1, Z0, Z0
+	VORPS        Z0, Z2, Z0
+	VBROADCASTSS constants<>+512(SB), Z1
+	VXORPS       Z1, Z0, Z0
+	VMOVSS       X0, ret+24(FP)
 	VZEROUPPER
 	RET
 

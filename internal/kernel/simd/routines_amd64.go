@@ -93,10 +93,10 @@ func (s *Set) useAVX2() {
 	s.Folds[Add].Columns = foldsAddColumnsAVX2
 	s.Folds[Mul].Row = foldsMulRowAVX2
 	s.Folds[Mul].Columns = foldsMulColumnsAVX2
-	s.Folds[Max].Row = foldsMaxRowAVX2
-	s.Folds[Max].Columns = foldsMaxColumnsAVX2
 	s.Folds[Min].Row = foldsMinRowAVX2
 	s.Folds[Min].Columns = foldsMinColumnsAVX2
+	s.Folds[Max].Columns = foldsMaxColumnsAVX2
+	s.Folds[Max].Row = foldsMaxRowAVX2
 	s.Folds[SquareAdd].Columns = foldsSquareAddColumnsAVX2
 	s.Folds[LogAdd].Columns = foldsLogAddColumnsAVX2
 	s.SumSquares = sumSquaresAVX2
@@ -229,10 +229,10 @@ func (s *Set) useAVX512() {
 	s.Folds[Add].Columns = foldsAddColumnsAVX512
 	s.Folds[Mul].Row = foldsMulRowAVX512
 	s.Folds[Mul].Columns = foldsMulColumnsAVX512
-	s.Folds[Max].Row = foldsMaxRowAVX512
-	s.Folds[Max].Columns = foldsMaxColumnsAVX512
 	s.Folds[Min].Row = foldsMinRowAVX512
 	s.Folds[Min].Columns = foldsMinColumnsAVX512
+	s.Folds[Max].Columns = foldsMaxColumnsAVX512
+	s.Folds[Max].Row = foldsMaxRowAVX512
 	s.Folds[SquareAdd].Columns = foldsSquareAddColumnsAVX512
 	s.Folds[LogAdd].Columns = foldsLogAddColumnsAVX512
 	s.SumSquares = sumSquaresAVX512
@@ -515,16 +515,16 @@ func foldsMulRowAVX2(x []float32) float32
 func foldsMulColumnsAVX2(dst, x []float32, rows, stride int)
 
 //go:noescape
-func foldsMaxRowAVX2(x []float32) float32
+func foldsMinRowAVX2(x []float32) float32
+
+//go:noescape
+func foldsMinColumnsAVX2(dst, x []float32, rows, stride int)
 
 //go:noescape
 func foldsMaxColumnsAVX2(dst, x []float32, rows, stride int)
 
 //go:noescape
-func foldsMinRowAVX2(x []float32) float32
-
-//go:noescape
-func foldsMinColumnsAVX2(dst, x []float32, rows, stride int)
+func foldsMaxRowAVX2(x []float32) float32
 
 //go:noescape
 func foldsSquareAddColumnsAVX2(dst, x []float32, rows, stride int)
@@ -875,16 +875,16 @@ func foldsMulRowAVX512(x []float32) float32
 func foldsMulColumnsAVX512(dst, x []float32, rows, stride int)
 
 //go:noescape
-func foldsMaxRowAVX512(x []float32) float32
+func foldsMinRowAVX512(x []float32) float32
+
+//go:noescape
+func foldsMinColumnsAVX512(dst, x []float32, rows, stride int)
 
 //go:noescape
 func foldsMaxColumnsAVX512(dst, x []float32, rows, stride int)
 
 //go:noescape
-func foldsMinRowAVX512(x []float32) float32
-
-//go:noescape
-func foldsMinColumnsAVX512(dst, x []float32, rows, stride int)
+func foldsMaxRowAVX512(x []float32) float32
 
 //go:noescape
 func foldsSquareAddColumnsAVX512(dst, x []float32, rows, stride int)

@@ -40,40 +40,44 @@ func (g *generator) binary(name string, f func(a, b vector) vector) {
 func (g *generator) folds() {
 	fold := func(name string, start float64, f func(a, b vector) vector) {
 		g.routine("Folds["+name+"].Row", "(x []float32) float32", func() {
-			g.foldRow("x", start, f, func(_ cursor, x vector) vector { return x })
+			g.result(g.foldRow("x", start, f, func(_ cursor, x vector) vector { return x }))
 		})
 		g.foldColumns(name, f)
 	}
 	fold("Add", 0, g.add)
 	fold("Mul", 1, g.mul)
-	fold("Max", -infinity, g.max)
 	fold("Min", infinity, g.min)
+	g.foldColumns("Max", g.max)
+	// The minimum has the shorter chain of instructions.
+	g.routine("Folds[Max].Row", "(x []float32) float32", func() {
+		g.result(g.neg(g.foldRow("x", infinity, g.min, func(_ cursor, x vector) vector { return g.neg(x) })))
+	})
 	g.foldColumns("SquareAdd", func(acc, x vector) vector { return g.fma(x, x, acc) })
 	g.foldColumns("LogAdd", g.logAdd)
 
 	g.routine("SumSquares", "(x []float32, a float32) float32", func() {
 		a := g.splat("a")
-		g.foldRow("x", 0, g.add, func(_ cursor, x vector) vector {
+		g.result(g.foldRow("x", 0, g.add, func(_ cursor, x vector) vector {
 			distance := g.sub(x, a)
 			return g.mul(distance, distance)
-		})
+		}))
 	})
 	g.routine("SumExp", "(x []float32, a float32) float32", func() {
 		a := g.splat("a")
-		g.foldRow("x", 0, g.add, func(_ cursor, x vector) vector { return g.decay(g.sub(x, a)) })
+		g.result(g.foldRow("x", 0, g.add, func(_ cursor, x vector) vector { return g.decay(g.sub(x, a)) }))
 	})
 	g.routine("StoreExp", "(dst, x []float32, a float32) float32", func() {
 		dst, a := g.base("dst"), g.splat("a")
-		g.foldRow("dst", 0, g.add, func(c cursor, x vector) vector {
+		g.result(g.foldRow("dst", 0, g.add, func(c cursor, x vector) vector {
 			term := g.decay(g.sub(x, a))
 			g.write(c, dst, term)
 			return term
-		})
+		}))
 	})
 }
 
 // foldRow returns the fold of a term for each element of x, over the length of a slice.
-func (g *generator) foldRow(length string, start float64, fold func(a, b vector) vector, term func(c cursor, x vector) vector) {
+func (g *generator) foldRow(length string, start float64, fold func(a, b vector) vector, term func(c cursor, x vector) vector) vector {
 	acc := make([]vector, g.abreast())
 	for i := range acc {
 		acc[i] = g.number(start)
@@ -89,8 +93,10 @@ func (g *generator) foldRow(length string, start float64, fold func(a, b vector)
 	for len(acc) > 1 {
 		acc = append(acc[2:], fold(acc[0], acc[1]))
 	}
-	g.VMOVSS(g.acrossLanes(acc[0], fold).AsX(), addressOf(g.ReturnIndex(0)))
+	return g.acrossLanes(acc[0], fold)
 }
+
+func (g *generator) result(v vector) { g.VMOVSS(v.AsX(), addressOf(g.ReturnIndex(0))) }
 
 func (g *generator) foldColumns(name string, fold func(acc, x vector) vector) {
 	g.routine("Folds["+name+"].Columns", "(dst, x []float32, rows, stride int)", func() {
