@@ -106,6 +106,9 @@ func (p *sweep) run(budgeted bool, reach func(d int, to *cut, candidates []*stat
 			least.Time, least.Memory = least.Time-time, least.Memory-memory
 		}
 		time, memory := room(d)
+		if time < 0 || memory < 0 {
+			return nil, true
+		}
 		for _, s := range states {
 			most.Time, most.Memory = max(most.Time, s.time+time), max(most.Memory, s.memory+memory)
 		}
