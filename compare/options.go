@@ -1,5 +1,15 @@
 package compare
 
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/runtime"
+)
+
 // Options adjust a comparison. The zero value generates inputs, and allows rounding only.
 type Options struct {
 	// Feeds are the input sets to run. Without any, Samples sets are generated from Seed.
@@ -35,3 +45,50 @@ type Options struct {
 
 // Range is the values from Lo to Hi, both included.
 type Range struct{ Lo, Hi float64 }
+
+func (o Options) samples() int { return cmp.Or(o.Samples, 2) }
+
+func (o Options) tolerates() bool { return len(o.Tolerances) > 0 }
+
+func (o Options) tolerance(output string) (Tolerance, bool) {
+	if t, ok := o.Tolerances[output]; ok {
+		return t, true
+	}
+	t, ok := o.Tolerances[""]
+	return t, ok
+}
+
+// validate checks the options against the first graph.
+func (o Options) validate(g *ir.Graph) error {
+	if o.Samples < 0 {
+		return fmt.Errorf("--samples cannot be %d", o.Samples)
+	}
+	if o.Exact && o.tolerates() {
+		return errors.New("--exact does not go with --rtol or --atol")
+	}
+	inputs, outputs := byName(g.Required()), byName(g.Outputs)
+	for _, name := range sortedKeys(o.Ranges) {
+		r := o.Ranges[name]
+		if inputs[name] == nil {
+			return fmt.Errorf("--range: the model has no input %q; it has %s", name, quoted(sortedKeys(inputs)))
+		}
+		if !finite(r.Hi-r.Lo) || r.Lo > r.Hi || inputs[name].Type.DType.IsInt() && math.Ceil(r.Lo) > r.Hi {
+			return fmt.Errorf("--range: input %q has no values from %v to %v", name, r.Lo, r.Hi)
+		}
+	}
+	for _, name := range sortedKeys(o.Tolerances) {
+		if name != "" && outputs[name] == nil {
+			return fmt.Errorf("tolerance: the model has no output %q; it has %s", name, quoted(sortedKeys(outputs)))
+		}
+		if t := o.Tolerances[name]; !finite(t.Abs+t.Rel) || min(t.Abs, t.Rel) < 0 {
+			return errors.New("a tolerance must be a finite number, and not negative")
+		}
+	}
+	for i, feed := range o.Feeds {
+		if _, err := runtime.Arguments(g.Inputs, feed); err != nil {
+			return fmt.Errorf("input set %d: %w", i+1, err)
+		}
+	}
+	_, err := newSizing(g, o.Dims, o.Shapes)
+	return err
+}

@@ -60,6 +60,9 @@ type Divergence struct {
 	Value   string   `json:"value,omitempty"`
 	Figures *Figures `json:"figures,omitempty"`
 
+	// Generated says that those operands were made up for the region, not computed by the first graph.
+	Generated bool `json:"generated_operands,omitempty"`
+
 	Others int    `json:"others"` // how many later results also differ in themselves
 	Repro  *Repro `json:"-"`
 }

@@ -104,9 +104,13 @@ func (s *sides) pairInputs(options Options) {
 			continue
 		}
 		paired[v], paired[w], s.inputs = true, true, append(s.inputs, pair{v, w})
-		if !compatible(v.Type, w.Type) {
+		narrowed := v.Type.Shape
+		if compatible(v.Type, w.Type) {
+			narrowed = narrow(v.Type.Shape, w.Type.Shape)
+		}
+		if narrows := !slices.Equal(narrowed, v.Type.Shape); !compatible(v.Type, w.Type) || narrows && options.Split {
 			s.mismatch("input %q is %v in the first model and %v in the second", v.Name, v.Type, w.Type)
-		} else if narrowed := narrow(v.Type.Shape, w.Type.Shape); !slices.Equal(narrowed, v.Type.Shape) {
+		} else if narrows {
 			s.notes = append(s.notes, fmt.Sprintf("input %q was checked only as the second model takes it, %v", v.Name, w.Type))
 			v.Type.Shape = narrowed
 		}

@@ -22,7 +22,7 @@ func Sizes(g *ir.Graph, dims map[string]int, shapes map[string][]int, feed Feed)
 		return nil, nil, err
 	}
 	s.adopt(feed)
-	if chosen, err = s.search(1, 16); err != nil {
+	if chosen, err = s.search(start{batch: 1, length: 16}); err != nil {
 		return nil, nil, err
 	}
 	given = s.facts(chosen)
@@ -45,8 +45,12 @@ type sizing struct {
 	known   map[string]ops.Fact // inputs whose content is settled
 }
 
+func emptySizing(g *ir.Graph) *sizing {
+	return &sizing{g: g, types: map[string]ir.Type{}, batch: map[string]bool{}, fixed: map[string]int{}, known: map[string]ops.Fact{}}
+}
+
 func newSizing(g *ir.Graph, dims map[string]int, shapes map[string][]int) (*sizing, error) {
-	s := &sizing{g: g, types: map[string]ir.Type{}, batch: map[string]bool{}, fixed: map[string]int{}}
+	s := emptySizing(g)
 	for _, v := range g.Inputs {
 		t := v.Type
 		if t.Shape == nil && shapes[v.Name] != nil {
@@ -190,15 +194,19 @@ func (s *sizing) sumOf(name string, sizes map[string]int) (sum int, ok bool) {
 	return sum, true
 }
 
-// search chooses the open sizes. It starts at the given ones, and changes them for as long as that
-// gets the graph past the node that refuses them.
-func (s *sizing) search(batch, length int) (map[string]int, error) {
+// start is where a search for sizes begins. Each length is greater than the one before by apart.
+type start struct{ batch, length, apart int }
+
+// search chooses the open sizes. It changes them for as long as that gets the graph past the node
+// that refuses them.
+func (s *sizing) search(from start) (map[string]int, error) {
 	sizes := map[string]int{}
 	for _, name := range s.symbols {
 		if _, fixed := s.fixed[name]; !fixed && s.batch[name] {
-			sizes[name] = batch
+			sizes[name] = from.batch
 		} else if !fixed {
-			sizes[name] = length
+			sizes[name] = from.length
+			from.length += from.apart
 		}
 	}
 	if len(sizes) == 0 {

@@ -16,7 +16,7 @@ import (
 // nodes, and nodes that are repeated do not matter. Weights that lie at one address are not read.
 func Identical(a, b *ir.Graph) bool {
 	s, _ := newSides(a, b, Options{Split: true}) // only Options.Map can be wrong
-	if len(s.mismatches)+len(s.notes) > 0 {
+	if len(s.mismatches) > 0 {
 		return false
 	}
 	return newClasses(parallel.New(0)).sameResults(s.a, s.b, s.inputs)
@@ -107,6 +107,8 @@ func (c *classes) mergeWeights(values []*ir.Value) {
 			i := slices.IndexFunc(distinct, func(w *ir.Value) bool { return sameWeight(c.pool, w.Weight, v.Weight) })
 			if i < 0 {
 				i, distinct = len(distinct), append(distinct, v)
+			} else {
+				release(v.Weight) // its leader is read in its place
 			}
 			leaders[g] = append(leaders[g], distinct[i])
 		}
@@ -115,6 +117,13 @@ func (c *classes) mergeWeights(values []*ir.Value) {
 		for i, v := range group {
 			c.leader[v] = leaders[g][i]
 		}
+	}
+}
+
+// release gives back the pages of a weight, where that is worth a system call.
+func release(w *tensor.Weight) {
+	if w.Len() >= 1<<18 {
+		w.Release()
 	}
 }
 

@@ -51,27 +51,13 @@ func (r *run) routine(code *routine, arguments []tensor.Value) ([]tensor.Value, 
 		if b := f.buffers[slot]; b != nil && !b.kept && b.users == 1 {
 			b.kept = true
 		} else if code == r.main || b != nil { // it may lie in a weight, an input or another output
-			outputs[i] = clone(outputs[i])
+			outputs[i] = tensor.Clone(outputs[i])
 		}
 	}
 	for _, b := range f.buffers {
 		r.arena.release(b)
 	}
 	return outputs, r.ctx.Err()
-}
-
-func clone(value tensor.Value) tensor.Value {
-	switch v := value.(type) {
-	case *tensor.Tensor:
-		return v.Clone()
-	case *tensor.Sequence:
-		items := make([]*tensor.Tensor, len(v.Items))
-		for i, item := range v.Items {
-			items[i] = item.Clone()
-		}
-		return &tensor.Sequence{DType: v.DType, Items: items}
-	}
-	return value
 }
 
 // observeGiven reports the watched values that no step computes.

@@ -174,6 +174,21 @@ func (t *Tensor) Clone() *Tensor {
 	return &Tensor{dtype: t.dtype, shape: t.shape, data: bytes.Clone(t.data), strings: slices.Clone(t.strings)}
 }
 
+// Clone returns a copy of any value, which may be nil, that shares no elements with it.
+func Clone(value Value) Value {
+	switch v := value.(type) {
+	case *Tensor:
+		return v.Clone()
+	case *Sequence:
+		items := make([]*Tensor, len(v.Items))
+		for i, item := range v.Items {
+			items[i] = item.Clone()
+		}
+		return &Sequence{DType: v.DType, Items: items}
+	}
+	return value
+}
+
 // Identical reports whether two tensors have the same type, shape and bits.
 func (t *Tensor) Identical(u *Tensor) bool {
 	return t.dtype == u.dtype && slices.Equal(t.shape, u.shape) &&

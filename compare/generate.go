@@ -1,0 +1,198 @@
+package compare
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// style says what sort of values a generated set of inputs has.
+type style struct {
+	sample       int     // sets differ by it; flags are true in the first and false in the second
+	scale, shift float64 // of the floats, which are normal
+	plain        bool    // floats are small and positive, and other integers 1: few models refuse that
+}
+
+// generator makes inputs for a graph.
+type generator struct {
+	ctx    context.Context
+	g      *ir.Graph
+	seed   uint64
+	ranges map[string]Range
+
+	// wanted returns rows that a lookup should read. It may be nil.
+	wanted func(*lookup) []int
+}
+
+// feed returns a value for each required input. Those whose facts have a value keep it.
+func (gen generator) feed(given map[string]ops.Fact, s style) (Feed, error) {
+	d := drawer{s, rand.New(rand.NewPCG(gen.seed, uint64(s.sample)))}
+	feed := Feed{}
+	for _, v := range gen.g.Required() {
+		fact, ok := given[v.Name]
+		if fact.Value != nil {
+			feed[v.Name] = fact.Value
+		} else if feed[v.Name] = d.value(v.Name, fact.Type); !ok || feed[v.Name] == nil {
+			return nil, fmt.Errorf("input %q, a %v, cannot be generated; give it with --inputs, or its shape with --shape", v.Name, v.Type)
+		}
+	}
+	facts, _ := ops.Infer(gen.g, given) // running reports the error, if it matters
+	all := slices.DeleteFunc(lookups(gen.g, facts), func(l *lookup) bool {
+		_, isTensor := feed[l.input.Name].(*tensor.Tensor)
+		return !isTensor || given[l.input.Name].Value != nil
+	})
+	follow(gen.ctx, gen.g, all, feed)
+	for _, v := range gen.g.Required() {
+		t, isTensor := feed[v.Name].(*tensor.Tensor)
+		own := slices.DeleteFunc(slices.Clone(all), func(l *lookup) bool { return l.input != v })
+		if r, ok := gen.ranges[v.Name]; ok && isTensor {
+			feed[v.Name] = d.between(t, r)
+		} else if len(own) > 0 && !strings.Contains(strings.ToLower(v.Name), "mask") {
+			feed[v.Name] = d.indices(t, own, gen.wanted)
+		}
+	}
+	return feed, nil
+}
+
+// drawer draws the values of one set of inputs.
+type drawer struct {
+	style
+	*rand.Rand
+}
+
+// value returns nil for a type that it knows too little of.
+func (d drawer) value(name string, t ir.Type) tensor.Value {
+	const items, anyLength = 2, 3
+	switch t.Kind {
+	case ir.Tensor:
+		if shape, ok := t.Shape.Ints(); ok && t.DType.Valid() {
+			return d.tensor(strings.ToLower(name), t.DType, shape)
+		}
+	case ir.Optional, ir.Sequence:
+		elem := *t.Elem
+		for axis, size := range elem.Shape {
+			if !size.IsConst() {
+				elem.Shape = elem.Shape.With(axis, ir.Const(anyLength))
+			}
+		}
+		if t.Kind == ir.Optional && d.sample%2 == 1 {
+			return tensor.None{}
+		} else if t.Kind == ir.Optional {
+			return d.value(name, elem)
+		}
+		sequence := &tensor.Sequence{DType: elem.DType}
+		for range items {
+			item, ok := d.value(name, elem).(*tensor.Tensor)
+			if !ok {
+				return nil
+			}
+			sequence.Items = append(sequence.Items, item)
+		}
+		return sequence
+	}
+	return nil
+}
+
+func (d drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Tensor {
+	t, length := tensor.New(dtype, shape...), 1
+	if len(shape) > 0 {
+		length = max(shape[len(shape)-1], 1)
+	}
+	if dtype == tensor.String {
+		for i := range t.Len() {
+			tensor.Data[string](t)[i] = fmt.Sprint(d.IntN(100))
+		}
+		return t
+	}
+	real := flatten(t)
+	values := make([]float64, real.Len())
+	for i := range values {
+		switch row, column := i/length, i%length; {
+		case dtype == tensor.Bool && len(values) == 1 && d.sample < 2:
+			values[i] = float64(1 - d.sample)
+		case strings.Contains(name, "mask") && len(values) > 1:
+			if d.plain || column < length-row%length { // each row is padded more, and none is all padding
+				values[i] = 1
+			}
+		case dtype == tensor.Bool:
+			values[i] = float64(d.IntN(2))
+		case real.DType().IsFloat() && d.plain:
+			values[i] = 0.1 + 0.8*d.Float64()
+		case real.DType().IsFloat():
+			values[i] = d.shift + d.scale*d.NormFloat64()
+		case d.plain:
+			values[i] = 1
+		case strings.Contains(name, "position"):
+			values[i] = float64(column)
+		case dtype.Bits() <= 8: // pixels, or quantized values
+			values[i] = float64(d.IntN(256))
+		case len(values) == 1: // a count, or a choice
+			values[i] = float64((d.sample + 3) % 4 * int(max(d.scale, 1)))
+		default:
+			values[i] = float64(d.IntN(8 * int(max(d.scale, 1))))
+		}
+	}
+	tensor.WriteFrom(real, values, true)
+	return t
+}
+
+func (d drawer) between(like *tensor.Tensor, r Range) *tensor.Tensor {
+	if like.DType() == tensor.String {
+		return like
+	}
+	t := tensor.New(like.DType(), like.Shape()...)
+	values := make([]float64, flatten(t).Len())
+	for i := range values {
+		if values[i] = r.Lo + (r.Hi-r.Lo)*d.Float64(); !flatten(t).DType().IsFloat() {
+			values[i] = math.Ceil(r.Lo) + math.Floor((math.Floor(r.Hi)-math.Ceil(r.Lo)+1)*d.Float64())
+		}
+	}
+	tensor.WriteFrom(flatten(t), values, true)
+	return t
+}
+
+// indices returns an input that stays within each of the tables that it is looked up in. It reads
+// the wanted rows, then the last and the first, and otherwise any.
+func (d drawer) indices(like *tensor.Tensor, readers []*lookup, wanted func(*lookup) []int) *tensor.Tensor {
+	type bounds struct{ lo, hi int }
+	limits := map[int]bounds{}
+	for _, l := range readers {
+		for i, position := range l.positions {
+			b := bounds{-l.offsets[i], l.rows - 1 - l.offsets[i]}
+			if other, ok := limits[position]; ok {
+				b = bounds{max(b.lo, other.lo), min(b.hi, other.hi)}
+			}
+			limits[position] = b
+		}
+	}
+	values, placed := tensor.Values[int](like), map[int]bool{}
+	for _, position := range slices.Sorted(maps.Keys(limits)) {
+		b := limits[position]
+		values[position] = b.lo + d.IntN(max(b.hi-b.lo, 0)+1)
+	}
+	for _, l := range readers {
+		var rows []int
+		if wanted != nil {
+			rows = wanted(l)
+		}
+		rows = slices.Concat(rows, []int{l.rows - 1, 0})
+		rows = slices.Concat(rows[d.sample%len(rows):], rows[:d.sample%len(rows)]) // each comes first in some set
+		for i := 0; i < len(l.positions) && len(rows) > 0; i++ {
+			position, value := l.positions[i], rows[0]-l.offsets[i]
+			if b := limits[position]; !placed[position] {
+				if rows = rows[1:]; b.lo <= value && value <= b.hi {
+					values[position], placed[position] = value, true
+				}
+			}
+		}
+	}
+	return tensor.FromValues(like.DType(), values, like.Shape()...)
+}

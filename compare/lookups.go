@@ -1,0 +1,113 @@
+package compare
+
+import (
+	"context"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/runtime"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// lookup is a node that takes the elements of an input as indices.
+type lookup struct {
+	node    *ir.Node
+	axis    int
+	rows    int
+	input   *ir.Value
+	indices *ir.Value // the last value on the way there that is not in a subgraph
+
+	// Element positions[i] of the input, plus offsets[i], is an index.
+	positions, offsets []int
+}
+
+// lookups finds the nodes of g that read an input as indices into a table of known size.
+func lookups(g *ir.Graph, facts *ops.Facts) (found []*lookup) {
+	for n := range g.AllNodes() {
+		if !n.Is("Gather", "GatherElements", "ScatterElements") || n.Input(1) == nil {
+			continue
+		}
+		l, shape := &lookup{node: n, axis: ir.AttrOr(n, "axis", 0), input: n.Input(1)}, facts.Of(n.Input(0)).Shape
+		if l.axis < 0 {
+			l.axis += len(shape)
+		}
+		if l.axis < 0 || l.axis >= len(shape) || !shape[l.axis].IsConst() {
+			continue
+		}
+		l.rows, _ = shape[l.axis].Int()
+		for ; l.input != nil; l.input = carried(l.input.Producer()) {
+			if l.indices == nil && l.input.Graph() == g {
+				l.indices = l.input
+			}
+			if l.input.Producer() == nil {
+				break
+			}
+		}
+		if l.rows > 0 && slices.Contains(g.Inputs, l.input) {
+			found = append(found, l)
+		}
+	}
+	return found
+}
+
+// carried returns the operand whose elements a node hands on, at most shifted, or nil.
+func carried(n *ir.Node) *ir.Value {
+	switch {
+	case n.Is("Add") && n.Input(0).Constant() != nil:
+		return n.Input(1)
+	case n.Is("Add", "Sub") && n.Input(1).Constant() != nil,
+		n.Is("Cast", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"):
+		return n.Input(0)
+	}
+	return nil
+}
+
+// follow finds out which elements of its input each lookup reads, as one input may serve several
+// tables. It runs g as far as the indices: on zeros, and on each element's own position.
+func follow(ctx context.Context, g *ir.Graph, all []*lookup, feed Feed) {
+	front := *g
+	front.Outputs = nil
+	var indirect []*lookup
+	zeros, counted := Feed{}, Feed{}
+	for name, value := range feed {
+		zeros[name], counted[name] = value, value
+	}
+	for _, l := range all {
+		t := feed[l.input.Name].(*tensor.Tensor)
+		l.positions, l.offsets = count(t.Len()), make([]int, t.Len())
+		zeros[l.input.Name], counted[l.input.Name] = tensor.New(t.DType(), t.Shape()...), tensor.FromValues(t.DType(), l.positions, t.Shape()...)
+		if l.indices != l.input {
+			indirect, front.Outputs = append(indirect, l), append(front.Outputs, l.indices)
+		}
+	}
+	if len(indirect) == 0 {
+		return
+	}
+	// If this fails, each element is simply kept within every table.
+	program, err := runtime.Compile(&front, runtime.Options{Threads: 1})
+	if err != nil {
+		return
+	}
+	offsets, _ := program.Run(ctx, zeros)
+	shifted, _ := program.Run(ctx, counted)
+	for i := 0; i < min(len(offsets), len(shifted)); i++ {
+		l, positions, offsets := indirect[i], tensor.Values[int](flatten(shifted[i])), tensor.Values[int](flatten(offsets[i]))
+		valid := len(positions) == len(offsets)
+		for k := 0; valid && k < len(positions); k++ {
+			positions[k] -= offsets[k]
+			valid = positions[k] >= 0 && positions[k] < len(l.positions)
+		}
+		if valid {
+			l.positions, l.offsets = positions, offsets
+		}
+	}
+}
+
+func count(n int) []int {
+	numbers := make([]int, n)
+	for i := range numbers {
+		numbers[i] = i
+	}
+	return numbers
+}

@@ -1,0 +1,175 @@
+package compare
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/runtime"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// probes tests the pairs of an alignment, and keeps what it found.
+type probes struct {
+	*alignment
+	ctx     context.Context
+	split   bool
+	regions []*region
+
+	failures map[pair]*failure
+	first    *failure      // the earliest, which alone keeps its values
+	reached  map[pair]bool // the pairs that differed at all when the whole graph ran
+	rounded  *pair         // the earliest that differed within its allowance
+	largest  float64       // such error
+	rows     map[*ir.Node][]int
+}
+
+// failure is a pair that differs beyond rounding, although both sides read the same operands.
+type failure struct {
+	pair
+	region    *region
+	generated bool // the operands were made up, so the whole graph may never compute them
+	figures   Figures
+
+	operands  []tensor.Value
+	want, got tensor.Value
+}
+
+func newProbes(ctx context.Context, al *alignment, split bool) *probes {
+	p := &probes{alignment: al, ctx: ctx, split: split, failures: map[pair]*failure{}, reached: map[pair]bool{}, rows: map[*ir.Node][]int{}}
+	for _, pairs := range al.groups() {
+		p.regions = append(p.regions, al.region(pairs))
+	}
+	al.traceShards(p.regions)
+	return p
+}
+
+// run computes the first graph's outputs. On the way it runs the second's side of each region as
+// soon as the operands and results are there, so that twins run once and few values are held.
+func (p *probes) run(feed Feed) ([]tensor.Value, error) {
+	var watch []*ir.Value
+	readers, missing := map[*ir.Value][]*region{}, map[*region]int{}
+	for _, r := range p.regions {
+		for _, v := range r.needs() {
+			if len(readers[v]) == 0 {
+				watch = append(watch, v)
+			}
+			readers[v] = append(readers[v], r)
+			missing[r]++
+		}
+	}
+	held, holders := map[*ir.Value]tensor.Value{}, map[*ir.Value]int{}
+	observe := func(v *ir.Value, value tensor.Value) error {
+		held[v], holders[v] = value, len(readers[v])
+		for _, r := range readers[v] {
+			if missing[r]--; missing[r] > 0 {
+				continue
+			}
+			values := make([]tensor.Value, 0, len(r.operands)+len(r.pairs))
+			for _, needed := range r.needs() {
+				values = append(values, held[needed])
+				if holders[needed]--; holders[needed] == 0 {
+					delete(held, needed)
+				}
+			}
+			p.record(r, p.test(r, values[:len(r.operands)], values[len(r.operands):], true), false)
+		}
+		if holders[v] > 0 && v.Producer() != nil {
+			held[v] = tensor.Clone(value)
+		}
+		return p.ctx.Err()
+	}
+	program, err := runtime.Compile(p.a, runtime.Options{Threads: p.pool.Threads(), Watch: watch, Observe: observe})
+	if err != nil {
+		return nil, err
+	}
+	return program.Run(p.ctx, feed)
+}
+
+// needs returns the region's operands, then the first graph's results.
+func (r *region) needs() []*ir.Value {
+	results, _ := unzip(r.pairs)
+	return slices.Concat(r.operands, results)
+}
+
+// trial is one run of both sides of a region.
+type trial struct {
+	operands, want, got []tensor.Value
+	gaps                []gap
+	failed              []int // of the pairs
+}
+
+// test runs the second side of a region, and judges it by the first side's results.
+func (p *probes) test(r *region, operands, want []tensor.Value, real bool) trial {
+	t := trial{operands: operands, want: want, gaps: make([]gap, len(want))}
+	var err error
+	if t.got, err = r.b.run(p.ctx, operands); err != nil {
+		last := len(want) - 1
+		t.got, t.gaps[last], t.failed = make([]tensor.Value, len(want)), gap{mismatch: "the second model fails: " + err.Error()}, []int{last}
+		return t
+	}
+	for i := range want {
+		t.gaps[i] = newGap(want[i], t.got[i])
+		if real && !t.gaps[i].none() {
+			p.reached[r.pairs[i]] = true
+		}
+	}
+	if !slices.ContainsFunc(t.gaps, func(g gap) bool { return !g.none() }) {
+		return t
+	}
+	j := newJudge(p.ctx, r.a.Graph, r.b.Graph, operands, p.pool.Threads())
+	if p.split && slices.ContainsFunc(operands, hasNonFinite) {
+		// A product that skips its blocks of zeros never makes the NaN of 0 * Inf.
+		for i, g := range t.gaps {
+			if j.total[r.a.Outputs[i]].terms > 1 {
+				t.gaps[i].places = slices.DeleteFunc(g.places, func(at int) bool { return math.IsNaN(g.x[at]) })
+			}
+		}
+	}
+	t.failed = j.failures(t.gaps)
+	return t
+}
+
+func hasNonFinite(v tensor.Value) bool {
+	t := flatten(v)
+	return t.DType().IsFloat() && slices.ContainsFunc(numbers(t), func(x float64) bool { return !finite(x) })
+}
+
+func (p *probes) record(r *region, t trial, generated bool) {
+	for i, v := range r.operands {
+		if flag := flatten(t.operands[i]); flag.DType() == tensor.Bool && flag.Len() == 1 {
+			taken := r.taken[v]
+			taken[min(flag.Bytes()[0], 1)]++
+			r.taken[v] = taken
+		}
+	}
+	for i, at := range r.pairs {
+		switch old := p.failures[at]; {
+		case t.gaps[i].none():
+		case !slices.Contains(t.failed, i):
+			if p.largest = max(p.largest, t.gaps[i].errors().relativeError()); p.rounded == nil || p.before(at, *p.rounded) {
+				p.rounded = &at
+			}
+		case old == nil || old.generated && !generated:
+			f := &failure{pair: at, region: r, generated: generated}
+			if p.failures[at] = f; p.first == nil || p.first.generated && !generated || p.first.generated == generated && p.before(at, p.first.pair) {
+				p.keep(f, t, i)
+			}
+		}
+	}
+}
+
+func (p *probes) keep(f *failure, t trial, i int) {
+	if p.first != nil {
+		p.first.operands, p.first.want, p.first.got = nil, nil, nil
+	}
+	p.first, f.figures, f.want, f.got = f, t.gaps[i].figures(), tensor.Clone(t.want[i]), t.got[i]
+	for _, operand := range t.operands {
+		f.operands = append(f.operands, tensor.Clone(operand))
+	}
+}
+
+func (p *probes) before(x, y pair) bool {
+	return p.position[x.a.Producer()] < p.position[y.a.Producer()]
+}

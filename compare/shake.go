@@ -1,0 +1,141 @@
+package compare
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// shake runs the graph several times with each node's operands moved at random by as much as that
+// node rounds, and returns the suspects that lie further off than those runs do.
+func (j *judge) shake(suspects []*suspect) (failed []*suspect) {
+	const (
+		fewest, most = 3, 24
+		budget       = 2e10 // of arithmetic, for all the trials
+		hopeless     = 16   // elements far outside their allowance
+	)
+	if len(suspects) == 0 {
+		return nil
+	}
+	var wanted []*ir.Value
+	for _, s := range suspects {
+		wanted, s.moved = append(wanted, j.g.Outputs[s.output]), make([]float64, len(s.x))
+	}
+	steps, random := j.steps(wanted), rand.New(rand.NewPCG(1, 1))
+	for trial := range int(min(max(budget/j.flops, fewest), most)) {
+		values := j.shaken(steps, random)
+		suspects = slices.DeleteFunc(suspects, func(s *suspect) bool {
+			s.observe(values[j.g.Outputs[s.output]])
+			if far := s.excuse(); far >= hopeless && trial > 0 {
+				failed = append(failed, s)
+				return true
+			}
+			return len(s.left) == 0
+		})
+		if len(suspects) == 0 {
+			break
+		}
+	}
+	return append(failed, suspects...)
+}
+
+func (s *suspect) observe(shaken tensor.Value) {
+	if shaken == nil || !slices.Equal(flatten(shaken).Shape(), s.a.Shape()) {
+		return
+	}
+	for i, x := range numbers(flatten(shaken)) {
+		if d := math.Abs(x - s.x[i]); finite(d) {
+			s.moved[i] = max(s.moved[i], d)
+		}
+	}
+}
+
+// step is one node as a graph of its own, whose inputs are what the node reads.
+type step struct {
+	part
+	node    *ir.Node
+	reads   []*ir.Value
+	results []*ir.Value
+	last    []*ir.Value // that no later step reads
+}
+
+func (j *judge) steps(wanted []*ir.Value) (steps []step) {
+	needed := map[*ir.Value]bool{}
+	for _, v := range wanted {
+		needed[v] = true
+	}
+	for _, n := range slices.Backward(j.g.Nodes) {
+		s := step{node: n, reads: n.Reads()}
+		if s.results = slices.DeleteFunc(slices.Clone(n.Outputs()), func(v *ir.Value) bool { return !needed[v] }); len(s.results) == 0 {
+			continue
+		}
+		c, names := ir.NewCopier(n.Op), ir.Names{}
+		for _, v := range s.reads {
+			if c.Map[v] = c.To.AddInput(names.Fresh(v.Name), ir.Type{}); !needed[v] {
+				needed[v], s.last = true, append(s.last, v)
+			}
+		}
+		c.Node(n)
+		c.To.Outputs = c.Values(s.results)
+		s.Graph, steps = c.To, append(steps, s)
+	}
+	slices.Reverse(steps)
+	return steps
+}
+
+// shaken returns the wanted values of one shaken run, or nothing if that fails.
+func (j *judge) shaken(steps []step, random *rand.Rand) map[*ir.Value]tensor.Value {
+	values := map[*ir.Value]tensor.Value{}
+	for i, v := range j.g.Inputs {
+		values[v] = j.operands[i]
+	}
+	for _, s := range steps {
+		own, operands, moved := j.own[s.node], make([]tensor.Value, len(s.reads)), false
+		size := own.epsilon/2 + own.share()/4
+		for i, v := range s.reads {
+			if values[v] == nil {
+				operands[i] = v.Weight.Load()
+			} else if operands[i] = values[v]; size > 0 {
+				operands[i] = nudge(values[v], size, random)
+				moved = moved || operands[i] != values[v]
+			}
+		}
+		for i := 0; i < len(operands) && !moved && own.terms > 1 && size > 0; i++ {
+			operands[i] = nudge(operands[i], size, random) // a sum of exact operands rounds through its weights
+		}
+		results, err := s.alone(j.threads).run(j.ctx, operands)
+		if err != nil {
+			return nil
+		}
+		for i, v := range s.results {
+			values[v] = results[i]
+		}
+		for _, v := range s.last {
+			delete(values, v)
+		}
+	}
+	return values
+}
+
+// nudge moves each element by up to a share of itself. Whole numbers stay, as do the huge ones that
+// stand for infinity: masks and counts are not rounded. It returns value itself if nothing moved.
+func nudge(value tensor.Value, share float64, random *rand.Rand) tensor.Value {
+	const countsUpTo, huge = 1 << 20, 1e37
+	t, ok := value.(*tensor.Tensor)
+	if !ok || !rounds(t.DType()) {
+		return value
+	}
+	elements, moved := numbers(t), false
+	for i, x := range elements {
+		if size := math.Abs(x); size < huge && (size > countsUpTo || x != math.Trunc(x)) {
+			elements[i], moved = x*(1+share*(2*random.Float64()-1)), true
+		}
+	}
+	if !moved {
+		return value
+	}
+	return tensor.FromValues(t.DType(), elements, t.Shape()...)
+}
