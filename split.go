@@ -10,13 +10,11 @@ import (
 	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"
-	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
-	"github.com/onnxsplit/onnxsplit/transform"
 )
 
 // MaxDevices is the most devices that a model is split over.
-const MaxDevices = 4096
+const MaxDevices = partition.MaxDevices
 
 // SplitOptions say how Split splits. Only Devices is needed.
 type SplitOptions struct {
@@ -124,55 +122,6 @@ func (s *splitting) begin(phase string) {
 	if s.Progress != nil {
 		s.Progress(phase)
 	}
-}
-
-// plan decides and rewrites, on a copy of the graph: the check gets the source as it was.
-func (s *splitting) plan(ctx context.Context) (*folder.Contents, error) {
-	s.begin("planning")
-	request, err := s.request()
-	if err != nil {
-		return nil, err
-	}
-	plan, err := partition.Decide(ctx, request)
-	if err != nil {
-		return nil, err
-	}
-	placed, err := transform.Rewrite(request, plan)
-	if err != nil {
-		return nil, err
-	}
-	stages, err := placed.Stages()
-	if err != nil {
-		return nil, err
-	}
-	importDecoder(s.source, placed.Graph)
-	return folder.Lay(s.source.WithGraph(request.Graph), plan, placed, stages), nil
-}
-
-func (s *splitting) request() (r partition.Request, err error) {
-	if s.Devices < 1 || s.Devices > MaxDevices {
-		return r, fmt.Errorf("give the number of devices, from 1 to %d", MaxDevices)
-	}
-	r = partition.Request{Graph: s.source.Graph.Clone(), Devices: s.Devices}
-	if r.Passes, err = partition.ParsePasses(s.Passes); err != nil {
-		return r, err
-	}
-	r.Opset, r.SortGroups, r.MustLower = s.source.Opset(""), s.CTCSortGroups, s.CTCDecode != nil
-	r.Graph.LiftConstants()
-	r.Graph.Prune()
-	if r.Facts, err = ops.Infer(r.Graph, nil); err != nil {
-		return r, err
-	}
-	var first Feed
-	if len(s.feeds) > 0 {
-		first = s.feeds[0]
-	}
-	sizes, _, err := compare.Sizes(r.Graph, s.Dims, s.Shapes, first)
-	if err != nil {
-		return r, err
-	}
-	r.Sized, err = ops.Infer(r.Graph, sizes)
-	return r, err
 }
 
 func (s *splitting) write(ctx context.Context, contents *folder.Contents, draft *folder.Draft) (err error) {

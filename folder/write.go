@@ -41,7 +41,7 @@ func Lay(source *ir.Model, plan *partition.Plan, placed *transform.Placed, stage
 		m.CostedAt = append(m.CostedAt, NewPort(v.Name, placed.Sized.Declarable(v)))
 	}
 	for id := range plan.Devices {
-		m.Devices = append(m.Devices, Device{ID: id})
+		m.Devices = append(m.Devices, Device{ID: id, WeightBytes: plan.Weights[id], PeakBytes: plan.Peaks[id]})
 		c.data = append(c.data, &onnxio.DataFile{Name: fmt.Sprintf("device-%d.data", id)})
 	}
 	digits := max(2, len(strconv.Itoa(len(stages)-1)))

@@ -141,7 +141,7 @@ func (p *planner) apply() (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{Devices: l.Devices, Home: homes, Declined: m.declined, Links: m.Target.Links()}
+	plan := &Plan{Devices: l.Devices, Home: homes}
 	isSplit := map[*ir.Node]bool{}
 	for _, split := range l.Splits {
 		at := slices.IndexFunc(m.strands, func(s *Strand) bool { return slices.Equal(s.positions(position), split.Nodes) })
@@ -159,7 +159,7 @@ func (p *planner) apply() (*Plan, error) {
 		}
 	}
 	plan.Peaks = make([]int, l.Devices)
-	if err := m.measure(plan); err != nil {
+	if err := m.complete(plan); err != nil {
 		return nil, err
 	}
 	if !fits(plan, m.Target) {

@@ -240,7 +240,7 @@ func (p *problem) stores(device []int) (most int) {
 
 // plan reads a placement of the workload as a plan for the graph.
 func (p *problem) plan(device []int) *Plan {
-	plan := &Plan{Devices: p.model.Devices, Home: map[*ir.Node]int{}, Declined: p.declined, Links: p.Target.Links()}
+	plan := &Plan{Devices: p.model.Devices, Home: map[*ir.Node]int{}}
 	for _, u := range p.order {
 		shares := p.shares[u]
 		if shares == nil {
@@ -256,8 +256,6 @@ func (p *problem) plan(device []int) *Plan {
 			}
 		}
 	}
-	decoders, declined, _ := p.decoders(plan.Splits) // newPlanner has seen any error
-	plan.Decoders, plan.Declined = decoders, slices.Concat(plan.Declined, declined)
 	loads, _ := p.Loads(device)
 	for _, load := range loads {
 		plan.Peaks = append(plan.Peaks, load.Peak())
