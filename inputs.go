@@ -3,6 +3,7 @@ package onnxsplit
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,8 +19,8 @@ import (
 type Feed = map[string]tensor.Value
 
 // readFeeds reads input sets for g. Each .npz file and test_data_set folder is one set, and all
-// the NAME=FILE.npy together make one more.
-func readFeeds(g *ir.Graph, sources []string) ([]Feed, error) {
+// the NAME=FILE.npy together make one more. note, which may be nil, is told of conversions.
+func readFeeds(g *ir.Graph, sources []string, note func(string)) ([]Feed, error) {
 	var feeds []Feed
 	var origins []string
 	loose := Feed{}
@@ -44,11 +45,46 @@ func readFeeds(g *ir.Graph, sources []string) ([]Feed, error) {
 		feeds, origins = append(feeds, loose), append(origins, "--inputs")
 	}
 	for i, feed := range feeds {
+		for _, v := range g.Inputs {
+			if converted, _ := convert(feed[v.Name], v.Type); converted != nil {
+				if note != nil {
+					note(fmt.Sprintf("%s: input %q was converted from %v to %v", origins[i], v.Name, ir.TypeOf(feed[v.Name]).DType, v.Type.DType))
+				}
+				feed[v.Name] = converted
+			}
+		}
 		if _, err := runtime.Arguments(g.Inputs, feed); err != nil {
 			return nil, fmt.Errorf("%s: %w", origins[i], err)
 		}
 	}
 	return feeds, nil
+}
+
+// convert gives an array the element type that is plainly meant, as NumPy's defaults are seldom a
+// model's. Floats may round to other floats, but no other value may change. It returns nil if the
+// array needs no conversion, or allows none.
+func convert(value tensor.Value, to ir.Type) (converted *tensor.Tensor, exact bool) {
+	isNumber := func(d tensor.DType) bool { return d.IsFloat() || d.IsInt() || d == tensor.Bool }
+	t, ok := value.(*tensor.Tensor)
+	if !ok || to.Kind != ir.Tensor || t.DType() == to.DType || !isNumber(t.DType()) || !isNumber(to.DType) {
+		return nil, false
+	}
+	before := tensor.Values[float64](t)
+	if converted = tensor.New(to.DType, t.Shape()...); t.DType().IsFloat() {
+		tensor.WriteFrom(converted, before, false)
+	} else {
+		tensor.WriteFrom(converted, tensor.Values[int64](t), false)
+	}
+	exact = true
+	for i, x := range tensor.Values[float64](converted) {
+		if x == before[i] || math.IsNaN(x) && math.IsNaN(before[i]) {
+			continue
+		}
+		if exact = false; !t.DType().IsFloat() || !to.DType.IsFloat() || math.IsInf(x, 0) || math.IsNaN(x) {
+			return nil, false
+		}
+	}
+	return converted, exact
 }
 
 // readSource reads one argument of --inputs. whole is true if it is an input set by itself.

@@ -25,6 +25,9 @@ type RunOptions struct {
 
 	Threads int // 0 means one for each processor
 	Repeat  int // how often to compute it all; 0 means once
+
+	// Note, if not nil, is told of inputs that were converted to the model's element types.
+	Note func(text string)
 }
 
 // RunResult is what Run computed.
@@ -46,7 +49,7 @@ func Run(ctx context.Context, path string, options RunOptions) (*RunResult, erro
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	feeds, err := readFeeds(g, options.Inputs)
+	feeds, err := readFeeds(g, options.Inputs, options.Note)
 	if err != nil {
 		return nil, err
 	}

@@ -45,6 +45,9 @@ type SplitOptions struct {
 
 	// Progress, if not nil, is told of each phase as it begins.
 	Progress func(phase string)
+
+	// Note, if not nil, is told of inputs that were converted to the model's element types.
+	Note func(text string)
 }
 
 // ErrDifferent and ErrUndecided say that the check did not show a split to be equal to its source.
@@ -77,7 +80,7 @@ func SplitModel(ctx context.Context, model *ir.Model, dir string, options SplitO
 		}
 	}
 	var err error
-	if s.feeds, err = readFeeds(s.source.Graph, s.Inputs); err != nil {
+	if s.feeds, err = readFeeds(s.source.Graph, s.Inputs, s.Note); err != nil {
 		return nil, err
 	}
 	var draft *folder.Draft

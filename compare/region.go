@@ -1,6 +1,7 @@
 package compare
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -138,7 +139,7 @@ func operandsOf(g *ir.Graph, feed Feed) []tensor.Value {
 }
 
 // Repro is a divergence on its own: the nodes of each side as a graph, inputs for both, and what
-// each makes of them. ResultB is nil if the second graph fails.
+// each makes of them. A result is nil if its graph fails.
 type Repro struct {
 	A, B             *ir.Graph
 	Inputs           []tensor.Value
@@ -150,6 +151,17 @@ func (al *alignment) repro(f *failure) *Repro {
 	repro := &Repro{A: r.a.Graph, B: r.b.Graph, ResultA: f.want, ResultB: f.got}
 	for _, v := range r.operands {
 		repro.Inputs = append(repro.Inputs, f.operands[slices.Index(f.region.operands, v)])
+	}
+	for g, result := range map[*ir.Graph]tensor.Value{repro.A: cmp.Or(f.want, f.got), repro.B: cmp.Or(f.got, f.want)} {
+		for i, v := range g.Inputs {
+			v.Declare(ir.TypeOf(repro.Inputs[i]))
+		}
+		if v := g.Outputs[0]; !slices.Contains(g.Inputs, v) {
+			v.Name = f.a.Name
+			v.Declare(ir.TypeOf(result))
+		}
+		g.Described = nil
+		g.MakeNamesUnique()
 	}
 	return repro
 }

@@ -53,7 +53,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "print one JSON document, on failure too")
-	root.AddCommand(splitCommand(c), runCommand(c), inspectCommand(c), exampleCommand(c))
+	root.AddCommand(splitCommand(c), compareCommand(c), runCommand(c), inspectCommand(c), exampleCommand(c))
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

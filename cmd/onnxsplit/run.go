@@ -10,7 +10,7 @@ import (
 )
 
 func runCommand(c *console) *cobra.Command {
-	var options onnxsplit.RunOptions
+	options := onnxsplit.RunOptions{Note: c.note}
 	command := &cobra.Command{
 		Use:   "run MODEL|DIR --inputs FILE -o OUT",
 		Short: "Run a model or a split folder on the CPU",

@@ -13,7 +13,7 @@ import (
 )
 
 func splitCommand(c *console) *cobra.Command {
-	var options onnxsplit.SplitOptions
+	options := onnxsplit.SplitOptions{Note: c.note}
 	var dir, example string
 	command := &cobra.Command{
 		Use:   "split MODEL -o DIR --devices N",

@@ -25,6 +25,12 @@ func (c *console) progress(phase string) {
 	}
 }
 
+// note tells of something that was done unasked.
+func (c *console) note(text string) {
+	c.progress("")
+	line(c.err, "onnxsplit: note: %s", text)
+}
+
 // verdict prints the verdict of a report, in colour on a terminal, and its summary.
 func (c *console) verdict(w io.Writer, report *compare.Report) {
 	word := printable(fmt.Sprint(report.Verdict))

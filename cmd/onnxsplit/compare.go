@@ -1,0 +1,184 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/onnxsplit/onnxsplit"
+	"github.com/onnxsplit/onnxsplit/compare"
+)
+
+func compareCommand(c *console) *cobra.Command {
+	options := onnxsplit.CompareOptions{Note: c.note}
+	options.Map, options.Ranges = map[string]string{}, map[string]compare.Range{}
+	relative, absolute := map[string]float64{}, map[string]float64{}
+	command := &cobra.Command{
+		Use:   "compare A B",
+		Short: "Decide whether two models compute the same, and find where they part",
+		Long: `Decide whether two models compute the same, and find where they part.
+
+Each side is a model or a split folder. B may also be saved outputs: an .npz file,
+or a test_data_set folder. The exit code is 0 for equal, 1 for different, and 4 if
+neither could be shown.`,
+		Example: `  onnxsplit compare old.onnx new.onnx
+  onnxsplit compare model.onnx quantized.onnx --inputs x.npz --atol 0.05
+  onnxsplit compare model.onnx from-device.npz --inputs x.npz`,
+		Args: cobra.ExactArgs(2),
+		RunE: func(command *cobra.Command, args []string) error {
+			options.Tolerances = tolerances(relative, absolute)
+			c.progress("comparing")
+			report, err := onnxsplit.Compare(command.Context(), args[0], args[1], options)
+			c.progress("")
+			if err != nil {
+				return err
+			}
+			c.exit = map[compare.Verdict]int{compare.Different: exitDifferent, compare.Undecided: exitUndecided}[report.Verdict]
+			c.show(report, func(w io.Writer) { c.printReport(w, report) })
+			return nil
+		},
+	}
+	flags := command.Flags()
+	flags.StringArrayVar(&options.Inputs, "inputs", nil, "run this .npz `FILE`, test_data_set folder or NAME=x.npy (default: generated inputs)")
+	flags.IntVar(&options.Samples, "samples", 2, "generate `N` sets of inputs")
+	flags.Uint64Var(&options.Seed, "seed", 0, "generate inputs from the seed `N`")
+	flags.Func("range", "bound the generated values of an input, as `INPUT=LO:HI`", rangeFlag(options.Ranges))
+	sizeFlags(flags, &options.Dims, &options.Shapes)
+	flags.Func("rtol", "accept an error of `[OUTPUT=]X` times each element of A, plus --atol", toleranceFlag(relative))
+	flags.Func("atol", "accept an absolute error of `[OUTPUT=]X`", toleranceFlag(absolute))
+	flags.BoolVar(&options.Exact, "exact", false, "ask for equal bits")
+	flags.Func("map", "pair an input or output of A with one of B, as `A=B`", func(text string) error {
+		a, b, ok := strings.Cut(text, "=")
+		if options.Map[a] = b; !ok {
+			return errors.New("write it as in logits=output_0")
+		}
+		return nil
+	})
+	flags.BoolVar(&options.ExtraOutputs, "extra-outputs", false, "let B have outputs that A lacks")
+	flags.StringVar(&options.Repro, "save-repro", "", "write the diverging nodes, their inputs and both results to `DIR`")
+	flags.IntVar(&options.Threads, "threads", 0, "use `N` threads (default: one for each processor)")
+	return command
+}
+
+// cutLast splits NAME=VALUE, where the name may hold "=" itself, or be left out with its "=".
+func cutLast(text string) (name, value string) {
+	at := strings.LastIndex(text, "=")
+	return text[:max(at, 0)], text[at+1:]
+}
+
+func rangeFlag(ranges map[string]compare.Range) func(string) error {
+	return func(text string) error {
+		name, bounds := cutLast(text)
+		first, last, _ := strings.Cut(bounds, ":")
+		lo, errLo := strconv.ParseFloat(first, 64)
+		hi, errHi := strconv.ParseFloat(last, 64)
+		if ranges[name] = (compare.Range{Lo: lo, Hi: hi}); name == "" || errLo != nil || errHi != nil {
+			return errors.New("write it as in pixels=0:255")
+		}
+		return nil
+	}
+}
+
+func toleranceFlag(byOutput map[string]float64) func(string) error {
+	return func(text string) (err error) {
+		name, number := cutLast(text)
+		if byOutput[name], err = strconv.ParseFloat(number, 64); err != nil {
+			return errors.New("write it as in 1e-3, or logits=1e-3")
+		}
+		return nil
+	}
+}
+
+// tolerances joins the two flags. What an output lacks, it takes from the flag without a name.
+func tolerances(relative, absolute map[string]float64) map[string]compare.Tolerance {
+	of := func(flag map[string]float64, output string) float64 {
+		if x, ok := flag[output]; ok {
+			return x
+		}
+		return flag[""]
+	}
+	outputs, joined := maps.Clone(relative), map[string]compare.Tolerance{}
+	maps.Copy(outputs, absolute)
+	for output := range outputs {
+		joined[output] = compare.Tolerance{Rel: of(relative, output), Abs: of(absolute, output)}
+	}
+	return joined
+}
+
+func (c *console) printReport(w io.Writer, r *compare.Report) {
+	if len(r.Outputs) > 0 {
+		printOutputs(w, r.Outputs)
+		line(w, "")
+	}
+	if r.Divergence != nil {
+		printDivergence(w, r.Divergence)
+		line(w, "")
+	} else if r.Rounding != nil {
+		line(w, "Rounding starts at %v.", r.Rounding.StartsAt)
+	}
+	if r.SameNodes+r.ChangedNodes > 0 {
+		line(w, "B has %s as in A, and %d changed in %s. Ran %s.",
+			plural(r.SameNodes, "node"), r.ChangedNodes, plural(r.Regions, "region"), plural(r.InputSets, "input set"))
+	}
+	for _, note := range r.Notes {
+		line(w, "Note: %s.", note)
+	}
+	c.verdict(w, r)
+}
+
+func printOutputs(w io.Writer, outputs []compare.Output) {
+	rows := [][]any{{"Output", "", "Max abs", "Max rel", "ULPs", "Cosine", "Top-k", "Passes at"}}
+	for _, o := range outputs {
+		row := []any{o.Name, map[bool]string{true: "ok", false: "DIFFERS"}[o.Pass]}
+		if o.Mismatch == "" {
+			top, passes := "-", fmt.Sprintf("none: %d NaN or Inf differ", o.NonFinite)
+			if o.K > 0 {
+				top = fmt.Sprintf("%.4g%% of %d", 100*o.TopK, o.K)
+			}
+			if o.Differing == 0 {
+				passes = "--exact"
+			} else if o.Passes != nil {
+				passes = fmt.Sprintf("--rtol %g --atol %g", o.Passes.Rel, o.Passes.Abs)
+			} else if o.NonFinite == 0 {
+				passes = "none"
+			}
+			short := func(x float64) string { return fmt.Sprintf("%.3g", x) }
+			row = append(row, short(o.MaxAbs), short(o.MaxRel), short(o.ULPs), fmt.Sprintf("%.6f", o.Cosine), top, passes)
+		}
+		rows = append(rows, row)
+	}
+	table(w, rows)
+}
+
+func printDivergence(w io.Writer, d *compare.Divergence) {
+	line(w, "First divergence")
+	var rows [][]any
+	add := func(label, format string, args ...any) {
+		rows = append(rows, []any{"  " + label, fmt.Sprintf(format, args...)})
+	}
+	if d.A != nil {
+		add("In A", "%v", d.A)
+	}
+	if d.B != nil {
+		add("In B", "%v", d.B)
+	}
+	for _, cause := range d.Causes {
+		add("Cause", "%s", cause)
+	}
+	if d.Figures != nil {
+		operands := map[bool]string{true: "generated ", false: ""}[d.Generated]
+		add("Result", "on the same %soperands, %q %v", operands, d.Value, d.Figures)
+		if e := d.Figures.Worst; e != nil {
+			add("Worst", "%v is %s in A and %s in B", e.Index, e.A, e.B)
+		}
+	}
+	if d.Others > 0 {
+		add("Later", "%s also wrong on the same operands", plural(d.Others, "more result"))
+	}
+	table(w, rows)
+}
