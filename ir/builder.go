@@ -1,8 +1,6 @@
 package ir
 
 import (
-	"fmt"
-
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -80,7 +78,7 @@ func (b *Builder) Const(t *tensor.Tensor) *Value {
 	if len(t.Bytes()) > short || t.DType() == tensor.String {
 		return b.Graph.AddInitializer(b.name("const"), tensor.Constant(t))
 	}
-	key := fmt.Sprint(t, t.Bytes())
+	key := t.String() + string(t.Bytes())
 	if b.constants[key] == nil {
 		if b.constants == nil {
 			b.constants = map[string]*Value{}
