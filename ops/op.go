@@ -102,6 +102,9 @@ func Bind(n *ir.Node) (bound *Bound, err error) {
 	if !Known(n) {
 		failf("this operator is not implemented at opset %d", n.Opset)
 	}
+	if f := FusedOf(n); f != nil {
+		return &Bound{n, f.rules()}, nil
+	}
 	record := table[opID{n.Domain, n.Op}]
 	for i := range record.inputs {
 		if n.Input(i) == nil {

@@ -1,6 +1,8 @@
 package runtime
 
 import (
+	"slices"
+
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 )
@@ -9,18 +11,37 @@ import (
 // outputs, which include the watched values, are all still computed, in the same order.
 func optimize(g *ir.Graph) {
 	for _, n := range g.Nodes {
-		if n.Is("Transpose") {
-			foldTranspose(g, n)
+		if (n.Is("MatMul") || n.Is("Gemm")) && n.Input(0) != nil && n.Input(1) != nil {
+			readTransposed(n)
 		}
 	}
 	g.Prune()
 }
 
-// foldTranspose makes a Transpose of a weight a view of that weight.
-func foldTranspose(g *ir.Graph, n *ir.Node) {
-	if w := n.Input(0).Constant(); w != nil && len(w.Shape()) == 2 && n.Output(0) != nil {
-		if perm := ops.Permutation(n, 2); len(perm) == 2 && perm[0] == 1 && perm[1] == 0 {
-			g.Initialize(n.Output(0), w.Transpose(perm...))
+// readTransposed lets a product read the operands of Transposes where they lie.
+func readTransposed(n *ir.Node) {
+	var flipped [2]bool
+	for i, name := range []string{"transA", "transB"} {
+		t := n.Input(i).Producer()
+		if flipped[i] = t.Is("Transpose") && swapsLastAxes(t); flipped[i] {
+			n.SetInput(i, t.Input(0))
+			n.SetAttr(name, 1-min(ir.AttrOr(n, name, 0), 1))
 		}
 	}
+	if n.Is("MatMul") && (flipped[0] || flipped[1]) {
+		n.Attrs = ops.FusedNode(n, ops.FusedProduct{TransA: flipped[0], TransB: flipped[1]}).Attrs
+	}
+}
+
+func swapsLastAxes(t *ir.Node) bool {
+	if t.Input(0) == nil {
+		return false
+	}
+	rank := 0
+	if w := t.Input(0).Constant(); w != nil {
+		rank = len(w.Shape())
+	}
+	perm := ops.Permutation(t, rank)
+	last := len(perm) - 1
+	return last > 0 && perm[last] == last-1 && perm[last-1] == last && slices.IsSorted(perm[:last])
 }
