@@ -201,6 +201,8 @@ func (f minifloat) encode(v float64, saturate bool) int {
 	switch {
 	case code == 0 && f.nan == f.sign: // these types spend negative zero on NaN
 		return 0
+	case f.mantissa == 0 && !saturate && math.Abs(v) < f.decode(0): // this type has no zero
+		return f.nan
 	case code <= f.largest:
 		return sign | code
 	case saturate || f.nan == 0:

@@ -112,3 +112,11 @@ func TestIntegersWrap(t *testing.T) {
 		}
 	}
 }
+
+func TestFloat8E8M0Underflows(t *testing.T) {
+	for _, v := range []float64{0, 0x1p-128} {
+		if plain, held := rounded(Float8E8M0, v, false), rounded(Float8E8M0, v, true); !math.IsNaN(plain) || held != 0x1p-127 {
+			t.Errorf("%v becomes %v, or %v with saturation", v, plain, held)
+		}
+	}
+}
