@@ -185,7 +185,7 @@ func (e *explainer) weights(at twoNodes, values pair, a, b *tensor.Weight) {
 		return
 	}
 	d := diffWeights(flatten(a.Load()), flatten(b.Load()))
-	if d.differing == 0 {
+	if d.worst.A == "" { // only the bits of a NaN differ
 		return
 	}
 	k := edited
@@ -206,26 +206,53 @@ type weightDiff struct {
 	worst              Element
 }
 
-// diffWeights goes through two tensors of one type and shape in pieces, as they may be huge.
+// diffWeights counts all the differences of two tensors of one type and shape, which may be huge. It
+// looks for the worst among the first that it meets.
 func diffWeights(a, b *tensor.Tensor) weightDiff {
-	const piece, fewSteps = 1 << 14, 4
+	const piece, searched, fewSteps = 1 << 12, 1 << 12, 4
 	d, furthest := weightDiff{rounded: rounds(a.DType())}, -1.0
 	for lo := 0; lo < a.Len(); lo += piece {
 		x := a.Span(lo, min(lo+piece, a.Len()))
-		g := newGap(x, b.Span(lo, lo+x.Len()))
-		if g.none() && 4*d.differing+piece <= d.nonzero {
-			continue // enough were counted
+		y := b.Span(lo, lo+x.Len())
+		same := x.Identical(y)
+		if !same || d.nonzero < 4*(d.differing+piece) { // a count far over that of the differences is enough
+			d.nonzero += unequal(x, tensor.New(x.DType(), x.Len()))
 		}
-		for _, element := range numbers(x) {
-			if element != 0 {
-				d.nonzero++
+		if same {
+			continue
+		}
+		if d.rounded || d.differing < searched {
+			f := newGap(x, y).errors()
+			if d.rounded = d.rounded && f.NonFinite == 0 && f.ULPs <= fewSteps; f.Worst != nil && f.MaxAbs > furthest {
+				furthest, d.worst = f.MaxAbs, Element{coordinates(lo+f.Worst.Index[0], a.Shape()), f.Worst.A, f.Worst.B}
 			}
 		}
-		f := g.errors()
-		d.differing, d.rounded = d.differing+f.Differing, d.rounded && f.NonFinite == 0 && f.ULPs <= fewSteps
-		if f.Worst != nil && f.MaxAbs > furthest {
-			furthest, d.worst = f.MaxAbs, Element{coordinates(lo+f.Worst.Index[0], a.Shape()), f.Worst.A, f.Worst.B}
-		}
+		d.differing += unequal(x, y)
 	}
 	return d
+}
+
+// unequal counts the elements whose bits differ.
+func unequal(a, b *tensor.Tensor) int {
+	switch a.DType().Width() {
+	case 0:
+		return unequalOf[string](a, b)
+	case 1:
+		return unequalOf[uint8](a, b)
+	case 2:
+		return unequalOf[uint16](a, b)
+	case 4:
+		return unequalOf[uint32](a, b)
+	}
+	return unequalOf[uint64](a, b)
+}
+
+func unequalOf[T tensor.Element](a, b *tensor.Tensor) (n int) {
+	other := tensor.Data[T](b)
+	for i, x := range tensor.Data[T](a) {
+		if x != other[i] {
+			n++
+		}
+	}
+	return n
 }

@@ -117,9 +117,6 @@ func (p part) run(ctx context.Context, operands []tensor.Value) ([]tensor.Value,
 	return program.Run(ctx, feedOf(p.Graph, operands))
 }
 
-// alone is p with a program of its own, whose buffers go when it does.
-func (p part) alone(threads int) part { return newPart(p.Graph, p.nodes, threads) }
-
 func feedOf(g *ir.Graph, operands []tensor.Value) Feed {
 	feed := make(Feed, len(operands))
 	for i, v := range operands {

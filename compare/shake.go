@@ -55,7 +55,7 @@ func (s *suspect) observe(shaken tensor.Value) {
 
 // step is one node as a graph of its own, whose inputs are what the node reads.
 type step struct {
-	part
+	graph   *ir.Graph
 	node    *ir.Node
 	reads   []*ir.Value
 	results []*ir.Value
@@ -80,7 +80,8 @@ func (j *judge) steps(wanted []*ir.Value) (steps []step) {
 		}
 		c.Node(n)
 		c.To.Outputs = c.Values(s.results)
-		s.Graph, steps = c.To, append(steps, s)
+		s.graph = c.To
+		steps = append(steps, s)
 	}
 	slices.Reverse(steps)
 	return steps
@@ -106,7 +107,7 @@ func (j *judge) shaken(steps []step, random *rand.Rand) map[*ir.Value]tensor.Val
 		for i := 0; i < len(operands) && !moved && own.terms > 1 && size > 0; i++ {
 			operands[i] = nudge(operands[i], size, random) // a sum of exact operands rounds through its weights
 		}
-		results, err := s.alone(j.threads).run(j.ctx, operands)
+		results, err := newPart(s.graph, nil, j.threads).run(j.ctx, operands) // a kept program would keep its buffers
 		if err != nil {
 			return nil
 		}
