@@ -2,6 +2,7 @@ package ops
 
 import (
 	"math"
+	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -100,12 +101,29 @@ func leakyRelu(alpha float32) function {
 
 // exponentialUnit returns scale times: x if that is positive, else alpha * (e^(x/width) - 1).
 func exponentialUnit(scale, alpha, width float32) function {
-	return function{exact: func(x float64) float64 {
-		if x <= 0 {
-			x = float64(alpha) * math.Expm1(x/float64(width))
-		}
-		return float64(scale) * x
-	}}
+	return function{
+		exact: func(x float64) float64 {
+			return float64(scale) * (max(x, 0) + float64(alpha)*math.Expm1(min(x, 0)/float64(width)))
+		},
+		fast: func(dst, x []float32) {
+			kernel.Min.RowScalar(dst, x, 0)
+			kernel.Div.RowScalar(dst, dst, width)
+			kernel.Exp(dst, dst)
+			kernel.ScaleShift(dst, dst, alpha, -alpha)
+			addPositive(dst, x)
+			kernel.Mul.RowScalar(dst, dst, scale)
+		},
+	}
+}
+
+// addPositive adds max(x, 0) to dst. A branch on the sign would be mispredicted half the time.
+func addPositive(dst, x []float32) {
+	positive := make([]float32, min(len(dst), 512))
+	for part := range slices.Chunk(dst, cap(positive)) {
+		kernel.Relu(positive[:len(part)], x)
+		kernel.Add.Rows(part, part, positive)
+		x = x[len(part):]
+	}
 }
 
 func bindDropout(n node) rules {

@@ -107,6 +107,12 @@ func (c *call) combineInto(out, x *tensor.Tensor, o operation, y *tensor.Tensor)
 		failf("it mixes %v and %v", x.DType(), y.DType())
 	case x.DType() == tensor.Float32 && int(o) < len(vectorised):
 		zip(c, out, x, y, func(dst []float32, x, y lane[float32]) { vectorRow(vectorised[o], dst, x, y) })
+	case x.DType() == tensor.Float32 && o == leak && x.Len() == out.Len():
+		zip(c, out, x, y, func(dst []float32, x, y lane[float32]) {
+			kernel.Min.RowScalar(dst, x.data, 0)
+			vectorRow(kernel.Mul, dst, lane[float32]{dst, 1}, y)
+			addPositive(dst, x.data)
+		})
 	default:
 		loopsOf(x).combine(c, o, out, x, y)
 	}

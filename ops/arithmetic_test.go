@@ -124,6 +124,7 @@ func TestBroadcasting(t *testing.T) {
 		{"Add", func(x, y float64) float64 { return x + y }},
 		{"Sub", func(x, y float64) float64 { return x - y }},
 		{"Mul", func(x, y float64) float64 { return x * y }},
+		{"PRelu", func(x, y float64) float64 { return max(x, 0) + min(x, 0)*y }},
 		{"Max", math.Max},
 		{"Min", math.Min},
 	}

@@ -142,8 +142,8 @@ func (c *call) quantize(out, x, scale, zero *tensor.Tensor, saturate bool) *tens
 	if zero != nil && zero.DType() != dtype {
 		failf("its zero point is %v and its result %v", zero.DType(), dtype)
 	}
-	if scale.Len() == 1 && x.DType() == tensor.Float32 && dtype.IsInt() && dtype.Bits() == 8 {
-		return either(dtype.IsSigned(), quantizeBytes[int8], quantizeBytes[uint8])(c, out, x, floats(scale)[0], zero)
+	if x.DType() == tensor.Float32 && dtype.IsInt() && dtype.Bits() == 8 {
+		return either(dtype.IsSigned(), quantizeBytes[int8], quantizeBytes[uint8])(c, out, x, scale, either(zero != nil, zero, tensor.New(dtype)))
 	}
 	x, zero = c.combine(x, over, scale), c.convert(zero, x.DType())
 	if !dtype.IsInt() {
@@ -155,12 +155,15 @@ func (c *call) quantize(out, x, scale, zero *tensor.Tensor, saturate bool) *tens
 	return c.convertInto(out, c.apply(clamp, c.update(c.apply(function{exact: math.RoundToEven}, x), plus, zero)), true)
 }
 
-func quantizeBytes[Q kernel.Byte](c *call, out, x *tensor.Tensor, scale float32, zero *tensor.Tensor) *tensor.Tensor {
-	var offset Q
-	if zero != nil {
-		offset = tensor.Data[Q](zero)[0]
-	}
-	return mapRows(c, out, x, func(dst []Q, x []float32) { kernel.Quantize(dst, x, scale, offset) })
+func quantizeBytes[Q kernel.Byte](c *call, out, x, scale, zero *tensor.Tensor) *tensor.Tensor {
+	dst, src, scales, zeros := tensor.Data[Q](out), floats(x), floats(scale), tensor.Data[Q](zero)
+	c.walkBroadcast(out, []*tensor.Tensor{scale, zero}, func(s stretch) {
+		scale, zero := laneOf(s, 0, scales), laneOf(s, 1, zeros)
+		for i, n := 0, either(scale.step == 0, s.n, 1); i < s.n; i += n {
+			kernel.Quantize(dst[s.at+i:][:n], src[s.at+i:], scale.at(i), zero.at(i))
+		}
+	})
+	return out
 }
 
 func bindDequantize(n node) rules {
