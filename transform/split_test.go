@@ -43,7 +43,7 @@ func request(t *testing.T, g *ir.Graph, inputs feed) partition.Request {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return partition.Request{Graph: g, Facts: facts, Sized: sized}
+	return partition.Request{Opset: 21, Graph: g, Facts: facts, Sized: sized}
 }
 
 // planFor cuts one node, and puts the others on device 0.
@@ -237,6 +237,19 @@ var operators = []struct {
 	{"float[2,6,4,4] x", "y = MaxPool<kernel_shape=[2,2]>(x)", []int{7, 22}, 2},
 	{"float[2,6,4] x, float[6] s, float[6] b, float[6] m, float[6] v", "y = BatchNormalization(x, s, b, m, v)", []int{9, 21}, 3},
 	{"float[4,3,6] x, float[6] s, float[6] b", "y = LayerNormalization(x, s, b)", []int{17, 21}, 2},
+	{"float[2,4,5] x, float[4,3,2] w, float[3] b", "y = ConvTranspose<strides=[2]>(x, w, b)", []int{7, 22}, 2},
+	{"float[N,6,5] x, float[6,2,2] w, float[6] b", "y = ConvTranspose<group=3>(x, w, b)", []int{7, 22}, 1},
+	{"uint8[N,4,5] x, float s, uint8 z, int8[8,1,2] w, float[8] ws, int8[8] wz, int32[8] b", "y = QLinearConv<group=4>(x, s, z, w, ws, wz, s, z, b)", []int{10}, 1},
+	{"uint8[2,4,6] a, uint8[2,6,4] b, uint8[4] az, uint8[2,1,4] bz", "y = MatMulInteger(a, b, az, bz)", []int{10}, 4},
+	{"float[2,12,3] x, float[12] s, float[12] b", "y = GroupNormalization<num_groups=4>(x, s, b)", []int{21}, 2},
+	{"float[2,4,6] a, float[1,6,3,3] b", `y = Einsum<equation="bij,bjkk->kib">(a, b)`, []int{12}, 3},
+	{"float[3,48] a, uint8[6,3,8] b, float[18] s, uint8[6,2] z, float[6] c", "y = com.microsoft.MatMulNBits<K=48, N=6, block_size=16>(a, b, s, z, , c)", []int{21}, 2},
+	{"float[N,3,24] q, float[N,3,12] k, float[N,3,6] v, float[6,3,3] m", "y, z = Attention<q_num_heads=6, kv_num_heads=3>(q, k, v, m)", []int{23}, 1},
+	{"float[2,3,12] x, float[2,3,2] c, float[2,3,2] s", "y = RotaryEmbedding<num_heads=3>(x, c, s)", []int{23}, 1},
+	{"float[N,3,5] x, float[5,24] w, float[24] b, float[2,N,4,3,2] p", "y, z = com.microsoft.Attention<num_heads=4>(x, w, b, , p)", []int{21}, 1},
+	{"float[N,3,8] q, float[N,5,8] k, float[24] b", "y = com.microsoft.MultiHeadAttention<num_heads=4>(q, k, k, b)", []int{21}, 1},
+	{"float[1,2,24] q, float[1,2,12] k, float[1,3,3,4] p, float[6] s", "l = Constant<value=int32[1]{4}>() n = Constant<value=int32{5}>() " +
+		"y, z = com.microsoft.GroupQueryAttention<num_heads=6, kv_num_heads=3>(q, k, k, p, p, l, n, , , , , s)", []int{21}, 1},
 	{"float[4,6,3] x", "y = Softmax<axis=1>(x)", []int{8, 11, 13, 21}, 3},
 	{"float16[4,6] x", "y = LogSoftmax<axis=1>(x)", []int{8, 21}, 2},
 	{"float[4,9] x", "y = ArgMax<axis=1, keepdims=0>(x)", []int{11, 21}, 2},
