@@ -137,6 +137,8 @@ func catch(n *ir.Node, err *error) {
 	case nil:
 	case failure:
 		*err = fmt.Errorf("%v: %w", n, cause.error)
+	case unknown: // a kernel has every operand's content, so it asked for integers in vain
+		*err = fmt.Errorf("%v: an operand that must hold integers does not", n)
 	case runtime.Error:
 		*err = fmt.Errorf("%v: its operands or attributes do not suit it (%w)", n, cause)
 	default:

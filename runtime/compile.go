@@ -23,7 +23,7 @@ type routine struct {
 // step runs one node. An omitted input or output has the slot omitted.
 type step struct {
 	node            *ir.Node
-	bound           *ops.Bound
+	compute         func(env *ops.Env, inputs []tensor.Value) ([]tensor.Value, error)
 	inputs, outputs []int
 	reads           []int // inputs and captures
 	reused          []bool
@@ -48,6 +48,7 @@ func (p *Program) compile(source *ir.Graph, watch []*ir.Value) (*routine, error)
 	inline(c, source)
 	g, results := c.To, len(source.Outputs)
 	g.Outputs = c.Values(slices.Concat(source.Outputs, watch))
+	p.options.markCustom(g)
 	g.LiftConstants()
 	inputs := slices.Clone(g.Inputs)
 	g.Prune()
@@ -93,6 +94,11 @@ func inline(c *ir.Copier, g *ir.Graph) {
 		}
 		for _, inner := range body.Nodes {
 			inner.Name = n.Label() + "/" + inner.Label()
+			for _, v := range inner.Outputs() {
+				if v != nil {
+					v.Name = resultName(n) + "/" + v.Name
+				}
+			}
 		}
 		inline(c, body)
 		for i, result := range body.Outputs {
@@ -118,15 +124,21 @@ func (p *Program) loader(w *tensor.Weight) func() *tensor.Tensor {
 
 func (p *Program) step(n *ir.Node, slots func([]*ir.Value) []int) (s step, err error) {
 	s = step{node: n, inputs: slots(n.Inputs()), outputs: slots(n.Outputs()), reads: slots(n.Reads())}
-	if s.bound, err = ops.Bind(n); err != nil {
+	if custom := p.options.operator(n); custom != nil {
+		s.compute = custom.bind(n)
+		return s, nil
+	}
+	bound, err := ops.Bind(n)
+	if err != nil {
 		return s, err
 	}
+	s.compute = bound.Run
 	for _, v := range n.Inputs() {
 		s.reused = append(s.reused, p.options.Prepare && v.Constant() != nil)
 	}
-	if ops.Random(n) { // by name, so that a node draws alike wherever it is placed
+	if ops.Random(n) {
 		h := fnv.New64a()
-		h.Write([]byte(n.Label()))
+		h.Write([]byte(resultName(n)))
 		s.seed = h.Sum64() ^ p.options.Seed
 	}
 	for g := range n.Subgraphs() {
@@ -140,6 +152,17 @@ func (p *Program) step(n *ir.Node, slots func([]*ir.Value) []int) (s step, err e
 		s.subgraphs[g] = subroutine{r, slots(slices.DeleteFunc(g.Captures(), isCopied))}
 	}
 	return s, nil
+}
+
+// resultName identifies a node in a split model as in its source, so that it draws alike in both.
+// Splitting names the nodes that have no name, but keeps the names of values.
+func resultName(n *ir.Node) string {
+	for _, v := range n.Outputs() {
+		if v != nil {
+			return v.Name
+		}
+	}
+	return ""
 }
 
 // isCopied reports whether a subgraph that reads v has it as a constant of its own.

@@ -6,6 +6,7 @@ package runtime
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"runtime/debug"
@@ -24,12 +25,16 @@ type Options struct {
 	// Threads is how many threads one run uses. Zero means one for each processor.
 	Threads int
 
-	// Prepare trades memory and a slower first run for faster later ones: weights are packed for
-	// their kernels, and what follows from weights alone is computed once.
+	// Prepare trades memory and a slower first run for faster later ones: weights are read once and
+	// packed for their kernels.
 	Prepare bool
 
 	// Seed starts the draws of random operators. Runs with one seed draw alike.
 	Seed uint64
+
+	// Operators are the caller's own, by name: "Op", or "domain::Op" outside ONNX's own domain. One
+	// takes the place of a built-in operator, but not of a function that the model defines.
+	Operators map[string]Operator
 
 	// Watch lists values of the graph that Observe is called with, in the order of their nodes, on
 	// the goroutine that called Run. The value is valid during the call. An error ends the run.
@@ -56,18 +61,27 @@ func (e *UnsupportedError) Error() string {
 // Compile prepares a graph, which it leaves as it is. If operators are missing, the error is an
 // *UnsupportedError with all of them.
 func Compile(g *ir.Graph, options Options) (*Program, error) {
-	if missing := Missing(g); len(missing) > 0 {
+	if missing := options.missing(g); len(missing) > 0 {
 		return nil, &UnsupportedError{missing}
+	}
+	for _, v := range options.Watch {
+		if v.Graph() != g || options.Observe == nil {
+			return nil, fmt.Errorf("to watch %q, it must be a value of the graph itself, and Observe must be set", v.Name)
+		}
 	}
 	p := &Program{options: options, inputs: g.Inputs, pool: parallel.New(options.Threads)}
 	p.arenas.New = func() any { return new(arena) }
 	var err error
-	p.main, err = p.compile(g, options.Watch)
-	return p, err
+	if p.main, err = p.compile(g, options.Watch); err != nil {
+		return nil, err
+	}
+	return p, nil
 }
 
 // Missing returns the operators that the graph uses and the runtime lacks, sorted.
-func Missing(g *ir.Graph) []string {
+func Missing(g *ir.Graph) []string { return Options{}.missing(g) }
+
+func (o Options) missing(g *ir.Graph) []string {
 	missing := map[string]bool{}
 	graphs := []*ir.Graph{g}
 	for _, f := range g.CalledFunctions() {
@@ -75,7 +89,7 @@ func Missing(g *ir.Graph) []string {
 	}
 	for _, graph := range graphs {
 		for n := range graph.AllNodes() {
-			if n.Function == nil && !ops.Known(n) {
+			if n.Function == nil && !ops.Known(n) && o.operator(n) == nil {
 				missing[fmt.Sprintf("%s (opset %d)", n.OpName(), n.Opset)] = true
 			}
 		}
@@ -91,12 +105,23 @@ func (p *Program) Run(ctx context.Context, inputs map[string]tensor.Value) (outp
 		return nil, err
 	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	memory := p.arenas.Get().(*arena)
-	r := &run{Program: p, ctx: ctx, arena: memory}
+	defer catchFault(&err)
+	buffers := p.arenas.Get().(*arena)
+	r := &run{Program: p, ctx: ctx, arena: buffers}
 	if outputs, err = r.routine(p.main, arguments); err == nil {
-		p.arenas.Put(memory)
+		p.arenas.Put(buffers)
 	}
 	return outputs, err
+}
+
+// catchFault turns reading a mapped file that has shrunk or been closed into an error.
+func catchFault(err *error) {
+	cause := recover()
+	if _, fault := cause.(interface{ Addr() uintptr }); fault {
+		*err = errors.New("a weight cannot be read: its file has changed, or its model was closed")
+	} else if cause != nil {
+		panic(cause)
+	}
 }
 
 // Arguments checks values by name against a graph's inputs, and returns them in the inputs' order.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/pbnjay/memory"
+
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -99,7 +101,7 @@ func (f *frame) step(s *step, env *ops.Env) error {
 		return err
 	}
 	f.current, f.allocated, env.Reused, env.Seed = s, f.allocated[:0], s.reused, f.nextSeed(s)
-	outputs, err := s.bound.Run(env, f.read(s.inputs))
+	outputs, err := s.compute(env, f.read(s.inputs))
 	if err != nil {
 		return err
 	}
@@ -134,7 +136,13 @@ func (r *run) nextSeed(s *step) uint64 {
 	return s.seed + r.draws[s.seed]
 }
 
+// installed is the machine's memory in bytes, or 0 if the system does not say.
+var installed = memory.TotalMemory()
+
 func (f *frame) alloc(size int) []byte {
+	if installed > 0 && uint64(size) > installed { // Go would end the process; the operator reports this
+		panic(fmt.Errorf("it needs %d bytes for one tensor, and the machine has %d", size, installed))
+	}
 	b := f.arena.get(size)
 	f.allocated = append(f.allocated, b)
 	return b.data[:size]
@@ -168,5 +176,6 @@ func (f *frame) subgraph(g *ir.Graph, inputs []tensor.Value) ([]tensor.Value, er
 }
 
 func (f *frame) captured(v *ir.Value) tensor.Value {
-	return f.read(f.current.reads)[slices.Index(f.current.node.Reads(), v)]
+	i := slices.Index(f.current.node.Reads(), v)
+	return f.read(f.current.reads[i : i+1])[0]
 }
