@@ -7,6 +7,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/partition/sparse"
 	"github.com/onnxsplit/onnxsplit/runtime"
 )
 
@@ -28,6 +29,9 @@ type Inspection struct {
 
 	// Overridable counts the weights that are also inputs. They stay whole unless they are frozen.
 	Overridable int `json:"overridable_weights"`
+
+	// Sparse lists the products that the pass block-sparse matches.
+	Sparse []sparse.Summary `json:"block_sparse,omitempty"`
 
 	// Split is the manifest, if a split folder was inspected.
 	Split *folder.Manifest `json:"split,omitempty"`
@@ -66,6 +70,7 @@ func Inspect(path string) (*Inspection, error) {
 		result.WeightBytes += w.Size()
 	}
 	result.Largest = largestWeights(g)
+	result.Sparse = sparse.Survey(g)
 	if isFolder(path) {
 		result.Split, err = folder.ReadManifest(path)
 	}

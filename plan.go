@@ -8,6 +8,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/partition/sparse"
 	"github.com/onnxsplit/onnxsplit/transform"
 )
 
@@ -35,6 +36,9 @@ func (s *splitting) request() (r partition.Request, err error) {
 		return r, err
 	}
 	r.Opset, r.SortGroups, r.MustLower = s.source.Opset(""), s.CTCSortGroups, s.CTCDecode != nil
+	if r.Sparse, err = sparse.ParseOptions(s.Block, s.MemoryCycleRatio); err != nil {
+		return r, err
+	}
 	r.Graph.LiftConstants()
 	r.Graph.Prune()
 	if r.Facts, err = ops.Infer(r.Graph, nil); err != nil {

@@ -35,6 +35,12 @@ type SplitOptions struct {
 	Dims   map[string]int
 	Shapes map[string][]int
 
+	// Block, such as "32x16", replaces the block shape that the pass block-sparse would choose.
+	// MemoryCycleRatio, from 0 to 1, is how much memory counts beside work when it deals blocks to
+	// devices; nil stands for 0.2.
+	Block            string
+	MemoryCycleRatio *float64
+
 	// CTCDecode, if not nil, appends a decoder to the source. CTCSortGroups overrides the number of
 	// groups in each stage of any decoder's sort, which changes no result.
 	CTCDecode     *CTCDecode

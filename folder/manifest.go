@@ -14,6 +14,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/partition/sparse"
 	"github.com/onnxsplit/onnxsplit/transform"
 )
 
@@ -46,6 +47,7 @@ type Manifest struct {
 	Declined   []Declined            `json:"declined"`
 	Shards     []transform.Shard     `json:"shards"`
 	Reductions []transform.Reduction `json:"reductions"`
+	Sparse     []sparse.Summary      `json:"block_sparse,omitempty"`
 	Decoders   []Decoder             `json:"decoders,omitempty"`
 
 	// Check is nil if the folder was not checked.

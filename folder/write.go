@@ -73,6 +73,11 @@ func (m *Manifest) describe(plan *partition.Plan) {
 		}
 		m.Rewrites = append(m.Rewrites, rewrite)
 	}
+	for _, p := range plan.Sparse {
+		summary := p.Summary()
+		summary.Placement = p.Layout.Placement(p.Devices)
+		m.Sparse = append(m.Sparse, summary)
+	}
 	for _, d := range plan.Decoders {
 		m.Decoders = append(m.Decoders, Decoder{d.Node.Label(), d.Lowered, d.Search})
 	}

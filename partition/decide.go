@@ -149,7 +149,7 @@ func (m *model) refine(ctx context.Context, e effort) (best *Plan, err error) {
 			return best, ctx.Err()
 		}
 		estimates := plan.Peaks
-		if err := m.complete(plan); err != nil || m.weightsOnly {
+		if err := m.complete(ctx, plan); err != nil || m.weightsOnly {
 			return plan, err
 		}
 		peak, worst := float64(slices.Max(plan.Peaks)), 0
@@ -175,9 +175,12 @@ func (m *model) refine(ctx context.Context, e effort) (best *Plan, err error) {
 }
 
 // complete fills in what follows from a plan's homes and splits, and what it takes of each device.
-func (m *model) complete(plan *Plan) error {
+func (m *model) complete(ctx context.Context, plan *Plan) error {
+	if err := m.products.layOut(ctx, m.Graph, plan); err != nil {
+		return err
+	}
 	decoders, declined, _ := m.decoders(plan.Splits) // newPlanner has seen any error
-	plan.Decoders, plan.Declined, plan.Links = decoders, slices.Concat(m.declined, declined), m.Target.Links()
+	plan.Decoders, plan.Declined, plan.Links = decoders, slices.Concat(m.products.declined, m.declined, declined), m.Target.Links()
 	plan.Seconds = make([]float64, plan.Devices)
 	for _, t := range m.tasks {
 		if device, ok := plan.Home[t.Node]; ok {

@@ -83,6 +83,7 @@ func (p *planner) decide() (*Plan, error) {
 	if p.Layout != nil {
 		return p.apply()
 	}
+	p.products = findSparse(p.Request)
 	devices := p.Devices
 	if devices == 0 {
 		if p.Target.Memory == nil && len(p.pins)+len(p.cuts) == 0 {

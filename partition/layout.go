@@ -159,7 +159,7 @@ func (p *planner) apply() (*Plan, error) {
 		}
 	}
 	plan.Peaks = make([]int, l.Devices)
-	if err := m.complete(plan); err != nil {
+	if err := m.complete(p.ctx, plan); err != nil {
 		return nil, err
 	}
 	if !fits(plan, m.Target) {
@@ -215,6 +215,7 @@ func (p *planner) modelOfLayout() (m *model, err error) {
 	if r.strandsAt, _, err = Size(r.Graph, inputs, func([]*ir.Value) map[*ir.Value]ir.Type { return nil }); err != nil {
 		return nil, fmt.Errorf("the plan's input shapes do not suit the model: %w", err)
 	}
+	r.products = findSparse(r)
 	return newModel(r, nil), nil
 }
 

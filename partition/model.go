@@ -58,6 +58,7 @@ func newModel(r Request, pins map[*ir.Node]int) *model {
 	for w := range r.Graph.Weights() {
 		m.totalStored += w.Size()
 	}
+	m.totalStored -= r.products.saved
 	for i, n := range r.Graph.Nodes {
 		t := &task{Node: n, index: i, pin: unpinned, needs: n.Reads()}
 		m.sizes.sum(slices.Concat(t.needs, n.Outputs()))
@@ -65,6 +66,7 @@ func newModel(r Request, pins map[*ir.Node]int) *model {
 			t.pin = device
 		}
 		t.seconds = m.seconds(n)
+		r.products.adjust(t)
 		m.tasks, m.task[n], m.totalSeconds = append(m.tasks, t), t, m.totalSeconds+t.seconds
 	}
 	m.findStrands()
@@ -108,7 +110,7 @@ func (m *model) findStrands() {
 		}
 		if reason := m.whyWhole(s); reason != "" {
 			m.decline(s, reason)
-		} else if m.Passes.Only || stored >= smallBytes || s.Pass == SplitCTC {
+		} else if m.Passes.Only || stored >= smallBytes || s.Pass == SplitCTC || s.Pass == BlockSparse {
 			m.strands = append(m.strands, s)
 			for _, member := range s.Members {
 				m.task[member.Node].strand = s
@@ -197,7 +199,7 @@ func (m *model) chooseRecomputed() {
 
 // coneOf returns nil for a node that must run on one device only.
 func (m *model) coneOf(t *task, cones map[*ir.Node]*cone) *cone {
-	if t.pin != unpinned || t.strand != nil || ops.Random(t.Node) || innerWeights(t.Node) >= smallBytes ||
+	if t.pin != unpinned || t.strand != nil || m.products.of[t.Node] != nil || ops.Random(t.Node) || innerWeights(t.Node) >= smallBytes ||
 		slices.ContainsFunc(t.Outputs(), func(v *ir.Value) bool { return m.isOutput[v] || m.isCut(v) }) {
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition/reduction"
+	"github.com/onnxsplit/onnxsplit/partition/sparse"
 	"github.com/onnxsplit/onnxsplit/partition/target"
 )
 
@@ -40,6 +41,8 @@ type Request struct {
 	SortGroups []int
 	MustLower  bool
 
+	Sparse sparse.Options
+
 	Pins []Pin
 	Cuts []string // values whose readers must be on a later device than their producer
 
@@ -51,6 +54,7 @@ type Request struct {
 	Measure func(*Plan) (Usage, error)
 
 	strandsAt *ops.Facts // the shapes to choose strands at, if not Sized
+	products  sparseProducts
 }
 
 // Goal is what a plan makes least.
@@ -82,6 +86,7 @@ type Plan struct {
 	Home map[*ir.Node]int
 
 	Splits   []Split
+	Sparse   []SparseProduct
 	Decoders []Decoder
 	Declined []Declined
 
@@ -130,12 +135,13 @@ const (
 	SplitGather Pass = "split-gather"
 	SplitMatMul Pass = "split-matmul"
 	SplitConv   Pass = "split-conv"
+	BlockSparse Pass = "block-sparse"
 	SplitReduce Pass = "split-reduce"
 	SplitCTC    Pass = "split-ctc"
 	LowerCTC    Pass = "lower-ctc"
 )
 
-var allPasses = []Pass{SplitGather, SplitMatMul, SplitConv, SplitReduce, SplitCTC, LowerCTC}
+var allPasses = []Pass{SplitGather, SplitMatMul, SplitConv, BlockSparse, SplitReduce, SplitCTC, LowerCTC}
 
 // Passes says which rewrites a plan uses. The zero value lets the planner apply those that serve
 // its goal.

@@ -80,6 +80,10 @@ func PassOf(n *ir.Node) Pass {
 func Strands(r Request, views *Views) (strands []*Strand, declined []Declined) {
 	f := newFinder(r, views)
 	strands, declined = decoderStrands(r, views)
+	strands = append(strands, r.products.strands...)
+	for n := range r.products.of {
+		f.taken[n] = true
+	}
 	reasons := map[*ir.Node]string{}
 	for _, n := range r.Graph.Nodes {
 		if !f.isSeed(n) || f.taken[n] {

@@ -20,6 +20,9 @@ type forms struct {
 	pending    func(device int) *ir.Value
 	lastDevice int // that has one of those parts
 
+	// turned joins the value as a sparse product reads it, if one made it.
+	turned func(device int) turned
+
 	// sample is a part with the value's shape, but for shortfall along an axis.
 	sample          *ir.Value
 	axis, shortfall int

@@ -40,6 +40,8 @@ type rewriter struct {
 	position map[*ir.Node]int
 	members  map[*ir.Node]member
 	forms    map[*ir.Value]*forms
+
+	sparseState
 }
 
 // member is a node of the source with the split that it is part of.
@@ -58,6 +60,9 @@ func Rewrite(source partition.Request, plan *partition.Plan) (*Placed, error) {
 		return nil, err
 	}
 	for _, n := range source.Graph.Nodes {
+		if r.rewriteSparse(n) {
+			continue
+		}
 		if m, ok := r.members[n]; ok {
 			r.split(m)
 		} else if device, ok := plan.Home[n]; ok {
@@ -98,6 +103,7 @@ func newRewriter(source partition.Request, plan *partition.Plan) (r *rewriter, e
 			r.members[m.Node] = member{m, split}
 		}
 	}
+	r.prepareSparse()
 	sizes := map[string]ops.Fact{}
 	for _, v := range g.Inputs {
 		sizes[v.Name] = source.Sized.Of(v)

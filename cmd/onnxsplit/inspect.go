@@ -55,6 +55,7 @@ func printInspection(w io.Writer, r *onnxsplit.Inspection) {
 		fmt.Fprintln(w)
 		table(w, rows)
 	}
+	printSparseFound(w, r.Sparse)
 	fmt.Fprintln(w)
 	line(w, "Operators: %s.", counts(r.Operators))
 	if len(r.Unsupported) > 0 {

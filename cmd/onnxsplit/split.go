@@ -66,6 +66,7 @@ func splitCommand(c *console) *cobra.Command {
 	flags.BoolVar(&options.Freeze, "freeze", false, "treat weights that are also inputs as constants, so that they can be split")
 	flags.StringArrayVar(&options.Inputs, "inputs", nil, "check on this .npz `FILE`, test_data_set folder or NAME=x.npy (default: generated inputs)")
 	sizeFlags(flags, &options.Dims, &options.Shapes)
+	sparseFlags(flags, &options)
 	command.PreRunE = ctcFlags(flags, &options)
 	flags.BoolVar(&options.NoVerify, "no-verify", false, "do not check the result")
 	flags.BoolVar(&options.DryRun, "dry-run", false, "print the plan, and write nothing")

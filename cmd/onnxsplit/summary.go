@@ -28,6 +28,7 @@ func (c *console) printManifest(w io.Writer, m *folder.Manifest) {
 		line(w, "Peaks are for %s.", signatures(m.CostedAt))
 	}
 	printRewrites(w, m)
+	printSparse(w, m.Sparse)
 	printDecoders(w, m)
 	if m.Check == nil {
 		line(w, "Not checked.")

@@ -1,0 +1,108 @@
+package sparse
+
+import (
+	"encoding/binary"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/partition/blocks"
+)
+
+// Summary describes a product, as the manifest and an inspection do.
+type Summary struct {
+	Node     string `json:"node"`
+	Operator string `json:"operator"`
+
+	// Sparse is "operand" or "result". Source names the operand, or the result's mask.
+	Sparse string `json:"sparse"`
+	Source string `json:"source,omitempty"`
+
+	// Shape is the groups, rows and columns of the sparse tensor as it is stored, and Block the rows
+	// and columns of a block.
+	Shape [3]int `json:"shape"`
+	Block [2]int `json:"block"`
+
+	Density    float64 `json:"density"`     // the share of the blocks that are present
+	BlockBytes int     `json:"block_bytes"` // of a weight's present blocks and their indices
+
+	// Time is an estimate, as a share of the dense product's.
+	Time float64 `json:"estimated_time"`
+
+	*Placement // nil in an inspection
+}
+
+// Placement says where the blocks of a product are. Use Summary.BlockDevices to read it.
+type Placement struct {
+	Devices []int `json:"devices"`
+	Traffic int   `json:"traffic_bytes"` // see Layout
+
+	// Mask has a bit for each block in row-major order, from the low bit of the first byte. Owners has
+	// for each present block a varint, which is an index into Devices; with one device it is empty.
+	Mask   []byte `json:"mask"`
+	Owners []byte `json:"owners,omitempty"`
+}
+
+// Survey describes the products of a graph. One whose types do not agree has none.
+func Survey(g *ir.Graph) (summaries []Summary) {
+	if facts, err := ops.Infer(g, nil); err == nil {
+		products, _ := Search{Graph: g, Facts: facts, Sized: facts}.Find()
+		for _, p := range products {
+			summaries = append(summaries, p.Summary())
+		}
+	}
+	return summaries
+}
+
+// Summary describes the product.
+func (p *Product) Summary() Summary {
+	m := p.Mask
+	s := Summary{
+		Node: p.Node.Label(), Operator: p.Node.OpName(), Sparse: "operand", Shape: [3]int{m.Groups, m.Rows, m.Columns},
+		Block: [2]int{m.Block.Rows, m.Block.Columns}, Density: float64(len(p.present)) / float64(len(m.Present)), BlockBytes: p.StoredBytes(), Time: p.Time(),
+	}
+	if p.Kind == blocks.SparseResult {
+		s.Sparse = "result"
+	}
+	if p.Source != nil {
+		s.Source = p.Source.Name
+	}
+	return s
+}
+
+// Placement describes the layout, whose units are the given devices.
+func (l *Layout) Placement(devices []int) *Placement {
+	p := &Placement{Devices: devices, Traffic: l.Traffic, Mask: make([]byte, ceil(len(l.Owner), 8))}
+	for i, unit := range l.Owner {
+		if unit < 0 {
+			continue
+		}
+		if p.Mask[i/8] |= 1 << (i % 8); l.Units > 1 {
+			p.Owners = binary.AppendUvarint(p.Owners, uint64(unit))
+		}
+	}
+	return p
+}
+
+// BlockDevices returns the device of each block in row-major order, or -1 for an absent one, and the
+// number of blocks in a row. It returns nil for a summary with no placement, or a damaged one.
+func (s Summary) BlockDevices() (devices []int, columns int) {
+	if s.Placement == nil || min(s.Shape[0], s.Shape[1], s.Shape[2], s.Block[0], s.Block[1]) < 1 {
+		return nil, 0
+	}
+	rows, columns := ceil(s.Shape[1], s.Block[0]), ceil(s.Shape[2], s.Block[1])
+	if rows < 1 || columns < 1 || 8*len(s.Mask)/s.Shape[0]/rows < columns {
+		return nil, 0
+	}
+	devices, owners := make([]int, s.Shape[0]*rows*columns), s.Owners
+	for i := range devices {
+		if devices[i] = -1; s.Mask[i/8]>>(i%8)&1 == 0 {
+			continue
+		}
+		unit, length := binary.Uvarint(owners)
+		if length <= 0 && len(s.Devices) > 1 || length < 0 || unit >= uint64(len(s.Devices)) {
+			return nil, 0
+		}
+		devices[i], owners = s.Devices[unit], owners[length:]
+	}
+	return devices, columns
+}

@@ -1,0 +1,98 @@
+package transform
+
+import (
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// slab is a tensor that has blocks along one axis, in any order.
+type slab struct {
+	value  *ir.Value
+	axis   int
+	blocks []int // the number of the block at each position
+}
+
+func inOrder(v *ir.Value, axis, blocks int) slab { return slab{v, axis, upTo(blocks)} }
+
+func upTo(n int) []int {
+	numbers := make([]int, n)
+	for i := range numbers {
+		numbers[i] = i
+	}
+	return numbers
+}
+
+// positions returns where the slab has the given blocks.
+func (s slab) positions(blocks []int) []int {
+	at := make(map[int]int, len(s.blocks))
+	for position, block := range s.blocks {
+		at[block] = position
+	}
+	positions := make([]int, len(blocks))
+	for i, block := range blocks {
+		positions[i] = at[block]
+	}
+	return positions
+}
+
+// take returns a slab of just the given blocks.
+func (s slab) take(b *ir.Builder, blocks []int) slab {
+	if slices.Equal(blocks, s.blocks) {
+		return s
+	}
+	return slab{b.Gather(s.value, indices(b, s.positions(blocks), len(blocks)), s.axis), s.axis, blocks}
+}
+
+func indices(b *ir.Builder, values []int, shape ...int) *ir.Value {
+	return b.Const(tensor.FromValues(tensor.Int32, values, shape...))
+}
+
+// send returns a slab for a device that needs some blocks. They are picked where the slab lies, so
+// that no others travel.
+func (r *rewriter) send(s slab, blocks []int, device int, scope string) slab {
+	home, computed := r.Device[s.value.Producer()]
+	needed := slices.Compact(slices.Sorted(slices.Values(blocks)))
+	if !computed || home == device || len(needed) == len(s.blocks) {
+		return s
+	}
+	return s.take(r.on(home, scope), needed)
+}
+
+// concat joins slabs.
+func concat(b *ir.Builder, slabs []slab) slab {
+	joined, values := slab{axis: slabs[0].axis}, make([]*ir.Value, len(slabs))
+	for i, s := range slabs {
+		values[i], joined.blocks = s.value, append(joined.blocks, s.blocks...)
+	}
+	joined.value = b.Concat(joined.axis, values...)
+	return joined
+}
+
+// pad appends zeros along an axis.
+func (r *rewriter) pad(b *ir.Builder, x *ir.Value, axis, zeros int) *ir.Value {
+	if zeros == 0 {
+		return x
+	}
+	rank := len(r.Facts.Of(x).Shape)
+	pads := make([]int, 2*rank)
+	if pads[rank+axis] = zeros; b.Opset < 11 {
+		return b.With("Pad", ir.Attrs("pads", pads), x)
+	}
+	return b.Op("Pad", x, b.Ints(pads...))
+}
+
+// moved returns the permutation of so many axes that takes one to another place.
+func moved(rank, from, to int) []int {
+	return slices.Insert(slices.Delete(upTo(rank), from, from+1), to, from)
+}
+
+func (r *rewriter) moveAxis(b *ir.Builder, x *ir.Value, from, to int) *ir.Value {
+	if from == to {
+		return x
+	}
+	return b.Transpose(x, moved(len(r.Facts.Of(x).Shape), from, to)...)
+}
+
+func blocksIn(length, block int) int { return (length + block - 1) / block }
