@@ -20,7 +20,7 @@ var all = []model{
 	{"cnn", "a residual image classifier with plain, grouped and depthwise convolutions", cnn},
 	{"recommender", "a DLRM-like click model in which one table outweighs all the rest", recommender},
 	{"speech", "a QuartzNet-like recogniser that ends in logits, for --ctc-decode", speech},
-	{"pruned", "three feed-forward blocks whose weights keep an eighth of their 32x32 blocks", pruned},
+	{"pruned", "two feed-forward blocks whose weights keep an eighth of their 32x32 blocks", pruned},
 }
 
 // Names returns the names that Build accepts.

@@ -8,7 +8,7 @@ import (
 )
 
 func pruned(n *network) {
-	const width, hidden, layers = 512, 2048, 3
+	const width, hidden, layers = 256, 1024, 2
 	sequence := ir.Symbol("sequence")
 	x := n.input("features", tensor.Float32, batch, sequence, ir.Const(width))
 	for i := range layers {
