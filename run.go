@@ -28,6 +28,9 @@ type RunOptions struct {
 
 	// Note, if not nil, is told of inputs that were converted to the model's element types.
 	Note func(text string)
+
+	// Profile, if not empty, is the file to write a Profile to. One more run comes first, to warm up.
+	Profile string
 }
 
 // RunResult is what Run computed.
@@ -45,7 +48,13 @@ func Run(ctx context.Context, path string, options RunOptions) (*RunResult, erro
 	}
 	defer model.Close()
 	g := model.Graph
-	program, err := runtime.Compile(g, runtime.Options{Threads: options.Threads, Prepare: options.Repeat > 1})
+	settings, warmUps := runtime.Options{Threads: options.Threads, Prepare: options.Repeat > 1}, 0
+	var profile *Profile
+	if options.Profile != "" {
+		profile = newProfile(g)
+		settings.Prepare, settings.Trace, warmUps = true, profile.trace, 1
+	}
+	program, err := runtime.Compile(g, settings)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -58,12 +67,17 @@ func Run(ctx context.Context, path string, options RunOptions) (*RunResult, erro
 	}
 	feeds = append(feeds, nil) // a model may need none
 	result := &RunResult{}
-	for range max(options.Repeat, 1) {
+	for range warmUps + max(options.Repeat, 1) {
 		start := time.Now()
 		if result.Values, err = program.Run(ctx, feeds[0]); err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 		result.Seconds = append(result.Seconds, time.Since(start).Seconds())
+	}
+	if result.Seconds = result.Seconds[warmUps:]; profile != nil {
+		if err := profile.write(options.Profile, feeds[0]); err != nil {
+			return nil, err
+		}
 	}
 	for i, v := range g.Outputs {
 		result.Outputs = append(result.Outputs, folder.NewPort(v.Name, ir.TypeOf(result.Values[i])))

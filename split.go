@@ -16,9 +16,27 @@ import (
 // MaxDevices is the most devices that a model is split over.
 const MaxDevices = partition.MaxDevices
 
-// SplitOptions say how Split splits. Only Devices is needed.
+// SplitOptions say how Split splits. One of Devices, Memory and Target is enough.
 type SplitOptions struct {
+	// Devices is how many there are. Zero means the fewest that fit the memory.
 	Devices int
+
+	// Target is a preset such as "ipu-mk2", or a target file. Memory, as in "900MiB", is that of each
+	// device, and overrides the target's. With neither there is no limit.
+	Target, Memory string
+
+	// Goal is "memory", which is the default, or "throughput". Costs is the path of a Profile, whose
+	// times replace the target's estimates.
+	Goal, Costs string
+
+	// Pins, each PATTERN=DEVICE, put nodes on devices. Cuts name values that must pass between devices.
+	Pins, Cuts []string
+
+	// Plan is the manifest of an earlier split of the same network, whose layout is kept.
+	Plan string
+
+	// Annotate is "popart" or "onnx", to tell those where the nodes of model.onnx run.
+	Annotate string
 
 	// Passes is "auto", which is the default, "none", or names with commas between them.
 	Passes string

@@ -32,6 +32,11 @@ type generator struct {
 	wanted func(*lookup) []int
 }
 
+// Generate returns one set of valid inputs for g, of the types that Sizes gave.
+func Generate(ctx context.Context, g *ir.Graph, given map[string]ops.Fact) (Feed, error) {
+	return generator{ctx: ctx, g: g}.feed(given, sampleStyle(0))
+}
+
 // feed returns a value for each required input. Those whose facts have a value keep it.
 func (gen generator) feed(given map[string]ops.Fact, s style) (Feed, error) {
 	d := drawer{s, rand.New(rand.NewPCG(gen.seed, uint64(s.sample)))}

@@ -3,6 +3,7 @@ package compare
 import (
 	"hash/maphash"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
@@ -211,13 +212,19 @@ func (x nodeIndex) twin(n *ir.Node) *ir.Node {
 
 func sameOperator(a, b *ir.Node) bool { return a.Op == b.Op && a.Domain == b.Domain }
 
+// meaningful leaves out the attributes that begin with "__", which ONNX sets aside for tools' notes.
+func meaningful(attrs []ir.Attr) []ir.Attr {
+	return slices.DeleteFunc(slices.Clone(attrs), func(a ir.Attr) bool { return strings.HasPrefix(a.Name, "__") })
+}
+
 func (c *classes) sameNode(a, b *ir.Node) bool {
-	if !sameOperator(a, b) || a.Opset != b.Opset || (a.Function == nil) != (b.Function == nil) || len(a.Attrs) != len(b.Attrs) ||
+	attrs := meaningful(a.Attrs)
+	if !sameOperator(a, b) || a.Opset != b.Opset || (a.Function == nil) != (b.Function == nil) || len(attrs) != len(meaningful(b.Attrs)) ||
 		!slices.EqualFunc(a.Inputs(), b.Inputs(), func(x, y *ir.Value) bool { return c.of(x) == c.of(y) }) ||
 		!slices.EqualFunc(a.Outputs(), b.Outputs(), func(x, y *ir.Value) bool { return (x == nil) == (y == nil) }) {
 		return false
 	}
-	for _, attr := range a.Attrs {
+	for _, attr := range attrs {
 		if !slices.ContainsFunc(b.Attrs, func(other ir.Attr) bool { return other.Name == attr.Name && attr.SameValue(other, c.sameSubgraph) }) {
 			return false
 		}

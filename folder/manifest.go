@@ -40,6 +40,8 @@ type Manifest struct {
 	// CostedAt gives the inputs at the shapes that peaks and traffic hold for.
 	CostedAt []Port `json:"costed_at"`
 
+	Plan *Plan `json:"plan"`
+
 	Devices []Device `json:"devices"`
 	Stages  []Stage  `json:"stages"` // in an order in which they can run
 
@@ -52,6 +54,9 @@ type Manifest struct {
 
 	// Check is nil if the folder was not checked.
 	Check *compare.Report `json:"check"`
+
+	// Layout is what it takes to split another checkpoint alike.
+	Layout *partition.Layout `json:"layout"`
 }
 
 // Port is an input or an output.
@@ -72,6 +77,10 @@ type Device struct {
 	WeightBytes   int    `json:"weight_bytes"`
 	PeakBytes     int    `json:"peak_bytes"` // weights and live activations
 	CapacityBytes *int   `json:"capacity_bytes"`
+
+	SentBytes        int     `json:"sent_bytes"`
+	ReceivedBytes    int     `json:"received_bytes"`
+	EstimatedSeconds float64 `json:"estimated_seconds"` // of one run, with its transfers
 }
 
 // Stage is one file that runs on one device.

@@ -88,25 +88,26 @@ func (m *model) schemes() (schemes []scheme) {
 
 // search returns the plan with the least traffic among those near the best, or nil.
 func (m *model) search(ctx context.Context, problems []*problem, e effort) *Plan {
-	options, least := placement.Options{Goal: e.goal, Budget: searchBudget}, math.Inf(1)
-	values := make([]float64, len(problems))
-	for i, p := range problems {
+	least := math.Inf(1)
+	for _, p := range slices.Backward(problems) { // those that split most do best, which spares the others' searches
 		if ctx.Err() != nil {
 			return nil
 		}
-		values[i] = placement.Search(&p.Workload, options).Value
-		least = min(least, values[i])
+		least = p.solver.Best(least).Value
+	}
+	if math.IsInf(least, 1) {
+		return nil
 	}
 	limit := least * (1 + e.slack)
 	quietest := func(storage int) (chosen *problem, best placement.Result) {
-		for i, p := range problems {
-			if values[i] > limit || chosen != nil && p.lastResort || ctx.Err() != nil {
+		for _, p := range problems {
+			if chosen != nil && p.lastResort || ctx.Err() != nil {
 				continue
 			}
 			for d := range p.Workload.Devices {
 				p.Workload.Devices[d].Storage = storage
 			}
-			if r := placement.Quietest(&p.Workload, options, limit); r.Device != nil && (chosen == nil || r.Traffic < best.Traffic) {
+			if r := p.solver.Quietest(limit); r.Device != nil && (chosen == nil || r.Traffic < best.Traffic) {
 				chosen, best = p, r
 			}
 			for d := range p.Workload.Devices {
@@ -140,6 +141,7 @@ func (m *model) refine(ctx context.Context, e effort) (best *Plan, err error) {
 		for d := 0; e.capped && d < m.Devices; d++ {
 			p.Workload.Devices[d].Capacity = m.Target.Capacity(d)
 		}
+		p.solver = placement.NewSolver(&p.Workload, placement.Options{Goal: e.goal, Precision: e.slack / 8, Budget: searchBudget})
 		problems = append(problems, p)
 	}
 	fits := func(plan *Plan) bool { return !e.capped || fits(plan, m.Target) }
@@ -181,7 +183,7 @@ func (m *model) complete(ctx context.Context, plan *Plan) error {
 	}
 	decoders, declined, _ := m.decoders(plan.Splits) // newPlanner has seen any error
 	plan.Decoders, plan.Declined, plan.Links = decoders, slices.Concat(m.products.declined, m.declined, declined), m.Target.Links()
-	plan.Seconds = make([]float64, plan.Devices)
+	plan.WeightsOnly, plan.Seconds = m.weightsOnly && m.Goal != Throughput, make([]float64, plan.Devices)
 	for _, t := range m.tasks {
 		if device, ok := plan.Home[t.Node]; ok {
 			plan.Seconds[device] += t.seconds

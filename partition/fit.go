@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/partition/target"
 )
@@ -26,7 +28,7 @@ type NoFitError struct {
 }
 
 func (e *NoFitError) Error() string {
-	remedy := fmt.Sprintf("--devices %d --memory %d (%s) would do", e.Devices, e.EnoughMemory, target.FormatSize(e.EnoughMemory))
+	remedy := fmt.Sprintf("--devices %d --memory %d (%s) would do", e.Devices, e.EnoughMemory, size(e.EnoughMemory))
 	if e.EnoughDevices > 0 {
 		remedy += fmt.Sprintf(", and so would --devices %d with the memory as it is", e.EnoughDevices)
 	} else {
@@ -34,6 +36,8 @@ func (e *NoFitError) Error() string {
 	}
 	return "the model does not fit: " + e.Cause + ". " + remedy
 }
+
+func size(bytes int) string { return humanize.IBytes(uint64(bytes)) }
 
 // planner makes plans for one request, on any number of devices.
 type planner struct {
@@ -164,7 +168,7 @@ func (m *model) noFit(plan, larger *Plan) *NoFitError {
 	if larger != nil {
 		e.EnoughDevices = larger.Devices
 	}
-	size, total, worst := target.FormatSize, 0, 0
+	total, worst := 0, 0
 	for d, peak := range plan.Peaks {
 		if total += m.Target.Capacity(d); peak-m.Target.Capacity(d) > plan.Peaks[worst]-m.Target.Capacity(worst) {
 			worst = d
@@ -201,7 +205,7 @@ func (m *model) heaviestOn(plan *Plan, device int) string {
 	if heaviest == nil {
 		return ""
 	}
-	words := []string{fmt.Sprintf(", of which %s for %v", target.FormatSize(most), heaviest)}
+	words := []string{fmt.Sprintf(", of which %s for %v", size(most), heaviest)}
 	for _, declined := range m.declined {
 		if declined.Node == heaviest.Node {
 			words = append(words, "which stays whole as "+declined.Reason)

@@ -98,6 +98,9 @@ type Plan struct {
 	Seconds []float64 // by device, estimated
 
 	Quality Quality
+
+	// WeightsOnly says that activations had no part in the search, as an output outweighs the weights.
+	WeightsOnly bool
 }
 
 // Quality says how close a plan is to the best: in bytes for Memory, in seconds for Throughput.

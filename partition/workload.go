@@ -15,6 +15,7 @@ import (
 type problem struct {
 	*grouping
 	placement.Workload
+	solver *placement.Solver
 	order  []*unit
 	shares map[*unit][]Share // of the settled units
 }

@@ -9,11 +9,13 @@ import (
 // one used, while it is still in the cache.
 type arena struct {
 	free map[int][]*buffer // by capacity
+	held int               // bytes that were asked for and not yet released
 }
 
 // buffer is memory that slots share, as a tensor and its reshaped view do.
 type buffer struct {
 	data  []byte
+	size  int // that was asked for
 	users int
 	kept  bool // something outside the slots may hold it, so it is left to the garbage collector
 }
@@ -25,14 +27,15 @@ func (a *arena) get(size int) *buffer {
 	// Four capacities to each power of two waste at most a fifth.
 	step := max(1<<max(bits.Len(uint(size))-3, 0), cacheLine)
 	capacity := (max(size, 1) + step - 1) / step * step
+	a.held += size
 	if free := a.free[capacity]; len(free) > 0 {
 		b := free[len(free)-1]
-		a.free[capacity], b.users = free[:len(free)-1], 1
+		a.free[capacity], b.size, b.users = free[:len(free)-1], size, 1
 		return b
 	}
 	data := make([]byte, capacity+cacheLine)
 	skip := int(-address(data) % cacheLine)
-	return &buffer{data: data[skip : skip+capacity], users: 1}
+	return &buffer{data: data[skip : skip+capacity], size: size, users: 1}
 }
 
 // release gives up one use of a buffer, which may be nil.
@@ -40,7 +43,10 @@ func (a *arena) release(b *buffer) {
 	if b == nil {
 		return
 	}
-	if b.users--; b.users == 0 && !b.kept {
+	if b.users--; b.users == 0 {
+		a.held -= b.size
+	}
+	if b.users == 0 && !b.kept {
 		if a.free == nil {
 			a.free = map[int][]*buffer{}
 		}

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -40,6 +41,10 @@ type Options struct {
 	// the goroutine that called Run. The value is valid during the call. An error ends the run.
 	Watch   []*ir.Value
 	Observe func(v *ir.Value, value tensor.Value) error
+
+	// Trace is called after each step of the main graph, with its time and the bytes of the computed
+	// values that are held. The node is the runtime's own copy, with the same names of outputs.
+	Trace func(n *ir.Node, took time.Duration, held int)
 }
 
 // Program is a compiled graph. It reads the graph's weights, so their model must stay open.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/pbnjay/memory"
 
@@ -101,6 +102,11 @@ func (f *frame) step(s *step, env *ops.Env) error {
 		return err
 	}
 	f.current, f.allocated, env.Reused, env.Seed = s, f.allocated[:0], s.reused, f.nextSeed(s)
+	var start time.Time
+	traced := f.options.Trace != nil && f.routine == f.main
+	if traced {
+		start = time.Now()
+	}
 	outputs, err := s.compute(env, f.read(s.inputs))
 	if err != nil {
 		return err
@@ -116,6 +122,9 @@ func (f *frame) step(s *step, env *ops.Env) error {
 	}
 	for _, b := range f.allocated {
 		f.arena.release(b)
+	}
+	if traced {
+		f.options.Trace(s.node, time.Since(start), f.arena.held)
 	}
 	for _, slot := range s.last {
 		f.arena.release(f.buffers[slot])

@@ -65,7 +65,9 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 }
 
 func (c *console) fail(err error) {
-	switch {
+	switch noFit, tooLarge := errors.AsType[*onnxsplit.NoFitError](err); {
+	case tooLarge:
+		c.exit, c.details = exitDoesNotFit, map[string]any{"does_not_fit": noFit}
 	case errors.Is(err, onnxsplit.ErrDifferent):
 		c.exit = exitDifferent
 	case errors.Is(err, onnxsplit.ErrUndecided):

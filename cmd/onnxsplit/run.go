@@ -36,5 +36,6 @@ func runCommand(c *console) *cobra.Command {
 	flags.StringVarP(&options.Output, "output", "o", "", "`OUT`, an .npz file or else a folder for output_K.pb")
 	flags.IntVar(&options.Threads, "threads", 0, "use `N` threads (default: one for each processor)")
 	flags.IntVar(&options.Repeat, "repeat", 1, "compute it all `N` times, for timing")
+	flags.StringVar(&options.Profile, "profile", "", "write each node's best time to a `FILE`, for split --costs")
 	return command
 }

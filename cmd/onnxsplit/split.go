@@ -16,9 +16,10 @@ func splitCommand(c *console) *cobra.Command {
 	options := onnxsplit.SplitOptions{Note: c.note}
 	var dir, example string
 	command := &cobra.Command{
-		Use:   "split MODEL -o DIR --devices N",
+		Use:   "split MODEL -o DIR [--devices N] [--memory SIZE]",
 		Short: "Split a model over devices, and check the result",
 		Example: `  onnxsplit split model.onnx -o out --devices 4
+  onnxsplit split model.onnx -o out --memory 900MiB --dim batch=8
   onnxsplit split --example transformer -o out --devices 4`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
@@ -60,7 +61,7 @@ func splitCommand(c *console) *cobra.Command {
 	}
 	flags := command.Flags()
 	flags.StringVarP(&dir, "output", "o", "", "the folder `DIR` to write; an earlier split folder is replaced")
-	flags.IntVar(&options.Devices, "devices", 0, "split over `N` devices")
+	planFlags(flags, &options)
 	flags.StringVar(&example, "example", "", fmt.Sprintf("split the built-in model `NAME`, one of %v", models.Names()))
 	flags.StringVar(&options.Passes, "passes", "auto", "auto, none, or a `LIST` of rewrites to apply wherever they match")
 	flags.BoolVar(&options.Freeze, "freeze", false, "treat weights that are also inputs as constants, so that they can be split")

@@ -7,11 +7,15 @@ import (
 	"strings"
 
 	"github.com/onnxsplit/onnxsplit/folder"
+	"github.com/onnxsplit/onnxsplit/partition"
 )
 
 // printManifest prints what a split did, and the verdict.
 func (c *console) printManifest(w io.Writer, m *folder.Manifest) {
 	rows := [][]any{{"device", "weights", "share", "peak", "stages", "nodes"}}
+	if m.Plan != nil && m.Plan.Goal == partition.Throughput {
+		rows[0] = append(rows[0], "estimated time")
+	}
 	for _, d := range m.Devices {
 		stages, nodes := 0, 0
 		for _, s := range m.Stages {
@@ -20,13 +24,15 @@ func (c *console) printManifest(w io.Writer, m *folder.Manifest) {
 			}
 		}
 		share := fmt.Sprintf("%.0f%%", 100*float64(d.WeightBytes)/float64(max(m.SourceWeightBytes, 1)))
-		rows = append(rows, []any{d.ID, size(d.WeightBytes), share, size(d.PeakBytes), stages, nodes})
+		row := []any{d.ID, size(d.WeightBytes), share, size(d.PeakBytes), stages, nodes, duration(d.EstimatedSeconds)}
+		rows = append(rows, row[:len(rows[0])])
 	}
 	table(w, rows)
 	fmt.Fprintln(w)
 	if len(m.CostedAt) > 0 {
 		line(w, "Peaks are for %s.", signatures(m.CostedAt))
 	}
+	printPlan(w, m)
 	printRewrites(w, m)
 	printSparse(w, m.Sparse)
 	printDecoders(w, m)

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 	"slices"
@@ -14,7 +15,15 @@ type cut struct {
 	stored int
 	start  int // the number of the first word
 	words  []uint64
-	open   []int32 // the nets with nodes on both sides
+	open   []openNet
+
+	progress float64 // how much it holds of what the goal counts
+}
+
+// openNet is a net with nodes on both sides of a cut.
+type openNet struct {
+	net  int32
+	next int32 // the place among its nodes of the first that the cut lacks
 }
 
 func (c *cut) word(i int) uint64 {
@@ -29,7 +38,7 @@ func (c *cut) word(i int) uint64 {
 
 func (c *cut) end() int { return c.start + len(c.words) }
 
-func (c *cut) has(n int) bool { return c.word(n/64)>>(n%64)&1 != 0 }
+func (c *cut) has(n int) bool { return c.word(n>>6)>>(n&63)&1 != 0 }
 
 func (c *cut) within(d *cut) bool {
 	for i := min(c.start, d.start); i < c.end(); i++ {
@@ -42,10 +51,6 @@ func (c *cut) within(d *cut) bool {
 
 // between reports whether one of the sorted nodes is in d and not in c.
 func between(c, d *cut, nodes []int) bool {
-	if len(nodes) > 8 {
-		skip, _ := slices.BinarySearch(nodes, c.start*64)
-		nodes = nodes[skip:]
-	}
 	for _, n := range nodes {
 		if n >= d.end()*64 {
 			break
@@ -57,7 +62,7 @@ func between(c, d *cut, nodes []int) bool {
 	return false
 }
 
-// cutSet is cuts of a graph. Each comes after those within it, and the last is the whole graph.
+// cutSet is cuts of a graph. They are sorted by progress, and the last is the whole graph.
 type cutSet struct {
 	*graph
 	list     []*cut
@@ -72,18 +77,18 @@ type cutSet struct {
 const stepsPerCut = 2000
 
 // widestCuts returns all cuts, or else those nearest to the graph's order that the budget allows.
-func (g *graph) widestCuts(budget int) *cutSet {
+func (g *graph) widestCuts(options Options) *cutSet {
 	for _, reach := range []int{len(g.Nodes), 64, 32, 16, 8, 4, 2} {
-		left := budget / stepsPerCut
+		left := options.Budget / stepsPerCut
 		if g.walk(reach, func(int, []int) bool { left--; return left >= 0 }) {
-			return g.cuts(reach)
+			return g.cuts(options.Goal, reach)
 		}
 	}
-	return g.cuts(0)
+	return g.cuts(options.Goal, 0)
 }
 
 // cuts returns those that hold no node more than reach places after the first that they lack.
-func (g *graph) cuts(reach int) *cutSet {
+func (g *graph) cuts(goal Goal, reach int) *cutSet {
 	set := &cutSet{graph: g, complete: reach >= len(g.Nodes), linear: reach == 0, liveIn: make([]int, len(g.Nodes)/64+1)}
 	for i, n := range g.Nodes {
 		set.liveIn[i/64] = max(set.liveIn[i/64], n.Live)
@@ -100,19 +105,12 @@ func (g *graph) cuts(reach int) *cutSet {
 		} else if path = path[:1]; prefix > 0 {
 			path[0] = g.grow(path[0], prefix-1)
 		}
-		set.list = append(set.list, path[len(path)-1])
+		c := path[len(path)-1]
+		c.progress, set.list = goal.measure(Node{Time: c.time, Memory: c.memory}), append(set.list, c)
 		return true
 	})
-	slices.SortStableFunc(set.list, func(a, b *cut) int { return a.size() - b.size() })
+	slices.SortStableFunc(set.list[:len(set.list)-1], func(a, b *cut) int { return cmp.Compare(a.progress, b.progress) })
 	return set
-}
-
-func (c *cut) size() int {
-	size := c.start * 64
-	for _, word := range c.words {
-		size += bits.OnesCount64(word)
-	}
-	return size
 }
 
 // walk visits each cut once, as a prefix of the order and extra nodes. A cut follows the one that
@@ -169,16 +167,25 @@ func (g *graph) grow(c *cut, n int) *cut {
 	for len(d.words) > 0 && d.words[0] == math.MaxUint64 {
 		d.start, d.words = d.start+1, d.words[1:]
 	}
-	d.open = append(make([]int32, 0, len(c.open)+len(g.netsOf[n])), c.open...)
-	everything := &cut{start: len(g.Nodes)}
+	d.open = append(make([]openNet, 0, len(c.open)+len(g.netsOf[n])), c.open...)
 	for _, net := range g.netsOf[n] {
-		if at := slices.Index(d.open, int32(net)); at < 0 {
-			d.open = append(d.open, int32(net))
-		} else if !between(d, everything, g.Nets[net].Nodes) {
+		at := d.opening(int32(net))
+		if at < 0 {
+			at, d.open = len(d.open), append(d.open, openNet{net: int32(net)})
+		}
+		o, nodes := &d.open[at], g.Nets[net].Nodes
+		for int(o.next) < len(nodes) && d.has(nodes[o.next]) {
+			o.next++
+		}
+		if int(o.next) == len(nodes) {
 			d.open = slices.Delete(d.open, at, at+1)
 		}
 	}
 	return d
+}
+
+func (c *cut) opening(net int32) int {
+	return slices.IndexFunc(c.open, func(o openNet) bool { return o.net == net })
 }
 
 // live returns the largest Live of the nodes in d and not in c, or least if that is more.

@@ -9,6 +9,7 @@ package placement
 import (
 	"cmp"
 	"math"
+	"sync"
 )
 
 // Workload is a graph with its costs, and the devices that it is for.
@@ -76,6 +77,9 @@ const (
 type Options struct {
 	Goal Goal
 
+	// Precision is the share of the value by which a placement may miss the best. Zero is exact.
+	Precision float64
+
 	// Budget is how many steps the search may spend in each of its few phases. The best
 	// cut of the given order is found whatever it costs. Zero means DefaultBudget.
 	Budget int
@@ -90,8 +94,8 @@ type Result struct {
 	Value   float64 // of the goal
 	Traffic int
 
-	// Bound is a value that no placement beats. A search that ends within its budget closes it to a
-	// billionth of the least value. It is infinite if nothing can fit.
+	// Bound is a value that no placement beats. A search that ends within its budget closes it to
+	// within Precision of the least value. It is infinite if nothing can fit.
 	Bound float64
 }
 
@@ -99,47 +103,78 @@ type Result struct {
 // the rounding of a sum of times.
 const precision = 1e-9
 
+// Solver searches one workload. Its devices may change between searches, and nothing else.
+type Solver struct {
+	w       *Workload
+	options Options
+	whole   *graph
+	folded  map[bool]*space // by whether memory is scarce
+}
+
+// space is a graph with its cuts, which are listed when first needed.
+type space struct {
+	*graph
+	line, widest func() *cutSet
+}
+
+// NewSolver prepares to search a workload.
+func NewSolver(w *Workload, options Options) *Solver {
+	options.Budget, options.Precision = cmp.Or(options.Budget, DefaultBudget), max(options.Precision, precision)
+	return &Solver{w, options, contract(w), map[bool]*space{}}
+}
+
 // Search finds the best placement that fits the devices.
-func Search(w *Workload, options Options) Result {
-	s, g := newSearch(w, options)
-	s.minimize(g.cuts(0), false)
+func Search(w *Workload, options Options) Result { return NewSolver(w, options).Best(math.Inf(1)) }
+
+// Best finds the best placement that fits the devices, if that is better than ceiling.
+func (solver *Solver) Best(ceiling float64) Result {
+	s, space := solver.begin()
+	s.best.Value = ceiling
+	s.minimize(space.line(), false)
 	if s.Goal == Time {
-		s.squeeze(g)
+		s.squeeze(space.graph)
 	}
 	if !s.settled() {
 		s.steps = s.Budget
-		all := g.widestCuts(s.Budget)
-		s.minimize(all, all.complete)
+		s.minimize(space.widest(), space.widest().complete)
 	}
 	return s.best
 }
 
 // Quietest finds the placement with the least traffic among those whose value is within limit, and
 // of several such the best.
-func Quietest(w *Workload, options Options, limit float64) Result {
-	s, g := newSearch(w, options)
+func (solver *Solver) Quietest(limit float64) Result {
+	s, space := solver.begin()
 	if s.best.Bound > limit {
 		return s.best
 	}
-	line := g.cuts(0)
-	if device, _ := s.fit(line, limit); device != nil {
-		s.adopt(line.expand(device))
-		s.quieten(line, limit)
+	for _, cuts := range []*cutSet{space.line(), space.widest()} {
+		if s.steps = s.Budget; s.best.Device == nil {
+			if device, _ := s.fit(cuts, limit); device != nil {
+				s.adopt(cuts.expand(device))
+			}
+		}
+		if s.best.Device != nil {
+			s.quieten(cuts, limit)
+		}
 	}
-	s.steps = s.Budget
-	s.quieten(g.widestCuts(s.Budget), limit)
 	return s.best
 }
 
-func newSearch(w *Workload, options Options) (*search, *graph) {
-	options.Budget = cmp.Or(options.Budget, DefaultBudget)
-	s, g := &search{w: w, Options: options, steps: options.Budget}, contract(w)
-	s.best = Result{Value: math.Inf(1), Bound: s.simpleBound(g)}
-	weightless := s.Goal == Time && !s.memoryBinds(g)
-	return s, g.foldLeaves(func(n Node) bool { return n.Time == 0 && (weightless || n == Node{}) })
+func (solver *Solver) begin() (*search, *space) {
+	s := &search{Options: solver.options, w: solver.w, steps: solver.options.Budget}
+	s.best = Result{Value: math.Inf(1), Bound: s.simpleBound(solver.whole)}
+	scarce := s.Goal == Memory || s.memoryBinds(solver.whole)
+	if solver.folded[scarce] == nil {
+		g := solver.whole.foldLeaves(func(n Node) bool { return n == Node{} || n.Time == 0 && !scarce })
+		solver.folded[scarce] = &space{
+			g, sync.OnceValue(func() *cutSet { return g.cuts(s.Goal, 0) }), sync.OnceValue(func() *cutSet { return g.widestCuts(s.Options) }),
+		}
+	}
+	return s, solver.folded[scarce]
 }
 
-// search is the state of one call of Search.
+// search is the state of one search.
 type search struct {
 	Options
 	w     *Workload
@@ -147,10 +182,10 @@ type search struct {
 	best  Result
 }
 
-func (s *search) settled() bool { return s.best.Bound >= s.best.Value*(1-precision) }
+func (s *search) settled() bool { return s.best.Bound >= s.best.Value*(1-s.Precision) }
 
-func (s *search) measure(n Node) float64 {
-	if s.Goal == Memory {
+func (goal Goal) measure(n Node) float64 {
+	if goal == Memory {
 		return float64(n.Peak())
 	}
 	return n.Time
@@ -160,13 +195,13 @@ func (s *search) measure(n Node) float64 {
 func (s *search) simpleBound(g *graph) (bound float64) {
 	total, least := g.total(), s.w.Devices[0].Taken
 	for _, d := range s.w.Devices {
-		bound, total = max(bound, s.measure(d.Taken)), total.Add(d.Taken)
+		bound, total = max(bound, s.Goal.measure(d.Taken)), total.Add(d.Taken)
 		least = Node{Time: min(least.Time, d.Taken.Time), Memory: min(least.Memory, d.Taken.Memory)}
 	}
 	for _, n := range g.Nodes {
-		bound = max(bound, s.measure(n.Add(least)))
+		bound = max(bound, s.Goal.measure(n.Add(least)))
 	}
-	return max(bound, s.measure(total)/float64(len(s.w.Devices))*(1-precision))
+	return max(bound, s.Goal.measure(total)/float64(len(s.w.Devices))*(1-precision))
 }
 
 func (s *search) memoryBinds(g *graph) bool {
@@ -203,8 +238,8 @@ func (s *search) squeeze(g *graph) {
 		}
 		if len(folded.Nodes) > searched {
 			searched = len(folded.Nodes)
-			s.minimize(folded.widestCuts(s.Budget), false)
-			s.raiseBound(folded.withoutLeafMemory().widestCuts(s.Budget))
+			s.minimize(folded.widestCuts(s.Options), false)
+			s.raiseBound(folded.withoutLeafMemory().widestCuts(s.Options))
 		}
 	}
 }
@@ -220,13 +255,13 @@ func (s *search) raiseBound(easier *cutSet) {
 }
 
 // descend lowers a limit until the cuts cannot meet it, and returns the highest that they failed.
-// Trying just under the best ends at once when that is the least; halving in between keeps the
+// Trying just under the best ends at once when that is the least. Halving in between keeps the
 // number of tries small when it is not.
 func (s *search) descend(c *cutSet, found func(device []int) float64) (floor float64) {
 	floor, ceiling := s.best.Bound, s.best.Value
-	for halve := false; floor < ceiling*(1-precision) && ceiling > 0; halve = !halve {
-		limit := ceiling * (1 - precision)
-		if halve {
+	for try := 0; floor < ceiling*(1-s.Precision) && ceiling > 0; try++ {
+		limit := ceiling * (1 - s.Precision)
+		if try%2 == 1 {
 			limit = (floor + limit) / 2
 		}
 		device, finished := s.fit(c, limit)
@@ -251,7 +286,7 @@ func (s *search) adopt(device []int) {
 func (s *search) score(w *Workload, device []int) (value float64, traffic int) {
 	loads, traffic := w.Loads(device)
 	for _, load := range loads {
-		value = max(value, s.measure(load))
+		value = max(value, s.Goal.measure(load))
 	}
 	return value, traffic
 }

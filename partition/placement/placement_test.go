@@ -120,7 +120,7 @@ func TestSearchEqualsBruteForce(t *testing.T) {
 		best := Search(w, Options{Goal: goal})
 		check(best, func(value float64, _ int) bool { return near(value, least) && near(best.Bound, least) })
 		check(Search(w, Options{Goal: goal, Budget: 1 + r.IntN(20*stepsPerCut)}), func(float64, int) bool { return true })
-		check(Quietest(w, Options{Goal: goal}, least*(1+slack)), func(value float64, traffic int) bool {
+		check(NewSolver(w, Options{Goal: goal}).Quietest(least*(1+slack)), func(value float64, traffic int) bool {
 			return value <= least*(1+slack) && traffic == quietest
 		})
 	}
@@ -136,7 +136,7 @@ func TestLargeGraphsKeepTheRules(t *testing.T) {
 			w.Devices[d].Capacity, w.Devices[d].Storage = 0, 0
 		}
 		options := Options{Goal: goal, Budget: 4_000_000}
-		got := Quietest(w, options, 1.05*Search(w, options).Value)
+		got := NewSolver(w, options).Quietest(1.05 * Search(w, options).Value)
 		if value, traffic := judge(w, goal, got.Device); got.Device == nil || !near(value, got.Value) || traffic != got.Traffic || got.Bound > value {
 			t.Fatalf("seed %d: %v with traffic %d and bound %v is really %v with %d", seed, got.Value, got.Traffic, got.Bound, value, traffic)
 		}

@@ -99,17 +99,3 @@ func ParseSize(text string) (int, error) {
 	bytes, err := size.parse(text)
 	return int(math.Round(bytes)), err
 }
-
-// FormatSize writes a number of bytes to about three digits, in powers of 1024.
-func FormatSize(bytes int) string {
-	amount, unit := float64(bytes), "B"
-	for _, next := range []string{"KiB", "MiB", "GiB", "TiB", "PiB"} {
-		if amount >= 1024 {
-			amount, unit = amount/1024, next
-		}
-	}
-	if unit == "B" || amount >= 100 {
-		return fmt.Sprintf("%.0f %s", amount, unit)
-	}
-	return fmt.Sprintf("%.3g %s", amount, unit)
-}

@@ -1,0 +1,65 @@
+package folder
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/onnxio"
+	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/transform"
+)
+
+// Annotation is a form in which model.onnx tells other tools where its nodes run.
+type Annotation string
+
+const (
+	// PopART gives every node the attributes __ipu_number and __pipeline_stage.
+	PopART Annotation = "popart"
+
+	// ONNX writes the device configurations of IR version 11.
+	ONNX Annotation = "onnx"
+)
+
+const stageAttribute = "__pipeline_stage"
+
+// ParseAnnotation reads the name of an annotation, which may be empty.
+func ParseAnnotation(text string) (Annotation, error) {
+	style := Annotation(strings.ToLower(strings.TrimSpace(text)))
+	if style != "" && style != PopART && style != ONNX {
+		return "", fmt.Errorf("there is no annotation %q; give %s or %s", text, PopART, ONNX)
+	}
+	return style, nil
+}
+
+// Annotate marks the nodes of model.onnx, whose stages are given. PopART wants its attributes on all
+// nodes or none, so a source that has some gets them all. A stage runs by itself, and has none.
+func (c *Contents) Annotate(style Annotation, stages []transform.Stage) {
+	popart := style == PopART
+	for _, s := range stages {
+		for n := range s.Graph.AllNodes() {
+			if n.Attr(partition.IPUAttribute) != nil || n.Attr(stageAttribute) != nil {
+				popart = true
+				place(n, nil, nil)
+			}
+		}
+	}
+	if style == ONNX {
+		onnxio.DeclareDevices(c.whole, len(c.Manifest.Devices))
+	}
+	for i, s := range stages {
+		for n := range (&ir.Graph{Nodes: s.Nodes}).AllNodes() {
+			if popart {
+				place(n, s.Device, i)
+			}
+			if style == ONNX {
+				onnxio.Place(n, s.Device, i)
+			}
+		}
+	}
+}
+
+func place(n *ir.Node, device, stage any) {
+	n.SetAttr(partition.IPUAttribute, device)
+	n.SetAttr(stageAttribute, stage)
+}

@@ -1,0 +1,79 @@
+package onnxsplit
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/partition"
+)
+
+// Profile is what each node of a model took on this machine, for SplitOptions.Costs.
+type Profile struct {
+	Format int              `json:"format"`
+	Shapes map[string][]int `json:"shapes"` // of the inputs
+
+	// ActivationBytes is the most that the runtime held of the values that it computed.
+	ActivationBytes int `json:"activation_bytes"`
+
+	// Seconds has each node's best time, by the name of its first output. Nodes that the runtime
+	// fused count with the last of them, and those that it computed ahead take no time.
+	Seconds map[string]float64 `json:"seconds"`
+
+	timed   map[string]bool
+	pending time.Duration // of steps that belong to a node yet to come, as a function's body does
+}
+
+const profileFormat = 1
+
+func newProfile(g *ir.Graph) *Profile {
+	p := &Profile{Format: profileFormat, Shapes: map[string][]int{}, Seconds: map[string]float64{}, timed: map[string]bool{}}
+	for _, n := range g.Nodes {
+		p.Seconds[partition.Key(n)] = 0
+	}
+	return p
+}
+
+func (p *Profile) trace(n *ir.Node, took time.Duration, held int) {
+	p.ActivationBytes, p.pending = max(p.ActivationBytes, held), p.pending+took
+	key := partition.Key(n)
+	if best, ok := p.Seconds[key]; ok {
+		if !p.timed[key] || p.pending.Seconds() < best {
+			p.Seconds[key] = p.pending.Seconds()
+		}
+		p.timed[key], p.pending = true, 0
+	}
+}
+
+func (p *Profile) write(path string, feed Feed) error {
+	for name, value := range feed {
+		if shape, ok := ir.TypeOf(value).Shape.Ints(); ok {
+			p.Shapes[name] = shape
+		}
+	}
+	text, err := json.MarshalIndent(p, "", " ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, append(text, '\n'), 0o666)
+}
+
+// readProfile reads a profile, which must have a time for each node of g.
+func readProfile(path string, g *ir.Graph) (*Profile, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var p Profile
+	if err := json.Unmarshal(text, &p); err != nil || p.Format != profileFormat || p.Seconds == nil {
+		return nil, fmt.Errorf("%s is not a profile of format %d; make one with run --profile", path, profileFormat)
+	}
+	for _, n := range g.Nodes {
+		if seconds, ok := p.Seconds[partition.Key(n)]; !ok || seconds < 0 {
+			return nil, fmt.Errorf("%s has no time for %v; profile this very model with run --profile", path, n)
+		}
+	}
+	return &p, nil
+}
