@@ -25,7 +25,7 @@ type lookup struct {
 // lookups finds the nodes of g that read an input as indices into a table of known size.
 func lookups(g *ir.Graph, facts *ops.Facts) (found []*lookup) {
 	for n := range g.AllNodes() {
-		if !n.Is("Gather", "GatherElements", "ScatterElements") || n.Input(1) == nil {
+		if !n.Is("Gather", "GatherElements", "ScatterElements") && !ops.IsDecoder(n) || n.Input(1) == nil {
 			continue
 		}
 		l, shape := &lookup{node: n, axis: ir.AttrOr(n, "axis", 0), input: n.Input(1)}, facts.Of(n.Input(0)).Shape
@@ -35,7 +35,9 @@ func lookups(g *ir.Graph, facts *ops.Facts) (found []*lookup) {
 		if l.axis < 0 || l.axis >= len(shape) || !shape[l.axis].IsConst() {
 			continue
 		}
-		l.rows, _ = shape[l.axis].Int()
+		if l.rows, _ = shape[l.axis].Int(); ops.IsDecoder(n) {
+			l.rows++ // its lengths are from 0 to all of the time axis
+		}
 		for ; l.input != nil; l.input = carried(l.input.Producer()) {
 			if l.indices == nil && l.input.Graph() == g {
 				l.indices = l.input

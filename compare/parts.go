@@ -24,6 +24,7 @@ func (p *probes) byParts(facts *ops.Facts, seed uint64) {
 		if err != nil {
 			continue
 		}
+		p.lengthen(r, given)
 		var usable Feed
 		for _, s := range p.styles(r) {
 			for _, s.plain = range []bool{false, true} {
