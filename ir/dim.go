@@ -22,6 +22,10 @@ const (
 	maxSymbols = 8
 )
 
+// MadeUp begins the symbols that stand for sizes which cannot be expressed, so that their equality
+// is still seen. They mean nothing to people, and print as "?".
+const MadeUp = "\x02"
+
 // Unknown is an integer of which nothing is known.
 var Unknown = Dim{product: "?"}
 
@@ -140,7 +144,13 @@ func (d Dim) String() string {
 	if d.IsConst() {
 		return strconv.Itoa(d.plus)
 	}
-	text := strings.ReplaceAll(strings.TrimSuffix(d.product, symbolEnd), symbolEnd, "*")
+	symbols := d.symbols()
+	for i, symbol := range symbols {
+		if symbols[i] = strings.TrimSuffix(symbol, symbolEnd); strings.HasPrefix(symbol, MadeUp) {
+			symbols[i] = "?"
+		}
+	}
+	text := strings.Join(symbols, "*")
 	if d.times != 1 {
 		text = strconv.Itoa(d.times) + "*" + text
 	}

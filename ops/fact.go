@@ -117,7 +117,7 @@ func broadcast(shapes ...ir.Shape) ir.Shape {
 // broadcastSize names the broadcast of two symbolic sizes, either of which may be 1, by the set of
 // sizes that went into it. Adding the same mask in every layer then keeps giving the same size.
 func broadcastSize(a, b ir.Dim) ir.Dim {
-	const prefix, separator, longest = madeUp + "|", "\x01", 1 << 10
+	const prefix, separator, longest = ir.MadeUp + "|", "\x01", 1 << 10
 	var sizes []string
 	for _, d := range []ir.Dim{a, b} {
 		if name, ok := d.Name(); ok && strings.HasPrefix(name, prefix) {

@@ -17,10 +17,6 @@ type Facts struct {
 	symbols int
 }
 
-// madeUp begins the symbols that inference gives to sizes that it cannot express, so that their
-// equality is still seen further on.
-const madeUp = "?"
-
 // Infer works out the types of g's values. Inputs have their declared types, unless given has
 // them by name: with constant shapes there, the results are constant too, as far as they do not
 // depend on data. Where an operator is not Known, its outputs are believed as declared.
@@ -44,7 +40,7 @@ func (f *Facts) Declarable(v *ir.Value) ir.Type { return declarable(f.of[v].Type
 func declarable(t ir.Type) ir.Type {
 	t.Shape = slices.Clone(t.Shape)
 	for i, d := range t.Shape {
-		if name, ok := d.Name(); !d.IsConst() && (!ok || strings.HasPrefix(name, madeUp)) {
+		if name, ok := d.Name(); !d.IsConst() && (!ok || strings.HasPrefix(name, ir.MadeUp)) {
 			t.Shape[i] = ir.Unknown
 		}
 	}
@@ -159,7 +155,7 @@ func (f *Facts) set(v *ir.Value, fact Fact) {
 	for i, d := range fact.Shape {
 		if d == ir.Unknown {
 			f.symbols++
-			fact.Shape = fact.Shape.With(i, ir.Symbol(madeUp+strconv.Itoa(f.symbols)))
+			fact.Shape = fact.Shape.With(i, ir.Symbol(ir.MadeUp+strconv.Itoa(f.symbols)))
 		}
 	}
 	f.of[v] = fact
