@@ -183,7 +183,7 @@ func TestArithmeticOnSizes(t *testing.T) {
 		"y = Cast<to=9>(s)":                             "[3] [? ? 1]",
 		"y = Cast<to=3>(s)":                             "[3] [? ? ?]", // int8 may wrap around
 		"m = Add(n, one) y = Range(one, m, one)":        "[N] []",
-		"y = Range(one, n, one)":                        "[?1] []", // not N-1, as N may be 0
+		"y = Range(one, n, one)":                        "[?] []", // not N-1, as N may be 0
 		"y = MaxPool<kernel_shape=[3], strides=[2]>(x)": "[N,M,2] []",
 	} {
 		g := onnxtext.MustParse(fmt.Sprintf(model, nodes), nil).Graph
