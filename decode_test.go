@@ -3,6 +3,7 @@ package onnxsplit_test
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
 	"github.com/onnxsplit/onnxsplit/internal/opstest"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/models"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/runtime"
@@ -86,6 +88,20 @@ func TestAppendingADecoderNamesWhatIsWrong(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("want %q, got %v", c.want, err)
 		}
+	}
+}
+
+// Its residual blocks hand a value on both in pieces and joined, which the check must not tell apart.
+func TestTheSpeechExampleIsEqualUnderEveryPass(t *testing.T) {
+	source, err := models.Build("speech")
+	if err != nil {
+		t.Fatal(err)
+	}
+	decode := &onnxsplit.CTCDecode{Output: "logits", Decoder: ops.Decoder{BeamWidth: 8, TopPaths: 2}}
+	passes := "split-conv,split-matmul,split-reduce,split-ctc,lower-ctc"
+	written := splitAndLoad(t, source, onnxsplit.SplitOptions{Devices: 3, Passes: passes, CTCDecode: decode})
+	if slices.ContainsFunc(written.Graph.Nodes, ops.IsDecoder) {
+		t.Error("the decoder is not lowered")
 	}
 }
 

@@ -61,10 +61,27 @@ func (p *probes) styles(r *region) []style {
 func (p *probes) try(r *region, feed Feed) (t trial, ok bool) {
 	operands := operandsOf(r.a.Graph, feed)
 	want, err := r.a.run(p.ctx, operands)
+	for range r.pairs { // each round settles at least the earliest
+		if err != nil || !r.feedBack(operands, want) {
+			break
+		}
+		want, err = r.a.run(p.ctx, operands)
+	}
 	if err != nil {
 		return t, false
 	}
 	return p.test(r, operands, want, false), true
+}
+
+// feedBack gives each operand that the region also computes that value, and reports whether any
+// changed. Such an operand cannot be made up: the second side may read its pieces instead.
+func (r *region) feedBack(operands, results []tensor.Value) (changed bool) {
+	for i, at := range r.pairs {
+		if k := slices.Index(r.operands, at.a); k >= 0 && !newGap(results[i], operands[k]).none() {
+			operands[k], changed = results[i], true
+		}
+	}
+	return changed
 }
 
 // sizes returns facts with constant shapes for the operands of a region.
