@@ -18,7 +18,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// This file has what the tests of the numeric operators share: a way to run one node, and plain
+// This file has what the tests of the operators share: a way to run one node, and plain
 // float64 arrays in which to write out what it must give.
 
 // lone parses a graph of one node, whose operands are initializers: given as text, or as weights.

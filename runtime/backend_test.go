@@ -3,6 +3,7 @@ package runtime_test
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,6 +25,10 @@ var (
 
 	// drawn names the cases whose expected values came from NumPy's random generator.
 	drawn = []string{"test_bernoulli", "test_training_dropout"}
+
+	// wrapped names the cases whose expected values wrap around below -128, where the standard says
+	// to saturate. Only their other elements can be compared.
+	wrapped = []string{"test_qlinearmatmul_2D_int8_", "test_qlinearmatmul_3D_int8_"}
 )
 
 // TestBackend runs the ONNX project's own cases.
@@ -72,6 +77,14 @@ func backendCase(t *testing.T, folder string) {
 		got, err := program.Run(t.Context(), inputs)
 		if err != nil {
 			t.Fatal(err)
+		}
+		if among(wrapped) {
+			expected := tensor.Data[int8](want[0].(*tensor.Tensor))
+			for i, v := range tensor.Data[int8](got[0].(*tensor.Tensor)) {
+				if v == math.MinInt8 && expected[i] > 0 {
+					expected[i] = v
+				}
+			}
 		}
 		for i := range g.Outputs {
 			if err := opstest.Close(got[i], want[i], 1e-3, 1e-7); err != nil {

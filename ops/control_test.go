@@ -1,0 +1,110 @@
+package ops_test
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/opstest"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/runtime"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// withConstants parses a graph from x, which is float[2], to y.
+func withConstants(opset int, nodes string) *ir.Graph {
+	return onnxtext.MustParse(fmt.Sprintf(`<opset_import: ["": %d]> g (float[2] x) => (y) <
+		bool yes = {1}, bool no = {0}, int64 zero = {0}, int64 three = {3}, int64[1] five = {5}, int64[1] front = {0}, float limit = {5},
+		float[2,3] m = {1, 2, 3, 4, 5, 6}, int64[2] lengths = {3, 1}, float[0,2] empty = {}
+	> { %s }`, opset, nodes), nil).Graph
+}
+
+func TestControlFlowAndSequences(t *testing.T) {
+	const misfit = `t () => (r) { r = Reshape(x, five) }`
+	for name, c := range map[string]struct {
+		opset                 int
+		nodes, inferred, want string
+	}{
+		"a branch that is ruled out": {17, `y = If(no) <then_branch = ` + misfit + `, else_branch = e () => (x) {}>`, "[2]", "[2] [1 2]"},
+		"branches of two shapes": {17, `s = ReduceSum<keepdims=0>(x) c = Less(s, limit)
+			y = If(c) <then_branch = t () => (r) { r = Concat<axis=0>(x, x) }, else_branch = e () => (x) {}>`, "[?]", "[4] [1 2 1 2]"},
+		"a carried value that keeps its shape": {17, `y = Loop(three, , x) <body = b (i, go, v) => (go, w) { w = Add(v, x) }>`, "[2]", "[2] [4 8]"},
+		"one that grows":                       {17, `y = Loop(three, , x) <body = b (i, go, v) => (go, w) { w = Concat<axis=0>(v, x) }>`, "[?]", "[8] [1 2 1 2 1 2 1 2]"},
+		"one that grows only in the second round": {17, `y, z = Loop(three, , x, x) <body = b (i, go, u, v) => (go, v, w) { w = Concat<axis=0>(v, x) }>`,
+			"[?]", "[6] [1 2 1 2 1 2]"},
+		"one that gains axes":   {17, `y = Loop(three, , x) <body = b (i, go, v) => (go, w) { w = Unsqueeze(v, front) }>`, "[...]", "[1 1 1 2] [1 2]"},
+		"a fixed count of rows": {17, `y = Loop(three, yes) <body = b (i, go) => (on, f) { on = Identity(go) f = Cast<to=1>(i) }>`, "[3]", "[3] [0 1 2]"},
+		"an early end": {17, `z, y = Loop(three, yes, x) <body = b (i, go, v) => (on, w, w) { w = Add(v, v) s = ReduceSum<keepdims=0>(v) on = Less(s, limit) }>`,
+			"[?,2]", "[2 2] [2 4 4 8]"},
+		"no round": {17, `y = Loop(zero, ) <body = b (i, go) => (go, r) { r = Neg(x) }>`, "[0,2]", "[0 2] []"},
+		"a scan backwards along columns": {17, `z, y = Scan(x, m) <num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1],
+			scan_output_axes=[-1], scan_output_directions=[1], body = b (s, c) => (t, t) { t = Add(s, c) }>`, "[2,3]", "[2 3] [7 6 4 17 13 8]"},
+		"a scan of nothing": {17, `z, y = Scan(x, empty) <num_scan_inputs=1, body = b (s, c) => (t, t) { t = Add(s, c) }>`, "[0,2]", "[0 2] []"},
+		"a scan of a batch": {8, `z, y = Scan(lengths, x, m) <num_scan_inputs=1, body = b (s, c) => (t, t) { t = Add(s, c) }>`, "[2,3]", "[2 3] [2 4 7 6 0 0]"},
+		"a sequence built in a loop": {17, `e = SequenceEmpty() s = Loop(three, , e) <body = b (i, go, a) => (go, c) { c = SequenceInsert(a, x) }>
+			r = SequenceErase(s, zero) y = ConcatFromSequence<axis=1, new_axis=1>(r)`, "[...]", "[2 2] [1 1 2 2]"},
+		"items of two sizes": {17, `two = Constant<value_int=2>() s = SplitToSequence<axis=1>(m, two)
+			n = SequenceMap(s) <body = b (item) => (r) { r = Neg(item) }> y = ConcatFromSequence<axis=1>(n)`, "[2,?]", "[2 3] [-1 -2 -3 -4 -5 -6]"},
+		"an optional that a loop fills": {17, `o = Optional<type = float[2]>() f = Loop(three, , o) <body = b (i, go, p) => (go, q) { q = Optional(x) }>
+			y = OptionalGetElement(f)`, "[2]", "[2] [1 2]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g, inputs := withConstants(c.opset, c.nodes), map[string]tensor.Value{"x": tensor.Of([]float32{1, 2})}
+			facts, err := ops.Infer(g, nil)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if got := facts.Declarable(g.Outputs[0]).String(); got != "float32"+c.inferred {
+				t.Errorf("inferred %s, want %s", got, c.inferred)
+			}
+			program, err := runtime.Compile(g, runtime.Options{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			outputs, err := program.Run(t.Context(), inputs)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if y := arrayOf(outputs[0].(*tensor.Tensor)); fmt.Sprint(y.shape, y.values) != c.want {
+				t.Errorf("got %v %v, want %s", y.shape, y.values, c.want)
+			}
+			opstest.CheckInference(t, g, inputs, outputs)
+		})
+	}
+	for nodes, want := range map[string]string{
+		`y = If(yes) <then_branch = ` + misfit + `, else_branch = e () => (x) {}>`: "cannot reshape",
+		`y = Loop(three, , x) <body = b (i, go) => (go, x) {}>`:                    "must have 3 inputs",
+	} {
+		if _, err := ops.Infer(withConstants(17, nodes), nil); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got the error %v, want %q", nodes, err, want)
+		}
+	}
+}
+
+func TestDistributions(t *testing.T) {
+	const samples = 20000
+	weights := onnxtext.Weights{"p": tensor.Of(tabulate(tensor.Float64, []int{samples}, func([]int) float64 { return 0.2 }).values)}
+	for node, want := range map[string][2]float64{ // the mean and the variance
+		"RandomNormal<shape=[20000], mean=3.0, scale=2.0>()": {3, 4},
+		"RandomNormalLike<seed=1.0>(p)":                      {0, 1},
+		"RandomUniform<shape=[20000], low=-1.0, high=5.0>()": {2, 3},
+		"RandomUniformLike<dtype=10>(p)":                     {0.5, 1.0 / 12},
+		"Bernoulli<dtype=9>(p)":                              {0.2, 0.16},
+		"Multinomial<sample_size=20000>(logits)":             {1.5, 0.75},
+	} {
+		n := lone(17, "float[1,3] logits = {0, -inf, 1.0986123}", "y = "+node, weights).Nodes[0]
+		outputs, err := execute(t, n)
+		if err != nil || !ops.Random(n) {
+			t.Fatal(node, err)
+		}
+		values := arrayOf(outputs[0].(*tensor.Tensor)).values
+		mean := meanOf(values, itself)
+		variance := meanOf(values, squared) - mean*mean
+		if math.Abs(mean-want[0]) > 4*math.Sqrt(want[1]/samples) || math.Abs(variance/want[1]-1) > 0.05 {
+			t.Errorf("%s has the mean %v and the variance %v, want %v", node, mean, variance, want)
+		}
+	}
+}
