@@ -149,7 +149,7 @@ func (r *rewriter) widen(b *ir.Builder, v *ir.Value) *ir.Value {
 }
 
 func (r *rewriter) cast(b *ir.Builder, v *ir.Value, to tensor.DType) *ir.Value {
-	if r.Facts.Of(v).DType == to {
+	if r.Facts.Of(v).DType == to || v.Weight != nil && v.Weight.DType() == to {
 		return v
 	}
 	return b.Cast(v, to)
