@@ -15,6 +15,7 @@ func optimize(g *ir.Graph) {
 			readTransposed(n)
 		}
 	}
+	fuseGathered(g)
 	g.Prune()
 }
 
