@@ -37,12 +37,15 @@ var (
 	forThroughput = effort{goal: placement.Time, slack: 0.01, grains: 64, capped: true}
 
 	// tightest does not look at the limit, so the memory that it needs is sure to do if it is given.
-	tightest = effort{goal: placement.Memory, slack: 0.001, grains: 256}
+	tightest = effort{goal: placement.Memory, slack: 0.001, grains: 128}
 )
 
 const (
 	// searchBudget is the steps of one search, of which a plan takes several.
 	searchBudget = 20_000_000
+
+	// fineDevices is how many devices get the full number of grains each. More share as many.
+	fineDevices = 64
 
 	// rounds is how often a plan is made, with the estimates corrected by the one before.
 	rounds = 4
@@ -137,7 +140,7 @@ func (m *model) search(ctx context.Context, problems []*problem, e effort) *Plan
 func (m *model) refine(ctx context.Context, e effort) (best *Plan, err error) {
 	var problems []*problem
 	for _, s := range m.schemes() {
-		p := m.pose(s, e.grains)
+		p := m.pose(s, max(e.grains*fineDevices/max(m.Devices, fineDevices), 8))
 		for d := 0; e.capped && d < m.Devices; d++ {
 			p.Workload.Devices[d].Capacity = m.Target.Capacity(d)
 		}

@@ -22,7 +22,7 @@ type NoFitError struct {
 	Devices int    `json:"devices"` // that were tried
 
 	// EnoughMemory would do for each of them, and EnoughDevices with the target's memory. That is 0
-	// if no number would.
+	// if no number was found to.
 	EnoughMemory  int `json:"enough_memory_bytes"`
 	EnoughDevices int `json:"enough_devices,omitempty"`
 }
@@ -32,7 +32,7 @@ func (e *NoFitError) Error() string {
 	if e.EnoughDevices > 0 {
 		remedy += fmt.Sprintf(", and so would --devices %d with the memory as it is", e.EnoughDevices)
 	} else {
-		remedy += "; more devices would not"
+		remedy += "; more devices of this size were not found to help"
 	}
 	return "the model does not fit: " + e.Cause + ". " + remedy
 }
@@ -132,35 +132,41 @@ func (p *planner) fewestConceivable() int {
 }
 
 // fewestAbove returns the plan with the fewest devices that fits, of more than one that does not.
-// It takes growing steps, then halves back. It returns nil once twice the devices no longer help.
+// It takes a peak to be a share of the weights and a rest, and goes to where that would fit; from a
+// plan that fits it halves its way back. It returns nil if the rest alone stays too large.
 func (p *planner) fewestAbove(failed *Plan) (found *Plan, err error) {
-	tooFew, mark := max(failed.Devices, p.fewestConceivable()-1), failed
-	for step := 1; tooFew < p.most() && (found == nil || found.Devices > tooFew+1); step *= 2 {
-		devices := min(tooFew+step, p.most())
+	stored, capacity := p.model(1).leastStored(), p.Target.Largest()
+	tooFew := max(failed.Devices, p.fewestConceivable()-1)
+	for leap := 1; tooFew < p.most() && (found == nil || found.Devices > tooFew+1); leap *= 2 {
+		peak, devices := slices.Max(failed.Peaks), 2*tooFew
+		room := capacity - (peak - stored/failed.Devices)
 		if found != nil {
 			devices = (tooFew + found.Devices) / 2
+		} else if room > 0 {
+			devices = min(devices, max(stored/room+1, tooFew+leap))
 		}
-		m := p.model(devices)
-		if largest, _ := m.largestLumps(); largest.weights+largest.activations > p.Target.Largest() {
-			return found, nil
+		m := p.model(min(devices, p.most()))
+		if largest, _ := m.largestLumps(); largest.weights+largest.activations > capacity {
+			break
 		}
 		plan, err := m.best(p.ctx)
-		if err != nil {
+		switch {
+		case err != nil:
 			return nil, err
-		}
-		if fits(plan, p.Target) {
+		case fits(plan, p.Target):
 			found = plan
-			continue
-		}
-		if tooFew = devices; found == nil && devices >= 2*mark.Devices+2 {
-			if float64(slices.Max(plan.Peaks)) > (1-closeEnough)*float64(slices.Max(mark.Peaks)) {
-				break
-			}
-			mark = plan
+		case found == nil && room <= 0 && plan.Devices >= trendDevices && 2*slices.Max(plan.Peaks)-peak > capacity:
+			return nil, nil // doubling again and again would gain as much once more
+		default:
+			failed, tooFew = plan, plan.Devices
 		}
 	}
 	return found, nil
 }
+
+// trendDevices is how many devices it takes for a trend to show. With fewer, what a split adds may
+// hide what it saves.
+const trendDevices = 16
 
 // noFit explains a plan that needs too much. larger, if not nil, is one with more devices that fits.
 func (m *model) noFit(plan, larger *Plan) *NoFitError {

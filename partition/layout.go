@@ -86,7 +86,7 @@ func signature(n *ir.Node, position map[*ir.Node]int) string {
 		case v == nil:
 			operands = append(operands, "")
 		case v.Weight != nil:
-			operands = append(operands, v.Weight.String())
+			operands = append(operands, v.Weight.DType().String()+ir.ShapeOf(v.Weight.Shape()...).String())
 		case v.Producer() == nil:
 			operands = append(operands, v.Name)
 		case v.Producer().Output(0) == v:
