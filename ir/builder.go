@@ -16,6 +16,10 @@ type Builder struct {
 	// Added, if not nil, is told of each new node.
 	Added func(*Node)
 
+	// Outer, if not nil, builds the graph around this one, and holds its constants: under IR 3 a
+	// subgraph can have no initializer that is not also an input.
+	Outer *Builder
+
 	constants map[string]*Value
 }
 
@@ -75,6 +79,9 @@ func (b *Builder) Weight(base string, w *tensor.Weight) *Value {
 // Const returns an initializer that holds t. Short ones are shared.
 func (b *Builder) Const(t *tensor.Tensor) *Value {
 	const short = 64
+	if b.Outer != nil {
+		return b.Outer.Const(t)
+	}
 	if len(t.Bytes()) > short || t.DType() == tensor.String {
 		return b.Graph.AddInitializer(b.name("const"), tensor.Constant(t))
 	}

@@ -113,7 +113,7 @@ func (s searching) start(time, batch *ir.Value) beams {
 
 func (s searching) body(logProbs, lengths *ir.Value) *ir.Graph {
 	g := &ir.Graph{Name: "beam_search_step"}
-	s.Builder = &ir.Builder{Graph: g, Opset: s.Opset, Names: s.Names, Scope: s.Scope + "/step"}
+	s.Builder = &ir.Builder{Graph: g, Opset: s.Opset, Names: s.Names, Scope: s.Scope + "/step", Outer: s.Builder}
 	input := func(name string, dtype tensor.DType, rank int) *ir.Value {
 		return g.AddInput(s.Names.Fresh(s.Scope+"/"+name), ir.TensorType(dtype, ir.UnknownShape(rank)...))
 	}
