@@ -1,7 +1,7 @@
 """Run split and lowered CTC decoders in ONNX Runtime, beside our own kernel.
 
     go install ./cmd/onnxsplit
-    python bench/ctc/lowered.py
+    python -m bench.ctc.lowered
 
 Needs `pip install numpy onnx onnxruntime`. Exits with 1 if any label differs, or a
 log probability does by more than rounding.
@@ -12,14 +12,15 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import Arrays, log_softmax, onnxsplit, run, run_in_onnxruntime, write_decoder
+
+from .common import Arrays, log_softmax, onnxsplit, run, run_in_onnxruntime, write_decoder
 
 MODELS = 60
 
 
 def agree(ours: Arrays, theirs: Arrays) -> bool:
     rounding = 8 * float(np.finfo(ours["log_probs"].dtype).eps)
-    return (
+    return bool(
         np.array_equal(ours["lengths"], theirs["lengths"])
         and np.array_equal(ours["labels"], theirs["labels"])
         and np.allclose(ours["log_probs"], theirs["log_probs"], rounding, rounding)

@@ -1,7 +1,7 @@
 """Time our CTC beam search beside fast-ctc-decode, on one thread.
 
     go install ./cmd/onnxsplit
-    python bench/ctc/speed.py
+    python -m bench.ctc.speed
 
 Needs `pip install fast-ctc-decode numpy onnx`. Neither side has a threshold under
 which classes are ignored. Exits with 1 if the two find different labels.
@@ -18,8 +18,9 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from common import log_softmax, run, write_decoder
-from fast_ctc_decode import beam_search  # type: ignore[import-untyped]
+from fast_ctc_decode import beam_search
+
+from .common import log_softmax, run, write_decoder
 
 STEPS, REPEATS = 500, 3
 PEER_BYTES = 1 << 30

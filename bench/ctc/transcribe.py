@@ -1,7 +1,7 @@
 """Transcribe speech with wav2vec2, in our runtime and, lowered, in ONNX Runtime.
 
     go install ./cmd/onnxsplit
-    python bench/ctc/transcribe.py FOLDER
+    python -m bench.ctc.transcribe FOLDER
 
 Needs espeak-ng, sox and `pip install onnx onnxruntime torch transformers`. The export
 and its splits take 1.2 GB in FOLDER. Exits with 1 if the transcripts differ.
@@ -14,9 +14,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from common import Arrays, onnxsplit, run, run_in_onnxruntime
 from numpy.typing import NDArray
 from transformers import Wav2Vec2CTCTokenizer, Wav2Vec2ForCTC
+
+from .common import Arrays, onnxsplit, run, run_in_onnxruntime
 
 MODEL = "facebook/wav2vec2-base-960h"
 SENTENCES = [

@@ -8,7 +8,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-// The rows are what the planner of Graphcore's PopLibs gives, but for the units per entry of the
+// The rows follow the rules of the planner in Graphcore's poplibs, but for the units per entry of the
 // last: that planner counts the first stage of the sort alone, and finds 20.
 func TestPlanTable(t *testing.T) {
 	for _, row := range []struct {
