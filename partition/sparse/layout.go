@@ -76,11 +76,11 @@ type Bucket []Column
 
 const (
 	// bucketElements of padding take about as long as the nodes of a further bucket.
-	bucketElements = 6 << 10
+	bucketElements = 16 << 10
 
-	// bucketRows bounds the rows of the dense operand that a bucket gathers, so that they stay in the
-	// cache, as long as a unit then has no more than about maxBuckets.
-	bucketRows = 4096
+	// bucketRows bounds the rows of the dense operand that a bucket gathers, and so the memory that
+	// those take, as long as a unit then has no more than about maxBuckets.
+	bucketRows = 8192
 	maxBuckets = 64
 )
 
