@@ -72,6 +72,7 @@ func Rewrite(source partition.Request, plan *partition.Plan) (*Placed, error) {
 	for _, v := range source.Graph.Outputs {
 		r.Graph.Outputs = append(r.Graph.Outputs, r.output(v))
 	}
+	r.renameHidden()
 	r.Graph.Prune()
 	r.Graph.MakeNamesUnique()
 	if err := cmp.Or(r.err, r.Graph.Verify()); err != nil {

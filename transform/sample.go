@@ -45,6 +45,19 @@ func (r *rewriter) sample(p partition.SparseProduct) {
 	}
 }
 
+// renameHidden takes the source's names from the values that lack the masked blocks. A value that
+// keeps its name is the same as in the source, and the check relies on that.
+func (r *rewriter) renameHidden() {
+	for _, p := range r.plan.Sparse {
+		for _, v := range p.Hidden {
+			if whole := r.of(v).whole; whole != nil && !slices.Contains(r.Graph.Outputs, whole) {
+				whole.Name = r.b.Names.Fresh(v.Name + "/blocks")
+				whole.Declare(whole.Type)
+			}
+		}
+	}
+}
+
 // strips returns an input as [outer..., strips, block, K]: the left one by rows, the right by columns.
 func (r *rewriter) strips(p partition.SparseProduct, input, length, block int) slab {
 	v, operand := p.Node.Input(input), p.Operands[input]

@@ -66,6 +66,15 @@ func (s Search) masked(n *ir.Node) (p *Product, reason string) {
 		}
 		return nil, reason
 	}
+	for v := n.Output(0); v != nil; v = s.onlyReader(v).Output(0) {
+		// An added mask may hide a score only with the Softmax that follows.
+		if p.Hidden = append(p.Hidden, v); v == scores && !reader.Is("Add") || v == reader.Output(0) {
+			break
+		}
+	}
+	if cast := s.onlyReader(reader.Output(0)); reader.Is("Add") && cast.Is("Cast") {
+		p.Hidden = append(p.Hidden, cast.Output(0))
+	}
 	for i, batch := range []ir.Shape{a[:len(a)-2], b[:len(b)-2]} {
 		outer := max(len(batch)-len(groups), 0)
 		own, _ := batch[outer:].Ints()

@@ -24,6 +24,9 @@ type Product struct {
 
 	// Of a sparse result: how each input holds the groups.
 	Operands [2]Operand
+
+	// Hidden are the values that differ from the source's where the mask hides them.
+	Hidden []*ir.Value
 }
 
 // Operand says how an input of a product with a sparse result holds its matrices.
