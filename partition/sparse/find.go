@@ -63,7 +63,7 @@ const (
 // Find returns the products among the nodes of the graph itself, in their order. It reads the weights
 // on all processors, and little of those that are dense.
 func (s Search) Find() (products []*Product, refusals []Refusal) {
-	weights := s.findWeights()
+	weights, masks := s.findWeights(), map[maskUse]maskReading{}
 	for _, n := range s.Graph.Nodes {
 		p, reason := weights[n], ""
 		if attributes, ok := ops.BSMatMulOf(n); ok {
@@ -71,7 +71,7 @@ func (s Search) Find() (products []*Product, refusals []Refusal) {
 		} else if p != nil {
 			reason = s.placeAxes(p)
 		} else if !s.WeightsOnly {
-			p, reason = s.masked(n)
+			p, reason = s.masked(n, masks)
 		}
 		if reason != "" {
 			refusals = append(refusals, Refusal{n, reason})
@@ -80,7 +80,23 @@ func (s Search) Find() (products []*Product, refusals []Refusal) {
 			products = append(products, p)
 		}
 	}
-	return products, refusals
+	return products, append(refusals, s.nested()...)
+}
+
+// nested returns each BSMatMul in a subgraph or a function, which no pass reaches.
+func (s Search) nested() (refusals []Refusal) {
+	graphs := []*ir.Graph{s.Graph}
+	for _, f := range s.Graph.CalledFunctions() {
+		graphs = append(graphs, f.Body)
+	}
+	for _, g := range graphs {
+		for n := range g.AllNodes() {
+			if n.OpName() == "ai.graphcore::BSMatMul" && n.Graph() != s.Graph {
+				refusals = append(refusals, Refusal{n, "it lies inside a subgraph or a function, which is copied as it is"})
+			}
+		}
+	}
+	return refusals
 }
 
 // complete fills in what all kinds of product work out alike.
@@ -122,7 +138,7 @@ func (s Search) findWeights() map[*ir.Node]*Product {
 			if s.Frugal {
 				p.slack = frugalSlack
 			}
-			if w := p.Weight(); s.Block != (Block{}) || !looksDense(w) {
+			if w := contentOf(p.Source); s.Block != (Block{}) || !looksDense(w) {
 				p.Mask = s.maskOf(nonzeros(w), func(b Block) float64 {
 					return operandTime(b.transposedIf(p.Transposed)) + storedWeight*float64(b.area())
 				})
@@ -175,7 +191,7 @@ func transposes(n *ir.Node, input int) bool {
 // Identity, Transpose and one Cast between floats, none of which makes anything else of a zero.
 func stored(v *ir.Value) reading {
 	var perms []*ir.Node
-	for cast := false; v != nil && v.Constant() == nil; v = v.Producer().Input(0) {
+	for cast := false; v != nil && contentOf(v) == nil; v = v.Producer().Input(0) {
 		switch n := v.Producer(); {
 		case n.Is("Transpose"):
 			perms = append(perms, n)
@@ -185,7 +201,7 @@ func stored(v *ir.Value) reading {
 			return reading{}
 		}
 	}
-	w := v.Constant()
+	w := contentOf(v)
 	if w == nil || len(w.Shape()) < 2 || w.Len() == 0 || !isFloat(w.DType()) {
 		return reading{}
 	}
@@ -200,10 +216,21 @@ func stored(v *ir.Value) reading {
 	return r
 }
 
+// contentOf returns a constant, or the default of a weight that a caller may override.
+func contentOf(v *ir.Value) *tensor.Weight {
+	if v != nil && v.Overridable {
+		return v.Weight
+	}
+	return v.Constant()
+}
+
 func isFloat(t tensor.DType) bool { return t.IsFloat() && t.Bits() >= 16 }
 
 // placeAxes finds the axes of a product with a sparse weight, or says why it cannot.
 func (s Search) placeAxes(p *Product) (reason string) {
+	if p.Source.Overridable {
+		return fmt.Sprintf("its weight %q is also an input of the model, which a caller may override; --freeze makes it a constant", p.Source.Name)
+	}
 	n, groups := p.Node, p.Weight().Shape()
 	x, y := s.Facts.Of(n.Input(p.Dense)), s.Facts.Of(n.Output(0))
 	groups = groups[:len(groups)-2]

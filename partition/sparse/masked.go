@@ -37,7 +37,7 @@ const (
 
 // masked returns the product of a MatMul whose result is read only through a constant mask that
 // hides whole blocks.
-func (s Search) masked(n *ir.Node) (p *Product, reason string) {
+func (s Search) masked(n *ir.Node, known map[maskUse]maskReading) (p *Product, reason string) {
 	if !n.Is("MatMul") {
 		return nil, ""
 	}
@@ -52,21 +52,20 @@ func (s Search) masked(n *ir.Node) (p *Product, reason string) {
 	if !fixed || slices.Contains(sizes, 0) || len(shape) < 2 || len(shape) > rank || !slices.Equal(shape[len(shape)-2:], result.Shape[rank-2:]) {
 		return nil, ""
 	}
-	mask := s.evaluate(source, map[*ir.Value]*tensor.Tensor{}, maxDepth)
-	if mask == nil || mask.Len() == 0 {
+	maskShape, fixed := shape.Ints()
+	if !fixed || tensor.Count(maskShape) == 0 {
 		return nil, ""
 	}
-	p = &Product{Node: n, Pattern: &Pattern{Kind: blocks.SparseResult, Source: source, free: sizes[2]}}
-	groups := groupShape(mask.Shape()[:mask.Rank()-2], result.Shape[:rank-2], a[:len(a)-2], b[:len(b)-2])
-	cost := func(b Block) float64 { return resultTime(b, p.free) }
-	values := tensor.Values[float64](mask)
-	if p.Mask = s.maskOf(shown(values, mask.Shape(), groups, s.hides(reader, scores, mask, values)), cost); p.Mask.Present == nil {
-		if reader.Is("Add") && s.maskOf(shown(values, mask.Shape(), groups, func(v float64) bool { return v <= telling }), cost).Present != nil {
-			reason = fmt.Sprintf("what its mask %q adds leaves the scores a part in the result; mask with Where or -inf", source.Name)
-		}
-		return nil, reason
+	groups := groupShape(maskShape[:len(shape)-2], result.Shape[:rank-2], a[:len(a)-2], b[:len(b)-2])
+	use := maskUse{source, s.maskingOf(reader, scores), fmt.Sprint(groups), sizes[2]}
+	if _, ok := known[use]; !ok {
+		known[use] = s.readMask(use, groups)
 	}
-	for v := n.Output(0); v != nil; v = s.onlyReader(v).Output(0) {
+	if known[use].Present == nil {
+		return nil, known[use].reason
+	}
+	p = &Product{Node: n, Pattern: &Pattern{Kind: blocks.SparseResult, Mask: known[use].Mask, Source: source, free: use.terms}}
+	for v := n.Output(0); ; v = s.onlyReader(v).Output(0) {
 		// An added mask may hide a score only with the Softmax that follows.
 		if p.Hidden = append(p.Hidden, v); v == scores && !reader.Is("Add") || v == reader.Output(0) {
 			break
@@ -124,25 +123,73 @@ func maskInput(n *ir.Node, scores *ir.Value) *ir.Value {
 	return nil
 }
 
-// hides returns which elements of its mask make the result of n the same for any finite score.
-func (s Search) hides(n *ir.Node, scores *ir.Value, mask *tensor.Tensor, values []float64) func(float64) bool {
-	if n.Is("Mul") || n.Is("Where") && n.Input(1) == scores {
-		return func(v float64) bool { return v == 0 }
-	} else if n.Is("Where") {
-		return func(v float64) bool { return v != 0 }
-	}
-	limit, rowsOpen := float64(float32(absorbing)), true
-	for row := range slices.Chunk(values, mask.Shape()[mask.Rank()-1]) {
-		rowsOpen = rowsOpen && slices.Max(row) >= open
-	}
+// masking is how a node applies a mask.
+type masking int
+
+const (
+	hidesZeros masking = iota
+	hidesOthers
+	adds
+	addsForSoftmax
+)
+
+func (s Search) maskingOf(n *ir.Node, scores *ir.Value) masking {
 	switch {
-	case !rowsOpen || !s.softmaxOfRows(n.Output(0)):
-	case mask.DType() == tensor.Float16:
+	case n.Is("Mul"), n.Is("Where") && n.Input(1) == scores:
+		return hidesZeros
+	case n.Is("Where"):
+		return hidesOthers
+	case s.softmaxOfRows(n.Output(0)):
+		return addsForSoftmax
+	}
+	return adds
+}
+
+// hides returns which elements of a mask give the same result for any finite score.
+func (m masking) hides(mask *tensor.Tensor, values []float64) func(float64) bool {
+	if m == hidesZeros || m == hidesOthers {
+		return func(v float64) bool { return (v == 0) == (m == hidesZeros) }
+	}
+	limit, vanishes := float64(float32(absorbing)), m == addsForSoftmax
+	for row := range slices.Chunk(values, mask.Shape()[mask.Rank()-1]) {
+		vanishes = vanishes && slices.Max(row) >= open
+	}
+	if vanishes && mask.DType() == tensor.Float16 {
 		limit = vanishingHalf
-	default:
+	} else if vanishes {
 		limit = vanishing
 	}
 	return func(v float64) bool { return v <= limit }
+}
+
+// maskUse is all that the blocks of a mask depend on. Every layer of a network has the same.
+type maskUse struct {
+	source *ir.Value
+	masking
+	groups string
+	terms  int
+}
+
+// maskReading is the blocks of a mask, or else perhaps why it has none though it seems to.
+type maskReading struct {
+	Mask
+	reason string
+}
+
+func (s Search) readMask(use maskUse, groups []int) (r maskReading) {
+	mask := s.evaluate(use.source, map[*ir.Value]*tensor.Tensor{}, maxDepth)
+	if mask == nil {
+		return r
+	}
+	values := tensor.Values[float64](mask)
+	blocksOf := func(hides func(float64) bool) Mask {
+		return s.maskOf(shown(values, mask.Shape(), groups, hides), func(b Block) float64 { return resultTime(b, use.terms) })
+	}
+	r.Mask = blocksOf(use.hides(mask, values))
+	if r.Present == nil && use.masking >= adds && blocksOf(func(v float64) bool { return v <= telling }).Present != nil {
+		r.reason = fmt.Sprintf("its mask %q adds too little to hide every score; mask with Where or -inf", use.source.Name)
+	}
+	return r
 }
 
 // softmaxOfRows reports whether all that reads v is a Softmax along its last axis.

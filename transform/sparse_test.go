@@ -1,0 +1,371 @@
+package transform_test
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/partition/sparse"
+	"github.com/onnxsplit/onnxsplit/tensor"
+	"github.com/onnxsplit/onnxsplit/transform"
+)
+
+// dice draws test cases. Elements are small whole numbers, so that sums are exact in any order and
+// in float16 too.
+type dice struct{ *rand.Rand }
+
+func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
+
+func (d dice) opset() int { return pick(d, 7, 9, 10, 11, 13, 14, 21) }
+
+func (d dice) numbers(shape ...int) []float64 {
+	values := make([]float64, tensor.Count(shape))
+	for i := range values {
+		values[i] = float64(pick(d, -2, -1, 1, 2))
+	}
+	return values
+}
+
+func (d dice) tensor(shape ...int) *tensor.Tensor {
+	return tensor.FromValues(tensor.Float32, d.numbers(shape...), shape...)
+}
+
+// pruned returns matrices whose first block is present, whose last is absent, and a third of the others.
+func (d dice) pruned(groups, rows, columns int, block sparse.Block) []float64 {
+	values, present := d.numbers(groups, rows, columns), map[[3]int]bool{{}: true}
+	present[[3]int{groups - 1, (rows - 1) / block.Rows, (columns - 1) / block.Columns}] = false
+	for i := range values {
+		at := [3]int{i / columns / rows, i / columns % rows / block.Rows, i % columns / block.Columns}
+		if _, drawn := present[at]; !drawn {
+			present[at] = d.IntN(3) == 0
+		}
+		if !present[at] {
+			values[i] = 0
+		}
+	}
+	return values
+}
+
+// multiplied is the product of [groups,m,k] and [groups,k,n] by brute force.
+func multiplied(a, b []float64, groups, m, k, n int) []float64 {
+	c := make([]float64, groups*m*n)
+	for i := range c {
+		for l := range k {
+			c[i] += a[i/n*k+l] * b[(i/n/m*k+l)*n+i%n]
+		}
+	}
+	return c
+}
+
+// matrices makes a tensor, and exchanges its last two axes if asked.
+func matrices(dtype tensor.DType, values []float64, exchange bool, shape ...int) *tensor.Tensor {
+	t, rank := tensor.FromValues(dtype, values, shape...), len(shape)
+	if !exchange || rank < 2 {
+		return t
+	}
+	return tensor.Constant(t).Transpose(append([]int{0, 1, 2}[:rank-2], rank-1, rank-2)...).Load()
+}
+
+// typeText declares t, with symbols for all axes but the fixed ones.
+func typeText(t *tensor.Tensor, fixed func(axis int) bool) string {
+	dims := make([]string, t.Rank())
+	for axis, size := range t.Shape() {
+		if dims[axis] = fmt.Sprint("d", axis); fixed(axis) {
+			dims[axis] = fmt.Sprint(size)
+		}
+	}
+	return strings.TrimSuffix(t.DType().String(), "32") + "[" + strings.Join(dims, ",") + "]"
+}
+
+func fixedType(t *tensor.Tensor) string { return typeText(t, func(int) bool { return true }) }
+
+func sparseGraph(opset int, text string, weights onnxtext.Weights) *ir.Graph {
+	return onnxtext.MustParse(fmt.Sprintf(`<ir_version: 10, opset_import: ["": %d, "ai.graphcore": 1]> %s`, opset, text), weights).Graph
+}
+
+func splitSparse(t *testing.T, g *ir.Graph, opset, devices int, passes string, block sparse.Block, inputs feed) *transform.Result {
+	t.Helper()
+	r := request(t, g, inputs)
+	r.Opset, r.Devices, r.Sparse.Block = opset, devices, block
+	r.Passes, _ = partition.ParsePasses(passes)
+	result, err := transform.Split(context.Background(), r)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return result
+}
+
+// wantBlockwise rewrites so many products on some number of devices, and wants exactly one result.
+func wantBlockwise(t *testing.T, d dice, opset, products int, text string, weights onnxtext.Weights, block sparse.Block, inputs feed, want tensor.Value) *transform.Result {
+	t.Helper()
+	devices := pick(d, 1, 1, 2, 3, 6)
+	result := splitSparse(t, sparseGraph(opset, text, weights), opset, devices, "block-sparse", block, inputs)
+	if len(result.Plan.Sparse) != products {
+		t.Fatalf("%s: %d products are rewritten; declined: %v", text, len(result.Plan.Sparse), result.Plan.Declined)
+	}
+	for _, outputs := range [][]tensor.Value{run(t, result.Graph, inputs), runStages(t, result.Placed, inputs)} {
+		got, want := outputs[0].(*tensor.Tensor), want.(*tensor.Tensor)
+		if got.String() != want.String() || !slices.Equal(tensor.Values[float64](got), tensor.Values[float64](want)) {
+			t.Fatalf("opset %d, %d devices, blocks of %v: %s gives a %v that differs from the %v wanted", opset, devices, block, text, got, want)
+		}
+	}
+	return result
+}
+
+func TestSparseMatMulsAgreeWithBruteForce(t *testing.T) {
+	d := dice{rand.New(rand.NewPCG(1, 0))}
+	for range 200 {
+		block, dtype := sparse.Block{Rows: 1 + d.IntN(8), Columns: 1 + d.IntN(8)}, pick(d, tensor.Float32, tensor.Float16)
+		k, n, left, viewed := 9+d.IntN(40), 9+d.IntN(40), d.IntN(2) == 0, d.IntN(2) == 0
+		groups := pick(d, nil, nil, []int{3}, []int{2, 2})
+		rest := []int{pick(d, 0, 1, 3, 70), pick(d, 0, 1, 2, 3), pick(d, 0, 2, 2, 2)}[:d.IntN(4)]
+		if groups != nil {
+			rest = []int{d.IntN(4)}
+		}
+		count, m := tensor.Count(groups), tensor.Count(rest)
+		a, b := d.numbers(count, m, k), d.pruned(count, k, n, block)
+		x, y := matrices(dtype, a, left, slices.Concat(groups, rest, []int{k})...), matrices(dtype, multiplied(a, b, count, m, k, n), left, slices.Concat(groups, rest, []int{n})...)
+		stored := pick(d, dtype, tensor.Float64)
+		w := matrices(stored, b, left != viewed, slices.Concat(groups, []int{k, n})...)
+		view, operands, feature := "Identity(c)", "x, u", x.Rank()-1
+		if viewed {
+			view = "Transpose<perm=" + []string{"[1,0]", "[0,2,1]", "[0,1,3,2]"}[len(groups)] + ">(c)"
+		}
+		if left {
+			operands, feature = "u, x", max(feature-1, 0)
+		}
+		if left != viewed {
+			block.Rows, block.Columns = block.Columns, block.Rows
+		}
+		fixed := func(axis int) bool { return axis == feature || axis < len(groups) }
+		text := fmt.Sprintf("g (%s x) => (%s y) { c = Cast<to=%d>(w)\nu = %s\ny = MatMul(%s) }", typeText(x, fixed), typeText(y, fixed), dtype, view, operands)
+		wantBlockwise(t, d, d.opset(), 1, text, onnxtext.Weights{"w": w}, block, feed{"x": x}, y)
+	}
+}
+
+func TestSparseGemmsAgreeWithBruteForce(t *testing.T) {
+	d, block := dice{rand.New(rand.NewPCG(2, 0))}, sparse.Block{Rows: 4, Columns: 4}
+	for range 80 {
+		m, k, n, transA, transB, left := 1+d.IntN(6), 9+d.IntN(30), 9+d.IntN(30), d.IntN(2), d.IntN(2), d.IntN(2) == 0
+		a, b := d.numbers(m, k), d.pruned(1, k, n, block)
+		if left {
+			m, n = n, m
+			a, b = d.pruned(1, m, k, block), d.numbers(k, n)
+		}
+		alpha, beta, bias := pick(d, 1, 0.5), pick(d, 1, -3, 0.0), d.tensor(pick(d, 1, m), pick(d, 1, n))
+		y, biases := multiplied(a, b, 1, m, k, n), tensor.Values[float64](bias)
+		for i := range y {
+			y[i] = alpha*y[i] + beta*biases[i/n%bias.Shape()[0]*bias.Shape()[1]+i%bias.Shape()[1]]
+		}
+		x, w, operands := matrices(tensor.Float32, a, transA == 1, m, k), matrices(tensor.Float32, b, transB == 1, k, n), "x, w"
+		if left {
+			x, w, operands = w, x, "w, x"
+		}
+		text := fmt.Sprintf("g (%s x) => (float[%d,%d] y) { y = Gemm<transA=%d, transB=%d, alpha=%.1f, beta=%.1f>(%s, c) }", fixedType(x), m, n, transA, transB, alpha, beta, operands)
+		wantBlockwise(t, d, d.opset(), 1, text, onnxtext.Weights{"w": w, "c": bias}, block, feed{"x": x}, tensor.FromValues(tensor.Float32, y, m, n))
+	}
+}
+
+func countOf(g *ir.Graph, op string) int {
+	return len(slices.DeleteFunc(slices.Clone(g.Nodes), func(n *ir.Node) bool { return !n.Is(op) }))
+}
+
+func TestActivationsStayTurnedBetweenSparseProducts(t *testing.T) {
+	d, block := dice{rand.New(rand.NewPCG(3, 0))}, sparse.Block{Rows: 4, Columns: 4}
+	for _, c := range []struct {
+		body                 string
+		products, transposes int
+	}{
+		{"a = MatMul(x, w0)\nh = Add(bias, a)\nr = Relu(h)\ny = MatMul(r, w1)", 2, 2},
+		{"a = MatMul(x, w0)\ny = MatMul(a, w0)", 2, 2},
+		{"g = MatMul(x, w0)\nu = MatMul(x, w1)\nr = Relu(g)\nm = Mul(r, u)\nh = Div(m, two)\ny = MatMul(h, w2)", 3, 2},
+		{"a = Gemm<alpha=2.0, beta=2.0>(x, w0, bias)\nr = Abs(a)\ny = Gemm<transB=1>(r, w1, bias)", 2, 2},
+		{"a = MatMul(x, w0)\nr = Relu(a)\nb = MatMul(r, w1)\ny = Add(a, b)", 2, 3},
+
+		// These need the value in its own form.
+		{"a = MatMul(x, w0)\nr = Relu(a)\nb = MatMul(r, w1)\ny = Add(r, b)", 2, 4},
+		{"a = MatMul(x, w0)\nr = Add(a, x)\ny = MatMul(r, w1)", 2, 4},
+		{"a = MatMul(x, w0)\nr = Add(a, column)\ny = MatMul(r, w1)", 2, 4},
+		{"a = MatMul(x, w0)\nr = Relu(a)\ny = MatMul(w1, r)", 2, 2},
+		{"a = MatMul(x, w0)\nr = Relu(a)\ny = Gemm(r, w1, r)", 2, 4},
+	} {
+		for range 8 {
+			weights := onnxtext.Weights{"bias": d.tensor(32), "column": d.tensor(32, 1), "two": tensor.Scalar[float32](2)}
+			for _, name := range []string{"w0", "w1", "w2"} {
+				weights[name] = tensor.FromValues(tensor.Float32, d.pruned(1, 32, 32, block), 32, 32)
+			}
+			text, opset, inputs := "g (float[N,32] x) => (float[N,32] y) { "+c.body+" }", d.opset(), feed{"x": d.tensor(32, 32)}
+			result := wantBlockwise(t, d, opset, c.products, text, weights, block, inputs, run(t, sparseGraph(opset, text, weights), inputs)[0])
+			if got := countOf(result.Graph, "Transpose"); got != c.transposes {
+				t.Errorf("%s: %d transposes, want %d", c.body, got, c.transposes)
+			}
+		}
+	}
+}
+
+func TestMaskedProductsAgreeWithBruteForce(t *testing.T) {
+	d := dice{rand.New(rand.NewPCG(4, 0))}
+	for range 100 {
+		block := sparse.Block{Rows: 1 + d.IntN(6), Columns: 1 + d.IntN(6)}
+		batch, heads, m, k, n := d.IntN(3), 1+d.IntN(3), 7+d.IntN(20), 1+d.IntN(5), 7+d.IntN(20)
+		maskHeads, keyHeads, triangle := pick(d, 1, heads), pick(d, 1, heads), d.IntN(3)-1
+		q, keys, mask := d.numbers(batch, heads, m, k), d.numbers(batch, keyHeads, k, n), d.pruned(maskHeads, m, n, block)
+		for i := range mask {
+			if mask[i] = math.Abs(mask[i]); (i%n-i/n%m)*triangle > 0 {
+				mask[i] = 0
+			}
+		}
+		form := pick(d, "y = Mul(s, m)", "c = Cast<to=9>(m)\ny = Where(c, s, two)", "l = Min(m, one)\nz = Log(l)\ny = Add(z, s)")
+		var y []float64
+		for g := range batch * heads {
+			for i, product := range multiplied(q[g*m*k:], keys[(g/heads*keyHeads+g%keyHeads)*k*n:], 1, m, k, n) {
+				switch score, factor := product/2, mask[g%maskHeads*m*n+i]; {
+				case form[0] == 'y':
+					y = append(y, score*factor)
+				case factor != 0:
+					y = append(y, score)
+				case form[0] == 'c':
+					y = append(y, 2)
+				default:
+					y = append(y, math.Inf(-1))
+				}
+			}
+		}
+		text := fmt.Sprintf("g (float[B,%d,%d,%d] q, float[B,%d,%d,%d] k) => (float[B,%d,%d,%d] y) { p = MatMul(q, k)\ns = Div(p, two)\n%s }",
+			heads, m, k, keyHeads, k, n, heads, m, n, form)
+		weights := onnxtext.Weights{"m": tensor.FromValues(tensor.Float32, mask, maskHeads, m, n), "one": tensor.Scalar[float32](1), "two": tensor.Scalar[float32](2)}
+		inputs := feed{"q": tensor.FromValues(tensor.Float32, q, batch, heads, m, k), "k": tensor.FromValues(tensor.Float32, keys, batch, keyHeads, k, n)}
+		result := wantBlockwise(t, d, max(d.opset(), 9), 1, text, weights, block, inputs, tensor.FromValues(tensor.Float32, y, batch, heads, m, n))
+		for v := range result.Graph.Values() {
+			if v.Name == "p" || v.Name == "s" {
+				t.Fatalf("%q lacks the hidden blocks, but has the source's name", v.Name)
+			}
+		}
+	}
+}
+
+func TestBSMatMulRunsAndIsLowered(t *testing.T) {
+	d := dice{rand.New(rand.NewPCG(5, 0))}
+	for range 150 {
+		kind, groups, in, out := d.IntN(2), pick(d, nil, []int{2}, []int{1, 3}), pick(d, tensor.Float32, tensor.Float16), pick(d, tensor.Float32, tensor.Float16)
+		bm, bk, bn, transposed := 1+d.IntN(5), 1+d.IntN(5), 1+d.IntN(5), d.IntN(2)*(1-kind)
+		count, m, k, n, share := tensor.Count(groups), bm*(1+d.IntN(4)), bk*(1+d.IntN(6)), bn*(1+d.IntN(6)), pick(d, 0, 0.3, 0.3, 0.3, 1)
+		a, b := d.numbers(count, m, k), d.numbers(count, k, n)
+		y := multiplied(a, b, count, m, k, n)
+		// pack lists the present blocks of matrices, and zeroes the others.
+		var mask []string
+		pack := func(rows, columns, height, width int, at func(group, row, column int) *float64) (packed []float64, shape []int) {
+			for i := range count * rows / height * columns / width {
+				present, top, left := d.Float64() < share, i/(columns/width)*height, i%(columns/width)*width
+				mask = append(mask, map[bool]string{false: "0", true: "1"}[present])
+				for e := range height * width {
+					if element := at(top/rows, top%rows+e/width, left+e%width); present {
+						packed = append(packed, *element)
+					} else {
+						*element = 0
+					}
+				}
+			}
+			return packed, []int{len(packed) / height / width, height * width}
+		}
+		right, rightShape, yShape := b, slices.Concat(groups, []int{k, n}), slices.Concat(groups, []int{m, n})
+		switch {
+		case kind == 1:
+			y, yShape = pack(m, n, bm, bn, func(g, i, j int) *float64 { return &y[(g*m+i)*n+j] })
+		case transposed == 1:
+			right, rightShape = pack(n, k, bn, bk, func(g, j, l int) *float64 { return &b[(g*k+l)*n+j] })
+		default:
+			right, rightShape = pack(k, n, bk, bn, func(g, l, j int) *float64 { return &b[(g*k+l)*n+j] })
+		}
+		if kind == 0 {
+			y = multiplied(a, b, count, m, k, n)
+		}
+		x, w, want := tensor.FromValues(in, a, slices.Concat(groups, []int{m, k})...), tensor.FromValues(in, right, rightShape...), tensor.FromValues(out, y, yShape...)
+		inputs, weights, declared := feed{"x": x}, onnxtext.Weights{"w": w}, typeText(x, func(axis int) bool { return d.IntN(2) == 0 })+" x"
+		if d.IntN(2) == 0 {
+			inputs["w"], weights, declared = w, nil, declared+", "+fixedType(w)+" w"
+		}
+		text := fmt.Sprintf(`g (%s) => (%s y) { y = ai.graphcore.BSMatMul<bsmatmul_type=%d, matrix_dims=[%d,%d,%d], block_size=[%d,%d,%d],
+			sparsity_mask=[%s], transpose_rhs=%d, out_type="%v">(x, w) }`, declared, fixedType(want), kind, m, k, n, bm, bk, bn, strings.Join(mask, ","), transposed, out)
+		opset := d.opset()
+		if got := run(t, sparseGraph(opset, text, weights), inputs)[0].(*tensor.Tensor); got.String() != want.String() || !slices.Equal(tensor.Values[float64](got), y) {
+			t.Fatalf("%s: the runtime's result differs", text)
+		}
+		result := wantBlockwise(t, d, opset, 1, text, weights, sparse.Block{}, inputs, want)
+		if slices.ContainsFunc(result.Graph.Nodes, func(n *ir.Node) bool { return n.Domain != "" }) {
+			t.Fatalf("%s is not lowered", text)
+		}
+	}
+}
+
+func TestBadBSMatMulsAreRefused(t *testing.T) {
+	const good = "matrix_dims=[2,4,4], block_size=[2,2,2], sparsity_mask=[1,0,0,1]"
+	d := dice{rand.New(rand.NewPCG(6, 0))}
+	for attributes, want := range map[string]string{
+		strings.Replace(good, "[2,2,2]", "[2,3,2]", 1):     "does not divide",
+		strings.Replace(good, "[2,2,2]", "[2,0,2]", 1):     "positive",
+		strings.Replace(good, "[1,0,0,1]", "[1,0,1]", 1):   "4 for each group",
+		strings.Replace(good, "[1,0,0,1]", "[1,0,1,1]", 1): "stored blocks",
+		strings.Replace(good, "[1,0,0,1]", "[2,0,0,0]", 1): "0 or 1",
+		strings.Replace(good, "[2,4,4]", "[4,4,4]", 1):     "rows of an operand",
+		good + ", bsmatmul_type=2":                         "bsmatmul_type is 2",
+		good + ", bsmatmul_type=1, transpose_rhs=1":        "transpose_rhs",
+	} {
+		g := sparseGraph(17, "g (float[2,4] x) => (float[2,4] y) { y = ai.graphcore.BSMatMul<"+attributes+">(x, w) }", onnxtext.Weights{"w": d.tensor(2, 4)})
+		if _, err := tryRun(g, feed{"x": d.tensor(2, 4)}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: %v, want an error about %q", attributes, err, want)
+		}
+	}
+}
+
+func TestAnInfinityReachesNoMoreOutputsThanInTheSource(t *testing.T) {
+	d, block := dice{rand.New(rand.NewPCG(7, 0))}, sparse.Block{Rows: 4, Columns: 4}
+	const text, k = "g (float[N,62] x) => (float[N,90] y) { y = MatMul(x, w) }", 62
+	for devices := 1; devices <= 4; devices++ {
+		w, x := d.pruned(1, k, 90, block), d.numbers(k, k)
+		for i := range k {
+			x[i*k+i] = math.Inf(1)
+		}
+		g := sparseGraph(17, text, onnxtext.Weights{"w": tensor.FromValues(tensor.Float32, w, k, 90)})
+		inputs := feed{"x": tensor.FromValues(tensor.Float32, x, k, k)}
+		got := tensor.Values[float64](run(t, splitSparse(t, g, 17, devices, "block-sparse", block, inputs).Graph, inputs)[0].(*tensor.Tensor))
+		for i, want := range multiplied(x, w, 1, k, k, 90) {
+			if !math.IsNaN(want) && got[i] != want {
+				t.Fatalf("%d devices: element %d is %v, want %v", devices, i, got[i], want)
+			}
+		}
+	}
+}
+
+func TestAutoRewritesWhereItPays(t *testing.T) {
+	d := dice{rand.New(rand.NewPCG(8, 0))}
+	for _, c := range []struct {
+		size, side, devices int
+		body, declined      string
+	}{
+		{1024, 128, 1, "y = MatMul(x, w)", ""},
+		{1024, 128, 3, "a = MatMul(x, w)\ny = MatMul(a, w)", ""},
+		{128, 8, 1, "y = MatMul(x, w)", "times as long"},
+		{128, 8, 3, "y = MatMul(x, w)", ""}, // for the memory
+		{1024, 128, 3, "a = MatMul(x, w)\nm = ReduceMax(w)\ny = Add(a, m)", "stored twice"},
+	} {
+		w := tensor.FromValues(tensor.Float32, d.pruned(1, c.size, c.size, sparse.Block{Rows: c.side, Columns: c.side}), c.size, c.size)
+		g := sparseGraph(17, fmt.Sprintf("g (float[N,%d] x) => (float[N,%d] y) { %s }", c.size, c.size, c.body), onnxtext.Weights{"w": w})
+		plan, stored := splitSparse(t, g, 17, c.devices, "auto", sparse.Block{}, feed{"x": d.tensor(2, c.size)}).Plan, 0
+		for _, bytes := range plan.Weights {
+			stored += bytes
+		}
+		if c.declined == "" && (len(plan.Sparse) == 0 || 2*stored > len(w.Bytes())) {
+			t.Errorf("%+v: %d products, which store %d bytes of %d; declined: %v", c, len(plan.Sparse), stored, len(w.Bytes()), plan.Declined)
+		} else if c.declined != "" && (len(plan.Sparse) > 0 || !strings.Contains(fmt.Sprint(plan.Declined), c.declined)) {
+			t.Errorf("%+v: %d products; declined: %v", c, len(plan.Sparse), plan.Declined)
+		}
+	}
+}
