@@ -55,11 +55,12 @@ func bindIf(n node) rules {
 			a, errA := c.facts.graph(then, nil)
 			b, errB := c.facts.graph(otherwise, nil)
 			switch {
-			case c.in[0].surely(true), errB != nil && !c.in[0].surely(false):
+			case c.in[0].surely(true), errB != nil && !c.in[0].surely(false) && understood(otherwise):
 				copy(c.out, must(a, errA))
-			case c.in[0].surely(false), errA != nil:
+			case c.in[0].surely(false), errA != nil && understood(then):
 				copy(c.out, must(b, errB))
 			default:
+				a, b = must(a, errA), must(b, errB)
 				for i := range c.out {
 					c.out[i] = Fact{Type: commonType(a[i].Type, b[i].Type)}
 				}
@@ -82,6 +83,17 @@ func bindIf(n node) rules {
 			return flops
 		},
 	}
+}
+
+// understood reports whether no node of g has attributes that are refused. Another runtime may well
+// run such a node.
+func understood(g *ir.Graph) bool {
+	for n := range g.AllNodes() {
+		if _, err := Bind(n); err != nil && Known(n) {
+			return false
+		}
+	}
+	return true
 }
 
 func (c *inference) bodyFlops(g *ir.Graph) (flops float64) {
@@ -206,11 +218,7 @@ func bindLoop(n node) rules {
 		infer: func(c *inference) {
 			initial, trips := c.in[len(c.in)-carried:], limit(c)
 			pass := func(state []Fact) (next, rest []Fact) {
-				// A round only begins if the condition holds, unless the node ignores it.
-				going := Fact{Type: ir.Type{DType: tensor.Bool, Shape: ir.ShapeOf(flag...)}}
-				if c.has(1) {
-					going.Value = tensor.Scalar(true).Reshape(flag...)
-				}
+				going := FactOf(tensor.Scalar(true).Reshape(flag...)) // or the round would not begin
 				head := []Fact{{Type: ir.Type{DType: tensor.Int64, Shape: ir.ShapeOf(counter...)}}, going}
 				out, err := c.facts.graph(body, append(head, state...))
 				if err != nil && trips == ir.Const(0) {
@@ -223,7 +231,7 @@ func bindLoop(n node) rules {
 			if trips == ir.Const(0) {
 				_, out = pass(initial)
 				final = initial
-			} else if final, out = settle(initial, pass); c.has(1) && (!c.in[1].surely(true) || !out[0].surely(true)) {
+			} else if final, out = settle(initial, pass); c.has(1) && !c.in[1].surely(true) || !out[0].surely(true) {
 				trips = ir.Unknown
 			}
 			copy(c.out, final)
@@ -237,7 +245,8 @@ func bindLoop(n node) rules {
 				trips = only[int]("the trip count", c.inputs[0])
 			}
 			state, scans := c.inputs[len(c.inputs)-carried:], make(rounds, len(c.outputs)-carried)
-			for i := 0; i < trips && (going || !c.has(1)); i++ {
+			// As in ONNX Runtime, the body can end the loop even if the node is given no condition.
+			for i := 0; i < trips && going; i++ {
 				head := []tensor.Value{tensor.Scalar(int64(i)).Reshape(counter...), tensor.Scalar(going).Reshape(flag...)}
 				out := must(c.Subgraph(body, append(head, state...)))
 				going, state = holds(out[0]), out[1:1+carried]

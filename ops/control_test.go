@@ -39,6 +39,9 @@ func TestControlFlowAndSequences(t *testing.T) {
 		"a fixed count of rows": {17, `y = Loop(three, yes) <body = b (i, go) => (on, f) { on = Identity(go) f = Cast<to=1>(i) }>`, "[3]", "[3] [0 1 2]"},
 		"an early end": {17, `z, y = Loop(three, yes, x) <body = b (i, go, v) => (on, w, w) { w = Add(v, v) s = ReduceSum<keepdims=0>(v) on = Less(s, limit) }>`,
 			"[?,2]", "[2 2] [2 4 4 8]"},
+		"an early end without a condition": {17, `y = Loop(three, ) <body = b (i, go) => (no, x) {}>`, "[?,2]", "[1 2] [1 2]"},
+		"a branch that cannot run": {17, `s = ReduceSum<keepdims=0>(x) c = Less(limit, s)
+			y = If(c) <then_branch = ` + misfit + `, else_branch = e () => (x) {}>`, "[2]", "[2] [1 2]"},
 		"no round": {17, `y = Loop(zero, ) <body = b (i, go) => (go, r) { r = Neg(x) }>`, "[0,2]", "[0 2] []"},
 		"a scan backwards along columns": {17, `z, y = Scan(x, m) <num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1],
 			scan_output_axes=[-1], scan_output_directions=[1], body = b (s, c) => (t, t) { t = Add(s, c) }>`, "[2,3]", "[2 3] [7 6 4 17 13 8]"},
@@ -75,8 +78,9 @@ func TestControlFlowAndSequences(t *testing.T) {
 		})
 	}
 	for nodes, want := range map[string]string{
-		`y = If(yes) <then_branch = ` + misfit + `, else_branch = e () => (x) {}>`: "cannot reshape",
-		`y = Loop(three, , x) <body = b (i, go) => (go, x) {}>`:                    "must have 3 inputs",
+		`y = If(yes) <then_branch = ` + misfit + `, else_branch = e () => (x) {}>`:                                             "cannot reshape",
+		`c = IsNaN(x) y = If(c) <then_branch = t () => (r) { r = Pad<mode="new">(x, lengths) }, else_branch = e () => (x) {}>`: "its mode",
+		`y = Loop(three, , x) <body = b (i, go) => (go, x) {}>`:                                                                "must have 3 inputs",
 	} {
 		if _, err := ops.Infer(withConstants(17, nodes), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got the error %v, want %q", nodes, err, want)
