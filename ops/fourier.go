@@ -8,9 +8,12 @@ type phasor[T float32 | float64] struct{ re, im T }
 
 func (a phasor[T]) plus(b phasor[T]) phasor[T]  { return phasor[T]{a.re + b.re, a.im + b.im} }
 func (a phasor[T]) minus(b phasor[T]) phasor[T] { return phasor[T]{a.re - b.re, a.im - b.im} }
-func (a phasor[T]) scaled(s T) phasor[T]        { return phasor[T]{T(a.re * s), T(a.im * s)} }
 func (a phasor[T]) turned() phasor[T]           { return phasor[T]{-a.im, a.re} }
 func (a phasor[T]) times(b phasor[T]) phasor[T] { return a.scaled(b.re).plus(a.turned().scaled(b.im)) }
+
+func (a phasor[T]) scaled(s T) phasor[T] {
+	return phasor[T]{T(a.re * s), T(a.im * s)} //nolint:unconvert // it forbids a fused multiply-add
+}
 
 // fourier returns a function that replaces a line of n values by its discrete Fourier transform. It
 // makes one pass of Stockham's algorithm for each prime factor of n.

@@ -258,6 +258,14 @@ var operators = []struct {
 	{"float[9,2] x", "k = Constant<value=int64[1]{7}>() y, z = TopK<axis=0, largest=0>(x, k)", []int{11, 21}, 2},
 	{"int64[4,6] x", "y = ReduceMax<axes=[1]>(x)", []int{12, 17}, 2},
 	{"int32[4,6] x", "y = ReduceSum(x)", []int{8, 21}, 2},
+	{"float[4,3,6] a", `p = Constant<value=int64[6]{0,1,0,0,2,0}>() y = Pad<mode="reflect">(a, p)`, []int{11, 21}, 2},
+	{"float[4,3,6] a", "r = Constant<value=int64[3]{1,2,1}>() y = Tile(a, r)", []int{9, 21}, 2},
+	{"float[2,4,3,3] a", `s = Constant<value=float[4]{1,1,2,1.5}>() y = Resize<mode="linear">(a, , s)`, []int{13, 21}, 2},
+	{"float[3,4,4] a", "y = Trilu(a)", []int{14, 21}, 1},
+	{"float[3,4,2,2] a", "y = DepthToSpace<blocksize=2>(a)", []int{7, 21}, 1},
+	{"float[3,4,5,5] a, float[3,2,2,2] b", "y = GridSample(a, b)", []int{16, 21}, 2},
+	{"float[3,4,2] a, float[2,8,2] w, float[2,8,2] r, float[2,4,2] h", `y, z = LSTM<direction="bidirectional">(a, w, r, , , h)`, []int{7, 21}, 1},
+	{"float[4,3,2] a, float[1,6,2] w, float[1,6,2] r, float[4,1,2] h", "y, z = GRU<layout=1>(a, w, r, , , h)", []int{14, 21}, 1},
 }
 
 func init() {
