@@ -107,14 +107,14 @@ func (m *model) search(ctx context.Context, problems []*problem, e effort) *Plan
 			if chosen != nil && p.lastResort || ctx.Err() != nil {
 				continue
 			}
-			for d := range p.Workload.Devices {
-				p.Workload.Devices[d].Storage = storage
+			for d := range p.Devices {
+				p.Devices[d].Storage = storage
 			}
 			if r := p.solver.Quietest(limit); r.Device != nil && (chosen == nil || r.Traffic < best.Traffic) {
 				chosen, best = p, r
 			}
-			for d := range p.Workload.Devices {
-				p.Workload.Devices[d].Storage = 0
+			for d := range p.Devices {
+				p.Devices[d].Storage = 0
 			}
 		}
 		return chosen, best
@@ -142,7 +142,7 @@ func (m *model) refine(ctx context.Context, e effort) (best *Plan, err error) {
 	for _, s := range m.schemes() {
 		p := m.pose(s, max(e.grains*fineDevices/max(m.Devices, fineDevices), 8))
 		for d := 0; e.capped && d < m.Devices; d++ {
-			p.Workload.Devices[d].Capacity = m.Target.Capacity(d)
+			p.Devices[d].Capacity = m.Target.Capacity(d)
 		}
 		p.solver = placement.NewSolver(&p.Workload, placement.Options{Goal: e.goal, Precision: e.slack / 8, Budget: searchBudget})
 		problems = append(problems, p)

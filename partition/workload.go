@@ -22,7 +22,7 @@ type problem struct {
 
 func (m *model) pose(s scheme, grains int) *problem {
 	p := &problem{grouping: m.group(s, grains), shares: map[*unit][]Share{}}
-	p.Workload.Devices = make([]placement.Device, m.Devices)
+	p.Devices = make([]placement.Device, m.Devices)
 	for _, t := range m.tasks {
 		if u := p.unitOf(t); !t.recomputed && t.index == u.place {
 			p.order = append(p.order, u)
@@ -50,7 +50,7 @@ func (m *model) pose(s scheme, grains int) *problem {
 }
 
 func (p *problem) take(device int, load placement.Node) {
-	taken := &p.Workload.Devices[device].Taken
+	taken := &p.Devices[device].Taken
 	*taken = taken.Add(load)
 }
 
@@ -153,7 +153,7 @@ func (p *problem) pour(u *unit) {
 
 // spread deals a strand evenly. The steps that are left over go to the devices that hold least.
 func (p *problem) spread(u *unit) {
-	c, steps, devices := p.costs[u.strand], u.strand.Steps, p.Workload.Devices
+	c, steps, devices := p.costs[u.strand], u.strand.Steps, p.Devices
 	emptiest := make([]int, len(devices))
 	for d := range emptiest {
 		emptiest[d] = d

@@ -45,7 +45,7 @@ const settings = "name, memory, compute, half-compute, bandwidth, link and laten
 func Parse(text []byte) (Target, error) {
 	var document yaml.Node
 	if err := yaml.Unmarshal(text, &document); err != nil {
-		return Target{}, err
+		return Target{}, fmt.Errorf("a target file is YAML or JSON: %w", err)
 	}
 	if len(document.Content) == 0 || document.Content[0].Kind != yaml.MappingNode {
 		return Target{}, fmt.Errorf(`a target file has lines such as "memory: 16 GiB", for some of %s`, settings)
@@ -71,7 +71,7 @@ func Parse(text []byte) (Target, error) {
 func (t *Target) set(key string, value *yaml.Node) (err error) {
 	switch key {
 	case "name":
-		t.Name = strings.TrimSpace(value.Value)
+		err = value.Decode(&t.Name)
 	case "memory":
 		t.Memory, err = parseMemory(value)
 	case "compute":
