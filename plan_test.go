@@ -50,9 +50,13 @@ func loadForTest(t *testing.T, path ...string) *ir.Model {
 
 // The runtime runs each stage, and counts the memory that it takes beside its inputs and weights.
 func TestPeaksAreWhatTheRuntimeHolds(t *testing.T) {
-	for _, name := range []string{"transformer", "cnn", "recommender"} {
-		model, _ := models.Build(name)
-		dir, m := splitInto(t, model, SplitOptions{Devices: 3, NoVerify: true})
+	for name, devices := range map[string]int{"transformer": 3, "cnn": 3, "recommender": 3, "a slice keeps its operand": 1} {
+		model, err := models.Build(name)
+		if err != nil {
+			model = onnxtext.MustParse(`g (float[64,64] x) => (float[64,64] y) <int64[1] zero = {0}, int64[1] one = {1}> {
+				a = Neg(x) row = Slice(a, zero, one) b = Softmax(x) c = MatMul(b, b) y = Add(c, row) }`, nil)
+		}
+		dir, m := splitInto(t, model, SplitOptions{Devices: devices, NoVerify: true})
 		sizes, _, _ := compare.Sizes(model.Graph, nil, nil, nil)
 		values, _ := compare.Generate(t.Context(), model.Graph, sizes)
 		most := make([]int, len(m.Devices))

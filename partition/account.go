@@ -122,9 +122,9 @@ func (t *timeline) hold(v *ir.Value, first, last int) {
 	t.within[v].last = max(t.within[v].last, last)
 }
 
-// export keeps an output of a stage. If it is a view, it leaves as a copy.
+// export keeps an output of a stage. If it is a view of a weight, it leaves as a copy.
 func (t *timeline) export(v *ir.Value, last int) {
-	if t.hold(v, last, last); sharesMemory(v.Producer()) && t.within[v].bytes == 0 {
+	if t.hold(v, last, last); t.within[v].bytes == 0 {
 		t.within[v] = t.allocate(t.of(v), last)
 	}
 }
@@ -134,7 +134,7 @@ func (t *timeline) run(n *ir.Node) {
 		t.hold(v, t.steps, t.steps)
 	}
 	for i, v := range n.Outputs() {
-		if i == 0 && sharesMemory(n) {
+		if i == 0 && sharesMemory(n) || t.isRun(n, v) {
 			t.within[v] = t.within[n.Input(0)]
 		} else if v != nil {
 			t.hold(v, t.steps, t.steps)
@@ -169,6 +169,20 @@ func sharesMemory(n *ir.Node) bool {
 		return w != nil && len(w.Shape()) == 2
 	}
 	return n.Is("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+}
+
+// isRun reports whether v is a slice that lies in one piece in n's operand. It takes no memory of its
+// own, but keeps all of the operand's.
+func (z *sizes) isRun(n *ir.Node, v *ir.Value) bool {
+	if v == nil || !n.Is("Slice", "Split") {
+		return false
+	}
+	if steps := z.facts.Of(n.Input(4)).Dims(); slices.ContainsFunc(steps, func(d ir.Dim) bool { return d != ir.Const(1) }) {
+		return false
+	}
+	whole, part := z.facts.Of(n.Input(0)).Shape, z.facts.Of(v).Shape
+	inner := slices.IndexFunc(part, func(d ir.Dim) bool { return d != ir.Const(1) }) + 1
+	return part != nil && len(whole) == len(part) && (inner == 0 || slices.Equal(whole[inner:], part[inner:]))
 }
 
 // sizes gives the bytes of values at the costed shapes.

@@ -40,7 +40,7 @@ func (m *model) largestLumps() (largest lump, activations int) {
 		}
 		l, whole := lump{task: t}, m.staysWhole(t)
 		for _, v := range t.Outputs() {
-			if whole || m.isOutput[v] {
+			if (whole || m.isOutput[v]) && !m.sizes.isRun(t.Node, v) {
 				l.activations += m.sizes.of(v)
 			}
 		}
