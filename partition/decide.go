@@ -33,7 +33,7 @@ type effort struct {
 
 var (
 	// The slack and a grain together stay under the 5% that Memory allows.
-	forMemory     = effort{goal: placement.Memory, slack: 0.035, grains: 64, capped: true, evenWeights: []float64{1.14, 1.19}}
+	forMemory     = effort{goal: placement.Memory, slack: 0.03, grains: 64, capped: true, evenWeights: []float64{1.14, 1.19}}
 	forThroughput = effort{goal: placement.Time, slack: 0.01, grains: 64, capped: true}
 
 	// tightest does not look at the limit, so the memory that it needs is sure to do if it is given.
@@ -73,18 +73,23 @@ func (m *model) schemes() (schemes []scheme) {
 			return no
 		}
 	}
-	always := func(*Strand) bool { return true }
+	always := func(t treatment) func(*Strand) treatment { return func(*Strand) treatment { return t } }
+	usual := always(poured)
 	if m.Passes.Only {
-		add(either(always, spread, spread), false)
+		usual = always(spread)
+		add(usual, false)
 	} else {
-		add(either(always, dissolved, dissolved), false)
+		add(always(dissolved), false)
 		add(either(m.isLarge, poured, dissolved), false)
-		add(either(always, poured, poured), false)
+		add(usual, false)
 		// Where activations outweigh the weights, every device takes part in each layer.
 		add(either(func(s *Strand) bool { return m.costs[s].live > m.totalStored/m.Devices }, spread, poured), true)
 	}
+	if len(m.Cuts) == 0 && m.Devices > 1 {
+		schemes = append(schemes, scheme{treat: usual, packed: true, lastResort: true})
+	}
 	if m.Goal == Throughput {
-		schemes = append(schemes, scheme{treat: schemes[min(2, len(schemes)-1)].treat, copies: true, lastResort: true})
+		schemes = append(schemes, scheme{treat: usual, copies: true, lastResort: true})
 	}
 	return schemes
 }
@@ -141,6 +146,9 @@ func (m *model) refine(ctx context.Context, e effort) (best *Plan, err error) {
 	var problems []*problem
 	for _, s := range m.schemes() {
 		p := m.pose(s, max(e.grains*fineDevices/max(m.Devices, fineDevices), 8))
+		if p == nil {
+			continue
+		}
 		for d := 0; e.capped && d < m.Devices; d++ {
 			p.Devices[d].Capacity = m.Target.Capacity(d)
 		}
@@ -158,7 +166,7 @@ func (m *model) refine(ctx context.Context, e effort) (best *Plan, err error) {
 			return plan, err
 		}
 		peak, worst := float64(slices.Max(plan.Peaks)), 0
-		if best == nil || !fits(best) || fits(plan) && peak*(1+e.slack/2) < float64(slices.Max(best.Peaks)) {
+		if best == nil || !fits(best) || fits(plan) && peak*(1+e.slack/4) < float64(slices.Max(best.Peaks)) {
 			best = plan
 		}
 		for d, estimate := range estimates {

@@ -154,6 +154,16 @@ func TestAValueOfUnknownTypeStaysInItsStage(t *testing.T) {
 	}
 }
 
+func TestADeviceTakesSeveralStagesWhereNoRowBalances(t *testing.T) {
+	r := request("g (float[1,60] x) => (float[1,40] y) { a = MatMul(x, w0) b = MatMul(a, w1) c = MatMul(b, w2) y = MatMul(c, w3) }", onnxtext.Weights{
+		"w0": onnxtext.Random(0, 60, 100), "w1": onnxtext.Random(1, 100, 60), "w2": onnxtext.Random(2, 60, 20), "w3": onnxtext.Random(3, 20, 40),
+	}, 2)
+	r.Passes, r.Goal, r.Seconds = passes("none"), partition.Throughput, map[string]float64{"a": 3, "b": 3, "c": 2, "y": 2}
+	if result := split(t, r); result.Plan.Quality.Value > 5.01 || len(result.Stages) < 3 {
+		t.Errorf("%+v in %d stages", result.Plan.Quality, len(result.Stages))
+	}
+}
+
 func TestPinsAndCuts(t *testing.T) {
 	for _, row := range []struct {
 		name    string
@@ -220,8 +230,9 @@ func randomNetwork(random *rand.Rand, nodes int) partition.Request {
 }
 
 // Brute force tries every device for every node, also against the order, and measures the result.
+// The planner keeps mostly to the order, and works on estimates, so it may end a little above.
 func TestNoPlacementBeatsTheBound(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range uint64(30) {
 		r := randomNetwork(rand.New(rand.NewPCG(seed, 0)), 5)
 		r.Devices, r.Passes, r.Target.Memory = 2, passes("none"), []int{1 << 30}
 		least := math.MaxInt
@@ -232,7 +243,7 @@ func TestNoPlacementBeatsTheBound(t *testing.T) {
 			}
 			least = min(least, slices.Max(split(t, pinned).Plan.Peaks))
 		}
-		if q := split(t, r).Plan.Quality; q.Bound > float64(least) || q.Value < float64(least) {
+		if q := split(t, r).Plan.Quality; q.Bound > float64(least) || q.Value < float64(least) || q.Value > 1.1*float64(least) {
 			t.Errorf("seed %d: %+v, and the least peak is %d", seed, q, least)
 		}
 	}

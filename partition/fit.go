@@ -25,13 +25,15 @@ type NoFitError struct {
 	// if no number was found to.
 	EnoughMemory  int `json:"enough_memory_bytes"`
 	EnoughDevices int `json:"enough_devices,omitempty"`
+
+	planned bool // an earlier plan set the number of devices
 }
 
 func (e *NoFitError) Error() string {
 	remedy := fmt.Sprintf("--devices %d --memory %d (%s) would do", e.Devices, e.EnoughMemory, size(e.EnoughMemory))
 	if e.EnoughDevices > 0 {
 		remedy += fmt.Sprintf(", and so would --devices %d with the memory as it is", e.EnoughDevices)
-	} else {
+	} else if !e.planned {
 		remedy += "; more devices of this size were not found to help"
 	}
 	return "the model does not fit: " + e.Cause + ". " + remedy
@@ -117,7 +119,16 @@ func (p *planner) decide() (*Plan, error) {
 
 // fewestConceivable returns the devices that the pins, the cuts and the weights call for.
 func (p *planner) fewestConceivable() int {
-	devices := len(p.cuts) + 1
+	devices, cutsBefore := 1, map[*ir.Node]int{}
+	for _, n := range p.Graph.Nodes {
+		for _, v := range n.Reads() {
+			before := cutsBefore[v.Producer()]
+			if slices.Contains(p.cuts, v) {
+				before++
+			}
+			cutsBefore[n], devices = max(cutsBefore[n], before), max(devices, before+1)
+		}
+	}
 	for _, device := range p.pins {
 		devices = max(devices, device+1)
 	}
@@ -170,7 +181,7 @@ const trendDevices = 16
 
 // noFit explains a plan that needs too much. larger, if not nil, is one with more devices that fits.
 func (m *model) noFit(plan, larger *Plan) *NoFitError {
-	e := &NoFitError{Devices: plan.Devices, EnoughMemory: slices.Max(plan.Peaks)}
+	e := &NoFitError{Devices: plan.Devices, EnoughMemory: slices.Max(plan.Peaks), planned: m.Layout != nil}
 	if larger != nil {
 		e.EnoughDevices = larger.Devices
 	}

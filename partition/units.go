@@ -22,6 +22,7 @@ type scheme struct {
 	treat func(*Strand) treatment
 
 	copies     bool // a shared weight is stored wherever it is read
+	packed     bool // large units go wherever there is most room, whatever their order
 	lastResort bool // it is taken only if the goal needs it
 }
 

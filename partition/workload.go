@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -20,6 +21,7 @@ type problem struct {
 	shares map[*unit][]Share // of the settled units
 }
 
+// pose returns nil for a scheme that has nothing to offer.
 func (m *model) pose(s scheme, grains int) *problem {
 	p := &problem{grouping: m.group(s, grains), shares: map[*unit][]Share{}}
 	p.Devices = make([]placement.Device, m.Devices)
@@ -34,6 +36,9 @@ func (m *model) pose(s scheme, grains int) *problem {
 			p.shares[u] = []Share{{Device: u.pin}}
 			p.take(u.pin, u.load)
 		}
+	}
+	if s.packed && !p.pack() {
+		return nil
 	}
 	p.addNodes()
 	for _, v := range m.Graph.Inputs {
@@ -83,6 +88,27 @@ func (p *problem) chargeWeights() {
 			u.load = u.load.Add(weightLoad(w))
 		}
 	}
+}
+
+// pack deals the large units that stay whole to devices, the largest first, each to the one that
+// has least. That evens out what no row of stages can. It reports whether there were enough to matter.
+func (p *problem) pack() bool {
+	const least = 0.1 // of a device's share
+	large := slices.DeleteFunc(slices.Clone(p.order), func(u *unit) bool {
+		return u.strand != nil || u.pin != unpinned || u.convex || p.size(u.load) < least
+	})
+	slices.SortStableFunc(large, func(a, b *unit) int { return cmp.Compare(p.size(b.load), p.size(a.load)) })
+	for _, u := range large {
+		u.pin = 0
+		for d, device := range p.Devices {
+			if p.size(device.Taken.Add(u.load)) < p.size(p.Devices[u.pin].Taken.Add(u.load)) {
+				u.pin = d
+			}
+		}
+		p.shares[u] = []Share{{Device: u.pin}}
+		p.take(u.pin, u.load)
+	}
+	return len(large) > 1
 }
 
 func (p *problem) addNodes() {
