@@ -21,6 +21,9 @@ import (
 // Format is the version of the folders that this package writes.
 const Format = 1
 
+// ReportFile is the page that shows a folder's manifest.
+const ReportFile = "report.html"
+
 const (
 	manifestFile = "manifest.json"
 	modelFile    = "model.onnx"
@@ -44,6 +47,9 @@ type Manifest struct {
 
 	Devices []Device `json:"devices"`
 	Stages  []Stage  `json:"stages"` // in an order in which they can run
+
+	// Flows is the traffic between devices, by the stages' positions in Stages.
+	Flows []partition.Flow `json:"flows"`
 
 	Rewrites   []Rewrite             `json:"rewrites"`
 	Declined   []Declined            `json:"declined"`
@@ -178,7 +184,7 @@ func (p Port) Signature() string {
 
 // Files lists every file of the folder.
 func (m *Manifest) Files() []string {
-	files := []string{manifestFile, m.Model}
+	files := []string{manifestFile, ReportFile, m.Model}
 	for _, s := range m.Stages {
 		files = append(files, s.File)
 	}

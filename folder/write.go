@@ -30,7 +30,7 @@ func Lay(source *ir.Model, plan *partition.Plan, placed *transform.Placed, stage
 	g := placed.Graph
 	m := &Manifest{
 		Format: Format, Model: modelFile, Inputs: Ports(g.Required()), Outputs: Ports(g.Outputs), CostedAt: []Port{},
-		Rewrites: []Rewrite{}, Declined: []Declined{},
+		Rewrites: []Rewrite{}, Declined: []Declined{}, Flows: append([]partition.Flow{}, plan.Flows...),
 		Shards: append([]transform.Shard{}, placed.Shards...), Reductions: append([]transform.Reduction{}, placed.Reductions...),
 	}
 	c := &Contents{Manifest: m, whole: source.WithGraph(g)}

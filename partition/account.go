@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -19,6 +20,15 @@ type Usage struct {
 	Sent, Received []int // by device
 	Transfers      []int // by device, how many values it sends and receives
 	Traffic        int
+	Flows          []Flow // that add up to Traffic
+}
+
+// Flow is the bytes that one stage gets from an earlier one on another device. A value counts once
+// for each device, at the first stage there that reads it.
+type Flow struct {
+	From  int `json:"from_stage"`
+	To    int `json:"to_stage"`
+	Bytes int `json:"bytes"`
 }
 
 // Account works out what the stages of g take, when they run in the given order. A stage holds its
@@ -47,13 +57,14 @@ func Account(g *ir.Graph, sized *ops.Facts, stages []Stage, devices int) Usage {
 	for i, s := range stages {
 		d, line := s.Device, &lines[s.Device]
 		start, end := line.steps, line.steps+max(len(s.Nodes), 1)-1
-		made := map[*ir.Value]bool{}
+		made, inflow := map[*ir.Value]bool{}, map[int]int{}
 		receive := func(v *ir.Value) {
-			if from, ok := home[v]; v.Weight != nil && !has[d][v] {
+			if source, ok := home[v]; v.Weight != nil && !has[d][v] {
 				u.Weights[d] += v.Weight.Size()
 			} else if !ok {
-				home[v] = d
-			} else if from != d && !has[d][v] {
+				home[v] = i
+			} else if from := stages[source].Device; from != d && !has[d][v] {
+				inflow[source] += z.of(v)
 				u.Sent[from], u.Received[d], u.Traffic = u.Sent[from]+z.of(v), u.Received[d]+z.of(v), u.Traffic+z.of(v)
 				u.Transfers[from], u.Transfers[d] = u.Transfers[from]+1, u.Transfers[d]+1
 			}
@@ -74,12 +85,15 @@ func Account(g *ir.Graph, sized *ops.Facts, stages []Stage, devices int) Usage {
 			u.Weights[d] += innerWeights(n)
 			line.run(n)
 			for _, v := range n.Outputs() {
-				if made[v], home[v] = true, d; lastStage[v] > i {
+				if made[v], home[v] = true, i; lastStage[v] > i {
 					line.export(v, end)
 				}
 			}
 		}
 		line.steps = end + 1
+		for _, source := range slices.Sorted(maps.Keys(inflow)) {
+			u.Flows = append(u.Flows, Flow{source, i, inflow[source]})
+		}
 	}
 	for d, line := range lines {
 		u.Peaks[d] = u.Weights[d] + line.peak()
