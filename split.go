@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/folder"
+	"github.com/onnxsplit/onnxsplit/internal/report"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/partition"
@@ -169,7 +171,7 @@ func (s *splitting) write(ctx context.Context, contents *folder.Contents, draft 
 			return fmt.Errorf("%w: %s", ErrUndecided, m.Check.Summary)
 		}
 	}
-	if err := errors.Join(m.Write(draft.Dir), ctx.Err()); err != nil {
+	if err := errors.Join(m.Write(draft.Dir), report.WriteSplit(filepath.Join(draft.Dir, folder.ReportFile), m), ctx.Err()); err != nil {
 		return err
 	}
 	return draft.Commit()

@@ -1,0 +1,118 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/onnxsplit/onnxsplit/folder"
+	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/transform"
+)
+
+// listed is how many rows a table of details has.
+const listed = 12
+
+// WriteSplit writes the page of a split.
+func WriteSplit(path string, m *folder.Manifest) error {
+	return write(path, "split.html", splitPage{m})
+}
+
+type splitPage struct{ *folder.Manifest }
+
+// Fullest is the device that is nearest to its capacity, or without one has the highest peak.
+func (p splitPage) Fullest() deviceRow {
+	rows := p.DeviceRows()
+	return slices.MaxFunc(rows, func(a, b deviceRow) int {
+		return cmp.Or(cmp.Compare(a.Used, b.Used), cmp.Compare(a.PeakBytes, b.PeakBytes))
+	})
+}
+
+func (p splitPage) Slowest() folder.Device {
+	return slices.MaxFunc(p.Devices, func(a, b folder.Device) int { return cmp.Compare(a.EstimatedSeconds, b.EstimatedSeconds) })
+}
+
+func (p splitPage) ForThroughput() bool { return p.Plan.Goal == partition.Throughput }
+
+func (p splitPage) Bound() string {
+	if p.ForThroughput() {
+		return metric(p.Plan.Bound, "s")
+	}
+	return size(int(p.Plan.Bound))
+}
+
+func (p splitPage) Nodes() (nodes int) {
+	for _, s := range p.Stages {
+		nodes += s.Nodes
+	}
+	return nodes
+}
+
+// deviceRow is a device with its bars, whose lengths are shares of their column.
+type deviceRow struct {
+	folder.Device
+	Stages, Nodes, Capacity int
+	Used                    float64 // of Capacity
+
+	WeightBar, PeakBar, CapacityBar, TimeBar float64
+	BoundMark                                float64 // in the column of the goal
+}
+
+func (p splitPage) DeviceRows() []deviceRow {
+	rows, widest, slowest := make([]deviceRow, len(p.Devices)), 0, p.Slowest().EstimatedSeconds
+	for i, d := range p.Devices {
+		if rows[i].Device = d; d.CapacityBytes != nil {
+			rows[i].Capacity = *d.CapacityBytes
+		}
+		widest = max(widest, d.PeakBytes, rows[i].Capacity)
+	}
+	for _, s := range p.Stages {
+		rows[s.Device].Stages++
+		rows[s.Device].Nodes += s.Nodes
+	}
+	bound := share(p.Plan.Bound, float64(widest))
+	if p.ForThroughput() {
+		bound = share(p.Plan.Bound, slowest)
+	}
+	for i := range rows {
+		r := &rows[i]
+		r.WeightBar, r.PeakBar, r.CapacityBar = share(r.WeightBytes, widest), share(r.PeakBytes, widest), share(r.Capacity, widest)
+		r.Used, r.TimeBar, r.BoundMark = share(r.PeakBytes, r.Capacity), share(r.EstimatedSeconds, slowest), min(bound, 1)
+	}
+	return rows
+}
+
+// passRow sums up the cuts of one pass.
+type passRow struct {
+	Name, Operators string
+	Cuts, Nodes     int
+}
+
+func (p splitPage) Passes() (rows []passRow) {
+	for _, rewrites := range group(p.Rewrites, func(r folder.Rewrite) string { return r.Pass }) {
+		var operators []string
+		for _, r := range rewrites {
+			for _, n := range r.Nodes {
+				operators = append(operators, n.Operator)
+			}
+		}
+		row := passRow{Name: rewrites[0].Pass, Cuts: len(rewrites), Nodes: len(operators)}
+		slices.Sort(operators)
+		row.Operators = strings.Join(slices.Compact(operators), ", ")
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func (p splitPage) Whole() list[[]folder.Declined] {
+	return head(group(p.Declined, func(d folder.Declined) [3]string { return [3]string{d.Pass, d.Operator, d.Reason} }), listed)
+}
+
+func (p splitPage) Combined() list[[]transform.Reduction] {
+	return head(group(p.Reductions, func(r transform.Reduction) string { return fmt.Sprint(r.Operator, r.Partials, r.Method) }), listed)
+}
+
+func (p splitPage) Sizes() list[folder.Port] { return head(p.CostedAt, listed) }
+
+func (p splitPage) Assumed() list[partition.Assumption] { return head(p.Plan.Assumed, listed) }
