@@ -30,7 +30,7 @@ type Inspection struct {
 	// Overridable counts the weights that are also inputs. They stay whole unless they are frozen.
 	Overridable int `json:"overridable_weights"`
 
-	// Sparse lists the products that the pass block-sparse matches.
+	// Sparse lists the products of a model that the pass block-sparse matches.
 	Sparse []sparse.Summary `json:"block_sparse,omitempty"`
 
 	// Split is the manifest, if a split folder was inspected.
@@ -70,9 +70,10 @@ func Inspect(path string) (*Inspection, error) {
 		result.WeightBytes += w.Size()
 	}
 	result.Largest = largestWeights(g)
-	result.Sparse = sparse.Survey(g)
 	if isFolder(path) {
 		result.Split, err = folder.ReadManifest(path)
+	} else {
+		result.Sparse = sparse.Survey(g)
 	}
 	return result, err
 }
