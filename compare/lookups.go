@@ -2,11 +2,11 @@ package compare
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/runtime"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -68,31 +68,31 @@ func carried(n *ir.Node) *ir.Value {
 // follow finds out which elements of its input each lookup reads, as one input may serve several
 // tables. It runs g as far as the indices: on zeros, and on each element's own position.
 func follow(ctx context.Context, g *ir.Graph, all []*lookup, feed Feed) {
-	front := *g
-	front.Outputs = nil
 	var indirect []*lookup
-	zeros, counted := Feed{}, Feed{}
-	for name, value := range feed {
-		zeros[name], counted[name] = value, value
-	}
+	var indices []*ir.Value
+	zeros, counted := maps.Clone(feed), maps.Clone(feed)
 	for _, l := range all {
 		t := feed[l.input.Name].(*tensor.Tensor)
 		l.positions, l.offsets = count(t.Len()), make([]int, t.Len())
 		zeros[l.input.Name], counted[l.input.Name] = tensor.New(t.DType(), t.Shape()...), tensor.FromValues(t.DType(), l.positions, t.Shape()...)
 		if l.indices != l.input {
-			indirect, front.Outputs = append(indirect, l), append(front.Outputs, l.indices)
+			indirect, indices = append(indirect, l), append(indices, l.indices)
 		}
 	}
 	if len(indirect) == 0 {
 		return
 	}
-	// If this fails, each element is simply kept within every table.
-	program, err := runtime.Compile(&front, runtime.Options{Threads: 1})
-	if err != nil {
-		return
+	c, needed := ir.NewCopier(g.Name), ir.Needed(indices, nil)
+	for _, n := range g.Nodes {
+		if slices.ContainsFunc(n.Outputs(), func(v *ir.Value) bool { return needed[v] }) {
+			c.Node(n)
+		}
 	}
-	offsets, _ := program.Run(ctx, zeros)
-	shifted, _ := program.Run(ctx, counted)
+	c.To.Outputs = c.Values(indices)
+	// If these runs fail, each element is simply kept within every table.
+	front := newPart(c.To, nil, 1)
+	offsets, _ := front.run(ctx, operandsOf(c.To, zeros))
+	shifted, _ := front.run(ctx, operandsOf(c.To, counted))
 	for i := 0; i < min(len(offsets), len(shifted)); i++ {
 		l, positions, offsets := indirect[i], tensor.Values[int](flatten(shifted[i])), tensor.Values[int](flatten(offsets[i]))
 		valid := len(positions) == len(offsets)

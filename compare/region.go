@@ -145,10 +145,7 @@ type Repro struct {
 
 func (al *alignment) repro(f *failure) *Repro {
 	r := al.region([]pair{f.pair})
-	repro := &Repro{A: r.a.Graph, B: r.b.Graph, ResultA: f.want, ResultB: f.got}
-	for _, v := range r.operands {
-		repro.Inputs = append(repro.Inputs, f.operands[slices.Index(f.region.operands, v)])
-	}
+	repro := &Repro{A: r.a.Graph, B: r.b.Graph, Inputs: f.operandsFor(r), ResultA: f.want, ResultB: f.got}
 	for g, result := range map[*ir.Graph]tensor.Value{repro.A: cmp.Or(f.want, f.got), repro.B: cmp.Or(f.got, f.want)} {
 		for i, v := range g.Inputs {
 			v.Declare(ir.TypeOf(repro.Inputs[i]))

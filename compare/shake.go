@@ -15,6 +15,7 @@ func (j *judge) shake(suspects []*suspect) (failed []*suspect) {
 	const (
 		fewest, most = 3, 24
 		budget       = 2e10 // of arithmetic, for all the trials
+		perNode      = 1e6  // what running a node at all is worth in that
 		hopeless     = 16   // elements far outside their allowance
 	)
 	if len(suspects) == 0 {
@@ -25,7 +26,7 @@ func (j *judge) shake(suspects []*suspect) (failed []*suspect) {
 		wanted, s.moved = append(wanted, j.g.Outputs[s.output]), make([]float64, len(s.x))
 	}
 	steps, random := j.steps(wanted), rand.New(rand.NewPCG(1, 1))
-	for trial := range int(min(max(budget/j.flops, fewest), most)) {
+	for trial := range int(min(max(budget/(j.flops+perNode*float64(len(steps))), fewest), most)) {
 		values := j.shaken(steps, random)
 		suspects = slices.DeleteFunc(suspects, func(s *suspect) bool {
 			s.observe(values[j.g.Outputs[s.output]])

@@ -162,6 +162,7 @@ func (c *check) divergence(standing []suspicion, given *cause) *Divergence {
 	var causes []cause
 	switch f := c.first; {
 	case f != nil && (given == nil || !c.options.tolerates()):
+		f = c.retyped(f)
 		d.Value, d.Figures, d.Others, d.Repro = f.a.Name, &f.figures, len(c.failures)-1, c.repro(f)
 		d.Generated, causes = f.generated, c.causesOf(f)
 	case given != nil:
