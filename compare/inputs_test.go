@@ -53,8 +53,8 @@ func TestSizesThatAreGiven(t *testing.T) {
 	}
 }
 
-// Generate returns the generated input set of that number, for tests outside the package too.
-func Generate(t *testing.T, g *ir.Graph, sample int, ranges map[string]Range) Feed {
+// Sample returns the generated input set of that number, for tests outside the package too.
+func Sample(t *testing.T, g *ir.Graph, sample int, ranges map[string]Range) Feed {
 	t.Helper()
 	s, _ := newSizing(g, nil, nil)
 	chosen, err := s.search(sampleStart(sample))
@@ -77,7 +77,7 @@ func TestGeneratedInputsSuitTheirUse(t *testing.T) {
 		b = Gather(small, shifted)
 		y = Add(a, b) }`, weights{"large": random(1, 100_000, 1), "small": random(1, 30, 1),
 		"zero": tensor.Scalar[int64](0), "one": tensor.Scalar[int64](1), "ten": tensor.Scalar[int64](10)})
-	feed := Generate(t, g, 1, map[string]Range{"level": {-2, -1}})
+	feed := Sample(t, g, 1, map[string]Range{"level": {-2, -1}})
 	values := func(name string) []int { return tensor.Values[int](flatten(feed[name])) }
 	length := flatten(feed["ids"]).Shape()[2]
 	var first, second []int

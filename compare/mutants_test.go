@@ -60,7 +60,7 @@ func subjects(t *testing.T) (all []*subject) {
 			} else if form == 1 {
 				anonymize(s.form)
 			}
-			s.feed, s.facts = compare.Generate(t, g, 1, nil), map[string]ops.Fact{}
+			s.feed, s.facts = compare.Sample(t, g, 1, nil), map[string]ops.Fact{}
 			s.want = must(s.output(t, g))
 			facts := must(ops.Infer(s.form, nil))
 			for v := range s.form.Values() {
