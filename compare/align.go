@@ -74,10 +74,10 @@ func (al *alignment) add(n, twin *ir.Node, required map[*ir.Value]*ir.Value, gue
 	} else {
 		al.changed = append(al.changed, n)
 	}
-	if twin != nil && ops.Random(n) {
-		n.Name = twin.Label() // the runtime seeds a node by its name
-	}
-	for _, v := range n.Outputs() {
+	for i, v := range n.Outputs() {
+		if v != nil && twin != nil && ops.Random(n) {
+			v.Name = twin.Output(i).Name // the runtime seeds a draw by its name
+		}
 		if v != nil && !same {
 			delete(al.leader, v)
 			partner := required[v]

@@ -39,7 +39,7 @@ func bumped(t *tensor.Tensor, at int) *tensor.Tensor {
 	return changed(t, func(x []float64) { x[at] += 0.25 })
 }
 
-func cut(t *tensor.Tensor, axis, lo, hi int) *tensor.Tensor {
+func sliced(t *tensor.Tensor, axis, lo, hi int) *tensor.Tensor {
 	return tensor.Constant(t).Slice(axis, lo, hi).Load().Clone()
 }
 
@@ -240,7 +240,7 @@ func TestHalfPrecisionCopyPartsAtItsFirstNode(t *testing.T) {
 	for name, value := range w {
 		half[name] = tensor.FromValues(tensor.Float16, numbers(value), value.Shape()...)
 	}
-	example{name: "converted", signature: rows, a: layers, weights: w, edits: half, want: Different, at: "h", says: "float16",
+	example{name: "converted", signature: rows, a: layers, weights: w, edits: half, want: Different, at: "h", says: "and is float16",
 		b: "n = Cast<to=10>(x)\n h = MatMul(n, w)\n s = Add(h, k)\n r = Relu(s)\n z = MatMul(r, v)\n y = Cast<to=1>(z)"}.run(t)
 }
 

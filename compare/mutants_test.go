@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/onnxsplit/onnxsplit"
@@ -195,8 +196,8 @@ func TestMutants(t *testing.T) {
 		made, verdicts[report.Verdict], kinds[m.name] = made+1, verdicts[report.Verdict]+1, kinds[m.name]+1
 		if report.Verdict == compare.Equal {
 			t.Errorf("%s: a mutant at %v is called equal", name, n)
-		} else if d := report.Divergence; d != nil && (d.A != nil && d.A.Name == n.Name || d.B != nil && d.B.Name == n.Name) {
-			traced++
+		} else if d := report.Divergence; d != nil && (d.A != nil && strings.HasPrefix(n.Name+"/", d.A.Name+"/") || d.B != nil && d.B.Name == n.Name) {
+			traced++ // the pieces of a node are named after it
 		} else {
 			t.Logf("%s: the mutant is at %v, but %v", name, n, d)
 		}

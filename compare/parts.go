@@ -61,27 +61,10 @@ func (p *probes) styles(r *region) []style {
 func (p *probes) try(r *region, feed Feed) (t trial, ok bool) {
 	operands := operandsOf(r.a.Graph, feed)
 	want, err := r.a.run(p.ctx, operands)
-	for range r.pairs { // each round settles at least the earliest
-		if err != nil || !r.feedBack(operands, want) {
-			break
-		}
-		want, err = r.a.run(p.ctx, operands)
-	}
 	if err != nil {
 		return t, false
 	}
 	return p.test(r, operands, want, false), true
-}
-
-// feedBack gives each operand that the region also computes that value, and reports whether any
-// changed. Such an operand cannot be made up: the second side may read its pieces instead.
-func (r *region) feedBack(operands, results []tensor.Value) (changed bool) {
-	for i, at := range r.pairs {
-		if k := slices.Index(r.operands, at.a); k >= 0 && !newGap(results[i], operands[k]).none() {
-			operands[k], changed = results[i], true
-		}
-	}
-	return changed
 }
 
 // sizes returns facts with constant shapes for the operands of a region.
@@ -120,7 +103,7 @@ func (p *probes) sweep(r *region, given map[string]ops.Fact, feed Feed) {
 		if at < 0 || !l.node.Is("Gather") || varies[l.node.Input(0)] || given[l.input.Name].Value != nil {
 			continue
 		}
-		s := sweeper{probes: p, node: r.a.nodes[at], region: p.region(p.after(r.a.nodes[at], r)), feed: Feed{}}
+		s := sweeper{probes: p, node: r.a.nodes[at], region: r.within(r.after(r.a.nodes[at])), feed: Feed{}}
 		for i, v := range s.region.operands {
 			input, name := r.a.Inputs[slices.Index(r.operands, v)], s.region.a.Inputs[i].Name
 			if s.feed[name] = feed[input.Name]; input == l.input {
@@ -130,7 +113,6 @@ func (p *probes) sweep(r *region, given map[string]ops.Fact, feed Feed) {
 		if s.input == "" {
 			continue
 		}
-		s.region.shards = r.shards
 		direct := l.node.Input(1) == l.input
 		negative := p.split && direct && l.node.Opset >= 11 && flatten(s.feed[s.input]).DType().IsSigned()
 		if s.look(r.rows(l.rows, negative)) && negative {
@@ -140,11 +122,11 @@ func (p *probes) sweep(r *region, given map[string]ops.Fact, feed Feed) {
 }
 
 // after returns the pairs of a region that a node of its first side leads to.
-func (al *alignment) after(n *ir.Node, r *region) []pair {
+func (r *region) after(n *ir.Node) []pair {
 	follows := map[*ir.Node]bool{n: true}
 	for _, m := range r.a.nodes {
-		for _, v := range al.leaders(m.Reads()) {
-			follows[m] = follows[m] || !al.isOperand(v) && follows[v.Producer()]
+		for _, v := range r.leaders(m.Reads()) {
+			follows[m] = follows[m] || !r.isGiven(v) && follows[v.Producer()]
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(r.pairs), func(p pair) bool { return !follows[p.a.Producer()] })

@@ -184,37 +184,3 @@ func (f *failure) operandsFor(r *region) []tensor.Value {
 	}
 	return operands
 }
-
-// retyped returns an earlier failure inside f, or else f. Values that kept their names but not their
-// types cannot be paired, so a model that was converted to float16 is one long region.
-func (p *probes) retyped(f *failure) *failure {
-	const tries = 16
-	named, tried := map[string]*ir.Value{}, 0
-	for _, n := range p.behind([]*ir.Value{f.a}, func(*ir.Value) {}) {
-		if v := n.Output(0); v != nil && p.varies[v] {
-			named[v.Name] = v
-		}
-	}
-	for _, n := range p.behind([]*ir.Value{f.b}, func(*ir.Value) {}) {
-		b := n.Output(0)
-		if b == nil || p.of(b) != b || named[b.Name] == nil || b.Graph() != p.b || tried == tries {
-			continue
-		}
-		r := p.region([]pair{{named[b.Name], b}})
-		operands := f.operandsFor(r)
-		tried++
-		want, errA := r.a.run(p.ctx, operands)
-		got, errB := r.b.run(p.ctx, operands)
-		if errA != nil || errB != nil {
-			continue
-		}
-		x, y := flatten(want[0]), flatten(got[0])
-		if x.DType() == y.DType() || !x.DType().IsFloat() || !y.DType().IsFloat() {
-			continue
-		}
-		if g := newGap(x, tensor.FromValues(x.DType(), numbers(y), y.Shape()...)); len(g.places) > 0 {
-			return &failure{pair: r.pairs[0], region: r, generated: f.generated, figures: g.figures(), operands: operands, want: x, got: y}
-		}
-	}
-	return f
-}

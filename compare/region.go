@@ -13,6 +13,9 @@ import (
 
 // region is what each side does to make some pairs from values that both have.
 type region struct {
+	*alignment
+	results map[*ir.Value]bool // of both sides, and of any region that this one is within
+
 	pairs    []pair
 	operands []*ir.Value // of the first graph, one for each input of a and of b
 	a, b     part
@@ -32,7 +35,16 @@ type part struct {
 }
 
 func (al *alignment) region(pairs []pair) *region {
-	r := &region{pairs: pairs, taken: map[*ir.Value][2]int{}}
+	r := &region{alignment: al, results: map[*ir.Value]bool{}}
+	for _, p := range pairs {
+		r.results[p.a], r.results[p.b] = true, true
+	}
+	return r.within(pairs)
+}
+
+// within returns the part of a region that makes some of its values.
+func (r *region) within(pairs []pair) *region {
+	r = &region{alignment: r.alignment, results: r.results, shards: r.shards, pairs: pairs, taken: map[*ir.Value][2]int{}}
 	resultsA, resultsB := unzip(pairs)
 	seen := map[*ir.Value]bool{}
 	found := func(v *ir.Value) {
@@ -40,66 +52,68 @@ func (al *alignment) region(pairs []pair) *region {
 			seen[v], r.operands = true, append(r.operands, v)
 		}
 	}
-	nodesA, nodesB := al.behind(resultsA, found), al.behind(resultsB, found)
-	r.a, r.b = al.part(nodesA, r.operands, resultsA), al.part(nodesB, r.operands, resultsB)
+	nodesA, nodesB := r.behind(resultsA, found), r.behind(resultsB, found)
+	r.a, r.b = r.part(nodesA, resultsA), r.part(nodesB, resultsB)
 	return r
 }
 
+// source returns the value that the region's nodes read for v. Each side goes on from its own
+// results: the second may read the pieces of one, so they cannot be given from outside.
+func (r *region) source(v *ir.Value) *ir.Value {
+	if r.results[v] {
+		return v
+	}
+	return r.of(v)
+}
+
+func (r *region) isGiven(v *ir.Value) bool {
+	return r.isOperand(v) && (!r.results[v] || v.Producer() == nil)
+}
+
 // behind returns, in order, the nodes that make results from operands, and reports those to found.
-func (al *alignment) behind(results []*ir.Value, found func(operand *ir.Value)) []*ir.Node {
+func (r *region) behind(results []*ir.Value, found func(operand *ir.Value)) []*ir.Node {
 	var nodes []*ir.Node
-	seen := map[*ir.Node]bool{}
+	seen := map[*ir.Node]bool{nil: true}
 	visit := func(v *ir.Value) {
-		if n := v.Producer(); n != nil && !seen[n] {
-			seen[n], nodes = true, append(nodes, n)
-		} else if n == nil && al.varies[v] {
+		if n := v.Producer(); r.isGiven(v) {
 			found(v)
+		} else if !seen[n] {
+			seen[n], nodes = true, append(nodes, n)
 		}
 	}
 	for _, v := range results {
 		visit(v)
 	}
 	for i := 0; i < len(nodes); i++ {
-		for _, v := range al.leaders(nodes[i].Reads()) {
-			if al.isOperand(v) {
-				found(v)
-			} else {
-				visit(v)
-			}
+		for _, v := range nodes[i].Reads() {
+			visit(r.source(v))
 		}
 	}
-	slices.SortFunc(nodes, func(m, n *ir.Node) int { return al.position[m] - al.position[n] })
+	slices.SortFunc(nodes, func(m, n *ir.Node) int { return r.position[m] - r.position[n] })
 	return nodes
 }
 
-func (al *alignment) part(nodes []*ir.Node, operands, results []*ir.Value) part {
+func (r *region) part(nodes []*ir.Node, results []*ir.Value) part {
 	c, names, given := ir.NewCopier("region"), ir.Names{}, map[*ir.Value]*ir.Value{}
-	for _, v := range operands {
+	for _, v := range r.operands {
 		given[v] = c.To.AddInput(names.Fresh(v.Name), ir.Type{})
 	}
 	c.Missing = func(v *ir.Value) *ir.Value {
-		if leader := al.of(v); leader != v {
-			return c.Value(leader)
+		if source := r.source(v); source != v {
+			return c.Value(source)
 		}
 		return given[v]
 	}
-	made := map[*ir.Value]*ir.Value{}
 	for _, n := range nodes {
-		copied := c.Node(n)
-		for i, v := range n.Outputs() {
-			// Later nodes read the operand, so that each result is judged without what it inherits.
-			if made[v] = copied.Output(i); v != nil && (given[v] != nil || al.of(v) != v) {
+		c.Node(n)
+		for _, v := range n.Outputs() {
+			if given[v] != nil || r.source(v) != v { // a node's other outputs may come from outside
 				delete(c.Map, v)
 			}
 		}
 	}
-	for _, v := range results {
-		if made[v] == nil {
-			made[v] = c.Value(v)
-		}
-		c.To.Outputs = append(c.To.Outputs, made[v])
-	}
-	return newPart(c.To, nodes, al.pool.Threads())
+	c.To.Outputs = c.Values(results)
+	return newPart(c.To, nodes, r.pool.Threads())
 }
 
 func newPart(g *ir.Graph, nodes []*ir.Node, threads int) part {
@@ -143,8 +157,8 @@ type Repro struct {
 	ResultA, ResultB tensor.Value
 }
 
-func (al *alignment) repro(f *failure) *Repro {
-	r := al.region([]pair{f.pair})
+func (f *failure) repro() *Repro {
+	r := f.region.within([]pair{f.pair})
 	repro := &Repro{A: r.a.Graph, B: r.b.Graph, Inputs: f.operandsFor(r), ResultA: f.want, ResultB: f.got}
 	for g, result := range map[*ir.Graph]tensor.Value{repro.A: cmp.Or(f.want, f.got), repro.B: cmp.Or(f.got, f.want)} {
 		for i, v := range g.Inputs {

@@ -14,7 +14,7 @@ func TestBrokenLookupsAreCaught(t *testing.T) {
 	const size, edge = 5000, 1234
 	table := changed(random(1, size, 8), func(x []float64) { x[8*77], x[8*78] = math.Copysign(0, -1), math.NaN() })
 	w := weights{
-		"t": table, "left": cut(table, 1, 0, 4), "right": cut(table, 1, 4, 8), "top": cut(table, 0, 0, edge), "rest": cut(table, 0, edge, size),
+		"t": table, "left": sliced(table, 1, 0, 4), "right": sliced(table, 1, 4, 8), "top": sliced(table, 0, 0, edge), "rest": sliced(table, 0, edge, size),
 		"zero": ints(0), "size": ints(size), "edge": ints(edge), "limit": ints(edge), "last": ints(edge - 1), "one": ints(1), "nought": tensor.Scalar[float32](0),
 	}
 	const columns = "l = Gather(left, i)\n r = Gather(right, i)\n y = Concat<axis=1>(l, r)"
@@ -34,7 +34,7 @@ func TestBrokenLookupsAreCaught(t *testing.T) {
 		{name: "rows", b: strings.Replace(byRows, "low = Min(j, last)", "m = Min(j, last)\n below = Less(j, zero)\n low = Where(below, size, m)", 1), want: Equal},
 		{name: "swapped shards", b: columns, edits: weights{"left": w["right"], "right": w["left"]}, want: Different, at: "y"},
 		{name: "boundary off by one", b: byRows, edits: weights{"limit": ints(edge + 1)}, want: Different},
-		{name: "shifted shard", b: byRows, edits: weights{"rest": cut(table, 0, edge-1, size-1)}, want: Different},
+		{name: "shifted shard", b: byRows, edits: weights{"rest": sliced(table, 0, edge-1, size-1)}, want: Different},
 		{name: "negative indices not wrapped", b: strings.Replace(byRows, "Where(negative, wrapped, i)", "Identity(i)", 1), want: Different},
 		{name: "an index out of range accepted", b: byRows, want: Different, says: "accepts the index -5001"},
 		{name: "one bit of a column", b: columns, want: Different, says: "'t'[4321 5]",
@@ -56,7 +56,7 @@ func TestBrokenProductsAreCaught(t *testing.T) {
 	w["k"] = changed(w["k"], func(k []float64) { k[40] = -1e9 })
 	for i, half := range [][2]int{{0, 32}, {32, 64}} {
 		for name, axis := range map[string]int{"w": 1, "k": 0, "v": 0} {
-			w[fmt.Sprint(name, i)] = cut(w[name], axis, half[0], half[1])
+			w[fmt.Sprint(name, i)] = sliced(w[name], axis, half[0], half[1])
 		}
 	}
 	half := "h0 = MatMul(x, w0)\n s0 = Add(h0, k0)\n r0 = Relu(s0)\n y0 = MatMul(r0, v0)\n"
@@ -67,8 +67,12 @@ func TestBrokenProductsAreCaught(t *testing.T) {
 		{name: "swapped shards", b: halves, edits: weights{"v0": w["v1"], "v1": w["v0"]}, want: Different, at: "y"},
 		{name: "dropped bias", b: strings.Replace(halves, "Relu(s0)", "Relu(h0)", 1), want: Different},
 		{name: "dropped part", b: strings.Replace(halves, "y0, y1", "y0", 1), want: Different},
-		{name: "boundary off by one", b: halves, edits: weights{"w1": cut(w["w"], 1, 31, 63)}, want: Different},
+		{name: "boundary off by one", b: halves, edits: weights{"w1": sliced(w["w"], 1, 31, 63)}, want: Different},
 		{name: "damage behind a dead unit", b: halves, edits: weights{"v1": bumped(w["v1"], 8*16)}, want: Different, at: "y1", says: "'v'[40 0]"},
+		{name: "a row zeroed behind a dead unit", b: halves, edits: weights{"v1": changed(w["v1"], func(v []float64) { clear(v[8*16 : 9*16]) })}, want: Different, at: "y1"},
+		{name: "a row repeated behind a dead unit", b: halves, want: Different, at: "y1", says: "slice 40 along axis 0 of weight 'v'",
+			edits: weights{"v1": changed(w["v1"], func(v []float64) { copy(v[8*16:9*16], v) })}},
+		{name: "another operator in one piece", b: strings.Replace(halves, "Relu(s1)", "Abs(s1)", 1), want: Different, at: "r"},
 		{name: "right at the given size only", b: strings.Replace(halves, "y =", "z =", 1) + "\n y = Reshape(z, s)", edits: weights{"s": ints(2, 16)}, want: Different},
 		{name: "by parts", a: unknown(layers), b: unknown(halves), want: Equal, says: "by parts, as the runtime lacks vendor::Op"},
 		{name: "wrong by parts", a: unknown(layers), b: unknown(halves), edits: weights{"k0": w["k1"]}, want: Different},
@@ -110,7 +114,7 @@ func TestAllowanceOfLongSums(t *testing.T) {
 			e := example{
 				name: fmt.Sprint(c.name, c.scale), signature: fmt.Sprintf("(%s[N,%d] x) => (%[1]s[N,1] y)", c.name, length),
 				a: "y = MatMul(x, w)", b: halves + "y = Add(p, q)", want: Equal, options: Options{Split: true, Feeds: []Feed{{"x": x}}},
-				weights: weights{"w": weight, "w0": cut(weight, 0, 0, length/2), "w1": cut(weight, 0, length/2, length),
+				weights: weights{"w": weight, "w0": sliced(weight, 0, 0, length/2), "w1": sliced(weight, 0, length/2, length),
 					"fault": tensor.FromValues(c.dtype, []float64{c.fault * c.scale})},
 			}
 			e.run(t)

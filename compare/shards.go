@@ -17,30 +17,93 @@ type shards struct {
 	damage  []cause
 }
 
+// shard is a new weight, with what was found out about it.
+type shard struct {
+	shards
+	value  *ir.Value
+	reader *ir.Node
+	region *region
+
+	cut                   // if all its lines were found
+	weight *tensor.Weight // as it lies in the old one
+}
+
+// cut is an axis of an old weight.
+type cut struct {
+	source *ir.Value
+	axis   int
+}
+
 // traceShards fills in the shards of each region.
 func (al *alignment) traceShards(regions []*region) {
-	type job struct {
-		region *region
-		weight *ir.Value
-		reader *ir.Node
-		old    []*ir.Value
-		found  shards
-	}
-	var jobs []job
+	var all []*shard
+	old := map[*region][]*ir.Value{}
 	for _, r := range regions {
-		old, _ := al.weightsOf(r.a.nodes)
+		old[r], _ = al.weightsOf(r.a.nodes)
 		weights, readers := al.weightsOf(r.b.nodes)
 		for i, v := range weights {
 			if v.Graph() == al.b && v.Weight.Len() > 1 && !isBookkeeping(v.Weight) {
-				jobs = append(jobs, job{region: r, weight: v, reader: readers[i], old: old})
+				all = append(all, &shard{value: v, reader: readers[i], region: r})
 			}
 		}
 	}
-	each(al.pool, len(jobs), func(i int) { jobs[i].found = trace(jobs[i].weight, jobs[i].reader, jobs[i].old) })
-	for _, j := range jobs {
-		s := &j.region.shards
-		s.edges, s.damage = append(s.edges, j.found.edges...), append(s.damage, j.found.damage...)
-		s.unknown = s.unknown || j.found.unknown
+	each(al.pool, len(all), func(i int) { all[i].trace(old[all[i].region]) })
+	siblings := map[cut][]*shard{}
+	for _, s := range all {
+		if s.source != nil && !slices.ContainsFunc(siblings[s.cut], func(other *shard) bool { return other.value == s.value }) {
+			siblings[s.cut] = append(siblings[s.cut], s)
+		}
+	}
+	for _, pieces := range siblings {
+		checkCover(pieces)
+	}
+	for _, s := range all {
+		sum := &s.region.shards
+		sum.edges, sum.damage, sum.unknown = append(sum.edges, s.edges...), append(sum.damage, s.damage...), sum.unknown || s.unknown
+	}
+}
+
+// checkCover finds a line of an old weight that its pieces lack, although they have as many lines as
+// it does. One of them is then shifted, or repeats a line.
+func checkCover(pieces []*shard) {
+	const searched = 1024
+	source, axis, total := pieces[0].source, pieces[0].axis, 0
+	holders := make([]uint8, source.Weight.Shape()[axis])
+	for _, s := range pieces {
+		total += covered(s.edges)
+		for run := range slices.Chunk(s.edges, 2) {
+			for line := run[0]; line < run[1]; line++ {
+				holders[line] = min(holders[line]+1, 2)
+			}
+		}
+	}
+	if total != len(holders) || !slices.Contains(holders, 0) {
+		return
+	}
+	whole, tried := linesOf(source.Weight.Load(), axis), 0
+	for line := 0; line < total && tried < searched; line++ {
+		if holders[line] > 0 {
+			continue
+		}
+		if tried++; slices.ContainsFunc(pieces, func(s *shard) bool { return find(linesOf(s.weight.Load(), axis), whole, line) >= 0 }) {
+			continue // the weight has that line twice
+		}
+		suspicion := func(s *shard) (score int) {
+			lo, hi := s.edges[0], s.edges[len(s.edges)-1]
+			if slices.Contains(s.edges, line) || slices.Contains(s.edges, line+1) {
+				score = 2
+			}
+			if holders[lo] > 1 || holders[hi-1] > 1 || len(s.edges) > 2 {
+				score++
+			}
+			return score
+		}
+		s := slices.MaxFunc(pieces, func(x, y *shard) int { return suspicion(x) - suspicion(y) })
+		index := make([]int, len(whole.Shape()))
+		index[axis] = line
+		s.damage = append(s.damage, cause{kind: damaged, b: s.reader, weights: pair{source, s.value}, index: index,
+			text: fmt.Sprintf("slice %d along axis %d of weight %q is missing from %q, and from its other shards", line, axis, source.Name, s.value.Name)})
+		return
 	}
 }
 
@@ -63,127 +126,33 @@ func (al *alignment) weightsOf(nodes []*ir.Node) (weights []*ir.Value, readers [
 	return weights, readers
 }
 
-// trace looks for a weight in the old ones. It is damaged if one of them has nearly all of it.
-func trace(v *ir.Value, reader *ir.Node, old []*ir.Value) shards {
-	defer release(v.Weight)
-	result := shards{unknown: true}
+// trace looks for the shard in the old weights. It is damaged if one of them has nearly all of it.
+func (s *shard) trace(old []*ir.Value) {
+	defer release(s.value.Weight)
+	s.unknown = true
 	for _, transposed := range []bool{false, true} {
-		w := v.Weight
+		w := s.value.Weight
 		if transposed && len(w.Shape()) != 2 || w.DType() == tensor.String {
 			break
 		} else if transposed {
 			w = w.Transpose(1, 0)
 		}
 		for _, source := range old {
-			axis, ok := cutAxis(source.Weight, w)
-			if !ok {
+			axis, ok := differingAxis(source.Weight.Shape(), w.Shape())
+			if !ok || source.Weight.DType() != w.DType() || source.Weight.Len() < w.Len() {
 				continue
 			}
 			whole, piece := linesOf(source.Weight.Load(), axis), linesOf(w.Load(), axis)
 			edges, stray, ok := locate(whole, piece)
 			if ok && len(stray) == 0 {
-				return shards{edges: edges}
+				s.shards, s.cut, s.weight = shards{edges: edges}, cut{source, axis}, w
+				return
 			}
-			if ok && result.damage == nil && isDamage(piece, stray) {
-				result.damage = []cause{damageOf(source, v, reader, whole, piece, stray[0])}
-			}
-		}
-	}
-	return result
-}
-
-// cutAxis returns the one axis along which piece may be cut from whole.
-func cutAxis(whole, piece *tensor.Weight) (axis int, ok bool) {
-	if whole.DType() != piece.DType() || len(whole.Shape()) != len(piece.Shape()) || whole.Len() < piece.Len() {
-		return 0, false
-	}
-	shorter := 0
-	for i, size := range piece.Shape() {
-		if size != whole.Shape()[i] {
-			axis, shorter = i, shorter+1
-		}
-	}
-	return axis, shorter <= 1
-}
-
-// lines is a tensor seen as its slices along one axis. A line is outer runs of width bytes.
-type lines struct {
-	*tensor.Tensor
-	outer, count, width int
-}
-
-func linesOf(t *tensor.Tensor, axis int) lines {
-	shape := t.Shape()
-	return lines{t, tensor.Count(shape[:axis]), shape[axis], tensor.Count(shape[axis+1:]) * t.DType().Width()}
-}
-
-func (l lines) run(outer, line, lines int) []byte {
-	return l.Bytes()[(outer*l.count+line)*l.width:][:lines*l.width]
-}
-
-// common returns how many lines, up to limit, are the same from line i of whole and j of piece on.
-func common(whole, piece lines, i, j, limit int) int {
-	limit = min(limit, whole.count-i, piece.count-j)
-	for outer := 0; outer < piece.outer && limit > 0; outer++ {
-		if x, y := whole.run(outer, i, limit), piece.run(outer, j, limit); !bytes.Equal(x, y) {
-			limit = commonPrefix(x, y) / piece.width
-		}
-	}
-	return limit
-}
-
-func commonPrefix(x, y []byte) (n int) {
-	const block = 4096
-	for n+block <= len(x) && bytes.Equal(x[n:n+block], y[n:n+block]) {
-		n += block
-	}
-	for n < len(x) && x[n] == y[n] {
-		n++
-	}
-	return n
-}
-
-// strayLine is a line of a piece that its whole lacks, with the line there that it should be.
-type strayLine struct{ line, expected int }
-
-// locate finds the lines of piece in whole. It gives up if they are scattered, or too many are stray.
-func locate(whole, piece lines) (edges []int, stray []strayLine, ok bool) {
-	const mostRuns, mostStray = 256, 16
-	shift := 0
-	for j := 0; j < piece.count; {
-		i := j + shift
-		if i >= whole.count || common(whole, piece, i, j, 1) == 0 {
-			first := piece.run(0, j, 1)[0]
-			for i = 0; i < whole.count && (whole.Bytes()[i*whole.width] != first || common(whole, piece, i, j, 1) == 0); {
-				i++
+			if ok && s.damage == nil && isDamage(piece, stray) {
+				s.damage = []cause{damageOf(source, s.value, s.reader, whole, piece, stray[0])}
 			}
 		}
-		if i == whole.count {
-			stray = append(stray, strayLine{j, j + shift})
-			if j++; len(stray) > mostStray || len(stray) > 2 && edges == nil {
-				return nil, nil, false
-			}
-			continue
-		}
-		if shift = i - j; edges == nil {
-			for k := range stray {
-				stray[k].expected += shift
-			}
-		}
-		n := common(whole, piece, i, j, piece.count)
-		if j, edges = j+n, append(edges, i, i+n); len(edges) > 2*mostRuns {
-			return nil, nil, false
-		}
 	}
-	stray = slices.DeleteFunc(stray, func(s strayLine) bool { return s.expected < 0 || s.expected >= whole.count }) // padding
-	return edges, stray, edges != nil && covered(edges)+len(stray) == piece.count
-}
-
-func covered(edges []int) (lines int) {
-	for run := range slices.Chunk(edges, 2) {
-		lines += run[1] - run[0]
-	}
-	return lines
 }
 
 // isDamage reports whether the stray lines are a small part of a copy. Zeros say nothing, as a weight
@@ -197,7 +166,7 @@ func isDamage(piece lines, stray []strayLine) bool {
 			odd += nonzero(piece.run(outer, s.line, 1))
 		}
 	}
-	return all >= fewest && odd > 0 && 3*odd <= all && (piece.DType().IsFloat() || piece.DType().Bits() <= 8)
+	return all >= fewest && 3*odd <= all && (piece.DType().IsFloat() || piece.DType().Bits() <= 8)
 }
 
 func damageOf(source, v *ir.Value, reader *ir.Node, whole, piece lines, s strayLine) cause {

@@ -195,7 +195,7 @@ func (x nodeIndex) twin(n *ir.Node) *ir.Node {
 	key, random := x.key(n), ops.Random(n)
 	nodes, at := x.nodes[key], -1
 	if random {
-		at = slices.IndexFunc(nodes, func(m *ir.Node) bool { return m.Label() == n.Label() && x.sameNode(m, n) })
+		at = slices.IndexFunc(nodes, func(m *ir.Node) bool { return x.sameNode(m, n) && slices.EqualFunc(m.Outputs(), n.Outputs(), sameName) })
 	}
 	if at < 0 {
 		at = slices.IndexFunc(nodes, func(m *ir.Node) bool { return x.sameNode(m, n) })
@@ -209,6 +209,8 @@ func (x nodeIndex) twin(n *ir.Node) *ir.Node {
 	}
 	return twin
 }
+
+func sameName(a, b *ir.Value) bool { return a == nil || a.Name == b.Name }
 
 func sameOperator(a, b *ir.Node) bool { return a.Op == b.Op && a.Domain == b.Domain }
 

@@ -74,7 +74,7 @@ func (c *check) unreached() *cause {
 
 // causesOf returns at least one cause for a failure.
 func (p *probes) causesOf(f *failure) []cause {
-	nodes := p.behind([]*ir.Value{f.b}, func(*ir.Value) {})
+	nodes := f.region.behind([]*ir.Value{f.b}, func(*ir.Value) {})
 	damage := slices.DeleteFunc(slices.Clone(f.region.shards.damage), func(c cause) bool { return !slices.Contains(nodes, c.b) })
 	if causes := p.explain([]pair{f.pair}, damage); len(causes) > 0 {
 		return causes
@@ -162,9 +162,8 @@ func (c *check) divergence(standing []suspicion, given *cause) *Divergence {
 	var causes []cause
 	switch f := c.first; {
 	case f != nil && (given == nil || !c.options.tolerates()):
-		f = c.retyped(f)
-		d.Value, d.Figures, d.Others, d.Repro = f.a.Name, &f.figures, len(c.failures)-1, c.repro(f)
-		d.Generated, causes = f.generated, c.causesOf(f)
+		d.Value, d.Figures, d.Others, d.Repro = f.a.Name, &f.figures, len(c.failures)-1, f.repro()
+		d.Generated, causes = f.generated, c.pinpoint(f, c.causesOf(f))
 	case given != nil:
 		causes = []cause{*given}
 	case len(standing) > 0:
