@@ -81,14 +81,16 @@ func (c computed) mayBePieceOf(whole computed) bool {
 
 // firstNotIn samples the elements, and returns one that none of the others holds, or -1.
 func (c computed) firstNotIn(others []computed) int {
-	const samples = 257
+	const samples = 97
 	head := numbers(c.Span(0, min(c.Len(), samples)))
 	typical := gap{places: count(len(head))}.typical(head)
 	for position := 0; position < c.Len(); position += c.Len()/samples | 1 {
 		index := coordinates(position, c.Shape())
-		if !slices.ContainsFunc(others, func(other computed) bool { return other.holds(c, index, typical) }) {
+		at := slices.IndexFunc(others, func(other computed) bool { return other.holds(c, index, typical) })
+		if at < 0 {
 			return position
 		}
+		others = slices.Concat(others[at:at+1], others[:at], others[at+1:]) // it is likely to hold the next too
 	}
 	return -1
 }
@@ -119,11 +121,15 @@ func (c computed) holds(other computed, index []int, typical float64) bool {
 
 // line returns the elements along an axis through an index.
 func (c computed) line(index []int, axis int) []float64 {
-	w := tensor.Constant(c.Tensor)
-	for k, i := range index {
-		if k != axis {
-			w = w.Slice(k, i, i+1)
+	shape, width, first := c.Shape(), c.DType().Width(), 0
+	for k, size := range shape {
+		if first *= size; k != axis {
+			first += index[k]
 		}
 	}
-	return numbers(w.Load())
+	data, step := make([]byte, 0, shape[axis]*width), tensor.Count(shape[axis+1:])
+	for i := range shape[axis] {
+		data = append(data, c.Bytes()[(first+i*step)*width:][:width]...)
+	}
+	return numbers(tensor.FromBytes(c.DType(), data, shape[axis]))
 }
