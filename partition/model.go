@@ -76,7 +76,7 @@ func newModel(r Request, pins map[*ir.Node]int) *model {
 	for _, s := range m.strands {
 		m.costs[s] = m.costOf(s)
 	}
-	if m.Target.Memory == nil && slices.ContainsFunc(r.Graph.Outputs, func(v *ir.Value) bool { return m.sizes.of(v) > m.totalStored }) {
+	if m.Target.Memory == nil && m.totalStored >= smallBytes && slices.ContainsFunc(r.Graph.Outputs, func(v *ir.Value) bool { return m.sizes.of(v) > m.totalStored }) {
 		m.forgetActivations()
 	}
 	return m
