@@ -53,6 +53,7 @@ type judge struct {
 	g        *ir.Graph
 	operands []tensor.Value
 	threads  int
+	strict   bool // a cause other than rounding is known, so shaking is not worth its time
 
 	own   map[*ir.Node]rounding // what each node adds
 	total map[*ir.Value]rounding

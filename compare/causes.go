@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -190,7 +191,7 @@ func (e *explainer) weights(at twoNodes, values pair, a, b *tensor.Weight) {
 	}
 	k := edited
 	switch {
-	case isBookkeeping(a), d.rounded && 100*d.differing >= a.Len():
+	case isBookkeeping(a) && e.anyRunShows(at), d.rounded && 100*d.differing >= a.Len():
 		k = respelled
 	case 4*d.differing <= d.nonzero:
 		k = damaged
@@ -198,6 +199,18 @@ func (e *explainer) weights(at twoNodes, values pair, a, b *tensor.Weight) {
 	c := e.add(at, k, "weight %q differs in %d of %d elements; at %v it was %s, and is %s",
 		values.a.Name, d.differing, a.Len(), d.worst.Index, d.worst.A, d.worst.B)
 	c.weights, c.index = values, d.worst.Index
+}
+
+// anyRunShows reports whether integers that steer two nodes either mean the same, or make a
+// difference on any operands. A bound or a token does not: it matters only once it is met.
+func (e *explainer) anyRunShows(at twoNodes) bool {
+	if at.a.Is("Slice") && at.b.Is("Slice") {
+		factsA, factsB := e.facts()
+		x, y := factsA.Declarable(at.a.Output(0)).Shape, factsB.Declarable(at.b.Output(0)).Shape
+		return x != nil && slices.EqualFunc(x, y, ir.Dim.Same)
+	}
+	return at.a.Is("Concat", "CumSum", "Expand", "Gather", "Pad", "Reshape", "Split", "Squeeze", "Unsqueeze") ||
+		at.a != nil && strings.HasPrefix(at.a.Op, "Reduce")
 }
 
 type weightDiff struct {

@@ -87,7 +87,14 @@ func (c *check) examine() error {
 }
 
 // settled reports whether a difference is shown, and its place is known.
-func (c *check) settled() bool { return c.first != nil && (c.split || c.outputs.failed() != nil) }
+func (c *check) settled() bool {
+	return c.first != nil && (c.split || c.outputs.failed() != nil) || c.certain() && c.outputs.moved()
+}
+
+// certain reports whether a pair failed in a whole run, and nothing can make up for that.
+func (c *check) certain() bool {
+	return c.first != nil && !c.first.generated && !c.options.tolerates() && (len(c.changed) == 1 || c.damaged())
+}
 
 // runAll runs the given input sets, or else generated ones.
 func (c *check) runAll() error {
@@ -126,7 +133,11 @@ func (c *check) runBoth(feed Feed) (want []tensor.Value, err error) {
 	if len(c.regions) > 0 {
 		got, err = c.second.run(c.ctx, operandsOf(c.b, feed))
 	}
-	c.outputs.compare(want, got, err, func() *judge { return newJudge(c.ctx, c.a, c.b, operandsOf(c.a, feed), c.options.Threads) })
+	c.outputs.compare(want, got, err, func() *judge {
+		j := newJudge(c.ctx, c.a, c.b, operandsOf(c.a, feed), c.options.Threads)
+		j.strict = c.certain()
+		return j
+	})
 	return want, nil
 }
 

@@ -117,6 +117,8 @@ func TestEquivalentModelsAreEqual(t *testing.T) {
 			options: Options{Tolerances: map[string]Tolerance{"y": {Abs: 0.05}}}},
 		{name: "strings and sequences", signature: "(string[N] x) => (seq(string[N]) y)", a: "y = SequenceConstruct(x, x)",
 			b: "s = SequenceConstruct(x)\n y = SequenceInsert(s, x)"},
+		{name: "a bound spelled otherwise", signature: rows, a: "y = Slice(x, first, end, axes)",
+			weights: weights{"first": ints(0), "end": ints(16), "axes": ints(1)}, edits: weights{"end": ints(math.MaxInt64)}},
 		{name: "no rows", signature: "(int64[N] i) => (float[N,16] y)", a: "y = Gather(t, i)", b: "y = Gather<axis=0>(t, i)", weights: table,
 			options: Options{Feeds: []Feed{{"i": tensor.New(tensor.Int64, 0)}}}},
 	} {
@@ -178,6 +180,7 @@ func TestWhatCannotBeShownIsUndecided(t *testing.T) {
 	w := layerWeights()
 	w["k"] = changed(w["k"], func(k []float64) { k[5] = -1e9 })
 	w["zero"] = tensor.Scalar[float32](0)
+	w["first"], w["end"] = ints(0), ints(1024)
 	nested := `p = IsNaN(zero)
 		y = If(p) <then_branch = t () => (float[N,16] o) {
 			o = If(p) <then_branch = tt () => (float[N,16] i) { i = Neg(x) }, else_branch = te () => (float[N,16] j) { j = Abs(x) }> },
@@ -188,6 +191,7 @@ func TestWhatCannotBeShownIsUndecided(t *testing.T) {
 		{name: "a whole weight behind a gate", a: "h = MatMul(x, w)\n r = MatMul(h, v)\n g = Mul(r, zero)\n y = Add(x, g)", edits: weights{"w": random(7, 16, 64)}, at: "h"},
 		{name: "the last bit of a weight", a: layers, edits: weights{"w": changed(w["w"], func(x []float64) { x[0] *= 1 + 0x1p-23 })}, at: "h"},
 		{name: "a branch that is never taken", a: nested, b: strings.Replace(nested, "Neg", "Exp", 1), at: "i"},
+		{name: "a bound that only long inputs meet", a: "y = Slice(x, first, end)", edits: weights{"end": ints(512)}, says: "was 1024, and is 512"},
 		{name: "only NaN", a: "z = Mul(x, zero)\n y = Div(z, z)", says: "NaN"},
 		{name: "an unknown operator that changed", a: "y = vendor.Op<mode=1>(x)", b: "y = vendor.Op<mode=2>(x)", says: "vendor::Op"},
 		{name: "a change beside an unknown operator", a: "h = vendor.Op(x)\n y = Add(h, x)", b: "h = vendor.Op(x)\n y = Add(x, h)", says: "vendor::Op"},

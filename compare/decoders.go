@@ -15,7 +15,7 @@ func (p *probes) lengthen(r *region, given map[string]ops.Fact) {
 	if len(r.a.Nodes) != 1 || !ops.IsDecoder(r.a.Nodes[0]) || !slices.Equal(r.a.Nodes[0].Inputs(), r.a.Inputs) {
 		return
 	}
-	general, _ := ops.Infer(p.a, nil) // what was inferred before an error still holds
+	general, _ := p.facts()
 	logProbs, lengths := given[r.a.Inputs[0].Name].Type, given[r.a.Inputs[1].Name].Type
 	open, entries := general.Of(r.operands[0]).Shape, general.Of(r.operands[1]).Shape
 	if len(logProbs.Shape) != 3 || open == nil || entries == nil {

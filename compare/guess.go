@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/ops"
 )
 
 // guesser proposes the value of the first graph that a changed node's result stands for. Good
@@ -14,7 +13,6 @@ type guesser struct {
 	*alignment
 	banned     map[*ir.Value]bool
 	named, inB map[string]*ir.Value
-	facts      func() (a, b *ops.Facts)
 	readers    func() map[*ir.Value][]*ir.Node // of the first graph, by class
 }
 
@@ -22,12 +20,6 @@ func newGuesser(al *alignment, banned map[*ir.Value]bool) *guesser {
 	return &guesser{
 		alignment: al, banned: banned,
 		named: byName(slices.Collect(al.a.Values())), inB: byName(slices.Collect(al.b.Values())),
-		facts: sync.OnceValues(func() (a, b *ops.Facts) {
-			// What was inferred before an error still helps, and running will report the error.
-			a, _ = ops.Infer(al.a, nil)
-			b, _ = ops.Infer(al.b, nil)
-			return a, b
-		}),
 		readers: sync.OnceValue(func() map[*ir.Value][]*ir.Node {
 			readers := map[*ir.Value][]*ir.Node{}
 			for _, n := range al.a.Nodes {

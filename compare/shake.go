@@ -18,8 +18,8 @@ func (j *judge) shake(suspects []*suspect) (failed []*suspect) {
 		perNode      = 1e6  // what running a node at all is worth in that
 		hopeless     = 16   // elements far outside their allowance
 	)
-	if len(suspects) == 0 {
-		return nil
+	if len(suspects) == 0 || j.strict {
+		return suspects
 	}
 	var wanted []*ir.Value
 	for _, s := range suspects {

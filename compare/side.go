@@ -3,6 +3,7 @@ package compare
 import (
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -14,6 +15,9 @@ type sides struct {
 	a, b    *ir.Graph
 	inputs  []pair
 	outputs []pair
+
+	// facts are inferred from the declared inputs, when first asked for.
+	facts func() (a, b *ops.Facts)
 
 	mismatches []string // of their inputs and outputs
 	notes      []string
@@ -45,6 +49,12 @@ func newSides(a, b *ir.Graph, options Options) (*sides, error) {
 	s.a.Prune()
 	s.b.Prune()
 	s.pairInputs(options)
+	s.facts = sync.OnceValues(func() (a, b *ops.Facts) {
+		// What was inferred before an error still helps, and running will report the error.
+		a, _ = ops.Infer(s.a, nil)
+		b, _ = ops.Infer(s.b, nil)
+		return a, b
+	})
 	return s, nil
 }
 
