@@ -11,6 +11,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/partition/sparse"
 )
 
 // Layout is a plan apart from its graph, for another checkpoint of the same network.
@@ -18,6 +19,10 @@ type Layout struct {
 	Devices int    `json:"devices"`
 	Goal    Goal   `json:"goal"`
 	Passes  string `json:"passes"`
+
+	// Block and MemoryCycleRatio are the options of block-sparse products.
+	Block            string   `json:"block,omitempty"`
+	MemoryCycleRatio *float64 `json:"memory_cycle_ratio,omitempty"`
 
 	// Shapes are those of the inputs that the strands were chosen at.
 	Shapes map[string][]int `json:"shapes"`
@@ -43,6 +48,9 @@ func NewLayout(r Request, plan *Plan) *Layout {
 		return r.Layout
 	}
 	l := &Layout{Devices: plan.Devices, Goal: plan.Quality.Goal, Passes: r.Passes.String(), Shapes: map[string][]int{}, Splits: []LayoutSplit{}}
+	if len(plan.Sparse) > 0 {
+		l.Block, l.MemoryCycleRatio = r.Sparse.Block.String(), r.Sparse.MemoryCycleRatio
+	}
 	for _, v := range r.Graph.Inputs {
 		if shape, ok := r.Sized.Of(v).Shape.Ints(); ok && v.Weight == nil {
 			l.Shapes[v.Name] = shape
@@ -201,6 +209,9 @@ func (p *planner) modelOfLayout() (m *model, err error) {
 	r, inputs := p.Request, map[string]ops.Fact{}
 	r.Devices, r.Goal = p.Layout.Devices, p.Layout.Goal
 	if r.Passes, err = ParsePasses(p.Layout.Passes); err != nil {
+		return nil, errDamagedLayout
+	}
+	if r.Sparse, err = sparse.ParseOptions(p.Layout.Block, p.Layout.MemoryCycleRatio); err != nil {
 		return nil, errDamagedLayout
 	}
 	for _, v := range r.Graph.Inputs {

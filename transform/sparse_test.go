@@ -369,3 +369,28 @@ func TestAutoRewritesWhereItPays(t *testing.T) {
 		}
 	}
 }
+
+func TestALayoutSuitsACheckpointThatWasPrunedDifferently(t *testing.T) {
+	d, block := dice{rand.New(rand.NewPCG(9, 0))}, sparse.Block{Rows: 2, Columns: 8}
+	inputs := feed{"x": d.tensor(3, 64)}
+	checkpoint := func() partition.Request {
+		w := tensor.FromValues(tensor.Float32, d.pruned(1, 64, 64, sparse.Block{Rows: 8, Columns: 8}), 64, 64)
+		r := request(t, sparseGraph(17, "g (float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }", onnxtext.Weights{"w": w}), inputs)
+		r.Opset = 17
+		return r
+	}
+	first, second := checkpoint(), checkpoint()
+	first.Devices, first.Sparse.Block, first.Passes = 3, block, partition.Passes{Only: true, Named: []partition.Pass{partition.BlockSparse}}
+	result, err := transform.Split(context.Background(), first)
+	if err == nil {
+		second.Layout = partition.NewLayout(first, result.Plan)
+		result, err = transform.Split(context.Background(), second)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	if p := result.Plan.Sparse[0]; p.Mask.Block != block || len(p.Devices) != 3 {
+		t.Errorf("blocks of %v on the devices %v", p.Mask.Block, p.Devices)
+	}
+	wantSame(t, "the second checkpoint", run(t, second.Graph, inputs), runStages(t, result.Placed, inputs))
+}

@@ -54,7 +54,9 @@ func printRewrites(w io.Writer, m *folder.Manifest) {
 	}
 	slices.Sort(passes)
 	for _, pass := range slices.Compact(passes) {
-		line(w, "%s: %s through %s.", pass, plural(cuts[pass], "cut"), plural(nodes[pass], "node"))
+		if pass != string(partition.BlockSparse) { // which printSparse covers, cut or not
+			line(w, "%s: %s through %s.", pass, plural(cuts[pass], "cut"), plural(nodes[pass], "node"))
+		}
 	}
 	if len(m.Declined) > 0 {
 		first, more := m.Declined[0], ""

@@ -26,7 +26,13 @@ func parseBlock(text string) (Block, error) {
 	return Block{r, c}, nil
 }
 
-func (b Block) String() string { return fmt.Sprintf("%dx%d", b.Rows, b.Columns) }
+// String returns what ParseOptions reads.
+func (b Block) String() string {
+	if b == (Block{}) {
+		return ""
+	}
+	return fmt.Sprintf("%dx%d", b.Rows, b.Columns)
+}
 
 func (b Block) area() int { return b.Rows * b.Columns }
 
