@@ -28,6 +28,12 @@ func TestStrands(t *testing.T) {
 			want:    []string{"256: MatMul Add Relu MatMul(summed axis)"},
 		},
 		{
+			name: "a view that every part reads whole", passes: "split-matmul",
+			text:    "g (float[8,64] x) => (float[8,256] y) { a = MatMul(x, u) c = Identity(k) y = Mul(a, c) }",
+			weights: onnxtext.Weights{"u": random(1, 64, 256), "k": random(2, 8, 1)},
+			want:    []string{"256: MatMul Mul"},
+		},
+		{
 			name: "a gate and its product are cut alike", passes: "split-matmul",
 			text:    "g (float[8,64] x) => (float[8,64] y) { a = MatMul(x, u) s = Sigmoid(a) b = MatMul(x, w) c = Mul(s, b) y = MatMul(c, v) }",
 			weights: onnxtext.Weights{"u": random(1, 64, 128), "w": random(2, 64, 128), "v": random(3, 128, 64)},

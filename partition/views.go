@@ -87,7 +87,7 @@ func producing(facts *ops.Facts, v *ir.Value, along ops.Along) (Member, bool) {
 
 // match returns the cut of a factor under which the operand that it runs along as own is cut as wanted.
 func match(n *ir.Node, f ops.Factor, own, wanted ops.Along) (Member, bool) {
-	if !own.Cuts() || own.Axis != wanted.Axis || wanted.Outer%own.Outer != 0 {
+	if !own.Cuts() || !wanted.Cuts() || own.Axis != wanted.Axis || wanted.Outer%own.Outer != 0 {
 		return Member{}, false
 	}
 	m := Member{n, f, wanted.Outer / own.Outer}
