@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/onnxsplit/onnxsplit/compare"
+	"github.com/onnxsplit/onnxsplit/internal/report"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -25,6 +26,9 @@ type CompareOptions struct {
 	// with that side's nodes as model.onnx, and their inputs and result as test_data_set_0.
 	Repro string
 
+	// Report, if not empty, is the path of an HTML page to write, whatever the verdict. It implies Trace.
+	Report string
+
 	// Note, if not nil, is told of inputs that were converted to the model's element types.
 	Note func(text string)
 }
@@ -33,6 +37,24 @@ type CompareOptions struct {
 // saved outputs: an .npz file, or a test_data_set folder, which brings its inputs. Two .npz files are
 // compared as they are. That the sides differ is a verdict, not an error.
 func Compare(ctx context.Context, a, b string, options CompareOptions) (*compare.Report, error) {
+	if options.Report == "" {
+		return comparePaths(ctx, a, b, options)
+	}
+	if extension := strings.ToLower(filepath.Ext(options.Report)); extension != ".html" && extension != ".htm" {
+		return nil, fmt.Errorf("--report: %s does not end in .html", options.Report) // it may be a model, given by mistake
+	}
+	if err := os.MkdirAll(filepath.Dir(options.Report), 0o777); err != nil {
+		return nil, err
+	}
+	options.Trace = true
+	result, err := comparePaths(ctx, a, b, options)
+	if err != nil {
+		return nil, err
+	}
+	return result, report.WriteComparison(options.Report, a, b, result)
+}
+
+func comparePaths(ctx context.Context, a, b string, options CompareOptions) (*compare.Report, error) {
 	if entries, err := os.ReadDir(options.Repro); len(entries) > 0 || err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("--save-repro: %s is not an empty folder", options.Repro)
 	}

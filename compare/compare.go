@@ -56,6 +56,9 @@ func Graphs(ctx context.Context, a, b *ir.Graph, options Options) (*Report, erro
 		return nil, err
 	}
 	c.conclude()
+	if options.Trace {
+		c.report.Trace = c.trace()
+	}
 	return &c.report, ctx.Err()
 }
 

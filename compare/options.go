@@ -40,6 +40,9 @@ type Options struct {
 	Tolerances map[string]Tolerance
 	Exact      bool
 
+	// Trace fills in Report.Trace, which takes one more run of both graphs on each input set.
+	Trace bool
+
 	Threads int // 0 means one for each processor
 }
 

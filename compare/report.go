@@ -33,6 +33,9 @@ type Report struct {
 	// A check with Options.Split needs no such run.
 	Outputs []Output `json:"outputs,omitempty"`
 
+	// Trace follows the error through the second graph, if Options.Trace asks for that.
+	Trace []Point `json:"trace,omitempty"`
+
 	MissingOperators []string `json:"missing_operators,omitempty"`
 	Notes            []string `json:"notes,omitempty"`
 }

@@ -61,6 +61,7 @@ neither could be shown.`,
 	})
 	flags.BoolVar(&options.ExtraOutputs, "extra-outputs", false, "let B have outputs that A lacks")
 	flags.StringVar(&options.Repro, "save-repro", "", "write the diverging nodes, their inputs and both results to `DIR`")
+	flags.StringVar(&options.Report, "report", "", "write an HTML `FILE` that shows the error along the graph")
 	flags.IntVar(&options.Threads, "threads", 0, "use `N` threads (default: one for each processor)")
 	return command
 }

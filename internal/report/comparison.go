@@ -1,0 +1,102 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/onnxsplit/onnxsplit/compare"
+)
+
+// WriteComparison writes the page of a comparison of the models at a and b.
+func WriteComparison(path, a, b string, r *compare.Report) error {
+	return write(path, "comparison.html", comparisonPage{r, a, b})
+}
+
+type comparisonPage struct {
+	*compare.Report
+	A, B string
+}
+
+// OutputRows has the outputs that differ first.
+func (p comparisonPage) OutputRows() list[compare.Output] {
+	const rows = 64
+	return largest(p.Outputs, rows, func(o compare.Output) int { return map[bool]int{false: 1}[o.Pass] })
+}
+
+// The error's axis is logarithmic, from 1 at the top. No error at all has a line of its own below.
+const (
+	plotTop    = 34
+	plotBottom = 254
+	zeroLine   = 284
+	plotLeft   = 56
+	plotRight  = chartWidth - 16
+)
+
+type errorChart struct {
+	Decades, Ticks []label
+	Line           string
+	Dots           []dot
+	First          *dot // the first divergence
+}
+
+type dot struct {
+	X, Y int
+	compare.Point
+}
+
+// OnTheRight says that the dot's caption has more room to its left.
+func (d dot) OnTheRight() bool { return d.X > chartWidth/2 }
+
+func (p comparisonPage) ErrorChart() (c errorChart) {
+	decades := 4
+	for _, point := range p.Trace {
+		if point.Error > 0 {
+			decades = max(decades, min(18, int(math.Ceil(-math.Log10(point.Error)))))
+		}
+	}
+	y := func(e float64) int {
+		if e == 0 {
+			return zeroLine
+		}
+		return plotTop + int((plotBottom-plotTop)*min(1, -math.Log10(e)/float64(decades)))
+	}
+	last := max(1, p.Trace[len(p.Trace)-1].Position)
+	x := func(position int) int { return plotLeft + 8 + (plotRight-plotLeft-16)*position/last }
+
+	c.Decades = []label{{plotLeft, plotTop, "1"}, {plotLeft, zeroLine, "0"}}
+	for i, every := 0, 1+decades/10; i+every <= decades; i += every {
+		c.Decades = append(c.Decades, label{plotLeft, plotTop + (plotBottom-plotTop)*(i+every)/decades, fmt.Sprintf("1e-%d", i+every)})
+	}
+	for position, every := 0, roundStep(last); position <= last; position += every {
+		c.Ticks = append(c.Ticks, label{x(position), zeroLine + 22, strconv.Itoa(position)})
+	}
+	var line strings.Builder
+	for _, point := range p.Trace {
+		d := dot{x(point.Position), y(point.Error), point}
+		if point.Error > 0 { // shapes and masks stay exact to the end, and would make it a comb
+			fmt.Fprintf(&line, "%d,%d ", d.X, d.Y)
+		}
+		c.Dots = append(c.Dots, d)
+	}
+	c.Line = line.String()
+	if d := p.Divergence; d != nil {
+		if i := slices.IndexFunc(c.Dots, func(at dot) bool { return at.Diverges && at.Value == d.Value }); i >= 0 {
+			c.First = &c.Dots[i]
+		}
+	}
+	return c
+}
+
+// roundStep is the least of 1, 2, 5, 10, 20 and so on that covers a length in ten steps.
+func roundStep(length int) int {
+	for unit := 1; ; unit *= 10 {
+		for _, step := range []int{unit, 2 * unit, 5 * unit} {
+			if 10*step >= length {
+				return step
+			}
+		}
+	}
+}
