@@ -9,7 +9,7 @@ import (
 
 func TestTraceShowsInheritedError(t *testing.T) {
 	const text = `<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) {
-		p = Neg(x)  q = Mul(p, scale)  r = Sub(q, offset)  y = Sign(r) }`
+		p = Neg(x)  q = Mul(p, scale)  r = Sub(q, offset)  y = Abs(r) }`
 	with := func(scale float32) weights {
 		return weights{"scale": tensor.Of([]float32{2, scale}), "offset": tensor.Of([]float32{8, 8})}
 	}
@@ -19,7 +19,7 @@ func TestTraceShowsInheritedError(t *testing.T) {
 		t.Fatal(err)
 	}
 	// q is [-8 -2] against [-8 -4], and r is [-16 -10] against [-16 -12].
-	want := []Point{{0, Node{}, "p", 0, false}, {1, Node{}, "q", 0.25, true}, {2, Node{}, "r", 0.125, false}, {3, Node{}, "y", 0, false}}
+	want := []Point{{0, Node{}, "p", 0, false}, {1, Node{}, "q", 0.25, true}, {2, Node{}, "r", 0.125, false}, {3, Node{}, "y", 0.125, false}}
 	for i := range report.Trace {
 		report.Trace[i].Node = Node{}
 	}
