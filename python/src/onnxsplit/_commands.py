@@ -1,0 +1,145 @@
+"""One function for each command."""
+
+import functools
+import importlib.metadata
+import json
+import os
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
+
+from . import _files
+from .errors import BY_EXIT_CODE, DifferentError, Error, UndecidedError
+from .options import CompareOptions, Feed, RunOptions, SplitOptions, StrPath
+from .results import Comparison, Inspection, Manifest, Run
+
+if TYPE_CHECKING:
+    import onnx
+
+Model: TypeAlias = "StrPath | onnx.ModelProto"
+
+
+def split(model: Model, out: StrPath | None = None, **options: Unpack[SplitOptions]) -> Manifest:
+    """Splits a model, writes the folder `out` and checks it. On any error `out` stays as it was.
+
+    One of `devices`, `memory` and `target` is enough. With `dry_run` it only plans, and needs no `out`.
+    """
+    return Manifest.from_json(_call("split", [model], {**options, "output": out}))
+
+
+def compare(a: "Model | Feed", b: "Model | Feed", **options: Unpack[CompareOptions]) -> Comparison:
+    """Decides whether `b` computes what `a` does. That it does not is a verdict here, and no exception.
+
+    Each is a model or a split folder. `b`, or both, may be outputs from elsewhere: arrays by name, or their file.
+    """
+    return Comparison.from_json(_call("compare", [a, b], options))
+
+
+def assert_equivalent(a: "Model | Feed", b: "Model | Feed", **options: Unpack[CompareOptions]) -> Comparison:
+    """Is `compare` for tests: unless the verdict is "equal", it raises an AssertionError that says why."""
+    __tracebackhide__ = True  # pytest then points at the caller
+    result = compare(a, b, **options)
+    if result:
+        return result
+    causes = result.divergence.causes if result.divergence else []
+    error = DifferentError if result.verdict == "different" else UndecidedError
+    raise error("\n  ".join([result.summary, *causes, *result.notes]), {"check": result.raw})
+
+
+def inspect(model: Model) -> Inspection:
+    """Describes a model or a split folder."""
+    return Inspection.from_json(_call("inspect", [model], {}))
+
+
+def run(model: Model, inputs: Feed | StrPath | None = None, **options: Unpack[RunOptions]) -> Run:
+    """Runs a model or a split folder on onnxsplit's own CPU runtime."""
+    with tempfile.TemporaryDirectory(prefix="onnxsplit-") as scratch:
+        output = Path(scratch, "outputs.npz")
+        result = _call("run", [model], {**options, "inputs": inputs, "output": output})
+        return Run(_files.read_arrays(output), result["seconds"])
+
+
+def example(name: str, path: StrPath | None = None) -> Path:
+    """Writes one of the built-in models, such as "transformer", by default to NAME.onnx."""
+    return Path(_call("example", [name], {"output": path})["model"])
+
+
+@functools.cache
+def _binary() -> str:
+    """Finds the command that was installed with this package, which need not be the first on PATH."""
+    for distribution in importlib.metadata.distributions(name="onnxsplit"):
+        for file in distribution.files or []:
+            if file.name in ("onnxsplit", "onnxsplit.exe") and os.path.isfile(path := str(file.locate())):
+                return path
+    return "onnxsplit"
+
+
+def _call(command: str, arguments: list[Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory(prefix="onnxsplit-") as scratch:
+        flags = [flag for name, value in options.items() for flag in _flags(name, value, Path(scratch))]
+        paths = [_as_path(value, Path(scratch, f"argument-{i + 1}")) for i, value in enumerate(arguments)]
+        with _started([_binary(), command, "--json", *flags, "--", *paths]) as process:
+            out, err = process.communicate()
+    try:
+        document: dict[str, Any] = json.loads(out)
+    except ValueError:
+        raise Error(f"onnxsplit {command} ended with status {process.returncode}: {err.strip()}") from None
+    for line in err.splitlines():
+        if (note := line.removeprefix("onnxsplit: note: ")) != line:
+            warnings.warn(note.replace(scratch + os.sep, ""), stacklevel=3)
+    if "error" in document:
+        raise BY_EXIT_CODE.get(process.returncode, Error)(document["error"].replace(scratch + os.sep, ""), document)
+    return document
+
+
+@contextmanager
+def _started(args: list[str]) -> Iterator["subprocess.Popen[str]"]:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(args, stdout=pipe, stderr=pipe, encoding="utf-8", errors="replace") as process:
+        try:
+            yield process
+        except BaseException:
+            process.terminate()  # subprocess.run would kill it, and leave its half-written folder behind
+            process.communicate()
+            raise
+
+
+def _as_path(value: Any, stem: Path) -> str:
+    if isinstance(value, str | os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, Mapping):
+        _files.write_arrays(value, path := stem.with_suffix(".npz"))
+    elif type(value).__name__ == "ModelProto":
+        _files.write_model(value, path := stem.with_suffix(".onnx"))
+    else:
+        raise TypeError(f"expected a path, an onnx.ModelProto or a dict of arrays, and got a {type(value).__name__}")
+    return str(path)
+
+
+# The flags that take several values as one word, and what stands between them.
+_SEPARATORS = {"passes": ",", "block": "x", "shape": "x", "range": ":"}
+
+
+def _flags(name: str, value: Any, scratch: Path) -> list[str]:
+    def is_many(value: Any) -> bool:
+        return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+
+    def word(value: Any) -> str:
+        if name in _SEPARATORS and is_many(value):
+            return _SEPARATORS[name].join(map(str, value))
+        return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+
+    if value is None:
+        return []
+    items = value if is_many(value) and name not in _SEPARATORS else [value]
+    if name == "inputs":
+        words = [_as_path(item, scratch / f"inputs-{i + 1}") for i, item in enumerate(items)]
+    elif isinstance(value, Mapping):
+        words = [f"{key}={word(item)}" for key, item in value.items()]
+    else:
+        words = [word(item) for item in items]
+    return [f"--{name.replace('_', '-')}={text}" for text in words]

@@ -1,0 +1,61 @@
+"""The keywords that the functions take. `onnxsplit COMMAND --help` explains the flag of each name."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypeAlias, TypedDict
+
+from numpy.typing import ArrayLike
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Feed: TypeAlias = Mapping[str, ArrayLike]
+Inputs: TypeAlias = Feed | StrPath | Sequence[Feed | StrPath]
+
+
+class _Sizes(TypedDict, total=False):
+    inputs: Inputs | None
+    dim: Mapping[str, int] | None
+    shape: Mapping[str, Sequence[int]] | None
+
+
+class SplitOptions(_Sizes, total=False):
+    devices: int | None
+    memory: int | str | None
+    target: StrPath | None
+    goal: Literal["memory", "throughput"] | None
+    costs: StrPath | None
+    pin: Mapping[str, int] | None
+    cut: Sequence[str] | None
+    plan: StrPath | None
+    annotate: Literal["popart", "onnx"] | None
+    passes: Sequence[str] | None
+    freeze: bool
+    block: str | tuple[int, int] | None
+    memory_cycle_ratio: float | None
+    ctc_decode: str | None
+    ctc_time_major: bool
+    ctc_blank: int | None
+    ctc_beam_width: int | None
+    ctc_top_paths: int | None
+    ctc_sort_groups: Sequence[int] | None
+    no_verify: bool
+    dry_run: bool
+
+
+class CompareOptions(_Sizes, total=False):
+    samples: int | None
+    seed: int | None
+    range: Mapping[str, tuple[float, float]] | None
+    rtol: float | Mapping[str, float] | None
+    atol: float | Mapping[str, float] | None
+    exact: bool
+    map: Mapping[str, str] | None
+    extra_outputs: bool
+    save_repro: StrPath | None
+    report: StrPath | None
+    threads: int | None
+
+
+class RunOptions(TypedDict, total=False):
+    threads: int | None
+    repeat: int | None
+    profile: StrPath | None

@@ -1,0 +1,294 @@
+"""The command's JSON documents as dataclasses, with the same field names."""
+
+import types
+import typing
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self
+
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Record:
+    """An object of a JSON document. `raw` is the object itself, with any fields that the class does not name."""
+
+    raw: dict[str, Any] = field(repr=False, compare=False)
+
+    @classmethod
+    def from_json(cls, raw: dict[str, Any]) -> Self:
+        named = (f for f in fields(cls) if f.name != "raw")
+        return cls(raw, **{f.name: _decode(f.type, raw.get(f.name.rstrip("_"))) for f in named})
+
+
+def _decode(kind: Any, value: Any) -> Any:
+    origin, args = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        return None if value is None else _decode(args[0], value)
+    if value is None:  # Go leaves out what is empty
+        return (origin or kind)()
+    if origin is list:
+        return [_decode(args[0], item) for item in value]
+    if isinstance(kind, type) and issubclass(kind, Record):
+        return kind.from_json(value)
+    return float(value) if kind is float else value
+
+
+@dataclass(frozen=True)
+class Node(Record):
+    name: str
+    op: str
+
+
+@dataclass(frozen=True)
+class Tolerance(Record):
+    rtol: float
+    atol: float
+
+
+@dataclass(frozen=True)
+class Element(Record):
+    index: list[int]
+    a: str
+    b: str
+
+
+@dataclass(frozen=True)
+class Figures(Record):
+    """How far a value is from its counterpart. `passes` is a tolerance that it would meet."""
+
+    type: str
+    mismatch: str
+    elements: int
+    differing: int
+    non_finite: int
+    scale: float
+    max_abs: float
+    max_rel: float
+    ulps: float
+    cosine: float
+    top_k: float
+    k: int
+    passes: Tolerance | None
+    worst: Element | None
+
+
+@dataclass(frozen=True)
+class Output(Figures):
+    name: str
+    pass_: bool
+
+
+@dataclass(frozen=True)
+class Rounding(Record):
+    starts_at: Node
+    largest: float
+
+
+@dataclass(frozen=True)
+class Divergence(Record):
+    """The first place where two models differ in themselves, and not by what they inherit."""
+
+    a: Node | None
+    b: Node | None
+    causes: list[str]
+    value: str
+    figures: Figures | None
+    generated_operands: bool
+    others: int
+
+
+@dataclass(frozen=True)
+class Point(Record):
+    """The error in one value, as a share of its largest magnitude. Only a comparison with `report` has these."""
+
+    position: int
+    node: Node
+    value: str
+    error: float
+    diverges: bool
+
+
+@dataclass(frozen=True)
+class Comparison(Record):
+    """A verdict with its evidence. It is true only if the verdict is "equal"."""
+
+    verdict: Literal["equal", "different", "undecided"]
+    summary: str
+    input_sets: int
+    same_nodes: int
+    changed_nodes: int
+    regions: int
+    rounding: Rounding | None
+    divergence: Divergence | None
+    outputs: list[Output]
+    trace: list[Point] = field(repr=False)
+    missing_operators: list[str]
+    notes: list[str]
+
+    def __bool__(self) -> bool:
+        return self.verdict == "equal"
+
+
+@dataclass(frozen=True)
+class Port(Record):
+    """An input or an output. Its shape is None if the rank is unknown."""
+
+    name: str
+    type: str
+    shape: list[int | str | None] | None
+
+
+@dataclass(frozen=True)
+class Device(Record):
+    id: int
+    data: str | None
+    weight_bytes: int
+    peak_bytes: int
+    capacity_bytes: int | None
+    sent_bytes: int
+    received_bytes: int
+    estimated_seconds: float
+
+
+@dataclass(frozen=True)
+class Stage(Record):
+    file: str
+    device: int
+    nodes: int
+    inputs: list[Port]
+    outputs: list[Port]
+
+
+@dataclass(frozen=True)
+class Flow(Record):
+    from_stage: int
+    to_stage: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Plan(Record):
+    """How good a split is. `value` and `bound` are bytes for the goal "memory", and seconds for "throughput"."""
+
+    goal: str
+    value: float
+    bound: float
+    gap: float
+    measured_times: bool
+    traffic_bytes: int
+
+
+@dataclass(frozen=True)
+class CutNode(Record):
+    name: str
+    operator: str
+    along: str
+
+
+@dataclass(frozen=True)
+class Part(Record):
+    device: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class Rewrite(Record):
+    pass_: str
+    nodes: list[CutNode]
+    parts: list[Part]
+
+
+@dataclass(frozen=True)
+class Declined(Record):
+    pass_: str
+    node: str
+    operator: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Shard(Record):
+    """A piece of a weight: from `start` up to `end` in each of `runs` equal runs of an axis."""
+
+    weight: str
+    name: str
+    device: int
+    axis: int
+    runs: int
+    start: int
+    end: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class SparseProduct(Record):
+    node: str
+    operator: str
+    shape: list[int]
+    block: list[int]
+    density: float
+    estimated_time: float
+    devices: list[int]
+
+
+@dataclass(frozen=True)
+class Manifest(Record):
+    """The plan of a split folder, and the verdict on it. `check` is None if it was not checked."""
+
+    format: int
+    model: str
+    inputs: list[Port]
+    outputs: list[Port]
+    source_weight_bytes: int
+    costed_at: list[Port]
+    plan: Plan
+    devices: list[Device]
+    stages: list[Stage] = field(repr=False)
+    flows: list[Flow] = field(repr=False)
+    rewrites: list[Rewrite] = field(repr=False)
+    declined: list[Declined] = field(repr=False)
+    shards: list[Shard] = field(repr=False)
+    block_sparse: list[SparseProduct] = field(repr=False)
+    check: Comparison | None
+
+
+@dataclass(frozen=True)
+class DoesNotFit(Record):
+    """`enough_memory_bytes` would do for each of `devices`, and `enough_devices` with the memory as it is."""
+
+    too_large: str
+    devices: int
+    enough_memory_bytes: int
+    enough_devices: int | None
+
+
+@dataclass(frozen=True)
+class Weight(Port):
+    bytes: int
+    read_by: list[str]
+
+
+@dataclass(frozen=True)
+class Inspection(Record):
+    """An overview of a model, or of a split folder, whose manifest is then `split`."""
+
+    ir_version: int
+    opsets: dict[str, int]
+    inputs: list[Port]
+    outputs: list[Port]
+    nodes: int
+    operators: dict[str, int]
+    unsupported: list[str]
+    weight_bytes: int
+    largest_weights: list[Weight]
+    overridable_weights: int
+    block_sparse: list[SparseProduct]
+    split: Manifest | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """The outputs by name, and the seconds that each repeat took."""
+
+    outputs: dict[str, NDArray[Any]]
+    seconds: list[float]
