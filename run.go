@@ -48,7 +48,7 @@ func Run(ctx context.Context, path string, options RunOptions) (*RunResult, erro
 	}
 	defer model.Close()
 	g := model.Graph
-	settings, warmUps := runtime.Options{Threads: options.Threads, Prepare: options.Repeat > 1}, 0
+	settings, warmUps := runtime.Options{Threads: options.Threads, Prepare: options.Repeat > 1, Reassociate: true}, 0
 	var profile *Profile
 	if options.Profile != "" {
 		profile = newProfile(g)

@@ -33,7 +33,9 @@ func init() {
 			return arithmeticRules(n, modulo, nil)
 		}},
 		op{name: "Pow", since: 1, inputs: 2, bind: func(n node) rules {
-			return pairwise(n, func(c *inference) tensor.DType { return c.in[0].DType }, nil, (*call).power)
+			r := pairwise(n, func(c *inference) tensor.DType { return c.in[0].DType }, nil, (*call).power)
+			r.row = func(dst []float32, in []lane[float32]) { powerRow(dst, in[0], in[1]) }
+			return r
 		}},
 		variadic("Sum", plus, kernel.Reduction{Op: kernel.ReduceAdd}, nil),
 		variadic("Mean", plus, kernel.Reduction{Op: kernel.ReduceAdd, Mean: true}, nil),
@@ -84,7 +86,11 @@ func arithmetic(name string, since int, o operation, f symbolic) op {
 
 func arithmeticRules(n node, o operation, f symbolic) rules {
 	dtype := func(c *inference) tensor.DType { return c.sharedType(0, 1) }
-	return pairwise(n, dtype, f, func(c *call, out, x, y *tensor.Tensor) { c.combineInto(out, x, o, y) })
+	r := pairwise(n, dtype, f, func(c *call, out, x, y *tensor.Tensor) { c.combineInto(out, x, o, y) })
+	if int(o) < len(vectorised) {
+		r.row = func(dst []float32, in []lane[float32]) { vectorRow(vectorised[o], dst, in[0], in[1]) }
+	}
+	return r
 }
 
 // combine returns x o y, broadcast.

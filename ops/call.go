@@ -28,6 +28,9 @@ type Env struct {
 
 	// Seed starts the draws of a random operator.
 	Seed uint64
+
+	// Reassociate allows algorithms whose rounding depends on the operands' shapes.
+	Reassociate bool
 }
 
 // call is a kernel's view of one node. A kernel never writes to its inputs.
@@ -37,26 +40,36 @@ type call struct {
 	inputs  []tensor.Value
 	outputs []tensor.Value
 	types   *inference // once asked for
+
+	// followers is the chain that the node heads, or nil. The kernel may do its first links.
+	followers *chainRun
 }
 
 // Run computes the node's outputs. An omitted input is nil. Outputs may share memory with inputs.
 func (b *Bound) Run(env *Env, inputs []tensor.Value) (outputs []tensor.Value, err error) {
 	defer catch(b.node, &err)
 	c := &call{Env: env, bound: b, inputs: inputs, outputs: make([]tensor.Value, len(b.node.Outputs()))}
-	switch {
-	case b.rules.widens && slices.ContainsFunc(inputs, isHalf):
-		c.runWidened()
-	case b.rules.moves != nil && slices.ContainsFunc(inputs, isText):
-		c.runOnPositions()
-	default:
-		b.rules.run(c)
+	if b.fusion != nil {
+		return b.fusion.run(c)
 	}
+	c.dispatch()
 	for i, v := range b.node.Outputs() {
 		if v != nil && c.outputs[i] == nil {
 			failf("its output %d is not implemented", i)
 		}
 	}
 	return c.outputs, nil
+}
+
+func (c *call) dispatch() {
+	switch r := &c.bound.rules; {
+	case r.widens && slices.ContainsFunc(c.inputs, isHalf):
+		c.runWidened()
+	case r.moves != nil && slices.ContainsFunc(c.inputs, isText):
+		c.runOnPositions()
+	default:
+		r.run(c)
+	}
 }
 
 func isHalf(v tensor.Value) bool {

@@ -40,6 +40,14 @@ func (c *call) pick(src *tensor.Tensor, from strided.View) *tensor.Tensor {
 	return dst
 }
 
+// pickViews is the kernel of an operator that has a view rule.
+func pickViews(c *call) {
+	for i := range c.outputs {
+		c.outShape(i) // which checks the operands
+		c.setOut(i, c.pick(c.in(0), c.bound.rules.view(c.inferred(), viewOf(c.in(0)), i)))
+	}
+}
+
 // expand fills dst by broadcasting src.
 func (c *call) expand(dst, src *tensor.Tensor) {
 	c.copyView(dst, viewOf(dst), src, viewOf(src).Broadcast(dst.Shape()))
@@ -67,8 +75,9 @@ func bindTranspose(n node) rules {
 			}
 			c.out[0].Shape = out
 		},
-		run: func(c *call) {
-			c.setOut(0, c.pick(c.in(0), viewOf(c.in(0)).Transpose(Permutation(n.Node, len(c.outShape(0))))))
+		run: pickViews,
+		view: func(_ *inference, in strided.View, _ int) strided.View {
+			return in.Transpose(Permutation(n.Node, len(in.Dims)))
 		},
 		moves: firstInput,
 		factors: func(c *inference) (factors []Factor) {
@@ -82,7 +91,11 @@ func bindTranspose(n node) rules {
 
 var expandRules = rules{
 	infer: func(c *inference) { c.out[0].Shape = broadcast(c.shape(0), c.dims(1)) },
-	run:   func(c *call) { c.setOut(0, c.pick(c.in(0), viewOf(c.in(0)).Broadcast(c.outShape(0)))) },
+	run:   pickViews,
+	view: func(c *inference, in strided.View, _ int) strided.View {
+		shape, _ := c.out[0].Shape.Ints()
+		return in.Broadcast(shape)
+	},
 	moves: firstInput,
 	factors: func(c *inference) (factors []Factor) {
 		for axis, d := range c.out[0].Shape {
@@ -172,14 +185,14 @@ func bindSlice(n node) rules {
 			}
 			c.out[0].Shape = shape
 		},
-		run: func(c *call) {
-			view := viewOf(c.in(0))
-			axes, starts, ends, steps := bounds(c.inferred())
+		run: pickViews,
+		view: func(c *inference, view strided.View, _ int) strided.View {
+			axes, starts, ends, steps := bounds(c)
 			for i, axis := range axes {
 				first, length := sliceSpan(view.Dims[axis], size(starts[i]), size(ends[i]), size(steps[i]))
 				view = view.Slice(axis, first, length, size(steps[i]))
 			}
-			c.setOut(0, c.pick(c.in(0), view))
+			return view
 		},
 		moves: firstInput,
 		factors: func(c *inference) []Factor {
@@ -310,14 +323,13 @@ func bindSplit(n node) rules {
 			}
 			agree("the axis and the sum of its parts", shape[at], total)
 		},
-		run: func(c *call) {
-			in, start := c.in(0), 0
-			at := axisOf(axis, in.Rank())
-			for i := range c.outputs {
-				length := c.outShape(i)[at]
-				c.setOut(i, c.pick(in, viewOf(in).Slice(at, start, length, 1)))
-				start += length
+		run: pickViews,
+		view: func(c *inference, in strided.View, output int) strided.View {
+			at, start := axisOf(axis, len(in.Dims)), 0
+			for _, before := range c.out[:output] {
+				start += size(before.Shape[at])
 			}
+			return in.Slice(at, start, size(c.out[output].Shape[at]), 1)
 		},
 		moves: firstInput,
 		factors: func(c *inference) []Factor {

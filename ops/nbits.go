@@ -64,10 +64,10 @@ func bindMatMulNBits(n node) rules {
 
 func (w *blockCodes) blocks() int { return (w.k + w.block - 1) / w.block }
 
-// unpack gives each code a byte of its own, and returns them. The buffer may be nil.
-func (w *blockCodes) unpack(buffer, packed []byte) []byte {
+// unpack gives each code a byte of its own.
+func (w *blockCodes) unpack(packed []byte) []byte {
 	perByte := 8 / w.bits
-	buffer = slices.Grow(buffer[:0], len(packed)*perByte+4)[:len(packed)*perByte+4]
+	buffer := make([]byte, len(packed)*perByte+4)
 	for i, b := range packed {
 		binary.LittleEndian.PutUint32(buffer[i*perByte:], w.spread[b])
 	}
@@ -81,7 +81,7 @@ func (w *blockCodes) zeroPoints(c *call) (zeros []float32, stride int) {
 		return slices.Repeat([]float32{float32(int(1) << (w.bits - 1))}, stride), 0
 	}
 	if given.DType() == tensor.Uint8 { // packed, and each column's start a new byte
-		given, stride = tensor.Of(w.unpack(nil, given.Bytes())), (stride*w.bits+7)/8*8/w.bits
+		given, stride = tensor.Of(w.unpack(given.Bytes())), (stride*w.bits+7)/8*8/w.bits
 	}
 	if given.Len() != w.n*stride {
 		failf("its zero points %v do not suit %d columns of %d blocks", c.in(3), w.n, w.blocks())
@@ -89,35 +89,41 @@ func (w *blockCodes) zeroPoints(c *call) (zeros []float32, stride int) {
 	return floats(c.convert(given, tensor.Float32)), stride
 }
 
-// multiply decodes a strip of columns at a time, so that the weight is never held as floats.
+// multiply decodes the weight a block at a time, so that it is never held as floats.
 func (w *blockCodes) multiply(c *call) {
-	const strip = 64
-	out, a, packed, scales := c.out(0), floats(c.in(0)), tensor.Data[uint8](c.in(1)), floats(c.in(2))
-	zeros, zeroStride := w.zeroPoints(c)
-	blocks, padded, bytes := w.blocks(), w.blocks()*w.block, len(packed)/w.n
-	if out.Len() == 0 {
-		return
+	out, a := c.out(0), floats(c.in(0))
+	g := kernel.Gemm{
+		M: len(a) / w.k, N: w.n, K: w.k, Alpha: 1, A: matrixOf(a, w.k, false), C: floats(out), CStride: w.n,
+		B: kernel.Matrix[float32]{Encoded: w.encoded(c), Stride: w.blocks() * w.block, Transposed: true},
 	}
-	c.Pool.For((w.n+strip-1)/strip, 1, func(lo, hi int) {
-		decoded, codes := make([]float32, min(strip, w.n)*padded), []byte(nil)
-		for first := lo * strip; first < min(hi*strip, w.n); first += strip {
-			width := min(strip, w.n-first)
-			for j := first; j < first+width; j++ {
-				column := decoded[(j-first)*padded:][:padded]
-				codes = w.unpack(codes, packed[j*bytes:][:bytes])
-				kernel.Dequantize(column, codes, 1, 0)
-				for b := range blocks {
-					block := column[b*w.block:][:w.block]
-					kernel.Sub.RowScalar(block, block, zeros[j*zeroStride+b])
-					kernel.Mul.RowScalar(block, block, scales[j*blocks+b])
+	g.Run(c.Pool)
+	c.update(out, plus, c.in(5))
+}
+
+func (w *blockCodes) encoded(c *call) *kernel.Encoded {
+	packed, scales, blocks := tensor.Data[uint8](c.in(1)), floats(c.in(2)), w.blocks()
+	allZeros, zeroStride := w.zeroPoints(c)
+	return &kernel.Encoded{Data: packed, Bits: w.bits, Decode: func(dst []float32, at int) {
+		column := at / (blocks * w.block)
+		for len(dst) > 0 {
+			block, n := at/w.block, min(len(dst), w.block-at%w.block)
+			codes, zeros := packed[at*w.bits/8:], allZeros[column*zeroStride+block-column*blocks:]
+			switch {
+			case w.bits == 4 && n%kernel.NibbleUnit == 0 && at%2 == 0:
+				length := n
+				if n == w.block {
+					n *= len(dst) / n
+				}
+				kernel.DequantizeNibbles(dst[:n], codes, scales[block:], zeros, length)
+			case w.bits == 8 && zeros[0] == float32(uint8(zeros[0])):
+				kernel.Dequantize(dst[:n], codes, scales[block], uint8(zeros[0]))
+			default:
+				for i := range n {
+					bit := (at + i) * w.bits
+					dst[i] = (float32(packed[bit/8]>>(bit%8)&(1<<w.bits-1)) - zeros[0]) * scales[block]
 				}
 			}
-			g := kernel.Gemm{
-				M: len(a) / w.k, N: width, K: w.k, Alpha: 1, A: matrixOf(a, w.k, false), B: matrixOf(decoded, padded, true),
-				C: floats(out)[first:], CStride: w.n,
-			}
-			g.Run(nil)
+			dst, at = dst[n:], at+n
 		}
-	})
-	c.update(out, plus, c.in(5))
+	}}
 }

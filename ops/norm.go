@@ -157,7 +157,7 @@ func bindGroupNorm(n node) rules {
 }
 
 func bindBatchNorm(n node) rules {
-	epsilon, momentum, training := n.float("epsilon", 1e-5), n.float("momentum", 0.9), n.flag("training_mode", false)
+	momentum, training := n.float("momentum", 0.9), n.flag("training_mode", false)
 	spatial := n.flag("spatial", true) // if not, the parameters have the shape of a whole sample
 	if !training && (n.Output(1) != nil || n.Opset < 7 && !n.flag("is_test", false)) {
 		failf("training mode is implemented from opset 14 on; export the model for inference")
@@ -180,9 +180,9 @@ func bindBatchNorm(n node) rules {
 					c.setOut(1+i, c.convert(running, c.in(3+i).DType()).Reshape(c.in(3+i).Shape()...))
 				}
 			}
-			scale := c.combine(parameter(1), times, c.inverseDeviation(variance, epsilon))
+			scale, shift := c.batchNormTerms(n, parameter(1), parameter(2), mean, variance)
 			mustStretch(ir.ShapeOf(scale.Shape()...), c.inferred().shape(0))
-			c.update(c.combineInto(c.out(0), x, times, scale), plus, c.combine(parameter(2), minus, c.combine(mean, times, scale)))
+			c.update(c.combineInto(c.out(0), x, times, scale), plus, shift)
 		},
 		widens: true,
 		flops:  func(c *inference) float64 { return 2 * count(c.shape(0)) },
@@ -194,6 +194,12 @@ func bindBatchNorm(n node) rules {
 			return append([]Factor{channels}, factorsBeside(c, 1)...)
 		},
 	}
+}
+
+// batchNormTerms returns what the node multiplies by, and what it then adds.
+func (c *call) batchNormTerms(n node, gain, bias, mean, variance *tensor.Tensor) (scale, shift *tensor.Tensor) {
+	scale = c.combine(gain, times, c.inverseDeviation(variance, n.float("epsilon", 1e-5)))
+	return scale, c.combine(bias, minus, c.combine(mean, times, scale))
 }
 
 // normRules returns the rules of a normalisation along some axes that has no parameters.

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
 )
 
@@ -38,6 +39,12 @@ type rules struct {
 	// widens says that run sees float16 and bfloat16 inputs as float32, and that the outputs which
 	// infer gives those types are rounded afterwards.
 	widens bool
+
+	// row, if not nil, is run's own float32 loop, for an elementwise operator that chains may hold.
+	row rowLoop
+
+	// view, if not nil, gives an output as a view of the first input, from any view of that.
+	view func(c *inference, in strided.View, output int) strided.View
 
 	// flops estimates the arithmetic. If nil, it is one for each element of the largest operand,
 	// or none for an operator that only moves data.
@@ -92,8 +99,9 @@ func Random(n *ir.Node) bool {
 
 // Bound is a node with its attributes decoded. Goroutines may share it.
 type Bound struct {
-	node  *ir.Node
-	rules rules
+	node   *ir.Node
+	rules  rules
+	fusion *fusion // in place of rules
 }
 
 // Bind checks and decodes a node whose operator is Known.
@@ -102,8 +110,8 @@ func Bind(n *ir.Node) (bound *Bound, err error) {
 	if !Known(n) {
 		failf("this operator is not implemented at opset %d", n.Opset)
 	}
-	if f := FusedOf(n); f != nil {
-		return &Bound{n, f.rules()}, nil
+	if f, ok := n.Attr(fusionAttr).(*fusion); ok {
+		return &Bound{node: n, fusion: f}, nil
 	}
 	record := table[opID{n.Domain, n.Op}]
 	for i := range record.inputs {
@@ -114,7 +122,7 @@ func Bind(n *ir.Node) (bound *Bound, err error) {
 	if len(n.Outputs()) == 0 {
 		failf("it has no output")
 	}
-	return &Bound{n, record.bind(node{n})}, nil
+	return &Bound{node: n, rules: record.bind(node{n})}, nil
 }
 
 // failure carries an error out of a rule, so that rules read as straight lines. It never leaves

@@ -14,7 +14,7 @@ import (
 func init() {
 	register(
 		op{name: "MatMul", since: 1, inputs: 2, bind: func(node) rules { return matMulRules(product{alpha: 1}) }},
-		op{name: "Gemm", since: 6, inputs: 2, bind: bindGemm},
+		op{name: "Gemm", since: 6, inputs: 2, bind: func(n node) rules { return gemmRules(gemmOf(n)) }},
 	)
 }
 
@@ -25,11 +25,13 @@ type product struct {
 	alpha, beta    float32
 	bias           *tensor.Tensor // broadcasts to the result; may be nil
 	weight         *packedWeight  // if not nil, B is the same in every call
+	followers      *chainRun      // or nil
 }
 
 type packedWeight struct {
 	once   sync.Once
 	packed *kernel.Packed
+	ints   *kernel.PackedInts
 }
 
 // productAxes says which axes of the operands the loops of a product run along.
@@ -126,6 +128,9 @@ func (s batches) stacked() batches {
 	return s
 }
 
+// columnAxis returns the result's axis of columns, or none.
+func (s batches) columnAxis() int { return either(s.b.Rank() > 1, len(s.shape)-1, none) }
+
 func (s batches) offsets(i int) kernel.Offsets {
 	return kernel.Offsets{A: s.aStarts.At(i) * s.m * s.k, B: s.bStarts.At(i) * s.k * s.n, C: i * s.m * s.n}
 }
@@ -148,10 +153,12 @@ func (c *call) multiply(p product, a, b *tensor.Tensor) *tensor.Tensor {
 		loopsOf(s.a).multiply(c, p, s)
 		s.out = c.scaled(s.out, p.alpha)
 	case bias != nil && bias.Rank() > 0 && bias.Len() == s.n && bias.Shape()[bias.Rank()-1] == s.n:
-		c.multiplyFloats(p, s, floats(bias))
+		c.multiplyFloats(p, s, p.followers.extend(epilogue{scale: p.alpha, bias: floats(bias)}, s.shape, s.columnAxis()))
 		return s.out
+	case bias != nil:
+		c.multiplyFloats(p, s, epilogue{scale: p.alpha})
 	default:
-		c.multiplyFloats(p, s, nil)
+		c.multiplyFloats(p, s, p.followers.extend(epilogue{scale: p.alpha}, s.shape, s.columnAxis()))
 	}
 	return c.update(s.out, plus, bias)
 }
@@ -167,12 +174,15 @@ func (c *call) scaled(x *tensor.Tensor, factor float32) *tensor.Tensor {
 	return c.combine(x, times, scalarLike(x, float64(factor)))
 }
 
-func (c *call) multiplyFloats(p product, s batches, columnBias []float32) {
-	g := kernel.Gemm{
-		M: s.m, N: s.n, K: s.k, Alpha: p.alpha, A: matrixOf(floats(s.a), s.aStride, p.transA),
-		C: floats(s.out), CStride: s.n, ColBias: columnBias,
+func (c *call) multiplyFloats(p product, s batches, e epilogue) {
+	g := e.product(floats(s.out), s.n)
+	g.M, g.N, g.K, g.A = s.m, s.n, s.k, matrixOf(floats(s.a), s.aStride, p.transA)
+	right := func() kernel.Matrix[float32] {
+		if half := halfOf(s.b.DType()); half != 0 {
+			return kernel.Matrix[float32]{Encoded: half.Encode(tensor.Data[uint16](s.b)), Stride: s.bStride, Transposed: p.transB}
+		}
+		return matrixOf(floats(c.widened(s.b)), s.bStride, p.transB)
 	}
-	right := func() kernel.Matrix[float32] { return matrixOf(floats(c.widened(s.b)), s.bStride, p.transB) }
 	if p.weight != nil && s.oneB {
 		p.weight.once.Do(func() { p.weight.packed = kernel.Pack(c.Pool, right(), s.k, s.n) })
 		g.Packed = p.weight.packed
@@ -202,7 +212,7 @@ func matMulRules(p product) rules {
 		},
 		run: func(c *call) {
 			p, dtype := p, c.inferred().out[0].DType
-			p.weight = either(c.reused(1), weight, nil)
+			p.weight, p.followers = either(c.reused(1), weight, nil), c.followers
 			p.bias = either(p.beta != 0, c.in(2), nil)
 			c.setOut(0, c.convert(c.multiply(p, c.in(0), c.in(1)), dtype))
 		},
@@ -211,8 +221,11 @@ func matMulRules(p product) rules {
 	}
 }
 
-func bindGemm(n node) rules {
-	p := product{transA: n.flag("transA", false), transB: n.flag("transB", false), alpha: n.float("alpha", 1), beta: n.float("beta", 1)}
+func gemmOf(n node) product {
+	return product{transA: n.flag("transA", false), transB: n.flag("transB", false), alpha: n.float("alpha", 1), beta: n.float("beta", 1)}
+}
+
+func gemmRules(p product) rules {
 	r := matMulRules(p)
 	infer, factors := r.infer, r.factors
 	r.infer = func(c *inference) {

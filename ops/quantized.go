@@ -11,8 +11,8 @@ import (
 // The products and convolutions of 8-bit integers.
 func init() {
 	register(
-		op{name: "MatMulInteger", since: 10, inputs: 2, bind: is(matMulIntegerRules())},
-		op{name: "QLinearMatMul", since: 10, inputs: 8, bind: is(qLinearMatMulRules())},
+		op{name: "MatMulInteger", since: 10, inputs: 2, bind: func(node) rules { return matMulIntegerRules() }},
+		op{name: "QLinearMatMul", since: 10, inputs: 8, bind: func(node) rules { return qLinearMatMulRules() }},
 		op{name: "ConvInteger", since: 10, inputs: 2, bind: func(n node) rules {
 			v := convolutionOf(n, 1, 3)
 			return v.rules(int32Type, func(c *call) { c.setOut(0, c.convolveBytes(v, c.in(2), c.in(3))) })
@@ -66,15 +66,18 @@ func byteProductRules(dtype func(c *inference) tensor.DType, b int, ofA, ofB []i
 }
 
 func matMulIntegerRules() rules {
+	weight := new(packedWeight)
 	return byteProductRules(int32Type, 1, []int{2}, []int{3}, func(c *call) {
-		c.setOut(0, c.multiplyBytes(c.in(0), c.in(1), perRow(c.in(2)), c.in(3)))
+		p := product{weight: either(c.reused(1), weight, nil), followers: c.followers}
+		c.setOut(0, c.multiplyBytes(p, c.in(0), c.in(1), perRow(c.in(2)), c.in(3)))
 	})
 }
 
 func qLinearMatMulRules() rules {
+	weight := new(packedWeight)
 	return byteProductRules(qLinearType, 3, []int{1, 2}, []int{4, 5}, func(c *call) {
 		a, b := c.in(0), c.in(3)
-		sums := c.multiplyBytes(a, b, perRow(c.in(2)), c.in(5))
+		sums := c.multiplyBytes(product{weight: either(c.reused(3), weight, nil)}, a, b, perRow(c.in(2)), c.in(5))
 		if b.Rank() == 1 { // the scales of the rows expect an axis of columns
 			sums = sums.Reshape(append(slices.Clone(sums.Shape()), 1)...)
 		}
@@ -100,10 +103,15 @@ func (c *call) requantize(sums, aScale, bScale *tensor.Tensor) {
 }
 
 // multiplyBytes returns (a - aZero) * (b - bZero). A zero point may be omitted; otherwise it
-// broadcasts to its operand and is constant along the summed axis.
-func (c *call) multiplyBytes(a, b, aZero, bZero *tensor.Tensor) *tensor.Tensor {
-	s := product{}.batches(a, b)
-	s.out = c.alloc(tensor.Int32, s.shape...)
+// broadcasts to its operand and is constant along the summed axis. The result is int32, unless
+// the followers begin with a Cast to float32.
+func (c *call) multiplyBytes(p product, a, b, aZero, bZero *tensor.Tensor) *tensor.Tensor {
+	s := p.batches(a, b)
+	var scaled *epilogue
+	if s.oneB && p.followers.absorb("Cast", func(l link) bool { return targetType(node{l.node}) == tensor.Float32 }) {
+		scaled = new(p.followers.extend(epilogue{scale: 1}, s.shape, s.columnAxis()))
+	}
+	s.out = c.alloc(either(scaled != nil, tensor.Float32, tensor.Int32), s.shape...)
 	// spread gives each product of the batch its own zero points, unless there is just one.
 	spread := func(zero, operand *tensor.Tensor, rows, columns int) *tensor.Tensor {
 		if dtype := operand.DType(); !dtype.IsInt() || dtype.Bits() != 8 || zero != nil && zero.DType() != dtype {
@@ -125,12 +133,12 @@ func (c *call) multiplyBytes(a, b, aZero, bZero *tensor.Tensor) *tensor.Tensor {
 		run = either(b.DType().IsSigned(), multiplyBytesAs[int8, int8], multiplyBytesAs[int8, uint8])
 	}
 	if s.out.Len() > 0 {
-		run(c, s.stacked(), aZero, bZero)
+		run(c, s.stacked(), either(s.oneB, p.weight, nil), scaled, aZero, bZero)
 	}
 	return s.out
 }
 
-func multiplyBytesAs[A, B kernel.Byte](c *call, s batches, aZero, bZero *tensor.Tensor) {
+func multiplyBytesAs[A, B kernel.Byte](c *call, s batches, weight *packedWeight, scaled *epilogue, aZero, bZero *tensor.Tensor) {
 	c.Pool.For(s.count, rowGrain(s.m*s.n), func(lo, hi int) {
 		for i := lo; i < hi; i++ {
 			at := s.offsets(i)
@@ -138,6 +146,13 @@ func multiplyBytesAs[A, B kernel.Byte](c *call, s batches, aZero, bZero *tensor.
 				M: s.m, N: s.n, K: s.k, C: tensor.Data[int32](s.out)[at.C:], CStride: s.n,
 				A: matrixOf(tensor.Data[A](s.a)[at.A:], s.k, false), AZero: zeroPoints[A](aZero, i, s.m),
 				B: matrixOf(tensor.Data[B](s.b)[at.B:], s.n, false), BZero: zeroPoints[B](bZero, i, s.n),
+			}
+			if weight != nil {
+				weight.once.Do(func() { weight.ints = g.Pack(c.Pool) })
+				g.Packed = weight.ints
+			}
+			if scaled != nil {
+				g.Scaled = new(scaled.product(floats(s.out), s.n))
 			}
 			g.Run(c.Pool)
 		}
@@ -160,5 +175,5 @@ func (c *call) convolveBytes(v convolution, xZero, wZero *tensor.Tensor) *tensor
 	if wZero != nil && wZero.Len() > 1 {
 		wZero = wZero.Reshape(v.groups, weights.Shape()[1], 1)
 	}
-	return c.multiplyBytes(weights, columns, wZero, xZero).Reshape(c.outShape(0)...)
+	return c.multiplyBytes(product{}, weights, columns, wZero, xZero).Reshape(c.outShape(0)...)
 }

@@ -87,7 +87,11 @@ func unary(name string, since int, f function) op {
 func tunable(name string, since int, decode func(n node) function) op {
 	return op{name: name, since: since, inputs: 1, bind: func(n node) rules {
 		f := decode(n)
-		return elementwise(f.symbolic, func(c *call) { c.setOut(0, c.apply(f, c.in(0))) })
+		r := elementwise(f.symbolic, func(c *call) { c.setOut(0, c.apply(f, c.in(0))) })
+		if f.fast != nil {
+			r.row = func(dst []float32, in []lane[float32]) { f.fast(dst, in[0].data[:len(dst)]) }
+		}
+		return r
 	}}
 }
 

@@ -3,6 +3,8 @@ package runtime
 import (
 	"math/bits"
 	"unsafe"
+
+	"github.com/onnxsplit/onnxsplit/internal/kernel"
 )
 
 // arena recycles the memory of values that are no longer needed. The last buffer freed is the next
@@ -33,9 +35,7 @@ func (a *arena) get(size int) *buffer {
 		a.free[capacity], b.size, b.users = free[:len(free)-1], size, 1
 		return b
 	}
-	data := make([]byte, capacity+cacheLine)
-	skip := int(-address(data) % cacheLine)
-	return &buffer{data: data[skip : skip+capacity], size: size, users: 1}
+	return &buffer{data: kernel.Aligned[byte](capacity), size: size, users: 1}
 }
 
 // release gives up one use of a buffer, which may be nil.

@@ -52,7 +52,7 @@ func (p *Program) compile(source *ir.Graph, watch []*ir.Value) (*routine, error)
 	g.LiftConstants()
 	inputs := slices.Clone(g.Inputs)
 	g.Prune()
-	optimize(g)
+	p.optimize(g)
 
 	r, slotOf := &routine{watched: map[int][]*ir.Value{}}, map[*ir.Value]int{nil: omitted}
 	slots := func(values []*ir.Value) []int {

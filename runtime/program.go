@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
@@ -27,8 +28,12 @@ type Options struct {
 	Threads int
 
 	// Prepare trades memory and a slower first run for faster later ones: weights are read once and
-	// packed for their kernels.
+	// packed for their kernels, and what follows from weights alone is computed once. No bit changes.
 	Prepare bool
+
+	// Reassociate allows faster algorithms, such as Winograd's for convolution, that round otherwise
+	// for some shapes. Without it a node gives the same bits whole and in parts.
+	Reassociate bool
 
 	// Seed starts the draws of random operators. Runs with one seed draw alike.
 	Seed uint64
@@ -54,6 +59,7 @@ type Program struct {
 	main    *routine
 	pool    *parallel.Pool
 	arenas  sync.Pool
+	spare   atomic.Pointer[arena] // of a prepared program, where the garbage collector leaves it
 }
 
 // UnsupportedError lists the operators of a graph that the runtime lacks.
@@ -111,9 +117,12 @@ func (p *Program) Run(ctx context.Context, inputs map[string]tensor.Value) (outp
 	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer catchFault(&err)
-	buffers := p.arenas.Get().(*arena)
+	buffers := p.spare.Swap(nil)
+	if buffers == nil {
+		buffers = p.arenas.Get().(*arena)
+	}
 	r := &run{Program: p, ctx: ctx, arena: buffers}
-	if outputs, err = r.routine(p.main, arguments); err == nil {
+	if outputs, err = r.routine(p.main, arguments); err == nil && (!p.options.Prepare || !p.spare.CompareAndSwap(nil, buffers)) {
 		p.arenas.Put(buffers)
 	}
 	return outputs, err

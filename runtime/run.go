@@ -43,7 +43,7 @@ func (r *run) routine(code *routine, arguments []tensor.Value) ([]tensor.Value, 
 	if err := f.observeGiven(); err != nil {
 		return nil, err
 	}
-	env := &ops.Env{Context: r.ctx, Pool: r.pool, Alloc: f.alloc, Subgraph: f.subgraph, Captured: f.captured}
+	env := &ops.Env{Context: r.ctx, Pool: r.pool, Alloc: f.alloc, Subgraph: f.subgraph, Captured: f.captured, Reassociate: r.options.Reassociate}
 	for i := range code.steps {
 		if err := f.step(&code.steps[i], env); err != nil {
 			return nil, err
@@ -148,10 +148,14 @@ func (r *run) nextSeed(s *step) uint64 {
 // installed is the machine's memory in bytes, or 0 if the system does not say.
 var installed = memory.TotalMemory()
 
-func (f *frame) alloc(size int) []byte {
+func mustFit(size int) {
 	if installed > 0 && uint64(size) > installed { // Go would end the process; the operator reports this
 		panic(fmt.Errorf("it needs %d bytes for one tensor, and the machine has %d", size, installed))
 	}
+}
+
+func (f *frame) alloc(size int) []byte {
+	mustFit(size)
 	b := f.arena.get(size)
 	f.allocated = append(f.allocated, b)
 	return b.data[:size]

@@ -12,7 +12,7 @@ import (
 // The benchmarks use GOMAXPROCS threads, which the -cpu flag sets.
 
 func noise(n int) []float32 {
-	s := aligned[float32](n)
+	s := Aligned[float32](n)
 	for i := range min(n, 1<<12) {
 		s[i] = 2*rand.Float32() - 1
 	}
@@ -86,22 +86,11 @@ func BenchmarkGemm(b *testing.B) {
 func BenchmarkGemmTransposedA(b *testing.B) {
 	const n = 1024
 	pool := parallel.New(0)
-	g := Gemm{M: n, N: n, K: n, Alpha: 1, A: Matrix[float32]{noise(n * n), n, true}, B: Matrix[float32]{noise(n * n), n, false}, C: noise(n * n), CStride: n}
+	g := Gemm{M: n, N: n, K: n, Alpha: 1, A: Matrix[float32]{Data: noise(n * n), Stride: n, Transposed: true}, B: Matrix[float32]{Data: noise(n * n), Stride: n}, C: noise(n * n), CStride: n}
 	for b.Loop() {
 		g.Run(pool)
 	}
 	reportFlops(b, n*n*n)
-}
-
-func BenchmarkGemmGelu(b *testing.B) {
-	const m, n, k = 128, 3072, 768
-	pool, weights := parallel.New(0), cold(k*n)
-	g := Gemm{M: m, N: n, K: k, Alpha: 1, A: Matrix[float32]{Data: noise(m * k), Stride: k}, C: noise(m * n), CStride: n, Activation: ActivationGelu}
-	for b.Loop() {
-		g.B = Matrix[float32]{Data: weights(), Stride: n}
-		g.Run(pool)
-	}
-	reportFlops(b, m*n*k)
 }
 
 func BenchmarkBatch(b *testing.B) {
@@ -110,7 +99,7 @@ func BenchmarkBatch(b *testing.B) {
 		b.Run(fmt.Sprintf("%dx%dx%dx%d/transposed=%v", count, m, n, k, transposed), func(b *testing.B) {
 			pool := parallel.New(0)
 			g := Gemm{M: m, N: n, K: k, Alpha: 1, C: noise(count * m * n), CStride: n}
-			g.A, g.B = Matrix[float32]{noise(count * m * k), k, false}, Matrix[float32]{noise(count * k * n), []int{n, k}[shape[4]], transposed}
+			g.A, g.B = Matrix[float32]{Data: noise(count * m * k), Stride: k}, Matrix[float32]{Data: noise(count * k * n), Stride: []int{n, k}[shape[4]], Transposed: transposed}
 			offsets := func(i int) Offsets { return Offsets{A: i * m * k, B: i * k * n, C: i * m * n} }
 			for b.Loop() {
 				g.RunBatch(pool, count, offsets)
@@ -152,7 +141,7 @@ func BenchmarkConv(b *testing.B) {
 	for _, l := range layers {
 		b.Run(fmt.Sprintf("%dd/%dto%d/g%d/size%d/k%ds%d", l.dims, l.in, l.out, l.groups, l.size, l.kernel, l.stride), func(b *testing.B) {
 			a := slide(l.size, l.kernel, l.stride, l.pad)
-			c := Conv{Batch: 1, InChannels: l.in, OutChannels: l.out, Groups: l.groups, Axes: []Axis{a, a}[:l.dims], Activation: ActivationRelu}
+			c := Conv{Batch: 1, InChannels: l.in, OutChannels: l.out, Groups: l.groups, Axes: []Axis{a, a}[:l.dims], Clamp: &Limits{0, inf}}
 			in, out, taps := volumes(c.Axes)
 			c.X, c.Y, c.Bias = noise(l.in*in), noise(l.out*out), noise(l.out)
 			pool, weights := parallel.New(0), cold(l.out*l.in/l.groups*taps)

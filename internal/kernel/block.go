@@ -56,7 +56,7 @@ func (w *worker) preparePanels(b block) panelSet {
 		w.windows.pack(p.data, w.B.Data[w.at.B:], b.depth)
 		p.stride = w.windows.panelStride
 	default:
-		if !w.B.Transposed {
+		if !w.B.Transposed && w.B.Encoded == nil {
 			p.unpacked = b.cols.len() &^ (width - 1)
 		}
 		if p.unpacked < b.cols.len() {
@@ -70,33 +70,24 @@ func (w *worker) preparePanels(b block) panelSet {
 func (w *worker) computeStrip(b *block, row int, panels *panelSet) {
 	t, width, cols := &w.tile, cpu.PanelWidth(), b.cols.len()
 	t.A = w.addressA(row, b.depth.lo)
-	tiles := cpu.Tiles[(t.Rows-1)*cpu.TileVectors:]
 	for j, panel := 0, 0; j < cols; j, panel = j+width, panel+panels.stride {
 		t.Cols, t.B, t.BStep = min(width, cols-j), address(panels.data, panel), 4*width
 		if t.Resume || !t.Finish {
 			t.Partial = address(w.partial, (row-b.rows.lo)*t.PartialRow/4+j)
 		}
 		if t.Finish {
-			w.aimOutput(row, b.cols.lo+j)
+			w.aim(t, &w.at, row, b.cols.lo+j)
 		}
-		switch {
-		case j < panels.unpacked:
+		if j < panels.unpacked {
 			if t.Panel = t.B; t.Rows == b.rows.len() {
 				t.Panel = address(panels.data, 0) // nothing will read it, so keep it in L1
 			}
 			t.B, t.BStep = address(w.B.Data, w.at.B+b.depth.lo*w.B.Stride+b.cols.lo+j), 4*w.B.Stride
 			cpu.PackingTiles[t.Rows-1](t)
-		case t.Cols == width:
-			tiles[cpu.TileVectors-1](t)
-		default:
-			tiles[(t.Cols-1)/cpu.Lanes](t)
+		} else {
+			tileFor(cpu.Tiles, t)(t)
 		}
 		t.CheckPrefetch()
-	}
-	if t.Finish && w.Activation > ActivationRelu {
-		for i := row; i < row+t.Rows; i++ {
-			w.Activation.Apply(w.C[w.at.C+i*w.CStride+b.cols.lo:][:cols])
-		}
 	}
 }
 
@@ -108,13 +99,6 @@ func (w *worker) addressA(i, k int) unsafe.Pointer {
 	return address(w.A.Data, w.at.A+i*row+k*step)
 }
 
-// aimOutput points the tile at row i and column j of C and of what is added to it.
-func (w *worker) aimOutput(i, j int) {
-	t, at := &w.tile, w.at.C+i*w.CStride+j
-	t.C, t.Residual = address(w.C, at), address(w.Residual, at)
-	t.ColBias, t.RowBias = address(w.ColBias, w.at.Bias+j), address(w.RowBias, w.at.Bias+i)
-}
-
 func (w *worker) prefetchB(b block) {
 	width, depth := cpu.PanelWidth(), b.depth.len()
 	switch {
@@ -122,10 +106,14 @@ func (w *worker) prefetchB(b block) {
 	case w.Packed != nil:
 		first := address(w.Packed.panels, b.cols.lo*w.K+b.depth.lo*width)
 		w.prefetch(first, ceilDiv(b.cols.len(), width), depth*width, w.K*width)
-	case w.B.Transposed:
-		w.prefetch(address(w.B.Data, w.at.B+b.cols.lo*w.B.Stride+b.depth.lo), b.cols.len(), depth, w.B.Stride)
 	default:
-		w.prefetch(address(w.B.Data, w.at.B+b.depth.lo*w.B.Stride+b.cols.lo), depth, b.cols.len(), w.B.Stride)
+		lines, run := w.B.stored(b.depth, b.cols)
+		first := w.at.B + lines.lo*w.B.Stride + run.lo
+		if e := w.B.Encoded; e != nil {
+			w.tile.Prefetch(address(e.Data, first*e.Bits/8), lines.len(), run.len()*e.Bits/8, w.B.Stride*e.Bits/8)
+		} else {
+			w.prefetch(address(w.B.Data, first), lines.len(), run.len(), w.B.Stride)
+		}
 	}
 }
 

@@ -38,7 +38,7 @@ func volumes(axes []Axis) (in, out, taps int) {
 
 // Conv describes the float32 convolution
 //
-//	Y = Activation(conv(X, W) + Bias + Residual)
+//	Y = Clamp(conv(X, W) + Bias + Residual)
 //
 // over any number of spatial axes. The weights are read where they lie, so there is
 // nothing to pack ahead. Each sum is one chain of multiply-adds in the order of W.
@@ -47,12 +47,16 @@ type Conv struct {
 	Groups                         int    // at least 1, and divides both channel counts
 	Axes                           []Axis // at least one
 
-	X          []float32 // [Batch, InChannels, In...]
-	W          []float32 // [OutChannels, InChannels/Groups, Kernel...]
-	Y          []float32 // [Batch, OutChannels, Out...]
-	Bias       []float32 // [OutChannels], or nil
-	Residual   []float32 // laid out like Y, or nil; it may be Y itself
-	Activation Activation
+	X        []float32 // [Batch, InChannels, In...]
+	W        []float32 // [OutChannels, InChannels/Groups, Kernel...]
+	Y        []float32 // [Batch, OutChannels, Out...]
+	Bias     []float32 // [OutChannels], or nil
+	Residual []float32 // laid out like Y, or nil
+	Clamp    *Limits   // or nil
+
+	// Winograd, if not nil, allows an algorithm for 3×3 windows that is faster and rounds otherwise.
+	// All convolutions that share one must have the same W.
+	Winograd *Winograd
 }
 
 // Run computes the convolution.
@@ -64,12 +68,15 @@ func (c *Conv) Run(pool *parallel.Pool) {
 		c.runDepthwise(pool)
 		return
 	}
+	if c.Winograd != nil && c.suitsWinograd() && c.runWinograd(pool) {
+		return
+	}
 	// Each group of each image is a product of its weights and its windows.
 	g := Gemm{
 		M: outputs, N: out, K: inputs * taps, Alpha: 1,
 		A: Matrix[float32]{Data: c.W, Stride: inputs * taps},
 		B: Matrix[float32]{Data: c.X, Stride: in},
-		C: c.Y, CStride: out, RowBias: c.Bias, Residual: c.Residual, Activation: c.Activation,
+		C: c.Y, CStride: out, RowBias: c.Bias, Residual: c.Residual, Clamp: c.Clamp,
 	}
 	windows, groups, weights := c, c.Groups, g.M*g.K
 	if c.isPointwise() {

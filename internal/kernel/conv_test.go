@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 	"testing"
+
+	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
 
 func randomAxis(t trial, longest int) Axis {
@@ -53,7 +55,7 @@ func TestConv(t *testing.T) {
 			inputs, outputs := c.InChannels/c.Groups, c.OutChannels/c.Groups
 			c.X, c.W = random[float32](t, c.Batch*c.InChannels*in), random[float32](t, c.OutChannels*inputs*taps)
 			c.Y, c.Bias = guarded[float32](t, c.Batch*c.OutChannels*out), maybe(t, c.OutChannels)
-			c.Residual, c.Activation = maybe(t, len(c.Y)), Activation(t.IntN(len(activations)))
+			c.Residual, c.Clamp = maybe(t, len(c.Y)), t.limits()
 			c.Run(many)
 			for at, got := range c.Y {
 				image, channel := at/out/c.OutChannels, at/out%c.OutChannels
@@ -66,15 +68,11 @@ func TestConv(t *testing.T) {
 						want, size = want+term, size+math.Abs(term)
 					}
 				}
-				if want = activations[c.Activation](want); !near(got, want, 4e-7*size) {
+				if want = clamped(want, c.Clamp); !near(got, want, 4e-7*size) {
 					t.Fatalf("%d→%d in %d groups, %+v: element %d is %v, want %v", c.InChannels, c.OutChannels, c.Groups, c.Axes, at, got, want)
 				}
 			}
 			threaded := slices.Clone(c.Y)
-			if c.Residual != nil {
-				copy(c.Y, c.Residual)
-				c.Residual = c.Y
-			}
 			if c.Run(nil); !slices.EqualFunc(c.Y, threaded, identical) {
 				t.Fatalf("%+v: one thread, accumulating in place, gives another result", c.Axes)
 			}
@@ -107,6 +105,38 @@ func TestPooling(t *testing.T) {
 				if !identical(largest[at], wantLargest) || !near(mean[at], sum/count, 1e-6) {
 					t.Fatalf("%+v: element %d has max %v and mean %v, want %v and %v", axes, at, largest[at], mean[at], wantLargest, sum/count)
 				}
+			}
+		}
+	})
+}
+
+func TestWinogradIsCloseToTheDirectSum(t *testing.T) {
+	atEachLevel(t, func(t trial) {
+		for round := range 12 {
+			c := Conv{Batch: 1 + t.IntN(2), InChannels: t.pick(16, 21), OutChannels: t.pick(16, 70), Groups: 1}
+			for range 2 {
+				in, before, after := 15+t.IntN(20), t.pick(0, 1, 1, 5), t.pick(0, 1, 7)
+				c.Axes = append(c.Axes, Axis{in, in + before + after - 2, 3, 1, 1, before, after})
+			}
+			in, out, taps := volumes(c.Axes)
+			c.X, c.W = random[float32](t, c.Batch*c.InChannels*in), random[float32](t, c.OutChannels*c.InChannels*taps)
+			c.Y, c.Bias = guarded[float32](t, c.Batch*c.OutChannels*out), maybe(t, c.OutChannels)
+			c.Residual, c.Clamp = maybe(t, len(c.Y)), t.limits()
+			finite := round%4 > 0
+			if !finite {
+				c.X[t.IntN(len(c.X))] = inf
+			}
+			results := func(pool *parallel.Pool, w *Winograd) []float32 {
+				c.Winograd = w
+				c.Run(pool)
+				return slices.Clone(c.Y)
+			}
+			direct, fast := results(many, nil), results(many, new(Winograd))
+			if slices.EqualFunc(fast, direct, identical) == finite || !slices.EqualFunc(fast, results(nil, new(Winograd)), identical) {
+				t.Fatalf("%+v: the bits must depend on the algorithm if all is finite, and never on threads", c.Axes)
+			}
+			if !slices.EqualFunc(fast, direct, func(a, b float32) bool { return near(a, float64(b), 3e-4) }) {
+				t.Fatalf("%+v: the sums differ", c.Axes)
 			}
 		}
 	})

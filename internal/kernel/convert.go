@@ -29,6 +29,18 @@ func (h Half) Narrow(dst []uint16, x []float32) {
 	}
 }
 
+// Round replaces each element by the nearest value of the format.
+func (h Half) Round(x []float32) {
+	n := wholeVectors(len(x))
+	if h == Float16 {
+		cpu.RoundFloat16(x[:n], x)
+		simd.Portable.RoundFloat16(x[n:], x[n:])
+	} else {
+		cpu.RoundBFloat16(x[:n], x)
+		simd.Portable.RoundBFloat16(x[n:], x[n:])
+	}
+}
+
 // Int32ToFloat32 rounds x to the nearest float32, ties to even.
 func Int32ToFloat32(dst []float32, x []int32) {
 	convert(dst, x, cpu.FromInt32, simd.Portable.FromInt32)
@@ -66,4 +78,16 @@ func Dequantize[Q Byte](dst []float32, x []Q, scale float32, zero Q) {
 	flip, bytes, n := unsignedFlip[Q](), reinterpret[byte](x), wholeVectors(len(dst))
 	cpu.Dequantize(dst[:n], bytes[:n], scale, float32(byte(zero)^flip), uint32(flip))
 	simd.Portable.Dequantize(dst[n:], bytes[n:len(dst)], scale, float32(byte(zero)^flip), uint32(flip))
+}
+
+// NibbleUnit divides the blocks of DequantizeNibbles.
+const NibbleUnit = 16
+
+// DequantizeNibbles sets each of the whole blocks of dst to (code-zero) * scale. A byte of x holds two
+// codes, the low one first.
+func DequantizeNibbles(dst []float32, x []byte, scales, zeros []float32, block int) {
+	if block < 1 || block%NibbleUnit != 0 || len(dst)%block != 0 {
+		panic("kernel: DequantizeNibbles takes whole blocks of a multiple of 16")
+	}
+	cpu.FromNibbles(dst, x[:len(dst)/2], scales[:len(dst)/block], zeros[:len(dst)/block], block)
 }

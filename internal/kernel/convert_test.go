@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"math"
+	"slices"
 	"testing"
 )
 
@@ -95,4 +96,34 @@ func checkQuantize[Q Byte](t trial, n int, lowest, highest float64) {
 			t.Fatalf("%v with zero %v quantizes to %v and back to %v, want %v", x[i], zero, got, back[i], want)
 		}
 	}
+}
+
+func TestRoundIsNarrowThenWiden(t *testing.T) {
+	atEachLevel(t, func(t trial) {
+		for _, h := range []Half{Float16, BFloat16} {
+			x := reinterpret[float32](random[uint32](t, 5003))
+			halves, want := make([]uint16, len(x)), make([]float32, len(x))
+			h.Narrow(halves, x)
+			h.Widen(want, halves)
+			if h.Round(x); !slices.EqualFunc(x, want, identical) {
+				t.Errorf("format %d differs", h)
+			}
+		}
+	})
+}
+
+func TestDequantizeNibbles(t *testing.T) {
+	atEachLevel(t, func(t trial) {
+		for block := NibbleUnit; block < 5*NibbleUnit; block += NibbleUnit {
+			got, codes, scales, zeros := guarded[float32](t, 3*block), random[byte](t, 3*block/2), random[float32](t, 3), random[float32](t, 3)
+			DequantizeNibbles(got, codes, scales, zeros, block)
+			for i, pair := range codes {
+				for j, code := range []byte{pair % 16, pair / 16} {
+					if want := (float32(code) - zeros[2*i/block]) * scales[2*i/block]; got[2*i+j] != want {
+						t.Fatalf("blocks of %d: element %d is %v, want %v", block, 2*i+j, got[2*i+j], want)
+					}
+				}
+			}
+		}
+	})
 }

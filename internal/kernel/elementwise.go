@@ -21,16 +21,13 @@ func Tanh(dst, x []float32) { cpu.Tanh(dst, x[:len(dst)]) }
 // Sigmoid sets dst to 1 / (1 + e^-x).
 func Sigmoid(dst, x []float32) { cpu.Sigmoid(dst, x[:len(dst)]) }
 
-// Gelu sets dst to x * (1 + erf(x/√2)) / 2. Like that formula, and like GeluTanh
-// and SiLU, it gives NaN for -Inf. Below -1 the error of both forms is bounded in
+// Gelu sets dst to x * (1 + erf(x/√2)) / 2. Like that formula, and like GeluTanh,
+// it gives NaN for -Inf. Below -1 the error of both forms is bounded in
 // absolute terms only, by 5e-8, and from -6 down Gelu may give -0.
 func Gelu(dst, x []float32) { cpu.Gelu(dst, x[:len(dst)]) }
 
 // GeluTanh sets dst to x * (1 + tanh(√(2/π) * (x + 0.044715x³))) / 2.
 func GeluTanh(dst, x []float32) { cpu.GeluTanh(dst, x[:len(dst)]) }
-
-// SiLU sets dst to x * sigmoid(x). It loses digits below -87, where the sigmoid is denormal.
-func SiLU(dst, x []float32) { cpu.SiLU(dst, x[:len(dst)]) }
 
 // Relu sets dst to x, with zero in place of negative numbers.
 func Relu(dst, x []float32) { Clamp(dst, x, 0, float32(math.Inf(1))) }
@@ -100,28 +97,24 @@ func (op Binary) ScalarRow(dst []float32, x float32, y []float32) {
 	cpu.Binaries[op].ScalarRow(dst, y[:len(dst)], x)
 }
 
-// Activation is a function that a product or convolution applies to its result.
-type Activation int
+// Rotate sets dst to x*cos + y*sin, or to x*cos - y*sin if backwards. Each step is rounded.
+func Rotate(dst, x, y, cos, sin []float32, backwards bool) {
+	n, sign := len(dst), uint32(0)
+	if backwards {
+		sign = 1 << 31
+	}
+	cpu.Rotate(dst, x[:n], y[:n], cos[:n], sin[:n], sign)
+}
 
-// Each activation gives the same bits as the function of the same name.
-const (
-	NoActivation Activation = iota
-	ActivationRelu
-	ActivationGelu
-	ActivationGeluTanh
-	ActivationSiLU
-)
+// Limits are the arguments of a Clamp that a product or convolution applies to its result.
+type Limits struct{ Lo, Hi float32 }
 
-// Apply applies the activation to x in place.
-func (a Activation) Apply(x []float32) {
-	switch a {
-	case ActivationRelu:
-		Relu(x, x)
-	case ActivationGelu:
-		Gelu(x, x)
-	case ActivationGeluTanh:
-		GeluTanh(x, x)
-	case ActivationSiLU:
-		SiLU(x, x)
+// apply clamps x in place, unless there are no limits.
+func (l *Limits) apply(x []float32) {
+	if l != nil {
+		Clamp(x, x, l.Lo, l.Hi)
 	}
 }
+
+// Fill sets all of dst to x.
+func Fill(dst []float32, x float32) { cpu.Fill(dst, x) }

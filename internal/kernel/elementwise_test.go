@@ -50,9 +50,9 @@ var unaries = []struct {
 	{"Erf", Erf, math.Erf, 2, 0},
 	{"Tanh", Tanh, math.Tanh, 2, 0},
 	{"Sigmoid", Sigmoid, sigmoid, 3, 0},
-	{"Gelu", Gelu, activations[ActivationGelu], 3, -1},
-	{"GeluTanh", GeluTanh, activations[ActivationGeluTanh], 3, -1},
-	{"SiLU", SiLU, activations[ActivationSiLU], 3, -87},
+	{"Gelu", Gelu, func(x float64) float64 { return x / 2 * math.Erfc(-x/math.Sqrt2) }, 3, -1},
+	{"GeluTanh", GeluTanh, func(x float64) float64 { return x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x))) }, 3, -1},
+
 	{"Sin", Sin, math.Sin, 2, 0},
 	{"Cos", Cos, math.Cos, 2, 0},
 	{"Sqrt", Sqrt, math.Sqrt, 0, 0},

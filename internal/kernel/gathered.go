@@ -81,7 +81,7 @@ func (w *gatherer) multiply(g *GatheredGemm, p GatheredProduct, c []float32) {
 				rows := span{0, g.M}.part(strip, strips, 1)
 				t.Rows, t.A = rows.len(), address(p.A, rows.lo*k+blocks.lo*g.Block)
 				t.Partial, t.C = address(w.partial, rows.lo*width), address(c, rows.lo*g.N+first)
-				cpu.Tiles[(t.Rows-1)*cpu.TileVectors+(t.Cols-1)/cpu.Lanes](t)
+				tileFor(cpu.Tiles, t)(t)
 				t.CheckPrefetch()
 			}
 		}

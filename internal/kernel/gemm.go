@@ -1,6 +1,8 @@
 package kernel
 
 import (
+	"math/bits"
+
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
@@ -11,6 +13,15 @@ type Matrix[T Number] struct {
 	Data       []T
 	Stride     int
 	Transposed bool
+	Encoded    *Encoded // if not nil, stands for Data; only the B of a Gemm may have it
+}
+
+// stored returns which stored rows a block has, and which elements of each.
+func (m *Matrix[T]) stored(rows, cols span) (lines, run span) {
+	if m.Transposed {
+		return cols, rows
+	}
+	return rows, cols
 }
 
 // steps returns the distances to the next row and to the next column.
@@ -25,12 +36,16 @@ func (m *Matrix[T]) mustHold(name string, offset, rows, cols int) {
 	if m.Transposed {
 		rows, cols = cols, rows
 	}
-	mustHold(name, len(m.Data)-offset, rows, cols, m.Stride)
+	length := len(m.Data)
+	if m.Encoded != nil {
+		length = 8 * len(m.Encoded.Data) / m.Encoded.Bits
+	}
+	mustHold(name, length-offset, rows, cols, m.Stride)
 }
 
 // Gemm describes the float32 product
 //
-//	C = Activation(Alpha*A*B + ColBias + RowBias + Residual)
+//	C = Clamp(Alpha*A*B + ColBias + RowBias + Residual)
 //
 // of an M×K and a K×N matrix. Each sum is one chain of multiply-adds in order of k,
 // and the terms after it are rounded one by one from the left. So the bits do not
@@ -47,8 +62,8 @@ type Gemm struct {
 	ColBias []float32 // N elements, or nil
 	RowBias []float32 // M elements, or nil
 	// Residual is laid out like C, or nil. To accumulate into C, pass C itself.
-	Residual   []float32
-	Activation Activation
+	Residual []float32
+	Clamp    *Limits // or nil
 }
 
 // Offsets says where one product of a batch starts in each slice of a Gemm, in
@@ -70,6 +85,41 @@ func (g *Gemm) RunBatch(pool *parallel.Pool, count int, offsets func(i int) Offs
 	runProducts(pool, g, nil, count, offsets)
 }
 
+// blankTile returns a tile that finishes as the product does.
+func (g *Gemm) blankTile() simd.Tile {
+	t := simd.Tile{CRow: 4 * g.CStride, ResidualRow: 4 * g.CStride, Alpha: g.Alpha, Clamp: g.Clamp != nil}
+	if t.Clamp {
+		t.Lo, t.Hi = g.Clamp.Lo, g.Clamp.Hi
+	}
+	return t
+}
+
+// aim points a tile at row i and column j of C and of what is added to it.
+func (g *Gemm) aim(t *simd.Tile, at *Offsets, i, j int) {
+	c := at.C + i*g.CStride + j
+	t.C, t.Residual = address(g.C, c), address(g.Residual, c)
+	t.ColBias, t.RowBias = address(g.ColBias, at.Bias+j), address(g.RowBias, at.Bias+i)
+}
+
+// mustHoldResult checks the bounds of all that aim points at.
+func (g *Gemm) mustHoldResult(at Offsets) {
+	mustHold("C", len(g.C)-at.C, g.M, g.N, g.CStride)
+	if g.Residual != nil {
+		mustHold("the residual", len(g.Residual)-at.C, g.M, g.N, g.CStride)
+	}
+	if g.ColBias != nil {
+		mustHold("the column bias", len(g.ColBias)-at.Bias, 1, g.N, 0)
+	}
+	if g.RowBias != nil {
+		mustHold("the row bias", len(g.RowBias)-at.Bias, 1, g.M, 0)
+	}
+}
+
+// tileFor returns the routine for the size of t.
+func tileFor(routines []func(*simd.Tile), t *simd.Tile) func(*simd.Tile) {
+	return routines[(t.Rows-1)*cpu.TileVectors+(t.Cols-1)>>bits.TrailingZeros(uint(cpu.Lanes))]
+}
+
 // Packed is a constant right operand, in the order in which products read it.
 type Packed struct {
 	k, n   int
@@ -81,7 +131,7 @@ type Packed struct {
 func Pack(pool *parallel.Pool, b Matrix[float32], k, n int) *Packed {
 	b.mustHold("B", 0, k, n)
 	width := cpu.PanelWidth()
-	p := &Packed{k, n, aligned[float32](k * roundUp(n, width))}
+	p := &Packed{k, n, Aligned[float32](k * roundUp(n, width))}
 	pool.For(ceilDiv(n, width), grainFor(k*width), func(lo, hi int) {
 		packPanels(p.panels[lo*width*k:], &b, 0, span{0, k}, span{lo * width, min(hi*width, n)})
 	})
@@ -96,6 +146,10 @@ var noLanes = []simd.Piece{{}}
 func packPanels(dst []float32, b *Matrix[float32], offset int, rows, cols span) {
 	width, depth := cpu.PanelWidth(), rows.len()
 	if depth == 0 {
+		return
+	}
+	if b.Encoded != nil {
+		packDecoded(dst, b, offset, rows, cols)
 		return
 	}
 	if !b.Transposed {

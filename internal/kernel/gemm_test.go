@@ -39,7 +39,7 @@ func randomGemm(t trial, m, n, k int) Gemm {
 	g := Gemm{
 		M: m, N: n, K: k, Alpha: float32(t.pick(2, 2, 0, -3)) / 2, CStride: n + t.IntN(3),
 		A: randomMatrix[float32](t, m, k), B: randomMatrix[float32](t, k, n),
-		ColBias: maybe(t, n), RowBias: maybe(t, m), Activation: Activation(t.IntN(len(activations))),
+		ColBias: maybe(t, n), RowBias: maybe(t, m), Clamp: t.limits(),
 	}
 	g.C, g.Residual = random[float32](t, m*g.CStride), maybe(t, m*g.CStride)
 	return g
@@ -62,7 +62,7 @@ func TestGemm(t *testing.T) {
 						term := float64(g.Alpha) * float64(g.A.at(i, k)) * float64(g.B.at(k, j))
 						want, size = want+term, size+math.Abs(term)
 					}
-					want = activations[g.Activation](want + orZero(g.ColBias, j) + orZero(g.RowBias, i) + orZero(residual, at))
+					want = clamped(want+orZero(g.ColBias, j)+orZero(g.RowBias, i)+orZero(residual, at), g.Clamp)
 				}
 				if !near(got, want, 4e-7*size) {
 					t.Fatalf("%v: element %d is %v, want %v", shape, at, got, want)
@@ -79,11 +79,16 @@ func TestGemmBitsDependOnNothingElse(t *testing.T) {
 			g.Packed, g.B = Pack(many, g.B, g.K, g.N), Matrix[float32]{}
 			g.Run(many)
 		},
+		"encoded": func(g Gemm) {
+			data := g.B.Data
+			g.B.Data, g.B.Encoded = nil, &Encoded{reinterpret[byte](data), 32, func(dst []float32, at int) { copy(dst, data[at:]) }}
+			g.Run(many)
+		},
 		"row by row": func(g Gemm) {
-			rows, rowBias, activation := g.M, g.RowBias, g.Activation
+			rows, rowBias, limits := g.M, g.RowBias, g.Clamp
 			row, _ := g.A.steps()
 			residual := g.Residual
-			g.M, g.RowBias, g.Residual, g.Activation = 1, nil, nil, NoActivation
+			g.M, g.RowBias, g.Residual, g.Clamp = 1, nil, nil, nil
 			g.RunBatch(many, rows, func(i int) Offsets { return Offsets{A: i * row, C: i * g.CStride} })
 			for i := range rows {
 				c := g.C[i*g.CStride:][:g.N]
@@ -93,7 +98,7 @@ func TestGemmBitsDependOnNothingElse(t *testing.T) {
 				if residual != nil {
 					Add.Rows(c, c, residual[i*g.CStride:])
 				}
-				activation.Apply(c)
+				limits.apply(c)
 			}
 		},
 	}
@@ -129,7 +134,7 @@ func TestGemmAllocatesNothing(t *testing.T) {
 func TestGemmRejectsShortSlices(t *testing.T) {
 	for i := range 6 {
 		s := make([]float32, 4)
-		g := Gemm{M: 2, N: 2, K: 2, A: Matrix[float32]{s, 2, false}, B: Matrix[float32]{s, 2, true}, CStride: 2}
+		g := Gemm{M: 2, N: 2, K: 2, A: Matrix[float32]{Data: s, Stride: 2}, B: Matrix[float32]{Data: s, Stride: 2, Transposed: true}, CStride: 2}
 		g.C, g.Residual, g.ColBias, g.RowBias = make([]float32, 4), s, s[:2], s[:2]
 		short := []*[]float32{&g.A.Data, &g.B.Data, &g.C, &g.Residual, &g.ColBias, &g.RowBias}[i]
 		*short = (*short)[1:]
@@ -179,14 +184,20 @@ func checkIntGemm[TA, TB Byte](t trial, m, n, k int) {
 		M: m, N: n, K: k, A: randomMatrix[TA](t, m, k), B: randomMatrix[TB](t, k, n),
 		AZero: random[TA](t, t.pick(0, 1, m)), BZero: random[TB](t, t.pick(0, 1, n)), C: guarded[int32](t, m*n), CStride: n,
 	}
+	if t.flip() {
+		g.Packed = g.Pack(many)
+	}
 	g.Run(many)
+	scaled := g
+	scaled.Scaled = &Gemm{Alpha: 0.25, C: guarded[float32](t, m*n), CStride: n, ColBias: random[float32](t, n)}
+	scaled.Run(nil)
 	aZero, bZero := slices.Concat(slices.Repeat(g.AZero, m), make([]TA, m)), slices.Concat(slices.Repeat(g.BZero, n), make([]TB, n))
 	for at, got := range g.C {
 		var want int32
 		for i, j, p := at/n, at%n, 0; p < k; p++ {
 			want += (int32(g.A.at(i, p)) - int32(aZero[i])) * (int32(g.B.at(p, j)) - int32(bZero[j]))
 		}
-		if got != want {
+		if got != want || scaled.Scaled.C[at] != float32(want)/4+scaled.Scaled.ColBias[at%n] {
 			t.Fatalf("%T %d×%d×%d: element %d is %v, want %v", g, m, n, k, at, got, want)
 		}
 	}

@@ -2,7 +2,6 @@ package kernel
 
 import (
 	"encoding/binary"
-	"sync"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
@@ -14,44 +13,97 @@ type IntGemm[TA, TB Byte] struct {
 	M, N, K int
 	A       Matrix[TA]
 	B       Matrix[TB]
-	AZero   []TA // none, one, or one for each row
-	BZero   []TB // none, one, or one for each column
+	AZero   []TA        // none, one, or one for each row
+	BZero   []TB        // none, one, or one for each column
+	Packed  *PackedInts // if not nil, stands for B
+
 	C       []int32
 	CStride int
+	// Scaled, if not nil, takes the place of C: the sums become float32, and end as those of that
+	// product would. Its operands are not used.
+	Scaled *Gemm
+}
+
+// PackedInts is a constant right operand: each panel, after the sums of its columns.
+type PackedInts struct{ panels []int32 }
+
+// words is the length of a row of A as the tiles read it.
+func (g *IntGemm[TA, TB]) words() int { return roundUp(g.K, 8) / cpu.IntDepth }
+
+func (g *IntGemm[TA, TB]) panelSize() int { return (1 + g.words()) * cpu.PanelWidth() }
+
+// Pack copies B, for later products with the same one.
+func (g *IntGemm[TA, TB]) Pack(pool *parallel.Pool) *PackedInts {
+	g.B.mustHold("B", 0, g.K, g.N)
+	width, size, ones := cpu.PanelWidth(), g.panelSize(), g.ones()
+	p := &PackedInts{Aligned[int32](ceilDiv(g.N, width) * size)}
+	pool.For(ceilDiv(g.N, width), grainFor(size), func(lo, hi int) {
+		for i := lo; i < hi; i++ {
+			g.packPanel(p.panels[i*size:][:size], i*width, ones)
+		}
+	})
+	return p
+}
+
+// ones returns the row of A whose products are the sums of the columns of B.
+func (g *IntGemm[TA, TB]) ones() []int32 {
+	row, words := make([]byte, roundUp(g.K, 8)), make([]int32, g.words())
+	fill(row[:g.K], 1)
+	packIntRow(reinterpret[byte](words), row, 0)
+	return words
 }
 
 // Run computes the product.
 //
 // The tiles multiply unsigned by signed bytes, so an operand of the other kind is
-// shifted by 128, and its zero point with it. The zero points come in at the end:
+// shifted by 128, and its zero point with it. Each sum starts from the zero points' terms:
 //
 //	Σ(a-za)(b-zb) = Σab - za*Σb - zb*(Σa - K*za)
 func (g *IntGemm[TA, TB]) Run(pool *parallel.Pool) {
 	if g.M == 0 || g.N == 0 {
 		return
 	}
+	result := g.Scaled
+	if result == nil {
+		result = &Gemm{C: reinterpret[float32](g.C), CStride: g.CStride}
+	}
+	result.M, result.N = g.M, g.N
+	result.mustHoldResult(Offsets{})
 	g.A.mustHold("A", 0, g.M, g.K)
-	g.B.mustHold("B", 0, g.K, g.N)
-	mustHold("C", len(g.C), g.M, g.N, g.CStride)
-	// A gets a first row of ones, whose product is Σb.
-	words := ceilDiv(g.K, 8) * 8 / cpu.IntDepth
-	buffer, memory := borrow[int32]((g.M+1)*words + 2*g.M)
-	defer memory.release()
-	a := packedInts{words: words, zeros: buffer[:g.M], sums: buffer[g.M : 2*g.M], rows: buffer[2*g.M:]}
-	pool.For(g.M+1, grainFor(g.K/4), func(lo, hi int) { g.packRows(&a, lo, hi) })
+	a := intRows{words: g.words(), alike: len(g.AZero) <= 1}
+	if g.Packed == nil {
+		g.B.mustHold("B", 0, g.K, g.N)
+		a.ones = g.ones()
+	}
+	for j := range max(len(g.BZero), 1) {
+		a.alike = a.alike && g.signedZero(j) == 0
+	}
+	buffer, memory := Borrow[int32](g.M * (a.words + 2))
+	defer memory.Release()
+	a.zeros, a.sums, a.rows = buffer[:g.M], buffer[g.M:2*g.M], buffer[2*g.M:]
+	if a.alike && unsignedFlip[TA]() == 0 && !g.A.Transposed && g.A.Stride == g.K && g.K == 4*a.words {
+		a.rows, a.zeros[0] = reinterpret[int32](g.A.Data), int32(zeroPoint(g.AZero, 0))
+	} else {
+		pool.For(g.M, grainFor(g.K/4), func(lo, hi int) { g.packRows(&a, lo, hi) })
+	}
 	width := cpu.PanelWidth()
 	panels := ceilDiv(g.N, width)
 	// Few ranges, since the first panel of each is not prefetched.
 	pool.For(panels, max(grainFor((g.M+loadCost)*g.K), panels/pool.Threads()), func(lo, hi int) {
-		g.computePanels(&a, span{lo * width, min(hi*width, g.N)})
+		g.computePanels(&a, result, span{lo * width, min(hi*width, g.N)})
 	})
 }
 
-// packedInts is A as the tiles read it.
-type packedInts struct {
+// intRows is A as the tiles read it.
+type intRows struct {
 	words       int // in a row
-	rows        []int32
+	rows, ones  []int32
 	zeros, sums []int32 // za and Σa - K*za
+	alike       bool    // all rows start from the same terms, as there is one za and zb is 0
+}
+
+func (g *IntGemm[TA, TB]) signedZero(j int) int32 {
+	return int32(int8(zeroPoint(g.BZero, j) ^ unsignedFlip[TB]() ^ 0x80))
 }
 
 func zeroPoint[Q Byte](zeros []Q, i int) byte {
@@ -64,25 +116,21 @@ func zeroPoint[Q Byte](zeros []Q, i int) byte {
 	return byte(zeros[i])
 }
 
-func (g *IntGemm[TA, TB]) packRows(a *packedInts, lo, hi int) {
+func (g *IntGemm[TA, TB]) packRows(a *intRows, lo, hi int) {
 	flip, data := unsignedFlip[TA](), reinterpret[byte](g.A.Data)
-	row, memory := borrow[byte](a.words * cpu.IntDepth)
-	defer memory.release()
+	row, memory := Borrow[byte](a.words * cpu.IntDepth)
+	defer memory.Release()
 	fill(row[g.K:], flip) // zero once flipped, which cancels whatever pads B
-	for i := lo - 1; i < hi-1; i++ {
+	for i := lo; i < hi; i++ {
 		switch {
-		case i < 0 || g.K == 0:
-			fill(row[:g.K], 1^flip)
+		case g.K == 0:
 		case g.A.Transposed:
 			transpose(row, data[i:], 1, g.K, 1, 0, g.A.Stride)
 		default:
 			copy(row[:g.K], data[i*g.A.Stride:])
 		}
-		sum := packIntRow(reinterpret[byte](a.rows[(i+1)*a.words:]), row, flip)
-		if i >= 0 {
-			a.zeros[i] = int32(zeroPoint(g.AZero, i) ^ flip)
-			a.sums[i] = sum - int32(g.K)*a.zeros[i]
-		}
+		a.zeros[i] = int32(zeroPoint(g.AZero, i) ^ flip)
+		a.sums[i] = packIntRow(reinterpret[byte](a.rows[i*a.words:]), row, flip) - int32(g.K)*a.zeros[i]
 	}
 }
 
@@ -107,37 +155,39 @@ func packIntRow(dst, row []byte, flip byte) (sum int32) {
 	return sum
 }
 
-var idleTiles = sync.Pool{New: func() any { return new(simd.Tile) }}
-
-func (g *IntGemm[TA, TB]) computePanels(a *packedInts, cols span) {
-	width, flip := cpu.PanelWidth(), unsignedFlip[TB]()^0x80
-	buffer, memory := borrow[int32]((a.words + simd.TileRows + 2) * width)
-	defer memory.release()
-	colZeros, colSums, sums, panel := buffer[:width], buffer[width:2*width], buffer[2*width:], buffer[(simd.TileRows+2)*width:]
-	t := idleTiles.Get().(*simd.Tile)
-	defer idleTiles.Put(t)
-	*t = simd.Tile{
-		K: a.words, ARow: 4 * a.words, AStep: 4, B: address(panel, 0), BStep: 4 * width,
-		Partial: address(sums, 0), PartialRow: 4 * width,
+func (g *IntGemm[TA, TB]) computePanels(a *intRows, result *Gemm, cols span) {
+	width, size := cpu.PanelWidth(), g.panelSize()
+	buffer, memory := Borrow[int32]((2+simd.TileRows)*width + size)
+	defer memory.Release()
+	nothing, colZeros, starts, panel := buffer[:width], buffer[width:2*width], buffer[2*width:], buffer[(2+simd.TileRows)*width:]
+	clear(nothing)
+	t := new(result.blankTile())
+	t.K, t.ARow, t.AStep, t.BStep = a.words, 4*a.words, 4, 4*width
+	t.Partial, t.Finish, t.Scaled = address(starts, 0), true, g.Scaled != nil
+	if !a.alike {
+		t.PartialRow = 4 * width
 	}
+	strips := ceilDiv(g.M, simd.TileRows)
 	for j := cols.lo; j < cols.hi; j += width {
-		t.Cols = min(width, cols.hi-j)
-		g.packPanel(panel, j, t.Cols, flip)
+		if g.Packed != nil {
+			panel = g.Packed.panels[j/width*size:][:size]
+		} else {
+			g.packPanel(panel, j, a.ones)
+		}
+		t.Cols, t.B = min(width, cols.hi-j), address(panel[width:], 0)
 		for c := range t.Cols {
-			colZeros[c] = int32(int8(zeroPoint(g.BZero, j+c) ^ flip))
+			colZeros[c] = g.signedZero(j + c)
 		}
 		g.prefetchPanel(t, span{j + width, min(j+2*width, cols.hi)})
-		for first := 0; first <= g.M; first += simd.TileRows {
-			t.Rows, t.A = min(simd.TileRows, g.M+1-first), address(a.rows, first*a.words)
-			cpu.IntTiles[(t.Rows-1)*cpu.TileVectors+ceilDiv(t.Cols, cpu.Lanes)-1](t)
-			t.CheckPrefetch()
-			for r := range t.Rows {
-				if i := first + r - 1; i < 0 {
-					copy(colSums, sums)
-				} else {
-					cpu.SubProducts(g.C[i*g.CStride+j:][:t.Cols], sums[r*width:], colSums, colZeros, a.zeros[i], a.sums[i])
-				}
+		for s := range strips {
+			rows := span{0, g.M}.part(s, strips, 1)
+			for i := rows.lo; i < rows.hi && (i == 0 || !a.alike); i++ {
+				cpu.SubProducts(starts[(i-rows.lo)*width:][:width], nothing, panel, colZeros, a.zeros[i], a.sums[i])
 			}
+			t.Rows, t.A = rows.len(), address(a.rows, rows.lo*a.words)
+			result.aim(t, &Offsets{}, rows.lo, j)
+			tileFor(cpu.IntTiles, t)(t)
+			t.CheckPrefetch()
 		}
 	}
 }
@@ -146,6 +196,9 @@ func (g *IntGemm[TA, TB]) prefetchPanel(t *simd.Tile, cols span) {
 	switch {
 	case cols.len() <= 0 || g.K == 0:
 		t.StopPrefetch()
+	case g.Packed != nil:
+		size := g.panelSize()
+		t.Prefetch(address(g.Packed.panels, cols.lo/cpu.PanelWidth()*size), 1, 4*size, 4*size)
 	case g.B.Transposed:
 		t.Prefetch(address(g.B.Data, cols.lo*g.B.Stride), cols.len(), g.K, g.B.Stride)
 	default:
@@ -153,9 +206,23 @@ func (g *IntGemm[TA, TB]) prefetchPanel(t *simd.Tile, cols span) {
 	}
 }
 
-// packPanel packs n columns of B. What is transposed or ragged is first copied to a
+// packPanel packs the columns of B from first on, after their sums.
+func (g *IntGemm[TA, TB]) packPanel(panel []int32, first int, ones []int32) {
+	width := cpu.PanelWidth()
+	g.packColumns(panel[width:], first, min(width, g.N-first), unsignedFlip[TB]()^0x80)
+	clear(panel[:width])
+	sums := address(panel, 0)
+	t := &simd.Tile{
+		Rows: 1, Cols: width, K: len(ones), A: address(ones, 0), AStep: 4,
+		B: address(panel[width:], 0), BStep: 4 * width, Partial: sums, C: sums,
+	}
+	t.StopPrefetch()
+	tileFor(cpu.IntTiles, t)(t)
+}
+
+// packColumns packs n columns of B. What is transposed or ragged is first copied to a
 // full rectangle, whose spare bytes never reach the result.
-func (g *IntGemm[TA, TB]) packPanel(panel []int32, first, n int, flip byte) {
+func (g *IntGemm[TA, TB]) packColumns(panel []int32, first, n int, flip byte) {
 	width, data, done := cpu.PanelWidth(), reinterpret[byte](g.B.Data), 0
 	if !g.B.Transposed && n == width && g.K >= cpu.IntDepth {
 		done = g.K - g.K%cpu.IntDepth
@@ -164,8 +231,8 @@ func (g *IntGemm[TA, TB]) packPanel(panel []int32, first, n int, flip byte) {
 	if done == g.K {
 		return
 	}
-	rest, memory := borrow[byte](roundUp(g.K-done, cpu.IntDepth) * width)
-	defer memory.release()
+	rest, memory := Borrow[byte](roundUp(g.K-done, cpu.IntDepth) * width)
+	defer memory.Release()
 	if g.B.Transposed {
 		transpose(rest, data[first*g.B.Stride:], 1, n, g.K, width, g.B.Stride)
 	} else {

@@ -18,7 +18,6 @@ package kernel
 import (
 	"fmt"
 	"math/bits"
-	"sync"
 	"unsafe"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
@@ -71,38 +70,6 @@ func address[T any](s []T, i int) unsafe.Pointer {
 	}
 	return unsafe.Pointer(&s[i])
 }
-
-// aligned allocates n elements that start on a cache line.
-func aligned[T Number](n int) []T {
-	size := int(unsafe.Sizeof(T(0)))
-	s := make([]T, n+cacheLine/size)
-	skip := int(-uintptr(address(s, 0))%cacheLine) / size
-	return s[skip : skip+n]
-}
-
-// grow makes a buffer hold at least n elements, of any value.
-func grow(s *[]float32, n int) {
-	if len(*s) < n {
-		*s = aligned[float32](n)
-	}
-}
-
-// A scratch is borrowed memory, of a power of two bytes.
-type scratch struct{ bytes []byte }
-
-var scratches [bits.UintSize]sync.Pool
-
-// borrow returns n aligned elements of any value, valid until release.
-func borrow[T Number](n int) ([]T, *scratch) {
-	class := bits.Len(uint(max(n*int(unsafe.Sizeof(T(0))), cacheLine) - 1))
-	s, ok := scratches[class].Get().(*scratch)
-	if !ok {
-		s = &scratch{aligned[byte](1 << class)}
-	}
-	return reinterpret[T](s.bytes)[:n], s
-}
-
-func (s *scratch) release() { scratches[bits.Len(uint(len(s.bytes)-1))].Put(s) }
 
 func fill[T any](s []T, v T) {
 	if len(s) == 0 {

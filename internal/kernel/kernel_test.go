@@ -94,14 +94,13 @@ func near(got float32, want, tolerance float64) bool {
 
 func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
 
-var activations = map[Activation]func(float64) float64{
-	NoActivation:   func(x float64) float64 { return x },
-	ActivationRelu: func(x float64) float64 { return max(x, 0) },
-	ActivationGelu: func(x float64) float64 { return x / 2 * math.Erfc(-x/math.Sqrt2) },
-	ActivationGeluTanh: func(x float64) float64 {
-		return x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
-	},
-	ActivationSiLU: func(x float64) float64 { return x * sigmoid(x) },
+func (t trial) limits() *Limits { return []*Limits{nil, {0, inf}, {-0.5, 0.25}}[t.IntN(3)] }
+
+func clamped(x float64, l *Limits) float64 {
+	if l == nil {
+		return x
+	}
+	return min(max(x, float64(l.Lo)), float64(l.Hi))
 }
 
 func TestEnvironmentCapsTheLevel(t *testing.T) {

@@ -74,7 +74,7 @@ func (p *products) mapLargerOperand(pool *parallel.Pool) {
 		return
 	case p.M > p.N || p.conv != nil:
 		p.pages = pagesOf(&p.A, at.A, p.M, p.K)
-	case p.Packed == nil:
+	case p.Packed == nil && p.B.Encoded == nil:
 		p.pages = pagesOf(&p.B, at.B, p.K, p.N)
 	}
 	spans := ceilDiv(len(p.pages.data), faultSpan)
@@ -165,14 +165,5 @@ func (p *products) checkBounds(at Offsets) {
 	if p.Packed == nil && p.conv == nil {
 		p.B.mustHold("B", at.B, p.K, p.N)
 	}
-	mustHold("C", len(p.C)-at.C, p.M, p.N, p.CStride)
-	if p.Residual != nil {
-		mustHold("the residual", len(p.Residual)-at.C, p.M, p.N, p.CStride)
-	}
-	if p.ColBias != nil {
-		mustHold("the column bias", len(p.ColBias)-at.Bias, 1, p.N, 0)
-	}
-	if p.RowBias != nil {
-		mustHold("the row bias", len(p.RowBias)-at.Bias, 1, p.M, 0)
-	}
+	p.mustHoldResult(at)
 }

@@ -154,7 +154,9 @@ func (op ReduceOp) ofPartials() ReduceOp {
 }
 
 func scaleResults[A Number](r Reduction, results []A, count int) {
-	if r.Mean {
+	if floats, ok := any(results).([]float32); ok && r.Mean {
+		Div.RowScalar(floats, floats, float32(count))
+	} else if r.Mean {
 		for i, v := range results {
 			switch {
 			case isFloat[A]():

@@ -46,8 +46,8 @@ func runPasses[A Number](pool *parallel.Pool, first, later folder[A], src source
 		p.run(pool)
 		return
 	}
-	partials, memory := borrow[A](p.Outer * p.chunks * p.Inner)
-	defer memory.release()
+	partials, memory := Borrow[A](p.Outer * p.chunks * p.Inner)
+	defer memory.Release()
 	p.sink = func(at int, results, _ []A) { copy(partials[at:], results) }
 	p.run(pool)
 	runPasses(pool, later, later, source[A]{parts: [][]A{partials}}, passes, finish)
@@ -68,9 +68,9 @@ func (p *pass[A]) run(pool *parallel.Pool) {
 		body = p.foldRows
 	}
 	pool.For(tasks, grainFor(min(p.Count, p.chunk)*min(p.Inner, passWidth)/2), func(lo, hi int) {
-		buffer, memory := borrow[A](2 * passWidth)
+		buffer, memory := Borrow[A](2 * passWidth)
 		body(lo, hi, buffer[:passWidth], buffer[passWidth:])
-		memory.release()
+		memory.Release()
 	})
 }
 

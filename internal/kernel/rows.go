@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"math"
+	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
@@ -37,6 +38,29 @@ func MeanVariance(x []float32) (mean, variance float32) {
 	sum := sumBlocks(len(x), func(lo, hi int) float32 { return cpu.Folds[simd.Add].Row(x[lo:hi]) })
 	mean = float32(sum / float64(len(x)))
 	return mean, float32(meanSquare(x, mean))
+}
+
+// Mean returns the mean of a row that is not empty, to the same bits as Reduce.
+func Mean(x []float32) float32 {
+	if len(x) > 1 && len(x) <= blockLength {
+		return cpu.Folds[simd.Add].Row(x) / float32(len(x))
+	}
+	var mean [1]float32
+	Reduce(nil, Reduction{Op: ReduceAdd, Mean: true}, mean[:], x, []int{len(x)}, []int{0})
+	return mean[0]
+}
+
+// MaxBag is the most rows that SumRows takes.
+const MaxBag = chunkRows
+
+var bagWeights = slices.Repeat([]float32{1}, MaxBag)
+
+// SumRows sets dst to the sum of the rows of table that begin at starts, to the same bits as Reduce.
+func SumRows(dst, table []float32, starts []int) {
+	for _, start := range starts {
+		_ = table[start:][:len(dst)]
+	}
+	cpu.StencilSum(dst, table, bagWeights[:len(starts)], starts, 1, len(dst), 0)
 }
 
 // Softmax sets the row dst to e^x / sum(e^x). A row that is all -Inf gives NaN.

@@ -48,8 +48,8 @@ func (s *stencil) prepare(h, w Axis, padding float32) {
 	phasePitch := roundUp(length, cpu.Lanes)
 	s.h, s.w, s.pitch = h, w, phases*phasePitch
 	s.rows = (&Axis{In: h.In, Stride: 1}).inside(-h.PadBegin, height)
-	grow(&s.buffer, height*s.pitch+cpu.Lanes)
-	fill(s.buffer[:height*s.pitch+cpu.Lanes], padding)
+	grow(&s.buffer, height*s.pitch)
+	fill(s.buffer[:height*s.pitch], padding)
 
 	s.pieces, s.taps = s.pieces[:0], s.taps[:0]
 	for phase := range phases {
@@ -112,7 +112,7 @@ func (c *Conv) runDepthwise(pool *parallel.Pool) {
 				Add.RowScalar(sums, sums, bias)
 				Add.Rows(y, sums, s.output(c.Residual, i))
 			}
-			c.Activation.Apply(y)
+			c.Clamp.apply(y)
 		}
 	})
 }
@@ -128,8 +128,8 @@ func MaxPool(pool *parallel.Pool, dst, src []float32, planes int, h, w Axis) {
 // AveragePool is MaxPool for the mean. With countPadding, the divisor includes the
 // taps that fall on PadBegin and PadEnd, though not those beyond.
 func AveragePool(pool *parallel.Pool, dst, src []float32, planes int, h, w Axis, countPadding bool) {
-	buffer, memory := borrow[float32](h.Kernel*w.Kernel + w.Out + h.Out*w.Out)
-	defer memory.release()
+	buffer, memory := Borrow[float32](h.Kernel*w.Kernel + w.Out + h.Out*w.Out)
+	defer memory.Release()
 	ones, widths, divisors := buffer[:h.Kernel*w.Kernel], buffer[h.Kernel*w.Kernel:][:w.Out], buffer[h.Kernel*w.Kernel+w.Out:]
 	fill(ones, 1)
 	for x := range widths {

@@ -48,10 +48,8 @@ type block struct{ rows, cols, depth span }
 func (w *worker) start(p *products) {
 	w.products = p
 	row, step := p.A.steps()
-	w.tile = simd.Tile{
-		ARow: 4 * row, AStep: 4 * step, CRow: 4 * p.CStride, ResidualRow: 4 * p.CStride,
-		Alpha: p.Alpha, Relu: p.Activation == ActivationRelu,
-	}
+	w.tile = p.blankTile()
+	w.tile.ARow, w.tile.AStep = 4*row, 4*step
 }
 
 // stop drops the references to the operands.

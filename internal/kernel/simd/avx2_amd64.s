@@ -106,7 +106,16 @@ DATA constants<>+396(SB)/4, $0x00000001
 DATA constants<>+400(SB)/4, $0x00007fff
 DATA constants<>+404(SB)/4, $0x00400000
 DATA constants<>+408(SB)/4, $0x437f0000
-GLOBL constants<>(SB), RODATA|NOPTR, $412
+DATA constants<>+412(SB)/4, $0x00000000
+DATA constants<>+416(SB)/4, $0x00000004
+DATA constants<>+420(SB)/4, $0x00000000
+DATA constants<>+424(SB)/4, $0x00000004
+DATA constants<>+428(SB)/4, $0x00000000
+DATA constants<>+432(SB)/4, $0x00000004
+DATA constants<>+436(SB)/4, $0x00000000
+DATA constants<>+440(SB)/4, $0x00000004
+DATA constants<>+444(SB)/4, $0x0000000f
+GLOBL constants<>(SB), RODATA|NOPTR, $448
 
 // func tiles0AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
@@ -215,10 +224,12 @@ skip9:
 	VADDPS     Y2, Y0, Y0
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y2, Y2, Y2
-	VMAXPS Y0, Y2, Y0
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VBROADCASTSS Tile_Hi+0(AX), Y2
+	VMINPS       Y0, Y2, Y0
 
 skip11:
 	MOVQ       Tile_C+0(AX), AX
@@ -358,11 +369,14 @@ skip9:
 	VADDPS     Y3, Y1, Y1
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y3, Y3, Y3
-	VMAXPS Y0, Y3, Y0
-	VMAXPS Y1, Y3, Y1
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y3
+	VMAXPS       Y0, Y3, Y0
+	VMAXPS       Y1, Y3, Y1
+	VBROADCASTSS Tile_Hi+0(AX), Y3
+	VMINPS       Y0, Y3, Y0
+	VMINPS       Y1, Y3, Y1
 
 skip11:
 	MOVQ       Tile_C+0(AX), AX
@@ -506,11 +520,14 @@ skip9:
 	VADDPS     Y3, Y1, Y1
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y3, Y3, Y3
-	VMAXPS Y0, Y3, Y0
-	VMAXPS Y1, Y3, Y1
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y3
+	VMAXPS       Y0, Y3, Y0
+	VMAXPS       Y1, Y3, Y1
+	VBROADCASTSS Tile_Hi+0(AX), Y3
+	VMINPS       Y0, Y3, Y0
+	VMINPS       Y1, Y3, Y1
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -686,13 +703,18 @@ skip9:
 	VADDPS     Y5, Y3, Y3
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y5, Y5, Y5
-	VMAXPS Y0, Y5, Y0
-	VMAXPS Y1, Y5, Y1
-	VMAXPS Y2, Y5, Y2
-	VMAXPS Y3, Y5, Y3
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y5
+	VMAXPS       Y0, Y5, Y0
+	VMAXPS       Y1, Y5, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMAXPS       Y3, Y5, Y3
+	VBROADCASTSS Tile_Hi+0(AX), Y5
+	VMINPS       Y0, Y5, Y0
+	VMINPS       Y1, Y5, Y1
+	VMINPS       Y2, Y5, Y2
+	VMINPS       Y3, Y5, Y3
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -862,12 +884,16 @@ skip9:
 	VADDPS     Y4, Y2, Y2
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y4, Y4, Y4
-	VMAXPS Y0, Y4, Y0
-	VMAXPS Y1, Y4, Y1
-	VMAXPS Y2, Y4, Y2
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VBROADCASTSS Tile_Hi+0(AX), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -1079,15 +1105,22 @@ skip9:
 	VADDPS     Y7, Y5, Y5
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y7, Y7, Y7
-	VMAXPS Y0, Y7, Y0
-	VMAXPS Y1, Y7, Y1
-	VMAXPS Y2, Y7, Y2
-	VMAXPS Y3, Y7, Y3
-	VMAXPS Y4, Y7, Y4
-	VMAXPS Y5, Y7, Y5
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VBROADCASTSS Tile_Hi+0(AX), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -1290,13 +1323,18 @@ skip9:
 	VADDPS     Y5, Y3, Y3
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y5, Y5, Y5
-	VMAXPS Y0, Y5, Y0
-	VMAXPS Y1, Y5, Y1
-	VMAXPS Y2, Y5, Y2
-	VMAXPS Y3, Y5, Y3
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y5
+	VMAXPS       Y0, Y5, Y0
+	VMAXPS       Y1, Y5, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMAXPS       Y3, Y5, Y3
+	VBROADCASTSS Tile_Hi+0(AX), Y5
+	VMINPS       Y0, Y5, Y0
+	VMINPS       Y1, Y5, Y1
+	VMINPS       Y2, Y5, Y2
+	VMINPS       Y3, Y5, Y3
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -1551,17 +1589,26 @@ skip9:
 	VADDPS     Y9, Y7, Y7
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y9, Y9, Y9
-	VMAXPS Y0, Y9, Y0
-	VMAXPS Y1, Y9, Y1
-	VMAXPS Y2, Y9, Y2
-	VMAXPS Y3, Y9, Y3
-	VMAXPS Y4, Y9, Y4
-	VMAXPS Y5, Y9, Y5
-	VMAXPS Y6, Y9, Y6
-	VMAXPS Y7, Y9, Y7
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y9
+	VMAXPS       Y0, Y9, Y0
+	VMAXPS       Y1, Y9, Y1
+	VMAXPS       Y2, Y9, Y2
+	VMAXPS       Y3, Y9, Y3
+	VMAXPS       Y4, Y9, Y4
+	VMAXPS       Y5, Y9, Y5
+	VMAXPS       Y6, Y9, Y6
+	VMAXPS       Y7, Y9, Y7
+	VBROADCASTSS Tile_Hi+0(AX), Y9
+	VMINPS       Y0, Y9, Y0
+	VMINPS       Y1, Y9, Y1
+	VMINPS       Y2, Y9, Y2
+	VMINPS       Y3, Y9, Y3
+	VMINPS       Y4, Y9, Y4
+	VMINPS       Y5, Y9, Y5
+	VMINPS       Y6, Y9, Y6
+	VMINPS       Y7, Y9, Y7
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -1790,14 +1837,20 @@ skip9:
 	VADDPS     Y6, Y4, Y4
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y6, Y6, Y6
-	VMAXPS Y0, Y6, Y0
-	VMAXPS Y1, Y6, Y1
-	VMAXPS Y2, Y6, Y2
-	VMAXPS Y3, Y6, Y3
-	VMAXPS Y4, Y6, Y4
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y6
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VBROADCASTSS Tile_Hi+0(AX), Y6
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -2088,19 +2141,30 @@ skip9:
 	VADDPS     Y11, Y9, Y9
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y11, Y11, Y11
-	VMAXPS Y0, Y11, Y0
-	VMAXPS Y1, Y11, Y1
-	VMAXPS Y2, Y11, Y2
-	VMAXPS Y3, Y11, Y3
-	VMAXPS Y4, Y11, Y4
-	VMAXPS Y5, Y11, Y5
-	VMAXPS Y6, Y11, Y6
-	VMAXPS Y7, Y11, Y7
-	VMAXPS Y8, Y11, Y8
-	VMAXPS Y9, Y11, Y9
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y11
+	VMAXPS       Y0, Y11, Y0
+	VMAXPS       Y1, Y11, Y1
+	VMAXPS       Y2, Y11, Y2
+	VMAXPS       Y3, Y11, Y3
+	VMAXPS       Y4, Y11, Y4
+	VMAXPS       Y5, Y11, Y5
+	VMAXPS       Y6, Y11, Y6
+	VMAXPS       Y7, Y11, Y7
+	VMAXPS       Y8, Y11, Y8
+	VMAXPS       Y9, Y11, Y9
+	VBROADCASTSS Tile_Hi+0(AX), Y11
+	VMINPS       Y0, Y11, Y0
+	VMINPS       Y1, Y11, Y1
+	VMINPS       Y2, Y11, Y2
+	VMINPS       Y3, Y11, Y3
+	VMINPS       Y4, Y11, Y4
+	VMINPS       Y5, Y11, Y5
+	VMINPS       Y6, Y11, Y6
+	VMINPS       Y7, Y11, Y7
+	VMINPS       Y8, Y11, Y8
+	VMINPS       Y9, Y11, Y9
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -2355,15 +2419,22 @@ skip9:
 	VADDPS     Y7, Y5, Y5
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y7, Y7, Y7
-	VMAXPS Y0, Y7, Y0
-	VMAXPS Y1, Y7, Y1
-	VMAXPS Y2, Y7, Y2
-	VMAXPS Y3, Y7, Y3
-	VMAXPS Y4, Y7, Y4
-	VMAXPS Y5, Y7, Y5
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VBROADCASTSS Tile_Hi+0(AX), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -2690,21 +2761,34 @@ skip9:
 	VADDPS     Y13, Y11, Y11
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y13, Y13, Y13
-	VMAXPS Y0, Y13, Y0
-	VMAXPS Y1, Y13, Y1
-	VMAXPS Y2, Y13, Y2
-	VMAXPS Y3, Y13, Y3
-	VMAXPS Y4, Y13, Y4
-	VMAXPS Y5, Y13, Y5
-	VMAXPS Y6, Y13, Y6
-	VMAXPS Y7, Y13, Y7
-	VMAXPS Y8, Y13, Y8
-	VMAXPS Y9, Y13, Y9
-	VMAXPS Y10, Y13, Y10
-	VMAXPS Y11, Y13, Y11
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y13
+	VMAXPS       Y0, Y13, Y0
+	VMAXPS       Y1, Y13, Y1
+	VMAXPS       Y2, Y13, Y2
+	VMAXPS       Y3, Y13, Y3
+	VMAXPS       Y4, Y13, Y4
+	VMAXPS       Y5, Y13, Y5
+	VMAXPS       Y6, Y13, Y6
+	VMAXPS       Y7, Y13, Y7
+	VMAXPS       Y8, Y13, Y8
+	VMAXPS       Y9, Y13, Y9
+	VMAXPS       Y10, Y13, Y10
+	VMAXPS       Y11, Y13, Y11
+	VBROADCASTSS Tile_Hi+0(AX), Y13
+	VMINPS       Y0, Y13, Y0
+	VMINPS       Y1, Y13, Y1
+	VMINPS       Y2, Y13, Y2
+	VMINPS       Y3, Y13, Y3
+	VMINPS       Y4, Y13, Y4
+	VMINPS       Y5, Y13, Y5
+	VMINPS       Y6, Y13, Y6
+	VMINPS       Y7, Y13, Y7
+	VMINPS       Y8, Y13, Y8
+	VMINPS       Y9, Y13, Y9
+	VMINPS       Y10, Y13, Y10
+	VMINPS       Y11, Y13, Y11
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -2898,11 +2982,14 @@ skip9:
 	VADDPS     Y3, Y1, Y1
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y3, Y3, Y3
-	VMAXPS Y0, Y3, Y0
-	VMAXPS Y1, Y3, Y1
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y3
+	VMAXPS       Y0, Y3, Y0
+	VMAXPS       Y1, Y3, Y1
+	VBROADCASTSS Tile_Hi+0(AX), Y3
+	VMINPS       Y0, Y3, Y0
+	VMINPS       Y1, Y3, Y1
 
 skip11:
 	MOVQ       Tile_C+0(AX), AX
@@ -3098,13 +3185,18 @@ skip9:
 	VADDPS     Y5, Y3, Y3
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y5, Y5, Y5
-	VMAXPS Y0, Y5, Y0
-	VMAXPS Y1, Y5, Y1
-	VMAXPS Y2, Y5, Y2
-	VMAXPS Y3, Y5, Y3
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y5
+	VMAXPS       Y0, Y5, Y0
+	VMAXPS       Y1, Y5, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMAXPS       Y3, Y5, Y3
+	VBROADCASTSS Tile_Hi+0(AX), Y5
+	VMINPS       Y0, Y5, Y0
+	VMINPS       Y1, Y5, Y1
+	VMINPS       Y2, Y5, Y2
+	VMINPS       Y3, Y5, Y3
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -3338,15 +3430,22 @@ skip9:
 	VADDPS     Y7, Y5, Y5
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y7, Y7, Y7
-	VMAXPS Y0, Y7, Y0
-	VMAXPS Y1, Y7, Y1
-	VMAXPS Y2, Y7, Y2
-	VMAXPS Y3, Y7, Y3
-	VMAXPS Y4, Y7, Y4
-	VMAXPS Y5, Y7, Y5
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VBROADCASTSS Tile_Hi+0(AX), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -3625,17 +3724,26 @@ skip9:
 	VADDPS     Y9, Y7, Y7
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y9, Y9, Y9
-	VMAXPS Y0, Y9, Y0
-	VMAXPS Y1, Y9, Y1
-	VMAXPS Y2, Y9, Y2
-	VMAXPS Y3, Y9, Y3
-	VMAXPS Y4, Y9, Y4
-	VMAXPS Y5, Y9, Y5
-	VMAXPS Y6, Y9, Y6
-	VMAXPS Y7, Y9, Y7
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y9
+	VMAXPS       Y0, Y9, Y0
+	VMAXPS       Y1, Y9, Y1
+	VMAXPS       Y2, Y9, Y2
+	VMAXPS       Y3, Y9, Y3
+	VMAXPS       Y4, Y9, Y4
+	VMAXPS       Y5, Y9, Y5
+	VMAXPS       Y6, Y9, Y6
+	VMAXPS       Y7, Y9, Y7
+	VBROADCASTSS Tile_Hi+0(AX), Y9
+	VMINPS       Y0, Y9, Y0
+	VMINPS       Y1, Y9, Y1
+	VMINPS       Y2, Y9, Y2
+	VMINPS       Y3, Y9, Y3
+	VMINPS       Y4, Y9, Y4
+	VMINPS       Y5, Y9, Y5
+	VMINPS       Y6, Y9, Y6
+	VMINPS       Y7, Y9, Y7
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -3952,19 +4060,30 @@ skip9:
 	VADDPS     Y11, Y9, Y9
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y11, Y11, Y11
-	VMAXPS Y0, Y11, Y0
-	VMAXPS Y1, Y11, Y1
-	VMAXPS Y2, Y11, Y2
-	VMAXPS Y3, Y11, Y3
-	VMAXPS Y4, Y11, Y4
-	VMAXPS Y5, Y11, Y5
-	VMAXPS Y6, Y11, Y6
-	VMAXPS Y7, Y11, Y7
-	VMAXPS Y8, Y11, Y8
-	VMAXPS Y9, Y11, Y9
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y11
+	VMAXPS       Y0, Y11, Y0
+	VMAXPS       Y1, Y11, Y1
+	VMAXPS       Y2, Y11, Y2
+	VMAXPS       Y3, Y11, Y3
+	VMAXPS       Y4, Y11, Y4
+	VMAXPS       Y5, Y11, Y5
+	VMAXPS       Y6, Y11, Y6
+	VMAXPS       Y7, Y11, Y7
+	VMAXPS       Y8, Y11, Y8
+	VMAXPS       Y9, Y11, Y9
+	VBROADCASTSS Tile_Hi+0(AX), Y11
+	VMINPS       Y0, Y11, Y0
+	VMINPS       Y1, Y11, Y1
+	VMINPS       Y2, Y11, Y2
+	VMINPS       Y3, Y11, Y3
+	VMINPS       Y4, Y11, Y4
+	VMINPS       Y5, Y11, Y5
+	VMINPS       Y6, Y11, Y6
+	VMINPS       Y7, Y11, Y7
+	VMINPS       Y8, Y11, Y8
+	VMINPS       Y9, Y11, Y9
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -4319,21 +4438,34 @@ skip9:
 	VADDPS     Y13, Y11, Y11
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Y13, Y13, Y13
-	VMAXPS Y0, Y13, Y0
-	VMAXPS Y1, Y13, Y1
-	VMAXPS Y2, Y13, Y2
-	VMAXPS Y3, Y13, Y3
-	VMAXPS Y4, Y13, Y4
-	VMAXPS Y5, Y13, Y5
-	VMAXPS Y6, Y13, Y6
-	VMAXPS Y7, Y13, Y7
-	VMAXPS Y8, Y13, Y8
-	VMAXPS Y9, Y13, Y9
-	VMAXPS Y10, Y13, Y10
-	VMAXPS Y11, Y13, Y11
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Y13
+	VMAXPS       Y0, Y13, Y0
+	VMAXPS       Y1, Y13, Y1
+	VMAXPS       Y2, Y13, Y2
+	VMAXPS       Y3, Y13, Y3
+	VMAXPS       Y4, Y13, Y4
+	VMAXPS       Y5, Y13, Y5
+	VMAXPS       Y6, Y13, Y6
+	VMAXPS       Y7, Y13, Y7
+	VMAXPS       Y8, Y13, Y8
+	VMAXPS       Y9, Y13, Y9
+	VMAXPS       Y10, Y13, Y10
+	VMAXPS       Y11, Y13, Y11
+	VBROADCASTSS Tile_Hi+0(AX), Y13
+	VMINPS       Y0, Y13, Y0
+	VMINPS       Y1, Y13, Y1
+	VMINPS       Y2, Y13, Y2
+	VMINPS       Y3, Y13, Y3
+	VMINPS       Y4, Y13, Y4
+	VMINPS       Y5, Y13, Y5
+	VMINPS       Y6, Y13, Y6
+	VMINPS       Y7, Y13, Y7
+	VMINPS       Y8, Y13, Y8
+	VMINPS       Y9, Y13, Y9
+	VMINPS       Y10, Y13, Y10
+	VMINPS       Y11, Y13, Y11
 
 skip11:
 	MOVQ       Tile_C+0(AX), CX
@@ -4449,20 +4581,22 @@ skip1:
 	RET
 
 // func intTiles0AVX2(t *Tile)
-// Requires: AVX, AVX2, CMOV, MMX+
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
 TEXT ·intTiles0AVX2(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Y0, Y0, Y0
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), DX
-	MOVQ   Tile_B+0(AX), BX
-	MOVQ   Tile_BStep+0(AX), SI
-	MOVQ   Tile_K+0(AX), DI
-	MOVQ   Tile_ahead+0(AX), R8
-	MOVQ   Tile_aheadEnd+0(AX), R9
-	CMPQ   DI, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Partial+0(AX), DI
+	VMOVUPS (DI), Y0
+	MOVQ    Tile_K+0(AX), DI
+	MOVQ    Tile_ahead+0(AX), R8
+	MOVQ    Tile_aheadEnd+0(AX), R9
+	CMPQ    DI, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R8)
@@ -4521,27 +4655,73 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), AX
-	VMOVUPS Y0, (AX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X1
+	VBROADCASTSS X1, Y1
+	VMOVUPS      constants<>+0(SB), Y2
+	VPSLLVD      Y2, Y1, Y1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Y0, Y0
+	VBROADCASTSS Tile_Alpha+0(AX), Y2
+	VMULPS       Y0, Y2, Y0
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMASKMOVPS   (CX), Y1, Y2
+	VADDPS       Y2, Y0, Y0
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y2
+	VADDPS       Y0, Y2, Y0
+
+skip7:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip8
+	MOVQ       Tile_Residual+0(AX), CX
+	VMASKMOVPS (CX), Y1, Y2
+	VADDPS     Y2, Y0, Y0
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VBROADCASTSS Tile_Hi+0(AX), Y2
+	VMINPS       Y0, Y2, Y0
+
+skip9:
+skip5:
+	MOVQ       Tile_C+0(AX), AX
+	VMASKMOVPS Y0, Y1, (AX)
 	VZEROUPPER
 	RET
 
 // func intTiles1AVX2(t *Tile)
-// Requires: AVX, AVX2, CMOV, MMX+
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
 TEXT ·intTiles1AVX2(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), DX
-	MOVQ   Tile_B+0(AX), BX
-	MOVQ   Tile_BStep+0(AX), SI
-	MOVQ   Tile_K+0(AX), DI
-	MOVQ   Tile_ahead+0(AX), R8
-	MOVQ   Tile_aheadEnd+0(AX), R9
-	CMPQ   DI, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Partial+0(AX), DI
+	VMOVUPS (DI), Y0
+	VMOVUPS 32(DI), Y1
+	MOVQ    Tile_K+0(AX), DI
+	MOVQ    Tile_ahead+0(AX), R8
+	MOVQ    Tile_aheadEnd+0(AX), R9
+	CMPQ    DI, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R8)
@@ -4615,28 +4795,84 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), AX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VBROADCASTSS Tile_Alpha+0(AX), Y3
+	VMULPS       Y0, Y3, Y0
+	VMULPS       Y1, Y3, Y1
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y3
+	VADDPS       Y3, Y0, Y0
+	VMASKMOVPS   32(CX), Y2, Y3
+	VADDPS       Y3, Y1, Y1
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y3
+	VADDPS       Y0, Y3, Y0
+	VADDPS       Y1, Y3, Y1
+
+skip7:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip8
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y3
+	VADDPS     Y3, Y0, Y0
+	VMASKMOVPS 32(CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Y3
+	VMAXPS       Y0, Y3, Y0
+	VMAXPS       Y1, Y3, Y1
+	VBROADCASTSS Tile_Hi+0(AX), Y3
+	VMINPS       Y0, Y3, Y0
+	VMINPS       Y1, Y3, Y1
+
+skip9:
+skip5:
+	MOVQ       Tile_C+0(AX), AX
+	VMOVUPS    Y0, (AX)
+	VMASKMOVPS Y1, Y2, 32(AX)
 	VZEROUPPER
 	RET
 
 // func intTiles2AVX2(t *Tile)
-// Requires: AVX, AVX2, CMOV, MMX+
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
 TEXT ·intTiles2AVX2(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	MOVQ   Tile_K+0(AX), R8
-	MOVQ   Tile_ahead+0(AX), R9
-	MOVQ   Tile_aheadEnd+0(AX), R10
-	CMPQ   R8, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Y0
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Y1
+	MOVQ    Tile_K+0(AX), R8
+	MOVQ    Tile_ahead+0(AX), R9
+	MOVQ    Tile_aheadEnd+0(AX), R10
+	CMPQ    R8, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R9)
@@ -4710,31 +4946,90 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Y0, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y1, (CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VBROADCASTSS Tile_Alpha+0(AX), Y3
+	VMULPS       Y0, Y3, Y0
+	VMULPS       Y1, Y3, Y1
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMASKMOVPS   (CX), Y2, Y3
+	VADDPS       Y3, Y0, Y0
+	VADDPS       Y3, Y1, Y1
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y3
+	VADDPS       Y0, Y3, Y0
+	VBROADCASTSS 4(CX), Y3
+	VADDPS       Y1, Y3, Y1
+
+skip7:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip8
+	MOVQ       Tile_Residual+0(AX), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPS     Y3, Y0, Y0
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Y3
+	VMAXPS       Y0, Y3, Y0
+	VMAXPS       Y1, Y3, Y1
+	VBROADCASTSS Tile_Hi+0(AX), Y3
+	VMINPS       Y0, Y3, Y0
+	VMINPS       Y1, Y3, Y1
+
+skip9:
+skip5:
+	MOVQ       Tile_C+0(AX), CX
+	VMASKMOVPS Y0, Y2, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y1, Y2, (CX)
 	VZEROUPPER
 	RET
 
 // func intTiles3AVX2(t *Tile)
-// Requires: AVX, AVX2, CMOV, MMX+
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
 TEXT ·intTiles3AVX2(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	MOVQ   Tile_K+0(AX), R8
-	MOVQ   Tile_ahead+0(AX), R9
-	MOVQ   Tile_aheadEnd+0(AX), R10
-	CMPQ   R8, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Y0
+	VMOVUPS 32(R8), Y1
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Y2
+	VMOVUPS 32(R8), Y3
+	MOVQ    Tile_K+0(AX), R8
+	MOVQ    Tile_ahead+0(AX), R9
+	MOVQ    Tile_aheadEnd+0(AX), R10
+	CMPQ    R8, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R9)
@@ -4833,32 +5128,108 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X4
+	VBROADCASTSS X4, Y4
+	VMOVUPS      constants<>+0(SB), Y5
+	VPSLLVD      Y5, Y4, Y4
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VBROADCASTSS Tile_Alpha+0(AX), Y5
+	VMULPS       Y0, Y5, Y0
+	VMULPS       Y1, Y5, Y1
+	VMULPS       Y2, Y5, Y2
+	VMULPS       Y3, Y5, Y3
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y5
+	VADDPS       Y5, Y0, Y0
+	VADDPS       Y5, Y2, Y2
+	VMASKMOVPS   32(CX), Y4, Y5
+	VADDPS       Y5, Y1, Y1
+	VADDPS       Y5, Y3, Y3
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y5
+	VADDPS       Y0, Y5, Y0
+	VADDPS       Y1, Y5, Y1
+	VBROADCASTSS 4(CX), Y5
+	VADDPS       Y2, Y5, Y2
+	VADDPS       Y3, Y5, Y3
+
+skip7:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip8
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y5
+	VADDPS     Y5, Y0, Y0
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y5
+	VADDPS     Y5, Y2, Y2
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Y5
+	VMAXPS       Y0, Y5, Y0
+	VMAXPS       Y1, Y5, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMAXPS       Y3, Y5, Y3
+	VBROADCASTSS Tile_Hi+0(AX), Y5
+	VMINPS       Y0, Y5, Y0
+	VMINPS       Y1, Y5, Y1
+	VMINPS       Y2, Y5, Y2
+	VMINPS       Y3, Y5, Y3
+
+skip9:
+skip5:
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y4, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y4, 32(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles4AVX2(t *Tile)
-// Requires: AVX, AVX2, CMOV, MMX+
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
 TEXT ·intTiles4AVX2(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	MOVQ   Tile_K+0(AX), R8
-	MOVQ   Tile_ahead+0(AX), R9
-	MOVQ   Tile_aheadEnd+0(AX), R10
-	CMPQ   R8, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Y0
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Y1
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Y2
+	MOVQ    Tile_K+0(AX), R8
+	MOVQ    Tile_ahead+0(AX), R9
+	MOVQ    Tile_aheadEnd+0(AX), R10
+	CMPQ    R8, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R9)
@@ -4947,35 +5318,107 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Y0, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y1, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y2, (CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X3
+	VBROADCASTSS X3, Y3
+	VMOVUPS      constants<>+0(SB), Y4
+	VPSLLVD      Y4, Y3, Y3
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VBROADCASTSS Tile_Alpha+0(AX), Y4
+	VMULPS       Y0, Y4, Y0
+	VMULPS       Y1, Y4, Y1
+	VMULPS       Y2, Y4, Y2
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMASKMOVPS   (CX), Y3, Y4
+	VADDPS       Y4, Y0, Y0
+	VADDPS       Y4, Y1, Y1
+	VADDPS       Y4, Y2, Y2
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y4
+	VADDPS       Y0, Y4, Y0
+	VBROADCASTSS 4(CX), Y4
+	VADDPS       Y1, Y4, Y1
+	VBROADCASTSS 8(CX), Y4
+	VADDPS       Y2, Y4, Y2
+
+skip7:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip8
+	MOVQ       Tile_Residual+0(AX), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y0, Y0
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y2, Y2
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VBROADCASTSS Tile_Hi+0(AX), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+
+skip9:
+skip5:
+	MOVQ       Tile_C+0(AX), CX
+	VMASKMOVPS Y0, Y3, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y1, Y3, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y2, Y3, (CX)
 	VZEROUPPER
 	RET
 
 // func intTiles5AVX2(t *Tile)
-// Requires: AVX, AVX2, CMOV, MMX+
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
 TEXT ·intTiles5AVX2(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	MOVQ   Tile_K+0(AX), R8
-	MOVQ   Tile_ahead+0(AX), R9
-	MOVQ   Tile_aheadEnd+0(AX), R10
-	CMPQ   R8, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Y0
+	VMOVUPS 32(R8), Y1
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Y2
+	VMOVUPS 32(R8), Y3
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Y4
+	VMOVUPS 32(R8), Y5
+	MOVQ    Tile_K+0(AX), R8
+	MOVQ    Tile_ahead+0(AX), R9
+	MOVQ    Tile_aheadEnd+0(AX), R10
+	CMPQ    R8, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R9)
@@ -5099,38 +5542,134 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y4, (CX)
-	VMOVUPS Y5, 32(CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X6
+	VBROADCASTSS X6, Y6
+	VMOVUPS      constants<>+0(SB), Y7
+	VPSLLVD      Y7, Y6, Y6
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS Tile_Alpha+0(AX), Y7
+	VMULPS       Y0, Y7, Y0
+	VMULPS       Y1, Y7, Y1
+	VMULPS       Y2, Y7, Y2
+	VMULPS       Y3, Y7, Y3
+	VMULPS       Y4, Y7, Y4
+	VMULPS       Y5, Y7, Y5
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y7
+	VADDPS       Y7, Y0, Y0
+	VADDPS       Y7, Y2, Y2
+	VADDPS       Y7, Y4, Y4
+	VMASKMOVPS   32(CX), Y6, Y7
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y7, Y3, Y3
+	VADDPS       Y7, Y5, Y5
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y7
+	VADDPS       Y0, Y7, Y0
+	VADDPS       Y1, Y7, Y1
+	VBROADCASTSS 4(CX), Y7
+	VADDPS       Y2, Y7, Y2
+	VADDPS       Y3, Y7, Y3
+	VBROADCASTSS 8(CX), Y7
+	VADDPS       Y4, Y7, Y4
+	VADDPS       Y5, Y7, Y5
+
+skip7:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip8
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y7
+	VADDPS     Y7, Y0, Y0
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y7
+	VADDPS     Y7, Y2, Y2
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y7
+	VADDPS     Y7, Y4, Y4
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y5, Y5
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Y7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VBROADCASTSS Tile_Hi+0(AX), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
+
+skip9:
+skip5:
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y6, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y6, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y6, 32(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles6AVX2(t *Tile)
-// Requires: AVX, AVX2, CMOV, MMX+
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
 TEXT ·intTiles6AVX2(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Y0
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y2
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y3
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -5239,41 +5778,126 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Y0, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y1, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y3, (CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X4
+	VBROADCASTSS X4, Y4
+	VMOVUPS      constants<>+0(SB), Y5
+	VPSLLVD      Y5, Y4, Y4
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VBROADCASTSS Tile_Alpha+0(AX), Y5
+	VMULPS       Y0, Y5, Y0
+	VMULPS       Y1, Y5, Y1
+	VMULPS       Y2, Y5, Y2
+	VMULPS       Y3, Y5, Y3
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMASKMOVPS   (CX), Y4, Y5
+	VADDPS       Y5, Y0, Y0
+	VADDPS       Y5, Y1, Y1
+	VADDPS       Y5, Y2, Y2
+	VADDPS       Y5, Y3, Y3
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y5
+	VADDPS       Y0, Y5, Y0
+	VBROADCASTSS 4(CX), Y5
+	VADDPS       Y1, Y5, Y1
+	VBROADCASTSS 8(CX), Y5
+	VADDPS       Y2, Y5, Y2
+	VBROADCASTSS 12(CX), Y5
+	VADDPS       Y3, Y5, Y3
+
+skip7:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip8
+	MOVQ       Tile_Residual+0(AX), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y0, Y0
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y2, Y2
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Y5
+	VMAXPS       Y0, Y5, Y0
+	VMAXPS       Y1, Y5, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMAXPS       Y3, Y5, Y3
+	VBROADCASTSS Tile_Hi+0(AX), Y5
+	VMINPS       Y0, Y5, Y0
+	VMINPS       Y1, Y5, Y1
+	VMINPS       Y2, Y5, Y2
+	VMINPS       Y3, Y5, Y3
+
+skip9:
+skip5:
+	MOVQ       Tile_C+0(AX), CX
+	VMASKMOVPS Y0, Y4, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y1, Y4, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y2, Y4, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y3, Y4, (CX)
 	VZEROUPPER
 	RET
 
 // func intTiles7AVX2(t *Tile)
-// Requires: AVX, AVX2, CMOV, MMX+
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
 TEXT ·intTiles7AVX2(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Y0
+	VMOVUPS 32(R9), Y1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y2
+	VMOVUPS 32(R9), Y3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y4
+	VMOVUPS 32(R9), Y5
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y6
+	VMOVUPS 32(R9), Y7
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -5427,42 +6051,158 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y4, (CX)
-	VMOVUPS Y5, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y6, (CX)
-	VMOVUPS Y7, 32(CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X8
+	VBROADCASTSS X8, Y8
+	VMOVUPS      constants<>+0(SB), Y9
+	VPSLLVD      Y9, Y8, Y8
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VCVTDQ2PS    Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VBROADCASTSS Tile_Alpha+0(AX), Y9
+	VMULPS       Y0, Y9, Y0
+	VMULPS       Y1, Y9, Y1
+	VMULPS       Y2, Y9, Y2
+	VMULPS       Y3, Y9, Y3
+	VMULPS       Y4, Y9, Y4
+	VMULPS       Y5, Y9, Y5
+	VMULPS       Y6, Y9, Y6
+	VMULPS       Y7, Y9, Y7
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y9
+	VADDPS       Y9, Y0, Y0
+	VADDPS       Y9, Y2, Y2
+	VADDPS       Y9, Y4, Y4
+	VADDPS       Y9, Y6, Y6
+	VMASKMOVPS   32(CX), Y8, Y9
+	VADDPS       Y9, Y1, Y1
+	VADDPS       Y9, Y3, Y3
+	VADDPS       Y9, Y5, Y5
+	VADDPS       Y9, Y7, Y7
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y9
+	VADDPS       Y0, Y9, Y0
+	VADDPS       Y1, Y9, Y1
+	VBROADCASTSS 4(CX), Y9
+	VADDPS       Y2, Y9, Y2
+	VADDPS       Y3, Y9, Y3
+	VBROADCASTSS 8(CX), Y9
+	VADDPS       Y4, Y9, Y4
+	VADDPS       Y5, Y9, Y5
+	VBROADCASTSS 12(CX), Y9
+	VADDPS       Y6, Y9, Y6
+	VADDPS       Y7, Y9, Y7
+
+skip7:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip8
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y0, Y0
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y2, Y2
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y4, Y4
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y5, Y5
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y6, Y6
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y7, Y7
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Y9
+	VMAXPS       Y0, Y9, Y0
+	VMAXPS       Y1, Y9, Y1
+	VMAXPS       Y2, Y9, Y2
+	VMAXPS       Y3, Y9, Y3
+	VMAXPS       Y4, Y9, Y4
+	VMAXPS       Y5, Y9, Y5
+	VMAXPS       Y6, Y9, Y6
+	VMAXPS       Y7, Y9, Y7
+	VBROADCASTSS Tile_Hi+0(AX), Y9
+	VMINPS       Y0, Y9, Y0
+	VMINPS       Y1, Y9, Y1
+	VMINPS       Y2, Y9, Y2
+	VMINPS       Y3, Y9, Y3
+	VMINPS       Y4, Y9, Y4
+	VMINPS       Y5, Y9, Y5
+	VMINPS       Y6, Y9, Y6
+	VMINPS       Y7, Y9, Y7
+
+skip9:
+skip5:
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y8, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y8, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y8, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y8, 32(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles8AVX2(t *Tile)
-// Requires: AVX, AVX2, CMOV, MMX+
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
 TEXT ·intTiles8AVX2(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Y0
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y2
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y4
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -5586,45 +6326,143 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Y0, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y1, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y3, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y4, (CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X5
+	VBROADCASTSS X5, Y5
+	VMOVUPS      constants<>+0(SB), Y6
+	VPSLLVD      Y6, Y5, Y5
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VBROADCASTSS Tile_Alpha+0(AX), Y6
+	VMULPS       Y0, Y6, Y0
+	VMULPS       Y1, Y6, Y1
+	VMULPS       Y2, Y6, Y2
+	VMULPS       Y3, Y6, Y3
+	VMULPS       Y4, Y6, Y4
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMASKMOVPS   (CX), Y5, Y6
+	VADDPS       Y6, Y0, Y0
+	VADDPS       Y6, Y1, Y1
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y6, Y3, Y3
+	VADDPS       Y6, Y4, Y4
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y6
+	VADDPS       Y0, Y6, Y0
+	VBROADCASTSS 4(CX), Y6
+	VADDPS       Y1, Y6, Y1
+	VBROADCASTSS 8(CX), Y6
+	VADDPS       Y2, Y6, Y2
+	VBROADCASTSS 12(CX), Y6
+	VADDPS       Y3, Y6, Y3
+	VBROADCASTSS 16(CX), Y6
+	VADDPS       Y4, Y6, Y4
+
+skip7:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip8
+	MOVQ       Tile_Residual+0(AX), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y0, Y0
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y2, Y2
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y4, Y4
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Y6
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VBROADCASTSS Tile_Hi+0(AX), Y6
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+
+skip9:
+skip5:
+	MOVQ       Tile_C+0(AX), CX
+	VMASKMOVPS Y0, Y5, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y1, Y5, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y2, Y5, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y3, Y5, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y4, Y5, (CX)
 	VZEROUPPER
 	RET
 
 // func intTiles9AVX2(t *Tile)
-// Requires: AVX, AVX2, CMOV, MMX+
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
 TEXT ·intTiles9AVX2(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	VXORPS Y8, Y8, Y8
-	VXORPS Y9, Y9, Y9
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Y0
+	VMOVUPS 32(R9), Y1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y2
+	VMOVUPS 32(R9), Y3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y4
+	VMOVUPS 32(R9), Y5
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y6
+	VMOVUPS 32(R9), Y7
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y8
+	VMOVUPS 32(R9), Y9
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -5803,46 +6641,182 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y4, (CX)
-	VMOVUPS Y5, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y6, (CX)
-	VMOVUPS Y7, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y8, (CX)
-	VMOVUPS Y9, 32(CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X10
+	VBROADCASTSS X10, Y10
+	VMOVUPS      constants<>+0(SB), Y11
+	VPSLLVD      Y11, Y10, Y10
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VCVTDQ2PS    Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VBROADCASTSS Tile_Alpha+0(AX), Y11
+	VMULPS       Y0, Y11, Y0
+	VMULPS       Y1, Y11, Y1
+	VMULPS       Y2, Y11, Y2
+	VMULPS       Y3, Y11, Y3
+	VMULPS       Y4, Y11, Y4
+	VMULPS       Y5, Y11, Y5
+	VMULPS       Y6, Y11, Y6
+	VMULPS       Y7, Y11, Y7
+	VMULPS       Y8, Y11, Y8
+	VMULPS       Y9, Y11, Y9
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y11
+	VADDPS       Y11, Y0, Y0
+	VADDPS       Y11, Y2, Y2
+	VADDPS       Y11, Y4, Y4
+	VADDPS       Y11, Y6, Y6
+	VADDPS       Y11, Y8, Y8
+	VMASKMOVPS   32(CX), Y10, Y11
+	VADDPS       Y11, Y1, Y1
+	VADDPS       Y11, Y3, Y3
+	VADDPS       Y11, Y5, Y5
+	VADDPS       Y11, Y7, Y7
+	VADDPS       Y11, Y9, Y9
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y11
+	VADDPS       Y0, Y11, Y0
+	VADDPS       Y1, Y11, Y1
+	VBROADCASTSS 4(CX), Y11
+	VADDPS       Y2, Y11, Y2
+	VADDPS       Y3, Y11, Y3
+	VBROADCASTSS 8(CX), Y11
+	VADDPS       Y4, Y11, Y4
+	VADDPS       Y5, Y11, Y5
+	VBROADCASTSS 12(CX), Y11
+	VADDPS       Y6, Y11, Y6
+	VADDPS       Y7, Y11, Y7
+	VBROADCASTSS 16(CX), Y11
+	VADDPS       Y8, Y11, Y8
+	VADDPS       Y9, Y11, Y9
+
+skip7:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip8
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y0, Y0
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y2, Y2
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y4, Y4
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y5, Y5
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y6, Y6
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y7, Y7
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y8, Y8
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y9, Y9
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Y11
+	VMAXPS       Y0, Y11, Y0
+	VMAXPS       Y1, Y11, Y1
+	VMAXPS       Y2, Y11, Y2
+	VMAXPS       Y3, Y11, Y3
+	VMAXPS       Y4, Y11, Y4
+	VMAXPS       Y5, Y11, Y5
+	VMAXPS       Y6, Y11, Y6
+	VMAXPS       Y7, Y11, Y7
+	VMAXPS       Y8, Y11, Y8
+	VMAXPS       Y9, Y11, Y9
+	VBROADCASTSS Tile_Hi+0(AX), Y11
+	VMINPS       Y0, Y11, Y0
+	VMINPS       Y1, Y11, Y1
+	VMINPS       Y2, Y11, Y2
+	VMINPS       Y3, Y11, Y3
+	VMINPS       Y4, Y11, Y4
+	VMINPS       Y5, Y11, Y5
+	VMINPS       Y6, Y11, Y6
+	VMINPS       Y7, Y11, Y7
+	VMINPS       Y8, Y11, Y8
+	VMINPS       Y9, Y11, Y9
+
+skip9:
+skip5:
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y10, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y10, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y10, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y10, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y8, (CX)
+	VMASKMOVPS Y9, Y10, 32(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles10AVX2(t *Tile)
-// Requires: AVX, AVX2, CMOV, MMX+
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
 TEXT ·intTiles10AVX2(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Y0
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y2
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y4
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y5
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -5981,49 +6955,160 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Y0, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y1, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y3, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y4, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y5, (CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X6
+	VBROADCASTSS X6, Y6
+	VMOVUPS      constants<>+0(SB), Y7
+	VPSLLVD      Y7, Y6, Y6
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS Tile_Alpha+0(AX), Y7
+	VMULPS       Y0, Y7, Y0
+	VMULPS       Y1, Y7, Y1
+	VMULPS       Y2, Y7, Y2
+	VMULPS       Y3, Y7, Y3
+	VMULPS       Y4, Y7, Y4
+	VMULPS       Y5, Y7, Y5
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMASKMOVPS   (CX), Y6, Y7
+	VADDPS       Y7, Y0, Y0
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y7, Y2, Y2
+	VADDPS       Y7, Y3, Y3
+	VADDPS       Y7, Y4, Y4
+	VADDPS       Y7, Y5, Y5
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y7
+	VADDPS       Y0, Y7, Y0
+	VBROADCASTSS 4(CX), Y7
+	VADDPS       Y1, Y7, Y1
+	VBROADCASTSS 8(CX), Y7
+	VADDPS       Y2, Y7, Y2
+	VBROADCASTSS 12(CX), Y7
+	VADDPS       Y3, Y7, Y3
+	VBROADCASTSS 16(CX), Y7
+	VADDPS       Y4, Y7, Y4
+	VBROADCASTSS 20(CX), Y7
+	VADDPS       Y5, Y7, Y5
+
+skip7:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip8
+	MOVQ       Tile_Residual+0(AX), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y0, Y0
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y2, Y2
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y4, Y4
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y5, Y5
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Y7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VBROADCASTSS Tile_Hi+0(AX), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
+
+skip9:
+skip5:
+	MOVQ       Tile_C+0(AX), CX
+	VMASKMOVPS Y0, Y6, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y1, Y6, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y2, Y6, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y3, Y6, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y4, Y6, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y5, Y6, (CX)
 	VZEROUPPER
 	RET
 
 // func intTiles11AVX2(t *Tile)
-// Requires: AVX, AVX2, CMOV, MMX+
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
 TEXT ·intTiles11AVX2(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	VXORPS Y8, Y8, Y8
-	VXORPS Y9, Y9, Y9
-	VXORPS Y10, Y10, Y10
-	VXORPS Y11, Y11, Y11
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Y0
+	VMOVUPS 32(R9), Y1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y2
+	VMOVUPS 32(R9), Y3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y4
+	VMOVUPS 32(R9), Y5
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y6
+	VMOVUPS 32(R9), Y7
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y8
+	VMOVUPS 32(R9), Y9
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y10
+	VMOVUPS 32(R9), Y11
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -6227,24 +7312,166 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y4, (CX)
-	VMOVUPS Y5, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y6, (CX)
-	VMOVUPS Y7, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y8, (CX)
-	VMOVUPS Y9, 32(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Y10, (CX)
-	VMOVUPS Y11, 32(CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X12
+	VBROADCASTSS X12, Y12
+	VMOVUPS      constants<>+0(SB), Y13
+	VPSLLVD      Y13, Y12, Y12
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VCVTDQ2PS    Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VCVTDQ2PS    Y10, Y10
+	VCVTDQ2PS    Y11, Y11
+	VBROADCASTSS Tile_Alpha+0(AX), Y13
+	VMULPS       Y0, Y13, Y0
+	VMULPS       Y1, Y13, Y1
+	VMULPS       Y2, Y13, Y2
+	VMULPS       Y3, Y13, Y3
+	VMULPS       Y4, Y13, Y4
+	VMULPS       Y5, Y13, Y5
+	VMULPS       Y6, Y13, Y6
+	VMULPS       Y7, Y13, Y7
+	VMULPS       Y8, Y13, Y8
+	VMULPS       Y9, Y13, Y9
+	VMULPS       Y10, Y13, Y10
+	VMULPS       Y11, Y13, Y11
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y13
+	VADDPS       Y13, Y0, Y0
+	VADDPS       Y13, Y2, Y2
+	VADDPS       Y13, Y4, Y4
+	VADDPS       Y13, Y6, Y6
+	VADDPS       Y13, Y8, Y8
+	VADDPS       Y13, Y10, Y10
+	VMASKMOVPS   32(CX), Y12, Y13
+	VADDPS       Y13, Y1, Y1
+	VADDPS       Y13, Y3, Y3
+	VADDPS       Y13, Y5, Y5
+	VADDPS       Y13, Y7, Y7
+	VADDPS       Y13, Y9, Y9
+	VADDPS       Y13, Y11, Y11
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y13
+	VADDPS       Y0, Y13, Y0
+	VADDPS       Y1, Y13, Y1
+	VBROADCASTSS 4(CX), Y13
+	VADDPS       Y2, Y13, Y2
+	VADDPS       Y3, Y13, Y3
+	VBROADCASTSS 8(CX), Y13
+	VADDPS       Y4, Y13, Y4
+	VADDPS       Y5, Y13, Y5
+	VBROADCASTSS 12(CX), Y13
+	VADDPS       Y6, Y13, Y6
+	VADDPS       Y7, Y13, Y7
+	VBROADCASTSS 16(CX), Y13
+	VADDPS       Y8, Y13, Y8
+	VADDPS       Y9, Y13, Y9
+	VBROADCASTSS 20(CX), Y13
+	VADDPS       Y10, Y13, Y10
+	VADDPS       Y11, Y13, Y11
+
+skip7:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip8
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y0, Y0
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y2, Y2
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y4, Y4
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y5, Y5
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y6, Y6
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y7, Y7
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y8, Y8
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y9, Y9
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y10, Y10
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y11, Y11
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Y13
+	VMAXPS       Y0, Y13, Y0
+	VMAXPS       Y1, Y13, Y1
+	VMAXPS       Y2, Y13, Y2
+	VMAXPS       Y3, Y13, Y3
+	VMAXPS       Y4, Y13, Y4
+	VMAXPS       Y5, Y13, Y5
+	VMAXPS       Y6, Y13, Y6
+	VMAXPS       Y7, Y13, Y7
+	VMAXPS       Y8, Y13, Y8
+	VMAXPS       Y9, Y13, Y9
+	VMAXPS       Y10, Y13, Y10
+	VMAXPS       Y11, Y13, Y11
+	VBROADCASTSS Tile_Hi+0(AX), Y13
+	VMINPS       Y0, Y13, Y0
+	VMINPS       Y1, Y13, Y1
+	VMINPS       Y2, Y13, Y2
+	VMINPS       Y3, Y13, Y3
+	VMINPS       Y4, Y13, Y4
+	VMINPS       Y5, Y13, Y5
+	VMINPS       Y6, Y13, Y6
+	VMINPS       Y7, Y13, Y7
+	VMINPS       Y8, Y13, Y8
+	VMINPS       Y9, Y13, Y9
+	VMINPS       Y10, Y13, Y10
+	VMINPS       Y11, Y13, Y11
+
+skip9:
+skip5:
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y8, (CX)
+	VMASKMOVPS Y9, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y10, (CX)
+	VMASKMOVPS Y11, Y12, 32(CX)
 	VZEROUPPER
 	RET
 
@@ -6557,7 +7784,7 @@ skip3:
 
 loop9:
 	MOVQ         (R9), R12
-	VMOVUPS      (DI)(R12*4), Y2
+	VMASKMOVPS   (DI)(R12*4), Y0, Y2
 	VBROADCASTSS (R10), Y3
 	VFMADD231PS  Y2, Y3, Y1
 	ADDQ         $0x08, R9
@@ -6650,7 +7877,7 @@ skip3:
 
 loop9:
 	MOVQ         (R9), R12
-	VMOVUPS      (DI)(R12*4), Y2
+	VMASKMOVPS   (DI)(R12*4), Y0, Y2
 	VCMPPS       $0x03, Y2, Y1, Y3
 	VBROADCASTSS constants<>+40(SB), Y4
 	VMAXPS       Y1, Y2, Y5
@@ -8813,246 +10040,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func siLUAVX2(dst []float32, x []float32)
-// Requires: AVX, AVX2, BMI2, FMA3
-TEXT ·siLUAVX2(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ x_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
-	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
-	JLT  skip1
-
-loop2:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+228(SB), Y1
-	VBROADCASTSS constants<>+228(SB), Y3
-	VORPS        Y1, Y0, Y1
-	VORPS        Y3, Y2, Y4
-	VBROADCASTSS constants<>+48(SB), Y3
-	VBROADCASTSS constants<>+48(SB), Y5
-	VCMPPS       $0x11, Y3, Y1, Y3
-	VCMPPS       $0x11, Y5, Y4, Y6
-	VXORPS       Y5, Y5, Y5
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y3, Y5, Y1, Y1
-	VBLENDVPS    Y6, Y7, Y4, Y9
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+52(SB), Y10
-	VBROADCASTSS constants<>+56(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y11
-	VFMADD231PS  Y8, Y1, Y4
-	VFMADD231PS  Y11, Y9, Y10
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+52(SB), Y11
-	VSUBPS       Y8, Y4, Y4
-	VSUBPS       Y11, Y10, Y8
-	VMOVUPS      Y1, Y1
-	VMOVUPS      Y9, Y10
-	VBROADCASTSS constants<>+60(SB), Y9
-	VBROADCASTSS constants<>+60(SB), Y11
-	VFMADD231PS  Y9, Y4, Y1
-	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+64(SB), Y9
-	VBROADCASTSS constants<>+64(SB), Y11
-	VFMADD231PS  Y9, Y4, Y1
-	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+68(SB), Y12
-	VBROADCASTSS constants<>+72(SB), Y11
-	VBROADCASTSS constants<>+72(SB), Y13
-	VFMADD231PS  Y1, Y9, Y11
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+76(SB), Y9
-	VBROADCASTSS constants<>+76(SB), Y12
-	VFMADD231PS  Y1, Y11, Y9
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+80(SB), Y11
-	VBROADCASTSS constants<>+80(SB), Y13
-	VFMADD231PS  Y1, Y9, Y11
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+84(SB), Y9
-	VBROADCASTSS constants<>+84(SB), Y12
-	VFMADD231PS  Y1, Y11, Y9
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+88(SB), Y11
-	VBROADCASTSS constants<>+88(SB), Y13
-	VFMADD231PS  Y1, Y9, Y11
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+88(SB), Y9
-	VBROADCASTSS constants<>+88(SB), Y12
-	VFMADD231PS  Y1, Y11, Y9
-	VFMADD231PS  Y10, Y13, Y12
-	VCVTPS2DQ    Y4, Y1
-	VCVTPS2DQ    Y8, Y10
-	VPSRAD       $0x01, Y1, Y4
-	VPSRAD       $0x01, Y10, Y11
-	VBROADCASTSS constants<>+92(SB), Y8
-	VBROADCASTSS constants<>+92(SB), Y13
-	VPADDD       Y8, Y4, Y8
-	VPADDD       Y13, Y11, Y13
-	VPSLLD       $0x17, Y8, Y8
-	VPSLLD       $0x17, Y13, Y13
-	VMULPS       Y8, Y9, Y8
-	VMULPS       Y13, Y12, Y9
-	VPSUBD       Y4, Y1, Y1
-	VPSUBD       Y11, Y10, Y10
-	VBROADCASTSS constants<>+92(SB), Y4
-	VBROADCASTSS constants<>+92(SB), Y11
-	VPADDD       Y4, Y1, Y1
-	VPADDD       Y11, Y10, Y4
-	VPSLLD       $0x17, Y1, Y1
-	VPSLLD       $0x17, Y4, Y4
-	VMULPS       Y1, Y8, Y1
-	VMULPS       Y4, Y9, Y4
-	VBLENDVPS    Y3, Y5, Y1, Y1
-	VBLENDVPS    Y6, Y7, Y4, Y5
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y6
-	VXORPS       Y4, Y4, Y4
-	VXORPS       Y7, Y7, Y7
-	VCMPPS       $0x11, Y4, Y0, Y4
-	VCMPPS       $0x11, Y7, Y2, Y7
-	VBLENDVPS    Y4, Y1, Y3, Y4
-	VBLENDVPS    Y7, Y5, Y6, Y7
-	VADDPS       Y3, Y1, Y1
-	VADDPS       Y6, Y5, Y3
-	VDIVPS       Y1, Y4, Y1
-	VDIVPS       Y3, Y7, Y3
-	VMULPS       Y1, Y0, Y0
-	VMULPS       Y3, Y2, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop2
-
-skip1:
-	CMPQ DX, $0x00000008
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+228(SB), Y1
-	VORPS        Y1, Y0, Y1
-	VBROADCASTSS constants<>+48(SB), Y2
-	VCMPPS       $0x11, Y2, Y1, Y2
-	VXORPS       Y3, Y3, Y3
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+56(SB), Y5
-	VFMADD231PS  Y5, Y1, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
-	VSUBPS       Y5, Y4, Y4
-	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+60(SB), Y5
-	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+64(SB), Y5
-	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+68(SB), Y5
-	VBROADCASTSS constants<>+72(SB), Y6
-	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+76(SB), Y5
-	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+80(SB), Y6
-	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+84(SB), Y5
-	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+88(SB), Y6
-	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
-	VFMADD231PS  Y1, Y6, Y5
-	VCVTPS2DQ    Y4, Y1
-	VPSRAD       $0x01, Y1, Y4
-	VBROADCASTSS constants<>+92(SB), Y6
-	VPADDD       Y6, Y4, Y6
-	VPSLLD       $0x17, Y6, Y6
-	VMULPS       Y6, Y5, Y5
-	VPSUBD       Y4, Y1, Y1
-	VBROADCASTSS constants<>+92(SB), Y4
-	VPADDD       Y4, Y1, Y1
-	VPSLLD       $0x17, Y1, Y1
-	VMULPS       Y1, Y5, Y1
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
-	VXORPS       Y3, Y3, Y3
-	VCMPPS       $0x11, Y3, Y0, Y3
-	VBLENDVPS    Y3, Y1, Y2, Y3
-	VADDPS       Y2, Y1, Y1
-	VDIVPS       Y1, Y3, Y1
-	VMULPS       Y1, Y0, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	SUBQ         $0x00000008, DX
-	CMPQ         DX, $0x00000008
-	JGE          loop4
-
-skip3:
-	TESTQ        DX, DX
-	JEQ          skip5
-	MOVQ         $-1, SI
-	BZHIQ        DX, SI, SI
-	VMOVD        SI, X0
-	VBROADCASTSS X0, Y0
-	VMOVUPS      constants<>+0(SB), Y1
-	VPSLLVD      Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
-	VORPS        Y2, Y1, Y2
-	VBROADCASTSS constants<>+48(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y3
-	VXORPS       Y4, Y4, Y4
-	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+56(SB), Y6
-	VFMADD231PS  Y6, Y2, Y5
-	VBROADCASTSS constants<>+52(SB), Y6
-	VSUBPS       Y6, Y5, Y5
-	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+60(SB), Y6
-	VFMADD231PS  Y6, Y5, Y2
-	VBROADCASTSS constants<>+64(SB), Y6
-	VFMADD231PS  Y6, Y5, Y2
-	VBROADCASTSS constants<>+68(SB), Y6
-	VBROADCASTSS constants<>+72(SB), Y7
-	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+76(SB), Y6
-	VFMADD231PS  Y2, Y7, Y6
-	VBROADCASTSS constants<>+80(SB), Y7
-	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+84(SB), Y6
-	VFMADD231PS  Y2, Y7, Y6
-	VBROADCASTSS constants<>+88(SB), Y7
-	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+88(SB), Y6
-	VFMADD231PS  Y2, Y7, Y6
-	VCVTPS2DQ    Y5, Y2
-	VPSRAD       $0x01, Y2, Y5
-	VBROADCASTSS constants<>+92(SB), Y7
-	VPADDD       Y7, Y5, Y7
-	VPSLLD       $0x17, Y7, Y7
-	VMULPS       Y7, Y6, Y6
-	VPSUBD       Y5, Y2, Y2
-	VBROADCASTSS constants<>+92(SB), Y5
-	VPADDD       Y5, Y2, Y2
-	VPSLLD       $0x17, Y2, Y2
-	VMULPS       Y2, Y6, Y2
-	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
-	VXORPS       Y4, Y4, Y4
-	VCMPPS       $0x11, Y4, Y1, Y4
-	VBLENDVPS    Y4, Y2, Y3, Y4
-	VADDPS       Y3, Y2, Y2
-	VDIVPS       Y2, Y4, Y2
-	VMULPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
-
-skip5:
-	VZEROUPPER
-	RET
-
 // func sinAVX2(dst []float32, x []float32)
 // Requires: AVX, AVX2, BMI2, FMA3
 TEXT ·sinAVX2(SB), NOSPLIT, $0-48
@@ -9880,6 +10867,90 @@ skip3:
 	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
 
 skip5:
+	VZEROUPPER
+	RET
+
+// func fillAVX2(dst []float32, a float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·fillAVX2(SB), NOSPLIT, $0-28
+	MOVQ         dst_base+0(FP), AX
+	VBROADCASTSS a+24(FP), Y0
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         $0x00000000, DX
+	CMPQ         CX, $0x00000008
+	JLT          skip1
+
+loop2:
+	VMOVUPS Y0, (AX)(DX*4)
+	ADDQ    $0x00000008, DX
+	SUBQ    $0x00000008, CX
+	CMPQ    CX, $0x00000008
+	JGE     loop2
+
+skip1:
+	TESTQ        CX, CX
+	JEQ          skip3
+	MOVQ         $-1, BX
+	BZHIQ        CX, BX, BX
+	VMOVD        BX, X1
+	VBROADCASTSS X1, Y1
+	VMOVUPS      constants<>+0(SB), Y2
+	VPSLLVD      Y2, Y1, Y1
+	VMASKMOVPS   Y0, Y1, (AX)(DX*4)
+
+skip3:
+	VZEROUPPER
+	RET
+
+// func rotateAVX2(dst []float32, x []float32, y []float32, cos []float32, sin []float32, sign uint32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·rotateAVX2(SB), NOSPLIT, $0-124
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         y_base+48(FP), DX
+	MOVQ         cos_base+72(FP), BX
+	MOVQ         sin_base+96(FP), SI
+	VBROADCASTSS sign+120(FP), Y0
+	MOVQ         dst_len+8(FP), DI
+	MOVQ         $0x00000000, R8
+	CMPQ         DI, $0x00000008
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(R8*4), Y1
+	VMOVUPS (BX)(R8*4), Y2
+	VMULPS  Y2, Y1, Y1
+	VMOVUPS (DX)(R8*4), Y2
+	VXORPS  Y0, Y2, Y2
+	VMOVUPS (SI)(R8*4), Y3
+	VMULPS  Y3, Y2, Y2
+	VADDPS  Y2, Y1, Y1
+	VMOVUPS Y1, (AX)(R8*4)
+	ADDQ    $0x00000008, R8
+	SUBQ    $0x00000008, DI
+	CMPQ    DI, $0x00000008
+	JGE     loop2
+
+skip1:
+	TESTQ        DI, DI
+	JEQ          skip3
+	MOVQ         $-1, R9
+	BZHIQ        DI, R9, R9
+	VMOVD        R9, X1
+	VBROADCASTSS X1, Y1
+	VMOVUPS      constants<>+0(SB), Y2
+	VPSLLVD      Y2, Y1, Y1
+	VMASKMOVPS   (CX)(R8*4), Y1, Y2
+	VMASKMOVPS   (BX)(R8*4), Y1, Y3
+	VMULPS       Y3, Y2, Y2
+	VMASKMOVPS   (DX)(R8*4), Y1, Y3
+	VXORPS       Y0, Y3, Y0
+	VMASKMOVPS   (SI)(R8*4), Y1, Y3
+	VMULPS       Y3, Y0, Y0
+	VADDPS       Y0, Y2, Y0
+	VMASKMOVPS   Y0, Y1, (AX)(R8*4)
+
+skip3:
 	VZEROUPPER
 	RET
 
@@ -13054,6 +14125,64 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func roundBFloat16AVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2
+TEXT ·roundBFloat16AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000008
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VPSRLD       $0x10, Y0, Y1
+	VBROADCASTSS constants<>+396(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VBROADCASTSS constants<>+400(SB), Y2
+	VPADDD       Y2, Y0, Y2
+	VPADDD       Y1, Y2, Y1
+	VCMPPS       $0x03, Y0, Y0, Y2
+	VBROADCASTSS constants<>+404(SB), Y3
+	VORPS        Y3, Y0, Y0
+	VBLENDVPS    Y2, Y0, Y1, Y0
+	VPSRLD       $0x10, Y0, Y0
+	VPSLLD       $0x10, Y0, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func roundFloat16AVX2(dst []float32, x []float32)
+// Requires: AVX, F16C
+TEXT ·roundFloat16AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000008
+	JLT  skip1
+
+loop2:
+	VMOVUPS   (CX)(BX*4), Y0
+	VCVTPS2PH $0x00, Y0, X0
+	VCVTPH2PS X0, Y0
+	VMOVUPS   Y0, (AX)(BX*4)
+	ADDQ      $0x00000008, BX
+	SUBQ      $0x00000008, DX
+	CMPQ      DX, $0x00000008
+	JGE       loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func fromInt32AVX2(dst []float32, x []int32)
 // Requires: AVX
 TEXT ·fromInt32AVX2(SB), NOSPLIT, $0-48
@@ -13140,6 +14269,55 @@ loop2:
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
 	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func fromNibblesAVX2(dst []float32, x []byte, scales []float32, zeros []float32, block int)
+// Requires: AVX, AVX2
+TEXT ·fromNibblesAVX2(SB), NOSPLIT, $0-104
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         scales_base+48(FP), DX
+	MOVQ         zeros_base+72(FP), BX
+	MOVQ         dst_len+8(FP), SI
+	VMOVUPS      constants<>+412(SB), Y0
+	VBROADCASTSS constants<>+444(SB), Y1
+	CMPQ         SI, $0x00000001
+	JLT          skip1
+
+loop2:
+	VBROADCASTSS (DX), Y2
+	VBROADCASTSS (BX), Y3
+	MOVQ         block+96(FP), DI
+	SUBQ         DI, SI
+	INCQ         SI
+	CMPQ         DI, $0x00000008
+	JLT          skip3
+
+loop4:
+	VMOVD      (CX), X4
+	VPUNPCKLBW X4, X4, X4
+	VPMOVZXBD  X4, Y4
+	VPSRLVD    Y0, Y4, Y4
+	VANDPS     Y1, Y4, Y4
+	VCVTDQ2PS  Y4, Y4
+	VSUBPS     Y3, Y4, Y4
+	VMULPS     Y2, Y4, Y4
+	VMOVUPS    Y4, (AX)
+	ADDQ       $0x04, CX
+	ADDQ       $0x20, AX
+	SUBQ       $0x00000008, DI
+	CMPQ       DI, $0x00000008
+	JGE        loop4
+
+skip3:
+	ADDQ $0x04, DX
+	ADDQ $0x04, BX
+	SUBQ $0x00000001, SI
+	CMPQ SI, $0x00000001
+	JGE  loop2
 
 skip1:
 	VZEROUPPER

@@ -177,7 +177,24 @@ DATA constants<>+680(SB)/4, $0x00000001
 DATA constants<>+684(SB)/4, $0x00007fff
 DATA constants<>+688(SB)/4, $0x00400000
 DATA constants<>+692(SB)/4, $0x437f0000
-GLOBL constants<>(SB), RODATA|NOPTR, $696
+DATA constants<>+696(SB)/4, $0x00000000
+DATA constants<>+700(SB)/4, $0x00000004
+DATA constants<>+704(SB)/4, $0x00000000
+DATA constants<>+708(SB)/4, $0x00000004
+DATA constants<>+712(SB)/4, $0x00000000
+DATA constants<>+716(SB)/4, $0x00000004
+DATA constants<>+720(SB)/4, $0x00000000
+DATA constants<>+724(SB)/4, $0x00000004
+DATA constants<>+728(SB)/4, $0x00000000
+DATA constants<>+732(SB)/4, $0x00000004
+DATA constants<>+736(SB)/4, $0x00000000
+DATA constants<>+740(SB)/4, $0x00000004
+DATA constants<>+744(SB)/4, $0x00000000
+DATA constants<>+748(SB)/4, $0x00000004
+DATA constants<>+752(SB)/4, $0x00000000
+DATA constants<>+756(SB)/4, $0x00000004
+DATA constants<>+760(SB)/4, $0x0000000f
+GLOBL constants<>(SB), RODATA|NOPTR, $764
 
 // func tiles0AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
@@ -283,10 +300,12 @@ skip9:
 	VADDPS    Z1, Z0, Z0
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z1, Z1, Z1
-	VMAXPS Z0, Z1, Z0
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z1
+	VMAXPS       Z0, Z1, Z0
+	VBROADCASTSS Tile_Hi+0(AX), Z1
+	VMINPS       Z0, Z1, Z0
 
 skip11:
 	MOVQ    Tile_C+0(AX), AX
@@ -423,11 +442,14 @@ skip9:
 	VADDPS    Z2, Z1, Z1
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z2, Z2, Z2
-	VMAXPS Z0, Z2, Z0
-	VMAXPS Z1, Z2, Z1
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMAXPS       Z1, Z2, Z1
+	VBROADCASTSS Tile_Hi+0(AX), Z2
+	VMINPS       Z0, Z2, Z0
+	VMINPS       Z1, Z2, Z1
 
 skip11:
 	MOVQ    Tile_C+0(AX), AX
@@ -584,12 +606,16 @@ skip9:
 	VADDPS    Z3, Z2, Z2
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z3, Z3, Z3
-	VMAXPS Z0, Z3, Z0
-	VMAXPS Z1, Z3, Z1
-	VMAXPS Z2, Z3, Z2
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z3
+	VMAXPS       Z0, Z3, Z0
+	VMAXPS       Z1, Z3, Z1
+	VMAXPS       Z2, Z3, Z2
+	VBROADCASTSS Tile_Hi+0(AX), Z3
+	VMINPS       Z0, Z3, Z0
+	VMINPS       Z1, Z3, Z1
+	VMINPS       Z2, Z3, Z2
 
 skip11:
 	MOVQ    Tile_C+0(AX), AX
@@ -766,13 +792,18 @@ skip9:
 	VADDPS    Z4, Z3, Z3
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z4, Z4, Z4
-	VMAXPS Z0, Z4, Z0
-	VMAXPS Z1, Z4, Z1
-	VMAXPS Z2, Z4, Z2
-	VMAXPS Z3, Z4, Z3
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS Tile_Hi+0(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
 
 skip11:
 	MOVQ    Tile_C+0(AX), AX
@@ -917,11 +948,14 @@ skip9:
 	VADDPS    Z2, Z1, Z1
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z2, Z2, Z2
-	VMAXPS Z0, Z2, Z0
-	VMAXPS Z1, Z2, Z1
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMAXPS       Z1, Z2, Z1
+	VBROADCASTSS Tile_Hi+0(AX), Z2
+	VMINPS       Z0, Z2, Z0
+	VMINPS       Z1, Z2, Z1
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -1094,13 +1128,18 @@ skip9:
 	VADDPS    Z4, Z3, Z3
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z4, Z4, Z4
-	VMAXPS Z0, Z4, Z0
-	VMAXPS Z1, Z4, Z1
-	VMAXPS Z2, Z4, Z2
-	VMAXPS Z3, Z4, Z3
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS Tile_Hi+0(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -1307,15 +1346,22 @@ skip9:
 	VADDPS    Z6, Z5, Z5
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z6, Z6, Z6
-	VMAXPS Z0, Z6, Z0
-	VMAXPS Z1, Z6, Z1
-	VMAXPS Z2, Z6, Z2
-	VMAXPS Z3, Z6, Z3
-	VMAXPS Z4, Z6, Z4
-	VMAXPS Z5, Z6, Z5
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z6
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VBROADCASTSS Tile_Hi+0(AX), Z6
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -1556,17 +1602,26 @@ skip9:
 	VADDPS    Z8, Z7, Z7
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z8, Z8, Z8
-	VMAXPS Z0, Z8, Z0
-	VMAXPS Z1, Z8, Z1
-	VMAXPS Z2, Z8, Z2
-	VMAXPS Z3, Z8, Z3
-	VMAXPS Z4, Z8, Z4
-	VMAXPS Z5, Z8, Z5
-	VMAXPS Z6, Z8, Z6
-	VMAXPS Z7, Z8, Z7
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	VBROADCASTSS Tile_Hi+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -1741,12 +1796,16 @@ skip9:
 	VADDPS    Z3, Z2, Z2
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z3, Z3, Z3
-	VMAXPS Z0, Z3, Z0
-	VMAXPS Z1, Z3, Z1
-	VMAXPS Z2, Z3, Z2
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z3
+	VMAXPS       Z0, Z3, Z0
+	VMAXPS       Z1, Z3, Z1
+	VMAXPS       Z2, Z3, Z2
+	VBROADCASTSS Tile_Hi+0(AX), Z3
+	VMINPS       Z0, Z3, Z0
+	VMINPS       Z1, Z3, Z1
+	VMINPS       Z2, Z3, Z2
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -1955,15 +2014,22 @@ skip9:
 	VADDPS    Z6, Z5, Z5
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z6, Z6, Z6
-	VMAXPS Z0, Z6, Z0
-	VMAXPS Z1, Z6, Z1
-	VMAXPS Z2, Z6, Z2
-	VMAXPS Z3, Z6, Z3
-	VMAXPS Z4, Z6, Z4
-	VMAXPS Z5, Z6, Z5
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z6
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VBROADCASTSS Tile_Hi+0(AX), Z6
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -2220,18 +2286,28 @@ skip9:
 	VADDPS    Z9, Z8, Z8
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z9, Z9, Z9
-	VMAXPS Z0, Z9, Z0
-	VMAXPS Z1, Z9, Z1
-	VMAXPS Z2, Z9, Z2
-	VMAXPS Z3, Z9, Z3
-	VMAXPS Z4, Z9, Z4
-	VMAXPS Z5, Z9, Z5
-	VMAXPS Z6, Z9, Z6
-	VMAXPS Z7, Z9, Z7
-	VMAXPS Z8, Z9, Z8
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z9
+	VMAXPS       Z0, Z9, Z0
+	VMAXPS       Z1, Z9, Z1
+	VMAXPS       Z2, Z9, Z2
+	VMAXPS       Z3, Z9, Z3
+	VMAXPS       Z4, Z9, Z4
+	VMAXPS       Z5, Z9, Z5
+	VMAXPS       Z6, Z9, Z6
+	VMAXPS       Z7, Z9, Z7
+	VMAXPS       Z8, Z9, Z8
+	VBROADCASTSS Tile_Hi+0(AX), Z9
+	VMINPS       Z0, Z9, Z0
+	VMINPS       Z1, Z9, Z1
+	VMINPS       Z2, Z9, Z2
+	VMINPS       Z3, Z9, Z3
+	VMINPS       Z4, Z9, Z4
+	VMINPS       Z5, Z9, Z5
+	VMINPS       Z6, Z9, Z6
+	VMINPS       Z7, Z9, Z7
+	VMINPS       Z8, Z9, Z8
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -2536,21 +2612,34 @@ skip9:
 	VADDPS    Z12, Z11, Z11
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z12, Z12, Z12
-	VMAXPS Z0, Z12, Z0
-	VMAXPS Z1, Z12, Z1
-	VMAXPS Z2, Z12, Z2
-	VMAXPS Z3, Z12, Z3
-	VMAXPS Z4, Z12, Z4
-	VMAXPS Z5, Z12, Z5
-	VMAXPS Z6, Z12, Z6
-	VMAXPS Z7, Z12, Z7
-	VMAXPS Z8, Z12, Z8
-	VMAXPS Z9, Z12, Z9
-	VMAXPS Z10, Z12, Z10
-	VMAXPS Z11, Z12, Z11
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VBROADCASTSS Tile_Hi+0(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -2762,13 +2851,18 @@ skip9:
 	VADDPS    Z4, Z3, Z3
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z4, Z4, Z4
-	VMAXPS Z0, Z4, Z0
-	VMAXPS Z1, Z4, Z1
-	VMAXPS Z2, Z4, Z2
-	VMAXPS Z3, Z4, Z3
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS Tile_Hi+0(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -3020,17 +3114,26 @@ skip9:
 	VADDPS    Z8, Z7, Z7
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z8, Z8, Z8
-	VMAXPS Z0, Z8, Z0
-	VMAXPS Z1, Z8, Z1
-	VMAXPS Z2, Z8, Z2
-	VMAXPS Z3, Z8, Z3
-	VMAXPS Z4, Z8, Z4
-	VMAXPS Z5, Z8, Z5
-	VMAXPS Z6, Z8, Z6
-	VMAXPS Z7, Z8, Z7
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	VBROADCASTSS Tile_Hi+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -3344,21 +3447,34 @@ skip9:
 	VADDPS    Z12, Z11, Z11
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z12, Z12, Z12
-	VMAXPS Z0, Z12, Z0
-	VMAXPS Z1, Z12, Z1
-	VMAXPS Z2, Z12, Z2
-	VMAXPS Z3, Z12, Z3
-	VMAXPS Z4, Z12, Z4
-	VMAXPS Z5, Z12, Z5
-	VMAXPS Z6, Z12, Z6
-	VMAXPS Z7, Z12, Z7
-	VMAXPS Z8, Z12, Z8
-	VMAXPS Z9, Z12, Z9
-	VMAXPS Z10, Z12, Z10
-	VMAXPS Z11, Z12, Z11
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VBROADCASTSS Tile_Hi+0(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -3734,25 +3850,42 @@ skip9:
 	VADDPS    Z16, Z15, Z15
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z16, Z16, Z16
-	VMAXPS Z0, Z16, Z0
-	VMAXPS Z1, Z16, Z1
-	VMAXPS Z2, Z16, Z2
-	VMAXPS Z3, Z16, Z3
-	VMAXPS Z4, Z16, Z4
-	VMAXPS Z5, Z16, Z5
-	VMAXPS Z6, Z16, Z6
-	VMAXPS Z7, Z16, Z7
-	VMAXPS Z8, Z16, Z8
-	VMAXPS Z9, Z16, Z9
-	VMAXPS Z10, Z16, Z10
-	VMAXPS Z11, Z16, Z11
-	VMAXPS Z12, Z16, Z12
-	VMAXPS Z13, Z16, Z13
-	VMAXPS Z14, Z16, Z14
-	VMAXPS Z15, Z16, Z15
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z16
+	VMAXPS       Z0, Z16, Z0
+	VMAXPS       Z1, Z16, Z1
+	VMAXPS       Z2, Z16, Z2
+	VMAXPS       Z3, Z16, Z3
+	VMAXPS       Z4, Z16, Z4
+	VMAXPS       Z5, Z16, Z5
+	VMAXPS       Z6, Z16, Z6
+	VMAXPS       Z7, Z16, Z7
+	VMAXPS       Z8, Z16, Z8
+	VMAXPS       Z9, Z16, Z9
+	VMAXPS       Z10, Z16, Z10
+	VMAXPS       Z11, Z16, Z11
+	VMAXPS       Z12, Z16, Z12
+	VMAXPS       Z13, Z16, Z13
+	VMAXPS       Z14, Z16, Z14
+	VMAXPS       Z15, Z16, Z15
+	VBROADCASTSS Tile_Hi+0(AX), Z16
+	VMINPS       Z0, Z16, Z0
+	VMINPS       Z1, Z16, Z1
+	VMINPS       Z2, Z16, Z2
+	VMINPS       Z3, Z16, Z3
+	VMINPS       Z4, Z16, Z4
+	VMINPS       Z5, Z16, Z5
+	VMINPS       Z6, Z16, Z6
+	VMINPS       Z7, Z16, Z7
+	VMINPS       Z8, Z16, Z8
+	VMINPS       Z9, Z16, Z9
+	VMINPS       Z10, Z16, Z10
+	VMINPS       Z11, Z16, Z11
+	VMINPS       Z12, Z16, Z12
+	VMINPS       Z13, Z16, Z13
+	VMINPS       Z14, Z16, Z14
+	VMINPS       Z15, Z16, Z15
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -3994,14 +4127,20 @@ skip9:
 	VADDPS    Z5, Z4, Z4
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z5, Z5, Z5
-	VMAXPS Z0, Z5, Z0
-	VMAXPS Z1, Z5, Z1
-	VMAXPS Z2, Z5, Z2
-	VMAXPS Z3, Z5, Z3
-	VMAXPS Z4, Z5, Z4
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z5
+	VMAXPS       Z0, Z5, Z0
+	VMAXPS       Z1, Z5, Z1
+	VMAXPS       Z2, Z5, Z2
+	VMAXPS       Z3, Z5, Z3
+	VMAXPS       Z4, Z5, Z4
+	VBROADCASTSS Tile_Hi+0(AX), Z5
+	VMINPS       Z0, Z5, Z0
+	VMINPS       Z1, Z5, Z1
+	VMINPS       Z2, Z5, Z2
+	VMINPS       Z3, Z5, Z3
+	VMINPS       Z4, Z5, Z4
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -4289,19 +4428,30 @@ skip9:
 	VADDPS    Z10, Z9, Z9
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z10, Z10, Z10
-	VMAXPS Z0, Z10, Z0
-	VMAXPS Z1, Z10, Z1
-	VMAXPS Z2, Z10, Z2
-	VMAXPS Z3, Z10, Z3
-	VMAXPS Z4, Z10, Z4
-	VMAXPS Z5, Z10, Z5
-	VMAXPS Z6, Z10, Z6
-	VMAXPS Z7, Z10, Z7
-	VMAXPS Z8, Z10, Z8
-	VMAXPS Z9, Z10, Z9
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z10
+	VMAXPS       Z0, Z10, Z0
+	VMAXPS       Z1, Z10, Z1
+	VMAXPS       Z2, Z10, Z2
+	VMAXPS       Z3, Z10, Z3
+	VMAXPS       Z4, Z10, Z4
+	VMAXPS       Z5, Z10, Z5
+	VMAXPS       Z6, Z10, Z6
+	VMAXPS       Z7, Z10, Z7
+	VMAXPS       Z8, Z10, Z8
+	VMAXPS       Z9, Z10, Z9
+	VBROADCASTSS Tile_Hi+0(AX), Z10
+	VMINPS       Z0, Z10, Z0
+	VMINPS       Z1, Z10, Z1
+	VMINPS       Z2, Z10, Z2
+	VMINPS       Z3, Z10, Z3
+	VMINPS       Z4, Z10, Z4
+	VMINPS       Z5, Z10, Z5
+	VMINPS       Z6, Z10, Z6
+	VMINPS       Z7, Z10, Z7
+	VMINPS       Z8, Z10, Z8
+	VMINPS       Z9, Z10, Z9
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -4665,24 +4815,40 @@ skip9:
 	VADDPS    Z15, Z14, Z14
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z15, Z15, Z15
-	VMAXPS Z0, Z15, Z0
-	VMAXPS Z1, Z15, Z1
-	VMAXPS Z2, Z15, Z2
-	VMAXPS Z3, Z15, Z3
-	VMAXPS Z4, Z15, Z4
-	VMAXPS Z5, Z15, Z5
-	VMAXPS Z6, Z15, Z6
-	VMAXPS Z7, Z15, Z7
-	VMAXPS Z8, Z15, Z8
-	VMAXPS Z9, Z15, Z9
-	VMAXPS Z10, Z15, Z10
-	VMAXPS Z11, Z15, Z11
-	VMAXPS Z12, Z15, Z12
-	VMAXPS Z13, Z15, Z13
-	VMAXPS Z14, Z15, Z14
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z15
+	VMAXPS       Z0, Z15, Z0
+	VMAXPS       Z1, Z15, Z1
+	VMAXPS       Z2, Z15, Z2
+	VMAXPS       Z3, Z15, Z3
+	VMAXPS       Z4, Z15, Z4
+	VMAXPS       Z5, Z15, Z5
+	VMAXPS       Z6, Z15, Z6
+	VMAXPS       Z7, Z15, Z7
+	VMAXPS       Z8, Z15, Z8
+	VMAXPS       Z9, Z15, Z9
+	VMAXPS       Z10, Z15, Z10
+	VMAXPS       Z11, Z15, Z11
+	VMAXPS       Z12, Z15, Z12
+	VMAXPS       Z13, Z15, Z13
+	VMAXPS       Z14, Z15, Z14
+	VBROADCASTSS Tile_Hi+0(AX), Z15
+	VMINPS       Z0, Z15, Z0
+	VMINPS       Z1, Z15, Z1
+	VMINPS       Z2, Z15, Z2
+	VMINPS       Z3, Z15, Z3
+	VMINPS       Z4, Z15, Z4
+	VMINPS       Z5, Z15, Z5
+	VMINPS       Z6, Z15, Z6
+	VMINPS       Z7, Z15, Z7
+	VMINPS       Z8, Z15, Z8
+	VMINPS       Z9, Z15, Z9
+	VMINPS       Z10, Z15, Z10
+	VMINPS       Z11, Z15, Z11
+	VMINPS       Z12, Z15, Z12
+	VMINPS       Z13, Z15, Z13
+	VMINPS       Z14, Z15, Z14
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -5122,29 +5288,50 @@ skip9:
 	VADDPS    Z20, Z19, Z19
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z20, Z20, Z20
-	VMAXPS Z0, Z20, Z0
-	VMAXPS Z1, Z20, Z1
-	VMAXPS Z2, Z20, Z2
-	VMAXPS Z3, Z20, Z3
-	VMAXPS Z4, Z20, Z4
-	VMAXPS Z5, Z20, Z5
-	VMAXPS Z6, Z20, Z6
-	VMAXPS Z7, Z20, Z7
-	VMAXPS Z8, Z20, Z8
-	VMAXPS Z9, Z20, Z9
-	VMAXPS Z10, Z20, Z10
-	VMAXPS Z11, Z20, Z11
-	VMAXPS Z12, Z20, Z12
-	VMAXPS Z13, Z20, Z13
-	VMAXPS Z14, Z20, Z14
-	VMAXPS Z15, Z20, Z15
-	VMAXPS Z16, Z20, Z16
-	VMAXPS Z17, Z20, Z17
-	VMAXPS Z18, Z20, Z18
-	VMAXPS Z19, Z20, Z19
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z20
+	VMAXPS       Z0, Z20, Z0
+	VMAXPS       Z1, Z20, Z1
+	VMAXPS       Z2, Z20, Z2
+	VMAXPS       Z3, Z20, Z3
+	VMAXPS       Z4, Z20, Z4
+	VMAXPS       Z5, Z20, Z5
+	VMAXPS       Z6, Z20, Z6
+	VMAXPS       Z7, Z20, Z7
+	VMAXPS       Z8, Z20, Z8
+	VMAXPS       Z9, Z20, Z9
+	VMAXPS       Z10, Z20, Z10
+	VMAXPS       Z11, Z20, Z11
+	VMAXPS       Z12, Z20, Z12
+	VMAXPS       Z13, Z20, Z13
+	VMAXPS       Z14, Z20, Z14
+	VMAXPS       Z15, Z20, Z15
+	VMAXPS       Z16, Z20, Z16
+	VMAXPS       Z17, Z20, Z17
+	VMAXPS       Z18, Z20, Z18
+	VMAXPS       Z19, Z20, Z19
+	VBROADCASTSS Tile_Hi+0(AX), Z20
+	VMINPS       Z0, Z20, Z0
+	VMINPS       Z1, Z20, Z1
+	VMINPS       Z2, Z20, Z2
+	VMINPS       Z3, Z20, Z3
+	VMINPS       Z4, Z20, Z4
+	VMINPS       Z5, Z20, Z5
+	VMINPS       Z6, Z20, Z6
+	VMINPS       Z7, Z20, Z7
+	VMINPS       Z8, Z20, Z8
+	VMINPS       Z9, Z20, Z9
+	VMINPS       Z10, Z20, Z10
+	VMINPS       Z11, Z20, Z11
+	VMINPS       Z12, Z20, Z12
+	VMINPS       Z13, Z20, Z13
+	VMINPS       Z14, Z20, Z14
+	VMINPS       Z15, Z20, Z15
+	VMINPS       Z16, Z20, Z16
+	VMINPS       Z17, Z20, Z17
+	VMINPS       Z18, Z20, Z18
+	VMINPS       Z19, Z20, Z19
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -5416,15 +5603,22 @@ skip9:
 	VADDPS    Z6, Z5, Z5
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z6, Z6, Z6
-	VMAXPS Z0, Z6, Z0
-	VMAXPS Z1, Z6, Z1
-	VMAXPS Z2, Z6, Z2
-	VMAXPS Z3, Z6, Z3
-	VMAXPS Z4, Z6, Z4
-	VMAXPS Z5, Z6, Z5
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z6
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VBROADCASTSS Tile_Hi+0(AX), Z6
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -5748,21 +5942,34 @@ skip9:
 	VADDPS    Z12, Z11, Z11
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z12, Z12, Z12
-	VMAXPS Z0, Z12, Z0
-	VMAXPS Z1, Z12, Z1
-	VMAXPS Z2, Z12, Z2
-	VMAXPS Z3, Z12, Z3
-	VMAXPS Z4, Z12, Z4
-	VMAXPS Z5, Z12, Z5
-	VMAXPS Z6, Z12, Z6
-	VMAXPS Z7, Z12, Z7
-	VMAXPS Z8, Z12, Z8
-	VMAXPS Z9, Z12, Z9
-	VMAXPS Z10, Z12, Z10
-	VMAXPS Z11, Z12, Z11
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VBROADCASTSS Tile_Hi+0(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -6176,27 +6383,46 @@ skip9:
 	VADDPS    Z18, Z17, Z17
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z18, Z18, Z18
-	VMAXPS Z0, Z18, Z0
-	VMAXPS Z1, Z18, Z1
-	VMAXPS Z2, Z18, Z2
-	VMAXPS Z3, Z18, Z3
-	VMAXPS Z4, Z18, Z4
-	VMAXPS Z5, Z18, Z5
-	VMAXPS Z6, Z18, Z6
-	VMAXPS Z7, Z18, Z7
-	VMAXPS Z8, Z18, Z8
-	VMAXPS Z9, Z18, Z9
-	VMAXPS Z10, Z18, Z10
-	VMAXPS Z11, Z18, Z11
-	VMAXPS Z12, Z18, Z12
-	VMAXPS Z13, Z18, Z13
-	VMAXPS Z14, Z18, Z14
-	VMAXPS Z15, Z18, Z15
-	VMAXPS Z16, Z18, Z16
-	VMAXPS Z17, Z18, Z17
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z18
+	VMAXPS       Z0, Z18, Z0
+	VMAXPS       Z1, Z18, Z1
+	VMAXPS       Z2, Z18, Z2
+	VMAXPS       Z3, Z18, Z3
+	VMAXPS       Z4, Z18, Z4
+	VMAXPS       Z5, Z18, Z5
+	VMAXPS       Z6, Z18, Z6
+	VMAXPS       Z7, Z18, Z7
+	VMAXPS       Z8, Z18, Z8
+	VMAXPS       Z9, Z18, Z9
+	VMAXPS       Z10, Z18, Z10
+	VMAXPS       Z11, Z18, Z11
+	VMAXPS       Z12, Z18, Z12
+	VMAXPS       Z13, Z18, Z13
+	VMAXPS       Z14, Z18, Z14
+	VMAXPS       Z15, Z18, Z15
+	VMAXPS       Z16, Z18, Z16
+	VMAXPS       Z17, Z18, Z17
+	VBROADCASTSS Tile_Hi+0(AX), Z18
+	VMINPS       Z0, Z18, Z0
+	VMINPS       Z1, Z18, Z1
+	VMINPS       Z2, Z18, Z2
+	VMINPS       Z3, Z18, Z3
+	VMINPS       Z4, Z18, Z4
+	VMINPS       Z5, Z18, Z5
+	VMINPS       Z6, Z18, Z6
+	VMINPS       Z7, Z18, Z7
+	VMINPS       Z8, Z18, Z8
+	VMINPS       Z9, Z18, Z9
+	VMINPS       Z10, Z18, Z10
+	VMINPS       Z11, Z18, Z11
+	VMINPS       Z12, Z18, Z12
+	VMINPS       Z13, Z18, Z13
+	VMINPS       Z14, Z18, Z14
+	VMINPS       Z15, Z18, Z15
+	VMINPS       Z16, Z18, Z16
+	VMINPS       Z17, Z18, Z17
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -6700,33 +6926,58 @@ skip9:
 	VADDPS    Z24, Z23, Z23
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z24, Z24, Z24
-	VMAXPS Z0, Z24, Z0
-	VMAXPS Z1, Z24, Z1
-	VMAXPS Z2, Z24, Z2
-	VMAXPS Z3, Z24, Z3
-	VMAXPS Z4, Z24, Z4
-	VMAXPS Z5, Z24, Z5
-	VMAXPS Z6, Z24, Z6
-	VMAXPS Z7, Z24, Z7
-	VMAXPS Z8, Z24, Z8
-	VMAXPS Z9, Z24, Z9
-	VMAXPS Z10, Z24, Z10
-	VMAXPS Z11, Z24, Z11
-	VMAXPS Z12, Z24, Z12
-	VMAXPS Z13, Z24, Z13
-	VMAXPS Z14, Z24, Z14
-	VMAXPS Z15, Z24, Z15
-	VMAXPS Z16, Z24, Z16
-	VMAXPS Z17, Z24, Z17
-	VMAXPS Z18, Z24, Z18
-	VMAXPS Z19, Z24, Z19
-	VMAXPS Z20, Z24, Z20
-	VMAXPS Z21, Z24, Z21
-	VMAXPS Z22, Z24, Z22
-	VMAXPS Z23, Z24, Z23
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z2, Z24, Z2
+	VMAXPS       Z3, Z24, Z3
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z6, Z24, Z6
+	VMAXPS       Z7, Z24, Z7
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z10, Z24, Z10
+	VMAXPS       Z11, Z24, Z11
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z14, Z24, Z14
+	VMAXPS       Z15, Z24, Z15
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z18, Z24, Z18
+	VMAXPS       Z19, Z24, Z19
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	VMAXPS       Z22, Z24, Z22
+	VMAXPS       Z23, Z24, Z23
+	VBROADCASTSS Tile_Hi+0(AX), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z2, Z24, Z2
+	VMINPS       Z3, Z24, Z3
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z6, Z24, Z6
+	VMINPS       Z7, Z24, Z7
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z10, Z24, Z10
+	VMINPS       Z11, Z24, Z11
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z14, Z24, Z14
+	VMINPS       Z15, Z24, Z15
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z18, Z24, Z18
+	VMINPS       Z19, Z24, Z19
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	VMINPS       Z22, Z24, Z22
+	VMINPS       Z23, Z24, Z23
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -7002,13 +7253,18 @@ skip9:
 	VADDPS    Z4, Z3, Z3
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z4, Z4, Z4
-	VMAXPS Z0, Z4, Z0
-	VMAXPS Z1, Z4, Z1
-	VMAXPS Z2, Z4, Z2
-	VMAXPS Z3, Z4, Z3
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS Tile_Hi+0(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
 
 skip11:
 	MOVQ    Tile_C+0(AX), AX
@@ -7290,17 +7546,26 @@ skip9:
 	VADDPS    Z8, Z7, Z7
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z8, Z8, Z8
-	VMAXPS Z0, Z8, Z0
-	VMAXPS Z1, Z8, Z1
-	VMAXPS Z2, Z8, Z2
-	VMAXPS Z3, Z8, Z3
-	VMAXPS Z4, Z8, Z4
-	VMAXPS Z5, Z8, Z5
-	VMAXPS Z6, Z8, Z6
-	VMAXPS Z7, Z8, Z7
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	VBROADCASTSS Tile_Hi+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -7648,21 +7913,34 @@ skip9:
 	VADDPS    Z12, Z11, Z11
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z12, Z12, Z12
-	VMAXPS Z0, Z12, Z0
-	VMAXPS Z1, Z12, Z1
-	VMAXPS Z2, Z12, Z2
-	VMAXPS Z3, Z12, Z3
-	VMAXPS Z4, Z12, Z4
-	VMAXPS Z5, Z12, Z5
-	VMAXPS Z6, Z12, Z6
-	VMAXPS Z7, Z12, Z7
-	VMAXPS Z8, Z12, Z8
-	VMAXPS Z9, Z12, Z9
-	VMAXPS Z10, Z12, Z10
-	VMAXPS Z11, Z12, Z11
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VBROADCASTSS Tile_Hi+0(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -8083,25 +8361,42 @@ skip9:
 	VADDPS    Z16, Z15, Z15
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z16, Z16, Z16
-	VMAXPS Z0, Z16, Z0
-	VMAXPS Z1, Z16, Z1
-	VMAXPS Z2, Z16, Z2
-	VMAXPS Z3, Z16, Z3
-	VMAXPS Z4, Z16, Z4
-	VMAXPS Z5, Z16, Z5
-	VMAXPS Z6, Z16, Z6
-	VMAXPS Z7, Z16, Z7
-	VMAXPS Z8, Z16, Z8
-	VMAXPS Z9, Z16, Z9
-	VMAXPS Z10, Z16, Z10
-	VMAXPS Z11, Z16, Z11
-	VMAXPS Z12, Z16, Z12
-	VMAXPS Z13, Z16, Z13
-	VMAXPS Z14, Z16, Z14
-	VMAXPS Z15, Z16, Z15
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z16
+	VMAXPS       Z0, Z16, Z0
+	VMAXPS       Z1, Z16, Z1
+	VMAXPS       Z2, Z16, Z2
+	VMAXPS       Z3, Z16, Z3
+	VMAXPS       Z4, Z16, Z4
+	VMAXPS       Z5, Z16, Z5
+	VMAXPS       Z6, Z16, Z6
+	VMAXPS       Z7, Z16, Z7
+	VMAXPS       Z8, Z16, Z8
+	VMAXPS       Z9, Z16, Z9
+	VMAXPS       Z10, Z16, Z10
+	VMAXPS       Z11, Z16, Z11
+	VMAXPS       Z12, Z16, Z12
+	VMAXPS       Z13, Z16, Z13
+	VMAXPS       Z14, Z16, Z14
+	VMAXPS       Z15, Z16, Z15
+	VBROADCASTSS Tile_Hi+0(AX), Z16
+	VMINPS       Z0, Z16, Z0
+	VMINPS       Z1, Z16, Z1
+	VMINPS       Z2, Z16, Z2
+	VMINPS       Z3, Z16, Z3
+	VMINPS       Z4, Z16, Z4
+	VMINPS       Z5, Z16, Z5
+	VMINPS       Z6, Z16, Z6
+	VMINPS       Z7, Z16, Z7
+	VMINPS       Z8, Z16, Z8
+	VMINPS       Z9, Z16, Z9
+	VMINPS       Z10, Z16, Z10
+	VMINPS       Z11, Z16, Z11
+	VMINPS       Z12, Z16, Z12
+	VMINPS       Z13, Z16, Z13
+	VMINPS       Z14, Z16, Z14
+	VMINPS       Z15, Z16, Z15
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -8588,29 +8883,50 @@ skip9:
 	VADDPS    Z20, Z19, Z19
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z20, Z20, Z20
-	VMAXPS Z0, Z20, Z0
-	VMAXPS Z1, Z20, Z1
-	VMAXPS Z2, Z20, Z2
-	VMAXPS Z3, Z20, Z3
-	VMAXPS Z4, Z20, Z4
-	VMAXPS Z5, Z20, Z5
-	VMAXPS Z6, Z20, Z6
-	VMAXPS Z7, Z20, Z7
-	VMAXPS Z8, Z20, Z8
-	VMAXPS Z9, Z20, Z9
-	VMAXPS Z10, Z20, Z10
-	VMAXPS Z11, Z20, Z11
-	VMAXPS Z12, Z20, Z12
-	VMAXPS Z13, Z20, Z13
-	VMAXPS Z14, Z20, Z14
-	VMAXPS Z15, Z20, Z15
-	VMAXPS Z16, Z20, Z16
-	VMAXPS Z17, Z20, Z17
-	VMAXPS Z18, Z20, Z18
-	VMAXPS Z19, Z20, Z19
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z20
+	VMAXPS       Z0, Z20, Z0
+	VMAXPS       Z1, Z20, Z1
+	VMAXPS       Z2, Z20, Z2
+	VMAXPS       Z3, Z20, Z3
+	VMAXPS       Z4, Z20, Z4
+	VMAXPS       Z5, Z20, Z5
+	VMAXPS       Z6, Z20, Z6
+	VMAXPS       Z7, Z20, Z7
+	VMAXPS       Z8, Z20, Z8
+	VMAXPS       Z9, Z20, Z9
+	VMAXPS       Z10, Z20, Z10
+	VMAXPS       Z11, Z20, Z11
+	VMAXPS       Z12, Z20, Z12
+	VMAXPS       Z13, Z20, Z13
+	VMAXPS       Z14, Z20, Z14
+	VMAXPS       Z15, Z20, Z15
+	VMAXPS       Z16, Z20, Z16
+	VMAXPS       Z17, Z20, Z17
+	VMAXPS       Z18, Z20, Z18
+	VMAXPS       Z19, Z20, Z19
+	VBROADCASTSS Tile_Hi+0(AX), Z20
+	VMINPS       Z0, Z20, Z0
+	VMINPS       Z1, Z20, Z1
+	VMINPS       Z2, Z20, Z2
+	VMINPS       Z3, Z20, Z3
+	VMINPS       Z4, Z20, Z4
+	VMINPS       Z5, Z20, Z5
+	VMINPS       Z6, Z20, Z6
+	VMINPS       Z7, Z20, Z7
+	VMINPS       Z8, Z20, Z8
+	VMINPS       Z9, Z20, Z9
+	VMINPS       Z10, Z20, Z10
+	VMINPS       Z11, Z20, Z11
+	VMINPS       Z12, Z20, Z12
+	VMINPS       Z13, Z20, Z13
+	VMINPS       Z14, Z20, Z14
+	VMINPS       Z15, Z20, Z15
+	VMINPS       Z16, Z20, Z16
+	VMINPS       Z17, Z20, Z17
+	VMINPS       Z18, Z20, Z18
+	VMINPS       Z19, Z20, Z19
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -9163,33 +9479,58 @@ skip9:
 	VADDPS    Z24, Z23, Z23
 
 skip10:
-	CMPB   Tile_Relu+0(AX), $0x00
-	JEQ    skip11
-	VXORPS Z24, Z24, Z24
-	VMAXPS Z0, Z24, Z0
-	VMAXPS Z1, Z24, Z1
-	VMAXPS Z2, Z24, Z2
-	VMAXPS Z3, Z24, Z3
-	VMAXPS Z4, Z24, Z4
-	VMAXPS Z5, Z24, Z5
-	VMAXPS Z6, Z24, Z6
-	VMAXPS Z7, Z24, Z7
-	VMAXPS Z8, Z24, Z8
-	VMAXPS Z9, Z24, Z9
-	VMAXPS Z10, Z24, Z10
-	VMAXPS Z11, Z24, Z11
-	VMAXPS Z12, Z24, Z12
-	VMAXPS Z13, Z24, Z13
-	VMAXPS Z14, Z24, Z14
-	VMAXPS Z15, Z24, Z15
-	VMAXPS Z16, Z24, Z16
-	VMAXPS Z17, Z24, Z17
-	VMAXPS Z18, Z24, Z18
-	VMAXPS Z19, Z24, Z19
-	VMAXPS Z20, Z24, Z20
-	VMAXPS Z21, Z24, Z21
-	VMAXPS Z22, Z24, Z22
-	VMAXPS Z23, Z24, Z23
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip11
+	VBROADCASTSS Tile_Lo+0(AX), Z24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z2, Z24, Z2
+	VMAXPS       Z3, Z24, Z3
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z6, Z24, Z6
+	VMAXPS       Z7, Z24, Z7
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z10, Z24, Z10
+	VMAXPS       Z11, Z24, Z11
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z14, Z24, Z14
+	VMAXPS       Z15, Z24, Z15
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z18, Z24, Z18
+	VMAXPS       Z19, Z24, Z19
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	VMAXPS       Z22, Z24, Z22
+	VMAXPS       Z23, Z24, Z23
+	VBROADCASTSS Tile_Hi+0(AX), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z2, Z24, Z2
+	VMINPS       Z3, Z24, Z3
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z6, Z24, Z6
+	VMINPS       Z7, Z24, Z7
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z10, Z24, Z10
+	VMINPS       Z11, Z24, Z11
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z14, Z24, Z14
+	VMINPS       Z15, Z24, Z15
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z18, Z24, Z18
+	VMINPS       Z19, Z24, Z19
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	VMINPS       Z22, Z24, Z22
+	VMINPS       Z23, Z24, Z23
 
 skip11:
 	MOVQ    Tile_C+0(AX), CX
@@ -9330,20 +9671,22 @@ skip1:
 	RET
 
 // func intTiles0AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles0AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), DX
-	MOVQ   Tile_B+0(AX), BX
-	MOVQ   Tile_BStep+0(AX), SI
-	MOVQ   Tile_K+0(AX), DI
-	MOVQ   Tile_ahead+0(AX), R8
-	MOVQ   Tile_aheadEnd+0(AX), R9
-	CMPQ   DI, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Partial+0(AX), DI
+	VMOVUPS (DI), Z0
+	MOVQ    Tile_K+0(AX), DI
+	MOVQ    Tile_ahead+0(AX), R8
+	MOVQ    Tile_aheadEnd+0(AX), R9
+	CMPQ    DI, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R8)
@@ -9402,27 +9745,70 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), AX
-	VMOVUPS Z0, (AX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VBROADCASTSS Tile_Alpha+0(AX), Z1
+	VMULPS       Z0, Z1, Z0
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS.Z    (CX), K1, Z1
+	VADDPS       Z1, Z0, Z0
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z1
+	VADDPS       Z0, Z1, Z0
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z1
+	VADDPS    Z1, Z0, Z0
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z1
+	VMAXPS       Z0, Z1, Z0
+	VBROADCASTSS Tile_Hi+0(AX), Z1
+	VMINPS       Z0, Z1, Z0
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), AX
+	VMOVUPS Z0, K1, (AX)
 	VZEROUPPER
 	RET
 
 // func intTiles1AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles1AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), DX
-	MOVQ   Tile_B+0(AX), BX
-	MOVQ   Tile_BStep+0(AX), SI
-	MOVQ   Tile_K+0(AX), DI
-	MOVQ   Tile_ahead+0(AX), R8
-	MOVQ   Tile_aheadEnd+0(AX), R9
-	CMPQ   DI, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Partial+0(AX), DI
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	MOVQ    Tile_K+0(AX), DI
+	MOVQ    Tile_ahead+0(AX), R8
+	MOVQ    Tile_aheadEnd+0(AX), R9
+	CMPQ    DI, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R8)
@@ -9496,29 +9882,82 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), AX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000010, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VBROADCASTSS Tile_Alpha+0(AX), Z2
+	VMULPS       Z0, Z2, Z0
+	VMULPS       Z1, Z2, Z1
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z2
+	VADDPS       Z2, Z0, Z0
+	VMOVUPS.Z    64(CX), K1, Z2
+	VADDPS       Z2, Z1, Z1
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z2
+	VADDPS       Z0, Z2, Z0
+	VADDPS       Z1, Z2, Z1
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z2
+	VADDPS    Z2, Z0, Z0
+	VMOVUPS.Z 64(CX), K1, Z2
+	VADDPS    Z2, Z1, Z1
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMAXPS       Z1, Z2, Z1
+	VBROADCASTSS Tile_Hi+0(AX), Z2
+	VMINPS       Z0, Z2, Z0
+	VMINPS       Z1, Z2, Z1
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), AX
 	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z1, K1, 64(AX)
 	VZEROUPPER
 	RET
 
 // func intTiles2AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles2AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), DX
-	MOVQ   Tile_B+0(AX), BX
-	MOVQ   Tile_BStep+0(AX), SI
-	MOVQ   Tile_K+0(AX), DI
-	MOVQ   Tile_ahead+0(AX), R8
-	MOVQ   Tile_aheadEnd+0(AX), R9
-	CMPQ   DI, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Partial+0(AX), DI
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	VMOVUPS 128(DI), Z2
+	MOVQ    Tile_K+0(AX), DI
+	MOVQ    Tile_ahead+0(AX), R8
+	MOVQ    Tile_aheadEnd+0(AX), R9
+	CMPQ    DI, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R8)
@@ -9607,31 +10046,94 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), AX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000020, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VBROADCASTSS Tile_Alpha+0(AX), Z3
+	VMULPS       Z0, Z3, Z0
+	VMULPS       Z1, Z3, Z1
+	VMULPS       Z2, Z3, Z2
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z3
+	VADDPS       Z3, Z0, Z0
+	VMOVUPS      64(CX), Z3
+	VADDPS       Z3, Z1, Z1
+	VMOVUPS.Z    128(CX), K1, Z3
+	VADDPS       Z3, Z2, Z2
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z3
+	VADDPS       Z0, Z3, Z0
+	VADDPS       Z1, Z3, Z1
+	VADDPS       Z2, Z3, Z2
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z3
+	VADDPS    Z3, Z0, Z0
+	VMOVUPS   64(CX), Z3
+	VADDPS    Z3, Z1, Z1
+	VMOVUPS.Z 128(CX), K1, Z3
+	VADDPS    Z3, Z2, Z2
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z3
+	VMAXPS       Z0, Z3, Z0
+	VMAXPS       Z1, Z3, Z1
+	VMAXPS       Z2, Z3, Z2
+	VBROADCASTSS Tile_Hi+0(AX), Z3
+	VMINPS       Z0, Z3, Z0
+	VMINPS       Z1, Z3, Z1
+	VMINPS       Z2, Z3, Z2
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), AX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z2, K1, 128(AX)
 	VZEROUPPER
 	RET
 
 // func intTiles3AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles3AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), DX
-	MOVQ   Tile_B+0(AX), BX
-	MOVQ   Tile_BStep+0(AX), SI
-	MOVQ   Tile_K+0(AX), DI
-	MOVQ   Tile_ahead+0(AX), R8
-	MOVQ   Tile_aheadEnd+0(AX), R9
-	CMPQ   DI, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Partial+0(AX), DI
+	VMOVUPS (DI), Z0
+	VMOVUPS 64(DI), Z1
+	VMOVUPS 128(DI), Z2
+	VMOVUPS 192(DI), Z3
+	MOVQ    Tile_K+0(AX), DI
+	MOVQ    Tile_ahead+0(AX), R8
+	MOVQ    Tile_aheadEnd+0(AX), R9
+	CMPQ    DI, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R8)
@@ -9735,30 +10237,101 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), AX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000030, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VBROADCASTSS Tile_Alpha+0(AX), Z4
+	VMULPS       Z0, Z4, Z0
+	VMULPS       Z1, Z4, Z1
+	VMULPS       Z2, Z4, Z2
+	VMULPS       Z3, Z4, Z3
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z4
+	VADDPS       Z4, Z0, Z0
+	VMOVUPS      64(CX), Z4
+	VADDPS       Z4, Z1, Z1
+	VMOVUPS      128(CX), Z4
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS.Z    192(CX), K1, Z4
+	VADDPS       Z4, Z3, Z3
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z4
+	VADDPS       Z0, Z4, Z0
+	VADDPS       Z1, Z4, Z1
+	VADDPS       Z2, Z4, Z2
+	VADDPS       Z3, Z4, Z3
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z4
+	VADDPS    Z4, Z0, Z0
+	VMOVUPS   64(CX), Z4
+	VADDPS    Z4, Z1, Z1
+	VMOVUPS   128(CX), Z4
+	VADDPS    Z4, Z2, Z2
+	VMOVUPS.Z 192(CX), K1, Z4
+	VADDPS    Z4, Z3, Z3
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS Tile_Hi+0(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), AX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
+	VMOVUPS Z3, K1, 192(AX)
 	VZEROUPPER
 	RET
 
 // func intTiles4AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles4AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	MOVQ   Tile_K+0(AX), R8
-	MOVQ   Tile_ahead+0(AX), R9
-	MOVQ   Tile_aheadEnd+0(AX), R10
-	CMPQ   R8, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Z0
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Z1
+	MOVQ    Tile_K+0(AX), R8
+	MOVQ    Tile_ahead+0(AX), R9
+	MOVQ    Tile_aheadEnd+0(AX), R10
+	CMPQ    R8, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R9)
@@ -9832,31 +10405,87 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Z0, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z1, (CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VBROADCASTSS Tile_Alpha+0(AX), Z2
+	VMULPS       Z0, Z2, Z0
+	VMULPS       Z1, Z2, Z1
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS.Z    (CX), K1, Z2
+	VADDPS       Z2, Z0, Z0
+	VADDPS       Z2, Z1, Z1
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z2
+	VADDPS       Z0, Z2, Z0
+	VBROADCASTSS 4(CX), Z2
+	VADDPS       Z1, Z2, Z1
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z2
+	VADDPS    Z2, Z0, Z0
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z2
+	VADDPS    Z2, Z1, Z1
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMAXPS       Z1, Z2, Z1
+	VBROADCASTSS Tile_Hi+0(AX), Z2
+	VMINPS       Z0, Z2, Z0
+	VMINPS       Z1, Z2, Z1
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Z0, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z1, K1, (CX)
 	VZEROUPPER
 	RET
 
 // func intTiles5AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles5AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	MOVQ   Tile_K+0(AX), R8
-	MOVQ   Tile_ahead+0(AX), R9
-	MOVQ   Tile_aheadEnd+0(AX), R10
-	CMPQ   R8, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Z0
+	VMOVUPS 64(R8), Z1
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Z2
+	VMOVUPS 64(R8), Z3
+	MOVQ    Tile_K+0(AX), R8
+	MOVQ    Tile_ahead+0(AX), R9
+	MOVQ    Tile_aheadEnd+0(AX), R10
+	CMPQ    R8, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R9)
@@ -9955,35 +10584,110 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000010, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VBROADCASTSS Tile_Alpha+0(AX), Z4
+	VMULPS       Z0, Z4, Z0
+	VMULPS       Z1, Z4, Z1
+	VMULPS       Z2, Z4, Z2
+	VMULPS       Z3, Z4, Z3
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z4
+	VADDPS       Z4, Z0, Z0
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS.Z    64(CX), K1, Z4
+	VADDPS       Z4, Z1, Z1
+	VADDPS       Z4, Z3, Z3
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z4
+	VADDPS       Z0, Z4, Z0
+	VADDPS       Z1, Z4, Z1
+	VBROADCASTSS 4(CX), Z4
+	VADDPS       Z2, Z4, Z2
+	VADDPS       Z3, Z4, Z3
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z4
+	VADDPS    Z4, Z0, Z0
+	VMOVUPS.Z 64(CX), K1, Z4
+	VADDPS    Z4, Z1, Z1
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z4
+	VADDPS    Z4, Z2, Z2
+	VMOVUPS.Z 64(CX), K1, Z4
+	VADDPS    Z4, Z3, Z3
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS Tile_Hi+0(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z1, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z2, (CX)
-	VMOVUPS Z3, 64(CX)
+	VMOVUPS Z3, K1, 64(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles6AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles6AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	MOVQ   Tile_K+0(AX), R8
-	MOVQ   Tile_ahead+0(AX), R9
-	MOVQ   Tile_aheadEnd+0(AX), R10
-	CMPQ   R8, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Z0
+	VMOVUPS 64(R8), Z1
+	VMOVUPS 128(R8), Z2
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Z3
+	VMOVUPS 64(R8), Z4
+	VMOVUPS 128(R8), Z5
+	MOVQ    Tile_K+0(AX), R8
+	MOVQ    Tile_ahead+0(AX), R9
+	MOVQ    Tile_aheadEnd+0(AX), R10
+	CMPQ    R8, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R9)
@@ -10107,39 +10811,133 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000020, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VBROADCASTSS Tile_Alpha+0(AX), Z6
+	VMULPS       Z0, Z6, Z0
+	VMULPS       Z1, Z6, Z1
+	VMULPS       Z2, Z6, Z2
+	VMULPS       Z3, Z6, Z3
+	VMULPS       Z4, Z6, Z4
+	VMULPS       Z5, Z6, Z5
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z6
+	VADDPS       Z6, Z0, Z0
+	VADDPS       Z6, Z3, Z3
+	VMOVUPS      64(CX), Z6
+	VADDPS       Z6, Z1, Z1
+	VADDPS       Z6, Z4, Z4
+	VMOVUPS.Z    128(CX), K1, Z6
+	VADDPS       Z6, Z2, Z2
+	VADDPS       Z6, Z5, Z5
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z6
+	VADDPS       Z0, Z6, Z0
+	VADDPS       Z1, Z6, Z1
+	VADDPS       Z2, Z6, Z2
+	VBROADCASTSS 4(CX), Z6
+	VADDPS       Z3, Z6, Z3
+	VADDPS       Z4, Z6, Z4
+	VADDPS       Z5, Z6, Z5
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z6
+	VADDPS    Z6, Z0, Z0
+	VMOVUPS   64(CX), Z6
+	VADDPS    Z6, Z1, Z1
+	VMOVUPS.Z 128(CX), K1, Z6
+	VADDPS    Z6, Z2, Z2
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z6
+	VADDPS    Z6, Z3, Z3
+	VMOVUPS   64(CX), Z6
+	VADDPS    Z6, Z4, Z4
+	VMOVUPS.Z 128(CX), K1, Z6
+	VADDPS    Z6, Z5, Z5
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z6
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VBROADCASTSS Tile_Hi+0(AX), Z6
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z2, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z3, (CX)
 	VMOVUPS Z4, 64(CX)
-	VMOVUPS Z5, 128(CX)
+	VMOVUPS Z5, K1, 128(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles7AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles7AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	MOVQ   Tile_K+0(AX), R8
-	MOVQ   Tile_ahead+0(AX), R9
-	MOVQ   Tile_aheadEnd+0(AX), R10
-	CMPQ   R8, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Z0
+	VMOVUPS 64(R8), Z1
+	VMOVUPS 128(R8), Z2
+	VMOVUPS 192(R8), Z3
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Z4
+	VMOVUPS 64(R8), Z5
+	VMOVUPS 128(R8), Z6
+	VMOVUPS 192(R8), Z7
+	MOVQ    Tile_K+0(AX), R8
+	MOVQ    Tile_ahead+0(AX), R9
+	MOVQ    Tile_aheadEnd+0(AX), R10
+	CMPQ    R8, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R9)
@@ -10288,36 +11086,143 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000030, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VBROADCASTSS Tile_Alpha+0(AX), Z8
+	VMULPS       Z0, Z8, Z0
+	VMULPS       Z1, Z8, Z1
+	VMULPS       Z2, Z8, Z2
+	VMULPS       Z3, Z8, Z3
+	VMULPS       Z4, Z8, Z4
+	VMULPS       Z5, Z8, Z5
+	VMULPS       Z6, Z8, Z6
+	VMULPS       Z7, Z8, Z7
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z8
+	VADDPS       Z8, Z0, Z0
+	VADDPS       Z8, Z4, Z4
+	VMOVUPS      64(CX), Z8
+	VADDPS       Z8, Z1, Z1
+	VADDPS       Z8, Z5, Z5
+	VMOVUPS      128(CX), Z8
+	VADDPS       Z8, Z2, Z2
+	VADDPS       Z8, Z6, Z6
+	VMOVUPS.Z    192(CX), K1, Z8
+	VADDPS       Z8, Z3, Z3
+	VADDPS       Z8, Z7, Z7
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z8
+	VADDPS       Z0, Z8, Z0
+	VADDPS       Z1, Z8, Z1
+	VADDPS       Z2, Z8, Z2
+	VADDPS       Z3, Z8, Z3
+	VBROADCASTSS 4(CX), Z8
+	VADDPS       Z4, Z8, Z4
+	VADDPS       Z5, Z8, Z5
+	VADDPS       Z6, Z8, Z6
+	VADDPS       Z7, Z8, Z7
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z8
+	VADDPS    Z8, Z0, Z0
+	VMOVUPS   64(CX), Z8
+	VADDPS    Z8, Z1, Z1
+	VMOVUPS   128(CX), Z8
+	VADDPS    Z8, Z2, Z2
+	VMOVUPS.Z 192(CX), K1, Z8
+	VADDPS    Z8, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z8
+	VADDPS    Z8, Z4, Z4
+	VMOVUPS   64(CX), Z8
+	VADDPS    Z8, Z5, Z5
+	VMOVUPS   128(CX), Z8
+	VADDPS    Z8, Z6, Z6
+	VMOVUPS.Z 192(CX), K1, Z8
+	VADDPS    Z8, Z7, Z7
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	VBROADCASTSS Tile_Hi+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
-	VMOVUPS Z3, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z3, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
-	VMOVUPS Z7, 192(CX)
+	VMOVUPS Z7, K1, 192(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles8AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles8AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	MOVQ   Tile_K+0(AX), R8
-	MOVQ   Tile_ahead+0(AX), R9
-	MOVQ   Tile_aheadEnd+0(AX), R10
-	CMPQ   R8, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Z0
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Z1
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Z2
+	MOVQ    Tile_K+0(AX), R8
+	MOVQ    Tile_ahead+0(AX), R9
+	MOVQ    Tile_aheadEnd+0(AX), R10
+	CMPQ    R8, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R9)
@@ -10406,35 +11311,104 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Z0, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z1, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z2, (CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VBROADCASTSS Tile_Alpha+0(AX), Z3
+	VMULPS       Z0, Z3, Z0
+	VMULPS       Z1, Z3, Z1
+	VMULPS       Z2, Z3, Z2
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS.Z    (CX), K1, Z3
+	VADDPS       Z3, Z0, Z0
+	VADDPS       Z3, Z1, Z1
+	VADDPS       Z3, Z2, Z2
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z3
+	VADDPS       Z0, Z3, Z0
+	VBROADCASTSS 4(CX), Z3
+	VADDPS       Z1, Z3, Z1
+	VBROADCASTSS 8(CX), Z3
+	VADDPS       Z2, Z3, Z2
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z3
+	VADDPS    Z3, Z0, Z0
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z3
+	VADDPS    Z3, Z1, Z1
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z3
+	VADDPS    Z3, Z2, Z2
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z3
+	VMAXPS       Z0, Z3, Z0
+	VMAXPS       Z1, Z3, Z1
+	VMAXPS       Z2, Z3, Z2
+	VBROADCASTSS Tile_Hi+0(AX), Z3
+	VMINPS       Z0, Z3, Z0
+	VMINPS       Z1, Z3, Z1
+	VMINPS       Z2, Z3, Z2
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Z0, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z1, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z2, K1, (CX)
 	VZEROUPPER
 	RET
 
 // func intTiles9AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles9AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	MOVQ   Tile_K+0(AX), R8
-	MOVQ   Tile_ahead+0(AX), R9
-	MOVQ   Tile_aheadEnd+0(AX), R10
-	CMPQ   R8, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Z0
+	VMOVUPS 64(R8), Z1
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Z2
+	VMOVUPS 64(R8), Z3
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Z4
+	VMOVUPS 64(R8), Z5
+	MOVQ    Tile_K+0(AX), R8
+	MOVQ    Tile_ahead+0(AX), R9
+	MOVQ    Tile_aheadEnd+0(AX), R10
+	CMPQ    R8, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R9)
@@ -10558,41 +11532,138 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000010, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VBROADCASTSS Tile_Alpha+0(AX), Z6
+	VMULPS       Z0, Z6, Z0
+	VMULPS       Z1, Z6, Z1
+	VMULPS       Z2, Z6, Z2
+	VMULPS       Z3, Z6, Z3
+	VMULPS       Z4, Z6, Z4
+	VMULPS       Z5, Z6, Z5
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z6
+	VADDPS       Z6, Z0, Z0
+	VADDPS       Z6, Z2, Z2
+	VADDPS       Z6, Z4, Z4
+	VMOVUPS.Z    64(CX), K1, Z6
+	VADDPS       Z6, Z1, Z1
+	VADDPS       Z6, Z3, Z3
+	VADDPS       Z6, Z5, Z5
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z6
+	VADDPS       Z0, Z6, Z0
+	VADDPS       Z1, Z6, Z1
+	VBROADCASTSS 4(CX), Z6
+	VADDPS       Z2, Z6, Z2
+	VADDPS       Z3, Z6, Z3
+	VBROADCASTSS 8(CX), Z6
+	VADDPS       Z4, Z6, Z4
+	VADDPS       Z5, Z6, Z5
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z6
+	VADDPS    Z6, Z0, Z0
+	VMOVUPS.Z 64(CX), K1, Z6
+	VADDPS    Z6, Z1, Z1
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z6
+	VADDPS    Z6, Z2, Z2
+	VMOVUPS.Z 64(CX), K1, Z6
+	VADDPS    Z6, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z6
+	VADDPS    Z6, Z4, Z4
+	VMOVUPS.Z 64(CX), K1, Z6
+	VADDPS    Z6, Z5, Z5
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z6
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VBROADCASTSS Tile_Hi+0(AX), Z6
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z1, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z2, (CX)
-	VMOVUPS Z3, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z3, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z4, (CX)
-	VMOVUPS Z5, 64(CX)
+	VMOVUPS Z5, K1, 64(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles10AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles10AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	MOVQ   Tile_K+0(AX), R8
-	MOVQ   Tile_ahead+0(AX), R9
-	MOVQ   Tile_aheadEnd+0(AX), R10
-	CMPQ   R8, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Z0
+	VMOVUPS 64(R8), Z1
+	VMOVUPS 128(R8), Z2
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Z3
+	VMOVUPS 64(R8), Z4
+	VMOVUPS 128(R8), Z5
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Z6
+	VMOVUPS 64(R8), Z7
+	VMOVUPS 128(R8), Z8
+	MOVQ    Tile_K+0(AX), R8
+	MOVQ    Tile_ahead+0(AX), R9
+	MOVQ    Tile_aheadEnd+0(AX), R10
+	CMPQ    R8, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R9)
@@ -10751,47 +11822,172 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000020, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VBROADCASTSS Tile_Alpha+0(AX), Z9
+	VMULPS       Z0, Z9, Z0
+	VMULPS       Z1, Z9, Z1
+	VMULPS       Z2, Z9, Z2
+	VMULPS       Z3, Z9, Z3
+	VMULPS       Z4, Z9, Z4
+	VMULPS       Z5, Z9, Z5
+	VMULPS       Z6, Z9, Z6
+	VMULPS       Z7, Z9, Z7
+	VMULPS       Z8, Z9, Z8
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z9
+	VADDPS       Z9, Z0, Z0
+	VADDPS       Z9, Z3, Z3
+	VADDPS       Z9, Z6, Z6
+	VMOVUPS      64(CX), Z9
+	VADDPS       Z9, Z1, Z1
+	VADDPS       Z9, Z4, Z4
+	VADDPS       Z9, Z7, Z7
+	VMOVUPS.Z    128(CX), K1, Z9
+	VADDPS       Z9, Z2, Z2
+	VADDPS       Z9, Z5, Z5
+	VADDPS       Z9, Z8, Z8
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z9
+	VADDPS       Z0, Z9, Z0
+	VADDPS       Z1, Z9, Z1
+	VADDPS       Z2, Z9, Z2
+	VBROADCASTSS 4(CX), Z9
+	VADDPS       Z3, Z9, Z3
+	VADDPS       Z4, Z9, Z4
+	VADDPS       Z5, Z9, Z5
+	VBROADCASTSS 8(CX), Z9
+	VADDPS       Z6, Z9, Z6
+	VADDPS       Z7, Z9, Z7
+	VADDPS       Z8, Z9, Z8
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z9
+	VADDPS    Z9, Z0, Z0
+	VMOVUPS   64(CX), Z9
+	VADDPS    Z9, Z1, Z1
+	VMOVUPS.Z 128(CX), K1, Z9
+	VADDPS    Z9, Z2, Z2
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z9
+	VADDPS    Z9, Z3, Z3
+	VMOVUPS   64(CX), Z9
+	VADDPS    Z9, Z4, Z4
+	VMOVUPS.Z 128(CX), K1, Z9
+	VADDPS    Z9, Z5, Z5
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z9
+	VADDPS    Z9, Z6, Z6
+	VMOVUPS   64(CX), Z9
+	VADDPS    Z9, Z7, Z7
+	VMOVUPS.Z 128(CX), K1, Z9
+	VADDPS    Z9, Z8, Z8
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z9
+	VMAXPS       Z0, Z9, Z0
+	VMAXPS       Z1, Z9, Z1
+	VMAXPS       Z2, Z9, Z2
+	VMAXPS       Z3, Z9, Z3
+	VMAXPS       Z4, Z9, Z4
+	VMAXPS       Z5, Z9, Z5
+	VMAXPS       Z6, Z9, Z6
+	VMAXPS       Z7, Z9, Z7
+	VMAXPS       Z8, Z9, Z8
+	VBROADCASTSS Tile_Hi+0(AX), Z9
+	VMINPS       Z0, Z9, Z0
+	VMINPS       Z1, Z9, Z1
+	VMINPS       Z2, Z9, Z2
+	VMINPS       Z3, Z9, Z3
+	VMINPS       Z4, Z9, Z4
+	VMINPS       Z5, Z9, Z5
+	VMINPS       Z6, Z9, Z6
+	VMINPS       Z7, Z9, Z7
+	VMINPS       Z8, Z9, Z8
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z2, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z3, (CX)
 	VMOVUPS Z4, 64(CX)
-	VMOVUPS Z5, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z5, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z6, (CX)
 	VMOVUPS Z7, 64(CX)
-	VMOVUPS Z8, 128(CX)
+	VMOVUPS Z8, K1, 128(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles11AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles11AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	MOVQ   Tile_K+0(AX), R8
-	MOVQ   Tile_ahead+0(AX), R9
-	MOVQ   Tile_aheadEnd+0(AX), R10
-	CMPQ   R8, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Z0
+	VMOVUPS 64(R8), Z1
+	VMOVUPS 128(R8), Z2
+	VMOVUPS 192(R8), Z3
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Z4
+	VMOVUPS 64(R8), Z5
+	VMOVUPS 128(R8), Z6
+	VMOVUPS 192(R8), Z7
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Z8
+	VMOVUPS 64(R8), Z9
+	VMOVUPS 128(R8), Z10
+	VMOVUPS 192(R8), Z11
+	MOVQ    Tile_K+0(AX), R8
+	MOVQ    Tile_ahead+0(AX), R9
+	MOVQ    Tile_aheadEnd+0(AX), R10
+	CMPQ    R8, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R9)
@@ -10985,44 +12181,187 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000030, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	VBROADCASTSS Tile_Alpha+0(AX), Z12
+	VMULPS       Z0, Z12, Z0
+	VMULPS       Z1, Z12, Z1
+	VMULPS       Z2, Z12, Z2
+	VMULPS       Z3, Z12, Z3
+	VMULPS       Z4, Z12, Z4
+	VMULPS       Z5, Z12, Z5
+	VMULPS       Z6, Z12, Z6
+	VMULPS       Z7, Z12, Z7
+	VMULPS       Z8, Z12, Z8
+	VMULPS       Z9, Z12, Z9
+	VMULPS       Z10, Z12, Z10
+	VMULPS       Z11, Z12, Z11
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z4, Z4
+	VADDPS       Z12, Z8, Z8
+	VMOVUPS      64(CX), Z12
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z5, Z5
+	VADDPS       Z12, Z9, Z9
+	VMOVUPS      128(CX), Z12
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z6, Z6
+	VADDPS       Z12, Z10, Z10
+	VMOVUPS.Z    192(CX), K1, Z12
+	VADDPS       Z12, Z3, Z3
+	VADDPS       Z12, Z7, Z7
+	VADDPS       Z12, Z11, Z11
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z12
+	VADDPS       Z0, Z12, Z0
+	VADDPS       Z1, Z12, Z1
+	VADDPS       Z2, Z12, Z2
+	VADDPS       Z3, Z12, Z3
+	VBROADCASTSS 4(CX), Z12
+	VADDPS       Z4, Z12, Z4
+	VADDPS       Z5, Z12, Z5
+	VADDPS       Z6, Z12, Z6
+	VADDPS       Z7, Z12, Z7
+	VBROADCASTSS 8(CX), Z12
+	VADDPS       Z8, Z12, Z8
+	VADDPS       Z9, Z12, Z9
+	VADDPS       Z10, Z12, Z10
+	VADDPS       Z11, Z12, Z11
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z0, Z0
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z1, Z1
+	VMOVUPS   128(CX), Z12
+	VADDPS    Z12, Z2, Z2
+	VMOVUPS.Z 192(CX), K1, Z12
+	VADDPS    Z12, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z4, Z4
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z5, Z5
+	VMOVUPS   128(CX), Z12
+	VADDPS    Z12, Z6, Z6
+	VMOVUPS.Z 192(CX), K1, Z12
+	VADDPS    Z12, Z7, Z7
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z8, Z8
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z9, Z9
+	VMOVUPS   128(CX), Z12
+	VADDPS    Z12, Z10, Z10
+	VMOVUPS.Z 192(CX), K1, Z12
+	VADDPS    Z12, Z11, Z11
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VBROADCASTSS Tile_Hi+0(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
-	VMOVUPS Z3, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z3, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
-	VMOVUPS Z7, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z7, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z8, (CX)
 	VMOVUPS Z9, 64(CX)
 	VMOVUPS Z10, 128(CX)
-	VMOVUPS Z11, 192(CX)
+	VMOVUPS Z11, K1, 192(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles12AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles12AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Z0
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z2
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z3
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -11131,41 +12470,123 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Z0, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z1, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z2, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z3, (CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VBROADCASTSS Tile_Alpha+0(AX), Z4
+	VMULPS       Z0, Z4, Z0
+	VMULPS       Z1, Z4, Z1
+	VMULPS       Z2, Z4, Z2
+	VMULPS       Z3, Z4, Z3
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS.Z    (CX), K1, Z4
+	VADDPS       Z4, Z0, Z0
+	VADDPS       Z4, Z1, Z1
+	VADDPS       Z4, Z2, Z2
+	VADDPS       Z4, Z3, Z3
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z4
+	VADDPS       Z0, Z4, Z0
+	VBROADCASTSS 4(CX), Z4
+	VADDPS       Z1, Z4, Z1
+	VBROADCASTSS 8(CX), Z4
+	VADDPS       Z2, Z4, Z2
+	VBROADCASTSS 12(CX), Z4
+	VADDPS       Z3, Z4, Z3
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z4
+	VADDPS    Z4, Z0, Z0
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z4
+	VADDPS    Z4, Z1, Z1
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z4
+	VADDPS    Z4, Z2, Z2
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z4
+	VADDPS    Z4, Z3, Z3
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z4
+	VMAXPS       Z0, Z4, Z0
+	VMAXPS       Z1, Z4, Z1
+	VMAXPS       Z2, Z4, Z2
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS Tile_Hi+0(AX), Z4
+	VMINPS       Z0, Z4, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z4, Z2
+	VMINPS       Z3, Z4, Z3
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Z0, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z1, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z2, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z3, K1, (CX)
 	VZEROUPPER
 	RET
 
 // func intTiles13AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles13AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Z0
+	VMOVUPS 64(R9), Z1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z2
+	VMOVUPS 64(R9), Z3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z4
+	VMOVUPS 64(R9), Z5
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z6
+	VMOVUPS 64(R9), Z7
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -11319,49 +12740,168 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000010, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VBROADCASTSS Tile_Alpha+0(AX), Z8
+	VMULPS       Z0, Z8, Z0
+	VMULPS       Z1, Z8, Z1
+	VMULPS       Z2, Z8, Z2
+	VMULPS       Z3, Z8, Z3
+	VMULPS       Z4, Z8, Z4
+	VMULPS       Z5, Z8, Z5
+	VMULPS       Z6, Z8, Z6
+	VMULPS       Z7, Z8, Z7
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z8
+	VADDPS       Z8, Z0, Z0
+	VADDPS       Z8, Z2, Z2
+	VADDPS       Z8, Z4, Z4
+	VADDPS       Z8, Z6, Z6
+	VMOVUPS.Z    64(CX), K1, Z8
+	VADDPS       Z8, Z1, Z1
+	VADDPS       Z8, Z3, Z3
+	VADDPS       Z8, Z5, Z5
+	VADDPS       Z8, Z7, Z7
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z8
+	VADDPS       Z0, Z8, Z0
+	VADDPS       Z1, Z8, Z1
+	VBROADCASTSS 4(CX), Z8
+	VADDPS       Z2, Z8, Z2
+	VADDPS       Z3, Z8, Z3
+	VBROADCASTSS 8(CX), Z8
+	VADDPS       Z4, Z8, Z4
+	VADDPS       Z5, Z8, Z5
+	VBROADCASTSS 12(CX), Z8
+	VADDPS       Z6, Z8, Z6
+	VADDPS       Z7, Z8, Z7
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z8
+	VADDPS    Z8, Z0, Z0
+	VMOVUPS.Z 64(CX), K1, Z8
+	VADDPS    Z8, Z1, Z1
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z8
+	VADDPS    Z8, Z2, Z2
+	VMOVUPS.Z 64(CX), K1, Z8
+	VADDPS    Z8, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z8
+	VADDPS    Z8, Z4, Z4
+	VMOVUPS.Z 64(CX), K1, Z8
+	VADDPS    Z8, Z5, Z5
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z8
+	VADDPS    Z8, Z6, Z6
+	VMOVUPS.Z 64(CX), K1, Z8
+	VADDPS    Z8, Z7, Z7
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	VBROADCASTSS Tile_Hi+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z1, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z2, (CX)
-	VMOVUPS Z3, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z3, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z4, (CX)
-	VMOVUPS Z5, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z5, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z6, (CX)
-	VMOVUPS Z7, 64(CX)
+	VMOVUPS Z7, K1, 64(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles14AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles14AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Z0
+	VMOVUPS 64(R9), Z1
+	VMOVUPS 128(R9), Z2
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z3
+	VMOVUPS 64(R9), Z4
+	VMOVUPS 128(R9), Z5
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z6
+	VMOVUPS 64(R9), Z7
+	VMOVUPS 128(R9), Z8
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z9
+	VMOVUPS 64(R9), Z10
+	VMOVUPS 128(R9), Z11
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -11560,57 +13100,213 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000020, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	VBROADCASTSS Tile_Alpha+0(AX), Z12
+	VMULPS       Z0, Z12, Z0
+	VMULPS       Z1, Z12, Z1
+	VMULPS       Z2, Z12, Z2
+	VMULPS       Z3, Z12, Z3
+	VMULPS       Z4, Z12, Z4
+	VMULPS       Z5, Z12, Z5
+	VMULPS       Z6, Z12, Z6
+	VMULPS       Z7, Z12, Z7
+	VMULPS       Z8, Z12, Z8
+	VMULPS       Z9, Z12, Z9
+	VMULPS       Z10, Z12, Z10
+	VMULPS       Z11, Z12, Z11
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z3, Z3
+	VADDPS       Z12, Z6, Z6
+	VADDPS       Z12, Z9, Z9
+	VMOVUPS      64(CX), Z12
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z4, Z4
+	VADDPS       Z12, Z7, Z7
+	VADDPS       Z12, Z10, Z10
+	VMOVUPS.Z    128(CX), K1, Z12
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z5, Z5
+	VADDPS       Z12, Z8, Z8
+	VADDPS       Z12, Z11, Z11
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z12
+	VADDPS       Z0, Z12, Z0
+	VADDPS       Z1, Z12, Z1
+	VADDPS       Z2, Z12, Z2
+	VBROADCASTSS 4(CX), Z12
+	VADDPS       Z3, Z12, Z3
+	VADDPS       Z4, Z12, Z4
+	VADDPS       Z5, Z12, Z5
+	VBROADCASTSS 8(CX), Z12
+	VADDPS       Z6, Z12, Z6
+	VADDPS       Z7, Z12, Z7
+	VADDPS       Z8, Z12, Z8
+	VBROADCASTSS 12(CX), Z12
+	VADDPS       Z9, Z12, Z9
+	VADDPS       Z10, Z12, Z10
+	VADDPS       Z11, Z12, Z11
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z0, Z0
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z1, Z1
+	VMOVUPS.Z 128(CX), K1, Z12
+	VADDPS    Z12, Z2, Z2
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z3, Z3
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z4, Z4
+	VMOVUPS.Z 128(CX), K1, Z12
+	VADDPS    Z12, Z5, Z5
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z6, Z6
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z7, Z7
+	VMOVUPS.Z 128(CX), K1, Z12
+	VADDPS    Z12, Z8, Z8
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z9, Z9
+	VMOVUPS   64(CX), Z12
+	VADDPS    Z12, Z10, Z10
+	VMOVUPS.Z 128(CX), K1, Z12
+	VADDPS    Z12, Z11, Z11
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VBROADCASTSS Tile_Hi+0(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z2, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z3, (CX)
 	VMOVUPS Z4, 64(CX)
-	VMOVUPS Z5, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z5, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z6, (CX)
 	VMOVUPS Z7, 64(CX)
-	VMOVUPS Z8, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z8, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z9, (CX)
 	VMOVUPS Z10, 64(CX)
-	VMOVUPS Z11, 128(CX)
+	VMOVUPS Z11, K1, 128(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles15AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles15AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	VXORPS  Z15, Z15, Z15
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Z0
+	VMOVUPS 64(R9), Z1
+	VMOVUPS 128(R9), Z2
+	VMOVUPS 192(R9), Z3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z4
+	VMOVUPS 64(R9), Z5
+	VMOVUPS 128(R9), Z6
+	VMOVUPS 192(R9), Z7
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z8
+	VMOVUPS 64(R9), Z9
+	VMOVUPS 128(R9), Z10
+	VMOVUPS 192(R9), Z11
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z12
+	VMOVUPS 64(R9), Z13
+	VMOVUPS 128(R9), Z14
+	VMOVUPS 192(R9), Z15
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -11854,50 +13550,229 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000030, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z14, Z14
+	VCVTDQ2PS    Z15, Z15
+	VBROADCASTSS Tile_Alpha+0(AX), Z16
+	VMULPS       Z0, Z16, Z0
+	VMULPS       Z1, Z16, Z1
+	VMULPS       Z2, Z16, Z2
+	VMULPS       Z3, Z16, Z3
+	VMULPS       Z4, Z16, Z4
+	VMULPS       Z5, Z16, Z5
+	VMULPS       Z6, Z16, Z6
+	VMULPS       Z7, Z16, Z7
+	VMULPS       Z8, Z16, Z8
+	VMULPS       Z9, Z16, Z9
+	VMULPS       Z10, Z16, Z10
+	VMULPS       Z11, Z16, Z11
+	VMULPS       Z12, Z16, Z12
+	VMULPS       Z13, Z16, Z13
+	VMULPS       Z14, Z16, Z14
+	VMULPS       Z15, Z16, Z15
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z16
+	VADDPS       Z16, Z0, Z0
+	VADDPS       Z16, Z4, Z4
+	VADDPS       Z16, Z8, Z8
+	VADDPS       Z16, Z12, Z12
+	VMOVUPS      64(CX), Z16
+	VADDPS       Z16, Z1, Z1
+	VADDPS       Z16, Z5, Z5
+	VADDPS       Z16, Z9, Z9
+	VADDPS       Z16, Z13, Z13
+	VMOVUPS      128(CX), Z16
+	VADDPS       Z16, Z2, Z2
+	VADDPS       Z16, Z6, Z6
+	VADDPS       Z16, Z10, Z10
+	VADDPS       Z16, Z14, Z14
+	VMOVUPS.Z    192(CX), K1, Z16
+	VADDPS       Z16, Z3, Z3
+	VADDPS       Z16, Z7, Z7
+	VADDPS       Z16, Z11, Z11
+	VADDPS       Z16, Z15, Z15
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z16
+	VADDPS       Z0, Z16, Z0
+	VADDPS       Z1, Z16, Z1
+	VADDPS       Z2, Z16, Z2
+	VADDPS       Z3, Z16, Z3
+	VBROADCASTSS 4(CX), Z16
+	VADDPS       Z4, Z16, Z4
+	VADDPS       Z5, Z16, Z5
+	VADDPS       Z6, Z16, Z6
+	VADDPS       Z7, Z16, Z7
+	VBROADCASTSS 8(CX), Z16
+	VADDPS       Z8, Z16, Z8
+	VADDPS       Z9, Z16, Z9
+	VADDPS       Z10, Z16, Z10
+	VADDPS       Z11, Z16, Z11
+	VBROADCASTSS 12(CX), Z16
+	VADDPS       Z12, Z16, Z12
+	VADDPS       Z13, Z16, Z13
+	VADDPS       Z14, Z16, Z14
+	VADDPS       Z15, Z16, Z15
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z0, Z0
+	VMOVUPS   64(CX), Z16
+	VADDPS    Z16, Z1, Z1
+	VMOVUPS   128(CX), Z16
+	VADDPS    Z16, Z2, Z2
+	VMOVUPS.Z 192(CX), K1, Z16
+	VADDPS    Z16, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z4, Z4
+	VMOVUPS   64(CX), Z16
+	VADDPS    Z16, Z5, Z5
+	VMOVUPS   128(CX), Z16
+	VADDPS    Z16, Z6, Z6
+	VMOVUPS.Z 192(CX), K1, Z16
+	VADDPS    Z16, Z7, Z7
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z8, Z8
+	VMOVUPS   64(CX), Z16
+	VADDPS    Z16, Z9, Z9
+	VMOVUPS   128(CX), Z16
+	VADDPS    Z16, Z10, Z10
+	VMOVUPS.Z 192(CX), K1, Z16
+	VADDPS    Z16, Z11, Z11
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z16
+	VADDPS    Z16, Z12, Z12
+	VMOVUPS   64(CX), Z16
+	VADDPS    Z16, Z13, Z13
+	VMOVUPS   128(CX), Z16
+	VADDPS    Z16, Z14, Z14
+	VMOVUPS.Z 192(CX), K1, Z16
+	VADDPS    Z16, Z15, Z15
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z16
+	VMAXPS       Z0, Z16, Z0
+	VMAXPS       Z1, Z16, Z1
+	VMAXPS       Z2, Z16, Z2
+	VMAXPS       Z3, Z16, Z3
+	VMAXPS       Z4, Z16, Z4
+	VMAXPS       Z5, Z16, Z5
+	VMAXPS       Z6, Z16, Z6
+	VMAXPS       Z7, Z16, Z7
+	VMAXPS       Z8, Z16, Z8
+	VMAXPS       Z9, Z16, Z9
+	VMAXPS       Z10, Z16, Z10
+	VMAXPS       Z11, Z16, Z11
+	VMAXPS       Z12, Z16, Z12
+	VMAXPS       Z13, Z16, Z13
+	VMAXPS       Z14, Z16, Z14
+	VMAXPS       Z15, Z16, Z15
+	VBROADCASTSS Tile_Hi+0(AX), Z16
+	VMINPS       Z0, Z16, Z0
+	VMINPS       Z1, Z16, Z1
+	VMINPS       Z2, Z16, Z2
+	VMINPS       Z3, Z16, Z3
+	VMINPS       Z4, Z16, Z4
+	VMINPS       Z5, Z16, Z5
+	VMINPS       Z6, Z16, Z6
+	VMINPS       Z7, Z16, Z7
+	VMINPS       Z8, Z16, Z8
+	VMINPS       Z9, Z16, Z9
+	VMINPS       Z10, Z16, Z10
+	VMINPS       Z11, Z16, Z11
+	VMINPS       Z12, Z16, Z12
+	VMINPS       Z13, Z16, Z13
+	VMINPS       Z14, Z16, Z14
+	VMINPS       Z15, Z16, Z15
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
-	VMOVUPS Z3, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z3, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
-	VMOVUPS Z7, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z7, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z8, (CX)
 	VMOVUPS Z9, 64(CX)
 	VMOVUPS Z10, 128(CX)
-	VMOVUPS Z11, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z11, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z12, (CX)
 	VMOVUPS Z13, 64(CX)
 	VMOVUPS Z14, 128(CX)
-	VMOVUPS Z15, 192(CX)
+	VMOVUPS Z15, K1, 192(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles16AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles16AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Z0
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z2
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z4
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -12021,45 +13896,140 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Z0, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z1, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z2, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z3, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z4, (CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VBROADCASTSS Tile_Alpha+0(AX), Z5
+	VMULPS       Z0, Z5, Z0
+	VMULPS       Z1, Z5, Z1
+	VMULPS       Z2, Z5, Z2
+	VMULPS       Z3, Z5, Z3
+	VMULPS       Z4, Z5, Z4
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS.Z    (CX), K1, Z5
+	VADDPS       Z5, Z0, Z0
+	VADDPS       Z5, Z1, Z1
+	VADDPS       Z5, Z2, Z2
+	VADDPS       Z5, Z3, Z3
+	VADDPS       Z5, Z4, Z4
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z5
+	VADDPS       Z0, Z5, Z0
+	VBROADCASTSS 4(CX), Z5
+	VADDPS       Z1, Z5, Z1
+	VBROADCASTSS 8(CX), Z5
+	VADDPS       Z2, Z5, Z2
+	VBROADCASTSS 12(CX), Z5
+	VADDPS       Z3, Z5, Z3
+	VBROADCASTSS 16(CX), Z5
+	VADDPS       Z4, Z5, Z4
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z5
+	VADDPS    Z5, Z0, Z0
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z5
+	VADDPS    Z5, Z1, Z1
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z5
+	VADDPS    Z5, Z2, Z2
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z5
+	VADDPS    Z5, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z5
+	VADDPS    Z5, Z4, Z4
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z5
+	VMAXPS       Z0, Z5, Z0
+	VMAXPS       Z1, Z5, Z1
+	VMAXPS       Z2, Z5, Z2
+	VMAXPS       Z3, Z5, Z3
+	VMAXPS       Z4, Z5, Z4
+	VBROADCASTSS Tile_Hi+0(AX), Z5
+	VMINPS       Z0, Z5, Z0
+	VMINPS       Z1, Z5, Z1
+	VMINPS       Z2, Z5, Z2
+	VMINPS       Z3, Z5, Z3
+	VMINPS       Z4, Z5, Z4
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Z0, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z1, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z2, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z3, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z4, K1, (CX)
 	VZEROUPPER
 	RET
 
 // func intTiles17AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles17AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Z0
+	VMOVUPS 64(R9), Z1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z2
+	VMOVUPS 64(R9), Z3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z4
+	VMOVUPS 64(R9), Z5
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z6
+	VMOVUPS 64(R9), Z7
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z8
+	VMOVUPS 64(R9), Z9
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -12238,55 +14208,196 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000010, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VBROADCASTSS Tile_Alpha+0(AX), Z10
+	VMULPS       Z0, Z10, Z0
+	VMULPS       Z1, Z10, Z1
+	VMULPS       Z2, Z10, Z2
+	VMULPS       Z3, Z10, Z3
+	VMULPS       Z4, Z10, Z4
+	VMULPS       Z5, Z10, Z5
+	VMULPS       Z6, Z10, Z6
+	VMULPS       Z7, Z10, Z7
+	VMULPS       Z8, Z10, Z8
+	VMULPS       Z9, Z10, Z9
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z10
+	VADDPS       Z10, Z0, Z0
+	VADDPS       Z10, Z2, Z2
+	VADDPS       Z10, Z4, Z4
+	VADDPS       Z10, Z6, Z6
+	VADDPS       Z10, Z8, Z8
+	VMOVUPS.Z    64(CX), K1, Z10
+	VADDPS       Z10, Z1, Z1
+	VADDPS       Z10, Z3, Z3
+	VADDPS       Z10, Z5, Z5
+	VADDPS       Z10, Z7, Z7
+	VADDPS       Z10, Z9, Z9
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z10
+	VADDPS       Z0, Z10, Z0
+	VADDPS       Z1, Z10, Z1
+	VBROADCASTSS 4(CX), Z10
+	VADDPS       Z2, Z10, Z2
+	VADDPS       Z3, Z10, Z3
+	VBROADCASTSS 8(CX), Z10
+	VADDPS       Z4, Z10, Z4
+	VADDPS       Z5, Z10, Z5
+	VBROADCASTSS 12(CX), Z10
+	VADDPS       Z6, Z10, Z6
+	VADDPS       Z7, Z10, Z7
+	VBROADCASTSS 16(CX), Z10
+	VADDPS       Z8, Z10, Z8
+	VADDPS       Z9, Z10, Z9
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z10
+	VADDPS    Z10, Z0, Z0
+	VMOVUPS.Z 64(CX), K1, Z10
+	VADDPS    Z10, Z1, Z1
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z10
+	VADDPS    Z10, Z2, Z2
+	VMOVUPS.Z 64(CX), K1, Z10
+	VADDPS    Z10, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z10
+	VADDPS    Z10, Z4, Z4
+	VMOVUPS.Z 64(CX), K1, Z10
+	VADDPS    Z10, Z5, Z5
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z10
+	VADDPS    Z10, Z6, Z6
+	VMOVUPS.Z 64(CX), K1, Z10
+	VADDPS    Z10, Z7, Z7
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z10
+	VADDPS    Z10, Z8, Z8
+	VMOVUPS.Z 64(CX), K1, Z10
+	VADDPS    Z10, Z9, Z9
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z10
+	VMAXPS       Z0, Z10, Z0
+	VMAXPS       Z1, Z10, Z1
+	VMAXPS       Z2, Z10, Z2
+	VMAXPS       Z3, Z10, Z3
+	VMAXPS       Z4, Z10, Z4
+	VMAXPS       Z5, Z10, Z5
+	VMAXPS       Z6, Z10, Z6
+	VMAXPS       Z7, Z10, Z7
+	VMAXPS       Z8, Z10, Z8
+	VMAXPS       Z9, Z10, Z9
+	VBROADCASTSS Tile_Hi+0(AX), Z10
+	VMINPS       Z0, Z10, Z0
+	VMINPS       Z1, Z10, Z1
+	VMINPS       Z2, Z10, Z2
+	VMINPS       Z3, Z10, Z3
+	VMINPS       Z4, Z10, Z4
+	VMINPS       Z5, Z10, Z5
+	VMINPS       Z6, Z10, Z6
+	VMINPS       Z7, Z10, Z7
+	VMINPS       Z8, Z10, Z8
+	VMINPS       Z9, Z10, Z9
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z1, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z2, (CX)
-	VMOVUPS Z3, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z3, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z4, (CX)
-	VMOVUPS Z5, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z5, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z6, (CX)
-	VMOVUPS Z7, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z7, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z8, (CX)
-	VMOVUPS Z9, 64(CX)
+	VMOVUPS Z9, K1, 64(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles18AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles18AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Z0
+	VMOVUPS 64(R9), Z1
+	VMOVUPS 128(R9), Z2
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z3
+	VMOVUPS 64(R9), Z4
+	VMOVUPS 128(R9), Z5
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z6
+	VMOVUPS 64(R9), Z7
+	VMOVUPS 128(R9), Z8
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z9
+	VMOVUPS 64(R9), Z10
+	VMOVUPS 128(R9), Z11
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z12
+	VMOVUPS 64(R9), Z13
+	VMOVUPS 128(R9), Z14
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -12520,65 +14631,252 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000020, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z14, Z14
+	VBROADCASTSS Tile_Alpha+0(AX), Z15
+	VMULPS       Z0, Z15, Z0
+	VMULPS       Z1, Z15, Z1
+	VMULPS       Z2, Z15, Z2
+	VMULPS       Z3, Z15, Z3
+	VMULPS       Z4, Z15, Z4
+	VMULPS       Z5, Z15, Z5
+	VMULPS       Z6, Z15, Z6
+	VMULPS       Z7, Z15, Z7
+	VMULPS       Z8, Z15, Z8
+	VMULPS       Z9, Z15, Z9
+	VMULPS       Z10, Z15, Z10
+	VMULPS       Z11, Z15, Z11
+	VMULPS       Z12, Z15, Z12
+	VMULPS       Z13, Z15, Z13
+	VMULPS       Z14, Z15, Z14
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z15
+	VADDPS       Z15, Z0, Z0
+	VADDPS       Z15, Z3, Z3
+	VADDPS       Z15, Z6, Z6
+	VADDPS       Z15, Z9, Z9
+	VADDPS       Z15, Z12, Z12
+	VMOVUPS      64(CX), Z15
+	VADDPS       Z15, Z1, Z1
+	VADDPS       Z15, Z4, Z4
+	VADDPS       Z15, Z7, Z7
+	VADDPS       Z15, Z10, Z10
+	VADDPS       Z15, Z13, Z13
+	VMOVUPS.Z    128(CX), K1, Z15
+	VADDPS       Z15, Z2, Z2
+	VADDPS       Z15, Z5, Z5
+	VADDPS       Z15, Z8, Z8
+	VADDPS       Z15, Z11, Z11
+	VADDPS       Z15, Z14, Z14
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z15
+	VADDPS       Z0, Z15, Z0
+	VADDPS       Z1, Z15, Z1
+	VADDPS       Z2, Z15, Z2
+	VBROADCASTSS 4(CX), Z15
+	VADDPS       Z3, Z15, Z3
+	VADDPS       Z4, Z15, Z4
+	VADDPS       Z5, Z15, Z5
+	VBROADCASTSS 8(CX), Z15
+	VADDPS       Z6, Z15, Z6
+	VADDPS       Z7, Z15, Z7
+	VADDPS       Z8, Z15, Z8
+	VBROADCASTSS 12(CX), Z15
+	VADDPS       Z9, Z15, Z9
+	VADDPS       Z10, Z15, Z10
+	VADDPS       Z11, Z15, Z11
+	VBROADCASTSS 16(CX), Z15
+	VADDPS       Z12, Z15, Z12
+	VADDPS       Z13, Z15, Z13
+	VADDPS       Z14, Z15, Z14
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z15
+	VADDPS    Z15, Z0, Z0
+	VMOVUPS   64(CX), Z15
+	VADDPS    Z15, Z1, Z1
+	VMOVUPS.Z 128(CX), K1, Z15
+	VADDPS    Z15, Z2, Z2
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z15
+	VADDPS    Z15, Z3, Z3
+	VMOVUPS   64(CX), Z15
+	VADDPS    Z15, Z4, Z4
+	VMOVUPS.Z 128(CX), K1, Z15
+	VADDPS    Z15, Z5, Z5
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z15
+	VADDPS    Z15, Z6, Z6
+	VMOVUPS   64(CX), Z15
+	VADDPS    Z15, Z7, Z7
+	VMOVUPS.Z 128(CX), K1, Z15
+	VADDPS    Z15, Z8, Z8
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z15
+	VADDPS    Z15, Z9, Z9
+	VMOVUPS   64(CX), Z15
+	VADDPS    Z15, Z10, Z10
+	VMOVUPS.Z 128(CX), K1, Z15
+	VADDPS    Z15, Z11, Z11
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z15
+	VADDPS    Z15, Z12, Z12
+	VMOVUPS   64(CX), Z15
+	VADDPS    Z15, Z13, Z13
+	VMOVUPS.Z 128(CX), K1, Z15
+	VADDPS    Z15, Z14, Z14
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z15
+	VMAXPS       Z0, Z15, Z0
+	VMAXPS       Z1, Z15, Z1
+	VMAXPS       Z2, Z15, Z2
+	VMAXPS       Z3, Z15, Z3
+	VMAXPS       Z4, Z15, Z4
+	VMAXPS       Z5, Z15, Z5
+	VMAXPS       Z6, Z15, Z6
+	VMAXPS       Z7, Z15, Z7
+	VMAXPS       Z8, Z15, Z8
+	VMAXPS       Z9, Z15, Z9
+	VMAXPS       Z10, Z15, Z10
+	VMAXPS       Z11, Z15, Z11
+	VMAXPS       Z12, Z15, Z12
+	VMAXPS       Z13, Z15, Z13
+	VMAXPS       Z14, Z15, Z14
+	VBROADCASTSS Tile_Hi+0(AX), Z15
+	VMINPS       Z0, Z15, Z0
+	VMINPS       Z1, Z15, Z1
+	VMINPS       Z2, Z15, Z2
+	VMINPS       Z3, Z15, Z3
+	VMINPS       Z4, Z15, Z4
+	VMINPS       Z5, Z15, Z5
+	VMINPS       Z6, Z15, Z6
+	VMINPS       Z7, Z15, Z7
+	VMINPS       Z8, Z15, Z8
+	VMINPS       Z9, Z15, Z9
+	VMINPS       Z10, Z15, Z10
+	VMINPS       Z11, Z15, Z11
+	VMINPS       Z12, Z15, Z12
+	VMINPS       Z13, Z15, Z13
+	VMINPS       Z14, Z15, Z14
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z2, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z3, (CX)
 	VMOVUPS Z4, 64(CX)
-	VMOVUPS Z5, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z5, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z6, (CX)
 	VMOVUPS Z7, 64(CX)
-	VMOVUPS Z8, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z8, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z9, (CX)
 	VMOVUPS Z10, 64(CX)
-	VMOVUPS Z11, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z11, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z12, (CX)
 	VMOVUPS Z13, 64(CX)
-	VMOVUPS Z14, 128(CX)
+	VMOVUPS Z14, K1, 128(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles19AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles19AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
-	VXORPS Z16, Z16, Z16
-	VXORPS Z17, Z17, Z17
-	VXORPS Z18, Z18, Z18
-	VXORPS Z19, Z19, Z19
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Z0
+	VMOVUPS 64(R9), Z1
+	VMOVUPS 128(R9), Z2
+	VMOVUPS 192(R9), Z3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z4
+	VMOVUPS 64(R9), Z5
+	VMOVUPS 128(R9), Z6
+	VMOVUPS 192(R9), Z7
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z8
+	VMOVUPS 64(R9), Z9
+	VMOVUPS 128(R9), Z10
+	VMOVUPS 192(R9), Z11
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z12
+	VMOVUPS 64(R9), Z13
+	VMOVUPS 128(R9), Z14
+	VMOVUPS 192(R9), Z15
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z16
+	VMOVUPS 64(R9), Z17
+	VMOVUPS 128(R9), Z18
+	VMOVUPS 192(R9), Z19
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -12867,56 +15165,271 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000030, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z14, Z14
+	VCVTDQ2PS    Z15, Z15
+	VCVTDQ2PS    Z16, Z16
+	VCVTDQ2PS    Z17, Z17
+	VCVTDQ2PS    Z18, Z18
+	VCVTDQ2PS    Z19, Z19
+	VBROADCASTSS Tile_Alpha+0(AX), Z20
+	VMULPS       Z0, Z20, Z0
+	VMULPS       Z1, Z20, Z1
+	VMULPS       Z2, Z20, Z2
+	VMULPS       Z3, Z20, Z3
+	VMULPS       Z4, Z20, Z4
+	VMULPS       Z5, Z20, Z5
+	VMULPS       Z6, Z20, Z6
+	VMULPS       Z7, Z20, Z7
+	VMULPS       Z8, Z20, Z8
+	VMULPS       Z9, Z20, Z9
+	VMULPS       Z10, Z20, Z10
+	VMULPS       Z11, Z20, Z11
+	VMULPS       Z12, Z20, Z12
+	VMULPS       Z13, Z20, Z13
+	VMULPS       Z14, Z20, Z14
+	VMULPS       Z15, Z20, Z15
+	VMULPS       Z16, Z20, Z16
+	VMULPS       Z17, Z20, Z17
+	VMULPS       Z18, Z20, Z18
+	VMULPS       Z19, Z20, Z19
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z20
+	VADDPS       Z20, Z0, Z0
+	VADDPS       Z20, Z4, Z4
+	VADDPS       Z20, Z8, Z8
+	VADDPS       Z20, Z12, Z12
+	VADDPS       Z20, Z16, Z16
+	VMOVUPS      64(CX), Z20
+	VADDPS       Z20, Z1, Z1
+	VADDPS       Z20, Z5, Z5
+	VADDPS       Z20, Z9, Z9
+	VADDPS       Z20, Z13, Z13
+	VADDPS       Z20, Z17, Z17
+	VMOVUPS      128(CX), Z20
+	VADDPS       Z20, Z2, Z2
+	VADDPS       Z20, Z6, Z6
+	VADDPS       Z20, Z10, Z10
+	VADDPS       Z20, Z14, Z14
+	VADDPS       Z20, Z18, Z18
+	VMOVUPS.Z    192(CX), K1, Z20
+	VADDPS       Z20, Z3, Z3
+	VADDPS       Z20, Z7, Z7
+	VADDPS       Z20, Z11, Z11
+	VADDPS       Z20, Z15, Z15
+	VADDPS       Z20, Z19, Z19
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z20
+	VADDPS       Z0, Z20, Z0
+	VADDPS       Z1, Z20, Z1
+	VADDPS       Z2, Z20, Z2
+	VADDPS       Z3, Z20, Z3
+	VBROADCASTSS 4(CX), Z20
+	VADDPS       Z4, Z20, Z4
+	VADDPS       Z5, Z20, Z5
+	VADDPS       Z6, Z20, Z6
+	VADDPS       Z7, Z20, Z7
+	VBROADCASTSS 8(CX), Z20
+	VADDPS       Z8, Z20, Z8
+	VADDPS       Z9, Z20, Z9
+	VADDPS       Z10, Z20, Z10
+	VADDPS       Z11, Z20, Z11
+	VBROADCASTSS 12(CX), Z20
+	VADDPS       Z12, Z20, Z12
+	VADDPS       Z13, Z20, Z13
+	VADDPS       Z14, Z20, Z14
+	VADDPS       Z15, Z20, Z15
+	VBROADCASTSS 16(CX), Z20
+	VADDPS       Z16, Z20, Z16
+	VADDPS       Z17, Z20, Z17
+	VADDPS       Z18, Z20, Z18
+	VADDPS       Z19, Z20, Z19
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z20
+	VADDPS    Z20, Z0, Z0
+	VMOVUPS   64(CX), Z20
+	VADDPS    Z20, Z1, Z1
+	VMOVUPS   128(CX), Z20
+	VADDPS    Z20, Z2, Z2
+	VMOVUPS.Z 192(CX), K1, Z20
+	VADDPS    Z20, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z20
+	VADDPS    Z20, Z4, Z4
+	VMOVUPS   64(CX), Z20
+	VADDPS    Z20, Z5, Z5
+	VMOVUPS   128(CX), Z20
+	VADDPS    Z20, Z6, Z6
+	VMOVUPS.Z 192(CX), K1, Z20
+	VADDPS    Z20, Z7, Z7
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z20
+	VADDPS    Z20, Z8, Z8
+	VMOVUPS   64(CX), Z20
+	VADDPS    Z20, Z9, Z9
+	VMOVUPS   128(CX), Z20
+	VADDPS    Z20, Z10, Z10
+	VMOVUPS.Z 192(CX), K1, Z20
+	VADDPS    Z20, Z11, Z11
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z20
+	VADDPS    Z20, Z12, Z12
+	VMOVUPS   64(CX), Z20
+	VADDPS    Z20, Z13, Z13
+	VMOVUPS   128(CX), Z20
+	VADDPS    Z20, Z14, Z14
+	VMOVUPS.Z 192(CX), K1, Z20
+	VADDPS    Z20, Z15, Z15
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z20
+	VADDPS    Z20, Z16, Z16
+	VMOVUPS   64(CX), Z20
+	VADDPS    Z20, Z17, Z17
+	VMOVUPS   128(CX), Z20
+	VADDPS    Z20, Z18, Z18
+	VMOVUPS.Z 192(CX), K1, Z20
+	VADDPS    Z20, Z19, Z19
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z20
+	VMAXPS       Z0, Z20, Z0
+	VMAXPS       Z1, Z20, Z1
+	VMAXPS       Z2, Z20, Z2
+	VMAXPS       Z3, Z20, Z3
+	VMAXPS       Z4, Z20, Z4
+	VMAXPS       Z5, Z20, Z5
+	VMAXPS       Z6, Z20, Z6
+	VMAXPS       Z7, Z20, Z7
+	VMAXPS       Z8, Z20, Z8
+	VMAXPS       Z9, Z20, Z9
+	VMAXPS       Z10, Z20, Z10
+	VMAXPS       Z11, Z20, Z11
+	VMAXPS       Z12, Z20, Z12
+	VMAXPS       Z13, Z20, Z13
+	VMAXPS       Z14, Z20, Z14
+	VMAXPS       Z15, Z20, Z15
+	VMAXPS       Z16, Z20, Z16
+	VMAXPS       Z17, Z20, Z17
+	VMAXPS       Z18, Z20, Z18
+	VMAXPS       Z19, Z20, Z19
+	VBROADCASTSS Tile_Hi+0(AX), Z20
+	VMINPS       Z0, Z20, Z0
+	VMINPS       Z1, Z20, Z1
+	VMINPS       Z2, Z20, Z2
+	VMINPS       Z3, Z20, Z3
+	VMINPS       Z4, Z20, Z4
+	VMINPS       Z5, Z20, Z5
+	VMINPS       Z6, Z20, Z6
+	VMINPS       Z7, Z20, Z7
+	VMINPS       Z8, Z20, Z8
+	VMINPS       Z9, Z20, Z9
+	VMINPS       Z10, Z20, Z10
+	VMINPS       Z11, Z20, Z11
+	VMINPS       Z12, Z20, Z12
+	VMINPS       Z13, Z20, Z13
+	VMINPS       Z14, Z20, Z14
+	VMINPS       Z15, Z20, Z15
+	VMINPS       Z16, Z20, Z16
+	VMINPS       Z17, Z20, Z17
+	VMINPS       Z18, Z20, Z18
+	VMINPS       Z19, Z20, Z19
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
-	VMOVUPS Z3, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z3, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
-	VMOVUPS Z7, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z7, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z8, (CX)
 	VMOVUPS Z9, 64(CX)
 	VMOVUPS Z10, 128(CX)
-	VMOVUPS Z11, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z11, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z12, (CX)
 	VMOVUPS Z13, 64(CX)
 	VMOVUPS Z14, 128(CX)
-	VMOVUPS Z15, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z15, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z16, (CX)
 	VMOVUPS Z17, 64(CX)
 	VMOVUPS Z18, 128(CX)
-	VMOVUPS Z19, 192(CX)
+	VMOVUPS Z19, K1, 192(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles20AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles20AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Z0
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z2
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z4
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z5
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -13055,49 +15568,157 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
-	VMOVUPS Z0, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z1, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z2, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z3, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z4, (CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
-	VMOVUPS Z5, (CX)
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VBROADCASTSS Tile_Alpha+0(AX), Z6
+	VMULPS       Z0, Z6, Z0
+	VMULPS       Z1, Z6, Z1
+	VMULPS       Z2, Z6, Z2
+	VMULPS       Z3, Z6, Z3
+	VMULPS       Z4, Z6, Z4
+	VMULPS       Z5, Z6, Z5
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS.Z    (CX), K1, Z6
+	VADDPS       Z6, Z0, Z0
+	VADDPS       Z6, Z1, Z1
+	VADDPS       Z6, Z2, Z2
+	VADDPS       Z6, Z3, Z3
+	VADDPS       Z6, Z4, Z4
+	VADDPS       Z6, Z5, Z5
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z6
+	VADDPS       Z0, Z6, Z0
+	VBROADCASTSS 4(CX), Z6
+	VADDPS       Z1, Z6, Z1
+	VBROADCASTSS 8(CX), Z6
+	VADDPS       Z2, Z6, Z2
+	VBROADCASTSS 12(CX), Z6
+	VADDPS       Z3, Z6, Z3
+	VBROADCASTSS 16(CX), Z6
+	VADDPS       Z4, Z6, Z4
+	VBROADCASTSS 20(CX), Z6
+	VADDPS       Z5, Z6, Z5
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z6
+	VADDPS    Z6, Z0, Z0
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z6
+	VADDPS    Z6, Z1, Z1
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z6
+	VADDPS    Z6, Z2, Z2
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z6
+	VADDPS    Z6, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z6
+	VADDPS    Z6, Z4, Z4
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS.Z (CX), K1, Z6
+	VADDPS    Z6, Z5, Z5
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z6
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z6, Z1
+	VMAXPS       Z2, Z6, Z2
+	VMAXPS       Z3, Z6, Z3
+	VMAXPS       Z4, Z6, Z4
+	VMAXPS       Z5, Z6, Z5
+	VBROADCASTSS Tile_Hi+0(AX), Z6
+	VMINPS       Z0, Z6, Z0
+	VMINPS       Z1, Z6, Z1
+	VMINPS       Z2, Z6, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z6, Z4
+	VMINPS       Z5, Z6, Z5
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Z0, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z1, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z2, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z3, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z4, K1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z5, K1, (CX)
 	VZEROUPPER
 	RET
 
 // func intTiles21AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles21AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Z0
+	VMOVUPS 64(R9), Z1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z2
+	VMOVUPS 64(R9), Z3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z4
+	VMOVUPS 64(R9), Z5
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z6
+	VMOVUPS 64(R9), Z7
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z8
+	VMOVUPS 64(R9), Z9
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z10
+	VMOVUPS 64(R9), Z11
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -13301,61 +15922,224 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000010, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	VBROADCASTSS Tile_Alpha+0(AX), Z12
+	VMULPS       Z0, Z12, Z0
+	VMULPS       Z1, Z12, Z1
+	VMULPS       Z2, Z12, Z2
+	VMULPS       Z3, Z12, Z3
+	VMULPS       Z4, Z12, Z4
+	VMULPS       Z5, Z12, Z5
+	VMULPS       Z6, Z12, Z6
+	VMULPS       Z7, Z12, Z7
+	VMULPS       Z8, Z12, Z8
+	VMULPS       Z9, Z12, Z9
+	VMULPS       Z10, Z12, Z10
+	VMULPS       Z11, Z12, Z11
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z2, Z2
+	VADDPS       Z12, Z4, Z4
+	VADDPS       Z12, Z6, Z6
+	VADDPS       Z12, Z8, Z8
+	VADDPS       Z12, Z10, Z10
+	VMOVUPS.Z    64(CX), K1, Z12
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z3, Z3
+	VADDPS       Z12, Z5, Z5
+	VADDPS       Z12, Z7, Z7
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z12, Z11, Z11
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z12
+	VADDPS       Z0, Z12, Z0
+	VADDPS       Z1, Z12, Z1
+	VBROADCASTSS 4(CX), Z12
+	VADDPS       Z2, Z12, Z2
+	VADDPS       Z3, Z12, Z3
+	VBROADCASTSS 8(CX), Z12
+	VADDPS       Z4, Z12, Z4
+	VADDPS       Z5, Z12, Z5
+	VBROADCASTSS 12(CX), Z12
+	VADDPS       Z6, Z12, Z6
+	VADDPS       Z7, Z12, Z7
+	VBROADCASTSS 16(CX), Z12
+	VADDPS       Z8, Z12, Z8
+	VADDPS       Z9, Z12, Z9
+	VBROADCASTSS 20(CX), Z12
+	VADDPS       Z10, Z12, Z10
+	VADDPS       Z11, Z12, Z11
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z0, Z0
+	VMOVUPS.Z 64(CX), K1, Z12
+	VADDPS    Z12, Z1, Z1
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z2, Z2
+	VMOVUPS.Z 64(CX), K1, Z12
+	VADDPS    Z12, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z4, Z4
+	VMOVUPS.Z 64(CX), K1, Z12
+	VADDPS    Z12, Z5, Z5
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z6, Z6
+	VMOVUPS.Z 64(CX), K1, Z12
+	VADDPS    Z12, Z7, Z7
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z8, Z8
+	VMOVUPS.Z 64(CX), K1, Z12
+	VADDPS    Z12, Z9, Z9
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z12
+	VADDPS    Z12, Z10, Z10
+	VMOVUPS.Z 64(CX), K1, Z12
+	VADDPS    Z12, Z11, Z11
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z12
+	VMAXPS       Z0, Z12, Z0
+	VMAXPS       Z1, Z12, Z1
+	VMAXPS       Z2, Z12, Z2
+	VMAXPS       Z3, Z12, Z3
+	VMAXPS       Z4, Z12, Z4
+	VMAXPS       Z5, Z12, Z5
+	VMAXPS       Z6, Z12, Z6
+	VMAXPS       Z7, Z12, Z7
+	VMAXPS       Z8, Z12, Z8
+	VMAXPS       Z9, Z12, Z9
+	VMAXPS       Z10, Z12, Z10
+	VMAXPS       Z11, Z12, Z11
+	VBROADCASTSS Tile_Hi+0(AX), Z12
+	VMINPS       Z0, Z12, Z0
+	VMINPS       Z1, Z12, Z1
+	VMINPS       Z2, Z12, Z2
+	VMINPS       Z3, Z12, Z3
+	VMINPS       Z4, Z12, Z4
+	VMINPS       Z5, Z12, Z5
+	VMINPS       Z6, Z12, Z6
+	VMINPS       Z7, Z12, Z7
+	VMINPS       Z8, Z12, Z8
+	VMINPS       Z9, Z12, Z9
+	VMINPS       Z10, Z12, Z10
+	VMINPS       Z11, Z12, Z11
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
-	VMOVUPS Z1, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z1, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z2, (CX)
-	VMOVUPS Z3, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z3, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z4, (CX)
-	VMOVUPS Z5, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z5, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z6, (CX)
-	VMOVUPS Z7, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z7, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z8, (CX)
-	VMOVUPS Z9, 64(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z9, K1, 64(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z10, (CX)
-	VMOVUPS Z11, 64(CX)
+	VMOVUPS Z11, K1, 64(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles22AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles22AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
-	VXORPS Z16, Z16, Z16
-	VXORPS Z17, Z17, Z17
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Z0
+	VMOVUPS 64(R9), Z1
+	VMOVUPS 128(R9), Z2
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z3
+	VMOVUPS 64(R9), Z4
+	VMOVUPS 128(R9), Z5
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z6
+	VMOVUPS 64(R9), Z7
+	VMOVUPS 128(R9), Z8
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z9
+	VMOVUPS 64(R9), Z10
+	VMOVUPS 128(R9), Z11
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z12
+	VMOVUPS 64(R9), Z13
+	VMOVUPS 128(R9), Z14
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z15
+	VMOVUPS 64(R9), Z16
+	VMOVUPS 128(R9), Z17
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -13624,73 +16408,291 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000020, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z14, Z14
+	VCVTDQ2PS    Z15, Z15
+	VCVTDQ2PS    Z16, Z16
+	VCVTDQ2PS    Z17, Z17
+	VBROADCASTSS Tile_Alpha+0(AX), Z18
+	VMULPS       Z0, Z18, Z0
+	VMULPS       Z1, Z18, Z1
+	VMULPS       Z2, Z18, Z2
+	VMULPS       Z3, Z18, Z3
+	VMULPS       Z4, Z18, Z4
+	VMULPS       Z5, Z18, Z5
+	VMULPS       Z6, Z18, Z6
+	VMULPS       Z7, Z18, Z7
+	VMULPS       Z8, Z18, Z8
+	VMULPS       Z9, Z18, Z9
+	VMULPS       Z10, Z18, Z10
+	VMULPS       Z11, Z18, Z11
+	VMULPS       Z12, Z18, Z12
+	VMULPS       Z13, Z18, Z13
+	VMULPS       Z14, Z18, Z14
+	VMULPS       Z15, Z18, Z15
+	VMULPS       Z16, Z18, Z16
+	VMULPS       Z17, Z18, Z17
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z18
+	VADDPS       Z18, Z0, Z0
+	VADDPS       Z18, Z3, Z3
+	VADDPS       Z18, Z6, Z6
+	VADDPS       Z18, Z9, Z9
+	VADDPS       Z18, Z12, Z12
+	VADDPS       Z18, Z15, Z15
+	VMOVUPS      64(CX), Z18
+	VADDPS       Z18, Z1, Z1
+	VADDPS       Z18, Z4, Z4
+	VADDPS       Z18, Z7, Z7
+	VADDPS       Z18, Z10, Z10
+	VADDPS       Z18, Z13, Z13
+	VADDPS       Z18, Z16, Z16
+	VMOVUPS.Z    128(CX), K1, Z18
+	VADDPS       Z18, Z2, Z2
+	VADDPS       Z18, Z5, Z5
+	VADDPS       Z18, Z8, Z8
+	VADDPS       Z18, Z11, Z11
+	VADDPS       Z18, Z14, Z14
+	VADDPS       Z18, Z17, Z17
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z18
+	VADDPS       Z0, Z18, Z0
+	VADDPS       Z1, Z18, Z1
+	VADDPS       Z2, Z18, Z2
+	VBROADCASTSS 4(CX), Z18
+	VADDPS       Z3, Z18, Z3
+	VADDPS       Z4, Z18, Z4
+	VADDPS       Z5, Z18, Z5
+	VBROADCASTSS 8(CX), Z18
+	VADDPS       Z6, Z18, Z6
+	VADDPS       Z7, Z18, Z7
+	VADDPS       Z8, Z18, Z8
+	VBROADCASTSS 12(CX), Z18
+	VADDPS       Z9, Z18, Z9
+	VADDPS       Z10, Z18, Z10
+	VADDPS       Z11, Z18, Z11
+	VBROADCASTSS 16(CX), Z18
+	VADDPS       Z12, Z18, Z12
+	VADDPS       Z13, Z18, Z13
+	VADDPS       Z14, Z18, Z14
+	VBROADCASTSS 20(CX), Z18
+	VADDPS       Z15, Z18, Z15
+	VADDPS       Z16, Z18, Z16
+	VADDPS       Z17, Z18, Z17
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z18
+	VADDPS    Z18, Z0, Z0
+	VMOVUPS   64(CX), Z18
+	VADDPS    Z18, Z1, Z1
+	VMOVUPS.Z 128(CX), K1, Z18
+	VADDPS    Z18, Z2, Z2
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z18
+	VADDPS    Z18, Z3, Z3
+	VMOVUPS   64(CX), Z18
+	VADDPS    Z18, Z4, Z4
+	VMOVUPS.Z 128(CX), K1, Z18
+	VADDPS    Z18, Z5, Z5
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z18
+	VADDPS    Z18, Z6, Z6
+	VMOVUPS   64(CX), Z18
+	VADDPS    Z18, Z7, Z7
+	VMOVUPS.Z 128(CX), K1, Z18
+	VADDPS    Z18, Z8, Z8
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z18
+	VADDPS    Z18, Z9, Z9
+	VMOVUPS   64(CX), Z18
+	VADDPS    Z18, Z10, Z10
+	VMOVUPS.Z 128(CX), K1, Z18
+	VADDPS    Z18, Z11, Z11
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z18
+	VADDPS    Z18, Z12, Z12
+	VMOVUPS   64(CX), Z18
+	VADDPS    Z18, Z13, Z13
+	VMOVUPS.Z 128(CX), K1, Z18
+	VADDPS    Z18, Z14, Z14
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z18
+	VADDPS    Z18, Z15, Z15
+	VMOVUPS   64(CX), Z18
+	VADDPS    Z18, Z16, Z16
+	VMOVUPS.Z 128(CX), K1, Z18
+	VADDPS    Z18, Z17, Z17
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z18
+	VMAXPS       Z0, Z18, Z0
+	VMAXPS       Z1, Z18, Z1
+	VMAXPS       Z2, Z18, Z2
+	VMAXPS       Z3, Z18, Z3
+	VMAXPS       Z4, Z18, Z4
+	VMAXPS       Z5, Z18, Z5
+	VMAXPS       Z6, Z18, Z6
+	VMAXPS       Z7, Z18, Z7
+	VMAXPS       Z8, Z18, Z8
+	VMAXPS       Z9, Z18, Z9
+	VMAXPS       Z10, Z18, Z10
+	VMAXPS       Z11, Z18, Z11
+	VMAXPS       Z12, Z18, Z12
+	VMAXPS       Z13, Z18, Z13
+	VMAXPS       Z14, Z18, Z14
+	VMAXPS       Z15, Z18, Z15
+	VMAXPS       Z16, Z18, Z16
+	VMAXPS       Z17, Z18, Z17
+	VBROADCASTSS Tile_Hi+0(AX), Z18
+	VMINPS       Z0, Z18, Z0
+	VMINPS       Z1, Z18, Z1
+	VMINPS       Z2, Z18, Z2
+	VMINPS       Z3, Z18, Z3
+	VMINPS       Z4, Z18, Z4
+	VMINPS       Z5, Z18, Z5
+	VMINPS       Z6, Z18, Z6
+	VMINPS       Z7, Z18, Z7
+	VMINPS       Z8, Z18, Z8
+	VMINPS       Z9, Z18, Z9
+	VMINPS       Z10, Z18, Z10
+	VMINPS       Z11, Z18, Z11
+	VMINPS       Z12, Z18, Z12
+	VMINPS       Z13, Z18, Z13
+	VMINPS       Z14, Z18, Z14
+	VMINPS       Z15, Z18, Z15
+	VMINPS       Z16, Z18, Z16
+	VMINPS       Z17, Z18, Z17
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
-	VMOVUPS Z2, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z2, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z3, (CX)
 	VMOVUPS Z4, 64(CX)
-	VMOVUPS Z5, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z5, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z6, (CX)
 	VMOVUPS Z7, 64(CX)
-	VMOVUPS Z8, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z8, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z9, (CX)
 	VMOVUPS Z10, 64(CX)
-	VMOVUPS Z11, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z11, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z12, (CX)
 	VMOVUPS Z13, 64(CX)
-	VMOVUPS Z14, 128(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z14, K1, 128(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z15, (CX)
 	VMOVUPS Z16, 64(CX)
-	VMOVUPS Z17, 128(CX)
+	VMOVUPS Z17, K1, 128(CX)
 	VZEROUPPER
 	RET
 
 // func intTiles23AVX512(t *Tile)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles23AVX512(SB), NOSPLIT, $0-8
-	MOVQ   t+0(FP), AX
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
-	VXORPS Z16, Z16, Z16
-	VXORPS Z17, Z17, Z17
-	VXORPS Z18, Z18, Z18
-	VXORPS Z19, Z19, Z19
-	VXORPS Z20, Z20, Z20
-	VXORPS Z21, Z21, Z21
-	VXORPS Z22, Z22, Z22
-	VXORPS Z23, Z23, Z23
-	MOVQ   Tile_A+0(AX), CX
-	MOVQ   Tile_ARow+0(AX), DX
-	MOVQ   Tile_AStep+0(AX), BX
-	MOVQ   Tile_B+0(AX), SI
-	MOVQ   Tile_BStep+0(AX), DI
-	LEAQ   (CX)(DX*2), R8
-	ADDQ   DX, R8
-	MOVQ   Tile_K+0(AX), R9
-	MOVQ   Tile_ahead+0(AX), R10
-	MOVQ   Tile_aheadEnd+0(AX), R11
-	CMPQ   R9, $0x00000004
-	JLT    skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	VXORPS  Z15, Z15, Z15
+	VXORPS  Z16, Z16, Z16
+	VXORPS  Z17, Z17, Z17
+	VXORPS  Z18, Z18, Z18
+	VXORPS  Z19, Z19, Z19
+	VXORPS  Z20, Z20, Z20
+	VXORPS  Z21, Z21, Z21
+	VXORPS  Z22, Z22, Z22
+	VXORPS  Z23, Z23, Z23
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Z0
+	VMOVUPS 64(R9), Z1
+	VMOVUPS 128(R9), Z2
+	VMOVUPS 192(R9), Z3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z4
+	VMOVUPS 64(R9), Z5
+	VMOVUPS 128(R9), Z6
+	VMOVUPS 192(R9), Z7
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z8
+	VMOVUPS 64(R9), Z9
+	VMOVUPS 128(R9), Z10
+	VMOVUPS 192(R9), Z11
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z12
+	VMOVUPS 64(R9), Z13
+	VMOVUPS 128(R9), Z14
+	VMOVUPS 192(R9), Z15
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z16
+	VMOVUPS 64(R9), Z17
+	VMOVUPS 128(R9), Z18
+	VMOVUPS 192(R9), Z19
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z20
+	VMOVUPS 64(R9), Z21
+	VMOVUPS 128(R9), Z22
+	VMOVUPS 192(R9), Z23
+	MOVQ    Tile_K+0(AX), R9
+	MOVQ    Tile_ahead+0(AX), R10
+	MOVQ    Tile_aheadEnd+0(AX), R11
+	CMPQ    R9, $0x00000004
+	JLT     skip1
 
 loop2:
 	PREFETCHT1   (R10)
@@ -14024,36 +17026,273 @@ loop4:
 	JGE          loop4
 
 skip3:
-	MOVQ    Tile_Partial+0(AX), CX
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000030, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	KMOVW        DX, K1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip5
+	VCVTDQ2PS    Z0, Z0
+	VCVTDQ2PS    Z1, Z1
+	VCVTDQ2PS    Z2, Z2
+	VCVTDQ2PS    Z3, Z3
+	VCVTDQ2PS    Z4, Z4
+	VCVTDQ2PS    Z5, Z5
+	VCVTDQ2PS    Z6, Z6
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z14, Z14
+	VCVTDQ2PS    Z15, Z15
+	VCVTDQ2PS    Z16, Z16
+	VCVTDQ2PS    Z17, Z17
+	VCVTDQ2PS    Z18, Z18
+	VCVTDQ2PS    Z19, Z19
+	VCVTDQ2PS    Z20, Z20
+	VCVTDQ2PS    Z21, Z21
+	VCVTDQ2PS    Z22, Z22
+	VCVTDQ2PS    Z23, Z23
+	VBROADCASTSS Tile_Alpha+0(AX), Z24
+	VMULPS       Z0, Z24, Z0
+	VMULPS       Z1, Z24, Z1
+	VMULPS       Z2, Z24, Z2
+	VMULPS       Z3, Z24, Z3
+	VMULPS       Z4, Z24, Z4
+	VMULPS       Z5, Z24, Z5
+	VMULPS       Z6, Z24, Z6
+	VMULPS       Z7, Z24, Z7
+	VMULPS       Z8, Z24, Z8
+	VMULPS       Z9, Z24, Z9
+	VMULPS       Z10, Z24, Z10
+	VMULPS       Z11, Z24, Z11
+	VMULPS       Z12, Z24, Z12
+	VMULPS       Z13, Z24, Z13
+	VMULPS       Z14, Z24, Z14
+	VMULPS       Z15, Z24, Z15
+	VMULPS       Z16, Z24, Z16
+	VMULPS       Z17, Z24, Z17
+	VMULPS       Z18, Z24, Z18
+	VMULPS       Z19, Z24, Z19
+	VMULPS       Z20, Z24, Z20
+	VMULPS       Z21, Z24, Z21
+	VMULPS       Z22, Z24, Z22
+	VMULPS       Z23, Z24, Z23
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip6
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Z24
+	VADDPS       Z24, Z0, Z0
+	VADDPS       Z24, Z4, Z4
+	VADDPS       Z24, Z8, Z8
+	VADDPS       Z24, Z12, Z12
+	VADDPS       Z24, Z16, Z16
+	VADDPS       Z24, Z20, Z20
+	VMOVUPS      64(CX), Z24
+	VADDPS       Z24, Z1, Z1
+	VADDPS       Z24, Z5, Z5
+	VADDPS       Z24, Z9, Z9
+	VADDPS       Z24, Z13, Z13
+	VADDPS       Z24, Z17, Z17
+	VADDPS       Z24, Z21, Z21
+	VMOVUPS      128(CX), Z24
+	VADDPS       Z24, Z2, Z2
+	VADDPS       Z24, Z6, Z6
+	VADDPS       Z24, Z10, Z10
+	VADDPS       Z24, Z14, Z14
+	VADDPS       Z24, Z18, Z18
+	VADDPS       Z24, Z22, Z22
+	VMOVUPS.Z    192(CX), K1, Z24
+	VADDPS       Z24, Z3, Z3
+	VADDPS       Z24, Z7, Z7
+	VADDPS       Z24, Z11, Z11
+	VADDPS       Z24, Z15, Z15
+	VADDPS       Z24, Z19, Z19
+	VADDPS       Z24, Z23, Z23
+
+skip6:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip7
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z24
+	VADDPS       Z0, Z24, Z0
+	VADDPS       Z1, Z24, Z1
+	VADDPS       Z2, Z24, Z2
+	VADDPS       Z3, Z24, Z3
+	VBROADCASTSS 4(CX), Z24
+	VADDPS       Z4, Z24, Z4
+	VADDPS       Z5, Z24, Z5
+	VADDPS       Z6, Z24, Z6
+	VADDPS       Z7, Z24, Z7
+	VBROADCASTSS 8(CX), Z24
+	VADDPS       Z8, Z24, Z8
+	VADDPS       Z9, Z24, Z9
+	VADDPS       Z10, Z24, Z10
+	VADDPS       Z11, Z24, Z11
+	VBROADCASTSS 12(CX), Z24
+	VADDPS       Z12, Z24, Z12
+	VADDPS       Z13, Z24, Z13
+	VADDPS       Z14, Z24, Z14
+	VADDPS       Z15, Z24, Z15
+	VBROADCASTSS 16(CX), Z24
+	VADDPS       Z16, Z24, Z16
+	VADDPS       Z17, Z24, Z17
+	VADDPS       Z18, Z24, Z18
+	VADDPS       Z19, Z24, Z19
+	VBROADCASTSS 20(CX), Z24
+	VADDPS       Z20, Z24, Z20
+	VADDPS       Z21, Z24, Z21
+	VADDPS       Z22, Z24, Z22
+	VADDPS       Z23, Z24, Z23
+
+skip7:
+	CMPQ      Tile_Residual+0(AX), $0x00
+	JEQ       skip8
+	MOVQ      Tile_Residual+0(AX), CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z0, Z0
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z1, Z1
+	VMOVUPS   128(CX), Z24
+	VADDPS    Z24, Z2, Z2
+	VMOVUPS.Z 192(CX), K1, Z24
+	VADDPS    Z24, Z3, Z3
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z4, Z4
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z5, Z5
+	VMOVUPS   128(CX), Z24
+	VADDPS    Z24, Z6, Z6
+	VMOVUPS.Z 192(CX), K1, Z24
+	VADDPS    Z24, Z7, Z7
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z8, Z8
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z9, Z9
+	VMOVUPS   128(CX), Z24
+	VADDPS    Z24, Z10, Z10
+	VMOVUPS.Z 192(CX), K1, Z24
+	VADDPS    Z24, Z11, Z11
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z12, Z12
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z13, Z13
+	VMOVUPS   128(CX), Z24
+	VADDPS    Z24, Z14, Z14
+	VMOVUPS.Z 192(CX), K1, Z24
+	VADDPS    Z24, Z15, Z15
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z16, Z16
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z17, Z17
+	VMOVUPS   128(CX), Z24
+	VADDPS    Z24, Z18, Z18
+	VMOVUPS.Z 192(CX), K1, Z24
+	VADDPS    Z24, Z19, Z19
+	ADDQ      Tile_ResidualRow+0(AX), CX
+	VMOVUPS   (CX), Z24
+	VADDPS    Z24, Z20, Z20
+	VMOVUPS   64(CX), Z24
+	VADDPS    Z24, Z21, Z21
+	VMOVUPS   128(CX), Z24
+	VADDPS    Z24, Z22, Z22
+	VMOVUPS.Z 192(CX), K1, Z24
+	VADDPS    Z24, Z23, Z23
+
+skip8:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip9
+	VBROADCASTSS Tile_Lo+0(AX), Z24
+	VMAXPS       Z0, Z24, Z0
+	VMAXPS       Z1, Z24, Z1
+	VMAXPS       Z2, Z24, Z2
+	VMAXPS       Z3, Z24, Z3
+	VMAXPS       Z4, Z24, Z4
+	VMAXPS       Z5, Z24, Z5
+	VMAXPS       Z6, Z24, Z6
+	VMAXPS       Z7, Z24, Z7
+	VMAXPS       Z8, Z24, Z8
+	VMAXPS       Z9, Z24, Z9
+	VMAXPS       Z10, Z24, Z10
+	VMAXPS       Z11, Z24, Z11
+	VMAXPS       Z12, Z24, Z12
+	VMAXPS       Z13, Z24, Z13
+	VMAXPS       Z14, Z24, Z14
+	VMAXPS       Z15, Z24, Z15
+	VMAXPS       Z16, Z24, Z16
+	VMAXPS       Z17, Z24, Z17
+	VMAXPS       Z18, Z24, Z18
+	VMAXPS       Z19, Z24, Z19
+	VMAXPS       Z20, Z24, Z20
+	VMAXPS       Z21, Z24, Z21
+	VMAXPS       Z22, Z24, Z22
+	VMAXPS       Z23, Z24, Z23
+	VBROADCASTSS Tile_Hi+0(AX), Z24
+	VMINPS       Z0, Z24, Z0
+	VMINPS       Z1, Z24, Z1
+	VMINPS       Z2, Z24, Z2
+	VMINPS       Z3, Z24, Z3
+	VMINPS       Z4, Z24, Z4
+	VMINPS       Z5, Z24, Z5
+	VMINPS       Z6, Z24, Z6
+	VMINPS       Z7, Z24, Z7
+	VMINPS       Z8, Z24, Z8
+	VMINPS       Z9, Z24, Z9
+	VMINPS       Z10, Z24, Z10
+	VMINPS       Z11, Z24, Z11
+	VMINPS       Z12, Z24, Z12
+	VMINPS       Z13, Z24, Z13
+	VMINPS       Z14, Z24, Z14
+	VMINPS       Z15, Z24, Z15
+	VMINPS       Z16, Z24, Z16
+	VMINPS       Z17, Z24, Z17
+	VMINPS       Z18, Z24, Z18
+	VMINPS       Z19, Z24, Z19
+	VMINPS       Z20, Z24, Z20
+	VMINPS       Z21, Z24, Z21
+	VMINPS       Z22, Z24, Z22
+	VMINPS       Z23, Z24, Z23
+
+skip9:
+skip5:
+	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
-	VMOVUPS Z3, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z3, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z4, (CX)
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
-	VMOVUPS Z7, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z7, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z8, (CX)
 	VMOVUPS Z9, 64(CX)
 	VMOVUPS Z10, 128(CX)
-	VMOVUPS Z11, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z11, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z12, (CX)
 	VMOVUPS Z13, 64(CX)
 	VMOVUPS Z14, 128(CX)
-	VMOVUPS Z15, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z15, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z16, (CX)
 	VMOVUPS Z17, 64(CX)
 	VMOVUPS Z18, 128(CX)
-	VMOVUPS Z19, 192(CX)
-	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z19, K1, 192(CX)
+	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Z20, (CX)
 	VMOVUPS Z21, 64(CX)
 	VMOVUPS Z22, 128(CX)
-	VMOVUPS Z23, 192(CX)
+	VMOVUPS Z23, K1, 192(CX)
 	VZEROUPPER
 	RET
 
@@ -14367,7 +17606,7 @@ skip3:
 
 loop9:
 	MOVQ         (R9), R12
-	VMOVUPS      (DI)(R12*4), Z1
+	VMOVUPS.Z    (DI)(R12*4), K1, Z1
 	VBROADCASTSS (R10), Z2
 	VFMADD231PS  Z1, Z2, Z0
 	ADDQ         $0x08, R9
@@ -14458,7 +17697,7 @@ skip3:
 
 loop9:
 	MOVQ         (R9), R12
-	VMOVUPS      (DI)(R12*4), Z1
+	VMOVUPS.Z    (DI)(R12*4), K1, Z1
 	VCMPPS       $0x03, Z1, Z0, K2
 	VBROADCASTSS constants<>+72(SB), Z2
 	VMAXPS       Z0, Z1, Z3
@@ -17666,301 +20905,6 @@ skip5:
 	VZEROUPPER
 	RET
 
-// func siLUAVX512(dst []float32, x []float32)
-// Requires: AVX, AVX512DQ, AVX512F, BMI2
-TEXT ·siLUAVX512(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ x_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
-	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000040
-	JLT  skip1
-
-loop2:
-	VMOVUPS      (CX)(BX*4), Z0
-	VMOVUPS      64(CX)(BX*4), Z2
-	VMOVUPS      128(CX)(BX*4), Z4
-	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+512(SB), Z1
-	VBROADCASTSS constants<>+512(SB), Z3
-	VBROADCASTSS constants<>+512(SB), Z5
-	VBROADCASTSS constants<>+512(SB), Z7
-	VORPS        Z1, Z0, Z1
-	VORPS        Z3, Z2, Z3
-	VORPS        Z5, Z4, Z5
-	VORPS        Z7, Z6, Z10
-	VBROADCASTSS constants<>+336(SB), Z7
-	VBROADCASTSS constants<>+336(SB), Z8
-	VBROADCASTSS constants<>+336(SB), Z9
-	VBROADCASTSS constants<>+336(SB), Z11
-	VCMPPS       $0x11, Z7, Z1, K1
-	VCMPPS       $0x11, Z8, Z3, K2
-	VCMPPS       $0x11, Z9, Z5, K3
-	VCMPPS       $0x11, Z11, Z10, K4
-	VXORPS       Z7, Z7, Z7
-	VXORPS       Z8, Z8, Z8
-	VXORPS       Z9, Z9, Z9
-	VXORPS       Z11, Z11, Z11
-	VMOVUPS      Z1, Z1
-	VMOVUPS      Z3, Z3
-	VMOVUPS      Z5, Z5
-	VMOVUPS      Z10, Z17
-	VMOVUPS      Z7, K1, Z1
-	VMOVUPS      Z8, K2, Z3
-	VMOVUPS      Z9, K3, Z5
-	VMOVUPS      Z11, K4, Z17
-	VBROADCASTSS constants<>+340(SB), Z10
-	VBROADCASTSS constants<>+340(SB), Z13
-	VBROADCASTSS constants<>+340(SB), Z15
-	VBROADCASTSS constants<>+340(SB), Z18
-	VBROADCASTSS constants<>+344(SB), Z12
-	VBROADCASTSS constants<>+344(SB), Z14
-	VBROADCASTSS constants<>+344(SB), Z16
-	VBROADCASTSS constants<>+344(SB), Z19
-	VFMADD231PS  Z12, Z1, Z10
-	VFMADD231PS  Z14, Z3, Z13
-	VFMADD231PS  Z16, Z5, Z15
-	VFMADD231PS  Z19, Z17, Z18
-	VBROADCASTSS constants<>+340(SB), Z12
-	VBROADCASTSS constants<>+340(SB), Z14
-	VBROADCASTSS constants<>+340(SB), Z16
-	VBROADCASTSS constants<>+340(SB), Z19
-	VSUBPS       Z12, Z10, Z10
-	VSUBPS       Z14, Z13, Z12
-	VSUBPS       Z16, Z15, Z13
-	VSUBPS       Z19, Z18, Z14
-	VMOVUPS      Z1, Z1
-	VMOVUPS      Z3, Z3
-	VMOVUPS      Z5, Z5
-	VMOVUPS      Z17, Z18
-	VBROADCASTSS constants<>+348(SB), Z15
-	VBROADCASTSS constants<>+348(SB), Z16
-	VBROADCASTSS constants<>+348(SB), Z17
-	VBROADCASTSS constants<>+348(SB), Z19
-	VFMADD231PS  Z15, Z10, Z1
-	VFMADD231PS  Z16, Z12, Z3
-	VFMADD231PS  Z17, Z13, Z5
-	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+352(SB), Z15
-	VBROADCASTSS constants<>+352(SB), Z16
-	VBROADCASTSS constants<>+352(SB), Z17
-	VBROADCASTSS constants<>+352(SB), Z19
-	VFMADD231PS  Z15, Z10, Z1
-	VFMADD231PS  Z16, Z12, Z3
-	VFMADD231PS  Z17, Z13, Z5
-	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+356(SB), Z15
-	VBROADCASTSS constants<>+356(SB), Z17
-	VBROADCASTSS constants<>+356(SB), Z20
-	VBROADCASTSS constants<>+356(SB), Z22
-	VBROADCASTSS constants<>+360(SB), Z16
-	VBROADCASTSS constants<>+360(SB), Z19
-	VBROADCASTSS constants<>+360(SB), Z21
-	VBROADCASTSS constants<>+360(SB), Z23
-	VFMADD231PS  Z1, Z15, Z16
-	VFMADD231PS  Z3, Z17, Z19
-	VFMADD231PS  Z5, Z20, Z21
-	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+364(SB), Z15
-	VBROADCASTSS constants<>+364(SB), Z17
-	VBROADCASTSS constants<>+364(SB), Z20
-	VBROADCASTSS constants<>+364(SB), Z22
-	VFMADD231PS  Z1, Z16, Z15
-	VFMADD231PS  Z3, Z19, Z17
-	VFMADD231PS  Z5, Z21, Z20
-	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+368(SB), Z16
-	VBROADCASTSS constants<>+368(SB), Z19
-	VBROADCASTSS constants<>+368(SB), Z21
-	VBROADCASTSS constants<>+368(SB), Z23
-	VFMADD231PS  Z1, Z15, Z16
-	VFMADD231PS  Z3, Z17, Z19
-	VFMADD231PS  Z5, Z20, Z21
-	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+372(SB), Z15
-	VBROADCASTSS constants<>+372(SB), Z17
-	VBROADCASTSS constants<>+372(SB), Z20
-	VBROADCASTSS constants<>+372(SB), Z22
-	VFMADD231PS  Z1, Z16, Z15
-	VFMADD231PS  Z3, Z19, Z17
-	VFMADD231PS  Z5, Z21, Z20
-	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+376(SB), Z16
-	VBROADCASTSS constants<>+376(SB), Z19
-	VBROADCASTSS constants<>+376(SB), Z21
-	VBROADCASTSS constants<>+376(SB), Z23
-	VFMADD231PS  Z1, Z15, Z16
-	VFMADD231PS  Z3, Z17, Z19
-	VFMADD231PS  Z5, Z20, Z21
-	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+376(SB), Z15
-	VBROADCASTSS constants<>+376(SB), Z17
-	VBROADCASTSS constants<>+376(SB), Z20
-	VBROADCASTSS constants<>+376(SB), Z22
-	VFMADD231PS  Z1, Z16, Z15
-	VFMADD231PS  Z3, Z19, Z17
-	VFMADD231PS  Z5, Z21, Z20
-	VFMADD231PS  Z18, Z23, Z22
-	VSCALEFPS    Z10, Z15, Z1
-	VSCALEFPS    Z12, Z17, Z3
-	VSCALEFPS    Z13, Z20, Z5
-	VSCALEFPS    Z14, Z22, Z10
-	VMOVUPS      Z1, Z1
-	VMOVUPS      Z3, Z3
-	VMOVUPS      Z5, Z5
-	VMOVUPS      Z10, Z10
-	VMOVUPS      Z7, K1, Z1
-	VMOVUPS      Z8, K2, Z3
-	VMOVUPS      Z9, K3, Z5
-	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+376(SB), Z7
-	VBROADCASTSS constants<>+376(SB), Z9
-	VBROADCASTSS constants<>+376(SB), Z12
-	VBROADCASTSS constants<>+376(SB), Z14
-	VXORPS       Z8, Z8, Z8
-	VXORPS       Z11, Z11, Z11
-	VXORPS       Z13, Z13, Z13
-	VXORPS       Z15, Z15, Z15
-	VCMPPS       $0x11, Z8, Z0, K1
-	VCMPPS       $0x11, Z11, Z2, K2
-	VCMPPS       $0x11, Z13, Z4, K3
-	VCMPPS       $0x11, Z15, Z6, K4
-	VMOVUPS      Z7, Z8
-	VMOVUPS      Z9, Z11
-	VMOVUPS      Z12, Z13
-	VMOVUPS      Z14, Z15
-	VMOVUPS      Z1, K1, Z8
-	VMOVUPS      Z3, K2, Z11
-	VMOVUPS      Z5, K3, Z13
-	VMOVUPS      Z10, K4, Z15
-	VADDPS       Z7, Z1, Z1
-	VADDPS       Z9, Z3, Z3
-	VADDPS       Z12, Z5, Z5
-	VADDPS       Z14, Z10, Z7
-	VDIVPS       Z1, Z8, Z1
-	VDIVPS       Z3, Z11, Z3
-	VDIVPS       Z5, Z13, Z5
-	VDIVPS       Z7, Z15, Z7
-	VMULPS       Z1, Z0, Z0
-	VMULPS       Z3, Z2, Z1
-	VMULPS       Z5, Z4, Z2
-	VMULPS       Z7, Z6, Z3
-	VMOVUPS      Z0, (AX)(BX*4)
-	VMOVUPS      Z1, 64(AX)(BX*4)
-	VMOVUPS      Z2, 128(AX)(BX*4)
-	VMOVUPS      Z3, 192(AX)(BX*4)
-	ADDQ         $0x00000040, BX
-	SUBQ         $0x00000040, DX
-	CMPQ         DX, $0x00000040
-	JGE          loop2
-
-skip1:
-	CMPQ DX, $0x00000010
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+512(SB), Z1
-	VORPS        Z1, Z0, Z1
-	VBROADCASTSS constants<>+336(SB), Z2
-	VCMPPS       $0x11, Z2, Z1, K1
-	VXORPS       Z2, Z2, Z2
-	VMOVUPS      Z1, Z1
-	VMOVUPS      Z2, K1, Z1
-	VBROADCASTSS constants<>+340(SB), Z3
-	VBROADCASTSS constants<>+344(SB), Z4
-	VFMADD231PS  Z4, Z1, Z3
-	VBROADCASTSS constants<>+340(SB), Z4
-	VSUBPS       Z4, Z3, Z3
-	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+348(SB), Z4
-	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+352(SB), Z4
-	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+356(SB), Z4
-	VBROADCASTSS constants<>+360(SB), Z5
-	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+364(SB), Z4
-	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+368(SB), Z5
-	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+372(SB), Z4
-	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
-	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+376(SB), Z4
-	VFMADD231PS  Z1, Z5, Z4
-	VSCALEFPS    Z3, Z4, Z1
-	VMOVUPS      Z1, Z1
-	VMOVUPS      Z2, K1, Z1
-	VBROADCASTSS constants<>+376(SB), Z2
-	VXORPS       Z3, Z3, Z3
-	VCMPPS       $0x11, Z3, Z0, K1
-	VMOVUPS      Z2, Z3
-	VMOVUPS      Z1, K1, Z3
-	VADDPS       Z2, Z1, Z1
-	VDIVPS       Z1, Z3, Z1
-	VMULPS       Z1, Z0, Z0
-	VMOVUPS      Z0, (AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop4
-
-skip3:
-	TESTQ        DX, DX
-	JEQ          skip5
-	MOVQ         $-1, SI
-	BZHIQ        DX, SI, SI
-	KMOVW        SI, K1
-	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+512(SB), Z1
-	VORPS        Z1, Z0, Z1
-	VBROADCASTSS constants<>+336(SB), Z2
-	VCMPPS       $0x11, Z2, Z1, K2
-	VXORPS       Z2, Z2, Z2
-	VMOVUPS      Z1, Z1
-	VMOVUPS      Z2, K2, Z1
-	VBROADCASTSS constants<>+340(SB), Z3
-	VBROADCASTSS constants<>+344(SB), Z4
-	VFMADD231PS  Z4, Z1, Z3
-	VBROADCASTSS constants<>+340(SB), Z4
-	VSUBPS       Z4, Z3, Z3
-	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+348(SB), Z4
-	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+352(SB), Z4
-	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+356(SB), Z4
-	VBROADCASTSS constants<>+360(SB), Z5
-	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+364(SB), Z4
-	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+368(SB), Z5
-	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+372(SB), Z4
-	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
-	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+376(SB), Z4
-	VFMADD231PS  Z1, Z5, Z4
-	VSCALEFPS    Z3, Z4, Z1
-	VMOVUPS      Z1, Z1
-	VMOVUPS      Z2, K2, Z1
-	VBROADCASTSS constants<>+376(SB), Z2
-	VXORPS       Z3, Z3, Z3
-	VCMPPS       $0x11, Z3, Z0, K2
-	VMOVUPS      Z2, Z3
-	VMOVUPS      Z1, K2, Z3
-	VADDPS       Z2, Z1, Z1
-	VDIVPS       Z1, Z3, Z1
-	VMULPS       Z1, Z0, Z0
-	VMOVUPS      Z0, K1, (AX)(BX*4)
-
-skip5:
-	VZEROUPPER
-	RET
-
 // func sinAVX512(dst []float32, x []float32)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2
 TEXT ·sinAVX512(SB), NOSPLIT, $0-48
@@ -19005,6 +21949,84 @@ skip3:
 	VMOVUPS   Z0, K1, (AX)(BX*4)
 
 skip5:
+	VZEROUPPER
+	RET
+
+// func fillAVX512(dst []float32, a float32)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·fillAVX512(SB), NOSPLIT, $0-28
+	MOVQ         dst_base+0(FP), AX
+	VBROADCASTSS a+24(FP), Z0
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         $0x00000000, DX
+	CMPQ         CX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS Z0, (AX)(DX*4)
+	ADDQ    $0x00000010, DX
+	SUBQ    $0x00000010, CX
+	CMPQ    CX, $0x00000010
+	JGE     loop2
+
+skip1:
+	TESTQ   CX, CX
+	JEQ     skip3
+	MOVQ    $-1, BX
+	BZHIQ   CX, BX, BX
+	KMOVW   BX, K1
+	VMOVUPS Z0, K1, (AX)(DX*4)
+
+skip3:
+	VZEROUPPER
+	RET
+
+// func rotateAVX512(dst []float32, x []float32, y []float32, cos []float32, sin []float32, sign uint32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·rotateAVX512(SB), NOSPLIT, $0-124
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         y_base+48(FP), DX
+	MOVQ         cos_base+72(FP), BX
+	MOVQ         sin_base+96(FP), SI
+	VBROADCASTSS sign+120(FP), Z0
+	MOVQ         dst_len+8(FP), DI
+	MOVQ         $0x00000000, R8
+	CMPQ         DI, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(R8*4), Z1
+	VMOVUPS (BX)(R8*4), Z2
+	VMULPS  Z2, Z1, Z1
+	VMOVUPS (DX)(R8*4), Z2
+	VXORPS  Z0, Z2, Z2
+	VMOVUPS (SI)(R8*4), Z3
+	VMULPS  Z3, Z2, Z2
+	VADDPS  Z2, Z1, Z1
+	VMOVUPS Z1, (AX)(R8*4)
+	ADDQ    $0x00000010, R8
+	SUBQ    $0x00000010, DI
+	CMPQ    DI, $0x00000010
+	JGE     loop2
+
+skip1:
+	TESTQ     DI, DI
+	JEQ       skip3
+	MOVQ      $-1, R9
+	BZHIQ     DI, R9, R9
+	KMOVW     R9, K1
+	VMOVUPS.Z (CX)(R8*4), K1, Z1
+	VMOVUPS.Z (BX)(R8*4), K1, Z2
+	VMULPS    Z2, Z1, Z1
+	VMOVUPS.Z (DX)(R8*4), K1, Z2
+	VXORPS    Z0, Z2, Z0
+	VMOVUPS.Z (SI)(R8*4), K1, Z2
+	VMULPS    Z2, Z0, Z0
+	VADDPS    Z0, Z1, Z0
+	VMOVUPS   Z0, K1, (AX)(R8*4)
+
+skip3:
 	VZEROUPPER
 	RET
 
@@ -22596,6 +25618,65 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func roundBFloat16AVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·roundBFloat16AVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VPSRLD       $0x10, Z0, Z1
+	VBROADCASTSS constants<>+680(SB), Z2
+	VANDPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+684(SB), Z2
+	VPADDD       Z2, Z0, Z2
+	VPADDD       Z1, Z2, Z1
+	VCMPPS       $0x03, Z0, Z0, K1
+	VBROADCASTSS constants<>+688(SB), Z2
+	VORPS        Z2, Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z0, K1, Z1
+	VPSRLD       $0x10, Z1, Z0
+	VPSLLD       $0x10, Z0, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func roundFloat16AVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512F
+TEXT ·roundFloat16AVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS   (CX)(BX*4), Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VCVTPH2PS Y0, Z0
+	VMOVUPS   Z0, (AX)(BX*4)
+	ADDQ      $0x00000010, BX
+	SUBQ      $0x00000010, DX
+	CMPQ      DX, $0x00000010
+	JGE       loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func fromInt32AVX512(dst []float32, x []int32)
 // Requires: AVX, AVX512F
 TEXT ·fromInt32AVX512(SB), NOSPLIT, $0-48
@@ -22679,6 +25760,55 @@ loop2:
 	SUBQ         $0x00000010, DX
 	CMPQ         DX, $0x00000010
 	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func fromNibblesAVX512(dst []float32, x []byte, scales []float32, zeros []float32, block int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·fromNibblesAVX512(SB), NOSPLIT, $0-104
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         scales_base+48(FP), DX
+	MOVQ         zeros_base+72(FP), BX
+	MOVQ         dst_len+8(FP), SI
+	VMOVUPS      constants<>+696(SB), Z0
+	VBROADCASTSS constants<>+760(SB), Z1
+	CMPQ         SI, $0x00000001
+	JLT          skip1
+
+loop2:
+	VBROADCASTSS (DX), Z2
+	VBROADCASTSS (BX), Z3
+	MOVQ         block+96(FP), DI
+	SUBQ         DI, SI
+	INCQ         SI
+	CMPQ         DI, $0x00000010
+	JLT          skip3
+
+loop4:
+	VMOVQ      (CX), X4
+	VPUNPCKLBW X4, X4, X4
+	VPMOVZXBD  X4, Z4
+	VPSRLVD    Z0, Z4, Z4
+	VANDPS     Z1, Z4, Z4
+	VCVTDQ2PS  Z4, Z4
+	VSUBPS     Z3, Z4, Z4
+	VMULPS     Z2, Z4, Z4
+	VMOVUPS    Z4, (AX)
+	ADDQ       $0x08, CX
+	ADDQ       $0x40, AX
+	SUBQ       $0x00000010, DI
+	CMPQ       DI, $0x00000010
+	JGE        loop4
+
+skip3:
+	ADDQ $0x04, DX
+	ADDQ $0x04, BX
+	SUBQ $0x00000001, SI
+	CMPQ SI, $0x00000001
+	JGE  loop2
 
 skip1:
 	VZEROUPPER

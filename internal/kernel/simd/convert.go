@@ -60,3 +60,11 @@ func dequantize(dst []float32, x []byte, scale, zero float32, flip uint32) {
 		dst[i] = (float32(x[i]^byte(flip)) - zero) * scale
 	}
 }
+
+func fromNibbles(dst []float32, x []byte, scales, zeros []float32, block int) {
+	for i := range dst {
+		dst[i] = (float32(x[i/2]>>(i%2*4)&15) - zeros[i/block]) * scales[i/block]
+	}
+}
+
+func fromBFloat16(h uint16) float32 { return math.Float32frombits(uint32(h) << 16) }

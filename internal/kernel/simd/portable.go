@@ -27,7 +27,6 @@ var Portable = Set{
 	Sigmoid:    unary(sigmoid),
 	Gelu:       unary(func(x float64) float64 { return x * math.Erfc(-x/math.Sqrt2) / 2 }),
 	GeluTanh:   unary(func(x float64) float64 { return x * sigmoid(2*math.Sqrt2/math.SqrtPi*(x+0.044715*x*x*x)) }),
-	SiLU:       unary(func(x float64) float64 { return x * sigmoid(x) }),
 	Sqrt:       unary(math.Sqrt),
 	Reciprocal: unary(func(x float64) float64 { return 1 / x }),
 	Neg:        unary(func(x float64) float64 { return -x }),
@@ -37,6 +36,8 @@ var Portable = Set{
 	Clamp:      ternary(clamp),
 	ScaleShift: ternary(func(x, a, b float32) float32 { return x*a + b }),
 	ShiftScale: ternary(func(x, a, b float32) float32 { return (x - a) * b }),
+	Fill:       fill,
+	Rotate:     rotate,
 	Binaries: [...]Binary{
 		Add: binary(add),
 		Sub: binary(func(x, y float32) float32 { return x - y }),
@@ -61,13 +62,16 @@ var Portable = Set{
 	},
 	StoreExp: storeExp,
 
-	FromFloat16:  convert(fromFloat16),
-	ToFloat16:    convert(toFloat16),
-	FromBFloat16: convert(func(h uint16) float32 { return math.Float32frombits(uint32(h) << 16) }),
-	ToBFloat16:   convert(toBFloat16),
-	FromInt32:    convert(func(x int32) float32 { return float32(x) }),
-	Quantize:     quantize,
-	Dequantize:   dequantize,
+	FromFloat16:   convert(fromFloat16),
+	ToFloat16:     convert(toFloat16),
+	FromBFloat16:  convert(fromBFloat16),
+	ToBFloat16:    convert(toBFloat16),
+	RoundFloat16:  convert(func(x float32) float32 { return fromFloat16(toFloat16(x)) }),
+	RoundBFloat16: convert(func(x float32) float32 { return fromBFloat16(toBFloat16(x)) }),
+	FromInt32:     convert(func(x int32) float32 { return float32(x) }),
+	Quantize:      quantize,
+	Dequantize:    dequantize,
+	FromNibbles:   fromNibbles,
 }
 
 // LogAddExp returns log(exp(x) + exp(y)).
@@ -93,6 +97,19 @@ func clamp(x, lo, hi float32) float32 {
 		x = hi
 	}
 	return x
+}
+
+func fill(dst []float32, a float32) {
+	for i := range dst {
+		dst[i] = a
+	}
+}
+
+func rotate(dst, x, y, cos, sin []float32, sign uint32) {
+	for i := range dst {
+		turned := math.Float32frombits(math.Float32bits(y[i]) ^ sign)
+		dst[i] = float32(x[i]*cos[i]) + float32(turned*sin[i]) // the conversions forbid fusing
+	}
 }
 
 func convert[D, S any](f func(S) D) func([]D, []S) {

@@ -61,7 +61,6 @@ func (s *Set) useAVX2() {
 	s.Sigmoid = sigmoidAVX2
 	s.Gelu = geluAVX2
 	s.GeluTanh = geluTanhAVX2
-	s.SiLU = siLUAVX2
 	s.Sin = sinAVX2
 	s.Cos = cosAVX2
 	s.Sqrt = sqrtAVX2
@@ -71,6 +70,8 @@ func (s *Set) useAVX2() {
 	s.Clamp = clampAVX2
 	s.ScaleShift = scaleShiftAVX2
 	s.ShiftScale = shiftScaleAVX2
+	s.Fill = fillAVX2
+	s.Rotate = rotateAVX2
 	s.Binaries[Add].Rows = binariesAddRowsAVX2
 	s.Binaries[Add].RowScalar = binariesAddRowScalarAVX2
 	s.Binaries[Add].ScalarRow = binariesAddScalarRowAVX2
@@ -106,9 +107,12 @@ func (s *Set) useAVX2() {
 	s.ToFloat16 = toFloat16AVX2
 	s.FromBFloat16 = fromBFloat16AVX2
 	s.ToBFloat16 = toBFloat16AVX2
+	s.RoundBFloat16 = roundBFloat16AVX2
+	s.RoundFloat16 = roundFloat16AVX2
 	s.FromInt32 = fromInt32AVX2
 	s.Quantize = quantizeAVX2
 	s.Dequantize = dequantizeAVX2
+	s.FromNibbles = fromNibblesAVX2
 }
 
 func (s *Set) useAVX512() {
@@ -197,7 +201,6 @@ func (s *Set) useAVX512() {
 	s.Sigmoid = sigmoidAVX512
 	s.Gelu = geluAVX512
 	s.GeluTanh = geluTanhAVX512
-	s.SiLU = siLUAVX512
 	s.Sin = sinAVX512
 	s.Cos = cosAVX512
 	s.Sqrt = sqrtAVX512
@@ -207,6 +210,8 @@ func (s *Set) useAVX512() {
 	s.Clamp = clampAVX512
 	s.ScaleShift = scaleShiftAVX512
 	s.ShiftScale = shiftScaleAVX512
+	s.Fill = fillAVX512
+	s.Rotate = rotateAVX512
 	s.Binaries[Add].Rows = binariesAddRowsAVX512
 	s.Binaries[Add].RowScalar = binariesAddRowScalarAVX512
 	s.Binaries[Add].ScalarRow = binariesAddScalarRowAVX512
@@ -242,9 +247,12 @@ func (s *Set) useAVX512() {
 	s.ToFloat16 = toFloat16AVX512
 	s.FromBFloat16 = fromBFloat16AVX512
 	s.ToBFloat16 = toBFloat16AVX512
+	s.RoundBFloat16 = roundBFloat16AVX512
+	s.RoundFloat16 = roundFloat16AVX512
 	s.FromInt32 = fromInt32AVX512
 	s.Quantize = quantizeAVX512
 	s.Dequantize = dequantizeAVX512
+	s.FromNibbles = fromNibblesAVX512
 }
 
 func (s *Set) useVNNI() {
@@ -419,9 +427,6 @@ func geluAVX2(dst, x []float32)
 func geluTanhAVX2(dst, x []float32)
 
 //go:noescape
-func siLUAVX2(dst, x []float32)
-
-//go:noescape
 func sinAVX2(dst, x []float32)
 
 //go:noescape
@@ -447,6 +452,12 @@ func scaleShiftAVX2(dst, x []float32, a, b float32)
 
 //go:noescape
 func shiftScaleAVX2(dst, x []float32, a, b float32)
+
+//go:noescape
+func fillAVX2(dst []float32, a float32)
+
+//go:noescape
+func rotateAVX2(dst, x, y, cos, sin []float32, sign uint32)
 
 //go:noescape
 func binariesAddRowsAVX2(dst, x, y []float32)
@@ -554,6 +565,12 @@ func fromBFloat16AVX2(dst []float32, x []uint16)
 func toBFloat16AVX2(dst []uint16, x []float32)
 
 //go:noescape
+func roundBFloat16AVX2(dst, x []float32)
+
+//go:noescape
+func roundFloat16AVX2(dst, x []float32)
+
+//go:noescape
 func fromInt32AVX2(dst []float32, x []int32)
 
 //go:noescape
@@ -561,6 +578,9 @@ func quantizeAVX2(dst []byte, x []float32, scale, zero float32, flip uint32)
 
 //go:noescape
 func dequantizeAVX2(dst []float32, x []byte, scale, zero float32, flip uint32)
+
+//go:noescape
+func fromNibblesAVX2(dst []float32, x []byte, scales, zeros []float32, block int)
 
 //go:noescape
 func tiles0AVX512(t *Tile)
@@ -779,9 +799,6 @@ func geluAVX512(dst, x []float32)
 func geluTanhAVX512(dst, x []float32)
 
 //go:noescape
-func siLUAVX512(dst, x []float32)
-
-//go:noescape
 func sinAVX512(dst, x []float32)
 
 //go:noescape
@@ -807,6 +824,12 @@ func scaleShiftAVX512(dst, x []float32, a, b float32)
 
 //go:noescape
 func shiftScaleAVX512(dst, x []float32, a, b float32)
+
+//go:noescape
+func fillAVX512(dst []float32, a float32)
+
+//go:noescape
+func rotateAVX512(dst, x, y, cos, sin []float32, sign uint32)
 
 //go:noescape
 func binariesAddRowsAVX512(dst, x, y []float32)
@@ -914,6 +937,12 @@ func fromBFloat16AVX512(dst []float32, x []uint16)
 func toBFloat16AVX512(dst []uint16, x []float32)
 
 //go:noescape
+func roundBFloat16AVX512(dst, x []float32)
+
+//go:noescape
+func roundFloat16AVX512(dst, x []float32)
+
+//go:noescape
 func fromInt32AVX512(dst []float32, x []int32)
 
 //go:noescape
@@ -921,6 +950,9 @@ func quantizeAVX512(dst []byte, x []float32, scale, zero float32, flip uint32)
 
 //go:noescape
 func dequantizeAVX512(dst []float32, x []byte, scale, zero float32, flip uint32)
+
+//go:noescape
+func fromNibblesAVX512(dst []float32, x []byte, scales, zeros []float32, block int)
 
 //go:noescape
 func intTiles0VNNI(t *Tile)

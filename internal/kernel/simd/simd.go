@@ -28,7 +28,7 @@ type Set struct {
 	Pack func(dst, src []float32, rows, cols, srcStride, panelStride int)
 
 	// IntTiles is Tiles for words that each hold IntDepth integers, unsigned in A
-	// and signed in B. The int32 sums go to Tile.Partial.
+	// and signed in B. They always resume and finish.
 	IntDepth int
 	IntTiles []func(*Tile)
 	// PackInts fills len(dst)/PanelWidth rows of a panel with such words, each row
@@ -40,19 +40,22 @@ type Set struct {
 	collect1, collect2 func(dst, src []float32, pieces []Piece, rows, dstStride, srcStride int)
 	// StencilSum sets dst[r*cols+c] to the sum over t of weights[t] *
 	// src[r*srcStride+c+taps[t]], and StencilMax to the largest of those elements.
-	// Both may read src up to a vector beyond the last one that they use.
 	StencilSum, StencilMax func(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
 
 	// Transposers is indexed by the base-2 logarithm of the element size.
 	Transposers [4]Transposer
 
-	Exp, Log, Erf, Tanh, Sigmoid, Gelu, GeluTanh, SiLU func(dst, x []float32)
-	Sqrt, Reciprocal, Neg, Abs                         func(dst, x []float32)
+	Exp, Log, Erf, Tanh, Sigmoid, Gelu, GeluTanh func(dst, x []float32)
+	Sqrt, Reciprocal, Neg, Abs                   func(dst, x []float32)
 	// Sin and Cos may copy an element of large magnitude instead of computing it.
 	Sin, Cos func(dst, x []float32)
 	// Clamp limits x to [a, b], ScaleShift is x*a + b, and ShiftScale (x-a) * b.
 	Clamp, ScaleShift, ShiftScale func(dst, x []float32, a, b float32)
+	Fill                          func(dst []float32, a float32)
 	Binaries                      [Min + 1]Binary
+
+	// Rotate is x*cos + y*sin, with the bits of y XORed with sign.
+	Rotate func(dst, x, y, cos, sin []float32, sign uint32)
 
 	Folds [LogAdd + 1]Fold
 	// SumSquares is the sum of (x-a)², and SumExp that of exp(x-a). StoreExp is
@@ -62,12 +65,16 @@ type Set struct {
 
 	// The conversions take whole vectors only. They are exact, so Portable can
 	// finish the row.
-	FromFloat16, FromBFloat16 func(dst []float32, x []uint16)
-	ToFloat16, ToBFloat16     func(dst []uint16, x []float32)
-	FromInt32                 func(dst []float32, x []int32)
+	FromFloat16, FromBFloat16   func(dst []float32, x []uint16)
+	ToFloat16, ToBFloat16       func(dst []uint16, x []float32)
+	RoundFloat16, RoundBFloat16 func(dst, x []float32)
+	FromInt32                   func(dst []float32, x []int32)
 	// Quantize and Dequantize see bytes as unsigned after an XOR with flip.
 	Quantize   func(dst []byte, x []float32, scale, zero float32, flip uint32)
 	Dequantize func(dst []float32, x []byte, scale, zero float32, flip uint32)
+	// FromNibbles sets each block of dst to (code - zero) * scale, from codes of four bits, low ones
+	// first. A block is a multiple of 16 elements.
+	FromNibbles func(dst []float32, x []byte, scales, zeros []float32, block int)
 }
 
 // The operators that index Set.Binaries and Set.Folds.

@@ -25,8 +25,9 @@ type Tile struct {
 	Finish     bool // write C, not Partial
 
 	// C = Alpha*sum + ColBias + RowBias + Residual, of which the last three may be nil.
-	Relu                       bool
-	Alpha                      float32
+	Scaled                     bool // whether an integer tile goes on to that, or stores its sums as int32
+	Clamp                      bool // whether C is limited to [Lo, Hi]
+	Alpha, Lo, Hi              float32
 	ColBias, RowBias, Residual unsafe.Pointer
 	ResidualRow                int
 	C                          unsafe.Pointer
@@ -131,8 +132,8 @@ func (t *Tile) store(sums *[portableLanes]float32, i, first int) {
 		if t.Residual != nil {
 			v += *at[float32](t.Residual, i*t.ResidualRow+4*j)
 		}
-		if t.Relu && v < 0 {
-			v = 0
+		if t.Clamp {
+			v = clamp(v, t.Lo, t.Hi)
 		}
 		*at[float32](t.C, i*t.CRow+4*j) = v
 	}
@@ -150,14 +151,20 @@ func pack(dst, src []float32, rows, cols, srcStride, panelStride int) {
 
 func multiplyIntTile(t *Tile) {
 	for i := range t.Rows {
-		var sums [portableWidth]int32
+		sums := *at[[portableWidth]int32](t.Partial, i*t.PartialRow)
 		for k := range t.K {
 			a := *at[int32](t.A, i*t.ARow+k*t.AStep)
 			for j, b := range at[[portableWidth]int32](t.B, k*t.BStep) {
 				sums[j] += a&0xffff*int32(int16(b)) + a>>16*(b>>16)
 			}
 		}
-		*at[[portableWidth]int32](t.Partial, i*t.PartialRow) = sums
+		if !t.Scaled {
+			copy(unsafe.Slice(at[int32](t.C, i*t.CRow), t.Cols), sums[:])
+			continue
+		}
+		for j := 0; j < t.Cols; j += portableLanes {
+			t.store(&[...]float32{float32(sums[j]), float32(sums[j+1]), float32(sums[j+2]), float32(sums[j+3])}, i, j)
+		}
 	}
 }
 

@@ -22,7 +22,6 @@ func (g *generator) functions() {
 	g.unary("Sigmoid", g.sigmoid)
 	g.unary("Gelu", g.gelu)
 	g.unary("GeluTanh", g.geluTanh)
-	g.unary("SiLU", func(x vector) vector { return g.mul(x, g.sigmoid(x)) })
 	g.unary("Sin", func(x vector) vector { return g.sine(x, false) })
 	g.unary("Cos", func(x vector) vector { return g.sine(x, true) })
 	g.unary("Sqrt", func(x vector) vector { return g.apply(g.VSQRTPS, x) })

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	. "github.com/mmcloughlin/avo/operand"
 )
@@ -38,6 +39,7 @@ func (g *generator) intProducts(depth int) {
 	g.set("IntDepth", depth)
 	g.tiles("IntTiles", func(t *tile) {
 		t.start()
+		t.resume()
 		t.accumulate(func(sum, a, b vector) {
 			if depth == 4 {
 				g.VPDPBUSD(b, a, sum)
@@ -45,7 +47,14 @@ func (g *generator) intProducts(depth int) {
 				g.VPADDD(g.apply(g.VPMADDWD, a, b), sum, sum)
 			}
 		})
-		t.spill()
+		masks := t.columnMasks()
+		t.ifSet("Scaled", func() {
+			for _, sum := range slices.Concat(t.sums[:]...) {
+				g.VCVTDQ2PS(sum, sum)
+			}
+			t.epilogue(masks)
+		})
+		t.output(masks)
 	})
 	g.routine("PackInts", "(dst []int32, src []byte, srcStride int, flip uint32)", func() { g.packInts(depth) })
 }
@@ -139,6 +148,10 @@ func (t *tile) overMatrix(first, stride string, visit func(sum vector, at Mem, j
 	}
 }
 
+func (t *tile) resume() {
+	t.overMatrix("Partial", "PartialRow", func(sum vector, at Mem, _ int) { t.VMOVUPS(at, sum) })
+}
+
 func (t *tile) spill() {
 	t.overMatrix("Partial", "PartialRow", func(sum vector, at Mem, _ int) { t.store(at, sum, nil) })
 }
@@ -155,12 +168,14 @@ func (t *tile) ifPresent(pointer string, body func()) {
 
 func (t *tile) multiplyFloats() {
 	t.start()
-	t.ifSet("Resume", func() {
-		t.overMatrix("Partial", "PartialRow", func(sum vector, at Mem, _ int) { t.VMOVUPS(at, sum) })
-	})
+	t.ifSet("Resume", t.resume)
 	t.accumulate(func(sum, a, b vector) { t.addProduct(sum, a, b) })
 	t.CMPB(t.field("Finish"), U8(0))
-	t.either(t.JEQ, t.spill, t.finish)
+	t.either(t.JEQ, t.spill, func() {
+		masks := t.columnMasks()
+		t.epilogue(masks)
+		t.output(masks)
+	})
 }
 
 // accumulate emits the loop over k.
@@ -193,11 +208,16 @@ func (t *tile) advancePrefetch(ahead, end scalar) {
 	t.CMOVQCC(nextEnd, end)
 }
 
-func (t *tile) finish() {
+// columnMasks returns the lanes of each vector that lie in C.
+func (t *tile) columnMasks() []mask {
 	masks := make([]mask, t.vectors)
 	last := t.move(t.field("Cols"))
 	t.SUBQ(U32((t.vectors-1)*t.lanes), last)
 	masks[t.vectors-1] = t.firstLanes(last)
+	return masks
+}
+
+func (t *tile) epilogue(masks []mask) {
 	update := func(instruction func(...Op), operand vector, sums ...[]vector) {
 		for _, row := range sums {
 			for _, sum := range row {
@@ -224,7 +244,13 @@ func (t *tile) finish() {
 	t.ifPresent("Residual", func() {
 		t.overMatrix("Residual", "ResidualRow", func(sum vector, at Mem, j int) { t.VADDPS(t.load(at, masks[j]), sum, sum) })
 	})
-	t.ifSet("Relu", func() { update(t.VMAXPS, t.zero(), t.sums[:]...) })
+	t.ifSet("Clamp", func() {
+		update(t.VMAXPS, t.broadcast(t.field("Lo")), t.sums[:]...)
+		update(t.VMINPS, t.broadcast(t.field("Hi")), t.sums[:]...)
+	})
+}
+
+func (t *tile) output(masks []mask) {
 	t.overMatrix("C", "CRow", func(sum vector, at Mem, j int) { t.store(at, sum, masks[j]) })
 }
 

@@ -13,6 +13,17 @@ func (g *generator) arithmetic() {
 	ternary("ScaleShift", g.fma)
 	ternary("ShiftScale", func(x, a, b vector) vector { return g.mul(g.sub(x, a), b) })
 
+	g.routine("Fill", "(dst []float32, a float32)", func() {
+		dst, a := g.base("dst"), g.splat("a")
+		g.each(g.length("dst"), 1, func(c cursor) { g.write(c, dst, a) })
+	})
+	g.routine("Rotate", "(dst, x, y, cos, sin []float32, sign uint32)", func() {
+		dst, x, y, cos, sin, sign := g.base("dst"), g.base("x"), g.base("y"), g.base("cos"), g.base("sin"), g.splat("sign")
+		g.each(g.length("dst"), 1, func(c cursor) {
+			g.write(c, dst, g.add(g.mul(g.read(c, x), g.read(c, cos)), g.mul(g.xor(g.read(c, y), sign), g.read(c, sin))))
+		})
+	})
+
 	g.binary("Add", g.add)
 	g.binary("Sub", g.sub)
 	g.binary("Mul", g.mul)
@@ -128,11 +139,18 @@ func (g *generator) conversions() {
 		g.store(to, g.apply(g.VPSLLD, g.apply(g.VPMOVZXWD, from), U8(16)), nil)
 	})
 	g.conversion("ToBFloat16", "(dst []uint16, x []float32)", 2, 4, func(to, from Mem) {
-		x := g.load(from, nil)
-		odd := g.and(g.apply(g.VPSRLD, x, U8(16)), g.bits(1))
-		rounded := g.apply(g.VPADDD, g.apply(g.VPADDD, x, g.bits(0x7fff)), odd)
-		rounded = g.choose(g.compare(x, unordered, x), g.or(x, g.bits(1<<22)), rounded)
-		g.storeNarrow(to, g.apply(g.VPSRLD, rounded, U8(16)), 2)
+		g.storeNarrow(to, g.toBFloat16(g.load(from, nil)), 2)
+	})
+	g.conversion("RoundBFloat16", "(dst, x []float32)", 4, 4, func(to, from Mem) {
+		g.store(to, g.apply(g.VPSLLD, g.toBFloat16(g.load(from, nil)), U8(16)), nil)
+	})
+	g.conversion("RoundFloat16", "(dst, x []float32)", 4, 4, func(to, from Mem) {
+		halves := g.XMM()
+		if g.wide {
+			halves = g.YMM()
+		}
+		g.VCVTPS2PH(U8(0), g.load(from, nil), halves)
+		g.store(to, g.apply(g.VCVTPH2PS, halves), nil)
 	})
 	g.conversion("FromInt32", "(dst []float32, x []int32)", 4, 4, func(to, from Mem) {
 		g.store(to, g.apply(g.VCVTDQ2PS, g.load(from, nil)), nil)
@@ -146,6 +164,40 @@ func (g *generator) conversions() {
 	g.conversion("Dequantize", "(dst []float32, x []byte, scale, zero float32, flip uint32)", 4, 1, func(to, from Mem) {
 		q := g.apply(g.VCVTDQ2PS, g.xor(g.apply(g.VPMOVZXBD, from), g.splat("flip")))
 		g.store(to, g.mul(g.sub(q, g.splat("zero")), g.splat("scale")), nil)
+	})
+	g.routine("FromNibbles", "(dst []float32, x []byte, scales, zeros []float32, block int)", g.fromNibbles)
+}
+
+// toBFloat16 rounds each lane into its lower half.
+func (g *generator) toBFloat16(x vector) vector {
+	odd := g.and(g.apply(g.VPSRLD, x, U8(16)), g.bits(1))
+	rounded := g.apply(g.VPADDD, g.apply(g.VPADDD, x, g.bits(0x7fff)), odd)
+	rounded = g.choose(g.compare(x, unordered, x), g.or(x, g.bits(1<<22)), rounded)
+	return g.apply(g.VPSRLD, rounded, U8(16))
+}
+
+func (g *generator) fromNibbles() {
+	dst, x, scales, zeros, left := g.base("dst"), g.base("x"), g.base("scales"), g.base("zeros"), g.length("dst")
+	shifts, low := g.perLane(func(lane int) int { return lane % 2 * 4 }), g.bits(15)
+	g.while(left, 1, func() {
+		scale, zero, block := g.broadcast(Mem{Base: scales}), g.broadcast(Mem{Base: zeros}), g.integer("block")
+		g.SUBQ(block, left)
+		g.INCQ(left) // for the one that the loop takes off
+		g.while(block, g.lanes, func() {
+			bytes := g.XMM()
+			if g.wide {
+				g.VMOVQ(Mem{Base: x}, bytes)
+			} else {
+				g.VMOVD(Mem{Base: x}, bytes)
+			}
+			g.VPUNPCKLBW(bytes, bytes, bytes)
+			codes := g.and(g.apply(g.VPSRLVD, g.apply(g.VPMOVZXBD, bytes), shifts), low)
+			g.store(Mem{Base: dst}, g.mul(g.sub(g.apply(g.VCVTDQ2PS, codes), zero), scale), nil)
+			g.ADDQ(U8(g.lanes/2), x)
+			g.ADDQ(U8(g.bytes()), dst)
+		})
+		g.ADDQ(U8(4), scales)
+		g.ADDQ(U8(4), zeros)
 	})
 }
 

@@ -74,7 +74,7 @@ func (g *generator) stencil(start float64, fold func(acc, x vector, weight Mem))
 			acc, window, tap, weight := g.number(start), g.GP64(), g.base("taps"), g.base("weights")
 			g.LEAQ(g.at(c, src), window)
 			g.while(g.length("taps"), 1, func() {
-				fold(acc, g.load(Mem{Base: window, Index: g.move(Mem{Base: tap}), Scale: 4}, nil), Mem{Base: weight})
+				fold(acc, g.load(Mem{Base: window, Index: g.move(Mem{Base: tap}), Scale: 4}, c.tail), Mem{Base: weight})
 				g.ADDQ(U8(8), tap)
 				g.ADDQ(U8(4), weight)
 			})

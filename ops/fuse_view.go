@@ -1,0 +1,105 @@
+package ops
+
+import (
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/internal/strided"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// A route is how an operand of a fused kernel comes from one of its inputs, through nodes that only
+// choose and arrange elements. The kernel follows it with strides, and copies nothing.
+type route struct {
+	input int
+	turns []turn
+}
+
+type turn struct {
+	bound      *Bound
+	output     int
+	parameters []int // which inputs of the kernel the node's further inputs are
+}
+
+func (m *match) route(v *ir.Value) route {
+	const longest = 8
+	var r route
+	for len(r.turns) < longest {
+		n := m.available(v)
+		if n == nil || m.bind(n).rules.view == nil && !n.Is("Reshape", "Unsqueeze", "Squeeze") {
+			break
+		}
+		t := turn{bound: m.bind(n), output: slices.Index(n.Outputs(), v)}
+		for _, parameter := range n.Inputs()[1:] {
+			t.parameters = append(t.parameters, m.input(parameter))
+		}
+		r.turns, m.shared, v = append(r.turns, t), append(m.shared, n), n.Input(0)
+	}
+	slices.Reverse(r.turns)
+	r.input = m.input(v)
+	return r
+}
+
+// viewed is a tensor whose elements are those that a view picks from data. The view has the
+// tensor's last two axes, but may count the matrices before them along other axes than its shape.
+type viewed struct {
+	data  *tensor.Tensor
+	view  strided.View
+	shape []int
+}
+
+func (c *call) follow(r route) viewed {
+	x := wholeOf(c.in(r.input))
+	for _, t := range r.turns {
+		in := []Fact{{Type: ir.Type{DType: x.data.DType(), Shape: ir.ShapeOf(x.shape...)}}}
+		for _, i := range t.parameters {
+			if in = append(in, Fact{}); c.has(i) {
+				in[len(in)-1] = FactOf(c.inputs[i])
+			}
+		}
+		inferred := t.bound.infer(in, nil)
+		shape, ok := inferred.out[t.output].Shape.Ints()
+		if !ok {
+			failf("a shape does not follow from its operands")
+		}
+		switch rank := len(x.view.Dims); {
+		case t.bound.rules.view == nil:
+			x = c.reshaped(x, shape)
+		case t.bound.node.Is("Transpose") && exchangesLastAxes(Permutation(t.bound.node, len(shape))):
+			x.view, x.shape = x.view.Transpose(append(indexRange(0, rank-2), rank-1, rank-2)), shape
+		default:
+			x = c.regular(x)
+			x.view, x.shape = t.bound.rules.view(inferred, x.view, t.output), shape
+		}
+	}
+	return x
+}
+
+func wholeOf(t *tensor.Tensor) viewed { return viewed{t, viewOf(t), t.Shape()} }
+
+// gathered copies the elements into one piece.
+func (c *call) gathered(x viewed) viewed { return wholeOf(c.pick(x.data, x.view).Reshape(x.shape...)) }
+
+// regular returns x with a view that has its shape.
+func (c *call) regular(x viewed) viewed {
+	if slices.Equal(x.view.Dims, x.shape) {
+		return x
+	}
+	return c.gathered(x)
+}
+
+func (c *call) reshaped(x viewed, shape []int) viewed {
+	if view, ok := x.view.Reshape(shape); ok {
+		return viewed{x.data, view, shape}
+	}
+	old := x.shape
+	if x.shape = shape; min(len(old), len(shape)) >= 2 && slices.Equal(old[len(old)-2:], shape[len(shape)-2:]) {
+		return x // as when groups of heads that share their keys become one axis
+	}
+	return c.gathered(x)
+}
+
+func exchangesLastAxes(perm []int) bool {
+	n := len(perm)
+	return n >= 2 && slices.Equal(perm, append(indexRange(0, n-2), n-1, n-2))
+}
