@@ -68,6 +68,7 @@ func Run(ctx context.Context, path string, options RunOptions) (*RunResult, erro
 	feeds = append(feeds, nil) // a model may need none
 	result := &RunResult{}
 	for range warmUps + max(options.Repeat, 1) {
+		program.Recycle(result.Values)
 		start := time.Now()
 		if result.Values, err = program.Run(ctx, feeds[0]); err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)

@@ -12,6 +12,7 @@ import (
 type arena struct {
 	free map[int][]*buffer // by capacity
 	held int               // bytes that were asked for and not yet released
+	lent []*buffer         // those that the outputs of the last run lie in
 }
 
 // buffer is memory that slots share, as a tensor and its reshaped view do.
@@ -51,6 +52,16 @@ func (a *arena) release(b *buffer) {
 			a.free = map[int][]*buffer{}
 		}
 		a.free[len(b.data)] = append(a.free[len(b.data)], b)
+	}
+}
+
+// takeBack frees the buffer that an output was lent, if it was.
+func (a *arena) takeBack(output []byte) {
+	for _, b := range a.lent {
+		if b.kept && b.holds(output) {
+			b.kept, b.size, b.users = false, 0, 1
+			a.release(b)
+		}
 	}
 }
 

@@ -14,6 +14,9 @@ import (
 // faster. The graph's outputs, which include the watched values, are all still computed, in the
 // same order.
 func (p *Program) optimize(g *ir.Graph) {
+	if p.options.Trace != nil {
+		return
+	}
 	fixed := p.fixedNodes(g)
 	if p.options.Prepare {
 		p.fold(g, fixed)

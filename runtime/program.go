@@ -49,6 +49,7 @@ type Options struct {
 
 	// Trace is called after each step of the main graph, with its time and the bytes of the computed
 	// values that are held. The node is the runtime's own copy, with the same names of outputs.
+	// So that every node is reported, none are fused or folded.
 	Trace func(n *ir.Node, took time.Duration, held int)
 }
 
@@ -121,11 +122,25 @@ func (p *Program) Run(ctx context.Context, inputs map[string]tensor.Value) (outp
 	if buffers == nil {
 		buffers = p.arenas.Get().(*arena)
 	}
+	buffers.lent = nil
 	r := &run{Program: p, ctx: ctx, arena: buffers}
 	if outputs, err = r.routine(p.main, arguments); err == nil && (!p.options.Prepare || !p.spare.CompareAndSwap(nil, buffers)) {
 		p.arenas.Put(buffers)
 	}
 	return outputs, err
+}
+
+// Recycle lets the next run of a prepared program write over outputs of the last one, which the
+// caller must not use again. That spares large outputs their page faults.
+func (p *Program) Recycle(outputs []tensor.Value) {
+	if buffers := p.spare.Swap(nil); buffers != nil {
+		for _, output := range outputs {
+			if t, ok := output.(*tensor.Tensor); ok {
+				buffers.takeBack(t.Bytes())
+			}
+		}
+		p.spare.Store(buffers)
+	}
 }
 
 // catchFault turns reading a mapped file that has shrunk or been closed into an error.

@@ -52,7 +52,9 @@ func (r *run) routine(code *routine, arguments []tensor.Value) ([]tensor.Value, 
 	outputs := f.read(code.outputs)
 	for i, slot := range code.outputs {
 		if b := f.buffers[slot]; b != nil && !b.kept && b.users == 1 {
-			b.kept = true
+			if b.kept = true; code == r.main && r.options.Prepare {
+				r.arena.lent = append(r.arena.lent, b)
+			}
 		} else if code == r.main || b != nil { // it may lie in a weight, an input or another output
 			outputs[i] = tensor.Clone(outputs[i])
 		}
