@@ -50,7 +50,7 @@ func onlyMoves(n *ir.Node) bool {
 // judge tells rounding from a difference in the results of a graph on one set of operands.
 type judge struct {
 	ctx      context.Context
-	g        *ir.Graph
+	g, other *ir.Graph
 	operands []tensor.Value
 	threads  int
 	strict   bool // a cause other than rounding is known, so shaking is not worth its time
@@ -63,7 +63,7 @@ type judge struct {
 // newJudge allows the rounding of g, but not of a type coarser than any that other, its rival, has.
 // other may be nil.
 func newJudge(ctx context.Context, g, other *ir.Graph, operands []tensor.Value, threads int) *judge {
-	j := &judge{ctx: ctx, g: g, operands: operands, threads: threads, own: map[*ir.Node]rounding{}, total: map[*ir.Value]rounding{}}
+	j := &judge{ctx: ctx, g: g, other: other, operands: operands, threads: threads, own: map[*ir.Node]rounding{}, total: map[*ir.Value]rounding{}}
 	given := map[string]ops.Fact{}
 	for name, value := range feedOf(g, operands) {
 		given[name] = ops.FactOf(value)
@@ -107,7 +107,7 @@ func coarsestOf(g *ir.Graph, given map[string]ops.Fact) float64 {
 func terms(n *ir.Node, facts *ops.Facts) float64 {
 	const unknown = 1024
 	out, sized := facts.Of(n.Output(0)).Shape.Count().Int()
-	if !sized || n.Function != nil || n.Is("If", "Loop", "Scan") {
+	if !sized || n.Function != nil || n.Is("DFT", "GRU", "If", "LSTM", "Loop", "RNN", "STFT", "Scan") {
 		return unknown
 	}
 	length := max(facts.Flops(n)/2/float64(max(out, 1)), 1)
@@ -154,7 +154,9 @@ func (j *judge) failures(gaps []gap) (failed []int) {
 			suspects = append(suspects, s)
 		}
 	}
-	for _, s := range j.shake(suspects) {
+	suspects = j.shake(suspects)
+	j.shakeOther(suspects)
+	for _, s := range slices.DeleteFunc(suspects, func(s *suspect) bool { return len(s.left) == 0 }) {
 		failed = append(failed, s.output)
 	}
 	slices.Sort(failed)

@@ -156,7 +156,7 @@ func (c *check) heal() {
 	for range rounds {
 		before := len(banned)
 		for at := range c.failures {
-			banned[at.b] = true
+			banned[at.a], banned[at.b] = true, true
 		}
 		if len(banned) == before || c.damaged() {
 			break
@@ -167,7 +167,7 @@ func (c *check) heal() {
 		}
 		c.byParts(facts, c.options.Seed)
 		for _, r := range c.regions {
-			r.healed = slices.ContainsFunc(r.b.nodes, func(n *ir.Node) bool { return banned[n.Output(0)] })
+			r.healed = slices.ContainsFunc(r.b.nodes, func(n *ir.Node) bool { return n.Graph() == c.b && banned[n.Output(0)] })
 		}
 		if len(c.failures) == 0 && len(c.standing()) == 0 {
 			return

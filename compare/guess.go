@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
 )
 
 // guesser proposes the value of the first graph that a changed node's result stands for. Good
@@ -13,6 +14,7 @@ type guesser struct {
 	*alignment
 	banned     map[*ir.Value]bool
 	named, inB map[string]*ir.Value
+	sized      func() (a, b *ops.Facts)
 	readers    func() map[*ir.Value][]*ir.Node // of the first graph, by class
 }
 
@@ -20,6 +22,17 @@ func newGuesser(al *alignment, banned map[*ir.Value]bool) *guesser {
 	return &guesser{
 		alignment: al, banned: banned,
 		named: byName(slices.Collect(al.a.Values())), inB: byName(slices.Collect(al.b.Values())),
+		sized: sync.OnceValues(func() (a, b *ops.Facts) {
+			// Constant sizes tell a piece from the whole, where symbolic ones may not.
+			s, _ := newSizing(al.a, nil, nil)
+			chosen, err := s.search(start{batch: 2, length: 5})
+			if err != nil {
+				return al.facts()
+			}
+			a, _ = ops.Infer(al.a, s.facts(chosen))
+			b, _ = ops.Infer(al.b, s.facts(chosen))
+			return a, b
+		}),
 		readers: sync.OnceValue(func() map[*ir.Value][]*ir.Node {
 			readers := map[*ir.Value][]*ir.Node{}
 			for _, n := range al.a.Nodes {
@@ -53,7 +66,7 @@ func (g *guesser) partner(v *ir.Value) *ir.Value {
 		}
 		for _, m := range readers {
 			// A value with a new name is not the one whose name the second graph has elsewhere.
-			if w := m.Output(output); g.fits(w, v) && (namesake != nil || g.inB[w.Name] == nil) {
+			if w := m.Output(output); g.fits(w, v) && !g.banned[w] && (namesake != nil || g.inB[w.Name] == nil) {
 				if score := g.likeness(m, n); score > most {
 					best, most = w, score
 				}
@@ -68,7 +81,7 @@ func (g *guesser) fits(a, b *ir.Value) bool {
 	if a.Producer() == nil || g.shared[g.of(a)] {
 		return false
 	}
-	factsA, factsB := g.facts()
+	factsA, factsB := g.sized()
 	return compatible(factsA.Of(a).Type, factsB.Of(b).Type)
 }
 

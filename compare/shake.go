@@ -9,6 +9,41 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
+// shakeOther excuses what the other graph's own rounding explains, as when it spells out a Gelu and
+// 1 + erf(x) cancels. An unstable graph is no excuse for more than the rounding of the largest value.
+func (j *judge) shakeOther(suspects []*suspect) {
+	if j.other == nil || j.strict || len(suspects) == 0 {
+		return
+	}
+	largest := func(values []float64) (size float64) {
+		for _, x := range values {
+			if x = math.Abs(x); x > size && x < huge {
+				size = x
+			}
+		}
+		return size
+	}
+	operands := 0.0
+	for _, v := range j.operands {
+		if t := flatten(v); rounds(t.DType()) {
+			operands = max(operands, largest(numbers(t)))
+		}
+	}
+	slight := slices.DeleteFunc(slices.Clone(suspects), func(s *suspect) bool {
+		limit := j.total[j.g.Outputs[s.output]].share() * max(operands, largest(s.x))
+		return !rounds(s.a.DType()) || slices.ContainsFunc(s.left, func(i int) bool { return !(math.Abs(s.x[i]-s.y[i]) <= limit) })
+	})
+	for _, s := range slight {
+		s.x, s.y = s.y, s.x
+	}
+	if len(slight) > 0 {
+		newJudge(j.ctx, j.other, j.g, operandsOf(j.other, feedOf(j.g, j.operands)), j.threads).shake(slight)
+	}
+}
+
+// huge is the magnitude from which a float stands for infinity, as in a mask.
+const huge = 1e37
+
 // shake runs the graph several times with each node's operands moved at random by as much as that
 // node rounds, and returns the suspects that lie further off than those runs do.
 func (j *judge) shake(suspects []*suspect) (failed []*suspect) {
@@ -101,12 +136,12 @@ func (j *judge) shaken(steps []step, random *rand.Rand) map[*ir.Value]tensor.Val
 			if values[v] == nil {
 				operands[i] = v.Weight.Load()
 			} else if operands[i] = values[v]; size > 0 {
-				operands[i] = nudge(values[v], size, random)
+				operands[i] = nudge(values[v], size, v.Producer().Is("Erf", "Exp", "Sigmoid", "Softmax", "Tanh"), random)
 				moved = moved || operands[i] != values[v]
 			}
 		}
 		for i := 0; i < len(operands) && !moved && own.terms > 1 && size > 0; i++ {
-			operands[i] = nudge(operands[i], size, random) // a sum of exact operands rounds through its weights
+			operands[i] = nudge(operands[i], size, false, random) // a sum of exact operands rounds through its weights
 		}
 		results, err := newPart(s.graph, nil, j.threads).run(j.ctx, operands) // a kept program would keep its buffers
 		if err != nil {
@@ -122,17 +157,18 @@ func (j *judge) shaken(steps []step, random *rand.Rand) map[*ir.Value]tensor.Val
 	return values
 }
 
-// nudge moves each element by up to a share of itself. Whole numbers stay, as do the huge ones that
-// stand for infinity: masks and counts are not rounded. It returns value itself if nothing moved.
-func nudge(value tensor.Value, share float64, random *rand.Rand) tensor.Value {
-	const countsUpTo, huge = 1 << 20, 1e37
+// nudge moves each element by up to a share of itself. Masks and counts are not rounded, so huge
+// numbers stay, and whole ones unless they come from a function that saturates. It returns value itself
+// if nothing moved.
+func nudge(value tensor.Value, share float64, saturates bool, random *rand.Rand) tensor.Value {
+	const countsUpTo = 1 << 20
 	t, ok := value.(*tensor.Tensor)
 	if !ok || !rounds(t.DType()) {
 		return value
 	}
 	elements, moved := numbers(t), false
 	for i, x := range elements {
-		if size := math.Abs(x); size < huge && (size > countsUpTo || x != math.Trunc(x)) {
+		if size := math.Abs(x); size < huge && (saturates || size > countsUpTo || x != math.Trunc(x)) {
 			elements[i], moved = x*(1+share*(2*random.Float64()-1)), true
 		}
 	}

@@ -53,7 +53,12 @@ func (p *probes) taken(r *region, branches []*ir.Graph) bool {
 func (c *check) unreached() *cause {
 	shown := func(pairs ...pair) bool {
 		return c.outputs.moved() && slices.ContainsFunc(pairs, func(at pair) bool {
-			return c.options.tolerates() && c.reached[at] || c.failures[at] != nil && !c.failures[at].generated
+			f := c.failures[at]
+			if c.options.tolerates() {
+				return c.reached[at]
+			}
+			// Where the structure changed too, the pair may be a wrong guess, and the outputs' rounding another's.
+			return f != nil && !f.generated && (c.outputs.failed() != nil || c.certain() || c.causesOf(f)[0].kind <= edited)
 		})
 	}
 	if !c.options.tolerates() && c.first != nil && shown(c.first.pair) {
