@@ -19,7 +19,12 @@ var patterns = []pattern{matchGathered, matchAttention, matchRotary, matchNorm, 
 
 // Fuse replaces groups of nodes by single ones that compute the same bits faster. Those can be bound
 // and run, but not inferred or saved, so g must be a private copy. No output of g is hidden.
-func Fuse(g *ir.Graph) {
+func Fuse(g *ir.Graph) { fuse(g, patterns...) }
+
+// FuseTransposes is the part of Fuse that lets products read the operands of Transposes where they lie.
+func FuseTransposes(g *ir.Graph) { fuse(g, matchTransposed) }
+
+func fuse(g *ir.Graph, patterns ...pattern) {
 	f := &fuser{position: map[*ir.Node]int{}, bounds: map[*ir.Node]*Bound{}, claimed: map[*ir.Node]bool{}, shown: map[*ir.Value]bool{}}
 	for i, n := range g.Nodes {
 		f.position[n] = i

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"math"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
@@ -16,6 +17,7 @@ type writtenAttention struct {
 	scores  *chain
 	axis    int          // of the Softmax
 	cast    tensor.DType // of the weights after it, or Undefined
+	blank   *float32     // if not nil, takes the place of weights that are NaN
 	perm    []int        // of the result, or nil
 }
 
@@ -36,6 +38,13 @@ func matchAttention(m *match, root *ir.Node) fusedKernel {
 			a.cast = to
 		}
 		weights = cast.Input(0)
+	}
+	if guard := m.take(weights, "Where"); guard != nil {
+		test, blank := m.take(guard.Input(0), "IsNaN"), guard.Input(1).Constant()
+		if weights = guard.Input(2); test == nil || test.Input(0) != weights || blank == nil || blank.Len() != 1 || len(blank.Shape()) > 2 || !blank.DType().IsFloat() {
+			return nil
+		}
+		a.blank = &tensor.Values[float32](blank.Load())[0]
 	}
 	weigh := m.take(weights, "Softmax")
 	if weigh == nil || m.private(weigh.Input(0)) == nil {
@@ -99,7 +108,7 @@ func (a *writtenAttention) run(c *call) *tensor.Tensor {
 	}
 	r := a.scores.start(c)
 	r.values[r.at] = chainValue{dtype: dtype, shape: scores}
-	w := weighting{scale: 1, before: halfOf(dtype), after: halfOf(v.data.DType())}
+	w := weighting{scale: 1, blank: a.blank, before: halfOf(dtype), after: halfOf(v.data.DType())}
 	if dtype == tensor.Float32 {
 		if scale := r.absorbOperand("Mul", func(t *tensor.Tensor) bool { return t.Len() == 1 && t.Rank() <= rank }); scale != nil {
 			w.scale, r.values[r.at].shape = scale[0], scores
@@ -144,6 +153,7 @@ func (c *call) transposedResult(shape, perm []int) (*tensor.Tensor, strided.View
 type weighting struct {
 	scale         float32
 	before, after kernel.Half
+	blank         *float32
 	links         *tiling // or nil
 }
 
@@ -181,7 +191,10 @@ func (w *weighting) weigh(scores []float32, first, n int) {
 		w.links.run(first, first+len(scores), scores, nil)
 	}
 	for row := range slices.Chunk(scores, n) {
-		kernel.Softmax(row, row)
+		// A row of weights is all NaN, or has none.
+		if kernel.Softmax(row, row); w.blank != nil && math.IsNaN(float64(row[0])) {
+			kernel.Fill(row, *w.blank)
+		}
 	}
 	if w.after != 0 {
 		w.after.Round(scores)

@@ -68,6 +68,13 @@ func (m *match) chain(last *ir.Node, heads ...string) *chain {
 	return ch
 }
 
+func matchTransposed(m *match, root *ir.Node) fusedKernel {
+	if root.Is("MatMul", "Gemm") {
+		return matchChain(m, root)
+	}
+	return nil
+}
+
 func matchChain(m *match, root *ir.Node) fusedKernel {
 	ch := m.chain(root, "MatMul", "Gemm", "Conv", "MatMulInteger")
 	if ch == nil {

@@ -68,6 +68,8 @@ var fusionCases = []struct {
 	{"plain attention", "q=5,8 k=3,8,7 v=7,4", "s = MatMul(q, k); p = Softmax(s); y = MatMul(p, v)", 1, true},
 	{"shared keys", "q=1,4,5,8 k=1,2,1,8,8", "e = Expand(k, groups); v = Reshape(e, merged); t = Transpose<perm=[0,1,3,2]>(v); s = MatMul(q, t); p = Softmax(s); y = MatMul(p, v)", 1, true},
 	{"split heads", "x=2,5,3,24", "q, k, v = Split<axis=3, num_outputs=3>(x);" + scoresText + "m = Mul(s, half);" + mixText, 1, true},
+	{"guarded attention", "q=9,8 k=8,9 v=9,4", "s = MatMul(q, k); p = Softmax(s); n = IsNaN(p); w = Where(n, half, p); y = MatMul(w, v)", 1, true},
+	{"the guard reversed", "q=9,8 k=8,9 v=9,4", "s = MatMul(q, k); p = Softmax(s); n = IsNaN(p); w = Where(n, p, half); y = MatMul(w, v)", 5, false},
 	{"softmax along rows", "q=7,8 k=8,7 v=7,4", "s = MatMul(q, k); p = Softmax<axis=0>(s); y = MatMul(p, v)", 3, false},
 	{"a mask that adds axes", "q=9,8 k=8,9 v=9,4 mask=2,9,9", "s = MatMul(q, k); m = Add(s, mask); p = Softmax(m); y = MatMul(p, v)", 4, false},
 	{"keys of another depth", "q=7,8 k=9,7 v=7,4", "s = MatMul(q, k); p = Softmax(s); y = MatMul(p, v)", failing, false},

@@ -15,6 +15,7 @@ import (
 // same order.
 func (p *Program) optimize(g *ir.Graph) {
 	if p.options.Trace != nil {
+		ops.FuseTransposes(g)
 		return
 	}
 	fixed := p.fixedNodes(g)

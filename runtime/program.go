@@ -49,7 +49,7 @@ type Options struct {
 
 	// Trace is called after each step of the main graph, with its time and the bytes of the computed
 	// values that are held. The node is the runtime's own copy, with the same names of outputs.
-	// So that every node is reported, none are fused or folded.
+	// So that each node has its own time, none are fused or folded, except a Transpose into a product.
 	Trace func(n *ir.Node, took time.Duration, held int)
 }
 
