@@ -3,7 +3,6 @@ package compare
 import (
 	"hash/maphash"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
@@ -214,9 +213,8 @@ func sameName(a, b *ir.Value) bool { return a == nil || a.Name == b.Name }
 
 func sameOperator(a, b *ir.Node) bool { return a.Op == b.Op && a.Domain == b.Domain }
 
-// meaningful leaves out the attributes that begin with "__", which ONNX sets aside for tools' notes.
 func meaningful(attrs []ir.Attr) []ir.Attr {
-	return slices.DeleteFunc(slices.Clone(attrs), func(a ir.Attr) bool { return strings.HasPrefix(a.Name, "__") })
+	return slices.DeleteFunc(slices.Clone(attrs), ir.Attr.IsNote)
 }
 
 func (c *classes) sameNode(a, b *ir.Node) bool {

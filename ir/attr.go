@@ -4,6 +4,7 @@ import (
 	"math"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -27,6 +28,10 @@ func Attrs(pairs ...any) []Attr {
 	}
 	return attrs
 }
+
+// IsNote reports whether the attribute begins with "__", which ONNX sets aside for tools' own notes.
+// Such a one has no part in what the node computes.
+func (a Attr) IsNote() bool { return strings.HasPrefix(a.Name, "__") }
 
 // Graphs returns the subgraphs that the attribute holds.
 func (a Attr) Graphs() []*Graph { return oneOrMany[*Graph](a.Value) }

@@ -28,7 +28,7 @@ func vendor(name string, least, most int, bind func(n node) rules, attributes ..
 	return op{domain: "com.microsoft", name: name, since: 1, inputs: least, bind: func(n node) rules {
 		n.refuseInputs(indexRange(most, len(n.Inputs()))...)
 		for _, a := range n.Attrs {
-			if !slices.Contains(attributes, a.Name) {
+			if !slices.Contains(attributes, a.Name) && !a.IsNote() {
 				failf("its attribute %q is not implemented", a.Name)
 			}
 		}

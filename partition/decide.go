@@ -96,17 +96,20 @@ func (m *model) schemes() (schemes []scheme) {
 
 // search returns the plan with the least traffic among those near the best, or nil.
 func (m *model) search(ctx context.Context, problems []*problem, e effort) *Plan {
-	least := math.Inf(1)
+	var winner *problem
+	least := placement.Result{Value: math.Inf(1)}
 	for _, p := range slices.Backward(problems) { // those that split most do best, which spares the others' searches
 		if ctx.Err() != nil {
 			return nil
 		}
-		least = p.solver.Best(least).Value
+		if r := p.solver.Best(least.Value); r.Device != nil {
+			winner, least = p, r
+		}
 	}
-	if math.IsInf(least, 1) {
+	if winner == nil {
 		return nil
 	}
-	limit := least * (1 + e.slack)
+	limit := least.Value * (1 + e.slack)
 	quietest := func(storage int) (chosen *problem, best placement.Result) {
 		for _, p := range problems {
 			if chosen != nil && p.lastResort || ctx.Err() != nil {
@@ -125,8 +128,8 @@ func (m *model) search(ctx context.Context, problems []*problem, e effort) *Plan
 		return chosen, best
 	}
 	chosen, best := quietest(0)
-	if chosen == nil {
-		return nil
+	if chosen == nil { // the budget ran out
+		return winner.plan(least.Device)
 	}
 	for _, shares := range e.evenWeights {
 		storage := int(shares * float64(m.totalStored) / float64(m.Devices))

@@ -114,7 +114,7 @@ func describeAttributes(w io.Writer, n *ir.Node) {
 	for _, a := range slices.SortedFunc(slices.Values(n.Attrs), func(a, b ir.Attr) int { return strings.Compare(a.Name, b.Name) }) {
 		switch a.Value.(type) {
 		case int, []int, string, []string:
-			if !strings.HasPrefix(a.Name, "__") {
+			if !a.IsNote() {
 				fmt.Fprintln(w, a.Name, a.Value)
 			}
 		}

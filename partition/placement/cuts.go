@@ -67,7 +67,6 @@ type cutSet struct {
 	*graph
 	list     []*cut
 	complete bool // there are no others
-	linear   bool // they are the prefixes of the order
 
 	anchored []Net
 	liveIn   []int // the largest Live among the nodes of each word
@@ -89,7 +88,7 @@ func (g *graph) widestCuts(options Options) *cutSet {
 
 // cuts returns those that hold no node more than reach places after the first that they lack.
 func (g *graph) cuts(goal Goal, reach int) *cutSet {
-	set := &cutSet{graph: g, complete: reach >= len(g.Nodes), linear: reach == 0, liveIn: make([]int, len(g.Nodes)/64+1)}
+	set := &cutSet{graph: g, complete: reach >= len(g.Nodes), liveIn: make([]int, len(g.Nodes)/64+1)}
 	for i, n := range g.Nodes {
 		set.liveIn[i/64] = max(set.liveIn[i/64], n.Live)
 	}
@@ -169,7 +168,7 @@ func (g *graph) grow(c *cut, n int) *cut {
 	}
 	d.open = append(make([]openNet, 0, len(c.open)+len(g.netsOf[n])), c.open...)
 	for _, net := range g.netsOf[n] {
-		at := d.opening(int32(net))
+		at := slices.IndexFunc(d.open, func(o openNet) bool { return int(o.net) == net })
 		if at < 0 {
 			at, d.open = len(d.open), append(d.open, openNet{net: int32(net)})
 		}
@@ -182,10 +181,6 @@ func (g *graph) grow(c *cut, n int) *cut {
 		}
 	}
 	return d
-}
-
-func (c *cut) opening(net int32) int {
-	return slices.IndexFunc(c.open, func(o openNet) bool { return o.net == net })
 }
 
 // live returns the largest Live of the nodes in d and not in c, or least if that is more.

@@ -80,13 +80,16 @@ type Options struct {
 	// Precision is the share of the value by which a placement may miss the best. Zero is exact.
 	Precision float64
 
-	// Budget is how many steps the search may spend in each of its few phases. The best
-	// cut of the given order is found whatever it costs. Zero means DefaultBudget.
+	// Budget is how many steps the search may spend in each of its few phases. Zero
+	// means DefaultBudget.
 	Budget int
 }
 
 // DefaultBudget is about a second of work.
 const DefaultBudget = 200_000_000
+
+// lineBudgets is how many budgets the prefixes of the given order get, since most is gained there.
+const lineBudgets = 5
 
 // Result is a placement.
 type Result struct {
@@ -129,7 +132,7 @@ func Search(w *Workload, options Options) Result { return NewSolver(w, options).
 // Best finds the best placement that fits the devices, if that is better than ceiling.
 func (solver *Solver) Best(ceiling float64) Result {
 	s, space := solver.begin()
-	s.best.Value = ceiling
+	s.best.Value, s.steps = ceiling, lineBudgets*s.Budget
 	s.minimize(space.line(), false)
 	if s.Goal == Time {
 		s.squeeze(space.graph)
@@ -148,8 +151,9 @@ func (solver *Solver) Quietest(limit float64) Result {
 	if s.best.Bound > limit {
 		return s.best
 	}
+	s.steps = lineBudgets * s.Budget
 	for _, cuts := range []*cutSet{space.line(), space.widest()} {
-		if s.steps = s.Budget; s.best.Device == nil {
+		if s.best.Device == nil {
 			if device, _ := s.fit(cuts, limit); device != nil {
 				s.adopt(cuts.expand(device))
 			}
@@ -157,6 +161,7 @@ func (solver *Solver) Quietest(limit float64) Result {
 		if s.best.Device != nil {
 			s.quieten(cuts, limit)
 		}
+		s.steps = s.Budget
 	}
 	return s.best
 }

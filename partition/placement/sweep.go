@@ -37,10 +37,11 @@ func (s *search) sweep(c *cutSet, limit float64) *sweep {
 	return p
 }
 
-// fit returns a placement whose value is within limit, or nil if the cuts allow none.
+// fit returns a placement whose value is within limit, or nil if the cuts allow none. With no
+// limit it always finishes, so that there is a placement however small the budget.
 func (s *search) fit(c *cutSet, limit float64) (device []int, finished bool) {
 	p := s.sweep(c, limit)
-	return p.run(!c.linear, func(d int, to *cut, candidates []state) (state, bool) {
+	return p.run(!math.IsInf(limit, 1), func(d int, to *cut, candidates []state) (state, bool) {
 		for i := len(candidates) - 1; i >= 0; i-- {
 			if _, ok := p.stage(d, candidates[i].cut, to); ok {
 				return state{cut: to, from: &candidates[i]}, true
@@ -156,10 +157,13 @@ func (p *sweep) stage(d int, from, to *cut) (load Node, ok bool) {
 	}
 	if p.Goal == Time {
 		time, _ := p.received(d, from, to)
-		load.Time += time
+		if load.Time += time; load.Time > p.times[d] {
+			return load, false
+		}
+		p.steps -= 2 * len(to.open)
 		for _, o := range to.open {
-			if from.opening(o.net) < 0 {
-				load.Time += p.Nets[o.net].Time
+			if net := &p.Nets[o.net]; !between(&cut{}, from, net.Nodes) {
+				load.Time += net.Time
 			}
 		}
 	}
