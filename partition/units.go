@@ -119,7 +119,7 @@ func (g *grouping) chooseCopies() (bound map[*Strand]bool) {
 func (g *grouping) gatherStrands(bound map[*Strand]bool) {
 	for _, s := range g.strands {
 		treatment, host := g.treat(s), g.task[s.Members[0].Node]
-		if treatment == dissolved || bound[s] && !g.Passes.Only {
+		if treatment == dissolved || treatment == poured && g.pieces(s) == 1 || bound[s] && !g.Passes.Only {
 			continue
 		}
 		for _, member := range s.Members {
@@ -127,6 +127,12 @@ func (g *grouping) gatherStrands(bound map[*Strand]bool) {
 		}
 		g.unitOf(host).strand, g.unitOf(host).treatment = s, treatment
 	}
+}
+
+// pieces returns how many a strand is poured in, at about a grain each.
+func (g *grouping) pieces(s *Strand) int {
+	c := g.costs[s]
+	return min(s.Steps, int(g.size(placement.Node{Time: c.seconds, Memory: c.stored + c.held})*float64(g.grains))+1)
 }
 
 // tie joins the nodes that must not part: those that share a weight, those between which a value

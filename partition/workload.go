@@ -151,11 +151,11 @@ func (m *model) isLarge(s *Strand) bool {
 	return m.size(placement.Node{Time: m.costs[s].seconds, Memory: m.costs[s].stored}) > 0.5
 }
 
-// pour adds a chain of pieces of about a grain each. The net between two pieces carries the slices
+// pour adds a chain of pieces. The net between two pieces carries the slices
 // that a cut there hands out and joins.
 func (p *problem) pour(u *unit) {
 	c, steps := p.costs[u.strand], u.strand.Steps
-	pieces := min(steps, int(p.size(p.part(u, 0, steps))*float64(p.grains))+1)
+	pieces := p.pieces(u.strand)
 	for i := range pieces {
 		// Live is the most of any node on a device, so it cannot grow with the pieces there. A
 		// device has few large strands, and their activations are counted as if they stayed.
@@ -170,7 +170,7 @@ func (p *problem) pour(u *unit) {
 			p.Edges = append(p.Edges, [2]int(pair))
 			p.Nets = append(p.Nets, placement.Net{Nodes: pair, Time: p.Target.Transfer(moved), Traffic: moved})
 		}
-		if i > 0 && i == pieces-1 && !p.weightsOnly {
+		if i == pieces-1 && !p.weightsOnly {
 			piece.Live = max(piece.Live, c.joinLive(int(p.size(p.part(u, 0, steps)))+2))
 		}
 		p.Nodes = append(p.Nodes, piece)
