@@ -157,8 +157,7 @@ func byName(values []onnxio.Named) Feed {
 
 // saveCase writes a model with one output in the layout of ONNX's own tests. result may be nil.
 func saveCase(ctx context.Context, dir string, model *ir.Model, inputs []tensor.Value, result tensor.Value) error {
-	const separateInitializers = 4 // the IR version from which weights need not be inputs
-	model.IRVersion = max(model.IRVersion, separateInitializers)
+	model.IRVersion = max(model.IRVersion, ir.SeparateInitializers)
 	data := filepath.Join(dir, "test_data_set_0")
 	if err := os.MkdirAll(data, 0o777); err != nil {
 		return err

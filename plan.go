@@ -50,10 +50,8 @@ func (s *splitting) plan(ctx context.Context) (*folder.Contents, error) {
 
 // request reads the options. shapes are those that a profile or an earlier plan was made at.
 func (s *splitting) request() (r partition.Request, shapes map[string][]int, err error) {
-	r = partition.Request{Graph: s.source.Graph.Clone(), Devices: s.Devices, Cuts: s.Cuts}
+	r = partition.Request{Graph: transform.Prepare(s.source), Devices: s.Devices, Cuts: s.Cuts}
 	r.Opset, r.SortGroups, r.MustLower = s.source.Opset(""), s.CTCSortGroups, s.CTCDecode != nil
-	r.Graph.LiftConstants()
-	r.Graph.Prune()
 	if r.Passes, err = partition.ParsePasses(s.Passes); err != nil {
 		return r, nil, err
 	}

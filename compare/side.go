@@ -27,7 +27,7 @@ type sides struct {
 type pair struct{ a, b *ir.Value }
 
 func private(g *ir.Graph) *ir.Graph {
-	g = g.Clone()
+	g = g.Expanded(ir.EveryCall)
 	g.LiftConstants()
 	return g
 }

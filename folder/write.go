@@ -33,7 +33,7 @@ func Lay(source *ir.Model, plan *partition.Plan, placed *transform.Placed, stage
 		Rewrites: []Rewrite{}, Declined: []Declined{}, Flows: append([]partition.Flow{}, plan.Flows...),
 		Shards: append([]transform.Shard{}, placed.Shards...), Reductions: append([]transform.Reduction{}, placed.Reductions...),
 	}
-	c := &Contents{Manifest: m, whole: source.WithGraph(g)}
+	c := &Contents{Manifest: m, whole: calling(source, g)}
 	for w := range source.Graph.Weights() {
 		m.SourceWeightBytes += w.Size()
 	}
@@ -44,12 +44,13 @@ func Lay(source *ir.Model, plan *partition.Plan, placed *transform.Placed, stage
 		m.Devices = append(m.Devices, Device{ID: id, WeightBytes: plan.Weights[id], PeakBytes: plan.Peaks[id]})
 		c.data = append(c.data, &onnxio.DataFile{Name: fmt.Sprintf("device-%d.data", id)})
 	}
+	if source.IRVersion < ir.SeparateInitializers {
+		nameByDevice(g, stages)
+	}
 	digits := max(2, len(strconv.Itoa(len(stages)-1)))
 	for i, s := range stages {
 		m.Stages = append(m.Stages, Stage{fmt.Sprintf("stage-%0*d.onnx", digits, i), s.Device, len(s.Nodes), Ports(s.Graph.Required()), Ports(s.Graph.Outputs)})
-		stage, called := source.WithGraph(s.Graph), s.Graph.CalledFunctions()
-		stage.Functions = slices.DeleteFunc(slices.Clone(source.Functions), func(f *ir.Function) bool { return !slices.Contains(called, f) })
-		c.stages = append(c.stages, stage)
+		c.stages = append(c.stages, calling(source, s.Graph))
 		data := c.data[s.Device]
 		if data.Add(s.Graph); !data.Empty() {
 			m.Devices[s.Device].Data = data.Name
@@ -57,6 +58,31 @@ func Lay(source *ir.Model, plan *partition.Plan, placed *transform.Placed, stage
 	}
 	m.describe(plan)
 	return c
+}
+
+// nameByDevice gives each device's copy of a constant a name of its own. Under IR 3 constants are listed
+// as inputs, and a name that two devices have would look like a value that passes between them.
+func nameByDevice(whole *ir.Graph, stages []transform.Stage) {
+	names, home, renamed := whole.ValueNames(), map[string]int{}, map[string]string{}
+	for _, s := range stages {
+		for _, v := range s.Graph.Initializers {
+			if device, held := home[v.Name]; !held {
+				home[v.Name] = s.Device
+			} else if own := fmt.Sprintf("%s/device%d", v.Name, s.Device); device != s.Device && !slices.Contains(s.Graph.Outputs, v) {
+				if renamed[own] == "" {
+					renamed[own] = names.Fresh(own)
+				}
+				v.Name = renamed[own]
+			}
+		}
+	}
+}
+
+// calling returns a model like source around g, with only the functions that g calls.
+func calling(source *ir.Model, g *ir.Graph) *ir.Model {
+	m, called := source.WithGraph(g), g.CalledFunctions()
+	m.Functions = slices.DeleteFunc(slices.Clone(source.Functions), func(f *ir.Function) bool { return !slices.Contains(called, f) })
+	return m
 }
 
 func (m *Manifest) describe(plan *partition.Plan) {

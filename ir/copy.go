@@ -15,6 +15,7 @@ type Copier struct {
 	Missing func(*Value) *Value
 
 	arguments func(Ref) any // of the call, while a function's body is copied
+	expansion *expansion
 }
 
 // NewCopier returns a Copier into a new graph.
@@ -104,7 +105,7 @@ func (c *Copier) Blank(n *Node) *Node {
 
 func (c *Copier) subgraph(g *Graph) *Graph {
 	inner := NewCopier(g.Name)
-	inner.arguments = c.arguments
+	inner.arguments, inner.expansion = c.arguments, c.expansion
 	inner.Missing = func(v *Value) *Value {
 		if v.graph == g {
 			return nil
@@ -130,9 +131,7 @@ func (c *Copier) Interface(g *Graph) {
 
 func (c *Copier) whole(g *Graph) *Graph {
 	c.Interface(g)
-	for _, n := range g.Nodes {
-		c.Node(n)
-	}
+	c.nodes(g)
 	c.To.Outputs = c.Values(g.Outputs)
 	return c.To
 }

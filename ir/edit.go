@@ -4,6 +4,8 @@ import (
 	"container/heap"
 	"fmt"
 	"slices"
+
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // SetInput makes v an input of the node.
@@ -83,15 +85,23 @@ func (g *Graph) Prune() {
 	g.Described = slices.DeleteFunc(g.Described, unused)
 }
 
-// LiftConstants turns the Constant nodes of g itself into initializers. Sparse ones stay: a Constant
-// node yields a dense tensor, but a sparse initializer has a type that operators do not accept.
+// LiftConstants turns the Constant nodes of g itself into initializers. Those that give an output stay,
+// and so do sparse ones: a Constant node yields a dense tensor, but a sparse initializer has a type that
+// operators do not accept.
 func (g *Graph) LiftConstants() {
-	lifted := map[*Node]bool{}
+	lifted, first := map[*Node]bool{}, map[*tensor.Weight]*Value{}
 	for _, n := range g.Nodes {
-		if v := n.Output(0); n.Is("Constant") && v.Constant() != nil && n.Attr("sparse_value") == nil {
-			g.Initialize(v, v.Constant())
-			lifted[n] = true
+		v := n.Output(0)
+		w := v.Constant()
+		if !n.Is("Constant") || w == nil || n.Attr("sparse_value") != nil || slices.Contains(g.Outputs, v) {
+			continue
 		}
+		if lifted[n] = true; first[w] != nil {
+			v.ReplaceUses(first[w]) // two calls of one function
+		} else {
+			first[w] = v
+		}
+		g.Initialize(v, w)
 	}
 	g.Remove(func(n *Node) bool { return lifted[n] })
 }

@@ -1,6 +1,7 @@
 package ir
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"slices"
@@ -253,11 +254,17 @@ func (n *Node) OpName() string {
 }
 
 // Label returns the node's name, or that of its first output if it has none.
-func (n *Node) Label() string {
-	if outputs := distinct(slices.Clone(n.outputs)); n.Name == "" && len(outputs) > 0 {
-		return outputs[0].Name
+func (n *Node) Label() string { return cmp.Or(n.Name, n.ResultName()) }
+
+// ResultName returns the name of the node's first output. It identifies the node in a split model as
+// in its source: splitting names the nodes that have no name, but keeps the names of values.
+func (n *Node) ResultName() string {
+	for _, v := range n.outputs {
+		if v != nil {
+			return v.Name
+		}
 	}
-	return n.Name
+	return ""
 }
 
 // String names the node for a message.

@@ -21,6 +21,9 @@ type Model struct {
 	Files []*tensor.File
 }
 
+// SeparateInitializers is the IR version from which weights need not be listed as inputs.
+const SeparateInitializers = 4
+
 // Opset is the version at which a model uses a domain of operators. ONNX's own domain is "".
 type Opset struct {
 	Domain  string
@@ -69,16 +72,21 @@ func (m *Model) Close() error {
 // CalledFunctions returns the functions that the graph calls, directly or not.
 func (g *Graph) CalledFunctions() []*Function {
 	var called []*Function
-	seen := map[*Function]bool{nil: true}
+	seen := map[*Function]bool{}
 	for work := []*Graph{g}; len(work) > 0; work = work[1:] {
 		for n := range work[0].AllNodes() {
-			if !seen[n.Function] {
+			if n.Function != nil && !seen[n.Function] {
 				seen[n.Function] = true
 				called, work = append(called, n.Function), append(work, n.Function.Body)
 			}
 		}
 	}
 	return called
+}
+
+// CalledFunctions returns the functions that running the node calls.
+func (n *Node) CalledFunctions() []*Function {
+	return (&Graph{Nodes: []*Node{n}}).CalledFunctions()
 }
 
 // Weights yields every constant that the graph holds: initializers and tensor attributes, in

@@ -105,6 +105,11 @@ func innerWeights(n *ir.Node) (bytes int) {
 	for w := range n.Weights() {
 		bytes += w.Size()
 	}
+	for _, f := range n.CalledFunctions() {
+		for w := range f.Body.Weights() {
+			bytes += w.Size()
+		}
+	}
 	return bytes
 }
 

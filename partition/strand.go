@@ -104,6 +104,9 @@ func Strands(r Request, views *Views) (strands []*Strand, declined []Declined) {
 		}
 	}
 	for n := range r.Graph.AllNodes() {
+		if n.Function != nil && n.Graph() == r.Graph && views.HidesWeight(n) && r.Passes.Allows(SplitMatMul) {
+			declined = append(declined, Declined{n, SplitMatMul, "its function is placed as a whole, or needs another opset than the model's"})
+		}
 		if reason := cmp.Or(reasons[n], f.whyNoSeed(n)); reason != "" && !f.taken[n] && r.Passes.Allows(PassOf(n)) {
 			declined = append(declined, Declined{n, PassOf(n), reason})
 		}

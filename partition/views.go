@@ -64,6 +64,14 @@ func (w *Views) Bytes(v *ir.Value) int {
 	return total
 }
 
+// HidesWeight reports whether a call of a function holds a weight worth placing, or, outside any
+// subgraph, is given one.
+func (w *Views) HidesWeight(call *ir.Node) bool {
+	return innerWeights(call) >= smallBytes || call.Graph().Owner() == nil && slices.ContainsFunc(call.Inputs(), func(v *ir.Value) bool {
+		return v != nil && (w.Bytes(v) >= smallBytes || v.Overridable && v.Weight.Size() >= smallBytes)
+	})
+}
+
 // Cut returns how the view that gives v is cut so that v is cut along. ok is false if v is not the
 // result of a view, or if that view cannot be cut so.
 func (w *Views) Cut(v *ir.Value, along ops.Along) (m Member, ok bool) {

@@ -45,7 +45,7 @@ func (p *Program) compile(source *ir.Graph, watch []*ir.Value) (*routine, error)
 	c := ir.NewCopier(source.Name)
 	c.Interface(source)
 	c.Values(source.Captures())
-	inline(c, source)
+	c.Expand(source, ir.EveryCall)
 	g, results := c.To, len(source.Outputs)
 	g.Outputs = c.Values(slices.Concat(source.Outputs, watch))
 	p.options.markCustom(g)
@@ -81,34 +81,6 @@ func (p *Program) compile(source *ir.Graph, watch []*ir.Value) (*routine, error)
 	return r, nil
 }
 
-// inline copies the nodes of g, with each call of a function replaced by its body.
-func inline(c *ir.Copier, g *ir.Graph) {
-	for _, n := range g.Nodes {
-		if n.Function == nil {
-			c.Node(n)
-			continue
-		}
-		body := n.Instantiate()
-		for i, parameter := range body.Inputs {
-			c.Map[parameter] = c.Value(n.Input(i))
-		}
-		for _, inner := range body.Nodes {
-			inner.Name = n.Label() + "/" + inner.Label()
-			for _, v := range inner.Outputs() {
-				if v != nil {
-					v.Name = resultName(n) + "/" + v.Name
-				}
-			}
-		}
-		inline(c, body)
-		for i, result := range body.Outputs {
-			if v := n.Output(i); v != nil {
-				c.Map[v] = c.Value(result)
-			}
-		}
-	}
-}
-
 // loader returns a function that reads a weight: once if the program is prepared, and otherwise
 // each time, so that a weight that has to be copied is held only while it is used.
 func (p *Program) loader(w *tensor.Weight) func() *tensor.Tensor {
@@ -138,7 +110,7 @@ func (p *Program) step(n *ir.Node, slots func([]*ir.Value) []int) (s step, err e
 	}
 	if ops.Random(n) {
 		h := fnv.New64a()
-		h.Write([]byte(resultName(n)))
+		h.Write([]byte(n.ResultName()))
 		s.seed = h.Sum64() ^ p.options.Seed
 	}
 	for g := range n.Subgraphs() {
@@ -152,17 +124,6 @@ func (p *Program) step(n *ir.Node, slots func([]*ir.Value) []int) (s step, err e
 		s.subgraphs[g] = subroutine{r, slots(slices.DeleteFunc(g.Captures(), isCopied))}
 	}
 	return s, nil
-}
-
-// resultName identifies a node in a split model as in its source, so that it draws alike in both.
-// Splitting names the nodes that have no name, but keeps the names of values.
-func resultName(n *ir.Node) string {
-	for _, v := range n.Outputs() {
-		if v != nil {
-			return v.Name
-		}
-	}
-	return ""
 }
 
 // isCopied reports whether a subgraph that reads v has it as a constant of its own.
