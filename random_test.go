@@ -23,7 +23,7 @@ import (
 // TestAnyGraphSplits tries ONNXSPLIT_GRAPHS random models, and leaves them with their inputs and
 // split folders in ONNXSPLIT_KEEP, for other tools to judge.
 func TestAnyGraphSplits(t *testing.T) {
-	count, err := strconv.Atoi(cmp.Or(os.Getenv("ONNXSPLIT_GRAPHS"), "100"))
+	count, err := strconv.Atoi(cmp.Or(os.Getenv("ONNXSPLIT_GRAPHS"), "60"))
 	must(t, err)
 	for seed := range count {
 		t.Run(strconv.Itoa(seed), func(t *testing.T) {

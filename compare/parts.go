@@ -74,6 +74,8 @@ func (r *region) sizes(facts *ops.Facts) (map[string]ops.Fact, error) {
 		fact, name := facts.Of(v), r.a.Inputs[i].Name
 		if fact.Value != nil {
 			s.known[name] = fact
+		} else if fact.Elems != nil {
+			s.spell(name, fact)
 		}
 		if fact.Kind == ir.Tensor && fact.DType == tensor.Undefined { // it comes from an operator that is not known
 			fact.DType = tensor.Float32

@@ -29,6 +29,7 @@ type pair struct{ a, b *ir.Value }
 func private(g *ir.Graph) *ir.Graph {
 	g = g.Expanded(ir.EveryCall)
 	g.LiftConstants()
+	ops.Deduce(g)
 	return g
 }
 

@@ -43,10 +43,11 @@ type sizing struct {
 	batch   map[string]bool // the symbols that lead a shape, and so can stay small
 	fixed   map[string]int
 	known   map[string]ops.Fact // inputs whose content is settled
+	spelled map[string]ops.Fact // inputs that hold sizes, as the result of a Shape does
 }
 
 func emptySizing(g *ir.Graph) *sizing {
-	return &sizing{g: g, types: map[string]ir.Type{}, batch: map[string]bool{}, fixed: map[string]int{}, known: map[string]ops.Fact{}}
+	return &sizing{g: g, types: map[string]ir.Type{}, batch: map[string]bool{}, fixed: map[string]int{}, known: map[string]ops.Fact{}, spelled: map[string]ops.Fact{}}
 }
 
 func newSizing(g *ir.Graph, dims map[string]int, shapes map[string][]int) (*sizing, error) {
@@ -86,12 +87,24 @@ func (s *sizing) declare(input string, t ir.Type) {
 			name = fmt.Sprintf("%s[%d]", input, axis)
 			t.Shape = t.Shape.With(axis, ir.Symbol(name))
 		}
-		if !slices.Contains(s.symbols, name) {
-			s.symbols = append(s.symbols, name)
-			s.batch[name] = axis == 0 && len(t.Shape) > 1 || strings.Contains(strings.ToLower(name), "batch")
-		}
+		s.open(name, axis == 0 && len(t.Shape) > 1)
 	}
 	s.types[input] = t
+}
+
+func (s *sizing) open(name string, leads bool) {
+	if !slices.Contains(s.symbols, name) {
+		s.symbols = append(s.symbols, name)
+		s.batch[name] = leads || strings.Contains(strings.ToLower(name), "batch")
+	}
+}
+
+// spell makes an input follow the sizes that it holds.
+func (s *sizing) spell(input string, fact ops.Fact) {
+	s.spelled[input] = fact
+	for i, d := range fact.Elems {
+		d.At(func(name string) int { s.open(name, i == 0 && len(fact.Elems) > 1); return 1 })
+	}
 }
 
 func (s *sizing) fixShape(input string, sizes []int) error {
@@ -149,6 +162,16 @@ func (s *sizing) facts(chosen map[string]int) map[string]ops.Fact {
 		}
 		if t.Shape != nil || t.Kind != ir.Tensor {
 			facts[input] = ops.Fact{Type: t}
+		}
+	}
+	for input, fact := range s.spelled {
+		elems := slices.Clone(fact.Elems)
+		for i, d := range elems {
+			elems[i] = d.At(func(name string) int { return s.fixed[name] + chosen[name] })
+		}
+		shape, _ := fact.Shape.Ints()
+		if values, ok := ir.Shape(elems).Ints(); ok {
+			facts[input] = ops.FactOf(tensor.FromValues(fact.DType, values, shape...))
 		}
 	}
 	maps.Copy(facts, s.known)

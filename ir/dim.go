@@ -55,6 +55,18 @@ func (d Dim) Same(e Dim) bool { return d == e && d != Unknown }
 // AtLeast reports whether d is sure to be n or more.
 func (d Dim) AtLeast(n int) bool { return d != Unknown && d.times >= 0 && d.plus >= n }
 
+// At returns d with each symbol at the size that size gives.
+func (d Dim) At(size func(symbol string) int) Dim {
+	if d.IsConst() || d == Unknown {
+		return d
+	}
+	product := Const(d.times)
+	for _, symbol := range d.symbols() {
+		product = product.Mul(Const(size(strings.TrimSuffix(symbol, symbolEnd))))
+	}
+	return product.Add(Const(d.plus))
+}
+
 func (d Dim) symbols() []string {
 	symbols := strings.SplitAfter(d.product, symbolEnd)
 	return symbols[:len(symbols)-1]

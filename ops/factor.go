@@ -51,10 +51,21 @@ const (
 func (f *Facts) Factors(n *ir.Node) (factors []Factor) {
 	f.ask(n, func(r rules, c *inference) {
 		if r.factors != nil {
-			factors = slices.DeleteFunc(r.factors(c), func(f Factor) bool { return f.Size < 2 })
+			factors = slices.DeleteFunc(r.factors(c), func(f Factor) bool { return f.Size < 2 || !sized(c.in, f.In) || !sized(c.out, f.Out) })
 		}
 	})
 	return factors
+}
+
+// sized reports whether each operand that a loop runs along has a constant size there. One that comes from
+// an operator that is not Known may be vaguer than the weight that it meets.
+func sized(operands []Fact, along []Along) bool {
+	for i, a := range along {
+		if a.Cuts() && (a.Axis >= len(operands[i].Shape) || !operands[i].Shape[a.Axis].IsConst()) {
+			return false
+		}
+	}
+	return true
 }
 
 // none stands for the axis of an operand that a loop does not run along.

@@ -15,16 +15,22 @@ type Facts struct {
 	of      map[*ir.Value]Fact
 	assumed map[string]ir.Type
 	symbols int
+	sizes   map[ir.Dim]ir.Dim // what the given inputs make of the symbols in their declarations
 }
 
 // Infer works out the types of g's values. Inputs have their declared types, unless given has
 // them by name: with constant shapes there, the results are constant too, as far as they do not
 // depend on data. Where an operator is not Known, its outputs are believed as declared.
 func Infer(g *ir.Graph, given map[string]Fact) (*Facts, error) {
-	facts := &Facts{of: make(map[*ir.Value]Fact, len(g.Nodes)+len(g.Initializers))}
+	facts := &Facts{of: make(map[*ir.Value]Fact, len(g.Nodes)+len(g.Initializers)), sizes: map[ir.Dim]ir.Dim{}}
 	inputs := make([]Fact, len(g.Inputs))
 	for i, v := range g.Inputs {
 		inputs[i] = given[v.Name]
+		for axis, d := range v.Type.Shape {
+			if _, named := d.Name(); named && axis < len(inputs[i].Shape) {
+				facts.sizes[d] = inputs[i].Shape[axis]
+			}
+		}
 	}
 	_, err := facts.graph(g, inputs)
 	return facts, err
@@ -89,7 +95,7 @@ func (f *Facts) Update(n *ir.Node) error {
 	}
 	for i, v := range n.Outputs() {
 		if v != nil && i < len(outputs) {
-			f.set(v, f.withAssumed(withDeclared(outputs[i], v.Type), v))
+			f.set(v, f.withAssumed(f.withDeclared(outputs[i], v.Type), v))
 		}
 	}
 	return nil
@@ -122,12 +128,17 @@ func (f *Facts) node(n *ir.Node, in []Fact) (out []Fact, err error) {
 
 // withDeclared fills in what inference left open. Declared sizes are often stale, so they count
 // only where not even the rank was inferred.
-func withDeclared(fact Fact, declared ir.Type) Fact {
+func (f *Facts) withDeclared(fact Fact, declared ir.Type) Fact {
 	if fact.Kind == ir.Tensor && fact.DType == tensor.Undefined {
 		fact.Kind, fact.DType, fact.Elem = declared.Kind, declared.DType, declared.Elem
 	}
 	if fact.Shape == nil && fact.Kind == declared.Kind {
 		fact.Shape = declared.Shape
+		for axis, d := range declared.Shape {
+			if size, ok := f.sizes[d]; ok {
+				fact.Shape = fact.Shape.With(axis, size)
+			}
+		}
 	}
 	return fact
 }

@@ -37,6 +37,7 @@ type task struct {
 	index      int
 	pin        int
 	strand     *Strand
+	bundle     *task // one of the nodes that it must share a stage with, the same for them all
 	recomputed bool
 
 	needs   []*ir.Value // the weights and activations that it reads, also through recomputed nodes
@@ -68,6 +69,11 @@ func newModel(r Request, pins map[*ir.Node]int) *model {
 		t.seconds = m.seconds(n)
 		r.products.adjust(t)
 		m.tasks, m.task[n], m.totalSeconds = append(m.tasks, t), t, m.totalSeconds+t.seconds
+	}
+	for _, bundle := range Bundles(r.Graph, r.Facts) {
+		for i := 0; len(bundle) > 1 && i < len(bundle); i++ {
+			m.task[bundle[i]].bundle = m.task[bundle[0]]
+		}
 	}
 	m.findStrands()
 	m.chooseRecomputed()
@@ -139,6 +145,9 @@ func (m *model) whyWhole(s *Strand) string {
 				return "the type or rank of " + v.Name + " is unknown, so it cannot pass between devices"
 			}
 		}
+		if t.bundle != nil {
+			return t.String() + " runs while a value of unknown type or rank is held, which cannot pass between stages"
+		}
 		if slices.ContainsFunc(t.Outputs(), m.isCut) {
 			return "a cut is asked for after " + t.String()
 		}
@@ -199,7 +208,7 @@ func (m *model) chooseRecomputed() {
 
 // coneOf returns nil for a node that must run on one device only.
 func (m *model) coneOf(t *task, cones map[*ir.Node]*cone) *cone {
-	if t.pin != unpinned || t.strand != nil || m.products.of[t.Node] != nil || ops.Random(t.Node) || innerWeights(t.Node) >= smallBytes ||
+	if t.pin != unpinned || t.strand != nil || t.bundle != nil || m.products.of[t.Node] != nil || ops.Random(t.Node) || innerWeights(t.Node) >= smallBytes ||
 		slices.ContainsFunc(t.Outputs(), func(v *ir.Value) bool { return m.isOutput[v] || m.isCut(v) }) {
 		return nil
 	}

@@ -36,9 +36,6 @@ type unit struct {
 	strand    *Strand
 	treatment treatment
 
-	// convex says that what runs between its nodes must be with them, so that they share a stage.
-	convex bool
-
 	first, last int // its nodes in the workload
 }
 
@@ -87,7 +84,7 @@ func (g *grouping) unitOf(t *task) *unit { return g.units[g.root(t.index)] }
 func (g *grouping) join(host, t *task) {
 	u, v := g.unitOf(host), g.unitOf(t)
 	if u != v && (u.pin == v.pin || min(u.pin, v.pin) == unpinned) {
-		u.place, u.pin, u.load, u.convex = max(u.place, v.place), max(u.pin, v.pin), u.load.Add(v.load), u.convex || v.convex
+		u.place, u.pin, u.load = max(u.place, v.place), max(u.pin, v.pin), u.load.Add(v.load)
 		g.parent[g.root(t.index)] = g.root(host.index)
 	}
 }
@@ -150,12 +147,12 @@ func (g *grouping) tie() {
 		}
 	}
 	for _, t := range g.tasks {
+		if t.bundle != nil {
+			g.join(t.bundle, t)
+		}
 		for _, v := range t.needs {
 			switch from := g.task[v.Producer()]; {
 			case from == nil || t.recomputed:
-			case !g.Facts.Of(v).Declarable():
-				g.join(from, t)
-				g.unitOf(t).convex = true
 			case readsOnlyShape(t.Node) && g.unitOf(t).pin == unpinned && g.unitOf(t).strand == nil:
 				g.join(from, t)
 			}

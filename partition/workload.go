@@ -95,7 +95,7 @@ func (p *problem) chargeWeights() {
 func (p *problem) pack() bool {
 	const least = 0.1 // of a device's share
 	large := slices.DeleteFunc(slices.Clone(p.order), func(u *unit) bool {
-		return u.strand != nil || u.pin != unpinned || u.convex || p.size(u.load) < least
+		return u.strand != nil || u.pin != unpinned || p.size(u.load) < least
 	})
 	slices.SortStableFunc(large, func(a, b *unit) int { return cmp.Compare(p.size(b.load), p.size(a.load)) })
 	for _, u := range large {
@@ -237,7 +237,7 @@ func (p *problem) connect(v *ir.Value) {
 		touch(from, true)
 		for _, t := range readers {
 			to := p.unitOf(t)
-			if from != to && (from.last < to.first || from.convex) {
+			if from != to && from.last < to.first {
 				p.Edges = append(p.Edges, [2]int{from.last, to.first})
 			}
 			if p.isCut(v) && from != to && p.shares[from] == nil && p.shares[to] == nil {

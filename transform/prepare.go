@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
 )
 
@@ -11,8 +12,13 @@ import (
 // initializers, and calls of local functions that read or hold a large weight have given way to their
 // bodies, so that those can be placed and cut. The model gains the imports that those bodies need.
 func Prepare(model *ir.Model) *ir.Graph {
-	g := model.Graph.Clone()
-	for {
+	g := opened(model)
+	ops.Deduce(g)
+	return g
+}
+
+func opened(model *ir.Model) *ir.Graph {
+	for g := model.Graph.Clone(); ; {
 		g.LiftConstants()
 		g.Prune()
 		if len(model.Functions) == 0 {

@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/partition"
 )
 
 // Stage is a piece of a placed graph that runs on one device without waiting for another. Values
@@ -30,7 +31,10 @@ const (
 // Stages cuts the graph into stages, in an order in which they can run. It sorts the graph's nodes
 // by stage, and notes the device and the stage in each.
 func (p *Placed) Stages() ([]Stage, error) {
-	stages := p.group()
+	stages, err := p.group()
+	if err != nil {
+		return nil, err
+	}
 	stageOf := map[*ir.Node]int{}
 	p.Graph.Nodes = nil
 	for i, s := range stages {
@@ -59,46 +63,47 @@ func (p *Placed) Stages() ([]Stage, error) {
 				outputs = append(outputs, v)
 			}
 		}
-		var err error
-		if stages[i].Graph, err = p.extract(fmt.Sprintf("%s_stage_%d", p.Graph.Name, i), stages[i].Nodes, outputs, public); err != nil {
-			return nil, err
-		}
+		stages[i].Graph = p.extract(fmt.Sprintf("%s_stage_%d", p.Graph.Name, i), stages[i].Nodes, outputs, public)
 	}
 	return stages, nil
 }
 
-// group deals the nodes to few stages. A node's earliest round is the most changes of device on a
-// path to it. From the last node back, each then joins the latest stage of its device that is in time
-// for its readers, so that what could run early does not get a stage to itself.
-func (p *Placed) group() []Stage {
-	nodes := p.Graph.Nodes
-	hop := func(a, b *ir.Node) int { return min(1, max(p.Device[a]-p.Device[b], p.Device[b]-p.Device[a])) }
-	round, deadline := make(map[*ir.Node]int, len(nodes)), make(map[*ir.Node]int, len(nodes))
-	for _, n := range nodes {
-		deadline[n] = math.MaxInt - 1
-		for _, v := range n.Reads() {
-			if from := v.Producer(); from != nil {
-				round[n] = max(round[n], round[from]+hop(from, n))
+// group deals the nodes to few stages, each bundle as one. A bundle's earliest round is the most changes
+// of device on a path to it. From the last one back, each then joins the latest stage of its device that
+// is in time for its readers, so that what could run early does not get a stage to itself.
+func (p *Placed) group() ([]Stage, error) {
+	nodes, bundles := p.Graph.Nodes, partition.Bundles(p.Graph, p.Facts)
+	number, sources := make(map[*ir.Node]int, len(nodes)), make([][]int, len(bundles))
+	device := func(i int) int { return p.Device[bundles[i][0]] }
+	hop := func(a, b int) int { return min(1, max(device(a)-device(b), device(b)-device(a))) }
+	round, deadline := make([]int, len(bundles)), slices.Repeat([]int{math.MaxInt - 1}, len(bundles))
+	for i, bundle := range bundles {
+		for _, n := range bundle {
+			if number[n] = i; p.Device[n] != device(i) {
+				return nil, p.undeclared(bundle)
+			}
+			for _, v := range n.Reads() {
+				if from, ok := number[v.Producer()]; ok {
+					sources[i], round[i] = append(sources[i], from), max(round[i], round[from]+hop(from, i))
+				}
 			}
 		}
 	}
 	rounds := map[int][]int{} // by device, the rounds in which it has a stage, sorted
-	for _, n := range slices.Backward(nodes) {
-		have := rounds[p.Device[n]]
-		if late, _ := slices.BinarySearch(have, deadline[n]+1); late > 0 && have[late-1] >= round[n] {
-			round[n] = have[late-1]
+	for i := range slices.Backward(bundles) {
+		have := rounds[device(i)]
+		if late, _ := slices.BinarySearch(have, deadline[i]+1); late > 0 && have[late-1] >= round[i] {
+			round[i] = have[late-1]
 		} else {
-			rounds[p.Device[n]] = slices.Insert(have, late, round[n])
+			rounds[device(i)] = slices.Insert(have, late, round[i])
 		}
-		for _, v := range n.Reads() {
-			if from := v.Producer(); from != nil {
-				deadline[from] = min(deadline[from], round[n]-hop(from, n))
-			}
+		for _, from := range sources[i] {
+			deadline[from] = min(deadline[from], round[i]-hop(from, i))
 		}
 	}
 	members := map[[2]int][]*ir.Node{}
 	for _, n := range nodes {
-		key := [2]int{round[n], p.Device[n]}
+		key := [2]int{round[number[n]], p.Device[n]}
 		members[key] = append(members[key], n)
 	}
 	var stages []Stage
@@ -106,14 +111,24 @@ func (p *Placed) group() []Stage {
 		stages = append(stages, Stage{Device: key[1], Nodes: members[key]})
 	}
 	if len(stages) == 0 {
-		return []Stage{{}}
+		return []Stage{{}}, nil
 	}
-	return stages
+	return stages, nil
+}
+
+// undeclared explains why a bundle cannot lie on several devices.
+func (p *Placed) undeclared(bundle []*ir.Node) error {
+	var values []*ir.Value
+	for _, n := range bundle {
+		values = append(values, n.Outputs()...)
+	}
+	v := values[slices.IndexFunc(values, func(v *ir.Value) bool { return v != nil && !p.Facts.Of(v).Declarable() })]
+	return fmt.Errorf("%q, from %v, would pass between stages, but its type and rank are unknown; declare them in the model's value_info", v.Name, v.Producer())
 }
 
 // extract copies nodes into a graph of their own, and declares the values at its edge as inferred.
 // The model's own inputs and outputs keep their declarations.
-func (p *Placed) extract(name string, nodes []*ir.Node, outputs []*ir.Value, public map[*ir.Value]bool) (*ir.Graph, error) {
+func (p *Placed) extract(name string, nodes []*ir.Node, outputs []*ir.Value, public map[*ir.Value]bool) *ir.Graph {
 	c := ir.NewCopier(name)
 	var edge []*ir.Value
 	c.Missing = func(v *ir.Value) *ir.Value {
@@ -127,12 +142,8 @@ func (p *Placed) extract(name string, nodes []*ir.Node, outputs []*ir.Value, pub
 	}
 	c.To.Outputs = c.Values(outputs)
 	for _, v := range slices.Concat(edge, slices.DeleteFunc(outputs, func(v *ir.Value) bool { return public[v] })) {
-		t := p.Facts.Declarable(v)
-		if !t.Declarable() {
-			return nil, fmt.Errorf("%q, from %v, would pass between stages, but its type and rank are unknown; declare them in the model's value_info", v.Name, v.Producer())
-		}
-		c.Map[v].Declare(t)
+		c.Map[v].Declare(p.Facts.Declarable(v))
 	}
 	c.To.Described = slices.DeleteFunc(c.To.Described, func(v *ir.Value) bool { return v.Opaque.Info == nil })
-	return c.To, nil
+	return c.To
 }

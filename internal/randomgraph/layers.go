@@ -195,13 +195,10 @@ func (s *scope) reshaped(x activation) activation {
 // vendor applies an operator that ONNX Runtime has, and onnxsplit has not.
 func (s *scope) vendor(x activation) activation {
 	const domain = "com.microsoft"
-	if s.oneIn(2) {
-		return x
-	}
 	s.imports(domain)
 	y := s.Add(&ir.Node{Domain: domain, Op: "Trilu", Opset: 1}, 1, x.Value)[0]
 	if s.defines == nil && s.oneIn(2) {
-		y.Declare(s.typeOf(x.width))
+		y.Declare(pick(s.generator, s.typeOf(x.width), ir.Type{DType: tensor.Float32, Shape: ir.UnknownShape(3)}))
 		s.Graph.Described = append(s.Graph.Described, y)
 	}
 	return activation{y, x.width}
