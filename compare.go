@@ -77,13 +77,17 @@ func comparePaths(ctx context.Context, a, b string, options CompareOptions) (*co
 	}
 	options.Feeds = append(feeds, options.Feeds...)
 	if isArchive(b) || hasTestData(b, "output") {
-		return compareSaved(ctx, first.Graph, b, options.Options)
+		return reading(func() (*compare.Report, error) { return compareSaved(ctx, first.Graph, b, options.Options) }, first)
 	}
 	second, err := open(b)
 	if err != nil {
 		return nil, err
 	}
 	defer second.Close()
+	return reading(func() (*compare.Report, error) { return compareModels(ctx, first, second, options) }, first, second)
+}
+
+func compareModels(ctx context.Context, first, second *ir.Model, options CompareOptions) (*compare.Report, error) {
 	report, err := compare.Graphs(ctx, first.Graph, second.Graph, options.Options)
 	if err != nil || report.Divergence == nil {
 		return report, err

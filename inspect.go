@@ -54,6 +54,10 @@ func Inspect(path string) (*Inspection, error) {
 		return nil, err
 	}
 	defer model.Close()
+	return reading(func() (*Inspection, error) { return inspect(model, path) }, model)
+}
+
+func inspect(model *ir.Model, path string) (_ *Inspection, err error) {
 	g := model.Graph
 	result := &Inspection{
 		IRVersion: model.IRVersion, Opsets: map[string]int{}, Inputs: folder.Ports(g.Required()), Outputs: folder.Ports(g.Outputs),

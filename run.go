@@ -47,6 +47,41 @@ func Run(ctx context.Context, path string, options RunOptions) (*RunResult, erro
 		return nil, err
 	}
 	defer model.Close()
+	for _, written := range []string{options.Output, options.Profile} {
+		if err := mayWrite(written, model, options.Inputs); err != nil {
+			return nil, err
+		}
+	}
+	return reading(func() (*RunResult, error) { return run(ctx, model, path, options) }, model)
+}
+
+// mayWrite refuses a path that would replace a file that a run reads.
+func mayWrite(path string, model *ir.Model, inputs []string) error {
+	targets, read := []string{path}, pathsOf(model)
+	if entries, err := os.ReadDir(path); err == nil {
+		targets = nil
+		for _, entry := range entries {
+			if matched, _ := filepath.Match("output_*.pb", entry.Name()); matched {
+				targets = append(targets, filepath.Join(path, entry.Name()))
+			}
+		}
+	}
+	for _, input := range inputs {
+		_, file, _ := cutName(model.Graph, input)
+		read = append(read, input, file)
+	}
+	for _, target := range targets {
+		old, _ := os.Stat(target)
+		for _, file := range read {
+			if info, err := os.Stat(file); err == nil && os.SameFile(old, info) {
+				return fmt.Errorf("writing %s would destroy %s, which the run reads; choose another name", target, file)
+			}
+		}
+	}
+	return nil
+}
+
+func run(ctx context.Context, model *ir.Model, path string, options RunOptions) (*RunResult, error) {
 	g := model.Graph
 	settings, warmUps := runtime.Options{Threads: options.Threads, Prepare: options.Repeat > 1, Reassociate: true}, 0
 	var profile *Profile

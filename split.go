@@ -1,6 +1,7 @@
 package onnxsplit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -97,6 +98,11 @@ func Split(ctx context.Context, path, dir string, options SplitOptions) (*folder
 // SplitModel is Split for a model in memory, which it leaves as it is.
 func SplitModel(ctx context.Context, model *ir.Model, dir string, options SplitOptions) (*folder.Manifest, error) {
 	s := &splitting{SplitOptions: options, source: model.WithGraph(model.Graph.Clone())}
+	s.source.Files = model.Files
+	return reading(func() (*folder.Manifest, error) { return s.split(ctx, dir) }, model)
+}
+
+func (s *splitting) split(ctx context.Context, dir string) (*folder.Manifest, error) {
 	if s.Freeze {
 		freeze(s.source.Graph)
 	}
@@ -111,7 +117,7 @@ func SplitModel(ctx context.Context, model *ir.Model, dir string, options SplitO
 	}
 	var draft *folder.Draft
 	if !s.DryRun {
-		if draft, err = folder.NewDraft(dir, pathsOf(model)); err != nil {
+		if draft, err = folder.NewDraft(dir, pathsOf(s.source)); err != nil {
 			return nil, err
 		}
 		defer draft.Discard()
@@ -156,7 +162,7 @@ func (s *splitting) begin(phase string) {
 func (s *splitting) write(ctx context.Context, contents *folder.Contents, draft *folder.Draft) (err error) {
 	s.begin("writing")
 	if err := contents.Write(ctx, draft.Dir); err != nil {
-		return err
+		return draft.Explain(err)
 	}
 	m := contents.Manifest
 	if !s.NoVerify {
@@ -171,7 +177,8 @@ func (s *splitting) write(ctx context.Context, contents *folder.Contents, draft 
 			return fmt.Errorf("%w: %s", ErrUndecided, m.Check.Summary)
 		}
 	}
-	if err := errors.Join(m.Write(draft.Dir), report.WriteSplit(filepath.Join(draft.Dir, folder.ReportFile), m), ctx.Err()); err != nil {
+	written := cmp.Or(m.Write(draft.Dir), report.WriteSplit(filepath.Join(draft.Dir, folder.ReportFile), m))
+	if err := cmp.Or(draft.Explain(written), changed(s.source), ctx.Err()); err != nil {
 		return err
 	}
 	return draft.Commit()

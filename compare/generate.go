@@ -118,7 +118,7 @@ func (d drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Ten
 		return t
 	}
 	real := flatten(t)
-	values := make([]float64, real.Len())
+	values := tensor.Data[float64](tensor.New(tensor.Float64, real.Len()))
 	for i := range values {
 		switch row, column := i/length, i%length; {
 		case dtype == tensor.Bool && len(values) == 1 && d.sample < 2:

@@ -42,7 +42,7 @@ func (al *alignment) traceShards(regions []*region) {
 		old[r], _ = al.weightsOf(r.a.nodes)
 		weights, readers := al.weightsOf(r.b.nodes)
 		for i, v := range weights {
-			if v.Graph() == al.b && v.Weight.Len() > 1 && !isBookkeeping(v.Weight) {
+			if v.Graph() == al.b && v.Weight != nil && v.Weight.Len() > 1 && !isBookkeeping(v.Weight) {
 				all = append(all, &shard{value: v, reader: readers[i], region: r})
 			}
 		}
@@ -68,7 +68,7 @@ func (al *alignment) traceShards(regions []*region) {
 func checkCover(pieces []*shard) {
 	const searched = 1024
 	source, axis, total := pieces[0].source, pieces[0].axis, 0
-	holders := make([]uint8, source.Weight.Shape()[axis])
+	holders := make([]uint8, source.Constant().Shape()[axis])
 	for _, s := range pieces {
 		total += covered(s.edges)
 		for run := range slices.Chunk(s.edges, 2) {
@@ -80,7 +80,7 @@ func checkCover(pieces []*shard) {
 	if total != len(holders) || !slices.Contains(holders, 0) {
 		return
 	}
-	whole, tried := linesOf(source.Weight.Load(), axis), 0
+	whole, tried := linesOf(source.Constant().Load(), axis), 0
 	for line := 0; line < total && tried < searched; line++ {
 		if holders[line] > 0 {
 			continue
@@ -138,11 +138,11 @@ func (s *shard) trace(old []*ir.Value) {
 			w = w.Transpose(1, 0)
 		}
 		for _, source := range old {
-			axis, ok := differingAxis(source.Weight.Shape(), w.Shape())
-			if !ok || source.Weight.DType() != w.DType() || source.Weight.Len() < w.Len() {
+			axis, ok := differingAxis(source.Constant().Shape(), w.Shape())
+			if !ok || source.Constant().DType() != w.DType() || source.Constant().Len() < w.Len() {
 				continue
 			}
-			whole, piece := linesOf(source.Weight.Load(), axis), linesOf(w.Load(), axis)
+			whole, piece := linesOf(source.Constant().Load(), axis), linesOf(w.Load(), axis)
 			edges, stray, ok := locate(whole, piece)
 			if ok && len(stray) == 0 {
 				s.shards, s.cut, s.weight = shards{edges: edges}, cut{source, axis}, w

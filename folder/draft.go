@@ -7,44 +7,68 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 )
 
 // Draft is a hidden folder beside a destination, which takes the destination's place when it is
 // complete. Until then the destination stays as it was.
+//
+// A destination that cannot be replaced, such as a mount point, has the draft inside it instead, and
+// gets its files one by one.
 type Draft struct {
 	// Dir is where to write.
 	Dir string
 
+	name        string // of the destination, as it was given
 	destination string
-	scratch     string // holds Dir, and in the end what Dir replaced
 	sources     []string
+	scratch     *scratch
 }
 
-// NewDraft starts a folder that is to be at destination. It refuses a destination that holds
-// anything but an earlier split folder, or that holds one of sources.
+// NewDraft starts a folder that is to be at destination, and clears away the drafts of runs that were
+// killed. It refuses a destination that holds anything but an earlier split folder, or that holds one
+// of sources.
 func NewDraft(destination string, sources []string) (*Draft, error) {
-	existing, missing, err := resolve(destination)
-	if err != nil {
-		return nil, err
-	}
-	d := &Draft{destination: filepath.Join(existing, missing), sources: sources}
-	if err := d.mayReplace(); err != nil {
-		return nil, fmt.Errorf("cannot write to %s: %w", destination, err)
-	}
-	if missing == "" {
-		existing = filepath.Dir(existing)
-	}
-	if d.scratch, err = os.MkdirTemp(existing, ".onnxsplit-draft-"); err != nil {
-		return nil, fmt.Errorf("cannot write to %s: %w", destination, err)
-	}
-	d.Dir = filepath.Join(d.scratch, "new")
-	if err := os.Mkdir(d.Dir, 0o777); err != nil {
-		return nil, errors.Join(err, d.Discard())
+	d := &Draft{name: destination, sources: sources}
+	if err := d.start(); err != nil {
+		return nil, errors.Join(d.Explain(err), d.Discard())
 	}
 	return d, nil
 }
 
-// resolve splits a path into the real, absolute path of as much of it as exists, and the rest.
+func (d *Draft) start() error {
+	if d.name == "" {
+		return errors.New("its name is empty")
+	}
+	existing, missing, err := resolve(d.name)
+	if err != nil {
+		return err
+	}
+	parent := existing
+	if d.destination = filepath.Join(existing, missing); missing == "" {
+		parent = filepath.Dir(existing)
+	}
+	sweep(parent)
+	sweep(d.destination)
+	if err := d.mayReplace(); err != nil {
+		return err
+	}
+	if d.scratch, err = newScratch(parent); missing == "" && (err != nil || d.isFixed()) {
+		if err := d.Discard(); err != nil {
+			return err
+		}
+		if d.scratch, err = newScratch(d.destination); err == nil && sweep(d.destination) > 1 {
+			return errors.New("another split is writing to it")
+		}
+	}
+	if err == nil {
+		d.Dir = d.scratch.path(newDir)
+	}
+	return err
+}
+
+// resolve splits a path into the real, absolute path of as much of it as exists, and the rest. It
+// follows a link to a folder that is yet to be made.
 func resolve(path string) (existing, missing string, err error) {
 	if path, err = filepath.Abs(path); err != nil {
 		return "", "", err
@@ -54,25 +78,56 @@ func resolve(path string) (existing, missing string, err error) {
 		if !errors.Is(err, fs.ErrNotExist) || path == filepath.Dir(path) {
 			return existing, missing, err
 		}
-		path, missing = filepath.Dir(path), filepath.Join(filepath.Base(path), missing)
+		if target, err := os.Readlink(path); err != nil {
+			path, missing = filepath.Dir(path), filepath.Join(filepath.Base(path), missing)
+		} else if filepath.IsAbs(target) {
+			path = filepath.Clean(target)
+		} else {
+			parent, _ := filepath.EvalSymlinks(filepath.Dir(path))
+			path = filepath.Join(parent, target)
+		}
 	}
 }
 
+// isFixed reports whether the destination must stay the folder that it is: the working directory, in
+// which a shell is waiting, or a mount point, out of which not even a missing file can be renamed.
+func (d *Draft) isFixed() bool {
+	return sameFile(d.destination, ".") || errors.Is(os.Rename(filepath.Join(d.destination, draftPrefix), d.scratch.path(draftPrefix)), syscall.EXDEV)
+}
+
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+// mayReplace says why the destination must not be replaced.
 func (d *Draft) mayReplace() error {
-	info, err := os.Stat(d.destination)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	} else if !info.IsDir() {
-		return errors.New("it is a file, and a split needs a folder")
+	for {
+		before, err := os.Stat(d.destination)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		} else if !before.IsDir() {
+			return errors.New("it is a file, and a split needs a folder")
+		}
+		err = d.foreign()
+		if after, _ := os.Stat(d.destination); err == nil || os.SameFile(before, after) {
+			return err
+		} // another run has replaced it meanwhile
 	}
+}
+
+// foreign names something in the destination that no split put there.
+func (d *Draft) foreign() error {
 	entries, err := os.ReadDir(d.destination)
-	if err != nil || len(entries) == 0 {
+	if entries = slices.DeleteFunc(entries, isDraft); err != nil || len(entries) == 0 {
 		return err
 	}
 	for _, source := range d.sources {
-		if holds(info, source) {
+		target, _ := filepath.EvalSymlinks(source)
+		if sameFile(filepath.Dir(source), d.destination) || sameFile(filepath.Dir(target), d.destination) {
 			return fmt.Errorf("it holds the source %s; choose another folder", source)
 		}
 	}
@@ -80,47 +135,54 @@ func (d *Draft) mayReplace() error {
 	if err != nil {
 		return errors.New("it is neither empty nor an earlier split folder; choose another folder")
 	}
+	files := earlier.Files()
 	for _, entry := range entries {
-		if !entry.Type().IsRegular() || !slices.Contains(earlier.Files(), entry.Name()) {
+		if !entry.Type().IsRegular() || !slices.Contains(files, entry.Name()) {
 			return fmt.Errorf("it holds %q, which is not part of the earlier split; move that away, or choose another folder", entry.Name())
 		}
 	}
 	return nil
 }
 
-// holds reports whether path, or the file that it links to, lies in a folder.
-func holds(folder fs.FileInfo, path string) bool {
-	target, _, _ := resolve(path)
-	return slices.ContainsFunc([]string{path, target}, func(path string) bool {
-		parent, err := os.Stat(filepath.Dir(path))
-		return err == nil && os.SameFile(parent, folder)
-	})
+// Explain words an error of writing the draft in terms of its destination.
+func (d *Draft) Explain(err error) error {
+	if err == nil {
+		return nil
+	} else if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		err = errno // the draft's paths mean nothing to the user
+	}
+	return fmt.Errorf("cannot write to %s: %w", d.name, err)
 }
 
 // Commit puts the draft in the destination's place.
 func (d *Draft) Commit() error {
 	if err := d.mayReplace(); err != nil { // it may have changed while the draft was written
-		return fmt.Errorf("cannot write to %s: %w", d.destination, err)
+		return d.Explain(err)
+	}
+	if filepath.Dir(d.scratch.dir) == d.destination {
+		return d.Explain(d.scratch.moveIn())
 	}
 	if err := os.MkdirAll(filepath.Dir(d.destination), 0o777); err != nil {
-		return err
+		return d.Explain(err)
 	}
-	if _, err := os.Lstat(d.destination); errors.Is(err, fs.ErrNotExist) {
-		return os.Rename(d.Dir, d.destination)
+	if err := os.Rename(d.Dir, d.destination); err == nil {
+		return nil
 	}
+	earlier, err := os.Stat(d.destination)
+	if err != nil {
+		return d.Explain(err)
+	}
+	_ = os.Chmod(d.Dir, earlier.Mode()) // a private folder stays so, where the file system has modes
 	if exchange(d.Dir, d.destination) == nil {
 		return nil
 	}
-	// Not every system or file system can exchange two folders in one step.
-	old := filepath.Join(d.scratch, "old")
-	if err := os.Rename(d.destination, old); err != nil {
-		return err
-	}
-	if err := os.Rename(d.Dir, d.destination); err != nil {
-		return errors.Join(err, os.Rename(old, d.destination))
-	}
-	return nil
+	return d.Explain(d.scratch.replace(d.destination))
 }
 
 // Discard removes the draft, or after Commit what it replaced.
-func (d *Draft) Discard() error { return os.RemoveAll(d.scratch) }
+func (d *Draft) Discard() error {
+	if d.scratch == nil {
+		return nil
+	}
+	return d.scratch.remove()
+}

@@ -13,6 +13,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/tensor"
 	"github.com/onnxsplit/onnxsplit/transform"
 )
 
@@ -117,14 +118,15 @@ func (m *Manifest) describe(plan *partition.Plan) {
 func (c *Contents) Write(ctx context.Context, dir string) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(2 * runtime.GOMAXPROCS(0)) // more than the processors, so that files of unequal size still end together
+	start := func(write func() error) { group.Go(func() error { return tensor.Guard(write) }) }
 	for id, data := range c.data {
 		if c.Manifest.Devices[id].Data != "" {
-			group.Go(func() error { return data.Write(ctx, dir) })
+			start(func() error { return data.Write(ctx, dir) })
 		}
 	}
-	group.Go(func() error { return onnxio.Write(c.whole, filepath.Join(dir, c.Manifest.Model), c.data...) })
+	start(func() error { return onnxio.Write(c.whole, filepath.Join(dir, c.Manifest.Model), c.data...) })
 	for i, s := range c.Manifest.Stages {
-		group.Go(func() error { return onnxio.Write(c.stages[i], filepath.Join(dir, s.File), c.data[s.Device]) })
+		start(func() error { return onnxio.Write(c.stages[i], filepath.Join(dir, s.File), c.data[s.Device]) })
 	}
 	return group.Wait()
 }

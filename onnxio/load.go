@@ -38,7 +38,11 @@ func (r *Reader) Load(path string) (*ir.Model, error) {
 	if err != nil {
 		return nil, plain(err)
 	}
-	m, err := (&decoder{reader: r, file: file}).model(file.Bytes())
+	var m *ir.Model
+	err = tensor.Guard(func() (err error) {
+		m, err = (&decoder{reader: r, file: file}).model(file.Bytes())
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

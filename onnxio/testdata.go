@@ -111,14 +111,21 @@ func decodeSequence(p *onnxpb.SequenceProto, t ir.Type) (*tensor.Sequence, error
 	return &tensor.Sequence{DType: t.Elem.DType, Items: items}, err
 }
 
-// WriteTestData writes values, which are for declared, as PREFIX_K.pb in a folder that exists.
+// WriteTestData writes values, which are for declared, as PREFIX_K.pb in a folder that exists. It
+// removes the files with higher numbers, which would be read with them.
 func WriteTestData(folder, prefix string, declared []*ir.Value, values []tensor.Value) error {
 	for k, v := range declared {
 		if err := writeBytes(testDataPath(folder, prefix, k), opaque(encodeValue(v.Name, v.Type, values[k]))); err != nil {
 			return err
 		}
 	}
-	return nil
+	for k := len(declared); ; k++ {
+		if err := os.Remove(testDataPath(folder, prefix, k)); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return plain(err)
+		}
+	}
 }
 
 func encodeValue(name string, t ir.Type, value tensor.Value) message {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/internal/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // op is the record of one operator. Each file of this package registers a family of them.
@@ -141,7 +142,11 @@ func must[T any](value T, err error) T {
 // catch turns a rule's failure into an error that names the node. Operands that no rule foresaw
 // end in a bounds check, and are reported the same way.
 func catch(n *ir.Node, err *error) {
-	switch cause := recover().(type) {
+	cause := recover()
+	if failed := tensor.Failure(cause); failed != nil {
+		cause = failure{failed}
+	}
+	switch cause := cause.(type) {
 	case nil:
 	case failure:
 		*err = fmt.Errorf("%v: %w", n, cause.error)

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // arena recycles the memory of values that are no longer needed. The last buffer freed is the next
@@ -36,6 +37,7 @@ func (a *arena) get(size int) *buffer {
 		a.free[capacity], b.size, b.users = free[:len(free)-1], size, 1
 		return b
 	}
+	tensor.Afford(capacity)
 	return &buffer{data: kernel.Aligned[byte](capacity), size: size, users: 1}
 }
 

@@ -98,7 +98,7 @@ func (p *Program) evaluate(n *ir.Node) *tensor.Weight {
 		return nil
 	}
 	allocate := func(size int) []byte {
-		mustFit(size)
+		tensor.Afford(size)
 		return kernel.Aligned[byte](size)
 	}
 	outputs, err := bound.Run(&ops.Env{Context: context.Background(), Pool: p.pool, Alloc: allocate}, inputs)

@@ -6,10 +6,8 @@ package runtime
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -116,15 +114,17 @@ func (p *Program) Run(ctx context.Context, inputs map[string]tensor.Value) (outp
 	if err != nil {
 		return nil, err
 	}
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer catchFault(&err)
 	buffers := p.spare.Swap(nil)
 	if buffers == nil {
 		buffers = p.arenas.Get().(*arena)
 	}
 	buffers.lent = nil
 	r := &run{Program: p, ctx: ctx, arena: buffers}
-	if outputs, err = r.routine(p.main, arguments); err == nil && (!p.options.Prepare || !p.spare.CompareAndSwap(nil, buffers)) {
+	err = tensor.Guard(func() (err error) {
+		outputs, err = r.routine(p.main, arguments)
+		return err
+	})
+	if err == nil && (!p.options.Prepare || !p.spare.CompareAndSwap(nil, buffers)) {
 		p.arenas.Put(buffers)
 	}
 	return outputs, err
@@ -140,16 +140,6 @@ func (p *Program) Recycle(outputs []tensor.Value) {
 			}
 		}
 		p.spare.Store(buffers)
-	}
-}
-
-// catchFault turns reading a mapped file that has shrunk or been closed into an error.
-func catchFault(err *error) {
-	cause := recover()
-	if _, fault := cause.(interface{ Addr() uintptr }); fault {
-		*err = errors.New("a weight cannot be read: its file has changed, or its model was closed")
-	} else if cause != nil {
-		panic(cause)
 	}
 }
 

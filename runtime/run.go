@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pbnjay/memory"
-
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -147,17 +145,7 @@ func (r *run) nextSeed(s *step) uint64 {
 	return s.seed + r.draws[s.seed]
 }
 
-// installed is the machine's memory in bytes, or 0 if the system does not say.
-var installed = memory.TotalMemory()
-
-func mustFit(size int) {
-	if installed > 0 && uint64(size) > installed { // Go would end the process; the operator reports this
-		panic(fmt.Errorf("it needs %d bytes for one tensor, and the machine has %d", size, installed))
-	}
-}
-
 func (f *frame) alloc(size int) []byte {
-	mustFit(size)
 	b := f.arena.get(size)
 	f.allocated = append(f.allocated, b)
 	return b.data[:size]

@@ -3,12 +3,14 @@ package tensor
 import (
 	"fmt"
 	"math"
+	"unsafe"
 
 	"github.com/x448/float16"
 )
 
 // Values returns a copy of t's elements converted to T, for any real or boolean element type.
 func Values[T Number | int](t *Tensor) []T {
+	Afford(t.Len() * int(unsafe.Sizeof(T(0))))
 	values := make([]T, t.Len())
 	ReadInto(values, t)
 	return values

@@ -42,6 +42,16 @@ func Map(path string) (*File, error) {
 // Bytes returns the content, which is valid until Close.
 func (f *File) Bytes() []byte { return f.data }
 
+// Changed returns an error if the file was written to since it was mapped. Replacing or removing it does
+// no harm, since the mapping keeps what it had.
+func (f *File) Changed() error {
+	now, err := os.Stat(f.Path)
+	if err == nil && os.SameFile(now, f.Info) && (now.Size() != f.Info.Size() || !now.ModTime().Equal(f.Info.ModTime())) {
+		return fmt.Errorf("%s changed while it was being read; try again when nothing else writes to it", f.Path)
+	}
+	return nil
+}
+
 // Close unmaps the file. Weights and tensors that lie in it must not be read afterwards.
 func (f *File) Close() error {
 	if f.data == nil {

@@ -49,13 +49,15 @@ type Element interface {
 	Number | bool | complex64 | complex128 | string
 }
 
-// New returns a tensor of zeros.
+// New returns a tensor of zeros. It panics as Afford does.
 func New(dtype DType, shape ...int) *Tensor {
 	t := &Tensor{dtype: dtype, shape: shape}
 	if dtype == String {
+		Afford(Count(shape) * int(unsafe.Sizeof("")))
 		t.strings = make([]string, Count(shape))
 	} else {
 		size := Count(shape) * dtype.Width()
+		Afford(size)
 		t.data = asBytes(make([]uint64, (size+7)/8))[:size] // words, for their alignment
 	}
 	return t

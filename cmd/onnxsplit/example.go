@@ -1,8 +1,11 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
+	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,6 +35,9 @@ func exampleCommand(c *console) *cobra.Command {
 				return err
 			}
 			path = cmp.Or(path, args[0]+".onnx")
+			if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() > 0 && !isExample(path) {
+				return fmt.Errorf("%s exists, and is not one of the examples; remove it, or choose another name", path)
+			}
 			if err := onnxio.Save(command.Context(), model, path); err != nil {
 				return err
 			}
@@ -41,4 +47,19 @@ func exampleCommand(c *console) *cobra.Command {
 	}
 	command.Flags().StringVarP(&path, "output", "o", "", "the `FILE` to write (default: NAME.onnx)")
 	return command
+}
+
+// isExample reports whether a file holds just what this command would write, so that nothing is lost with it.
+func isExample(path string) bool {
+	found, err := onnxio.Load(path)
+	if err != nil {
+		return false
+	}
+	defer found.Close()
+	example, err := models.Build(found.Graph.Name)
+	if err != nil {
+		return false
+	}
+	data, err := onnxio.Marshal(example)
+	return err == nil && bytes.Equal(data, found.Files[0].Bytes())
 }

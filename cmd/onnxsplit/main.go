@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,6 +19,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/onnxsplit/onnxsplit"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // The exit codes, on which scripts depend.
@@ -27,6 +29,8 @@ const (
 	exitBadInput
 	exitDoesNotFit
 	exitUndecided
+
+	exitInterrupted = 130 // as shells report a Ctrl-C
 )
 
 // version is set by the build of a wheel. Other builds have that of their module.
@@ -41,7 +45,8 @@ func versionText() string {
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the process at once
+	context.AfterFunc(ctx, stop)                                                     // a second Ctrl-C ends the process at once
+	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), int64(tensor.MemoryLimit()))) // collect before the system kills
 	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 
@@ -71,13 +76,15 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil {
 		c.json = c.json || slices.Contains(args, "--json") // parsing may have stopped before it
-		c.fail(err)
+		c.fail(cmp.Or(ctx.Err(), err))
 	}
 	return c.exit
 }
 
 func (c *console) fail(err error) {
 	switch noFit, tooLarge := errors.AsType[*onnxsplit.NoFitError](err); {
+	case errors.Is(err, context.Canceled):
+		c.exit, err = exitInterrupted, errors.New("interrupted")
 	case tooLarge:
 		c.exit, c.details = exitDoesNotFit, map[string]any{"does_not_fit": noFit}
 	case errors.Is(err, onnxsplit.ErrDifferent):

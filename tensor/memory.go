@@ -1,0 +1,93 @@
+package tensor
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync"
+	"sync/atomic"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+	"github.com/dustin/go-humanize"
+	"github.com/edsrzf/mmap-go"
+)
+
+// ErrUnreadable is the error of reading a weight that is no longer there.
+var ErrUnreadable = errors.New("a weight cannot be read: its file has changed, or its model was closed")
+
+// ErrNoMemory is the error of asking for more memory than there is.
+var ErrNoMemory = errors.New("not enough memory")
+
+// Guard calls work, which reads weights or makes tensors on the calling goroutine. What would end the
+// process is an error instead: ErrUnreadable or ErrNoMemory.
+func Guard(work func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			if err = Failure(cause); err == nil {
+				panic(cause)
+			}
+		}
+	}()
+	return work()
+}
+
+// Failure returns the error that Guard makes of a panic, or nil if it lets that one pass.
+func Failure(cause any) error {
+	if _, fault := cause.(interface{ Addr() uintptr }); fault {
+		return ErrUnreadable
+	} else if err, ok := cause.(error); ok && errors.Is(err, ErrNoMemory) {
+		return err
+	}
+	return nil
+}
+
+// MemoryLimit returns the bytes that the heap may grow to: nine tenths of the machine's memory, or of
+// the limit of the process's control group.
+var MemoryLimit = sync.OnceValue(func() int {
+	limit := uint64(math.MaxInt)
+	for _, provider := range []memlimit.Provider{memlimit.FromSystem, memlimit.FromCgroup} {
+		if bytes, err := provider(); err == nil {
+			limit = min(limit, bytes)
+		}
+	}
+	return int(limit / 10 * 9)
+})
+
+// unchecked counts the bytes that were afforded since the heap was last looked at.
+var unchecked atomic.Int64
+
+// Afford panics with ErrNoMemory if so many more bytes do not fit beside the heap. Go's allocator
+// would end the process, or the system would kill it once the bytes are touched.
+func Afford(bytes int) {
+	const slight, interval = 4 << 10, 32 << 20
+	if bytes < slight || unchecked.Add(int64(bytes)) < interval {
+		return
+	}
+	unchecked.Store(0)
+	if _, ok := fits(bytes); ok {
+		return
+	}
+	runtime.GC()
+	if used, ok := fits(bytes); !ok {
+		size := func(bytes int) string { return humanize.IBytes(uint64(bytes)) }
+		panic(fmt.Errorf("%w for %s more, with %s in use; use smaller inputs, or a machine or container with more memory", ErrNoMemory, size(bytes), size(used)))
+	}
+}
+
+func fits(bytes int) (used int, ok bool) {
+	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(heap)
+	if used = int(heap[0].Value.Uint64()); bytes > MemoryLimit()-used {
+		return used, false
+	} else if uint64(bytes) < heap[1].Value.Uint64()+heap[2].Value.Uint64() {
+		return used, true
+	}
+	// Only the system knows of other limits, such as that of ulimit -v. Go grows its heap in large steps.
+	const step = 128 << 20
+	trial, err := mmap.MapRegion(nil, bytes+step, mmap.COPY, mmap.ANON, 0)
+	return used, err == nil && trial.Unmap() == nil
+}
