@@ -57,10 +57,7 @@ class Outcome:
 
 def cut(graph: Graph, part: Sequence[int]) -> int:
     """Connectivity minus one. Nodes past the end of `part` go wherever is free."""
-    return sum(
-        edge["Weight"] * (len({part[v] for v in edge["Nodes"] if v < len(part)}) - 1)
-        for edge in graph["Edges"]
-    )
+    return sum(edge["Weight"] * (len({part[v] for v in edge["Nodes"] if v < len(part)}) - 1) for edge in graph["Edges"])
 
 
 def limit(case: Case) -> int:
@@ -94,9 +91,7 @@ def library(threads: int) -> Any:
 def run_peer(case: Case) -> Outcome:
     peer = library(case["Threads"])
     context = peer.context_from_preset(mtkahypar.PresetType.DEFAULT)
-    context.set_partitioning_parameters(
-        case["Parts"], case["Imbalance"], mtkahypar.Objective.KM1
-    )
+    context.set_partitioning_parameters(case["Parts"], case["Imbalance"], mtkahypar.Objective.KM1)
     context.set_individual_target_block_weights([limit(case)] * case["Parts"])
     context.logging = False
     weights, edges = case["Graph"]["NodeWeights"], case["Graph"]["Edges"]
