@@ -87,7 +87,9 @@ func (s *splitting) request() (r partition.Request, shapes map[string][]int, err
 		}
 		r.Seconds, shapes = profile.Seconds, profile.Shapes
 	}
-	r.Facts, err = ops.Infer(r.Graph, nil)
+	if r.Facts, err = ops.Infer(r.Graph, nil); err != nil && len(s.source.Files) > 0 {
+		err = fmt.Errorf("%s: %w", s.source.Files[0].Path, err)
+	}
 	return r, shapes, err
 }
 

@@ -81,8 +81,11 @@ func Compile(g *ir.Graph, options Options) (*Program, error) {
 	}
 	p := &Program{options: options, inputs: g.Inputs, pool: parallel.New(options.Threads)}
 	p.arenas.New = func() any { return new(arena) }
-	var err error
-	if p.main, err = p.compile(g, options.Watch); err != nil {
+	err := tensor.Guard(func() (err error) {
+		p.main, err = p.compile(g, options.Watch)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	return p, nil
