@@ -164,7 +164,7 @@ var mutations = []mutation{
 	}, false},
 	{"dropped-block", func(s *subject, n *ir.Node, r *rand.Rand) bool { // a residual sum takes its whole branch with it
 		v, out := n.Input(r.IntN(max(len(n.Inputs()), 1))), n.Output(0)
-		if v.Producer() == nil || slices.Contains(n.Graph().Outputs, out) || s.facts[v.Name].Type.String() != s.facts[out.Name].Type.String() {
+		if v.Producer() == nil || slices.Contains(n.Graph().Outputs, out) || s.facts[v.Name].String() != s.facts[out.Name].String() {
 			return false
 		}
 		out.ReplaceUses(v)
