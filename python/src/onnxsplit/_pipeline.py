@@ -74,6 +74,7 @@ class Pipeline:
         self._ready: dict[int, list[tuple[int, int, _Batch]]] = {device: [] for device in devices}
         self._runners: dict[int, Runner] = {}
         self._queues = {device: ThreadPoolExecutor(1, f"onnxsplit-device-{device}") for device in devices}
+        self._collector = ThreadPoolExecutor(1, "onnxsplit-outputs")
 
         def load(device: int) -> None:
             try:
@@ -128,7 +129,7 @@ class Pipeline:
         with self._lock:
             self._closed, pending = True, list(self._pending)
         wait(pending)
-        for queue in self._queues.values():
+        for queue in [*self._queues.values(), self._collector]:
             queue.shutdown()
         self._runners.clear()
 
@@ -166,14 +167,25 @@ class Pipeline:
         try:
             outputs = self._runners[device](stage.file, *(batch.values[port.name] for port in stage.inputs))
             if self._advance(batch, stage, outputs):
-                result = {port.name: self._get(batch.values[port.name]) for port in self.manifest.outputs}
-                if self._retire(batch):
-                    batch.result.set_result(result)
+                self._collector.submit(self._collect, batch)
         except Exception as cause:  # noqa: BLE001 (the caller gets it through the future)
-            error = DeviceError(f"device {device} failed in {stage.file}: {cause}")
-            error.__cause__ = cause
-            if self._retire(batch):
-                batch.result.set_exception(error)
+            self._fail(batch, f"device {device} failed in {stage.file}", cause)
+
+    def _collect(self, batch: _Batch) -> None:
+        """Fetches the outputs, while the devices go on."""
+        try:
+            outputs = {port.name: self._get(batch.values[port.name]) for port in self.manifest.outputs}
+        except Exception as cause:  # noqa: BLE001 (as above)
+            self._fail(batch, "the outputs could not be fetched", cause)
+        else:
+            self._retire(batch)
+            batch.result.set_result(outputs)
+
+    def _fail(self, batch: _Batch, what: str, cause: Exception) -> None:
+        error = DeviceError(f"{what}: {cause}")
+        error.__cause__ = cause
+        if self._retire(batch):
+            batch.result.set_exception(error)
 
     def _advance(self, batch: _Batch, stage: Stage, outputs: list[Any]) -> bool:
         """Hands on a stage's outputs, and drops what it was the last to read. Returns whether the batch is done."""
