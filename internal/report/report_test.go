@@ -62,6 +62,34 @@ func TestPagesStaySmallAndTheSame(t *testing.T) {
 	}
 }
 
+// A template finds a renamed field only when it gets there, so this takes every branch.
+func TestEveryPartOfAManifestIsShown(t *testing.T) {
+	for goal, bound := range map[partition.Goal]string{partition.Memory: "under 50 B", partition.Throughput: "under 50 s"} {
+		m, capacity := rounds(2, 1), 202
+		m.Devices[1].CapacityBytes = &capacity
+		m.Plan.Goal, m.Plan.Bound, m.Plan.Gap, m.Plan.WeightsOnly, m.Plan.MeasuredTimes = goal, 50, 0.25, true, true
+		m.Plan.Target.Name, m.Plan.Assumed = "<target>", []partition.Assumption{{Value: "<assumed>"}}
+		m.CostedAt = slices.Repeat([]folder.Port{{Name: "<input>"}}, listed+7)
+		m.Rewrites = []folder.Rewrite{{Pass: "<pass>", Nodes: []folder.CutNode{{Operator: "<operator>"}}}}
+		m.Declined = []folder.Declined{{Node: "<whole>", Reason: "<reason>"}}
+		m.Reductions = []transform.Reduction{{Operator: "<sum>"}}
+		m.Decoders = []folder.Decoder{{Node: "<lowered>", Lowered: true}, {Node: "<decoder>"}}
+		placement := &sparse.Placement{Devices: []int{1}, Mask: []byte{1}, Traffic: 1}
+		m.Sparse = []sparse.Summary{{Node: "<product>", Source: "<mask>", Shape: [3]int{2, 1, 1}, Block: [2]int{1, 1}, Placement: placement}}
+		m.Check = &compare.Report{Summary: "<summary>", SameNodes: 1, Rounding: &compare.Rounding{StartsAt: compare.Node{Name: "<rounds>"}}}
+		page := rendered(t, func(path string) error { return WriteSplit(path, m) })
+		wanted := []string{bound, "25.0%", "50.0% of 202 B", "from a profile", "whatever the peak", "And 7 more"}
+		for name := range strings.FieldsSeq("target assumed input pass operator whole reason sum lowered decoder product mask summary rounds") {
+			wanted = append(wanted, "&lt;"+name+"&gt;")
+		}
+		for _, text := range wanted {
+			if !strings.Contains(page, text) {
+				t.Errorf("the page for %s lacks %q", goal, text)
+			}
+		}
+	}
+}
+
 func TestStagesThatCanRunTogetherShareAStep(t *testing.T) {
 	if got, want := (splitPage{rounds(3, 2)}).steps(), []int{0, 1, 1, 2, 3, 3}; !slices.Equal(got, want) {
 		t.Errorf("the steps are %v, want %v", got, want)
@@ -103,15 +131,15 @@ func TestTheFirstDivergenceIsMarked(t *testing.T) {
 	node := compare.Node{Name: name, Op: name}
 	r := &compare.Report{
 		Verdict: compare.Different, Summary: name, Notes: []string{name},
-		Divergence: &compare.Divergence{A: &node, Value: name, Causes: []string{name}, Figures: &compare.Figures{}},
-		Outputs:    []compare.Output{{Name: name}, {Figures: compare.Figures{Mismatch: name}}},
+		Divergence: &compare.Divergence{A: &node, Value: name, Causes: []string{name}, Figures: &compare.Figures{Worst: &compare.Element{}}, B: &node, Others: 1},
+		Outputs:    []compare.Output{{Name: name}, {Figures: compare.Figures{Mismatch: name}}, {Figures: compare.Figures{Differing: 1, NonFinite: 1}}},
 		Trace:      []compare.Point{{}, {Position: 1, Error: 1e-300}, {Position: 2, Node: node, Value: name, Error: 1, Diverges: true}},
 	}
 	chart := comparisonPage{Report: r}.ErrorChart()
 	if got := []int{chart.Dots[0].Y, chart.Dots[1].Y, chart.First.Y}; !slices.Equal(got, []int{zeroLine, plotBottom, plotTop}) {
 		t.Errorf("the dots are at the heights %v", got)
 	}
-	if page := rendered(t, func(path string) error { return WriteComparison(path, name, name, r) }); !strings.Contains(page, "First divergence: &#34;&gt;") {
+	if page := rendered(t, func(path string) error { return WriteComparison(path, name, name, r) }); !strings.Contains(page, "seen at node 2 (&#34;&gt;") {
 		t.Error("the chart has no caption")
 	}
 }

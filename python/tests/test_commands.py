@@ -58,6 +58,14 @@ def test_lists_dicts_and_switches_become_flags():
     assert onnxsplit.compare(mlp(), mlp("LeakyRelu"), atol={"y": 0.5})
 
 
+def test_a_decoder_and_a_kept_plan():
+    speech = onnxsplit.example("speech")
+    decoded = onnxsplit.split(speech, "out", devices=2, ctc_decode="logits", ctc_beam_width=3, ctc_top_paths=2)
+    assert [port.shape[1] for port in decoded.outputs if port.name == "ctc_labels"] == [2]
+    first = onnxsplit.split(mlp(), "first", devices=2, cut=["a"])
+    assert onnxsplit.split(mlp(), "second", plan=Path("first")).stages == first.stages
+
+
 def test_a_model_in_memory_splits_like_its_file_and_stays_as_it_was(transformer):
     model = onnx.load(transformer)
     before = model.SerializeToString()

@@ -93,6 +93,6 @@ def test_a_failed_comparison(show, name):
     assert [(point.error > 0, point.diverges) for point in result.trace] == [(0, 0)] * 3 + [(1, 1), (1, 0)]
     page = show("new/page.html")
     assert page.inner_text(".verdict strong").lower() == "different"
-    assert page.text_content("#first") == "First divergence: Elu, node 3"
+    assert page.text_content("#first") == "First divergence, seen at node 3 (Elu)"
     assert page.locator("#divergence code").all_inner_texts() == [name] * 3
     assert page.locator("#trace circle").count() == 5
