@@ -17,7 +17,9 @@ func inspectCommand(c *console) *cobra.Command {
 	return &cobra.Command{
 		Use:   "inspect MODEL|DIR",
 		Short: "Describe a model or a split folder",
-		Args:  cobra.ExactArgs(1),
+		Example: `  onnxsplit inspect model.onnx
+  onnxsplit inspect out --json`,
+		Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			result, err := onnxsplit.Inspect(args[0])
 			if err != nil {

@@ -14,7 +14,9 @@ func runCommand(c *console) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "run MODEL|DIR --inputs FILE -o OUT",
 		Short: "Run a model or a split folder on the CPU",
-		Args:  cobra.ExactArgs(1),
+		Example: `  onnxsplit run out --inputs x.npz -o y.npz
+  onnxsplit run model.onnx --inputs x.npz --repeat 5 --profile times.json`,
+		Args: cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			result, err := onnxsplit.Run(command.Context(), args[0], options)
 			if err != nil {
