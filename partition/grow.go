@@ -160,7 +160,9 @@ func (f *finder) grow(seed Member) *growth {
 	if !g.add(seed) {
 		return nil
 	}
-	g.kept = g.now
+	if g.kept = g.now; seed.Factor.Combine == ops.Sum {
+		g.backward = nil // any product before it has had its turn, and nothing else there saves traffic
+	}
 	for len(g.backward)+len(g.forward) > 0 && g.now.members-g.kept.members < maxIdle {
 		if len(g.backward) > 0 {
 			v := g.backward[0]

@@ -45,9 +45,18 @@ func versionText() string {
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)                                                     // a second Ctrl-C ends the process at once
-	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), int64(tensor.MemoryLimit()))) // collect before the system kills
+	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the process at once
+	tuneCollector()
 	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// ballast is never touched, so it takes no memory. It spares planning the many collections of a
+// small heap.
+var ballast []byte //nolint:unused // it only has to stay reachable
+
+func tuneCollector() {
+	ballast = make([]byte, 32<<20)
+	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), int64(tensor.MemoryLimit()))) // collect before the system kills
 }
 
 // console is where a command's results and messages go.
