@@ -59,10 +59,10 @@ func sampleAt(signal []float64, i, parts int) complex128 {
 	return complex(signal[2*i], signal[2*i+1])
 }
 
-// transform computes count Fourier transforms in the precision of the first input. read fills a
+// transform computes count Fourier transforms in the given precision. read fills a
 // line that starts as zeros, and write takes its spectrum.
-func (c *call) transform(count, length int, isReal bool, read, write func(i int, line []complex128)) {
-	plan := either(c.in(0).DType() == tensor.Float64, fourier[float64], fourier[float32])
+func (c *call) transform(precision tensor.DType, count, length int, isReal bool, read, write func(i int, line []complex128)) {
+	plan := either(precision == tensor.Float64, fourier[float64], fourier[float32])
 	c.Pool.For(count, rowGrain(8*length), func(lo, hi int) {
 		fft, line := plan(length), make([]complex128, length)
 		for i := lo; i < hi; i++ {
@@ -116,7 +116,7 @@ func bindDFT(n node) rules {
 				outer, given, inner := around(shape[:len(shape)-1], axis)
 				used := min(given, size(frequencies(d, inverse && oneSided)))
 				// The inverse is the conjugate of the transform of the conjugate, over the length.
-				c.transform(outer*inner, length, shape[len(shape)-1] == 1, func(i int, line []complex128) {
+				c.transform(c.in(0).DType(), outer*inner, length, shape[len(shape)-1] == 1, func(i int, line []complex128) {
 					for k := range used {
 						v := sampleAt(in, (i/inner*given+k)*inner+i%inner, shape[len(shape)-1])
 						if inverse && oneSided {
@@ -169,7 +169,8 @@ func bindSTFT(n node) rules {
 			c.fillOut(0, func(out []float64) {
 				in, window, shape, step := c.doubles(0), c.doubles(2), c.in(0).Shape(), optional(c, 1, 0)
 				frames, kept, parts := c.outShape(0)[1], c.outShape(0)[2], tensor.Count(shape[2:])
-				c.transform(shape[0]*frames, size(frameLength(c.inferred())), parts == 1, func(i int, line []complex128) {
+				// Vocoders divide by weak bins for their phase, and in float32 those of a flat frame cancel to 0.
+				c.transform(tensor.Float64, shape[0]*frames, size(frameLength(c.inferred())), parts == 1, func(i int, line []complex128) {
 					for k := range line {
 						if line[k] = sampleAt(in, i/frames*shape[1]+i%frames*step+k, parts); window != nil {
 							line[k] *= complex(window[k], 0)
