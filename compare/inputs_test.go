@@ -96,3 +96,15 @@ func TestGeneratedInputsSuitTheirUse(t *testing.T) {
 		}
 	}
 }
+
+func TestGeneratedIndicesSuitFusedLookups(t *testing.T) {
+	g := parse(`<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]> g (int32[B,S] ids, int32[B,S] kinds) => (float[] y) {
+		y, m = com.microsoft.EmbedLayerNormalization(ids, kinds, words, words, two, k, k) }`,
+		weights{"words": random(1, 500, 4), "two": random(2, 2, 4), "k": random(3, 4)})
+	feed := Sample(t, g, 1, nil)
+	for name, last := range map[string]int{"ids": 499, "kinds": 1} {
+		if got := tensor.Values[int](flatten(feed[name])); slices.Max(got) != last {
+			t.Errorf("%s: got %v, want them to reach %d", name, got, last)
+		}
+	}
+}

@@ -13,6 +13,7 @@ import (
 // lookup is a node that takes the elements of an input as indices.
 type lookup struct {
 	node    *ir.Node
+	table   *ir.Value
 	axis    int
 	rows    int
 	input   *ir.Value
@@ -25,32 +26,47 @@ type lookup struct {
 // lookups finds the nodes of g that read an input as indices into a table of known size.
 func lookups(g *ir.Graph, facts *ops.Facts) (found []*lookup) {
 	for n := range g.AllNodes() {
-		if !n.Is("Gather", "GatherElements", "ScatterElements") && !ops.IsDecoder(n) || n.Input(1) == nil {
-			continue
-		}
-		l, shape := &lookup{node: n, axis: ir.AttrOr(n, "axis", 0), input: n.Input(1)}, facts.Of(n.Input(0)).Shape
-		if l.axis < 0 {
-			l.axis += len(shape)
-		}
-		if l.axis < 0 || l.axis >= len(shape) || !shape[l.axis].IsConst() {
-			continue
-		}
-		if l.rows, _ = shape[l.axis].Int(); ops.IsDecoder(n) {
-			l.rows++ // its lengths are from 0 to all of the time axis
-		}
-		for ; l.input != nil; l.input = carried(l.input.Producer()) {
-			if l.indices == nil && l.input.Graph() == g {
-				l.indices = l.input
+		for _, l := range tablesOf(n) {
+			shape := facts.Of(l.table).Shape
+			if l.axis < 0 {
+				l.axis += len(shape)
 			}
-			if l.input.Producer() == nil {
-				break
+			if l.axis < 0 || l.axis >= len(shape) || !shape[l.axis].IsConst() {
+				continue
 			}
-		}
-		if l.rows > 0 && slices.Contains(g.Inputs, l.input) {
-			found = append(found, l)
+			if l.rows, _ = shape[l.axis].Int(); ops.IsDecoder(n) {
+				l.rows++ // its lengths are from 0 to all of the time axis
+			}
+			for ; l.input != nil; l.input = carried(l.input.Producer()) {
+				if l.indices == nil && l.input.Graph() == g {
+					l.indices = l.input
+				}
+				if l.input.Producer() == nil {
+					break
+				}
+			}
+			if l.rows > 0 && slices.Contains(g.Inputs, l.input) {
+				found = append(found, l)
+			}
 		}
 	}
 	return found
+}
+
+// tablesOf returns the lookups of a node, with its own operands as their inputs.
+func tablesOf(n *ir.Node) []*lookup {
+	of := func(table, indices, axis int) *lookup {
+		return &lookup{node: n, table: n.Input(table), input: n.Input(indices), axis: axis}
+	}
+	switch {
+	case n.Is("Gather", "GatherElements", "ScatterElements"), ops.IsDecoder(n):
+		return []*lookup{of(0, 1, ir.AttrOr(n, "axis", 0))}
+	case ops.IsVendor(n, "GatherBlockQuantized"):
+		return []*lookup{of(0, 1, ir.AttrOr(n, "gather_axis", 0))}
+	case ops.IsVendor(n, "EmbedLayerNormalization", "QEmbedLayerNormalization"):
+		return []*lookup{of(2, 0, 0), of(4, 1, 0)}
+	}
+	return nil
 }
 
 // carried returns the operand whose elements a node hands on, at most shifted, or nil.

@@ -119,7 +119,7 @@ func (c *check) otherSizes() *ops.Facts {
 // wantedRows returns the rows of a table that are known to differ.
 func (c *check) wantedRows(l *lookup) []int {
 	rows := slices.Clone(c.rows[l.node])
-	table := ir.Needed([]*ir.Value{l.node.Input(0)}, func(v *ir.Value) bool { return c.varies[v] })
+	table := ir.Needed([]*ir.Value{l.table}, func(v *ir.Value) bool { return c.varies[v] })
 	for _, s := range c.standing() {
 		for v := range table {
 			if s.index != nil && c.of(v) == s.weights.a && l.axis < len(s.index) && s.weights.a.Constant().Shape()[l.axis] == l.rows {

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // cells is one direction of a recurrent layer over a batch.
@@ -34,15 +35,15 @@ func newCells[T float32 | float64](c *call, r *recurrent, direction, steps, batc
 	if r.gates == 3 {
 		width = 2 * units
 		s.reset, s.candidates = make([]T, batch*units), make([]T, batch*units)
-		s.recurLast = multiplier(c, weights[width*units:], units, units, steps)
+		s.recurLast = multiplier(c, r, weights[width*units:], units, units, steps)
 	}
-	s.sums, s.recur = make([]T, batch*width), multiplier(c, weights, width, units, steps)
+	s.sums, s.recur = make([]T, batch*width), multiplier(c, r, weights, width, units, steps)
 	return s
 }
 
 // multiplier returns a function, to be used so many times, that sets dst to x times the transpose of
 // the n×k matrix w, plus bias.
-func multiplier[T float32 | float64](c *call, w []T, n, k, uses int) func(dst, x []T, rows int, bias []T) {
+func multiplier[T float32 | float64](c *call, r *recurrent, w []T, n, k, uses int) func(dst, x []T, rows int, bias []T) {
 	single, ok := any(w).([]float32)
 	if !ok {
 		return func(dst, x []T, rows int, bias []T) {
@@ -57,7 +58,13 @@ func multiplier[T float32 | float64](c *call, w []T, n, k, uses int) func(dst, x
 		g.Packed = kernel.Pack(c.Pool, g.B, k, n)
 	}
 	return func(dst, x []T, rows int, bias []T) {
-		g.M, g.A = rows, kernel.Matrix[float32]{Data: any(x).([]float32), Stride: k}
+		a := any(x).([]float32)
+		if r.quantizes {
+			own := &call{Env: &Env{Context: c.Context}} // directions run side by side
+			q := own.evalMulti("DynamicQuantizeLinear", nil, 3, tensor.Of(a[:rows*k]))
+			a = floats(own.decoded(q[0], q[1], q[2]))
+		}
+		g.M, g.A = rows, kernel.Matrix[float32]{Data: a, Stride: k}
 		g.C, g.ColBias = any(dst).([]float32), any(bias).([]float32)[:n]
 		g.Run(c.Pool)
 	}

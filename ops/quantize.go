@@ -170,10 +170,22 @@ func bindDequantize(n node) rules {
 	dtype := n.typeOr("output_dtype", 1, tensor.Float32)
 	return granularityOf(n).rules(dtype, func(c *call, x, scale, zero *tensor.Tensor) *tensor.Tensor {
 		c.inferred().sharedType(0, 2)
-		y := c.convertInto(c.alloc(tensor.Float32, x.Shape()...), x, true)
-		c.update(c.update(y, minus, c.convert(zero, tensor.Float32)), times, scale)
-		return c.convert(y, dtype(c.inferred()))
+		return c.convert(c.decoded(x, scale, zero), dtype(c.inferred()))
 	})
+}
+
+// decoded returns (codes - zero) * scale. The zero point may be omitted; both broadcast to the codes.
+func (c *call) decoded(codes, scale, zero *tensor.Tensor) *tensor.Tensor {
+	y := c.convertInto(c.alloc(tensor.Float32, codes.Shape()...), codes, true)
+	return c.update(c.update(y, minus, c.convert(orScalar(zero), tensor.Float32)), times, c.widened(orScalar(scale)))
+}
+
+// orScalar makes a scalar of a tensor with one element.
+func orScalar(t *tensor.Tensor) *tensor.Tensor {
+	if t != nil && t.Len() == 1 {
+		return t.Reshape()
+	}
+	return t
 }
 
 var dynamicQuantizeRules = rules{

@@ -39,6 +39,8 @@ type recurrent struct {
 	batchFirst    bool
 
 	linearBeforeReset, coupled bool
+
+	quantizes bool // each product first rounds its operand to 8 bits
 }
 
 func recurrentLayer(gates int, defaults ...string) func(node) rules {
@@ -46,6 +48,7 @@ func recurrentLayer(gates int, defaults ...string) func(node) rules {
 		r := &recurrent{
 			gates: gates, hidden: n.int("hidden_size", 0), clip: n.float("clip", float32(math.Inf(1))), batchFirst: n.flag("layout", false),
 			linearBeforeReset: n.flag("linear_before_reset", false), coupled: n.flag("input_forget", false),
+			quantizes: n.Domain == vendorDomain,
 		}
 		direction := n.oneOf("direction", "forward", "reverse", "bidirectional")
 		if r.reverse = []bool{direction == "reverse"}; direction == "bidirectional" {
@@ -183,7 +186,7 @@ func runRecurrent[T float32 | float64](c *call, r *recurrent) {
 		for d := first; d < end; d++ {
 			of := func(all []T) []T { return all[d*len(all)/directions:][:len(all)/directions] }
 			inputs, cells := of(projected), newCells(c, r, d, steps, batch, hidden, of(in[rnnR]), of(in[rnnBias]), of(in[rnnPeepholes]))
-			multiplier(c, of(in[rnnW]), width, shape[2], 1)(inputs, in[rnnX], steps*batch, cells.inputBias)
+			multiplier(c, r, of(in[rnnW]), width, shape[2], 1)(inputs, in[rnnX], steps*batch, cells.inputBias)
 			states := [][]T{cells.h, cells.c}
 			for i, initial := range in[rnnHidden : rnnCell+1] {
 				for b := 0; initial != nil && b < batch; b++ {

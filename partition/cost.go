@@ -42,7 +42,7 @@ func estimate(t target.Target, z *sizes, n *ir.Node) (seconds float64) {
 		seconds = max(seconds, body)
 	})
 	written, read, speed := z.sum(n.Outputs()), z.sum(n.Inputs()), t.Compute
-	if n.Is("Gather", "GatherND", "GatherElements", "Slice") {
+	if n.Is("GatherND", "GatherElements", "Slice") || PassOf(n) == SplitGather {
 		read = min(read, written)
 	}
 	if z.facts.Of(n.Input(0)).DType.Bits() <= 16 {

@@ -55,12 +55,12 @@ func (m Member) steps() int { return m.Factor.Size / m.Outer }
 // PassOf returns the pass that splits a node's operator, or "".
 func PassOf(n *ir.Node) Pass {
 	switch {
-	case n.Is("Gather"):
+	case n.Is("Gather"), ops.IsVendor(n, "GatherBlockQuantized"):
 		return SplitGather
 	case n.Is("MatMul", "Gemm", "MatMulInteger", "QLinearMatMul"),
-		n.Domain == "com.microsoft" && (n.Op == "MatMulNBits" || n.Op == "FusedMatMul"):
+		ops.IsVendor(n, "MatMulNBits", "FusedMatMul", "FusedGemm", "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "Attention", "QAttention"):
 		return SplitMatMul
-	case n.Is("Conv", "ConvInteger", "QLinearConv"):
+	case n.Is("Conv", "ConvTranspose", "ConvInteger", "QLinearConv"), ops.IsVendor(n, "FusedConv"):
 		return SplitConv
 	case n.Is("Softmax", "LogSoftmax", "ArgMax", "ArgMin", "TopK", "ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax",
 		"ReduceMin", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"):
@@ -124,7 +124,7 @@ func (f *finder) weightOf(n *ir.Node) int {
 		operands = 0
 	}
 	for i, v := range n.Inputs()[:operands] {
-		bias := i == 2 && n.Is("Gemm", "Conv")
+		bias := i == 2 && n.Is("Gemm", "Conv", "ConvTranspose")
 		if f.views.IsWeight(v) && !bias && (largest < 0 || f.bytes(v) > f.bytes(n.Input(largest))) {
 			largest = i
 		}

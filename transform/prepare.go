@@ -13,6 +13,7 @@ import (
 // bodies, so that those can be placed and cut. The model gains the imports that those bodies need.
 func Prepare(model *ir.Model) *ir.Graph {
 	g := opened(model)
+	exposeWordTables(g, model.Opset(""))
 	ops.Deduce(g)
 	return g
 }
