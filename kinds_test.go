@@ -258,3 +258,14 @@ func TestBERTCostsTwoSumsALayer(t *testing.T) {
 	}
 	twoSumsALayer(t, load(t, zoo, "bert-base", "model.onnx"), 12)
 }
+
+func TestAProfileCostsTheNodesOfAnOpenedCall(t *testing.T) {
+	dir := t.TempDir()
+	path, costs := filepath.Join(dir, "model.onnx"), filepath.Join(dir, "costs.json")
+	must(t, onnxio.Save(t.Context(), kinds["a function that is given a large weight"].model(), path))
+	inputs := []string{writeFeed(t, filepath.Join(dir, "x.npz"), onnxsplit.Feed{"x": onnxtext.Random(0, 2, width)})}
+	_, err := onnxsplit.Run(t.Context(), path, onnxsplit.RunOptions{Inputs: inputs, Profile: costs})
+	must(t, err)
+	_, err = onnxsplit.Split(t.Context(), path, "", onnxsplit.SplitOptions{Devices: 2, Goal: "throughput", Costs: costs, DryRun: true})
+	must(t, err)
+}

@@ -25,7 +25,12 @@ import (
 func TestAnyGraphSplits(t *testing.T) {
 	count, err := strconv.Atoi(cmp.Or(os.Getenv("ONNXSPLIT_GRAPHS"), "60"))
 	must(t, err)
+	seeds := []int{59, 85, 97, 409, 516, 593} // each of these once found a fault
 	for seed := range count {
+		seeds = append(seeds, seed)
+	}
+	slices.Sort(seeds)
+	for _, seed := range slices.Compact(seeds) {
 		t.Run(strconv.Itoa(seed), func(t *testing.T) {
 			dir := t.TempDir()
 			if keep := os.Getenv("ONNXSPLIT_KEEP"); keep != "" {

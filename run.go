@@ -13,6 +13,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/runtime"
 	"github.com/onnxsplit/onnxsplit/tensor"
+	"github.com/onnxsplit/onnxsplit/transform"
 )
 
 // RunOptions say what Run runs on, and where its results go.
@@ -86,7 +87,7 @@ func run(ctx context.Context, model *ir.Model, path string, options RunOptions) 
 	settings, warmUps := runtime.Options{Threads: options.Threads, Prepare: options.Repeat > 1, Reassociate: true}, 0
 	var profile *Profile
 	if options.Profile != "" {
-		profile = newProfile(g)
+		profile = newProfile(transform.Prepare(model.WithGraph(g))) // with the nodes that a split plans for
 		settings.Prepare, settings.Trace, warmUps = true, profile.trace, 1
 	}
 	program, err := runtime.Compile(g, settings)

@@ -77,6 +77,9 @@ type SplitOptions struct {
 	Note func(text string)
 }
 
+// PhaseFinishing is the last phase of a split. Until it begins, the destination is untouched.
+const PhaseFinishing = "finishing"
+
 // ErrDifferent and ErrUndecided say that the check did not show a split to be equal to its source.
 // They come with the manifest, whose Check has the details.
 var (
@@ -99,7 +102,11 @@ func Split(ctx context.Context, path, dir string, options SplitOptions) (*folder
 func SplitModel(ctx context.Context, model *ir.Model, dir string, options SplitOptions) (*folder.Manifest, error) {
 	s := &splitting{SplitOptions: options, source: model.WithGraph(model.Graph.Clone())}
 	s.source.Files = model.Files
-	return reading(func() (*folder.Manifest, error) { return s.split(ctx, dir) }, model)
+	manifest, err := reading(func() (*folder.Manifest, error) { return s.split(ctx, dir) }, model)
+	if err != nil && ctx.Err() != nil {
+		return nil, ctx.Err() // whatever it went on to cause
+	}
+	return manifest, err
 }
 
 func (s *splitting) split(ctx context.Context, dir string) (*folder.Manifest, error) {
@@ -121,6 +128,7 @@ func (s *splitting) split(ctx context.Context, dir string) (*folder.Manifest, er
 			return nil, err
 		}
 		defer draft.Discard()
+		defer context.AfterFunc(ctx, func() { _ = draft.Discard() })() // one kernel may take long to return
 	}
 	contents, err := s.plan(ctx)
 	if err != nil {
@@ -177,8 +185,9 @@ func (s *splitting) write(ctx context.Context, contents *folder.Contents, draft 
 			return fmt.Errorf("%w: %s", ErrUndecided, m.Check.Summary)
 		}
 	}
+	s.begin(PhaseFinishing)
 	written := cmp.Or(m.Write(draft.Dir), report.WriteSplit(filepath.Join(draft.Dir, folder.ReportFile), m))
-	if err := cmp.Or(draft.Explain(written), changed(s.source), ctx.Err()); err != nil {
+	if err := cmp.Or(ctx.Err(), changed(s.source), draft.Explain(written)); err != nil {
 		return err
 	}
 	return draft.Commit()

@@ -26,9 +26,16 @@ func (p *probes) byParts(facts *ops.Facts, seed uint64) {
 		}
 		p.lengthen(r, given)
 		var usable Feed
+		var derived []derivation
+		if p.split { // elsewhere a difference counts only once it is reached from the model's inputs
+			derived = r.derivations(given)
+		}
 		for _, s := range p.styles(r) {
 			for _, s.plain = range []bool{false, true} {
 				feed, err := generator{ctx: p.ctx, g: r.a.Graph, seed: seed}.feed(given, s)
+				if err == nil {
+					derive(p.ctx, derived, feed)
+				}
 				if t, ok := p.try(r, feed); err == nil && ok {
 					p.record(r, t, true)
 					if r.checked, usable = true, feed; !slices.ContainsFunc(t.want, hasNonFinite) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 )
 
@@ -23,6 +24,7 @@ type Draft struct {
 	destination string
 	sources     []string
 	scratch     *scratch
+	ending      sync.Mutex // Discard may come from another goroutine
 }
 
 // NewDraft starts a folder that is to be at destination, and clears away the drafts of runs that were
@@ -156,6 +158,11 @@ func (d *Draft) Explain(err error) error {
 
 // Commit puts the draft in the destination's place.
 func (d *Draft) Commit() error {
+	d.ending.Lock()
+	defer d.ending.Unlock()
+	if !d.scratch.has(newDir) {
+		return d.Explain(errors.New("its draft was removed"))
+	}
 	if err := d.mayReplace(); err != nil { // it may have changed while the draft was written
 		return d.Explain(err)
 	}
@@ -181,6 +188,8 @@ func (d *Draft) Commit() error {
 
 // Discard removes the draft, or after Commit what it replaced.
 func (d *Draft) Discard() error {
+	d.ending.Lock()
+	defer d.ending.Unlock()
 	if d.scratch == nil {
 		return nil
 	}

@@ -13,8 +13,8 @@ type expansion struct {
 func EveryCall(*Node) bool { return true }
 
 // Expand appends copies of the nodes of g. Each call that calls accepts, in subgraphs too, gives way
-// to its function's body, whose nodes and values are named CALL/NAME. The call's outputs keep their
-// names, and the nodes keep the opsets of their function.
+// to its function's body, whose nodes are named CALL/NODE and keep the opsets of their function. The
+// call's outputs keep their names. Other values are named OUTPUT::VALUE, as a Builder names none.
 func (c *Copier) Expand(g *Graph, calls func(*Node) bool) {
 	c.expansion = &expansion{calls: calls, root: g}
 	c.nodes(g)
@@ -63,7 +63,7 @@ func (c *Copier) expand(call *Node) {
 			if out := results[v]; out != nil {
 				v.Name, v.Type, v.Opaque = out.Name, out.Type, out.Opaque
 			} else {
-				v.Name = e.names.Fresh(call.ResultName() + "/" + v.Name)
+				v.Name = e.names.Fresh(call.ResultName() + "::" + v.Name)
 			}
 		}
 	}

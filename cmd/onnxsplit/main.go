@@ -14,7 +14,9 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -65,6 +67,8 @@ type console struct {
 	json     bool
 	exit     int
 
+	finishing atomic.Bool // a split has reached its last phase
+
 	// details go into the JSON document of a failure.
 	details map[string]any
 }
@@ -83,11 +87,34 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	if err := root.ExecuteContext(ctx); err != nil {
+	done := make(chan error, 1)
+	go func() { done <- root.ExecuteContext(ctx) }()
+	if err := c.await(ctx, done); err != nil {
 		c.json = c.json || slices.Contains(args, "--json") // parsing may have stopped before it
 		c.fail(cmp.Or(ctx.Err(), err))
 	}
 	return c.exit
+}
+
+// await returns the result of a command. After Ctrl-C it gives the command a moment to clean up, but
+// does not wait for a long kernel, which cannot be stopped.
+func (c *console) await(ctx context.Context, done <-chan error) error {
+	const moment = 500 * time.Millisecond
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(moment):
+	}
+	if c.finishing.Load() { // the exit code must tell whether the folder was replaced
+		return <-done
+	}
+	c.progress("")
+	return ctx.Err()
 }
 
 func (c *console) fail(err error) {

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/onnxsplit/onnxsplit"
 	"github.com/onnxsplit/onnxsplit/compare"
 )
 
@@ -17,6 +18,9 @@ func isTerminal(w io.Writer) bool {
 
 // progress shows the current phase on one line of a terminal. An empty phase clears it.
 func (c *console) progress(phase string) {
+	if phase == onnxsplit.PhaseFinishing {
+		c.finishing.Store(true)
+	}
 	if phase != "" {
 		phase += "..."
 	}
