@@ -24,7 +24,7 @@ type NoFitError = partition.NoFitError
 
 // plan decides and rewrites, on a copy of the graph: the check gets the source as it was.
 func (s *splitting) plan(ctx context.Context) (*folder.Contents, error) {
-	s.begin("planning")
+	s.progress("planning", 0, 0)
 	style, err := folder.ParseAnnotation(s.Annotate)
 	if err != nil {
 		return nil, err

@@ -70,8 +70,9 @@ type SplitOptions struct {
 	NoVerify bool // write the folder without checking it
 	DryRun   bool // only plan
 
-	// Progress, if not nil, is told of each phase as it begins.
-	Progress func(phase string)
+	// Progress, if not nil, is told of each phase as it begins, and of the bytes written so far. total
+	// is 0 in a phase that has no such measure.
+	Progress func(phase string, done, total int)
 
 	// Note, if not nil, is told of inputs that were converted to the model's element types.
 	Note func(text string)
@@ -161,20 +162,19 @@ type splitting struct {
 	feeds  []Feed
 }
 
-func (s *splitting) begin(phase string) {
+func (s *splitting) progress(phase string, done, total int) {
 	if s.Progress != nil {
-		s.Progress(phase)
+		s.Progress(phase, done, total)
 	}
 }
 
 func (s *splitting) write(ctx context.Context, contents *folder.Contents, draft *folder.Draft) (err error) {
-	s.begin("writing")
-	if err := contents.Write(ctx, draft.Dir); err != nil {
+	if err := contents.Write(ctx, draft.Dir, func(done, total int) { s.progress("writing", done, total) }); err != nil {
 		return draft.Explain(err)
 	}
 	m := contents.Manifest
 	if !s.NoVerify {
-		s.begin("checking")
+		s.progress("checking", 0, 0)
 		if m.Check, err = s.check(ctx, draft.Dir, m); err != nil {
 			return err
 		}
@@ -185,7 +185,7 @@ func (s *splitting) write(ctx context.Context, contents *folder.Contents, draft 
 			return fmt.Errorf("%w: %s", ErrUndecided, m.Check.Summary)
 		}
 	}
-	s.begin(PhaseFinishing)
+	s.progress(PhaseFinishing, 0, 0)
 	written := cmp.Or(m.Write(draft.Dir), report.WriteSplit(filepath.Join(draft.Dir, folder.ReportFile), m))
 	if err := cmp.Or(ctx.Err(), changed(s.source), draft.Explain(written)); err != nil {
 		return err

@@ -66,7 +66,7 @@ func TestAFailedSplitLeavesTheEarlierOne(t *testing.T) {
 
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
-				_, err = onnxsplit.Split(ctx, path, dir, onnxsplit.SplitOptions{Devices: 3, Passes: "split-matmul,block-sparse", Progress: func(now string) {
+				_, err = onnxsplit.Split(ctx, path, dir, onnxsplit.SplitOptions{Devices: 3, Passes: "split-matmul,block-sparse", Progress: func(now string, _, _ int) {
 					if now == phase && disturbance == "cancel" {
 						cancel()
 					} else if now == phase {

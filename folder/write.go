@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -53,7 +54,7 @@ func Lay(source *ir.Model, plan *partition.Plan, placed *transform.Placed, stage
 		m.Stages = append(m.Stages, Stage{fmt.Sprintf("stage-%0*d.onnx", digits, i), s.Device, len(s.Nodes), Ports(s.Graph.Required()), Ports(s.Graph.Outputs)})
 		c.stages = append(c.stages, calling(source, s.Graph))
 		data := c.data[s.Device]
-		if data.Add(s.Graph); !data.Empty() {
+		if data.Add(s.Graph); data.Size() > 0 {
 			m.Devices[s.Device].Data = data.Name
 		}
 	}
@@ -114,14 +115,26 @@ func (m *Manifest) describe(plan *partition.Plan) {
 }
 
 // Write writes the models and the weights into dir, on all processors. The manifest, which waits for
-// the verdict, is written by itself.
-func (c *Contents) Write(ctx context.Context, dir string) error {
+// the verdict, is written by itself. progress is called from one goroutine at a time.
+func (c *Contents) Write(ctx context.Context, dir string, progress func(done, total int)) error {
+	var turn sync.Mutex
+	done, total := 0, 0
+	for _, data := range c.data {
+		total += data.Size()
+	}
+	grown := func(bytes int) {
+		turn.Lock()
+		defer turn.Unlock()
+		done += bytes
+		progress(done, total)
+	}
+	progress(0, total)
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(2 * runtime.GOMAXPROCS(0)) // more than the processors, so that files of unequal size still end together
 	start := func(write func() error) { group.Go(func() error { return tensor.Guard(write) }) }
 	for id, data := range c.data {
 		if c.Manifest.Devices[id].Data != "" {
-			start(func() error { return data.Write(ctx, dir) })
+			start(func() error { return data.Write(ctx, dir, grown) })
 		}
 	}
 	start(func() error { return onnxio.Write(c.whole, filepath.Join(dir, c.Manifest.Model), c.data...) })

@@ -89,7 +89,7 @@ func TestDataFile(t *testing.T) {
 	m.Graph.AddInitializer("d", m.Graph.Initializers[1].Weight.Transpose(1, 0).Slice(0, 1, 30))
 	data.Add(m.Graph)
 	path := filepath.Join(folder, "m.onnx")
-	check(t, errors.Join(data.Write(t.Context(), folder), onnxio.Write(m, path, data)))
+	check(t, errors.Join(data.Write(t.Context(), folder, nil), onnxio.Write(m, path, data)))
 
 	var p pb.ModelProto
 	check(t, p.UnmarshalVTUnsafe(must(os.ReadFile(path))))
@@ -108,7 +108,7 @@ func TestDataFile(t *testing.T) {
 	before := string(must(os.ReadFile(filepath.Join(folder, "d"))))
 	canceled, cancel := context.WithCancel(t.Context())
 	cancel()
-	err := data.Write(canceled, folder)
+	err := data.Write(canceled, folder, nil)
 	if !errors.Is(err, context.Canceled) || string(must(os.ReadFile(filepath.Join(folder, "d")))) != before || len(must(os.ReadDir(folder))) != 2 {
 		t.Errorf("a failed write did not leave the folder as it was (%v)", err)
 	}

@@ -37,7 +37,7 @@ func Save(ctx context.Context, m *ir.Model, path string) error {
 	if data.size < maxMessage-roomForGraph {
 		return Write(m, path)
 	}
-	if err := data.Write(ctx, filepath.Dir(path)); err != nil {
+	if err := data.Write(ctx, filepath.Dir(path), nil); err != nil {
 		return err
 	}
 	return Write(m, path, data)
@@ -125,11 +125,12 @@ func staysInline(w *tensor.Weight) bool {
 	return w.DType() == tensor.String || isSparse(w) || w.Size() < inlineBytes || list && w.Size() < inlineListBytes
 }
 
-// Empty reports whether the file has no weights.
-func (f *DataFile) Empty() bool { return len(f.weights) == 0 }
+// Size returns the length of the file.
+func (f *DataFile) Size() int { return f.size }
 
-// Write streams the weights into the file, in a folder.
-func (f *DataFile) Write(ctx context.Context, folder string) error {
+// Write streams the weights into the file, in a folder. It tells grown, which may be nil, how much
+// further it has got.
+func (f *DataFile) Write(ctx context.Context, folder string, grown func(bytes int)) error {
 	return createFile(filepath.Join(folder, f.Name), func(out *os.File) error {
 		reserve(out, f.size)
 		for _, w := range f.weights {
@@ -139,7 +140,9 @@ func (f *DataFile) Write(ctx context.Context, folder string) error {
 					return err
 				}
 				n, err := out.WriteAt(chunk, int64(offset))
-				offset += n
+				if offset += n; grown != nil {
+					grown(n)
+				}
 				return err
 			})
 			if err != nil {

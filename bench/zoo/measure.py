@@ -128,6 +128,7 @@ def main() -> None:
     parser.add_argument("--peer", action="append", default=[sys.executable])
     parser.add_argument("--only", choices=["split", "run"])
     args = parser.parse_args()
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the peers
     folders = [export(args.root, name) for name in args.models]
     with tempfile.TemporaryDirectory(dir=args.root) as scratch:
         bench = Bench(Path(scratch) / "onnxsplit", args.peer, Path(scratch))

@@ -32,9 +32,9 @@ neither could be shown.`,
 		Args: cobra.ExactArgs(2),
 		RunE: func(command *cobra.Command, args []string) error {
 			options.Tolerances = tolerances(relative, absolute)
-			c.progress("comparing")
+			c.progress.show("comparing", 0, 0)
 			report, err := onnxsplit.Compare(command.Context(), args[0], args[1], options)
-			c.progress("")
+			c.progress.end()
 			if err != nil {
 				return err
 			}

@@ -14,7 +14,6 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"slices"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -67,14 +66,14 @@ type console struct {
 	json     bool
 	exit     int
 
-	finishing atomic.Bool // a split has reached its last phase
+	progress progressLine
 
 	// details go into the JSON document of a failure.
 	details map[string]any
 }
 
 func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	c := &console{out: stdout, err: stderr}
+	c := &console{out: stdout, err: stderr, progress: progressLine{w: stderr}}
 	root := &cobra.Command{
 		Use:           "onnxsplit",
 		Short:         "Split an ONNX model over several devices, and show that the pieces compute the same",
@@ -110,10 +109,10 @@ func (c *console) await(ctx context.Context, done <-chan error) error {
 		return err
 	case <-time.After(moment):
 	}
-	if c.finishing.Load() { // the exit code must tell whether the folder was replaced
+	if c.progress.current() == onnxsplit.PhaseFinishing { // the exit code must tell whether the folder was replaced
 		return <-done
 	}
-	c.progress("")
+	c.progress.end()
 	return ctx.Err()
 }
 

@@ -29,7 +29,7 @@ func splitCommand(c *console) *cobra.Command {
 			if dir == "" && !options.DryRun {
 				return errors.New("give the folder to write with -o DIR")
 			}
-			options.Progress = c.progress
+			options.Progress = c.progress.show
 			split := func() (*folder.Manifest, error) {
 				if example == "" {
 					return onnxsplit.Split(command.Context(), args[0], dir, options)
@@ -41,7 +41,7 @@ func splitCommand(c *console) *cobra.Command {
 				return onnxsplit.SplitModel(command.Context(), model, dir, options)
 			}
 			manifest, err := split()
-			c.progress("")
+			c.progress.end()
 			if err != nil {
 				if manifest != nil && manifest.Check != nil {
 					c.details = map[string]any{"check": manifest.Check}

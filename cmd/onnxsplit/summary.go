@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -12,22 +13,7 @@ import (
 
 // printManifest prints what a split did, and the verdict.
 func (c *console) printManifest(w io.Writer, m *folder.Manifest) {
-	rows := [][]any{{"device", "weights", "share", "peak", "stages", "nodes"}}
-	if m.Plan != nil && m.Plan.Goal == partition.Throughput {
-		rows[0] = append(rows[0], "estimated time")
-	}
-	for _, d := range m.Devices {
-		stages, nodes := 0, 0
-		for _, s := range m.Stages {
-			if s.Device == d.ID {
-				stages, nodes = stages+1, nodes+s.Nodes
-			}
-		}
-		share := fmt.Sprintf("%.0f%%", 100*float64(d.WeightBytes)/float64(max(m.SourceWeightBytes, 1)))
-		row := []any{d.ID, size(d.WeightBytes), share, size(d.PeakBytes), stages, nodes, duration(d.EstimatedSeconds)}
-		rows = append(rows, row[:len(rows[0])])
-	}
-	table(w, rows)
+	printDevices(w, m)
 	fmt.Fprintln(w)
 	if len(m.CostedAt) > 0 {
 		line(w, "Peaks are for %s.", signatures(m.CostedAt))
@@ -40,6 +26,42 @@ func (c *console) printManifest(w io.Writer, m *folder.Manifest) {
 		line(w, "Not checked.")
 	} else {
 		c.verdict(w, m.Check)
+	}
+}
+
+// mostRows keeps a summary on one screen.
+const mostRows = 12
+
+// printDevices gives a row to each device, or of many to those that decide the plan's goal.
+func printDevices(w io.Writer, m *folder.Manifest) {
+	rows, listed, which := [][]any{{"device", "weights", "share", "peak", "stages", "nodes"}}, slices.Clone(m.Devices), "fullest"
+	load := func(d folder.Device) float64 { return float64(d.PeakBytes) }
+	if m.Plan != nil && m.Plan.Goal == partition.Throughput {
+		rows[0], which = append(rows[0], "estimated time"), "slowest"
+		load = func(d folder.Device) float64 { return d.EstimatedSeconds }
+	}
+	if len(listed) > mostRows {
+		slices.SortStableFunc(listed, func(a, b folder.Device) int { return cmp.Compare(load(b), load(a)) })
+		listed = listed[:mostRows-1]
+	}
+	total := 0
+	for _, d := range m.Devices {
+		total += d.WeightBytes
+	}
+	for _, d := range listed {
+		stages, nodes := 0, 0
+		for _, s := range m.Stages {
+			if s.Device == d.ID {
+				stages, nodes = stages+1, nodes+s.Nodes
+			}
+		}
+		share := fmt.Sprintf("%.0f%%", 100*float64(d.WeightBytes)/float64(max(total, 1)))
+		row := []any{d.ID, size(d.WeightBytes), share, size(d.PeakBytes), stages, nodes, duration(d.EstimatedSeconds)}
+		rows = append(rows, row[:len(rows[0])])
+	}
+	table(w, rows)
+	if len(listed) < len(m.Devices) {
+		line(w, "These are the %s of %d devices; the report and the manifest have all.", which, len(m.Devices))
 	}
 }
 

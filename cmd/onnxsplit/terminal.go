@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/onnxsplit/onnxsplit"
 	"github.com/onnxsplit/onnxsplit/compare"
 )
 
@@ -16,22 +15,9 @@ func isTerminal(w io.Writer) bool {
 	return ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
 }
 
-// progress shows the current phase on one line of a terminal. An empty phase clears it.
-func (c *console) progress(phase string) {
-	if phase == onnxsplit.PhaseFinishing {
-		c.finishing.Store(true)
-	}
-	if phase != "" {
-		phase += "..."
-	}
-	if isTerminal(c.err) {
-		fmt.Fprint(c.err, "\r\x1b[K", phase)
-	}
-}
-
 // note tells of something that was done unasked.
 func (c *console) note(text string) {
-	c.progress("")
+	c.progress.end()
 	line(c.err, "onnxsplit: note: %s", text)
 }
 

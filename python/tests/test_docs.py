@@ -1,12 +1,27 @@
 import re
 from pathlib import Path
 
+import pytest
 
-def test_the_examples_of_the_manual_run():
-    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
-    # Those that need PyTorch, GPUs or several machines are left out.
-    blocks = [b for b in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if not re.search("torch|CUDA|/srv", b)]
-    assert len(blocks) >= 2
+
+def blocks_of(page):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+
+
+def run(blocks):
     names = {}
     exec("\n".join(blocks), names)  # noqa: S102
-    names["test_the_split_matches"]()
+    return names
+
+
+def test_the_examples_of_the_manual_run():
+    # Those that need GPUs or several machines are left out.
+    blocks = [block for block in blocks_of("python.md") if not re.search("CUDA|/srv", block)]
+    assert len(blocks) >= 2
+    run(blocks)["test_the_split_matches"]()
+
+
+def test_a_checkpoint_becomes_running_stages():
+    pytest.importorskip("torch", reason="PyTorch is too large to install for one test")
+    assert run(blocks_of("tasks/pytorch.md"))["y"].shape == (8, 512)
