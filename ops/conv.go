@@ -74,17 +74,17 @@ func (v convolution) rules(dtype func(c *inference) tensor.DType, run func(c *ca
 
 func (v convolution) factors(c *inference) []Factor {
 	x, _, channels := v.operands(c)
-	f := c.factor("groups", ir.Const(v.groups), []int{1}, 1)
-	if v.groups == 1 {
-		f = c.factor("output channels", channels, nil, 1)
-	}
-	f.In[v.weight] = Along{either(v.transposed && v.groups == 1, 1, 0), 1}
-	for _, input := range v.perChannel {
-		if !c.cutWith(&f, input, ir.Shape{channels}, Along{0, 1}) {
-			f.Size = 0
+	groups, within := c.factor("groups", ir.Const(v.groups), []int{1}, 1), c.factor("output channels", channels.Div(ir.Const(v.groups)), nil)
+	groups.In[v.weight] = Along{0, 1}
+	within.In[v.weight], within.Out[0] = either(v.transposed, Along{1, 1}, Along{0, v.groups}), Along{1, v.groups}
+	for _, f := range []*Factor{&groups, &within} {
+		for _, input := range v.perChannel {
+			if !c.cutWith(f, input, ir.Shape{channels}, Along{0, f.Out[0].Outer}) {
+				f.Size = 0
+			}
 		}
 	}
-	return []Factor{f, c.factor("batch", x[0], []int{0}, 0)}
+	return []Factor{groups, within, c.factor("batch", x[0], []int{0}, 0)}
 }
 
 func convType(c *inference) tensor.DType { return c.sharedType(0, 1, 2) }

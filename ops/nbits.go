@@ -52,10 +52,12 @@ func bindMatMulNBits(n node) rules {
 					columns.Size = 0
 				}
 			}
-			return append([]Factor{columns}, factorsBeside(c, last)...)
+			return append([]Factor{columns, w.summed(c)}, factorsBeside(c, last)...)
 		},
 		adapt: func(p *Part) {
-			if p.Factor.In[1].Cuts() {
+			if p.Factor.Combine == Sum {
+				p.Node.SetAttr("K", p.share(w.k))
+			} else if p.Factor.In[1].Cuts() {
 				p.Node.SetAttr("N", p.Steps)
 			}
 		},
@@ -63,6 +65,31 @@ func bindMatMulNBits(n node) rules {
 }
 
 func (w *blockCodes) blocks() int { return (w.k + w.block - 1) / w.block }
+
+// summed is the loop over K. A step is a block, or as many as have their zero points in one byte.
+func (w *blockCodes) summed(c *inference) Factor {
+	step := w.block
+	if c.has(3) && c.in[3].DType == tensor.Uint8 {
+		step *= 8 / w.bits
+	}
+	if w.k%step != 0 {
+		return Factor{}
+	}
+	f := c.factor("summed axis", ir.Const(w.k/step), []int{len(c.shape(0)) - 1})
+	f.Combine, f.Once = Sum, []int{5}
+	for i := 1; i <= 3; i++ {
+		switch {
+		case !c.has(i):
+		case len(c.shape(i)) == 1:
+			f.In[i] = Along{0, w.n}
+		case len(c.shape(i)) > 1 && c.shape(i)[0] == ir.Const(w.n) && size(c.shape(i)[1])%f.Size == 0:
+			f.In[i] = Along{1, 1}
+		default:
+			return Factor{}
+		}
+	}
+	return f
+}
 
 // unpack gives each code a byte of its own.
 func (w *blockCodes) unpack(packed []byte) []byte {

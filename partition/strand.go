@@ -57,7 +57,7 @@ func PassOf(n *ir.Node) Pass {
 	switch {
 	case n.Is("Gather"), ops.IsVendor(n, "GatherBlockQuantized"):
 		return SplitGather
-	case n.Is("MatMul", "Gemm", "MatMulInteger", "QLinearMatMul"),
+	case n.Is("MatMul", "Gemm", "MatMulInteger", "QLinearMatMul", "Einsum"),
 		ops.IsVendor(n, "MatMulNBits", "FusedMatMul", "FusedGemm", "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "Attention", "QAttention"):
 		return SplitMatMul
 	case n.Is("Conv", "ConvTranspose", "ConvInteger", "QLinearConv"), ops.IsVendor(n, "FusedConv"):
@@ -145,8 +145,11 @@ func (f *finder) isSeed(n *ir.Node) bool {
 
 // whyNoSeed says why an operator with a weight worth mentioning starts no strand.
 func (f *finder) whyNoSeed(n *ir.Node) string {
-	if pass := PassOf(n); pass == "" || pass == SplitReduce || pass == SplitCTC || f.views.Has(n) {
+	switch pass := PassOf(n); {
+	case pass == SplitReduce || pass == SplitCTC || f.views.Has(n):
 		return ""
+	case pass == "":
+		return f.whyNoPass(n)
 	}
 	for _, v := range n.Inputs() {
 		switch {
@@ -159,6 +162,16 @@ func (f *finder) whyNoSeed(n *ir.Node) string {
 	}
 	if f.Passes.Only && PassOf(n) != SplitGather && n.Graph() == f.Graph && f.weightOf(n) < 0 {
 		return "none of its operands is a weight, and no cut reaches it"
+	}
+	return ""
+}
+
+// whyNoPass speaks of an operator that no pass is for, if it has a weight of half a device's share.
+func (f *finder) whyNoPass(n *ir.Node) string {
+	for _, v := range n.Inputs() {
+		if v != nil && n.Function == nil && n.Graph() == f.Graph && f.bytes(v) >= max(smallBytes, f.totalBytes/f.Devices/2) {
+			return fmt.Sprintf("no pass is for this operator, and no cut reaches its weight %q", v.Name)
+		}
 	}
 	return ""
 }

@@ -88,6 +88,47 @@ func TestStrands(t *testing.T) {
 			want:    []string{"8: Conv"},
 		},
 		{
+			name: "too few groups are cut within", passes: "split-conv",
+			text:    "g (float[1,16,5] x) => (float[1,64,3] y) { y = Conv<group=2>(x, w) }",
+			weights: onnxtext.Weights{"w": random(1, 64, 8, 3)},
+			want:    []string{"32: Conv"},
+		},
+		{
+			name: "a transposed convolution is cut by output channels", passes: "split-conv",
+			text:    "g (float[1,16,5] x) => (float[1,32,7] y) { y = ConvTranspose(x, w) }",
+			weights: onnxtext.Weights{"w": random(1, 16, 32, 3)},
+			want:    []string{"32: ConvTranspose"},
+		},
+		{
+			name: "a pair of Einsums is summed once", passes: "split-matmul",
+			text:    `g (float[8,64] x) => (float[8,64] y) { a = Einsum<equation="bi,ih->bh">(x, u) y = Einsum<equation="bh,oh->bo">(a, u) }`,
+			weights: onnxtext.Weights{"u": random(1, 64, 256)},
+			want:    []string{"256: Einsum Einsum(summed axis)"},
+		},
+		{
+			name: "a pair of 4-bit products is summed once", passes: "split-matmul",
+			text: `<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> g (float[8,64] x) => (float[8,64] y) {
+				a = com.microsoft.MatMulNBits<K=64, N=256, block_size=32>(x, u, s) b = Relu(a)
+				y = com.microsoft.MatMulNBits<K=256, N=64, block_size=32>(b, v, t) }`,
+			weights: onnxtext.Weights{
+				"u": tensor.New(tensor.Uint8, 256, 2, 16), "s": random(1, 512), "v": tensor.New(tensor.Uint8, 64, 8, 16), "t": random(2, 512),
+			},
+			want: []string{"8: MatMulNBits Relu MatMulNBits(summed axis)"},
+		},
+		{
+			name: "attention with its own weight is cut by heads", passes: "split-matmul",
+			text: `<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> g (float[1,5,64] x) => (float[1,5,64] y) {
+				a = com.microsoft.Attention<num_heads=8>(x, u, k) y = MatMul(a, v) }`,
+			weights: onnxtext.Weights{"u": random(1, 64, 192), "k": random(2, 192), "v": random(3, 64, 64)},
+			want:    []string{"8: Attention MatMul(summed axis)"},
+		},
+		{
+			name: "a large weight that no pass is for", passes: "auto",
+			text:     "g (float[3,1,32] x) => (float[3,1,1,16] y) { y = LSTM<hidden_size=16>(x, w, r) }",
+			weights:  onnxtext.Weights{"w": random(1, 1, 64, 32), "r": random(2, 1, 64, 16)},
+			declined: "no pass is for this operator",
+		},
+		{
 			name: "an old opset cannot merge indices", passes: "split-matmul,split-reduce",
 			text:     `<ir_version: 5, opset_import: ["": 10]> g (float[2,32] x) => (int64[2,1] y) { l = MatMul(x, w) y = ArgMax<axis=1>(l) }`,
 			weights:  onnxtext.Weights{"w": random(1, 32, 400)},
