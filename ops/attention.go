@@ -186,8 +186,8 @@ func bindProjectedAttention(n node) rules {
 				return nil
 			}
 			f := operands(c).factor(c, scoreBias, past)
-			if f.In[weights] = (Along{1, 3}); c.has(bias) {
-				f.In[bias] = Along{0, 3}
+			if f.In[weights] = (Along{Axis: 1, Outer: 3}); c.has(bias) {
+				f.In[bias] = Along{Axis: 0, Outer: 3}
 			}
 			return []Factor{f}
 		},
@@ -227,7 +227,7 @@ func bindMultiHeadAttention(n node) rules {
 		if c.has(bias) && !h.q[3].Same(h.v[3]) {
 			return nil
 		} else if c.has(bias) {
-			f.In[bias] = Along{0, 3}
+			f.In[bias] = Along{Axis: 0, Outer: 3}
 		}
 		return []Factor{f}
 	}
@@ -270,12 +270,15 @@ func bindGroupQueryAttention(n node) rules {
 	}
 	r := attentionRules(g.operands, g.run)
 	r.factors = func(c *inference) []Factor {
-		if !c.has(1) { // packed queries and keys are runs of unequal length
+		f := g.operands(c).factor(c, groupBias, 0, 1, 2, groupPastKey, groupPastValue)
+		if f.Size == 0 || g.heads%g.keyHeads != 0 {
 			return nil
 		}
-		f := g.operands(c).factor(c, groupBias, 0, 1, 2, groupPastKey, groupPastValue)
+		if !c.has(1) {
+			f.In[0] = groupedQueries(2, g.heads/g.keyHeads)
+		}
 		if c.has(groupSinks) {
-			f.In[groupSinks] = Along{0, 1}
+			f.In[groupSinks] = Along{Axis: 0, Outer: 1}
 		}
 		return []Factor{f}
 	}

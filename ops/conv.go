@@ -75,11 +75,11 @@ func (v convolution) rules(dtype func(c *inference) tensor.DType, run func(c *ca
 func (v convolution) factors(c *inference) []Factor {
 	x, _, channels := v.operands(c)
 	groups, within := c.factor("groups", ir.Const(v.groups), []int{1}, 1), c.factor("output channels", channels.Div(ir.Const(v.groups)), nil)
-	groups.In[v.weight] = Along{0, 1}
-	within.In[v.weight], within.Out[0] = either(v.transposed, Along{1, 1}, Along{0, v.groups}), Along{1, v.groups}
+	groups.In[v.weight] = Along{Axis: 0, Outer: 1}
+	within.In[v.weight], within.Out[0] = either(v.transposed, Along{Axis: 1, Outer: 1}, Along{Axis: 0, Outer: v.groups}), Along{Axis: 1, Outer: v.groups}
 	for _, f := range []*Factor{&groups, &within} {
 		for _, input := range v.perChannel {
-			if !c.cutWith(f, input, ir.Shape{channels}, Along{0, f.Out[0].Outer}) {
+			if !c.cutWith(f, input, ir.Shape{channels}, Along{Axis: 0, Outer: f.Out[0].Outer}) {
 				f.Size = 0
 			}
 		}

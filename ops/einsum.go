@@ -172,7 +172,7 @@ func (e contraction) factors(c *inference) (factors []Factor) {
 		f.Combine = either(out == none, Sum, Independent)
 		for i, term := range e.terms {
 			at := slices.Index(term, l)
-			if at != none && (slices.Contains(term[at+1:], l) || !c.cutWith(&f, i, c.shape(i), Along{at, 1})) {
+			if at != none && (slices.Contains(term[at+1:], l) || !c.cutWith(&f, i, c.shape(i), Along{Axis: at, Outer: 1})) {
 				f.Size = 0
 			}
 		}

@@ -24,7 +24,18 @@ type Factor struct {
 // Along says how a loop runs along a tensor. The axis is Outer runs of the loop, and a step covers
 // an equal share of a run: where one axis holds Q, K and V, a loop over heads has Outer 3. The zero
 // Along means that every part takes the whole tensor.
-type Along struct{ Axis, Outer int }
+type Along struct {
+	Axis, Outer int
+
+	// Lead is how many further runs the first one takes in. With four query heads for each key head,
+	// the axis of Q, K and V has Outer 6 and Lead 3, and a step has four neighbouring heads of Q.
+	Lead int
+}
+
+// groupedQueries is the Along of an axis that holds Q, K and V, where Q is so many times as long as K.
+func groupedQueries(axis, times int) Along {
+	return Along{Axis: axis, Outer: times + 2, Lead: times - 1}
+}
 
 // Cuts reports whether the loop runs along the tensor.
 func (a Along) Cuts() bool { return a.Outer > 0 }
@@ -80,12 +91,12 @@ func (c *inference) factor(name string, d ir.Dim, in []int, out ...int) Factor {
 	}
 	for i, axis := range in {
 		if axis != none && c.has(i) {
-			f.In[i] = Along{axis, 1}
+			f.In[i] = Along{Axis: axis, Outer: 1}
 		}
 	}
 	for i, axis := range out {
 		if axis != none && i < len(c.out) {
-			f.Out[i] = Along{axis, 1}
+			f.Out[i] = Along{Axis: axis, Outer: 1}
 		}
 	}
 	return f

@@ -58,7 +58,7 @@ func bindGatherBlocks(n node) rules {
 		if f.In[scales] = f.In[table]; c.has(zeros) {
 			f.In[zeros] = f.In[table]
 		}
-		if f.In[table] != (Along{blocks, 1}) {
+		if f.In[table] != (Along{Axis: blocks, Outer: 1}) {
 			return true
 		}
 		step := block * either(c.has(zeros), perElement(c), 1) // whole bytes of zero points

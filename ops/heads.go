@@ -136,7 +136,7 @@ func (h headsOfOperands) flops() float64 {
 // of the scores.
 func (h headsOfOperands) factor(c *inference, bias int, inputs ...int) Factor {
 	f := headFactor(c, h.k[1], inputs, indexRange(0, len(c.out)))
-	if !c.cutWith(&f, bias, h.scores(), Along{1, 1}) {
+	if !c.cutWith(&f, bias, h.scores(), Along{Axis: 1, Outer: 1}) {
 		return Factor{}
 	}
 	return f

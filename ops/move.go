@@ -199,7 +199,7 @@ func bindSlice(n node) rules {
 			axes, starts, ends, steps := bounds(c)
 			factors := factorsBeside(c, axes...)
 			if len(axes) == 1 && steps[0] == ir.Const(1) {
-				attempt(func() { factors = append(factors, runFactor(c, axes[0], size(starts[0]), size(ends[0]))) })
+				attempt(func() { factors = append(factors, runFactors(c, axes[0], size(starts[0]), size(ends[0]))...) })
 			}
 			return factors
 		},
@@ -216,17 +216,31 @@ func bindSlice(n node) rules {
 	}
 }
 
-// runFactor is the loop within each of several equal runs of an axis, when a slice takes whole runs:
-// Q out of a fused QKV.
-func runFactor(c *inference, axis, start, end int) Factor {
+// runFactors are the loops within each of several runs of an axis, when a slice takes whole runs: Q
+// out of a fused QKV.
+func runFactors(c *inference, axis, start, end int) []Factor {
 	whole := size(c.shape(0)[axis])
 	first, length := sliceSpan(whole, start, end, 1)
 	if length == 0 {
-		return Factor{}
+		return nil
 	}
 	run := gcd(whole, first, length)
 	f := c.factor(axisName(axis), ir.Const(run), []int{axis}, axis)
 	f.In[0].Outer, f.Out[0].Outer = whole/run, length/run
+	keys := either(first == 0, (whole-length)/2, length)
+	if queries := whole - 2*keys; first == 0 && length == queries || first == queries || first == queries+keys {
+		return []Factor{f, groupedFactor(c, axis, queries, keys)}
+	}
+	return []Factor{f}
+}
+
+// groupedFactor is the loop of an operator that takes Q, K or V out of an axis in which Q is the longest.
+func groupedFactor(c *inference, axis, queries, keys int) Factor {
+	if keys == 0 || queries <= keys || queries%keys != 0 {
+		return Factor{}
+	}
+	f := c.factor(axisName(axis), ir.Const(keys), nil, slices.Repeat([]int{axis}, len(c.out))...)
+	f.In[0] = groupedQueries(axis, queries/keys)
 	return f
 }
 
@@ -342,7 +356,10 @@ func bindSplit(n node) rules {
 			within := c.factor(axisName(at), ir.Const(run), []int{at})
 			within.In[0].Outer = size(c.shape(0)[at]) / run
 			for i, length := range parts {
-				within.Out[i] = Along{at, length / run}
+				within.Out[i] = Along{Axis: at, Outer: length / run}
+			}
+			if len(parts) == 3 && parts[1] == parts[2] {
+				factors = append(factors, groupedFactor(c, at, parts[0], parts[1]))
 			}
 			return append(factors, within)
 		},

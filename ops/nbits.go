@@ -81,9 +81,9 @@ func (w *blockCodes) summed(c *inference) Factor {
 		switch {
 		case !c.has(i):
 		case len(c.shape(i)) == 1:
-			f.In[i] = Along{0, w.n}
+			f.In[i] = Along{Axis: 0, Outer: w.n}
 		case len(c.shape(i)) > 1 && c.shape(i)[0] == ir.Const(w.n) && size(c.shape(i)[1])%f.Size == 0:
-			f.In[i] = Along{1, 1}
+			f.In[i] = Along{Axis: 1, Outer: 1}
 		default:
 			return Factor{}
 		}

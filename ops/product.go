@@ -258,7 +258,7 @@ func (c *inference) cutWith(f *Factor, input int, shape ir.Shape, along Along) b
 	}
 	at, sure := broadcastAxis(c.shape(input), shape, along.Axis)
 	if at != none {
-		f.In[input] = Along{at, along.Outer}
+		f.In[input] = Along{Axis: at, Outer: along.Outer}
 	}
 	return sure
 }

@@ -58,7 +58,7 @@ func decoderStrands(r Request, views *Views) (strands []*Strand, declined []Decl
 				Name: "batch", Size: steps, In: []ops.Along{{Axis: 1, Outer: 1}, {Outer: 1}},
 				Out: slices.Repeat([]ops.Along{{Outer: 1}}, len(n.Outputs())),
 			}
-			strands = append(strands, &Strand{Pass: SplitCTC, Members: []Member{{n, batch, 1}}, Steps: steps})
+			strands = append(strands, &Strand{Pass: SplitCTC, Members: []Member{{Node: n, Factor: batch, Outer: 1}}, Steps: steps})
 		}
 	}
 	return strands, declined

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -89,7 +90,7 @@ func (f *finder) starts(n *ir.Node) []Member {
 	var starts []Member
 	finest := 0
 	for _, factor := range f.factorsOf(n) {
-		m := Member{n, factor, 1}
+		m := Member{Node: n, Factor: factor, Outer: 1}
 		if weight := f.weightOf(n); weight >= 0 && m.In(weight).Cuts() || factor.Combine == ops.Reduce {
 			starts, finest = append(starts, m), max(finest, factor.Size)
 		}
@@ -107,9 +108,9 @@ func (f *finder) best(n *ir.Node) (best *growth) {
 		if best == nil || g.kept.cost < best.kept.cost {
 			best = g
 		}
-		for _, outer := range slices.Sorted(maps.Keys(g.outers)) {
-			if m := work[0]; m.Outer == 1 && m.Factor.Size%outer == 0 && m.Factor.Size > outer {
-				work = append(work, Member{n, m.Factor, outer})
+		for _, runs := range slices.SortedFunc(maps.Keys(g.outers), func(a, b ops.Along) int { return cmp.Or(a.Outer-b.Outer, a.Lead-b.Lead) }) {
+			if m := (Member{n, work[0].Factor, runs.Outer, runs.Lead}); work[0].Outer == 1 && m.Valid() {
+				work = append(work, m)
 			}
 		}
 	}
@@ -131,7 +132,7 @@ type growth struct {
 
 	traffic   map[*ir.Value]float64
 	now, kept tally
-	outers    map[int]bool // other numbers of runs, under which the cut would have passed some node
+	outers    map[ops.Along]bool // other numbers of runs, under which the cut would have passed some node
 	refused   map[*ir.Node]string
 }
 
@@ -147,7 +148,7 @@ type tally struct {
 func (f *finder) newGrowth(seed Member) *growth {
 	g := &growth{
 		finder: f, seed: seed, minor: smallBytes, member: map[*ir.Node]Member{}, cuts: map[*ir.Value]ops.Along{},
-		traffic: map[*ir.Value]float64{}, outers: map[int]bool{}, refused: map[*ir.Node]string{},
+		traffic: map[*ir.Value]float64{}, outers: map[ops.Along]bool{}, refused: map[*ir.Node]string{},
 	}
 	if weight := f.weightOf(seed.Node); weight >= 0 {
 		g.minor = max(smallBytes, f.bytes(seed.Node.Input(weight))/minorShare)
@@ -191,8 +192,8 @@ func (g *growth) reading(n *ir.Node, v *ir.Value) (found Member, ok bool) {
 	}
 	for _, f := range g.factorsOf(n) {
 		own := f.In[input]
-		if runs := own.Outer / cut.Outer; own.Axis == cut.Axis && runs > 1 && runs <= maxOuter {
-			g.outers[runs] = true
+		if runs := own.Outer / cut.Outer; own.Axis == cut.Axis && runs > 1 && (runs <= maxOuter || own.Lead > 0) {
+			g.outers[ops.Along{Outer: runs, Lead: own.Lead}] = true
 		}
 		if m, matches := match(n, f, own, cut); matches && (!ok || m.steps() > found.steps()) {
 			found, ok = m, true

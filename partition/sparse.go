@@ -98,9 +98,9 @@ func (s *sparseProducts) newStrand(p *sparse.Product) *Strand {
 
 // sparseMember costs a product as one whose parts read all of an operand and make a piece of the result.
 func sparseMember(p *sparse.Product) Member {
-	return Member{p.Node, ops.Factor{
+	return Member{Node: p.Node, Outer: 1, Factor: ops.Factor{
 		Name: "blocks", Size: sparseSteps, In: make([]ops.Along, len(p.Node.Inputs())), Out: []ops.Along{{Axis: p.Out, Outer: 1}},
-	}, 1}
+	}}
 }
 
 // whyDense says why a product stays as it is, or returns "". A BSMatMul is always lowered, since

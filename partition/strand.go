@@ -37,7 +37,8 @@ type Member struct {
 	Factor ops.Factor
 
 	// Outer is how many runs of the strand's loop the factor is: 3 for the columns of a fused QKV.
-	Outer int
+	// Lead is as in ops.Along.
+	Outer, Lead int
 }
 
 // In returns how the strand runs along an input.
@@ -47,7 +48,16 @@ func (m Member) In(i int) ops.Along { return m.along(m.Factor.In[i]) }
 func (m Member) Out(i int) ops.Along { return m.along(m.Factor.Out[i]) }
 
 func (m Member) along(a ops.Along) ops.Along {
-	return ops.Along{Axis: a.Axis, Outer: a.Outer * m.Outer}
+	if !a.Cuts() {
+		return a
+	}
+	return ops.Along{Axis: a.Axis, Outer: a.Outer * m.Outer, Lead: a.Lead + m.Lead}
+}
+
+// Valid reports whether the factor has steps in so many runs. Unequal runs do not nest with others.
+func (m Member) Valid() bool {
+	nests := func(a ops.Along) bool { return a.Lead > 0 && m.Outer > 1 || m.Lead > 0 && a.Outer > 1 }
+	return m.Factor.Size%m.Outer == 0 && m.steps() > 1 && !slices.ContainsFunc(m.Factor.In, nests) && !slices.ContainsFunc(m.Factor.Out, nests)
 }
 
 func (m Member) steps() int { return m.Factor.Size / m.Outer }

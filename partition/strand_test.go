@@ -52,6 +52,14 @@ func TestStrands(t *testing.T) {
 			want:    []string{"8: MatMul Split Reshape Transpose Reshape Transpose Reshape Transpose MatMul Softmax MatMul Transpose Reshape MatMul(summed axis)"},
 		},
 		{
+			name: "fused QKV with grouped queries is cut by key heads", passes: "split-matmul",
+			text: `<ir_version: 10, opset_import: ["": 23]> g (float[1,5,64] x) => (float[1,5,64] y) {
+				f = MatMul(x, u) q, k, v = Split<axis=2>(f, sizes)
+				o = Attention<q_num_heads=16, kv_num_heads=4>(q, k, v) y = MatMul(o, w) }`,
+			weights: onnxtext.Weights{"u": random(1, 64, 96), "w": random(2, 64, 64), "sizes": ints(64, 16, 16)},
+			want:    []string{"4: MatMul Split Attention MatMul(summed axis)"},
+		},
+		{
 			name: "a tied table is cut once, by rows", passes: "split-gather",
 			text:    "g (int64[9] i) => (float[9,1000] y) { e = Gather(t, i) u = Transpose(t) y = MatMul(e, u) }",
 			weights: onnxtext.Weights{"t": random(1, 1000, 48)},

@@ -95,9 +95,9 @@ func producing(facts *ops.Facts, v *ir.Value, along ops.Along) (Member, bool) {
 
 // match returns the cut of a factor under which the operand that it runs along as own is cut as wanted.
 func match(n *ir.Node, f ops.Factor, own, wanted ops.Along) (Member, bool) {
-	if !own.Cuts() || !wanted.Cuts() || own.Axis != wanted.Axis || wanted.Outer%own.Outer != 0 {
+	if !own.Cuts() || !wanted.Cuts() || own.Axis != wanted.Axis || wanted.Outer%own.Outer != 0 || own.Lead > 0 && own != wanted {
 		return Member{}, false
 	}
-	m := Member{n, f, wanted.Outer / own.Outer}
-	return m, f.Size%m.Outer == 0 && m.steps() > 1
+	m := Member{Node: n, Factor: f, Outer: wanted.Outer / own.Outer, Lead: wanted.Lead - own.Lead}
+	return m, m.Valid()
 }

@@ -42,7 +42,8 @@ type pieces struct {
 }
 
 // Shard is a piece of a weight of the source: from Start up to End in each of Runs equal runs of an
-// axis. Runs is more than 1 for a fused weight, as of Q, K and V.
+// axis. Runs is more than 1 for a fused weight, as of Q, K and V. If those differ in length, there
+// is a Shard for each, and all have one Name.
 type Shard struct {
 	Weight string `json:"weight"`
 	Name   string `json:"name"`
@@ -76,12 +77,22 @@ func (l layout) run() int { return l.bounds[len(l.devices)] }
 // length is that of a part along the axis.
 func (l layout) length(part int) int { return l.Outer * (l.bounds[part+1] - l.bounds[part]) }
 
+// spans are where each run of a part starts and ends along the axis.
+func (l layout) spans(part int) [][2]int {
+	start, end := l.bounds[part], l.bounds[part+1]
+	spans := [][2]int{{start * (l.Lead + 1), end * (l.Lead + 1)}}
+	for run := l.Lead + 1; run < l.Outer; run++ {
+		spans = append(spans, [2]int{run*l.run() + start, run*l.run() + end})
+	}
+	return spans
+}
+
 // indices are the positions along the axis that a part has.
 func (l layout) indices(part int) []int32 {
 	var indices []int32
-	for run := range l.Outer {
-		for i := l.bounds[part]; i < l.bounds[part+1]; i++ {
-			indices = append(indices, int32(run*l.run()+i))
+	for _, span := range l.spans(part) {
+		for i := span[0]; i < span[1]; i++ {
+			indices = append(indices, int32(i))
 		}
 	}
 	return indices
@@ -146,7 +157,9 @@ func (r *rewriter) inPieces(v *ir.Value, along ops.Along, split partition.Split)
 	}
 	p := pieces{layout: l}
 	for part := range l.devices {
-		if v.Constant() != nil {
+		if v.Constant() != nil && l.Lead > 0 {
+			p.values = append(p.values, r.unevenShard(v, l, part))
+		} else if v.Constant() != nil {
 			p.values = append(p.values, r.shard(v, l, part))
 		} else {
 			p.values = append(p.values, r.slice(v, l, part))
@@ -165,6 +178,30 @@ func (r *rewriter) shard(v *ir.Value, l layout, part int) *ir.Value {
 	start, end := l.bounds[part], l.bounds[part+1]
 	shard := r.b.Weight(fmt.Sprintf("%s/part%d", v.Name, part), runs.Slice(l.Axis+1, start, end).Reshape(shape...))
 	r.Shards = append(r.Shards, Shard{v.Name, shard.Name, l.devices[part], l.Axis, l.Outer, start, end, shard.Weight.Size()})
+	return shard
+}
+
+// unevenShard is shard for runs of unequal length, which no strided view can pick.
+func (r *rewriter) unevenShard(v *ir.Value, l layout, part int) *ir.Value {
+	w, spans := v.Constant(), l.spans(part)
+	shape := slices.Clone(w.Shape())
+	shape[l.Axis] = l.length(part)
+	shard := r.b.Weight(fmt.Sprintf("%s/part%d", v.Name, part), tensor.Computed(w.DType(), shape, func() *tensor.Tensor {
+		defer w.Release()
+		joined, width := tensor.New(w.DType(), shape...), tensor.Count(shape[l.Axis+1:])*w.DType().Width()
+		at := 0
+		for _, span := range spans {
+			run, length := w.Slice(l.Axis, span[0], span[1]).Load().Bytes(), (span[1]-span[0])*width
+			for row := range tensor.Count(shape[:l.Axis]) {
+				copy(joined.Bytes()[row*shape[l.Axis]*width+at:], run[row*length:][:length])
+			}
+			at += length
+		}
+		return joined
+	}))
+	for _, span := range spans {
+		r.Shards = append(r.Shards, Shard{v.Name, shard.Name, l.devices[part], l.Axis, 1, span[0], span[1], w.Slice(l.Axis, span[0], span[1]).Size()})
+	}
 	return shard
 }
 

@@ -150,9 +150,10 @@ func cutEveryFactor(t *testing.T, random *rand.Rand, g *ir.Graph, inputs feed) (
 	r, want := request(t, g, inputs), run(t, g, inputs)
 	n := g.Nodes[len(g.Nodes)-1]
 	for _, factor := range r.Facts.Factors(n) {
-		for outer := 1; outer <= 3; outer++ {
-			m, steps := partition.Member{Node: n, Factor: factor, Outer: outer}, factor.Size/outer
-			if factor.Size%outer != 0 || steps < 2 || m.Obstacle(r.Facts) != "" {
+		for _, runs := range []ops.Along{{Outer: 1}, {Outer: 2}, {Outer: 3}, {Outer: 3, Lead: 1}} {
+			outer := runs.Outer
+			m, steps := partition.Member{Node: n, Factor: factor, Outer: outer, Lead: runs.Lead}, factor.Size/outer
+			if !m.Valid() || m.Obstacle(r.Facts) != "" {
 				continue
 			}
 			if outer == 1 {
@@ -165,7 +166,7 @@ func cutEveryFactor(t *testing.T, random *rand.Rand, g *ir.Graph, inputs feed) (
 				for i := range points[1:] {
 					shares = append(shares, points[i+1]-points[i])
 				}
-				what := fmt.Sprintf("%s in %d runs, cut into %v", factor.Name, outer, shares)
+				what := fmt.Sprintf("%s in runs %v, cut into %v", factor.Name, runs, shares)
 				placed := rewrite(t, r, planFor(r, m, shares...))
 				wantSame(t, what, want, run(t, placed.Graph, inputs))
 				wantSame(t, what+", in stages", want, runStages(t, placed, inputs))
@@ -219,6 +220,12 @@ var operators = []struct {
 	{"float[4,18] a", "s = Constant<value=int64[1]{-6}>() e = Constant<value=int64[1]{99}>() k = Constant<value=int64[1]{-1}>() y = Slice(a, s, e, k)", []int{10, 21}, 2},
 	{"float[4,6] a, float[4,2] b", "y = Concat<axis=1>(a, b)", []int{7, 21}, 1},
 	{"float[4,18] a", "y, z = Split<axis=1, split=[12,6]>(a)", []int{7, 12}, 2},
+	{"float[N,20] a", "y, z, v = Split<axis=1, split=[12,4,4]>(a)", []int{7, 12}, 2},
+	{"float[N,20] a", "y = Slice<starts=[0], ends=[12], axes=[1]>(a)", []int{9}, 2},
+	{"float[N,20] a", "y = Slice<starts=[12], ends=[16], axes=[1]>(a)", []int{9}, 2},
+	{"float[N,20] a", "y = Slice<starts=[-4], ends=[99], axes=[1]>(a)", []int{9}, 2},
+	{"float[1,2,48] q, float[1,3,3,4] p", "l = Constant<value=int32[1]{4}>() n = Constant<value=int32{5}>() " +
+		"y, z = com.microsoft.GroupQueryAttention<num_heads=6, kv_num_heads=3>(q, , , p, p, l, n)", []int{21}, 1},
 	{"float[4,12] a", "y, z = Split<axis=1, num_outputs=2>(a)", []int{18, 21}, 2},
 	{"float[3,6,4] t, int64[2,4] i", "y = Gather<axis=1>(t, i)", []int{7, 10, 11, 21}, 5},
 	{"float[3,2,5] t, int32[N] i", "y = Gather<axis=-1>(t, i)", []int{8, 21}, 3},
@@ -258,7 +265,7 @@ var operators = []struct {
 	{"uint8[4,6] a, float s, uint8 z, int8[6,9] b, float[9] bs, int8[9] bz", "y = com.microsoft.MatMulIntegerToFloat(a, b, s, bs, z, bz, bs)", []int{21}, 2},
 	{"float[4,6] a, int8[6,9] b, float[9] bs, int8[9] bz", "y = com.microsoft.DynamicQuantizeMatMul(a, b, bs, bz, bs)", []int{21}, 1},
 	{"uint8[N,3,5] x, int8[5,24] w, float[24] b, float s, float[24] ws, int8[24] wz", "y = com.microsoft.QAttention<num_heads=4>(x, w, b, s, ws, , , wz)", []int{21}, 1},
-	{"float[2,8,7] x, float[12,2,3] w, float[12] b, float[2,12,5] r", `y = com.microsoft.FusedConv<group=4, activation="Tanh">(x, w, b, r)`, []int{21}, 2},
+	{"float[2,8,7] x, float[12,2,3] w, float[12] b, float[2,12,5] r", `y = com.microsoft.FusedConv<group=4, activation="Tanh">(x, w, b, r)`, []int{21}, 3},
 	{"float[4,6] a, float[6,4] b, float[4] c", `y = com.microsoft.FusedGemm<activation="Tanh">(a, b, c)`, []int{21}, 2},
 	{"uint8[5,48] t, int64[3] i, float[5,6] s, uint8[5,3] z", "y = com.microsoft.GatherBlockQuantized<block_size=16>(t, i, s, z)", []int{21}, 2},
 	{"int4[5,48] t, int64[N] i, float[5,3] s", "y = com.microsoft.GatherBlockQuantized<block_size=16>(t, i, s)", []int{21}, 1},
