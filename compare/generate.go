@@ -55,16 +55,36 @@ func (gen generator) feed(given map[string]ops.Fact, s style) (Feed, error) {
 		return !isTensor || given[l.input.Name].Value != nil
 	})
 	follow(gen.ctx, gen.g, all, feed)
+	sizing := sizeSources(gen.g)
 	for _, v := range gen.g.Required() {
 		t, isTensor := feed[v.Name].(*tensor.Tensor)
 		own := slices.DeleteFunc(slices.Clone(all), func(l *lookup) bool { return l.input != v })
 		if r, ok := gen.ranges[v.Name]; ok && isTensor {
 			feed[v.Name] = d.between(t, r)
+		} else if isTensor && sizing[v] && t.DType().IsFloat() && t.Len() <= maxSettings && given[v.Name].Value == nil {
+			feed[v.Name] = d.between(t, Range{0.75, 1.25})
 		} else if len(own) > 0 && !strings.Contains(strings.ToLower(v.Name), "mask") {
 			feed[v.Name] = d.indices(t, own, gen.wanted)
 		}
 	}
 	return feed, nil
+}
+
+// maxSettings is the most elements of an input that holds settings rather than data.
+const maxSettings = 4
+
+// sizeSources returns the values whose content decides the size of another. A setting among them, such
+// as a voice's speed, is kept near 1: one far from that makes a run endless.
+func sizeSources(g *ir.Graph) map[*ir.Value]bool {
+	var sizes []*ir.Value
+	for _, n := range g.Nodes {
+		if n.Is("Range", "ConstantOfShape") {
+			sizes = append(sizes, n.Reads()...)
+		} else if n.Is("Expand", "Tile") && n.Input(1) != nil {
+			sizes = append(sizes, n.Input(1))
+		}
+	}
+	return ir.Needed(sizes, func(v *ir.Value) bool { return v.Producer() != nil && v.Producer().Is("Shape", "Size") })
 }
 
 // drawer draws the values of one set of inputs.

@@ -3,6 +3,7 @@ package compare
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -106,5 +107,21 @@ func TestGeneratedIndicesSuitFusedLookups(t *testing.T) {
 		if got := tensor.Values[int](flatten(feed[name])); slices.Max(got) != last {
 			t.Errorf("%s: got %v, want them to reach %d", name, got, last)
 		}
+	}
+}
+
+func TestASettingThatDecidesASizeStaysNearOne(t *testing.T) {
+	g := parse(`g (float speed, float gain) => (float[] y) { n = Div(ten, speed) r = Range(one, n, one) y = Mul(r, gain) }`,
+		weights{"ten": tensor.Scalar[float32](10), "one": tensor.Scalar[float32](1)})
+	loudest := 0.0
+	for sample := range 7 {
+		feed := Sample(t, g, sample, nil)
+		if speed := numbers(flatten(feed["speed"]))[0]; speed < 0.5 || speed > 2 {
+			t.Errorf("set %d has the speed %v", sample, speed)
+		}
+		loudest = max(loudest, math.Abs(numbers(flatten(feed["gain"]))[0]))
+	}
+	if loudest < 4 {
+		t.Errorf("the gain is at most %v", loudest)
 	}
 }
