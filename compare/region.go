@@ -15,6 +15,7 @@ import (
 type region struct {
 	*alignment
 	results map[*ir.Value]bool // of both sides, and of any region that this one is within
+	derived map[*ir.Value]bool // values that both sides have, but that follow from another operand
 
 	pairs    []pair
 	operands []*ir.Value // of the first graph, one for each input of a and of b
@@ -39,12 +40,24 @@ func (al *alignment) region(pairs []pair) *region {
 	for _, p := range pairs {
 		r.results[p.a], r.results[p.b] = true, true
 	}
+	whole := r.within(pairs)
+	// Optimizers repeat a DequantizeLinear for each reader. Its codes and its result must not be
+	// generated apart from each other.
+	r.derived = map[*ir.Value]bool{}
+	for _, v := range whole.operands {
+		if n := v.Producer(); n != nil && n.Is("DequantizeLinear") && slices.Contains(whole.operands, r.of(n.Input(0))) {
+			r.derived[v] = true
+		}
+	}
+	if len(r.derived) == 0 {
+		return whole
+	}
 	return r.within(pairs)
 }
 
 // within returns the part of a region that makes some of its values.
 func (r *region) within(pairs []pair) *region {
-	r = &region{alignment: r.alignment, results: r.results, shards: r.shards, pairs: pairs, taken: map[*ir.Value][2]int{}}
+	r = &region{alignment: r.alignment, results: r.results, derived: r.derived, shards: r.shards, pairs: pairs, taken: map[*ir.Value][2]int{}}
 	resultsA, resultsB := unzip(pairs)
 	seen := map[*ir.Value]bool{}
 	found := func(v *ir.Value) {
@@ -67,7 +80,7 @@ func (r *region) source(v *ir.Value) *ir.Value {
 }
 
 func (r *region) isGiven(v *ir.Value) bool {
-	return r.isOperand(v) && (!r.results[v] || v.Producer() == nil)
+	return r.isOperand(v) && !r.derived[v] && (!r.results[v] || v.Producer() == nil)
 }
 
 // behind returns, in order, the nodes that make results from operands, and reports those to found.

@@ -123,3 +123,12 @@ func TestAllowanceOfLongSums(t *testing.T) {
 		}
 	}
 }
+
+func TestARepeatedDequantizeLinearIsEqual(t *testing.T) {
+	const front = "q = QuantizeLinear(x, s)\n d = DequantizeLinear%s(q, s)\n r = Relu(d)\n"
+	example{
+		name: "with its default spelled out", signature: rows, weights: weights{"s": tensor.Scalar[float32](0.1)}, want: Equal,
+		a: fmt.Sprintf(front, "") + "y = Add(r, d)",
+		b: fmt.Sprintf(front, "<axis=1>") + "e = DequantizeLinear<axis=1>(q, s)\n y = Add(r, e)",
+	}.run(t)
+}
