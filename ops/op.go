@@ -78,10 +78,11 @@ func is(r rules) func(node) rules { return func(node) rules { return r } }
 func firstInput(i int) bool { return i == 0 }
 func everyInput(int) bool   { return true }
 
-// Known reports whether this package defines the node's operator at the node's opset.
+// Known reports whether this package defines the node's operator at the node's opset. ONNX
+// Runtime's domain has one opset, which its tools do not always import.
 func Known(n *ir.Node) bool {
 	record, ok := table[opID{n.Domain, n.Op}]
-	return ok && n.Function == nil && n.Opset >= record.since
+	return ok && n.Function == nil && (n.Opset >= record.since || n.Domain == vendorDomain)
 }
 
 // Random reports whether running the node twice may give different results. That is assumed of an

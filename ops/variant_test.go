@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -165,4 +167,11 @@ func TestGatherBlockQuantized(t *testing.T) {
 				return (codes.at(row, i[2]) - zeros.at(row, i[2]/16)) * scales.at(row, i[2]/16)
 			}))
 	})
+}
+
+func TestVendorOperatorsNeedNoImport(t *testing.T) {
+	g := onnxtext.MustParse(`<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) { y = com.microsoft.Gelu(x) }`, nil).Graph
+	if !ops.Known(g.Nodes[0]) {
+		t.Errorf("%v is not known at opset %d", g.Nodes[0], g.Nodes[0].Opset)
+	}
 }
