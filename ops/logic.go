@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 
+	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -28,13 +29,13 @@ func init() {
 	)
 }
 
-type comparison int
+type comparison kernel.Relation
 
 const (
-	equalTo comparison = iota
-	unlike
-	below
-	atMost
+	equalTo = comparison(kernel.Equal)
+	unlike  = comparison(kernel.Unlike)
+	below   = comparison(kernel.Below)
+	atMost  = comparison(kernel.AtMost)
 )
 
 // comparing returns a comparison of the operands in their order, or swapped.
@@ -70,8 +71,14 @@ func (o comparison) decide(gap ir.Dim) ir.Dim {
 }
 
 func (numbers[T]) compare(c *call, o comparison, out, x, y *tensor.Tensor) {
-	compareAs[T](c, o, out, x, y)
+	if x.DType() != tensor.Float32 {
+		compareAs[T](c, o, out, x, y)
+		return
+	}
+	zip(c, out, x, y, func(dst []byte, x, y lane[float32]) { kernel.Relation(o).Compare(dst, vectorLane(x), vectorLane(y)) })
 }
+
+func vectorLane(l lane[float32]) kernel.Lane { return kernel.Lane{Data: l.data, Step: l.step} }
 
 func compareAs[T interface {
 	tensor.Element
@@ -131,7 +138,7 @@ var whereRules = rules{
 		case 2:
 			where[uint16](c)
 		case 4:
-			where[uint32](c)
+			where[float32](c)
 		case 8:
 			where[uint64](c)
 		default:
@@ -144,12 +151,16 @@ var whereRules = rules{
 }
 
 func where[T tensor.Element](c *call) {
-	out, conditions := tensor.Data[T](c.out(0)), tensor.Data[bool](c.in(0))
+	out, conditions := tensor.Data[T](c.out(0)), tensor.Data[byte](c.in(0))
 	xs, ys := tensor.Data[T](c.in(1)), tensor.Data[T](c.in(2))
 	c.walkBroadcast(c.out(0), []*tensor.Tensor{c.in(0), c.in(1), c.in(2)}, func(s stretch) {
 		dst, condition, x, y := out[s.at:s.at+s.n], laneOf(s, 0, conditions), laneOf(s, 1, xs), laneOf(s, 2, ys)
+		if words, ok := any(dst).([]float32); ok && condition.step == 1 {
+			kernel.Select(words, condition.data, vectorLane(any(x).(lane[float32])), vectorLane(any(y).(lane[float32])))
+			return
+		}
 		for i := range dst {
-			dst[i] = either(condition.at(i), x.at(i), y.at(i))
+			dst[i] = either(condition.at(i) != 0, x.at(i), y.at(i))
 		}
 	})
 }

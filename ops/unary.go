@@ -21,9 +21,9 @@ func init() {
 		unary("BitwiseNot", 18, function{whole: func(c *call, x *tensor.Tensor) *tensor.Tensor {
 			return c.combine(x, bitXor, tensor.FromValues(x.DType(), []int{-1}))
 		}}),
-		unary("Ceil", 6, function{exact: math.Ceil}),
-		unary("Floor", 6, function{exact: math.Floor}),
-		unary("Round", 11, function{exact: math.RoundToEven}),
+		unary("Ceil", 6, function{exact: math.Ceil, fast: kernel.Ceil}),
+		unary("Floor", 6, function{exact: math.Floor, fast: kernel.Floor}),
+		unary("Round", 11, function{exact: math.RoundToEven, fast: kernel.RoundEven}),
 		unary("Reciprocal", 6, reciprocal),
 		unary("Sqrt", 6, squareRoot),
 		unary("Exp", 6, function{exact: math.Exp, fast: kernel.Exp}),

@@ -38,6 +38,15 @@ func Sqrt(dst, x []float32) { cpu.Sqrt(dst, x[:len(dst)]) }
 // Reciprocal sets dst to 1 / x.
 func Reciprocal(dst, x []float32) { cpu.Reciprocal(dst, x[:len(dst)]) }
 
+// Floor rounds x down.
+func Floor(dst, x []float32) { cpu.Floor(dst, x[:len(dst)]) }
+
+// Ceil rounds x up.
+func Ceil(dst, x []float32) { cpu.Ceil(dst, x[:len(dst)]) }
+
+// RoundEven rounds x to the nearest integer, ties to even.
+func RoundEven(dst, x []float32) { cpu.RoundEven(dst, x[:len(dst)]) }
+
 // Neg sets dst to -x.
 func Neg(dst, x []float32) { cpu.Neg(dst, x[:len(dst)]) }
 

@@ -50,6 +50,9 @@ var unaries = []struct {
 	{"Erf", Erf, math.Erf, 2, 0},
 	{"Tanh", Tanh, math.Tanh, 2, 0},
 	{"Sigmoid", Sigmoid, sigmoid, 3, 0},
+	{"Floor", Floor, math.Floor, 0, 0},
+	{"Ceil", Ceil, math.Ceil, 0, 0},
+	{"RoundEven", RoundEven, math.RoundToEven, 0, 0},
 	{"Gelu", Gelu, func(x float64) float64 { return x / 2 * math.Erfc(-x/math.Sqrt2) }, 3, -1},
 	{"GeluTanh", GeluTanh, func(x float64) float64 { return x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x))) }, 3, -1},
 
@@ -178,6 +181,43 @@ func TestRows(t *testing.T) {
 		masked := []float32{-inf, 3, -math.MaxFloat32, 3}
 		if Softmax(masked, masked); !slices.Equal(masked, []float32{0, 0.5, 0, 0.5}) {
 			t.Errorf("a masked Softmax is %v", masked)
+		}
+	})
+}
+
+func TestRowsOfSeveralOperands(t *testing.T) {
+	relations := map[Relation]func(x, y float32) bool{
+		Equal: func(x, y float32) bool { return x == y }, Unlike: func(x, y float32) bool { return x != y },
+		Below: func(x, y float32) bool { return x < y }, AtMost: func(x, y float32) bool { return x <= y },
+	}
+	atEachLevel(t, func(t trial) {
+		for n := 1; n < 150; n++ {
+			x, y, dst, flags := Lane{random[float32](t, n), t.IntN(2)}, Lane{random[float32](t, n), t.IntN(2)}, guarded[float32](t, n), guarded[byte](t, n)
+			check := func(name string, want func(i int) float32) {
+				for i, got := range dst {
+					if !identical(got, want(i)) {
+						t.Fatalf("%s of %d: element %d is %v, want %v", name, n, i, got, want(i))
+					}
+				}
+			}
+			Rotate(dst, x.Data, y.Data, y.Data, x.Data, false)
+			check("Rotate", func(i int) float32 { return 2 * (x.Data[i] * y.Data[i]) })
+			Rotate(dst, x.Data, y.Data, x.Data, y.Data, true)
+			check("Rotate backwards", func(i int) float32 { return float32(x.Data[i]*x.Data[i]) - float32(y.Data[i]*y.Data[i]) })
+			table := random[float32](t, 3*n)
+			SumRows(dst, table, []int{2 * n, 0, 2 * n})
+			check("SumRows", func(i int) float32 { return table[2*n+i] + table[i] + table[2*n+i] })
+			x.Data[t.IntN(n)], x.Data[t.IntN(n)] = nan, y.Data[0]
+			for relation, holds := range relations {
+				relation.Compare(flags, x, y)
+				Select(dst, flags, Lane{table, x.Step}, y)
+				check("Compare and Select", func(i int) float32 {
+					if holds(x.Data[i*x.Step], y.Data[i*y.Step]) {
+						return table[i*x.Step]
+					}
+					return y.Data[i*y.Step]
+				})
+			}
 		}
 	})
 }

@@ -2,7 +2,6 @@ package kernel
 
 import (
 	"math"
-	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
@@ -53,14 +52,12 @@ func Mean(x []float32) float32 {
 // MaxBag is the most rows that SumRows takes.
 const MaxBag = chunkRows
 
-var bagWeights = slices.Repeat([]float32{1}, MaxBag)
-
 // SumRows sets dst to the sum of the rows of table that begin at starts, to the same bits as Reduce.
 func SumRows(dst, table []float32, starts []int) {
 	for _, start := range starts {
 		_ = table[start:][:len(dst)]
 	}
-	cpu.StencilSum(dst, table, bagWeights[:len(starts)], starts, 1, len(dst), 0)
+	cpu.SumRows(dst, table, starts)
 }
 
 // Softmax sets the row dst to e^x / sum(e^x). A row that is all -Inf gives NaN.

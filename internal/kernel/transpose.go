@@ -28,7 +28,8 @@ func transpose[T Number](dst, src []T, width, rows, cols, dstStride, srcStride i
 	mustHold("the source", len(src), rows, cols, srcStride)
 	mustHold("the destination", len(dst), cols, rows, dstStride)
 	var doneRows, doneCols int
-	if t := &cpu.Transposers[bits.TrailingZeros(uint(width))]; t.Strip != nil {
+	t := &cpu.Transposers[bits.TrailingZeros(uint(width))]
+	if t.Strip != nil {
 		doneRows, doneCols = rows&^(t.Rows-1), cols&^(t.Cols-1)
 		for c := 0; c < doneCols; c += transposeSpan {
 			blocks := min(transposeSpan, doneCols-c) / t.Cols
@@ -38,8 +39,19 @@ func transpose[T Number](dst, src []T, width, rows, cols, dstStride, srcStride i
 			}
 		}
 	}
-	transposeScalars(dst, src, 0, doneRows, doneCols, cols, dstStride, srcStride)
-	transposeScalars(dst, src, doneRows, rows, 0, cols, dstStride, srcStride)
+	for _, rest := range [2][2]span{{{0, doneRows}, {doneCols, cols}}, {{doneRows, rows}, {0, cols}}} {
+		rows, cols := rest[0], rest[1]
+		if t.Edge == nil || min(rows.len(), cols.len()) < 3 {
+			transposeScalars(dst, src, rows.lo, rows.hi, cols.lo, cols.hi, dstStride, srcStride)
+			continue
+		}
+		for r := rows.lo; r < rows.hi; r += t.Rows {
+			for c := cols.lo; c < cols.hi; c += t.Rows {
+				to, from := reinterpret[byte](dst[c*dstStride+r:]), reinterpret[byte](src[r*srcStride+c:])
+				t.Edge(to, from, min(t.Rows, rows.hi-r), min(t.Rows, cols.hi-c), dstStride*width, srcStride*width)
+			}
+		}
+	}
 }
 
 func transposeScalars[T any](dst, src []T, rowLo, rowHi, colLo, colHi, dstStride, srcStride int) {

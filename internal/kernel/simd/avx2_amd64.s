@@ -93,16 +93,16 @@ DATA constants<>+344(SB)/4, $0x3c088899
 DATA constants<>+348(SB)/4, $0xbe2aaaab
 DATA constants<>+352(SB)/4, $0xbf800000
 DATA constants<>+356(SB)/4, $0x47000000
-DATA constants<>+360(SB)/4, $0xbb597d00
-DATA constants<>+364(SB)/4, $0x3ca580b1
-DATA constants<>+368(SB)/4, $0xbd6c2906
-DATA constants<>+372(SB)/4, $0x3ddab532
-DATA constants<>+376(SB)/4, $0xbe1d39ba
-DATA constants<>+380(SB)/4, $0x3e49ac85
-DATA constants<>+384(SB)/4, $0xbe7f92f1
-DATA constants<>+388(SB)/4, $0x3eaaa6ef
-DATA constants<>+392(SB)/4, $0xbeffffe9
-DATA constants<>+396(SB)/4, $0x00000001
+DATA constants<>+360(SB)/4, $0x00000001
+DATA constants<>+364(SB)/4, $0xbb597d00
+DATA constants<>+368(SB)/4, $0x3ca580b1
+DATA constants<>+372(SB)/4, $0xbd6c2906
+DATA constants<>+376(SB)/4, $0x3ddab532
+DATA constants<>+380(SB)/4, $0xbe1d39ba
+DATA constants<>+384(SB)/4, $0x3e49ac85
+DATA constants<>+388(SB)/4, $0xbe7f92f1
+DATA constants<>+392(SB)/4, $0x3eaaa6ef
+DATA constants<>+396(SB)/4, $0xbeffffe9
 DATA constants<>+400(SB)/4, $0x00007fff
 DATA constants<>+404(SB)/4, $0x00400000
 DATA constants<>+408(SB)/4, $0x437f0000
@@ -7719,6 +7719,83 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func sumRowsAVX2(dst []float32, src []float32, starts []int)
+// Requires: AVX, AVX2, BMI2, CMOV
+TEXT ·sumRowsAVX2(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	ADDQ $0x0000001f, DX
+	CMPQ DX, $0x00000020
+	JLT  skip1
+
+loop2:
+	MOVQ         DX, BX
+	MOVQ         $0x00000020, SI
+	MOVQ         $-1, DI
+	SUBQ         $0x0000001f, BX
+	CMPQ         BX, SI
+	CMOVQGT      SI, BX
+	BZHIQ        BX, DI, DI
+	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+32(SB), Y1
+	VBROADCASTSS constants<>+32(SB), Y2
+	VBROADCASTSS constants<>+32(SB), Y3
+	MOVQ         starts_base+48(FP), BX
+	VMOVD        DI, X4
+	VBROADCASTSS X4, Y4
+	VMOVUPS      constants<>+0(SB), Y5
+	VPSLLVD      Y5, Y4, Y4
+	SHRQ         $0x08, DI
+	VMOVD        DI, X5
+	VBROADCASTSS X5, Y5
+	VMOVUPS      constants<>+0(SB), Y6
+	VPSLLVD      Y6, Y5, Y5
+	SHRQ         $0x08, DI
+	VMOVD        DI, X6
+	VBROADCASTSS X6, Y6
+	VMOVUPS      constants<>+0(SB), Y7
+	VPSLLVD      Y7, Y6, Y6
+	SHRQ         $0x08, DI
+	VMOVD        DI, X7
+	VBROADCASTSS X7, Y7
+	VMOVUPS      constants<>+0(SB), Y8
+	VPSLLVD      Y8, Y7, Y7
+	SHRQ         $0x08, DI
+	MOVQ         starts_len+56(FP), SI
+	CMPQ         SI, $0x00000001
+	JLT          skip3
+
+loop4:
+	MOVQ       (BX), DI
+	VMASKMOVPS (CX)(DI*4), Y4, Y8
+	VADDPS     Y8, Y0, Y0
+	VMASKMOVPS 32(CX)(DI*4), Y5, Y8
+	VADDPS     Y8, Y1, Y1
+	VMASKMOVPS 64(CX)(DI*4), Y6, Y8
+	VADDPS     Y8, Y2, Y2
+	VMASKMOVPS 96(CX)(DI*4), Y7, Y8
+	VADDPS     Y8, Y3, Y3
+	ADDQ       $0x08, BX
+	SUBQ       $0x00000001, SI
+	CMPQ       SI, $0x00000001
+	JGE        loop4
+
+skip3:
+	VMASKMOVPS Y0, Y4, (AX)
+	VMASKMOVPS Y1, Y5, 32(AX)
+	VMASKMOVPS Y2, Y6, 64(AX)
+	VMASKMOVPS Y3, Y7, 96(AX)
+	ADDQ       $0x00000080, CX
+	ADDQ       $0x00000080, AX
+	SUBQ       $0x00000020, DX
+	CMPQ       DX, $0x00000020
+	JGE        loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func stencilSumAVX2(dst []float32, src []float32, weights []float32, taps []int, rows int, cols int, srcStride int)
 // Requires: AVX, AVX2, BMI2, FMA3
 TEXT ·stencilSumAVX2(SB), NOSPLIT, $0-120
@@ -7729,7 +7806,7 @@ TEXT ·stencilSumAVX2(SB), NOSPLIT, $0-120
 	MOVQ cols+104(FP), BX
 	SHLQ $0x02, BX
 	MOVQ rows+96(FP), SI
-	CMPQ SI, $0x00000001
+	CMPQ SI, $0x00000004
 	JLT  skip1
 
 loop2:
@@ -7740,6 +7817,9 @@ loop2:
 
 loop4:
 	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+32(SB), Y1
+	VBROADCASTSS constants<>+32(SB), Y2
+	VBROADCASTSS constants<>+32(SB), Y3
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -7749,9 +7829,23 @@ loop4:
 
 loop6:
 	MOVQ         (R10), R13
-	VMOVUPS      (R9)(R13*4), Y1
-	VBROADCASTSS (R11), Y2
-	VFMADD231PS  Y1, Y2, Y0
+	LEAQ         (R9)(R13*4), R13
+	VMOVUPS      (R13), Y4
+	VBROADCASTSS (R11), Y5
+	VFMADD231PS  Y4, Y5, Y0
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Y4
+	VBROADCASTSS (R11), Y5
+	VFMADD231PS  Y4, Y5, Y1
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Y4
+	VBROADCASTSS (R11), Y5
+	VFMADD231PS  Y4, Y5, Y2
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Y4
+	VBROADCASTSS (R11), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	ADDQ         DX, R13
 	ADDQ         $0x08, R10
 	ADDQ         $0x04, R11
 	SUBQ         $0x00000001, R12
@@ -7759,7 +7853,15 @@ loop6:
 	JGE          loop6
 
 skip5:
-	VMOVUPS Y0, (AX)(R8*4)
+	MOVQ    AX, R9
+	VMOVUPS Y0, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y1, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y2, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y3, (R9)(R8*4)
+	ADDQ    BX, R9
 	ADDQ    $0x00000008, R8
 	SUBQ    $0x00000008, DI
 	CMPQ    DI, $0x00000008
@@ -7775,6 +7877,9 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VBROADCASTSS constants<>+32(SB), Y1
+	VBROADCASTSS constants<>+32(SB), Y2
+	VBROADCASTSS constants<>+32(SB), Y3
+	VBROADCASTSS constants<>+32(SB), Y4
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -7784,9 +7889,23 @@ skip3:
 
 loop9:
 	MOVQ         (R9), R12
-	VMASKMOVPS   (DI)(R12*4), Y0, Y2
-	VBROADCASTSS (R10), Y3
-	VFMADD231PS  Y2, Y3, Y1
+	LEAQ         (DI)(R12*4), R12
+	VMASKMOVPS   (R12), Y0, Y5
+	VBROADCASTSS (R10), Y6
+	VFMADD231PS  Y5, Y6, Y1
+	ADDQ         DX, R12
+	VMASKMOVPS   (R12), Y0, Y5
+	VBROADCASTSS (R10), Y6
+	VFMADD231PS  Y5, Y6, Y2
+	ADDQ         DX, R12
+	VMASKMOVPS   (R12), Y0, Y5
+	VBROADCASTSS (R10), Y6
+	VFMADD231PS  Y5, Y6, Y3
+	ADDQ         DX, R12
+	VMASKMOVPS   (R12), Y0, Y5
+	VBROADCASTSS (R10), Y6
+	VFMADD231PS  Y5, Y6, Y4
+	ADDQ         DX, R12
 	ADDQ         $0x08, R9
 	ADDQ         $0x04, R10
 	SUBQ         $0x00000001, R11
@@ -7794,16 +7913,113 @@ loop9:
 	JGE          loop9
 
 skip8:
-	VMASKMOVPS Y1, Y0, (AX)(R8*4)
+	MOVQ       AX, DI
+	VMASKMOVPS Y1, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+	VMASKMOVPS Y2, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+	VMASKMOVPS Y3, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+	VMASKMOVPS Y4, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
 
 skip7:
 	ADDQ DX, CX
 	ADDQ BX, AX
-	SUBQ $0x00000001, SI
-	CMPQ SI, $0x00000001
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000004, SI
+	CMPQ SI, $0x00000004
 	JGE  loop2
 
 skip1:
+	CMPQ SI, $0x00000001
+	JLT  skip10
+
+loop11:
+	MOVQ cols+104(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000008
+	JLT  skip12
+
+loop13:
+	VBROADCASTSS constants<>+32(SB), Y0
+	MOVQ         taps_base+72(FP), R10
+	MOVQ         weights_base+48(FP), R11
+	LEAQ         (CX)(R8*4), R9
+	MOVQ         taps_len+80(FP), R12
+	CMPQ         R12, $0x00000001
+	JLT          skip14
+
+loop15:
+	MOVQ         (R10), R13
+	LEAQ         (R9)(R13*4), R13
+	VMOVUPS      (R13), Y1
+	VBROADCASTSS (R11), Y2
+	VFMADD231PS  Y1, Y2, Y0
+	ADDQ         DX, R13
+	ADDQ         $0x08, R10
+	ADDQ         $0x04, R11
+	SUBQ         $0x00000001, R12
+	CMPQ         R12, $0x00000001
+	JGE          loop15
+
+skip14:
+	MOVQ    AX, R9
+	VMOVUPS Y0, (R9)(R8*4)
+	ADDQ    BX, R9
+	ADDQ    $0x00000008, R8
+	SUBQ    $0x00000008, DI
+	CMPQ    DI, $0x00000008
+	JGE     loop13
+
+skip12:
+	TESTQ        DI, DI
+	JEQ          skip16
+	MOVQ         $-1, R9
+	BZHIQ        DI, R9, R9
+	VMOVD        R9, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VBROADCASTSS constants<>+32(SB), Y1
+	MOVQ         taps_base+72(FP), R9
+	MOVQ         weights_base+48(FP), R10
+	LEAQ         (CX)(R8*4), DI
+	MOVQ         taps_len+80(FP), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip17
+
+loop18:
+	MOVQ         (R9), R12
+	LEAQ         (DI)(R12*4), R12
+	VMASKMOVPS   (R12), Y0, Y2
+	VBROADCASTSS (R10), Y3
+	VFMADD231PS  Y2, Y3, Y1
+	ADDQ         DX, R12
+	ADDQ         $0x08, R9
+	ADDQ         $0x04, R10
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop18
+
+skip17:
+	MOVQ       AX, DI
+	VMASKMOVPS Y1, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+
+skip16:
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000001, SI
+	CMPQ SI, $0x00000001
+	JGE  loop11
+
+skip10:
 	VZEROUPPER
 	RET
 
@@ -7817,7 +8033,7 @@ TEXT ·stencilMaxAVX2(SB), NOSPLIT, $0-120
 	MOVQ cols+104(FP), BX
 	SHLQ $0x02, BX
 	MOVQ rows+96(FP), SI
-	CMPQ SI, $0x00000001
+	CMPQ SI, $0x00000004
 	JLT  skip1
 
 loop2:
@@ -7828,6 +8044,9 @@ loop2:
 
 loop4:
 	VBROADCASTSS constants<>+36(SB), Y0
+	VBROADCASTSS constants<>+36(SB), Y1
+	VBROADCASTSS constants<>+36(SB), Y2
+	VBROADCASTSS constants<>+36(SB), Y3
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -7837,14 +8056,43 @@ loop4:
 
 loop6:
 	MOVQ         (R10), R13
-	VMOVUPS      (R9)(R13*4), Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y0
-	VANDPS       Y0, Y4, Y0
-	VBLENDVPS    Y2, Y3, Y0, Y0
+	LEAQ         (R9)(R13*4), R13
+	VMOVUPS      (R13), Y4
+	VCMPPS       $0x03, Y4, Y0, Y5
+	VBROADCASTSS constants<>+40(SB), Y6
+	VMAXPS       Y0, Y4, Y7
+	VMAXPS       Y4, Y0, Y0
+	VANDPS       Y0, Y7, Y0
+	VBLENDVPS    Y5, Y6, Y0, Y0
 	VMOVUPS      Y0, Y0
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Y4
+	VCMPPS       $0x03, Y4, Y1, Y5
+	VBROADCASTSS constants<>+40(SB), Y6
+	VMAXPS       Y1, Y4, Y7
+	VMAXPS       Y4, Y1, Y1
+	VANDPS       Y1, Y7, Y1
+	VBLENDVPS    Y5, Y6, Y1, Y1
+	VMOVUPS      Y1, Y1
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Y4
+	VCMPPS       $0x03, Y4, Y2, Y5
+	VBROADCASTSS constants<>+40(SB), Y6
+	VMAXPS       Y2, Y4, Y7
+	VMAXPS       Y4, Y2, Y2
+	VANDPS       Y2, Y7, Y2
+	VBLENDVPS    Y5, Y6, Y2, Y2
+	VMOVUPS      Y2, Y2
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Y4
+	VCMPPS       $0x03, Y4, Y3, Y5
+	VBROADCASTSS constants<>+40(SB), Y6
+	VMAXPS       Y3, Y4, Y7
+	VMAXPS       Y4, Y3, Y3
+	VANDPS       Y3, Y7, Y3
+	VBLENDVPS    Y5, Y6, Y3, Y3
+	VMOVUPS      Y3, Y3
+	ADDQ         DX, R13
 	ADDQ         $0x08, R10
 	ADDQ         $0x04, R11
 	SUBQ         $0x00000001, R12
@@ -7852,7 +8100,15 @@ loop6:
 	JGE          loop6
 
 skip5:
-	VMOVUPS Y0, (AX)(R8*4)
+	MOVQ    AX, R9
+	VMOVUPS Y0, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y1, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y2, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y3, (R9)(R8*4)
+	ADDQ    BX, R9
 	ADDQ    $0x00000008, R8
 	SUBQ    $0x00000008, DI
 	CMPQ    DI, $0x00000008
@@ -7868,6 +8124,9 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VBROADCASTSS constants<>+36(SB), Y1
+	VBROADCASTSS constants<>+36(SB), Y2
+	VBROADCASTSS constants<>+36(SB), Y3
+	VBROADCASTSS constants<>+36(SB), Y4
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -7877,14 +8136,43 @@ skip3:
 
 loop9:
 	MOVQ         (R9), R12
-	VMASKMOVPS   (DI)(R12*4), Y0, Y2
-	VCMPPS       $0x03, Y2, Y1, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
-	VMAXPS       Y1, Y2, Y5
-	VMAXPS       Y2, Y1, Y1
-	VANDPS       Y1, Y5, Y1
-	VBLENDVPS    Y3, Y4, Y1, Y1
+	LEAQ         (DI)(R12*4), R12
+	VMASKMOVPS   (R12), Y0, Y5
+	VCMPPS       $0x03, Y5, Y1, Y6
+	VBROADCASTSS constants<>+40(SB), Y7
+	VMAXPS       Y1, Y5, Y8
+	VMAXPS       Y5, Y1, Y1
+	VANDPS       Y1, Y8, Y1
+	VBLENDVPS    Y6, Y7, Y1, Y1
 	VMOVUPS      Y1, Y1
+	ADDQ         DX, R12
+	VMASKMOVPS   (R12), Y0, Y5
+	VCMPPS       $0x03, Y5, Y2, Y6
+	VBROADCASTSS constants<>+40(SB), Y7
+	VMAXPS       Y2, Y5, Y8
+	VMAXPS       Y5, Y2, Y2
+	VANDPS       Y2, Y8, Y2
+	VBLENDVPS    Y6, Y7, Y2, Y2
+	VMOVUPS      Y2, Y2
+	ADDQ         DX, R12
+	VMASKMOVPS   (R12), Y0, Y5
+	VCMPPS       $0x03, Y5, Y3, Y6
+	VBROADCASTSS constants<>+40(SB), Y7
+	VMAXPS       Y3, Y5, Y8
+	VMAXPS       Y5, Y3, Y3
+	VANDPS       Y3, Y8, Y3
+	VBLENDVPS    Y6, Y7, Y3, Y3
+	VMOVUPS      Y3, Y3
+	ADDQ         DX, R12
+	VMASKMOVPS   (R12), Y0, Y5
+	VCMPPS       $0x03, Y5, Y4, Y6
+	VBROADCASTSS constants<>+40(SB), Y7
+	VMAXPS       Y4, Y5, Y8
+	VMAXPS       Y5, Y4, Y4
+	VANDPS       Y4, Y8, Y4
+	VBLENDVPS    Y6, Y7, Y4, Y4
+	VMOVUPS      Y4, Y4
+	ADDQ         DX, R12
 	ADDQ         $0x08, R9
 	ADDQ         $0x04, R10
 	SUBQ         $0x00000001, R11
@@ -7892,16 +8180,262 @@ loop9:
 	JGE          loop9
 
 skip8:
-	VMASKMOVPS Y1, Y0, (AX)(R8*4)
+	MOVQ       AX, DI
+	VMASKMOVPS Y1, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+	VMASKMOVPS Y2, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+	VMASKMOVPS Y3, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+	VMASKMOVPS Y4, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
 
 skip7:
 	ADDQ DX, CX
 	ADDQ BX, AX
-	SUBQ $0x00000001, SI
-	CMPQ SI, $0x00000001
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000004, SI
+	CMPQ SI, $0x00000004
 	JGE  loop2
 
 skip1:
+	CMPQ SI, $0x00000001
+	JLT  skip10
+
+loop11:
+	MOVQ cols+104(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000008
+	JLT  skip12
+
+loop13:
+	VBROADCASTSS constants<>+36(SB), Y0
+	MOVQ         taps_base+72(FP), R10
+	MOVQ         weights_base+48(FP), R11
+	LEAQ         (CX)(R8*4), R9
+	MOVQ         taps_len+80(FP), R12
+	CMPQ         R12, $0x00000001
+	JLT          skip14
+
+loop15:
+	MOVQ         (R10), R13
+	LEAQ         (R9)(R13*4), R13
+	VMOVUPS      (R13), Y1
+	VCMPPS       $0x03, Y1, Y0, Y2
+	VBROADCASTSS constants<>+40(SB), Y3
+	VMAXPS       Y0, Y1, Y4
+	VMAXPS       Y1, Y0, Y0
+	VANDPS       Y0, Y4, Y0
+	VBLENDVPS    Y2, Y3, Y0, Y0
+	VMOVUPS      Y0, Y0
+	ADDQ         DX, R13
+	ADDQ         $0x08, R10
+	ADDQ         $0x04, R11
+	SUBQ         $0x00000001, R12
+	CMPQ         R12, $0x00000001
+	JGE          loop15
+
+skip14:
+	MOVQ    AX, R9
+	VMOVUPS Y0, (R9)(R8*4)
+	ADDQ    BX, R9
+	ADDQ    $0x00000008, R8
+	SUBQ    $0x00000008, DI
+	CMPQ    DI, $0x00000008
+	JGE     loop13
+
+skip12:
+	TESTQ        DI, DI
+	JEQ          skip16
+	MOVQ         $-1, R9
+	BZHIQ        DI, R9, R9
+	VMOVD        R9, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VBROADCASTSS constants<>+36(SB), Y1
+	MOVQ         taps_base+72(FP), R9
+	MOVQ         weights_base+48(FP), R10
+	LEAQ         (CX)(R8*4), DI
+	MOVQ         taps_len+80(FP), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip17
+
+loop18:
+	MOVQ         (R9), R12
+	LEAQ         (DI)(R12*4), R12
+	VMASKMOVPS   (R12), Y0, Y2
+	VCMPPS       $0x03, Y2, Y1, Y3
+	VBROADCASTSS constants<>+40(SB), Y4
+	VMAXPS       Y1, Y2, Y5
+	VMAXPS       Y2, Y1, Y1
+	VANDPS       Y1, Y5, Y1
+	VBLENDVPS    Y3, Y4, Y1, Y1
+	VMOVUPS      Y1, Y1
+	ADDQ         DX, R12
+	ADDQ         $0x08, R9
+	ADDQ         $0x04, R10
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop18
+
+skip17:
+	MOVQ       AX, DI
+	VMASKMOVPS Y1, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+
+skip16:
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000001, SI
+	CMPQ SI, $0x00000001
+	JGE  loop11
+
+skip10:
+	VZEROUPPER
+	RET
+
+// func transposers2EdgeAVX2(dst []byte, src []byte, rows int, cols int, dstStride int, srcStride int)
+// Requires: AVX, AVX2, BMI2, CMOV
+TEXT ·transposers2EdgeAVX2(SB), NOSPLIT, $0-80
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
+	MOVQ         rows+48(FP), DX
+	MOVQ         cols+56(FP), BX
+	MOVQ         dstStride+64(FP), SI
+	MOVQ         srcStride+72(FP), DI
+	MOVQ         $0x00000000, R8
+	MOVQ         $-1, R9
+	BZHIQ        BX, R9, R9
+	VMOVD        R9, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX), Y0, Y1
+	CMPQ         DX, $0x01
+	CMOVQEQ      R8, DI
+	ADDQ         DI, CX
+	VMASKMOVPS   (CX), Y0, Y2
+	CMPQ         DX, $0x02
+	CMOVQEQ      R8, DI
+	ADDQ         DI, CX
+	VMASKMOVPS   (CX), Y0, Y3
+	CMPQ         DX, $0x03
+	CMOVQEQ      R8, DI
+	ADDQ         DI, CX
+	VMASKMOVPS   (CX), Y0, Y4
+	CMPQ         DX, $0x04
+	CMOVQEQ      R8, DI
+	ADDQ         DI, CX
+	VMASKMOVPS   (CX), Y0, Y5
+	CMPQ         DX, $0x05
+	CMOVQEQ      R8, DI
+	ADDQ         DI, CX
+	VMASKMOVPS   (CX), Y0, Y6
+	CMPQ         DX, $0x06
+	CMOVQEQ      R8, DI
+	ADDQ         DI, CX
+	VMASKMOVPS   (CX), Y0, Y7
+	CMPQ         DX, $0x07
+	CMOVQEQ      R8, DI
+	ADDQ         DI, CX
+	VMASKMOVPS   (CX), Y0, Y0
+	CMPQ         DX, $0x08
+	CMOVQEQ      R8, DI
+	ADDQ         DI, CX
+	VPUNPCKLDQ   Y5, Y1, Y8
+	VPUNPCKHDQ   Y5, Y1, Y1
+	VPERM2F128   $0x20, Y1, Y8, Y5
+	VPERM2F128   $0x31, Y1, Y8, Y1
+	VPUNPCKLDQ   Y6, Y2, Y8
+	VPUNPCKHDQ   Y6, Y2, Y2
+	VPERM2F128   $0x20, Y2, Y8, Y6
+	VPERM2F128   $0x31, Y2, Y8, Y2
+	VPUNPCKLDQ   Y7, Y3, Y8
+	VPUNPCKHDQ   Y7, Y3, Y3
+	VPERM2F128   $0x20, Y3, Y8, Y7
+	VPERM2F128   $0x31, Y3, Y8, Y3
+	VPUNPCKLDQ   Y0, Y4, Y8
+	VPUNPCKHDQ   Y0, Y4, Y0
+	VPERM2F128   $0x20, Y0, Y8, Y4
+	VPERM2F128   $0x31, Y0, Y8, Y0
+	VPUNPCKLDQ   Y7, Y5, Y8
+	VPUNPCKHDQ   Y7, Y5, Y5
+	VPERM2F128   $0x20, Y5, Y8, Y7
+	VPERM2F128   $0x31, Y5, Y8, Y5
+	VPUNPCKLDQ   Y3, Y1, Y8
+	VPUNPCKHDQ   Y3, Y1, Y1
+	VPERM2F128   $0x20, Y1, Y8, Y3
+	VPERM2F128   $0x31, Y1, Y8, Y1
+	VPUNPCKLDQ   Y4, Y6, Y8
+	VPUNPCKHDQ   Y4, Y6, Y4
+	VPERM2F128   $0x20, Y4, Y8, Y6
+	VPERM2F128   $0x31, Y4, Y8, Y4
+	VPUNPCKLDQ   Y0, Y2, Y8
+	VPUNPCKHDQ   Y0, Y2, Y0
+	VPERM2F128   $0x20, Y0, Y8, Y2
+	VPERM2F128   $0x31, Y0, Y8, Y0
+	VPUNPCKLDQ   Y6, Y7, Y8
+	VPUNPCKHDQ   Y6, Y7, Y6
+	VPERM2F128   $0x20, Y6, Y8, Y7
+	VPERM2F128   $0x31, Y6, Y8, Y6
+	VPUNPCKLDQ   Y4, Y5, Y8
+	VPUNPCKHDQ   Y4, Y5, Y4
+	VPERM2F128   $0x20, Y4, Y8, Y5
+	VPERM2F128   $0x31, Y4, Y8, Y4
+	VPUNPCKLDQ   Y2, Y3, Y8
+	VPUNPCKHDQ   Y2, Y3, Y2
+	VPERM2F128   $0x20, Y2, Y8, Y3
+	VPERM2F128   $0x31, Y2, Y8, Y2
+	VPUNPCKLDQ   Y0, Y1, Y8
+	VPUNPCKHDQ   Y0, Y1, Y0
+	VPERM2F128   $0x20, Y0, Y8, Y1
+	VPERM2F128   $0x31, Y0, Y8, Y0
+	MOVQ         $-1, CX
+	BZHIQ        DX, CX, CX
+	VMOVD        CX, X8
+	VBROADCASTSS X8, Y8
+	VMOVUPS      constants<>+0(SB), Y9
+	VPSLLVD      Y9, Y8, Y8
+	VMASKMOVPS   Y7, Y8, (AX)
+	ADDQ         SI, AX
+	DECQ         BX
+	JEQ          done1
+	VMASKMOVPS   Y6, Y8, (AX)
+	ADDQ         SI, AX
+	DECQ         BX
+	JEQ          done1
+	VMASKMOVPS   Y5, Y8, (AX)
+	ADDQ         SI, AX
+	DECQ         BX
+	JEQ          done1
+	VMASKMOVPS   Y4, Y8, (AX)
+	ADDQ         SI, AX
+	DECQ         BX
+	JEQ          done1
+	VMASKMOVPS   Y3, Y8, (AX)
+	ADDQ         SI, AX
+	DECQ         BX
+	JEQ          done1
+	VMASKMOVPS   Y2, Y8, (AX)
+	ADDQ         SI, AX
+	DECQ         BX
+	JEQ          done1
+	VMASKMOVPS   Y1, Y8, (AX)
+	ADDQ         SI, AX
+	DECQ         BX
+	JEQ          done1
+	VMASKMOVPS   Y0, Y8, (AX)
+	ADDQ         SI, AX
+	DECQ         BX
+	JEQ          done1
+
+done1:
 	VZEROUPPER
 	RET
 
@@ -10584,6 +11118,162 @@ skip5:
 	VZEROUPPER
 	RET
 
+// func roundEvenAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·roundEvenAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS  (CX)(BX*4), Y0
+	VMOVUPS  32(CX)(BX*4), Y1
+	VROUNDPS $0x08, Y0, Y0
+	VROUNDPS $0x08, Y1, Y1
+	VMOVUPS  Y0, (AX)(BX*4)
+	VMOVUPS  Y1, 32(AX)(BX*4)
+	ADDQ     $0x00000010, BX
+	SUBQ     $0x00000010, DX
+	CMPQ     DX, $0x00000010
+	JGE      loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS  (CX)(BX*4), Y0
+	VROUNDPS $0x08, Y0, Y0
+	VMOVUPS  Y0, (AX)(BX*4)
+	ADDQ     $0x00000008, BX
+	SUBQ     $0x00000008, DX
+	CMPQ     DX, $0x00000008
+	JGE      loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VROUNDPS     $0x08, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func floorAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·floorAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS  (CX)(BX*4), Y0
+	VMOVUPS  32(CX)(BX*4), Y1
+	VROUNDPS $0x09, Y0, Y0
+	VROUNDPS $0x09, Y1, Y1
+	VMOVUPS  Y0, (AX)(BX*4)
+	VMOVUPS  Y1, 32(AX)(BX*4)
+	ADDQ     $0x00000010, BX
+	SUBQ     $0x00000010, DX
+	CMPQ     DX, $0x00000010
+	JGE      loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS  (CX)(BX*4), Y0
+	VROUNDPS $0x09, Y0, Y0
+	VMOVUPS  Y0, (AX)(BX*4)
+	ADDQ     $0x00000008, BX
+	SUBQ     $0x00000008, DX
+	CMPQ     DX, $0x00000008
+	JGE      loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VROUNDPS     $0x09, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func ceilAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·ceilAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS  (CX)(BX*4), Y0
+	VMOVUPS  32(CX)(BX*4), Y1
+	VROUNDPS $0x0a, Y0, Y0
+	VROUNDPS $0x0a, Y1, Y1
+	VMOVUPS  Y0, (AX)(BX*4)
+	VMOVUPS  Y1, 32(AX)(BX*4)
+	ADDQ     $0x00000010, BX
+	SUBQ     $0x00000010, DX
+	CMPQ     DX, $0x00000010
+	JGE      loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS  (CX)(BX*4), Y0
+	VROUNDPS $0x0a, Y0, Y0
+	VMOVUPS  Y0, (AX)(BX*4)
+	ADDQ     $0x00000008, BX
+	SUBQ     $0x00000008, DX
+	CMPQ     DX, $0x00000008
+	JGE      loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VROUNDPS     $0x0a, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
 // func negAVX2(dst []float32, x []float32)
 // Requires: AVX, AVX2, BMI2
 TEXT ·negAVX2(SB), NOSPLIT, $0-48
@@ -12016,6 +12706,190 @@ skip5:
 	VZEROUPPER
 	RET
 
+// func selectAVX2(dst []float32, condition []byte, x []float32, y []float32, xStep int, yStep int)
+// Requires: AVX, AVX2
+TEXT ·selectAVX2(SB), NOSPLIT, $0-112
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   condition_base+24(FP), CX
+	VXORPS Y0, Y0, Y0
+	MOVQ   x_base+48(FP), DX
+	MOVQ   y_base+72(FP), BX
+	MOVQ   xStep+96(FP), SI
+	MOVQ   yStep+104(FP), DI
+	IMUL3Q $0x20, SI, SI
+	IMUL3Q $0x20, DI, DI
+	MOVQ   dst_len+8(FP), R8
+	MOVQ   $0x00000000, R9
+	CMPQ   R8, $0x00000008
+	JLT    skip1
+
+loop2:
+	VMOVUPS   (DX), Y1
+	VMOVUPS   (BX), Y2
+	VPMOVZXBD (CX)(R9*1), Y3
+	VCVTDQ2PS Y3, Y3
+	VCMPPS    $0x00, Y0, Y3, Y3
+	VBLENDVPS Y3, Y2, Y1, Y1
+	VMOVUPS   Y1, (AX)(R9*4)
+	ADDQ      SI, DX
+	ADDQ      DI, BX
+	ADDQ      $0x00000008, R9
+	SUBQ      $0x00000008, R8
+	CMPQ      R8, $0x00000008
+	JGE       loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func compare0AVX2(dst []byte, x []float32, y []float32, xStep int, yStep int)
+// Requires: AVX, AVX2
+TEXT ·compare0AVX2(SB), NOSPLIT, $0-88
+	MOVQ         dst_base+0(FP), AX
+	VXORPS       Y0, Y0, Y0
+	VBROADCASTSS constants<>+360(SB), Y1
+	MOVQ         x_base+24(FP), CX
+	MOVQ         y_base+48(FP), DX
+	MOVQ         xStep+72(FP), BX
+	MOVQ         yStep+80(FP), SI
+	IMUL3Q       $0x20, BX, BX
+	IMUL3Q       $0x20, SI, SI
+	MOVQ         dst_len+8(FP), DI
+	MOVQ         $0x00000000, R8
+	CMPQ         DI, $0x00000008
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (CX), Y2
+	VMOVUPS      (DX), Y3
+	VCMPPS       $0x00, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y1, Y0, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKUSDW    X3, X2, X3
+	VPACKUSWB    X3, X3, X3
+	VMOVQ        X3, (AX)(R8*1)
+	ADDQ         BX, CX
+	ADDQ         SI, DX
+	ADDQ         $0x00000008, R8
+	SUBQ         $0x00000008, DI
+	CMPQ         DI, $0x00000008
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func compare1AVX2(dst []byte, x []float32, y []float32, xStep int, yStep int)
+// Requires: AVX, AVX2
+TEXT ·compare1AVX2(SB), NOSPLIT, $0-88
+	MOVQ         dst_base+0(FP), AX
+	VXORPS       Y0, Y0, Y0
+	VBROADCASTSS constants<>+360(SB), Y1
+	MOVQ         x_base+24(FP), CX
+	MOVQ         y_base+48(FP), DX
+	MOVQ         xStep+72(FP), BX
+	MOVQ         yStep+80(FP), SI
+	IMUL3Q       $0x20, BX, BX
+	IMUL3Q       $0x20, SI, SI
+	MOVQ         dst_len+8(FP), DI
+	MOVQ         $0x00000000, R8
+	CMPQ         DI, $0x00000008
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (CX), Y2
+	VMOVUPS      (DX), Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y1, Y0, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKUSDW    X3, X2, X3
+	VPACKUSWB    X3, X3, X3
+	VMOVQ        X3, (AX)(R8*1)
+	ADDQ         BX, CX
+	ADDQ         SI, DX
+	ADDQ         $0x00000008, R8
+	SUBQ         $0x00000008, DI
+	CMPQ         DI, $0x00000008
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func compare2AVX2(dst []byte, x []float32, y []float32, xStep int, yStep int)
+// Requires: AVX, AVX2
+TEXT ·compare2AVX2(SB), NOSPLIT, $0-88
+	MOVQ         dst_base+0(FP), AX
+	VXORPS       Y0, Y0, Y0
+	VBROADCASTSS constants<>+360(SB), Y1
+	MOVQ         x_base+24(FP), CX
+	MOVQ         y_base+48(FP), DX
+	MOVQ         xStep+72(FP), BX
+	MOVQ         yStep+80(FP), SI
+	IMUL3Q       $0x20, BX, BX
+	IMUL3Q       $0x20, SI, SI
+	MOVQ         dst_len+8(FP), DI
+	MOVQ         $0x00000000, R8
+	CMPQ         DI, $0x00000008
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (CX), Y2
+	VMOVUPS      (DX), Y3
+	VCMPPS       $0x12, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y1, Y0, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKUSDW    X3, X2, X3
+	VPACKUSWB    X3, X3, X3
+	VMOVQ        X3, (AX)(R8*1)
+	ADDQ         BX, CX
+	ADDQ         SI, DX
+	ADDQ         $0x00000008, R8
+	SUBQ         $0x00000008, DI
+	CMPQ         DI, $0x00000008
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func compare3AVX2(dst []byte, x []float32, y []float32, xStep int, yStep int)
+// Requires: AVX, AVX2
+TEXT ·compare3AVX2(SB), NOSPLIT, $0-88
+	MOVQ         dst_base+0(FP), AX
+	VXORPS       Y0, Y0, Y0
+	VBROADCASTSS constants<>+360(SB), Y1
+	MOVQ         x_base+24(FP), CX
+	MOVQ         y_base+48(FP), DX
+	MOVQ         xStep+72(FP), BX
+	MOVQ         yStep+80(FP), SI
+	IMUL3Q       $0x20, BX, BX
+	IMUL3Q       $0x20, SI, SI
+	MOVQ         dst_len+8(FP), DI
+	MOVQ         $0x00000000, R8
+	CMPQ         DI, $0x00000008
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (CX), Y2
+	VMOVUPS      (DX), Y3
+	VCMPPS       $0x04, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y1, Y0, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKUSDW    X3, X2, X3
+	VPACKUSWB    X3, X3, X3
+	VMOVQ        X3, (AX)(R8*1)
+	ADDQ         BX, CX
+	ADDQ         SI, DX
+	ADDQ         $0x00000008, R8
+	SUBQ         $0x00000008, DI
+	CMPQ         DI, $0x00000008
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func foldsAddRowAVX2(x []float32) float32
 // Requires: AVX, AVX2, BMI2
 TEXT ·foldsAddRowAVX2(SB), NOSPLIT, $0-28
@@ -13032,22 +13906,22 @@ loop6:
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y5, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+360(SB), Y1
-	VBROADCASTSS constants<>+364(SB), Y3
+	VBROADCASTSS constants<>+364(SB), Y1
+	VBROADCASTSS constants<>+368(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+368(SB), Y1
+	VBROADCASTSS constants<>+372(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+372(SB), Y3
+	VBROADCASTSS constants<>+376(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+376(SB), Y1
+	VBROADCASTSS constants<>+380(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+380(SB), Y3
+	VBROADCASTSS constants<>+384(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+384(SB), Y1
+	VBROADCASTSS constants<>+388(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+388(SB), Y3
+	VBROADCASTSS constants<>+392(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+392(SB), Y1
+	VBROADCASTSS constants<>+396(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VMULPS       Y0, Y1, Y1
 	VMOVUPS      Y0, Y3
@@ -13132,22 +14006,22 @@ loop9:
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y6, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+360(SB), Y2
-	VBROADCASTSS constants<>+364(SB), Y4
+	VBROADCASTSS constants<>+364(SB), Y2
+	VBROADCASTSS constants<>+368(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+368(SB), Y2
+	VBROADCASTSS constants<>+372(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+372(SB), Y4
+	VBROADCASTSS constants<>+376(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+376(SB), Y2
+	VBROADCASTSS constants<>+380(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+380(SB), Y4
+	VBROADCASTSS constants<>+384(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+384(SB), Y2
+	VBROADCASTSS constants<>+388(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+388(SB), Y4
+	VBROADCASTSS constants<>+392(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+392(SB), Y2
+	VBROADCASTSS constants<>+396(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
 	VMULPS       Y1, Y2, Y2
 	VMOVUPS      Y1, Y4
@@ -13276,38 +14150,38 @@ loop11:
 	VMULPS       Y4, Y9, Y4
 	VBLENDVPS    Y1, Y5, Y0, Y0
 	VBLENDVPS    Y6, Y7, Y4, Y5
-	VBROADCASTSS constants<>+360(SB), Y1
-	VBROADCASTSS constants<>+360(SB), Y6
-	VBROADCASTSS constants<>+364(SB), Y4
-	VBROADCASTSS constants<>+364(SB), Y7
+	VBROADCASTSS constants<>+364(SB), Y1
+	VBROADCASTSS constants<>+364(SB), Y6
+	VBROADCASTSS constants<>+368(SB), Y4
+	VBROADCASTSS constants<>+368(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+368(SB), Y1
-	VBROADCASTSS constants<>+368(SB), Y6
+	VBROADCASTSS constants<>+372(SB), Y1
+	VBROADCASTSS constants<>+372(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+372(SB), Y4
-	VBROADCASTSS constants<>+372(SB), Y7
+	VBROADCASTSS constants<>+376(SB), Y4
+	VBROADCASTSS constants<>+376(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+376(SB), Y1
-	VBROADCASTSS constants<>+376(SB), Y6
+	VBROADCASTSS constants<>+380(SB), Y1
+	VBROADCASTSS constants<>+380(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+380(SB), Y4
-	VBROADCASTSS constants<>+380(SB), Y7
+	VBROADCASTSS constants<>+384(SB), Y4
+	VBROADCASTSS constants<>+384(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+384(SB), Y1
-	VBROADCASTSS constants<>+384(SB), Y6
+	VBROADCASTSS constants<>+388(SB), Y1
+	VBROADCASTSS constants<>+388(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+388(SB), Y4
-	VBROADCASTSS constants<>+388(SB), Y7
+	VBROADCASTSS constants<>+392(SB), Y4
+	VBROADCASTSS constants<>+392(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+392(SB), Y1
-	VBROADCASTSS constants<>+392(SB), Y6
+	VBROADCASTSS constants<>+396(SB), Y1
+	VBROADCASTSS constants<>+396(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
 	VMULPS       Y0, Y1, Y1
@@ -13382,22 +14256,22 @@ loop13:
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y5, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+360(SB), Y1
-	VBROADCASTSS constants<>+364(SB), Y3
+	VBROADCASTSS constants<>+364(SB), Y1
+	VBROADCASTSS constants<>+368(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+368(SB), Y1
+	VBROADCASTSS constants<>+372(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+372(SB), Y3
+	VBROADCASTSS constants<>+376(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+376(SB), Y1
+	VBROADCASTSS constants<>+380(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+380(SB), Y3
+	VBROADCASTSS constants<>+384(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+384(SB), Y1
+	VBROADCASTSS constants<>+388(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+388(SB), Y3
+	VBROADCASTSS constants<>+392(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+392(SB), Y1
+	VBROADCASTSS constants<>+396(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VMULPS       Y0, Y1, Y1
 	VMOVUPS      Y0, Y3
@@ -13470,22 +14344,22 @@ skip12:
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y6, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+360(SB), Y2
-	VBROADCASTSS constants<>+364(SB), Y4
+	VBROADCASTSS constants<>+364(SB), Y2
+	VBROADCASTSS constants<>+368(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+368(SB), Y2
+	VBROADCASTSS constants<>+372(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+372(SB), Y4
+	VBROADCASTSS constants<>+376(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+376(SB), Y2
+	VBROADCASTSS constants<>+380(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+380(SB), Y4
+	VBROADCASTSS constants<>+384(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+384(SB), Y2
+	VBROADCASTSS constants<>+388(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+388(SB), Y4
+	VBROADCASTSS constants<>+392(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+392(SB), Y2
+	VBROADCASTSS constants<>+396(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
 	VMULPS       Y1, Y2, Y2
 	VMOVUPS      Y1, Y4
@@ -14103,7 +14977,7 @@ TEXT ·toBFloat16AVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VPSRLD       $0x10, Y0, Y1
-	VBROADCASTSS constants<>+396(SB), Y2
+	VBROADCASTSS constants<>+360(SB), Y2
 	VANDPS       Y2, Y1, Y1
 	VBROADCASTSS constants<>+400(SB), Y2
 	VPADDD       Y2, Y0, Y2
@@ -14138,7 +15012,7 @@ TEXT ·roundBFloat16AVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VPSRLD       $0x10, Y0, Y1
-	VBROADCASTSS constants<>+396(SB), Y2
+	VBROADCASTSS constants<>+360(SB), Y2
 	VANDPS       Y2, Y1, Y1
 	VBROADCASTSS constants<>+400(SB), Y2
 	VPADDD       Y2, Y0, Y2

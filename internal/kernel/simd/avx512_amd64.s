@@ -164,16 +164,16 @@ DATA constants<>+628(SB)/4, $0x3c088899
 DATA constants<>+632(SB)/4, $0xbe2aaaab
 DATA constants<>+636(SB)/4, $0xbf800000
 DATA constants<>+640(SB)/4, $0x47000000
-DATA constants<>+644(SB)/4, $0xbb597d00
-DATA constants<>+648(SB)/4, $0x3ca580b1
-DATA constants<>+652(SB)/4, $0xbd6c2906
-DATA constants<>+656(SB)/4, $0x3ddab532
-DATA constants<>+660(SB)/4, $0xbe1d39ba
-DATA constants<>+664(SB)/4, $0x3e49ac85
-DATA constants<>+668(SB)/4, $0xbe7f92f1
-DATA constants<>+672(SB)/4, $0x3eaaa6ef
-DATA constants<>+676(SB)/4, $0xbeffffe9
-DATA constants<>+680(SB)/4, $0x00000001
+DATA constants<>+644(SB)/4, $0x00000001
+DATA constants<>+648(SB)/4, $0xbb597d00
+DATA constants<>+652(SB)/4, $0x3ca580b1
+DATA constants<>+656(SB)/4, $0xbd6c2906
+DATA constants<>+660(SB)/4, $0x3ddab532
+DATA constants<>+664(SB)/4, $0xbe1d39ba
+DATA constants<>+668(SB)/4, $0x3e49ac85
+DATA constants<>+672(SB)/4, $0xbe7f92f1
+DATA constants<>+676(SB)/4, $0x3eaaa6ef
+DATA constants<>+680(SB)/4, $0xbeffffe9
 DATA constants<>+684(SB)/4, $0x00007fff
 DATA constants<>+688(SB)/4, $0x00400000
 DATA constants<>+692(SB)/4, $0x437f0000
@@ -17544,6 +17544,71 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func sumRowsAVX512(dst []float32, src []float32, starts []int)
+// Requires: AVX, AVX512F, BMI2, CMOV
+TEXT ·sumRowsAVX512(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	ADDQ $0x0000003f, DX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	MOVQ         DX, BX
+	MOVQ         $0x00000040, SI
+	MOVQ         $-1, DI
+	SUBQ         $0x0000003f, BX
+	CMPQ         BX, SI
+	CMOVQGT      SI, BX
+	BZHIQ        BX, DI, DI
+	VBROADCASTSS constants<>+64(SB), Z0
+	VBROADCASTSS constants<>+64(SB), Z1
+	VBROADCASTSS constants<>+64(SB), Z2
+	VBROADCASTSS constants<>+64(SB), Z3
+	MOVQ         starts_base+48(FP), BX
+	KMOVW        DI, K1
+	SHRQ         $0x10, DI
+	KMOVW        DI, K2
+	SHRQ         $0x10, DI
+	KMOVW        DI, K3
+	SHRQ         $0x10, DI
+	KMOVW        DI, K4
+	SHRQ         $0x10, DI
+	MOVQ         starts_len+56(FP), SI
+	CMPQ         SI, $0x00000001
+	JLT          skip3
+
+loop4:
+	MOVQ      (BX), DI
+	VMOVUPS.Z (CX)(DI*4), K1, Z4
+	VADDPS    Z4, Z0, Z0
+	VMOVUPS.Z 64(CX)(DI*4), K2, Z4
+	VADDPS    Z4, Z1, Z1
+	VMOVUPS.Z 128(CX)(DI*4), K3, Z4
+	VADDPS    Z4, Z2, Z2
+	VMOVUPS.Z 192(CX)(DI*4), K4, Z4
+	VADDPS    Z4, Z3, Z3
+	ADDQ      $0x08, BX
+	SUBQ      $0x00000001, SI
+	CMPQ      SI, $0x00000001
+	JGE       loop4
+
+skip3:
+	VMOVUPS Z0, K1, (AX)
+	VMOVUPS Z1, K2, 64(AX)
+	VMOVUPS Z2, K3, 128(AX)
+	VMOVUPS Z3, K4, 192(AX)
+	ADDQ    $0x00000100, CX
+	ADDQ    $0x00000100, AX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func stencilSumAVX512(dst []float32, src []float32, weights []float32, taps []int, rows int, cols int, srcStride int)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·stencilSumAVX512(SB), NOSPLIT, $0-120
@@ -17554,7 +17619,7 @@ TEXT ·stencilSumAVX512(SB), NOSPLIT, $0-120
 	MOVQ cols+104(FP), BX
 	SHLQ $0x02, BX
 	MOVQ rows+96(FP), SI
-	CMPQ SI, $0x00000001
+	CMPQ SI, $0x00000004
 	JLT  skip1
 
 loop2:
@@ -17565,6 +17630,9 @@ loop2:
 
 loop4:
 	VBROADCASTSS constants<>+64(SB), Z0
+	VBROADCASTSS constants<>+64(SB), Z1
+	VBROADCASTSS constants<>+64(SB), Z2
+	VBROADCASTSS constants<>+64(SB), Z3
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -17574,9 +17642,23 @@ loop4:
 
 loop6:
 	MOVQ         (R10), R13
-	VMOVUPS      (R9)(R13*4), Z1
-	VBROADCASTSS (R11), Z2
-	VFMADD231PS  Z1, Z2, Z0
+	LEAQ         (R9)(R13*4), R13
+	VMOVUPS      (R13), Z4
+	VBROADCASTSS (R11), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Z4
+	VBROADCASTSS (R11), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Z4
+	VBROADCASTSS (R11), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Z4
+	VBROADCASTSS (R11), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         DX, R13
 	ADDQ         $0x08, R10
 	ADDQ         $0x04, R11
 	SUBQ         $0x00000001, R12
@@ -17584,7 +17666,15 @@ loop6:
 	JGE          loop6
 
 skip5:
-	VMOVUPS Z0, (AX)(R8*4)
+	MOVQ    AX, R9
+	VMOVUPS Z0, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z1, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z2, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z3, (R9)(R8*4)
+	ADDQ    BX, R9
 	ADDQ    $0x00000010, R8
 	SUBQ    $0x00000010, DI
 	CMPQ    DI, $0x00000010
@@ -17597,6 +17687,9 @@ skip3:
 	BZHIQ        DI, R9, R9
 	KMOVW        R9, K1
 	VBROADCASTSS constants<>+64(SB), Z0
+	VBROADCASTSS constants<>+64(SB), Z1
+	VBROADCASTSS constants<>+64(SB), Z2
+	VBROADCASTSS constants<>+64(SB), Z3
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -17606,9 +17699,23 @@ skip3:
 
 loop9:
 	MOVQ         (R9), R12
-	VMOVUPS.Z    (DI)(R12*4), K1, Z1
-	VBROADCASTSS (R10), Z2
-	VFMADD231PS  Z1, Z2, Z0
+	LEAQ         (DI)(R12*4), R12
+	VMOVUPS.Z    (R12), K1, Z4
+	VBROADCASTSS (R10), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	ADDQ         DX, R12
+	VMOVUPS.Z    (R12), K1, Z4
+	VBROADCASTSS (R10), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	ADDQ         DX, R12
+	VMOVUPS.Z    (R12), K1, Z4
+	VBROADCASTSS (R10), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	ADDQ         DX, R12
+	VMOVUPS.Z    (R12), K1, Z4
+	VBROADCASTSS (R10), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         DX, R12
 	ADDQ         $0x08, R9
 	ADDQ         $0x04, R10
 	SUBQ         $0x00000001, R11
@@ -17616,16 +17723,110 @@ loop9:
 	JGE          loop9
 
 skip8:
-	VMOVUPS Z0, K1, (AX)(R8*4)
+	MOVQ    AX, DI
+	VMOVUPS Z0, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+	VMOVUPS Z1, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+	VMOVUPS Z2, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+	VMOVUPS Z3, K1, (DI)(R8*4)
+	ADDQ    BX, DI
 
 skip7:
 	ADDQ DX, CX
 	ADDQ BX, AX
-	SUBQ $0x00000001, SI
-	CMPQ SI, $0x00000001
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000004, SI
+	CMPQ SI, $0x00000004
 	JGE  loop2
 
 skip1:
+	CMPQ SI, $0x00000001
+	JLT  skip10
+
+loop11:
+	MOVQ cols+104(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000010
+	JLT  skip12
+
+loop13:
+	VBROADCASTSS constants<>+64(SB), Z0
+	MOVQ         taps_base+72(FP), R10
+	MOVQ         weights_base+48(FP), R11
+	LEAQ         (CX)(R8*4), R9
+	MOVQ         taps_len+80(FP), R12
+	CMPQ         R12, $0x00000001
+	JLT          skip14
+
+loop15:
+	MOVQ         (R10), R13
+	LEAQ         (R9)(R13*4), R13
+	VMOVUPS      (R13), Z1
+	VBROADCASTSS (R11), Z2
+	VFMADD231PS  Z1, Z2, Z0
+	ADDQ         DX, R13
+	ADDQ         $0x08, R10
+	ADDQ         $0x04, R11
+	SUBQ         $0x00000001, R12
+	CMPQ         R12, $0x00000001
+	JGE          loop15
+
+skip14:
+	MOVQ    AX, R9
+	VMOVUPS Z0, (R9)(R8*4)
+	ADDQ    BX, R9
+	ADDQ    $0x00000010, R8
+	SUBQ    $0x00000010, DI
+	CMPQ    DI, $0x00000010
+	JGE     loop13
+
+skip12:
+	TESTQ        DI, DI
+	JEQ          skip16
+	MOVQ         $-1, R9
+	BZHIQ        DI, R9, R9
+	KMOVW        R9, K1
+	VBROADCASTSS constants<>+64(SB), Z0
+	MOVQ         taps_base+72(FP), R9
+	MOVQ         weights_base+48(FP), R10
+	LEAQ         (CX)(R8*4), DI
+	MOVQ         taps_len+80(FP), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip17
+
+loop18:
+	MOVQ         (R9), R12
+	LEAQ         (DI)(R12*4), R12
+	VMOVUPS.Z    (R12), K1, Z1
+	VBROADCASTSS (R10), Z2
+	VFMADD231PS  Z1, Z2, Z0
+	ADDQ         DX, R12
+	ADDQ         $0x08, R9
+	ADDQ         $0x04, R10
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop18
+
+skip17:
+	MOVQ    AX, DI
+	VMOVUPS Z0, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+
+skip16:
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000001, SI
+	CMPQ SI, $0x00000001
+	JGE  loop11
+
+skip10:
 	VZEROUPPER
 	RET
 
@@ -17639,7 +17840,7 @@ TEXT ·stencilMaxAVX512(SB), NOSPLIT, $0-120
 	MOVQ cols+104(FP), BX
 	SHLQ $0x02, BX
 	MOVQ rows+96(FP), SI
-	CMPQ SI, $0x00000001
+	CMPQ SI, $0x00000004
 	JLT  skip1
 
 loop2:
@@ -17650,6 +17851,9 @@ loop2:
 
 loop4:
 	VBROADCASTSS constants<>+68(SB), Z0
+	VBROADCASTSS constants<>+68(SB), Z1
+	VBROADCASTSS constants<>+68(SB), Z2
+	VBROADCASTSS constants<>+68(SB), Z3
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -17659,15 +17863,47 @@ loop4:
 
 loop6:
 	MOVQ         (R10), R13
-	VMOVUPS      (R9)(R13*4), Z1
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
-	VMAXPS       Z0, Z1, Z3
-	VMAXPS       Z1, Z0, Z0
-	VANDPS       Z0, Z3, Z0
+	LEAQ         (R9)(R13*4), R13
+	VMOVUPS      (R13), Z4
+	VCMPPS       $0x03, Z4, Z0, K1
+	VBROADCASTSS constants<>+72(SB), Z5
+	VMAXPS       Z0, Z4, Z6
+	VMAXPS       Z4, Z0, Z0
+	VANDPS       Z0, Z6, Z0
 	VMOVUPS      Z0, Z0
-	VMOVUPS      Z2, K1, Z0
+	VMOVUPS      Z5, K1, Z0
 	VMOVUPS      Z0, Z0
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Z4
+	VCMPPS       $0x03, Z4, Z1, K1
+	VBROADCASTSS constants<>+72(SB), Z5
+	VMAXPS       Z1, Z4, Z6
+	VMAXPS       Z4, Z1, Z1
+	VANDPS       Z1, Z6, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z5, K1, Z1
+	VMOVUPS      Z1, Z1
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Z4
+	VCMPPS       $0x03, Z4, Z2, K1
+	VBROADCASTSS constants<>+72(SB), Z5
+	VMAXPS       Z2, Z4, Z6
+	VMAXPS       Z4, Z2, Z2
+	VANDPS       Z2, Z6, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z5, K1, Z2
+	VMOVUPS      Z2, Z2
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Z4
+	VCMPPS       $0x03, Z4, Z3, K1
+	VBROADCASTSS constants<>+72(SB), Z5
+	VMAXPS       Z3, Z4, Z6
+	VMAXPS       Z4, Z3, Z3
+	VANDPS       Z3, Z6, Z3
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, K1, Z3
+	VMOVUPS      Z3, Z3
+	ADDQ         DX, R13
 	ADDQ         $0x08, R10
 	ADDQ         $0x04, R11
 	SUBQ         $0x00000001, R12
@@ -17675,7 +17911,15 @@ loop6:
 	JGE          loop6
 
 skip5:
-	VMOVUPS Z0, (AX)(R8*4)
+	MOVQ    AX, R9
+	VMOVUPS Z0, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z1, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z2, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z3, (R9)(R8*4)
+	ADDQ    BX, R9
 	ADDQ    $0x00000010, R8
 	SUBQ    $0x00000010, DI
 	CMPQ    DI, $0x00000010
@@ -17688,6 +17932,9 @@ skip3:
 	BZHIQ        DI, R9, R9
 	KMOVW        R9, K1
 	VBROADCASTSS constants<>+68(SB), Z0
+	VBROADCASTSS constants<>+68(SB), Z1
+	VBROADCASTSS constants<>+68(SB), Z2
+	VBROADCASTSS constants<>+68(SB), Z3
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -17697,7 +17944,142 @@ skip3:
 
 loop9:
 	MOVQ         (R9), R12
-	VMOVUPS.Z    (DI)(R12*4), K1, Z1
+	LEAQ         (DI)(R12*4), R12
+	VMOVUPS.Z    (R12), K1, Z4
+	VCMPPS       $0x03, Z4, Z0, K2
+	VBROADCASTSS constants<>+72(SB), Z5
+	VMAXPS       Z0, Z4, Z6
+	VMAXPS       Z4, Z0, Z0
+	VANDPS       Z0, Z6, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z5, K2, Z0
+	VMOVUPS      Z0, Z0
+	ADDQ         DX, R12
+	VMOVUPS.Z    (R12), K1, Z4
+	VCMPPS       $0x03, Z4, Z1, K2
+	VBROADCASTSS constants<>+72(SB), Z5
+	VMAXPS       Z1, Z4, Z6
+	VMAXPS       Z4, Z1, Z1
+	VANDPS       Z1, Z6, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z5, K2, Z1
+	VMOVUPS      Z1, Z1
+	ADDQ         DX, R12
+	VMOVUPS.Z    (R12), K1, Z4
+	VCMPPS       $0x03, Z4, Z2, K2
+	VBROADCASTSS constants<>+72(SB), Z5
+	VMAXPS       Z2, Z4, Z6
+	VMAXPS       Z4, Z2, Z2
+	VANDPS       Z2, Z6, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z5, K2, Z2
+	VMOVUPS      Z2, Z2
+	ADDQ         DX, R12
+	VMOVUPS.Z    (R12), K1, Z4
+	VCMPPS       $0x03, Z4, Z3, K2
+	VBROADCASTSS constants<>+72(SB), Z5
+	VMAXPS       Z3, Z4, Z6
+	VMAXPS       Z4, Z3, Z3
+	VANDPS       Z3, Z6, Z3
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, K2, Z3
+	VMOVUPS      Z3, Z3
+	ADDQ         DX, R12
+	ADDQ         $0x08, R9
+	ADDQ         $0x04, R10
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop9
+
+skip8:
+	MOVQ    AX, DI
+	VMOVUPS Z0, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+	VMOVUPS Z1, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+	VMOVUPS Z2, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+	VMOVUPS Z3, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+
+skip7:
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000004, SI
+	CMPQ SI, $0x00000004
+	JGE  loop2
+
+skip1:
+	CMPQ SI, $0x00000001
+	JLT  skip10
+
+loop11:
+	MOVQ cols+104(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000010
+	JLT  skip12
+
+loop13:
+	VBROADCASTSS constants<>+68(SB), Z0
+	MOVQ         taps_base+72(FP), R10
+	MOVQ         weights_base+48(FP), R11
+	LEAQ         (CX)(R8*4), R9
+	MOVQ         taps_len+80(FP), R12
+	CMPQ         R12, $0x00000001
+	JLT          skip14
+
+loop15:
+	MOVQ         (R10), R13
+	LEAQ         (R9)(R13*4), R13
+	VMOVUPS      (R13), Z1
+	VCMPPS       $0x03, Z1, Z0, K1
+	VBROADCASTSS constants<>+72(SB), Z2
+	VMAXPS       Z0, Z1, Z3
+	VMAXPS       Z1, Z0, Z0
+	VANDPS       Z0, Z3, Z0
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z2, K1, Z0
+	VMOVUPS      Z0, Z0
+	ADDQ         DX, R13
+	ADDQ         $0x08, R10
+	ADDQ         $0x04, R11
+	SUBQ         $0x00000001, R12
+	CMPQ         R12, $0x00000001
+	JGE          loop15
+
+skip14:
+	MOVQ    AX, R9
+	VMOVUPS Z0, (R9)(R8*4)
+	ADDQ    BX, R9
+	ADDQ    $0x00000010, R8
+	SUBQ    $0x00000010, DI
+	CMPQ    DI, $0x00000010
+	JGE     loop13
+
+skip12:
+	TESTQ        DI, DI
+	JEQ          skip16
+	MOVQ         $-1, R9
+	BZHIQ        DI, R9, R9
+	KMOVW        R9, K1
+	VBROADCASTSS constants<>+68(SB), Z0
+	MOVQ         taps_base+72(FP), R9
+	MOVQ         weights_base+48(FP), R10
+	LEAQ         (CX)(R8*4), DI
+	MOVQ         taps_len+80(FP), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip17
+
+loop18:
+	MOVQ         (R9), R12
+	LEAQ         (DI)(R12*4), R12
+	VMOVUPS.Z    (R12), K1, Z1
 	VCMPPS       $0x03, Z1, Z0, K2
 	VBROADCASTSS constants<>+72(SB), Z2
 	VMAXPS       Z0, Z1, Z3
@@ -17706,23 +18088,273 @@ loop9:
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z2, K2, Z0
 	VMOVUPS      Z0, Z0
+	ADDQ         DX, R12
 	ADDQ         $0x08, R9
 	ADDQ         $0x04, R10
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          loop9
+	JGE          loop18
 
-skip8:
-	VMOVUPS Z0, K1, (AX)(R8*4)
+skip17:
+	MOVQ    AX, DI
+	VMOVUPS Z0, K1, (DI)(R8*4)
+	ADDQ    BX, DI
 
-skip7:
+skip16:
 	ADDQ DX, CX
 	ADDQ BX, AX
 	SUBQ $0x00000001, SI
 	CMPQ SI, $0x00000001
-	JGE  loop2
+	JGE  loop11
 
-skip1:
+skip10:
+	VZEROUPPER
+	RET
+
+// func transposers2EdgeAVX512(dst []byte, src []byte, rows int, cols int, dstStride int, srcStride int)
+// Requires: AVX, AVX512F, BMI2, CMOV
+TEXT ·transposers2EdgeAVX512(SB), NOSPLIT, $0-80
+	MOVQ      dst_base+0(FP), AX
+	MOVQ      src_base+24(FP), CX
+	MOVQ      rows+48(FP), DX
+	MOVQ      cols+56(FP), BX
+	MOVQ      dstStride+64(FP), SI
+	MOVQ      srcStride+72(FP), DI
+	MOVQ      $0x00000000, R8
+	MOVQ      $-1, R9
+	BZHIQ     BX, R9, R9
+	KMOVW     R9, K1
+	VMOVUPS.Z (CX), K1, Z0
+	CMPQ      DX, $0x01
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z1
+	CMPQ      DX, $0x02
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z2
+	CMPQ      DX, $0x03
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z3
+	CMPQ      DX, $0x04
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z4
+	CMPQ      DX, $0x05
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z5
+	CMPQ      DX, $0x06
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z6
+	CMPQ      DX, $0x07
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z7
+	CMPQ      DX, $0x08
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z8
+	CMPQ      DX, $0x09
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z9
+	CMPQ      DX, $0x0a
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z10
+	CMPQ      DX, $0x0b
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z11
+	CMPQ      DX, $0x0c
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z12
+	CMPQ      DX, $0x0d
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z13
+	CMPQ      DX, $0x0e
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z14
+	CMPQ      DX, $0x0f
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS.Z (CX), K1, Z15
+	CMPQ      DX, $0x10
+	CMOVQEQ   R8, DI
+	ADDQ      DI, CX
+	VMOVUPS   constants<>+76(SB), Z16
+	VMOVUPS   constants<>+140(SB), Z17
+	VMOVUPS   Z0, Z18
+	VPERMT2PS Z8, Z16, Z18
+	VPERMT2PS Z8, Z17, Z0
+	VMOVUPS   Z1, Z8
+	VPERMT2PS Z9, Z16, Z8
+	VPERMT2PS Z9, Z17, Z1
+	VMOVUPS   Z2, Z9
+	VPERMT2PS Z10, Z16, Z9
+	VPERMT2PS Z10, Z17, Z2
+	VMOVUPS   Z3, Z10
+	VPERMT2PS Z11, Z16, Z10
+	VPERMT2PS Z11, Z17, Z3
+	VMOVUPS   Z4, Z11
+	VPERMT2PS Z12, Z16, Z11
+	VPERMT2PS Z12, Z17, Z4
+	VMOVUPS   Z5, Z12
+	VPERMT2PS Z13, Z16, Z12
+	VPERMT2PS Z13, Z17, Z5
+	VMOVUPS   Z6, Z13
+	VPERMT2PS Z14, Z16, Z13
+	VPERMT2PS Z14, Z17, Z6
+	VMOVUPS   Z7, Z14
+	VPERMT2PS Z15, Z16, Z14
+	VPERMT2PS Z15, Z17, Z7
+	VMOVUPS   Z18, Z15
+	VPERMT2PS Z11, Z16, Z15
+	VPERMT2PS Z11, Z17, Z18
+	VMOVUPS   Z0, Z11
+	VPERMT2PS Z4, Z16, Z11
+	VPERMT2PS Z4, Z17, Z0
+	VMOVUPS   Z8, Z4
+	VPERMT2PS Z12, Z16, Z4
+	VPERMT2PS Z12, Z17, Z8
+	VMOVUPS   Z1, Z12
+	VPERMT2PS Z5, Z16, Z12
+	VPERMT2PS Z5, Z17, Z1
+	VMOVUPS   Z9, Z5
+	VPERMT2PS Z13, Z16, Z5
+	VPERMT2PS Z13, Z17, Z9
+	VMOVUPS   Z2, Z13
+	VPERMT2PS Z6, Z16, Z13
+	VPERMT2PS Z6, Z17, Z2
+	VMOVUPS   Z10, Z6
+	VPERMT2PS Z14, Z16, Z6
+	VPERMT2PS Z14, Z17, Z10
+	VMOVUPS   Z3, Z14
+	VPERMT2PS Z7, Z16, Z14
+	VPERMT2PS Z7, Z17, Z3
+	VMOVUPS   Z15, Z7
+	VPERMT2PS Z5, Z16, Z7
+	VPERMT2PS Z5, Z17, Z15
+	VMOVUPS   Z18, Z5
+	VPERMT2PS Z9, Z16, Z5
+	VPERMT2PS Z9, Z17, Z18
+	VMOVUPS   Z11, Z9
+	VPERMT2PS Z13, Z16, Z9
+	VPERMT2PS Z13, Z17, Z11
+	VMOVUPS   Z0, Z13
+	VPERMT2PS Z2, Z16, Z13
+	VPERMT2PS Z2, Z17, Z0
+	VMOVUPS   Z4, Z2
+	VPERMT2PS Z6, Z16, Z2
+	VPERMT2PS Z6, Z17, Z4
+	VMOVUPS   Z8, Z6
+	VPERMT2PS Z10, Z16, Z6
+	VPERMT2PS Z10, Z17, Z8
+	VMOVUPS   Z12, Z10
+	VPERMT2PS Z14, Z16, Z10
+	VPERMT2PS Z14, Z17, Z12
+	VMOVUPS   Z1, Z14
+	VPERMT2PS Z3, Z16, Z14
+	VPERMT2PS Z3, Z17, Z1
+	VMOVUPS   Z7, Z3
+	VPERMT2PS Z2, Z16, Z3
+	VPERMT2PS Z2, Z17, Z7
+	VMOVUPS   Z15, Z2
+	VPERMT2PS Z4, Z16, Z2
+	VPERMT2PS Z4, Z17, Z15
+	VMOVUPS   Z5, Z4
+	VPERMT2PS Z6, Z16, Z4
+	VPERMT2PS Z6, Z17, Z5
+	VMOVUPS   Z18, Z6
+	VPERMT2PS Z8, Z16, Z6
+	VPERMT2PS Z8, Z17, Z18
+	VMOVUPS   Z9, Z8
+	VPERMT2PS Z10, Z16, Z8
+	VPERMT2PS Z10, Z17, Z9
+	VMOVUPS   Z11, Z10
+	VPERMT2PS Z12, Z16, Z10
+	VPERMT2PS Z12, Z17, Z11
+	VMOVUPS   Z13, Z12
+	VPERMT2PS Z14, Z16, Z12
+	VPERMT2PS Z14, Z17, Z13
+	VMOVUPS   Z0, Z14
+	VPERMT2PS Z1, Z16, Z14
+	VPERMT2PS Z1, Z17, Z0
+	MOVQ      $-1, CX
+	BZHIQ     DX, CX, CX
+	KMOVW     CX, K1
+	VMOVUPS   Z3, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z7, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z2, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z15, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z4, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z5, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z6, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z18, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z8, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z9, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z10, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z11, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z12, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z13, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z14, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+	VMOVUPS   Z0, K1, (AX)
+	ADDQ      SI, AX
+	DECQ      BX
+	JEQ       done1
+
+done1:
 	VZEROUPPER
 	RET
 
@@ -21641,6 +22273,171 @@ skip5:
 	VZEROUPPER
 	RET
 
+// func roundEvenAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·roundEvenAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS     (CX)(BX*4), Z0
+	VMOVUPS     64(CX)(BX*4), Z1
+	VMOVUPS     128(CX)(BX*4), Z2
+	VMOVUPS     192(CX)(BX*4), Z3
+	VRNDSCALEPS $0x08, Z0, Z0
+	VRNDSCALEPS $0x08, Z1, Z1
+	VRNDSCALEPS $0x08, Z2, Z2
+	VRNDSCALEPS $0x08, Z3, Z3
+	VMOVUPS     Z0, (AX)(BX*4)
+	VMOVUPS     Z1, 64(AX)(BX*4)
+	VMOVUPS     Z2, 128(AX)(BX*4)
+	VMOVUPS     Z3, 192(AX)(BX*4)
+	ADDQ        $0x00000040, BX
+	SUBQ        $0x00000040, DX
+	CMPQ        DX, $0x00000040
+	JGE         loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS     (CX)(BX*4), Z0
+	VRNDSCALEPS $0x08, Z0, Z0
+	VMOVUPS     Z0, (AX)(BX*4)
+	ADDQ        $0x00000010, BX
+	SUBQ        $0x00000010, DX
+	CMPQ        DX, $0x00000010
+	JGE         loop4
+
+skip3:
+	TESTQ       DX, DX
+	JEQ         skip5
+	MOVQ        $-1, SI
+	BZHIQ       DX, SI, SI
+	KMOVW       SI, K1
+	VMOVUPS.Z   (CX)(BX*4), K1, Z0
+	VRNDSCALEPS $0x08, Z0, Z0
+	VMOVUPS     Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func floorAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·floorAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS     (CX)(BX*4), Z0
+	VMOVUPS     64(CX)(BX*4), Z1
+	VMOVUPS     128(CX)(BX*4), Z2
+	VMOVUPS     192(CX)(BX*4), Z3
+	VRNDSCALEPS $0x09, Z0, Z0
+	VRNDSCALEPS $0x09, Z1, Z1
+	VRNDSCALEPS $0x09, Z2, Z2
+	VRNDSCALEPS $0x09, Z3, Z3
+	VMOVUPS     Z0, (AX)(BX*4)
+	VMOVUPS     Z1, 64(AX)(BX*4)
+	VMOVUPS     Z2, 128(AX)(BX*4)
+	VMOVUPS     Z3, 192(AX)(BX*4)
+	ADDQ        $0x00000040, BX
+	SUBQ        $0x00000040, DX
+	CMPQ        DX, $0x00000040
+	JGE         loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS     (CX)(BX*4), Z0
+	VRNDSCALEPS $0x09, Z0, Z0
+	VMOVUPS     Z0, (AX)(BX*4)
+	ADDQ        $0x00000010, BX
+	SUBQ        $0x00000010, DX
+	CMPQ        DX, $0x00000010
+	JGE         loop4
+
+skip3:
+	TESTQ       DX, DX
+	JEQ         skip5
+	MOVQ        $-1, SI
+	BZHIQ       DX, SI, SI
+	KMOVW       SI, K1
+	VMOVUPS.Z   (CX)(BX*4), K1, Z0
+	VRNDSCALEPS $0x09, Z0, Z0
+	VMOVUPS     Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func ceilAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·ceilAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS     (CX)(BX*4), Z0
+	VMOVUPS     64(CX)(BX*4), Z1
+	VMOVUPS     128(CX)(BX*4), Z2
+	VMOVUPS     192(CX)(BX*4), Z3
+	VRNDSCALEPS $0x0a, Z0, Z0
+	VRNDSCALEPS $0x0a, Z1, Z1
+	VRNDSCALEPS $0x0a, Z2, Z2
+	VRNDSCALEPS $0x0a, Z3, Z3
+	VMOVUPS     Z0, (AX)(BX*4)
+	VMOVUPS     Z1, 64(AX)(BX*4)
+	VMOVUPS     Z2, 128(AX)(BX*4)
+	VMOVUPS     Z3, 192(AX)(BX*4)
+	ADDQ        $0x00000040, BX
+	SUBQ        $0x00000040, DX
+	CMPQ        DX, $0x00000040
+	JGE         loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS     (CX)(BX*4), Z0
+	VRNDSCALEPS $0x0a, Z0, Z0
+	VMOVUPS     Z0, (AX)(BX*4)
+	ADDQ        $0x00000010, BX
+	SUBQ        $0x00000010, DX
+	CMPQ        DX, $0x00000010
+	JGE         loop4
+
+skip3:
+	TESTQ       DX, DX
+	JEQ         skip5
+	MOVQ        $-1, SI
+	BZHIQ       DX, SI, SI
+	KMOVW       SI, K1
+	VMOVUPS.Z   (CX)(BX*4), K1, Z0
+	VRNDSCALEPS $0x0a, Z0, Z0
+	VMOVUPS     Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
 // func negAVX512(dst []float32, x []float32)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2
 TEXT ·negAVX512(SB), NOSPLIT, $0-48
@@ -23218,6 +24015,183 @@ skip5:
 	VZEROUPPER
 	RET
 
+// func selectAVX512(dst []float32, condition []byte, x []float32, y []float32, xStep int, yStep int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·selectAVX512(SB), NOSPLIT, $0-112
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   condition_base+24(FP), CX
+	VXORPS Z0, Z0, Z0
+	MOVQ   x_base+48(FP), DX
+	MOVQ   y_base+72(FP), BX
+	MOVQ   xStep+96(FP), SI
+	MOVQ   yStep+104(FP), DI
+	IMUL3Q $0x40, SI, SI
+	IMUL3Q $0x40, DI, DI
+	MOVQ   dst_len+8(FP), R8
+	MOVQ   $0x00000000, R9
+	CMPQ   R8, $0x00000010
+	JLT    skip1
+
+loop2:
+	VMOVUPS   (DX), Z1
+	VMOVUPS   (BX), Z2
+	VPMOVZXBD (CX)(R9*1), Z3
+	VCVTDQ2PS Z3, Z3
+	VCMPPS    $0x00, Z0, Z3, K1
+	VMOVUPS   Z1, Z1
+	VMOVUPS   Z2, K1, Z1
+	VMOVUPS   Z1, (AX)(R9*4)
+	ADDQ      SI, DX
+	ADDQ      DI, BX
+	ADDQ      $0x00000010, R9
+	SUBQ      $0x00000010, R8
+	CMPQ      R8, $0x00000010
+	JGE       loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func compare0AVX512(dst []byte, x []float32, y []float32, xStep int, yStep int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·compare0AVX512(SB), NOSPLIT, $0-88
+	MOVQ         dst_base+0(FP), AX
+	VXORPS       Z0, Z0, Z0
+	VBROADCASTSS constants<>+644(SB), Z1
+	MOVQ         x_base+24(FP), CX
+	MOVQ         y_base+48(FP), DX
+	MOVQ         xStep+72(FP), BX
+	MOVQ         yStep+80(FP), SI
+	IMUL3Q       $0x40, BX, BX
+	IMUL3Q       $0x40, SI, SI
+	MOVQ         dst_len+8(FP), DI
+	MOVQ         $0x00000000, R8
+	CMPQ         DI, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX), Z2
+	VMOVUPS (DX), Z3
+	VCMPPS  $0x00, Z3, Z2, K1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z1, K1, Z2
+	VPMOVDB Z2, (AX)(R8*1)
+	ADDQ    BX, CX
+	ADDQ    SI, DX
+	ADDQ    $0x00000010, R8
+	SUBQ    $0x00000010, DI
+	CMPQ    DI, $0x00000010
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func compare1AVX512(dst []byte, x []float32, y []float32, xStep int, yStep int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·compare1AVX512(SB), NOSPLIT, $0-88
+	MOVQ         dst_base+0(FP), AX
+	VXORPS       Z0, Z0, Z0
+	VBROADCASTSS constants<>+644(SB), Z1
+	MOVQ         x_base+24(FP), CX
+	MOVQ         y_base+48(FP), DX
+	MOVQ         xStep+72(FP), BX
+	MOVQ         yStep+80(FP), SI
+	IMUL3Q       $0x40, BX, BX
+	IMUL3Q       $0x40, SI, SI
+	MOVQ         dst_len+8(FP), DI
+	MOVQ         $0x00000000, R8
+	CMPQ         DI, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX), Z2
+	VMOVUPS (DX), Z3
+	VCMPPS  $0x11, Z3, Z2, K1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z1, K1, Z2
+	VPMOVDB Z2, (AX)(R8*1)
+	ADDQ    BX, CX
+	ADDQ    SI, DX
+	ADDQ    $0x00000010, R8
+	SUBQ    $0x00000010, DI
+	CMPQ    DI, $0x00000010
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func compare2AVX512(dst []byte, x []float32, y []float32, xStep int, yStep int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·compare2AVX512(SB), NOSPLIT, $0-88
+	MOVQ         dst_base+0(FP), AX
+	VXORPS       Z0, Z0, Z0
+	VBROADCASTSS constants<>+644(SB), Z1
+	MOVQ         x_base+24(FP), CX
+	MOVQ         y_base+48(FP), DX
+	MOVQ         xStep+72(FP), BX
+	MOVQ         yStep+80(FP), SI
+	IMUL3Q       $0x40, BX, BX
+	IMUL3Q       $0x40, SI, SI
+	MOVQ         dst_len+8(FP), DI
+	MOVQ         $0x00000000, R8
+	CMPQ         DI, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX), Z2
+	VMOVUPS (DX), Z3
+	VCMPPS  $0x12, Z3, Z2, K1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z1, K1, Z2
+	VPMOVDB Z2, (AX)(R8*1)
+	ADDQ    BX, CX
+	ADDQ    SI, DX
+	ADDQ    $0x00000010, R8
+	SUBQ    $0x00000010, DI
+	CMPQ    DI, $0x00000010
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func compare3AVX512(dst []byte, x []float32, y []float32, xStep int, yStep int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·compare3AVX512(SB), NOSPLIT, $0-88
+	MOVQ         dst_base+0(FP), AX
+	VXORPS       Z0, Z0, Z0
+	VBROADCASTSS constants<>+644(SB), Z1
+	MOVQ         x_base+24(FP), CX
+	MOVQ         y_base+48(FP), DX
+	MOVQ         xStep+72(FP), BX
+	MOVQ         yStep+80(FP), SI
+	IMUL3Q       $0x40, BX, BX
+	IMUL3Q       $0x40, SI, SI
+	MOVQ         dst_len+8(FP), DI
+	MOVQ         $0x00000000, R8
+	CMPQ         DI, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX), Z2
+	VMOVUPS (DX), Z3
+	VCMPPS  $0x04, Z3, Z2, K1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z1, K1, Z2
+	VPMOVDB Z2, (AX)(R8*1)
+	ADDQ    BX, CX
+	ADDQ    SI, DX
+	ADDQ    $0x00000010, R8
+	SUBQ    $0x00000010, DI
+	CMPQ    DI, $0x00000010
+	JGE     loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func foldsAddRowAVX512(x []float32) float32
 // Requires: AVX, AVX512F, BMI2
 TEXT ·foldsAddRowAVX512(SB), NOSPLIT, $0-28
@@ -24326,22 +25300,22 @@ loop6:
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+644(SB), Z1
-	VBROADCASTSS constants<>+648(SB), Z2
+	VBROADCASTSS constants<>+648(SB), Z1
+	VBROADCASTSS constants<>+652(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+652(SB), Z1
+	VBROADCASTSS constants<>+656(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+656(SB), Z2
+	VBROADCASTSS constants<>+660(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+660(SB), Z1
+	VBROADCASTSS constants<>+664(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
+	VBROADCASTSS constants<>+668(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+668(SB), Z1
+	VBROADCASTSS constants<>+672(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+672(SB), Z2
+	VBROADCASTSS constants<>+676(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+676(SB), Z1
+	VBROADCASTSS constants<>+680(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -24417,22 +25391,22 @@ loop9:
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+644(SB), Z1
-	VBROADCASTSS constants<>+648(SB), Z2
+	VBROADCASTSS constants<>+648(SB), Z1
+	VBROADCASTSS constants<>+652(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+652(SB), Z1
+	VBROADCASTSS constants<>+656(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+656(SB), Z2
+	VBROADCASTSS constants<>+660(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+660(SB), Z1
+	VBROADCASTSS constants<>+664(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
+	VBROADCASTSS constants<>+668(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+668(SB), Z1
+	VBROADCASTSS constants<>+672(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+672(SB), Z2
+	VBROADCASTSS constants<>+676(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+676(SB), Z1
+	VBROADCASTSS constants<>+680(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -24641,70 +25615,70 @@ loop11:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+644(SB), Z5
-	VBROADCASTSS constants<>+644(SB), Z7
-	VBROADCASTSS constants<>+644(SB), Z12
-	VBROADCASTSS constants<>+644(SB), Z14
-	VBROADCASTSS constants<>+648(SB), Z6
-	VBROADCASTSS constants<>+648(SB), Z11
-	VBROADCASTSS constants<>+648(SB), Z13
-	VBROADCASTSS constants<>+648(SB), Z15
+	VBROADCASTSS constants<>+648(SB), Z5
+	VBROADCASTSS constants<>+648(SB), Z7
+	VBROADCASTSS constants<>+648(SB), Z12
+	VBROADCASTSS constants<>+648(SB), Z14
+	VBROADCASTSS constants<>+652(SB), Z6
+	VBROADCASTSS constants<>+652(SB), Z11
+	VBROADCASTSS constants<>+652(SB), Z13
+	VBROADCASTSS constants<>+652(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+652(SB), Z5
-	VBROADCASTSS constants<>+652(SB), Z7
-	VBROADCASTSS constants<>+652(SB), Z12
-	VBROADCASTSS constants<>+652(SB), Z14
+	VBROADCASTSS constants<>+656(SB), Z5
+	VBROADCASTSS constants<>+656(SB), Z7
+	VBROADCASTSS constants<>+656(SB), Z12
+	VBROADCASTSS constants<>+656(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+656(SB), Z6
-	VBROADCASTSS constants<>+656(SB), Z11
-	VBROADCASTSS constants<>+656(SB), Z13
-	VBROADCASTSS constants<>+656(SB), Z15
+	VBROADCASTSS constants<>+660(SB), Z6
+	VBROADCASTSS constants<>+660(SB), Z11
+	VBROADCASTSS constants<>+660(SB), Z13
+	VBROADCASTSS constants<>+660(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+660(SB), Z5
-	VBROADCASTSS constants<>+660(SB), Z7
-	VBROADCASTSS constants<>+660(SB), Z12
-	VBROADCASTSS constants<>+660(SB), Z14
+	VBROADCASTSS constants<>+664(SB), Z5
+	VBROADCASTSS constants<>+664(SB), Z7
+	VBROADCASTSS constants<>+664(SB), Z12
+	VBROADCASTSS constants<>+664(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+664(SB), Z6
-	VBROADCASTSS constants<>+664(SB), Z11
-	VBROADCASTSS constants<>+664(SB), Z13
-	VBROADCASTSS constants<>+664(SB), Z15
+	VBROADCASTSS constants<>+668(SB), Z6
+	VBROADCASTSS constants<>+668(SB), Z11
+	VBROADCASTSS constants<>+668(SB), Z13
+	VBROADCASTSS constants<>+668(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+668(SB), Z5
-	VBROADCASTSS constants<>+668(SB), Z7
-	VBROADCASTSS constants<>+668(SB), Z12
-	VBROADCASTSS constants<>+668(SB), Z14
+	VBROADCASTSS constants<>+672(SB), Z5
+	VBROADCASTSS constants<>+672(SB), Z7
+	VBROADCASTSS constants<>+672(SB), Z12
+	VBROADCASTSS constants<>+672(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+672(SB), Z6
-	VBROADCASTSS constants<>+672(SB), Z11
-	VBROADCASTSS constants<>+672(SB), Z13
-	VBROADCASTSS constants<>+672(SB), Z15
+	VBROADCASTSS constants<>+676(SB), Z6
+	VBROADCASTSS constants<>+676(SB), Z11
+	VBROADCASTSS constants<>+676(SB), Z13
+	VBROADCASTSS constants<>+676(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+676(SB), Z5
-	VBROADCASTSS constants<>+676(SB), Z7
-	VBROADCASTSS constants<>+676(SB), Z12
-	VBROADCASTSS constants<>+676(SB), Z14
+	VBROADCASTSS constants<>+680(SB), Z5
+	VBROADCASTSS constants<>+680(SB), Z7
+	VBROADCASTSS constants<>+680(SB), Z12
+	VBROADCASTSS constants<>+680(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
@@ -24785,22 +25759,22 @@ loop13:
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+644(SB), Z1
-	VBROADCASTSS constants<>+648(SB), Z2
+	VBROADCASTSS constants<>+648(SB), Z1
+	VBROADCASTSS constants<>+652(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+652(SB), Z1
+	VBROADCASTSS constants<>+656(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+656(SB), Z2
+	VBROADCASTSS constants<>+660(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+660(SB), Z1
+	VBROADCASTSS constants<>+664(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
+	VBROADCASTSS constants<>+668(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+668(SB), Z1
+	VBROADCASTSS constants<>+672(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+672(SB), Z2
+	VBROADCASTSS constants<>+676(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+676(SB), Z1
+	VBROADCASTSS constants<>+680(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -24864,22 +25838,22 @@ skip12:
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+644(SB), Z1
-	VBROADCASTSS constants<>+648(SB), Z2
+	VBROADCASTSS constants<>+648(SB), Z1
+	VBROADCASTSS constants<>+652(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+652(SB), Z1
+	VBROADCASTSS constants<>+656(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+656(SB), Z2
+	VBROADCASTSS constants<>+660(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+660(SB), Z1
+	VBROADCASTSS constants<>+664(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
+	VBROADCASTSS constants<>+668(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+668(SB), Z1
+	VBROADCASTSS constants<>+672(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+672(SB), Z2
+	VBROADCASTSS constants<>+676(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+676(SB), Z1
+	VBROADCASTSS constants<>+680(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -25597,7 +26571,7 @@ TEXT ·toBFloat16AVX512(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
 	VPSRLD       $0x10, Z0, Z1
-	VBROADCASTSS constants<>+680(SB), Z2
+	VBROADCASTSS constants<>+644(SB), Z2
 	VANDPS       Z2, Z1, Z1
 	VBROADCASTSS constants<>+684(SB), Z2
 	VPADDD       Z2, Z0, Z2
@@ -25631,7 +26605,7 @@ TEXT ·roundBFloat16AVX512(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
 	VPSRLD       $0x10, Z0, Z1
-	VBROADCASTSS constants<>+680(SB), Z2
+	VBROADCASTSS constants<>+644(SB), Z2
 	VANDPS       Z2, Z1, Z1
 	VBROADCASTSS constants<>+684(SB), Z2
 	VPADDD       Z2, Z0, Z2

@@ -18,6 +18,7 @@ var Portable = Set{
 	PackInts:     packInts,
 	SubProducts:  subProducts,
 	StencilSum:   stencilSum,
+	SumRows:      sumRows,
 	StencilMax:   stencilMax,
 
 	Exp:        unary(math.Exp),
@@ -29,6 +30,9 @@ var Portable = Set{
 	GeluTanh:   unary(func(x float64) float64 { return x * sigmoid(2*math.Sqrt2/math.SqrtPi*(x+0.044715*x*x*x)) }),
 	Sqrt:       unary(math.Sqrt),
 	Reciprocal: unary(func(x float64) float64 { return 1 / x }),
+	Floor:      unary(math.Floor),
+	Ceil:       unary(math.Ceil),
+	RoundEven:  unary(math.RoundToEven),
 	Neg:        unary(func(x float64) float64 { return -x }),
 	Abs:        unary(math.Abs),
 	Sin:        unary(math.Sin),
@@ -36,8 +40,15 @@ var Portable = Set{
 	Clamp:      ternary(clamp),
 	ScaleShift: ternary(func(x, a, b float32) float32 { return x*a + b }),
 	ShiftScale: ternary(func(x, a, b float32) float32 { return (x - a) * b }),
-	Fill:       fill,
-	Rotate:     rotate,
+	Select:     choose,
+	Compare: [...]func(dst []byte, x, y []float32, xStep, yStep int){
+		Equal:  compare(func(x, y float32) bool { return x == y }),
+		Below:  compare(func(x, y float32) bool { return x < y }),
+		AtMost: compare(func(x, y float32) bool { return x <= y }),
+		Unlike: compare(func(x, y float32) bool { return x != y }),
+	},
+	Fill:   fill,
+	Rotate: rotate,
 	Binaries: [...]Binary{
 		Add: binary(add),
 		Sub: binary(func(x, y float32) float32 { return x - y }),
@@ -102,6 +113,33 @@ func clamp(x, lo, hi float32) float32 {
 func fill(dst []float32, a float32) {
 	for i := range dst {
 		dst[i] = a
+	}
+}
+
+func choose(dst []float32, condition []byte, x, y []float32, xStep, yStep int) {
+	for i := range dst {
+		if dst[i] = y[i*yStep]; condition[i] != 0 {
+			dst[i] = x[i*xStep]
+		}
+	}
+}
+
+func compare(holds func(x, y float32) bool) func(dst []byte, x, y []float32, xStep, yStep int) {
+	return func(dst []byte, x, y []float32, xStep, yStep int) {
+		for i := range dst {
+			if dst[i] = 0; holds(x[i*xStep], y[i*yStep]) {
+				dst[i] = 1
+			}
+		}
+	}
+}
+
+func sumRows(dst, src []float32, starts []int) {
+	clear(dst)
+	for _, start := range starts {
+		for i, v := range src[start:][:len(dst)] {
+			dst[i] += v
+		}
 	}
 }
 

@@ -43,8 +43,10 @@ func (s *Set) useAVX2() {
 	s.SubProducts = subProductsAVX2
 	s.collect1 = collect1AVX2
 	s.collect2 = collect2AVX2
+	s.SumRows = sumRowsAVX2
 	s.StencilSum = stencilSumAVX2
 	s.StencilMax = stencilMaxAVX2
+	s.Transposers[2].Edge = transposers2EdgeAVX2
 	s.Transposers[1].Rows = 16
 	s.Transposers[1].Cols = 8
 	s.Transposers[1].Strip = transposers1StripAVX2
@@ -65,6 +67,9 @@ func (s *Set) useAVX2() {
 	s.Cos = cosAVX2
 	s.Sqrt = sqrtAVX2
 	s.Reciprocal = reciprocalAVX2
+	s.RoundEven = roundEvenAVX2
+	s.Floor = floorAVX2
+	s.Ceil = ceilAVX2
 	s.Neg = negAVX2
 	s.Abs = absAVX2
 	s.Clamp = clampAVX2
@@ -90,6 +95,11 @@ func (s *Set) useAVX2() {
 	s.Binaries[Min].Rows = binariesMinRowsAVX2
 	s.Binaries[Min].RowScalar = binariesMinRowScalarAVX2
 	s.Binaries[Min].ScalarRow = binariesMinScalarRowAVX2
+	s.Select = selectAVX2
+	s.Compare[0] = compare0AVX2
+	s.Compare[1] = compare1AVX2
+	s.Compare[2] = compare2AVX2
+	s.Compare[3] = compare3AVX2
 	s.Folds[Add].Row = foldsAddRowAVX2
 	s.Folds[Add].Columns = foldsAddColumnsAVX2
 	s.Folds[Mul].Row = foldsMulRowAVX2
@@ -180,8 +190,10 @@ func (s *Set) useAVX512() {
 	s.SubProducts = subProductsAVX512
 	s.collect1 = collect1AVX512
 	s.collect2 = collect2AVX512
+	s.SumRows = sumRowsAVX512
 	s.StencilSum = stencilSumAVX512
 	s.StencilMax = stencilMaxAVX512
+	s.Transposers[2].Edge = transposers2EdgeAVX512
 	s.Transposers[0].Rows = 64
 	s.Transposers[0].Cols = 16
 	s.Transposers[0].Strip = transposers0StripAVX512
@@ -205,6 +217,9 @@ func (s *Set) useAVX512() {
 	s.Cos = cosAVX512
 	s.Sqrt = sqrtAVX512
 	s.Reciprocal = reciprocalAVX512
+	s.RoundEven = roundEvenAVX512
+	s.Floor = floorAVX512
+	s.Ceil = ceilAVX512
 	s.Neg = negAVX512
 	s.Abs = absAVX512
 	s.Clamp = clampAVX512
@@ -230,6 +245,11 @@ func (s *Set) useAVX512() {
 	s.Binaries[Min].Rows = binariesMinRowsAVX512
 	s.Binaries[Min].RowScalar = binariesMinRowScalarAVX512
 	s.Binaries[Min].ScalarRow = binariesMinScalarRowAVX512
+	s.Select = selectAVX512
+	s.Compare[0] = compare0AVX512
+	s.Compare[1] = compare1AVX512
+	s.Compare[2] = compare2AVX512
+	s.Compare[3] = compare3AVX512
 	s.Folds[Add].Row = foldsAddRowAVX512
 	s.Folds[Add].Columns = foldsAddColumnsAVX512
 	s.Folds[Mul].Row = foldsMulRowAVX512
@@ -391,10 +411,16 @@ func collect1AVX2(dst, src []float32, pieces []Piece, rows, dstStride, srcStride
 func collect2AVX2(dst, src []float32, pieces []Piece, rows, dstStride, srcStride int)
 
 //go:noescape
+func sumRowsAVX2(dst, src []float32, starts []int)
+
+//go:noescape
 func stencilSumAVX2(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
 
 //go:noescape
 func stencilMaxAVX2(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
+
+//go:noescape
+func transposers2EdgeAVX2(dst, src []byte, rows, cols, dstStride, srcStride int)
 
 //go:noescape
 func transposers1StripAVX2(dst, src []byte, blocks, dstStride, srcStride int)
@@ -437,6 +463,15 @@ func sqrtAVX2(dst, x []float32)
 
 //go:noescape
 func reciprocalAVX2(dst, x []float32)
+
+//go:noescape
+func roundEvenAVX2(dst, x []float32)
+
+//go:noescape
+func floorAVX2(dst, x []float32)
+
+//go:noescape
+func ceilAVX2(dst, x []float32)
 
 //go:noescape
 func negAVX2(dst, x []float32)
@@ -512,6 +547,21 @@ func binariesMinRowScalarAVX2(dst, x []float32, a float32)
 
 //go:noescape
 func binariesMinScalarRowAVX2(dst, x []float32, a float32)
+
+//go:noescape
+func selectAVX2(dst []float32, condition []byte, x, y []float32, xStep, yStep int)
+
+//go:noescape
+func compare0AVX2(dst []byte, x, y []float32, xStep, yStep int)
+
+//go:noescape
+func compare1AVX2(dst []byte, x, y []float32, xStep, yStep int)
+
+//go:noescape
+func compare2AVX2(dst []byte, x, y []float32, xStep, yStep int)
+
+//go:noescape
+func compare3AVX2(dst []byte, x, y []float32, xStep, yStep int)
 
 //go:noescape
 func foldsAddRowAVX2(x []float32) float32
@@ -760,10 +810,16 @@ func collect1AVX512(dst, src []float32, pieces []Piece, rows, dstStride, srcStri
 func collect2AVX512(dst, src []float32, pieces []Piece, rows, dstStride, srcStride int)
 
 //go:noescape
+func sumRowsAVX512(dst, src []float32, starts []int)
+
+//go:noescape
 func stencilSumAVX512(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
 
 //go:noescape
 func stencilMaxAVX512(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
+
+//go:noescape
+func transposers2EdgeAVX512(dst, src []byte, rows, cols, dstStride, srcStride int)
 
 //go:noescape
 func transposers0StripAVX512(dst, src []byte, blocks, dstStride, srcStride int)
@@ -809,6 +865,15 @@ func sqrtAVX512(dst, x []float32)
 
 //go:noescape
 func reciprocalAVX512(dst, x []float32)
+
+//go:noescape
+func roundEvenAVX512(dst, x []float32)
+
+//go:noescape
+func floorAVX512(dst, x []float32)
+
+//go:noescape
+func ceilAVX512(dst, x []float32)
 
 //go:noescape
 func negAVX512(dst, x []float32)
@@ -884,6 +949,21 @@ func binariesMinRowScalarAVX512(dst, x []float32, a float32)
 
 //go:noescape
 func binariesMinScalarRowAVX512(dst, x []float32, a float32)
+
+//go:noescape
+func selectAVX512(dst []float32, condition []byte, x, y []float32, xStep, yStep int)
+
+//go:noescape
+func compare0AVX512(dst []byte, x, y []float32, xStep, yStep int)
+
+//go:noescape
+func compare1AVX512(dst []byte, x, y []float32, xStep, yStep int)
+
+//go:noescape
+func compare2AVX512(dst []byte, x, y []float32, xStep, yStep int)
+
+//go:noescape
+func compare3AVX512(dst []byte, x, y []float32, xStep, yStep int)
 
 //go:noescape
 func foldsAddRowAVX512(x []float32) float32

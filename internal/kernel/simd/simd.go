@@ -42,10 +42,14 @@ type Set struct {
 	// src[r*srcStride+c+taps[t]], and StencilMax to the largest of those elements.
 	StencilSum, StencilMax func(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
 
+	// SumRows sets dst to the sum of the rows of src that begin at starts, in order.
+	SumRows func(dst, src []float32, starts []int)
+
 	// Transposers is indexed by the base-2 logarithm of the element size.
 	Transposers [4]Transposer
 
 	Exp, Log, Erf, Tanh, Sigmoid, Gelu, GeluTanh func(dst, x []float32)
+	Floor, Ceil, RoundEven                       func(dst, x []float32)
 	Sqrt, Reciprocal, Neg, Abs                   func(dst, x []float32)
 	// Sin and Cos may copy an element of large magnitude instead of computing it.
 	Sin, Cos func(dst, x []float32)
@@ -54,6 +58,11 @@ type Set struct {
 	Fill                          func(dst []float32, a float32)
 	Binaries                      [Min + 1]Binary
 
+	// Select sets dst to x where the condition is not zero, and elsewhere to y. Compare sets dst to
+	// whether x has a relation to y. Both take whole vectors only, and an operand
+	// whose step is 0, not 1, repeats its first vector.
+	Select  func(dst []float32, condition []byte, x, y []float32, xStep, yStep int)
+	Compare [Unlike + 1]func(dst []byte, x, y []float32, xStep, yStep int)
 	// Rotate is x*cos + y*sin, with the bits of y XORed with sign.
 	Rotate func(dst, x, y, cos, sin []float32, sign uint32)
 
@@ -89,6 +98,14 @@ const (
 	LogAdd
 )
 
+// The relations that index Set.Compare.
+const (
+	Equal = iota
+	Below
+	AtMost
+	Unlike
+)
+
 // Binary is an elementwise operator, with either operand a row or a scalar.
 type Binary struct {
 	Rows                 func(dst, x, y []float32)
@@ -108,6 +125,8 @@ type Fold struct {
 type Transposer struct {
 	Rows, Cols int
 	Strip      func(dst, src []byte, blocks, dstStride, srcStride int)
+	// Edge, if not nil, transposes a block of at most Rows rows and as many columns.
+	Edge func(dst, src []byte, rows, cols, dstStride, srcStride int)
 }
 
 // PanelWidth is the number of columns in a packed panel and in the widest tile.

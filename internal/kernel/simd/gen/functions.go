@@ -26,6 +26,17 @@ func (g *generator) functions() {
 	g.unary("Cos", func(x vector) vector { return g.sine(x, true) })
 	g.unary("Sqrt", func(x vector) vector { return g.apply(g.VSQRTPS, x) })
 	g.unary("Reciprocal", func(x vector) vector { return g.div(g.number(1), x) })
+	for mode, name := range []string{"RoundEven", "Floor", "Ceil"} {
+		g.unary(name, func(x vector) vector {
+			const quietly = 8
+			if g.wide {
+				return g.apply(g.VRNDSCALEPS, x, U8(mode|quietly))
+			}
+			v := g.vector()
+			g.VROUNDPS(U8(mode|quietly), x, v)
+			return v
+		})
+	}
 	g.unary("Neg", g.neg)
 	g.unary("Abs", g.abs)
 }

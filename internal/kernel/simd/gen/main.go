@@ -65,7 +65,7 @@ func main() {
 	}
 	for _, set := range []isa{avx2, avx512} {
 		emit(set, (*generator).products, (*generator).windows, (*generator).transposers,
-			(*generator).functions, (*generator).arithmetic, (*generator).folds, (*generator).conversions)
+			(*generator).functions, (*generator).arithmetic, (*generator).logic, (*generator).folds, (*generator).conversions)
 	}
 	vnni := avx512
 	vnni.name = "VNNI"

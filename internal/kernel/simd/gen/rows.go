@@ -1,6 +1,10 @@
 package main
 
-import . "github.com/mmcloughlin/avo/operand"
+import (
+	"fmt"
+
+	. "github.com/mmcloughlin/avo/operand"
+)
 
 func (g *generator) arithmetic() {
 	ternary := func(name string, f func(x, a, b vector) vector) {
@@ -30,6 +34,36 @@ func (g *generator) arithmetic() {
 	g.binary("Div", g.div)
 	g.binary("Max", g.max)
 	g.binary("Min", g.min)
+}
+
+// logic emits the routines that make and read booleans.
+func (g *generator) logic() {
+	// pairs emits a loop over two operands that may each be repeated.
+	pairs := func(body func(index scalar, x, y vector)) {
+		x, y, xStep, yStep := g.base("x"), g.base("y"), g.integer("xStep"), g.integer("yStep")
+		g.IMUL3Q(U8(g.bytes()), xStep, xStep)
+		g.IMUL3Q(U8(g.bytes()), yStep, yStep)
+		g.wholeVectors(g.length("dst"), 1, func(c cursor) {
+			body(c.index, g.load(Mem{Base: x}, nil), g.load(Mem{Base: y}, nil))
+			g.ADDQ(xStep, x)
+			g.ADDQ(yStep, y)
+		})
+	}
+	g.routine("Select", "(dst []float32, condition []byte, x, y []float32, xStep, yStep int)", func() {
+		dst, condition, zero := g.base("dst"), g.base("condition"), g.zero()
+		pairs(func(index scalar, x, y vector) {
+			flags := g.apply(g.VCVTDQ2PS, g.apply(g.VPMOVZXBD, Mem{Base: condition, Index: index, Scale: 1}))
+			g.write(cursor{index: index}, dst, g.choose(g.compare(flags, equal, zero), y, x))
+		})
+	})
+	for i, predicate := range []uint8{equal, less, notAbove, unequal} {
+		g.routine(fmt.Sprintf("Compare[%d]", i), "(dst []byte, x, y []float32, xStep, yStep int)", func() {
+			dst, zero, one := g.base("dst"), g.zero(), g.bits(1)
+			pairs(func(index scalar, x, y vector) {
+				g.storeNarrow(Mem{Base: dst, Index: index, Scale: 1}, g.choose(g.compare(x, predicate, y), one, zero), 1)
+			})
+		})
+	}
 }
 
 func (g *generator) binary(name string, f func(a, b vector) vector) {
@@ -89,11 +123,7 @@ func (g *generator) folds() {
 
 // foldRow returns the fold of a term for each element of x, over the length of a slice.
 func (g *generator) foldRow(length string, start float64, fold func(a, b vector) vector, term func(c cursor, x vector) vector) vector {
-	acc := make([]vector, g.abreast())
-	for i := range acc {
-		acc[i] = g.number(start)
-	}
-	x := g.base("x")
+	acc, x := g.starts(g.abreast(), start), g.base("x")
 	g.each(g.length(length), g.abreast(), func(c cursor) {
 		v := term(c, g.read(c, x))
 		if c.tail != nil {

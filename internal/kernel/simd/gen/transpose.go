@@ -10,6 +10,7 @@ import (
 // log2(n) times over. AVX-512 zips whole registers of the larger elements. Otherwise
 // zips stay within 16-byte lanes, so each lane is loaded with a square of its own.
 func (g *generator) transposers() {
+	g.routine("Transposers[2].Edge", "(dst, src []byte, rows, cols, dstStride, srcStride int)", g.transposeEdge)
 	for log, width := range []int{1, 2, 4, 8} {
 		if width == 1 && !g.wide {
 			continue // needs 17 registers
@@ -30,15 +31,7 @@ func (g *generator) transposers() {
 				zip = g.registerZipper(width / 4)
 			}
 			g.while(g.integer("blocks"), 1, func() {
-				square := g.loadSquares(g.move(src), srcStride, nextStrip, rows, cols)
-				for n := 1; n < cols; n *= 2 {
-					var zipped []vector
-					for i := range cols / 2 {
-						zipped = append(zipped, zip(square[i], square[i+cols/2])...)
-					}
-					square = zipped
-				}
-				for _, v := range square {
+				for _, v := range transposed(g.loadSquares(g.move(src), srcStride, nextStrip, rows, cols), zip) {
 					g.store(Mem{Base: dst}, v, nil)
 					g.ADDQ(dstStride, dst)
 				}
@@ -46,6 +39,39 @@ func (g *generator) transposers() {
 			})
 		})
 	}
+}
+
+func transposed(square []vector, zip func(a, b vector) []vector) []vector {
+	for n, half := 1, len(square)/2; n < len(square); n *= 2 {
+		var zipped []vector
+		for i := range half {
+			zipped = append(zipped, zip(square[i], square[i+half])...)
+		}
+		square = zipped
+	}
+	return square
+}
+
+// transposeEdge reads the last row again in place of those that are missing.
+func (g *generator) transposeEdge() {
+	dst, src, rows, cols := g.base("dst"), g.base("src"), g.integer("rows"), g.integer("cols")
+	dstStride, srcStride, nothing := g.integer("dstStride"), g.integer("srcStride"), g.move(U32(0))
+	square, inRow := make([]vector, g.lanes), g.firstLanes(cols)
+	for r := range square {
+		square[r] = g.load(Mem{Base: src}, inRow)
+		g.CMPQ(rows, U8(r+1))
+		g.CMOVQEQ(nothing, srcStride)
+		g.ADDQ(srcStride, src)
+	}
+	square = transposed(square, g.registerZipper(1))
+	inColumn, done := g.firstLanes(rows), g.newLabel("done")
+	for _, v := range square {
+		g.store(Mem{Base: dst}, v, inColumn)
+		g.ADDQ(dstStride, dst)
+		g.DECQ(cols)
+		g.JEQ(done)
+	}
+	g.Label(string(done))
 }
 
 func (g *generator) loadSquares(from, stride, nextStrip scalar, rows, cols int) []vector {
@@ -81,6 +107,14 @@ func (g *generator) laneZipper(log int) func(a, b vector) []vector {
 
 // registerZipper zips elements of the given number of 32-bit words.
 func (g *generator) registerZipper(words int) func(a, b vector) []vector {
+	if !g.wide {
+		return func(a, b vector) []vector {
+			halves, low, high := g.laneZipper(1+words)(a, b), g.vector(), g.vector()
+			g.VPERM2F128(U8(0x20), halves[1], halves[0], low)
+			g.VPERM2F128(U8(0x31), halves[1], halves[0], high)
+			return []vector{low, high}
+		}
+	}
 	source := func(lane int) int { return lane/words%2*g.lanes + lane/words/2*words + lane%words }
 	low, high := g.perLane(source), g.perLane(func(lane int) int { return source(lane) + g.lanes/2 })
 	return func(a, b vector) []vector {

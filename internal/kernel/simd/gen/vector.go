@@ -15,12 +15,14 @@ type (
 	mask   = reg.Register // an opmask for AVX-512; for AVX2, the sign bits of a vector
 )
 
-// Predicates of VCMPPS. All but unordered and notLess are false on NaN.
+// Predicates of VCMPPS. All but unordered, unequal and notLess are false on NaN.
 const (
 	equal     = 0x00
 	unordered = 0x03
 	less      = 0x11
 	notLess   = 0x15
+	notAbove  = 0x12
+	unequal   = 0x04
 )
 
 func (g *generator) bytes() int { return 4 * g.lanes }

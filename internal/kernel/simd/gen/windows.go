@@ -7,6 +7,8 @@ func (g *generator) windows() {
 	g.routine("collect1", collect, func() { g.collect(1) })
 	g.routine("collect2", collect, func() { g.collect(2) })
 
+	g.routine("SumRows", "(dst, src []float32, starts []int)", g.sumRows)
+
 	const stencil = "(dst, src, weights []float32, taps []int, rows, cols, srcStride int)"
 	g.routine("StencilSum", stencil, func() {
 		g.stencil(0, func(acc, x vector, weight Mem) { g.addProduct(acc, g.broadcast(weight), x) })
@@ -67,20 +69,73 @@ func (g *generator) evenReader(from, lanes scalar) func() vector {
 	}
 }
 
+// stencil works on several rows at once, since each sum is a chain of dependent steps.
 func (g *generator) stencil(start float64, fold func(acc, x vector, weight Mem)) {
-	dst, src, srcStride, dstStride := g.base("dst"), g.base("src"), g.stride("srcStride"), g.stride("cols")
-	g.while(g.integer("rows"), 1, func() {
-		g.each(g.integer("cols"), 1, func(c cursor) {
-			acc, window, tap, weight := g.number(start), g.GP64(), g.base("taps"), g.base("weights")
-			g.LEAQ(g.at(c, src), window)
-			g.while(g.length("taps"), 1, func() {
-				fold(acc, g.load(Mem{Base: window, Index: g.move(Mem{Base: tap}), Scale: 4}, c.tail), Mem{Base: weight})
-				g.ADDQ(U8(8), tap)
-				g.ADDQ(U8(4), weight)
+	dst, src, srcStride, dstStride, rows := g.base("dst"), g.base("src"), g.stride("srcStride"), g.stride("cols"), g.integer("rows")
+	for _, abreast := range []int{4, 1} {
+		g.while(rows, abreast, func() {
+			g.each(g.integer("cols"), 1, func(c cursor) {
+				acc, window, tap, weight := g.starts(abreast, start), g.GP64(), g.base("taps"), g.base("weights")
+				g.LEAQ(g.at(c, src), window)
+				g.while(g.length("taps"), 1, func() {
+					at := g.move(Mem{Base: tap})
+					g.LEAQ(Mem{Base: window, Index: at, Scale: 4}, at)
+					for _, acc := range acc {
+						fold(acc, g.load(Mem{Base: at}, c.tail), Mem{Base: weight})
+						g.ADDQ(srcStride, at)
+					}
+					g.ADDQ(U8(8), tap)
+					g.ADDQ(U8(4), weight)
+				})
+				to := g.move(dst)
+				for _, acc := range acc {
+					g.write(c, to, acc)
+					g.ADDQ(dstStride, to)
+				}
 			})
-			g.write(c, dst, acc)
+			for range abreast {
+				g.ADDQ(srcStride, src)
+				g.ADDQ(dstStride, dst)
+			}
 		})
-		g.ADDQ(srcStride, src)
-		g.ADDQ(dstStride, dst)
+	}
+}
+
+func (g *generator) starts(n int, start float64) []vector {
+	acc := make([]vector, n)
+	for i := range acc {
+		acc[i] = g.number(start)
+	}
+	return acc
+}
+
+// sumRows passes over the rows once for every four vectors, any of which may be short or empty.
+func (g *generator) sumRows() {
+	const abreast = 4
+	dst, src, left := g.base("dst"), g.base("src"), g.length("dst")
+	g.ADDQ(U32(abreast*g.lanes-1), left)
+	g.while(left, abreast*g.lanes, func() {
+		n, most, lanes := g.move(left), g.move(U32(abreast*g.lanes)), g.move(I32(-1))
+		g.SUBQ(U32(abreast*g.lanes-1), n)
+		g.CMPQ(n, most)
+		g.CMOVQGT(most, n)
+		g.BZHIQ(n, lanes, lanes)
+		acc, start, masks := g.starts(abreast, 0), g.base("starts"), make([]mask, abreast)
+		for i := range masks {
+			masks[i] = g.laneMask(lanes)
+			g.SHRQ(U8(g.lanes), lanes)
+		}
+		g.while(g.length("starts"), 1, func() {
+			at := g.move(Mem{Base: start})
+			for i, acc := range acc {
+				g.VADDPS(g.load(Mem{Base: src, Index: at, Scale: 4, Disp: i * g.bytes()}, masks[i]), acc, acc)
+			}
+			g.ADDQ(U8(8), start)
+		})
+		for i, acc := range acc {
+			g.store(Mem{Base: dst, Disp: i * g.bytes()}, acc, masks[i])
+		}
+		g.ADDQ(U32(abreast*g.bytes()), src)
+		g.ADDQ(U32(abreast*g.bytes()), dst)
 	})
 }
