@@ -13,9 +13,9 @@ func init() {
 	register(
 		unary("Relu", 6, rectifier),
 		unary("Sigmoid", 6, logistic),
-		unary("Softplus", 1, function{exact: softplus}),
+		unary("Softplus", 1, function{exact: softplus, fast: kernel.Softplus}),
 		unary("Softsign", 1, function{exact: softsign}),
-		unary("Mish", 18, function{exact: func(x float64) float64 { return x * math.Tanh(softplus(x)) }}),
+		unary("Mish", 18, gated(softTanh)),
 		unary("HardSwish", 14, gated(hardSigmoid(1.0/6, 0.5))),
 		tunable("HardSigmoid", 6, func(n node) function { return hardSigmoid(n.float("alpha", 0.2), n.float("beta", 0.5)) }),
 		tunable("Swish", 24, func(n node) function { return swish(n.float("alpha", 1)) }),
@@ -43,6 +43,10 @@ var (
 		whole: func(c *call, x *tensor.Tensor) *tensor.Tensor { return c.combine(x, larger, scalarLike(x, 0)) },
 	}
 	logistic = function{exact: func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }, fast: kernel.Sigmoid}
+	softTanh = function{exact: func(x float64) float64 { return math.Tanh(softplus(x)) }, fast: func(dst, x []float32) {
+		kernel.Softplus(dst, x)
+		kernel.Tanh(dst, dst)
+	}}
 	gelu     = function{exact: func(x float64) float64 { return x * math.Erfc(-x/math.Sqrt2) / 2 }, fast: kernel.Gelu}
 	geluTanh = function{fast: kernel.GeluTanh, exact: func(x float64) float64 {
 		return x * (1 + math.Tanh(math.Sqrt2/math.SqrtPi*(x+0.044715*x*x*x))) / 2

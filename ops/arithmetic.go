@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"encoding/binary"
 	"math"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
@@ -143,6 +144,23 @@ func eachPair[R, T any](dst []R, x, y lane[T], f func(x, y T) R) {
 	}
 }
 
+// eachDense is eachPair where neither operand is repeated, and checks no bounds in its loop.
+func eachDense[R, T any](dst []R, x, y []T, f func(x, y T) R) {
+	x, y = x[:len(dst)], y[:len(dst)]
+	for i := range dst {
+		dst[i] = f(x[i], y[i])
+	}
+}
+
+// combineBits does a bitwise operation eight bytes at a time, and returns how many bytes it did.
+func combineBits(o operation, dst, x, y []byte) (done int) {
+	for ; done+8 <= len(dst); done += 8 {
+		a, b := binary.NativeEndian.Uint64(x[done:]), binary.NativeEndian.Uint64(y[done:])
+		binary.NativeEndian.PutUint64(dst[done:], either(o == bitAnd, a&b, either(o == bitOr, a|b, a^b)))
+	}
+	return done
+}
+
 func (numbers[T]) combine(c *call, o operation, out, x, y *tensor.Tensor) {
 	zip(c, out, x, y, func(dst []T, x, y lane[T]) { combineRow(o, dst, x, y) })
 }
@@ -172,6 +190,14 @@ func combineRow[T tensor.Number](o operation, dst []T, x, y lane[T]) {
 
 func (n integers[T]) combine(c *call, o operation, out, x, y *tensor.Tensor) {
 	zip(c, out, x, y, func(dst []T, x, y lane[T]) {
+		dense := x.step == 1 && y.step == 1
+		if dense && o == plus {
+			eachDense(dst, x.data, y.data, func(x, y T) T { return x + y })
+			return
+		} else if bytes, ok := any(dst).([]byte); ok && dense && o >= bitAnd && o <= bitXor {
+			done := combineBits(o, bytes, any(x.data).([]byte), any(y.data).([]byte))
+			dst, x.data, y.data = dst[done:], x.data[done:], y.data[done:]
+		}
 		switch o {
 		case remainder:
 			eachPair(dst, x, y, func(x, y T) T { return x % y })
@@ -220,10 +246,12 @@ func powerRow(dst []float32, x, y lane[float32]) {
 		return
 	}
 	eachPair(dst, x, y, func(x, y float32) float32 {
-		if y == 3 {
+		if y == 2 {
+			return x * x
+		} else if y == 3 {
 			return x * x * x
 		}
-		return float32(math.Pow(float64(x), float64(y)))
+		return kernel.Pow(x, y)
 	})
 }
 

@@ -26,13 +26,18 @@ func (c *call) indices(i int) []int64 {
 
 // position resolves an index that may count from the end.
 func position(index int64, size int) int {
-	if index < 0 && index >= -int64(size) {
-		return int(index) + size
+	if uint64(index) < uint64(size) {
+		return int(index)
 	}
-	if index < 0 || index >= int64(size) {
+	return fromEnd(index, size)
+}
+
+// fromEnd is apart from position, so that that is inlined.
+func fromEnd(index int64, size int) int {
+	if index >= 0 || index < -int64(size) {
 		failf("index %d is out of range for a size of %d", index, size)
 	}
-	return int(index)
+	return int(index) + size
 }
 
 // copyRows fills the first output with rows of the first input, each of length elements. source
@@ -121,10 +126,22 @@ func bindGatherElements(n node) rules {
 			c.ranked(0, len(c.shape(1)), len(c.shape(1)))
 		},
 		run: func(c *call) {
-			shape := c.outShape(0)
+			shape, data := c.outShape(0), c.in(0)
+			last := len(shape) - 1
+			if axisOf(axis, len(shape)) == last && data.DType().Width() == 4 && slices.Equal(shape[:last], data.Shape()[:last]) {
+				dst, src, indices, size := tensor.Data[uint32](c.out(0)), tensor.Data[uint32](data), c.indices(1), data.Shape()[last]
+				c.eachRow(c.out(0), func(row, lo, hi int) { pickFrom(dst[lo:hi], src[row*size:][:size], indices[lo:hi]) })
+				return
+			}
 			c.copyRows(1, elementOffsets(c.in(0).Shape(), shape, axis, c.indices(1)))
 		},
 		moves: firstInput,
+	}
+}
+
+func pickFrom(dst, row []uint32, indices []int64) {
+	for i, index := range indices {
+		dst[i] = row[position(index, len(row))]
 	}
 }
 

@@ -85,6 +85,10 @@ func compareAs[T interface {
 	cmp.Ordered
 }](c *call, o comparison, out, x, y *tensor.Tensor) {
 	zip(c, out, x, y, func(dst []bool, x, y lane[T]) {
+		if o == equalTo && x.step == 1 && y.step == 1 {
+			eachDense(dst, x.data, y.data, func(x, y T) bool { return x == y })
+			return
+		}
 		switch o {
 		case equalTo:
 			eachPair(dst, x, y, func(x, y T) bool { return x == y })

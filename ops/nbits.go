@@ -119,12 +119,27 @@ func (w *blockCodes) zeroPoints(c *call) (zeros []float32, stride int) {
 // multiply decodes the weight a block at a time, so that it is never held as floats.
 func (w *blockCodes) multiply(c *call) {
 	out, a := c.out(0), floats(c.in(0))
-	g := kernel.Gemm{
-		M: len(a) / w.k, N: w.n, K: w.k, Alpha: 1, A: matrixOf(a, w.k, false), C: floats(out), CStride: w.n,
-		B: kernel.Matrix[float32]{Encoded: w.encoded(c), Stride: w.blocks() * w.block, Transposed: true},
+	g := kernel.Gemm{M: len(a) / w.k, N: w.n, K: w.k, Alpha: 1, A: matrixOf(a, w.k, false), C: floats(out), CStride: w.n}
+	// A few rows cannot repay decoding the weight into memory.
+	if c.Reassociate && g.M <= 4 && w.bits == 4 && w.block%kernel.NibbleUnit == 0 && w.k%w.block == 0 {
+		w.multiplyRows(c, g.C, a)
+	} else {
+		g.B = kernel.Matrix[float32]{Encoded: w.encoded(c), Stride: w.blocks() * w.block, Transposed: true}
+		g.Run(c.Pool)
 	}
-	g.Run(c.Pool)
 	c.update(out, plus, c.in(5))
+}
+
+func (w *blockCodes) multiplyRows(c *call, dst, a []float32) {
+	packed, scales, blocks := tensor.Data[uint8](c.in(1)), floats(c.in(2)), w.blocks()
+	zeros, zeroStride := w.zeroPoints(c)
+	c.Pool.For(w.n, rowGrain(len(a)/4), func(lo, hi int) {
+		for j := lo; j < hi; j++ {
+			for i := 0; i*w.k < len(a); i++ {
+				dst[i*w.n+j] = kernel.DotNibbles(a[i*w.k:][:w.k], packed[j*w.k/2:], scales[j*blocks:], zeros[j*zeroStride:], w.block)
+			}
+		}
+	})
 }
 
 func (w *blockCodes) encoded(c *call) *kernel.Encoded {

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"math"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -197,8 +198,7 @@ var dynamicQuantizeRules = rules{
 		sameShape(c)
 	},
 	run: func(c *call) {
-		lo, hi := kernel.MinMax(floats(c.in(0)))
-		lo, hi = min(lo, 0), max(hi, 0)
+		lo, hi := c.rangeWithZero(floats(c.in(0)))
 		step := either(lo == hi, 1, (hi-lo)/math.MaxUint8)
 		scale := tensor.Scalar(step)
 		zero := c.quantize(tensor.New(tensor.Uint8), tensor.Scalar(-lo), scale, nil, true)
@@ -206,4 +206,16 @@ var dynamicQuantizeRules = rules{
 		c.setOut(1, scale)
 		c.setOut(2, zero)
 	},
+}
+
+// rangeWithZero returns the least range that holds 0 and all of x.
+func (c *call) rangeWithZero(x []float32) (least, most float32) {
+	var merging sync.Mutex
+	c.Pool.For(len(x), grain, func(lo, hi int) {
+		below, above := kernel.MinMax(x[lo:hi])
+		merging.Lock()
+		defer merging.Unlock()
+		least, most = min(least, below), max(most, above)
+	})
+	return least, most
 }

@@ -127,7 +127,11 @@ func (numbers[T]) rank(c *call, r ranking, indices, x *tensor.Tensor) {
 // rankRow collects the elements that beat the worst of the best k so far, and sorts those now and
 // then, so that most cost one comparison.
 func rankRow[T tensor.Number](r ranking, dst []int64, x []T) {
+	const few = 32 // so many are kept in order all the time
 	order := func(i, j int64) int {
+		if x[i] < x[j] || x[i] > x[j] {
+			return either(x[i] > x[j] == r.largest, -1, 1)
+		}
 		sign := cmp.Compare(x[i], x[j]) // NaN first
 		if nan := math.IsNaN(float64(x[i])) || math.IsNaN(float64(x[j])); !nan && r.largest || nan && !r.largest && !r.nanWins {
 			sign = -sign
@@ -139,8 +143,14 @@ func rankRow[T tensor.Number](r ranking, dst []int64, x []T) {
 		if barred && either(r.largest, v < bar, v > bar) {
 			continue
 		}
-		if kept = append(kept, int64(i)); len(kept) == 2*r.k {
+		if kept = append(kept, int64(i)); r.k <= few {
+			for at := len(kept) - 1; at > 0 && (either(r.largest, v > x[kept[at-1]], v < x[kept[at-1]]) || order(kept[at], kept[at-1]) < 0); at-- {
+				kept[at], kept[at-1] = kept[at-1], kept[at]
+			}
+		} else if len(kept) == 2*r.k {
 			slices.SortFunc(kept, order)
+		}
+		if len(kept) == either(r.k <= few, r.k+1, 2*r.k) {
 			kept, bar, barred = kept[:r.k], x[kept[r.k-1]], true
 		}
 	}

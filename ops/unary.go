@@ -14,7 +14,7 @@ func init() {
 		unary("Abs", 6, absolute),
 		unary("Neg", 6, function{exact: func(x float64) float64 { return -x }, fast: kernel.Neg, whole: negated,
 			symbolic: func(d []ir.Dim) ir.Dim { return d[0].Mul(ir.Const(-1)) }}),
-		unary("Sign", 9, function{exact: signum, whole: func(c *call, x *tensor.Tensor) *tensor.Tensor {
+		unary("Sign", 9, function{exact: signum, fast: signs, whole: func(c *call, x *tensor.Tensor) *tensor.Tensor {
 			least := scalarLike(x, either(x.DType().IsSigned(), -1.0, 0))
 			return c.update(c.combine(x, larger, least), smaller, scalarLike(x, 1))
 		}}),
@@ -71,6 +71,13 @@ var (
 )
 
 func negated(c *call, x *tensor.Tensor) *tensor.Tensor { return c.combine(scalarLike(x, 0), minus, x) }
+
+// signs magnifies even a denormal beyond 1.
+func signs(dst, x []float32) {
+	kernel.ScaleShift(dst, x, 0x1p100, 0)
+	kernel.ScaleShift(dst, dst, 0x1p100, 0)
+	kernel.Clamp(dst, dst, -1, 1)
+}
 
 func signum(x float64) float64 {
 	if x > 0 || x < 0 {

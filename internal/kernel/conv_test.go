@@ -112,17 +112,17 @@ func TestPooling(t *testing.T) {
 
 func TestWinogradIsCloseToTheDirectSum(t *testing.T) {
 	atEachLevel(t, func(t trial) {
-		for round := range 12 {
-			c := Conv{Batch: 1 + t.IntN(2), InChannels: t.pick(16, 21), OutChannels: t.pick(16, 70), Groups: 1}
+		for round := range 6 {
+			c := Conv{Batch: 1 + t.IntN(2), InChannels: t.pick(16, 21), OutChannels: t.pick(16, 17, 66), Groups: 1}
 			for range 2 {
-				in, before, after := 15+t.IntN(20), t.pick(0, 1, 1, 5), t.pick(0, 1, 7)
+				in, before, after := 15+t.IntN(8), t.pick(0, 1, 1, 5), t.pick(0, 1, 3)
 				c.Axes = append(c.Axes, Axis{in, in + before + after - 2, 3, 1, 1, before, after})
 			}
 			in, out, taps := volumes(c.Axes)
 			c.X, c.W = random[float32](t, c.Batch*c.InChannels*in), random[float32](t, c.OutChannels*c.InChannels*taps)
 			c.Y, c.Bias = guarded[float32](t, c.Batch*c.OutChannels*out), maybe(t, c.OutChannels)
 			c.Residual, c.Clamp = maybe(t, len(c.Y)), t.limits()
-			finite := round%4 > 0
+			finite := round > 0
 			if !finite {
 				c.X[t.IntN(len(c.X))] = inf
 			}

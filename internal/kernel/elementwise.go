@@ -38,6 +38,9 @@ func Sqrt(dst, x []float32) { cpu.Sqrt(dst, x[:len(dst)]) }
 // Reciprocal sets dst to 1 / x.
 func Reciprocal(dst, x []float32) { cpu.Reciprocal(dst, x[:len(dst)]) }
 
+// Softplus sets dst to log(1 + e^x).
+func Softplus(dst, x []float32) { cpu.Softplus(dst, x[:len(dst)]) }
+
 // Floor rounds x down.
 func Floor(dst, x []float32) { cpu.Floor(dst, x[:len(dst)]) }
 

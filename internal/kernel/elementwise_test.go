@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 )
@@ -50,6 +51,7 @@ var unaries = []struct {
 	{"Erf", Erf, math.Erf, 2, 0},
 	{"Tanh", Tanh, math.Tanh, 2, 0},
 	{"Sigmoid", Sigmoid, sigmoid, 3, 0},
+	{"Softplus", Softplus, func(x float64) float64 { return max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))) }, 3, 0},
 	{"Floor", Floor, math.Floor, 0, 0},
 	{"Ceil", Ceil, math.Ceil, 0, 0},
 	{"RoundEven", RoundEven, math.RoundToEven, 0, 0},
@@ -220,4 +222,19 @@ func TestRowsOfSeveralOperands(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestPowIsTheNearestFloat(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	special := []float32{0, 1, -1, 2, -2, 0.5, 10, 7, 1e-40, 3e38, 1.0001, 1000, inf, -inf, nan}
+	for i := range 200000 {
+		x, y := float32(math.Exp(10*r.NormFloat64())), float32(3*r.NormFloat64())
+		if i < len(special)*len(special) {
+			x, y = special[i/len(special)], special[i%len(special)]
+		}
+		got, want := Pow(x, y), math.Pow(float64(x), float64(y))
+		if !near(got, want, 0.501*math.Ldexp(1, max(math.Ilogb(want), -126)-23)) {
+			t.Fatalf("%v to the %v is %v, want %v", x, y, got, want)
+		}
+	}
 }

@@ -165,37 +165,3 @@ func packPanels(dst []float32, b *Matrix[float32], offset int, rows, cols span) 
 		transpose(panel, b.Data[offset+j*b.Stride+rows.lo:], 4, n, depth, width, b.Stride)
 	}
 }
-
-// MatMul sets the m×n matrix c, whose rows are cStride apart, to the product of the
-// m×k matrix a and the k×n matrix b. Integers wrap around. It serves the element
-// types that have no tuned product.
-func MatMul[T Number](pool *parallel.Pool, m, n, k int, a, b Matrix[T], c []T, cStride int) {
-	const strip = 256 // columns of b that stay in cache from one row of a to the next
-	aRow, aStep := a.steps()
-	pool.For(m*ceilDiv(n, strip), grainFor(k*min(n, strip)), func(lo, hi int) {
-		for task := lo; task < hi; task++ {
-			i, first := task%m, task/m*strip
-			sums := c[i*cStride+first:][:min(strip, n-first)]
-			clear(sums)
-			if b.Transposed {
-				for j := 0; j < len(sums) && k > 0; j++ {
-					sums[j] = dot(b.Data[(first+j)*b.Stride:][:k], a.Data[i*aRow:], aStep)
-				}
-				continue
-			}
-			for p := range k {
-				x := a.Data[i*aRow+p*aStep]
-				for j, y := range b.Data[p*b.Stride+first:][:len(sums)] {
-					sums[j] += x * y
-				}
-			}
-		}
-	})
-}
-
-func dot[T Number](x, y []T, yStep int) (sum T) {
-	for i, v := range x {
-		sum += v * y[i*yStep]
-	}
-	return sum
-}

@@ -152,20 +152,24 @@ func TestGemmRejectsShortSlices(t *testing.T) {
 func TestMatMul(t *testing.T) {
 	atEachLevel(t, func(t trial) {
 		for _, shape := range productShapes(t)[:20] {
-			m, n, k := shape[0], shape[1], shape[2]
-			a, b, c := randomMatrix[int64](t, m, k), randomMatrix[int64](t, k, n), guarded[int64](t, m*n)
-			MatMul(many, m, n, k, a, b, c, n)
-			for at, got := range c {
-				var want int64
-				for p := range k {
-					want += a.at(at/n, p) * b.at(p, at%n)
-				}
-				if got != want {
-					t.Fatalf("%v: element %d is %v, want %v", shape, at, got, want)
-				}
-			}
+			checkMatMul[int64](t, shape[0], shape[1], shape[2])
+			checkMatMul[float64](t, shape[0], shape[1], shape[2])
 		}
 	})
+}
+
+func checkMatMul[T int64 | float64](t trial, m, n, k int) {
+	a, b, c := randomMatrix[T](t, m, k), randomMatrix[T](t, k, n), guarded[T](t, m*n)
+	MatMul(many, m, n, k, a, b, c, n)
+	for at, got := range c {
+		var want T
+		for p := range k {
+			want += a.at(at/n, p) * b.at(p, at%n)
+		}
+		if !(math.Abs(float64(got-want)) < 1e-11) {
+			t.Fatalf("%d×%d×%d: element %d is %v, want %v", m, n, k, at, got, want)
+		}
+	}
 }
 
 func TestIntGemm(t *testing.T) {

@@ -48,7 +48,7 @@ func (g *IntGemm[TA, TB]) Pack(pool *parallel.Pool) *PackedInts {
 // ones returns the row of A whose products are the sums of the columns of B.
 func (g *IntGemm[TA, TB]) ones() []int32 {
 	row, words := make([]byte, roundUp(g.K, 8)), make([]int32, g.words())
-	fill(row[:g.K], 1)
+	Repeat(row[:g.K], 1)
 	packIntRow(reinterpret[byte](words), row, 0)
 	return words
 }
@@ -120,7 +120,7 @@ func (g *IntGemm[TA, TB]) packRows(a *intRows, lo, hi int) {
 	flip, data := unsignedFlip[TA](), reinterpret[byte](g.A.Data)
 	row, memory := Borrow[byte](a.words * cpu.IntDepth)
 	defer memory.Release()
-	fill(row[g.K:], flip) // zero once flipped, which cancels whatever pads B
+	Repeat(row[g.K:], flip) // zero once flipped, which cancels whatever pads B
 	for i := lo; i < hi; i++ {
 		switch {
 		case g.K == 0:

@@ -11,8 +11,8 @@
 //   - An elementwise function covers len(dst) elements, dst may be one of its
 //     inputs, and a result does not depend on its position in the slice.
 //
-// The widest of AVX-512, AVX2 and portable Go is chosen at start-up. The environment
-// variable ONNXSPLIT_SIMD (avx512, avx2 or portable) caps the choice.
+// The widest of AVX-512, AVX2, NEON and portable Go is chosen at start-up. The environment
+// variable ONNXSPLIT_SIMD (avx512, avx2, neon or portable) caps the choice.
 package kernel
 
 import (
@@ -25,7 +25,7 @@ import (
 
 var cpu = simd.Best()
 
-// Level names the instruction set in use: avx512, avx2 or portable.
+// Level names the instruction set in use: avx512, avx2, neon or portable.
 func Level() string { return cpu.Name }
 
 // Number is any integer or floating-point element type.
@@ -71,7 +71,8 @@ func address[T any](s []T, i int) unsafe.Pointer {
 	return unsafe.Pointer(&s[i])
 }
 
-func fill[T any](s []T, v T) {
+// Repeat sets all of s to v.
+func Repeat[T any](s []T, v T) {
 	if len(s) == 0 {
 		return
 	}

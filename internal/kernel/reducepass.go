@@ -108,7 +108,7 @@ func (p *pass[A]) foldColumns(lo, hi int, results, spare []A) {
 		at, steps := p.locate(task / strips)
 		column := task % strips * passWidth
 		results := results[:min(passWidth, p.Inner-column)]
-		fill(results, p.start)
+		Repeat(results, p.start)
 		for step := steps.lo; step < steps.hi; step += abreast {
 			rows, part := min(abreast, steps.hi-step), 0
 			if p.src.list {

@@ -49,7 +49,7 @@ func (s *stencil) prepare(h, w Axis, padding float32) {
 	s.h, s.w, s.pitch = h, w, phases*phasePitch
 	s.rows = (&Axis{In: h.In, Stride: 1}).inside(-h.PadBegin, height)
 	grow(&s.buffer, height*s.pitch)
-	fill(s.buffer[:height*s.pitch], padding)
+	Repeat(s.buffer[:height*s.pitch], padding)
 
 	s.pieces, s.taps = s.pieces[:0], s.taps[:0]
 	for phase := range phases {
@@ -131,7 +131,7 @@ func AveragePool(pool *parallel.Pool, dst, src []float32, planes int, h, w Axis,
 	buffer, memory := Borrow[float32](h.Kernel*w.Kernel + w.Out + h.Out*w.Out)
 	defer memory.Release()
 	ones, widths, divisors := buffer[:h.Kernel*w.Kernel], buffer[h.Kernel*w.Kernel:][:w.Out], buffer[h.Kernel*w.Kernel+w.Out:]
-	fill(ones, 1)
+	Repeat(ones, 1)
 	for x := range widths {
 		widths[x] = w.countTaps(x, countPadding)
 	}

@@ -129,6 +129,9 @@ func copyPlane[T any](dst, src []T, to, from walk, rows, cols int) {
 		if to.step == 1 && from.step == 1 {
 			copy(dst[d:d+cols], src[s:s+cols])
 			continue
+		} else if to.step == 1 && from.step == 0 && cols >= shortRun*shortRun {
+			kernel.Repeat(dst[d:d+cols], src[s])
+			continue
 		}
 		for range cols {
 			dst[d] = src[s]

@@ -61,10 +61,25 @@ func dequantize(dst []float32, x []byte, scale, zero float32, flip uint32) {
 	}
 }
 
+func nibble(x []byte, i int) float32 { return float32(x[i/2] >> (i % 2 * 4) & 15) }
+
 func fromNibbles(dst []float32, x []byte, scales, zeros []float32, block int) {
-	for i := range dst {
-		dst[i] = (float32(x[i/2]>>(i%2*4)&15) - zeros[i/block]) * scales[i/block]
+	for b, scale := range scales {
+		for i := b * block; i < (b+1)*block; i++ {
+			dst[i] = (nibble(x, i) - zeros[b]) * scale
+		}
 	}
+}
+
+func dotNibbles(y []float32, x []byte, scales, zeros []float32, block int) (total float32) {
+	for b, scale := range scales {
+		var sum float32
+		for i := b * block; i < (b+1)*block; i++ {
+			sum += (nibble(x, i) - zeros[b]) * y[i]
+		}
+		total += sum * scale
+	}
+	return total
 }
 
 func fromBFloat16(h uint16) float32 { return math.Float32frombits(uint32(h) << 16) }

@@ -11,7 +11,7 @@ var Portable = Set{
 	Lanes:        portableLanes,
 	TileVectors:  portableVectors,
 	Tiles:        slices.Repeat([]func(*Tile){multiplyTile}, TileRows*portableVectors),
-	PackingTiles: ([TileRows]func(*Tile))(slices.Repeat([]func(*Tile){packAndMultiplyTile}, TileRows)),
+	PackingTiles: ([TileRows]func(*Tile))(slices.Repeat([]func(*Tile){packing(multiplyTile)}, TileRows)),
 	Pack:         pack,
 	IntDepth:     portableDepth,
 	IntTiles:     slices.Repeat([]func(*Tile){multiplyIntTile}, TileRows*portableVectors),
@@ -33,6 +33,7 @@ var Portable = Set{
 	Floor:      unary(math.Floor),
 	Ceil:       unary(math.Ceil),
 	RoundEven:  unary(math.RoundToEven),
+	Softplus:   unary(func(x float64) float64 { return LogAddExp(x, 0) }),
 	Neg:        unary(func(x float64) float64 { return -x }),
 	Abs:        unary(math.Abs),
 	Sin:        unary(math.Sin),
@@ -83,6 +84,7 @@ var Portable = Set{
 	Quantize:      quantize,
 	Dequantize:    dequantize,
 	FromNibbles:   fromNibbles,
+	DotNibbles:    dotNibbles,
 }
 
 // LogAddExp returns log(exp(x) + exp(y)).

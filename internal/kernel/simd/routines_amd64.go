@@ -19,11 +19,17 @@ func (s *Set) useAVX2() {
 	s.Tiles[10] = tiles10AVX2
 	s.Tiles[11] = tiles11AVX2
 	s.PackingTiles[0] = packingTiles0AVX2
+	s.DoubleTiles[0] = doubleTiles0AVX2
 	s.PackingTiles[1] = packingTiles1AVX2
+	s.DoubleTiles[1] = doubleTiles1AVX2
 	s.PackingTiles[2] = packingTiles2AVX2
+	s.DoubleTiles[2] = doubleTiles2AVX2
 	s.PackingTiles[3] = packingTiles3AVX2
+	s.DoubleTiles[3] = doubleTiles3AVX2
 	s.PackingTiles[4] = packingTiles4AVX2
+	s.DoubleTiles[4] = doubleTiles4AVX2
 	s.PackingTiles[5] = packingTiles5AVX2
+	s.DoubleTiles[5] = doubleTiles5AVX2
 	s.Pack = packAVX2
 	s.IntDepth = 2
 	s.IntTiles = make([]func(*Tile), 12)
@@ -63,20 +69,16 @@ func (s *Set) useAVX2() {
 	s.Sigmoid = sigmoidAVX2
 	s.Gelu = geluAVX2
 	s.GeluTanh = geluTanhAVX2
+	s.Sqrt = sqrtAVX2
+	s.Neg = negAVX2
+	s.Abs = absAVX2
 	s.Sin = sinAVX2
 	s.Cos = cosAVX2
-	s.Sqrt = sqrtAVX2
 	s.Reciprocal = reciprocalAVX2
+	s.Softplus = softplusAVX2
 	s.RoundEven = roundEvenAVX2
 	s.Floor = floorAVX2
 	s.Ceil = ceilAVX2
-	s.Neg = negAVX2
-	s.Abs = absAVX2
-	s.Clamp = clampAVX2
-	s.ScaleShift = scaleShiftAVX2
-	s.ShiftScale = shiftScaleAVX2
-	s.Fill = fillAVX2
-	s.Rotate = rotateAVX2
 	s.Binaries[Add].Rows = binariesAddRowsAVX2
 	s.Binaries[Add].RowScalar = binariesAddRowScalarAVX2
 	s.Binaries[Add].ScalarRow = binariesAddScalarRowAVX2
@@ -95,6 +97,11 @@ func (s *Set) useAVX2() {
 	s.Binaries[Min].Rows = binariesMinRowsAVX2
 	s.Binaries[Min].RowScalar = binariesMinRowScalarAVX2
 	s.Binaries[Min].ScalarRow = binariesMinScalarRowAVX2
+	s.Clamp = clampAVX2
+	s.ScaleShift = scaleShiftAVX2
+	s.ShiftScale = shiftScaleAVX2
+	s.Fill = fillAVX2
+	s.Rotate = rotateAVX2
 	s.Select = selectAVX2
 	s.Compare[0] = compare0AVX2
 	s.Compare[1] = compare1AVX2
@@ -123,6 +130,7 @@ func (s *Set) useAVX2() {
 	s.Quantize = quantizeAVX2
 	s.Dequantize = dequantizeAVX2
 	s.FromNibbles = fromNibblesAVX2
+	s.DotNibbles = dotNibblesAVX2
 }
 
 func (s *Set) useAVX512() {
@@ -154,11 +162,17 @@ func (s *Set) useAVX512() {
 	s.Tiles[22] = tiles22AVX512
 	s.Tiles[23] = tiles23AVX512
 	s.PackingTiles[0] = packingTiles0AVX512
+	s.DoubleTiles[0] = doubleTiles0AVX512
 	s.PackingTiles[1] = packingTiles1AVX512
+	s.DoubleTiles[1] = doubleTiles1AVX512
 	s.PackingTiles[2] = packingTiles2AVX512
+	s.DoubleTiles[2] = doubleTiles2AVX512
 	s.PackingTiles[3] = packingTiles3AVX512
+	s.DoubleTiles[3] = doubleTiles3AVX512
 	s.PackingTiles[4] = packingTiles4AVX512
+	s.DoubleTiles[4] = doubleTiles4AVX512
 	s.PackingTiles[5] = packingTiles5AVX512
+	s.DoubleTiles[5] = doubleTiles5AVX512
 	s.Pack = packAVX512
 	s.IntDepth = 2
 	s.IntTiles = make([]func(*Tile), 24)
@@ -213,20 +227,16 @@ func (s *Set) useAVX512() {
 	s.Sigmoid = sigmoidAVX512
 	s.Gelu = geluAVX512
 	s.GeluTanh = geluTanhAVX512
+	s.Sqrt = sqrtAVX512
+	s.Neg = negAVX512
+	s.Abs = absAVX512
 	s.Sin = sinAVX512
 	s.Cos = cosAVX512
-	s.Sqrt = sqrtAVX512
 	s.Reciprocal = reciprocalAVX512
+	s.Softplus = softplusAVX512
 	s.RoundEven = roundEvenAVX512
 	s.Floor = floorAVX512
 	s.Ceil = ceilAVX512
-	s.Neg = negAVX512
-	s.Abs = absAVX512
-	s.Clamp = clampAVX512
-	s.ScaleShift = scaleShiftAVX512
-	s.ShiftScale = shiftScaleAVX512
-	s.Fill = fillAVX512
-	s.Rotate = rotateAVX512
 	s.Binaries[Add].Rows = binariesAddRowsAVX512
 	s.Binaries[Add].RowScalar = binariesAddRowScalarAVX512
 	s.Binaries[Add].ScalarRow = binariesAddScalarRowAVX512
@@ -245,6 +255,11 @@ func (s *Set) useAVX512() {
 	s.Binaries[Min].Rows = binariesMinRowsAVX512
 	s.Binaries[Min].RowScalar = binariesMinRowScalarAVX512
 	s.Binaries[Min].ScalarRow = binariesMinScalarRowAVX512
+	s.Clamp = clampAVX512
+	s.ScaleShift = scaleShiftAVX512
+	s.ShiftScale = shiftScaleAVX512
+	s.Fill = fillAVX512
+	s.Rotate = rotateAVX512
 	s.Select = selectAVX512
 	s.Compare[0] = compare0AVX512
 	s.Compare[1] = compare1AVX512
@@ -273,6 +288,7 @@ func (s *Set) useAVX512() {
 	s.Quantize = quantizeAVX512
 	s.Dequantize = dequantizeAVX512
 	s.FromNibbles = fromNibblesAVX512
+	s.DotNibbles = dotNibblesAVX512
 }
 
 func (s *Set) useVNNI() {
@@ -345,19 +361,37 @@ func tiles11AVX2(t *Tile)
 func packingTiles0AVX2(t *Tile)
 
 //go:noescape
+func doubleTiles0AVX2(t *Tile)
+
+//go:noescape
 func packingTiles1AVX2(t *Tile)
+
+//go:noescape
+func doubleTiles1AVX2(t *Tile)
 
 //go:noescape
 func packingTiles2AVX2(t *Tile)
 
 //go:noescape
+func doubleTiles2AVX2(t *Tile)
+
+//go:noescape
 func packingTiles3AVX2(t *Tile)
+
+//go:noescape
+func doubleTiles3AVX2(t *Tile)
 
 //go:noescape
 func packingTiles4AVX2(t *Tile)
 
 //go:noescape
+func doubleTiles4AVX2(t *Tile)
+
+//go:noescape
 func packingTiles5AVX2(t *Tile)
+
+//go:noescape
+func doubleTiles5AVX2(t *Tile)
 
 //go:noescape
 func packAVX2(dst, src []float32, rows, cols, srcStride, panelStride int)
@@ -453,16 +487,25 @@ func geluAVX2(dst, x []float32)
 func geluTanhAVX2(dst, x []float32)
 
 //go:noescape
+func sqrtAVX2(dst, x []float32)
+
+//go:noescape
+func negAVX2(dst, x []float32)
+
+//go:noescape
+func absAVX2(dst, x []float32)
+
+//go:noescape
 func sinAVX2(dst, x []float32)
 
 //go:noescape
 func cosAVX2(dst, x []float32)
 
 //go:noescape
-func sqrtAVX2(dst, x []float32)
+func reciprocalAVX2(dst, x []float32)
 
 //go:noescape
-func reciprocalAVX2(dst, x []float32)
+func softplusAVX2(dst, x []float32)
 
 //go:noescape
 func roundEvenAVX2(dst, x []float32)
@@ -472,27 +515,6 @@ func floorAVX2(dst, x []float32)
 
 //go:noescape
 func ceilAVX2(dst, x []float32)
-
-//go:noescape
-func negAVX2(dst, x []float32)
-
-//go:noescape
-func absAVX2(dst, x []float32)
-
-//go:noescape
-func clampAVX2(dst, x []float32, a, b float32)
-
-//go:noescape
-func scaleShiftAVX2(dst, x []float32, a, b float32)
-
-//go:noescape
-func shiftScaleAVX2(dst, x []float32, a, b float32)
-
-//go:noescape
-func fillAVX2(dst []float32, a float32)
-
-//go:noescape
-func rotateAVX2(dst, x, y, cos, sin []float32, sign uint32)
 
 //go:noescape
 func binariesAddRowsAVX2(dst, x, y []float32)
@@ -547,6 +569,21 @@ func binariesMinRowScalarAVX2(dst, x []float32, a float32)
 
 //go:noescape
 func binariesMinScalarRowAVX2(dst, x []float32, a float32)
+
+//go:noescape
+func clampAVX2(dst, x []float32, a, b float32)
+
+//go:noescape
+func scaleShiftAVX2(dst, x []float32, a, b float32)
+
+//go:noescape
+func shiftScaleAVX2(dst, x []float32, a, b float32)
+
+//go:noescape
+func fillAVX2(dst []float32, a float32)
+
+//go:noescape
+func rotateAVX2(dst, x, y, cos, sin []float32, sign uint32)
 
 //go:noescape
 func selectAVX2(dst []float32, condition []byte, x, y []float32, xStep, yStep int)
@@ -633,6 +670,9 @@ func dequantizeAVX2(dst []float32, x []byte, scale, zero float32, flip uint32)
 func fromNibblesAVX2(dst []float32, x []byte, scales, zeros []float32, block int)
 
 //go:noescape
+func dotNibblesAVX2(y []float32, x []byte, scales, zeros []float32, block int) float32
+
+//go:noescape
 func tiles0AVX512(t *Tile)
 
 //go:noescape
@@ -708,19 +748,37 @@ func tiles23AVX512(t *Tile)
 func packingTiles0AVX512(t *Tile)
 
 //go:noescape
+func doubleTiles0AVX512(t *Tile)
+
+//go:noescape
 func packingTiles1AVX512(t *Tile)
+
+//go:noescape
+func doubleTiles1AVX512(t *Tile)
 
 //go:noescape
 func packingTiles2AVX512(t *Tile)
 
 //go:noescape
+func doubleTiles2AVX512(t *Tile)
+
+//go:noescape
 func packingTiles3AVX512(t *Tile)
+
+//go:noescape
+func doubleTiles3AVX512(t *Tile)
 
 //go:noescape
 func packingTiles4AVX512(t *Tile)
 
 //go:noescape
+func doubleTiles4AVX512(t *Tile)
+
+//go:noescape
 func packingTiles5AVX512(t *Tile)
+
+//go:noescape
+func doubleTiles5AVX512(t *Tile)
 
 //go:noescape
 func packAVX512(dst, src []float32, rows, cols, srcStride, panelStride int)
@@ -855,16 +913,25 @@ func geluAVX512(dst, x []float32)
 func geluTanhAVX512(dst, x []float32)
 
 //go:noescape
+func sqrtAVX512(dst, x []float32)
+
+//go:noescape
+func negAVX512(dst, x []float32)
+
+//go:noescape
+func absAVX512(dst, x []float32)
+
+//go:noescape
 func sinAVX512(dst, x []float32)
 
 //go:noescape
 func cosAVX512(dst, x []float32)
 
 //go:noescape
-func sqrtAVX512(dst, x []float32)
+func reciprocalAVX512(dst, x []float32)
 
 //go:noescape
-func reciprocalAVX512(dst, x []float32)
+func softplusAVX512(dst, x []float32)
 
 //go:noescape
 func roundEvenAVX512(dst, x []float32)
@@ -874,27 +941,6 @@ func floorAVX512(dst, x []float32)
 
 //go:noescape
 func ceilAVX512(dst, x []float32)
-
-//go:noescape
-func negAVX512(dst, x []float32)
-
-//go:noescape
-func absAVX512(dst, x []float32)
-
-//go:noescape
-func clampAVX512(dst, x []float32, a, b float32)
-
-//go:noescape
-func scaleShiftAVX512(dst, x []float32, a, b float32)
-
-//go:noescape
-func shiftScaleAVX512(dst, x []float32, a, b float32)
-
-//go:noescape
-func fillAVX512(dst []float32, a float32)
-
-//go:noescape
-func rotateAVX512(dst, x, y, cos, sin []float32, sign uint32)
 
 //go:noescape
 func binariesAddRowsAVX512(dst, x, y []float32)
@@ -949,6 +995,21 @@ func binariesMinRowScalarAVX512(dst, x []float32, a float32)
 
 //go:noescape
 func binariesMinScalarRowAVX512(dst, x []float32, a float32)
+
+//go:noescape
+func clampAVX512(dst, x []float32, a, b float32)
+
+//go:noescape
+func scaleShiftAVX512(dst, x []float32, a, b float32)
+
+//go:noescape
+func shiftScaleAVX512(dst, x []float32, a, b float32)
+
+//go:noescape
+func fillAVX512(dst []float32, a float32)
+
+//go:noescape
+func rotateAVX512(dst, x, y, cos, sin []float32, sign uint32)
 
 //go:noescape
 func selectAVX512(dst []float32, condition []byte, x, y []float32, xStep, yStep int)
@@ -1033,6 +1094,9 @@ func dequantizeAVX512(dst []float32, x []byte, scale, zero float32, flip uint32)
 
 //go:noescape
 func fromNibblesAVX512(dst []float32, x []byte, scales, zeros []float32, block int)
+
+//go:noescape
+func dotNibblesAVX512(y []float32, x []byte, scales, zeros []float32, block int) float32
 
 //go:noescape
 func intTiles0VNNI(t *Tile)

@@ -1,5 +1,5 @@
 // Package simd holds the innermost loops of package kernel, once for each
-// instruction set: portable Go, AVX2 and AVX-512. The assembly is written by the
+// instruction set: portable Go, AVX2, AVX-512 and NEON. The assembly is written by the
 // program in the gen directory.
 //
 // Nothing here checks bounds. A routine's length is that of its first slice, and
@@ -27,6 +27,9 @@ type Set struct {
 	// panelStride apart in dst. It pads the last vector with zeros.
 	Pack func(dst, src []float32, rows, cols, srcStride, panelStride int)
 
+	// DoubleTiles[rows-1], if not nil, is the widest tile for float64. It writes Tile.Partial.
+	DoubleTiles [TileRows]func(*Tile)
+
 	// IntTiles is Tiles for words that each hold IntDepth integers, unsigned in A
 	// and signed in B. They always resume and finish.
 	IntDepth int
@@ -49,7 +52,7 @@ type Set struct {
 	Transposers [4]Transposer
 
 	Exp, Log, Erf, Tanh, Sigmoid, Gelu, GeluTanh func(dst, x []float32)
-	Floor, Ceil, RoundEven                       func(dst, x []float32)
+	Softplus, Floor, Ceil, RoundEven             func(dst, x []float32)
 	Sqrt, Reciprocal, Neg, Abs                   func(dst, x []float32)
 	// Sin and Cos may copy an element of large magnitude instead of computing it.
 	Sin, Cos func(dst, x []float32)
@@ -84,6 +87,8 @@ type Set struct {
 	// FromNibbles sets each block of dst to (code - zero) * scale, from codes of four bits, low ones
 	// first. A block is a multiple of 16 elements.
 	FromNibbles func(dst []float32, x []byte, scales, zeros []float32, block int)
+	// DotNibbles is the dot product of y and what FromNibbles would give.
+	DotNibbles func(y []float32, x []byte, scales, zeros []float32, block int) float32
 }
 
 // The operators that index Set.Binaries and Set.Folds.
@@ -133,7 +138,7 @@ type Transposer struct {
 func (s *Set) PanelWidth() int { return s.Lanes * s.TileVectors }
 
 // Best returns the widest set that the processor runs. The environment variable
-// ONNXSPLIT_SIMD (portable, avx2 or avx512) caps the choice.
+// ONNXSPLIT_SIMD (portable, neon, avx2 or avx512) caps the choice.
 func Best() Set {
 	sets := Available()
 	for _, s := range slices.Backward(sets) {

@@ -91,12 +91,15 @@ func multiplyTile(t *Tile) {
 	}
 }
 
-func packAndMultiplyTile(t *Tile) {
-	for k := range t.K {
-		*at[[portableWidth]float32](t.Panel, 4*k*portableWidth) = *at[[portableWidth]float32](t.B, k*t.BStep)
+// packing makes a packing tile of a plain one.
+func packing(multiply func(*Tile)) func(*Tile) {
+	return func(t *Tile) {
+		for k := range t.K {
+			*at[[portableWidth]float32](t.Panel, 4*k*portableWidth) = *at[[portableWidth]float32](t.B, k*t.BStep)
+		}
+		t.B, t.BStep = t.Panel, 4*portableWidth
+		multiply(t)
 	}
-	t.B, t.BStep = t.Panel, 4*portableWidth
-	multiplyTile(t)
 }
 
 func (t *Tile) partial(i, j int) *[portableLanes]float32 {

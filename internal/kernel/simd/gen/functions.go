@@ -1,10 +1,6 @@
 package main
 
-import (
-	"math"
-
-	. "github.com/mmcloughlin/avo/operand"
-)
+import "math"
 
 var infinity = math.Inf(1)
 
@@ -14,43 +10,7 @@ const (
 	ln2 = "0.69314718055994530941723212145817657"
 )
 
-func (g *generator) functions() {
-	g.unary("Exp", g.exp)
-	g.unary("Log", g.log)
-	g.unary("Erf", g.erf)
-	g.unary("Tanh", g.tanh)
-	g.unary("Sigmoid", g.sigmoid)
-	g.unary("Gelu", g.gelu)
-	g.unary("GeluTanh", g.geluTanh)
-	g.unary("Sin", func(x vector) vector { return g.sine(x, false) })
-	g.unary("Cos", func(x vector) vector { return g.sine(x, true) })
-	g.unary("Sqrt", func(x vector) vector { return g.apply(g.VSQRTPS, x) })
-	g.unary("Reciprocal", func(x vector) vector { return g.div(g.number(1), x) })
-	for mode, name := range []string{"RoundEven", "Floor", "Ceil"} {
-		g.unary(name, func(x vector) vector {
-			const quietly = 8
-			if g.wide {
-				return g.apply(g.VRNDSCALEPS, x, U8(mode|quietly))
-			}
-			v := g.vector()
-			g.VROUNDPS(U8(mode|quietly), x, v)
-			return v
-		})
-	}
-	g.unary("Neg", g.neg)
-	g.unary("Abs", g.abs)
-}
-
-func (g *generator) unary(name string, f func(x vector) vector) {
-	g.routine(name, "(dst, x []float32)", func() { g.mapRow(f) })
-}
-
-func (g *generator) mapRow(f func(x vector) vector) {
-	dst, x := g.base("dst"), g.base("x")
-	g.each(g.length("dst"), g.abreast(), func(c cursor) { g.write(c, dst, f(g.read(c, x))) })
-}
-
-func (g *generator) polynomial(x vector, coefficients []float64) vector {
+func (g formulas) polynomial(x vector, coefficients []float64) vector {
 	if len(coefficients) == 1 {
 		return g.number(coefficients[0])
 	}
@@ -59,7 +19,7 @@ func (g *generator) polynomial(x vector, coefficients []float64) vector {
 }
 
 // oddSeries returns x + x³P(x²), fitted to the odd function f up to limit.
-func (g *generator) oddSeries(x vector, f func(float64) float64, limit float64, degree int) vector {
+func (g formulas) oddSeries(x vector, f func(float64) float64, limit float64, degree int) vector {
 	p := fit(func(s float64) float64 { return (f(math.Sqrt(s))/math.Sqrt(s) - 1) / s }, func(s float64) float64 { return s }, 0, limit*limit, degree)
 	square := g.mul(x, x)
 	return g.fma(g.mul(g.polynomial(square, p), square), x, x)
@@ -69,8 +29,8 @@ func (g *generator) oddSeries(x vector, f func(float64) float64, limit float64, 
 const roundingBias = 1<<23 + 1<<22
 
 // reduce returns x - n*period, with the period in that many parts.
-func (g *generator) reduce(x, n vector, period string, parts int) vector {
-	r := g.load(x, nil)
+func (g formulas) reduce(x, n vector, period string, parts int) vector {
+	r := g.clone(x)
 	for _, part := range split(period, parts) {
 		g.addProduct(r, n, g.number(-part))
 	}
@@ -78,36 +38,29 @@ func (g *generator) reduce(x, n vector, period string, parts int) vector {
 }
 
 // boundedExp is exp for x in [-104, 89], as 2^n * exp(r) with |r| ≤ ln(2)/2.
-func (g *generator) boundedExp(x vector) vector {
+func (g formulas) boundedExp(x vector) vector {
 	n := g.sub(g.addProduct(g.number(roundingBias), x, g.number(math.Log2E)), g.number(roundingBias))
 	tail := fit(func(r float64) float64 { return (math.Expm1(r) - r) / (r * r) }, func(r float64) float64 { return r * r }, -0.347, 0.347, 4)
 	p := g.polynomial(g.reduce(x, n, ln2, 2), append([]float64{1, 1}, tail...))
-	if g.wide {
-		return g.apply(g.VSCALEFPS, p, n)
-	}
-	// 2^n may be out of range, but its halves are not.
-	power := func(e vector) vector { return g.apply(g.VPSLLD, g.apply(g.VPADDD, e, g.bits(127)), U8(23)) }
-	whole := g.apply(g.VCVTPS2DQ, n)
-	half := g.apply(g.VPSRAD, whole, U8(1))
-	return g.mul(g.mul(p, power(half)), power(g.apply(g.VPSUBD, whole, half)))
+	return g.scale(p, n)
 }
 
 // decay is exp for x ≤ 89. Lanes that would underflow to zero, such as the masked
 // scores of a softmax, are kept out of the arithmetic, where they can be very slow.
-func (g *generator) decay(x vector) vector {
+func (g formulas) decay(x vector) vector {
 	vanishes, zero := g.compare(x, less, g.number(-104)), g.zero()
 	return g.choose(vanishes, zero, g.boundedExp(g.choose(vanishes, zero, x)))
 }
 
-func (g *generator) exp(x vector) vector { return g.decay(g.atMost(x, g.number(89))) }
+func (g formulas) exp(x vector) vector { return g.decay(g.atMost(x, g.number(89))) }
 
 // log writes x as 2^e * (1+f), with 1+f between √½ and √2.
-func (g *generator) log(x vector) vector {
+func (g formulas) log(x vector) vector {
 	denormal := g.compare(x, less, g.number(0x1p-126))
 	scaled := g.choose(denormal, g.mul(x, g.number(0x1p23)), x)
-	exponent := g.apply(g.VPSRAD, g.apply(g.VPSUBD, scaled, g.number(math.Sqrt2/2)), U8(23))
-	f := g.sub(g.apply(g.VPSUBD, scaled, g.apply(g.VPSLLD, exponent, U8(23))), g.number(1))
-	e := g.sub(g.apply(g.VCVTDQ2PS, exponent), g.choose(denormal, g.number(23), g.zero()))
+	exponent := g.shiftRight(g.subInts(scaled, g.number(math.Sqrt2/2)), 23)
+	f := g.sub(g.subInts(scaled, g.shiftLeft(exponent, 23)), g.number(1))
+	e := g.sub(g.toFloats(exponent), g.choose(denormal, g.number(23), g.zero()))
 	parts := split(ln2, 2)
 	y := g.addProduct(g.log1p(f, math.Sqrt2/2-1, math.Sqrt2-1), e, g.number(parts[1]))
 	y = g.addProduct(y, e, g.number(parts[0]))
@@ -116,18 +69,18 @@ func (g *generator) log(x vector) vector {
 	return g.choose(g.compare(x, less, g.zero()), g.number(math.NaN()), y)
 }
 
-func (g *generator) log1p(x vector, lo, hi float64) vector {
+func (g formulas) log1p(x vector, lo, hi float64) vector {
 	p := fit(func(x float64) float64 { return (math.Log1p(x) - x) / (x * x) }, math.Abs, lo, hi, 8)
 	return g.fma(g.mul(g.polynomial(x, p), x), x, x)
 }
 
-func (g *generator) logAdd(a, b vector) vector {
+func (g formulas) logAdd(a, b vector) vector {
 	hi, lo := g.max(a, b), g.atMost(a, b)
 	difference := g.choose(g.compare(hi, equal, lo), g.zero(), g.sub(lo, hi)) // equal infinities have none
 	return g.add(hi, g.log1p(g.decay(difference), 0, 1))
 }
 
-func (g *generator) erf(x vector) vector {
+func (g formulas) erf(x vector) vector {
 	const seam, saturated = 0.95, 4
 	a := g.atMost(g.abs(x), g.number(saturated))
 	near := fit(func(s float64) float64 { return math.Erf(math.Sqrt(s))/math.Sqrt(s) - 1 }, nil, 0, seam*seam, 6)
@@ -137,21 +90,21 @@ func (g *generator) erf(x vector) vector {
 	return g.or(g.choose(g.compare(a, less, g.number(seam)), small, large), g.sign(x))
 }
 
-func (g *generator) tanh(x vector) vector {
+func (g formulas) tanh(x vector) vector {
 	const seam, saturated = 0.7, 10
 	a := g.atMost(g.abs(x), g.number(saturated))
 	large := g.sub(g.number(1), g.div(g.number(2), g.add(g.boundedExp(g.add(a, a)), g.number(1))))
 	return g.or(g.choose(g.compare(a, less, g.number(seam)), g.oddSeries(a, math.Tanh, seam, 5), large), g.sign(x))
 }
 
-func (g *generator) sigmoid(x vector) vector {
+func (g formulas) sigmoid(x vector) vector {
 	e, one := g.decay(g.or(x, g.bits(1<<31))), g.number(1)
 	return g.div(g.choose(g.compare(x, less, g.zero()), e, one), g.add(e, one))
 }
 
 // gelu is x*Φ(x), with the normal tail Φ(-a) as exp(a*P(a))/2. Beyond the cutoff the
 // tail is below 1e-9 and counts as zero, as it does in the defining formula.
-func (g *generator) gelu(x vector) vector {
+func (g formulas) gelu(x vector) vector {
 	const cutoff = 6
 	twiceTail := func(a float64) float64 { return math.Erfc(a / math.Sqrt2) }
 	p := fit(func(a float64) float64 { return math.Log(twiceTail(a)) / a }, func(a float64) float64 { return a * (twiceTail(a) + 1e-4) }, 0, cutoff, 8)
@@ -162,14 +115,14 @@ func (g *generator) gelu(x vector) vector {
 }
 
 // geluTanh uses (1 + tanh(u))/2 = sigmoid(2u), which does not cancel.
-func (g *generator) geluTanh(x vector) vector {
+func (g formulas) geluTanh(x vector) vector {
 	const scale = 2 * math.Sqrt2 / math.SqrtPi
 	return g.mul(x, g.sigmoid(g.mul(x, g.polynomial(g.mul(x, x), []float64{scale, scale * 0.044715}))))
 }
 
 // sine takes |x| to the nearest zero of the sine or cosine. Arguments too large for
 // that are passed through.
-func (g *generator) sine(x vector, cosine bool) vector {
+func (g formulas) sine(x vector, cosine bool) vector {
 	const limit = 1 << 15
 	a := g.abs(x)
 	turns := g.mul(a, g.number(1/math.Pi))
@@ -183,7 +136,7 @@ func (g *generator) sine(x vector, cosine bool) vector {
 	}
 	y := g.oddSeries(g.reduce(a, n, pi, 3), math.Sin, math.Pi/2+0.01, 4)
 	y = g.atLeast(g.atMost(y, g.number(1)), g.number(-1))
-	y = g.xor(y, g.apply(g.VPSLLD, biased, U8(31)))
+	y = g.xor(y, g.shiftLeft(biased, 31))
 	if !cosine {
 		y = g.xor(y, g.sign(x))
 	}

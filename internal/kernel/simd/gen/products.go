@@ -22,6 +22,12 @@ func (g *generator) products() {
 			t.panel, t.lookahead = g.move(t.field("Panel")), g.move(t.field("Lookahead"))
 			t.multiplyFloats()
 		})
+		g.routine(fmt.Sprintf("DoubleTiles[%d]", i), "(t *Tile)", func() {
+			t := &tile{generator: g, args: g.integer("t"), rows: i + 1, vectors: g.tileVectors, double: true}
+			t.start()
+			t.accumulate(func(sum, a, b vector) { g.VFMADD231PD(b, a, sum) })
+			t.spill()
+		})
 	}
 	g.routine("Pack", "(dst, src []float32, rows, cols, srcStride, panelStride int)", g.pack)
 	g.intProducts(2)
@@ -72,6 +78,7 @@ func (g *generator) tiles(table string, body func(*tile)) {
 type tile struct {
 	*generator
 	rows, vectors int
+	double        bool
 	args          scalar
 	sums          [tileRows][]vector
 
@@ -113,7 +120,12 @@ func (t *tile) step(multiplyAdd func(sum, a, b vector)) {
 		if i%3 > 0 {
 			from = from.Idx(t.aRow, uint8(i%3))
 		}
-		a := t.broadcast(from)
+		a := t.vector()
+		if t.double {
+			t.VBROADCASTSD(from, a)
+		} else {
+			t.VBROADCASTSS(from, a)
+		}
 		for j, sum := range t.sums[i] {
 			multiplyAdd(sum, a, b[j])
 		}

@@ -6,17 +6,24 @@ import (
 	. "github.com/mmcloughlin/avo/operand"
 )
 
-func (g *generator) arithmetic() {
-	ternary := func(name string, f func(x, a, b vector) vector) {
-		g.routine(name, "(dst, x []float32, a, b float32)", func() {
+func (g *generator) mapRow(f func(x vector) vector) {
+	dst, x := g.base("dst"), g.base("x")
+	g.each(g.length("dst"), g.abreast(), func(c cursor) { g.write(c, dst, f(g.read(c, x))) })
+}
+
+func (g *generator) elementwise() {
+	for _, u := range g.unaries() {
+		g.routine(u.name, "(dst, x []float32)", func() { g.mapRow(u.f) })
+	}
+	for _, b := range g.binaries() {
+		g.binary(b.name, b.f)
+	}
+	for _, t := range g.ternaries() {
+		g.routine(t.name, "(dst, x []float32, a, b float32)", func() {
 			a, b := g.splat("a"), g.splat("b")
-			g.mapRow(func(x vector) vector { return f(x, a, b) })
+			g.mapRow(func(x vector) vector { return t.f(x, a, b) })
 		})
 	}
-	ternary("Clamp", func(x, a, b vector) vector { return g.atMost(g.atLeast(x, a), b) })
-	ternary("ScaleShift", g.fma)
-	ternary("ShiftScale", func(x, a, b vector) vector { return g.mul(g.sub(x, a), b) })
-
 	g.routine("Fill", "(dst []float32, a float32)", func() {
 		dst, a := g.base("dst"), g.splat("a")
 		g.each(g.length("dst"), 1, func(c cursor) { g.write(c, dst, a) })
@@ -27,13 +34,6 @@ func (g *generator) arithmetic() {
 			g.write(c, dst, g.add(g.mul(g.read(c, x), g.read(c, cos)), g.mul(g.xor(g.read(c, y), sign), g.read(c, sin))))
 		})
 	})
-
-	g.binary("Add", g.add)
-	g.binary("Sub", g.sub)
-	g.binary("Mul", g.mul)
-	g.binary("Div", g.div)
-	g.binary("Max", g.max)
-	g.binary("Min", g.min)
 }
 
 // logic emits the routines that make and read booleans.
@@ -67,7 +67,6 @@ func (g *generator) logic() {
 }
 
 func (g *generator) binary(name string, f func(a, b vector) vector) {
-	name = "Binaries[" + name + "]"
 	g.routine(name+".Rows", "(dst, x, y []float32)", func() {
 		dst, x, y := g.base("dst"), g.base("x"), g.base("y")
 		g.each(g.length("dst"), g.abreast(), func(c cursor) { g.write(c, dst, f(g.read(c, x), g.read(c, y))) })
@@ -195,7 +194,27 @@ func (g *generator) conversions() {
 		q := g.apply(g.VCVTDQ2PS, g.xor(g.apply(g.VPMOVZXBD, from), g.splat("flip")))
 		g.store(to, g.mul(g.sub(q, g.splat("zero")), g.splat("scale")), nil)
 	})
-	g.routine("FromNibbles", "(dst []float32, x []byte, scales, zeros []float32, block int)", g.fromNibbles)
+	g.routine("FromNibbles", "(dst []float32, x []byte, scales, zeros []float32, block int)", func() {
+		dst := g.base("dst")
+		g.eachBlock("dst", func(scale vector, eachVector func(visit func(codes vector))) {
+			eachVector(func(codes vector) {
+				g.store(Mem{Base: dst}, g.mul(codes, scale), nil)
+				g.ADDQ(U8(g.bytes()), dst)
+			})
+		})
+	})
+	g.routine("DotNibbles", "(y []float32, x []byte, scales, zeros []float32, block int) float32", func() {
+		y, total := g.base("y"), g.zero()
+		g.eachBlock("y", func(scale vector, eachVector func(visit func(codes vector))) {
+			sum := g.zero()
+			eachVector(func(codes vector) {
+				g.VFMADD231PS(Mem{Base: y}, codes, sum)
+				g.ADDQ(U8(g.bytes()), y)
+			})
+			g.addProduct(total, sum, scale)
+		})
+		g.result(g.acrossLanes(total, g.add))
+	})
 }
 
 // toBFloat16 rounds each lane into its lower half.
@@ -206,25 +225,28 @@ func (g *generator) toBFloat16(x vector) vector {
 	return g.apply(g.VPSRLD, rounded, U8(16))
 }
 
-func (g *generator) fromNibbles() {
-	dst, x, scales, zeros, left := g.base("dst"), g.base("x"), g.base("scales"), g.base("zeros"), g.length("dst")
+// eachBlock emits body for each block of four-bit codes, over the length of a slice. Its eachVector
+// visits the block's codes less their zero point.
+func (g *generator) eachBlock(length string, body func(scale vector, eachVector func(visit func(codes vector)))) {
+	x, scales, zeros, left := g.base("x"), g.base("scales"), g.base("zeros"), g.length(length)
 	shifts, low := g.perLane(func(lane int) int { return lane % 2 * 4 }), g.bits(15)
 	g.while(left, 1, func() {
 		scale, zero, block := g.broadcast(Mem{Base: scales}), g.broadcast(Mem{Base: zeros}), g.integer("block")
 		g.SUBQ(block, left)
 		g.INCQ(left) // for the one that the loop takes off
-		g.while(block, g.lanes, func() {
-			bytes := g.XMM()
-			if g.wide {
-				g.VMOVQ(Mem{Base: x}, bytes)
-			} else {
-				g.VMOVD(Mem{Base: x}, bytes)
-			}
-			g.VPUNPCKLBW(bytes, bytes, bytes)
-			codes := g.and(g.apply(g.VPSRLVD, g.apply(g.VPMOVZXBD, bytes), shifts), low)
-			g.store(Mem{Base: dst}, g.mul(g.sub(g.apply(g.VCVTDQ2PS, codes), zero), scale), nil)
-			g.ADDQ(U8(g.lanes/2), x)
-			g.ADDQ(U8(g.bytes()), dst)
+		body(scale, func(visit func(codes vector)) {
+			g.while(block, g.lanes, func() {
+				bytes := g.XMM()
+				if g.wide {
+					g.VMOVQ(Mem{Base: x}, bytes)
+				} else {
+					g.VMOVD(Mem{Base: x}, bytes)
+				}
+				g.VPUNPCKLBW(bytes, bytes, bytes)
+				codes := g.and(g.apply(g.VPSRLVD, g.apply(g.VPMOVZXBD, bytes), shifts), low)
+				visit(g.sub(g.toFloats(codes), zero))
+				g.ADDQ(U8(g.lanes/2), x)
+			})
 		})
 		g.ADDQ(U8(4), scales)
 		g.ADDQ(U8(4), zeros)

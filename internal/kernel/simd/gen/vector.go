@@ -8,8 +8,7 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// The methods here hide how the instruction sets differ. Unless they say so, they
-// leave their operands alone and return a new register.
+// The methods here hide how AVX2 and AVX-512 differ.
 type (
 	vector = reg.VecVirtual
 	mask   = reg.Register // an opmask for AVX-512; for AVX2, the sign bits of a vector
@@ -62,7 +61,6 @@ func (g *generator) broadcast(from Op) vector {
 }
 
 func (g *generator) bits(word uint32) vector { return g.broadcast(g.table(word)) }
-func (g *generator) number(x float64) vector { return g.bits(math.Float32bits(float32(x))) }
 
 func (g *generator) zero() vector {
 	v := g.vector()
@@ -122,7 +120,6 @@ func (g *generator) compare(a vector, predicate uint8, b vector) mask {
 	return m
 }
 
-// choose returns a in the lanes of m, and b in the others.
 func (g *generator) choose(m mask, a, b vector) vector {
 	if g.wide {
 		v := g.load(b, nil)
@@ -148,28 +145,45 @@ func (g *generator) div(a, b vector) vector { return g.apply(g.VDIVPS, a, b) }
 func (g *generator) and(a, b vector) vector { return g.apply(g.VANDPS, a, b) }
 func (g *generator) or(a, b vector) vector  { return g.apply(g.VORPS, a, b) }
 func (g *generator) xor(a, b vector) vector { return g.apply(g.VXORPS, a, b) }
-func (g *generator) abs(x vector) vector    { return g.and(x, g.bits(1<<31-1)) }
-func (g *generator) neg(x vector) vector    { return g.xor(x, g.bits(1<<31)) }
-func (g *generator) sign(x vector) vector   { return g.and(x, g.bits(1<<31)) }
 
-// atMost and atLeast return x where it is NaN.
-func (g *generator) atMost(x, limit vector) vector  { return g.apply(g.VMINPS, limit, x) }
-func (g *generator) atLeast(x, limit vector) vector { return g.apply(g.VMAXPS, limit, x) }
+func (g *generator) clone(x vector) vector             { return g.load(x, nil) }
+func (g *generator) sqrt(x vector) vector              { return g.apply(g.VSQRTPS, x) }
+func (g *generator) addInts(a, b vector) vector        { return g.apply(g.VPADDD, a, b) }
+func (g *generator) subInts(a, b vector) vector        { return g.apply(g.VPSUBD, a, b) }
+func (g *generator) shiftLeft(x vector, n int) vector  { return g.apply(g.VPSLLD, x, U8(n)) }
+func (g *generator) shiftRight(x vector, n int) vector { return g.apply(g.VPSRAD, x, U8(n)) }
+func (g *generator) toInts(x vector) vector            { return g.apply(g.VCVTPS2DQ, x) }
+func (g *generator) toFloats(x vector) vector          { return g.apply(g.VCVTDQ2PS, x) }
+func (g *generator) atMost(x, limit vector) vector     { return g.apply(g.VMINPS, limit, x) }
+func (g *generator) atLeast(x, limit vector) vector    { return g.apply(g.VMAXPS, limit, x) }
 
-// min and max propagate NaN and order the zeros, by asking both ways round.
+// min and max ask both ways round.
 func (g *generator) min(a, b vector) vector { return g.or(g.atMost(a, b), g.atMost(b, a)) }
 func (g *generator) max(a, b vector) vector {
 	return g.choose(g.compare(a, unordered, b), g.number(math.NaN()), g.and(g.atLeast(a, b), g.atLeast(b, a)))
 }
 
-// addProduct adds a*b to sum in place, with one rounding, and returns it.
-func (g *generator) addProduct(sum, a vector, b Op) vector {
+func (g *generator) addProduct(sum, a, b vector) vector {
 	g.VFMADD231PS(b, a, sum)
 	return sum
 }
 
-// fma returns a*b + c with one rounding.
-func (g *generator) fma(a, b, c vector) vector { return g.addProduct(g.load(c, nil), a, b) }
+func (g *generator) scale(x, n vector) vector {
+	if g.wide {
+		return g.apply(g.VSCALEFPS, x, n)
+	}
+	return g.scaleByHalves(x, n)
+}
+
+func (g *generator) round(x vector, mode rounding) vector {
+	const quietly = 8
+	if g.wide {
+		return g.apply(g.VRNDSCALEPS, x, U8(mode|quietly))
+	}
+	v := g.vector()
+	g.VROUNDPS(U8(mode|quietly), x, v)
+	return v
+}
 
 // acrossLanes folds the lanes of v into each of them.
 func (g *generator) acrossLanes(v vector, fold func(a, b vector) vector) vector {
