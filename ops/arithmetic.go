@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"encoding/binary"
 	"math"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
@@ -152,15 +151,6 @@ func eachDense[R, T any](dst []R, x, y []T, f func(x, y T) R) {
 	}
 }
 
-// combineBits does a bitwise operation eight bytes at a time, and returns how many bytes it did.
-func combineBits(o operation, dst, x, y []byte) (done int) {
-	for ; done+8 <= len(dst); done += 8 {
-		a, b := binary.NativeEndian.Uint64(x[done:]), binary.NativeEndian.Uint64(y[done:])
-		binary.NativeEndian.PutUint64(dst[done:], either(o == bitAnd, a&b, either(o == bitOr, a|b, a^b)))
-	}
-	return done
-}
-
 func (numbers[T]) combine(c *call, o operation, out, x, y *tensor.Tensor) {
 	zip(c, out, x, y, func(dst []T, x, y lane[T]) { combineRow(o, dst, x, y) })
 }
@@ -195,7 +185,7 @@ func (n integers[T]) combine(c *call, o operation, out, x, y *tensor.Tensor) {
 			eachDense(dst, x.data, y.data, func(x, y T) T { return x + y })
 			return
 		} else if bytes, ok := any(dst).([]byte); ok && dense && o >= bitAnd && o <= bitXor {
-			done := combineBits(o, bytes, any(x.data).([]byte), any(y.data).([]byte))
+			done := [...]kernel.Binary{kernel.And, kernel.Or, kernel.Xor}[o-bitAnd].Bytes(bytes, any(x.data).([]byte), any(y.data).([]byte))
 			dst, x.data, y.data = dst[done:], x.data[done:], y.data[done:]
 		}
 		switch o {
@@ -245,14 +235,12 @@ func powerRow(dst []float32, x, y lane[float32]) {
 		}
 		return
 	}
-	eachPair(dst, x, y, func(x, y float32) float32 {
-		if y == 2 {
-			return x * x
-		} else if y == 3 {
-			return x * x * x
+	kernel.Pow(dst, vectorLane(x), vectorLane(y))
+	for i := 0; i < len(dst) && y.step != 0; i++ {
+		if base, exponent := x.at(i), y.data[i]; exponent == 2 || exponent == 3 {
+			dst[i] = base * base * either(exponent == 3, base, 1)
 		}
-		return kernel.Pow(x, y)
-	})
+	}
 }
 
 func powerAs[T int64 | float64](c *call, out, x, y *tensor.Tensor, pow func(x, y T) T) {

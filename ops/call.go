@@ -147,17 +147,37 @@ func (c *call) in(i int) *tensor.Tensor {
 
 // inferred applies the shape rule to the operands, which also checks them.
 func (c *call) inferred() *inference {
-	if c.types == nil {
-		in := make([]Fact, len(c.inputs))
-		for i, v := range c.inputs {
-			if v != nil {
-				in[i].Type = ir.TypeOf(v)
-				in[i].Value, _ = v.(*tensor.Tensor)
-			}
+	if c.types != nil {
+		return c.types
+	}
+	b, recalled := c.bound, false
+	if c.types, recalled = b.shapes.recall(c.inputs); recalled {
+		return c.types
+	}
+	in := make([]Fact, len(c.inputs))
+	for i, v := range c.inputs {
+		if v != nil {
+			in[i].Type = ir.TypeOf(v)
+			in[i].Value, _ = v.(*tensor.Tensor)
 		}
-		c.types = c.bound.infer(in, nil)
+	}
+	c.types = b.infer(in, nil)
+	if keys := b.shapes.keys(c.inputs); keys != nil {
+		in = slices.Clone(in)
+		for i, key := range keys {
+			in[i].Value = key.content
+		}
+		// The result is kept if the rule finds it without the content of the longer operands.
+		blind := b.infer(in, nil)
+		if !blind.cutShort && slices.EqualFunc(blind.out, c.types.out, sameConstantType) {
+			b.shapes.keep(keys, blind)
+		}
 	}
 	return c.types
+}
+
+func sameConstantType(a, b Fact) bool {
+	return a.Kind == ir.Tensor && a.DType == b.DType && a.Shape.Count().IsConst() && slices.Equal(a.Shape, b.Shape)
 }
 
 // outShape returns the shape that the rule gives an output.

@@ -188,7 +188,9 @@ func (w *weighting) weigh(scores []float32, first, n int) {
 		w.before.Round(scores)
 	}
 	if w.links != nil {
-		w.links.run(first, first+len(scores), scores, nil)
+		t := w.links.start()
+		t.run(first, first+len(scores), scores, nil)
+		t.Release()
 	}
 	for row := range slices.Chunk(scores, n) {
 		// A row of weights is all NaN, or has none.

@@ -37,6 +37,7 @@ var fusionCases = []struct {
 	halfToo             bool
 }{
 	{"gelu", "h=3,1500", geluText, 1, true},
+	{"wide rows", "x=9,2500 b=2500", "h = Add(x, b);" + geluText, 1, true},
 	{"gelu of few", "h=3", geluText, 1, true},
 	{"short runs", "x=40,3,7,7 s=3,1,1 b=7", "m = Mul(x, s); a = Add(b, m); y = HardSwish(a)", 1, true},
 	{"long runs", "x=3,5,300 s=5,1 b=3,1,300", "e = Sigmoid(s); m = Mul(x, e); a = Sub(b, m); y = Pow(a, two)", 1, true},

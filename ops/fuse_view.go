@@ -11,8 +11,10 @@ import (
 // A route is how an operand of a fused kernel comes from one of its inputs, through nodes that only
 // choose and arrange elements. The kernel follows it with strides, and copies nothing.
 type route struct {
-	input int
-	turns []turn
+	input  int
+	turns  []turn
+	inputs []int         // all those of the kernel that it reads
+	views  *memo[viewed] // without their data
 }
 
 type turn struct {
@@ -23,7 +25,7 @@ type turn struct {
 
 func (m *match) route(v *ir.Value) route {
 	const longest = 8
-	var r route
+	r := route{views: new(memo[viewed])}
 	for len(r.turns) < longest {
 		n := m.available(v)
 		if n == nil || m.bind(n).rules.view == nil && !n.Is("Reshape", "Unsqueeze", "Squeeze") {
@@ -37,6 +39,10 @@ func (m *match) route(v *ir.Value) route {
 	}
 	slices.Reverse(r.turns)
 	r.input = m.input(v)
+	r.inputs = []int{r.input}
+	for _, t := range r.turns {
+		r.inputs = append(r.inputs, t.parameters...)
+	}
 	return r
 }
 
@@ -49,7 +55,20 @@ type viewed struct {
 }
 
 func (c *call) follow(r route) viewed {
-	x := wholeOf(c.in(r.input))
+	data, operands := c.in(r.input), permuted(c.inputs, r.inputs)
+	x, recalled := r.views.recall(operands)
+	if recalled {
+		return viewed{data, x.view, x.shape}
+	}
+	x = c.walk(r, wholeOf(data))
+	// A parameter that is not short has no content in its key.
+	if keys := r.views.keys(operands); keys != nil && x.data == data && !slices.ContainsFunc(keys[1:], operandKey.isLong) {
+		r.views.keep(keys, viewed{nil, x.view, x.shape})
+	}
+	return x
+}
+
+func (c *call) walk(r route, x viewed) viewed {
 	for _, t := range r.turns {
 		in := []Fact{{Type: ir.Type{DType: x.data.DType(), Shape: ir.ShapeOf(x.shape...)}}}
 		for _, i := range t.parameters {

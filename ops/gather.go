@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/strided"
@@ -26,18 +27,20 @@ func (c *call) indices(i int) []int64 {
 
 // position resolves an index that may count from the end.
 func position(index int64, size int) int {
-	if uint64(index) < uint64(size) {
-		return int(index)
+	if index < -int64(size) || index >= int64(size) {
+		panic(failure{rangeError{index, size}})
 	}
-	return fromEnd(index, size)
+	return int(index) + size&int(index>>63)
 }
 
-// fromEnd is apart from position, so that that is inlined.
-func fromEnd(index int64, size int) int {
-	if index >= 0 || index < -int64(size) {
-		failf("index %d is out of range for a size of %d", index, size)
-	}
-	return int(index) + size
+// rangeError takes the place of a call of failf, so that position is inlined.
+type rangeError struct {
+	index int64
+	size  int
+}
+
+func (e rangeError) Error() string {
+	return fmt.Sprintf("index %d is out of range for a size of %d", e.index, e.size)
 }
 
 // copyRows fills the first output with rows of the first input, each of length elements. source
@@ -139,7 +142,11 @@ func bindGatherElements(n node) rules {
 	}
 }
 
+// pickFrom is kept apart from its caller, whose variables would take its registers.
+//
+//go:noinline
 func pickFrom(dst, row []uint32, indices []int64) {
+	dst = dst[:len(indices)]
 	for i, index := range indices {
 		dst[i] = row[position(index, len(row))]
 	}

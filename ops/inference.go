@@ -11,6 +11,8 @@ type inference struct {
 	node    *ir.Node
 	in, out []Fact
 	facts   *Facts // of the graph; nil at run time
+
+	cutShort bool // the rule asked for more than is known
 }
 
 // unknown ends a rule that asked for more than is known.
@@ -33,7 +35,11 @@ func (b *Bound) infer(in []Fact, facts *Facts) *inference {
 			c.out[i].DType = in[0].DType
 		}
 	}
-	attempt(func() { b.rules.infer(c) })
+	c.cutShort = true
+	attempt(func() {
+		b.rules.infer(c)
+		c.cutShort = false
+	})
 	return c
 }
 

@@ -281,6 +281,10 @@ func bindConcat(n node) rules {
 		run: func(c *call) {
 			out, start := c.out(0), 0
 			at := axisOf(axis, out.Rank())
+			if outer, length, inner := around(out.Shape(), at); outer >= 8*c.Pool.Threads() && length*inner >= 16*len(c.inputs) {
+				c.joinRows(out, outer)
+				return
+			}
 			for i := range c.inputs {
 				in := c.in(i)
 				c.copyView(out, viewOf(out).Slice(at, start, in.Shape()[at], 1), in, viewOf(in))
@@ -297,6 +301,25 @@ func bindConcat(n node) rules {
 			return factors
 		},
 	}
+}
+
+// joinRows makes each of so many rows of out from that row of every input, in one parallel loop.
+func (c *call) joinRows(out *tensor.Tensor, rows int) {
+	dst, length := out.Bytes(), len(out.Bytes())/rows
+	c.Pool.For(rows, rowGrain(out.Len()/rows), func(lo, hi int) {
+		start := 0
+		for i := range c.inputs {
+			if c.in(i).DType() != out.DType() {
+				failf("it mixes %v and %v", out.DType(), c.in(i).DType())
+			}
+			src := c.in(i).Bytes()
+			n := len(src) / rows
+			for row := lo; row < hi; row++ {
+				copy(dst[row*length+start:], src[row*n:][:n])
+			}
+			start += n
+		}
+	})
 }
 
 func bindSplit(n node) rules {

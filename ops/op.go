@@ -104,6 +104,7 @@ type Bound struct {
 	node   *ir.Node
 	rules  rules
 	fusion *fusion // in place of rules
+	shapes memo[*inference]
 }
 
 // Bind checks and decodes a node whose operator is Known.

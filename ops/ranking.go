@@ -139,10 +139,13 @@ func rankRow[T tensor.Number](r ranking, dst []int64, x []T) {
 		return cmp.Or(sign, cmp.Compare(i, j)*either(r.lastWins, -1, 1))
 	}
 	kept, bar, barred := make([]int64, 0, min(2*r.k, len(x))), x[0], false
-	for i, v := range x {
-		if barred && either(r.largest, v < bar, v > bar) {
-			continue
+	for i := 0; i < len(x); i++ {
+		if barred {
+			if i += losers(x[i:], bar, r.largest); i == len(x) {
+				break
+			}
 		}
+		v := x[i]
 		if kept = append(kept, int64(i)); r.k <= few {
 			for at := len(kept) - 1; at > 0 && (either(r.largest, v > x[kept[at-1]], v < x[kept[at-1]]) || order(kept[at], kept[at-1]) < 0); at-- {
 				kept[at], kept[at-1] = kept[at-1], kept[at]
@@ -156,6 +159,22 @@ func rankRow[T tensor.Number](r ranking, dst []int64, x []T) {
 	}
 	slices.SortFunc(kept, order)
 	copy(dst, kept)
+}
+
+// losers counts the leading elements that are worse than bar. Inlined, its loops would spill registers.
+//
+//go:noinline
+func losers[T tensor.Number](x []T, bar T, largest bool) (n int) {
+	if largest {
+		for n < len(x) && x[n] < bar {
+			n++
+		}
+		return n
+	}
+	for n < len(x) && x[n] > bar {
+		n++
+	}
+	return n
 }
 
 func argRules(n node, largest bool) rules {

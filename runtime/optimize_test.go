@@ -50,3 +50,21 @@ func TestOnlyRecycledOutputsAreWrittenOver(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+// Shapes are remembered from the second run on, and must be forgotten when they or the sizes change.
+func TestShapesMayChangeBetweenRuns(t *testing.T) {
+	g := graphOf(`g (float[?,8] x, int64[3] s, float[?,?] gate) => (y, z, found) {
+		q = Reshape(x, s) k = Transpose<perm=[0,2,1]>(q) a = MatMul(q, k) p = Softmax(a) y = MatMul(p, q)
+		z = Expand(y, s) found = NonZero(gate) }`)
+	p := must(runtime.Compile(g, runtime.Options{}))
+	for round, sizes := range [][]int64{{2, 3, 8}, {2, 3, 8}, {2, 3, 8}, {3, 2, 8}, {3, 2, 8}, {3, 4, 8}, {2, 3, 8}} {
+		inputs := feed{
+			"x": onnxtext.Random(3, int(sizes[0]*sizes[1]), 8), "s": tensor.Of(sizes),
+			"gate": floats(1, 0, float32(round%2), 1).Reshape(2, 2),
+		}
+		got, want := must(p.Run(t.Context(), inputs)), must(must(runtime.Compile(g, runtime.Options{})).Run(t.Context(), inputs))
+		if !slices.EqualFunc(tensors(got), tensors(want), (*tensor.Tensor).Identical) {
+			t.Errorf("run %d gives %v, want %v", round, got, want)
+		}
+	}
+}

@@ -261,7 +261,7 @@ func TestBadRuns(t *testing.T) {
 		`input "size", a int64[2], is missing`: nil,
 		`no input "x"; it takes "size"`:        {"x": floats(1)},
 		"must be int64[2], not float32[2]":     {"size": floats(1, 2)},
-		"not enough memory":                 {"size": tensor.Of([]int64{1 << 25, 1 << 25})},
+		"not enough memory":                    {"size": tensor.Of([]int64{1 << 25, 1 << 25})},
 	} {
 		_, err := program.Run(t.Context(), inputs)
 		wantError(t, err, want)

@@ -94,7 +94,17 @@ const (
 	Div Binary = simd.Div
 	Max Binary = simd.Max
 	Min Binary = simd.Min
+	And Binary = simd.And
+	Or  Binary = simd.Or
+	Xor Binary = simd.Xor
 )
+
+// Bytes applies And, Or or Xor to all bytes but the last few, and returns how many it did.
+func (op Binary) Bytes(dst, x, y []byte) int {
+	words := reinterpret[float32](dst)
+	op.Rows(words, reinterpret[float32](x), reinterpret[float32](y))
+	return 4 * len(words)
+}
 
 // Rows sets dst[i] to x[i] op y[i].
 func (op Binary) Rows(dst, x, y []float32) { cpu.Binaries[op].Rows(dst, x[:len(dst)], y[:len(dst)]) }

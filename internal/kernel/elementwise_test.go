@@ -206,6 +206,16 @@ func TestRowsOfSeveralOperands(t *testing.T) {
 			check("Rotate", func(i int) float32 { return 2 * (x.Data[i] * y.Data[i]) })
 			Rotate(dst, x.Data, y.Data, x.Data, y.Data, true)
 			check("Rotate backwards", func(i int) float32 { return float32(x.Data[i]*x.Data[i]) - float32(y.Data[i]*y.Data[i]) })
+			for op, f := range map[Binary]func(x, y byte) byte{
+				And: func(x, y byte) byte { return x & y }, Or: func(x, y byte) byte { return x | y }, Xor: func(x, y byte) byte { return x ^ y },
+			} {
+				a, b := random[byte](t, n), random[byte](t, n)
+				for i := range op.Bytes(flags, a, b) {
+					if flags[i] != f(a[i], b[i]) {
+						t.Fatalf("operator %d on %d bytes: byte %d is %d", op, n, i, flags[i])
+					}
+				}
+			}
 			table := random[float32](t, 3*n)
 			SumRows(dst, table, []int{2 * n, 0, 2 * n})
 			check("SumRows", func(i int) float32 { return table[2*n+i] + table[i] + table[2*n+i] })
@@ -232,7 +242,9 @@ func TestPowIsTheNearestFloat(t *testing.T) {
 		if i < len(special)*len(special) {
 			x, y = special[i/len(special)], special[i%len(special)]
 		}
-		got, want := Pow(x, y), math.Pow(float64(x), float64(y))
+		row := make([]float32, 1+i%1000/999*150)
+		Pow(row, Lane{[]float32{x}, 0}, Lane{[]float32{y}, 0})
+		got, want := row[len(row)-1], math.Pow(float64(x), float64(y))
 		if !near(got, want, 0.501*math.Ldexp(1, max(math.Ilogb(want), -126)-23)) {
 			t.Fatalf("%v to the %v is %v, want %v", x, y, got, want)
 		}

@@ -13615,6 +13615,495 @@ skip5:
 	VZEROUPPER
 	RET
 
+// func binariesAndRowsAVX2(dst []float32, x []float32, y []float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·binariesAndRowsAVX2(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dst_len+8(FP), BX
+	MOVQ $0x00000000, SI
+	CMPQ BX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS (CX)(SI*4), Y0
+	VMOVUPS 32(CX)(SI*4), Y2
+	VMOVUPS (DX)(SI*4), Y1
+	VMOVUPS 32(DX)(SI*4), Y3
+	VANDPS  Y1, Y0, Y0
+	VANDPS  Y3, Y2, Y1
+	VMOVUPS Y0, (AX)(SI*4)
+	VMOVUPS Y1, 32(AX)(SI*4)
+	ADDQ    $0x00000010, SI
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
+	JGE     loop2
+
+skip1:
+	CMPQ BX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(SI*4), Y0
+	VMOVUPS (DX)(SI*4), Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(SI*4)
+	ADDQ    $0x00000008, SI
+	SUBQ    $0x00000008, BX
+	CMPQ    BX, $0x00000008
+	JGE     loop4
+
+skip3:
+	TESTQ        BX, BX
+	JEQ          skip5
+	MOVQ         $-1, DI
+	BZHIQ        BX, DI, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(SI*4), Y0, Y1
+	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VANDPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesAndRowScalarAVX2(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·binariesAndRowScalarAVX2(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Y0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
+	VANDPS  Y0, Y1, Y1
+	VANDPS  Y0, Y2, Y2
+	VMOVUPS Y1, (AX)(BX*4)
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Y1
+	VANDPS  Y0, Y1, Y1
+	VMOVUPS Y1, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	SUBQ    $0x00000008, DX
+	CMPQ    DX, $0x00000008
+	JGE     loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X1
+	VBROADCASTSS X1, Y1
+	VMOVUPS      constants<>+0(SB), Y2
+	VPSLLVD      Y2, Y1, Y1
+	VMASKMOVPS   (CX)(BX*4), Y1, Y2
+	VANDPS       Y0, Y2, Y0
+	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesAndScalarRowAVX2(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·binariesAndScalarRowAVX2(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Y0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
+	VANDPS  Y1, Y0, Y1
+	VANDPS  Y2, Y0, Y2
+	VMOVUPS Y1, (AX)(BX*4)
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Y1
+	VANDPS  Y1, Y0, Y1
+	VMOVUPS Y1, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	SUBQ    $0x00000008, DX
+	CMPQ    DX, $0x00000008
+	JGE     loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X1
+	VBROADCASTSS X1, Y1
+	VMOVUPS      constants<>+0(SB), Y2
+	VPSLLVD      Y2, Y1, Y1
+	VMASKMOVPS   (CX)(BX*4), Y1, Y2
+	VANDPS       Y2, Y0, Y0
+	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesOrRowsAVX2(dst []float32, x []float32, y []float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·binariesOrRowsAVX2(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dst_len+8(FP), BX
+	MOVQ $0x00000000, SI
+	CMPQ BX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS (CX)(SI*4), Y0
+	VMOVUPS 32(CX)(SI*4), Y2
+	VMOVUPS (DX)(SI*4), Y1
+	VMOVUPS 32(DX)(SI*4), Y3
+	VORPS   Y1, Y0, Y0
+	VORPS   Y3, Y2, Y1
+	VMOVUPS Y0, (AX)(SI*4)
+	VMOVUPS Y1, 32(AX)(SI*4)
+	ADDQ    $0x00000010, SI
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
+	JGE     loop2
+
+skip1:
+	CMPQ BX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(SI*4), Y0
+	VMOVUPS (DX)(SI*4), Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(SI*4)
+	ADDQ    $0x00000008, SI
+	SUBQ    $0x00000008, BX
+	CMPQ    BX, $0x00000008
+	JGE     loop4
+
+skip3:
+	TESTQ        BX, BX
+	JEQ          skip5
+	MOVQ         $-1, DI
+	BZHIQ        BX, DI, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(SI*4), Y0, Y1
+	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VORPS        Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesOrRowScalarAVX2(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·binariesOrRowScalarAVX2(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Y0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
+	VORPS   Y0, Y1, Y1
+	VORPS   Y0, Y2, Y2
+	VMOVUPS Y1, (AX)(BX*4)
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Y1
+	VORPS   Y0, Y1, Y1
+	VMOVUPS Y1, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	SUBQ    $0x00000008, DX
+	CMPQ    DX, $0x00000008
+	JGE     loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X1
+	VBROADCASTSS X1, Y1
+	VMOVUPS      constants<>+0(SB), Y2
+	VPSLLVD      Y2, Y1, Y1
+	VMASKMOVPS   (CX)(BX*4), Y1, Y2
+	VORPS        Y0, Y2, Y0
+	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesOrScalarRowAVX2(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·binariesOrScalarRowAVX2(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Y0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
+	VORPS   Y1, Y0, Y1
+	VORPS   Y2, Y0, Y2
+	VMOVUPS Y1, (AX)(BX*4)
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Y1
+	VORPS   Y1, Y0, Y1
+	VMOVUPS Y1, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	SUBQ    $0x00000008, DX
+	CMPQ    DX, $0x00000008
+	JGE     loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X1
+	VBROADCASTSS X1, Y1
+	VMOVUPS      constants<>+0(SB), Y2
+	VPSLLVD      Y2, Y1, Y1
+	VMASKMOVPS   (CX)(BX*4), Y1, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesXorRowsAVX2(dst []float32, x []float32, y []float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·binariesXorRowsAVX2(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dst_len+8(FP), BX
+	MOVQ $0x00000000, SI
+	CMPQ BX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS (CX)(SI*4), Y0
+	VMOVUPS 32(CX)(SI*4), Y2
+	VMOVUPS (DX)(SI*4), Y1
+	VMOVUPS 32(DX)(SI*4), Y3
+	VXORPS  Y1, Y0, Y0
+	VXORPS  Y3, Y2, Y1
+	VMOVUPS Y0, (AX)(SI*4)
+	VMOVUPS Y1, 32(AX)(SI*4)
+	ADDQ    $0x00000010, SI
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
+	JGE     loop2
+
+skip1:
+	CMPQ BX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(SI*4), Y0
+	VMOVUPS (DX)(SI*4), Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(SI*4)
+	ADDQ    $0x00000008, SI
+	SUBQ    $0x00000008, BX
+	CMPQ    BX, $0x00000008
+	JGE     loop4
+
+skip3:
+	TESTQ        BX, BX
+	JEQ          skip5
+	MOVQ         $-1, DI
+	BZHIQ        BX, DI, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(SI*4), Y0, Y1
+	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VXORPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesXorRowScalarAVX2(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·binariesXorRowScalarAVX2(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Y0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
+	VXORPS  Y0, Y1, Y1
+	VXORPS  Y0, Y2, Y2
+	VMOVUPS Y1, (AX)(BX*4)
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Y1
+	VXORPS  Y0, Y1, Y1
+	VMOVUPS Y1, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	SUBQ    $0x00000008, DX
+	CMPQ    DX, $0x00000008
+	JGE     loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X1
+	VBROADCASTSS X1, Y1
+	VMOVUPS      constants<>+0(SB), Y2
+	VPSLLVD      Y2, Y1, Y1
+	VMASKMOVPS   (CX)(BX*4), Y1, Y2
+	VXORPS       Y0, Y2, Y0
+	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesXorScalarRowAVX2(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·binariesXorScalarRowAVX2(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Y0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
+	VXORPS  Y1, Y0, Y1
+	VXORPS  Y2, Y0, Y2
+	VMOVUPS Y1, (AX)(BX*4)
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Y1
+	VXORPS  Y1, Y0, Y1
+	VMOVUPS Y1, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	SUBQ    $0x00000008, DX
+	CMPQ    DX, $0x00000008
+	JGE     loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X1
+	VBROADCASTSS X1, Y1
+	VMOVUPS      constants<>+0(SB), Y2
+	VPSLLVD      Y2, Y1, Y1
+	VMASKMOVPS   (CX)(BX*4), Y1, Y2
+	VXORPS       Y2, Y0, Y0
+	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
 // func clampAVX2(dst []float32, x []float32, a float32, b float32)
 // Requires: AVX, AVX2, BMI2
 TEXT ·clampAVX2(SB), NOSPLIT, $0-56

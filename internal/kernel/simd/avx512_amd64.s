@@ -25378,6 +25378,528 @@ skip5:
 	VZEROUPPER
 	RET
 
+// func binariesAndRowsAVX512(dst []float32, x []float32, y []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·binariesAndRowsAVX512(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dst_len+8(FP), BX
+	MOVQ $0x00000000, SI
+	CMPQ BX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS (CX)(SI*4), Z0
+	VMOVUPS 64(CX)(SI*4), Z2
+	VMOVUPS 128(CX)(SI*4), Z4
+	VMOVUPS 192(CX)(SI*4), Z6
+	VMOVUPS (DX)(SI*4), Z1
+	VMOVUPS 64(DX)(SI*4), Z3
+	VMOVUPS 128(DX)(SI*4), Z5
+	VMOVUPS 192(DX)(SI*4), Z7
+	VANDPS  Z1, Z0, Z0
+	VANDPS  Z3, Z2, Z1
+	VANDPS  Z5, Z4, Z2
+	VANDPS  Z7, Z6, Z3
+	VMOVUPS Z0, (AX)(SI*4)
+	VMOVUPS Z1, 64(AX)(SI*4)
+	VMOVUPS Z2, 128(AX)(SI*4)
+	VMOVUPS Z3, 192(AX)(SI*4)
+	ADDQ    $0x00000040, SI
+	SUBQ    $0x00000040, BX
+	CMPQ    BX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ BX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(SI*4), Z0
+	VMOVUPS (DX)(SI*4), Z1
+	VANDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)(SI*4)
+	ADDQ    $0x00000010, SI
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     BX, BX
+	JEQ       skip5
+	MOVQ      $-1, DI
+	BZHIQ     BX, DI, DI
+	KMOVW     DI, K1
+	VMOVUPS.Z (CX)(SI*4), K1, Z0
+	VMOVUPS.Z (DX)(SI*4), K1, Z1
+	VANDPS    Z1, Z0, Z0
+	VMOVUPS   Z0, K1, (AX)(SI*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesAndRowScalarAVX512(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·binariesAndRowScalarAVX512(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Z0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
+	VANDPS  Z0, Z1, Z1
+	VANDPS  Z0, Z2, Z2
+	VANDPS  Z0, Z3, Z3
+	VANDPS  Z0, Z4, Z4
+	VMOVUPS Z1, (AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
+	ADDQ    $0x00000040, BX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Z1
+	VANDPS  Z0, Z1, Z1
+	VMOVUPS Z1, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     DX, DX
+	JEQ       skip5
+	MOVQ      $-1, SI
+	BZHIQ     DX, SI, SI
+	KMOVW     SI, K1
+	VMOVUPS.Z (CX)(BX*4), K1, Z1
+	VANDPS    Z0, Z1, Z0
+	VMOVUPS   Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesAndScalarRowAVX512(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·binariesAndScalarRowAVX512(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Z0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
+	VANDPS  Z1, Z0, Z1
+	VANDPS  Z2, Z0, Z2
+	VANDPS  Z3, Z0, Z3
+	VANDPS  Z4, Z0, Z4
+	VMOVUPS Z1, (AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
+	ADDQ    $0x00000040, BX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Z1
+	VANDPS  Z1, Z0, Z1
+	VMOVUPS Z1, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     DX, DX
+	JEQ       skip5
+	MOVQ      $-1, SI
+	BZHIQ     DX, SI, SI
+	KMOVW     SI, K1
+	VMOVUPS.Z (CX)(BX*4), K1, Z1
+	VANDPS    Z1, Z0, Z0
+	VMOVUPS   Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesOrRowsAVX512(dst []float32, x []float32, y []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·binariesOrRowsAVX512(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dst_len+8(FP), BX
+	MOVQ $0x00000000, SI
+	CMPQ BX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS (CX)(SI*4), Z0
+	VMOVUPS 64(CX)(SI*4), Z2
+	VMOVUPS 128(CX)(SI*4), Z4
+	VMOVUPS 192(CX)(SI*4), Z6
+	VMOVUPS (DX)(SI*4), Z1
+	VMOVUPS 64(DX)(SI*4), Z3
+	VMOVUPS 128(DX)(SI*4), Z5
+	VMOVUPS 192(DX)(SI*4), Z7
+	VORPS   Z1, Z0, Z0
+	VORPS   Z3, Z2, Z1
+	VORPS   Z5, Z4, Z2
+	VORPS   Z7, Z6, Z3
+	VMOVUPS Z0, (AX)(SI*4)
+	VMOVUPS Z1, 64(AX)(SI*4)
+	VMOVUPS Z2, 128(AX)(SI*4)
+	VMOVUPS Z3, 192(AX)(SI*4)
+	ADDQ    $0x00000040, SI
+	SUBQ    $0x00000040, BX
+	CMPQ    BX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ BX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(SI*4), Z0
+	VMOVUPS (DX)(SI*4), Z1
+	VORPS   Z1, Z0, Z0
+	VMOVUPS Z0, (AX)(SI*4)
+	ADDQ    $0x00000010, SI
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     BX, BX
+	JEQ       skip5
+	MOVQ      $-1, DI
+	BZHIQ     BX, DI, DI
+	KMOVW     DI, K1
+	VMOVUPS.Z (CX)(SI*4), K1, Z0
+	VMOVUPS.Z (DX)(SI*4), K1, Z1
+	VORPS     Z1, Z0, Z0
+	VMOVUPS   Z0, K1, (AX)(SI*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesOrRowScalarAVX512(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·binariesOrRowScalarAVX512(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Z0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
+	VORPS   Z0, Z1, Z1
+	VORPS   Z0, Z2, Z2
+	VORPS   Z0, Z3, Z3
+	VORPS   Z0, Z4, Z4
+	VMOVUPS Z1, (AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
+	ADDQ    $0x00000040, BX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Z1
+	VORPS   Z0, Z1, Z1
+	VMOVUPS Z1, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     DX, DX
+	JEQ       skip5
+	MOVQ      $-1, SI
+	BZHIQ     DX, SI, SI
+	KMOVW     SI, K1
+	VMOVUPS.Z (CX)(BX*4), K1, Z1
+	VORPS     Z0, Z1, Z0
+	VMOVUPS   Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesOrScalarRowAVX512(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·binariesOrScalarRowAVX512(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Z0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
+	VORPS   Z1, Z0, Z1
+	VORPS   Z2, Z0, Z2
+	VORPS   Z3, Z0, Z3
+	VORPS   Z4, Z0, Z4
+	VMOVUPS Z1, (AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
+	ADDQ    $0x00000040, BX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Z1
+	VORPS   Z1, Z0, Z1
+	VMOVUPS Z1, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     DX, DX
+	JEQ       skip5
+	MOVQ      $-1, SI
+	BZHIQ     DX, SI, SI
+	KMOVW     SI, K1
+	VMOVUPS.Z (CX)(BX*4), K1, Z1
+	VORPS     Z1, Z0, Z0
+	VMOVUPS   Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesXorRowsAVX512(dst []float32, x []float32, y []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·binariesXorRowsAVX512(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dst_len+8(FP), BX
+	MOVQ $0x00000000, SI
+	CMPQ BX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS (CX)(SI*4), Z0
+	VMOVUPS 64(CX)(SI*4), Z2
+	VMOVUPS 128(CX)(SI*4), Z4
+	VMOVUPS 192(CX)(SI*4), Z6
+	VMOVUPS (DX)(SI*4), Z1
+	VMOVUPS 64(DX)(SI*4), Z3
+	VMOVUPS 128(DX)(SI*4), Z5
+	VMOVUPS 192(DX)(SI*4), Z7
+	VXORPS  Z1, Z0, Z0
+	VXORPS  Z3, Z2, Z1
+	VXORPS  Z5, Z4, Z2
+	VXORPS  Z7, Z6, Z3
+	VMOVUPS Z0, (AX)(SI*4)
+	VMOVUPS Z1, 64(AX)(SI*4)
+	VMOVUPS Z2, 128(AX)(SI*4)
+	VMOVUPS Z3, 192(AX)(SI*4)
+	ADDQ    $0x00000040, SI
+	SUBQ    $0x00000040, BX
+	CMPQ    BX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ BX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(SI*4), Z0
+	VMOVUPS (DX)(SI*4), Z1
+	VXORPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)(SI*4)
+	ADDQ    $0x00000010, SI
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     BX, BX
+	JEQ       skip5
+	MOVQ      $-1, DI
+	BZHIQ     BX, DI, DI
+	KMOVW     DI, K1
+	VMOVUPS.Z (CX)(SI*4), K1, Z0
+	VMOVUPS.Z (DX)(SI*4), K1, Z1
+	VXORPS    Z1, Z0, Z0
+	VMOVUPS   Z0, K1, (AX)(SI*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesXorRowScalarAVX512(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·binariesXorRowScalarAVX512(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Z0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
+	VXORPS  Z0, Z1, Z1
+	VXORPS  Z0, Z2, Z2
+	VXORPS  Z0, Z3, Z3
+	VXORPS  Z0, Z4, Z4
+	VMOVUPS Z1, (AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
+	ADDQ    $0x00000040, BX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Z1
+	VXORPS  Z0, Z1, Z1
+	VMOVUPS Z1, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     DX, DX
+	JEQ       skip5
+	MOVQ      $-1, SI
+	BZHIQ     DX, SI, SI
+	KMOVW     SI, K1
+	VMOVUPS.Z (CX)(BX*4), K1, Z1
+	VXORPS    Z0, Z1, Z0
+	VMOVUPS   Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesXorScalarRowAVX512(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·binariesXorScalarRowAVX512(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Z0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z2
+	VMOVUPS 128(CX)(BX*4), Z3
+	VMOVUPS 192(CX)(BX*4), Z4
+	VXORPS  Z1, Z0, Z1
+	VXORPS  Z2, Z0, Z2
+	VXORPS  Z3, Z0, Z3
+	VXORPS  Z4, Z0, Z4
+	VMOVUPS Z1, (AX)(BX*4)
+	VMOVUPS Z2, 64(AX)(BX*4)
+	VMOVUPS Z3, 128(AX)(BX*4)
+	VMOVUPS Z4, 192(AX)(BX*4)
+	ADDQ    $0x00000040, BX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Z1
+	VXORPS  Z1, Z0, Z1
+	VMOVUPS Z1, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     DX, DX
+	JEQ       skip5
+	MOVQ      $-1, SI
+	BZHIQ     DX, SI, SI
+	KMOVW     SI, K1
+	VMOVUPS.Z (CX)(BX*4), K1, Z1
+	VXORPS    Z1, Z0, Z0
+	VMOVUPS   Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
 // func clampAVX512(dst []float32, x []float32, a float32, b float32)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·clampAVX512(SB), NOSPLIT, $0-56

@@ -18289,6 +18289,270 @@ label4:
 label3:
 	RET
 
+TEXT ·binariesAndRowScalarNEON(SB), NOSPLIT, $0-52
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R3
+	MOVD $constants<>(SB), R7
+	MOVWU a+48(FP), R4
+	VDUP R4, V31.S4
+	CMP $4, R3
+	BLT label1
+label2:
+	VLD1.P 16(R1), [V0.S4]
+	WORD $0x4e3f1c01 // AND V1, V0, V31
+	VST1.P [V1.S4], 16(R0)
+	SUB $4, R3
+	CMP $4, R3
+	BGE label2
+label1:
+	CMP $1, R3
+	BLT label3
+label4:
+	VLD1R.P 4(R1), [V0.S4]
+	WORD $0x4e3f1c01 // AND V1, V0, V31
+	FMOVS.P F1, 4(R0)
+	SUB $1, R3
+	CMP $1, R3
+	BGE label4
+label3:
+	RET
+
+TEXT ·binariesAndScalarRowNEON(SB), NOSPLIT, $0-52
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R3
+	MOVD $constants<>(SB), R7
+	MOVWU a+48(FP), R4
+	VDUP R4, V31.S4
+	CMP $4, R3
+	BLT label1
+label2:
+	VLD1.P 16(R1), [V0.S4]
+	WORD $0x4e201fe1 // AND V1, V31, V0
+	VST1.P [V1.S4], 16(R0)
+	SUB $4, R3
+	CMP $4, R3
+	BGE label2
+label1:
+	CMP $1, R3
+	BLT label3
+label4:
+	VLD1R.P 4(R1), [V0.S4]
+	WORD $0x4e201fe1 // AND V1, V31, V0
+	FMOVS.P F1, 4(R0)
+	SUB $1, R3
+	CMP $1, R3
+	BGE label4
+label3:
+	RET
+
+TEXT ·binariesAndRowsNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD y_base+48(FP), R2
+	MOVD dst_len+8(FP), R3
+	MOVD $constants<>(SB), R7
+	CMP $4, R3
+	BLT label1
+label2:
+	VLD1.P 16(R1), [V0.S4]
+	VLD1.P 16(R2), [V1.S4]
+	WORD $0x4e211c02 // AND V2, V0, V1
+	VST1.P [V2.S4], 16(R0)
+	SUB $4, R3
+	CMP $4, R3
+	BGE label2
+label1:
+	CMP $1, R3
+	BLT label3
+label4:
+	VLD1R.P 4(R1), [V0.S4]
+	VLD1R.P 4(R2), [V1.S4]
+	WORD $0x4e211c02 // AND V2, V0, V1
+	FMOVS.P F2, 4(R0)
+	SUB $1, R3
+	CMP $1, R3
+	BGE label4
+label3:
+	RET
+
+TEXT ·binariesOrRowScalarNEON(SB), NOSPLIT, $0-52
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R3
+	MOVD $constants<>(SB), R7
+	MOVWU a+48(FP), R4
+	VDUP R4, V31.S4
+	CMP $4, R3
+	BLT label1
+label2:
+	VLD1.P 16(R1), [V0.S4]
+	WORD $0x4ebf1c01 // ORR V1, V0, V31
+	VST1.P [V1.S4], 16(R0)
+	SUB $4, R3
+	CMP $4, R3
+	BGE label2
+label1:
+	CMP $1, R3
+	BLT label3
+label4:
+	VLD1R.P 4(R1), [V0.S4]
+	WORD $0x4ebf1c01 // ORR V1, V0, V31
+	FMOVS.P F1, 4(R0)
+	SUB $1, R3
+	CMP $1, R3
+	BGE label4
+label3:
+	RET
+
+TEXT ·binariesOrScalarRowNEON(SB), NOSPLIT, $0-52
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R3
+	MOVD $constants<>(SB), R7
+	MOVWU a+48(FP), R4
+	VDUP R4, V31.S4
+	CMP $4, R3
+	BLT label1
+label2:
+	VLD1.P 16(R1), [V0.S4]
+	WORD $0x4ea01fe1 // ORR V1, V31, V0
+	VST1.P [V1.S4], 16(R0)
+	SUB $4, R3
+	CMP $4, R3
+	BGE label2
+label1:
+	CMP $1, R3
+	BLT label3
+label4:
+	VLD1R.P 4(R1), [V0.S4]
+	WORD $0x4ea01fe1 // ORR V1, V31, V0
+	FMOVS.P F1, 4(R0)
+	SUB $1, R3
+	CMP $1, R3
+	BGE label4
+label3:
+	RET
+
+TEXT ·binariesOrRowsNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD y_base+48(FP), R2
+	MOVD dst_len+8(FP), R3
+	MOVD $constants<>(SB), R7
+	CMP $4, R3
+	BLT label1
+label2:
+	VLD1.P 16(R1), [V0.S4]
+	VLD1.P 16(R2), [V1.S4]
+	WORD $0x4ea11c02 // ORR V2, V0, V1
+	VST1.P [V2.S4], 16(R0)
+	SUB $4, R3
+	CMP $4, R3
+	BGE label2
+label1:
+	CMP $1, R3
+	BLT label3
+label4:
+	VLD1R.P 4(R1), [V0.S4]
+	VLD1R.P 4(R2), [V1.S4]
+	WORD $0x4ea11c02 // ORR V2, V0, V1
+	FMOVS.P F2, 4(R0)
+	SUB $1, R3
+	CMP $1, R3
+	BGE label4
+label3:
+	RET
+
+TEXT ·binariesXorRowScalarNEON(SB), NOSPLIT, $0-52
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R3
+	MOVD $constants<>(SB), R7
+	MOVWU a+48(FP), R4
+	VDUP R4, V31.S4
+	CMP $4, R3
+	BLT label1
+label2:
+	VLD1.P 16(R1), [V0.S4]
+	WORD $0x6e3f1c01 // EOR V1, V0, V31
+	VST1.P [V1.S4], 16(R0)
+	SUB $4, R3
+	CMP $4, R3
+	BGE label2
+label1:
+	CMP $1, R3
+	BLT label3
+label4:
+	VLD1R.P 4(R1), [V0.S4]
+	WORD $0x6e3f1c01 // EOR V1, V0, V31
+	FMOVS.P F1, 4(R0)
+	SUB $1, R3
+	CMP $1, R3
+	BGE label4
+label3:
+	RET
+
+TEXT ·binariesXorScalarRowNEON(SB), NOSPLIT, $0-52
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R3
+	MOVD $constants<>(SB), R7
+	MOVWU a+48(FP), R4
+	VDUP R4, V31.S4
+	CMP $4, R3
+	BLT label1
+label2:
+	VLD1.P 16(R1), [V0.S4]
+	WORD $0x6e201fe1 // EOR V1, V31, V0
+	VST1.P [V1.S4], 16(R0)
+	SUB $4, R3
+	CMP $4, R3
+	BGE label2
+label1:
+	CMP $1, R3
+	BLT label3
+label4:
+	VLD1R.P 4(R1), [V0.S4]
+	WORD $0x6e201fe1 // EOR V1, V31, V0
+	FMOVS.P F1, 4(R0)
+	SUB $1, R3
+	CMP $1, R3
+	BGE label4
+label3:
+	RET
+
+TEXT ·binariesXorRowsNEON(SB), NOSPLIT, $0-72
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD y_base+48(FP), R2
+	MOVD dst_len+8(FP), R3
+	MOVD $constants<>(SB), R7
+	CMP $4, R3
+	BLT label1
+label2:
+	VLD1.P 16(R1), [V0.S4]
+	VLD1.P 16(R2), [V1.S4]
+	WORD $0x6e211c02 // EOR V2, V0, V1
+	VST1.P [V2.S4], 16(R0)
+	SUB $4, R3
+	CMP $4, R3
+	BGE label2
+label1:
+	CMP $1, R3
+	BLT label3
+label4:
+	VLD1R.P 4(R1), [V0.S4]
+	VLD1R.P 4(R2), [V1.S4]
+	WORD $0x6e211c02 // EOR V2, V0, V1
+	FMOVS.P F2, 4(R0)
+	SUB $1, R3
+	CMP $1, R3
+	BGE label4
+label3:
+	RET
+
 TEXT ·foldsAddRowNEON(SB), NOSPLIT, $0-28
 	MOVD x_base+0(FP), R1
 	MOVD x_len+8(FP), R3

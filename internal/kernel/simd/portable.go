@@ -57,6 +57,9 @@ var Portable = Set{
 		Div: binary(func(x, y float32) float32 { return x / y }),
 		Max: binary(larger),
 		Min: binary(smaller),
+		And: bitwise(func(x, y uint32) uint32 { return x & y }),
+		Or:  bitwise(func(x, y uint32) uint32 { return x | y }),
+		Xor: bitwise(func(x, y uint32) uint32 { return x ^ y }),
 	},
 	Folds: [...]Fold{
 		Add:       {func(x []float32) float32 { return sum(x, func(v float64) float64 { return v }) }, columns(add)},
@@ -190,6 +193,10 @@ func binary(f func(x, y float32) float32) Binary {
 			}
 		},
 	}
+}
+
+func bitwise(f func(x, y uint32) uint32) Binary {
+	return binary(func(x, y float32) float32 { return math.Float32frombits(f(math.Float32bits(x), math.Float32bits(y))) })
 }
 
 func row(start float32, f func(acc, x float32) float32) func([]float32) float32 {

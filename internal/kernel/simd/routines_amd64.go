@@ -97,6 +97,15 @@ func (s *Set) useAVX2() {
 	s.Binaries[Min].Rows = binariesMinRowsAVX2
 	s.Binaries[Min].RowScalar = binariesMinRowScalarAVX2
 	s.Binaries[Min].ScalarRow = binariesMinScalarRowAVX2
+	s.Binaries[And].Rows = binariesAndRowsAVX2
+	s.Binaries[And].RowScalar = binariesAndRowScalarAVX2
+	s.Binaries[And].ScalarRow = binariesAndScalarRowAVX2
+	s.Binaries[Or].Rows = binariesOrRowsAVX2
+	s.Binaries[Or].RowScalar = binariesOrRowScalarAVX2
+	s.Binaries[Or].ScalarRow = binariesOrScalarRowAVX2
+	s.Binaries[Xor].Rows = binariesXorRowsAVX2
+	s.Binaries[Xor].RowScalar = binariesXorRowScalarAVX2
+	s.Binaries[Xor].ScalarRow = binariesXorScalarRowAVX2
 	s.Clamp = clampAVX2
 	s.ScaleShift = scaleShiftAVX2
 	s.ShiftScale = shiftScaleAVX2
@@ -255,6 +264,15 @@ func (s *Set) useAVX512() {
 	s.Binaries[Min].Rows = binariesMinRowsAVX512
 	s.Binaries[Min].RowScalar = binariesMinRowScalarAVX512
 	s.Binaries[Min].ScalarRow = binariesMinScalarRowAVX512
+	s.Binaries[And].Rows = binariesAndRowsAVX512
+	s.Binaries[And].RowScalar = binariesAndRowScalarAVX512
+	s.Binaries[And].ScalarRow = binariesAndScalarRowAVX512
+	s.Binaries[Or].Rows = binariesOrRowsAVX512
+	s.Binaries[Or].RowScalar = binariesOrRowScalarAVX512
+	s.Binaries[Or].ScalarRow = binariesOrScalarRowAVX512
+	s.Binaries[Xor].Rows = binariesXorRowsAVX512
+	s.Binaries[Xor].RowScalar = binariesXorRowScalarAVX512
+	s.Binaries[Xor].ScalarRow = binariesXorScalarRowAVX512
 	s.Clamp = clampAVX512
 	s.ScaleShift = scaleShiftAVX512
 	s.ShiftScale = shiftScaleAVX512
@@ -569,6 +587,33 @@ func binariesMinRowScalarAVX2(dst, x []float32, a float32)
 
 //go:noescape
 func binariesMinScalarRowAVX2(dst, x []float32, a float32)
+
+//go:noescape
+func binariesAndRowsAVX2(dst, x, y []float32)
+
+//go:noescape
+func binariesAndRowScalarAVX2(dst, x []float32, a float32)
+
+//go:noescape
+func binariesAndScalarRowAVX2(dst, x []float32, a float32)
+
+//go:noescape
+func binariesOrRowsAVX2(dst, x, y []float32)
+
+//go:noescape
+func binariesOrRowScalarAVX2(dst, x []float32, a float32)
+
+//go:noescape
+func binariesOrScalarRowAVX2(dst, x []float32, a float32)
+
+//go:noescape
+func binariesXorRowsAVX2(dst, x, y []float32)
+
+//go:noescape
+func binariesXorRowScalarAVX2(dst, x []float32, a float32)
+
+//go:noescape
+func binariesXorScalarRowAVX2(dst, x []float32, a float32)
 
 //go:noescape
 func clampAVX2(dst, x []float32, a, b float32)
@@ -995,6 +1040,33 @@ func binariesMinRowScalarAVX512(dst, x []float32, a float32)
 
 //go:noescape
 func binariesMinScalarRowAVX512(dst, x []float32, a float32)
+
+//go:noescape
+func binariesAndRowsAVX512(dst, x, y []float32)
+
+//go:noescape
+func binariesAndRowScalarAVX512(dst, x []float32, a float32)
+
+//go:noescape
+func binariesAndScalarRowAVX512(dst, x []float32, a float32)
+
+//go:noescape
+func binariesOrRowsAVX512(dst, x, y []float32)
+
+//go:noescape
+func binariesOrRowScalarAVX512(dst, x []float32, a float32)
+
+//go:noescape
+func binariesOrScalarRowAVX512(dst, x []float32, a float32)
+
+//go:noescape
+func binariesXorRowsAVX512(dst, x, y []float32)
+
+//go:noescape
+func binariesXorRowScalarAVX512(dst, x []float32, a float32)
+
+//go:noescape
+func binariesXorScalarRowAVX512(dst, x []float32, a float32)
 
 //go:noescape
 func clampAVX512(dst, x []float32, a, b float32)

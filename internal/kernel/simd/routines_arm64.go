@@ -91,6 +91,15 @@ func (s *Set) useNEON() {
 	s.Binaries[Min].RowScalar = binariesMinRowScalarNEON
 	s.Binaries[Min].ScalarRow = binariesMinScalarRowNEON
 	s.Binaries[Min].Rows = binariesMinRowsNEON
+	s.Binaries[And].RowScalar = binariesAndRowScalarNEON
+	s.Binaries[And].ScalarRow = binariesAndScalarRowNEON
+	s.Binaries[And].Rows = binariesAndRowsNEON
+	s.Binaries[Or].RowScalar = binariesOrRowScalarNEON
+	s.Binaries[Or].ScalarRow = binariesOrScalarRowNEON
+	s.Binaries[Or].Rows = binariesOrRowsNEON
+	s.Binaries[Xor].RowScalar = binariesXorRowScalarNEON
+	s.Binaries[Xor].ScalarRow = binariesXorScalarRowNEON
+	s.Binaries[Xor].Rows = binariesXorRowsNEON
 	s.Folds[Add].Row = foldsAddRowNEON
 	s.Folds[Min].Row = foldsMinRowNEON
 	s.Folds[Max].Row = foldsMaxRowNEON
@@ -355,6 +364,33 @@ func binariesMinScalarRowNEON(dst, x []float32, a float32)
 
 //go:noescape
 func binariesMinRowsNEON(dst, x, y []float32)
+
+//go:noescape
+func binariesAndRowScalarNEON(dst, x []float32, a float32)
+
+//go:noescape
+func binariesAndScalarRowNEON(dst, x []float32, a float32)
+
+//go:noescape
+func binariesAndRowsNEON(dst, x, y []float32)
+
+//go:noescape
+func binariesOrRowScalarNEON(dst, x []float32, a float32)
+
+//go:noescape
+func binariesOrScalarRowNEON(dst, x []float32, a float32)
+
+//go:noescape
+func binariesOrRowsNEON(dst, x, y []float32)
+
+//go:noescape
+func binariesXorRowScalarNEON(dst, x []float32, a float32)
+
+//go:noescape
+func binariesXorScalarRowNEON(dst, x []float32, a float32)
+
+//go:noescape
+func binariesXorRowsNEON(dst, x, y []float32)
 
 //go:noescape
 func foldsAddRowNEON(x []float32) float32

@@ -59,7 +59,7 @@ type Set struct {
 	// Clamp limits x to [a, b], ScaleShift is x*a + b, and ShiftScale (x-a) * b.
 	Clamp, ScaleShift, ShiftScale func(dst, x []float32, a, b float32)
 	Fill                          func(dst []float32, a float32)
-	Binaries                      [Min + 1]Binary
+	Binaries                      [Xor + 1]Binary
 
 	// Select sets dst to x where the condition is not zero, and elsewhere to y. Compare sets dst to
 	// whether x has a relation to y. Both take whole vectors only, and an operand
@@ -101,6 +101,9 @@ const (
 	Min
 	SquareAdd
 	LogAdd
+	And
+	Or
+	Xor
 )
 
 // The relations that index Set.Compare.

@@ -76,6 +76,7 @@ func (g formulas) binaries() []formula[func(a, b vector) vector] {
 	return []formula[func(a, b vector) vector]{
 		{"Binaries[Add]", g.add}, {"Binaries[Sub]", g.sub}, {"Binaries[Mul]", g.mul},
 		{"Binaries[Div]", g.div}, {"Binaries[Max]", g.max}, {"Binaries[Min]", g.min},
+		{"Binaries[And]", g.and}, {"Binaries[Or]", g.or}, {"Binaries[Xor]", g.xor},
 	}
 }
 
