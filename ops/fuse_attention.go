@@ -188,9 +188,7 @@ func (w *weighting) weigh(scores []float32, first, n int) {
 		w.before.Round(scores)
 	}
 	if w.links != nil {
-		t := w.links.start()
-		t.run(first, first+len(scores), scores, nil)
-		t.Release()
+		w.links.run(first, first+len(scores), scores, nil)
 	}
 	for row := range slices.Chunk(scores, n) {
 		// A row of weights is all NaN, or has none.

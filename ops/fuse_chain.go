@@ -171,7 +171,13 @@ func (r *chainRun) finish() *tensor.Tensor {
 	} else {
 		out = r.c.alloc(result.dtype, result.shape...)
 	}
-	p.fill(r.c.Pool, out)
+	r.c.Pool.For(n, grain, func(lo, hi int) {
+		if p.half != 0 {
+			p.run(lo, hi, nil, tensor.Data[uint16](out)[lo:hi])
+		} else {
+			p.run(lo, hi, floats(out)[lo:hi], nil)
+		}
+	})
 	return out
 }
 

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
 	"github.com/onnxsplit/onnxsplit/internal/strided"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -64,51 +63,12 @@ func (p *tiling) add(s tileStep, values []chainValue) {
 	}
 }
 
-// tiler is one thread's memory for a tiling.
-type tiler struct {
-	*tiling
-	*kernel.Scratch
-	memory []float32
-	lanes  []lane[float32] // of each value, and then the operands of a step
-}
-
-func (p *tiling) start() tiler {
-	memory, borrowed := kernel.Borrow[float32]((len(p.loads) + len(p.steps)) * tileLength)
-	return tiler{p, borrowed, memory, make([]lane[float32], p.values+3)}
-}
-
-// fill computes all of out. Threads take a wide matrix by columns, as they do the product that it
-// is likely to come from, so that each finds its part in its own cache.
-func (p *tiling) fill(pool *parallel.Pool, out *tensor.Tensor) {
-	rows, width, parts := 1, out.Len(), pool.Threads()
-	if last := p.shape[len(p.shape)-1]; last >= parts*tileLength*3/4 && last*last > out.Len() && out.Len() >= 8*last {
-		rows, width = out.Len()/last, last
-	} else {
-		parts = (width + tileLength - 1) / tileLength
-	}
-	const line = 16
-	edge := func(part int) int { return either(part == parts, width, part*width/parts/line*line) }
-	pool.For(parts*rows, rowGrain(width/parts), func(first, end int) {
-		t := p.start()
-		defer t.Release()
-		for task := first; task < end; task++ {
-			part, row := task/rows, task%rows
-			if rows == 1 {
-				task = end - 1
-			}
-			if lo, hi := row*width+edge(part), row*width+edge(task/rows+1); p.half != 0 {
-				t.run(lo, hi, nil, tensor.Data[uint16](out)[lo:hi])
-			} else {
-				t.run(lo, hi, floats(out)[lo:hi], nil)
-			}
-		}
-	})
-}
-
 // run computes the elements from lo up to hi into dst, or into halves if that is not nil. The head's
 // value, unless it exists whole, is what dst holds.
-func (p *tiler) run(lo, hi int, dst []float32, halves []uint16) {
-	memory, lanes := p.memory, p.lanes
+func (p *tiling) run(lo, hi int, dst []float32, halves []uint16) {
+	memory, borrowed := kernel.Borrow[float32]((len(p.loads) + len(p.steps)) * tileLength)
+	defer borrowed.Release()
+	lanes := make([]lane[float32], p.values+3) // and then the operands of a step
 	for at := lo; at < hi; {
 		n, free := min(tileLength, hi-at, p.period-at%p.period), memory
 		if dst != nil {

@@ -9,7 +9,7 @@ import (
 // computeBlock multiplies one block, and meanwhile prefetches the next.
 func (w *worker) computeBlock(b, next block, hasNext bool) {
 	t := &w.tile
-	t.K, t.Resume, t.Finish = b.depth.len(), b.depth.lo > 0, b.depth.hi == w.K
+	t.K, t.Resume, t.Finish = b.depth.len(), b.depth.lo > w.summed.lo, b.depth.hi == w.summed.hi
 	panels := w.preparePanels(b)
 	strips := ceilDiv(b.rows.len(), simd.TileRows)
 	// The larger operand is the one that is likely to come from memory.

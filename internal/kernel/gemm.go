@@ -124,6 +124,7 @@ func tileFor(routines []func(*simd.Tile), t *simd.Tile) func(*simd.Tile) {
 type Packed struct {
 	k, n   int
 	panels []float32
+	runs   [][]span // if it is mostly zero, the rows of each panel that are not
 }
 
 // Pack copies the k×n matrix b. A product packs as it goes at little cost, so this
@@ -131,10 +132,17 @@ type Packed struct {
 func Pack(pool *parallel.Pool, b Matrix[float32], k, n int) *Packed {
 	b.mustHold("B", 0, k, n)
 	width := cpu.PanelWidth()
-	p := &Packed{k, n, Aligned[float32](k * roundUp(n, width))}
+	p := &Packed{k, n, Aligned[float32](k * roundUp(n, width)), make([][]span, ceilDiv(n, width))}
 	pool.For(ceilDiv(n, width), grainFor(k*width), func(lo, hi int) {
-		packPanels(p.panels[lo*width*k:], &b, 0, span{0, k}, span{lo * width, min(hi*width, n)})
+		for i := lo; i < hi; i++ {
+			panel, cols := p.panels[i*width*k:], span{i * width, min((i+1)*width, n)}
+			packPanels(panel, &b, 0, span{0, k}, cols)
+			p.runs[i] = nonzeroRuns(panel, k, cols.len())
+		}
 	})
+	if !p.mostlyZero() {
+		p.runs = nil
+	}
 	return p
 }
 

@@ -206,3 +206,28 @@ func checkIntGemm[TA, TB Byte](t trial, m, n, k int) {
 		}
 	}
 }
+
+func TestSkippingZerosChangesNoBit(t *testing.T) {
+	atEachLevel(t, func(t trial) {
+		for round := range 12 {
+			g := randomGemm(t, t.pick(1, 30, 50), t.pick(100, 320, 448), 400)
+			bRow, bCol := g.B.steps()
+			for k := range g.K {
+				for j := range g.N {
+					if (k/20+j/64)%6 > 0 || j/64 == 1 {
+						g.B.Data[k*bRow+j*bCol] = 0
+					}
+				}
+			}
+			if round%3 == 0 {
+				g.A.Data[0] = inf
+			}
+			skipping := g
+			skipping.C, skipping.Packed = slices.Clone(g.C), Pack(many, g.B, g.K, g.N)
+			g.Run(nil)
+			if skipping.Run(many); skipping.Packed.runs == nil || !slices.EqualFunc(skipping.C, g.C, identical) {
+				t.Fatalf("%d×%d×%d: the zeros are not skipped, or the result differs", g.M, g.N, g.K)
+			}
+		}
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
 
@@ -150,14 +151,35 @@ func (p *products) computeRegions(lo, hi int) {
 	for i := lo; i < hi; i++ {
 		w.at = p.offsets(i / regions)
 		p.checkBounds(w.at)
-		rows := span{0, p.M}.part(i%regions%p.rowParts, p.rowParts, 1)
-		cols := span{0, p.N}.part(i%regions/p.rowParts, p.colParts, p.colUnit())
-		if rows.len() > 0 && cols.len() > 0 {
-			w.computeRegion(rows, cols)
+		if p.sharesPanels() {
+			w.computeShare(i % regions)
+			continue
 		}
+		rows := span{0, p.M}.part(i%regions%p.rowParts, p.rowParts, 1)
+		w.computeRegion(rows, span{0, p.N}.part(i%regions/p.rowParts, p.colParts, p.colUnit()))
 	}
 	w.stop()
 	idleWorkers.Put(w)
+}
+
+// sharesPanels reports whether regions should end within packed panels, which are too wide to come
+// out even.
+func (p *products) sharesPanels() bool {
+	panels := p.N / cpu.PanelWidth()
+	return p.Packed != nil && p.rowParts == 1 && p.M >= 4*simd.TileRows && p.N%cpu.PanelWidth() == 0 && panels > p.colParts
+}
+
+// computeShare computes an even share of the rows of all panels: the end of one panel, some whole
+// ones, and the start of another.
+func (w *worker) computeShare(i int) {
+	width := cpu.PanelWidth()
+	share := span{0, w.N / width * w.M}.part(i, w.colParts, 1)
+	first, end := ceilDiv(share.lo, w.M)*width, share.hi/w.M*width
+	w.computeRegion(span{0, w.M}, span{first, end})
+	if row := share.lo % w.M; row > 0 {
+		w.computeRegion(span{row, w.M}, span{first - width, first})
+	}
+	w.computeRegion(span{0, share.hi % w.M}, span{end, end + width})
 }
 
 func (p *products) checkBounds(at Offsets) {

@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"math"
 	"sync"
 	"sync/atomic"
 
@@ -90,7 +89,7 @@ func (w *Winograd) transform(pool *parallel.Pool, c *Conv) {
 	size := in * roundUp(out, width)
 	all := Aligned[float32](patchPoints * size)
 	for i := range w.points {
-		w.points[i] = Packed{in, out, all[i*size:][:size]}
+		w.points[i] = Packed{k: in, n: out, panels: all[i*size:][:size]}
 	}
 	pool.For(ceilDiv(out, width), 1, func(lo, hi int) {
 		t, buffer := plainTile(), make([]float32, (patchIn*patchTaps+in*taps)*width)
@@ -201,7 +200,7 @@ func (b *band) transformSums(src []float32, part span) {
 		}
 		toOutputs.apply(t, pixels[r*patchOut*row:], row, mixed, padded, row)
 	}
-	if total := float64(cpu.Folds[simd.Add].Row(pixels)); math.IsNaN(total) || math.IsInf(total, 0) {
+	if !allFinite(pixels) {
 		b.failed.Store(true)
 	}
 	for at := 0; b.Bias != nil && at < len(pixels); at += channels {

@@ -34,6 +34,7 @@ const (
 type worker struct {
 	*products
 	at      Offsets
+	summed  span // the range of k that the blocks of the current columns cover
 	tile    simd.Tile
 	panels  []float32 // the packed block of B
 	partial []float32 // sums that await the next block of k
@@ -78,6 +79,9 @@ func (w *worker) blockShape(rows, cols int) (width, depth int) {
 const depthUnit = 16
 
 func (w *worker) computeRegion(rows, cols span) {
+	if rows.len() <= 0 || cols.len() <= 0 {
+		return
+	}
 	panel, all := cpu.PanelWidth(), span{0, w.K}
 	width, depth := w.blockShape(rows.len(), cols.len())
 	rowBlocks, colBlocks, depthBlocks := ceilDiv(rows.len(), blockRows), ceilDiv(cols.len(), width), max(ceilDiv(w.K, depth), 1)
@@ -87,10 +91,14 @@ func (w *worker) computeRegion(rows, cols span) {
 	if depthBlocks > 1 {
 		grow(&w.partial, min(rows.len(), blockRows)*width)
 	}
-	w.tile.PartialRow = 4 * width
 	unit := min(depth, depthUnit)
 	for i := range rowBlocks {
 		b := block{rows.part(i, rowBlocks, 1), cols.part(0, colBlocks, panel), all.part(0, depthBlocks, unit)}
+		if w.skipsZeros(b.rows) {
+			w.computeNonzero(b.rows, cols)
+			continue
+		}
+		w.summed, w.tile.PartialRow = all, 4*width
 		for j := range colBlocks {
 			if w.conv != nil {
 				w.windows.plan(w.conv.Axes, b.cols, depth)
