@@ -10,10 +10,11 @@ import (
 
 // Prepare returns a copy of the model's graph to plan for. It has no dead nodes, its Constant nodes are
 // initializers, and calls of local functions that read or hold a large weight have given way to their
-// bodies, so that those can be placed and cut. The model gains the imports that those bodies need.
+// bodies, so that those can be placed and cut; so can the tables of embedding bags and fused embedding
+// layers. The model gains the imports that those bodies need.
 func Prepare(model *ir.Model) *ir.Graph {
 	g := opened(model)
-	exposeWordTables(g, model.Opset(""))
+	exposeLookups(g, model.Opset(""))
 	ops.Deduce(g)
 	return g
 }
