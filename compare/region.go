@@ -41,18 +41,28 @@ func (al *alignment) region(pairs []pair) *region {
 		r.results[p.a], r.results[p.b] = true, true
 	}
 	whole := r.within(pairs)
-	// Optimizers repeat a DequantizeLinear for each reader. Its codes and its result must not be
-	// generated apart from each other.
+	// Optimizers repeat or merge conversions and rearrangements, so that one side reads a value and the
+	// other a form of it. The two must not be generated apart from each other.
 	r.derived = map[*ir.Value]bool{}
 	for _, v := range whole.operands {
-		if n := v.Producer(); n != nil && n.Is("DequantizeLinear") && slices.Contains(whole.operands, r.of(n.Input(0))) {
-			r.derived[v] = true
+		for chain := []*ir.Value{v}; reforms(v.Producer()); chain = append(chain, v) {
+			if v = r.of(v.Producer().Input(0)); slices.Contains(whole.operands, v) {
+				for _, form := range chain {
+					r.derived[form] = true
+				}
+				break
+			}
 		}
 	}
 	if len(r.derived) == 0 {
 		return whole
 	}
 	return r.within(pairs)
+}
+
+// reforms reports whether a node gives its first operand in another type or arrangement.
+func reforms(n *ir.Node) bool {
+	return n != nil && n.Is("Cast", "DequantizeLinear", "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 }
 
 // within returns the part of a region that makes some of its values.

@@ -124,11 +124,16 @@ func TestAllowanceOfLongSums(t *testing.T) {
 	}
 }
 
-func TestARepeatedDequantizeLinearIsEqual(t *testing.T) {
+func TestSidesThatReadTwoFormsOfAValueAreEqual(t *testing.T) {
 	const front = "q = QuantizeLinear(x, s)\n d = DequantizeLinear%s(q, s)\n r = Relu(d)\n"
 	example{
-		name: "with its default spelled out", signature: rows, weights: weights{"s": tensor.Scalar[float32](0.1)}, want: Equal,
+		name: "a repeated DequantizeLinear", signature: rows, weights: weights{"s": tensor.Scalar[float32](0.1)}, want: Equal,
 		a: fmt.Sprintf(front, "") + "y = Add(r, d)",
 		b: fmt.Sprintf(front, "<axis=1>") + "e = DequantizeLinear<axis=1>(q, s)\n y = Add(r, e)",
+	}.run(t)
+	example{
+		name: "merged transposes", signature: "(float[3,3,3] x) => (float[3,3,3] y, float[3,3,3] t)", want: Equal,
+		a: "t = Transpose<perm=[0,2,1]>(x)\n y = Transpose<perm=[1,0,2]>(t)",
+		b: "t = Transpose<perm=[0,2,1]>(x)\n y = Transpose<perm=[2,0,1]>(x)",
 	}.run(t)
 }
