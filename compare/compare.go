@@ -52,8 +52,8 @@ func Graphs(ctx context.Context, a, b *ir.Graph, options Options) (*Report, erro
 	c.second, c.outputs = newPart(s.b, nil, options.Threads), newOutputs(s.a, options)
 	c.report.Notes = s.notes
 	c.report.MissingOperators = slices.Compact(slices.Sorted(slices.Values(append(runtime.Missing(s.a), runtime.Missing(s.b)...))))
-	if err := c.examine(); err != nil {
-		return nil, err
+	if err := c.examine(); err != nil || c.exhausted != nil {
+		return nil, cmp.Or(err, c.exhausted)
 	}
 	c.conclude()
 	if options.Trace {
@@ -135,6 +135,7 @@ func (c *check) runBoth(feed Feed) (want []tensor.Value, err error) {
 	got := want
 	if len(c.regions) > 0 {
 		got, err = c.second.run(c.ctx, operandsOf(c.b, feed))
+		c.noteExhaustion(err)
 	}
 	c.outputs.compare(want, got, err, func() *judge {
 		j := newJudge(c.ctx, c.a, c.b, operandsOf(c.a, feed), c.options.Threads)

@@ -297,6 +297,16 @@ func TestDeepChain(t *testing.T) {
 	}
 }
 
+func TestLackOfMemoryIsNoDifference(t *testing.T) {
+	a := parse("g (float[1] x) => (float[1] y) { y = Neg(x) }", nil)
+	b := parse("g (float[1] x) => (float[1] y) { e = Expand(x, n) m = ReduceMax(e) y = Neg(m) }", weights{"n": ints(1 << 40)})
+	for _, split := range []bool{false, true} {
+		if report, err := Graphs(t.Context(), a, b, Options{Split: split}); !errors.Is(err, tensor.ErrNoMemory) {
+			t.Errorf("got %v and %v, want a lack of memory", report, err)
+		}
+	}
+}
+
 func TestBadOptionsAndInputs(t *testing.T) {
 	a := parse("g (float[N] x, int64[2] s) => (float[?,?] y) { y = Reshape(x, s) }", nil)
 	b := parse("g (float[N] x, int64[2] s) => (float[?,?] y) { y = Reshape<allowzero=0>(x, s) }", nil)

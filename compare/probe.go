@@ -2,6 +2,8 @@ package compare
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"math"
 	"slices"
 
@@ -23,6 +25,9 @@ type probes struct {
 	rounded  *pair         // the earliest that differed within its allowance
 	largest  float64       // such error
 	rows     map[*ir.Node][]int
+
+	// exhausted is why the second side ran out of memory, which shows no difference.
+	exhausted error
 }
 
 // failure is a pair that differs beyond rounding, although both sides read the same operands.
@@ -105,6 +110,7 @@ func (p *probes) test(r *region, operands, want []tensor.Value, real bool) trial
 	t := trial{operands: operands, want: want, gaps: make([]gap, len(want))}
 	var err error
 	if t.got, err = r.b.run(p.ctx, operands); err != nil {
+		p.noteExhaustion(err)
 		last := len(want) - 1
 		t.got, t.gaps[last], t.failed = make([]tensor.Value, len(want)), gap{mismatch: "the second model fails: " + err.Error()}, []int{last}
 		return t
@@ -129,6 +135,12 @@ func (p *probes) test(r *region, operands, want []tensor.Value, real bool) trial
 	}
 	t.failed = j.failures(t.gaps)
 	return t
+}
+
+func (p *probes) noteExhaustion(err error) {
+	if errors.Is(err, tensor.ErrNoMemory) {
+		p.exhausted = fmt.Errorf("the second model cannot be checked: %w", err)
+	}
 }
 
 func hasNonFinite(v tensor.Value) bool {
