@@ -148,7 +148,11 @@ func bindGatherElements(n node) rules {
 func pickFrom(dst, row []uint32, indices []int64) {
 	dst = dst[:len(indices)]
 	for i, index := range indices {
-		dst[i] = row[position(index, len(row))]
+		if uint64(index) < uint64(len(row)) {
+			dst[i] = row[index]
+		} else {
+			dst[i] = row[position(index, len(row))]
+		}
 	}
 }
 
