@@ -306,7 +306,10 @@ func operandSizes(n *ir.Node, facts *ops.Facts) (sizes []int) {
 		fact := facts.Of(v)
 		dims := slices.Clone(fact.Shape)
 		if spelled := ir.Shape(fact.Dims()); len(spelled) <= longestShape {
-			dims = append(append(dims, spelled...), spelled.Count())
+			dims = append(dims, spelled...)
+			for end := range spelled { // rows that were flattened are the product of the leading sizes
+				dims = append(dims, spelled[:end+1].Count())
+			}
 		}
 		for _, d := range dims {
 			if size, ok := d.Int(); ok {
