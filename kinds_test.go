@@ -138,6 +138,14 @@ var kinds = map[string]kind{
 			v.Weight = sparseOf(v.Weight)
 		}
 		inConstant(m, "w1", m.Graph, "sparse_value")
+	}, check: func(t *testing.T, _ *folder.Manifest, stages []*ir.Model) {
+		for _, s := range stages { // the checker refuses the one, and ONNX Runtime returns the other as sparse
+			for v := range s.Graph.Values() {
+				if w := v.Constant(); w != nil && w.Size() > w.DType().StoredBytes(w.Len()) && (v.Weight != nil || slices.Contains(s.Graph.Outputs, v)) {
+					t.Errorf("%s has %q as a sparse initializer or output", s.Graph.Name, v.Name)
+				}
+			}
+		}
 	}},
 	"a weight shared through Identity and Transpose": {middle: "i = Identity(w0) t = Transpose(i) b = MatMul(a, t)"},
 	"a quantized weight": {middle: "w = DequantizeLinear(q, s) b = MatMul(a, w)",

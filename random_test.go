@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/onnxsplit/onnxsplit"
+	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/internal/opstest"
 	"github.com/onnxsplit/onnxsplit/internal/randomgraph"
 	"github.com/onnxsplit/onnxsplit/onnxio"
@@ -42,6 +43,12 @@ func TestAnyGraphSplits(t *testing.T) {
 			t.Logf("--devices %d --passes %s --goal %s, freeze: %v, inputs: %v", options.Devices, options.Passes, options.Goal, options.Freeze, options.Inputs != nil)
 			manifest, err := onnxsplit.Split(t.Context(), model, out, options)
 			must(t, err)
+			if seed%4 == 0 {
+				report, err := onnxsplit.Compare(t.Context(), model, out, onnxsplit.CompareOptions{})
+				if must(t, err); report.Verdict == compare.Different && !options.Freeze {
+					t.Errorf("compare finds a difference: %s", report.Summary)
+				}
+			}
 			for _, set := range inputs {
 				if len(manifest.Check.MissingOperators) == 0 {
 					sameOutputs(t, model, out, set)

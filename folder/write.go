@@ -35,7 +35,7 @@ func Lay(source *ir.Model, plan *partition.Plan, placed *transform.Placed, stage
 		Rewrites: []Rewrite{}, Declined: []Declined{}, Flows: append([]partition.Flow{}, plan.Flows...),
 		Shards: append([]transform.Shard{}, placed.Shards...), Reductions: append([]transform.Reduction{}, placed.Reductions...),
 	}
-	c := &Contents{Manifest: m, whole: calling(source, g)}
+	c := &Contents{Manifest: m, whole: fileOf(source, g)}
 	for w := range source.Graph.Weights() {
 		m.SourceWeightBytes += w.Size()
 	}
@@ -52,7 +52,7 @@ func Lay(source *ir.Model, plan *partition.Plan, placed *transform.Placed, stage
 	digits := max(2, len(strconv.Itoa(len(stages)-1)))
 	for i, s := range stages {
 		m.Stages = append(m.Stages, Stage{fmt.Sprintf("stage-%0*d.onnx", digits, i), s.Device, len(s.Nodes), Ports(s.Graph.Required()), Ports(s.Graph.Outputs)})
-		c.stages = append(c.stages, calling(source, s.Graph))
+		c.stages = append(c.stages, fileOf(source, s.Graph))
 		data := c.data[s.Device]
 		if data.Add(s.Graph); data.Size() > 0 {
 			m.Devices[s.Device].Data = data.Name
@@ -80,8 +80,9 @@ func nameByDevice(whole *ir.Graph, stages []transform.Stage) {
 	}
 }
 
-// calling returns a model like source around g, with only the functions that g calls.
-func calling(source *ir.Model, g *ir.Graph) *ir.Model {
+// fileOf returns a model like source around g, ready to be saved, with only the functions that g calls.
+func fileOf(source *ir.Model, g *ir.Graph) *ir.Model {
+	g.LowerSparse(source.Opset(""))
 	m, called := source.WithGraph(g), g.CalledFunctions()
 	m.Functions = slices.DeleteFunc(slices.Clone(source.Functions), func(f *ir.Function) bool { return !slices.Contains(called, f) })
 	return m

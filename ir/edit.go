@@ -85,15 +85,13 @@ func (g *Graph) Prune() {
 	g.Described = slices.DeleteFunc(g.Described, unused)
 }
 
-// LiftConstants turns the Constant nodes of g itself into initializers. Those that give an output stay,
-// and so do sparse ones: a Constant node yields a dense tensor, but a sparse initializer has a type that
-// operators do not accept.
+// LiftConstants turns the Constant nodes of g itself into initializers. Those that give an output stay.
 func (g *Graph) LiftConstants() {
 	lifted, first := map[*Node]bool{}, map[*tensor.Weight]*Value{}
 	for _, n := range g.Nodes {
 		v := n.Output(0)
 		w := v.Constant()
-		if !n.Is("Constant") || w == nil || n.Attr("sparse_value") != nil || slices.Contains(g.Outputs, v) {
+		if !n.Is("Constant") || w == nil || slices.Contains(g.Outputs, v) {
 			continue
 		}
 		if lifted[n] = true; first[w] != nil {
@@ -104,6 +102,23 @@ func (g *Graph) LiftConstants() {
 		g.Initialize(v, w)
 	}
 	g.Remove(func(n *Node) bool { return lifted[n] })
+}
+
+// LowerSparse turns the sparse constants among the initializers of g into Constant nodes, which need
+// opset 11. Such a node yields a dense tensor, but to onnx's checker a sparse initializer has a type that
+// no operator accepts. The node has the metadata of its first reader.
+func (g *Graph) LowerSparse(opset int) {
+	nodes := g.Nodes
+	g.Nodes = nil
+	g.Initializers = slices.DeleteFunc(g.Initializers, func(v *Value) bool {
+		if values, _ := v.Weight.SparseParts(); values == nil || v.Overridable || len(v.uses) == 0 || opset < 11 {
+			return false
+		}
+		g.Add(&Node{Op: "Constant", Opset: opset, Attrs: Attrs("sparse_value", v.Weight), Metadata: v.Readers()[0].Metadata}, nil, []*Value{v})
+		v.Weight = nil
+		return true
+	})
+	g.Nodes = append(g.Nodes, nodes...)
 }
 
 // Sort puts the nodes of g in an order in which they can run, moving as few as it can.

@@ -138,8 +138,20 @@ func TestLiftConstants(t *testing.T) {
 	sparse, _ := tensor.Sparse([]int{2}, one, one)
 	ir.NewBuilder(g, 17).With("Constant", ir.Attrs("sparse_value", sparse))
 	g.LiftConstants()
-	expect(t, g.Nodes, `[Add node "y" Constant node "Constant"]`)
+	expect(t, g.Nodes, `[Add node "y"]`)
 	expect(t, tensor.Values[int](g.Nodes[0].Input(0).Weight.Load()), []int{1, 2})
+	expect(t, g.Verify(), nil)
+}
+
+func TestExpandedKeepsTheNamesOfResults(t *testing.T) {
+	g := onnxtext.MustParse(`<opset_import: ["": 17, "local": 1]>
+		g (float x) => (a, b, c) { "a::r" = Neg(x) [call] a, b, c = local.F("a::r") }
+		<domain: "local"> F (p) => (q, q, p) { r = Abs(p) q = Exp(r) }`, nil).Graph.Expanded(ir.EveryCall)
+	var results []string
+	for _, n := range g.Nodes {
+		results = append(results, n.Output(0).Name+"="+n.Op+"("+n.Input(0).Name+")")
+	}
+	expect(t, results, "[a::r=Neg(x) a::r_2=Abs(a::r) a=Exp(a::r_2) b=Identity(a) c=Identity(a::r)]")
 	expect(t, g.Verify(), nil)
 }
 

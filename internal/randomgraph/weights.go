@@ -94,7 +94,7 @@ func (s *scope) quantized(rows, columns int, scale float64) *ir.Value {
 	dtype, most, axis, shape := tensor.Int8, 100, s.IntN(2), []int{rows, columns}
 	var scales []int
 	var attrs []ir.Attr
-	if s.opset >= 21 && s.oneIn(2) {
+	if s.opset >= 21 && s.oneIn(2) && s.defines == nil { // ONNX Runtime passes no int4 to a function
 		const block = 8
 		dtype, most, scales, attrs = tensor.Int4, 7, slices.Clone(shape), ir.Attrs("axis", axis, "block_size", block)
 		scales[axis] = (scales[axis] + block - 1) / block
