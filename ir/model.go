@@ -84,6 +84,17 @@ func (g *Graph) CalledFunctions() []*Function {
 	return called
 }
 
+// ReachedNodes yields every node that running the graph can reach: those of AllNodes, and those of the
+// functions that they call.
+func (g *Graph) ReachedNodes() iter.Seq[*Node] {
+	return func(yield func(*Node) bool) {
+		more := g.walk(yield)
+		for _, f := range g.CalledFunctions() {
+			more = more && f.Body.walk(yield)
+		}
+	}
+}
+
 // CalledFunctions returns the functions that running the node calls.
 func (n *Node) CalledFunctions() []*Function {
 	return (&Graph{Nodes: []*Node{n}}).CalledFunctions()

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -224,7 +225,7 @@ func runFactors(c *inference, axis, start, end int) []Factor {
 	if length == 0 {
 		return nil
 	}
-	run := gcd(whole, first, length)
+	run := integer.GCD(whole, first, length)
 	f := c.factor(axisName(axis), ir.Const(run), []int{axis}, axis)
 	f.In[0].Outer, f.Out[0].Outer = whole/run, length/run
 	keys := either(first == 0, (whole-length)/2, length)
@@ -242,16 +243,6 @@ func groupedFactor(c *inference, axis, queries, keys int) Factor {
 	f := c.factor(axisName(axis), ir.Const(keys), nil, slices.Repeat([]int{axis}, len(c.out))...)
 	f.In[0] = groupedQueries(axis, queries/keys)
 	return f
-}
-
-func gcd(numbers ...int) int {
-	divisor := 0
-	for _, n := range numbers {
-		for n != 0 {
-			divisor, n = n, divisor%n
-		}
-	}
-	return divisor
 }
 
 func bindConcat(n node) rules {
@@ -375,7 +366,7 @@ func bindSplit(n node) rules {
 			if !ok || slices.Contains(parts, 0) || !c.shape(0)[at].IsConst() {
 				return factors
 			}
-			run := gcd(parts...)
+			run := integer.GCD(parts...)
 			within := c.factor(axisName(at), ir.Const(run), []int{at})
 			within.In[0].Outer = size(c.shape(0)[at]) / run
 			for i, length := range parts {

@@ -94,9 +94,15 @@ func tileDecoder(tiles int, z *sizes, n *ir.Node) (cycles float64) {
 // decoders plans each decoder, given the splits of a plan. Lowering serves no goal, but is what lets
 // other runtimes load the result, so it is done unless the passes leave it out.
 func (r Request) decoders(splits []Split) (decoders []Decoder, declined []Declined, err error) {
-	for _, n := range r.Graph.Nodes {
+	for n := range r.Graph.ReachedNodes() {
 		if !ops.IsDecoder(n) {
-			declined = append(declined, r.decodersInside(n)...)
+			continue
+		} else if n.Graph() != r.Graph {
+			for _, pass := range []Pass{LowerCTC, SplitCTC} {
+				if r.Passes.Allows(pass) {
+					declined = append(declined, Declined{n, pass, "it lies inside a subgraph or a function, which is copied as it is"})
+				}
+			}
 			continue
 		}
 		d := Decoder{Node: n, Lowered: r.Passes.Allows(LowerCTC)}
@@ -120,23 +126,4 @@ func (r Request) decoders(splits []Split) (decoders []Decoder, declined []Declin
 		decoders = append(decoders, d)
 	}
 	return decoders, declined, nil
-}
-
-// decodersInside reports the decoders in a node's subgraphs and functions, which no pass reaches.
-func (r Request) decodersInside(owner *ir.Node) (declined []Declined) {
-	graphs := slices.Collect(owner.Subgraphs())
-	if owner.Function != nil {
-		graphs = append(graphs, owner.Function.Body)
-	}
-	for _, g := range graphs {
-		for _, n := range g.Nodes {
-			for _, pass := range []Pass{LowerCTC, SplitCTC} {
-				if ops.IsDecoder(n) && r.Passes.Allows(pass) {
-					declined = append(declined, Declined{n, pass, fmt.Sprintf("it lies inside %v, which is copied as it is", owner)})
-				}
-			}
-			declined = append(declined, r.decodersInside(n)...)
-		}
-	}
-	return declined
 }

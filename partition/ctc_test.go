@@ -51,7 +51,7 @@ func TestWhatBecomesOfADecoder(t *testing.T) {
 		{11, "1", decoderNode, "split-ctc", false, false, "declined: its batch is fixed at 1"},
 		{10, "1", decoderNode, "auto", false, false, "declined: lowering it to standard operators needs opset 11"},
 		{10, "1", decoderNode, "lower-ctc", false, false, "needs opset 11, and the model has opset 10; export"},
-		{11, "B", nested, "lower-ctc", false, false, "declined: it lies inside If"},
+		{11, "B", nested, "lower-ctc", false, false, "declined: it lies inside a subgraph"},
 	} {
 		plan, err := partition.Decide(t.Context(), decoderRequest(t, c.opset, c.batch, c.nodes, c.passes))
 		says, split, lowered := "", false, false

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 )
@@ -240,7 +241,7 @@ func (g *growth) reachesBack(m Member) bool {
 // add makes m a member, and with it every other reader of its large weights, so that those are
 // stored once. It changes nothing if m does not agree with the cuts so far.
 func (g *growth) add(m Member) bool {
-	cuts, steps := map[*ir.Value]ops.Along{}, gcd(g.now.steps, m.steps())
+	cuts, steps := map[*ir.Value]ops.Along{}, integer.GCD(g.now.steps, m.steps())
 	if reason := m.Obstacle(g.Facts); reason != "" {
 		g.refused[m.Node] = reason
 		return false
@@ -301,7 +302,7 @@ func (g *growth) collect(m Member, cuts map[*ir.Value]ops.Along, steps *int) boo
 		switch view, cuttable := g.views.Cut(v, m.In(i)); {
 		case v == nil || slices.Contains(m.Factor.Once, i):
 		case cuttable:
-			if *steps = gcd(*steps, view.steps()); !g.collect(view, cuts, steps) {
+			if *steps = integer.GCD(*steps, view.steps()); !g.collect(view, cuts, steps) {
 				return false
 			}
 		case m.In(i).Cuts() && !g.views.Has(v.Producer()):
@@ -396,10 +397,3 @@ func (g *growth) strand() *Strand {
 }
 
 func byName(a, b *ir.Value) int { return strings.Compare(a.Name, b.Name) }
-
-func gcd(a, b int) int {
-	for b != 0 {
-		a, b = b, a%b
-	}
-	return a
-}

@@ -96,15 +96,9 @@ func Missing(g *ir.Graph) []string { return Options{}.missing(g) }
 
 func (o Options) missing(g *ir.Graph) []string {
 	missing := map[string]bool{}
-	graphs := []*ir.Graph{g}
-	for _, f := range g.CalledFunctions() {
-		graphs = append(graphs, f.Body)
-	}
-	for _, graph := range graphs {
-		for n := range graph.AllNodes() {
-			if n.Function == nil && !ops.Known(n) && o.operator(n) == nil {
-				missing[fmt.Sprintf("%s (opset %d)", n.OpName(), n.Opset)] = true
-			}
+	for n := range g.ReachedNodes() {
+		if n.Function == nil && !ops.Known(n) && o.operator(n) == nil {
+			missing[fmt.Sprintf("%s (opset %d)", n.OpName(), n.Opset)] = true
 		}
 	}
 	return slices.Sorted(maps.Keys(missing))

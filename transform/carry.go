@@ -58,7 +58,7 @@ func (r *rewriter) carries(n *ir.Node, carried map[*ir.Value]cut) (c cut, ok boo
 		return c, plain && (biasOf(n) == nil || r.fitsTurned(biasOf(n), n.Output(0), c))
 	}
 	first := slices.IndexFunc(n.Inputs(), func(v *ir.Value) bool { _, ok := carried[v]; return ok })
-	if _, placed := r.plan.Home[n]; first < 0 || !placed || !n.Is(elementwise...) || n.Opset < 7 {
+	if _, placed := r.plan.Home[n]; first < 0 || !placed || !n.Is(elementwise...) {
 		return c, false
 	}
 	c, shape := carried[n.Input(first)], r.source.Facts.Of(n.Input(first)).Shape

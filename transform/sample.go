@@ -3,6 +3,7 @@ package transform
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/partition"
 )
@@ -62,7 +63,7 @@ func (r *rewriter) renameHidden() {
 func (r *rewriter) strips(p partition.SparseProduct, input, length, block int) slab {
 	v, operand := p.Node.Input(input), p.Operands[input]
 	x, b := r.operandFor(v, p.Devices)
-	rank, count := len(r.source.Facts.Of(v).Shape), blocksIn(length, block)
+	rank, count := len(r.source.Facts.Of(v).Shape), integer.CeilDiv(length, block)
 	x = r.pad(b, r.moveAxis(b, x, rank-2+input, rank-2), rank-2, count*block-length)
 	x = b.Reshape(x, append(make([]int, operand.Outer), operand.Groups*count, block, p.Terms())...)
 	return inOrder(x, operand.Outer, operand.Groups*count)

@@ -94,5 +94,3 @@ func (r *rewriter) moveAxis(b *ir.Builder, x *ir.Value, from, to int) *ir.Value 
 	}
 	return b.Transpose(x, moved(len(r.Facts.Of(x).Shape), from, to)...)
 }
-
-func blocksIn(length, block int) int { return (length + block - 1) / block }

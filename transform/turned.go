@@ -3,6 +3,7 @@ package transform
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -22,10 +23,10 @@ type turned struct {
 // cut says how an activation is turned. Its first groupAxes stay in front, and count whole matrices.
 type cut struct{ along, length, block, groupAxes, groups int }
 
-func (c cut) blockCount() int { return c.groups * blocksIn(c.length, c.block) }
+func (c cut) blockCount() int { return c.groups * integer.CeilDiv(c.length, c.block) }
 
 // padding is what the last block has beyond the length.
-func (c cut) padding() int { return blocksIn(c.length, c.block)*c.block - c.length }
+func (c cut) padding() int { return integer.CeilDiv(c.length, c.block)*c.block - c.length }
 
 // turning is an activation that was turned for a device.
 type turning struct {

@@ -1,18 +1,20 @@
 package ctc
 
+import "github.com/onnxsplit/onnxsplit/internal/integer"
+
 // Cycles estimates a search of so many steps on an IPU's tiles. A tile does one operation a cycle over
 // all its workers, and waits for a sync before each phase. A sort ranks a candidate by comparing it
 // with the rest of its group, and then gathers each survivor from the tiles that ranked.
 func (p Plan) Cycles(steps, syncCycles int) float64 {
-	beams := float64(ceilDiv(p.Width, p.Beam))
-	extend := float64(ceilDiv(p.Classes-1, max(p.Extend, 1)) * ceilDiv(p.Width, p.ExtendWorkers) * workers)
+	beams := float64(integer.CeilDiv(p.Width, p.Beam))
+	extend := float64(integer.CeilDiv(p.Classes-1, max(p.Extend, 1)) * integer.CeilDiv(p.Width, p.ExtendWorkers) * workers)
 	copying, merging, selecting := beams, beams*float64(p.Width), 2*beams
 	step, phases := extend+copying+merging+selecting, 4
 	for _, s := range p.Sort {
-		rank, reduce := float64(ceilDiv(s.Size, s.Rank))*float64(s.Size), float64(ceilDiv(p.Width, s.Reduce))*float64(s.Rank)
+		rank, reduce := float64(integer.CeilDiv(s.Size, s.Rank))*float64(s.Size), float64(integer.CeilDiv(p.Width, s.Reduce))*float64(s.Rank)
 		step, phases = step+float64(s.PerUnit)*(rank+reduce), phases+2
 	}
-	return float64(ceilDiv(p.Batch, p.Partitions)) * float64(steps) * (step + float64(phases*syncCycles))
+	return float64(integer.CeilDiv(p.Batch, p.Partitions)) * float64(steps) * (step + float64(phases*syncCycles))
 }
 
 // WorkingBytes estimates what a device holds during a search of so many steps, beside its operands:

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 )
 
 const (
@@ -75,7 +77,7 @@ func NewPlan(p Problem, units int, groups []int) (Plan, error) {
 	for _, wanted := range append(slices.Clone(groups), 1) {
 		s := newStage(candidates, min(wanted, candidates), p.Width, share)
 		plan.Sort = append(plan.Sort, s)
-		plan.PerEntry = max(plan.PerEntry, max(s.Rank, s.Reduce)*ceilDiv(s.Groups, s.PerUnit))
+		plan.PerEntry = max(plan.PerEntry, max(s.Rank, s.Reduce)*integer.CeilDiv(s.Groups, s.PerUnit))
 		if candidates = s.Groups * p.Width; s.Groups == 1 {
 			break
 		}
@@ -100,15 +102,13 @@ func (p Problem) check(units int, groups []int) error {
 }
 
 func newStage(candidates, groups, width, units int) Stage {
-	s := Stage{Candidates: candidates, Size: max(ceilDiv(candidates, groups), width)}
-	s.Groups = ceilDiv(candidates, s.Size)
+	s := Stage{Candidates: candidates, Size: max(integer.CeilDiv(candidates, groups), width)}
+	s.Groups = integer.CeilDiv(candidates, s.Size)
 	each := max(1, units/s.Groups)
-	s.PerUnit = ceilDiv(s.Groups, units)
-	s.Rank, s.Reduce = ceilDiv(s.Size, max(workers, ceilDiv(s.Size, each))), parts(width, each)
+	s.PerUnit = integer.CeilDiv(s.Groups, units)
+	s.Rank, s.Reduce = integer.CeilDiv(s.Size, max(workers, integer.CeilDiv(s.Size, each))), parts(width, each)
 	return s
 }
 
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
-
 // parts returns the fewest of so many units that take n items with no longer a share than all would.
-func parts(n, units int) int { return ceilDiv(n, max(1, ceilDiv(n, units))) }
+func parts(n, units int) int { return integer.CeilDiv(n, max(1, integer.CeilDiv(n, units))) }

@@ -3,6 +3,8 @@ package ctc
 import (
 	"math"
 	"slices"
+
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 )
 
 // rowsPerThread is the least number of rows of candidates that repays another thread in each step.
@@ -70,8 +72,8 @@ func (s *search) sort(promising int) []key {
 	s.seeds, s.bar = seeds.keys, seeds.bar
 	for i, stage := range s.Sort {
 		s.stage = i
-		rows := ceilDiv(stage.PerUnit*stage.Size, s.Width)
-		s.pool.For(ceilDiv(stage.Groups, stage.PerUnit), ceilDiv(rowsPerThread, rows), s.runUnits)
+		rows := integer.CeilDiv(stage.PerUnit*stage.Size, s.Width)
+		s.pool.For(integer.CeilDiv(stage.Groups, stage.PerUnit), integer.CeilDiv(rowsPerThread, rows), s.runUnits)
 	}
 	chosen := s.kept[len(s.kept)-1][0]
 	slices.Sort(chosen)

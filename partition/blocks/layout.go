@@ -7,8 +7,6 @@ type Layout struct {
 	// Sums lists the blocks of C in row-major order, group by group. A block
 	// that no mul contributes to is zero, and is left out.
 	Sums []Sum
-	// Loads has an entry for each unit.
-	Loads []Load
 	// Traffic is the bytes that cross between units, if each block of a dense
 	// operand starts on a unit that reads it and each block of C stays where it
 	// is summed.
@@ -32,21 +30,10 @@ type Run struct {
 	K    []int
 }
 
-// Load is what one unit does.
-type Load struct {
-	MultiplyAdds int64
-	StoredBytes  int64 // of B, for SparseOperand
-}
-
 func (md *model) layout(unitOf []int, units int) Layout {
-	l := Layout{Loads: make([]Load, units), Traffic: md.traffic(unitOf, units)}
-	for u, unit := range unitOf {
-		l.Loads[unit].MultiplyAdds += md.muls[u].work
-	}
+	l := Layout{Traffic: md.traffic(unitOf, units)}
 	for _, b := range md.blocks {
-		if md.stored(b) {
-			l.Loads[unitOf[b.muls[0]]].StoredBytes += b.bytes
-		} else if b.matrix == matrixC {
+		if b.matrix == matrixC {
 			l.Sums = append(l.Sums, md.sum(b, unitOf))
 		}
 	}

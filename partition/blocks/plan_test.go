@@ -29,9 +29,17 @@ func over(units int) Options { return Options{Units: units, MemoryCycleRatio: De
 
 func ceil(size, block int) int { return (size + block - 1) / block }
 
+type load struct{ MultiplyAdds, StoredBytes int64 }
+
+// counted is a layout with what its runs make each unit do.
+type counted struct {
+	Layout
+	Loads []load
+}
+
 // checked plans p, and checks from the runs alone that every mul is done once
-// and that the loads and the traffic are as reported.
-func checked(t *testing.T, p Product, o Options) Layout {
+// and that the traffic is as reported.
+func checked(t *testing.T, p Product, o Options) counted {
 	t.Helper()
 	l, err := Plan(t.Context(), p, o)
 	if err != nil {
@@ -48,7 +56,7 @@ func checked(t *testing.T, p Product, o Options) Layout {
 			todo[[4]int{g, i, k, j}] = true
 		}
 	}
-	loads, readers, traffic := make([]Load, o.Units), map[[4]int][]int{}, 0
+	loads, readers, traffic := make([]load, o.Units), map[[4]int][]int{}, 0
 	read := func(block [4]int, unit, elements int) {
 		if !slices.Contains(readers[block], unit) {
 			traffic += min(1, len(readers[block])) * elements * cmp.Or(p.ElementBytes, 4)
@@ -76,14 +84,14 @@ func checked(t *testing.T, p Product, o Options) Layout {
 			}
 		}
 	}
-	if len(todo) > 0 || l.Traffic != int64(traffic) || !slices.Equal(l.Loads, loads) {
-		t.Fatalf("%d muls left; reported traffic %d and loads %v, counted %d and %v", len(todo), l.Traffic, l.Loads, traffic, loads)
+	if len(todo) > 0 || l.Traffic != int64(traffic) {
+		t.Fatalf("%d muls left; reported traffic %d, counted %d", len(todo), l.Traffic, traffic)
 	}
-	return l
+	return counted{l, loads}
 }
 
 // wantStoredBalance allows each unit 5% above its share, or one block if that is more.
-func wantStoredBalance(t *testing.T, l Layout, o Options, block int) {
+func wantStoredBalance(t *testing.T, l counted, o Options, block int) {
 	t.Helper()
 	total := 0.0
 	for _, load := range l.Loads {

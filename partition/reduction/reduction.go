@@ -3,7 +3,11 @@
 // estimated.
 package reduction
 
-import "math"
+import (
+	"math"
+
+	"github.com/onnxsplit/onnxsplit/internal/integer"
+)
 
 // Machine is what the units can do.
 type Machine struct {
@@ -82,10 +86,10 @@ func (m Machine) vector(p Problem) int { return max(m.VectorBytes/p.PartialBytes
 // Costs returns the cycles of finishing at the destination, and of finishing balanced.
 func (m Machine) Costs(p Problem) (destination, balanced int) {
 	gather := func(elements int) int {
-		return ceil(elements*p.Partials*p.PartialBytes, m.ExchangeBytes) + p.Partials*ceil(elements, m.vector(p)) + m.SyncCycles
+		return integer.CeilDiv(elements*p.Partials*p.PartialBytes, m.ExchangeBytes) + p.Partials*integer.CeilDiv(elements, m.vector(p)) + m.SyncCycles
 	}
-	slice := balancedGrain * ceil(ceil(p.Elements, balancedGrain), p.Units)
-	return gather(p.AtDestination), gather(slice) + ceil(p.AtDestination*p.ResultBytes, m.ExchangeBytes) + m.SyncCycles
+	slice := balancedGrain * integer.CeilDiv(integer.CeilDiv(p.Elements, balancedGrain), p.Units)
+	return gather(p.AtDestination), gather(slice) + integer.CeilDiv(p.AtDestination*p.ResultBytes, m.ExchangeBytes) + m.SyncCycles
 }
 
 // NeedsStage reports whether a further stage pays, when holders of all the units hold partials, the
@@ -110,9 +114,9 @@ func CutStage(regions []Region, units, grain int) []Interval {
 	average := max(int(math.Sqrt(float64(work/length))), 1)
 	columns, ideal := max(grain, grain*(narrowest/grain/average)), max(1, work/units)
 
-	grains := ceil(length, grain)
-	perPiece := max(ceil(grains, units), ceil(grains, max(1, grains/ceil(columns, grain))))
-	pieces := ceil(grains, perPiece)
+	grains := integer.CeilDiv(length, grain)
+	perPiece := max(integer.CeilDiv(grains, units), integer.CeilDiv(grains, max(1, grains/integer.CeilDiv(columns, grain))))
+	pieces := integer.CeilDiv(grains, perPiece)
 
 	var intervals []Interval
 	piece, start := 0, 0 // start is that of the region, with the regions laid end to end
@@ -141,5 +145,3 @@ func cutDepth(r Region, ideal int) Interval {
 	}
 	return Interval{r, groups}
 }
-
-func ceil(a, b int) int { return (a + b - 1) / b }

@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -17,14 +18,14 @@ type bitmap struct {
 }
 
 func newBitmap(groups, rows, columns int) *bitmap {
-	return &bitmap{groups, rows, columns, make([]uint64, groups*rows*ceil(columns, wordBits))}
+	return &bitmap{groups, rows, columns, make([]uint64, groups*rows*integer.CeilDiv(columns, wordBits))}
 }
 
 // lines returns the rows of all the matrices.
 func (b *bitmap) lines() int { return b.groups * b.rows }
 
 func (b *bitmap) line(i int) line {
-	length := ceil(b.columns, wordBits)
+	length := integer.CeilDiv(b.columns, wordBits)
 	return b.words[i*length:][:length]
 }
 
@@ -40,7 +41,7 @@ func (b *bitmap) merged(rows int) *bitmap {
 	if rows == 1 {
 		return b
 	}
-	m := newBitmap(b.groups, ceil(b.rows, rows), b.columns)
+	m := newBitmap(b.groups, integer.CeilDiv(b.rows, rows), b.columns)
 	for i := range b.lines() {
 		into := m.line(i/b.rows*m.rows + i%b.rows/rows)
 		for at, word := range b.line(i) {

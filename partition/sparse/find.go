@@ -80,23 +80,12 @@ func (s Search) Find() (products []*Product, refusals []Refusal) {
 			products = append(products, p)
 		}
 	}
-	return products, append(refusals, s.nested()...)
-}
-
-// nested returns each BSMatMul in a subgraph or a function, which no pass reaches.
-func (s Search) nested() (refusals []Refusal) {
-	graphs := []*ir.Graph{s.Graph}
-	for _, f := range s.Graph.CalledFunctions() {
-		graphs = append(graphs, f.Body)
-	}
-	for _, g := range graphs {
-		for n := range g.AllNodes() {
-			if n.OpName() == "ai.graphcore::BSMatMul" && n.Graph() != s.Graph {
-				refusals = append(refusals, Refusal{n, "it lies inside a subgraph or a function, which is copied as it is"})
-			}
+	for n := range s.Graph.ReachedNodes() {
+		if n.OpName() == "ai.graphcore::BSMatMul" && n.Graph() != s.Graph {
+			refusals = append(refusals, Refusal{n, "it lies inside a subgraph or a function, which is copied as it is"})
 		}
 	}
-	return refusals
+	return products, refusals
 }
 
 // complete fills in what all kinds of product work out alike.

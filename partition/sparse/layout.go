@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/partition/blocks"
 )
 
@@ -155,7 +156,7 @@ func (l *Layout) bucket(m Mask, columns []Column) (buckets []Bucket) {
 	most := max(bucketRows/m.Block.Rows, total/maxBuckets)
 	for _, run := range runs {
 		slices.SortFunc(run, func(a, b Column) int { return cmp.Or(a.Group-b.Group, a.J-b.J) })
-		buckets = slices.AppendSeq(buckets, slices.Chunk(run, ceil(len(run), ceil(len(run)*len(run[0].K), most))))
+		buckets = slices.AppendSeq(buckets, slices.Chunk(run, integer.CeilDiv(len(run), integer.CeilDiv(len(run)*len(run[0].K), most))))
 	}
 	return buckets
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 )
 
 // Block is the shape of a block, in elements.
@@ -53,7 +55,7 @@ type Mask struct {
 
 // Grid returns the number of block rows and block columns of one matrix.
 func (m Mask) Grid() (rows, columns int) {
-	return ceil(m.Rows, m.Block.Rows), ceil(m.Columns, m.Block.Columns)
+	return integer.CeilDiv(m.Rows, m.Block.Rows), integer.CeilDiv(m.Columns, m.Block.Columns)
 }
 
 // Index returns where a block is in Present.
@@ -82,5 +84,3 @@ func (m Mask) transposedIf(transposed bool) Mask {
 	}
 	return t
 }
-
-func ceil(a, b int) int { return (a + b - 1) / b }

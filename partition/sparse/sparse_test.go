@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -19,7 +20,7 @@ import (
 // the zeros are negative, and so are a few elements of the present blocks zero.
 func pruned(r *rand.Rand, dtype tensor.DType, rows, columns int, block Block, share float64) (*tensor.Tensor, Mask) {
 	m := Mask{Groups: 1, Rows: rows, Columns: columns, Block: block}
-	for range ceil(rows, block.Rows) * ceil(columns, block.Columns) {
+	for range integer.CeilDiv(rows, block.Rows) * integer.CeilDiv(columns, block.Columns) {
 		m.Present = append(m.Present, r.Float64() < share)
 	}
 	values := make([]float64, rows*columns)
@@ -75,10 +76,10 @@ func TestAGivenBlockCoversExactlyTheNonzeros(t *testing.T) {
 		w, _ := pruned(r, tensor.Float32, rows, columns, Block{1 + r.IntN(9), 1 + r.IntN(9)}, 0.01)
 		values := tensor.Data[float32](w)
 		values[r.IntN(len(values))] = []float32{float32(math.NaN()), math.SmallestNonzeroFloat32}[r.IntN(2)]
-		want := make([]bool, ceil(rows, block.Rows)*ceil(columns, block.Columns))
+		want := make([]bool, integer.CeilDiv(rows, block.Rows)*integer.CeilDiv(columns, block.Columns))
 		for i, v := range values {
 			if v != 0 {
-				want[i/columns/block.Rows*ceil(columns, block.Columns)+i%columns/block.Columns] = true
+				want[i/columns/block.Rows*integer.CeilDiv(columns, block.Columns)+i%columns/block.Columns] = true
 			}
 		}
 		if p := productOf(t, Options{Block: block}, w); p == nil && slices.Contains(want, false) || p != nil && !slices.Equal(p.Mask.Present, want) {

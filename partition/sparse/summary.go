@@ -3,6 +3,7 @@ package sparse
 import (
 	"encoding/binary"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition/blocks"
@@ -71,7 +72,7 @@ func (p *Product) Summary() Summary {
 
 // Placement describes the layout, whose units are the given devices.
 func (l *Layout) Placement(devices []int) *Placement {
-	p := &Placement{Devices: devices, Traffic: l.Traffic, Mask: make([]byte, ceil(len(l.Owner), 8))}
+	p := &Placement{Devices: devices, Traffic: l.Traffic, Mask: make([]byte, integer.CeilDiv(len(l.Owner), 8))}
 	for i, unit := range l.Owner {
 		if unit < 0 {
 			continue
@@ -89,7 +90,7 @@ func (s Summary) BlockDevices() (devices []int, columns int) {
 	if s.Placement == nil || min(s.Shape[0], s.Shape[1], s.Shape[2], s.Block[0], s.Block[1]) < 1 {
 		return nil, 0
 	}
-	rows, columns := ceil(s.Shape[1], s.Block[0]), ceil(s.Shape[2], s.Block[1])
+	rows, columns := integer.CeilDiv(s.Shape[1], s.Block[0]), integer.CeilDiv(s.Shape[2], s.Block[1])
 	if rows < 1 || columns < 1 || 8*len(s.Mask)/s.Shape[0]/rows < columns {
 		return nil, 0
 	}
