@@ -15,7 +15,7 @@ const (
 
 const (
 	// storedWeight is how much a stored element counts beside the time, when blocks are chosen.
-	storedWeight = 2
+	storedWeight = 8
 
 	// mostCovered is the share of a matrix that its blocks may cover, if it is to count as sparse.
 	mostCovered = 0.75

@@ -69,6 +69,14 @@ func TestTheBlocksThatAWeightWasPrunedInAreFound(t *testing.T) {
 	}
 }
 
+// Wider blocks would be a little faster, and store three times as much.
+func TestBlocksOfOneColumnAreNotWidened(t *testing.T) {
+	w, _ := pruned(rand.New(rand.NewPCG(1, 2)), tensor.Float32, 512, 512, Block{16, 1}, 0.2)
+	if got := productOf(t, Options{}, w).Mask.Block; got != (Block{16, 1}) {
+		t.Errorf("found blocks of %v", got)
+	}
+}
+
 func TestAGivenBlockCoversExactlyTheNonzeros(t *testing.T) {
 	r := rand.New(rand.NewPCG(2, 2))
 	for range 100 {
