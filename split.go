@@ -128,8 +128,9 @@ func (s *splitting) split(ctx context.Context, dir string) (*folder.Manifest, er
 		if draft, err = folder.NewDraft(dir, pathsOf(s.source)); err != nil {
 			return nil, err
 		}
-		defer draft.Discard()
-		defer context.AfterFunc(ctx, func() { _ = draft.Discard() })() // one kernel may take long to return
+		discard := func() { _ = draft.Discard() } // the next run removes what is left
+		defer discard()
+		defer context.AfterFunc(ctx, discard)() // one kernel may take long to return
 	}
 	contents, err := s.plan(ctx)
 	if err != nil {

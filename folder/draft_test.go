@@ -1,6 +1,7 @@
 package folder
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -36,8 +37,7 @@ func write(destination, word string) error {
 	if err != nil {
 		return err
 	}
-	defer d.Discard()
-	return d.Commit()
+	return errors.Join(d.Commit(), d.Discard())
 }
 
 // wordIn returns the word of the split in dir, and fails if dir holds anything else.
@@ -146,7 +146,7 @@ func TestOnlyAnEarlierSplitIsReplaced(t *testing.T) {
 	}
 	d, err := drafted(dir, "later")
 	must(t, err)
-	defer d.Discard()
+	defer func() { must(t, d.Discard()) }()
 	must(t, os.WriteFile(filepath.Join(dir, "notes.txt"), nil, 0o666))
 	if err := d.Commit(); err == nil || !strings.Contains(err.Error(), "notes.txt") {
 		t.Errorf("with a file that came meanwhile: %v", err)

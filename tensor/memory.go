@@ -89,5 +89,8 @@ func fits(bytes int) (used int, ok bool) {
 	// Only the system knows of other limits, such as that of ulimit -v. Go grows its heap in large steps.
 	const step = 128 << 20
 	trial, err := mmap.MapRegion(nil, bytes+step, mmap.COPY, mmap.ANON, 0)
-	return used, err == nil && trial.Unmap() == nil
+	if err == nil {
+		_ = trial.Unmap()
+	}
+	return used, err == nil
 }
