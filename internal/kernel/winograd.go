@@ -114,6 +114,9 @@ func (c *Conv) runWinograd(pool *parallel.Pool) bool {
 	c.Winograd.once.Do(func() { c.Winograd.transform(pool, c) })
 	rows, across := ceilDiv(c.Axes[0].Out, patchOut), ceilDiv(c.Axes[1].Out, patchOut)
 	bands := max(rows/ceilDiv(max(bandPatches, c.InChannels/4), across), 1)
+	if even := roundUp(bands, pool.Threads()); bands > pool.Threads() && even <= rows {
+		bands = even
+	}
 	outer, inner := pool, (*parallel.Pool)(nil)
 	if count := c.Batch * bands; count < 3*pool.Threads() && count%pool.Threads() != 0 {
 		outer, inner = inner, outer
