@@ -142,7 +142,9 @@ def windows(n: int) -> Iterator[Case]:
         yield Case(op, op, [image], attributes={"kernel_shape": [3, 3], "strides": [2, 2]})
     yield Case("GlobalAveragePool", "GlobalAveragePool", [image])
     for mode in ["nearest", "linear"]:
-        yield Case(f"Resize, {mode}", "Resize", [image], [floats(0), np.array([1, 1, 2, 2], np.float32)], {"mode": mode})
+        yield Case(
+            f"Resize, {mode}", "Resize", [image], [floats(0), np.array([1, 1, 2, 2], np.float32)], {"mode": mode}
+        )
     yield Case("GridSample", "GridSample", [image, floats(1, n // 8, n // 8, 2) / 3])
 
 
@@ -158,7 +160,9 @@ def products(n: int) -> Iterator[Case]:
     blocks = {"domain": "com.microsoft", "K": n, "N": n, "bits": 4, "block_size": 32}
     yield Case("MatMulNBits", "MatMulNBits", [x], nibbles, blocks)
     yield Case("MatMulNBits, a vector", "MatMulNBits", [x[:1]], nibbles, blocks)
-    yield Case("ConvInteger", "ConvInteger", [codes.reshape(1, 64, n // 8, -1)], [whole(9, 64, 64, 3, 3, dtype=np.uint8)])
+    yield Case(
+        "ConvInteger", "ConvInteger", [codes.reshape(1, 64, n // 8, -1)], [whole(9, 64, 64, 3, 3, dtype=np.uint8)]
+    )
     yield Case("Einsum", "Einsum", [heads, heads], attributes={"equation": "bhid,bhjd->bhij"})
     yield Case("Attention", "Attention", [heads] * 3)
     cells = [floats(1, n, n // 4) / n, floats(1, n, n // 4) / n]
@@ -200,7 +204,9 @@ def main() -> int:
                 if not any(name in cases[0].name for name in args.names):
                     continue
                 results = [race(case, args.program, args.threads, Path(folder)) for case in cases]
-                cells = [f" {1e6 * ours:.0f} | {1e6 * theirs:.0f} | {theirs / ours:.2f} |" for ours, theirs, _ in results]
+                cells = [
+                    f" {1e6 * ours:.0f} | {1e6 * theirs:.0f} | {theirs / ours:.2f} |" for ours, theirs, _ in results
+                ]
                 print(f"| {cases[0].name} |" + "".join(cells), flush=True)
                 differing += [cases[0].name for _, _, agree in results if not agree]
     if differing:

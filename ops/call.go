@@ -150,8 +150,8 @@ func (c *call) inferred() *inference {
 	if c.types != nil {
 		return c.types
 	}
-	b, recalled := c.bound, false
-	if c.types, recalled = b.shapes.recall(c.inputs); recalled {
+	b := c.bound
+	if c.types, _ = b.shapes.recall(c.inputs); c.types != nil {
 		return c.types
 	}
 	in := make([]Fact, len(c.inputs))

@@ -24,9 +24,12 @@ func (m *match) head(n *ir.Node) *head {
 		}
 	}
 	if h.ranks != [2]int{} {
-		p := either(n.Is("Gemm"), gemmOf(node{n}), product{alpha: 1})
+		p, rulesOf := product{alpha: 1}, matMulRules
+		if n.Is("Gemm") {
+			p, rulesOf = gemmOf(node{n}), gemmRules
+		}
 		p.transA, p.transB = p.transA != (h.ranks[0] > 0), p.transB != (h.ranks[1] > 0)
-		h.bound = &Bound{node: n, rules: either(n.Is("Gemm"), gemmRules, matMulRules)(p)}
+		h.bound = &Bound{node: n, rules: rulesOf(p)}
 	}
 	for _, v := range operands {
 		h.inputs = append(h.inputs, m.input(v))
