@@ -146,7 +146,7 @@ func (c *call) convertInto(out, x *tensor.Tensor, saturate bool) *tensor.Tensor 
 		return mapRows(c, out, x, halfOf(from).Widen)
 	case to == tensor.Float32 && from == tensor.Int32:
 		return mapRows(c, out, x, kernel.Int32ToFloat32)
-	case to == tensor.Float32 && from.IsInt() && from.Width() == 1:
+	case to == tensor.Float32 && (from.IsInt() || from == tensor.Bool) && from.Width() == 1:
 		return either(from.IsSigned(), widenBytes[int8], widenBytes[uint8])(c, out, x)
 	case to == tensor.Float32 && from.IsFloat() && from.Width() == 1:
 		return mapRows(c, out, x, decodeBytes(from))
