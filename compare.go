@@ -76,15 +76,20 @@ func comparePaths(ctx context.Context, a, b string, options CompareOptions) (*co
 		return nil, err
 	}
 	options.Feeds = append(feeds, options.Feeds...)
-	if isArchive(b) || hasTestData(b, "output") {
-		return reading(func() (*compare.Report, error) { return compareSaved(ctx, first.Graph, b, options.Options) }, first)
+	models := []*ir.Model{first.Model}
+	check := func(x *ir.Model) (*compare.Report, error) { return compareSaved(ctx, x.Graph, b, options.Options) }
+	if !isArchive(b) && !hasTestData(b, "output") {
+		second, err := open(b)
+		if err != nil {
+			return nil, err
+		}
+		defer second.Close()
+		models = append(models, second.Model)
+		check = func(x *ir.Model) (*compare.Report, error) {
+			return second.judge(func(y *ir.Model) (*compare.Report, error) { return compareModels(ctx, x, y, options) })
+		}
 	}
-	second, err := open(b)
-	if err != nil {
-		return nil, err
-	}
-	defer second.Close()
-	return reading(func() (*compare.Report, error) { return compareModels(ctx, first, second, options) }, first, second)
+	return reading(func() (*compare.Report, error) { return first.judge(check) }, models...)
 }
 
 func compareModels(ctx context.Context, first, second *ir.Model, options CompareOptions) (*compare.Report, error) {

@@ -1,6 +1,7 @@
 package onnxsplit_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log"
@@ -109,6 +110,26 @@ func TestCompareFindsAnyDamagedByteOfAFolder(t *testing.T) {
 		if w.check(err); report.Verdict == compare.Equal || !strings.Contains(report.Divergence.Causes[0], `where "t"[`) {
 			t.Errorf("byte %d: %s: %+v", at, report.Verdict, report.Divergence)
 		}
+	}
+}
+
+func TestCompareCoversEachModelOfAFolder(t *testing.T) {
+	w := newWorkspace(t)
+	out := filepath.Join(w.dir, "out")
+	manifest, err := onnxsplit.Split(t.Context(), w.model, out, onnxsplit.SplitOptions{Devices: 1, Passes: "none"})
+	w.check(err)
+	for _, file := range []string{manifest.Model, manifest.Stages[0].File} {
+		path := filepath.Join(out, file)
+		data, err := os.ReadFile(path)
+		w.check(err)
+		w.check(os.WriteFile(path, bytes.ReplaceAll(data, []byte("Tanh"), []byte("Sinh")), 0o666))
+		for _, sides := range [][2]string{{w.model, out}, {out, w.model}} {
+			r := w.expect(compare.Different, sides[0], sides[1], onnxsplit.CompareOptions{})
+			if strings.Contains(r.Summary, "model.onnx") != (file == manifest.Model) {
+				t.Errorf("with %s damaged: %s", file, r.Summary)
+			}
+		}
+		w.check(os.WriteFile(path, data, 0o666))
 	}
 }
 

@@ -54,7 +54,7 @@ func Inspect(path string) (*Inspection, error) {
 		return nil, err
 	}
 	defer model.Close()
-	return reading(func() (*Inspection, error) { return inspect(model, path) }, model)
+	return reading(func() (*Inspection, error) { return inspect(model.Model, path) }, model.Model)
 }
 
 func inspect(model *ir.Model, path string) (_ *Inspection, err error) {

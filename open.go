@@ -3,26 +3,50 @@ package onnxsplit
 import (
 	"os"
 
+	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// open reads a model, or a split folder as the chain of its stages.
-func open(path string) (*ir.Model, error) {
+// opened is a model, or a split folder as the chain of its stages.
+type opened struct {
+	*ir.Model
+	whole *ir.Model // a folder's model.onnx, or nil
+}
+
+func open(path string) (opened, error) {
 	if !isFolder(path) {
-		return onnxio.Load(path)
+		model, err := onnxio.Load(path)
+		return opened{Model: model}, err
 	}
 	manifest, err := folder.ReadManifest(path)
 	if err != nil {
-		return nil, err
+		return opened{}, err
 	}
-	f, err := folder.Open(path, manifest)
+	return openFolder(path, manifest)
+}
+
+func openFolder(dir string, manifest *folder.Manifest) (opened, error) {
+	f, err := folder.Open(dir, manifest)
 	if err != nil {
-		return nil, err
+		return opened{}, err
 	}
-	return f.Chained, nil
+	return opened{f.Chained, f.Whole}, nil
+}
+
+// judge has a check pass on both forms of a folder. The stages and model.onnx are normally the same
+// computation, which takes no second run to see.
+func (o opened) judge(check func(*ir.Model) (*compare.Report, error)) (*compare.Report, error) {
+	report, err := check(o.Model)
+	if err != nil || report.Verdict != compare.Equal || o.whole == nil || compare.Identical(o.Graph, o.whole.Graph) {
+		return report, err
+	}
+	if report, err = check(o.whole); err == nil && report.Verdict != compare.Equal {
+		report.Summary = "the folder's stages agree, but not its model.onnx: " + report.Summary
+	}
+	return report, err
 }
 
 // reading does work that reads the weights of models. If one of their files changes meanwhile, that is the

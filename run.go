@@ -49,11 +49,11 @@ func Run(ctx context.Context, path string, options RunOptions) (*RunResult, erro
 	}
 	defer model.Close()
 	for _, written := range []string{options.Output, options.Profile} {
-		if err := mayWrite(written, model, options.Inputs); err != nil {
+		if err := mayWrite(written, model.Model, options.Inputs); err != nil {
 			return nil, err
 		}
 	}
-	return reading(func() (*RunResult, error) { return run(ctx, model, path, options) }, model)
+	return reading(func() (*RunResult, error) { return run(ctx, model.Model, path, options) }, model.Model)
 }
 
 // mayWrite refuses a path that would replace a file that a run reads.

@@ -194,18 +194,15 @@ func (s *splitting) write(ctx context.Context, contents *folder.Contents, draft 
 	return draft.Commit()
 }
 
-// check reads the written files back, so that it covers the writer too. The stages and model.onnx
-// are normally the same computation, which takes no second run to see.
+// check reads the written files back, so that it covers the writer too.
 func (s *splitting) check(ctx context.Context, dir string, m *folder.Manifest) (*compare.Report, error) {
-	written, err := folder.Open(dir, m)
+	written, err := openFolder(dir, m)
 	if err != nil {
 		return nil, err
 	}
-	defer written.Chained.Close()
+	defer written.Close()
 	options := compare.Options{Feeds: s.feeds, Dims: s.Dims, Shapes: s.Shapes, Split: true}
-	report, err := compare.Graphs(ctx, s.source.Graph, written.Chained.Graph, options)
-	if err != nil || report.Verdict != compare.Equal || compare.Identical(written.Chained.Graph, written.Whole.Graph) {
-		return report, err
-	}
-	return compare.Graphs(ctx, s.source.Graph, written.Whole.Graph, options)
+	return written.judge(func(form *ir.Model) (*compare.Report, error) {
+		return compare.Graphs(ctx, s.source.Graph, form.Graph, options)
+	})
 }

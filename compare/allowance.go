@@ -53,7 +53,8 @@ type judge struct {
 	g, other *ir.Graph
 	operands []tensor.Value
 	threads  int
-	strict   bool // a cause other than rounding is known, so shaking is not worth its time
+	strict   bool    // a cause other than rounding is known, so shaking is not worth its time
+	floor    float64 // the least magnitude that rounding is reckoned from
 
 	own   map[*ir.Node]rounding // what each node adds
 	total map[*ir.Value]rounding
@@ -146,8 +147,7 @@ func (j *judge) failures(gaps []gap) (failed []int) {
 		}
 		s := &suspect{gap: g, output: i, left: slices.Clone(g.places), allowed: func(int) float64 { return 0 }}
 		if dtype := g.a.DType(); rounds(dtype) {
-			// Only elements that differ set the scale: those that a mask made huge do not.
-			floor, share := g.typical(g.x)+smallestNormal(dtype), r.share()
+			floor, share := max(g.cancelled(), j.floor)+smallestNormal(dtype), r.share()
 			s.allowed = func(i int) float64 { return share * (math.Abs(g.x[i]) + floor) }
 		}
 		if s.excuse(); len(s.left) > 0 {
@@ -161,6 +161,20 @@ func (j *judge) failures(gaps []gap) (failed []int) {
 	}
 	slices.Sort(failed)
 	return failed
+}
+
+// cancelled returns the size of the terms that a small element may be the remainder of: the median of
+// the elements that differ, as those that a mask made huge do not. Chance leaves the least of n such
+// remainders near 1/n of that. One far smaller has a scale of its own, which the others must not hide.
+func (g gap) cancelled() float64 {
+	const luck = 8
+	least := math.Inf(1)
+	for _, i := range g.places {
+		if x := math.Abs(g.x[i]); x > 0 && x < least {
+			least = x
+		}
+	}
+	return min(g.typical(g.x), luck*least*float64(len(g.places)))
 }
 
 // typical returns the median magnitude of values at the places that differ.
@@ -181,7 +195,7 @@ func (g gap) typical(values []float64) float64 {
 
 // excuse drops the places that are within the allowance, and counts those that are far outside it.
 func (s *suspect) excuse() (far int) {
-	const margin, farOutside = 4, 100
+	const margin, farOutside, kin = 4, 100, 64
 	discrete, floor := !rounds(s.a.DType()), 0.0
 	if s.moved != nil {
 		floor = s.typical(s.moved)
@@ -191,8 +205,10 @@ func (s *suspect) excuse() (far int) {
 			return s.moved != nil && s.moved[i] > 0
 		}
 		d, allowed := math.Abs(s.x[i]-s.y[i]), s.allowed(i)
-		if s.moved != nil {
-			allowed += margin * (s.moved[i] + floor)
+		if s.moved != nil && s.moved[i] > 0 {
+			allowed += margin * (s.moved[i] + min(floor, kin*s.moved[i])) // few trials may all move it little
+		} else if s.moved != nil {
+			allowed += margin * floor // it lies on the flat side of a kink
 		}
 		if !finite(d) || d > farOutside*allowed {
 			far++

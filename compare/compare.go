@@ -96,7 +96,7 @@ func (c *check) settled() bool {
 
 // certain reports whether a pair failed in a whole run, and nothing can make up for that.
 func (c *check) certain() bool {
-	return c.first != nil && !c.first.generated && !c.options.tolerates() && (len(c.changed) == 1 || c.damaged())
+	return c.first != nil && c.first.real() && !c.options.tolerates() && (len(c.changed) == 1 || c.damaged())
 }
 
 // runAll runs the given input sets, or else generated ones.
@@ -170,7 +170,9 @@ func (c *check) heal() {
 		for _, r := range c.regions {
 			r.healed = slices.ContainsFunc(r.b.nodes, func(n *ir.Node) bool { return n.Graph() == c.b && banned[n.Output(0)] })
 		}
-		if len(c.failures) == 0 && len(c.standing()) == 0 {
+		// What failed on generated operands is cleared only by a test on those.
+		untested := !original.first.real() && slices.ContainsFunc(c.regions, func(r *region) bool { return r.healed && !r.checked })
+		if len(c.failures) == 0 && len(c.standing()) == 0 && !untested {
 			return
 		}
 	}

@@ -183,7 +183,7 @@ func TestWhatCannotBeShownIsUndecided(t *testing.T) {
 	w := layerWeights()
 	w["k"] = changed(w["k"], func(k []float64) { k[5] = -1e9 })
 	w["zero"] = tensor.Scalar[float32](0)
-	w["first"], w["end"] = ints(0), ints(1024)
+	w["first"], w["end"] = ints(0), ints(1e9)
 	nested := `p = IsNaN(zero)
 		y = If(p) <then_branch = t () => (float[N,16] o) {
 			o = If(p) <then_branch = tt () => (float[N,16] i) { i = Neg(x) }, else_branch = te () => (float[N,16] j) { j = Abs(x) }> },
@@ -194,7 +194,7 @@ func TestWhatCannotBeShownIsUndecided(t *testing.T) {
 		{name: "a whole weight behind a gate", a: "h = MatMul(x, w)\n r = MatMul(h, v)\n g = Mul(r, zero)\n y = Add(x, g)", edits: weights{"w": random(7, 16, 64)}, at: "h"},
 		{name: "the last bit of a weight", a: layers, edits: weights{"w": changed(w["w"], func(x []float64) { x[0] *= 1 + 0x1p-23 })}, at: "h"},
 		{name: "a branch that is never taken", a: nested, b: strings.Replace(nested, "Neg", "Exp", 1), at: "i"},
-		{name: "a bound that only long inputs meet", a: "y = Slice(x, first, end)", edits: weights{"end": ints(512)}, says: "was 1024, and is 512"},
+		{name: "a bound that only huge inputs meet", a: "y = Slice(x, first, end)", edits: weights{"end": ints(2e9)}, says: "was 1000000000, and is 2000000000"},
 		{name: "only NaN", a: "z = Mul(x, zero)\n y = Div(z, z)", says: "NaN"},
 		{name: "an unknown operator that changed", a: "y = vendor.Op<mode=1>(x)", b: "y = vendor.Op<mode=2>(x)", says: "vendor::Op"},
 		{name: "a change beside an unknown operator", a: "h = vendor.Op(x)\n y = Add(h, x)", b: "h = vendor.Op(x)\n y = Add(x, h)", says: "vendor::Op"},
@@ -218,12 +218,30 @@ func TestInterfaces(t *testing.T) {
 		{"g (double[N] x) => (double[N] y) { y = Neg(x) }", Options{}, Different},
 		{"g (float[N] x) => (double[N] y) { n = Neg(x)\n y = Cast<to=11>(n) }", Options{}, Different},
 		{"g (float[N] x, float[2] unused) => (float[N] y) { y = Neg(x) }", Options{}, Equal},
-		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{}, Equal},
+		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{}, Different},
+		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{Dims: map[string]int{"N": 4}}, Equal},
 		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{Split: true}, Different},
 	} {
 		if report, err := Graphs(t.Context(), parse(plain, nil), parse(c.b, nil), c.options); err != nil || report.Verdict != c.want {
 			t.Errorf("%s with %+v: got %+v, %v; want %s", c.b, c.options, report, err, c.want)
 		}
+	}
+}
+
+func TestElementTypeOfASequence(t *testing.T) {
+	of := func(dtype string) *ir.Graph {
+		return parse("g (seq("+dtype+"[N]) x) => (int64 y) { y = SequenceLength(x) }", nil)
+	}
+	if Identical(of("float"), of("int64")) || !Identical(of("float"), of("float")) {
+		t.Error("sequences are alike only if their elements are")
+	}
+}
+
+func TestMapOntoANameThatIsTaken(t *testing.T) {
+	a := parse("g (float[N] x) => (float[N] y) { y = Relu(x) }", nil)
+	b := parse("g (float[N] x) => (float[N] u, float[N] y) { u = Abs(x)\n y = Relu(x) }", nil)
+	if _, err := Graphs(t.Context(), a, b, Options{Map: map[string]string{"y": "u"}}); !strings.Contains(fmt.Sprint(err), `"y" of its own`) {
+		t.Errorf("got %v", err)
 	}
 }
 

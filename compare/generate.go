@@ -19,6 +19,9 @@ type style struct {
 	sample       int     // sets differ by it; flags are true in the first and false in the second
 	scale, shift float64 // of the floats, which are normal
 	plain        bool    // floats are small and positive, and other integers 1: few models refuse that
+
+	marks []float64 // if any, the numbers take these values in turn
+	sizes start     // if not zero, in place of the usual ones
 }
 
 // generator makes inputs for a graph.
@@ -39,6 +42,8 @@ func Generate(ctx context.Context, g *ir.Graph, given map[string]ops.Fact) (Feed
 
 // feed returns a value for each required input. Those whose facts have a value keep it.
 func (gen generator) feed(given map[string]ops.Fact, s style) (Feed, error) {
+	facts, _ := ops.Infer(gen.g, given) // running reports the error, if it matters
+	s.marks = harmless(s.marks, gen.g, facts)
 	d := drawer{s, rand.New(rand.NewPCG(gen.seed, uint64(s.sample)))}
 	feed := Feed{}
 	for _, v := range gen.g.Required() {
@@ -49,7 +54,6 @@ func (gen generator) feed(given map[string]ops.Fact, s style) (Feed, error) {
 			return nil, fmt.Errorf("input %q, a %v, cannot be generated; give it with --inputs, or its shape with --shape", v.Name, v.Type)
 		}
 	}
-	facts, _ := ops.Infer(gen.g, given) // running reports the error, if it matters
 	all := slices.DeleteFunc(lookups(gen.g, facts), func(l *lookup) bool {
 		_, isTensor := feed[l.input.Name].(*tensor.Tensor)
 		return !isTensor || given[l.input.Name].Value != nil
@@ -127,6 +131,7 @@ func (d drawer) value(name string, t ir.Type) tensor.Value {
 }
 
 func (d drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Tensor {
+	const largestHalf = 65504
 	t, length := tensor.New(dtype, shape...), 1
 	if len(shape) > 0 {
 		length = max(shape[len(shape)-1], 1)
@@ -134,6 +139,9 @@ func (d drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Ten
 	if dtype == tensor.String {
 		for i := range t.Len() {
 			tensor.Data[string](t)[i] = fmt.Sprint(d.IntN(100))
+			if !d.plain && d.sample%2 == 1 {
+				tensor.Data[string](t)[i] = []string{"The", "ÉTÉ", "two words ", "", "a"}[i%5]
+			}
 		}
 		return t
 	}
@@ -144,19 +152,24 @@ func (d drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Ten
 		case dtype == tensor.Bool && len(values) == 1 && d.sample < 2:
 			values[i] = float64(1 - d.sample)
 		case strings.Contains(name, "mask") && len(values) > 1:
-			if d.plain || column < length-row%length { // each row is padded more, and none is all padding
+			if d.plain || column < length-(row+d.sample)%length { // each row and set is padded more, and none is all padding
 				values[i] = 1
 			}
 		case dtype == tensor.Bool:
 			values[i] = float64(d.IntN(2))
+		case len(d.marks) > 0 && !d.plain:
+			values[i] = d.marks[i%len(d.marks)]
+			if dtype == tensor.Float16 && finite(values[i]) {
+				values[i] = min(max(values[i], -largestHalf), largestHalf)
+			}
 		case real.DType().IsFloat() && d.plain:
 			values[i] = 0.1 + 0.8*d.Float64()
 		case real.DType().IsFloat():
-			values[i] = d.shift + d.scale*d.NormFloat64()
+			values[i] = d.shift + max(d.scale, 16*real.DType().Epsilon())*d.NormFloat64() // half-precision squares stay normal
 		case d.plain:
 			values[i] = 1
 		case strings.Contains(name, "position"):
-			values[i] = float64(column)
+			values[i] = float64(column * (1 + d.sample%2))
 		case dtype.Bits() <= 8: // pixels, or quantized values
 			values[i] = float64(d.IntN(256))
 		case len(values) == 1: // a count, or a choice
@@ -166,6 +179,11 @@ func (d drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Ten
 		}
 	}
 	tensor.WriteFrom(real, values, true)
+	for i, x := range values {
+		if x == 1<<53 && dtype == tensor.Int64 {
+			tensor.Data[int64](t)[i]++ // the first that a float64 cannot hold
+		}
+	}
 	return t
 }
 
@@ -185,7 +203,7 @@ func (d drawer) between(like *tensor.Tensor, r Range) *tensor.Tensor {
 }
 
 // indices returns an input that stays within each of the tables that it is looked up in. It reads
-// the wanted rows, then the last and the first, and otherwise any.
+// the wanted rows and the marks, then the last and the first, and otherwise any.
 func (d drawer) indices(like *tensor.Tensor, readers []*lookup, wanted func(*lookup) []int) *tensor.Tensor {
 	type bounds struct{ lo, hi int }
 	limits := map[int]bounds{}
@@ -208,12 +226,18 @@ func (d drawer) indices(like *tensor.Tensor, readers []*lookup, wanted func(*loo
 		if wanted != nil {
 			rows = wanted(l)
 		}
+		for _, mark := range d.marks {
+			if mark > 0 && mark < float64(l.rows) {
+				rows = append(rows, int(mark))
+			}
+		}
 		rows = slices.Concat(rows, []int{l.rows - 1, 0})
 		rows = slices.Concat(rows[d.sample%len(rows):], rows[:d.sample%len(rows)]) // each comes first in some set
 		for i := 0; i < len(l.positions) && len(rows) > 0; i++ {
 			position, value := l.positions[i], rows[0]-l.offsets[i]
 			if b := limits[position]; !placed[position] {
-				if rows = rows[1:]; b.lo <= value && value <= b.hi {
+				fromEnd := rows[0] < 0 && l.offsets[i] == 0 && -value <= b.hi+1
+				if rows = rows[1:]; fromEnd || b.lo <= value && value <= b.hi {
 					values[position], placed[position] = value, true
 				}
 			}

@@ -26,28 +26,53 @@ func (p *probes) byParts(facts *ops.Facts, seed uint64) {
 		}
 		p.lengthen(r, given)
 		var usable Feed
-		var derived []derivation
-		if p.split { // elsewhere a difference counts only once it is reached from the model's inputs
-			derived = r.derivations(given)
-		}
 		for _, s := range p.styles(r) {
-			for _, s.plain = range []bool{false, true} {
-				feed, err := generator{ctx: p.ctx, g: r.a.Graph, seed: seed}.feed(given, s)
-				if err == nil {
-					derive(p.ctx, derived, feed)
-				}
-				if t, ok := p.try(r, feed); err == nil && ok {
-					p.record(r, t, true)
-					if r.checked, usable = true, feed; !slices.ContainsFunc(t.want, hasNonFinite) {
-						break
-					}
-				}
+			if feed := p.tryStyle(r, given, s, seed); feed != nil {
+				r.checked, usable = true, feed
 			}
 		}
 		if usable != nil && !failed() {
 			p.sweep(r, given, usable)
 		}
+		if p.split { // a rewrite brings no bounds of its own but the edges that were swept
+			continue
+		}
+		for _, s := range r.rare(given) {
+			if !failed() {
+				p.tryStyle(r, given, s, seed)
+			}
+		}
 	}
+}
+
+// tryStyle tests a region on generated operands, and on plainer ones if its first side refuses those or
+// makes NaN of them. It returns the last that ran, or nil.
+func (p *probes) tryStyle(r *region, given map[string]ops.Fact, s style, seed uint64) (usable Feed) {
+	if s.sizes != (start{}) {
+		facts := p.factsAt(s.sizes)
+		if facts == nil {
+			return nil
+		}
+		given, _ = r.sizes(facts) // without sizes, there will be no feed
+	}
+	var derived []derivation
+	if p.split { // elsewhere a difference counts only once it is reached from the model's inputs
+		derived = r.derivations(given)
+	}
+	for _, s.plain = range []bool{false, true} {
+		feed, err := generator{ctx: p.ctx, g: r.a.Graph, seed: seed}.feed(given, s)
+		if err != nil {
+			break
+		}
+		derive(p.ctx, derived, feed)
+		if t, ok := p.try(r, feed, s); ok {
+			p.record(r, t)
+			if usable = feed; !slices.ContainsFunc(t.want, hasNonFinite) {
+				break
+			}
+		}
+	}
+	return usable
 }
 
 func (p *probes) styles(r *region) []style {
@@ -65,13 +90,13 @@ func (p *probes) styles(r *region) []style {
 }
 
 // try runs both sides of a region. It is not ok if the first side refuses the operands.
-func (p *probes) try(r *region, feed Feed) (t trial, ok bool) {
+func (p *probes) try(r *region, feed Feed, s style) (t trial, ok bool) {
 	operands := operandsOf(r.a.Graph, feed)
 	want, err := r.a.run(p.ctx, operands)
 	if err != nil {
 		return t, false
 	}
-	return p.test(r, operands, want, false), true
+	return p.test(r, trial{operands: operands, want: want, generated: &s}), true
 }
 
 // sizes returns facts with constant shapes for the operands of a region.
@@ -123,8 +148,12 @@ func (p *probes) sweep(r *region, given map[string]ops.Fact, feed Feed) {
 			continue
 		}
 		direct := l.node.Input(1) == l.input
-		negative := p.split && direct && l.node.Opset >= 11 && flatten(s.feed[s.input]).DType().IsSigned()
-		if s.look(r.rows(l.rows, negative)) && negative {
+		negative := direct && l.node.Opset >= 11 && flatten(s.feed[s.input]).DType().IsSigned()
+		if negative && !p.split { // computed indices may never be negative, and fused lookups refuse them
+			t, ok := s.with(flatten(s.feed[s.input]).Shape(), []int{-1})
+			negative = ok && t.got[0] != nil && r.operands[slices.Index(r.a.Inputs, l.input)].Producer() == nil
+		}
+		if s.look(r.rows(l.rows, negative)) && negative && p.split {
 			s.refuses(l.rows, -l.rows-1)
 		}
 	}
@@ -186,7 +215,7 @@ func (s sweeper) with(shape, rows []int) (t trial, ok bool) {
 		indices[i] = rows[i%len(rows)]
 	}
 	s.feed[s.input] = tensor.FromValues(flatten(s.feed[s.input]).DType(), indices, shape...)
-	return s.try(s.region, s.feed)
+	return s.try(s.region, s.feed, style{})
 }
 
 // look reports whether both sides agree on the rows. It takes many at a time by lengthening the
@@ -228,7 +257,7 @@ func (s sweeper) blame(shape, rows []int, t trial) {
 		}
 	}
 	s.rows[s.node] = append(s.rows[s.node], rows[0])
-	s.record(s.region, t, true)
+	s.record(s.region, t)
 }
 
 // refuses checks that the second side fails on indices outside the table, as the first does.
@@ -237,10 +266,10 @@ func (s sweeper) refuses(indices ...int) {
 		if _, ok := s.with(flatten(s.feed[s.input]).Shape(), []int{index}); ok || s.ctx.Err() != nil {
 			continue
 		}
-		t := trial{operands: operandsOf(s.region.a.Graph, s.feed), gaps: make([]gap, len(s.region.pairs)), failed: []int{0}}
+		t := trial{operands: operandsOf(s.region.a.Graph, s.feed), gaps: make([]gap, len(s.region.pairs)), failed: []int{0}, generated: &style{}}
 		if got, err := s.region.b.run(s.ctx, t.operands); err == nil {
 			t.want, t.got, t.gaps[0].mismatch = make([]tensor.Value, len(got)), got, fmt.Sprintf("the second model accepts the index %d, which is out of range", index)
-			s.record(s.region, t, true)
+			s.record(s.region, t)
 		}
 	}
 }

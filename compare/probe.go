@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/runtime"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -25,6 +26,7 @@ type probes struct {
 	rounded  *pair         // the earliest that differed within its allowance
 	largest  float64       // such error
 	rows     map[*ir.Node][]int
+	sized    map[start]*ops.Facts
 
 	// exhausted is why the second side ran out of memory, which shows no difference.
 	exhausted error
@@ -34,15 +36,17 @@ type probes struct {
 type failure struct {
 	pair
 	region    *region
-	generated bool // the operands were made up, so the whole graph may never compute them
+	generated *style // if the operands were made up, so that the whole graph may never compute them
 	figures   Figures
 
 	operands  []tensor.Value
 	want, got tensor.Value
 }
 
+func (f *failure) real() bool { return f.generated == nil }
+
 func newProbes(ctx context.Context, al *alignment, split bool) *probes {
-	p := &probes{alignment: al, ctx: ctx, split: split, failures: map[pair]*failure{}, reached: map[pair]bool{}, rows: map[*ir.Node][]int{}}
+	p := &probes{alignment: al, ctx: ctx, split: split, failures: map[pair]*failure{}, reached: map[pair]bool{}, rows: map[*ir.Node][]int{}, sized: map[start]*ops.Facts{}}
 	for _, pairs := range al.groups() {
 		p.regions = append(p.regions, al.region(pairs))
 	}
@@ -78,7 +82,7 @@ func (p *probes) run(feed Feed) ([]tensor.Value, error) {
 					delete(held, needed)
 				}
 			}
-			p.record(r, p.test(r, values[:len(r.operands)], values[len(r.operands):], true), false)
+			p.record(r, p.test(r, trial{operands: values[:len(r.operands)], want: values[len(r.operands):]}))
 		}
 		if holders[v] > 0 && v.Producer() != nil {
 			held[v] = tensor.Clone(value)
@@ -102,12 +106,14 @@ func (r *region) needs() []*ir.Value {
 type trial struct {
 	operands, want, got []tensor.Value
 	gaps                []gap
-	failed              []int // of the pairs
+	failed              []int  // of the pairs
+	generated           *style // of the operands, unless the first graph computed them
 }
 
 // test runs the second side of a region, and judges it by the first side's results.
-func (p *probes) test(r *region, operands, want []tensor.Value, real bool) trial {
-	t := trial{operands: operands, want: want, gaps: make([]gap, len(want))}
+func (p *probes) test(r *region, t trial) trial {
+	operands, want := t.operands, t.want
+	t.gaps = make([]gap, len(want))
 	var err error
 	if t.got, err = r.b.run(p.ctx, operands); err != nil {
 		p.noteExhaustion(err)
@@ -117,7 +123,7 @@ func (p *probes) test(r *region, operands, want []tensor.Value, real bool) trial
 	}
 	for i := range want {
 		t.gaps[i] = newGap(want[i], t.got[i])
-		if real && !t.gaps[i].none() {
+		if t.generated == nil && !t.gaps[i].none() {
 			p.reached[r.pairs[i]] = true
 		}
 	}
@@ -125,6 +131,9 @@ func (p *probes) test(r *region, operands, want []tensor.Value, real bool) trial
 		return t
 	}
 	j := newJudge(p.ctx, r.a.Graph, r.b.Graph, operands, p.pool.Threads())
+	if t.generated != nil {
+		j.floor = largestOf(t.generated.marks) // they were picked to cancel, and only a step or a kink is looked for
+	}
 	if p.split && slices.ContainsFunc(operands, hasNonFinite) {
 		// A product that skips its blocks of zeros never makes the NaN of 0 * Inf.
 		for i, g := range t.gaps {
@@ -148,7 +157,7 @@ func hasNonFinite(v tensor.Value) bool {
 	return t.DType().IsFloat() && slices.ContainsFunc(numbers(t), func(x float64) bool { return !finite(x) })
 }
 
-func (p *probes) record(r *region, t trial, generated bool) {
+func (p *probes) record(r *region, t trial) {
 	for i, v := range r.operands {
 		if flag := flatten(t.operands[i]); flag.DType() == tensor.Bool && flag.Len() == 1 {
 			taken := r.taken[v]
@@ -163,9 +172,9 @@ func (p *probes) record(r *region, t trial, generated bool) {
 			if p.largest = max(p.largest, t.gaps[i].errors().relativeError()); p.rounded == nil || p.before(at, *p.rounded) {
 				p.rounded = &at
 			}
-		case old == nil || old.generated && !generated:
-			f := &failure{pair: at, region: r, generated: generated}
-			if p.failures[at] = f; p.first == nil || p.first.generated && !generated || p.first.generated == generated && p.before(at, p.first.pair) {
+		case old == nil || !old.real() && t.generated == nil:
+			f := &failure{pair: at, region: r, generated: t.generated}
+			if p.failures[at] = f; p.first == nil || !p.first.real() && f.real() || p.first.real() == f.real() && p.before(at, p.first.pair) {
 				p.keep(f, t, i)
 			}
 		}

@@ -1,6 +1,7 @@
 package compare
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -132,7 +133,8 @@ func (c *check) wantedRows(l *lookup) []int {
 }
 
 // steer looks for inputs that carry a known difference through to the outputs: the rows that differ,
-// sequences long enough for a table of positions, other flags, and other magnitudes.
+// the style that showed it in its region, sequences long enough for a table of positions, other flags,
+// and other magnitudes.
 func (c *check) steer() error {
 	const tries, longest = 12, 4096
 	first := c.options.samples()
@@ -144,6 +146,10 @@ func (c *check) steer() error {
 			}
 		}
 		s := sampleStyle(try + 1)
+		if f := c.first; f != nil && !f.real() && f.generated.scale != 0 && try%4 == 0 {
+			s = *f.generated
+			from = cmp.Or(s.sizes, from)
+		}
 		s.sample = first + try
 		c.runGenerated(from, s)
 	}

@@ -15,22 +15,14 @@ func (j *judge) shakeOther(suspects []*suspect) {
 	if j.other == nil || j.strict || len(suspects) == 0 {
 		return
 	}
-	largest := func(values []float64) (size float64) {
-		for _, x := range values {
-			if x = math.Abs(x); x > size && x < huge {
-				size = x
-			}
-		}
-		return size
-	}
 	operands := 0.0
 	for _, v := range j.operands {
 		if t := flatten(v); rounds(t.DType()) {
-			operands = max(operands, largest(numbers(t)))
+			operands = max(operands, largestOf(numbers(t)))
 		}
 	}
 	slight := slices.DeleteFunc(slices.Clone(suspects), func(s *suspect) bool {
-		limit := j.total[j.g.Outputs[s.output]].share() * max(operands, largest(s.x))
+		limit := j.total[j.g.Outputs[s.output]].share() * max(operands, largestOf(s.x))
 		return !rounds(s.a.DType()) || slices.ContainsFunc(s.left, func(i int) bool { return !(math.Abs(s.x[i]-s.y[i]) <= limit) })
 	})
 	for _, s := range slight {
@@ -43,6 +35,16 @@ func (j *judge) shakeOther(suspects []*suspect) {
 
 // huge is the magnitude from which a float stands for infinity, as in a mask.
 const huge = 1e37
+
+// largestOf returns the largest magnitude that is not huge.
+func largestOf(values []float64) (size float64) {
+	for _, x := range values {
+		if x = math.Abs(x); x > size && x < huge {
+			size = x
+		}
+	}
+	return size
+}
 
 // shake runs the graph several times with each node's operands moved at random by as much as that
 // node rounds, and returns the suspects that lie further off than those runs do.
@@ -135,12 +137,12 @@ func (j *judge) shaken(steps []step, random *rand.Rand) map[*ir.Value]tensor.Val
 		for i, v := range s.reads {
 			if values[v] == nil {
 				operands[i] = v.Weight.Load()
-			} else if operands[i] = values[v]; size > 0 {
+			} else if operands[i] = values[v]; size > 0 && (v.Producer() != nil || !breaks(s.node)) { // a step at an input is exact
 				operands[i] = nudge(values[v], size, v.Producer().Is("Erf", "Exp", "Sigmoid", "Softmax", "Tanh"), random)
 				moved = moved || operands[i] != values[v]
 			}
 		}
-		for i := 0; i < len(operands) && !moved && own.terms > 1 && size > 0; i++ {
+		for i := 0; i < len(operands) && !moved && own.terms > 1 && size > 0 && !breaks(s.node); i++ {
 			operands[i] = nudge(operands[i], size, false, random) // a sum of exact operands rounds through its weights
 		}
 		results, err := newPart(s.graph, nil, j.threads).run(j.ctx, operands) // a kept program would keep its buffers

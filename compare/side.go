@@ -71,6 +71,12 @@ func (s *sides) rename(names map[string]string) error {
 		}
 		inB[names[name]].Name = name
 	}
+	for _, values := range [][]*ir.Value{s.b.Inputs, s.b.Outputs} {
+		named := byName(values)
+		if i := slices.IndexFunc(values, func(v *ir.Value) bool { return named[v.Name] != v }); i >= 0 {
+			return fmt.Errorf("--map: the second model has a %q of its own; map that too", values[i].Name)
+		}
+	}
 	return nil
 }
 
@@ -121,6 +127,9 @@ func (s *sides) pairInputs(options Options) {
 		}
 		if narrows := !slices.Equal(narrowed, v.Type.Shape); !compatible(v.Type, w.Type) || narrows && options.Split {
 			s.mismatch("input %q is %v in the first model and %v in the second", v.Name, v.Type, w.Type)
+		} else if narrows && len(options.Feeds)+len(options.Dims)+len(options.Shapes) == 0 {
+			s.mismatch("input %q is %v in the first model, but the second takes only %v; to compare at those sizes, give them with --dim, --shape or --inputs",
+				v.Name, v.Type, w.Type)
 		} else if narrows {
 			s.notes = append(s.notes, fmt.Sprintf("input %q was checked only as the second model takes it, %v", v.Name, w.Type))
 			v.Type.Shape = narrowed
@@ -144,11 +153,13 @@ func (s *sides) pairInputs(options Options) {
 
 // compatible reports whether a value can have both types.
 func compatible(a, b ir.Type) bool {
+	if a.Elem != nil && b.Elem != nil {
+		return a.Kind == b.Kind && compatible(*a.Elem, *b.Elem)
+	}
 	if a.DType == 0 && a.Kind == ir.Tensor || b.DType == 0 && b.Kind == ir.Tensor {
 		return true
 	}
-	return a.Kind == b.Kind && a.DType == b.DType && (a.Shape == nil || b.Shape == nil ||
-		slices.EqualFunc(a.Shape, b.Shape, func(d, e ir.Dim) bool { return d == e || !d.IsConst() || !e.IsConst() }))
+	return a.Kind == b.Kind && a.DType == b.DType && a.Shape.Compatible(b.Shape)
 }
 
 // narrow fixes the sizes of a that the compatible shape b fixes.

@@ -220,9 +220,8 @@ func (s *sizing) sumOf(name string, sizes map[string]int) (sum int, ok bool) {
 // start is where a search for sizes begins. Each length is greater than the one before by apart.
 type start struct{ batch, length, apart int }
 
-// search chooses the open sizes. It changes them for as long as that gets the graph past the node
-// that refuses them.
-func (s *sizing) search(from start) (map[string]int, error) {
+// first returns the open sizes as they are at the start.
+func (s *sizing) first(from start) map[string]int {
 	sizes := map[string]int{}
 	for _, name := range s.symbols {
 		if _, fixed := s.fixed[name]; !fixed && s.batch[name] {
@@ -232,6 +231,13 @@ func (s *sizing) search(from start) (map[string]int, error) {
 			from.length += from.apart
 		}
 	}
+	return sizes
+}
+
+// search chooses the open sizes. It changes them for as long as that gets the graph past the node
+// that refuses them.
+func (s *sizing) search(from start) (map[string]int, error) {
+	sizes := s.first(from)
 	if len(sizes) == 0 {
 		return sizes, nil
 	}

@@ -58,7 +58,7 @@ func (c *check) unreached() *cause {
 				return c.reached[at]
 			}
 			// Where the structure changed too, the pair may be a wrong guess, and the outputs' rounding another's.
-			return f != nil && !f.generated && (c.outputs.failed() != nil || c.certain() || c.causesOf(f)[0].kind <= edited)
+			return f != nil && f.real() && (c.outputs.failed() != nil || c.certain() || c.causesOf(f)[0].kind <= edited)
 		})
 	}
 	if !c.options.tolerates() && c.first != nil && shown(c.first.pair) {
@@ -168,7 +168,7 @@ func (c *check) divergence(standing []suspicion, given *cause) *Divergence {
 	switch f := c.first; {
 	case f != nil && (given == nil || !c.options.tolerates()):
 		d.Value, d.Figures, d.Others, d.Repro = f.a.Name, &f.figures, len(c.failures)-1, f.repro()
-		d.Generated, causes = f.generated, c.pinpoint(f, c.causesOf(f))
+		d.Generated, causes = !f.real(), c.pinpoint(f, c.causesOf(f))
 	case given != nil:
 		causes = []cause{*given}
 	case len(standing) > 0:

@@ -75,7 +75,7 @@ func (c chain) add(stage *ir.Graph) error {
 			return fmt.Errorf("it needs %q, which is neither an input of the model nor an output of an earlier stage", v.Name)
 		case v.Weight != nil && (from.Weight == nil || !v.Weight.Identical(from.Weight)):
 			return fmt.Errorf("its default for %q is not the model's", v.Name)
-		case v.Type.DType != from.Type.DType:
+		case v.Type.DType != from.Type.DType || !v.Type.Shape.Compatible(from.Type.Shape):
 			return fmt.Errorf("it declares %q as %v, but gets a %v", v.Name, v.Type, from.Type)
 		default:
 			c.Map[v] = from

@@ -221,6 +221,11 @@ func (s Shape) With(axis int, d Dim) Shape {
 	return changed
 }
 
+// Compatible reports whether a tensor can have both shapes.
+func (s Shape) Compatible(t Shape) bool {
+	return s == nil || t == nil || slices.EqualFunc(s, t, func(d, e Dim) bool { return d == e || !d.IsConst() || !e.IsConst() })
+}
+
 func (s Shape) String() string {
 	if s == nil {
 		return "[...]"
