@@ -220,6 +220,7 @@ func TestInterfaces(t *testing.T) {
 		{"g (float[N] x, float[2] unused) => (float[N] y) { y = Neg(x) }", Options{}, Equal},
 		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{}, Different},
 		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{Dims: map[string]int{"N": 4}}, Equal},
+		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{Dims: map[string]int{"N": 8}}, Different},
 		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{Split: true}, Different},
 	} {
 		if report, err := Graphs(t.Context(), parse(plain, nil), parse(c.b, nil), c.options); err != nil || report.Verdict != c.want {

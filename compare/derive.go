@@ -2,10 +2,12 @@ package compare
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // derivation computes an operand of a region from its others, as the first graph does. Such an operand
@@ -70,5 +72,24 @@ func derive(ctx context.Context, all []derivation, feed Feed) {
 		if results, err := d.run(ctx, operandsOf(d.Graph, feed)); err == nil {
 			feed[d.input] = results[0]
 		}
+	}
+}
+
+// rectify takes the sign off the operands that the first graph never makes negative, as an optimizer
+// may rightly drop a second Relu.
+func (r *region) rectify(feed Feed) {
+	for i, v := range r.operands {
+		for v.Producer().Is("AveragePool", "Flatten", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze") {
+			v = v.Producer().Input(0)
+		}
+		t, ok := feed[r.a.Inputs[i].Name].(*tensor.Tensor)
+		if !ok || !t.DType().IsFloat() || !v.Producer().Is("Abs", "Exp", "Relu", "Sigmoid", "Softmax") {
+			continue
+		}
+		elements := numbers(t)
+		for k, x := range elements {
+			elements[k] = math.Abs(x)
+		}
+		feed[r.a.Inputs[i].Name] = tensor.FromValues(t.DType(), elements, t.Shape()...)
 	}
 }

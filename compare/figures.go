@@ -43,6 +43,19 @@ func newGap(a, b tensor.Value) gap {
 
 func (g gap) none() bool { return g.mismatch == "" && len(g.places) == 0 }
 
+// distance returns |a-b| at a place, also for integers that a float64 cannot tell apart.
+func (g gap) distance(i int) float64 {
+	switch g.a.DType() {
+	case tensor.Int64:
+		x, y := tensor.Data[int64](g.a)[i], tensor.Data[int64](g.b)[i]
+		return float64(uint64(max(x, y)) - uint64(min(x, y)))
+	case tensor.Uint64:
+		x, y := tensor.Data[uint64](g.a)[i], tensor.Data[uint64](g.b)[i]
+		return float64(max(x, y) - min(x, y))
+	}
+	return math.Abs(g.x[i] - g.y[i])
+}
+
 func describe(v tensor.Value) string {
 	text := ir.TypeOf(v).String()
 	switch v := v.(type) {
@@ -137,7 +150,7 @@ func (g gap) errors() Figures {
 			}
 			continue
 		}
-		d, step := min(math.Abs(x-y), math.MaxFloat64), 1.0
+		d, step := min(g.distance(i), math.MaxFloat64), 1.0
 		if f.NonFinite == 0 && (d > f.MaxAbs || worst < 0) {
 			worst = i
 		}
@@ -185,6 +198,9 @@ func (f Figures) relativeError() float64 {
 	}
 	return f.MaxAbs / max(f.Scale, f.MaxAbs)
 }
+
+// gross reports whether the error is more than an approximation makes.
+func (f Figures) gross() bool { return f.Mismatch != "" || f.NonFinite > 0 || f.relativeError() > 1e-2 }
 
 func (g gap) cosine() float64 {
 	var scaleX, scaleY, xy, xx, yy float64
@@ -236,7 +252,7 @@ func largest(row []float64, k int) []int {
 func (g gap) tolerance(f Figures) *Tolerance {
 	t := &Tolerance{Rel: roundUp(f.relativeError())}
 	for _, i := range g.places {
-		t.Abs = max(t.Abs, math.Abs(g.x[i]-g.y[i])-t.Rel*math.Abs(g.x[i]))
+		t.Abs = max(t.Abs, g.distance(i)-t.Rel*math.Abs(g.x[i]))
 	}
 	t.Abs = roundUp(t.Abs)
 	return t
@@ -251,12 +267,7 @@ func roundUp(x float64) float64 {
 func (g gap) within(t Tolerance) bool {
 	return g.mismatch == "" && !slices.ContainsFunc(g.places, func(i int) bool {
 		x, y := g.x[i], g.y[i]
-		// Integers that differ are a whole step apart, also where a float64 cannot tell.
-		d := math.Abs(x - y)
-		if !g.a.DType().IsFloat() {
-			d = max(d, 1)
-		}
-		return !finite(x) || !finite(y) || g.a.DType() == tensor.String || d > t.Abs+t.Rel*math.Abs(x)
+		return !finite(x) || !finite(y) || g.a.DType() == tensor.String || g.distance(i) > t.Abs+t.Rel*math.Abs(x)
 	})
 }
 

@@ -16,7 +16,7 @@ import (
 
 // style says what sort of values a generated set of inputs has.
 type style struct {
-	sample       int     // sets differ by it; flags are true in the first and false in the second
+	sample       int     // sets differ by it
 	scale, shift float64 // of the floats, which are normal
 	plain        bool    // floats are small and positive, and other integers 1: few models refuse that
 
@@ -44,7 +44,7 @@ func Generate(ctx context.Context, g *ir.Graph, given map[string]ops.Fact) (Feed
 func (gen generator) feed(given map[string]ops.Fact, s style) (Feed, error) {
 	facts, _ := ops.Infer(gen.g, given) // running reports the error, if it matters
 	s.marks = harmless(s.marks, gen.g, facts)
-	d := drawer{s, rand.New(rand.NewPCG(gen.seed, uint64(s.sample)))}
+	d := &drawer{style: s, Rand: rand.New(rand.NewPCG(gen.seed, uint64(s.sample)))}
 	feed := Feed{}
 	for _, v := range gen.g.Required() {
 		fact, ok := given[v.Name]
@@ -95,10 +95,18 @@ func sizeSources(g *ir.Graph) map[*ir.Value]bool {
 type drawer struct {
 	style
 	*rand.Rand
+	flags int // drawn so far
+}
+
+// flag is true in the first set and false in the second. Eight sets give three flags every combination.
+func (d *drawer) flag() float64 {
+	bit := d.flags % 3
+	d.flags++
+	return float64(^(d.sample ^ d.sample&^1>>bit) & 1)
 }
 
 // value returns nil for a type that it knows too little of.
-func (d drawer) value(name string, t ir.Type) tensor.Value {
+func (d *drawer) value(name string, t ir.Type) tensor.Value {
 	const items, anyLength = 2, 3
 	switch t.Kind {
 	case ir.Tensor:
@@ -130,7 +138,7 @@ func (d drawer) value(name string, t ir.Type) tensor.Value {
 	return nil
 }
 
-func (d drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Tensor {
+func (d *drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Tensor {
 	const largestHalf = 65504
 	t, length := tensor.New(dtype, shape...), 1
 	if len(shape) > 0 {
@@ -149,8 +157,8 @@ func (d drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Ten
 	values := tensor.Data[float64](tensor.New(tensor.Float64, real.Len()))
 	for i := range values {
 		switch row, column := i/length, i%length; {
-		case dtype == tensor.Bool && len(values) == 1 && d.sample < 2:
-			values[i] = float64(1 - d.sample)
+		case dtype == tensor.Bool && len(values) == 1:
+			values[i] = d.flag()
 		case strings.Contains(name, "mask") && len(values) > 1:
 			if d.plain || column < length-(row+d.sample)%length { // each row and set is padded more, and none is all padding
 				values[i] = 1
@@ -187,7 +195,7 @@ func (d drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Ten
 	return t
 }
 
-func (d drawer) between(like *tensor.Tensor, r Range) *tensor.Tensor {
+func (d *drawer) between(like *tensor.Tensor, r Range) *tensor.Tensor {
 	if like.DType() == tensor.String {
 		return like
 	}
@@ -204,7 +212,7 @@ func (d drawer) between(like *tensor.Tensor, r Range) *tensor.Tensor {
 
 // indices returns an input that stays within each of the tables that it is looked up in. It reads
 // the wanted rows and the marks, then the last and the first, and otherwise any.
-func (d drawer) indices(like *tensor.Tensor, readers []*lookup, wanted func(*lookup) []int) *tensor.Tensor {
+func (d *drawer) indices(like *tensor.Tensor, readers []*lookup, wanted func(*lookup) []int) *tensor.Tensor {
 	type bounds struct{ lo, hi int }
 	limits := map[int]bounds{}
 	for _, l := range readers {

@@ -61,6 +61,8 @@ func tablesOf(n *ir.Node) []*lookup {
 	switch {
 	case n.Is("Gather", "GatherElements", "ScatterElements"), ops.IsDecoder(n):
 		return []*lookup{of(0, 1, ir.AttrOr(n, "axis", 0))}
+	case n.Is("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"):
+		return []*lookup{of(0, 1, 1)}
 	case ops.IsVendor(n, "GatherBlockQuantized"):
 		return []*lookup{of(0, 1, ir.AttrOr(n, "gather_axis", 0))}
 	case ops.IsVendor(n, "EmbedLayerNormalization", "QEmbedLayerNormalization"):

@@ -61,6 +61,21 @@ func (o Options) tolerance(output string) (Tolerance, bool) {
 	return t, ok
 }
 
+// asksFor reports whether sizes were given, and an input can have a shape at them.
+func (o Options) asksFor(input *ir.Value, shape ir.Shape) bool {
+	asked := input.Type.Shape
+	for axis, d := range asked {
+		name, _ := d.Name()
+		if size, ok := o.Dims[cmp.Or(name, axisName(input.Name, axis))]; ok {
+			asked = asked.With(axis, ir.Const(size))
+		}
+	}
+	if sizes, ok := o.Shapes[input.Name]; ok {
+		asked = ir.ShapeOf(sizes...)
+	}
+	return len(o.Feeds)+len(o.Dims)+len(o.Shapes) > 0 && asked.Compatible(shape)
+}
+
 // validate checks the options against the first graph.
 func (o Options) validate(g *ir.Graph) error {
 	if o.Samples < 0 {

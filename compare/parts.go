@@ -26,7 +26,7 @@ func (p *probes) byParts(facts *ops.Facts, seed uint64) {
 		}
 		p.lengthen(r, given)
 		var usable Feed
-		for _, s := range p.styles(r) {
+		for _, s := range p.styles(r, given) {
 			if feed := p.tryStyle(r, given, s, seed); feed != nil {
 				r.checked, usable = true, feed
 			}
@@ -55,15 +55,13 @@ func (p *probes) tryStyle(r *region, given map[string]ops.Fact, s style, seed ui
 		}
 		given, _ = r.sizes(facts) // without sizes, there will be no feed
 	}
-	var derived []derivation
-	if p.split { // elsewhere a difference counts only once it is reached from the model's inputs
-		derived = r.derivations(given)
-	}
+	derived := r.derivations(given)
 	for _, s.plain = range []bool{false, true} {
 		feed, err := generator{ctx: p.ctx, g: r.a.Graph, seed: seed}.feed(given, s)
 		if err != nil {
 			break
 		}
+		r.rectify(feed)
 		derive(p.ctx, derived, feed)
 		if t, ok := p.try(r, feed, s); ok {
 			p.record(r, t)
@@ -75,13 +73,16 @@ func (p *probes) tryStyle(r *region, given map[string]ops.Fact, s style, seed ui
 	return usable
 }
 
-func (p *probes) styles(r *region) []style {
+func (p *probes) styles(r *region, given map[string]ops.Fact) []style {
 	const large, withBranches = 16, 8
 	styles := []style{{scale: 1}}
 	if !p.split || r.shards.unknown {
 		styles = append(styles, style{sample: 1, scale: large})
 	}
-	if slices.ContainsFunc(r.a.Nodes, func(n *ir.Node) bool { return n.Is("If", "Loop") }) {
+	isFlag := func(v *ir.Value) bool {
+		return given[v.Name].DType == tensor.Bool && given[v.Name].Shape.Count() == ir.Const(1)
+	}
+	if slices.ContainsFunc(r.a.Inputs, isFlag) || slices.ContainsFunc(r.a.Nodes, func(n *ir.Node) bool { return n.Is("If", "Loop") }) {
 		for len(styles) < withBranches {
 			styles = append(styles, style{sample: len(styles), scale: 1})
 		}
@@ -134,8 +135,12 @@ func (p *probes) sweep(r *region, given map[string]ops.Fact, feed Feed) {
 	varies := varying(r.a.Graph)
 	for _, l := range lookups(r.a.Graph, facts) {
 		at := slices.Index(r.a.Nodes, l.node)
-		if at < 0 || !l.node.Is("Gather") || varies[l.node.Input(0)] || given[l.input.Name].Value != nil {
+		if at < 0 || !l.node.Is("Gather") || varies[l.node.Input(0)] {
 			continue
+		}
+		operand := slices.Index(r.a.Inputs, l.input)
+		if given[l.input.Name].Value != nil && (p.split || len(r.b.Inputs[operand].Uses()) == 0) {
+			continue // they follow from sizes, which the second side may read in their place
 		}
 		s := sweeper{probes: p, node: r.a.nodes[at], region: r.within(r.after(r.a.nodes[at])), feed: Feed{}}
 		for i, v := range s.region.operands {
@@ -151,7 +156,7 @@ func (p *probes) sweep(r *region, given map[string]ops.Fact, feed Feed) {
 		negative := direct && l.node.Opset >= 11 && flatten(s.feed[s.input]).DType().IsSigned()
 		if negative && !p.split { // computed indices may never be negative, and fused lookups refuse them
 			t, ok := s.with(flatten(s.feed[s.input]).Shape(), []int{-1})
-			negative = ok && t.got[0] != nil && r.operands[slices.Index(r.a.Inputs, l.input)].Producer() == nil
+			negative = ok && t.got[0] != nil && r.operands[operand].Producer() == nil
 		}
 		if s.look(r.rows(l.rows, negative)) && negative && p.split {
 			s.refuses(l.rows, -l.rows-1)

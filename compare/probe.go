@@ -37,6 +37,7 @@ type failure struct {
 	pair
 	region    *region
 	generated *style // if the operands were made up, so that the whole graph may never compute them
+	gross     bool   // on such operands
 	figures   Figures
 
 	operands  []tensor.Value
@@ -173,7 +174,7 @@ func (p *probes) record(r *region, t trial) {
 				p.rounded = &at
 			}
 		case old == nil || !old.real() && t.generated == nil:
-			f := &failure{pair: at, region: r, generated: t.generated}
+			f := &failure{pair: at, region: r, generated: t.generated, gross: t.generated != nil && t.gaps[i].errors().gross()}
 			if p.failures[at] = f; p.first == nil || !p.first.real() && f.real() || p.first.real() == f.real() && p.before(at, p.first.pair) {
 				p.keep(f, t, i)
 			}

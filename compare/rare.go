@@ -12,7 +12,7 @@ import (
 
 // compares reports whether a node's result turns on which of its operands is the greater.
 func compares(n *ir.Node) bool {
-	return n.Is("Clip", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min")
+	return n.Is("Clip", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mod")
 }
 
 // breaks reports whether a node has a step or a kink, which random values may never meet.
@@ -28,6 +28,7 @@ func guardsZero(n *ir.Node) bool {
 // rare returns styles that aim at what the region's own text singles out: its bounds, ties, an
 // epsilon, NaN, the limits of a narrower type, and sizes. given are the facts of its operands.
 func (r *region) rare(given map[string]ops.Fact) (styles []style) {
+	const few = 8 // random values, which may all have one sign
 	nodes := slices.AppendSeq(slices.Collect(r.a.AllNodes()), r.b.AllNodes())
 	has := func(names ...string) bool {
 		return slices.ContainsFunc(nodes, func(n *ir.Node) bool { return n.Is(names...) })
@@ -46,8 +47,8 @@ func (r *region) rare(given map[string]ops.Fact) (styles []style) {
 			styles = append(styles, style{sample: 1, scale: 1, marks: slices.Concat(marks[at:], marks[:at])})
 		}
 	}
-	if integers || slices.ContainsFunc(nodes, breaks) {
-		aim(0, -1, 2.5, 1, 2.5, -3, 0.5)
+	if integers || room < few || slices.ContainsFunc(nodes, breaks) {
+		aim(0, -1, 2.5, 1, 2.5, -3, 0.5) // the largest is there twice
 	}
 	for _, c := range thresholds(nodes) {
 		aim(c, 2*c, -c, -2*c, c+1, c-1, 16*c)
@@ -61,8 +62,8 @@ func (r *region) rare(given map[string]ops.Fact) (styles []style) {
 	if slices.ContainsFunc(nodes, guardsZero) {
 		styles = append(styles, style{scale: 1.0 / 1024})
 	}
-	for _, size := range r.sizeBounds() {
-		styles = append(styles, style{scale: 1, sizes: start{batch: 1, length: size + 1}}, style{scale: 1, sizes: start{batch: size + 1, length: 3}})
+	for _, size := range r.rareSizes() {
+		styles = append(styles, style{scale: 1, sizes: start{batch: 1, length: size}}, style{scale: 1, sizes: start{batch: size, length: 3}})
 	}
 	return styles
 }
@@ -103,9 +104,8 @@ func scalars(n *ir.Node) (found []float64) {
 	return found
 }
 
-// sizeBounds returns the constants at which either side cuts an open size short, or that it holds a
-// size or a position against.
-func (r *region) sizeBounds() (bounds []int) {
+// rareSizes returns the sizes that just pass the bounds of both sides.
+func (r *region) rareSizes() (sizes []int) {
 	const largest = 1 << 16
 	for _, n := range slices.Concat(r.a.nodes, r.b.nodes) {
 		if !compares(n) && !n.Is("Slice") {
@@ -115,26 +115,42 @@ func (r *region) sizeBounds() (bounds []int) {
 		if n.Graph() != r.sides.a {
 			facts = factsB
 		}
-		isSize := func(v *ir.Value) bool {
-			return v != nil && v.Constant() == nil && (facts.Of(v).Elems != nil || v.Producer().Is("Range"))
-		}
-		whole := func(in, out ir.Dim) bool { return in.IsConst() || in.Same(out) }
-		if compares(n) && slices.ContainsFunc(n.Inputs(), isSize) ||
-			n.Is("Slice") && !slices.EqualFunc(facts.Of(n.Input(0)).Shape, facts.Of(n.Output(0)).Shape, whole) {
-			for _, x := range scalars(n) {
-				if x = math.Abs(x); x > 1 && x <= largest {
-					bounds = append(bounds, int(x))
-				}
+		for _, size := range sizesPast(n, facts, r.shards.unknown) {
+			if size > 3 && size <= largest {
+				sizes = append(sizes, int(size))
 			}
 		}
 	}
-	slices.Sort(bounds)
-	return slices.Compact(bounds)
+	slices.Sort(sizes)
+	return slices.Compact(sizes)
+}
+
+// sizesPast returns the sizes at which a node first cuts an open size short, or finds a size or a position
+// to be over a constant. With tables, they include that at which it reads a table of positions to its end.
+func sizesPast(n *ir.Node, facts *ops.Facts, tables bool) (sizes []float64) {
+	in, out := facts.Of(n.Input(0)).Shape, facts.Of(n.Output(0)).Shape
+	isSize := func(v *ir.Value) bool {
+		return v != nil && v.Constant() == nil && (facts.Of(v).Elems != nil || v.Producer().Is("Range"))
+	}
+	uncut := func(in, out ir.Dim) bool { return in.IsConst() || in.Same(out) }
+	if compares(n) && slices.ContainsFunc(n.Inputs(), isSize) || n.Is("Slice") && !slices.EqualFunc(in, out, uncut) {
+		for _, x := range scalars(n) {
+			sizes = append(sizes, math.Abs(x)+1, math.Abs(x)+2) // positions count from 0
+		}
+	}
+	if _, fixed := out.Ints(); tables && !fixed && n.Is("Slice") {
+		for _, d := range in {
+			if rows, ok := d.Int(); ok && !slices.Contains(out, d) {
+				sizes = append(sizes, float64(rows))
+			}
+		}
+	}
+	return sizes
 }
 
 // factsAt returns the first graph's facts at some sizes, or nil if it refuses them or grows too large.
 func (p *probes) factsAt(from start) *ops.Facts {
-	const mostElements = 1 << 26
+	const mostElements = 1 << 25
 	if facts, ok := p.sized[from]; ok {
 		return facts
 	}

@@ -132,6 +132,19 @@ func (c *check) wantedRows(l *lookup) []int {
 	return rows
 }
 
+// rowOf returns the row of a table in which a difference lies, or -1.
+func (c *check) rowOf(at *cause) int {
+	if len(at.index) > 1 {
+		return at.index[len(at.index)-2]
+	}
+	for _, n := range c.a.Nodes {
+		if len(c.rows[n]) > 0 {
+			return c.rows[n][0]
+		}
+	}
+	return -1
+}
+
 // steer looks for inputs that carry a known difference through to the outputs: the rows that differ,
 // the style that showed it in its region, sequences long enough for a table of positions, other flags,
 // and other magnitudes.
@@ -140,17 +153,16 @@ func (c *check) steer() error {
 	first := c.options.samples()
 	for try := 0; try < tries && c.outputs.failed() == nil && c.unreached() != nil && c.ctx.Err() == nil; try++ {
 		from := sampleStart(first + try)
-		if index := c.unreached().index; try == 1 && len(index) > 1 {
-			if row := index[len(index)-2]; row < longest {
-				from = start{batch: 1, length: row + 1}
-			}
+		if row := c.rowOf(c.unreached()); try == 1 && row >= 0 && row < longest {
+			from = start{batch: 1, length: row + 1}
 		}
 		s := sampleStyle(try + 1)
+		s.sample = first + try
 		if f := c.first; f != nil && !f.real() && f.generated.scale != 0 && try%4 == 0 {
 			s = *f.generated
+			s.sample += 8 * (1 + try) // other draws, with the same flags
 			from = cmp.Or(s.sizes, from)
 		}
-		s.sample = first + try
 		c.runGenerated(from, s)
 	}
 	return c.ctx.Err()

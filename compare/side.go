@@ -127,7 +127,7 @@ func (s *sides) pairInputs(options Options) {
 		}
 		if narrows := !slices.Equal(narrowed, v.Type.Shape); !compatible(v.Type, w.Type) || narrows && options.Split {
 			s.mismatch("input %q is %v in the first model and %v in the second", v.Name, v.Type, w.Type)
-		} else if narrows && len(options.Feeds)+len(options.Dims)+len(options.Shapes) == 0 {
+		} else if narrows && !options.asksFor(v, narrowed) {
 			s.mismatch("input %q is %v in the first model, but the second takes only %v; to compare at those sizes, give them with --dim, --shape or --inputs",
 				v.Name, v.Type, w.Type)
 		} else if narrows {

@@ -84,13 +84,16 @@ func (s *sizing) declare(input string, t ir.Type) {
 		if d.IsConst() {
 			continue
 		} else if !named {
-			name = fmt.Sprintf("%s[%d]", input, axis)
+			name = axisName(input, axis)
 			t.Shape = t.Shape.With(axis, ir.Symbol(name))
 		}
 		s.open(name, axis == 0 && len(t.Shape) > 1)
 	}
 	s.types[input] = t
 }
+
+// axisName is what a size without a name is called.
+func axisName(input string, axis int) string { return fmt.Sprintf("%s[%d]", input, axis) }
 
 func (s *sizing) open(name string, leads bool) {
 	if !slices.Contains(s.symbols, name) {

@@ -55,7 +55,7 @@ func (c *check) unreached() *cause {
 		return c.outputs.moved() && slices.ContainsFunc(pairs, func(at pair) bool {
 			f := c.failures[at]
 			if c.options.tolerates() {
-				return c.reached[at]
+				return c.reached[at] && (f == nil || !f.gross) // rounding in the same region is not that difference
 			}
 			// Where the structure changed too, the pair may be a wrong guess, and the outputs' rounding another's.
 			return f != nil && f.real() && (c.outputs.failed() != nil || c.certain() || c.causesOf(f)[0].kind <= edited)
