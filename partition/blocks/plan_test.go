@@ -49,11 +49,11 @@ func checked(t *testing.T, p Product, o Options) counted {
 		p.BlockM = p.M
 	}
 	mb, kb, nb := ceil(p.M, p.BlockM), ceil(p.K, p.BlockK), ceil(p.N, p.BlockN)
-	todo := map[[4]int]bool{}
+	pending := map[[4]int]bool{}
 	for at := range max(1, p.Groups) * mb * kb * nb {
 		g, i, k, j := at/(mb*kb*nb), at/(kb*nb)%mb, at/nb%kb, at%nb
 		if p.Kind == SparseOperand && p.Mask[(g*kb+k)*nb+j] || p.Kind == SparseResult && p.Mask[(g*mb+i)*nb+j] {
-			todo[[4]int{g, i, k, j}] = true
+			pending[[4]int{g, i, k, j}] = true
 		}
 	}
 	loads, readers, traffic := make([]load, o.Units), map[[4]int][]int{}, 0
@@ -71,10 +71,10 @@ func checked(t *testing.T, p Product, o Options) counted {
 			}
 			for _, k := range run.K {
 				mul, depth := [4]int{s.Group, s.Row, k, s.Column}, min(p.BlockK, p.K-k*p.BlockK)
-				if !todo[mul] {
+				if !pending[mul] {
 					t.Fatalf("mul %v is absent or done twice", mul)
 				}
-				delete(todo, mul)
+				delete(pending, mul)
 				read([4]int{s.Group, s.Row, k, -1}, run.Unit, rows*depth)
 				read([4]int{s.Group, -1, k, s.Column}, run.Unit, depth*columns)
 				loads[run.Unit].MultiplyAdds += int64(rows * depth * columns)
@@ -84,8 +84,8 @@ func checked(t *testing.T, p Product, o Options) counted {
 			}
 		}
 	}
-	if len(todo) > 0 || l.Traffic != int64(traffic) {
-		t.Fatalf("%d muls left; reported traffic %d, counted %d", len(todo), l.Traffic, traffic)
+	if len(pending) > 0 || l.Traffic != int64(traffic) {
+		t.Fatalf("%d muls left; reported traffic %d, counted %d", len(pending), l.Traffic, traffic)
 	}
 	return counted{l, loads}
 }
