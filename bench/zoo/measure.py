@@ -83,21 +83,23 @@ class Bench:
             min(peer.seconds for peer in peers) / checked.seconds,
         ]
 
-    def warm(self, model: Path, feed: dict[str, "np.typing.NDArray[np.generic]"]) -> tuple[float, float]:
+    def warm(
+        self, model: Path, feed: dict[str, "np.typing.NDArray[np.generic]"], repeat: int = REPEAT
+    ) -> tuple[float, float]:
         """Returns our best time, and how many times as long the best peer takes."""
         inputs = self.scratch / "inputs.npz"
         np.savez(inputs, allow_pickle=False, **feed)
-        run: Command = [self.program, "run", model, "--inputs", inputs, "--repeat", REPEAT, "--json"]
+        run: Command = [self.program, "run", model, "--inputs", inputs, "--repeat", repeat, "--json"]
         ours, theirs = [], []
         for _ in range(ROUNDS - 1):
-            theirs += [float(self.call([p, PEER, "run", model, inputs, THREADS, REPEAT]).output) for p in self.peers]
+            theirs += [float(self.call([p, PEER, "run", model, inputs, THREADS, repeat]).output) for p in self.peers]
             ours += json.loads(self.call(run).output)["seconds"]
         return min(ours), min(theirs) / min(ours)
 
     def run(self, folder: Path) -> list[float | None]:
         model, feed = folder / "model.onnx", dict(np.load(folder / "inputs-0.npz"))
         seconds, speedup = self.warm(model, feed)
-        batch = self.warm(model, {name: value.repeat(8, 0) for name, value in feed.items()})[1]
+        batch = self.warm(model, {name: value.repeat(8, 0) for name, value in feed.items()}, 3)[1]
         token = (
             self.warm(model, {name: value[:, :1] for name, value in feed.items()})[1] if "input_ids" in feed else None
         )
