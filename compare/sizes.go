@@ -322,7 +322,8 @@ func operandSizes(n *ir.Node, facts *ops.Facts) (sizes []int) {
 		}
 		for _, d := range dims {
 			if size, ok := d.Int(); ok {
-				sizes = append(sizes, max(size, -size))
+				size = max(size, -size)
+				sizes = append(sizes, size, size*ir.AttrOr(n, "group", 1)) // a Conv's weight has one group's channels
 			}
 		}
 	}
