@@ -133,6 +133,7 @@ type growth struct {
 
 	traffic   map[*ir.Value]float64
 	now, kept tally
+	gained    int                // the members that it had when its cost last fell
 	outers    map[ops.Along]bool // other numbers of runs, under which the cut would have passed some node
 	refused   map[*ir.Node]string
 }
@@ -162,10 +163,10 @@ func (f *finder) grow(seed Member) *growth {
 	if !g.add(seed) {
 		return nil
 	}
-	if g.kept = g.now; seed.Factor.Combine == ops.Sum {
+	if g.kept, g.gained = g.now, g.now.members; seed.Factor.Combine == ops.Sum {
 		g.backward = nil // any product before it has had its turn, and nothing else there saves traffic
 	}
-	for len(g.backward)+len(g.forward) > 0 && g.now.members-g.kept.members < maxIdle {
+	for len(g.backward)+len(g.forward) > 0 && g.now.members-g.gained < maxIdle {
 		if len(g.backward) > 0 {
 			v := g.backward[0]
 			g.backward = g.backward[1:]
@@ -222,6 +223,9 @@ func (g *growth) try(m Member) {
 	}
 	// A step may be coarse only if it is small beside what a device holds.
 	fine := g.even(g.now.steps) || g.now.steps == g.seed.steps() || 4*g.now.bytes/g.now.steps <= g.totalBytes/g.Devices
+	if fine && g.now.cost < g.kept.cost {
+		g.gained = g.now.members
+	}
 	if fine && g.now.cost <= g.kept.cost {
 		g.kept = g.now
 	}
