@@ -78,7 +78,9 @@ func (s *splitting) request() (r partition.Request, shapes map[string][]int, err
 		if r.Layout, err = folder.ReadLayout(s.Plan); err != nil {
 			return r, nil, err
 		}
-		shapes = r.Layout.Shapes
+		if r.Target.Memory == nil { // they may have been chosen freely, and then say nothing of a fit
+			shapes = r.Layout.Shapes
+		}
 	}
 	if s.Costs != "" {
 		profile, err := readProfile(s.Costs, r.Graph)

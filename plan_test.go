@@ -113,6 +113,10 @@ func TestAPlanAppliesToANewCheckpointOnly(t *testing.T) {
 		t.Errorf("shards %v became %v", before.Shards, after.Shards)
 	}
 	options.DryRun = true
+	limited := SplitOptions{Plan: options.Plan, Memory: "1G", DryRun: true}
+	if _, err := SplitModel(t.Context(), checkpoint(7, 96, ""), "", limited); err == nil || !strings.Contains(err.Error(), "--dim N=") {
+		t.Errorf("with a limit and N open: %v", err)
+	}
 	_, err := SplitModel(t.Context(), checkpoint(0, 128, ""), "", options)
 	if want := `node 2, "c", is MatMul(#1,float32[64,128]), where the plan has "c", MatMul(#1,float32[64,96])`; err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("got %v, want %s", err, want)

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -10,14 +11,25 @@ import (
 // stages a device runs. The placement search's own bound does not, as it speaks of one scheme.
 
 func (m *model) quality(plan *Plan) Quality {
-	q := Quality{Goal: Memory, Value: float64(slices.Max(plan.Peaks)), Bound: m.memoryBound()}
-	if m.Goal == Throughput {
-		q = Quality{Goal: Throughput, Value: slices.Max(plan.Seconds), Bound: m.timeBound()}
-	}
+	q := Quality{Goal: cmp.Or(m.Goal, Memory), Value: plan.value(m.Goal), Bound: m.bound()}
 	if q.Value > q.Bound {
 		q.Gap = 1 - q.Bound/q.Value
 	}
 	return q
+}
+
+func (p *Plan) value(goal Goal) float64 {
+	if goal == Throughput {
+		return slices.Max(p.Seconds)
+	}
+	return float64(slices.Max(p.Peaks))
+}
+
+func (m *model) bound() float64 {
+	if m.Goal == Throughput {
+		return m.timeBound()
+	}
+	return m.memoryBound()
 }
 
 // staysWhole reports whether no plan can split a node.
@@ -38,20 +50,19 @@ func (m *model) largestLumps() (largest lump, activations int) {
 		if t.recomputed || m.views.Has(t.Node) || readsOnlyShape(t.Node) {
 			continue
 		}
-		l, whole := lump{task: t}, m.staysWhole(t)
+		l := lump{task: t}
 		for _, v := range t.Outputs() {
-			if (whole || m.isOutput[v]) && !m.sizes.isRun(t.Node, v) {
+			if m.isOutput[v] && !m.sizes.isRun(t.Node, v) {
 				l.activations += m.sizes.of(v)
 			}
 		}
-		if whole {
-			l.weights = innerWeights(t.Node)
+		if m.staysWhole(t) {
+			l.weights, l.activations = innerWeights(t.Node), m.wholeActivations(t)
 			for _, v := range t.needs {
 				if v.Weight != nil {
 					l.weights += v.Weight.Size()
 				}
 			}
-			l.activations += m.largestOperand(t.Node)
 		}
 		if activations = max(activations, l.activations); l.weights+l.activations > largest.weights+largest.activations {
 			largest = l
@@ -60,11 +71,20 @@ func (m *model) largestLumps() (largest lump, activations int) {
 	return largest, activations
 }
 
-// largestOperand returns the bytes that a node's operands surely take, though they be views of one.
-func (m *model) largestOperand(n *ir.Node) (bytes int) {
-	for _, v := range n.Reads() {
-		if v.Weight == nil && !m.views.IsWeight(v) && !sharesMemory(n) {
+// wholeActivations returns what a node that is not split surely holds: its results, and its largest
+// operand, since the others may be views of that.
+func (m *model) wholeActivations(t *task) (bytes int) {
+	if m.views.Has(t.Node) || readsOnlyShape(t.Node) {
+		return 0
+	}
+	for _, v := range t.Reads() {
+		if v.Weight == nil && !m.views.IsWeight(v) && !sharesMemory(t.Node) {
 			bytes = max(bytes, m.sizes.of(v))
+		}
+	}
+	for _, v := range t.Outputs() {
+		if !m.sizes.isRun(t.Node, v) {
+			bytes += m.sizes.of(v)
 		}
 	}
 	return bytes

@@ -1,8 +1,10 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"slices"
 
@@ -25,6 +27,7 @@ type effort struct {
 	slack  float64 // the share of the goal's least value that is given up for less traffic
 	grains int     // into how many pieces a device's share of a strand is cut
 	capped bool    // by the target's memory
+	budget int     // the steps of one search, of which a plan takes several
 
 	// evenWeights are limits on a device's weights, in even shares, of which the first is kept that
 	// the slack allows. Weights are certain, while activations are those of one shape.
@@ -33,17 +36,15 @@ type effort struct {
 
 var (
 	// The slack and a grain together stay under the 5% that Memory allows.
-	forMemory     = effort{goal: placement.Memory, slack: 0.03, grains: 64, capped: true, evenWeights: []float64{1.14, 1.19}}
-	forThroughput = effort{goal: placement.Time, slack: 0.01, grains: 64, capped: true}
+	forMemory     = effort{goal: placement.Memory, slack: 0.03, grains: 64, capped: true, budget: 20e6, evenWeights: []float64{1.14, 1.19}}
+	forThroughput = effort{goal: placement.Time, slack: 0.01, grains: 64, capped: true, budget: 20e6}
 
 	// tightest does not look at the limit, so the memory that it needs is sure to do if it is given.
-	tightest = effort{goal: placement.Memory, slack: 0.001, grains: 128}
+	// Every refusal waits for it, and it needs many steps only where devices have room to spare.
+	tightest = effort{goal: placement.Memory, slack: 0.001, grains: 128, budget: 1e6}
 )
 
 const (
-	// searchBudget is the steps of one search, of which a plan takes several.
-	searchBudget = 20_000_000
-
 	// fineDevices is how many devices get the full number of grains each. More share as many.
 	fineDevices = 64
 
@@ -155,7 +156,7 @@ func (m *model) refine(ctx context.Context, e effort) (best *Plan, err error) {
 		for d := 0; e.capped && d < m.Devices; d++ {
 			p.Devices[d].Capacity = m.Target.Capacity(d)
 		}
-		p.solver = placement.NewSolver(&p.Workload, placement.Options{Goal: e.goal, Precision: e.slack / 8, Budget: searchBudget})
+		p.solver = placement.NewSolver(&p.Workload, placement.Options{Goal: e.goal, Precision: e.slack / 8, Budget: e.budget})
 		problems = append(problems, p)
 	}
 	fits := func(plan *Plan) bool { return !e.capped || fits(plan, m.Target) }
@@ -244,6 +245,37 @@ func (m *model) best(ctx context.Context) (*Plan, error) {
 	if plan == nil {
 		return nil, errors.New("no plan has all the cuts that are asked for; give more devices or fewer cuts")
 	}
+	plan = m.polish(ctx, plan, e.slack+closeEnough)
+	if m.closeRanks(plan) {
+		plan = &Plan{Devices: plan.Devices, Home: plan.Home, Splits: plan.Splits}
+		err = m.complete(ctx, plan)
+	}
 	plan.Quality = m.quality(plan)
-	return plan, nil
+	return plan, cmp.Or(err, ctx.Err())
+}
+
+// closeRanks renumbers devices that are all alike, so that those without work come last. It reports
+// whether any changed.
+func (m *model) closeRanks(plan *Plan) bool {
+	used := slices.Collect(maps.Values(plan.Home))
+	for _, split := range plan.Splits {
+		for _, share := range split.Shares {
+			used = append(used, share.Device)
+		}
+	}
+	slices.Sort(used)
+	used = slices.Compact(used)
+	pinned := slices.ContainsFunc(m.tasks, func(t *task) bool { return t.pin != unpinned })
+	if pinned || len(m.Target.Memory) > 1 || m.Measure == nil || len(used) == 0 || used[len(used)-1] < len(used) {
+		return false
+	}
+	for n, device := range plan.Home {
+		plan.Home[n], _ = slices.BinarySearch(used, device)
+	}
+	for _, split := range plan.Splits {
+		for i, share := range split.Shares {
+			split.Shares[i].Device, _ = slices.BinarySearch(used, share.Device)
+		}
+	}
+	return true
 }

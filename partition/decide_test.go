@@ -177,6 +177,9 @@ func TestPinsAndCuts(t *testing.T) {
 		{name: "the later pin wins, and they give the count", pins: []partition.Pin{{Pattern: "m?", Device: 1}, {Pattern: "*1", Device: 0}}, want: []int{1, 0, 1}},
 		{name: "a cut gives the count", cuts: []string{"s2"}, want: []int{0, 0, 1}},
 		{name: "two cuts", cuts: []string{"m0", "s1"}, want: []int{0, 2, 2}},
+		{name: "a cut after a pin", pins: []partition.Pin{{Pattern: "m0", Device: 0}, {Pattern: "s2", Device: 0}, {Pattern: "m1", Device: 0}}, cuts: []string{"s2"}, want: []int{0, 0, 1}},
+		{name: "a cut that a pin leaves no room for", devices: 2, pins: []partition.Pin{{Pattern: "s1", Device: 1}}, cuts: []string{"s1"}, failure: "the pins leave none"},
+		{name: "a cut against the pins", devices: 3, pins: []partition.Pin{{Pattern: "s1", Device: 1}, {Pattern: "m1", Device: 0}}, cuts: []string{"s1"}, failure: "from a later device"},
 		{name: "no match", devices: 2, pins: []partition.Pin{{Pattern: "m", Device: 0}}, failure: "matches no node"},
 		{name: "no such device", devices: 2, pins: []partition.Pin{{Pattern: "m0", Device: 2}}, failure: "the devices are 0 to 1"},
 		{name: "no such value", cuts: []string{"z"}, failure: "no value of that name"},
@@ -230,9 +233,9 @@ func randomNetwork(random *rand.Rand, nodes int) partition.Request {
 }
 
 // Brute force tries every device for every node, also against the order, and measures the result.
-func TestNoPlacementBeatsTheBound(t *testing.T) {
-	for seed := range uint64(30) {
-		r := randomNetwork(rand.New(rand.NewPCG(seed, 0)), 5)
+func TestTinyGraphsAgainstBruteForce(t *testing.T) {
+	for seed := range uint64(60) {
+		r := randomNetwork(rand.New(rand.NewPCG(seed, 0)), 5+int(seed%3))
 		r.Devices, r.Passes, r.Target.Memory = 2, passes("none"), []int{1 << 30}
 		least := math.MaxInt
 		for choice := range 1 << len(r.Graph.Nodes) {
@@ -242,7 +245,7 @@ func TestNoPlacementBeatsTheBound(t *testing.T) {
 			}
 			least = min(least, slices.Max(split(t, pinned).Plan.Peaks))
 		}
-		if q := split(t, r).Plan.Quality; q.Bound > float64(least) || q.Value < float64(least) {
+		if q := split(t, r).Plan.Quality; q.Bound > float64(least) || q.Value < float64(least) || q.Value > 1.05*float64(least) {
 			t.Errorf("seed %d: %+v, and the least peak is %d", seed, q, least)
 		}
 	}
@@ -294,6 +297,57 @@ func TestFewestDevicesThatFit(t *testing.T) {
 	_, err := transform.Split(t.Context(), r)
 	if noFit, ok := errors.AsType[*partition.NoFitError](err); !ok || noFit.EnoughDevices != 0 || !strings.Contains(noFit.Cause, `MatMul node "m`) {
 		t.Errorf("with a weight too large for any device: %v", err)
+	}
+}
+
+func TestNoFewerDevicesFit(t *testing.T) {
+	for seed := range uint64(4) {
+		r := randomNetwork(rand.New(rand.NewPCG(seed, 2)), 10)
+		r.Devices = 3 + int(seed%6)
+		r.Target.Memory, r.Devices = []int{slices.Max(split(t, r).Plan.Peaks)}, 0
+		fewest := split(t, r).Plan.Devices
+		for r.Devices = 1; r.Devices < fewest; r.Devices++ {
+			if _, err := transform.Split(t.Context(), r); err == nil {
+				t.Errorf("seed %d: %d devices were taken, and %d fit", seed, fewest, r.Devices)
+			}
+		}
+	}
+}
+
+func TestARemedyHasNoMoreDevicesThanHelp(t *testing.T) {
+	r := network(layers(4), 0)
+	r.Passes, r.Target.Memory = passes("none"), []int{200}
+	_, err := transform.Split(t.Context(), r)
+	noFit, ok := errors.AsType[*partition.NoFitError](err)
+	if !ok || noFit.Devices > 8 {
+		t.Fatal(err)
+	}
+	r.Devices, r.Target.Memory = noFit.Devices, []int{noFit.EnoughMemory}
+	split(t, r)
+}
+
+func TestIdleDevicesComeLast(t *testing.T) {
+	if on := devicesOf(split(t, network("y = Relu(x)", 4)), "Relu"); !slices.Equal(on, []int{0}) {
+		t.Errorf("the only node is on %v", on)
+	}
+}
+
+func TestALongChainIsNotCopiedToEveryDevice(t *testing.T) {
+	const length = 2000
+	body := "v0 = MatMul(x, w0)\n"
+	for i := range length {
+		body += fmt.Sprintf("v%d = Tanh(v%d)\n", i+1, i)
+	}
+	if nodes := len(split(t, network(body+fmt.Sprintf("y = Neg(v%d)", length), 4)).Graph.Nodes); nodes > 2*length {
+		t.Errorf("%d nodes", nodes)
+	}
+}
+
+func TestOpenSizesInSubgraphsAreListed(t *testing.T) {
+	r := request(`g (float[5] x, bool c) => (int64 y) { y = If(c) <
+		then_branch = a () => (int64 p) { at = NonZero(x) neg = Neg(at) p = Size(neg) }, else_branch = b () => (int64 q) { q = Size(x) }> }`, nil, 1)
+	if _, assumed, err := partition.Size(r.Graph, nil, nil); err != nil || fmt.Sprint(assumed) != "[{at int64[1,?] guess}]" {
+		t.Errorf("got %v, %v", assumed, err)
 	}
 }
 

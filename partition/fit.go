@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/dustin/go-humanize"
 
@@ -19,9 +20,9 @@ const MaxDevices = 1024
 // NoFitError says that no plan was found within the target's memory, and what would do.
 type NoFitError struct {
 	Cause   string `json:"too_large"`
-	Devices int    `json:"devices"` // that were tried
+	Devices int    `json:"devices"`
 
-	// EnoughMemory would do for each of them, and EnoughDevices with the target's memory. That is 0
+	// EnoughMemory would do for each of Devices, and EnoughDevices with the target's memory. That is 0
 	// if no number was found to.
 	EnoughMemory  int `json:"enough_memory_bytes"`
 	EnoughDevices int `json:"enough_devices,omitempty"`
@@ -46,7 +47,9 @@ type planner struct {
 	Request
 	ctx  context.Context
 	pins map[*ir.Node]int
-	cuts []*ir.Value
+
+	sparse      map[bool]sparseProducts // by whether there is one device
+	leastStored func() int              // on any number of devices
 }
 
 func newPlanner(ctx context.Context, r Request) (p *planner, err error) {
@@ -58,15 +61,16 @@ func newPlanner(ctx context.Context, r Request) (p *planner, err error) {
 	if r.Devices < 0 || r.Devices > MaxDevices {
 		return nil, fmt.Errorf("the number of devices must be from 1 to %d, not %d", MaxDevices, r.Devices)
 	}
-	p = &planner{Request: r, ctx: ctx}
+	p = &planner{Request: r, ctx: ctx, sparse: map[bool]sparseProducts{}}
+	p.leastStored = sync.OnceValue(func() int { return p.model(2).leastStored() })
 	if r.Devices > p.most() {
 		return nil, fmt.Errorf("%d devices are asked for, but the memory of only %d is given", r.Devices, p.most())
 	}
 	if _, _, err = r.decoders(nil); err != nil {
 		return nil, err
 	}
-	if p.pins, err = pinsOf(r); err == nil {
-		p.cuts, err = cutsOf(r)
+	if p.cuts, err = cutsOf(r); err == nil {
+		p.pins, err = pinsOf(p.Request)
 	}
 	return p, err
 }
@@ -82,6 +86,7 @@ func (p *planner) most() int {
 func (p *planner) model(devices int) *model {
 	r := p.Request
 	r.Devices = devices
+	r.products = memo(p.sparse, devices == 1, func(bool) sparseProducts { return findSparse(r) })
 	return newModel(r, p.pins)
 }
 
@@ -89,7 +94,6 @@ func (p *planner) decide() (*Plan, error) {
 	if p.Layout != nil {
 		return p.apply()
 	}
-	p.products = findSparse(p.Request)
 	devices := p.Devices
 	if devices == 0 {
 		if p.Target.Memory == nil && len(p.pins)+len(p.cuts) == 0 {
@@ -109,7 +113,10 @@ func (p *planner) decide() (*Plan, error) {
 		if err != nil {
 			return nil, err
 		}
-		if p.Devices > 0 || larger == nil {
+		if p.Devices == 0 && larger == nil {
+			return nil, p.noneFits(m, plan)
+		}
+		if p.Devices > 0 {
 			return nil, m.noFit(plan, larger)
 		}
 		plan = larger
@@ -117,8 +124,8 @@ func (p *planner) decide() (*Plan, error) {
 	return plan, checkCuts(plan, p.cuts)
 }
 
-// fewestConceivable returns the devices that the pins, the cuts and the weights call for.
-func (p *planner) fewestConceivable() int {
+// fewestCalledFor returns the devices that the pins and the cuts call for.
+func (p *planner) fewestCalledFor() int {
 	devices, cutsBefore := 1, map[*ir.Node]int{}
 	for _, n := range p.Graph.Nodes {
 		for _, v := range n.Reads() {
@@ -132,10 +139,16 @@ func (p *planner) fewestConceivable() int {
 	for _, device := range p.pins {
 		devices = max(devices, device+1)
 	}
+	return devices
+}
+
+// fewestConceivable also counts those that the weights fill.
+func (p *planner) fewestConceivable() int {
+	devices := p.fewestCalledFor()
 	if p.Target.Memory == nil {
 		return devices
 	}
-	stored, enough := p.model(1).leastStored()-p.Target.Capacity(0), 1
+	stored, enough := p.leastStored()-p.Target.Capacity(0), 1
 	for ; stored > 0 && enough < p.most(); enough++ {
 		stored -= p.Target.Capacity(enough)
 	}
@@ -146,7 +159,7 @@ func (p *planner) fewestConceivable() int {
 // It takes a peak to be a share of the weights and a rest, and goes to where that would fit; from a
 // plan that fits it halves its way back. It returns nil if the rest alone stays too large.
 func (p *planner) fewestAbove(failed *Plan) (found *Plan, err error) {
-	stored, capacity := p.model(1).leastStored(), p.Target.Largest()
+	stored, capacity := p.leastStored(), p.Target.Largest()
 	tooFew := max(failed.Devices, p.fewestConceivable()-1)
 	for leap := 1; tooFew < p.most() && (found == nil || found.Devices > tooFew+1); leap *= 2 {
 		peak, devices := slices.Max(failed.Peaks), 2*tooFew
@@ -178,6 +191,22 @@ func (p *planner) fewestAbove(failed *Plan) (found *Plan, err error) {
 // trendDevices is how many devices it takes for a trend to show. With fewer, what a split adds may
 // hide what it saves.
 const trendDevices = 16
+
+// noneFits explains that no number of devices was found to do. The weights alone may call for
+// hundreds, so the remedy is also tried with as few as they would half fill.
+func (p *planner) noneFits(m *model, plan *Plan) error {
+	e := m.noFit(plan, nil)
+	if devices := max(2*p.leastStored()/e.EnoughMemory+1, p.fewestCalledFor()); 2*devices <= plan.Devices {
+		fewer, err := p.model(devices).best(p.ctx)
+		if err != nil {
+			return err
+		}
+		if peak := slices.Max(fewer.Peaks); peak <= e.EnoughMemory {
+			e.Devices, e.EnoughMemory = devices, peak
+		}
+	}
+	return e
+}
 
 // noFit explains a plan that needs too much. larger, if not nil, is one with more devices that fits.
 func (m *model) noFit(plan, larger *Plan) *NoFitError {

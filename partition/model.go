@@ -155,7 +155,7 @@ func (m *model) whyWhole(s *Strand) string {
 	return ""
 }
 
-func (m *model) isCut(v *ir.Value) bool { return v != nil && slices.Contains(m.Cuts, v.Name) }
+func (m *model) isCut(v *ir.Value) bool { return slices.Contains(m.cuts, v) }
 
 func (m *model) isRecomputed(v *ir.Value) bool {
 	t := m.task[v.Producer()]

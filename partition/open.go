@@ -44,7 +44,7 @@ func Size(g *ir.Graph, inputs map[string]ops.Fact, run func([]*ir.Value) map[*ir
 		}
 	}
 	if len(open) == 0 {
-		return facts, nil, nil
+		return facts, guessedInside(g, facts), nil
 	}
 	var seen map[*ir.Value]ir.Type
 	ran := false
@@ -59,7 +59,7 @@ func Size(g *ir.Graph, inputs map[string]ops.Fact, run func([]*ir.Value) map[*ir
 	for _, bases := range [][]Basis{{FromBound, FromRun}, {FromRun}, {}} {
 		var assumptions []Assumption
 		if assumptions, err = assume(g, facts, bases, observed); err == nil {
-			return facts, assumptions, nil
+			return facts, append(assumptions, guessedInside(g, facts)...), nil
 		}
 		facts, _ = ops.Infer(g, inputs)
 	}
@@ -100,6 +100,22 @@ func assume(g *ir.Graph, facts *ops.Facts, bases []Basis, observed func(*ir.Valu
 		}
 	}
 	return made, nil
+}
+
+// guessedInside lists where sizes become open within subgraphs. Those may change from one turn of a
+// loop to the next, so no run is asked.
+func guessedInside(g *ir.Graph, facts *ops.Facts) (guesses []Assumption) {
+	for n := range g.AllNodes() {
+		if n.Graph() == g || slices.ContainsFunc(n.Reads(), func(v *ir.Value) bool { return v.Producer() != nil && isOpen(facts, v) }) {
+			continue
+		}
+		for _, v := range n.Outputs() {
+			if isOpen(facts, v) {
+				guesses = append(guesses, Assumption{v.Name, facts.Declarable(v).String(), FromGuess})
+			}
+		}
+	}
+	return guesses
 }
 
 // mostFound returns how many items an operator that picks by value can pick.

@@ -56,6 +56,9 @@ func pinsOf(r Request) (map[*ir.Node]int, error) {
 			return nil, fmt.Errorf("pin %q matches no node, output or weight; a pattern must match a whole name, so begin and end it with * to match a part", pin.Pattern)
 		}
 	}
+	if err := pinAcrossCuts(r, pins); err != nil {
+		return nil, err
+	}
 	for _, n := range r.Graph.Nodes {
 		if device, ok := pins[n]; ok && (device < 0 || device >= MaxDevices) {
 			return nil, fmt.Errorf("%v is pinned to no possible device; give a number from 0 to %d", n, MaxDevices-1)
@@ -64,6 +67,39 @@ func pinsOf(r Request) (map[*ir.Node]int, error) {
 		}
 	}
 	return pins, nil
+}
+
+// pinAcrossCuts settles the cuts that have a pinned node on one side, since the search keeps only
+// free nodes apart. The other side goes to the neighbouring device.
+func pinAcrossCuts(r Request, pins map[*ir.Node]int) error {
+	for before := -1; before < len(pins); {
+		before = len(pins)
+		for _, v := range r.cuts {
+			readers := slices.DeleteFunc(v.Readers(), readsOnlyShape)
+			from, pinned := pins[v.Producer()]
+			if !pinned {
+				from = MaxDevices
+				for _, n := range readers {
+					if device, ok := pins[n]; ok {
+						from, pinned = min(from, device-1), true
+					}
+				}
+			}
+			if !pinned {
+				continue
+			}
+			if from < 0 || from+1 == r.Devices {
+				return fmt.Errorf("cannot cut at %q: its readers need a later device than %v, and the pins leave none", v.Name, v.Producer())
+			}
+			pins[v.Producer()] = from
+			for _, n := range readers {
+				if _, ok := pins[n]; !ok {
+					pins[n] = from + 1
+				}
+			}
+		}
+	}
+	return nil
 }
 
 func namesOf(n *ir.Node, views *Views) []string {
@@ -106,12 +142,12 @@ func cutsOf(r Request) (cuts []*ir.Value, err error) {
 	return cuts, nil
 }
 
-// checkCuts fails if a plan leaves a cut value with a reader on its producer's device.
+// checkCuts fails if a plan leaves a cut value with a reader that is not on a later device than its producer.
 func checkCuts(plan *Plan, cuts []*ir.Value) error {
 	for _, v := range cuts {
 		for _, n := range v.Readers() {
-			if device, ok := plan.Home[n]; ok && device == plan.Home[v.Producer()] && !readsOnlyShape(n) {
-				return fmt.Errorf("cannot cut at %q: a pin or a shared weight keeps %v with %v", v.Name, n, v.Producer())
+			if device, ok := plan.Home[n]; ok && device <= plan.Home[v.Producer()] && !readsOnlyShape(n) {
+				return fmt.Errorf("cannot cut at %q: a pin or a shared weight keeps %v from a later device than %v", v.Name, n, v.Producer())
 			}
 		}
 	}

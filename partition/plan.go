@@ -55,6 +55,7 @@ type Request struct {
 
 	strandsAt *ops.Facts // the shapes to choose strands at, if not Sized
 	products  sparseProducts
+	cuts      []*ir.Value // that Cuts names
 }
 
 // Goal is what a plan makes least.

@@ -67,6 +67,7 @@ type cutSet struct {
 	*graph
 	list     []*cut
 	complete bool // there are no others
+	nested   bool // each holds the one before
 
 	anchored []Net
 	liveIn   []int // the largest Live among the nodes of each word
@@ -88,7 +89,7 @@ func (g *graph) widestCuts(options Options) *cutSet {
 
 // cuts returns those that hold no node more than reach places after the first that they lack.
 func (g *graph) cuts(goal Goal, reach int) *cutSet {
-	set := &cutSet{graph: g, complete: reach >= len(g.Nodes), liveIn: make([]int, len(g.Nodes)/64+1)}
+	set := &cutSet{graph: g, complete: reach >= len(g.Nodes), nested: reach == 0, liveIn: make([]int, len(g.Nodes)/64+1)}
 	for i, n := range g.Nodes {
 		set.liveIn[i/64] = max(set.liveIn[i/64], n.Live)
 	}

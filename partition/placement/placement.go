@@ -9,6 +9,7 @@ package placement
 import (
 	"cmp"
 	"math"
+	"slices"
 	"sync"
 )
 
@@ -132,6 +133,9 @@ func Search(w *Workload, options Options) Result { return NewSolver(w, options).
 // Best finds the best placement that fits the devices, if that is better than ceiling.
 func (solver *Solver) Best(ceiling float64) Result {
 	s, space := solver.begin()
+	if s.hopeless(solver.whole) {
+		return Result{Value: ceiling, Bound: math.Inf(1)}
+	}
 	s.best.Value, s.steps = ceiling, lineBudgets*s.Budget
 	s.minimize(space.line(), false)
 	if s.Goal == Time {
@@ -207,6 +211,13 @@ func (s *search) simpleBound(g *graph) (bound float64) {
 		bound = max(bound, s.Goal.measure(n.Add(least)))
 	}
 	return max(bound, s.Goal.measure(total)/float64(len(s.w.Devices))*(1-precision))
+}
+
+// hopeless reports whether some node fits no device.
+func (s *search) hopeless(g *graph) bool {
+	return slices.ContainsFunc(g.Nodes, func(n Node) bool {
+		return !slices.ContainsFunc(s.w.Devices, func(d Device) bool { return d.Capacity == 0 || n.Add(d.Taken).Peak() <= d.Capacity })
+	})
 }
 
 func (s *search) memoryBinds(g *graph) bool {

@@ -18,6 +18,7 @@ type state struct {
 type sweep struct {
 	*search
 	*cutSet
+	furthest bool      // of the cuts that a device can end at, only the last need be followed
 	times    []float64 // the most that each device may spend in all
 	memories []int     // and hold at its peak
 }
@@ -41,6 +42,7 @@ func (s *search) sweep(c *cutSet, limit float64) *sweep {
 // limit it always finishes, so that there is a placement however small the budget.
 func (s *search) fit(c *cutSet, limit float64) (device []int, finished bool) {
 	p := s.sweep(c, limit)
+	p.furthest = c.nested && s.Goal == Memory && len(c.Apart) == 0
 	return p.run(!math.IsInf(limit, 1), func(d int, to *cut, candidates []state) (state, bool) {
 		for i := len(candidates) - 1; i >= 0; i-- {
 			if _, ok := p.stage(d, candidates[i].cut, to); ok {
@@ -123,6 +125,9 @@ func (p *sweep) run(budgeted bool, reach func(d int, to *cut, candidates []state
 		}
 		if states = next; len(states) == 0 {
 			return nil, true
+		}
+		if p.furthest {
+			states = states[len(states)-1:]
 		}
 	}
 	after := make([]*cut, len(devices))
