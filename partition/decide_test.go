@@ -381,6 +381,15 @@ func TestActivationsThatOutweighTheWeightsAreSpreadToo(t *testing.T) {
 	}
 }
 
+func TestSlightWeightsAreCutForTheirActivations(t *testing.T) {
+	r := request("g (float[4096,2] x) => (float[4096,2] y) { h = MatMul(x, up) r = Relu(h) y = MatMul(r, down) }",
+		onnxtext.Weights{"up": onnxtext.Random(0, 2, 32), "down": onnxtext.Random(1, 32, 2)}, 4)
+	const hidden = 4096 * 32 * 4
+	if plan := split(t, r).Plan; slices.Max(plan.Peaks) > hidden {
+		t.Errorf("peaks %v, where the whole takes %d", plan.Peaks, 2*hidden)
+	}
+}
+
 func TestSizesThatDependOnData(t *testing.T) {
 	r := request(`g (float[5,7] x, int64 n) => (int64[2,?] found, int64[?] counted) <int64 zero = {0}, int64 one = {1}> {
 		at = NonZero(x) found = Neg(at) range = Range(zero, n, one) counted = Neg(range) }`, nil, 1)

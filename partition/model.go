@@ -109,6 +109,8 @@ func (m *model) findStrands() {
 	r.Sized = cmp.Or(r.strandsAt, r.Sized)
 	found, declined := Strands(r, m.views)
 	m.declined = declined
+	z := newSizes(r.Sized)
+	outweighs := func(member Member) bool { return z.sum(member.Node.Outputs()) > max(m.totalStored, smallBytes) }
 	for _, s := range found {
 		stored := 0
 		for _, w := range s.Weights {
@@ -116,7 +118,7 @@ func (m *model) findStrands() {
 		}
 		if reason := m.whyWhole(s); reason != "" {
 			m.decline(s, reason)
-		} else if m.Passes.Only || stored >= smallBytes || s.Pass == SplitCTC || s.Pass == BlockSparse {
+		} else if m.Passes.Only || stored >= smallBytes || s.Pass == SplitCTC || s.Pass == BlockSparse || slices.ContainsFunc(s.Members, outweighs) {
 			m.strands = append(m.strands, s)
 			for _, member := range s.Members {
 				m.task[member.Node].strand = s
