@@ -27,14 +27,16 @@ const (
 	movingDir = "moving" // the same, while its files move out
 )
 
-func scratchAt(dir string) *scratch { return &scratch{dir, flock.New(filepath.Join(dir, "lock"))} }
+func scratchAt(dir string, flags int) *scratch {
+	return &scratch{dir, flock.New(filepath.Join(dir, "lock"), flock.SetFlag(os.O_RDWR|flags))}
+}
 
 func newScratch(parent string) (*scratch, error) {
 	dir, err := os.MkdirTemp(parent, draftPrefix)
 	if err != nil {
 		return nil, err
 	}
-	s := scratchAt(dir)
+	s := scratchAt(dir, os.O_CREATE)
 	_ = s.lock.Lock() // where there are no locks, sweep gets none either
 	return s, os.Mkdir(s.path(newDir), 0o777)
 }
@@ -61,13 +63,13 @@ func sweep(dir string) (live int) {
 		if !isDraft(entry) {
 			continue
 		}
-		s := scratchAt(filepath.Join(dir, entry.Name()))
+		s := scratchAt(filepath.Join(dir, entry.Name()), 0) // creating a lock would foil a run that is removing its scratch
 		// A run takes its lock before it puts anything else there.
 		held, _ := os.ReadDir(s.dir)
 		if info, err := entry.Info(); err != nil || len(held) < 2 && !s.has(newDir) && time.Since(info.ModTime()) < startingUp {
 			continue
 		}
-		if gone, err := s.lock.TryLock(); gone {
+		if gone, err := s.lock.TryLock(); gone || errors.Is(err, fs.ErrNotExist) {
 			_ = s.remove()
 		} else if err == nil {
 			live++
