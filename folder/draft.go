@@ -106,16 +106,20 @@ func sameFile(a, b string) bool {
 // mayReplace says why the destination must not be replaced.
 func (d *Draft) mayReplace() error {
 	for {
-		before, err := os.Stat(d.destination)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		} else if err != nil {
-			return err
-		} else if !before.IsDir() {
+		if info, err := os.Stat(d.destination); err != nil {
+			return unlessMissing(err)
+		} else if !info.IsDir() {
 			return errors.New("it is a file, and a split needs a folder")
 		}
+		// While it is open, no folder that replaces it can be given its identity.
+		held, err := os.Open(d.destination)
+		if err != nil {
+			return unlessMissing(err)
+		}
 		err = d.foreign()
-		if after, _ := os.Stat(d.destination); err == nil || os.SameFile(before, after) {
+		before, _ := held.Stat()
+		after, _ := os.Stat(d.destination)
+		if held.Close(); err == nil || os.SameFile(before, after) {
 			return err
 		} // another run has replaced it meanwhile
 	}

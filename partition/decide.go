@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/parallel"
 	"github.com/onnxsplit/onnxsplit/partition/placement"
 	"github.com/onnxsplit/onnxsplit/partition/target"
 )
@@ -52,7 +53,8 @@ const (
 	rounds = 4
 
 	// closeEnough is the share of a peak under which a correction is not worth another round.
-	closeEnough = 0.01
+	// With the slack and the precision of the search, it stays within the 5% that the memory goal allows.
+	closeEnough = 0.015
 )
 
 // schemes lists the ways to treat the strands, those that split least first. Pouring a strand gives
@@ -110,20 +112,22 @@ func (m *model) search(ctx context.Context, problems []*problem, e effort) *Plan
 	if winner == nil {
 		return nil
 	}
-	limit := least.Value * (1 + e.slack)
+	limit, pool := least.Value*(1+e.slack), parallel.New(0)
 	quietest := func(storage int) (chosen *problem, best placement.Result) {
-		for _, p := range problems {
-			if chosen != nil && p.lastResort || ctx.Err() != nil {
-				continue
+		results := make([]placement.Result, len(problems))
+		pool.For(len(problems), 1, func(lo, hi int) {
+			for i := lo; i < hi && ctx.Err() == nil; i++ {
+				if !problems[i].lastResort {
+					results[i] = problems[i].quietest(limit, storage)
+				}
 			}
-			for d := range p.Devices {
-				p.Devices[d].Storage = storage
+		})
+		for i, p := range problems {
+			if p.lastResort && chosen == nil && ctx.Err() == nil {
+				results[i] = p.quietest(limit, storage)
 			}
-			if r := p.solver.Quietest(limit); r.Device != nil && (chosen == nil || r.Traffic < best.Traffic) {
+			if r := results[i]; r.Device != nil && (chosen == nil || r.Traffic < best.Traffic) {
 				chosen, best = p, r
-			}
-			for d := range p.Devices {
-				p.Devices[d].Storage = 0
 			}
 		}
 		return chosen, best
@@ -164,6 +168,9 @@ func (m *model) refine(ctx context.Context, e effort) (best *Plan, err error) {
 		plan := m.search(ctx, problems, e)
 		if plan == nil {
 			return best, ctx.Err()
+		}
+		if best != nil && fits(best) && plan.placesAs(best) {
+			break
 		}
 		estimates := plan.Peaks
 		if err := m.complete(ctx, plan); err != nil || m.weightsOnly {
@@ -278,4 +285,23 @@ func (m *model) closeRanks(plan *Plan) bool {
 		}
 	}
 	return true
+}
+
+// quietest returns the placement with the least traffic under a limit, with so much storage on each device.
+func (p *problem) quietest(limit float64, storage int) placement.Result {
+	allow := func(storage int) {
+		for d := range p.Devices {
+			p.Devices[d].Storage = storage
+		}
+	}
+	allow(storage)
+	defer allow(0)
+	return p.solver.Quietest(limit)
+}
+
+// placesAs reports whether two plans put everything in the same place.
+func (p *Plan) placesAs(other *Plan) bool {
+	return maps.Equal(p.Home, other.Home) && slices.EqualFunc(p.Splits, other.Splits, func(a, b Split) bool {
+		return a.Strand == b.Strand && slices.Equal(a.Shares, b.Shares)
+	})
 }

@@ -16,8 +16,9 @@ type Result struct {
 // Split plans, rewrites and cuts into stages. The planner sees what each of its plans really takes,
 // so the plan's usage is that of the stages.
 func Split(ctx context.Context, request partition.Request) (*Result, error) {
-	var last *Result
+	var last, previous *Result // the plan that wins is nearly always one of these
 	request.Measure = func(plan *partition.Plan) (usage partition.Usage, err error) {
+		previous = last
 		if last, err = carryOut(request, plan); err != nil {
 			return usage, err
 		}
@@ -31,8 +32,10 @@ func Split(ctx context.Context, request partition.Request) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if plan == last.Plan {
-		return last, nil
+	for _, result := range []*Result{last, previous} {
+		if result != nil && result.Plan == plan {
+			return result, nil
+		}
 	}
 	return carryOut(request, plan)
 }
