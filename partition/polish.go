@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -78,6 +79,9 @@ func (m *model) polish(ctx context.Context, start *Plan, slack float64) *Plan {
 			at, _ := slices.BinarySearchFunc(open, next, func(a, b trial) int { return cmp.Compare(a.rank, b.rank) })
 			open = slices.Insert(open, at, next)
 		}
+	}
+	if least <= enough { // the search stopped early, and has used up some of the slack
+		slack = enough/max(least, math.SmallestNonzeroFloat64) - 1
 	}
 	return m.pick(plans, slack)
 }
