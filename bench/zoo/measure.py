@@ -34,7 +34,7 @@ Command = Sequence[object]
 class Timing:
     seconds: float
     mib: float  # resident at the peak, mapped pages included
-    output: str
+    output: str = ""
 
 
 @dataclass
@@ -56,14 +56,14 @@ class Bench:
         """Runs the commands in turn, several times, and returns the median time of each."""
         rounds = [[self.call(command) for command in commands] for _ in range(ROUNDS)]
         return [
-            Timing(median(t.seconds for t in timings), max(t.mib for t in timings), timings[0].output)
+            Timing(median(t.seconds for t in timings), max(t.mib for t in timings))
             for timings in zip(*rounds, strict=True)
         ]
 
     def split(self, folder: Path) -> list[float]:
         model, inputs, out = folder / "model.onnx", folder / "inputs-0.npz", self.scratch / "out"
         files = list(folder.glob("model.onnx*"))
-        ours: Command = [self.program, "split", model, "-o", out, "--devices", DEVICES, "--inputs", inputs, "--json"]
+        ours: Command = [self.program, "split", model, "-o", out, "--devices", DEVICES, "--inputs", inputs]
         copy, unchecked, checked, *peers = self.race(
             [
                 ["sh", "-c", 'mkdir "$0" && cp "$@" "$0"', out, *files],
@@ -72,10 +72,7 @@ class Bench:
                 *([python, PEER, "split", model, out, DEVICES, inputs] for python in self.peers),
             ]
         )
-        manifest = json.loads(checked.output)
-        fullest = max(device["weight_bytes"] for device in manifest["devices"])
         return [
-            fullest * DEVICES / manifest["source_weight_bytes"],
             unchecked.seconds,
             unchecked.seconds / copy.seconds,
             unchecked.mib,
@@ -136,7 +133,7 @@ def main() -> None:
         bench = Bench(Path(scratch) / "onnxsplit", args.peer, Path(scratch))
         subprocess.run(["go", "build", "-o", bench.program, "./cmd/onnxsplit"], check=True)
         if args.only != "run":
-            titles = ["fullest / even", "unchecked, s", "× a copy's time", "MiB", "checked, s", "× Python's speed"]
+            titles = ["unchecked, s", "× a copy's time", "MiB", "checked, s", "× Python's speed"]
             print_table(titles, ((folder.name, bench.split(folder)) for folder in folders))
         if args.only != "split":
             titles = ["ms", "× ONNX Runtime's speed", "× at 8 times the batch", "× at one token"]
