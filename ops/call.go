@@ -3,6 +3,7 @@ package ops
 import (
 	"context"
 	"slices"
+	"unsafe"
 
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -213,6 +214,12 @@ func (c *call) alloc(dtype tensor.DType, shape ...int) *tensor.Tensor {
 		return tensor.New(dtype, shape...)
 	}
 	return tensor.FromBytes(dtype, c.Alloc(tensor.Count(shape)*dtype.Width()), shape...)
+}
+
+// scratch returns zeros for a table whose length an operand's value sets, and so may be any.
+func scratch[T any](length int) []T {
+	tensor.Afford(length * int(unsafe.Sizeof(*new(T))))
+	return make([]T, length)
 }
 
 // eval runs another standard operator, so that one can be defined through others. An omitted input

@@ -101,7 +101,7 @@ func (c *call) pad(mode string, fill *tensor.Tensor, before func(axis int) int) 
 		if hi <= lo && mode != "constant" {
 			failf("axis %d has no element to pad with in mode %q", axis, mode)
 		}
-		sources[axis] = make([]int, length)
+		sources[axis] = scratch[int](length)
 		for i := range length {
 			if sources[axis][i] = padSource(mode, i-shift-lo, hi-lo); sources[axis][i] != none {
 				sources[axis][i] += lo

@@ -45,7 +45,7 @@ func drawing(bind func(n node) distribution) func(node) rules {
 				}
 			},
 			run: func(c *call) {
-				values := make([]float64, c.out(0).Len())
+				values := scratch[float64](c.out(0).Len())
 				draw(c, source(c), values)
 				tensor.WriteFrom(c.out(0), values, true)
 			},

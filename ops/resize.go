@@ -219,9 +219,10 @@ func (r *resize) run(c *call) {
 		return
 	}
 	in, scalings := c.in(0), r.scalings(c)
+	tensor.Afford(tensor.Count(c.outShape(0)) * in.DType().Width()) // before the tables, which grow with it
 	sources, taps, picks := make([][]int, in.Rank()), make([][][]weighted, in.Rank()), r.mode == "nearest"
 	for axis, s := range scalings {
-		sources[axis] = make([]int, s.out)
+		sources[axis] = scratch[int](s.out)
 		for i := range s.out {
 			x, inside := r.origin(s, i)
 			if sources[axis][i] = i; !inside {

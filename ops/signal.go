@@ -64,7 +64,7 @@ func sampleAt(signal []float64, i, parts int) complex128 {
 func (c *call) transform(precision tensor.DType, count, length int, isReal bool, read, write func(i int, line []complex128)) {
 	plan := either(precision == tensor.Float64, fourier[float64], fourier[float32])
 	c.Pool.For(count, rowGrain(8*length), func(lo, hi int) {
-		fft, line := plan(length), make([]complex128, length)
+		line, fft := scratch[complex128](length), plan(length)
 		for i := lo; i < hi; i++ {
 			clear(line)
 			read(i, line)
@@ -214,7 +214,7 @@ func bindMelWeightMatrix(n node) rules {
 		run: func(c *call) {
 			c.fillOut(0, func(out []float64) {
 				mel := func(input int) float64 { return 2595 * math.Log10(1+optional(c, input, 0.0)/700) }
-				bands, edges := c.outShape(0)[1], make([]int, c.outShape(0)[1]+2)
+				bands, edges := c.outShape(0)[1], scratch[int](c.outShape(0)[1]+2)
 				for i := range edges {
 					hertz := 700 * (math.Pow(10, (mel(3)+float64(i)*(mel(4)-mel(3))/float64(len(edges)))/2595) - 1)
 					edges[i] = int(math.Floor((optional(c, 1, 0.0) + 1) * hertz / optional(c, 2, 0.0)))

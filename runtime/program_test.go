@@ -268,6 +268,14 @@ func TestBadRuns(t *testing.T) {
 	}
 }
 
+func TestAHugeSizeIsRefusedBeforeAKernelMakesItsTables(t *testing.T) {
+	for _, node := range []string{`Resize(x, "", "", size)`, `Resize<mode="linear">(x, "", "", size)`} {
+		program := compile(`g (float[2] x, int64[1] size) => (y) { y = `+node+` }`, runtime.Options{})
+		_, err := program.Run(t.Context(), feed{"x": floats(1, 2), "size": tensor.Of([]int64{1 << 40})})
+		wantError(t, err, "not enough memory")
+	}
+}
+
 func TestRunAfterTheFileHasShrunk(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "model.onnx")
 	if err := onnxio.Write(onnxtext.MustParse(`g () => (w) {}`, onnxtext.Weights{"w": onnxtext.Random(1, 1<<16)}), path); err != nil {
