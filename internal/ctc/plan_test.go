@@ -1,12 +1,16 @@
 package ctc
 
 import (
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 )
+
+// The same cases every time, unless -rapid.seed asks for others.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 // The rows follow the rules of the planner in Graphcore's poplibs, but for the units per entry of the
 // last: that planner counts the first stage of the sort alone, and finds 20.

@@ -1,12 +1,16 @@
 package reduction
 
 import (
+	"flag"
 	"fmt"
 	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
 )
+
+// The same cases every time, unless -rapid.seed asks for others.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 // The figures are those of poplibs' formulas, with the number of partials in the exchange term.
 func TestCosts(t *testing.T) {
