@@ -187,6 +187,9 @@ func (c *call) outShape(i int) []int {
 	if !ok {
 		failf("the shape of output %d does not follow from its operands", i)
 	}
+	if err := tensor.CheckShape(shape); err != nil {
+		failf("output %d: %w", i, err)
+	}
 	return shape
 }
 

@@ -273,6 +273,8 @@ func TestAHugeSizeIsRefusedBeforeAKernelMakesItsTables(t *testing.T) {
 		program := compile(`g (float[2] x, int64[1] size) => (y) { y = `+node+` }`, runtime.Options{})
 		_, err := program.Run(t.Context(), feed{"x": floats(1, 2), "size": tensor.Of([]int64{1 << 40})})
 		wantError(t, err, "not enough memory")
+		_, err = program.Run(t.Context(), feed{"x": floats(1, 2), "size": tensor.Of([]int64{-5})})
+		wantError(t, err, "negative dimension")
 	}
 }
 
