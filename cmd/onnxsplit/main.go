@@ -20,7 +20,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/onnxsplit/onnxsplit"
-	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // The exit codes, on which scripts depend.
@@ -47,17 +46,8 @@ func versionText() string {
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the process at once
-	tuneCollector()
+	prepareHeap()
 	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
-}
-
-// ballast is never touched, so it takes no memory. It spares planning the many collections of a
-// small heap.
-var ballast []byte //nolint:unused // it only has to stay reachable
-
-func tuneCollector() {
-	ballast = make([]byte, 32<<20)
-	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), int64(tensor.MemoryLimit()))) // collect before the system kills
 }
 
 // console is where a command's results and messages go.
