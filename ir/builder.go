@@ -20,7 +20,7 @@ type Builder struct {
 	// subgraph can have no initializer that is not also an input.
 	Outer *Builder
 
-	constants map[string]*Value
+	constants map[string]*Value // the short ones, by type and content
 }
 
 // NewBuilder returns a Builder whose names differ from those that g has now.

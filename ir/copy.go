@@ -56,6 +56,7 @@ func (c *Copier) Values(vs []*Value) []*Value {
 	return mapped
 }
 
+// define makes the value that stands for v, with no producer yet.
 func (c *Copier) define(v *Value) *Value {
 	w := &Value{Name: v.Name, Type: v.Type, Overridable: v.Overridable, Opaque: v.Opaque, graph: c.To}
 	if v.Opaque.Info != nil {
@@ -80,11 +81,13 @@ func (c *Copier) Node(n *Node) *Node {
 // Blank returns a copy of n with its subgraphs but no edges, for Graph.Add.
 func (c *Copier) Blank(n *Node) *Node {
 	clone := *n
-	clone.graph, clone.inputs, clone.outputs, clone.Attrs = nil, nil, nil, make([]Attr, 0, len(n.Attrs))
+	clone.graph, clone.inputs, clone.outputs = nil, nil, nil
+	clone.Attrs = make([]Attr, 0, len(n.Attrs))
 	clone.Metadata = slices.Clip(n.Metadata)
 	for _, a := range n.Attrs {
 		if ref, ok := a.Value.(Ref); ok && c.arguments != nil {
-			if a = (Attr{Name: a.Name, Value: c.arguments(ref)}); a.Value == nil {
+			a = Attr{Name: a.Name, Value: c.arguments(ref)}
+			if a.Value == nil {
 				continue
 			}
 		}

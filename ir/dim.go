@@ -67,11 +67,13 @@ func (d Dim) At(size func(symbol string) int) Dim {
 	return product.Add(Const(d.plus))
 }
 
+// symbols returns the factors of the product, each with its symbolEnd.
 func (d Dim) symbols() []string {
 	symbols := strings.SplitAfter(d.product, symbolEnd)
 	return symbols[:len(symbols)-1]
 }
 
+// affine returns times*product + plus in canonical form.
 func affine(product string, times, plus int) Dim {
 	if product == "" || times == 0 { // without symbols, one of the two terms is zero
 		return Const(times + plus)
@@ -158,7 +160,8 @@ func (d Dim) String() string {
 	}
 	symbols := d.symbols()
 	for i, symbol := range symbols {
-		if symbols[i] = strings.TrimSuffix(symbol, symbolEnd); strings.HasPrefix(symbol, MadeUp) {
+		symbols[i] = strings.TrimSuffix(symbol, symbolEnd)
+		if strings.HasPrefix(symbol, MadeUp) {
 			symbols[i] = "?"
 		}
 	}
@@ -173,66 +176,4 @@ func (d Dim) String() string {
 		text += strconv.Itoa(d.plus)
 	}
 	return text
-}
-
-// Shape is the dimensions of a tensor. It is nil if the rank is unknown, and empty for a scalar.
-type Shape []Dim
-
-// ShapeOf returns the shape with the given sizes.
-func ShapeOf(sizes ...int) Shape {
-	shape := make(Shape, len(sizes))
-	for i, n := range sizes {
-		shape[i] = Const(n)
-	}
-	return shape
-}
-
-// UnknownShape returns a shape of which only the rank is known.
-func UnknownShape(rank int) Shape { return slices.Repeat(Shape{Unknown}, rank) }
-
-// Ints returns the sizes, if all are constants.
-func (s Shape) Ints() ([]int, bool) {
-	if s == nil || slices.ContainsFunc(s, func(d Dim) bool { return !d.IsConst() }) {
-		return nil, false
-	}
-	sizes := make([]int, len(s))
-	for i, d := range s {
-		sizes[i] = d.plus
-	}
-	return sizes, true
-}
-
-// Count returns the number of elements.
-func (s Shape) Count() Dim {
-	if s == nil {
-		return Unknown
-	}
-	count := Const(1)
-	for _, d := range s {
-		count = count.Mul(d)
-	}
-	return count
-}
-
-// With returns a copy of s that has d at an axis.
-func (s Shape) With(axis int, d Dim) Shape {
-	changed := slices.Clone(s)
-	changed[axis] = d
-	return changed
-}
-
-// Compatible reports whether a tensor can have both shapes.
-func (s Shape) Compatible(t Shape) bool {
-	return s == nil || t == nil || slices.EqualFunc(s, t, func(d, e Dim) bool { return d == e || !d.IsConst() || !e.IsConst() })
-}
-
-func (s Shape) String() string {
-	if s == nil {
-		return "[...]"
-	}
-	dims := make([]string, len(s))
-	for i, d := range s {
-		dims[i] = d.String()
-	}
-	return "[" + strings.Join(dims, ",") + "]"
 }

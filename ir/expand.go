@@ -14,7 +14,7 @@ func EveryCall(*Node) bool { return true }
 
 // Expand appends copies of the nodes of g. Each call that calls accepts, in subgraphs too, gives way
 // to its function's body, whose nodes are named CALL/NODE and keep the opsets of their function. The
-// call's outputs keep their names. Other values are named OUTPUT::VALUE, as a Builder names none.
+// call's outputs keep their names. Other values are named OUTPUT::VALUE, a form that no Builder uses.
 func (c *Copier) Expand(g *Graph, calls func(*Node) bool) {
 	c.expansion = &expansion{calls: calls, root: g}
 	c.nodes(g)

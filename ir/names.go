@@ -3,6 +3,7 @@ package ir
 import "strconv"
 
 // Names hands out names that differ from each other and from those reserved.
+// It maps each name that is taken to the last number that Fresh put after it.
 type Names map[string]int
 
 // Reserve keeps a name from being handed out.
@@ -31,16 +32,6 @@ func (g *Graph) ValueNames() Names {
 		}
 	}
 	return names
-}
-
-func (g *Graph) withSubgraphs() []*Graph {
-	graphs := []*Graph{g}
-	for n := range g.AllNodes() {
-		for sub := range n.Subgraphs() {
-			graphs = append(graphs, sub)
-		}
-	}
-	return graphs
 }
 
 // MakeNamesUnique gives every value and node, subgraphs included, a name of its own. A file resolves

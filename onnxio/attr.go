@@ -94,7 +94,7 @@ func (e *encoder) attr(a ir.Attr) *onnxpb.AttributeProto {
 	case []string:
 		kind, p.Strings = onnxpb.AttributeProto_STRINGS, mapSlice(v, func(s string) []byte { return []byte(s) })
 	case *tensor.Weight:
-		if isSparse(v) {
+		if v.IsSparse() {
 			kind, p.SparseTensor = onnxpb.AttributeProto_SPARSE_TENSOR, e.sparseTensor(v)
 		} else {
 			kind, p.T = onnxpb.AttributeProto_TENSOR, e.tensor(v)

@@ -55,7 +55,7 @@ func (e *encoder) graph(g *ir.Graph) *onnxpb.GraphProto {
 	p.Output = mapSlice(g.Outputs, func(v *ir.Value) *onnxpb.ValueInfoProto { return valueInfo(v, v.Opaque.Output) })
 	p.ValueInfo = mapSlice(g.Described, func(v *ir.Value) *onnxpb.ValueInfoProto { return valueInfo(v, v.Opaque.Info) })
 	for _, v := range g.Initializers {
-		if isSparse(v.Weight) {
+		if v.Weight.IsSparse() {
 			t := e.sparseTensor(v.Weight)
 			put(&t.Values.Name, v.Name)
 			p.SparseInitializer = append(p.SparseInitializer, t)

@@ -122,7 +122,7 @@ func (f *DataFile) Add(g *ir.Graph) {
 
 func staysInline(w *tensor.Weight) bool {
 	list := w.DType() == tensor.Int64 && len(w.Shape()) == 1
-	return w.DType() == tensor.String || isSparse(w) || w.Size() < inlineBytes || list && w.Size() < inlineListBytes
+	return w.DType() == tensor.String || w.IsSparse() || w.Size() < inlineBytes || list && w.Size() < inlineListBytes
 }
 
 // Size returns the length of the file.

@@ -95,11 +95,6 @@ func (d *decoder) sparseWeight(p *onnxpb.SparseTensorProto) (*tensor.Weight, err
 	return w, nil
 }
 
-func isSparse(w *tensor.Weight) bool {
-	values, _ := w.SparseParts()
-	return values != nil
-}
-
 func (e *encoder) tensor(w *tensor.Weight) *onnxpb.TensorProto {
 	p := restore(&onnxpb.TensorProto{}, w.Opaque)
 	p.Dims, p.DataType = mapSlice(w.Shape(), toInt64), new(int32(w.DType()))

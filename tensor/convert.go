@@ -1,7 +1,6 @@
 package tensor
 
 import (
-	"fmt"
 	"math"
 	"unsafe"
 
@@ -128,89 +127,4 @@ func extend(b byte, bits int, signed bool) byte {
 		return byte(int8(b<<spare) >> spare)
 	}
 	return b << spare >> spare
-}
-
-// minifloat describes a floating type of at most 16 bits by its codes without the sign bit.
-type minifloat struct {
-	sign, mantissa, bias int
-	largest              int // the code of the largest finite value
-	inf, nan             int // 0 where the type has none
-}
-
-func minifloatOf(dtype DType) minifloat {
-	m := dtype.info().mantissa
-	switch dtype {
-	case Float16:
-		return minifloat{0x8000, m, 15, 0x7bff, 0x7c00, 0x7e00}
-	case BFloat16:
-		return minifloat{0x8000, m, 127, 0x7f7f, 0x7f80, 0x7fc0}
-	case Float8E4M3FN:
-		return minifloat{0x80, m, 7, 0x7e, 0, 0x7f}
-	case Float8E4M3FNUZ:
-		return minifloat{0x80, m, 8, 0x7f, 0, 0x80}
-	case Float8E5M2:
-		return minifloat{0x80, m, 15, 0x7b, 0x7c, 0x7e}
-	case Float8E5M2FNUZ:
-		return minifloat{0x80, m, 16, 0x7f, 0, 0x80}
-	case Float4E2M1:
-		return minifloat{0x8, m, 1, 0x7, 0, 0}
-	case Float8E8M0:
-		return minifloat{0, m, 127, 0xfe, 0, 0xff}
-	}
-	panic(fmt.Sprintf("tensor: %v elements are not real numbers", dtype))
-}
-
-func (f minifloat) decode(bits int) float64 {
-	code := bits &^ f.sign
-	exponent, fraction := code>>f.mantissa, code&(1<<f.mantissa-1)
-	var v float64
-	switch {
-	case f.inf != 0 && code == f.inf:
-		v = math.Inf(1)
-	case code > f.largest || f.nan != 0 && bits == f.nan:
-		return math.NaN()
-	case exponent == 0 && f.mantissa > 0:
-		v = math.Ldexp(float64(fraction), 1-f.bias-f.mantissa)
-	default:
-		v = math.Ldexp(float64(fraction|1<<f.mantissa), exponent-f.bias-f.mantissa)
-	}
-	if bits&f.sign != 0 {
-		return -v
-	}
-	return v
-}
-
-func (f minifloat) encode(v float64, saturate bool) int {
-	sign := 0
-	if math.Signbit(v) {
-		sign = f.sign
-	}
-	if math.IsNaN(v) {
-		if f.nan == 0 {
-			return f.sign // negative zero, as the tests of the standard expect
-		}
-		return sign | f.nan
-	}
-	code := f.largest + 1
-	if magnitude := math.Abs(v); magnitude == 0 {
-		code = 0
-	} else if !math.IsInf(v, 0) {
-		lowest := min(f.mantissa, 1) // a type without fraction bits has no subnormals
-		exponent := max(math.Ilogb(magnitude)+f.bias, lowest)
-		steps := int(math.RoundToEven(math.Ldexp(magnitude, f.mantissa+f.bias-exponent)))
-		code = max((exponent-1)<<f.mantissa+steps, 0)
-	}
-	switch {
-	case code == 0 && f.nan == f.sign: // these types spend negative zero on NaN
-		return 0
-	case f.mantissa == 0 && !saturate && math.Abs(v) < f.decode(0): // this type has no zero
-		return f.nan
-	case code <= f.largest:
-		return sign | code
-	case saturate || f.nan == 0:
-		return sign | f.largest
-	case f.inf != 0:
-		return sign | f.inf
-	}
-	return sign | f.nan
 }

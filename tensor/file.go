@@ -46,7 +46,8 @@ func (f *File) Bytes() []byte { return f.data }
 // no harm, since the mapping keeps what it had.
 func (f *File) Changed() error {
 	now, err := os.Stat(f.Path)
-	if err == nil && os.SameFile(now, f.Info) && (now.Size() != f.Info.Size() || !now.ModTime().Equal(f.Info.ModTime())) {
+	stillThere := err == nil && os.SameFile(now, f.Info)
+	if stillThere && (now.Size() != f.Info.Size() || !now.ModTime().Equal(f.Info.ModTime())) {
 		return fmt.Errorf("%s changed while it was being read; try again when nothing else writes to it", f.Path)
 	}
 	return nil

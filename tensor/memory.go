@@ -39,7 +39,8 @@ func Guard(work func() error) (err error) {
 func Failure(cause any) error {
 	if _, fault := cause.(interface{ Addr() uintptr }); fault {
 		return ErrUnreadable
-	} else if err, ok := cause.(error); ok && errors.Is(err, ErrNoMemory) {
+	}
+	if err, ok := cause.(error); ok && errors.Is(err, ErrNoMemory) {
 		return err
 	}
 	return nil
@@ -63,28 +64,39 @@ var unchecked atomic.Int64
 // Afford panics with ErrNoMemory if so many more bytes do not fit beside the heap. Go's allocator
 // would end the process, or the system would kill it once the bytes are touched.
 func Afford(bytes int) {
+	// Looking at the heap takes time, so it is done once an interval, and slight sizes are not counted.
 	const slight, interval = 4 << 10, 32 << 20
 	if bytes < slight || unchecked.Add(int64(bytes)) < interval {
 		return
 	}
 	unchecked.Store(0)
-	if _, ok := fits(bytes); ok {
+	if fits(bytes) {
 		return
 	}
 	runtime.GC()
-	if used, ok := fits(bytes); !ok {
+	if !fits(bytes) {
+		used, _ := heapBytes()
 		size := func(bytes int) string { return humanize.IBytes(uint64(bytes)) }
-		panic(fmt.Errorf("%w for %s more, with %s in use; use smaller inputs, or a machine or container with more memory", ErrNoMemory, size(bytes), size(used)))
+		panic(fmt.Errorf("%w for %s more, with %s in use; use smaller inputs, or a machine or container with more memory",
+			ErrNoMemory, size(bytes), size(used)))
 	}
 }
 
-func fits(bytes int) (used int, ok bool) {
-	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
-	metrics.Read(heap)
-	if used = int(heap[0].Value.Uint64()); bytes > MemoryLimit()-used {
-		return used, false
-	} else if uint64(bytes) < heap[1].Value.Uint64()+heap[2].Value.Uint64() {
-		return used, true
+// heapBytes returns how much of the heap holds objects, and how much of it can be used again.
+func heapBytes() (used, spare int) {
+	const prefix = "/memory/classes/heap/"
+	samples := []metrics.Sample{{Name: prefix + "objects:bytes"}, {Name: prefix + "free:bytes"}, {Name: prefix + "released:bytes"}}
+	metrics.Read(samples)
+	return int(samples[0].Value.Uint64()), int(samples[1].Value.Uint64() + samples[2].Value.Uint64())
+}
+
+func fits(bytes int) bool {
+	used, spare := heapBytes()
+	switch {
+	case bytes > MemoryLimit()-used:
+		return false
+	case bytes < spare:
+		return true
 	}
 	// Only the system knows of other limits, such as that of ulimit -v. Go grows its heap in large steps.
 	const step = 128 << 20
@@ -92,5 +104,5 @@ func fits(bytes int) (used int, ok bool) {
 	if err == nil {
 		_ = trial.Unmap()
 	}
-	return used, err == nil
+	return err == nil
 }

@@ -23,7 +23,7 @@ func Sparse(shape []int, values, indices *Weight) (*Weight, error) {
 	if err := CheckShape(shape); err != nil {
 		return nil, err
 	}
-	limits := []int{Count(shape)}
+	limits := []int{Count(shape)} // of the indices of one value
 	if len(indices.shape) == 2 {
 		limits = shape
 	}
@@ -43,6 +43,9 @@ func Sparse(shape []int, values, indices *Weight) (*Weight, error) {
 	w.values, w.indices = values, indices
 	return w, nil
 }
+
+// IsSparse reports whether Sparse made the weight. Its views count as dense.
+func (w *Weight) IsSparse() bool { return w.values != nil }
 
 // SparseParts returns what Sparse was given, and nils for any other weight.
 func (w *Weight) SparseParts() (values, indices *Weight) { return w.values, w.indices }

@@ -3,7 +3,6 @@ package tensor
 import (
 	"bytes"
 	"fmt"
-	"math"
 	"slices"
 	"unsafe"
 )
@@ -93,9 +92,11 @@ func Scalar[T Element](value T) *Tensor { return Of([]T{value}).Reshape() }
 // as uint16, and code that only moves elements needs one case a width.
 func Data[T Element](t *Tensor) []T {
 	var zero T
-	if _, wanted := any(zero).(string); wanted && t.dtype == String {
+	_, asStrings := any(zero).(string)
+	if asStrings && t.dtype == String {
 		return any(t.strings).([]T)
-	} else if wanted || int(unsafe.Sizeof(zero)) != t.dtype.Width() {
+	}
+	if asStrings || int(unsafe.Sizeof(zero)) != t.dtype.Width() {
 		panic(fmt.Sprintf("tensor: %v elements cannot be read as %T", t.dtype, zero))
 	}
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(t.data))), len(t.data)/int(unsafe.Sizeof(zero)))
@@ -199,39 +200,6 @@ func (t *Tensor) Identical(u *Tensor) bool {
 
 // String gives the type and shape, as in float32[2 3].
 func (t *Tensor) String() string { return fmt.Sprintf("%v%v", t.dtype, t.shape) }
-
-// MaxRank is the most dimensions that a tensor may have, as in NumPy.
-const MaxRank = 64
-
-// maxCount leaves room to count the bits of the widest type.
-const maxCount = math.MaxInt64 / 128
-
-// Count returns the number of elements in a shape that CheckShape accepts.
-func Count(shape []int) int {
-	n := 1
-	for _, d := range shape {
-		n *= d
-	}
-	return n
-}
-
-// CheckShape refuses a shape from outside that no tensor can have.
-func CheckShape(shape []int) error {
-	if len(shape) > MaxRank {
-		return fmt.Errorf("rank %d is over the limit of %d", len(shape), MaxRank)
-	}
-	n := 1
-	for _, d := range shape {
-		if d < 0 {
-			return fmt.Errorf("shape %v has a negative dimension", shape)
-		}
-		if d > maxCount/n {
-			return fmt.Errorf("shape %v has too many elements to count", shape)
-		}
-		n *= max(d, 1)
-	}
-	return nil
-}
 
 // Raw returns the elements laid out as ONNX's raw_data, which packs 4-bit and 2-bit types.
 func (t *Tensor) Raw() []byte {

@@ -1,6 +1,8 @@
 package tensor
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -79,7 +81,7 @@ func (w *Weight) Len() int { return Count(w.shape) }
 // Size returns the bytes that the weight takes in a file.
 func (w *Weight) Size() int {
 	switch {
-	case w.values != nil:
+	case w.IsSparse():
 		return w.values.Size() + w.indices.Size()
 	case w.dtype == String:
 		size := 0
@@ -124,10 +126,93 @@ func (w *Weight) Transpose(perm ...int) *Weight {
 	return w.derive(func(v strided.View) strided.View { return v.Transpose(perm) })
 }
 
+// derive returns the weight that has another view of the same source.
 func (w *Weight) derive(change func(strided.View) strided.View) *Weight {
 	if !slices.Equal(w.view.Dims, w.shape) {
 		w = Computed(w.dtype, w.shape, w.Load)
 	}
 	v := change(w.view)
 	return &Weight{dtype: w.dtype, shape: v.Dims, view: v, source: w.source}
+}
+
+// Load returns the elements, without a copy if they lie in one piece.
+func (w *Weight) Load() *Tensor {
+	if w.dtype == String {
+		t := New(String, w.shape...)
+		strided.CopyOf(nil, t.strings, strided.Dense(w.view.Dims), w.compute().strings, w.view)
+		return t
+	}
+	return w.reader().read(0, w.Len()).Reshape(w.shape...)
+}
+
+// Stream hands the weight's bytes, laid out as ONNX's raw_data, to write in pieces that are valid
+// during the call. Unless the weight is Computed, it holds little memory, however large the weight.
+func (w *Weight) Stream(write func([]byte) error) error {
+	if w.dtype == String {
+		return errors.New("strings cannot be stored as raw bytes")
+	}
+	r := w.reader().bytewise()
+	defer w.Release()
+	for lo, step := 0, r.step(); lo < r.count; lo += step {
+		r.releaseBefore(lo)
+		if err := write(r.read(lo, min(lo+step, r.count)).Raw()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Release gives back the mapped pages that reading the weight brought in. It stays readable.
+func (w *Weight) Release() {
+	if w.Len() > 0 {
+		w.release(w.dtype, w.view.Offset, w.view.End())
+	}
+}
+
+// Identical reports whether two weights have the same type, shape and bits. It reads them as Stream
+// does.
+func (w *Weight) Identical(u *Weight) bool {
+	switch {
+	case w.dtype != u.dtype || !slices.Equal(w.shape, u.shape):
+		return false
+	case w == u, w.IsSparse() && u.IsSparse() && w.values.Identical(u.values) && w.indices.Identical(u.indices):
+		return true
+	case w.dtype == String:
+		return w.Load().Identical(u.Load())
+	}
+	a, b := w.reader(), u.reader()
+	if x, y := a.bytewise(), b.bytewise(); x.dtype == y.dtype {
+		a, b = x, y
+	}
+	step := min(a.step(), b.step())
+	if a.count > step { // small weights are not worth a system call
+		defer w.Release()
+		defer u.Release()
+	}
+	for lo := 0; lo < a.count; lo += step {
+		a.releaseBefore(lo)
+		b.releaseBefore(lo)
+		if hi := min(lo+step, a.count); !bytes.Equal(a.read(lo, hi).data, b.read(lo, hi).data) {
+			return false
+		}
+	}
+	return true
+}
+
+// Fingerprint returns a short string that identical weights share. It reads a few elements only,
+// and only the first time, so different weights may share it too.
+func (w *Weight) Fingerprint() string {
+	if known := w.fingerprint.Load(); known != nil {
+		return *known
+	}
+	const sample = 8
+	text := w.String()
+	if n := w.Len(); w.dtype != String {
+		r := w.reader()
+		for _, start := range []int{0, n / 2} {
+			text += string(r.read(start, min(start+sample, n)).data)
+		}
+	}
+	w.fingerprint.Store(&text)
+	return text
 }
