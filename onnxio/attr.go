@@ -1,6 +1,7 @@
 package onnxio
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -26,20 +27,19 @@ func (d *decoder) attrValue(p *onnxpb.AttributeProto, s *scope) (value any, err 
 		return ir.Ref(ref), nil
 	}
 	subgraph := func(g *onnxpb.GraphProto) (*ir.Graph, error) { return d.graph(g, s, s.opsets) }
-	text := func(b []byte) string { return string(b) }
 	switch p.GetType() {
 	case onnxpb.AttributeProto_FLOAT:
 		value, p.F = p.GetF(), nil
 	case onnxpb.AttributeProto_INT:
 		value, p.I = int(p.GetI()), nil
 	case onnxpb.AttributeProto_STRING:
-		value, p.S = text(p.S), nil
+		value, p.S = string(p.S), nil
 	case onnxpb.AttributeProto_FLOATS:
 		value, p.Floats = slices.Clone(p.Floats), nil
 	case onnxpb.AttributeProto_INTS:
 		value, p.Ints = mapSlice(p.Ints, toInt), nil
 	case onnxpb.AttributeProto_STRINGS:
-		value, p.Strings = mapSlice(p.Strings, text), nil
+		value, p.Strings = mapSlice(p.Strings, toString), nil
 	case onnxpb.AttributeProto_TENSOR:
 		value, err = takeMessage(&p.T, d.weight)
 	case onnxpb.AttributeProto_SPARSE_TENSOR:
@@ -68,7 +68,7 @@ func (d *decoder) attrValue(p *onnxpb.AttributeProto, s *scope) (value any, err 
 func takeMessage[M, V any](field **M, decode func(*M) (V, error)) (any, error) {
 	m := *field
 	if m == nil {
-		return nil, fmt.Errorf("its value is missing")
+		return nil, errors.New("its value is missing")
 	}
 	*field = nil
 	return decode(m)
@@ -92,7 +92,7 @@ func (e *encoder) attr(a ir.Attr) *onnxpb.AttributeProto {
 	case []int:
 		kind, p.Ints = onnxpb.AttributeProto_INTS, mapSlice(v, toInt64)
 	case []string:
-		kind, p.Strings = onnxpb.AttributeProto_STRINGS, mapSlice(v, func(s string) []byte { return []byte(s) })
+		kind, p.Strings = onnxpb.AttributeProto_STRINGS, mapSlice(v, toBytes)
 	case *tensor.Weight:
 		if v.IsSparse() {
 			kind, p.SparseTensor = onnxpb.AttributeProto_SPARSE_TENSOR, e.sparseTensor(v)
@@ -110,11 +110,13 @@ func (e *encoder) attr(a ir.Attr) *onnxpb.AttributeProto {
 	case []*ir.Graph:
 		kind, p.Graphs = onnxpb.AttributeProto_GRAPHS, mapSlice(v, e.graph)
 	case ir.Type:
-		if kind = onnxpb.AttributeProto_TYPE_PROTO; p.Tp == nil {
+		kind = onnxpb.AttributeProto_TYPE_PROTO
+		if p.Tp == nil {
 			p.Tp = encodeType(v)
 		}
 	case []ir.Type:
-		if kind = onnxpb.AttributeProto_TYPE_PROTOS; p.TypeProtos == nil {
+		kind = onnxpb.AttributeProto_TYPE_PROTOS
+		if p.TypeProtos == nil {
 			p.TypeProtos = mapSlice(v, encodeType)
 		}
 	default:

@@ -20,34 +20,29 @@ type decoder struct {
 	copies    []*ir.Value // made by copyInto, and still named as their originals
 }
 
-type functionID struct{ domain, name, overload string }
-
 func (d *decoder) model(data []byte) (*ir.Model, error) {
 	var p onnxpb.ModelProto
 	err := unmarshal(&p, data)
-	if errors.Is(err, errNesting) {
+	switch {
+	case errors.Is(err, errNesting):
 		return nil, err
-	}
-	if err != nil || p.Graph == nil || p.GetIrVersion() <= 0 {
-		reason := "it does not parse as one"
-		if len(data) > 0 && data[0] == 1<<3 { // field 1, ir_version, which every writer puts first
-			reason = "it begins as one, but is truncated or damaged; export or download it again"
-		}
-		return nil, errors.New("not an ONNX model: " + diagnose(data, reason))
-	}
-	m := &ir.Model{IRVersion: int(p.GetIrVersion()), Opsets: mapSlice(p.OpsetImport, decodeOpset)}
-	if len(m.Opsets) == 0 {
+	case err != nil || p.Graph == nil || p.GetIrVersion() <= 0:
+		return nil, errors.New("not an ONNX model: " + diagnose(data))
+	case len(p.OpsetImport) == 0:
 		return nil, errors.New("the model names no opset: it is truncated, or older than IR version 3; export it again")
 	}
-	d.irVersion, d.functions = m.IRVersion, map[functionID]*ir.Function{}
-	for _, fp := range p.Functions {
-		f := &ir.Function{Domain: takeDomain(&fp.Domain), Name: take(&fp.Name), Overload: take(&fp.Overload)}
-		m.Functions, d.functions[functionID{f.Domain, f.Name, f.Overload}] = append(m.Functions, f), f
+	m, err := d.contents(&p)
+	if err != nil {
+		return nil, withRemedy(err)
 	}
-	for i, f := range m.Functions {
-		if err := d.function(f, p.Functions[i], m.Opsets); err != nil {
-			return nil, fmt.Errorf("function %q: %w", f.Name, err)
-		}
+	return m, nil
+}
+
+func (d *decoder) contents(p *onnxpb.ModelProto) (m *ir.Model, err error) {
+	d.irVersion = int(p.GetIrVersion())
+	m = &ir.Model{IRVersion: d.irVersion, Opsets: mapSlice(p.OpsetImport, decodeOpset)}
+	if m.Functions, err = d.allFunctions(p.Functions, m.Opsets); err != nil {
+		return nil, err
 	}
 	if m.Graph, err = d.graph(p.Graph, nil, m.Opsets); err != nil {
 		return nil, err
@@ -62,7 +57,7 @@ func (d *decoder) model(data []byte) (*ir.Model, error) {
 		}
 	}
 	p.IrVersion, p.OpsetImport, p.Graph, p.Functions = nil, nil, nil, nil
-	m.Opaque = opaque(&p)
+	m.Opaque = opaque(p)
 	return m, nil
 }
 
@@ -141,7 +136,7 @@ func declare(v *ir.Value, info *onnxpb.ValueInfoProto) []byte {
 		v.Type = decodeType(info.Type)
 	}
 	info.Name = nil
-	return append([]byte{}, opaque(info)...)
+	return append([]byte{}, opaque(info)...) // never nil, which would mean that nothing was declared
 }
 
 func (d *decoder) initializers(p *onnxpb.GraphProto, s *scope) error {
@@ -151,7 +146,7 @@ func (d *decoder) initializers(p *onnxpb.GraphProto, s *scope) error {
 		}
 		v := s.values[name]
 		if v != nil && v.Weight == nil {
-			v.Overridable = d.irVersion >= 4 // IR 3 lists every initializer as an input
+			v.Overridable = d.irVersion >= ir.SeparateInitializers // IR 3 lists every initializer as an input
 		} else if v, err = s.define(name); err != nil {
 			return err
 		}
@@ -179,16 +174,8 @@ func (d *decoder) initializers(p *onnxpb.GraphProto, s *scope) error {
 }
 
 func (d *decoder) nodes(protos []*onnxpb.NodeProto, s *scope) error {
-	outputs, err := tryMap(protos, func(p *onnxpb.NodeProto) ([]*ir.Value, error) {
-		return tryMap(p.Output, func(name string) (*ir.Value, error) {
-			if name == "" {
-				return nil, nil
-			}
-			v, err := s.define(name)
-			s.ahead[v] = true
-			return v, err
-		})
-	})
+	// All outputs come first, since a file need not have its nodes in running order.
+	outputs, err := tryMap(protos, func(p *onnxpb.NodeProto) ([]*ir.Value, error) { return tryMap(p.Output, s.defineAhead) })
 	if err != nil {
 		return err
 	}
@@ -206,13 +193,9 @@ func (d *decoder) nodes(protos []*onnxpb.NodeProto, s *scope) error {
 }
 
 func (d *decoder) node(n *ir.Node, p *onnxpb.NodeProto, outputs []*ir.Value, s *scope) error {
-	n.Opset, n.Function = ir.OpsetOf(s.opsets, n.Domain), d.functions[functionID{n.Domain, n.Op, n.Overload}]
-	inputs, err := tryMap(p.Input, func(name string) (*ir.Value, error) {
-		if v := s.lookup(name); v != nil || name == "" {
-			return v, nil
-		}
-		return nil, fmt.Errorf("it reads %q, which nothing defines", name)
-	})
+	n.Opset = ir.OpsetOf(s.opsets, n.Domain)
+	n.Function = d.functions[functionID{n.Domain, n.Op, n.Overload}]
+	inputs, err := tryMap(p.Input, s.input)
 	if err != nil {
 		return err
 	}

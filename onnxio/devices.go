@@ -16,9 +16,10 @@ const (
 // that has such. Other tools' configurations stay.
 func DeclareDevices(m *ir.Model, devices int) {
 	p := restore(&onnxpb.ModelProto{}, m.Opaque)
-	p.Configuration = slices.DeleteFunc(p.Configuration, func(c *onnxpb.DeviceConfigurationProto) bool { return c.GetName() == configuration })
-	p.Configuration = append(p.Configuration, &onnxpb.DeviceConfigurationProto{Name: new(configuration), NumDevices: new(int32(devices))})
-	if m.IRVersion < 4 { // from then on, a constant among the inputs could be overridden
+	own := &onnxpb.DeviceConfigurationProto{Name: new(configuration), NumDevices: new(int32(devices))}
+	isEarlier := func(c *onnxpb.DeviceConfigurationProto) bool { return c.GetName() == configuration }
+	p.Configuration = append(slices.DeleteFunc(p.Configuration, isEarlier), own)
+	if m.IRVersion < ir.SeparateInitializers { // from then on, a constant among the inputs could be overridden
 		m.Graph.Inputs = m.Graph.Required()
 	}
 	m.Opaque, m.IRVersion = opaque(p), max(m.IRVersion, devicesIRVersion)
@@ -33,8 +34,7 @@ func Place(n *ir.Node, device, stage int) {
 		}
 	}
 	p := restore(&onnxpb.NodeProto{}, n.Opaque)
-	p.DeviceConfigurations = append(slices.DeleteFunc(p.DeviceConfigurations, func(c *onnxpb.NodeDeviceConfigurationProto) bool {
-		return c.GetConfigurationId() == configuration
-	}), own)
+	isEarlier := func(c *onnxpb.NodeDeviceConfigurationProto) bool { return c.GetConfigurationId() == configuration }
+	p.DeviceConfigurations = append(slices.DeleteFunc(p.DeviceConfigurations, isEarlier), own)
 	n.Opaque = opaque(p)
 }

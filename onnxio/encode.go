@@ -15,7 +15,7 @@ func (e *encoder) model(m *ir.Model) *onnxpb.ModelProto {
 	p := restore(&onnxpb.ModelProto{}, m.Opaque)
 	p.IrVersion, p.OpsetImport = new(int64(m.IRVersion)), mapSlice(m.Opsets, encodeOpset)
 	p.Graph, p.Functions = e.graph(m.Graph), mapSlice(m.Functions, e.function)
-	if m.IRVersion < 4 { // which wants every initializer among the inputs
+	if m.IRVersion < ir.SeparateInitializers { // which wants every initializer among the inputs
 		listed := map[*ir.Value]bool{}
 		for _, v := range m.Graph.Inputs {
 			listed[v] = true
@@ -70,7 +70,8 @@ func (e *encoder) graph(g *ir.Graph) *onnxpb.GraphProto {
 
 func valueInfo(v *ir.Value, declared []byte) *onnxpb.ValueInfoProto {
 	p := restore(&onnxpb.ValueInfoProto{}, declared)
-	if p.Name = new(v.Name); declared == nil {
+	p.Name = new(v.Name)
+	if declared == nil {
 		p.Type = encodeType(v.Type)
 	}
 	return p
@@ -82,7 +83,8 @@ func (e *encoder) node(n *ir.Node) *onnxpb.NodeProto {
 	put(&p.Domain, n.Domain)
 	put(&p.OpType, n.Op)
 	put(&p.Overload, n.Overload)
-	p.Input, p.Output, p.Attribute = mapSlice(n.Inputs(), nameOf), mapSlice(n.Outputs(), nameOf), mapSlice(n.Attrs, e.attr)
+	p.Input, p.Output = mapSlice(n.Inputs(), nameOf), mapSlice(n.Outputs(), nameOf)
+	p.Attribute = mapSlice(n.Attrs, e.attr)
 	p.MetadataProps = mapSlice(n.Metadata, func(m ir.Property) *onnxpb.StringStringEntryProto { return entry(m.Key, m.Value) })
 	return p
 }

@@ -14,68 +14,98 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// external returns the bytes that a tensor's external_data entries point at. Without a length,
-// they are as many as size.
-func (d *decoder) external(entries []*onnxpb.StringStringEntryProto, size int) ([]byte, *tensor.File, error) {
-	location, numbers := "", map[string]int{"offset": 0, "length": size}
+// reference is where a tensor's external data lies.
+type reference struct {
+	location       string
+	offset, length int
+}
+
+// decodeReference reads external_data entries. Without a length, the data has size bytes.
+func decodeReference(entries []*onnxpb.StringStringEntryProto, size int) (reference, error) {
+	ref := reference{length: size}
 	for _, e := range entries {
-		if e.GetKey() == "location" {
-			location = strings.Clone(e.GetValue())
-		} else if _, ok := numbers[e.GetKey()]; ok {
-			n, err := strconv.Atoi(e.GetValue())
-			if err != nil || n < 0 {
-				return nil, nil, fmt.Errorf("its external data has the %s %q", e.GetKey(), e.GetValue())
-			}
-			numbers[strings.Clone(e.GetKey())] = n
+		var err error
+		switch e.GetKey() {
+		case "location":
+			ref.location = strings.Clone(e.GetValue())
+		case "offset":
+			ref.offset, err = strconv.Atoi(e.GetValue())
+		case "length":
+			ref.length, err = strconv.Atoi(e.GetValue())
+		}
+		if err != nil || ref.offset < 0 || ref.length < 0 {
+			return ref, fmt.Errorf("its external data has the %s %q", e.GetKey(), e.GetValue())
 		}
 	}
-	file, err := d.dataFile(location)
+	if ref.location == "" || strings.ContainsFunc(ref.location, unicode.IsControl) {
+		return ref, fmt.Errorf("its external data has the location %q", ref.location)
+	}
+	return ref, nil
+}
+
+func (ref reference) encode() []*onnxpb.StringStringEntryProto {
+	return []*onnxpb.StringStringEntryProto{
+		entry("location", ref.location), entry("offset", strconv.Itoa(ref.offset)), entry("length", strconv.Itoa(ref.length)),
+	}
+}
+
+// external returns the bytes that a tensor's external_data entries point at, and their file.
+func (d *decoder) external(entries []*onnxpb.StringStringEntryProto, size int) ([]byte, *tensor.File, error) {
+	ref, err := decodeReference(entries, size)
 	if err != nil {
 		return nil, nil, err
 	}
-	data, offset, length := file.Bytes(), numbers["offset"], numbers["length"]
-	if offset > len(data) || length > len(data)-offset {
-		return nil, nil, fmt.Errorf("it needs %d bytes at offset %d of %s, which has only %d; %s",
-			length, offset, file.Path, len(data), diagnoseDownload(data, "copy or download that file again"))
+	file, err := d.dataFile(ref.location)
+	if err != nil {
+		return nil, nil, advised{plain(err)}
 	}
-	return data[offset : offset+length], file, nil
+	data := file.Bytes()
+	if ref.offset > len(data) || ref.length > len(data)-ref.offset {
+		return nil, nil, advised{fmt.Errorf("it needs %d bytes at offset %d of %s, which has only %d; %s",
+			ref.length, ref.offset, file.Path, len(data), diagnoseDownload(data, "copy or download that file again"))}
+	}
+	return data[ref.offset:][:ref.length], file, nil
 }
 
+// dataFile maps the file at a location, which must not lead out of the model's folder.
 func (d *decoder) dataFile(location string) (*tensor.File, error) {
 	if d.reader == nil {
 		return nil, errors.New("its data is in another file, so the model must be loaded by its path")
 	}
-	if location == "" || strings.ContainsFunc(location, unicode.IsControl) {
-		return nil, fmt.Errorf("its external data has the location %q", location)
+	if !filepath.IsLocal(location) {
+		return nil, errOutside(location)
 	}
 	path := filepath.Join(filepath.Dir(d.file.Path), location)
-	if file := d.reader.byPath[path]; file != nil && filepath.IsLocal(location) {
+	if file := d.reader.byPath[path]; file != nil {
 		return file, nil
 	}
-	outside := fmt.Errorf("its data file %q is outside the model's folder; save the model again with its data beside it", location)
-	if !filepath.IsLocal(location) {
-		return nil, outside
-	}
-	resolved, err := realPath(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch inside, err := liesWith(d.file.Path, path); {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("its data file %s is missing; copy it along with the model", path)
-	} else if err != nil {
-		return nil, plain(err)
+	case err != nil:
+		return nil, err
+	case !inside:
+		return nil, errOutside(location)
 	}
-	// In a Hugging Face cache the model and its data are both links into one other folder.
-	folder, folderErr := realPath(filepath.Dir(d.file.Path))
-	model, modelErr := realPath(d.file.Path)
-	if err := errors.Join(folderErr, modelErr); err != nil {
-		return nil, plain(err)
+	return d.reader.open(path)
+}
+
+func errOutside(location string) error {
+	return fmt.Errorf("its data file %q is outside the model's folder; save the model again with its data beside it", location)
+}
+
+// liesWith reports whether a data file, with links followed, is under the model's folder or under the
+// one that the model links into. In a Hugging Face cache, both are links into one other folder.
+func liesWith(model, data string) (bool, error) {
+	resolved, err := tryMap([]string{data, filepath.Dir(model), model}, realPath)
+	if err != nil {
+		return false, err
 	}
-	if !slices.ContainsFunc([]string{folder, filepath.Dir(model)}, func(root string) bool {
-		relative, err := filepath.Rel(root, resolved)
+	target, roots := resolved[0], []string{resolved[1], filepath.Dir(resolved[2])}
+	return slices.ContainsFunc(roots, func(root string) bool {
+		relative, err := filepath.Rel(root, target)
 		return err == nil && filepath.IsLocal(relative)
-	}) {
-		return nil, outside
-	}
-	file, err := d.reader.open(path)
-	return file, plain(err)
+	}), nil
 }
 
 func realPath(path string) (string, error) {

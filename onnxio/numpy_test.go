@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 	"strings"
@@ -100,6 +101,30 @@ func TestCompressedArchive(t *testing.T) {
 	}
 	if _, err := ReadNPZ(path); !strings.Contains(fmt.Sprint(err), "truncated") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnArchiveThatMisstatesItsArray(t *testing.T) {
+	array := goodArrays[0].file
+	size, sum := uint64(len(array)), crc32.ChecksumIEEE(array)
+	for want, header := range map[string]zip.FileHeader{
+		"checksum error":    {UncompressedSize64: size, CRC32: sum + 1},
+		"unexpected EOF":    {UncompressedSize64: size + 1, CRC32: sum},
+		"not a valid zip":   {UncompressedSize64: size - 1, CRC32: sum},
+		"not enough memory": {UncompressedSize64: 1 << 63, CRC32: sum},
+	} {
+		var file bytes.Buffer
+		archive := zip.NewWriter(&file)
+		header.Name, header.CompressedSize64 = "x.npy", size
+		member, _ := archive.CreateRaw(&header)
+		_, err := member.Write(array)
+		path := filepath.Join(t.TempDir(), "a.npz")
+		if err := errors.Join(err, archive.Close(), os.WriteFile(path, file.Bytes(), 0o666)); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := ReadNPZ(path); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
 	}
 }
 

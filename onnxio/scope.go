@@ -17,6 +17,10 @@ type scope struct {
 	ahead  map[*ir.Value]bool // outputs of the nodes not yet decoded
 }
 
+func newScope(outer *scope, name string, opsets []ir.Opset) *scope {
+	return &scope{outer: outer, graph: &ir.Graph{Name: name}, opsets: opsets, values: map[string]*ir.Value{}, ahead: map[*ir.Value]bool{}}
+}
+
 // lookup finds the nearest value of that name. Names defined so far come first, so that a subgraph
 // may read an outer value and then reuse its name; later ones serve graphs that are not sorted.
 func (s *scope) lookup(name string) *ir.Value {
@@ -43,10 +47,25 @@ func (s *scope) define(name string) (*ir.Value, error) {
 	return v, nil
 }
 
-func newScope(outer *scope, name string, opsets []ir.Opset) *scope {
-	return &scope{outer, &ir.Graph{Name: name}, opsets, map[string]*ir.Value{}, map[*ir.Value]bool{}}
+// defineAhead defines the output of a node that is yet to be decoded. An omitted one is nil.
+func (s *scope) defineAhead(name string) (*ir.Value, error) {
+	if name == "" {
+		return nil, nil
+	}
+	v, err := s.define(name)
+	s.ahead[v] = true
+	return v, err
 }
 
+// input finds the input of a node. An omitted one is nil.
+func (s *scope) input(name string) (*ir.Value, error) {
+	if v := s.lookup(name); v != nil || name == "" {
+		return v, nil
+	}
+	return nil, fmt.Errorf("it reads %q, which nothing defines", name)
+}
+
+// output finds the output of a graph.
 func (s *scope) output(name string) (*ir.Value, error) {
 	if v := s.lookup(name); v != nil {
 		return v, nil

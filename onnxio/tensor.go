@@ -3,7 +3,6 @@ package onnxio
 import (
 	"errors"
 	"fmt"
-	"strconv"
 
 	"github.com/onnxsplit/onnxsplit/internal/onnxpb"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -13,12 +12,25 @@ import (
 // saved in that field again. A larger one becomes raw_data, rather than be held twice.
 const keepTypedBytes = 1 << 20
 
-func (d *decoder) weight(p *onnxpb.TensorProto) (w *tensor.Weight, err error) {
+func (d *decoder) weight(p *onnxpb.TensorProto) (*tensor.Weight, error) {
 	dtype, shape := tensor.DType(p.GetDataType()), mapSlice(p.Dims, toInt)
 	if err := tensor.CheckShape(shape); err != nil {
 		return nil, err
 	}
-	data, file := p.RawData, d.file
+	w, err := d.elements(p, dtype, shape)
+	if err != nil {
+		return nil, err
+	}
+	if len(p.RawData) > 0 || w.DType().StoredBytes(w.Len()) > keepTypedBytes {
+		clearData(p)
+	}
+	p.Dims, p.DataType, p.StringData, p.ExternalData = nil, nil, nil, nil
+	w.Opaque = opaque(p)
+	return w, nil
+}
+
+// elements finds a tensor's content, in whichever of its fields or files that is.
+func (d *decoder) elements(p *onnxpb.TensorProto, dtype tensor.DType, shape []int) (*tensor.Weight, error) {
 	switch {
 	case !dtype.Valid():
 		return nil, unknownType(dtype)
@@ -28,27 +40,19 @@ func (d *decoder) weight(p *onnxpb.TensorProto) (w *tensor.Weight, err error) {
 		if len(p.StringData) != tensor.Count(shape) {
 			return nil, fmt.Errorf("shape %v does not hold its %d strings", shape, len(p.StringData))
 		}
-		w = tensor.Constant(tensor.Of(mapSlice(p.StringData, func(b []byte) string { return string(b) })).Reshape(shape...))
+		return tensor.Constant(tensor.Of(mapSlice(p.StringData, toString)).Reshape(shape...)), nil
 	case p.GetDataLocation() == onnxpb.TensorProto_EXTERNAL:
-		if data, file, err = d.external(p.ExternalData, dtype.StoredBytes(tensor.Count(shape))); err != nil {
+		data, file, err := d.external(p.ExternalData, dtype.StoredBytes(tensor.Count(shape)))
+		if err != nil {
 			return nil, err
 		}
 		p.DataLocation = nil
 		clearData(p)
-	case len(data) == 0:
-		data, file = typedData(p, dtype), nil
+		return tensor.Stored(dtype, shape, data, file)
+	case len(p.RawData) == 0:
+		return tensor.Stored(dtype, shape, typedData(p, dtype), nil)
 	}
-	if w == nil {
-		if w, err = tensor.Stored(dtype, shape, data, file); err != nil {
-			return nil, err
-		}
-	}
-	if len(p.RawData) > 0 || len(data) > keepTypedBytes {
-		clearData(p)
-	}
-	p.Dims, p.DataType, p.StringData, p.ExternalData = nil, nil, nil, nil
-	w.Opaque = opaque(p)
-	return w, nil
+	return tensor.Stored(dtype, shape, p.RawData, d.file)
 }
 
 func clearData(p *onnxpb.TensorProto) {
@@ -102,14 +106,12 @@ func (e *encoder) tensor(w *tensor.Weight) *onnxpb.TensorProto {
 		if offset, ok := file.offsets[w]; ok {
 			clearData(p)
 			p.DataLocation = onnxpb.TensorProto_EXTERNAL.Enum()
-			p.ExternalData = []*onnxpb.StringStringEntryProto{
-				entry("location", file.Name), entry("offset", strconv.Itoa(offset)), entry("length", strconv.Itoa(w.Size())),
-			}
+			p.ExternalData = reference{file.Name, offset, w.Size()}.encode()
 			return p
 		}
 	}
 	if w.DType() == tensor.String {
-		p.StringData = mapSlice(tensor.Data[string](w.Load()), func(s string) []byte { return []byte(s) })
+		p.StringData = mapSlice(tensor.Data[string](w.Load()), toBytes)
 	} else if w.Len() > 0 && !hasTypedData(p) {
 		p.RawData = w.Load().Raw()
 	}

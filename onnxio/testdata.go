@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/onnxpb"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -47,14 +48,8 @@ func ReadTestData(folder, prefix string, declared []*ir.Value) ([]Named, error) 
 }
 
 func declares(g *ir.Graph, name string) bool {
-	for _, list := range [][]*ir.Value{g.Inputs, g.Outputs} {
-		for _, v := range list {
-			if v.Name == name {
-				return true
-			}
-		}
-	}
-	return false
+	named := func(v *ir.Value) bool { return v.Name == name }
+	return slices.ContainsFunc(g.Inputs, named) || slices.ContainsFunc(g.Outputs, named)
 }
 
 func testDataPath(folder, prefix string, k int) string {
@@ -131,18 +126,22 @@ func WriteTestData(folder, prefix string, declared []*ir.Value, values []tensor.
 func encodeValue(name string, t ir.Type, value tensor.Value) message {
 	encodeTensor := func(t *tensor.Tensor) *onnxpb.TensorProto { return (&encoder{}).tensor(tensor.Constant(t)) }
 	optional := &onnxpb.OptionalProto{Name: &name, ElemType: new(int32(onnxpb.OptionalProto_UNDEFINED))}
-	var m message
+	var bare message = optional
 	switch v := value.(type) {
 	case *tensor.Tensor:
-		p := encodeTensor(v)
-		p.Name = &name
-		m, optional.TensorValue, *optional.ElemType = p, p, int32(onnxpb.OptionalProto_TENSOR)
+		optional.ElemType = new(int32(onnxpb.OptionalProto_TENSOR))
+		optional.TensorValue = encodeTensor(v)
+		optional.TensorValue.Name = &name
+		bare = optional.TensorValue
 	case *tensor.Sequence:
-		p := &onnxpb.SequenceProto{Name: &name, ElemType: new(int32(onnxpb.SequenceProto_TENSOR)), TensorValues: mapSlice(v.Items, encodeTensor)}
-		m, optional.SequenceValue, *optional.ElemType = p, p, int32(onnxpb.OptionalProto_SEQUENCE)
+		optional.ElemType = new(int32(onnxpb.OptionalProto_SEQUENCE))
+		optional.SequenceValue = &onnxpb.SequenceProto{
+			Name: &name, ElemType: new(int32(onnxpb.SequenceProto_TENSOR)), TensorValues: mapSlice(v.Items, encodeTensor),
+		}
+		bare = optional.SequenceValue
 	}
-	if t.Kind == ir.Optional || m == nil {
+	if t.Kind == ir.Optional {
 		return optional
 	}
-	return m
+	return bare
 }

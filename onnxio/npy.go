@@ -1,14 +1,11 @@
 package onnxio
 
 import (
-	"archive/zip"
-	"bufio"
 	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"regexp"
 	"slices"
@@ -38,38 +35,6 @@ func ReadNPY(path string) (*tensor.Tensor, error) {
 	return t, nil
 }
 
-// ReadNPZ reads the arrays of a NumPy archive.
-func ReadNPZ(path string) ([]Named, error) {
-	archive, err := zip.OpenReader(path)
-	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
-		return nil, plain(err)
-	} else if err != nil {
-		return nil, fmt.Errorf("%s is not an .npz archive, or is truncated; write it with numpy.savez", path)
-	}
-	defer archive.Close()
-	return tryMap(archive.File, func(member *zip.File) (Named, error) {
-		name := strings.TrimSuffix(member.Name, ".npy")
-		t, err := readMember(member)
-		if err != nil {
-			return Named{}, fmt.Errorf("%s: array %q: %w", path, name, err)
-		}
-		return Named{name, t}, nil
-	})
-}
-
-func readMember(member *zip.File) (*tensor.Tensor, error) {
-	r, err := member.Open()
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
-	data, err := io.ReadAll(r)
-	if err != nil {
-		return nil, err
-	}
-	return decodeNPY(data)
-}
-
 const npyMagic = "\x93NUMPY"
 
 // The header is a Python dictionary, whose keys may come in any order.
@@ -96,9 +61,12 @@ func splitNPY(file []byte) (header string, data []byte) {
 	return string(rest[start : start+size]), rest[start+size:]
 }
 
+// decodeNPY returns a tensor that may lie in file, whose bytes it may swap.
 func decodeNPY(file []byte) (*tensor.Tensor, error) {
 	header, data := splitNPY(file)
-	descr, order, dims := npyDescr.FindStringSubmatch(header), npyFortran.FindStringSubmatch(header), npyShape.FindStringSubmatch(header)
+	descr := npyDescr.FindStringSubmatch(header)
+	order := npyFortran.FindStringSubmatch(header)
+	dims := npyShape.FindStringSubmatch(header)
 	if descr == nil || order == nil || dims == nil {
 		return nil, errors.New("not a NumPy array: " + diagnoseDownload(file, "write it with numpy.save or numpy.savez"))
 	}
@@ -124,9 +92,10 @@ func decodeNPY(file []byte) (*tensor.Tensor, error) {
 	return w.Load(), nil
 }
 
+// numpyWeight reads data of a type such as "<f4", or "|S5" for strings of five letters.
 func numpyWeight(descr string, shape []int, data []byte) (*tensor.Weight, error) {
 	code := strings.TrimLeft(descr, "<>|=")
-	dtype, unit := numpyTypes[code], numpyTypes[code].Width()
+	dtype, unit := numpyTypes[code], numpyTypes[code].Width() // byte order applies within a unit
 	letters, err := strconv.Atoi(strings.TrimLeft(code, "US"))
 	text := err == nil && letters > 0 && (code[0] == 'U' || code[0] == 'S')
 	switch {
@@ -166,29 +135,6 @@ func joinLetters(letters *tensor.Tensor) *tensor.Tensor {
 	return t
 }
 
-// WriteNPZ writes tensors as a NumPy archive. Types that NumPy lacks are widened, which is exact.
-func WriteNPZ(path string, arrays []Named) error {
-	for _, array := range arrays {
-		if _, ok := array.Value.(*tensor.Tensor); !ok {
-			return fmt.Errorf("%q is not a tensor, so an .npz cannot hold it; write to a folder instead", array.Name)
-		}
-	}
-	return createFile(path, func(f *os.File) error {
-		buffered := bufio.NewWriter(f)
-		archive := zip.NewWriter(buffered)
-		for _, array := range arrays {
-			member, err := archive.CreateHeader(&zip.FileHeader{Name: array.Name + ".npy", Method: zip.Store})
-			if err != nil {
-				return err
-			}
-			if err := encodeNPY(member, array.Value.(*tensor.Tensor)); err != nil {
-				return err
-			}
-		}
-		return errors.Join(archive.Close(), buffered.Flush())
-	})
-}
-
 func encodeNPY(w io.Writer, t *tensor.Tensor) error {
 	code, data := numpyData(t)
 	dims := ""
@@ -206,6 +152,7 @@ func encodeNPY(w io.Writer, t *tensor.Tensor) error {
 	return err
 }
 
+// numpyData returns t in a type that NumPy has, and the code of that type.
 func numpyData(t *tensor.Tensor) (code string, data []byte) {
 	for code, dtype := range numpyTypes {
 		if dtype == t.DType() {
