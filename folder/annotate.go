@@ -40,7 +40,7 @@ func (c *Contents) Annotate(style Annotation, stages []transform.Stage) {
 		for n := range s.Graph.AllNodes() {
 			if n.Attr(partition.IPUAttribute) != nil || n.Attr(stageAttribute) != nil {
 				popart = true
-				place(n, nil, nil)
+				setPopART(n, nil, nil)
 			}
 		}
 	}
@@ -50,7 +50,7 @@ func (c *Contents) Annotate(style Annotation, stages []transform.Stage) {
 	for i, s := range stages {
 		for n := range (&ir.Graph{Nodes: s.Nodes}).AllNodes() {
 			if popart {
-				place(n, s.Device, i)
+				setPopART(n, s.Device, i)
 			}
 			if style == ONNX {
 				onnxio.Place(n, s.Device, i)
@@ -59,7 +59,8 @@ func (c *Contents) Annotate(style Annotation, stages []transform.Stage) {
 	}
 }
 
-func place(n *ir.Node, device, stage any) {
+// setPopART sets both of PopART's attributes, or with nils removes them.
+func setPopART(n *ir.Node, device, stage any) {
 	n.SetAttr(partition.IPUAttribute, device)
 	n.SetAttr(stageAttribute, stage)
 }

@@ -46,8 +46,9 @@ func (d *Draft) start() error {
 	if err != nil {
 		return err
 	}
-	parent := existing
-	if d.destination = filepath.Join(existing, missing); missing == "" {
+	d.destination = filepath.Join(existing, missing)
+	parent := existing // where the draft goes: as near to the destination as exists
+	if missing == "" {
 		parent = filepath.Dir(existing)
 	}
 	sweep(parent)
@@ -55,18 +56,29 @@ func (d *Draft) start() error {
 	if err := d.mayReplace(); err != nil {
 		return err
 	}
-	if d.scratch, err = newScratch(parent); missing == "" && (err != nil || d.isFixed()) {
-		if err := d.Discard(); err != nil {
-			return err
-		}
-		if d.scratch, err = newScratch(d.destination); err == nil && sweep(d.destination) > 1 {
-			return errors.New("another split is writing to it")
-		}
+	d.scratch, err = newScratch(parent)
+	if missing == "" && (err != nil || d.isFixed()) {
+		err = d.startInside()
 	}
 	if err == nil {
 		d.Dir = d.scratch.path(newDir)
 	}
 	return err
+}
+
+// startInside moves the draft into a destination that cannot be replaced. Its files will arrive one by
+// one, so only one run at a time may do that.
+func (d *Draft) startInside() (err error) {
+	if err := d.Discard(); err != nil {
+		return err
+	}
+	if d.scratch, err = newScratch(d.destination); err != nil {
+		return err
+	}
+	if sweep(d.destination) > 1 {
+		return errors.New("another split is writing to it")
+	}
+	return nil
 }
 
 // resolve splits a path into the real, absolute path of as much of it as exists, and the rest. It
@@ -94,7 +106,11 @@ func resolve(path string) (existing, missing string, err error) {
 // isFixed reports whether the destination must stay the folder that it is: the working directory, in
 // which a shell is waiting, or a mount point, out of which not even a missing file can be renamed.
 func (d *Draft) isFixed() bool {
-	return sameFile(d.destination, ".") || errors.Is(os.Rename(filepath.Join(d.destination, draftPrefix), d.scratch.path(draftPrefix)), syscall.EXDEV)
+	if sameFile(d.destination, ".") {
+		return true
+	}
+	err := os.Rename(filepath.Join(d.destination, draftPrefix), d.scratch.path(draftPrefix))
+	return errors.Is(err, syscall.EXDEV)
 }
 
 func sameFile(a, b string) bool {
@@ -119,9 +135,11 @@ func (d *Draft) mayReplace() error {
 		err = d.foreign()
 		before, _ := held.Stat()
 		after, _ := os.Stat(d.destination)
-		if held.Close(); err == nil || os.SameFile(before, after) {
+		held.Close()
+		if err == nil || os.SameFile(before, after) {
 			return err
-		} // another run has replaced it meanwhile
+		}
+		// Another run replaced it while it was being read, so look again.
 	}
 }
 
@@ -154,7 +172,8 @@ func (d *Draft) foreign() error {
 func (d *Draft) Explain(err error) error {
 	if err == nil {
 		return nil
-	} else if errno, ok := errors.AsType[syscall.Errno](err); ok {
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		err = errno // the draft's paths mean nothing to the user
 	}
 	return fmt.Errorf("cannot write to %s: %w", d.name, err)

@@ -3,8 +3,6 @@
 package folder
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,9 +10,10 @@ import (
 	"path/filepath"
 
 	"github.com/onnxsplit/onnxsplit/compare"
-	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/internal/jsonfile"
 	"github.com/onnxsplit/onnxsplit/partition"
 	"github.com/onnxsplit/onnxsplit/partition/sparse"
+	"github.com/onnxsplit/onnxsplit/partition/target"
 	"github.com/onnxsplit/onnxsplit/transform"
 )
 
@@ -65,15 +64,22 @@ type Manifest struct {
 	Layout *partition.Layout `json:"layout"`
 }
 
-// Port is an input or an output.
-type Port struct {
-	Name string `json:"name"`
+// Plan says what a split was planned for, and how good it is.
+type Plan struct {
+	partition.Quality
+	Target target.Target `json:"target"`
 
-	// Type is a tensor's element type, or all of any other type, as in sequence(float32[2]).
-	Type string `json:"type"`
+	// MeasuredTimes says that the times of nodes come from a profile, not from the target's speeds.
+	MeasuredTimes bool `json:"measured_times"`
 
-	// Shape has for each dimension a number, a name or nil. It is nil if the rank is unknown.
-	Shape []any `json:"shape"`
+	// WeightsOnly says that the weights were spread with no regard for the peak, because an output is
+	// larger than all of them and no memory limit was given.
+	WeightsOnly bool `json:"weights_only,omitempty"`
+
+	TrafficBytes int `json:"traffic_bytes"`
+
+	// Assumed lists the sizes that do not follow from those of the inputs.
+	Assumed []partition.Assumption `json:"assumed"`
 }
 
 // Device is what one device holds.
@@ -133,55 +139,6 @@ type Declined struct {
 	Reason   string `json:"reason"`
 }
 
-// NewPort describes a value of a type.
-func NewPort(name string, t ir.Type) Port {
-	if t.Kind != ir.Tensor {
-		return Port{Name: name, Type: t.String()}
-	}
-	port := Port{Name: name, Type: t.DType.String()}
-	if t.Shape != nil {
-		port.Shape = make([]any, len(t.Shape))
-	}
-	for i, d := range t.Shape {
-		if n, ok := d.Int(); ok {
-			port.Shape[i] = n
-		} else if d != ir.Unknown {
-			port.Shape[i] = d.String()
-		}
-	}
-	return port
-}
-
-// Ports describes values as they are declared.
-func Ports(values []*ir.Value) []Port {
-	ports := make([]Port, len(values))
-	for i, v := range values {
-		ports[i] = NewPort(v.Name, v.Type)
-	}
-	return ports
-}
-
-// Signature gives the type and shape, as in float32[batch,768].
-func (p Port) Signature() string {
-	if p.Shape == nil {
-		return p.Type
-	}
-	shape := make(ir.Shape, len(p.Shape))
-	for i, d := range p.Shape {
-		switch d := d.(type) {
-		case int:
-			shape[i] = ir.Const(d)
-		case float64: // as read from JSON
-			shape[i] = ir.Const(int(d))
-		case string:
-			shape[i] = ir.Symbol(d)
-		default:
-			shape[i] = ir.Unknown
-		}
-	}
-	return p.Type + shape.String()
-}
-
 // Files lists every file of the folder.
 func (m *Manifest) Files() []string {
 	files := []string{manifestFile, ReportFile, m.Model}
@@ -214,7 +171,7 @@ func ReadManifest(dir string) (*Manifest, error) {
 
 func parseManifest(data []byte) (*Manifest, error) {
 	var m Manifest
-	err := json.Unmarshal(data, &m)
+	err := jsonfile.Unmarshal(data, &m)
 	switch {
 	case m.Format > Format:
 		return nil, fmt.Errorf("it has format %d, and this onnxsplit reads up to %d; upgrade onnxsplit", m.Format, Format)
@@ -231,14 +188,26 @@ func parseManifest(data []byte) (*Manifest, error) {
 	return &m, nil
 }
 
+// ReadLayout reads the layout from a manifest, or from that of a split folder.
+func ReadLayout(path string) (*partition.Layout, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		path = filepath.Join(path, manifestFile)
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var m struct{ Layout *partition.Layout }
+	if err := jsonfile.Unmarshal(data, &m); err != nil {
+		return nil, fmt.Errorf("%s: %w; give the %s of an earlier split", path, err, manifestFile)
+	}
+	if m.Layout == nil {
+		return nil, fmt.Errorf("%s holds no plan; give the %s of an earlier split", path, manifestFile)
+	}
+	return m.Layout, nil
+}
+
 // Write writes the manifest into dir.
 func (m *Manifest) Write(dir string) error {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetIndent("", " ")
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(m); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(dir, manifestFile), text.Bytes(), 0o666)
+	return jsonfile.Write(filepath.Join(dir, manifestFile), m)
 }

@@ -64,10 +64,11 @@ func open(reader *onnxio.Reader, dir string, m *Manifest) (*Folder, error) {
 type chain struct {
 	*ir.Copier
 	passed  map[string]*ir.Value // the model's inputs, and the outputs of the stages so far
-	weights map[string]*ir.Value
+	weights map[string]*ir.Value // the constants so far, which the stages of a device may share
 }
 
-func (c chain) add(stage *ir.Graph) error {
+// connect makes each input of a stage stand for the value of its name.
+func (c chain) connect(stage *ir.Graph) error {
 	for _, v := range stage.Inputs {
 		switch from := c.passed[v.Name]; {
 		case v.Constant() != nil:
@@ -80,6 +81,13 @@ func (c chain) add(stage *ir.Graph) error {
 		default:
 			c.Map[v] = from
 		}
+	}
+	return nil
+}
+
+func (c chain) add(stage *ir.Graph) error {
+	if err := c.connect(stage); err != nil {
+		return err
 	}
 	for _, v := range stage.Initializers {
 		if v.Overridable {

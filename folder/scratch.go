@@ -66,7 +66,8 @@ func sweep(dir string) (live int) {
 		s := scratchAt(filepath.Join(dir, entry.Name()), 0) // creating a lock would foil a run that is removing its scratch
 		// A run takes its lock before it puts anything else there.
 		held, _ := os.ReadDir(s.dir)
-		if info, err := entry.Info(); err != nil || len(held) < 2 && !s.has(newDir) && time.Since(info.ModTime()) < startingUp {
+		mayBeUnlocked := len(held) < 2 && !s.has(newDir)
+		if info, err := entry.Info(); err != nil || mayBeUnlocked && time.Since(info.ModTime()) < startingUp {
 			continue
 		}
 		if gone, err := s.lock.TryLock(); gone || errors.Is(err, fs.ErrNotExist) {
@@ -138,6 +139,8 @@ func (s *scratch) finishMove() error {
 	return unlessMissing(moveOut(manifestFile))
 }
 
+// clearEarlier removes the earlier split around the scratch. Its manifest moves into the scratch first,
+// where it lists the files until they are all gone.
 func (s *scratch) clearEarlier() error {
 	if err := unlessMissing(os.Rename(s.path("..", manifestFile), s.path(manifestFile))); err != nil || !s.has(manifestFile) {
 		return err
