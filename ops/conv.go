@@ -90,7 +90,7 @@ func (v convolution) factors(c *inference) []Factor {
 func convType(c *inference) tensor.DType { return c.sharedType(0, 1, 2) }
 
 func bindConv(n node) rules {
-	v, kept := convolutionOf(n, 1, 2), new(kernel.Winograd)
+	v, kept := convolutionOf(n, 1, 2), new(kernel.KeptWeights)
 	return v.rules(convType, func(c *call) {
 		x, w, bias, shape := c.in(0), c.in(1), c.in(2), c.outShape(0)
 		if bias != nil && bias.Len() != shape[1] {
@@ -106,9 +106,7 @@ func bindConv(n node) rules {
 		conv := kernel.Conv{
 			Batch: shape[0], InChannels: x.Shape()[1], OutChannels: shape[1], Groups: v.groups, Axes: v.axes(x, w.Shape()[2:]),
 			X: floats(x), W: floats(w), Y: floats(c.out(0)), Bias: e.bias, Residual: e.residual, Clamp: e.clamp,
-		}
-		if c.Reassociate {
-			conv.Winograd = either(c.reused(1), kept, new(kernel.Winograd))
+			Kept: either(c.reused(1), kept, nil), Reassociate: c.Reassociate,
 		}
 		conv.Run(c.Pool)
 	})

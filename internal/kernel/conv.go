@@ -1,6 +1,10 @@
 package kernel
 
-import "github.com/onnxsplit/onnxsplit/internal/parallel"
+import (
+	"sync"
+
+	"github.com/onnxsplit/onnxsplit/internal/parallel"
+)
 
 // An Axis says how a window slides along one spatial axis. Tap t of output o reads
 // input o*Stride + t*Dilation - PadBegin, and anything outside [0, In) is padding.
@@ -40,8 +44,7 @@ func volumes(axes []Axis) (in, out, taps int) {
 //
 //	Y = Clamp(conv(X, W) + Bias + Residual)
 //
-// over any number of spatial axes. The weights are read where they lie, so there is
-// nothing to pack ahead. Each sum is one chain of multiply-adds in the order of W.
+// over any number of spatial axes. Each sum is one chain of multiply-adds in the order of W.
 type Conv struct {
 	Batch, InChannels, OutChannels int
 	Groups                         int    // at least 1, and divides both channel counts
@@ -54,9 +57,17 @@ type Conv struct {
 	Residual []float32 // laid out like Y, or nil
 	Clamp    *Limits   // or nil
 
-	// Winograd, if not nil, allows an algorithm for 3×3 windows that is faster and rounds otherwise.
-	// All convolutions that share one must have the same W.
-	Winograd *Winograd
+	// Kept, if not nil, says that many convolutions will have this W, and keeps it in the forms they need.
+	Kept *KeptWeights
+	// Reassociate allows Winograd's algorithm for 3×3 windows, which is faster and rounds otherwise.
+	Reassociate bool
+}
+
+// KeptWeights holds rearranged weights of a convolution. The zero value has none yet.
+type KeptWeights struct {
+	winograd winogradWeights
+	packing  sync.Once
+	packed   *Packed // with the output channels as columns
 }
 
 // Run computes the convolution.
@@ -68,7 +79,11 @@ func (c *Conv) Run(pool *parallel.Pool) {
 		c.runDepthwise(pool)
 		return
 	}
-	if c.Winograd != nil && c.suitsWinograd() && c.runWinograd(pool) {
+	if c.Reassociate && c.suitsWinograd() && c.runWinograd(pool) {
+		return
+	}
+	if c.suitsChannelVectors() {
+		c.runWithChannelVectors(pool)
 		return
 	}
 	// Each group of each image is a product of its weights and its windows.
@@ -95,4 +110,20 @@ func (c *Conv) isPointwise() bool {
 		}
 	}
 	return true
+}
+
+// finishPixels ends the convolution for n outputs in a row of each of some channels, which start at
+// index first of Y. It takes their sums and bias with the channels innermost.
+func (c *Conv) finishPixels(first int, pixels []float32, n, channels, plane int) {
+	if c.Residual == nil {
+		c.Clamp.apply(pixels[:n*channels])
+	}
+	transpose(c.Y[first:], pixels, 4, n, channels, plane, channels)
+	if n == plane { // the channels are one run
+		n, channels = n*channels, 1
+	}
+	for at := first; c.Residual != nil && at < first+channels*plane; at += plane {
+		Add.Rows(c.Y[at:][:n], c.Y[at:], c.Residual[at:])
+		c.Clamp.apply(c.Y[at:][:n])
+	}
 }

@@ -9,7 +9,11 @@ import (
 )
 
 func randomAxis(t trial, longest int) Axis {
-	a := Axis{Kernel: t.pick(1, 1, 2, 3, 3, 5), Stride: t.pick(1, 1, 2, 2, 3, 5), Dilation: t.pick(1, 1, 2)}
+	return randomlyPadded(t, Axis{Kernel: t.pick(1, 1, 2, 3, 3, 5), Stride: t.pick(1, 1, 2, 2, 3, 5), Dilation: t.pick(1, 1, 2)}, longest)
+}
+
+// randomlyPadded completes an axis that has only its window.
+func randomlyPadded(t trial, a Axis, longest int) Axis {
 	reach := (a.Kernel - 1) * a.Dilation
 	a.PadBegin, a.PadEnd = t.pick(0, reach/2, t.IntN(4)), t.pick(0, reach/2, t.IntN(4))
 	a.In = max(1+t.IntN(longest), reach+1-a.PadBegin-a.PadEnd)
@@ -45,6 +49,20 @@ func randomConvs(t trial) []Conv {
 		}
 		convs = append(convs, c)
 	}
+	for range 12 { // many channels of a small image
+		side := t.pick(1, 3, 7)
+		axis := []Axis{same(side), {side, side, 1, 1, 1, 0, 0}}[t.IntN(2)]
+		convs = append(convs, Conv{Batch: 1 + t.IntN(2), InChannels: 33, OutChannels: t.pick(32, 63, 144), Groups: 1, Axes: []Axis{axis, axis}})
+	}
+	for range 60 { // depthwise, with the square windows that have routines of their own
+		c := Conv{Batch: 1 + t.IntN(2), Groups: t.pick(1, 3, 11)}
+		c.InChannels, c.OutChannels = c.Groups, c.Groups
+		size, stride := t.pick(3, 5, 7), t.pick(1, 2)
+		for _, longest := range [][]int{{9, 9}, {9, 70}, {60, 130}}[t.pick(0, 0, 1, 1, 1, 2)] {
+			c.Axes = append(c.Axes, randomlyPadded(t, Axis{Kernel: size, Stride: stride, Dilation: 1}, longest))
+		}
+		convs = append(convs, c)
+	}
 	return convs
 }
 
@@ -75,6 +93,10 @@ func TestConv(t *testing.T) {
 			threaded := slices.Clone(c.Y)
 			if c.Run(nil); !slices.EqualFunc(c.Y, threaded, identical) {
 				t.Fatalf("%+v: one thread, accumulating in place, gives another result", c.Axes)
+			}
+			c.Kept, c.Y = new(KeptWeights), guarded[float32](t, len(c.Y))
+			if c.Run(many); !slices.EqualFunc(c.Y, threaded, identical) {
+				t.Fatalf("%+v: kept weights give another result", c.Axes)
 			}
 		}
 	})
@@ -126,13 +148,13 @@ func TestWinogradIsCloseToTheDirectSum(t *testing.T) {
 			if !finite {
 				c.X[t.IntN(len(c.X))] = inf
 			}
-			results := func(pool *parallel.Pool, w *Winograd) []float32 {
-				c.Winograd = w
+			results := func(pool *parallel.Pool, reassociate bool) []float32 {
+				c.Reassociate = reassociate
 				c.Run(pool)
 				return slices.Clone(c.Y)
 			}
-			direct, fast := results(many, nil), results(many, new(Winograd))
-			if slices.EqualFunc(fast, direct, identical) == finite || !slices.EqualFunc(fast, results(nil, new(Winograd)), identical) {
+			direct, fast := results(many, false), results(many, true)
+			if slices.EqualFunc(fast, direct, identical) == finite || !slices.EqualFunc(fast, results(nil, true), identical) {
 				t.Fatalf("%+v: the bits must depend on the algorithm if all is finite, and never on threads", c.Axes)
 			}
 			if !slices.EqualFunc(fast, direct, func(a, b float32) bool { return near(a, float64(b), 3e-4) }) {

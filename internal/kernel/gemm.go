@@ -146,6 +146,15 @@ func Pack(pool *parallel.Pool, b Matrix[float32], k, n int) *Packed {
 	return p
 }
 
+// columns returns the part of p that has the given columns, the first of which starts a panel.
+func (p *Packed) columns(cols span) *Packed {
+	part := &Packed{k: p.k, n: cols.len(), panels: p.panels[cols.lo*p.k:]}
+	if p.runs != nil {
+		part.runs = p.runs[cols.lo/cpu.PanelWidth():]
+	}
+	return part
+}
+
 // noLanes makes Collect store vectors of zeros.
 var noLanes = []simd.Piece{{}}
 

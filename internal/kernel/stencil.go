@@ -89,34 +89,6 @@ func (s *stencil) weightedSums(weights []float32) []float32 {
 	return sums
 }
 
-// UnitAxis is the height of a one-dimensional image.
-var UnitAxis = Axis{In: 1, Out: 1, Kernel: 1, Stride: 1, Dilation: 1}
-
-func (c *Conv) runDepthwise(pool *parallel.Pool) {
-	h, w := UnitAxis, c.Axes[len(c.Axes)-1]
-	if len(c.Axes) == 2 {
-		h = c.Axes[0]
-	}
-	multiplier, taps := c.OutChannels/c.Groups, h.Kernel*w.Kernel
-	forPlanes(pool, c.X, c.Batch*c.InChannels, h, w, 0, func(s *stencil, plane int) {
-		for i := plane * multiplier; i < (plane+1)*multiplier; i++ {
-			channel := i % c.OutChannels
-			y, sums := s.output(c.Y, i), s.weightedSums(c.W[channel*taps:])
-			var bias float32
-			if c.Bias != nil {
-				bias = c.Bias[channel]
-			}
-			if c.Residual == nil {
-				Add.RowScalar(y, sums, bias)
-			} else {
-				Add.RowScalar(sums, sums, bias)
-				Add.Rows(y, sums, s.output(c.Residual, i))
-			}
-			c.Clamp.apply(y)
-		}
-	})
-}
-
 // MaxPool sets each of the planes of dst to the largest element of every window on
 // the same plane of src. NaN propagates, and a window of only padding gives -Inf.
 func MaxPool(pool *parallel.Pool, dst, src []float32, planes int, h, w Axis) {

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"sync"
 	"sync/atomic"
 
@@ -64,8 +65,8 @@ func plainTile() *simd.Tile {
 	return t
 }
 
-// Winograd keeps the transformed weights of a convolution. The zero value has none yet.
-type Winograd struct {
+// winogradWeights are the transformed weights of a convolution.
+type winogradWeights struct {
 	once   sync.Once
 	points [patchPoints]Packed
 }
@@ -83,7 +84,7 @@ func (c *Conv) suitsWinograd() bool {
 	return len(c.Axes) == 2 && c.Groups == 1 && min(c.InChannels, c.OutChannels, patches) >= least
 }
 
-func (w *Winograd) transform(pool *parallel.Pool, c *Conv) {
+func (w *winogradWeights) transform(pool *parallel.Pool, c *Conv) {
 	const taps = patchTaps * patchTaps
 	in, out, width := c.InChannels, c.OutChannels, cpu.PanelWidth()
 	size := in * roundUp(out, width)
@@ -111,7 +112,8 @@ func (w *Winograd) transform(pool *parallel.Pool, c *Conv) {
 func (c *Conv) runWinograd(pool *parallel.Pool) bool {
 	// A band has enough patches to use each weight many times, and few enough to stay in cache.
 	const bandPatches = 24
-	c.Winograd.once.Do(func() { c.Winograd.transform(pool, c) })
+	weights := &cmp.Or(c.Kept, new(KeptWeights)).winograd
+	weights.once.Do(func() { weights.transform(pool, c) })
 	rows, across := ceilDiv(c.Axes[0].Out, patchOut), ceilDiv(c.Axes[1].Out, patchOut)
 	bands := max(rows/ceilDiv(max(bandPatches, c.InChannels/4), across), 1)
 	if even := roundUp(bands, pool.Threads()); bands > pool.Threads() && even <= rows {
@@ -124,7 +126,7 @@ func (c *Conv) runWinograd(pool *parallel.Pool) bool {
 	var failed atomic.Bool
 	outer.For(c.Batch*bands, 1, func(lo, hi int) {
 		for i := lo; i < hi; i++ {
-			b := band{Conv: c, image: i / bands, rows: span{0, rows}.part(i%bands, bands, 1), across: across, failed: &failed}
+			b := band{Conv: c, weights: weights, image: i / bands, rows: span{0, rows}.part(i%bands, bands, 1), across: across, failed: &failed}
 			b.run(inner)
 		}
 	})
@@ -134,6 +136,7 @@ func (c *Conv) runWinograd(pool *parallel.Pool) bool {
 // A band is some rows of patches of one image. Transformed, it is [point, patch, channel].
 type band struct {
 	*Conv
+	weights       *winogradWeights
 	image, across int
 	rows          span
 	failed        *atomic.Bool
@@ -154,7 +157,7 @@ func (b *band) run(pool *parallel.Pool) {
 	pool.For(patchPoints, 1, func(lo, hi int) {
 		for point := lo; point < hi; point++ {
 			g := Gemm{
-				M: b.rows.len() * b.across, N: b.OutChannels, K: b.InChannels, Alpha: 1, Packed: &b.Winograd.points[point],
+				M: b.rows.len() * b.across, N: b.OutChannels, K: b.InChannels, Alpha: 1, Packed: &b.weights.points[point],
 				A: Matrix[float32]{Data: inputs[point*in:], Stride: b.InChannels}, C: sums[point*out:], CStride: b.OutChannels,
 			}
 			g.Run(nil)
@@ -210,13 +213,5 @@ func (b *band) transformSums(src []float32, part span) {
 		Add.Rows(pixels[at:][:channels], pixels[at:], b.Bias)
 	}
 	plane, n := h.Out*w.Out, min(part.len()*patchOut, h.Out-top)*w.Out
-	first := b.image*channels*plane + top*w.Out
-	if b.Residual == nil {
-		b.Clamp.apply(pixels)
-	}
-	transpose(b.Y[first:], pixels, 4, n, channels, plane, channels)
-	for at := first; b.Residual != nil && at < first+channels*plane; at += plane {
-		Add.Rows(b.Y[at:][:n], b.Y[at:], b.Residual[at:])
-		b.Clamp.apply(b.Y[at:][:n])
-	}
+	b.finishPixels(b.image*channels*plane+top*w.Out, pixels, n, channels, plane)
 }

@@ -22,179 +22,195 @@ DATA constants<>+60(SB)/4, $0x0000001e
 DATA constants<>+64(SB)/4, $0x00000000
 DATA constants<>+68(SB)/4, $0xff800000
 DATA constants<>+72(SB)/4, $0x7fc00000
-DATA constants<>+76(SB)/4, $0x00000000
-DATA constants<>+80(SB)/4, $0x00000010
-DATA constants<>+84(SB)/4, $0x00000001
-DATA constants<>+88(SB)/4, $0x00000011
-DATA constants<>+92(SB)/4, $0x00000002
-DATA constants<>+96(SB)/4, $0x00000012
-DATA constants<>+100(SB)/4, $0x00000003
-DATA constants<>+104(SB)/4, $0x00000013
-DATA constants<>+108(SB)/4, $0x00000004
-DATA constants<>+112(SB)/4, $0x00000014
-DATA constants<>+116(SB)/4, $0x00000005
-DATA constants<>+120(SB)/4, $0x00000015
-DATA constants<>+124(SB)/4, $0x00000006
-DATA constants<>+128(SB)/4, $0x00000016
-DATA constants<>+132(SB)/4, $0x00000007
-DATA constants<>+136(SB)/4, $0x00000017
-DATA constants<>+140(SB)/4, $0x00000008
-DATA constants<>+144(SB)/4, $0x00000018
-DATA constants<>+148(SB)/4, $0x00000009
-DATA constants<>+152(SB)/4, $0x00000019
-DATA constants<>+156(SB)/4, $0x0000000a
-DATA constants<>+160(SB)/4, $0x0000001a
-DATA constants<>+164(SB)/4, $0x0000000b
-DATA constants<>+168(SB)/4, $0x0000001b
-DATA constants<>+172(SB)/4, $0x0000000c
-DATA constants<>+176(SB)/4, $0x0000001c
-DATA constants<>+180(SB)/4, $0x0000000d
-DATA constants<>+184(SB)/4, $0x0000001d
-DATA constants<>+188(SB)/4, $0x0000000e
-DATA constants<>+192(SB)/4, $0x0000001e
-DATA constants<>+196(SB)/4, $0x0000000f
-DATA constants<>+200(SB)/4, $0x0000001f
-DATA constants<>+204(SB)/4, $0x00000000
-DATA constants<>+208(SB)/4, $0x00000001
-DATA constants<>+212(SB)/4, $0x00000010
-DATA constants<>+216(SB)/4, $0x00000011
-DATA constants<>+220(SB)/4, $0x00000002
-DATA constants<>+224(SB)/4, $0x00000003
-DATA constants<>+228(SB)/4, $0x00000012
-DATA constants<>+232(SB)/4, $0x00000013
-DATA constants<>+236(SB)/4, $0x00000004
-DATA constants<>+240(SB)/4, $0x00000005
-DATA constants<>+244(SB)/4, $0x00000014
-DATA constants<>+248(SB)/4, $0x00000015
-DATA constants<>+252(SB)/4, $0x00000006
-DATA constants<>+256(SB)/4, $0x00000007
-DATA constants<>+260(SB)/4, $0x00000016
-DATA constants<>+264(SB)/4, $0x00000017
-DATA constants<>+268(SB)/4, $0x00000008
-DATA constants<>+272(SB)/4, $0x00000009
-DATA constants<>+276(SB)/4, $0x00000018
-DATA constants<>+280(SB)/4, $0x00000019
-DATA constants<>+284(SB)/4, $0x0000000a
-DATA constants<>+288(SB)/4, $0x0000000b
-DATA constants<>+292(SB)/4, $0x0000001a
-DATA constants<>+296(SB)/4, $0x0000001b
-DATA constants<>+300(SB)/4, $0x0000000c
-DATA constants<>+304(SB)/4, $0x0000000d
-DATA constants<>+308(SB)/4, $0x0000001c
-DATA constants<>+312(SB)/4, $0x0000001d
-DATA constants<>+316(SB)/4, $0x0000000e
-DATA constants<>+320(SB)/4, $0x0000000f
-DATA constants<>+324(SB)/4, $0x0000001e
-DATA constants<>+328(SB)/4, $0x0000001f
-DATA constants<>+332(SB)/4, $0x42b20000
-DATA constants<>+336(SB)/4, $0xc2d00000
-DATA constants<>+340(SB)/4, $0x4b400000
-DATA constants<>+344(SB)/4, $0x3fb8aa3b
-DATA constants<>+348(SB)/4, $0xbf317218
-DATA constants<>+352(SB)/4, $0x3102e308
-DATA constants<>+356(SB)/4, $0x3ab6a8b8
-DATA constants<>+360(SB)/4, $0x3c091f2a
-DATA constants<>+364(SB)/4, $0x3d2aaa72
-DATA constants<>+368(SB)/4, $0x3e2aaa45
-DATA constants<>+372(SB)/4, $0x3f000000
-DATA constants<>+376(SB)/4, $0x3f800000
-DATA constants<>+380(SB)/4, $0x00800000
-DATA constants<>+384(SB)/4, $0x4b000000
-DATA constants<>+388(SB)/4, $0x3f3504f3
-DATA constants<>+392(SB)/4, $0x41b80000
-DATA constants<>+396(SB)/4, $0xbd9c3301
-DATA constants<>+400(SB)/4, $0x3e043444
-DATA constants<>+404(SB)/4, $0xbe079edf
-DATA constants<>+408(SB)/4, $0x3e11366f
-DATA constants<>+412(SB)/4, $0xbe2a12e9
-DATA constants<>+416(SB)/4, $0x3e4cd212
-DATA constants<>+420(SB)/4, $0xbe800219
-DATA constants<>+424(SB)/4, $0x3eaaaaa8
-DATA constants<>+428(SB)/4, $0xbefffffc
-DATA constants<>+432(SB)/4, $0xb102e308
-DATA constants<>+436(SB)/4, $0x3f317218
-DATA constants<>+440(SB)/4, $0x7f800000
-DATA constants<>+444(SB)/4, $0x7fffffff
-DATA constants<>+448(SB)/4, $0x40800000
-DATA constants<>+452(SB)/4, $0xb7642952
-DATA constants<>+456(SB)/4, $0x39b509a2
-DATA constants<>+460(SB)/4, $0xbb746e0c
-DATA constants<>+464(SB)/4, $0x3cc41b89
-DATA constants<>+468(SB)/4, $0xbdd9fa63
-DATA constants<>+472(SB)/4, $0xbf2291b2
-DATA constants<>+476(SB)/4, $0xbf907876
-DATA constants<>+480(SB)/4, $0x38ac6265
-DATA constants<>+484(SB)/4, $0xba5485bc
-DATA constants<>+488(SB)/4, $0x3baa5311
-DATA constants<>+492(SB)/4, $0xbcdc0593
-DATA constants<>+496(SB)/4, $0x3de716f0
-DATA constants<>+500(SB)/4, $0xbec093a1
-DATA constants<>+504(SB)/4, $0x3e0375d4
-DATA constants<>+508(SB)/4, $0x3f733333
-DATA constants<>+512(SB)/4, $0x80000000
-DATA constants<>+516(SB)/4, $0x41200000
-DATA constants<>+520(SB)/4, $0x40000000
-DATA constants<>+524(SB)/4, $0x3f333333
-DATA constants<>+528(SB)/4, $0x3af95e66
-DATA constants<>+532(SB)/4, $0xbc01545d
-DATA constants<>+536(SB)/4, $0x3cb0c219
-DATA constants<>+540(SB)/4, $0xbd5cddd6
-DATA constants<>+544(SB)/4, $0x3e0887aa
-DATA constants<>+548(SB)/4, $0xbeaaaaa8
-DATA constants<>+552(SB)/4, $0x40c00000
-DATA constants<>+556(SB)/4, $0x342ef5c3
-DATA constants<>+560(SB)/4, $0xb67eba50
-DATA constants<>+564(SB)/4, $0x3813ec42
-DATA constants<>+568(SB)/4, $0xb91933a5
-DATA constants<>+572(SB)/4, $0xb8a03271
-DATA constants<>+576(SB)/4, $0x3ba021e8
-DATA constants<>+580(SB)/4, $0xbd150a2a
-DATA constants<>+584(SB)/4, $0xbea2f800
-DATA constants<>+588(SB)/4, $0xbf4c4238
-DATA constants<>+592(SB)/4, $0x3d922279
-DATA constants<>+596(SB)/4, $0x3fcc422a
-DATA constants<>+600(SB)/4, $0x3ea2f983
-DATA constants<>+604(SB)/4, $0xc0490fdb
-DATA constants<>+608(SB)/4, $0x33bbbd2e
-DATA constants<>+612(SB)/4, $0x27772ced
-DATA constants<>+616(SB)/4, $0xb2d85019
-DATA constants<>+620(SB)/4, $0x363947c7
-DATA constants<>+624(SB)/4, $0xb9501105
-DATA constants<>+628(SB)/4, $0x3c088899
-DATA constants<>+632(SB)/4, $0xbe2aaaab
-DATA constants<>+636(SB)/4, $0xbf800000
-DATA constants<>+640(SB)/4, $0x47000000
-DATA constants<>+644(SB)/4, $0xbb597d00
-DATA constants<>+648(SB)/4, $0x3ca580b1
-DATA constants<>+652(SB)/4, $0xbd6c2906
-DATA constants<>+656(SB)/4, $0x3ddab532
-DATA constants<>+660(SB)/4, $0xbe1d39ba
-DATA constants<>+664(SB)/4, $0x3e49ac85
-DATA constants<>+668(SB)/4, $0xbe7f92f1
-DATA constants<>+672(SB)/4, $0x3eaaa6ef
-DATA constants<>+676(SB)/4, $0xbeffffe9
-DATA constants<>+680(SB)/4, $0x00000001
-DATA constants<>+684(SB)/4, $0x00007fff
-DATA constants<>+688(SB)/4, $0x00400000
-DATA constants<>+692(SB)/4, $0x437f0000
-DATA constants<>+696(SB)/4, $0x00000000
-DATA constants<>+700(SB)/4, $0x00000004
-DATA constants<>+704(SB)/4, $0x00000000
-DATA constants<>+708(SB)/4, $0x00000004
-DATA constants<>+712(SB)/4, $0x00000000
-DATA constants<>+716(SB)/4, $0x00000004
-DATA constants<>+720(SB)/4, $0x00000000
-DATA constants<>+724(SB)/4, $0x00000004
-DATA constants<>+728(SB)/4, $0x00000000
-DATA constants<>+732(SB)/4, $0x00000004
-DATA constants<>+736(SB)/4, $0x00000000
-DATA constants<>+740(SB)/4, $0x00000004
-DATA constants<>+744(SB)/4, $0x00000000
-DATA constants<>+748(SB)/4, $0x00000004
-DATA constants<>+752(SB)/4, $0x00000000
-DATA constants<>+756(SB)/4, $0x00000004
-DATA constants<>+760(SB)/4, $0x0000000f
-GLOBL constants<>(SB), RODATA|NOPTR, $764
+DATA constants<>+76(SB)/4, $0x00000001
+DATA constants<>+80(SB)/4, $0x00000003
+DATA constants<>+84(SB)/4, $0x00000005
+DATA constants<>+88(SB)/4, $0x00000007
+DATA constants<>+92(SB)/4, $0x00000009
+DATA constants<>+96(SB)/4, $0x0000000b
+DATA constants<>+100(SB)/4, $0x0000000d
+DATA constants<>+104(SB)/4, $0x0000000f
+DATA constants<>+108(SB)/4, $0x00000011
+DATA constants<>+112(SB)/4, $0x00000013
+DATA constants<>+116(SB)/4, $0x00000015
+DATA constants<>+120(SB)/4, $0x00000017
+DATA constants<>+124(SB)/4, $0x00000019
+DATA constants<>+128(SB)/4, $0x0000001b
+DATA constants<>+132(SB)/4, $0x0000001d
+DATA constants<>+136(SB)/4, $0x0000001f
+DATA constants<>+140(SB)/4, $0x00000000
+DATA constants<>+144(SB)/4, $0x00000010
+DATA constants<>+148(SB)/4, $0x00000001
+DATA constants<>+152(SB)/4, $0x00000011
+DATA constants<>+156(SB)/4, $0x00000002
+DATA constants<>+160(SB)/4, $0x00000012
+DATA constants<>+164(SB)/4, $0x00000003
+DATA constants<>+168(SB)/4, $0x00000013
+DATA constants<>+172(SB)/4, $0x00000004
+DATA constants<>+176(SB)/4, $0x00000014
+DATA constants<>+180(SB)/4, $0x00000005
+DATA constants<>+184(SB)/4, $0x00000015
+DATA constants<>+188(SB)/4, $0x00000006
+DATA constants<>+192(SB)/4, $0x00000016
+DATA constants<>+196(SB)/4, $0x00000007
+DATA constants<>+200(SB)/4, $0x00000017
+DATA constants<>+204(SB)/4, $0x00000008
+DATA constants<>+208(SB)/4, $0x00000018
+DATA constants<>+212(SB)/4, $0x00000009
+DATA constants<>+216(SB)/4, $0x00000019
+DATA constants<>+220(SB)/4, $0x0000000a
+DATA constants<>+224(SB)/4, $0x0000001a
+DATA constants<>+228(SB)/4, $0x0000000b
+DATA constants<>+232(SB)/4, $0x0000001b
+DATA constants<>+236(SB)/4, $0x0000000c
+DATA constants<>+240(SB)/4, $0x0000001c
+DATA constants<>+244(SB)/4, $0x0000000d
+DATA constants<>+248(SB)/4, $0x0000001d
+DATA constants<>+252(SB)/4, $0x0000000e
+DATA constants<>+256(SB)/4, $0x0000001e
+DATA constants<>+260(SB)/4, $0x0000000f
+DATA constants<>+264(SB)/4, $0x0000001f
+DATA constants<>+268(SB)/4, $0x00000000
+DATA constants<>+272(SB)/4, $0x00000001
+DATA constants<>+276(SB)/4, $0x00000010
+DATA constants<>+280(SB)/4, $0x00000011
+DATA constants<>+284(SB)/4, $0x00000002
+DATA constants<>+288(SB)/4, $0x00000003
+DATA constants<>+292(SB)/4, $0x00000012
+DATA constants<>+296(SB)/4, $0x00000013
+DATA constants<>+300(SB)/4, $0x00000004
+DATA constants<>+304(SB)/4, $0x00000005
+DATA constants<>+308(SB)/4, $0x00000014
+DATA constants<>+312(SB)/4, $0x00000015
+DATA constants<>+316(SB)/4, $0x00000006
+DATA constants<>+320(SB)/4, $0x00000007
+DATA constants<>+324(SB)/4, $0x00000016
+DATA constants<>+328(SB)/4, $0x00000017
+DATA constants<>+332(SB)/4, $0x00000008
+DATA constants<>+336(SB)/4, $0x00000009
+DATA constants<>+340(SB)/4, $0x00000018
+DATA constants<>+344(SB)/4, $0x00000019
+DATA constants<>+348(SB)/4, $0x0000000a
+DATA constants<>+352(SB)/4, $0x0000000b
+DATA constants<>+356(SB)/4, $0x0000001a
+DATA constants<>+360(SB)/4, $0x0000001b
+DATA constants<>+364(SB)/4, $0x0000000c
+DATA constants<>+368(SB)/4, $0x0000000d
+DATA constants<>+372(SB)/4, $0x0000001c
+DATA constants<>+376(SB)/4, $0x0000001d
+DATA constants<>+380(SB)/4, $0x0000000e
+DATA constants<>+384(SB)/4, $0x0000000f
+DATA constants<>+388(SB)/4, $0x0000001e
+DATA constants<>+392(SB)/4, $0x0000001f
+DATA constants<>+396(SB)/4, $0x42b20000
+DATA constants<>+400(SB)/4, $0xc2d00000
+DATA constants<>+404(SB)/4, $0x4b400000
+DATA constants<>+408(SB)/4, $0x3fb8aa3b
+DATA constants<>+412(SB)/4, $0xbf317218
+DATA constants<>+416(SB)/4, $0x3102e308
+DATA constants<>+420(SB)/4, $0x3ab6a8b8
+DATA constants<>+424(SB)/4, $0x3c091f2a
+DATA constants<>+428(SB)/4, $0x3d2aaa72
+DATA constants<>+432(SB)/4, $0x3e2aaa45
+DATA constants<>+436(SB)/4, $0x3f000000
+DATA constants<>+440(SB)/4, $0x3f800000
+DATA constants<>+444(SB)/4, $0x00800000
+DATA constants<>+448(SB)/4, $0x4b000000
+DATA constants<>+452(SB)/4, $0x3f3504f3
+DATA constants<>+456(SB)/4, $0x41b80000
+DATA constants<>+460(SB)/4, $0xbd9c3301
+DATA constants<>+464(SB)/4, $0x3e043444
+DATA constants<>+468(SB)/4, $0xbe079edf
+DATA constants<>+472(SB)/4, $0x3e11366f
+DATA constants<>+476(SB)/4, $0xbe2a12e9
+DATA constants<>+480(SB)/4, $0x3e4cd212
+DATA constants<>+484(SB)/4, $0xbe800219
+DATA constants<>+488(SB)/4, $0x3eaaaaa8
+DATA constants<>+492(SB)/4, $0xbefffffc
+DATA constants<>+496(SB)/4, $0xb102e308
+DATA constants<>+500(SB)/4, $0x3f317218
+DATA constants<>+504(SB)/4, $0x7f800000
+DATA constants<>+508(SB)/4, $0x7fffffff
+DATA constants<>+512(SB)/4, $0x40800000
+DATA constants<>+516(SB)/4, $0xb7642952
+DATA constants<>+520(SB)/4, $0x39b509a2
+DATA constants<>+524(SB)/4, $0xbb746e0c
+DATA constants<>+528(SB)/4, $0x3cc41b89
+DATA constants<>+532(SB)/4, $0xbdd9fa63
+DATA constants<>+536(SB)/4, $0xbf2291b2
+DATA constants<>+540(SB)/4, $0xbf907876
+DATA constants<>+544(SB)/4, $0x38ac6265
+DATA constants<>+548(SB)/4, $0xba5485bc
+DATA constants<>+552(SB)/4, $0x3baa5311
+DATA constants<>+556(SB)/4, $0xbcdc0593
+DATA constants<>+560(SB)/4, $0x3de716f0
+DATA constants<>+564(SB)/4, $0xbec093a1
+DATA constants<>+568(SB)/4, $0x3e0375d4
+DATA constants<>+572(SB)/4, $0x3f733333
+DATA constants<>+576(SB)/4, $0x80000000
+DATA constants<>+580(SB)/4, $0x41200000
+DATA constants<>+584(SB)/4, $0x40000000
+DATA constants<>+588(SB)/4, $0x3f333333
+DATA constants<>+592(SB)/4, $0x3af95e66
+DATA constants<>+596(SB)/4, $0xbc01545d
+DATA constants<>+600(SB)/4, $0x3cb0c219
+DATA constants<>+604(SB)/4, $0xbd5cddd6
+DATA constants<>+608(SB)/4, $0x3e0887aa
+DATA constants<>+612(SB)/4, $0xbeaaaaa8
+DATA constants<>+616(SB)/4, $0x40c00000
+DATA constants<>+620(SB)/4, $0x342ef5c3
+DATA constants<>+624(SB)/4, $0xb67eba50
+DATA constants<>+628(SB)/4, $0x3813ec42
+DATA constants<>+632(SB)/4, $0xb91933a5
+DATA constants<>+636(SB)/4, $0xb8a03271
+DATA constants<>+640(SB)/4, $0x3ba021e8
+DATA constants<>+644(SB)/4, $0xbd150a2a
+DATA constants<>+648(SB)/4, $0xbea2f800
+DATA constants<>+652(SB)/4, $0xbf4c4238
+DATA constants<>+656(SB)/4, $0x3d922279
+DATA constants<>+660(SB)/4, $0x3fcc422a
+DATA constants<>+664(SB)/4, $0x3ea2f983
+DATA constants<>+668(SB)/4, $0xc0490fdb
+DATA constants<>+672(SB)/4, $0x33bbbd2e
+DATA constants<>+676(SB)/4, $0x27772ced
+DATA constants<>+680(SB)/4, $0xb2d85019
+DATA constants<>+684(SB)/4, $0x363947c7
+DATA constants<>+688(SB)/4, $0xb9501105
+DATA constants<>+692(SB)/4, $0x3c088899
+DATA constants<>+696(SB)/4, $0xbe2aaaab
+DATA constants<>+700(SB)/4, $0xbf800000
+DATA constants<>+704(SB)/4, $0x47000000
+DATA constants<>+708(SB)/4, $0xbb597d00
+DATA constants<>+712(SB)/4, $0x3ca580b1
+DATA constants<>+716(SB)/4, $0xbd6c2906
+DATA constants<>+720(SB)/4, $0x3ddab532
+DATA constants<>+724(SB)/4, $0xbe1d39ba
+DATA constants<>+728(SB)/4, $0x3e49ac85
+DATA constants<>+732(SB)/4, $0xbe7f92f1
+DATA constants<>+736(SB)/4, $0x3eaaa6ef
+DATA constants<>+740(SB)/4, $0xbeffffe9
+DATA constants<>+744(SB)/4, $0x00000001
+DATA constants<>+748(SB)/4, $0x00007fff
+DATA constants<>+752(SB)/4, $0x00400000
+DATA constants<>+756(SB)/4, $0x437f0000
+DATA constants<>+760(SB)/4, $0x00000000
+DATA constants<>+764(SB)/4, $0x00000004
+DATA constants<>+768(SB)/4, $0x00000000
+DATA constants<>+772(SB)/4, $0x00000004
+DATA constants<>+776(SB)/4, $0x00000000
+DATA constants<>+780(SB)/4, $0x00000004
+DATA constants<>+784(SB)/4, $0x00000000
+DATA constants<>+788(SB)/4, $0x00000004
+DATA constants<>+792(SB)/4, $0x00000000
+DATA constants<>+796(SB)/4, $0x00000004
+DATA constants<>+800(SB)/4, $0x00000000
+DATA constants<>+804(SB)/4, $0x00000004
+DATA constants<>+808(SB)/4, $0x00000000
+DATA constants<>+812(SB)/4, $0x00000004
+DATA constants<>+816(SB)/4, $0x00000000
+DATA constants<>+820(SB)/4, $0x00000004
+DATA constants<>+824(SB)/4, $0x0000000f
+GLOBL constants<>(SB), RODATA|NOPTR, $828
 
 // func tiles0AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
@@ -18689,6 +18705,7 @@ loop2:
 loop6:
 	VMOVUPS.Z (DI), K2, Z1
 	VMOVUPS.Z 64(DI), K3, Z2
+	VMOVUPS   Z1, Z1
 	VPERMT2PS Z2, Z0, Z1
 	VMOVUPS   (SI), Z2
 	VMOVUPS   Z2, Z2
@@ -18710,6 +18727,7 @@ skip4:
 loop8:
 	VMOVUPS.Z (DI), K2, Z1
 	VMOVUPS.Z 64(DI), K3, Z2
+	VMOVUPS   Z1, Z1
 	VPERMT2PS Z2, Z0, Z1
 	VMOVUPS   Z1, (SI)
 	ADDQ      CX, SI
@@ -19296,6 +19314,1486 @@ skip10:
 	VZEROUPPER
 	RET
 
+// func descents31AVX512(d *Descent)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·descents31AVX512(SB), NOSPLIT, $0-8
+	MOVQ    d+0(FP), AX
+	LEAQ    Descent_Loads+0(AX), CX
+	MOVLQZX (CX), DX
+	KMOVW   DX, K1
+	MOVLQZX 4(CX), DX
+	KMOVW   DX, K2
+	MOVLQZX 8(CX), CX
+	KMOVW   CX, K3
+	MOVLQZX Descent_Stored+0(AX), CX
+	KMOVW   CX, K4
+	MOVQ    Descent_Src+0(AX), CX
+	MOVQ    Descent_Dst+0(AX), DX
+	MOVQ    Descent_Weights+0(AX), BX
+	MOVQ    Descent_Bias+0(AX), SI
+	ADDQ    Descent_Start+0(AX), CX
+	MOVQ    Descent_Planes+0(AX), DI
+	CMPQ    DI, $0x00000001
+	JLT     skip1
+
+loop2:
+	VBROADCASTSS (BX), Z0
+	VBROADCASTSS 4(BX), Z1
+	VBROADCASTSS 8(BX), Z2
+	VBROADCASTSS 12(BX), Z3
+	VBROADCASTSS 16(BX), Z4
+	VBROADCASTSS 20(BX), Z5
+	VBROADCASTSS 24(BX), Z6
+	VBROADCASTSS 28(BX), Z7
+	VBROADCASTSS 32(BX), Z8
+	MOVQ         CX, R8
+	MOVQ         Descent_Top+0(AX), R9
+	MOVQ         DX, R10
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z10, Z10, Z10
+	VXORPS       Z11, Z11, Z11
+	MOVQ         Descent_Zeros+0(AX), R11
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R11
+	MOVQ         Descent_SrcAhead+0(AX), R12
+	PREFETCHT1   (R8)(R12*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R11), K1, Z12
+	VFMADD231PS  Z12, Z0, Z9
+	VMOVUPS.Z    4(R11), K2, Z12
+	VFMADD231PS  Z12, Z1, Z9
+	VMOVUPS.Z    8(R11), K3, Z12
+	VFMADD231PS  Z12, Z2, Z9
+	MOVQ         Descent_Zeros+0(AX), R11
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R11
+	MOVQ         Descent_SrcAhead+0(AX), R12
+	PREFETCHT1   (R8)(R12*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R11), K1, Z12
+	VFMADD231PS  Z12, Z3, Z9
+	VFMADD231PS  Z12, Z0, Z10
+	VMOVUPS.Z    4(R11), K2, Z12
+	VFMADD231PS  Z12, Z4, Z9
+	VFMADD231PS  Z12, Z1, Z10
+	VMOVUPS.Z    8(R11), K3, Z12
+	VFMADD231PS  Z12, Z5, Z9
+	VFMADD231PS  Z12, Z2, Z10
+	MOVQ         Descent_Rows+0(AX), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip3
+
+loop4:
+	MOVQ         Descent_Zeros+0(AX), R12
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R12
+	MOVQ         Descent_SrcAhead+0(AX), R13
+	PREFETCHT1   (R8)(R13*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R12), K1, Z12
+	VFMADD231PS  Z12, Z6, Z9
+	VFMADD231PS  Z12, Z3, Z10
+	VFMADD231PS  Z12, Z0, Z11
+	VMOVUPS.Z    4(R12), K2, Z12
+	VFMADD231PS  Z12, Z7, Z9
+	VFMADD231PS  Z12, Z4, Z10
+	VFMADD231PS  Z12, Z1, Z11
+	VMOVUPS.Z    8(R12), K3, Z12
+	VFMADD231PS  Z12, Z8, Z9
+	VFMADD231PS  Z12, Z5, Z10
+	VFMADD231PS  Z12, Z2, Z11
+	VBROADCASTSS (SI), Z12
+	VADDPS       Z12, Z9, Z9
+	VBROADCASTSS Descent_Lo+0(AX), Z12
+	VMAXPS       Z9, Z12, Z9
+	VBROADCASTSS Descent_Hi+0(AX), Z12
+	VMINPS       Z9, Z12, Z9
+	VMOVUPS      Z9, K4, (R10)
+	MOVQ         Descent_DstAhead+0(AX), R12
+	PREFETCHT1   (R10)(R12*1)
+	ADDQ         Descent_DstRow+0(AX), R10
+	VMOVUPS      Z10, Z9
+	VMOVUPS      Z11, Z10
+	VXORPS       Z11, Z11, Z11
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop4
+
+skip3:
+	ADDQ Descent_SrcPlane+0(AX), CX
+	ADDQ Descent_DstPlane+0(AX), DX
+	ADDQ $0x00000024, BX
+	ADDQ Descent_BiasStep+0(AX), SI
+	SUBQ $0x00000001, DI
+	CMPQ DI, $0x00000001
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func descents32AVX512(d *Descent)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·descents32AVX512(SB), NOSPLIT, $0-8
+	MOVQ    d+0(FP), AX
+	LEAQ    Descent_Loads+0(AX), CX
+	MOVLQZX (CX), DX
+	KMOVW   DX, K1
+	MOVLQZX 4(CX), DX
+	KMOVW   DX, K2
+	MOVLQZX 8(CX), DX
+	KMOVW   DX, K3
+	MOVLQZX 12(CX), CX
+	KMOVW   CX, K4
+	VMOVUPS constants<>+0(SB), Z0
+	VMOVUPS constants<>+76(SB), Z1
+	MOVLQZX Descent_Stored+0(AX), CX
+	KMOVW   CX, K5
+	MOVQ    Descent_Src+0(AX), CX
+	MOVQ    Descent_Dst+0(AX), DX
+	MOVQ    Descent_Weights+0(AX), BX
+	MOVQ    Descent_Bias+0(AX), SI
+	ADDQ    Descent_Start+0(AX), CX
+	MOVQ    Descent_Planes+0(AX), DI
+	CMPQ    DI, $0x00000001
+	JLT     skip1
+
+loop2:
+	VBROADCASTSS (BX), Z2
+	VBROADCASTSS 4(BX), Z3
+	VBROADCASTSS 8(BX), Z4
+	VBROADCASTSS 12(BX), Z5
+	VBROADCASTSS 16(BX), Z6
+	VBROADCASTSS 20(BX), Z7
+	VBROADCASTSS 24(BX), Z8
+	VBROADCASTSS 28(BX), Z9
+	VBROADCASTSS 32(BX), Z10
+	MOVQ         CX, R8
+	MOVQ         Descent_Top+0(AX), R9
+	MOVQ         DX, R10
+	VXORPS       Z11, Z11, Z11
+	VXORPS       Z12, Z12, Z12
+	MOVQ         Descent_Zeros+0(AX), R11
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R11
+	MOVQ         Descent_SrcAhead+0(AX), R12
+	PREFETCHT1   (R8)(R12*1)
+	PREFETCHT1   64(R8)(R12*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R11), K1, Z13
+	VMOVUPS.Z    64(R11), K2, Z14
+	VMOVUPS      Z13, Z15
+	VPERMT2PS    Z14, Z0, Z15
+	VFMADD231PS  Z15, Z2, Z11
+	VMOVUPS      Z13, Z13
+	VPERMT2PS    Z14, Z1, Z13
+	VFMADD231PS  Z13, Z3, Z11
+	VMOVUPS.Z    8(R11), K3, Z13
+	VMOVUPS.Z    72(R11), K4, Z14
+	VMOVUPS      Z13, Z13
+	VPERMT2PS    Z14, Z0, Z13
+	VFMADD231PS  Z13, Z4, Z11
+	MOVQ         Descent_Rows+0(AX), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip3
+
+loop4:
+	MOVQ         Descent_Zeros+0(AX), R12
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R12
+	MOVQ         Descent_SrcAhead+0(AX), R13
+	PREFETCHT1   (R8)(R13*1)
+	PREFETCHT1   64(R8)(R13*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R12), K1, Z13
+	VMOVUPS.Z    64(R12), K2, Z14
+	VMOVUPS      Z13, Z15
+	VPERMT2PS    Z14, Z0, Z15
+	VFMADD231PS  Z15, Z5, Z11
+	VMOVUPS      Z13, Z13
+	VPERMT2PS    Z14, Z1, Z13
+	VFMADD231PS  Z13, Z6, Z11
+	VMOVUPS.Z    8(R12), K3, Z13
+	VMOVUPS.Z    72(R12), K4, Z14
+	VMOVUPS      Z13, Z13
+	VPERMT2PS    Z14, Z0, Z13
+	VFMADD231PS  Z13, Z7, Z11
+	MOVQ         Descent_Zeros+0(AX), R12
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R12
+	MOVQ         Descent_SrcAhead+0(AX), R13
+	PREFETCHT1   (R8)(R13*1)
+	PREFETCHT1   64(R8)(R13*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R12), K1, Z13
+	VMOVUPS.Z    64(R12), K2, Z14
+	VMOVUPS      Z13, Z15
+	VPERMT2PS    Z14, Z0, Z15
+	VFMADD231PS  Z15, Z8, Z11
+	VFMADD231PS  Z15, Z2, Z12
+	VMOVUPS      Z13, Z13
+	VPERMT2PS    Z14, Z1, Z13
+	VFMADD231PS  Z13, Z9, Z11
+	VFMADD231PS  Z13, Z3, Z12
+	VMOVUPS.Z    8(R12), K3, Z13
+	VMOVUPS.Z    72(R12), K4, Z14
+	VMOVUPS      Z13, Z13
+	VPERMT2PS    Z14, Z0, Z13
+	VFMADD231PS  Z13, Z10, Z11
+	VFMADD231PS  Z13, Z4, Z12
+	VBROADCASTSS (SI), Z13
+	VADDPS       Z13, Z11, Z11
+	VBROADCASTSS Descent_Lo+0(AX), Z13
+	VMAXPS       Z11, Z13, Z11
+	VBROADCASTSS Descent_Hi+0(AX), Z13
+	VMINPS       Z11, Z13, Z11
+	VMOVUPS      Z11, K5, (R10)
+	MOVQ         Descent_DstAhead+0(AX), R12
+	PREFETCHT1   (R10)(R12*1)
+	ADDQ         Descent_DstRow+0(AX), R10
+	VMOVUPS      Z12, Z11
+	VXORPS       Z12, Z12, Z12
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop4
+
+skip3:
+	ADDQ Descent_SrcPlane+0(AX), CX
+	ADDQ Descent_DstPlane+0(AX), DX
+	ADDQ $0x00000024, BX
+	ADDQ Descent_BiasStep+0(AX), SI
+	SUBQ $0x00000001, DI
+	CMPQ DI, $0x00000001
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func descents51AVX512(d *Descent)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·descents51AVX512(SB), NOSPLIT, $0-8
+	MOVQ    d+0(FP), AX
+	LEAQ    Descent_Loads+0(AX), CX
+	MOVLQZX (CX), DX
+	KMOVW   DX, K1
+	MOVLQZX 4(CX), DX
+	KMOVW   DX, K2
+	MOVLQZX 8(CX), DX
+	KMOVW   DX, K3
+	MOVLQZX 12(CX), DX
+	KMOVW   DX, K4
+	MOVLQZX 16(CX), CX
+	KMOVW   CX, K5
+	MOVLQZX Descent_Stored+0(AX), CX
+	KMOVW   CX, K6
+	MOVQ    Descent_Src+0(AX), CX
+	MOVQ    Descent_Dst+0(AX), DX
+	MOVQ    Descent_Weights+0(AX), BX
+	MOVQ    Descent_Bias+0(AX), SI
+	ADDQ    Descent_Start+0(AX), CX
+	MOVQ    Descent_Planes+0(AX), DI
+	CMPQ    DI, $0x00000001
+	JLT     skip1
+
+loop2:
+	MOVQ         CX, R8
+	MOVQ         Descent_Top+0(AX), R9
+	MOVQ         DX, R10
+	VXORPS       Z0, Z0, Z0
+	VXORPS       Z1, Z1, Z1
+	VXORPS       Z2, Z2, Z2
+	VXORPS       Z3, Z3, Z3
+	VXORPS       Z4, Z4, Z4
+	MOVQ         Descent_Zeros+0(AX), R11
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R11
+	MOVQ         Descent_SrcAhead+0(AX), R12
+	PREFETCHT1   (R8)(R12*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R11), K1, Z5
+	VBROADCASTSS (BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VMOVUPS.Z    4(R11), K2, Z5
+	VBROADCASTSS 4(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VMOVUPS.Z    8(R11), K3, Z5
+	VBROADCASTSS 8(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VMOVUPS.Z    12(R11), K4, Z5
+	VBROADCASTSS 12(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VMOVUPS.Z    16(R11), K5, Z5
+	VBROADCASTSS 16(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	MOVQ         Descent_Zeros+0(AX), R11
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R11
+	MOVQ         Descent_SrcAhead+0(AX), R12
+	PREFETCHT1   (R8)(R12*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R11), K1, Z5
+	VBROADCASTSS 20(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS (BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VMOVUPS.Z    4(R11), K2, Z5
+	VBROADCASTSS 24(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 4(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VMOVUPS.Z    8(R11), K3, Z5
+	VBROADCASTSS 28(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 8(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VMOVUPS.Z    12(R11), K4, Z5
+	VBROADCASTSS 32(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 12(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VMOVUPS.Z    16(R11), K5, Z5
+	VBROADCASTSS 36(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 16(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	MOVQ         Descent_Zeros+0(AX), R11
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R11
+	MOVQ         Descent_SrcAhead+0(AX), R12
+	PREFETCHT1   (R8)(R12*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R11), K1, Z5
+	VBROADCASTSS 40(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 20(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS (BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VMOVUPS.Z    4(R11), K2, Z5
+	VBROADCASTSS 44(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 24(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 4(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VMOVUPS.Z    8(R11), K3, Z5
+	VBROADCASTSS 48(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 28(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 8(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VMOVUPS.Z    12(R11), K4, Z5
+	VBROADCASTSS 52(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 32(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 12(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VMOVUPS.Z    16(R11), K5, Z5
+	VBROADCASTSS 56(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 36(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 16(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	MOVQ         Descent_Zeros+0(AX), R11
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R11
+	MOVQ         Descent_SrcAhead+0(AX), R12
+	PREFETCHT1   (R8)(R12*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R11), K1, Z5
+	VBROADCASTSS 60(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 40(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 20(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS (BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VMOVUPS.Z    4(R11), K2, Z5
+	VBROADCASTSS 64(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 44(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 24(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 4(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VMOVUPS.Z    8(R11), K3, Z5
+	VBROADCASTSS 68(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 48(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 28(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 8(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VMOVUPS.Z    12(R11), K4, Z5
+	VBROADCASTSS 72(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 52(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 32(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 12(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VMOVUPS.Z    16(R11), K5, Z5
+	VBROADCASTSS 76(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 56(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 36(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 16(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	MOVQ         Descent_Rows+0(AX), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip3
+
+loop4:
+	MOVQ         Descent_Zeros+0(AX), R12
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R12
+	MOVQ         Descent_SrcAhead+0(AX), R13
+	PREFETCHT1   (R8)(R13*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R12), K1, Z5
+	VBROADCASTSS 80(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 60(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 40(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 20(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS (BX), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	VMOVUPS.Z    4(R12), K2, Z5
+	VBROADCASTSS 84(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 64(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 44(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 24(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 4(BX), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	VMOVUPS.Z    8(R12), K3, Z5
+	VBROADCASTSS 88(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 68(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 48(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 28(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 8(BX), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	VMOVUPS.Z    12(R12), K4, Z5
+	VBROADCASTSS 92(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 72(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 52(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 32(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 12(BX), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	VMOVUPS.Z    16(R12), K5, Z5
+	VBROADCASTSS 96(BX), Z6
+	VFMADD231PS  Z5, Z6, Z0
+	VBROADCASTSS 76(BX), Z6
+	VFMADD231PS  Z5, Z6, Z1
+	VBROADCASTSS 56(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 36(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 16(BX), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	VBROADCASTSS (SI), Z5
+	VADDPS       Z5, Z0, Z0
+	VBROADCASTSS Descent_Lo+0(AX), Z5
+	VMAXPS       Z0, Z5, Z0
+	VBROADCASTSS Descent_Hi+0(AX), Z5
+	VMINPS       Z0, Z5, Z0
+	VMOVUPS      Z0, K6, (R10)
+	MOVQ         Descent_DstAhead+0(AX), R12
+	PREFETCHT1   (R10)(R12*1)
+	ADDQ         Descent_DstRow+0(AX), R10
+	VMOVUPS      Z1, Z0
+	VMOVUPS      Z2, Z1
+	VMOVUPS      Z3, Z2
+	VMOVUPS      Z4, Z3
+	VXORPS       Z4, Z4, Z4
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop4
+
+skip3:
+	ADDQ Descent_SrcPlane+0(AX), CX
+	ADDQ Descent_DstPlane+0(AX), DX
+	ADDQ $0x00000064, BX
+	ADDQ Descent_BiasStep+0(AX), SI
+	SUBQ $0x00000001, DI
+	CMPQ DI, $0x00000001
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func descents52AVX512(d *Descent)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·descents52AVX512(SB), NOSPLIT, $0-8
+	MOVQ    d+0(FP), AX
+	LEAQ    Descent_Loads+0(AX), CX
+	MOVLQZX (CX), DX
+	KMOVW   DX, K1
+	MOVLQZX 4(CX), DX
+	KMOVW   DX, K2
+	MOVLQZX 8(CX), DX
+	KMOVW   DX, K3
+	MOVLQZX 12(CX), DX
+	KMOVW   DX, K4
+	MOVLQZX 16(CX), DX
+	KMOVW   DX, K5
+	MOVLQZX 20(CX), CX
+	KMOVW   CX, K6
+	VMOVUPS constants<>+0(SB), Z0
+	VMOVUPS constants<>+76(SB), Z1
+	MOVLQZX Descent_Stored+0(AX), CX
+	KMOVW   CX, K7
+	MOVQ    Descent_Src+0(AX), CX
+	MOVQ    Descent_Dst+0(AX), DX
+	MOVQ    Descent_Weights+0(AX), BX
+	MOVQ    Descent_Bias+0(AX), SI
+	ADDQ    Descent_Start+0(AX), CX
+	MOVQ    Descent_Planes+0(AX), DI
+	CMPQ    DI, $0x00000001
+	JLT     skip1
+
+loop2:
+	MOVQ         CX, R8
+	MOVQ         Descent_Top+0(AX), R9
+	MOVQ         DX, R10
+	VXORPS       Z2, Z2, Z2
+	VXORPS       Z3, Z3, Z3
+	VXORPS       Z4, Z4, Z4
+	MOVQ         Descent_Zeros+0(AX), R11
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R11
+	MOVQ         Descent_SrcAhead+0(AX), R12
+	PREFETCHT1   (R8)(R12*1)
+	PREFETCHT1   64(R8)(R12*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R11), K1, Z5
+	VMOVUPS.Z    64(R11), K2, Z6
+	VMOVUPS      Z5, Z7
+	VPERMT2PS    Z6, Z0, Z7
+	VBROADCASTSS (BX), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z1, Z5
+	VBROADCASTSS 4(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VMOVUPS.Z    8(R11), K3, Z5
+	VMOVUPS.Z    72(R11), K4, Z6
+	VMOVUPS      Z5, Z7
+	VPERMT2PS    Z6, Z0, Z7
+	VBROADCASTSS 8(BX), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z1, Z5
+	VBROADCASTSS 12(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VMOVUPS.Z    16(R11), K5, Z5
+	VMOVUPS.Z    80(R11), K6, Z6
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z0, Z5
+	VBROADCASTSS 16(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	MOVQ         Descent_Zeros+0(AX), R11
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R11
+	MOVQ         Descent_SrcAhead+0(AX), R12
+	PREFETCHT1   (R8)(R12*1)
+	PREFETCHT1   64(R8)(R12*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R11), K1, Z5
+	VMOVUPS.Z    64(R11), K2, Z6
+	VMOVUPS      Z5, Z7
+	VPERMT2PS    Z6, Z0, Z7
+	VBROADCASTSS 20(BX), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z1, Z5
+	VBROADCASTSS 24(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VMOVUPS.Z    8(R11), K3, Z5
+	VMOVUPS.Z    72(R11), K4, Z6
+	VMOVUPS      Z5, Z7
+	VPERMT2PS    Z6, Z0, Z7
+	VBROADCASTSS 28(BX), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z1, Z5
+	VBROADCASTSS 32(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VMOVUPS.Z    16(R11), K5, Z5
+	VMOVUPS.Z    80(R11), K6, Z6
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z0, Z5
+	VBROADCASTSS 36(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	MOVQ         Descent_Zeros+0(AX), R11
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R11
+	MOVQ         Descent_SrcAhead+0(AX), R12
+	PREFETCHT1   (R8)(R12*1)
+	PREFETCHT1   64(R8)(R12*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R11), K1, Z5
+	VMOVUPS.Z    64(R11), K2, Z6
+	VMOVUPS      Z5, Z7
+	VPERMT2PS    Z6, Z0, Z7
+	VBROADCASTSS 40(BX), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS (BX), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z1, Z5
+	VBROADCASTSS 44(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 4(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VMOVUPS.Z    8(R11), K3, Z5
+	VMOVUPS.Z    72(R11), K4, Z6
+	VMOVUPS      Z5, Z7
+	VPERMT2PS    Z6, Z0, Z7
+	VBROADCASTSS 48(BX), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 8(BX), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z1, Z5
+	VBROADCASTSS 52(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 12(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VMOVUPS.Z    16(R11), K5, Z5
+	VMOVUPS.Z    80(R11), K6, Z6
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z0, Z5
+	VBROADCASTSS 56(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 16(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	MOVQ         Descent_Rows+0(AX), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip3
+
+loop4:
+	MOVQ         Descent_Zeros+0(AX), R12
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R12
+	MOVQ         Descent_SrcAhead+0(AX), R13
+	PREFETCHT1   (R8)(R13*1)
+	PREFETCHT1   64(R8)(R13*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R12), K1, Z5
+	VMOVUPS.Z    64(R12), K2, Z6
+	VMOVUPS      Z5, Z7
+	VPERMT2PS    Z6, Z0, Z7
+	VBROADCASTSS 60(BX), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 20(BX), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z1, Z5
+	VBROADCASTSS 64(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 24(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VMOVUPS.Z    8(R12), K3, Z5
+	VMOVUPS.Z    72(R12), K4, Z6
+	VMOVUPS      Z5, Z7
+	VPERMT2PS    Z6, Z0, Z7
+	VBROADCASTSS 68(BX), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 28(BX), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z1, Z5
+	VBROADCASTSS 72(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 32(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VMOVUPS.Z    16(R12), K5, Z5
+	VMOVUPS.Z    80(R12), K6, Z6
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z0, Z5
+	VBROADCASTSS 76(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 36(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	MOVQ         Descent_Zeros+0(AX), R12
+	CMPQ         R9, Descent_Height+0(AX)
+	CMOVQCS      R8, R12
+	MOVQ         Descent_SrcAhead+0(AX), R13
+	PREFETCHT1   (R8)(R13*1)
+	PREFETCHT1   64(R8)(R13*1)
+	INCQ         R9
+	ADDQ         Descent_SrcRow+0(AX), R8
+	VMOVUPS.Z    (R12), K1, Z5
+	VMOVUPS.Z    64(R12), K2, Z6
+	VMOVUPS      Z5, Z7
+	VPERMT2PS    Z6, Z0, Z7
+	VBROADCASTSS 80(BX), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 40(BX), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS (BX), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z1, Z5
+	VBROADCASTSS 84(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 44(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 4(BX), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	VMOVUPS.Z    8(R12), K3, Z5
+	VMOVUPS.Z    72(R12), K4, Z6
+	VMOVUPS      Z5, Z7
+	VPERMT2PS    Z6, Z0, Z7
+	VBROADCASTSS 88(BX), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 48(BX), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 8(BX), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z1, Z5
+	VBROADCASTSS 92(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 52(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 12(BX), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	VMOVUPS.Z    16(R12), K5, Z5
+	VMOVUPS.Z    80(R12), K6, Z6
+	VMOVUPS      Z5, Z5
+	VPERMT2PS    Z6, Z0, Z5
+	VBROADCASTSS 96(BX), Z6
+	VFMADD231PS  Z5, Z6, Z2
+	VBROADCASTSS 56(BX), Z6
+	VFMADD231PS  Z5, Z6, Z3
+	VBROADCASTSS 16(BX), Z6
+	VFMADD231PS  Z5, Z6, Z4
+	VBROADCASTSS (SI), Z5
+	VADDPS       Z5, Z2, Z2
+	VBROADCASTSS Descent_Lo+0(AX), Z5
+	VMAXPS       Z2, Z5, Z2
+	VBROADCASTSS Descent_Hi+0(AX), Z5
+	VMINPS       Z2, Z5, Z2
+	VMOVUPS      Z2, K7, (R10)
+	MOVQ         Descent_DstAhead+0(AX), R12
+	PREFETCHT1   (R10)(R12*1)
+	ADDQ         Descent_DstRow+0(AX), R10
+	VMOVUPS      Z3, Z2
+	VMOVUPS      Z4, Z3
+	VXORPS       Z4, Z4, Z4
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop4
+
+skip3:
+	ADDQ Descent_SrcPlane+0(AX), CX
+	ADDQ Descent_DstPlane+0(AX), DX
+	ADDQ $0x00000064, BX
+	ADDQ Descent_BiasStep+0(AX), SI
+	SUBQ $0x00000001, DI
+	CMPQ DI, $0x00000001
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func descents71AVX512(d *Descent)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·descents71AVX512(SB), NOSPLIT, $0-8
+	MOVQ    d+0(FP), AX
+	LEAQ    Descent_Loads+0(AX), CX
+	MOVLQZX Descent_Stored+0(AX), DX
+	KMOVW   DX, K1
+	MOVQ    Descent_Src+0(AX), DX
+	MOVQ    Descent_Dst+0(AX), BX
+	MOVQ    Descent_Weights+0(AX), SI
+	MOVQ    Descent_Bias+0(AX), DI
+	ADDQ    Descent_Start+0(AX), DX
+	MOVQ    Descent_Planes+0(AX), R8
+	CMPQ    R8, $0x00000001
+	JLT     skip1
+
+loop2:
+	MOVQ         DX, R9
+	MOVQ         Descent_Top+0(AX), R10
+	MOVQ         BX, R11
+	VXORPS       Z0, Z0, Z0
+	VXORPS       Z1, Z1, Z1
+	VXORPS       Z2, Z2, Z2
+	VXORPS       Z3, Z3, Z3
+	VXORPS       Z4, Z4, Z4
+	VXORPS       Z5, Z5, Z5
+	VXORPS       Z6, Z6, Z6
+	MOVQ         Descent_Zeros+0(AX), R12
+	CMPQ         R10, Descent_Height+0(AX)
+	CMOVQCS      R9, R12
+	MOVQ         Descent_SrcAhead+0(AX), R13
+	PREFETCHT1   (R9)(R13*1)
+	INCQ         R10
+	ADDQ         Descent_SrcRow+0(AX), R9
+	MOVLQZX      (CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    (R12), K2, Z7
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	MOVLQZX      4(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    4(R12), K2, Z7
+	VBROADCASTSS 4(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	MOVLQZX      8(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    8(R12), K2, Z7
+	VBROADCASTSS 8(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	MOVLQZX      12(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    12(R12), K2, Z7
+	VBROADCASTSS 12(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	MOVLQZX      16(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    16(R12), K2, Z7
+	VBROADCASTSS 16(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	MOVLQZX      20(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    20(R12), K2, Z7
+	VBROADCASTSS 20(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	MOVLQZX      24(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    24(R12), K2, Z7
+	VBROADCASTSS 24(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	MOVQ         Descent_Zeros+0(AX), R12
+	CMPQ         R10, Descent_Height+0(AX)
+	CMOVQCS      R9, R12
+	MOVQ         Descent_SrcAhead+0(AX), R13
+	PREFETCHT1   (R9)(R13*1)
+	INCQ         R10
+	ADDQ         Descent_SrcRow+0(AX), R9
+	MOVLQZX      (CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    (R12), K2, Z7
+	VBROADCASTSS 28(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	MOVLQZX      4(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    4(R12), K2, Z7
+	VBROADCASTSS 32(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 4(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	MOVLQZX      8(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    8(R12), K2, Z7
+	VBROADCASTSS 36(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 8(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	MOVLQZX      12(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    12(R12), K2, Z7
+	VBROADCASTSS 40(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 12(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	MOVLQZX      16(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    16(R12), K2, Z7
+	VBROADCASTSS 44(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 16(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	MOVLQZX      20(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    20(R12), K2, Z7
+	VBROADCASTSS 48(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 20(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	MOVLQZX      24(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    24(R12), K2, Z7
+	VBROADCASTSS 52(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 24(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	MOVQ         Descent_Zeros+0(AX), R12
+	CMPQ         R10, Descent_Height+0(AX)
+	CMOVQCS      R9, R12
+	MOVQ         Descent_SrcAhead+0(AX), R13
+	PREFETCHT1   (R9)(R13*1)
+	INCQ         R10
+	ADDQ         Descent_SrcRow+0(AX), R9
+	MOVLQZX      (CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    (R12), K2, Z7
+	VBROADCASTSS 56(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 28(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	MOVLQZX      4(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    4(R12), K2, Z7
+	VBROADCASTSS 60(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 32(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 4(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	MOVLQZX      8(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    8(R12), K2, Z7
+	VBROADCASTSS 64(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 36(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 8(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	MOVLQZX      12(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    12(R12), K2, Z7
+	VBROADCASTSS 68(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 40(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 12(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	MOVLQZX      16(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    16(R12), K2, Z7
+	VBROADCASTSS 72(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 44(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 16(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	MOVLQZX      20(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    20(R12), K2, Z7
+	VBROADCASTSS 76(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 48(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 20(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	MOVLQZX      24(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    24(R12), K2, Z7
+	VBROADCASTSS 80(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 52(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 24(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	MOVQ         Descent_Zeros+0(AX), R12
+	CMPQ         R10, Descent_Height+0(AX)
+	CMOVQCS      R9, R12
+	MOVQ         Descent_SrcAhead+0(AX), R13
+	PREFETCHT1   (R9)(R13*1)
+	INCQ         R10
+	ADDQ         Descent_SrcRow+0(AX), R9
+	MOVLQZX      (CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    (R12), K2, Z7
+	VBROADCASTSS 84(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 56(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 28(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	MOVLQZX      4(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    4(R12), K2, Z7
+	VBROADCASTSS 88(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 60(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 32(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 4(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	MOVLQZX      8(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    8(R12), K2, Z7
+	VBROADCASTSS 92(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 64(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 36(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 8(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	MOVLQZX      12(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    12(R12), K2, Z7
+	VBROADCASTSS 96(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 68(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 40(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 12(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	MOVLQZX      16(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    16(R12), K2, Z7
+	VBROADCASTSS 100(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 72(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 44(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 16(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	MOVLQZX      20(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    20(R12), K2, Z7
+	VBROADCASTSS 104(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 76(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 48(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 20(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	MOVLQZX      24(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    24(R12), K2, Z7
+	VBROADCASTSS 108(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 80(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 52(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 24(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	MOVQ         Descent_Zeros+0(AX), R12
+	CMPQ         R10, Descent_Height+0(AX)
+	CMOVQCS      R9, R12
+	MOVQ         Descent_SrcAhead+0(AX), R13
+	PREFETCHT1   (R9)(R13*1)
+	INCQ         R10
+	ADDQ         Descent_SrcRow+0(AX), R9
+	MOVLQZX      (CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    (R12), K2, Z7
+	VBROADCASTSS 112(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 84(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 56(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 28(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	MOVLQZX      4(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    4(R12), K2, Z7
+	VBROADCASTSS 116(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 88(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 60(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 32(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 4(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	MOVLQZX      8(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    8(R12), K2, Z7
+	VBROADCASTSS 120(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 92(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 64(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 36(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 8(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	MOVLQZX      12(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    12(R12), K2, Z7
+	VBROADCASTSS 124(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 96(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 68(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 40(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 12(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	MOVLQZX      16(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    16(R12), K2, Z7
+	VBROADCASTSS 128(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 100(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 72(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 44(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 16(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	MOVLQZX      20(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    20(R12), K2, Z7
+	VBROADCASTSS 132(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 104(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 76(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 48(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 20(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	MOVLQZX      24(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    24(R12), K2, Z7
+	VBROADCASTSS 136(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 108(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 80(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 52(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 24(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	MOVQ         Descent_Zeros+0(AX), R12
+	CMPQ         R10, Descent_Height+0(AX)
+	CMOVQCS      R9, R12
+	MOVQ         Descent_SrcAhead+0(AX), R13
+	PREFETCHT1   (R9)(R13*1)
+	INCQ         R10
+	ADDQ         Descent_SrcRow+0(AX), R9
+	MOVLQZX      (CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    (R12), K2, Z7
+	VBROADCASTSS 140(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 112(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 84(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 56(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 28(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	MOVLQZX      4(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    4(R12), K2, Z7
+	VBROADCASTSS 144(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 116(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 88(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 60(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 32(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS 4(SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	MOVLQZX      8(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    8(R12), K2, Z7
+	VBROADCASTSS 148(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 120(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 92(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 64(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 36(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS 8(SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	MOVLQZX      12(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    12(R12), K2, Z7
+	VBROADCASTSS 152(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 124(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 96(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 68(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 40(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS 12(SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	MOVLQZX      16(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    16(R12), K2, Z7
+	VBROADCASTSS 156(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 128(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 100(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 72(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 44(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS 16(SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	MOVLQZX      20(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    20(R12), K2, Z7
+	VBROADCASTSS 160(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 132(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 104(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 76(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 48(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS 20(SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	MOVLQZX      24(CX), R13
+	KMOVW        R13, K2
+	VMOVUPS.Z    24(R12), K2, Z7
+	VBROADCASTSS 164(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 136(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 108(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 80(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 52(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS 24(SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	MOVQ         Descent_Rows+0(AX), R12
+	CMPQ         R12, $0x00000001
+	JLT          skip3
+
+loop4:
+	MOVQ         Descent_Zeros+0(AX), R13
+	CMPQ         R10, Descent_Height+0(AX)
+	CMOVQCS      R9, R13
+	MOVQ         Descent_SrcAhead+0(AX), R14
+	PREFETCHT1   (R9)(R14*1)
+	INCQ         R10
+	ADDQ         Descent_SrcRow+0(AX), R9
+	MOVLQZX      (CX), R14
+	KMOVW        R14, K2
+	VMOVUPS.Z    (R13), K2, Z7
+	VBROADCASTSS 168(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 140(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 112(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 84(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 56(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS 28(SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	VBROADCASTSS (SI), Z8
+	VFMADD231PS  Z7, Z8, Z6
+	MOVLQZX      4(CX), R14
+	KMOVW        R14, K2
+	VMOVUPS.Z    4(R13), K2, Z7
+	VBROADCASTSS 172(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 144(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 116(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 88(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 60(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS 32(SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	VBROADCASTSS 4(SI), Z8
+	VFMADD231PS  Z7, Z8, Z6
+	MOVLQZX      8(CX), R14
+	KMOVW        R14, K2
+	VMOVUPS.Z    8(R13), K2, Z7
+	VBROADCASTSS 176(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 148(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 120(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 92(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 64(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS 36(SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	VBROADCASTSS 8(SI), Z8
+	VFMADD231PS  Z7, Z8, Z6
+	MOVLQZX      12(CX), R14
+	KMOVW        R14, K2
+	VMOVUPS.Z    12(R13), K2, Z7
+	VBROADCASTSS 180(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 152(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 124(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 96(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 68(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS 40(SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	VBROADCASTSS 12(SI), Z8
+	VFMADD231PS  Z7, Z8, Z6
+	MOVLQZX      16(CX), R14
+	KMOVW        R14, K2
+	VMOVUPS.Z    16(R13), K2, Z7
+	VBROADCASTSS 184(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 156(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 128(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 100(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 72(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS 44(SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	VBROADCASTSS 16(SI), Z8
+	VFMADD231PS  Z7, Z8, Z6
+	MOVLQZX      20(CX), R14
+	KMOVW        R14, K2
+	VMOVUPS.Z    20(R13), K2, Z7
+	VBROADCASTSS 188(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 160(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 132(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 104(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 76(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS 48(SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	VBROADCASTSS 20(SI), Z8
+	VFMADD231PS  Z7, Z8, Z6
+	MOVLQZX      24(CX), R14
+	KMOVW        R14, K2
+	VMOVUPS.Z    24(R13), K2, Z7
+	VBROADCASTSS 192(SI), Z8
+	VFMADD231PS  Z7, Z8, Z0
+	VBROADCASTSS 164(SI), Z8
+	VFMADD231PS  Z7, Z8, Z1
+	VBROADCASTSS 136(SI), Z8
+	VFMADD231PS  Z7, Z8, Z2
+	VBROADCASTSS 108(SI), Z8
+	VFMADD231PS  Z7, Z8, Z3
+	VBROADCASTSS 80(SI), Z8
+	VFMADD231PS  Z7, Z8, Z4
+	VBROADCASTSS 52(SI), Z8
+	VFMADD231PS  Z7, Z8, Z5
+	VBROADCASTSS 24(SI), Z8
+	VFMADD231PS  Z7, Z8, Z6
+	VBROADCASTSS (DI), Z7
+	VADDPS       Z7, Z0, Z0
+	VBROADCASTSS Descent_Lo+0(AX), Z7
+	VMAXPS       Z0, Z7, Z0
+	VBROADCASTSS Descent_Hi+0(AX), Z7
+	VMINPS       Z0, Z7, Z0
+	VMOVUPS      Z0, K1, (R11)
+	MOVQ         Descent_DstAhead+0(AX), R13
+	PREFETCHT1   (R11)(R13*1)
+	ADDQ         Descent_DstRow+0(AX), R11
+	VMOVUPS      Z1, Z0
+	VMOVUPS      Z2, Z1
+	VMOVUPS      Z3, Z2
+	VMOVUPS      Z4, Z3
+	VMOVUPS      Z5, Z4
+	VMOVUPS      Z6, Z5
+	VXORPS       Z6, Z6, Z6
+	SUBQ         $0x00000001, R12
+	CMPQ         R12, $0x00000001
+	JGE          loop4
+
+skip3:
+	ADDQ Descent_SrcPlane+0(AX), DX
+	ADDQ Descent_DstPlane+0(AX), BX
+	ADDQ $0x000000c4, SI
+	ADDQ Descent_BiasStep+0(AX), DI
+	SUBQ $0x00000001, R8
+	CMPQ R8, $0x00000001
+	JGE  loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
 // func transposers2EdgeAVX512(dst []byte, src []byte, rows int, cols int, dstStride int, srcStride int)
 // Requires: AVX, AVX512F, BMI2, CMOV
 TEXT ·transposers2EdgeAVX512(SB), NOSPLIT, $0-80
@@ -19373,8 +20871,8 @@ TEXT ·transposers2EdgeAVX512(SB), NOSPLIT, $0-80
 	CMPQ      DX, $0x10
 	CMOVQEQ   R8, DI
 	ADDQ      DI, CX
-	VMOVUPS   constants<>+76(SB), Z16
-	VMOVUPS   constants<>+140(SB), Z17
+	VMOVUPS   constants<>+140(SB), Z16
+	VMOVUPS   constants<>+204(SB), Z17
 	VMOVUPS   Z0, Z18
 	VPERMT2PS Z8, Z16, Z18
 	VPERMT2PS Z8, Z17, Z0
@@ -19925,8 +21423,8 @@ TEXT ·transposers2StripAVX512(SB), NOSPLIT, $0-72
 	MOVQ    dstStride+56(FP), DX
 	MOVQ    srcStride+64(FP), BX
 	IMUL3Q  $0x10, BX, SI
-	VMOVUPS constants<>+76(SB), Z0
-	VMOVUPS constants<>+140(SB), Z1
+	VMOVUPS constants<>+140(SB), Z0
+	VMOVUPS constants<>+204(SB), Z1
 	MOVQ    blocks+48(FP), DI
 	CMPQ    DI, $0x00000001
 	JLT     skip1
@@ -20126,8 +21624,8 @@ TEXT ·transposers3StripAVX512(SB), NOSPLIT, $0-72
 	MOVQ    dstStride+56(FP), DX
 	MOVQ    srcStride+64(FP), BX
 	IMUL3Q  $0x08, BX, SI
-	VMOVUPS constants<>+204(SB), Z0
-	VMOVUPS constants<>+268(SB), Z1
+	VMOVUPS constants<>+268(SB), Z0
+	VMOVUPS constants<>+332(SB), Z1
 	MOVQ    blocks+48(FP), DI
 	CMPQ    DI, $0x00000001
 	JLT     skip1
@@ -20234,18 +21732,18 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+332(SB), Z1
-	VBROADCASTSS constants<>+332(SB), Z3
-	VBROADCASTSS constants<>+332(SB), Z5
-	VBROADCASTSS constants<>+332(SB), Z7
+	VBROADCASTSS constants<>+396(SB), Z1
+	VBROADCASTSS constants<>+396(SB), Z3
+	VBROADCASTSS constants<>+396(SB), Z5
+	VBROADCASTSS constants<>+396(SB), Z7
 	VMINPS       Z0, Z1, Z0
 	VMINPS       Z2, Z3, Z1
 	VMINPS       Z4, Z5, Z2
 	VMINPS       Z6, Z7, Z6
-	VBROADCASTSS constants<>+336(SB), Z3
-	VBROADCASTSS constants<>+336(SB), Z4
-	VBROADCASTSS constants<>+336(SB), Z5
-	VBROADCASTSS constants<>+336(SB), Z7
+	VBROADCASTSS constants<>+400(SB), Z3
+	VBROADCASTSS constants<>+400(SB), Z4
+	VBROADCASTSS constants<>+400(SB), Z5
+	VBROADCASTSS constants<>+400(SB), Z7
 	VCMPPS       $0x11, Z3, Z0, K1
 	VCMPPS       $0x11, Z4, Z1, K2
 	VCMPPS       $0x11, Z5, Z2, K3
@@ -20262,22 +21760,22 @@ loop2:
 	VMOVUPS      Z4, K2, Z1
 	VMOVUPS      Z5, K3, Z2
 	VMOVUPS      Z7, K4, Z13
-	VBROADCASTSS constants<>+340(SB), Z6
-	VBROADCASTSS constants<>+340(SB), Z9
-	VBROADCASTSS constants<>+340(SB), Z11
-	VBROADCASTSS constants<>+340(SB), Z14
-	VBROADCASTSS constants<>+344(SB), Z8
-	VBROADCASTSS constants<>+344(SB), Z10
-	VBROADCASTSS constants<>+344(SB), Z12
-	VBROADCASTSS constants<>+344(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z6
+	VBROADCASTSS constants<>+404(SB), Z9
+	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+404(SB), Z14
+	VBROADCASTSS constants<>+408(SB), Z8
+	VBROADCASTSS constants<>+408(SB), Z10
+	VBROADCASTSS constants<>+408(SB), Z12
+	VBROADCASTSS constants<>+408(SB), Z15
 	VFMADD231PS  Z8, Z0, Z6
 	VFMADD231PS  Z10, Z1, Z9
 	VFMADD231PS  Z12, Z2, Z11
 	VFMADD231PS  Z15, Z13, Z14
-	VBROADCASTSS constants<>+340(SB), Z8
-	VBROADCASTSS constants<>+340(SB), Z10
-	VBROADCASTSS constants<>+340(SB), Z12
-	VBROADCASTSS constants<>+340(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z8
+	VBROADCASTSS constants<>+404(SB), Z10
+	VBROADCASTSS constants<>+404(SB), Z12
+	VBROADCASTSS constants<>+404(SB), Z15
 	VSUBPS       Z8, Z6, Z6
 	VSUBPS       Z10, Z9, Z8
 	VSUBPS       Z12, Z11, Z9
@@ -20286,70 +21784,70 @@ loop2:
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z13, Z14
-	VBROADCASTSS constants<>+348(SB), Z11
-	VBROADCASTSS constants<>+348(SB), Z12
-	VBROADCASTSS constants<>+348(SB), Z13
-	VBROADCASTSS constants<>+348(SB), Z15
+	VBROADCASTSS constants<>+412(SB), Z11
+	VBROADCASTSS constants<>+412(SB), Z12
+	VBROADCASTSS constants<>+412(SB), Z13
+	VBROADCASTSS constants<>+412(SB), Z15
 	VFMADD231PS  Z11, Z6, Z0
 	VFMADD231PS  Z12, Z8, Z1
 	VFMADD231PS  Z13, Z9, Z2
 	VFMADD231PS  Z15, Z10, Z14
-	VBROADCASTSS constants<>+352(SB), Z11
-	VBROADCASTSS constants<>+352(SB), Z12
-	VBROADCASTSS constants<>+352(SB), Z13
-	VBROADCASTSS constants<>+352(SB), Z15
+	VBROADCASTSS constants<>+416(SB), Z11
+	VBROADCASTSS constants<>+416(SB), Z12
+	VBROADCASTSS constants<>+416(SB), Z13
+	VBROADCASTSS constants<>+416(SB), Z15
 	VFMADD231PS  Z11, Z6, Z0
 	VFMADD231PS  Z12, Z8, Z1
 	VFMADD231PS  Z13, Z9, Z2
 	VFMADD231PS  Z15, Z10, Z14
-	VBROADCASTSS constants<>+356(SB), Z11
-	VBROADCASTSS constants<>+356(SB), Z13
-	VBROADCASTSS constants<>+356(SB), Z16
-	VBROADCASTSS constants<>+356(SB), Z18
-	VBROADCASTSS constants<>+360(SB), Z12
-	VBROADCASTSS constants<>+360(SB), Z15
-	VBROADCASTSS constants<>+360(SB), Z17
-	VBROADCASTSS constants<>+360(SB), Z19
+	VBROADCASTSS constants<>+420(SB), Z11
+	VBROADCASTSS constants<>+420(SB), Z13
+	VBROADCASTSS constants<>+420(SB), Z16
+	VBROADCASTSS constants<>+420(SB), Z18
+	VBROADCASTSS constants<>+424(SB), Z12
+	VBROADCASTSS constants<>+424(SB), Z15
+	VBROADCASTSS constants<>+424(SB), Z17
+	VBROADCASTSS constants<>+424(SB), Z19
 	VFMADD231PS  Z0, Z11, Z12
 	VFMADD231PS  Z1, Z13, Z15
 	VFMADD231PS  Z2, Z16, Z17
 	VFMADD231PS  Z14, Z18, Z19
-	VBROADCASTSS constants<>+364(SB), Z11
-	VBROADCASTSS constants<>+364(SB), Z13
-	VBROADCASTSS constants<>+364(SB), Z16
-	VBROADCASTSS constants<>+364(SB), Z18
+	VBROADCASTSS constants<>+428(SB), Z11
+	VBROADCASTSS constants<>+428(SB), Z13
+	VBROADCASTSS constants<>+428(SB), Z16
+	VBROADCASTSS constants<>+428(SB), Z18
 	VFMADD231PS  Z0, Z12, Z11
 	VFMADD231PS  Z1, Z15, Z13
 	VFMADD231PS  Z2, Z17, Z16
 	VFMADD231PS  Z14, Z19, Z18
-	VBROADCASTSS constants<>+368(SB), Z12
-	VBROADCASTSS constants<>+368(SB), Z15
-	VBROADCASTSS constants<>+368(SB), Z17
-	VBROADCASTSS constants<>+368(SB), Z19
+	VBROADCASTSS constants<>+432(SB), Z12
+	VBROADCASTSS constants<>+432(SB), Z15
+	VBROADCASTSS constants<>+432(SB), Z17
+	VBROADCASTSS constants<>+432(SB), Z19
 	VFMADD231PS  Z0, Z11, Z12
 	VFMADD231PS  Z1, Z13, Z15
 	VFMADD231PS  Z2, Z16, Z17
 	VFMADD231PS  Z14, Z18, Z19
-	VBROADCASTSS constants<>+372(SB), Z11
-	VBROADCASTSS constants<>+372(SB), Z13
-	VBROADCASTSS constants<>+372(SB), Z16
-	VBROADCASTSS constants<>+372(SB), Z18
+	VBROADCASTSS constants<>+436(SB), Z11
+	VBROADCASTSS constants<>+436(SB), Z13
+	VBROADCASTSS constants<>+436(SB), Z16
+	VBROADCASTSS constants<>+436(SB), Z18
 	VFMADD231PS  Z0, Z12, Z11
 	VFMADD231PS  Z1, Z15, Z13
 	VFMADD231PS  Z2, Z17, Z16
 	VFMADD231PS  Z14, Z19, Z18
-	VBROADCASTSS constants<>+376(SB), Z12
-	VBROADCASTSS constants<>+376(SB), Z15
-	VBROADCASTSS constants<>+376(SB), Z17
-	VBROADCASTSS constants<>+376(SB), Z19
+	VBROADCASTSS constants<>+440(SB), Z12
+	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+440(SB), Z17
+	VBROADCASTSS constants<>+440(SB), Z19
 	VFMADD231PS  Z0, Z11, Z12
 	VFMADD231PS  Z1, Z13, Z15
 	VFMADD231PS  Z2, Z16, Z17
 	VFMADD231PS  Z14, Z18, Z19
-	VBROADCASTSS constants<>+376(SB), Z11
-	VBROADCASTSS constants<>+376(SB), Z13
-	VBROADCASTSS constants<>+376(SB), Z16
-	VBROADCASTSS constants<>+376(SB), Z18
+	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+440(SB), Z13
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z18
 	VFMADD231PS  Z0, Z12, Z11
 	VFMADD231PS  Z1, Z15, Z13
 	VFMADD231PS  Z2, Z17, Z16
@@ -20381,35 +21879,35 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+332(SB), Z1
+	VBROADCASTSS constants<>+396(SB), Z1
 	VMINPS       Z0, Z1, Z0
-	VBROADCASTSS constants<>+336(SB), Z1
+	VBROADCASTSS constants<>+400(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K1
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+340(SB), Z2
-	VBROADCASTSS constants<>+344(SB), Z3
+	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+408(SB), Z3
 	VFMADD231PS  Z3, Z0, Z2
-	VBROADCASTSS constants<>+340(SB), Z3
+	VBROADCASTSS constants<>+404(SB), Z3
 	VSUBPS       Z3, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+348(SB), Z3
+	VBROADCASTSS constants<>+412(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS constants<>+352(SB), Z3
+	VBROADCASTSS constants<>+416(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS constants<>+356(SB), Z3
-	VBROADCASTSS constants<>+360(SB), Z4
+	VBROADCASTSS constants<>+420(SB), Z3
+	VBROADCASTSS constants<>+424(SB), Z4
 	VFMADD231PS  Z0, Z3, Z4
-	VBROADCASTSS constants<>+364(SB), Z3
+	VBROADCASTSS constants<>+428(SB), Z3
 	VFMADD231PS  Z0, Z4, Z3
-	VBROADCASTSS constants<>+368(SB), Z4
+	VBROADCASTSS constants<>+432(SB), Z4
 	VFMADD231PS  Z0, Z3, Z4
-	VBROADCASTSS constants<>+372(SB), Z3
+	VBROADCASTSS constants<>+436(SB), Z3
 	VFMADD231PS  Z0, Z4, Z3
-	VBROADCASTSS constants<>+376(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z4
 	VFMADD231PS  Z0, Z3, Z4
-	VBROADCASTSS constants<>+376(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z3
 	VFMADD231PS  Z0, Z4, Z3
 	VSCALEFPS    Z2, Z3, Z0
 	VMOVUPS      Z0, Z0
@@ -20427,35 +21925,35 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+332(SB), Z1
+	VBROADCASTSS constants<>+396(SB), Z1
 	VMINPS       Z0, Z1, Z0
-	VBROADCASTSS constants<>+336(SB), Z1
+	VBROADCASTSS constants<>+400(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K2
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+340(SB), Z2
-	VBROADCASTSS constants<>+344(SB), Z3
+	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+408(SB), Z3
 	VFMADD231PS  Z3, Z0, Z2
-	VBROADCASTSS constants<>+340(SB), Z3
+	VBROADCASTSS constants<>+404(SB), Z3
 	VSUBPS       Z3, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+348(SB), Z3
+	VBROADCASTSS constants<>+412(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS constants<>+352(SB), Z3
+	VBROADCASTSS constants<>+416(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS constants<>+356(SB), Z3
-	VBROADCASTSS constants<>+360(SB), Z4
+	VBROADCASTSS constants<>+420(SB), Z3
+	VBROADCASTSS constants<>+424(SB), Z4
 	VFMADD231PS  Z0, Z3, Z4
-	VBROADCASTSS constants<>+364(SB), Z3
+	VBROADCASTSS constants<>+428(SB), Z3
 	VFMADD231PS  Z0, Z4, Z3
-	VBROADCASTSS constants<>+368(SB), Z4
+	VBROADCASTSS constants<>+432(SB), Z4
 	VFMADD231PS  Z0, Z3, Z4
-	VBROADCASTSS constants<>+372(SB), Z3
+	VBROADCASTSS constants<>+436(SB), Z3
 	VFMADD231PS  Z0, Z4, Z3
-	VBROADCASTSS constants<>+376(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z4
 	VFMADD231PS  Z0, Z3, Z4
-	VBROADCASTSS constants<>+376(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z3
 	VFMADD231PS  Z0, Z4, Z3
 	VSCALEFPS    Z2, Z3, Z0
 	VMOVUPS      Z0, Z0
@@ -20481,18 +21979,18 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+380(SB), Z1
-	VBROADCASTSS constants<>+380(SB), Z3
-	VBROADCASTSS constants<>+380(SB), Z5
-	VBROADCASTSS constants<>+380(SB), Z7
+	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+444(SB), Z3
+	VBROADCASTSS constants<>+444(SB), Z5
+	VBROADCASTSS constants<>+444(SB), Z7
 	VCMPPS       $0x11, Z1, Z0, K1
 	VCMPPS       $0x11, Z3, Z2, K2
 	VCMPPS       $0x11, Z5, Z4, K3
 	VCMPPS       $0x11, Z7, Z6, K4
-	VBROADCASTSS constants<>+384(SB), Z1
-	VBROADCASTSS constants<>+384(SB), Z3
-	VBROADCASTSS constants<>+384(SB), Z5
-	VBROADCASTSS constants<>+384(SB), Z7
+	VBROADCASTSS constants<>+448(SB), Z1
+	VBROADCASTSS constants<>+448(SB), Z3
+	VBROADCASTSS constants<>+448(SB), Z5
+	VBROADCASTSS constants<>+448(SB), Z7
 	VMULPS       Z1, Z0, Z1
 	VMULPS       Z3, Z2, Z3
 	VMULPS       Z5, Z4, Z5
@@ -20505,10 +22003,10 @@ loop2:
 	VMOVUPS      Z3, K2, Z8
 	VMOVUPS      Z5, K3, Z9
 	VMOVUPS      Z10, K4, Z11
-	VBROADCASTSS constants<>+388(SB), Z1
-	VBROADCASTSS constants<>+388(SB), Z3
-	VBROADCASTSS constants<>+388(SB), Z5
-	VBROADCASTSS constants<>+388(SB), Z10
+	VBROADCASTSS constants<>+452(SB), Z1
+	VBROADCASTSS constants<>+452(SB), Z3
+	VBROADCASTSS constants<>+452(SB), Z5
+	VBROADCASTSS constants<>+452(SB), Z10
 	VPSUBD       Z1, Z7, Z1
 	VPSUBD       Z3, Z8, Z3
 	VPSUBD       Z5, Z9, Z5
@@ -20525,10 +22023,10 @@ loop2:
 	VPSUBD       Z12, Z8, Z8
 	VPSUBD       Z13, Z9, Z9
 	VPSUBD       Z15, Z11, Z13
-	VBROADCASTSS constants<>+376(SB), Z10
-	VBROADCASTSS constants<>+376(SB), Z11
-	VBROADCASTSS constants<>+376(SB), Z12
-	VBROADCASTSS constants<>+376(SB), Z15
+	VBROADCASTSS constants<>+440(SB), Z10
+	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+440(SB), Z12
+	VBROADCASTSS constants<>+440(SB), Z15
 	VSUBPS       Z10, Z7, Z7
 	VSUBPS       Z11, Z8, Z8
 	VSUBPS       Z12, Z9, Z9
@@ -20537,10 +22035,10 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VCVTDQ2PS    Z5, Z5
 	VCVTDQ2PS    Z14, Z17
-	VBROADCASTSS constants<>+392(SB), Z11
-	VBROADCASTSS constants<>+392(SB), Z13
-	VBROADCASTSS constants<>+392(SB), Z15
-	VBROADCASTSS constants<>+392(SB), Z18
+	VBROADCASTSS constants<>+456(SB), Z11
+	VBROADCASTSS constants<>+456(SB), Z13
+	VBROADCASTSS constants<>+456(SB), Z15
+	VBROADCASTSS constants<>+456(SB), Z18
 	VXORPS       Z12, Z12, Z12
 	VXORPS       Z14, Z14, Z14
 	VXORPS       Z16, Z16, Z16
@@ -20557,70 +22055,70 @@ loop2:
 	VSUBPS       Z14, Z3, Z3
 	VSUBPS       Z16, Z5, Z5
 	VSUBPS       Z19, Z17, Z17
-	VBROADCASTSS constants<>+396(SB), Z11
-	VBROADCASTSS constants<>+396(SB), Z13
-	VBROADCASTSS constants<>+396(SB), Z15
-	VBROADCASTSS constants<>+396(SB), Z18
-	VBROADCASTSS constants<>+400(SB), Z12
-	VBROADCASTSS constants<>+400(SB), Z14
-	VBROADCASTSS constants<>+400(SB), Z16
-	VBROADCASTSS constants<>+400(SB), Z19
+	VBROADCASTSS constants<>+460(SB), Z11
+	VBROADCASTSS constants<>+460(SB), Z13
+	VBROADCASTSS constants<>+460(SB), Z15
+	VBROADCASTSS constants<>+460(SB), Z18
+	VBROADCASTSS constants<>+464(SB), Z12
+	VBROADCASTSS constants<>+464(SB), Z14
+	VBROADCASTSS constants<>+464(SB), Z16
+	VBROADCASTSS constants<>+464(SB), Z19
 	VFMADD231PS  Z7, Z11, Z12
 	VFMADD231PS  Z8, Z13, Z14
 	VFMADD231PS  Z9, Z15, Z16
 	VFMADD231PS  Z10, Z18, Z19
-	VBROADCASTSS constants<>+404(SB), Z11
-	VBROADCASTSS constants<>+404(SB), Z13
-	VBROADCASTSS constants<>+404(SB), Z15
-	VBROADCASTSS constants<>+404(SB), Z18
+	VBROADCASTSS constants<>+468(SB), Z11
+	VBROADCASTSS constants<>+468(SB), Z13
+	VBROADCASTSS constants<>+468(SB), Z15
+	VBROADCASTSS constants<>+468(SB), Z18
 	VFMADD231PS  Z7, Z12, Z11
 	VFMADD231PS  Z8, Z14, Z13
 	VFMADD231PS  Z9, Z16, Z15
 	VFMADD231PS  Z10, Z19, Z18
-	VBROADCASTSS constants<>+408(SB), Z12
-	VBROADCASTSS constants<>+408(SB), Z14
-	VBROADCASTSS constants<>+408(SB), Z16
-	VBROADCASTSS constants<>+408(SB), Z19
+	VBROADCASTSS constants<>+472(SB), Z12
+	VBROADCASTSS constants<>+472(SB), Z14
+	VBROADCASTSS constants<>+472(SB), Z16
+	VBROADCASTSS constants<>+472(SB), Z19
 	VFMADD231PS  Z7, Z11, Z12
 	VFMADD231PS  Z8, Z13, Z14
 	VFMADD231PS  Z9, Z15, Z16
 	VFMADD231PS  Z10, Z18, Z19
-	VBROADCASTSS constants<>+412(SB), Z11
-	VBROADCASTSS constants<>+412(SB), Z13
-	VBROADCASTSS constants<>+412(SB), Z15
-	VBROADCASTSS constants<>+412(SB), Z18
+	VBROADCASTSS constants<>+476(SB), Z11
+	VBROADCASTSS constants<>+476(SB), Z13
+	VBROADCASTSS constants<>+476(SB), Z15
+	VBROADCASTSS constants<>+476(SB), Z18
 	VFMADD231PS  Z7, Z12, Z11
 	VFMADD231PS  Z8, Z14, Z13
 	VFMADD231PS  Z9, Z16, Z15
 	VFMADD231PS  Z10, Z19, Z18
-	VBROADCASTSS constants<>+416(SB), Z12
-	VBROADCASTSS constants<>+416(SB), Z14
-	VBROADCASTSS constants<>+416(SB), Z16
-	VBROADCASTSS constants<>+416(SB), Z19
+	VBROADCASTSS constants<>+480(SB), Z12
+	VBROADCASTSS constants<>+480(SB), Z14
+	VBROADCASTSS constants<>+480(SB), Z16
+	VBROADCASTSS constants<>+480(SB), Z19
 	VFMADD231PS  Z7, Z11, Z12
 	VFMADD231PS  Z8, Z13, Z14
 	VFMADD231PS  Z9, Z15, Z16
 	VFMADD231PS  Z10, Z18, Z19
-	VBROADCASTSS constants<>+420(SB), Z11
-	VBROADCASTSS constants<>+420(SB), Z13
-	VBROADCASTSS constants<>+420(SB), Z15
-	VBROADCASTSS constants<>+420(SB), Z18
+	VBROADCASTSS constants<>+484(SB), Z11
+	VBROADCASTSS constants<>+484(SB), Z13
+	VBROADCASTSS constants<>+484(SB), Z15
+	VBROADCASTSS constants<>+484(SB), Z18
 	VFMADD231PS  Z7, Z12, Z11
 	VFMADD231PS  Z8, Z14, Z13
 	VFMADD231PS  Z9, Z16, Z15
 	VFMADD231PS  Z10, Z19, Z18
-	VBROADCASTSS constants<>+424(SB), Z12
-	VBROADCASTSS constants<>+424(SB), Z14
-	VBROADCASTSS constants<>+424(SB), Z16
-	VBROADCASTSS constants<>+424(SB), Z19
+	VBROADCASTSS constants<>+488(SB), Z12
+	VBROADCASTSS constants<>+488(SB), Z14
+	VBROADCASTSS constants<>+488(SB), Z16
+	VBROADCASTSS constants<>+488(SB), Z19
 	VFMADD231PS  Z7, Z11, Z12
 	VFMADD231PS  Z8, Z13, Z14
 	VFMADD231PS  Z9, Z15, Z16
 	VFMADD231PS  Z10, Z18, Z19
-	VBROADCASTSS constants<>+428(SB), Z11
-	VBROADCASTSS constants<>+428(SB), Z13
-	VBROADCASTSS constants<>+428(SB), Z15
-	VBROADCASTSS constants<>+428(SB), Z18
+	VBROADCASTSS constants<>+492(SB), Z11
+	VBROADCASTSS constants<>+492(SB), Z13
+	VBROADCASTSS constants<>+492(SB), Z15
+	VBROADCASTSS constants<>+492(SB), Z18
 	VFMADD231PS  Z7, Z12, Z11
 	VFMADD231PS  Z8, Z14, Z13
 	VFMADD231PS  Z9, Z16, Z15
@@ -20637,26 +22135,26 @@ loop2:
 	VFMADD231PS  Z8, Z12, Z15
 	VFMADD231PS  Z9, Z13, Z16
 	VFMADD231PS  Z10, Z18, Z19
-	VBROADCASTSS constants<>+432(SB), Z7
-	VBROADCASTSS constants<>+432(SB), Z8
-	VBROADCASTSS constants<>+432(SB), Z9
-	VBROADCASTSS constants<>+432(SB), Z10
+	VBROADCASTSS constants<>+496(SB), Z7
+	VBROADCASTSS constants<>+496(SB), Z8
+	VBROADCASTSS constants<>+496(SB), Z9
+	VBROADCASTSS constants<>+496(SB), Z10
 	VFMADD231PS  Z7, Z1, Z14
 	VFMADD231PS  Z8, Z3, Z15
 	VFMADD231PS  Z9, Z5, Z16
 	VFMADD231PS  Z10, Z17, Z19
-	VBROADCASTSS constants<>+436(SB), Z7
-	VBROADCASTSS constants<>+436(SB), Z8
-	VBROADCASTSS constants<>+436(SB), Z9
-	VBROADCASTSS constants<>+436(SB), Z10
+	VBROADCASTSS constants<>+500(SB), Z7
+	VBROADCASTSS constants<>+500(SB), Z8
+	VBROADCASTSS constants<>+500(SB), Z9
+	VBROADCASTSS constants<>+500(SB), Z10
 	VFMADD231PS  Z7, Z1, Z14
 	VFMADD231PS  Z8, Z3, Z15
 	VFMADD231PS  Z9, Z5, Z16
 	VFMADD231PS  Z10, Z17, Z19
-	VBROADCASTSS constants<>+440(SB), Z1
-	VBROADCASTSS constants<>+440(SB), Z3
-	VBROADCASTSS constants<>+440(SB), Z5
-	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+504(SB), Z1
+	VBROADCASTSS constants<>+504(SB), Z3
+	VBROADCASTSS constants<>+504(SB), Z5
+	VBROADCASTSS constants<>+504(SB), Z7
 	VCMPPS       $0x15, Z1, Z0, K1
 	VCMPPS       $0x15, Z3, Z2, K2
 	VCMPPS       $0x15, Z5, Z4, K3
@@ -20724,50 +22222,50 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+380(SB), Z1
+	VBROADCASTSS constants<>+444(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K1
-	VBROADCASTSS constants<>+384(SB), Z1
+	VBROADCASTSS constants<>+448(SB), Z1
 	VMULPS       Z1, Z0, Z1
 	VMOVUPS      Z0, Z2
 	VMOVUPS      Z1, K1, Z2
-	VBROADCASTSS constants<>+388(SB), Z1
+	VBROADCASTSS constants<>+452(SB), Z1
 	VPSUBD       Z1, Z2, Z1
 	VPSRAD       $0x17, Z1, Z1
 	VPSLLD       $0x17, Z1, Z3
 	VPSUBD       Z3, Z2, Z2
-	VBROADCASTSS constants<>+376(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z3
 	VSUBPS       Z3, Z2, Z2
 	VCVTDQ2PS    Z1, Z1
-	VBROADCASTSS constants<>+392(SB), Z3
+	VBROADCASTSS constants<>+456(SB), Z3
 	VXORPS       Z4, Z4, Z4
 	VMOVUPS      Z4, Z4
 	VMOVUPS      Z3, K1, Z4
 	VSUBPS       Z4, Z1, Z1
-	VBROADCASTSS constants<>+396(SB), Z3
-	VBROADCASTSS constants<>+400(SB), Z4
+	VBROADCASTSS constants<>+460(SB), Z3
+	VBROADCASTSS constants<>+464(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+468(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+472(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+412(SB), Z3
+	VBROADCASTSS constants<>+476(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+480(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+420(SB), Z3
+	VBROADCASTSS constants<>+484(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+424(SB), Z4
+	VBROADCASTSS constants<>+488(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+428(SB), Z3
+	VBROADCASTSS constants<>+492(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
 	VMULPS       Z2, Z3, Z3
 	VMOVUPS      Z2, Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+432(SB), Z2
+	VBROADCASTSS constants<>+496(SB), Z2
 	VFMADD231PS  Z2, Z1, Z4
-	VBROADCASTSS constants<>+436(SB), Z2
+	VBROADCASTSS constants<>+500(SB), Z2
 	VFMADD231PS  Z2, Z1, Z4
-	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+504(SB), Z1
 	VCMPPS       $0x15, Z1, Z0, K1
 	VMOVUPS      Z4, Z1
 	VMOVUPS      Z0, K1, Z1
@@ -20794,50 +22292,50 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+380(SB), Z1
+	VBROADCASTSS constants<>+444(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K2
-	VBROADCASTSS constants<>+384(SB), Z1
+	VBROADCASTSS constants<>+448(SB), Z1
 	VMULPS       Z1, Z0, Z1
 	VMOVUPS      Z0, Z2
 	VMOVUPS      Z1, K2, Z2
-	VBROADCASTSS constants<>+388(SB), Z1
+	VBROADCASTSS constants<>+452(SB), Z1
 	VPSUBD       Z1, Z2, Z1
 	VPSRAD       $0x17, Z1, Z1
 	VPSLLD       $0x17, Z1, Z3
 	VPSUBD       Z3, Z2, Z2
-	VBROADCASTSS constants<>+376(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z3
 	VSUBPS       Z3, Z2, Z2
 	VCVTDQ2PS    Z1, Z1
-	VBROADCASTSS constants<>+392(SB), Z3
+	VBROADCASTSS constants<>+456(SB), Z3
 	VXORPS       Z4, Z4, Z4
 	VMOVUPS      Z4, Z4
 	VMOVUPS      Z3, K2, Z4
 	VSUBPS       Z4, Z1, Z1
-	VBROADCASTSS constants<>+396(SB), Z3
-	VBROADCASTSS constants<>+400(SB), Z4
+	VBROADCASTSS constants<>+460(SB), Z3
+	VBROADCASTSS constants<>+464(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+468(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+472(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+412(SB), Z3
+	VBROADCASTSS constants<>+476(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+480(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+420(SB), Z3
+	VBROADCASTSS constants<>+484(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+424(SB), Z4
+	VBROADCASTSS constants<>+488(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+428(SB), Z3
+	VBROADCASTSS constants<>+492(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
 	VMULPS       Z2, Z3, Z3
 	VMOVUPS      Z2, Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+432(SB), Z2
+	VBROADCASTSS constants<>+496(SB), Z2
 	VFMADD231PS  Z2, Z1, Z4
-	VBROADCASTSS constants<>+436(SB), Z2
+	VBROADCASTSS constants<>+500(SB), Z2
 	VFMADD231PS  Z2, Z1, Z4
-	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+504(SB), Z1
 	VCMPPS       $0x15, Z1, Z0, K2
 	VMOVUPS      Z4, Z1
 	VMOVUPS      Z0, K2, Z1
@@ -20872,74 +22370,74 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+444(SB), Z1
-	VBROADCASTSS constants<>+444(SB), Z3
-	VBROADCASTSS constants<>+444(SB), Z5
-	VBROADCASTSS constants<>+444(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+448(SB), Z7
-	VBROADCASTSS constants<>+448(SB), Z8
-	VBROADCASTSS constants<>+448(SB), Z9
-	VBROADCASTSS constants<>+448(SB), Z11
+	VBROADCASTSS constants<>+512(SB), Z7
+	VBROADCASTSS constants<>+512(SB), Z8
+	VBROADCASTSS constants<>+512(SB), Z9
+	VBROADCASTSS constants<>+512(SB), Z11
 	VMINPS       Z1, Z7, Z1
 	VMINPS       Z3, Z8, Z3
 	VMINPS       Z5, Z9, Z5
 	VMINPS       Z10, Z11, Z16
-	VBROADCASTSS constants<>+376(SB), Z7
-	VBROADCASTSS constants<>+376(SB), Z10
-	VBROADCASTSS constants<>+376(SB), Z13
-	VBROADCASTSS constants<>+376(SB), Z17
-	VBROADCASTSS constants<>+452(SB), Z8
-	VBROADCASTSS constants<>+452(SB), Z11
-	VBROADCASTSS constants<>+452(SB), Z14
-	VBROADCASTSS constants<>+452(SB), Z18
-	VBROADCASTSS constants<>+456(SB), Z9
-	VBROADCASTSS constants<>+456(SB), Z12
-	VBROADCASTSS constants<>+456(SB), Z15
-	VBROADCASTSS constants<>+456(SB), Z19
+	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z10
+	VBROADCASTSS constants<>+440(SB), Z13
+	VBROADCASTSS constants<>+440(SB), Z17
+	VBROADCASTSS constants<>+516(SB), Z8
+	VBROADCASTSS constants<>+516(SB), Z11
+	VBROADCASTSS constants<>+516(SB), Z14
+	VBROADCASTSS constants<>+516(SB), Z18
+	VBROADCASTSS constants<>+520(SB), Z9
+	VBROADCASTSS constants<>+520(SB), Z12
+	VBROADCASTSS constants<>+520(SB), Z15
+	VBROADCASTSS constants<>+520(SB), Z19
 	VFMADD231PS  Z1, Z8, Z9
 	VFMADD231PS  Z3, Z11, Z12
 	VFMADD231PS  Z5, Z14, Z15
 	VFMADD231PS  Z16, Z18, Z19
-	VBROADCASTSS constants<>+460(SB), Z8
-	VBROADCASTSS constants<>+460(SB), Z11
-	VBROADCASTSS constants<>+460(SB), Z14
-	VBROADCASTSS constants<>+460(SB), Z18
+	VBROADCASTSS constants<>+524(SB), Z8
+	VBROADCASTSS constants<>+524(SB), Z11
+	VBROADCASTSS constants<>+524(SB), Z14
+	VBROADCASTSS constants<>+524(SB), Z18
 	VFMADD231PS  Z1, Z9, Z8
 	VFMADD231PS  Z3, Z12, Z11
 	VFMADD231PS  Z5, Z15, Z14
 	VFMADD231PS  Z16, Z19, Z18
-	VBROADCASTSS constants<>+464(SB), Z9
-	VBROADCASTSS constants<>+464(SB), Z12
-	VBROADCASTSS constants<>+464(SB), Z15
-	VBROADCASTSS constants<>+464(SB), Z19
+	VBROADCASTSS constants<>+528(SB), Z9
+	VBROADCASTSS constants<>+528(SB), Z12
+	VBROADCASTSS constants<>+528(SB), Z15
+	VBROADCASTSS constants<>+528(SB), Z19
 	VFMADD231PS  Z1, Z8, Z9
 	VFMADD231PS  Z3, Z11, Z12
 	VFMADD231PS  Z5, Z14, Z15
 	VFMADD231PS  Z16, Z18, Z19
-	VBROADCASTSS constants<>+468(SB), Z8
-	VBROADCASTSS constants<>+468(SB), Z11
-	VBROADCASTSS constants<>+468(SB), Z14
-	VBROADCASTSS constants<>+468(SB), Z18
+	VBROADCASTSS constants<>+532(SB), Z8
+	VBROADCASTSS constants<>+532(SB), Z11
+	VBROADCASTSS constants<>+532(SB), Z14
+	VBROADCASTSS constants<>+532(SB), Z18
 	VFMADD231PS  Z1, Z9, Z8
 	VFMADD231PS  Z3, Z12, Z11
 	VFMADD231PS  Z5, Z15, Z14
 	VFMADD231PS  Z16, Z19, Z18
-	VBROADCASTSS constants<>+472(SB), Z9
-	VBROADCASTSS constants<>+472(SB), Z12
-	VBROADCASTSS constants<>+472(SB), Z15
-	VBROADCASTSS constants<>+472(SB), Z19
+	VBROADCASTSS constants<>+536(SB), Z9
+	VBROADCASTSS constants<>+536(SB), Z12
+	VBROADCASTSS constants<>+536(SB), Z15
+	VBROADCASTSS constants<>+536(SB), Z19
 	VFMADD231PS  Z1, Z8, Z9
 	VFMADD231PS  Z3, Z11, Z12
 	VFMADD231PS  Z5, Z14, Z15
 	VFMADD231PS  Z16, Z18, Z19
-	VBROADCASTSS constants<>+476(SB), Z8
-	VBROADCASTSS constants<>+476(SB), Z11
-	VBROADCASTSS constants<>+476(SB), Z14
-	VBROADCASTSS constants<>+476(SB), Z18
+	VBROADCASTSS constants<>+540(SB), Z8
+	VBROADCASTSS constants<>+540(SB), Z11
+	VBROADCASTSS constants<>+540(SB), Z14
+	VBROADCASTSS constants<>+540(SB), Z18
 	VFMADD231PS  Z1, Z9, Z8
 	VFMADD231PS  Z3, Z12, Z11
 	VFMADD231PS  Z5, Z15, Z14
@@ -20948,22 +22446,22 @@ loop2:
 	VMULPS       Z3, Z11, Z9
 	VMULPS       Z5, Z14, Z11
 	VMULPS       Z16, Z18, Z21
-	VBROADCASTSS constants<>+340(SB), Z12
-	VBROADCASTSS constants<>+340(SB), Z15
-	VBROADCASTSS constants<>+340(SB), Z19
-	VBROADCASTSS constants<>+340(SB), Z22
-	VBROADCASTSS constants<>+344(SB), Z14
-	VBROADCASTSS constants<>+344(SB), Z18
-	VBROADCASTSS constants<>+344(SB), Z20
-	VBROADCASTSS constants<>+344(SB), Z23
+	VBROADCASTSS constants<>+404(SB), Z12
+	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z19
+	VBROADCASTSS constants<>+404(SB), Z22
+	VBROADCASTSS constants<>+408(SB), Z14
+	VBROADCASTSS constants<>+408(SB), Z18
+	VBROADCASTSS constants<>+408(SB), Z20
+	VBROADCASTSS constants<>+408(SB), Z23
 	VFMADD231PS  Z14, Z8, Z12
 	VFMADD231PS  Z18, Z9, Z15
 	VFMADD231PS  Z20, Z11, Z19
 	VFMADD231PS  Z23, Z21, Z22
-	VBROADCASTSS constants<>+340(SB), Z14
-	VBROADCASTSS constants<>+340(SB), Z18
-	VBROADCASTSS constants<>+340(SB), Z20
-	VBROADCASTSS constants<>+340(SB), Z23
+	VBROADCASTSS constants<>+404(SB), Z14
+	VBROADCASTSS constants<>+404(SB), Z18
+	VBROADCASTSS constants<>+404(SB), Z20
+	VBROADCASTSS constants<>+404(SB), Z23
 	VSUBPS       Z14, Z12, Z12
 	VSUBPS       Z18, Z15, Z14
 	VSUBPS       Z20, Z19, Z15
@@ -20972,70 +22470,70 @@ loop2:
 	VMOVUPS      Z9, Z9
 	VMOVUPS      Z11, Z11
 	VMOVUPS      Z21, Z22
-	VBROADCASTSS constants<>+348(SB), Z19
-	VBROADCASTSS constants<>+348(SB), Z20
-	VBROADCASTSS constants<>+348(SB), Z21
-	VBROADCASTSS constants<>+348(SB), Z23
+	VBROADCASTSS constants<>+412(SB), Z19
+	VBROADCASTSS constants<>+412(SB), Z20
+	VBROADCASTSS constants<>+412(SB), Z21
+	VBROADCASTSS constants<>+412(SB), Z23
 	VFMADD231PS  Z19, Z12, Z8
 	VFMADD231PS  Z20, Z14, Z9
 	VFMADD231PS  Z21, Z15, Z11
 	VFMADD231PS  Z23, Z18, Z22
-	VBROADCASTSS constants<>+352(SB), Z19
-	VBROADCASTSS constants<>+352(SB), Z20
-	VBROADCASTSS constants<>+352(SB), Z21
-	VBROADCASTSS constants<>+352(SB), Z23
+	VBROADCASTSS constants<>+416(SB), Z19
+	VBROADCASTSS constants<>+416(SB), Z20
+	VBROADCASTSS constants<>+416(SB), Z21
+	VBROADCASTSS constants<>+416(SB), Z23
 	VFMADD231PS  Z19, Z12, Z8
 	VFMADD231PS  Z20, Z14, Z9
 	VFMADD231PS  Z21, Z15, Z11
 	VFMADD231PS  Z23, Z18, Z22
-	VBROADCASTSS constants<>+356(SB), Z19
-	VBROADCASTSS constants<>+356(SB), Z21
-	VBROADCASTSS constants<>+356(SB), Z24
-	VBROADCASTSS constants<>+356(SB), Z26
-	VBROADCASTSS constants<>+360(SB), Z20
-	VBROADCASTSS constants<>+360(SB), Z23
-	VBROADCASTSS constants<>+360(SB), Z25
-	VBROADCASTSS constants<>+360(SB), Z27
+	VBROADCASTSS constants<>+420(SB), Z19
+	VBROADCASTSS constants<>+420(SB), Z21
+	VBROADCASTSS constants<>+420(SB), Z24
+	VBROADCASTSS constants<>+420(SB), Z26
+	VBROADCASTSS constants<>+424(SB), Z20
+	VBROADCASTSS constants<>+424(SB), Z23
+	VBROADCASTSS constants<>+424(SB), Z25
+	VBROADCASTSS constants<>+424(SB), Z27
 	VFMADD231PS  Z8, Z19, Z20
 	VFMADD231PS  Z9, Z21, Z23
 	VFMADD231PS  Z11, Z24, Z25
 	VFMADD231PS  Z22, Z26, Z27
-	VBROADCASTSS constants<>+364(SB), Z19
-	VBROADCASTSS constants<>+364(SB), Z21
-	VBROADCASTSS constants<>+364(SB), Z24
-	VBROADCASTSS constants<>+364(SB), Z26
+	VBROADCASTSS constants<>+428(SB), Z19
+	VBROADCASTSS constants<>+428(SB), Z21
+	VBROADCASTSS constants<>+428(SB), Z24
+	VBROADCASTSS constants<>+428(SB), Z26
 	VFMADD231PS  Z8, Z20, Z19
 	VFMADD231PS  Z9, Z23, Z21
 	VFMADD231PS  Z11, Z25, Z24
 	VFMADD231PS  Z22, Z27, Z26
-	VBROADCASTSS constants<>+368(SB), Z20
-	VBROADCASTSS constants<>+368(SB), Z23
-	VBROADCASTSS constants<>+368(SB), Z25
-	VBROADCASTSS constants<>+368(SB), Z27
+	VBROADCASTSS constants<>+432(SB), Z20
+	VBROADCASTSS constants<>+432(SB), Z23
+	VBROADCASTSS constants<>+432(SB), Z25
+	VBROADCASTSS constants<>+432(SB), Z27
 	VFMADD231PS  Z8, Z19, Z20
 	VFMADD231PS  Z9, Z21, Z23
 	VFMADD231PS  Z11, Z24, Z25
 	VFMADD231PS  Z22, Z26, Z27
-	VBROADCASTSS constants<>+372(SB), Z19
-	VBROADCASTSS constants<>+372(SB), Z21
-	VBROADCASTSS constants<>+372(SB), Z24
-	VBROADCASTSS constants<>+372(SB), Z26
+	VBROADCASTSS constants<>+436(SB), Z19
+	VBROADCASTSS constants<>+436(SB), Z21
+	VBROADCASTSS constants<>+436(SB), Z24
+	VBROADCASTSS constants<>+436(SB), Z26
 	VFMADD231PS  Z8, Z20, Z19
 	VFMADD231PS  Z9, Z23, Z21
 	VFMADD231PS  Z11, Z25, Z24
 	VFMADD231PS  Z22, Z27, Z26
-	VBROADCASTSS constants<>+376(SB), Z20
-	VBROADCASTSS constants<>+376(SB), Z23
-	VBROADCASTSS constants<>+376(SB), Z25
-	VBROADCASTSS constants<>+376(SB), Z27
+	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z23
+	VBROADCASTSS constants<>+440(SB), Z25
+	VBROADCASTSS constants<>+440(SB), Z27
 	VFMADD231PS  Z8, Z19, Z20
 	VFMADD231PS  Z9, Z21, Z23
 	VFMADD231PS  Z11, Z24, Z25
 	VFMADD231PS  Z22, Z26, Z27
-	VBROADCASTSS constants<>+376(SB), Z19
-	VBROADCASTSS constants<>+376(SB), Z21
-	VBROADCASTSS constants<>+376(SB), Z24
-	VBROADCASTSS constants<>+376(SB), Z26
+	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+440(SB), Z21
+	VBROADCASTSS constants<>+440(SB), Z24
+	VBROADCASTSS constants<>+440(SB), Z26
 	VFMADD231PS  Z8, Z20, Z19
 	VFMADD231PS  Z9, Z23, Z21
 	VFMADD231PS  Z11, Z25, Z24
@@ -21052,54 +22550,54 @@ loop2:
 	VMULPS       Z3, Z3, Z13
 	VMULPS       Z5, Z5, Z17
 	VMULPS       Z16, Z16, Z21
-	VBROADCASTSS constants<>+480(SB), Z11
-	VBROADCASTSS constants<>+480(SB), Z14
-	VBROADCASTSS constants<>+480(SB), Z18
-	VBROADCASTSS constants<>+480(SB), Z22
-	VBROADCASTSS constants<>+484(SB), Z12
-	VBROADCASTSS constants<>+484(SB), Z15
-	VBROADCASTSS constants<>+484(SB), Z19
-	VBROADCASTSS constants<>+484(SB), Z23
+	VBROADCASTSS constants<>+544(SB), Z11
+	VBROADCASTSS constants<>+544(SB), Z14
+	VBROADCASTSS constants<>+544(SB), Z18
+	VBROADCASTSS constants<>+544(SB), Z22
+	VBROADCASTSS constants<>+548(SB), Z12
+	VBROADCASTSS constants<>+548(SB), Z15
+	VBROADCASTSS constants<>+548(SB), Z19
+	VBROADCASTSS constants<>+548(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
 	VFMADD231PS  Z17, Z18, Z19
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+488(SB), Z11
-	VBROADCASTSS constants<>+488(SB), Z14
-	VBROADCASTSS constants<>+488(SB), Z18
-	VBROADCASTSS constants<>+488(SB), Z22
+	VBROADCASTSS constants<>+552(SB), Z11
+	VBROADCASTSS constants<>+552(SB), Z14
+	VBROADCASTSS constants<>+552(SB), Z18
+	VBROADCASTSS constants<>+552(SB), Z22
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
 	VFMADD231PS  Z17, Z19, Z18
 	VFMADD231PS  Z21, Z23, Z22
-	VBROADCASTSS constants<>+492(SB), Z12
-	VBROADCASTSS constants<>+492(SB), Z15
-	VBROADCASTSS constants<>+492(SB), Z19
-	VBROADCASTSS constants<>+492(SB), Z23
+	VBROADCASTSS constants<>+556(SB), Z12
+	VBROADCASTSS constants<>+556(SB), Z15
+	VBROADCASTSS constants<>+556(SB), Z19
+	VBROADCASTSS constants<>+556(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
 	VFMADD231PS  Z17, Z18, Z19
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+496(SB), Z11
-	VBROADCASTSS constants<>+496(SB), Z14
-	VBROADCASTSS constants<>+496(SB), Z18
-	VBROADCASTSS constants<>+496(SB), Z22
+	VBROADCASTSS constants<>+560(SB), Z11
+	VBROADCASTSS constants<>+560(SB), Z14
+	VBROADCASTSS constants<>+560(SB), Z18
+	VBROADCASTSS constants<>+560(SB), Z22
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
 	VFMADD231PS  Z17, Z19, Z18
 	VFMADD231PS  Z21, Z23, Z22
-	VBROADCASTSS constants<>+500(SB), Z12
-	VBROADCASTSS constants<>+500(SB), Z15
-	VBROADCASTSS constants<>+500(SB), Z19
-	VBROADCASTSS constants<>+500(SB), Z23
+	VBROADCASTSS constants<>+564(SB), Z12
+	VBROADCASTSS constants<>+564(SB), Z15
+	VBROADCASTSS constants<>+564(SB), Z19
+	VBROADCASTSS constants<>+564(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
 	VFMADD231PS  Z17, Z18, Z19
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+504(SB), Z11
-	VBROADCASTSS constants<>+504(SB), Z14
-	VBROADCASTSS constants<>+504(SB), Z18
-	VBROADCASTSS constants<>+504(SB), Z22
+	VBROADCASTSS constants<>+568(SB), Z11
+	VBROADCASTSS constants<>+568(SB), Z14
+	VBROADCASTSS constants<>+568(SB), Z18
+	VBROADCASTSS constants<>+568(SB), Z22
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
 	VFMADD231PS  Z17, Z19, Z18
@@ -21112,10 +22610,10 @@ loop2:
 	VFMADD231PS  Z3, Z14, Z12
 	VFMADD231PS  Z5, Z18, Z13
 	VFMADD231PS  Z16, Z22, Z15
-	VBROADCASTSS constants<>+508(SB), Z11
-	VBROADCASTSS constants<>+508(SB), Z14
-	VBROADCASTSS constants<>+508(SB), Z17
-	VBROADCASTSS constants<>+508(SB), Z18
+	VBROADCASTSS constants<>+572(SB), Z11
+	VBROADCASTSS constants<>+572(SB), Z14
+	VBROADCASTSS constants<>+572(SB), Z17
+	VBROADCASTSS constants<>+572(SB), Z18
 	VCMPPS       $0x11, Z11, Z1, K1
 	VCMPPS       $0x11, Z14, Z3, K2
 	VCMPPS       $0x11, Z17, Z5, K3
@@ -21128,10 +22626,10 @@ loop2:
 	VMOVUPS      Z12, K2, Z3
 	VMOVUPS      Z13, K3, Z5
 	VMOVUPS      Z15, K4, Z7
-	VBROADCASTSS constants<>+512(SB), Z8
-	VBROADCASTSS constants<>+512(SB), Z9
-	VBROADCASTSS constants<>+512(SB), Z10
-	VBROADCASTSS constants<>+512(SB), Z11
+	VBROADCASTSS constants<>+576(SB), Z8
+	VBROADCASTSS constants<>+576(SB), Z9
+	VBROADCASTSS constants<>+576(SB), Z10
+	VBROADCASTSS constants<>+576(SB), Z11
 	VANDPS       Z8, Z0, Z0
 	VANDPS       Z9, Z2, Z2
 	VANDPS       Z10, Z4, Z4
@@ -21155,71 +22653,71 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+448(SB), Z2
+	VBROADCASTSS constants<>+512(SB), Z2
 	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+376(SB), Z2
-	VBROADCASTSS constants<>+452(SB), Z3
-	VBROADCASTSS constants<>+456(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+516(SB), Z3
+	VBROADCASTSS constants<>+520(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+460(SB), Z3
+	VBROADCASTSS constants<>+524(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+464(SB), Z4
+	VBROADCASTSS constants<>+528(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+468(SB), Z3
+	VBROADCASTSS constants<>+532(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+472(SB), Z4
+	VBROADCASTSS constants<>+536(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+476(SB), Z3
+	VBROADCASTSS constants<>+540(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
 	VMULPS       Z1, Z3, Z3
-	VBROADCASTSS constants<>+340(SB), Z4
-	VBROADCASTSS constants<>+344(SB), Z5
+	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+408(SB), Z5
 	VFMADD231PS  Z5, Z3, Z4
-	VBROADCASTSS constants<>+340(SB), Z5
+	VBROADCASTSS constants<>+404(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VMOVUPS      Z3, Z3
-	VBROADCASTSS constants<>+348(SB), Z5
+	VBROADCASTSS constants<>+412(SB), Z5
 	VFMADD231PS  Z5, Z4, Z3
-	VBROADCASTSS constants<>+352(SB), Z5
+	VBROADCASTSS constants<>+416(SB), Z5
 	VFMADD231PS  Z5, Z4, Z3
-	VBROADCASTSS constants<>+356(SB), Z5
-	VBROADCASTSS constants<>+360(SB), Z6
+	VBROADCASTSS constants<>+420(SB), Z5
+	VBROADCASTSS constants<>+424(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+364(SB), Z5
+	VBROADCASTSS constants<>+428(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
-	VBROADCASTSS constants<>+368(SB), Z6
+	VBROADCASTSS constants<>+432(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+372(SB), Z5
+	VBROADCASTSS constants<>+436(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
-	VBROADCASTSS constants<>+376(SB), Z6
+	VBROADCASTSS constants<>+440(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
 	VSCALEFPS    Z4, Z5, Z3
 	VSUBPS       Z3, Z2, Z2
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+480(SB), Z4
-	VBROADCASTSS constants<>+484(SB), Z5
+	VBROADCASTSS constants<>+544(SB), Z4
+	VBROADCASTSS constants<>+548(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+488(SB), Z4
+	VBROADCASTSS constants<>+552(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+492(SB), Z5
+	VBROADCASTSS constants<>+556(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+496(SB), Z4
+	VBROADCASTSS constants<>+560(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+500(SB), Z5
+	VBROADCASTSS constants<>+564(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+504(SB), Z4
+	VBROADCASTSS constants<>+568(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMOVUPS      Z1, Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+508(SB), Z4
+	VBROADCASTSS constants<>+572(SB), Z4
 	VCMPPS       $0x11, Z4, Z1, K1
 	VMOVUPS      Z2, Z1
 	VMOVUPS      Z3, K1, Z1
-	VBROADCASTSS constants<>+512(SB), Z2
+	VBROADCASTSS constants<>+576(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -21235,71 +22733,71 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+448(SB), Z2
+	VBROADCASTSS constants<>+512(SB), Z2
 	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+376(SB), Z2
-	VBROADCASTSS constants<>+452(SB), Z3
-	VBROADCASTSS constants<>+456(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+516(SB), Z3
+	VBROADCASTSS constants<>+520(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+460(SB), Z3
+	VBROADCASTSS constants<>+524(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+464(SB), Z4
+	VBROADCASTSS constants<>+528(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+468(SB), Z3
+	VBROADCASTSS constants<>+532(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+472(SB), Z4
+	VBROADCASTSS constants<>+536(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+476(SB), Z3
+	VBROADCASTSS constants<>+540(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
 	VMULPS       Z1, Z3, Z3
-	VBROADCASTSS constants<>+340(SB), Z4
-	VBROADCASTSS constants<>+344(SB), Z5
+	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+408(SB), Z5
 	VFMADD231PS  Z5, Z3, Z4
-	VBROADCASTSS constants<>+340(SB), Z5
+	VBROADCASTSS constants<>+404(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VMOVUPS      Z3, Z3
-	VBROADCASTSS constants<>+348(SB), Z5
+	VBROADCASTSS constants<>+412(SB), Z5
 	VFMADD231PS  Z5, Z4, Z3
-	VBROADCASTSS constants<>+352(SB), Z5
+	VBROADCASTSS constants<>+416(SB), Z5
 	VFMADD231PS  Z5, Z4, Z3
-	VBROADCASTSS constants<>+356(SB), Z5
-	VBROADCASTSS constants<>+360(SB), Z6
+	VBROADCASTSS constants<>+420(SB), Z5
+	VBROADCASTSS constants<>+424(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+364(SB), Z5
+	VBROADCASTSS constants<>+428(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
-	VBROADCASTSS constants<>+368(SB), Z6
+	VBROADCASTSS constants<>+432(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+372(SB), Z5
+	VBROADCASTSS constants<>+436(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
-	VBROADCASTSS constants<>+376(SB), Z6
+	VBROADCASTSS constants<>+440(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
 	VSCALEFPS    Z4, Z5, Z3
 	VSUBPS       Z3, Z2, Z2
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+480(SB), Z4
-	VBROADCASTSS constants<>+484(SB), Z5
+	VBROADCASTSS constants<>+544(SB), Z4
+	VBROADCASTSS constants<>+548(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+488(SB), Z4
+	VBROADCASTSS constants<>+552(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+492(SB), Z5
+	VBROADCASTSS constants<>+556(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+496(SB), Z4
+	VBROADCASTSS constants<>+560(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+500(SB), Z5
+	VBROADCASTSS constants<>+564(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+504(SB), Z4
+	VBROADCASTSS constants<>+568(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMOVUPS      Z1, Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+508(SB), Z4
+	VBROADCASTSS constants<>+572(SB), Z4
 	VCMPPS       $0x11, Z4, Z1, K2
 	VMOVUPS      Z2, Z1
 	VMOVUPS      Z3, K2, Z1
-	VBROADCASTSS constants<>+512(SB), Z2
+	VBROADCASTSS constants<>+576(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -21323,50 +22821,50 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+444(SB), Z1
-	VBROADCASTSS constants<>+444(SB), Z3
-	VBROADCASTSS constants<>+444(SB), Z5
-	VBROADCASTSS constants<>+444(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+516(SB), Z7
-	VBROADCASTSS constants<>+516(SB), Z8
-	VBROADCASTSS constants<>+516(SB), Z9
-	VBROADCASTSS constants<>+516(SB), Z11
+	VBROADCASTSS constants<>+580(SB), Z7
+	VBROADCASTSS constants<>+580(SB), Z8
+	VBROADCASTSS constants<>+580(SB), Z9
+	VBROADCASTSS constants<>+580(SB), Z11
 	VMINPS       Z1, Z7, Z1
 	VMINPS       Z3, Z8, Z3
 	VMINPS       Z5, Z9, Z5
 	VMINPS       Z10, Z11, Z22
-	VBROADCASTSS constants<>+376(SB), Z7
-	VBROADCASTSS constants<>+376(SB), Z12
-	VBROADCASTSS constants<>+376(SB), Z17
-	VBROADCASTSS constants<>+376(SB), Z23
-	VBROADCASTSS constants<>+520(SB), Z8
-	VBROADCASTSS constants<>+520(SB), Z13
-	VBROADCASTSS constants<>+520(SB), Z18
-	VBROADCASTSS constants<>+520(SB), Z24
+	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z12
+	VBROADCASTSS constants<>+440(SB), Z17
+	VBROADCASTSS constants<>+440(SB), Z23
+	VBROADCASTSS constants<>+584(SB), Z8
+	VBROADCASTSS constants<>+584(SB), Z13
+	VBROADCASTSS constants<>+584(SB), Z18
+	VBROADCASTSS constants<>+584(SB), Z24
 	VADDPS       Z1, Z1, Z9
 	VADDPS       Z3, Z3, Z14
 	VADDPS       Z5, Z5, Z19
 	VADDPS       Z22, Z22, Z25
-	VBROADCASTSS constants<>+340(SB), Z10
-	VBROADCASTSS constants<>+340(SB), Z15
-	VBROADCASTSS constants<>+340(SB), Z20
-	VBROADCASTSS constants<>+340(SB), Z26
-	VBROADCASTSS constants<>+344(SB), Z11
-	VBROADCASTSS constants<>+344(SB), Z16
-	VBROADCASTSS constants<>+344(SB), Z21
-	VBROADCASTSS constants<>+344(SB), Z27
+	VBROADCASTSS constants<>+404(SB), Z10
+	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z20
+	VBROADCASTSS constants<>+404(SB), Z26
+	VBROADCASTSS constants<>+408(SB), Z11
+	VBROADCASTSS constants<>+408(SB), Z16
+	VBROADCASTSS constants<>+408(SB), Z21
+	VBROADCASTSS constants<>+408(SB), Z27
 	VFMADD231PS  Z11, Z9, Z10
 	VFMADD231PS  Z16, Z14, Z15
 	VFMADD231PS  Z21, Z19, Z20
 	VFMADD231PS  Z27, Z25, Z26
-	VBROADCASTSS constants<>+340(SB), Z11
-	VBROADCASTSS constants<>+340(SB), Z16
-	VBROADCASTSS constants<>+340(SB), Z21
-	VBROADCASTSS constants<>+340(SB), Z27
+	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+404(SB), Z16
+	VBROADCASTSS constants<>+404(SB), Z21
+	VBROADCASTSS constants<>+404(SB), Z27
 	VSUBPS       Z11, Z10, Z10
 	VSUBPS       Z16, Z15, Z11
 	VSUBPS       Z21, Z20, Z15
@@ -21375,70 +22873,70 @@ loop2:
 	VMOVUPS      Z14, Z14
 	VMOVUPS      Z19, Z19
 	VMOVUPS      Z25, Z26
-	VBROADCASTSS constants<>+348(SB), Z20
-	VBROADCASTSS constants<>+348(SB), Z21
-	VBROADCASTSS constants<>+348(SB), Z25
-	VBROADCASTSS constants<>+348(SB), Z27
+	VBROADCASTSS constants<>+412(SB), Z20
+	VBROADCASTSS constants<>+412(SB), Z21
+	VBROADCASTSS constants<>+412(SB), Z25
+	VBROADCASTSS constants<>+412(SB), Z27
 	VFMADD231PS  Z20, Z10, Z9
 	VFMADD231PS  Z21, Z11, Z14
 	VFMADD231PS  Z25, Z15, Z19
 	VFMADD231PS  Z27, Z16, Z26
-	VBROADCASTSS constants<>+352(SB), Z20
-	VBROADCASTSS constants<>+352(SB), Z21
-	VBROADCASTSS constants<>+352(SB), Z25
-	VBROADCASTSS constants<>+352(SB), Z27
+	VBROADCASTSS constants<>+416(SB), Z20
+	VBROADCASTSS constants<>+416(SB), Z21
+	VBROADCASTSS constants<>+416(SB), Z25
+	VBROADCASTSS constants<>+416(SB), Z27
 	VFMADD231PS  Z20, Z10, Z9
 	VFMADD231PS  Z21, Z11, Z14
 	VFMADD231PS  Z25, Z15, Z19
 	VFMADD231PS  Z27, Z16, Z26
-	VBROADCASTSS constants<>+356(SB), Z20
-	VBROADCASTSS constants<>+356(SB), Z25
-	VBROADCASTSS constants<>+356(SB), Z28
-	VBROADCASTSS constants<>+356(SB), Z30
-	VBROADCASTSS constants<>+360(SB), Z21
-	VBROADCASTSS constants<>+360(SB), Z27
-	VBROADCASTSS constants<>+360(SB), Z29
-	VBROADCASTSS constants<>+360(SB), Z31
+	VBROADCASTSS constants<>+420(SB), Z20
+	VBROADCASTSS constants<>+420(SB), Z25
+	VBROADCASTSS constants<>+420(SB), Z28
+	VBROADCASTSS constants<>+420(SB), Z30
+	VBROADCASTSS constants<>+424(SB), Z21
+	VBROADCASTSS constants<>+424(SB), Z27
+	VBROADCASTSS constants<>+424(SB), Z29
+	VBROADCASTSS constants<>+424(SB), Z31
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z14, Z25, Z27
 	VFMADD231PS  Z19, Z28, Z29
 	VFMADD231PS  Z26, Z30, Z31
-	VBROADCASTSS constants<>+364(SB), Z20
-	VBROADCASTSS constants<>+364(SB), Z25
-	VBROADCASTSS constants<>+364(SB), Z28
-	VBROADCASTSS constants<>+364(SB), Z30
+	VBROADCASTSS constants<>+428(SB), Z20
+	VBROADCASTSS constants<>+428(SB), Z25
+	VBROADCASTSS constants<>+428(SB), Z28
+	VBROADCASTSS constants<>+428(SB), Z30
 	VFMADD231PS  Z9, Z21, Z20
 	VFMADD231PS  Z14, Z27, Z25
 	VFMADD231PS  Z19, Z29, Z28
 	VFMADD231PS  Z26, Z31, Z30
-	VBROADCASTSS constants<>+368(SB), Z21
-	VBROADCASTSS constants<>+368(SB), Z27
-	VBROADCASTSS constants<>+368(SB), Z29
-	VBROADCASTSS constants<>+368(SB), Z31
+	VBROADCASTSS constants<>+432(SB), Z21
+	VBROADCASTSS constants<>+432(SB), Z27
+	VBROADCASTSS constants<>+432(SB), Z29
+	VBROADCASTSS constants<>+432(SB), Z31
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z14, Z25, Z27
 	VFMADD231PS  Z19, Z28, Z29
 	VFMADD231PS  Z26, Z30, Z31
-	VBROADCASTSS constants<>+372(SB), Z20
-	VBROADCASTSS constants<>+372(SB), Z25
-	VBROADCASTSS constants<>+372(SB), Z28
-	VBROADCASTSS constants<>+372(SB), Z30
+	VBROADCASTSS constants<>+436(SB), Z20
+	VBROADCASTSS constants<>+436(SB), Z25
+	VBROADCASTSS constants<>+436(SB), Z28
+	VBROADCASTSS constants<>+436(SB), Z30
 	VFMADD231PS  Z9, Z21, Z20
 	VFMADD231PS  Z14, Z27, Z25
 	VFMADD231PS  Z19, Z29, Z28
 	VFMADD231PS  Z26, Z31, Z30
-	VBROADCASTSS constants<>+376(SB), Z21
-	VBROADCASTSS constants<>+376(SB), Z27
-	VBROADCASTSS constants<>+376(SB), Z29
-	VBROADCASTSS constants<>+376(SB), Z31
+	VBROADCASTSS constants<>+440(SB), Z21
+	VBROADCASTSS constants<>+440(SB), Z27
+	VBROADCASTSS constants<>+440(SB), Z29
+	VBROADCASTSS constants<>+440(SB), Z31
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z14, Z25, Z27
 	VFMADD231PS  Z19, Z28, Z29
 	VFMADD231PS  Z26, Z30, Z31
-	VBROADCASTSS constants<>+376(SB), Z20
-	VBROADCASTSS constants<>+376(SB), Z25
-	VBROADCASTSS constants<>+376(SB), Z28
-	VBROADCASTSS constants<>+376(SB), Z30
+	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z25
+	VBROADCASTSS constants<>+440(SB), Z28
+	VBROADCASTSS constants<>+440(SB), Z30
 	VFMADD231PS  Z9, Z21, Z20
 	VFMADD231PS  Z14, Z27, Z25
 	VFMADD231PS  Z19, Z29, Z28
@@ -21447,10 +22945,10 @@ loop2:
 	VSCALEFPS    Z11, Z25, Z10
 	VSCALEFPS    Z15, Z28, Z11
 	VSCALEFPS    Z16, Z30, Z19
-	VBROADCASTSS constants<>+376(SB), Z14
-	VBROADCASTSS constants<>+376(SB), Z15
-	VBROADCASTSS constants<>+376(SB), Z16
-	VBROADCASTSS constants<>+376(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z14
+	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z20
 	VADDPS       Z14, Z9, Z9
 	VADDPS       Z15, Z10, Z10
 	VADDPS       Z16, Z11, Z11
@@ -21463,10 +22961,10 @@ loop2:
 	VSUBPS       Z9, Z12, Z8
 	VSUBPS       Z10, Z17, Z9
 	VSUBPS       Z11, Z23, Z13
-	VBROADCASTSS constants<>+524(SB), Z10
-	VBROADCASTSS constants<>+524(SB), Z11
-	VBROADCASTSS constants<>+524(SB), Z12
-	VBROADCASTSS constants<>+524(SB), Z14
+	VBROADCASTSS constants<>+588(SB), Z10
+	VBROADCASTSS constants<>+588(SB), Z11
+	VBROADCASTSS constants<>+588(SB), Z12
+	VBROADCASTSS constants<>+588(SB), Z14
 	VCMPPS       $0x11, Z10, Z1, K1
 	VCMPPS       $0x11, Z11, Z3, K2
 	VCMPPS       $0x11, Z12, Z5, K3
@@ -21475,46 +22973,46 @@ loop2:
 	VMULPS       Z3, Z3, Z14
 	VMULPS       Z5, Z5, Z17
 	VMULPS       Z22, Z22, Z20
-	VBROADCASTSS constants<>+528(SB), Z11
-	VBROADCASTSS constants<>+528(SB), Z15
-	VBROADCASTSS constants<>+528(SB), Z18
-	VBROADCASTSS constants<>+528(SB), Z21
-	VBROADCASTSS constants<>+532(SB), Z12
-	VBROADCASTSS constants<>+532(SB), Z16
-	VBROADCASTSS constants<>+532(SB), Z19
-	VBROADCASTSS constants<>+532(SB), Z23
+	VBROADCASTSS constants<>+592(SB), Z11
+	VBROADCASTSS constants<>+592(SB), Z15
+	VBROADCASTSS constants<>+592(SB), Z18
+	VBROADCASTSS constants<>+592(SB), Z21
+	VBROADCASTSS constants<>+596(SB), Z12
+	VBROADCASTSS constants<>+596(SB), Z16
+	VBROADCASTSS constants<>+596(SB), Z19
+	VBROADCASTSS constants<>+596(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z14, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
 	VFMADD231PS  Z20, Z21, Z23
-	VBROADCASTSS constants<>+536(SB), Z11
-	VBROADCASTSS constants<>+536(SB), Z15
-	VBROADCASTSS constants<>+536(SB), Z18
-	VBROADCASTSS constants<>+536(SB), Z21
+	VBROADCASTSS constants<>+600(SB), Z11
+	VBROADCASTSS constants<>+600(SB), Z15
+	VBROADCASTSS constants<>+600(SB), Z18
+	VBROADCASTSS constants<>+600(SB), Z21
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z14, Z16, Z15
 	VFMADD231PS  Z17, Z19, Z18
 	VFMADD231PS  Z20, Z23, Z21
-	VBROADCASTSS constants<>+540(SB), Z12
-	VBROADCASTSS constants<>+540(SB), Z16
-	VBROADCASTSS constants<>+540(SB), Z19
-	VBROADCASTSS constants<>+540(SB), Z23
+	VBROADCASTSS constants<>+604(SB), Z12
+	VBROADCASTSS constants<>+604(SB), Z16
+	VBROADCASTSS constants<>+604(SB), Z19
+	VBROADCASTSS constants<>+604(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z14, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
 	VFMADD231PS  Z20, Z21, Z23
-	VBROADCASTSS constants<>+544(SB), Z11
-	VBROADCASTSS constants<>+544(SB), Z15
-	VBROADCASTSS constants<>+544(SB), Z18
-	VBROADCASTSS constants<>+544(SB), Z21
+	VBROADCASTSS constants<>+608(SB), Z11
+	VBROADCASTSS constants<>+608(SB), Z15
+	VBROADCASTSS constants<>+608(SB), Z18
+	VBROADCASTSS constants<>+608(SB), Z21
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z14, Z16, Z15
 	VFMADD231PS  Z17, Z19, Z18
 	VFMADD231PS  Z20, Z23, Z21
-	VBROADCASTSS constants<>+548(SB), Z12
-	VBROADCASTSS constants<>+548(SB), Z16
-	VBROADCASTSS constants<>+548(SB), Z19
-	VBROADCASTSS constants<>+548(SB), Z23
+	VBROADCASTSS constants<>+612(SB), Z12
+	VBROADCASTSS constants<>+612(SB), Z16
+	VBROADCASTSS constants<>+612(SB), Z19
+	VBROADCASTSS constants<>+612(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z14, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
@@ -21539,10 +23037,10 @@ loop2:
 	VMOVUPS      Z15, K2, Z3
 	VMOVUPS      Z16, K3, Z5
 	VMOVUPS      Z18, K4, Z7
-	VBROADCASTSS constants<>+512(SB), Z8
-	VBROADCASTSS constants<>+512(SB), Z9
-	VBROADCASTSS constants<>+512(SB), Z10
-	VBROADCASTSS constants<>+512(SB), Z11
+	VBROADCASTSS constants<>+576(SB), Z8
+	VBROADCASTSS constants<>+576(SB), Z9
+	VBROADCASTSS constants<>+576(SB), Z10
+	VBROADCASTSS constants<>+576(SB), Z11
 	VANDPS       Z8, Z0, Z0
 	VANDPS       Z9, Z2, Z2
 	VANDPS       Z10, Z4, Z4
@@ -21566,61 +23064,61 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+516(SB), Z2
+	VBROADCASTSS constants<>+580(SB), Z2
 	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+376(SB), Z2
-	VBROADCASTSS constants<>+520(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+584(SB), Z3
 	VADDPS       Z1, Z1, Z4
-	VBROADCASTSS constants<>+340(SB), Z5
-	VBROADCASTSS constants<>+344(SB), Z6
+	VBROADCASTSS constants<>+404(SB), Z5
+	VBROADCASTSS constants<>+408(SB), Z6
 	VFMADD231PS  Z6, Z4, Z5
-	VBROADCASTSS constants<>+340(SB), Z6
+	VBROADCASTSS constants<>+404(SB), Z6
 	VSUBPS       Z6, Z5, Z5
 	VMOVUPS      Z4, Z4
-	VBROADCASTSS constants<>+348(SB), Z6
+	VBROADCASTSS constants<>+412(SB), Z6
 	VFMADD231PS  Z6, Z5, Z4
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VFMADD231PS  Z6, Z5, Z4
-	VBROADCASTSS constants<>+356(SB), Z6
-	VBROADCASTSS constants<>+360(SB), Z7
+	VBROADCASTSS constants<>+420(SB), Z6
+	VBROADCASTSS constants<>+424(SB), Z7
 	VFMADD231PS  Z4, Z6, Z7
-	VBROADCASTSS constants<>+364(SB), Z6
+	VBROADCASTSS constants<>+428(SB), Z6
 	VFMADD231PS  Z4, Z7, Z6
-	VBROADCASTSS constants<>+368(SB), Z7
+	VBROADCASTSS constants<>+432(SB), Z7
 	VFMADD231PS  Z4, Z6, Z7
-	VBROADCASTSS constants<>+372(SB), Z6
+	VBROADCASTSS constants<>+436(SB), Z6
 	VFMADD231PS  Z4, Z7, Z6
-	VBROADCASTSS constants<>+376(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z7
 	VFMADD231PS  Z4, Z6, Z7
-	VBROADCASTSS constants<>+376(SB), Z6
+	VBROADCASTSS constants<>+440(SB), Z6
 	VFMADD231PS  Z4, Z7, Z6
 	VSCALEFPS    Z5, Z6, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VADDPS       Z5, Z4, Z4
 	VDIVPS       Z4, Z3, Z3
 	VSUBPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+524(SB), Z3
+	VBROADCASTSS constants<>+588(SB), Z3
 	VCMPPS       $0x11, Z3, Z1, K1
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+528(SB), Z4
-	VBROADCASTSS constants<>+532(SB), Z5
+	VBROADCASTSS constants<>+592(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+536(SB), Z4
+	VBROADCASTSS constants<>+600(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+540(SB), Z5
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+544(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+548(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
 	VMULPS       Z3, Z5, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VMOVUPS      Z2, Z1
 	VMOVUPS      Z4, K1, Z1
-	VBROADCASTSS constants<>+512(SB), Z2
+	VBROADCASTSS constants<>+576(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -21636,61 +23134,61 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+516(SB), Z2
+	VBROADCASTSS constants<>+580(SB), Z2
 	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+376(SB), Z2
-	VBROADCASTSS constants<>+520(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+584(SB), Z3
 	VADDPS       Z1, Z1, Z4
-	VBROADCASTSS constants<>+340(SB), Z5
-	VBROADCASTSS constants<>+344(SB), Z6
+	VBROADCASTSS constants<>+404(SB), Z5
+	VBROADCASTSS constants<>+408(SB), Z6
 	VFMADD231PS  Z6, Z4, Z5
-	VBROADCASTSS constants<>+340(SB), Z6
+	VBROADCASTSS constants<>+404(SB), Z6
 	VSUBPS       Z6, Z5, Z5
 	VMOVUPS      Z4, Z4
-	VBROADCASTSS constants<>+348(SB), Z6
+	VBROADCASTSS constants<>+412(SB), Z6
 	VFMADD231PS  Z6, Z5, Z4
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VFMADD231PS  Z6, Z5, Z4
-	VBROADCASTSS constants<>+356(SB), Z6
-	VBROADCASTSS constants<>+360(SB), Z7
+	VBROADCASTSS constants<>+420(SB), Z6
+	VBROADCASTSS constants<>+424(SB), Z7
 	VFMADD231PS  Z4, Z6, Z7
-	VBROADCASTSS constants<>+364(SB), Z6
+	VBROADCASTSS constants<>+428(SB), Z6
 	VFMADD231PS  Z4, Z7, Z6
-	VBROADCASTSS constants<>+368(SB), Z7
+	VBROADCASTSS constants<>+432(SB), Z7
 	VFMADD231PS  Z4, Z6, Z7
-	VBROADCASTSS constants<>+372(SB), Z6
+	VBROADCASTSS constants<>+436(SB), Z6
 	VFMADD231PS  Z4, Z7, Z6
-	VBROADCASTSS constants<>+376(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z7
 	VFMADD231PS  Z4, Z6, Z7
-	VBROADCASTSS constants<>+376(SB), Z6
+	VBROADCASTSS constants<>+440(SB), Z6
 	VFMADD231PS  Z4, Z7, Z6
 	VSCALEFPS    Z5, Z6, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VADDPS       Z5, Z4, Z4
 	VDIVPS       Z4, Z3, Z3
 	VSUBPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+524(SB), Z3
+	VBROADCASTSS constants<>+588(SB), Z3
 	VCMPPS       $0x11, Z3, Z1, K2
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+528(SB), Z4
-	VBROADCASTSS constants<>+532(SB), Z5
+	VBROADCASTSS constants<>+592(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+536(SB), Z4
+	VBROADCASTSS constants<>+600(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+540(SB), Z5
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+544(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+548(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
 	VMULPS       Z3, Z5, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VMOVUPS      Z2, Z1
 	VMOVUPS      Z4, K2, Z1
-	VBROADCASTSS constants<>+512(SB), Z2
+	VBROADCASTSS constants<>+576(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -21714,18 +23212,18 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+512(SB), Z1
-	VBROADCASTSS constants<>+512(SB), Z3
-	VBROADCASTSS constants<>+512(SB), Z5
-	VBROADCASTSS constants<>+512(SB), Z7
+	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+576(SB), Z5
+	VBROADCASTSS constants<>+576(SB), Z7
 	VORPS        Z1, Z0, Z1
 	VORPS        Z3, Z2, Z3
 	VORPS        Z5, Z4, Z5
 	VORPS        Z7, Z6, Z10
-	VBROADCASTSS constants<>+336(SB), Z7
-	VBROADCASTSS constants<>+336(SB), Z8
-	VBROADCASTSS constants<>+336(SB), Z9
-	VBROADCASTSS constants<>+336(SB), Z11
+	VBROADCASTSS constants<>+400(SB), Z7
+	VBROADCASTSS constants<>+400(SB), Z8
+	VBROADCASTSS constants<>+400(SB), Z9
+	VBROADCASTSS constants<>+400(SB), Z11
 	VCMPPS       $0x11, Z7, Z1, K1
 	VCMPPS       $0x11, Z8, Z3, K2
 	VCMPPS       $0x11, Z9, Z5, K3
@@ -21742,22 +23240,22 @@ loop2:
 	VMOVUPS      Z8, K2, Z3
 	VMOVUPS      Z9, K3, Z5
 	VMOVUPS      Z11, K4, Z17
-	VBROADCASTSS constants<>+340(SB), Z10
-	VBROADCASTSS constants<>+340(SB), Z13
-	VBROADCASTSS constants<>+340(SB), Z15
-	VBROADCASTSS constants<>+340(SB), Z18
-	VBROADCASTSS constants<>+344(SB), Z12
-	VBROADCASTSS constants<>+344(SB), Z14
-	VBROADCASTSS constants<>+344(SB), Z16
-	VBROADCASTSS constants<>+344(SB), Z19
+	VBROADCASTSS constants<>+404(SB), Z10
+	VBROADCASTSS constants<>+404(SB), Z13
+	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z18
+	VBROADCASTSS constants<>+408(SB), Z12
+	VBROADCASTSS constants<>+408(SB), Z14
+	VBROADCASTSS constants<>+408(SB), Z16
+	VBROADCASTSS constants<>+408(SB), Z19
 	VFMADD231PS  Z12, Z1, Z10
 	VFMADD231PS  Z14, Z3, Z13
 	VFMADD231PS  Z16, Z5, Z15
 	VFMADD231PS  Z19, Z17, Z18
-	VBROADCASTSS constants<>+340(SB), Z12
-	VBROADCASTSS constants<>+340(SB), Z14
-	VBROADCASTSS constants<>+340(SB), Z16
-	VBROADCASTSS constants<>+340(SB), Z19
+	VBROADCASTSS constants<>+404(SB), Z12
+	VBROADCASTSS constants<>+404(SB), Z14
+	VBROADCASTSS constants<>+404(SB), Z16
+	VBROADCASTSS constants<>+404(SB), Z19
 	VSUBPS       Z12, Z10, Z10
 	VSUBPS       Z14, Z13, Z12
 	VSUBPS       Z16, Z15, Z13
@@ -21766,70 +23264,70 @@ loop2:
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z17, Z18
-	VBROADCASTSS constants<>+348(SB), Z15
-	VBROADCASTSS constants<>+348(SB), Z16
-	VBROADCASTSS constants<>+348(SB), Z17
-	VBROADCASTSS constants<>+348(SB), Z19
+	VBROADCASTSS constants<>+412(SB), Z15
+	VBROADCASTSS constants<>+412(SB), Z16
+	VBROADCASTSS constants<>+412(SB), Z17
+	VBROADCASTSS constants<>+412(SB), Z19
 	VFMADD231PS  Z15, Z10, Z1
 	VFMADD231PS  Z16, Z12, Z3
 	VFMADD231PS  Z17, Z13, Z5
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+352(SB), Z15
-	VBROADCASTSS constants<>+352(SB), Z16
-	VBROADCASTSS constants<>+352(SB), Z17
-	VBROADCASTSS constants<>+352(SB), Z19
+	VBROADCASTSS constants<>+416(SB), Z15
+	VBROADCASTSS constants<>+416(SB), Z16
+	VBROADCASTSS constants<>+416(SB), Z17
+	VBROADCASTSS constants<>+416(SB), Z19
 	VFMADD231PS  Z15, Z10, Z1
 	VFMADD231PS  Z16, Z12, Z3
 	VFMADD231PS  Z17, Z13, Z5
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+356(SB), Z15
-	VBROADCASTSS constants<>+356(SB), Z17
-	VBROADCASTSS constants<>+356(SB), Z20
-	VBROADCASTSS constants<>+356(SB), Z22
-	VBROADCASTSS constants<>+360(SB), Z16
-	VBROADCASTSS constants<>+360(SB), Z19
-	VBROADCASTSS constants<>+360(SB), Z21
-	VBROADCASTSS constants<>+360(SB), Z23
+	VBROADCASTSS constants<>+420(SB), Z15
+	VBROADCASTSS constants<>+420(SB), Z17
+	VBROADCASTSS constants<>+420(SB), Z20
+	VBROADCASTSS constants<>+420(SB), Z22
+	VBROADCASTSS constants<>+424(SB), Z16
+	VBROADCASTSS constants<>+424(SB), Z19
+	VBROADCASTSS constants<>+424(SB), Z21
+	VBROADCASTSS constants<>+424(SB), Z23
 	VFMADD231PS  Z1, Z15, Z16
 	VFMADD231PS  Z3, Z17, Z19
 	VFMADD231PS  Z5, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+364(SB), Z15
-	VBROADCASTSS constants<>+364(SB), Z17
-	VBROADCASTSS constants<>+364(SB), Z20
-	VBROADCASTSS constants<>+364(SB), Z22
+	VBROADCASTSS constants<>+428(SB), Z15
+	VBROADCASTSS constants<>+428(SB), Z17
+	VBROADCASTSS constants<>+428(SB), Z20
+	VBROADCASTSS constants<>+428(SB), Z22
 	VFMADD231PS  Z1, Z16, Z15
 	VFMADD231PS  Z3, Z19, Z17
 	VFMADD231PS  Z5, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+368(SB), Z16
-	VBROADCASTSS constants<>+368(SB), Z19
-	VBROADCASTSS constants<>+368(SB), Z21
-	VBROADCASTSS constants<>+368(SB), Z23
+	VBROADCASTSS constants<>+432(SB), Z16
+	VBROADCASTSS constants<>+432(SB), Z19
+	VBROADCASTSS constants<>+432(SB), Z21
+	VBROADCASTSS constants<>+432(SB), Z23
 	VFMADD231PS  Z1, Z15, Z16
 	VFMADD231PS  Z3, Z17, Z19
 	VFMADD231PS  Z5, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+372(SB), Z15
-	VBROADCASTSS constants<>+372(SB), Z17
-	VBROADCASTSS constants<>+372(SB), Z20
-	VBROADCASTSS constants<>+372(SB), Z22
+	VBROADCASTSS constants<>+436(SB), Z15
+	VBROADCASTSS constants<>+436(SB), Z17
+	VBROADCASTSS constants<>+436(SB), Z20
+	VBROADCASTSS constants<>+436(SB), Z22
 	VFMADD231PS  Z1, Z16, Z15
 	VFMADD231PS  Z3, Z19, Z17
 	VFMADD231PS  Z5, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+376(SB), Z16
-	VBROADCASTSS constants<>+376(SB), Z19
-	VBROADCASTSS constants<>+376(SB), Z21
-	VBROADCASTSS constants<>+376(SB), Z23
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+440(SB), Z21
+	VBROADCASTSS constants<>+440(SB), Z23
 	VFMADD231PS  Z1, Z15, Z16
 	VFMADD231PS  Z3, Z17, Z19
 	VFMADD231PS  Z5, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+376(SB), Z15
-	VBROADCASTSS constants<>+376(SB), Z17
-	VBROADCASTSS constants<>+376(SB), Z20
-	VBROADCASTSS constants<>+376(SB), Z22
+	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+440(SB), Z17
+	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z22
 	VFMADD231PS  Z1, Z16, Z15
 	VFMADD231PS  Z3, Z19, Z17
 	VFMADD231PS  Z5, Z21, Z20
@@ -21846,10 +23344,10 @@ loop2:
 	VMOVUPS      Z8, K2, Z3
 	VMOVUPS      Z9, K3, Z5
 	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+376(SB), Z7
-	VBROADCASTSS constants<>+376(SB), Z9
-	VBROADCASTSS constants<>+376(SB), Z12
-	VBROADCASTSS constants<>+376(SB), Z14
+	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z9
+	VBROADCASTSS constants<>+440(SB), Z12
+	VBROADCASTSS constants<>+440(SB), Z14
 	VXORPS       Z8, Z8, Z8
 	VXORPS       Z11, Z11, Z11
 	VXORPS       Z13, Z13, Z13
@@ -21889,40 +23387,40 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+512(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z1
 	VORPS        Z1, Z0, Z1
-	VBROADCASTSS constants<>+336(SB), Z2
+	VBROADCASTSS constants<>+400(SB), Z2
 	VCMPPS       $0x11, Z2, Z1, K1
 	VXORPS       Z2, Z2, Z2
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K1, Z1
-	VBROADCASTSS constants<>+340(SB), Z3
-	VBROADCASTSS constants<>+344(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+408(SB), Z4
 	VFMADD231PS  Z4, Z1, Z3
-	VBROADCASTSS constants<>+340(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+348(SB), Z4
+	VBROADCASTSS constants<>+412(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+352(SB), Z4
+	VBROADCASTSS constants<>+416(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+356(SB), Z4
-	VBROADCASTSS constants<>+360(SB), Z5
+	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+424(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+364(SB), Z4
+	VBROADCASTSS constants<>+428(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+368(SB), Z5
+	VBROADCASTSS constants<>+432(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+372(SB), Z4
+	VBROADCASTSS constants<>+436(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+376(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
 	VSCALEFPS    Z3, Z4, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K1, Z1
-	VBROADCASTSS constants<>+376(SB), Z2
+	VBROADCASTSS constants<>+440(SB), Z2
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x11, Z3, Z0, K1
 	VMOVUPS      Z2, Z0
@@ -21942,40 +23440,40 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+512(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z1
 	VORPS        Z1, Z0, Z1
-	VBROADCASTSS constants<>+336(SB), Z2
+	VBROADCASTSS constants<>+400(SB), Z2
 	VCMPPS       $0x11, Z2, Z1, K2
 	VXORPS       Z2, Z2, Z2
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K2, Z1
-	VBROADCASTSS constants<>+340(SB), Z3
-	VBROADCASTSS constants<>+344(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+408(SB), Z4
 	VFMADD231PS  Z4, Z1, Z3
-	VBROADCASTSS constants<>+340(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+348(SB), Z4
+	VBROADCASTSS constants<>+412(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+352(SB), Z4
+	VBROADCASTSS constants<>+416(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+356(SB), Z4
-	VBROADCASTSS constants<>+360(SB), Z5
+	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+424(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+364(SB), Z4
+	VBROADCASTSS constants<>+428(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+368(SB), Z5
+	VBROADCASTSS constants<>+432(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+372(SB), Z4
+	VBROADCASTSS constants<>+436(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+376(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
 	VSCALEFPS    Z3, Z4, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K2, Z1
-	VBROADCASTSS constants<>+376(SB), Z2
+	VBROADCASTSS constants<>+440(SB), Z2
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x11, Z3, Z0, K2
 	VMOVUPS      Z2, Z0
@@ -22003,86 +23501,86 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+444(SB), Z1
-	VBROADCASTSS constants<>+444(SB), Z3
-	VBROADCASTSS constants<>+444(SB), Z5
-	VBROADCASTSS constants<>+444(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+552(SB), Z7
-	VBROADCASTSS constants<>+552(SB), Z8
-	VBROADCASTSS constants<>+552(SB), Z9
-	VBROADCASTSS constants<>+552(SB), Z11
+	VBROADCASTSS constants<>+616(SB), Z7
+	VBROADCASTSS constants<>+616(SB), Z8
+	VBROADCASTSS constants<>+616(SB), Z9
+	VBROADCASTSS constants<>+616(SB), Z11
 	VMINPS       Z1, Z7, Z1
 	VMINPS       Z3, Z8, Z3
 	VMINPS       Z5, Z9, Z5
 	VMINPS       Z10, Z11, Z13
-	VBROADCASTSS constants<>+556(SB), Z7
-	VBROADCASTSS constants<>+556(SB), Z9
-	VBROADCASTSS constants<>+556(SB), Z11
-	VBROADCASTSS constants<>+556(SB), Z14
-	VBROADCASTSS constants<>+560(SB), Z8
-	VBROADCASTSS constants<>+560(SB), Z10
-	VBROADCASTSS constants<>+560(SB), Z12
-	VBROADCASTSS constants<>+560(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z14
+	VBROADCASTSS constants<>+624(SB), Z8
+	VBROADCASTSS constants<>+624(SB), Z10
+	VBROADCASTSS constants<>+624(SB), Z12
+	VBROADCASTSS constants<>+624(SB), Z15
 	VFMADD231PS  Z1, Z7, Z8
 	VFMADD231PS  Z3, Z9, Z10
 	VFMADD231PS  Z5, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
-	VBROADCASTSS constants<>+564(SB), Z7
-	VBROADCASTSS constants<>+564(SB), Z9
-	VBROADCASTSS constants<>+564(SB), Z11
-	VBROADCASTSS constants<>+564(SB), Z14
+	VBROADCASTSS constants<>+628(SB), Z7
+	VBROADCASTSS constants<>+628(SB), Z9
+	VBROADCASTSS constants<>+628(SB), Z11
+	VBROADCASTSS constants<>+628(SB), Z14
 	VFMADD231PS  Z1, Z8, Z7
 	VFMADD231PS  Z3, Z10, Z9
 	VFMADD231PS  Z5, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
-	VBROADCASTSS constants<>+568(SB), Z8
-	VBROADCASTSS constants<>+568(SB), Z10
-	VBROADCASTSS constants<>+568(SB), Z12
-	VBROADCASTSS constants<>+568(SB), Z15
+	VBROADCASTSS constants<>+632(SB), Z8
+	VBROADCASTSS constants<>+632(SB), Z10
+	VBROADCASTSS constants<>+632(SB), Z12
+	VBROADCASTSS constants<>+632(SB), Z15
 	VFMADD231PS  Z1, Z7, Z8
 	VFMADD231PS  Z3, Z9, Z10
 	VFMADD231PS  Z5, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
-	VBROADCASTSS constants<>+572(SB), Z7
-	VBROADCASTSS constants<>+572(SB), Z9
-	VBROADCASTSS constants<>+572(SB), Z11
-	VBROADCASTSS constants<>+572(SB), Z14
+	VBROADCASTSS constants<>+636(SB), Z7
+	VBROADCASTSS constants<>+636(SB), Z9
+	VBROADCASTSS constants<>+636(SB), Z11
+	VBROADCASTSS constants<>+636(SB), Z14
 	VFMADD231PS  Z1, Z8, Z7
 	VFMADD231PS  Z3, Z10, Z9
 	VFMADD231PS  Z5, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
-	VBROADCASTSS constants<>+576(SB), Z8
-	VBROADCASTSS constants<>+576(SB), Z10
-	VBROADCASTSS constants<>+576(SB), Z12
-	VBROADCASTSS constants<>+576(SB), Z15
+	VBROADCASTSS constants<>+640(SB), Z8
+	VBROADCASTSS constants<>+640(SB), Z10
+	VBROADCASTSS constants<>+640(SB), Z12
+	VBROADCASTSS constants<>+640(SB), Z15
 	VFMADD231PS  Z1, Z7, Z8
 	VFMADD231PS  Z3, Z9, Z10
 	VFMADD231PS  Z5, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
-	VBROADCASTSS constants<>+580(SB), Z7
-	VBROADCASTSS constants<>+580(SB), Z9
-	VBROADCASTSS constants<>+580(SB), Z11
-	VBROADCASTSS constants<>+580(SB), Z14
+	VBROADCASTSS constants<>+644(SB), Z7
+	VBROADCASTSS constants<>+644(SB), Z9
+	VBROADCASTSS constants<>+644(SB), Z11
+	VBROADCASTSS constants<>+644(SB), Z14
 	VFMADD231PS  Z1, Z8, Z7
 	VFMADD231PS  Z3, Z10, Z9
 	VFMADD231PS  Z5, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
-	VBROADCASTSS constants<>+584(SB), Z8
-	VBROADCASTSS constants<>+584(SB), Z10
-	VBROADCASTSS constants<>+584(SB), Z12
-	VBROADCASTSS constants<>+584(SB), Z15
+	VBROADCASTSS constants<>+648(SB), Z8
+	VBROADCASTSS constants<>+648(SB), Z10
+	VBROADCASTSS constants<>+648(SB), Z12
+	VBROADCASTSS constants<>+648(SB), Z15
 	VFMADD231PS  Z1, Z7, Z8
 	VFMADD231PS  Z3, Z9, Z10
 	VFMADD231PS  Z5, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
-	VBROADCASTSS constants<>+588(SB), Z7
-	VBROADCASTSS constants<>+588(SB), Z9
-	VBROADCASTSS constants<>+588(SB), Z11
-	VBROADCASTSS constants<>+588(SB), Z14
+	VBROADCASTSS constants<>+652(SB), Z7
+	VBROADCASTSS constants<>+652(SB), Z9
+	VBROADCASTSS constants<>+652(SB), Z11
+	VBROADCASTSS constants<>+652(SB), Z14
 	VFMADD231PS  Z1, Z8, Z7
 	VFMADD231PS  Z3, Z10, Z9
 	VFMADD231PS  Z5, Z12, Z11
@@ -22091,22 +23589,22 @@ loop2:
 	VMULPS       Z3, Z9, Z8
 	VMULPS       Z5, Z11, Z9
 	VMULPS       Z13, Z14, Z17
-	VBROADCASTSS constants<>+340(SB), Z10
-	VBROADCASTSS constants<>+340(SB), Z12
-	VBROADCASTSS constants<>+340(SB), Z15
-	VBROADCASTSS constants<>+340(SB), Z18
-	VBROADCASTSS constants<>+344(SB), Z11
-	VBROADCASTSS constants<>+344(SB), Z14
-	VBROADCASTSS constants<>+344(SB), Z16
-	VBROADCASTSS constants<>+344(SB), Z19
+	VBROADCASTSS constants<>+404(SB), Z10
+	VBROADCASTSS constants<>+404(SB), Z12
+	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z18
+	VBROADCASTSS constants<>+408(SB), Z11
+	VBROADCASTSS constants<>+408(SB), Z14
+	VBROADCASTSS constants<>+408(SB), Z16
+	VBROADCASTSS constants<>+408(SB), Z19
 	VFMADD231PS  Z11, Z7, Z10
 	VFMADD231PS  Z14, Z8, Z12
 	VFMADD231PS  Z16, Z9, Z15
 	VFMADD231PS  Z19, Z17, Z18
-	VBROADCASTSS constants<>+340(SB), Z11
-	VBROADCASTSS constants<>+340(SB), Z14
-	VBROADCASTSS constants<>+340(SB), Z16
-	VBROADCASTSS constants<>+340(SB), Z19
+	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+404(SB), Z14
+	VBROADCASTSS constants<>+404(SB), Z16
+	VBROADCASTSS constants<>+404(SB), Z19
 	VSUBPS       Z11, Z10, Z10
 	VSUBPS       Z14, Z12, Z11
 	VSUBPS       Z16, Z15, Z12
@@ -22115,70 +23613,70 @@ loop2:
 	VMOVUPS      Z8, Z8
 	VMOVUPS      Z9, Z9
 	VMOVUPS      Z17, Z18
-	VBROADCASTSS constants<>+348(SB), Z15
-	VBROADCASTSS constants<>+348(SB), Z16
-	VBROADCASTSS constants<>+348(SB), Z17
-	VBROADCASTSS constants<>+348(SB), Z19
+	VBROADCASTSS constants<>+412(SB), Z15
+	VBROADCASTSS constants<>+412(SB), Z16
+	VBROADCASTSS constants<>+412(SB), Z17
+	VBROADCASTSS constants<>+412(SB), Z19
 	VFMADD231PS  Z15, Z10, Z7
 	VFMADD231PS  Z16, Z11, Z8
 	VFMADD231PS  Z17, Z12, Z9
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+352(SB), Z15
-	VBROADCASTSS constants<>+352(SB), Z16
-	VBROADCASTSS constants<>+352(SB), Z17
-	VBROADCASTSS constants<>+352(SB), Z19
+	VBROADCASTSS constants<>+416(SB), Z15
+	VBROADCASTSS constants<>+416(SB), Z16
+	VBROADCASTSS constants<>+416(SB), Z17
+	VBROADCASTSS constants<>+416(SB), Z19
 	VFMADD231PS  Z15, Z10, Z7
 	VFMADD231PS  Z16, Z11, Z8
 	VFMADD231PS  Z17, Z12, Z9
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+356(SB), Z15
-	VBROADCASTSS constants<>+356(SB), Z17
-	VBROADCASTSS constants<>+356(SB), Z20
-	VBROADCASTSS constants<>+356(SB), Z22
-	VBROADCASTSS constants<>+360(SB), Z16
-	VBROADCASTSS constants<>+360(SB), Z19
-	VBROADCASTSS constants<>+360(SB), Z21
-	VBROADCASTSS constants<>+360(SB), Z23
+	VBROADCASTSS constants<>+420(SB), Z15
+	VBROADCASTSS constants<>+420(SB), Z17
+	VBROADCASTSS constants<>+420(SB), Z20
+	VBROADCASTSS constants<>+420(SB), Z22
+	VBROADCASTSS constants<>+424(SB), Z16
+	VBROADCASTSS constants<>+424(SB), Z19
+	VBROADCASTSS constants<>+424(SB), Z21
+	VBROADCASTSS constants<>+424(SB), Z23
 	VFMADD231PS  Z7, Z15, Z16
 	VFMADD231PS  Z8, Z17, Z19
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+364(SB), Z15
-	VBROADCASTSS constants<>+364(SB), Z17
-	VBROADCASTSS constants<>+364(SB), Z20
-	VBROADCASTSS constants<>+364(SB), Z22
+	VBROADCASTSS constants<>+428(SB), Z15
+	VBROADCASTSS constants<>+428(SB), Z17
+	VBROADCASTSS constants<>+428(SB), Z20
+	VBROADCASTSS constants<>+428(SB), Z22
 	VFMADD231PS  Z7, Z16, Z15
 	VFMADD231PS  Z8, Z19, Z17
 	VFMADD231PS  Z9, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+368(SB), Z16
-	VBROADCASTSS constants<>+368(SB), Z19
-	VBROADCASTSS constants<>+368(SB), Z21
-	VBROADCASTSS constants<>+368(SB), Z23
+	VBROADCASTSS constants<>+432(SB), Z16
+	VBROADCASTSS constants<>+432(SB), Z19
+	VBROADCASTSS constants<>+432(SB), Z21
+	VBROADCASTSS constants<>+432(SB), Z23
 	VFMADD231PS  Z7, Z15, Z16
 	VFMADD231PS  Z8, Z17, Z19
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+372(SB), Z15
-	VBROADCASTSS constants<>+372(SB), Z17
-	VBROADCASTSS constants<>+372(SB), Z20
-	VBROADCASTSS constants<>+372(SB), Z22
+	VBROADCASTSS constants<>+436(SB), Z15
+	VBROADCASTSS constants<>+436(SB), Z17
+	VBROADCASTSS constants<>+436(SB), Z20
+	VBROADCASTSS constants<>+436(SB), Z22
 	VFMADD231PS  Z7, Z16, Z15
 	VFMADD231PS  Z8, Z19, Z17
 	VFMADD231PS  Z9, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+376(SB), Z16
-	VBROADCASTSS constants<>+376(SB), Z19
-	VBROADCASTSS constants<>+376(SB), Z21
-	VBROADCASTSS constants<>+376(SB), Z23
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+440(SB), Z21
+	VBROADCASTSS constants<>+440(SB), Z23
 	VFMADD231PS  Z7, Z15, Z16
 	VFMADD231PS  Z8, Z17, Z19
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+376(SB), Z15
-	VBROADCASTSS constants<>+376(SB), Z17
-	VBROADCASTSS constants<>+376(SB), Z20
-	VBROADCASTSS constants<>+376(SB), Z22
+	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+440(SB), Z17
+	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z22
 	VFMADD231PS  Z7, Z16, Z15
 	VFMADD231PS  Z8, Z19, Z17
 	VFMADD231PS  Z9, Z21, Z20
@@ -22187,18 +23685,18 @@ loop2:
 	VSCALEFPS    Z11, Z17, Z8
 	VSCALEFPS    Z12, Z20, Z9
 	VSCALEFPS    Z14, Z22, Z14
-	VBROADCASTSS constants<>+372(SB), Z10
-	VBROADCASTSS constants<>+372(SB), Z11
-	VBROADCASTSS constants<>+372(SB), Z12
-	VBROADCASTSS constants<>+372(SB), Z15
+	VBROADCASTSS constants<>+436(SB), Z10
+	VBROADCASTSS constants<>+436(SB), Z11
+	VBROADCASTSS constants<>+436(SB), Z12
+	VBROADCASTSS constants<>+436(SB), Z15
 	VMULPS       Z10, Z7, Z7
 	VMULPS       Z11, Z8, Z8
 	VMULPS       Z12, Z9, Z9
 	VMULPS       Z15, Z14, Z14
-	VBROADCASTSS constants<>+552(SB), Z10
-	VBROADCASTSS constants<>+552(SB), Z11
-	VBROADCASTSS constants<>+552(SB), Z12
-	VBROADCASTSS constants<>+552(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z10
+	VBROADCASTSS constants<>+616(SB), Z11
+	VBROADCASTSS constants<>+616(SB), Z12
+	VBROADCASTSS constants<>+616(SB), Z15
 	VCMPPS       $0x11, Z10, Z1, K1
 	VCMPPS       $0x11, Z11, Z3, K2
 	VCMPPS       $0x11, Z12, Z5, K3
@@ -22223,10 +23721,10 @@ loop2:
 	VCMPPS       $0x11, Z11, Z2, K2
 	VCMPPS       $0x11, Z12, Z4, K3
 	VCMPPS       $0x11, Z15, Z6, K4
-	VBROADCASTSS constants<>+376(SB), Z10
-	VBROADCASTSS constants<>+376(SB), Z11
-	VBROADCASTSS constants<>+376(SB), Z12
-	VBROADCASTSS constants<>+376(SB), Z15
+	VBROADCASTSS constants<>+440(SB), Z10
+	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+440(SB), Z12
+	VBROADCASTSS constants<>+440(SB), Z15
 	VSUBPS       Z7, Z10, Z7
 	VSUBPS       Z8, Z11, Z8
 	VSUBPS       Z9, Z12, Z9
@@ -22258,62 +23756,62 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+552(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z2
 	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+556(SB), Z2
-	VBROADCASTSS constants<>+560(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z2
+	VBROADCASTSS constants<>+624(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+564(SB), Z2
+	VBROADCASTSS constants<>+628(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
-	VBROADCASTSS constants<>+568(SB), Z3
+	VBROADCASTSS constants<>+632(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+572(SB), Z2
+	VBROADCASTSS constants<>+636(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
-	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+640(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+580(SB), Z2
+	VBROADCASTSS constants<>+644(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
-	VBROADCASTSS constants<>+584(SB), Z3
+	VBROADCASTSS constants<>+648(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+588(SB), Z2
+	VBROADCASTSS constants<>+652(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
 	VMULPS       Z1, Z2, Z2
-	VBROADCASTSS constants<>+340(SB), Z3
-	VBROADCASTSS constants<>+344(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+408(SB), Z4
 	VFMADD231PS  Z4, Z2, Z3
-	VBROADCASTSS constants<>+340(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z2, Z2
-	VBROADCASTSS constants<>+348(SB), Z4
+	VBROADCASTSS constants<>+412(SB), Z4
 	VFMADD231PS  Z4, Z3, Z2
-	VBROADCASTSS constants<>+352(SB), Z4
+	VBROADCASTSS constants<>+416(SB), Z4
 	VFMADD231PS  Z4, Z3, Z2
-	VBROADCASTSS constants<>+356(SB), Z4
-	VBROADCASTSS constants<>+360(SB), Z5
+	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+424(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+364(SB), Z4
+	VBROADCASTSS constants<>+428(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+368(SB), Z5
+	VBROADCASTSS constants<>+432(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+372(SB), Z4
+	VBROADCASTSS constants<>+436(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+376(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
 	VSCALEFPS    Z3, Z4, Z2
-	VBROADCASTSS constants<>+372(SB), Z3
+	VBROADCASTSS constants<>+436(SB), Z3
 	VMULPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+552(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z3
 	VCMPPS       $0x11, Z3, Z1, K1
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K1, Z1
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x11, Z3, Z0, K1
-	VBROADCASTSS constants<>+376(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z3
 	VSUBPS       Z2, Z3, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z1, K1, Z2
@@ -22331,62 +23829,62 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+552(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z2
 	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+556(SB), Z2
-	VBROADCASTSS constants<>+560(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z2
+	VBROADCASTSS constants<>+624(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+564(SB), Z2
+	VBROADCASTSS constants<>+628(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
-	VBROADCASTSS constants<>+568(SB), Z3
+	VBROADCASTSS constants<>+632(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+572(SB), Z2
+	VBROADCASTSS constants<>+636(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
-	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+640(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+580(SB), Z2
+	VBROADCASTSS constants<>+644(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
-	VBROADCASTSS constants<>+584(SB), Z3
+	VBROADCASTSS constants<>+648(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+588(SB), Z2
+	VBROADCASTSS constants<>+652(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
 	VMULPS       Z1, Z2, Z2
-	VBROADCASTSS constants<>+340(SB), Z3
-	VBROADCASTSS constants<>+344(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+408(SB), Z4
 	VFMADD231PS  Z4, Z2, Z3
-	VBROADCASTSS constants<>+340(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z2, Z2
-	VBROADCASTSS constants<>+348(SB), Z4
+	VBROADCASTSS constants<>+412(SB), Z4
 	VFMADD231PS  Z4, Z3, Z2
-	VBROADCASTSS constants<>+352(SB), Z4
+	VBROADCASTSS constants<>+416(SB), Z4
 	VFMADD231PS  Z4, Z3, Z2
-	VBROADCASTSS constants<>+356(SB), Z4
-	VBROADCASTSS constants<>+360(SB), Z5
+	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+424(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+364(SB), Z4
+	VBROADCASTSS constants<>+428(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+368(SB), Z5
+	VBROADCASTSS constants<>+432(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+372(SB), Z4
+	VBROADCASTSS constants<>+436(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+376(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
 	VSCALEFPS    Z3, Z4, Z2
-	VBROADCASTSS constants<>+372(SB), Z3
+	VBROADCASTSS constants<>+436(SB), Z3
 	VMULPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+552(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z3
 	VCMPPS       $0x11, Z3, Z1, K2
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K2, Z1
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x11, Z3, Z0, K2
-	VBROADCASTSS constants<>+376(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z3
 	VSUBPS       Z2, Z3, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z1, K2, Z2
@@ -22416,14 +23914,14 @@ loop2:
 	VMULPS       Z4, Z4, Z5
 	VMULPS       Z8, Z8, Z9
 	VMULPS       Z12, Z12, Z13
-	VBROADCASTSS constants<>+592(SB), Z2
-	VBROADCASTSS constants<>+592(SB), Z6
-	VBROADCASTSS constants<>+592(SB), Z10
-	VBROADCASTSS constants<>+592(SB), Z14
-	VBROADCASTSS constants<>+596(SB), Z3
-	VBROADCASTSS constants<>+596(SB), Z7
-	VBROADCASTSS constants<>+596(SB), Z11
-	VBROADCASTSS constants<>+596(SB), Z15
+	VBROADCASTSS constants<>+656(SB), Z2
+	VBROADCASTSS constants<>+656(SB), Z6
+	VBROADCASTSS constants<>+656(SB), Z10
+	VBROADCASTSS constants<>+656(SB), Z14
+	VBROADCASTSS constants<>+660(SB), Z3
+	VBROADCASTSS constants<>+660(SB), Z7
+	VBROADCASTSS constants<>+660(SB), Z11
+	VBROADCASTSS constants<>+660(SB), Z15
 	VFMADD231PS  Z1, Z2, Z3
 	VFMADD231PS  Z5, Z6, Z7
 	VFMADD231PS  Z9, Z10, Z11
@@ -22432,18 +23930,18 @@ loop2:
 	VMULPS       Z7, Z4, Z2
 	VMULPS       Z11, Z8, Z3
 	VMULPS       Z15, Z12, Z9
-	VBROADCASTSS constants<>+512(SB), Z5
-	VBROADCASTSS constants<>+512(SB), Z6
-	VBROADCASTSS constants<>+512(SB), Z7
-	VBROADCASTSS constants<>+512(SB), Z10
+	VBROADCASTSS constants<>+576(SB), Z5
+	VBROADCASTSS constants<>+576(SB), Z6
+	VBROADCASTSS constants<>+576(SB), Z7
+	VBROADCASTSS constants<>+576(SB), Z10
 	VORPS        Z5, Z1, Z5
 	VORPS        Z6, Z2, Z6
 	VORPS        Z7, Z3, Z7
 	VORPS        Z10, Z9, Z14
-	VBROADCASTSS constants<>+336(SB), Z10
-	VBROADCASTSS constants<>+336(SB), Z11
-	VBROADCASTSS constants<>+336(SB), Z13
-	VBROADCASTSS constants<>+336(SB), Z15
+	VBROADCASTSS constants<>+400(SB), Z10
+	VBROADCASTSS constants<>+400(SB), Z11
+	VBROADCASTSS constants<>+400(SB), Z13
+	VBROADCASTSS constants<>+400(SB), Z15
 	VCMPPS       $0x11, Z10, Z5, K1
 	VCMPPS       $0x11, Z11, Z6, K2
 	VCMPPS       $0x11, Z13, Z7, K3
@@ -22460,22 +23958,22 @@ loop2:
 	VMOVUPS      Z11, K2, Z6
 	VMOVUPS      Z13, K3, Z7
 	VMOVUPS      Z15, K4, Z21
-	VBROADCASTSS constants<>+340(SB), Z14
-	VBROADCASTSS constants<>+340(SB), Z17
-	VBROADCASTSS constants<>+340(SB), Z19
-	VBROADCASTSS constants<>+340(SB), Z22
-	VBROADCASTSS constants<>+344(SB), Z16
-	VBROADCASTSS constants<>+344(SB), Z18
-	VBROADCASTSS constants<>+344(SB), Z20
-	VBROADCASTSS constants<>+344(SB), Z23
+	VBROADCASTSS constants<>+404(SB), Z14
+	VBROADCASTSS constants<>+404(SB), Z17
+	VBROADCASTSS constants<>+404(SB), Z19
+	VBROADCASTSS constants<>+404(SB), Z22
+	VBROADCASTSS constants<>+408(SB), Z16
+	VBROADCASTSS constants<>+408(SB), Z18
+	VBROADCASTSS constants<>+408(SB), Z20
+	VBROADCASTSS constants<>+408(SB), Z23
 	VFMADD231PS  Z16, Z5, Z14
 	VFMADD231PS  Z18, Z6, Z17
 	VFMADD231PS  Z20, Z7, Z19
 	VFMADD231PS  Z23, Z21, Z22
-	VBROADCASTSS constants<>+340(SB), Z16
-	VBROADCASTSS constants<>+340(SB), Z18
-	VBROADCASTSS constants<>+340(SB), Z20
-	VBROADCASTSS constants<>+340(SB), Z23
+	VBROADCASTSS constants<>+404(SB), Z16
+	VBROADCASTSS constants<>+404(SB), Z18
+	VBROADCASTSS constants<>+404(SB), Z20
+	VBROADCASTSS constants<>+404(SB), Z23
 	VSUBPS       Z16, Z14, Z14
 	VSUBPS       Z18, Z17, Z16
 	VSUBPS       Z20, Z19, Z17
@@ -22484,70 +23982,70 @@ loop2:
 	VMOVUPS      Z6, Z6
 	VMOVUPS      Z7, Z7
 	VMOVUPS      Z21, Z22
-	VBROADCASTSS constants<>+348(SB), Z19
-	VBROADCASTSS constants<>+348(SB), Z20
-	VBROADCASTSS constants<>+348(SB), Z21
-	VBROADCASTSS constants<>+348(SB), Z23
+	VBROADCASTSS constants<>+412(SB), Z19
+	VBROADCASTSS constants<>+412(SB), Z20
+	VBROADCASTSS constants<>+412(SB), Z21
+	VBROADCASTSS constants<>+412(SB), Z23
 	VFMADD231PS  Z19, Z14, Z5
 	VFMADD231PS  Z20, Z16, Z6
 	VFMADD231PS  Z21, Z17, Z7
 	VFMADD231PS  Z23, Z18, Z22
-	VBROADCASTSS constants<>+352(SB), Z19
-	VBROADCASTSS constants<>+352(SB), Z20
-	VBROADCASTSS constants<>+352(SB), Z21
-	VBROADCASTSS constants<>+352(SB), Z23
+	VBROADCASTSS constants<>+416(SB), Z19
+	VBROADCASTSS constants<>+416(SB), Z20
+	VBROADCASTSS constants<>+416(SB), Z21
+	VBROADCASTSS constants<>+416(SB), Z23
 	VFMADD231PS  Z19, Z14, Z5
 	VFMADD231PS  Z20, Z16, Z6
 	VFMADD231PS  Z21, Z17, Z7
 	VFMADD231PS  Z23, Z18, Z22
-	VBROADCASTSS constants<>+356(SB), Z19
-	VBROADCASTSS constants<>+356(SB), Z21
-	VBROADCASTSS constants<>+356(SB), Z24
-	VBROADCASTSS constants<>+356(SB), Z26
-	VBROADCASTSS constants<>+360(SB), Z20
-	VBROADCASTSS constants<>+360(SB), Z23
-	VBROADCASTSS constants<>+360(SB), Z25
-	VBROADCASTSS constants<>+360(SB), Z27
+	VBROADCASTSS constants<>+420(SB), Z19
+	VBROADCASTSS constants<>+420(SB), Z21
+	VBROADCASTSS constants<>+420(SB), Z24
+	VBROADCASTSS constants<>+420(SB), Z26
+	VBROADCASTSS constants<>+424(SB), Z20
+	VBROADCASTSS constants<>+424(SB), Z23
+	VBROADCASTSS constants<>+424(SB), Z25
+	VBROADCASTSS constants<>+424(SB), Z27
 	VFMADD231PS  Z5, Z19, Z20
 	VFMADD231PS  Z6, Z21, Z23
 	VFMADD231PS  Z7, Z24, Z25
 	VFMADD231PS  Z22, Z26, Z27
-	VBROADCASTSS constants<>+364(SB), Z19
-	VBROADCASTSS constants<>+364(SB), Z21
-	VBROADCASTSS constants<>+364(SB), Z24
-	VBROADCASTSS constants<>+364(SB), Z26
+	VBROADCASTSS constants<>+428(SB), Z19
+	VBROADCASTSS constants<>+428(SB), Z21
+	VBROADCASTSS constants<>+428(SB), Z24
+	VBROADCASTSS constants<>+428(SB), Z26
 	VFMADD231PS  Z5, Z20, Z19
 	VFMADD231PS  Z6, Z23, Z21
 	VFMADD231PS  Z7, Z25, Z24
 	VFMADD231PS  Z22, Z27, Z26
-	VBROADCASTSS constants<>+368(SB), Z20
-	VBROADCASTSS constants<>+368(SB), Z23
-	VBROADCASTSS constants<>+368(SB), Z25
-	VBROADCASTSS constants<>+368(SB), Z27
+	VBROADCASTSS constants<>+432(SB), Z20
+	VBROADCASTSS constants<>+432(SB), Z23
+	VBROADCASTSS constants<>+432(SB), Z25
+	VBROADCASTSS constants<>+432(SB), Z27
 	VFMADD231PS  Z5, Z19, Z20
 	VFMADD231PS  Z6, Z21, Z23
 	VFMADD231PS  Z7, Z24, Z25
 	VFMADD231PS  Z22, Z26, Z27
-	VBROADCASTSS constants<>+372(SB), Z19
-	VBROADCASTSS constants<>+372(SB), Z21
-	VBROADCASTSS constants<>+372(SB), Z24
-	VBROADCASTSS constants<>+372(SB), Z26
+	VBROADCASTSS constants<>+436(SB), Z19
+	VBROADCASTSS constants<>+436(SB), Z21
+	VBROADCASTSS constants<>+436(SB), Z24
+	VBROADCASTSS constants<>+436(SB), Z26
 	VFMADD231PS  Z5, Z20, Z19
 	VFMADD231PS  Z6, Z23, Z21
 	VFMADD231PS  Z7, Z25, Z24
 	VFMADD231PS  Z22, Z27, Z26
-	VBROADCASTSS constants<>+376(SB), Z20
-	VBROADCASTSS constants<>+376(SB), Z23
-	VBROADCASTSS constants<>+376(SB), Z25
-	VBROADCASTSS constants<>+376(SB), Z27
+	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z23
+	VBROADCASTSS constants<>+440(SB), Z25
+	VBROADCASTSS constants<>+440(SB), Z27
 	VFMADD231PS  Z5, Z19, Z20
 	VFMADD231PS  Z6, Z21, Z23
 	VFMADD231PS  Z7, Z24, Z25
 	VFMADD231PS  Z22, Z26, Z27
-	VBROADCASTSS constants<>+376(SB), Z19
-	VBROADCASTSS constants<>+376(SB), Z21
-	VBROADCASTSS constants<>+376(SB), Z24
-	VBROADCASTSS constants<>+376(SB), Z26
+	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+440(SB), Z21
+	VBROADCASTSS constants<>+440(SB), Z24
+	VBROADCASTSS constants<>+440(SB), Z26
 	VFMADD231PS  Z5, Z20, Z19
 	VFMADD231PS  Z6, Z23, Z21
 	VFMADD231PS  Z7, Z25, Z24
@@ -22564,10 +24062,10 @@ loop2:
 	VMOVUPS      Z11, K2, Z6
 	VMOVUPS      Z13, K3, Z7
 	VMOVUPS      Z15, K4, Z14
-	VBROADCASTSS constants<>+376(SB), Z10
-	VBROADCASTSS constants<>+376(SB), Z13
-	VBROADCASTSS constants<>+376(SB), Z16
-	VBROADCASTSS constants<>+376(SB), Z18
+	VBROADCASTSS constants<>+440(SB), Z10
+	VBROADCASTSS constants<>+440(SB), Z13
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z18
 	VXORPS       Z11, Z11, Z11
 	VXORPS       Z15, Z15, Z15
 	VXORPS       Z17, Z17, Z17
@@ -22612,44 +24110,44 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMULPS       Z0, Z0, Z1
-	VBROADCASTSS constants<>+592(SB), Z2
-	VBROADCASTSS constants<>+596(SB), Z3
+	VBROADCASTSS constants<>+656(SB), Z2
+	VBROADCASTSS constants<>+660(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
 	VMULPS       Z3, Z0, Z1
-	VBROADCASTSS constants<>+512(SB), Z2
+	VBROADCASTSS constants<>+576(SB), Z2
 	VORPS        Z2, Z1, Z2
-	VBROADCASTSS constants<>+336(SB), Z3
+	VBROADCASTSS constants<>+400(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K1
 	VXORPS       Z3, Z3, Z3
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z3, K1, Z2
-	VBROADCASTSS constants<>+340(SB), Z4
-	VBROADCASTSS constants<>+344(SB), Z5
+	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+408(SB), Z5
 	VFMADD231PS  Z5, Z2, Z4
-	VBROADCASTSS constants<>+340(SB), Z5
+	VBROADCASTSS constants<>+404(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VMOVUPS      Z2, Z2
-	VBROADCASTSS constants<>+348(SB), Z5
+	VBROADCASTSS constants<>+412(SB), Z5
 	VFMADD231PS  Z5, Z4, Z2
-	VBROADCASTSS constants<>+352(SB), Z5
+	VBROADCASTSS constants<>+416(SB), Z5
 	VFMADD231PS  Z5, Z4, Z2
-	VBROADCASTSS constants<>+356(SB), Z5
-	VBROADCASTSS constants<>+360(SB), Z6
+	VBROADCASTSS constants<>+420(SB), Z5
+	VBROADCASTSS constants<>+424(SB), Z6
 	VFMADD231PS  Z2, Z5, Z6
-	VBROADCASTSS constants<>+364(SB), Z5
+	VBROADCASTSS constants<>+428(SB), Z5
 	VFMADD231PS  Z2, Z6, Z5
-	VBROADCASTSS constants<>+368(SB), Z6
+	VBROADCASTSS constants<>+432(SB), Z6
 	VFMADD231PS  Z2, Z5, Z6
-	VBROADCASTSS constants<>+372(SB), Z5
+	VBROADCASTSS constants<>+436(SB), Z5
 	VFMADD231PS  Z2, Z6, Z5
-	VBROADCASTSS constants<>+376(SB), Z6
+	VBROADCASTSS constants<>+440(SB), Z6
 	VFMADD231PS  Z2, Z5, Z6
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z2, Z6, Z5
 	VSCALEFPS    Z4, Z5, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z3, K1, Z2
-	VBROADCASTSS constants<>+376(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x11, Z4, Z1, K1
 	VMOVUPS      Z3, Z1
@@ -22671,44 +24169,44 @@ skip3:
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
 	VMULPS       Z0, Z0, Z1
-	VBROADCASTSS constants<>+592(SB), Z2
-	VBROADCASTSS constants<>+596(SB), Z3
+	VBROADCASTSS constants<>+656(SB), Z2
+	VBROADCASTSS constants<>+660(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
 	VMULPS       Z3, Z0, Z1
-	VBROADCASTSS constants<>+512(SB), Z2
+	VBROADCASTSS constants<>+576(SB), Z2
 	VORPS        Z2, Z1, Z2
-	VBROADCASTSS constants<>+336(SB), Z3
+	VBROADCASTSS constants<>+400(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K2
 	VXORPS       Z3, Z3, Z3
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z3, K2, Z2
-	VBROADCASTSS constants<>+340(SB), Z4
-	VBROADCASTSS constants<>+344(SB), Z5
+	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+408(SB), Z5
 	VFMADD231PS  Z5, Z2, Z4
-	VBROADCASTSS constants<>+340(SB), Z5
+	VBROADCASTSS constants<>+404(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VMOVUPS      Z2, Z2
-	VBROADCASTSS constants<>+348(SB), Z5
+	VBROADCASTSS constants<>+412(SB), Z5
 	VFMADD231PS  Z5, Z4, Z2
-	VBROADCASTSS constants<>+352(SB), Z5
+	VBROADCASTSS constants<>+416(SB), Z5
 	VFMADD231PS  Z5, Z4, Z2
-	VBROADCASTSS constants<>+356(SB), Z5
-	VBROADCASTSS constants<>+360(SB), Z6
+	VBROADCASTSS constants<>+420(SB), Z5
+	VBROADCASTSS constants<>+424(SB), Z6
 	VFMADD231PS  Z2, Z5, Z6
-	VBROADCASTSS constants<>+364(SB), Z5
+	VBROADCASTSS constants<>+428(SB), Z5
 	VFMADD231PS  Z2, Z6, Z5
-	VBROADCASTSS constants<>+368(SB), Z6
+	VBROADCASTSS constants<>+432(SB), Z6
 	VFMADD231PS  Z2, Z5, Z6
-	VBROADCASTSS constants<>+372(SB), Z5
+	VBROADCASTSS constants<>+436(SB), Z5
 	VFMADD231PS  Z2, Z6, Z5
-	VBROADCASTSS constants<>+376(SB), Z6
+	VBROADCASTSS constants<>+440(SB), Z6
 	VFMADD231PS  Z2, Z5, Z6
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z2, Z6, Z5
 	VSCALEFPS    Z4, Z5, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z3, K2, Z2
-	VBROADCASTSS constants<>+376(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x11, Z4, Z1, K2
 	VMOVUPS      Z3, Z1
@@ -22792,10 +24290,10 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+512(SB), Z1
-	VBROADCASTSS constants<>+512(SB), Z3
-	VBROADCASTSS constants<>+512(SB), Z5
-	VBROADCASTSS constants<>+512(SB), Z7
+	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+576(SB), Z5
+	VBROADCASTSS constants<>+576(SB), Z7
 	VXORPS       Z1, Z0, Z0
 	VXORPS       Z3, Z2, Z1
 	VXORPS       Z5, Z4, Z2
@@ -22815,7 +24313,7 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+512(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z1
 	VXORPS       Z1, Z0, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -22830,7 +24328,7 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+512(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z1
 	VXORPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
@@ -22853,10 +24351,10 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+444(SB), Z1
-	VBROADCASTSS constants<>+444(SB), Z3
-	VBROADCASTSS constants<>+444(SB), Z5
-	VBROADCASTSS constants<>+444(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
 	VANDPS       Z1, Z0, Z0
 	VANDPS       Z3, Z2, Z1
 	VANDPS       Z5, Z4, Z2
@@ -22876,7 +24374,7 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -22891,7 +24389,7 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
@@ -22914,34 +24412,34 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+444(SB), Z1
-	VBROADCASTSS constants<>+444(SB), Z3
-	VBROADCASTSS constants<>+444(SB), Z5
-	VBROADCASTSS constants<>+444(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+600(SB), Z7
-	VBROADCASTSS constants<>+600(SB), Z8
-	VBROADCASTSS constants<>+600(SB), Z9
-	VBROADCASTSS constants<>+600(SB), Z11
+	VBROADCASTSS constants<>+664(SB), Z7
+	VBROADCASTSS constants<>+664(SB), Z8
+	VBROADCASTSS constants<>+664(SB), Z9
+	VBROADCASTSS constants<>+664(SB), Z11
 	VMULPS       Z7, Z1, Z7
 	VMULPS       Z8, Z3, Z8
 	VMULPS       Z9, Z5, Z9
 	VMULPS       Z11, Z10, Z14
-	VBROADCASTSS constants<>+340(SB), Z11
-	VBROADCASTSS constants<>+340(SB), Z12
-	VBROADCASTSS constants<>+340(SB), Z13
-	VBROADCASTSS constants<>+340(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+404(SB), Z12
+	VBROADCASTSS constants<>+404(SB), Z13
+	VBROADCASTSS constants<>+404(SB), Z15
 	VADDPS       Z11, Z7, Z7
 	VADDPS       Z12, Z8, Z8
 	VADDPS       Z13, Z9, Z9
 	VADDPS       Z15, Z14, Z14
-	VBROADCASTSS constants<>+340(SB), Z11
-	VBROADCASTSS constants<>+340(SB), Z12
-	VBROADCASTSS constants<>+340(SB), Z13
-	VBROADCASTSS constants<>+340(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+404(SB), Z12
+	VBROADCASTSS constants<>+404(SB), Z13
+	VBROADCASTSS constants<>+404(SB), Z15
 	VSUBPS       Z11, Z7, Z11
 	VSUBPS       Z12, Z8, Z12
 	VSUBPS       Z13, Z9, Z13
@@ -22950,26 +24448,26 @@ loop2:
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z10, Z18
-	VBROADCASTSS constants<>+604(SB), Z10
-	VBROADCASTSS constants<>+604(SB), Z16
-	VBROADCASTSS constants<>+604(SB), Z17
-	VBROADCASTSS constants<>+604(SB), Z19
+	VBROADCASTSS constants<>+668(SB), Z10
+	VBROADCASTSS constants<>+668(SB), Z16
+	VBROADCASTSS constants<>+668(SB), Z17
+	VBROADCASTSS constants<>+668(SB), Z19
 	VFMADD231PS  Z10, Z11, Z1
 	VFMADD231PS  Z16, Z12, Z3
 	VFMADD231PS  Z17, Z13, Z5
 	VFMADD231PS  Z19, Z15, Z18
-	VBROADCASTSS constants<>+608(SB), Z10
-	VBROADCASTSS constants<>+608(SB), Z16
-	VBROADCASTSS constants<>+608(SB), Z17
-	VBROADCASTSS constants<>+608(SB), Z19
+	VBROADCASTSS constants<>+672(SB), Z10
+	VBROADCASTSS constants<>+672(SB), Z16
+	VBROADCASTSS constants<>+672(SB), Z17
+	VBROADCASTSS constants<>+672(SB), Z19
 	VFMADD231PS  Z10, Z11, Z1
 	VFMADD231PS  Z16, Z12, Z3
 	VFMADD231PS  Z17, Z13, Z5
 	VFMADD231PS  Z19, Z15, Z18
-	VBROADCASTSS constants<>+612(SB), Z10
-	VBROADCASTSS constants<>+612(SB), Z16
-	VBROADCASTSS constants<>+612(SB), Z17
-	VBROADCASTSS constants<>+612(SB), Z19
+	VBROADCASTSS constants<>+676(SB), Z10
+	VBROADCASTSS constants<>+676(SB), Z16
+	VBROADCASTSS constants<>+676(SB), Z17
+	VBROADCASTSS constants<>+676(SB), Z19
 	VFMADD231PS  Z10, Z11, Z1
 	VFMADD231PS  Z16, Z12, Z3
 	VFMADD231PS  Z17, Z13, Z5
@@ -22978,38 +24476,38 @@ loop2:
 	VMULPS       Z3, Z3, Z13
 	VMULPS       Z5, Z5, Z17
 	VMULPS       Z18, Z18, Z21
-	VBROADCASTSS constants<>+616(SB), Z11
-	VBROADCASTSS constants<>+616(SB), Z15
-	VBROADCASTSS constants<>+616(SB), Z19
-	VBROADCASTSS constants<>+616(SB), Z22
-	VBROADCASTSS constants<>+620(SB), Z12
-	VBROADCASTSS constants<>+620(SB), Z16
-	VBROADCASTSS constants<>+620(SB), Z20
-	VBROADCASTSS constants<>+620(SB), Z23
+	VBROADCASTSS constants<>+680(SB), Z11
+	VBROADCASTSS constants<>+680(SB), Z15
+	VBROADCASTSS constants<>+680(SB), Z19
+	VBROADCASTSS constants<>+680(SB), Z22
+	VBROADCASTSS constants<>+684(SB), Z12
+	VBROADCASTSS constants<>+684(SB), Z16
+	VBROADCASTSS constants<>+684(SB), Z20
+	VBROADCASTSS constants<>+684(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z15, Z16
 	VFMADD231PS  Z17, Z19, Z20
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+624(SB), Z11
-	VBROADCASTSS constants<>+624(SB), Z15
-	VBROADCASTSS constants<>+624(SB), Z19
-	VBROADCASTSS constants<>+624(SB), Z22
+	VBROADCASTSS constants<>+688(SB), Z11
+	VBROADCASTSS constants<>+688(SB), Z15
+	VBROADCASTSS constants<>+688(SB), Z19
+	VBROADCASTSS constants<>+688(SB), Z22
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z16, Z15
 	VFMADD231PS  Z17, Z20, Z19
 	VFMADD231PS  Z21, Z23, Z22
-	VBROADCASTSS constants<>+628(SB), Z12
-	VBROADCASTSS constants<>+628(SB), Z16
-	VBROADCASTSS constants<>+628(SB), Z20
-	VBROADCASTSS constants<>+628(SB), Z23
+	VBROADCASTSS constants<>+692(SB), Z12
+	VBROADCASTSS constants<>+692(SB), Z16
+	VBROADCASTSS constants<>+692(SB), Z20
+	VBROADCASTSS constants<>+692(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z15, Z16
 	VFMADD231PS  Z17, Z19, Z20
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+632(SB), Z11
-	VBROADCASTSS constants<>+632(SB), Z15
-	VBROADCASTSS constants<>+632(SB), Z19
-	VBROADCASTSS constants<>+632(SB), Z22
+	VBROADCASTSS constants<>+696(SB), Z11
+	VBROADCASTSS constants<>+696(SB), Z15
+	VBROADCASTSS constants<>+696(SB), Z19
+	VBROADCASTSS constants<>+696(SB), Z22
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z16, Z15
 	VFMADD231PS  Z17, Z20, Z19
@@ -23026,18 +24524,18 @@ loop2:
 	VFMADD231PS  Z3, Z11, Z15
 	VFMADD231PS  Z5, Z12, Z16
 	VFMADD231PS  Z18, Z17, Z19
-	VBROADCASTSS constants<>+376(SB), Z1
-	VBROADCASTSS constants<>+376(SB), Z3
-	VBROADCASTSS constants<>+376(SB), Z5
-	VBROADCASTSS constants<>+376(SB), Z10
+	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z10
 	VMINPS       Z13, Z1, Z1
 	VMINPS       Z15, Z3, Z3
 	VMINPS       Z16, Z5, Z5
 	VMINPS       Z19, Z10, Z13
-	VBROADCASTSS constants<>+636(SB), Z10
-	VBROADCASTSS constants<>+636(SB), Z11
-	VBROADCASTSS constants<>+636(SB), Z12
-	VBROADCASTSS constants<>+636(SB), Z15
+	VBROADCASTSS constants<>+700(SB), Z10
+	VBROADCASTSS constants<>+700(SB), Z11
+	VBROADCASTSS constants<>+700(SB), Z12
+	VBROADCASTSS constants<>+700(SB), Z15
 	VMAXPS       Z1, Z10, Z1
 	VMAXPS       Z3, Z11, Z3
 	VMAXPS       Z5, Z12, Z5
@@ -23050,10 +24548,10 @@ loop2:
 	VXORPS       Z8, Z3, Z3
 	VXORPS       Z9, Z5, Z5
 	VXORPS       Z11, Z10, Z10
-	VBROADCASTSS constants<>+512(SB), Z7
-	VBROADCASTSS constants<>+512(SB), Z8
-	VBROADCASTSS constants<>+512(SB), Z9
-	VBROADCASTSS constants<>+512(SB), Z11
+	VBROADCASTSS constants<>+576(SB), Z7
+	VBROADCASTSS constants<>+576(SB), Z8
+	VBROADCASTSS constants<>+576(SB), Z9
+	VBROADCASTSS constants<>+576(SB), Z11
 	VANDPS       Z7, Z0, Z7
 	VANDPS       Z8, Z2, Z8
 	VANDPS       Z9, Z4, Z9
@@ -23062,18 +24560,18 @@ loop2:
 	VXORPS       Z8, Z3, Z3
 	VXORPS       Z9, Z5, Z5
 	VXORPS       Z11, Z10, Z10
-	VBROADCASTSS constants<>+444(SB), Z7
-	VBROADCASTSS constants<>+444(SB), Z8
-	VBROADCASTSS constants<>+444(SB), Z9
-	VBROADCASTSS constants<>+444(SB), Z11
+	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z8
+	VBROADCASTSS constants<>+508(SB), Z9
+	VBROADCASTSS constants<>+508(SB), Z11
 	VANDPS       Z7, Z0, Z7
 	VANDPS       Z8, Z2, Z8
 	VANDPS       Z9, Z4, Z9
 	VANDPS       Z11, Z6, Z14
-	VBROADCASTSS constants<>+640(SB), Z11
-	VBROADCASTSS constants<>+640(SB), Z12
-	VBROADCASTSS constants<>+640(SB), Z13
-	VBROADCASTSS constants<>+640(SB), Z15
+	VBROADCASTSS constants<>+704(SB), Z11
+	VBROADCASTSS constants<>+704(SB), Z12
+	VBROADCASTSS constants<>+704(SB), Z13
+	VBROADCASTSS constants<>+704(SB), Z15
 	VCMPPS       $0x11, Z11, Z7, K1
 	VCMPPS       $0x11, Z12, Z8, K2
 	VCMPPS       $0x11, Z13, Z9, K3
@@ -23101,46 +24599,46 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+600(SB), Z2
+	VBROADCASTSS constants<>+664(SB), Z2
 	VMULPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+340(SB), Z3
+	VBROADCASTSS constants<>+404(SB), Z3
 	VADDPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+340(SB), Z3
+	VBROADCASTSS constants<>+404(SB), Z3
 	VSUBPS       Z3, Z2, Z3
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+604(SB), Z4
+	VBROADCASTSS constants<>+668(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+608(SB), Z4
+	VBROADCASTSS constants<>+672(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+612(SB), Z4
+	VBROADCASTSS constants<>+676(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+616(SB), Z4
-	VBROADCASTSS constants<>+620(SB), Z5
+	VBROADCASTSS constants<>+680(SB), Z4
+	VBROADCASTSS constants<>+684(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+624(SB), Z4
+	VBROADCASTSS constants<>+688(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+628(SB), Z5
+	VBROADCASTSS constants<>+692(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+632(SB), Z4
+	VBROADCASTSS constants<>+696(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMULPS       Z3, Z4, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+376(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z1
 	VMINPS       Z4, Z1, Z1
-	VBROADCASTSS constants<>+636(SB), Z3
+	VBROADCASTSS constants<>+700(SB), Z3
 	VMAXPS       Z1, Z3, Z1
 	VPSLLD       $0x1f, Z2, Z2
 	VXORPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+512(SB), Z2
+	VBROADCASTSS constants<>+576(SB), Z2
 	VANDPS       Z2, Z0, Z2
 	VXORPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+444(SB), Z2
+	VBROADCASTSS constants<>+508(SB), Z2
 	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+640(SB), Z3
+	VBROADCASTSS constants<>+704(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
@@ -23157,46 +24655,46 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+600(SB), Z2
+	VBROADCASTSS constants<>+664(SB), Z2
 	VMULPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+340(SB), Z3
+	VBROADCASTSS constants<>+404(SB), Z3
 	VADDPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+340(SB), Z3
+	VBROADCASTSS constants<>+404(SB), Z3
 	VSUBPS       Z3, Z2, Z3
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+604(SB), Z4
+	VBROADCASTSS constants<>+668(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+608(SB), Z4
+	VBROADCASTSS constants<>+672(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+612(SB), Z4
+	VBROADCASTSS constants<>+676(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+616(SB), Z4
-	VBROADCASTSS constants<>+620(SB), Z5
+	VBROADCASTSS constants<>+680(SB), Z4
+	VBROADCASTSS constants<>+684(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+624(SB), Z4
+	VBROADCASTSS constants<>+688(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+628(SB), Z5
+	VBROADCASTSS constants<>+692(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+632(SB), Z4
+	VBROADCASTSS constants<>+696(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMULPS       Z3, Z4, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+376(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z1
 	VMINPS       Z4, Z1, Z1
-	VBROADCASTSS constants<>+636(SB), Z3
+	VBROADCASTSS constants<>+700(SB), Z3
 	VMAXPS       Z1, Z3, Z1
 	VPSLLD       $0x1f, Z2, Z2
 	VXORPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+512(SB), Z2
+	VBROADCASTSS constants<>+576(SB), Z2
 	VANDPS       Z2, Z0, Z2
 	VXORPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+444(SB), Z2
+	VBROADCASTSS constants<>+508(SB), Z2
 	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+640(SB), Z3
+	VBROADCASTSS constants<>+704(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K2
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
@@ -23221,50 +24719,50 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+444(SB), Z1
-	VBROADCASTSS constants<>+444(SB), Z3
-	VBROADCASTSS constants<>+444(SB), Z5
-	VBROADCASTSS constants<>+444(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+600(SB), Z7
-	VBROADCASTSS constants<>+600(SB), Z8
-	VBROADCASTSS constants<>+600(SB), Z9
-	VBROADCASTSS constants<>+600(SB), Z11
+	VBROADCASTSS constants<>+664(SB), Z7
+	VBROADCASTSS constants<>+664(SB), Z8
+	VBROADCASTSS constants<>+664(SB), Z9
+	VBROADCASTSS constants<>+664(SB), Z11
 	VMULPS       Z7, Z1, Z7
 	VMULPS       Z8, Z3, Z8
 	VMULPS       Z9, Z5, Z9
 	VMULPS       Z11, Z10, Z14
-	VBROADCASTSS constants<>+372(SB), Z11
-	VBROADCASTSS constants<>+372(SB), Z12
-	VBROADCASTSS constants<>+372(SB), Z13
-	VBROADCASTSS constants<>+372(SB), Z15
+	VBROADCASTSS constants<>+436(SB), Z11
+	VBROADCASTSS constants<>+436(SB), Z12
+	VBROADCASTSS constants<>+436(SB), Z13
+	VBROADCASTSS constants<>+436(SB), Z15
 	VADDPS       Z11, Z7, Z7
 	VADDPS       Z12, Z8, Z8
 	VADDPS       Z13, Z9, Z9
 	VADDPS       Z15, Z14, Z14
-	VBROADCASTSS constants<>+340(SB), Z11
-	VBROADCASTSS constants<>+340(SB), Z12
-	VBROADCASTSS constants<>+340(SB), Z13
-	VBROADCASTSS constants<>+340(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+404(SB), Z12
+	VBROADCASTSS constants<>+404(SB), Z13
+	VBROADCASTSS constants<>+404(SB), Z15
 	VADDPS       Z11, Z7, Z7
 	VADDPS       Z12, Z8, Z8
 	VADDPS       Z13, Z9, Z9
 	VADDPS       Z15, Z14, Z14
-	VBROADCASTSS constants<>+340(SB), Z11
-	VBROADCASTSS constants<>+340(SB), Z12
-	VBROADCASTSS constants<>+340(SB), Z13
-	VBROADCASTSS constants<>+340(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+404(SB), Z12
+	VBROADCASTSS constants<>+404(SB), Z13
+	VBROADCASTSS constants<>+404(SB), Z15
 	VSUBPS       Z11, Z7, Z11
 	VSUBPS       Z12, Z8, Z12
 	VSUBPS       Z13, Z9, Z13
 	VSUBPS       Z15, Z14, Z18
-	VBROADCASTSS constants<>+372(SB), Z15
-	VBROADCASTSS constants<>+372(SB), Z16
-	VBROADCASTSS constants<>+372(SB), Z17
-	VBROADCASTSS constants<>+372(SB), Z19
+	VBROADCASTSS constants<>+436(SB), Z15
+	VBROADCASTSS constants<>+436(SB), Z16
+	VBROADCASTSS constants<>+436(SB), Z17
+	VBROADCASTSS constants<>+436(SB), Z19
 	VSUBPS       Z15, Z11, Z11
 	VSUBPS       Z16, Z12, Z12
 	VSUBPS       Z17, Z13, Z13
@@ -23273,26 +24771,26 @@ loop2:
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z10, Z18
-	VBROADCASTSS constants<>+604(SB), Z10
-	VBROADCASTSS constants<>+604(SB), Z16
-	VBROADCASTSS constants<>+604(SB), Z17
-	VBROADCASTSS constants<>+604(SB), Z19
+	VBROADCASTSS constants<>+668(SB), Z10
+	VBROADCASTSS constants<>+668(SB), Z16
+	VBROADCASTSS constants<>+668(SB), Z17
+	VBROADCASTSS constants<>+668(SB), Z19
 	VFMADD231PS  Z10, Z11, Z1
 	VFMADD231PS  Z16, Z12, Z3
 	VFMADD231PS  Z17, Z13, Z5
 	VFMADD231PS  Z19, Z15, Z18
-	VBROADCASTSS constants<>+608(SB), Z10
-	VBROADCASTSS constants<>+608(SB), Z16
-	VBROADCASTSS constants<>+608(SB), Z17
-	VBROADCASTSS constants<>+608(SB), Z19
+	VBROADCASTSS constants<>+672(SB), Z10
+	VBROADCASTSS constants<>+672(SB), Z16
+	VBROADCASTSS constants<>+672(SB), Z17
+	VBROADCASTSS constants<>+672(SB), Z19
 	VFMADD231PS  Z10, Z11, Z1
 	VFMADD231PS  Z16, Z12, Z3
 	VFMADD231PS  Z17, Z13, Z5
 	VFMADD231PS  Z19, Z15, Z18
-	VBROADCASTSS constants<>+612(SB), Z10
-	VBROADCASTSS constants<>+612(SB), Z16
-	VBROADCASTSS constants<>+612(SB), Z17
-	VBROADCASTSS constants<>+612(SB), Z19
+	VBROADCASTSS constants<>+676(SB), Z10
+	VBROADCASTSS constants<>+676(SB), Z16
+	VBROADCASTSS constants<>+676(SB), Z17
+	VBROADCASTSS constants<>+676(SB), Z19
 	VFMADD231PS  Z10, Z11, Z1
 	VFMADD231PS  Z16, Z12, Z3
 	VFMADD231PS  Z17, Z13, Z5
@@ -23301,38 +24799,38 @@ loop2:
 	VMULPS       Z3, Z3, Z13
 	VMULPS       Z5, Z5, Z17
 	VMULPS       Z18, Z18, Z21
-	VBROADCASTSS constants<>+616(SB), Z11
-	VBROADCASTSS constants<>+616(SB), Z15
-	VBROADCASTSS constants<>+616(SB), Z19
-	VBROADCASTSS constants<>+616(SB), Z22
-	VBROADCASTSS constants<>+620(SB), Z12
-	VBROADCASTSS constants<>+620(SB), Z16
-	VBROADCASTSS constants<>+620(SB), Z20
-	VBROADCASTSS constants<>+620(SB), Z23
+	VBROADCASTSS constants<>+680(SB), Z11
+	VBROADCASTSS constants<>+680(SB), Z15
+	VBROADCASTSS constants<>+680(SB), Z19
+	VBROADCASTSS constants<>+680(SB), Z22
+	VBROADCASTSS constants<>+684(SB), Z12
+	VBROADCASTSS constants<>+684(SB), Z16
+	VBROADCASTSS constants<>+684(SB), Z20
+	VBROADCASTSS constants<>+684(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z15, Z16
 	VFMADD231PS  Z17, Z19, Z20
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+624(SB), Z11
-	VBROADCASTSS constants<>+624(SB), Z15
-	VBROADCASTSS constants<>+624(SB), Z19
-	VBROADCASTSS constants<>+624(SB), Z22
+	VBROADCASTSS constants<>+688(SB), Z11
+	VBROADCASTSS constants<>+688(SB), Z15
+	VBROADCASTSS constants<>+688(SB), Z19
+	VBROADCASTSS constants<>+688(SB), Z22
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z16, Z15
 	VFMADD231PS  Z17, Z20, Z19
 	VFMADD231PS  Z21, Z23, Z22
-	VBROADCASTSS constants<>+628(SB), Z12
-	VBROADCASTSS constants<>+628(SB), Z16
-	VBROADCASTSS constants<>+628(SB), Z20
-	VBROADCASTSS constants<>+628(SB), Z23
+	VBROADCASTSS constants<>+692(SB), Z12
+	VBROADCASTSS constants<>+692(SB), Z16
+	VBROADCASTSS constants<>+692(SB), Z20
+	VBROADCASTSS constants<>+692(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z15, Z16
 	VFMADD231PS  Z17, Z19, Z20
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+632(SB), Z11
-	VBROADCASTSS constants<>+632(SB), Z15
-	VBROADCASTSS constants<>+632(SB), Z19
-	VBROADCASTSS constants<>+632(SB), Z22
+	VBROADCASTSS constants<>+696(SB), Z11
+	VBROADCASTSS constants<>+696(SB), Z15
+	VBROADCASTSS constants<>+696(SB), Z19
+	VBROADCASTSS constants<>+696(SB), Z22
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z16, Z15
 	VFMADD231PS  Z17, Z20, Z19
@@ -23349,18 +24847,18 @@ loop2:
 	VFMADD231PS  Z3, Z11, Z15
 	VFMADD231PS  Z5, Z12, Z16
 	VFMADD231PS  Z18, Z17, Z19
-	VBROADCASTSS constants<>+376(SB), Z1
-	VBROADCASTSS constants<>+376(SB), Z3
-	VBROADCASTSS constants<>+376(SB), Z5
-	VBROADCASTSS constants<>+376(SB), Z10
+	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z10
 	VMINPS       Z13, Z1, Z1
 	VMINPS       Z15, Z3, Z3
 	VMINPS       Z16, Z5, Z5
 	VMINPS       Z19, Z10, Z13
-	VBROADCASTSS constants<>+636(SB), Z10
-	VBROADCASTSS constants<>+636(SB), Z11
-	VBROADCASTSS constants<>+636(SB), Z12
-	VBROADCASTSS constants<>+636(SB), Z15
+	VBROADCASTSS constants<>+700(SB), Z10
+	VBROADCASTSS constants<>+700(SB), Z11
+	VBROADCASTSS constants<>+700(SB), Z12
+	VBROADCASTSS constants<>+700(SB), Z15
 	VMAXPS       Z1, Z10, Z1
 	VMAXPS       Z3, Z11, Z3
 	VMAXPS       Z5, Z12, Z5
@@ -23373,18 +24871,18 @@ loop2:
 	VXORPS       Z8, Z3, Z3
 	VXORPS       Z9, Z5, Z5
 	VXORPS       Z11, Z10, Z10
-	VBROADCASTSS constants<>+444(SB), Z7
-	VBROADCASTSS constants<>+444(SB), Z8
-	VBROADCASTSS constants<>+444(SB), Z9
-	VBROADCASTSS constants<>+444(SB), Z11
+	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z8
+	VBROADCASTSS constants<>+508(SB), Z9
+	VBROADCASTSS constants<>+508(SB), Z11
 	VANDPS       Z7, Z0, Z7
 	VANDPS       Z8, Z2, Z8
 	VANDPS       Z9, Z4, Z9
 	VANDPS       Z11, Z6, Z14
-	VBROADCASTSS constants<>+640(SB), Z11
-	VBROADCASTSS constants<>+640(SB), Z12
-	VBROADCASTSS constants<>+640(SB), Z13
-	VBROADCASTSS constants<>+640(SB), Z15
+	VBROADCASTSS constants<>+704(SB), Z11
+	VBROADCASTSS constants<>+704(SB), Z12
+	VBROADCASTSS constants<>+704(SB), Z13
+	VBROADCASTSS constants<>+704(SB), Z15
 	VCMPPS       $0x11, Z11, Z7, K1
 	VCMPPS       $0x11, Z12, Z8, K2
 	VCMPPS       $0x11, Z13, Z9, K3
@@ -23412,47 +24910,47 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+600(SB), Z2
+	VBROADCASTSS constants<>+664(SB), Z2
 	VMULPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+372(SB), Z3
+	VBROADCASTSS constants<>+436(SB), Z3
 	VADDPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+340(SB), Z3
+	VBROADCASTSS constants<>+404(SB), Z3
 	VADDPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+340(SB), Z3
+	VBROADCASTSS constants<>+404(SB), Z3
 	VSUBPS       Z3, Z2, Z3
-	VBROADCASTSS constants<>+372(SB), Z4
+	VBROADCASTSS constants<>+436(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+604(SB), Z4
+	VBROADCASTSS constants<>+668(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+608(SB), Z4
+	VBROADCASTSS constants<>+672(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+612(SB), Z4
+	VBROADCASTSS constants<>+676(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+616(SB), Z4
-	VBROADCASTSS constants<>+620(SB), Z5
+	VBROADCASTSS constants<>+680(SB), Z4
+	VBROADCASTSS constants<>+684(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+624(SB), Z4
+	VBROADCASTSS constants<>+688(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+628(SB), Z5
+	VBROADCASTSS constants<>+692(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+632(SB), Z4
+	VBROADCASTSS constants<>+696(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMULPS       Z3, Z4, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+376(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z1
 	VMINPS       Z4, Z1, Z1
-	VBROADCASTSS constants<>+636(SB), Z3
+	VBROADCASTSS constants<>+700(SB), Z3
 	VMAXPS       Z1, Z3, Z1
 	VPSLLD       $0x1f, Z2, Z2
 	VXORPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+444(SB), Z2
+	VBROADCASTSS constants<>+508(SB), Z2
 	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+640(SB), Z3
+	VBROADCASTSS constants<>+704(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
@@ -23469,47 +24967,47 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+600(SB), Z2
+	VBROADCASTSS constants<>+664(SB), Z2
 	VMULPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+372(SB), Z3
+	VBROADCASTSS constants<>+436(SB), Z3
 	VADDPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+340(SB), Z3
+	VBROADCASTSS constants<>+404(SB), Z3
 	VADDPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+340(SB), Z3
+	VBROADCASTSS constants<>+404(SB), Z3
 	VSUBPS       Z3, Z2, Z3
-	VBROADCASTSS constants<>+372(SB), Z4
+	VBROADCASTSS constants<>+436(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+604(SB), Z4
+	VBROADCASTSS constants<>+668(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+608(SB), Z4
+	VBROADCASTSS constants<>+672(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+612(SB), Z4
+	VBROADCASTSS constants<>+676(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+616(SB), Z4
-	VBROADCASTSS constants<>+620(SB), Z5
+	VBROADCASTSS constants<>+680(SB), Z4
+	VBROADCASTSS constants<>+684(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+624(SB), Z4
+	VBROADCASTSS constants<>+688(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+628(SB), Z5
+	VBROADCASTSS constants<>+692(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+632(SB), Z4
+	VBROADCASTSS constants<>+696(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMULPS       Z3, Z4, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+376(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z1
 	VMINPS       Z4, Z1, Z1
-	VBROADCASTSS constants<>+636(SB), Z3
+	VBROADCASTSS constants<>+700(SB), Z3
 	VMAXPS       Z1, Z3, Z1
 	VPSLLD       $0x1f, Z2, Z2
 	VXORPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+444(SB), Z2
+	VBROADCASTSS constants<>+508(SB), Z2
 	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+640(SB), Z3
+	VBROADCASTSS constants<>+704(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K2
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
@@ -23534,10 +25032,10 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+376(SB), Z1
-	VBROADCASTSS constants<>+376(SB), Z3
-	VBROADCASTSS constants<>+376(SB), Z5
-	VBROADCASTSS constants<>+376(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z7
 	VDIVPS       Z0, Z1, Z0
 	VDIVPS       Z2, Z3, Z1
 	VDIVPS       Z4, Z5, Z2
@@ -23557,7 +25055,7 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+376(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z1
 	VDIVPS       Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -23572,7 +25070,7 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+376(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z1
 	VDIVPS       Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
@@ -23651,10 +25149,10 @@ loop2:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+336(SB), Z5
-	VBROADCASTSS constants<>+336(SB), Z6
-	VBROADCASTSS constants<>+336(SB), Z7
-	VBROADCASTSS constants<>+336(SB), Z11
+	VBROADCASTSS constants<>+400(SB), Z5
+	VBROADCASTSS constants<>+400(SB), Z6
+	VBROADCASTSS constants<>+400(SB), Z7
+	VBROADCASTSS constants<>+400(SB), Z11
 	VCMPPS       $0x11, Z5, Z0, K1
 	VCMPPS       $0x11, Z6, Z1, K2
 	VCMPPS       $0x11, Z7, Z2, K3
@@ -23671,22 +25169,22 @@ loop2:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z17
-	VBROADCASTSS constants<>+340(SB), Z10
-	VBROADCASTSS constants<>+340(SB), Z13
-	VBROADCASTSS constants<>+340(SB), Z15
-	VBROADCASTSS constants<>+340(SB), Z18
-	VBROADCASTSS constants<>+344(SB), Z12
-	VBROADCASTSS constants<>+344(SB), Z14
-	VBROADCASTSS constants<>+344(SB), Z16
-	VBROADCASTSS constants<>+344(SB), Z19
+	VBROADCASTSS constants<>+404(SB), Z10
+	VBROADCASTSS constants<>+404(SB), Z13
+	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z18
+	VBROADCASTSS constants<>+408(SB), Z12
+	VBROADCASTSS constants<>+408(SB), Z14
+	VBROADCASTSS constants<>+408(SB), Z16
+	VBROADCASTSS constants<>+408(SB), Z19
 	VFMADD231PS  Z12, Z0, Z10
 	VFMADD231PS  Z14, Z1, Z13
 	VFMADD231PS  Z16, Z2, Z15
 	VFMADD231PS  Z19, Z17, Z18
-	VBROADCASTSS constants<>+340(SB), Z12
-	VBROADCASTSS constants<>+340(SB), Z14
-	VBROADCASTSS constants<>+340(SB), Z16
-	VBROADCASTSS constants<>+340(SB), Z19
+	VBROADCASTSS constants<>+404(SB), Z12
+	VBROADCASTSS constants<>+404(SB), Z14
+	VBROADCASTSS constants<>+404(SB), Z16
+	VBROADCASTSS constants<>+404(SB), Z19
 	VSUBPS       Z12, Z10, Z10
 	VSUBPS       Z14, Z13, Z12
 	VSUBPS       Z16, Z15, Z13
@@ -23695,70 +25193,70 @@ loop2:
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z17, Z18
-	VBROADCASTSS constants<>+348(SB), Z15
-	VBROADCASTSS constants<>+348(SB), Z16
-	VBROADCASTSS constants<>+348(SB), Z17
-	VBROADCASTSS constants<>+348(SB), Z19
+	VBROADCASTSS constants<>+412(SB), Z15
+	VBROADCASTSS constants<>+412(SB), Z16
+	VBROADCASTSS constants<>+412(SB), Z17
+	VBROADCASTSS constants<>+412(SB), Z19
 	VFMADD231PS  Z15, Z10, Z0
 	VFMADD231PS  Z16, Z12, Z1
 	VFMADD231PS  Z17, Z13, Z2
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+352(SB), Z15
-	VBROADCASTSS constants<>+352(SB), Z16
-	VBROADCASTSS constants<>+352(SB), Z17
-	VBROADCASTSS constants<>+352(SB), Z19
+	VBROADCASTSS constants<>+416(SB), Z15
+	VBROADCASTSS constants<>+416(SB), Z16
+	VBROADCASTSS constants<>+416(SB), Z17
+	VBROADCASTSS constants<>+416(SB), Z19
 	VFMADD231PS  Z15, Z10, Z0
 	VFMADD231PS  Z16, Z12, Z1
 	VFMADD231PS  Z17, Z13, Z2
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+356(SB), Z15
-	VBROADCASTSS constants<>+356(SB), Z17
-	VBROADCASTSS constants<>+356(SB), Z20
-	VBROADCASTSS constants<>+356(SB), Z22
-	VBROADCASTSS constants<>+360(SB), Z16
-	VBROADCASTSS constants<>+360(SB), Z19
-	VBROADCASTSS constants<>+360(SB), Z21
-	VBROADCASTSS constants<>+360(SB), Z23
+	VBROADCASTSS constants<>+420(SB), Z15
+	VBROADCASTSS constants<>+420(SB), Z17
+	VBROADCASTSS constants<>+420(SB), Z20
+	VBROADCASTSS constants<>+420(SB), Z22
+	VBROADCASTSS constants<>+424(SB), Z16
+	VBROADCASTSS constants<>+424(SB), Z19
+	VBROADCASTSS constants<>+424(SB), Z21
+	VBROADCASTSS constants<>+424(SB), Z23
 	VFMADD231PS  Z0, Z15, Z16
 	VFMADD231PS  Z1, Z17, Z19
 	VFMADD231PS  Z2, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+364(SB), Z15
-	VBROADCASTSS constants<>+364(SB), Z17
-	VBROADCASTSS constants<>+364(SB), Z20
-	VBROADCASTSS constants<>+364(SB), Z22
+	VBROADCASTSS constants<>+428(SB), Z15
+	VBROADCASTSS constants<>+428(SB), Z17
+	VBROADCASTSS constants<>+428(SB), Z20
+	VBROADCASTSS constants<>+428(SB), Z22
 	VFMADD231PS  Z0, Z16, Z15
 	VFMADD231PS  Z1, Z19, Z17
 	VFMADD231PS  Z2, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+368(SB), Z16
-	VBROADCASTSS constants<>+368(SB), Z19
-	VBROADCASTSS constants<>+368(SB), Z21
-	VBROADCASTSS constants<>+368(SB), Z23
+	VBROADCASTSS constants<>+432(SB), Z16
+	VBROADCASTSS constants<>+432(SB), Z19
+	VBROADCASTSS constants<>+432(SB), Z21
+	VBROADCASTSS constants<>+432(SB), Z23
 	VFMADD231PS  Z0, Z15, Z16
 	VFMADD231PS  Z1, Z17, Z19
 	VFMADD231PS  Z2, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+372(SB), Z15
-	VBROADCASTSS constants<>+372(SB), Z17
-	VBROADCASTSS constants<>+372(SB), Z20
-	VBROADCASTSS constants<>+372(SB), Z22
+	VBROADCASTSS constants<>+436(SB), Z15
+	VBROADCASTSS constants<>+436(SB), Z17
+	VBROADCASTSS constants<>+436(SB), Z20
+	VBROADCASTSS constants<>+436(SB), Z22
 	VFMADD231PS  Z0, Z16, Z15
 	VFMADD231PS  Z1, Z19, Z17
 	VFMADD231PS  Z2, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+376(SB), Z16
-	VBROADCASTSS constants<>+376(SB), Z19
-	VBROADCASTSS constants<>+376(SB), Z21
-	VBROADCASTSS constants<>+376(SB), Z23
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+440(SB), Z21
+	VBROADCASTSS constants<>+440(SB), Z23
 	VFMADD231PS  Z0, Z15, Z16
 	VFMADD231PS  Z1, Z17, Z19
 	VFMADD231PS  Z2, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+376(SB), Z15
-	VBROADCASTSS constants<>+376(SB), Z17
-	VBROADCASTSS constants<>+376(SB), Z20
-	VBROADCASTSS constants<>+376(SB), Z22
+	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+440(SB), Z17
+	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z22
 	VFMADD231PS  Z0, Z16, Z15
 	VFMADD231PS  Z1, Z19, Z17
 	VFMADD231PS  Z2, Z21, Z20
@@ -23775,70 +25273,70 @@ loop2:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+644(SB), Z5
-	VBROADCASTSS constants<>+644(SB), Z7
-	VBROADCASTSS constants<>+644(SB), Z12
-	VBROADCASTSS constants<>+644(SB), Z14
-	VBROADCASTSS constants<>+648(SB), Z6
-	VBROADCASTSS constants<>+648(SB), Z11
-	VBROADCASTSS constants<>+648(SB), Z13
-	VBROADCASTSS constants<>+648(SB), Z15
+	VBROADCASTSS constants<>+708(SB), Z5
+	VBROADCASTSS constants<>+708(SB), Z7
+	VBROADCASTSS constants<>+708(SB), Z12
+	VBROADCASTSS constants<>+708(SB), Z14
+	VBROADCASTSS constants<>+712(SB), Z6
+	VBROADCASTSS constants<>+712(SB), Z11
+	VBROADCASTSS constants<>+712(SB), Z13
+	VBROADCASTSS constants<>+712(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+652(SB), Z5
-	VBROADCASTSS constants<>+652(SB), Z7
-	VBROADCASTSS constants<>+652(SB), Z12
-	VBROADCASTSS constants<>+652(SB), Z14
+	VBROADCASTSS constants<>+716(SB), Z5
+	VBROADCASTSS constants<>+716(SB), Z7
+	VBROADCASTSS constants<>+716(SB), Z12
+	VBROADCASTSS constants<>+716(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+656(SB), Z6
-	VBROADCASTSS constants<>+656(SB), Z11
-	VBROADCASTSS constants<>+656(SB), Z13
-	VBROADCASTSS constants<>+656(SB), Z15
+	VBROADCASTSS constants<>+720(SB), Z6
+	VBROADCASTSS constants<>+720(SB), Z11
+	VBROADCASTSS constants<>+720(SB), Z13
+	VBROADCASTSS constants<>+720(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+660(SB), Z5
-	VBROADCASTSS constants<>+660(SB), Z7
-	VBROADCASTSS constants<>+660(SB), Z12
-	VBROADCASTSS constants<>+660(SB), Z14
+	VBROADCASTSS constants<>+724(SB), Z5
+	VBROADCASTSS constants<>+724(SB), Z7
+	VBROADCASTSS constants<>+724(SB), Z12
+	VBROADCASTSS constants<>+724(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+664(SB), Z6
-	VBROADCASTSS constants<>+664(SB), Z11
-	VBROADCASTSS constants<>+664(SB), Z13
-	VBROADCASTSS constants<>+664(SB), Z15
+	VBROADCASTSS constants<>+728(SB), Z6
+	VBROADCASTSS constants<>+728(SB), Z11
+	VBROADCASTSS constants<>+728(SB), Z13
+	VBROADCASTSS constants<>+728(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+668(SB), Z5
-	VBROADCASTSS constants<>+668(SB), Z7
-	VBROADCASTSS constants<>+668(SB), Z12
-	VBROADCASTSS constants<>+668(SB), Z14
+	VBROADCASTSS constants<>+732(SB), Z5
+	VBROADCASTSS constants<>+732(SB), Z7
+	VBROADCASTSS constants<>+732(SB), Z12
+	VBROADCASTSS constants<>+732(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+672(SB), Z6
-	VBROADCASTSS constants<>+672(SB), Z11
-	VBROADCASTSS constants<>+672(SB), Z13
-	VBROADCASTSS constants<>+672(SB), Z15
+	VBROADCASTSS constants<>+736(SB), Z6
+	VBROADCASTSS constants<>+736(SB), Z11
+	VBROADCASTSS constants<>+736(SB), Z13
+	VBROADCASTSS constants<>+736(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+676(SB), Z5
-	VBROADCASTSS constants<>+676(SB), Z7
-	VBROADCASTSS constants<>+676(SB), Z12
-	VBROADCASTSS constants<>+676(SB), Z14
+	VBROADCASTSS constants<>+740(SB), Z5
+	VBROADCASTSS constants<>+740(SB), Z7
+	VBROADCASTSS constants<>+740(SB), Z12
+	VBROADCASTSS constants<>+740(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
@@ -23888,53 +25386,53 @@ loop4:
 	VSUBPS       Z3, Z0, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+336(SB), Z1
+	VBROADCASTSS constants<>+400(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K1
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+340(SB), Z2
-	VBROADCASTSS constants<>+344(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+408(SB), Z4
 	VFMADD231PS  Z4, Z0, Z2
-	VBROADCASTSS constants<>+340(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z4
 	VSUBPS       Z4, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+348(SB), Z4
+	VBROADCASTSS constants<>+412(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+352(SB), Z4
+	VBROADCASTSS constants<>+416(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+356(SB), Z4
-	VBROADCASTSS constants<>+360(SB), Z5
+	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+424(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+364(SB), Z4
+	VBROADCASTSS constants<>+428(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+368(SB), Z5
+	VBROADCASTSS constants<>+432(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+372(SB), Z4
+	VBROADCASTSS constants<>+436(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+376(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+644(SB), Z1
-	VBROADCASTSS constants<>+648(SB), Z2
+	VBROADCASTSS constants<>+708(SB), Z1
+	VBROADCASTSS constants<>+712(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+652(SB), Z1
+	VBROADCASTSS constants<>+716(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+656(SB), Z2
+	VBROADCASTSS constants<>+720(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+660(SB), Z1
+	VBROADCASTSS constants<>+724(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
+	VBROADCASTSS constants<>+728(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+668(SB), Z1
+	VBROADCASTSS constants<>+732(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+672(SB), Z2
+	VBROADCASTSS constants<>+736(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+676(SB), Z1
+	VBROADCASTSS constants<>+740(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -23967,53 +25465,53 @@ skip3:
 	VSUBPS       Z3, Z0, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+336(SB), Z1
+	VBROADCASTSS constants<>+400(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K2
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+340(SB), Z2
-	VBROADCASTSS constants<>+344(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+408(SB), Z4
 	VFMADD231PS  Z4, Z0, Z2
-	VBROADCASTSS constants<>+340(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z4
 	VSUBPS       Z4, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+348(SB), Z4
+	VBROADCASTSS constants<>+412(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+352(SB), Z4
+	VBROADCASTSS constants<>+416(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+356(SB), Z4
-	VBROADCASTSS constants<>+360(SB), Z5
+	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+424(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+364(SB), Z4
+	VBROADCASTSS constants<>+428(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+368(SB), Z5
+	VBROADCASTSS constants<>+432(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+372(SB), Z4
+	VBROADCASTSS constants<>+436(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+376(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+644(SB), Z1
-	VBROADCASTSS constants<>+648(SB), Z2
+	VBROADCASTSS constants<>+708(SB), Z1
+	VBROADCASTSS constants<>+712(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+652(SB), Z1
+	VBROADCASTSS constants<>+716(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+656(SB), Z2
+	VBROADCASTSS constants<>+720(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+660(SB), Z1
+	VBROADCASTSS constants<>+724(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
+	VBROADCASTSS constants<>+728(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+668(SB), Z1
+	VBROADCASTSS constants<>+732(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+672(SB), Z2
+	VBROADCASTSS constants<>+736(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+676(SB), Z1
+	VBROADCASTSS constants<>+740(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -26209,7 +27707,7 @@ skip1:
 TEXT ·compare0AVX512(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Z0, Z0, Z0
-	VBROADCASTSS constants<>+680(SB), Z1
+	VBROADCASTSS constants<>+744(SB), Z1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -26244,7 +27742,7 @@ skip1:
 TEXT ·compare1AVX512(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Z0, Z0, Z0
-	VBROADCASTSS constants<>+680(SB), Z1
+	VBROADCASTSS constants<>+744(SB), Z1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -26279,7 +27777,7 @@ skip1:
 TEXT ·compare2AVX512(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Z0, Z0, Z0
-	VBROADCASTSS constants<>+680(SB), Z1
+	VBROADCASTSS constants<>+744(SB), Z1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -26314,7 +27812,7 @@ skip1:
 TEXT ·compare3AVX512(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Z0, Z0, Z0
-	VBROADCASTSS constants<>+680(SB), Z1
+	VBROADCASTSS constants<>+744(SB), Z1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -26542,10 +28040,10 @@ end1:
 // func foldsMulRowAVX512(x []float32) float32
 // Requires: AVX, AVX512F, BMI2
 TEXT ·foldsMulRowAVX512(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+376(SB), Z0
-	VBROADCASTSS constants<>+376(SB), Z1
-	VBROADCASTSS constants<>+376(SB), Z2
-	VBROADCASTSS constants<>+376(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z0
+	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+440(SB), Z3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -26590,7 +28088,7 @@ skip3:
 	BZHIQ        CX, BX, BX
 	KMOVW        BX, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z4, K1, Z5
 	VMULPS       Z5, Z0, Z0
@@ -26737,10 +28235,10 @@ end1:
 // func foldsMinRowAVX512(x []float32) float32
 // Requires: AVX, AVX512DQ, AVX512F, BMI2
 TEXT ·foldsMinRowAVX512(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+440(SB), Z0
-	VBROADCASTSS constants<>+440(SB), Z1
-	VBROADCASTSS constants<>+440(SB), Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+504(SB), Z0
+	VBROADCASTSS constants<>+504(SB), Z1
+	VBROADCASTSS constants<>+504(SB), Z2
+	VBROADCASTSS constants<>+504(SB), Z3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -26795,7 +28293,7 @@ skip3:
 	BZHIQ        CX, BX, BX
 	KMOVW        BX, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+504(SB), Z5
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z4, K1, Z5
 	VMINPS       Z0, Z5, Z4
@@ -27144,10 +28642,10 @@ end1:
 // func foldsMaxRowAVX512(x []float32) float32
 // Requires: AVX, AVX512DQ, AVX512F, BMI2
 TEXT ·foldsMaxRowAVX512(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+440(SB), Z0
-	VBROADCASTSS constants<>+440(SB), Z1
-	VBROADCASTSS constants<>+440(SB), Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+504(SB), Z0
+	VBROADCASTSS constants<>+504(SB), Z1
+	VBROADCASTSS constants<>+504(SB), Z2
+	VBROADCASTSS constants<>+504(SB), Z3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -27159,10 +28657,10 @@ loop2:
 	VMOVUPS      64(AX)(DX*4), Z6
 	VMOVUPS      128(AX)(DX*4), Z8
 	VMOVUPS      192(AX)(DX*4), Z10
-	VBROADCASTSS constants<>+512(SB), Z5
-	VBROADCASTSS constants<>+512(SB), Z7
-	VBROADCASTSS constants<>+512(SB), Z9
-	VBROADCASTSS constants<>+512(SB), Z11
+	VBROADCASTSS constants<>+576(SB), Z5
+	VBROADCASTSS constants<>+576(SB), Z7
+	VBROADCASTSS constants<>+576(SB), Z9
+	VBROADCASTSS constants<>+576(SB), Z11
 	VXORPS       Z5, Z4, Z4
 	VXORPS       Z7, Z6, Z5
 	VXORPS       Z9, Z8, Z6
@@ -27194,7 +28692,7 @@ skip1:
 
 loop4:
 	VMOVUPS      (AX)(DX*4), Z4
-	VBROADCASTSS constants<>+512(SB), Z5
+	VBROADCASTSS constants<>+576(SB), Z5
 	VXORPS       Z5, Z4, Z4
 	VMINPS       Z0, Z4, Z5
 	VMINPS       Z4, Z0, Z0
@@ -27212,9 +28710,9 @@ skip3:
 	BZHIQ        CX, BX, BX
 	KMOVW        BX, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z4
-	VBROADCASTSS constants<>+512(SB), Z5
+	VBROADCASTSS constants<>+576(SB), Z5
 	VXORPS       Z5, Z4, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+504(SB), Z5
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z4, K1, Z5
 	VMINPS       Z0, Z5, Z4
@@ -27248,7 +28746,7 @@ skip5:
 	VMINPS       Z0, Z1, Z2
 	VMINPS       Z1, Z0, Z0
 	VORPS        Z0, Z2, Z0
-	VBROADCASTSS constants<>+512(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z1
 	VXORPS       Z1, Z0, Z0
 	VMOVSS       X0, ret+24(FP)
 	VZEROUPPER
@@ -27421,53 +28919,53 @@ loop6:
 	VSUBPS       Z3, Z0, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+336(SB), Z1
+	VBROADCASTSS constants<>+400(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K1
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+340(SB), Z2
-	VBROADCASTSS constants<>+344(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+408(SB), Z4
 	VFMADD231PS  Z4, Z0, Z2
-	VBROADCASTSS constants<>+340(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z4
 	VSUBPS       Z4, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+348(SB), Z4
+	VBROADCASTSS constants<>+412(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+352(SB), Z4
+	VBROADCASTSS constants<>+416(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+356(SB), Z4
-	VBROADCASTSS constants<>+360(SB), Z5
+	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+424(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+364(SB), Z4
+	VBROADCASTSS constants<>+428(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+368(SB), Z5
+	VBROADCASTSS constants<>+432(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+372(SB), Z4
+	VBROADCASTSS constants<>+436(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+376(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+644(SB), Z1
-	VBROADCASTSS constants<>+648(SB), Z2
+	VBROADCASTSS constants<>+708(SB), Z1
+	VBROADCASTSS constants<>+712(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+652(SB), Z1
+	VBROADCASTSS constants<>+716(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+656(SB), Z2
+	VBROADCASTSS constants<>+720(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+660(SB), Z1
+	VBROADCASTSS constants<>+724(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
+	VBROADCASTSS constants<>+728(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+668(SB), Z1
+	VBROADCASTSS constants<>+732(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+672(SB), Z2
+	VBROADCASTSS constants<>+736(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+676(SB), Z1
+	VBROADCASTSS constants<>+740(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -27512,53 +29010,53 @@ loop9:
 	VSUBPS       Z3, Z0, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+336(SB), Z1
+	VBROADCASTSS constants<>+400(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K2
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+340(SB), Z2
-	VBROADCASTSS constants<>+344(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+408(SB), Z4
 	VFMADD231PS  Z4, Z0, Z2
-	VBROADCASTSS constants<>+340(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z4
 	VSUBPS       Z4, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+348(SB), Z4
+	VBROADCASTSS constants<>+412(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+352(SB), Z4
+	VBROADCASTSS constants<>+416(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+356(SB), Z4
-	VBROADCASTSS constants<>+360(SB), Z5
+	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+424(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+364(SB), Z4
+	VBROADCASTSS constants<>+428(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+368(SB), Z5
+	VBROADCASTSS constants<>+432(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+372(SB), Z4
+	VBROADCASTSS constants<>+436(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+376(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+644(SB), Z1
-	VBROADCASTSS constants<>+648(SB), Z2
+	VBROADCASTSS constants<>+708(SB), Z1
+	VBROADCASTSS constants<>+712(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+652(SB), Z1
+	VBROADCASTSS constants<>+716(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+656(SB), Z2
+	VBROADCASTSS constants<>+720(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+660(SB), Z1
+	VBROADCASTSS constants<>+724(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
+	VBROADCASTSS constants<>+728(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+668(SB), Z1
+	VBROADCASTSS constants<>+732(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+672(SB), Z2
+	VBROADCASTSS constants<>+736(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+676(SB), Z1
+	VBROADCASTSS constants<>+740(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -27643,10 +29141,10 @@ loop11:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+336(SB), Z5
-	VBROADCASTSS constants<>+336(SB), Z6
-	VBROADCASTSS constants<>+336(SB), Z7
-	VBROADCASTSS constants<>+336(SB), Z11
+	VBROADCASTSS constants<>+400(SB), Z5
+	VBROADCASTSS constants<>+400(SB), Z6
+	VBROADCASTSS constants<>+400(SB), Z7
+	VBROADCASTSS constants<>+400(SB), Z11
 	VCMPPS       $0x11, Z5, Z0, K1
 	VCMPPS       $0x11, Z6, Z1, K2
 	VCMPPS       $0x11, Z7, Z2, K3
@@ -27663,22 +29161,22 @@ loop11:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z17
-	VBROADCASTSS constants<>+340(SB), Z10
-	VBROADCASTSS constants<>+340(SB), Z13
-	VBROADCASTSS constants<>+340(SB), Z15
-	VBROADCASTSS constants<>+340(SB), Z18
-	VBROADCASTSS constants<>+344(SB), Z12
-	VBROADCASTSS constants<>+344(SB), Z14
-	VBROADCASTSS constants<>+344(SB), Z16
-	VBROADCASTSS constants<>+344(SB), Z19
+	VBROADCASTSS constants<>+404(SB), Z10
+	VBROADCASTSS constants<>+404(SB), Z13
+	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z18
+	VBROADCASTSS constants<>+408(SB), Z12
+	VBROADCASTSS constants<>+408(SB), Z14
+	VBROADCASTSS constants<>+408(SB), Z16
+	VBROADCASTSS constants<>+408(SB), Z19
 	VFMADD231PS  Z12, Z0, Z10
 	VFMADD231PS  Z14, Z1, Z13
 	VFMADD231PS  Z16, Z2, Z15
 	VFMADD231PS  Z19, Z17, Z18
-	VBROADCASTSS constants<>+340(SB), Z12
-	VBROADCASTSS constants<>+340(SB), Z14
-	VBROADCASTSS constants<>+340(SB), Z16
-	VBROADCASTSS constants<>+340(SB), Z19
+	VBROADCASTSS constants<>+404(SB), Z12
+	VBROADCASTSS constants<>+404(SB), Z14
+	VBROADCASTSS constants<>+404(SB), Z16
+	VBROADCASTSS constants<>+404(SB), Z19
 	VSUBPS       Z12, Z10, Z10
 	VSUBPS       Z14, Z13, Z12
 	VSUBPS       Z16, Z15, Z13
@@ -27687,70 +29185,70 @@ loop11:
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z17, Z18
-	VBROADCASTSS constants<>+348(SB), Z15
-	VBROADCASTSS constants<>+348(SB), Z16
-	VBROADCASTSS constants<>+348(SB), Z17
-	VBROADCASTSS constants<>+348(SB), Z19
+	VBROADCASTSS constants<>+412(SB), Z15
+	VBROADCASTSS constants<>+412(SB), Z16
+	VBROADCASTSS constants<>+412(SB), Z17
+	VBROADCASTSS constants<>+412(SB), Z19
 	VFMADD231PS  Z15, Z10, Z0
 	VFMADD231PS  Z16, Z12, Z1
 	VFMADD231PS  Z17, Z13, Z2
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+352(SB), Z15
-	VBROADCASTSS constants<>+352(SB), Z16
-	VBROADCASTSS constants<>+352(SB), Z17
-	VBROADCASTSS constants<>+352(SB), Z19
+	VBROADCASTSS constants<>+416(SB), Z15
+	VBROADCASTSS constants<>+416(SB), Z16
+	VBROADCASTSS constants<>+416(SB), Z17
+	VBROADCASTSS constants<>+416(SB), Z19
 	VFMADD231PS  Z15, Z10, Z0
 	VFMADD231PS  Z16, Z12, Z1
 	VFMADD231PS  Z17, Z13, Z2
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+356(SB), Z15
-	VBROADCASTSS constants<>+356(SB), Z17
-	VBROADCASTSS constants<>+356(SB), Z20
-	VBROADCASTSS constants<>+356(SB), Z22
-	VBROADCASTSS constants<>+360(SB), Z16
-	VBROADCASTSS constants<>+360(SB), Z19
-	VBROADCASTSS constants<>+360(SB), Z21
-	VBROADCASTSS constants<>+360(SB), Z23
+	VBROADCASTSS constants<>+420(SB), Z15
+	VBROADCASTSS constants<>+420(SB), Z17
+	VBROADCASTSS constants<>+420(SB), Z20
+	VBROADCASTSS constants<>+420(SB), Z22
+	VBROADCASTSS constants<>+424(SB), Z16
+	VBROADCASTSS constants<>+424(SB), Z19
+	VBROADCASTSS constants<>+424(SB), Z21
+	VBROADCASTSS constants<>+424(SB), Z23
 	VFMADD231PS  Z0, Z15, Z16
 	VFMADD231PS  Z1, Z17, Z19
 	VFMADD231PS  Z2, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+364(SB), Z15
-	VBROADCASTSS constants<>+364(SB), Z17
-	VBROADCASTSS constants<>+364(SB), Z20
-	VBROADCASTSS constants<>+364(SB), Z22
+	VBROADCASTSS constants<>+428(SB), Z15
+	VBROADCASTSS constants<>+428(SB), Z17
+	VBROADCASTSS constants<>+428(SB), Z20
+	VBROADCASTSS constants<>+428(SB), Z22
 	VFMADD231PS  Z0, Z16, Z15
 	VFMADD231PS  Z1, Z19, Z17
 	VFMADD231PS  Z2, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+368(SB), Z16
-	VBROADCASTSS constants<>+368(SB), Z19
-	VBROADCASTSS constants<>+368(SB), Z21
-	VBROADCASTSS constants<>+368(SB), Z23
+	VBROADCASTSS constants<>+432(SB), Z16
+	VBROADCASTSS constants<>+432(SB), Z19
+	VBROADCASTSS constants<>+432(SB), Z21
+	VBROADCASTSS constants<>+432(SB), Z23
 	VFMADD231PS  Z0, Z15, Z16
 	VFMADD231PS  Z1, Z17, Z19
 	VFMADD231PS  Z2, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+372(SB), Z15
-	VBROADCASTSS constants<>+372(SB), Z17
-	VBROADCASTSS constants<>+372(SB), Z20
-	VBROADCASTSS constants<>+372(SB), Z22
+	VBROADCASTSS constants<>+436(SB), Z15
+	VBROADCASTSS constants<>+436(SB), Z17
+	VBROADCASTSS constants<>+436(SB), Z20
+	VBROADCASTSS constants<>+436(SB), Z22
 	VFMADD231PS  Z0, Z16, Z15
 	VFMADD231PS  Z1, Z19, Z17
 	VFMADD231PS  Z2, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+376(SB), Z16
-	VBROADCASTSS constants<>+376(SB), Z19
-	VBROADCASTSS constants<>+376(SB), Z21
-	VBROADCASTSS constants<>+376(SB), Z23
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+440(SB), Z21
+	VBROADCASTSS constants<>+440(SB), Z23
 	VFMADD231PS  Z0, Z15, Z16
 	VFMADD231PS  Z1, Z17, Z19
 	VFMADD231PS  Z2, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+376(SB), Z15
-	VBROADCASTSS constants<>+376(SB), Z17
-	VBROADCASTSS constants<>+376(SB), Z20
-	VBROADCASTSS constants<>+376(SB), Z22
+	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+440(SB), Z17
+	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z22
 	VFMADD231PS  Z0, Z16, Z15
 	VFMADD231PS  Z1, Z19, Z17
 	VFMADD231PS  Z2, Z21, Z20
@@ -27767,70 +29265,70 @@ loop11:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+644(SB), Z5
-	VBROADCASTSS constants<>+644(SB), Z7
-	VBROADCASTSS constants<>+644(SB), Z12
-	VBROADCASTSS constants<>+644(SB), Z14
-	VBROADCASTSS constants<>+648(SB), Z6
-	VBROADCASTSS constants<>+648(SB), Z11
-	VBROADCASTSS constants<>+648(SB), Z13
-	VBROADCASTSS constants<>+648(SB), Z15
+	VBROADCASTSS constants<>+708(SB), Z5
+	VBROADCASTSS constants<>+708(SB), Z7
+	VBROADCASTSS constants<>+708(SB), Z12
+	VBROADCASTSS constants<>+708(SB), Z14
+	VBROADCASTSS constants<>+712(SB), Z6
+	VBROADCASTSS constants<>+712(SB), Z11
+	VBROADCASTSS constants<>+712(SB), Z13
+	VBROADCASTSS constants<>+712(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+652(SB), Z5
-	VBROADCASTSS constants<>+652(SB), Z7
-	VBROADCASTSS constants<>+652(SB), Z12
-	VBROADCASTSS constants<>+652(SB), Z14
+	VBROADCASTSS constants<>+716(SB), Z5
+	VBROADCASTSS constants<>+716(SB), Z7
+	VBROADCASTSS constants<>+716(SB), Z12
+	VBROADCASTSS constants<>+716(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+656(SB), Z6
-	VBROADCASTSS constants<>+656(SB), Z11
-	VBROADCASTSS constants<>+656(SB), Z13
-	VBROADCASTSS constants<>+656(SB), Z15
+	VBROADCASTSS constants<>+720(SB), Z6
+	VBROADCASTSS constants<>+720(SB), Z11
+	VBROADCASTSS constants<>+720(SB), Z13
+	VBROADCASTSS constants<>+720(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+660(SB), Z5
-	VBROADCASTSS constants<>+660(SB), Z7
-	VBROADCASTSS constants<>+660(SB), Z12
-	VBROADCASTSS constants<>+660(SB), Z14
+	VBROADCASTSS constants<>+724(SB), Z5
+	VBROADCASTSS constants<>+724(SB), Z7
+	VBROADCASTSS constants<>+724(SB), Z12
+	VBROADCASTSS constants<>+724(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+664(SB), Z6
-	VBROADCASTSS constants<>+664(SB), Z11
-	VBROADCASTSS constants<>+664(SB), Z13
-	VBROADCASTSS constants<>+664(SB), Z15
+	VBROADCASTSS constants<>+728(SB), Z6
+	VBROADCASTSS constants<>+728(SB), Z11
+	VBROADCASTSS constants<>+728(SB), Z13
+	VBROADCASTSS constants<>+728(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+668(SB), Z5
-	VBROADCASTSS constants<>+668(SB), Z7
-	VBROADCASTSS constants<>+668(SB), Z12
-	VBROADCASTSS constants<>+668(SB), Z14
+	VBROADCASTSS constants<>+732(SB), Z5
+	VBROADCASTSS constants<>+732(SB), Z7
+	VBROADCASTSS constants<>+732(SB), Z12
+	VBROADCASTSS constants<>+732(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+672(SB), Z6
-	VBROADCASTSS constants<>+672(SB), Z11
-	VBROADCASTSS constants<>+672(SB), Z13
-	VBROADCASTSS constants<>+672(SB), Z15
+	VBROADCASTSS constants<>+736(SB), Z6
+	VBROADCASTSS constants<>+736(SB), Z11
+	VBROADCASTSS constants<>+736(SB), Z13
+	VBROADCASTSS constants<>+736(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+676(SB), Z5
-	VBROADCASTSS constants<>+676(SB), Z7
-	VBROADCASTSS constants<>+676(SB), Z12
-	VBROADCASTSS constants<>+676(SB), Z14
+	VBROADCASTSS constants<>+740(SB), Z5
+	VBROADCASTSS constants<>+740(SB), Z7
+	VBROADCASTSS constants<>+740(SB), Z12
+	VBROADCASTSS constants<>+740(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
@@ -27880,53 +29378,53 @@ loop13:
 	VSUBPS       Z3, Z0, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+336(SB), Z1
+	VBROADCASTSS constants<>+400(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K1
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+340(SB), Z2
-	VBROADCASTSS constants<>+344(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+408(SB), Z4
 	VFMADD231PS  Z4, Z0, Z2
-	VBROADCASTSS constants<>+340(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z4
 	VSUBPS       Z4, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+348(SB), Z4
+	VBROADCASTSS constants<>+412(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+352(SB), Z4
+	VBROADCASTSS constants<>+416(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+356(SB), Z4
-	VBROADCASTSS constants<>+360(SB), Z5
+	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+424(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+364(SB), Z4
+	VBROADCASTSS constants<>+428(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+368(SB), Z5
+	VBROADCASTSS constants<>+432(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+372(SB), Z4
+	VBROADCASTSS constants<>+436(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+376(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+644(SB), Z1
-	VBROADCASTSS constants<>+648(SB), Z2
+	VBROADCASTSS constants<>+708(SB), Z1
+	VBROADCASTSS constants<>+712(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+652(SB), Z1
+	VBROADCASTSS constants<>+716(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+656(SB), Z2
+	VBROADCASTSS constants<>+720(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+660(SB), Z1
+	VBROADCASTSS constants<>+724(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
+	VBROADCASTSS constants<>+728(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+668(SB), Z1
+	VBROADCASTSS constants<>+732(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+672(SB), Z2
+	VBROADCASTSS constants<>+736(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+676(SB), Z1
+	VBROADCASTSS constants<>+740(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -27959,53 +29457,53 @@ skip12:
 	VSUBPS       Z3, Z0, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+336(SB), Z1
+	VBROADCASTSS constants<>+400(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K2
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+340(SB), Z2
-	VBROADCASTSS constants<>+344(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+408(SB), Z4
 	VFMADD231PS  Z4, Z0, Z2
-	VBROADCASTSS constants<>+340(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z4
 	VSUBPS       Z4, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+348(SB), Z4
+	VBROADCASTSS constants<>+412(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+352(SB), Z4
+	VBROADCASTSS constants<>+416(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+356(SB), Z4
-	VBROADCASTSS constants<>+360(SB), Z5
+	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+424(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+364(SB), Z4
+	VBROADCASTSS constants<>+428(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+368(SB), Z5
+	VBROADCASTSS constants<>+432(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+372(SB), Z4
+	VBROADCASTSS constants<>+436(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+376(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+376(SB), Z4
+	VBROADCASTSS constants<>+440(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+644(SB), Z1
-	VBROADCASTSS constants<>+648(SB), Z2
+	VBROADCASTSS constants<>+708(SB), Z1
+	VBROADCASTSS constants<>+712(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+652(SB), Z1
+	VBROADCASTSS constants<>+716(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+656(SB), Z2
+	VBROADCASTSS constants<>+720(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+660(SB), Z1
+	VBROADCASTSS constants<>+724(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
+	VBROADCASTSS constants<>+728(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+668(SB), Z1
+	VBROADCASTSS constants<>+732(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+672(SB), Z2
+	VBROADCASTSS constants<>+736(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+676(SB), Z1
+	VBROADCASTSS constants<>+740(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -28127,10 +29625,10 @@ loop2:
 	VSUBPS       Z0, Z6, Z6
 	VSUBPS       Z0, Z7, Z7
 	VSUBPS       Z0, Z8, Z11
-	VBROADCASTSS constants<>+336(SB), Z8
-	VBROADCASTSS constants<>+336(SB), Z9
-	VBROADCASTSS constants<>+336(SB), Z10
-	VBROADCASTSS constants<>+336(SB), Z12
+	VBROADCASTSS constants<>+400(SB), Z8
+	VBROADCASTSS constants<>+400(SB), Z9
+	VBROADCASTSS constants<>+400(SB), Z10
+	VBROADCASTSS constants<>+400(SB), Z12
 	VCMPPS       $0x11, Z8, Z5, K1
 	VCMPPS       $0x11, Z9, Z6, K2
 	VCMPPS       $0x11, Z10, Z7, K3
@@ -28147,22 +29645,22 @@ loop2:
 	VMOVUPS      Z9, K2, Z6
 	VMOVUPS      Z10, K3, Z7
 	VMOVUPS      Z12, K4, Z18
-	VBROADCASTSS constants<>+340(SB), Z11
-	VBROADCASTSS constants<>+340(SB), Z14
-	VBROADCASTSS constants<>+340(SB), Z16
-	VBROADCASTSS constants<>+340(SB), Z19
-	VBROADCASTSS constants<>+344(SB), Z13
-	VBROADCASTSS constants<>+344(SB), Z15
-	VBROADCASTSS constants<>+344(SB), Z17
-	VBROADCASTSS constants<>+344(SB), Z20
+	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+404(SB), Z14
+	VBROADCASTSS constants<>+404(SB), Z16
+	VBROADCASTSS constants<>+404(SB), Z19
+	VBROADCASTSS constants<>+408(SB), Z13
+	VBROADCASTSS constants<>+408(SB), Z15
+	VBROADCASTSS constants<>+408(SB), Z17
+	VBROADCASTSS constants<>+408(SB), Z20
 	VFMADD231PS  Z13, Z5, Z11
 	VFMADD231PS  Z15, Z6, Z14
 	VFMADD231PS  Z17, Z7, Z16
 	VFMADD231PS  Z20, Z18, Z19
-	VBROADCASTSS constants<>+340(SB), Z13
-	VBROADCASTSS constants<>+340(SB), Z15
-	VBROADCASTSS constants<>+340(SB), Z17
-	VBROADCASTSS constants<>+340(SB), Z20
+	VBROADCASTSS constants<>+404(SB), Z13
+	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z17
+	VBROADCASTSS constants<>+404(SB), Z20
 	VSUBPS       Z13, Z11, Z11
 	VSUBPS       Z15, Z14, Z13
 	VSUBPS       Z17, Z16, Z14
@@ -28171,70 +29669,70 @@ loop2:
 	VMOVUPS      Z6, Z6
 	VMOVUPS      Z7, Z7
 	VMOVUPS      Z18, Z19
-	VBROADCASTSS constants<>+348(SB), Z16
-	VBROADCASTSS constants<>+348(SB), Z17
-	VBROADCASTSS constants<>+348(SB), Z18
-	VBROADCASTSS constants<>+348(SB), Z20
+	VBROADCASTSS constants<>+412(SB), Z16
+	VBROADCASTSS constants<>+412(SB), Z17
+	VBROADCASTSS constants<>+412(SB), Z18
+	VBROADCASTSS constants<>+412(SB), Z20
 	VFMADD231PS  Z16, Z11, Z5
 	VFMADD231PS  Z17, Z13, Z6
 	VFMADD231PS  Z18, Z14, Z7
 	VFMADD231PS  Z20, Z15, Z19
-	VBROADCASTSS constants<>+352(SB), Z16
-	VBROADCASTSS constants<>+352(SB), Z17
-	VBROADCASTSS constants<>+352(SB), Z18
-	VBROADCASTSS constants<>+352(SB), Z20
+	VBROADCASTSS constants<>+416(SB), Z16
+	VBROADCASTSS constants<>+416(SB), Z17
+	VBROADCASTSS constants<>+416(SB), Z18
+	VBROADCASTSS constants<>+416(SB), Z20
 	VFMADD231PS  Z16, Z11, Z5
 	VFMADD231PS  Z17, Z13, Z6
 	VFMADD231PS  Z18, Z14, Z7
 	VFMADD231PS  Z20, Z15, Z19
-	VBROADCASTSS constants<>+356(SB), Z16
-	VBROADCASTSS constants<>+356(SB), Z18
-	VBROADCASTSS constants<>+356(SB), Z21
-	VBROADCASTSS constants<>+356(SB), Z23
-	VBROADCASTSS constants<>+360(SB), Z17
-	VBROADCASTSS constants<>+360(SB), Z20
-	VBROADCASTSS constants<>+360(SB), Z22
-	VBROADCASTSS constants<>+360(SB), Z24
+	VBROADCASTSS constants<>+420(SB), Z16
+	VBROADCASTSS constants<>+420(SB), Z18
+	VBROADCASTSS constants<>+420(SB), Z21
+	VBROADCASTSS constants<>+420(SB), Z23
+	VBROADCASTSS constants<>+424(SB), Z17
+	VBROADCASTSS constants<>+424(SB), Z20
+	VBROADCASTSS constants<>+424(SB), Z22
+	VBROADCASTSS constants<>+424(SB), Z24
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z6, Z18, Z20
 	VFMADD231PS  Z7, Z21, Z22
 	VFMADD231PS  Z19, Z23, Z24
-	VBROADCASTSS constants<>+364(SB), Z16
-	VBROADCASTSS constants<>+364(SB), Z18
-	VBROADCASTSS constants<>+364(SB), Z21
-	VBROADCASTSS constants<>+364(SB), Z23
+	VBROADCASTSS constants<>+428(SB), Z16
+	VBROADCASTSS constants<>+428(SB), Z18
+	VBROADCASTSS constants<>+428(SB), Z21
+	VBROADCASTSS constants<>+428(SB), Z23
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z6, Z20, Z18
 	VFMADD231PS  Z7, Z22, Z21
 	VFMADD231PS  Z19, Z24, Z23
-	VBROADCASTSS constants<>+368(SB), Z17
-	VBROADCASTSS constants<>+368(SB), Z20
-	VBROADCASTSS constants<>+368(SB), Z22
-	VBROADCASTSS constants<>+368(SB), Z24
+	VBROADCASTSS constants<>+432(SB), Z17
+	VBROADCASTSS constants<>+432(SB), Z20
+	VBROADCASTSS constants<>+432(SB), Z22
+	VBROADCASTSS constants<>+432(SB), Z24
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z6, Z18, Z20
 	VFMADD231PS  Z7, Z21, Z22
 	VFMADD231PS  Z19, Z23, Z24
-	VBROADCASTSS constants<>+372(SB), Z16
-	VBROADCASTSS constants<>+372(SB), Z18
-	VBROADCASTSS constants<>+372(SB), Z21
-	VBROADCASTSS constants<>+372(SB), Z23
+	VBROADCASTSS constants<>+436(SB), Z16
+	VBROADCASTSS constants<>+436(SB), Z18
+	VBROADCASTSS constants<>+436(SB), Z21
+	VBROADCASTSS constants<>+436(SB), Z23
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z6, Z20, Z18
 	VFMADD231PS  Z7, Z22, Z21
 	VFMADD231PS  Z19, Z24, Z23
-	VBROADCASTSS constants<>+376(SB), Z17
-	VBROADCASTSS constants<>+376(SB), Z20
-	VBROADCASTSS constants<>+376(SB), Z22
-	VBROADCASTSS constants<>+376(SB), Z24
+	VBROADCASTSS constants<>+440(SB), Z17
+	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z22
+	VBROADCASTSS constants<>+440(SB), Z24
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z6, Z18, Z20
 	VFMADD231PS  Z7, Z21, Z22
 	VFMADD231PS  Z19, Z23, Z24
-	VBROADCASTSS constants<>+376(SB), Z16
-	VBROADCASTSS constants<>+376(SB), Z18
-	VBROADCASTSS constants<>+376(SB), Z21
-	VBROADCASTSS constants<>+376(SB), Z23
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z18
+	VBROADCASTSS constants<>+440(SB), Z21
+	VBROADCASTSS constants<>+440(SB), Z23
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z6, Z20, Z18
 	VFMADD231PS  Z7, Z22, Z21
@@ -28271,33 +29769,33 @@ skip1:
 loop4:
 	VMOVUPS      (AX)(DX*4), Z5
 	VSUBPS       Z0, Z5, Z5
-	VBROADCASTSS constants<>+336(SB), Z6
+	VBROADCASTSS constants<>+400(SB), Z6
 	VCMPPS       $0x11, Z6, Z5, K1
 	VXORPS       Z6, Z6, Z6
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z6, K1, Z5
-	VBROADCASTSS constants<>+340(SB), Z7
-	VBROADCASTSS constants<>+344(SB), Z8
+	VBROADCASTSS constants<>+404(SB), Z7
+	VBROADCASTSS constants<>+408(SB), Z8
 	VFMADD231PS  Z8, Z5, Z7
-	VBROADCASTSS constants<>+340(SB), Z8
+	VBROADCASTSS constants<>+404(SB), Z8
 	VSUBPS       Z8, Z7, Z7
 	VMOVUPS      Z5, Z5
-	VBROADCASTSS constants<>+348(SB), Z8
+	VBROADCASTSS constants<>+412(SB), Z8
 	VFMADD231PS  Z8, Z7, Z5
-	VBROADCASTSS constants<>+352(SB), Z8
+	VBROADCASTSS constants<>+416(SB), Z8
 	VFMADD231PS  Z8, Z7, Z5
-	VBROADCASTSS constants<>+356(SB), Z8
-	VBROADCASTSS constants<>+360(SB), Z9
+	VBROADCASTSS constants<>+420(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z9
 	VFMADD231PS  Z5, Z8, Z9
-	VBROADCASTSS constants<>+364(SB), Z8
+	VBROADCASTSS constants<>+428(SB), Z8
 	VFMADD231PS  Z5, Z9, Z8
-	VBROADCASTSS constants<>+368(SB), Z9
+	VBROADCASTSS constants<>+432(SB), Z9
 	VFMADD231PS  Z5, Z8, Z9
-	VBROADCASTSS constants<>+372(SB), Z8
+	VBROADCASTSS constants<>+436(SB), Z8
 	VFMADD231PS  Z5, Z9, Z8
-	VBROADCASTSS constants<>+376(SB), Z9
+	VBROADCASTSS constants<>+440(SB), Z9
 	VFMADD231PS  Z5, Z8, Z9
-	VBROADCASTSS constants<>+376(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z8
 	VFMADD231PS  Z5, Z9, Z8
 	VSCALEFPS    Z7, Z8, Z5
 	VMOVUPS      Z5, Z5
@@ -28317,33 +29815,33 @@ skip3:
 	KMOVW        BX, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z5
 	VSUBPS       Z0, Z5, Z0
-	VBROADCASTSS constants<>+336(SB), Z5
+	VBROADCASTSS constants<>+400(SB), Z5
 	VCMPPS       $0x11, Z5, Z0, K2
 	VXORPS       Z5, Z5, Z5
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z5, K2, Z0
-	VBROADCASTSS constants<>+340(SB), Z6
-	VBROADCASTSS constants<>+344(SB), Z7
+	VBROADCASTSS constants<>+404(SB), Z6
+	VBROADCASTSS constants<>+408(SB), Z7
 	VFMADD231PS  Z7, Z0, Z6
-	VBROADCASTSS constants<>+340(SB), Z7
+	VBROADCASTSS constants<>+404(SB), Z7
 	VSUBPS       Z7, Z6, Z6
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+348(SB), Z7
+	VBROADCASTSS constants<>+412(SB), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VBROADCASTSS constants<>+352(SB), Z7
+	VBROADCASTSS constants<>+416(SB), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VBROADCASTSS constants<>+356(SB), Z7
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+420(SB), Z7
+	VBROADCASTSS constants<>+424(SB), Z8
 	VFMADD231PS  Z0, Z7, Z8
-	VBROADCASTSS constants<>+364(SB), Z7
+	VBROADCASTSS constants<>+428(SB), Z7
 	VFMADD231PS  Z0, Z8, Z7
-	VBROADCASTSS constants<>+368(SB), Z8
+	VBROADCASTSS constants<>+432(SB), Z8
 	VFMADD231PS  Z0, Z7, Z8
-	VBROADCASTSS constants<>+372(SB), Z7
+	VBROADCASTSS constants<>+436(SB), Z7
 	VFMADD231PS  Z0, Z8, Z7
-	VBROADCASTSS constants<>+376(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z8
 	VFMADD231PS  Z0, Z7, Z8
-	VBROADCASTSS constants<>+376(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z7
 	VFMADD231PS  Z0, Z8, Z7
 	VSCALEFPS    Z6, Z7, Z0
 	VMOVUPS      Z0, Z0
@@ -28394,10 +29892,10 @@ loop2:
 	VSUBPS       Z0, Z6, Z6
 	VSUBPS       Z0, Z7, Z7
 	VSUBPS       Z0, Z8, Z11
-	VBROADCASTSS constants<>+336(SB), Z8
-	VBROADCASTSS constants<>+336(SB), Z9
-	VBROADCASTSS constants<>+336(SB), Z10
-	VBROADCASTSS constants<>+336(SB), Z12
+	VBROADCASTSS constants<>+400(SB), Z8
+	VBROADCASTSS constants<>+400(SB), Z9
+	VBROADCASTSS constants<>+400(SB), Z10
+	VBROADCASTSS constants<>+400(SB), Z12
 	VCMPPS       $0x11, Z8, Z5, K1
 	VCMPPS       $0x11, Z9, Z6, K2
 	VCMPPS       $0x11, Z10, Z7, K3
@@ -28414,22 +29912,22 @@ loop2:
 	VMOVUPS      Z9, K2, Z6
 	VMOVUPS      Z10, K3, Z7
 	VMOVUPS      Z12, K4, Z18
-	VBROADCASTSS constants<>+340(SB), Z11
-	VBROADCASTSS constants<>+340(SB), Z14
-	VBROADCASTSS constants<>+340(SB), Z16
-	VBROADCASTSS constants<>+340(SB), Z19
-	VBROADCASTSS constants<>+344(SB), Z13
-	VBROADCASTSS constants<>+344(SB), Z15
-	VBROADCASTSS constants<>+344(SB), Z17
-	VBROADCASTSS constants<>+344(SB), Z20
+	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+404(SB), Z14
+	VBROADCASTSS constants<>+404(SB), Z16
+	VBROADCASTSS constants<>+404(SB), Z19
+	VBROADCASTSS constants<>+408(SB), Z13
+	VBROADCASTSS constants<>+408(SB), Z15
+	VBROADCASTSS constants<>+408(SB), Z17
+	VBROADCASTSS constants<>+408(SB), Z20
 	VFMADD231PS  Z13, Z5, Z11
 	VFMADD231PS  Z15, Z6, Z14
 	VFMADD231PS  Z17, Z7, Z16
 	VFMADD231PS  Z20, Z18, Z19
-	VBROADCASTSS constants<>+340(SB), Z13
-	VBROADCASTSS constants<>+340(SB), Z15
-	VBROADCASTSS constants<>+340(SB), Z17
-	VBROADCASTSS constants<>+340(SB), Z20
+	VBROADCASTSS constants<>+404(SB), Z13
+	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z17
+	VBROADCASTSS constants<>+404(SB), Z20
 	VSUBPS       Z13, Z11, Z11
 	VSUBPS       Z15, Z14, Z13
 	VSUBPS       Z17, Z16, Z14
@@ -28438,70 +29936,70 @@ loop2:
 	VMOVUPS      Z6, Z6
 	VMOVUPS      Z7, Z7
 	VMOVUPS      Z18, Z19
-	VBROADCASTSS constants<>+348(SB), Z16
-	VBROADCASTSS constants<>+348(SB), Z17
-	VBROADCASTSS constants<>+348(SB), Z18
-	VBROADCASTSS constants<>+348(SB), Z20
+	VBROADCASTSS constants<>+412(SB), Z16
+	VBROADCASTSS constants<>+412(SB), Z17
+	VBROADCASTSS constants<>+412(SB), Z18
+	VBROADCASTSS constants<>+412(SB), Z20
 	VFMADD231PS  Z16, Z11, Z5
 	VFMADD231PS  Z17, Z13, Z6
 	VFMADD231PS  Z18, Z14, Z7
 	VFMADD231PS  Z20, Z15, Z19
-	VBROADCASTSS constants<>+352(SB), Z16
-	VBROADCASTSS constants<>+352(SB), Z17
-	VBROADCASTSS constants<>+352(SB), Z18
-	VBROADCASTSS constants<>+352(SB), Z20
+	VBROADCASTSS constants<>+416(SB), Z16
+	VBROADCASTSS constants<>+416(SB), Z17
+	VBROADCASTSS constants<>+416(SB), Z18
+	VBROADCASTSS constants<>+416(SB), Z20
 	VFMADD231PS  Z16, Z11, Z5
 	VFMADD231PS  Z17, Z13, Z6
 	VFMADD231PS  Z18, Z14, Z7
 	VFMADD231PS  Z20, Z15, Z19
-	VBROADCASTSS constants<>+356(SB), Z16
-	VBROADCASTSS constants<>+356(SB), Z18
-	VBROADCASTSS constants<>+356(SB), Z21
-	VBROADCASTSS constants<>+356(SB), Z23
-	VBROADCASTSS constants<>+360(SB), Z17
-	VBROADCASTSS constants<>+360(SB), Z20
-	VBROADCASTSS constants<>+360(SB), Z22
-	VBROADCASTSS constants<>+360(SB), Z24
+	VBROADCASTSS constants<>+420(SB), Z16
+	VBROADCASTSS constants<>+420(SB), Z18
+	VBROADCASTSS constants<>+420(SB), Z21
+	VBROADCASTSS constants<>+420(SB), Z23
+	VBROADCASTSS constants<>+424(SB), Z17
+	VBROADCASTSS constants<>+424(SB), Z20
+	VBROADCASTSS constants<>+424(SB), Z22
+	VBROADCASTSS constants<>+424(SB), Z24
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z6, Z18, Z20
 	VFMADD231PS  Z7, Z21, Z22
 	VFMADD231PS  Z19, Z23, Z24
-	VBROADCASTSS constants<>+364(SB), Z16
-	VBROADCASTSS constants<>+364(SB), Z18
-	VBROADCASTSS constants<>+364(SB), Z21
-	VBROADCASTSS constants<>+364(SB), Z23
+	VBROADCASTSS constants<>+428(SB), Z16
+	VBROADCASTSS constants<>+428(SB), Z18
+	VBROADCASTSS constants<>+428(SB), Z21
+	VBROADCASTSS constants<>+428(SB), Z23
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z6, Z20, Z18
 	VFMADD231PS  Z7, Z22, Z21
 	VFMADD231PS  Z19, Z24, Z23
-	VBROADCASTSS constants<>+368(SB), Z17
-	VBROADCASTSS constants<>+368(SB), Z20
-	VBROADCASTSS constants<>+368(SB), Z22
-	VBROADCASTSS constants<>+368(SB), Z24
+	VBROADCASTSS constants<>+432(SB), Z17
+	VBROADCASTSS constants<>+432(SB), Z20
+	VBROADCASTSS constants<>+432(SB), Z22
+	VBROADCASTSS constants<>+432(SB), Z24
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z6, Z18, Z20
 	VFMADD231PS  Z7, Z21, Z22
 	VFMADD231PS  Z19, Z23, Z24
-	VBROADCASTSS constants<>+372(SB), Z16
-	VBROADCASTSS constants<>+372(SB), Z18
-	VBROADCASTSS constants<>+372(SB), Z21
-	VBROADCASTSS constants<>+372(SB), Z23
+	VBROADCASTSS constants<>+436(SB), Z16
+	VBROADCASTSS constants<>+436(SB), Z18
+	VBROADCASTSS constants<>+436(SB), Z21
+	VBROADCASTSS constants<>+436(SB), Z23
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z6, Z20, Z18
 	VFMADD231PS  Z7, Z22, Z21
 	VFMADD231PS  Z19, Z24, Z23
-	VBROADCASTSS constants<>+376(SB), Z17
-	VBROADCASTSS constants<>+376(SB), Z20
-	VBROADCASTSS constants<>+376(SB), Z22
-	VBROADCASTSS constants<>+376(SB), Z24
+	VBROADCASTSS constants<>+440(SB), Z17
+	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z22
+	VBROADCASTSS constants<>+440(SB), Z24
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z6, Z18, Z20
 	VFMADD231PS  Z7, Z21, Z22
 	VFMADD231PS  Z19, Z23, Z24
-	VBROADCASTSS constants<>+376(SB), Z16
-	VBROADCASTSS constants<>+376(SB), Z18
-	VBROADCASTSS constants<>+376(SB), Z21
-	VBROADCASTSS constants<>+376(SB), Z23
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z18
+	VBROADCASTSS constants<>+440(SB), Z21
+	VBROADCASTSS constants<>+440(SB), Z23
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z6, Z20, Z18
 	VFMADD231PS  Z7, Z22, Z21
@@ -28542,33 +30040,33 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Z5
 	VSUBPS       Z0, Z5, Z5
-	VBROADCASTSS constants<>+336(SB), Z6
+	VBROADCASTSS constants<>+400(SB), Z6
 	VCMPPS       $0x11, Z6, Z5, K1
 	VXORPS       Z6, Z6, Z6
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z6, K1, Z5
-	VBROADCASTSS constants<>+340(SB), Z7
-	VBROADCASTSS constants<>+344(SB), Z8
+	VBROADCASTSS constants<>+404(SB), Z7
+	VBROADCASTSS constants<>+408(SB), Z8
 	VFMADD231PS  Z8, Z5, Z7
-	VBROADCASTSS constants<>+340(SB), Z8
+	VBROADCASTSS constants<>+404(SB), Z8
 	VSUBPS       Z8, Z7, Z7
 	VMOVUPS      Z5, Z5
-	VBROADCASTSS constants<>+348(SB), Z8
+	VBROADCASTSS constants<>+412(SB), Z8
 	VFMADD231PS  Z8, Z7, Z5
-	VBROADCASTSS constants<>+352(SB), Z8
+	VBROADCASTSS constants<>+416(SB), Z8
 	VFMADD231PS  Z8, Z7, Z5
-	VBROADCASTSS constants<>+356(SB), Z8
-	VBROADCASTSS constants<>+360(SB), Z9
+	VBROADCASTSS constants<>+420(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z9
 	VFMADD231PS  Z5, Z8, Z9
-	VBROADCASTSS constants<>+364(SB), Z8
+	VBROADCASTSS constants<>+428(SB), Z8
 	VFMADD231PS  Z5, Z9, Z8
-	VBROADCASTSS constants<>+368(SB), Z9
+	VBROADCASTSS constants<>+432(SB), Z9
 	VFMADD231PS  Z5, Z8, Z9
-	VBROADCASTSS constants<>+372(SB), Z8
+	VBROADCASTSS constants<>+436(SB), Z8
 	VFMADD231PS  Z5, Z9, Z8
-	VBROADCASTSS constants<>+376(SB), Z9
+	VBROADCASTSS constants<>+440(SB), Z9
 	VFMADD231PS  Z5, Z8, Z9
-	VBROADCASTSS constants<>+376(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z8
 	VFMADD231PS  Z5, Z9, Z8
 	VSCALEFPS    Z7, Z8, Z5
 	VMOVUPS      Z5, Z5
@@ -28589,33 +30087,33 @@ skip3:
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z5
 	VSUBPS       Z0, Z5, Z0
-	VBROADCASTSS constants<>+336(SB), Z5
+	VBROADCASTSS constants<>+400(SB), Z5
 	VCMPPS       $0x11, Z5, Z0, K2
 	VXORPS       Z5, Z5, Z5
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z5, K2, Z0
-	VBROADCASTSS constants<>+340(SB), Z6
-	VBROADCASTSS constants<>+344(SB), Z7
+	VBROADCASTSS constants<>+404(SB), Z6
+	VBROADCASTSS constants<>+408(SB), Z7
 	VFMADD231PS  Z7, Z0, Z6
-	VBROADCASTSS constants<>+340(SB), Z7
+	VBROADCASTSS constants<>+404(SB), Z7
 	VSUBPS       Z7, Z6, Z6
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+348(SB), Z7
+	VBROADCASTSS constants<>+412(SB), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VBROADCASTSS constants<>+352(SB), Z7
+	VBROADCASTSS constants<>+416(SB), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VBROADCASTSS constants<>+356(SB), Z7
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+420(SB), Z7
+	VBROADCASTSS constants<>+424(SB), Z8
 	VFMADD231PS  Z0, Z7, Z8
-	VBROADCASTSS constants<>+364(SB), Z7
+	VBROADCASTSS constants<>+428(SB), Z7
 	VFMADD231PS  Z0, Z8, Z7
-	VBROADCASTSS constants<>+368(SB), Z8
+	VBROADCASTSS constants<>+432(SB), Z8
 	VFMADD231PS  Z0, Z7, Z8
-	VBROADCASTSS constants<>+372(SB), Z7
+	VBROADCASTSS constants<>+436(SB), Z7
 	VFMADD231PS  Z0, Z8, Z7
-	VBROADCASTSS constants<>+376(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z8
 	VFMADD231PS  Z0, Z7, Z8
-	VBROADCASTSS constants<>+376(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z7
 	VFMADD231PS  Z0, Z8, Z7
 	VSCALEFPS    Z6, Z7, Z0
 	VMOVUPS      Z0, Z0
@@ -28723,13 +30221,13 @@ TEXT ·toBFloat16AVX512(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
 	VPSRLD       $0x10, Z0, Z1
-	VBROADCASTSS constants<>+680(SB), Z2
+	VBROADCASTSS constants<>+744(SB), Z2
 	VANDPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+684(SB), Z2
+	VBROADCASTSS constants<>+748(SB), Z2
 	VPADDD       Z2, Z0, Z2
 	VPADDD       Z1, Z2, Z1
 	VCMPPS       $0x03, Z0, Z0, K1
-	VBROADCASTSS constants<>+688(SB), Z2
+	VBROADCASTSS constants<>+752(SB), Z2
 	VORPS        Z2, Z0, Z0
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z0, K1, Z1
@@ -28757,13 +30255,13 @@ TEXT ·roundBFloat16AVX512(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
 	VPSRLD       $0x10, Z0, Z1
-	VBROADCASTSS constants<>+680(SB), Z2
+	VBROADCASTSS constants<>+744(SB), Z2
 	VANDPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+684(SB), Z2
+	VBROADCASTSS constants<>+748(SB), Z2
 	VPADDD       Z2, Z0, Z2
 	VPADDD       Z1, Z2, Z1
 	VCMPPS       $0x03, Z0, Z0, K1
-	VBROADCASTSS constants<>+688(SB), Z2
+	VBROADCASTSS constants<>+752(SB), Z2
 	VORPS        Z2, Z0, Z0
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z0, K1, Z1
@@ -28841,10 +30339,10 @@ loop2:
 	VMOVUPS      (CX)(BX*4), Z1
 	VBROADCASTSS scale+48(FP), Z2
 	VDIVPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+512(SB), Z2
+	VBROADCASTSS constants<>+576(SB), Z2
 	VXORPS       Z2, Z0, Z2
 	VMAXPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+692(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VSUBPS       Z0, Z2, Z2
 	VMINPS       Z1, Z2, Z1
 	VCVTPS2DQ    Z1, Z1
@@ -28899,8 +30397,8 @@ TEXT ·fromNibblesAVX512(SB), NOSPLIT, $0-104
 	MOVQ         scales_base+48(FP), DX
 	MOVQ         zeros_base+72(FP), BX
 	MOVQ         dst_len+8(FP), SI
-	VMOVUPS      constants<>+696(SB), Z0
-	VBROADCASTSS constants<>+760(SB), Z1
+	VMOVUPS      constants<>+760(SB), Z0
+	VBROADCASTSS constants<>+824(SB), Z1
 	CMPQ         SI, $0x00000001
 	JLT          skip1
 
@@ -28949,8 +30447,8 @@ TEXT ·dotNibblesAVX512(SB), NOSPLIT, $0-108
 	MOVQ         scales_base+48(FP), DX
 	MOVQ         zeros_base+72(FP), BX
 	MOVQ         y_len+8(FP), SI
-	VMOVUPS      constants<>+696(SB), Z1
-	VBROADCASTSS constants<>+760(SB), Z2
+	VMOVUPS      constants<>+760(SB), Z1
+	VBROADCASTSS constants<>+824(SB), Z2
 	CMPQ         SI, $0x00000001
 	JLT          skip1
 

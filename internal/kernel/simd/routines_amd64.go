@@ -52,6 +52,11 @@ func (s *Set) useAVX2() {
 	s.SumRows = sumRowsAVX2
 	s.StencilSum = stencilSumAVX2
 	s.StencilMax = stencilMaxAVX2
+	s.Descents[3][1] = descents31AVX2
+	s.Descents[3][2] = descents32AVX2
+	s.Descents[5][1] = descents51AVX2
+	s.Descents[5][2] = descents52AVX2
+	s.Descents[7][1] = descents71AVX2
 	s.Transposers[2].Edge = transposers2EdgeAVX2
 	s.Transposers[1].Rows = 16
 	s.Transposers[1].Cols = 8
@@ -216,6 +221,11 @@ func (s *Set) useAVX512() {
 	s.SumRows = sumRowsAVX512
 	s.StencilSum = stencilSumAVX512
 	s.StencilMax = stencilMaxAVX512
+	s.Descents[3][1] = descents31AVX512
+	s.Descents[3][2] = descents32AVX512
+	s.Descents[5][1] = descents51AVX512
+	s.Descents[5][2] = descents52AVX512
+	s.Descents[7][1] = descents71AVX512
 	s.Transposers[2].Edge = transposers2EdgeAVX512
 	s.Transposers[0].Rows = 64
 	s.Transposers[0].Cols = 16
@@ -470,6 +480,21 @@ func stencilSumAVX2(dst, src, weights []float32, taps []int, rows, cols, srcStri
 
 //go:noescape
 func stencilMaxAVX2(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
+
+//go:noescape
+func descents31AVX2(d *Descent)
+
+//go:noescape
+func descents32AVX2(d *Descent)
+
+//go:noescape
+func descents51AVX2(d *Descent)
+
+//go:noescape
+func descents52AVX2(d *Descent)
+
+//go:noescape
+func descents71AVX2(d *Descent)
 
 //go:noescape
 func transposers2EdgeAVX2(dst, src []byte, rows, cols, dstStride, srcStride int)
@@ -920,6 +945,21 @@ func stencilSumAVX512(dst, src, weights []float32, taps []int, rows, cols, srcSt
 
 //go:noescape
 func stencilMaxAVX512(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
+
+//go:noescape
+func descents31AVX512(d *Descent)
+
+//go:noescape
+func descents32AVX512(d *Descent)
+
+//go:noescape
+func descents51AVX512(d *Descent)
+
+//go:noescape
+func descents52AVX512(d *Descent)
+
+//go:noescape
+func descents71AVX512(d *Descent)
 
 //go:noescape
 func transposers2EdgeAVX512(dst, src []byte, rows, cols, dstStride, srcStride int)

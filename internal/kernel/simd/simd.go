@@ -44,6 +44,8 @@ type Set struct {
 	// StencilSum sets dst[r*cols+c] to the sum over t of weights[t] *
 	// src[r*srcStride+c+taps[t]], and StencilMax to the largest of those elements.
 	StencilSum, StencilMax func(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
+	// Descents[size][stride], if not nil, convolves planes with a square window.
+	Descents [8][3]func(*Descent)
 
 	// SumRows sets dst to the sum of the rows of src that begin at starts, in order.
 	SumRows func(dst, src []float32, starts []int)

@@ -1,6 +1,9 @@
 package simd
 
-import "math/bits"
+import (
+	"math/bits"
+	"unsafe"
+)
 
 // A Piece moves some lanes of one vector. Lane i goes from Src + i*step to Dst + i.
 type Piece struct {
@@ -55,4 +58,31 @@ func stencilMax(dst, src, _ []float32, taps []int, rows, cols, srcStride int) {
 			}
 		}
 	}
+}
+
+// A Descent computes one vector of columns of a depthwise convolution, from the top down, so that each
+// input row is loaded once for all the windows that it is in. Distances are in bytes.
+type Descent struct {
+	Planes, Rows int
+
+	Src              unsafe.Pointer
+	Start            int // from Src to the first tap, which may lie in the padding
+	Top, Height      int // the row of that tap, and the number of rows that are not padding
+	SrcRow, SrcPlane int
+	Zeros            unsafe.Pointer // stands for a row of padding
+
+	// Loads has the lanes that are not padding, for each vector that is loaded from a row. With stride 1
+	// there is one for each tap. With stride 2, two in a row serve each pair of taps.
+	Loads [8]uint32
+
+	Weights, Bias unsafe.Pointer
+	BiasStep      int
+	Lo, Hi        float32
+
+	Dst              unsafe.Pointer
+	DstRow, DstPlane int
+	Stored           uint32 // lanes
+
+	// So far beyond each load and store, memory is prefetched. The processor does not foresee a walk down columns.
+	SrcAhead, DstAhead int
 }

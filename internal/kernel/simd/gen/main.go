@@ -65,7 +65,7 @@ func main() {
 		write(strings.ToLower(set.name)+"_amd64.s", g.assemble())
 	}
 	for _, set := range []isa{avx2, avx512} {
-		emit(set, (*generator).products, (*generator).windows, (*generator).transposers,
+		emit(set, (*generator).products, (*generator).windows, (*generator).depthwise, (*generator).transposers,
 			(*generator).elementwise, (*generator).logic, (*generator).folds, (*generator).conversions)
 	}
 	vnni := avx512
@@ -145,7 +145,7 @@ func (g *generator) routine(field, signature string, body func()) {
 
 	// The types only appear behind pointers, so their fields do not matter here.
 	pkg := types.NewPackage("simd", "simd")
-	for _, name := range []string{"Tile", "Piece"} {
+	for _, name := range []string{"Tile", "Piece", "Descent"} {
 		pkg.Scope().Insert(types.NewNamed(types.NewTypeName(token.NoPos, pkg, name, nil), types.NewStruct(nil, nil), nil).Obj())
 	}
 	parsed, err := gotypes.ParseSignatureInPackage(pkg, "func"+signature)

@@ -60,13 +60,22 @@ func (g *generator) evenReader(from, lanes scalar) func() vector {
 		evens = g.perLane(func(lane int) int { return 2 * lane })
 	}
 	return func() vector {
-		a, b := g.load(Mem{Base: from}, lower), g.load(Mem{Base: from, Disp: g.bytes()}, upper)
-		if g.wide {
-			g.VPERMT2PS(b, evens, a)
-			return a
-		}
-		return g.apply(g.VPERMPD, g.apply(g.VSHUFPS, a, U8(0x88), b), U8(0xd8))
+		return g.alternate(g.load(Mem{Base: from}, lower), g.load(Mem{Base: from, Disp: g.bytes()}, upper), evens, evenPairs)
 	}
+}
+
+// What VSHUFPS takes from each four elements of its operands.
+const evenPairs, oddPairs = 0x88, 0xdd
+
+// alternate returns every other element of a and then of b. AVX-512 picks them by their indices, and
+// AVX2 in pairs.
+func (g *generator) alternate(a, b, indices vector, pairs uint8) vector {
+	if g.wide {
+		picked := g.clone(a)
+		g.VPERMT2PS(b, indices, picked)
+		return picked
+	}
+	return g.apply(g.VPERMPD, g.apply(g.VSHUFPS, a, U8(pairs), b), U8(0xd8))
 }
 
 // stencil works on several rows at once, since each sum is a chain of dependent steps.
