@@ -184,7 +184,7 @@ func bindEyeLike(n node) rules {
 		},
 		run: func(c *call) {
 			out := c.out(0)
-			ones, columns := make([]uint8, out.Len()), out.Shape()[1]
+			ones, columns := scratch[uint8](out.Len()), out.Shape()[1]
 			for row := range out.Shape()[0] {
 				if row+k >= 0 && row+k < columns {
 					ones[row*columns+row+k] = 1

@@ -75,17 +75,20 @@ func TestStructuralCorners(t *testing.T) {
 func TestStructuralRefusals(t *testing.T) {
 	const operands = "float[2] a = {1, 2}, float[1] one = {1}, int64[1] far = {2}, int64[2] crop = {-2, 1}, float[1,1,1] cube = {1}"
 	for node, want := range map[string]string{
-		`Pad<mode="mirror">(a, crop)`:               `its mode is "mirror"`,
-		`Pad<mode="edge">(a, crop)`:                 "no element to pad with",
-		`Pad(a, far)`:                               "1 pads for 1 axes",
-		`Resize<nearest_mode="even">(a, , one)`:     `its nearest_mode is "even"`,
-		`Resize(a, , a)`:                            "2 scales for 1 axes",
-		`ScatterElements(a, far, one)`:              "index 2 is out of range",
-		`ScatterND<reduction="mean">(a, far, one)`:  `its reduction is "mean"`,
-		`Tile(a, one)`:                              "does not follow from its operands",
-		`LSTM(cube, cube, cube)`:                    "must have the shape [1,4,1]",
-		`RNN<activations=["Up"]>(cube, cube, cube)`: `unknown activation "Up"`,
-		`SequenceAt(a, far)`:                        "not a sequence",
+		`Pad<mode="mirror">(a, crop)`:                                  `its mode is "mirror"`,
+		`Pad<mode="edge">(a, crop)`:                                    "no element to pad with",
+		`Pad(a, far)`:                                                  "1 pads for 1 axes",
+		`Resize<nearest_mode="even">(a, , one)`:                        `its nearest_mode is "even"`,
+		`Resize(a, , a)`:                                               "2 scales for 1 axes",
+		`ScatterElements(a, far, one)`:                                 "index 2 is out of range",
+		`ScatterND<reduction="mean">(a, far, one)`:                     `its reduction is "mean"`,
+		`Tile(a, one)`:                                                 "does not follow from its operands",
+		`LSTM(cube, cube, cube)`:                                       "must have the shape [1,4,1]",
+		`RNN<activations=["Up"]>(cube, cube, cube)`:                    `unknown activation "Up"`,
+		`MaxPool<kernel_shape=[9000000], auto_pad="SAME_UPPER">(cube)`: "nearly all padding",
+		`Conv<strides=[4294967296]>(cube, cube)`:                       "must not exceed 2147483647",
+		`RoiAlign<sampling_ratio=65>(a, a, far)`:                       "over the limit of 64",
+		`SequenceAt(a, far)`:                                           "not a sequence",
 	} {
 		if _, err := execute(t, lone(19, operands, "y = "+node, nil).Nodes[0]); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got the error %v, want %q", node, err, want)

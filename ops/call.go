@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"math"
 	"slices"
 	"unsafe"
 
@@ -64,6 +65,10 @@ func (b *Bound) Run(env *Env, inputs []tensor.Value) (outputs []tensor.Value, er
 
 func (c *call) dispatch() {
 	switch r := &c.bound.rules; {
+	case slices.ContainsFunc(c.inputs, isEmpty) && c.givesNothing():
+		for i := range c.outputs {
+			c.out(i)
+		}
 	case r.widens && slices.ContainsFunc(c.inputs, isHalf):
 		c.runWidened()
 	case r.moves != nil && slices.ContainsFunc(c.inputs, isText):
@@ -71,6 +76,27 @@ func (c *call) dispatch() {
 	default:
 		r.run(c)
 	}
+}
+
+// givesNothing reports whether every output is sure to be empty. The kernel is then left out: an
+// empty operand may be vast along its other axes, and a loop over those would not end.
+func (c *call) givesNothing() bool {
+	return !hasSubgraph(c.bound.node) && !slices.ContainsFunc(c.inferred().out, func(out Fact) bool {
+		shape, sized := out.Shape.Ints()
+		return !sized || !slices.Contains(shape, 0)
+	})
+}
+
+func hasSubgraph(n *ir.Node) bool {
+	for range n.Subgraphs() {
+		return true
+	}
+	return false
+}
+
+func isEmpty(v tensor.Value) bool {
+	t, ok := v.(*tensor.Tensor)
+	return ok && slices.Contains(t.Shape(), 0)
 }
 
 func isHalf(v tensor.Value) bool {
@@ -221,9 +247,20 @@ func (c *call) alloc(dtype tensor.DType, shape ...int) *tensor.Tensor {
 
 // scratch returns zeros for a table whose length an operand's value sets, and so may be any.
 func scratch[T any](length int) []T {
-	tensor.Afford(length * int(unsafe.Sizeof(*new(T))))
+	afford(length, int(unsafe.Sizeof(*new(T))))
 	return make([]T, length)
 }
+
+// afford refuses to go on unless there is memory for so many items of so many bytes.
+func afford(items, bytesEach int) {
+	if items < 0 || items > math.MaxInt/2/max(bytesEach, 1) {
+		failf("it cannot make a table of %d entries", items)
+	}
+	tensor.Afford(items * bytesEach)
+}
+
+// tensorOverhead is about what a tensor in a list takes besides its elements, for afford.
+const tensorOverhead = 512
 
 // eval runs another standard operator, so that one can be defined through others. An omitted input
 // is nil.

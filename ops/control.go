@@ -153,7 +153,11 @@ type rounds [][]*tensor.Tensor
 
 func (r rounds) add(values []tensor.Value) {
 	for i, v := range values {
-		r[i] = append(r[i], tensorOf("a scan output", v))
+		item := tensorOf("a scan output", v)
+		if len(r[i]) == cap(r[i]) { // small items escape the check on memory one by one
+			afford(len(r[i]), tensorOverhead)
+		}
+		r[i] = append(r[i], item)
 	}
 }
 

@@ -18,7 +18,7 @@ func (a phasor[T]) scaled(s T) phasor[T] {
 // fourier returns a function that replaces a line of n values by its discrete Fourier transform. It
 // makes one pass of Stockham's algorithm for each prime factor of n.
 func fourier[T float32 | float64](n int) func(line []complex128) {
-	roots, from, to := make([]phasor[T], n), make([]phasor[T], n), make([]phasor[T], n)
+	roots, from, to := scratch[phasor[T]](n), scratch[phasor[T]](n), scratch[phasor[T]](n)
 	for i := range roots {
 		sin, cos := math.Sincos(-2 * math.Pi * float64(i) / float64(n))
 		roots[i] = phasor[T]{T(cos), T(sin)}

@@ -176,10 +176,7 @@ func (f *Facts) set(v *ir.Value, fact Fact) {
 // a kernel that only moves them as their positions in a table. A kernel that fails leaves them
 // unknown: the node may lie in a branch that is never taken.
 func (b *Bound) fold(c *inference) {
-	for range b.node.Subgraphs() {
-		return
-	}
-	if c.out[0].Value != nil || c.out[0].Elems != nil || Random(b.node) {
+	if c.out[0].Value != nil || c.out[0].Elems != nil || hasSubgraph(b.node) || Random(b.node) {
 		return
 	}
 	for _, out := range c.out {

@@ -29,6 +29,9 @@ func bindMatMulNBits(n node) rules {
 	if w.k < 1 || w.n < 1 || w.block < 1 || w.block*w.bits%8 != 0 {
 		failf("its K, N and block_size must be positive, and a block whole bytes")
 	}
+	if tensor.CheckShape([]int{w.n, max(w.k, w.block)}) != nil {
+		failf("its K, N and block_size are too large")
+	}
 	for b := range w.spread {
 		for i := range 8 / w.bits {
 			w.spread[b] |= uint32(b>>(i*w.bits)&(1<<w.bits-1)) << (8 * i)

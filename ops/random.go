@@ -93,7 +93,7 @@ func bindMultinomial(n node) rules {
 			if classes == 0 {
 				failf("it has no class to draw")
 			}
-			var drawn []int
+			drawn := scratch[int](out.Len())[:0]
 			for row := range slices.Chunk(tensor.Values[float64](c.in(0)), classes) {
 				largest, total := slices.Max(row), 0.0
 				for i, logit := range row {

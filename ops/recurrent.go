@@ -166,6 +166,7 @@ func runRecurrent[T float32 | float64](c *call, r *recurrent) {
 		yRow = func(t, d, b int) int { return xRow(t, b)*directions + d }
 		stateRow = func(d, b int) int { return b*directions + d }
 	}
+	afford(batch, 8*(1+width))
 	lengths := slices.Repeat([]int{steps}, batch)
 	if c.has(rnnLengths) {
 		lengths = c.lengths(rnnLengths, steps)

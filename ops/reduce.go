@@ -137,6 +137,9 @@ func (c *call) reduce(f folding, x *tensor.Tensor, axes ...int) *tensor.Tensor {
 		r.Op = either(f.op == kernel.ReduceMin, kernel.ReduceAnd, kernel.ReduceOr)
 	}
 	out := c.alloc(x.DType(), reducedShape(x.Shape(), axes, true, 1)...)
+	if x.Len() == 0 { // its other axes may be vast
+		x, axes = x.Reshape(out.Len(), 0), []int{1}
+	}
 	if r.Half != 0 {
 		numbers[uint16]{}.reduce(c, r, out, x, axes)
 	} else {

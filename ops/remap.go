@@ -45,7 +45,7 @@ func newRemapping(sizes []int, sources [][]int) remapping {
 	const longEnough = 64
 	r := remapping{sizes: sizes, sources: sources, width: 1, row: []int{0}}
 	for axis := len(sizes) - 1; axis >= 0 && len(r.row) < longEnough; axis-- {
-		row := make([]int, 0, len(sources[axis])*len(r.row))
+		row := scratch[int](len(sources[axis]) * len(r.row))[:0]
 		for _, outer := range sources[axis] {
 			for _, inner := range r.row {
 				if outer == none || inner == none {

@@ -223,6 +223,10 @@ func (r *resize) run(c *call) {
 	sources, taps, picks := make([][]int, in.Rank()), make([][][]weighted, in.Rank()), r.mode == "nearest"
 	for axis, s := range scalings {
 		sources[axis] = scratch[int](s.out)
+		if r.mode != "nearest" && !s.unchanged() {
+			const bytesPerPosition = 256 // for its list of taps
+			afford(max(s.in, s.out), bytesPerPosition)
+		}
 		for i := range s.out {
 			x, inside := r.origin(s, i)
 			if sources[axis][i] = i; !inside {

@@ -57,7 +57,8 @@ func bindGridSample(n node) rules {
 	}
 	return rules{
 		infer: func(c *inference) {
-			image := c.ranked(0, 3, tensor.MaxRank)
+			const mostAxes = 8 // the taps of a point multiply with each
+			image := c.ranked(0, 3, 2+mostAxes)
 			c.out[0].Shape = ir.UnknownShape(len(image))
 			grid := c.ranked(1, len(image), len(image))
 			agree("the numbers of coordinates and of spatial axes", grid[len(grid)-1], ir.Const(len(image)-2))
@@ -153,12 +154,18 @@ func regionRules(height, width, columns int, bind func(c *call) func(region, y, 
 	}
 }
 
+const mostSamplingRatio = 64
+
 func bindRoiAlign(n node) rules {
 	height, width, ratio := n.int("output_height", 1), n.int("output_width", 1), n.int("sampling_ratio", 0)
 	scale, average := n.float("spatial_scale", 1), n.oneOf("mode", "avg", "max") == "avg"
 	centred := n.oneOf("coordinate_transformation_mode", "half_pixel", "output_half_pixel") == "half_pixel" && n.Opset >= 16
-	// samples returns where one of the bins between two edges is sampled.
-	samples := func(from, to float32, bin, bins int) (xs []float64) {
+	if ratio > mostSamplingRatio {
+		failf("its sampling_ratio, %d, is over the limit of %d", ratio, mostSamplingRatio)
+	}
+	// samples returns where one of the bins between two edges is sampled within an axis, and how
+	// many samples there are with those outside.
+	samples := func(from, to float32, bin, bins, length int) (xs []float64, count int) {
 		start, extent := from*scale, max(float32(to*scale)-float32(from*scale), 1)
 		if centred {
 			start = float32(start) - 0.5
@@ -173,9 +180,11 @@ func bindRoiAlign(n node) rules {
 			failf("a region from %v to %v is too large", from, to)
 		}
 		for i := range count {
-			xs = append(xs, float64(start)+step*(float64(bin)+(float64(i)+0.5)/float64(count)))
+			if x := float64(start) + step*(float64(bin)+(float64(i)+0.5)/float64(count)); x >= -1 && x <= float64(length) {
+				xs = append(xs, min(max(x, 0), float64(length-1)))
+			}
 		}
-		return xs
+		return xs, max(count, 0)
 	}
 	return regionRules(height, width, 4, func(c *call) func(region, y, x int) (int, func([]float64) float64) {
 		boxes, images, rows, columns := elements[float32](c, c.in(1)), c.indices(2), c.in(0).Shape()[2], c.in(0).Shape()[3]
@@ -183,18 +192,17 @@ func bindRoiAlign(n node) rules {
 			var s stencil
 			var taps []weighted
 			box := boxes[4*region:]
-			ys, xs := samples(box[1], box[3], binY, height), samples(box[0], box[2], binX, width)
+			ys, down := samples(box[1], box[3], binY, height, rows)
+			xs, across := samples(box[0], box[2], binX, width, columns)
 			for _, y := range ys {
 				for _, x := range xs {
-					if y >= -1 && y <= float64(rows) && x >= -1 && x <= float64(columns) {
-						s.start(1)
-						s.extend(min(max(y, 0), float64(rows-1)), rows, 1, triangle, "")
-						s.extend(min(max(x, 0), float64(columns-1)), columns, 1, triangle, "")
-						taps = append(taps, s.taps...)
-					}
+					s.start(1)
+					s.extend(y, rows, 1, triangle, "")
+					s.extend(x, columns, 1, triangle, "")
+					taps = append(taps, s.taps...)
 				}
 			}
-			count := len(ys) * len(xs)
+			count := down * across
 			return int(images[region]), func(plane []float64) (largest float64) {
 				if average {
 					return weighTaps(plane, taps) / float64(max(count, 1))

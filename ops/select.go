@@ -122,6 +122,9 @@ func bindUnique(n node) rules {
 // equalSlices groups the positions along an axis by their content, in ascending order of both.
 func equalSlices[T cmp.Ordered](values []T, shape []int, axis int) (groups [][]int64) {
 	outer, length, inner := around(shape, axis)
+	if inner == 0 {
+		outer = 0 // which may be vast
+	}
 	compare := func(a, b int64) (order int) {
 		for o := 0; o < outer && order == 0; o++ {
 			order = slices.Compare(values[(o*length+int(a))*inner:][:inner], values[(o*length+int(b))*inner:][:inner])

@@ -153,6 +153,7 @@ func bindSplitToSequence(n node) rules {
 				if each < 1 {
 					failf("it cannot split into parts of %d", each)
 				}
+				afford(whole/each, tensorOverhead)
 				for sizes = nil; whole > 0; whole -= each {
 					sizes = append(sizes, min(each, whole))
 				}

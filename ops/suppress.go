@@ -48,7 +48,8 @@ func bindNonMaxSuppression(n node) rules {
 			c.inferred()
 			boxes, scores, shape := elements[float32](c, c.in(0)), elements[float32](c, c.in(1)), c.in(1).Shape()
 			most, limit, least := optional(c, 2, 0), float32(optional(c, 3, 0.0)), float32(optional(c, 4, math.Inf(-1)))
-			selected, classes, count := make([][]int64, shape[0]*shape[1]), shape[1], shape[2]
+			classes, count := shape[1], shape[2]
+			selected := make([][]int64, len(scores)/max(count, 1))
 			c.Pool.For(len(selected), rowGrain(count), func(lo, hi int) {
 				for row := lo; row < hi; row++ {
 					var candidates []int

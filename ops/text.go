@@ -28,6 +28,7 @@ var stringConcatRules = rules{
 		out := tensor.Data[string](c.out(0))
 		for input := range 2 {
 			for i, s := range tensor.Data[string](c.eval("Expand", nil, c.in(input), int64s(c.outShape(0)...))) {
+				afford(len(out[i])+len(s), 1)
 				out[i] += s
 			}
 		}

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"math"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
@@ -25,6 +26,9 @@ const (
 	padsSameLower
 )
 
+// maxStep bounds the attributes of a window, so that a product of two does not overflow.
+const maxStep = math.MaxInt32
+
 func slidingOf(n node) sliding {
 	s := sliding{
 		extent: n.ints("kernel_shape"), strides: n.ints("strides"), dilations: n.ints("dilations"), pads: n.ints("pads"),
@@ -35,6 +39,9 @@ func slidingOf(n node) sliding {
 	}
 	if slices.ContainsFunc(slices.Concat(s.extent, s.strides, s.dilations), func(v int) bool { return v < 1 }) {
 		failf("its kernel_shape, strides and dilations must be positive")
+	}
+	if slices.ContainsFunc(slices.Concat(s.extent, s.strides, s.dilations, s.pads), func(v int) bool { return v > maxStep || v < -maxStep }) {
+		failf("its kernel_shape, strides, dilations and pads must not exceed %d", maxStep)
 	}
 	return s
 }
@@ -100,7 +107,26 @@ func (s sliding) axes(x *tensor.Tensor, extent []int) []kernel.Axis {
 	for i := range axes {
 		axes[i] = s.over(s.axis(i, ir.ShapeOf(extent...)), x.Shape()[2+i])
 	}
+	checkPadding(axes)
 	return axes
+}
+
+// checkPadding refuses windows that cover far more than the image and the result. Kernels hold a
+// padded copy of a plane and visit every tap, so neither of those would bound their memory or time.
+func checkPadding(axes []kernel.Axis) {
+	const harmless, mostTimes = 1 << 22, 256
+	in, out, covered := 1.0, 1.0, 1.0
+	for _, a := range axes {
+		in, out = in*float64(a.In), out*float64(a.Out)
+		covered *= float64(max(a.Out-1, 0))*float64(a.Stride) + float64(a.Kernel-1)*float64(a.Dilation) + 1
+	}
+	if covered <= harmless {
+		return
+	}
+	if covered > mostTimes*(in+out) {
+		failf("its windows cover %.0f elements, nearly all padding; check its kernel_shape, dilations and pads", covered)
+	}
+	afford(int(min(covered, 1<<62)), tensor.Float32.Width())
 }
 
 // shape returns the shape of the result for an image x.
@@ -125,12 +151,14 @@ type tap struct{ out, in strided.View }
 
 // tapsOf returns the taps of a window within one plane, in row-major order, and the sizes of a plane.
 func tapsOf(axes []kernel.Axis) (taps []tap, in, out int) {
+	const bytesPerTap = 128 // and axis
 	ins, outs := make([]int, len(axes)), make([]int, len(axes))
 	for i, a := range axes {
 		ins[i], outs[i] = a.In, a.Out
 	}
 	taps = []tap{{strided.Dense(outs), strided.Dense(ins)}}
 	for i, a := range axes {
+		afford(len(taps)*a.Kernel, bytesPerTap*len(axes))
 		var longer []tap
 		for _, t := range taps {
 			for position := range a.Kernel {
