@@ -1,11 +1,11 @@
 package onnxsplit
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"time"
 
+	"github.com/onnxsplit/onnxsplit/internal/jsonfile"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/partition"
 )
@@ -53,11 +53,7 @@ func (p *Profile) write(path string, feed Feed) error {
 			p.Shapes[name] = shape
 		}
 	}
-	text, err := json.MarshalIndent(p, "", " ")
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(path, append(text, '\n'), 0o666)
+	return jsonfile.Write(path, p)
 }
 
 // readProfile reads a profile, which must have a time for each node of g.
@@ -66,14 +62,23 @@ func readProfile(path string, g *ir.Graph) (*Profile, error) {
 	if err != nil {
 		return nil, err
 	}
-	var p Profile
-	if err := json.Unmarshal(text, &p); err != nil || p.Format != profileFormat || p.Seconds == nil {
+	var file struct {
+		Profile
+		Times map[string]*float64 `json:"seconds"` // so that null is not read as 0
+	}
+	if err := jsonfile.Unmarshal(text, &file); err != nil {
+		return nil, fmt.Errorf("%s: %w; make a profile with run --profile", path, err)
+	}
+	if file.Format != profileFormat || file.Times == nil {
 		return nil, fmt.Errorf("%s is not a profile of format %d; make one with run --profile", path, profileFormat)
 	}
+	file.Seconds = map[string]float64{}
 	for _, n := range g.Nodes {
-		if seconds, ok := p.Seconds[partition.Key(n)]; !ok || seconds < 0 {
+		seconds := file.Times[partition.Key(n)]
+		if seconds == nil || *seconds < 0 {
 			return nil, fmt.Errorf("%s has no time for %v; profile this very model with run --profile", path, n)
 		}
+		file.Seconds[partition.Key(n)] = *seconds
 	}
-	return &p, nil
+	return &file.Profile, nil
 }
