@@ -152,8 +152,14 @@ func (f *Facts) Assume(v *ir.Value, t ir.Type) {
 	f.assumed[v.Name], f.of[v] = t, Fact{Type: t}
 }
 
-// AssumeLike makes the assumptions of other about the values of the same names.
-func (f *Facts) AssumeLike(other *Facts) { f.assumed = other.assumed }
+// ForCopy returns empty facts for a graph that is made from f's. They keep f's assumptions, which go by
+// name, and make up other symbols than f has, so they may be given facts of f.
+func (f *Facts) ForCopy() *Facts {
+	return &Facts{of: make(map[*ir.Value]Fact, len(f.of)), assumed: f.assumed, symbols: f.symbols, sizes: f.sizes}
+}
+
+// Set records what is known of v, in place of inferring it.
+func (f *Facts) Set(v *ir.Value, fact Fact) { f.of[v] = fact }
 
 func (f *Facts) withAssumed(fact Fact, v *ir.Value) Fact {
 	if t, ok := f.assumed[v.Name]; ok && v.Graph().Owner() == nil && !fact.Shape.Count().IsConst() {

@@ -1,7 +1,6 @@
 package transform
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -19,31 +18,26 @@ var elementwise = []string{
 
 // findCarried returns the values that stay turned, with how. They are results of sparse products, and
 // of the elementwise nodes that lead from those to other sparse products and nowhere else.
-func (r *rewriter) findCarried() map[*ir.Value]cut {
-	carried, nodes := map[*ir.Value]cut{}, r.source.Graph.Nodes
-	barred := map[*ir.Value]bool{}
+//
+// It carries all that it can, bars what turns out to be needed whole, and starts again until nothing is.
+func (r *rewriter) findCarried() map[*ir.Value]blocking {
+	carried, barred := map[*ir.Value]blocking{}, map[*ir.Value]bool{}
 	for _, v := range r.source.Graph.Outputs {
 		barred[v] = true
 	}
-	for changed := len(r.sparse) > 0; changed; {
+	for again := len(r.products) > 0; again; {
 		clear(carried)
-		for _, n := range nodes {
+		for _, n := range r.source.Graph.Nodes {
 			if c, ok := r.carries(n, carried); ok && !barred[n.Output(0)] {
 				carried[n.Output(0)] = c
 			}
 		}
-		changed = false
-		for _, n := range slices.Backward(nodes) {
+		again = false
+		for _, n := range slices.Backward(r.source.Graph.Nodes) {
 			v := n.Output(0)
-			c, ok := carried[v]
-			if !ok {
-				continue
-			}
-			readers := v.Readers()
-			takers := slices.DeleteFunc(slices.Clone(readers), func(reader *ir.Node) bool { return !r.takes(reader, v, c, carried) })
-			if _, isProduct := r.sparse[n]; len(takers) == 0 || !isProduct && len(takers) < len(readers) {
+			if _, ok := carried[v]; ok && !r.worthCarrying(v, carried) {
 				delete(carried, v)
-				barred[v], changed = true, true
+				barred[v], again = true, true
 			}
 		}
 	}
@@ -51,9 +45,9 @@ func (r *rewriter) findCarried() map[*ir.Value]cut {
 }
 
 // carries returns how the result of a node is turned, if it can be made so.
-func (r *rewriter) carries(n *ir.Node, carried map[*ir.Value]cut) (c cut, ok bool) {
-	if p, isProduct := r.sparse[n]; isProduct {
-		_, c = cutsOf(p)
+func (r *rewriter) carries(n *ir.Node, carried map[*ir.Value]blocking) (c blocking, ok bool) {
+	if p, isProduct := r.products[n]; isProduct {
+		_, c = blockingsOf(p)
 		plain := p.Kind == blocks.SparseOperand && !p.Packed && c.groups == 1 && c.padding() == 0
 		return c, plain && (biasOf(n) == nil || r.fitsTurned(biasOf(n), n.Output(0), c))
 	}
@@ -62,29 +56,43 @@ func (r *rewriter) carries(n *ir.Node, carried map[*ir.Value]cut) (c cut, ok boo
 		return c, false
 	}
 	c, shape := carried[n.Input(first)], r.source.Facts.Of(n.Input(first)).Shape
-	for _, v := range n.Inputs() {
-		own, isCarried := carried[v]
-		alike := isCarried && own == c && slices.EqualFunc(r.source.Facts.Of(v).Shape, shape, ir.Dim.Same)
-		if v != nil && !alike && (isCarried || !r.fitsTurned(v, n.Input(first), c)) {
-			return c, false
+	misfits := func(v *ir.Value) bool {
+		if own, ok := carried[v]; ok {
+			return own != c || !slices.EqualFunc(r.source.Facts.Of(v).Shape, shape, ir.Dim.Same)
 		}
+		return v != nil && !r.fitsTurned(v, n.Input(first), c)
 	}
-	return c, true
+	return c, !slices.ContainsFunc(n.Inputs(), misfits)
 }
 
-// takes reports whether a node reads v in its turned form.
-func (r *rewriter) takes(n *ir.Node, v *ir.Value, c cut, carried map[*ir.Value]cut) bool {
-	if p, isProduct := r.sparse[n]; isProduct {
-		in, _ := cutsOf(p)
-		return p.Kind == blocks.SparseOperand && in == c && n.Input(p.Dense) == v && len(slices.DeleteFunc(slices.Clone(n.Inputs()), func(u *ir.Value) bool { return u != v })) == 1
+// worthCarrying reports whether v is read in its turned form: by some node if a product makes it, and
+// otherwise by all.
+func (r *rewriter) worthCarrying(v *ir.Value, carried map[*ir.Value]blocking) bool {
+	readers, takers := v.Readers(), 0
+	for _, n := range readers {
+		if r.takesTurned(n, v, carried) {
+			takers++
+		}
 	}
-	_, ok := carried[n.Output(0)]
-	return ok
+	_, fromProduct := r.products[v.Producer()]
+	return takers > 0 && (fromProduct || takers == len(readers))
+}
+
+// takesTurned reports whether a node reads v in its turned form alone.
+func (r *rewriter) takesTurned(n *ir.Node, v *ir.Value, carried map[*ir.Value]blocking) bool {
+	p, isProduct := r.products[n]
+	if !isProduct {
+		_, ok := carried[n.Output(0)]
+		return ok
+	}
+	in, _ := blockingsOf(p)
+	asDense := n.Input(p.Dense) == v && n.Input(1-p.Dense) != v && n.Input(2) != v
+	return p.Kind == blocks.SparseOperand && in == carried[v] && asDense
 }
 
 // fitsTurned reports whether an operand that is not turned can meet one that is: it is a scalar, or a
 // constant that runs along the cut axis alone.
-func (r *rewriter) fitsTurned(operand, beside *ir.Value, c cut) bool {
+func (r *rewriter) fitsTurned(operand, beside *ir.Value, c blocking) bool {
 	shape, rank := r.source.Facts.Of(operand).Shape, len(r.source.Facts.Of(beside).Shape)
 	if shape.Count() == ir.Const(1) {
 		return len(shape) <= 1
@@ -93,7 +101,8 @@ func (r *rewriter) fitsTurned(operand, beside *ir.Value, c cut) bool {
 	return operand.Constant() != nil && len(shape) <= rank && axis >= 0 && shape[axis] == ir.Const(c.length) && shape.Count() == shape[axis]
 }
 
-// arranged returns such an operand, for a node on a device that also reads t.
+// arranged returns an operand that fitsTurned, for a node on a device that also reads t. A constant
+// vector is put in the order of t's blocks.
 func (r *rewriter) arranged(operand *ir.Value, t turned, device int) *ir.Value {
 	w := operand.Constant()
 	if w == nil || w.Len() == 1 {
@@ -106,7 +115,7 @@ func (r *rewriter) arranged(operand *ir.Value, t turned, device int) *ir.Value {
 		}
 		return to
 	})
-	return r.b.Weight(fmt.Sprintf("%s/turned", operand.Name), arranged)
+	return r.b.Weight(operand.Name+"/turned", arranged)
 }
 
 // carry applies an elementwise node to turned operands.
@@ -115,7 +124,7 @@ func (r *rewriter) carry(n *ir.Node) {
 	var result turned
 	for i, v := range n.Inputs() {
 		if _, ok := r.carried[v]; ok {
-			t := r.of(v).turned(device)
+			t := r.formsOf(v).turned(device)
 			if result.value == nil {
 				result = t
 			}

@@ -17,21 +17,17 @@ type Reduction struct {
 
 // setPartials records that v is op over partials, and then finish, which may be nil.
 func (r *rewriter) setPartials(v *ir.Value, op string, partials []*ir.Value, finish func(b *ir.Builder, total *ir.Value) *ir.Value) {
-	f := r.of(v)
-	f.lastDevice = r.deviceOf(partials[len(partials)-1])
-	if finish == nil {
-		f.sample = partials[0]
-	}
-	f.pending = func(device int) *ir.Value {
+	f := r.setPending(v, r.deviceOf(partials[len(partials)-1]), func(device int) *ir.Value {
 		total := r.combine(v.Name, op, partials, device)
 		if finish == nil {
 			return total
 		}
 		return finish(r.on(device, v.Name), total)
+	})
+	if finish == nil {
+		f.sample = partials[0]
 	}
 }
-
-func (r *rewriter) deviceOf(v *ir.Value) int { return r.Device[v.Producer()] }
 
 // combine makes op, which is Sum, Mul, Max or Min, of partials of one shape on a device, in the way
 // that the reduction planner finds cheapest.
@@ -40,6 +36,7 @@ func (r *rewriter) combine(name, op string, partials []*ir.Value, device int) *i
 	return c.reduce(partials, device)
 }
 
+// combination is one call of combine.
 type combination struct {
 	*rewriter
 	name, op string
@@ -61,25 +58,27 @@ func (c combination) reduce(partials []*ir.Value, device int) *ir.Value {
 	}
 	c.Reductions = append(c.Reductions, Reduction{c.name, c.op, len(partials), device, plan})
 
-	var slices []*ir.Value
+	var reduced []*ir.Value // slices of the result along the axis
 	switch plan.Method {
 	case reduction.Destination:
 		return c.narrow(c.fold(partials, device))
 	case reduction.Balanced:
-		for i, units := 0, min(len(partials), length); i < units; i++ {
-			own := c.cut(partials, axis, length*i/units, length*(i+1)/units, length)
-			slices = append(slices, c.narrow(c.fold(own, c.deviceOf(partials[i]))))
+		units := min(len(partials), length)
+		for i := range units {
+			own := c.sliceEach(partials, axis, span{length * i / units, length * (i + 1) / units}, length)
+			reduced = append(reduced, c.narrow(c.fold(own, c.deviceOf(partials[i]))))
 		}
 	case reduction.Staged:
 		for i, interval := range plan.Stage {
 			// The planner counts elements; slices are whole positions of the axis.
-			lo, hi := interval.Offset*length/elements, (interval.Offset+interval.Width)*length/elements
-			if lo < hi {
-				slices = append(slices, c.reduce(c.foldGroups(c.cut(partials, axis, lo, hi, length), interval.Groups, i), device))
+			s := span{interval.Offset * length / elements, (interval.Offset + interval.Width) * length / elements}
+			if s.start < s.end {
+				fewer := c.foldGroups(c.sliceEach(partials, axis, s, length), interval.Groups, i)
+				reduced = append(reduced, c.reduce(fewer, device))
 			}
 		}
 	}
-	return c.on(device, c.name).Concat(axis, slices...)
+	return c.on(device, c.name).Concat(axis, reduced...)
 }
 
 // longestAxis returns the longest axis of constant size. Without one, the length is 1.
@@ -93,14 +92,14 @@ func longestAxis(shape ir.Shape) (axis, length int) {
 	return axis, length
 }
 
-// cut slices each partial where it lies.
-func (c combination) cut(partials []*ir.Value, axis, lo, hi, length int) []*ir.Value {
-	if hi-lo == length {
+// sliceEach slices each partial where it lies, along an axis of the given length.
+func (c combination) sliceEach(partials []*ir.Value, axis int, s span, length int) []*ir.Value {
+	if s.end-s.start == length {
 		return partials
 	}
 	pieces := make([]*ir.Value, len(partials))
 	for i, partial := range partials {
-		pieces[i] = c.on(c.deviceOf(partial), c.name).Slice(partial, axis, lo, hi)
+		pieces[i] = c.on(c.deviceOf(partial), c.name).Slice(partial, axis, s.start, s.end)
 	}
 	return pieces
 }
@@ -125,7 +124,7 @@ func (c combination) fold(partials []*ir.Value, device int) *ir.Value {
 	}
 	op := c.op
 	if op == "Sum" && !c.result.IsFloat() {
-		op = "Add"
+		op = "Add" // Sum takes only floats
 	}
 	if op != "Add" && op != "Mul" {
 		return b.Op(op, wide...)
@@ -137,20 +136,7 @@ func (c combination) fold(partials []*ir.Value, device int) *ir.Value {
 	return total
 }
 
+// narrow casts what fold gave back to the type of the result.
 func (c combination) narrow(v *ir.Value) *ir.Value {
 	return c.cast(c.on(c.deviceOf(v), c.name), v, c.result)
-}
-
-func (r *rewriter) widen(b *ir.Builder, v *ir.Value) *ir.Value {
-	if dtype := r.Facts.Of(v).DType; dtype == tensor.Float16 || dtype == tensor.BFloat16 {
-		return b.Cast(v, tensor.Float32)
-	}
-	return v
-}
-
-func (r *rewriter) cast(b *ir.Builder, v *ir.Value, to tensor.DType) *ir.Value {
-	if r.Facts.Of(v).DType == to || v.Weight != nil && v.Weight.DType() == to {
-		return v
-	}
-	return b.Cast(v, to)
 }

@@ -72,15 +72,6 @@ func wantSameBits(t *testing.T, what any, want, got []tensor.Value) {
 	}
 }
 
-func countNodes(g *ir.Graph, op string) (count int) {
-	for n := range g.AllNodes() {
-		if n.Op == op {
-			count++
-		}
-	}
-	return count
-}
-
 func TestALoweredDecoderGivesTheSameBits(t *testing.T) {
 	random := rand.New(rand.NewPCG(7, 7))
 	for round := range 120 {

@@ -50,15 +50,16 @@ type beams struct {
 	startsWith   *ir.Value // [batch, beam, beam]: whether the first's label begins with the second's
 }
 
-type carried struct {
+// loopVariable is a field of beams, with what the Loop's body declares of it.
+type loopVariable struct {
 	name  string
 	value **ir.Value
 	dtype tensor.DType
 	rank  int
 }
 
-func (s *beams) carried() []carried {
-	return []carried{
+func (s *beams) variables() []loopVariable {
+	return []loopVariable{
 		{"blank", &s.blank, tensor.Float32, 2}, {"symbol", &s.symbol, tensor.Float32, 2}, {"total", &s.total, tensor.Float32, 2},
 		{"offset", &s.offset, tensor.Float32, 2}, {"absent", &s.absent, tensor.Float32, 2},
 		{"length", &s.length, tensor.Int64, 2}, {"last", &s.last, tensor.Int64, 2},
@@ -84,12 +85,13 @@ func (l *lowering) add(b *ir.Builder, logProbs, lengths *ir.Value) []*ir.Value {
 	state := s.start(b.Slice(shape, 0, 0, 1), b.Slice(shape, 0, 1, 2))
 
 	// An empty batch takes no step.
-	inputs := []*ir.Value{b.Reduce("ReduceMax", b.Concat(0, lengths, b.Ints(0)), false, 0), b.Const(tensor.Scalar(true))}
-	for _, c := range state.carried() {
+	steps := b.Reduce("ReduceMax", b.Concat(0, lengths, b.Ints(0)), false, 0)
+	inputs := []*ir.Value{steps, b.Const(tensor.Scalar(true))}
+	for _, c := range state.variables() {
 		inputs = append(inputs, *c.value)
 	}
 	outputs := b.Multi("Loop", ir.Attrs("body", s.body(logProbs, b.Unsqueeze(lengths, 1))), len(inputs)-2, inputs...)
-	for i, c := range state.carried() {
+	for i, c := range state.variables() {
 		*c.value = outputs[i]
 	}
 	return s.results(state)
@@ -111,6 +113,7 @@ func (s searching) start(time, batch *ir.Value) beams {
 	}
 }
 
+// body returns the graph of one step.
 func (s searching) body(logProbs, lengths *ir.Value) *ir.Graph {
 	g := &ir.Graph{Name: "beam_search_step"}
 	s.Builder = &ir.Builder{Graph: g, Opset: s.Opset, Names: s.Names, Scope: s.Scope + "/step", Outer: s.Builder}
@@ -119,7 +122,7 @@ func (s searching) body(logProbs, lengths *ir.Value) *ir.Graph {
 	}
 	time, again := input("time", tensor.Int64, 0), input("again", tensor.Bool, 0)
 	var state beams
-	for _, c := range state.carried() {
+	for _, c := range state.variables() {
 		*c.value = input(c.name, c.dtype, c.rank)
 	}
 	y := s.Gather(logProbs, time, 0)
@@ -127,7 +130,7 @@ func (s searching) body(logProbs, lengths *ir.Value) *ir.Graph {
 	y = s.rows(&state, y, s.Op("Less", time, lengths))
 	state = s.step(state, y)
 	g.Outputs = []*ir.Value{s.Op("Identity", again)}
-	for _, c := range state.carried() {
+	for _, c := range state.variables() {
 		g.Outputs = append(g.Outputs, *c.value)
 	}
 	for i, v := range g.Outputs {
@@ -169,8 +172,10 @@ func (s searching) step(old beams, y *ir.Value) beams {
 	blank := s.Op("Add", old.total, s.Slice(y, 1, 0, 1))
 	symbol := s.logAdd(s.Op("Add", old.symbol, repeat), s.Op("Where", found, s.pick(table, twin), s.impossible()))
 	table = s.put(table, twin, s.Op("Expand", s.impossible(), s.Op("Shape", twin)), 1)
-	scores, chosen := s.best(s.Concat(1, s.logAdd(blank, symbol), s.Slice(table, 1, s.BeamWidth, math.MaxInt32)), s.stages)
+	candidates := s.Concat(1, s.logAdd(blank, symbol), s.Slice(table, 1, s.BeamWidth, math.MaxInt32))
 
+	// Keep the best, relative to the very best.
+	scores, chosen := s.best(candidates, s.stages)
 	row := s.Op("Div", chosen, width)
 	from, extended := s.Op("Sub", chosen, s.Op("Mul", row, width)), s.Cast(row, tensor.Bool)
 	shift := s.finite(s.Slice(scores, 1, 0, 1))
@@ -201,7 +206,7 @@ func (s searching) spell(next *beams, old beams, from *ir.Value) {
 	among := s.Op("Add", from, s.firsts)
 	inherit := func(v *ir.Value) *ir.Value { return s.Gather(s.flatten(v, 2), among, 0) }
 	across := func(v, at *ir.Value) *ir.Value {
-		return s.With("GatherElements", ir.Attrs("axis", 2), v, s.Op("Expand", s.Unsqueeze(at, 1), s.Ints(1, s.BeamWidth, 1)))
+		return gatherElements(s.Builder, v, s.Op("Expand", s.Unsqueeze(at, 1), s.Ints(1, s.BeamWidth, 1)), 2)
 	}
 	last := s.Cast(next.last, tensor.Int32)
 	next.labels = s.put(inherit(old.labels), s.Unsqueeze(next.length, 2), s.Unsqueeze(last, 2), 2)
@@ -241,7 +246,7 @@ func (s searching) results(state beams) []*ir.Value {
 	}
 	zero := s.Scalar(tensor.Int32, 0)
 	labels := s.Op("Where", s.Unsqueeze(live, 2), s.Slice(top(state.labels), 2, 1, math.MaxInt), zero)
-	if s.Blank > 0 {
+	if s.Blank > 0 { // from rows back to classes
 		moved := s.Op("And", s.Op("Greater", labels, zero), s.Op("Less", labels, s.Scalar(tensor.Int32, float64(s.Blank+1))))
 		labels = s.Op("Sub", labels, s.Cast(moved, tensor.Int32))
 	}
@@ -268,9 +273,10 @@ func (s searching) flatten(x *ir.Value, axis int) *ir.Value {
 
 // pick looks each entry's positions up in its own row of x.
 func (s searching) pick(x, positions *ir.Value) *ir.Value {
-	return s.With("GatherElements", ir.Attrs("axis", 1), x, positions)
+	return gatherElements(s.Builder, x, positions, 1)
 }
 
+// put returns x with values at some positions along an axis.
 func (s searching) put(x, positions, values *ir.Value, axis int) *ir.Value {
 	return s.With("ScatterElements", ir.Attrs("axis", axis), x, positions, values)
 }

@@ -13,26 +13,18 @@ import (
 // bodies, so that those can be placed and cut; so can the tables of embedding bags and fused embedding
 // layers. The model gains the imports that those bodies need.
 func Prepare(model *ir.Model) *ir.Graph {
-	g := opened(model)
+	g := withCallsOpened(model)
 	exposeLookups(g, model.Opset(""))
 	ops.Deduce(g)
 	return g
 }
 
-func opened(model *ir.Model) *ir.Graph {
+// withCallsOpened repeats until no call is left to open, since a body may hold further ones.
+func withCallsOpened(model *ir.Model) *ir.Graph {
 	for g := model.Graph.Clone(); ; {
 		g.LiftConstants()
 		g.Prune()
-		if len(model.Functions) == 0 {
-			return g
-		}
-		views, calls := partition.FindViews(g, nil), map[*ir.Node]bool{}
-		for n := range g.AllNodes() {
-			if n.Function != nil && views.HidesWeight(n) && n.Attr(partition.IPUAttribute) == nil && meansTheSame(n.Function, model) {
-				calls[n] = true
-				adoptImports(model, n.Function)
-			}
-		}
+		calls := callsToOpen(g, model)
 		if len(calls) == 0 {
 			return g
 		}
@@ -41,6 +33,41 @@ func opened(model *ir.Model) *ir.Graph {
 			n.Opset = model.Opset(n.Domain)
 		}
 	}
+}
+
+// callsToOpen returns the calls that should give way to their bodies, and imports what those need.
+//
+// Besides those that hide a weight, they are those that hide a vendor's operator, in a graph that has
+// one of its own. onnx's checker cannot infer what such a call returns. It forgives that after it has met
+// a vendor's operator in the same graph, so it could pass the source and refuse a stage.
+func callsToOpen(g *ir.Graph, model *ir.Model) map[*ir.Node]bool {
+	if len(model.Functions) == 0 {
+		return nil
+	}
+	views, forgiven := partition.FindViews(g, nil), hasVendorOperator(g)
+	hidesVendor := func(f *ir.Function) bool { return hasVendorOperator(f.Body) }
+	calls := map[*ir.Node]bool{}
+	for n := range g.AllNodes() {
+		if n.Function == nil || n.Attr(partition.IPUAttribute) != nil {
+			continue
+		}
+		hides := views.HidesWeight(n) || forgiven && slices.ContainsFunc(n.CalledFunctions(), hidesVendor)
+		if hides && meansTheSame(n.Function, model) {
+			calls[n] = true
+			adoptImports(model, n.Function)
+		}
+	}
+	return calls
+}
+
+// hasVendorOperator reports whether g or a subgraph has an operator that neither ONNX nor the model defines.
+func hasVendorOperator(g *ir.Graph) bool {
+	for n := range g.AllNodes() {
+		if n.Function == nil && n.Domain != "" && n.Domain != "ai.onnx.ml" {
+			return true
+		}
+	}
+	return false
 }
 
 func adoptImports(model *ir.Model, f *ir.Function) {
@@ -73,8 +100,11 @@ func meansTheSame(f *ir.Function, model *ir.Model) bool {
 		if outer == 0 || outer == n.Opset || n.Function != nil {
 			continue
 		}
+		if n.Domain != "" { // a vendor's changes are not known
+			return false
+		}
 		for opset, changed := range changedAt {
-			if n.Domain != "" || n.Is(changed...) && (outer < opset) != (n.Opset < opset) {
+			if n.Is(changed...) && (outer < opset) != (n.Opset < opset) {
 				return false
 			}
 		}

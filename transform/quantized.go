@@ -14,7 +14,7 @@ func (r *rewriter) splitQuantizedSum(m member) {
 		partials = append(partials, r.onPart(m, part).Op("MatMulInteger", in[a], in[w], in[aZero], in[wZero]))
 	}
 	r.setPartials(m.Node.Output(0), "Sum", partials, func(b *ir.Builder, total *ir.Value) *ir.Value {
-		device := r.device
+		device := r.device // fetching an input may move b, so each fetch moves it back
 		input := func(i int) *ir.Value {
 			v := r.whole(m.Node.Input(i), device)
 			return r.widen(r.on(device, m.Node.Label()), v)

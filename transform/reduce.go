@@ -20,6 +20,7 @@ type staged struct {
 	dtype  tensor.DType
 }
 
+// splitReduction cuts an operator along an axis that it reduces.
 func (r *rewriter) splitReduction(m member) {
 	n, x := m.Node, m.Node.Input(0)
 	s := staged{rewriter: r, member: m, layout: r.layoutOf(x, m.In(0), m.split), dtype: r.source.Facts.Of(x).DType}
@@ -27,7 +28,7 @@ func (r *rewriter) splitReduction(m member) {
 	s.axes, s.keep = r.source.Facts.Reduction(n)
 	switch n.Op {
 	case "ArgMax", "ArgMin", "TopK":
-		s.rank()
+		s.best()
 	case "Softmax", "LogSoftmax":
 		s.softmax()
 	case "ReduceLogSumExp":
@@ -128,42 +129,49 @@ func (s staged) softmax() {
 	})})
 }
 
-// rank lets each part name its best candidates, and the same operator choose among those. The
+// best lets each part name its best candidates, and the same operator choose among those. The
 // candidates stay in the order of the axis wherever they tie, so ties resolve as in the source.
-func (s staged) rank() {
-	n, axis := s.Node, s.layout.Axis
-	along := ir.Attrs("axis", axis)
-	choose := func(b *ir.Builder, x *ir.Value, length int) (values, indices *ir.Value) {
-		if n.Is("TopK") {
-			k := tensor.Values[int](s.source.Facts.Of(n.Input(1)).Value)[0]
-			best := b.Multi(n.Op, n.Attrs, 2, x, b.Ints(min(k, length)))
-			return best[0], best[1]
-		}
-		attrs := slices.DeleteFunc(slices.Clone(n.Attrs), func(a ir.Attr) bool { return a.Name == "keepdims" })
-		indices = b.With(n.Op, attrs, x)
-		return b.With("GatherElements", along, x, indices), indices
-	}
+func (s staged) best() {
 	values := make([]*ir.Value, len(s.pieces))
-	indices := s.each(s.pieces, func(b *ir.Builder, part int, piece *ir.Value) (indices *ir.Value) {
-		values[part], indices = choose(b, piece, s.layout.length(part))
-		return b.Op("Add", indices, scalar(b, s.layout.bounds[part]))
+	indices := s.each(s.pieces, func(b *ir.Builder, part int, piece *ir.Value) (own *ir.Value) {
+		values[part], own = s.choose(b, piece, s.layout.length(part))
+		return b.Op("Add", own, scalar(b, s.layout.bounds[part]))
 	})
-	var results []*ir.Value
-	merge := func(device int) []*ir.Value {
-		if results == nil {
-			b := s.on(device, n.Label())
-			best, places := choose(b, b.Concat(axis, values...), s.layout.run())
-			results = []*ir.Value{best, b.With("GatherElements", along, b.Concat(axis, indices...), places)}
-			if !n.Is("TopK") {
-				results = []*ir.Value{s.finish(b, results[1])}
+	var results []*ir.Value // which the first output to be needed makes for both
+	for i, v := range s.Node.Outputs() {
+		if v == nil {
+			continue
+		}
+		s.setPending(v, s.layout.lastDevice(), func(device int) *ir.Value {
+			if results == nil {
+				results = s.chooseAmong(s.on(device, s.Node.Label()), values, indices)
 			}
-		}
-		return results
+			return results[i]
+		})
 	}
-	for i, v := range n.Outputs() {
-		if v != nil {
-			f := s.of(v)
-			f.lastDevice, f.pending = s.deviceOf(indices[len(indices)-1]), func(device int) *ir.Value { return merge(device)[i] }
-		}
+}
+
+// choose applies a TopK, ArgMax or ArgMin to x, which has at most the given length along the axis. It
+// keeps the axis.
+func (s staged) choose(b *ir.Builder, x *ir.Value, length int) (values, indices *ir.Value) {
+	n := s.Node
+	if n.Is("TopK") {
+		k := tensor.Values[int](s.source.Facts.Of(n.Input(1)).Value)[0]
+		best := b.Multi(n.Op, n.Attrs, 2, x, b.Ints(min(k, length)))
+		return best[0], best[1]
 	}
+	attrs := slices.DeleteFunc(slices.Clone(n.Attrs), func(a ir.Attr) bool { return a.Name == "keepdims" })
+	indices = b.With(n.Op, attrs, x)
+	return gatherElements(b, x, indices, s.layout.Axis), indices
+}
+
+// chooseAmong returns the node's outputs, given the candidates of each part.
+func (s staged) chooseAmong(b *ir.Builder, values, indices []*ir.Value) []*ir.Value {
+	axis := s.layout.Axis
+	best, places := s.choose(b, b.Concat(axis, values...), s.layout.run())
+	positions := gatherElements(b, b.Concat(axis, indices...), places, axis)
+	if s.Node.Is("TopK") {
+		return []*ir.Value{best, positions}
+	}
+	return []*ir.Value{s.finish(b, positions)}
 }

@@ -17,29 +17,23 @@ func (r *rewriter) splitRows(m member) {
 	answers := make([]*ir.Value, len(l.devices))
 	for part, operands := range r.operands(m) {
 		rows := r.rowNumbers(r.onPart(m, part), operands[1], l.run())
-		answers[part] = rows.b.Gather(operands[0], rows.b.Reshape(rows.within(l.bounds[part], l.bounds[part+1]), -1), l.Axis)
+		own := rows.within(l.bounds[part], l.bounds[part+1])
+		answers[part] = rows.b.Gather(operands[0], rows.b.Reshape(own, -1), l.Axis)
 	}
-	f := r.of(n.Output(0))
-	f.lastDevice = l.devices[len(l.devices)-1]
-	f.pending = func(device int) *ir.Value {
+	r.setPending(n.Output(0), l.lastDevice(), func(device int) *ir.Value {
 		whole := r.whole(indices, device)
 		b := r.on(device, n.Label())
-		rows := r.rowNumbers(b, whole, l.run())
-		position := rows.atLeast(l.bounds[1]) // the owner, so far
-		for _, bound := range l.bounds[2:len(l.devices)] {
-			position = b.Op("Add", position, rows.atLeast(bound))
-		}
-		shape := r.Facts.Of(whole).Shape
-		for axis := range shape {
+		position := r.rowNumbers(b, whole, l.run()).owner(l)
+		// The answers are flat, and lie end to end. So the owner is the first digit of a position, and
+		// each axis of the indices gives one more.
+		rank := len(r.Facts.Of(whole).Shape)
+		for axis := range rank {
 			size := b.Gather(b.Op("Shape", whole), scalar(b, axis), 0)
-			var trailing []int
-			for later := 1; later < len(shape)-axis; later++ {
-				trailing = append(trailing, later)
-			}
-			position = b.Op("Add", b.Op("Mul", position, size), b.Unsqueeze(countUp(b, size), trailing...))
+			laterAxes := upTo(rank - axis)[1:]
+			position = b.Op("Add", b.Op("Mul", position, size), b.Unsqueeze(countUp(b, size), laterAxes...))
 		}
 		return b.Gather(b.Concat(l.Axis, answers...), position, l.Axis)
-	}
+	})
 }
 
 // rowNumbers are indices into a table, made non-negative.
@@ -63,27 +57,17 @@ func (n rowNumbers) atLeast(bound int) *ir.Value {
 	return n.b.Op("Div", n.b.Op("Add", n.value, scalar(n.b, n.rows-bound)), scalar(n.b, n.rows))
 }
 
+// owner is the number of the part that has each row.
+func (n rowNumbers) owner(l layout) *ir.Value {
+	owner := n.atLeast(l.bounds[1])
+	for _, bound := range l.bounds[2:len(l.devices)] {
+		owner = n.b.Op("Add", owner, n.atLeast(bound))
+	}
+	return owner
+}
+
 // within counts the rows from lo up to hi from 0, and is 0 for the others.
 func (n rowNumbers) within(lo, hi int) *ir.Value {
 	owned := n.b.Op("Sub", n.atLeast(lo), n.atLeast(hi))
 	return n.b.Op("Mul", n.b.Op("Sub", n.value, scalar(n.b, lo)), owned)
-}
-
-func scalar(b *ir.Builder, n int) *ir.Value { return b.Const(tensor.Scalar(int64(n))) }
-
-// countUp returns 0, 1, ... up to size. Before Range, which came with opset 11, a Loop counts.
-func countUp(b *ir.Builder, size *ir.Value) *ir.Value {
-	if b.Opset >= 11 {
-		return b.Op("Range", scalar(b, 0), size, scalar(b, 1))
-	}
-	body := &ir.Builder{Graph: &ir.Graph{Name: "count"}, Opset: b.Opset, Names: b.Names, Scope: b.Scope}
-	echo := func(name string, dtype tensor.DType) *ir.Value {
-		out := body.Op("Identity", body.Graph.AddInput(b.Names.Fresh(b.Scope+"/"+name), ir.TensorType(dtype)))
-		out.Declare(ir.TensorType(dtype))
-		return out
-	}
-	// A Loop of these opsets must carry something.
-	round, again, carried := echo("round", tensor.Int64), echo("again", tensor.Bool), echo("carried", tensor.Int64)
-	body.Graph.Outputs = []*ir.Value{again, carried, round}
-	return b.Multi("Loop", ir.Attrs("body", body.Graph), 2, size, b.Const(tensor.Scalar(true)), size)[1]
 }

@@ -7,31 +7,8 @@ import (
 	"testing"
 
 	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
-	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/partition"
 	"github.com/onnxsplit/onnxsplit/tensor"
-	"github.com/onnxsplit/onnxsplit/transform"
 )
-
-// cutLast cuts the last node of g along its first factor of that name.
-func cutLast(t *testing.T, g *ir.Graph, inputs feed, factor string, steps ...int) *transform.Placed {
-	t.Helper()
-	r, n := request(t, g, inputs), g.Nodes[len(g.Nodes)-1]
-	for _, f := range r.Facts.Factors(n) {
-		if f.Name == factor {
-			return rewrite(t, r, planFor(r, partition.Member{Node: n, Factor: f, Outer: 1}, steps...))
-		}
-	}
-	t.Fatalf("%v has no factor %q", n, factor)
-	return nil
-}
-
-func wantIdentical(t *testing.T, want *tensor.Tensor, got tensor.Value) {
-	t.Helper()
-	if g := got.(*tensor.Tensor); !want.Identical(g) {
-		t.Errorf("got %v %v, want %v %v", g, tensor.Values[float64](g), want, tensor.Values[float64](want))
-	}
-}
 
 // PopART permutes this result to 1, 5, 3, 7.
 func TestLookupAlongAnInnerAxis(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // slab is a tensor that has blocks along one axis, in any order.
@@ -14,15 +13,8 @@ type slab struct {
 	blocks []int // the number of the block at each position
 }
 
+// inOrder returns the slab of a value that has all its blocks, in their order.
 func inOrder(v *ir.Value, axis, blocks int) slab { return slab{v, axis, upTo(blocks)} }
-
-func upTo(n int) []int {
-	numbers := make([]int, n)
-	for i := range numbers {
-		numbers[i] = i
-	}
-	return numbers
-}
 
 // positions returns where the slab has the given blocks.
 func (s slab) positions(blocks []int) []int {
@@ -45,10 +37,6 @@ func (s slab) take(b *ir.Builder, blocks []int) slab {
 	return slab{b.Gather(s.value, indices(b, s.positions(blocks), len(blocks)), s.axis), s.axis, blocks}
 }
 
-func indices(b *ir.Builder, values []int, shape ...int) *ir.Value {
-	return b.Const(tensor.FromValues(tensor.Int32, values, shape...))
-}
-
 // send returns a slab for a device that needs some blocks. They are picked where the slab lies, so
 // that no others travel.
 func (r *rewriter) send(s slab, blocks []int, device int, scope string) slab {
@@ -68,29 +56,4 @@ func concat(b *ir.Builder, slabs []slab) slab {
 	}
 	joined.value = b.Concat(joined.axis, values...)
 	return joined
-}
-
-// pad appends zeros along an axis.
-func (r *rewriter) pad(b *ir.Builder, x *ir.Value, axis, zeros int) *ir.Value {
-	if zeros == 0 {
-		return x
-	}
-	rank := len(r.Facts.Of(x).Shape)
-	pads := make([]int, 2*rank)
-	if pads[rank+axis] = zeros; b.Opset < 11 {
-		return b.With("Pad", ir.Attrs("pads", pads), x)
-	}
-	return b.Op("Pad", x, b.Ints(pads...))
-}
-
-// moved returns the permutation of so many axes that takes one to another place.
-func moved(rank, from, to int) []int {
-	return slices.Insert(slices.Delete(upTo(rank), from, from+1), to, from)
-}
-
-func (r *rewriter) moveAxis(b *ir.Builder, x *ir.Value, from, to int) *ir.Value {
-	if from == to {
-		return x
-	}
-	return b.Transpose(x, moved(len(r.Facts.Of(x).Shape), from, to)...)
 }

@@ -1,7 +1,6 @@
 package transform_test
 
 import (
-	"context"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -17,85 +16,12 @@ import (
 	"github.com/onnxsplit/onnxsplit/transform"
 )
 
-// dice draws test cases. Elements are small whole numbers, so that sums are exact in any order and
-// in float16 too.
-type dice struct{ *rand.Rand }
-
-func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
-
-func (d dice) opset() int { return pick(d, 7, 9, 10, 11, 13, 14, 21) }
-
-func (d dice) numbers(shape ...int) []float64 {
-	values := make([]float64, tensor.Count(shape))
-	for i := range values {
-		values[i] = float64(pick(d, -2, -1, 1, 2))
-	}
-	return values
-}
-
-func (d dice) tensor(shape ...int) *tensor.Tensor {
-	return tensor.FromValues(tensor.Float32, d.numbers(shape...), shape...)
-}
-
-// pruned returns matrices whose first block is present, whose last is absent, and a third of the others.
-func (d dice) pruned(groups, rows, columns int, block sparse.Block) []float64 {
-	values, present := d.numbers(groups, rows, columns), map[[3]int]bool{{}: true}
-	present[[3]int{groups - 1, (rows - 1) / block.Rows, (columns - 1) / block.Columns}] = false
-	for i := range values {
-		at := [3]int{i / columns / rows, i / columns % rows / block.Rows, i % columns / block.Columns}
-		if _, drawn := present[at]; !drawn {
-			present[at] = d.IntN(3) == 0
-		}
-		if !present[at] {
-			values[i] = 0
-		}
-	}
-	return values
-}
-
-// multiplied is the product of [groups,m,k] and [groups,k,n] by brute force.
-func multiplied(a, b []float64, groups, m, k, n int) []float64 {
-	c := make([]float64, groups*m*n)
-	for i := range c {
-		for l := range k {
-			c[i] += a[i/n*k+l] * b[(i/n/m*k+l)*n+i%n]
-		}
-	}
-	return c
-}
-
-// matrices makes a tensor, and exchanges its last two axes if asked.
-func matrices(dtype tensor.DType, values []float64, exchange bool, shape ...int) *tensor.Tensor {
-	t, rank := tensor.FromValues(dtype, values, shape...), len(shape)
-	if !exchange || rank < 2 {
-		return t
-	}
-	return tensor.Constant(t).Transpose(append([]int{0, 1, 2}[:rank-2], rank-1, rank-2)...).Load()
-}
-
-// typeText declares t, with symbols for all axes but the fixed ones.
-func typeText(t *tensor.Tensor, fixed func(axis int) bool) string {
-	dims := make([]string, t.Rank())
-	for axis, size := range t.Shape() {
-		if dims[axis] = fmt.Sprint("d", axis); fixed(axis) {
-			dims[axis] = fmt.Sprint(size)
-		}
-	}
-	return strings.TrimSuffix(t.DType().String(), "32") + "[" + strings.Join(dims, ",") + "]"
-}
-
-func fixedType(t *tensor.Tensor) string { return typeText(t, func(int) bool { return true }) }
-
-func sparseGraph(opset int, text string, weights onnxtext.Weights) *ir.Graph {
-	return onnxtext.MustParse(fmt.Sprintf(`<ir_version: 10, opset_import: ["": %d, "ai.graphcore": 1]> %s`, opset, text), weights).Graph
-}
-
 func splitSparse(t *testing.T, g *ir.Graph, opset, devices int, passes string, block sparse.Block, inputs feed) *transform.Result {
 	t.Helper()
 	r := request(t, g, inputs)
 	r.Opset, r.Devices, r.Sparse.Block = opset, devices, block
 	r.Passes, _ = partition.ParsePasses(passes)
-	result, err := transform.Split(context.Background(), r)
+	result, err := transform.Split(t.Context(), r)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -106,7 +32,7 @@ func splitSparse(t *testing.T, g *ir.Graph, opset, devices int, passes string, b
 func wantBlockwise(t *testing.T, d dice, opset, products int, text string, weights onnxtext.Weights, block sparse.Block, inputs feed, want tensor.Value) *transform.Result {
 	t.Helper()
 	devices := pick(d, 1, 1, 2, 3, 6)
-	result := splitSparse(t, sparseGraph(opset, text, weights), opset, devices, "block-sparse", block, inputs)
+	result := splitSparse(t, parse(opset, text, weights), opset, devices, "block-sparse", block, inputs)
 	if len(result.Plan.Sparse) != products {
 		t.Fatalf("%s: %d products are rewritten; declined: %v", text, len(result.Plan.Sparse), result.Plan.Declined)
 	}
@@ -173,10 +99,6 @@ func TestSparseGemmsAgreeWithBruteForce(t *testing.T) {
 	}
 }
 
-func countOf(g *ir.Graph, op string) int {
-	return len(slices.DeleteFunc(slices.Clone(g.Nodes), func(n *ir.Node) bool { return !n.Is(op) }))
-}
-
 func TestActivationsStayTurnedBetweenSparseProducts(t *testing.T) {
 	d, block := dice{rand.New(rand.NewPCG(3, 0))}, sparse.Block{Rows: 4, Columns: 4}
 	for _, c := range []struct {
@@ -202,8 +124,8 @@ func TestActivationsStayTurnedBetweenSparseProducts(t *testing.T) {
 				weights[name] = tensor.FromValues(tensor.Float32, d.pruned(1, 32, 32, block), 32, 32)
 			}
 			text, opset, inputs := "g (float[N,32] x) => (float[N,32] y) { "+c.body+" }", d.opset(), feed{"x": d.tensor(32, 32)}
-			result := wantBlockwise(t, d, opset, c.products, text, weights, block, inputs, run(t, sparseGraph(opset, text, weights), inputs)[0])
-			if got := countOf(result.Graph, "Transpose"); got != c.transposes {
+			result := wantBlockwise(t, d, opset, c.products, text, weights, block, inputs, run(t, parse(opset, text, weights), inputs)[0])
+			if got := countNodes(result.Graph, "Transpose"); got != c.transposes {
 				t.Errorf("%s: %d transposes, want %d", c.body, got, c.transposes)
 			}
 		}
@@ -251,77 +173,43 @@ func TestMaskedProductsAgreeWithBruteForce(t *testing.T) {
 	}
 }
 
-func TestBSMatMulRunsAndIsLowered(t *testing.T) {
-	d := dice{rand.New(rand.NewPCG(5, 0))}
-	for range 150 {
-		kind, groups, in, out := d.IntN(2), pick(d, nil, []int{2}, []int{1, 3}), pick(d, tensor.Float32, tensor.Float16), pick(d, tensor.Float32, tensor.Float16)
-		bm, bk, bn, transposed := 1+d.IntN(5), 1+d.IntN(5), 1+d.IntN(5), d.IntN(2)*(1-kind)
-		count, m, k, n, share := tensor.Count(groups), bm*(1+d.IntN(4)), bk*(1+d.IntN(6)), bn*(1+d.IntN(6)), pick(d, 0, 0.3, 0.3, 0.3, 1)
-		a, b := d.numbers(count, m, k), d.numbers(count, k, n)
-		y := multiplied(a, b, count, m, k, n)
-		// pack lists the present blocks of matrices, and zeroes the others.
-		var mask []string
-		pack := func(rows, columns, height, width int, at func(group, row, column int) *float64) (packed []float64, shape []int) {
-			for i := range count * rows / height * columns / width {
-				present, top, left := d.Float64() < share, i/(columns/width)*height, i%(columns/width)*width
-				mask = append(mask, map[bool]string{false: "0", true: "1"}[present])
-				for e := range height * width {
-					if element := at(top/rows, top%rows+e/width, left+e%width); present {
-						packed = append(packed, *element)
-					} else {
-						*element = 0
-					}
-				}
-			}
-			return packed, []int{len(packed) / height / width, height * width}
+func TestMaskedGemmsAgreeWithBruteForce(t *testing.T) {
+	d, block := dice{rand.New(rand.NewPCG(10, 0))}, sparse.Block{Rows: 4, Columns: 3}
+	for range 40 {
+		m, k, n, transA, transB := 9+d.IntN(12), 1+d.IntN(5), 9+d.IntN(12), d.IntN(2), d.IntN(2)
+		a, b, bias, mask := d.numbers(m, k), d.numbers(k, n), d.numbers(n), d.pruned(1, m, n, block)
+		y := multiplied(a, b, 1, m, k, n)
+		for i := range y {
+			y[i] = (0.5*y[i] + 3*bias[i%n]) * mask[i]
 		}
-		right, rightShape, yShape := b, slices.Concat(groups, []int{k, n}), slices.Concat(groups, []int{m, n})
-		switch {
-		case kind == 1:
-			y, yShape = pack(m, n, bm, bn, func(g, i, j int) *float64 { return &y[(g*m+i)*n+j] })
-		case transposed == 1:
-			right, rightShape = pack(n, k, bn, bk, func(g, j, l int) *float64 { return &b[(g*k+l)*n+j] })
-		default:
-			right, rightShape = pack(k, n, bk, bn, func(g, l, j int) *float64 { return &b[(g*k+l)*n+j] })
-		}
-		if kind == 0 {
-			y = multiplied(a, b, count, m, k, n)
-		}
-		x, w, want := tensor.FromValues(in, a, slices.Concat(groups, []int{m, k})...), tensor.FromValues(in, right, rightShape...), tensor.FromValues(out, y, yShape...)
-		inputs, weights, declared := feed{"x": x}, onnxtext.Weights{"w": w}, typeText(x, func(axis int) bool { return d.IntN(2) == 0 })+" x"
-		if d.IntN(2) == 0 {
-			inputs["w"], weights, declared = w, nil, declared+", "+fixedType(w)+" w"
-		}
-		text := fmt.Sprintf(`g (%s) => (%s y) { y = ai.graphcore.BSMatMul<bsmatmul_type=%d, matrix_dims=[%d,%d,%d], block_size=[%d,%d,%d],
-			sparsity_mask=[%s], transpose_rhs=%d, out_type="%v">(x, w) }`, declared, fixedType(want), kind, m, k, n, bm, bk, bn, strings.Join(mask, ","), transposed, out)
-		opset := d.opset()
-		if got := run(t, sparseGraph(opset, text, weights), inputs)[0].(*tensor.Tensor); got.String() != want.String() || !slices.Equal(tensor.Values[float64](got), y) {
-			t.Fatalf("%s: the runtime's result differs", text)
-		}
-		result := wantBlockwise(t, d, opset, 1, text, weights, sparse.Block{}, inputs, want)
-		if slices.ContainsFunc(result.Graph.Nodes, func(n *ir.Node) bool { return n.Domain != "" }) {
-			t.Fatalf("%s is not lowered", text)
-		}
+		left, right := matrices(tensor.Float32, a, transA == 1, m, k), matrices(tensor.Float32, b, transB == 1, k, n)
+		text := fmt.Sprintf("g (%s a, %s b) => (float[%d,%d] y) { s = Gemm<transA=%d, transB=%d, alpha=0.5, beta=3.0>(a, b, c)\ny = Mul(s, m) }",
+			fixedType(left), fixedType(right), m, n, transA, transB)
+		weights := onnxtext.Weights{"c": tensor.FromValues(tensor.Float32, bias, n), "m": tensor.FromValues(tensor.Float32, mask, m, n)}
+		wantBlockwise(t, d, d.opset(), 1, text, weights, block, feed{"a": left, "b": right}, tensor.FromValues(tensor.Float32, y, m, n))
 	}
 }
 
-func TestBadBSMatMulsAreRefused(t *testing.T) {
-	const good = "matrix_dims=[2,4,4], block_size=[2,2,2], sparsity_mask=[1,0,0,1]"
-	d := dice{rand.New(rand.NewPCG(6, 0))}
-	for attributes, want := range map[string]string{
-		strings.Replace(good, "[2,2,2]", "[2,3,2]", 1):     "does not divide",
-		strings.Replace(good, "[2,2,2]", "[2,0,2]", 1):     "positive",
-		strings.Replace(good, "[1,0,0,1]", "[1,0,1]", 1):   "4 for each group",
-		strings.Replace(good, "[1,0,0,1]", "[1,0,1,1]", 1): "stored blocks",
-		strings.Replace(good, "[1,0,0,1]", "[2,0,0,0]", 1): "0 or 1",
-		strings.Replace(good, "[2,4,4]", "[4,4,4]", 1):     "rows of an operand",
-		good + ", bsmatmul_type=2":                         "bsmatmul_type is 2",
-		good + ", bsmatmul_type=1, transpose_rhs=1":        "transpose_rhs",
-	} {
-		g := sparseGraph(17, "g (float[2,4] x) => (float[2,4] y) { y = ai.graphcore.BSMatMul<"+attributes+">(x, w) }", onnxtext.Weights{"w": d.tensor(2, 4)})
-		if _, err := tryRun(g, feed{"x": d.tensor(2, 4)}); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: %v, want an error about %q", attributes, err, want)
+func TestATriangleOfScoresAgreesWithBruteForce(t *testing.T) {
+	d, block := dice{rand.New(rand.NewPCG(11, 0))}, sparse.Block{Rows: 3, Columns: 4}
+	for range 40 {
+		batch, m, k, n, upper, diagonal := d.IntN(3), 14+d.IntN(10), 1+d.IntN(5), 14+d.IntN(10), d.IntN(2), d.IntN(9)-4
+		q, keys := d.numbers(batch, m, k), d.numbers(batch, k, n)
+		y := multiplied(q, keys, batch, m, k, n)
+		for i := range y {
+			if offset := i%n - i/n%m; upper == 1 && offset < diagonal || upper == 0 && offset > diagonal {
+				y[i] = 0
+			}
 		}
+		operands := "s, diagonal"
+		if diagonal == 0 {
+			operands = "s"
+		}
+		text := fmt.Sprintf("g (float[B,%d,%d] q, float[B,%d,%d] k) => (float[B,%d,%d] y) { s = MatMul(q, k)\ny = Trilu<upper=%d>(%s) }",
+			m, k, k, n, m, n, upper, operands)
+		inputs := feed{"q": tensor.FromValues(tensor.Float32, q, batch, m, k), "k": tensor.FromValues(tensor.Float32, keys, batch, k, n)}
+		weights := onnxtext.Weights{"diagonal": tensor.Scalar(int64(diagonal))}
+		wantBlockwise(t, d, pick(d, 14, 21), 1, text, weights, block, inputs, tensor.FromValues(tensor.Float32, y, batch, m, n))
 	}
 }
 
@@ -333,7 +221,7 @@ func TestAnInfinityReachesNoMoreOutputsThanInTheSource(t *testing.T) {
 		for i := range k {
 			x[i*k+i] = math.Inf(1)
 		}
-		g := sparseGraph(17, text, onnxtext.Weights{"w": tensor.FromValues(tensor.Float32, w, k, 90)})
+		g := parse(17, text, onnxtext.Weights{"w": tensor.FromValues(tensor.Float32, w, k, 90)})
 		inputs := feed{"x": tensor.FromValues(tensor.Float32, x, k, k)}
 		got := tensor.Values[float64](run(t, splitSparse(t, g, 17, devices, "block-sparse", block, inputs).Graph, inputs)[0].(*tensor.Tensor))
 		for i, want := range multiplied(x, w, 1, k, k, 90) {
@@ -357,7 +245,7 @@ func TestAutoRewritesWhereItPays(t *testing.T) {
 		{1024, 128, 3, "a = MatMul(x, w)\nm = ReduceMax(w)\ny = Add(a, m)", "stored twice"},
 	} {
 		w := tensor.FromValues(tensor.Float32, d.pruned(1, c.size, c.size, sparse.Block{Rows: c.side, Columns: c.side}), c.size, c.size)
-		g := sparseGraph(17, fmt.Sprintf("g (float[N,%d] x) => (float[N,%d] y) { %s }", c.size, c.size, c.body), onnxtext.Weights{"w": w})
+		g := parse(17, fmt.Sprintf("g (float[N,%d] x) => (float[N,%d] y) { %s }", c.size, c.size, c.body), onnxtext.Weights{"w": w})
 		plan, stored := splitSparse(t, g, 17, c.devices, "auto", sparse.Block{}, feed{"x": d.tensor(2, c.size)}).Plan, 0
 		for _, bytes := range plan.Weights {
 			stored += bytes
@@ -375,16 +263,16 @@ func TestALayoutSuitsACheckpointThatWasPrunedDifferently(t *testing.T) {
 	inputs := feed{"x": d.tensor(3, 64)}
 	checkpoint := func() partition.Request {
 		w := tensor.FromValues(tensor.Float32, d.pruned(1, 64, 64, sparse.Block{Rows: 8, Columns: 8}), 64, 64)
-		r := request(t, sparseGraph(17, "g (float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }", onnxtext.Weights{"w": w}), inputs)
+		r := request(t, parse(17, "g (float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }", onnxtext.Weights{"w": w}), inputs)
 		r.Opset = 17
 		return r
 	}
 	first, second := checkpoint(), checkpoint()
 	first.Devices, first.Sparse.Block, first.Passes = 3, block, partition.Passes{Only: true, Named: []partition.Pass{partition.BlockSparse}}
-	result, err := transform.Split(context.Background(), first)
+	result, err := transform.Split(t.Context(), first)
 	if err == nil {
 		second.Layout = partition.NewLayout(first, result.Plan)
-		result, err = transform.Split(context.Background(), second)
+		result, err = transform.Split(t.Context(), second)
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -12,21 +12,20 @@ func (r *rewriter) splitDecoder(m member) {
 	if _, fixed := partition.FixedBatch(r.source.Facts, n); fixed {
 		operands = r.operands
 	}
-	results := make([][]*ir.Value, 3)
+	decode := ops.DecoderOf(n).Add
+	if l := r.loweringOf(n); l != nil {
+		decode = l.add
+	}
+	var results [3][]*ir.Value // by output and part
 	for part, in := range operands(m) {
-		decode := ops.DecoderOf(n).Add
-		if l := r.loweringOf(n); l != nil {
-			decode = l.add
-		}
 		for i, v := range decode(r.onPart(m, part), in[0], in[1]) {
 			results[i] = append(results[i], v)
 		}
 	}
+	lastDevice := m.split.Shares[len(m.split.Shares)-1].Device
 	for i, v := range n.Outputs() {
 		if v != nil {
-			f := r.of(v)
-			f.lastDevice = m.split.Shares[len(m.split.Shares)-1].Device
-			f.pending = func(device int) *ir.Value { return r.on(device, v.Name).Concat(0, results[i]...) }
+			r.setPending(v, lastDevice, func(device int) *ir.Value { return r.on(device, v.Name).Concat(0, results[i]...) })
 		}
 	}
 }

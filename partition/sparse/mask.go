@@ -2,31 +2,12 @@ package sparse
 
 import (
 	"fmt"
-	"strconv"
-	"strings"
 
 	"github.com/onnxsplit/onnxsplit/internal/integer"
 )
 
 // Block is the shape of a block, in elements.
 type Block struct{ Rows, Columns int }
-
-// parseBlock reads a shape such as 32x16, or 32 for a square. An empty text gives the zero Block.
-func parseBlock(text string) (Block, error) {
-	if text == "" {
-		return Block{}, nil
-	}
-	rows, columns, oblong := strings.Cut(strings.ReplaceAll(strings.ToLower(text), "×", "x"), "x")
-	if !oblong {
-		columns = rows
-	}
-	r, rowsErr := strconv.Atoi(strings.TrimSpace(rows))
-	c, columnsErr := strconv.Atoi(strings.TrimSpace(columns))
-	if rowsErr != nil || columnsErr != nil || min(r, c) < 1 {
-		return Block{}, fmt.Errorf("%q is not a block shape; give its rows and columns, as in 32x16", text)
-	}
-	return Block{r, c}, nil
-}
 
 // String returns what ParseOptions reads.
 func (b Block) String() string {
@@ -64,6 +45,12 @@ func (m Mask) Index(group, row, column int) int {
 	return (group*rows+row)*columns + column
 }
 
+// At is the inverse of Index.
+func (m Mask) At(index int) (group, row, column int) {
+	rows, columns := m.Grid()
+	return index / columns / rows, index / columns % rows, index % columns
+}
+
 func (m Mask) indices() (indices []int) {
 	for i, present := range m.Present {
 		if present {
@@ -78,9 +65,9 @@ func (m Mask) transposedIf(transposed bool) Mask {
 		return m
 	}
 	t := Mask{m.Groups, m.Columns, m.Rows, m.Block.transposedIf(true), make([]bool, len(m.Present))}
-	rows, columns := m.Grid()
 	for i, present := range m.Present {
-		t.Present[t.Index(i/columns/rows, i%columns, i/columns%rows)] = present
+		group, row, column := m.At(i)
+		t.Present[t.Index(group, column, row)] = present
 	}
 	return t
 }

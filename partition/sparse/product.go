@@ -44,8 +44,8 @@ type Pattern struct {
 	// Transposed says that a sparse operand is stored with its summed axis last.
 	Transposed bool
 
-	// Source is the sparse operand, or the mask of a sparse result. It is nil for a mask that is an
-	// attribute.
+	// Source is the sparse operand, or the mask of a sparse result. It is nil for a mask that is no
+	// value: that of a BSMatMul or a Trilu.
 	Source *ir.Value
 
 	// Packed says that the sparse tensor has a row for each present block, and nothing for the others.
@@ -66,8 +66,8 @@ func (p *Pattern) Weight() *tensor.Weight {
 	return p.Source.Constant()
 }
 
-// Right returns the mask of a sparse operand as a K×N matrix, on the right of the product.
-func (p *Pattern) Right() Mask { return p.Mask.transposedIf(p.Transposed) }
+// onTheRight returns the mask of a sparse operand as a K×N matrix, on the right of the product.
+func (p *Pattern) onTheRight() Mask { return p.Mask.transposedIf(p.Transposed) }
 
 // Rank returns the row of a packed tensor that holds the block at an index of the mask.
 func (p *Pattern) Rank(index int) int {
@@ -83,18 +83,8 @@ func (p *Pattern) StoredBytes() int {
 	if p.Weight() == nil {
 		return 0
 	}
-	const index = 4
-	return len(p.present) * (p.Weight().DType().StoredBytes(p.Mask.Block.area()) + index)
-}
-
-// Time estimates how long the product takes, as a share of what the dense one takes.
-func (p *Pattern) Time() float64 {
-	m, present := p.Mask, float64(len(p.present))
-	area := float64(m.Groups) * float64(m.Rows) * float64(m.Columns)
-	if p.Kind == blocks.SparseResult {
-		return (present*resultTime(m.Block, p.free) + gatherTime*area) / (area * float64(p.free))
-	}
-	return (present*operandTime(m.Block.transposedIf(p.Transposed)) + float64(turnTime*m.Groups*(m.Rows+m.Columns)+nodesTime)) / area
+	const indexBytes = 4
+	return len(p.present) * (p.Weight().DType().StoredBytes(p.Mask.Block.area()) + indexBytes)
 }
 
 // Terms returns the length of the sums of a sparse result.

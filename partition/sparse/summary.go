@@ -58,8 +58,9 @@ func Survey(g *ir.Graph) (summaries []Summary) {
 func (p *Product) Summary() Summary {
 	m := p.Mask
 	s := Summary{
-		Node: p.Node.Label(), Operator: p.Node.OpName(), Sparse: "operand", Shape: [3]int{m.Groups, m.Rows, m.Columns},
-		Block: [2]int{m.Block.Rows, m.Block.Columns}, Density: float64(len(p.present)) / float64(len(m.Present)), BlockBytes: p.StoredBytes(), Time: p.Time(),
+		Node: p.Node.Label(), Operator: p.Node.OpName(), Sparse: "operand",
+		Shape: [3]int{m.Groups, m.Rows, m.Columns}, Block: [2]int{m.Block.Rows, m.Block.Columns},
+		Density: float64(len(p.present)) / float64(len(m.Present)), BlockBytes: p.StoredBytes(), Time: p.Time(),
 	}
 	if p.Kind == blocks.SparseResult {
 		s.Sparse = "result"
@@ -77,7 +78,8 @@ func (l *Layout) Placement(devices []int) *Placement {
 		if unit < 0 {
 			continue
 		}
-		if p.Mask[i/8] |= 1 << (i % 8); l.Units > 1 {
+		p.Mask[i/8] |= 1 << (i % 8)
+		if l.Units > 1 {
 			p.Owners = binary.AppendUvarint(p.Owners, uint64(unit))
 		}
 	}
@@ -96,10 +98,11 @@ func (s Summary) BlockDevices() (devices []int, columns int) {
 	}
 	devices, owners := make([]int, s.Shape[0]*rows*columns), s.Owners
 	for i := range devices {
-		if devices[i] = -1; s.Mask[i/8]>>(i%8)&1 == 0 {
+		if s.Mask[i/8]>>(i%8)&1 == 0 {
+			devices[i] = -1
 			continue
 		}
-		unit, length := binary.Uvarint(owners)
+		unit, length := binary.Uvarint(owners) // 0 and 0 where owners is empty, as it is with one device
 		if length <= 0 && len(s.Devices) > 1 || length < 0 || unit >= uint64(len(s.Devices)) {
 			return nil, 0
 		}

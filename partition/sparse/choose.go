@@ -5,14 +5,6 @@ import (
 	"slices"
 )
 
-// Times are in multiply-adds of a large dense product. They are rounded from profiles of ONNX Runtime.
-const (
-	gatherTime = 32      // to copy an element of an operand, and for the product to read it
-	blockTime  = 16      // to look a block up, for each row that it is multiplied with
-	turnTime   = 64      // to transpose and reorder an element of a dense operand or result
-	nodesTime  = 1 << 15 // to start the further nodes, for each row of a batch of about a hundred
-)
-
 const (
 	// storedWeight is how much a stored element counts beside the time, when blocks are chosen.
 	storedWeight = 8
@@ -20,6 +12,10 @@ const (
 	// mostCovered is the share of a matrix that its blocks may cover, if it is to count as sparse.
 	mostCovered = 0.75
 
+	// nearlyFull is the share of a sample that its blocks may cover, if the matrix is to be worth counting.
+	nearlyFull = 15.0 / 16
+
+	// The limits of a block's shape, in elements.
 	leastArea   = 16
 	longestSide = 256
 
@@ -37,22 +33,15 @@ func (b *bitmap) choose(cost func(Block) float64) (best Block, ok bool) {
 	heights, widths := sides(b.sampleColumns()), sides(b.sampleRows())
 	// Large blocks are quick to count, and a good one rules most of the small ones out.
 	for _, rows := range heights {
-		var merged *bitmap
 		for _, columns := range widths {
 			block := Block{rows, columns}
 			size, each := float64(block.area()), cost(block)
-			if size < leastArea || set/size*each >= least {
+			if size < leastArea || set/size*each >= least || b.merged(rows).looksFull(columns) {
 				continue
-			}
-			if merged == nil {
-				merged = b.merged(rows)
 			}
 			most := min(mostCovered*area/size, least/each)
-			// A sample that is nearly full spares counting a matrix whose zeros lie scattered.
-			if sample := merged.sampleRows(); sample.blocks(columns, math.MaxInt)*columns*16 > sample.lines()*b.columns*15 {
-				continue
-			}
-			if count := float64(max(merged.blocks(columns, int(most)), 1)); count <= most && count*each < least {
+			count := float64(max(b.merged(rows).blocks(columns, int(most)), 1))
+			if count <= most && count*each < least {
 				best, least, ok = block, count*each, true
 			}
 		}
@@ -60,31 +49,40 @@ func (b *bitmap) choose(cost func(Block) float64) (best Block, ok bool) {
 	return best, ok
 }
 
-// blocks counts the runs of the given width that hold a set bit, and gives up beyond most.
-func (b *bitmap) blocks(width, most int) (count int) {
-	for i := 0; i < b.lines() && count <= most; i++ {
-		count += b.line(i).blocks(width)
-	}
-	return count
+// looksFull reports whether runs of a width cover nearly all of a sample. That spares counting a
+// matrix whose zeros lie scattered.
+func (b *bitmap) looksFull(width int) bool {
+	sample := b.sampleRows()
+	most := int(nearlyFull*float64(sample.lines()*b.columns)) / width
+	return sample.blocks(width, most) > most
 }
 
 // sides returns the sizes worth trying along the lines of a sample, the largest first: the powers of
 // two, and the size that fits the sample best, as 48 or 80 may.
 func sides(sample *bitmap) []int {
 	const overhead = 2 // of a block, so that a size beats its divisors
-	longest, fitting, least := min(sample.columns, longestSide), 1, math.MaxInt
-	for side := longest; side > 0; side-- {
-		if covered := sample.blocks(side, least/(side+overhead)) * (side + overhead); covered < least {
+	longest, fitting, least := min(sample.columns, longestSide), 0, math.MaxInt
+	try := func(side int) {
+		covered := sample.blocks(side, least/(side+overhead)) * (side + overhead)
+		if covered < least || covered == least && side > fitting {
 			fitting, least = side, covered
 		}
 	}
-	sides := []int{fitting, longest}
+	sizes := []int{longest}
 	for side := 1; side < longest; side *= 2 {
-		sides = append(sides, side)
+		sizes = append(sizes, side)
 	}
-	slices.Sort(sides)
-	slices.Reverse(sides)
-	return slices.Compact(sides)
+	// The powers of two go first: one of them comes close, and ends the counts of the others early.
+	for _, side := range slices.Backward(sizes) {
+		try(side)
+	}
+	for side := longest; side > 0; side-- {
+		try(side)
+	}
+	sizes = append(sizes, fitting)
+	slices.Sort(sizes)
+	slices.Reverse(sizes)
+	return slices.Compact(sizes)
 }
 
 // scattered returns the i-th of a few positions among n, in steps of the golden ratio, which no
@@ -93,7 +91,8 @@ func scattered(i, n int) int {
 	if n <= sampled {
 		return i
 	}
-	return int(uint64(uint32(i)*0x9e3779b9) * uint64(n) >> 32)
+	const golden = 0x9e3779b9 // in units of 2^-32
+	return int(uint64(uint32(i)*golden) * uint64(n) >> 32)
 }
 
 func (b *bitmap) sampleRows() *bitmap {
@@ -108,20 +107,13 @@ func (b *bitmap) sampleRows() *bitmap {
 func (b *bitmap) sampleColumns() *bitmap {
 	sample := newBitmap(1, min(b.groups*b.columns, sampled), b.rows)
 	for i := range sample.rows {
-		column := scattered(i, b.groups*b.columns)
+		at := scattered(i, b.groups*b.columns)
+		group, column := at/b.columns, at%b.columns
 		for row := range b.rows {
-			if b.line(column/b.columns*b.rows + row).has(column % b.columns) {
+			if b.line(group*b.rows + row).has(column) {
 				sample.line(i).set(row)
 			}
 		}
 	}
 	return sample
-}
-
-// operandTime is that of one block of K×N elements of a right operand, for each row of the left.
-func operandTime(b Block) float64 { return float64(b.area() + gatherTime*b.Rows + blockTime) }
-
-// resultTime is that of one block of a result whose sums have so many terms.
-func resultTime(b Block, terms int) float64 {
-	return float64(b.area()*(terms+gatherTime) + gatherTime*terms*(b.Rows+b.Columns) + blockTime*b.Rows)
 }

@@ -1,147 +1,17 @@
 package transform_test
 
 import (
-	"context"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
-	"github.com/onnxsplit/onnxsplit/partition/reduction"
-	"github.com/onnxsplit/onnxsplit/runtime"
 	"github.com/onnxsplit/onnxsplit/tensor"
-	"github.com/onnxsplit/onnxsplit/transform"
 )
-
-type feed = map[string]tensor.Value
-
-// links make small sums finish at their destination, and large ones balanced.
-var links = reduction.Machine{VectorBytes: 8, ExchangeBytes: 4, SyncCycles: 126}
-
-func parse(opset int, text string, weights onnxtext.Weights) *ir.Graph {
-	return onnxtext.MustParse(fmt.Sprintf(`<ir_version: 10, opset_import: ["": %d, "com.microsoft": 1]> %s`, opset, text), weights).Graph
-}
-
-func request(t *testing.T, g *ir.Graph, inputs feed) partition.Request {
-	t.Helper()
-	g.LiftConstants()
-	given := map[string]ops.Fact{}
-	for name, v := range inputs {
-		given[name] = ops.FactOf(v)
-	}
-	facts, err := ops.Infer(g, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	sized, err := ops.Infer(g, given)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return partition.Request{Opset: 21, Graph: g, Facts: facts, Sized: sized}
-}
-
-// planFor cuts one node, and puts the others on device 0.
-func planFor(r partition.Request, m partition.Member, steps ...int) *partition.Plan {
-	split := partition.Split{Strand: &partition.Strand{Members: []partition.Member{m}}}
-	for device, n := range steps {
-		split.Shares, split.Steps = append(split.Shares, partition.Share{Device: device, Steps: n}), split.Steps+n
-	}
-	plan := &partition.Plan{Devices: len(steps), Home: map[*ir.Node]int{}, Splits: []partition.Split{split}, Links: links}
-	views := partition.FindViews(r.Graph, r.Facts)
-	for _, n := range r.Graph.Nodes {
-		if n != m.Node && !views.Has(n) {
-			plan.Home[n] = 0
-		}
-	}
-	return plan
-}
-
-func rewrite(t *testing.T, r partition.Request, plan *partition.Plan) *transform.Placed {
-	t.Helper()
-	placed, err := transform.Rewrite(r, plan)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return placed
-}
-
-func tryRun(g *ir.Graph, inputs feed) ([]tensor.Value, error) {
-	program, err := runtime.Compile(g, runtime.Options{})
-	if err != nil {
-		return nil, err
-	}
-	return program.Run(context.Background(), inputs)
-}
-
-func run(t *testing.T, g *ir.Graph, inputs feed) []tensor.Value {
-	t.Helper()
-	outputs, err := tryRun(g, inputs)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return outputs
-}
-
-// runStages runs each stage by itself, on the values that it names.
-func runStages(t *testing.T, placed *transform.Placed, inputs feed) (outputs []tensor.Value) {
-	t.Helper()
-	stages, err := placed.Stages()
-	if err != nil {
-		t.Fatal(err)
-	}
-	known := feed{}
-	for name, v := range inputs {
-		known[name] = v
-	}
-	for _, stage := range stages {
-		own := feed{}
-		for _, v := range stage.Graph.Required() {
-			own[v.Name] = known[v.Name]
-		}
-		for i, value := range run(t, stage.Graph, own) {
-			known[stage.Graph.Outputs[i].Name] = value
-		}
-	}
-	for _, v := range placed.Graph.Outputs {
-		outputs = append(outputs, known[v.Name])
-	}
-	return outputs
-}
-
-// wantSame allows floats a few roundings at the scale of the tensor.
-func wantSame(t *testing.T, what string, want, got []tensor.Value) {
-	t.Helper()
-	for i := range want {
-		w, g := want[i].(*tensor.Tensor), got[i].(*tensor.Tensor)
-		if w.Identical(g) {
-			continue
-		}
-		if w.String() != g.String() || !w.DType().IsFloat() {
-			t.Fatalf("%s: output %d is %v %v, want %v %v", what, i, g, g.Bytes(), w, w.Bytes())
-		}
-		ws, gs, scale := tensor.Values[float64](w), tensor.Values[float64](g), 0.0
-		for _, v := range ws {
-			if !math.IsInf(v, 0) && !math.IsNaN(v) {
-				scale = max(scale, math.Abs(v))
-			}
-		}
-		roundings := 16.0
-		if w.DType().Bits() < 32 {
-			roundings = 2
-		}
-		for k := range ws {
-			if ws[k] != gs[k] && !(math.IsNaN(ws[k]) && math.IsNaN(gs[k])) && !(math.Abs(ws[k]-gs[k]) <= roundings*w.DType().Epsilon()*scale) {
-				t.Fatalf("%s: element %d of output %d is %v, want %v", what, k, i, gs[k], ws[k])
-			}
-		}
-	}
-}
 
 // cutEveryFactor cuts the last node of g along each of its factors at random points, compares with
 // the uncut graph, and returns how many factors there were.
@@ -198,12 +68,14 @@ func randomInputs(random *rand.Rand, g *ir.Graph) feed {
 	return inputs
 }
 
-// operators lists nodes with the opsets to try them at, and the number of factors that each has.
-var operators = []struct {
+// operator is a node with the opsets to try it at, and the number of factors that it has.
+type operator struct {
 	inputs, nodes string
 	opsets        []int
 	factors       int
-}{
+}
+
+var operators = []operator{
 	{"float[4,6] a, float[6] b", "y = Add(a, b)", []int{7, 21}, 2},
 	{"float[N,1,6] a, float[4,1] b", "y = Mul(a, b)", []int{7, 21}, 2},
 	{"bool[4,1] c, float[6] a, float b", "y = Where(c, a, b)", []int{9, 21}, 2},
@@ -287,21 +159,21 @@ var operators = []struct {
 	{"float[4,3,2] a, float[1,6,2] w, float[1,6,2] r, float[4,1,2] h", "y, z = GRU<layout=1>(a, w, r, , , h)", []int{14, 21}, 1},
 }
 
-func init() {
+// reductions lists each Reduce operator with its axes as an attribute, and as an input.
+func reductions() (rows []operator) {
 	for _, op := range strings.Fields("Sum Mean Prod Max Min L1 L2 SumSquare LogSum LogSumExp") {
 		for _, dtype := range []string{"float", "float16"} {
-			row := operators[0]
-			row.inputs, row.factors = dtype+"[N,4,3,6] x", 3
-			row.nodes, row.opsets = "y = Reduce"+op+"<axes=[1,3], keepdims=0>(x)", []int{8, 12}
-			operators = append(operators, row)
-			row.nodes, row.opsets = "k = Constant<value=int64[1]{-1}>() y = Reduce"+op+"(x, k)", []int{18, 21}
-			operators = append(operators, row)
+			inputs := dtype + "[N,4,3,6] x"
+			rows = append(rows,
+				operator{inputs, "y = Reduce" + op + "<axes=[1,3], keepdims=0>(x)", []int{8, 12}, 3},
+				operator{inputs, "k = Constant<value=int64[1]{-1}>() y = Reduce" + op + "(x, k)", []int{18, 21}, 3})
 		}
 	}
+	return rows
 }
 
 func TestCuttingAnyFactorAnywhereChangesNothing(t *testing.T) {
-	for i, row := range operators {
+	for i, row := range slices.Concat(operators, reductions()) {
 		for _, opset := range row.opsets {
 			t.Run(fmt.Sprintf("%s at %d", row.nodes[strings.LastIndex(row.nodes, " = ")+3:], opset), func(t *testing.T) {
 				outputs := "float[] y"

@@ -1,8 +1,8 @@
 package transform
 
 import (
-	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -14,7 +14,7 @@ func (r *rewriter) split(m member) {
 	n := m.Node
 	switch {
 	case len(m.split.Shares) == 1:
-		r.copyNode(n, m.split.Shares[0].Device)
+		r.place(n, m.split.Shares[0].Device)
 	case ops.IsDecoder(n):
 		r.splitDecoder(m)
 	case m.Factor.Combine == ops.Select:
@@ -39,12 +39,13 @@ func (r *rewriter) operands(m member) [][]*ir.Value {
 	operands := make([][]*ir.Value, len(m.split.Shares))
 	for i, v := range m.Node.Inputs() {
 		for part, share := range m.split.Shares {
-			var operand *ir.Value
-			if m.In(i).Cuts() {
+			var operand *ir.Value // stays omitted where only the first part takes it, as a bias
+			switch {
+			case m.In(i).Cuts():
 				operand = r.inPieces(v, m.In(i), m.split)[part]
-			} else if part == 0 || !slices.Contains(m.Factor.Once, i) {
+			case part == 0 || !slices.Contains(m.Factor.Once, i):
 				operand = r.whole(v, share.Device)
-			} else if m.Node.Is("Gemm") && m.Node.Opset < 11 { // which requires a bias
+			case m.Node.Is("Gemm") && m.Node.Opset < optionalBiasSince:
 				operand = r.b.Scalar(r.source.Facts.Of(v).DType, 0)
 			}
 			operands[part] = append(operands[part], operand)
@@ -70,7 +71,7 @@ func (r *rewriter) parts(m member) [][]*ir.Value {
 		outputs := make([]*ir.Value, len(results))
 		for i, v := range n.Outputs() {
 			if v != nil {
-				outputs[i] = r.Graph.NewValue(r.b.Names.Fresh(fmt.Sprintf("%s/part%d", v.Name, part)))
+				outputs[i] = r.Graph.NewValue(r.b.Names.Fresh(partName(v.Name, part)))
 			}
 			results[i] = append(results[i], outputs[i])
 		}
@@ -82,5 +83,7 @@ func (r *rewriter) parts(m member) [][]*ir.Value {
 
 // onPart returns the builder, set to add the nodes of one part of a member.
 func (r *rewriter) onPart(m member, part int) *ir.Builder {
-	return r.on(m.split.Shares[part].Device, fmt.Sprintf("%s/part%d", m.Node.Label(), part))
+	return r.on(m.split.Shares[part].Device, partName(m.Node.Label(), part))
 }
+
+func partName(name string, part int) string { return name + "/part" + strconv.Itoa(part) }

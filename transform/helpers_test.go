@@ -1,0 +1,169 @@
+package transform_test
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"testing"
+
+	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/partition/reduction"
+	"github.com/onnxsplit/onnxsplit/runtime"
+	"github.com/onnxsplit/onnxsplit/tensor"
+	"github.com/onnxsplit/onnxsplit/transform"
+)
+
+type feed = map[string]tensor.Value
+
+// links make small sums finish at their destination, and large ones balanced.
+var links = reduction.Machine{VectorBytes: 8, ExchangeBytes: 4, SyncCycles: 126}
+
+func parse(opset int, text string, weights onnxtext.Weights) *ir.Graph {
+	header := fmt.Sprintf(`<ir_version: 10, opset_import: ["": %d, "com.microsoft": 1, "ai.graphcore": 1]> `, opset)
+	return onnxtext.MustParse(header+text, weights).Graph
+}
+
+func request(t *testing.T, g *ir.Graph, inputs feed) partition.Request {
+	t.Helper()
+	g.LiftConstants()
+	given := map[string]ops.Fact{}
+	for name, v := range inputs {
+		given[name] = ops.FactOf(v)
+	}
+	facts, err := ops.Infer(g, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	sized, err := ops.Infer(g, given)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return partition.Request{Opset: 21, Graph: g, Facts: facts, Sized: sized}
+}
+
+// planFor cuts one node, and puts the others on device 0.
+func planFor(r partition.Request, m partition.Member, steps ...int) *partition.Plan {
+	split := partition.Split{Strand: &partition.Strand{Members: []partition.Member{m}}}
+	for device, n := range steps {
+		split.Shares, split.Steps = append(split.Shares, partition.Share{Device: device, Steps: n}), split.Steps+n
+	}
+	plan := &partition.Plan{Devices: len(steps), Home: map[*ir.Node]int{}, Splits: []partition.Split{split}, Links: links}
+	views := partition.FindViews(r.Graph, r.Facts)
+	for _, n := range r.Graph.Nodes {
+		if n != m.Node && !views.Has(n) {
+			plan.Home[n] = 0
+		}
+	}
+	return plan
+}
+
+func rewrite(t *testing.T, r partition.Request, plan *partition.Plan) *transform.Placed {
+	t.Helper()
+	placed, err := transform.Rewrite(r, plan)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return placed
+}
+
+func tryRun(g *ir.Graph, inputs feed) ([]tensor.Value, error) {
+	program, err := runtime.Compile(g, runtime.Options{})
+	if err != nil {
+		return nil, err
+	}
+	return program.Run(context.Background(), inputs)
+}
+
+func run(t *testing.T, g *ir.Graph, inputs feed) []tensor.Value {
+	t.Helper()
+	outputs, err := tryRun(g, inputs)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return outputs
+}
+
+// runStages runs each stage by itself, on the values that it names.
+func runStages(t *testing.T, placed *transform.Placed, inputs feed) (outputs []tensor.Value) {
+	t.Helper()
+	stages, err := transform.CutIntoStages(placed)
+	if err != nil {
+		t.Fatal(err)
+	}
+	known := maps.Clone(inputs)
+	for _, stage := range stages {
+		own := feed{}
+		for _, v := range stage.Graph.Required() {
+			own[v.Name] = known[v.Name]
+		}
+		for i, value := range run(t, stage.Graph, own) {
+			known[stage.Graph.Outputs[i].Name] = value
+		}
+	}
+	for _, v := range placed.Graph.Outputs {
+		outputs = append(outputs, known[v.Name])
+	}
+	return outputs
+}
+
+// wantSame allows floats a few roundings at the scale of the tensor.
+func wantSame(t *testing.T, what string, want, got []tensor.Value) {
+	t.Helper()
+	for i := range want {
+		w, g := want[i].(*tensor.Tensor), got[i].(*tensor.Tensor)
+		if w.Identical(g) {
+			continue
+		}
+		if w.String() != g.String() || !w.DType().IsFloat() {
+			t.Fatalf("%s: output %d is %v %v, want %v %v", what, i, g, g.Bytes(), w, w.Bytes())
+		}
+		ws, gs, scale := tensor.Values[float64](w), tensor.Values[float64](g), 0.0
+		for _, v := range ws {
+			if !math.IsInf(v, 0) && !math.IsNaN(v) {
+				scale = max(scale, math.Abs(v))
+			}
+		}
+		roundings := 16.0
+		if w.DType().Bits() < 32 {
+			roundings = 2
+		}
+		for k := range ws {
+			if ws[k] != gs[k] && !(math.IsNaN(ws[k]) && math.IsNaN(gs[k])) && !(math.Abs(ws[k]-gs[k]) <= roundings*w.DType().Epsilon()*scale) {
+				t.Fatalf("%s: element %d of output %d is %v, want %v", what, k, i, gs[k], ws[k])
+			}
+		}
+	}
+}
+
+// cutLast cuts the last node of g along its first factor of that name.
+func cutLast(t *testing.T, g *ir.Graph, inputs feed, factor string, steps ...int) *transform.Placed {
+	t.Helper()
+	r, n := request(t, g, inputs), g.Nodes[len(g.Nodes)-1]
+	for _, f := range r.Facts.Factors(n) {
+		if f.Name == factor {
+			return rewrite(t, r, planFor(r, partition.Member{Node: n, Factor: f, Outer: 1}, steps...))
+		}
+	}
+	t.Fatalf("%v has no factor %q", n, factor)
+	return nil
+}
+
+func wantIdentical(t *testing.T, want *tensor.Tensor, got tensor.Value) {
+	t.Helper()
+	if g := got.(*tensor.Tensor); !want.Identical(g) {
+		t.Errorf("got %v %v, want %v %v", g, tensor.Values[float64](g), want, tensor.Values[float64](want))
+	}
+}
+
+func countNodes(g *ir.Graph, op string) (count int) {
+	for n := range g.AllNodes() {
+		if n.Op == op {
+			count++
+		}
+	}
+	return count
+}

@@ -1,0 +1,188 @@
+package transform
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/partition/sparse"
+)
+
+// blockingsOf returns how a product with a sparse operand turns its other operand, and its result.
+func blockingsOf(p partition.SparseProduct) (in, out blocking) {
+	m := p.Mask
+	in = blocking{along: p.In, length: m.Rows, block: m.Block.Rows, groupAxes: p.GroupAxes, groups: m.Groups}
+	out = blocking{along: p.Out, length: m.Columns, block: m.Block.Columns, groupAxes: p.GroupAxes, groups: m.Groups}
+	if p.Transposed {
+		in.length, in.block, out.length, out.block = out.length, out.block, in.length, in.block
+	}
+	return in, out
+}
+
+// sparseProduct is a product with a sparse operand that is being rewritten.
+type sparseProduct struct {
+	*rewriter
+	partition.SparseProduct
+	in, out blocking
+}
+
+// multiplySparse computes each bucket of block columns in three nodes:
+//
+//	Gather   the blocks of the turned operand that each column reads   [columns, length, bK, rows]
+//	Reshape                                                            [columns, length*bK, rows]
+//	MatMul   the columns' own blocks, [columns, bN, length*bK], by that [columns, bN, rows]
+func (r *rewriter) multiplySparse(placed partition.SparseProduct) {
+	p, n := sparseProduct{rewriter: r, SparseProduct: placed}, placed.Node
+	p.in, p.out = blockingsOf(placed)
+	x := r.turn(n.Input(p.Dense), p.in, p.Devices)
+	results := make([][]slab, len(p.Devices))
+	for unit, buckets := range p.Layout.Buckets() {
+		results[unit] = p.multiply(x.slab, unit, buckets)
+	}
+	_, carried := r.carried[n.Output(0)]
+	join := func(device int) turned {
+		y := turned{p.join(results, x.value, device), p.out, x.sizes, x.sizesAxis}
+		if carried {
+			y.value = r.finishProduct(n, y.value, r.arranged(biasOf(n), y, device), device)
+		}
+		return y
+	}
+	r.setTurned(n.Output(0), p.Devices[len(p.Devices)-1], join, func(y *ir.Value, device int) *ir.Value {
+		if carried {
+			return y
+		}
+		return r.finishProduct(n, y, r.whole(biasOf(n), device), device)
+	})
+}
+
+// multiply returns the results of a unit's buckets.
+func (p sparseProduct) multiply(x slab, unit int, buckets []sparse.Bucket) (results []slab) {
+	reads, columns := make([][]int, len(buckets)), make([][]int, len(buckets))
+	for i, bucket := range buckets {
+		for _, c := range bucket {
+			columns[i] = append(columns[i], c.Group*p.out.perGroup()+c.J)
+			for _, k := range c.K {
+				reads[i] = append(reads[i], c.Group*p.in.perGroup()+k)
+			}
+		}
+	}
+	device, dtype := p.Devices[unit], p.operandType(p.SparseProduct)
+	x = p.send(x, slices.Concat(reads...), device, p.Node.Label())
+	for i, bucket := range buckets {
+		var weights *ir.Value
+		if p.Weight() != nil {
+			weights = p.storedBlocks(unit, buckets)[i]
+		} else {
+			weights = p.gatherBlocks(device, bucket)
+		}
+		b := p.on(device, p.Node.Label())
+		gathered := b.Gather(x.value, indices(b, x.positions(reads[i]), len(reads[i])), 0)
+		gathered = b.Reshape(gathered, len(bucket), bucket.Length()*p.in.block, -1)
+		product := b.Op("MatMul", p.cast(b, weights, dtype), p.cast(b, gathered, dtype))
+		results = append(results, slab{value: product, blocks: columns[i]})
+	}
+	return results
+}
+
+// storedBlocks returns the part of a weight that each of a unit's buckets multiplies by.
+func (p sparseProduct) storedBlocks(unit int, buckets []sparse.Bucket) []*ir.Value {
+	key := layoutUnit{p.Layout, unit}
+	if p.stored[key] == nil {
+		for i, w := range p.Layout.Pack(buckets) {
+			name := fmt.Sprintf("%s/blocks%d", partName(p.Source.Name, unit), i)
+			p.stored[key] = append(p.stored[key], p.b.Weight(name, w))
+		}
+	}
+	return p.stored[key]
+}
+
+// gatherBlocks picks a bucket's blocks from the right operand of a BSMatMul that the graph computes.
+func (p sparseProduct) gatherBlocks(device int, bucket sparse.Bucket) *ir.Value {
+	var rows []int
+	for _, c := range bucket {
+		for _, k := range c.K {
+			rows = append(rows, p.Rank(p.Index(c.Group, k, c.J)))
+		}
+	}
+	block, shape := p.Mask.Block, []int{len(bucket), p.out.block, bucket.Length() * p.in.block}
+	all := p.send(inOrder(p.whole(p.Source, device), 0, len(p.Present())), rows, device, p.Node.Label())
+	b := p.on(device, p.Node.Label())
+	picked := b.Reshape(all.take(b, rows).value, len(bucket), -1, block.Rows, block.Columns)
+	if p.Transposed {
+		return b.Reshape(b.Transpose(picked, 0, 2, 1, 3), shape...)
+	}
+	return b.Reshape(b.Transpose(picked, 0, 3, 1, 2), shape...)
+}
+
+// join brings every block column to a device, in no particular order. x is the turned operand.
+func (p sparseProduct) join(results [][]slab, x *ir.Value, device int) slab {
+	pieces := results[0]
+	if len(results) > 1 {
+		pieces = p.sumShared(results, device)
+	}
+	b := p.on(device, p.Node.Label())
+	if len(pieces) == 0 { // a slab of no blocks still tells how many rows there are
+		nothing := p.cast(b, b.Slice(b.Slice(x, 0, 0, 0), 1, 0, 0), p.operandType(p.SparseProduct))
+		pieces = []slab{{value: p.pad(b, nothing, 1, p.out.block)}}
+	}
+	// The columns that have no block are zeros, which the smallest piece takes on.
+	made, smallest := make([]bool, p.out.blockCount()), &pieces[0]
+	for i, piece := range pieces {
+		for _, column := range piece.blocks {
+			made[column] = true
+		}
+		if len(piece.blocks) < len(smallest.blocks) {
+			smallest = &pieces[i]
+		}
+	}
+	empty := slices.DeleteFunc(upTo(len(made)), func(column int) bool { return made[column] })
+	*smallest = slab{p.pad(b, smallest.value, 0, len(empty)), 0, slices.Concat(smallest.blocks, empty)}
+	return concat(b, pieces)
+}
+
+// sumShared returns the columns of several units. Those that the same units have parts of are
+// combined together.
+func (p sparseProduct) sumShared(results [][]slab, device int) (pieces []slab) {
+	own, units := make([]slab, len(results)), make([][]int, p.out.blockCount())
+	for unit, buckets := range results {
+		if len(buckets) > 0 {
+			own[unit] = concat(p.on(p.Devices[unit], p.Node.Label()), buckets)
+		}
+		for _, column := range own[unit].blocks {
+			units[column] = append(units[column], unit)
+		}
+	}
+	pieces = sharedAlike(own, units)
+	for i, s := range pieces {
+		var partials []*ir.Value
+		for _, unit := range units[s.blocks[0]] {
+			partials = append(partials, own[unit].take(p.on(p.Devices[unit], p.Node.Label()), s.blocks).value)
+		}
+		pieces[i].value = partials[0]
+		if len(partials) > 1 {
+			pieces[i].value = p.combine(p.Node.Output(0).Name, "Sum", partials, device)
+		}
+	}
+	return pieces
+}
+
+// sharedAlike returns a slab, with no value yet, for each set of units that share columns. own has each
+// unit's columns, and units each column's units.
+func sharedAlike(own []slab, units [][]int) (pieces []slab) {
+	pieceOf := map[string]int{}
+	for unit := range own {
+		for _, column := range own[unit].blocks {
+			if units[column][0] != unit {
+				continue
+			}
+			key := fmt.Sprint(units[column])
+			if _, ok := pieceOf[key]; !ok {
+				pieceOf[key], pieces = len(pieces), append(pieces, slab{})
+			}
+			piece := &pieces[pieceOf[key]]
+			piece.blocks = append(piece.blocks, column)
+		}
+	}
+	return pieces
+}
