@@ -139,6 +139,16 @@ type Declined struct {
 	Reason   string `json:"reason"`
 }
 
+// CountOn returns how many stages a device has, and how many nodes in all.
+func (m *Manifest) CountOn(device int) (stages, nodes int) {
+	for _, s := range m.Stages {
+		if s.Device == device {
+			stages, nodes = stages+1, nodes+s.Nodes
+		}
+	}
+	return stages, nodes
+}
+
 // Files lists every file of the folder.
 func (m *Manifest) Files() []string {
 	files := []string{manifestFile, ReportFile, m.Model}

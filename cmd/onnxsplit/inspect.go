@@ -1,16 +1,15 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/onnxsplit/onnxsplit"
+	"github.com/onnxsplit/onnxsplit/partition/sparse"
 )
 
 func inspectCommand(c *console) *cobra.Command {
@@ -68,11 +67,23 @@ func printInspection(w io.Writer, r *onnxsplit.Inspection) {
 	}
 }
 
-// counts lists names with their numbers, the largest first.
-func counts(numbers map[string]int) string {
-	names := slices.SortedFunc(maps.Keys(numbers), func(a, b string) int { return cmp.Or(numbers[b]-numbers[a], strings.Compare(a, b)) })
-	for i, name := range names {
-		names[i] = fmt.Sprint(name, " ", numbers[name])
+// printSparseFound lists the first of the block-sparse products that a model has.
+func printSparseFound(w io.Writer, products []sparse.Summary) {
+	const listed = 10
+	if len(products) == 0 {
+		return
 	}
-	return strings.Join(names, ", ")
+	rows := [][]any{{"block-sparse product", "sparse", "shape", "block", "present", "estimated time"}}
+	for _, p := range products[:min(len(products), listed)] {
+		shape := fmt.Sprintf("%dx%d", p.Shape[1], p.Shape[2])
+		if p.Shape[0] > 1 {
+			shape = strconv.Itoa(p.Shape[0]) + "x" + shape
+		}
+		rows = append(rows, []any{p.Node, p.Sparse, shape, blockOf(p), percent(p.Density), percent(p.Time) + " of dense"})
+	}
+	fmt.Fprintln(w)
+	table(w, rows)
+	if len(products) > listed {
+		line(w, "--json lists %d more.", len(products)-listed)
+	}
 }

@@ -5,11 +5,8 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -20,17 +17,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/onnxsplit/onnxsplit"
-)
-
-// The exit codes, on which scripts depend.
-const (
-	exitDone = iota
-	exitDifferent
-	exitBadInput
-	exitDoesNotFit
-	exitUndecided
-
-	exitInterrupted = 130 // as shells report a Ctrl-C
 )
 
 // version is set by the build of a wheel. Other builds have that of their module.
@@ -50,34 +36,48 @@ func main() {
 	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 
-// console is where a command's results and messages go.
-type console struct {
-	out, err io.Writer
-	json     bool
-	exit     int
-
-	progress progressLine
-
-	// details go into the JSON document of a failure.
-	details map[string]any
-}
-
-func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	c := &console{out: stdout, err: stderr, progress: progressLine{w: stderr}}
+func rootCommand(c *console) *cobra.Command {
 	root := &cobra.Command{
-		Use:           "onnxsplit",
-		Short:         "Split an ONNX model over several devices, and show that the pieces compute the same",
-		Version:       versionText(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		Use:                "onnxsplit",
+		Short:              "Split an ONNX model over several devices, and show that the pieces compute the same",
+		Version:            versionText(),
+		SilenceErrors:      true,
+		SilenceUsage:       true,
+		DisableSuggestions: true, // they take several lines, and an error has one
 	}
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "print one JSON document, on failure too")
 	root.AddCommand(splitCommand(c), compareCommand(c), runCommand(c), inspectCommand(c), exampleCommand(c))
+	for _, command := range root.Commands() {
+		command.Args = withUsage(command.Args)
+	}
+	root.SetOut(c.out)
+	root.SetErr(c.err)
+	return root
+}
+
+// withUsage makes a wrong number of arguments show the right ones.
+func withUsage(check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if check(command, args) != nil {
+			return fmt.Errorf("got %s; write it as %s", plural(len(args), "argument"), command.UseLine())
+		}
+		return nil
+	}
+}
+
+// execute carries out a command line, and returns its exit code.
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	c := &console{out: stdout, err: stderr, progress: progressLine{w: stderr}}
+	root := rootCommand(c)
 	root.SetArgs(args)
-	root.SetOut(stdout)
-	root.SetErr(stderr)
 	done := make(chan error, 1)
-	go func() { done <- root.ExecuteContext(ctx) }()
+	go func() {
+		command, err := root.ExecuteContextC(ctx)
+		if err != nil && command == root {
+			err = fmt.Errorf("%w; onnxsplit --help lists the commands", err)
+		}
+		done <- err
+	}()
 	if err := c.await(ctx, done); err != nil {
 		c.json = c.json || slices.Contains(args, "--json") // parsing may have stopped before it
 		c.fail(cmp.Or(ctx.Err(), err))
@@ -104,44 +104,4 @@ func (c *console) await(ctx context.Context, done <-chan error) error {
 	}
 	c.progress.end()
 	return ctx.Err()
-}
-
-func (c *console) fail(err error) {
-	switch noFit, tooLarge := errors.AsType[*onnxsplit.NoFitError](err); {
-	case errors.Is(err, context.Canceled):
-		c.exit, err = exitInterrupted, errors.New("interrupted")
-	case tooLarge:
-		c.exit, c.details = exitDoesNotFit, map[string]any{"does_not_fit": noFit}
-	case errors.Is(err, onnxsplit.ErrDifferent):
-		c.exit = exitDifferent
-	case errors.Is(err, onnxsplit.ErrUndecided):
-		c.exit = exitUndecided
-	default:
-		c.exit = exitBadInput
-	}
-	fmt.Fprintln(c.err, "onnxsplit:", printable(err.Error()))
-	if c.json {
-		document := map[string]any{"error": err.Error(), "exit_code": c.exit}
-		maps.Copy(document, c.details)
-		c.printJSON(document)
-	}
-}
-
-// show prints a result: as JSON if that was asked for, and otherwise through text.
-func (c *console) show(result any, text func(w io.Writer)) {
-	if c.json {
-		c.printJSON(result)
-	} else {
-		text(c.out)
-	}
-}
-
-func (c *console) printJSON(document any) {
-	encoder := json.NewEncoder(c.out)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(document); err != nil {
-		fmt.Fprintln(c.err, "onnxsplit:", err)
-		c.exit = exitBadInput
-	}
 }

@@ -20,7 +20,7 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"onnxsplit": 
 // TestSessions runs the scripts in testdata, which have these commands besides testscript's own:
 //
 //	status CODE ARGS...        runs onnxsplit, and checks the exit code and the form of what it prints
-//	model NAME                 makes NAME.onnx of NAME.txt, with the 64x64 weights v and w
+//	model NAME...              makes NAME.onnx of NAME.txt, with the 64x64 weights v and w
 //	arrays FILE NAME=2x64...   writes an .npz file of float32 values
 //	truncate FILE SIZE
 func TestSessions(t *testing.T) {

@@ -24,7 +24,8 @@ func (p *progressLine) show(phase string, done, total int) {
 	defer p.mutex.Unlock()
 	if phase != p.phase {
 		p.clear()
-		if p.phase = phase; isTerminal(p.w) {
+		p.phase = phase
+		if isTerminal(p.w) {
 			p.bar = progressbar.NewOptions(cmp.Or(total, -1),
 				progressbar.OptionSetWriter(p.w), progressbar.OptionSetDescription(phase), progressbar.OptionClearOnFinish(),
 				progressbar.OptionShowBytes(total > 0), progressbar.OptionUseIECUnits(true), progressbar.OptionSetWidth(30),

@@ -28,7 +28,7 @@ func runCommand(c *console) *cobra.Command {
 					rows = append(rows, []any{output.Name, output.Signature()})
 				}
 				table(w, rows)
-				line(w, "%.3g ms, the best of %d", 1000*slices.Min(result.Seconds), len(result.Seconds))
+				line(w, "%s, the best of %d", duration(slices.Min(result.Seconds)), len(result.Seconds))
 			})
 			return nil
 		},

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +15,7 @@ import (
 )
 
 func splitCommand(c *console) *cobra.Command {
-	options := onnxsplit.SplitOptions{Note: c.note}
+	options := onnxsplit.SplitOptions{Note: c.note, Progress: c.progress.show}
 	var dir, example string
 	command := &cobra.Command{
 		Use:   "split MODEL -o DIR [--devices N] [--memory SIZE]",
@@ -29,18 +31,7 @@ func splitCommand(c *console) *cobra.Command {
 			if dir == "" && !options.DryRun {
 				return errors.New("give the folder to write with -o DIR")
 			}
-			options.Progress = c.progress.show
-			split := func() (*folder.Manifest, error) {
-				if example == "" {
-					return onnxsplit.Split(command.Context(), args[0], dir, options)
-				}
-				model, err := models.Build(example)
-				if err != nil {
-					return nil, err
-				}
-				return onnxsplit.SplitModel(command.Context(), model, dir, options)
-			}
-			manifest, err := split()
+			manifest, err := split(command.Context(), cmp.Or(args...), example, dir, options)
 			c.progress.end()
 			if err != nil {
 				if manifest != nil && manifest.Check != nil {
@@ -72,4 +63,16 @@ func splitCommand(c *console) *cobra.Command {
 	flags.BoolVar(&options.NoVerify, "no-verify", false, "do not check the result")
 	flags.BoolVar(&options.DryRun, "dry-run", false, "print the plan, and write nothing")
 	return command
+}
+
+// split splits the example of that name, if there is one, and otherwise the model at path.
+func split(ctx context.Context, path, example, dir string, options onnxsplit.SplitOptions) (*folder.Manifest, error) {
+	if example == "" {
+		return onnxsplit.Split(ctx, path, dir, options)
+	}
+	model, err := models.Build(example)
+	if err != nil {
+		return nil, err
+	}
+	return onnxsplit.SplitModel(ctx, model, dir, options)
 }

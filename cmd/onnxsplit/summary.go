@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/partition/sparse"
 )
 
 // printManifest prints what a split did, and the verdict.
@@ -34,12 +36,13 @@ const mostRows = 12
 
 // printDevices gives a row to each device, or of many to those that decide the plan's goal.
 func printDevices(w io.Writer, m *folder.Manifest) {
-	rows, listed, which := [][]any{{"device", "weights", "share", "peak", "stages", "nodes"}}, slices.Clone(m.Devices), "fullest"
-	load := func(d folder.Device) float64 { return float64(d.PeakBytes) }
+	titles := []any{"device", "weights", "share", "peak", "stages", "nodes"}
+	which, load := "fullest", func(d folder.Device) float64 { return float64(d.PeakBytes) }
 	if m.Plan != nil && m.Plan.Goal == partition.Throughput {
-		rows[0], which = append(rows[0], "estimated time"), "slowest"
-		load = func(d folder.Device) float64 { return d.EstimatedSeconds }
+		titles = append(titles, "estimated time")
+		which, load = "slowest", func(d folder.Device) float64 { return d.EstimatedSeconds }
 	}
+	listed := slices.Clone(m.Devices)
 	if len(listed) > mostRows {
 		slices.SortStableFunc(listed, func(a, b folder.Device) int { return cmp.Compare(load(b), load(a)) })
 		listed = listed[:mostRows-1]
@@ -48,16 +51,12 @@ func printDevices(w io.Writer, m *folder.Manifest) {
 	for _, d := range m.Devices {
 		total += d.WeightBytes
 	}
+	rows := [][]any{titles}
 	for _, d := range listed {
-		stages, nodes := 0, 0
-		for _, s := range m.Stages {
-			if s.Device == d.ID {
-				stages, nodes = stages+1, nodes+s.Nodes
-			}
-		}
-		share := fmt.Sprintf("%.0f%%", 100*float64(d.WeightBytes)/float64(max(total, 1)))
+		stages, nodes := m.CountOn(d.ID)
+		share := percent(float64(d.WeightBytes) / float64(max(total, 1)))
 		row := []any{d.ID, size(d.WeightBytes), share, size(d.PeakBytes), stages, nodes, duration(d.EstimatedSeconds)}
-		rows = append(rows, row[:len(rows[0])])
+		rows = append(rows, row[:len(titles)])
 	}
 	table(w, rows)
 	if len(listed) < len(m.Devices) {
@@ -67,15 +66,12 @@ func printDevices(w io.Writer, m *folder.Manifest) {
 
 // printRewrites gives a line to each pass that was applied, and to each that left something whole.
 func printRewrites(w io.Writer, m *folder.Manifest) {
-	var passes []string
 	cuts, nodes := map[string]int{}, map[string]int{}
 	for _, r := range m.Rewrites {
-		passes = append(passes, r.Pass)
 		cuts[r.Pass]++
 		nodes[r.Pass] += len(r.Nodes)
 	}
-	slices.Sort(passes)
-	for _, pass := range slices.Compact(passes) {
+	for _, pass := range slices.Sorted(maps.Keys(cuts)) {
 		if pass != string(partition.BlockSparse) { // which printSparse covers, cut or not
 			line(w, "%s: %s through %s.", pass, plural(cuts[pass], "cut"), plural(nodes[pass], "node"))
 		}
@@ -100,4 +96,98 @@ func signatures(ports []folder.Port) string {
 		texts = append(texts, fmt.Sprintf("and %d more", len(ports)-listed))
 	}
 	return strings.Join(texts, ", ")
+}
+
+// printPlan says how good the plan is, and what that rests on.
+func printPlan(w io.Writer, m *folder.Manifest) {
+	p := m.Plan
+	if p == nil {
+		return
+	}
+	if p.Goal == partition.Throughput {
+		basis := "estimated from the target's speeds"
+		if p.MeasuredTimes {
+			basis = "estimated from the profile"
+		}
+		line(w, "The slowest device takes %s, %s; no plan can be under %s (gap %.1f%%).", duration(p.Value), basis, duration(p.Bound), 100*p.Gap)
+	} else {
+		line(w, "The fullest device needs %s; no plan can be under %s (gap %.1f%%).", size(int(p.Value)), size(int(p.Bound)), 100*p.Gap)
+	}
+	if p.WeightsOnly {
+		line(w, "An output is larger than all the weights, so those were spread whatever the peak. With --memory, the peak counts.")
+	}
+	var limits []string
+	for _, bytes := range p.Target.Memory[:min(len(p.Target.Memory), len(m.Devices))] {
+		limits = append(limits, fmt.Sprintf("%s (%d bytes)", size(bytes), bytes))
+	}
+	if len(limits) > 0 {
+		line(w, "Memory of each device: %s.", strings.Join(limits, ", "))
+	}
+	line(w, "Traffic between devices: %s a run.", size(p.TrafficBytes))
+	used := map[int]bool{}
+	for _, s := range m.Stages {
+		used[s.Device] = true
+	}
+	if len(used) < len(m.Devices) {
+		line(w, "The plan uses %d of the %d devices.", len(used), len(m.Devices))
+	}
+	printAssumed(w, p.Assumed)
+}
+
+// printAssumed names a value whose size was assumed, for each way of assuming one.
+func printAssumed(w io.Writer, assumed []partition.Assumption) {
+	for _, kind := range []struct {
+		basis partition.Basis
+		how   string
+	}{
+		{partition.FromBound, "depends on data, and is costed at its largest"},
+		{partition.FromRun, "is costed as on one run, and other data may need more"},
+		{partition.FromGuess, "is unknown, so the peaks rest on a guess"},
+	} {
+		var values []string
+		for _, a := range assumed {
+			if a.Basis == kind.basis {
+				values = append(values, fmt.Sprintf("%q, %s,", a.Value, a.Type))
+			}
+		}
+		if len(values) == 1 {
+			line(w, "The size of %s %s.", values[0], kind.how)
+		} else if len(values) > 1 {
+			line(w, "The size of %s %s. The manifest lists %d more.", values[0], kind.how, len(values)-1)
+		}
+	}
+}
+
+// printSparse sums up the products that a split computes block by block.
+func printSparse(w io.Writer, products []sparse.Summary) {
+	if len(products) == 0 {
+		return
+	}
+	shapes := map[string]int{}
+	var present, all float64
+	for _, p := range products {
+		elements := float64(p.Shape[0]) * float64(p.Shape[1]) * float64(p.Shape[2])
+		present, all = present+p.Density*elements, all+elements
+		shapes[blockOf(p)]++
+	}
+	blockShapes := counts(shapes)
+	if len(shapes) == 1 {
+		blockShapes = blockOf(products[0])
+	}
+	line(w, "block-sparse: %s with %s of the blocks present (%s).", plural(len(products), "product"), percent(present/all), blockShapes)
+}
+
+func blockOf(p sparse.Summary) string {
+	return sparse.Block{Rows: p.Block[0], Columns: p.Block[1]}.String()
+}
+
+// printDecoders says of each decoder which runtimes can run it.
+func printDecoders(w io.Writer, m *folder.Manifest) {
+	for _, d := range m.Decoders {
+		if d.Lowered {
+			line(w, "lower-ctc: decoder %q is a Loop of standard operators.", d.Node)
+		} else {
+			line(w, "Decoder %q is not lowered: it needs a runtime with PopART's operator, such as onnxsplit run.", d.Node)
+		}
+	}
 }

@@ -1,11 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 	"unicode"
 
 	"github.com/dustin/go-humanize"
@@ -46,3 +50,25 @@ func table(w io.Writer, rows [][]any) {
 func size(bytes int) string { return humanize.IBytes(uint64(bytes)) }
 
 func plural(n int, noun string) string { return english.Plural(n, noun, "") }
+
+func percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
+
+// duration writes seconds to three digits.
+func duration(seconds float64) string {
+	d, unit := time.Duration(seconds*float64(time.Second)), time.Nanosecond
+	for d/unit >= 1000 {
+		unit *= 10
+	}
+	return d.Round(unit).String()
+}
+
+// counts lists names with their numbers, the largest first.
+func counts(numbers map[string]int) string {
+	names := slices.SortedFunc(maps.Keys(numbers), func(a, b string) int {
+		return cmp.Or(numbers[b]-numbers[a], strings.Compare(a, b))
+	})
+	for i, name := range names {
+		names[i] = fmt.Sprint(name, " ", numbers[name])
+	}
+	return strings.Join(names, ", ")
+}

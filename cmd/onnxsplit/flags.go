@@ -1,0 +1,109 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/onnxsplit/onnxsplit"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/partition/blocks"
+)
+
+// planFlags adds the flags that steer the planner.
+func planFlags(flags *pflag.FlagSet, options *onnxsplit.SplitOptions) {
+	flags.Func("devices", "split over `N` devices (default: the fewest that fit the memory)", func(text string) (err error) {
+		options.Devices, err = strconv.Atoi(strings.TrimSpace(text))
+		if err != nil || options.Devices < 1 || options.Devices > onnxsplit.MaxDevices {
+			return fmt.Errorf("give a number of devices from 1 to %d", onnxsplit.MaxDevices)
+		}
+		return nil
+	})
+	flags.Func("memory", "the `SIZE` of each device, as in 900MiB or 1.5G", func(text string) error {
+		options.Memory = text
+		if text == "" { // an unset shell variable must not lift the limit
+			return errors.New("give a size, as in 900MiB")
+		}
+		return nil
+	})
+	flags.StringVar(&options.Target, "target", "", "the devices' memory and speeds: ipu-mk1, ipu-mk2, ipu-bow or a `FILE`")
+	flags.StringVar(&options.Goal, "goal", "", "the `GOAL`: memory (default) for the least peak, or throughput")
+	flags.StringVar(&options.Costs, "costs", "", "plan with the times in a `FILE` from run --profile")
+	flags.StringArrayVar(&options.Pins, "pin", nil, "put the nodes that match on a device, as `PATTERN=DEVICE`; * matches any text")
+	flags.StringArrayVar(&options.Cuts, "cut", nil, "put the readers of this `VALUE` on a later device than its producer")
+	flags.StringVar(&options.Plan, "plan", "", "apply the plan in an earlier `MANIFEST` to a new checkpoint of its network")
+	flags.StringVar(&options.Annotate, "annotate", "", "mark the nodes of model.onnx in a `STYLE`: popart or onnx")
+}
+
+// sparseFlags adds the flags of block-sparse products.
+func sparseFlags(flags *pflag.FlagSet, options *onnxsplit.SplitOptions) {
+	flags.StringVar(&options.Block, "block", "", "cut sparse matrices into blocks of `RxC` elements (default: the shape that costs least)")
+	options.MemoryCycleRatio = flags.Float64("memory-cycle-ratio", blocks.DefaultMemoryCycleRatio,
+		"how much memory counts beside work, as a `SHARE` from 0 to 1, when blocks are dealt to devices")
+}
+
+// ctcFlags adds the flags of CTC decoding. The function that it returns completes the options once
+// they are parsed.
+func ctcFlags(flags *pflag.FlagSet, options *onnxsplit.SplitOptions) func(*cobra.Command, []string) error {
+	var decode onnxsplit.CTCDecode
+	flags.StringVar(&decode.Output, "ctc-decode", "", "append a CTC beam search to the logits `OUTPUT`, which are [batch,time,classes]")
+	flags.BoolVar(&decode.TimeMajor, "ctc-time-major", false, "those logits are [time,batch,classes]")
+	flags.IntVar(&decode.Blank, "ctc-blank", ops.DefaultDecoder.Blank, "the `CLASS` that is the blank (default 0)")
+	flags.IntVar(&decode.BeamWidth, "ctc-beam-width", ops.DefaultDecoder.BeamWidth, "keep `N` labels at each step")
+	flags.IntVar(&decode.TopPaths, "ctc-top-paths", ops.DefaultDecoder.TopPaths, "return the best `N` labels")
+	flags.IntSliceVar(&options.CTCSortGroups, "ctc-sort-groups", nil, "a `LIST` with the number of groups in each stage of a decoder's sort")
+	return func(*cobra.Command, []string) error {
+		if flags.Changed("ctc-decode") {
+			options.CTCDecode = &decode
+			return nil
+		}
+		for _, name := range []string{"ctc-time-major", "ctc-blank", "ctc-beam-width", "ctc-top-paths"} {
+			if flags.Changed(name) {
+				return fmt.Errorf("--%s needs --ctc-decode OUTPUT; a decoder that the model has keeps its attributes", name)
+			}
+		}
+		return nil
+	}
+}
+
+// sizeFlags adds --dim and --shape.
+func sizeFlags(flags *pflag.FlagSet, dims *map[string]int, shapes *map[string][]int) {
+	*dims, *shapes = map[string]int{}, map[string][]int{}
+	flags.Func("dim", "the size of a symbolic dimension, as `NAME=N`", func(text string) error {
+		name, sizes, ok := namedSizes(text)
+		if !ok || len(sizes) != 1 {
+			return errors.New("write it as in batch=8")
+		}
+		(*dims)[name] = sizes[0]
+		return nil
+	})
+	flags.Func("shape", "the shape of an input, as `INPUT=1x3x224x224`", func(text string) error {
+		name, sizes, ok := namedSizes(text)
+		if !ok {
+			return errors.New("write it as in pixels=1x3x224x224")
+		}
+		(*shapes)[name] = sizes
+		return nil
+	})
+}
+
+// namedSizes reads NAME=1x3 or NAME=[1, 3]. The name may hold "=" itself.
+func namedSizes(text string) (name string, sizes []int, ok bool) {
+	at := strings.LastIndex(text, "=")
+	if at < 1 {
+		return "", nil, false
+	}
+	sizes = []int{}
+	for field := range strings.FieldsFuncSeq(text[at+1:], func(r rune) bool { return strings.ContainsRune("xX×, []()", r) }) {
+		n, err := strconv.Atoi(field)
+		if err != nil || n < 0 {
+			return "", nil, false
+		}
+		sizes = append(sizes, n)
+	}
+	return text[:at], sizes, true
+}
