@@ -40,7 +40,7 @@ func (n *network) random(mean, deviation float64, shape ...int) *tensor.Tensor {
 	for i := range values {
 		r := n.source.Uint64()
 		sum := int(r&top+r>>16&top+r>>32&top+r>>48) - 2*top
-		values[i] = float32(mean + float64(float64(sum)*scale))
+		values[i] = float32(mean + float64(float64(sum)*scale)) // the inner conversion forbids a fused product
 	}
 	return t
 }
@@ -78,4 +78,14 @@ func (n *network) embed(scope string, ids *ir.Value, rows, width int) (found, ta
 	n.Scope = scope
 	table = n.weight(width, rows, width)
 	return n.Gather(table, ids, 0), table
+}
+
+func (n *network) layerNorm(scope string, x *ir.Value, width int) *ir.Value {
+	n.Scope = scope
+	return n.With("LayerNormalization", ir.Attrs("axis", -1), x, n.gain(width), n.bias(width))
+}
+
+func (n *network) gelu(x *ir.Value) *ir.Value {
+	erf := n.Op("Erf", n.Op("Div", x, n.float(math.Sqrt2)))
+	return n.Op("Mul", n.Op("Mul", x, n.Op("Add", erf, n.float(1))), n.float(0.5))
 }

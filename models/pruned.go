@@ -13,7 +13,7 @@ func pruned(n *network) {
 	x := n.input("features", tensor.Float32, batch, sequence, ir.Const(width))
 	for i := range layers {
 		scope := fmt.Sprintf("layer%d", i)
-		up := n.prunedLinear(scope+".up", decoder{network: n, width: width}.norm(scope+".norm", x), width, hidden)
+		up := n.prunedLinear(scope+".up", n.layerNorm(scope+".norm", x, width), width, hidden)
 		x = n.Op("Add", x, n.prunedLinear(scope+".down", n.gelu(up), hidden, width))
 	}
 	n.output("encoded", x, batch, sequence, ir.Const(width))
@@ -27,7 +27,10 @@ func (n *network) prunedLinear(scope string, x *ir.Value, in, out int) *ir.Value
 	values := tensor.Data[float32](w.Weight.Load())
 	for top := 0; top < in; top += block {
 		for left := 0; left < out; left += block {
-			for row, absent := top, n.source.Uint64()%oneIn != 0; absent && row < top+block; row++ {
+			if n.source.Uint64()%oneIn == 0 {
+				continue
+			}
+			for row := top; row < top+block; row++ {
 				clear(values[row*out+left:][:block])
 			}
 		}

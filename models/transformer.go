@@ -15,8 +15,8 @@ type decoder struct {
 }
 
 func transformer(n *network) {
-	const vocabulary, context, layers = 2000, 512, 3
-	d, sequence := decoder{n, 128, 8}, ir.Symbol("sequence")
+	const vocabulary, context = 2000, 512
+	d, sequence := decoder{network: n, width: 128, heads: 8}, ir.Symbol("sequence")
 	ids := n.input("input_ids", tensor.Int64, batch, sequence)
 	mask := n.input("attention_mask", tensor.Int64, batch, sequence)
 
@@ -27,12 +27,13 @@ func transformer(n *network) {
 	x := n.Op("Add", tokens, places)
 
 	penalty := d.causalMask(positions, mask)
-	for i := range layers {
+	// Exports have both forms, and they split differently.
+	for i, project := range []projection{d.fusedProjection, d.separateProjections, d.separateProjections} {
 		scope := fmt.Sprintf("layer%d", i)
-		x = n.Op("Add", x, d.attention(scope+".attention", d.norm(scope+".norm1", x), penalty, i == 0))
-		x = n.Op("Add", x, d.feedForward(scope+".mlp", d.norm(scope+".norm2", x)))
+		x = n.Op("Add", x, d.attention(scope+".attention", d.layerNorm(scope+".norm1", x, d.width), penalty, project))
+		x = n.Op("Add", x, d.feedForward(scope+".mlp", d.layerNorm(scope+".norm2", x, d.width)))
 	}
-	x = d.norm("norm", x)
+	x = d.layerNorm("norm", x, d.width)
 	n.Scope = "head"
 	n.output("logits", n.Op("MatMul", x, n.Transpose(table, 1, 0)), batch, sequence, ir.Const(vocabulary))
 }
@@ -46,15 +47,23 @@ func (d decoder) causalMask(positions, mask *ir.Value) *ir.Value {
 	return d.Op("Where", visible, d.float(0), d.float(-math.MaxFloat32))
 }
 
-func (d decoder) attention(scope string, x, penalty *ir.Value, fused bool) *ir.Value {
-	var qkv []*ir.Value
-	if fused {
-		qkv = d.Multi("Split", ir.Attrs("axis", 2), 3, d.linear(scope+".qkv", x, d.width, 3*d.width), d.Ints(d.width, d.width, d.width))
-	} else {
-		for _, name := range []string{".query", ".key", ".value"} {
-			qkv = append(qkv, d.linear(scope+name, x, d.width, d.width))
-		}
+// projection computes the queries, keys and values of x.
+type projection func(scope string, x *ir.Value) []*ir.Value
+
+func (d decoder) fusedProjection(scope string, x *ir.Value) []*ir.Value {
+	all := d.linear(scope+".qkv", x, d.width, 3*d.width)
+	return d.Multi("Split", ir.Attrs("axis", 2), 3, all, d.Ints(d.width, d.width, d.width))
+}
+
+func (d decoder) separateProjections(scope string, x *ir.Value) (qkv []*ir.Value) {
+	for _, name := range []string{".query", ".key", ".value"} {
+		qkv = append(qkv, d.linear(scope+name, x, d.width, d.width))
 	}
+	return qkv
+}
+
+func (d decoder) attention(scope string, x, penalty *ir.Value, project projection) *ir.Value {
+	qkv := project(scope, x)
 	d.Scope = scope
 	depth := d.width / d.heads
 	query := d.Transpose(d.view(qkv[0], d.heads, depth), 0, 2, 1, 3)
@@ -68,16 +77,6 @@ func (d decoder) attention(scope string, x, penalty *ir.Value, fused bool) *ir.V
 
 func (d decoder) feedForward(scope string, x *ir.Value) *ir.Value {
 	return d.linear(scope+".down", d.gelu(d.linear(scope+".up", x, d.width, 4*d.width)), 4*d.width, d.width)
-}
-
-func (d decoder) norm(scope string, x *ir.Value) *ir.Value {
-	d.Scope = scope
-	return d.With("LayerNormalization", ir.Attrs("axis", -1), x, d.gain(d.width), d.bias(d.width))
-}
-
-func (n *network) gelu(x *ir.Value) *ir.Value {
-	erf := n.Op("Erf", n.Op("Div", x, n.float(math.Sqrt2)))
-	return n.Op("Mul", n.Op("Mul", x, n.Op("Add", erf, n.float(1))), n.float(0.5))
 }
 
 // size is x.size(axis) as PyTorch exports it.

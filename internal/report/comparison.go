@@ -23,7 +23,12 @@ type comparisonPage struct {
 // OutputRows has the outputs that differ first.
 func (p comparisonPage) OutputRows() list[compare.Output] {
 	const rows = 64
-	return largest(p.Outputs, rows, func(o compare.Output) int { return map[bool]int{false: 1}[o.Pass] })
+	return largest(p.Outputs, rows, func(o compare.Output) int {
+		if o.Pass {
+			return 0
+		}
+		return 1
+	})
 }
 
 // The error's axis is logarithmic, from 1 at the top. No error at all has a line of its own below.
@@ -33,6 +38,9 @@ const (
 	zeroLine   = 284
 	plotLeft   = 56
 	plotRight  = chartWidth - 16
+	plotInset  = 8 // between the plot's sides and its dots
+
+	fewestDecades, mostDecades = 4, 18
 )
 
 type errorChart struct {
@@ -51,10 +59,10 @@ type dot struct {
 func (d dot) OnTheRight() bool { return d.X > chartWidth/2 }
 
 func (p comparisonPage) ErrorChart() (c errorChart) {
-	decades := 4
+	decades := fewestDecades
 	for _, point := range p.Trace {
 		if point.Error > 0 {
-			decades = max(decades, min(18, int(math.Ceil(-math.Log10(point.Error)))))
+			decades = max(decades, min(mostDecades, int(math.Ceil(-math.Log10(point.Error)))))
 		}
 	}
 	y := func(e float64) int {
@@ -64,13 +72,14 @@ func (p comparisonPage) ErrorChart() (c errorChart) {
 		return plotTop + int((plotBottom-plotTop)*min(1, -math.Log10(e)/float64(decades)))
 	}
 	last := max(1, p.Trace[len(p.Trace)-1].Position)
-	x := func(position int) int { return plotLeft + 8 + (plotRight-plotLeft-16)*position/last }
+	x := func(position int) int { return plotLeft + plotInset + (plotRight-plotLeft-2*plotInset)*position/last }
 
 	c.Decades = []label{{plotLeft, plotTop, "1"}, {plotLeft, zeroLine, "0"}}
-	for i, every := 0, 1+decades/10; i+every <= decades; i += every {
-		c.Decades = append(c.Decades, label{plotLeft, plotTop + (plotBottom-plotTop)*(i+every)/decades, fmt.Sprintf("1e-%d", i+every)})
+	every := 1 + decades/10
+	for decade := every; decade <= decades; decade += every {
+		c.Decades = append(c.Decades, label{plotLeft, plotTop + (plotBottom-plotTop)*decade/decades, fmt.Sprintf("1e-%d", decade)})
 	}
-	for position, every := 0, roundStep(last); position <= last; position += every {
+	for position := 0; position <= last; position += roundStep(last) {
 		c.Ticks = append(c.Ticks, label{x(position), zeroLine + 22, strconv.Itoa(position)})
 	}
 	var line strings.Builder

@@ -19,6 +19,7 @@ func WriteSplit(path string, m *folder.Manifest) error {
 	return write(path, "split.html", splitPage{m})
 }
 
+// splitPage is what split.html is filled from. The template calls its exported methods.
 type splitPage struct{ *folder.Manifest }
 
 // Fullest is the device that is nearest to its capacity, or without one has the highest peak.
@@ -62,14 +63,12 @@ type deviceRow struct {
 func (p splitPage) DeviceRows() []deviceRow {
 	rows, widest, slowest := make([]deviceRow, len(p.Devices)), 0, p.Slowest().EstimatedSeconds
 	for i, d := range p.Devices {
-		if rows[i].Device = d; d.CapacityBytes != nil {
+		rows[i].Device = d
+		rows[i].Stages, rows[i].Nodes = p.CountOn(d.ID)
+		if d.CapacityBytes != nil {
 			rows[i].Capacity = *d.CapacityBytes
 		}
 		widest = max(widest, d.PeakBytes, rows[i].Capacity)
-	}
-	for _, s := range p.Stages {
-		rows[s.Device].Stages++
-		rows[s.Device].Nodes += s.Nodes
 	}
 	bound := share(p.Plan.Bound, float64(widest))
 	if p.ForThroughput() {
@@ -105,10 +104,12 @@ func (p splitPage) Passes() (rows []passRow) {
 	return rows
 }
 
+// Whole groups the operators that stay whole for the same reason.
 func (p splitPage) Whole() list[[]folder.Declined] {
 	return head(group(p.Declined, func(d folder.Declined) [3]string { return [3]string{d.Pass, d.Operator, d.Reason} }), listed)
 }
 
+// Combined groups the partial results that are combined alike.
 func (p splitPage) Combined() list[[]transform.Reduction] {
 	return head(group(p.Reductions, func(r transform.Reduction) string { return fmt.Sprint(r.Operator, r.Partials, r.Method) }), listed)
 }

@@ -2,21 +2,24 @@ package report
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 
+	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/partition"
 )
 
 const (
-	chartWidth  = 960
 	chartMargin = 44 // on the left, for labels
+	chartSpan   = chartWidth - chartMargin
+	chartHeight = 512 // which the lanes share, within their own limits
+
+	narrowestLane, widestLane = 2, 34
+	widestBox                 = 150
 
 	drawnFlows  = 800 // more would be a blur
 	namedStages = 160 // with more, stages have no tooltips
 	lineWidths  = 4
-	shades      = 5
 )
 
 // stageChart has a lane for each device. A stage stands one step right of the last that it waits for.
@@ -26,6 +29,9 @@ type stageChart struct {
 	Boxes         paths // by device
 	Lines         paths // by width
 	Tips          []tip
+
+	steps                     []int // by stage
+	lane, boxWidth, boxHeight int
 }
 
 // tip is an area of a drawing with a tooltip, and a text if that fits.
@@ -52,93 +58,64 @@ func (p splitPage) steps() []int {
 }
 
 func (p splitPage) StageChart() stageChart {
-	steps, lane := p.steps(), max(2, min(34, 512/len(p.Devices)))
-	c := stageChart{Height: lane * len(p.Devices), Steps: slices.Max(steps) + 1, Boxes: paths{}, Lines: paths{}}
-	const span = chartWidth - chartMargin
-	width, height := max(1, min(span*3/5/c.Steps, 150)), lane*2/3
-	left := func(stage int) int { return chartMargin + (span-width)*steps[stage]/max(c.Steps-1, 1) }
-	middle := func(device int) int { return lane*device + lane/2 }
-	for _, d := range labelled(len(p.Devices), lane) {
-		c.Lanes = append(c.Lanes, label{chartMargin - 12, middle(d), strconv.Itoa(d)})
+	c := stageChart{Boxes: paths{}, Lines: paths{}, steps: p.steps()}
+	c.lane = max(narrowestLane, min(widestLane, chartHeight/len(p.Devices)))
+	c.Height, c.Steps = c.lane*len(p.Devices), slices.Max(c.steps)+1
+	c.boxWidth, c.boxHeight = max(1, min(chartSpan*3/5/c.Steps, widestBox)), c.lane*2/3
+	for _, device := range labelled(len(p.Devices), c.lane) {
+		c.Lanes = append(c.Lanes, label{chartMargin - 12, c.middle(device), strconv.Itoa(device)})
 	}
-	drawn := map[[2]int]bool{}
-	for i, s := range p.Stages {
-		x, y := left(i), middle(s.Device)-height/2
+	c.drawStages(p.Stages)
+	if len(p.Flows) <= drawnFlows {
+		c.drawFlows(p.Flows, p.Stages)
+	}
+	return c
+}
+
+func (c *stageChart) left(stage int) int {
+	return chartMargin + (chartSpan-c.boxWidth)*c.steps[stage]/max(c.Steps-1, 1)
+}
+
+func (c *stageChart) middle(device int) int { return c.lane*device + c.lane/2 }
+
+func (c *stageChart) drawStages(stages []folder.Stage) {
+	drawn := map[[2]int]bool{} // many steps can fall on one pixel
+	for i, s := range stages {
+		x, y := c.left(i), c.middle(s.Device)-c.boxHeight/2
 		if !drawn[[2]int{x, y}] {
 			drawn[[2]int{x, y}] = true
-			c.Boxes.box(s.Device, x, y, width, height)
+			c.Boxes.box(s.Device, x, y, c.boxWidth, c.boxHeight)
 		}
-		if len(p.Stages) <= namedStages {
-			t := tip{x, y, width, height, fmt.Sprintf("%s: device %d, %s", s.File, s.Device, plural(s.Nodes, "node")), ""}
-			if height >= 14 && width >= 110 {
-				t.Text = fmt.Sprintf("%d · %s", i, plural(s.Nodes, "node"))
-			} else if height >= 14 && width >= 20 {
-				t.Text = strconv.Itoa(i)
-			}
-			c.Tips = append(c.Tips, t)
+		if len(stages) <= namedStages {
+			title := fmt.Sprintf("%s: device %d, %s", s.File, s.Device, plural(s.Nodes, "node"))
+			c.Tips = append(c.Tips, tip{x, y, c.boxWidth, c.boxHeight, title, c.caption(i, s)})
 		}
 	}
-	if len(p.Flows) == 0 || len(p.Flows) > drawnFlows {
-		return c
-	}
-	most := slices.MaxFunc(p.Flows, func(a, b partition.Flow) int { return a.Bytes - b.Bytes }).Bytes
-	for _, f := range p.Flows {
-		x0, y0, x1, y1 := left(f.From)+width, middle(p.Stages[f.From].Device), left(f.To), middle(p.Stages[f.To].Device)
-		turn := x1 - min((x1-x0)/2, width/3) // it keeps to its own lane until the last step
-		c.Lines.add(level(f.Bytes, most, lineWidths), "M%d %dH%dC%d %[2]d %[4]d %[5]d %d %[5]d", x0, y0, max(x0, 2*turn-x1), turn, y1, x1)
-	}
-	return c
 }
 
-// labelled picks the devices whose labels have room, with so many pixels to a device.
-func labelled(devices, pixels int) (ids []int) {
-	every := 1
-	for every*pixels < 16 {
-		every *= 2
+// caption says as much of a stage as its box has room for.
+func (c *stageChart) caption(number int, s folder.Stage) string {
+	const textHeight, numberWidth, fullWidth = 14, 20, 110
+	switch {
+	case c.boxHeight < textHeight || c.boxWidth < numberWidth:
+		return ""
+	case c.boxWidth < fullWidth:
+		return strconv.Itoa(number)
 	}
-	for id := 0; id < devices; id += every {
-		ids = append(ids, id)
-	}
-	return ids
+	return fmt.Sprintf("%d · %s", number, plural(s.Nodes, "node"))
 }
 
-// level grades bytes from 1 to levels.
-func level(bytes, most, levels int) int {
-	return max(1, int(math.Ceil(float64(levels)*share(bytes, most))))
-}
-
-// link is the traffic from one device to another.
-type link struct{ From, To, Bytes int }
-
-// trafficChart is a matrix with a row for each sender, and a column for each receiver.
-type trafficChart struct {
-	Side, Cell int
-	Labels     []label
-	Cells      paths // by shade
-	Busiest    list[link]
-}
-
-func (p splitPage) TrafficChart() trafficChart {
-	ends := func(f partition.Flow) link { return link{From: p.Stages[f.From].Device, To: p.Stages[f.To].Device} }
-	var links []link
-	for _, flows := range group(p.Flows, ends) {
-		l := ends(flows[0])
-		for _, f := range flows {
-			l.Bytes += f.Bytes
-		}
-		links = append(links, l)
+// drawFlows draws lines that keep to the sender's lane, and curve into the receiver's at the last step.
+func (c *stageChart) drawFlows(flows []partition.Flow, stages []folder.Stage) {
+	most := 0
+	for _, f := range flows {
+		most = max(most, f.Bytes)
 	}
-	const mostCells = 64 // on a side; beyond that a cell shows the busiest link of several devices
-	merged := (len(p.Devices) + mostCells - 1) / mostCells
-	cells := (len(p.Devices) + merged - 1) / merged
-	c := trafficChart{Cell: min(44, 256/cells), Cells: paths{}, Busiest: largest(links, 8, func(l link) int { return l.Bytes })}
-	c.Side = c.Cell * cells
-	for _, i := range labelled(cells, c.Cell*2/3) {
-		c.Labels = append(c.Labels, label{X: c.Cell*i + c.Cell/2, Text: strconv.Itoa(i * merged)})
+	for _, f := range flows {
+		x0, y0 := c.left(f.From)+c.boxWidth, c.middle(stages[f.From].Device)
+		x1, y1 := c.left(f.To), c.middle(stages[f.To].Device)
+		turn := x1 - min((x1-x0)/2, c.boxWidth/3)
+		c.Lines.add(level(f.Bytes, most, lineWidths), "M%d %dH%dC%d %d %d %d %d %d",
+			x0, y0, max(x0, 2*turn-x1), turn, y0, turn, y1, x1, y1)
 	}
-	for _, in := range group(links, func(l link) [2]int { return [2]int{l.From / merged, l.To / merged} }) {
-		l := slices.MaxFunc(in, func(a, b link) int { return a.Bytes - b.Bytes })
-		c.Cells.box(level(l.Bytes, c.Busiest.Items[0].Bytes, shades), l.To/merged*c.Cell, l.From/merged*c.Cell, c.Cell-1, c.Cell-1)
-	}
-	return c
 }

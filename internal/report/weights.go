@@ -52,6 +52,7 @@ func (p splitPage) Weights() list[cutWeight] {
 	return drawn
 }
 
+// pattern is the same for weights that are cut alike.
 func (w cutWeight) pattern() string {
 	key := fmt.Append(nil, w.Axis, w.Runs, w.Bytes)
 	for _, s := range w.shards {
@@ -98,8 +99,10 @@ func newMask(s sparse.Summary) mask {
 	if devices == nil {
 		return m
 	}
-	rows, down, across := len(devices)/columns, columns, 1
-	if m.Transposed = rows > columns; m.Transposed {
+	rows := len(devices) / columns
+	down, across := columns, 1 // the steps through devices
+	m.Transposed = rows > columns
+	if m.Transposed {
 		rows, columns, down, across = columns, rows, across, down
 	}
 	m.Width, m.Sampled = min(columns, maskSide), columns > maskSide
