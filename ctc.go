@@ -47,25 +47,32 @@ func (d CTCDecode) appendTo(model *ir.Model) error {
 			return err
 		}
 	}
-	// The logits' declaration has names for sizes that inference can only make up.
-	shape := facts.Declarable(logits).Shape
-	for axis, declared := range logits.Type.Shape {
-		if len(logits.Type.Shape) == 3 && shape[axis] == ir.Unknown && !declared.IsConst() {
-			shape[axis] = declared
-		}
-	}
-	batch, time := shape[0], shape[1]
-	if d.TimeMajor {
-		batch, time = time, batch
-	}
+	batch, time := d.sizes(logits, facts)
 	for i, name := range []string{"ctc_log_probs", "ctc_lengths", "ctc_labels"} {
-		dims := []ir.Dim{batch, ir.Const(d.TopPaths), time}[:len(facts.Of(results[i]).Shape)]
-		results[i].Name, results[i].Type = b.Names.Fresh(name), ir.TensorType(facts.Of(results[i]).DType, dims...)
+		inferred := facts.Of(results[i])
+		dims := []ir.Dim{batch, ir.Const(d.TopPaths), time}[:len(inferred.Shape)]
+		results[i].Name, results[i].Type = b.Names.Fresh(name), ir.TensorType(inferred.DType, dims...)
 	}
 	g.Outputs = append(g.Outputs, results...)
 	return nil
 }
 
+// sizes returns the batch and time dimensions of the logits. Their declaration may have names for sizes
+// that inference can only make up.
+func (d CTCDecode) sizes(logits *ir.Value, facts *ops.Facts) (batch, time ir.Dim) {
+	shape, declared := facts.Declarable(logits).Shape, logits.Type.Shape
+	for axis := range shape {
+		if len(declared) == len(shape) && shape[axis] == ir.Unknown && !declared[axis].IsConst() {
+			shape[axis] = declared[axis]
+		}
+	}
+	if d.TimeMajor {
+		return shape[1], shape[0]
+	}
+	return shape[0], shape[1]
+}
+
+// add appends the nodes that turn logits into the decoder's operands, and the decoder.
 func (d CTCDecode) add(b *ir.Builder, logits *ir.Value, dtype tensor.DType) []*ir.Value {
 	if dtype != tensor.Float32 {
 		logits = b.Cast(logits, tensor.Float32)
@@ -75,7 +82,8 @@ func (d CTCDecode) add(b *ir.Builder, logits *ir.Value, dtype tensor.DType) []*i
 		logProbs = b.Transpose(logProbs, 1, 0, 2)
 	}
 	shape := b.Op("Shape", logProbs)
-	lengths := b.Op("Tile", b.Slice(shape, 0, 0, 1), b.Slice(shape, 0, 1, 2))
+	time, batch := b.Slice(shape, 0, 0, 1), b.Slice(shape, 0, 1, 2)
+	lengths := b.Op("Tile", time, batch)
 	return d.Add(b, logProbs, b.Cast(lengths, tensor.Uint32))
 }
 

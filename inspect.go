@@ -60,8 +60,14 @@ func Inspect(path string) (*Inspection, error) {
 func inspect(model *ir.Model, path string) (_ *Inspection, err error) {
 	g := model.Graph
 	result := &Inspection{
-		IRVersion: model.IRVersion, Opsets: map[string]int{}, Inputs: folder.Ports(g.Required()), Outputs: folder.Ports(g.Outputs),
-		Operators: map[string]int{}, Unsupported: append([]string{}, runtime.Missing(g)...), Overridable: len(overridable(g)),
+		IRVersion:   model.IRVersion,
+		Opsets:      map[string]int{},
+		Inputs:      folder.Ports(g.Required()),
+		Outputs:     folder.Ports(g.Outputs),
+		Operators:   map[string]int{},
+		Unsupported: append([]string{}, runtime.Missing(g)...),
+		Largest:     largestWeights(g),
+		Overridable: len(overridable(g)),
 	}
 	for _, opset := range model.Opsets {
 		result.Opsets[cmp.Or(opset.Domain, "ai.onnx")] = opset.Version
@@ -73,17 +79,12 @@ func inspect(model *ir.Model, path string) (_ *Inspection, err error) {
 	for w := range g.Weights() {
 		result.WeightBytes += w.Size()
 	}
-	result.Largest = largestWeights(g)
 	if isFolder(path) {
 		result.Split, err = folder.ReadManifest(path)
 	} else {
 		result.Sparse = sparse.Survey(g)
 	}
 	return result, err
-}
-
-func overridable(g *ir.Graph) []*ir.Value {
-	return slices.DeleteFunc(slices.Clone(g.Inputs), func(v *ir.Value) bool { return !v.Overridable })
 }
 
 func largestWeights(g *ir.Graph) []WeightInfo {

@@ -36,8 +36,8 @@ func openFolder(dir string, manifest *folder.Manifest) (opened, error) {
 	return opened{f.Chained, f.Whole}, nil
 }
 
-// judge has a check pass on both forms of a folder. The stages and model.onnx are normally the same
-// computation, which takes no second run to see.
+// judge applies a check to a model, or to both forms of a folder. Its stages and its model.onnx are
+// normally the same computation, which takes no second run to see.
 func (o opened) judge(check func(*ir.Model) (*compare.Report, error)) (*compare.Report, error) {
 	report, err := check(o.Model)
 	if err != nil || report.Verdict != compare.Equal || o.whole == nil || compare.Identical(o.Graph, o.whole.Graph) {
@@ -64,6 +64,7 @@ func reading[T any](work func() (T, error), models ...*ir.Model) (result T, err 
 	return result, err
 }
 
+// changed returns an error if a file of the model was written to since it was loaded.
 func changed(model *ir.Model) error {
 	for _, f := range model.Files {
 		if err := f.Changed(); err != nil {

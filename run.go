@@ -1,11 +1,13 @@
 package onnxsplit
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/onnxsplit/onnxsplit/folder"
@@ -43,43 +45,18 @@ type RunResult struct {
 
 // Run computes the outputs of a model or a split folder.
 func Run(ctx context.Context, path string, options RunOptions) (*RunResult, error) {
+	if options.Threads < 0 || options.Repeat < 0 {
+		return nil, errors.New("--threads and --repeat cannot be negative")
+	}
 	model, err := open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer model.Close()
-	for _, written := range []string{options.Output, options.Profile} {
-		if err := mayWrite(written, model.Model, options.Inputs); err != nil {
-			return nil, err
-		}
+	if err := options.mayWrite(model.Model); err != nil {
+		return nil, err
 	}
 	return reading(func() (*RunResult, error) { return run(ctx, model.Model, path, options) }, model.Model)
-}
-
-// mayWrite refuses a path that would replace a file that a run reads.
-func mayWrite(path string, model *ir.Model, inputs []string) error {
-	targets, read := []string{path}, pathsOf(model)
-	if entries, err := os.ReadDir(path); err == nil {
-		targets = nil
-		for _, entry := range entries {
-			if matched, _ := filepath.Match("output_*.pb", entry.Name()); matched {
-				targets = append(targets, filepath.Join(path, entry.Name()))
-			}
-		}
-	}
-	for _, input := range inputs {
-		_, file, _ := cutName(model.Graph, input)
-		read = append(read, input, file)
-	}
-	for _, target := range targets {
-		old, _ := os.Stat(target)
-		for _, file := range read {
-			if info, err := os.Stat(file); err == nil && os.SameFile(old, info) {
-				return fmt.Errorf("writing %s would destroy %s, which the run reads; choose another name", target, file)
-			}
-		}
-	}
-	return nil
 }
 
 func run(ctx context.Context, model *ir.Model, path string, options RunOptions) (*RunResult, error) {
@@ -94,47 +71,94 @@ func run(ctx context.Context, model *ir.Model, path string, options RunOptions) 
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	feeds, err := readFeeds(g, options.Inputs, options.Note)
+	feed, err := options.feed(g)
 	if err != nil {
 		return nil, err
 	}
-	if len(feeds) > 1 {
-		return nil, fmt.Errorf("run takes one set of inputs, and --inputs gives %d", len(feeds))
-	}
-	feeds = append(feeds, nil) // a model may need none
 	result := &RunResult{}
 	for range warmUps + max(options.Repeat, 1) {
 		program.Recycle(result.Values)
 		start := time.Now()
-		if result.Values, err = program.Run(ctx, feeds[0]); err != nil {
+		if result.Values, err = program.Run(ctx, feed); err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 		result.Seconds = append(result.Seconds, time.Since(start).Seconds())
 	}
-	if result.Seconds = result.Seconds[warmUps:]; profile != nil {
-		if err := profile.write(options.Profile, feeds[0]); err != nil {
-			return nil, err
-		}
-	}
+	result.Seconds = result.Seconds[warmUps:]
 	for i, v := range g.Outputs {
 		result.Outputs = append(result.Outputs, folder.NewPort(v.Name, ir.TypeOf(result.Values[i])))
 	}
+	if profile != nil {
+		if err := cmp.Or(makeParent(options.Profile), profile.write(options.Profile, feed)); err != nil {
+			return nil, err
+		}
+	}
 	return result, writeOutputs(options.Output, g.Outputs, result.Values)
+}
+
+// feed reads the one set of inputs, which is nil for a model that needs none.
+func (o RunOptions) feed(g *ir.Graph) (Feed, error) {
+	feeds, err := readFeeds(g, o.Inputs, o.Note)
+	switch required := g.Required(); {
+	case err != nil:
+		return nil, err
+	case len(feeds) > 1:
+		return nil, fmt.Errorf("run takes one set of inputs, and --inputs gives %d", len(feeds))
+	case len(feeds) == 1:
+		return feeds[0], nil
+	case len(required) > 0:
+		return nil, fmt.Errorf("input %q, a %v, is missing; give the model's inputs with --inputs FILE", required[0].Name, required[0].Type)
+	}
+	return nil, nil
+}
+
+// mayWrite refuses outputs that would replace a file that the run reads, or that is in a folder's way.
+func (o RunOptions) mayWrite(model *ir.Model) error {
+	read := pathsOf(model)
+	for _, input := range o.Inputs {
+		_, file, _ := cutName(model.Graph, input)
+		read = append(read, input, file)
+	}
+	for _, target := range slices.Concat(replacedAt(o.Output), replacedAt(o.Profile)) {
+		old, _ := os.Stat(target)
+		for _, file := range read {
+			if info, err := os.Stat(file); err == nil && os.SameFile(old, info) {
+				return fmt.Errorf("writing %s would destroy %s, which the run reads; choose another name", target, file)
+			}
+		}
+	}
+	if info, err := os.Stat(o.Output); err == nil && !info.IsDir() && !isArchive(o.Output) {
+		return fmt.Errorf("%s is a file; give a folder, or a name that ends in .npz", o.Output)
+	}
+	return nil
+}
+
+// replacedAt lists the files that writing to path may replace: itself, or a folder's earlier outputs.
+func replacedAt(path string) (files []string) {
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return []string{path}
+	}
+	for _, entry := range entries {
+		if matched, _ := filepath.Match("output_*.pb", entry.Name()); matched {
+			files = append(files, filepath.Join(path, entry.Name()))
+		}
+	}
+	return files
 }
 
 func writeOutputs(path string, declared []*ir.Value, values []tensor.Value) error {
 	if path == "" {
 		return nil
 	}
-	if strings.EqualFold(filepath.Ext(path), ".npz") {
+	if isArchive(path) {
 		arrays := make([]onnxio.Named, len(values))
 		for i, v := range declared {
 			arrays[i] = onnxio.Named{Name: v.Name, Value: values[i]}
 		}
-		return onnxio.WriteNPZ(path, arrays)
+		return cmp.Or(makeParent(path), onnxio.WriteNPZ(path, arrays))
 	}
-	if err := os.MkdirAll(path, 0o777); err != nil {
-		return err
-	}
-	return onnxio.WriteTestData(path, "output", declared, values)
+	return cmp.Or(os.MkdirAll(path, 0o777), onnxio.WriteTestData(path, "output", declared, values))
 }
+
+func makeParent(path string) error { return os.MkdirAll(filepath.Dir(path), 0o777) }
