@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"runtime/debug"
 
+	"github.com/onnxsplit/onnxsplit/internal/hugepage"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -18,7 +19,7 @@ var ballast []byte //nolint:unused // it only has to stay reachable
 func prepareHeap() {
 	percent := debug.SetGCPercent(-1)
 	ballast = make([]byte, startHeap)
-	preferHugePages(make([]byte, startHeap))
+	hugepage.Prefer(make([]byte, startHeap))
 	runtime.GC() // frees that slice, so the next allocations land on its pages
 	debug.SetGCPercent(percent)
 	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), int64(tensor.MemoryLimit()))) // collect before the system kills

@@ -4,6 +4,8 @@ import (
 	"math/bits"
 	"sync"
 	"unsafe"
+
+	"github.com/onnxsplit/onnxsplit/internal/hugepage"
 )
 
 const largeBuffer = 128 << 10
@@ -15,7 +17,7 @@ func Aligned[T Number](n int) []T {
 		// Go gives such a buffer pages of its own. With none left over, neighbours can share a huge one.
 		const goPage = 8 << 10
 		s := make([]T, roundUp(n, goPage/size))
-		preferHugePages(reinterpret[byte](s))
+		hugepage.Prefer(reinterpret[byte](s))
 		return s[:n]
 	}
 	s := make([]T, n+cacheLine/size)
