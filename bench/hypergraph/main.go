@@ -61,6 +61,7 @@ func main() {
 	}
 }
 
+// measure fills in the hypergraph of a mask, and how it is partitioned.
 func (r *record) measure(mask []bool) (err error) {
 	side := *size * blockSize
 	p := blocks.Product{M: 128, K: side, N: side, BlockM: blockSize, BlockK: blockSize, BlockN: blockSize, Mask: mask}
@@ -88,9 +89,10 @@ func (r *record) measure(mask []bool) (err error) {
 
 // presentColumns returns the column of each present block, column by column.
 func presentColumns(mask []bool) (columns []int) {
-	for j := range *size {
-		for k := range *size {
-			if mask[k**size+j] {
+	n := *size
+	for j := range n {
+		for k := range n {
+			if mask[k*n+j] {
 				columns = append(columns, j)
 			}
 		}

@@ -6,19 +6,23 @@ import "github.com/onnxsplit/onnxsplit/internal/integer"
 // all its workers, and waits for a sync before each phase. A sort ranks a candidate by comparing it
 // with the rest of its group, and then gathers each survivor from the tiles that ranked.
 func (p Plan) Cycles(steps, syncCycles int) float64 {
+	// Extending, copying, merging and selecting are a phase each, and a stage of the sort is two.
 	beams := float64(integer.CeilDiv(p.Width, p.Beam))
-	extend := float64(integer.CeilDiv(p.Classes-1, max(p.Extend, 1)) * integer.CeilDiv(p.Width, p.ExtendWorkers) * workers)
+	extending := float64(integer.CeilDiv(p.Classes-1, max(p.Extend, 1)) * integer.CeilDiv(p.Width, p.ExtendWorkers) * workers)
 	copying, merging, selecting := beams, beams*float64(p.Width), 2*beams
-	step, phases := extend+copying+merging+selecting, 4
+	step, phases := extending+copying+merging+selecting, 4+2*len(p.Sort)
 	for _, s := range p.Sort {
-		rank, reduce := float64(integer.CeilDiv(s.Size, s.Rank))*float64(s.Size), float64(integer.CeilDiv(p.Width, s.Reduce))*float64(s.Rank)
-		step, phases = step+float64(s.PerUnit)*(rank+reduce), phases+2
+		ranking := float64(integer.CeilDiv(s.Size, s.Rank)) * float64(s.Size)
+		gathering := float64(integer.CeilDiv(p.Width, s.Reduce)) * float64(s.Rank)
+		step += float64(s.PerUnit) * (ranking + gathering)
 	}
-	return float64(integer.CeilDiv(p.Batch, p.Partitions)) * float64(steps) * (step + float64(phases*syncCycles))
+	inTurn := integer.CeilDiv(p.Batch, p.Partitions)
+	return float64(inTurn) * float64(steps) * (step + float64(phases*syncCycles))
 }
 
 // WorkingBytes estimates what a device holds during a search of so many steps, beside its operands:
 // two copies each of the candidates, of the beams' labels, and of the relations between beams.
 func (p Problem) WorkingBytes(steps int) int {
-	return 2 * 4 * p.Batch * p.Width * (p.Classes + steps + p.Width)
+	const copies, elementBytes = 2, 4
+	return copies * elementBytes * p.Batch * p.Width * (p.Classes + steps + p.Width)
 }

@@ -78,9 +78,10 @@ func NewPlan(p Problem, units int, groups []int) (Plan, error) {
 		s := newStage(candidates, min(wanted, candidates), p.Width, share)
 		plan.Sort = append(plan.Sort, s)
 		plan.PerEntry = max(plan.PerEntry, max(s.Rank, s.Reduce)*integer.CeilDiv(s.Groups, s.PerUnit))
-		if candidates = s.Groups * p.Width; s.Groups == 1 {
+		if s.Groups == 1 {
 			break
 		}
+		candidates = s.Groups * p.Width
 	}
 	return plan, nil
 }

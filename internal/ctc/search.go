@@ -61,7 +61,7 @@ func (s *search) step(y []float32) bool {
 		if p <= best {
 			continue
 		}
-		if !(p <= math.MaxFloat32) {
+		if !(p <= math.MaxFloat32) { // NaN too
 			return false
 		}
 		if class != s.blank {

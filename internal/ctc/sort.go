@@ -47,7 +47,8 @@ func (l *shortlist) offer(k key) {
 	if k > l.bar {
 		return
 	}
-	if l.keys = append(l.keys, k); len(l.keys) == 2*l.width {
+	l.keys = append(l.keys, k)
+	if len(l.keys) == 2*l.width {
 		l.trim()
 	}
 }
@@ -113,6 +114,7 @@ func (s *search) offerCandidates(list *shortlist, first, end int) {
 			if keyOf(s.y[symbol]+b.total, start+i) > list.bar {
 				break
 			}
+			// An extension that spells the label of a beam was merged into that beam's copy.
 			if same := s.labels.find(b.label, symbol); same == 0 || s.labels[same].beam == noBeam {
 				list.offer(keyOf(s.extension(b, symbol), start+i))
 			}

@@ -11,7 +11,7 @@ import (
 // layers applies so many random layers to x.
 func (s *scope) layers(x activation, count int) activation {
 	kinds := []struct {
-		since int
+		since int // the opset that it needs
 		add   func(activation) activation
 	}{
 		{7, s.dense}, {7, s.dense}, {7, s.tied}, {7, s.feedForward}, {7, s.attention}, {7, s.convolution}, {7, s.leftProduct},
@@ -127,7 +127,8 @@ func (s *scope) convolution(x activation) activation {
 		if s.oneIn(2) {
 			inputs = append(inputs, s.vector(width))
 		}
-		if v = s.With("Conv", ir.Attrs("group", groups, "pads", []int{2, 0}), inputs...); s.oneIn(2) {
+		v = s.With("Conv", ir.Attrs("group", groups, "pads", []int{2, 0}), inputs...)
+		if s.oneIn(2) {
 			v = s.Op("BatchNormalization", v, s.vector(width), s.vector(width), s.vector(width), s.Op("Exp", s.vector(width)))
 		}
 		if s.oneIn(3) {

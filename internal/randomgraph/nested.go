@@ -8,6 +8,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
+// maxDepth is how deep subgraphs and functions nest.
 const maxDepth = 3
 
 // subgraph starts a graph that sees all that s sees now.
@@ -18,11 +19,12 @@ func (s *scope) subgraph() *scope {
 	return &inner
 }
 
+// returns gives a subgraph an output.
 func (s *scope) returns(v *ir.Value, t ir.Type) {
 	v = s.Op("Identity", v)
 	v.Declare(t)
 	s.Graph.Outputs = append(s.Graph.Outputs, v)
-	if main := s.Model.Graph; s.Model.IRVersion < 4 { // a subgraph would have to list them as inputs
+	if main := s.Model.Graph; s.Model.IRVersion < ir.SeparateInitializers { // a subgraph would have to list them as inputs
 		for _, v := range s.Graph.Initializers {
 			v.ReplaceUses(main.AddInitializer(v.Name, v.Weight))
 		}
@@ -94,6 +96,7 @@ func (f *function) parameter(name string, t *tensor.Tensor) *ir.Value {
 
 const localDomain = "local"
 
+// define adds a function of a few layers to the model.
 func (s *scope) define(width int) function {
 	f := &function{Function: &ir.Function{Domain: localDomain, Name: s.names.Fresh("Layer"), Body: &ir.Graph{}}, width: width}
 	// Its names may be those of values outside.

@@ -44,14 +44,16 @@ type scope struct {
 	defines *function // that the graph is or lies in, or nil
 }
 
-// newestIR gives the IR version that came with each opset from 7 on.
+const oldestOpset = 7
+
+// newestIR gives the IR version that came with each opset from the oldest on.
 var newestIR = []int{3, 3, 4, 5, 6, 7, 7, 7, 8, 8, 8, 8, 9, 9, 10, 10, 11, 12, 13}
 
 // New returns the case of a seed.
 func New(seed int) Case {
 	g := &generator{Rand: rand.New(rand.NewPCG(uint64(seed), 0)), names: ir.Names{}, sizes: [2][2]int{{2, 5}, {2, 5}}}
-	g.opset = 7 + g.IntN(len(newestIR))
-	g.Model = &ir.Model{IRVersion: newestIR[g.opset-7], Opsets: []ir.Opset{{Version: g.opset}}, Graph: &ir.Graph{Name: "random"}}
+	g.opset = oldestOpset + g.IntN(len(newestIR))
+	g.Model = &ir.Model{IRVersion: newestIR[g.opset-oldestOpset], Opsets: []ir.Opset{{Version: g.opset}}, Graph: &ir.Graph{Name: "random"}}
 	g.Feeds = [2]map[string]tensor.Value{{}, {}}
 	g.batch, g.time = ir.Const(2), ir.Const(5)
 	if !g.oneIn(4) {

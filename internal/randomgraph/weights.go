@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -38,11 +39,11 @@ func (s *scope) store(t *tensor.Tensor) *ir.Value {
 		return s.With("Constant", ir.Attrs("value", w))
 	case s.defines != nil:
 		return s.defines.parameter(s.names.Fresh("w"), t)
-	case s.Model.IRVersion >= 4 && s.oneIn(2):
+	case s.Model.IRVersion >= ir.SeparateInitializers && s.oneIn(2):
 		return s.Weight("w", w)
 	}
 	v := s.Model.Graph.AddInitializer(s.names.Fresh("w"), w)
-	if v.Overridable = s.Model.IRVersion >= 4 && s.oneIn(12); v.Overridable {
+	if v.Overridable = s.Model.IRVersion >= ir.SeparateInitializers && s.oneIn(12); v.Overridable {
 		s.Model.Graph.Inputs = append(s.Model.Graph.Inputs, v)
 	}
 	return v
@@ -55,7 +56,8 @@ func (s *scope) matrix(rows, columns int) *ir.Value {
 	for _, w := range s.weights {
 		if w.rows == rows && w.columns == columns && s.oneIn(2) {
 			return w.Value
-		} else if w.rows == columns && w.columns == rows && s.oneIn(2) {
+		}
+		if w.rows == columns && w.columns == rows && s.oneIn(2) {
 			return s.Transpose(w.Value, 1, 0)
 		}
 	}
@@ -64,6 +66,8 @@ func (s *scope) matrix(rows, columns int) *ir.Value {
 	return v
 }
 
+// newMatrix returns a weight in one of the forms that exporters leave. Over a third are plain, and about a
+// fifth each quantized and pruned.
 func (s *scope) newMatrix(rows, columns int, scale float64) *ir.Value {
 	switch form := s.IntN(20); {
 	case form == 0:
@@ -97,7 +101,7 @@ func (s *scope) quantized(rows, columns int, scale float64) *ir.Value {
 	if s.opset >= 21 && s.oneIn(2) && s.defines == nil { // ONNX Runtime passes no int4 to a function
 		const block = 8
 		dtype, most, scales, attrs = tensor.Int4, 7, slices.Clone(shape), ir.Attrs("axis", axis, "block_size", block)
-		scales[axis] = (scales[axis] + block - 1) / block
+		scales[axis] = integer.CeilDiv(scales[axis], block)
 	} else if s.opset >= 13 && s.oneIn(2) {
 		scales, attrs = []int{shape[axis]}, ir.Attrs("axis", axis)
 	}

@@ -30,19 +30,20 @@ type Run struct {
 	K    []int
 }
 
-func (md *model) layout(unitOf []int, units int) Layout {
-	l := Layout{Traffic: md.traffic(unitOf, units)}
-	for _, b := range md.blocks {
+func (m *model) layout(unitOf []int, units int) Layout {
+	l := Layout{Traffic: m.traffic(unitOf, units)}
+	for _, b := range m.blocks {
 		if b.matrix == matrixC {
-			l.Sums = append(l.Sums, md.sum(b, unitOf))
+			l.Sums = append(l.Sums, m.sum(b, unitOf))
 		}
 	}
 	return l
 }
 
-func (md *model) traffic(unitOf []int, units int) (bytes int64) {
+// traffic counts the bytes of each block once for every unit that touches it, less one.
+func (m *model) traffic(unitOf []int, units int) (bytes int64) {
 	seenIn := make([]int, units) // the last block to touch the unit, plus one
-	for i, b := range md.blocks {
+	for i, b := range m.blocks {
 		bytes -= b.bytes
 		for _, u := range b.muls {
 			if seenIn[unitOf[u]] != i+1 {
@@ -55,15 +56,15 @@ func (md *model) traffic(unitOf []int, units int) (bytes int64) {
 }
 
 // sum describes the C block b.
-func (md *model) sum(b block, unitOf []int) Sum {
-	first := md.muls[b.muls[0]]
+func (m *model) sum(b block, unitOf []int) Sum {
+	first := m.muls[b.muls[0]]
 	s := Sum{Group: first.group, Row: first.i, Column: first.j}
 	for _, u := range b.muls {
 		at, found := slices.BinarySearchFunc(s.Runs, unitOf[u], func(r Run, unit int) int { return r.Unit - unit })
 		if !found {
 			s.Runs = slices.Insert(s.Runs, at, Run{Unit: unitOf[u]})
 		}
-		s.Runs[at].K = append(s.Runs[at].K, md.muls[u].k)
+		s.Runs[at].K = append(s.Runs[at].K, m.muls[u].k)
 	}
 	s.Unit = slices.MaxFunc(s.Runs, func(a, b Run) int { return len(a.K) - len(b.K) }).Unit
 	return s

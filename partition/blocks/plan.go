@@ -18,6 +18,16 @@ const (
 	storedImbalance = 0.05
 )
 
+const (
+	// A model has many small products, and little traffic to save on each. So the
+	// partitioner's effort starts low, and grows by one for so many muls.
+	leastEffort   = 2
+	mulsPerEffort = 256
+
+	// finePartitionFrom is the number of muls from which they are also partitioned one by one.
+	finePartitionFrom = 512
+)
+
 // Options says what to spread a product over.
 type Options struct {
 	Units int
@@ -48,36 +58,29 @@ func Plan(ctx context.Context, p Product, o Options) (Layout, error) {
 	if err := check(p, o.MemoryCycleRatio); err != nil {
 		return Layout{}, err
 	}
-	md := newModel(p)
-	unitOf, err := md.place(ctx, o)
+	m := newModel(p)
+	unitOf, err := m.place(ctx, o)
 	if err != nil {
 		return Layout{}, fmt.Errorf("block layout: %w", err)
 	}
-	return md.layout(unitOf, o.Units), nil
+	return m.layout(unitOf, o.Units), nil
 }
 
 // place returns the unit of each mul. It refines up to three starts mul by mul,
 // which splits a run where that pays, and keeps the best.
-func (md *model) place(ctx context.Context, o Options) ([]int, error) {
-	muls := len(md.muls)
-	// A model has many small products, and little traffic to save on each.
-	effort := min(2+muls/256, hypergraph.DefaultEffort)
+func (m *model) place(ctx context.Context, o Options) ([]int, error) {
+	muls := len(m.muls)
+	effort := min(leastEffort+muls/mulsPerEffort, hypergraph.DefaultEffort)
 	options := hypergraph.Options{Parts: o.Units, Shares: o.Shares, Imbalance: imbalance, Effort: effort, Threads: o.Threads}
-	weights := md.weights(o.MemoryCycleRatio)
-	single, _ := md.runs(matrixC, 1)
-	fine := md.graph(weights, single, muls)
+	weights := m.weights(o.MemoryCycleRatio)
+	single, _ := m.runs(matrixC, 1)
+	fine := m.graph(weights, single, muls)
 
-	// Long runs keep the blocks of one matrix from travelling.
-	runOf, runs := md.runs(md.largest(), max(1, muls/max(1, o.Units)/2))
-	coarse, err := hypergraph.Partition(ctx, md.graph(weights, runOf, runs), options)
+	start, err := m.placeRuns(ctx, weights, options)
 	if err != nil {
 		return nil, err
 	}
-	start := make([]int, muls, len(weights))
-	for u, run := range runOf {
-		start[u] = coarse.Part[run]
-	}
-	best, err := hypergraph.Refine(ctx, fine, append(start, coarse.Part[runs:]...), options)
+	best, err := hypergraph.Refine(ctx, fine, start, options)
 	if err != nil {
 		return nil, err
 	}
@@ -87,26 +90,41 @@ func (md *model) place(ctx context.Context, o Options) ([]int, error) {
 		}
 		return err
 	}
-	if effort > 3 {
+	if muls >= finePartitionFrom {
 		if err := keep(hypergraph.Partition(ctx, fine, options)); err != nil {
 			return nil, err
 		}
 	}
 	shares := fractions(o)
 	// Refinement saves a grid little, so one that is far behind is not worth it.
-	if grid, traffic := md.bestGrid(shares); traffic < best.Cut+best.Cut/8 {
-		if err := keep(hypergraph.Refine(ctx, fine, md.withBlocks(grid), options)); err != nil {
+	if grid, traffic := m.bestGrid(shares); traffic < best.Cut+best.Cut/8 {
+		if err := keep(hypergraph.Refine(ctx, fine, m.withBlocks(grid), options)); err != nil {
 			return nil, err
 		}
 	}
 	// With a stored operand, work is in proportion to stored bytes.
-	if md.kind == SparseOperand && !md.workWithin(best.Part, shares, storedImbalance) {
-		fine.NodeWeights, options.Imbalance = md.weights(0), storedImbalance
+	if m.kind == SparseOperand && !m.workWithin(best.Part, shares, storedImbalance) {
+		fine.NodeWeights, options.Imbalance = m.weights(0), storedImbalance
 		if best, err = hypergraph.Refine(ctx, fine, best.Part, options); err != nil {
 			return nil, err
 		}
 	}
 	return best.Part[:muls], nil
+}
+
+// placeRuns partitions long runs, which keep the blocks of one matrix from
+// travelling. It returns the unit of each mul, and then of each block that is a node.
+func (m *model) placeRuns(ctx context.Context, weights []int64, o hypergraph.Options) ([]int, error) {
+	runOf, runs := m.runs(m.largest(), max(1, len(m.muls)/max(1, o.Parts)/2))
+	coarse, err := hypergraph.Partition(ctx, m.graph(weights, runOf, runs), o)
+	if err != nil {
+		return nil, err
+	}
+	unitOf := make([]int, len(m.muls), len(weights))
+	for u, run := range runOf {
+		unitOf[u] = coarse.Part[run]
+	}
+	return append(unitOf, coarse.Part[runs:]...), nil
 }
 
 // fractions returns the units' shares, scaled to sum to 1.
@@ -124,10 +142,12 @@ func fractions(o Options) []float64 {
 }
 
 // workWithin reports whether no unit's work exceeds its share by more than excess.
-func (md *model) workWithin(unitOf []int, shares []float64, excess float64) bool {
+func (m *model) workWithin(unitOf []int, shares []float64, excess float64) bool {
 	work := make([]float64, len(shares))
-	for u, mul := range md.muls {
-		if work[unitOf[u]] += mul.share; work[unitOf[u]] > shares[unitOf[u]]*(1+excess) {
+	for u, mul := range m.muls {
+		unit := unitOf[u]
+		work[unit] += mul.share
+		if work[unit] > shares[unit]*(1+excess) {
 			return false
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 )
 
 // strip is the bytes of one block of the input or output of a weight.
@@ -26,8 +28,6 @@ func weight(rows, columns int, present func(k, j int) bool) Product {
 }
 
 func over(units int) Options { return Options{Units: units, MemoryCycleRatio: DefaultMemoryCycleRatio} }
-
-func ceil(size, block int) int { return (size + block - 1) / block }
 
 type load struct{ MultiplyAdds, StoredBytes int64 }
 
@@ -48,7 +48,7 @@ func checked(t *testing.T, p Product, o Options) counted {
 	if p.Kind == SparseOperand {
 		p.BlockM = p.M
 	}
-	mb, kb, nb := ceil(p.M, p.BlockM), ceil(p.K, p.BlockK), ceil(p.N, p.BlockN)
+	mb, kb, nb := integer.CeilDiv(p.M, p.BlockM), integer.CeilDiv(p.K, p.BlockK), integer.CeilDiv(p.N, p.BlockN)
 	pending := map[[4]int]bool{}
 	for at := range max(1, p.Groups) * mb * kb * nb {
 		g, i, k, j := at/(mb*kb*nb), at/(kb*nb)%mb, at/nb%kb, at%nb
@@ -112,8 +112,8 @@ func TestRandomProducts(t *testing.T) {
 			M: 1 + rng.IntN(40), K: 1 + rng.IntN(60), N: 1 + rng.IntN(60),
 			BlockM: 4 + rng.IntN(9), BlockK: 3 + rng.IntN(9), BlockN: 3 + rng.IntN(9),
 		}
-		rows, density := []int{ceil(p.K, p.BlockK), ceil(p.M, p.BlockM)}[p.Kind], rng.IntN(5)
-		for range max(1, p.Groups) * rows * ceil(p.N, p.BlockN) {
+		rows, density := []int{integer.CeilDiv(p.K, p.BlockK), integer.CeilDiv(p.M, p.BlockM)}[p.Kind], rng.IntN(5)
+		for range max(1, p.Groups) * rows * integer.CeilDiv(p.N, p.BlockN) {
 			p.Mask = append(p.Mask, rng.IntN(4) < density)
 		}
 		o := Options{Units: 1 + rng.IntN(9), MemoryCycleRatio: float64(rng.IntN(6)) / 5, Threads: 1}

@@ -39,9 +39,12 @@ type Product struct {
 	ElementBytes, PartialBytes int
 }
 
+const defaultBytes = 4
+
 // axis is a dimension cut into blocks.
 type axis struct{ size, block int }
 
+// blocks rounds up in a way that no size overflows.
 func (a axis) blocks() int { return (a.size-1)/a.block + 1 }
 
 func (a axis) width(i int) int64 { return int64(min(a.block, a.size-i*a.block)) }
@@ -75,7 +78,7 @@ func (p Product) check() error {
 	if groups*float64(m.blocks())*float64(k.blocks())*float64(n.blocks()) > math.MaxInt32 {
 		return fmt.Errorf("%v groups of %d×%d×%d blocks are too many: use larger blocks", groups, m.blocks(), k.blocks(), n.blocks())
 	}
-	if groups*float64(p.M)*float64(p.K)*float64(p.N)*float64(max(4, p.ElementBytes, p.PartialBytes)) > 1<<60 {
+	if groups*float64(p.M)*float64(p.K)*float64(p.N)*float64(max(defaultBytes, p.ElementBytes, p.PartialBytes)) > 1<<60 {
 		return fmt.Errorf("a product of [%d,%d] and [%d,%d] is too large to count its bytes", p.M, p.K, p.K, p.N)
 	}
 	return nil

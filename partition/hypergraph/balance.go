@@ -74,7 +74,7 @@ func (b balance) halve(mid int, weight int64) balance {
 		for _, limit := range side.limit {
 			room += float64(limit)
 		}
-		later := float64(bits.Len(uint(side.parts() - 1)))
+		later := float64(bits.Len(uint(side.parts() - 1))) // levels of bisection, which share the slack equally
 		if later > 0 && h.target[i] > 0 {
 			room = h.target[i] * math.Pow(room/h.target[i], 1/(later+1))
 		}

@@ -12,7 +12,7 @@ type refiner struct {
 	g *graph
 	balance
 	score
-	k       int
+	k       int // the number of parts
 	part    []int32
 	load    []int64
 	count   []int32 // [e*k+p]: the pins of edge e in part p
@@ -133,13 +133,16 @@ func (r *refiner) pinIn(e, p int32) int32 {
 	return pins[i]
 }
 
+// anyRoom lets bestMove choose a part that is full or overloaded.
+const anyRoom = math.MinInt64
+
 // bestMove returns the part where v gains most, the roomiest among equals, or -1.
-// If strict, that part must have room for v.
-func (r *refiner) bestMove(v int32, strict bool) (to int32, gain int64) {
+// It considers only the parts that have the needed room.
+func (r *refiner) bestMove(v int32, needed int64) (to int32, gain int64) {
 	to, own, most := -1, r.part[v], int64(-1)
 	for i, present := range r.present[int(v)*r.k:][:r.k] {
 		p := int32(i)
-		if present < most || p == own || strict && r.room(p) < r.g.weight[v] {
+		if present < most || p == own || needed != anyRoom && r.room(p) < needed {
 			continue
 		}
 		if present > most || r.room(p) > r.room(to) {

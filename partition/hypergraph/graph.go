@@ -115,3 +115,10 @@ func identity(n int) []int32 {
 	}
 	return s
 }
+
+func sum[T int64 | float64](values []T) (total T) {
+	for _, v := range values {
+		total += v
+	}
+	return total
+}

@@ -124,7 +124,7 @@ func (s *solver) multilevel(g *graph, b balance, within []int32, perPart int, rn
 		return coarsest(g, within)
 	}
 	into, n := cluster(g, within, enough, rng)
-	if n*10 > g.nodes()*9 {
+	if n*10 > g.nodes()*9 { // a level that saves under a tenth of the nodes is not worth refining
 		return coarsest(g, within)
 	}
 	var coarseWithin []int32
@@ -147,7 +147,7 @@ func (s *solver) divide(g *graph, b balance, rng *random) []int32 {
 	if b.parts() == 1 || g.nodes() == 0 || s.ctx.Err() != nil {
 		return part
 	}
-	bounds := [3]int{0, b.parts() / 2, b.parts()}
+	bounds := [3]int{0, b.parts() / 2, b.parts()} // of the parts that each half is for
 	halves := s.bisect(g, b.halve(bounds[1], g.total), rng).part
 	if b.parts() == 2 {
 		return halves

@@ -2,7 +2,7 @@ package hypergraph
 
 import (
 	"context"
-	"math"
+	"slices"
 )
 
 const (
@@ -10,7 +10,6 @@ const (
 	maxPasses = 8  // of Fiduccia and Mattheyses
 	patience  = 50 // moves without a new best, before a search is undone
 	searches  = 10 // fruitless ones in a row, before a k-way pass ends
-	evictScan = 12 // nodes to compare for an eviction; up to four times as many to find one
 )
 
 // step is a move that can be undone.
@@ -72,7 +71,7 @@ func (r *refiner) refine(ctx context.Context) {
 // since a large edge leaves a part only after many such moves.
 func (r *refiner) propagate() (moved bool) {
 	for _, v := range r.rng.order(r.g.nodes()) {
-		if to, gain := r.bestMove(v, true); gain > 0 || gain == 0 && r.gathers(v, to) {
+		if to, gain := r.bestMove(v, r.g.weight[v]); gain > 0 || gain == 0 && r.gathers(v, to) {
 			r.move(v, to)
 			moved = true
 		}
@@ -99,15 +98,15 @@ func (r *refiner) pass(ctx context.Context) (improved bool) {
 		tries = 1
 	}
 	r.enqueueAll()
-	best, stuck := r.score, false
+	best, stuck := r.score, false // stuck: no eviction lowers the overload that the best state has
 	for failures := 0; failures < tries; {
 		v, to := int32(-1), int32(-1)
-		worse := r.overload > best.overload
-		if worse || r.overload > 0 && !stuck {
+		mustEvict := r.overload > best.overload
+		if mustEvict || r.overload > 0 && !stuck {
 			v, to = r.eviction()
-			stuck = stuck || v < 0 && !worse
+			stuck = stuck || v < 0 && !mustEvict
 		}
-		if v < 0 && !worse {
+		if v < 0 && !mustEvict {
 			if v, to = r.nextMove(); v < 0 {
 				break
 			}
@@ -132,15 +131,15 @@ func (r *refiner) pass(ctx context.Context) (improved bool) {
 }
 
 func (r *refiner) undo() {
-	for i := len(r.history) - 1; i >= 0; i-- {
-		r.move(r.history[i].node, r.history[i].from)
+	for _, s := range slices.Backward(r.history) {
+		r.move(s.node, s.from)
 	}
 	r.history = r.history[:0]
 }
 
 func (r *refiner) enqueueAll() {
 	for _, v := range r.rng.order(r.g.nodes()) {
-		_, gain := r.bestMove(v, false)
+		_, gain := r.bestMove(v, anyRoom)
 		r.queues.push(r.part[v], r.queues.stamped(v, gain))
 	}
 }
@@ -150,7 +149,7 @@ func (r *refiner) settle(p int32) bool {
 	h := r.queues.heaps[p]
 	for len(h) > 0 {
 		top := h[0]
-		_, gain := r.bestMove(top.node, false)
+		_, gain := r.bestMove(top.node, anyRoom)
 		if gain >= top.gain {
 			h[0].gain = gain
 			return true
@@ -174,63 +173,10 @@ func (r *refiner) nextMove() (v, to int32) {
 		if from < 0 {
 			return -1, -1
 		}
-		to, gain := r.bestMove(top.node, false)
+		to, gain := r.bestMove(top.node, anyRoom)
 		if gain >= top.gain {
 			return r.queues.pop(from).node, to
 		}
 		r.settle(from)
 	}
-}
-
-// eviction dequeues a node whose move lowers the overload cheaply, or returns -1.
-func (r *refiner) eviction() (v, to int32) {
-	for p := range int32(r.k) {
-		if r.room(p) < 0 {
-			if v, to = r.evictionFrom(p); v >= 0 {
-				return v, to
-			}
-		}
-	}
-	return -1, -1
-}
-
-func (r *refiner) evictionFrom(from int32) (v, to int32) {
-	v, to = -1, -1
-	best := math.Inf(-1)
-	seen := make([]entry, 0, 32)
-	// No move is worth more than its gain, so the queue's order ends the search.
-	for (len(seen) < evictScan || v < 0 && len(seen) < 4*evictScan) && r.settle(from) && float64(r.queues.heaps[from][0].gain) > best {
-		e := r.queues.pop(from)
-		seen = append(seen, e)
-		if p, worth := r.bestRelief(e.node); worth > best {
-			v, to, best = e.node, p, worth
-		}
-	}
-	for _, e := range seen {
-		if e.node != v {
-			r.queues.push(from, e)
-		}
-	}
-	return v, to
-}
-
-// bestRelief returns the best move of v that lowers the overload, and its worth:
-// the gain, or the loss if all of the part's excess went at that price.
-func (r *refiner) bestRelief(v int32) (to int32, best float64) {
-	weight, excess := r.g.weight[v], -r.room(r.part[v])
-	to, best = -1, math.Inf(-1)
-	for p := range int32(r.k) {
-		relief := min(weight, excess) - max(0, weight-r.room(p))
-		if relief <= 0 {
-			continue
-		}
-		worth := float64(r.present[int(v)*r.k+int(p)] - r.shared[v])
-		if worth < 0 {
-			worth *= float64(excess) / float64(relief)
-		}
-		if worth > best || worth == best && r.room(p) > r.room(to) {
-			to, best = p, worth
-		}
-	}
-	return to, best
 }

@@ -45,14 +45,14 @@ func TestNeedsStage(t *testing.T) {
 		{64, 64, 1472, 64, false},
 		{65, 65, 1472, 65, true},
 	} {
-		if got := NeedsStage(row.fanIn, row.holders, row.units, row.perOutput*10, 10); got != row.want {
+		if got := needsStage(row.fanIn, row.holders, row.units, row.perOutput*10, 10); got != row.want {
 			t.Errorf("%+v: got %v", row, got)
 		}
 	}
 }
 
 func TestCutStage(t *testing.T) {
-	one := CutStage([]Region{{0, 4, 1000}}, 1472, 4)
+	one := cutStage([]Region{{0, 4, 1000}}, 1472, 4)
 	if want := []Interval{{Region{0, 4, 1000}, 62}}; !slices.Equal(one, want) {
 		t.Errorf("one region: got %v, want %v", one, want)
 	}
@@ -60,7 +60,7 @@ func TestCutStage(t *testing.T) {
 	for i, groups := range []int{4, 4, 1, 1, 1, 1, 1, 1} {
 		want = append(want, Interval{Region{4 * i, 4, 100 * groups}, groups})
 	}
-	if two := CutStage([]Region{{0, 8, 400}, {8, 24, 100}}, 16, 4); !slices.Equal(two, want) {
+	if two := cutStage([]Region{{0, 8, 400}, {8, 24, 100}}, 16, 4); !slices.Equal(two, want) {
 		t.Errorf("two regions: got %v, want %v", two, want)
 	}
 }
@@ -74,7 +74,7 @@ func TestAStageCoversEachElementOnceAndShrinksIt(t *testing.T) {
 			regions, depths = append(regions, r), append(depths, slices.Repeat([]int{r.Depth}, r.Width)...)
 		}
 		var covered []int
-		for _, v := range CutStage(regions, rapid.IntRange(1, 2000).Draw(t, "units"), rapid.IntRange(1, 16).Draw(t, "grain")) {
+		for _, v := range cutStage(regions, rapid.IntRange(1, 2000).Draw(t, "units"), rapid.IntRange(1, 16).Draw(t, "grain")) {
 			if v.Offset != len(covered) || v.Groups < 1 || 2*v.Groups > v.Depth {
 				t.Fatalf("interval %+v after %d elements", v, len(covered))
 			}

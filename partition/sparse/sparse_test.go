@@ -179,6 +179,27 @@ func TestOnlyMasksThatHideEveryScoreCount(t *testing.T) {
 	}
 }
 
+// countBlocks checks that a unit's buckets have its own blocks, none of them seen before, and marks those.
+func countBlocks(t *testing.T, l Layout, unit int, buckets []Bucket, seen []bool) (own, padding int) {
+	t.Helper()
+	for _, bucket := range buckets {
+		for _, c := range bucket {
+			for _, k := range c.K {
+				index := l.Mask.Index(0, k, c.J)
+				if !l.Mask.Present[index] {
+					padding++
+					continue
+				}
+				if seen[index] || l.Owner[index] != unit || len(c.K) != bucket.Length() {
+					t.Fatalf("block %d is misplaced on unit %d", index, unit)
+				}
+				own, seen[index] = own+1, true
+			}
+		}
+	}
+	return own, padding
+}
+
 func TestBucketsHaveEachBlockOnceAndLittlePadding(t *testing.T) {
 	r := rand.New(rand.NewPCG(5, 5))
 	for range 30 {
@@ -191,20 +212,7 @@ func TestBucketsHaveEachBlockOnceAndLittlePadding(t *testing.T) {
 		}
 		seen := make([]bool, len(m.Present))
 		for unit, buckets := range l.Buckets() {
-			own, padding := 0, 0
-			for _, bucket := range buckets {
-				for _, c := range bucket {
-					for _, k := range c.K {
-						if index := m.Index(0, k, c.J); !m.Present[index] {
-							padding++
-						} else if own++; seen[index] || l.Owner[index] != unit || len(c.K) != len(bucket[0].K) {
-							t.Fatalf("block %d is misplaced on unit %d", index, unit)
-						} else {
-							seen[index] = true
-						}
-					}
-				}
-			}
+			own, padding := countBlocks(t, l, unit, buckets, seen)
 			if float64(padding) > quickSlack*float64(own) {
 				t.Errorf("%d blocks pad %d", padding, own)
 			}

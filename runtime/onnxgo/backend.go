@@ -39,47 +39,6 @@ type Backend struct {
 	outputs []*node
 }
 
-// node is a value of the model. onnx-go makes several for a name that is declared several times.
-type node struct {
-	id    int64
-	name  string
-	data  gorgonia.Tensor
-	dtype tensor.DType // of the first tensor that was set, which is how onnx-go declares it
-}
-
-func (n *node) ID() int64                  { return n.id }
-func (n *node) SetName(name string)        { n.name = name }
-func (n *node) GetName() string            { return n.name }
-func (n *node) GetTensor() gorgonia.Tensor { return n.data }
-
-func (n *node) SetTensor(t gorgonia.Tensor) error {
-	if n.data == nil && t != nil {
-		n.dtype = dtypeOf(t)
-	}
-	n.data = t
-	return nil
-}
-
-// input returns the node's tensor in the element type that the model declares. Numbers of another
-// type will do if converting them loses nothing.
-func (n *node) input() (*tensor.Tensor, error) {
-	given, err := FromGorgonia(n.data)
-	if err != nil || given.DType() == n.dtype {
-		return given, err
-	}
-	convert := func(t *tensor.Tensor, to tensor.DType) *tensor.Tensor {
-		return tensor.FromValues(to, tensor.Values[float64](t), t.Shape()...)
-	}
-	if isNumber(given.DType()) && isNumber(n.dtype) {
-		if t := convert(given, n.dtype); convert(t, given.DType()).Identical(given) && slices.Equal(tensor.Values[float64](t), tensor.Values[float64](given)) {
-			return t, nil
-		}
-	}
-	return nil, fmt.Errorf("it must be %v, and is %v", n.dtype, given.DType())
-}
-
-func isNumber(dtype tensor.DType) bool { return dtype.IsInt() || dtype.IsFloat() }
-
 // New returns a backend for a model of the given opset, which onnx-go does not pass on.
 func New(opset int, options runtime.Options) *Backend {
 	return &Backend{WeightedDirectedGraph: simple.NewWeightedDirectedGraph(0, 0), opset: opset, options: options, values: map[string]*ir.Value{}}
@@ -100,6 +59,7 @@ func (b *Backend) SetWeightedEdge(e graph.WeightedEdge) {
 	}
 }
 
+// value returns the model's value for a node, or nil for an omitted one.
 func (b *Backend) value(n *node) *ir.Value {
 	if b.values[n.name] == nil && n.name != "" {
 		b.values[n.name] = b.model.NewValue(n.name)
@@ -135,10 +95,15 @@ func (b *Backend) ApplyOperation(operation onnx.Operation, results ...graph.Node
 // operator finds the domain of an operator, which onnx-go does not pass on.
 func (b *Backend) operator(name string) *ir.Node {
 	const newestML = 5
-	candidates := []*ir.Node{{Op: name, Opset: b.opset}, {Op: name, Domain: "com.microsoft", Opset: 1}, {Op: name, Domain: "ai.onnx.ml", Opset: newestML}}
+	candidates := []*ir.Node{
+		{Op: name, Opset: b.opset},
+		{Op: name, Domain: "com.microsoft", Opset: 1},
+		{Op: name, Domain: "ai.onnx.ml", Opset: newestML},
+	}
 	return candidates[max(slices.IndexFunc(candidates, ops.Known), 0)]
 }
 
+// attribute converts the value of an attribute to the type that package ir has for it.
 func attribute(value any) (any, error) {
 	switch value := value.(type) {
 	case int64:
@@ -204,14 +169,7 @@ func (b *Backend) RunContext(ctx context.Context) error {
 		return err
 	}
 	for i, n := range b.outputs {
-		t, ok := results[i].(*tensor.Tensor)
-		if !ok {
-			return fmt.Errorf("output %q is a %v, and onnx-go has only tensors", n.name, ir.TypeOf(results[i]))
-		}
-		if t.Rank() == 0 { // onnx-go's own test cases hold a scalar as a vector of one
-			t = t.Reshape(1)
-		}
-		if n.data, err = ToGorgonia(t); err != nil {
+		if err := n.setResult(results[i]); err != nil {
 			return fmt.Errorf("output %q: %w", n.name, err)
 		}
 	}
