@@ -6,13 +6,14 @@ import "slices"
 // more nodes of the caller's. The nodes of each net are sorted and distinct.
 type graph struct {
 	Workload
-	of     []int  // for each of the caller's nodes, the one that holds it
-	core   []Node // each node without the leaves that were folded into it
-	after  [][]int
-	before [][]int
-	netsOf [][]int // without the anchored ones
+	of     []int   // for each of the caller's nodes, the one that holds it
+	core   []Node  // each node without the leaves that were folded into it
+	after  [][]int // each node's successors
+	before [][]int // and predecessors
+	netsOf [][]int // and nets, without the anchored ones
 }
 
+// contract returns the graph of a workload.
 func contract(w *Workload) *graph {
 	g := merge(w, w.Edges)
 	g.core = g.Nodes

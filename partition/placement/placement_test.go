@@ -93,6 +93,8 @@ func everyPlacement(w *Workload, visit func(device []int)) {
 	}
 }
 
+func findBest(w *Workload, options Options) Result { return NewSolver(w, options).Best(math.Inf(1)) }
+
 func near(a, b float64) bool { return a == b || math.Abs(a-b) < 1e-6 }
 
 func TestSearchEqualsBruteForce(t *testing.T) {
@@ -117,9 +119,9 @@ func TestSearchEqualsBruteForce(t *testing.T) {
 				t.Fatalf("seed %d: %+v is really %v with traffic %d; the least are %v and %d", seed, got, value, traffic, least, quietest)
 			}
 		}
-		best := Search(w, Options{Goal: goal})
+		best := findBest(w, Options{Goal: goal})
 		check(best, func(value float64, _ int) bool { return near(value, least) && near(best.Bound, least) })
-		check(Search(w, Options{Goal: goal, Budget: 1 + r.IntN(20*stepsPerCut)}), func(float64, int) bool { return true })
+		check(findBest(w, Options{Goal: goal, Budget: 1 + r.IntN(20*stepsPerCut)}), func(float64, int) bool { return true })
 		check(NewSolver(w, Options{Goal: goal}).Quietest(least*(1+slack)), func(value float64, traffic int) bool {
 			return value <= least*(1+slack) && traffic == quietest
 		})
@@ -136,7 +138,7 @@ func TestLargeGraphsKeepTheRules(t *testing.T) {
 			w.Devices[d].Capacity, w.Devices[d].Storage = 0, 0
 		}
 		options := Options{Goal: goal, Budget: 4_000_000}
-		got := NewSolver(w, options).Quietest(1.05 * Search(w, options).Value)
+		got := NewSolver(w, options).Quietest(1.05 * findBest(w, options).Value)
 		if value, traffic := judge(w, goal, got.Device); got.Device == nil || !near(value, got.Value) || traffic != got.Traffic || got.Bound > value {
 			t.Fatalf("seed %d: %v with traffic %d and bound %v is really %v with %d", seed, got.Value, got.Traffic, got.Bound, value, traffic)
 		}

@@ -129,7 +129,7 @@ func (p *published) evaluate(t *testing.T, device []int) (slowest float64) {
 func TestPublishedWorkloads(t *testing.T) {
 	for _, p := range readPublished(t) {
 		t.Run(p.String(), func(t *testing.T) {
-			r := Search(p.workload(), Options{})
+			r := findBest(p.workload(), Options{})
 			got := p.evaluate(t, r.Device)
 			if got > p.best+1e-6 || math.Abs(got-r.Value) > 1e-6 || r.Bound > min(got, p.best+1e-6) {
 				t.Errorf("load %.9f, reported as %.9f with bound %.9f; the best known is %.9f", got, r.Value, r.Bound, p.best)
@@ -142,11 +142,11 @@ func TestPublishedWorkloads(t *testing.T) {
 func TestTightMemoryLeavesLittleGap(t *testing.T) {
 	for _, p := range readPublished(t) {
 		w := p.workload()
-		least := Search(w, Options{Goal: Memory}).Value
+		least := findBest(w, Options{Goal: Memory}).Value
 		for _, spare := range []float64{1.002, 1.01, 1.03, 1.1, 1.3} {
 			t.Run(fmt.Sprint(p, "-", spare), func(t *testing.T) {
 				p.capacity = int(least * spare)
-				r := Search(p.workload(), Options{})
+				r := findBest(p.workload(), Options{})
 				if got := p.evaluate(t, r.Device); r.Bound > got || got > 1.002*r.Bound {
 					t.Errorf("load %.9f, bound %.9f in %d bytes", got, r.Bound, p.capacity)
 				}
@@ -159,7 +159,7 @@ func BenchmarkPublishedWorkloads(b *testing.B) {
 	for _, p := range readPublished(b) {
 		b.Run(p.String(), func(b *testing.B) {
 			for w := p.workload(); b.Loop(); {
-				Search(w, Options{})
+				findBest(w, Options{})
 			}
 		})
 	}
