@@ -1,11 +1,14 @@
 package onnxsplit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/folder"
@@ -29,12 +32,16 @@ func (s *splitting) plan(ctx context.Context) (*folder.Contents, error) {
 	if err != nil {
 		return nil, err
 	}
-	request, shapes, err := s.request()
+	request, err := s.request()
 	if err != nil {
 		return nil, err
 	}
-	var assumed []partition.Assumption
-	if request.Sized, assumed, err = s.size(ctx, request, shapes); err != nil {
+	recorded, err := s.readEarlier(&request)
+	if err != nil {
+		return nil, err
+	}
+	assumed, err := s.infer(ctx, &request, recorded)
+	if err != nil {
 		return nil, err
 	}
 	result, err := transform.Split(ctx, request)
@@ -48,35 +55,44 @@ func (s *splitting) plan(ctx context.Context) (*folder.Contents, error) {
 	return contents, nil
 }
 
-// request reads the options. shapes are those that a profile or an earlier plan was made at.
-func (s *splitting) request() (r partition.Request, shapes map[string][]int, err error) {
-	r = partition.Request{Graph: transform.Prepare(s.source), Devices: s.Devices, Cuts: s.Cuts}
-	r.Opset, r.SortGroups, r.MustLower = s.source.Opset(""), s.CTCSortGroups, s.CTCDecode != nil
+// request prepares the graph, and reads the options that steer the planner.
+func (s *splitting) request() (r partition.Request, err error) {
+	r = partition.Request{
+		Graph: transform.Prepare(s.source), Devices: s.Devices, Cuts: s.Cuts,
+		SortGroups: s.CTCSortGroups, MustLower: s.CTCDecode != nil,
+	}
+	r.Opset = s.source.Opset("") // which Prepare may have added
 	if r.Passes, err = partition.ParsePasses(s.Passes); err != nil {
-		return r, nil, err
+		return r, err
 	}
 	if r.Sparse, err = sparse.ParseOptions(s.Block, s.MemoryCycleRatio); err != nil {
-		return r, nil, err
+		return r, err
 	}
 	if r.Goal, err = partition.ParseGoal(s.Goal); err != nil {
-		return r, nil, err
+		return r, err
 	}
 	if r.Target, err = s.target(); err != nil {
-		return r, nil, err
+		return r, err
 	}
 	for _, text := range s.Pins {
 		pin, err := partition.ParsePin(text)
 		if err != nil {
-			return r, nil, err
+			return r, err
 		}
 		r.Pins = append(r.Pins, pin)
 	}
+	return r, nil
+}
+
+// readEarlier adds an earlier plan and a profile to the request, if the options name them. It returns
+// the input shapes that those were made at.
+func (s *splitting) readEarlier(r *partition.Request) (shapes map[string][]int, err error) {
 	if s.Plan != "" {
 		if r.Passes.Only || len(s.Pins)+len(s.Cuts) > 0 || s.Goal != "" {
-			return r, nil, errors.New("--plan settles the passes, the goal, the pins and the cuts; leave those out")
+			return nil, errors.New("--plan settles the passes, the goal, the pins and the cuts; leave those out")
 		}
 		if r.Layout, err = folder.ReadLayout(s.Plan); err != nil {
-			return r, nil, err
+			return nil, err
 		}
 		if r.Target.Memory == nil { // they may have been chosen freely, and then say nothing of a fit
 			shapes = r.Layout.Shapes
@@ -85,14 +101,27 @@ func (s *splitting) request() (r partition.Request, shapes map[string][]int, err
 	if s.Costs != "" {
 		profile, err := readProfile(s.Costs, r.Graph)
 		if err != nil {
-			return r, nil, err
+			return nil, err
 		}
 		r.Seconds, shapes = profile.Seconds, profile.Shapes
 	}
-	if r.Facts, err = ops.Infer(r.Graph, nil); err != nil && len(s.source.Files) > 0 {
-		err = fmt.Errorf("%s: %w", s.source.Files[0].Path, err)
-	}
-	return r, shapes, err
+	return shapes, nil
+}
+
+// infer adds the request's two sets of facts, which are worked out side by side.
+func (s *splitting) infer(ctx context.Context, r *partition.Request, recorded map[string][]int) (assumed []partition.Assumption, err error) {
+	var general errgroup.Group
+	general.Go(func() error {
+		return tensor.Guard(func() (err error) {
+			if r.Facts, err = ops.Infer(r.Graph, nil); err != nil && len(s.source.Files) > 0 {
+				return fmt.Errorf("%s: %w", s.source.Files[0].Path, err)
+			}
+			return err
+		})
+	})
+	defer func() { err = cmp.Or(general.Wait(), err) }() // a fault of the model comes before one of the sizes
+	r.Sized, assumed, err = s.size(ctx, r, recorded)
+	return assumed, err
 }
 
 func (s *splitting) target() (t target.Target, err error) {
@@ -112,7 +141,7 @@ func (s *splitting) target() (t target.Target, err error) {
 }
 
 // size infers the shapes to cost at. recorded stands in if the caller gave no sizes and no inputs.
-func (s *splitting) size(ctx context.Context, r partition.Request, recorded map[string][]int) (*ops.Facts, []partition.Assumption, error) {
+func (s *splitting) size(ctx context.Context, r *partition.Request, recorded map[string][]int) (*ops.Facts, []partition.Assumption, error) {
 	var first Feed
 	shapes := s.Shapes
 	if len(s.feeds) > 0 {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/internal/jsonfile"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/partition"
 )
 
 // Profile is what each node of a model took on this machine, for SplitOptions.Costs.
@@ -31,14 +30,15 @@ const profileFormat = 1
 func newProfile(g *ir.Graph) *Profile {
 	p := &Profile{Format: profileFormat, Shapes: map[string][]int{}, Seconds: map[string]float64{}, timed: map[string]bool{}}
 	for _, n := range g.Nodes {
-		p.Seconds[partition.Key(n)] = 0
+		p.Seconds[n.ResultName()] = 0
 	}
 	return p
 }
 
 func (p *Profile) trace(n *ir.Node, took time.Duration, held int) {
-	p.ActivationBytes, p.pending = max(p.ActivationBytes, held), p.pending+took
-	key := partition.Key(n)
+	p.ActivationBytes = max(p.ActivationBytes, held)
+	p.pending += took
+	key := n.ResultName()
 	if best, ok := p.Seconds[key]; ok {
 		if !p.timed[key] || p.pending.Seconds() < best {
 			p.Seconds[key] = p.pending.Seconds()
@@ -74,11 +74,11 @@ func readProfile(path string, g *ir.Graph) (*Profile, error) {
 	}
 	file.Seconds = map[string]float64{}
 	for _, n := range g.Nodes {
-		seconds := file.Times[partition.Key(n)]
+		seconds := file.Times[n.ResultName()]
 		if seconds == nil || *seconds < 0 {
 			return nil, fmt.Errorf("%s has no time for %v; profile this very model with run --profile", path, n)
 		}
-		file.Seconds[partition.Key(n)] = *seconds
+		file.Seconds[n.ResultName()] = *seconds
 	}
 	return &file.Profile, nil
 }

@@ -101,7 +101,7 @@ func Split(ctx context.Context, path, dir string, options SplitOptions) (*folder
 
 // SplitModel is Split for a model in memory, which it leaves as it is.
 func SplitModel(ctx context.Context, model *ir.Model, dir string, options SplitOptions) (*folder.Manifest, error) {
-	s := &splitting{SplitOptions: options, source: model.WithGraph(model.Graph.Clone())}
+	s := &splitting{SplitOptions: options, source: model.WithGraph(model.Graph)}
 	s.source.Files = model.Files
 	manifest, err := reading(func() (*folder.Manifest, error) { return s.split(ctx, dir) }, model)
 	if err != nil && ctx.Err() != nil {
@@ -110,14 +110,22 @@ func SplitModel(ctx context.Context, model *ir.Model, dir string, options SplitO
 	return manifest, err
 }
 
-func (s *splitting) split(ctx context.Context, dir string) (*folder.Manifest, error) {
-	if s.Freeze {
-		freeze(s.source.Graph)
+// splitting is one call of SplitModel.
+type splitting struct {
+	SplitOptions
+	source *ir.Model
+	feeds  []Feed
+}
+
+func (s *splitting) progress(phase string, done, total int) {
+	if s.Progress != nil {
+		s.Progress(phase, done, total)
 	}
-	if s.CTCDecode != nil {
-		if err := s.CTCDecode.appendTo(s.source); err != nil {
-			return nil, err
-		}
+}
+
+func (s *splitting) split(ctx context.Context, dir string) (*folder.Manifest, error) {
+	if err := s.editSource(); err != nil {
+		return nil, err
 	}
 	var err error
 	if s.feeds, err = readFeeds(s.source.Graph, s.Inputs, s.Note); err != nil {
@@ -142,6 +150,21 @@ func (s *splitting) split(ctx context.Context, dir string) (*folder.Manifest, er
 	return contents.Manifest, err
 }
 
+// editSource applies the options that change what the split must equal, to a copy of the graph.
+func (s *splitting) editSource() error {
+	if !s.Freeze && s.CTCDecode == nil {
+		return nil
+	}
+	s.source.Graph = s.source.Graph.Clone()
+	if s.Freeze {
+		freeze(s.source.Graph)
+	}
+	if s.CTCDecode != nil {
+		return s.CTCDecode.appendTo(s.source)
+	}
+	return nil
+}
+
 func pathsOf(model *ir.Model) (paths []string) {
 	for _, f := range model.Files {
 		paths = append(paths, f.Path)
@@ -149,6 +172,7 @@ func pathsOf(model *ir.Model) (paths []string) {
 	return paths
 }
 
+// freeze makes constants of the weights that a caller could override.
 func freeze(g *ir.Graph) {
 	g.Inputs = slices.DeleteFunc(g.Inputs, func(v *ir.Value) bool { return v.Overridable })
 	for _, v := range g.Initializers {
@@ -156,19 +180,7 @@ func freeze(g *ir.Graph) {
 	}
 }
 
-// splitting is one call of SplitModel.
-type splitting struct {
-	SplitOptions
-	source *ir.Model
-	feeds  []Feed
-}
-
-func (s *splitting) progress(phase string, done, total int) {
-	if s.Progress != nil {
-		s.Progress(phase, done, total)
-	}
-}
-
+// write fills the draft, checks it, and only then puts it in the place of the folder.
 func (s *splitting) write(ctx context.Context, contents *folder.Contents, draft *folder.Draft) (err error) {
 	if err := contents.Write(ctx, draft.Dir, func(done, total int) { s.progress("writing", done, total) }); err != nil {
 		return draft.Explain(err)

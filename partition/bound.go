@@ -7,35 +7,12 @@ import (
 	"github.com/onnxsplit/onnxsplit/ir"
 )
 
-// The bounds hold for every plan that the passes allow, whatever order it has and however many
-// stages a device runs. The placement search's own bound does not, as it speaks of one scheme.
-
-func (m *model) quality(plan *Plan) Quality {
-	q := Quality{Goal: cmp.Or(m.Goal, Memory), Value: plan.value(m.Goal), Bound: m.bound()}
-	if q.Value > q.Bound {
-		q.Gap = 1 - q.Bound/q.Value
-	}
-	return q
-}
-
-func (p *Plan) value(goal Goal) float64 {
-	if goal == Throughput {
-		return slices.Max(p.Seconds)
-	}
-	return float64(slices.Max(p.Peaks))
-}
-
-func (m *model) bound() float64 {
-	if m.Goal == Throughput {
-		return m.timeBound()
-	}
-	return m.memoryBound()
-}
-
-// staysWhole reports whether no plan can split a node.
-func (m *model) staysWhole(t *task) bool {
-	return t.pin != unpinned || m.Devices == 1 && t.strand == nil || m.Passes.Only && len(m.Passes.Named) == 0 ||
-		t.strand == nil && len(m.Facts.Factors(t.Node)) == 0
+// minimum is what every plan that the passes allow takes, whatever order it has and however many
+// stages a device runs. The placement search's own bound speaks of one scheme only.
+type minimum struct {
+	stored      int  // weights, on all devices together
+	largest     lump // on some device
+	activations int  // the most of any lump
 }
 
 // lump is something that one device must hold at once.
@@ -44,47 +21,97 @@ type lump struct {
 	weights, activations int
 }
 
-// largestLumps returns the lump that is largest, and the most activations of any.
-func (m *model) largestLumps() (largest lump, activations int) {
-	for _, t := range m.tasks {
-		if t.recomputed || m.views.Has(t.Node) || readsOnlyShape(t.Node) {
-			continue
+func (l lump) bytes() int { return l.weights + l.activations }
+
+func (m *costModel) quality(plan *Plan) Quality {
+	q := Quality{Goal: cmp.Or(m.Goal, Memory), Value: plan.value(m.Goal), Bound: m.bound(m.Goal, plan.Devices)}
+	if q.Value > q.Bound {
+		q.Gap = 1 - q.Bound/q.Value
+	}
+	return q
+}
+
+// bound returns a value that no plan on so many devices is under. For memory it is the largest lump,
+// or an even share of the weights and of one lump's activations.
+func (m *costModel) bound(goal Goal, devices int) float64 {
+	if goal == Throughput {
+		return m.timeBound(devices)
+	}
+	return float64(max(m.least.largest.bytes(), (m.least.stored+m.least.activations)/devices))
+}
+
+// timeBound is the slowest node that stays whole, or an even share of the work.
+func (m *costModel) timeBound(devices int) (bound float64) {
+	total := 0.0
+	for _, s := range m.strands {
+		total += s.seconds
+	}
+	for _, t := range m.placed {
+		if t.strand == nil {
+			total += t.seconds
 		}
-		l := lump{task: t}
-		for _, v := range t.Outputs() {
-			if m.isOutput[v] && !m.sizes.isRun(t.Node, v) {
-				l.activations += m.sizes.of(v)
-			}
-		}
-		if m.staysWhole(t) {
-			l.weights, l.activations = innerWeights(t.Node), m.wholeActivations(t)
-			for _, v := range t.needs {
-				if v.Weight != nil {
-					l.weights += v.Weight.Size()
-				}
-			}
-		}
-		if activations = max(activations, l.activations); l.weights+l.activations > largest.weights+largest.activations {
-			largest = l
+		if t.seconds > bound && m.staysWhole(t) {
+			bound = max(bound, m.seconds(t.Node))
 		}
 	}
-	return largest, activations
+	const rounding = 1e-9
+	return max(bound, total/float64(devices)) * (1 - rounding)
+}
+
+// staysWhole reports whether no plan can split a node.
+func (m *costModel) staysWhole(t *task) bool {
+	if t.pin != unpinned || m.Passes.Only && len(m.Passes.Named) == 0 {
+		return true
+	}
+	return t.strand == nil && (m.Devices == 1 || len(m.views.factors.of(t.Node)) == 0)
+}
+
+func (m *costModel) findMinimum() minimum {
+	least := minimum{stored: m.leastStored()}
+	raises := func(l lump) bool { return l.bytes() > least.largest.bytes() || l.activations > least.activations }
+	for _, t := range m.placed {
+		if t.isView || readsOnlyShape(t.Node) {
+			continue
+		}
+		l := lump{t, t.inner + storedOf(t.needs), m.wholeActivations(t)}
+		if !raises(l) {
+			continue
+		}
+		if !m.staysWhole(t) {
+			l = lump{task: t, activations: m.modelOutputs(t)}
+		}
+		least.activations = max(least.activations, l.activations)
+		if l.bytes() > least.largest.bytes() {
+			least.largest = l
+		}
+	}
+	return least
+}
+
+// modelOutputs returns the bytes of a node's results that must be joined even if it is split.
+func (m *costModel) modelOutputs(t *task) (bytes int) {
+	for _, v := range t.makes {
+		if v.isOutput && !m.sizes.isRun(t.Node, v.Value) {
+			bytes += v.bytes
+		}
+	}
+	return bytes
 }
 
 // wholeActivations returns what a node that is not split surely holds: its results, and its largest
 // operand, since the others may be views of that.
-func (m *model) wholeActivations(t *task) (bytes int) {
-	if m.views.Has(t.Node) || readsOnlyShape(t.Node) {
+func (m *costModel) wholeActivations(t *task) (bytes int) {
+	if t.isView || readsOnlyShape(t.Node) {
 		return 0
 	}
 	for _, v := range t.Reads() {
-		if v.Weight == nil && !m.views.IsWeight(v) && !sharesMemory(t.Node) {
+		if v.Weight == nil && !m.views.isWeight(v) && !sharesMemory(t.Node) {
 			bytes = max(bytes, m.sizes.of(v))
 		}
 	}
-	for _, v := range t.Outputs() {
-		if !m.sizes.isRun(t.Node, v) {
-			bytes += m.sizes.of(v)
+	for _, v := range t.makes {
+		if !m.sizes.isRun(t.Node, v.Value) {
+			bytes += v.bytes
 		}
 	}
 	return bytes
@@ -92,48 +119,23 @@ func (m *model) wholeActivations(t *task) (bytes int) {
 
 // leastStored returns the bytes of weights that every plan stores. Small constants do not count,
 // since rewrites replace some.
-func (m *model) leastStored() (bytes int) {
+func (m *costModel) leastStored() (bytes int) {
 	cut := map[*ir.Value]bool{}
 	for _, s := range m.strands {
-		shared := false
-		for _, w := range s.Weights {
-			shared, cut[w.Value] = shared || cut[w.Value], true
+		if !slices.ContainsFunc(s.Weights, func(w CutWeight) bool { return cut[w.Value] }) {
+			bytes += s.stored
 		}
-		if !shared {
-			bytes += m.costs[s].stored
+		for _, w := range s.Weights {
+			cut[w.Value] = true
 		}
 	}
 	for _, w := range m.weights {
-		if !cut[w] && w.Weight.Size() >= smallBytes {
-			bytes += w.Weight.Size()
+		if !cut[w.Value] && w.stored >= smallBytes {
+			bytes += w.stored
 		}
 	}
 	for _, t := range m.tasks {
-		bytes += innerWeights(t.Node)
+		bytes += t.inner
 	}
 	return bytes
-}
-
-// memoryBound is the largest lump, or an even share of the weights and of one lump's activations.
-func (m *model) memoryBound() float64 {
-	largest, activations := m.largestLumps()
-	return float64(max(largest.weights+largest.activations, (m.leastStored()+activations)/m.Devices))
-}
-
-// timeBound is the slowest node that stays whole, or an even share of the work.
-func (m *model) timeBound() (bound float64) {
-	total := 0.0
-	for _, s := range m.strands {
-		total += m.costs[s].seconds
-	}
-	for _, t := range m.tasks {
-		if t.strand == nil && !t.recomputed {
-			total += t.seconds
-		}
-		if !t.recomputed && t.seconds > bound && m.staysWhole(t) {
-			bound = max(bound, m.seconds(t.Node))
-		}
-	}
-	const rounding = 1e-9
-	return max(bound, total/float64(m.Devices)) * (1 - rounding)
 }

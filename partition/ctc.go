@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/ctc"
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition/target"
@@ -37,13 +38,14 @@ type SearchPlan = ctc.Plan
 // fractions of the batch, whatever size that has when the model runs.
 func decoderStrands(r Request, views *Views) (strands []*Strand, declined []Declined) {
 	for _, n := range r.Graph.Nodes {
-		if !ops.IsDecoder(n) || views.Has(n) || !r.Passes.Allows(SplitCTC) {
+		if !ops.IsDecoder(n) || views.Has(n) || !r.Passes.allows(SplitCTC) {
 			continue
 		}
 		steps, fixed := FixedBatch(r.Facts, n)
 		if !fixed {
 			costed, _ := searchOf(r.Sized, n)
-			if steps = costed.Batch; r.Passes.Only {
+			steps = costed.Batch
+			if r.Passes.Only {
 				steps = max(steps, r.Devices)
 			}
 		}
@@ -97,15 +99,12 @@ func (r Request) decoders(splits []Split) (decoders []Decoder, declined []Declin
 	for n := range r.Graph.ReachedNodes() {
 		if !ops.IsDecoder(n) {
 			continue
-		} else if n.Graph() != r.Graph {
-			for _, pass := range []Pass{LowerCTC, SplitCTC} {
-				if r.Passes.Allows(pass) {
-					declined = append(declined, Declined{n, pass, "it lies inside a subgraph or a function, which is copied as it is"})
-				}
-			}
+		}
+		if n.Graph() != r.Graph {
+			declined = append(declined, r.declineNested(n)...)
 			continue
 		}
-		d := Decoder{Node: n, Lowered: r.Passes.Allows(LowerCTC)}
+		d := Decoder{Node: n, Lowered: r.Passes.allows(LowerCTC)}
 		if d.Lowered && r.Opset < loweringOpset {
 			reason := fmt.Sprintf("lowering it to standard operators needs opset %d, and the model has opset %d", loweringOpset, r.Opset)
 			if r.Passes.Only || r.MustLower {
@@ -113,17 +112,31 @@ func (r Request) decoders(splits []Split) (decoders []Decoder, declined []Declin
 			}
 			d.Lowered, declined = false, append(declined, Declined{n, LowerCTC, reason})
 		}
-		problem, _ := searchOf(r.Sized, n)
-		for _, split := range splits {
-			if split.Members[0].Node == n {
-				largest := slices.MaxFunc(split.Shares, func(a, b Share) int { return cmp.Compare(a.Steps, b.Steps) })
-				problem.Batch = (problem.Batch*largest.Steps + split.Steps - 1) / split.Steps
-			}
-		}
-		if d.Search, err = ctc.NewPlan(problem, max(r.Target.Tiles, 1), r.SortGroups); err != nil {
+		if d.Search, err = ctc.NewPlan(largestPart(r.Sized, n, splits), max(r.Target.Tiles, 1), r.SortGroups); err != nil {
 			return nil, nil, fmt.Errorf("%v: %w", n, err)
 		}
 		decoders = append(decoders, d)
 	}
 	return decoders, declined, nil
+}
+
+func (r Request) declineNested(decoder *ir.Node) (declined []Declined) {
+	for _, pass := range []Pass{LowerCTC, SplitCTC} {
+		if r.Passes.allows(pass) {
+			declined = append(declined, Declined{decoder, pass, "it lies inside a subgraph or a function, which is copied as it is"})
+		}
+	}
+	return declined
+}
+
+// largestPart sizes the largest part of a decoder, which is all of it unless it is among the splits.
+func largestPart(sized *ops.Facts, decoder *ir.Node, splits []Split) ctc.Problem {
+	problem, _ := searchOf(sized, decoder)
+	for _, split := range splits {
+		if split.Members[0].Node == decoder {
+			largest := slices.MaxFunc(split.Shares, func(a, b Share) int { return cmp.Compare(a.Steps, b.Steps) })
+			problem.Batch = integer.CeilDiv(problem.Batch*largest.Steps, split.Steps)
+		}
+	}
+	return problem
 }

@@ -1,7 +1,6 @@
 package partition
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -23,100 +22,7 @@ const (
 
 	// maxOuter is the most runs that a fused weight is looked for in.
 	maxOuter = 8
-
-	// evenEnough is how far over an even share the largest part of a loop may be.
-	evenEnough = 1.15
 )
-
-// finder grows strands in one graph.
-type finder struct {
-	Request
-	views      *Views
-	position   map[*ir.Node]int
-	isOutput   map[*ir.Value]bool
-	taken      map[*ir.Node]bool
-	factors    map[*ir.Node][]ops.Factor
-	stored     map[*ir.Value]int
-	totalBytes int
-}
-
-func newFinder(r Request, views *Views) *finder {
-	f := &finder{
-		Request: r, views: views, position: map[*ir.Node]int{}, isOutput: map[*ir.Value]bool{},
-		taken: map[*ir.Node]bool{}, factors: map[*ir.Node][]ops.Factor{}, stored: map[*ir.Value]int{},
-	}
-	f.Devices = max(f.Devices, 2)
-	for i, n := range r.Graph.Nodes {
-		f.position[n] = i + 1 // 0 is for inputs
-	}
-	for _, v := range r.Graph.Outputs {
-		f.isOutput[v] = true
-	}
-	for w := range r.Graph.Weights() {
-		f.totalBytes += w.Size()
-	}
-	return f
-}
-
-func memo[K comparable, V any](cache map[K]V, key K, compute func(K) V) V {
-	value, ok := cache[key]
-	if !ok {
-		value = compute(key)
-		cache[key] = value
-	}
-	return value
-}
-
-func (f *finder) factorsOf(n *ir.Node) []ops.Factor { return memo(f.factors, n, f.Facts.Factors) }
-func (f *finder) bytes(v *ir.Value) int             { return memo(f.stored, v, f.views.Bytes) }
-
-// size is a value's bytes at the costed shapes, where a size that depends on data counts as 1.
-func (f *finder) size(v *ir.Value) float64 {
-	fact := f.Sized.Of(v)
-	size := float64(fact.DType.Bits()) / 8
-	for _, d := range fact.Shape {
-		if n, ok := d.Int(); ok {
-			size *= float64(n)
-		}
-	}
-	return size
-}
-
-func (f *finder) even(steps int) bool {
-	return float64((steps+f.Devices-1)/f.Devices*f.Devices) <= evenEnough*float64(steps)
-}
-
-// starts returns the ways to cut a seed: along its weight, and evenly enough if any way is.
-func (f *finder) starts(n *ir.Node) []Member {
-	var starts []Member
-	finest := 0
-	for _, factor := range f.factorsOf(n) {
-		m := Member{Node: n, Factor: factor, Outer: 1}
-		if weight := f.weightOf(n); weight >= 0 && m.In(weight).Cuts() || factor.Combine == ops.Reduce {
-			starts, finest = append(starts, m), max(finest, factor.Size)
-		}
-	}
-	return slices.DeleteFunc(starts, func(m Member) bool { return !f.even(m.steps()) && m.steps() < finest })
-}
-
-// best returns the growth from a seed that costs least, or nil.
-func (f *finder) best(n *ir.Node) (best *growth) {
-	for work := f.starts(n); len(work) > 0; work = work[1:] {
-		g := f.grow(work[0])
-		if g == nil {
-			continue
-		}
-		if best == nil || g.kept.cost < best.kept.cost {
-			best = g
-		}
-		for _, runs := range slices.SortedFunc(maps.Keys(g.outers), func(a, b ops.Along) int { return cmp.Or(a.Outer-b.Outer, a.Lead-b.Lead) }) {
-			if m := (Member{n, work[0].Factor, runs.Outer, runs.Lead}); work[0].Outer == 1 && m.Valid() {
-				work = append(work, m)
-			}
-		}
-	}
-	return best
-}
 
 // growth is a strand in the making. It takes on every node that the cut can pass through, and in
 // the end keeps those that it had when its cost was least.
@@ -158,19 +64,21 @@ func (f *finder) newGrowth(seed Member) *growth {
 	return g
 }
 
+// grow returns the growth from a seed, or nil if the seed cannot be cut so.
 func (f *finder) grow(seed Member) *growth {
 	g := f.newGrowth(seed)
 	if !g.add(seed) {
 		return nil
 	}
-	if g.kept, g.gained = g.now, g.now.members; seed.Factor.Combine == ops.Sum {
+	g.kept, g.gained = g.now, g.now.members
+	if seed.Factor.Combine == ops.Sum {
 		g.backward = nil // any product before it has had its turn, and nothing else there saves traffic
 	}
 	for len(g.backward)+len(g.forward) > 0 && g.now.members-g.gained < maxIdle {
 		if len(g.backward) > 0 {
 			v := g.backward[0]
 			g.backward = g.backward[1:]
-			if m, ok := producing(f.Facts, v, g.cuts[v]); ok {
+			if m, ok := f.views.factors.producing(v, g.cuts[v]); ok {
 				g.try(m)
 			}
 			continue
@@ -192,7 +100,7 @@ func (g *growth) reading(n *ir.Node, v *ir.Value) (found Member, ok bool) {
 	if input < 0 {
 		return found, false
 	}
-	for _, f := range g.factorsOf(n) {
+	for _, f := range g.views.factors.of(n) {
 		own := f.In[input]
 		if runs := own.Outer / cut.Outer; own.Axis == cut.Axis && runs > 1 && (runs <= maxOuter || own.Lead > 0) {
 			g.outers[ops.Along{Outer: runs, Lead: own.Lead}] = true
@@ -210,18 +118,18 @@ func (g *growth) try(m Member) {
 	if _, has := g.member[n]; has || g.taken[n] || m.Factor.Combine == ops.Select {
 		return
 	}
-	if weighted := g.weightOf(n) >= 0; (weighted || m.Factor.Combine != ops.Independent) && !g.Passes.Allows(PassOf(n)) {
-		return
-	} else if weighted && g.reachesBack(m) {
+	weighted := g.weightOf(n) >= 0
+	needsPass := weighted || m.Factor.Combine != ops.Independent
+	if needsPass && !g.Passes.allows(passOf(n)) || weighted && g.reachesBack(m) {
 		return
 	}
-	if m.Factor.Combine == ops.Sum && PassOf(g.seed.Node) != SplitMatMul {
+	if m.Factor.Combine == ops.Sum && passOf(g.seed.Node) != SplitMatMul {
 		return // that product does better as the start of a strand
 	}
 	if !g.add(m) {
 		return
 	}
-	// A step may be coarse only if it is small beside what a device holds.
+	// The steps may be too few to deal evenly only if each is at most a quarter of what a device holds.
 	fine := g.even(g.now.steps) || g.now.steps == g.seed.steps() || 4*g.now.bytes/g.now.steps <= g.totalBytes/g.Devices
 	if fine && g.now.cost < g.kept.cost {
 		g.gained = g.now.members
@@ -235,7 +143,7 @@ func (g *growth) try(m Member) {
 // well be the strand's own joined result, and strands are better short.
 func (g *growth) reachesBack(m Member) bool {
 	for i, v := range m.Node.Inputs() {
-		if v != nil && !m.In(i).Cuts() && !g.views.IsWeight(v) && g.position[v.Producer()] > g.position[g.seed.Node] {
+		if v.Producer() != nil && !m.In(i).Cuts() && !g.views.isWeight(v) && g.position[v.Producer()] > g.position[g.seed.Node] {
 			return true
 		}
 	}
@@ -245,32 +153,17 @@ func (g *growth) reachesBack(m Member) bool {
 // add makes m a member, and with it every other reader of its large weights, so that those are
 // stored once. It changes nothing if m does not agree with the cuts so far.
 func (g *growth) add(m Member) bool {
-	cuts, steps := map[*ir.Value]ops.Along{}, integer.GCD(g.now.steps, m.steps())
 	if reason := m.Obstacle(g.Facts); reason != "" {
 		g.refused[m.Node] = reason
 		return false
 	}
-	if !g.collect(m, cuts, &steps) || steps < 2 {
+	d := demand{cuts: map[*ir.Value]ops.Along{}, steps: integer.GCD(g.now.steps, m.steps())}
+	if !g.collect(m, &d) || d.steps < 2 {
 		return false
 	}
 	g.members, g.member[m.Node] = append(g.members, m), m
-	g.now.members, g.now.steps = len(g.members), steps
-	var shared []*ir.Value
-	for _, v := range slices.SortedFunc(maps.Keys(cuts), byName) {
-		if _, known := g.cuts[v]; known {
-			continue
-		}
-		g.cuts[v] = cuts[v]
-		switch {
-		case v.Constant() != nil:
-			g.weights = append(g.weights, CutWeight{v, cuts[v]})
-			g.now.weights, g.now.bytes, shared = len(g.weights), g.now.bytes+g.bytes(v), append(shared, v)
-		case g.views.IsWeight(v):
-			shared = append(shared, v)
-		case v.Producer() != nil && v.Producer() != m.Node:
-			g.backward = append(g.backward, v)
-		}
-	}
+	g.now.members, g.now.steps = len(g.members), d.steps
+	weights := g.adopt(m, d.cuts)
 	if g.seed.Node != m.Node && g.isSeed(m.Node) && g.weightOf(m.Node) >= 0 {
 		g.now.cost -= g.alone(m.Node)
 	}
@@ -280,43 +173,76 @@ func (g *growth) add(m Member) bool {
 		}
 	}
 	g.recount(m.Node)
-	for _, v := range shared {
+	for _, v := range weights {
 		g.shareWeight(v)
 	}
 	return true
 }
 
-// collect gathers how m cuts its operands, through views down to the stored weights.
-func (g *growth) collect(m Member, cuts map[*ir.Value]ops.Along, steps *int) bool {
-	note := func(v *ir.Value, along ops.Along) bool {
-		for _, known := range []map[*ir.Value]ops.Along{g.cuts, cuts} {
-			if other, ok := known[v]; ok && other != along {
-				return false
-			}
+// demand is what a new member asks of a growth.
+type demand struct {
+	cuts  map[*ir.Value]ops.Along // of the values that are not cut yet
+	steps int
+}
+
+// adopt makes the cuts that a new member demands, and returns the weights among them.
+func (g *growth) adopt(m Member, cuts map[*ir.Value]ops.Along) (weights []*ir.Value) {
+	for _, v := range slices.SortedFunc(maps.Keys(cuts), byName) {
+		g.cuts[v] = cuts[v]
+		if v.Constant() != nil {
+			g.weights = append(g.weights, CutWeight{v, cuts[v]})
+			g.now.weights = len(g.weights)
+			g.now.bytes += g.bytes(v)
 		}
-		cuts[v] = along
-		return true
+		if g.views.isWeight(v) {
+			weights = append(weights, v)
+		} else if v.Producer() != nil && v.Producer() != m.Node {
+			g.backward = append(g.backward, v)
+		}
 	}
+	return weights
+}
+
+// collect gathers how m cuts its operands, through views down to the stored weights. It reports
+// whether the growth can have them so.
+func (g *growth) collect(m Member, d *demand) bool {
 	for i, v := range m.Node.Outputs() {
-		if v != nil && m.Out(i).Cuts() && !note(v, m.Out(i)) {
+		if v != nil && m.Out(i).Cuts() && !g.ask(v, m.Out(i), d) {
 			return false
 		}
 	}
 	for i, v := range m.Node.Inputs() {
-		switch view, cuttable := g.views.Cut(v, m.In(i)); {
-		case v == nil || slices.Contains(m.Factor.Once, i):
-		case cuttable:
-			if *steps = integer.GCD(*steps, view.steps()); !g.collect(view, cuts, steps) {
-				return false
-			}
-		case m.In(i).Cuts() && !g.views.Has(v.Producer()):
-			if !note(v, m.In(i)) {
-				return false
-			}
-		case g.bytes(v) > g.minor && m.Node != g.seed.Node, g.bytes(v) > smallBytes && i == g.weightOf(m.Node):
-			return false // every part would hold all of it
+		if v != nil && !slices.Contains(m.Factor.Once, i) && !g.collectInput(m, i, d) {
+			return false
 		}
 	}
+	return true
+}
+
+func (g *growth) collectInput(m Member, i int, d *demand) bool {
+	v, along := m.Node.Input(i), m.In(i)
+	if view, ok := g.views.Cut(v, along); ok {
+		d.steps = integer.GCD(d.steps, view.steps())
+		return g.collect(view, d)
+	}
+	if along.Cuts() && !g.views.Has(v.Producer()) {
+		return g.ask(v, along, d)
+	}
+	// Every part holds all of it, so it must not be a weight that matters.
+	bytes := g.bytes(v)
+	return (bytes <= g.minor || m.Node == g.seed.Node) && (bytes <= smallBytes || i != g.weightOf(m.Node))
+}
+
+// ask adds a cut to a demand, and reports whether it agrees with any that the value has.
+func (g *growth) ask(v *ir.Value, along ops.Along, d *demand) bool {
+	known, ok := g.cuts[v]
+	if !ok {
+		known, ok = d.cuts[v]
+	}
+	if ok {
+		return known == along
+	}
+	d.cuts[v] = along
 	return true
 }
 
@@ -358,9 +284,10 @@ func (f *finder) alone(n *ir.Node) (least float64) {
 // recount brings the traffic of a new member's operands up to date.
 func (g *growth) recount(n *ir.Node) {
 	for _, v := range slices.Concat(n.Inputs(), n.Outputs()) {
-		if v != nil && !g.views.IsWeight(v) {
+		if v != nil && !g.views.isWeight(v) {
 			traffic := g.trafficOf(v)
-			g.now.cost, g.traffic[v] = g.now.cost+traffic-g.traffic[v], traffic
+			g.now.cost += traffic - g.traffic[v]
+			g.traffic[v] = traffic
 		}
 	}
 }
@@ -391,13 +318,14 @@ func (g *growth) trafficOf(v *ir.Value) float64 {
 	if inPieces && (readOutside || readWhole) || !inPieces && readPieces && !readWhole {
 		cost++
 	}
-	return float64(cost) * g.size(v)
+	fact := g.Sized.Of(v)
+	return float64(cost) * float64(fact.DType.Bits()) / 8 * float64(elements(fact.Shape))
 }
 
 func (g *growth) strand() *Strand {
 	members := slices.Clone(g.members[:g.kept.members])
 	slices.SortFunc(members, func(a, b Member) int { return g.position[a.Node] - g.position[b.Node] })
-	return &Strand{Pass: PassOf(g.seed.Node), Members: members, Steps: g.kept.steps, Weights: g.weights[:g.kept.weights]}
+	return &Strand{Pass: passOf(g.seed.Node), Members: members, Steps: g.kept.steps, Weights: g.weights[:g.kept.weights]}
 }
 
 func byName(a, b *ir.Value) int { return strings.Compare(a.Name, b.Name) }

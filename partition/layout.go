@@ -1,10 +1,9 @@
 package partition
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +18,9 @@ type Layout struct {
 	Devices int    `json:"devices"`
 	Goal    Goal   `json:"goal"`
 	Passes  string `json:"passes"`
+
+	// ChosenFor is the number of devices that the strands were chosen for, if that is less than Devices.
+	ChosenFor int `json:"chosen_for_devices,omitempty"`
 
 	// Block and MemoryCycleRatio are the options of block-sparse products.
 	Block            string   `json:"block,omitempty"`
@@ -47,7 +49,10 @@ func NewLayout(r Request, plan *Plan) *Layout {
 	if r.Layout != nil {
 		return r.Layout
 	}
-	l := &Layout{Devices: plan.Devices, Goal: plan.Quality.Goal, Passes: r.Passes.String(), Shapes: map[string][]int{}, Splits: []LayoutSplit{}}
+	l := &Layout{
+		Devices: plan.Devices, ChosenFor: plan.chosenFor, Goal: plan.Quality.Goal, Passes: r.Passes.String(),
+		Shapes: map[string][]int{}, Splits: []LayoutSplit{},
+	}
 	if len(plan.Sparse) > 0 {
 		l.Block, l.MemoryCycleRatio = r.Sparse.Block.String(), r.Sparse.MemoryCycleRatio
 	}
@@ -85,96 +90,58 @@ func (s *Strand) positions(position map[*ir.Node]int) (nodes []int) {
 	return nodes
 }
 
-// signature describes, without a space, what training leaves as it is: a node's operator, where its
-// operands come from, the types of its weights, and a digest of its other structure.
-func signature(n *ir.Node, position map[*ir.Node]int) string {
-	var operands []string
-	for _, v := range slices.Concat(n.Inputs(), n.Captures()) {
-		switch {
-		case v == nil:
-			operands = append(operands, "")
-		case v.Weight != nil:
-			operands = append(operands, v.Weight.DType().String()+ir.ShapeOf(v.Weight.Shape()...).String())
-		case v.Producer() == nil:
-			operands = append(operands, v.Name)
-		case v.Producer().Output(0) == v:
-			operands = append(operands, fmt.Sprint("#", position[v.Producer()]))
-		default:
-			operands = append(operands, fmt.Sprint("#", position[v.Producer()], ".", slices.Index(v.Producer().Outputs(), v)))
-		}
-	}
-	text, digest := n.OpName()+"("+strings.Join(operands, ",")+")", crc32.NewIEEE()
-	if describeAttributes(digest, n); digest.Sum32() != 0 {
-		text += fmt.Sprintf("%08x", digest.Sum32())
-	}
-	return strings.ReplaceAll(strings.ToValidUTF8(text, "?"), " ", "_")
-}
-
-func describeAttributes(w io.Writer, n *ir.Node) {
-	for _, a := range slices.SortedFunc(slices.Values(n.Attrs), func(a, b ir.Attr) int { return strings.Compare(a.Name, b.Name) }) {
-		switch a.Value.(type) {
-		case int, []int, string, []string:
-			if !a.IsNote() {
-				fmt.Fprintln(w, a.Name, a.Value)
-			}
-		}
-		for _, weight := range a.Tensors() {
-			fmt.Fprintln(w, a.Name, weight)
-		}
-		for _, g := range a.Graphs() {
-			for _, inner := range g.Nodes {
-				fmt.Fprintln(w, inner.OpName())
-				describeAttributes(w, inner)
-			}
-		}
-	}
-}
-
 var errDamagedLayout = errors.New("the plan is damaged, or from another version of onnxsplit; split without --plan to make a new one")
 
-// apply makes the plan that the request's layout records.
-func (p *planner) apply() (*Plan, error) {
+// applyLayout makes the plan that the request's layout records.
+func (p *planner) applyLayout() (*Plan, error) {
 	l, position := p.Layout, positionsOf(p.Graph)
 	homes, err := l.match(p.Graph, position)
 	if err != nil {
 		return nil, err
 	}
-	if l.Devices < 1 || l.Devices > MaxDevices {
+	if l.Devices < 1 || l.Devices > MaxDevices || l.ChosenFor < 0 || l.ChosenFor > l.Devices {
 		return nil, errDamagedLayout
 	}
-	if p.Devices > 0 && p.Devices != l.Devices || l.Devices > p.most() {
+	if p.Devices > 0 && p.Devices != l.Devices || l.Devices > p.mostDevices() {
 		return nil, fmt.Errorf("the plan is for %d devices, and another number is given", l.Devices)
 	}
-	m, err := p.modelOfLayout()
+	m, err := p.costForLayout()
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{Devices: l.Devices, Home: homes}
-	isSplit := map[*ir.Node]bool{}
+	plan := &Plan{Devices: l.Devices, Home: homes, Usage: Usage{Peaks: make([]int, l.Devices)}}
 	for _, split := range l.Splits {
-		at := slices.IndexFunc(m.strands, func(s *Strand) bool { return slices.Equal(s.positions(position), split.Nodes) })
+		at := slices.IndexFunc(m.strands, func(s *costedStrand) bool { return slices.Equal(s.positions(position), split.Nodes) })
 		if at < 0 || !split.deals(m.strands[at].Steps, l.Devices) {
 			return nil, errDamagedLayout
 		}
-		plan.Splits = append(plan.Splits, Split{m.strands[at], split.Shares})
-		for _, member := range m.strands[at].Members {
-			isSplit[member.Node] = true
-		}
+		plan.Splits = append(plan.Splits, Split{m.strands[at].Strand, split.Shares})
 	}
-	for _, n := range p.Graph.Nodes {
-		if _, placed := homes[n]; placed && isSplit[n] || !placed && !isSplit[n] && ops.Random(n) {
-			return nil, errDamagedLayout
-		}
+	if !plan.isConsistent(p.Graph) {
+		return nil, errDamagedLayout
 	}
-	plan.Peaks = make([]int, l.Devices)
 	if err := m.complete(p.ctx, plan); err != nil {
 		return nil, err
 	}
-	if !fits(plan, m.Target) {
+	if !plan.fits(m.Target) {
 		return nil, m.noFit(plan, nil)
 	}
 	plan.Quality = m.quality(plan)
 	return plan, nil
+}
+
+// isConsistent reports whether no node is both whole and split, and no random one is recomputed.
+func (p *Plan) isConsistent(g *ir.Graph) bool {
+	isSplit := map[*ir.Node]bool{}
+	for _, split := range p.Splits {
+		for _, member := range split.Members {
+			isSplit[member.Node] = true
+		}
+	}
+	return !slices.ContainsFunc(g.Nodes, func(n *ir.Node) bool {
+		_, whole := p.Home[n]
+		return whole && isSplit[n] || !whole && !isSplit[n] && ops.Random(n)
+	})
 }
 
 // match returns the nodes' homes, or the first way in which g is not the layout's network.
@@ -204,10 +171,10 @@ func (l *Layout) match(g *ir.Graph, position map[*ir.Node]int) (map[*ir.Node]int
 	return homes, nil
 }
 
-// modelOfLayout finds the strands as they were found for the layout, and costs them as now requested.
-func (p *planner) modelOfLayout() (m *model, err error) {
+// costForLayout finds the strands as they were found for the layout, and costs them as now requested.
+func (p *planner) costForLayout() (m *costModel, err error) {
 	r, inputs := p.Request, map[string]ops.Fact{}
-	r.Devices, r.Goal = p.Layout.Devices, p.Layout.Goal
+	r.Devices, r.Goal = cmp.Or(p.Layout.ChosenFor, p.Layout.Devices), p.Layout.Goal
 	if r.Passes, err = ParsePasses(p.Layout.Passes); err != nil {
 		return nil, errDamagedLayout
 	}
@@ -223,13 +190,14 @@ func (p *planner) modelOfLayout() (m *model, err error) {
 			inputs[v.Name] = fact
 		}
 	}
-	if r.strandsAt, _, err = Size(r.Graph, inputs, func([]*ir.Value) map[*ir.Value]ir.Type { return nil }); err != nil {
+	chosenAt, _, err := Size(r.Graph, inputs, func([]*ir.Value) map[*ir.Value]ir.Type { return nil })
+	if err != nil {
 		return nil, fmt.Errorf("the plan's input shapes do not suit the model: %w", err)
 	}
-	r.products = findSparse(r)
-	return newModel(r, nil), nil
+	return newCostModel(setting{Request: r, views: p.views, cuts: p.cuts, products: findSparse(r, p.views)}, chosenAt), nil
 }
 
+// deals reports whether the shares give all of so many steps to devices that exist.
 func (s LayoutSplit) deals(steps, devices int) bool {
 	for _, share := range s.Shares {
 		if share.Steps < 1 || share.Steps > steps || share.Device < 0 || share.Device >= devices {

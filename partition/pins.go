@@ -32,76 +32,91 @@ func ParsePin(text string) (Pin, error) {
 
 // pinsOf returns the device of each pinned node. A later pin overrides an earlier one, and any pin
 // the source's attributes.
-func pinsOf(r Request) (map[*ir.Node]int, error) {
+func pinsOf(s setting) (map[*ir.Node]int, error) {
 	pins := map[*ir.Node]int{}
-	for _, n := range r.Graph.Nodes {
+	for _, n := range s.Graph.Nodes {
 		if n.Attr(IPUAttribute) != nil {
 			pins[n] = ir.AttrOr(n, IPUAttribute, -1)
 		}
 	}
-	views := FindViews(r.Graph, r.Facts)
-	for _, pin := range r.Pins {
-		expression := strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(pin.Pattern))
-		pattern, err := regexp.Compile("(?s)^" + expression + "$")
+	for _, pin := range s.Pins {
+		nodes, err := pin.nodes(s.Graph, s.views)
 		if err != nil {
-			return nil, fmt.Errorf("pin %q: %w", pin.Pattern, err)
+			return nil, err
 		}
-		matched := false
-		for _, n := range r.Graph.Nodes {
-			if slices.ContainsFunc(namesOf(n, views), pattern.MatchString) {
-				pins[n], matched = pin.Device, true
-			}
-		}
-		if !matched {
-			return nil, fmt.Errorf("pin %q matches no node, output or weight; a pattern must match a whole name, so begin and end it with * to match a part", pin.Pattern)
+		for _, n := range nodes {
+			pins[n] = pin.Device
 		}
 	}
-	if err := pinAcrossCuts(r, pins); err != nil {
+	if err := pinAcrossCuts(s, pins); err != nil {
 		return nil, err
 	}
-	for _, n := range r.Graph.Nodes {
-		if device, ok := pins[n]; ok && (device < 0 || device >= MaxDevices) {
+	for _, n := range s.Graph.Nodes {
+		switch device := pins[n]; {
+		case device < 0 || device >= MaxDevices:
 			return nil, fmt.Errorf("%v is pinned to no possible device; give a number from 0 to %d", n, MaxDevices-1)
-		} else if ok && r.Devices > 0 && device >= r.Devices {
-			return nil, fmt.Errorf("%v is pinned to device %d, but the devices are 0 to %d", n, device, r.Devices-1)
+		case s.Devices > 0 && device >= s.Devices:
+			return nil, fmt.Errorf("%v is pinned to device %d, but the devices are 0 to %d", n, device, s.Devices-1)
 		}
 	}
 	return pins, nil
 }
 
+// nodes returns those that a pin matches. It is an error if there are none.
+func (p Pin) nodes(g *ir.Graph, views *Views) ([]*ir.Node, error) {
+	expression := strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(p.Pattern))
+	pattern, err := regexp.Compile("(?s)^" + expression + "$")
+	if err != nil {
+		return nil, fmt.Errorf("pin %q: %w", p.Pattern, err)
+	}
+	nodes := slices.DeleteFunc(slices.Clone(g.Nodes), func(n *ir.Node) bool { return !slices.ContainsFunc(namesOf(n, views), pattern.MatchString) })
+	if len(nodes) == 0 {
+		return nil, fmt.Errorf("pin %q matches no node, output or weight; a pattern must match a whole name, so begin and end it with * to match a part", p.Pattern)
+	}
+	return nodes, nil
+}
+
 // pinAcrossCuts settles the cuts that have a pinned node on one side, since the search keeps only
 // free nodes apart. The other side goes to the neighbouring device.
-func pinAcrossCuts(r Request, pins map[*ir.Node]int) error {
-	for before := -1; before < len(pins); {
+func pinAcrossCuts(s setting, pins map[*ir.Node]int) error {
+	for before := -1; before < len(pins); { // a new pin may settle another cut
 		before = len(pins)
-		for _, v := range r.cuts {
-			readers := slices.DeleteFunc(v.Readers(), readsOnlyShape)
-			from, pinned := pins[v.Producer()]
-			if !pinned {
-				from = MaxDevices
-				for _, n := range readers {
-					if device, ok := pins[n]; ok {
-						from, pinned = min(from, device-1), true
-					}
-				}
-			}
-			if !pinned {
-				continue
-			}
-			if from < 0 || from+1 == r.Devices {
-				return fmt.Errorf("cannot cut at %q: its readers need a later device than %v, and the pins leave none", v.Name, v.Producer())
-			}
-			pins[v.Producer()] = from
-			for _, n := range readers {
-				if _, ok := pins[n]; !ok {
-					pins[n] = from + 1
-				}
+		for _, v := range s.cuts {
+			if err := pinAcross(v, pins, s.Devices); err != nil {
+				return err
 			}
 		}
 	}
 	return nil
 }
 
+func pinAcross(cut *ir.Value, pins map[*ir.Node]int, devices int) error {
+	readers := slices.DeleteFunc(cut.Readers(), readsOnlyShape)
+	from, pinned := pins[cut.Producer()]
+	if !pinned {
+		from = MaxDevices
+		for _, n := range readers {
+			if device, ok := pins[n]; ok {
+				from, pinned = min(from, device-1), true
+			}
+		}
+	}
+	if !pinned {
+		return nil
+	}
+	if from < 0 || from+1 == devices {
+		return fmt.Errorf("cannot cut at %q: its readers need a later device than %v, and the pins leave none", cut.Name, cut.Producer())
+	}
+	pins[cut.Producer()] = from
+	for _, n := range readers {
+		if _, ok := pins[n]; !ok {
+			pins[n] = from + 1
+		}
+	}
+	return nil
+}
+
+// namesOf returns the names that a pin may match a node by.
 func namesOf(n *ir.Node, views *Views) []string {
 	names := []string{n.Label()}
 	for _, v := range n.Outputs() {
@@ -110,9 +125,9 @@ func namesOf(n *ir.Node, views *Views) []string {
 		}
 	}
 	for _, v := range n.Reads() {
-		if v.Weight != nil || views.IsWeight(v) {
+		if v.Weight != nil || views.isWeight(v) {
 			names = append(names, v.Name)
-			for _, stored := range views.Stored(v) {
+			for _, stored := range views.stored(v) {
 				names = append(names, stored.Name)
 			}
 		}

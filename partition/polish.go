@@ -7,15 +7,12 @@ import (
 	"maps"
 	"math"
 	"slices"
-
-	"github.com/onnxsplit/onnxsplit/ir"
 )
 
 // In a tiny graph one activation is a large part of a peak, so the search's estimates are too coarse.
 // There, nodes are moved one by one and each plan is counted exactly.
 const (
-	tinyNodes = 24 // the most that a tiny graph has, with each part of a split node
-
+	tinyNodes   = 24 // the most that a tiny graph has, with each part of a split node
 	tinyDevices = 8
 
 	polishPlans = 1 << 11 // that are looked at
@@ -33,61 +30,90 @@ type trial struct {
 //
 // From a plan that does not fit, it follows the peak and takes no notice of the limit. So the least
 // peak that it finds is found again when that is given as the limit.
-func (m *model) polish(ctx context.Context, start *Plan, slack float64) *Plan {
+func (m *costModel) polish(ctx context.Context, start *Plan, slack float64) *Plan {
 	movable, nodes := m.movable(start)
-	goal, enough := m.Goal, m.bound()*(1+slack)
-	if !fits(start, m.Target) {
-		if goal, enough = Memory, m.memoryBound(); enough > float64(m.Target.Largest()) {
+	if len(movable) == 0 {
+		return start
+	}
+	goal, enough := m.Goal, m.bound(m.Goal, m.Devices)*(1+slack)
+	if !start.fits(m.Target) {
+		goal, enough = Memory, m.bound(Memory, m.Devices)
+		if enough > float64(m.Target.Largest()) {
 			return start
 		}
 	}
-	if len(movable) == 0 || start.value(goal) <= enough {
+	if start.value(goal) <= enough {
 		return start
 	}
-	first := trial{}
-	for _, t := range movable {
-		home, ok := start.Home[t.Node]
-		if !ok {
-			home = unpinned
-		}
-		first.homes = append(first.homes, home)
-	}
-	plans, least := []*Plan{start}, start.value(goal)
-	open, seen := []trial{first}, map[string]bool{fmt.Sprint(first.homes): true}
-	for len(open) > 0 && len(seen) < polishPlans && len(plans)*nodes < polishNodes && least > enough && ctx.Err() == nil {
-		from := open[0]
-		open = open[1:]
-		for _, homes := range m.moves(from.homes) {
-			key := fmt.Sprint(homes)
-			if seen[key] {
-				continue
+	p := &polishing{costModel: m, ctx: ctx, goal: goal, slack: slack, movable: movable, plans: []*Plan{start}, least: start.value(goal)}
+	p.begin()
+	for len(p.open) > 0 && len(p.seen) < polishPlans && len(p.plans)*nodes < polishNodes && p.least > enough && ctx.Err() == nil {
+		from := p.open[0].homes
+		p.open = p.open[1:]
+		for i := range from {
+			for device := range m.Devices {
+				p.try(slices.Replace(slices.Clone(from), i, i+1, device))
 			}
-			seen[key] = true
-			plan := &Plan{Devices: start.Devices, Home: maps.Clone(start.Home), Splits: start.Splits}
-			for i, t := range movable {
-				if homes[i] != unpinned {
-					plan.Home[t.Node] = homes[i]
-				}
-			}
-			next := trial{homes, m.floor(plan, goal)}
-			if next.rank <= least*(1+slack) && m.complete(ctx, plan) == nil {
-				plans, next.rank = append(plans, plan), plan.value(goal)
-				if goal == Memory || fits(plan, m.Target) {
-					least = min(least, next.rank)
-				}
-			}
-			at, _ := slices.BinarySearchFunc(open, next, func(a, b trial) int { return cmp.Compare(a.rank, b.rank) })
-			open = slices.Insert(open, at, next)
 		}
 	}
-	if least <= enough { // the search stopped early, and has used up some of the slack
-		slack = enough/max(least, math.SmallestNonzeroFloat64) - 1
+	if p.least <= enough { // the search stopped early, and has used up some of the slack
+		slack = enough/max(p.least, math.SmallestNonzeroFloat64) - 1
 	}
-	return m.pick(plans, slack)
+	return m.pick(p.plans, slack)
+}
+
+// polishing is the state of one polish.
+type polishing struct {
+	*costModel
+	ctx     context.Context
+	goal    Goal
+	slack   float64
+	movable []*task
+
+	plans []*Plan // that were counted, the given one first
+	least float64 // of their values
+	open  []trial // to go on from, the best first
+	seen  map[string]bool
+}
+
+// begin makes the given plan the first trial.
+func (p *polishing) begin() {
+	homes := slices.Repeat([]int{unpinned}, len(p.movable))
+	for i, t := range p.movable {
+		if home, ok := p.plans[0].Home[t.Node]; ok {
+			homes[i] = home
+		}
+	}
+	p.open, p.seen = []trial{{homes: homes}}, map[string]bool{fmt.Sprint(homes): true}
+}
+
+// try ranks a placement that is new, and counts its plan if that may be near the best.
+func (p *polishing) try(homes []int) {
+	key := fmt.Sprint(homes)
+	if p.seen[key] {
+		return
+	}
+	p.seen[key] = true
+	start := p.plans[0]
+	plan := &Plan{Devices: start.Devices, Home: maps.Clone(start.Home), Splits: start.Splits}
+	for i, t := range p.movable {
+		if homes[i] != unpinned {
+			plan.Home[t.Node] = homes[i]
+		}
+	}
+	next := trial{homes, p.floor(plan, p.goal)}
+	if next.rank <= p.least*(1+p.slack) && p.complete(p.ctx, plan) == nil {
+		p.plans, next.rank = append(p.plans, plan), plan.value(p.goal)
+		if p.goal == Memory || plan.fits(p.Target) {
+			p.least = min(p.least, next.rank)
+		}
+	}
+	at, _ := slices.BinarySearchFunc(p.open, next, func(a, b trial) int { return cmp.Compare(a.rank, b.rank) })
+	p.open = slices.Insert(p.open, at, next)
 }
 
 // movable returns the nodes of a tiny graph that may go to any device, and the size of its plan.
-func (m *model) movable(plan *Plan) (movable []*task, nodes int) {
+func (m *costModel) movable(plan *Plan) (movable []*task, nodes int) {
 	nodes = len(slices.Collect(m.Graph.AllNodes()))
 	for _, split := range plan.Splits {
 		nodes += len(split.Members) * len(split.Shares)
@@ -97,27 +123,17 @@ func (m *model) movable(plan *Plan) (movable []*task, nodes int) {
 		return nil, nodes
 	}
 	for _, t := range m.tasks {
-		if _, whole := plan.Home[t.Node]; (whole || t.recomputed && !m.views.Has(t.Node)) && t.pin == unpinned && t.bundle == nil {
+		if _, whole := plan.Home[t.Node]; (whole || t.recomputed && !t.isView) && t.pin == unpinned && t.bundle == nil {
 			movable = append(movable, t)
 		}
 	}
 	return movable, nodes
 }
 
-// moves returns the placements that differ in one node.
-func (m *model) moves(homes []int) (moves [][]int) {
-	for i := range homes {
-		for device := range m.Devices {
-			moves = append(moves, slices.Replace(slices.Clone(homes), i, i+1, device))
-		}
-	}
-	return moves
-}
-
 // floor returns what the whole nodes of a plan surely take of some device.
-func (m *model) floor(plan *Plan, goal Goal) (floor float64) {
+func (m *costModel) floor(plan *Plan, goal Goal) (floor float64) {
 	type copyOf struct {
-		weight *ir.Value
+		weight *value
 		device int
 	}
 	loads, live, stored := map[int]float64{}, map[int]int{}, map[copyOf]bool{}
@@ -130,8 +146,9 @@ func (m *model) floor(plan *Plan, goal Goal) (floor float64) {
 		default:
 			live[d] = max(live[d], m.wholeActivations(t))
 			for _, v := range t.needs {
-				if v.Weight != nil && !stored[copyOf{v, d}] {
-					stored[copyOf{v, d}], loads[d] = true, loads[d]+float64(v.Weight.Size())
+				if !stored[copyOf{v, d}] {
+					stored[copyOf{v, d}] = true
+					loads[d] += float64(v.stored)
 				}
 			}
 		}
@@ -142,11 +159,11 @@ func (m *model) floor(plan *Plan, goal Goal) (floor float64) {
 
 // pick returns the first plan if it is within slack of the best that fit, and else the one of those
 // with the least traffic. If none fits, it returns the one with the least peak.
-func (m *model) pick(plans []*Plan, slack float64) *Plan {
+func (m *costModel) pick(plans []*Plan, slack float64) *Plan {
 	by := func(goal Goal) func(a, b *Plan) int {
 		return func(a, b *Plan) int { return cmp.Compare(a.value(goal), b.value(goal)) }
 	}
-	near := slices.DeleteFunc(slices.Clone(plans), func(p *Plan) bool { return !fits(p, m.Target) })
+	near := slices.DeleteFunc(slices.Clone(plans), func(p *Plan) bool { return !p.fits(m.Target) })
 	if len(near) == 0 {
 		return slices.MinFunc(plans, by(Memory))
 	}

@@ -43,9 +43,9 @@ type layoutID struct {
 // sparseOpset is the first at which all the operators of the rewrite broadcast and have their present form.
 const sparseOpset = 7
 
-func findSparse(r Request) sparseProducts {
+func findSparse(r Request, views *Views) sparseProducts {
 	s := sparseProducts{of: map[*ir.Node]*sparse.Product{}, standIn: map[*sparse.Pattern]*ir.Value{}, layouts: map[layoutID]*sparse.Layout{}}
-	if !r.Passes.Allows(BlockSparse) {
+	if !r.Passes.allows(BlockSparse) {
 		return s
 	}
 	// Across devices, attention is better cut by heads, which a product by blocks would interrupt.
@@ -56,7 +56,7 @@ func findSparse(r Request) sparseProducts {
 	for _, refusal := range refusals {
 		s.declined = append(s.declined, Declined{refusal.Node, BlockSparse, refusal.Reason})
 	}
-	candidates, views := map[*ir.Node]*sparse.Product{}, FindViews(r.Graph, r.Facts)
+	candidates := map[*ir.Node]*sparse.Product{}
 	for _, p := range found {
 		candidates[p.Node] = p
 	}
@@ -68,16 +68,24 @@ func findSparse(r Request) sparseProducts {
 			if strandOf[p.Pattern] == nil {
 				strandOf[p.Pattern] = s.newStrand(p)
 			}
-			s.of[p.Node], strandOf[p.Pattern].Members = p, append(strandOf[p.Pattern].Members, sparseMember(p))
+			s.of[p.Node] = p
+			strandOf[p.Pattern].Members = append(strandOf[p.Pattern].Members, sparseMember(p))
 		}
 	}
+	s.countSaved(r)
+	return s
+}
+
+// countSaved sets the weights that nothing reads any more against the blocks that replace them.
+func (s *sparseProducts) countSaved(r Request) {
 	gone := map[*ir.Value]bool{}
 	for pattern, standIn := range s.standIn {
-		if s.saved -= standIn.Weight.Size(); !gone[pattern.Source] && !r.readsDense(pattern.Source, s.of) {
-			s.saved, gone[pattern.Source] = s.saved+pattern.Weight().Size(), true
+		s.saved -= standIn.Weight.Size()
+		if !gone[pattern.Source] && !r.readsDense(pattern.Source, s.of) {
+			gone[pattern.Source] = true
+			s.saved += pattern.Weight().Size()
 		}
 	}
-	return s
 }
 
 // sparseSteps are the equal parts of a product's blocks. Their number does not depend on the mask, so
@@ -129,18 +137,22 @@ func (r Request) readsDense(weight *ir.Value, products map[*ir.Node]*sparse.Prod
 	})
 }
 
-// adjust gives the task of a product the weight and the time that it has after the rewrite.
-func (s *sparseProducts) adjust(t *task) {
-	p := s.of[t.Node]
-	if p == nil {
-		return
+// reads returns what a node reads after the rewrite.
+func (s *sparseProducts) reads(n *ir.Node) []*ir.Value {
+	p := s.of[n]
+	if p == nil || s.standIn[p.Pattern] == nil {
+		return n.Reads()
 	}
-	if standIn := s.standIn[p.Pattern]; standIn != nil {
-		t.needs = append(slices.DeleteFunc(t.needs, func(v *ir.Value) bool { return v == t.Input(1-p.Dense) }), standIn)
+	isWeight := func(v *ir.Value) bool { return v == n.Input(1-p.Dense) }
+	return append(slices.DeleteFunc(n.Reads(), isWeight), s.standIn[p.Pattern])
+}
+
+// timeFactor returns how many times as long a node takes after the rewrite.
+func (s *sparseProducts) timeFactor(n *ir.Node) float64 {
+	if p := s.of[n]; p != nil && !p.Packed {
+		return p.Time()
 	}
-	if !p.Packed {
-		t.seconds *= p.Time()
-	}
+	return 1
 }
 
 // layOut says, in a plan, which device has each block of each product.

@@ -1,9 +1,7 @@
 package partition
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -62,130 +60,6 @@ func (m Member) Valid() bool {
 
 func (m Member) steps() int { return m.Factor.Size / m.Outer }
 
-// PassOf returns the pass that splits a node's operator, or "".
-func PassOf(n *ir.Node) Pass {
-	switch {
-	case n.Is("Gather"), ops.IsVendor(n, "GatherBlockQuantized"):
-		return SplitGather
-	case n.Is("MatMul", "Gemm", "MatMulInteger", "QLinearMatMul", "Einsum"),
-		ops.IsVendor(n, "MatMulNBits", "FusedMatMul", "FusedGemm", "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "Attention", "QAttention"):
-		return SplitMatMul
-	case n.Is("Conv", "ConvTranspose", "ConvInteger", "QLinearConv"), ops.IsVendor(n, "FusedConv"):
-		return SplitConv
-	case n.Is("Softmax", "LogSoftmax", "ArgMax", "ArgMin", "TopK", "ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax",
-		"ReduceMin", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"):
-		return SplitReduce
-	case ops.IsDecoder(n):
-		return SplitCTC
-	}
-	return ""
-}
-
-// Strands finds the strands that the request's passes allow, no two with a node in common, and the
-// operators that those passes are for but cannot split.
-//
-// It goes through the operators with a weight in the graph's order, and keeps for each the cut that
-// needs the least traffic. So a product is cut by columns when a later one can then be cut along its
-// sum, which is Megatron's scheme.
-func Strands(r Request, views *Views) (strands []*Strand, declined []Declined) {
-	f := newFinder(r, views)
-	strands, declined = decoderStrands(r, views)
-	strands = append(strands, r.products.strands...)
-	for n := range r.products.of {
-		f.taken[n] = true
-	}
-	reasons := map[*ir.Node]string{}
-	for _, n := range r.Graph.Nodes {
-		if !f.isSeed(n) || f.taken[n] {
-			continue
-		}
-		if best := f.best(n); best != nil {
-			s := best.strand()
-			strands = append(strands, s)
-			for _, m := range s.Members {
-				f.taken[m.Node] = true
-			}
-			maps.Copy(reasons, best.refused)
-		} else {
-			reasons[n] = "no loop of constant size runs along its weight as that is stored"
-			for _, m := range f.starts(n) {
-				reasons[n] = cmp.Or(m.Obstacle(f.Facts), reasons[n])
-			}
-		}
-	}
-	for n := range r.Graph.AllNodes() {
-		if n.Function != nil && n.Graph() == r.Graph && views.HidesWeight(n) && r.Passes.Allows(SplitMatMul) {
-			declined = append(declined, Declined{n, SplitMatMul, "its function is placed as a whole, or needs another opset than the model's"})
-		}
-		if reason := cmp.Or(reasons[n], f.whyNoSeed(n)); reason != "" && !f.taken[n] && r.Passes.Allows(PassOf(n)) {
-			declined = append(declined, Declined{n, PassOf(n), reason})
-		}
-	}
-	return strands, declined
-}
-
-// weightOf returns the input of an operator that holds its largest weight, or -1.
-func (f *finder) weightOf(n *ir.Node) int {
-	operands, largest := len(n.Inputs()), -1
-	switch PassOf(n) {
-	case SplitGather:
-		operands = 1
-	case SplitReduce, SplitCTC, "":
-		operands = 0
-	}
-	for i, v := range n.Inputs()[:operands] {
-		bias := i == 2 && n.Is("Gemm", "Conv", "ConvTranspose")
-		if f.views.IsWeight(v) && !bias && (largest < 0 || f.bytes(v) > f.bytes(n.Input(largest))) {
-			largest = i
-		}
-	}
-	return largest
-}
-
-// isSeed reports whether a strand may start at n. A reduction follows a cut made for a weight,
-// unless its pass is the only one asked for.
-func (f *finder) isSeed(n *ir.Node) bool {
-	if pass := PassOf(n); pass == "" || !f.Passes.Allows(pass) || f.views.Has(n) {
-		return false
-	} else if pass == SplitReduce {
-		return slices.Equal(f.Passes.Named, []Pass{SplitReduce})
-	}
-	return f.weightOf(n) >= 0
-}
-
-// whyNoSeed says why an operator with a weight worth mentioning starts no strand.
-func (f *finder) whyNoSeed(n *ir.Node) string {
-	switch pass := PassOf(n); {
-	case pass == SplitReduce || pass == SplitCTC || f.views.Has(n):
-		return ""
-	case pass == "":
-		return f.whyNoPass(n)
-	}
-	for _, v := range n.Inputs() {
-		switch {
-		case v == nil || v.Weight == nil || v.Weight.Size() < smallBytes:
-		case v.Overridable:
-			return fmt.Sprintf("its weight %q is also an input of the model, which a caller may override; --freeze makes it a constant", v.Name)
-		case n.Graph() != f.Graph:
-			return fmt.Sprintf("it lies inside %v, which runs on one device", n.Graph().Owner())
-		}
-	}
-	if f.Passes.Only && PassOf(n) != SplitGather && n.Graph() == f.Graph && f.weightOf(n) < 0 {
-		return "none of its operands is a weight, and no cut reaches it"
-	}
-	return ""
-}
-
-// whyNoPass speaks of an operator that no pass is for, if it has a weight of half a device's share.
-func (f *finder) whyNoPass(n *ir.Node) string {
-	for _, v := range n.Inputs() {
-		if v != nil && n.Function == nil && n.Graph() == f.Graph && f.bytes(v) >= max(smallBytes, f.totalBytes/f.Devices/2) {
-			return fmt.Sprintf("no pass is for this operator, and no cut reaches its weight %q", v.Name)
-		}
-	}
-	return ""
-}
-
 // Obstacle says why the parts of a member cannot be combined in standard operators at its opset, or
 // returns "".
 func (m Member) Obstacle(facts *ops.Facts) string {
@@ -203,7 +77,7 @@ func (m Member) Obstacle(facts *ops.Facts) string {
 		return ""
 	case n.Opset < 8:
 		return "combining its parts takes operators that broadcast, which needs opset 8"
-	case PassOf(n) != SplitReduce:
+	case passOf(n) != SplitReduce:
 		return "it has no staged form"
 	case ranks && n.Opset < 11:
 		return "merging the parts' indices takes GatherElements, which needs opset 11"
@@ -219,4 +93,42 @@ func (m Member) Obstacle(facts *ops.Facts) string {
 		return "Max and Min take integers from opset 12"
 	}
 	return ""
+}
+
+// factorCache asks for the factors of each node once.
+type factorCache struct {
+	facts *ops.Facts
+	known map[*ir.Node][]ops.Factor
+}
+
+func (c factorCache) of(n *ir.Node) []ops.Factor { return memo(c.known, n, c.facts.Factors) }
+
+// producing returns how the producer of v is cut, into independent parts, so that v is cut along.
+func (c factorCache) producing(v *ir.Value, along ops.Along) (Member, bool) {
+	n := v.Producer()
+	output := slices.Index(n.Outputs(), v)
+	for _, f := range c.of(n) {
+		if m, ok := match(n, f, f.Out[output], along); ok && f.Combine == ops.Independent {
+			return m, true
+		}
+	}
+	return Member{}, false
+}
+
+// match returns the cut of a factor under which the operand that it runs along as own is cut as wanted.
+func match(n *ir.Node, f ops.Factor, own, wanted ops.Along) (Member, bool) {
+	if !own.Cuts() || !wanted.Cuts() || own.Axis != wanted.Axis || wanted.Outer%own.Outer != 0 || own.Lead > 0 && own != wanted {
+		return Member{}, false
+	}
+	m := Member{Node: n, Factor: f, Outer: wanted.Outer / own.Outer, Lead: wanted.Lead - own.Lead}
+	return m, m.Valid()
+}
+
+func memo[K comparable, V any](cache map[K]V, key K, compute func(K) V) V {
+	value, ok := cache[key]
+	if !ok {
+		value = compute(key)
+		cache[key] = value
+	}
+	return value
 }

@@ -160,7 +160,8 @@ func TestStrands(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			strands, declined := Strands(Request{Graph: g, Facts: facts, Sized: facts, Devices: 4, Passes: passes}, FindViews(g, facts))
+			r := Request{Graph: g, Facts: facts, Sized: facts, Devices: 4, Passes: passes}
+			strands, declined := findStrands(setting{Request: r, views: FindViews(g, facts)})
 			var got []string
 			for _, s := range strands {
 				text := fmt.Sprint(s.Steps, ":")

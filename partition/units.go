@@ -1,201 +1,209 @@
 package partition
 
 import (
-	"cmp"
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/partition/placement"
 )
 
-// treatment is what becomes of a strand.
-type treatment int
-
-const (
-	dissolved treatment = iota // its nodes are placed one by one
-	poured                     // its steps are placed in a row, so it is cut where a device is full
-	spread                     // its steps are dealt evenly to all the devices
-)
-
-// scheme is one way to put a model to the placement search.
-type scheme struct {
-	treat func(*Strand) treatment
-
-	copies     bool // a shared weight is stored wherever it is read
-	packed     bool // large units go wherever there is most room, whatever their order
-	lastResort bool // it is taken only if the goal needs it
-}
-
 // unit is nodes that are placed as one: on one device, or as the parts of a strand.
 type unit struct {
-	tasks []*task // in the graph's order
-	place int     // in that order: that of its last node, slight ones aside
+	parent *unit // the unit that it was joined to, or nil
+
+	place int // the index of its last task, slight ones aside
 	pin   int
 	load  placement.Node
 
-	strand    *Strand
+	strand    *costedStrand
 	treatment treatment
 
-	first, last int // its nodes in the workload
+	shares      []Share // if its devices are settled before the search
+	first, last int     // its nodes in the workload
+
+	listedFor *value // the last value among whose readers it was listed
 }
 
-// grouping gathers tasks into units, as disjoint sets.
+// isFree reports whether the search places a unit, and on one device.
+func (u *unit) isFree() bool { return u.pin == unpinned && u.strand == nil }
+
+// grouping gathers the placed tasks into units, as disjoint sets.
 type grouping struct {
-	*model
+	*costModel
 	scheme
-	grains int
-	parent []int
-	units  []*unit // by the index of each set's root
-	copied map[*ir.Value]bool
+	grains int    // into how many pieces a device's share is cut
+	units  []unit // the one that each task began in
+}
+
+func (m *costModel) group(s scheme, grains int) *grouping {
+	g := &grouping{costModel: m, scheme: s, grains: grains, units: make([]unit, len(m.placed))}
+	for i, t := range m.placed {
+		g.units[i] = unit{place: i, pin: t.pin, load: placement.Node{Time: t.seconds, Memory: t.held, Stored: t.inner, Live: t.live}}
+	}
+	storedOnce := g.chooseStoredOnce()
+	g.gatherStrands(storedOnce)
+	g.tieWeights(storedOnce)
+	g.tieNodes()
+	g.coarsen()
+	return g
+}
+
+func (g *grouping) unitOf(t *task) *unit {
+	u := &g.units[t.index]
+	for u.parent != nil {
+		if u.parent.parent != nil {
+			u.parent = u.parent.parent
+		}
+		u = u.parent
+	}
+	return u
+}
+
+// readingUnits lists the units that read a value, once each. It can be asked once for each value.
+func (g *grouping) readingUnits(v *value) (units []*unit) {
+	for _, t := range v.readers {
+		if u := g.unitOf(t); u.listedFor != v {
+			u.listedFor = v
+			units = append(units, u)
+		}
+	}
+	return units
+}
+
+// join makes t's unit part of host's, unless they are pinned apart.
+func (g *grouping) join(host, t *task) {
+	u, v := g.unitOf(host), g.unitOf(t)
+	if u != v && (u.pin == v.pin || min(u.pin, v.pin) == unpinned) {
+		u.place, u.pin, u.load = max(u.place, v.place), max(u.pin, v.pin), u.load.Add(v.load)
+		v.parent = u
+	}
 }
 
 // copyShare: the weights that are stored on several devices, since their readers lie far apart, are
 // at most this fraction of what each device holds.
 const copyShare = 64
 
-func (m *model) group(s scheme, grains int) *grouping {
-	g := &grouping{model: m, scheme: s, grains: grains, copied: map[*ir.Value]bool{}}
-	for i, t := range m.tasks {
-		load := placement.Node{Time: t.seconds, Memory: t.held, Stored: innerWeights(t.Node), Live: t.live}
-		g.parent, g.units = append(g.parent, i), append(g.units, &unit{place: i, pin: t.pin, load: load})
+// chooseStoredOnce picks the shared weights that are large enough to hold their readers together.
+// The others are copied.
+func (g *grouping) chooseStoredOnce() map[*value]bool {
+	once := map[*value]bool{}
+	if g.copies {
+		return once
 	}
-	g.gatherStrands(g.chooseCopies())
-	g.tie()
-	g.coarsen()
-	for _, t := range m.tasks {
-		if !t.recomputed {
-			g.unitOf(t).tasks = append(g.unitOf(t).tasks, t)
-		}
-	}
-	return g
-}
-
-func (g *grouping) root(i int) int {
-	for g.parent[i] != i {
-		g.parent[i] = g.parent[g.parent[i]]
-		i = g.parent[i]
-	}
-	return i
-}
-
-func (g *grouping) unitOf(t *task) *unit { return g.units[g.root(t.index)] }
-
-// join makes t part of host's unit, unless they are pinned apart.
-func (g *grouping) join(host, t *task) {
-	u, v := g.unitOf(host), g.unitOf(t)
-	if u != v && (u.pin == v.pin || min(u.pin, v.pin) == unpinned) {
-		u.place, u.pin, u.load = max(u.place, v.place), max(u.pin, v.pin), u.load.Add(v.load)
-		g.parent[g.root(t.index)] = g.root(host.index)
-	}
-}
-
-// chooseCopies picks the shared weights that are too small to hold their readers together. It
-// returns the strands that stay whole, because cutting them would store a large weight twice.
-func (g *grouping) chooseCopies() (bound map[*Strand]bool) {
-	shared := slices.DeleteFunc(slices.Clone(g.weights), func(w *ir.Value) bool {
-		first := g.readers[w][0]
-		return !slices.ContainsFunc(g.readers[w][1:], func(t *task) bool { return t.strand == nil || t.strand != first.strand })
-	})
-	slices.SortStableFunc(shared, func(a, b *ir.Value) int { return a.Weight.Size() - b.Weight.Size() })
-	bound, spare := map[*Strand]bool{}, g.totalStored/g.Devices/copyShare
+	shared := slices.DeleteFunc(slices.Clone(g.weights), func(w *value) bool { return w.stored < smallBytes || !w.isShared() })
+	slices.SortStableFunc(shared, func(a, b *value) int { return a.stored - b.stored })
+	spare := g.totalStored / g.Devices / copyShare
 	for _, w := range shared {
-		size := w.Weight.Size()
-		minor := func(t *task) bool { return t.strand != nil && size*minorShare < g.costs[t.strand].stored }
-		if size >= smallBytes {
-			spare -= size
-		}
-		if g.copied[w] = g.copies || size < smallBytes || spare >= 0 || slices.ContainsFunc(g.readers[w], minor); !g.copied[w] {
-			for _, t := range g.readers[w] {
-				bound[t.strand] = true
-			}
+		isMinorTo := func(t *task) bool { return t.strand != nil && w.stored*minorShare < t.strand.stored }
+		if spare -= w.stored; spare < 0 && !slices.ContainsFunc(w.readers, isMinorTo) {
+			once[w] = true
 		}
 	}
-	return bound
+	return once
 }
 
-func (g *grouping) gatherStrands(bound map[*Strand]bool) {
-	for _, s := range g.strands {
-		treatment, host := g.treat(s), g.task[s.Members[0].Node]
-		if treatment == dissolved || treatment == poured && g.pieces(s) == 1 || bound[s] && !g.Passes.Only {
+// gatherStrands makes a unit of each strand that may be split. One that shares a weight which is to
+// be stored once stays whole, unless its pass is asked for by name.
+func (g *grouping) gatherStrands(storedOnce map[*value]bool) {
+	bound := map[*costedStrand]bool{}
+	for w := range storedOnce {
+		for _, t := range w.readers {
+			bound[t.strand] = !g.Passes.Only
+		}
+	}
+	for i, s := range g.strands {
+		treatment := g.treatments[i]
+		if treatment == dissolved || treatment == poured && g.pieces(s) == 1 || bound[s] {
 			continue
 		}
-		for _, member := range s.Members {
-			g.join(host, g.task[member.Node])
+		for _, t := range s.tasks {
+			g.join(s.tasks[0], t)
 		}
-		g.unitOf(host).strand, g.unitOf(host).treatment = s, treatment
+		u := g.unitOf(s.tasks[0])
+		u.strand, u.treatment = s, treatment
 	}
 }
 
 // pieces returns how many a strand is poured in, at about a grain each.
-func (g *grouping) pieces(s *Strand) int {
-	c := g.costs[s]
-	return min(s.Steps, int(g.size(placement.Node{Time: c.seconds, Memory: c.stored + c.held})*float64(g.grains))+1)
+func (g *grouping) pieces(s *costedStrand) int {
+	return min(s.Steps, int(g.evenShares(placement.Node{Time: s.seconds, Memory: s.stored + s.held})*float64(g.grains))+1)
 }
 
-// tie joins the nodes that must not part: those that share a weight, those between which a value
-// cannot be declared, and a Shape with the node that it asks about.
-func (g *grouping) tie() {
+// tieWeights charges each weight to its first reader outside the units of strands. The others join
+// that one if the weight is to be stored once, or if they are what is left of one strand.
+func (g *grouping) tieWeights(storedOnce map[*value]bool) {
 	for _, w := range g.weights {
-		whole := slices.DeleteFunc(slices.Clone(g.readers[w]), func(t *task) bool { return g.unitOf(t).strand != nil })
-		for i, t := range whole {
-			if !g.copied[w] {
-				g.join(whole[0], t)
-			}
-			if i == 0 {
-				g.unitOf(t).load = g.unitOf(t).load.Add(weightLoad(w))
+		together := storedOnce[w] || !w.isShared()
+		var first *task
+		for _, t := range w.readers {
+			switch u := g.unitOf(t); {
+			case u.strand != nil:
+			case first == nil:
+				first, u.load = t, u.load.Add(weightLoad(w))
+			case together:
+				g.join(first, t)
 			}
 		}
 	}
-	for _, t := range g.tasks {
+}
+
+// isShared reports whether a weight is read by more than one node, and not by one strand alone.
+func (v *value) isShared() bool {
+	return slices.ContainsFunc(v.readers[1:], func(t *task) bool { return t.strand == nil || t.strand != v.readers[0].strand })
+}
+
+func weightLoad(w *value) placement.Node { return placement.Node{Memory: w.stored, Stored: w.stored} }
+
+// tieNodes joins the nodes of a bundle, and a Shape with the node that it asks about.
+func (g *grouping) tieNodes() {
+	for _, t := range g.placed {
 		if t.bundle != nil {
 			g.join(t.bundle, t)
 		}
+		if !readsOnlyShape(t.Node) {
+			continue
+		}
 		for _, v := range t.needs {
-			switch from := g.task[v.Producer()]; {
-			case from == nil || t.recomputed:
-			case readsOnlyShape(t.Node) && g.unitOf(t).pin == unpinned && g.unitOf(t).strand == nil:
-				g.join(from, t)
+			if v.maker != nil && g.unitOf(t).isFree() {
+				g.join(v.maker, t)
 			}
 		}
 	}
-}
-
-// size returns a load in even shares of the whole model: of its weights, or of its time if that is
-// the goal and is more.
-func (m *model) size(load placement.Node) float64 {
-	size := float64(load.Memory) / float64(max(m.totalStored, 1))
-	if m.Goal == Throughput && m.totalSeconds > 0 {
-		size = max(size, load.Time/m.totalSeconds)
-	}
-	return size * float64(m.Devices)
 }
 
 // coarsen joins a slight node to the one unit that feeds it, if a cut after the node would send no
 // more than one before it. The search loses next to nothing by that, and long chains become short.
 func (g *grouping) coarsen() {
-	free := func(u *unit) bool { return u.pin == unpinned && u.strand == nil }
-	for _, t := range g.tasks {
-		var host *task
-		single, freed := true, 0
-		for _, v := range t.needs {
-			if from := g.task[v.Producer()]; from != nil && !readsOnlyShape(from.Node) {
-				host = cmp.Or(host, from)
-				single = single && g.unitOf(from) == g.unitOf(host) && !g.isCut(v)
-				if readers := g.readers[v]; !t.recomputed && readers[len(readers)-1] == t {
-					freed += g.sizes.of(v)
-				}
-			}
-		}
-		if host == nil || !single || t.recomputed || freed < g.sizes.sum(t.Outputs()) {
+	for _, t := range g.placed {
+		host, freed := g.soleFeeder(t)
+		if host == nil || freed < bytesOf(t.makes) {
 			continue
 		}
-		u, v := g.unitOf(host), g.unitOf(t)
-		costless := v.load.Memory == 0 && g.Goal != Throughput && v.load.Live <= 2*u.load.Live
-		if free(u) && free(v) && (costless || g.size(u.load.Add(v.load))*float64(g.grains) <= 1) {
-			if v.place == t.index {
-				v.place = u.place
+		into, own := g.unitOf(host), g.unitOf(t)
+		costless := own.load.Memory == 0 && g.Goal != Throughput && own.load.Live <= 2*into.load.Live
+		withinGrain := g.evenShares(into.load.Add(own.load))*float64(g.grains) <= 1
+		if into.isFree() && own.isFree() && (costless || withinGrain) {
+			if own.place == t.index {
+				own.place = into.place
 			}
 			g.join(host, t)
 		}
 	}
+}
+
+// soleFeeder returns a task of the unit that makes all the activations that t reads, and the bytes of
+// those that t is the last to read. It returns nil if there is no such unit, or a cut is asked for between.
+func (g *grouping) soleFeeder(t *task) (feeder *task, freed int) {
+	for _, v := range t.needs {
+		if v.maker == nil || readsOnlyShape(v.maker.Node) {
+			continue
+		}
+		if v.isCut || feeder != nil && g.unitOf(v.maker) != g.unitOf(feeder) {
+			return nil, 0
+		}
+		feeder = v.maker
+		if v.readers[len(v.readers)-1] == t {
+			freed += v.bytes
+		}
+	}
+	return feeder, freed
 }

@@ -10,8 +10,8 @@ import (
 // Views are the nodes that compute from weights alone: a Transpose, a Cast, a DequantizeLinear.
 // What they give counts as a weight, is made where it is read, and is cut as it is stored.
 type Views struct {
-	facts *ops.Facts
-	depth map[*ir.Node]int
+	depth   map[*ir.Node]int // how many views lie on the longest way to a constant, itself included
+	factors factorCache
 }
 
 // maxViewDepth bounds the recursion through views. Beyond it, nodes are ordinary ones.
@@ -19,15 +19,17 @@ const maxViewDepth = 16
 
 // FindViews finds the views of a graph.
 func FindViews(g *ir.Graph, facts *ops.Facts) *Views {
-	views := &Views{facts, map[*ir.Node]int{}}
+	views := &Views{map[*ir.Node]int{}, factorCache{facts, map[*ir.Node][]ops.Factor{}}}
+	computed := func(v *ir.Value) bool { return v != nil && !views.isWeight(v) }
 	for _, n := range g.Nodes {
+		if slices.ContainsFunc(n.Inputs(), computed) || slices.ContainsFunc(n.Captures(), computed) || ops.Random(n) {
+			continue
+		}
 		depth := 1
 		for _, v := range n.Reads() {
-			if depth = max(depth, views.depth[v.Producer()]+1); !views.IsWeight(v) {
-				depth = maxViewDepth
-			}
+			depth = max(depth, views.depth[v.Producer()]+1)
 		}
-		if depth < maxViewDepth && !ops.Random(n) {
+		if depth < maxViewDepth {
 			views.depth[n] = depth
 		}
 	}
@@ -37,11 +39,11 @@ func FindViews(g *ir.Graph, facts *ops.Facts) *Views {
 // Has reports whether a node is a view.
 func (w *Views) Has(n *ir.Node) bool { return w.depth[n] > 0 }
 
-// IsWeight reports whether v is a constant, or the result of a view.
-func (w *Views) IsWeight(v *ir.Value) bool { return v.Constant() != nil || w.Has(v.Producer()) }
+// isWeight reports whether v is a constant, or the result of a view.
+func (w *Views) isWeight(v *ir.Value) bool { return v.Constant() != nil || w.Has(v.Producer()) }
 
-// Stored returns the constants behind a weight.
-func (w *Views) Stored(v *ir.Value) []*ir.Value {
+// stored returns the constants behind a weight.
+func (w *Views) stored(v *ir.Value) []*ir.Value {
 	var stored []*ir.Value
 	for needed := range ir.Needed([]*ir.Value{v}, nil) {
 		if needed.Constant() != nil {
@@ -52,13 +54,16 @@ func (w *Views) Stored(v *ir.Value) []*ir.Value {
 	return stored
 }
 
-// Bytes returns the stored size of a weight, and 0 for any other value.
-func (w *Views) Bytes(v *ir.Value) int {
-	if !w.IsWeight(v) {
+// bytes returns the stored size of a weight, and 0 for any other value.
+func (w *Views) bytes(v *ir.Value) int {
+	if constant := v.Constant(); constant != nil {
+		return constant.Size()
+	}
+	if !w.Has(v.Producer()) {
 		return 0
 	}
 	total := 0
-	for _, stored := range w.Stored(v) {
+	for _, stored := range w.stored(v) {
 		total += stored.Constant().Size()
 	}
 	return total
@@ -68,7 +73,7 @@ func (w *Views) Bytes(v *ir.Value) int {
 // subgraph, is given one.
 func (w *Views) HidesWeight(call *ir.Node) bool {
 	return innerWeights(call) >= smallBytes || call.Graph().Owner() == nil && slices.ContainsFunc(call.Inputs(), func(v *ir.Value) bool {
-		return v != nil && (w.Bytes(v) >= smallBytes || v.Overridable && v.Weight.Size() >= smallBytes)
+		return v != nil && (w.bytes(v) >= smallBytes || v.Overridable && v.Weight.Size() >= smallBytes)
 	})
 }
 
@@ -78,26 +83,5 @@ func (w *Views) Cut(v *ir.Value, along ops.Along) (m Member, ok bool) {
 	if !w.Has(v.Producer()) {
 		return m, false
 	}
-	return producing(w.facts, v, along)
-}
-
-// producing returns how the producer of v is cut, into independent parts, so that v is cut along.
-func producing(facts *ops.Facts, v *ir.Value, along ops.Along) (Member, bool) {
-	n := v.Producer()
-	output := slices.Index(n.Outputs(), v)
-	for _, f := range facts.Factors(n) {
-		if m, ok := match(n, f, f.Out[output], along); ok && f.Combine == ops.Independent {
-			return m, true
-		}
-	}
-	return Member{}, false
-}
-
-// match returns the cut of a factor under which the operand that it runs along as own is cut as wanted.
-func match(n *ir.Node, f ops.Factor, own, wanted ops.Along) (Member, bool) {
-	if !own.Cuts() || !wanted.Cuts() || own.Axis != wanted.Axis || wanted.Outer%own.Outer != 0 || own.Lead > 0 && own != wanted {
-		return Member{}, false
-	}
-	m := Member{Node: n, Factor: f, Outer: wanted.Outer / own.Outer, Lead: wanted.Lead - own.Lead}
-	return m, m.Valid()
+	return w.factors.producing(v, along)
 }

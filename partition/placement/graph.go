@@ -1,6 +1,10 @@
 package placement
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/internal/digraph"
+)
 
 // graph is a workload without cycles, whose nodes are in topological order and stand for one or
 // more nodes of the caller's. The nodes of each net are sorted and distinct.
@@ -22,7 +26,7 @@ func contract(w *Workload) *graph {
 
 // merge makes one node of each cycle of edges.
 func merge(w *Workload, edges [][2]int) *graph {
-	of, count := components(len(w.Nodes), edges)
+	of, count := digraph.Components(len(w.Nodes), edges)
 	g := &graph{of: of, after: make([][]int, count), before: make([][]int, count), netsOf: make([][]int, count)}
 	g.Devices, g.Nodes = w.Devices, make([]Node, count)
 	for i, n := range w.Nodes {
@@ -54,47 +58,6 @@ func merge(w *Workload, edges [][2]int) *graph {
 		}
 	}
 	return g
-}
-
-// components numbers the strongly connected components in topological order, by Tarjan's method on
-// the reversed edges. The given order is kept where it can be, but a source waits until it is needed.
-func components(nodes int, edges [][2]int) (of []int, count int) {
-	before, feeds := make([][]int, nodes), make([]bool, nodes)
-	for _, e := range edges {
-		before[e[1]], feeds[e[0]] = append(before[e[1]], e[0]), true
-	}
-	const pending = -1
-	of = slices.Repeat([]int{pending}, nodes)
-	low := make([]int, nodes) // the lowest place on the stack that a node leads to, from 1
-	var stack []int
-	type frame struct{ node, place, next int }
-	var path []frame
-	enter := func(n int) {
-		stack = append(stack, n)
-		low[n], path = len(stack), append(path, frame{node: n, place: len(stack)})
-	}
-	for root := range nodes {
-		if low[root] == 0 && (len(before[root]) > 0 || !feeds[root]) {
-			enter(root)
-		}
-		for len(path) > 0 {
-			f := &path[len(path)-1]
-			if f.next == len(before[f.node]) {
-				if low[f.node] == f.place {
-					for _, n := range stack[f.place-1:] {
-						of[n] = count
-					}
-					stack, count = stack[:f.place-1], count+1
-				}
-				path = path[:len(path)-1]
-			} else if n := before[f.node][f.next]; low[n] == 0 {
-				enter(n)
-			} else if f.next++; of[n] == pending {
-				low[f.node] = min(low[f.node], low[n])
-			}
-		}
-	}
-	return of, count
 }
 
 // foldLeaves joins each idle node that has one neighbour, and no net without it, to that neighbour.

@@ -13,7 +13,7 @@ import (
 // Load returns the preset of that name, or else reads a target file.
 func Load(name string) (Target, error) {
 	var names []string
-	for _, preset := range Presets() {
+	for _, preset := range presets() {
 		if names = append(names, preset.Name); fold(preset.Name) == fold(name) {
 			return preset, nil
 		}
@@ -24,7 +24,7 @@ func Load(name string) (Target, error) {
 	} else if err != nil {
 		return Target{}, err
 	}
-	t, err := Parse(text)
+	t, err := parseFile(text)
 	if err != nil {
 		return Target{}, fmt.Errorf("%s: %w", name, err)
 	}
@@ -41,8 +41,8 @@ func fold(name string) string {
 
 const settings = "name, memory, compute, half-compute, bandwidth, link and latency"
 
-// Parse reads a target in YAML or JSON. What it leaves out is as in Default.
-func Parse(text []byte) (Target, error) {
+// parseFile reads a target in YAML or JSON. What it leaves out is as in Default.
+func parseFile(text []byte) (Target, error) {
 	var document yaml.Node
 	if err := yaml.Unmarshal(text, &document); err != nil {
 		return Target{}, fmt.Errorf("a target file is YAML or JSON: %w", err)

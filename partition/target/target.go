@@ -44,8 +44,8 @@ func ipu(name string, tiles, tileBytes int, clock, half, single, link float64) T
 
 func mk2() Target { return ipu("ipu-mk2", 1472, 638976, 1.325e9, 249.7e12, 62.4e12, 320e9) }
 
-// Presets returns the targets that are known by name.
-func Presets() []Target {
+// presets returns the targets that are known by name.
+func presets() []Target {
 	return []Target{
 		ipu("ipu-mk1", 1216, 262144, 1.6e9, 124.5e12, 31.1e12, 2.5e12/8),
 		mk2(),

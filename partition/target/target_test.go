@@ -45,7 +45,7 @@ func TestFilesReadAlikeHoweverTheyAreSaved(t *testing.T) {
 		"JSON": `{"name": "card", "memory": ["16GiB", 8589934592], "compute": 2e13, "half_compute": "80 tflops",
 			"bandwidth": 6e11, "link": "100gbps", "latency": "0.005 ms"}`,
 	} {
-		got, err := Parse([]byte(text))
+		got, err := parseFile([]byte(text))
 		if got.Latency > 0.999*want.Latency && got.Latency < 1.001*want.Latency {
 			got.Latency = want.Latency
 		}
@@ -69,7 +69,7 @@ func TestDoubtfulFilesAreRefused(t *testing.T) {
 		"compute: 20 TB/s":         "unknown unit",
 		"compute: {value: 1, a: b": "yaml: line",
 	} {
-		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := parseFile([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
 	}

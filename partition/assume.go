@@ -81,16 +81,7 @@ func assume(g *ir.Graph, facts *ops.Facts, bases []Basis, observed func(*ir.Valu
 			if !isOpen(facts, v) {
 				continue
 			}
-			t, basis := facts.Declarable(v), FromGuess
-			if most, ok := mostFound(facts, n).Int(); ok && t.Shape != nil && slices.Contains(bases, FromBound) {
-				for i, d := range t.Shape {
-					if !d.IsConst() {
-						t.Shape[i], basis = ir.Const(most), FromBound
-					}
-				}
-			} else if seen, ok := observed(v); ok && slices.Contains(bases, FromRun) {
-				t, basis = seen, FromRun
-			}
+			t, basis := closed(facts, v, bases, observed)
 			if basis != FromGuess {
 				facts.Assume(v, t)
 			} else if follows {
@@ -100,6 +91,21 @@ func assume(g *ir.Graph, facts *ops.Facts, bases []Basis, observed func(*ir.Valu
 		}
 	}
 	return made, nil
+}
+
+// closed returns the type to cost an open value at, by the first of the bases that gives one.
+func closed(facts *ops.Facts, v *ir.Value, bases []Basis, observed func(*ir.Value) (ir.Type, bool)) (ir.Type, Basis) {
+	t, basis := facts.Declarable(v), FromGuess
+	if most, ok := mostFound(facts, v.Producer()).Int(); ok && t.Shape != nil && slices.Contains(bases, FromBound) {
+		for i, d := range t.Shape {
+			if !d.IsConst() {
+				t.Shape[i], basis = ir.Const(most), FromBound
+			}
+		}
+	} else if seen, ok := observed(v); ok && slices.Contains(bases, FromRun) {
+		t, basis = seen, FromRun
+	}
+	return t, basis
 }
 
 // guessedInside lists where sizes become open within subgraphs. Those may change from one turn of a

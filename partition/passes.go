@@ -1,0 +1,87 @@
+package partition
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+)
+
+// Pass names a rewrite.
+type Pass string
+
+// The passes.
+const (
+	SplitGather Pass = "split-gather"
+	SplitMatMul Pass = "split-matmul"
+	SplitConv   Pass = "split-conv"
+	BlockSparse Pass = "block-sparse"
+	SplitReduce Pass = "split-reduce"
+	SplitCTC    Pass = "split-ctc"
+	LowerCTC    Pass = "lower-ctc"
+)
+
+var allPasses = []Pass{SplitGather, SplitMatMul, SplitConv, BlockSparse, SplitReduce, SplitCTC, LowerCTC}
+
+// Passes says which rewrites a plan uses. The zero value lets the planner apply those that serve
+// its goal.
+type Passes struct {
+	// Only applies those in Named to every operator that they match, and no others.
+	Only  bool
+	Named []Pass
+}
+
+// ParsePasses reads "auto", "none", or names with commas between them.
+func ParsePasses(text string) (Passes, error) {
+	switch text = strings.ToLower(strings.TrimSpace(text)); text {
+	case "", "auto":
+		return Passes{}, nil
+	case "none":
+		return Passes{Only: true}, nil
+	}
+	passes := Passes{Only: true}
+	for _, name := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' }) {
+		if !slices.Contains(allPasses, Pass(name)) {
+			return Passes{}, fmt.Errorf("there is no pass %q; give auto, none, or some of %v", name, allPasses)
+		}
+		passes.Named = append(passes.Named, Pass(name))
+	}
+	return passes, nil
+}
+
+// String returns what ParsePasses reads.
+func (p Passes) String() string {
+	if !p.Only {
+		return "auto"
+	}
+	names := make([]string, len(p.Named))
+	for i, pass := range p.Named {
+		names[i] = string(pass)
+	}
+	return cmp.Or(strings.Join(names, ","), "none")
+}
+
+// allows reports whether a plan may use the pass.
+func (p Passes) allows(pass Pass) bool { return !p.Only || slices.Contains(p.Named, pass) }
+
+// passOf returns the pass that splits a node's operator, or "".
+func passOf(n *ir.Node) Pass {
+	switch {
+	case n.Is("Gather"), ops.IsVendor(n, "GatherBlockQuantized"):
+		return SplitGather
+	case n.Is("MatMul", "Gemm", "MatMulInteger", "QLinearMatMul", "Einsum"),
+		ops.IsVendor(n, "MatMulNBits", "FusedMatMul", "FusedGemm", "QGemm", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "Attention", "QAttention"):
+		return SplitMatMul
+	case n.Is("Conv", "ConvTranspose", "ConvInteger", "QLinearConv"), ops.IsVendor(n, "FusedConv"):
+		return SplitConv
+	case n.Is("Softmax", "LogSoftmax", "ArgMax", "ArgMin", "TopK", "ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax",
+		"ReduceMin", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"):
+		return SplitReduce
+	case ops.IsDecoder(n):
+		return SplitCTC
+	}
+	return ""
+}

@@ -1,0 +1,74 @@
+package partition
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/partition/sparse"
+	"github.com/onnxsplit/onnxsplit/partition/target"
+)
+
+// MaxDevices is the most devices that a plan has.
+const MaxDevices = 1024
+
+// Request is a graph to plan for. Its Constant nodes are lifted, and it has no dead nodes.
+type Request struct {
+	Graph *ir.Graph
+	Opset int // of ONNX's own domain
+
+	// Facts hold for any input, and say what may be cut. Sized hold at the shapes to cost at.
+	Facts, Sized *ops.Facts
+
+	// Devices is how many there are. Zero means the fewest that the target's memory allows, or
+	// without a limit as many as the pins and cuts call for.
+	Devices int
+	Passes  Passes
+	Goal    Goal
+
+	// Target is the kind of device. The zero value stands for target.Default.
+	Target target.Target
+
+	// Seconds are measured times that replace the target's estimates, by the name of each node's
+	// first output. A node that is not among them takes none.
+	Seconds map[string]float64
+
+	// SortGroups, if given, is the number of groups in each stage of a CTC decoder's sort.
+	// MustLower makes it an error, under automatic passes too, if the opset is too old to lower one.
+	SortGroups []int
+	MustLower  bool
+
+	Sparse sparse.Options // of block-sparse products
+
+	Pins []Pin
+	Cuts []string // values whose readers must be on a later device than their producer
+
+	// Layout, if not nil, is an earlier plan to apply in place of a search.
+	Layout *Layout
+
+	// Measure carries a plan out and returns its Account. With it, the planner corrects its estimates
+	// and returns no plan that exceeds a device's memory.
+	Measure func(*Plan) (Usage, error)
+}
+
+// Goal is what a plan makes least.
+type Goal string
+
+const (
+	// Memory, the default, is the peak of the fullest device. Within 5% of its least, traffic counts.
+	Memory Goal = "memory"
+
+	// Throughput is the time of the slowest device.
+	Throughput Goal = "throughput"
+)
+
+// ParseGoal reads the name of a goal.
+func ParseGoal(text string) (Goal, error) {
+	goal := Goal(cmp.Or(strings.ToLower(strings.TrimSpace(text)), string(Memory)))
+	if goal != Memory && goal != Throughput {
+		return "", fmt.Errorf("there is no goal %q; give %s or %s", text, Memory, Throughput)
+	}
+	return goal, nil
+}

@@ -1,0 +1,205 @@
+package partition
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+)
+
+// findStrands finds the strands that the passes allow, no two with a node in common, and the
+// operators that those passes are for but cannot split.
+//
+// It goes through the seeds, the operators with a weight, in the graph's order, and keeps for each
+// the cut that needs the least traffic. So a product is cut by columns when a later one can then be
+// cut along its sum, which is Megatron's scheme.
+func findStrands(s setting) (strands []*Strand, declined []Declined) {
+	f := newFinder(s)
+	strands, declined = decoderStrands(s.Request, s.views)
+	strands = append(strands, s.products.strands...)
+	for n := range s.products.of {
+		f.taken[n] = true
+	}
+	for _, n := range s.Graph.Nodes {
+		if !f.isSeed(n) || f.taken[n] {
+			continue
+		}
+		if strand := f.strandFrom(n); strand != nil {
+			strands = append(strands, strand)
+		}
+	}
+	return strands, append(declined, f.declined()...)
+}
+
+// finder grows strands in one graph.
+type finder struct {
+	setting
+	position   map[*ir.Node]int
+	isOutput   map[*ir.Value]bool
+	stored     map[*ir.Value]int // the bytes behind each view
+	totalBytes int
+
+	taken   map[*ir.Node]bool   // by a strand
+	reasons map[*ir.Node]string // why none took a node
+}
+
+func newFinder(s setting) *finder {
+	f := &finder{
+		setting: s, position: positionsOf(s.Graph), isOutput: map[*ir.Value]bool{}, stored: map[*ir.Value]int{},
+		totalBytes: totalWeights(s.Graph), taken: map[*ir.Node]bool{}, reasons: map[*ir.Node]string{},
+	}
+	f.Devices = max(f.Devices, 2)
+	for _, v := range s.Graph.Outputs {
+		f.isOutput[v] = true
+	}
+	return f
+}
+
+// bytes returns the stored size of a weight, and 0 for any other value.
+func (f *finder) bytes(v *ir.Value) int {
+	if f.views.Has(v.Producer()) {
+		return memo(f.stored, v, f.views.bytes)
+	}
+	return f.views.bytes(v)
+}
+
+// strandFrom takes the nodes of the best strand from a seed, or notes why there is none and returns nil.
+func (f *finder) strandFrom(seed *ir.Node) *Strand {
+	best := f.best(seed)
+	if best == nil {
+		f.reasons[seed] = "no loop of constant size runs along its weight as that is stored"
+		for _, m := range f.starts(seed) {
+			f.reasons[seed] = cmp.Or(m.Obstacle(f.Facts), f.reasons[seed])
+		}
+		return nil
+	}
+	strand := best.strand()
+	for _, m := range strand.Members {
+		f.taken[m.Node] = true
+	}
+	maps.Copy(f.reasons, best.refused)
+	return strand
+}
+
+// declined lists the operators that no strand took, where there is something to say of them.
+func (f *finder) declined() (declined []Declined) {
+	for n := range f.Graph.AllNodes() {
+		if n.Function != nil && n.Graph() == f.Graph && f.views.HidesWeight(n) && f.Passes.allows(SplitMatMul) {
+			declined = append(declined, Declined{n, SplitMatMul, "its function is placed as a whole, or needs another opset than the model's"})
+		}
+		if f.taken[n] || !f.Passes.allows(passOf(n)) {
+			continue
+		}
+		if reason := cmp.Or(f.reasons[n], f.whyNoSeed(n)); reason != "" {
+			declined = append(declined, Declined{n, passOf(n), reason})
+		}
+	}
+	return declined
+}
+
+// weightOf returns the input of an operator that holds its largest weight, or -1.
+func (f *finder) weightOf(n *ir.Node) int {
+	operands, largest := len(n.Inputs()), -1
+	switch passOf(n) {
+	case SplitGather:
+		operands = 1
+	case SplitReduce, SplitCTC, "":
+		operands = 0
+	}
+	for i, v := range n.Inputs()[:operands] {
+		bias := i == 2 && n.Is("Gemm", "Conv", "ConvTranspose")
+		if f.views.isWeight(v) && !bias && (largest < 0 || f.bytes(v) > f.bytes(n.Input(largest))) {
+			largest = i
+		}
+	}
+	return largest
+}
+
+// isSeed reports whether a strand may start at n. A reduction follows a cut made for a weight,
+// unless its pass is the only one asked for.
+func (f *finder) isSeed(n *ir.Node) bool {
+	switch pass := passOf(n); {
+	case pass == "" || !f.Passes.allows(pass) || f.views.Has(n):
+		return false
+	case pass == SplitReduce:
+		return slices.Equal(f.Passes.Named, []Pass{SplitReduce})
+	}
+	return f.weightOf(n) >= 0
+}
+
+// even reports whether so many steps can be dealt to the devices in nearly equal parts.
+func (f *finder) even(steps int) bool {
+	const evenEnough = 1.15 // how far over an even share the largest part may be
+	return float64(integer.CeilDiv(steps, f.Devices)*f.Devices) <= evenEnough*float64(steps)
+}
+
+// starts returns the ways to cut a seed: along its weight, and evenly enough if any way is.
+func (f *finder) starts(n *ir.Node) []Member {
+	var starts []Member
+	finest := 0
+	for _, factor := range f.views.factors.of(n) {
+		m := Member{Node: n, Factor: factor, Outer: 1}
+		if weight := f.weightOf(n); weight >= 0 && m.In(weight).Cuts() || factor.Combine == ops.Reduce {
+			starts, finest = append(starts, m), max(finest, factor.Size)
+		}
+	}
+	return slices.DeleteFunc(starts, func(m Member) bool { return !f.even(m.steps()) && m.steps() < finest })
+}
+
+// best returns the growth from a seed that costs least, or nil. Where a growth finds that the weight
+// may be several fused into one, the seed is tried again in so many runs.
+func (f *finder) best(n *ir.Node) (best *growth) {
+	for work := f.starts(n); len(work) > 0; work = work[1:] {
+		g := f.grow(work[0])
+		if g == nil {
+			continue
+		}
+		if best == nil || g.kept.cost < best.kept.cost {
+			best = g
+		}
+		fewestFirst := func(a, b ops.Along) int { return cmp.Or(a.Outer-b.Outer, a.Lead-b.Lead) }
+		for _, runs := range slices.SortedFunc(maps.Keys(g.outers), fewestFirst) {
+			if m := (Member{n, work[0].Factor, runs.Outer, runs.Lead}); work[0].Outer == 1 && m.Valid() {
+				work = append(work, m)
+			}
+		}
+	}
+	return best
+}
+
+// whyNoSeed says why an operator with a weight worth mentioning starts no strand.
+func (f *finder) whyNoSeed(n *ir.Node) string {
+	switch pass := passOf(n); {
+	case pass == SplitReduce || pass == SplitCTC || f.views.Has(n):
+		return ""
+	case pass == "":
+		return f.whyNoPass(n)
+	}
+	for _, v := range n.Inputs() {
+		switch {
+		case v == nil || v.Weight == nil || v.Weight.Size() < smallBytes:
+		case v.Overridable:
+			return fmt.Sprintf("its weight %q is also an input of the model, which a caller may override; --freeze makes it a constant", v.Name)
+		case n.Graph() != f.Graph:
+			return fmt.Sprintf("it lies inside %v, which runs on one device", n.Graph().Owner())
+		}
+	}
+	if f.Passes.Only && passOf(n) != SplitGather && n.Graph() == f.Graph && f.weightOf(n) < 0 {
+		return "none of its operands is a weight, and no cut reaches it"
+	}
+	return ""
+}
+
+// whyNoPass speaks of an operator that no pass is for, if it has a weight of half a device's share.
+func (f *finder) whyNoPass(n *ir.Node) string {
+	for _, v := range n.Inputs() {
+		if v != nil && n.Function == nil && n.Graph() == f.Graph && f.bytes(v) >= max(smallBytes, f.totalBytes/f.Devices/2) {
+			return fmt.Sprintf("no pass is for this operator, and no cut reaches its weight %q", v.Name)
+		}
+	}
+	return ""
+}
