@@ -23,7 +23,7 @@ func TestTooLittleMemoryExitsWithRemediesThatWork(t *testing.T) {
 		t.Fatal(exit, err, output)
 	}
 	for flags, want := range map[string]string{
-		fmt.Sprint("--devices 1 --memory ", failure.NoFit.EnoughMemory):      "no plan can be under",
+		fmt.Sprint("--devices 1 --memory ", failure.NoFit.EnoughMemory):      "no plan with these passes can be under",
 		fmt.Sprint("--memory 800kb --devices ", failure.NoFit.EnoughDevices): "(800000 bytes)",
 	} {
 		if exit, output := split(flags); exit != exitDone || !strings.Contains(output, want) {

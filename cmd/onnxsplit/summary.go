@@ -109,9 +109,9 @@ func printPlan(w io.Writer, m *folder.Manifest) {
 		if p.MeasuredTimes {
 			basis = "estimated from the profile"
 		}
-		line(w, "The slowest device takes %s, %s; no plan can be under %s (gap %.1f%%).", duration(p.Value), basis, duration(p.Bound), 100*p.Gap)
+		line(w, "The slowest device takes %s, %s; no plan with these passes can be under %s (gap %.1f%%).", duration(p.Value), basis, duration(p.Bound), 100*p.Gap)
 	} else {
-		line(w, "The fullest device needs %s; no plan can be under %s (gap %.1f%%).", size(int(p.Value)), size(int(p.Bound)), 100*p.Gap)
+		line(w, "The fullest device needs %s; no plan with these passes can be under %s (gap %.1f%%).", size(int(p.Value)), size(int(p.Bound)), 100*p.Gap)
 	}
 	if p.WeightsOnly {
 		line(w, "An output is larger than all the weights, so those were spread whatever the peak. With --memory, the peak counts.")
