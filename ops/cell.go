@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
-	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // cells is one direction of a recurrent layer over a batch.
@@ -14,162 +13,142 @@ type cells[T float32 | float64] struct {
 	batch, units int
 	functions    []function
 
-	inputBias, stateBias, peepholes []T
-	h, c                            []T // the states
-	sums, reset, candidates         []T // scratch, a row for each of the batch
+	stateBias, peepholes []T
+	h, c                 []T // the states
+
+	// Scratch, with a row for each of the batch.
+	sums, gates, reset, candidates []T
 
 	// recur multiplies by the recurrent weights, but for those of a GRU's last gate.
-	recur, recurLast func(dst, x []T, rows int, bias []T)
+	recur, recurLast affineMap[T]
 }
 
-func newCells[T float32 | float64](c *call, r *recurrent, direction, steps, batch, units int, weights, bias, peepholes []T) *cells[T] {
-	width := r.gates * units
-	if len(bias) == 0 {
-		bias = make([]T, 2*width)
-	}
+// The number of gates tells the kinds of layer apart.
+const plainGates, gruGates, lstmGates = 1, 3, 4
+
+// The activation functions of a direction, in the order of the attribute.
+const gateFunction, candidateFunction, outputFunction = 0, 1, 2
+
+func (l *layerRun[T]) newCells(direction int) *cells[T] {
+	n, states := l.units, func() []T { return make([]T, l.batch*l.units) }
 	s := &cells[T]{
-		recurrent: r, call: c, batch: batch, units: units, functions: r.functions[direction],
-		inputBias: bias[:width], stateBias: bias[width:], peepholes: peepholes,
-		h: make([]T, batch*units), c: make([]T, batch*units),
+		recurrent: l.recurrent, call: l.call, batch: l.batch, units: n, functions: l.functions[direction],
+		stateBias: l.biasOf(direction)[l.width():], peepholes: l.operandOf(rnnPeepholes, direction), h: states(), c: states(),
 	}
-	if r.gates == 3 {
-		width = 2 * units
-		s.reset, s.candidates = make([]T, batch*units), make([]T, batch*units)
-		s.recurLast = multiplier(c, r, weights[width*units:], units, units, steps)
+	weights, kept, recurring := l.operandOf(rnnR, direction), &l.packed[direction], l.width()
+	if l.gateCount == gruGates {
+		recurring = 2 * n
+		s.reset, s.candidates = states(), states()
+		s.recurLast = l.affineMap(weights[recurring*n:], n, n, l.packingFor(rnnR, &kept.last))
 	}
-	s.sums, s.recur = make([]T, batch*width), multiplier(c, r, weights, width, units, steps)
+	s.sums, s.gates = make([]T, l.batch*recurring), make([]T, l.batch*recurring)
+	s.recur = l.affineMap(weights, recurring, n, l.packingFor(rnnR, &kept.state))
 	return s
-}
-
-// multiplier returns a function, to be used so many times, that sets dst to x times the transpose of
-// the n×k matrix w, plus bias.
-func multiplier[T float32 | float64](c *call, r *recurrent, w []T, n, k, uses int) func(dst, x []T, rows int, bias []T) {
-	single, ok := any(w).([]float32)
-	if !ok {
-		return func(dst, x []T, rows int, bias []T) {
-			kernel.MatMul(c.Pool, rows, n, k, kernel.Matrix[T]{Data: x, Stride: k}, kernel.Matrix[T]{Data: w, Stride: k, Transposed: true}, dst, n)
-			for i := range rows {
-				addRows(dst[i*n:][:n], dst[i*n:], bias)
-			}
-		}
-	}
-	g := kernel.Gemm{N: n, K: k, Alpha: 1, B: kernel.Matrix[float32]{Data: single, Stride: k, Transposed: true}, CStride: n}
-	if uses > 2 {
-		g.Packed = kernel.Pack(c.Pool, g.B, k, n)
-	}
-	return func(dst, x []T, rows int, bias []T) {
-		a := any(x).([]float32)
-		if r.quantizes {
-			own := &call{Env: &Env{Context: c.Context}} // directions run side by side
-			q := own.evalMulti("DynamicQuantizeLinear", nil, 3, tensor.Of(a[:rows*k]))
-			a = floats(own.decoded(q[0], q[1], q[2]))
-		}
-		g.M, g.A = rows, kernel.Matrix[float32]{Data: a, Stride: k}
-		g.C, g.ColBias = any(dst).([]float32), any(bias).([]float32)[:n]
-		g.Run(c.Pool)
-	}
-}
-
-// activate applies one of the layer's functions in place.
-func (s *cells[T]) activate(which int, x []T) {
-	f := s.functions[which]
-	if single, ok := any(x).([]float32); ok && f.fast != nil {
-		f.fast(single, single)
-		return
-	}
-	for i, v := range x {
-		x[i] = T(f.exact(float64(v)))
-	}
-}
-
-// gate adds the input's share to sums, clips them and activates them.
-func (s *cells[T]) gate(which int, sums, input []T) {
-	if single, ok := any(sums).([]float32); ok {
-		kernel.Add.Rows(single, single, any(input).([]float32))
-	} else {
-		addRows(sums, sums, input)
-	}
-	for i := 0; !math.IsInf(float64(s.clip), 1) && i < len(sums); i++ {
-		sums[i] = min(max(sums[i], T(-s.clip)), T(s.clip))
-	}
-	s.activate(which, sums)
 }
 
 // advance takes one step. input gives the projected input of each of the batch, or nil for one
 // whose sequence has ended.
 func (s *cells[T]) advance(input func(b int) []T) {
-	n := s.units
-	each := func(update func(at int, sums, x []T)) {
-		width := len(s.sums) / max(s.batch, 1)
+	each := func(update func(row cellRow[T])) {
+		n, width := s.units, len(s.sums)/max(s.batch, 1)
 		s.call.Pool.For(s.batch, rowGrain(width), func(lo, hi int) {
 			for b := lo; b < hi; b++ {
 				if x := input(b); x != nil {
-					update(b*n, s.sums[b*width:][:width], x)
+					update(cellRow[T]{b * n, x, s.sums[b*width:][:width], s.gates[b*width:][:width], s.h[b*n:][:n]})
 				}
 			}
 		})
 	}
 	s.recur(s.sums, s.h, s.batch, s.stateBias)
-	switch s.gates {
-	case 1:
-		each(func(at int, sums, x []T) {
-			s.gate(0, sums, x)
-			copy(s.h[at:], sums)
-		})
-	case 3:
+	switch s.gateCount {
+	case plainGates:
+		each(func(r cellRow[T]) { s.gate(gateFunction, r.h, r.sums, r.input) })
+	case gruGates:
 		each(s.resetGRU)
-		s.recurLast(s.candidates, s.reset, s.batch, s.stateBias[2*n:])
+		s.recurLast(s.candidates, s.reset, s.batch, s.stateBias[2*s.units:])
 		each(s.updateGRU)
-	default:
+	case lstmGates:
 		each(s.updateLSTM)
 	}
 }
 
-func (s *cells[T]) resetGRU(at int, sums, x []T) {
-	n := s.units
-	s.gate(0, sums, x)
-	reset := s.reset[at:][:n]
-	copy(reset, s.h[at:])
-	for i := 0; !s.linearBeforeReset && i < n; i++ {
-		reset[i] *= sums[n+i]
+// cellRow is one of the batch within a step.
+type cellRow[T any] struct {
+	at                    int // where its state starts
+	input, sums, gates, h []T
+}
+
+func (s *cells[T]) resetGRU(r cellRow[T]) {
+	s.gate(gateFunction, r.gates, r.sums, r.input)
+	if reset := s.reset[r.at:][:s.units]; s.linearBeforeReset {
+		copy(reset, r.h)
+	} else {
+		combineRows(kernel.Mul, reset, r.h, r.gates[s.units:])
 	}
 }
 
-func (s *cells[T]) updateGRU(at int, sums, x []T) {
+func (s *cells[T]) updateGRU(r cellRow[T]) {
 	n := s.units
-	h, candidate := s.h[at:][:n], s.candidates[at:][:n]
-	for i := 0; s.linearBeforeReset && i < n; i++ {
-		candidate[i] *= sums[n+i]
+	sums, candidate := s.candidates[r.at:][:n], r.sums[:n]
+	if s.linearBeforeReset {
+		combineRows(kernel.Mul, sums, sums, r.gates[n:])
 	}
-	s.gate(1, candidate, x[2*n:])
-	for i, z := range sums[:n] {
-		h[i] = (1-z)*candidate[i] + z*h[i]
+	s.gate(candidateFunction, candidate, sums, r.input[2*n:])
+	for i, z := range r.gates[:n] {
+		r.h[i] = (1-z)*candidate[i] + z*r.h[i]
 	}
 }
 
-func (s *cells[T]) updateLSTM(at int, sums, x []T) {
-	n := s.units
-	h, c, in, out, forget, candidate := s.h[at:][:n], s.c[at:][:n], sums[:n], sums[n:][:n], sums[2*n:][:n], sums[3*n:][:n]
-	gate := func(number int) { // in the order of the weights
-		sums := sums[number*n:][:n]
-		for i := 0; len(s.peepholes) > 0 && i < n; i++ {
-			sums[i] += s.peepholes[number*n+i] * c[i]
+func (s *cells[T]) updateLSTM(r cellRow[T]) {
+	const in, out, forget, candidate = 0, 1, 2, 3 // the order of the weights
+	c := s.c[r.at:][:s.units]
+	of := func(all []T, gate int) []T { return all[gate*s.units:][:s.units] }
+	open := func(gate int) []T {
+		sums := of(r.sums, gate)
+		for i := 0; len(s.peepholes) > 0 && gate != candidate && i < len(c); i++ {
+			sums[i] += of(s.peepholes, gate)[i] * c[i]
 		}
-		s.gate(0, sums, x[number*n:])
+		s.gate(either(gate == candidate, candidateFunction, gateFunction), of(r.gates, gate), sums, of(r.input, gate))
+		return of(r.gates, gate)
 	}
-	gate(0)
-	gate(2)
-	for i := 0; s.coupled && i < n; i++ {
-		forget[i] = 1 - in[i]
+	added, kept := open(in), open(forget)
+	for i := 0; s.coupled && i < len(c); i++ {
+		kept[i] = 1 - added[i]
 	}
-	s.gate(1, candidate, x[3*n:])
-	for i := range c {
-		c[i] = forget[i]*c[i] + in[i]*candidate[i]
+	combineRows(kernel.Mul, added, added, open(candidate))
+	combineRows(kernel.Mul, c, c, kept)
+	combineRows(kernel.Add, c, c, added)
+	s.activate(outputFunction, r.h, c)
+	combineRows(kernel.Mul, r.h, r.h, open(out))
+}
+
+// gate adds the input's share to sums, clips them, and activates them into dst.
+func (s *cells[T]) gate(function int, dst, sums, input []T) {
+	combineRows(kernel.Add, sums, sums, input)
+	for i := 0; !math.IsInf(float64(s.clip), 1) && i < len(sums); i++ {
+		sums[i] = min(max(sums[i], T(-s.clip)), T(s.clip))
 	}
-	gate(1)
-	copy(h, c)
-	s.activate(2, h)
-	for i := range h {
-		h[i] *= out[i]
+	s.activate(function, dst, sums)
+}
+
+func (s *cells[T]) activate(function int, dst, x []T) {
+	f := s.functions[function]
+	if single, ok := any(dst).([]float32); ok && f.fast != nil {
+		f.fast(single, any(x).([]float32))
+		return
+	}
+	for i, v := range x {
+		dst[i] = T(f.exact(float64(v)))
+	}
+}
+
+// combineRows sets dst to x plus y, or x times y.
+func combineRows[T float32 | float64](op kernel.Binary, dst, x, y []T) {
+	if single, ok := any(dst).([]float32); ok {
+		op.Rows(single, any(x).([]float32), any(y).([]float32))
+		return
+	}
+	for i := range dst {
+		dst[i] = either(op == kernel.Mul, x[i]*y[i], x[i]+y[i])
 	}
 }

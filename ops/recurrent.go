@@ -9,12 +9,12 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// The recurrent layers. cell.go has their arithmetic.
+// The recurrent layers. recurrent_run.go takes them through a sequence, and cell.go through one step.
 func init() {
 	register(
-		op{name: "RNN", since: 1, inputs: 3, bind: recurrentLayer(1, "Tanh")},
-		op{name: "GRU", since: 3, inputs: 3, bind: recurrentLayer(3, "Sigmoid", "Tanh")},
-		op{name: "LSTM", since: 1, inputs: 3, bind: recurrentLayer(4, "Sigmoid", "Tanh", "Tanh")},
+		op{name: "RNN", since: 1, inputs: 3, bind: recurrentLayer(plainGates, "Tanh")},
+		op{name: "GRU", since: 3, inputs: 3, bind: recurrentLayer(gruGates, "Sigmoid", "Tanh")},
+		op{name: "LSTM", since: 1, inputs: 3, bind: recurrentLayer(lstmGates, "Sigmoid", "Tanh", "Tanh")},
 	)
 }
 
@@ -32,21 +32,23 @@ const (
 
 // recurrent holds the attributes of a layer.
 type recurrent struct {
-	gates, hidden int    // hidden is 0 if only the weights tell
-	reverse       []bool // by direction
-	functions     [][]function
-	clip          float32
-	batchFirst    bool
+	gateCount, hidden int    // hidden is 0 if only the weights tell
+	reverse           []bool // by direction
+	functions         [][]function
+	clip              float32
+	batchFirst        bool
 
 	linearBeforeReset, coupled bool
 
 	quantizes bool // each product first rounds its operand to 8 bits
+
+	packed [2]packedDirection
 }
 
 func recurrentLayer(gates int, defaults ...string) func(node) rules {
 	return func(n node) rules {
 		r := &recurrent{
-			gates: gates, hidden: n.int("hidden_size", 0), clip: n.float("clip", float32(math.Inf(1))), batchFirst: n.flag("layout", false),
+			gateCount: gates, hidden: n.int("hidden_size", 0), clip: n.float("clip", float32(math.Inf(1))), batchFirst: n.flag("layout", false),
 			linearBeforeReset: n.flag("linear_before_reset", false), coupled: n.flag("input_forget", false),
 			quantizes: n.Domain == vendorDomain,
 		}
@@ -99,7 +101,7 @@ func gateFunctions(n node, names []string) []function {
 			a, b := float64(next(&alphas, 1)), float64(next(&betas, 0))
 			f.exact = func(x float64) float64 { return a*x + b }
 		case "leakyrelu":
-			f.exact = leakyRelu(next(&alphas, 0.01)).exact // its fast form does not work in place
+			*f = leakyRelu(next(&alphas, 0.01))
 		case "thresholdedrelu":
 			*f = thresholdedRelu(next(&alphas, 1))
 		case "scaledtanh":
@@ -135,7 +137,7 @@ func (r *recurrent) infer(c *inference) {
 	c.setShape(0, all...)
 	c.setShape(1, state...)
 	c.setShape(2, state...)
-	width := hidden.Mul(ir.Const(r.gates))
+	width := hidden.Mul(ir.Const(r.gateCount))
 	c.shaped(rnnW, directions, width, x[2])
 	c.shaped(rnnR, directions, width, hidden)
 	c.shaped(rnnBias, directions, width.Add(width))
@@ -151,78 +153,4 @@ func (r *recurrent) factors(c *inference) []Factor {
 		axis, inAll = 0, 0
 	}
 	return []Factor{c.factor("batch", c.shape(rnnX)[axis], []int{axis, none, none, none, 0, axis, axis}, inAll, axis, axis)}
-}
-
-func runRecurrent[T float32 | float64](c *call, r *recurrent) {
-	shape, hidden, directions := c.in(rnnX).Shape(), c.in(rnnR).Shape()[2], len(r.reverse)
-	steps, batch, width := shape[0], shape[1], r.gates*hidden
-	// These give the row of X, of Y and of a state.
-	xRow := func(t, b int) int { return t*batch + b }
-	yRow := func(t, d, b int) int { return (t*directions+d)*batch + b }
-	stateRow := func(d, b int) int { return d*batch + b }
-	if r.batchFirst {
-		steps, batch = batch, steps
-		xRow = func(t, b int) int { return b*steps + t }
-		yRow = func(t, d, b int) int { return xRow(t, b)*directions + d }
-		stateRow = func(d, b int) int { return b*directions + d }
-	}
-	afford(batch, 8*(1+width))
-	lengths := slices.Repeat([]int{steps}, batch)
-	if c.has(rnnLengths) {
-		lengths = c.lengths(rnnLengths, steps)
-	}
-	var in [rnnPeepholes + 1][]T
-	for i := range in {
-		in[i] = elements[T](c, c.in(i))
-	}
-	var out [3][]T
-	for i := range c.outputs {
-		if c.wants(i) {
-			out[i] = tensor.Data[T](c.out(i))
-			clear(out[i])
-		}
-	}
-	projected := tensor.Data[T](c.alloc(tensor.DTypeOf[T](), directions, steps*batch, width))
-	c.Pool.For(directions, 1, func(first, end int) {
-		for d := first; d < end; d++ {
-			of := func(all []T) []T { return all[d*len(all)/directions:][:len(all)/directions] }
-			inputs, cells := of(projected), newCells(c, r, d, steps, batch, hidden, of(in[rnnR]), of(in[rnnBias]), of(in[rnnPeepholes]))
-			multiplier(c, r, of(in[rnnW]), width, shape[2], 1)(inputs, in[rnnX], steps*batch, cells.inputBias)
-			states := [][]T{cells.h, cells.c}
-			for i, initial := range in[rnnHidden : rnnCell+1] {
-				for b := 0; initial != nil && b < batch; b++ {
-					copy(states[i][b*hidden:][:hidden], initial[stateRow(d, b)*hidden:])
-				}
-			}
-			for step := range steps {
-				if err := c.Context.Err(); err != nil {
-					panic(failure{err})
-				}
-				time := func(b int) int {
-					if r.reverse[d] {
-						return lengths[b] - 1 - step
-					}
-					return step
-				}
-				cells.advance(func(b int) []T {
-					if step >= lengths[b] {
-						return nil
-					}
-					return inputs[xRow(time(b), b)*width:][:width]
-				})
-				for b := 0; out[0] != nil && b < batch; b++ {
-					if step < lengths[b] {
-						copy(out[0][yRow(time(b), d, b)*hidden:], cells.h[b*hidden:][:hidden])
-					}
-				}
-			}
-			for i, final := range out[1:] {
-				for b := 0; final != nil && b < batch; b++ {
-					if lengths[b] > 0 {
-						copy(final[stateRow(d, b)*hidden:], states[i][b*hidden:][:hidden])
-					}
-				}
-			}
-		}
-	})
 }

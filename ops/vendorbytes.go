@@ -124,7 +124,7 @@ func bindDynamicQuantizeMatMul(n node) rules {
 func bindDynamicQuantizeLSTM(n node) rules {
 	parameters := map[int]int{rnnW: 8, rnnR: 10}
 	n.requireInputs(8, 9, 10, 11)
-	lstm := recurrentLayer(4, "Sigmoid", "Tanh", "Tanh")(n)
+	lstm := recurrentLayer(lstmGates, "Sigmoid", "Tanh", "Tanh")(n)
 	return rules{
 		infer: func(c *inference) {
 			plain := *c
@@ -136,7 +136,9 @@ func bindDynamicQuantizeLSTM(n node) rules {
 		},
 		run: func(c *call) {
 			c.inferred()
-			c.inputs = slices.Clone(c.inputs)
+			env := *c.Env
+			env.Reused = nil // a decoded weight follows its scale, which may change
+			c.Env, c.inputs = &env, slices.Clone(c.inputs)
 			for input, at := range parameters {
 				w := c.transposed(c.in(input), 0, 2, 1)
 				c.inputs[input] = c.decoded(w, fromAxis(c.in(at), w, 0), fromAxis(c.in(at+1), w, 0))
