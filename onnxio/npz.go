@@ -11,7 +11,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/onnxsplit/onnxsplit/internal/hugepage"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -34,9 +33,6 @@ func ReadNPZ(path string) ([]Named, error) {
 	})
 }
 
-// largeArray is the size from which most of the time to read an array would go into page faults.
-const largeArray = 4 << 20
-
 func readMember(member *zip.File) (*tensor.Tensor, error) {
 	var data []byte
 	err := tensor.Guard(func() error { // a small archive can unpack to more than any machine holds
@@ -45,9 +41,6 @@ func readMember(member *zip.File) (*tensor.Tensor, error) {
 	})
 	if err != nil {
 		return nil, err
-	}
-	if len(data) >= largeArray {
-		hugepage.Prefer(data)
 	}
 	if err := unpack(data, member); err != nil {
 		return nil, fmt.Errorf("%w; save or copy the file again", err)
