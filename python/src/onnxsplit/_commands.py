@@ -79,6 +79,7 @@ def _binary() -> str:
 
 
 def _call(command: str, arguments: list[Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a command's JSON document. Its notes become warnings, and its failure an exception."""
     with tempfile.TemporaryDirectory(prefix="onnxsplit-") as scratch:
         flags = [flag for name, value in options.items() for flag in _flags(name, value, Path(scratch))]
         paths = [_as_path(value, Path(scratch, f"argument-{i + 1}")) for i, value in enumerate(arguments)]
@@ -109,6 +110,7 @@ def _started(args: list[str]) -> Iterator["subprocess.Popen[str]"]:
 
 
 def _as_path(value: Any, stem: Path) -> str:
+    """Returns a path as it is, and writes a model or arrays to `stem` with their suffix."""
     if isinstance(value, str | os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, Mapping):
@@ -125,21 +127,24 @@ _SEPARATORS = {"passes": ",", "block": "x", "shape": "x", "range": ":"}
 
 
 def _flags(name: str, value: Any, scratch: Path) -> list[str]:
-    def is_many(value: Any) -> bool:
-        return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-
-    def word(value: Any) -> str:
-        if name in _SEPARATORS and is_many(value):
-            return _SEPARATORS[name].join(map(str, value))
-        return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
-
+    """Spells a keyword as flags: one for each item of a list or a dict, and none for None."""
     if value is None:
         return []
-    items = value if is_many(value) and name not in _SEPARATORS else [value]
+    items = value if _is_list(value) and name not in _SEPARATORS else [value]
     if name == "inputs":
         words = [_as_path(item, scratch / f"inputs-{i + 1}") for i, item in enumerate(items)]
     elif isinstance(value, Mapping):
-        words = [f"{key}={word(item)}" for key, item in value.items()]
+        words = [f"{key}={_word(name, item)}" for key, item in value.items()]
     else:
-        words = [word(item) for item in items]
-    return [f"--{name.replace('_', '-')}={text}" for text in words]
+        words = [_word(name, item) for item in items]
+    return [f"--{name.replace('_', '-')}={word}" for word in words]
+
+
+def _word(flag: str, value: Any) -> str:
+    if flag in _SEPARATORS and _is_list(value):
+        return _SEPARATORS[flag].join(map(str, value))
+    return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | Mapping)

@@ -13,6 +13,8 @@ from .results import Stage
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 
+CPU = "CPUExecutionProvider"
+
 _BFLOAT16 = 16  # in ONNX's numbering of types
 
 

@@ -1,5 +1,6 @@
 """Hands models and arrays in memory to the command, as files."""
 
+import math
 import zipfile
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -13,9 +14,9 @@ from .options import Feed
 if TYPE_CHECKING:
     import onnx
 
+_USER_DEFINED = 2  # as numpy.dtype.isbuiltin says of a type that another package added
 _INLINE_ELEMENTS = 1024
 _ALIGNMENT = 64
-_MAY_HOLD_TENSORS = {"ModelProto", "GraphProto", "FunctionProto", "NodeProto", "AttributeProto"}
 
 
 def write_arrays(arrays: Feed, path: Path) -> None:
@@ -23,7 +24,7 @@ def write_arrays(arrays: Feed, path: Path) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, value in arrays.items():
             array = np.asarray(value)
-            if array.dtype.isbuiltin == 2:  # bfloat16 and its kin, which the command narrows again
+            if array.dtype.isbuiltin == _USER_DEFINED:  # bfloat16 and its kin, which the command narrows again
                 array = array.astype(np.float32)
             elif array.dtype == object and all(isinstance(item, str | bytes) for item in array.flat):
                 array = array.astype(str)
@@ -53,20 +54,32 @@ def _copy(source: Any, target: Any, data: IO[bytes]) -> None:
     target.SetInParent()
     if source.DESCRIPTOR.name == "TensorProto":
         _copy_tensor(source, target, data)
-    elif source.DESCRIPTOR.name in _MAY_HOLD_TENSORS:
-        for field, value in source.ListFields():
-            slot = getattr(target, field.name)
-            if hasattr(slot, "add"):
-                for item in value:
-                    _copy(item, slot.add(), data)
-            elif field.message_type:
-                _copy(value, slot, data)
-            elif hasattr(slot, "extend"):
-                slot.extend(value)
-            else:
-                setattr(target, field.name, value)
+    elif _may_hold_tensors(source):
+        _copy_fields(source, target, data)
     else:
         target.CopyFrom(source)
+
+
+def _may_hold_tensors(message: Any) -> bool:
+    if message.DESCRIPTOR.name == "NodeProto":
+        return any(map(_may_hold_tensors, message.attribute))
+    if message.DESCRIPTOR.name == "AttributeProto":
+        return message.type in (message.TENSOR, message.TENSORS, message.GRAPH, message.GRAPHS)
+    return message.DESCRIPTOR.name in ("ModelProto", "GraphProto", "FunctionProto")
+
+
+def _copy_fields(source: Any, target: Any, data: IO[bytes]) -> None:
+    for field, value in source.ListFields():
+        slot = getattr(target, field.name)
+        if hasattr(slot, "add"):  # a list of messages
+            for item in value:
+                _copy(item, slot.add(), data)
+        elif field.message_type:
+            _copy(value, slot, data)
+        elif hasattr(slot, "extend"):  # a list of numbers or strings
+            slot.extend(value)
+        else:
+            setattr(target, field.name, value)
 
 
 def _copy_tensor(source: "onnx.TensorProto", target: "onnx.TensorProto", data: IO[bytes]) -> None:
@@ -75,7 +88,7 @@ def _copy_tensor(source: "onnx.TensorProto", target: "onnx.TensorProto", data: I
     has_bytes = source.HasField("raw_data")
     if source.data_location == source.EXTERNAL and not has_bytes:
         raise BadInputError(f"the data of {source.name!r} is not in the ModelProto; give the model's path instead")
-    if source.data_type == source.STRING or np.prod(source.dims) <= _INLINE_ELEMENTS:
+    if source.data_type == source.STRING or math.prod(source.dims) <= _INLINE_ELEMENTS:
         target.CopyFrom(source)
         target.ClearField("data_location")
         target.ClearField("external_data")

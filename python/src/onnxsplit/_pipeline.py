@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
-from ._device import Provider, Sessions
+from ._device import CPU, Provider, Sessions
 from .errors import BadInputError, DeviceError
 from .options import StrPath
 from .results import Manifest, Stage
@@ -22,7 +22,6 @@ Values: TypeAlias = dict[str, Any]
 Runner: TypeAlias = Callable[..., list[Any]]  # with the signature of Sessions.run
 
 _FORMAT = 1
-_CPU = "CPUExecutionProvider"
 
 
 @dataclass
@@ -37,6 +36,25 @@ class _Batch:
     result: "Future[Values]" = field(default_factory=Future)
 
 
+class _Wiring:
+    """Which stages read each value. Stages go by their position in the manifest."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        given = {port.name for port in manifest.inputs}
+        self.readers = Counter(port.name for stage in manifest.stages for port in stage.inputs)
+        self.readers.update(port.name for port in manifest.outputs)  # the caller reads those
+        self.waiters: defaultdict[str, list[int]] = defaultdict(list)  # by a value that a stage gives
+        self.blockers: list[int] = []  # by stage, how many of those it reads
+        for index, stage in enumerate(manifest.stages):
+            awaited = {port.name for port in stage.inputs} - given
+            self.blockers.append(len(awaited))
+            for name in awaited:
+                self.waiters[name].append(index)
+
+    def new_batch(self, number: int, values: Values) -> _Batch:
+        return _Batch(number, values, self.readers.copy(), self.blockers.copy(), unfinished=len(self.blockers))
+
+
 class Pipeline:
     """The stages of a split folder in ONNX Runtime, with the source model's inputs and outputs.
 
@@ -46,26 +64,12 @@ class Pipeline:
     """
 
     def __init__(
-        self, folder: StrPath, *, providers: Provider | Mapping[int, Provider] = _CPU, threads: int | None = None
+        self, folder: StrPath, *, providers: Provider | Mapping[int, Provider] = CPU, threads: int | None = None
     ) -> None:
         self.manifest = _read_manifest(Path(folder))
-        stages = self.manifest.stages
-        devices = sorted({stage.device for stage in stages})
-        if not isinstance(providers, Mapping):
-            if isinstance(providers, list):
-                raise BadInputError("give one provider for all devices, or a dict with one for each device's id")
-            providers = dict.fromkeys(devices, providers)
-        if missing := [device for device in devices if device not in providers]:
-            raise BadInputError(f"providers has none for the devices {missing}")
-
-        self._readers = Counter(port.name for stage in stages for port in stage.inputs)
-        self._readers.update(port.name for port in self.manifest.outputs)
-        given = {port.name for port in self.manifest.inputs}
-        self._waiters: defaultdict[str, list[int]] = defaultdict(list)
-        for index, stage in enumerate(stages):
-            for name in {port.name for port in stage.inputs} - given:
-                self._waiters[name].append(index)
-        self._blockers = [sum(port.name not in given for port in stage.inputs) for stage in stages]
+        self._wiring = _Wiring(self.manifest)
+        devices = sorted({stage.device for stage in self.manifest.stages})
+        by_device = _provider_of_each(devices, providers)
 
         self._lock = threading.Lock()
         self._pending: set[Future[Values]] = set()
@@ -76,16 +80,13 @@ class Pipeline:
         self._queues = {device: ThreadPoolExecutor(1, f"onnxsplit-device-{device}") for device in devices}
         self._collector = ThreadPoolExecutor(1, "onnxsplit-outputs")
 
-        def load(device: int) -> None:
-            try:
-                own = [stage for stage in stages if stage.device == device]
-                self._runners[device] = self._load(device, Path(folder), own, providers[device], threads)
-            except Exception as error:
-                raise DeviceError(f"device {device} could not load its stages: {error}") from error
-
         try:
-            for loading in [queue.submit(load, device) for device, queue in self._queues.items()]:
-                loading.result()
+            loads = [
+                queue.submit(self._load_device, device, Path(folder), by_device[device], threads)
+                for device, queue in self._queues.items()
+            ]
+            for load in loads:
+                load.result()
         except BaseException:
             self.close()
             raise
@@ -113,7 +114,7 @@ class Pipeline:
         if set(feed) != set(names):
             raise BadInputError(f"the model's inputs are {names}, and the feed has {list(feed)}")
         values = {name: self._put(value) for name, value in feed.items()}
-        batch = _Batch(next(self._numbers), values, self._readers.copy(), self._blockers.copy(), len(self._blockers))
+        batch = self._wiring.new_batch(next(self._numbers), values)
         batch.result.set_running_or_notify_cancel()
         with self._lock:
             if self._closed:
@@ -139,19 +140,29 @@ class Pipeline:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    # RayPipeline replaces these three.
+    def _load_device(self, device: int, folder: Path, provider: Provider, threads: int | None) -> None:
+        stages = [stage for stage in self.manifest.stages if stage.device == device]
+        try:
+            self._runners[device] = self._load(device, folder, stages, provider, threads)
+        except Exception as error:
+            raise DeviceError(f"device {device} could not load its stages: {error}") from error
+
+    # RayPipeline replaces _load, _put and _get.
 
     def _load(self, device: int, folder: Path, stages: list[Stage], provider: Provider, threads: int | None) -> Runner:
         share = max(1, (os.cpu_count() or 1) // len(self._queues))
         return Sessions(folder, stages, provider, threads or share).run
 
     def _put(self, value: Any) -> Any:
+        """Takes an input from the caller."""
         return copy.deepcopy(value)
 
     def _get(self, value: Any) -> Any:
+        """Gives an output to the caller."""
         return value
 
     def _start(self, batch: _Batch, index: int) -> None:
+        """Queues a stage whose inputs are there. The caller holds the lock."""
         device = self.manifest.stages[index].device
         heapq.heappush(self._ready[device], (index, batch.number, batch))
         self._queues[device].submit(self._step, device)
@@ -192,7 +203,7 @@ class Pipeline:
         with self._lock:
             for port, value in zip(stage.outputs, outputs, strict=True):
                 batch.values[port.name] = value
-                for index in self._waiters[port.name]:
+                for index in self._wiring.waiters[port.name]:
                     batch.blockers[index] -= 1
                     if batch.blockers[index] == 0:
                         self._start(batch, index)
@@ -209,6 +220,16 @@ class Pipeline:
             first = batch.result in self._pending
             self._pending.discard(batch.result)
             return first
+
+
+def _provider_of_each(devices: list[int], providers: Provider | Mapping[int, Provider]) -> Mapping[int, Provider]:
+    if isinstance(providers, list):
+        raise BadInputError("give one provider for all devices, or a dict with one for each device's id")
+    if not isinstance(providers, Mapping):
+        return dict.fromkeys(devices, providers)
+    if missing := [device for device in devices if device not in providers]:
+        raise BadInputError(f"providers has none for the devices {missing}")
+    return providers
 
 
 def _read_manifest(folder: Path) -> Manifest:

@@ -1,5 +1,6 @@
 """A Pipeline whose devices are Ray actors, for those who outgrow one machine."""
 
+import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,8 +9,8 @@ from unittest import mock
 
 import ray
 
-from ._device import Provider, Sessions
-from ._pipeline import _CPU, Pipeline, Runner
+from ._device import CPU, Provider, Sessions
+from ._pipeline import Pipeline, Runner
 from .errors import DeviceError
 from .options import StrPath
 from .results import Stage
@@ -29,7 +30,7 @@ class RayPipeline(Pipeline):
         self,
         folder: StrPath,
         *,
-        providers: Provider | Mapping[int, Provider] = _CPU,
+        providers: Provider | Mapping[int, Provider] = CPU,
         threads: int | None = None,
         folders: Mapping[int, StrPath] | None = None,
         actor_options: Mapping[int, Mapping[str, Any]] | None = None,
@@ -37,7 +38,8 @@ class RayPipeline(Pipeline):
         self._folders, self._actor_options = folders or {}, actor_options or {}
         self.actors: dict[int, Any] = {}
         if not ray.is_initialized():
-            (ray.init if os.environ.get("RAY_ADDRESS") else start_local)()
+            join = ray.init if os.environ.get("RAY_ADDRESS") else start_local
+            join()
         super().__init__(folder, providers=providers, threads=threads)
 
     def close(self) -> None:
@@ -71,7 +73,7 @@ class RayPipeline(Pipeline):
         return ray.put(value)
 
     def _get(self, value: Any) -> Any:
-        return super()._put(_wait(value))  # a copy, as arrays in the object store are read-only
+        return copy.deepcopy(_wait(value))  # a copy, as arrays in the object store are read-only
 
 
 class _Actor:
@@ -98,8 +100,8 @@ def start_local(**options: Any) -> None:
 
     `options` go to ray.init.
     """
-    # The second is what keeps Ray on loopback on Windows and macOS. Without it, Ray learns its address by
-    # connecting to a public one, and listens on every interface.
+    # The setting for Windows and macOS is what keeps Ray on loopback, on Linux too. Without it, Ray learns its
+    # address by connecting to a public one, and listens on every interface.
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "ORT_DISABLE_TELEMETRY": "1"}
     with (
         mock.patch.dict(os.environ, quiet),

@@ -1,11 +1,15 @@
 """The command's JSON documents as dataclasses, with the same field names."""
 
+import functools
 import types
 import typing
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 from numpy.typing import NDArray
+
+_Decoder: TypeAlias = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -16,21 +20,29 @@ class Record:
 
     @classmethod
     def from_json(cls, raw: dict[str, Any]) -> Self:
-        named = (f for f in fields(cls) if f.name != "raw")
-        return cls(raw, **{f.name: _decode(f.type, raw.get(f.name.rstrip("_"))) for f in named})
+        return cls(raw, *(decode(raw.get(key)) for key, decode in cls._field_decoders()))
+
+    @classmethod
+    @functools.cache
+    def _field_decoders(cls) -> list[tuple[str, _Decoder]]:
+        """Gives the JSON key and the decoder of each field after `raw`."""
+        return [(f.name.rstrip("_"), _decoder(f.type)) for f in fields(cls)[1:]]
 
 
-def _decode(kind: Any, value: Any) -> Any:
+def _decoder(kind: Any) -> _Decoder:
+    """Returns what turns a JSON value into one of an annotated type. Go leaves out what is empty."""
     origin, args = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType:
-        return None if value is None else _decode(args[0], value)
-    if value is None:  # Go leaves out what is empty
-        return (origin or kind)()
+        present = _decoder(args[0])
+        return lambda value: None if value is None else present(value)
     if origin is list:
-        return [_decode(args[0], item) for item in value]
+        item = _decoder(args[0])
+        return lambda value: [item(each) for each in value or []]
     if isinstance(kind, type) and issubclass(kind, Record):
-        return kind.from_json(value)
-    return float(value) if kind is float else value
+        return lambda value: kind.from_json(value or {})
+    if kind is float:
+        return lambda value: float(value or 0)
+    return lambda value: (origin or kind)() if value is None else value
 
 
 @dataclass(frozen=True)
