@@ -12,8 +12,6 @@ import (
 	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
 	"github.com/onnxsplit/onnxsplit/internal/opstest"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/models"
-	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/runtime"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -24,15 +22,8 @@ func splitAndLoad(t *testing.T, source *ir.Model, options onnxsplit.SplitOptions
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "out")
 	manifest, err := onnxsplit.SplitModel(t.Context(), source, dir, options)
-	if err != nil {
-		t.Fatal(err)
-	}
-	written, err := onnxio.Load(filepath.Join(dir, manifest.Model))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { written.Close() })
-	return written
+	must(t, err)
+	return load(t, dir, manifest.Model)
 }
 
 func logitsModel(opset int) *ir.Model {
@@ -48,17 +39,18 @@ func TestAnAppendedDecoderSpellsTheLogits(t *testing.T) {
 		passes  string
 		x       *tensor.Tensor
 		imports int // of the decoder's domain
-	}{{11, "auto", byBatch, 0}, {17, "split-ctc,lower-ctc", byTime, 0}, {17, "split-ctc", byBatch, 1}, {7, "none", byTime, 1}} {
+	}{
+		{11, "auto", byBatch, 0},
+		{17, "split-ctc,lower-ctc", byTime, 0},
+		{17, "split-ctc", byBatch, 1},
+		{7, "none", byTime, 1},
+	} {
 		decode := &onnxsplit.CTCDecode{Output: "logits", TimeMajor: c.x == byTime, Decoder: ops.Decoder{Blank: 2, BeamWidth: 4, TopPaths: 1}}
 		written := splitAndLoad(t, logitsModel(c.opset), onnxsplit.SplitOptions{Devices: 3, Passes: c.passes, CTCDecode: decode})
 		program, err := runtime.Compile(written.Graph, runtime.Options{})
-		if err != nil {
-			t.Fatal(err)
-		}
+		must(t, err)
 		got, err := program.Run(t.Context(), onnxsplit.Feed{"x": c.x})
-		if err != nil {
-			t.Fatal(err)
-		}
+		must(t, err)
 		for i, want := range map[int]tensor.Value{0: c.x, 2: tensor.Of([]uint32{2, 2}, 2, 1), 3: tensor.Of([]uint32{0, 0, 0, 0, 1, 0, 0, 0}, 2, 1, 4)} {
 			if err := opstest.Close(got[i], want, 0, 0); err != nil {
 				t.Errorf("%v: output %q: %v", c, written.Graph.Outputs[i].Name, err)
@@ -93,10 +85,7 @@ func TestAppendingADecoderNamesWhatIsWrong(t *testing.T) {
 
 // Its residual blocks hand a value on both in pieces and joined, which the check must not tell apart.
 func TestTheSpeechExampleIsEqualUnderEveryPass(t *testing.T) {
-	source, err := models.Build("speech")
-	if err != nil {
-		t.Fatal(err)
-	}
+	source := example(t, "speech")
 	decode := &onnxsplit.CTCDecode{Output: "logits", Decoder: ops.Decoder{BeamWidth: 8, TopPaths: 2}}
 	passes := "split-conv,split-matmul,split-reduce,split-ctc,lower-ctc"
 	written := splitAndLoad(t, source, onnxsplit.SplitOptions{Devices: 3, Passes: passes, CTCDecode: decode})

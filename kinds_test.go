@@ -3,6 +3,7 @@ package onnxsplit_test
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -37,9 +38,7 @@ func (k kind) model() *ir.Model {
 	for i := range 3 {
 		weights[fmt.Sprint("w", i)] = onnxtext.Random(i, width, width)
 	}
-	for name, w := range k.weights {
-		weights[name] = w
-	}
+	maps.Copy(weights, k.weights)
 	m := onnxtext.MustParse(fmt.Sprintf(`<ir_version: %d, opset_import: ["": %d, "local": 1, "vendor": 1]>
 		g (float[N,64] x %s) => (float[N,64] y %s) { a = MatMul(x, w0) %s c = MatMul(b, w1) y = MatMul(c, w2) } %s`,
 		cmp.Or(k.irVersion, 8), cmp.Or(k.opset, 17), k.inputs, k.outputs, cmp.Or(k.middle, "b = Relu(a)"), k.functions), weights)
@@ -141,7 +140,7 @@ var kinds = map[string]kind{
 	}, check: func(t *testing.T, _ *folder.Manifest, stages []*ir.Model) {
 		for _, s := range stages { // the checker refuses the one, and ONNX Runtime returns the other as sparse
 			for v := range s.Graph.Values() {
-				if w := v.Constant(); w != nil && w.Size() > w.DType().StoredBytes(w.Len()) && (v.Weight != nil || slices.Contains(s.Graph.Outputs, v)) {
+				if w := v.Constant(); w != nil && w.IsSparse() && (v.Weight != nil || slices.Contains(s.Graph.Outputs, v)) {
 					t.Errorf("%s has %q as a sparse initializer or output", s.Graph.Name, v.Name)
 				}
 			}
@@ -189,7 +188,8 @@ func TestEveryKindOfModelSpreads(t *testing.T) {
 				m, err := onnxsplit.Split(t.Context(), path, dir, onnxsplit.SplitOptions{Devices: 3, Passes: passes})
 				must(t, err)
 				whole := load(t, dir, m.Model)
-				if got, want := fmt.Sprint(whole.IRVersion, m.Inputs, m.Outputs), fmt.Sprint(source.IRVersion, folder.Ports(source.Graph.Required()), folder.Ports(source.Graph.Outputs)); got != want {
+				want := fmt.Sprint(source.IRVersion, folder.Ports(source.Graph.Required()), folder.Ports(source.Graph.Outputs))
+				if got := fmt.Sprint(whole.IRVersion, m.Inputs, m.Outputs); got != want {
 					t.Errorf("the interface is %s, want %s", got, want)
 				}
 				var stages []*ir.Model

@@ -181,6 +181,7 @@ func TestBadModels(t *testing.T) {
 		{"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"},
 		{"PK\x03\x04\x00\x00", "torch.onnx.export"},
 		{"\x80\x02\x8a\x0a", "torch.onnx.export"},
+		{"\x80\x05\x95", "torch.onnx.export"},
 		{"\x02\x00\x00\x00\x00\x00\x00\x00{}", "safetensors"},
 		{"\x14\x00\x00\x00ORTM", ".ort format"},
 		{"GGUF\x03\x00\x00\x00", "GGUF"},
@@ -208,7 +209,7 @@ func TestBadModels(t *testing.T) {
 	} {
 		path := writeFile(t, filepath.Join(t.TempDir(), "m.onnx"), []byte(c.data))
 		_, err := onnxio.Load(path)
-		refused(t, err, path, c.want)
+		refused(t, err, path, c.want, "; ") // a remedy follows the semicolon
 	}
 	_, err := onnxio.Load(t.TempDir())
 	refused(t, err, "not a regular file")
