@@ -3,6 +3,8 @@ package compare
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
+	"github.com/onnxsplit/onnxsplit/compare/internal/twins"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 )
@@ -13,83 +15,96 @@ import (
 // are equal by induction, however the pairs were chosen.
 type alignment struct {
 	*sides
-	*classes
+	*twins.Classes
 	pairs   []pair
 	changed []*ir.Node
-	twins   int
+	same    int // the number of twins
 
-	position map[*ir.Node]int   // the first graph's nodes, then the second's
-	varies   map[*ir.Value]bool // of the first graph
-	shared   map[*ir.Value]bool // the first graph's values that stand for one of the second
+	position   map[*ir.Node]int     // the first graph's nodes, then the second's
+	varies     map[*ir.Value]bool   // of the first graph
+	inputNames map[*ir.Value]string // what an operand is called in every region
+	taken      ir.Names
+	shared     map[*ir.Value]bool // the first graph's values that stand for one of the second
 }
 
 // align takes classes that already hold the weights. It does not guess a pair for a banned value.
-func align(s *sides, c *classes, split bool, banned map[*ir.Value]bool) *alignment {
-	al := &alignment{sides: s, classes: c, varies: varying(s.a), shared: map[*ir.Value]bool{}, position: map[*ir.Node]int{}}
+func align(s *sides, classes *twins.Classes, banned map[*ir.Value]bool) *alignment {
+	al := &alignment{
+		sides: s, Classes: classes, varies: eval.Varying(s.a), shared: map[*ir.Value]bool{}, position: map[*ir.Node]int{},
+		inputNames: map[*ir.Value]string{}, taken: ir.Names{},
+	}
 	for i, n := range slices.Concat(s.a.Nodes, s.b.Nodes) {
 		al.position[n] = i
 	}
 	for _, p := range s.inputs {
-		c.leader[p.b] = p.a
+		al.Assume(p.b, p.a)
 	}
 	for _, v := range slices.Concat(s.b.Inputs, s.b.Initializers) {
-		al.shared[c.of(v)] = true
+		al.shared[al.Of(v)] = true
 	}
-	known, guess := c.index(s.a), newGuesser(al, banned)
-	required := map[*ir.Value]*ir.Value{}
+	known, guesser := al.Index(s.a), newGuesser(al, banned)
+	required := al.required(guesser.named)
 	for _, n := range s.b.Nodes {
-		for _, v := range n.Outputs() {
-			if split && v != nil && guess.named[v.Name] != nil {
-				required[v] = guess.named[v.Name]
-			}
-		}
+		al.add(n, known.Twin(n), required, guesser)
 	}
 	for _, p := range s.outputs {
-		required[p.b] = p.a
-	}
-	for _, n := range s.b.Nodes {
-		al.add(n, known.twin(n), required, func(v *ir.Value) *ir.Value {
-			if split {
-				return nil
-			}
-			return guess.partner(v)
-		})
-	}
-	for _, p := range s.outputs {
-		if c.of(p.a) != c.of(p.b) { // no node computes it, or it is also another output
-			al.pairs = append(al.pairs, pair{c.of(p.a), c.of(p.b)})
+		if al.Of(p.a) != al.Of(p.b) { // no node computes it, or it is also another output
+			al.pairs = append(al.pairs, pair{al.Of(p.a), al.Of(p.b)})
 		}
 	}
 	return al
 }
 
-func (al *alignment) add(n, twin *ir.Node, required map[*ir.Value]*ir.Value, guess func(*ir.Value) *ir.Value) {
-	al.join(n, twin)
-	same := twin != nil || n.Is("Identity")
-	for _, v := range n.Outputs() {
-		same = same && (required[v] == nil || al.of(required[v]) == al.of(v))
+// required returns the partners that are no guess: those of the outputs, and in a split each namesake.
+func (al *alignment) required(named map[string]*ir.Value) map[*ir.Value]*ir.Value {
+	required := map[*ir.Value]*ir.Value{}
+	for _, n := range al.b.Nodes {
+		for _, v := range n.Outputs() {
+			if al.options.Split && v != nil && named[v.Name] != nil {
+				required[v] = named[v.Name]
+			}
+		}
 	}
+	for _, p := range al.outputs {
+		required[p.b] = p.a
+	}
+	return required
+}
+
+// add aligns the next node of the second graph. twin may be nil.
+func (al *alignment) add(n, twin *ir.Node, required map[*ir.Value]*ir.Value, guesser *guesser) {
+	al.Join(n, twin)
+	same := (twin != nil || n.Is("Identity")) && !slices.ContainsFunc(n.Outputs(), func(v *ir.Value) bool {
+		return required[v] != nil && al.Of(required[v]) != al.Of(v)
+	})
 	if same {
-		al.twins++
+		al.same++
 	} else {
 		al.changed = append(al.changed, n)
 	}
 	for i, v := range n.Outputs() {
-		if v != nil && twin != nil && ops.Random(n) {
+		if v == nil {
+			continue
+		}
+		if twin != nil && ops.Random(n) {
 			v.Name = twin.Output(i).Name // the runtime seeds a draw by its name
 		}
-		if v != nil && !same {
-			delete(al.leader, v)
-			partner := required[v]
-			if partner == nil {
-				partner = guess(v)
-			}
-			if partner != nil {
-				al.leader[v] = al.of(partner)
-				al.pairs = append(al.pairs, pair{al.of(partner), v})
-			}
+		if !same {
+			al.pair(v, required[v], guesser)
 		}
-		al.shared[al.of(v)] = true
+		al.shared[al.Of(v)] = true
+	}
+}
+
+// pair pairs a changed node's result with its partner. Without one it guesses, except in a split.
+func (al *alignment) pair(v, partner *ir.Value, guesser *guesser) {
+	al.Forget(v)
+	if partner == nil && !al.options.Split {
+		partner = guesser.partner(v)
+	}
+	if partner != nil {
+		al.Assume(v, al.Of(partner))
+		al.pairs = append(al.pairs, pair{al.Of(partner), v})
 	}
 }
 
@@ -97,6 +112,17 @@ func (al *alignment) add(n, twin *ir.Node, required map[*ir.Value]*ir.Value, gue
 func (al *alignment) isOperand(v *ir.Value) bool {
 	return v.Graph() == al.a && al.varies[v] && (al.shared[v] || v.Producer() == nil)
 }
+
+// inputName is the same in every region that takes v, so that one feed serves them all.
+func (al *alignment) inputName(v *ir.Value) string {
+	if _, ok := al.inputNames[v]; !ok {
+		al.inputNames[v] = al.taken.Fresh(v.Name)
+	}
+	return al.inputNames[v]
+}
+
+// inOrder compares nodes by their position.
+func (al *alignment) inOrder(m, n *ir.Node) int { return al.position[m] - al.position[n] }
 
 // groups returns the pairs, with those together whose changed nodes hand values to each other.
 func (al *alignment) groups() [][]pair {
@@ -112,7 +138,7 @@ func (al *alignment) groups() [][]pair {
 	}
 	for _, n := range al.changed {
 		for _, v := range n.Reads() {
-			if v = al.of(v); v.Graph() == al.b && v.Producer() != nil && root(v.Producer()) != root(n) {
+			if v = al.Of(v); v.Graph() == al.b && v.Producer() != nil && root(v.Producer()) != root(n) {
 				parent[root(n)] = root(v.Producer())
 			}
 		}

@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/twins"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // cause is a difference in the text of the graphs.
@@ -22,6 +21,7 @@ type cause struct {
 	branches []*ir.Graph // of the first graph's If nodes, that it lies in
 }
 
+// kind says how surely a cause changes the result, from the surest on.
 type kind int
 
 const (
@@ -39,6 +39,7 @@ type explainer struct {
 	seen   map[[2]*ir.Node]bool
 }
 
+// twoNodes stand in the same place of both graphs, within some branches of the first.
 type twoNodes struct {
 	a, b     *ir.Node
 	branches []*ir.Graph
@@ -78,9 +79,10 @@ func (e *explainer) add(at twoNodes, k kind, format string, args ...any) *cause 
 	return &e.causes[len(e.causes)-1]
 }
 
+// nodes explains two nodes that stand in the same place.
 func (e *explainer) nodes(at twoNodes) {
 	a, b := at.a, at.b
-	if !sameOperator(a, b) {
+	if !twins.SameOperator(a, b) {
 		e.add(at, rewired, "%s became %s", a.OpName(), b.OpName())
 		return
 	}
@@ -91,7 +93,7 @@ func (e *explainer) nodes(at twoNodes) {
 	if a.Function != nil && b.Function != nil {
 		e.subgraphs(at, a.Instantiate(), b.Instantiate())
 	}
-	if e.of(a.Input(0)) != e.of(a.Input(1)) && e.of(a.Input(0)) == e.of(b.Input(1)) && e.of(a.Input(1)) == e.of(b.Input(0)) {
+	if x, y := e.Of(a.Input(0)), e.Of(a.Input(1)); x != y && x == e.Of(b.Input(1)) && y == e.Of(b.Input(0)) {
 		e.add(at, rewired, "its first two operands changed places")
 		return
 	}
@@ -110,7 +112,7 @@ func (e *explainer) attributes(at twoNodes) {
 			e.subgraphs(at, x.Graphs()[0], y.Graphs()[0])
 		case len(x.Tensors()) == 1 && len(y.Tensors()) == 1:
 			e.weights(at, pair{&ir.Value{Name: x.Name}, &ir.Value{Name: x.Name}}, x.Tensors()[0], y.Tensors()[0])
-		case !x.SameValue(y, e.sameSubgraph):
+		case !x.SameValue(y, e.SameSubgraph):
 			k := respelled
 			switch x.Value.(type) {
 			case float32, []float32:
@@ -139,7 +141,7 @@ func attrText(a ir.Attr) string {
 }
 
 func (e *explainer) subgraphs(at twoNodes, a, b *ir.Graph) {
-	if e.sameSubgraph(a, b) {
+	if e.SameSubgraph(a, b) {
 		return
 	}
 	if at.a.Is("If") {
@@ -156,7 +158,7 @@ func (e *explainer) subgraphs(at twoNodes, a, b *ir.Graph) {
 
 // values explains two values that the nodes at hand read in the same place.
 func (e *explainer) values(at twoNodes, a, b *ir.Value, place string) {
-	a, b = e.of(a), e.of(b)
+	a, b = e.Of(a), e.Of(b)
 	inner := func(v *ir.Value) bool { return v.Producer() != nil && !e.isOperand(v) }
 	switch {
 	case a == b:
@@ -178,94 +180,4 @@ func valueText(v *ir.Value) string {
 		return "omitted"
 	}
 	return fmt.Sprintf("%q", v.Name)
-}
-
-func (e *explainer) weights(at twoNodes, values pair, a, b *tensor.Weight) {
-	if a.DType() != b.DType() || !slices.Equal(a.Shape(), b.Shape()) {
-		e.add(at, rewired, "weight %q was %v, and is %v", values.a.Name, a, b)
-		return
-	}
-	d := diffWeights(flatten(a.Load()), flatten(b.Load()))
-	if d.worst.A == "" { // only the bits of a NaN differ
-		return
-	}
-	k := edited
-	switch {
-	case isBookkeeping(a) && e.anyRunShows(at), d.rounded && 100*d.differing >= a.Len():
-		k = respelled
-	case 4*d.differing <= d.nonzero:
-		k = damaged
-	}
-	c := e.add(at, k, "weight %q differs in %d of %d elements; at %v it was %s, and is %s",
-		values.a.Name, d.differing, a.Len(), d.worst.Index, d.worst.A, d.worst.B)
-	c.weights, c.index = values, d.worst.Index
-}
-
-// anyRunShows reports whether integers that steer two nodes either mean the same, or make a
-// difference on any operands. A bound or a token does not: it matters only once it is met.
-func (e *explainer) anyRunShows(at twoNodes) bool {
-	if at.a.Is("Slice") && at.b.Is("Slice") {
-		factsA, factsB := e.facts()
-		x, y := factsA.Declarable(at.a.Output(0)).Shape, factsB.Declarable(at.b.Output(0)).Shape
-		return x != nil && slices.EqualFunc(x, y, ir.Dim.Same)
-	}
-	return at.a.Is("Concat", "CumSum", "Expand", "Gather", "Pad", "Reshape", "Split", "Squeeze", "Unsqueeze") ||
-		at.a != nil && strings.HasPrefix(at.a.Op, "Reduce")
-}
-
-type weightDiff struct {
-	differing, nonzero int
-	rounded            bool // no element moved by more than a few steps
-	worst              Element
-}
-
-// diffWeights counts all the differences of two tensors of one type and shape, which may be huge. It
-// looks for the worst among the first that it meets.
-func diffWeights(a, b *tensor.Tensor) weightDiff {
-	const piece, searched, fewSteps = 1 << 12, 1 << 12, 4
-	d, furthest := weightDiff{rounded: rounds(a.DType())}, -1.0
-	for lo := 0; lo < a.Len(); lo += piece {
-		x := a.Span(lo, min(lo+piece, a.Len()))
-		y := b.Span(lo, lo+x.Len())
-		same := x.Identical(y)
-		if !same || d.nonzero < 4*(d.differing+piece) { // a count far over that of the differences is enough
-			d.nonzero += unequal(x, tensor.New(x.DType(), x.Len()))
-		}
-		if same {
-			continue
-		}
-		if d.rounded || d.differing < searched {
-			f := newGap(x, y).errors()
-			if d.rounded = d.rounded && f.NonFinite == 0 && f.ULPs <= fewSteps; f.Worst != nil && f.MaxAbs > furthest {
-				furthest, d.worst = f.MaxAbs, Element{coordinates(lo+f.Worst.Index[0], a.Shape()), f.Worst.A, f.Worst.B}
-			}
-		}
-		d.differing += unequal(x, y)
-	}
-	return d
-}
-
-// unequal counts the elements whose bits differ.
-func unequal(a, b *tensor.Tensor) int {
-	switch a.DType().Width() {
-	case 0:
-		return unequalOf[string](a, b)
-	case 1:
-		return unequalOf[uint8](a, b)
-	case 2:
-		return unequalOf[uint16](a, b)
-	case 4:
-		return unequalOf[uint32](a, b)
-	}
-	return unequalOf[uint64](a, b)
-}
-
-func unequalOf[T tensor.Element](a, b *tensor.Tensor) (n int) {
-	other := tensor.Data[T](b)
-	for i, x := range tensor.Data[T](a) {
-		if x != other[i] {
-			n++
-		}
-	}
-	return n
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -22,7 +23,7 @@ func parse(text string, w weights) *ir.Graph { return onnxtext.MustParse(text, w
 
 // changed returns a copy of t in which edit has changed the elements.
 func changed(t *tensor.Tensor, edit func(x []float64)) *tensor.Tensor {
-	x := numbers(t)
+	x := elements.Floats(t)
 	edit(x)
 	return tensor.FromValues(t.DType(), x, t.Shape()...)
 }
@@ -108,7 +109,7 @@ func TestEquivalentModelsAreEqual(t *testing.T) {
 			edits: weights{"u": tensor.Constant(w["v"]).Transpose(1, 0).Load()}},
 		{name: "scale moved under the same names", a: layers, edits: weights{"w": scaled(w["w"], 3), "k": scaled(w["k"], 3), "v": scaled(w["v"], 1.0/3)}},
 		{name: "expanded", a: "y = Softmax(x)", b: "e = Exp(x)\n s = ReduceSum(e, axes)\n y = Div(e, s)", edits: weights{"axes": ints(1)},
-			options: Options{Ranges: map[string]Range{"x": {-3, 3}}}},
+			options: Options{Ranges: map[string]Range{"x": {Lo: -3, Hi: 3}}}},
 		{name: "a spelled-out form that cancels", a: "y = LogSoftmax(x)", options: Options{Samples: 8},
 			b: "m = ReduceMax<axes=[1]>(x)\n d = Sub(x, m)\n e = Exp(d)\n s = ReduceSum(e, axes)\n l = Log(s)\n y = Sub(d, l)", edits: weights{"axes": ints(1)}},
 		{name: "positive inputs only", a: "y = Log(x)"},
@@ -264,7 +265,7 @@ func TestHalfPrecisionCopyPartsAtItsFirstNode(t *testing.T) {
 	w := layerWeights()
 	half := weights{}
 	for name, value := range w {
-		half[name] = tensor.FromValues(tensor.Float16, numbers(value), value.Shape()...)
+		half[name] = tensor.FromValues(tensor.Float16, elements.Floats(value), value.Shape()...)
 	}
 	example{name: "converted", signature: rows, a: layers, weights: w, edits: half, want: Different, at: "h", says: "and is float16",
 		b: "n = Cast<to=10>(x)\n h = MatMul(n, w)\n s = Add(h, k)\n r = Relu(s)\n z = MatMul(r, v)\n y = Cast<to=1>(z)"}.run(t)
@@ -330,15 +331,15 @@ func TestBadOptionsAndInputs(t *testing.T) {
 	a := parse("g (float[N] x, int64[2] s) => (float[?,?] y) { y = Reshape(x, s) }", nil)
 	b := parse("g (float[N] x, int64[2] s) => (float[?,?] y) { y = Reshape<allowzero=0>(x, s) }", nil)
 	for says, options := range map[string]Options{
-		`no input "z"`:            {Ranges: map[string]Range{"z": {0, 1}}},
-		`no values from`:          {Ranges: map[string]Range{"s": {0.2, 0.8}}},
+		`no input "z"`:            {Ranges: map[string]Range{"z": {Lo: 0, Hi: 1}}},
+		`no values from`:          {Ranges: map[string]Range{"s": {Lo: 0.2, Hi: 0.8}}},
 		`no output "z"`:           {Tolerances: map[string]Tolerance{"z": {}}},
 		`not negative`:            {Tolerances: map[string]Tolerance{"": {Abs: -1}}},
 		`no dimension "M"`:        {Dims: map[string]int{"M": 1}},
 		`no input or output "z"`:  {Map: map[string]string{"x": "z"}},
 		`"s", a int64[2], is`:     {Feeds: []Feed{{"x": random(1, 4)}}},
 		`input set 1: Reshape`:    {Feeds: []Feed{{"x": random(1, 4), "s": ints(3, 3)}}},
-		`for "s"; give --inputs`:  {Ranges: map[string]Range{"s": {100, 200}}},
+		`for "s"; give --inputs`:  {Ranges: map[string]Range{"s": {Lo: 100, Hi: 200}}},
 		`--samples cannot be`:     {Samples: -1},
 		`--exact does not go wit`: {Exact: true, Tolerances: map[string]Tolerance{"": {}}},
 	} {

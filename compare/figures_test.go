@@ -5,12 +5,13 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 func TestFigures(t *testing.T) {
 	a, b := tensor.Of([]float32{4, 3, 0, 0, 1, 2, 0, -2}, 2, 4), tensor.Of([]float32{4, 3, 0, 0, 1, 2, 1.5, -2.5}, 2, 4)
-	got := newGap(a, b).figures()
+	got := figuresOf(elements.Compare(a, b))
 	want := Figures{
 		Type: "float32[2,4]", Elements: 8, Differing: 2, Scale: 4, MaxAbs: 1.5, MaxRel: 0.25, ULPs: 1.5 * (1 << 23),
 		Cosine: 35 / math.Sqrt(34*38.5), TopK: 0.75, K: 2, Passes: &Tolerance{Rel: 0.4, Abs: 1.6}, Worst: &Element{[]int{1, 2}, "0", "1.5"},
@@ -25,16 +26,16 @@ func TestFigures(t *testing.T) {
 
 func TestNonFiniteValuesMustMatchInPlace(t *testing.T) {
 	nan, inf := math.NaN(), math.Inf(1)
-	a, loose := tensor.Of([]float64{nan, inf, 1}), Tolerance{1e300, 1e300}
-	if !newGap(a, tensor.Of([]float64{-nan, inf, 1})).none() {
+	a := tensor.Of([]float64{nan, inf, 1})
+	if elements.Compare(a, tensor.Of([]float64{-nan, inf, 1})).Any() {
 		t.Error("the bits of a NaN count")
 	}
 	for _, b := range [][]float64{{1, inf, 1}, {nan, -inf, 1}, {nan, inf, nan}, {nan, math.MaxFloat64, 1}} {
-		if g := newGap(a, tensor.Of(b)); g.within(loose) || g.figures().NonFinite != 1 || g.figures().Passes != nil {
+		if g := elements.Compare(a, tensor.Of(b)); g.Within(1e300, 1e300) || figuresOf(g).NonFinite != 1 || figuresOf(g).Passes != nil {
 			t.Errorf("%v passes", b)
 		}
 	}
-	if newGap(ints(1<<60), ints(1<<60+1)).within(Tolerance{}) {
+	if elements.Compare(ints(1<<60), ints(1<<60+1)).Within(0, 0) {
 		t.Error("large integers are compared as floats")
 	}
 }
@@ -42,13 +43,13 @@ func TestNonFiniteValuesMustMatchInPlace(t *testing.T) {
 func TestTheSuggestedTolerancePasses(t *testing.T) {
 	for seed := range 200 {
 		a := scaled(random(seed, 50), math.Pow(10, float64(seed%21-10)))
-		noise := numbers(random(seed+1000, 50))
-		g := newGap(a, changed(a, func(x []float64) {
+		noise := elements.Floats(random(seed+1000, 50))
+		g := elements.Compare(a, changed(a, func(x []float64) {
 			for i := range x {
 				x[i] += noise[i] * math.Pow(10, float64(seed%21-10-seed%6))
 			}
 		}))
-		if passes := *g.figures().Passes; !g.within(passes) || g.within(Tolerance{passes.Rel / 2, passes.Abs / 2}) {
+		if passes := *figuresOf(g).Passes; !g.Within(passes.Abs, passes.Rel) || g.Within(passes.Abs/2, passes.Rel/2) {
 			t.Errorf("seed %d: %+v is too tight, or twice too loose", seed, passes)
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
+	"github.com/onnxsplit/onnxsplit/compare/internal/twins"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 )
@@ -13,7 +15,7 @@ import (
 type guesser struct {
 	*alignment
 	banned     map[*ir.Value]bool
-	named, inB map[string]*ir.Value
+	named, inB map[string]*ir.Value // the values of the first graph, and of the second
 	sized      func() (a, b *ops.Facts)
 	readers    func() map[*ir.Value][]*ir.Node // of the first graph, by class
 }
@@ -22,31 +24,36 @@ func newGuesser(al *alignment, banned map[*ir.Value]bool) *guesser {
 	return &guesser{
 		alignment: al, banned: banned,
 		named: byName(slices.Collect(al.a.Values())), inB: byName(slices.Collect(al.b.Values())),
-		sized: sync.OnceValues(func() (a, b *ops.Facts) {
-			// Constant sizes tell a piece from the whole, where symbolic ones may not.
-			s, _ := newSizing(al.a, nil, nil)
-			chosen, err := s.search(start{batch: 2, length: 5})
-			if err != nil {
-				return al.facts()
-			}
-			a, _ = ops.Infer(al.a, s.facts(chosen))
-			b, _ = ops.Infer(al.b, s.facts(chosen))
-			return a, b
-		}),
-		readers: sync.OnceValue(func() map[*ir.Value][]*ir.Node {
-			readers := map[*ir.Value][]*ir.Node{}
-			for _, n := range al.a.Nodes {
-				if v := n.Output(0); al.of(v) == v {
-					for _, read := range n.Reads() {
-						readers[al.of(read)] = append(readers[al.of(read)], n)
-					}
-				}
-			}
-			return readers
-		}),
+		sized: sync.OnceValues(al.sizedFacts), readers: sync.OnceValue(al.readersByClass),
 	}
 }
 
+// sizedFacts infers both graphs at constant sizes, which tell a piece from the whole where symbols may not.
+func (al *alignment) sizedFacts() (a, b *ops.Facts) {
+	s, _ := generate.NewSizing(al.a, nil, nil)
+	chosen, err := s.Search(smallSizes)
+	if err != nil {
+		return al.facts(al.a), al.facts(al.b)
+	}
+	a, _ = ops.Infer(al.a, s.Facts(chosen))
+	b, _ = ops.Infer(al.b, s.Facts(chosen))
+	return a, b
+}
+
+func (al *alignment) readersByClass() map[*ir.Value][]*ir.Node {
+	readers := map[*ir.Value][]*ir.Node{}
+	for _, n := range al.a.Nodes {
+		if v := n.Output(0); al.Of(v) == v {
+			for _, read := range al.All(n.Reads()) {
+				readers[read] = append(readers[read], n)
+			}
+		}
+	}
+	return readers
+}
+
+// partner returns the namesake of v, or else the result of the likest node that reads what its own does,
+// or nil.
 func (g *guesser) partner(v *ir.Value) *ir.Value {
 	if g.banned[v] {
 		return nil
@@ -60,7 +67,7 @@ func (g *guesser) partner(v *ir.Value) *ir.Value {
 	var best *ir.Value
 	most := 0
 	for _, read := range n.Reads() {
-		readers := g.readers()[g.of(read)]
+		readers := g.readers()[g.Of(read)]
 		if len(readers) > crowd {
 			continue
 		}
@@ -78,7 +85,7 @@ func (g *guesser) partner(v *ir.Value) *ir.Value {
 
 // fits reports whether a is still free, and may have the type of b.
 func (g *guesser) fits(a, b *ir.Value) bool {
-	if a.Producer() == nil || g.shared[g.of(a)] {
+	if a.Producer() == nil || g.shared[g.Of(a)] {
 		return false
 	}
 	factsA, factsB := g.sized()
@@ -90,14 +97,15 @@ func (g *guesser) fits(a, b *ir.Value) bool {
 func (g *guesser) namesShifted(n *ir.Node) bool {
 	return slices.ContainsFunc(n.Reads(), func(v *ir.Value) bool {
 		namesake := g.named[v.Name]
-		return namesake != nil && g.isOperand(g.of(v)) && g.of(namesake) != g.of(v)
+		return namesake != nil && g.isOperand(g.Of(v)) && g.Of(namesake) != g.Of(v)
 	})
 }
 
 // likeness is positive if a may be the node that b replaces: it reads the same computed values, or is
 // the same operator with a weight that nothing else reads.
 func (g *guesser) likeness(a, b *ir.Node) int {
-	readsA, readsB := g.leaders(a.Reads()), g.leaders(b.Reads())
+	const sameOperator = 8 // outweighs a few operands
+	readsA, readsB := g.All(a.Reads()), g.All(b.Reads())
 	sameOperands, anchored, score := true, false, 1+len(readsA)
 	for _, v := range readsA {
 		own := v.Weight != nil && len(g.readers()[v]) == 1
@@ -112,20 +120,14 @@ func (g *guesser) likeness(a, b *ir.Node) int {
 			score--
 		}
 	}
-	sameOperands = sameOperands && !slices.ContainsFunc(readsB, func(v *ir.Value) bool { return v.Weight == nil && !slices.Contains(readsA, v) })
+	sameOperands = sameOperands && !slices.ContainsFunc(readsB, func(v *ir.Value) bool {
+		return v.Weight == nil && !slices.Contains(readsA, v)
+	})
 	switch {
-	case sameOperator(a, b) && (sameOperands || anchored):
-		return score + 8
+	case twins.SameOperator(a, b) && (sameOperands || anchored):
+		return score + sameOperator
 	case sameOperands && len(readsA) == len(readsB):
 		return score
 	}
 	return 0
-}
-
-func (c *classes) leaders(values []*ir.Value) []*ir.Value {
-	leaders := make([]*ir.Value, len(values))
-	for i, v := range values {
-		leaders[i] = c.of(v)
-	}
-	return leaders
 }

@@ -13,6 +13,8 @@ import (
 
 	"github.com/onnxsplit/onnxsplit"
 	"github.com/onnxsplit/onnxsplit/compare"
+	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
+	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/models"
@@ -61,7 +63,7 @@ func subjects(t *testing.T) (all []*subject) {
 			} else if form == 1 {
 				anonymize(s.form)
 			}
-			s.feed, s.facts = compare.Sample(t, g, 1, nil), map[string]ops.Fact{}
+			s.feed, s.facts = sample(t, g), map[string]ops.Fact{}
 			s.want = must(s.output(t, g))
 			facts := must(ops.Infer(s.form, nil))
 			for v := range s.form.Values() {
@@ -71,6 +73,13 @@ func subjects(t *testing.T) (all []*subject) {
 		}
 	}
 	return all
+}
+
+// sample returns the second of the input sets that a comparison generates.
+func sample(t *testing.T, g *ir.Graph) compare.Feed {
+	sizing := must(generate.NewSizing(g, nil, nil))
+	given := sizing.Facts(must(sizing.Search(generate.StartOf(1))))
+	return must(generate.Generator{Runner: eval.Runner{Context: t.Context()}, Graph: g}.Feed(given, generate.StyleOf(1)))
 }
 
 func anonymize(g *ir.Graph) {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
+	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/runtime"
 )
@@ -47,7 +49,7 @@ type Options struct {
 }
 
 // Range is the values from Lo to Hi, both included.
-type Range struct{ Lo, Hi float64 }
+type Range = generate.Range
 
 func (o Options) samples() int { return cmp.Or(o.Samples, 2) }
 
@@ -66,7 +68,7 @@ func (o Options) asksFor(input *ir.Value, shape ir.Shape) bool {
 	asked := input.Type.Shape
 	for axis, d := range asked {
 		name, _ := d.Name()
-		if size, ok := o.Dims[cmp.Or(name, axisName(input.Name, axis))]; ok {
+		if size, ok := o.Dims[cmp.Or(name, generate.AxisName(input.Name, axis))]; ok {
 			asked = asked.With(axis, ir.Const(size))
 		}
 	}
@@ -85,20 +87,20 @@ func (o Options) validate(g *ir.Graph) error {
 		return errors.New("--exact does not go with --rtol or --atol")
 	}
 	inputs, outputs := byName(g.Required()), byName(g.Outputs)
-	for _, name := range sortedKeys(o.Ranges) {
+	for _, name := range generate.SortedKeys(o.Ranges) {
 		r := o.Ranges[name]
 		if inputs[name] == nil {
-			return fmt.Errorf("--range: the model has no input %q; it has %s", name, quoted(sortedKeys(inputs)))
+			return fmt.Errorf("--range: the model has no input %q; it has %s", name, generate.Quoted(generate.SortedKeys(inputs)))
 		}
-		if !finite(r.Hi-r.Lo) || r.Lo > r.Hi || inputs[name].Type.DType.IsInt() && math.Ceil(r.Lo) > r.Hi {
+		if !elements.Finite(r.Hi-r.Lo) || r.Lo > r.Hi || inputs[name].Type.DType.IsInt() && math.Ceil(r.Lo) > r.Hi {
 			return fmt.Errorf("--range: input %q has no values from %v to %v", name, r.Lo, r.Hi)
 		}
 	}
-	for _, name := range sortedKeys(o.Tolerances) {
+	for _, name := range generate.SortedKeys(o.Tolerances) {
 		if name != "" && outputs[name] == nil {
-			return fmt.Errorf("tolerance: the model has no output %q; it has %s", name, quoted(sortedKeys(outputs)))
+			return fmt.Errorf("tolerance: the model has no output %q; it has %s", name, generate.Quoted(generate.SortedKeys(outputs)))
 		}
-		if t := o.Tolerances[name]; !finite(t.Abs+t.Rel) || min(t.Abs, t.Rel) < 0 {
+		if t := o.Tolerances[name]; !elements.Finite(t.Abs+t.Rel) || min(t.Abs, t.Rel) < 0 {
 			return errors.New("a tolerance must be a finite number, and not negative")
 		}
 	}
@@ -107,6 +109,6 @@ func (o Options) validate(g *ir.Graph) error {
 			return fmt.Errorf("input set %d: %w", i+1, err)
 		}
 	}
-	_, err := newSizing(g, o.Dims, o.Shapes)
+	_, err := generate.NewSizing(g, o.Dims, o.Shapes)
 	return err
 }

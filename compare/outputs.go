@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
+	"github.com/onnxsplit/onnxsplit/compare/internal/rounding"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -20,53 +22,60 @@ func newOutputs(g *ir.Graph, options Options) outputs {
 	return outputs{declared: g.Outputs, options: options}
 }
 
+// see takes note of the first side's outputs.
 func (o *outputs) see(values []tensor.Value) {
 	if o.shown == nil {
 		o.shown = make([]bool, len(values))
 	}
 	for i, value := range values {
-		o.shown[i] = o.shown[i] || !onlyNaN(value)
+		o.shown[i] = o.shown[i] || !elements.OnlyNaN(value)
 	}
 }
 
-// compare judges the second side's outputs, or its error.
-func (o *outputs) compare(want, got []tensor.Value, err error, newJudge func() *judge) {
-	gaps, byRounding, passes := make([]gap, len(want)), make([]gap, len(want)), make([]bool, len(want))
+// compare judges the second side's outputs. The judge of rounding is made only if one is needed.
+func (o *outputs) compare(want, got []tensor.Value, newJudge func() *rounding.Judge) {
+	diffs, byRounding, passes := make([]elements.Diff, len(want)), make([]elements.Diff, len(want)), make([]bool, len(want))
 	for i, v := range o.declared {
-		if err != nil {
-			gaps[i].mismatch = "the second model fails: " + err.Error()
-			continue
-		}
-		gaps[i] = newGap(want[i], got[i])
-		if tolerance, ok := o.options.tolerance(v.Name); ok {
-			passes[i] = gaps[i].within(tolerance)
-		} else if passes[i] = !o.options.Exact || gaps[i].none(); passes[i] {
-			byRounding[i] = gaps[i]
+		diffs[i] = elements.Compare(want[i], got[i])
+		switch tolerance, given := o.options.tolerance(v.Name); {
+		case given:
+			passes[i] = diffs[i].Within(tolerance.Abs, tolerance.Rel)
+		case o.options.Exact:
+			passes[i] = !diffs[i].Any()
+		default:
+			passes[i], byRounding[i] = true, diffs[i]
 		}
 	}
-	if slices.ContainsFunc(byRounding, func(g gap) bool { return !g.none() }) {
-		for _, i := range newJudge().failures(byRounding) {
+	if slices.ContainsFunc(byRounding, elements.Diff.Any) {
+		for _, i := range newJudge().Failures(byRounding) {
 			passes[i] = false
 		}
 	}
 	for i, v := range o.declared {
-		next := Output{Name: v.Name, Pass: passes[i], Figures: gaps[i].figures()}
-		if i == len(o.worst) {
-			o.worst = append(o.worst, next)
-		} else if next.worseThan(o.worst[i]) {
-			o.worst[i] = next
-		}
+		o.keepWorst(i, Output{Name: v.Name, Pass: passes[i], Figures: figuresOf(diffs[i])})
+	}
+}
+
+// fail gives every output the same mismatch.
+func (o *outputs) fail(d elements.Diff) {
+	for i, v := range o.declared {
+		o.keepWorst(i, Output{Name: v.Name, Figures: figuresOf(d)})
+	}
+}
+
+func (o *outputs) keepWorst(i int, next Output) {
+	if i == len(o.worst) {
+		o.worst = append(o.worst, next)
+	} else if next.worseThan(o.worst[i]) {
+		o.worst[i] = next
 	}
 }
 
 func (o Output) worseThan(other Output) bool {
-	switch {
-	case o.Pass != other.Pass:
+	if o.Pass != other.Pass {
 		return other.Pass
-	case other.Mismatch != "" || other.NonFinite > 0:
-		return false
 	}
-	return o.Mismatch != "" || o.NonFinite > 0 || o.relativeError() > other.relativeError() || other.Differing == 0 && o.Differing > 0
+	return o.severity() > other.severity() || other.Differing == 0 && other.Mismatch == "" && o.Differing > 0
 }
 
 // failed returns the first output that differs, or nil.
@@ -106,16 +115,3 @@ func (o *outputs) agreement() string {
 }
 
 func (o Output) String() string { return fmt.Sprintf("output %q %v", o.Name, o.Figures.String()) }
-
-// String says in a phrase how the values differ.
-func (f Figures) String() string {
-	switch {
-	case f.Mismatch != "":
-		return "differs: " + f.Mismatch
-	case f.Worst == nil:
-		return "is the same"
-	case f.NonFinite > 0 || f.MaxAbs == 0 || f.Scale == 0:
-		return fmt.Sprintf("differs at %v, %s against %s", f.Worst.Index, f.Worst.A, f.Worst.B)
-	}
-	return fmt.Sprintf("differs by up to %.2g, where its largest magnitude is %.2g", f.MaxAbs, f.Scale)
-}

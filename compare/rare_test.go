@@ -5,12 +5,13 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 func rareWeights() weights {
 	w := weights{"table": random(1, 5000, 16), "first": ints(0), "end": ints(512), "axes": ints(1), "token": tensor.Scalar[int64](777),
-		"origin": tensor.Scalar[int64](0), "step": tensor.Scalar[int64](1), "late": tensor.Scalar[int64](50), "gain": random(2, 16), "counted": tensor.FromValues(tensor.Float32, count(16), 1, 16)}
+		"origin": tensor.Scalar[int64](0), "step": tensor.Scalar[int64](1), "late": tensor.Scalar[int64](50), "gain": random(2, 16), "counted": tensor.FromValues(tensor.Float32, elements.Positions(16), 1, 16)}
 	for name, x := range map[string]float32{"zero": 0, "tiny": 1e-6, "half": 0.5, "most": 0.75, "one": 1, "two": 2, "three": 3, "six": 6, "far": 5000} {
 		w[name] = tensor.Scalar(x)
 	}

@@ -1,105 +1,136 @@
 package compare
 
 import (
-	"cmp"
-	"context"
 	"slices"
-	"sync"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
+	"github.com/onnxsplit/onnxsplit/compare/internal/shards"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/runtime"
-	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// region is what each side does to make some pairs from values that both have.
+// region is what each graph does to make some pairs from operands that both have.
 type region struct {
-	*alignment
-	results map[*ir.Value]bool // of both sides, and of any region that this one is within
-	derived map[*ir.Value]bool // values that both sides have, but that follow from another operand
-
+	scope
 	pairs    []pair
 	operands []*ir.Value // of the first graph, one for each input of a and of b
-	a, b     part
+	a, b     side
 
-	shards  shards
-	causes  []cause              // once asked for
-	healed  bool                 // it grew over a pair that failed
-	checked bool                 // on generated values
-	taken   map[*ir.Value][2]int // how often an operand was false and true
+	causes   []cause              // once asked for
+	grown    bool                 // over a pair that failed
+	searched bool                 // it ran on generated operands
+	flags    map[*ir.Value][2]int // how often an operand was false and true
 }
 
-// part is a graph of its own, with a result for each pair of its region.
-type part struct {
+// side is the nodes of one graph in a region, as a graph of their own with a result for each pair.
+type side struct {
 	*ir.Graph
-	nodes   []*ir.Node // that its own are copies of
-	program func() (*runtime.Program, error)
+	nodes []*ir.Node // that its own are copies of
+	run   eval.Program
 }
 
-func (al *alignment) region(pairs []pair) *region {
-	r := &region{alignment: al, results: map[*ir.Value]bool{}}
-	for _, p := range pairs {
-		r.results[p.a], r.results[p.b] = true, true
+// scope is what a region shares with the smaller ones within it: where it ends, and what its weights are.
+type scope struct {
+	al      *alignment
+	runner  eval.Runner
+	results map[*ir.Value]bool // of both sides
+	derived map[*ir.Value]bool // values that both sides have, but that follow from another operand
+
+	origin shards.Origin // of the second side's weights
+	damage []cause       // that was found in those
+}
+
+// newRegions cuts out a region for each group of pairs, and traces its weights.
+func newRegions(runner eval.Runner, al *alignment) (regions []*region) {
+	var weights []shards.Weights
+	for _, pairs := range al.groups() {
+		r := newRegion(runner, al, pairs)
+		ofFirst := func(v *ir.Value) bool { return v.Graph() != al.b }
+		regions = append(regions, r)
+		weights = append(weights, shards.Weights{Old: r.weights(r.a), New: slices.DeleteFunc(r.weights(r.b), ofFirst)})
 	}
-	whole := r.within(pairs)
-	// Optimizers repeat or merge conversions and rearrangements, so that one side reads a value and the
-	// other a form of it. The two must not be generated apart from each other.
-	r.derived = map[*ir.Value]bool{}
-	for _, v := range whole.operands {
-		for chain := []*ir.Value{v}; reforms(v.Producer()); chain = append(chain, v) {
-			if v = r.of(v.Producer().Input(0)); slices.Contains(whole.operands, v) {
+	for i, origin := range shards.Trace(al.pool, weights) {
+		r := regions[i]
+		r.origin = origin
+		for _, d := range origin.Damage {
+			reader := slices.IndexFunc(r.b.nodes, func(n *ir.Node) bool { return slices.Contains(al.All(n.Reads()), d.New) })
+			r.damage = append(r.damage, cause{kind: damaged, b: r.b.nodes[reader], weights: pair{d.Old, d.New}, index: d.Index, text: d.Text})
+		}
+	}
+	return regions
+}
+
+func newRegion(runner eval.Runner, al *alignment, pairs []pair) *region {
+	s := scope{al: al, runner: runner, results: map[*ir.Value]bool{}}
+	for _, p := range pairs {
+		s.results[p.a], s.results[p.b] = true, true
+	}
+	r := s.cut(pairs)
+	if s.derived = r.reformed(); len(s.derived) > 0 {
+		return s.cut(pairs)
+	}
+	return r
+}
+
+// reformed returns the operands that are another one in a new type or arrangement, with the values on
+// the way. Optimizers repeat or merge such nodes, so that one side reads a value and the other a form of
+// it. The two must not be generated apart from each other.
+func (r *region) reformed() map[*ir.Value]bool {
+	forms := map[*ir.Value]bool{}
+	for _, v := range r.operands {
+		var chain []*ir.Value
+		for v.Producer().Is("Cast", "DequantizeLinear", "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze") {
+			chain, v = append(chain, v), r.al.Of(v.Producer().Input(0))
+			if slices.Contains(r.operands, v) {
 				for _, form := range chain {
-					r.derived[form] = true
+					forms[form] = true
 				}
 				break
 			}
 		}
 	}
-	if len(r.derived) == 0 {
-		return whole
-	}
-	return r.within(pairs)
+	return forms
 }
 
-// reforms reports whether a node gives its first operand in another type or arrangement.
-func reforms(n *ir.Node) bool {
-	return n != nil && n.Is("Cast", "DequantizeLinear", "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-}
-
-// within returns the part of a region that makes some of its values.
-func (r *region) within(pairs []pair) *region {
-	r = &region{alignment: r.alignment, results: r.results, derived: r.derived, shards: r.shards, pairs: pairs, taken: map[*ir.Value][2]int{}}
+// cut returns the region that makes some of the scope's pairs.
+func (s scope) cut(pairs []pair) *region {
+	r := &region{scope: s, pairs: pairs, flags: map[*ir.Value][2]int{}}
 	resultsA, resultsB := unzip(pairs)
-	seen := map[*ir.Value]bool{}
-	found := func(v *ir.Value) {
-		if !seen[v] {
-			seen[v], r.operands = true, append(r.operands, v)
-		}
-	}
-	nodesA, nodesB := r.behind(resultsA, found), r.behind(resultsB, found)
-	r.a, r.b = r.part(nodesA, resultsA), r.part(nodesB, resultsB)
+	nodesA, operandsA := s.behind(resultsA)
+	nodesB, operandsB := s.behind(resultsB)
+	r.operands = distinct(slices.Concat(operandsA, operandsB))
+	r.a, r.b = r.newSide(nodesA, resultsA), r.newSide(nodesB, resultsB)
 	return r
+}
+
+// distinct drops each value that came before.
+func distinct(values []*ir.Value) []*ir.Value {
+	seen := map[*ir.Value]bool{}
+	return slices.DeleteFunc(values, func(v *ir.Value) bool {
+		repeated := seen[v]
+		seen[v] = true
+		return repeated
+	})
 }
 
 // source returns the value that the region's nodes read for v. Each side goes on from its own
 // results: the second may read the pieces of one, so they cannot be given from outside.
-func (r *region) source(v *ir.Value) *ir.Value {
-	if r.results[v] {
+func (s scope) source(v *ir.Value) *ir.Value {
+	if s.results[v] {
 		return v
 	}
-	return r.of(v)
+	return s.al.Of(v)
 }
 
-func (r *region) isGiven(v *ir.Value) bool {
-	return r.isOperand(v) && !r.derived[v] && (!r.results[v] || v.Producer() == nil)
+func (s scope) isGiven(v *ir.Value) bool {
+	return s.al.isOperand(v) && !s.derived[v] && (!s.results[v] || v.Producer() == nil)
 }
 
-// behind returns, in order, the nodes that make results from operands, and reports those to found.
-func (r *region) behind(results []*ir.Value, found func(operand *ir.Value)) []*ir.Node {
-	var nodes []*ir.Node
+// behind returns, in order, the nodes that make results, and the operands each time that they are read.
+func (s scope) behind(results []*ir.Value) (nodes []*ir.Node, operands []*ir.Value) {
 	seen := map[*ir.Node]bool{nil: true}
 	visit := func(v *ir.Value) {
-		if n := v.Producer(); r.isGiven(v) {
-			found(v)
+		if n := v.Producer(); s.isGiven(v) {
+			operands = append(operands, v)
 		} else if !seen[n] {
 			seen[n], nodes = true, append(nodes, n)
 		}
@@ -109,17 +140,17 @@ func (r *region) behind(results []*ir.Value, found func(operand *ir.Value)) []*i
 	}
 	for i := 0; i < len(nodes); i++ {
 		for _, v := range nodes[i].Reads() {
-			visit(r.source(v))
+			visit(s.source(v))
 		}
 	}
-	slices.SortFunc(nodes, func(m, n *ir.Node) int { return r.position[m] - r.position[n] })
-	return nodes
+	slices.SortFunc(nodes, s.al.inOrder)
+	return nodes, operands
 }
 
-func (r *region) part(nodes []*ir.Node, results []*ir.Value) part {
-	c, names, given := ir.NewCopier("region"), ir.Names{}, map[*ir.Value]*ir.Value{}
+func (r *region) newSide(nodes []*ir.Node, results []*ir.Value) side {
+	c, given := ir.NewCopier("region"), map[*ir.Value]*ir.Value{}
 	for _, v := range r.operands {
-		given[v] = c.To.AddInput(names.Fresh(v.Name), ir.Type{})
+		given[v] = c.To.AddInput(r.al.inputName(v), ir.Type{})
 	}
 	c.Missing = func(v *ir.Value) *ir.Value {
 		if source := r.source(v); source != v {
@@ -136,63 +167,39 @@ func (r *region) part(nodes []*ir.Node, results []*ir.Value) part {
 		}
 	}
 	c.To.Outputs = c.Values(results)
-	return newPart(c.To, nodes, r.pool.Threads())
+	return side{c.To, nodes, r.runner.Compile(c.To)}
 }
 
-func newPart(g *ir.Graph, nodes []*ir.Node, threads int) part {
-	return part{g, nodes, sync.OnceValues(func() (*runtime.Program, error) {
-		return runtime.Compile(g, runtime.Options{Threads: threads})
-	})}
-}
-
-// run takes a value for each input, in their order. One that is left to its default is nil.
-func (p part) run(ctx context.Context, operands []tensor.Value) ([]tensor.Value, error) {
-	program, err := p.program()
-	if err != nil {
-		return nil, err
+// weights returns those that a side reads.
+func (r *region) weights(s side) (weights []*ir.Value) {
+	for _, n := range s.nodes {
+		weights = append(weights, r.al.All(n.Reads())...)
 	}
-	return program.Run(ctx, feedOf(p.Graph, operands))
+	return distinct(slices.DeleteFunc(weights, func(v *ir.Value) bool { return v.Constant() == nil }))
 }
 
-func feedOf(g *ir.Graph, operands []tensor.Value) Feed {
-	feed := make(Feed, len(operands))
-	for i, v := range operands {
-		if v != nil {
-			feed[g.Inputs[i].Name] = v
+// needs returns the values of the first graph that a test takes: the operands, then the results.
+func (r *region) needs() []*ir.Value {
+	results, _ := unzip(r.pairs)
+	return slices.Concat(r.operands, results)
+}
+
+// after returns the pairs that a node of the first side leads to.
+func (r *region) after(n *ir.Node) []pair {
+	follows := map[*ir.Node]bool{n: true}
+	for _, m := range r.a.nodes {
+		for _, v := range r.al.All(m.Reads()) {
+			follows[m] = follows[m] || !r.isGiven(v) && follows[v.Producer()]
 		}
 	}
-	return feed
+	return slices.DeleteFunc(slices.Clone(r.pairs), func(p pair) bool { return !follows[p.a.Producer()] })
 }
 
-func operandsOf(g *ir.Graph, feed Feed) []tensor.Value {
-	operands := make([]tensor.Value, len(g.Inputs))
-	for i, v := range g.Inputs {
-		operands[i] = feed[v.Name]
-	}
-	return operands
+// has reports whether a side, or a subgraph in it, applies one of some operators.
+func (s side) has(names ...string) bool {
+	return s.any(func(n *ir.Node) bool { return n.Is(names...) })
 }
 
-// Repro is a divergence on its own: the nodes of each side as a graph, inputs for both, and what
-// each makes of them. A result is nil if its graph fails.
-type Repro struct {
-	A, B             *ir.Graph
-	Inputs           []tensor.Value
-	ResultA, ResultB tensor.Value
-}
-
-func (f *failure) repro() *Repro {
-	r := f.region.within([]pair{f.pair})
-	repro := &Repro{A: r.a.Graph, B: r.b.Graph, Inputs: f.operandsFor(r), ResultA: f.want, ResultB: f.got}
-	for g, result := range map[*ir.Graph]tensor.Value{repro.A: cmp.Or(f.want, f.got), repro.B: cmp.Or(f.got, f.want)} {
-		for i, v := range g.Inputs {
-			v.Declare(ir.TypeOf(repro.Inputs[i]))
-		}
-		if v := g.Outputs[0]; !slices.Contains(g.Inputs, v) {
-			v.Name = f.a.Name
-			v.Declare(ir.TypeOf(result))
-		}
-		g.Described = nil
-		g.MakeNamesUnique()
-	}
-	return repro
+func (s side) any(matches func(*ir.Node) bool) bool {
+	return slices.ContainsFunc(slices.Collect(s.AllNodes()), matches)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -99,15 +100,17 @@ func TestAllowanceOfLongSums(t *testing.T) {
 		{tensor.Float64, "double", 1, 1e-10}, {tensor.Float16, "float16", 1, 0.05},
 	} {
 		for seed := range 5 {
-			typed := func(t *tensor.Tensor) *tensor.Tensor { return tensor.FromValues(c.dtype, numbers(t), t.Shape()...) }
+			typed := func(t *tensor.Tensor) *tensor.Tensor {
+				return tensor.FromValues(c.dtype, elements.Floats(t), t.Shape()...)
+			}
 			weight := typed(scaled(random(seed, length, 1), c.scale))
 			x := typed(changed(random(seed+100, 1, length), func(x []float64) {
 				var dot, norm float64
-				for i, w := range numbers(weight) {
+				for i, w := range elements.Floats(weight) {
 					x[i] *= 1.1
 					dot, norm = dot+x[i]*w, norm+w*w
 				}
-				for i, w := range numbers(weight) {
+				for i, w := range elements.Floats(weight) {
 					x[i] -= dot / norm * w
 				}
 			}))

@@ -3,8 +3,8 @@ package compare
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/runtime"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -34,7 +34,7 @@ func (c *check) trace() []Point {
 	var pairs []pair
 	for _, n := range c.b.Nodes {
 		for _, v := range n.Outputs() {
-			if a := c.of(v); v != nil && c.varies[a] && a.Producer() != nil {
+			if a := c.Of(v); v != nil && c.varies[a] && a.Producer() != nil {
 				pairs = append(pairs, pair{a, v})
 			}
 		}
@@ -60,40 +60,28 @@ func (c *check) trace() []Point {
 }
 
 func (c *check) mustTrace(at pair) bool {
-	return c.first != nil && c.first.a == at.a || slices.Contains(c.a.Outputs, at.a)
+	return c.earliest != nil && c.earliest.a == at.a || slices.Contains(c.a.Outputs, at.a)
 }
 
 // traceRun raises worst, by the second graph's value, to the errors on one feed.
 func (c *check) traceRun(pairs []pair, feed Feed, worst map[*ir.Value]float64) {
-	watch := func(g *ir.Graph, values []*ir.Value, see func(*ir.Value, tensor.Value)) {
-		observe := func(v *ir.Value, value tensor.Value) error {
-			see(v, value)
-			return nil
-		}
-		if program, err := runtime.Compile(g, runtime.Options{Threads: c.options.Threads, Watch: values, Observe: observe}); err == nil {
-			_, _ = program.Run(c.ctx, feedOf(g, operandsOf(g, feed)))
-		}
-	}
 	inA, inB := unzip(pairs)
 	held, bytes, seen := map[*ir.Value]tensor.Value{}, 0, 0
-	watch(c.a, inA, func(v *ir.Value, value tensor.Value) {
+	_, _ = c.runner.Watch(c.a, inA, func(v *ir.Value, value tensor.Value) error {
 		if seen++; bytes <= traceBytes/len(pairs)*seen || c.mustTrace(pair{a: v}) {
 			held[v] = tensor.Clone(value)
-			bytes += len(flatten(value).Bytes())
+			bytes += len(elements.Flatten(value).Bytes())
 		}
-	})
-	watch(c.b, inB, func(v *ir.Value, value tensor.Value) {
-		want := held[c.of(v)]
-		if want == nil {
-			return
-		}
-		e := 0.0
-		if g := newGap(want, value); !g.none() {
-			f := g.errors()
-			if e = f.relativeError(); f.Mismatch != "" || f.NonFinite > 0 {
-				e = 1
+		return nil
+	})(feed)
+	_, _ = c.runner.Watch(c.b, inB, func(v *ir.Value, value tensor.Value) error {
+		if want := held[c.Of(v)]; want != nil {
+			severity := 0.0
+			if d := elements.Compare(want, value); d.Any() {
+				severity = min(errorsOf(d).severity(), 1)
 			}
+			worst[v] = max(worst[v], severity)
 		}
-		worst[v] = max(worst[v], e)
-	})
+		return nil
+	})(feed)
 }

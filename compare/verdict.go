@@ -16,16 +16,15 @@ type suspicion struct {
 }
 
 // standing returns the differences in the graphs' text that no passing test can excuse.
-func (p *probes) standing() []suspicion {
-	var all []suspicion
-	for _, r := range p.regions {
+func (e *evidence) standing() (all []suspicion) {
+	for _, r := range e.regions {
 		if r.causes == nil {
-			r.causes = p.explain(r.pairs, r.shards.damage)
+			r.causes = e.explain(r.pairs, r.damage)
 		}
 		// An edit needs a counterweight: other structure, or a second edit in a region that grew to hold it.
-		offset := slices.ContainsFunc(r.causes, func(c cause) bool { return c.kind == rewired }) || r.healed && len(r.causes) > 1
+		offset := slices.ContainsFunc(r.causes, func(c cause) bool { return c.kind == rewired }) || r.grown && len(r.causes) > 1
 		for _, c := range r.causes {
-			if c.kind == damaged || c.kind == edited && !offset || !p.taken(r, c.branches) {
+			if c.kind == damaged || c.kind == edited && !offset || !r.entered(c.branches) {
 				all = append(all, suspicion{c, r})
 			}
 		}
@@ -33,14 +32,14 @@ func (p *probes) standing() []suspicion {
 	return all
 }
 
-func (p *probes) damaged() bool {
-	return slices.ContainsFunc(p.standing(), func(s suspicion) bool { return s.kind == damaged })
+func (e *evidence) damaged() bool {
+	return slices.ContainsFunc(e.standing(), func(s suspicion) bool { return s.kind == damaged })
 }
 
-// taken reports whether the runs of a region are sure to have entered some nested branches.
-func (p *probes) taken(r *region, branches []*ir.Graph) bool {
+// entered reports whether the runs of a region are sure to have entered some nested branches.
+func (r *region) entered(branches []*ir.Graph) bool {
 	return !slices.ContainsFunc(branches, func(g *ir.Graph) bool {
-		runs := r.taken[p.of(g.Owner().Input(0))]
+		runs := r.flags[r.al.Of(g.Owner().Input(0))]
 		if g == g.Owner().Attr("then_branch") {
 			return runs[1] == 0
 		}
@@ -48,29 +47,32 @@ func (p *probes) taken(r *region, branches []*ir.Graph) bool {
 	})
 }
 
-// unreached returns a known difference that has not shown in the outputs, or nil. With a tolerance,
-// one that has shown is the caller's to accept.
-func (c *check) unreached() *cause {
-	shown := func(pairs ...pair) bool {
-		return c.outputs.moved() && slices.ContainsFunc(pairs, func(at pair) bool {
-			f := c.failures[at]
-			if c.options.tolerates() {
-				return c.reached[at] && (f == nil || !f.gross) // rounding in the same region is not that difference
-			}
-			// Where the structure changed too, the pair may be a wrong guess, and the outputs' rounding another's.
-			return f != nil && f.real() && (c.outputs.failed() != nil || c.certain() || c.causesOf(f)[0].kind <= edited)
-		})
+// shown reports whether the difference at a pair has come through to the outputs.
+func (c *check) shown(at pair) bool {
+	f := c.failures[at]
+	switch {
+	case !c.outputs.moved():
+		return false
+	case c.options.tolerates():
+		return c.shownInRuns(at, c.inSearch[at])
 	}
-	if !c.options.tolerates() && c.first != nil && shown(c.first.pair) {
+	// Where the structure changed too, the pair may be a wrong guess, and the outputs' rounding another's.
+	return f != nil && f.inWholeRun() && (c.outputs.failed() != nil || c.certain() || c.causesOf(f)[0].kind <= edited)
+}
+
+// unshown returns a known difference that has not shown in the outputs, or nil. With a tolerance,
+// one that has shown is the caller's to accept.
+func (c *check) unshown() *cause {
+	if !c.options.tolerates() && c.earliest != nil && c.shown(c.earliest.pair) {
 		return nil
 	}
 	for _, s := range c.standing() {
-		if !shown(s.region.pairs...) {
+		if !slices.ContainsFunc(s.region.pairs, c.shown) {
 			return &s.cause
 		}
 	}
 	for _, at := range c.pairs {
-		if c.failures[at] != nil && !shown(at) {
+		if c.failures[at] != nil && !c.shown(at) {
 			return &c.causesOf(c.failures[at])[0]
 		}
 	}
@@ -78,10 +80,10 @@ func (c *check) unreached() *cause {
 }
 
 // causesOf returns at least one cause for a failure.
-func (p *probes) causesOf(f *failure) []cause {
-	nodes := f.region.behind([]*ir.Value{f.b}, func(*ir.Value) {})
-	damage := slices.DeleteFunc(slices.Clone(f.region.shards.damage), func(c cause) bool { return !slices.Contains(nodes, c.b) })
-	if causes := p.explain([]pair{f.pair}, damage); len(causes) > 0 {
+func (e *evidence) causesOf(f *failure) []cause {
+	nodes, _ := f.region.behind([]*ir.Value{f.b})
+	damage := slices.DeleteFunc(slices.Clone(f.region.damage), func(c cause) bool { return !slices.Contains(nodes, c.b) })
+	if causes := e.explain([]pair{f.pair}, damage); len(causes) > 0 {
 		return causes
 	}
 	return []cause{{kind: rewired, a: f.a.Producer(), b: f.b.Producer()}}
@@ -92,60 +94,81 @@ func (r *Report) say(verdict Verdict, format string, args ...any) *Report {
 	return r
 }
 
-// conclude fills in the report.
-func (c *check) conclude() {
-	r := &c.report
-	r.InputSets, r.SameNodes, r.ChangedNodes, r.Regions, r.Outputs = len(c.feeds), c.twins, len(c.changed), len(c.regions), c.outputs.worst
-	if c.rounded != nil {
-		r.Rounding = &Rounding{Largest: c.largest}
-		if n := nodeOf(c.rounded.a.Producer()); n != nil {
-			r.Rounding.StartsAt = *n
-		}
+// conclude writes the report.
+func (c *check) conclude() *Report {
+	r := &Report{
+		InputSets: len(c.feeds), SameNodes: c.same, ChangedNodes: len(c.changed), Regions: len(c.regions),
+		Outputs: c.outputs.worst, MissingOperators: c.missing, Notes: c.notes,
 	}
-	standing, unreached := c.standing(), c.unreached()
-	unchecked := slices.IndexFunc(c.regions, func(r *region) bool { return !r.checked })
-	lacks := "the runtime lacks " + strings.Join(r.MissingOperators, ", ")
+	if c.rounded != nil {
+		r.Rounding = &Rounding{StartsAt: *cmp.Or(nodeOf(c.rounded.a.Producer()), &Node{}), Largest: c.largest}
+	}
+	if c.options.Trace {
+		r.Trace = c.trace()
+	}
+	if c.judgeDifference(r); r.Verdict == "" {
+		c.judgeAgreement(r)
+	}
+	return r
+}
+
+// judgeDifference gives the verdict, if anything is known to differ that the caller has not accepted.
+func (c *check) judgeDifference(r *Report) {
+	unshown := c.unshown()
+	isEdit := func(s suspicion) bool { return s.kind <= edited }
 	switch {
 	case c.outputs.failed() != nil:
-		r.Divergence = c.divergence(standing, nil)
+		r.Divergence = c.divergence()
 		r.say(Different, "%v%s", c.outputs.failed(), r.Divergence.from())
-	case c.split && (c.first != nil || slices.ContainsFunc(standing, func(s suspicion) bool { return s.kind <= edited })),
-		!c.options.tolerates() && c.first != nil && unreached == nil:
-		r.Divergence = c.divergence(standing, nil)
+	case c.options.Split && (c.earliest != nil || slices.ContainsFunc(c.standing(), isEdit)),
+		!c.options.tolerates() && c.earliest != nil && unshown == nil:
+		r.Divergence = c.divergence()
 		r.say(Different, "%v", r.Divergence)
-	case unreached != nil && len(r.MissingOperators) > 0:
-		r.Divergence = c.divergence(standing, unreached)
-		r.say(Undecided, "%v; %s, so the outputs could not be compared", r.Divergence, lacks)
-	case unreached != nil:
-		r.Divergence = c.divergence(standing, unreached)
-		r.say(Undecided, "%v, but no input that was tried shows it in the outputs", r.Divergence)
-	case len(c.feeds) == 0 && unchecked >= 0:
-		r.say(Undecided, "the change at %q could not be run alone, and %s", c.regions[unchecked].pairs[0].a.Name, c.whyNoRun(lacks))
-	case len(c.feeds) == 0 && len(c.regions) > 0 && !c.split:
-		r.say(Undecided, "each change agrees on generated values, but %s, so the outputs could not be compared", lacks)
-	case len(c.feeds) == 0:
-		r.say(Equal, "%s; checked by parts, as %s", c.local(), c.whyNoRun(lacks))
+	case unshown != nil:
+		if r.Divergence = newDivergence(*unshown); c.earliest != nil && !c.options.tolerates() {
+			r.Divergence = c.divergence()
+		}
+		if len(c.missing) > 0 {
+			r.say(Undecided, "%v; %s, so the outputs could not be compared", r.Divergence, lacking(c.missing))
+		} else {
+			r.say(Undecided, "%v, but no input that was tried shows it in the outputs", r.Divergence)
+		}
+	case len(c.unmet) > 0:
+		r.Divergence = newDivergence(c.unmet[0])
+		r.say(Undecided, "the models may part: %s", c.unmet[0].text)
+	}
+}
+
+// judgeAgreement gives the verdict when all that was tested agrees. That may be too little.
+func (c *check) judgeAgreement(r *Report) {
+	ran, unsearched := len(c.feeds) > 0, slices.IndexFunc(c.regions, func(r *region) bool { return !r.searched })
+	whyNoRun := lacking(c.missing)
+	if c.refusal != nil {
+		whyNoRun = c.refusal.Error()
+	}
+	switch {
+	case !ran && unsearched >= 0:
+		r.say(Undecided, "the change at %q could not be run alone, and %s", c.regions[unsearched].pairs[0].a.Name, whyNoRun)
+	case !ran && len(c.regions) > 0 && !c.options.Split:
+		r.say(Undecided, "each change agrees on generated values, but %s, so the outputs could not be compared", whyNoRun)
+	case !ran:
+		r.say(Equal, "%s; checked by parts, as %s", c.agreement(), whyNoRun)
 	case c.outputs.blank() != "":
 		r.say(Undecided, "%s", c.outputs.blank())
-	case c.split || len(c.regions) == 0:
-		r.say(Equal, "%s", c.local())
+	case c.options.Split || len(c.regions) == 0:
+		r.say(Equal, "%s", c.agreement())
 	default:
-		if c.first != nil {
-			r.Divergence = c.divergence(standing, nil)
+		if c.earliest != nil {
+			r.Divergence = c.divergence()
 		}
 		r.say(Equal, "%s", c.outputs.agreement())
 	}
 }
 
-func (c *check) whyNoRun(lacks string) string {
-	if c.refusal != nil {
-		return c.refusal.Error()
-	}
-	return lacks
-}
+func lacking(operators []string) string { return "the runtime lacks " + strings.Join(operators, ", ") }
 
-// local describes regions that all pass.
-func (c *check) local() string {
+// agreement describes regions that all pass.
+func (c *check) agreement() string {
 	regions := fmt.Sprintf("%d rewritten regions agree", len(c.regions))
 	if len(c.regions) == 1 {
 		regions = "the rewritten region agrees"
@@ -157,62 +180,4 @@ func (c *check) local() string {
 		return regions + " bit for bit, and all other nodes and weights are the same"
 	}
 	return fmt.Sprintf("%s within rounding (%.2g of scale), and all other nodes and weights are the same", regions, c.largest)
-}
-
-// divergence describes the earliest failure. Without one it describes the cause given, or else the
-// first that stands. It may be nil.
-func (c *check) divergence(standing []suspicion, given *cause) *Divergence {
-	const shown = 5
-	d := &Divergence{}
-	var causes []cause
-	switch f := c.first; {
-	case f != nil && (given == nil || !c.options.tolerates()):
-		d.Value, d.Figures, d.Others, d.Repro = f.a.Name, &f.figures, len(c.failures)-1, f.repro()
-		d.Generated, causes = !f.real(), c.pinpoint(f, c.causesOf(f))
-	case given != nil:
-		causes = []cause{*given}
-	case len(standing) > 0:
-		causes = []cause{standing[0].cause}
-	default:
-		return nil
-	}
-	d.A, d.B = nodeOf(causes[0].a), nodeOf(causes[0].b)
-	for _, cause := range causes[:min(len(causes), shown)] {
-		if cause.text != "" {
-			d.Causes = append(d.Causes, cause.text)
-		}
-	}
-	return d
-}
-
-func nodeOf(n *ir.Node) *Node {
-	if n == nil {
-		return nil
-	}
-	return &Node{Name: n.Label(), Op: n.OpName()}
-}
-
-func (n Node) String() string { return fmt.Sprintf("%s node %q", n.Op, n.Name) }
-
-func (d *Divergence) place() string {
-	if n := cmp.Or(d.A, d.B); n != nil {
-		return n.String()
-	}
-	return "an output"
-}
-
-func (d *Divergence) from() string {
-	if d == nil {
-		return ""
-	}
-	return "; the models part at " + d.place()
-}
-
-// String says in one line where the graphs part, and how.
-func (d *Divergence) String() string {
-	details := slices.Clone(d.Causes[:min(len(d.Causes), 1)])
-	if d.Figures != nil {
-		details = append(details, fmt.Sprintf("%q %v", d.Value, d.Figures))
-	}
-	return fmt.Sprintf("the models part at %s (%s)", d.place(), strings.Join(details, "; "))
 }

@@ -3,8 +3,9 @@ package compare
 import (
 	"fmt"
 	"slices"
-	"sync"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
+	"github.com/onnxsplit/onnxsplit/internal/parallel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 )
@@ -15,9 +16,10 @@ type sides struct {
 	a, b    *ir.Graph
 	inputs  []pair
 	outputs []pair
+	options Options
+	pool    *parallel.Pool
 
-	// facts are inferred from the declared inputs, when first asked for.
-	facts func() (a, b *ops.Facts)
+	inferred map[*ir.Graph]*ops.Facts
 
 	mismatches []string // of their inputs and outputs
 	notes      []string
@@ -26,6 +28,7 @@ type sides struct {
 // pair is a value of each graph, which should be equal.
 type pair struct{ a, b *ir.Value }
 
+// private returns a copy with its functions expanded and its constants as weights.
 func private(g *ir.Graph) *ir.Graph {
 	g = g.Expanded(ir.EveryCall)
 	g.LiftConstants()
@@ -42,27 +45,29 @@ func byName(values []*ir.Value) map[string]*ir.Value {
 }
 
 func newSides(a, b *ir.Graph, options Options) (*sides, error) {
-	s := &sides{a: private(a), b: private(b)}
+	s := &sides{a: private(a), b: private(b), options: options, pool: parallel.New(options.Threads), inferred: map[*ir.Graph]*ops.Facts{}}
 	if err := s.rename(options.Map); err != nil {
 		return nil, err
 	}
-	s.pairOutputs(options)
+	s.pairOutputs()
 	s.a.Prune()
 	s.b.Prune()
-	s.pairInputs(options)
-	s.facts = sync.OnceValues(func() (a, b *ops.Facts) {
-		// What was inferred before an error still helps, and running will report the error.
-		a, _ = ops.Infer(s.a, nil)
-		b, _ = ops.Infer(s.b, nil)
-		return a, b
-	})
+	s.pairInputs()
 	return s, nil
+}
+
+// facts returns what follows for one of the graphs from its declared inputs.
+func (s *sides) facts(g *ir.Graph) *ops.Facts {
+	if s.inferred[g] == nil {
+		s.inferred[g], _ = ops.Infer(g, nil) // what came before an error still helps, and running will report it
+	}
+	return s.inferred[g]
 }
 
 // rename gives the second graph's inputs and outputs the names that they have in the first.
 func (s *sides) rename(names map[string]string) error {
 	inA, inB := byName(slices.Concat(s.a.Inputs, s.a.Outputs)), byName(slices.Concat(s.b.Inputs, s.b.Outputs))
-	for _, name := range sortedKeys(names) {
+	for _, name := range generate.SortedKeys(names) {
 		if inA[name] == nil {
 			return fmt.Errorf("--map: the first model has no input or output %q", name)
 		}
@@ -85,7 +90,7 @@ func (s *sides) mismatch(format string, args ...any) {
 }
 
 // pairOutputs leaves both graphs with the outputs that they share, in one order.
-func (s *sides) pairOutputs(options Options) {
+func (s *sides) pairOutputs() {
 	inA, inB := byName(s.a.Outputs), byName(s.b.Outputs)
 	for _, v := range s.a.Outputs {
 		if w := inB[v.Name]; w != nil {
@@ -95,7 +100,7 @@ func (s *sides) pairOutputs(options Options) {
 		}
 	}
 	for _, w := range s.b.Outputs {
-		if inA[w.Name] == nil && !options.ExtraOutputs {
+		if inA[w.Name] == nil && !s.options.ExtraOutputs {
 			s.mismatch("the first model lacks the output %q", w.Name)
 		}
 	}
@@ -111,44 +116,54 @@ func unzip(pairs []pair) (a, b []*ir.Value) {
 
 // pairInputs keeps an input with a default only where both graphs have it alike. The others become
 // the weights that they are as long as no caller gives them.
-func (s *sides) pairInputs(options Options) {
+func (s *sides) pairInputs() {
 	isConstant := func(v *ir.Value) bool { return v.Constant() != nil }
 	s.a.Inputs, s.b.Inputs = slices.DeleteFunc(s.a.Inputs, isConstant), slices.DeleteFunc(s.b.Inputs, isConstant)
 	inB, paired := byName(s.b.Inputs), map[*ir.Value]bool{}
 	for _, v := range s.a.Inputs {
-		w := inB[v.Name]
-		if w == nil || v.Overridable != w.Overridable || v.Overridable && !v.Weight.Identical(w.Weight) {
-			continue
-		}
-		paired[v], paired[w], s.inputs = true, true, append(s.inputs, pair{v, w})
-		narrowed := v.Type.Shape
-		if compatible(v.Type, w.Type) {
-			narrowed = narrow(v.Type.Shape, w.Type.Shape)
-		}
-		if narrows := !slices.Equal(narrowed, v.Type.Shape); !compatible(v.Type, w.Type) || narrows && options.Split {
-			s.mismatch("input %q is %v in the first model and %v in the second", v.Name, v.Type, w.Type)
-		} else if narrows && !options.asksFor(v, narrowed) {
-			s.mismatch("input %q is %v in the first model, but the second takes only %v; to compare at those sizes, give them with --dim, --shape or --inputs",
-				v.Name, v.Type, w.Type)
-		} else if narrows {
-			s.notes = append(s.notes, fmt.Sprintf("input %q was checked only as the second model takes it, %v", v.Name, w.Type))
-			v.Type.Shape = narrowed
+		if w := inB[v.Name]; w != nil && v.Overridable == w.Overridable && (!v.Overridable || v.Weight.Identical(w.Weight)) {
+			paired[v], paired[w], s.inputs = true, true, append(s.inputs, pair{v, w})
+			s.matchTypes(v, w)
 		}
 	}
-	for i, g := range []*ir.Graph{s.a, s.b} {
-		g.Inputs = slices.DeleteFunc(g.Inputs, func(v *ir.Value) bool {
-			if paired[v] {
-				return false
-			}
-			given := slices.ContainsFunc(options.Feeds, func(f Feed) bool { return f[v.Name] != nil })
-			used := len(v.Uses()) > 0 || slices.Contains(g.Outputs, v)
-			if options.Split && (i == 0 || !options.ExtraOutputs) || used && (given || !v.Overridable) {
-				s.mismatch("input %q of the %s model has no equal in the other", v.Name, []string{"first", "second"}[i])
-			}
-			v.Overridable = false
-			return true
-		})
+	s.dropUnpaired(s.a, paired, "first")
+	s.dropUnpaired(s.b, paired, "second")
+}
+
+// matchTypes checks that the second graph's input w takes all that v does, or else the sizes asked for.
+func (s *sides) matchTypes(v, w *ir.Value) {
+	fits, narrowed := compatible(v.Type, w.Type), v.Type.Shape
+	if fits {
+		narrowed = narrow(v.Type.Shape, w.Type.Shape)
 	}
+	switch narrows := !slices.Equal(narrowed, v.Type.Shape); {
+	case !fits, narrows && s.options.Split:
+		s.mismatch("input %q is %v in the first model and %v in the second", v.Name, v.Type, w.Type)
+	case narrows && !s.options.asksFor(v, narrowed):
+		s.mismatch("input %q is %v in the first model, but the second takes only %v; "+
+			"to compare at those sizes, give them with --dim, --shape or --inputs", v.Name, v.Type, w.Type)
+	case narrows:
+		s.notes = append(s.notes, fmt.Sprintf("input %q was checked only as the second model takes it, %v", v.Name, w.Type))
+		v.Type.Shape = narrowed
+	}
+}
+
+// dropUnpaired removes the inputs that only g has. One that it needs from the caller is a mismatch, and
+// so is any in a split.
+func (s *sides) dropUnpaired(g *ir.Graph, paired map[*ir.Value]bool, ordinal string) {
+	strict := s.options.Split && (g == s.a || !s.options.ExtraOutputs)
+	g.Inputs = slices.DeleteFunc(g.Inputs, func(v *ir.Value) bool {
+		if paired[v] {
+			return false
+		}
+		given := slices.ContainsFunc(s.options.Feeds, func(f Feed) bool { return f[v.Name] != nil })
+		used := len(v.Uses()) > 0 || slices.Contains(g.Outputs, v)
+		if strict || used && (given || !v.Overridable) {
+			s.mismatch("input %q of the %s model has no equal in the other", v.Name, ordinal)
+		}
+		v.Overridable = false
+		return true
+	})
 }
 
 // compatible reports whether a value can have both types.
@@ -170,20 +185,4 @@ func narrow(a, b ir.Shape) ir.Shape {
 		}
 	}
 	return a
-}
-
-// varying returns the values of g that are not a function of its weights alone.
-func varying(g *ir.Graph) map[*ir.Value]bool {
-	varies := map[*ir.Value]bool{}
-	for _, v := range g.Inputs {
-		varies[v] = true
-	}
-	for _, n := range g.Nodes {
-		if ops.Random(n) || slices.ContainsFunc(n.Reads(), func(v *ir.Value) bool { return varies[v] }) {
-			for _, v := range n.Outputs() {
-				varies[v] = true
-			}
-		}
-	}
-	return varies
 }

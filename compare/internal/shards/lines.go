@@ -1,4 +1,4 @@
-package compare
+package shards
 
 import (
 	"bytes"
@@ -6,17 +6,6 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
-
-// differingAxis returns the axis along which two shapes differ. It is not ok if there are several.
-func differingAxis(a, b []int) (axis int, ok bool) {
-	differing := 0
-	for i := range min(len(a), len(b)) {
-		if a[i] != b[i] {
-			axis, differing = i, differing+1
-		}
-	}
-	return axis, len(a) == len(b) && differing <= 1
-}
 
 // lines is a tensor seen as its slices along one axis. A line is outer runs of width bytes.
 type lines struct {
@@ -69,7 +58,8 @@ func find(in, other lines, j int) int {
 // strayLine is a line of a piece that its whole lacks, with the line there that it should be.
 type strayLine struct{ line, expected int }
 
-// locate finds the lines of piece in whole. It gives up if they are scattered, or too many are stray.
+// locate finds the lines of piece in whole, as runs that go from one of edges to the next.
+// It gives up if they are scattered, or too many are stray.
 func locate(whole, piece lines) (edges []int, stray []strayLine, ok bool) {
 	const mostRuns, mostStray = 256, 16
 	shift := 0

@@ -1,0 +1,20 @@
+// Package compare decides whether two graphs compute the same, and finds where they part. It knows
+// nothing of planning or splitting, so that it can judge them.
+//
+// A comparison of a first graph with a second takes these steps:
+//
+//  1. Align (align.go). Weights with the same bytes, and nodes that apply the same operator to the same
+//     values, are twins and need no test. Any other result of the second graph that stands for a value of
+//     the first makes a pair with it. If all pairs are equal, so are the outputs.
+//  2. Cut out regions (region.go). A region is the nodes of both graphs that make some pairs from
+//     operands that both have. Its new weights are traced, byte by byte, to its old ones.
+//  3. Make whole runs (runs.go). The first graph runs on given or generated inputs, and the second
+//     side of each region runs on the very operands that it computes, so that no error is inherited.
+//  4. Search each region alone (search.go), on generated operands: usual ones, the rows of its tables
+//     (sweep.go), and the rare values that its own nodes single out (rare.go).
+//  5. Steer (runs.go). More whole runs try to carry what was found through to the outputs.
+//  6. Conclude (verdict.go), from the pairs that failed (evidence.go) and from the differences in the
+//     graphs' text (causes.go). What is known to differ but did not show is undecided, never equal.
+//
+// The parts that stand alone are packages under internal: twins, shards, generate, thresholds and rounding.
+package compare

@@ -1,0 +1,222 @@
+package compare
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
+	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
+	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
+	"github.com/onnxsplit/onnxsplit/compare/internal/rounding"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// evidence is what the tests of an alignment's pairs have found.
+type evidence struct {
+	*alignment
+	runner  eval.Runner
+	regions []*region
+
+	failures map[pair]*failure
+	earliest *failure // it alone keeps its values; one in a whole run comes before any other
+	rounded  *pair    // the earliest that differed within its allowance
+	largest  float64  // such error
+
+	// The largest severity of each pair that differed at all in a whole run, and that failed in a search.
+	inRuns, inSearch map[pair]float64
+
+	leads   []recipe           // of the searches that are worth a whole run under a tolerance
+	rows    map[*ir.Node][]int // at which a lookup of the first graph failed
+	unmet   []cause            // thresholds that no search reached
+	atSizes map[generate.Start]*ops.Facts
+
+	// exhausted is why the second side ran out of memory, which shows no difference.
+	exhausted error
+}
+
+// trial is one run of both sides of a region.
+type trial struct {
+	operands  Feed
+	recipe    *recipe // of the operands, or nil if a whole run computed them
+	want, got []tensor.Value
+	diffs     []elements.Diff
+	failed    []int // of the pairs
+}
+
+// failure is a pair that differs beyond rounding, although both sides read the same operands.
+type failure struct {
+	pair
+	region *region
+	recipe *recipe
+
+	figures   Figures
+	operands  Feed
+	want, got tensor.Value
+}
+
+// inWholeRun reports whether the first graph computed the operands. It may never compute generated ones.
+func (f *failure) inWholeRun() bool { return f.recipe == nil }
+
+func newEvidence(runner eval.Runner, al *alignment) *evidence {
+	return &evidence{
+		alignment: al, runner: runner, regions: newRegions(runner, al),
+		failures: map[pair]*failure{}, inRuns: map[pair]float64{}, inSearch: map[pair]float64{},
+		rows: map[*ir.Node][]int{}, atSizes: map[generate.Start]*ops.Facts{},
+	}
+}
+
+// runFirst computes the first graph's outputs. On the way it tests each region as soon as its operands
+// and results are there, so that twins run once and few values are held.
+func (e *evidence) runFirst(feed Feed) ([]tensor.Value, error) {
+	var watch []*ir.Value
+	readers, awaited := map[*ir.Value][]*region{}, map[*region]int{}
+	for _, r := range e.regions {
+		for _, v := range r.needs() {
+			watch, readers[v] = append(watch, v), append(readers[v], r)
+			awaited[r]++
+		}
+	}
+	held, holders := map[*ir.Value]tensor.Value{}, map[*ir.Value]int{}
+	take := func(v *ir.Value) tensor.Value {
+		value := held[v]
+		if holders[v]--; holders[v] == 0 {
+			delete(held, v)
+		}
+		return value
+	}
+	observe := func(v *ir.Value, value tensor.Value) error {
+		held[v], holders[v] = value, len(readers[v])
+		for _, r := range readers[v] {
+			if awaited[r]--; awaited[r] == 0 {
+				e.testInRun(r, take)
+			}
+		}
+		if holders[v] > 0 && v.Producer() != nil {
+			held[v] = tensor.Clone(value) // the runtime will reuse its buffer
+		}
+		return e.runner.Context.Err()
+	}
+	return e.runner.Watch(e.a, distinct(watch), observe)(feed)
+}
+
+func (e *evidence) testInRun(r *region, computed func(*ir.Value) tensor.Value) {
+	t := trial{operands: Feed{}}
+	for _, v := range r.operands {
+		t.operands[e.inputName(v)] = computed(v)
+	}
+	for _, p := range r.pairs {
+		t.want = append(t.want, computed(p.a))
+	}
+	e.record(r, e.test(r, t))
+}
+
+// testAlone runs both sides of a region. It is not ok if the first side refuses the operands.
+func (e *evidence) testAlone(r *region, operands Feed, made recipe) (t trial, ok bool) {
+	want, err := r.a.run(operands)
+	if err != nil {
+		return t, false
+	}
+	return e.test(r, trial{operands: operands, recipe: &made, want: want}), true
+}
+
+// test runs the second side of a region, and judges it by the first side's results.
+func (e *evidence) test(r *region, t trial) trial {
+	var err error
+	t.diffs = make([]elements.Diff, len(t.want))
+	if t.got, err = r.b.run(t.operands); err != nil {
+		last := len(t.want) - 1
+		t.got, t.diffs[last], t.failed = make([]tensor.Value, len(t.want)), e.secondFails(err), []int{last}
+		return t
+	}
+	for i := range t.want {
+		if t.diffs[i] = elements.Compare(t.want[i], t.got[i]); t.recipe != nil && e.expected(r.pairs[i], t.diffs[i], *t.recipe) {
+			t.diffs[i] = elements.Diff{}
+		}
+	}
+	if !slices.ContainsFunc(t.diffs, elements.Diff.Any) {
+		return t
+	}
+	judge := rounding.New(e.runner, r.a.Graph, r.b.Graph, t.operands)
+	if t.recipe != nil {
+		judge.Floor = elements.Largest(t.recipe.Marks) // they were picked to cancel, and only a step or a kink is looked for
+	}
+	if e.options.Split && slices.ContainsFunc(slices.Collect(maps.Values(t.operands)), elements.HasNonFinite) {
+		// A product that skips its blocks of zeros never makes the NaN of 0 * Inf.
+		for i, d := range t.diffs {
+			if judge.Sums(i) {
+				t.diffs[i].Places = slices.DeleteFunc(d.Places, func(at int) bool { return math.IsNaN(d.X[at]) })
+			}
+		}
+	}
+	t.failed = judge.Failures(t.diffs)
+	return t
+}
+
+// secondFails turns an error of the second graph into a difference.
+func (e *evidence) secondFails(err error) elements.Diff {
+	if errors.Is(err, tensor.ErrNoMemory) {
+		e.exhausted = fmt.Errorf("the second model cannot be checked: %w", err)
+	}
+	return elements.Diff{Mismatch: "the second model fails: " + err.Error()}
+}
+
+// record keeps what a trial shows.
+func (e *evidence) record(r *region, t trial) {
+	for _, v := range r.operands {
+		if flag := elements.Flatten(t.operands[e.inputName(v)]); flag.DType() == tensor.Bool && flag.Len() == 1 {
+			counts := r.flags[v]
+			counts[min(flag.Bytes()[0], 1)]++
+			r.flags[v] = counts
+		}
+	}
+	for i, at := range r.pairs {
+		if !t.diffs[i].Any() {
+			continue
+		}
+		figures := errorsOf(t.diffs[i])
+		if t.recipe == nil {
+			e.inRuns[at] = max(e.inRuns[at], figures.severity())
+		}
+		if slices.Contains(t.failed, i) {
+			e.recordFailure(r, t, i, figures)
+		} else if e.largest = max(e.largest, figures.relativeError()); e.rounded == nil || e.before(at, *e.rounded) {
+			e.rounded = &at
+		}
+	}
+}
+
+func (e *evidence) recordFailure(r *region, t trial, i int, figures Figures) {
+	f := &failure{pair: r.pairs[i], region: r, recipe: t.recipe}
+	if !f.inWholeRun() {
+		e.inSearch[f.pair] = max(e.inSearch[f.pair], figures.severity())
+		e.addLead(*t.recipe)
+	}
+	if old := e.failures[f.pair]; old != nil && (old.inWholeRun() || !f.inWholeRun()) {
+		return
+	}
+	if e.failures[f.pair] = f; e.earliest != nil && !e.outranks(f, e.earliest) {
+		return
+	}
+	if e.earliest != nil {
+		e.earliest.operands, e.earliest.want, e.earliest.got = nil, nil, nil
+	}
+	f.figures, f.operands, f.want, f.got = figuresOf(t.diffs[i]), Feed{}, tensor.Clone(t.want[i]), t.got[i]
+	for name, operand := range t.operands {
+		f.operands[name] = tensor.Clone(operand)
+	}
+	e.earliest = f
+}
+
+func (e *evidence) outranks(f, other *failure) bool {
+	if f.inWholeRun() != other.inWholeRun() {
+		return f.inWholeRun()
+	}
+	return e.before(f.pair, other.pair)
+}
+
+func (e *evidence) before(x, y pair) bool { return e.inOrder(x.a.Producer(), y.a.Producer()) < 0 }

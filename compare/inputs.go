@@ -1,0 +1,40 @@
+package compare
+
+import (
+	"context"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
+	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// Sizes returns facts with constant shapes for the inputs of g, to give to ops.Infer. Sizes come from
+// dims (by a dimension's name) and shapes (by an input's), then from feed, which may be nil. Those
+// still open get small values that the graph accepts, and are returned in chosen; one without a
+// name is called INPUT[AXIS]. An input of unknown rank that nothing describes gets no fact.
+func Sizes(g *ir.Graph, dims map[string]int, shapes map[string][]int, feed Feed) (given map[string]ops.Fact, chosen map[string]int, err error) {
+	s, err := generate.NewSizing(g, dims, shapes)
+	if err != nil {
+		return nil, nil, err
+	}
+	s.Adopt(feed)
+	if chosen, err = s.Search(generate.Start{Batch: 1, Length: 16}); err != nil {
+		return nil, nil, err
+	}
+	given = s.Facts(chosen)
+	for _, v := range g.Required() {
+		// A small integer input may be a shape or a count, on which other sizes depend.
+		if t, ok := feed[v.Name].(*tensor.Tensor); ok && t.DType().IsInt() && slices.Equal(given[v.Name].Shape, ir.ShapeOf(t.Shape()...)) {
+			given[v.Name] = ops.FactOf(t)
+		}
+	}
+	return given, chosen, nil
+}
+
+// Generate returns one set of valid inputs for g, of the types that Sizes gave.
+func Generate(ctx context.Context, g *ir.Graph, given map[string]ops.Fact) (Feed, error) {
+	return generate.Generator{Runner: eval.Runner{Context: ctx}, Graph: g}.Feed(given, generate.StyleOf(0))
+}

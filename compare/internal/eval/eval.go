@@ -1,0 +1,85 @@
+// Package eval runs graphs, and parts of them, for a comparison.
+package eval
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/runtime"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// Feed is a value for each input, by name. A graph ignores those that it does not take, so that one
+// feed serves several.
+type Feed = map[string]tensor.Value
+
+// Runner runs graphs under one context.
+type Runner struct {
+	Context context.Context
+	Threads int // 0 means one for each processor
+}
+
+// Program is a graph that is compiled on its first run.
+type Program func(Feed) ([]tensor.Value, error)
+
+// Compile returns g as a program. It keeps its buffers between runs.
+func (r Runner) Compile(g *ir.Graph) Program { return r.Watch(g, nil, nil) }
+
+// Run runs g once.
+func (r Runner) Run(g *ir.Graph, feed Feed) ([]tensor.Value, error) { return r.Compile(g)(feed) }
+
+// Watch returns g as a program that hands some of its values to observe, as runtime.Options describes.
+func (r Runner) Watch(g *ir.Graph, values []*ir.Value, observe func(*ir.Value, tensor.Value) error) Program {
+	compile := sync.OnceValues(func() (*runtime.Program, error) {
+		return runtime.Compile(g, runtime.Options{Threads: r.Threads, Watch: values, Observe: observe})
+	})
+	return func(feed Feed) ([]tensor.Value, error) {
+		program, err := compile()
+		if err != nil {
+			return nil, err
+		}
+		return program.Run(r.Context, Taken(g, feed))
+	}
+}
+
+// Taken returns the part of a feed that g has inputs for.
+func Taken(g *ir.Graph, feed Feed) Feed {
+	taken := make(Feed, len(g.Inputs))
+	for _, v := range g.Inputs {
+		if value := feed[v.Name]; value != nil {
+			taken[v.Name] = value
+		}
+	}
+	return taken
+}
+
+// Front returns the part of g that computes some of its values, with those as its outputs.
+func Front(g *ir.Graph, values []*ir.Value) *ir.Graph {
+	c, needed := ir.NewCopier(g.Name), ir.Needed(values, nil)
+	for _, n := range g.Nodes {
+		if slices.ContainsFunc(n.Outputs(), func(v *ir.Value) bool { return needed[v] }) {
+			c.Node(n)
+		}
+	}
+	c.To.Outputs = c.Values(values)
+	return c.To
+}
+
+// Varying returns the values of g that are not a function of its weights alone.
+func Varying(g *ir.Graph) map[*ir.Value]bool {
+	varies := map[*ir.Value]bool{}
+	for _, v := range g.Inputs {
+		varies[v] = true
+	}
+	for _, n := range g.Nodes {
+		if ops.Random(n) || slices.ContainsFunc(n.Reads(), func(v *ir.Value) bool { return varies[v] }) {
+			for _, v := range n.Outputs() {
+				varies[v] = true
+			}
+		}
+	}
+	return varies
+}

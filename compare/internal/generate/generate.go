@@ -1,0 +1,112 @@
+// Package generate makes inputs that a graph accepts: sizes that pass its shape inference, indices
+// within its tables, and masks and positions that mean something.
+package generate
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// Style says what sort of values a set of inputs has.
+type Style struct {
+	Sample       int     // sets differ by it
+	Scale, Shift float64 // of the floats, which are normal
+	Plain        bool    // floats are small and positive, and other integers 1: few models refuse that
+
+	Marks []float64 // if any, the numbers take these values in turn
+}
+
+// StyleOf varies the magnitudes from one numbered set to the next, after two usual ones.
+func StyleOf(sample int) Style {
+	styles := []Style{{Scale: 1}, {Scale: 1}, {Scale: 16}, {Scale: 1, Shift: 2}, {Scale: 1, Shift: -2}, {Scale: 1.0 / 16}, {Scale: 256}}
+	s := styles[sample%len(styles)]
+	s.Sample = sample
+	return s
+}
+
+// Range is the values from Lo to Hi, both included.
+type Range struct{ Lo, Hi float64 }
+
+// Generator makes inputs for a graph.
+type Generator struct {
+	Runner eval.Runner
+	Graph  *ir.Graph
+	Seed   uint64
+	Ranges map[string]Range // by input
+
+	// Wanted returns rows that a lookup should read. It may be nil.
+	Wanted func(*Lookup) []int
+}
+
+// Feed returns a value for each required input, of the type given. Those whose facts have a value keep it.
+func (gen Generator) Feed(given map[string]ops.Fact, s Style) (eval.Feed, error) {
+	facts, _ := ops.Infer(gen.Graph, given) // running reports the error, if it matters
+	d := &drawer{Style: harmless(s, gen.Graph, facts), Rand: rand.New(rand.NewPCG(gen.Seed, uint64(s.Sample)))}
+	feed := eval.Feed{}
+	for _, v := range gen.Graph.Required() {
+		fact, ok := given[v.Name]
+		if fact.Value != nil {
+			feed[v.Name] = fact.Value
+		} else if feed[v.Name] = d.value(v.Name, fact.Type); !ok || feed[v.Name] == nil {
+			return nil, fmt.Errorf("input %q, a %v, cannot be generated; give it with --inputs, or its shape with --shape", v.Name, v.Type)
+		}
+	}
+	lookups := slices.DeleteFunc(Lookups(gen.Graph, facts), func(l *Lookup) bool {
+		_, isTensor := feed[l.Input.Name].(*tensor.Tensor)
+		return !isTensor || given[l.Input.Name].Value != nil
+	})
+	gen.follow(lookups, feed)
+	decidesSize := sizeSources(gen.Graph)
+	for _, v := range gen.Graph.Required() {
+		t, isTensor := feed[v.Name].(*tensor.Tensor)
+		readers := slices.DeleteFunc(slices.Clone(lookups), func(l *Lookup) bool { return l.Input != v })
+		switch r, bounded := gen.Ranges[v.Name]; {
+		case !isTensor:
+		case bounded:
+			feed[v.Name] = d.between(t, r)
+		case decidesSize[v] && t.DType().IsFloat() && t.Len() <= maxSettings && given[v.Name].Value == nil:
+			feed[v.Name] = d.between(t, Range{0.75, 1.25})
+		case len(readers) > 0 && !isMask(v.Name):
+			feed[v.Name] = d.indices(t, readers, gen.Wanted)
+		}
+	}
+	return feed, nil
+}
+
+// maxSettings is the most elements of an input that holds settings rather than data.
+const maxSettings = 4
+
+// sizeSources returns the values whose content decides the size of another. A setting among them, such
+// as a voice's speed, is kept near 1: one far from that makes a run endless.
+func sizeSources(g *ir.Graph) map[*ir.Value]bool {
+	var sizes []*ir.Value
+	for _, n := range g.Nodes {
+		if n.Is("Range", "ConstantOfShape") {
+			sizes = append(sizes, n.Reads()...)
+		} else if n.Is("Expand", "Tile") && n.Input(1) != nil {
+			sizes = append(sizes, n.Input(1))
+		}
+	}
+	return ir.Needed(sizes, func(v *ir.Value) bool { return v.Producer() != nil && v.Producer().Is("Shape", "Size") })
+}
+
+// harmless leaves out the large numbers, if the values of its inputs decide how long g runs or how much
+// it makes.
+func harmless(s Style, g *ir.Graph, facts *ops.Facts) Style {
+	const largest = 256
+	for n := range g.AllNodes() {
+		if _, sized := facts.Of(n.Output(0)).Shape.Ints(); !sized || n.Is("Loop") {
+			s.Scale, s.Shift = min(s.Scale, largest), min(max(s.Shift, -largest), largest)
+			s.Marks = slices.DeleteFunc(slices.Clone(s.Marks), func(x float64) bool { return math.Abs(x) > largest })
+			break
+		}
+	}
+	return s
+}

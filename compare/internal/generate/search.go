@@ -1,0 +1,178 @@
+package generate
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// Start is where a search for sizes begins. Each length is greater than the one before by Apart.
+type Start struct{ Batch, Length, Apart int }
+
+// StartOf gives each numbered set of inputs sizes of its own.
+func StartOf(sample int) Start {
+	return Start{Batch: 1 + sample%3, Length: 3 + (13+20*sample)%29, Apart: sample % 2}
+}
+
+// Search chooses the open sizes. It changes them for as long as that gets the graph past the node
+// that refuses them.
+func (s *Sizing) Search(from Start) (map[string]int, error) {
+	sizes := s.first(from)
+	if len(sizes) == 0 {
+		return sizes, nil
+	}
+	best := s.try(sizes)
+	const work, perAttempt = 1 << 21, 1000 // in nodes inferred
+	for budget := 1 + work/(len(s.g.Nodes)+perAttempt); best.reached < len(s.g.Nodes); {
+		stuck := best.reached
+		for _, sizes := range s.alternatives(best) {
+			if budget--; budget < 0 {
+				break
+			}
+			if next := s.try(sizes); next.reached > stuck {
+				best = next
+				break
+			}
+		}
+		if best.reached == stuck {
+			break
+		}
+	}
+	if best.err != nil {
+		return nil, fmt.Errorf("found no sizes for %s that the model accepts; give --dim, --shape or --inputs (%w)", Quoted(SortedKeys(sizes)), best.err)
+	}
+	return best.sizes, nil
+}
+
+// At returns the graph's facts at the very sizes of a start, or nil if it refuses those.
+func (s *Sizing) At(from Start) *ops.Facts {
+	if at := s.try(s.first(from)); at.err == nil {
+		return at.facts
+	}
+	return nil
+}
+
+// first returns the open sizes as they are at the start.
+func (s *Sizing) first(from Start) map[string]int {
+	sizes := map[string]int{}
+	for _, name := range s.symbols {
+		if _, fixed := s.fixed[name]; !fixed && s.batch[name] {
+			sizes[name] = from.Batch
+		} else if !fixed {
+			sizes[name] = from.Length
+			from.Length += from.Apart
+		}
+	}
+	return sizes
+}
+
+// attempt is how far a graph gets at some sizes.
+type attempt struct {
+	sizes   map[string]int
+	facts   *ops.Facts
+	reached int   // the first node that refuses its operands or has an empty result
+	err     error // of a refusal
+}
+
+func (s *Sizing) try(sizes map[string]int) attempt {
+	for name := range sizes {
+		if sum, ok := s.sumOf(name, sizes); ok {
+			sizes[name] = sum
+		}
+	}
+	facts, err := ops.Infer(s.g, s.Facts(sizes))
+	reached := slices.IndexFunc(s.g.Nodes, func(n *ir.Node) bool {
+		fact := facts.Of(n.Output(0))
+		return err != nil && fact.DType == tensor.Undefined && fact.Kind == ir.Tensor && ops.Known(n) ||
+			fact.DType.IsFloat() && len(fact.Shape) > 1 && slices.Contains(fact.Shape, ir.Const(0))
+	})
+	if reached < 0 && err == nil {
+		reached = len(s.g.Nodes)
+	}
+	return attempt{sizes, facts, max(reached, 0), err}
+}
+
+// sumOf reads a name such as "past + 1", which exporters give to the length of a cache's mask.
+func (s *Sizing) sumOf(name string, sizes map[string]int) (sum int, ok bool) {
+	for term := range strings.SplitSeq(name, "+") {
+		term = strings.TrimSpace(term)
+		number, err := strconv.Atoi(term)
+		if err != nil && (!s.Has(term) || !strings.Contains(name, "+")) {
+			return 0, false
+		}
+		sum += number + sizes[term] + s.fixed[term]
+	}
+	return sum, true
+}
+
+// alternatives lists sizes to try next: one as the sum of two others, all lengths together, then
+// each alone.
+func (s *Sizing) alternatives(from attempt) (all []map[string]int) {
+	const small, maxElements = 1 << 8, 1 << 24
+	open := SortedKeys(from.sizes)
+	add := func(size int, names ...string) {
+		sizes := maps.Clone(from.sizes)
+		for _, name := range names {
+			sizes[name] = size
+		}
+		for _, fact := range s.Facts(sizes) {
+			if shape, ok := fact.Shape.Ints(); ok && size > small && (tensor.CheckShape(shape) != nil || tensor.Count(shape) > maxElements) {
+				return
+			}
+		}
+		if size > 0 && !maps.Equal(sizes, from.sizes) {
+			all = append(all, sizes)
+		}
+	}
+	lengths := slices.DeleteFunc(slices.Clone(open), func(name string) bool { return s.batch[name] })
+	batches := slices.DeleteFunc(slices.Clone(open), func(name string) bool { return !s.batch[name] })
+	wanted := operandSizes(s.g.Nodes[from.reached], from.facts)
+	ladder := []int{8, 12, 16, 24, 32, 48, 64, 96, 128, 224, 256, 384, 512, 1024, 2048, 4096, 16000, 65536}
+	if len(lengths) > 1 {
+		for _, size := range wanted {
+			for _, name := range lengths {
+				add(size, name)
+			}
+		}
+	}
+	for _, size := range slices.Concat(ladder, wanted) {
+		add(size, lengths...)
+	}
+	for _, size := range slices.Concat([]int{1}, wanted, ladder) {
+		add(size, batches...)
+		for _, name := range open {
+			add(size, name)
+		}
+	}
+	return all
+}
+
+// operandSizes returns the sizes that a node's operands have or spell out, one of which it may want.
+func operandSizes(n *ir.Node, facts *ops.Facts) (sizes []int) {
+	const longestShape = 8
+	for _, v := range n.Inputs() {
+		fact := facts.Of(v)
+		dims := slices.Clone(fact.Shape)
+		if spelled := ir.Shape(fact.Dims()); len(spelled) <= longestShape {
+			dims = append(dims, spelled...)
+			for end := range spelled { // rows that were flattened are the product of the leading sizes
+				dims = append(dims, spelled[:end+1].Count())
+			}
+		}
+		for _, d := range dims {
+			if size, ok := d.Int(); ok {
+				size = max(size, -size)
+				sizes = append(sizes, size, size*ir.AttrOr(n, "group", 1)) // a Conv's weight has one group's channels
+			}
+		}
+	}
+	slices.Sort(sizes)
+	slices.Reverse(sizes)
+	return slices.Compact(sizes)
+}

@@ -1,0 +1,184 @@
+package compare
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
+	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
+	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
+	"github.com/onnxsplit/onnxsplit/compare/internal/shards"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// sweep looks rows up in each table of the region. If the second side's weights were all found in the
+// first's, only its index arithmetic is in doubt, and that can change only at the edges of the pieces
+// and at its own constants. Otherwise every row is read.
+func (s *search) sweep() {
+	r := s.region
+	if s.usual == nil || s.done() || !r.a.has("Gather") {
+		return
+	}
+	facts, _ := ops.Infer(r.a.Graph, s.given)
+	varies := eval.Varying(r.a.Graph)
+	for _, l := range generate.Lookups(r.a.Graph, facts) {
+		if at := slices.Index(r.a.Nodes, l.Node); at >= 0 && l.Node.Is("Gather") && !varies[l.Table] {
+			s.sweepTable(l, r.a.nodes[at])
+		}
+	}
+}
+
+// sweepTable sweeps one lookup, whose node is a copy of the first graph's original.
+func (s *search) sweepTable(l *generate.Lookup, original *ir.Node) {
+	r, operand := s.region, slices.Index(s.region.a.Inputs, l.Input)
+	bySizes := s.given[l.Input.Name].Value != nil // as positions are
+	if bySizes && len(r.b.Inputs[operand].Uses()) == 0 {
+		return // the second side reads the sizes in their place
+	}
+	indices := elements.Flatten(s.usual[l.Input.Name])
+	w := sweeper{s.evidence, r.cut(r.after(original)), original, s.usual, l.Input.Name, indices}
+	if !slices.Contains(w.region.operands, r.operands[operand]) {
+		return
+	}
+	negative := !bySizes && l.Node.Input(1) == l.Input && l.Node.Opset >= 11 && indices.DType().IsSigned()
+	if negative && !s.options.Split { // computed indices may never be negative, and fused lookups refuse them
+		t, ok := w.try(indices.Shape(), []int{-1})
+		negative = ok && t.got[0] != nil && r.operands[operand].Producer() == nil
+	}
+	rows := s.rowsToRead(l.Rows)
+	if negative {
+		rows = withNegatives(rows, l.Rows)
+	}
+	if s.swept = true; w.agree(rows) && negative && s.options.Split {
+		w.checkRefusal(l.Rows)
+		w.checkRefusal(-l.Rows - 1)
+	}
+}
+
+// rowsToRead returns the rows that test a table of the region, in order.
+func (s *search) rowsToRead(size int) (rows []int) {
+	const spread = 256
+	if s.region.origin.Unknown {
+		return elements.Positions(size)
+	}
+	marks := append([]int{0, size}, s.region.origin.Edges...)
+	for i := range spread {
+		marks = append(marks, size*i/spread)
+	}
+	for _, constant := range s.indexConstants() {
+		if constant = math.Abs(constant); constant <= float64(size) {
+			marks = append(marks, int(constant), size-int(constant)) // it may count from the end
+		}
+	}
+	for _, mark := range marks {
+		for row := max(mark-1, 0); row <= mark+1 && row < size; row++ {
+			rows = append(rows, row)
+		}
+	}
+	slices.Sort(rows)
+	return slices.Compact(rows)
+}
+
+// indexConstants returns the numbers, written or computed, that the region may hold an index against.
+func (s *search) indexConstants() (constants []float64) {
+	for _, v := range s.region.b.Initializers {
+		if shards.IsBookkeeping(v.Weight) {
+			constants = append(constants, elements.Floats(v.Weight.Load())...)
+		}
+	}
+	for _, t := range s.thresholds {
+		if t.Integer {
+			constants = append(constants, t.Levels...)
+		}
+	}
+	return constants
+}
+
+// withNegatives returns each row counted from the end, and then as it is.
+func withNegatives(rows []int, size int) (both []int) {
+	for _, row := range rows {
+		both = append(both, row-size)
+	}
+	return append(both, rows...)
+}
+
+// sweeper runs the part of a region that follows one lookup.
+type sweeper struct {
+	*evidence
+	region   *region
+	node     *ir.Node
+	operands Feed
+	input    string         // the one that holds the indices
+	indices  *tensor.Tensor // its usual value
+}
+
+// with returns the operands with indices of a shape, which hold rows over and over.
+func (w sweeper) with(shape, rows []int) Feed {
+	indices := make([]int, tensor.Count(shape))
+	for i := range indices {
+		indices[i] = rows[i%len(rows)]
+	}
+	operands := eval.Taken(w.region.a.Graph, w.operands)
+	operands[w.input] = tensor.FromValues(w.indices.DType(), indices, shape...)
+	return operands
+}
+
+func (w sweeper) try(shape, rows []int) (t trial, ok bool) {
+	return w.testAlone(w.region, w.with(shape, rows), recipe{})
+}
+
+// agree reports whether both sides agree on the rows. It takes many at a time by lengthening the
+// indices, which a side may rightly refuse; so only a failure at their own shape counts.
+func (w sweeper) agree(rows []int) bool {
+	const many = 1024
+	shape, few := w.indices.Shape(), w.indices.Len()
+	if few == 0 {
+		return true
+	}
+	for chunk := range slices.Chunk(rows, (many+few-1)/few*few) {
+		if len(shape) > 0 {
+			long := slices.Clone(shape)
+			long[0] *= (len(chunk) + few - 1) / few
+			if t, ok := w.try(long, chunk); ok && t.failed == nil || w.runner.Context.Err() != nil {
+				continue
+			}
+		}
+		for part := range slices.Chunk(chunk, few) {
+			if t, ok := w.try(shape, part); ok && t.failed != nil {
+				w.blame(part, t)
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// blame records a failure, narrowed to one row if it can be.
+func (w sweeper) blame(rows []int, t trial) {
+	for len(rows) > 1 {
+		half := rows[:len(rows)/2]
+		if next, ok := w.try(w.indices.Shape(), half); ok && next.failed != nil {
+			rows, t = half, next
+		} else {
+			rows = rows[len(half):]
+		}
+	}
+	w.rows[w.node] = append(w.rows[w.node], rows[0])
+	w.record(w.region, t)
+}
+
+// checkRefusal checks that the second side fails on an index outside the table, if the first does.
+func (w sweeper) checkRefusal(index int) {
+	operands := w.with(w.indices.Shape(), []int{index})
+	if _, err := w.region.a.run(operands); err == nil || w.runner.Context.Err() != nil {
+		return
+	}
+	if got, err := w.region.b.run(operands); err == nil {
+		diffs := make([]elements.Diff, len(got))
+		diffs[0].Mismatch = fmt.Sprintf("the second model accepts the index %d, which is out of range", index)
+		w.record(w.region, trial{operands: operands, recipe: &recipe{}, want: make([]tensor.Value, len(got)), got: got, diffs: diffs, failed: []int{0}})
+	}
+}

@@ -1,0 +1,147 @@
+package compare
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/compare/internal/thresholds"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+)
+
+// threshold is one on either side of a region.
+type threshold struct {
+	thresholds.Threshold
+	side      *side
+	shared    bool // the other side has one like it
+	quantized bool // its side quantizes
+}
+
+// far is the magnitude up to which normal values get by themselves.
+const far = 3
+
+func (t threshold) isFar() bool {
+	return slices.ContainsFunc(t.Levels, func(level float64) bool { return math.Abs(level) > far })
+}
+
+func (s *search) findThresholds() (all []threshold) {
+	sides := []*side{&s.region.a, &s.region.b}
+	sets := []thresholds.Set{thresholds.Find(s.runner, sides[0].Graph, s.given), thresholds.Find(s.runner, sides[1].Graph, s.given)}
+	for i, set := range sets {
+		quantized := sides[i].has("QuantizeLinear")
+		for _, t := range set.All {
+			all = append(all, threshold{t, sides[i], sets[1-i].Has(t), quantized})
+		}
+	}
+	return all
+}
+
+// atThresholds returns recipes with operands at each threshold, next to it and well past it.
+func (s *search) atThresholds() (recipes []recipe) {
+	const mostNew, mostShared = 32, 6
+	for _, level := range s.levels(mostNew, func(t threshold) bool { return !t.shared }) {
+		for _, made := range s.around(level) {
+			made.newThreshold = true
+			recipes = append(recipes, made)
+		}
+	}
+	for _, level := range s.levels(mostShared, func(t threshold) bool { return t.shared }) {
+		recipes = append(recipes, s.around(level)...)
+	}
+	return recipes
+}
+
+func (s *search) around(c float64) []recipe { return s.aim(c, 2*c, -c, -2*c, c+1, c-1, 16*c) }
+
+// levels returns the largest magnitudes among the levels of some thresholds that are worth a trial: those
+// that usual values do not pass, and those that an operand can meet exactly.
+func (s *search) levels(most int, wanted func(threshold) bool) (levels []float64) {
+	const squarable = 1e18
+	for _, t := range s.thresholds {
+		if !wanted(t) || t.Integer && s.indicesSettled() {
+			continue
+		}
+		exact := t.Hard && t.Direct && !(t.shared && s.options.Split)
+		for _, level := range t.Levels {
+			if level = math.Abs(level); level > 0 && level < squarable && (level > far || exact) {
+				levels = append(levels, level)
+			}
+		}
+	}
+	slices.Sort(levels)
+	levels = slices.Compact(levels)
+	return levels[max(len(levels)-most, 0):]
+}
+
+// crossThresholds looks for operands that take each hard threshold to both of its sides, whatever lies
+// before it, and tests the region on those. A threshold that it cannot reach leaves the region in doubt,
+// unless the other side accounts for it.
+func (s *search) crossThresholds() {
+	if s.done() || s.region.a.any(ops.IsDecoder) { // a beam search is tested by its labels
+		return
+	}
+	missed := slices.Concat(s.cross(&s.region.a), s.cross(&s.region.b))
+	for _, t := range missed {
+		alike := slices.ContainsFunc(missed, func(u threshold) bool { return u.side != t.side && u.Like(t.Threshold) })
+		if t.shared && (alike || s.options.Split || !s.region.origin.Unknown) {
+			continue
+		}
+		c := cause{kind: rewired, text: fmt.Sprintf("%v changes its behaviour at %v, which no input that was tried reaches", t.Node, t.Bound)}
+		if n := t.side.original(t.Node); t.side == &s.region.a {
+			c.a = n
+		} else {
+			c.b = n
+		}
+		s.unmet = append(s.unmet, c)
+	}
+}
+
+// cross returns the thresholds of one side that it did not reach.
+func (s *search) cross(of *side) (missed []threshold) {
+	var watched []threshold
+	var plain []thresholds.Threshold
+	for _, t := range s.thresholds {
+		switch {
+		case t.side != of || !t.Hard:
+		case t.Direct && (t.Integer || t.shared): // it was aimed at
+		case t.shared && s.options.Split && !t.isFar():
+		case t.Node.Graph() == of.Graph:
+			watched, plain = append(watched, t), append(plain, t.Threshold)
+		case !t.Direct && !t.shared && t.isFar(): // a subgraph cannot be watched
+			missed = append(missed, t)
+		}
+	}
+	if len(watched) == 0 {
+		return missed
+	}
+	reach := thresholds.NewReach(s.runner, of.Graph, plain)
+	reach.Try(s.usual)
+	for _, style := range reach.Styles() {
+		if reach.Done() || s.done() {
+			break
+		}
+		if made := (recipe{Style: style}); reach.Try(s.generate(made)) {
+			further := made // just past a kink, little has changed yet
+			further.Scale, further.Shift = 4*made.Scale, 4*made.Shift
+			s.try(made)
+			if made.Marks == nil {
+				s.try(further)
+			}
+		}
+	}
+	for i, t := range watched {
+		if reach.Missed(i) {
+			missed = append(missed, t)
+		}
+	}
+	return missed
+}
+
+// original returns the node that n is a copy of, or n itself if that lies in a subgraph.
+func (s side) original(n *ir.Node) *ir.Node {
+	if at := slices.Index(s.Nodes, n); at >= 0 {
+		return s.nodes[at]
+	}
+	return n
+}

@@ -1,0 +1,132 @@
+package compare
+
+import (
+	"cmp"
+	"testing"
+
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// thresholdWeights adds to rareWeights the stuff that thresholds are computed from.
+func thresholdWeights() weights {
+	w := rareWeights()
+	for name, x := range map[string]float32{"hundred": 100, "milli": 0.001, "near": 5010, "more": 1.0001} {
+		w[name] = tensor.Scalar(x)
+	}
+	w["limits"] = changed(random(4, 16), func(x []float64) {
+		for i := range x {
+			x[i] = 4000 + 100*x[i]
+		}
+	})
+	w["faint"], w["square"], w["thrice"] = scaled(random(5, 16, 16), 1e-6), random(6, 16, 16), tensor.Scalar[int64](3)
+	return w
+}
+
+func runAll(t *testing.T, want Verdict, options Options, examples []example) {
+	for _, e := range examples {
+		e.want, e.weights, e.options, e.signature = want, thresholdWeights(), options, cmp.Or(e.signature, rows)
+		e.run(t)
+	}
+}
+
+func TestComputedThresholdsAreFound(t *testing.T) {
+	const same, zeroed = "y = Identity(x)", "\n y = Where(p, zero, x)"
+	inBranch := func(body string) string {
+		return `y = If(p) <then_branch = t () => (float[N,16] o) { ` + body + ` }, else_branch = e () => (float[N,16] q) { q = Neg(x) }>`
+	}
+	runAll(t, Different, Options{}, []example{
+		{name: "a product of constants", a: same, b: "c = Mul(hundred, hundred)\n y = Min(x, c)"},
+		{name: "the largest of a weight", a: same, b: "c = ReduceMax(limits)\n y = Min(x, c)"},
+		{name: "one for each channel", a: same, b: "y = Min(x, limits)"},
+		{name: "a sentinel", a: same, b: "c = Mul(hundred, hundred)\n p = Equal(x, c)" + zeroed},
+		{name: "a tie", a: "c = Mul(hundred, six)\n p = Greater(x, c)" + zeroed, b: "c = Mul(hundred, six)\n p = GreaterOrEqual(x, c)" + zeroed},
+		{name: "a scaled operand", a: same, b: "s = Mul(x, milli)\n p = Greater(s, six)" + zeroed},
+		{name: "after a product", a: same, b: "s = MatMul(x, faint)\n p = Greater(s, six)" + zeroed},
+		{name: "after a root", a: same, b: "m = Abs(x)\n s = Sqrt(m)\n r = Sqrt(s)\n p = Greater(r, hundred)" + zeroed},
+		{name: "a Relu like another", a: "y = Relu(x)", b: "s = MatMul(x, faint)\n d = Sub(s, six)\n r = Relu(d)\n m = Mul(r, far)\n t = Add(x, m)\n y = Relu(t)"},
+		{name: "a whole part", a: same, b: "m = Abs(x)\n s = Div(m, far)\n f = Floor(s)\n y = Add(x, f)"},
+		{name: "a soft step", a: same, b: "d = Sub(x, far)\n s = Sigmoid(d)\n y = Add(x, s)"},
+		{name: "from a size", a: same, b: "n = Shape<start=1>(x)\n f = Cast<to=1>(n)\n c = Mul(f, hundred)\n y = Min(x, c)"},
+		{name: "in a branch", signature: "(float[N,16] x, bool p) => (float[N,16] y)",
+			a: inBranch("o = Identity(x)"), b: inBranch("c = Mul(hundred, hundred)\n o = Min(x, c)")},
+		{name: "an integer", signature: "(int64[N] x) => (int64[N] y)", a: same,
+			b: "s = Mul(x, thrice)\n c = Mul(token, thrice)\n p = Equal(s, c)\n y = Where(p, origin, x)"},
+		{name: "on a size", a: same, b: "n = Shape<end=1>(x)\n c = Mul(late, late)\n p = Greater(n, c)" + zeroed},
+		{name: "on a part of a size", a: same, b: "n = Shape<end=1>(x)\n m = Div(n, late)\n p = Greater(m, late)" + zeroed},
+	})
+}
+
+func TestAThresholdThatIsNotReachedIsUndecided(t *testing.T) {
+	const zeroed = "\n y = Where(p, zero, x)"
+	for _, options := range []Options{{}, {Split: true}, {Tolerances: map[string]Tolerance{"": {Abs: 1}}}} {
+		runAll(t, Undecided, options, []example{
+			{name: "one value of a product", a: "y = Identity(x)", b: "s = MatMul(x, square)\n p = Equal(s, far)" + zeroed, at: "p", says: "at 5000"},
+			{name: "in a loop", a: "y = Identity(x)", b: `y = Loop(step, "", x) <body = l (int64 i, bool go, float[N,16] s) => (bool go, float[N,16] t) {
+				m = MatMul(s, faint)  p = Greater(m, six)  t = Where(p, zero, s) }>`},
+		})
+	}
+}
+
+func TestThresholdsRaiseNoFalseAlarm(t *testing.T) {
+	for _, options := range []Options{{}, {Split: true}} {
+		runAll(t, Equal, options, []example{
+			{name: "folded", a: "c = Mul(hundred, hundred)\n y = Min(x, c)", b: "d = Add(far, far)\n y = Min(x, d)"},
+			{name: "after a product", a: "s = MatMul(x, faint)\n y = Min(s, six)", b: "t = MatMul(x, faint)\n u = Neg(t)\n c = Neg(six)\n m = Max(u, c)\n y = Neg(m)"},
+			{name: "only touched", a: "s = Sigmoid(x)\n y = Clip(s, zero, one)", b: "y = Sigmoid(x)"},
+			{name: "never reached on either side", a: "s = Sin(x)\n y = Min(s, six)", b: "n = Neg(x)\n t = Sin(n)\n u = Neg(t)\n y = Min(u, six)"},
+		})
+	}
+}
+
+// In each second model a small change, which the tolerance accepts, shares its region with a rare one.
+func TestAToleranceHidesNoRareDifference(t *testing.T) {
+	const (
+		tokens = "(int64[N] x) => (float[N,16] y)"
+		small  = "s = Add(x, milli)\n"
+	)
+	table := scaled(rareWeights()["table"], 2.0002)
+	options := Options{Tolerances: map[string]Tolerance{"": {Abs: 0.01}}}
+	runAll(t, Different, options, []example{
+		{name: "a bound", a: "y = Identity(x)", b: small + "y = Min(s, far)"},
+		{name: "a small jump", a: "y = Identity(x)", b: small + "p = Equal(x, far)\n y = Where(p, near, s)"},
+		{name: "NaN", a: "y = Identity(x)", b: small + "p = IsNaN(x)\n y = Where(p, zero, s)"},
+		{name: "a length", a: "y = Identity(x)", b: small + "y = Slice(s, first, end)"},
+		{name: "a row", signature: tokens, a: "g = Gather(table, x)\n y = Mul(g, two)", b: "y = Gather(u, x)", edits: weights{"u": bumped(table, 16*4000)}},
+	})
+	runAll(t, Undecided, options, []example{
+		{name: "a bound that no input reaches", a: "t = Sin(x)\n y = Identity(t)", b: "t = Sin(x)\n s = Add(t, milli)\n y = Min(s, far)"},
+	})
+	runAll(t, Equal, options, []example{
+		{name: "a shift", a: "y = Min(x, far)", b: small + "y = Min(s, far)"},
+		{name: "a scale, with a bound on both sides", a: "y = Min(x, far)", b: "s = Mul(x, more)\n y = Min(s, far)"},
+		{name: "every row", signature: tokens, a: "g = Gather(table, x)\n y = Mul(g, two)", b: "y = Gather(u, x)", edits: weights{"u": table}},
+		{name: "a quantizer that saturates", a: "t = Sin(x)\n y = Relu(t)", b: "t = Sin(x)\n q = QuantizeLinear(t, unit)\n y = DequantizeLinear(q, unit)",
+			edits: weights{"unit": tensor.Scalar[float32](1.0 / 255)}},
+	})
+}
+
+func TestTheCheckOfASplitTriesRareValues(t *testing.T) {
+	halves := func(left, right string) string {
+		return "l, r = Split<axis=1>(x)\n" + left + "\n" + right + "\n y = Concat<axis=1>(p, q)"
+	}
+	table := rareWeights()["table"]
+	const positions = "s = Shape(x)\n n = Gather(s, origin)\n i = Range(origin, n, step)\n"
+	shards := func(rebase string) string {
+		return positions + "early = Less(i, edge)\n low = Min(i, last)\n past = Sub(i, " + rebase + `)
+			high = Max(past, origin)  a = Gather(top, low)  b = Gather(rest, high)  which = Unsqueeze(early, axes)  y = Where(which, a, b)`
+	}
+	pieces := weights{"top": sliced(table, 0, 0, 3000), "rest": sliced(table, 0, 3000, 5000), "edge": ints(3000), "last": ints(2999), "off": ints(3001)}
+	runAll(t, Different, Options{Split: true}, []example{
+		{name: "a piece with a bound of its own", a: "y = Relu(x)", b: halves("p = Relu(l)", "q = Clip(r, zero, far)")},
+		{name: "a piece without the bound", a: "y = Min(x, far)", b: halves("p = Min(l, far)", "q = Identity(r)")},
+		{name: "a piece that loses NaN", a: "y = Neg(x)", b: halves("p = Neg(l)", "n = IsNaN(r)\n z = Where(n, zero, r)\n q = Neg(z)")},
+		{name: "ties", signature: "(float[N,16] x) => (int64[N,1] y)", a: "y = ArgMax<axis=1>(x)", b: "y = ArgMax<axis=1, select_last_index=1>(x)"},
+		{name: "an epsilon", a: "y = LayerNormalization(x, gain)", b: "y = LayerNormalization<epsilon=0.00001001>(x, gain)"},
+		{name: "a limit on the length", a: "y = Relu(x)", b: "t = Slice(x, first, end)\n y = Relu(t)"},
+		{name: "positions rebased wrongly", a: positions + "y = Gather(table, i)", b: shards("off"), edits: pieces},
+	})
+	runAll(t, Equal, Options{Split: true}, []example{
+		{name: "pieces with the bound", a: "y = Min(x, far)", b: halves("p = Min(l, far)", "q = Min(r, far)")},
+		{name: "positions rebased", a: positions + "y = Gather(table, i)", b: shards("edge"), edits: pieces},
+	})
+}
