@@ -3,6 +3,7 @@ package kernel
 import (
 	"unsafe"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
 
@@ -11,7 +12,7 @@ func (w *worker) computeBlock(b, next block, hasNext bool) {
 	t := &w.tile
 	t.K, t.Resume, t.Finish = b.depth.len(), b.depth.lo > w.summed.lo, b.depth.hi == w.summed.hi
 	panels := w.preparePanels(b)
-	strips := ceilDiv(b.rows.len(), simd.TileRows)
+	strips := integer.CeilDiv(b.rows.len(), simd.TileRows)
 	// The larger operand is the one that is likely to come from memory.
 	tall := w.M > w.N && !w.A.Transposed
 	t.StopPrefetch()
@@ -105,7 +106,7 @@ func (w *worker) prefetchB(b block) {
 	case w.conv != nil || depth == 0:
 	case w.Packed != nil:
 		first := address(w.Packed.panels, b.cols.lo*w.K+b.depth.lo*width)
-		w.prefetch(first, ceilDiv(b.cols.len(), width), depth*width, w.K*width)
+		w.prefetch(first, integer.CeilDiv(b.cols.len(), width), depth*width, w.K*width)
 	default:
 		lines, run := w.B.stored(b.depth, b.cols)
 		first := w.at.B + lines.lo*w.B.Stride + run.lo

@@ -3,12 +3,10 @@ package kernel
 import (
 	"math"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
-
-// UnitAxis is the height of a one-dimensional image.
-var UnitAxis = Axis{In: 1, Out: 1, Kernel: 1, Stride: 1, Dilation: 1}
 
 func (c *Conv) runDepthwise(pool *parallel.Pool) {
 	h, w := UnitAxis, c.Axes[len(c.Axes)-1]
@@ -73,7 +71,7 @@ func (c *Conv) runDescents(pool *parallel.Pool, h, w Axis, descend func(*simd.De
 		d.SrcAhead, d.DstAhead = together*d.SrcPlane, together*d.DstPlane
 		for task := lo; task < hi; task += d.Planes {
 			plane, share := task%planes, span{0, h.Out}.part(task/planes, shares, 1)
-			channel, bands := plane%c.Groups, ceilDiv(share.len(), band)
+			channel, bands := plane%c.Groups, integer.CeilDiv(share.len(), band)
 			d.Planes, d.Src, d.Weights = min(together, hi-task, c.Groups-channel), address(c.X, plane*in), address(c.W, channel*taps)
 			if c.Bias != nil {
 				d.Bias = address(c.Bias[channel:channel+d.Planes], 0)

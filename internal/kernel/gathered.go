@@ -3,6 +3,7 @@ package kernel
 import (
 	"sync"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
@@ -44,7 +45,7 @@ func (g *GatheredGemm) Run(pool *parallel.Pool) {
 		return
 	}
 	cost := (g.M + loadCost) * (blocks*g.Block/len(g.Products) + 1) * g.N
-	pool.For(len(g.Products), ceilDiv(productPerThread, cost), func(lo, hi int) {
+	pool.For(len(g.Products), integer.CeilDiv(productPerThread, cost), func(lo, hi int) {
 		w := idleGatherers.Get().(*gatherer)
 		grow(&w.panel, max(blockDepth, g.Block)*width)
 		grow(&w.partial, g.M*width)
@@ -68,7 +69,7 @@ func (w *gatherer) multiply(g *GatheredGemm, p GatheredProduct, c []float32) {
 		return
 	}
 	t, width, k := &w.tile, cpu.PanelWidth(), len(p.Blocks)*g.Block
-	rounds, strips := ceilDiv(len(p.Blocks), max(blockDepth/g.Block, 1)), ceilDiv(g.M, simd.TileRows)
+	rounds, strips := integer.CeilDiv(len(p.Blocks), max(blockDepth/g.Block, 1)), integer.CeilDiv(g.M, simd.TileRows)
 	for first := 0; first < g.N; first += width {
 		t.ARow, t.Cols = 4*k, min(width, g.N-first)
 		for round := range rounds {

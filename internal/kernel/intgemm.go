@@ -3,6 +3,7 @@ package kernel
 import (
 	"encoding/binary"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
@@ -36,8 +37,8 @@ func (g *IntGemm[TA, TB]) panelSize() int { return (1 + g.words()) * cpu.PanelWi
 func (g *IntGemm[TA, TB]) Pack(pool *parallel.Pool) *PackedInts {
 	g.B.mustHold("B", 0, g.K, g.N)
 	width, size, ones := cpu.PanelWidth(), g.panelSize(), g.ones()
-	p := &PackedInts{Aligned[int32](ceilDiv(g.N, width) * size)}
-	pool.For(ceilDiv(g.N, width), grainFor(size), func(lo, hi int) {
+	p := &PackedInts{Aligned[int32](integer.CeilDiv(g.N, width) * size)}
+	pool.For(integer.CeilDiv(g.N, width), grainFor(size), func(lo, hi int) {
 		for i := lo; i < hi; i++ {
 			g.packPanel(p.panels[i*size:][:size], i*width, ones)
 		}
@@ -87,7 +88,7 @@ func (g *IntGemm[TA, TB]) Run(pool *parallel.Pool) {
 		pool.For(g.M, grainFor(g.K/4), func(lo, hi int) { g.packRows(&a, lo, hi) })
 	}
 	width := cpu.PanelWidth()
-	panels := ceilDiv(g.N, width)
+	panels := integer.CeilDiv(g.N, width)
 	// Few ranges, since the first panel of each is not prefetched.
 	pool.For(panels, max(grainFor((g.M+loadCost)*g.K), panels/pool.Threads()), func(lo, hi int) {
 		g.computePanels(&a, result, span{lo * width, min(hi*width, g.N)})
@@ -167,7 +168,7 @@ func (g *IntGemm[TA, TB]) computePanels(a *intRows, result *Gemm, cols span) {
 	if !a.alike {
 		t.PartialRow = 4 * width
 	}
-	strips := ceilDiv(g.M, simd.TileRows)
+	strips := integer.CeilDiv(g.M, simd.TileRows)
 	for j := cols.lo; j < cols.hi; j += width {
 		if g.Packed != nil {
 			panel = g.Packed.panels[j/width*size:][:size]

@@ -20,13 +20,11 @@ import (
 	"math/bits"
 	"unsafe"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
 
 var cpu = simd.Best()
-
-// Level names the instruction set in use: avx512, avx2, neon or portable.
-func Level() string { return cpu.Name }
 
 // Number is any integer or floating-point element type.
 type Number interface {
@@ -39,11 +37,10 @@ const (
 	elementsPerThread = 1 << 14
 )
 
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
-func roundUp(a, b int) int { return ceilDiv(a, b) * b }
+func roundUp(a, b int) int { return integer.CeilDiv(a, b) * b }
 
 // grainFor returns how many items of the given cost make a range worth a thread.
-func grainFor(cost int) int { return ceilDiv(elementsPerThread, max(cost, 1)) }
+func grainFor(cost int) int { return integer.CeilDiv(elementsPerThread, max(cost, 1)) }
 
 // mustHold panics unless a slice of the given length holds rows rows of cols
 // elements, stride apart. It stands in for the bounds checks that assembly lacks.

@@ -26,7 +26,7 @@ type trial struct {
 func atEachLevel(t *testing.T, test func(t trial)) {
 	defer func(best simd.Set) { cpu = best }(cpu)
 	for _, cpu = range simd.Available() {
-		t.Run(Level(), func(t *testing.T) { test(trial{t, rand.New(rand.NewPCG(1, 2))}) })
+		t.Run(cpu.Name, func(t *testing.T) { test(trial{t, rand.New(rand.NewPCG(1, 2))}) })
 	}
 }
 

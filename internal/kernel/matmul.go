@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
@@ -15,7 +16,7 @@ func MatMul[T Number](pool *parallel.Pool, m, n, k int, a, b Matrix[T], c []T, c
 	}
 	const strip = 256 // columns of b that stay in cache from one row of a to the next
 	aRow, aStep := a.steps()
-	pool.For(m*ceilDiv(n, strip), grainFor(k*min(n, strip)), func(lo, hi int) {
+	pool.For(m*integer.CeilDiv(n, strip), grainFor(k*min(n, strip)), func(lo, hi int) {
 		for task := lo; task < hi; task++ {
 			i, first := task%m, task/m*strip
 			sums := c[i*cStride+first:][:min(strip, n-first)]
@@ -47,7 +48,7 @@ func multiplyDoubles(pool *parallel.Pool, m, n, k int, a, b Matrix[float64], c [
 	a.mustHold("A", 0, m, k)
 	width := cpu.PanelWidth() / 2
 	aRow, aStep := a.steps()
-	pool.For(ceilDiv(n, width), grainFor(m*k), func(lo, hi int) {
+	pool.For(integer.CeilDiv(n, width), grainFor(m*k), func(lo, hi int) {
 		buffer, memory := Borrow[float64]((simd.TileRows + k) * width)
 		defer memory.Release()
 		sums, panel := buffer[:simd.TileRows*width], buffer[simd.TileRows*width:]

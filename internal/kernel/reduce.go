@@ -38,15 +38,15 @@ type Reduction struct {
 	Update bool
 }
 
-// Strided locates the elements of a reduction. Output o*Inner + i is the fold over
+// A layout locates the elements of a reduction. Output o*Inner + i is the fold over
 // c < Count of src[o*OuterStride + c*Stride + i].
-type Strided struct {
+type layout struct {
 	Outer, Count, Inner int
 	OuterStride, Stride int
 }
 
-func dense(outer, count, inner int) Strided {
-	return Strided{outer, count, inner, count * inner, inner}
+func dense(outer, count, inner int) layout {
+	return layout{outer, count, inner, count * inner, inner}
 }
 
 // Reduce folds the row-major array src along the given axes, which lie in
@@ -55,21 +55,16 @@ func Reduce[T Number](pool *parallel.Pool, r Reduction, dst, src []T, shape, axe
 	reduce(pool, r, dst, [][]T{src}, false, axisPasses(shape, axes))
 }
 
-// ReduceStrided folds the elements of src that the layout locates.
-func ReduceStrided[T Number](pool *parallel.Pool, r Reduction, dst, src []T, layout Strided) {
-	reduce(pool, r, dst, [][]T{src}, false, []Strided{layout})
-}
-
 // ReduceList sets dst[i] to the fold of element i of all parts, in order. One of the
 // parts may be dst itself.
 func ReduceList[T Number](pool *parallel.Pool, r Reduction, dst []T, parts [][]T) {
-	reduce(pool, r, dst, parts, true, []Strided{{Outer: 1, Count: len(parts), Inner: len(dst)}})
+	reduce(pool, r, dst, parts, true, []layout{{Outer: 1, Count: len(parts), Inner: len(dst)}})
 }
 
 // axisPasses returns a pass for each run of neighbouring reduced axes, innermost
 // first. Each pass reads the result of the one before.
-func axisPasses(shape, axes []int) []Strided {
-	var passes []Strided
+func axisPasses(shape, axes []int) []layout {
+	var passes []layout
 	inner := 1
 	for d := len(shape) - 1; d >= 0; {
 		count := 1
@@ -89,13 +84,13 @@ func axisPasses(shape, axes []int) []Strided {
 		}
 	}
 	if passes == nil {
-		return []Strided{dense(1, 1, inner)}
+		return []layout{dense(1, 1, inner)}
 	}
 	return passes
 }
 
 // reduce picks the type in which to accumulate.
-func reduce[T Number](pool *parallel.Pool, r Reduction, dst []T, parts [][]T, list bool, passes []Strided) {
+func reduce[T Number](pool *parallel.Pool, r Reduction, dst []T, parts [][]T, list bool, passes []layout) {
 	switch {
 	case r.Half != 0:
 		storage := storage[uint16, float32]{r.Half.Widen, r.Half.Narrow}
@@ -121,7 +116,7 @@ func (s storage[T, A]) source(parts [][]T, list bool) source[A] {
 	return source[A]{list: list, widen: func(dst []A, part, at int) { s.widen(dst, parts[part][at:][:len(dst)]) }}
 }
 
-func (s storage[T, A]) reduce(pool *parallel.Pool, r Reduction, dst []T, parts [][]T, list bool, passes []Strided) {
+func (s storage[T, A]) reduce(pool *parallel.Pool, r Reduction, dst []T, parts [][]T, list bool, passes []layout) {
 	count := 1
 	for _, pass := range passes {
 		count *= pass.Count

@@ -123,7 +123,7 @@ func TestReduceListScaleAndUpdate(t *testing.T) {
 			}
 			dst := slices.Repeat([]float32{c.old}, 23)
 			ReduceList(many, c.Reduction, dst[:21], parts)
-			ReduceStrided(many, c.Reduction, dst[21:], spaced, Strided{Outer: 1, Count: len(parts), Inner: 1, Stride: 2})
+			reduce(many, c.Reduction, dst[21:], [][]float32{spaced}, false, []layout{{Outer: 1, Count: len(parts), Inner: 1, Stride: 2}})
 			Reduce(many, c.Reduction, dst[22:], c.parts, []int{len(parts)}, []int{0})
 			for i, got := range dst {
 				if !near(got, float64(c.want), 5e-7) {

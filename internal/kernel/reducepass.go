@@ -1,6 +1,9 @@
 package kernel
 
-import "github.com/onnxsplit/onnxsplit/internal/parallel"
+import (
+	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/parallel"
+)
 
 // A long fold is cut into chunks of a fixed length, whose results a further pass
 // folds. That bounds the rounding error, and gives threads work in pieces that do not
@@ -32,15 +35,15 @@ func (s *source[A]) read(buffer []A, part, at, n int) []A {
 type sink[A Number] func(at int, results, spare []A)
 
 // runPasses folds src with first, and the results of that with later.
-func runPasses[A Number](pool *parallel.Pool, first, later folder[A], src source[A], passes []Strided, finish sink[A]) {
-	p := &pass[A]{folder: first, Strided: passes[0], src: src, sink: finish, chunk: chunkRows}
+func runPasses[A Number](pool *parallel.Pool, first, later folder[A], src source[A], passes []layout, finish sink[A]) {
+	p := &pass[A]{folder: first, layout: passes[0], src: src, sink: finish, chunk: chunkRows}
 	if p.Inner == 1 && p.Stride == 1 {
 		p.chunk = blockLength
 	}
-	p.chunks = max(ceilDiv(p.Count, p.chunk), 1)
+	p.chunks = max(integer.CeilDiv(p.Count, p.chunk), 1)
 	passes = passes[1:]
 	if p.chunks > 1 {
-		passes = append([]Strided{dense(p.Outer, p.chunks, p.Inner)}, passes...)
+		passes = append([]layout{dense(p.Outer, p.chunks, p.Inner)}, passes...)
 	}
 	if len(passes) == 0 {
 		p.run(pool)
@@ -56,14 +59,14 @@ func runPasses[A Number](pool *parallel.Pool, first, later folder[A], src source
 // A pass folds each chunk of a layout, giving results of shape [Outer, chunks, Inner].
 type pass[A Number] struct {
 	folder[A]
-	Strided
+	layout
 	chunk, chunks int
 	src           source[A]
 	sink          sink[A]
 }
 
 func (p *pass[A]) run(pool *parallel.Pool) {
-	tasks, body := p.Outer*p.chunks*ceilDiv(p.Inner, passWidth), p.foldColumns
+	tasks, body := p.Outer*p.chunks*integer.CeilDiv(p.Inner, passWidth), p.foldColumns
 	if p.Inner == 1 && p.Stride == 1 {
 		body = p.foldRows
 	}
@@ -100,7 +103,7 @@ func (p *pass[A]) foldRows(lo, hi int, results, spare []A) {
 // foldColumns folds rows into each other, passWidth columns of a chunk for each task.
 func (p *pass[A]) foldColumns(lo, hi int, results, spare []A) {
 	// Long rows go one by one, since memory is fastest when it is read in order.
-	strips, abreast := ceilDiv(p.Inner, passWidth), 1
+	strips, abreast := integer.CeilDiv(p.Inner, passWidth), 1
 	if p.Stride <= shortRow && !p.src.list && p.src.widen == nil {
 		abreast = chunkRows
 	}

@@ -32,8 +32,8 @@ func MinMax(x []float32) (lo, hi float32) {
 	return cpu.Folds[simd.Min].Row(x), cpu.Folds[simd.Max].Row(x)
 }
 
-// MeanVariance returns the mean of x and the mean squared distance from it.
-func MeanVariance(x []float32) (mean, variance float32) {
+// meanVariance returns the mean of x and the mean squared distance from it.
+func meanVariance(x []float32) (mean, variance float32) {
 	sum := sumBlocks(len(x), func(lo, hi int) float32 { return cpu.Folds[simd.Add].Row(x[lo:hi]) })
 	mean = float32(sum / float64(len(x)))
 	return mean, float32(meanSquare(x, mean))
@@ -81,7 +81,7 @@ func LogSoftmax(dst, x []float32) {
 // is 1 / √(variance+epsilon). Scale and bias are rows too, or nil.
 func LayerNorm(dst, x, scale, bias []float32, epsilon float32) (mean, invStdDev float32) {
 	x = x[:len(dst)]
-	mean, variance := MeanVariance(x)
+	mean, variance := meanVariance(x)
 	invStdDev = float32(1 / math.Sqrt(float64(variance)+float64(epsilon)))
 	cpu.ShiftScale(dst, x, mean, invStdDev)
 	if scale != nil {

@@ -1,6 +1,9 @@
 package kernel
 
-import "github.com/onnxsplit/onnxsplit/internal/parallel"
+import (
+	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/parallel"
+)
 
 // The vectors of a convolution usually run along the image. The last images of a network are too small
 // to fill them: 7×7 outputs leave a quarter of the lanes idle. There they run along the output channels,
@@ -26,7 +29,7 @@ func (c *Conv) runWithChannelVectors(pool *parallel.Pool) {
 	c.Kept.packing.Do(func() {
 		c.Kept.packed = Pack(pool, Matrix[float32]{Data: c.W, Stride: depth, Transposed: true}, depth, c.OutChannels)
 	})
-	panels := ceilDiv(c.OutChannels, width)
+	panels := integer.CeilDiv(c.OutChannels, width)
 	// One range for each thread, since the first block of weights in each is not prefetched.
 	grain := max(productPerThread/((out+loadCost)*width*depth), c.Batch*panels/pool.Threads())
 	pool.For(c.Batch*panels, grain, func(lo, hi int) {

@@ -3,6 +3,7 @@ package kernel
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
 
@@ -97,6 +98,6 @@ func (p *windowPlan) pack(panels, image []float32, rows span) {
 	for k := rows.lo; k < min(rows.lo+taps, rows.hi); k++ {
 		channel, tap := k/taps, k%taps
 		pieces := p.pieces[p.firstPiece[tap]:p.firstPiece[tap+1]]
-		cpu.Collect(panels[(k-rows.lo)*width:], image[channel*p.plane:], pieces, ceilDiv(rows.hi-k, taps), taps*width, p.plane, p.step)
+		cpu.Collect(panels[(k-rows.lo)*width:], image[channel*p.plane:], pieces, integer.CeilDiv(rows.hi-k, taps), taps*width, p.plane, p.step)
 	}
 }

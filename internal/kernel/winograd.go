@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
@@ -79,7 +80,7 @@ func (c *Conv) suitsWinograd() bool {
 		if a.Kernel != patchTaps || a.Stride != 1 || a.Dilation != 1 || a.PadBegin < 0 || a.PadBegin > a.Out || a.In < 1 {
 			return false
 		}
-		patches *= ceilDiv(a.Out, patchOut)
+		patches *= integer.CeilDiv(a.Out, patchOut)
 	}
 	return len(c.Axes) == 2 && c.Groups == 1 && min(c.InChannels, c.OutChannels, patches) >= least
 }
@@ -92,7 +93,7 @@ func (w *winogradWeights) transform(pool *parallel.Pool, c *Conv) {
 	for i := range w.points {
 		w.points[i] = Packed{k: in, n: out, panels: all[i*size:][:size]}
 	}
-	pool.For(ceilDiv(out, width), 1, func(lo, hi int) {
+	pool.For(integer.CeilDiv(out, width), 1, func(lo, hi int) {
 		t, buffer := plainTile(), make([]float32, (patchIn*patchTaps+in*taps)*width)
 		half, panel := buffer[:patchIn*patchTaps*width], buffer[patchIn*patchTaps*width:]
 		for first := lo * width; first < hi*width; first += width {
@@ -114,8 +115,8 @@ func (c *Conv) runWinograd(pool *parallel.Pool) bool {
 	const bandPatches = 24
 	weights := &cmp.Or(c.Kept, new(KeptWeights)).winograd
 	weights.once.Do(func() { weights.transform(pool, c) })
-	rows, across := ceilDiv(c.Axes[0].Out, patchOut), ceilDiv(c.Axes[1].Out, patchOut)
-	bands := max(rows/ceilDiv(max(bandPatches, c.InChannels/4), across), 1)
+	rows, across := integer.CeilDiv(c.Axes[0].Out, patchOut), integer.CeilDiv(c.Axes[1].Out, patchOut)
+	bands := max(rows/integer.CeilDiv(max(bandPatches, c.InChannels/4), across), 1)
 	if even := roundUp(bands, pool.Threads()); bands > pool.Threads() && even <= rows {
 		bands = even
 	}

@@ -3,6 +3,7 @@ package kernel
 import (
 	"sync"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
 
@@ -84,7 +85,7 @@ func (w *worker) computeRegion(rows, cols span) {
 	}
 	panel, all := cpu.PanelWidth(), span{0, w.K}
 	width, depth := w.blockShape(rows.len(), cols.len())
-	rowBlocks, colBlocks, depthBlocks := ceilDiv(rows.len(), blockRows), ceilDiv(cols.len(), width), max(ceilDiv(w.K, depth), 1)
+	rowBlocks, colBlocks, depthBlocks := integer.CeilDiv(rows.len(), blockRows), integer.CeilDiv(cols.len(), width), max(integer.CeilDiv(w.K, depth), 1)
 	if w.Packed == nil {
 		grow(&w.panels, width*depth)
 	}

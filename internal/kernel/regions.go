@@ -2,26 +2,12 @@ package kernel
 
 import (
 	"math"
-	"runtime"
 	"sync"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
-
-// A span is the range [lo, hi).
-type span struct{ lo, hi int }
-
-func (s span) len() int { return s.hi - s.lo }
-
-// part returns the i-th of n nearly equal parts of s, cut at multiples of unit.
-func (s span) part(i, n, unit int) span {
-	if n == 1 {
-		return s
-	}
-	units := ceilDiv(s.len(), unit)
-	return span{s.lo + i*units/n*unit, min(s.lo+(i+1)*units/n*unit, s.hi)}
-}
 
 const (
 	// productPerThread is the least number of multiply-adds that repays a thread.
@@ -78,34 +64,8 @@ func (p *products) mapLargerOperand(pool *parallel.Pool) {
 	case p.Packed == nil && p.B.Encoded == nil:
 		p.pages = pagesOf(&p.B, at.B, p.K, p.N)
 	}
-	spans := ceilDiv(len(p.pages.data), faultSpan)
+	spans := integer.CeilDiv(len(p.pages.data), faultSpan)
 	pool.For(spans, max(spans/pool.Threads(), 2), p.touch)
-}
-
-// faultSpan is how many elements Linux maps at one page fault in a file: 64 KiB.
-const faultSpan = 1 << 14
-
-// pages is the memory of a matrix, in which the first width of every stride elements
-// belong to it.
-type pages struct {
-	data          []float32
-	width, stride int
-}
-
-func pagesOf(m *Matrix[float32], offset, rows, cols int) pages {
-	m.mustHold("an operand", offset, rows, cols)
-	if m.Transposed {
-		rows, cols = cols, rows
-	}
-	return pages{m.Data[offset:][:(rows-1)*m.Stride+cols], cols, max(m.Stride, cols)}
-}
-
-func (p *pages) touch(lo, hi int) {
-	var sum float32
-	for i := lo * faultSpan; i < hi*faultSpan; i += faultSpan {
-		sum += p.data[i-max(i%p.stride+1-p.width, 0)]
-	}
-	runtime.KeepAlive(sum)
 }
 
 // regionsPerProduct gives every thread equal work, in few regions: within one, the
@@ -130,7 +90,7 @@ func (p *products) chooseGrid(regions int) {
 			continue
 		}
 		colParts := regions / rowParts
-		if read := ceilDiv(p.M, rowParts) + roundUp(ceilDiv(p.N, colParts), p.colUnit()); read < least {
+		if read := integer.CeilDiv(p.M, rowParts) + roundUp(integer.CeilDiv(p.N, colParts), p.colUnit()); read < least {
 			least, p.rowParts, p.colParts = read, rowParts, colParts
 		}
 	}
@@ -174,7 +134,7 @@ func (p *products) sharesPanels() bool {
 func (w *worker) computeShare(i int) {
 	width := cpu.PanelWidth()
 	share := span{0, w.N / width * w.M}.part(i, w.colParts, 1)
-	first, end := ceilDiv(share.lo, w.M)*width, share.hi/w.M*width
+	first, end := integer.CeilDiv(share.lo, w.M)*width, share.hi/w.M*width
 	w.computeRegion(span{0, w.M}, span{first, end})
 	if row := share.lo % w.M; row > 0 {
 		w.computeRegion(span{row, w.M}, span{first - width, first})
