@@ -148,8 +148,13 @@ func encodeNPY(w io.Writer, t *tensor.Tensor) error {
 	if _, err := w.Write(append(start, header...)); err != nil {
 		return err
 	}
-	_, err := w.Write(data)
-	return err
+	const piece = 256 << 10 // which is still in the cache when the archive has taken its checksum
+	for chunk := range slices.Chunk(data, piece) {
+		if _, err := w.Write(chunk); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // numpyData returns t in a type that NumPy has, and the code of that type.
