@@ -28,7 +28,7 @@ import onnxruntime
 import onnxsplit
 
 DEVICES = 4
-BUDGET_SECONDS = 0.3  # a call is repeated until it has taken this long, and its best time counts
+REPEATS, BUDGET_SECONDS = 10, 2  # a call is repeated until it reaches either, and its best time counts
 
 Call = Callable[[], object]
 
@@ -134,7 +134,7 @@ def array_jobs(out: Path, scratch: Path) -> Iterator[Job]:
 def best_milliseconds(call: Call | None, out: Path) -> str:
     """Times a call, and empties the folder `out` after each."""
     seconds: list[float] = []
-    while call and sum(seconds) < BUDGET_SECONDS:
+    while call and len(seconds) < REPEATS and sum(seconds) < BUDGET_SECONDS:
         start = time.perf_counter()
         call()
         seconds.append(time.perf_counter() - start)
