@@ -89,6 +89,11 @@ def elementwise(n: int) -> Iterator[Case]:
     yield Case("Sum", "Sum", [x, y, x])
     yield Case("And", "And", [mask, mask.T.copy()])
     yield Case("Where", "Where", [mask, x, y])
+    yield Case("Not", "Not", [mask])
+    yield Case("IsNaN", "IsNaN", [x])
+    yield Case("IsInf", "IsInf", [x])
+    yield Case("Clip", "Clip", [x], [np.array(-1, np.float32), np.array(1, np.float32)])
+    yield Case("Mod, int64", "Mod", [whole(99, n, n), 1 + whole(9, n, n)])
     yield Case("Cast, to float16", "Cast", [x], attributes={"to": onnx.TensorProto.FLOAT16})
     yield Case("Cast, to int64", "Cast", [x], attributes={"to": onnx.TensorProto.INT64})
     yield Case("Cast, from bool", "Cast", [mask], attributes={"to": onnx.TensorProto.FLOAT})
@@ -100,8 +105,13 @@ def rows(n: int) -> Iterator[Case]:
         yield Case(f"{op}, rows", op, [x], [ints(1)])
         yield Case(f"{op}, columns", op, [x], [ints(0)])
     yield Case("ArgMax", "ArgMax", [x], attributes={"axis": 1})
+    yield Case("ArgMax, columns", "ArgMax", [x], attributes={"axis": 0})
     yield Case("TopK", "TopK", [x], [ints(8)], outputs=2)
     yield Case("CumSum", "CumSum", [x], [np.array(1)])
+    yield Case("CumSum, columns", "CumSum", [x], [np.array(0)])
+    yield Case("LogSoftmax", "LogSoftmax", [x])
+    yield Case("Hardmax", "Hardmax", [x])
+    yield Case("SoftmaxCrossEntropyLoss", "SoftmaxCrossEntropyLoss", [x, whole(n, n)])
     yield Case("Softmax", "Softmax", [x])
     yield Case("Softmax, columns", "Softmax", [x], attributes={"axis": 0})
     yield Case("LayerNormalization", "LayerNormalization", [x], [floats(n), floats(n)])
@@ -127,7 +137,17 @@ def moving(n: int) -> Iterator[Case]:
     yield Case("Gather", "Gather", [x, whole(n, n)])
     yield Case("GatherElements", "GatherElements", [x, whole(n, n, n)], attributes={"axis": 1})
     yield Case("ScatterND", "ScatterND", [x, rng.permutation(n).reshape(n, 1), x])
+    yield Case("GatherND", "GatherND", [x, whole(n, n * n // 4, 2)])
+    places = np.argsort(floats(n, n))
+    yield Case("ScatterElements", "ScatterElements", [x, places, x], attributes={"axis": 1})
+    yield Case("ScatterElements, add", "ScatterElements", [x, places, x], attributes={"axis": 1, "reduction": "add"})
+    yield Case("ReverseSequence", "ReverseSequence", [x.reshape(-1, 4, n), whole(n // 4, 4)])
     yield Case("NonZero", "NonZero", [whole(2, n, n, dtype=bool)])
+    yield Case("Compress", "Compress", [x.ravel(), whole(2, n * n, dtype=bool)])
+    yield Case("Unique", "Unique", [whole(n, n * n // 8)])
+    yield Case("OneHot", "OneHot", [whole(n, n)], [np.array(n), np.array([0, 1], np.float32)])
+    yield Case("Range", "Range", [np.array(0)], [np.array(n * n), np.array(1)])
+    yield Case("ConstantOfShape", "ConstantOfShape", [ints(n, n)])
 
 
 def windows(n: int) -> Iterator[Case]:
@@ -141,11 +161,24 @@ def windows(n: int) -> Iterator[Case]:
     for op in ["MaxPool", "AveragePool"]:
         yield Case(op, op, [image], attributes={"kernel_shape": [3, 3], "strides": [2, 2]})
     yield Case("GlobalAveragePool", "GlobalAveragePool", [image])
-    for mode in ["nearest", "linear"]:
+    for mode in ["nearest", "linear", "cubic"]:
         yield Case(
             f"Resize, {mode}", "Resize", [image], [floats(0), np.array([1, 1, 2, 2], np.float32)], {"mode": mode}
         )
     yield Case("GridSample", "GridSample", [image, floats(1, n // 8, n // 8, 2) / 3])
+    side = n // 8
+    yield Case("Col2Im", "Col2Im", [floats(1, 64, (side - 1) ** 2)], [ints(side, side), ints(2, 2)])
+    corners = np.sort(whole(side, side, 2, 2, dtype=np.float32), axis=1).reshape(side, 4)
+    pictures = {"output_height": 7, "output_width": 7, "sampling_ratio": 2}
+    yield Case("RoiAlign", "RoiAlign", [image, corners, whole(1, side)], attributes=pictures)
+    limits = [ints(100), np.array([0.5], np.float32)]
+    yield Case("NonMaxSuppression", "NonMaxSuppression", [floats(1, 4 * n, 4), floats(1, 8, 4 * n)], limits)
+
+
+def signals(n: int) -> Iterator[Case]:
+    yield Case("DFT", "DFT", [floats(n // 4, n, 2)])
+    yield Case("DFT, a prime length", "DFT", [floats(16, 4 * n + 3, 2)])
+    yield Case("STFT", "STFT", [floats(1, 64 * n, 1)], [np.array(160), floats(400)])
 
 
 def products(n: int) -> Iterator[Case]:
@@ -165,6 +198,8 @@ def products(n: int) -> Iterator[Case]:
     )
     yield Case("Einsum", "Einsum", [heads, heads], attributes={"equation": "bhid,bhjd->bhij"})
     yield Case("Attention", "Attention", [heads] * 3)
+    yield Case("RotaryEmbedding", "RotaryEmbedding", [heads], [floats(1, n // 2, 32), floats(1, n // 2, 32)])
+    yield Case("Det", "Det", [floats(n, 8, 8)])
     cells = [floats(1, n, n // 4) / n, floats(1, n, n // 4) / n]
     yield Case("LSTM", "LSTM", [floats(32, 8, n // 4)], cells, {"hidden_size": n // 4})
     yield Case("QuantizeLinear", "QuantizeLinear", [w], [scale])
@@ -199,7 +234,7 @@ def main() -> int:
     print("|---|" + "---|---|---|" * len(SIZES))
     differing = []
     with tempfile.TemporaryDirectory() as folder:
-        for family in [elementwise, rows, moving, windows, products]:
+        for family in [elementwise, rows, moving, windows, signals, products]:
             for cases in zip(*(family(n) for n in SIZES.values()), strict=True):
                 if not any(name in cases[0].name for name in args.names):
                     continue

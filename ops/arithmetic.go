@@ -42,42 +42,7 @@ func init() {
 		variadic("Max", larger, kernel.Reduction{Op: kernel.ReduceMax}, extremeDim(1)),
 		variadic("Min", smaller, kernel.Reduction{Op: kernel.ReduceMin}, extremeDim(-1)),
 		op{name: "Clip", since: 6, inputs: 1, bind: bindClip},
-		op{name: "Range", since: 11, inputs: 3, bind: is(rules{infer: inferRange, run: runRange, widens: true})},
 	)
-}
-
-// choice decodes a string attribute that names one of several options.
-func choice[T any](n node, name, otherwise string, options map[string]T) T {
-	option, ok := options[n.string(name, otherwise)]
-	if !ok {
-		failf("its attribute %q cannot be %q", name, n.string(name, otherwise))
-	}
-	return option
-}
-
-// operation is a function of two numbers of one type.
-type operation int
-
-const (
-	plus operation = iota
-	minus
-	times
-	over
-	larger
-	smaller
-	leak      // x, or x*y if x is negative
-	remainder // with the sign of x
-	modulo    // with the sign of y
-	bitAnd
-	bitOr
-	bitXor
-	shiftLeft
-	shiftRight
-)
-
-// vectorised are the operations that have a float32 kernel.
-var vectorised = [...]kernel.Binary{
-	plus: kernel.Add, minus: kernel.Sub, times: kernel.Mul, over: kernel.Div, larger: kernel.Max, smaller: kernel.Min,
 }
 
 func arithmetic(name string, since int, o operation, f symbolic) op {
@@ -91,129 +56,6 @@ func arithmeticRules(n node, o operation, f symbolic) rules {
 		r.row = func(dst []float32, in []lane[float32]) { vectorRow(vectorised[o], dst, in[0], in[1]) }
 	}
 	return r
-}
-
-// combine returns x o y, broadcast.
-func (c *call) combine(x *tensor.Tensor, o operation, y *tensor.Tensor) *tensor.Tensor {
-	return c.combineInto(c.alloc(x.DType(), broadcastShape(x, y)...), x, o, y)
-}
-
-// update sets x, which the kernel has made, to x o y. It leaves x as it is if y is omitted.
-func (c *call) update(x *tensor.Tensor, o operation, y *tensor.Tensor) *tensor.Tensor {
-	if y == nil {
-		return x
-	}
-	mustStretch(ir.ShapeOf(y.Shape()...), ir.ShapeOf(x.Shape()...))
-	return c.combineInto(x, x, o, y)
-}
-
-func (c *call) combineInto(out, x *tensor.Tensor, o operation, y *tensor.Tensor) *tensor.Tensor {
-	switch {
-	case x.DType() != y.DType():
-		failf("it mixes %v and %v", x.DType(), y.DType())
-	case x.DType() == tensor.Float32 && int(o) < len(vectorised):
-		zip(c, out, x, y, func(dst []float32, x, y lane[float32]) { vectorRow(vectorised[o], dst, x, y) })
-	case x.DType() == tensor.Float32 && o == leak && x.Len() == out.Len():
-		zip(c, out, x, y, func(dst []float32, x, y lane[float32]) {
-			kernel.Min.RowScalar(dst, x.data, 0)
-			vectorRow(kernel.Mul, dst, lane[float32]{dst, 1}, y)
-			addPositive(dst, x.data)
-		})
-	default:
-		loopsOf(x).combine(c, o, out, x, y)
-	}
-	return out
-}
-
-func vectorRow(o kernel.Binary, dst []float32, x, y lane[float32]) {
-	switch {
-	case y.step == 0:
-		o.RowScalar(dst, x.data, y.data[0])
-	case x.step == 0:
-		o.ScalarRow(dst, x.data[0], y.data)
-	default:
-		o.Rows(dst, x.data, y.data)
-	}
-}
-
-// eachPair is small enough to be inlined with f, which leaves no call in the loop.
-func eachPair[R, T any](dst []R, x, y lane[T], f func(x, y T) R) {
-	for i := range dst {
-		dst[i] = f(x.data[i*x.step], y.data[i*y.step])
-	}
-}
-
-// eachDense is eachPair where neither operand is repeated, and checks no bounds in its loop.
-func eachDense[R, T any](dst []R, x, y []T, f func(x, y T) R) {
-	x, y = x[:len(dst)], y[:len(dst)]
-	for i := range dst {
-		dst[i] = f(x[i], y[i])
-	}
-}
-
-func (numbers[T]) combine(c *call, o operation, out, x, y *tensor.Tensor) {
-	zip(c, out, x, y, func(dst []T, x, y lane[T]) { combineRow(o, dst, x, y) })
-}
-
-func combineRow[T tensor.Number](o operation, dst []T, x, y lane[T]) {
-	switch o {
-	case plus:
-		eachPair(dst, x, y, func(x, y T) T { return x + y })
-	case minus:
-		eachPair(dst, x, y, func(x, y T) T { return x - y })
-	case times:
-		eachPair(dst, x, y, func(x, y T) T { return x * y })
-	case over:
-		eachPair(dst, x, y, func(x, y T) T { return x / y })
-	case larger:
-		eachPair(dst, x, y, func(x, y T) T { return max(x, y) })
-	case smaller:
-		eachPair(dst, x, y, func(x, y T) T { return min(x, y) })
-	case leak:
-		eachPair(dst, x, y, func(x, y T) T { return either(x < 0, x*y, x) })
-	case remainder:
-		eachPair(dst, x, y, func(x, y T) T { return T(math.Mod(float64(x), float64(y))) })
-	default:
-		failf("it is defined for integers only")
-	}
-}
-
-func (n integers[T]) combine(c *call, o operation, out, x, y *tensor.Tensor) {
-	zip(c, out, x, y, func(dst []T, x, y lane[T]) {
-		dense := x.step == 1 && y.step == 1
-		if dense && o == plus {
-			eachDense(dst, x.data, y.data, func(x, y T) T { return x + y })
-			return
-		} else if bytes, ok := any(dst).([]byte); ok && dense && o >= bitAnd && o <= bitXor {
-			done := [...]kernel.Binary{kernel.And, kernel.Or, kernel.Xor}[o-bitAnd].Bytes(bytes, any(x.data).([]byte), any(y.data).([]byte))
-			dst, x.data, y.data = dst[done:], x.data[done:], y.data[done:]
-		}
-		switch o {
-		case remainder:
-			eachPair(dst, x, y, func(x, y T) T { return x % y })
-		case modulo:
-			eachPair(dst, x, y, func(x, y T) T { return x%y + either(x%y != 0 && (x < 0) != (y < 0), y, 0) })
-		case bitAnd:
-			eachPair(dst, x, y, func(x, y T) T { return x & y })
-		case bitOr:
-			eachPair(dst, x, y, func(x, y T) T { return x | y })
-		case bitXor:
-			eachPair(dst, x, y, func(x, y T) T { return x ^ y })
-		case shiftLeft:
-			eachPair(dst, x, y, func(x, y T) T { return x << y })
-		case shiftRight:
-			eachPair(dst, x, y, func(x, y T) T { return x >> y })
-		default:
-			combineRow(o, dst, x, y)
-		}
-	})
-}
-
-func either[T any](first bool, a, b T) T {
-	if first {
-		return a
-	}
-	return b
 }
 
 func (c *call) power(out, x, y *tensor.Tensor) {
@@ -262,21 +104,7 @@ func integerPower(base, exponent int64) int64 {
 	return result
 }
 
-// extremeDim picks the largest operand for a sign of 1, and the smallest for -1.
-func extremeDim(sign int) symbolic {
-	return func(operands []ir.Dim) ir.Dim {
-		best := operands[0]
-		for _, d := range operands[1:] {
-			if d.Sub(best).Mul(ir.Const(sign)).AtLeast(0) {
-				best = d
-			} else if !best.Sub(d).Mul(ir.Const(sign)).AtLeast(0) {
-				return ir.Unknown
-			}
-		}
-		return best
-	}
-}
-
+// variadic returns an operator of any number of operands. Two go through o, and more through r.
 func variadic(name string, o operation, r kernel.Reduction, f symbolic) op {
 	return op{name: name, since: 6, inputs: 1, bind: is(rules{
 		infer: func(c *inference) {
@@ -300,22 +128,14 @@ func variadic(name string, o operation, r kernel.Reduction, f symbolic) op {
 }
 
 func bindClip(n node) rules {
-	// limit returns a bound, or nil if there is none.
-	limit := func(c *call, input int, name string) *tensor.Tensor {
-		if n.Opset < 11 {
-			return scalarLike(c.in(0), float64(n.float(name, either[float32](input == 1, -math.MaxFloat32, math.MaxFloat32))))
-		} else if c.has(input) {
-			return c.in(input).Reshape()
-		}
-		return nil
-	}
 	return rules{
 		infer: func(c *inference) {
 			c.sharedType(0, 1, 2)
 			sameShape(c)
 		},
 		run: func(c *call) {
-			x, lo, hi := c.in(0), limit(c, 1, "min"), limit(c, 2, "max")
+			x := c.in(0)
+			lo, hi := clipBounds(n, c)
 			if x.DType() == tensor.Float32 && lo != nil && hi != nil {
 				lo, hi := floats(lo)[0], floats(hi)[0]
 				mapRows(c, c.out(0), x, func(dst, x []float32) { kernel.Clamp(dst, x, lo, hi) })
@@ -334,32 +154,17 @@ func bindClip(n node) rules {
 	}
 }
 
-func inferRange(c *inference) {
-	c.out[0].Type = ir.TensorType(c.sharedType(0, 1, 2), ir.Unknown)
-	delta := only[float64]("the step", c.value(2))
-	if delta == 0 {
-		failf("it has a step of 0")
+// clipBounds returns scalars, or nil for a side that has no bound.
+func clipBounds(n node, c *call) (lo, hi *tensor.Tensor) {
+	if n.Opset < 11 {
+		least, most := n.float("min", -math.MaxFloat32), n.float("max", math.MaxFloat32)
+		return scalarLike(c.in(0), float64(least)), scalarLike(c.in(0), float64(most))
 	}
-	if c.out[0].DType.IsFloat() {
-		steps := math.Ceil((only[float64]("the limit", c.value(1)) - only[float64]("the start", c.value(0))) / delta)
-		if !(steps < 1<<62) {
-			failf("it would have %v elements", steps)
-		}
-		c.setShape(0, ir.Const(int(max(steps, 0))))
-		return
+	if c.has(1) {
+		lo = c.in(1).Reshape()
 	}
-	span, step := c.dims(1)[0].Sub(c.dims(0)[0]), only[int]("the step", c.value(2))
-	if step < 0 {
-		span, step = span.Mul(ir.Const(-1)), -step
+	if c.has(2) {
+		hi = c.in(2).Reshape()
 	}
-	if length, ok := span.Int(); ok {
-		c.setShape(0, ir.Const(either(length > 0, (length-1)/step+1, 0)))
-	} else if span.AtLeast(0) {
-		c.setShape(0, span.Div(ir.Const(step)))
-	}
-}
-
-func runRange(c *call) {
-	counted := c.convert(positions(0, c.outShape(0)), c.in(0).DType())
-	c.setOut(0, c.update(c.update(counted, times, c.in(2).Reshape()), plus, c.in(0).Reshape()))
+	return lo, hi
 }

@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/strided"
@@ -12,14 +11,69 @@ import (
 // The operators that lay elements out in a fixed pattern.
 func init() {
 	register(
+		op{name: "Transpose", since: 1, inputs: 1, bind: bindTranspose},
+		op{name: "Expand", since: 8, inputs: 2, bind: is(expandRules)},
 		op{name: "Tile", since: 6, inputs: 2, bind: is(tileRules)},
 		op{name: "DepthToSpace", since: 1, inputs: 1, bind: bindDepthToSpace},
 		op{name: "SpaceToDepth", since: 1, inputs: 1, bind: bindSpaceToDepth},
 		op{name: "ReverseSequence", since: 10, inputs: 2, bind: bindReverseSequence},
 		op{name: "Trilu", since: 14, inputs: 1, bind: bindTrilu},
-		op{name: "EyeLike", since: 9, inputs: 1, bind: bindEyeLike},
-		op{name: "OneHot", since: 9, inputs: 3, bind: bindOneHot},
 	)
+}
+
+// Permutation returns which axis of its input, of the given rank, each axis of a Transpose's output is.
+func Permutation(n *ir.Node, rank int) []int {
+	perm := ir.AttrOr[[]int](n, "perm", nil)
+	for axis := rank - 1; n.Attr("perm") == nil && axis >= 0; axis-- {
+		perm = append(perm, axis)
+	}
+	return perm
+}
+
+func bindTranspose(n node) rules {
+	return rules{
+		infer: func(c *inference) {
+			in := c.shape(0)
+			perm, out := Permutation(n.Node, len(in)), make(ir.Shape, len(in))
+			if !slices.Equal(slices.Sorted(slices.Values(perm)), indexRange(0, len(in))) {
+				failf("perm %v is not a permutation of %d axes", perm, len(in))
+			}
+			for i, axis := range perm {
+				out[i] = in[axis]
+			}
+			c.out[0].Shape = out
+		},
+		run: pickViews,
+		view: func(_ *inference, in strided.View, _ int) strided.View {
+			return in.Transpose(Permutation(n.Node, len(in.Dims)))
+		},
+		moves: firstInput,
+		factors: func(c *inference) (factors []Factor) {
+			for i, axis := range Permutation(n.Node, len(c.shape(0))) {
+				factors = append(factors, c.factor(axisName(i), c.shape(0)[axis], []int{axis}, i))
+			}
+			return factors
+		},
+	}
+}
+
+var expandRules = rules{
+	infer: func(c *inference) { c.out[0].Shape = broadcast(c.shape(0), c.dims(1)) },
+	run:   pickViews,
+	view: func(c *inference, in strided.View, _ int) strided.View {
+		shape, _ := c.out[0].Shape.Ints()
+		return in.Broadcast(shape)
+	},
+	moves: firstInput,
+	factors: func(c *inference) (factors []Factor) {
+		for axis, d := range c.out[0].Shape {
+			if at, ok := broadcastAxis(c.shape(0), c.out[0].Shape, axis); ok {
+				factors = append(factors, c.factor(axisName(axis), d, []int{at}, axis))
+			}
+		}
+		return factors
+	},
+	adapt: func(p *Part) { p.setTarget(1) },
 }
 
 var tileRules = rules{
@@ -48,30 +102,10 @@ var tileRules = rules{
 	},
 }
 
-// positive returns a required attribute that must be at least 1.
-func (n node) positive(name string) int {
-	value := required[int](n, name)
-	if value < 1 {
-		failf("its %s must be positive, not %d", name, value)
-	}
-	return value
-}
-
-// inBlocks returns how many blocks of a size make up a dimension.
-func inBlocks(d, block ir.Dim) ir.Dim {
-	agree("a size and its whole blocks", d, d.Div(block).Mul(block))
-	return d.Div(block)
-}
-
 // shuffle makes the first output of the first input, seen with other dims and transposed.
 func (c *call) shuffle(dims []int, perm ...int) {
 	shape := c.outShape(0)
 	c.setOut(0, c.pick(c.in(0), strided.Dense(dims).Transpose(perm)).Reshape(shape...))
-}
-
-// batchFactor is the loop of an operator whose first input and output begin with a batch axis.
-func batchFactor(c *inference) []Factor {
-	return []Factor{c.factor("batch", c.shape(0)[0], []int{0}, 0)}
 }
 
 func bindDepthToSpace(n node) rules {
@@ -135,91 +169,28 @@ func bindReverseSequence(n node) rules {
 	}
 }
 
-// lengths returns an input that holds the lengths of sequences.
-func (c *call) lengths(i, longest int) []int {
-	lengths := tensor.Values[int](c.in(i))
-	for _, length := range lengths {
-		if length < 0 || length > longest {
-			failf("a sequence length of %d is not from 0 to %d", length, longest)
-		}
-	}
-	return lengths
-}
-
 func bindTrilu(n node) rules {
 	upper := n.flag("upper", true)
 	return rules{
 		infer: func(c *inference) { c.out[0].Shape = c.ranked(0, 2, tensor.MaxRank) },
 		run: func(c *call) {
-			in, out, k := c.in(0), c.out(0), 0
-			rows, columns := in.Shape()[in.Rank()-2], in.Shape()[in.Rank()-1]
-			if c.has(1) {
-				k = min(max(only[int]("k", c.inputs[1]), -rows), columns)
-			}
-			c.Pool.For(in.Len()/max(columns, 1), rowGrain(columns), func(first, end int) {
-				for row := first; row < end; row++ {
-					lo, hi := 0, min(max(row%rows+k+1, 0), columns)
-					if upper {
-						lo, hi = min(max(row%rows+k, 0), columns), columns
-					}
-					if at, w := row*columns, in.DType().Width(); w == 0 {
-						copy(tensor.Data[string](out)[at+lo:at+hi], tensor.Data[string](in)[at+lo:])
-					} else {
-						clear(out.Bytes()[at*w : (at+columns)*w])
-						copy(out.Bytes()[(at+lo)*w:(at+hi)*w], in.Bytes()[(at+lo)*w:])
-					}
+			in, out := c.in(0), c.out(0)
+			rows, columns, width := in.Shape()[in.Rank()-2], in.Shape()[in.Rank()-1], in.DType().Width()
+			k := min(max(optional(c, 1, 0), -rows), columns)
+			c.eachRow(in, func(row, start, end int) {
+				diagonal := start + row%rows + k
+				lo, hi := start, min(max(diagonal+1, start), end) // the elements that are kept
+				if upper {
+					lo, hi = min(max(diagonal, start), end), end
 				}
+				if in.DType() == tensor.String {
+					copy(tensor.Data[string](out)[lo:hi], tensor.Data[string](in)[lo:])
+					return
+				}
+				clear(out.Bytes()[start*width : end*width])
+				copy(out.Bytes()[lo*width:hi*width], in.Bytes()[lo*width:])
 			})
 		},
 		factors: func(c *inference) []Factor { return factorsBeside(c, -2, -1) },
-	}
-}
-
-func bindEyeLike(n node) rules {
-	dtype, k := n.dtype("dtype", tensor.Undefined), n.int("k", 0)
-	return rules{
-		infer: func(c *inference) {
-			c.out[0].DType = cmp.Or(dtype, c.in[0].DType)
-			c.out[0].Shape = c.ranked(0, 2, 2)
-		},
-		run: func(c *call) {
-			out := c.out(0)
-			ones, columns := scratch[uint8](out.Len()), out.Shape()[1]
-			for row := range out.Shape()[0] {
-				if row+k >= 0 && row+k < columns {
-					ones[row*columns+row+k] = 1
-				}
-			}
-			tensor.WriteFrom(out, ones, true)
-		},
-	}
-}
-
-func bindOneHot(n node) rules {
-	axis := n.int("axis", -1)
-	return rules{
-		infer: func(c *inference) {
-			c.out[0].DType = c.in[2].DType
-			agree("the number of values and 2", c.in[2].Shape.Count(), ir.Const(2))
-			depth := ir.Unknown
-			if value := c.in[1].Value; value != nil {
-				depth = ir.Const(only[int]("the depth", value))
-			} else if dims := c.in[1].Dims(); len(dims) == 1 {
-				depth = dims[0]
-			}
-			c.out[0].Shape = stacked(c.in[0].Type, axis, depth).Shape
-		},
-		run: func(c *call) {
-			out := c.out(0)
-			_, depth, inner := around(out.Shape(), axisOf(axis, out.Rank()))
-			c.expand(out, c.in(2).Span(0, 1).Reshape())
-			on := c.in(2).Span(1, 2).Bytes()
-			for i, index := range tensor.Values[int](c.in(0)) {
-				if index >= -depth && index < depth {
-					copy(out.Bytes()[((i/inner*depth+(index+depth)%depth)*inner+i%inner)*len(on):], on)
-				}
-			}
-		},
-		moves: func(input int) bool { return input == 2 },
 	}
 }

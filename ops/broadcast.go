@@ -1,8 +1,11 @@
 package ops
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/internal/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -84,43 +87,6 @@ func fromAxis(t, x *tensor.Tensor, axis int) *tensor.Tensor {
 	return t.Reshape(withTrailingOnes(t.Shape(), x.Rank()-axis)...)
 }
 
-// symbolic is an elementwise operator on integers that may depend on sizes. Booleans are 0 and 1.
-type symbolic func(operands []ir.Dim) ir.Dim
-
-// followed reports whether arithmetic on sizes is sure not to wrap around in a type.
-func followed(dtype tensor.DType) bool {
-	return dtype == tensor.Int64 || dtype == tensor.Int32 || dtype == tensor.Bool
-}
-
-// mapDims works out the content of a small result of the given inputs, where the kernel cannot
-// because some are symbolic.
-func (c *inference) mapDims(f symbolic, inputs []Fact) {
-	shape, sized := c.out[0].Shape.Ints()
-	constant := !slices.ContainsFunc(inputs, func(in Fact) bool { return in.Value == nil })
-	if f == nil || constant || !sized || !followed(c.out[0].DType) {
-		return
-	}
-	elems := c.out[0].Dims()
-	operands := make([][]ir.Dim, len(elems))
-	for _, in := range inputs {
-		sizes, ok := in.Shape.Ints()
-		dims := in.Dims()
-		if !ok || dims == nil || !followed(in.DType) {
-			return
-		}
-		view := strided.Dense(sizes).Broadcast(shape)
-		for i := range elems {
-			operands[i] = append(operands[i], dims[view.At(i)])
-		}
-	}
-	for i := range elems {
-		elems[i] = f(operands[i])
-	}
-	if elems != nil {
-		c.out[0].setDims(elems)
-	}
-}
-
 // inferBroadcast gives the output the shape that all inputs broadcast to.
 func inferBroadcast(c *inference, f symbolic) {
 	shapes := make([]ir.Shape, len(c.in))
@@ -164,3 +130,46 @@ func pairwise(n node, dtype func(c *inference) tensor.DType, f symbolic, run fun
 		factors: func(c *inference) []Factor { return elementwiseFactors(aligned(c)) },
 	}
 }
+
+// broadcast returns the shape of NumPy's broadcasting.
+func broadcast(shapes ...ir.Shape) ir.Shape {
+	result := ir.Shape{}
+	for _, shape := range shapes {
+		if lead := len(shape) - len(result); lead > 0 {
+			result = append(slices.Clone(shape[:lead]), result...)
+		}
+		for i, d := range shape {
+			switch r := &result[len(result)-len(shape)+i]; {
+			case d == *r || d == ir.Const(1):
+			case *r == ir.Const(1) || d.IsConst() && !r.IsConst():
+				*r = d
+			case d.IsConst():
+				failf("shapes %v do not broadcast", shapes)
+			case !r.IsConst():
+				*r = broadcastSize(*r, d)
+			}
+		}
+	}
+	return result
+}
+
+// broadcastSize names the broadcast of two symbolic sizes, either of which may be 1, by the set of
+// sizes that went into it. Adding the same mask in every layer then keeps giving the same size.
+func broadcastSize(a, b ir.Dim) ir.Dim {
+	const prefix, separator, longest = ir.MadeUp + "|", "\x01", 1 << 10
+	var sizes []string
+	for _, d := range []ir.Dim{a, b} {
+		if name, ok := d.Name(); ok && strings.HasPrefix(name, prefix) {
+			sizes = append(sizes, strings.Split(name[len(prefix):], separator)...)
+		} else {
+			sizes = append(sizes, fmt.Sprintf("%#v", d))
+		}
+	}
+	slices.Sort(sizes)
+	if sizes = slices.Compact(sizes); a == ir.Unknown || b == ir.Unknown || len(strings.Join(sizes, "")) > longest {
+		return ir.Unknown
+	}
+	return ir.Symbol(prefix + strings.Join(sizes, separator))
+}
+
+func vectorLane(l lane[float32]) kernel.Lane { return kernel.Lane{Data: l.data, Step: l.step} }

@@ -26,7 +26,7 @@ type BSMatMul struct {
 	BlockM, BlockK, BlockN int
 	Mask                   []bool // group by group, in row-major order
 
-	present int
+	present int          // blocks
 	result  tensor.DType // Undefined stands for that of the operands
 }
 

@@ -2,9 +2,7 @@ package ops
 
 import (
 	"context"
-	"math"
 	"slices"
-	"unsafe"
 
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -63,6 +61,7 @@ func (b *Bound) Run(env *Env, inputs []tensor.Value) (outputs []tensor.Value, er
 	return c.outputs, nil
 }
 
+// dispatch runs the kernel, on operands of types that it takes.
 func (c *call) dispatch() {
 	switch r := &c.bound.rules; {
 	case slices.ContainsFunc(c.inputs, isEmpty) && c.givesNothing():
@@ -87,13 +86,6 @@ func (c *call) givesNothing() bool {
 	})
 }
 
-func hasSubgraph(n *ir.Node) bool {
-	for range n.Subgraphs() {
-		return true
-	}
-	return false
-}
-
 func isEmpty(v tensor.Value) bool {
 	t, ok := v.(*tensor.Tensor)
 	return ok && slices.Contains(t.Shape(), 0)
@@ -101,7 +93,7 @@ func isEmpty(v tensor.Value) bool {
 
 func isHalf(v tensor.Value) bool {
 	t, ok := v.(*tensor.Tensor)
-	return ok && (t.DType() == tensor.Float16 || t.DType() == tensor.BFloat16)
+	return ok && halfOf(t.DType()) != 0
 }
 
 func isText(v tensor.Value) bool {
@@ -115,7 +107,7 @@ func (c *call) runWidened() {
 	wide := *c.types
 	wide.out = slices.Clone(narrow)
 	for i, out := range narrow {
-		if out.DType == tensor.Float16 || out.DType == tensor.BFloat16 {
+		if halfOf(out.DType) != 0 {
 			wide.out[i].DType = tensor.Float32
 		}
 	}
@@ -149,27 +141,6 @@ func (c *call) runOnPositions() {
 			c.outputs[i] = tensor.Of(lookUp(texts, t)).Reshape(t.Shape()...)
 		}
 	}
-}
-
-// has reports whether an optional input is given.
-func (c *call) has(i int) bool { return i < len(c.inputs) && c.inputs[i] != nil }
-
-// wants reports whether the node has an optional output.
-func (c *call) wants(i int) bool { return c.bound.node.Output(i) != nil }
-
-// reused reports whether an input will be the same in many calls.
-func (c *call) reused(i int) bool { return i < len(c.Reused) && c.Reused[i] }
-
-// in returns an input that is a tensor, or nil if it is omitted.
-func (c *call) in(i int) *tensor.Tensor {
-	if !c.has(i) {
-		return nil
-	}
-	t, ok := c.inputs[i].(*tensor.Tensor)
-	if !ok {
-		failf("input %d is a %v, not a tensor", i, ir.TypeOf(c.inputs[i]))
-	}
-	return t
 }
 
 // inferred applies the shape rule to the operands, which also checks them.
@@ -207,97 +178,27 @@ func sameConstantType(a, b Fact) bool {
 	return a.Kind == ir.Tensor && a.DType == b.DType && a.Shape.Count().IsConst() && slices.Equal(a.Shape, b.Shape)
 }
 
-// outShape returns the shape that the rule gives an output.
-func (c *call) outShape(i int) []int {
-	shape, ok := c.inferred().out[i].Shape.Ints()
-	if !ok {
-		failf("the shape of output %d does not follow from its operands", i)
-	}
-	if err := tensor.CheckShape(shape); err != nil {
-		failf("output %d: %w", i, err)
-	}
-	return shape
-}
-
-// out returns an output, typed and sized by the shape rule. The kernel must fill all of it.
-func (c *call) out(i int) *tensor.Tensor {
-	if c.outputs[i] == nil {
-		c.outputs[i] = c.alloc(c.inferred().out[i].DType, c.outShape(i)...)
-	}
-	return c.outputs[i].(*tensor.Tensor)
-}
-
-// setOut makes a value an output, if the node has that many.
-func (c *call) setOut(i int, v tensor.Value) {
-	if i < len(c.outputs) {
-		c.outputs[i] = v
-	}
-}
-
-// alloc returns a tensor with any content, as scratch or for setOut.
-func (c *call) alloc(dtype tensor.DType, shape ...int) *tensor.Tensor {
-	if err := tensor.CheckShape(shape); err != nil {
-		panic(failure{err})
-	}
-	if c.Alloc == nil || dtype == tensor.String {
-		return tensor.New(dtype, shape...)
-	}
-	return tensor.FromBytes(dtype, c.Alloc(tensor.Count(shape)*dtype.Width()), shape...)
-}
-
-// scratch returns zeros for a table whose length an operand's value sets, and so may be any.
-func scratch[T any](length int) []T {
-	afford(length, int(unsafe.Sizeof(*new(T))))
-	return make([]T, length)
-}
-
-// afford refuses to go on unless there is memory for so many items of so many bytes.
-func afford(items, bytesEach int) {
-	if items < 0 || items > math.MaxInt/2/max(bytesEach, 1) {
-		failf("it cannot make a table of %d entries", items)
-	}
-	tensor.Afford(items * bytesEach)
-}
-
-// tensorOverhead is about what a tensor in a list takes besides its elements, for afford.
-const tensorOverhead = 512
-
-// eval runs another standard operator, so that one can be defined through others. An omitted input
-// is nil.
-func (c *call) eval(op string, attrs []ir.Attr, inputs ...*tensor.Tensor) *tensor.Tensor {
-	return c.evalMulti(op, attrs, 1, inputs...)[0]
-}
-
-// evalOpset is the version of the operators that eval runs.
-const evalOpset = 23
-
-func (c *call) evalMulti(op string, attrs []ir.Attr, outputs int, inputs ...*tensor.Tensor) []*tensor.Tensor {
-	var g ir.Graph
-	edges, values := make([]*ir.Value, len(inputs)+outputs), make([]tensor.Value, len(inputs))
-	for i := range edges {
-		if i >= len(inputs) {
-			edges[i] = g.NewValue(op)
-		} else if inputs[i] != nil {
-			edges[i], values[i] = g.NewValue(op), inputs[i]
-		}
-	}
-	n := g.Add(&ir.Node{Op: op, Opset: evalOpset, Attrs: attrs}, edges[:len(inputs)], edges[len(inputs):])
-	env := *c.Env
-	env.Reused = nil
-	results := make([]*tensor.Tensor, outputs)
-	for i, v := range must(must(Bind(n)).Run(&env, values)) {
-		results[i] = v.(*tensor.Tensor)
-	}
-	return results
-}
-
 // grain is the least number of elements that is worth another thread.
 const grain = 8 << 10
 
 // rowGrain is grain for rows of the given length.
 func rowGrain(length int) int { return grain/max(length, 1) + 1 }
 
-// around splits a shape into the elements before an axis, along it, and after it.
-func around(shape []int, axis int) (outer, length, inner int) {
-	return tensor.Count(shape[:axis]), shape[axis], tensor.Count(shape[axis+1:])
+// eachRow visits the rows along the last axis of t, on several threads. A row has the elements from
+// lo up to hi.
+func (c *call) eachRow(t *tensor.Tensor, visit func(row, lo, hi int)) {
+	rows, length, _ := around(t.Shape(), t.Rank()-1)
+	c.Pool.For(rows, rowGrain(length), func(lo, hi int) {
+		for row := lo; row < hi; row++ {
+			visit(row, row*length, (row+1)*length)
+		}
+	})
+}
+
+// either returns a if first holds, and otherwise b. Both are evaluated.
+func either[T any](first bool, a, b T) T {
+	if first {
+		return a
+	}
+	return b
 }

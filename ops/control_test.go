@@ -2,7 +2,6 @@ package ops_test
 
 import (
 	"fmt"
-	"math"
 	"strings"
 	"testing"
 
@@ -22,8 +21,10 @@ func withConstants(opset int, nodes string) *ir.Graph {
 	> { %s }`, opset, nodes), nil).Graph
 }
 
+// misfit is a branch whose shapes do not work out.
+const misfit = `t () => (r) { r = Reshape(x, five) }`
+
 func TestControlFlowAndSequences(t *testing.T) {
-	const misfit = `t () => (r) { r = Reshape(x, five) }`
 	for name, c := range map[string]struct {
 		opset                 int
 		nodes, inferred, want string
@@ -77,6 +78,9 @@ func TestControlFlowAndSequences(t *testing.T) {
 			opstest.CheckInference(t, g, inputs, outputs)
 		})
 	}
+}
+
+func TestControlFlowRefusals(t *testing.T) {
 	for nodes, want := range map[string]string{
 		`y = If(yes) <then_branch = ` + misfit + `, else_branch = e () => (x) {}>`:                                             "cannot reshape",
 		`c = IsNaN(x) y = If(c) <then_branch = t () => (r) { r = Pad<mode="new">(x, lengths) }, else_branch = e () => (x) {}>`: "its mode",
@@ -84,31 +88,6 @@ func TestControlFlowAndSequences(t *testing.T) {
 	} {
 		if _, err := ops.Infer(withConstants(17, nodes), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got the error %v, want %q", nodes, err, want)
-		}
-	}
-}
-
-func TestDistributions(t *testing.T) {
-	const samples = 20000
-	weights := onnxtext.Weights{"p": tensor.Of(tabulate(tensor.Float64, []int{samples}, func([]int) float64 { return 0.2 }).values)}
-	for node, want := range map[string][2]float64{ // the mean and the variance
-		"RandomNormal<shape=[20000], mean=3.0, scale=2.0>()": {3, 4},
-		"RandomNormalLike<seed=1.0>(p)":                      {0, 1},
-		"RandomUniform<shape=[20000], low=-1.0, high=5.0>()": {2, 3},
-		"RandomUniformLike<dtype=10>(p)":                     {0.5, 1.0 / 12},
-		"Bernoulli<dtype=9>(p)":                              {0.2, 0.16},
-		"Multinomial<sample_size=20000>(logits)":             {1.5, 0.75},
-	} {
-		n := lone(17, "float[1,3] logits = {0, -inf, 1.0986123}", "y = "+node, weights).Nodes[0]
-		outputs, err := execute(t, n)
-		if err != nil || !ops.Random(n) {
-			t.Fatal(node, err)
-		}
-		values := arrayOf(outputs[0].(*tensor.Tensor)).values
-		mean := meanOf(values, itself)
-		variance := meanOf(values, squared) - mean*mean
-		if math.Abs(mean-want[0]) > 4*math.Sqrt(want[1]/samples) || math.Abs(variance/want[1]-1) > 0.05 {
-			t.Errorf("%s has the mean %v and the variance %v, want %v", node, mean, variance, want)
 		}
 	}
 }

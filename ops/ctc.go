@@ -94,9 +94,7 @@ func (d Decoder) run(c *call) {
 	plan := must(ctc.NewPlan(ctc.Problem{Batch: batch, Classes: shape[2], Width: d.BeamWidth}, c.Pool.Threads(), nil))
 	in := ctc.Input{LogProbs: floats(c.in(0)), Lengths: tensor.Data[uint32](c.in(1)), Time: shape[0], Blank: d.Blank}
 	out := ctc.Output{Paths: d.TopPaths, LogProbs: floats(results[0]), Lengths: tensor.Data[uint32](results[1]), Labels: tensor.Data[uint32](results[2])}
-	if err := plan.Decode(c.Context, c.Pool, in, out); err != nil {
-		panic(failure{err})
-	}
+	check(plan.Decode(c.Context, c.Pool, in, out))
 	for i, t := range results {
 		c.setOut(i, t)
 	}

@@ -2,7 +2,6 @@ package ops
 
 import (
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -12,13 +11,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// Linear algebra beyond plain products.
-func init() {
-	register(
-		op{name: "Einsum", since: 12, inputs: 1, bind: bindEinsum},
-		op{name: "Det", since: 11, inputs: 1, bind: is(determinantRules)},
-	)
-}
+func init() { register(op{name: "Einsum", since: 12, inputs: 1, bind: bindEinsum}) }
 
 // label names a loop of an Einsum: a letter, or a negative number that counts the axes under the
 // ellipsis from the last.
@@ -80,6 +73,7 @@ func contractionOf(c *inference, equation string) contraction {
 	return e
 }
 
+// those returns the labels that are wanted, in their order.
 func those(labels []label, wanted func(label) bool) []label {
 	return slices.DeleteFunc(slices.Clone(labels), func(l label) bool { return !wanted(l) })
 }
@@ -106,8 +100,9 @@ func (e contraction) step(sofar []label, i int) (batch, rows, summed, columns []
 	term, later := e.terms[i], slices.Concat(slices.Concat(e.terms[i+1:]...), e.result)
 	left, right := those(e.all, among(sofar)), those(e.all, among(term))
 	both := those(left, among(right))
-	return those(both, among(later)), those(those(left, outside(right)), among(later)),
-		those(both, outside(later)), those(those(right, outside(left)), among(later))
+	batch, summed = those(both, among(later)), those(both, outside(later))
+	rows, columns = those(those(left, outside(right)), among(later)), those(those(right, outside(left)), among(later))
+	return batch, rows, summed, columns
 }
 
 // arrange returns x with an axis for each group of labels. It takes the diagonal where x has a
@@ -143,7 +138,8 @@ func bindEinsum(n node) rules {
 			x, has := c.in(0), e.terms[0]
 			for i := 1; i < len(e.terms); i++ {
 				batch, rows, summed, columns := e.step(has, i)
-				x = c.multiply(product{alpha: 1}, e.arrange(c, x, has, batch, rows, summed), e.arrange(c, c.in(i), e.terms[i], batch, summed, columns))
+				left, right := e.arrange(c, x, has, batch, rows, summed), e.arrange(c, c.in(i), e.terms[i], batch, summed, columns)
+				x = c.multiply(product{alpha: 1}, left, right)
 				has = slices.Concat(batch, rows, columns)
 				shape, _ := e.shape(has).Ints()
 				x = x.Reshape(shape...)
@@ -179,49 +175,4 @@ func (e contraction) factors(c *inference) (factors []Factor) {
 		factors = append(factors, f)
 	}
 	return factors
-}
-
-var determinantRules = rules{
-	infer: func(c *inference) {
-		x := c.ranked(0, 2, tensor.MaxRank)
-		agree("the sides of a square matrix", x[len(x)-2], x[len(x)-1])
-		c.setShape(0, x[:len(x)-2]...)
-	},
-	run: func(c *call) {
-		out, matrices := c.out(0), tensor.Values[float64](c.in(0))
-		side, results := c.in(0).Shape()[out.Rank()], make([]float64, out.Len())
-		c.Pool.For(len(results), rowGrain(side*side*side), func(lo, hi int) {
-			for i := lo; i < hi; i++ {
-				results[i] = determinant(matrices[i*side*side:], side)
-			}
-		})
-		tensor.WriteFrom(out, results, true)
-	},
-	flops:   func(c *inference) float64 { return count(c.shape(0)) * float64(size(c.shape(0)[len(c.out[0].Shape)])) },
-	factors: func(c *inference) []Factor { return factorsBeside(c, -1, -2) },
-}
-
-// determinant eliminates in place, with the largest element of each column as its pivot.
-func determinant(elements []float64, side int) float64 {
-	rows, product := make([][]float64, side), 1.0
-	for i := range rows {
-		rows[i] = elements[i*side:][:side]
-	}
-	for i := range rows {
-		for j := i + 1; j < side; j++ {
-			if math.Abs(rows[j][i]) > math.Abs(rows[i][i]) {
-				rows[i], rows[j], product = rows[j], rows[i], -product
-			}
-		}
-		if product *= rows[i][i]; rows[i][i] == 0 {
-			return 0
-		}
-		for _, row := range rows[i+1:] {
-			multiple := row[i] / rows[i][i]
-			for j := i + 1; j < side; j++ {
-				row[j] -= multiple * rows[i][j]
-			}
-		}
-	}
-	return product
 }

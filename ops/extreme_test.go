@@ -30,7 +30,7 @@ func TestExtremeValues(t *testing.T) {
 	const memoryLimit, patience = 64 << 20, time.Minute
 	defer func(limit func() int) { tensor.MemoryLimit = limit }(tensor.MemoryLimit)
 	tensor.MemoryLimit = func() int { return memoryLimit }
-	for _, operator := range slices.Sorted(maps.Keys(ops.Registered())) {
+	for _, operator := range ops.Registered() {
 		t.Run(operator, func(t *testing.T) {
 			for _, nodes := range specimensOf(t, operator) {
 				for seed := range *extremeRounds {

@@ -1,9 +1,7 @@
 package ops
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -90,56 +88,4 @@ func commonType(a, b ir.Type) ir.Type {
 		}
 	}
 	return common
-}
-
-// broadcast returns the shape of NumPy's broadcasting.
-func broadcast(shapes ...ir.Shape) ir.Shape {
-	result := ir.Shape{}
-	for _, shape := range shapes {
-		if lead := len(shape) - len(result); lead > 0 {
-			result = append(slices.Clone(shape[:lead]), result...)
-		}
-		for i, d := range shape {
-			switch r := &result[len(result)-len(shape)+i]; {
-			case d == *r || d == ir.Const(1):
-			case *r == ir.Const(1) || d.IsConst() && !r.IsConst():
-				*r = d
-			case d.IsConst():
-				failf("shapes %v do not broadcast", shapes)
-			case !r.IsConst():
-				*r = broadcastSize(*r, d)
-			}
-		}
-	}
-	return result
-}
-
-// broadcastSize names the broadcast of two symbolic sizes, either of which may be 1, by the set of
-// sizes that went into it. Adding the same mask in every layer then keeps giving the same size.
-func broadcastSize(a, b ir.Dim) ir.Dim {
-	const prefix, separator, longest = ir.MadeUp + "|", "\x01", 1 << 10
-	var sizes []string
-	for _, d := range []ir.Dim{a, b} {
-		if name, ok := d.Name(); ok && strings.HasPrefix(name, prefix) {
-			sizes = append(sizes, strings.Split(name[len(prefix):], separator)...)
-		} else {
-			sizes = append(sizes, fmt.Sprintf("%#v", d))
-		}
-	}
-	slices.Sort(sizes)
-	if sizes = slices.Compact(sizes); a == ir.Unknown || b == ir.Unknown || len(strings.Join(sizes, "")) > longest {
-		return ir.Unknown
-	}
-	return ir.Symbol(prefix + strings.Join(sizes, separator))
-}
-
-// agree returns the better known of two sizes that must be equal.
-func agree(what string, a, b ir.Dim) ir.Dim {
-	if a.IsConst() && b.IsConst() && a != b {
-		failf("%s differ: %v and %v", what, a, b)
-	}
-	if b.IsConst() || a == ir.Unknown {
-		return b
-	}
-	return a
 }

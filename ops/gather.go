@@ -17,20 +17,12 @@ func init() {
 	)
 }
 
-// indices returns an input of indices as int64. They must not be changed.
-func (c *call) indices(i int) []int64 {
-	if !c.in(i).DType().IsInt() {
-		failf("its indices are %v, not integers", c.in(i).DType())
-	}
-	return tensor.Data[int64](c.convert(c.in(i), tensor.Int64))
-}
-
 // position resolves an index that may count from the end.
 func position(index int64, size int) int {
 	if index < -int64(size) || index >= int64(size) {
 		panic(failure{rangeError{index, size}})
 	}
-	return int(index) + size&int(index>>63)
+	return int(index) + size&int(index>>63) // adds size to a negative index, without a branch
 }
 
 // rangeError takes the place of a call of failf, so that position is inlined.
@@ -61,6 +53,7 @@ func (c *call) copyRows(length int, source func(first int, rows []int)) {
 	})
 }
 
+// moveRows copies the given rows of src, of width bytes each, one after another.
 func moveRows(dst, src []byte, rows []int, width int) {
 	switch width {
 	case 4:

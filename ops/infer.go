@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"context"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,9 +12,9 @@ import (
 // Facts is what inference found out about the values of a graph and its subgraphs.
 type Facts struct {
 	of      map[*ir.Value]Fact
-	assumed map[string]ir.Type
-	symbols int
-	sizes   map[ir.Dim]ir.Dim // what the given inputs make of the symbols in their declarations
+	assumed map[string]ir.Type // by the value's name; see Assume
+	symbols int                // how many were made up
+	sizes   map[ir.Dim]ir.Dim  // what the given inputs make of the symbols in their declarations
 }
 
 // Infer works out the types of g's values. Inputs have their declared types, unless given has
@@ -56,6 +55,7 @@ func declarable(t ir.Type) ir.Type {
 	return t
 }
 
+// graph infers g from the facts of its inputs, and returns those of its outputs.
 func (f *Facts) graph(g *ir.Graph, inputs []Fact) ([]Fact, error) {
 	for _, v := range g.Initializers {
 		f.of[v] = factOfWeight(v.Weight)
@@ -75,6 +75,7 @@ func (f *Facts) graph(g *ir.Graph, inputs []Fact) ([]Fact, error) {
 	return f.each(g.Outputs), nil
 }
 
+// each returns the facts of some values. It looks at a constant that is new to the graph.
 func (f *Facts) each(values []*ir.Value) []Fact {
 	facts := make([]Fact, len(values))
 	for i, v := range values {
@@ -101,6 +102,7 @@ func (f *Facts) Update(n *ir.Node) error {
 	return nil
 }
 
+// node returns the facts of a node's outputs.
 func (f *Facts) node(n *ir.Node, in []Fact) (out []Fact, err error) {
 	if n.Function != nil {
 		defer catch(n, &err)
@@ -168,6 +170,7 @@ func (f *Facts) withAssumed(fact Fact, v *ir.Value) Fact {
 	return fact
 }
 
+// set records a fact. Each unknown size gets a symbol, so that later values are seen to share it.
 func (f *Facts) set(v *ir.Value, fact Fact) {
 	for i, d := range fact.Shape {
 		if d == ir.Unknown {
@@ -176,60 +179,6 @@ func (f *Facts) set(v *ir.Value, fact Fact) {
 		}
 	}
 	f.of[v] = fact
-}
-
-// fold works out the content of small outputs by running the kernel. Symbolic elements go through
-// a kernel that only moves them as their positions in a table. A kernel that fails leaves them
-// unknown: the node may lie in a branch that is never taken.
-func (b *Bound) fold(c *inference) {
-	if c.out[0].Value != nil || c.out[0].Elems != nil || hasSubgraph(b.node) || Random(b.node) {
-		return
-	}
-	for _, out := range c.out {
-		if n, ok := out.Shape.Count().Int(); !ok || n > maxFolded {
-			return
-		}
-	}
-	symbolic := slices.ContainsFunc(c.in, func(f Fact) bool { return f.Value == nil && f.Shape != nil })
-	inputs, elems := make([]tensor.Value, len(c.in)), []ir.Dim{}
-	for i, in := range c.in {
-		switch {
-		case !c.has(i):
-		case symbolic && b.rules.moves != nil && b.rules.moves(i) && in.Dims() != nil:
-			shape, _ := in.Shape.Ints()
-			inputs[i], elems = positions(len(elems), shape), append(elems, in.Dims()...)
-		case in.Value == nil:
-			return
-		default:
-			inputs[i] = in.Value
-		}
-	}
-	outputs, err := b.Run(&Env{Context: context.Background()}, inputs)
-	for i := 0; err == nil && i < len(outputs); i++ {
-		if t, ok := outputs[i].(*tensor.Tensor); ok && symbolic {
-			c.out[i].setDims(lookUp(elems, t))
-		} else if ok {
-			c.out[i].Value = t
-		}
-	}
-}
-
-// positions returns a tensor that counts up from first.
-func positions(first int, shape []int) *tensor.Tensor {
-	t := tensor.New(tensor.Int64, shape...)
-	counted := tensor.Data[int64](t)
-	for i := range counted {
-		counted[i] = int64(first + i)
-	}
-	return t
-}
-
-func lookUp[T any](table []T, positions *tensor.Tensor) []T {
-	found := make([]T, positions.Len())
-	for i, position := range tensor.Data[int64](positions) {
-		found[i] = table[position]
-	}
-	return found
 }
 
 // ask puts a question to the rules of a node that was inferred. It answers nothing if they need

@@ -131,7 +131,7 @@ func (s *stencil) start(weight float64) { s.taps = append(s.taps[:0], weighted{0
 
 // extend adds an axis of the given length, on which the point lies at x. Positions within reach of
 // it count by weight, and padding says what stands beyond the ends.
-func (s *stencil) extend(x float64, length, reach int, weight func(float64) float64, padding string) {
+func (s *stencil) extend(x float64, length, reach int, weight func(float64) float64, padding padMode) {
 	s.taps, s.spare = s.spare[:0], s.taps
 	if math.IsNaN(x) || length == 0 {
 		return

@@ -12,11 +12,11 @@ import (
 // The elementwise operators that give booleans, and Where, which reads them.
 func init() {
 	register(
-		comparing("Equal", 1, equalTo, false),
-		comparing("Less", 1, below, false),
-		comparing("LessOrEqual", 12, atMost, false),
-		comparing("Greater", 1, below, true),
-		comparing("GreaterOrEqual", 12, atMost, true),
+		comparing("Equal", 1, relation{test: equalTo}),
+		comparing("Less", 1, relation{test: below}),
+		comparing("LessOrEqual", 12, relation{test: atMost}),
+		comparing("Greater", 1, relation{test: below, swapped: true}),
+		comparing("GreaterOrEqual", 12, relation{test: atMost, swapped: true}),
 		op{name: "Not", since: 1, inputs: 1, bind: is(elementwise(
 			func(d []ir.Dim) ir.Dim { return ir.Const(1).Sub(d[0]) },
 			func(c *call) { c.combineInto(c.out(0), c.in(0), bitXor, tensor.Scalar(true)) },
@@ -38,8 +38,14 @@ const (
 	atMost  = comparison(kernel.AtMost)
 )
 
-// comparing returns a comparison of the operands in their order, or swapped.
-func comparing(name string, since int, o comparison, swapped bool) op {
+// relation is a comparison of two operands in their order, or swapped.
+type relation struct {
+	test    comparison
+	swapped bool
+}
+
+func comparing(name string, since int, r relation) op {
+	o, swapped := r.test, r.swapped
 	dtype := func(c *inference) tensor.DType {
 		c.sharedType(0, 1)
 		return tensor.Bool
@@ -77,8 +83,6 @@ func (numbers[T]) compare(c *call, o comparison, out, x, y *tensor.Tensor) {
 	}
 	zip(c, out, x, y, func(dst []byte, x, y lane[float32]) { kernel.Relation(o).Compare(dst, vectorLane(x), vectorLane(y)) })
 }
-
-func vectorLane(l lane[float32]) kernel.Lane { return kernel.Lane{Data: l.data, Step: l.step} }
 
 func compareAs[T interface {
 	tensor.Element

@@ -1,16 +1,10 @@
-// Package ops defines each operator once: the opsets that have it, its shape rule, its cost, how it
-// may be cut, and its kernel. Shape inference, the planner, the splitter and the runtime all read
-// these records.
 package ops
 
 import (
-	"fmt"
-	"runtime"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // op is the record of one operator. Each file of this package registers a family of them.
@@ -128,94 +122,9 @@ func Bind(n *ir.Node) (bound *Bound, err error) {
 	return &Bound{node: n, rules: record.bind(node{n})}, nil
 }
 
-// failure carries an error out of a rule, so that rules read as straight lines. It never leaves
-// this package.
-type failure struct{ error }
-
-func failf(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(failure{err})
+func hasSubgraph(n *ir.Node) bool {
+	for range n.Subgraphs() {
+		return true
 	}
-	return value
-}
-
-// catch turns a rule's failure into an error that names the node. Operands that no rule foresaw
-// end in a bounds check, and are reported the same way.
-func catch(n *ir.Node, err *error) {
-	cause := recover()
-	if failed := tensor.Failure(cause); failed != nil {
-		cause = failure{failed}
-	}
-	switch cause := cause.(type) {
-	case nil:
-	case failure:
-		*err = fmt.Errorf("%v: %w", n, cause.error)
-	case unknown: // a kernel has every operand's content, so it asked for integers in vain
-		*err = fmt.Errorf("%v: an operand that must hold integers does not", n)
-	case runtime.Error:
-		*err = fmt.Errorf("%v: its operands or attributes do not suit it (%w)", n, cause)
-	default:
-		*err = fmt.Errorf("%v: %v", n, cause)
-	}
-}
-
-// node reads the attributes of the node being bound.
-type node struct{ *ir.Node }
-
-func attr[T any](n node, name string, otherwise T) T {
-	if n.Attr(name) == nil {
-		return otherwise
-	}
-	return required[T](n, name)
-}
-
-func required[T any](n node, name string) T {
-	value, ok := n.Attr(name).(T)
-	if n.Attr(name) == nil {
-		failf("it lacks the attribute %q", name)
-	} else if !ok {
-		failf("its attribute %q has the wrong type", name)
-	}
-	return value
-}
-
-func (n node) int(name string, otherwise int) int           { return attr(n, name, otherwise) }
-func (n node) float(name string, otherwise float32) float32 { return attr(n, name, otherwise) }
-func (n node) string(name, otherwise string) string         { return attr(n, name, otherwise) }
-func (n node) ints(name string) []int                       { return attr[[]int](n, name, nil) }
-
-func (n node) flag(name string, otherwise bool) bool {
-	if n.Attr(name) == nil {
-		return otherwise
-	}
-	return required[int](n, name) != 0
-}
-
-// list returns a reader of integers that were the attribute name before the opset since, and are
-// an input from then on. The reader gives nil if they are omitted.
-func (n node) list(name string, input, since int) func(c *inference) []int {
-	if n.Opset < since {
-		values := n.ints(name)
-		return func(*inference) []int { return values }
-	}
-	return func(c *inference) []int { return c.ints(input) }
-}
-
-// axisOf resolves an axis that may count from the end.
-func axisOf(axis, rank int) int {
-	if axis < -rank || axis >= rank {
-		failf("axis %d is out of range for rank %d", axis, rank)
-	}
-	return (axis + rank) % rank
-}
-
-// axisSet marks the given axes among rank.
-func axisSet(axes []int, rank int) []bool {
-	set := make([]bool, rank)
-	for _, axis := range axes {
-		set[axisOf(axis, rank)] = true
-	}
-	return set
+	return false
 }

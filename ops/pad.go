@@ -15,31 +15,9 @@ func init() {
 	)
 }
 
-// oneOf returns an attribute that must be one of choices, the first of which is its default.
-func (n node) oneOf(name string, choices ...string) string {
-	value := n.string(name, choices[0])
-	if !slices.Contains(choices, value) {
-		failf("its %s is %q, and must be one of %q", name, value, choices)
-	}
-	return value
-}
-
-// listedAxes resolves a list of different axes, which stands for all of them if it is nil.
-func listedAxes(listed []int, rank int) (axes []int) {
-	if listed == nil {
-		return indexRange(0, rank)
-	}
-	for _, axis := range listed {
-		if slices.Contains(axes, axisOf(axis, rank)) {
-			failf("its axes %v repeat", listed)
-		}
-		axes = append(axes, axisOf(axis, rank))
-	}
-	return axes
-}
-
 func bindPad(n node) rules {
-	mode, value := n.oneOf("mode", "constant", "reflect", "edge", "wrap"), n.float("value", 0)
+	mode := choice(n, "mode", "constant", map[string]padMode{"constant": padConstant, "reflect": padReflect, "edge": padEdge, "wrap": padWrap})
+	value := n.float("value", 0)
 	// margins returns what each axis gains at its start and at its end.
 	margins := func(c *inference) (before, after ir.Shape) {
 		var pads ir.Shape
@@ -89,7 +67,7 @@ func bindPad(n node) rules {
 
 // pad makes the first output of the first input, moved along each axis by before. What negative
 // margins crop is not there to be reflected or repeated.
-func (c *call) pad(mode string, fill *tensor.Tensor, before func(axis int) int) {
+func (c *call) pad(mode padMode, fill *tensor.Tensor, before func(axis int) int) {
 	in, out := c.in(0), c.out(0)
 	if out.Len() == 0 {
 		return
@@ -98,8 +76,8 @@ func (c *call) pad(mode string, fill *tensor.Tensor, before func(axis int) int) 
 	for axis, length := range out.Shape() {
 		shift := before(axis)
 		lo, hi := max(-shift, 0), min(in.Shape()[axis], length-shift)
-		if hi <= lo && mode != "constant" {
-			failf("axis %d has no element to pad with in mode %q", axis, mode)
+		if hi <= lo && mode != padConstant {
+			failf("axis %d has no element to pad with", axis)
 		}
 		sources[axis] = scratch[int](length)
 		for i := range length {
@@ -111,21 +89,32 @@ func (c *call) pad(mode string, fill *tensor.Tensor, before func(axis int) int) 
 	c.remap(out, in, sources, fill)
 }
 
+// padMode says what stands beyond the ends of an axis.
+type padMode int
+
+const (
+	padConstant  padMode = iota
+	padEdge              // a a | a b c | c c
+	padWrap              // b c | a b c | a b
+	padReflect           // c b | a b c | b a
+	padSymmetric         // b a | a b c | c b
+)
+
 // padSource returns which of length elements stands at a position that may lie outside them, or none.
-func padSource(mode string, i, length int) int {
+func padSource(mode padMode, i, length int) int {
 	switch {
 	case i >= 0 && i < length:
 		return i
-	case mode == "edge":
+	case mode == padEdge:
 		return min(max(i, 0), length-1)
-	case mode == "wrap":
+	case mode == padWrap:
 		return (i%length + length) % length
-	case mode == "reflect":
+	case mode == padReflect:
 		period := max(2*length-2, 1)
-		i = padSource("wrap", i, period)
+		i = padSource(padWrap, i, period)
 		return min(i, period-i)
-	case mode == "symmetric": // which repeats the edge
-		i = padSource("wrap", i, 2*length)
+	case mode == padSymmetric:
+		i = padSource(padWrap, i, 2*length)
 		return min(i, 2*length-1-i)
 	}
 	return none
@@ -146,7 +135,7 @@ func bindCenterCropPad(n node) rules {
 			c.out[0].Shape = shape
 		},
 		run: func(c *call) {
-			c.pad("constant", nil, func(axis int) int { return (c.out(0).Shape()[axis] - c.in(0).Shape()[axis]) / 2 })
+			c.pad(padConstant, nil, func(axis int) int { return (c.out(0).Shape()[axis] - c.in(0).Shape()[axis]) / 2 })
 		},
 		flops: free,
 	}

@@ -95,7 +95,7 @@ func deformedPatches(c *call, axes []kernel.Axis, offsetGroups int) *tensor.Tens
 			}
 			for axis, a := range axes {
 				at := place/tensor.Count(places[axis+1:])%a.Out*a.Stride + row/tensor.Count(window[axis+1:])%a.Kernel*a.Dilation - a.PadBegin
-				s.extend(float64(at)+offsets[(row*len(axes)+axis)*count+place], a.In, 1, triangle, "")
+				s.extend(float64(at)+offsets[(row*len(axes)+axis)*count+place], a.In, 1, triangle, padConstant)
 			}
 			for ch := row / points * channels; ch < (row/points+1)*channels; ch++ {
 				out[(ch*points+row%points)*count+place] = weighTaps(x[ch*plane:], s.taps)

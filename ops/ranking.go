@@ -2,100 +2,19 @@ package ops
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// The operators that weigh the elements along an axis against each other.
+// The operators that pick the largest or smallest elements along an axis.
 func init() {
 	register(
-		weighing("Softmax", softmax),
-		weighing("LogSoftmax", rowFunction(kernel.LogSoftmax, true)),
-		weighing("Hardmax", hardmax),
-		op{name: "ArgMax", since: 1, inputs: 1, bind: func(n node) rules { return argRules(n, true) }},
-		op{name: "ArgMin", since: 1, inputs: 1, bind: func(n node) rules { return argRules(n, false) }},
+		op{name: "ArgMax", since: 1, inputs: 1, bind: bindArg},
+		op{name: "ArgMin", since: 1, inputs: 1, bind: bindArg},
 		op{name: "TopK", since: 1, inputs: 1, bind: bindTopK},
 	)
-}
-
-// transposed returns t with its axes permuted.
-func (c *call) transposed(t *tensor.Tensor, perm ...int) *tensor.Tensor {
-	return c.pick(t, viewOf(t).Transpose(perm))
-}
-
-// swapLast exchanges an axis with the last, which makes rows of the lines along it, and back.
-func (c *call) swapLast(t *tensor.Tensor, axis int) *tensor.Tensor {
-	perm := indexRange(0, t.Rank())
-	perm[axis], perm[len(perm)-1] = len(perm)-1, axis
-	return c.transposed(t, perm...)
-}
-
-// eachRow calls visit for the number of each row along the last axis of t, on several threads.
-func (c *call) eachRow(t *tensor.Tensor, visit func(row, lo, hi int)) {
-	rows, length, _ := around(t.Shape(), t.Rank()-1)
-	c.Pool.For(rows, rowGrain(length), func(lo, hi int) {
-		for row := lo; row < hi; row++ {
-			visit(row, row*length, (row+1)*length)
-		}
-	})
-}
-
-// weighing returns Softmax or a relative. Before opset 13 these take all axes from theirs on as one.
-func weighing(name string, weigh func(c *call, rows *tensor.Tensor) *tensor.Tensor) op {
-	return op{name: name, since: 1, inputs: 1, bind: func(n node) rules {
-		axis := n.int("axis", either(n.Opset < 13, 1, -1))
-		reduces := func(c *inference) ([]int, bool) {
-			at := axisOf(axis, len(c.shape(0)))
-			return indexRange(at, either(n.Opset < 13, len(c.shape(0)), at+1)), true
-		}
-		return reducingRules(rules{
-			infer: sameShape,
-			run: func(c *call) {
-				x := c.in(0)
-				at := axisOf(axis, x.Rank())
-				if outer, length, inner := around(x.Shape(), at); n.Opset < 13 {
-					x, at = x.Reshape(outer, length*inner), 1
-				}
-				if x.Len() > 0 {
-					x = c.swapLast(weigh(c, c.swapLast(x, at)), at)
-				}
-				c.setOut(0, x.Reshape(c.in(0).Shape()...))
-			},
-			widens:  true,
-			flops:   func(c *inference) float64 { return 5 * count(c.shape(0)) },
-			reduces: reduces,
-		}, true)
-	}}
-}
-
-// softmax works along the last axis.
-var softmax = rowFunction(kernel.Softmax, false)
-
-func rowFunction(fast func(dst, x []float32), logarithmic bool) func(c *call, x *tensor.Tensor) *tensor.Tensor {
-	return func(c *call, x *tensor.Tensor) *tensor.Tensor {
-		if x.DType() == tensor.Float64 {
-			logs := c.combine(x, minus, c.reduce(folding{op: kernel.ReduceMax}, x, x.Rank()-1))
-			c.update(logs, minus, c.reduce(folding{op: kernel.ReduceLogAdd}, logs, x.Rank()-1))
-			if logarithmic {
-				return logs
-			}
-			return c.apply(function{exact: math.Exp}, logs)
-		}
-		out := c.alloc(x.DType(), x.Shape()...)
-		dst, src := floats(out), floats(x)
-		c.eachRow(x, func(_, lo, hi int) { fast(dst[lo:hi], src[lo:hi]) })
-		return out
-	}
-}
-
-func hardmax(c *call, x *tensor.Tensor) *tensor.Tensor {
-	chosen, columns := c.alloc(tensor.Bool, x.Shape()...), positions(0, x.Shape()[x.Rank()-1:])
-	loopsOf(columns).compare(c, equalTo, chosen, columns, c.best(ranking{k: 1, largest: true}, x))
-	return c.convert(chosen, x.DType())
 }
 
 // ranking picks the k best elements of a row, best first. NaN counts as best for ArgMax and ArgMin,
@@ -124,41 +43,40 @@ func (numbers[T]) rank(c *call, r ranking, indices, x *tensor.Tensor) {
 	c.eachRow(x, func(row, lo, hi int) { rankRow(r, dst[row*r.k:][:r.k], src[lo:hi]) })
 }
 
-// rankRow collects the elements that beat the worst of the best k so far, and sorts those now and
-// then, so that most cost one comparison.
+// rankRow fills dst with the positions of the best elements of x. It collects those that beat the
+// worst of the best k so far, and sorts them now and then, so that most cost one comparison.
 func rankRow[T tensor.Number](r ranking, dst []int64, x []T) {
 	const few = 32 // so many are kept in order all the time
-	order := func(i, j int64) int {
-		if x[i] < x[j] || x[i] > x[j] {
-			return either(x[i] > x[j] == r.largest, -1, 1)
-		}
-		sign := cmp.Compare(x[i], x[j]) // NaN first
-		if nan := math.IsNaN(float64(x[i])) || math.IsNaN(float64(x[j])); !nan && r.largest || nan && !r.largest && !r.nanWins {
-			sign = -sign
-		}
-		return cmp.Or(sign, cmp.Compare(i, j)*either(r.lastWins, -1, 1))
-	}
-	kept, bar, barred := make([]int64, 0, min(2*r.k, len(x))), x[0], false
+	order := func(i, j int64) int { return rankOrder(r, x, i, j) }
+	room := either(r.k <= few, r.k+1, 2*r.k)
+	kept := make([]int64, 0, min(room, len(x)))
 	for i := 0; i < len(x); i++ {
-		if barred {
-			if i += losers(x[i:], bar, r.largest); i == len(x) {
-				break
-			}
-		}
-		v := x[i]
 		if kept = append(kept, int64(i)); r.k <= few {
-			for at := len(kept) - 1; at > 0 && (either(r.largest, v > x[kept[at-1]], v < x[kept[at-1]]) || order(kept[at], kept[at-1]) < 0); at-- {
+			for at := len(kept) - 1; at > 0 && order(kept[at], kept[at-1]) < 0; at-- {
 				kept[at], kept[at-1] = kept[at-1], kept[at]
 			}
-		} else if len(kept) == 2*r.k {
+		} else if len(kept) == room {
 			slices.SortFunc(kept, order)
 		}
-		if len(kept) == either(r.k <= few, r.k+1, 2*r.k) {
-			kept, bar, barred = kept[:r.k], x[kept[r.k-1]], true
+		if len(kept) == room {
+			kept = kept[:r.k]
+		}
+		if i+1 >= room {
+			i += losers(x[i+1:], x[kept[r.k-1]], r.largest)
 		}
 	}
 	slices.SortFunc(kept, order)
 	copy(dst, kept)
+}
+
+// rankOrder is negative if x[i] is better than x[j], and positive otherwise.
+func rankOrder[T tensor.Number](r ranking, x []T, i, j int64) int {
+	a, b := x[i], x[j]
+	if a < b || a > b {
+		return either(a > b == r.largest, -1, 1)
+	}
+	nanFirst := cmp.Compare(a, b) // 0 unless just one is NaN
+	return cmp.Or(either(r.largest || r.nanWins, nanFirst, -nanFirst), cmp.Compare(i, j)*either(r.lastWins, -1, 1))
 }
 
 // losers counts the leading elements that are worse than bar. Inlined, its loops would spill registers.
@@ -177,9 +95,10 @@ func losers[T tensor.Number](x []T, bar T, largest bool) (n int) {
 	return n
 }
 
-func argRules(n node, largest bool) rules {
+// bindArg binds ArgMax and ArgMin.
+func bindArg(n node) rules {
 	axis, keep := n.int("axis", 0), n.flag("keepdims", true)
-	r := ranking{k: 1, largest: largest, lastWins: n.flag("select_last_index", false), nanWins: true}
+	r := ranking{k: 1, largest: n.Op == "ArgMax", lastWins: n.flag("select_last_index", false), nanWins: true}
 	reduces := func(c *inference) ([]int, bool) { return []int{axisOf(axis, len(c.shape(0)))}, keep }
 	return reducingRules(rules{
 		infer: func(c *inference) {
@@ -193,7 +112,7 @@ func argRules(n node, largest bool) rules {
 		},
 		widens:  true,
 		reduces: reduces,
-	}, false)
+	}, outputsBesideAxes)
 }
 
 // bindTopK sorts the results even where the node leaves their order open.
@@ -221,5 +140,5 @@ func bindTopK(n node) rules {
 			c.setOut(1, indices)
 		},
 		reduces: func(c *inference) ([]int, bool) { return []int{axisOf(axis, len(c.shape(0)))}, true },
-	}, false)
+	}, outputsBesideAxes)
 }

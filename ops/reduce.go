@@ -8,7 +8,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// The operators that fold axes into one number, or into running totals.
+// The operators that fold axes into one number.
 func init() {
 	register(
 		reducing("ReduceSum", 13, folding{op: kernel.ReduceAdd, symbolic: ir.Dim.Add}),
@@ -21,8 +21,6 @@ func init() {
 		reducing("ReduceLogSum", 18, folding{op: kernel.ReduceAdd, after: &logarithm}),
 		reducing("ReduceL1", 18, normL1),
 		reducing("ReduceL2", 18, normL2),
-		op{name: "CumSum", since: 11, inputs: 2, bind: func(n node) rules { return scanRules(n, plus) }},
-		op{name: "CumProd", since: 26, inputs: 2, bind: func(n node) rules { return scanRules(n, times) }},
 	)
 }
 
@@ -52,15 +50,23 @@ func (f *Facts) Reduction(n *ir.Node) (axes []int, keepDims bool) {
 	return axes, keepDims
 }
 
-// reducingRules completes the rules of an operator that works along the axes which r.reduces
-// gives. If inPlace, the outputs have an element for each of the input's.
-func reducingRules(r rules, inPlace bool) rules {
+// outputLayout says what the outputs of an operator make of the axes that it works along.
+type outputLayout bool
+
+const (
+	outputsAlongAxes  outputLayout = true  // they have an element for each of the input's, as in Softmax
+	outputsBesideAxes outputLayout = false // they sum those axes up, or pick from them
+)
+
+// reducingRules completes the rules of an operator that works along the axes which r.reduces gives.
+func reducingRules(r rules, layout outputLayout) rules {
 	r.factors = func(c *inference) (factors []Factor) {
 		axes, keep := r.reduces(c)
 		out := 0
 		for axis, d := range c.shape(0) {
 			reduced := slices.Contains(axes, axis)
-			f := c.factor(axisName(axis), d, []int{axis}, slices.Repeat([]int{either(reduced && !inPlace, none, out)}, len(c.out))...)
+			along := either(reduced && layout == outputsBesideAxes, none, out)
+			f := c.factor(axisName(axis), d, []int{axis}, slices.Repeat([]int{along}, len(c.out))...)
 			f.Combine = either(reduced, Reduce, Independent)
 			if factors = append(factors, f); keep || !reduced {
 				out++
@@ -69,25 +75,6 @@ func reducingRules(r rules, inPlace bool) rules {
 		return factors
 	}
 	return r
-}
-
-// reducedShape returns a shape with the given axes at 1, or without them.
-func reducedShape[D any](shape []D, axes []int, keep bool, one D) []D {
-	reduced := []D{}
-	for axis, d := range shape {
-		if !slices.Contains(axes, axis) {
-			reduced = append(reduced, d)
-		} else if keep {
-			reduced = append(reduced, one)
-		}
-	}
-	return reduced
-}
-
-// resolveAxes returns the given axes among rank in order, counted from the start.
-func resolveAxes(axes []int, rank int) []int {
-	set := axisSet(axes, rank)
-	return slices.DeleteFunc(indexRange(0, rank), func(axis int) bool { return !set[axis] })
 }
 
 // reducing returns a Reduce operator whose axes are an input from the opset since on.
@@ -123,7 +110,7 @@ func reducing(name string, since int, f folding) op {
 			},
 			widens:  f.before != nil || f.after != nil,
 			reduces: reduces,
-		}, false)
+		}, outputsBesideAxes)
 	}}
 }
 
@@ -161,37 +148,4 @@ func (numbers[T]) reduceList(c *call, r kernel.Reduction, out *tensor.Tensor, pa
 		data[i] = tensor.Data[T](part)
 	}
 	kernel.ReduceList(c.Pool, r, tensor.Data[T](out), data)
-}
-
-// scanning is a running sum or product.
-type scanning struct {
-	step               operation
-	exclusive, reverse bool
-}
-
-func scanRules(n node, step operation) rules {
-	s := scanning{step, n.flag("exclusive", false), n.flag("reverse", false)}
-	return rules{
-		infer: sameShape,
-		run: func(c *call) {
-			loopsOf(c.in(0)).scan(c, s, c.out(0), c.in(0), axisOf(only[int]("the axis", c.in(1)), c.in(0).Rank()))
-		},
-		widens:  true,
-		factors: func(c *inference) []Factor { return factorsBeside(c, only[int]("the axis", c.value(1))) },
-	}
-}
-
-func (numbers[T]) scan(c *call, s scanning, out, x *tensor.Tensor, axis int) {
-	outer, length, inner := around(x.Shape(), axis)
-	dst, src := tensor.Data[T](out), tensor.Data[T](x)
-	first, step := either(s.reverse, (length-1)*inner, 0), either(s.reverse, -inner, inner)
-	c.Pool.For(outer*inner, rowGrain(length), func(lo, hi int) {
-		for line := lo; line < hi; line++ {
-			total, at := either[T](s.step == times, 1, 0), line/inner*length*inner+line%inner+first
-			for range length {
-				next := either(s.step == times, total*src[at], total+src[at])
-				dst[at], total, at = either(s.exclusive, total, next), next, at+step
-			}
-		}
-	})
 }

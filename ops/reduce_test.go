@@ -12,41 +12,6 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-func itself(x float64) float64  { return x }
-func squared(x float64) float64 { return x * x }
-
-func totalOf(values []float64, f func(float64) float64) (total float64) {
-	for _, v := range values {
-		total += f(v)
-	}
-	return total
-}
-
-func meanOf(values []float64, f func(float64) float64) float64 {
-	return totalOf(values, f) / float64(len(values))
-}
-
-// with returns a shape or an index that has the given values at the given axes.
-func with(index, axes []int, values ...int) []int {
-	index = slices.Clone(index)
-	for i, axis := range axes {
-		index[axis] = values[i%len(values)]
-	}
-	return index
-}
-
-// line returns the elements that differ from the one at index only along the given axes.
-func (a array) line(index []int, axes ...int) (values []float64) {
-	var sizes []int
-	for _, axis := range axes {
-		sizes = append(sizes, a.shape[axis])
-	}
-	for i := range everyIndex(sizes...) {
-		values = append(values, a.at(with(index, axes, i...)...))
-	}
-	return values
-}
-
 func TestReduceOperators(t *testing.T) {
 	for name, fold := range map[string]func([]float64) float64{
 		"ReduceSum":       func(v []float64) float64 { return totalOf(v, itself) },

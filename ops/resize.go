@@ -72,36 +72,15 @@ func bindResize(n node) rules {
 	}
 }
 
-// given reports whether an input is there and not empty, which stands for omitted in some operators.
-func (c *inference) given(i int) bool { return c.has(i) && size(c.shape(i).Count()) > 0 }
-
 // target returns the shape of the result, and each axis' scale if the sizes are constant.
-func (r *resize) target(c *inference) (ir.Shape, []float32) {
+func (r *resize) target(c *inference) (shape ir.Shape, scales []float32) {
 	in := c.shape(0)
 	shape, scales, axes := slices.Clone(in), slices.Repeat([]float32{1}, len(in)), listedAxes(r.axes, len(in))
-	listed := r.fixedScales
 	if c.given(r.sizes) {
-		sizes := c.dims(r.sizes)
-		if len(sizes) != len(axes) {
-			failf("it has %d sizes for %d axes", len(sizes), len(axes))
-		}
-		for i, axis := range axes {
-			if shape[axis] = sizes[i]; r.aspect != "stretch" || sizes[i].IsConst() && in[axis].IsConst() {
-				scales[axis] = float32(size(sizes[i])) / float32(size(in[axis]))
-				listed = append(listed, scales[axis])
-			}
-		}
-		if r.aspect != "stretch" {
-			scale := slices.Min(listed)
-			if r.aspect == "not_smaller" {
-				scale = slices.Max(listed)
-			}
-			for _, axis := range axes {
-				scales[axis], shape[axis] = scale, ir.Const(int(math.Round(float64(scale*float32(size(in[axis]))))))
-			}
-		}
+		r.resizeTo(c.dims(r.sizes), axes, shape, scales)
 		return shape, scales
 	}
+	listed := r.fixedScales
 	if c.has(r.scales) {
 		listed = tensor.Values[float32](c.value(r.scales))
 	}
@@ -109,19 +88,49 @@ func (r *resize) target(c *inference) (ir.Shape, []float32) {
 		failf("it has no sizes, and %d scales for %d axes", len(listed), len(axes))
 	}
 	for i, axis := range axes {
-		scale := listed[i]
-		switch scales[axis], shape[axis] = scale, ir.Unknown; {
-		case !(scale > 0 && scale < math.MaxInt32):
-			failf("it has a scale of %v", scale)
-		case scale == float32(int(scale)):
-			shape[axis] = in[axis].Mul(ir.Const(int(scale)))
-		case in[axis].IsConst():
-			shape[axis] = ir.Const(int(scale * float32(size(in[axis]))))
-		}
+		shape[axis], scales[axis] = scaledSize(in[axis], listed[i]), listed[i]
 	}
 	return shape, scales
 }
 
+func scaledSize(d ir.Dim, scale float32) ir.Dim {
+	switch {
+	case !(scale > 0 && scale < math.MaxInt32):
+		failf("it has a scale of %v", scale)
+	case scale == float32(int(scale)):
+		return d.Mul(ir.Const(int(scale)))
+	case d.IsConst():
+		return ir.Const(int(scale * float32(size(d))))
+	}
+	return ir.Unknown
+}
+
+// resizeTo changes the input's shape and scales so that some axes have the given sizes, or come as
+// near to them as keeping the aspect ratio allows.
+func (r *resize) resizeTo(sizes ir.Shape, axes []int, shape ir.Shape, scales []float32) {
+	if len(sizes) != len(axes) {
+		failf("it has %d sizes for %d axes", len(sizes), len(axes))
+	}
+	ratio := func(i int) float32 { return float32(size(sizes[i])) / float32(size(shape[axes[i]])) }
+	if r.aspect == "stretch" {
+		for i, axis := range axes {
+			if sizes[i].IsConst() && shape[axis].IsConst() {
+				scales[axis] = ratio(i)
+			}
+			shape[axis] = sizes[i]
+		}
+		return
+	}
+	scale := ratio(0)
+	for i := range axes {
+		scale = either(r.aspect == "not_smaller", max(scale, ratio(i)), min(scale, ratio(i)))
+	}
+	for _, axis := range axes {
+		scales[axis], shape[axis] = scale, ir.Const(int(math.Round(float64(scale*float32(size(shape[axis]))))))
+	}
+}
+
+// scalings returns what happens to each axis.
 func (r *resize) scalings(c *call) []scaling {
 	in, shape := c.in(0).Shape(), c.outShape(0)
 	_, scales := r.target(c.inferred())
@@ -180,6 +189,7 @@ func (r *resize) origin(s scaling, position int) (at float64, inside bool) {
 	return float64(x), true
 }
 
+// nearest returns the input position that stands for x.
 func (r *resize) nearest(s scaling, x float64) int {
 	switch {
 	case r.rounding == "round_prefer_floor":
@@ -219,7 +229,8 @@ func (r *resize) run(c *call) {
 		return
 	}
 	in, scalings := c.in(0), r.scalings(c)
-	tensor.Afford(tensor.Count(c.outShape(0)) * in.DType().Width()) // before the tables, which grow with it
+	afford(tensor.Count(c.outShape(0)), in.DType().Width()) // before the tables, which grow with it
+	// Interpolation goes by taps. Then sources picks the nearest elements, and blanks what is outside a crop.
 	sources, taps, picks := make([][]int, in.Rank()), make([][][]weighted, in.Rank()), r.mode == "nearest"
 	for axis, s := range scalings {
 		sources[axis] = scratch[int](s.out)

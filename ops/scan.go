@@ -12,9 +12,9 @@ func init() { register(op{name: "Scan", since: 8, bind: bindScan}) }
 // scan runs a body over slices of its inputs, and carries states from each round to the next.
 type scan struct {
 	body                  *ir.Graph
-	states                int
-	inAxes, outAxes       []int
-	inReverse, outReverse []int
+	states                int   // so many inputs and outputs come before the scanned ones
+	inAxes, outAxes       []int // of each scanned input and output
+	inReverse, outReverse []int // 1 for those that go from the end
 }
 
 func bindScan(n node) rules {
@@ -48,15 +48,6 @@ func bindScan(n node) rules {
 	}
 }
 
-// intsOr returns an attribute that has so many integers, each of which is otherwise by default.
-func (n node) intsOr(name string, length, otherwise int) []int {
-	values := attr(n, name, slices.Repeat([]int{otherwise}, length))
-	if len(values) != length {
-		failf("its %s must have %d elements, not %d", name, length, len(values))
-	}
-	return values
-}
-
 // sliced returns the type of one position along an axis, and how many there are.
 func sliced(whole Fact, axis int) (Fact, ir.Dim) {
 	if whole.Shape == nil {
@@ -64,11 +55,6 @@ func sliced(whole Fact, axis int) (Fact, ir.Dim) {
 	}
 	at := axisOf(axis, len(whole.Shape))
 	return Fact{Type: ir.TensorType(whole.DType, slices.Delete(slices.Clone(whole.Shape), at, at+1)...)}, whole.Shape[at]
-}
-
-// at returns one position along an axis, without that axis.
-func (c *call) at(t *tensor.Tensor, axis, index int) *tensor.Tensor {
-	return c.eval("Gather", ir.Attrs("axis", axis), t, tensor.Scalar(int64(index)))
 }
 
 func (s scan) infer(c *inference, in []Fact) []Fact {
@@ -87,6 +73,7 @@ func (s scan) infer(c *inference, in []Fact) []Fact {
 	return out
 }
 
+// length returns how many positions the scanned inputs have.
 func (s scan) length(inputs []tensor.Value) int {
 	length := ir.Unknown
 	for i, axis := range s.inAxes {

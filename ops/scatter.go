@@ -19,19 +19,17 @@ func init() {
 
 // scattering returns the rules of an operator whose input number updates holds rows. places says
 // how long they are, and which row of the first input each is for.
-func scattering(n node, updates int, check func(c *inference), places func(c *call) (rows []int, length int)) rules {
+func scattering(n node, updates int, checkShapes func(c *inference), places func(c *call) (rows []int, length int)) rules {
 	reduction := n.oneOf("reduction", "none", "add", "mul", "max", "min")
 	r := rules{
 		infer: func(c *inference) {
 			sameShape(c)
-			check(c)
+			checkShapes(c)
 		},
 		run: func(c *call) {
 			c.inferred()
 			data, given := c.in(0), c.in(updates)
-			if data.DType() != given.DType() {
-				failf("it mixes %v and %v", data.DType(), given.DType())
-			}
+			mustMatch(data.DType(), given.DType())
 			rows, length := places(c)
 			switch dtype := data.DType(); {
 			case reduction == "none":
@@ -93,24 +91,6 @@ func scatterReduced[T tensor.Number](c *call, reduction string, updates *tensor.
 		}
 	})
 	c.setOut(0, c.convert(out, data.DType()))
-}
-
-// elements returns those of t as Ts, which must not be changed, or nil if t is.
-func elements[T tensor.Number](c *call, t *tensor.Tensor) []T {
-	if t == nil {
-		return nil
-	}
-	return tensor.Data[T](c.convert(t, tensor.DTypeOf[T]()))
-}
-
-// shaped checks that an input, if it is given, can have the shape that it must.
-func (c *inference) shaped(i int, want ...ir.Dim) {
-	if !c.has(i) || c.in[i].Shape == nil {
-		return
-	}
-	if !slices.EqualFunc(c.shape(i), want, func(a, b ir.Dim) bool { return a == b || !a.IsConst() || !b.IsConst() }) {
-		failf("input %d must have the shape %v, not %v", i, append(ir.Shape{}, want...), c.shape(i))
-	}
 }
 
 func bindScatterElements(n node) rules {

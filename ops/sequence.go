@@ -7,7 +7,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// The operators on sequences and optionals. A kernel never changes the items of a sequence.
+// The operators on sequences. A kernel never changes the items of a sequence.
 func init() {
 	register(
 		op{name: "SequenceEmpty", since: 11, bind: bindSequenceEmpty},
@@ -26,13 +26,6 @@ func init() {
 		op{name: "SplitToSequence", since: 11, inputs: 1, bind: bindSplitToSequence},
 		op{name: "ConcatFromSequence", since: 11, inputs: 1, bind: bindConcatFromSequence},
 		op{name: "SequenceMap", since: 17, inputs: 1, bind: bindSequenceMap},
-		op{name: "Optional", since: 15, bind: bindOptional},
-		op{name: "OptionalHasElement", since: 15, bind: is(rules{
-			infer: func(c *inference) { c.out[0].Type = ir.TensorType(tensor.Bool) },
-			run:   func(c *call) { c.setOut(0, tensor.Scalar(c.has(0) && c.inputs[0] != tensor.None{})) },
-			flops: free,
-		})},
-		op{name: "OptionalGetElement", since: 15, inputs: 1, bind: is(optionalGetElementRules)},
 	)
 }
 
@@ -66,15 +59,6 @@ func newSequence(dtype tensor.DType, items []*tensor.Tensor) *tensor.Sequence {
 		}
 	}
 	return &tensor.Sequence{DType: dtype, Items: items}
-}
-
-// dtype returns an attribute that names an element type.
-func (n node) dtype(name string, otherwise tensor.DType) tensor.DType {
-	dtype := tensor.DType(n.int(name, int(otherwise)))
-	if n.Attr(name) != nil && !dtype.Valid() {
-		failf("its %s, %d, is not an element type", name, int(dtype))
-	}
-	return dtype
 }
 
 func bindSequenceEmpty(n node) rules {
@@ -129,40 +113,25 @@ var sequenceEraseRules = rules{
 }
 
 func bindSplitToSequence(n node) rules {
-	axis, drops := n.int("axis", 0), n.Input(1) == nil && !n.flag("keepdims", true)
+	axis, dropsAxis := n.int("axis", 0), n.Input(1) == nil && !n.flag("keepdims", true)
 	return rules{
 		infer: func(c *inference) {
 			c.out[0] = sequenceOf(ir.Type{DType: c.in[0].DType})
-			shape, length := c.shape(0), ir.Const(1)
-			if c.has(1) {
-				length = ir.Unknown
+			at := axisOf(axis, len(c.shape(0)))
+			shape := c.shape(0).With(at, either(c.has(1), ir.Unknown, ir.Const(1)))
+			if dropsAxis {
+				shape = slices.Delete(shape, at, at+1)
 			}
-			c.out[0].Elem.Shape = shape.With(axisOf(axis, len(shape)), length)
-			if drops {
-				c.out[0].Elem.Shape = slices.Delete(c.out[0].Elem.Shape, axisOf(axis, len(shape)), axisOf(axis, len(shape))+1)
-			}
+			c.out[0].Elem.Shape = shape
 		},
 		run: func(c *call) {
-			in, sizes := c.in(0), []int{1}
+			in := c.in(0)
 			at := axisOf(axis, in.Rank())
-			if c.has(1) {
-				sizes = tensor.Values[int](c.in(1))
-			}
-			if !c.has(1) || c.in(1).Rank() == 0 {
-				each, whole := sizes[0], in.Shape()[at]
-				if each < 1 {
-					failf("it cannot split into parts of %d", each)
-				}
-				afford(whole/each, tensorOverhead)
-				for sizes = nil; whole > 0; whole -= each {
-					sizes = append(sizes, min(each, whole))
-				}
-			}
 			var items []*tensor.Tensor
-			if len(sizes) > 0 {
+			if sizes := itemSizes(c, in.Shape()[at]); len(sizes) > 0 {
 				items = c.evalMulti("Split", ir.Attrs("axis", at), len(sizes), in, int64s(sizes...))
 			}
-			for i := 0; drops && i < len(items); i++ {
+			for i := 0; dropsAxis && i < len(items); i++ {
 				items[i] = items[i].Reshape(slices.Delete(slices.Clone(in.Shape()), at, at+1)...)
 			}
 			c.setOut(0, newSequence(in.DType(), items))
@@ -171,8 +140,21 @@ func bindSplitToSequence(n node) rules {
 	}
 }
 
-func int64s(values ...int) *tensor.Tensor {
-	return tensor.FromValues(tensor.Int64, values, len(values))
+// itemSizes returns what SplitToSequence cuts an axis into. Its second input lists that, or is the
+// size of all items but the last.
+func itemSizes(c *call, whole int) (sizes []int) {
+	if c.has(1) && c.in(1).Rank() > 0 {
+		return tensor.Values[int](c.in(1))
+	}
+	each := optional(c, 1, 1)
+	if each < 1 {
+		failf("it cannot split into parts of %d", each)
+	}
+	afford(whole/each, tensorOverhead)
+	for ; whole > 0; whole -= each {
+		sizes = append(sizes, min(each, whole))
+	}
+	return sizes
 }
 
 func bindConcatFromSequence(n node) rules {
@@ -216,61 +198,32 @@ func bindSequenceMap(n node) rules {
 				c.out[i] = sequenceOf(commonType(first[i].Type, second[i].Type))
 			}
 		},
-		run: func(c *call) {
-			length, results := len(c.sequence(0).Items), make(rounds, len(c.outputs))
-			for _, in := range c.inputs {
-				if s, ok := in.(*tensor.Sequence); ok && len(s.Items) != length {
-					failf("its sequences have %d and %d items", length, len(s.Items))
-				}
-			}
-			if length == 0 {
-				c.setFromTypes(0)
-				return
-			}
-			for k := range length {
-				inputs := slices.Clone(c.inputs)
-				for i, in := range inputs {
-					if s, ok := in.(*tensor.Sequence); ok {
-						inputs[i] = s.Items[k]
-					}
-				}
-				results.add(must(c.Subgraph(body, inputs)))
-			}
-			for i, items := range results {
-				c.setOut(i, newSequence(items[0].DType(), items))
-			}
-		},
+		run: func(c *call) { mapSequences(c, body) },
 	}
 }
 
-func bindOptional(n node) rules {
-	held := attr(n, "type", ir.Type{})
-	return rules{
-		infer: func(c *inference) {
-			if c.out[0].Type = (ir.Type{Kind: ir.Optional, Elem: new(held)}); c.has(0) {
-				*c.out[0].Elem = c.in[0].Type
-			}
-		},
-		run: func(c *call) {
-			if c.setOut(0, tensor.None{}); c.has(0) {
-				c.setOut(0, c.inputs[0])
-			}
-		},
-		flops: free,
+// mapSequences runs body on each item of the inputs that are sequences, and the other inputs whole.
+func mapSequences(c *call, body *ir.Graph) {
+	length, results := len(c.sequence(0).Items), make(rounds, len(c.outputs))
+	for _, in := range c.inputs {
+		if s, ok := in.(*tensor.Sequence); ok && len(s.Items) != length {
+			failf("its sequences have %d and %d items", length, len(s.Items))
+		}
 	}
-}
-
-var optionalGetElementRules = rules{
-	infer: func(c *inference) {
-		if c.out[0] = c.in[0]; c.in[0].Kind == ir.Optional {
-			c.out[0] = Fact{Type: *c.in[0].Elem}
+	if length == 0 {
+		c.setFromTypes(0)
+		return
+	}
+	for k := range length {
+		inputs := slices.Clone(c.inputs)
+		for i, in := range inputs {
+			if s, ok := in.(*tensor.Sequence); ok {
+				inputs[i] = s.Items[k]
+			}
 		}
-	},
-	run: func(c *call) {
-		if c.inputs[0] == (tensor.None{}) {
-			failf("its optional is empty")
-		}
-		c.setOut(0, c.inputs[0])
-	},
-	flops: free,
+		results.add(must(c.Subgraph(body, inputs)))
+	}
+	for i, items := range results {
+		c.setOut(i, newSequence(items[0].DType(), items))
+	}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// The operators that read a shape, make a tensor from one, or give a tensor another.
+// The operators that read a shape, or give a tensor another.
 func init() {
 	register(
 		op{name: "Identity", since: 1, inputs: 1, bind: is(rules{
@@ -16,8 +16,6 @@ func init() {
 			flops:   free,
 			factors: elementwiseFactors,
 		})},
-		op{name: "Constant", since: 1, bind: bindConstant},
-		op{name: "ConstantOfShape", since: 9, inputs: 1, bind: bindConstantOfShape},
 		op{name: "Shape", since: 1, inputs: 1, bind: bindShape},
 		op{name: "Size", since: 1, inputs: 1, bind: is(fromShape(func(c *inference) {
 			c.out[0].Type = ir.TensorType(tensor.Int64)
@@ -28,34 +26,6 @@ func init() {
 		op{name: "Squeeze", since: 1, inputs: 1, bind: bindSqueeze},
 		op{name: "Unsqueeze", since: 1, inputs: 1, bind: bindUnsqueeze},
 	)
-}
-
-func free(*inference) float64 { return 0 }
-
-func bindConstant(n node) rules {
-	w := n.Output(0).Constant()
-	if w == nil {
-		failf("it needs exactly one attribute, with its value")
-	}
-	return rules{
-		infer: func(c *inference) { c.out[0] = factOfWeight(w) },
-		run:   func(c *call) { c.setOut(0, w.Load()) },
-		flops: free,
-	}
-}
-
-func bindConstantOfShape(n node) rules {
-	fill := attr(n, "value", tensor.Constant(tensor.Scalar[float32](0))).Load()
-	if fill.Len() != 1 {
-		failf("its value must be one element, not %v", fill)
-	}
-	return rules{
-		infer: func(c *inference) {
-			c.out[0].DType = fill.DType()
-			c.setShape(0, c.dims(0)...)
-		},
-		run: func(c *call) { c.expand(c.out(0), fill.Reshape()) },
-	}
 }
 
 // fromShape returns the rules of an operator whose shape rule works out the content as well.

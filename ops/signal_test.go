@@ -1,6 +1,7 @@
 package ops_test
 
 import (
+	"fmt"
 	"math"
 	"testing"
 
@@ -17,4 +18,18 @@ func TestAWeakBinOfSTFTDoesNotCancel(t *testing.T) {
 	if sum := tensor.Values[float64](outputs[0].(*tensor.Tensor))[0]; math.Abs(sum-1e-9) > 1e-15 {
 		t.Errorf("the first bin is %v, want the sum, 1e-9", sum)
 	}
+}
+
+func TestDFT(t *testing.T) {
+	trials(t, 40, func(r trial) {
+		length, inverse := 1+r.IntN(60), r.IntN(2)
+		x := r.draw("x", oneOf(r, floatTypes...), 2, 1+r.IntN(40), 3, 1+r.IntN(2))
+		r.giveInts("n", length)
+		r.expect(17, fmt.Sprintf("y = DFT<inverse=%d>(x, n)", inverse), tabulate(x.dtype, []int{2, length, 3, 2}, func(i []int) float64 {
+			return sumOver([]int{min(length, x.shape[1]), x.shape[3]}, func(k []int) float64 {
+				angle := float64(2*inverse-1) * 2 * math.Pi * float64(i[1]*k[0]%length) / float64(length)
+				return x.at(i[0], k[0], i[2], k[1]) * math.Cos(angle+float64(k[1]-i[3])*math.Pi/2)
+			}) / float64(1+inverse*(length-1))
+		}))
+	})
 }

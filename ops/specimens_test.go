@@ -279,10 +279,3 @@ func specimensOf(t *testing.T, operator string) (found []string) {
 	t.Fatalf("%s needs a line among the specimens", operator)
 	return nil
 }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}

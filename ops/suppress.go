@@ -2,7 +2,6 @@ package ops
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -16,13 +15,14 @@ func init() {
 // box is the lowest and the highest coordinate on each of two axes.
 type box struct{ lo, hi [2]float32 }
 
-func boxOf(v []float32, centred bool) (b box) {
-	for i := range 2 {
-		if b.lo[i], b.hi[i] = min(v[i], v[2+i]), max(v[i], v[2+i]); centred {
-			b.lo[i], b.hi[i] = v[i]-v[2+i]/2, v[i]+v[2+i]/2
-		}
-	}
-	return b
+// boxOfCorners takes two opposite corners.
+func boxOfCorners(v []float32) box {
+	return box{lo: [2]float32{min(v[0], v[2]), min(v[1], v[3])}, hi: [2]float32{max(v[0], v[2]), max(v[1], v[3])}}
+}
+
+// boxOfCentre takes the centre and then the sizes.
+func boxOfCentre(v []float32) box {
+	return box{lo: [2]float32{v[0] - v[2]/2, v[1] - v[3]/2}, hi: [2]float32{v[0] + v[2]/2, v[1] + v[3]/2}}
 }
 
 func (b box) area() float32 { return float32(max(b.hi[0]-b.lo[0], 0) * max(b.hi[1]-b.lo[1], 0)) }
@@ -36,36 +36,60 @@ func (b box) overlap(other box) float32 {
 	return both.area() / (b.area() + other.area() - both.area())
 }
 
+// suppression says which boxes of one class NonMaxSuppression keeps.
+type suppression struct {
+	boxOf       func(coordinates []float32) box
+	most        int
+	mostOverlap float32
+	passes      func(score float32) bool
+}
+
+// choose returns the numbers of the boxes that are kept, best first.
+func (s suppression) choose(boxes, scores []float32) (chosen []int) {
+	var candidates []int
+	for i, score := range scores {
+		if s.passes(score) {
+			candidates = append(candidates, i)
+		}
+	}
+	slices.SortFunc(candidates, func(a, b int) int { return cmp.Or(cmp.Compare(scores[b], scores[a]), a-b) })
+	var kept []box
+	for _, i := range candidates {
+		if len(kept) >= s.most {
+			break
+		}
+		b := s.boxOf(boxes[4*i:])
+		if !slices.ContainsFunc(kept, func(k box) bool { return k.overlap(b) > s.mostOverlap }) {
+			kept, chosen = append(kept, b), append(chosen, i)
+		}
+	}
+	return chosen
+}
+
 func bindNonMaxSuppression(n node) rules {
-	centred := n.flag("center_point_box", false)
+	const boxes, scores, mostBoxes, mostOverlap, leastScore = 0, 1, 2, 3, 4
+	boxOf := either(n.flag("center_point_box", false), boxOfCentre, boxOfCorners)
 	return rules{
 		infer: func(c *inference) {
 			c.out[0].Type = ir.TensorType(tensor.Int64, ir.Unknown, ir.Const(3))
-			scores := c.ranked(1, 3, 3)
-			c.shaped(0, scores[0], scores[2], ir.Const(4))
+			shape := c.ranked(scores, 3, 3)
+			c.shaped(boxes, shape[0], shape[2], ir.Const(4))
 		},
 		run: func(c *call) {
 			c.inferred()
-			boxes, scores, shape := elements[float32](c, c.in(0)), elements[float32](c, c.in(1)), c.in(1).Shape()
-			most, limit, least := optional(c, 2, 0), float32(optional(c, 3, 0.0)), float32(optional(c, 4, math.Inf(-1)))
-			classes, count := shape[1], shape[2]
-			selected := make([][]int64, len(scores)/max(count, 1))
+			least, anyScore := float32(optional(c, leastScore, 0.0)), !c.has(leastScore)
+			s := suppression{
+				boxOf: boxOf, most: optional(c, mostBoxes, 0), mostOverlap: float32(optional(c, mostOverlap, 0.0)),
+				passes: func(score float32) bool { return anyScore || score > least },
+			}
+			allBoxes, allScores := elements[float32](c, c.in(boxes)), elements[float32](c, c.in(scores))
+			classes, count := c.in(scores).Shape()[1], c.in(scores).Shape()[2]
+			selected := make([][]int64, len(allScores)/max(count, 1)) // by image and class
 			c.Pool.For(len(selected), rowGrain(count), func(lo, hi int) {
 				for row := lo; row < hi; row++ {
-					var candidates []int
-					var kept []box
-					score := scores[row*count:][:count]
-					for i, s := range score {
-						if s > least || !c.has(4) {
-							candidates = append(candidates, i)
-						}
-					}
-					slices.SortFunc(candidates, func(a, b int) int { return cmp.Or(cmp.Compare(score[b], score[a]), a-b) })
-					for ; len(candidates) > 0 && len(kept) < most; candidates = candidates[1:] {
-						b := boxOf(boxes[4*(row/classes*count+candidates[0]):], centred)
-						if !slices.ContainsFunc(kept, func(k box) bool { return k.overlap(b) > limit }) {
-							kept, selected[row] = append(kept, b), append(selected[row], int64(row/classes), int64(row%classes), int64(candidates[0]))
-						}
+					image, class := row/classes, row%classes
+					for _, i := range s.choose(allBoxes[4*image*count:], allScores[row*count:][:count]) {
+						selected[row] = append(selected[row], int64(image), int64(class), int64(i))
 					}
 				}
 			})
@@ -73,12 +97,4 @@ func bindNonMaxSuppression(n node) rules {
 			c.setOut(0, tensor.Of(all, len(all)/3, 3))
 		},
 	}
-}
-
-// optional returns an input of one element, or otherwise if it is omitted.
-func optional[T int | float64](c *call, i int, otherwise T) T {
-	if !c.has(i) {
-		return otherwise
-	}
-	return only[T]("a scalar input", c.inputs[i])
 }

@@ -11,14 +11,13 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// The operators on strings and tokens.
+// The operators on strings.
 func init() {
 	register(
 		op{name: "StringConcat", since: 20, inputs: 2, bind: is(stringConcatRules)},
 		op{name: "RegexFullMatch", since: 20, inputs: 1, bind: bindRegexFullMatch},
 		op{name: "StringSplit", since: 20, inputs: 1, bind: bindStringSplit},
 		op{name: "StringNormalizer", since: 10, inputs: 1, bind: bindStringNormalizer},
-		op{name: "TfIdfVectorizer", since: 9, inputs: 1, bind: bindTfIdfVectorizer},
 	)
 }
 
@@ -95,7 +94,7 @@ func bindStringNormalizer(n node) rules {
 		toLower = func(s string) string { return strings.ToLowerSpecial(unicode.TurkishCase, s) }
 		toUpper = func(s string) string { return strings.ToUpperSpecial(unicode.TurkishCase, s) }
 	}
-	change := map[string]func(string) string{"NONE": same, "LOWER": toLower, "UPPER": toUpper}[n.oneOf("case_change_action", "NONE", "LOWER", "UPPER")]
+	change := choice(n, "case_change_action", "NONE", map[string]func(string) string{"NONE": same, "LOWER": toLower, "UPPER": toUpper})
 	key, stops := toLower, map[string]bool{}
 	if n.flag("is_case_sensitive", false) {
 		key = same
@@ -120,12 +119,15 @@ func bindStringNormalizer(n node) rules {
 			if kept == nil {
 				kept = []string{""}
 			}
-			c.setOut(0, tensor.Of(kept, []int{1, len(kept)}[2-c.in(0).Rank():]...))
+			shape := slices.Clone(c.in(0).Shape())
+			shape[len(shape)-1] = len(kept)
+			c.setOut(0, tensor.Of(kept, shape...))
 		},
 	}
 }
 
-// keysOf returns a string for each element, which equal elements share and which ends where it says.
+// keysOf returns a map key for each element. Equal elements have equal keys, and keys stay distinct
+// when several are joined.
 func keysOf(t *tensor.Tensor) (keys []string) {
 	switch {
 	case t.DType() == tensor.String:
@@ -142,59 +144,4 @@ func keysOf(t *tensor.Tensor) (keys []string) {
 		}
 	}
 	return keys
-}
-
-// ngrams returns the number of each n-gram in the pool of a TfIdfVectorizer, by its joined keys.
-func ngrams(n node) map[string]int {
-	pool := keysOf(int64s(n.ints("pool_int64s")...))
-	if pool == nil {
-		pool = keysOf(tensor.Of(required[[]string](n, "pool_strings")))
-	}
-	numbers, next, starts := map[string]int{}, 0, append(slices.Clone(required[[]int](n, "ngram_counts")), len(pool))
-	for length := 1; length < len(starts); length++ {
-		for gram := range slices.Chunk(pool[starts[length-1]:starts[length]], length) {
-			numbers[strings.Join(gram, "")] = next
-			next++
-		}
-	}
-	return numbers
-}
-
-func bindTfIdfVectorizer(n node) rules {
-	shortest, longest, skips := n.positive("min_gram_length"), n.positive("max_gram_length"), required[int](n, "max_skip_count")
-	mode, columns, numbers := n.oneOf("mode", "TF", "IDF", "TFIDF"), required[[]int](n, "ngram_indexes"), ngrams(n)
-	width, weights := slices.Max(columns)+1, attr[[]float32](n, "weights", nil)
-	tally := func(out []float64, number int) {
-		weight := 1.0
-		if mode != "TF" && weights != nil {
-			weight = float64(weights[columns[number]])
-		}
-		if out[columns[number]] += weight; mode == "IDF" {
-			out[columns[number]] = weight
-		}
-	}
-	return rules{
-		infer: func(c *inference) {
-			c.out[0].DType = tensor.Float32
-			shape := c.ranked(0, 1, 2)
-			c.out[0].Shape = shape.With(len(shape)-1, ir.Const(width))
-		},
-		run: func(c *call) {
-			c.fillOut(0, func(out []float64) {
-				tokens, length := keysOf(c.in(0)), c.in(0).Shape()[c.in(0).Rank()-1]
-				for first := range tokens {
-					row := first / length
-					for step := 1; step <= min(skips+1, length); step++ {
-						gram := ""
-						for k := 1; k <= longest && first+(k-1)*step < (row+1)*length; k++ {
-							gram += tokens[first+(k-1)*step]
-							if number, ok := numbers[gram]; ok && k >= shortest && (k > 1 || step == 1) {
-								tally(out[row*width:][:width], number)
-							}
-						}
-					}
-				}
-			})
-		},
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/internal/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -75,6 +76,7 @@ func (s sliding) axis(i int, extent ir.Shape) kernel.Axis {
 // reach is the distance from the first tap of a window to one past its last.
 func reach(a kernel.Axis) int { return (a.Kernel-1)*a.Dilation + 1 }
 
+// same reports whether the padding is whatever keeps the size.
 func (s sliding) same() bool { return s.padding >= padsSameUpper }
 
 // spread shares an amount of padding between the two ends.
@@ -87,7 +89,7 @@ func (s sliding) spread(a *kernel.Axis, total int) {
 func (s sliding) over(a kernel.Axis, in int) kernel.Axis {
 	a.In = in
 	if s.same() {
-		a.Out = (in + a.Stride - 1) / a.Stride
+		a.Out = integer.CeilDiv(in, a.Stride)
 		s.spread(&a, max((a.Out-1)*a.Stride+reach(a)-in, 0))
 		return a
 	}
@@ -163,8 +165,8 @@ func tapsOf(axes []kernel.Axis) (taps []tap, in, out int) {
 		for _, t := range taps {
 			for position := range a.Kernel {
 				shift := position*a.Dilation - a.PadBegin
-				first := max(-shift+a.Stride-1, 0) / a.Stride
-				n := max(min(max(a.In-shift+a.Stride-1, 0)/a.Stride, a.Out)-first, 0)
+				first := integer.CeilDiv(max(-shift, 0), a.Stride)
+				n := max(min(integer.CeilDiv(max(a.In-shift, 0), a.Stride), a.Out)-first, 0)
 				longer = append(longer, tap{t.out.Slice(i, first, n, 1), t.in.Slice(i, first*a.Stride+shift, n, a.Stride)})
 			}
 		}

@@ -68,6 +68,10 @@ func FuzzInfer(f *testing.F) {
 
 // FuzzRun checks that a small graph gives an error or results, and the same on any number of threads.
 func FuzzRun(f *testing.F) {
+	// A value that smallFeed cannot foresee, as in a Loop, is refused before filling it takes seconds.
+	limit := tensor.MemoryLimit
+	tensor.MemoryLimit = func() int { return 1 << 30 }
+	f.Cleanup(func() { tensor.MemoryLimit = limit })
 	fuzzGraphs(f, func(t *testing.T, g *ir.Graph) {
 		feed, ok := smallFeed(g)
 		if !ok {

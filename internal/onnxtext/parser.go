@@ -11,6 +11,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
+// parser reads a model by recursive descent, with one token ahead. Mistakes panic.
 type parser struct {
 	scanner.Scanner
 	token rune
@@ -21,6 +22,7 @@ func (p *parser) fail(message string) {
 	panic(fmt.Errorf("onnxtext: line %d, at %q: %s", p.Line, p.text, message))
 }
 
+// next moves on, and returns the text of the token that it passed.
 func (p *parser) next() (passed string) {
 	passed, p.token = p.text, p.Scan()
 	p.text = p.TokenText()
@@ -34,6 +36,11 @@ func (p *parser) expect(token rune) string {
 		p.fail("expected " + scanner.TokenString(token))
 	}
 	return p.next()
+}
+
+func (p *parser) arrow() {
+	p.expect('=')
+	p.expect('>')
 }
 
 // list reads items between commas and brackets, if the opening one comes next.
@@ -73,7 +80,8 @@ func (p *parser) integer() int64 { return must(strconv.ParseInt(p.number(), 10, 
 func (p *parser) header() *pb.ModelProto {
 	m := &pb.ModelProto{IrVersion: new(int64(8))}
 	p.list('<', '>', func() {
-		key, _ := p.name(), p.expect(':')
+		key := p.name()
+		p.expect(':')
 		switch key {
 		case "ir_version":
 			*m.IrVersion = p.integer()
@@ -81,7 +89,8 @@ func (p *parser) header() *pb.ModelProto {
 			m.Domain = new(p.name())
 		case "opset_import":
 			p.list('[', ']', func() {
-				domain, _ := p.name(), p.expect(':')
+				domain := p.name()
+				p.expect(':')
 				m.OpsetImport = append(m.OpsetImport, &pb.OperatorSetIdProto{Domain: &domain, Version: new(p.integer())})
 			})
 		default:
@@ -96,22 +105,28 @@ func (p *parser) header() *pb.ModelProto {
 
 func (p *parser) model() *pb.ModelProto {
 	m := p.header()
-	for m.Graph = p.graph(); p.token != scanner.EOF; {
-		header := p.header()
-		f := &pb.FunctionProto{Domain: header.Domain, OpsetImport: header.OpsetImport, Name: new(p.expect(scanner.Ident))}
-		p.list('<', '>', func() {
-			if name := p.name(); p.token == ':' || p.token == '=' {
-				f.AttributeProto = append(f.AttributeProto, p.attribute(name))
-			} else {
-				f.Attribute = append(f.Attribute, name)
-			}
-		})
-		p.names(&f.Input)
-		_, _ = p.expect('='), p.expect('>')
-		p.names(&f.Output)
-		f.Node, m.Functions = p.nodes(), append(m.Functions, f)
+	m.Graph = p.graph()
+	for p.token != scanner.EOF {
+		m.Functions = append(m.Functions, p.function())
 	}
 	return m
+}
+
+func (p *parser) function() *pb.FunctionProto {
+	header := p.header()
+	f := &pb.FunctionProto{Domain: header.Domain, OpsetImport: header.OpsetImport, Name: new(p.expect(scanner.Ident))}
+	p.list('<', '>', func() {
+		if name := p.name(); p.token == ':' || p.token == '=' {
+			f.AttributeProto = append(f.AttributeProto, p.attribute(name))
+		} else {
+			f.Attribute = append(f.Attribute, name)
+		}
+	})
+	p.names(&f.Input)
+	p.arrow()
+	p.names(&f.Output)
+	f.Node = p.nodes()
+	return f
 }
 
 func (p *parser) graph() *pb.GraphProto {
@@ -129,7 +144,7 @@ func (p *parser) graph() *pb.GraphProto {
 		})
 	}
 	declare('(', ')', &g.Input)
-	_, _ = p.expect('='), p.expect('>')
+	p.arrow()
 	declare('(', ')', &g.Output)
 	declare('<', '>', &g.ValueInfo)
 	g.Node = p.nodes()
@@ -143,8 +158,9 @@ func (p *parser) nodes() (nodes []*pb.NodeProto) {
 		for more := true; more; more = p.accept(',') {
 			n.Output = append(n.Output, p.name())
 		}
-		var path []string
-		for more := p.expect('=') != ""; more; more = p.accept('.') {
+		p.expect('=')
+		var path []string // the parts of the domain, and the operator
+		for more := true; more; more = p.accept('.') {
 			path = append(path, p.expect(scanner.Ident))
 		}
 		n.Domain, n.OpType = new(strings.Join(path[:len(path)-1], ".")), &path[len(path)-1]
@@ -157,6 +173,7 @@ func (p *parser) nodes() (nodes []*pb.NodeProto) {
 	return nodes
 }
 
+// attribute reads what follows the name: a kind, where the value leaves that open, and the value.
 func (p *parser) attribute(name string) *pb.AttributeProto {
 	a, kind := &pb.AttributeProto{Name: &name}, ""
 	if p.accept(':') {

@@ -49,7 +49,8 @@ func closeTensors(got, want *tensor.Tensor, rtol, atol float64) error {
 	values := tensor.Values[float64](got)
 	for i, w := range tensor.Values[float64](want) {
 		g := values[i]
-		if near := math.Abs(g-w) <= atol+rtol*math.Abs(w) && !math.IsInf(w, 0); !near && g != w && (g == g || w == w) {
+		near := math.Abs(g-w) <= atol+rtol*math.Abs(w) && !math.IsInf(w, 0)
+		if bothNaN := math.IsNaN(g) && math.IsNaN(w); !near && g != w && !bothNaN {
 			return fmt.Errorf("element %d is %v, want %v", i, g, w)
 		}
 	}
@@ -61,6 +62,15 @@ var dataDependent = []string{
 	"Compress", "NonMaxSuppression", "NonZero", "StringNormalizer", "StringSplit", "Unique",
 	"If", "Loop", "Scan", "SequenceAt", "ConcatFromSequence", "OptionalGetElement",
 }
+
+// knowledge is how much inference is told of the inputs.
+type knowledge string
+
+const (
+	contents knowledge = "contents"
+	shapes   knowledge = "shapes"
+	ranks    knowledge = "ranks"
+)
 
 // CheckInference holds what inference says of g's outputs against their real values, when it knows
 // the inputs' contents, only their shapes, and only their ranks. It removes the types that g declares
@@ -76,23 +86,8 @@ func CheckInference(t *testing.T, g *ir.Graph, inputs map[string]tensor.Value, o
 			}
 		}
 	}
-	for _, known := range []string{"contents", "shapes", "ranks"} {
-		given, sizes := map[string]ops.Fact{}, map[string]int{}
-		for name, value := range inputs {
-			input, ok := value.(*tensor.Tensor)
-			if !ok {
-				continue
-			}
-			fact := ops.FactOf(input)
-			if known != "contents" {
-				fact.Value = nil
-			}
-			for axis := 0; known == "ranks" && axis < input.Rank(); axis++ {
-				symbol := fmt.Sprint(name, "/", axis)
-				fact.Shape[axis], sizes[symbol] = ir.Symbol(symbol), input.Shape()[axis]
-			}
-			given[name] = fact
-		}
+	for _, known := range []knowledge{contents, shapes, ranks} {
+		given, sizes := known.of(inputs)
 		facts, err := ops.Infer(g, given)
 		if err != nil {
 			t.Fatalf("knowing the inputs' %s: %v", known, err)
@@ -100,11 +95,33 @@ func CheckInference(t *testing.T, g *ir.Graph, inputs map[string]tensor.Value, o
 		for i, v := range g.Outputs {
 			inferred := facts.Of(v).Type
 			_, sized := inferred.Shape.Ints()
-			if !admits(inferred, outputs[i], sizes) || known == "contents" && predictable && inferred.Kind == ir.Tensor && !sized {
+			tooVague := known == contents && predictable && inferred.Kind == ir.Tensor && !sized
+			if tooVague || !admits(inferred, outputs[i], sizes) {
 				t.Errorf("knowing the inputs' %s, output %d is inferred as %v, and is %v", known, i, inferred, ir.TypeOf(outputs[i]))
 			}
 		}
 	}
+}
+
+// of returns the facts of the inputs that are tensors, and the sizes of the symbols in them.
+func (k knowledge) of(inputs map[string]tensor.Value) (given map[string]ops.Fact, sizes map[string]int) {
+	given, sizes = map[string]ops.Fact{}, map[string]int{}
+	for name, value := range inputs {
+		input, ok := value.(*tensor.Tensor)
+		if !ok {
+			continue
+		}
+		fact := ops.FactOf(input)
+		if k != contents {
+			fact.Value = nil
+		}
+		for axis := 0; k == ranks && axis < input.Rank(); axis++ {
+			symbol := fmt.Sprint(name, "/", axis)
+			fact.Shape[axis], sizes[symbol] = ir.Symbol(symbol), input.Shape()[axis]
+		}
+		given[name] = fact
+	}
+	return given, sizes
 }
 
 // admits reports whether a value has a type. A symbol must stand for one size throughout, except

@@ -72,7 +72,7 @@ func copyMerged[T any](pool *parallel.Pool, dst, src []T, views []View) {
 		})
 		return
 	}
-	rows := cols - 1
+	rows := cols - 1 // or a longer axis, if these two make a tiny plane
 	for axis := rows - 1; axis >= 0 && dims[rows]*dims[cols] < shortRun*shortRun; axis-- {
 		if dims[axis] > dims[rows] {
 			rows = axis
@@ -120,6 +120,7 @@ func counter(dims []int, axis int) View {
 // walk is a view of two axes.
 type walk struct{ offset, row, step int }
 
+// copyPlane copies rows by cols elements, in columns if the rows are short.
 func copyPlane[T any](dst, src []T, to, from walk, rows, cols int) {
 	if cols < shortRun && cols < rows {
 		to.row, to.step, from.row, from.step, rows, cols = to.step, to.row, from.step, from.row, cols, rows
@@ -129,7 +130,8 @@ func copyPlane[T any](dst, src []T, to, from walk, rows, cols int) {
 		if to.step == 1 && from.step == 1 {
 			copy(dst[d:d+cols], src[s:s+cols])
 			continue
-		} else if to.step == 1 && from.step == 0 && cols >= shortRun*shortRun {
+		}
+		if to.step == 1 && from.step == 0 && cols >= shortRun*shortRun {
 			kernel.Repeat(dst[d:d+cols], src[s])
 			continue
 		}

@@ -75,7 +75,7 @@ func (v View) Reshape(dims []int) (View, bool) {
 		return r, true
 	}
 	m := Merge(v)[0]
-	axis, taken := len(m.Dims)-1, 1
+	axis, taken := len(m.Dims)-1, 1 // the new axes so far make up so much of that merged one
 	for i, d := range slices.Backward(dims) {
 		if taken == m.Dims[axis] && axis > 0 {
 			axis, taken = axis-1, 1
@@ -157,7 +157,7 @@ func Runs(views []View, lo, hi int, visit func(at, n int, offsets []int)) {
 		step := min(dims[last]-index[last], hi-at)
 		visit(at, step, offsets)
 		at += step
-		for axis := last; axis >= 0; axis-- {
+		for axis := last; axis >= 0; axis-- { // count on, as an odometer does
 			carry := index[axis]+step == dims[axis]
 			if carry {
 				step = -index[axis]

@@ -28,7 +28,7 @@ func bindGatherBlocks(n node) rules {
 		}
 		return at, blocks, either(blocks > at, blocks+len(c.shape(indices))-1, blocks)
 	}
-	r := variantOf(n, ir.Node{Op: "Gather", Opset: evalOpset, Attrs: ir.Attrs("axis", axis)}, table, indices).rules(typeOf(scales), func(c *call) {
+	r := wrap(n, ir.Node{Op: "Gather", Opset: evalOpset, Attrs: ir.Attrs("axis", axis)}, table, indices).rules(typeOf(scales), func(c *call) {
 		at, _, blocks := axes(c.inferred())
 		rows := func(input int) *tensor.Tensor {
 			return c.eval("Gather", ir.Attrs("axis", at), c.in(input), c.in(indices))

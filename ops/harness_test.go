@@ -172,3 +172,57 @@ func (r trial) expect(opset int, node string, want ...array) {
 func listed(values ...int) string { return strings.ReplaceAll(fmt.Sprint(values), " ", ",") }
 
 var floatTypes = []tensor.DType{tensor.Float32, tensor.Float32, tensor.Float64, tensor.Float16}
+
+func (r trial) giveInts(name string, values ...int) {
+	r.operands[name] = tensor.FromValues(tensor.Int64, values, len(values))
+}
+
+// roomy returns a shape that is large enough for threads at times.
+func (r trial) roomy() []int {
+	shape := r.sizes(1+r.IntN(4), 2, 6)
+	shape[r.IntN(len(shape))] = oneOf(r, 3, 70, 900)
+	return shape
+}
+
+func itself(x float64) float64 { return x }
+
+func squared(x float64) float64 { return x * x }
+
+func totalOf(values []float64, f func(float64) float64) (total float64) {
+	for _, v := range values {
+		total += f(v)
+	}
+	return total
+}
+
+func meanOf(values []float64, f func(float64) float64) float64 {
+	return totalOf(values, f) / float64(len(values))
+}
+
+// with returns a shape or an index that has the given values at the given axes.
+func with(index, axes []int, values ...int) []int {
+	index = slices.Clone(index)
+	for i, axis := range axes {
+		index[axis] = values[i%len(values)]
+	}
+	return index
+}
+
+// line returns the elements that differ from the one at index only along the given axes.
+func (a array) line(index []int, axes ...int) (values []float64) {
+	var sizes []int
+	for _, axis := range axes {
+		sizes = append(sizes, a.shape[axis])
+	}
+	for i := range everyIndex(sizes...) {
+		values = append(values, a.at(with(index, axes, i...)...))
+	}
+	return values
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

@@ -2,63 +2,17 @@ package ops
 
 import (
 	"math"
-	"slices"
 
-	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// The losses and the optimizers.
+// The steps of gradient descent.
 func init() {
 	const training = "ai.onnx.preview.training"
 	register(
-		op{name: "NegativeLogLikelihoodLoss", since: 12, inputs: 2, bind: bindLoss},
-		op{name: "SoftmaxCrossEntropyLoss", since: 12, inputs: 2, bind: bindLoss},
 		op{domain: training, name: "Adagrad", since: 1, inputs: 5, bind: bindAdagrad},
 		op{domain: training, name: "Momentum", since: 1, inputs: 5, bind: bindMomentum},
 	)
-}
-
-func bindLoss(n node) rules {
-	reduction, ignores, ignored := n.oneOf("reduction", "mean", "sum", "none"), n.Attr("ignore_index") != nil, n.int("ignore_index", 0)
-	return rules{
-		infer: func(c *inference) {
-			if c.out[0].Shape = c.in[1].Shape; reduction != "none" {
-				c.setShape(0)
-			}
-			scores := c.ranked(0, 2, tensor.MaxRank)
-			c.setShape(1, scores...)
-			c.shaped(1, slices.Concat(scores[:1], scores[2:])...)
-			c.shaped(2, scores[1])
-		},
-		run: func(c *call) {
-			c.inferred()
-			logs := c.in(0)
-			if n.Op == "SoftmaxCrossEntropyLoss" {
-				logs = c.eval("LogSoftmax", ir.Attrs("axis", 1), logs)
-				c.setOut(1, logs)
-			}
-			c.fillOut(0, func(out []float64) {
-				_, classes, inner := around(logs.Shape(), 1)
-				values, weights, total := elements[float64](c, logs), c.doubles(2), 0.0
-				for i, label := range c.indices(1) {
-					if ignores && label == int64(ignored) {
-						continue
-					}
-					class, weight := position(label, classes), 1.0
-					if weights != nil {
-						weight = weights[class]
-					}
-					out[i%len(out)] -= weight * values[(i/inner*classes+class)*inner+i%inner]
-					total += weight
-				}
-				if reduction == "mean" {
-					out[0] /= total
-				}
-			})
-		},
-		widens: true,
-	}
 }
 
 // optimizer returns the rules of an operator whose inputs are a rate, a count of steps, and then
@@ -69,6 +23,7 @@ func optimizer(n node, states int, update func(rate, steps, gradient float64, v 
 	if len(n.Inputs()) != 2+tensors*(2+states) || len(n.Outputs()) != tensors*(1+states) {
 		failf("each parameter needs %d inputs and %d outputs", 2+states, 1+states)
 	}
+	// source returns the input that an output is the new value of.
 	source := func(output int) int { return 2 + output + min(output/tensors, 1)*tensors }
 	return rules{
 		infer: func(c *inference) {

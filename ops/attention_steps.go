@@ -80,6 +80,7 @@ func (c *call) hide(scores *tensor.Tensor, penalty float32, seen func(sample, qu
 	c.update(scores, plus, c.convert(mask, scores.DType()))
 }
 
+// never is the penalty that hides a key wholly.
 var never = float32(math.Inf(-1))
 
 // hideFuture lets each query see the past keys, and the new ones up to its own.
@@ -106,11 +107,11 @@ func (c *call) weighValues(weights, v *tensor.Tensor) *tensor.Tensor {
 	return c.byKeyHead(product{alpha: 1}, weights, v)
 }
 
-// headsOfOperands holds the shapes of attention's operands, the past included.
-type headsOfOperands struct{ q, k, v ir.Shape }
+// attentionShapes holds the shapes of attention's operands, the past included.
+type attentionShapes struct{ q, k, v ir.Shape }
 
 // withPast lengthens the keys and values by those of an input, whose last axis but one counts them.
-func (h headsOfOperands) withPast(c *inference, input int) headsOfOperands {
+func (h attentionShapes) withPast(c *inference, input int) attentionShapes {
 	if c.has(input) {
 		past := c.ranked(input, 4, 5)
 		total := h.k[2].Add(past[len(past)-2])
@@ -119,22 +120,22 @@ func (h headsOfOperands) withPast(c *inference, input int) headsOfOperands {
 	return h
 }
 
-func (h headsOfOperands) scores() ir.Shape { return h.q.With(3, h.k[2]) }
+func (h attentionShapes) scores() ir.Shape { return h.q.With(3, h.k[2]) }
 
-func (h headsOfOperands) result(rank int) ir.Shape {
+func (h attentionShapes) result(rank int) ir.Shape {
 	if rank == 4 {
 		return h.q.With(3, h.v[3])
 	}
 	return ir.Shape{h.q[0], h.q[2], h.q[1].Mul(h.v[3])}
 }
 
-func (h headsOfOperands) flops() float64 {
+func (h attentionShapes) flops() float64 {
 	return count(h.scores()) * float64(2*size(h.q[3])+2*size(h.v[3])+5)
 }
 
 // factor returns the loop over key heads, which runs along all outputs, the given inputs, and a bias
 // of the scores.
-func (h headsOfOperands) factor(c *inference, bias int, inputs ...int) Factor {
+func (h attentionShapes) factor(c *inference, bias int, inputs ...int) Factor {
 	f := headFactor(c, h.k[1], inputs, indexRange(0, len(c.out)))
 	if !c.cutWith(&f, bias, h.scores(), Along{Axis: 1, Outer: 1}) {
 		return Factor{}
@@ -166,4 +167,52 @@ func shareHeads(names ...string) func(p *Part) {
 			}
 		}
 	}
+}
+
+// separateHeads returns the shapes of queries, keys and values that are the first three inputs.
+func separateHeads(c *inference, heads, keyHeads int) attentionShapes {
+	return attentionShapes{headShape(c.ranked(0, 3, 4), heads), headShape(c.ranked(1, 3, 4), keyHeads), headShape(c.ranked(2, 3, 4), keyHeads)}
+}
+
+// attentionRules returns the rules of an operator whose outputs are the result, the keys and the
+// values with their past, and scores.
+func attentionRules(operands func(c *inference) attentionShapes, run func(c *call)) rules {
+	return rules{
+		infer: func(c *inference) {
+			h := operands(c)
+			for i, shape := range []ir.Shape{h.result(len(c.shape(0))), h.k, h.v, h.scores()} {
+				c.setShape(i, shape...)
+			}
+		},
+		run: func(c *call) {
+			c.inferred()
+			run(c)
+		},
+		widens: true,
+		flops:  func(c *inference) float64 { return operands(c).flops() },
+	}
+}
+
+// paddedMask returns a mask as numbers to add to scores. It hides the keys that it is too short for.
+func (c *call) paddedMask(mask, scores *tensor.Tensor) *tensor.Tensor {
+	if mask.DType() == tensor.Bool {
+		mask = c.penalties(mask, scores, never)
+	}
+	mask = c.convert(mask, scores.DType())
+	last := mask.Rank() - 1
+	if last < 0 || mask.Shape()[last] >= scores.Shape()[3] {
+		return mask
+	}
+	padded := c.alloc(mask.DType(), append(slices.Clone(mask.Shape()[:last]), scores.Shape()[3])...)
+	c.expand(padded, scalarLike(mask, math.Inf(-1)))
+	c.copyView(padded, viewOf(padded).Slice(last, 0, mask.Shape()[last], 1), mask, viewOf(mask))
+	return padded
+}
+
+// thirds cuts the last axis of t, which may be omitted, into queries, keys and values.
+func (c *call) thirds(t *tensor.Tensor, widths ...int) []*tensor.Tensor {
+	if t == nil {
+		return make([]*tensor.Tensor, 3)
+	}
+	return c.evalMulti("Split", ir.Attrs("axis", -1), 3, t, int64s(widths...))
 }

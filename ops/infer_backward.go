@@ -12,11 +12,7 @@ import (
 // where they follow from what comes after it: the input of a last layer has the rank of the model's
 // output. It guesses nothing. Values that it declares can pass between stages.
 func Deduce(g *ir.Graph) {
-	lacking := false
-	for n := range g.AllNodes() {
-		lacking = lacking || !Known(n)
-	}
-	if !lacking {
+	if allKnown(g) {
 		return
 	}
 	facts, err := Infer(g, nil)
@@ -25,10 +21,7 @@ func Deduce(g *ir.Graph) {
 	}
 	d := deduction{}
 	for v := range g.Values() {
-		fact := facts.Of(v)
-		if d[v] = (&bounds{fact.DType, 0, tensor.MaxRank}); fact.Shape != nil {
-			d[v].least, d[v].most = len(fact.Shape), len(fact.Shape)
-		}
+		d[v] = boundsOf(facts.Of(v))
 	}
 	for range 2 { // what is found backwards may tell of later values, and the other way round
 		for _, n := range g.Nodes {
@@ -39,18 +32,43 @@ func Deduce(g *ir.Graph) {
 		}
 	}
 	for v, b := range d {
-		if fact := facts.Of(v); v.Producer() != nil && fact.Kind == ir.Tensor && !fact.Declarable() && b.least == b.most && b.dtype != tensor.Undefined {
-			if v.Type.DType = b.dtype; v.Type.Shape == nil {
-				v.Type.Shape = ir.UnknownShape(b.least)
-			}
+		if fact := facts.Of(v); v.Producer() != nil && fact.Kind == ir.Tensor && !fact.Declarable() {
+			b.declare(v)
 		}
 	}
+}
+
+func allKnown(g *ir.Graph) bool {
+	for n := range g.AllNodes() {
+		if !Known(n) {
+			return false
+		}
+	}
+	return true
 }
 
 // bounds is what must hold of a value's element type and rank.
 type bounds struct {
 	dtype       tensor.DType
 	least, most int
+}
+
+func boundsOf(fact Fact) *bounds {
+	if fact.Shape == nil {
+		return &bounds{fact.DType, 0, tensor.MaxRank}
+	}
+	return &bounds{fact.DType, len(fact.Shape), len(fact.Shape)}
+}
+
+// declare gives v the element type and the rank, if both are settled.
+func (b *bounds) declare(v *ir.Value) {
+	if b.least != b.most || b.dtype == tensor.Undefined {
+		return
+	}
+	v.Type.DType = b.dtype
+	if v.Type.Shape == nil {
+		v.Type.Shape = ir.UnknownShape(b.least)
+	}
 }
 
 type deduction map[*ir.Value]*bounds
@@ -76,6 +94,7 @@ func (d deduction) peers(n *ir.Node) []*ir.Value {
 	return nil
 }
 
+// relate narrows the bounds of a node's first output and its peers by each other.
 func (d deduction) relate(n *ir.Node) {
 	peers, out := d.peers(n), d[n.Output(0)]
 	if len(peers) == 0 || out == nil || slices.Contains(peers, nil) {
@@ -84,7 +103,8 @@ func (d deduction) relate(n *ir.Node) {
 	var reaching []*bounds // those that may have the output's rank
 	most := 0
 	for _, v := range peers {
-		out.dtype, out.least, most = cmp.Or(out.dtype, d[v].dtype), max(out.least, d[v].least), max(most, d[v].most)
+		out.dtype = cmp.Or(out.dtype, d[v].dtype)
+		out.least, most = max(out.least, d[v].least), max(most, d[v].most)
 	}
 	out.most = min(out.most, most)
 	for _, v := range peers {

@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"cmp"
+
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -15,19 +17,7 @@ type inference struct {
 	cutShort bool // the rule asked for more than is known
 }
 
-// unknown ends a rule that asked for more than is known.
-type unknown struct{}
-
-// attempt runs a rule as far as what is known allows.
-func attempt(rule func()) {
-	defer func() {
-		if cause := recover(); cause != nil && cause != any(unknown{}) {
-			panic(cause)
-		}
-	}()
-	rule()
-}
-
+// infer applies the node's shape rule.
 func (b *Bound) infer(in []Fact, facts *Facts) *inference {
 	c := &inference{node: b.node, in: in, out: make([]Fact, len(b.node.Outputs())), facts: facts}
 	for i := range c.out {
@@ -111,13 +101,58 @@ func (c *inference) setDType(i int, dtype tensor.DType) {
 	}
 }
 
-// subgraph infers g, a subgraph of the node, from facts of its inputs, and returns its outputs'.
-func (c *inference) subgraph(g *ir.Graph, inputs []Fact) []Fact {
-	return must(c.facts.graph(g, inputs))
-}
-
 // sameShape is the rule of an operator whose first output is shaped like its first input.
 func sameShape(c *inference) { c.out[0].Shape = c.shape(0) }
 
 // count returns the number of elements in a shape, for a cost.
 func count(shape ir.Shape) float64 { return float64(size(shape.Count())) }
+
+// sharedType returns the element type of the given inputs, which must not differ.
+func (c *inference) sharedType(inputs ...int) (dtype tensor.DType) {
+	for _, i := range inputs {
+		if c.has(i) && c.in[i].DType != tensor.Undefined {
+			dtype = cmp.Or(dtype, c.in[i].DType)
+			mustMatch(dtype, c.in[i].DType)
+		}
+	}
+	return dtype
+}
+
+// shaped checks that an input, if it is given, can have the shape that it must.
+func (c *inference) shaped(i int, dims ...ir.Dim) {
+	if want := append(ir.Shape{}, dims...); c.has(i) && !c.in[i].Shape.Compatible(want) {
+		failf("input %d must have the shape %v, not %v", i, want, c.in[i].Shape)
+	}
+}
+
+// single returns the element of an integer input that has one.
+func (c *inference) single(i int) ir.Dim {
+	agree("the number of elements in a scalar and 1", c.in[i].Shape.Count(), ir.Const(1))
+	if dims := c.in[i].Dims(); dims != nil {
+		return dims[0]
+	}
+	return ir.Unknown
+}
+
+// given reports whether an input is there and not empty, which stands for omitted in some operators.
+func (c *inference) given(i int) bool { return c.has(i) && size(c.shape(i).Count()) > 0 }
+
+// agree returns the better known of two sizes that must be equal.
+func agree(what string, a, b ir.Dim) ir.Dim {
+	if a.IsConst() && b.IsConst() && a != b {
+		failf("%s differ: %v and %v", what, a, b)
+	}
+	if b.IsConst() || a == ir.Unknown {
+		return b
+	}
+	return a
+}
+
+// inBlocks returns how many blocks of a size make up a dimension.
+func inBlocks(d, block ir.Dim) ir.Dim {
+	agree("a size and its whole blocks", d, d.Div(block).Mul(block))
+	return d.Div(block)
+}
+
+// free is the cost of an operator that does no arithmetic.
+func free(*inference) float64 { return 0 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -12,6 +13,15 @@ import (
 func init() {
 	register(vendor("MatMulNBits", 3, 6, bindMatMulNBits, "K", "N", "bits", "block_size", "accuracy_level"))
 }
+
+// The inputs of MatMulNBits after the left operand.
+const (
+	nbitsCodes = iota + 1
+	nbitsScales
+	nbitsZeros
+	nbitsGroups
+	nbitsBias
+)
 
 // blockCodes describes a k×n weight that is stored by columns, as codes of a few bits with a scale
 // and a zero point for each block of a column.
@@ -23,7 +33,7 @@ type blockCodes struct {
 // bindMatMulNBits computes in float32, which meets every accuracy_level.
 func bindMatMulNBits(n node) rules {
 	w := &blockCodes{k: required[int](n, "K"), n: required[int](n, "N"), bits: n.int("bits", 4), block: required[int](n, "block_size")}
-	if n.refuseInputs(4); w.bits != 2 && w.bits != 4 && w.bits != 8 {
+	if n.refuseInputs(nbitsGroups); w.bits != 2 && w.bits != 4 && w.bits != 8 {
 		failf("codes of %d bits are not implemented", w.bits)
 	}
 	if w.k < 1 || w.n < 1 || w.block < 1 || w.block*w.bits%8 != 0 {
@@ -41,8 +51,8 @@ func bindMatMulNBits(n node) rules {
 	return rules{
 		infer: func(c *inference) {
 			c.out[0].Shape = axes(c).out
-			agree("the bytes of the weight and those that its attributes need", c.shape(1).Count(), ir.Const(w.n*w.blocks()*w.block*w.bits/8))
-			agree("the numbers of scales and blocks", c.shape(2).Count(), ir.Const(w.n*w.blocks()))
+			agree("the bytes of the weight and those that its attributes need", c.shape(nbitsCodes).Count(), ir.Const(w.n*w.blocks()*w.block*w.bits/8))
+			agree("the numbers of scales and blocks", c.shape(nbitsScales).Count(), ir.Const(w.n*w.blocks()))
 		},
 		run:    w.multiply,
 		widens: true,
@@ -60,27 +70,27 @@ func bindMatMulNBits(n node) rules {
 		adapt: func(p *Part) {
 			if p.Factor.Combine == Sum {
 				p.Node.SetAttr("K", p.share(w.k))
-			} else if p.Factor.In[1].Cuts() {
+			} else if p.Factor.In[nbitsCodes].Cuts() {
 				p.Node.SetAttr("N", p.Steps)
 			}
 		},
 	}
 }
 
-func (w *blockCodes) blocks() int { return (w.k + w.block - 1) / w.block }
+func (w *blockCodes) blocks() int { return integer.CeilDiv(w.k, w.block) }
 
 // summed is the loop over K. A step is a block, or as many as have their zero points in one byte.
 func (w *blockCodes) summed(c *inference) Factor {
 	step := w.block
-	if c.has(3) && c.in[3].DType == tensor.Uint8 {
+	if c.has(nbitsZeros) && c.in[nbitsZeros].DType == tensor.Uint8 {
 		step *= 8 / w.bits
 	}
 	if w.k%step != 0 {
 		return Factor{}
 	}
 	f := c.factor("summed axis", ir.Const(w.k/step), []int{len(c.shape(0)) - 1})
-	f.Combine, f.Once = Sum, []int{5}
-	for i := 1; i <= 3; i++ {
+	f.Combine, f.Once = Sum, []int{nbitsBias}
+	for i := nbitsCodes; i <= nbitsZeros; i++ {
 		switch {
 		case !c.has(i):
 		case len(c.shape(i)) == 1:
@@ -106,7 +116,7 @@ func (w *blockCodes) unpack(packed []byte) []byte {
 
 // zeroPoints returns those of all blocks, and the distance from one column's to the next.
 func (w *blockCodes) zeroPoints(c *call) (zeros []float32, stride int) {
-	given, stride := c.in(3), w.blocks()
+	given, stride := c.in(nbitsZeros), w.blocks()
 	if given == nil {
 		return slices.Repeat([]float32{float32(int(1) << (w.bits - 1))}, stride), 0
 	}
@@ -114,7 +124,7 @@ func (w *blockCodes) zeroPoints(c *call) (zeros []float32, stride int) {
 		given, stride = tensor.Of(w.unpack(given.Bytes())), (stride*w.bits+7)/8*8/w.bits
 	}
 	if given.Len() != w.n*stride {
-		failf("its zero points %v do not suit %d columns of %d blocks", c.in(3), w.n, w.blocks())
+		failf("its zero points %v do not suit %d columns of %d blocks", c.in(nbitsZeros), w.n, w.blocks())
 	}
 	return floats(c.convert(given, tensor.Float32)), stride
 }
@@ -130,11 +140,11 @@ func (w *blockCodes) multiply(c *call) {
 		g.B = kernel.Matrix[float32]{Encoded: w.encoded(c), Stride: w.blocks() * w.block, Transposed: true}
 		g.Run(c.Pool)
 	}
-	c.update(out, plus, c.in(5))
+	c.update(out, plus, c.in(nbitsBias))
 }
 
 func (w *blockCodes) multiplyRows(c *call, dst, a []float32) {
-	packed, scales, blocks := tensor.Data[uint8](c.in(1)), floats(c.in(2)), w.blocks()
+	packed, scales, blocks := tensor.Data[uint8](c.in(nbitsCodes)), floats(c.in(nbitsScales)), w.blocks()
 	zeros, zeroStride := w.zeroPoints(c)
 	c.Pool.For(w.n, rowGrain(len(a)/4), func(lo, hi int) {
 		for j := lo; j < hi; j++ {
@@ -146,7 +156,7 @@ func (w *blockCodes) multiplyRows(c *call, dst, a []float32) {
 }
 
 func (w *blockCodes) encoded(c *call) *kernel.Encoded {
-	packed, scales, blocks := tensor.Data[uint8](c.in(1)), floats(c.in(2)), w.blocks()
+	packed, scales, blocks := tensor.Data[uint8](c.in(nbitsCodes)), floats(c.in(nbitsScales)), w.blocks()
 	allZeros, zeroStride := w.zeroPoints(c)
 	return &kernel.Encoded{Data: packed, Bits: w.bits, Decode: func(dst []float32, at int) {
 		column := at / (blocks * w.block)

@@ -1,15 +1,91 @@
 package ops_test
 
 import (
-	"fmt"
-	"math"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/onnxsplit/onnxsplit/internal/opstest"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
+
+// Each case ends with the initializer that its result must equal bit for bit.
+func TestNumericCorners(t *testing.T) {
+	for _, c := range []struct {
+		opset          int
+		node, operands string
+	}{
+		{14, "Div(a, b)", "int32[2] a = {-7, 7}, int32 b = {2}, int32[2] want = {-3, 3}"},
+		{14, "Add(a, b)", "uint8[1] a = {200}, uint8 b = {100}, uint8[1] want = {44}"},
+		{14, "Add(a, b)", "int64 a = {9007199254740993}, int64 b = {2}, int64 want = {9007199254740995}"},
+		{6, "Sub<broadcast=1, axis=0>(a, b)", "float[2,2] a = {1, 2, 3, 4}, float[2] b = {1, 3}, float[2,2] want = {0, 1, 0, 1}"},
+		{6, "PRelu(a, b)", "float[1,2,2] a = {-1, 1, -1, -2}, float[2] b = {2, 3}, float[1,2,2] want = {-2, 1, -3, -6}"},
+		{13, "Mod(a, b)", "int8[4] a = {-4, 7, -6, 5}, int8[4] b = {3, -3, 3, 3}, int8[4] want = {2, -2, 0, 2}"},
+		{13, "Mod<fmod=1>(a, b)", "int8[2] a = {-4, 7}, int8[2] b = {3, -3}, int8[2] want = {-1, 1}"},
+		{15, "Pow(a, b)", "int64[3] a = {3, -1, 2}, int32[3] b = {39, -3, -1}, int64[3] want = {4052555153018976267, -1, 0}"},
+		{11, `BitShift<direction="LEFT">(a, b)`, "uint8 a = {3}, uint8[2] b = {7, 8}, uint8[2] want = {128, 0}"},
+		{13, "Abs(a)", "int64[2] a = {-9007199254740993, 4}, int64[2] want = {9007199254740993, 4}"},
+		{13, "Sign(a)", "uint8[2] a = {0, 200}, uint8[2] want = {0, 1}"},
+		{13, "Clip(a, , b)", "int32[2] a = {-5, 5}, int32 b = {1}, int32[2] want = {-5, 1}"},
+		{13, "Clip(a, b, c)", "float[2] a = {-5, 5}, float b = {2}, float c = {1}, float[2] want = {1, 1}"},
+		{13, "Mean(a, b, c)", "float[2,1] a = {3, 6}, float[2] b = {0, 3}, float c = {3}, float[2,2] want = {2, 3, 3, 4}"},
+		{11, "Range(a, b, c)", "int64 a = {10}, int64 b = {3}, int64 c = {-3}, int64[3] want = {10, 7, 4}"},
+		{11, "Range(a, b, c)", "float a = {1}, float b = {0}, float c = {1}, float[0] want = {}"},
+		{19, "Equal(a, b)", `string[2] a = {"x", "y"}, string b = {"y"}, bool[2] want = {0, 1}`},
+		{16, "Where(a, b, c)", `bool[2] a = {1, 0}, string b = {"x"}, string c = {"y"}, string[2] want = {"x", "y"}`},
+		{13, "Cast<to=13>(a)", `string[2] a = {"18446744073709551615", "2.9"}, uint64[2] want = {-1, 2}`},
+		{13, "Cast<to=8>(a)", `uint64 a = {-1}, string want = {"18446744073709551615"}`},
+		{13, "Cast<to=8>(a)", `float[2] a = {0.1, 1e40}, string[2] want = {"0.1", "INF"}`},
+		{13, "Cast<to=11>(a)", "uint64 a = {-1}, double want = {18446744073709551616}"},
+		{13, "Cast<to=10>(a)", "double a = {1.00048828125001}, float16 want = {1.0009765625}"}, // float32 would make it a tie
+		{13, "Cast<to=9>(a)", "float[3] a = {0, 0.25, -256}, bool[3] want = {0, 1, 1}"},
+		{26, "BitCast<to=6>(a)", "float a = {1}, int32 want = {1065353216}"},
+		{18, "ReduceSumSquare<noop_with_empty_axes=1>(a)", "float[2] a = {2, 3}, float[2] want = {4, 9}"},
+		{20, "ReduceMin<keepdims=0>(a)", "bool[0] a = {}, bool want = {1}"},
+		{14, "CumSum<exclusive=1, reverse=1>(a, b)", "int32[3,2] a = {1, 2, 3, 4, 5, 6}, int64 b = {0}, int32[3,2] want = {8, 10, 5, 6, 0, 0}"},
+		{11, "Hardmax(a)", "float[1,2,2] a = {1, 3, 3, 2}, float[1,2,2] want = {0, 1, 0, 0}"},
+		{11, "Det(a)", "double[2,2,2] a = {0, 2, 4, 1, 1, 2, 2, 4}, double[2] want = {-8, 0}"},
+		{13, "MatMul(a, b)", "float[1,0] a = {}, float[0,2] b = {}, float[1,2] want = {0, 0}"},
+		{11, "MaxUnpool<kernel_shape=[2], strides=[2]>(a, b)", "float[1,1,2] a = {5, 6}, int64[1,1,2] b = {1, 2}, float[1,1,4] want = {0, 5, 6, 0}"},
+		{21, "QuantizeLinear(a, b, c)", "float[4] a = {1, 3, 99, -99}, float b = {2}, int4 c = {1}, int4[4] want = {1, 3, 7, -8}"},
+		{11, "DynamicQuantizeLinear(a)", "float[3] a = {-51, 0, 204}, uint8[3] want = {0, 51, 255}"},
+		{21, "QLinearMatMul(a, s, z, b, s, z, s, z)", "int8[1,1] a = {100}, int8[1,2] b = {-3, 1}, float s = {1}, int8 z = {0}, int8[1,2] want = {-128, 100}"},
+	} {
+		g := lone(c.opset, c.operands, "y = "+c.node, nil)
+		want := g.Initializers[len(g.Initializers)-1].Weight.Load()
+		if got, err := execute(t, g.Nodes[0]); err != nil {
+			t.Errorf("%s: %v", c.node, err)
+		} else if y := got[0].(*tensor.Tensor); !y.Identical(want) {
+			t.Errorf("%s with %s gave %v, in bytes %v", c.node, c.operands, y, y.Bytes())
+		}
+	}
+}
+
+func TestNumericRefusals(t *testing.T) {
+	const operands = "float[2] f = {1, 2}, float[3] g = {1, 2, 3}, float[1,1,2] x = {1, 2}, float16[2] h = {1, 2}, " +
+		`int64 zero = {0}, int64[1] three = {3}, bool yes = {1}, string s = {"one"}`
+	refuses(t, 21, operands, map[string]string{
+		"Add(f, g)":                     "do not broadcast",
+		"Add(f, h)":                     "mixes float32 and float16",
+		"Div(three, zero)":              "divide by zero",
+		"Mod(f, f)":                     "integers only",
+		"Exp(yes)":                      "cannot compute with bool",
+		"Cast(f)":                       `lacks the attribute "to"`,
+		"Cast<to=1>(s)":                 `"one" is not a number`,
+		"Range(zero, three, zero)":      "step of 0",
+		"MatMul(f, g)":                  "summed sizes differ",
+		"TopK(f, three)":                "cannot pick 3 of 2",
+		"Dropout(f, , yes)":             "training mode",
+		"MaxPool<kernel_shape=[3]>(x)":  "does not fit",
+		"Conv<group=2>(x, x)":           "channels",
+		`Conv<auto_pad="SAME">(x, x)`:   `its auto_pad is "SAME", and must be one of`,
+		"QuantizeLinear<axis=0>(f, g)":  "sizes of the scales",
+		`Einsum<equation="i->j">(f)`:    "each letter of its result",
+		"com.microsoft.Gelu<fast=1>(f)": `attribute "fast" is not implemented`,
+		"com.microsoft.QuickGelu(f, f)": "input 1 is not implemented",
+		"com.microsoft.Attention<num_heads=1, do_rotary=1>(x, x)":          `"do_rotary" is not implemented`,
+		"com.microsoft.MatMulNBits<K=2, N=1, block_size=16>(f, f, f, , f)": "input 4 is not implemented",
+	})
+}
 
 // Each case ends with the initializer that its last output must equal.
 func TestStructuralCorners(t *testing.T) {
@@ -28,6 +104,9 @@ func TestStructuralCorners(t *testing.T) {
 		{13, `y = DepthToSpace<blocksize=2>(a)`, "int8[1,8,1,1] a = {0, 1, 2, 3, 4, 5, 6, 7}, int8[1,2,2,2] want = {0, 2, 4, 6, 1, 3, 5, 7}"},
 		{10, "y = ReverseSequence(a, n)", "int8[3,2] a = {1, 2, 3, 4, 5, 6}, int64[2] n = {0, 2}, int8[3,2] want = {1, 4, 3, 2, 5, 6}"},
 		{14, "y = Trilu<upper=0>(a, k)", image + "int64 k = {-1}, float[1,1,2,2] want = {0, 0, 3, 0}"},
+		{14, "y = Trilu(a)", `string[2,2] a = {"p", "q", "r", "s"}, string[2,2] want = {"p", "q", "", "s"}`},
+		{13, "y = ReduceSum<keepdims=0>(a)", "float[1099511627776,0] a = {}, float want = {0}"},
+		{14, "y = CumSum(a, k)", "float[1099511627776,0] a = {}, int64 k = {1}, float[1099511627776,0] want = {}"},
 		{9, "y = EyeLike<k=1, dtype=9>(a)", "float[2,2] a = {0, 0, 0, 0}, bool[2,2] want = {0, 1, 0, 0}"},
 		{11, "y = OneHot<axis=0>(a, d, v)", `int64[3] a = {-1, 0, 2}, float d = {2}, string[2] v = {"n", "y"}, string[2,3] want = {"n", "y", "n", "y", "n", "n"}`},
 		{13, "y = NonZero(a)", "float[2,2] a = {0, nan, -0.0, 2}, int64[2,2] want = {0, 1, 1, 1}"},
@@ -74,7 +153,7 @@ func TestStructuralCorners(t *testing.T) {
 
 func TestStructuralRefusals(t *testing.T) {
 	const operands = "float[2] a = {1, 2}, float[1] one = {1}, int64[1] far = {2}, int64[2] crop = {-2, 1}, float[1,1,1] cube = {1}"
-	for node, want := range map[string]string{
+	refuses(t, 19, operands, map[string]string{
 		`Pad<mode="mirror">(a, crop)`:                                  `its mode is "mirror"`,
 		`Pad<mode="edge">(a, crop)`:                                    "no element to pad with",
 		`Pad(a, far)`:                                                  "1 pads for 1 axes",
@@ -88,157 +167,17 @@ func TestStructuralRefusals(t *testing.T) {
 		`MaxPool<kernel_shape=[9000000], auto_pad="SAME_UPPER">(cube)`: "nearly all padding",
 		`Conv<strides=[4294967296]>(cube, cube)`:                       "must not exceed 2147483647",
 		`RoiAlign<sampling_ratio=65>(a, a, far)`:                       "over the limit of 64",
+		`Transpose<perm=[0,1,-1]>(cube)`:                               "not a permutation",
 		`SequenceAt(a, far)`:                                           "not a sequence",
-	} {
-		if _, err := execute(t, lone(19, operands, "y = "+node, nil).Nodes[0]); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got the error %v, want %q", node, err, want)
+	})
+}
+
+// refuses checks that each node fails on the operands, with the given words in its error.
+func refuses(t *testing.T, opset int, operands string, reasons map[string]string) {
+	t.Helper()
+	for node, reason := range reasons {
+		if _, err := execute(t, lone(opset, operands, "y = "+node, nil).Nodes[0]); err == nil || !strings.Contains(err.Error(), reason) {
+			t.Errorf("%s: got the error %v, want %q in it", node, err, reason)
 		}
 	}
-}
-
-func (r trial) giveInts(name string, values ...int) {
-	r.operands[name] = tensor.FromValues(tensor.Int64, values, len(values))
-}
-
-// roomy returns a shape that is large enough for threads at times.
-func (r trial) roomy() []int {
-	shape := r.sizes(1+r.IntN(4), 2, 6)
-	shape[r.IntN(len(shape))] = oneOf(r, 3, 70, 900)
-	return shape
-}
-
-func TestPad(t *testing.T) {
-	trials(t, 60, func(r trial) {
-		x, mode := r.draw("x", oneOf(r, tensor.Float32, tensor.Uint8, tensor.Float16, tensor.Int64), r.roomy()...), oneOf(r, "constant", "edge", "wrap", "reflect")
-		fill, pads, shape := r.draw("fill", x.dtype), make([]int, 2*len(x.shape)), slices.Clone(x.shape)
-		for i := range pads {
-			pads[i] = oneOf(r, 0, 0, 1, 4)
-			shape[i%len(shape)] += pads[i]
-		}
-		r.giveInts("pads", pads...)
-		r.expect(19, fmt.Sprintf("y = Pad<mode=%q>(x, pads, fill)", mode), tabulate(x.dtype, shape, func(index []int) float64 {
-			for axis, d := range x.shape {
-				i := index[axis] - pads[axis]
-				for i < 0 || i >= d {
-					side := min(max(i, 0), d-1)
-					switch mode {
-					case "constant":
-						return fill.values[0]
-					case "edge":
-						i = side
-					case "wrap":
-						i = (i + d) % d
-					default:
-						i = 2*side - i
-					}
-				}
-				index[axis] = i
-			}
-			return x.at(index...)
-		}))
-	})
-}
-
-func TestResize(t *testing.T) {
-	trials(t, 40, func(r trial) {
-		x, linear := r.draw("x", oneOf(r, floatTypes...), r.roomy()...), r.IntN(2) == 0
-		shape, scales := slices.Clone(x.shape), make([]float64, len(x.shape))
-		for axis := range shape {
-			scales[axis] = oneOf(r, 1, 1, 0.5, 2)
-			shape[axis] = int(float64(shape[axis]) * scales[axis])
-		}
-		r.give("scales", array{tensor.Float32, []int{len(scales)}, scales})
-		var at func(index []int, axis int) float64
-		at = func(index []int, axis int) float64 {
-			if axis == len(index) {
-				return x.at(index...)
-			}
-			place := min(max((float64(index[axis])+0.5)/scales[axis]-0.5, 0), float64(x.shape[axis]-1))
-			if !linear {
-				place = math.Ceil(place - 0.5)
-			}
-			low, fraction := math.Modf(place)
-			value := (1 - fraction) * at(with(index, []int{axis}, int(low)), axis+1)
-			if fraction > 0 {
-				value += fraction * at(with(index, []int{axis}, int(low)+1), axis+1)
-			}
-			return value
-		}
-		node := fmt.Sprintf("y = Resize<mode=%q>(x, , scales)", map[bool]string{true: "linear", false: "nearest"}[linear])
-		r.expect(19, node, tabulate(x.dtype, shape, func(index []int) float64 { return at(index, 0) }))
-	})
-}
-
-func TestScatterAppliesUpdatesInOrder(t *testing.T) {
-	trials(t, 20, func(r trial) {
-		rows, width, count, reduction := oneOf(r, 5, 400), oneOf(r, 1, 64), 300, oneOf(r, "none", "add", "max")
-		want := r.draw("x", oneOf(r, tensor.Float32, tensor.Int32), rows, width)
-		updates, places := r.draw("u", want.dtype, count, width), r.sizes(count, -rows, rows-1)
-		r.operands["i"] = tensor.FromValues(tensor.Int64, places, count, 1)
-		for k, v := range updates.values {
-			old := &want.values[(places[k/width]+rows)%rows*width+k%width]
-			*old = map[string]float64{"none": v, "add": *old + v, "max": max(*old, v)}[reduction]
-		}
-		r.expect(18, fmt.Sprintf("y = ScatterND<reduction=%q>(x, i, u)", reduction), want)
-	})
-}
-
-func TestDFT(t *testing.T) {
-	trials(t, 40, func(r trial) {
-		length, inverse := 1+r.IntN(60), r.IntN(2)
-		x := r.draw("x", oneOf(r, floatTypes...), 2, 1+r.IntN(40), 3, 1+r.IntN(2))
-		r.giveInts("n", length)
-		r.expect(17, fmt.Sprintf("y = DFT<inverse=%d>(x, n)", inverse), tabulate(x.dtype, []int{2, length, 3, 2}, func(i []int) float64 {
-			return sumOver([]int{min(length, x.shape[1]), x.shape[3]}, func(k []int) float64 {
-				angle := float64(2*inverse-1) * 2 * math.Pi * float64(i[1]*k[0]%length) / float64(length)
-				return x.at(i[0], k[0], i[2], k[1]) * math.Cos(angle+float64(k[1]-i[3])*math.Pi/2)
-			}) / float64(1+inverse*(length-1))
-		}))
-	})
-}
-
-func TestRecurrentLayers(t *testing.T) {
-	sigmoid := func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
-	trials(t, 40, func(r trial) {
-		gates, dtype, linearFirst := oneOf(r, 1, 3, 4), oneOf(r, tensor.Float32, tensor.Float64), r.IntN(2)
-		steps, batch, inputs, units := 1+r.IntN(4), 1+r.IntN(3), 1+r.IntN(4), 1+r.IntN(5)
-		x, initial, lengths := r.draw("x", dtype, steps, batch, inputs), r.draw("h", dtype, 2, batch, units), r.sizes(batch, 1, steps)
-		w, recur, bias := r.draw("w", dtype, 2, gates*units, inputs), r.draw("r", dtype, 2, gates*units, units), r.draw("b", dtype, 2, 2*gates*units)
-		r.giveInts("n", lengths...)
-		all := tabulate(dtype, []int{steps, 2, batch, units}, func([]int) float64 { return 0 })
-		last := array{dtype: dtype, shape: initial.shape}
-		for i := range everyIndex(2, batch) {
-			d, b := i[0], i[1]
-			h, cell := initial.line([]int{d, b, 0}, 2), make([]float64, units)
-			for step := range lengths[b] {
-				time := step + d*(lengths[b]-1-2*step)
-				fromInput := func(gate, u int) float64 {
-					return bias.at(d, gate*units+u) + sumOver([]int{inputs}, func(k []int) float64 { return w.at(d, gate*units+u, k[0]) * x.at(time, b, k[0]) })
-				}
-				fromState := func(gate, u int, scale func(int) float64) float64 {
-					return bias.at(d, (gates+gate)*units+u) + sumOver([]int{units}, func(k []int) float64 { return recur.at(d, gate*units+u, k[0]) * h[k[0]] * scale(k[0]) })
-				}
-				one := func(int) float64 { return 1 }
-				sum := func(gate, u int) float64 { return fromInput(gate, u) + fromState(gate, u, one) }
-				reset := func(u int) float64 { return sigmoid(sum(1, u)) }
-				next := all.values[((time*2+d)*batch+b)*units:][:units]
-				for u := range next {
-					switch gates {
-					case 1:
-						next[u] = math.Tanh(sum(0, u))
-					case 3:
-						state := []float64{fromState(2, u, reset), reset(u) * fromState(2, u, one)}[linearFirst]
-						next[u] = sigmoid(-sum(0, u))*math.Tanh(fromInput(2, u)+state) + sigmoid(sum(0, u))*h[u]
-					default:
-						cell[u] = sigmoid(sum(2, u))*cell[u] + sigmoid(sum(0, u))*math.Tanh(sum(3, u))
-						next[u] = sigmoid(sum(1, u)) * math.Tanh(cell[u])
-					}
-				}
-				h = next
-			}
-			last.values = append(last.values, h...)
-		}
-		layer := map[int]string{1: "RNN<", 3: fmt.Sprintf("GRU<linear_before_reset=%d, ", linearFirst), 4: "LSTM<"}[gates]
-		r.expect(14, "y, z = "+layer+`direction="bidirectional">(x, w, r, b, n, h)`, all, last)
-	})
 }

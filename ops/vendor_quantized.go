@@ -17,7 +17,7 @@ func init() {
 		qLinear("Softmax", []int{0}, "axis", "opset"),
 		qLinear("GlobalAveragePool", []int{0}, "channels_last"),
 		qLinear("AveragePool", []int{0}, "channels_last", "auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides"),
-		vendor("QLinearWhere", 9, 9, func(n node) rules { return betweenCodes(variantOf(n, standardCore("Where"), 0, 1, 4), 1, 7) }),
+		vendor("QLinearWhere", 9, 9, func(n node) rules { return betweenCodes(wrap(n, standardCore("Where"), 0, 1, 4), 1, 7) }),
 		vendor("QLinearConcat", 5, math.MaxInt, bindQLinearConcat, "axis"),
 		vendor("QGemm", 6, 9, bindQGemm, "alpha", "transA", "transB"),
 		vendor("MatMulIntegerToFloat", 4, 7, bindMatMulIntegerToFloat),
@@ -38,15 +38,15 @@ func qLinear(name string, operands []int, attributes ...string) op {
 		n.requireInputs(result)
 		core := standardCore(name)
 		core.Opset = n.int("opset", core.Opset)
-		return betweenCodes(variantOf(n, core, operands...), 0, result)
+		return betweenCodes(wrap(n, core, operands...), 0, result)
 	}, attributes...)
 }
 
 // betweenCodes decodes the operands from the input first on, and encodes the core's result by the
 // scale at the input result and the zero point after it.
-func betweenCodes(v variant, first, result int) rules {
-	return v.rules(typeOf(first), func(c *call) {
-		y := v.run(c, func(i int) *tensor.Tensor {
+func betweenCodes(w wrapper, first, result int) rules {
+	return w.rules(typeOf(first), func(c *call) {
+		y := w.run(c, func(i int) *tensor.Tensor {
 			if i < first {
 				return c.in(i)
 			}
@@ -61,7 +61,7 @@ func bindQLinearConcat(n node) rules {
 	for i := 2; i < len(n.Inputs()); i += 3 {
 		operands = append(operands, i)
 	}
-	return betweenCodes(variantOf(n, standardCore("Concat"), operands...), 2, 0)
+	return betweenCodes(wrap(n, standardCore("Concat"), operands...), 2, 0)
 }
 
 // byColumn makes a loop along a product's columns run along inputs with an element for each column.
@@ -86,7 +86,7 @@ func bindQGemm(n node) rules {
 		}
 		return tensor.Float32
 	}
-	return variantOf(n, standardCore("Gemm"), a, b, bias).rules(dtype, func(c *call) {
+	return wrap(n, standardCore("Gemm"), a, b, bias).rules(dtype, func(c *call) {
 		matrix := func(i int) *tensor.Tensor {
 			if transposed[i] {
 				return c.transposed(c.in(i), 1, 0)
@@ -103,7 +103,7 @@ func bindQGemm(n node) rules {
 
 func bindMatMulIntegerToFloat(n node) rules {
 	const a, b, aScale, bScale, aZero, bZero, bias = 0, 1, 2, 3, 4, 5, 6
-	return variantOf(n, standardCore("MatMul"), a, b).rules(typeOf(aScale), func(c *call) {
+	return wrap(n, standardCore("MatMul"), a, b).rules(typeOf(aScale), func(c *call) {
 		y := c.scaledProduct(c.in(a), c.in(aScale), c.in(aZero), c.in(b), c.in(bScale), c.in(bZero), nil)
 		c.setOut(0, c.convert(c.update(y, plus, c.widened(c.in(bias))), c.in(aScale).DType()))
 	}).alsoCutting(byColumn(aScale, bScale, bZero, bias))
@@ -111,7 +111,7 @@ func bindMatMulIntegerToFloat(n node) rules {
 
 func bindDynamicQuantizeMatMul(n node) rules {
 	const a, b, bScale, bZero, bias = 0, 1, 2, 3, 4
-	return variantOf(n, standardCore("MatMul"), a, b).rules(typeOf(a), func(c *call) {
+	return wrap(n, standardCore("MatMul"), a, b).rules(typeOf(a), func(c *call) {
 		q := c.evalMulti("DynamicQuantizeLinear", nil, 3, c.in(a))
 		c.setOut(0, c.update(c.scaledProduct(q[0], q[1], q[2], c.in(b), c.in(bScale), c.in(bZero), nil), plus, c.in(bias)))
 	}).alsoCutting(func(c *inference, f *Factor) bool {
@@ -122,15 +122,16 @@ func bindDynamicQuantizeMatMul(n node) rules {
 // bindDynamicQuantizeLSTM has its weights transposed. Their scales and zero points have a row for
 // each direction.
 func bindDynamicQuantizeLSTM(n node) rules {
-	parameters := map[int]int{rnnW: 8, rnnR: 10}
-	n.requireInputs(8, 9, 10, 11)
+	const wScale, wZero, rScale, rZero = 8, 9, 10, 11
+	weights := []struct{ codes, scale, zero int }{{rnnW, wScale, wZero}, {rnnR, rScale, rZero}}
+	n.requireInputs(wScale, wZero, rScale, rZero)
 	lstm := recurrentLayer(lstmGates, "Sigmoid", "Tanh", "Tanh")(n)
 	return rules{
 		infer: func(c *inference) {
 			plain := *c
 			plain.in = slices.Clone(c.in)
-			for input := range parameters {
-				plain.in[input].Shape = permuted(c.ranked(input, 3, 3), []int{0, 2, 1})
+			for _, w := range weights {
+				plain.in[w.codes].Shape = permuted(c.ranked(w.codes, 3, 3), []int{0, 2, 1})
 			}
 			lstm.infer(&plain)
 		},
@@ -139,9 +140,9 @@ func bindDynamicQuantizeLSTM(n node) rules {
 			env := *c.Env
 			env.Reused = nil // a decoded weight follows its scale, which may change
 			c.Env, c.inputs = &env, slices.Clone(c.inputs)
-			for input, at := range parameters {
-				w := c.transposed(c.in(input), 0, 2, 1)
-				c.inputs[input] = c.decoded(w, fromAxis(c.in(at), w, 0), fromAxis(c.in(at+1), w, 0))
+			for _, w := range weights {
+				codes := c.transposed(c.in(w.codes), 0, 2, 1)
+				c.inputs[w.codes] = c.decoded(codes, fromAxis(c.in(w.scale), codes, 0), fromAxis(c.in(w.zero), codes, 0))
 			}
 			lstm.run(c)
 		},
@@ -151,14 +152,15 @@ func bindDynamicQuantizeLSTM(n node) rules {
 
 func bindQAttention(n node) rules {
 	const x, weights, bias, xScale, weightScale, mask, xZero, weightZero, past = 0, 1, 2, 3, 4, 5, 6, 7, 8
-	v := variantOf(n, vendorCore("Attention"), x, weights, bias, mask, past)
-	r := v.rules(typeOf(bias), func(c *call) {
-		for i, y := range v.run(c, func(i int) *tensor.Tensor {
+	w := wrap(n, vendorCore("Attention"), x, weights, bias, mask, past)
+	r := w.rules(typeOf(bias), func(c *call) {
+		operand := func(i int) *tensor.Tensor {
 			if i > weights {
 				return c.widened(c.in(i))
 			}
 			return c.decoded(c.in(i), c.in(xScale+i), c.in(xZero+i))
-		}) {
+		}
+		for i, y := range w.run(c, operand) {
 			if y != nil {
 				c.setOut(i, c.convert(y, c.in(bias).DType()))
 			}
@@ -176,15 +178,16 @@ func bindQAttention(n node) rules {
 }
 
 func bindQEmbedNorm(n node) rules {
-	const firstTable, lastTable, toScale, toZero = 2, 6, 6, 11
-	v := variantOf(n, vendorCore("EmbedLayerNormalization"), indexRange(0, 8)...)
-	return v.rules(func(*inference) tensor.DType { return tensor.Float32 }, func(c *call) {
-		for i, y := range v.run(c, func(i int) *tensor.Tensor {
+	const firstTable, lastTable, toScale, toZero = 2, 6, 6, 11 // the last two count on from a table
+	w := wrap(n, vendorCore("EmbedLayerNormalization"), indexRange(0, 8)...)
+	return w.rules(func(*inference) tensor.DType { return tensor.Float32 }, func(c *call) {
+		operand := func(i int) *tensor.Tensor {
 			if i < firstTable || i > lastTable {
 				return c.in(i)
 			}
 			return c.decoded(c.in(i), c.in(i+toScale), c.in(i+toZero))
-		}) {
+		}
+		for i, y := range w.run(c, operand) {
 			c.setOut(i, y)
 		}
 	})

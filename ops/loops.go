@@ -15,7 +15,7 @@ type loops interface {
 	reduceList(c *call, r kernel.Reduction, out *tensor.Tensor, parts []*tensor.Tensor)
 	multiply(c *call, p product, b batches)
 	rank(c *call, r ranking, indices, x *tensor.Tensor)
-	scan(c *call, s scanning, out, x *tensor.Tensor, axis int)
+	accumulate(c *call, s running, out, x *tensor.Tensor, axis int)
 }
 
 type (
@@ -49,43 +49,4 @@ func loopsOf(t *tensor.Tensor) loops {
 	}
 	failf("it cannot compute with %v", t.DType())
 	return nil
-}
-
-// floats returns the elements of a float32 tensor, or nil for an omitted one.
-func floats(t *tensor.Tensor) []float32 {
-	if t == nil {
-		return nil
-	}
-	if t.DType() != tensor.Float32 {
-		failf("it cannot compute with %v", t.DType())
-	}
-	return tensor.Data[float32](t)
-}
-
-// scalarLike returns a number in t's element type.
-func scalarLike(t *tensor.Tensor, value float64) *tensor.Tensor {
-	return tensor.FromValues(t.DType(), []float64{value})
-}
-
-// sharedType returns the element type of the given inputs, which must not differ.
-func (c *inference) sharedType(inputs ...int) (dtype tensor.DType) {
-	for _, i := range inputs {
-		if !c.has(i) || c.in[i].DType == tensor.Undefined {
-			continue
-		}
-		if dtype != tensor.Undefined && dtype != c.in[i].DType {
-			failf("it mixes %v and %v", dtype, c.in[i].DType)
-		}
-		dtype = c.in[i].DType
-	}
-	return dtype
-}
-
-// indexRange returns the integers from lo up to hi.
-func indexRange(lo, hi int) []int {
-	var indices []int
-	for i := lo; i < hi; i++ {
-		indices = append(indices, i)
-	}
-	return indices
 }
