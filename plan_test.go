@@ -21,10 +21,10 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// checkpoint is three layers with weights from a seed. first follows the first MatMul's name.
-func checkpoint(seed, hidden int, first string) *ir.Model {
+// checkpoint is three layers with weights from a seed. The first MatMul gets the attributes.
+func checkpoint(seed, hidden int, attributes string) *ir.Model {
 	return onnxtext.MustParse(`g (float[N,64] x) => (float[N,64] y) {
-		a = MatMul`+first+`(x, w0) b = Relu(a) c = MatMul(b, w1) d = Tanh(c) y = MatMul(d, w2) }`,
+		a = MatMul`+attributes+`(x, w0) b = Relu(a) c = MatMul(b, w1) d = Tanh(c) y = MatMul(d, w2) }`,
 		onnxtext.Weights{"w0": onnxtext.Random(seed, 64, 64), "w1": onnxtext.Random(seed+1, 64, hidden), "w2": onnxtext.Random(seed+2, hidden, 64)})
 }
 

@@ -84,6 +84,26 @@ func TestAFailedSplitLeavesTheEarlierOne(t *testing.T) {
 	}
 }
 
+func TestSplitModelLeavesItsModelAsItIs(t *testing.T) {
+	model := onnxtext.MustParse(`g (float[2,64] x, float[64,64] w) => (float[2,64] y) {
+		k = Constant<value_float=2.0>() dead = Neg(x) a = MatMul(x, w) y = Mul(a, k) }`, onnxtext.Weights{"w": onnxtext.Random(0, 64, 64)})
+	saved := func() string {
+		path := filepath.Join(t.TempDir(), "model.onnx")
+		must(t, onnxio.Save(t.Context(), model, path))
+		data, err := os.ReadFile(path)
+		must(t, err)
+		return string(data)
+	}
+	before := saved()
+	for _, freeze := range []bool{false, true} {
+		_, err := onnxsplit.SplitModel(t.Context(), model, t.TempDir(), onnxsplit.SplitOptions{Devices: 2, Freeze: freeze, Annotate: "popart"})
+		must(t, err)
+		if saved() != before {
+			t.Errorf("with Freeze %v, the model changed", freeze)
+		}
+	}
+}
+
 func TestWhatNoMachineHoldsIsRefused(t *testing.T) {
 	huge := onnxtext.Weights{"shape": tensor.Of([]int64{1e7, 1e6}), "one": tensor.Scalar(float32(1))}
 	vast, err := tensor.Sparse([]int{1e7, 1e6}, tensor.Constant(tensor.Of([]float32{1})), tensor.Constant(tensor.Of([]int64{5})))

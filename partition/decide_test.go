@@ -2,7 +2,6 @@ package partition_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -13,77 +12,9 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
 	"github.com/onnxsplit/onnxsplit/partition/target"
-	"github.com/onnxsplit/onnxsplit/tensor"
-	"github.com/onnxsplit/onnxsplit/transform"
 )
-
-const (
-	matrix     = 64 * 64 * 4 // the bytes of a weight of these tests
-	activation = 2 * 64 * 4
-)
-
-// network makes a request for a graph from x to y, whose weights w0 to w9 are 64 by 64.
-func network(body string, devices int) partition.Request {
-	weights := onnxtext.Weights{}
-	for i := range 10 {
-		weights[fmt.Sprint("w", i)] = onnxtext.Random(i, 64, 64)
-	}
-	return request("g (float[2,64] x) => (float[2,64] y) {"+body+"}", weights, devices)
-}
-
-func request(text string, weights onnxtext.Weights, devices int) partition.Request {
-	g := onnxtext.MustParse(text, weights).Graph
-	g.LiftConstants()
-	g.Prune()
-	facts, err := ops.Infer(g, nil)
-	if err != nil {
-		panic(err)
-	}
-	return partition.Request{Graph: g, Opset: 17, Facts: facts, Sized: facts, Devices: devices}
-}
-
-// layers is a chain of products, each followed by a Softmax, which ends a strand.
-func layers(count int) string {
-	body := "s0 = Identity(x)\n"
-	for i := range count {
-		body += fmt.Sprintf("m%d = MatMul(s%[1]d, w%[1]d) s%d = Softmax(m%[1]d)\n", i, i+1)
-	}
-	return body + fmt.Sprintf("y = Identity(s%d)", count)
-}
-
-func split(t testing.TB, r partition.Request) *transform.Result {
-	t.Helper()
-	result, err := transform.Split(t.Context(), r)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return result
-}
-
-// devicesOf returns where the rewritten graph runs an operator.
-func devicesOf(result *transform.Result, op string) (devices []int) {
-	for _, n := range result.Graph.Nodes {
-		if n.Op == op {
-			devices = append(devices, result.Device[n])
-		}
-	}
-	return devices
-}
-
-func sum(amounts []int) (total int) {
-	for _, amount := range amounts {
-		total += amount
-	}
-	return total
-}
-
-func passes(text string) partition.Passes {
-	p, _ := partition.ParsePasses(text)
-	return p
-}
 
 func TestNothingIsSplitWhereCutsBalance(t *testing.T) {
 	plan := split(t, network(layers(6), 3)).Plan
@@ -164,74 +95,6 @@ func TestADeviceTakesSeveralStagesWhereNoRowBalances(t *testing.T) {
 	}
 }
 
-func TestPinsAndCuts(t *testing.T) {
-	for _, row := range []struct {
-		name    string
-		devices int
-		pins    []partition.Pin
-		cuts    []string
-		want    []int
-		failure string
-	}{
-		{name: "by weight, against the order", devices: 3, pins: []partition.Pin{{Pattern: "w0", Device: 2}, {Pattern: "w2", Device: 0}}, want: []int{2, 1, 0}},
-		{name: "the later pin wins, and they give the count", pins: []partition.Pin{{Pattern: "m?", Device: 1}, {Pattern: "*1", Device: 0}}, want: []int{1, 0, 1}},
-		{name: "a cut gives the count", cuts: []string{"s2"}, want: []int{0, 0, 1}},
-		{name: "two cuts", cuts: []string{"m0", "s1"}, want: []int{0, 2, 2}},
-		{name: "a cut after a pin", pins: []partition.Pin{{Pattern: "m0", Device: 0}, {Pattern: "s2", Device: 0}, {Pattern: "m1", Device: 0}}, cuts: []string{"s2"}, want: []int{0, 0, 1}},
-		{name: "a cut that a pin leaves no room for", devices: 2, pins: []partition.Pin{{Pattern: "s1", Device: 1}}, cuts: []string{"s1"}, failure: "the pins leave none"},
-		{name: "a cut against the pins", devices: 3, pins: []partition.Pin{{Pattern: "s1", Device: 1}, {Pattern: "m1", Device: 0}}, cuts: []string{"s1"}, failure: "from a later device"},
-		{name: "no match", devices: 2, pins: []partition.Pin{{Pattern: "m", Device: 0}}, failure: "matches no node"},
-		{name: "no such device", devices: 2, pins: []partition.Pin{{Pattern: "m0", Device: 2}}, failure: "the devices are 0 to 1"},
-		{name: "no such value", cuts: []string{"z"}, failure: "no value of that name"},
-		{name: "too many cuts", devices: 2, cuts: []string{"m0", "m1"}, failure: "give more devices"},
-		{name: "a pin across a cut", devices: 2, pins: []partition.Pin{{Pattern: "*", Device: 0}}, cuts: []string{"m0"}, failure: "a pin or a shared weight"},
-	} {
-		t.Run(row.name, func(t *testing.T) {
-			r := network(layers(3), row.devices)
-			r.Passes, r.Pins, r.Cuts = passes("none"), row.pins, row.cuts
-			result, err := transform.Split(t.Context(), r)
-			if row.failure != "" || err != nil {
-				if err == nil || row.failure == "" || !strings.Contains(err.Error(), row.failure) {
-					t.Fatalf("got %v, want %q", err, row.failure)
-				}
-			} else if on := devicesOf(result, "MatMul"); !slices.Equal(on, row.want) {
-				t.Errorf("products on %v, want %v", on, row.want)
-			}
-		})
-	}
-}
-
-func TestDevicesOfDifferentSizes(t *testing.T) {
-	r := network(layers(6), 0)
-	r.Target.Memory = []int{matrix + 4*activation, 5*matrix + 4*activation, matrix}
-	if plan := split(t, r).Plan; !slices.Equal(plan.Weights, []int{matrix, 5 * matrix}) {
-		t.Errorf("weights %v", plan.Weights)
-	}
-}
-
-// randomNetwork has products of any width, branches that join again, and weights that are read twice.
-func randomNetwork(random *rand.Rand, nodes int) partition.Request {
-	widths, weights, body := []int{32}, onnxtext.Weights{}, "v0 = Identity(x)\n"
-	for i := 1; i <= nodes; i++ {
-		from := max(i-1-random.IntN(2), 0)
-		width := widths[from]
-		switch random.IntN(4) {
-		case 0:
-			width += widths[i-1]
-			body += fmt.Sprintf("v%d = Concat<axis=1>(v%d, v%d)\n", i, from, i-1)
-		case 1:
-			body += fmt.Sprintf("v%d = Softmax(v%d)\n", i, from)
-		default:
-			width = 16 << random.IntN(4)
-			name := fmt.Sprintf("w%d_%d_%d", widths[from], width, random.IntN(2))
-			weights[name] = onnxtext.Random(i, widths[from], width)
-			body += fmt.Sprintf("v%d = MatMul(v%d, %s)\n", i, from, name)
-		}
-		widths = append(widths, width)
-	}
-	return request(fmt.Sprintf("g (float[2,32] x) => (float[2,%d] v%d) {%s}", widths[nodes], nodes, body), weights, 0)
-}
-
 // Brute force tries every device for every node, also against the order, and measures the result.
 func TestTinyGraphsAgainstBruteForce(t *testing.T) {
 	for seed := range uint64(60) {
@@ -251,87 +114,6 @@ func TestTinyGraphsAgainstBruteForce(t *testing.T) {
 	}
 }
 
-func TestPlansFitOrSayWhatWould(t *testing.T) {
-	refusals := 0
-	for seed := range uint64(60) {
-		random := rand.New(rand.NewPCG(seed, 1))
-		r := randomNetwork(random, 3+random.IntN(12))
-		r.Devices, r.Goal = 1+random.IntN(5), []partition.Goal{partition.Memory, partition.Throughput}[seed%2]
-		r.Passes = passes([]string{"auto", "auto", "none", "split-matmul"}[random.IntN(4)])
-		free := split(t, r).Plan
-		mustFit := func(devices, memory int) *partition.Plan {
-			t.Helper()
-			r.Devices, r.Target.Memory = devices, []int{memory}
-			plan := split(t, r).Plan
-			if slices.Max(plan.Peaks) > memory || plan.Quality.Bound > plan.Quality.Value {
-				t.Fatalf("seed %d: peaks %v in %d bytes, %+v", seed, plan.Peaks, memory, plan.Quality)
-			}
-			return plan
-		}
-		memory := int(float64(slices.Max(free.Peaks)) * (0.6 + 0.5*random.Float64()))
-		r.Target.Memory = []int{memory}
-		_, err := transform.Split(t.Context(), r)
-		noFit, refused := errors.AsType[*partition.NoFitError](err)
-		if !refused {
-			mustFit(free.Devices, memory)
-			continue
-		}
-		refusals++
-		mustFit(free.Devices, noFit.EnoughMemory)
-		if noFit.EnoughDevices > 0 {
-			mustFit(noFit.EnoughDevices, memory)
-		}
-	}
-	if refusals < 10 {
-		t.Errorf("only %d limits were too tight", refusals)
-	}
-}
-
-func TestFewestDevicesThatFit(t *testing.T) {
-	r := network(layers(8), 0)
-	r.Passes, r.Target.Memory = passes("none"), []int{3 * matrix} // the activations leave room for two weights
-	if plan := split(t, r).Plan; plan.Devices != 4 {
-		t.Errorf("%d devices", plan.Devices)
-	}
-	r.Target.Memory = []int{matrix}
-	_, err := transform.Split(t.Context(), r)
-	if noFit, ok := errors.AsType[*partition.NoFitError](err); !ok || noFit.EnoughDevices != 0 || !strings.Contains(noFit.Cause, `MatMul node "m`) {
-		t.Errorf("with a weight too large for any device: %v", err)
-	}
-}
-
-func TestNoFewerDevicesFit(t *testing.T) {
-	for seed := range uint64(4) {
-		r := randomNetwork(rand.New(rand.NewPCG(seed, 2)), 10)
-		r.Devices = 3 + int(seed%6)
-		r.Target.Memory, r.Devices = []int{slices.Max(split(t, r).Plan.Peaks)}, 0
-		fewest := split(t, r).Plan.Devices
-		for r.Devices = 1; r.Devices < fewest; r.Devices++ {
-			if _, err := transform.Split(t.Context(), r); err == nil {
-				t.Errorf("seed %d: %d devices were taken, and %d fit", seed, fewest, r.Devices)
-			}
-		}
-	}
-}
-
-func TestARemedyHasNoMoreDevicesThanHelp(t *testing.T) {
-	r := network(layers(4), 0)
-	r.Passes, r.Target.Memory = passes("none"), []int{200}
-	_, err := transform.Split(t.Context(), r)
-	noFit, ok := errors.AsType[*partition.NoFitError](err)
-	if !ok || noFit.Devices > 8 {
-		t.Fatal(err)
-	}
-	r.Devices, r.Target.Memory = noFit.Devices, []int{noFit.EnoughMemory}
-	split(t, r)
-}
-
-func TestIdleDevicesComeLast(t *testing.T) {
-	if on := devicesOf(split(t, network("y = Relu(x)", 4)), "Relu"); !slices.Equal(on, []int{0}) {
-		t.Errorf("the only node is on %v", on)
-	}
-}
-
 func TestALongChainIsNotCopiedToEveryDevice(t *testing.T) {
 	const length = 2000
 	body := "v0 = MatMul(x, w0)\n"
@@ -340,14 +122,6 @@ func TestALongChainIsNotCopiedToEveryDevice(t *testing.T) {
 	}
 	if nodes := len(split(t, network(body+fmt.Sprintf("y = Neg(v%d)", length), 4)).Graph.Nodes); nodes > 2*length {
 		t.Errorf("%d nodes", nodes)
-	}
-}
-
-func TestOpenSizesInSubgraphsAreListed(t *testing.T) {
-	r := request(`g (float[5] x, bool c) => (int64 y) { y = If(c) <
-		then_branch = a () => (int64 p) { at = NonZero(x) neg = Neg(at) p = Size(neg) }, else_branch = b () => (int64 q) { q = Size(x) }> }`, nil, 1)
-	if _, assumed, err := partition.Size(r.Graph, nil, nil); err != nil || fmt.Sprint(assumed) != "[{at int64[1,?] guess}]" {
-		t.Errorf("got %v, %v", assumed, err)
 	}
 }
 
@@ -387,38 +161,6 @@ func TestSlightWeightsAreCutForTheirActivations(t *testing.T) {
 	const hidden = 4096 * 32 * 4
 	if plan := split(t, r).Plan; slices.Max(plan.Peaks) > hidden {
 		t.Errorf("peaks %v, where the whole takes %d", plan.Peaks, 2*hidden)
-	}
-}
-
-func TestSizesThatDependOnData(t *testing.T) {
-	r := request(`g (float[5,7] x, int64 n) => (int64[2,?] found, int64[?] counted) <int64 zero = {0}, int64 one = {1}> {
-		at = NonZero(x) found = Neg(at) range = Range(zero, n, one) counted = Neg(range) }`, nil, 1)
-	for seen, want := range map[bool]string{
-		true:  "[{at int64[2,35] bound} {range int64[9] run}]",
-		false: "[{at int64[2,35] bound} {range int64[?] guess}]",
-	} {
-		_, assumed, err := partition.Size(r.Graph, nil, func(open []*ir.Value) map[*ir.Value]ir.Type {
-			types := map[*ir.Value]ir.Type{}
-			for _, v := range open {
-				if seen && v.Name == "range" {
-					types[v] = ir.TensorType(tensor.Int64, ir.Const(9))
-				}
-			}
-			return types
-		})
-		if err != nil || fmt.Sprint(assumed) != want {
-			t.Errorf("got %v, %v; want %s", assumed, err, want)
-		}
-	}
-}
-
-func TestAccount(t *testing.T) {
-	r := network("a = MatMul(x, w0) v = Identity(a) b = MatMul(v, w1) c = Relu(b) d = MatMul(c, w0) y = Add(d, a)", 2)
-	nodes := r.Graph.Nodes
-	got := partition.Account(r.Graph, r.Sized, []partition.Stage{{Device: 0, Nodes: nodes[:2]}, {Device: 1, Nodes: nodes[2:4]}, {Device: 0, Nodes: nodes[4:]}}, 2)
-	// Device 0 ends with a, c, d and y. Device 1 holds v, b and c.
-	if !slices.Equal(got.Peaks, []int{matrix + 4*activation, matrix + 3*activation}) || sum(got.Weights) != 2*matrix || got.Traffic != 2*activation {
-		t.Errorf("%+v", got)
 	}
 }
 

@@ -14,9 +14,10 @@ import (
 func Load(name string) (Target, error) {
 	var names []string
 	for _, preset := range presets() {
-		if names = append(names, preset.Name); fold(preset.Name) == fold(name) {
+		if fold(preset.Name) == fold(name) {
 			return preset, nil
 		}
+		names = append(names, preset.Name)
 	}
 	text, err := os.ReadFile(name)
 	if errors.Is(err, os.ErrNotExist) {
@@ -58,7 +59,8 @@ func parseFile(text []byte) (Target, error) {
 		if given[fold(key.Value)] {
 			err = errors.New("it is given twice")
 		}
-		if given[fold(key.Value)] = true; err != nil {
+		given[fold(key.Value)] = true
+		if err != nil {
 			return Target{}, fmt.Errorf("line %d, %q: %w", key.Line, key.Value, err)
 		}
 	}
@@ -100,11 +102,15 @@ func parseMemory(value *yaml.Node) (sizes []int, err error) {
 		if err != nil {
 			return nil, err
 		}
-		// In [1,5 GB] the comma parts two items.
-		if item.Tag == "!!int" && i+1 < len(items) && items[i+1].Line == item.Line && items[i+1].Column == item.Column+len(item.Value)+1 && bytes < 1000 {
+		if bytes < 1000 && i+1 < len(items) && looksLikeOneNumber(item, items[i+1]) {
 			return nil, fmt.Errorf("the comma after %s is ambiguous; write a decimal point, and no mark between thousands", item.Value)
 		}
 		sizes = append(sizes, bytes)
 	}
 	return sizes, nil
+}
+
+// looksLikeOneNumber reports whether only a comma lies between an integer and the next item, as in [1,5 GB].
+func looksLikeOneNumber(item, next *yaml.Node) bool {
+	return item.Tag == "!!int" && next.Line == item.Line && next.Column == item.Column+len(item.Value)+1
 }

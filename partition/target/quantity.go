@@ -14,9 +14,9 @@ var (
 	groupedPattern  = regexp.MustCompile(`^[0-9]{1,3}(,[0-9]{3})+(\.[0-9]*)?$`)
 )
 
-// split separates a number from its unit, and drops all spaces. A lone comma may be a decimal mark
+// separate parts a number from its unit, and drops all spaces. A lone comma may be a decimal mark
 // or part thousands, so it passes only where there is no unit for a fraction to be of.
-func split(text string) (number float64, unit string, err error) {
+func separate(text string) (number float64, unit string, err error) {
 	parts := quantityPattern.FindStringSubmatch(strings.Join(strings.Fields(text), ""))
 	if parts == nil {
 		return 0, "", fmt.Errorf("%q does not begin with a number", text)
@@ -34,6 +34,7 @@ func split(text string) (number float64, unit string, err error) {
 	return number, unit, nil
 }
 
+// prefixes gives the factor of "k", "kilo", "ki", "kibi" and so on.
 var prefixes = func() map[string]float64 {
 	factors := map[string]float64{"": 1}
 	for i, names := range [][2]string{{"kilo", "kibi"}, {"mega", "mebi"}, {"giga", "gibi"}, {"tera", "tebi"}, {"peta", "pebi"}} {
@@ -62,8 +63,9 @@ var (
 	durations = map[string]float64{"s": 1, "ms": 1e-3, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ns": 1e-9}
 )
 
+// parse tries each way to read the unit as a prefix and one of q's units. An unknown one counts as 0.
 func (q quantity) parse(text string) (float64, error) {
-	number, unit, err := split(text)
+	number, unit, err := separate(text)
 	if err != nil {
 		return 0, fmt.Errorf("%w, as in %s", err, q.example)
 	}
@@ -77,7 +79,7 @@ func (q quantity) parse(text string) (float64, error) {
 }
 
 func parseRate(text string) (float64, error) {
-	_, unit, _ := split(text)
+	_, unit, _ := separate(text)
 	if slices.Contains([]string{"Kb/s", "Mb/s", "Gb/s", "Tb/s"}, unit) || strings.HasSuffix(unit, "Bps") {
 		return 0, fmt.Errorf("%q may mean bits or bytes; write it as in %s", text, rate.example)
 	}
@@ -85,7 +87,7 @@ func parseRate(text string) (float64, error) {
 }
 
 func parseDuration(text string) (float64, error) {
-	number, unit, err := split(text)
+	number, unit, err := separate(text)
 	factor, known := durations[strings.ToLower(unit)]
 	if err == nil && !known && (unit != "" || number != 0) {
 		err = fmt.Errorf("%q needs a unit of time: s, ms, us or ns", text)
