@@ -52,9 +52,10 @@ func tileReduction(tiles int, z *sizes, n *ir.Node) (cycles int) {
 	problem := reduction.Problem{
 		Partials: min(all/results, integer.CeilDiv(tiles, results)), Elements: results, AtDestination: integer.CeilDiv(results, tiles),
 		Units: tiles, PartialBytes: max(operand.DType.Width(), 4), ResultBytes: operand.DType.Width(),
+		IsSum: !n.Is("ReduceMax", "ReduceMin", "ReduceProd", "ArgMax", "ArgMin", "TopK", "GlobalMaxPool"),
 	}
 	for problem.Partials > 1 {
-		plan := target.Tile.Decide(problem, !n.Is("ReduceMax", "ReduceMin", "ReduceProd", "ArgMax", "ArgMin", "TopK", "GlobalMaxPool"))
+		plan := target.Tile.Decide(problem)
 		if plan.Method != reduction.Staged {
 			return cycles + min(plan.DestinationCycles, plan.BalancedCycles)
 		}

@@ -51,8 +51,8 @@ func (c combination) reduce(partials []*ir.Value, device int) *ir.Value {
 	}
 	plan := c.plan.Links.Decide(reduction.Problem{
 		Partials: len(partials), Elements: elements, AtDestination: elements, Units: len(partials),
-		PartialBytes: c.Facts.Of(partials[0]).DType.Width(), ResultBytes: c.result.Width(),
-	}, c.op == "Sum")
+		PartialBytes: c.Facts.Of(partials[0]).DType.Width(), ResultBytes: c.result.Width(), IsSum: c.op == "Sum",
+	})
 	if plan.Method == reduction.Balanced && length < 2 { // only an axis of constant size can be sliced
 		plan.Method = reduction.Destination
 	}

@@ -8,10 +8,10 @@ import (
 	"github.com/onnxsplit/onnxsplit/partition"
 )
 
-// Prepare returns a copy of the model's graph to plan for. It has no dead nodes, its Constant nodes are
-// initializers, and calls of local functions that read or hold a large weight have given way to their
-// bodies, so that those can be placed and cut; so can the tables of embedding bags and fused embedding
-// layers. The model gains the imports that those bodies need.
+// Prepare returns a copy of the model's graph to plan for. It has no dead nodes, and its Constant nodes
+// are initializers. Weights that were hidden can be placed and cut: calls of local functions that read or
+// hold a large one have given way to their bodies, and the tables of embedding bags and fused embedding
+// layers have Gathers of their own. The model gains the imports that the bodies need.
 func Prepare(model *ir.Model) *ir.Graph {
 	g := withCallsOpened(model)
 	exposeLookups(g, model.Opset(""))

@@ -20,6 +20,9 @@ type Problem struct {
 	Units         int
 
 	PartialBytes, ResultBytes int // of an element
+
+	// IsSum says that the partials are added, so that a stage is cut in steps of two vectors, not one.
+	IsSum bool
 }
 
 // Method is where a reduction is finished.
@@ -49,13 +52,13 @@ type Plan struct {
 // balancedGrain is the number of elements that a unit's slice is a multiple of.
 const balancedGrain = 8
 
-// Decide plans a sum, or with isSum false any other reduction, whose partials lie one to a unit.
-func (m Machine) Decide(p Problem, isSum bool) Plan {
+// Decide plans a reduction whose partials lie one to a unit.
+func (m Machine) Decide(p Problem) Plan {
 	plan := Plan{Method: Balanced}
 	plan.DestinationCycles, plan.BalancedCycles = m.Costs(p)
 	if needsStage(p.Partials, min(p.Partials, p.Units), p.Units, p.Partials*p.Elements, p.Elements) {
 		grain := m.vector(p)
-		if isSum {
+		if p.IsSum {
 			grain *= 2
 		}
 		plan.Method, plan.Stage = Staged, cutStage([]Region{{0, p.Elements, p.Partials}}, p.Units, grain)

@@ -25,8 +25,8 @@ func TestCosts(t *testing.T) {
 		machine := Machine{VectorBytes: row.vector * row.partialBytes, ExchangeBytes: 4, SyncCycles: 126}
 		got := machine.Decide(Problem{
 			Partials: row.partials, Elements: row.elements, AtDestination: row.atDestination, Units: row.units,
-			PartialBytes: row.partialBytes, ResultBytes: row.resultBytes,
-		}, true)
+			PartialBytes: row.partialBytes, ResultBytes: row.resultBytes, IsSum: true,
+		})
 		if got.DestinationCycles != row.destination || got.BalancedCycles != row.balanced ||
 			(got.Method == Destination) != (row.destination < row.balanced) {
 			t.Errorf("%+v: got %+v", row, got)
@@ -88,7 +88,7 @@ func TestAStageCoversEachElementOnceAndShrinksIt(t *testing.T) {
 
 func ExampleMachine_Decide() {
 	tiles := Machine{VectorBytes: 8, ExchangeBytes: 4, SyncCycles: 126}
-	plan := tiles.Decide(Problem{Partials: 64, Elements: 1024, AtDestination: 1024, Units: 1472, PartialBytes: 4, ResultBytes: 4}, true)
+	plan := tiles.Decide(Problem{Partials: 64, Elements: 1024, AtDestination: 1024, Units: 1472, PartialBytes: 4, ResultBytes: 4, IsSum: true})
 	fmt.Println(plan.Method, plan.DestinationCycles, plan.BalancedCycles)
 	// Output: balanced 98430 2044
 }
