@@ -40,6 +40,7 @@ class Case:
     weights: list[Array] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
     outputs: int = 1
+    opset: int = 23
 
     def model(self) -> onnx.ModelProto:
         names = [f"x{i}" for i in range(len(self.fed) + len(self.weights))]
@@ -54,7 +55,7 @@ class Case:
             [helper.make_empty_tensor_value_info(name) for name in results],
             [numpy_helper.from_array(w, name) for name, w in zip(names[len(self.fed) :], self.weights, strict=True)],
         )
-        opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def feed(self) -> dict[str, Array]:
@@ -170,7 +171,7 @@ def windows(n: int) -> Iterator[Case]:
     yield Case("Col2Im", "Col2Im", [floats(1, 64, (side - 1) ** 2)], [ints(side, side), ints(2, 2)])
     corners = np.sort(whole(side, side, 2, 2, dtype=np.float32), axis=1).reshape(side, 4)
     pictures = {"output_height": 7, "output_width": 7, "sampling_ratio": 2}
-    yield Case("RoiAlign", "RoiAlign", [image, corners, whole(1, side)], attributes=pictures)
+    yield Case("RoiAlign", "RoiAlign", [image, corners, whole(1, side)], attributes=pictures, opset=16)
     limits = [ints(100), np.array([0.5], np.float32)]
     yield Case("NonMaxSuppression", "NonMaxSuppression", [floats(1, 4 * n, 4), floats(1, 8, 4 * n)], limits)
 

@@ -59,7 +59,7 @@ func inferRange(c *inference) {
 		c.setShape(0, ir.Const(int(max(steps, 0))))
 		return
 	}
-	span, step := c.dims(1)[0].Sub(c.dims(0)[0]), only[int]("the step", c.value(2))
+	span, step := c.single(1).Sub(c.single(0)), only[int]("the step", c.value(2))
 	if step < 0 {
 		span, step = span.Mul(ir.Const(-1)), -step
 	}
@@ -70,9 +70,16 @@ func inferRange(c *inference) {
 	}
 }
 
-func runRange(c *call) {
-	counted := c.convert(positions(0, c.outShape(0)), c.in(0).DType())
-	c.setOut(0, c.update(c.update(counted, times, c.in(2).Reshape()), plus, c.in(0).Reshape()))
+func runRange(c *call) { loopsOf(c.in(0)).countUp(c, c.out(0), c.in(0), c.in(2)) }
+
+func (numbers[T]) countUp(c *call, out, start, step *tensor.Tensor) {
+	dst, first, delta := tensor.Data[T](out), tensor.Data[T](start)[0], tensor.Data[T](step)[0]
+	c.Pool.For(len(dst), grain, func(lo, hi int) {
+		part, first, delta := dst[lo:hi], first, delta
+		for i := range part {
+			part[i] = T(T(lo+i)*delta) + first //nolint:unconvert // it forbids a fused multiply-add
+		}
+	})
 }
 
 func bindEyeLike(n node) rules {

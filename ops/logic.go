@@ -2,6 +2,7 @@ package ops
 
 import (
 	"cmp"
+	"encoding/binary"
 	"math"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
@@ -19,7 +20,10 @@ func init() {
 		comparing("GreaterOrEqual", 12, relation{test: atMost, swapped: true}),
 		op{name: "Not", since: 1, inputs: 1, bind: is(elementwise(
 			func(d []ir.Dim) ir.Dim { return ir.Const(1).Sub(d[0]) },
-			func(c *call) { c.combineInto(c.out(0), c.in(0), bitXor, tensor.Scalar(true)) },
+			func(c *call) {
+				mustMatch(c.in(0).DType(), tensor.Bool)
+				mapRows(c, c.out(0), c.in(0), negateRow)
+			},
 		))},
 		op{name: "IsNaN", since: 9, inputs: 1, bind: is(predicate(func(c *call, x *tensor.Tensor) {
 			loopsOf(x).compare(c, unlike, c.out(0), x, x)
@@ -106,6 +110,17 @@ func compareAs[T interface {
 	})
 }
 
+// negateRow takes eight booleans at a time.
+func negateRow(dst, x []byte) {
+	const trues = 0x0101010101010101
+	for ; len(dst) >= 8 && len(x) >= 8; dst, x = dst[8:], x[8:] {
+		binary.LittleEndian.PutUint64(dst, binary.LittleEndian.Uint64(x)^trues)
+	}
+	for i, v := range x {
+		dst[i] = v ^ 1
+	}
+}
+
 // predicate returns the rules of a test of each element of a floating type.
 func predicate(test func(c *call, x *tensor.Tensor)) rules {
 	return rules{
@@ -121,11 +136,16 @@ func predicate(test func(c *call, x *tensor.Tensor)) rules {
 func bindIsInf(n node) rules {
 	positive, negative := n.flag("detect_positive", true), n.flag("detect_negative", true)
 	return predicate(func(c *call, x *tensor.Tensor) {
-		mapRows(c, c.out(0), c.convert(x, tensor.Float64), func(dst []bool, x []float64) {
-			for i, v := range x {
-				dst[i] = positive && v > math.MaxFloat64 || negative && v < -math.MaxFloat64
-			}
-		})
+		sought := math.NaN() // which nothing equals
+		switch {
+		case !x.DType().IsFloat():
+			failf("it cannot compute with %v", x.DType())
+		case positive && negative:
+			x, sought = c.apply(absolute, x), math.Inf(1)
+		case positive || negative:
+			sought = math.Inf(either(positive, 1, -1))
+		}
+		loopsOf(x).compare(c, equalTo, c.out(0), x, scalarLike(x, sought))
 	})
 }
 

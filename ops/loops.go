@@ -15,6 +15,7 @@ type loops interface {
 	reduceList(c *call, r kernel.Reduction, out *tensor.Tensor, parts []*tensor.Tensor)
 	multiply(c *call, p product, b batches)
 	rank(c *call, r ranking, indices, x *tensor.Tensor)
+	countUp(c *call, out, start, step *tensor.Tensor)
 	accumulate(c *call, s running, out, x *tensor.Tensor, axis int)
 }
 

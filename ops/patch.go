@@ -26,20 +26,16 @@ func bindCol2Im(n node) rules {
 			agree("the numbers of columns and of blocks", in[2], s.shape(c.out[0].Shape, ir.Unknown, window)[2:].Count())
 		},
 		run: func(c *call) {
-			c.fillOut(0, func(out []float64) {
-				in, image := c.doubles(0), tensor.Of(out, c.outShape(0)...)
-				taps, plane, columns := tapsOf(s.axes(image, tensor.Values[int](c.in(2))))
-				c.Pool.For(len(out)/plane, rowGrain(len(taps)*columns), func(lo, hi int) {
-					for row := lo * len(taps); row < hi*len(taps); row++ {
-						to, from := out[row/len(taps)*plane:], in[row*columns:]
-						taps[row%len(taps)].rows(func(column, at, n, step int) {
-							for i, v := range from[column:][:n] {
-								to[at+i*step] += v
-							}
-						})
-					}
-				})
-			})
+			in, out := c.in(0), c.out(0)
+			if out.Len() == 0 {
+				return
+			}
+			axes := s.axes(out, tensor.Values[int](c.in(2)))
+			if in.DType() == tensor.Float32 {
+				overlapAdd(c, floats(out), floats(in), axes)
+				return
+			}
+			c.fillOut(0, func(sums []float64) { overlapAdd(c, sums, c.doubles(0), axes) })
 		},
 		factors: batchFactor,
 	}

@@ -52,9 +52,7 @@ func rankRow[T tensor.Number](r ranking, dst []int64, x []T) {
 	kept := make([]int64, 0, min(room, len(x)))
 	for i := 0; i < len(x); i++ {
 		if kept = append(kept, int64(i)); r.k <= few {
-			for at := len(kept) - 1; at > 0 && order(kept[at], kept[at-1]) < 0; at-- {
-				kept[at], kept[at-1] = kept[at-1], kept[at]
-			}
+			placeLast(r, x, kept)
 		} else if len(kept) == room {
 			slices.SortFunc(kept, order)
 		}
@@ -65,8 +63,25 @@ func rankRow[T tensor.Number](r ranking, dst []int64, x []T) {
 			i += losers(x[i+1:], x[kept[r.k-1]], r.largest)
 		}
 	}
-	slices.SortFunc(kept, order)
+	if r.k > few {
+		slices.SortFunc(kept, order)
+	}
 	copy(dst, kept)
+}
+
+// placeLast moves the last of some positions to its place among the others, which are in order.
+func placeLast[T tensor.Number](r ranking, x []T, kept []int64) {
+	at := len(kept) - 1
+	last, v := kept[at], x[kept[at]]
+	for ; at > 0; at-- {
+		other := x[kept[at-1]]
+		better, worse := either(r.largest, v > other, v < other), either(r.largest, v < other, v > other)
+		if !better && (worse || rankOrder(r, x, last, kept[at-1]) > 0) {
+			break
+		}
+		kept[at] = kept[at-1]
+	}
+	kept[at] = last
 }
 
 // rankOrder is negative if x[i] is better than x[j], and positive otherwise.

@@ -137,3 +137,21 @@ func TestReductionResolvesAxes(t *testing.T) {
 		}
 	}
 }
+
+func TestRunningTotals(t *testing.T) {
+	trials(t, 40, func(r trial) {
+		x, exclusive, reverse := r.draw("x", oneOf(r, tensor.Float32, tensor.Float64, tensor.Int64), r.sizes(3, 1, 9)...), r.IntN(2), r.IntN(2)
+		axis := r.IntN(3)
+		if axis < 2 {
+			x = r.draw("x", x.dtype, with(x.shape, []int{2}, oneOf(r, 5, 1500))...)
+		}
+		r.giveInts("axis", axis)
+		node := fmt.Sprintf("y = CumSum<exclusive=%d, reverse=%d>(x, axis)", exclusive, reverse)
+		r.expect(14, node, tabulate(x.dtype, x.shape, func(i []int) float64 {
+			if reverse == 1 {
+				return totalOf(x.line(i, axis)[i[axis]+exclusive:], itself)
+			}
+			return totalOf(x.line(i, axis)[:i[axis]+1-exclusive], itself)
+		}))
+	})
+}

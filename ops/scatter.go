@@ -33,7 +33,7 @@ func scattering(n node, updates int, checkShapes func(c *inference), places func
 			rows, length := places(c)
 			switch dtype := data.DType(); {
 			case reduction == "none":
-				scatterRows(c, c.out(0).Bytes(), data.Bytes(), given.Bytes(), rows, length*dtype.Width(), func(to, from []byte) { copy(to, from) })
+				replaceRows(c, c.out(0).Bytes(), data.Bytes(), given.Bytes(), rows, length*dtype.Width())
 			case dtype == tensor.Float64:
 				scatterReduced[float64](c, reduction, given, rows, length)
 			case dtype.IsFloat():
@@ -49,6 +49,28 @@ func scattering(n node, updates int, checkShapes func(c *inference), places func
 		r.moves = func(input int) bool { return input == 0 || input == updates }
 	}
 	return r
+}
+
+// replaceRows is scatterRows for updates that take the place of rows. It writes a long row only once.
+func replaceRows(c *call, out, data, updates []byte, rows []int, length int) {
+	const longRow = 256
+	if length < longRow {
+		scatterRows(c, out, data, updates, rows, length, func(to, from []byte) { copy(to, from) })
+		return
+	}
+	lastUpdate := slices.Repeat([]int{none}, len(out)/length)
+	for i, row := range rows {
+		lastUpdate[row] = i
+	}
+	c.Pool.For(len(lastUpdate), rowGrain(length/4), func(lo, hi int) {
+		for row := lo; row < hi; row++ {
+			from := data[row*length:]
+			if i := lastUpdate[row]; i != none {
+				from = updates[i*length:]
+			}
+			copy(out[row*length:][:length], from)
+		}
+	})
 }
 
 // scatterRows gives each thread a part of the result, so that no two write to one row.

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 
@@ -20,18 +21,15 @@ func init() {
 // nonZero returns the positions in the flattened tensor of the elements that are not zero or empty.
 func (c *call) nonZero(t *tensor.Tensor) []int64 {
 	if t.DType() == tensor.String {
-		return differing(tensor.Data[string](t), "")
+		t = c.eval("Not", nil, c.eval("Equal", nil, t, tensor.Scalar("")))
 	}
-	return differing(tensor.Data[bool](c.convert(t, tensor.Bool)), false)
-}
-
-func differing[T comparable](values []T, zero T) (positions []int64) {
-	for i, v := range values {
-		if v != zero {
-			positions = append(positions, int64(i))
-		}
+	flags := c.convert(t, tensor.Bool).Bytes()
+	found, n := scratch[int64](len(flags)-bytes.Count(flags, []byte{0})+1), 0
+	for i, flag := range flags {
+		found[n] = int64(i) // written in any case, since a branch would often be mispredicted
+		n += int(min(flag, 1))
 	}
-	return positions
+	return found[:n]
 }
 
 var nonZeroRules = rules{
@@ -49,6 +47,10 @@ var nonZeroRules = rules{
 		out := c.alloc(tensor.Int64, len(shape), len(flat))
 		for axis := len(shape) - 1; axis >= 0; axis-- {
 			row, d := tensor.Data[int64](out)[axis*len(flat):], int64(shape[axis])
+			if axis == 0 { // what is left is the coordinate
+				copy(row, flat)
+				break
+			}
 			for i, p := range flat {
 				flat[i], row[i] = p/d, p%d
 			}
@@ -91,52 +93,99 @@ func bindCompress(n node) rules {
 func bindUnique(n node) rules {
 	sorted := n.flag("sorted", true)
 	return selecting(n, func(c *call, in *tensor.Tensor, axis int) []int64 {
-		var groups [][]int64
+		var g grouping
 		switch dtype := in.DType(); {
 		case dtype == tensor.String:
-			groups = equalSlices(tensor.Data[string](in), in.Shape(), axis)
+			g = groupSlices(tensor.Data[string](in), in.Shape(), axis)
 		case dtype.IsFloat():
-			groups = equalSlices(elements[float64](c, in), in.Shape(), axis)
+			g = groupSlices(elements[float64](c, in), in.Shape(), axis)
 		case dtype == tensor.Uint64:
-			groups = equalSlices(tensor.Data[uint64](in), in.Shape(), axis)
+			g = groupSlices(tensor.Data[uint64](in), in.Shape(), axis)
 		default:
-			groups = equalSlices(elements[int64](c, in), in.Shape(), axis)
+			g = groupSlices(elements[int64](c, in), in.Shape(), axis)
 		}
-		if !sorted {
-			slices.SortFunc(groups, func(a, b []int64) int { return cmp.Compare(a[0], b[0]) })
+		if sorted {
+			g.sort()
 		}
-		firsts, counts, inverse := make([]int64, len(groups)), make([]int64, len(groups)), make([]int64, in.Shape()[axis])
-		for g, members := range groups {
-			firsts[g], counts[g] = members[0], int64(len(members))
-			for _, member := range members {
-				inverse[member] = int64(g)
-			}
+		counts := make([]int64, len(g.firsts))
+		for _, group := range g.groupOf {
+			counts[group]++
 		}
-		c.setOut(1, tensor.Of(firsts))
-		c.setOut(2, tensor.Of(inverse))
+		c.setOut(1, tensor.Of(g.firsts))
+		c.setOut(2, tensor.Of(g.groupOf))
 		c.setOut(3, tensor.Of(counts))
-		return firsts
+		return g.firsts
 	})
 }
 
-// equalSlices groups the positions along an axis by their content, in ascending order of both.
-func equalSlices[T cmp.Ordered](values []T, shape []int, axis int) (groups [][]int64) {
+// grouping gathers the positions along an axis that have equal content. NaN equals NaN here.
+type grouping struct {
+	firsts  []int64              // the first position of each group
+	groupOf []int64              // the group of each position
+	compare func(a, b int64) int // orders two positions by their content
+}
+
+// groupSlices numbers the groups in the order in which they first occur.
+func groupSlices[T cmp.Ordered](values []T, shape []int, axis int) grouping {
 	outer, length, inner := around(shape, axis)
 	if inner == 0 {
 		outer = 0 // which may be vast
 	}
-	compare := func(a, b int64) (order int) {
+	g := grouping{groupOf: scratch[int64](length), compare: func(a, b int64) (order int) {
 		for o := 0; o < outer && order == 0; o++ {
 			order = slices.Compare(values[(o*length+int(a))*inner:][:inner], values[(o*length+int(b))*inner:][:inner])
 		}
 		return order
+	}}
+	// Each position first notes the earliest one that equals it.
+	if outer == 1 && inner == 1 {
+		earliestByValue(g.groupOf, values)
+	} else {
+		earliestBySorting(g.groupOf, g.compare)
 	}
-	order := tensor.Data[int64](positions(0, []int{length}))
-	slices.SortFunc(order, func(a, b int64) int { return cmp.Or(compare(a, b), cmp.Compare(a, b)) })
-	for i, start := 1, 0; i <= length; i++ {
-		if i == length || compare(order[start], order[i]) != 0 {
-			groups, start = append(groups, order[start:i]), i
+	for i, earliest := range g.groupOf {
+		if earliest == int64(i) {
+			g.groupOf[i], g.firsts = int64(len(g.firsts)), append(g.firsts, earliest)
+		} else {
+			g.groupOf[i] = g.groupOf[earliest]
 		}
 	}
-	return groups
+	return g
+}
+
+// earliestByValue serves slices of one element.
+func earliestByValue[T cmp.Ordered](earliest []int64, values []T) {
+	seen := map[T]int64{}
+	firstNaN := int64(slices.IndexFunc(values, func(v T) bool { return v != v }))
+	for i, v := range values {
+		first, ok := seen[v]
+		if v != v { // no map finds it again
+			first = firstNaN
+		} else if !ok {
+			first, seen[v] = int64(i), int64(i)
+		}
+		earliest[i] = first
+	}
+}
+
+func earliestBySorting(earliest []int64, compare func(a, b int64) int) {
+	order := tensor.Data[int64](positions(0, []int{len(earliest)}))
+	slices.SortFunc(order, func(a, b int64) int { return cmp.Or(compare(a, b), cmp.Compare(a, b)) })
+	for i, at := range order {
+		if earliest[at] = at; i > 0 && compare(order[i-1], at) == 0 {
+			earliest[at] = earliest[order[i-1]]
+		}
+	}
+}
+
+// sort renumbers the groups in ascending order of their content.
+func (g grouping) sort() {
+	slices.SortFunc(g.firsts, g.compare)
+	renumbered := make([]int64, len(g.firsts))
+	for group, first := range g.firsts {
+		renumbered[g.groupOf[first]] = int64(group)
+	}
+	for i, group := range g.groupOf {
+		g.groupOf[i] = renumbered[group]
+	}
 }

@@ -69,7 +69,12 @@ func (c *call) mapLastAxis(x *tensor.Tensor, row func(dst, x []float32)) *tensor
 }
 
 func hardmax(c *call, x *tensor.Tensor) *tensor.Tensor {
-	chosen, columns := c.alloc(tensor.Bool, x.Shape()...), positions(0, x.Shape()[x.Rank()-1:])
-	loopsOf(columns).compare(c, equalTo, chosen, columns, c.best(ranking{k: 1, largest: true}, x))
-	return c.convert(chosen, x.DType())
+	best := tensor.Data[int64](c.best(ranking{k: 1, largest: true}, x))
+	out, one := c.alloc(x.DType(), x.Shape()...), scalarLike(x, 1).Bytes()
+	c.eachRow(out, func(row, lo, hi int) {
+		elements := out.Bytes()[lo*len(one) : hi*len(one)]
+		clear(elements)
+		copy(elements[int(best[row])*len(one):], one)
+	})
+	return out
 }
