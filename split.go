@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/folder"
@@ -14,6 +15,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // MaxDevices is the most devices that a model is split over.
@@ -96,7 +98,28 @@ func Split(ctx context.Context, path, dir string, options SplitOptions) (*folder
 		return nil, err
 	}
 	defer model.Close()
+	if !options.DryRun {
+		var reader sync.WaitGroup
+		reader.Go(func() { keepIfSmall(model.Files) })
+		defer reader.Wait()
+	}
 	return SplitModel(ctx, model, dir, options)
+}
+
+// keptBytes is the size up to which a source is read while it is planned, and then stays in memory.
+// For a larger one that would save little, so each weight is mapped only while it is written.
+const keptBytes = 128 << 20
+
+func keepIfSmall(files []*tensor.File) {
+	total := 0
+	for _, f := range files {
+		total += len(f.Bytes())
+	}
+	if total <= keptBytes {
+		for _, f := range files {
+			f.Keep()
+		}
+	}
 }
 
 // SplitModel is Split for a model in memory, which it leaves as it is.

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
+	"sync/atomic"
 
 	"github.com/edsrzf/mmap-go"
 )
@@ -13,6 +15,7 @@ type File struct {
 	Path string
 	Info os.FileInfo
 	data mmap.MMap
+	kept atomic.Bool
 }
 
 // Map maps the regular file at path.
@@ -41,6 +44,21 @@ func Map(path string) (*File, error) {
 
 // Bytes returns the content, which is valid until Close.
 func (f *File) Bytes() []byte { return f.data }
+
+// Keep brings all of the file into memory, where reading a weight then leaves it. It may run beside
+// any reader, but must end before Close.
+func (f *File) Keep() {
+	f.kept.Store(true)
+	const stride = 64 << 10 // what Linux maps at one fault
+	var sum byte
+	_ = Guard(func() error { // a file that shrank is reported by whoever needs its content
+		for at := 0; at < len(f.data); at += stride {
+			sum += f.data[at]
+		}
+		return nil
+	})
+	runtime.KeepAlive(sum)
+}
 
 // Changed returns an error if the file was written to since it was mapped. Replacing or removing it does
 // no harm, since the mapping keeps what it had.
