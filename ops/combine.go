@@ -35,6 +35,9 @@ var vectorised = [...]kernel.Binary{
 	plus: kernel.Add, minus: kernel.Sub, times: kernel.Mul, over: kernel.Div, larger: kernel.Max, smaller: kernel.Min,
 }
 
+// bitwise are those that have a kernel for bytes.
+var bitwise = [...]kernel.Binary{bitAnd: kernel.And, bitOr: kernel.Or, bitXor: kernel.Xor}
+
 // combine returns x o y, broadcast.
 func (c *call) combine(x *tensor.Tensor, o operation, y *tensor.Tensor) *tensor.Tensor {
 	return c.combineInto(c.alloc(x.DType(), broadcastShape(x, y)...), x, o, y)
@@ -128,8 +131,7 @@ func (integers[T]) combine(c *call, o operation, out, x, y *tensor.Tensor) {
 			return
 		}
 		if bytes, ok := any(dst).([]byte); ok && dense && o >= bitAnd && o <= bitXor {
-			bitwise := [...]kernel.Binary{kernel.And, kernel.Or, kernel.Xor}[o-bitAnd]
-			done := bitwise.Bytes(bytes, any(x.data).([]byte), any(y.data).([]byte))
+			done := bitwise[o].Bytes(bytes, any(x.data).([]byte), any(y.data).([]byte))
 			dst, x.data, y.data = dst[done:], x.data[done:], y.data[done:]
 		}
 		switch o {

@@ -175,6 +175,7 @@ func bindConvTranspose(n node) rules {
 // overlapAdd sums the windows in columns into the planes of dst.
 func overlapAdd[T float32 | float64](c *call, dst, columns []T, axes []kernel.Axis) {
 	taps, plane, windows := tapsOf(axes)
+	_, isSingle := any(dst).([]float32)
 	c.Pool.For(len(dst)/max(plane, 1), rowGrain(len(taps)*windows), func(lo, hi int) {
 		for p := lo; p < hi; p++ {
 			image := dst[p*plane:][:plane]
@@ -182,6 +183,11 @@ func overlapAdd[T float32 | float64](c *call, dst, columns []T, axes []kernel.Ax
 			for i, t := range taps {
 				values := columns[(p*len(taps)+i)*windows:]
 				t.rows(func(out, in, n, step int) {
+					if step == 1 && isSingle {
+						sums := any(image[in:]).([]float32)
+						kernel.Add.Rows(sums[:n], sums, any(values[out:]).([]float32))
+						return
+					}
 					for j, v := range values[out : out+n] {
 						image[in+j*step] += v
 					}

@@ -89,61 +89,67 @@ func TestNumericRefusals(t *testing.T) {
 	})
 }
 
+const square = "float[1,1,2,2] a = {1, 2, 3, 4}, "
+
 // Each case ends with the initializer that its last output must equal.
-func TestStructuralCorners(t *testing.T) {
-	const image = "float[1,1,2,2] a = {1, 2, 3, 4}, "
-	for _, c := range []struct {
-		opset          int
-		node, operands string
-	}{
-		{2, "y = Pad<pads=[1,0], value=7.0>(a)", "float[1] a = {1}, float[2] want = {7, 1}"},
-		{13, "y = Pad(a, p)", `string[1] a = {"x"}, int64[2] p = {1, 0}, string[2] want = {"", "x"}`},
-		{13, "y = Pad(a, p)", "int8[0] a = {}, int64[2] p = {1, 1}, int8[2] want = {0, 0}"},
-		{13, `y = Pad<mode="reflect">(a, p)`, "int8[4] a = {1, 2, 3, 4}, int64[2] p = {-1, 3}, int8[6] want = {2, 3, 4, 3, 2, 3}"},
-		{18, "y = CenterCropPad(a, s)", "int32[1,4] a = {1, 2, 3, 4}, int64[2] s = {2, 1}, int32[2,1] want = {2, 0}"},
-		{13, "y = Tile(a, r)", `string[2,1] a = {"p", "q"}, int64[2] r = {2, 2}, string[4,2] want = {"p", "p", "q", "q", "p", "p", "q", "q"}`},
-		{13, "y = SpaceToDepth<blocksize=2>(a)", image + "float[1,4,1,1] want = {1, 2, 3, 4}"},
-		{13, `y = DepthToSpace<blocksize=2>(a)`, "int8[1,8,1,1] a = {0, 1, 2, 3, 4, 5, 6, 7}, int8[1,2,2,2] want = {0, 2, 4, 6, 1, 3, 5, 7}"},
-		{10, "y = ReverseSequence(a, n)", "int8[3,2] a = {1, 2, 3, 4, 5, 6}, int64[2] n = {0, 2}, int8[3,2] want = {1, 4, 3, 2, 5, 6}"},
-		{14, "y = Trilu<upper=0>(a, k)", image + "int64 k = {-1}, float[1,1,2,2] want = {0, 0, 3, 0}"},
-		{14, "y = Trilu(a)", `string[2,2] a = {"p", "q", "r", "s"}, string[2,2] want = {"p", "q", "", "s"}`},
-		{13, "y = ReduceSum<keepdims=0>(a)", "float[1099511627776,0] a = {}, float want = {0}"},
-		{14, "y = CumSum(a, k)", "float[1099511627776,0] a = {}, int64 k = {1}, float[1099511627776,0] want = {}"},
-		{9, "y = EyeLike<k=1, dtype=9>(a)", "float[2,2] a = {0, 0, 0, 0}, bool[2,2] want = {0, 1, 0, 0}"},
-		{11, "y = OneHot<axis=0>(a, d, v)", `int64[3] a = {-1, 0, 2}, float d = {2}, string[2] v = {"n", "y"}, string[2,3] want = {"n", "y", "n", "y", "n", "n"}`},
-		{13, "y = NonZero(a)", "float[2,2] a = {0, nan, -0.0, 2}, int64[2,2] want = {0, 1, 1, 1}"},
-		{11, "y = Compress(a, c)", image + "bool[3] c = {0, 1, 1}, float[2] want = {2, 3}"},
-		{11, "u, i, y = Unique<sorted=0>(a)", `string[4] a = {"b", "a", "b", "c"}, int64[4] want = {0, 1, 0, 2}`},
-		{11, "u, i, y = Unique<sorted=0>(a)", "float[4] a = {nan, 0, nan, -0.0}, int64[4] want = {0, 1, 0, 1}"},
-		{13, "y = NonZero(a)", `string[3] a = {"", "x", "y"}, int64[1,2] want = {1, 2}`},
-		{11, "y = Unique<axis=1>(a)", "int8[2,3] a = {2, 1, 2, 0, 5, 0}, int8[2,2] want = {1, 2, 5, 0}"},
-		{18, `y = ScatterElements<reduction="mul">(a, i, u)`, "int8[2] a = {2, 3}, int64[2] i = {-1, 1}, int8[2] u = {4, 5}, int8[2] want = {2, 60}"},
-		{24, `y = TensorScatter<mode="circular", axis=1>(a, u, i)`, "int8[1,3] a = {1, 2, 3}, int8[1,2] u = {8, 9}, int64[1] i = {5}, int8[1,3] want = {9, 2, 8}"},
-		{7, "y = Upsample<scales=[1.5]>(a)", "int8[2] a = {1, 2}, int8[3] want = {1, 1, 2}"},
-		{13, `y = Resize<mode="linear">(a, , s)`, "uint8[2] a = {0, 255}, float[1] s = {2}, uint8[4] want = {0, 64, 191, 255}"},
-		{13, `y = Resize<mode="cubic">(a, , s)`, "uint8[2] a = {0, 255}, float[1] s = {2}, uint8[4] want = {0, 58, 197, 255}"},
-		{18, `y = Resize<mode="linear", antialias=1, exclude_outside=1>(a, , , s)`, "float[4] a = {0, 7, 14, 0}, int64[1] s = {2}, float[2] want = {5, 7}"},
-		{16, "y = GridSample(a, g)", image + "float[1,1,3,2] g = {0, 0, 0.5, -0.5, 1, 1}, float[1,1,1,3] want = {2.5, 2, 1}"},
-		{20, "y = AffineGrid(t, s)", "float[1,2,3] t = {2, 0, 1, 0, 1, 3}, int64[4] s = {1, 1, 1, 2}, float[1,1,2,2] want = {0, 3, 2, 3}"},
-		{16, "y = RoiAlign(a, r, i)", image + "float[1,4] r = {0, 0, 2, 2}, int64[1] i = {0}, float[1,1,1,1] want = {2.5}"},
-		{16, "y = MaxRoiPool<pooled_shape=[1,2]>(a, r)", image + "float[1,5] r = {0, 0, 0, 1, 1}, float[1,1,1,2] want = {3, 4}"},
-		{18, "y = Col2Im(a, s, b)", "float[1,2,2] a = {1, 2, 3, 4}, int64[1] s = {3}, int64[1] b = {2}, float[1,1,3] want = {1, 5, 4}"},
-		{19, "y = DeformConv(a, w, o)", "float[1,1,2] a = {2, 4}, float[1,1,1] w = {3}, float[1,1,2] o = {0.5, 0.5}, float[1,1,2] want = {9, 6}"},
-		{11, "y = NonMaxSuppression(b, s, n, u)", `float[1,3,4] b = {0, 0, 2, 2, 2, 3, 0, 0, 5, 5, 6, 6}, float[1,1,3] s = {1, 2, 1},
+var structuralCorners = []struct {
+	opset          int
+	node, operands string
+}{
+	{2, "y = Pad<pads=[1,0], value=7.0>(a)", "float[1] a = {1}, float[2] want = {7, 1}"},
+	{13, "y = Pad(a, p)", `string[1] a = {"x"}, int64[2] p = {1, 0}, string[2] want = {"", "x"}`},
+	{13, "y = Pad(a, p)", "int8[0] a = {}, int64[2] p = {1, 1}, int8[2] want = {0, 0}"},
+	{13, `y = Pad<mode="reflect">(a, p)`, "int8[4] a = {1, 2, 3, 4}, int64[2] p = {-1, 3}, int8[6] want = {2, 3, 4, 3, 2, 3}"},
+	{18, "y = CenterCropPad(a, s)", "int32[1,4] a = {1, 2, 3, 4}, int64[2] s = {2, 1}, int32[2,1] want = {2, 0}"},
+	{13, "y = Tile(a, r)", `string[2,1] a = {"p", "q"}, int64[2] r = {2, 2}, string[4,2] want = {"p", "p", "q", "q", "p", "p", "q", "q"}`},
+	{13, "y = SpaceToDepth<blocksize=2>(a)", square + "float[1,4,1,1] want = {1, 2, 3, 4}"},
+	{13, `y = DepthToSpace<blocksize=2>(a)`, "int8[1,8,1,1] a = {0, 1, 2, 3, 4, 5, 6, 7}, int8[1,2,2,2] want = {0, 2, 4, 6, 1, 3, 5, 7}"},
+	{10, "y = ReverseSequence(a, n)", "int8[3,2] a = {1, 2, 3, 4, 5, 6}, int64[2] n = {0, 2}, int8[3,2] want = {1, 4, 3, 2, 5, 6}"},
+	{14, "y = Trilu<upper=0>(a, k)", square + "int64 k = {-1}, float[1,1,2,2] want = {0, 0, 3, 0}"},
+	{14, "y = Trilu(a)", `string[2,2] a = {"p", "q", "r", "s"}, string[2,2] want = {"p", "q", "", "s"}`},
+	{13, "y = ReduceSum<keepdims=0>(a)", "float[1099511627776,0] a = {}, float want = {0}"},
+	{14, "y = CumSum(a, k)", "float[1099511627776,0] a = {}, int64 k = {1}, float[1099511627776,0] want = {}"},
+	{9, "y = EyeLike<k=1, dtype=9>(a)", "float[2,2] a = {0, 0, 0, 0}, bool[2,2] want = {0, 1, 0, 0}"},
+	{11, "y = OneHot<axis=0>(a, d, v)", `int64[3] a = {-1, 0, 2}, float d = {2}, string[2] v = {"n", "y"}, string[2,3] want = {"n", "y", "n", "y", "n", "n"}`},
+	{13, "y = NonZero(a)", "float[2,2] a = {0, nan, -0.0, 2}, int64[2,2] want = {0, 1, 1, 1}"},
+	{11, "y = Compress(a, c)", square + "bool[3] c = {0, 1, 1}, float[2] want = {2, 3}"},
+	{11, "u, i, y = Unique<sorted=0>(a)", `string[4] a = {"b", "a", "b", "c"}, int64[4] want = {0, 1, 0, 2}`},
+	{11, "u, i, y = Unique<sorted=0>(a)", "float[4] a = {nan, 0, nan, -0.0}, int64[4] want = {0, 1, 0, 1}"},
+	{13, "y = NonZero(a)", `string[3] a = {"", "x", "y"}, int64[1,2] want = {1, 2}`},
+	{11, "y = Unique<axis=1>(a)", "int8[2,3] a = {2, 1, 2, 0, 5, 0}, int8[2,2] want = {1, 2, 5, 0}"},
+	{18, `y = ScatterElements<reduction="mul">(a, i, u)`, "int8[2] a = {2, 3}, int64[2] i = {-1, 1}, int8[2] u = {4, 5}, int8[2] want = {2, 60}"},
+	{24, `y = TensorScatter<mode="circular", axis=1>(a, u, i)`, "int8[1,3] a = {1, 2, 3}, int8[1,2] u = {8, 9}, int64[1] i = {5}, int8[1,3] want = {9, 2, 8}"},
+	{7, "y = Upsample<scales=[1.5]>(a)", "int8[2] a = {1, 2}, int8[3] want = {1, 1, 2}"},
+	{13, `y = Resize<mode="linear">(a, , s)`, "uint8[2] a = {0, 255}, float[1] s = {2}, uint8[4] want = {0, 64, 191, 255}"},
+	{13, `y = Resize<mode="cubic">(a, , s)`, "uint8[2] a = {0, 255}, float[1] s = {2}, uint8[4] want = {0, 58, 197, 255}"},
+	{18, `y = Resize<mode="linear", antialias=1, exclude_outside=1>(a, , , s)`, "float[4] a = {0, 7, 14, 0}, int64[1] s = {2}, float[2] want = {5, 7}"},
+	{16, "y = GridSample(a, g)", square + "float[1,1,3,2] g = {0, 0, 0.5, -0.5, 1, 1}, float[1,1,1,3] want = {2.5, 2, 1}"},
+	{20, "y = AffineGrid(t, s)", "float[1,2,3] t = {2, 0, 1, 0, 1, 3}, int64[4] s = {1, 1, 1, 2}, float[1,1,2,2] want = {0, 3, 2, 3}"},
+	{16, "y = RoiAlign(a, r, i)", square + "float[1,4] r = {0, 0, 2, 2}, int64[1] i = {0}, float[1,1,1,1] want = {2.5}"},
+	{16, "y = MaxRoiPool<pooled_shape=[1,2]>(a, r)", square + "float[1,5] r = {0, 0, 0, 1, 1}, float[1,1,1,2] want = {3, 4}"},
+	{16, "y = MaxRoiPool<pooled_shape=[1,1]>(a, r)", "float[2,2,1,2] a = {0, 0, 0, 0, -1, -2, 3, 4}, float[1,5] r = {1, 0, 0, 1, 0}, float[1,2,1,1] want = {-1, 4}"},
+	{16, "y = RoiAlign<output_width=2>(a, r, i)", `float[2,2,1,2] a = {0, 0, 0, 0, 1, 2, 3, 4}, float[1,4] r = {0, 0, 2, 1}, int64[1] i = {1},
+			float[1,2,1,2] want = {1, 2, 3, 4}`},
+	{18, "y = Col2Im(a, s, b)", "float[1,2,2] a = {1, 2, 3, 4}, int64[1] s = {3}, int64[1] b = {2}, float[1,1,3] want = {1, 5, 4}"},
+	{19, "y = DeformConv(a, w, o)", "float[1,1,2] a = {2, 4}, float[1,1,1] w = {3}, float[1,1,2] o = {0.5, 0.5}, float[1,1,2] want = {9, 6}"},
+	{11, "y = NonMaxSuppression(b, s, n, u)", `float[1,3,4] b = {0, 0, 2, 2, 2, 3, 0, 0, 5, 5, 6, 6}, float[1,1,3] s = {1, 2, 1},
 			int64 n = {9}, float u = {0.5}, int64[2,3] want = {0, 0, 1, 0, 0, 2}`},
-		{13, "y = NegativeLogLikelihoodLoss<ignore_index=7>(a, l, w)", `float[3,2] a = {-1, -2, -3, -6, -5, -6}, int64[3] l = {0, 1, 7},
+	{13, "y = NegativeLogLikelihoodLoss<ignore_index=7>(a, l, w)", `float[3,2] a = {-1, -2, -3, -6, -5, -6}, int64[3] l = {0, 1, 7},
 			float[2] w = {3, 2}, float want = {3}`},
-		{13, "y = SoftmaxCrossEntropyLoss(a, l)", "float[1,2] a = {3, 3}, int64[1] l = {1}, float want = {0.6931472}"},
-		{17, "y = HannWindow(n)", "int64 n = {4}, float[4] want = {0, 0.5, 1, 0.5}"},
-		{17, "y = STFT(a, s, , n)", "float[1,3] a = {1, 2, 5}, int64 s = {1}, int64 n = {2}, float[1,2,2,2] want = {3, 0, -1, 0, 7, 0, -3, 0}"},
-		{20, "y = DFT<inverse=1, onesided=1>(a)", "float[3,2] a = {10, 0, -2, 2, -2, 0}, float[4,1] want = {1, 2, 3, 4}"},
-		{20, "y = StringConcat(a, b)", `string[2] a = {"a", "b"}, string b = {"!"}, string[2] want = {"a!", "b!"}`},
-		{20, `y = RegexFullMatch<pattern="a|ab">(a)`, `string[2] a = {"ab", "abc"}, bool[2] want = {1, 0}`},
-		{20, "y = StringSplit<maxsplit=1>(a)", `string[2] a = {" a  b c", ""}, string[2,2] want = {"a", "b c", "", ""}`},
-		{10, `y = StringNormalizer<case_change_action="UPPER", stopwords=["The"]>(a)`, `string[2] a = {"the", "été"}, string[1] want = {"ÉTÉ"}`},
-		{9, `y = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=2, max_skip_count=1, pool_int64s=[1, 1, 2], ngram_counts=[0, 1], ngram_indexes=[1, 0]>(a)`,
-			"int32[4] a = {1, 1, 2, 1}, float[2] want = {2, 3}"},
-	} {
+	{13, "y = SoftmaxCrossEntropyLoss(a, l)", "float[1,2] a = {3, 3}, int64[1] l = {1}, float want = {0.6931472}"},
+	{17, "y = HannWindow(n)", "int64 n = {4}, float[4] want = {0, 0.5, 1, 0.5}"},
+	{17, "y = STFT(a, s, , n)", "float[1,3] a = {1, 2, 5}, int64 s = {1}, int64 n = {2}, float[1,2,2,2] want = {3, 0, -1, 0, 7, 0, -3, 0}"},
+	{20, "y = DFT<inverse=1, onesided=1>(a)", "float[3,2] a = {10, 0, -2, 2, -2, 0}, float[4,1] want = {1, 2, 3, 4}"},
+	{20, "y = StringConcat(a, b)", `string[2] a = {"a", "b"}, string b = {"!"}, string[2] want = {"a!", "b!"}`},
+	{20, `y = RegexFullMatch<pattern="a|ab">(a)`, `string[2] a = {"ab", "abc"}, bool[2] want = {1, 0}`},
+	{20, "y = StringSplit<maxsplit=1>(a)", `string[2] a = {" a  b c", ""}, string[2,2] want = {"a", "b c", "", ""}`},
+	{10, `y = StringNormalizer<case_change_action="UPPER", stopwords=["The"]>(a)`, `string[2] a = {"the", "été"}, string[1] want = {"ÉTÉ"}`},
+	{9, `y = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=2, max_skip_count=1, pool_int64s=[1, 1, 2], ngram_counts=[0, 1], ngram_indexes=[1, 0]>(a)`,
+		"int32[4] a = {1, 1, 2, 1}, float[2] want = {2, 3}"},
+}
+
+func TestStructuralCorners(t *testing.T) {
+	for _, c := range structuralCorners {
 		g := lone(c.opset, c.operands, c.node, nil)
 		outputs, err := execute(t, g.Nodes[0])
 		if err == nil {

@@ -50,7 +50,7 @@ func (numbers[T]) accumulate(c *call, s running, out, x *tensor.Tensor, axis int
 }
 
 // shortestRun is the fewest neighbouring lines that a thread takes, so that it reads memory in long runs.
-const shortestRun = 512
+const shortestRun = 1024
 
 // accumulateLine does length elements, from at on and step apart.
 func accumulateLine[T tensor.Number](s running, dst, src []T, at, step, length int) {

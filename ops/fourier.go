@@ -1,6 +1,10 @@
 package ops
 
-import "math"
+import (
+	"math"
+	"math/bits"
+	"math/cmplx"
+)
 
 // phasor is a complex number in the precision of a tensor. Products are rounded before they are
 // added, so that every processor gives the same bits.
@@ -9,15 +13,61 @@ type phasor[T float32 | float64] struct{ re, im T }
 func (a phasor[T]) plus(b phasor[T]) phasor[T]  { return phasor[T]{a.re + b.re, a.im + b.im} }
 func (a phasor[T]) minus(b phasor[T]) phasor[T] { return phasor[T]{a.re - b.re, a.im - b.im} }
 func (a phasor[T]) turned() phasor[T]           { return phasor[T]{-a.im, a.re} }
-func (a phasor[T]) times(b phasor[T]) phasor[T] { return a.scaled(b.re).plus(a.turned().scaled(b.im)) }
+
+//nolint:unconvert // the conversions forbid a fused multiply-add
+func (a phasor[T]) times(b phasor[T]) phasor[T] {
+	return phasor[T]{T(a.re*b.re) - T(a.im*b.im), T(a.im*b.re) + T(a.re*b.im)}
+}
 
 func (a phasor[T]) scaled(s T) phasor[T] {
 	return phasor[T]{T(a.re * s), T(a.im * s)} //nolint:unconvert // it forbids a fused multiply-add
 }
 
-// fourier returns a function that replaces a line of n values by its discrete Fourier transform. It
-// makes one pass of Stockham's algorithm for each prime factor of n.
+// fourier returns a function that replaces a line of n values by its discrete Fourier transform.
 func fourier[T float32 | float64](n int) func(line []complex128) {
+	const largestRadix = 200 // a pass costs n times its radix
+	rest := n
+	for radix := 2; radix <= largestRadix; radix++ {
+		for rest > 1 && rest%radix == 0 {
+			rest /= radix
+		}
+	}
+	if rest > 1 {
+		return bluestein(n)
+	}
+	return stockham[T](n)
+}
+
+// bluestein writes the transform as a convolution with a chirp, which transforms of a power of two
+// compute. It works in float64, since it rounds more often.
+func bluestein(n int) func(line []complex128) {
+	padded := 1 << bits.Len(uint(2*n-2))
+	chirp, filter, work := scratch[complex128](n), scratch[complex128](padded), scratch[complex128](padded)
+	for i, square := 0, 0; i < n; i, square = i+1, (square+2*i+1)%(2*n) {
+		chirp[i] = cmplx.Rect(1, -math.Pi*float64(square)/float64(n))
+		filter[i] = cmplx.Conj(chirp[i]) / complex(float64(padded), 0)
+		filter[(padded-i)%padded] = filter[i]
+	}
+	transform := stockham[float64](padded)
+	transform(filter)
+	return func(line []complex128) {
+		clear(work[n:])
+		for i, v := range line {
+			work[i] = v * chirp[i]
+		}
+		transform(work)
+		for i, v := range work { // the inverse is the conjugate of the transform of the conjugate
+			work[i] = cmplx.Conj(v * filter[i])
+		}
+		transform(work)
+		for i := range line {
+			line[i] = cmplx.Conj(work[i]) * chirp[i]
+		}
+	}
+}
+
+// stockham makes one pass for each prime factor of n.
+func stockham[T float32 | float64](n int) func(line []complex128) {
 	roots, from, to := scratch[phasor[T]](n), scratch[phasor[T]](n), scratch[phasor[T]](n)
 	for i := range roots {
 		sin, cos := math.Sincos(-2 * math.Pi * float64(i) / float64(n))

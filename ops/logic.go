@@ -1,8 +1,8 @@
 package ops
 
 import (
+	"bytes"
 	"cmp"
-	"encoding/binary"
 	"math"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
@@ -110,14 +110,13 @@ func compareAs[T interface {
 	})
 }
 
-// negateRow takes eight booleans at a time.
+// allTrue is as long as a row of mapRows.
+var allTrue = bytes.Repeat([]byte{1}, 2048)
+
 func negateRow(dst, x []byte) {
-	const trues = 0x0101010101010101
-	for ; len(dst) >= 8 && len(x) >= 8; dst, x = dst[8:], x[8:] {
-		binary.LittleEndian.PutUint64(dst, binary.LittleEndian.Uint64(x)^trues)
-	}
-	for i, v := range x {
-		dst[i] = v ^ 1
+	done := kernel.Xor.Bytes(dst[:min(len(dst), len(allTrue))], x, allTrue)
+	for i := done; i < len(dst); i++ {
+		dst[i] = x[i] ^ 1
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/ir"
 )
 
@@ -15,13 +16,26 @@ func init() {
 	)
 }
 
-// binFinder prepares one element of the picture of a region. It returns which image of the batch the
-// region lies in, and how to compute the element from a channel of that.
-type binFinder func(region, y, x int) (image int, pool func(plane []float64) float64)
+// binPooler computes the channels of one element of the picture of a region, which start as zeros.
+type binPooler func(channels []float64, region, y, x int)
+
+// pixels is a batch of images with the channels last, so that those of a position lie together.
+type pixels struct {
+	data                           []float64
+	count, rows, columns, channels int
+}
+
+// image returns one of the batch.
+func (p pixels) image(i int) []float64 {
+	if i < 0 || i >= p.count {
+		failf("batch index %d is out of range for a size of %d", i, p.count)
+	}
+	return p.data[i*p.rows*p.columns*p.channels:]
+}
 
 // regionRules returns the rules of an operator whose pictures are height by width, and whose second
 // input has so many columns for each region.
-func regionRules(height, width, columns int, finder func(c *call) binFinder) rules {
+func regionRules(height, width, columns int, pooler func(c *call, images pixels) binPooler) rules {
 	return rules{
 		infer: func(c *inference) {
 			c.setShape(0, ir.Unknown, ir.Unknown, ir.Const(height), ir.Const(width))
@@ -32,17 +46,17 @@ func regionRules(height, width, columns int, finder func(c *call) binFinder) rul
 		},
 		run: func(c *call) {
 			c.fillOut(0, func(out []float64) {
-				images, shape, find, bins := c.doubles(0), c.in(0).Shape(), finder(c), height*width
-				channels, plane := shape[1], shape[2]*shape[3]
-				c.Pool.For(len(out)/channels, rowGrain(16*channels), func(lo, hi int) {
+				shape, bins := c.in(0).Shape(), height*width
+				images := pixels{elements[float64](c, c.transposed(c.in(0), 0, 2, 3, 1)), shape[0], shape[2], shape[3], shape[1]}
+				pool := pooler(c, images)
+				c.Pool.For(len(out)/images.channels, rowGrain(16*images.channels), func(lo, hi int) {
+					channels := make([]float64, images.channels)
 					for i := lo; i < hi; i++ {
 						region, bin := i/bins, i%bins
-						image, pool := find(region, bin/width, bin%width)
-						if image < 0 || image >= shape[0] {
-							failf("batch index %d is out of range for a size of %d", image, shape[0])
-						}
-						for ch := range channels {
-							out[(region*channels+ch)*bins+bin] = pool(images[(image*channels+ch)*plane:])
+						clear(channels)
+						pool(channels, region, bin/width, bin%width)
+						for ch, v := range channels {
+							out[(region*len(channels)+ch)*bins+bin] = v
 						}
 					}
 				})
@@ -70,12 +84,12 @@ func bindRoiAlign(n node) rules {
 	if a.ratio > mostRatio {
 		failf("its sampling_ratio, %d, is over the limit of %d", a.ratio, mostRatio)
 	}
-	return regionRules(a.height, a.width, 4, a.finder)
+	return regionRules(a.height, a.width, 4, a.pooler)
 }
 
-// samples returns where one of the bins between two edges is sampled within an axis, and how many
-// samples there are with those outside.
-func (a roiAlign) samples(from, to float32, bin, bins, length int) (inside []float64, count int) {
+// samples returns the taps along an axis of the samples in one of the bins between two edges, and how
+// many samples there are. Those outside the image have no tap.
+func (a roiAlign) samples(from, to float32, bin, bins, length int) (taps []weighted, count int) {
 	const mostSamples = 1 << 12
 	start, extent := from*a.scale, max(float32(to*a.scale)-float32(from*a.scale), 1)
 	if a.centred {
@@ -89,47 +103,62 @@ func (a roiAlign) samples(from, to float32, bin, bins, length int) (inside []flo
 	if count > mostSamples {
 		failf("a region from %v to %v is too large", from, to)
 	}
+	taps = make([]weighted, 0, 2*max(count, 0))
 	for i := range count {
-		if x := float64(start) + step*(float64(bin)+(float64(i)+0.5)/float64(count)); x >= -1 && x <= float64(length) {
-			inside = append(inside, min(max(x, 0), float64(length-1)))
+		x := float64(start) + step*(float64(bin)+(float64(i)+0.5)/float64(count))
+		if inside := x >= -1 && x <= float64(length) && length > 0; !inside {
+			continue
+		}
+		low, fraction := math.Modf(min(max(x, 0), float64(length-1)))
+		if taps = append(taps, weighted{int(low), 1 - fraction}); fraction > 0 {
+			taps = append(taps, weighted{int(low) + 1, fraction})
 		}
 	}
-	return inside, max(count, 0)
+	return taps, max(count, 0)
 }
 
-func (a roiAlign) finder(c *call) binFinder {
-	boxes, images, rows, columns := elements[float32](c, c.in(1)), c.indices(2), c.in(0).Shape()[2], c.in(0).Shape()[3]
-	return func(region, binY, binX int) (int, func([]float64) float64) {
-		box := boxes[4*region:]
-		ys, down := a.samples(box[1], box[3], binY, a.height, rows)
-		xs, across := a.samples(box[0], box[2], binX, a.width, columns)
-		var s stencil
-		var taps []weighted
+func (a roiAlign) pooler(c *call, images pixels) binPooler {
+	boxes, batchIndices := elements[float32](c, c.in(1)), c.indices(2)
+	return func(channels []float64, region, binY, binX int) {
+		box, image := boxes[4*region:], images.image(int(batchIndices[region]))
+		ys, down := a.samples(box[1], box[3], binY, a.height, images.rows)
+		xs, across := a.samples(box[0], box[2], binX, a.width, images.columns)
+		samples := down * across
+		corners := make([]weighted, 0, len(ys)*len(xs))
 		for _, y := range ys {
 			for _, x := range xs {
-				s.start(1)
-				s.extend(y, rows, 1, triangle, padConstant)
-				s.extend(x, columns, 1, triangle, padConstant)
-				taps = append(taps, s.taps...)
+				corners = append(corners, weighted{y.at*images.columns + x.at, y.weight * x.weight})
 			}
 		}
-		return int(images[region]), func(plane []float64) float64 { return a.pool(plane, taps, down*across) }
+		if a.average {
+			averageCorners(channels, image, corners, samples)
+		} else {
+			largestCorner(channels, image, corners, samples)
+		}
 	}
 }
 
-// pool folds the corners of so many samples.
-func (a roiAlign) pool(plane []float64, corners []weighted, samples int) (largest float64) {
-	if a.average {
-		return weighTaps(plane, corners) / float64(max(samples, 1))
+func averageCorners(channels, image []float64, corners []weighted, samples int) {
+	for _, t := range corners {
+		for ch, v := range image[t.at*len(channels):][:len(channels)] {
+			channels[ch] += t.weight * v
+		}
 	}
-	// The standard takes the largest weighted corner, and one of no weight is 0.
+	for ch := range channels {
+		channels[ch] /= float64(max(samples, 1))
+	}
+}
+
+// largestCorner follows the standard: it takes the largest weighted corner, and one of no weight is 0.
+func largestCorner(channels, image []float64, corners []weighted, samples int) {
 	if samples > 0 && len(corners) == 4*samples {
-		largest = math.Inf(-1)
+		kernel.Repeat(channels, math.Inf(-1))
 	}
 	for _, t := range corners {
-		largest = max(largest, t.weight*plane[t.at])
+		for ch, v := range image[t.at*len(channels):][:len(channels)] {
+			channels[ch] = max(channels[ch], t.weight*v)
+		}
 	}
-	return largest
 }
 
 func bindMaxRoiPool(n node) rules {
@@ -144,21 +173,21 @@ func bindMaxRoiPool(n node) rules {
 		lo, hi = int(float32(bin)*step), int(math.Ceil(float64(float32(bin+1)*step)))
 		return min(max(start+lo, 0), length), min(max(start+hi, 0), length)
 	}
-	return regionRules(pooled[0], pooled[1], 5, func(c *call) binFinder {
-		boxes, rows, columns := elements[float32](c, c.in(1)), c.in(0).Shape()[2], c.in(0).Shape()[3]
-		return func(region, y, x int) (int, func([]float64) float64) {
+	return regionRules(pooled[0], pooled[1], 5, func(c *call, images pixels) binPooler {
+		boxes := elements[float32](c, c.in(1))
+		return func(channels []float64, region, y, x int) {
 			box := boxes[5*region:]
-			top, bottom := cover(box[2], box[4], y, pooled[0], rows)
-			left, right := cover(box[1], box[3], x, pooled[1], columns)
-			return int(box[0]), func(plane []float64) float64 {
-				if top >= bottom || left >= right {
-					return 0
+			image := images.image(int(box[0]))
+			top, bottom := cover(box[2], box[4], y, pooled[0], images.rows)
+			left, right := cover(box[1], box[3], x, pooled[1], images.columns)
+			if top >= bottom || left >= right {
+				return
+			}
+			kernel.Repeat(channels, math.Inf(-1))
+			for row := top; row < bottom; row++ {
+				for at := row*images.columns + left; at < row*images.columns+right; at++ {
+					combineRow(larger, channels, lane[float64]{channels, 1}, lane[float64]{image[at*len(channels):], 1})
 				}
-				largest := math.Inf(-1)
-				for row := top; row < bottom; row++ {
-					largest = max(largest, slices.Max(plane[row*columns+left:row*columns+right]))
-				}
-				return largest
 			}
 		}
 	})

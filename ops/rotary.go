@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"slices"
+
 	"github.com/onnxsplit/onnxsplit/internal/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -77,14 +79,45 @@ func (c *call) rotate(x, cos, sin *tensor.Tensor, interleaved bool) *tensor.Tens
 	if 2*pairs > x.Shape()[3] {
 		failf("a head of %d elements has no %d pairs", x.Shape()[3], pairs)
 	}
-	member := func(i int) strided.View {
-		return viewOf(x).Slice(3, i*either(interleaved, 1, pairs), pairs, either(interleaved, 2, 1))
+	if !slices.Equal(cos.Shape(), sin.Shape()) {
+		failf("its cosines %v and sines %v differ in shape", cos, sin)
 	}
-	first, second := c.pick(x, member(0)), c.pick(x, member(1))
-	mustStretch(ir.ShapeOf(cos.Shape()...), ir.ShapeOf(first.Shape()...))
-	out := c.alloc(x.DType(), x.Shape()...)
-	copy(out.Bytes(), x.Bytes())
-	c.copyView(out, member(0), c.update(c.combine(first, times, cos), minus, c.combine(second, times, sin)), viewOf(first))
-	c.copyView(out, member(1), c.update(c.combine(second, times, cos), plus, c.combine(first, times, sin)), viewOf(first))
+	mustStretch(ir.ShapeOf(cos.Shape()[:3]...), ir.ShapeOf(x.Shape()[:3]...))
+	rotateAs := either(x.DType() == tensor.Float64, rotateHeads[float64], rotateHeads[float32])
+	return rotateAs(c, x, cos, sin, interleaved)
+}
+
+func rotateHeads[T float32 | float64](c *call, x, cos, sin *tensor.Tensor, interleaved bool) *tensor.Tensor {
+	mustMatch(x.DType(), tensor.DTypeOf[T]())
+	out, width, pairs := c.alloc(x.DType(), x.Shape()...), x.Shape()[3], cos.Shape()[3]
+	dst, src, cosines, sines := tensor.Data[T](out), tensor.Data[T](x), elements[T](c, cos), elements[T](c, sin)
+	angles := []strided.View{strided.Dense(cos.Shape()[:3]).Broadcast(x.Shape()[:3])} // the row for each head
+	_, step := angles[0].Row()
+	turn := either(interleaved, turnNeighbours[T], turnHalves[T])
+	c.Pool.For(len(dst)/max(width, 1), rowGrain(width), func(lo, hi int) {
+		strided.Runs(angles, lo, hi, func(first, n int, rows []int) {
+			for i := range n {
+				to, from, at := dst[(first+i)*width:][:width], src[(first+i)*width:], (rows[0]+i*step)*pairs
+				turn(to, from, cosines[at:][:pairs], sines[at:])
+				copy(to[2*pairs:], from[2*pairs:])
+			}
+		})
+	})
 	return out
+}
+
+func turnHalves[T float32 | float64](dst, x, cos, sin []T) {
+	n := len(cos)
+	dstRe, dstIm, re, im, sin := dst[:n], dst[n:][:n], x[:n], x[n:][:n], sin[:n]
+	for i := range cos {
+		turned := phasor[T]{re[i], im[i]}.times(phasor[T]{cos[i], sin[i]})
+		dstRe[i], dstIm[i] = turned.re, turned.im
+	}
+}
+
+func turnNeighbours[T float32 | float64](dst, x, cos, sin []T) {
+	for i := range cos {
+		turned := phasor[T]{x[2*i], x[2*i+1]}.times(phasor[T]{cos[i], sin[i]})
+		dst[2*i], dst[2*i+1] = turned.re, turned.im
+	}
 }

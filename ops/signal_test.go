@@ -22,7 +22,7 @@ func TestAWeakBinOfSTFTDoesNotCancel(t *testing.T) {
 
 func TestDFT(t *testing.T) {
 	trials(t, 40, func(r trial) {
-		length, inverse := 1+r.IntN(60), r.IntN(2)
+		length, inverse := oneOf(r, 1+r.IntN(60), 1+r.IntN(60), 211, 2*257), r.IntN(2)
 		x := r.draw("x", oneOf(r, floatTypes...), 2, 1+r.IntN(40), 3, 1+r.IntN(2))
 		r.giveInts("n", length)
 		r.expect(17, fmt.Sprintf("y = DFT<inverse=%d>(x, n)", inverse), tabulate(x.dtype, []int{2, length, 3, 2}, func(i []int) float64 {

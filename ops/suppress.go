@@ -1,7 +1,7 @@
 package ops
 
 import (
-	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -27,10 +27,13 @@ func boxOfCentre(v []float32) box {
 
 func (b box) area() float32 { return float32(max(b.hi[0]-b.lo[0], 0) * max(b.hi[1]-b.lo[1], 0)) }
 
-// overlap is the intersection over the union, and NaN if both are empty.
+// overlap is the intersection over the union.
 func (b box) overlap(other box) float32 {
 	var both box
 	for i := range 2 {
+		if b.hi[i] <= other.lo[i] || other.hi[i] <= b.lo[i] {
+			return 0
+		}
 		both.lo[i], both.hi[i] = max(b.lo[i], other.lo[i]), min(b.hi[i], other.hi[i])
 	}
 	return both.area() / (b.area() + other.area() - both.area())
@@ -46,24 +49,44 @@ type suppression struct {
 
 // choose returns the numbers of the boxes that are kept, best first.
 func (s suppression) choose(boxes, scores []float32) (chosen []int) {
+	if s.most < 1 {
+		return nil
+	}
 	var candidates []int
+	var passing []float32
 	for i, score := range scores {
 		if s.passes(score) {
-			candidates = append(candidates, i)
+			candidates, passing = append(candidates, i), append(passing, score)
 		}
 	}
-	slices.SortFunc(candidates, func(a, b int) int { return cmp.Or(cmp.Compare(scores[b], scores[a]), a-b) })
 	var kept []box
-	for _, i := range candidates {
-		if len(kept) >= s.most {
-			break
-		}
-		b := s.boxOf(boxes[4*i:])
+	for best := range descending(passing, s.most) {
+		b := s.boxOf(boxes[4*candidates[best]:])
 		if !slices.ContainsFunc(kept, func(k box) bool { return k.overlap(b) > s.mostOverlap }) {
-			kept, chosen = append(kept, b), append(chosen, i)
+			kept, chosen = append(kept, b), append(chosen, candidates[best])
+		}
+		if len(kept) == s.most {
+			break
 		}
 	}
 	return chosen
+}
+
+// descending yields the positions of scores, highest first. It ranks them in growing batches, since
+// the caller seldom takes many more than it expects.
+func descending(scores []float32, expected int) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for done, k := 0, min(expected, len(scores)); done < len(scores); done = k {
+			k = min(2*max(k, 2*done), len(scores))
+			ranked := make([]int64, k)
+			rankRow(ranking{k: k, largest: true}, ranked, scores)
+			for _, i := range ranked[done:] {
+				if !yield(int(i)) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func bindNonMaxSuppression(n node) rules {
