@@ -103,7 +103,7 @@ func (s *search) rareSizes() (sizes []int) {
 			sizes = append(sizes, sizesThatPass(n, s.facts(n.Graph()))...)
 		case n.Is("Slice"):
 			sizes = append(sizes, sizesCutShort(n, s.facts(n.Graph()))...)
-			if s.region.origin.Unknown {
+			if !s.region.origin.Complete() {
 				sizes = append(sizes, tableSizes(n, s.facts(n.Graph()))...)
 			}
 		}

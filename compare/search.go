@@ -81,7 +81,7 @@ func (s *search) takesFlag() bool {
 func (s *search) tryUsual() {
 	const large = 16
 	styles := []generate.Style{{Scale: 1}}
-	if !s.options.Split || s.region.origin.Unknown {
+	if !s.options.Split || !s.region.origin.Complete() {
 		styles = append(styles, generate.Style{Sample: 1, Scale: large})
 	}
 	for branches := s.takesFlag() || s.region.a.has("If", "Loop"); branches && len(styles) < everyFlag; {

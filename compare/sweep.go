@@ -23,16 +23,20 @@ func (s *search) sweep() {
 		return
 	}
 	facts, _ := ops.Infer(r.a.Graph, s.given)
-	varies := eval.Varying(r.a.Graph)
+	varies, flops := eval.Varying(r.a.Graph), 0.0
+	for _, n := range r.a.Nodes {
+		flops += facts.Flops(n)
+	}
 	for _, l := range generate.Lookups(r.a.Graph, facts) {
 		if at := slices.Index(r.a.Nodes, l.Node); at >= 0 && l.Node.Is("Gather") && !varies[l.Table] {
-			s.sweepTable(l, r.a.nodes[at])
+			s.sweepTable(l, r.a.nodes[at], flops)
 		}
 	}
 }
 
-// sweepTable sweeps one lookup, whose node is a copy of the first graph's original.
-func (s *search) sweepTable(l *generate.Lookup, original *ir.Node) {
+// sweepTable sweeps one lookup, whose node is a copy of the first graph's original. A run of the
+// region costs some arithmetic.
+func (s *search) sweepTable(l *generate.Lookup, original *ir.Node, flops float64) {
 	r, operand := s.region, slices.Index(s.region.a.Inputs, l.Input)
 	bySizes := s.given[l.Input.Name].Value != nil // as positions are
 	if bySizes && len(r.b.Inputs[operand].Uses()) == 0 {
@@ -48,7 +52,7 @@ func (s *search) sweepTable(l *generate.Lookup, original *ir.Node) {
 		t, ok := w.try(indices.Shape(), []int{-1})
 		negative = ok && t.got[0] != nil && r.operands[operand].Producer() == nil
 	}
-	rows := s.rowsToRead(l.Rows)
+	rows := s.rowsToRead(l.Rows, flops/float64(max(indices.Len(), 1)))
 	if negative {
 		rows = withNegatives(rows, l.Rows)
 	}
@@ -58,21 +62,30 @@ func (s *search) sweepTable(l *generate.Lookup, original *ir.Node) {
 	}
 }
 
-// rowsToRead returns the rows that test a table of the region, in order.
-func (s *search) rowsToRead(size int) (rows []int) {
-	const spread = 256
-	if s.region.origin.Unknown {
-		return elements.Positions(size)
-	}
+// rowsToRead returns the rows that test a table of the region, in order. Each costs some arithmetic.
+func (s *search) rowsToRead(size int, flopsPerRow float64) []int {
+	const spread, affordable = 256, 2e10
 	marks := append([]int{0, size}, s.region.origin.Edges...)
-	for i := range spread {
-		marks = append(marks, size*i/spread)
-	}
 	for _, constant := range s.indexConstants() {
 		if constant = math.Abs(constant); constant <= float64(size) {
 			marks = append(marks, int(constant), size-int(constant)) // it may count from the end
 		}
 	}
+	if s.region.origin.Complete() {
+		for i := range spread {
+			marks = append(marks, size*i/spread)
+		}
+		return withNeighbours(marks, size)
+	}
+	if s.failed(s.region) && flopsPerRow*float64(size) > affordable { // as a whole model in float16 is
+		if stray, ok := s.region.convertedTables(size); ok {
+			return withNeighbours(append(marks, stray...), size)
+		}
+	}
+	return elements.Positions(size)
+}
+
+func withNeighbours(marks []int, size int) (rows []int) {
 	for _, mark := range marks {
 		for row := max(mark-1, 0); row <= mark+1 && row < size; row++ {
 			rows = append(rows, row)
@@ -80,6 +93,32 @@ func (s *search) rowsToRead(size int) (rows []int) {
 	}
 	slices.Sort(rows)
 	return slices.Compact(rows)
+}
+
+// convertedTables reports whether each new weight that may serve as a table of some size is an old one in
+// another floating type, but for the rows that it returns.
+func (r *region) convertedTables(size int) (stray []int, ok bool) {
+	var tables []*ir.Value
+	for _, n := range r.b.nodes {
+		if n.Is("Gather") {
+			tables = append(tables, n.Input(0))
+		}
+	}
+	lookedUp := ir.Needed(tables, func(v *ir.Value) bool { return v.Producer() != nil && !v.Producer().Is("Cast", "Identity") })
+	for _, v := range r.origin.Unknown {
+		if !lookedUp[v] && !slices.Contains(v.Weight.Shape(), size) {
+			continue
+		}
+		isSource := func(old *ir.Value) bool {
+			rows, ok := shards.Converted(old.Constant(), v.Weight)
+			stray = append(stray, rows...)
+			return ok
+		}
+		if !slices.ContainsFunc(r.weights(r.a), isSource) {
+			return nil, false
+		}
+	}
+	return stray, true
 }
 
 // indexConstants returns the numbers, written or computed, that the region may hold an index against.

@@ -84,7 +84,7 @@ func (s *search) crossThresholds() {
 	missed := slices.Concat(s.cross(&s.region.a), s.cross(&s.region.b))
 	for _, t := range missed {
 		alike := slices.ContainsFunc(missed, func(u threshold) bool { return u.side != t.side && u.Like(t.Threshold) })
-		if t.shared && (alike || s.options.Split || !s.region.origin.Unknown) {
+		if t.shared && (alike || s.options.Split || s.region.origin.Complete()) {
 			continue
 		}
 		c := cause{kind: rewired, text: fmt.Sprintf("%v changes its behaviour at %v, which no input that was tried reaches", t.Node, t.Bound)}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -103,6 +104,24 @@ func TestAToleranceHidesNoRareDifference(t *testing.T) {
 		{name: "a quantizer that saturates", a: "t = Sin(x)\n y = Relu(t)", b: "t = Sin(x)\n q = QuantizeLinear(t, unit)\n y = DequantizeLinear(q, unit)",
 			edits: weights{"unit": tensor.Scalar[float32](1.0 / 255)}},
 	})
+}
+
+// The one region is too costly to run on every row, so the rows to read must come from the weights.
+func TestARowOfAConvertedModelIsFound(t *testing.T) {
+	table, w := random(1, 100_000, 4), weights{"v": random(2, 4, 512), "w": scaled(random(3, 512, 512), 0.05)}
+	half := func(t *tensor.Tensor) *tensor.Tensor {
+		return tensor.FromValues(tensor.Float16, elements.Floats(t), t.Shape()...)
+	}
+	w["t"] = table
+	const body = "g = Gather(t, x)\n h = MatMul(g, v)\n"
+	for want, converted := range map[Verdict]*tensor.Tensor{Equal: table, Different: changed(table, func(x []float64) { x[4*54_321] += 2 })} {
+		example{
+			name: string(want), signature: "(int64[N] x) => (float[N,512] y)", want: want,
+			a: body + "y = MatMul(h, w)", b: body + "z = MatMul(h, w)\n y = Cast<to=1>(z)",
+			weights: w, edits: weights{"t": half(converted), "v": half(w["v"]), "w": half(w["w"])},
+			options: Options{Tolerances: map[string]Tolerance{"": {Abs: 0.05}}},
+		}.run(t)
+	}
 }
 
 func TestTheCheckOfASplitTriesRareValues(t *testing.T) {

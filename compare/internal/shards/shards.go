@@ -22,10 +22,13 @@ type Weights struct {
 
 // Origin is what was found out about some new weights.
 type Origin struct {
-	Edges   []int // positions, along any axis, at which a piece of an old weight begins or ends
-	Unknown bool  // some new weight is not made of such pieces
+	Edges   []int       // positions, along any axis, at which a piece of an old weight begins or ends
+	Unknown []*ir.Value // the new weights that are not made of such pieces
 	Damage  []Damage
 }
+
+// Complete reports whether every new weight was found.
+func (o Origin) Complete() bool { return len(o.Unknown) == 0 }
 
 // Damage is a new weight that is a copy but for a few elements.
 type Damage struct {
@@ -75,7 +78,7 @@ func Trace(pool *parallel.Pool, changes []Weights) []Origin {
 		sum := &origins[s.change]
 		sum.Edges = append(sum.Edges, s.Edges...)
 		sum.Damage = append(sum.Damage, s.Damage...)
-		sum.Unknown = sum.Unknown || s.Unknown
+		sum.Unknown = append(sum.Unknown, s.Unknown...)
 	}
 	return origins
 }
@@ -89,7 +92,7 @@ func IsBookkeeping(w *tensor.Weight) bool {
 // trace looks for the shard in the old weights. It is damaged if one of them has nearly all of it.
 func (s *shard) trace(old []*ir.Value) {
 	defer eval.Release(s.value.Weight)
-	s.Unknown = true
+	s.Unknown = []*ir.Value{s.value}
 	for _, transposed := range []bool{false, true} {
 		w := s.value.Weight
 		if transposed && len(w.Shape()) != 2 || w.DType() == tensor.String {
