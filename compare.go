@@ -60,7 +60,8 @@ func comparePaths(ctx context.Context, a, b string, options CompareOptions) (*co
 	}
 	if isArchive(a) && isArchive(b) {
 		return compareArchives(ctx, a, b, options.Options)
-	} else if isArchive(a) || hasTestData(a, "output") {
+	}
+	if isSaved(a) {
 		return nil, fmt.Errorf("%s holds saved outputs; give the model first", a)
 	}
 	first, err := open(a)
@@ -76,22 +77,29 @@ func comparePaths(ctx context.Context, a, b string, options CompareOptions) (*co
 		return nil, err
 	}
 	options.Feeds = append(feeds, options.Feeds...)
-	models := []*ir.Model{first.Model}
-	check := func(x *ir.Model) (*compare.Report, error) { return compareSaved(ctx, x.Graph, b, options.Options) }
-	if !isArchive(b) && !hasTestData(b, "output") {
-		second, err := open(b)
-		if err != nil {
-			return nil, err
-		}
-		defer second.Close()
-		models = append(models, second.Model)
-		check = func(x *ir.Model) (*compare.Report, error) {
-			return second.judge(func(y *ir.Model) (*compare.Report, error) { return compareModels(ctx, x, y, options) })
-		}
+	if isSaved(b) {
+		return reading(func() (*compare.Report, error) {
+			return first.judge(func(form *ir.Model) (*compare.Report, error) {
+				return compareSaved(ctx, form.Graph, b, options.Options)
+			})
+		}, first.Model)
 	}
-	return reading(func() (*compare.Report, error) { return first.judge(check) }, models...)
+	second, err := open(b)
+	if err != nil {
+		return nil, err
+	}
+	defer second.Close()
+	return reading(func() (*compare.Report, error) { return compareForms(ctx, first, second, options) }, first.Model, second.Model)
 }
 
+// compareForms compares each form of one side with each of the other. A split folder has two.
+func compareForms(ctx context.Context, first, second opened, options CompareOptions) (*compare.Report, error) {
+	return first.judge(func(a *ir.Model) (*compare.Report, error) {
+		return second.judge(func(b *ir.Model) (*compare.Report, error) { return compareModels(ctx, a, b, options) })
+	})
+}
+
+// compareModels also saves the diverging nodes, if that was asked for.
 func compareModels(ctx context.Context, first, second *ir.Model, options CompareOptions) (*compare.Report, error) {
 	report, err := compare.Graphs(ctx, first.Graph, second.Graph, options.Options)
 	if err != nil || report.Divergence == nil {
@@ -107,6 +115,9 @@ func compareModels(ctx context.Context, first, second *ir.Model, options Compare
 		saveCase(ctx, filepath.Join(options.Repro, "a"), first.WithGraph(repro.A), repro.Inputs, repro.ResultA),
 		saveCase(ctx, filepath.Join(options.Repro, "b"), second.WithGraph(repro.B), repro.Inputs, repro.ResultB))
 }
+
+// isSaved reports whether a path holds saved outputs.
+func isSaved(path string) bool { return isArchive(path) || hasTestData(path, "output") }
 
 func isArchive(path string) bool {
 	return strings.EqualFold(filepath.Ext(path), ".npz") && !isFolder(path)
@@ -124,22 +135,27 @@ func compareSaved(ctx context.Context, g *ir.Graph, path string, options compare
 	if len(options.Feeds) != 1 {
 		return nil, fmt.Errorf("%s holds the outputs of one set of inputs; give that set with --inputs", path)
 	}
-	read := func() ([]onnxio.Named, error) { return onnxio.ReadTestData(path, "output", g.Outputs) }
-	if isArchive(path) {
-		read = func() ([]onnxio.Named, error) { return onnxio.ReadNPZ(path) }
-	}
-	arrays, err := read()
+	saved, err := readSaved(path, g.Outputs)
 	if err != nil {
 		return nil, err
 	}
+	return compare.Saved(ctx, g, options.Feeds[0], saved, options)
+}
+
+func readSaved(path string, outputs []*ir.Value) (Feed, error) {
+	if !isArchive(path) {
+		arrays, err := onnxio.ReadTestData(path, "output", outputs)
+		return byName(arrays), err
+	}
+	arrays, err := onnxio.ReadNPZ(path)
 	saved := byName(arrays)
-	for _, v := range g.Outputs {
+	for _, v := range outputs {
 		// NumPy lacks the types from bfloat16 on, so an archive holds them widened.
-		if narrow, exact := convert(saved[v.Name], v.Type); exact && isArchive(path) && v.Type.DType >= tensor.BFloat16 {
+		if narrow, exact := convert(saved[v.Name], v.Type); exact && v.Type.DType >= tensor.BFloat16 {
 			saved[v.Name] = narrow
 		}
 	}
-	return compare.Saved(ctx, g, options.Feeds[0], saved, options)
+	return saved, err
 }
 
 // compareArchives treats the first archive as a model that hands its inputs on.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
+	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -75,37 +76,31 @@ func (r *region) lengthenDecoder(given map[string]ops.Fact) {
 func (r *region) derive(operands Feed, given map[string]ops.Fact) {
 	earliestFirst := func(v, w *ir.Value) int { return r.al.inOrder(v.Producer(), w.Producer()) }
 	for _, v := range slices.SortedStableFunc(slices.Values(r.operands), earliestFirst) {
-		name, nodes := r.al.inputName(v), r.between(v)
-		if nodes == nil || given[name].Value != nil {
+		if given[r.al.inputName(v)].Value != nil || !r.followsFromOthers(v) {
 			continue
 		}
-		c := ir.NewCopier("operand")
-		c.Missing = func(read *ir.Value) *ir.Value {
+		derivation := eval.Cone([]*ir.Value{v}, func(c *ir.Copier, read *ir.Value) *ir.Value {
 			if leader := r.al.Of(read); leader != read {
 				return c.Value(leader)
-			} else if slices.Contains(r.operands, read) {
+			} else if read != v && slices.Contains(r.operands, read) {
 				return c.To.AddInput(r.al.inputName(read), ir.Type{})
 			}
 			return nil
-		}
-		for _, n := range nodes {
-			c.Node(n)
-		}
-		c.To.Outputs = []*ir.Value{c.Value(v)}
-		if results, err := r.runner.Run(c.To, operands); err == nil {
-			operands[name] = results[0]
+		})
+		if results, err := r.runner.Run(derivation, operands); err == nil {
+			operands[r.al.inputName(v)] = results[0]
 		}
 	}
 }
 
-// between returns, in order, the nodes that make v from other operands and weights, or nil if they are
-// many more than the region's own.
-func (r *region) between(v *ir.Value) []*ir.Node {
+// followsFromOthers reports whether v is made from other operands and weights, by not many more nodes than
+// the region's own.
+func (r *region) followsFromOthers(v *ir.Value) bool {
 	const beyond = 16
 	nodes := []*ir.Node{v.Producer()}
 	for i := 0; i < len(nodes); i++ {
 		if nodes[i] == nil || len(nodes) > len(r.a.nodes)+beyond {
-			return nil
+			return false
 		}
 		for _, read := range r.al.All(nodes[i].Reads()) {
 			if read.Constant() == nil && !slices.Contains(r.operands, read) && !slices.Contains(nodes, read.Producer()) {
@@ -113,8 +108,7 @@ func (r *region) between(v *ir.Value) []*ir.Node {
 			}
 		}
 	}
-	slices.SortFunc(nodes, r.al.inOrder)
-	return nodes
+	return true
 }
 
 // rectify takes the sign off the operands that the first graph never makes negative, as an optimizer

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
@@ -87,18 +89,18 @@ func (o Options) validate(g *ir.Graph) error {
 		return errors.New("--exact does not go with --rtol or --atol")
 	}
 	inputs, outputs := byName(g.Required()), byName(g.Outputs)
-	for _, name := range generate.SortedKeys(o.Ranges) {
+	for _, name := range slices.Sorted(maps.Keys(o.Ranges)) {
 		r := o.Ranges[name]
 		if inputs[name] == nil {
-			return fmt.Errorf("--range: the model has no input %q; it has %s", name, generate.Quoted(generate.SortedKeys(inputs)))
+			return fmt.Errorf("--range: the model has no input %q; it has %s", name, generate.Quoted(slices.Sorted(maps.Keys(inputs))))
 		}
 		if !elements.Finite(r.Hi-r.Lo) || r.Lo > r.Hi || inputs[name].Type.DType.IsInt() && math.Ceil(r.Lo) > r.Hi {
 			return fmt.Errorf("--range: input %q has no values from %v to %v", name, r.Lo, r.Hi)
 		}
 	}
-	for _, name := range generate.SortedKeys(o.Tolerances) {
+	for _, name := range slices.Sorted(maps.Keys(o.Tolerances)) {
 		if name != "" && outputs[name] == nil {
-			return fmt.Errorf("tolerance: the model has no output %q; it has %s", name, generate.Quoted(generate.SortedKeys(outputs)))
+			return fmt.Errorf("tolerance: the model has no output %q; it has %s", name, generate.Quoted(slices.Sorted(maps.Keys(outputs))))
 		}
 		if t := o.Tolerances[name]; !elements.Finite(t.Abs+t.Rel) || min(t.Abs, t.Rel) < 0 {
 			return errors.New("a tolerance must be a finite number, and not negative")

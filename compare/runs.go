@@ -162,7 +162,7 @@ func (c *check) otherSizes() *ops.Facts {
 			break
 		}
 		repeats := func(name string) bool { return chosen[name] == first.Fixed(name) }
-		if given = sizing.Facts(chosen); !slices.ContainsFunc(generate.SortedKeys(chosen), repeats) {
+		if given = sizing.Facts(chosen); !slices.ContainsFunc(slices.Sorted(maps.Keys(chosen)), repeats) {
 			break
 		}
 	}

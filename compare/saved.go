@@ -5,9 +5,9 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
-	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/compare/internal/rounding"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/runtime"
@@ -58,7 +58,7 @@ func inOrderOf(outputs []*ir.Value, saved map[string]tensor.Value, renamed map[s
 		}
 		delete(left, name)
 	}
-	for _, name := range generate.SortedKeys(left) {
+	for _, name := range slices.Sorted(maps.Keys(left)) {
 		mismatches = append(mismatches, fmt.Sprintf("the model lacks the output %q", name))
 	}
 	return values, mismatches

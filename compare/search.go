@@ -35,7 +35,8 @@ type search struct {
 	given      map[string]ops.Fact // for its operands
 	thresholds []threshold
 	usual      Feed // operands that it has run on, or nil
-	swept      bool // a table's rows were read
+	looksUp    bool // an operand is read as indices
+	swept      bool // and rows of their table were read
 }
 
 // searchRegions searches each region, at the sizes that facts about the first graph give.

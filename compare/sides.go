@@ -2,9 +2,9 @@ package compare
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -67,7 +67,7 @@ func (s *sides) facts(g *ir.Graph) *ops.Facts {
 // rename gives the second graph's inputs and outputs the names that they have in the first.
 func (s *sides) rename(names map[string]string) error {
 	inA, inB := byName(slices.Concat(s.a.Inputs, s.a.Outputs)), byName(slices.Concat(s.b.Inputs, s.b.Outputs))
-	for _, name := range generate.SortedKeys(names) {
+	for _, name := range slices.Sorted(maps.Keys(names)) {
 		if inA[name] == nil {
 			return fmt.Errorf("--map: the first model has no input or output %q", name)
 		}

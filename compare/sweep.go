@@ -19,7 +19,7 @@ import (
 // and at its own constants. Otherwise every row is read.
 func (s *search) sweep() {
 	r := s.region
-	if s.usual == nil || s.done() || !r.a.has("Gather") {
+	if s.usual == nil || s.done() || !slices.ContainsFunc(r.operands, s.isInteger) && !r.a.has("Gather") {
 		return
 	}
 	facts, _ := ops.Infer(r.a.Graph, s.given)
@@ -28,6 +28,7 @@ func (s *search) sweep() {
 		flops += facts.Flops(n)
 	}
 	for _, l := range generate.Lookups(r.a.Graph, facts) {
+		s.looksUp = true
 		if at := slices.Index(r.a.Nodes, l.Node); at >= 0 && l.Node.Is("Gather") && !varies[l.Table] {
 			s.sweepTable(l, r.a.nodes[at], flops)
 		}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/compare/internal/thresholds"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -52,7 +53,13 @@ func (s *search) atThresholds() (recipes []recipe) {
 	return recipes
 }
 
-func (s *search) around(c float64) []recipe { return s.aim(c, 2*c, -c, -2*c, c+1, c-1, 16*c) }
+func (s *search) around(c float64) []recipe {
+	recipes := s.aim(c, 2*c, -c, -2*c, c+1, c-1, 16*c)
+	if c > far && len(s.region.operands) > 1 { // marks are the same in each, and it may be their difference that counts
+		recipes = append(recipes, recipe{Style: generate.Style{Scale: 4 * c}})
+	}
+	return recipes
+}
 
 // levels returns the largest magnitudes among the levels of some thresholds that are worth a trial: those
 // that usual values do not pass, and those that an operand can meet exactly.
@@ -62,7 +69,7 @@ func (s *search) levels(most int, wanted func(threshold) bool) (levels []float64
 		if !wanted(t) || t.Integer && s.indicesSettled() {
 			continue
 		}
-		exact := t.Hard && t.Direct && !(t.shared && s.options.Split)
+		exact := t.Hard && t.Direct && (!t.shared || !s.options.Split)
 		for _, level := range t.Levels {
 			if level = math.Abs(level); level > 0 && level < squarable && (level > far || exact) {
 				levels = append(levels, level)
@@ -74,8 +81,8 @@ func (s *search) levels(most int, wanted func(threshold) bool) (levels []float64
 	return levels[max(len(levels)-most, 0):]
 }
 
-// crossThresholds looks for operands that take each hard threshold to both of its sides, whatever lies
-// before it, and tests the region on those. A threshold that it cannot reach leaves the region in doubt,
+// crossThresholds looks for operands that take each threshold to both of its sides, whatever lies
+// before it, and tests the region on those. A hard one that it cannot reach leaves the region in doubt,
 // unless the other side accounts for it.
 func (s *search) crossThresholds() {
 	if s.done() || s.region.a.any(ops.IsDecoder) { // a beam search is tested by its labels
@@ -84,7 +91,8 @@ func (s *search) crossThresholds() {
 	missed := slices.Concat(s.cross(&s.region.a), s.cross(&s.region.b))
 	for _, t := range missed {
 		alike := slices.ContainsFunc(missed, func(u threshold) bool { return u.side != t.side && u.Like(t.Threshold) })
-		if t.shared && (alike || s.options.Split || s.region.origin.Complete()) {
+		accounted := t.shared && (alike || s.options.Split || s.region.origin.Complete())
+		if !t.Hard || accounted || t.Integer && t.Direct && s.looksUp { // an index has to stay within its table
 			continue
 		}
 		c := cause{kind: rewired, text: fmt.Sprintf("%v changes its behaviour at %v, which no input that was tried reaches", t.Node, t.Bound)}
@@ -97,25 +105,32 @@ func (s *search) crossThresholds() {
 	}
 }
 
+// worthCrossing leaves out what a sweep has settled, and near thresholds that both sides have, if those are
+// soft or the pieces of one node.
+func (s *search) worthCrossing(t threshold) bool {
+	if t.Integer && t.Direct && s.swept {
+		return false
+	}
+	return !t.shared || t.isFar() || t.Hard && !s.options.Split
+}
+
 // cross returns the thresholds of one side that it did not reach.
 func (s *search) cross(of *side) (missed []threshold) {
 	var watched []threshold
 	var plain []thresholds.Threshold
 	for _, t := range s.thresholds {
 		switch {
-		case t.side != of || !t.Hard:
-		case t.Direct && (t.Integer || t.shared): // it was aimed at
-		case t.shared && s.options.Split && !t.isFar():
+		case t.side != of || !s.worthCrossing(t):
 		case t.Node.Graph() == of.Graph:
 			watched, plain = append(watched, t), append(plain, t.Threshold)
-		case !t.Direct && !t.shared && t.isFar(): // a subgraph cannot be watched
+		case !t.shared && t.isFar(): // a subgraph cannot be watched
 			missed = append(missed, t)
 		}
 	}
 	if len(watched) == 0 {
 		return missed
 	}
-	reach := thresholds.NewReach(s.runner, of.Graph, plain)
+	reach := thresholds.NewReach(s.runner, plain)
 	reach.Try(s.usual)
 	for _, style := range reach.Styles() {
 		if reach.Done() || s.done() {

@@ -23,7 +23,7 @@ func thresholdWeights() weights {
 	return w
 }
 
-func runAll(t *testing.T, want Verdict, options Options, examples []example) {
+func expectAll(t *testing.T, want Verdict, options Options, examples []example) {
 	for _, e := range examples {
 		e.want, e.weights, e.options, e.signature = want, thresholdWeights(), options, cmp.Or(e.signature, rows)
 		e.run(t)
@@ -35,7 +35,7 @@ func TestComputedThresholdsAreFound(t *testing.T) {
 	inBranch := func(body string) string {
 		return `y = If(p) <then_branch = t () => (float[N,16] o) { ` + body + ` }, else_branch = e () => (float[N,16] q) { q = Neg(x) }>`
 	}
-	runAll(t, Different, Options{}, []example{
+	expectAll(t, Different, Options{}, []example{
 		{name: "a product of constants", a: same, b: "c = Mul(hundred, hundred)\n y = Min(x, c)"},
 		{name: "the largest of a weight", a: same, b: "c = ReduceMax(limits)\n y = Min(x, c)"},
 		{name: "one for each channel", a: same, b: "y = Min(x, limits)"},
@@ -52,6 +52,11 @@ func TestComputedThresholdsAreFound(t *testing.T) {
 			a: inBranch("o = Identity(x)"), b: inBranch("c = Mul(hundred, hundred)\n o = Min(x, c)")},
 		{name: "an integer", signature: "(int64[N] x) => (int64[N] y)", a: same,
 			b: "s = Mul(x, thrice)\n c = Mul(token, thrice)\n p = Equal(s, c)\n y = Where(p, origin, x)"},
+		{name: "one integer of several", signature: "(int64[1,16] x) => (int64[1,16] y)", a: same,
+			b: "s = Gather<axis=1>(x, thrice)\n p = Equal(s, token)\n y = Where(p, origin, x)"},
+		{name: "a margin over another input", signature: "(float[N,16] x, float[N,16] z) => (float[N,16] y)", a: "y = Add(x, z)",
+			b: "c = Add(z, far)\n p = Greater(x, c)\n s = Add(x, z)\n y = Where(p, zero, s)"},
+		{name: "a soft step after a product", a: same, b: "s = MatMul(x, faint)\n d = Sub(s, far)\n g = Sigmoid(d)\n m = Mul(g, x)\n y = Sub(x, m)"},
 		{name: "on a size", a: same, b: "n = Shape<end=1>(x)\n c = Mul(late, late)\n p = Greater(n, c)" + zeroed},
 		{name: "on a part of a size", a: same, b: "n = Shape<end=1>(x)\n m = Div(n, late)\n p = Greater(m, late)" + zeroed},
 	})
@@ -60,7 +65,7 @@ func TestComputedThresholdsAreFound(t *testing.T) {
 func TestAThresholdThatIsNotReachedIsUndecided(t *testing.T) {
 	const zeroed = "\n y = Where(p, zero, x)"
 	for _, options := range []Options{{}, {Split: true}, {Tolerances: map[string]Tolerance{"": {Abs: 1}}}} {
-		runAll(t, Undecided, options, []example{
+		expectAll(t, Undecided, options, []example{
 			{name: "one value of a product", a: "y = Identity(x)", b: "s = MatMul(x, square)\n p = Equal(s, far)" + zeroed, at: "p", says: "at 5000"},
 			{name: "in a loop", a: "y = Identity(x)", b: `y = Loop(step, "", x) <body = l (int64 i, bool go, float[N,16] s) => (bool go, float[N,16] t) {
 				m = MatMul(s, faint)  p = Greater(m, six)  t = Where(p, zero, s) }>`},
@@ -70,7 +75,7 @@ func TestAThresholdThatIsNotReachedIsUndecided(t *testing.T) {
 
 func TestThresholdsRaiseNoFalseAlarm(t *testing.T) {
 	for _, options := range []Options{{}, {Split: true}} {
-		runAll(t, Equal, options, []example{
+		expectAll(t, Equal, options, []example{
 			{name: "folded", a: "c = Mul(hundred, hundred)\n y = Min(x, c)", b: "d = Add(far, far)\n y = Min(x, d)"},
 			{name: "after a product", a: "s = MatMul(x, faint)\n y = Min(s, six)", b: "t = MatMul(x, faint)\n u = Neg(t)\n c = Neg(six)\n m = Max(u, c)\n y = Neg(m)"},
 			{name: "only touched", a: "s = Sigmoid(x)\n y = Clip(s, zero, one)", b: "y = Sigmoid(x)"},
@@ -87,17 +92,17 @@ func TestAToleranceHidesNoRareDifference(t *testing.T) {
 	)
 	table := scaled(rareWeights()["table"], 2.0002)
 	options := Options{Tolerances: map[string]Tolerance{"": {Abs: 0.01}}}
-	runAll(t, Different, options, []example{
+	expectAll(t, Different, options, []example{
 		{name: "a bound", a: "y = Identity(x)", b: small + "y = Min(s, far)"},
 		{name: "a small jump", a: "y = Identity(x)", b: small + "p = Equal(x, far)\n y = Where(p, near, s)"},
 		{name: "NaN", a: "y = Identity(x)", b: small + "p = IsNaN(x)\n y = Where(p, zero, s)"},
 		{name: "a length", a: "y = Identity(x)", b: small + "y = Slice(s, first, end)"},
 		{name: "a row", signature: tokens, a: "g = Gather(table, x)\n y = Mul(g, two)", b: "y = Gather(u, x)", edits: weights{"u": bumped(table, 16*4000)}},
 	})
-	runAll(t, Undecided, options, []example{
+	expectAll(t, Undecided, options, []example{
 		{name: "a bound that no input reaches", a: "t = Sin(x)\n y = Identity(t)", b: "t = Sin(x)\n s = Add(t, milli)\n y = Min(s, far)"},
 	})
-	runAll(t, Equal, options, []example{
+	expectAll(t, Equal, options, []example{
 		{name: "a shift", a: "y = Min(x, far)", b: small + "y = Min(s, far)"},
 		{name: "a scale, with a bound on both sides", a: "y = Min(x, far)", b: "s = Mul(x, more)\n y = Min(s, far)"},
 		{name: "every row", signature: tokens, a: "g = Gather(table, x)\n y = Mul(g, two)", b: "y = Gather(u, x)", edits: weights{"u": table}},
@@ -135,7 +140,7 @@ func TestTheCheckOfASplitTriesRareValues(t *testing.T) {
 			high = Max(past, origin)  a = Gather(top, low)  b = Gather(rest, high)  which = Unsqueeze(early, axes)  y = Where(which, a, b)`
 	}
 	pieces := weights{"top": sliced(table, 0, 0, 3000), "rest": sliced(table, 0, 3000, 5000), "edge": ints(3000), "last": ints(2999), "off": ints(3001)}
-	runAll(t, Different, Options{Split: true}, []example{
+	expectAll(t, Different, Options{Split: true}, []example{
 		{name: "a piece with a bound of its own", a: "y = Relu(x)", b: halves("p = Relu(l)", "q = Clip(r, zero, far)")},
 		{name: "a piece without the bound", a: "y = Min(x, far)", b: halves("p = Min(l, far)", "q = Identity(r)")},
 		{name: "a piece that loses NaN", a: "y = Neg(x)", b: halves("p = Neg(l)", "n = IsNaN(r)\n z = Where(n, zero, r)\n q = Neg(z)")},
@@ -144,7 +149,7 @@ func TestTheCheckOfASplitTriesRareValues(t *testing.T) {
 		{name: "a limit on the length", a: "y = Relu(x)", b: "t = Slice(x, first, end)\n y = Relu(t)"},
 		{name: "positions rebased wrongly", a: positions + "y = Gather(table, i)", b: shards("off"), edits: pieces},
 	})
-	runAll(t, Equal, Options{Split: true}, []example{
+	expectAll(t, Equal, Options{Split: true}, []example{
 		{name: "pieces with the bound", a: "y = Min(x, far)", b: halves("p = Min(l, far)", "q = Min(r, far)")},
 		{name: "positions rebased", a: positions + "y = Gather(table, i)", b: shards("edge"), edits: pieces},
 	})

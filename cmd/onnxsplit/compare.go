@@ -52,13 +52,7 @@ neither could be shown.`,
 	flags.Func("rtol", "accept an error of `[OUTPUT=]X` times each element of A, plus --atol", toleranceFlag(relative))
 	flags.Func("atol", "accept an absolute error of `[OUTPUT=]X`", toleranceFlag(absolute))
 	flags.BoolVar(&options.Exact, "exact", false, "ask for equal bits")
-	flags.Func("map", "pair an input or output of A with one of B, as `A=B`", func(text string) error {
-		a, b, ok := strings.Cut(text, "=")
-		if options.Map[a] = b; !ok {
-			return errors.New("write it as in logits=output_0")
-		}
-		return nil
-	})
+	flags.Func("map", "pair an input or output of A with one of B, as `A=B`", mapFlag(options.Map))
 	flags.BoolVar(&options.ExtraOutputs, "extra-outputs", false, "let B have outputs that A lacks")
 	flags.StringVar(&options.Repro, "save-repro", "", "write the diverging nodes, their inputs and both results to `DIR`")
 	flags.StringVar(&options.Report, "report", "", "write an HTML `FILE` that shows the error along the graph")
@@ -72,15 +66,27 @@ func cutLast(text string) (name, value string) {
 	return text[:max(at, 0)], text[at+1:]
 }
 
+func mapFlag(names map[string]string) func(string) error {
+	return func(text string) error {
+		a, b, ok := strings.Cut(text, "=")
+		if !ok {
+			return errors.New("write it as in logits=output_0")
+		}
+		names[a] = b
+		return nil
+	}
+}
+
 func rangeFlag(ranges map[string]compare.Range) func(string) error {
 	return func(text string) error {
 		name, bounds := cutLast(text)
 		first, last, _ := strings.Cut(bounds, ":")
 		lo, errLo := strconv.ParseFloat(first, 64)
 		hi, errHi := strconv.ParseFloat(last, 64)
-		if ranges[name] = (compare.Range{Lo: lo, Hi: hi}); name == "" || errLo != nil || errHi != nil {
+		if name == "" || errLo != nil || errHi != nil {
 			return errors.New("write it as in pixels=0:255")
 		}
+		ranges[name] = compare.Range{Lo: lo, Hi: hi}
 		return nil
 	}
 }
@@ -135,25 +141,37 @@ func (c *console) printReport(w io.Writer, r *compare.Report) {
 func printOutputs(w io.Writer, outputs []compare.Output) {
 	rows := [][]any{{"Output", "", "Max abs", "Max rel", "ULPs", "Cosine", "Top-k", "Passes at"}}
 	for _, o := range outputs {
-		row := []any{o.Name, map[bool]string{true: "ok", false: "DIFFERS"}[o.Pass]}
-		if o.Mismatch == "" {
-			top, passes := "-", fmt.Sprintf("none: %d NaN or Inf differ", o.NonFinite)
-			if o.K > 0 {
-				top = fmt.Sprintf("%.4g%% of %d", 100*o.TopK, o.K)
-			}
-			if o.Differing == 0 {
-				passes = "--exact"
-			} else if o.Passes != nil {
-				passes = fmt.Sprintf("--rtol %g --atol %g", o.Passes.Rel, o.Passes.Abs)
-			} else if o.NonFinite == 0 {
-				passes = "none"
-			}
-			short := func(x float64) string { return fmt.Sprintf("%.3g", x) }
-			row = append(row, short(o.MaxAbs), short(o.MaxRel), short(o.ULPs), fmt.Sprintf("%.6f", o.Cosine), top, passes)
-		}
-		rows = append(rows, row)
+		rows = append(rows, outputRow(o))
 	}
 	table(w, rows)
+}
+
+func outputRow(o compare.Output) []any {
+	row, top := []any{o.Name, "DIFFERS"}, "-"
+	if o.Pass {
+		row[1] = "ok"
+	}
+	if o.Mismatch != "" {
+		return row
+	}
+	if o.K > 0 {
+		top = fmt.Sprintf("%.4g%% of %d", 100*o.TopK, o.K)
+	}
+	short := func(x float64) string { return fmt.Sprintf("%.3g", x) }
+	return append(row, short(o.MaxAbs), short(o.MaxRel), short(o.ULPs), fmt.Sprintf("%.6f", o.Cosine), top, passesAt(o.Figures))
+}
+
+// passesAt returns the flags with which an output would pass.
+func passesAt(f compare.Figures) string {
+	switch {
+	case f.Differing == 0:
+		return "--exact"
+	case f.Passes != nil:
+		return fmt.Sprintf("--rtol %g --atol %g", f.Passes.Rel, f.Passes.Abs)
+	case f.NonFinite > 0:
+		return fmt.Sprintf("none: %d NaN or Inf differ", f.NonFinite)
+	}
+	return "none"
 }
 
 func printDivergence(w io.Writer, d *compare.Divergence) {
@@ -172,8 +190,11 @@ func printDivergence(w io.Writer, d *compare.Divergence) {
 		add("Cause", "%s", cause)
 	}
 	if d.Figures != nil {
-		operands := map[bool]string{true: "generated ", false: ""}[d.Generated]
-		add("Result", "on the same %soperands, %q %v", operands, d.Value, d.Figures)
+		operands := "operands"
+		if d.Generated {
+			operands = "generated operands"
+		}
+		add("Result", "on the same %s, %q %v", operands, d.Value, d.Figures)
 		if e := d.Figures.Worst; e != nil {
 			add("Worst", "%v is %s in A and %s in B", e.Index, e.A, e.B)
 		}

@@ -56,13 +56,20 @@ func Taken(g *ir.Graph, feed Feed) Feed {
 	return taken
 }
 
-// Front returns the part of g that computes some of its values, with those as its outputs.
-func Front(g *ir.Graph, values []*ir.Value) *ir.Graph {
-	c, needed := ir.NewCopier(g.Name), ir.Needed(values, nil)
-	for _, n := range g.Nodes {
-		if slices.ContainsFunc(n.Outputs(), func(v *ir.Value) bool { return needed[v] }) {
+// Cone returns a graph that computes values, from the weights and inputs behind them. Where instead returns
+// a value of the new graph, that is read in place of its argument and all behind it. instead may be nil.
+func Cone(values []*ir.Value, instead func(*ir.Copier, *ir.Value) *ir.Value) *ir.Graph {
+	c := ir.NewCopier("cone")
+	c.Missing = func(v *ir.Value) *ir.Value {
+		if instead != nil {
+			if other := instead(c, v); other != nil {
+				return other
+			}
+		}
+		if n := v.Producer(); n != nil {
 			c.Node(n)
 		}
+		return c.Map[v]
 	}
 	c.To.Outputs = c.Values(values)
 	return c.To

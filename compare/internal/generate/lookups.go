@@ -113,7 +113,7 @@ func (gen Generator) follow(lookups []*Lookup, feed eval.Feed) {
 		return
 	}
 	// If these runs fail, each element is simply kept within every table.
-	front := gen.Runner.Compile(eval.Front(gen.Graph, indices))
+	front := gen.Runner.Compile(eval.Cone(indices, nil))
 	offsets, _ := front(zeros)
 	shifted, _ := front(counted)
 	for i := range min(len(offsets), len(shifted)) {

@@ -45,7 +45,7 @@ func (s *Sizing) Search(from Start) (map[string]int, error) {
 		}
 	}
 	if best.err != nil {
-		return nil, fmt.Errorf("found no sizes for %s that the model accepts; give --dim, --shape or --inputs (%w)", Quoted(SortedKeys(sizes)), best.err)
+		return nil, fmt.Errorf("found no sizes for %s that the model accepts; give --dim, --shape or --inputs (%w)", Quoted(slices.Sorted(maps.Keys(sizes))), best.err)
 	}
 	return best.sizes, nil
 }
@@ -115,7 +115,7 @@ func (s *Sizing) sumOf(name string, sizes map[string]int) (sum int, ok bool) {
 // each alone.
 func (s *Sizing) alternatives(from attempt) (all []map[string]int) {
 	const small, maxElements = 1 << 8, 1 << 24
-	open := SortedKeys(from.sizes)
+	open := slices.Sorted(maps.Keys(from.sizes))
 	add := func(size int, names ...string) {
 		sizes := maps.Clone(from.sizes)
 		for _, name := range names {

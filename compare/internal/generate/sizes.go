@@ -41,7 +41,7 @@ func NewSizing(g *ir.Graph, dims map[string]int, shapes map[string][]int) (*Sizi
 		}
 		s.declare(v.Name, t)
 	}
-	for _, name := range SortedKeys(dims) {
+	for _, name := range slices.Sorted(maps.Keys(dims)) {
 		if !s.Has(name) {
 			return nil, fmt.Errorf("--dim: the inputs have no dimension %q; they have %s", name, Quoted(s.symbols))
 		}
@@ -49,7 +49,7 @@ func NewSizing(g *ir.Graph, dims map[string]int, shapes map[string][]int) (*Sizi
 			return nil, fmt.Errorf("--dim: %q cannot be %d", name, dims[name])
 		}
 	}
-	for _, name := range SortedKeys(shapes) {
+	for _, name := range slices.Sorted(maps.Keys(shapes)) {
 		if err := s.fixShape(name, shapes[name]); err != nil {
 			return nil, fmt.Errorf("--shape: %w", err)
 		}
@@ -109,7 +109,7 @@ func (s *Sizing) open(name string, axis, rank int) {
 func (s *Sizing) fixShape(input string, sizes []int) error {
 	t, ok := s.types[input]
 	if !ok {
-		return fmt.Errorf("the model has no input %q; it has %s", input, Quoted(SortedKeys(s.types)))
+		return fmt.Errorf("the model has no input %q; it has %s", input, Quoted(slices.Sorted(maps.Keys(s.types))))
 	}
 	if err := tensor.CheckShape(sizes); err != nil {
 		return err
@@ -178,9 +178,6 @@ func (s *Sizing) Facts(chosen map[string]int) map[string]ops.Fact {
 	}
 	return facts
 }
-
-// SortedKeys returns the keys of m in order.
-func SortedKeys[T any](m map[string]T) []string { return slices.Sorted(maps.Keys(m)) }
 
 // Quoted lists the first few names, for a message.
 func Quoted(names []string) string {

@@ -57,17 +57,12 @@ func (f *folder) compute(v *ir.Value) *tensor.Tensor {
 	if v.Constant() != nil {
 		return v.Constant().Load()
 	}
-	c := ir.NewCopier("constant")
-	c.Missing = func(read *ir.Value) *ir.Value {
+	results, err := f.runner.Run(eval.Cone([]*ir.Value{v}, func(c *ir.Copier, read *ir.Value) *ir.Value {
 		if known := f.facts().Of(read).Value; known != nil {
 			return c.To.AddInitializer(read.Name, tensor.Constant(known))
-		} else if read.Producer() != nil {
-			c.Node(read.Producer())
 		}
-		return c.Map[read]
-	}
-	c.To.Outputs = []*ir.Value{c.Value(v)}
-	results, err := f.runner.Run(c.To, nil)
+		return nil
+	}), nil)
 	if err != nil {
 		return nil
 	}

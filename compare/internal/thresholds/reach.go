@@ -18,13 +18,13 @@ type Reach struct {
 
 type sides struct{ below, at, above bool }
 
-// NewReach watches thresholds of g that are not in a subgraph.
-func NewReach(runner eval.Runner, g *ir.Graph, watched []Threshold) *Reach {
+// NewReach watches thresholds of one graph that are not in a subgraph.
+func NewReach(runner eval.Runner, watched []Threshold) *Reach {
 	var operands []*ir.Value
 	for _, t := range watched {
 		operands = append(operands, t.Operand)
 	}
-	return &Reach{watched, make([]sides, len(watched)), runner.Compile(eval.Front(g, operands))}
+	return &Reach{watched, make([]sides, len(watched)), runner.Compile(eval.Cone(operands, nil))}
 }
 
 // Try runs the graph as far as the thresholds, and reports whether that reached a new side of one.
