@@ -3,6 +3,7 @@ package ops
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/internal/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -109,6 +110,12 @@ func rotateHeads[T float32 | float64](c *call, x, cos, sin *tensor.Tensor, inter
 func turnHalves[T float32 | float64](dst, x, cos, sin []T) {
 	n := len(cos)
 	dstRe, dstIm, re, im, sin := dst[:n], dst[n:][:n], x[:n], x[n:][:n], sin[:n]
+	if _, ok := any(dst).([]float32); ok {
+		single := func(row []T) []float32 { return any(row).([]float32) }
+		kernel.Rotate(single(dstRe), single(re), single(im), single(cos), single(sin), true)
+		kernel.Rotate(single(dstIm), single(im), single(re), single(cos), single(sin), false)
+		return
+	}
 	for i := range cos {
 		turned := phasor[T]{re[i], im[i]}.times(phasor[T]{cos[i], sin[i]})
 		dstRe[i], dstIm[i] = turned.re, turned.im
