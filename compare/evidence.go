@@ -178,7 +178,7 @@ func (e *evidence) record(r *region, t trial) {
 		if !t.diffs[i].Any() {
 			continue
 		}
-		figures := errorsOf(t.diffs[i])
+		figures := extentOf(t.diffs[i])
 		if t.recipe == nil {
 			e.inRuns[at] = max(e.inRuns[at], figures.severity())
 		}

@@ -11,34 +11,40 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// errorsOf returns the figures that come from the elements one by one.
-func errorsOf(d elements.Diff) Figures {
+// extentOf returns the figures that say how large a difference is, which is all that most trials need.
+func extentOf(d elements.Diff) Figures {
 	if d.Mismatch != "" {
 		return Figures{Mismatch: d.Mismatch}
 	}
-	f := Figures{Type: ir.TypeOf(d.A).String(), Elements: d.A.Len(), Differing: len(d.Places)}
-	if d.X == nil {
-		d.X = elements.Floats(d.A)
-	}
-	for _, x := range d.X {
-		if x = math.Abs(x); x > f.Scale && elements.Finite(x) {
-			f.Scale = x
+	f := Figures{Differing: len(d.Places), Scale: elements.LargestFinite(d.A)}
+	for _, i := range d.Places {
+		if !elements.Finite(d.X[i]) || !elements.Finite(d.Y[i]) {
+			f.NonFinite++
+		} else if distance := d.Distance(i); distance > f.MaxAbs {
+			f.MaxAbs = min(distance, math.MaxFloat64)
 		}
 	}
-	worst := -1 // the first that is not finite, or else the furthest off
+	return f
+}
+
+// errorsOf returns the figures that come from the elements one by one.
+func errorsOf(d elements.Diff) Figures {
+	f := extentOf(d)
+	if d.Mismatch != "" {
+		return f
+	}
+	f.Type, f.Elements = ir.TypeOf(d.A).String(), d.A.Len()
+	worst, ulp := -1, ulpOf(d.A.DType()) // the first that is not finite, or else the furthest off
 	for _, i := range d.Places {
 		x, y := d.X[i], d.Y[i]
-		if !elements.Finite(x) || !elements.Finite(y) {
-			if f.NonFinite++; f.NonFinite == 1 {
-				worst = i
-			}
-			continue
-		}
-		distance := min(d.Distance(i), math.MaxFloat64)
-		if f.NonFinite == 0 && (distance > f.MaxAbs || worst < 0) {
+		finite, distance := elements.Finite(x) && elements.Finite(y), min(d.Distance(i), math.MaxFloat64)
+		if worst < 0 && (!finite || f.NonFinite == 0 && distance == f.MaxAbs) {
 			worst = i
 		}
-		f.MaxAbs, f.ULPs = max(f.MaxAbs, distance), max(f.ULPs, math.Ceil(distance/ulp(d.A.DType(), x, y)))
+		if !finite {
+			continue
+		}
+		f.ULPs = max(f.ULPs, math.Ceil(distance/ulp(x, y)))
 		if x != 0 {
 			f.MaxRel = max(f.MaxRel, min(distance/math.Abs(x), math.MaxFloat64))
 		}
@@ -49,13 +55,16 @@ func errorsOf(d elements.Diff) Figures {
 	return f
 }
 
-// ulp returns the step between the values of a type at the larger of two.
-func ulp(dtype tensor.DType, x, y float64) float64 {
+// ulpOf returns a function that gives the step between the values of a type at the larger of two.
+func ulpOf(dtype tensor.DType) func(x, y float64) float64 {
+	const exponentBits = 0x7ff << 52
 	if !dtype.IsFloat() {
-		return 1
+		return func(_, _ float64) float64 { return 1 }
 	}
-	_, exponent := math.Frexp(max(math.Abs(x), math.Abs(y), elements.SmallestNormal(dtype)))
-	return math.Ldexp(dtype.Epsilon(), exponent-1)
+	epsilon, least := dtype.Epsilon(), math.Float64bits(elements.SmallestNormal(dtype))
+	return func(x, y float64) float64 {
+		return epsilon * math.Float64frombits(max(math.Float64bits(x)&exponentBits, math.Float64bits(y)&exponentBits, least))
+	}
 }
 
 func figuresOf(d elements.Diff) Figures {

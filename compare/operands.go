@@ -122,10 +122,13 @@ func (r *region) rectify(feed Feed) {
 		if !ok || !t.DType().IsFloat() || !v.Producer().Is("Abs", "Exp", "Relu", "Sigmoid", "Softmax") {
 			continue
 		}
-		numbers := elements.Floats(t)
-		for k, x := range numbers {
-			numbers[k] = math.Abs(x)
-		}
-		feed[r.a.Inputs[i].Name] = tensor.FromValues(t.DType(), numbers, t.Shape()...)
+		rectified := tensor.New(t.DType(), t.Shape()...)
+		elements.InBlocks(nil, t, func(at int, block []float64) {
+			for k, x := range block {
+				block[k] = math.Abs(x)
+			}
+			tensor.WriteFrom(rectified.Span(at, at+len(block)), block, true)
+		})
+		feed[r.a.Inputs[i].Name] = rectified
 	}
 }

@@ -39,7 +39,7 @@ func (e *evidence) expected(at pair, d elements.Diff, made recipe) bool {
 	if made.newThreshold && !within {
 		e.addLead(made) // a small jump at a large value is not severe, but may exceed an absolute tolerance
 	}
-	severity := errorsOf(d).severity()
+	severity := extentOf(d).severity()
 	return e.shownInRuns(at, severity) || within && severity <= slight
 }
 

@@ -78,7 +78,7 @@ func (c *check) traceRun(pairs []pair, feed Feed, worst map[*ir.Value]float64) {
 		if want := held[c.Of(v)]; want != nil {
 			severity := 0.0
 			if d := elements.Compare(want, value); d.Any() {
-				severity = min(errorsOf(d).severity(), 1)
+				severity = min(extentOf(d).severity(), 1)
 			}
 			worst[v] = max(worst[v], severity)
 		}

@@ -27,24 +27,44 @@ func Compare(a, b tensor.Value) Diff {
 		return d
 	}
 	d.X, d.Y = Floats(d.A), Floats(d.B)
-	width, bytesA, bytesB := d.A.DType().Width(), d.A.Bytes(), d.B.Bytes()
-	for i, x := range d.X {
-		switch y := d.Y[i]; {
-		case d.A.DType() == tensor.String && tensor.Data[string](d.A)[i] != tensor.Data[string](d.B)[i]:
-			d.Y[i] = 1
-		case math.IsNaN(x) && math.IsNaN(y), x == y && bytes.Equal(bytesA[i*width:][:width], bytesB[i*width:][:width]):
-			continue
+	if d.A.DType() == tensor.String {
+		for i, text := range tensor.Data[string](d.A) {
+			if text != tensor.Data[string](d.B)[i] {
+				d.Y[i], d.Places = 1, append(d.Places, i)
+			}
 		}
-		d.Places = append(d.Places, i)
+		return d
 	}
+	d.Places = d.unlikeNumbers()
 	return d
+}
+
+func (d Diff) unlikeNumbers() []int {
+	tensor.Afford(8 * len(d.X))
+	places, found := make([]int, len(d.X)), 0
+	width, bytesA, bytesB := d.A.DType().Width(), d.A.Bytes(), d.B.Bytes()
+	rounded := d.A.DType() == tensor.Int64 || d.A.DType() == tensor.Uint64 // by becoming a float64
+	for i, x := range d.X {
+		y := d.Y[i]
+		unlike := math.Float64bits(x) != math.Float64bits(y)
+		if rounded {
+			unlike = !bytes.Equal(bytesA[i*width:][:width], bytesB[i*width:][:width])
+		} else if math.IsNaN(x) {
+			unlike = !math.IsNaN(y)
+		}
+		// Every place is written and few are counted, since a branch on rounding noise is never predicted.
+		if places[found] = i; unlike {
+			found++
+		}
+	}
+	return places[:found]
 }
 
 // Any reports whether the values differ at all.
 func (d Diff) Any() bool { return d.Mismatch != "" || len(d.Places) > 0 }
 
 // Distance returns |a-b| at a place, also for integers that a float64 cannot tell apart.
-func (d Diff) Distance(i int) float64 {
+func (d *Diff) Distance(i int) float64 {
 	switch d.A.DType() {
 	case tensor.Int64:
 		x, y := tensor.Data[int64](d.A)[i], tensor.Data[int64](d.B)[i]

@@ -64,7 +64,11 @@ func OnlyNaN(v tensor.Value) bool {
 // HasNonFinite reports whether a value holds a NaN or an infinity.
 func HasNonFinite(v tensor.Value) bool {
 	t := Flatten(v)
-	return t.DType().IsFloat() && slices.ContainsFunc(Floats(t), func(x float64) bool { return !Finite(x) })
+	if !t.DType().IsFloat() || t.Len() == 0 {
+		return false
+	}
+	least, greatest := Extremes(t)
+	return !Finite(least) || !Finite(greatest)
 }
 
 // Rounds reports whether neighbouring values of a type are close enough to stand for each other.

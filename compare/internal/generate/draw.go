@@ -68,6 +68,10 @@ func (d *drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Te
 		d.texts(tensor.Data[string](t))
 		return t
 	}
+	if dtype.IsFloat() && t.Len() > 2*stockLength && !isMask(name) {
+		d.fillFromStock(t)
+		return t
+	}
 	flat, length := elements.Flatten(t), 1
 	if len(shape) > 0 {
 		length = max(shape[len(shape)-1], 1)
@@ -86,6 +90,21 @@ func (d *drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Te
 		}
 	}
 	return t
+}
+
+// stockLength is how many numbers are drawn for a large tensor. Drawing them all would take longer than
+// most nodes take to read them.
+const stockLength = 1 << 15
+
+// fillFromStock fills t with short runs from random places in a stock of numbers. Marks keep their turns.
+func (d *drawer) fillFromStock(t *tensor.Tensor) {
+	const run = 61 // a prime, so that runs line up with no axis
+	turn, width := max(len(d.Marks), 1), t.DType().Width()
+	stock := d.tensor("", t.DType(), []int{stockLength}).Bytes()
+	for at := 0; at < t.Len(); at += run {
+		from := d.IntN((stockLength-run)/turn)*turn + at%turn
+		copy(t.Bytes()[at*width:], stock[from*width:][:run*width])
+	}
 }
 
 func (d *drawer) texts(texts []string) {

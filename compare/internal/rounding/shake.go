@@ -4,10 +4,12 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
 	"github.com/onnxsplit/onnxsplit/compare/internal/thresholds"
+	"github.com/onnxsplit/onnxsplit/internal/parallel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -28,10 +30,10 @@ func (j *Judge) shake(suspects []*suspect) (failed []*suspect) {
 	for _, s := range suspects {
 		wanted, s.moved = append(wanted, j.g.Outputs[s.output]), make([]float64, len(s.X))
 	}
-	steps, random := j.steps(wanted), rand.New(rand.NewPCG(1, 1))
+	steps, by := j.steps(wanted), shaker{rand.New(rand.NewPCG(1, 1)), parallel.New(j.runner.Threads)}
 	affordable := budget / (j.flops + perNode*float64(len(steps)))
 	for trial := range int(min(max(affordable, fewest), most)) {
-		values := j.shaken(steps, random)
+		values := j.shaken(steps, by)
 		suspects = slices.DeleteFunc(suspects, func(s *suspect) bool {
 			s.observe(values[j.g.Outputs[s.output]])
 			if far := s.excuse(); far >= hopeless && trial > 0 {
@@ -119,14 +121,14 @@ func (j *Judge) steps(wanted []*ir.Value) (steps []step) {
 }
 
 // shaken returns the wanted values of one shaken run, or nothing if that fails.
-func (j *Judge) shaken(steps []step, random *rand.Rand) map[*ir.Value]tensor.Value {
+func (j *Judge) shaken(steps []step, by shaker) map[*ir.Value]tensor.Value {
 	values := map[*ir.Value]tensor.Value{}
 	for _, v := range j.g.Inputs {
 		values[v] = j.feed[v.Name]
 	}
 	for _, s := range steps {
 		feed := eval.Feed{}
-		for i, operand := range s.operands(values, j.own[s.node], random) {
+		for i, operand := range s.operands(values, j.own[s.node], by) {
 			feed[s.graph.Inputs[i].Name] = operand
 		}
 		results, err := j.runner.Run(s.graph, feed) // a kept program would keep its buffers
@@ -144,7 +146,7 @@ func (j *Judge) shaken(steps []step, random *rand.Rand) map[*ir.Value]tensor.Val
 }
 
 // operands returns what a step reads, moved by as much as its node rounds.
-func (s step) operands(values map[*ir.Value]tensor.Value, own bound, random *rand.Rand) []tensor.Value {
+func (s step) operands(values map[*ir.Value]tensor.Value, own bound, by shaker) []tensor.Value {
 	operands, moved := make([]tensor.Value, len(s.reads)), false
 	share, breaks := own.epsilon/2+own.share()/4, thresholds.Breaks(s.node)
 	for i, v := range s.reads {
@@ -154,36 +156,51 @@ func (s step) operands(values map[*ir.Value]tensor.Value, own bound, random *ran
 		case share == 0, breaks && v.Producer() == nil: // an input meets a threshold exactly
 			operands[i] = values[v]
 		default:
-			operands[i] = nudge(values[v], v.Producer(), share, random)
+			operands[i] = by.nudge(values[v], v.Producer(), share)
 			moved = moved || operands[i] != values[v]
 		}
 	}
 	if !moved && own.terms > 1 && share > 0 && !breaks { // a sum of exact operands rounds through its weights
 		for i := range operands {
-			operands[i] = nudge(operands[i], nil, share, random)
+			operands[i] = by.nudge(operands[i], nil, share)
 		}
 	}
 	return operands
 }
 
+// shaker draws how far operands move.
+type shaker struct {
+	random *rand.Rand
+	pool   *parallel.Pool
+}
+
 // nudge moves each element by up to a share of itself. Masks and counts are not rounded, so huge
 // numbers stay, and whole ones unless they come from a function that saturates. It returns value itself
 // if nothing moved.
-func nudge(value tensor.Value, producer *ir.Node, share float64, random *rand.Rand) tensor.Value {
+func (s shaker) nudge(value tensor.Value, producer *ir.Node, share float64) tensor.Value {
 	const countsUpTo = 1 << 20
 	t, ok := value.(*tensor.Tensor)
 	if !ok || !elements.Rounds(t.DType()) {
 		return value
 	}
 	saturates := producer.Is("Erf", "Exp", "Sigmoid", "Softmax", "Tanh")
-	numbers, moved := elements.Floats(t), false
-	for i, x := range numbers {
-		if size := math.Abs(x); size < elements.Huge && (saturates || size > countsUpTo || x != math.Trunc(x)) {
-			numbers[i], moved = x*(1+share*(2*random.Float64()-1)), true
+	nudged, seed := tensor.New(t.DType(), t.Shape()...), s.random.Uint64()
+	var moved atomic.Bool
+	elements.InBlocks(s.pool, t, func(at int, block []float64) {
+		var random rand.PCG // one for each block, so that threads change nothing
+		random.Seed(seed, uint64(at))
+		movedHere := false
+		for i, x := range block {
+			if size := math.Abs(x); size < elements.Huge && (saturates || size > countsUpTo || x != float64(int32(x))) {
+				block[i], movedHere = x*(1+share*0x1p-63*float64(int64(random.Uint64()))), true
+			}
 		}
-	}
-	if !moved {
+		if tensor.WriteFrom(nudged.Span(at, at+len(block)), block, true); movedHere {
+			moved.Store(true)
+		}
+	})
+	if !moved.Load() {
 		return value
 	}
-	return tensor.FromValues(t.DType(), numbers, t.Shape()...)
+	return nudged
 }

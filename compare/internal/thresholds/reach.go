@@ -1,12 +1,14 @@
 package thresholds
 
 import (
+	"math"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // Reach records on which sides of some thresholds the runs of their graph have been.
@@ -17,6 +19,24 @@ type Reach struct {
 }
 
 type sides struct{ below, at, above bool }
+
+// with adds the sides that the elements of t lie on.
+func (s sides) with(t *tensor.Tensor, of Threshold) sides {
+	if least, greatest := elements.Extremes(t); !math.IsNaN(least) {
+		s.below, s.above = s.below || least < of.Bound, s.above || greatest > of.Bound
+		s.at = s.at || least == of.Bound || greatest == of.Bound
+		// Only an Equal asks whether an element between those two is at its bound.
+		if !of.Node.Is("Equal") {
+			return s
+		}
+	}
+	elements.InBlocks(nil, t, func(_ int, block []float64) {
+		for _, x := range block {
+			s = sides{s.below || x < of.Bound, s.at || x == of.Bound, s.above || x > of.Bound}
+		}
+	})
+	return s
+}
 
 // NewReach watches thresholds of one graph that are not in a subgraph.
 func NewReach(runner eval.Runner, watched []Threshold) *Reach {
@@ -34,10 +54,7 @@ func (r *Reach) Try(feed eval.Feed) (news bool) {
 		if r.crossed(i) {
 			continue
 		}
-		seen, bound := r.seen[i], r.watched[i].Bound
-		for _, x := range elements.Floats(elements.Flatten(operand)) {
-			seen = sides{seen.below || x < bound, seen.at || x == bound, seen.above || x > bound}
-		}
+		seen := r.seen[i].with(elements.Flatten(operand), r.watched[i])
 		news, r.seen[i] = news || seen != r.seen[i], seen
 	}
 	return news
