@@ -64,7 +64,7 @@ func (f *DataFile) Write(ctx context.Context, folder string, grown func(bytes in
 				if err := ctx.Err(); err != nil {
 					return err
 				}
-				n, err := out.WriteAt(chunk, int64(offset))
+				n, err := writeInBlocks(out, chunk, offset)
 				offset += n
 				if grown != nil {
 					grown(n)
@@ -77,4 +77,18 @@ func (f *DataFile) Write(ctx context.Context, folder string, grown func(bytes in
 		}
 		return nil
 	})
+}
+
+// writeInBlocks is WriteAt in the aligned blocks in which cp writes. For a larger write Linux takes
+// larger runs of free memory. In a virtual machine those have often been handed back to the host, and
+// touching them again takes several times as long as the write.
+func writeInBlocks(out *os.File, data []byte, offset int) (written int, err error) {
+	const block = 64 << 10
+	for written < len(data) && err == nil {
+		at := offset + written
+		var n int
+		n, err = out.WriteAt(data[written:min(written+block-at%block, len(data))], int64(at))
+		written += n
+	}
+	return written, err
 }
