@@ -50,6 +50,11 @@ func (c *cut) has(n int) bool { return c.word(int(uint(n)/wordBits))>>(uint(n)%w
 // firstLacking returns the first node that c does not hold.
 func (c *cut) firstLacking() int { return c.start*wordBits + bits.TrailingZeros64(^c.word(c.start)) }
 
+func (c *cut) holdsBetween(least, most Node) bool {
+	return least.Time <= c.time && c.time <= most.Time && least.Memory <= c.memory && c.memory <= most.Memory &&
+		least.Stored <= c.stored && c.stored <= most.Stored
+}
+
 func (c *cut) within(d *cut) bool {
 	for i := d.start; i < c.end(); i++ {
 		if c.word(i)&^d.word(i) != 0 {

@@ -72,7 +72,11 @@ func (s *sweep) anyWay(d int, to *cut, candidates []state) (state, bool) {
 }
 
 func (s *sweep) quietestWay(d int, to *cut, candidates []state) (state, bool) {
-	best := state{cut: to, traffic: s.best.Traffic, value: math.Inf(1)}
+	// Some later device will receive each net that is open at the cut, so that much is spent already.
+	best := state{cut: to, traffic: s.best.Traffic - to.openTraffic, value: math.Inf(1)}
+	if best.traffic < 0 {
+		return best, false
+	}
 	s.steps -= len(candidates) / 4
 	for i := range candidates {
 		from := &candidates[i]
@@ -97,6 +101,9 @@ func (s *sweep) run() (device []int, finished bool) {
 	rooms, later := make([]Node, devices), make([]Node, devices+1) // later[d] is the room from device d on
 	for d, device := range slices.Backward(s.w.Devices) {
 		rooms[d] = Node{Time: s.times[d] - device.Taken.Time + s.rounding, Memory: s.memories[d] - device.Taken.Peak()}
+		if rooms[d].Stored = s.whole().stored; device.Storage > 0 {
+			rooms[d].Stored = device.Storage - device.Taken.Stored
+		}
 		if rooms[d].Time < 0 || rooms[d].Memory < 0 {
 			return nil, true
 		}
@@ -121,10 +128,11 @@ func (s *sweep) run() (device []int, finished bool) {
 // advance returns the states after device d, given those before it, its room, and that of the later
 // devices. Most cuts are ruled out at once: too much is before them, or too much is left.
 func (s *sweep) advance(d int, states []state, room, later Node) (next []state, finished bool) {
-	least := Node{Time: s.whole().time - later.Time, Memory: s.whole().memory - later.Memory}
+	least := Node{Time: s.whole().time - later.Time, Memory: s.whole().memory - later.Memory, Stored: s.whole().stored - later.Stored}
 	var most Node
 	for _, before := range states {
 		most.Time, most.Memory = max(most.Time, before.time+room.Time), max(most.Memory, before.memory+room.Memory)
+		most.Stored = max(most.Stored, before.stored+room.Stored)
 	}
 	targets := s.from(s.Goal.measure(least) - s.rounding)
 	if d == len(s.w.Devices)-1 {
@@ -139,7 +147,7 @@ func (s *sweep) advance(d int, states []state, room, later Node) (next []state, 
 		if to.progress > s.Goal.measure(most)+s.rounding {
 			break
 		}
-		if to.time < least.Time || to.time > most.Time || to.memory < least.Memory || to.memory > most.Memory {
+		if !to.holdsBetween(least, most) {
 			continue
 		}
 		for hi < len(states) && states[hi].progress <= to.progress+s.rounding {
