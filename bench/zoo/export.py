@@ -61,8 +61,26 @@ def llama(folder: Path, vocabulary: int, width: int, hidden: int, layers: int, h
     text(folder, transformers.LlamaForCausalLM(config), dynamo=True)
 
 
-def resnet(folder: Path) -> None:
-    save(folder, torchvision.models.resnet50(), {"pixels": torch.randn(1, 3, 224, 224)}, {"pixels": {0: "batch"}})
+def image(folder: Path, model: Any) -> None:
+    save(folder, model, {"pixels": torch.randn(1, 3, 224, 224)}, {"pixels": {0: "batch"}})
+
+
+def mobilenet(folder: Path) -> None:
+    model = torchvision.models.mobilenet_v2()
+    for _ in range(30):  # without the statistics of some batches, its activations vanish
+        model(torch.randn(2, 3, 224, 224))
+    image(folder, model)
+
+
+def vit(folder: Path) -> None:
+    model = transformers.ViTModel(transformers.ViTConfig(**EAGER))
+    image(folder, module(model, lambda pixels: model(pixels).last_hidden_state))
+
+
+def whisper(folder: Path) -> None:
+    model = transformers.WhisperModel(transformers.WhisperConfig(**EAGER)).encoder
+    wrapper = module(model, lambda features: model(features).last_hidden_state)
+    save(folder, wrapper, {"features": torch.randn(1, 80, 3000)}, {"features": {0: "batch"}})
 
 
 def speech(folder: Path) -> None:
@@ -125,10 +143,20 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "bert-fp16": lambda f: from_bert(f, halve),
     "gpt2": lambda f: text(f, transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False, **EAGER)), True),
     "llama-135m": lambda f: llama(f, 49152, 576, 1536, 30, 9, 3),
-    "resnet50": resnet,
+    "resnet50": lambda f: image(f, torchvision.models.resnet50()),
     "recommender": recommender,
     "wav2vec2": speech,
+}
+
+# These are measured only when they are named.
+OTHERS: dict[str, Callable[[Path], None]] = {
     "llama-1b": lambda f: llama(f, 32000, 2048, 5632, 22, 32, 4),
+    "vit": vit,
+    "t5": lambda f: text(f, transformers.T5EncoderModel(transformers.T5Config()), dynamo=False),
+    "convnext": lambda f: image(f, torchvision.models.convnext_tiny()),
+    "swin": lambda f: image(f, torchvision.models.swin_t()),
+    "mobilenetv2": mobilenet,
+    "whisper": whisper,
 }
 
 
@@ -138,5 +166,5 @@ def export(root: Path, name: str) -> Path:
     if not (folder / "inputs-0.npz").exists():
         folder.mkdir(parents=True, exist_ok=True)
         torch.manual_seed(0)
-        MODELS[name](folder)
+        (MODELS | OTHERS)[name](folder)
     return folder

@@ -123,7 +123,7 @@ def print_table(titles: list[str], rows: Iterable[tuple[str, Sequence[float | No
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("root", type=Path)
-    parser.add_argument("models", nargs="*", default=[name for name in MODELS if name != "llama-1b"])
+    parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--peer", action="append", default=[sys.executable])
     parser.add_argument("--only", choices=["split", "run"])
     args = parser.parse_args()
