@@ -21,6 +21,8 @@ func fuzzGraphs(f *testing.F, test func(t *testing.T, g *ir.Graph)) {
 	for _, nodes := range []string{
 		`t = Transpose<perm=[0,1,3,2]>(x) m = MatMul(x, t) y = Softmax<axis=-1>(m)`,
 		`c = Conv<pads=[1,0,1,0], strides=[1,2], dilations=[1,1], group=1>(x, x) y = Relu(c)`,
+		`s = Constant<value_ints=[2,1,3,3]>() w = Expand(one, s) y = Conv<group=2, pads=[1,1,1,1], strides=[2,2]>(x, w)`,
+		`s = Constant<value_ints=[1,4,1]>() w = Expand(one, s) v = Constant<value_ints=[4,-1,1]>() r = Reshape(x, v) y, h = LSTM<clip=2.0>(r, w, w)`,
 		`y = ConvTranspose<group=1, output_padding=[0,0], strides=[2,1]>(x, x)`,
 		`p, at = MaxPool<kernel_shape=[2,2], ceil_mode=1>(x) y = AveragePool<kernel_shape=[1,2], pads=[0,1,0,1]>(p)`,
 		`s = Shape<start=1>(x) g = Gather<axis=0>(s, two) c = Concat<axis=0>(g, rest) y = Reshape(x, c)`,
@@ -66,7 +68,8 @@ func FuzzInfer(f *testing.F) {
 	})
 }
 
-// FuzzRun checks that a small graph gives an error or results, and the same on any number of threads.
+// FuzzRun checks that a small graph gives an error or results, and the same on any number of threads,
+// prepared or not.
 func FuzzRun(f *testing.F) {
 	// A value that smallFeed cannot foresee, as in a Loop, is refused before filling it takes seconds.
 	limit := tensor.MemoryLimit
@@ -77,26 +80,32 @@ func FuzzRun(f *testing.F) {
 		if !ok {
 			return
 		}
-		var results [][]tensor.Value
-		for _, threads := range []int{1, 3} {
-			ctx, cancel := context.WithTimeout(t.Context(), time.Second) // a Loop need not end
-			defer cancel()
-			program, err := runtime.Compile(g, runtime.Options{Threads: threads})
-			if err != nil {
-				return
-			}
-			outputs, err := program.Run(ctx, feed)
-			if err != nil {
-				return
-			}
-			results = append(results, outputs)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second) // a Loop need not end
+		defer cancel()
+		plain := runs(ctx, g, runtime.Options{Threads: 1}, feed, 1)
+		if len(plain) == 0 {
+			return
 		}
-		for i, output := range results[0] {
-			if first, ok := output.(*tensor.Tensor); ok && !first.Identical(results[1][i].(*tensor.Tensor)) {
-				t.Errorf("output %d depends on the number of threads", i)
+		for _, outputs := range runs(ctx, g, runtime.Options{Threads: 3, Prepare: true}, feed, 3) {
+			for i, output := range plain[0] {
+				if first, ok := output.(*tensor.Tensor); ok && !first.Identical(outputs[i].(*tensor.Tensor)) {
+					t.Errorf("output %d depends on the threads, or on preparing", i)
+				}
 			}
 		}
 	})
+}
+
+// runs returns the outputs of each run before the first error.
+func runs(ctx context.Context, g *ir.Graph, options runtime.Options, feed map[string]tensor.Value, times int) (results [][]tensor.Value) {
+	program, err := runtime.Compile(g, options)
+	for err == nil && len(results) < times {
+		var outputs []tensor.Value
+		if outputs, err = program.Run(ctx, feed); err == nil {
+			results = append(results, outputs)
+		}
+	}
+	return results
 }
 
 // smallFeed makes inputs for g, unless they or what follows from them would be large.
