@@ -74,6 +74,15 @@ func TestGeneratedIndicesSuitFusedLookups(t *testing.T) {
 	}
 }
 
+func TestGeneratedLengthsSpanTheirSequences(t *testing.T) {
+	for _, body := range []string{"y = RNN(x, w, w, \"\", n)", "y = ReverseSequence<time_axis=0, batch_axis=1>(x, lengths)"} {
+		g := parse("g (float[3,40,1] x, int64[40] lengths) => (float[] y) { n = Cast<to=6>(lengths) "+body+" }", weights{"w": random(1, 1, 1, 1)})
+		if got := tensor.Values[int](elements.Flatten(numbered(t, g, 0, nil)["lengths"])); slices.Min(got) != 1 || slices.Max(got) != 3 {
+			t.Errorf("%s: got %v, want all from 1 to 3", body, got)
+		}
+	}
+}
+
 func TestASettingThatDecidesASizeStaysNearOne(t *testing.T) {
 	g := parse(`g (float speed, float gain) => (float[] y) { n = Div(ten, speed) r = Range(one, n, one) y = Mul(r, gain) }`,
 		weights{"ten": tensor.Scalar[float32](10), "one": tensor.Scalar[float32](1)})

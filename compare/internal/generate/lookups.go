@@ -19,6 +19,7 @@ type Lookup struct {
 	Rows  int
 	Input *ir.Value
 
+	lengths bool      // it reads the numbers from 1 to Rows, as lengths of sequences
 	indices *ir.Value // the last value on the way from the input that is not in a subgraph
 
 	// Element positions[i] of the input, plus offsets[i], is an index.
@@ -69,7 +70,16 @@ func tablesOf(n *ir.Node) []*Lookup {
 	of := func(table, indices, axis int) *Lookup {
 		return &Lookup{Node: n, Table: n.Input(table), Input: n.Input(indices), Axis: axis}
 	}
+	lengthsAlong := func(input, axis int) []*Lookup {
+		l := of(0, input, axis)
+		l.lengths = true
+		return []*Lookup{l}
+	}
 	switch {
+	case n.Is("GRU", "LSTM", "RNN"), ops.IsVendor(n, "DynamicQuantizeLSTM"):
+		return lengthsAlong(4, ir.AttrOr(n, "layout", 0))
+	case n.Is("ReverseSequence"):
+		return lengthsAlong(1, ir.AttrOr(n, "time_axis", 0))
 	case n.Is("Gather", "GatherElements", "ScatterElements"), ops.IsDecoder(n):
 		return []*Lookup{of(0, 1, ir.AttrOr(n, "axis", 0))}
 	case n.Is("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"):
@@ -134,6 +144,14 @@ func (l *Lookup) place(shifted, offsets []int) {
 	l.positions, l.offsets = shifted, offsets
 }
 
+// offset is what turns element positions[i] of the input into a row. A length stands for its last row.
+func (l *Lookup) offset(i int) int {
+	if l.lengths {
+		return l.offsets[i] - 1
+	}
+	return l.offsets[i]
+}
+
 // interval is the integers from lo to hi, both included.
 type interval struct{ lo, hi int }
 
@@ -142,7 +160,7 @@ func limitsOf(lookups []*Lookup) map[int]interval {
 	limits := map[int]interval{}
 	for _, l := range lookups {
 		for i, position := range l.positions {
-			limit := interval{-l.offsets[i], l.Rows - 1 - l.offsets[i]}
+			limit := interval{-l.offset(i), l.Rows - 1 - l.offset(i)}
 			if other, ok := limits[position]; ok {
 				limit = interval{max(limit.lo, other.lo), min(limit.hi, other.hi)}
 			}
@@ -166,8 +184,8 @@ func (d *drawer) indices(like *tensor.Tensor, readers []*Lookup, wanted func(*Lo
 			if len(rows) == 0 || placed[position] {
 				continue
 			}
-			limit, value := limits[position], rows[0]-l.offsets[i]
-			fromEnd := rows[0] < 0 && l.offsets[i] == 0 && -value <= limit.hi+1
+			limit, value := limits[position], rows[0]-l.offset(i)
+			fromEnd := rows[0] < 0 && l.offset(i) == 0 && -value <= limit.hi+1
 			if rows = rows[1:]; fromEnd || limit.lo <= value && value <= limit.hi {
 				values[position], placed[position] = value, true
 			}
