@@ -7,6 +7,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/twins"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
 )
 
 // cause is a difference in the text of the graphs.
@@ -26,8 +27,8 @@ type kind int
 
 const (
 	damaged   kind = iota // a few elements of a weight: no rewrite does that
-	edited                // a number, or much of a weight: another edit may make up for it
-	respelled             // an axis, a shape, an omitted attribute: only running can tell
+	edited                // a number, a mode, or much of a weight: another edit may make up for it
+	respelled             // an axis, a shape, a default: only running can tell
 	rewired               // operators or edges
 )
 
@@ -107,25 +108,43 @@ func (e *explainer) attributes(at twoNodes) {
 		y := ir.Attr{Value: at.b.Attr(x.Name)}
 		switch {
 		case y.Value == nil:
-			e.add(at, respelled, "attribute %s was %s, and is omitted", x.Name, attrText(x))
+			e.add(at, e.change(at, x, ops.Default(at.b, x.Name)), "attribute %s was %s, and is omitted", x.Name, attrText(x))
 		case len(x.Graphs()) == 1 && len(y.Graphs()) == 1:
 			e.subgraphs(at, x.Graphs()[0], y.Graphs()[0])
 		case len(x.Tensors()) == 1 && len(y.Tensors()) == 1:
 			e.weights(at, pair{&ir.Value{Name: x.Name}, &ir.Value{Name: x.Name}}, x.Tensors()[0], y.Tensors()[0])
 		case !x.SameValue(y, e.SameSubgraph):
-			k := respelled
-			switch x.Value.(type) {
-			case float32, []float32:
-				k = edited
-			}
-			e.add(at, k, "attribute %s was %s, and is %s", x.Name, attrText(x), attrText(y))
+			e.add(at, e.change(at, x, y.Value), "attribute %s was %s, and is %s", x.Name, attrText(x), attrText(y))
 		}
 	}
 	for _, y := range at.b.Attrs {
 		if at.a.Attr(y.Name) == nil {
-			e.add(at, respelled, "attribute %s was omitted, and is %s", y.Name, attrText(y))
+			e.add(at, e.change(at, y, ops.Default(at.a, y.Name)), "attribute %s was omitted, and is %s", y.Name, attrText(y))
 		}
 	}
+}
+
+// respellable attributes can be put in several ways to the same effect. Most give axes, sizes or types.
+var respellable = []string{
+	"activations", "allowzero", "auto_pad", "axes", "axis", "broadcast", "ceil_mode", "dilations", "dtype", "end", "ends", "equation",
+	"hidden_size", "keepdims", "kernel_shape", "num_outputs", "output_dtype", "output_padding", "output_shape", "pads", "perm",
+	"shape", "split", "start", "starts", "strides", "to", "transA", "transB",
+}
+
+// change returns the kind of difference between one node's attribute and the other's value for it, which
+// is nil if that is an unknown default. A mode may act only on operands that no test has, such as ties.
+func (e *explainer) change(at twoNodes, x ir.Attr, other any) kind {
+	if other == nil || x.SameValue(ir.Attr{Value: other}, e.SameSubgraph) {
+		return respelled
+	}
+	switch x.Value.(type) {
+	case float32, []float32:
+		return edited
+	}
+	if at.a.Opset != at.b.Opset || x.IsNote() || slices.Contains(respellable, x.Name) {
+		return respelled
+	}
+	return edited
 }
 
 func attrText(a ir.Attr) string {

@@ -9,14 +9,30 @@ import (
 )
 
 // node reads the attributes of the node being bound.
-type node struct{ *ir.Node }
+type node struct {
+	*ir.Node
+	defaults map[string]any // if not nil, it collects those of the omitted attributes
+}
+
+// Default returns the value that a node's operator takes for an attribute that the node omits. It is nil
+// if binding the node does not tell.
+func Default(n *ir.Node, name string) any {
+	defaults := map[string]any{}
+	if _, err := bindNode(node{n, defaults}); err != nil {
+		return nil
+	}
+	return defaults[name]
+}
 
 // attr returns an attribute that has a default.
 func attr[T any](n node, name string, otherwise T) T {
-	if n.Attr(name) == nil {
-		return otherwise
+	if n.Attr(name) != nil {
+		return required[T](n, name)
 	}
-	return required[T](n, name)
+	if n.defaults != nil {
+		n.defaults[name] = otherwise
+	}
+	return otherwise
 }
 
 // required returns an attribute that has none.
@@ -36,10 +52,7 @@ func (n node) string(name, otherwise string) string         { return attr(n, nam
 func (n node) ints(name string) []int                       { return attr[[]int](n, name, nil) }
 
 func (n node) flag(name string, otherwise bool) bool {
-	if n.Attr(name) == nil {
-		return otherwise
-	}
-	return required[int](n, name) != 0
+	return n.int(name, either(otherwise, 1, 0)) != 0
 }
 
 // list returns a reader of integers that were the attribute name before the opset since, and are

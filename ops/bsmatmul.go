@@ -38,7 +38,7 @@ func BSMatMulOf(n *ir.Node) (p BSMatMul, ok bool) {
 	if _, err := Bind(n); err != nil {
 		return p, false
 	}
-	return bindBSMatMul(node{n}), true
+	return bindBSMatMul(node{Node: n}), true
 }
 
 func bindBSMatMul(n node) BSMatMul {

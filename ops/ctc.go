@@ -27,7 +27,7 @@ func IsDecoder(n *ir.Node) bool { return n.Domain == DecoderDomain && n.Op == de
 
 // DecoderOf returns the attributes of a CTC beam search that was inferred, and so is valid.
 func DecoderOf(n *ir.Node) Decoder {
-	d, attrs := DefaultDecoder, node{n}
+	d, attrs := DefaultDecoder, node{Node: n}
 	return Decoder{attrs.int("blank", d.Blank), attrs.int("beam_width", d.BeamWidth), attrs.int("top_paths", d.TopPaths)}
 }
 

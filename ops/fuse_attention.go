@@ -31,7 +31,7 @@ func matchAttention(m *match, root *ir.Node) fusedKernel {
 	}
 	weights := mix.Input(0)
 	for cast := m.take(weights, "Cast"); cast != nil; cast = m.take(weights, "Cast") {
-		to := targetType(node{cast})
+		to := targetType(node{Node: cast})
 		if a.cast != tensor.Undefined && a.cast != to && to != tensor.Float32 {
 			return nil
 		} else if a.cast == tensor.Undefined {

@@ -103,7 +103,7 @@ func (r *chainRun) pending() (numbers []int) {
 		}
 		v.dtype, v.shape = r.values[l.args[0]].dtype, r.values[l.args[0]].shape
 		if l.node.Op == "Cast" {
-			v.dtype = targetType(node{l.node})
+			v.dtype = targetType(node{Node: l.node})
 		} else if other := r.values[l.args[len(l.args)-1]].shape; l.rules.row != nil && !slices.Equal(v.shape, other) {
 			v.shape, _ = broadcast(ir.ShapeOf(v.shape...), ir.ShapeOf(other...)).Ints()
 		}
@@ -185,7 +185,7 @@ func (r *chainRun) batchNorm(l link, x chainValue) (rowLoop, []int) {
 		}
 		parameters[i] = r.c.convert(t, tensor.Float32).Reshape(withTrailingOnes(t.Shape(), len(x.shape)-1)...)
 	}
-	scale, shift := r.c.batchNormTerms(node{l.node}, parameters[0], parameters[1], parameters[2], parameters[3])
+	scale, shift := r.c.batchNormTerms(node{Node: l.node}, parameters[0], parameters[1], parameters[2], parameters[3])
 	r.values = append(r.values, valueOf(scale), valueOf(shift))
 	return func(dst []float32, in []lane[float32]) {
 		vectorRow(kernel.Mul, dst, in[0], in[1])

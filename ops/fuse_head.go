@@ -26,7 +26,7 @@ func (m *match) head(n *ir.Node) *head {
 	if h.ranks != [2]int{} {
 		p, rulesOf := product{alpha: 1}, matMulRules
 		if n.Is("Gemm") {
-			p, rulesOf = gemmOf(node{n}), gemmRules
+			p, rulesOf = gemmOf(node{Node: n}), gemmRules
 		}
 		p.transA, p.transB = p.transA != (h.ranks[0] > 0), p.transB != (h.ranks[1] > 0)
 		h.bound = &Bound{node: n, rules: rulesOf(p)}

@@ -81,7 +81,7 @@ func (m *match) squares(v, x *ir.Value) bool {
 		return true
 	}
 	cast := m.take(base, "Cast")
-	return cast != nil && cast.Input(0) == x && targetType(node{cast}) == tensor.Float32
+	return cast != nil && cast.Input(0) == x && targetType(node{Node: cast}) == tensor.Float32
 }
 
 func (w *writtenNorm) averages(n *ir.Node) bool {

@@ -102,7 +102,10 @@ type Bound struct {
 }
 
 // Bind checks and decodes a node whose operator is Known.
-func Bind(n *ir.Node) (bound *Bound, err error) {
+func Bind(n *ir.Node) (*Bound, error) { return bindNode(node{Node: n}) }
+
+func bindNode(attributes node) (bound *Bound, err error) {
+	n := attributes.Node
 	defer catch(n, &err)
 	if !Known(n) {
 		failf("this operator is not implemented at opset %d", n.Opset)
@@ -119,7 +122,7 @@ func Bind(n *ir.Node) (bound *Bound, err error) {
 	if len(n.Outputs()) == 0 {
 		failf("it has no output")
 	}
-	return &Bound{node: n, rules: record.bind(node{n})}, nil
+	return &Bound{node: n, rules: record.bind(attributes)}, nil
 }
 
 func hasSubgraph(n *ir.Node) bool {

@@ -108,7 +108,7 @@ func (c *call) requantize(sums, aScale, bScale *tensor.Tensor) {
 func (c *call) multiplyBytes(p product, a, b, aZero, bZero *tensor.Tensor) *tensor.Tensor {
 	s := p.batches(a, b)
 	var scaled *epilogue
-	if s.oneB && p.followers.absorb("Cast", func(l link) bool { return targetType(node{l.node}) == tensor.Float32 }) {
+	if s.oneB && p.followers.absorb("Cast", func(l link) bool { return targetType(node{Node: l.node}) == tensor.Float32 }) {
 		scaled = new(p.followers.extend(epilogue{scale: 1}, s.shape, s.columnAxis()))
 	}
 	s.out = c.alloc(either(scaled != nil, tensor.Float32, tensor.Int32), s.shape...)
