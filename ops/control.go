@@ -128,7 +128,7 @@ func (l loop) infer(c *inference) {
 			results = declared(l.body.Outputs)
 		}
 	} else {
-		carried, results = settle(carried, func(before []Fact) (next, all []Fact) {
+		carried, results = c.settle(carried, func(before []Fact) (next, all []Fact) {
 			all = must(l.inferRound(c, before))
 			return all[1 : 1+l.carried], all
 		})

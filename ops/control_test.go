@@ -91,3 +91,35 @@ func TestControlFlowRefusals(t *testing.T) {
 		}
 	}
 }
+
+// Each of these bodies takes two passes to infer, which must not make 2^60 for the innermost.
+func TestDeeplyNestedBodiesAreInferred(t *testing.T) {
+	const depth = 60
+	for name, level := range map[string]string{ // makes r# from x, given an INNER that makes r
+		"Loop": `r# = Loop(one, , x) <body = b (i#, go#, v#) => (go#, w#) { INNER w# = Concat<axis=0>(v#, r) }>`,
+		"Scan": `r# = Scan(x, row) <num_scan_inputs=1, body = b (v#, c#) => (w#) { INNER w# = Concat<axis=0>(v#, r) }>`,
+		"SequenceMap": `s# = SequenceConstruct(x) t# = SequenceMap(s#) <body = b (v#) => (w#) { INNER w# = Concat<axis=0>(v#, r) }>
+			r# = ConcatFromSequence<axis=0>(t#)`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			nodes := "r0 = Identity(x)"
+			for d := 1; d <= depth; d++ {
+				nodes = strings.NewReplacer("#", fmt.Sprint(d), "INNER", nodes, ", r)", fmt.Sprintf(", r%d)", d-1)).Replace(level)
+			}
+			g := withConstants(17, fmt.Sprintf(`one = Constant<value_int=1>() row = Constant<value_ints=[0]>() %s y = Identity(r%d)`, nodes, depth))
+			inputs := map[string]tensor.Value{"x": tensor.Of([]float32{1, 2})}
+			program, err := runtime.Compile(g, runtime.Options{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			outputs, err := program.Run(t.Context(), inputs)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if got, want := outputs[0].(*tensor.Tensor).Len(), 2*(depth+1); got != want {
+				t.Errorf("got %d elements, want %d", got, want)
+			}
+			opstest.CheckInference(t, g, inputs, outputs)
+		})
+	}
+}

@@ -15,6 +15,7 @@ type Facts struct {
 	assumed map[string]ir.Type // by the value's name; see Assume
 	symbols int                // how many were made up
 	sizes   map[ir.Dim]ir.Dim  // what the given inputs make of the symbols in their declarations
+	repeats repeats
 }
 
 // Infer works out the types of g's values. Inputs have their declared types, unless given has

@@ -63,7 +63,7 @@ func (s scan) infer(c *inference, in []Fact) []Fact {
 		item, d := sliced(in[s.states+i], axis)
 		items[i], length = item, agree("the lengths of its scan inputs", length, d)
 	}
-	out, results := settle(in[:s.states], func(states []Fact) (next, rest []Fact) {
+	out, results := c.settle(in[:s.states], func(states []Fact) (next, rest []Fact) {
 		out := c.subgraph(s.body, slices.Concat(states, items))
 		return out[:s.states], out[s.states:]
 	})

@@ -192,14 +192,33 @@ func bindSequenceMap(n node) rules {
 					in[i] = Fact{Type: c.item(i)}
 				}
 			}
-			// A size that may differ between items gets another symbol in each pass.
-			first, second := c.subgraph(body, in), c.subgraph(body, in)
-			for i := range c.out {
-				c.out[i] = sequenceOf(commonType(first[i].Type, second[i].Type))
+			for i, item := range c.mappedItems(body, in) {
+				c.out[i] = sequenceOf(item)
 			}
 		},
 		run: func(c *call) { mapSequences(c, body) },
 	}
+}
+
+// mappedItems returns what holds of each output of body, whichever items it is given.
+func (c *inference) mappedItems(body *ir.Graph, in []Fact) []ir.Type {
+	repeats := &c.facts.repeats
+	repeats.enter()
+	defer repeats.leave()
+	first := c.subgraph(body, in)
+	items := make([]ir.Type, len(first))
+	if repeats.spent() {
+		for i, f := range first {
+			items[i] = shapeless(f.Type)
+		}
+		return items
+	}
+	// A size that may differ between items gets another symbol in each pass.
+	repeats.count++
+	for i, second := range c.subgraph(body, in) {
+		items[i] = commonType(first[i].Type, second.Type)
+	}
+	return items
 }
 
 // mapSequences runs body on each item of the inputs that are sequences, and the other inputs whole.

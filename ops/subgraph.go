@@ -30,21 +30,53 @@ func (c *inference) bodyFlops(g *ir.Graph) (flops float64) {
 	return flops
 }
 
+// repeats counts how often bodies were inferred once more within the outermost node that repeats its
+// body. Each level of nesting would double the work, so past maxRepeats a body is inferred only once,
+// and the shapes that would take another pass are left unknown.
+type repeats struct{ depth, count int }
+
+const maxRepeats = 256
+
+func (r *repeats) enter() {
+	if r.depth++; r.depth == 1 {
+		r.count = 0
+	}
+}
+
+func (r *repeats) leave() { r.depth-- }
+
+func (r *repeats) spent() bool { return r.count >= maxRepeats }
+
+// shapeless returns a type without its shape, or that of its items.
+func shapeless(t ir.Type) ir.Type {
+	if t.Shape = nil; t.Elem != nil {
+		t.Elem = new(shapeless(*t.Elem))
+	}
+	return t
+}
+
 // settle infers a body again and again, until what is said of the carried values holds in every
 // round. It returns that, and the outputs of the last pass.
-func settle(initial []Fact, pass func(carried []Fact) (next, rest []Fact)) (carried, rest []Fact) {
+func (c *inference) settle(initial []Fact, pass func(carried []Fact) (next, rest []Fact)) (carried, rest []Fact) {
+	repeats := &c.facts.repeats
+	repeats.enter()
+	defer repeats.leave()
 	carried = make([]Fact, len(initial))
 	for i, f := range initial {
 		carried[i].Type = f.Type
 	}
-	for {
+	for ; ; repeats.count++ {
+		last := repeats.spent()
+		for i := 0; last && i < len(carried); i++ {
+			carried[i].Type = shapeless(carried[i].Type)
+		}
 		next, rest := pass(carried)
 		settled := true
 		for i, before := range carried {
 			carried[i].Type = commonType(before.Type, next[i].Type)
 			settled = settled && carried[i].String() == before.String()
 		}
-		if settled {
+		if settled || last {
 			for i, f := range carried {
 				if f.Kind == ir.Optional && next[i].Kind != ir.Optional { // the body has filled it
 					carried[i].Type = *f.Elem
