@@ -89,6 +89,9 @@ func stagesWith(stages []*ir.Model, op string) (count int) {
 	return count
 }
 
+// scoresByClass is the type of a classifier's ZipMap.
+var scoresByClass = ir.Type{Kind: ir.Sequence, Elem: &ir.Type{Kind: ir.Map, DType: tensor.Int64, Elem: new(ir.TensorType(tensor.Float32))}}
+
 const layerFunction = `<domain: "local", opset_import: ["": %d]> Layer (p, w) => (q) { r = MatMul(p, w) q = %s(r) }`
 
 var kinds = map[string]kind{
@@ -155,6 +158,19 @@ var kinds = map[string]kind{
 	"a sequence and an optional that are held": {middle: `s = SequenceConstruct(a, x) o = Optional(a) h = MatMul(a, w3)
 		all = SequenceInsert(s, h) last = SequenceAt(all, end) first = OptionalGetElement(o) b = Add(last, first)`,
 		weights: onnxtext.Weights{"w3": extra["w3"], "end": tensor.Scalar(int64(-1))}},
+	"a sequence of maps": {middle: "b = Relu(a) m = vendor.Zip(a) z = vendor.Join(m, y)", outputs: ", z, m",
+		edit: func(m *ir.Model) {
+			m.Graph.Outputs[1].Declare(ir.TensorType(tensor.Float32, ir.Const(1)))
+			m.Graph.Outputs[2].Declare(scoresByClass)
+		}, check: func(t *testing.T, _ *folder.Manifest, stages []*ir.Model) {
+			for _, s := range stages {
+				for _, v := range slices.Concat(s.Graph.Inputs, s.Graph.Outputs) {
+					if v.Name == "m" && v.Type.String() != scoresByClass.String() {
+						t.Errorf("%s declares it as %v", s.Graph.Name, v.Type)
+					}
+				}
+			}
+		}},
 	"a very deep graph": {middle: func() string {
 		var chain strings.Builder
 		for i := range 5000 {
@@ -244,6 +260,34 @@ func TestAWeightThatIsAnInputIsSplitOnlyIfFrozen(t *testing.T) {
 		if offered := len(m.Declined) > 0 && strings.Contains(m.Declined[0].Reason, "--freeze"); offered == freeze || len(m.Shards) > 0 != freeze {
 			t.Errorf("with Freeze %v: %d shards, declined %v", freeze, len(m.Shards), m.Declined)
 		}
+	}
+}
+
+func TestCutsBetweenQuantizedLayersPassTheIntegers(t *testing.T) {
+	layers, weights := "", onnxtext.Weights{"s": tensor.Scalar(float32(0.05))}
+	for i := range 3 {
+		layers += fmt.Sprintf("q%[1]d = QuantizeLinear(x%[1]d, s) d%[1]d = DequantizeLinear(q%[1]d, s) x%[2]d = MatMul(d%[1]d, w%[1]d) ", i, i+1)
+		weights[fmt.Sprint("w", i)] = onnxtext.Random(i, width, width)
+	}
+	model := onnxtext.MustParse("g (float[8,64] x0) => (float[8,64] x3) { "+layers+"}", weights)
+	m, err := onnxsplit.SplitModel(t.Context(), model, t.TempDir(), onnxsplit.SplitOptions{Devices: 3, Passes: "none"})
+	must(t, err)
+	checkSpread(t, model, m, 0.34)
+	for _, s := range m.Stages {
+		for _, port := range s.Outputs {
+			if port.Name != "x3" && !strings.HasPrefix(port.Name, "q") {
+				t.Errorf("%s passes on %s, which is not quantized", s.File, port.Name)
+			}
+		}
+	}
+}
+
+func TestAnUnknownRankIsGivenAsTheReason(t *testing.T) {
+	m, err := onnxsplit.SplitModel(t.Context(), kind{middle: "u = vendor.Magic(a) v = MatMul(u, w3) b = vendor.Other(v)", weights: extra}.model(), "",
+		onnxsplit.SplitOptions{Devices: 2, Passes: "split-matmul", DryRun: true})
+	must(t, err)
+	if !slices.ContainsFunc(m.Declined, func(d folder.Declined) bool { return strings.Contains(d.Reason, "the rank of u is unknown") }) {
+		t.Errorf("declined: %v", m.Declined)
 	}
 }
 

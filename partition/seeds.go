@@ -72,6 +72,11 @@ func (f *finder) strandFrom(seed *ir.Node) *Strand {
 	best := f.best(seed)
 	if best == nil {
 		f.reasons[seed] = "no loop of constant size runs along its weight as that is stored"
+		for _, v := range seed.Reads() {
+			if f.Facts.Of(v).Shape == nil {
+				f.reasons[seed] = "the rank of " + v.Name + " is unknown; declare it in the model's value_info"
+			}
+		}
 		for _, m := range f.starts(seed) {
 			f.reasons[seed] = cmp.Or(m.Obstacle(f.Facts), f.reasons[seed])
 		}
