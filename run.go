@@ -27,7 +27,7 @@ type RunOptions struct {
 	Output string
 
 	Threads int // 0 means one for each processor
-	Repeat  int // how often to compute it all; 0 means once
+	Repeat  int // how often to run; 0 means once
 
 	// Note, if not nil, is told of inputs that were converted to the model's element types.
 	Note func(text string)

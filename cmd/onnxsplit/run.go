@@ -37,7 +37,7 @@ func runCommand(c *console) *cobra.Command {
 	flags.StringArrayVar(&options.Inputs, "inputs", nil, "an .npz `FILE`, a test_data_set folder, or NAME=x.npy for each input")
 	flags.StringVarP(&options.Output, "output", "o", "", "`OUT`, an .npz file or else a folder for output_K.pb")
 	flags.IntVar(&options.Threads, "threads", 0, "use `N` threads (default: one for each processor)")
-	flags.IntVar(&options.Repeat, "repeat", 1, "compute it all `N` times, for timing")
+	flags.IntVar(&options.Repeat, "repeat", 1, "run it `N` times, for timing")
 	flags.StringVar(&options.Profile, "profile", "", "write each node's best time to a `FILE`, for split --costs")
 	return command
 }
