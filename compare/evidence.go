@@ -30,6 +30,8 @@ type evidence struct {
 	// The largest severity of each pair that differed at all in a whole run, and that failed in a search.
 	inRuns, inSearch map[pair]float64
 
+	filled map[pair]bool // whether the first side had an element in some trial
+
 	leads   []recipe           // of the searches that are worth a whole run under a tolerance
 	rows    map[*ir.Node][]int // at which a lookup of the first graph failed
 	unmet   []cause            // thresholds that no search reached
@@ -66,7 +68,7 @@ func newEvidence(runner eval.Runner, al *alignment) *evidence {
 	return &evidence{
 		alignment: al, runner: runner, regions: newRegions(runner, al),
 		failures: map[pair]*failure{}, inRuns: map[pair]float64{}, inSearch: map[pair]float64{},
-		rows: map[*ir.Node][]int{}, atSizes: map[generate.Start]*ops.Facts{},
+		filled: map[pair]bool{}, rows: map[*ir.Node][]int{}, atSizes: map[generate.Start]*ops.Facts{},
 	}
 }
 
@@ -175,6 +177,9 @@ func (e *evidence) record(r *region, t trial) {
 		}
 	}
 	for i, at := range r.pairs {
+		if result, ok := t.want[i].(*tensor.Tensor); !ok || result.Len() > 0 {
+			e.filled[at] = true
+		}
 		if !t.diffs[i].Any() {
 			continue
 		}

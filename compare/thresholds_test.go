@@ -154,3 +154,12 @@ func TestTheCheckOfASplitTriesRareValues(t *testing.T) {
 		{name: "positions rebased", a: positions + "y = Gather(table, i)", b: shards("edge"), edits: pieces},
 	})
 }
+
+// No box scores as high as 5000, so both sides select none whatever they do to the boxes.
+func TestAResultThatIsAlwaysEmptyShowsNothing(t *testing.T) {
+	const selection = "\n y = NonMaxSuppression(moved, scores, thrice, milli, far)"
+	expectAll(t, Undecided, Options{}, []example{{
+		name: "no box", signature: "(float[1,N,4] boxes, float[1,1,N] scores) => (int64[?,3] y)", says: "empty",
+		a: "moved = Floor(boxes)" + selection, b: "moved = Floor(boxes)\n y = NonMaxSuppression(boxes, scores, thrice, milli, far)",
+	}})
+}

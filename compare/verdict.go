@@ -151,6 +151,8 @@ func (c *check) judgeAgreement(r *Report) {
 		r.say(Undecided, "the change at %q could not be run alone, and %s", c.regions[unsearched].pairs[0].a.Name, whyNoRun)
 	case !ran && len(c.regions) > 0 && !c.options.Split:
 		r.say(Undecided, "each change agrees on generated values, but %s, so the outputs could not be compared", whyNoRun)
+	case c.alwaysEmpty() != nil:
+		r.say(Undecided, "the changed value %q was empty in every run, which shows nothing; give other --inputs", c.alwaysEmpty().Name)
 	case !ran:
 		r.say(Equal, "%s; checked by parts, as %s", c.agreement(), whyNoRun)
 	case c.outputs.blank() != "":
@@ -163,6 +165,18 @@ func (c *check) judgeAgreement(r *Report) {
 		}
 		r.say(Equal, "%s", c.outputs.agreement())
 	}
+}
+
+// alwaysEmpty returns a result of a region that may have elements but had none in any trial, or nil.
+func (c *check) alwaysEmpty() *ir.Value {
+	for _, r := range c.regions {
+		for _, at := range r.pairs {
+			if !c.filled[at] && !slices.Contains(c.facts(c.a).Of(at.a).Shape, ir.Const(0)) {
+				return at.a
+			}
+		}
+	}
+	return nil
 }
 
 func lacking(operators []string) string { return "the runtime lacks " + strings.Join(operators, ", ") }
