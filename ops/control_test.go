@@ -21,6 +21,22 @@ func withConstants(opset int, nodes string) *ir.Graph {
 	> { %s }`, opset, nodes), nil).Graph
 }
 
+// resultOf runs such a graph on x = [1, 2], and holds what inference says of it against the result.
+func resultOf(t *testing.T, g *ir.Graph) *tensor.Tensor {
+	t.Helper()
+	inputs := map[string]tensor.Value{"x": tensor.Of([]float32{1, 2})}
+	program, err := runtime.Compile(g, runtime.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	outputs, err := program.Run(t.Context(), inputs)
+	if err != nil {
+		t.Fatal(err)
+	}
+	opstest.CheckInference(t, g, inputs, outputs)
+	return outputs[0].(*tensor.Tensor)
+}
+
 // misfit is a branch whose shapes do not work out.
 const misfit = `t () => (r) { r = Reshape(x, five) }`
 
@@ -56,7 +72,7 @@ func TestControlFlowAndSequences(t *testing.T) {
 			y = OptionalGetElement(f)`, "[2]", "[2] [1 2]"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g, inputs := withConstants(c.opset, c.nodes), map[string]tensor.Value{"x": tensor.Of([]float32{1, 2})}
+			g := withConstants(c.opset, c.nodes)
 			facts, err := ops.Infer(g, nil)
 			if err != nil {
 				t.Fatal(err)
@@ -64,18 +80,9 @@ func TestControlFlowAndSequences(t *testing.T) {
 			if got := facts.Declarable(g.Outputs[0]).String(); got != "float32"+c.inferred {
 				t.Errorf("inferred %s, want %s", got, c.inferred)
 			}
-			program, err := runtime.Compile(g, runtime.Options{})
-			if err != nil {
-				t.Fatal(err)
-			}
-			outputs, err := program.Run(t.Context(), inputs)
-			if err != nil {
-				t.Fatal(err)
-			}
-			if y := arrayOf(outputs[0].(*tensor.Tensor)); fmt.Sprint(y.shape, y.values) != c.want {
+			if y := arrayOf(resultOf(t, g)); fmt.Sprint(y.shape, y.values) != c.want {
 				t.Errorf("got %v %v, want %s", y.shape, y.values, c.want)
 			}
-			opstest.CheckInference(t, g, inputs, outputs)
 		})
 	}
 }
@@ -107,19 +114,9 @@ func TestDeeplyNestedBodiesAreInferred(t *testing.T) {
 				nodes = strings.NewReplacer("#", fmt.Sprint(d), "INNER", nodes, ", r)", fmt.Sprintf(", r%d)", d-1)).Replace(level)
 			}
 			g := withConstants(17, fmt.Sprintf(`one = Constant<value_int=1>() row = Constant<value_ints=[0]>() %s y = Identity(r%d)`, nodes, depth))
-			inputs := map[string]tensor.Value{"x": tensor.Of([]float32{1, 2})}
-			program, err := runtime.Compile(g, runtime.Options{})
-			if err != nil {
-				t.Fatal(err)
-			}
-			outputs, err := program.Run(t.Context(), inputs)
-			if err != nil {
-				t.Fatal(err)
-			}
-			if got, want := outputs[0].(*tensor.Tensor).Len(), 2*(depth+1); got != want {
+			if got, want := resultOf(t, g).Len(), 2*(depth+1); got != want {
 				t.Errorf("got %d elements, want %d", got, want)
 			}
-			opstest.CheckInference(t, g, inputs, outputs)
 		})
 	}
 }
