@@ -1,6 +1,10 @@
 package ir
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
 
 // Copier builds a graph out of nodes of others. Rewrites, stages and the check all work this way,
 // and leave their source as it was.
@@ -145,6 +149,9 @@ func (g *Graph) Clone() *Graph { return NewCopier(g.Name).whole(g) }
 
 // Instantiate returns the body of the function that n calls, with n's attributes filled in.
 func (n *Node) Instantiate() *Graph {
+	// Functions that call each other make a small file take any amount of memory.
+	const bytesPerNode = 4 << 10 // with what callers go on to keep about it
+	tensor.Afford(len(n.Function.Body.Nodes) * bytesPerNode)
 	c := NewCopier(n.Function.Name)
 	c.arguments = func(ref Ref) any {
 		if value := n.Attr(string(ref)); value != nil {

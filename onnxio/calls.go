@@ -7,7 +7,7 @@ import (
 )
 
 // Whoever infers or runs a call expands it, so a few functions could otherwise take for ever.
-const maxCallDepth, maxExpandedNodes = 100, 10_000_000
+const maxCallDepth, maxExpandedNodes = 100, 1_000_000
 
 // expansion measures a graph as if each call were replaced by its function's body.
 type expansion struct{ depth, nodes int }

@@ -168,7 +168,7 @@ func calls(depth, times int) []byte {
 }
 
 func TestNestingWithinTheLimits(t *testing.T) {
-	for _, data := range [][]byte{nestedIfs(100), calls(100, 1), calls(20, 2)} {
+	for _, data := range [][]byte{nestedIfs(100), calls(100, 1), calls(18, 2)} {
 		check(t, must(onnxio.Parse(data)).Graph.Verify())
 	}
 }
@@ -191,7 +191,7 @@ func TestBadModels(t *testing.T) {
 		{"\x08\x08\x3a\x08\x2a\x06\x0a\x01\x80\x00\x10\x01", "damaged"}, // a packed list ends inside a number
 		{string(nestedIfs(110)), "limit of 320"},
 		{string(calls(101, 1)), "limit of 100"},
-		{string(calls(60, 2)), "limit of 10000000 nodes"},
+		{string(calls(60, 2)), "limit of 1000000 nodes"},
 		{text(`g (x) => (x) {} <domain: "f"> F (x) => (y) { y = f.F(x) }`), `"F" calls itself`},
 		{text(`g (x) => (y) { y = Neg(a) a = Add(x, b) b = Neg(a) }`), `cycle: Add node "a"`},
 		{text(`g (x) => (y) { y = If(x) <then_branch = g () => (r) { r = Neg(y) }> }`), "cycle"},

@@ -107,7 +107,12 @@ func (f *Facts) Update(n *ir.Node) error {
 func (f *Facts) node(n *ir.Node, in []Fact) (out []Fact, err error) {
 	if n.Function != nil {
 		defer catch(n, &err)
-		return must(f.graph(n.Instantiate(), in)), nil
+		body := n.Instantiate()
+		out = must(f.graph(body, in))
+		for v := range body.Values() { // nobody else has this copy to ask about
+			delete(f.of, v)
+		}
+		return out, nil
 	}
 	if !Known(n) {
 		return make([]Fact, len(n.Outputs())), nil

@@ -58,14 +58,15 @@ var MemoryLimit = sync.OnceValue(func() int {
 	return int(limit / 10 * 9)
 })
 
+// Looking at the heap takes time, so it is done once an interval of bytes, and slight sizes are not counted.
+const slight, interval = 4 << 10, 32 << 20
+
 // unchecked counts the bytes that were afforded since the heap was last looked at.
 var unchecked atomic.Int64
 
 // Afford panics with ErrNoMemory if so many more bytes do not fit beside the heap. Go's allocator
 // would end the process, or the system would kill it once the bytes are touched.
 func Afford(bytes int) {
-	// Looking at the heap takes time, so it is done once an interval, and slight sizes are not counted.
-	const slight, interval = 4 << 10, 32 << 20
 	if bytes < slight || unchecked.Add(int64(bytes)) < interval {
 		return
 	}
@@ -95,7 +96,7 @@ func fits(bytes int) bool {
 	switch {
 	case bytes > MemoryLimit()-used:
 		return false
-	case bytes < spare:
+	case bytes+interval < spare: // it must last until the next look
 		return true
 	}
 	// Only the system knows of other limits, such as that of ulimit -v. Go grows its heap in large steps.
