@@ -93,7 +93,8 @@ type step struct {
 
 // steps returns those of a node's operands that vary.
 func (f *folder) steps(n *ir.Node) (steps []step) {
-	operands, s := n.Inputs()[:min(len(n.Inputs()), 1)], step{}
+	var s step
+	operands := n.Inputs()[:min(len(n.Inputs()), 1)]
 	switch {
 	case Compares(n):
 		operands, s = n.Inputs(), step{bounds: attributes(n, "min", "max"), hard: !n.Is("Mod")}
