@@ -36,6 +36,7 @@ type search struct {
 	thresholds []threshold
 	usual      Feed // operands that it has run on, or nil
 	looksUp    bool // an operand is read as indices
+	wide       Feed // likewise, far beyond its thresholds
 	swept      bool // and rows of their table were read
 }
 

@@ -88,6 +88,7 @@ func (s *search) crossThresholds() {
 	if s.done() || s.region.a.any(ops.IsDecoder) { // a beam search is tested by its labels
 		return
 	}
+	s.tryWide()
 	missed := slices.Concat(s.cross(&s.region.a), s.cross(&s.region.b))
 	for _, t := range missed {
 		alike := slices.ContainsFunc(missed, func(u threshold) bool { return u.side != t.side && u.Like(t.Threshold) })
@@ -102,6 +103,17 @@ func (s *search) crossThresholds() {
 			c.b = n
 		}
 		s.unmet = append(s.unmet, c)
+	}
+}
+
+// tryWide tests a split on operands that spread far beyond the thresholds that both sides have. Such
+// a threshold is only wrong where a piece lacks it, which any value past it shows, so this one trial
+// usually spares the search for each.
+func (s *search) tryWide() {
+	const beyond = 16
+	levels := s.levels(1, func(t threshold) bool { return t.shared && !t.Integer && s.worthCrossing(t) })
+	if s.options.Split && len(levels) > 0 {
+		s.wide = s.try(recipe{Style: generate.Style{Sample: 2, Scale: beyond * levels[0]}})
 	}
 }
 
@@ -131,7 +143,12 @@ func (s *search) cross(of *side) (missed []threshold) {
 		return missed
 	}
 	reach := thresholds.NewReach(s.runner, plain)
-	reach.Try(s.usual)
+	if s.wide != nil && !slices.ContainsFunc(watched, func(t threshold) bool { return !t.shared }) {
+		reach.Try(s.wide)
+	}
+	if !reach.Done() {
+		reach.Try(s.usual)
+	}
 	for _, style := range reach.Styles() {
 		if reach.Done() || s.done() {
 			break

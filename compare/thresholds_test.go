@@ -133,6 +133,9 @@ func TestTheCheckOfASplitTriesRareValues(t *testing.T) {
 	halves := func(left, right string) string {
 		return "l, r = Split<axis=1>(x)\n" + left + "\n" + right + "\n y = Concat<axis=1>(p, q)"
 	}
+	afterProduct := func(weight string) string {
+		return "s = MatMul(x, " + weight + ")\n l, r = Split<axis=1>(s)\n p = Min(l, six)\n y = Concat<axis=1>(p, r)"
+	}
 	table := rareWeights()["table"]
 	const positions = "s = Shape(x)\n n = Gather(s, origin)\n i = Range(origin, n, step)\n"
 	shards := func(rebase string) string {
@@ -143,6 +146,8 @@ func TestTheCheckOfASplitTriesRareValues(t *testing.T) {
 	expectAll(t, Different, Options{Split: true}, []example{
 		{name: "a piece with a bound of its own", a: "y = Relu(x)", b: halves("p = Relu(l)", "q = Clip(r, zero, far)")},
 		{name: "a piece without the bound", a: "y = Min(x, far)", b: halves("p = Min(l, far)", "q = Identity(r)")},
+		{name: "a piece without the bound, after a product", a: "s = MatMul(x, square)\n y = Min(s, six)", b: afterProduct("square")},
+		{name: "a piece without the bound, after a faint product", a: "s = MatMul(x, faint)\n y = Min(s, six)", b: afterProduct("faint")},
 		{name: "a piece that loses NaN", a: "y = Neg(x)", b: halves("p = Neg(l)", "n = IsNaN(r)\n z = Where(n, zero, r)\n q = Neg(z)")},
 		{name: "ties", signature: "(float[N,16] x) => (int64[N,1] y)", a: "y = ArgMax<axis=1>(x)", b: "y = ArgMax<axis=1, select_last_index=1>(x)"},
 		{name: "an epsilon", a: "y = LayerNormalization(x, gain)", b: "y = LayerNormalization<epsilon=0.00001001>(x, gain)"},
