@@ -23,7 +23,7 @@ type routine struct {
 // step runs one node. An omitted input or output has the slot omitted.
 type step struct {
 	node            *ir.Node
-	compute         computation
+	compute         func(env *ops.Env, inputs []tensor.Value) ([]tensor.Value, error)
 	inputs, outputs []int
 	reads           []int // inputs and captures
 	reused          []bool
@@ -31,8 +31,6 @@ type step struct {
 	subgraphs       map[*ir.Graph]subroutine
 	seed            uint64
 }
-
-type computation func(env *ops.Env, inputs []tensor.Value) ([]tensor.Value, error)
 
 // subroutine is a subgraph with the slots of its owner's routine that it captures.
 type subroutine struct {
@@ -80,9 +78,6 @@ func (p *Program) compile(source *ir.Graph, watch []*ir.Value) (*routine, error)
 	}
 	r.slots = len(r.constants)
 	r.markLastUses()
-	if p.options.Prepare && p.options.Trace == nil {
-		p.rememberSizes(r)
-	}
 	return r, nil
 }
 

@@ -26,8 +26,7 @@ type Options struct {
 	Threads int
 
 	// Prepare trades memory and a slower first run for faster later ones: weights are read once and
-	// packed for their kernels, what follows from weights alone is computed once, and what follows from
-	// shapes again only when they change. No bit changes.
+	// packed for their kernels, and what follows from weights alone is computed once. No bit changes.
 	Prepare bool
 
 	// Reassociate allows faster algorithms, such as Winograd's for convolution, that round otherwise
