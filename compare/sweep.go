@@ -9,6 +9,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/compare/internal/shards"
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -178,10 +179,10 @@ func (w sweeper) agree(rows []int) bool {
 	if few == 0 {
 		return true
 	}
-	for chunk := range slices.Chunk(rows, (many+few-1)/few*few) {
+	for chunk := range slices.Chunk(rows, integer.RoundUp(many, few)) {
 		if len(shape) > 0 {
 			long := slices.Clone(shape)
-			long[0] *= (len(chunk) + few - 1) / few
+			long[0] *= integer.CeilDiv(len(chunk), few)
 			if t, ok := w.try(long, chunk); ok && t.failed == nil || w.runner.Context.Err() != nil {
 				continue
 			}

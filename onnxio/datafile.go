@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -40,7 +41,7 @@ func (f *DataFile) Add(g *ir.Graph) {
 		if w.Size() >= pageBytes {
 			align = pageBytes
 		}
-		f.offsets[w] = (f.size + align - 1) / align * align
+		f.offsets[w] = integer.RoundUp(f.size, align)
 		f.weights, f.size = append(f.weights, w), f.offsets[w]+w.Size()
 	}
 }

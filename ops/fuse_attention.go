@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/internal/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -161,9 +162,9 @@ func (w *weighting) attend(c *call, out, q, k, v stack) {
 	// Each block of rows packs the keys again, so there are as many as the second cache can hold.
 	const cached, leastRows = 96 << 10, 48
 	count, n := q.starts.Count(), k.cols
-	blocks := (q.rows*n + cached - 1) / cached
+	blocks := integer.CeilDiv(q.rows*n, cached)
 	if count*blocks < 8*c.Pool.Threads() && count*blocks%c.Pool.Threads() != 0 {
-		blocks = (blocks + c.Pool.Threads() - 1) / c.Pool.Threads() * c.Pool.Threads()
+		blocks = integer.RoundUp(blocks, c.Pool.Threads())
 	}
 	blocks = max(min(blocks, q.rows/leastRows), 1)
 	c.Pool.For(count*blocks, rowGrain(q.rows/blocks*n*q.cols/16), func(lo, hi int) {

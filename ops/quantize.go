@@ -4,6 +4,7 @@ import (
 	"math"
 	"sync"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -56,7 +57,7 @@ func (g granularity) check(c *inference) {
 	at := axisOf(g.axis, len(x))
 	want := x[at : at+1]
 	if g.block > 0 {
-		want = x.With(at, ir.Const((size(x[at])+g.block-1)/g.block))
+		want = x.With(at, ir.Const(integer.CeilDiv(size(x[at]), g.block)))
 	}
 	for i, d := range c.ranked(1, len(want), len(want)) {
 		agree("the sizes of the scales and those that the data needs", d, want[i])

@@ -139,7 +139,7 @@ func (f *finder) isSeed(n *ir.Node) bool {
 // even reports whether so many steps can be dealt to the devices in nearly equal parts.
 func (f *finder) even(steps int) bool {
 	const evenEnough = 1.15 // how far over an even share the largest part may be
-	return float64(integer.CeilDiv(steps, f.Devices)*f.Devices) <= evenEnough*float64(steps)
+	return float64(integer.RoundUp(steps, f.Devices)) <= evenEnough*float64(steps)
 }
 
 // starts returns the ways to cut a seed: along its weight, and evenly enough if any way is.

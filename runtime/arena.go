@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"unsafe"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -30,7 +31,7 @@ const cacheLine = 64
 func (a *arena) get(size int) *buffer {
 	// Four capacities to each power of two waste at most a fifth.
 	step := max(1<<max(bits.Len(uint(size))-3, 0), cacheLine)
-	capacity := (max(size, 1) + step - 1) / step * step
+	capacity := integer.RoundUp(max(size, 1), step)
 	a.held += size
 	if free := a.free[capacity]; len(free) > 0 {
 		b := free[len(free)-1]

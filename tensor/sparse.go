@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/strided"
 )
 
@@ -65,7 +66,7 @@ func (e *entries) gather(dst []byte, v strided.View) {
 				return
 			}
 			distance := rest[0].position - offsets[0]
-			if next = (distance + stride - 1) / stride; next < n && distance%stride == 0 {
+			if next = integer.CeilDiv(distance, stride); next < n && distance%stride == 0 {
 				copy(dst[(at+next)*width:], e.values.data[rest[0].number*width:][:width])
 				next++
 			}

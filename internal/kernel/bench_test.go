@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
@@ -62,7 +63,7 @@ func BenchmarkGemm(b *testing.B) {
 		for _, layout := range []string{"plain", "transposed", "packed"} {
 			m, n, k := shape[0], shape[1], shape[2]
 			b.Run(fmt.Sprintf("%dx%dx%d/%s", m, n, k, layout), func(b *testing.B) {
-				pool, weights := parallel.New(0), cold(k*roundUp(n, cpu.PanelWidth()))
+				pool, weights := parallel.New(0), cold(k*integer.RoundUp(n, cpu.PanelWidth()))
 				g := Gemm{M: m, N: n, K: k, Alpha: 1, A: Matrix[float32]{Data: noise(m * k), Stride: k}, C: noise(m * n), CStride: n, ColBias: noise(n)}
 				g.B.Stride = n
 				switch layout {

@@ -7,12 +7,14 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 )
 
 // againstFence returns n bytes that start or end at a page that cannot be read.
 func againstFence(t trial, n int) []byte {
 	page := os.Getpagesize()
-	memory, err := unix.Mmap(-1, 0, roundUp(n+1, page)+2*page, unix.PROT_NONE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	memory, err := unix.Mmap(-1, 0, integer.RoundUp(n+1, page)+2*page, unix.PROT_NONE, unix.MAP_ANON|unix.MAP_PRIVATE)
 	if err != nil {
 		t.Fatal(err)
 	}

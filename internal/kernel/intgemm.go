@@ -29,7 +29,7 @@ type IntGemm[TA, TB Byte] struct {
 type PackedInts struct{ panels []int32 }
 
 // words is the length of a row of A as the tiles read it.
-func (g *IntGemm[TA, TB]) words() int { return roundUp(g.K, 8) / cpu.IntDepth }
+func (g *IntGemm[TA, TB]) words() int { return integer.RoundUp(g.K, 8) / cpu.IntDepth }
 
 func (g *IntGemm[TA, TB]) panelSize() int { return (1 + g.words()) * cpu.PanelWidth() }
 
@@ -48,7 +48,7 @@ func (g *IntGemm[TA, TB]) Pack(pool *parallel.Pool) *PackedInts {
 
 // ones returns the row of A whose products are the sums of the columns of B.
 func (g *IntGemm[TA, TB]) ones() []int32 {
-	row, words := make([]byte, roundUp(g.K, 8)), make([]int32, g.words())
+	row, words := make([]byte, integer.RoundUp(g.K, 8)), make([]int32, g.words())
 	Repeat(row[:g.K], 1)
 	packIntRow(reinterpret[byte](words), row, 0)
 	return words
@@ -232,7 +232,7 @@ func (g *IntGemm[TA, TB]) packColumns(panel []int32, first, n int, flip byte) {
 	if done == g.K {
 		return
 	}
-	rest, memory := Borrow[byte](roundUp(g.K-done, cpu.IntDepth) * width)
+	rest, memory := Borrow[byte](integer.RoundUp(g.K-done, cpu.IntDepth) * width)
 	defer memory.Release()
 	if g.B.Transposed {
 		transpose(rest, data[first*g.B.Stride:], 1, n, g.K, width, g.B.Stride)

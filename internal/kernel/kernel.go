@@ -37,8 +37,6 @@ const (
 	elementsPerThread = 1 << 14
 )
 
-func roundUp(a, b int) int { return integer.CeilDiv(a, b) * b }
-
 // grainFor returns how many items of the given cost make a range worth a thread.
 func grainFor(cost int) int { return integer.CeilDiv(elementsPerThread, max(cost, 1)) }
 

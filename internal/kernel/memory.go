@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/onnxsplit/onnxsplit/internal/hugepage"
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 )
 
 const largeBuffer = 128 << 10
@@ -16,7 +17,7 @@ func Aligned[T Number](n int) []T {
 	if n*size >= largeBuffer {
 		// Go gives such a buffer pages of its own. With none left over, neighbours can share a huge one.
 		const goPage = 8 << 10
-		s := make([]T, roundUp(n, goPage/size))
+		s := make([]T, integer.RoundUp(n, goPage/size))
 		hugepage.Prefer(reinterpret[byte](s))
 		return s[:n]
 	}

@@ -18,7 +18,7 @@ type Packed struct {
 func Pack(pool *parallel.Pool, b Matrix[float32], k, n int) *Packed {
 	b.mustHold("B", 0, k, n)
 	width := cpu.PanelWidth()
-	p := &Packed{k, n, Aligned[float32](k * roundUp(n, width)), make([][]span, integer.CeilDiv(n, width))}
+	p := &Packed{k, n, Aligned[float32](k * integer.RoundUp(n, width)), make([][]span, integer.CeilDiv(n, width))}
 	pool.For(integer.CeilDiv(n, width), grainFor(k*width), func(lo, hi int) {
 		for i := lo; i < hi; i++ {
 			panel, cols := p.panels[i*width*k:], span{i * width, min((i+1)*width, n)}

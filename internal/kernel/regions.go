@@ -44,7 +44,7 @@ func runProducts(pool *parallel.Pool, g *Gemm, conv *Conv, count int, offsets fu
 	p := idleProducts.Get().(*products)
 	p.Gemm, p.conv, p.offsets = *g, conv, offsets
 	p.mapLargerOperand(pool)
-	cost := (g.M + loadCost) * roundUp(g.N, cpu.Lanes) * (g.K + loadCost)
+	cost := (g.M + loadCost) * integer.RoundUp(g.N, cpu.Lanes) * (g.K + loadCost)
 	p.chooseGrid(regionsPerProduct(pool.Threads(), count, cost))
 	regions := p.rowParts * p.colParts
 	pool.For(count*regions, productPerThread*regions/cost, p.compute)
@@ -90,7 +90,7 @@ func (p *products) chooseGrid(regions int) {
 			continue
 		}
 		colParts := regions / rowParts
-		if read := integer.CeilDiv(p.M, rowParts) + roundUp(integer.CeilDiv(p.N, colParts), p.colUnit()); read < least {
+		if read := integer.CeilDiv(p.M, rowParts) + integer.RoundUp(integer.CeilDiv(p.N, colParts), p.colUnit()); read < least {
 			least, p.rowParts, p.colParts = read, rowParts, colParts
 		}
 	}

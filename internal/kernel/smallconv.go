@@ -18,7 +18,7 @@ func (c *Conv) suitsChannelVectors() bool {
 	if c.Kept == nil || c.Groups != 1 || out > mostOutputs || out > cpu.PanelWidth() && !c.isPointwise() {
 		return false
 	}
-	lanesAlongImage, lanesAlongChannels := roundUp(out, cpu.Lanes)*c.OutChannels, out*roundUp(c.OutChannels, cpu.Lanes)
+	lanesAlongImage, lanesAlongChannels := integer.RoundUp(out, cpu.Lanes)*c.OutChannels, out*integer.RoundUp(c.OutChannels, cpu.Lanes)
 	depth := c.InChannels * taps
 	return lanesAlongChannels*(depth+transposeCost) < lanesAlongImage*depth
 }

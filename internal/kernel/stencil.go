@@ -3,6 +3,7 @@ package kernel
 import (
 	"sync"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
@@ -44,7 +45,7 @@ func (s *stencil) prepare(h, w Axis, padding float32) {
 	height := (h.Out-1)*h.Stride + (h.Kernel-1)*h.Dilation + 1
 	reach := (w.Kernel - 1) * w.Dilation
 	phases, length := min(w.Stride, reach+1), w.Out+reach/w.Stride
-	phasePitch := roundUp(length, cpu.Lanes)
+	phasePitch := integer.RoundUp(length, cpu.Lanes)
 	s.h, s.w, s.pitch = h, w, phases*phasePitch
 	s.rows = (&Axis{In: h.In, Stride: 1}).inside(-h.PadBegin, height)
 	grow(&s.buffer, height*s.pitch)

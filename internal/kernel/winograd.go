@@ -88,7 +88,7 @@ func (c *Conv) suitsWinograd() bool {
 func (w *winogradWeights) transform(pool *parallel.Pool, c *Conv) {
 	const taps = patchTaps * patchTaps
 	in, out, width := c.InChannels, c.OutChannels, cpu.PanelWidth()
-	size := in * roundUp(out, width)
+	size := in * integer.RoundUp(out, width)
 	all := Aligned[float32](patchPoints * size)
 	for i := range w.points {
 		w.points[i] = Packed{k: in, n: out, panels: all[i*size:][:size]}
@@ -117,7 +117,7 @@ func (c *Conv) runWinograd(pool *parallel.Pool) bool {
 	weights.once.Do(func() { weights.transform(pool, c) })
 	rows, across := integer.CeilDiv(c.Axes[0].Out, patchOut), integer.CeilDiv(c.Axes[1].Out, patchOut)
 	bands := max(rows/integer.CeilDiv(max(bandPatches, c.InChannels/4), across), 1)
-	if even := roundUp(bands, pool.Threads()); bands > pool.Threads() && even <= rows {
+	if even := integer.RoundUp(bands, pool.Threads()); bands > pool.Threads() && even <= rows {
 		bands = even
 	}
 	outer, inner := pool, (*parallel.Pool)(nil)
@@ -145,7 +145,7 @@ type band struct {
 
 // pointStride is the distance between points, which keeps them from sharing sets of the cache.
 func (b *band) pointStride(channels int) int {
-	return roundUp(b.rows.len()*b.across*channels, cacheLine) + cacheLine/4
+	return integer.RoundUp(b.rows.len()*b.across*channels, cacheLine) + cacheLine/4
 }
 
 func (b *band) run(pool *parallel.Pool) {

@@ -72,7 +72,7 @@ func (w *worker) blockShape(rows, cols int) (width, depth int) {
 	default:
 		return streamCols, streamRows
 	}
-	depth = min(depth, roundUp(max(w.K, 1), depthUnit))
+	depth = min(depth, integer.RoundUp(max(w.K, 1), depthUnit))
 	return min(blockCols*max(blockDepth/depth, 1), shallowCols), depth
 }
 

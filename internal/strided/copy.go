@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
@@ -96,7 +97,7 @@ func eachTile(pool *parallel.Pool, views []View, width, rows, cols, height, leng
 	// Two further views count the rows and the columns, which the last tiles may be short of.
 	grid := []View{views[0], views[1], counter(dims, rows), counter(dims, cols)}
 	for i, v := range grid {
-		grid[i] = v.Slice(rows, 0, (dims[rows]+height-1)/height, height).Slice(cols, 0, (dims[cols]+length-1)/length, length)
+		grid[i] = v.Slice(rows, 0, integer.CeilDiv(dims[rows], height), height).Slice(cols, 0, integer.CeilDiv(dims[cols], length), length)
 	}
 	grid = Merge(grid...)
 	tileBytes := max(min(height, dims[rows])*min(length, dims[cols])*width, 1)
