@@ -6,6 +6,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // The operators that make a small picture of each of several regions of an image.
@@ -20,13 +21,18 @@ func init() {
 type binPooler func(channels []float64, region, y, x int)
 
 // pixels is a batch of images with the channels last, so that those of a position lie together.
-type pixels struct {
-	data                           []float64
+type pixels[T float32 | float64] struct {
+	data                           []T
 	count, rows, columns, channels int
 }
 
+func pixelsOf[T float32 | float64](c *call) pixels[T] {
+	shape := c.in(0).Shape()
+	return pixels[T]{elements[T](c, c.transposed(c.in(0), 0, 2, 3, 1)), shape[0], shape[2], shape[3], shape[1]}
+}
+
 // image returns one of the batch.
-func (p pixels) image(i int) []float64 {
+func (p pixels[T]) image(i int) []T {
 	if i < 0 || i >= p.count {
 		failf("batch index %d is out of range for a size of %d", i, p.count)
 	}
@@ -35,7 +41,7 @@ func (p pixels) image(i int) []float64 {
 
 // regionRules returns the rules of an operator whose pictures are height by width, and whose second
 // input has so many columns for each region.
-func regionRules(height, width, columns int, pooler func(c *call, images pixels) binPooler) rules {
+func regionRules(height, width, columns int, pooler func(c *call) binPooler) rules {
 	return rules{
 		infer: func(c *inference) {
 			c.setShape(0, ir.Unknown, ir.Unknown, ir.Const(height), ir.Const(width))
@@ -46,11 +52,9 @@ func regionRules(height, width, columns int, pooler func(c *call, images pixels)
 		},
 		run: func(c *call) {
 			c.fillOut(0, func(out []float64) {
-				shape, bins := c.in(0).Shape(), height*width
-				images := pixels{elements[float64](c, c.transposed(c.in(0), 0, 2, 3, 1)), shape[0], shape[2], shape[3], shape[1]}
-				pool := pooler(c, images)
-				c.Pool.For(len(out)/images.channels, rowGrain(16*images.channels), func(lo, hi int) {
-					channels := make([]float64, images.channels)
+				depth, bins, pool := c.in(0).Shape()[1], height*width, pooler(c)
+				c.Pool.For(len(out)/depth, rowGrain(16*depth), func(lo, hi int) {
+					channels := make([]float64, depth)
 					for i := lo; i < hi; i++ {
 						region, bin := i/bins, i%bins
 						clear(channels)
@@ -84,12 +88,15 @@ func bindRoiAlign(n node) rules {
 	if a.ratio > mostRatio {
 		failf("its sampling_ratio, %d, is over the limit of %d", a.ratio, mostRatio)
 	}
-	return regionRules(a.height, a.width, 4, a.pooler)
+	return regionRules(a.height, a.width, 4, func(c *call) binPooler {
+		// Sums are float64 either way, but widening all of an image would cost as much as pooling it.
+		return either(c.in(0).DType() == tensor.Float32, alignedPooler[float32], alignedPooler[float64])(c, a)
+	})
 }
 
-// samples returns the taps along an axis of the samples in one of the bins between two edges, and how
+// samples appends the taps along an axis of the samples in one of the bins between two edges, and says how
 // many samples there are. Those outside the image have no tap.
-func (a roiAlign) samples(from, to float32, bin, bins, length int) (taps []weighted, count int) {
+func (a roiAlign) samples(taps []weighted, from, to float32, bin, bins, length int) ([]weighted, int) {
 	const mostSamples = 1 << 12
 	start, extent := from*a.scale, max(float32(to*a.scale)-float32(from*a.scale), 1)
 	if a.centred {
@@ -103,7 +110,6 @@ func (a roiAlign) samples(from, to float32, bin, bins, length int) (taps []weigh
 	if count > mostSamples {
 		failf("a region from %v to %v is too large", from, to)
 	}
-	taps = make([]weighted, 0, 2*max(count, 0))
 	for i := range count {
 		x := float64(start) + step*(float64(bin)+(float64(i)+0.5)/float64(count))
 		if inside := x >= -1 && x <= float64(length) && length > 0; !inside {
@@ -117,14 +123,15 @@ func (a roiAlign) samples(from, to float32, bin, bins, length int) (taps []weigh
 	return taps, max(count, 0)
 }
 
-func (a roiAlign) pooler(c *call, images pixels) binPooler {
-	boxes, batchIndices := elements[float32](c, c.in(1)), c.indices(2)
+func alignedPooler[T float32 | float64](c *call, a roiAlign) binPooler {
+	images, boxes, batchIndices := pixelsOf[T](c), elements[float32](c, c.in(1)), c.indices(2)
 	return func(channels []float64, region, binY, binX int) {
 		box, image := boxes[4*region:], images.image(int(batchIndices[region]))
-		ys, down := a.samples(box[1], box[3], binY, a.height, images.rows)
-		xs, across := a.samples(box[0], box[2], binX, a.width, images.columns)
+		const usual = 8 // taps along an axis; so many stay on the stack
+		ys, down := a.samples(make([]weighted, 0, usual), box[1], box[3], binY, a.height, images.rows)
+		xs, across := a.samples(make([]weighted, 0, usual), box[0], box[2], binX, a.width, images.columns)
 		samples := down * across
-		corners := make([]weighted, 0, len(ys)*len(xs))
+		corners := make([]weighted, 0, usual*usual)
 		for _, y := range ys {
 			for _, x := range xs {
 				corners = append(corners, weighted{y.at*images.columns + x.at, y.weight * x.weight})
@@ -138,10 +145,18 @@ func (a roiAlign) pooler(c *call, images pixels) binPooler {
 	}
 }
 
-func averageCorners(channels, image []float64, corners []weighted, samples int) {
+func averageCorners[T float32 | float64](channels []float64, image []T, corners []weighted, samples int) {
+	// Four at a time, in the same order, since storing each sum takes longer than adding to it.
+	for n := len(channels); len(corners) >= 4; corners = corners[4:] {
+		p, q, r, s := corners[0], corners[1], corners[2], corners[3]
+		ps, qs, rs, ss := image[p.at*n:][:n], image[q.at*n:][:n], image[r.at*n:][:n], image[s.at*n:][:n]
+		for ch, sum := range channels {
+			channels[ch] = sum + p.weight*float64(ps[ch]) + q.weight*float64(qs[ch]) + r.weight*float64(rs[ch]) + s.weight*float64(ss[ch])
+		}
+	}
 	for _, t := range corners {
 		for ch, v := range image[t.at*len(channels):][:len(channels)] {
-			channels[ch] += t.weight * v
+			channels[ch] += t.weight * float64(v)
 		}
 	}
 	for ch := range channels {
@@ -150,13 +165,13 @@ func averageCorners(channels, image []float64, corners []weighted, samples int) 
 }
 
 // largestCorner follows the standard: it takes the largest weighted corner, and one of no weight is 0.
-func largestCorner(channels, image []float64, corners []weighted, samples int) {
+func largestCorner[T float32 | float64](channels []float64, image []T, corners []weighted, samples int) {
 	if samples > 0 && len(corners) == 4*samples {
 		kernel.Repeat(channels, math.Inf(-1))
 	}
 	for _, t := range corners {
 		for ch, v := range image[t.at*len(channels):][:len(channels)] {
-			channels[ch] = max(channels[ch], t.weight*v)
+			channels[ch] = max(channels[ch], t.weight*float64(v))
 		}
 	}
 }
@@ -173,8 +188,8 @@ func bindMaxRoiPool(n node) rules {
 		lo, hi = int(float32(bin)*step), int(math.Ceil(float64(float32(bin+1)*step)))
 		return min(max(start+lo, 0), length), min(max(start+hi, 0), length)
 	}
-	return regionRules(pooled[0], pooled[1], 5, func(c *call, images pixels) binPooler {
-		boxes := elements[float32](c, c.in(1))
+	return regionRules(pooled[0], pooled[1], 5, func(c *call) binPooler {
+		images, boxes := pixelsOf[float64](c), elements[float32](c, c.in(1))
 		return func(channels []float64, region, y, x int) {
 			box := boxes[5*region:]
 			image := images.image(int(box[0]))
