@@ -20,6 +20,11 @@ type alignment struct {
 	changed []*ir.Node
 	same    int // the number of twins
 
+	// proved has the pairs that are equal over the reals, for all inputs and sizes, if the earlier ones are.
+	// finiteOnly says that some proof skips products with zero, and so holds for finite values.
+	proved     map[pair]bool
+	finiteOnly bool
+
 	position   map[*ir.Node]int     // the first graph's nodes, then the second's
 	varies     map[*ir.Value]bool   // of the first graph
 	inputNames map[*ir.Value]string // what an operand is called in every region
@@ -119,6 +124,11 @@ func (al *alignment) pair(v, partner *ir.Value, guess func(*ir.Value) *ir.Value)
 		al.Assume(v, al.Of(partner))
 		al.pairs = append(al.pairs, pair{al.Of(partner), v})
 	}
+}
+
+// allProved reports whether some pairs, such as those of a region or all of them, need no search.
+func (al *alignment) allProved(pairs []pair) bool {
+	return !slices.ContainsFunc(pairs, func(p pair) bool { return !al.proved[p] })
 }
 
 // isOperand reports whether a region takes v as given. What follows from weights alone is part of it.

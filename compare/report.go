@@ -20,8 +20,9 @@ type Basis string
 
 // The bases of a verdict.
 const (
-	Test Basis = "test" // a search over all valid inputs for a difference beyond rounding
-	Data Basis = "data" // the outputs on the input sets, held against the caller's limits
+	Proof Basis = "proof" // every change is proved over the reals, for all inputs and sizes
+	Test  Basis = "test"  // a search over all valid inputs for a difference beyond rounding
+	Data  Basis = "data"  // the outputs on the input sets, held against the caller's limits
 )
 
 // NoNoise is the SQNR of equal values, in dB. Its negative is that of values that cannot be compared.
