@@ -18,6 +18,7 @@ func lay(source *ir.Model, r partition.Request, result *transform.Result, assume
 	m.Scenarios = each(r.Scenarios, func(facts *ops.Facts) []folder.Port { return inputsAt(r.Graph, facts) })
 	m.CostedAt = m.Scenarios[result.Plan.Scenario]
 	describePlan(m, r, result.Plan, assumed)
+	describeState(m, result.State)
 	describeRewrites(m, result)
 	m.Layout = storedLayout(partition.NewLayout(r, result.Plan))
 	return contents
@@ -55,12 +56,20 @@ func describePlan(m *folder.Manifest, r partition.Request, plan *partition.Plan,
 	m.Flows = each(plan.Flows, func(f program.Flow) folder.Flow { return folder.Flow(f) })
 	for id := range m.Devices {
 		d := &m.Devices[id]
-		d.WeightBytes, d.PeakBytes = plan.Weights[id], plan.Peaks[id]
+		d.WeightBytes, d.StateBytes, d.PeakBytes = plan.Weights[id], plan.State[id], plan.Peaks[id]
 		d.SentBytes, d.ReceivedBytes, d.EstimatedSeconds = plan.Sent[id], plan.Received[id], plan.Seconds[id]
 		if capacity := r.Target.Capacity(id); capacity > 0 {
 			d.CapacityBytes = &capacity
 		}
 	}
+}
+
+func describeState(m *folder.Manifest, state []program.State) {
+	m.State = each(state, func(s program.State) folder.State {
+		return folder.State{Input: s.Input.Name, Output: s.Output.Name, Pieces: each(s.Pieces, func(p program.Piece) folder.StatePiece {
+			return folder.StatePiece{Device: p.Device, Input: p.In.Value.Name, Output: p.Out.Value.Name, InPlace: p.InPlace}
+		})}
+	})
 }
 
 func describeRewrites(m *folder.Manifest, result *transform.Result) {
@@ -121,7 +130,7 @@ func describeSearch(p partition.SearchPlan) folder.Search {
 func storedLayout(l *partition.Layout) *folder.Layout {
 	return &folder.Layout{
 		Devices: l.Devices, Goal: string(l.Goal), Passes: l.Passes, Width: l.Width, ChosenFor: l.ChosenFor,
-		Block: l.Block, MemoryCycleRatio: l.MemoryCycleRatio, Shapes: l.Shapes, Nodes: l.Nodes,
+		Block: l.Block, MemoryCycleRatio: l.MemoryCycleRatio, Shapes: l.Shapes, State: l.State, Nodes: l.Nodes,
 		Splits: each(l.Splits, func(s partition.LayoutSplit) folder.LayoutSplit {
 			return folder.LayoutSplit{Nodes: s.Nodes, Shares: parts(s.Shares)}
 		}),
@@ -131,7 +140,7 @@ func storedLayout(l *partition.Layout) *folder.Layout {
 func plannedLayout(l *folder.Layout) *partition.Layout {
 	return &partition.Layout{
 		Devices: l.Devices, Goal: partition.Goal(l.Goal), Passes: l.Passes, Width: l.Width, ChosenFor: l.ChosenFor,
-		Block: l.Block, MemoryCycleRatio: l.MemoryCycleRatio, Shapes: l.Shapes, Nodes: l.Nodes,
+		Block: l.Block, MemoryCycleRatio: l.MemoryCycleRatio, Shapes: l.Shapes, State: l.State, Nodes: l.Nodes,
 		Splits: each(l.Splits, func(s folder.LayoutSplit) partition.LayoutSplit {
 			return partition.LayoutSplit{Nodes: s.Nodes, Shares: each(s.Shares, func(p folder.Part) partition.Share { return partition.Share(p) })}
 		}),

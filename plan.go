@@ -69,6 +69,9 @@ func (s *splitting) request() (r partition.Request, err error) {
 	if r.Target, err = s.target(); err != nil {
 		return r, err
 	}
+	if r.State, err = partition.FindState(r.Graph, s.State); err != nil {
+		return r, err
+	}
 	for _, text := range s.Pins {
 		pin, err := partition.ParsePin(text)
 		if err != nil {
@@ -83,14 +86,15 @@ func (s *splitting) request() (r partition.Request, err error) {
 // the input shapes that those were made at, and the profile.
 func (s *splitting) readEarlier(r *partition.Request) (shapes map[string][]int, profile *Profile, err error) {
 	if s.Plan != "" {
-		if r.Passes.Only || len(s.Pins)+len(s.Cuts) > 0 || s.Goal != "" {
-			return nil, nil, errors.New("--plan settles the passes, the goal, the pins and the cuts; leave those out")
+		if r.Passes.Only || len(s.Pins)+len(s.Cuts)+len(s.State) > 0 || s.Goal != "" {
+			return nil, nil, errors.New("--plan settles the passes, the goal, the state, the pins and the cuts; leave those out")
 		}
 		layout, err := folder.ReadLayout(s.Plan)
 		if err != nil {
 			return nil, nil, err
 		}
 		r.Layout = plannedLayout(layout)
+		r.State = r.Layout.StateOf(r.Graph)
 		if r.Target.Memory == nil { // they may have been chosen freely, and then say nothing of a fit
 			shapes = r.Layout.Shapes
 		}

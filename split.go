@@ -37,6 +37,10 @@ type SplitOptions struct {
 	// Pins, each PATTERN=DEVICE, put nodes on devices. Cuts name values that must pass between devices.
 	Pins, Cuts []string
 
+	// State, each IN=OUT, names inputs whose places outputs take in the next run, beside those that the graph
+	// and the usual names show. A * stands for the same text on both sides.
+	State []string
+
 	// Plan is the manifest of an earlier split of the same network, whose layout is kept.
 	Plan string
 

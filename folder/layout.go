@@ -27,6 +27,9 @@ type Layout struct {
 	// Shapes are those of the inputs that the cuts were chosen at.
 	Shapes map[string][]int `json:"shapes"`
 
+	// State has the input and the output of each state that the plan keeps on its devices.
+	State [][2]string `json:"state,omitempty"`
+
 	Splits []LayoutSplit `json:"splits"`
 
 	// Nodes has a line for each: its device, a range of devices such as "0-3", or "-"; its signature; and its name.

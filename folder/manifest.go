@@ -50,6 +50,9 @@ type Manifest struct {
 	Devices []Device `json:"devices"`
 	Stages  []Stage  `json:"stages"` // in an order in which they can run
 
+	// State lists the inputs whose places outputs take in the next run.
+	State []State `json:"state"`
+
 	// Flows is the traffic between devices, by the stages' positions in Stages.
 	Flows []Flow `json:"flows"`
 
@@ -75,7 +78,8 @@ type Device struct {
 	ID            int    `json:"id"`
 	Data          string `json:"data,omitempty"` // the file of its weights, if it has large ones
 	WeightBytes   int    `json:"weight_bytes"`
-	PeakBytes     int    `json:"peak_bytes"` // weights and live activations
+	StateBytes    int    `json:"state_bytes,omitempty"` // at its full size
+	PeakBytes     int    `json:"peak_bytes"`            // weights, state and live activations
 	CapacityBytes *int   `json:"capacity_bytes"`
 
 	SentBytes        int     `json:"sent_bytes"`
@@ -175,6 +179,13 @@ func (m *Manifest) checkReferences() error {
 	for i, d := range m.Devices {
 		if d.ID != i {
 			return fmt.Errorf("it lists device %d in the place of device %d", d.ID, i)
+		}
+	}
+	for _, s := range m.State {
+		for _, piece := range s.Pieces {
+			if piece.Device < 0 || piece.Device >= len(m.Devices) {
+				return fmt.Errorf("it keeps %s on device %d, and has %d devices", piece.Input, piece.Device, len(m.Devices))
+			}
 		}
 	}
 	for _, f := range m.Flows {

@@ -67,3 +67,9 @@ type Index = op.Index
 
 // Indices returns those of a node.
 func Indices(n *ir.Node) []Index { return op.Indices(n) }
+
+// Renewal is an output that is meant to be an input of the same node in the next run, as a cache is.
+type Renewal = op.Renewal
+
+// Renewals returns those of a node.
+func Renewals(n *ir.Node) []Renewal { return op.Renewals(n) }

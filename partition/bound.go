@@ -111,7 +111,7 @@ func (m *model) findMinimum() (least minimum) {
 	for scenario := range m.Scenarios {
 		ports := 0
 		for _, v := range m.values {
-			if v.isOutput && v.maker != nil || v.maker == nil && v.Weight == nil && v.readers != nil {
+			if v.isOutput && v.maker != nil || v.maker == nil && v.Weight == nil && v.readers != nil && v.state == nil {
 				ports += m.surely(v.Value, scenario)
 			}
 		}
@@ -124,7 +124,7 @@ func (m *model) findMinimum() (least minimum) {
 // surely returns the bytes of an activation, or 0 if a runtime may hold it otherwise: among its tables, or
 // as a constant.
 func (m *model) surely(v *ir.Value, scenario int) int {
-	if v == nil || v.Weight != nil || v.Producer() != nil && m.taskOf[v.Producer()].recomputed {
+	if v == nil || v.Weight != nil || m.values[v].isReplacedInPlace() || v.Producer() != nil && m.taskOf[v.Producer()].recomputed {
 		return 0
 	}
 	if bytes := m.sizes.Of(v).Bytes[scenario]; bytes >= smallBytes {

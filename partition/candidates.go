@@ -13,7 +13,7 @@ type candidateGroup struct {
 	tasks []*task // the members that are placed
 
 	// The parts divide these among them.
-	stored  int // weights
+	stored  int // weights and state
 	outputs int // of the model
 	seconds float64
 
@@ -94,7 +94,9 @@ func (m *model) measureGroup(group *Group) *candidateGroup {
 	for _, member := range g.Members {
 		for i, v := range member.Node.Inputs() {
 			if v != nil && member.In(i).Cuts() && !g.cut[v] && !m.views.isWeight(v) {
-				g.cut[v], g.shardsIn = true, g.shardsIn+m.sizes.Of(v).Most
+				if g.cut[v] = true; m.values[v].state == nil {
+					g.shardsIn += m.sizes.Of(v).Most
+				}
 			}
 		}
 		for i, output := range member.Node.Outputs() {
@@ -107,7 +109,9 @@ func (m *model) measureGroup(group *Group) *candidateGroup {
 			} else if slices.ContainsFunc(output.Readers(), outside) {
 				g.shardsOut += v.bytes
 			}
-			if g.cut[output] && v.isOutput {
+			if g.cut[output] && v.state != nil {
+				g.stored += v.state.bytes()
+			} else if g.cut[output] && v.isOutput {
 				g.outputs += v.bytes
 			}
 		}

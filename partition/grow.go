@@ -80,8 +80,8 @@ func (f *finder) grow(seed Member) *growth {
 		return nil
 	}
 	g.kept, g.gained = g.now, g.now.members
-	if seed.Factor.Combine == ops.Sum {
-		g.backward = nil // any product before it has had its turn, and nothing else there saves traffic
+	if seed.Factor.Combine == ops.Sum { // any product before it has had its turn, and only state there saves traffic
+		g.backward = slices.DeleteFunc(g.backward, func(v *ir.Value) bool { return !f.isState(v) })
 	}
 	for len(g.backward)+len(g.forward) > 0 && g.now.members-g.gained < maxIdle {
 		if len(g.backward) > 0 {
@@ -178,7 +178,7 @@ func (g *growth) add(m Member) bool {
 	g.members, g.member[m.Node] = append(g.members, m), m
 	g.now.members, g.now.steps = len(g.members), d.steps
 	weights := g.adopt(m, d.cuts)
-	if g.seed.Node != m.Node && g.isSeed(m.Node) && g.views.weightOf(m.Node) >= 0 {
+	if g.seed.Node != m.Node && g.isSeed(m.Node) && g.anchorOf(m.Node) >= 0 {
 		g.now.cost -= g.alone(m.Node)
 	}
 	for i, v := range m.Node.Outputs() {
@@ -212,6 +212,8 @@ func (g *growth) adopt(m Member, cuts map[*ir.Value]ops.Along) (weights []*ir.Va
 			weights = append(weights, v)
 		} else if v.Producer() != nil && v.Producer() != m.Node {
 			g.backward = append(g.backward, v)
+		} else if g.state[v].Input == v {
+			g.forward = append(g.forward, v)
 		}
 	}
 	return weights
@@ -242,9 +244,10 @@ func (g *growth) collectInput(m Member, i int, d *demand) bool {
 	if along.Cuts() && !g.views.Has(v.Producer()) {
 		return g.ask(v, along, d)
 	}
-	// Every part holds all of it, so it must not be a weight that matters.
-	bytes := g.views.bytes(v)
-	return (bytes <= g.minor || m.Node == g.seed.Node) && (bytes <= smallBytes || i != g.views.weightOf(m.Node))
+	// Every part holds all of it, so it must not be a weight that matters. A table of rotations does not: all
+	// layers share it, and it is slight beside the cache that is cut.
+	bytes, cutsState := g.views.bytes(v), slices.ContainsFunc(m.Node.Inputs(), g.isState)
+	return (bytes <= g.minor*len(v.Uses()) || cutsState || m.Node == g.seed.Node) && (bytes <= smallBytes || i != g.views.weightOf(m.Node))
 }
 
 // ask adds a cut to a demand, and reports whether it agrees with any that the value has.
@@ -309,7 +312,13 @@ func (g *growth) recount(n *ir.Node) {
 		}
 		g.reads[v] = count
 	}
-	for _, v := range slices.Concat(n.Inputs(), n.Outputs()) {
+	operands := slices.Concat(n.Inputs(), n.Outputs())
+	for _, v := range operands {
+		if s, ok := g.state[v]; ok {
+			operands = append(operands, s.Input, s.Output)
+		}
+	}
+	for _, v := range operands {
 		if v != nil && !g.views.isWeight(v) {
 			traffic := g.trafficOf(v)
 			g.now.cost += traffic - g.traffic[v]
@@ -326,7 +335,9 @@ func (g *growth) trafficOf(v *ir.Value) float64 {
 	inPieces := inside && producer.Out(slices.Index(v.Producer().Outputs(), v)).Cuts()
 	count := g.reads[v]
 	readWhole, readPieces := count.whole > 0, count.inPieces > 0
-	readOutside := g.isOutput[v] || count.whole+count.inPieces-count.ofShape < memo(g.contentUses, v, contentUses)
+	stays := g.keepsInShards(g.state[v])
+	inPieces = inPieces || stays
+	readOutside := g.isOutput[v] && !stays || count.whole+count.inPieces-count.ofShape < memo(g.contentUses, v, contentUses)
 	cost := 0
 	if inside && !inPieces {
 		cost += g.Devices
@@ -339,6 +350,13 @@ func (g *growth) trafficOf(v *ir.Value) float64 {
 	}
 	fact := g.Sized.Of(v)
 	return float64(cost) * float64(fact.DType.Bits()) / 8 * float64(program.Elements(fact.Shape))
+}
+
+// keepsInShards reports whether the group reads a state in the shards that it renews it in, which then stay
+// where they are.
+func (g *growth) keepsInShards(s State) bool {
+	maker, inside := g.member[s.Output.Producer()]
+	return inside && g.reads[s.Input].inPieces > 0 && g.cuts[s.Input] == maker.Out(slices.Index(maker.Node.Outputs(), s.Output))
 }
 
 func (g *growth) group() *Group {

@@ -32,6 +32,9 @@ type Layout struct {
 	// Shapes are those of the inputs that the groups were chosen at.
 	Shapes map[string][]int
 
+	// State has the names of each input and its successor.
+	State [][2]string
+
 	Splits []LayoutSplit
 
 	// Nodes has a line for each: its device, a range of devices such as "0-3", or "-"; its signature; and its name.
@@ -67,6 +70,9 @@ func NewLayout(r Request, plan *Plan) *Layout {
 	if r.Layout != nil {
 		l.Shapes, l.Block, l.MemoryCycleRatio = r.Layout.Shapes, r.Layout.Block, r.Layout.MemoryCycleRatio
 	}
+	for _, s := range r.State {
+		l.State = append(l.State, [2]string{s.Input.Name, s.Output.Name})
+	}
 	position := positionsOf(r.Graph)
 	for _, split := range plan.Splits {
 		l.Splits = append(l.Splits, LayoutSplit{split.positions(position), split.Shares})
@@ -94,6 +100,22 @@ func (g *Group) positions(position map[*ir.Node]int) (nodes []int) {
 		nodes = append(nodes, position[member.Node])
 	}
 	return nodes
+}
+
+// StateOf returns the layout's state in a graph. Names that the graph lacks show when the layout is applied.
+func (l *Layout) StateOf(g *ir.Graph) (state []State) {
+	ports := map[string]*ir.Value{}
+	for _, v := range slices.Concat(g.Inputs, g.Outputs) {
+		ports[v.Name] = v
+	}
+	for _, names := range l.State {
+		if input, output := ports[names[0]], ports[names[1]]; input != nil && output != nil && whyNoState(input, output) == "" && len(input.Uses()) > 0 {
+			state = append(state, newState(input, output))
+			delete(ports, names[0])
+			delete(ports, names[1])
+		}
+	}
+	return state
 }
 
 var errDamagedLayout = errors.New("the plan is damaged, or from another version of onnxsplit; split without --plan to make a new one")
@@ -125,8 +147,15 @@ func (p *planner) applyLayout() (*Plan, error) {
 		}
 	}
 	for _, split := range l.Splits {
-		g := split.find(nodes, groupOf)
-		if g == nil || !split.deals(g.Steps, l.Devices) {
+		own := split.among(nodes)
+		if own == nil {
+			return nil, errDamagedLayout
+		}
+		g := groupOf[own[0]]
+		if !g.consistsOf(own) {
+			g = m.regrow(own, plan.chosenFor, chosenAt)
+		}
+		if !g.consistsOf(own) || !split.deals(g.Steps, l.Devices) {
 			return nil, errDamagedLayout
 		}
 		plan.Splits = append(plan.Splits, Split{g, split.Shares})
@@ -143,16 +172,20 @@ func (p *planner) applyLayout() (*Plan, error) {
 	return plan, nil
 }
 
-// find returns the group that a split is of, or nil. nodes are those of the layout's lines.
-func (s LayoutSplit) find(nodes []*ir.Node, byFirst map[*ir.Node]*Group) *Group {
-	if len(s.Nodes) == 0 || slices.Min(s.Nodes) < 0 || slices.Max(s.Nodes) >= len(nodes) {
-		return nil
+// among returns the nodes of a split, or nil. nodes are those of the layout's lines.
+func (s LayoutSplit) among(nodes []*ir.Node) (own []*ir.Node) {
+	for _, at := range s.Nodes {
+		if at < 0 || at >= len(nodes) || nodes[at] == nil {
+			return nil
+		}
+		own = append(own, nodes[at])
 	}
-	g := byFirst[nodes[s.Nodes[0]]]
-	if g == nil || !slices.EqualFunc(g.Members, s.Nodes, func(m Member, at int) bool { return m.Node == nodes[at] }) {
-		return nil
-	}
-	return g
+	return own
+}
+
+// consistsOf reports whether a group, which may be nil, has just these members.
+func (g *Group) consistsOf(nodes []*ir.Node) bool {
+	return g != nil && slices.EqualFunc(g.Members, nodes, func(m Member, n *ir.Node) bool { return m.Node == n })
 }
 
 // isConsistent reports whether no node is both whole and split, and no random one is repeated.

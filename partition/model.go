@@ -24,7 +24,10 @@ type model struct {
 	values  map[*ir.Value]*value
 	weights []*value // in the order of their first readers
 
+	state []*state
+
 	totalStored  int
+	totalState   int
 	totalHeld    int // the weights, and the inputs and outputs
 	largest      int // activation
 	totalSeconds float64
@@ -59,6 +62,8 @@ type value struct {
 	maker   *task
 	readers []*task // placed ones, also through recomputed nodes
 
+	state *state // that it is the input or the output of
+
 	isOutput bool
 	isCut    bool // the request asks for a cut here
 }
@@ -78,6 +83,11 @@ func newModel(s *setting, passes Passes, products sparseProducts) *model {
 	for _, v := range s.cuts {
 		m.valueOf(v).isCut = true
 	}
+	for _, pair := range s.State {
+		st := &state{m.valueOf(pair.Input), m.valueOf(pair.Output), pair.InPlace}
+		st.input.state, st.output.state = st, st
+		m.state, m.totalState = append(m.state, st), m.totalState+st.bytes()
+	}
 	m.markBundles()
 	m.chooseRecomputed()
 	m.foldRecomputed()
@@ -91,7 +101,9 @@ func newModel(s *setting, passes Passes, products sparseProducts) *model {
 	}
 	m.totalHeld = m.totalStored
 	for _, v := range slices.Concat(g.Required(), g.Outputs) {
-		m.totalHeld += m.sizes.Of(v).Most
+		if value := m.valueOf(v); !value.isReplacedInPlace() {
+			m.totalHeld += value.bytes
+		}
 	}
 	m.minimum = sync.OnceValue(m.findMinimum)
 	return m
@@ -166,6 +178,10 @@ func (m *model) complete(ctx context.Context, plan *Plan) error {
 	plan.Decoders, plan.passes = decoders, m.passes
 	plan.Declined = slices.Concat(m.products.declined, plan.Declined, declined)
 	return m.products.layOut(ctx, m.Graph, m.Sparse, plan)
+}
+
+func (v *value) isReplacedInPlace() bool {
+	return v.state != nil && v.state.inPlace && v == v.state.input
 }
 
 func (v *value) isShared() bool { return v.stored >= smallBytes && len(v.readers) > 1 }

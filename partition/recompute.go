@@ -62,13 +62,14 @@ func (m *model) mustBeOne(t *task) bool {
 	return t.pin != unpinned || t.bundle != nil || t.inner >= smallBytes || m.isCompound(t) || ops.Random(t.Node)
 }
 
-// mustBePlaced reports whether a node is never recomputed: also if it may start a group, or gives what the
-// request names.
+// mustBePlaced reports whether a node is never recomputed: also if it may start a group, reads state, or gives
+// what the request names.
 func (m *model) mustBePlaced(t *task) bool {
 	if weight := m.views.weightOf(t.Node); weight >= 0 && !m.views.Has(t.Node) && (m.views.bytes(t.Input(weight)) >= smallBytes || m.Passes.names(passOf(t.Node))) {
 		return true
 	}
-	return m.mustBeOne(t) || slices.ContainsFunc(t.makes, func(v *value) bool { return v.isOutput || v.isCut })
+	return m.mustBeOne(t) || slices.ContainsFunc(t.needs, func(v *value) bool { return v.state != nil }) ||
+		slices.ContainsFunc(t.makes, func(v *value) bool { return v.isOutput || v.isCut })
 }
 
 // coneOf returns nil for a node that cannot be recomputed.

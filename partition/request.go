@@ -49,6 +49,8 @@ type Request struct {
 
 	Sparse sparse.Options // of block-sparse products
 
+	State []State // which stays on its devices between runs
+
 	Pins []Pin
 	Cuts []string // values whose readers must be on a later device than their producer
 

@@ -38,6 +38,24 @@ func (m *model) findGroups(devices int, chosenAt *ops.Facts) (groups []*Group, d
 	return groups, append(declined, f.declined()...)
 }
 
+// regrow returns the best group among some nodes, or nil. A layout needs that where a growth that is free to
+// would take on more of them today.
+func (m *model) regrow(nodes []*ir.Node, devices int, chosenAt *ops.Facts) *Group {
+	r := m.Request
+	r.Devices, r.Passes, r.Sized = devices, m.passes, chosenAt
+	f := newFinder(r, m.views, m.sizes)
+	for _, n := range r.Graph.Nodes {
+		f.taken[n] = true
+	}
+	for _, n := range nodes {
+		f.taken[n] = false
+	}
+	if seed := slices.IndexFunc(nodes, f.isSeed); seed >= 0 {
+		return f.groupFrom(nodes[seed])
+	}
+	return nil
+}
+
 // finder grows groups in one graph.
 type finder struct {
 	Request
@@ -47,6 +65,7 @@ type finder struct {
 	position   map[*ir.Node]int
 	isOutput   map[*ir.Value]bool
 	totalBytes int
+	state      map[*ir.Value]State // by the input and by the output
 
 	contentUses map[*ir.Value]int
 	tries       map[*ir.Node]int // of those with very many inputs
@@ -59,11 +78,15 @@ func newFinder(r Request, views *Views, sizes *program.Sizes) *finder {
 	f := &finder{
 		Request: r, views: views, sizes: sizes, position: positionsOf(r.Graph), isOutput: map[*ir.Value]bool{},
 		totalBytes: program.TotalWeights(r.Graph), taken: map[*ir.Node]bool{}, reasons: map[*ir.Node]string{},
-		contentUses: map[*ir.Value]int{}, tries: map[*ir.Node]int{},
+		contentUses: map[*ir.Value]int{}, tries: map[*ir.Node]int{}, state: map[*ir.Value]State{},
 	}
 	f.Devices = max(f.Devices, 2)
 	for _, v := range r.Graph.Outputs {
 		f.isOutput[v] = true
+	}
+	for _, s := range r.State {
+		f.state[s.Input], f.state[s.Output] = s, s
+		f.totalBytes += sizes.Of(s.Output).Most
 	}
 	return f
 }
@@ -121,7 +144,30 @@ func (f *finder) isSeed(n *ir.Node) bool {
 	case pass == SplitReduce:
 		return slices.Equal(f.Passes.Named, []Pass{SplitReduce})
 	}
-	return f.views.weightOf(n) >= 0
+	return f.anchorOf(n) >= 0
+}
+
+// anchorOf returns the operand that a seed is cut for, or -1. That is its weight, or else state that it reads
+// as one: a parameter in training.
+func (f *finder) anchorOf(n *ir.Node) int {
+	if weight := f.views.weightOf(n); weight >= 0 {
+		return weight
+	}
+	largest := -1
+	for i, v := range weightOperands(n) {
+		if f.isState(v) && (largest < 0 || f.sizes.Of(v).Most > f.sizes.Of(n.Input(largest)).Most) {
+			largest = i
+		}
+	}
+	return largest
+}
+
+// isState reports whether v is the input of a state, as it is or in another order or type.
+func (f *finder) isState(v *ir.Value) bool {
+	for ops.Has(v.Producer(), ops.Rearranges|ops.Converts) {
+		v = v.Producer().Input(0)
+	}
+	return v != nil && f.state[v].Input == v
 }
 
 // even reports whether so many steps can be dealt to the devices in nearly equal parts.
@@ -136,7 +182,7 @@ func (f *finder) starts(n *ir.Node) []Member {
 	finest := 0
 	for _, factor := range f.views.factors.of(n) {
 		m := Member{Node: n, Factor: factor, Outer: 1}
-		if weight := f.views.weightOf(n); weight >= 0 && m.In(weight).Cuts() || factor.Combine == ops.Reduce {
+		if weight := f.anchorOf(n); weight >= 0 && m.In(weight).Cuts() || factor.Combine == ops.Reduce {
 			starts, finest = append(starts, m), max(finest, factor.Size)
 		}
 	}
@@ -181,7 +227,7 @@ func (f *finder) whyNoSeed(n *ir.Node) string {
 			return fmt.Sprintf("it lies inside %v, which runs on one device", n.Graph().Owner())
 		}
 	}
-	if f.Passes.Only && passOf(n) != SplitGather && n.Graph() == f.Graph && f.views.weightOf(n) < 0 {
+	if f.Passes.Only && passOf(n) != SplitGather && n.Graph() == f.Graph && f.anchorOf(n) < 0 {
 		return "none of its operands is a weight, and no cut reaches it"
 	}
 	return ""

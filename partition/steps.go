@@ -17,6 +17,8 @@ type stepper struct {
 	plan    *Plan
 	members map[*ir.Node]member
 	forms   map[*ir.Value]*forms
+
+	residences map[*ir.Value]*residence // by the input and by the output
 }
 
 // member is a node with the split that it is part of.
@@ -55,7 +57,7 @@ type parts struct {
 // steps returns the program of a plan, which is not scheduled yet.
 func (m *model) steps(plan *Plan) *program.Program {
 	s := &stepper{
-		model: m, plan: plan, members: map[*ir.Node]member{}, forms: make(map[*ir.Value]*forms, len(m.values)),
+		model: m, plan: plan, members: map[*ir.Node]member{}, forms: make(map[*ir.Value]*forms, len(m.values)), residences: map[*ir.Value]*residence{},
 		Resharder: program.Resharder{Program: program.New(m.sizes, plan.Devices), Target: m.Target, Timed: m.timed},
 	}
 	s.Lockstep = plan.Width > 1
@@ -64,6 +66,7 @@ func (m *model) steps(plan *Plan) *program.Program {
 			s.members[m.Node] = member{m, split}
 		}
 	}
+	s.settle()
 	for _, t := range m.tasks {
 		member, isSplit := s.members[t.Node]
 		home, isPlaced := plan.Home[t.Node]
@@ -128,6 +131,9 @@ func (s *stepper) whole(v *ir.Value, device int) *program.Buffer {
 		return nil
 	}
 	f := s.formsOf(v)
+	if r := s.residences[v]; r != nil && v.Producer() == nil {
+		return s.resident(r, device)
+	}
 	if v.Producer() == nil {
 		if f.copies == nil {
 			f.copies = []*program.Buffer{s.NewWhole(v)}
@@ -202,6 +208,8 @@ func (s *stepper) suitsHost(v *ir.Value, sharding *program.Sharding) bool {
 func (s *stepper) output(v *ir.Value) *program.Buffer {
 	f := s.formsOf(v)
 	switch origins := f.origins(); {
+	case s.residences[v] != nil && v.Producer() != nil:
+		return s.renew(s.residences[v])
 	case f.copies != nil:
 		return f.copies[0]
 	case f.made != nil && s.suitsHost(v, f.made.Sharding):
@@ -290,6 +298,9 @@ func (s *stepper) shapeOfPart(n *ir.Node, device int) bool {
 	origins := f.origins()
 	step.Part = max(slices.Index(origins, on(device, origins)), 0)
 	step.In, step.Device, step.MoreNodes = origins[step.Part:][:1], origins[step.Part].Maker.Device, 2
+	if r := s.residences[v]; r != nil && v.Producer() == nil {
+		step.In = r.pieces.buffers[step.Part:][:1] // and not its copy
+	}
 	s.Move(step, s.results(n)...)
 	return true
 }
@@ -344,10 +355,14 @@ func (s *stepper) shard(v *ir.Value, sharding *program.Sharding, part int) *prog
 		return b
 	}
 	device := sharding.Devices[part]
+	r := s.residences[v]
+	if r != nil && r.pieces == nil {
+		device = r.device
+	}
 	whole := s.whole(v, device)
 	if whole.Maker != nil {
 		device = whole.Maker.Device
-	} else if s.suitsHost(v, sharding) {
+	} else if r == nil && s.suitsHost(v, sharding) {
 		device = program.Host
 	}
 	b := s.Slice(whole, sharding, part, device)

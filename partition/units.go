@@ -16,7 +16,7 @@ type unit struct {
 	pin   int
 	group *candidateGroup // that is cut
 
-	stored  int // the weights that it is the first to read
+	stored  int // the weights that it is the first to read, and the state that it renews
 	seconds float64
 	single  bool // it runs on one device, even in a wide stage
 	heavy   bool // and takes enough for that device to be chosen with care
@@ -42,6 +42,9 @@ func (m *model) gather(v variant, groups []*candidateGroup) *grouping {
 	}
 	for _, w := range m.weights {
 		g.units[w.readers[0].index].stored += w.stored
+	}
+	for _, s := range m.state {
+		g.units[s.output.maker.index].stored += s.bytes()
 	}
 	g.tie(groups)
 	for _, t := range m.placed {
@@ -88,7 +91,7 @@ func (g *grouping) join(host, t *task) *unit {
 }
 
 // tie joins the members of each group that may be cut, the readers of a weight that is to be stored once,
-// the nodes of a bundle, and a Shape with the node that it asks about.
+// the nodes that read and renew a state, the nodes of a bundle, and a Shape with the node that it asks about.
 func (g *grouping) tie(groups []*candidateGroup) {
 	groupOf := map[*task]*candidateGroup{}
 	for _, group := range groups {
@@ -105,14 +108,10 @@ func (g *grouping) tie(groups []*candidateGroup) {
 		}
 	}
 	for _, w := range storedOnce {
-		var first *task
-		for _, t := range w.readers {
-			if g.unitOf(t).group == nil && first == nil {
-				first = t
-			} else if g.unitOf(t).group == nil {
-				g.join(first, t).single = true
-			}
-		}
+		g.tieWhole(w.readers)
+	}
+	for _, s := range g.state {
+		g.tieState(s)
 	}
 	for _, t := range g.placed {
 		if t.bundle != nil {
@@ -126,6 +125,31 @@ func (g *grouping) tie(groups []*candidateGroup) {
 			g.join(t.needs[0].maker, t)
 		}
 	}
+}
+
+// tieWhole puts those of some tasks that are in no group on one device.
+func (g *grouping) tieWhole(tasks []*task) {
+	var first *task
+	for _, t := range tasks {
+		if g.unitOf(t).group == nil && first == nil {
+			first = t
+		} else if g.unitOf(t).group == nil {
+			g.join(first, t).single = true
+		}
+	}
+}
+
+// tieState keeps the readers of a state where its successor is made. That may be a group, which has the shape too.
+func (g *grouping) tieState(s *state) {
+	if own := g.unitOf(s.output.maker); own.group == nil {
+		own.single = true
+	}
+	for _, t := range s.input.readers {
+		if readsOnlyShape(t.Node) && g.unitOf(t).group == nil {
+			g.join(s.output.maker, t)
+		}
+	}
+	g.tieWhole(s.tasks())
 }
 
 // copyShare: the weights that are stored on several devices, since their readers lie far apart, are
@@ -196,10 +220,10 @@ func (g *grouping) pieces(group *candidateGroup) int {
 	return min(group.Steps, int(g.evenShares(group.stored+group.outputs, group.seconds)*g.grains())+1)
 }
 
-// evenShares returns a load in a device's even shares of the whole model: of its weights, or of its
-// time if that is the goal and is more.
+// evenShares returns a load in a device's even shares of the whole model: of its weights and state, or of
+// its time if that is the goal and is more.
 func (g *grouping) evenShares(bytes int, seconds float64) float64 {
-	share := float64(bytes) / float64(max(g.totalStored, 1))
+	share := float64(bytes) / float64(max(g.totalStored+g.totalState, 1))
 	if g.goal == Throughput && g.totalSeconds > 0 {
 		share = max(share, seconds/g.totalSeconds)
 	}

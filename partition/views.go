@@ -74,20 +74,26 @@ func (w *Views) bytes(v *ir.Value) int {
 
 // weightOf returns the input of an operator that holds its largest weight, or -1.
 func (w *Views) weightOf(n *ir.Node) int {
-	operands, largest := len(n.Inputs()), -1
-	switch passOf(n) {
-	case SplitGather:
-		operands = 1
-	case SplitReduce, SplitCTC, "":
-		operands = 0
-	}
-	for i, v := range n.Inputs()[:operands] {
-		bias := i == 2 && n.Is("Gemm", "Conv", "ConvTranspose")
-		if w.isWeight(v) && !bias && (largest < 0 || w.bytes(v) > w.bytes(n.Input(largest))) {
+	largest := -1
+	for i, v := range weightOperands(n) {
+		if w.isWeight(v) && (largest < 0 || w.bytes(v) > w.bytes(n.Input(largest))) {
 			largest = i
 		}
 	}
 	return largest
+}
+
+// weightOperands returns the first inputs of an operator, among which is the one that its pass cuts it for.
+func weightOperands(n *ir.Node) []*ir.Value {
+	switch pass := passOf(n); {
+	case pass == SplitGather:
+		return n.Inputs()[:1]
+	case pass == SplitReduce || pass == SplitCTC || pass == "":
+		return nil
+	case n.Is("Gemm", "Conv", "ConvTranspose"): // not the bias
+		return n.Inputs()[:2]
+	}
+	return n.Inputs()
 }
 
 // IsAbsorbed reports whether a node is a Transpose of a matrix of weights that the rewrite does without. A

@@ -16,6 +16,8 @@ func (r *rewriter) reshard(s *program.Step) *ir.Value {
 		return b.Concat(s.Sharding.Axis, in...)
 	case program.Reorder:
 		return b.Gather(in[0], b.Const(tensor.Of(joinedOrder(s.Sharding))), s.Sharding.Axis)
+	case program.Copy:
+		return b.Op("Identity", in[0])
 	case program.Convert:
 		return b.Cast(in[0], s.Out[0].DType)
 	}

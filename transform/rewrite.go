@@ -44,6 +44,7 @@ func rewrite(source partition.Request, plan *partition.Plan) (*Placed, error) {
 	for _, b := range plan.Program.Outputs {
 		r.Graph.Outputs = append(r.Graph.Outputs, r.value(b))
 	}
+	r.lowerState()
 	r.preventWrongFusions()
 	r.Graph.Prune()
 	r.Graph.MakeNamesUnique()
@@ -115,6 +116,18 @@ func (r *rewriter) lower(s *program.Step) {
 		if i < len(s.Out) && s.Out[i] != nil {
 			r.bind(s.Out[i], v)
 		}
+	}
+}
+
+// lowerState finds the values that the pieces of state became.
+func (r *rewriter) lowerState() {
+	for _, s := range r.plan.Program.State {
+		s.Pieces = slices.Clone(s.Pieces)
+		for i := range s.Pieces {
+			piece := &s.Pieces[i]
+			piece.In, piece.Out = &program.Buffer{Value: r.value(piece.In)}, &program.Buffer{Value: r.value(piece.Out)}
+		}
+		r.State = append(r.State, s)
 	}
 }
 

@@ -36,6 +36,9 @@ type Placed struct {
 	Shards     []Shard
 	Reductions []program.Reduction
 
+	// State is that of the plan, with the new graph's values.
+	State []program.State
+
 	opset  int
 	isView map[*ir.Node]bool
 }

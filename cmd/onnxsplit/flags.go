@@ -31,6 +31,7 @@ func planFlags(flags *pflag.FlagSet, options *onnxsplit.SplitOptions) {
 	flags.StringVar(&options.Costs, "costs", "", "plan with the times in a `FILE` from run --profile")
 	flags.StringArrayVar(&options.Pins, "pin", nil, "put the nodes that match on a device, as `PATTERN=DEVICE`; * matches any text")
 	flags.StringArrayVar(&options.Cuts, "cut", nil, "put the readers of this `VALUE` on a later device than its producer")
+	flags.StringArrayVar(&options.State, "state", nil, "keep an input on its devices, where an output replaces it, as `IN=OUT`; * is the same text in both")
 	flags.StringVar(&options.Plan, "plan", "", "apply the plan in an earlier `MANIFEST` to a new checkpoint of its network")
 	flags.StringVar(&options.Annotate, "annotate", "", "mark the nodes of model.onnx in a `STYLE`: popart or onnx")
 }

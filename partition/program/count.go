@@ -9,6 +9,7 @@ import (
 // those of the scenario with the highest peak.
 type Usage struct {
 	Weights, Peaks []int // by device; a peak includes the weights
+	State          []int // by device, at its full size, which the peak includes too
 	Sent, Received []int // by device
 	Traffic        int
 	Flows          []Flow // that add up to Traffic
@@ -40,7 +41,7 @@ func Tables(nodes, stages int) int {
 // Count works out what the stages of a scheduled program take.
 func (p *Program) Count() Usage {
 	each := func() []int { return make([]int, p.Devices) }
-	u, highest := Usage{Weights: each(), Peaks: each(), Sent: each(), Received: each()}, -1
+	u, highest := Usage{Weights: each(), Peaks: each(), State: each(), Sent: each(), Received: each()}, -1
 	for device, d := range p.lines {
 		fixed := max(d.counted, d.mapped+d.folded) + Tables(d.nodes, d.stages)
 		u.Weights[device] = d.stored
@@ -49,6 +50,11 @@ func (p *Program) Count() Usage {
 			if fixed+peak > highest {
 				highest, u.Scenario = fixed+peak, scenario
 			}
+		}
+	}
+	for _, s := range p.State {
+		for _, piece := range s.Pieces {
+			u.State[piece.Device] += max(piece.In.Most, piece.Out.Most)
 		}
 	}
 	u.Flows = p.flows(u.Scenario, true)
@@ -165,7 +171,7 @@ func (p *Program) Loads(tasks int) []Load {
 			}
 		}
 		for scenario := range d.scenarios {
-			live := d.live(scenario, func(h *holding) bool { return !h.lasting })
+			live := d.live(scenario, func(h *holding) bool { return !h.lasting && !h.early })
 			for at, s := range d.steps {
 				loads[s.Task].Live = max(loads[s.Task].Live, live[at])
 			}

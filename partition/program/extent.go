@@ -265,6 +265,15 @@ func (a Amount) Plus(b Amount) Amount {
 	return sum
 }
 
+// Max returns the larger of two amounts in each scenario.
+func (a Amount) Max(b Amount) Amount {
+	larger := slices.Clone(a)
+	for i, bytes := range b {
+		larger[i] = max(larger[i], bytes)
+	}
+	return larger
+}
+
 // Scaled returns part/all of an amount, rounded up.
 func (a Amount) Scaled(part, all int) Amount {
 	scaled := slices.Clone(a)

@@ -22,6 +22,7 @@ type Program struct {
 	Devices int
 	Steps   []*Step
 	Outputs []*Buffer // those of the model
+	State   []State
 
 	// Lockstep says that devices work on the same layer at once. A value that another device waits for
 	// then ends its stage, so that it is sent without delay.
@@ -41,6 +42,19 @@ func New(sizes *Sizes, devices int) *Program { return &Program{Devices: devices,
 type Stage struct {
 	Device int
 	Steps  []*Step
+}
+
+// State is an input of the model whose place an output takes in the next run.
+type State struct {
+	Input, Output *ir.Value
+	Pieces        []Piece
+}
+
+// Piece is what one device keeps of a state. It lets go of In once it has Out.
+type Piece struct {
+	Device  int
+	In, Out *Buffer
+	InPlace bool // they are one buffer
 }
 
 // Buffer is a tensor that a device holds: a value of the source, a shard of one, or a partial result.
@@ -87,6 +101,9 @@ const (
 	// Concat lays shards end to end, and Reorder then interleaves their runs.
 	Concat
 	Reorder
+
+	// Copy hands a piece of state to other devices, which may not read the piece itself.
+	Copy
 
 	// Convert changes the element type.
 	Convert
@@ -193,7 +210,8 @@ func present(buffers []*Buffer, yield func(*Buffer) bool) {
 }
 
 // OfGraph returns a program that runs each node of g as it is. place fills in the device of each step.
-func OfGraph(g *ir.Graph, sizes *Sizes, devices int, place func(*Step)) *Program {
+// The pieces of any state stand for the values of their buffers.
+func OfGraph(g *ir.Graph, sizes *Sizes, devices int, place func(*Step), state ...State) *Program {
 	p, buffers := New(sizes, devices), make(map[*ir.Value]*Buffer, len(g.Nodes)+len(g.Initializers))
 	each := func(values []*ir.Value) []*Buffer {
 		list := make([]*Buffer, len(values))
@@ -208,6 +226,14 @@ func OfGraph(g *ir.Graph, sizes *Sizes, devices int, place func(*Step)) *Program
 		place(p.Add(&Step{Kind: Run, Node: n, In: each(n.Reads()), Out: each(n.Outputs()), Footprint: sizes.Footprint(n)}))
 	}
 	p.Outputs = each(g.Outputs)
+	for _, s := range state {
+		s.Pieces = slices.Clone(s.Pieces)
+		for i := range s.Pieces {
+			piece := &s.Pieces[i]
+			piece.In, piece.Out = memo(buffers, piece.In.Value, p.NewWhole), memo(buffers, piece.Out.Value, p.NewWhole)
+		}
+		p.State = append(p.State, s)
+	}
 	return p
 }
 

@@ -60,6 +60,11 @@ func (r *Resharder) Slice(whole *Buffer, s *Sharding, part, device int) *Buffer 
 	return r.Move(step, r.NewBuffer(whole.Value, r.sizes.Shard(whole.Extent, s, part)))
 }
 
+// Copy copies a buffer on a device.
+func (r *Resharder) Copy(b *Buffer, device int) *Buffer {
+	return r.Move(Step{Kind: Copy, Device: device, In: []*Buffer{b}}, r.NewBuffer(b.Value, b.Extent))
+}
+
 // Join makes whole, on a device, from its shards.
 func (r *Resharder) Join(whole *Buffer, shards []*Buffer, s *Sharding, device int) *Buffer {
 	concat := Step{Kind: Concat, Device: device, In: shards, Sharding: s}

@@ -2,6 +2,7 @@ package program
 
 import (
 	"slices"
+	"sort"
 
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -13,6 +14,7 @@ import (
 //     load, into a copy that it keeps, and a weight that only feeds such copies is let go.
 //   - A stage holds its inputs and outputs until it ends, and the device holds them until their last
 //     reader there. The model's own inputs and outputs stay.
+//   - A piece of state is held from the start until its successor is there, or is the same buffer as that.
 //   - An output that is taken from an IOBinding keeps that alive. So while the device holds any output of a
 //     stage, it holds them all, and those inputs of the stage that it made itself.
 //   - Within a stage a buffer is freed after its last reader, unless a later result evidently has the same type.
@@ -58,6 +60,8 @@ type holding struct {
 	first, last int
 	task        int
 	lasting     bool // it is held in all or most of the run
+
+	early bool // it is state, which is held from the start but not to the end
 
 	pooled *Extent // if a later result may take it over
 	reads  int     // that are yet to come in its stage
@@ -109,6 +113,7 @@ type follower struct {
 	start, end    int // the moments of the stage
 	free          map[*Extent][]int
 	bindings      []binding // one for each stage
+	ends          []int     // likewise
 }
 
 // binding is what a stage's outputs keep alive.
@@ -155,7 +160,31 @@ func (t *timeline) follow(device int) *deviceLine {
 			h.last = max(len(f.steps)-1, 0)
 		}
 	}
+	for _, s := range t.State {
+		for _, piece := range s.Pieces {
+			if piece.Device == device {
+				f.renew(piece)
+			}
+		}
+	}
 	return f.deviceLine
+}
+
+// renew ends the holding of a piece of state with the stage that makes its successor, or with its last reader.
+func (f *follower) renew(piece Piece) {
+	in, out := &f.state[piece.In.id], &f.state[piece.Out.id]
+	if in.device != f.device || in.holding < 0 || out.device != f.device || out.holding < 0 {
+		return
+	}
+	old, successor := &f.holdings[in.holding], &f.holdings[out.holding]
+	if piece.InPlace {
+		old.bytes, successor.bytes = old.bytes.Max(successor.bytes), make(Amount, f.scenarios)
+		return
+	}
+	end := f.ends[sort.SearchInts(f.ends, successor.first)]
+	if end = max(end, in.until); end < old.last && slices.Min(piece.Out.Bytes) > 0 { // an empty output replaces nothing
+		old.last, old.lasting, old.early = end, false, true
+	}
 }
 
 // of returns the state of a buffer, without what held on other devices and in other stages.
@@ -189,6 +218,7 @@ func (f *follower) followStage(steps []*Step) {
 	}
 	f.stages, f.bindings = f.stages+1, append(f.bindings, binding{})
 	f.start, f.end = len(f.steps), len(f.steps)+max(len(running), 1)-1
+	f.ends = append(f.ends, f.end)
 	clear(f.free)
 	for _, s := range running {
 		f.keep(&f.folded, s.Kept+s.Folded, s.Task)

@@ -13,8 +13,8 @@ import (
 // The attention operators of ONNX Runtime, GroupQueryAttention aside.
 func init() {
 	op.Register(
-		vendor("Attention", 2, 6, bindProjectedAttention).With(op.Product),
-		vendor("MultiHeadAttention", 1, 10, bindMultiHeadAttention),
+		vendor("Attention", 2, 6, bindProjectedAttention).With(op.Product).Renewing(4, 1),
+		vendor("MultiHeadAttention", 1, 10, bindMultiHeadAttention).Renewing(6, 1, 7, 2),
 	)
 }
 

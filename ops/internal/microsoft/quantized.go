@@ -27,8 +27,8 @@ func init() {
 		vendor("QGemm", 6, 9, bindQGemm).Taking(qGemmScratch).With(op.Product),
 		vendor("MatMulIntegerToFloat", 4, 7, bindMatMulIntegerToFloat).With(op.Product),
 		vendor("DynamicQuantizeMatMul", 3, 5, bindDynamicQuantizeMatMul).Taking(op.PerElement(0, 1)).With(op.Product),
-		vendor("DynamicQuantizeLSTM", 3, 12, bindDynamicQuantizeLSTM).With(op.Accumulates).Indexing(standard.SequenceLengths),
-		vendor("QAttention", 5, 9, bindQAttention).With(op.Product),
+		vendor("DynamicQuantizeLSTM", 3, 12, bindDynamicQuantizeLSTM).With(op.Accumulates).Indexing(standard.SequenceLengths).Renewing(5, 1, 6, 2),
+		vendor("QAttention", 5, 9, bindQAttention).With(op.Product).Renewing(8, 1),
 		vendor("QEmbedLayerNormalization", 1, 18, bindQEmbedNorm).With(op.Singular).Indexing(embeddingIndices...),
 	)
 }

@@ -29,7 +29,7 @@ func init() {
 		}
 		return r
 	}
-	op.Register(conv, vendor("LinearAttention", 3, 6, bindLinearAttention))
+	op.Register(conv, vendor("LinearAttention", 3, 6, bindLinearAttention).Renewing(3, 1))
 }
 
 // bindLinearAttention counts heads otherwise than the standard: kv_num_heads are those of the values and the

@@ -26,6 +26,7 @@ type Record struct {
 	Bounds  []string // the attributes that hold its thresholds
 	Sizers  []int    // the inputs whose content decides the size of its result
 	Indices []Index
+	Renews  []Renewal
 	Memory  Memory
 	Staging Staging
 	Revised []int // the opsets that changed its meaning, or withdrew it, in a way that its schema does not show

@@ -2,6 +2,7 @@ package op
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/schema"
@@ -124,4 +125,33 @@ func Indices(n *ir.Node) (indices []Index) {
 		indices = append(indices, index)
 	}
 	return indices
+}
+
+// Renewal is an output that is meant to be an input of the same node in the next run, as a cache is.
+type Renewal struct {
+	Input, Output int
+	InPlace       bool // ONNX Runtime's kernels take one buffer for both
+}
+
+// Renewing returns the record with state: each pair of numbers is an input and the output that succeeds it.
+func (r Record) Renewing(pairs ...int) Record {
+	r.Renews = nil
+	for pair := range slices.Chunk(pairs, 2) {
+		r.Renews = append(r.Renews, Renewal{Input: pair[0], Output: pair[1]})
+	}
+	return r
+}
+
+// RenewingInPlace is Renewing for an operator that takes one buffer for both.
+func (r Record) RenewingInPlace(pairs ...int) Record {
+	r = r.Renewing(pairs...)
+	for i := range r.Renews {
+		r.Renews[i].InPlace = true
+	}
+	return r
+}
+
+// Renewals returns those whose input a node has.
+func Renewals(n *ir.Node) []Renewal {
+	return slices.DeleteFunc(slices.Clone(describe(n).Renews), func(r Renewal) bool { return n.Input(r.Input) == nil })
 }

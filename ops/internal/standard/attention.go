@@ -14,7 +14,7 @@ import (
 // The operators that weigh values by the softmax of scores.
 func init() {
 	op.Register(
-		op.Record{Name: "Attention", Since: 23, Inputs: 3, Bind: bindAttention}.InHalf(),
+		op.Record{Name: "Attention", Since: 23, Inputs: 3, Bind: bindAttention}.InHalf().Renewing(4, 1, 5, 2),
 		op.Record{Domain: "ai.onnx.preview", Name: "FlexAttention", Since: 1, Inputs: 3, Bind: bindFlexAttention},
 	)
 }

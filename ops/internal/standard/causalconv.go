@@ -6,7 +6,7 @@ import (
 )
 
 func init() {
-	op.Register(op.Record{Name: "CausalConvWithState", Since: 27, Inputs: 2, Bind: bindCausalConv}.Taking(op.OperandCopies(2)))
+	op.Register(op.Record{Name: "CausalConvWithState", Since: 27, Inputs: 2, Bind: bindCausalConv}.Taking(op.OperandCopies(2)).Renewing(3, 1))
 }
 
 // bindCausalConv binds a depthwise convolution over a sequence, whose state is the samples that the next call reaches back to.

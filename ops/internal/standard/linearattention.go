@@ -11,7 +11,7 @@ import (
 )
 
 func init() {
-	op.Register(op.Record{Name: "LinearAttention", Since: 27, Inputs: 3, Bind: bindLinearAttention}.Taking(op.OperandCopies(4)))
+	op.Register(op.Record{Name: "LinearAttention", Since: 27, Inputs: 3, Bind: bindLinearAttention}.Taking(op.OperandCopies(4)).Renewing(linearPast, 1))
 }
 
 // LinearAttention's optional inputs.

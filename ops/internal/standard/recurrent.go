@@ -13,10 +13,12 @@ import (
 // The recurrent layers. recurrent_run.go takes them through a sequence, and cell.go through one step.
 func init() {
 	op.Register(
-		op.Record{Name: "RNN", Since: 1, Inputs: 3, Bind: RecurrentLayer(plainGates, "Tanh")}.With(op.Accumulates).Indexing(SequenceLengths),
-		op.Record{Name: "GRU", Since: 1, Inputs: 3, Bind: RecurrentLayer(gruGates, "Sigmoid", "Tanh")}.With(op.Accumulates).Indexing(SequenceLengths),
+		op.Record{Name: "RNN", Since: 1, Inputs: 3, Bind: RecurrentLayer(plainGates, "Tanh")}.
+			With(op.Accumulates).Indexing(SequenceLengths).Renewing(5, 1),
+		op.Record{Name: "GRU", Since: 1, Inputs: 3, Bind: RecurrentLayer(gruGates, "Sigmoid", "Tanh")}.
+			With(op.Accumulates).Indexing(SequenceLengths).Renewing(5, 1),
 		op.Record{Name: "LSTM", Since: 1, Inputs: 3, Bind: RecurrentLayer(LstmGates, "Sigmoid", "Tanh", "Tanh")}.
-			With(op.Accumulates).Indexing(SequenceLengths),
+			With(op.Accumulates).Indexing(SequenceLengths).Renewing(5, 1, 6, 2),
 	)
 }
 

@@ -15,7 +15,7 @@ func init() {
 		op.Record{Name: "ScatterElements", Since: 11, Inputs: 3, Bind: bindScatterElements}.Taking(op.PerElement(1, offsetBytes)).InHalf().
 			Indexing(alongAxis),
 		op.Record{Name: "ScatterND", Since: 11, Inputs: 3, Bind: bindScatterND}.Taking(tupleScratch).InHalf(),
-		op.Record{Name: "TensorScatter", Since: 24, Inputs: 2, Bind: bindTensorScatter}.InHalf(),
+		op.Record{Name: "TensorScatter", Since: 24, Inputs: 2, Bind: bindTensorScatter}.InHalf().RenewingInPlace(0, 0),
 	)
 }
 
