@@ -102,7 +102,11 @@ func (c *comparison) close() {
 
 // prepare opens both sides and finds the inputs. It returns what compares them.
 func (c *comparison) prepare() (judge func() (*compare.Report, error), err error) {
-	savedA, errA := savedAt(c.a)
+	a, err := modelAt(c.a) // an export's folder may hold sample inputs too
+	if err != nil {
+		return nil, err
+	}
+	savedA, errA := savedAt(a)
 	savedB, errB := savedAt(c.b)
 	switch {
 	case errA != nil || errB != nil:

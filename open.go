@@ -25,6 +25,10 @@ type opened struct {
 
 // open also takes a damaged folder that loads. That suits a comparison, which can say what the damage does.
 func open(path string) (opened, error) {
+	path, err := modelAt(path)
+	if err != nil {
+		return opened{}, err
+	}
 	if !isFolder(path) {
 		model, err := onnxio.Load(path)
 		return opened{Model: model}, err

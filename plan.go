@@ -46,7 +46,7 @@ func (s *splitting) plan(ctx context.Context) (*folder.Contents, error) {
 	importDecoder(s.source, result.Graph)
 	contents := lay(s.source, request, result, assumed)
 	contents.Annotate(style)
-	return contents, nil
+	return contents, s.carry(contents)
 }
 
 // request prepares the graph, and reads the options that steer the planner.
@@ -56,6 +56,9 @@ func (s *splitting) request() (r partition.Request, err error) {
 		SortGroups: s.CTCSortGroups, MustLower: s.CTCDecode != nil,
 	}
 	r.Opset = s.source.Opset("") // which Prepare may have added
+	if s.exported != nil && s.exported.genai != nil {
+		s.exported.genai.Prepare(r.Graph, r.Opset)
+	}
 	if r.Passes, err = partition.ParsePasses(s.Passes); err != nil {
 		return r, err
 	}

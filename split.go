@@ -83,7 +83,7 @@ type SplitOptions struct {
 	// is 0 in a phase that has no such measure.
 	Progress func(phase string, done, total int)
 
-	// Note, if not nil, is told of inputs that were converted to the model's element types.
+	// Note, if not nil, is told of what was done unasked or left undone, such as converting an input's type.
 	Note func(text string)
 }
 
@@ -98,8 +98,18 @@ var (
 )
 
 // Split splits the model at path, writes the split folder dir, and checks it against the model. On
-// any error dir stays as it was.
-func Split(ctx context.Context, path, dir string, options SplitOptions) (*folder.Manifest, error) {
+// any error dir stays as it was. path may be the folder of an export, whose tokenizer and configuration
+// files are then carried over.
+func Split(ctx context.Context, path, dir string, options SplitOptions) (_ *folder.Manifest, err error) {
+	s := &splitting{SplitOptions: options}
+	if isFolder(path) {
+		if s.exported, err = readExported(path); err != nil {
+			return nil, err
+		}
+		if path, err = s.exported.model(); err != nil {
+			return nil, err
+		}
+	}
 	model, err := onnxio.Load(path)
 	if err != nil {
 		return nil, err
@@ -110,7 +120,7 @@ func Split(ctx context.Context, path, dir string, options SplitOptions) (*folder
 		reader.Go(func() { keepIfSmall(model.Files) })
 		defer reader.Wait()
 	}
-	return SplitModel(ctx, model, dir, options)
+	return s.splitModel(ctx, model, dir)
 }
 
 // keptBytes is the size up to which a source is read while it is planned, and then stays in memory.
@@ -131,7 +141,11 @@ func keepIfSmall(files []*tensor.File) {
 
 // SplitModel is Split for a model in memory, which it leaves as it is.
 func SplitModel(ctx context.Context, model *ir.Model, dir string, options SplitOptions) (*folder.Manifest, error) {
-	s := &splitting{SplitOptions: options, source: model.WithGraph(model.Graph)}
+	return (&splitting{SplitOptions: options}).splitModel(ctx, model, dir)
+}
+
+func (s *splitting) splitModel(ctx context.Context, model *ir.Model, dir string) (*folder.Manifest, error) {
+	s.source = model.WithGraph(model.Graph)
 	s.source.Files = model.Files
 	manifest, err := reading(func() (*folder.Manifest, error) { return s.split(ctx, dir) }, model)
 	if err != nil && ctx.Err() != nil {
@@ -146,6 +160,15 @@ type splitting struct {
 	source *ir.Model
 	feeds  []Feed
 	asked  []Scenario
+
+	exported   *exported // nil unless the source came as a folder
+	companions []string  // the files to carry over from it
+}
+
+func (s *splitting) note(text string) {
+	if s.Note != nil {
+		s.Note(text)
+	}
 }
 
 func (s *splitting) progress(phase string, done, total int) {
@@ -165,9 +188,12 @@ func (s *splitting) split(ctx context.Context, dir string) (*folder.Manifest, er
 	if s.feeds, err = readFeeds(s.source.Graph, s.Inputs, s.Note); err != nil {
 		return nil, err
 	}
+	if s.companions, err = s.exported.companions(s.note); err != nil {
+		return nil, err
+	}
 	var draft *folder.Draft
 	if !s.DryRun {
-		if draft, err = folder.NewDraft(dir, pathsOf(s.source)); err != nil {
+		if draft, err = folder.NewDraft(dir, append(pathsOf(s.source), s.companions...)); err != nil {
 			return nil, err
 		}
 		discard := func() { _ = draft.Discard() } // the next run removes what is left

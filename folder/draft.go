@@ -178,6 +178,9 @@ func (d *Draft) foreign() error {
 		if !entry.Type().IsRegular() || !slices.Contains(files, entry.Name()) {
 			return fmt.Errorf("it holds %q, which is not part of the earlier split; move that away, or choose another folder", entry.Name())
 		}
+		if earlier.wasEdited(d.destination, entry.Name()) {
+			return fmt.Errorf("its %q was edited after the earlier split; move that away, or choose another folder", entry.Name())
+		}
 	}
 	return nil
 }

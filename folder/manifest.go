@@ -66,6 +66,9 @@ type Manifest struct {
 	// Files has the models and the data files by name, once they are written.
 	Files map[string]Digest `json:"files,omitempty"`
 
+	// Carried has the files that came with the source, such as its tokenizer, as they were written.
+	Carried map[string]Digest `json:"carried,omitempty"`
+
 	// Check is nil if the folder was not checked. It is the document that compare prints.
 	Check *compare.Report `json:"check"`
 
@@ -99,7 +102,7 @@ func (m *Manifest) CountOn(device int) (stages, nodes int) {
 
 // Paths lists every file of the folder.
 func (m *Manifest) Paths() []string {
-	return append([]string{manifestFile, ReportFile}, m.modelsAndData()...)
+	return slices.Concat([]string{manifestFile, ReportFile}, m.modelsAndData(), slices.Sorted(maps.Keys(m.Carried)))
 }
 
 func (m *Manifest) modelsAndData() []string {

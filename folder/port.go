@@ -43,6 +43,15 @@ func Ports(values []*ir.Value) []Port {
 	return ports
 }
 
+// Names lists the names of ports. The list is never nil, so that JSON has an array.
+func Names(ports []Port) []string {
+	names := make([]string, len(ports))
+	for i, p := range ports {
+		names[i] = p.Name
+	}
+	return names
+}
+
 // Signature gives the type and shape, as in float32[batch,768].
 func (p Port) Signature() string {
 	if p.Shape == nil {

@@ -3,7 +3,6 @@ package folder
 import (
 	"context"
 	"fmt"
-	"hash/crc32"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -29,6 +28,8 @@ type Contents struct {
 	pieces []Piece
 	stages []*ir.Model
 	data   []*onnxio.DataFile // by device
+
+	carried map[string][]byte
 }
 
 // Piece is the part of a rewritten graph that becomes one stage.
@@ -162,10 +163,11 @@ func (c *Contents) Write(ctx context.Context, dir string, progress func(done, to
 			if err != nil {
 				return Digest{}, fmt.Errorf("%s: %w", name, err)
 			}
-			return newDigest(len(text), crc32.ChecksumIEEE(text)), outfile.Write(filepath.Join(dir, name), text)
+			return digestOf(text), outfile.Write(filepath.Join(dir, name), text)
 		})
 	}
 	group.Go(c.verify)
+	group.Go(func() error { return c.writeCarried(dir) })
 	for id, data := range c.data {
 		if c.Manifest.Devices[id].Data != "" {
 			start(data.Name, func() (Digest, error) {

@@ -79,7 +79,7 @@ func (d *decoder) dataFile(location string) (*tensor.File, error) {
 	if file := d.reader.byPath[path]; file != nil {
 		return file, nil
 	}
-	switch inside, err := liesWith(d.file.Path, path); {
+	switch inside, err := LiesWith(d.file.Path, path); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("its data file %s is missing; copy it along with the model", path)
 	case err != nil:
@@ -94,9 +94,9 @@ func errOutside(location string) error {
 	return fmt.Errorf("its data file %q is outside the model's folder; save the model again with its data beside it", location)
 }
 
-// liesWith reports whether a data file, with links followed, is under the model's folder or under the
+// LiesWith reports whether a data file, with links followed, is under the model's folder or under the
 // one that the model links into. In a Hugging Face cache, both are links into one other folder.
-func liesWith(model, data string) (bool, error) {
+func LiesWith(model, data string) (bool, error) {
 	resolved, err := tryMap([]string{data, filepath.Dir(model), model}, realPath)
 	if err != nil {
 		return false, err

@@ -33,12 +33,19 @@ func Unmarshal(file []byte, into any) error {
 
 // Write writes a document to path, indented.
 func Write(path string, document any) error {
+	text, err := Marshal(document)
+	if err != nil {
+		return err
+	}
+	return outfile.Write(path, text)
+}
+
+// Marshal returns what Write writes.
+func Marshal(document any) ([]byte, error) {
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", " ")
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(document); err != nil {
-		return err
-	}
-	return outfile.Write(path, text.Bytes())
+	err := encoder.Encode(document)
+	return text.Bytes(), err
 }
