@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	goruntime "runtime"
 	"slices"
 	"strings"
@@ -61,6 +62,7 @@ func union[V any](shared, own map[string]V, equal func(a, b V) bool) (map[string
 type sizing struct {
 	Scenario
 	feed Feed
+	step *decodingStep // of --context or --prompt
 
 	facts   *ops.Facts
 	assumed []partition.Assumption
@@ -68,20 +70,22 @@ type sizing struct {
 
 // sizings lists the scenarios, so that no given size is ignored: the asked ones, completed by each input
 // set in turn, and then each input set as it is. recorded stands in if there are none of either.
-func (s *splitting) sizings(g *ir.Graph, recorded map[string][]int) (all []*sizing) {
+func (s *splitting) sizings(g *ir.Graph, steps []*decodingStep, recorded map[string][]int) (all []*sizing) {
 	for _, asked := range s.asked {
-		if len(s.feeds) == 0 {
-			all = append(all, &sizing{Scenario: asked})
-		} else if !asked.isEmpty() {
-			for _, feed := range s.feeds {
-				all = append(all, &sizing{Scenario: asked, feed: feed})
+		for _, step := range steps {
+			if len(s.feeds) == 0 {
+				all = append(all, &sizing{Scenario: asked, step: step})
+			} else if !asked.isEmpty() || step != nil {
+				for _, feed := range s.feeds {
+					all = append(all, &sizing{Scenario: asked, step: step, feed: feed})
+				}
 			}
 		}
 	}
 	for _, feed := range s.feeds {
 		all = append(all, &sizing{feed: feed})
 	}
-	if len(s.feeds) == 0 && len(all) == 1 && all[0].isEmpty() && len(recorded) > 0 {
+	if len(s.feeds) == 0 && len(all) == 1 && !all[0].isGiven() && len(recorded) > 0 {
 		if _, _, err := compare.Sizes(g, nil, recorded, nil); err == nil {
 			all[0].Shapes = recorded
 		}
@@ -92,7 +96,12 @@ func (s *splitting) sizings(g *ir.Graph, recorded map[string][]int) (all []*sizi
 // size adds to the request the facts of each scenario, and those at the shapes of profile, which may be
 // nil. They are worked out side by side. recorded are the shapes to take if the caller gave none.
 func (s *splitting) size(ctx context.Context, r *partition.Request, recorded map[string][]int, profile *Profile) ([]partition.Assumption, error) {
-	scenarios := s.sizings(r.Graph, recorded)
+	d := newDecoder(r.Graph, r.State)
+	steps, err := d.steps(s.Context, s.Prompt, s.Note)
+	if err != nil {
+		return nil, err
+	}
+	scenarios := s.sizings(r.Graph, steps, recorded)
 	all := scenarios
 	if profile != nil {
 		all = append(slices.Clip(all), &sizing{Scenario: Scenario{Shapes: profile.Shapes}})
@@ -103,7 +112,7 @@ func (s *splitting) size(ctx context.Context, r *partition.Request, recorded map
 	for i, z := range all {
 		exact := r.Target.Memory != nil && i < len(scenarios)
 		group.Go(func() error {
-			failures[i] = tensor.Guard(func() error { return z.infer(ctx, r.Graph, exact) })
+			failures[i] = tensor.Guard(func() error { return z.infer(ctx, d, exact) })
 			return nil
 		})
 	}
@@ -149,15 +158,16 @@ func sameShapes(g *ir.Graph, a, b *ops.Facts) bool {
 }
 
 // infer works out the shapes of g's values. With exact, no size may be left to choose.
-func (z *sizing) infer(ctx context.Context, g *ir.Graph, exact bool) error {
-	inputs, chosen, err := compare.Sizes(g, z.Dims, z.Shapes, z.feed)
+func (z *sizing) infer(ctx context.Context, d *decoder, exact bool) error {
+	g := d.g
+	dims, inputs, chosen, err := d.size(z)
 	if err != nil && z.isGiven() {
 		return fmt.Errorf("at %s: %w", z.describe(g), err)
 	} else if err != nil {
 		return err
 	}
 	if exact {
-		if err := mustBeSized(g, inputs, chosen); err != nil {
+		if err := mustBeSized(g, inputs, chosen, z.step == nil && d.hasCache()); err != nil {
 			return err
 		}
 	}
@@ -169,7 +179,7 @@ func (z *sizing) infer(ctx context.Context, g *ir.Graph, exact bool) error {
 		return err
 	}
 	if err == nil {
-		err = z.checkLookups(ctx, g, inputs, chosen)
+		err = z.checkLookups(ctx, g, dims, inputs, chosen)
 	}
 	if err != nil {
 		return fmt.Errorf("the model refuses %s: %w", z.describe(g), err)
@@ -177,11 +187,11 @@ func (z *sizing) infer(ctx context.Context, g *ir.Graph, exact bool) error {
 	return nil
 }
 
-func (z *sizing) isGiven() bool { return !z.isEmpty() || z.feed != nil }
+func (z *sizing) isGiven() bool { return !z.isEmpty() || z.feed != nil || z.step != nil }
 
 // checkLookups looks for a position past its table. Only the given sizes are to blame for one, so the
 // chosen ones get a second chance as 1, and assumed ones are left open.
-func (z *sizing) checkLookups(ctx context.Context, g *ir.Graph, inputs map[string]ops.Fact, chosen map[string]int) (err error) {
+func (z *sizing) checkLookups(ctx context.Context, g *ir.Graph, dims map[string]int, inputs map[string]ops.Fact, chosen map[string]int) (err error) {
 	facts := z.facts
 	if len(z.assumed) > 0 {
 		if facts, err = ops.Infer(g, inputs); err != nil {
@@ -195,7 +205,7 @@ func (z *sizing) checkLookups(ctx context.Context, g *ir.Graph, inputs map[strin
 	for name := range chosen {
 		least[name] = 1
 	}
-	maps.Copy(least, z.Dims)
+	maps.Copy(least, dims)
 	if inputs, _, failed := compare.Sizes(g, least, z.Shapes, z.feed); failed == nil {
 		if facts, failed := ops.Infer(g, inputs); failed == nil {
 			return lookupsHold(ctx, g, facts)
@@ -208,6 +218,9 @@ func (z *sizing) checkLookups(ctx context.Context, g *ir.Graph, inputs map[strin
 func (z *sizing) describe(g *ir.Graph) string {
 	const listed = 6
 	var sizes []string
+	if z.step != nil {
+		sizes = append(sizes, z.step.String())
+	}
 	for _, name := range slices.Sorted(maps.Keys(z.Dims)) {
 		sizes = append(sizes, fmt.Sprintf("%s=%d", name, z.Dims[name]))
 	}
@@ -226,10 +239,14 @@ func (z *sizing) describe(g *ir.Graph) string {
 }
 
 // mustBeSized refuses sizes that were left to choose, since a fit at those would mean nothing.
-func mustBeSized(g *ir.Graph, inputs map[string]ops.Fact, chosen map[string]int) error {
+func mustBeSized(g *ir.Graph, inputs map[string]ops.Fact, chosen map[string]int, isDecoder bool) error {
 	if names := slices.Sorted(maps.Keys(chosen)); len(names) > 0 {
-		return fmt.Errorf("whether the model fits depends on the open dimensions %q; give each with --dim, as in --dim %s=%d, or give --shape or --inputs",
-			names, names[0], chosen[names[0]])
+		flags := each(names, func(name string) string { return "--dim " + shellWord(fmt.Sprintf("%s=%d", name, chosen[name])) })
+		others := "--shape or --inputs"
+		if isDecoder {
+			others = "--context and --prompt, " + others
+		}
+		return fmt.Errorf("whether the model fits depends on the open dimensions %q; give their sizes, as in %s or with %s", names, strings.Join(flags, " "), others)
 	}
 	for _, v := range g.Required() {
 		if _, ok := inputs[v.Name]; !ok {
@@ -237,6 +254,16 @@ func mustBeSized(g *ir.Graph, inputs map[string]ops.Fact, chosen map[string]int)
 		}
 	}
 	return nil
+}
+
+var plainWord = regexp.MustCompile(`^[\w=.,/:+-]+$`)
+
+// shellWord quotes text so that a shell passes it on as it is.
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 // observe runs g to see the types of some values: on feed if that has the shapes to cost at, and

@@ -19,8 +19,17 @@ type dims = map[string]int
 
 func savedInput(t *testing.T, name string, value tensor.Value) string {
 	t.Helper()
+	return savedInputs(t, Feed{name: value})
+}
+
+func savedInputs(t *testing.T, feed Feed) string {
+	t.Helper()
+	var arrays []onnxio.Named
+	for name, value := range feed {
+		arrays = append(arrays, onnxio.Named{Name: name, Value: value})
+	}
 	path := filepath.Join(t.TempDir(), "inputs.npz")
-	succeed(t, onnxio.WriteNPZ(path, []onnxio.Named{{Name: name, Value: value}}))
+	succeed(t, onnxio.WriteNPZ(path, arrays))
 	return path
 }
 

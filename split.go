@@ -65,6 +65,10 @@ type SplitOptions struct {
 	// Scenarios are several such sets of sizes. Dims and Shapes then hold in each.
 	Scenarios []Scenario
 
+	// Context and Prompt give a decoder's scenarios without naming its dimensions: the last token of a
+	// sequence of Context tokens, and a first run on Prompt tokens. Zero leaves that scenario out.
+	Context, Prompt int
+
 	// Block, such as "32x16", replaces the block shape that the pass block-sparse would choose.
 	// MemoryCycleRatio, from 0 to 1, is how much memory counts beside work when it deals blocks to
 	// devices; nil stands for 0.2.

@@ -2,7 +2,6 @@ package compare
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
@@ -13,20 +12,21 @@ import (
 )
 
 // Sizes returns facts with constant shapes for the inputs of g, to give to ops.Infer. Sizes come from
-// dims (by a dimension's name) and shapes (by an input's), then from feed, which may be nil. Those
-// still open get small values that the graph accepts, and are returned in chosen; one without a
-// name is called INPUT[AXIS]. An input of unknown rank that nothing describes gets no fact.
+// dims (by a dimension's name) and shapes (by an input's), then from feed, which may be nil. Of those
+// still open, some follow from the others or from the graph. The rest get small values that the graph
+// accepts, and are returned in chosen; one without a name is called INPUT[AXIS]. An input of unknown
+// rank that nothing describes gets no fact.
 func Sizes(g *ir.Graph, dims map[string]int, shapes map[string][]int, feed Feed) (given map[string]ops.Fact, chosen map[string]int, err error) {
 	s, err := generate.NewSizing(g, dims, shapes)
 	if err != nil {
 		return nil, nil, err
 	}
 	s.Adopt(feed)
-	if chosen, err = s.Search(generate.Start{Batch: 1, Length: 16}); err != nil {
+	solution, err := s.Solve()
+	if err != nil {
 		return nil, nil, err
 	}
-	given = s.Facts(chosen)
-	maps.DeleteFunc(chosen, func(name string, _ int) bool { return s.Follows(name) })
+	given, chosen = s.Facts(solution.Sizes), solution.Chosen
 	for _, v := range g.Required() {
 		// A small integer input may be a shape or a count, on which other sizes depend.
 		if t, ok := feed[v.Name].(*tensor.Tensor); ok && t.DType().IsInt() && slices.Equal(given[v.Name].Shape, ir.ShapeOf(t.Shape()...)) {
@@ -34,6 +34,14 @@ func Sizes(g *ir.Graph, dims map[string]int, shapes map[string][]int, feed Feed)
 		}
 	}
 	return given, chosen, nil
+}
+
+// FixedSizes returns the dimensions that the inputs of g leave open, but that the graph accepts at one size
+// only, as it may a head size.
+func FixedSizes(g *ir.Graph) map[string]int {
+	s, _ := generate.NewSizing(g, nil, nil)
+	solution, _ := s.Solve()
+	return solution.Fixed
 }
 
 // Generate returns one set of valid inputs for g, of the types that Sizes gave.

@@ -15,6 +15,9 @@ type (
 	// answers questions about their nodes: their cost, and the loops that may be cut.
 	Facts = infer.Facts
 
+	// Mismatch is a node that refuses its operands because two sizes differ.
+	Mismatch = infer.Mismatch
+
 	// Factor is one loop of an operator, seen as a loop nest.
 	Factor = op.Factor
 

@@ -35,6 +35,20 @@ func sizeFlags(flags *pflag.FlagSet, dimHelp, shapeHelp string) sizeLists {
 	return l
 }
 
+// decoderFlags adds --context and --prompt.
+func decoderFlags(flags *pflag.FlagSet, options *onnxsplit.SplitOptions) {
+	tokens := func(count *int) func(string) error {
+		return func(text string) (err error) {
+			if *count, err = strconv.Atoi(strings.TrimSpace(text)); err != nil || *count < 1 {
+				return errors.New("give a number of tokens, as in 4096")
+			}
+			return nil
+		}
+	}
+	flags.Func("context", "plan for a decoder's last token of `N`, with all the others in its cache", tokens(&options.Context))
+	flags.Func("prompt", "plan for a decoder's first run, on `N` tokens", tokens(&options.Prompt))
+}
+
 // dimPattern parts the first name and its sizes from any further ones. A name may hold "=" and commas.
 var dimPattern = regexp.MustCompile(`^(.+?)=[\s\[(]*(\+?\d+(?:\s*,\s*\d+)*)[\s\])]*(?:,\s*(.+=.*))?$`)
 

@@ -23,7 +23,7 @@ func splitCommand(c *console) *cobra.Command {
 		Short: "Split a model over devices, and check the result",
 		Example: `  onnxsplit split model.onnx -o out --devices 4
   onnxsplit split model.onnx -o out --memory 900MiB --dim batch=8
-  onnxsplit split decoder.onnx -o out --target l4 --dim batch=1 --dim sequence=512,1 --dim past=0,4095
+  onnxsplit split decoder.onnx -o out --target l4 --context 4096 --prompt 512
   onnxsplit split --example transformer -o out --devices 4`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) (err error) {
@@ -64,6 +64,7 @@ func splitCommand(c *console) *cobra.Command {
 	flags.BoolVar(&options.Freeze, "freeze", false, "treat weights that are also inputs as constants, so that they can be split")
 	flags.StringArrayVar(&options.Inputs, "inputs", nil, "plan for and check on this .npz `FILE`, test_data_set folder or NAME=x.npy (default: generated inputs)")
 	sizes = sizeFlags(flags, "; N,M plans for both", "; repeat it to plan for several")
+	decoderFlags(flags, &options)
 	sparseFlags(flags, &options)
 	command.PreRunE = ctcFlags(flags, &options)
 	flags.BoolVar(&options.NoVerify, "no-verify", false, "do not check the result")

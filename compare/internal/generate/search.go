@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -27,27 +25,45 @@ func (s *Sizing) Search(from Start) (map[string]int, error) {
 	if len(sizes) == 0 {
 		return sizes, nil
 	}
-	best := s.try(sizes)
+	best, err := s.newSolver().search(sizes)
+	return best.sizes, err
+}
+
+// solver tries sizes, within a budget.
+type solver struct {
+	*Sizing
+	attempts int // that are left
+}
+
+func (s *Sizing) newSolver() *solver {
 	const work, perAttempt = 1 << 21, 1000 // in nodes inferred
-	for budget := 1 + work/(len(s.g.Nodes)+perAttempt); best.reached < len(s.g.Nodes); {
-		stuck := best.reached
+	return &solver{s, 1 + work/(len(s.g.Nodes)+perAttempt)}
+}
+
+func (s *solver) try(sizes map[string]int) attempt {
+	s.attempts--
+	return s.Sizing.try(sizes)
+}
+
+func (s *solver) search(sizes map[string]int) (attempt, error) {
+	open := s.choices(sizes)
+	best := s.mend(s.try(sizes), open)
+	for stuck := -1; stuck < best.reached && best.reached < len(s.g.Nodes); {
+		stuck = best.reached
 		for _, sizes := range s.alternatives(best) {
-			if budget--; budget < 0 {
+			if s.attempts < 0 {
 				break
 			}
 			if next := s.try(sizes); next.reached > stuck {
-				best = next
+				best = s.mend(next, open)
 				break
 			}
 		}
-		if best.reached == stuck {
-			break
-		}
 	}
 	if best.err != nil {
-		return nil, fmt.Errorf("found no sizes for %s that the model accepts; give --dim, --shape or --inputs (%w)", Quoted(slices.Sorted(maps.Keys(sizes))), best.err)
+		return attempt{}, fmt.Errorf("found no sizes for %s that the model accepts; give --dim, --shape or --inputs (%w)", Quoted(open), best.err)
 	}
-	return best.sizes, nil
+	return best, nil
 }
 
 // At returns the graph's facts at the very sizes of a start, or nil if it refuses those.
@@ -69,6 +85,11 @@ func (s *Sizing) first(from Start) map[string]int {
 			from.Length += from.Apart
 		}
 	}
+	for name := range sizes {
+		if size, ok := s.formula(name, sizes); ok {
+			sizes[name] = size
+		}
+	}
 	return sizes
 }
 
@@ -81,16 +102,12 @@ type attempt struct {
 }
 
 func (s *Sizing) try(sizes map[string]int) attempt {
-	for name := range sizes {
-		if sum, ok := s.sumOf(name, sizes); ok {
-			sizes[name] = sum
-		}
-	}
 	facts, err := ops.Infer(s.g, s.Facts(sizes))
+	mayBeEmpty := s.asksEmpty()
 	reached := slices.IndexFunc(s.g.Nodes, func(n *ir.Node) bool {
 		fact := facts.Of(n.Output(0))
 		return err != nil && fact.DType == tensor.Undefined && fact.Kind == ir.Tensor && ops.Known(n) ||
-			fact.DType.IsFloat() && len(fact.Shape) > 1 && slices.Contains(fact.Shape, ir.Const(0))
+			!mayBeEmpty && fact.DType.IsFloat() && len(fact.Shape) > 1 && slices.Contains(fact.Shape, ir.Const(0))
 	})
 	if reached < 0 && err == nil {
 		reached = len(s.g.Nodes)
@@ -98,34 +115,18 @@ func (s *Sizing) try(sizes map[string]int) attempt {
 	return attempt{sizes, facts, max(reached, 0), err}
 }
 
-// Follows reports whether a dimension is named as a sum of others, so that its size is no choice.
-func (s *Sizing) Follows(name string) bool {
-	_, isSum := s.sumOf(name, nil)
-	return isSum
-}
+// asksEmpty reports whether a size was given as 0, as that of a cache before a prompt is.
+func (s *Sizing) asksEmpty() bool { return slices.Contains(slices.Collect(maps.Values(s.fixed)), 0) }
 
-// sumOf reads a name such as "past + 1", which exporters give to the length of a cache's mask.
-func (s *Sizing) sumOf(name string, sizes map[string]int) (sum int, ok bool) {
-	for term := range strings.SplitSeq(name, "+") {
-		term = strings.TrimSpace(term)
-		number, err := strconv.Atoi(term)
-		if err != nil && (!s.Has(term) || !strings.Contains(name, "+")) {
-			return 0, false
-		}
-		sum += number + sizes[term] + s.fixed[term]
-	}
-	return sum, true
-}
-
-// alternatives lists sizes to try next: one as the sum of two others, all lengths together, then
-// each alone.
+// alternatives lists sizes to try next: one as a size that the refusing node has, all lengths together,
+// then each alone.
 func (s *Sizing) alternatives(from attempt) (all []map[string]int) {
 	const small, maxElements = 1 << 8, 1 << 24
-	open := slices.Sorted(maps.Keys(from.sizes))
+	open := slices.DeleteFunc(s.choices(from.sizes), func(name string) bool { return s.termsOf(name) != nil })
 	add := func(size int, names ...string) {
-		sizes := maps.Clone(from.sizes)
+		sizes := from.sizes
 		for _, name := range names {
-			sizes[name] = size
+			sizes = s.with(sizes, name, size)
 		}
 		for _, fact := range s.Facts(sizes) {
 			if shape, ok := fact.Shape.Ints(); ok && size > small && (tensor.CheckShape(shape) != nil || tensor.Count(shape) > maxElements) {

@@ -148,6 +148,26 @@ func (s *Sizing) Adopt(feed eval.Feed) {
 		}
 		s.types[v.Name] = t
 	}
+	s.renew(asked)
+}
+
+// renew works out the adopted sizes again whose names are formulas of asked ones.
+func (s *Sizing) renew(asked map[string]int) {
+	for _, name := range s.symbols {
+		_, isAsked := asked[name]
+		size, ok := s.formula(name, nil)
+		if isAsked || !ok || !slices.ContainsFunc(s.termsOf(name), func(term string) bool { _, ok := asked[term]; return ok }) {
+			continue
+		}
+		s.fixed[name] = size
+		for _, v := range s.g.Required() {
+			for axis, d := range v.Type.Shape {
+				if t := s.types[v.Name]; d == ir.Symbol(name) && axis < len(t.Shape) {
+					t.Shape[axis] = d
+				}
+			}
+		}
+	}
 }
 
 // Facts returns what to give ops.Infer for the inputs, once the open sizes are chosen.

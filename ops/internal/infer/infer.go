@@ -22,8 +22,18 @@ type Facts struct {
 	lacking map[*ir.Node]bool  // nodes that are not implemented, at least for their operands
 	repeats op.Repeats
 
-	forbidden error // see note
+	forbidden  error // see note
+	mismatches []Mismatch
 }
+
+// Mismatch is a node that refuses its operands, because two sizes that must be equal are Gap apart.
+type Mismatch struct {
+	Node *ir.Node
+	Gap  int
+}
+
+// Mismatches lists those that inference met, in order. One in a branch need not have stopped it.
+func (f *Facts) Mismatches() []Mismatch { return f.mismatches }
 
 // Infer works out the types of g's values. Inputs have their declared types, unless given has
 // them by name: with constant shapes there, the results are constant too, as far as they do not
@@ -98,8 +108,15 @@ func (f *Facts) each(values []*ir.Value) []op.Fact {
 
 // Update infers the outputs of a node that is new to the graph.
 func (f *Facts) Update(n *ir.Node) error {
+	before := len(f.mismatches)
 	outputs, err := f.node(n, f.each(n.Inputs()))
+	if n.Function != nil { // nobody else has the nodes of its body
+		f.mismatches = f.mismatches[:before]
+	}
 	if err != nil {
+		if gap := op.Gap(err); gap != 0 && len(f.mismatches) == before {
+			f.mismatches = append(f.mismatches, Mismatch{n, gap})
+		}
 		return err
 	}
 	for i, v := range n.Outputs() {

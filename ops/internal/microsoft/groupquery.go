@@ -90,14 +90,12 @@ func bindGroupQueryAttention(n op.Node) op.Rules {
 		infer(c)
 		h := g.operands(c)
 		if g.codeBits == 4 {
-			c.SetShape(1, h.K.With(3, h.K[3].Div(ir.Const(2)))...)
-			c.SetShape(2, h.K.With(3, h.K[3].Div(ir.Const(2)))...)
+			h.K = h.K.With(3, h.K[3].Div(ir.Const(2)))
+			c.SetShape(1, h.K...)
+			c.SetShape(2, h.K...)
 		}
-		for _, past := range []int{groupPastKey, groupPastValue} {
-			if c.Has(past) && c.In[past].Shape != nil && g.codeBits != 4 {
-				op.Agree("the head sizes of the cache and the keys", c.Ranked(past, 4, 4)[3], h.K[3])
-			}
-		}
+		standard.SuitsCache(c, groupPastKey, h.K)
+		standard.SuitsCache(c, groupPastValue, h.K)
 		c.SetShape(3, h.Q.With(3, c.Single(groupTotal))...)
 	}
 	r.Factors = func(c *op.Inference) []op.Factor {

@@ -69,7 +69,7 @@ func MustStretch(operand, shape ir.Shape) {
 	}
 	for i, d := range Broadcast(operand, shape) {
 		if d.IsConst() && shape[i].IsConst() && d != shape[i] {
-			Failf("the shape %v does not broadcast to %v", operand, shape)
+			Differ(d, shape[i], "the shape %v does not broadcast to %v", operand, shape)
 		}
 	}
 }
@@ -144,7 +144,7 @@ func Broadcast(shapes ...ir.Shape) ir.Shape {
 			case *r == ir.Const(1) || d.IsConst() && !r.IsConst():
 				*r = d
 			case d.IsConst():
-				Failf("shapes %v do not broadcast", shapes)
+				Differ(d, *r, "shapes %v do not broadcast", shapes)
 			case !r.IsConst():
 				*r = broadcastSize(*r, d)
 			}

@@ -1,6 +1,7 @@
 package op
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"runtime"
@@ -15,6 +16,23 @@ import (
 type failure struct{ error }
 
 func Failf(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
+
+// mismatch is the failure of two sizes that must be equal.
+type mismatch struct {
+	error
+	gap int
+}
+
+// Differ fails because the constants a and b are not equal.
+func Differ(a, b ir.Dim, format string, args ...any) {
+	panic(failure{mismatch{fmt.Errorf(format, args...), Size(a) - Size(b)}})
+}
+
+// Gap returns how far apart the sizes are that an error is about, or 0 if it has another cause.
+func Gap(err error) int {
+	m, _ := errors.AsType[mismatch](err)
+	return m.gap
+}
 
 // Check fails with err, unless that is nil.
 func Check(err error) {

@@ -122,7 +122,13 @@ func (c *Inference) SharedType(inputs ...int) (dtype tensor.DType) {
 // Shaped checks that an input, if it is given, can have the shape that it must.
 func (c *Inference) Shaped(i int, dims ...ir.Dim) {
 	if want := append(ir.Shape{}, dims...); c.Has(i) && !c.In[i].Shape.Compatible(want) {
-		Failf("input %d must have the shape %v, not %v", i, want, c.In[i].Shape)
+		const text = "input %d must have the shape %v, not %v"
+		for axis, d := range c.In[i].Shape {
+			if axis < len(want) && d.IsConst() && want[axis].IsConst() && d != want[axis] {
+				Differ(d, want[axis], text, i, want, c.In[i].Shape)
+			}
+		}
+		Failf(text, i, want, c.In[i].Shape)
 	}
 }
 
@@ -141,7 +147,7 @@ func (c *Inference) Given(i int) bool { return c.Has(i) && Size(c.Shape(i).Count
 // Agree returns the better known of two sizes that must be equal.
 func Agree(what string, a, b ir.Dim) ir.Dim {
 	if a.IsConst() && b.IsConst() && a != b {
-		Failf("%s differ: %v and %v", what, a, b)
+		Differ(a, b, "%s differ: %v and %v", what, a, b)
 	}
 	if b.IsConst() || a == ir.Unknown {
 		return b

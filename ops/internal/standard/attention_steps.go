@@ -120,10 +120,24 @@ type AttentionShapes struct{ Q, K, V ir.Shape }
 func (h AttentionShapes) WithPast(c *op.Inference, input int) AttentionShapes {
 	if c.Has(input) {
 		past := c.Ranked(input, 4, 5)
+		if SuitsCache(c, input, h.K); len(past) == 4 {
+			SuitsCache(c, input+1, h.V)
+		}
 		total := h.K[2].Add(past[len(past)-2])
 		h.K, h.V = h.K.With(2, total), h.V.With(2, total)
 	}
 	return h
+}
+
+// SuitsCache checks that an input, if it is given, can be the past of keys or values of some shape.
+func SuitsCache(c *op.Inference, input int, fresh ir.Shape) {
+	if c.Has(input) && c.In[input].Shape != nil {
+		past := c.Ranked(input, 4, 5)
+		past = past[len(past)-4:]
+		op.Agree("the batch sizes of the cache and the step", past[0], fresh[0])
+		op.Agree("the heads of the cache and the step", past[1], fresh[1])
+		op.Agree("the head sizes of the cache and the step", past[3], fresh[3])
+	}
 }
 
 func (h AttentionShapes) scores() ir.Shape { return h.Q.With(3, h.K[2]) }

@@ -83,7 +83,7 @@ func bindReshape(n op.Node) op.Rules {
 			shape[open] = quotient(in, shape)
 		}
 		if from, to := in.Count(), shape.Count(); from.IsConst() && to.IsConst() && from != to {
-			op.Failf("cannot reshape %v to %v", in, target(c))
+			op.Differ(from, to, "cannot reshape %v to %v", in, target(c))
 		}
 		return shape
 	})

@@ -15,6 +15,8 @@ class SplitOptions(TypedDict, total=False):
     inputs: Inputs | None
     dim: Mapping[str, int | Sequence[int]] | None  # a list has one for each scenario, here and in shape
     shape: Mapping[str, Sequence[int] | Sequence[Sequence[int]]] | None
+    context: int | None
+    prompt: int | None
     devices: int | None
     memory: int | str | None
     target: StrPath | None
