@@ -1,7 +1,6 @@
 package folder
 
 import (
-	"hash/crc32"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,10 +19,8 @@ func (c *Contents) Carry(name string, content []byte) {
 	if c.carried == nil {
 		c.carried, c.Manifest.Carried = map[string][]byte{}, map[string]Digest{}
 	}
-	c.carried[name], c.Manifest.Carried[name] = content, digestOf(content)
+	c.carried[name], c.Manifest.Carried[name] = content, digest(content)
 }
-
-func digestOf(content []byte) Digest { return newDigest(len(content), crc32.ChecksumIEEE(content)) }
 
 func (c *Contents) writeCarried(dir string) error {
 	for name, content := range c.carried {
@@ -41,8 +38,8 @@ func (m *Manifest) wasEdited(dir, name string) bool {
 	if !carried {
 		return false
 	}
-	content, err := os.ReadFile(filepath.Join(dir, name))
-	return err != nil || digestOf(content) != want
+	got, err := DigestOf(filepath.Join(dir, name))
+	return err != nil || got != want
 }
 
 // IsSplit reports whether dir is a split folder, be it a damaged one.

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -25,6 +27,20 @@ type Digest struct {
 }
 
 func newDigest(bytes int, crc uint32) Digest { return Digest{bytes, fmt.Sprintf("%08x", crc)} }
+
+func digest(content []byte) Digest { return newDigest(len(content), crc32.ChecksumIEEE(content)) }
+
+// DigestOf reads the file at path.
+func DigestOf(path string) (Digest, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return Digest{}, err
+	}
+	defer f.Close()
+	crc := crc32.NewIEEE()
+	size, err := io.Copy(crc, f)
+	return newDigest(int(size), crc.Sum32()), err
+}
 
 // ErrDamaged says that a file of a folder is not the one that its manifest describes.
 var ErrDamaged = errors.New("the folder is damaged, or mixes two splits; copy it or split again")

@@ -163,7 +163,7 @@ func (c *Contents) Write(ctx context.Context, dir string, progress func(done, to
 			if err != nil {
 				return Digest{}, fmt.Errorf("%s: %w", name, err)
 			}
-			return digestOf(text), outfile.Write(filepath.Join(dir, name), text)
+			return digest(text), outfile.Write(filepath.Join(dir, name), text)
 		})
 	}
 	group.Go(c.verify)

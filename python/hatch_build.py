@@ -46,7 +46,7 @@ class GoHook(BuildHookInterface):  # type: ignore[type-arg]
     def sources(self) -> list[Path]:
         folders = self.go("list", "-deps", "-f", "{{if and .Module .Module.Main}}{{.Dir}}{{end}}", COMMAND)
         files = [f for folder in folders for f in Path(folder).iterdir() if f.is_file()]
-        wanted = {".go", ".s", ".mod", ".sum", ".html", ".css", ".txt"}
+        wanted = {".go", ".s", ".mod", ".sum", ".html", ".css", ".txt", ".py"}
         return [f for f in files if f.suffix in wanted and not f.name.endswith("_test.go")]
 
     def go(self, *args: str) -> list[str]:

@@ -51,7 +51,7 @@ func rootCommand(c *console) *cobra.Command {
 		DisableSuggestions: true, // they take several lines, and an error has one
 	}
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "print one JSON document, on failure too")
-	root.AddCommand(splitCommand(c), compareCommand(c), runCommand(c), inspectCommand(c), exampleCommand(c), scratchCommand())
+	root.AddCommand(splitCommand(c), compareCommand(c), runCommand(c), inspectCommand(c), exportCommand(c), exampleCommand(c), scratchCommand())
 	for _, command := range root.Commands() {
 		command.Args = withUsage(command.Args)
 		c.checkValues(command)
