@@ -36,7 +36,7 @@ class TritonPythonModel:
             feed = {port.name: received(request, port) for port in self.session.get_inputs()}
             results = self.session.run(self.outputs, feed)
             return triton.InferenceResponse([sent(name, array) for name, array in zip(self.outputs, results)])
-        except Exception as error:  # it ends this request alone
+        except Exception as error:  # noqa: BLE001, as it ends this request alone
             return triton.InferenceResponse([], triton.TritonError(str(error)))
 
 

@@ -172,8 +172,11 @@ def write_decoder(folder, layers=2, heads=4, head=16, words=96):
         {body} logits = MatMul(h{layers}, head) }}"""
     decoder = {
         "filename": "decoder.onnx",
-        **{"head_size": head, "hidden_size": width, "num_hidden_layers": layers},
-        **{"num_attention_heads": heads, "num_key_value_heads": heads},
+        "head_size": head,
+        "hidden_size": width,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": heads,
         "inputs": {"past_key_names": "past_%d_k", "past_value_names": "past_%d_v"},
         "outputs": {"present_key_names": "present_%d_k", "present_value_names": "present_%d_v"},
     }
