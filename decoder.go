@@ -1,6 +1,7 @@
 package onnxsplit
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -31,7 +32,8 @@ const (
 var (
 	tokensName   = regexp.MustCompile(`(?i)input_ids|inputs_embeds|^(ids|tokens)$`)
 	maskName     = regexp.MustCompile(`(?i)mask|attention_bias`)
-	positionName = regexp.MustCompile(`(?i)position|token_type`)
+	perTokenName = regexp.MustCompile(`(?i)position|token_type`)
+	positionName = regexp.MustCompile(`(?i)position_ids|cache_position`)
 	sourceName   = regexp.MustCompile(`(?i)encoder|cross`)
 	batchName    = regexp.MustCompile(`(?i)batch`)
 )
@@ -52,7 +54,7 @@ func newDecoder(g *ir.Graph, state []partition.State) *decoder {
 	d := &decoder{g: g, state: state}
 	d.roles = sync.OnceValue(d.findRoles)
 	candidates := slices.DeleteFunc(d.plainInputs(), func(v *ir.Value) bool {
-		return len(v.Type.Shape) == 0 || maskName.MatchString(v.Name) || positionName.MatchString(v.Name) || sourceName.MatchString(v.Name)
+		return len(v.Type.Shape) == 0 || maskName.MatchString(v.Name) || perTokenName.MatchString(v.Name) || sourceName.MatchString(v.Name)
 	})
 	if named := slices.IndexFunc(candidates, func(v *ir.Value) bool { return tokensName.MatchString(v.Name) }); named >= 0 {
 		candidates = candidates[named : named+1]
@@ -173,7 +175,7 @@ func inputRole(v *ir.Value, axis int) role {
 		return sourceTokens
 	case isMask && axis == last:
 		return allTokens
-	case isMask && axis == last-1, positionName.MatchString(v.Name) && axis == last:
+	case isMask && axis == last-1, perTokenName.MatchString(v.Name) && axis == last:
 		return newTokens
 	}
 	return 0
@@ -188,21 +190,21 @@ type decodingStep struct {
 func (s *decodingStep) String() string { return fmt.Sprintf("--%s %d", s.flag, s.past+s.fresh) }
 
 // steps returns the runs that the two flags stand for, or one nil if neither is given.
-func (d *decoder) steps(context, prompt int, note func(string)) (steps []*decodingStep, err error) {
+func (d *decoder) steps(whole, prompt int, note func(string)) (steps []*decodingStep, err error) {
 	switch {
-	case context == 0 && prompt == 0:
+	case whole == 0 && prompt == 0:
 		return []*decodingStep{nil}, nil
-	case context < 0 || prompt < 0:
+	case whole < 0 || prompt < 0:
 		return nil, errors.New("--context and --prompt must be positive")
-	case context > 0 && prompt > context:
-		return nil, fmt.Errorf("--prompt %d is longer than --context %d, which includes it", prompt, context)
+	case whole > 0 && prompt > whole:
+		return nil, fmt.Errorf("--prompt %d is longer than --context %d, which includes it", prompt, whole)
 	case d.tokens == nil:
 		return nil, errors.New("--context and --prompt are for a model that takes a sequence, and no input has one open length; give --dim, --shape or --inputs")
 	}
 	if note == nil {
 		note = func(string) {}
 	}
-	room, fresh := max(context, prompt), 1
+	room, fresh := max(whole, prompt), 1
 	if name, open := d.length.Name(); !open {
 		fresh, _ = d.length.Int()
 	} else if d.roles()[name] != newTokens {
@@ -215,10 +217,10 @@ func (d *decoder) steps(context, prompt int, note func(string)) (steps []*decodi
 	switch {
 	case prompt > 0 && steps == nil:
 		note(fmt.Sprintf("input %q takes no more or fewer than %d at a time, so a prompt takes several runs", d.tokens.Name, fresh))
-	case context == 0:
+	case whole == 0:
 		return steps, nil
 	case len(d.state) == 0: // each run takes the whole sequence again
-		fresh = context
+		fresh = whole
 	}
 	return append(steps, &decodingStep{"context", max(room-fresh, 0), fresh, room}), nil
 }
@@ -236,9 +238,14 @@ func (d *decoder) size(z *sizing) (dims map[string]int, inputs map[string]ops.Fa
 	}
 	dims, counts := d.complete(z, asked)
 	if inputs, chosen, err = compare.Sizes(d.g, dims, z.Shapes, z.feed); err != nil || d.refuses(inputs) {
-		// The graph overrules what is usual: a mask may span the room of its cache.
-		if others, otherChosen, failed := compare.Sizes(d.g, asked, z.Shapes, z.feed); failed == nil && !d.refuses(others) {
-			dims, inputs, chosen, err = maps.Clone(asked), others, otherChosen, nil
+		// The graph overrules what is usual if it sets a mask's length itself, as to the room of a cache.
+		isTotal := func(name string) bool { return d.roles()[name] == allTokens }
+		loose := maps.Clone(dims)
+		maps.DeleteFunc(loose, func(name string, _ int) bool { return isTotal(name) })
+		maps.Copy(loose, asked)
+		others, open, failed := compare.Sizes(d.g, loose, z.Shapes, z.feed)
+		if failed == nil && z.feed == nil && !d.refuses(others) && !slices.ContainsFunc(slices.Collect(maps.Keys(open)), isTotal) {
+			dims, inputs, chosen, err = loose, others, open, nil
 		}
 	}
 	if err != nil {
@@ -247,13 +254,10 @@ func (d *decoder) size(z *sizing) (dims map[string]int, inputs map[string]ops.Fa
 	if len(chosen) > 0 {
 		leaders := d.leaders(chosen, counts)
 		maps.Copy(asked, leaders)
-		all, allCounts := d.complete(z, asked)
+		all, _ := d.complete(z, asked)
 		if others, _, failed := compare.Sizes(d.g, all, z.Shapes, z.feed); failed == nil && !d.refuses(others) {
-			inputs, chosen, counts = others, leaders, allCounts
+			inputs, chosen = others, leaders
 		}
-	}
-	if total, ok := counts[allTokens]; ok {
-		d.giveTotal(inputs, total)
 	}
 	return dims, inputs, chosen, nil
 }
@@ -362,30 +366,21 @@ func (d *decoder) leaders(chosen map[string]int, counts map[role]int) map[string
 	return leaders
 }
 
-// giveTotal gives the length of the sequence to an input that says how long the cache is to become, as
-// GroupQueryAttention's total_sequence_length does. It is the one by which that comes out so.
-func (d *decoder) giveTotal(inputs map[string]ops.Fact, total int) {
-	stateShapes := func(v *ir.Value, count int) []ir.Shape {
-		trial := maps.Clone(inputs)
-		trial[v.Name] = countFact(inputs[v.Name], count)
-		facts, _ := ops.Infer(d.g, trial)
-		return each(d.state, func(s partition.State) ir.Shape { return facts.Of(s.Output).Shape })
-	}
+// checkPositions looks for a position past its table, where the caller gives the positions.
+func (d *decoder) checkPositions(ctx context.Context, inputs map[string]ops.Fact, step *decodingStep) error {
+	inputs, given := maps.Clone(inputs), false
 	for _, v := range d.plainInputs() {
-		if fact := inputs[v.Name]; v == d.tokens || !fact.DType.IsInt() || fact.Shape.Count() != ir.Const(1) || !v.Type.Shape.Count().IsConst() {
-			continue
-		}
-		longer := stateShapes(v, total+1)
-		for i, shape := range stateShapes(v, total) {
-			if axis := slices.Index(longer[i], ir.Const(total+1)); axis >= 0 && axis < len(shape) && shape[axis] == ir.Const(total) {
-				inputs[v.Name] = countFact(inputs[v.Name], total)
-				break
-			}
+		if shape, sized := inputs[v.Name].Shape.Ints(); sized && positionName.MatchString(v.Name) && v.Type.DType.IsInt() {
+			last := slices.Repeat([]int{step.past + step.fresh - 1}, tensor.Count(shape))
+			inputs[v.Name], given = ops.Fact{Type: inputs[v.Name].Type, Value: tensor.FromValues(v.Type.DType, last, shape...)}, true
 		}
 	}
-}
-
-func countFact(like ops.Fact, count int) ops.Fact {
-	shape, _ := like.Shape.Ints()
-	return ops.FactOf(tensor.FromValues(like.DType, []int{count}, shape...))
+	if !given {
+		return nil
+	}
+	facts, err := ops.Infer(d.g, inputs)
+	if err != nil {
+		return err
+	}
+	return lookupsHold(ctx, d.g, facts)
 }

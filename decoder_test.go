@@ -7,9 +7,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/runtime"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -45,6 +47,9 @@ var decoders = map[string]*ir.Model{
 	"buffer": onnxtext.MustParse(`<ir_version: 10, opset_import: ["": 24]> g (float[B,2,S,8] x, float[B,2,room,8] past, int64[B] at) => (float[B,2,room,8] present) {
 		present = TensorScatter(past, x, at) }`, nil),
 
+	"masked buffer": onnxtext.MustParse(`<ir_version: 10, opset_import: ["": 24]> g (float[1,2,S,8] x, float[1,2,room,8] past, int64[1] at, float[1,1,M] mask)
+		=> (float[1,2,room,8] present, float[1,2,S,room] y) { present = TensorScatter(past, x, at) k = Transpose<perm=[0,1,3,2]>(present) s = MatMul(x, k) y = Add(s, mask) }`, nil),
+
 	"one at a time": onnxtext.MustParse(`g (float[B,1,8] x, float[B,P,8] past) => (float[B,?,8] present) { h = Neg(x) present = Concat<axis=1>(past, h) }`, nil),
 
 	"crossed": onnxtext.MustParse(`g (float[B,S,8] x, float[B,E,8] encoder_states, float[B,F,8] past_encoder, float[B,P,8] past_own)
@@ -53,6 +58,9 @@ var decoders = map[string]*ir.Model{
 
 	"no cache": onnxtext.MustParse(`g (int64[?,?] input_ids, float[?,?,8] other) => (float[?,?,8] y) { x = Gather(table, input_ids) y = Concat<axis=2>(x, other) }`,
 		onnxtext.Weights{"table": onnxtext.Random(0, 50, 8)}),
+
+	"positions": onnxtext.MustParse(`g (float[B,S,8] x, int64[B,S] position_ids) => (float[B,S,8] y) { p = Gather(table, position_ids) y = Add(x, p) }`,
+		onnxtext.Weights{"table": onnxtext.Random(0, 99, 8)}),
 
 	"picture": onnxtext.MustParse(`g (float[B,3,H,W] x) => (float[B,3,H,W] y) { y = Neg(x) }`, nil),
 }
@@ -88,6 +96,7 @@ func TestADecodersSizesFollowFromFewOfThem(t *testing.T) {
 		{"counted", both, "[[[1 30 48] [1 2 0 8] [1 2 0 8] [1] []] [[1 1 48] [1 2 99 8] [1 2 99 8] [1] []]]"},
 		{"streaming", both, "[[[1 30 8] [1 70 8]] [[1 1 8] [1 70 8]]]"},
 		{"buffer", both, "[[[1 2 30 8] [1 2 100 8] [1]] [[1 2 1 8] [1 2 100 8] [1]]]"},
+		{"masked buffer", both, "[[[1 2 30 8] [1 2 100 8] [1] [1 1 100]] [[1 2 1 8] [1 2 100 8] [1] [1 1 100]]]"},
 		{"one at a time", both, "[[[1 1 8] [1 99 8]]]"},
 		{"no cache", both, "[[[1 30] [1 30 8]] [[1 100] [1 100 8]]]"},
 		{"crossed", both, `open dimensions ["E"]`},
@@ -100,6 +109,8 @@ func TestADecodersSizesFollowFromFewOfThem(t *testing.T) {
 		{"streaming", SplitOptions{}, `open dimensions ["B" "T"]`},
 		{"sum", SplitOptions{Context: 100, Dims: dims{"past": 7}}, `--context 100, past=7: that makes "past" 99, which is also given as 7`},
 		{"sum", SplitOptions{Context: 10, Prompt: 11}, "--prompt 11 is longer than --context 10"},
+		{"positions", SplitOptions{Context: 99}, "[[[1 99 8] [1 99]]]"},
+		{"positions", both, `refuses the sizes --context 100: Gather node "p" would read position 99 of 99`},
 		{"picture", both, "no input has one open length"},
 	} {
 		if got := planned(t, decoders[c.model], c.options); !strings.Contains(got, c.want) {
@@ -118,6 +129,24 @@ func TestAnInputSetSuppliesWhatTheContextLeavesOpen(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestACacheWhoseLengthsAreInputsIsCheckedOnGeneratedOnes(t *testing.T) {
+	model := onnxtext.MustParse(withVendor+`g (float[1,S,64] x, float[1,4,P,D] k, float[1,4,P,D] v, int32[1] last, int32 length, int32[1,T] mask, float[2,1,4,Q,16] old)
+		=> (float[1,S,64] y, float[1,4,?,D] nk, float[1,4,?,D] nv) { qkv = MatMul(x, w)
+		a, nk, nv = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=4>(qkv, , , k, v, last, length)
+		y, kept = com.microsoft.Attention<num_heads=4>(a, w2, , mask, old) }`, onnxtext.Weights{"w": onnxtext.Random(0, 64, 192), "w2": onnxtext.Random(1, 64, 192)})
+	inputs, _, err := compare.Sizes(model.Graph, dims{"S": 3, "P": 5}, nil, nil)
+	succeed(t, err)
+	feed, err := compare.Generate(t.Context(), model.Graph, inputs)
+	succeed(t, err)
+	program, err := runtime.Compile(model.Graph, runtime.Options{})
+	succeed(t, err)
+	results, err := program.Run(t.Context(), feed)
+	if err != nil || ir.TypeOf(results[1]).Shape.String() != "[1,4,8,16]" {
+		t.Errorf("got %v and %v", results, err)
+	}
+	splitInto(t, model, SplitOptions{Devices: 2, Passes: "split-matmul"})
 }
 
 func TestSuggestedSizesWorkWhenPasted(t *testing.T) {

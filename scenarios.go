@@ -181,6 +181,9 @@ func (z *sizing) infer(ctx context.Context, d *decoder, exact bool) error {
 	if err == nil {
 		err = z.checkLookups(ctx, g, dims, inputs, chosen)
 	}
+	if err == nil && z.step != nil {
+		err = d.checkPositions(ctx, inputs, z.step)
+	}
 	if err != nil {
 		return fmt.Errorf("the model refuses %s: %w", z.describe(g), err)
 	}

@@ -2,6 +2,7 @@ package compare
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
@@ -27,12 +28,20 @@ func Sizes(g *ir.Graph, dims map[string]int, shapes map[string][]int, feed Feed)
 		return nil, nil, err
 	}
 	given, chosen = s.Facts(solution.Sizes), solution.Chosen
+	// The feed's counts of a cache's entries would not suit other sizes than its own.
+	var counts map[string]ops.Fact
+	if slices.ContainsFunc(g.Required(), func(v *ir.Value) bool {
+		return feed[v.Name] == nil || !slices.Equal(given[v.Name].Shape, ir.TypeOf(feed[v.Name]).Shape)
+	}) {
+		counts = ops.Counts(g, given)
+	}
 	for _, v := range g.Required() {
 		// A small integer input may be a shape or a count, on which other sizes depend.
 		if t, ok := feed[v.Name].(*tensor.Tensor); ok && t.DType().IsInt() && slices.Equal(given[v.Name].Shape, ir.ShapeOf(t.Shape()...)) {
 			given[v.Name] = ops.FactOf(t)
 		}
 	}
+	maps.Copy(given, counts)
 	return given, chosen, nil
 }
 

@@ -43,6 +43,10 @@ const (
 // them by name. Where an operator is not Known, its outputs are believed as declared.
 func Infer(g *ir.Graph, given map[string]Fact) (*Facts, error) { return infer.Infer(g, given) }
 
+// Counts returns facts with content for the inputs of g that an operator reads as the length of a cache, so
+// that they suit the given shapes. It leaves out those whose content is given.
+func Counts(g *ir.Graph, given map[string]Fact) map[string]Fact { return infer.Counts(g, given) }
+
 // CheckTypes returns an error for the first value of g whose type an opset forbids where it is used.
 // Infer returns that too.
 func CheckTypes(g *ir.Graph) error { return infer.CheckTypes(g) }

@@ -4,6 +4,7 @@ package generate
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -47,6 +48,12 @@ type Generator struct {
 
 // Feed returns a value for each required input, of the type given. Those whose facts have a value keep it.
 func (gen Generator) Feed(given map[string]ops.Fact, s Style) (eval.Feed, error) {
+	given = maps.Clone(given)
+	for name, count := range ops.Counts(gen.Graph, given) {
+		if _, bounded := gen.Ranges[name]; !bounded {
+			given[name] = count
+		}
+	}
 	facts, _ := ops.Infer(gen.Graph, given) // running reports the error, if it matters
 	d := &drawer{Style: harmless(s, gen.Graph, facts), Rand: rand.New(rand.NewPCG(gen.Seed, uint64(s.Sample))), vocabulary: vocabularyOf(gen.Graph)}
 	feed := eval.Feed{}

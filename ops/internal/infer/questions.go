@@ -2,9 +2,11 @@ package infer
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // What the planner and the rewriter ask about a node that was inferred.
@@ -47,6 +49,33 @@ func (f *Facts) MostFound(n *ir.Node) ir.Dim {
 		}
 	})
 	return most
+}
+
+// Counts returns facts with content for the inputs of g that an operator reads as the length of a cache, so
+// that they suit the given shapes.
+func Counts(g *ir.Graph, given map[string]op.Fact) map[string]op.Fact {
+	counts := map[string]op.Fact{}
+	facts := sync.OnceValue(func() *Facts {
+		facts, _ := Infer(g, given)
+		return facts
+	})
+	for _, v := range g.Required() {
+		shape, sized := given[v.Name].Shape.Ints()
+		if !sized || !v.Type.DType.IsInt() || given[v.Name].Value != nil {
+			continue
+		}
+		for _, use := range v.Uses() {
+			if bound, err := op.Bind(use.Node); err != nil || bound.Rules.Counts == nil || counts[v.Name].Value != nil {
+				continue
+			}
+			facts().ask(use.Node, func(r op.Rules, c *op.Inference) {
+				if count, ok := r.Counts(c)[use.Index]; ok {
+					counts[v.Name] = op.FactOf(tensor.FromValues(v.Type.DType, slices.Repeat([]int{count}, tensor.Count(shape)), shape...))
+				}
+			})
+		}
+	}
+	return counts
 }
 
 // Factors returns the loops of a node that may be cut: those of a constant size over 1.

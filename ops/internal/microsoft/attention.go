@@ -51,6 +51,16 @@ func (a vendorAttention) scores(c *op.Call, q, k, mask, bias *tensor.Tensor, pas
 	return scores
 }
 
+// checkMask holds a mask that has an element for each key to the number of those.
+func checkMask(c *op.Inference, mask int, h standard.AttentionShapes) {
+	if !c.Has(mask) {
+		return
+	}
+	if shape := c.Shape(mask); (len(shape) == 2 || len(shape) == 3) && shape[len(shape)-1] != ir.Const(1) {
+		op.Agree("the lengths of the mask and of all keys", shape[len(shape)-1], h.K[2])
+	}
+}
+
 func attend(c *op.Call, scores, v *tensor.Tensor) *tensor.Tensor {
 	return standard.JoinHeads(c, standard.WeighValues(c, standard.Softmax(c, scores), v), 3)
 }
@@ -77,6 +87,7 @@ func bindProjectedAttention(n op.Node) op.Rules {
 		Infer: func(c *op.Inference) {
 			c.Out[0].Shape = operands(c).Result(3)
 			c.SetShape(1, append(ir.ShapeOf(2), operands(c).K...)...)
+			checkMask(c, mask, operands(c))
 		},
 		Run: func(c *op.Call) {
 			p := standard.Product{Alpha: 1, Beta: 1, Bias: c.In(bias), Weight: op.Either(c.IsReused(weights), packed, nil)}
@@ -175,6 +186,14 @@ func bindMultiHeadAttention(n op.Node) op.Rules {
 			infer(c)
 			h := standard.SeparateHeads(c, a.heads, a.heads)
 			c.SetShape(3, h.Q.With(3, h.K[2].Add(c.Single(pastLength)))...)
+		}
+		r.Counts = func(c *op.Inference) map[int]int {
+			return map[int]int{pastLength: op.Size(operands(c).K[2].Sub(c.Shape(0)[1]))}
+		}
+	} else {
+		r.Infer = func(c *op.Inference) {
+			infer(c)
+			checkMask(c, mask, operands(c))
 		}
 	}
 	r.Factors = func(c *op.Inference) []op.Factor {

@@ -97,6 +97,20 @@ func bindGroupQueryAttention(n op.Node) op.Rules {
 		standard.SuitsCache(c, groupPastKey, h.K)
 		standard.SuitsCache(c, groupPastValue, h.K)
 		c.SetShape(3, h.Q.With(3, c.Single(groupTotal))...)
+		if g.rotary && !c.Has(groupPlaces) {
+			if total, rows := op.Size(c.Single(groupTotal)), op.Size(c.Ranked(groupCosines, 2, 2)[0]); total > rows {
+				op.Failf("it would read position %d of %d", total-1, rows)
+			}
+		}
+	}
+	r.Counts = func(c *op.Inference) map[int]int {
+		total, known := c.Single(groupTotal).Int()
+		if !known {
+			if total = op.Size(c.Shape(0)[1]); c.Has(groupPastKey) {
+				total += op.Size(c.Shape(groupPastKey)[2])
+			}
+		}
+		return map[int]int{groupTotal: total, groupLastKeys: total - 1}
 	}
 	r.Factors = func(c *op.Inference) []op.Factor {
 		f := g.operands(c).Factor(c, groupBias, 0, 1, 2, groupPastKey, groupPastValue)

@@ -77,6 +77,10 @@ type Rules struct {
 	// Most, if not nil, bounds the sizes that depend on data: it gives how many items the node can pick.
 	Most func(c *Inference) ir.Dim
 
+	// Counts, if not nil, gives by input what the integers that count a cache's entries are in a step that
+	// fills the cache up. Few other values are valid.
+	Counts func(c *Inference) map[int]int
+
 	// Factors lists the loops that may be cut. If nil, the node stays whole.
 	Factors func(c *Inference) []Factor
 
