@@ -10,8 +10,9 @@ type Traits = op.Traits
 
 // The kind of work, which decides what pass may cut a node.
 const (
-	Lookup      = op.Lookup      // it reads rows of a table
-	Product     = op.Product     // of matrices, alone or as its first step
+	Lookup      = op.Lookup  // it reads rows of a table
+	Product     = op.Product // of matrices, alone or as its first step
+	Mixture     = op.Mixture
 	Convolution = op.Convolution // also a transposed one
 	Reduction   = op.Reduction   // it reduces, normalises or ranks along axes that may be cut
 )

@@ -38,7 +38,7 @@ func (m *model) keep(found []*Group, declined []Declined) *candidates {
 		g := m.measureGroup(group)
 		if reason := m.whyWhole(group); reason != "" {
 			for _, member := range group.Members {
-				if passOf(member.Node) == group.Pass {
+				if passOf(member.Node) == group.Pass || group.Pass == SplitExperts && m.views.weightOf(member.Node) >= 0 {
 					c.declined = append(c.declined, Declined{member.Node, group.Pass, reason})
 				}
 			}

@@ -61,6 +61,36 @@ var groupCases = []struct {
 		want:    []string{"4: MatMul Split Attention MatMul(summed axis)"},
 	},
 	{
+		name: "chosen experts are cut by their inner width, and summed once", passes: "split-experts",
+		text: `g (float[T,16,1] x, int64[T] e) => (float[T,16,1] y) {
+				i = Unsqueeze(e, one) a = GatherND(u, i) h = MatMul(a, x) g, l = Split<axis=1>(h) s = Sigmoid(g) m = Mul(s, l)
+				j = Unsqueeze(e, one) b = GatherND(v, j) y = MatMul(b, m) }`,
+		weights: onnxtext.Weights{"u": random(1, 4, 128, 16), "v": random(2, 4, 16, 64), "one": ints(1)},
+		want:    []string{"64: GatherND MatMul Split Sigmoid Mul GatherND MatMul(summed axis)"},
+	},
+	{
+		name: "experts with a bias and an interleaved gate", passes: "split-experts",
+		text: `g (float[T,1,16] x, int64[T] e) => (float[T,1,16] y) {
+				a = Gather(u, e) b = Gather(v, e) h = MatMul(x, a) c = Gather(k, e) d = Unsqueeze(c, one) f = Add(h, d)
+				g = Slice(f, zero, end, two, two) l = Slice(f, one, end, two, two) m = Mul(g, l) t = Transpose<perm=[0,2,1]>(b) y = MatMul(m, t) }`,
+		weights: onnxtext.Weights{"u": random(1, 4, 16, 128), "v": random(2, 4, 16, 64), "k": random(3, 4, 128), "zero": ints(0), "one": ints(1), "two": ints(2), "end": ints(999)},
+		want:    []string{"64: Gather Gather MatMul Gather Unsqueeze Add Slice Slice Mul Transpose MatMul(summed axis)"},
+	},
+	{
+		name: "experts that all work on every token are dealt out whole", passes: "split-experts",
+		text: `g (float[9,16] x, float[8,9,1] r) => (float[9,16] y) {
+				h = MatMul(x, u) a = Relu(h) o = MatMul(a, v) w = Mul(o, r) s = ReduceSum<keepdims=0>(w, zero) y = MatMul(s, plain) }`,
+		weights: onnxtext.Weights{"u": random(1, 8, 16, 64), "v": random(2, 8, 64, 16), "plain": random(3, 16, 16), "zero": ints(0)},
+		want:    []string{"8: MatMul Relu MatMul Mul ReduceSum(axis 0)"},
+	},
+	{
+		name: "a fused mixture", passes: "split-experts",
+		text: `<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> g (float[T,16] x) => (float[T,16] y) {
+				r = MatMul(x, gate) y = com.microsoft.MoE<k=2>(x, r, u, , v) }`,
+		weights: onnxtext.Weights{"gate": random(1, 16, 32), "u": random(2, 32, 64, 16), "v": random(3, 32, 16, 64)},
+		want:    []string{"64: MoE(inner units)"},
+	},
+	{
 		name: "a tied table is cut once, by rows", passes: "split-gather",
 		text:    "g (int64[9] i) => (float[9,1000] y) { e = Gather(t, i) u = Transpose(t) y = MatMul(e, u) }",
 		weights: onnxtext.Weights{"t": random(1, 1000, 48)},

@@ -34,6 +34,7 @@ const (
 type growth struct {
 	*finder
 	seed  Member
+	pass  Pass
 	minor int // bytes of a weight that is not worth shaping the group by
 
 	members           []Member
@@ -64,7 +65,7 @@ type tally struct {
 
 func (f *finder) newGrowth(seed Member) *growth {
 	g := &growth{
-		finder: f, seed: seed, minor: smallBytes, member: map[*ir.Node]Member{}, cuts: map[*ir.Value]ops.Along{},
+		finder: f, seed: seed, pass: f.passFor(seed.Node), minor: smallBytes, member: map[*ir.Node]Member{}, cuts: map[*ir.Value]ops.Along{},
 		traffic: map[*ir.Value]float64{}, reads: map[*ir.Value]reads{}, outers: map[ops.Along]bool{}, refused: map[*ir.Node]string{},
 	}
 	if weight := f.views.weightOf(seed.Node); weight >= 0 {
@@ -133,11 +134,13 @@ func (g *growth) try(m Member) {
 		}
 	}
 	weighted := g.views.weightOf(n) >= 0
-	needsPass := weighted || m.Factor.Combine != ops.Independent
-	if needsPass && !g.Passes.allows(passOf(n)) || weighted && g.reachesBack(m) {
+	// Experts are lookups, products and a sum in one, and the choice of them may be spelled out anew for each layer.
+	experts := g.pass == SplitExperts
+	needsPass := !experts && (weighted || m.Factor.Combine != ops.Independent)
+	if needsPass && !g.Passes.allows(passOf(n)) || weighted && g.reachesBack(m) && !(experts && ops.Has(n, ops.Lookup)) {
 		return
 	}
-	if m.Factor.Combine == ops.Sum && passOf(g.seed.Node) != SplitMatMul {
+	if m.Factor.Combine == ops.Sum && g.pass != SplitMatMul && !experts {
 		return // that product does better as the start of a group
 	}
 	if !g.add(m) {
@@ -362,7 +365,7 @@ func (g *growth) keepsInShards(s State) bool {
 func (g *growth) group() *Group {
 	members := slices.Clone(g.members[:g.kept.members])
 	slices.SortFunc(members, func(a, b Member) int { return g.position[a.Node] - g.position[b.Node] })
-	return &Group{Pass: passOf(g.seed.Node), Members: members, Steps: g.kept.steps, Weights: g.weights[:g.kept.weights]}
+	return &Group{Pass: g.pass, Members: members, Steps: g.kept.steps, Weights: g.weights[:g.kept.weights]}
 }
 
 func byName(a, b *ir.Value) int { return strings.Compare(a.Name, b.Name) }

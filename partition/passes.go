@@ -15,16 +15,17 @@ type Pass string
 
 // The passes.
 const (
-	SplitGather Pass = "split-gather"
-	SplitMatMul Pass = "split-matmul"
-	SplitConv   Pass = "split-conv"
-	BlockSparse Pass = "block-sparse"
-	SplitReduce Pass = "split-reduce"
-	SplitCTC    Pass = "split-ctc"
-	LowerCTC    Pass = "lower-ctc"
+	SplitGather  Pass = "split-gather"
+	SplitMatMul  Pass = "split-matmul"
+	SplitConv    Pass = "split-conv"
+	SplitExperts Pass = "split-experts"
+	BlockSparse  Pass = "block-sparse"
+	SplitReduce  Pass = "split-reduce"
+	SplitCTC     Pass = "split-ctc"
+	LowerCTC     Pass = "lower-ctc"
 )
 
-var allPasses = []Pass{SplitGather, SplitMatMul, SplitConv, BlockSparse, SplitReduce, SplitCTC, LowerCTC}
+var allPasses = []Pass{SplitGather, SplitMatMul, SplitConv, SplitExperts, BlockSparse, SplitReduce, SplitCTC, LowerCTC}
 
 // Passes says which rewrites a plan uses. The zero value lets the planner apply those that serve
 // its goal.

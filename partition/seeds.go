@@ -125,11 +125,11 @@ func (f *finder) declined() (declined []Declined) {
 		if n.Function != nil && n.Graph() == f.Graph && f.views.HidesWeight(n) && f.Passes.allows(SplitMatMul) {
 			declined = append(declined, Declined{n, SplitMatMul, "its function is placed as a whole, or needs another opset than the model's"})
 		}
-		if f.taken[n] || !f.Passes.allows(passOf(n)) {
+		if f.taken[n] || !f.Passes.allows(f.passFor(n)) {
 			continue
 		}
 		if reason := cmp.Or(f.reasons[n], f.whyNoSeed(n)); reason != "" {
-			declined = append(declined, Declined{n, passOf(n), reason})
+			declined = append(declined, Declined{n, f.passFor(n), reason})
 		}
 	}
 	return declined
@@ -138,7 +138,7 @@ func (f *finder) declined() (declined []Declined) {
 // isSeed reports whether a group may start at n. A reduction follows a cut made for a weight,
 // unless its pass is the only one asked for.
 func (f *finder) isSeed(n *ir.Node) bool {
-	switch pass := passOf(n); {
+	switch pass := f.passFor(n); {
 	case pass == "" || !f.Passes.allows(pass) || f.views.Has(n):
 		return false
 	case pass == SplitReduce:

@@ -15,7 +15,7 @@ import (
 
 // The mixtures of experts. Each expert is a small network, and each token goes through the few that its router prefers.
 func init() {
-	op.Register(vendor("MoE", 3, 8, bindMoE).With(op.Product), vendor("QMoE", 4, 15, bindQMoE).InHalf().Packing().With(op.Product))
+	op.Register(vendor("MoE", 3, 8, bindMoE).With(op.Product|op.Mixture), vendor("QMoE", 4, 15, bindQMoE).InHalf().Packing().With(op.Product|op.Mixture))
 }
 
 const routerScores = 1
@@ -28,6 +28,11 @@ type projection struct {
 }
 
 func has(c *op.Inference, input int) bool { return input != op.None && c.Has(input) }
+
+// inputs lists those that the operator has for the layer.
+func (p projection) inputs() []int {
+	return slices.DeleteFunc([]int{p.weights, p.bias, p.scales, p.zeros}, func(i int) bool { return i == op.None })
+}
 
 // perElement is how many weights an element of the input holds.
 func (p projection) perElement() int { return 8 / cmp.Or(p.bits, 8) }
@@ -77,63 +82,106 @@ func (p projection) apply(c *op.Call, expert int, x *tensor.Tensor) *tensor.Tens
 // mixture holds the attributes of MoE and QMoE.
 type mixture struct {
 	up, down projection
-	chosen   int  // experts for each token
-	shares   int  // the input that weighs the chosen ones in place of the softmax of their scores, or op.None
-	rescaled bool // the weights of the chosen ones add up to 1
+	beside   *projection // a third layer, as wide as up, by which the activation is multiplied; or nil
+	chosen   int         // experts for each token
+	shares   int         // the input that weighs the chosen ones in place of the softmax of their scores, or op.None
+	rescaled bool        // the weights of the chosen ones add up to 1
 
-	activate func(c *op.Call, x *tensor.Tensor) *tensor.Tensor
-	gated    bool // activate makes one number of each two neighbours
+	activation         string
+	alpha, beta, limit float32 // of swiglu
+	fusion             int     // how up holds a gate and the layer that it opens
 }
 
-func mixtureOf(n op.Node, up, down projection) mixture {
-	m := mixture{up: up, down: down, chosen: n.Int("k", 1), shares: op.None, rescaled: n.Flag("normalize_routing_weights", false)}
+// The values of swiglu_fusion.
+const (
+	unfused = iota
+	interleaved
+	halves
+)
+
+func mixtureOf(n op.Node, up, down, beside projection) mixture {
+	m := mixture{
+		up: up, down: down, chosen: n.Int("k", 1), shares: op.None, rescaled: n.Flag("normalize_routing_weights", false),
+		activation: n.OneOf("activation_type", "relu", "relu2", "gelu", "silu", "swiglu", "geglu", "identity"), fusion: n.Int("swiglu_fusion", unfused),
+		alpha: n.Float("activation_alpha", 1), beta: n.Float("activation_beta", 0), limit: n.Float("swiglu_limit", float32(math.Inf(1))),
+	}
 	if n.RequireInputs(down.weights); m.chosen < 1 {
 		op.Failf("its k must be positive, not %d", m.chosen)
 	}
-	alpha, beta, limit := n.Float("activation_alpha", 1), n.Float("activation_beta", 0), n.Float("swiglu_limit", float32(math.Inf(1)))
-	name, fusion := n.OneOf("activation_type", "relu", "gelu", "silu", "swiglu", "identity"), n.Int("swiglu_fusion", 0)
-	if m.gated = name == "swiglu"; m.gated && fusion != 1 {
-		op.Lackf("a swiglu_fusion of %d", fusion)
+	if m.activation != "swiglu" && m.activation != "geglu" {
+		m.fusion = unfused
+	} else if third := n.Input(beside.weights) != nil; m.fusion < unfused || m.fusion > halves || third != (m.fusion == unfused) {
+		op.Lackf("a swiglu_fusion of %d %s a third layer", m.fusion, op.Either(third, "with", "without"))
 	}
-	m.activate = func(c *op.Call, x *tensor.Tensor) *tensor.Tensor {
-		switch name {
-		case "relu":
-			return c.Eval("Relu", nil, x)
-		case "gelu":
-			return standard.Apply(c, standard.GeluTanh, x)
-		case "silu":
-			return standard.Apply(c, standard.Swish(1), x)
-		case "swiglu":
-			pairs := x.Reshape(x.Shape()[0], x.Shape()[1]/2, 2)
-			gate := c.Eval("Clip", nil, c.At(pairs, 2, 0), nil, tensor.Scalar(limit))
-			line := c.Eval("Clip", nil, c.At(pairs, 2, 1), tensor.Scalar(-limit), tensor.Scalar(limit))
-			return standard.Update(c, standard.Combine(c, line, standard.Plus, tensor.Scalar(beta)), standard.Times, standard.Apply(c, standard.Swish(alpha), gate))
-		}
-		return x
+	if n.Input(beside.weights) == nil {
+		n.RefuseInputs(beside.inputs()...)
+	} else if m.beside = &beside; m.activation != "swiglu" && m.activation != "silu" {
+		op.Lackf("a third layer with %s", m.activation)
 	}
 	return m
 }
 
+// layers returns the projections that read the tokens.
+func (m mixture) layers() []projection {
+	if m.beside == nil {
+		return []projection{m.up}
+	}
+	return []projection{m.up, *m.beside}
+}
+
+// inner returns an expert's inner layer for some rows, after its activation.
+func (m mixture) inner(c *op.Call, expert int, x *tensor.Tensor) *tensor.Tensor {
+	gate := m.up.apply(c, expert, x)
+	var line *tensor.Tensor
+	switch rows, width := gate.Shape()[0], gate.Shape()[1]/2; {
+	case m.beside != nil:
+		line = m.beside.apply(c, expert, x)
+	case m.fusion == interleaved:
+		gate, line = c.At(gate.Reshape(rows, width, 2), 2, 0), c.At(gate.Reshape(rows, width, 2), 2, 1)
+	case m.fusion == halves:
+		gate, line = c.At(gate.Reshape(rows, 2, width), 1, 0), c.At(gate.Reshape(rows, 2, width), 1, 1)
+	}
+	switch m.activation {
+	case "relu", "relu2":
+		if gate = c.Eval("Relu", nil, gate); m.activation == "relu2" {
+			line = gate
+		}
+	case "gelu", "geglu":
+		gate = standard.Apply(c, standard.GeluTanh, gate)
+	case "silu":
+		gate = standard.Apply(c, standard.Swish(1), gate)
+	case "swiglu":
+		gate = standard.Apply(c, standard.Swish(m.alpha), c.Eval("Clip", nil, gate, nil, tensor.Scalar(m.limit)))
+		line = standard.Combine(c, c.Eval("Clip", nil, line, tensor.Scalar(-m.limit), tensor.Scalar(m.limit)), standard.Plus, tensor.Scalar(m.beta))
+	}
+	return standard.Update(c, gate, standard.Times, line)
+}
+
 func bindMoE(n op.Node) op.Rules {
-	n.RefuseInputs(6, 7) // a third layer, which only GPUs run
-	return mixtureOf(n, projection{weights: 2, bias: 3, scales: op.None, zeros: op.None}, projection{weights: 4, bias: 5, scales: op.None, zeros: op.None}).rules()
+	layer := func(weights int) projection {
+		return projection{weights: weights, bias: weights + 1, scales: op.None, zeros: op.None}
+	}
+	return mixtureOf(n, layer(2), layer(4), layer(6)).rules()
 }
 
 // bindQMoE computes in float32, which meets every accuracy_level.
 func bindQMoE(n op.Node) op.Rules {
 	const routerWeights = 14
-	n.RefuseInputs(8, 9, 10, 13)
-	n.Ignore("accuracy_level", "fc3_expert_weight_bits")
+	n.Ignore("accuracy_level")
 	if n.OneOf("quant_type", "int"); n.Int("weights_prepacked", -1) > 0 {
 		op.Lackf("a weight that is packed for a GPU")
 	}
 	bits, block := n.Int("expert_weight_bits", 4), n.Int("block_size", 0)
 	up := projection{weights: 2, scales: 3, bias: 4, zeros: 11, bits: codeBits(n.Int("fc1_expert_weight_bits", bits)), block: block}
 	down := projection{weights: 5, scales: 6, bias: 7, zeros: 12, bits: codeBits(n.Int("fc2_expert_weight_bits", bits)), block: block}
-	if n.RequireInputs(down.scales); block < 0 || block%4 != 0 {
+	beside := projection{weights: 8, scales: 9, bias: 10, zeros: 13, bits: codeBits(n.Int("fc3_expert_weight_bits", bits)), block: block}
+	if n.Input(beside.weights) != nil {
+		n.RequireInputs(beside.scales)
+	}
+	if n.RequireInputs(up.scales, down.scales); block < 0 || block%4 != 0 {
 		op.Failf("its block_size cannot be %d", block)
 	}
-	m := mixtureOf(n, up, down)
+	m := mixtureOf(n, up, down, beside)
 	if n.Input(routerWeights) != nil {
 		m.shares = routerWeights
 	} else {
@@ -149,7 +197,7 @@ func (m mixture) sizes(c *op.Inference) (hidden, wide, inner int) {
 	if width, ok := x[len(x)-1].Int(); ok && width != hidden && width == inner {
 		op.Lackf("the old order of the axes of its weights")
 	}
-	return hidden, inner * op.Either(m.gated, 2, 1), inner
+	return hidden, inner * op.Either(m.fusion == unfused, 1, 2), inner
 }
 
 func tokensOf(x ir.Shape) ir.Dim { return x[:len(x)-1].Count() }
@@ -161,7 +209,9 @@ func (m mixture) rules() op.Rules {
 			hidden, wide, inner := m.sizes(c)
 			x, experts := c.Shape(0), c.Shape(m.down.weights)[0]
 			op.Agree("the widths of its input and of its experts' results", x[len(x)-1], ir.Const(hidden))
-			m.up.check(c, experts, wide, hidden)
+			for _, p := range m.layers() {
+				p.check(c, experts, wide, hidden)
+			}
 			m.down.check(c, experts, hidden, inner)
 			if c.Shaped(routerScores, tokensOf(x), experts); m.shares != op.None {
 				c.Shaped(m.shares, tokensOf(x), experts)
@@ -173,7 +223,7 @@ func (m mixture) rules() op.Rules {
 		Run: m.run,
 		Flops: func(c *op.Inference) float64 {
 			_, wide, inner := m.sizes(c)
-			return 2 * op.Count(c.Shape(0)) * float64(m.chosen) * float64(wide+inner)
+			return 2 * op.Count(c.Shape(0)) * float64(m.chosen) * float64(wide*len(m.layers())+inner)
 		},
 		Scratch: m.scratch,
 		Kept:    m.kept,
@@ -190,24 +240,29 @@ func (m mixture) factors(c *op.Inference) []op.Factor {
 	step := cmp.Or(m.down.block, m.down.perElement())
 	if m.down.block > 0 && has(c, m.down.zeros) {
 		step *= m.down.perElement() // whole bytes of zero points
-	} else if has(c, m.up.zeros) {
-		step = max(step, m.up.perElement())
+	}
+	for _, p := range m.layers() {
+		if p.block == 0 && has(c, p.zeros) {
+			step = max(step, p.perElement())
+		}
 	}
 	_, _, inner := m.sizes(c)
 	if inner%step != 0 {
 		return []op.Factor{tokens}
 	}
 	sum := c.Factor("inner units", ir.Const(inner/step), nil)
-	along := func(axis int, inputs ...int) {
+	along := func(axis, runs int, inputs ...int) {
 		for _, i := range inputs {
 			if has(c, i) {
-				sum.In[i] = op.Along{Axis: axis, Outer: 1}
+				sum.In[i] = op.Along{Axis: axis, Outer: runs}
 			}
 		}
 	}
-	along(1, m.up.weights, m.up.bias, m.up.scales, m.up.zeros)
-	if along(2, m.down.weights); m.down.block > 0 {
-		along(2, m.down.scales, m.down.zeros)
+	for _, p := range m.layers() {
+		along(1, op.Either(m.fusion == halves, 2, 1), p.inputs()...)
+	}
+	if along(2, 1, m.down.weights); m.down.block > 0 {
+		along(2, 1, m.down.scales, m.down.zeros)
 	}
 	if sum.Combine = op.Sum; c.Has(m.down.bias) {
 		sum.Once = []int{m.down.bias}
@@ -255,7 +310,7 @@ func (m mixture) run(c *op.Call) {
 		if len(l.tokens) == 0 {
 			continue
 		}
-		y := m.down.apply(c, expert, m.activate(c, m.up.apply(c, expert, c.Eval("Gather", nil, x, op.Int64s(l.tokens...)))))
+		y := m.down.apply(c, expert, m.inner(c, expert, c.Eval("Gather", nil, x, op.Int64s(l.tokens...))))
 		weighed := op.Floats(standard.Update(c, y, standard.Times, tensor.Of(l.weights, len(l.weights), 1)))
 		for i, token := range l.tokens {
 			sum := op.Floats(out)[token*hidden:][:hidden]

@@ -110,6 +110,7 @@ func (w *blockCodes) kept(c *op.Inference) int {
 // that are not multiplied as they are add one expert's matrices in float32.
 func (m mixture) scratch(c *op.Inference) (operand, result int) {
 	hidden, wide, inner := m.sizes(c)
+	wide *= len(m.layers())
 	copies := 4
 	if m.up.bits > 0 {
 		copies = op.Either(c.In[0].DType == tensor.Float32, 3, 5)
@@ -134,7 +135,7 @@ func (m mixture) inBytes(c *op.Inference) bool {
 }
 
 func (m mixture) kept(c *op.Inference) (bytes int) {
-	for _, p := range []projection{m.up, m.down} {
+	for _, p := range append(m.layers(), m.down) {
 		switch weights := c.InCount(p.weights) * p.perElement(); {
 		case m.packed(c):
 			scalesCopied := p.bits == 2 || c.In[0].DType != tensor.Float32

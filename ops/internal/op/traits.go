@@ -16,6 +16,7 @@ type Traits uint32
 const (
 	Lookup      Traits = 1 << iota // it reads rows of a table
 	Product                        // of matrices, alone or as its first step
+	Mixture                        // of experts, which is a Product too
 	Convolution                    // also a transposed one
 	Reduction                      // it reduces, normalises or ranks along axes that may be cut
 

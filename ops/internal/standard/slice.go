@@ -124,8 +124,20 @@ func (s slicing) factors(c *op.Inference) []op.Factor {
 		op.Attempt(func() {
 			factors = append(factors, runFactors(c, s.axes[0], op.Size(s.starts[0]), op.Size(s.ends[0]))...)
 		})
+	} else if len(s.axes) == 1 && s.steps[0].AtLeast(2) {
+		op.Attempt(func() { factors = append(factors, s.strideFactor(c)) })
 	}
 	return factors
+}
+
+// strideFactor is the loop of a slice that takes one element of every few, as it takes an interleaved gate.
+func (s slicing) strideFactor(c *op.Inference) op.Factor {
+	axis, step := s.axes[0], op.Size(s.steps[0])
+	whole := op.Size(c.Shape(0)[axis])
+	if _, length := sliceSpan(whole, op.Size(s.starts[0]), op.Size(s.ends[0]), step); length*step == whole {
+		return c.Factor(op.AxisName(axis), ir.Const(length), []int{axis}, axis)
+	}
+	return op.Factor{}
 }
 
 // adapt scales the bounds for a part that was cut along the sliced axis.
@@ -134,7 +146,13 @@ func (s slicing) adapt(p *op.Part) {
 	if !slices.Contains(s.axes, axis) {
 		return
 	}
-	first, length := sliceSpan(op.Size(p.Whole.Shape(0)[axis]), op.Size(s.starts[0]), op.Size(s.ends[0]), 1)
+	whole := op.Size(p.Whole.Shape(0)[axis])
+	first, length := sliceSpan(whole, op.Size(s.starts[0]), op.Size(s.ends[0]), 1)
+	if s.steps[0] != ir.Const(1) {
+		p.SetList("starts", 1, sliceInputsSince, first)
+		p.SetList("ends", 2, sliceInputsSince, p.Share(whole))
+		return
+	}
 	p.Inputs = p.Inputs[:1]
 	p.SetList("starts", 1, sliceInputsSince, p.Share(first))
 	p.SetList("ends", 2, sliceInputsSince, p.Share(first+length))
