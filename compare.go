@@ -140,12 +140,16 @@ func (c *comparison) prepare() (judge func() (*compare.Report, error), err error
 
 // compareForms compares each form of one side with each of the other. A split folder has two.
 func (c *comparison) compareForms(first, second opened) (*compare.Report, error) {
-	return first.judge(func(a *ir.Model) (*compare.Report, error) {
+	report, err := first.judge(func(a *ir.Model) (*compare.Report, error) {
 		return second.judge(func(b *ir.Model) (*compare.Report, error) {
 			c.first, c.second = a, b
 			return compare.Graphs(c.ctx, a.Graph, b.Graph, c.options.Options)
 		})
 	})
+	if err == nil {
+		report.Files(cmp.Or(first.whole, first.Model), cmp.Or(second.whole, second.Model))
+	}
+	return report, err
 }
 
 func (c *comparison) compareSaved(g *ir.Graph, saved []string) (*compare.Report, error) {

@@ -54,9 +54,21 @@ func graphs(ctx context.Context, a, b *ir.Graph, options Options) (*Report, erro
 	if len(s.mismatches) > 0 {
 		return mismatched(s.mismatches, options), nil
 	}
+	judge := decide
 	if options.gates() {
-		return gate(ctx, s)
+		judge = gate
 	}
+	r, err := judge(ctx, s)
+	if err == nil && !options.Split {
+		if stale := s.staleShape(); stale != "" {
+			r.fault(stale, !options.gates()) // a gate's own inputs may all have the declared size
+		}
+	}
+	return r, err
+}
+
+// decide answers whether the graphs are the same function.
+func decide(ctx context.Context, s *sides) (*Report, error) {
 	c := newCheck(ctx, s, s.newClasses())
 	if err := cmp.Or(c.examine(), ctx.Err(), c.unchecked); err != nil {
 		return nil, err

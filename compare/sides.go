@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
+	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/compare/internal/twins"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -55,6 +56,8 @@ func newSides(a, b *ir.Graph, options Options) (*sides, error) {
 	if err := s.rename(options.Map); err != nil {
 		return nil, err
 	}
+	s.noteOrder("inputs", s.a.Required(), s.b.Required())
+	s.noteOrder("outputs", s.a.Outputs, s.b.Outputs)
 	s.pairOutputs()
 	s.a.Prune()
 	s.b.Prune()
@@ -100,6 +103,15 @@ func (s *sides) facts(g *ir.Graph) *ops.Facts {
 		s.inferred[g], _ = ops.Infer(g, nil) // what came before an error still helps, and running will report it
 	}
 	return s.inferred[g]
+}
+
+// sizing returns one for the first graph's inputs, with those of some sizes that it accepts.
+func (s *sides) sizing(dims map[string]int, shapes map[string][]int) *generate.Sizing {
+	sizing, err := generate.NewSizing(s.a, dims, shapes)
+	if err != nil {
+		sizing, _ = generate.NewSizing(s.a, nil, nil)
+	}
+	return sizing
 }
 
 // rename gives the second graph's inputs and outputs the names that they have in the first.
