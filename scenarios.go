@@ -66,6 +66,7 @@ type sizing struct {
 
 	facts   *ops.Facts
 	assumed []partition.Assumption
+	cases   []*sizing // itself, once for each way in which the model's Ifs can go
 }
 
 // sizings lists the scenarios, so that no given size is ignored: the asked ones, completed by each input
@@ -127,7 +128,7 @@ func (s *splitting) size(ctx context.Context, r *partition.Request, recorded map
 	}
 	var assumed []partition.Assumption
 	listed := map[partition.Assumption]bool{}
-	for _, z := range scenarios {
+	for _, z := range slices.Concat(each(scenarios, func(z *sizing) []*sizing { return z.cases })...) {
 		if slices.ContainsFunc(r.Scenarios, func(other *ops.Facts) bool { return sameShapes(r.Graph, z.facts, other) }) {
 			continue
 		}
@@ -171,6 +172,31 @@ func (z *sizing) infer(ctx context.Context, d *decoder, exact bool) error {
 			return err
 		}
 	}
+	if z.isEmpty() && z.step == nil {
+		adoptConditions(g, inputs, z.feed)
+	}
+	for _, inputs := range partition.Cases(g, inputs) {
+		one := *z
+		if err := one.inferCase(ctx, d, dims, inputs, chosen); err != nil {
+			return err
+		}
+		z.facts, z.cases = cmp.Or(z.facts, one.facts), append(z.cases, &one)
+	}
+	return nil
+}
+
+// adoptConditions gives each input that is one truth value the content that it has in a feed.
+func adoptConditions(g *ir.Graph, inputs map[string]ops.Fact, feed Feed) {
+	for _, v := range g.Required() {
+		if t, ok := feed[v.Name].(*tensor.Tensor); ok && t.DType() == tensor.Bool && t.Len() == 1 {
+			inputs[v.Name] = ops.FactOf(t)
+		}
+	}
+}
+
+// inferCase is infer once the inputs' shapes and the conditions are settled.
+func (z *sizing) inferCase(ctx context.Context, d *decoder, dims map[string]int, inputs map[string]ops.Fact, chosen map[string]int) error {
+	g := d.g
 	facts, assumed, err := partition.Size(g, inputs, func(open []*ir.Value) map[*ir.Value]ir.Type {
 		return observe(ctx, g, inputs, z.feed, open)
 	})
@@ -278,7 +304,9 @@ func observe(ctx context.Context, g *ir.Graph, inputs map[string]ops.Fact, feed 
 		return nil
 	}})
 	differs := func(v *ir.Value) bool {
-		return feed[v.Name] == nil || !slices.Equal(ir.TypeOf(feed[v.Name]).Shape, inputs[v.Name].Shape)
+		given, _ := feed[v.Name].(*tensor.Tensor)
+		otherCase := given != nil && inputs[v.Name].Value != nil && !given.Identical(inputs[v.Name].Value)
+		return feed[v.Name] == nil || otherCase || !slices.Equal(ir.TypeOf(feed[v.Name]).Shape, inputs[v.Name].Shape)
 	}
 	if err == nil && slices.ContainsFunc(g.Required(), differs) {
 		feed, err = compare.Generate(ctx, g, inputs)

@@ -111,7 +111,7 @@ func closed(facts *ops.Facts, v *ir.Value, bases []Basis, observed func(*ir.Valu
 // loop to the next, so no run is asked.
 func guessedInside(g *ir.Graph, facts *ops.Facts) (guesses []Assumption) {
 	for n := range g.AllNodes() {
-		if n.Graph() == g || slices.ContainsFunc(n.Reads(), func(v *ir.Value) bool { return v.Producer() != nil && isOpen(facts, v) }) {
+		if n.Graph() == g || facts.Skips(n.Graph()) || slices.ContainsFunc(n.Reads(), func(v *ir.Value) bool { return v.Producer() != nil && isOpen(facts, v) }) {
 			continue
 		}
 		for _, v := range n.Outputs() {

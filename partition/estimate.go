@@ -51,7 +51,9 @@ func estimate(t target.Target, sized *ops.Facts, n *ir.Node) (seconds float64) {
 		for _, inner := range g.Nodes {
 			body += estimate(t, sized, inner)
 		}
-		seconds = max(seconds, body)
+		if !sized.Skips(g) {
+			seconds = max(seconds, body)
+		}
 	})
 	bytes := func(values []*ir.Value) (total int) {
 		for _, v := range values {

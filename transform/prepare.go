@@ -6,17 +6,34 @@ import (
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
+	"github.com/onnxsplit/onnxsplit/transform/control"
 )
 
 // Prepare returns a copy of the model's graph to plan for. It has no dead nodes, and its Constant nodes
 // are initializers. Weights that were hidden can be placed and cut: calls of local functions that read or
 // hold a large one have given way to their bodies, and the tables of embedding bags and fused embedding
-// layers have Gathers of their own. The model gains the imports that the bodies need.
+// layers have Gathers of their own, and package control has opened branches and loops. The model gains the imports that the bodies need.
 func Prepare(model *ir.Model) *ir.Graph {
 	g := withCallsOpened(model)
 	exposeLookups(g, model.Opset(""))
 	ops.Deduce(g)
-	return g
+	control.LiftInvariants(g, staysClosed)
+	return control.OpenBranches(g, staysClosed)
+}
+
+// staysClosed reports whether a node with subgraphs is pinned, or has an operator that is not known. The check could
+// not run what became of that.
+func staysClosed(n *ir.Node) bool {
+	for inner := range (&ir.Graph{Nodes: []*ir.Node{n}}).ReachedNodes() {
+		if inner.Function == nil && !ops.Known(inner) {
+			return true
+		}
+	}
+	return isPinned(n)
+}
+
+func isPinned(n *ir.Node) bool {
+	return n.Attr(partition.IPUAttribute) != nil
 }
 
 // withCallsOpened repeats until no call is left to open, since a body may hold further ones.
@@ -48,7 +65,7 @@ func callsToOpen(g *ir.Graph, model *ir.Model) map[*ir.Node]bool {
 	hidesVendor := func(f *ir.Function) bool { return hasVendorOperator(f.Body) }
 	calls := map[*ir.Node]bool{}
 	for n := range g.AllNodes() {
-		if n.Function == nil || n.Attr(partition.IPUAttribute) != nil {
+		if n.Function == nil || isPinned(n) {
 			continue
 		}
 		hides := views.HidesWeight(n) || forgiven && slices.ContainsFunc(n.CalledFunctions(), hidesVendor)

@@ -116,7 +116,9 @@ func (z *Sizes) inside(facts *ops.Facts, n *ir.Node) (peak, folded, nodes int) {
 		t := p.newTimeline()
 		t.borrowed = func(b *Buffer) bool { return g.Owner() == nil || b.Value.Graph() != g }
 		d := t.follow(0)
-		peak, folded, nodes = max(peak, d.peaks()[0]), folded+d.folded, nodes+d.nodes
+		if folded, nodes = folded+d.folded, nodes+d.nodes; !facts.Skips(g) {
+			peak = max(peak, d.peaks()[0])
+		}
 	})
 	return peak, folded, nodes
 }

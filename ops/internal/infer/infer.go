@@ -16,10 +16,11 @@ import (
 // Facts is what inference found out about the values of a graph and its subgraphs.
 type Facts struct {
 	of      map[*ir.Value]op.Fact
-	assumed map[string]ir.Type // by the value's name; see Assume
-	symbols int                // how many were made up
-	sizes   map[ir.Dim]ir.Dim  // what the given inputs make of the symbols in their declarations
-	lacking map[*ir.Node]bool  // nodes that are not implemented, at least for their operands
+	assumed map[string]ir.Type    // by the value's name; see Assume
+	settled map[*ir.Value]op.Fact // computed values whose content was given
+	symbols int                   // how many were made up
+	sizes   map[ir.Dim]ir.Dim     // what the given inputs make of the symbols in their declarations
+	lacking map[*ir.Node]bool     // nodes that are not implemented, at least for their operands
 	repeats op.Repeats
 
 	forbidden  error // see note
@@ -37,9 +38,10 @@ func (f *Facts) Mismatches() []Mismatch { return f.mismatches }
 
 // Infer works out the types of g's values. Inputs have their declared types, unless given has
 // them by name: with constant shapes there, the results are constant too, as far as they do not
-// depend on data. Where an operator is not Known, its outputs are believed as declared.
+// depend on data. Where an operator is not Known, its outputs are believed as declared. The condition
+// of an If may be given too, even a computed one.
 func Infer(g *ir.Graph, given map[string]op.Fact) (*Facts, error) {
-	facts := &Facts{of: make(map[*ir.Value]op.Fact, len(g.Nodes)+len(g.Initializers)), sizes: map[ir.Dim]ir.Dim{}}
+	facts := &Facts{of: make(map[*ir.Value]op.Fact, len(g.Nodes)+len(g.Initializers)), sizes: map[ir.Dim]ir.Dim{}, settled: map[*ir.Value]op.Fact{}}
 	inputs := make([]op.Fact, len(g.Inputs))
 	for i, v := range g.Inputs {
 		inputs[i] = given[v.Name]
@@ -49,12 +51,27 @@ func Infer(g *ir.Graph, given map[string]op.Fact) (*Facts, error) {
 			}
 		}
 	}
+	for _, n := range g.Nodes {
+		if n.Is("If") && n.Input(0).Producer() != nil && given[n.Input(0).Name].Value != nil {
+			facts.settled[n.Input(0)] = given[n.Input(0).Name]
+		}
+	}
 	_, err := facts.inferGraph(g, inputs)
 	return facts, cmp.Or(facts.forbidden, err)
 }
 
 // Of returns what is known of v.
 func (f *Facts) Of(v *ir.Value) op.Fact { return f.of[v] }
+
+// Skips reports whether g is a branch that is known not to be taken, or lies in one.
+func (f *Facts) Skips(g *ir.Graph) bool {
+	n := g.Owner()
+	if n == nil {
+		return false
+	}
+	condition := f.of[n.Input(0)].Value
+	return n.Is("If") && condition != nil && op.Holds(condition) != (n.Attr("then_branch") == g) || f.Skips(n.Graph())
+}
 
 // Declarable returns v's type as a file should declare it. Sizes are numbers, or the names that the
 // model gave them, or left open.
@@ -228,6 +245,9 @@ func (f *Facts) ForCopy() *Facts {
 func (f *Facts) Set(v *ir.Value, fact op.Fact) { f.of[v] = fact }
 
 func (f *Facts) withAssumed(fact op.Fact, v *ir.Value) op.Fact {
+	if given, ok := f.settled[v]; ok {
+		return given
+	}
 	if t, ok := f.assumed[v.Name]; ok && v.Graph().Owner() == nil && !fact.Shape.Count().IsConst() {
 		return op.Fact{Type: t}
 	}
