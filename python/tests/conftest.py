@@ -1,6 +1,7 @@
 """The tests run against the installed package: pip install "./python[ray]" first."""
 
 import os
+import time
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -49,6 +50,45 @@ def assert_close(got, want):
     assert list(got) == list(want)
     for name in want:
         np.testing.assert_allclose(got[name], want[name], rtol=0, atol=1e-5 * np.abs(want[name]).max(), strict=True)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result
+
+
+def watched(before, **options):
+    """Returns a Pipeline for the folder "out" that calls before(file, inputs) as a device begins a stage."""
+
+    class Watched(onnxsplit.Pipeline):
+        def _load(self, *args):
+            device = super()._load(*args)
+            run = device.run
+            device.run = lambda file, inputs, *rest: (before(file, inputs), run(file, inputs, *rest))[1]
+            return device
+
+    return Watched("out", **options)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    import ray
+    from onnxsplit.ray import start_local
+
+    start_local(num_cpus=2, object_store_memory=200 << 20)
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture(params=["threads", "ray"])
+def runner(request):
+    if request.param == "threads":
+        return onnxsplit.Pipeline
+    request.getfixturevalue("cluster")
+    return onnxsplit.ray.RayPipeline
 
 
 @pytest.fixture(autouse=True)

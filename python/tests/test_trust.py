@@ -14,7 +14,7 @@ import onnxruntime
 import onnxsplit
 import psutil
 import pytest
-from conftest import assert_close, mlp, reference, rows
+from conftest import assert_close, eventually, mlp, reference, rows
 
 MANIFEST = Path("out/manifest.json")
 
@@ -113,14 +113,6 @@ def test_a_leading_tilde_and_an_unnamed_array(monkeypatch):
 def test_an_empty_value_is_refused(options):
     with pytest.raises(onnxsplit.BadInputError, match=next(iter(options))):
         onnxsplit.split(mlp(), devices=2, dry_run=True, **options)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return result
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

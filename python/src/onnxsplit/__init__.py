@@ -5,7 +5,8 @@ The functions call the onnxsplit command, which this package holds. Each of its 
 
 from ._commands import assert_equivalent, compare, example, inspect, run, split
 from ._pipeline import Pipeline
-from .errors import BadInputError, DeviceError, DifferentError, DoesNotFitError, Error, UndecidedError
+from ._session import Session
+from .errors import BadInputError, DeviceError, DifferentError, DoesNotFitError, Error, SessionLostError, UndecidedError
 from .results import Comparison, Inspection, Manifest, Run
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
     "Manifest",
     "Pipeline",
     "Run",
+    "Session",
+    "SessionLostError",
     "UndecidedError",
     "assert_equivalent",
     "compare",

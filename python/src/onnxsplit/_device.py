@@ -1,23 +1,34 @@
-"""The stages of one device, in ONNX Runtime."""
+"""The stages of one device in ONNX Runtime, bound to values that stay in its memory."""
 
 import ctypes
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from . import _onnx
 from ._folder import check_files, path_of, unchanged
+from ._ports import NUMBERS, dtype_of, names
+from ._weights import SharedWeights, Weight
 from .errors import DeviceError
 from .results import Digest, Manifest, SessionOptions, Stage
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
+Options: TypeAlias = Callable[[Any], object] | Any  # what edits an onnxruntime.SessionOptions, or one
 
 CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 
-_BFLOAT16 = 16  # in ONNX's numbering of types
+# The providers that can be bound to their own memory, and its name. Others take and give values in the host's.
+_MEMORY = {CUDA: "cuda", "TensorrtExecutionProvider": "cuda"}
+
+
+def memory_of(provider: Provider) -> str | None:
+    return _MEMORY.get(provider if isinstance(provider, str) else provider[0])
 
 
 @dataclass(frozen=True)
@@ -25,83 +36,281 @@ class Share:
     """What the manifest says of one device, or of the host."""
 
     stages: list[Stage]
+    data: str
     files: dict[str, Digest]
-    options: SessionOptions | None
+    lean: SessionOptions | None
+    has_state: bool
+    has_neighbours: bool  # other models read the same data file
 
 
-def share_of(manifest: Manifest, device: int | None) -> Share:
+def share_of(manifest: Manifest, device: int | None, has_neighbours: bool) -> Share:
     stages = [stage for stage in manifest.stages if stage.device == device]
-    names = [stage.file for stage in stages] + [each.data for each in manifest.devices if each.id == device]
-    files = {name: manifest.files[name] for name in names if name and name in manifest.files}
-    return Share(stages, files, manifest.session_options)
+    data = "" if device is None else manifest.devices[device].data or ""
+    files = {name: manifest.files[name] for name in [*(s.file for s in stages), data] if name in manifest.files}
+    return Share(stages, data, files, manifest.session_options, bool(manifest.state), has_neighbours)
 
 
-class Sessions:
+@dataclass(frozen=True)
+class Settings:
+    """What the caller says of one device."""
+
+    provider: Provider
+    threads: int
+    options: Options
+
+
+class Device(Protocol):
+    """Its values are arrays, or handles that have a method `shape`."""
+
+    def run(
+        self, stage: str, inputs: Sequence[Any], stays: Sequence[bool], in_place: Mapping[int, int], options: Any
+    ) -> list[Any]:
+        """Takes and returns values in the order of a stage's ports, and runs one stage at a time.
+
+        `stays` says of each output whether it may stay in the device's memory. `in_place` has, by an output's position,
+        that of the input whose buffer it takes. `options` is an onnxruntime.RunOptions or None.
+        """
+
+    def keep(self, array: Any) -> Any:
+        """Returns a copy in the device's memory."""
+
+    def extend(self, value: Any, axis: int, extra: int) -> Any:
+        """Returns a copy with that many zeros after it along an axis."""
+
+    def fetch(self, value: Any) -> Any:
+        """Returns a copy as an array."""
+
+    def tidy(self) -> None:
+        """Frees now what no handle refers to."""
+
+
+def shape_of(value: Any) -> Sequence[int]:
+    return value.shape if isinstance(value, np.ndarray) else value.shape()  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, slots=True)
+class _Loaded:
+    session: Any
+    binding: Any  # None if a port has a type that cannot be bound
+    inputs: list[str]
+    outputs: list[str]
+
+
+class LocalDevice:
     """Holds a session for each stage. It reads no file of another device."""
 
-    def __init__(self, folder: Path, share: Share, provider: Provider, threads: int) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        try:
-            import onnxruntime
-        except ImportError as error:
-            raise DeviceError("running stages needs the package onnxruntime, or onnxruntime-gpu") from error
-        name = provider if isinstance(provider, str) else provider[0]
-        if name not in (available := onnxruntime.get_available_providers()):
+    def __init__(self, folder: Path, share: Share, settings: Settings) -> None:
+        self._runtime = runtime = _import_runtime()
+        self._share, self._settings = share, settings
+        self._provider = _complete(settings.provider, share.lean is not None)
+        name, given = self._provider
+        if name not in (available := runtime.get_available_providers()):
             raise DeviceError(f"this ONNX Runtime has no {name}, only {', '.join(available)}")
-        folder = folder.expanduser().resolve()  # a link may be pointed elsewhere meanwhile
+        self._has_memory = name in _MEMORY
+        self._memory = (_MEMORY[name], int(given.get("device_id", 0))) if self._has_memory else ("cpu", 0)
+        self._run_options = None
+        if name == CUDA and share.lean:  # each stage has an arena, and together they would keep the sum of their peaks
+            self._run_options = runtime.RunOptions()
+            self._run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", f"gpu:{self._memory[1]}")
+        self._joiners: dict[tuple[int, int | None], Any] = {}
+        self._loaded: dict[str, _Loaded] = {}
+        self._load(folder.expanduser().resolve())  # a link may be pointed elsewhere meanwhile
+
+    def _load(self, folder: Path) -> None:
+        share = self._share
         with unchanged(folder, share.files):
             check_files(folder, share.files)
-            sessions = [
-                onnxruntime.InferenceSession(
-                    path_of(folder, stage.file), _options(stage, share.options, threads), [provider], enable_fallback=0
+            files, data = [stage.file for stage in share.stages], share.data if self._makes_options() else ""
+            self._weights = SharedWeights(folder, data, files, self._memory, self._weight, share.has_neighbours)
+            for stage in share.stages:
+                self._add(stage, path_of(folder, stage.file), self._options(stage, self._settings.threads))
+            self._weights.release_pages()
+
+    def _add(self, stage: Stage, model: Path | bytes, options: Any) -> None:
+        session = self._session(model, options)
+        binding = session.io_binding() if all(port.type in NUMBERS for port in stage.inputs + stage.outputs) else None
+        self._loaded[stage.file] = _Loaded(session, binding, names(stage.inputs), names(stage.outputs))
+
+    def _session(self, model: Path | bytes, options: Any) -> Any:
+        session = self._runtime.InferenceSession(model, options, [self._provider], enable_fallback=0)
+        if self._provider[0] not in session.get_providers():
+            raise DeviceError(f"{self._provider[0]} did not start; ONNX Runtime's log says why")
+        return session
+
+    def _makes_options(self) -> bool:
+        return self._settings.options is None or callable(self._settings.options)
+
+    def _options(self, stage: Stage, threads: int) -> Any:
+        if not self._makes_options():
+            return self._settings.options
+        options = self._runtime.SessionOptions()
+        options.intra_op_num_threads = threads
+        # The threads of a stage that has ended would spin on the cores that the next one needs.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # A pattern is traced and kept for each set of shapes, and a cache has a new one at each token.
+        options.enable_mem_pattern = not self._share.has_state
+        if lean := self._share.lean:
+            options.enable_cpu_mem_arena = lean.enable_cpu_mem_arena
+            options.enable_mem_pattern &= lean.enable_mem_pattern
+            if lean.disable_prepacking and not stage.prepack:
+                options.add_session_config_entry("session.disable_prepacking", "1")
+            if self._has_memory:  # or they would pin regions of the arena
+                options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+        for name, weight in self._weights.by_stage.get(stage.file, {}).items():
+            options.add_initializer(name, weight.value)
+        if self._settings.options:
+            self._settings.options(options)
+        return options
+
+    def _weight(self, array: Any) -> Weight:
+        if not self._has_memory:
+            return Weight(_wrap(array), array)
+        # A binding is the one way in Python to a value that only refers to a device's memory.
+        owner = self.keep(array)
+        binding = self._joiner(owner.element_type(), None).io_binding()
+        binding.bind_output("y", *self._memory, owner.element_type(), owner.shape(), owner.data_ptr())
+        return Weight(self._outputs(binding)[0], owner)
+
+    def run(
+        self, stage: str, inputs: Sequence[Any], stays: Sequence[bool], in_place: Mapping[int, int], options: Any
+    ) -> list[Any]:
+        loaded, options = self._loaded[stage], options or self._run_options
+        if (binding := loaded.binding) is None:
+            feed = {name: _wrap_bfloat16(value) for name, value in zip(loaded.inputs, inputs) if value is not None}
+            return list(loaded.session.run(loaded.outputs, feed, options))
+        try:
+            self._bind(binding, loaded.inputs, inputs)
+            for position, name in enumerate(loaded.outputs):
+                if position in in_place:
+                    binding.bind_ortvalue_output(name, _wrap(inputs[in_place[position]]))
+                elif stays[position]:
+                    binding.bind_output(name, *self._memory)
+                else:
+                    binding.bind_output(name)
+            loaded.session.run_with_iobinding(binding, options)
+            outputs = self._outputs(binding)
+        finally:  # or the binding would keep the values
+            binding.clear_binding_inputs()
+            binding.clear_binding_outputs()
+        for name in set(loaded.outputs).intersection(loaded.inputs):  # its value would not keep an array alive
+            outputs[loaded.outputs.index(name)] = inputs[loaded.inputs.index(name)]
+        return outputs
+
+    def _bind(self, binding: Any, ports: Sequence[str], values: Sequence[Any]) -> None:
+        for name, value in zip(ports, values):
+            value = _wrap_bfloat16(value)
+            (binding.bind_cpu_input if isinstance(value, np.ndarray) else binding.bind_ortvalue_input)(name, value)
+        if self._has_memory:  # binding starts the copy of a value that is elsewhere, on another stream than the run's
+            binding.synchronize_inputs()
+
+    def _outputs(self, binding: Any) -> list[Any]:
+        # Indexing gives values of their own. get_outputs gives references into the binding in some versions.
+        vector = binding.get_outputs_as_ortvaluevector()
+        return [self._runtime.OrtValue(vector[position]) for position in range(len(vector))]
+
+    def keep(self, array: Any) -> Any:
+        return self._join([_wrap(array)], None, self._memory)
+
+    def extend(self, value: Any, axis: int, extra: int) -> Any:
+        value = _wrap(value)
+        shape = [extra if each == axis else size for each, size in enumerate(value.shape())]
+        (name,) = (name for name, number in NUMBERS.items() if number == value.element_type())
+        return self._join([value, _wrap(np.zeros(shape, dtype_of(name)))], axis, self._memory)
+
+    def fetch(self, value: Any) -> Any:
+        return as_array(self._join([_wrap(value)], None, ("cpu", 0)))
+
+    def tidy(self) -> None:
+        pass
+
+    def _join(self, values: list[Any], axis: int | None, memory: tuple[str, int]) -> Any:
+        """Copies by a model, which works in any memory and for any type."""
+        session = self._joiner(values[0].element_type(), axis)
+        binding = session.io_binding()
+        self._bind(binding, "ab", values)
+        binding.bind_output("y", *memory)
+        session.run_with_iobinding(binding, self._run_options)
+        return self._outputs(binding)[0]
+
+    def _joiner(self, element_type: int, axis: int | None) -> Any:
+        if (element_type, axis) not in self._joiners:
+            options = self._runtime.SessionOptions()
+            options.intra_op_num_threads, options.enable_cpu_mem_arena, options.enable_mem_pattern = 1, False, False
+            self._joiners[element_type, axis] = self._session(_onnx.joiner(element_type, axis), options)
+        return self._joiners[element_type, axis]
+
+
+class Host(LocalDevice):
+    """Can also run a part of a stage, since one stage may slice or join both state and other values."""
+
+    def _load(self, folder: Path) -> None:
+        self._lock = threading.Lock()
+        self._parts: dict[tuple[str, frozenset[str]], Stage] = {}
+        with unchanged(folder, self._share.files):
+            super()._load(folder)
+            self._models = {stage.file: path_of(folder, stage.file).read_bytes() for stage in self._share.stages}
+
+    def part(self, stage: Stage, outputs: Collection[str]) -> Stage:
+        """Returns a stage that gives only those outputs. Its `file` is a name for `run`."""
+        key = stage.file, frozenset(outputs)
+        if len(key[1]) == len(stage.outputs):
+            return stage
+        with self._lock:
+            if key not in self._parts:
+                model, values = _onnx.prune(self._models[stage.file], outputs)
+                part = replace(
+                    stage,
+                    file=f"{stage.file}, part {len(self._parts) + 1}",
+                    inputs=[port for port in stage.inputs if port.name in values],
+                    outputs=[port for port in stage.outputs if port.name in outputs],
                 )
-                for stage in share.stages
-            ]
-        self._loaded: dict[str, tuple[Any, list[str], list[str], bool]] = {}
-        for stage, session in zip(share.stages, sessions):
-            if name not in session.get_providers():
-                raise DeviceError(f"{name} did not start; ONNX Runtime's log says why")
-            inputs, outputs = ([port.name for port in ports] for ports in (stage.inputs, stage.outputs))
-            plain = all(port.type != "bfloat16" for port in stage.inputs + stage.outputs)
-            self._loaded[stage.file] = session, inputs, outputs, plain
-
-    def run(self, file: str, *inputs: Any) -> list[Any]:
-        """Takes and returns values in the order of the stage's ports."""
-        session, names, outputs, plain = self._loaded[file]
-        if plain:
-            return list(session.run(outputs, dict(zip(names, inputs))))
-        values = session.run_with_ort_values(outputs, dict(zip(names, map(_wrap, inputs))))
-        return [_unwrap(value) for value in values]
+                self._add(part, model, self._options(stage, 1))  # each state has two parts, too many for a pool each
+                self._parts[key] = part
+            return self._parts[key]
 
 
-def _options(stage: Stage, lean: SessionOptions | None, threads: int) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    # The threads of a stage that has ended would spin on the cores that the next one needs.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if lean:
-        options.enable_cpu_mem_arena, options.enable_mem_pattern = lean.enable_cpu_mem_arena, lean.enable_mem_pattern
-        if lean.disable_prepacking and not stage.prepack:
-            options.add_session_config_entry("session.disable_prepacking", "1")
-    return options
+def _import_runtime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise DeviceError("running stages needs the package onnxruntime, or onnxruntime-gpu") from error
+    return onnxruntime
 
 
-def _wrap(array: Any) -> Any:
-    """ONNX Runtime converts only NumPy's own types, so bfloat16 passes as its bits."""
+def _complete(provider: Provider, lean: bool) -> tuple[str, dict[str, Any]]:
+    name, given = (provider, {}) if isinstance(provider, str) else provider
+    for key in ("enable_cuda_graph", "trt_cuda_graph_enable"):
+        if str(given.get(key, 0)).lower() not in ("0", "false"):
+            raise DeviceError(f"{key} would replay the addresses of the first run, and a stage's values move")
+    frugal = {"arena_extend_strategy": "kSameAsRequested", "cudnn_conv_use_max_workspace": "0"}
+    return name, {**(frugal if lean and name == CUDA else {}), **given}
+
+
+def _wrap(value: Any) -> Any:
+    """Returns an OrtValue as it is, and otherwise one on the memory of an array."""
     from onnxruntime import OrtValue
 
-    array = np.asarray(array, order="C")
-    if array.dtype.name == "bfloat16":
-        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), _BFLOAT16)
+    if not isinstance(value, np.ndarray):
+        return value
+    array = np.asarray(value, order="C")
+    if array.dtype.kind == "V":
+        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), NUMBERS["bfloat16"])
     return OrtValue.ortvalue_from_numpy(array)
 
 
-def _unwrap(value: Any) -> Any:
-    import ml_dtypes
+def _wrap_bfloat16(value: Any) -> Any:
+    """ONNX Runtime converts only NumPy's own types."""
+    is_bfloat16 = isinstance(value, np.ndarray) and value.dtype.kind == "V" and value.dtype.name == "bfloat16"
+    return _wrap(value) if is_bfloat16 else value
 
-    if value.element_type() != _BFLOAT16:
+
+def as_array(value: Any) -> Any:
+    """Takes what a stage left in the host's memory."""
+    if type(value).__name__ != "OrtValue":
+        return value
+    if value.element_type() != NUMBERS["bfloat16"]:
         return value.numpy()
-    bits = bytearray(ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()))
-    return np.frombuffer(bits, ml_dtypes.bfloat16).reshape(value.shape())
+    array = np.empty(value.shape(), dtype_of("bfloat16"))
+    ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array

@@ -20,19 +20,31 @@ class ReplacedError(DeviceError):
     """Another split took the folder's place during a load."""
 
 
-def read_manifest(folder: Path) -> Manifest:
-    """Raises OSError or ValueError for what the command refuses."""
+def read_manifest(folder: Path, model: str | None = None) -> Manifest:
+    """Returns the folder's, or that of one of its models. Raises OSError or ValueError for what the command refuses."""
     if not (folder / MANIFEST).exists() and any(folder.glob(".onnxsplit-draft-*")):
         raise ValueError(f"it has no {MANIFEST} yet, as a split is writing to it or was killed")
-    document = json.loads((folder / MANIFEST).read_bytes(), parse_constant=_no_number)
-    version = document.get("format") if isinstance(document, dict) else None
-    if type(version) is int and version > _FORMAT:
-        raise ValueError(f"it has format {version}, and this onnxsplit reads up to {_FORMAT}; upgrade onnxsplit")
-    manifest = Manifest.from_json(document)
+    manifest = _read(folder / MANIFEST)
+    if manifest.models and model not in manifest.models:
+        raise ValueError(f"it has several models, so give one of {list(manifest.models)} as model=")
+    if model is not None:
+        if not manifest.models:
+            raise ValueError("it has one model, so leave out model=")
+        _check_name(manifest.models[model])
+        manifest = _read(path_of(folder, manifest.models[model]))
     if manifest.format < 1 or not manifest.stages:
         raise ValueError("its manifest lacks a format or stages")
     _check_references(manifest)
+    _check_values(manifest)
     return manifest
+
+
+def _read(path: Path) -> Manifest:
+    document = json.loads(path.read_bytes(), parse_constant=_no_number)
+    version = document.get("format") if isinstance(document, dict) else None
+    if type(version) is int and version > _FORMAT:
+        raise ValueError(f"it has format {version}, and this onnxsplit reads up to {_FORMAT}; upgrade onnxsplit")
+    return Manifest.from_json(document)
 
 
 def _no_number(word: str) -> None:
@@ -43,8 +55,7 @@ def _check_references(manifest: Manifest) -> None:
     stages, devices = manifest.stages, manifest.devices
     files = {manifest.model, *(stage.file for stage in stages), *(device.data for device in devices if device.data)}
     for file in sorted(files):
-        if not file or Path(file).anchor or os.pardir in Path(os.path.normpath(file)).parts:
-            raise ValueError(f"it names {file!r}, which is not a file of its folder")
+        _check_name(file)
     if manifest.files and manifest.files.keys() != files:
         raise ValueError('its "files" are not those of its model, stages and devices')
     for stage in stages:
@@ -56,6 +67,28 @@ def _check_references(manifest: Manifest) -> None:
     for flow in manifest.flows:
         if flow.from_stage not in range(len(stages)) or flow.to_stage not in range(len(stages)):
             raise ValueError(f"it has a flow from stage {flow.from_stage} to {flow.to_stage}, and {len(stages)} stages")
+
+
+def _check_name(file: str) -> None:
+    if not file or Path(file).anchor or os.pardir in Path(os.path.normpath(file)).parts:
+        raise ValueError(f"it names {file!r}, which is not a file of its folder")
+
+
+def _check_values(manifest: Manifest) -> None:
+    inputs, outputs = ({port.name for port in ports} for ports in (manifest.inputs, manifest.outputs))
+    makers: dict[str, int | None] = dict.fromkeys(inputs)
+    for stage in manifest.stages:
+        if missing := [port.name for port in stage.inputs if port.name not in makers]:
+            raise ValueError(f"no stage before {stage.file} gives {missing}")
+        makers.update((port.name, stage.device) for port in stage.outputs)
+    if missing := sorted(outputs - makers.keys()):
+        raise ValueError(f"no stage gives {missing}")
+    for state in manifest.state:
+        if state.input not in inputs or state.output not in outputs or not state.pieces:
+            raise ValueError(f"its state {state.input!r} lacks an input, an output or pieces")
+        for piece in state.pieces:
+            if makers.get(piece.output) != piece.device:
+                raise ValueError(f"it keeps {piece.input!r} on device {piece.device}, which does not renew it")
 
 
 def path_of(folder: Path, file: str) -> Path:

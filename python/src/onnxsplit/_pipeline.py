@@ -1,162 +1,133 @@
-"""Runs the stages of a split folder, each as soon as its inputs are there and its device is free."""
+"""Loads a split folder on its devices."""
 
 import copy
-import heapq
-import itertools
 import os
-import threading
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
-from ._device import CPU, Provider, Sessions, Share, share_of
-from ._folder import MANIFEST, ReplacedError, read_manifest, unchanged
+from . import _onnx
+from ._device import CPU, Device, Host, LocalDevice, Options, Provider, Settings, Share, as_array, memory_of, share_of
+from ._engine import Engine, Runner
+from ._folder import MANIFEST, ReplacedError, path_of, read_manifest, unchanged
+from ._ports import Values
+from ._scheduler import called
+from ._session import Session
+from ._stream import stream
+from ._wiring import Step
 from .errors import BadInputError, DeviceError
 from .options import StrPath
-from .results import Manifest, Port
-
-Values: TypeAlias = dict[str, Any]
-Runner: TypeAlias = Callable[..., list[Any]]  # with the signature of Sessions.run
 
 _TRIES = 3  # of loading a folder that is replaced meanwhile; each may take minutes
 
 
-@dataclass(frozen=True, slots=True)
-class _Step:
-    """A stage, or at the end the host's handing over of the outputs."""
-
-    device: int | None
-    file: str
-    inputs: list[str]
-    outputs: list[str]
-    followers: list[int] = field(default_factory=list)  # the steps that wait for it
-
-
-@dataclass(slots=True)
-class _Batch:
-    """One feed on its way through the steps."""
-
-    number: int
-    values: Values
-    readers: dict[str, int]  # by value, the steps that have yet to take it
-    blockers: list[int]  # by step, those that it still waits for
-    result: "Future[Values]" = field(default_factory=Future)
-    failed: bool = False
-
-
-class _Wiring:
-    """Which steps wait for each other. They go by their position in the manifest."""
-
-    def __init__(self, manifest: Manifest) -> None:
-        self.steps = [_Step(s.device, s.file, _names(s.inputs), _names(s.outputs)) for s in manifest.stages]
-        self.last = len(self.steps)
-        self.steps.append(_Step(None, "", _names(manifest.outputs), []))
-        self._readers = dict(Counter(name for step in self.steps for name in step.inputs))
-        self._blockers: list[int] = []
-        given = set(_names(manifest.inputs))
-        makers: dict[str, int] = {}
-        for index, step in enumerate(self.steps):
-            if missing := set(step.inputs) - given - makers.keys():  # or a run would wait for ever
-                raise ValueError(f"no stage before {step.file or 'the end'} gives {sorted(missing)}")
-            awaited = {makers[name] for name in step.inputs if name not in given}
-            if index == self.last:
-                awaited = {other for other in range(index) if not self.steps[other].followers}
-            for other in awaited:
-                self.steps[other].followers.append(index)
-            self._blockers.append(len(awaited))
-            makers.update(dict.fromkeys(step.outputs, index))
-        self.first = [index for index, blockers in enumerate(self._blockers) if blockers == 0]
-
-    def new_batch(self, number: int, values: Values) -> _Batch:
-        return _Batch(number, values, self._readers.copy(), self._blockers.copy())
-
-
-class Pipeline:
+class Pipeline(Runner):
     """The stages of a split folder in ONNX Runtime, with the source model's inputs and outputs.
 
-    `providers` is one execution provider for all devices, or one for each by its id, such as
-    `{0: ("CUDAExecutionProvider", {"device_id": 0}), ...}`. `threads` is for each device, and by default its share of
-    the processors. Any number of threads may use a Pipeline at once.
+    `model` names one, where several were split together. `providers` is one execution provider for all devices, or one
+    for each by its id, such as `{0: ("CUDAExecutionProvider", {"device_id": 0}), ...}`. `threads` is for each device,
+    and by default its share of the processors. `session_options` is a function that edits each stage's
+    onnxruntime.SessionOptions, or such options, which all stages then have as they are. `in_flight` is the most runs
+    that go on at once: by default as many as the plan's memory limit has room for.
+
+    Any number of threads may use a Pipeline at once.
     """
 
     def __init__(
-        self, folder: StrPath, *, providers: Provider | Mapping[int, Provider] = CPU, threads: int | None = None
+        self,
+        folder: StrPath,
+        *,
+        model: str | None = None,
+        providers: Provider | Mapping[int, Provider] = CPU,
+        threads: int | None = None,
+        session_options: Options = None,
+        in_flight: int | None = None,
     ) -> None:
-        self._lock = threading.Lock()
-        self._pending: set[Future[Values]] = set()
-        self._numbers = itertools.count()
-        self._busy: set[int | None] = set()  # those whose thread will look at _ready again
-        self._runners: dict[int | None, Runner] = {}
-        self._queues: dict[int | None, ThreadPoolExecutor] = {}
+        _check_count("in_flight", in_flight)
+        _check_count("threads", threads or None)
         path = Path(os.path.expanduser(folder))
         for tries_left in reversed(range(_TRIES)):
-            self._closed = False
             try:
                 with unchanged(path, [MANIFEST]):  # which is all that ties the files of format 1 together
-                    self._open(path, providers, threads)
+                    self._open(path, model, providers, threads, session_options, in_flight)
                 return
             except BaseException as error:
-                self.close()
+                self._unload()
                 if not (tries_left and isinstance(error, ReplacedError)):
                     raise
 
-    def _open(self, folder: Path, providers: Provider | Mapping[int, Provider], threads: int | None) -> None:
+    def _open(
+        self,
+        folder: Path,
+        model: str | None,
+        providers: Provider | Mapping[int, Provider],
+        threads: int | None,
+        options: Options,
+        in_flight: int | None,
+    ) -> None:
         try:
-            self.manifest = read_manifest(folder)
-            self._wiring = _Wiring(self.manifest)
+            self.manifest = manifest = read_manifest(folder, model)
         except (OSError, ValueError, RecursionError) as error:
             raise BadInputError(f"cannot run {folder} as a split folder: {error}") from error
-        self._devices = sorted({stage.device for stage in self.manifest.stages if stage.device is not None})
-        by_device = _provider_of_each(self._devices, providers)
-        places = [*self._devices, None]
-        self._ready: dict[int | None, list[tuple[int, int, _Batch]]] = {place: [] for place in places}
-        self._queues = {place: ThreadPoolExecutor(1, f"onnxsplit {_called(place)}") for place in places}
+        self._ids = ids = sorted({stage.device for stage in manifest.stages if stage.device is not None})
+        by_device = _provider_of_each(ids, providers)
 
-        def load(place: int | None) -> None:
-            share = share_of(self.manifest, place)
+        def load(device: int | None) -> Any:
+            share = share_of(manifest, device, model is not None)
             try:
-                if place is not None:
-                    self._runners[place] = self._load(place, folder, share, by_device[place], threads)
-                elif share.stages:
-                    self._runners[place] = self._load_host(folder, share, threads)
+                if device is not None:
+                    settings = Settings(by_device[device], threads or self._default_threads(), options)
+                    return self._load(device, folder, share, settings)
+                # The host works before the devices and after them, so it has the threads of all.
+                together = min(threads * max(1, len(ids)), _processors()) if threads else _processors()
+                return self._load_host(folder, share, Settings(CPU, together, options))
             except Exception as error:
-                raise DeviceError(f"{_called(place)} could not load its stages: {error}") from error
+                raise DeviceError(f"{called(device)} could not load its stages: {error}") from error
 
-        for loading in [queue.submit(load, place) for place, queue in self._queues.items()]:
-            loading.result()
+        loaders = ThreadPoolExecutor(len(ids) + 1, "onnxsplit load")
+        try:
+            host, *devices = [loading.result() for loading in [loaders.submit(load, each) for each in [None, *ids]]]
+        except BaseException:
+            self._unload()  # the others may be waiting for a place
+            raise
+        finally:
+            loaders.shutdown()
+        memories = {each: None if each is None else self._memory(each, by_device[each]) for each in [None, *ids]}
+        used = [*dict.fromkeys([*(p if isinstance(p := by_device[i], str) else p[0] for i in ids), CPU])]
+        metadata = _metadata(path_of(folder, manifest.model))
+        engine = Engine(
+            manifest, metadata, used, dict(zip(ids, devices)), host, memories, self._put, self._get, in_flight
+        )
+        super().__init__(engine, manifest.inputs, manifest.outputs)
 
-    def run(self, feed: Mapping[str, Any]) -> Values:
-        """Returns the outputs by name."""
-        return self._submit(feed, borrow=True).result()
+    @property
+    def in_flight(self) -> int | None:
+        """The most runs that go on at once, or None for any number. Later ones wait."""
+        return self._engine.in_flight
+
+    def session(self) -> Session:
+        """Returns a session with state of its own. Sessions run side by side."""
+        return Session(self._engine)
 
     def stream(self, feeds: Iterable[Mapping[str, Any]], *, in_flight: int | None = None) -> Iterator[Values]:
-        """Yields the outputs of each feed in order, and keeps up to `in_flight` going: by default two a device."""
-        limit = 2 * max(1, len(self._devices)) if in_flight is None else in_flight
-        if limit < 1:
-            raise BadInputError(f"in_flight cannot be {limit}")
-        flying: deque[Future[Values]] = deque()
-        for started in self._submit_each(feeds):
-            flying.append(started)
-            while flying and (len(flying) >= limit or flying[0].done()):
-                yield flying.popleft().result()
-        while flying:
-            yield flying.popleft().result()
+        """Yields the outputs of each feed in order, as soon as they are there, and keeps up to `in_flight` going.
 
-    def submit(self, feed: Mapping[str, Any]) -> "Future[Values]":
-        """Starts a run on a copy of the feed, so that the caller may reuse its arrays."""
-        return self._submit(feed, borrow=False)
+        The default is two a device, or the pipeline's `in_flight` if that is less. Unless it is 1, another thread reads
+        the feeds. An error comes after the results that preceded it.
+        """
+        _check_count("in_flight", in_flight)
+        plenty = 2 * max(1, len(self._ids))
+
+        def submit(feed: Mapping[str, Any]) -> "Future[Values]":
+            return self._start(copy.deepcopy(self._take(feed)), self._results, None, in_flight)
+
+        return stream(submit, feeds, in_flight or min(plenty, self.in_flight or plenty))
 
     def close(self) -> None:
         """Waits for the runs that have started, and frees the devices."""
-        with self._lock:
-            self._closed, pending = True, list(self._pending)
-        wait(pending)
-        for queue in self._queues.values():
-            queue.shutdown()
-        self._runners.clear()
+        self._engine.close()
+        self._unload()
 
     def __enter__(self) -> Self:
         return self
@@ -164,121 +135,56 @@ class Pipeline:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    # RayPipeline replaces _load, _load_host, _put and _get.
+    def _start(
+        self, values: Values, wanted: tuple[str, ...], options: Any, in_flight: int | None = None
+    ) -> "Future[Values]":
+        engine = self._engine
 
-    def _load(self, device: int, folder: Path, share: Share, provider: Provider, threads: int | None) -> Runner:
-        return Sessions(folder, share, provider, threads or max(1, _processors() // len(self._devices))).run
+        def call(step: Step, inputs: list[Any]) -> list[Any]:
+            return engine.device(step.device).run(step.file, inputs, step.stays, {}, options)
 
-    def _load_host(self, folder: Path, share: Share, threads: int | None) -> Runner:
-        # The host works before the devices and after them, so it has the threads of all.
-        together = threads * max(1, len(self._devices)) if threads else _processors()
-        return Sessions(folder, share, CPU, min(together, _processors())).run
+        return engine.start(engine.wiring(self._required, wanted, ()), values, wanted, call, in_flight=in_flight)
 
-    def _put(self, value: Any, borrow: bool) -> Any:
-        """Takes an input from the caller, who with `borrow` leaves it alone until the run ends."""
-        return value if borrow else copy.deepcopy(value)
+    # RayPipeline replaces the rest.
 
-    def _get(self, value: Any) -> Any:
-        """Gives an output to the caller."""
+    def _default_threads(self) -> int:
+        return max(1, _processors() // len(self._ids))
+
+    def _load(self, device: int, folder: Path, share: Share, settings: Settings) -> Device:
+        return LocalDevice(folder, share, settings)
+
+    def _load_host(self, folder: Path, share: Share, settings: Settings) -> Host:
+        return Host(folder, share, settings)
+
+    def _unload(self) -> None:
+        pass
+
+    def _memory(self, device: int, provider: Provider) -> Hashable:
+        """Devices for which this is the same take each other's values where they are. The host's is None."""
+        return memory_of(provider)
+
+    @staticmethod
+    def _put(value: Any) -> Any:
+        """Takes an input that several stages read."""
         return value
 
-    def _submit_each(self, feeds: Iterable[Mapping[str, Any]]) -> Iterator["Future[Values]"]:
-        """An error in the feeds takes its turn, behind the results of the earlier ones."""
-        try:
-            for feed in feeds:
-                yield self.submit(feed)
-        except Exception as error:  # noqa: BLE001 (the caller gets it through the future)
-            failure: Future[Values] = Future()
-            failure.set_exception(error)
-            yield failure
-
-    def _submit(self, feed: Mapping[str, Any], borrow: bool) -> "Future[Values]":
-        names = _names(self.manifest.inputs)
-        if set(feed) != set(names):
-            raise BadInputError(f"the model's inputs are {names}, and the feed has {list(feed)}")
-        values = {name: self._put(value, borrow) for name, value in feed.items()}
-        batch = self._wiring.new_batch(next(self._numbers), values)
-        batch.result.set_running_or_notify_cancel()
-        with self._lock:
-            if self._closed:
-                raise BadInputError("the pipeline is closed")
-            self._pending.add(batch.result)
-            for index in self._wiring.first:
-                self._start(batch, index)
-        return batch.result
-
-    def _start(self, batch: _Batch, index: int) -> None:
-        """Queues a step whose inputs are there. The caller holds the lock."""
-        place = self._wiring.steps[index].device
-        heapq.heappush(self._ready[place], (index, batch.number, batch))
-        if place not in self._busy:
-            self._busy.add(place)
-            self._queues[place].submit(self._work, place)
-
-    def _work(self, place: int | None) -> None:
-        # The earliest stage goes first. In the order of arrival, a short one that another device waits for would
-        # stand behind several long ones.
-        while True:
-            with self._lock:
-                if not self._ready[place]:
-                    self._busy.remove(place)
-                    return
-                index, _, batch = heapq.heappop(self._ready[place])
-            if index == self._wiring.last:
-                self._collect(batch)
-            elif not batch.failed:
-                self._run_stage(batch, self._wiring.steps[index])
-
-    def _run_stage(self, batch: _Batch, step: _Step) -> None:
-        """Runs a stage, hands on its outputs, and drops what it was the last to read."""
-        values, readers, blockers = batch.values, batch.readers, batch.blockers
-        try:
-            outputs = self._runners[step.device](step.file, *[values[name] for name in step.inputs])
-            with self._lock:
-                values.update(zip(step.outputs, outputs, strict=True))
-                for name in step.inputs:
-                    readers[name] -= 1
-                    if readers[name] == 0:
-                        del values[name]
-                for index in step.followers:
-                    blockers[index] -= 1
-                    if blockers[index] == 0:
-                        self._start(batch, index)
-        except Exception as cause:  # noqa: BLE001 (as above)
-            self._fail(batch, f"{_called(step.device)} failed in {step.file}", cause)
-
-    def _collect(self, batch: _Batch) -> None:
-        """Fetches the outputs, while the devices go on."""
-        try:
-            outputs = {name: self._get(batch.values[name]) for name in self._wiring.steps[-1].inputs}
-        except Exception as cause:  # noqa: BLE001 (as above)
-            self._fail(batch, "the outputs could not be fetched", cause)
-        else:
-            batch.values.clear()
-            self._retire(batch)
-            batch.result.set_result(outputs)
-
-    def _fail(self, batch: _Batch, what: str, cause: Exception) -> None:
-        error = DeviceError(f"{what}: {cause}")
-        error.__cause__ = cause
-        batch.failed = True
-        if self._retire(batch):
-            batch.result.set_exception(error)
-
-    def _retire(self, batch: _Batch) -> bool:
-        """Returns true to the first caller only."""
-        with self._lock:
-            first = batch.result in self._pending
-            self._pending.discard(batch.result)
-            return first
+    @staticmethod
+    def _get(value: Any) -> Any:
+        """Gives an output to the caller."""
+        return as_array(value)
 
 
-def _names(ports: list[Port]) -> list[str]:
-    return [port.name for port in ports]
+def _check_count(name: str, count: int | None) -> None:
+    if count is not None and count < 1:
+        raise BadInputError(f"{name} cannot be {count}")
 
 
-def _called(device: int | None) -> str:
-    return "the host" if device is None else f"device {device}"
+def _metadata(model: Path) -> _onnx.Metadata:
+    """Nothing else needs the whole model, so its loss stops no run."""
+    try:
+        return _onnx.metadata(model.read_bytes())
+    except (OSError, IndexError, TypeError, AttributeError):
+        return _onnx.metadata(b"")
 
 
 def _processors() -> int:

@@ -45,4 +45,8 @@ class DeviceError(Error):
     """A device of a Pipeline could not load or run a stage, or has died."""
 
 
+class SessionLostError(DeviceError):
+    """A run failed after it had changed some of its session's state. Reset the session, or give it all state."""
+
+
 BY_EXIT_CODE: dict[int, type[Error]] = {1: DifferentError, 2: BadInputError, 3: DoesNotFitError, 4: UndecidedError}

@@ -17,6 +17,7 @@ class SplitOptions(TypedDict, total=False):
     shape: Mapping[str, Sequence[int] | Sequence[Sequence[int]]] | None
     context: int | None
     prompt: int | None
+    state: Mapping[str, str] | Sequence[str] | str | None
     devices: int | None
     memory: int | str | None
     target: StrPath | None

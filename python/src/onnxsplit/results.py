@@ -209,6 +209,7 @@ class Device(Record):
     id: int
     data: str | None
     weight_bytes: int
+    state_bytes: int
     peak_bytes: int
     capacity_bytes: int | None
     sent_bytes: int
@@ -226,6 +227,25 @@ class Stage(Record):
     inputs: list[Port]
     outputs: list[Port]
     prepack: bool
+
+
+@dataclass(frozen=True)
+class StatePiece(Record):
+    """The pair among one device's ports. `in_place` says that one buffer may serve for both."""
+
+    device: int
+    input: str
+    output: str
+    in_place: bool
+
+
+@dataclass(frozen=True)
+class State(Record):
+    """An input of the model, and the output that takes its place in the next run."""
+
+    input: str
+    output: str
+    pieces: list[StatePiece]
 
 
 @dataclass(frozen=True)
@@ -331,12 +351,14 @@ class Manifest(Record):
     session_options: SessionOptions | None
     devices: list[Device]
     stages: list[Stage] = field(repr=False)
+    state: list[State] = field(repr=False)
     flows: list[Flow] = field(repr=False)
     rewrites: list[Rewrite] = field(repr=False)
     declined: list[Declined] = field(repr=False)
     shards: list[Shard] = field(repr=False)
     block_sparse: list[SparseProduct] = field(repr=False)
     files: dict[str, Digest] = field(repr=False)
+    models: dict[str, str]  # after splitting several, the file of each one's own manifest
     check: Comparison | None
 
 

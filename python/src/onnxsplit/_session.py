@@ -1,0 +1,216 @@
+"""Runs that follow each other, with state that stays on its devices."""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ._device import shape_of
+from ._engine import Engine, Runner
+from ._ports import Sizes, Values, dtype_of, sizes_of
+from ._state import State
+from ._wiring import Step, Wiring
+from .errors import BadInputError, SessionLostError
+
+
+@dataclass(slots=True)
+class _Held:
+    """A piece of state in its device's memory."""
+
+    value: Any
+    length: int | None = None  # how much of the growing axis is in use, if the buffer may have more
+
+
+class _Turn:
+    """What one run does to the state."""
+
+    def __init__(self, held: dict[str, _Held]) -> None:
+        self.held = held  # by the piece's input
+        self.in_place: dict[str, int | None] = {}  # by the input of a piece that shares its buffer, the next length
+        self.spoils = False  # it has changed or dropped some of the earlier state
+
+
+class Session(Runner):
+    """Keeps the model's state, such as a decoder's cache, from each run to the next. `Pipeline.session` makes one.
+
+    Its runs take and return the other inputs and outputs. State that a feed gives replaces what is held. State that was
+    never given is empty, or zeros if its size is fixed. A run waits for the one before it.
+
+    A run that fails leaves the state as it was, or raises SessionLostError.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        manifest, states = engine.manifest, engine.states
+        renewed = {state.output.name for state in states.values()}
+        inputs = [port for port in manifest.inputs if port.name not in states]
+        super().__init__(engine, inputs, [port for port in manifest.outputs if port.name not in renewed])
+        self._pieces = {piece.output: piece.input for state in states.values() for piece in state.pieces}
+        self._held: dict[str, _Held] = {}
+        self._places: dict[str, list[tuple[str, int | None, int]]] = {}
+        self._lost = ""  # why
+        self._closed = False
+        self._lock = threading.Lock()  # is held from the start of a run to its end, on different threads
+
+    def state(self) -> Values:
+        """Returns a copy of the state, whole, by the names of its inputs. Any session's run takes that."""
+        with self._turn():
+            self._check_not_lost()
+            return {name: self._whole(state) for name, state in self._engine.states.items()}
+
+    def reset(self) -> None:
+        """Drops the state, also if it was lost, so that the session is as new."""
+        with self._turn():
+            self._drop()
+
+    def close(self) -> None:
+        """Waits for a run that has started, and frees the state."""
+        with self._lock:
+            self._closed = True
+            self._drop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock:
+            self._check_open()
+            yield
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise BadInputError("the session is closed")
+
+    def _check_not_lost(self) -> None:
+        if self._lost:
+            raise self._loss()
+
+    def _loss(self) -> SessionLostError:
+        return SessionLostError(f"the session's state is lost, so reset it or give all of it: {self._lost}")
+
+    def _drop(self) -> None:
+        self._held.clear()
+        self._lost = ""
+        self._engine.tidy()
+
+    def _wait(self, result: "Future[Values]") -> Values:
+        try:
+            return result.result()
+        except BaseException as error:
+            if not isinstance(error, Exception):  # the run goes on, and the caller never sees what it gave
+                self._lost = "a run was interrupted"
+            raise
+
+    def _start(self, values: Values, wanted: tuple[str, ...], options: Any) -> "Future[Values]":
+        engine = self._engine
+        wiring = engine.wiring((*self._required, *self._pieces.values()), wanted, tuple(self._pieces))
+        self._lock.acquire()
+        turn = _Turn(self._held.copy())
+
+        def call(step: Step, inputs: list[Any]) -> list[Any]:
+            return self._call(turn, wiring, step, inputs, options)
+
+        try:
+            self._check_open()
+            if not engine.states.keys() <= values.keys():
+                self._check_not_lost()
+            was_lost, self._lost = self._lost, ""
+            turn.spoils = bool(was_lost)
+            self._prepare(turn, values)
+            values.update((name, held.value) for name, held in turn.held.items())
+            return engine.start(wiring, values, wanted, call, lambda error: self._end(turn, error))
+        except BaseException as error:
+            if (outcome := self._end(turn, error)) is not error and outcome and isinstance(error, Exception):
+                raise outcome from error
+            raise
+
+    def _end(self, turn: _Turn, error: BaseException | None) -> BaseException | None:
+        """Returns what the caller is to be told."""
+        if not error:
+            self._held = turn.held.copy()
+        elif turn.spoils:
+            self._held.clear()
+            self._lost = str(error) or "a run was interrupted"
+            cause, error = error, self._loss()
+            error.__cause__ = cause
+        turn.held.clear()
+        self._lock.release()
+        return error
+
+    def _prepare(self, turn: _Turn, values: Values) -> None:
+        """Moves given state from `values` to its devices, and makes room in the buffers that are shared."""
+        shapes = {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
+        sizes = sizes_of(self._inputs, shapes)
+        for name, state in self._engine.states.items():
+            if name in values:
+                self._give(turn, state, values.pop(name))
+            elif state.pieces[0].input not in turn.held:
+                batch = next((shapes[port][0] for port in self._required if shapes.get(port)), None)
+                self._give(turn, state, np.zeros(state.first_shape(sizes, batch), dtype_of(state.input.type)))
+            self._make_room(turn, state, sizes)
+
+    def _give(self, turn: _Turn, state: State, whole: Any) -> None:
+        pieces = self._engine.on_host({state.input.name: whole}, [piece.input for piece in state.pieces])
+        for piece, array in zip(state.pieces, pieces):
+            if self._engine.is_limited and piece.input in self._held:  # the plan has no room for both
+                del self._held[piece.input], turn.held[piece.input]
+                turn.spoils = True
+            with self._engine.using(piece.device) as device:
+                turn.held[piece.input] = _Held(device.keep(array))
+
+    def _make_room(self, turn: _Turn, state: State, sizes: Sizes) -> None:
+        for piece in state.pieces:
+            if not piece.in_place:
+                continue
+            if not state.growing:
+                turn.in_place[piece.input] = None
+                continue
+            held, axis, length = turn.held[piece.input], state.growing[0], state.next_length(sizes)
+            capacity = shape_of(held.value)[axis]
+            if length is None or capacity == 0:  # from nothing, the operator's own output costs no more
+                continue
+            held.length = capacity if held.length is None else held.length
+            turn.in_place[piece.input] = max(length, held.length)
+            if length > capacity:
+                with self._engine.using(piece.device) as device:
+                    held.value = device.extend(held.value, axis, state.capacity_for(length) - capacity)
+
+    def _call(self, turn: _Turn, wiring: Wiring, step: Step, inputs: list[Any], options: Any) -> list[Any]:
+        if (places := self._places.get(step.file)) is None:
+            places = self._places[step.file] = [
+                (old, step.inputs.index(old) if old in step.inputs else None, position)
+                for position, name in enumerate(step.outputs)
+                if (old := self._pieces.get(name))
+            ]
+        in_place = {new: old for name, old, new in places if old is not None and name in turn.in_place}
+        if in_place:
+            turn.spoils = True
+        outputs = self._engine.device(step.device).run(step.file, inputs, step.stays, in_place, options)
+        for name, _, new in places:
+            if new in in_place:
+                turn.held[name] = _Held(outputs[new], turn.in_place[name])
+            elif 0 not in shape_of(outputs[new]):  # a branch leaves empty what it does not renew
+                turn.held[name] = _Held(outputs[new])
+                # The plan has no room for the old piece beside the device's later stages.
+                if self._engine.is_limited and step is not wiring.last[step.device] and name in self._held:
+                    del self._held[name]
+                    turn.spoils = True
+        return outputs
+
+    def _whole(self, state: State) -> Any:
+        if state.pieces[0].input not in self._held:
+            return np.zeros(state.first_shape({}, None), dtype_of(state.input.type))
+        arrays = {}
+        for piece in state.pieces:
+            held = self._held[piece.input]
+            with self._engine.using(piece.device) as device:
+                array = device.fetch(held.value)
+            arrays[piece.output] = array if held.length is None else array.take(range(held.length), state.growing[0])
+        return self._engine.on_host(arrays, [state.output.name])[0]
