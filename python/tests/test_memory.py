@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxsplit
 import pytest
-from conftest import parse
+from conftest import parse, reference
 
 ALLOWANCE = 8 << 20  # for ONNX Runtime's own tables
 MEASURE = Path(__file__).parents[2] / "bench" / "memory.py"
@@ -43,3 +43,31 @@ def test_the_least_memory_is_enough_and_not_far_too_much(make, devices):
     np.savez("inputs.npz", **feeds[-1])
     taken = int(subprocess.check_output([sys.executable, MEASURE, "out", "inputs.npz"]))
     assert limit / 2 < taken <= limit + ALLOWANCE
+
+
+SERVE = """
+import numpy, onnxruntime, onnxsplit
+
+def status(field):
+    return 1024 * next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(field))
+
+feed, before = dict(numpy.load("inputs.npz")), status("VmRSS")
+with onnxsplit.Pipeline("out") as pipeline:
+    for _ in pipeline.stream([feed] * 12):
+        pass
+print(status("VmHWM") - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("make", [tied_decoder, convolutions])
+def test_a_stream_keeps_to_the_limits(make):
+    model, feeds = make()
+    with pytest.raises(onnxsplit.DoesNotFitError) as refusal:
+        onnxsplit.split(model, "out", devices=3, memory=1, inputs=feeds)
+    limit = refusal.value.remedy.enough_memory_bytes
+    onnxsplit.split(model, "out", devices=3, memory=limit, inputs=feeds, no_verify=True)
+    np.savez("inputs.npz", **feeds[-1])
+    ports = sum(array.nbytes for array in (feeds[-1] | reference(model, feeds[-1])).values())
+    # The caller holds one result while the next is made.
+    assert int(subprocess.check_output([sys.executable, "-c", SERVE])) <= 3 * (limit + ALLOWANCE) + 2 * ports

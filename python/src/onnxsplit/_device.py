@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import platform
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +26,8 @@ CUDA = "CUDAExecutionProvider"
 
 # The providers that can be bound to their own memory, and its name. Others take and give values in the host's.
 _MEMORY = {CUDA: "cuda", "TensorrtExecutionProvider": "cuda"}
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of malloc.h
 
 
 def memory_of(provider: Provider) -> str | None:
@@ -112,6 +115,8 @@ class LocalDevice:
         if name == CUDA and share.lean:  # each stage has an arena, and together they would keep the sum of their peaks
             self._run_options = runtime.RunOptions()
             self._run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", f"gpu:{self._memory[1]}")
+        if share.lean and share.stages and not self._has_memory and self._makes_options():
+            _return_freed_memory()
         self._joiners: dict[tuple[int, int | None], Any] = {}
         self._loaded: dict[str, _Loaded] = {}
         self._load(folder.expanduser().resolve())  # a link may be pointed elsewhere meanwhile
@@ -276,6 +281,15 @@ def _import_runtime() -> Any:
     except ImportError as error:
         raise DeviceError("running stages needs the package onnxruntime, or onnxruntime-gpu") from error
     return onnxruntime
+
+
+def _return_freed_memory() -> None:
+    """Without an arena, values come from malloc. glibc's raises the size from which it gives blocks back, as it sees
+    large ones freed, and each thread then keeps its own peak. This holds both thresholds at their first value.
+    """
+    if platform.libc_ver()[0] == "glibc" and not {"MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES"} & os.environ.keys():
+        for parameter in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(parameter, 128 << 10)
 
 
 def _complete(provider: Provider, lean: bool) -> tuple[str, dict[str, Any]]:
