@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/onnxsplit/onnxsplit/engine/popart"
 	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
@@ -27,9 +28,17 @@ func (s *splitting) plan(ctx context.Context) (*folder.Contents, error) {
 	if err != nil {
 		return nil, err
 	}
-	request, err := s.request()
+	if s.Static {
+		if err := s.fixSizes(ctx); err != nil {
+			return nil, err
+		}
+	}
+	request, err := s.request(s.Static || style == folder.PopART)
 	if err != nil {
 		return nil, err
+	}
+	if style == folder.PopART {
+		request.Lacks = popart.Lacks
 	}
 	recorded, profile, err := s.readEarlier(&request)
 	if err != nil {
@@ -44,18 +53,31 @@ func (s *splitting) plan(ctx context.Context) (*folder.Contents, error) {
 		return nil, err
 	}
 	importDecoder(s.source, result.Graph)
+	if s.Static {
+		s.noteOpenSizes(result.Graph, result.Facts)
+	}
+	if style == folder.PopART {
+		for _, obstacle := range popart.Obstacles(s.source, result.Graph) {
+			s.note(obstacle)
+		}
+	}
 	contents := lay(s.source, request, result, assumed)
 	contents.Annotate(style)
 	return contents, s.carry(contents)
 }
 
 // request prepares the graph, and reads the options that steer the planner.
-func (s *splitting) request() (r partition.Request, err error) {
+func (s *splitting) request(folds bool) (r partition.Request, err error) {
 	r = partition.Request{
 		Graph: transform.Prepare(s.source), Devices: s.Devices, Cuts: s.Cuts,
 		SortGroups: s.CTCSortGroups, MustLower: s.CTCDecode != nil,
 	}
 	r.Opset = s.source.Opset("") // which Prepare may have added
+	if folds {
+		if err := transform.FoldShapes(&r); err != nil {
+			return r, err
+		}
+	}
 	if s.exported != nil && s.exported.genai != nil {
 		s.exported.genai.Prepare(r.Graph, r.Opset)
 	}

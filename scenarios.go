@@ -111,7 +111,7 @@ func (s *splitting) size(ctx context.Context, r *partition.Request, recorded map
 	var group errgroup.Group
 	group.SetLimit(goruntime.GOMAXPROCS(0))
 	for i, z := range all {
-		exact := r.Target.Memory != nil && i < len(scenarios)
+		exact := (r.Target.Memory != nil || s.Static) && i < len(scenarios)
 		group.Go(func() error {
 			failures[i] = tensor.Guard(func() error { return z.infer(ctx, d, exact) })
 			return nil
@@ -275,11 +275,11 @@ func mustBeSized(g *ir.Graph, inputs map[string]ops.Fact, chosen map[string]int,
 		if isDecoder {
 			others = "--context and --prompt, " + others
 		}
-		return fmt.Errorf("whether the model fits depends on the open dimensions %q; give their sizes, as in %s or with %s", names, strings.Join(flags, " "), others)
+		return fmt.Errorf("this split depends on the open dimensions %q; give their sizes, as in %s or with %s", names, strings.Join(flags, " "), others)
 	}
 	for _, v := range g.Required() {
 		if _, ok := inputs[v.Name]; !ok {
-			return fmt.Errorf("whether the model fits depends on the shape of input %q; give --shape or --inputs", v.Name)
+			return fmt.Errorf("this split depends on the shape of input %q; give --shape or --inputs", v.Name)
 		}
 	}
 	return nil

@@ -58,7 +58,7 @@ type SplitOptions struct {
 	Inputs []string
 
 	// Dims and Shapes give sizes to plan for, by the name of a dimension or of an input. Each input set
-	// supplies those that they leave open. The result keeps its symbolic dimensions either way.
+	// supplies those that they leave open. The result keeps its symbolic dimensions, unless it is Static.
 	Dims   map[string]int
 	Shapes map[string][]int
 
@@ -68,6 +68,9 @@ type SplitOptions struct {
 	// Context and Prompt give a decoder's scenarios without naming its dimensions: the last token of a
 	// sequence of Context tokens, and a first run on Prompt tokens. Zero leaves that scenario out.
 	Context, Prompt int
+
+	// Static writes the sizes, of which there must be one set, into the files, and folds the arithmetic on them.
+	Static bool
 
 	// Block, such as "32x16", replaces the block shape that the pass block-sparse would choose.
 	// MemoryCycleRatio, from 0 to 1, is how much memory counts beside work when it deals blocks to

@@ -69,7 +69,9 @@ func (s *search) sweepTable(w sweeper) {
 	if negative {
 		rows = withNegatives(rows, l.Rows)
 	}
-	if s.swept = true; w.agree(rows) && negative && s.options.Split {
+	// The first side may look rows up only for their shape, which the second has as a constant.
+	read := len(w.region.b.Inputs[slices.Index(w.region.operands, r.operands[operand])].Uses()) > 0
+	if s.swept = true; w.agree(rows) && negative && s.options.Split && read {
 		w.checkRefusal(l.Rows)
 		w.checkRefusal(-l.Rows - 1)
 	}

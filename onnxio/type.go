@@ -95,3 +95,15 @@ func encodeShape(shape ir.Shape) *onnxpb.TensorShapeProto {
 		return &p
 	})}
 }
+
+// Redeclare sets the type that a value is saved with. Unlike Value.Declare, it keeps its doc strings and its value_info.
+func Redeclare(v *ir.Value, t ir.Type) {
+	v.Type = t
+	for _, declared := range []*[]byte{&v.Opaque.Input, &v.Opaque.Output, &v.Opaque.Info} {
+		if *declared != nil {
+			p := valueInfo(v, *declared)
+			p.Type = encodeType(t)
+			*declared = opaque(p)
+		}
+	}
+}

@@ -47,6 +47,14 @@ type Request struct {
 	SortGroups []int
 	MustLower  bool
 
+	// Folds says that the rewrite leaves no arithmetic on sizes that are constant. Lacks, if not nil, reports whether
+	// the devices lack an operator, and no cut is made that is sure to need one.
+	Folds bool
+	Lacks func(operator string) bool
+
+	// Taken has the names of values that were folded away. The check would take a new value of such a name for the old.
+	Taken ir.Names
+
 	Sparse sparse.Options // of block-sparse products
 
 	State []State // which stays on its devices between runs

@@ -93,6 +93,9 @@ func newFinder(r Request, views *Views, sizes *program.Sizes) *finder {
 
 // obstacle says why a node cannot be a member, or returns "".
 func (f *finder) obstacle(m Member) string {
+	if m.Factor.Combine == ops.Reduce && ops.StagingOf(m.Node).Method == ops.Ranked && f.Lacks != nil && f.Lacks("GatherElements") {
+		return "merging the parts' indices takes GatherElements, which the devices lack"
+	}
 	return cmp.Or(m.Obstacle(f.Facts), whyConfined(m.Node, f.views, f.sizes))
 }
 

@@ -3,6 +3,7 @@ package transform
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -74,6 +75,7 @@ func newRewriter(source partition.Request, plan *partition.Plan) *rewriter {
 		r.Scenarios = append(r.Scenarios, scenario.ForCopy())
 	}
 	r.b = &ir.Builder{Graph: c.To, Opset: source.Opset, Names: g.ValueNames(), Added: r.added}
+	maps.Copy(r.b.Names, source.Taken)
 	for v, copied := range c.Map {
 		r.inheritFacts(copied, v)
 	}

@@ -49,6 +49,9 @@ func Apply(request partition.Request, plan *partition.Plan) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	if request.Folds {
+		foldShapes(placed.Graph, placed.Facts)
+	}
 	stages, counted, err := placed.cutIntoStages(plan)
 	if err != nil {
 		return nil, err

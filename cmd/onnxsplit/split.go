@@ -65,6 +65,7 @@ func splitCommand(c *console) *cobra.Command {
 	flags.StringArrayVar(&options.Inputs, "inputs", nil, "plan for and check on this .npz `FILE`, test_data_set folder or NAME=x.npy (default: generated inputs)")
 	sizes = sizeFlags(flags, "; N,M plans for both", "; repeat it to plan for several")
 	decoderFlags(flags, &options)
+	flags.BoolVar(&options.Static, "static", false, "write the sizes into the files and fold the arithmetic on them, for IPUs and NPUs")
 	sparseFlags(flags, &options)
 	command.PreRunE = ctcFlags(flags, &options)
 	flags.BoolVar(&options.NoVerify, "no-verify", false, "do not check the result")
