@@ -5,80 +5,103 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/onnxsplit/onnxsplit/internal/integer"
 )
 
-// Dim is an integer that may depend on the sizes of a model's inputs: a multiple of a product of
-// symbols, plus a constant. Symbols stand for sizes, so they are never negative. What does not fit
-// that form, or overflows, is Unknown. Dims are canonical: == tells whether two that are not Unknown
-// are the same.
+// Dim is an integer that may depend on the sizes of a model's inputs: a polynomial in symbols, and in
+// quotients, minima and maxima of other Dims. Symbols stand for sizes, so they are never negative. What
+// overflows or grows too long is Unknown. Two Dims that are == and not Unknown are the same.
 type Dim struct {
-	product string // sorted symbols, each followed by symbolEnd
-	times   int
-	plus    int
+	sum  *sum // nil for a constant
+	plus int
 }
-
-const (
-	symbolEnd  = "\x00"
-	maxSymbols = 8
-)
 
 // MadeUp begins the symbols that stand for sizes which cannot be expressed, so that their equality
 // is still seen. They mean nothing to people, and print as "?".
 const MadeUp = "\x02"
 
 // Unknown is an integer of which nothing is known.
-var Unknown = Dim{product: "?"}
+var Unknown = Dim{sum: &sum{key: "?"}}
 
 // Const returns the Dim that is n.
 func Const(n int) Dim { return Dim{plus: n} }
 
 // Symbol returns the size of the given name.
-func Symbol(name string) Dim {
-	return Dim{product: strings.ReplaceAll(name, symbolEnd, `\0`) + symbolEnd, times: 1}
-}
+func Symbol(name string) Dim { return newAtom(Atom{Symbol: name}) }
 
 // Int returns d's value, if it is a constant.
-func (d Dim) Int() (int, bool) { return d.plus, d.product == "" }
+func (d Dim) Int() (int, bool) { return d.plus, d.sum == nil }
 
 // IsConst reports whether d is a constant.
-func (d Dim) IsConst() bool { return d.product == "" }
+func (d Dim) IsConst() bool { return d.sum == nil }
+
+// Terms takes d apart: it is plus and all the terms. The caller must not change them. Unknown has none.
+func (d Dim) Terms() (terms []Term, plus int) {
+	if d.sum == nil {
+		return nil, d.plus
+	}
+	return d.sum.terms, d.plus
+}
 
 // Name returns d's symbol, if d is just that.
 func (d Dim) Name() (string, bool) {
-	name, rest, _ := strings.Cut(d.product, symbolEnd)
-	return name, d.times == 1 && d.plus == 0 && rest == ""
+	terms, plus := d.Terms()
+	if len(terms) != 1 || plus != 0 || terms[0].Times != 1 || len(terms[0].Atoms) != 1 {
+		return "", false
+	}
+	return terms[0].Atoms[0].Symbol, terms[0].Atoms[0].IsSymbol()
 }
 
 // Same reports whether d and e are sure to be equal.
 func (d Dim) Same(e Dim) bool { return d == e && d != Unknown }
 
-// AtLeast reports whether d is sure to be n or more.
-func (d Dim) AtLeast(n int) bool { return d != Unknown && d.times >= 0 && d.plus >= n }
+// Key returns a text that only equal Dims share.
+func (d Dim) Key() string {
+	if d.sum == nil {
+		return strconv.Itoa(d.plus)
+	}
+	return d.sum.key + "+" + strconv.Itoa(d.plus)
+}
 
 // At returns d with each symbol at the size that size gives.
 func (d Dim) At(size func(symbol string) int) Dim {
-	if d.IsConst() || d == Unknown {
+	return d.Replace(func(symbol string) Dim { return Const(size(symbol)) })
+}
+
+// Replace returns d with another Dim in the place of each symbol.
+func (d Dim) Replace(with func(symbol string) Dim) Dim {
+	if d == Unknown {
 		return d
 	}
-	product := Const(d.times)
-	for _, symbol := range d.symbols() {
-		product = product.Mul(Const(size(strings.TrimSuffix(symbol, symbolEnd))))
+	terms, plus := d.Terms()
+	total := Const(plus)
+	for _, t := range terms {
+		product := Const(t.Times)
+		for _, a := range t.Atoms {
+			switch {
+			case a.IsSymbol():
+				product = product.Mul(with(a.Symbol))
+			case a.Divisor > 0:
+				product = product.Mul(a.Of.Replace(with).FloorDiv(a.Divisor))
+			default:
+				product = product.Mul(a.Of.Replace(with).Max(Const(0)))
+			}
+		}
+		total = total.Add(product)
 	}
-	return product.Add(Const(d.plus))
+	return total
 }
 
-// symbols returns the factors of the product, each with its symbolEnd.
-func (d Dim) symbols() []string {
-	symbols := strings.SplitAfter(d.product, symbolEnd)
-	return symbols[:len(symbols)-1]
-}
-
-// affine returns times*product + plus in canonical form.
-func affine(product string, times, plus int) Dim {
-	if product == "" || times == 0 { // without symbols, one of the two terms is zero
-		return Const(times + plus)
-	}
-	return Dim{product, times, plus}
+// Symbols lists those that d depends on, once each.
+func (d Dim) Symbols() (symbols []string) {
+	d.At(func(symbol string) int {
+		if !slices.Contains(symbols, symbol) {
+			symbols = append(symbols, symbol)
+		}
+		return 1
+	})
+	return symbols
 }
 
 func sumOverflows(a, b int) bool { return (a+b > a) != (b > 0) }
@@ -88,39 +111,44 @@ func productOverflows(a, b int) bool { return a != 0 && (a*b/a != b || a == -1 &
 // Add returns d + e.
 func (d Dim) Add(e Dim) Dim {
 	switch {
-	case d == Unknown || e == Unknown || sumOverflows(d.times, e.times) || sumOverflows(d.plus, e.plus):
+	case d == Unknown || e == Unknown || sumOverflows(d.plus, e.plus):
 		return Unknown
-	case e.IsConst() || d.product == e.product:
-		return affine(d.product, d.times+e.times, d.plus+e.plus)
+	case e.IsConst():
+		return Dim{d.sum, d.plus + e.plus}
 	case d.IsConst():
 		return e.Add(d)
 	}
-	return Unknown
+	return collect(slices.Concat(d.sum.terms, e.sum.terms), d.plus+e.plus)
 }
 
 // Sub returns d - e.
-func (d Dim) Sub(e Dim) Dim { return d.Add(e.Mul(Const(-1))) }
+func (d Dim) Sub(e Dim) Dim { return d.Add(e.Times(-1)) }
+
+// Times returns n * d.
+func (d Dim) Times(n int) Dim { return d.Mul(Const(n)) }
 
 // Mul returns d * e.
 func (d Dim) Mul(e Dim) Dim {
 	switch {
-	case d == Const(0) || e == Const(0):
-		return Const(0)
-	case d == Unknown || e == Unknown:
+	case d == Const(0) || e == Const(1):
+		return d
+	case e == Const(0) || d == Const(1):
+		return e
+	case d == Unknown || e == Unknown || productOverflows(d.plus, e.plus):
 		return Unknown
-	case productOverflows(d.times, e.times) || productOverflows(d.times, e.plus) || productOverflows(d.plus, e.plus):
-		return Unknown
-	case e.IsConst():
-		return affine(d.product, d.times*e.plus, d.plus*e.plus)
-	case d.IsConst():
-		return e.Mul(d)
+	case d.IsConst() && e.IsConst():
+		return Const(d.plus * e.plus)
 	}
-	symbols := append(d.symbols(), e.symbols()...)
-	if d.plus != 0 || e.plus != 0 || len(symbols) > maxSymbols {
-		return Unknown
+	var terms []Term
+	for _, s := range d.allTerms() {
+		for _, t := range e.allTerms() {
+			if productOverflows(s.Times, t.Times) {
+				return Unknown
+			}
+			terms = append(terms, s.mul(t))
+		}
 	}
-	slices.Sort(symbols)
-	return affine(strings.Join(symbols, ""), d.times*e.times, 0)
+	return collect(terms, 0)
 }
 
 // Div returns d / e. Two constants divide as in Go; otherwise the result is known only if nothing
@@ -133,22 +161,94 @@ func (d Dim) Div(e Dim) Dim {
 		return d.Mul(e)
 	case d.IsConst() && e.IsConst():
 		return Const(d.plus / e.plus)
-	case d == e:
-		return Const(1)
-	case e.IsConst() && d.times%e.plus == 0 && d.plus%e.plus == 0:
-		return affine(d.product, d.times/e.plus, d.plus/e.plus)
-	case e.IsConst() || d.plus != 0 || e.plus != 0 || d.times%e.times != 0 || d.times == math.MinInt:
-		return Unknown
 	}
-	symbols := d.symbols()
-	for _, symbol := range e.symbols() {
-		i := slices.Index(symbols, symbol)
-		if i < 0 {
-			return Unknown
+	quotient := Const(0)
+	for range maxTerms + 1 { // long division, which takes out the leading term each time
+		if d == Const(0) {
+			return quotient
+		} else if d == Unknown {
+			break
 		}
-		symbols = slices.Delete(symbols, i, i+1)
+		next := d.allTerms()[0].div(e.allTerms()[0])
+		quotient, d = quotient.Add(next), d.Sub(next.Mul(e))
 	}
-	return affine(strings.Join(symbols, ""), d.times/e.times, 0)
+	return Unknown
+}
+
+// FloorDiv returns d divided by a positive number, rounded down.
+func (d Dim) FloorDiv(by int) Dim {
+	if d == Unknown || by == 1 {
+		return d
+	}
+	var whole, rest []Term
+	common := by
+	for _, t := range d.allTerms() {
+		left := t.Times % by
+		times := t.Times / by
+		if left < 0 {
+			left, times = left+by, times-1
+		}
+		whole, rest = append(whole, Term{times, t.Atoms}), append(rest, Term{left, t.Atoms})
+		if t.Atoms != nil {
+			common = integer.GCD(common, left)
+		}
+	}
+	for i := range rest {
+		rest[i].Times /= common
+	}
+	return collect(whole, 0).Add(quotientOf(collect(rest, 0), by/common))
+}
+
+// quotientOf divides a Dim whose numbers are all from 0 up to by.
+func quotientOf(d Dim, by int) Dim {
+	if d.IsConst() {
+		return Const(0)
+	}
+	if t := d.sum.terms[0]; len(d.sum.terms) == 1 && t.Times == 1 && len(t.Atoms) == 1 && t.Atoms[0].Divisor > 0 {
+		if inner := t.Atoms[0]; !productOverflows(inner.Divisor, by) { // strides multiply
+			return inner.Of.Add(Const(d.plus * inner.Divisor)).FloorDiv(inner.Divisor * by)
+		}
+	}
+	return newAtom(Atom{Of: d, Divisor: by})
+}
+
+// CeilDiv returns d divided by a positive number, rounded up.
+func (d Dim) CeilDiv(by int) Dim { return d.Add(Const(by - 1)).FloorDiv(by) }
+
+// Max returns the larger of d and e.
+func (d Dim) Max(e Dim) Dim {
+	if d.IsConst() && e.IsConst() {
+		return Const(max(d.plus, e.plus))
+	}
+	return e.Add(d.Sub(e).positivePart())
+}
+
+// Min returns the smaller of d and e.
+func (d Dim) Min(e Dim) Dim {
+	if d.IsConst() && e.IsConst() {
+		return Const(min(d.plus, e.plus))
+	}
+	return d.Sub(d.Sub(e).positivePart())
+}
+
+// positivePart returns d, or 0 if that is more.
+func (d Dim) positivePart() Dim {
+	negated := d.Times(-1)
+	switch {
+	case negated == Unknown:
+		return Unknown
+	case d.AtLeast(0):
+		return d
+	case negated.AtLeast(0):
+		return Const(0)
+	case d.sum.terms[0].Times < 0: // so that each has one form
+		return d.Add(negated.positivePart())
+	}
+	common := 0
+	for _, t := range d.allTerms() {
+		common = integer.GCD(common, max(t.Times, -t.Times))
+	}
+	return newAtom(Atom{Of: d.Div(Const(common))}).Times(common)
 }
 
 func (d Dim) String() string {
@@ -158,22 +258,12 @@ func (d Dim) String() string {
 	if d.IsConst() {
 		return strconv.Itoa(d.plus)
 	}
-	symbols := d.symbols()
-	for i, symbol := range symbols {
-		symbols[i] = strings.TrimSuffix(symbol, symbolEnd)
-		if strings.HasPrefix(symbol, MadeUp) {
-			symbols[i] = "?"
+	var text strings.Builder
+	for i, t := range d.allTerms() {
+		if i > 0 && t.Times > 0 {
+			text.WriteByte('+')
 		}
+		text.WriteString(t.String())
 	}
-	text := strings.Join(symbols, "*")
-	if d.times != 1 {
-		text = strconv.Itoa(d.times) + "*" + text
-	}
-	if d.plus > 0 {
-		text += "+"
-	}
-	if d.plus != 0 {
-		text += strconv.Itoa(d.plus)
-	}
-	return text
+	return text.String()
 }

@@ -22,5 +22,5 @@ func ExampleDim() {
 	batch, sequence := ir.Symbol("batch"), ir.Symbol("sequence")
 	count := ir.Shape{batch, sequence, ir.Const(768)}.Count()
 	fmt.Println(count.Div(batch.Mul(ir.Const(64))), batch.Add(sequence))
-	// Output: 12*sequence ?
+	// Output: 12*sequence batch+sequence
 }

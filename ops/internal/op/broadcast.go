@@ -1,7 +1,6 @@
 package op
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -157,12 +156,19 @@ func Broadcast(shapes ...ir.Shape) ir.Shape {
 // sizes that went into it. Adding the same mask in every layer then keeps giving the same size.
 func broadcastSize(a, b ir.Dim) ir.Dim {
 	const prefix, separator, longest = ir.MadeUp + "|", "\x01", 1 << 10
+	for _, pair := range [][2]ir.Dim{{a, b}, {b, a}} { // one that is 1 only where the other is too
+		name, isSymbol := pair[0].Name()
+		atOne := func(symbol string) ir.Dim { return Either(symbol == name, ir.Const(1), ir.Symbol(symbol)) }
+		if isSymbol && pair[1].Replace(atOne) == ir.Const(1) {
+			return pair[0]
+		}
+	}
 	var sizes []string
 	for _, d := range []ir.Dim{a, b} {
 		if name, ok := d.Name(); ok && strings.HasPrefix(name, prefix) {
 			sizes = append(sizes, strings.Split(name[len(prefix):], separator)...)
 		} else {
-			sizes = append(sizes, fmt.Sprintf("%#v", d))
+			sizes = append(sizes, d.Key())
 		}
 	}
 	slices.Sort(sizes)

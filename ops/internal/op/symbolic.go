@@ -50,11 +50,7 @@ func ExtremeDim(sign int) Symbolic {
 	return func(operands []ir.Dim) ir.Dim {
 		best := operands[0]
 		for _, d := range operands[1:] {
-			if d.Sub(best).Mul(ir.Const(sign)).AtLeast(0) {
-				best = d
-			} else if !best.Sub(d).Mul(ir.Const(sign)).AtLeast(0) {
-				return ir.Unknown
-			}
+			best = Either(sign > 0, ir.Dim.Max, ir.Dim.Min)(best, d)
 		}
 		return best
 	}

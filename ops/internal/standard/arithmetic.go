@@ -15,7 +15,7 @@ func init() {
 		arithmetic("Add", 1, Plus, func(d []ir.Dim) ir.Dim { return d[0].Add(d[1]) }),
 		arithmetic("Sub", 1, Minus, func(d []ir.Dim) ir.Dim { return d[0].Sub(d[1]) }),
 		arithmetic("Mul", 1, Times, func(d []ir.Dim) ir.Dim { return d[0].Mul(d[1]) }),
-		arithmetic("Div", 1, over, func(d []ir.Dim) ir.Dim { return d[0].Div(d[1]) }),
+		arithmetic("Div", 1, over, divideDims),
 		arithmetic("PRelu", 1, leak, nil).With(op.Bends),
 		arithmetic("And", 1, bitAnd, op.ExtremeDim(-1)),
 		arithmetic("Or", 1, bitOr, op.ExtremeDim(1)),
@@ -179,4 +179,11 @@ func clipBounds(n op.Node, c *op.Call) (lo, hi *tensor.Tensor) {
 		hi = c.In(2).Reshape()
 	}
 	return lo, hi
+}
+
+func divideDims(d []ir.Dim) ir.Dim {
+	if by, ok := d[1].Int(); ok && by > 0 && d[0].AtLeast(0) {
+		return d[0].FloorDiv(by)
+	}
+	return d[0].Div(d[1])
 }

@@ -62,19 +62,19 @@ func TestArithmeticOnSizes(t *testing.T) {
 		"y = Add(s, one)":                               "[3] [N+1 M+1 7]",
 		"y = Mul(s, n)":                                 "[3] [N*N M*N 6*N]",
 		"p = ReduceProd(s) y = Div(p, n)":               "[1] [6*M]",
-		"y = Sub(s, n)":                                 "[3] [0 ? -1*N+6]",
+		"y = Sub(s, n)":                                 "[3] [0 M-N -N+6]",
 		"y = Equal(s, minus)":                           "[3] [0 0 0]",
 		"y = Equal(s, n)":                               "[3] [1 ? ?]",
 		"y = Greater(s, zero)":                          "[3] [? ? 1]",
 		"y = GreaterOrEqual(s, zero)":                   "[3] [1 1 1]",
 		"e = Equal(s, minus) y = Where(e, ones, s)":     "[3] [N M 6]",
-		"y = Max(s, one)":                               "[3] [? ? 6]",
-		"m = Neg(s) y = Min(m, s)":                      "[3] [-1*N -1*M -6]",
+		"y = Max(s, one)":                               "[3] [max(N-1,0)+1 max(M-1,0)+1 6]",
+		"m = Neg(s) y = Min(m, s)":                      "[3] [-N -M -6]",
 		"y = Cast<to=6>(s)":                             "[3] [N M 6]",
 		"y = Cast<to=9>(s)":                             "[3] [? ? 1]",
 		"y = Cast<to=3>(s)":                             "[3] [? ? ?]", // int8 may wrap around
 		"m = Add(n, one) y = Range(one, m, one)":        "[N] []",
-		"y = Range(one, n, one)":                        "[?] []", // not N-1, as N may be 0
+		"y = Range(one, n, one)":                        "[max(N-1,0)] []", // not N-1, as N may be 0
 		"y = MaxPool<kernel_shape=[3], strides=[2]>(x)": "[N,M,2] []",
 	} {
 		g := onnxtext.MustParse(fmt.Sprintf(model, nodes), nil).Graph

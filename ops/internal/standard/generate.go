@@ -72,11 +72,7 @@ func inferRange(c *op.Inference) {
 	if step < 0 {
 		span, step = span.Mul(ir.Const(-1)), -step
 	}
-	if length, ok := span.Int(); ok {
-		c.SetShape(0, ir.Const(op.Either(length > 0, (length-1)/step+1, 0)))
-	} else if span.AtLeast(0) {
-		c.SetShape(0, span.Div(ir.Const(step)))
-	}
+	c.SetShape(0, span.Sub(ir.Const(1)).FloorDiv(step).Add(ir.Const(1)).Max(ir.Const(0)))
 }
 
 func runRange(c *op.Call) { loopsOf(c.In(0)).countUp(c, c.Out(0), c.In(0), c.In(2)) }

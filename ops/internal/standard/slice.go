@@ -41,15 +41,22 @@ func slicedSize(d, start, end, step ir.Dim) ir.Dim {
 		_, length := sliceSpan(known[0], known[1], known[2], known[3])
 		return ir.Const(length)
 	}
-	if last, ok := end.Int(); start == ir.Const(0) && step == ir.Const(1) && (ok && last >= math.MaxInt32 || end.Same(d)) {
-		return d
+	by, ok := step.Int()
+	if !ok || by < 1 || by > maxStep {
+		return ir.Unknown
 	}
-	if last, ok := end.Int(); ok && last < 0 && start.IsConst() && start.AtLeast(0) && step == ir.Const(1) {
-		if length := d.Add(end).Sub(start); length.AtLeast(0) {
-			return length
+	clamped := func(bound ir.Dim) ir.Dim {
+		switch {
+		case bound.AtLeast(math.MaxInt32) || bound.Same(d):
+			return d
+		case bound.AtLeast(0):
+			return bound.Min(d)
+		case bound.Times(-1).AtLeast(1):
+			return bound.Add(d).Max(ir.Const(0))
 		}
+		return ir.Unknown
 	}
-	return ir.Unknown
+	return clamped(end).Sub(clamped(start)).Max(ir.Const(0)).CeilDiv(by)
 }
 
 // slicing is what a Slice does: each list has an element for each axis that it names.

@@ -145,11 +145,28 @@ func (s sliding) shape(x ir.Shape, channels ir.Dim, extent ir.Shape) ir.Shape {
 			a := s.axis(i, extent)
 			if in, ok := d.Int(); ok {
 				out[2+i] = ir.Const(s.over(a, in).Out)
-			} else if a.Stride == 1 && !s.ceil {
-				out[2+i] = op.Either(s.same(), d, d.Add(ir.Const(a.PadBegin+a.PadEnd-reach(a)+1)))
+			} else {
+				out[2+i] = s.length(a, d)
 			}
 		}
 	})
+	return out
+}
+
+// length is what over gives, for an axis of any size at which the operator is valid.
+func (s sliding) length(a kernel.Axis, in ir.Dim) ir.Dim {
+	if s.same() {
+		return in.CeilDiv(a.Stride)
+	}
+	zero, one, slack := ir.Const(0), ir.Const(1), a.PadBegin+a.PadEnd-reach(a)
+	room := in.Add(ir.Const(slack))
+	out := op.Either(s.ceil, ir.Dim.CeilDiv, ir.Dim.FloorDiv)(room, a.Stride).Add(one)
+	if s.overhangs && !s.ceil && a.Stride > 1 && slack < -1 { // a lack of room is rounded towards zero
+		out = room.Max(zero).FloorDiv(a.Stride).Sub(room.Times(-1).Max(zero).FloorDiv(a.Stride)).Add(one)
+	}
+	if s.ceil && slack+a.Stride > a.PadBegin {
+		out = out.Min(in.Add(ir.Const(a.PadBegin)).CeilDiv(a.Stride)).Max(out.Sub(one))
+	}
 	return out
 }
 
