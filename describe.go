@@ -74,7 +74,7 @@ func describeState(m *folder.Manifest, state []program.State) {
 
 func describeRewrites(m *folder.Manifest, result *transform.Result) {
 	plan := result.Plan
-	for _, split := range plan.Splits {
+	for _, split := range plan.Pieces {
 		if len(split.Shares) < 2 {
 			continue
 		}

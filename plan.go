@@ -88,6 +88,11 @@ func (s *splitting) request(folds bool) (r partition.Request, err error) {
 		return r, err
 	}
 	r.Sparse.Progress = s.Progress
+	if s.MaxTensor != "" {
+		if r.MaxTensor, err = target.ParseSize(s.MaxTensor); err != nil {
+			return r, fmt.Errorf("--max-tensor: %w", err)
+		}
+	}
 	if r.Goal, err = partition.ParseGoal(s.Goal); err != nil {
 		return r, err
 	}

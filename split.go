@@ -30,6 +30,9 @@ type SplitOptions struct {
 	// device, and overrides the target's. With neither there is no limit.
 	Target, Memory string
 
+	// MaxTensor, as in "128MiB", is the size to which larger weights are cut, on one device too.
+	MaxTensor string
+
 	// Goal is "memory", which is the default, "throughput" or "latency". Costs is the path of a Profile,
 	// whose times replace the target's estimates.
 	Goal, Costs string

@@ -51,6 +51,9 @@ func (m *model) keep(found []*Group, declined []Declined) *candidates {
 
 // whyWhole says why a group may not be cut, or returns "".
 func (m *model) whyWhole(g *Group) string {
+	if m.mostStepsOf(g) == 0 {
+		return "cut with its neighbours, it would keep a weight over --max-tensor"
+	}
 	for _, member := range g.Members {
 		t := m.taskOf[member.Node]
 		if t.pin != unpinned {

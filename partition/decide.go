@@ -100,7 +100,7 @@ func (p *planner) chooseDevices() (int, error) {
 			return devices, nil
 		}
 		return 0, p.refuseAll()
-	case len(p.pins)+len(p.cuts) == 0:
+	case len(p.pins)+len(p.cuts) == 0 && p.MaxTensor == 0:
 		return 0, errors.New("say how far to split: give --devices, --memory or --target")
 	}
 	return p.calledFor, nil

@@ -22,6 +22,9 @@ type Plan struct {
 
 	Splits []Split
 
+	// Pieces are the splits as they are carried out, within the request's MaxTensor.
+	Pieces []Split
+
 	Sparse   []SparseProduct
 	Decoders []Decoder
 	Declined []Declined

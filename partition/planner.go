@@ -25,6 +25,8 @@ type setting struct {
 	cuts       []*ir.Value
 	cutsBefore map[*ir.Node]int // the most on any path to a node
 	calledFor  int              // the devices that the pins and the cuts call for
+
+	oversized map[*ir.Node]*Group // how each reader of a weight over MaxTensor is cut, if no plan cuts it
 }
 
 // planner makes plans for one request, on any number of devices.
@@ -84,6 +86,9 @@ func newPlanner(ctx context.Context, r Request) (p *planner, err error) {
 		return nil, err
 	}
 	if s.pins, err = pinsOf(s); err != nil {
+		return nil, err
+	}
+	if err := s.groupOversized(); err != nil {
 		return nil, err
 	}
 	s.countCalledFor()

@@ -68,7 +68,7 @@ func (m *model) mustBePlaced(t *task) bool {
 	if weight := m.views.weightOf(t.Node); weight >= 0 && !m.views.Has(t.Node) && (m.views.bytes(t.Input(weight)) >= smallBytes || m.Passes.names(passOf(t.Node))) {
 		return true
 	}
-	return m.mustBeOne(t) || slices.ContainsFunc(t.needs, func(v *value) bool { return v.state != nil }) ||
+	return m.mustBeOne(t) || m.oversized[t.Node] != nil || slices.ContainsFunc(t.needs, func(v *value) bool { return v.state != nil }) ||
 		slices.ContainsFunc(t.makes, func(v *value) bool { return v.isOutput || v.isCut })
 }
 

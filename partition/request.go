@@ -47,6 +47,9 @@ type Request struct {
 	SortGroups []int
 	MustLower  bool
 
+	// MaxTensor, unless it is 0, is the most bytes that a stored weight may have.
+	MaxTensor int
+
 	// Folds says that the rewrite leaves no arithmetic on sizes that are constant. Lacks, if not nil, reports whether
 	// the devices lack an operator, and no cut is made that is sure to need one.
 	Folds bool

@@ -103,12 +103,7 @@ func (f *finder) obstacle(m Member) string {
 func (f *finder) groupFrom(seed *ir.Node) *Group {
 	best := f.best(seed)
 	if best == nil {
-		f.reasons[seed] = "no loop of constant size runs along its weight as that is stored"
-		for _, v := range seed.Reads() {
-			if f.Facts.Of(v).Shape == nil {
-				f.reasons[seed] = "the rank of " + v.Name + " is unknown; declare it in the model's value_info"
-			}
-		}
+		f.reasons[seed] = f.whyNoLoop(seed)
 		for _, m := range f.starts(seed) {
 			f.reasons[seed] = cmp.Or(f.obstacle(m), f.reasons[seed])
 		}
@@ -120,6 +115,16 @@ func (f *finder) groupFrom(seed *ir.Node) *Group {
 	}
 	maps.Copy(f.reasons, best.refused)
 	return group
+}
+
+// whyNoLoop says why a node has no factor that cuts its weight.
+func (f *finder) whyNoLoop(n *ir.Node) string {
+	for _, v := range slices.Backward(n.Reads()) {
+		if f.Facts.Of(v).Shape == nil {
+			return "the rank of " + v.Name + " is unknown; declare it in the model's value_info"
+		}
+	}
+	return "no loop of constant size runs along its weight as that is stored"
 }
 
 // declined lists the operators that no group took, where there is something to say of them.

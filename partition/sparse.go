@@ -118,6 +118,8 @@ func (r Request) whyDense(p *sparse.Product, products map[*ir.Node]*sparse.Produ
 	switch {
 	case r.Opset < sparseOpset:
 		return fmt.Sprintf("computing it block by block needs opset %d", sparseOpset)
+	case !p.Packed && r.MaxTensor > 0 && p.Weight() != nil && p.Weight().Size() > r.MaxTensor:
+		return "its weight is to be cut for --max-tensor"
 	case p.Packed || r.Passes.Only:
 		return ""
 	case r.Devices != 1 && r.readsDense(p.Source, products):

@@ -61,7 +61,8 @@ func (m *model) steps(plan *Plan) *program.Program {
 		Resharder: program.Resharder{Program: program.New(m.sizes, plan.Devices), Target: m.Target, Timed: m.timed},
 	}
 	s.Lockstep = plan.Width > 1
-	for _, split := range plan.Splits {
+	plan.Pieces = m.withinLimit(plan)
+	for _, split := range plan.Pieces {
 		for _, m := range split.Members {
 			s.members[m.Node] = member{m, split}
 		}

@@ -104,12 +104,7 @@ func takenBranch(n *ir.Node, facts *ops.Facts) *ir.Graph {
 	if !n.Is("If") || n.Input(0).Constant() == nil || n.Input(0).Constant().Len() != 1 {
 		return nil
 	}
-	for inner := range (&ir.Graph{Nodes: []*ir.Node{n}}).ReachedNodes() { // the check must be able to run the If alone
-		if inner.Function == nil && !ops.Known(inner) {
-			return nil
-		}
-	}
-	if slices.ContainsFunc(n.Captures(), func(v *ir.Value) bool { return facts.Of(v).Shape == nil }) {
+	if staysClosed(n) || slices.ContainsFunc(n.Captures(), func(v *ir.Value) bool { return facts.Of(v).Shape == nil }) {
 		return nil
 	}
 	name := "else_branch"

@@ -52,6 +52,11 @@ func Apply(request partition.Request, plan *partition.Plan) (*Result, error) {
 	if request.Folds {
 		foldShapes(placed.Graph, placed.Facts)
 	}
+	if request.MaxTensor > 0 {
+		if err := checkTensors(placed.Graph, request.MaxTensor); err != nil {
+			return nil, err
+		}
+	}
 	stages, counted, err := placed.cutIntoStages(plan)
 	if err != nil {
 		return nil, err

@@ -26,6 +26,7 @@ func planFlags(flags *pflag.FlagSet, options *onnxsplit.SplitOptions) {
 		return nil
 	})
 	flags.StringVar(&options.Memory, "memory", "", "the `SIZE` of each device, as in 900MiB or 1.5G")
+	flags.StringVar(&options.MaxTensor, "max-tensor", "", "cut each weight over this `SIZE`, on one device too, for a runtime with a limit on buffers")
 	flags.StringVar(&options.Target, "target", "", "the devices' memory and speeds: a `FILE`, or one of "+strings.Join(target.Names(), ", "))
 	flags.StringVar(&options.Goal, "goal", "", "the `GOAL`: memory (default) for the least peak, throughput, or latency for the fastest single run")
 	flags.StringVar(&options.Costs, "costs", "", "plan with the times in a `FILE` from run --profile")
