@@ -15,16 +15,12 @@ import onnxruntime
 import onnxsplit
 import pytest
 from conftest import assert_close, mlp, parse, reference, rename, rows
+from onnxsplit import export
 
 TRITON = Path(os.environ.get("ONNXSPLIT_TRITON", ""))
 needs_triton = pytest.mark.skipif("ONNXSPLIT_TRITON" not in os.environ, reason="ONNXSPLIT_TRITON is not set")
 TYPES = {"FP32": np.float32, "INT64": np.int64, "BYTES": object}
 ODD = 'a "name" } \\ \n é'
-
-
-def export(folder, repository, **options):
-    flags = [f"--{key}={value}" for key, value in options.items()]
-    subprocess.run(["onnxsplit", "export", folder, "--to", "triton", "-o", repository, *flags], check=True)
 
 
 def awkward():
@@ -106,7 +102,8 @@ def test_a_request_through_the_ensemble_gets_the_sources_result(cases):
     with serving(Path("repository").resolve()) as call:
         for name, (feed, want) in cases.items():
             assert_same(infer(call, name, feed), want)
-    export("model", "repository")  # what the server left behind is not the user's
+    # What the server left behind is not the user's.
+    assert set(export("model", "repository", gpus=[5, 3]).values()) == {3, 5}
 
 
 def configuration(path):
@@ -205,10 +202,11 @@ def generate(folder):
     [
         {"devices": 3},
         {"devices": 2, "passes": "split-matmul"},
+        {"devices": 2, "passes": "split-matmul,split-gather", "max_tensor": "4KiB"},
         {"pin": {"present_0_k": 0, "t0": 1}, "passes": "none"},
         {"devices": 2, "memory": "64MiB", "dim": {"B": 1, "S": 3, "P": 20}},
     ],
-    ids=["layers", "heads", "a later stage reads a cache", "limit"],
+    ids=["layers", "heads", "heads in pieces", "a later stage reads a cache", "limit"],
 )
 def test_genai_generates_from_a_split_what_it_does_from_the_source(options):
     write_decoder("export")

@@ -3,7 +3,7 @@
 The functions call the onnxsplit command, which this package holds. Each of its flags is a keyword of the same name.
 """
 
-from ._commands import assert_equivalent, compare, example, inspect, run, split
+from ._commands import assert_equivalent, compare, example, export, inspect, run, split
 from ._pipeline import Pipeline
 from ._session import Session
 from .errors import BadInputError, DeviceError, DifferentError, DoesNotFitError, Error, SessionLostError, UndecidedError
@@ -26,6 +26,7 @@ __all__ = [
     "assert_equivalent",
     "compare",
     "example",
+    "export",
     "inspect",
     "run",
     "split",

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from . import _files
 from ._process import Workspace
 from .errors import BY_EXIT_CODE, BadInputError, DifferentError, Error, UndecidedError
-from .options import CompareOptions, Feed, RunOptions, SplitOptions, StrPath
+from .options import CompareOptions, ExportOptions, Feed, RunOptions, SplitOptions, StrPath
 from .results import Comparison, Inspection, Manifest, Run
 
 if TYPE_CHECKING:
@@ -91,6 +91,12 @@ def run(model: Model, inputs: Feed | NDArray[Any] | StrPath | None = None, **opt
         output = workspace.path("outputs.npz")
         result = _call("run", [model], {**options, "inputs": inputs, "output": output}, workspace)
         return Run(_files.read_arrays(output), result["seconds"])
+
+
+def export(folder: StrPath, repository: StrPath, **options: Unpack[ExportOptions]) -> dict[str, int | None]:
+    """Writes a split folder into a model repository for Triton. Returns the GPU of each stage's model, or None."""
+    stages = _call("export", [folder], {"to": "triton", **options, "output": repository})["stages"]
+    return {stage["name"]: stage["gpu"] for stage in stages}
 
 
 def example(name: str, path: StrPath | None = None) -> Path:

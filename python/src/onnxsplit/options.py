@@ -29,6 +29,8 @@ class SplitOptions(TypedDict, total=False):
     annotate: Literal["popart", "onnx"] | None
     passes: Sequence[str] | None
     freeze: bool
+    static: bool
+    max_tensor: int | str | None
     block: str | tuple[int, int] | None
     memory_cycle_ratio: float | None
     ctc_decode: str | None
@@ -39,6 +41,14 @@ class SplitOptions(TypedDict, total=False):
     ctc_sort_groups: Sequence[int] | None
     no_verify: bool
     dry_run: bool
+
+
+class ExportOptions(TypedDict, total=False):
+    to: Literal["triton"]
+    backend: Literal["onnxruntime", "python"] | None
+    name: str | None
+    gpus: Sequence[int] | None
+    cpu: bool
 
 
 class CompareOptions(TypedDict, total=False):
