@@ -24,6 +24,7 @@ func splitCommand(c *console) *cobra.Command {
 		Example: `  onnxsplit split model.onnx -o out --devices 4
   onnxsplit split model.onnx -o out --memory 900MiB --dim batch=8
   onnxsplit split decoder.onnx -o out --target l4 --context 4096 --prompt 512
+  onnxsplit split exported-folder -o out --devices 2
   onnxsplit split --example transformer -o out --devices 4`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) (err error) {

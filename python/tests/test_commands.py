@@ -24,6 +24,7 @@ def test_the_command_is_installed_beside_python():
     [
         ("split", options.SplitOptions, {"output", "example"}),
         ("compare", options.CompareOptions, set()),
+        ("export", options.ExportOptions, {"output"}),
         ("run", options.RunOptions, {"output", "inputs"}),
     ],
 )
