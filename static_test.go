@@ -100,6 +100,9 @@ func TestPopARTGetsWhatItImplementsOrIsToldOf(t *testing.T) {
 	if whole, notes := noted(t, classifier(11, "4", "Relu"), options); notes != "" || slices.ContainsFunc(operators(whole.Graph), lacked) {
 		t.Errorf("%v\n%s", operators(whole.Graph), notes)
 	}
+	if whole, _ := noted(t, classifier(9, "4", "Relu"), options); slices.Contains(operators(whole.Graph), "Loop") {
+		t.Error("a Loop counts to a constant")
+	}
 	_, notes := noted(t, classifier(14, "N", "HardSwish"), options)
 	for _, want := range []string{"the model has 14", `input "ids"`, "the model's HardSwish", "lacks Range, which the rewrites added"} {
 		if !strings.Contains(notes, want) {

@@ -26,7 +26,13 @@ func (r *rewriter) lowerRows(s *program.Step) *ir.Value {
 	for axis := range rank {
 		size := b.Gather(b.Op("Shape", indices), scalar(b, axis), 0)
 		laterAxes := upTo(rank - axis)[1:]
-		position = b.Op("Add", b.Op("Mul", position, size), b.Unsqueeze(countUp(b, size), laterAxes...))
+		var places *ir.Value
+		if n, fixed := r.Facts.Of(indices).Shape[axis].Int(); fixed && r.source.Folds {
+			places = b.Ints(upTo(n)...) // a Loop that counts would not be folded
+		} else {
+			places = countUp(b, size)
+		}
+		position = b.Op("Add", b.Op("Mul", position, size), b.Unsqueeze(places, laterAxes...))
 	}
 	return b.Gather(b.Concat(table.Axis, answers...), position, table.Axis)
 }

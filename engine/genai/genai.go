@@ -140,8 +140,8 @@ func (c *Config) cutsCache(m *folder.Manifest) bool {
 
 // whyNoPipeline says why GenAI could not run the stages.
 func (c *Config) whyNoPipeline(m *folder.Manifest) error {
-	if kind, _ := c.model["type"].(string); strings.HasPrefix(kind, "lfm2") || c.model["draft"] != nil {
-		return fmt.Errorf("GenAI has no pipeline for this %s model", kind)
+	if c.model["draft"] != nil {
+		return errors.New("GenAI has no pipeline for speculative decoding")
 	}
 	fed, owned := c.templates("inputs", defaultInputs), c.templates("outputs", defaultOutputs)
 	inputs := folder.Names(m.Inputs)

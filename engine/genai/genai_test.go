@@ -77,7 +77,6 @@ func TestWhatNoPipelineRunsKeepsTheWholeModel(t *testing.T) {
 		m    *folder.Manifest
 		why  string
 	}{
-		{"lfm2", twoStages("h"), "no pipeline"},
 		{"gpt2", combined, `"past_0"`},
 		{"llama", twoStages("k.0.out"), "between stages"},
 		{"llama", twoStages("k.piece.in"), "between stages"},
