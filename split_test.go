@@ -119,10 +119,12 @@ func TestWhatNoMachineHoldsIsRefused(t *testing.T) {
 			t.Errorf("%s: got %v", node, err)
 		}
 	}
+}
+
+func TestNothingIsRunAtTheSizeOfThePlan(t *testing.T) {
 	options := onnxsplit.SplitOptions{Devices: 2, Dims: map[string]int{"N": 1e12}}
-	if _, err := onnxsplit.SplitModel(t.Context(), kind{}.model(), t.TempDir(), options); !errors.Is(err, tensor.ErrNoMemory) {
-		t.Errorf("a huge dimension: got %v", err)
-	}
+	_, err := onnxsplit.SplitModel(t.Context(), kind{}.model(), t.TempDir(), options)
+	must(t, err)
 }
 
 func TestATableOfMoreThan2To31ElementsSplits(t *testing.T) {

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
 	"github.com/onnxsplit/onnxsplit/compare/internal/twins"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/ops"
 )
 
 // check is one comparison.
@@ -23,6 +23,14 @@ type check struct {
 
 	generated []recipe // of those among them that a gate would run too
 	void      bool     // a gate could not pass on one of them
+
+	replayed    []recipe        // points where a region failed, and that a whole run has followed
+	shownBy     *recipe         // the point at which a whole run first showed a difference
+	accepted    map[string]bool // whether sizes make a valid input
+	askedInVain error           // why the sizes that the caller asked for did not run
+
+	sources     func() sources
+	takesShapes func() bool
 }
 
 // Graphs compares b with a, and changes neither. An error means bad options or inputs.
@@ -73,7 +81,11 @@ func decide(ctx context.Context, s *sides) (*Report, error) {
 	if err := cmp.Or(c.examine(), ctx.Err(), c.unchecked); err != nil {
 		return nil, err
 	}
-	return c.conclude(), ctx.Err()
+	r := c.conclude()
+	if r.Verdict != Different && c.askedInVain != nil {
+		return nil, c.askedInVain
+	}
+	return r, ctx.Err()
 }
 
 // Identical reports whether two graphs are the same computation by their text alone: the same
@@ -95,29 +107,45 @@ func mismatched(mismatches []string, options Options) *Report {
 
 func newCheck(ctx context.Context, s *sides, classes *twins.Classes) *check {
 	runner := eval.Runner{Context: ctx, Threads: s.options.Threads}
-	return &check{
+	c := &check{
 		evidence: newEvidence(runner, align(s, classes, nil)),
 		second:   runner.Compile(s.b),
 		missing:  s.missing(),
 		outputs:  newOutputs(s.a, s.options),
+		accepted: map[string]bool{},
 	}
+	c.sources, c.takesShapes = sync.OnceValue(c.findSources), sync.OnceValue(c.refusesDrawnShapes)
+	return c
 }
 
-// examine gathers the evidence.
+// examine gathers the evidence. The later usual sets differ from the first in many ways at once, so they come
+// after the search, which can tell what it was that mattered.
 func (c *check) examine() error {
 	if len(c.missing) == 0 {
-		err := c.runAll()
+		err := c.runGiven()
 		if c.missing = lackedBy(err); c.missing != nil {
 			c.ran = nil // it showed only in the operands, and the sets that ran are not all that was asked
 		} else if err != nil {
 			return err
 		}
 	}
-	if c.settled() {
-		return nil
+	sample := 0
+	for ; len(c.missing) == 0 && sample < c.options.samples() && (sample == 0 || len(c.ran) == 0); sample++ {
+		c.runUsual(sample)
 	}
-	c.searchRegions(c.otherSizes())
-	if len(c.missing) == 0 && !c.options.Split {
+	// Without a run, twins still prove themselves, and the parts of a split can be checked alone.
+	if len(c.missing) == 0 && len(c.ran) == 0 {
+		if c.missing = lackedBy(c.refusal); c.missing == nil && len(c.regions) > 0 && !c.options.Split {
+			return c.refusal
+		}
+	}
+	if !c.settled() {
+		c.searchRegions()
+	}
+	for ; len(c.missing) == 0 && sample < c.options.samples(); sample++ {
+		c.runUsual(sample)
+	}
+	if len(c.missing) == 0 && !c.options.Split && !c.settled() {
 		c.regroup()
 		c.steer()
 	}
@@ -141,7 +169,7 @@ func (c *check) regroup() {
 	if len(c.failures) == 0 || c.outputs.failed() || len(c.changed) == 1 {
 		return
 	}
-	original, facts, banned := c.evidence, c.otherSizes(), map[*ir.Value]bool{}
+	original, banned := c.evidence, map[*ir.Value]bool{}
 	for range rounds {
 		before := len(banned)
 		for at := range c.failures {
@@ -150,8 +178,10 @@ func (c *check) regroup() {
 		if len(banned) == before || c.damaged() {
 			break
 		}
-		if c.retestWithout(banned, facts) != nil {
+		if c.retestWithout(banned) != nil {
 			break
+		} else if c.outputs.failed() {
+			return
 		}
 		// What failed on generated operands is cleared only by a test on those.
 		untested := !original.earliest.inWholeRun() && slices.ContainsFunc(c.regions, func(r *region) bool { return r.grown && !r.searched })
@@ -164,7 +194,7 @@ func (c *check) regroup() {
 }
 
 // retestWithout gathers new evidence, for an alignment in which the banned values are not paired.
-func (c *check) retestWithout(banned map[*ir.Value]bool, facts *ops.Facts) error {
+func (c *check) retestWithout(banned map[*ir.Value]bool) error {
 	c.evidence = newEvidence(c.runner, align(c.sides, c.Classes, banned))
 	for _, set := range c.ran {
 		feed, err := set.Read()
@@ -173,7 +203,7 @@ func (c *check) retestWithout(banned map[*ir.Value]bool, facts *ops.Facts) error
 		}
 		_, _ = c.runFirst(feed) // it has run before, and the caller sees a cancelled context
 	}
-	c.searchRegions(facts)
+	c.searchRegions()
 	for _, r := range c.regions {
 		r.grown = slices.ContainsFunc(r.b.nodes, func(n *ir.Node) bool { return n.Graph() == c.b && banned[n.Output(0)] })
 	}

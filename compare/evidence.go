@@ -9,7 +9,6 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
-	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/compare/internal/rounding"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -31,8 +30,8 @@ type evidence struct {
 	filled map[pair]bool // whether the first side had an element in some trial
 
 	rows    map[*ir.Node][]int // at which a lookup of the first graph failed
-	unmet   []cause            // thresholds that no search reached
-	atSizes map[generate.Start]*ops.Facts
+	doubts  []doubt
+	entered map[*ir.Graph]bool // the branches of the first graph that some trial is known to have taken
 
 	// unchecked is why the second side ran out of memory, or met a form of an operator that the runtime
 	// lacks. Neither shows a difference.
@@ -66,7 +65,7 @@ func newEvidence(runner eval.Runner, al *alignment) *evidence {
 	return &evidence{
 		alignment: al, runner: runner, regions: newRegions(runner, al),
 		failures: map[pair]*failure{},
-		filled:   map[pair]bool{}, rows: map[*ir.Node][]int{}, atSizes: map[generate.Start]*ops.Facts{},
+		filled:   map[pair]bool{}, rows: map[*ir.Node][]int{}, entered: map[*ir.Graph]bool{},
 	}
 }
 
@@ -140,7 +139,7 @@ func (e *evidence) test(r *region, t trial) trial {
 		return t
 	}
 	judge := rounding.New(e.runner, r.a.Graph, r.b.Graph, t.operands)
-	if t.recipe != nil {
+	if judge.Proved = e.allProved(r.pairs); t.recipe != nil {
 		judge.Floor = elements.Largest(t.recipe.Marks) // they were picked to cancel, and only a step or a kink is looked for
 	}
 	if e.options.Split && slices.ContainsFunc(slices.Collect(maps.Values(t.operands)), elements.HasNonFinite) {
@@ -171,13 +170,7 @@ func lackedBy(err error) []string {
 
 // record keeps what a trial shows.
 func (e *evidence) record(r *region, t trial) {
-	for _, v := range r.operands {
-		if flag := elements.Flatten(t.operands[e.inputName(v)]); flag.DType() == tensor.Bool && flag.Len() == 1 {
-			counts := r.flags[v]
-			counts[min(flag.Bytes()[0], 1)]++
-			r.flags[v] = counts
-		}
-	}
+	e.noteBranches(r, t.operands)
 	for i, at := range r.pairs {
 		if result, ok := t.want[i].(*tensor.Tensor); !ok || result.Len() > 0 {
 			e.filled[at] = true
@@ -191,6 +184,30 @@ func (e *evidence) record(r *region, t trial) {
 			e.rounded = &at
 		}
 	}
+}
+
+// noteBranches follows the conditions of a region's first side, as far as its small operands settle them.
+func (e *evidence) noteBranches(r *region, operands Feed) {
+	if !r.a.any(ops.HasSubgraph) {
+		return
+	}
+	given := map[string]ops.Fact{}
+	for name, operand := range operands {
+		given[name] = ops.FactOf(operand)
+	}
+	facts, _ := ops.Infer(r.a.Graph, given) // it has run
+	var follow func(copies, originals []*ir.Node)
+	follow = func(copies, originals []*ir.Node) {
+		for i, n := range copies {
+			if flag := facts.Of(n.Input(0)).Value; n.Is("If") && flag != nil && flag.Len() == 1 {
+				name := map[bool]string{true: "then_branch", false: "else_branch"}[flag.Bytes()[0] != 0]
+				branch := originals[i].Attr(name).(*ir.Graph)
+				e.entered[branch] = true
+				follow(n.Attr(name).(*ir.Graph).Nodes, branch.Nodes)
+			}
+		}
+	}
+	follow(r.a.Nodes, r.a.nodes)
 }
 
 func (e *evidence) recordFailure(r *region, t trial, i int) {

@@ -1,9 +1,10 @@
 package compare
 
 import (
-	"math"
+	"maps"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/discrete"
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
@@ -71,64 +72,185 @@ func (r *region) lengthenDecoder(given map[string]ops.Fact) {
 	given[r.a.Inputs[0].Name], given[r.a.Inputs[1].Name] = ops.Fact{Type: logProbs}, ops.Fact{Type: lengths}
 }
 
-// derive computes anew each generated operand that follows from the others, as the first graph does. One
-// side may read it where the other computes it, piece by piece. One that cannot be computed stays.
-func (r *region) derive(operands Feed, given map[string]ops.Fact) {
-	earliestFirst := func(v, w *ir.Value) int { return r.al.inOrder(v.Producer(), w.Producer()) }
-	for _, v := range slices.SortedStableFunc(slices.Values(r.operands), earliestFirst) {
-		if given[r.al.inputName(v)].Value != nil || !r.followsFromOthers(v) {
-			continue
-		}
-		derivation := eval.Cone([]*ir.Value{v}, func(c *ir.Copier, read *ir.Value) *ir.Value {
-			if leader := r.al.Of(read); leader != read {
-				return c.Value(leader)
-			} else if read != v && slices.Contains(r.operands, read) {
-				return c.To.AddInput(r.al.inputName(read), ir.Type{})
-			}
-			return nil
-		})
-		if results, err := r.runner.Run(derivation, operands); err == nil {
-			operands[r.al.inputName(v)] = results[0]
-		}
+// declared returns facts for the operands in terms of the model's open sizes.
+func (r *region) declared() map[string]ops.Fact {
+	given := map[string]ops.Fact{}
+	for _, v := range r.operands {
+		given[r.al.inputName(v)] = r.al.facts(r.al.a).Of(v)
 	}
+	return given
 }
 
-// followsFromOthers reports whether v is made from other operands and weights, by not many more nodes than
-// the region's own.
-func (r *region) followsFromOthers(v *ir.Value) bool {
-	const beyond = 16
+// shrunk returns the operands with as many of their large sizes cut down as both sides allow, or nil if the
+// region is cheap as it is.
+func (r *region) shrunk(given map[string]ops.Fact) (small map[string]ops.Fact) {
+	const few = 8
+	if facts, _ := ops.Infer(r.a.Graph, given); eval.Cost(r.a.Graph, facts) < cheap/16 {
+		return nil
+	}
+	var large []int
+	for _, fact := range given {
+		sizes, _ := fact.Shape.Ints()
+		large = append(large, slices.DeleteFunc(sizes, func(size int) bool { return size <= few })...)
+	}
+	for _, size := range slices.Compact(slices.Sorted(slices.Values(large))) {
+		next := maps.Clone(given)
+		for name, fact := range next {
+			for axis, d := range fact.Shape {
+				if d == ir.Const(size) && fact.Value == nil {
+					fact.Shape = fact.Shape.With(axis, ir.Const(few))
+				}
+			}
+			next[name] = fact
+		}
+		_, errA := ops.Infer(r.a.Graph, next)
+		if _, errB := ops.Infer(r.b.Graph, next); errA == nil && errB == nil {
+			given, small = next, next
+		}
+	}
+	return small
+}
+
+// widened returns the region with the nodes in front of it that restrict its operands. Those are then as
+// the first graph can make them: masks and positions follow from the model's inputs, a Relu's result has no
+// sign, and a value that one side reads and the other computes is the same for both.
+func (c *check) widened(r *region) *region {
+	s := r.scope
+	s.derived, s.drawn = map[*ir.Value]bool{}, map[*ir.Value]bool{}
+	for _, v := range r.operands {
+		nodes := r.makersOf(v, len(r.a.nodes)+16, func(read *ir.Value) bool { return slices.Contains(r.operands, read) })
+		if nodes == nil && c.sources().discrete[v] {
+			nodes = r.makersOf(v, 512, func(read *ir.Value) bool { return read.Producer() == nil || c.isShape(read) })
+		}
+		if nodes == nil {
+			nodes = r.restricting(v)
+		}
+		for _, n := range nodes {
+			for _, made := range n.Outputs() {
+				s.derived[made] = true
+			}
+			for _, read := range c.All(n.Reads()) {
+				s.drawn[read] = c.varies[read] && !slices.Contains(r.a.nodes, read.Producer()) && !slices.Contains(r.b.nodes, read.Producer())
+			}
+		}
+	}
+	if len(s.derived) == 0 {
+		return r
+	}
+	return s.cut(r.pairs)
+}
+
+// isShape reports whether inference gives the content of a value at any sizes.
+func (al *alignment) isShape(v *ir.Value) bool {
+	fact := al.facts(al.a).Of(v)
+	return fact.Elems != nil || fact.Value != nil || ops.Has(v.Producer(), ops.ReadsShape)
+}
+
+// makersOf returns the nodes that make an operand from weights and from values that are given. It returns nil if
+// they need another input, or are too many.
+func (r *region) makersOf(v *ir.Value, most int, given func(*ir.Value) bool) []*ir.Node {
+	if r.al.isShape(v) {
+		return nil
+	}
 	nodes := []*ir.Node{v.Producer()}
 	for i := 0; i < len(nodes); i++ {
-		if nodes[i] == nil || len(nodes) > len(r.a.nodes)+beyond {
-			return false
+		if nodes[i] == nil || len(nodes) > most || ops.Random(nodes[i]) {
+			return nil
 		}
 		for _, read := range r.al.All(nodes[i].Reads()) {
-			if read.Constant() == nil && !slices.Contains(r.operands, read) && !slices.Contains(nodes, read.Producer()) {
+			if r.al.varies[read] && !given(read) && !r.al.isShape(read) && !slices.Contains(nodes, read.Producer()) {
 				nodes = append(nodes, read.Producer())
 			}
 		}
 	}
-	return true
+	return nodes
 }
 
-// rectify takes the sign off the operands that the first graph never makes negative, as an optimizer
-// may rightly drop a second Relu.
-func (r *region) rectify(feed Feed) {
-	for i, v := range r.operands {
-		for ops.Has(v.Producer(), ops.Selects|ops.Pools) {
-			v = v.Producer().Input(0)
+// restricting returns the nodes from an operand back to one that limits its sign, range or precision, if only
+// data is moved in between.
+func (r *region) restricting(v *ir.Value) (nodes []*ir.Node) {
+	const limits = ops.Converts | ops.NonNegative | ops.Clamps | ops.Rounds | ops.Saturates
+	for n := v.Producer(); ops.Has(n, limits|ops.Selects|ops.Pools) && !r.al.isShape(v); n = r.al.Of(n.Input(0)).Producer() {
+		if nodes = append(nodes, n); ops.Has(n, limits) {
+			return nodes
 		}
-		t, ok := feed[r.a.Inputs[i].Name].(*tensor.Tensor)
-		if !ok || !t.DType().IsFloat() || !ops.Has(v.Producer(), ops.NonNegative) {
-			continue
-		}
-		rectified := tensor.New(t.DType(), t.Shape()...)
-		elements.InBlocks(nil, t, func(at int, block []float64) {
-			for k, x := range block {
-				block[k] = math.Abs(x)
+	}
+	return nil
+}
+
+// sources says which of the model's inputs each value of the first graph depends on.
+type sources struct {
+	discrete  map[*ir.Value]bool
+	bounded   map[*ir.Value]bool // on one that has a range, other than a mask
+	unbounded map[*ir.Value]bool // on floats that have none
+}
+
+func (c *check) findSources() sources {
+	s := sources{discrete.Values(c.a, c.facts(c.a)), map[*ir.Value]bool{}, map[*ir.Value]bool{}}
+	for _, v := range c.a.Required() {
+		_, ranged := c.options.Ranges[v.Name]
+		s.bounded[v], s.unbounded[v] = ranged && kindOf(v.Name, v.Type) != masks, !ranged && kindOf(v.Name, v.Type) == floats
+	}
+	for _, n := range c.a.Nodes {
+		for _, depends := range []map[*ir.Value]bool{s.bounded, s.unbounded} {
+			if !ops.Has(n, ops.ReadsShape) && slices.ContainsFunc(n.Reads(), func(v *ir.Value) bool { return depends[v] }) {
+				for _, v := range n.Outputs() {
+					depends[v] = true
+				}
 			}
-			tensor.WriteFrom(rectified.Span(at, at+len(block)), block, true)
-		})
-		feed[r.a.Inputs[i].Name] = rectified
+		}
+	}
+	return s
+}
+
+func (s sources) within(v *ir.Value) bool { return s.bounded[v] && !s.unbounded[v] }
+
+// bound gives each search the ranges of its operands. An input has the caller's, or that of a table which it
+// indexes elsewhere. A value that follows from bounded inputs has what it was at the ends of their ranges.
+func (c *check) bound(searches []*search) {
+	ranges, tables := map[*ir.Value]Range{}, map[*ir.Value]Range{}
+	var inner []*ir.Value
+	for _, s := range searches {
+		for _, v := range slices.Concat(s.region.operands, s.changed.operands) {
+			if r, ranged := c.options.Ranges[v.Name]; ranged && v.Producer() == nil {
+				ranges[v] = r
+			} else if c.sources().within(v) && v.Producer() != nil {
+				inner = append(inner, v)
+			}
+		}
+	}
+	watched := c.runner.Watch(c.a, distinct(inner), func(v *ir.Value, value tensor.Value) error {
+		if t := elements.Flatten(value); t.Len() > 0 && (t.DType().IsFloat() || t.DType().IsInt()) {
+			lo, hi := elements.Extremes(t)
+			if r, seen := ranges[v]; seen {
+				lo, hi = min(lo, r.Lo), max(hi, r.Hi)
+			}
+			if elements.Finite(hi - lo) {
+				ranges[v] = Range{Lo: lo, Hi: hi}
+			}
+		}
+		return nil
+	})
+	const beyond = 0x1p100 // any range, so that values go to its ends
+	for _, style := range []generate.Style{{Scale: 1}, {Scale: beyond}, {Scale: 1, Shift: beyond}, {Scale: 1, Shift: -beyond}} {
+		if style.Sample = 1; len(inner) > 0 {
+			c.generate(recipe{Style: style}, nil, watched)
+		}
+	}
+	for _, l := range generate.Lookups(c.a, c.facts(c.a)) {
+		tables[l.Input] = Range{Hi: max(tables[l.Input].Hi, float64(l.Rows-1))}
+	}
+	for _, s := range searches {
+		s.ranges = map[string]Range{}
+		facts, _ := ops.Infer(s.region.a.Graph, s.region.declared())
+		own := generate.Lookups(s.region.a.Graph, facts)
+		for _, v := range slices.Concat(s.region.operands, s.changed.operands) {
+			name := c.inputName(v)
+			if r, ok := ranges[v]; ok {
+				s.ranges[name] = r
+			} else if r, ok := tables[v]; ok && !generate.IsMask(name) && !slices.ContainsFunc(own, func(l *generate.Lookup) bool { return l.Input.Name == name }) {
+				s.ranges[name] = r
+			}
+		}
 	}
 }

@@ -15,14 +15,15 @@ import (
 
 // Options adjust a comparison. The zero value generates inputs, and allows rounding only.
 type Options struct {
-	// Sets and Feeds are the input sets to run, in that order. Without any, Samples sets are generated from Seed.
+	// Sets and Feeds are the input sets to run, in that order. Samples sets are generated from Seed: beside those,
+	// or in a gate or a split where there are none. The search does not depend on Seed.
 	Sets    []Set
 	Feeds   []Feed
 	Samples int
 	Seed    uint64
 
 	// Dims and Shapes fix the sizes of the first generated set, by the name of a dimension or of an
-	// input. Ranges bound generated values, by input.
+	// input. Ranges bound all that is generated, by the name of an input or of a dimension.
 	Dims   map[string]int
 	Shapes map[string][]int
 	Ranges map[string]Range
@@ -74,17 +75,23 @@ func (o Options) samples() int { return cmp.Or(o.Samples, 2) }
 
 // asksFor reports whether sizes were given, and an input can have a shape at them.
 func (o Options) asksFor(input *ir.Value, shape ir.Shape) bool {
-	asked := input.Type.Shape
+	asked, ranged := input.Type.Shape, false
 	for axis, d := range asked {
 		name, _ := d.Name()
-		if size, ok := o.Dims[cmp.Or(name, generate.AxisName(input.Name, axis))]; ok {
+		name = cmp.Or(name, generate.AxisName(input.Name, axis))
+		if size, ok := o.Dims[name]; ok {
 			asked = asked.With(axis, ir.Const(size))
+		} else if r, ok := o.Ranges[name]; ok && !d.IsConst() && axis < len(shape) && shape[axis].IsConst() {
+			if r.Lo != r.Hi {
+				return false
+			}
+			asked, ranged = asked.With(axis, ir.Const(int(r.Lo))), true
 		}
 	}
 	if sizes, ok := o.Shapes[input.Name]; ok {
 		asked = ir.ShapeOf(sizes...)
 	}
-	return len(o.Sets)+len(o.Feeds)+len(o.Dims)+len(o.Shapes) > 0 && asked.Compatible(shape)
+	return (ranged || len(o.Sets)+len(o.Feeds)+len(o.Dims)+len(o.Shapes) > 0) && asked.Compatible(shape)
 }
 
 // validate checks the options against the first graph.
@@ -92,14 +99,21 @@ func (o Options) validate(g *ir.Graph) error {
 	if o.Samples < 0 {
 		return fmt.Errorf("--samples cannot be %d", o.Samples)
 	}
+	sizing, err := generate.NewSizing(g, o.Dims, o.Shapes)
+	if err != nil {
+		return err
+	}
 	inputs := byName(g.Required())
 	for _, name := range slices.Sorted(maps.Keys(o.Ranges)) {
-		r := o.Ranges[name]
-		if inputs[name] == nil {
-			return fmt.Errorf("--range: the model has no input %q; it has %s", name, generate.Quoted(slices.Sorted(maps.Keys(inputs))))
-		}
-		if !elements.Finite(r.Hi-r.Lo) || r.Lo > r.Hi || inputs[name].Type.DType.IsInt() && math.Ceil(r.Lo) > r.Hi {
-			return fmt.Errorf("--range: input %q has no values from %v to %v", name, r.Lo, r.Hi)
+		r, v := o.Ranges[name], inputs[name]
+		switch whole := v == nil || v.Type.DType.IsInt(); {
+		case v == nil && !sizing.Has(name):
+			return fmt.Errorf("--range: the model has no input %q, and no such dimension; it has %s",
+				name, generate.Quoted(append(slices.Sorted(maps.Keys(inputs)), sizing.Names()...)))
+		case !elements.Finite(r.Hi-r.Lo) || r.Lo > r.Hi || whole && math.Ceil(r.Lo) > r.Hi || v == nil && r.Lo < 0:
+			return fmt.Errorf("--range: %q has no values from %v to %v", name, r.Lo, r.Hi)
+		case v == nil && sizing.Fixed(name) > 0 && !r.Has(float64(sizing.Fixed(name))):
+			return fmt.Errorf("--range: %q is also given as %d", name, sizing.Fixed(name))
 		}
 	}
 	if err := o.validateLimits(byName(g.Outputs)); err != nil {
@@ -110,6 +124,5 @@ func (o Options) validate(g *ir.Graph) error {
 			return fmt.Errorf("input set %d: %w", len(o.Sets)+i+1, err)
 		}
 	}
-	_, err := generate.NewSizing(g, o.Dims, o.Shapes)
-	return err
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
@@ -37,9 +38,10 @@ func (at tableRow) in(t *tableRead) bool { return t.table == at.table && t.axis 
 func (c *check) ordinary(first eval.Program) (data ordinary, err error) {
 	const longest = 4096
 	var rows []tableRow
-	facts, tables := c.otherSizes(), tablesRead(c.alignment)
+	tables := tablesRead(c.alignment)
+	usual := sync.OnceValues(func() (recipe, *ops.Facts) { return c.baseUnder(nil) })
 	for _, r := range c.regions {
-		furthest, outliers := c.furthestRows(r, facts)
+		furthest, outliers := c.furthestRows(r, usual)
 		rows, data.needed = append(rows, furthest...), append(data.needed, outliers...)
 	}
 	for _, s := range c.standing() {
@@ -58,7 +60,7 @@ func (c *check) ordinary(first eval.Program) (data ordinary, err error) {
 		done = nil // what those sets reached was not noted
 	}
 	add := func(made recipe, wanted func(*generate.Lookup) []int) {
-		if made.Scale = 1; slices.ContainsFunc(done, made.same) {
+		if made.Scale, made.seed = 1, c.options.Seed; slices.ContainsFunc(done, made.same) {
 			return
 		}
 		if feed, outputs := c.generate(made, wanted, first); feed != nil {
@@ -70,8 +72,8 @@ func (c *check) ordinary(first eval.Program) (data ordinary, err error) {
 	for ; sample < c.usualSets(); sample++ {
 		add(recipe{Style: generate.Style{Sample: sample}}, c.wantedRows)
 	}
-	if len(data.sets)+len(done) == 0 {
-		return data, c.refusal
+	if len(data.sets)+len(done) == 0 || c.askedInVain != nil {
+		return data, cmp.Or(c.askedInVain, c.refusal)
 	}
 	lookedUp, length := c.steerable(tables, rows)
 	for range lookedUp { // each row leads in one set, which may have room for no other
@@ -79,9 +81,10 @@ func (c *check) ordinary(first eval.Program) (data ordinary, err error) {
 		sample++
 	}
 	// The sequence runs along a later axis, or else along the first.
-	for _, sizes := range []generate.Start{{Batch: 1, Length: length}, {Batch: length, Length: 1}} {
-		if length > 0 && length <= longest && c.lengthens(sizes, length) {
-			add(recipe{Style: generate.Style{Sample: sample}, sizes: sizes}, nil)
+	for _, start := range []generate.Start{{Batch: 1, Length: length}, {Batch: length, Length: 1}} {
+		made := recipe{Style: generate.Style{Sample: sample}, sizes: c.openSizing(nil).Open(start)}
+		if length > 0 && length <= longest && c.lengthens(made, length) {
+			add(made, nil)
 			break
 		}
 	}
@@ -89,9 +92,9 @@ func (c *check) ordinary(first eval.Program) (data ordinary, err error) {
 }
 
 // lengthens reports whether some sizes give an input such a length, and a run that can be afforded.
-func (c *check) lengthens(sizes generate.Start, length int) bool {
-	facts := c.factsAt(sizes)
-	return facts != nil && slices.ContainsFunc(c.a.Required(), func(v *ir.Value) bool {
+func (c *check) lengthens(made recipe, length int) bool {
+	facts := c.factsAt(made)
+	return facts != nil && c.affords(made) && slices.ContainsFunc(c.a.Required(), func(v *ir.Value) bool {
 		shape, _ := facts.Of(v).Shape.Ints()
 		return slices.ContainsFunc(shape, func(size int) bool { return size >= length })
 	})
@@ -139,22 +142,21 @@ func (c *check) rowsOf(table *ir.Value, axis int, rows []tableRow) (own []int) {
 
 // furthestRows runs a region on the rows of its tables, and returns for each table the row on which
 // its sides are furthest apart. The outliers among them are far worse than other rows.
-func (e *evidence) furthestRows(r *region, facts *ops.Facts) (furthest, outliers []tableRow) {
+func (c *check) furthestRows(r *region, usual func() (recipe, *ops.Facts)) (furthest, outliers []tableRow) {
 	const farWorse, others = 10, 64
 	if !r.a.has(ops.Lookup) {
 		return nil, nil
 	}
-	s := &search{evidence: e, region: r, given: r.sizes(facts)}
-	if s.usual = s.generate(recipe{Style: generate.Style{Scale: 1}}); s.usual == nil {
-		return nil, nil
-	}
-	for w := range s.sweepers() {
+	s := c.newSearch(r)
+	var facts *ops.Facts
+	s.base, facts = usual()
+	for w := range s.sweepers(facts) {
 		rows := s.rowsToRead(w.lookup.Rows, w.flopsPerRow, true)
 		row, distance := w.furthest(rows)
 		if distance == 0 {
 			continue
 		}
-		at := tableRow{e.Of(w.node.Input(0)), w.lookup.Axis, row}
+		at := tableRow{c.Of(w.node.Input(0)), w.lookup.Axis, row}
 		furthest = append(furthest, at)
 		spread := map[int]bool{}
 		for i := range others {

@@ -16,10 +16,9 @@ type region struct {
 	operands []*ir.Value // of the first graph, one for each input of a and of b
 	a, b     side
 
-	causes   []cause              // once asked for
-	grown    bool                 // over a pair that failed
-	searched bool                 // it ran on generated operands
-	flags    map[*ir.Value][2]int // how often an operand was false and true
+	causes   []cause // once asked for
+	grown    bool    // over a pair that failed
+	searched bool    // it ran on generated operands
 }
 
 // side is the nodes of one graph in a region, as a graph of their own with a result for each pair.
@@ -34,7 +33,8 @@ type scope struct {
 	al      *alignment
 	runner  eval.Runner
 	results map[*ir.Value]bool // of both sides
-	derived map[*ir.Value]bool // values that both sides have, but that follow from another operand
+	derived map[*ir.Value]bool // values that both graphs have, but that it computes all the same
+	drawn   map[*ir.Value]bool // what it computes them from, whether or not both have that
 
 	origin shards.Origin // of the second side's weights
 	damage []cause       // that was found in those
@@ -65,36 +65,12 @@ func newRegion(runner eval.Runner, al *alignment, pairs []pair) *region {
 	for _, p := range pairs {
 		s.results[p.a], s.results[p.b] = true, true
 	}
-	r := s.cut(pairs)
-	if s.derived = r.reformed(); len(s.derived) > 0 {
-		return s.cut(pairs)
-	}
-	return r
-}
-
-// reformed returns the operands that are another one in a new type or arrangement, with the values on
-// the way. Optimizers repeat or merge such nodes, so that one side reads a value and the other a form of
-// it. The two must not be generated apart from each other.
-func (r *region) reformed() map[*ir.Value]bool {
-	forms := map[*ir.Value]bool{}
-	for _, v := range r.operands {
-		var chain []*ir.Value
-		for ops.Has(v.Producer(), ops.Converts|ops.Rearranges) {
-			chain, v = append(chain, v), r.al.Of(v.Producer().Input(0))
-			if slices.Contains(r.operands, v) {
-				for _, form := range chain {
-					forms[form] = true
-				}
-				break
-			}
-		}
-	}
-	return forms
+	return s.cut(pairs)
 }
 
 // cut returns the region that makes some of the scope's pairs.
 func (s scope) cut(pairs []pair) *region {
-	r := &region{scope: s, pairs: pairs, flags: map[*ir.Value][2]int{}}
+	r := &region{scope: s, pairs: pairs}
 	resultsA, resultsB := unzip(pairs)
 	nodesA, operandsA := s.behind(resultsA)
 	nodesB, operandsB := s.behind(resultsB)
@@ -123,7 +99,7 @@ func (s scope) source(v *ir.Value) *ir.Value {
 }
 
 func (s scope) isGiven(v *ir.Value) bool {
-	return s.al.isOperand(v) && !s.derived[v] && (!s.results[v] || v.Producer() == nil)
+	return (s.al.isOperand(v) || s.drawn[v]) && !s.derived[v] && (!s.results[v] || v.Producer() == nil)
 }
 
 // behind returns, in order, the nodes that make results, and the operands each time that they are read.

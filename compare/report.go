@@ -51,6 +51,9 @@ type Report struct {
 	// first of Layers.
 	Divergence *Divergence `json:"divergence,omitempty"`
 
+	// Witness is the input on which they part, unless that is an ordinary one or one of the caller's.
+	Witness *Witness `json:"witness,omitempty"`
+
 	// Outputs has the figures of running both graphs from end to end, over all input sets.
 	// A check with Options.Split needs no such run.
 	Outputs []Output `json:"outputs,omitempty"`
@@ -68,6 +71,19 @@ type Report struct {
 
 	MissingOperators []string `json:"missing_operators,omitempty"`
 	Notes            []string `json:"notes,omitempty"`
+}
+
+// Witness is an input in words.
+type Witness struct {
+	Input     string `json:"input"`                 // such as "with left padding, at padded positions only"
+	LeftOutBy string `json:"left_out_by,omitempty"` // the flags that keep the search from it, if any can
+}
+
+func (w Witness) String() string {
+	if w.LeftOutBy == "" {
+		return w.Input
+	}
+	return w.Input + ", which " + w.LeftOutBy + " leaves out"
 }
 
 // Layer is a node of the first graph that the second computes otherwise. Its figures are SQNRs in dB.

@@ -1,7 +1,7 @@
 package compare
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,40 +15,38 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// runAll runs the given input sets, or else generated ones.
-func (c *check) runAll() error {
+// runGiven runs the caller's input sets.
+func (c *check) runGiven() error {
 	for i, set := range c.sets {
 		feed, err := set.Read()
 		if err != nil {
 			return err
 		}
-		want, err := c.runBoth(set, feed)
+		want, err := c.runBoth(set, feed, nil)
 		if err != nil {
 			return fmt.Errorf("%s: %w", set.Name, err)
 		}
 		c.void = c.void || slices.ContainsFunc(want, elements.Void)
 		c.options.progress(i+1, len(c.sets))
 	}
-	if len(c.sets) > 0 {
-		return nil
-	}
-	for sample := range c.options.samples() {
-		if sample == 0 || len(c.a.Required()) > 0 && !c.settled() {
-			made := recipe{Style: generate.StyleOf(sample)}
-			if want := c.runGenerated(made); want != nil && made.Scale == 1 && made.Shift == 0 {
-				c.generated, c.void = append(c.generated, made), c.void || slices.ContainsFunc(want, elements.Void)
-			}
-		}
-	}
-	// Without a run, twins still prove themselves, and the parts of a split can be checked alone.
-	if len(c.ran) == 0 && (len(c.regions) > 0 && !c.options.Split || lackedBy(c.refusal) != nil) {
-		return c.refusal
-	}
 	return nil
 }
 
-// runBoth tests the regions on a feed and, except in a split, the outputs too.
-func (c *check) runBoth(set Set, feed Feed) (want []tensor.Value, err error) {
+// runUsual runs one of the numbered sets that the caller's seed draws. The first has the sizes that were asked
+// for. A split needs no more than one set that is given, and no sizes but small ones.
+func (c *check) runUsual(sample int) {
+	if len(c.sets) > 0 && c.options.Split || c.settled() || len(c.ran) > 0 && len(c.a.Required()) == 0 {
+		return
+	}
+	made := recipe{Style: generate.StyleOf(sample), seed: c.options.Seed}
+	if want := c.runGenerated(made); want != nil && made.Scale == 1 && made.Shift == 0 && len(c.sets) == 0 {
+		c.generated, c.void = append(c.generated, made), c.void || slices.ContainsFunc(want, elements.Void)
+	}
+}
+
+// runBoth tests the regions on a feed and, except in a split, the outputs too. made is nil for the caller's.
+func (c *check) runBoth(set Set, feed Feed, made *recipe) (want []tensor.Value, err error) {
+	wasSettled := c.settled() || c.outputs.failed()
 	if want, err = c.runFirst(feed); err != nil {
 		return nil, err
 	}
@@ -57,53 +55,100 @@ func (c *check) runBoth(set Set, feed Feed) (want []tensor.Value, err error) {
 	if c.options.Split {
 		return want, nil
 	}
+	judge := func(got []tensor.Value) []reading {
+		return c.outputs.judge(want, got, func() *rounding.Judge {
+			judge := rounding.New(c.runner, c.a, c.b, feed)
+			judge.Strict, judge.Proved = c.certain(), c.allProved(c.pairs)
+			return judge
+		})
+	}
 	got := want
 	if len(c.regions) > 0 {
-		if got, err = c.second(feed); err != nil {
-			c.outputs.add(set.Name, c.outputs.failure(c.secondFails(err).Mismatch))
-			return want, nil
+		got, err = c.second(feed)
+	}
+	if err != nil {
+		c.outputs.add(set.Name, c.outputs.failure(c.secondFails(err).Mismatch))
+	} else {
+		c.outputs.add(set.Name, judge(got))
+	}
+	if made != nil && !wasSettled && (c.settled() || c.outputs.failed()) {
+		c.shownBy = made
+		if len(made.Mask) > 1 && err == nil && c.outputs.failed() && c.onlyAtPadding(feed, want, got, func(got []tensor.Value) bool {
+			return !slices.ContainsFunc(judge(got), func(r reading) bool { return !r.pass })
+		}) {
+			made.says += ", at padded positions only"
 		}
 	}
-	c.outputs.add(set.Name, c.outputs.judge(want, got, func() *rounding.Judge {
-		judge := rounding.New(c.runner, c.a, c.b, feed)
-		judge.Strict = c.certain()
-		return judge
-	}))
 	return want, nil
 }
 
 // runGenerated runs one generated set, and returns the first graph's outputs or nil.
 func (c *check) runGenerated(made recipe) []tensor.Value {
-	_, want := c.generate(made, c.wantedRows, func(feed Feed) ([]tensor.Value, error) {
-		return c.runBoth(setOf(fmt.Sprint("generated set ", len(c.ran)+1), feed), feed)
+	wanted := func(l *generate.Lookup) []int {
+		rows := c.wantedRows(l)
+		if len(rows) > 0 && made.says == "" && l.Table.Constant() != nil {
+			made.says = fmt.Sprintf("where %q reads row %d of %q", l.Input.Name, rows[0], l.Table.Name)
+			if rows[0] != 0 {
+				made.without = exclusion{Range: Range{Hi: float64((rows[0] - 1 + l.Rows) % l.Rows)}, name: l.Input.Name}
+			}
+		}
+		return rows
+	}
+	_, want := c.generate(made, wanted, func(feed Feed) ([]tensor.Value, error) {
+		return c.runBoth(setOf(fmt.Sprint("generated set ", len(c.ran)+1-len(c.sets)), feed), feed, &made)
 	})
 	return want
+}
+
+// replay makes a whole run at a point where a region failed, once. Running out of memory there shows nothing.
+func (c *check) replay(made recipe) {
+	made.Plain = false
+	if len(c.missing) > 0 || !made.repeatable() || slices.ContainsFunc(c.replayed, made.same) || !c.affords(made) {
+		return
+	}
+	c.replayed = append(c.replayed, made)
+	c.runGenerated(made)
 }
 
 // generate makes a set and runs it. If the model refuses it or makes NaN of it, plainer values are
 // tried. It returns the last that ran, or nil, with its outputs.
 func (c *check) generate(made recipe, wanted func(*generate.Lookup) []int, run eval.Program) (ran Feed, results []tensor.Value) {
-	sizing := c.openSizing()
-	if made.Sample == 0 {
-		sizing = c.askedSizing()
+	sizing, sizes := c.openSizing(made.setting), made.sizes
+	asked := sizes == nil && made.Sample == 0 && !c.options.Split && len(c.options.Dims)+len(c.options.Shapes) > 0
+	defer func() {
+		if asked && ran == nil && lackedBy(c.refusal) == nil {
+			c.askedInVain = fmt.Errorf("the sizes that were asked for could not be run: %w", c.refusal)
+		}
+	}()
+	var err error
+	if sizes == nil && !asked {
+		sizes, err = sizing.Search(generate.StartOf(made.Sample))
 	}
-	chosen, err := sizing.Search(cmp.Or(made.sizes, generate.StartOf(made.Sample)))
+	if asked || err != nil && c.options.Split {
+		sizing = c.askedSizing()
+		sizes, err = sizing.Search(generate.StartOf(made.Sample))
+	}
 	if err != nil {
 		c.refusal = err
 		return nil, nil
 	}
-	generator := generate.Generator{Runner: c.runner, Graph: c.a, Seed: c.options.Seed, Ranges: c.options.Ranges, Wanted: wanted}
+	generator := generate.Generator{Runner: c.runner, Graph: c.a, Seed: made.seed, Ranges: c.options.Ranges, Wanted: wanted}
 	for _, made.Plain = range []bool{false, true} {
-		feed, err := generator.Feed(sizing.Facts(chosen), made.Style)
-		if err != nil {
-			c.refusal = err
+		var feed Feed
+		if c.refusal = tensor.Guard(func() (err error) {
+			feed, err = generator.Feed(sizing.Facts(sizes), made.Style)
+			return err
+		}); c.refusal != nil {
 			break
 		}
 		outputs, err := run(feed)
-		if err != nil {
+		if errors.Is(err, tensor.ErrNoMemory) {
+			c.refusal = err
+			break
+		} else if err != nil {
 			c.refusal = fmt.Errorf("the model refuses generated values for %s; give --inputs or --range (%w)",
 				generate.Quoted(c.likelyRefused()), err)
-		} else if ran, results = feed, outputs; !slices.ContainsFunc(outputs, elements.HasNonFinite) {
+		} else if ran, results = feed, outputs; c.settled() || !slices.ContainsFunc(outputs, elements.HasNonFinite) {
 			break
 		}
 	}
@@ -134,17 +179,46 @@ func (c *check) askedSizing() *generate.Sizing {
 			shapes[v.Name] = shape
 		}
 	}
-	asked, _ := generate.NewSizing(c.a, dims, shapes)
-	return cmp.Or(asked, open)
+	return c.fitted(c.sizing(dims, shapes))
 }
 
-// openSizing keeps only what the first graph leaves unsaid.
-func (c *check) openSizing() *generate.Sizing {
-	sizing, err := generate.NewSizing(c.a, nil, c.ranks())
-	if err != nil {
-		sizing, _ = generate.NewSizing(c.a, nil, nil)
+// openSizing keeps only what the first graph leaves unsaid, and a setting.
+func (c *check) openSizing(held setting) *generate.Sizing {
+	sizing := c.fitted(c.sizing(nil, c.ranks()))
+	for _, v := range c.a.Required() {
+		if value, ok := held[v.Name]; ok {
+			shape, _ := v.Type.Shape.Ints()
+			sizing.Hold(v.Name, tensor.FromValues(v.Type.DType, []int{value}, shape...))
+		}
 	}
 	return sizing
+}
+
+func (c *check) fitted(sizing *generate.Sizing) *generate.Sizing {
+	if c.takesShapes() {
+		sizing.Fit()
+	}
+	return sizing
+}
+
+// refusesDrawnShapes reports whether the first graph reads an input as a shape, which numbers drawn at random do not fit.
+func (c *check) refusesDrawnShapes() bool {
+	if !c.sizing(nil, c.ranks()).Fit() {
+		return false
+	}
+	sizing := c.sizing(nil, c.ranks())
+	for sample := range 2 {
+		sizes, err := sizing.Search(generate.StartOf(sample))
+		given := sizing.Facts(sizes)
+		feed, _ := generate.Generator{Runner: c.runner, Graph: c.a, Ranges: c.options.Ranges}.Feed(given, generate.StyleOf(sample))
+		for name, value := range feed {
+			given[name] = ops.FactOf(value)
+		}
+		if _, refusal := ops.Infer(c.a, given); err != nil || refusal != nil {
+			return true
+		}
+	}
+	return false
 }
 
 // ranks returns the shapes that the caller gave for inputs that declare not even a rank.
@@ -174,56 +248,34 @@ func (c *check) firstFeed() Feed {
 	return feed
 }
 
-// otherSizes returns the facts of the first graph at small sizes that differ from the first feed's.
-func (c *check) otherSizes() *ops.Facts {
-	if len(c.regions) == 0 {
-		return nil
-	}
-	var given map[string]ops.Fact
-	first, sizing := c.openSizing(), c.openSizing()
-	if len(c.ran) > 0 {
-		first.Adopt(c.firstFeed())
-		given = first.Facts(nil)
-	}
-	for _, from := range []generate.Start{smallSizes, {Batch: 3, Length: 6}} {
-		chosen, err := sizing.Search(from)
-		if err != nil {
-			break
-		}
-		repeats := func(name string) bool { return chosen[name] == first.Fixed(name) }
-		if given = sizing.Facts(chosen); !slices.ContainsFunc(slices.Sorted(maps.Keys(chosen)), repeats) {
-			break
-		}
-	}
-	facts, _ := ops.Infer(c.a, given) // a region whose operands stay unknown sizes them itself
-	return facts
-}
-
-// steer looks for inputs that carry a known difference through to the outputs: the recipes that showed it
-// in its region, the rows that differ, sequences long enough for a table of positions, other flags, and
-// other magnitudes.
+// steer looks for inputs that carry a known difference through to the outputs: other draws of the point
+// that showed it in its region, the rows that differ, sequences long enough for a table of positions, other
+// flags, and the ladder.
 func (c *check) steer() {
-	const tries, longest = 12, 4096
+	const tries, longest = 16, 4096
 	undecided := func() bool { return !c.outputs.failed() && c.runner.Context.Err() == nil }
 	for try := 0; try < tries && undecided() && c.unshown() != nil; try++ {
-		made := recipe{Style: generate.StyleOf(try + 1)}
-		made.Sample = c.options.samples() + try
-		if row := c.rowOf(c.unshown()); try == 1 && row >= 0 && row < longest {
-			made.sizes = generate.Start{Batch: 1, Length: row + 1}
+		made := recipe{Style: generate.Style{Sample: 2 + try, Scale: 1}}
+		f := c.earliest
+		if f != nil && !f.inWholeRun() {
+			made.setting = f.recipe.setting
 		}
-		if f := c.earliest; f != nil && !f.inWholeRun() && f.recipe.repeatable() && try%4 == 0 {
-			sizes := cmp.Or(f.recipe.sizes, generate.StartOf(made.Sample))
-			made = f.recipe.again(try)
-			made.sizes = sizes
+		switch row := c.rowOf(c.unshown()); {
+		case try == 1 && row >= 0 && row < longest:
+			made.sizes, _ = c.openSizing(made.setting).Search(generate.Start{Batch: 1, Length: row + 1})
+			made.says = fmt.Sprintf("at position %d", row)
+		case try%4 == 2 && f != nil && !f.inWholeRun() && f.recipe.repeatable():
+			if made = f.recipe.again(try); try > 2 && made.without.name == "" {
+				made.sizes, made.Sample = nil, made.Sample+everyFlag*try // other sizes, and the same flags
+			}
+		case try > 2 && try%4 != 2:
+			rungs := append([]generate.Style{{Scale: 1, Shift: 2}, {Scale: 1, Shift: -2}}, ladder...)
+			made = made.onRung(rungs[try-3-(try-3)/4])
 		}
-		c.runGenerated(made)
+		if c.affords(made) {
+			c.runGenerated(made)
+		}
 	}
-}
-
-// again returns the recipe with other draws for each turn, but the same flags.
-func (r recipe) again(turn int) recipe {
-	r.Sample += everyFlag * (1 + turn)
-	return r
 }
 
 // wantedRows returns the rows of a table that are known to differ.

@@ -2,57 +2,128 @@ package compare
 
 import (
 	"fmt"
+	"maps"
+	"math"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
+	"github.com/onnxsplit/onnxsplit/compare/internal/thresholds"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/runtime"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// recipe says how a set of inputs or operands is generated.
-type recipe struct {
-	generate.Style
-	sizes generate.Start // if not zero, in place of the usual ones
-}
-
-// repeatable reports whether a whole run can follow the recipe. A sweep's rows are repeated otherwise.
-func (r recipe) repeatable() bool { return r.Scale != 0 }
-
-func (r recipe) same(other recipe) bool { return fmt.Sprint(r) == fmt.Sprint(other) } // marks may be NaN
-
-// smallSizes are where the search for a region's sizes starts.
+// smallSizes are where the search starts.
 var smallSizes = generate.Start{Batch: 2, Length: 5}
 
-// search runs one region alone on generated operands. That reaches what whole runs may not: other sizes,
-// both branches, values that a mask or a ReLU would hide, the rows of a table, and rare values.
+// search runs one region alone over the domain. That is cheap, and reaches what whole runs may not: values
+// that a mask or a ReLU would hide, and those that no input is known to lead to.
 type search struct {
-	*evidence
-	region     *region
-	given      map[string]ops.Fact // for its operands
+	*check
+	changed *region // as it was aligned
+	region  *region // with the nodes that make its operands valid
+	proved  bool    // so that only its floating arithmetic is in doubt
+	ranges  map[string]Range
+
+	base       recipe
+	given      map[string]ops.Fact // for its operands, at the base
 	thresholds []threshold
 	usual      Feed // operands that it has run on, or nil
 	looksUp    bool // an operand is read as indices
-	wide       Feed // likewise, far beyond its thresholds
 	swept      bool // and rows of their table were read
 }
 
-// searchRegions searches each region, at the sizes that facts about the first graph give.
-func (e *evidence) searchRegions(facts *ops.Facts) {
-	for _, r := range e.regions {
-		s := &search{evidence: e, region: r}
-		if s.done() || len(runtime.Missing(r.a.Graph))+len(runtime.Missing(r.b.Graph)) > 0 {
-			continue
+// searchRegions takes each region through the domain, until a difference is settled.
+func (c *check) searchRegions() {
+	var searches []*search
+	for _, r := range c.regions {
+		runs := len(runtime.Missing(r.a.Graph))+len(runtime.Missing(r.b.Graph)) == 0
+		if runs && !c.failed(r) && (!c.options.Split || !c.allProved(r.pairs) || len(c.ran) == 0) {
+			searches = append(searches, c.newSearch(r))
 		}
-		s.given = r.sizes(facts)
-		s.thresholds = s.findThresholds()
-		s.tryUsual()
-		s.sweep()
-		s.tryAll(s.rare())
-		s.crossThresholds()
 	}
+	if len(searches) == 0 {
+		return
+	}
+	c.bound(searches)
+	c.searchUnder(nil, searches)
+	for _, s := range settings(searches) {
+		c.searchUnder(s, slices.DeleteFunc(slices.Clone(searches), func(s *search) bool { return len(s.switches()) == 0 }))
+	}
+}
+
+func (c *check) newSearch(r *region) *search {
+	return &search{check: c, changed: r, region: c.widened(r), proved: c.allProved(r.pairs)}
+}
+
+// searchUnder varies one thing at a time, so that a difference can be put into words.
+func (c *check) searchUnder(held setting, searches []*search) {
+	each := func(step func(*search)) {
+		for _, s := range searches {
+			if !s.done() {
+				step(s)
+			}
+		}
+	}
+	if !slices.ContainsFunc(searches, func(s *search) bool { return !s.done() }) {
+		return
+	}
+	base, facts := c.baseUnder(held)
+	if !c.options.Split || !c.allProved(c.pairs) {
+		sweep := c.newSizeSweep(base)
+		if single := c.factsAt(sweep.base); single != nil {
+			each(func(s *search) { s.start(sweep.base, single) })
+			sweep.run(slices.DeleteFunc(slices.Clone(searches), func(s *search) bool { return s.proved }))
+		}
+	}
+	each(func(s *search) {
+		s.start(base, facts)
+		if !s.proved || len(s.switches()) > 0 {
+			s.thresholds = s.findThresholds()
+		}
+	})
+	c.tryMasks(base, searches)
+	each(func(s *search) {
+		if s.tryFlags(); !s.proved {
+			s.sweep(facts)
+			s.tryAll(s.constants())
+			s.crossThresholds()
+		}
+	})
+	if !c.options.Split || !c.allProved(c.pairs) {
+		each((*search).climb)
+	}
+}
+
+// baseUnder returns the point that the search starts from, and the first graph's facts there. Where no sizes
+// are known that the graph accepts, those are as declared, and each region sizes its operands itself.
+func (c *check) baseUnder(held setting) (recipe, *ops.Facts) {
+	base, sizing := recipe{Style: generate.Style{Scale: 1, Mask: "1"}, setting: held}, c.openSizing(held)
+	var err error
+	if base.sizes, err = sizing.Search(smallSizes); err != nil && len(c.ran) > 0 {
+		adopted := c.openSizing(held)
+		adopted.Adopt(c.firstFeed())
+		base.sizes, err = sizing.Open(smallSizes), nil
+		for name := range base.sizes {
+			base.sizes[name] = adopted.Fixed(name)
+		}
+	}
+	var given map[string]ops.Fact
+	if err == nil {
+		given = sizing.Facts(base.sizes)
+	}
+	facts, _ := ops.Infer(c.a, given)
+	return base, facts
+}
+
+// factsAt returns the first graph's facts at a point, or nil if it refuses the sizes.
+func (c *check) factsAt(made recipe) *ops.Facts {
+	if made.sizes == nil {
+		return nil
+	}
+	return c.openSizing(made.setting).At(made.sizes)
 }
 
 func (e *evidence) failed(r *region) bool {
@@ -61,33 +132,194 @@ func (e *evidence) failed(r *region) bool {
 
 // done reports whether more trials cannot change the verdict.
 func (s *search) done() bool {
-	return s.failed(s.region) || s.runner.Context.Err() != nil
+	return s.failed(s.region) || s.settled() || s.runner.Context.Err() != nil
+}
+
+// start runs the region on usual values, which later trials depart from. If the model's fixed sizes make
+// that slow, it takes smaller ones, unless the region holds only at the model's.
+func (s *search) start(base recipe, facts *ops.Facts) {
+	s.base, s.given, s.usual = base, s.region.sizes(facts), nil
+	if small := s.region.shrunk(s.given); small != nil {
+		if operands := s.generate(base, small); operands != nil {
+			if t, ok := s.testAlone(s.region, operands, base); ok && t.failed == nil && !slices.ContainsFunc(t.want, elements.Void) {
+				s.given, s.usual = small, operands
+				s.record(s.region, t)
+			}
+		}
+	}
+	if s.usual == nil {
+		s.usual = s.try(base)
+	}
+	s.changed.searched = s.changed.searched || s.usual != nil
+}
+
+// tryMasks runs the regions that read a mask, or compare integers with a constant, on every short pattern.
+func (c *check) tryMasks(base recipe, searches []*search) {
+	searches = slices.DeleteFunc(slices.Clone(searches), func(s *search) bool { return s.done() || len(s.paddings()) == 0 })
+	var tried []map[string]int
+	for length := longestMask; length > 0 && len(searches) > 0; length-- {
+		made := base
+		made.sizes, _ = c.openSizing(base.setting).Search(generate.Start{Batch: smallSizes.Batch, Length: length})
+		facts := c.factsAt(made)
+		if slices.ContainsFunc(tried, func(sizes map[string]int) bool { return maps.Equal(sizes, made.sizes) }) {
+			break // a length that is fixed, or has a least, has had its patterns
+		}
+		tried = append(tried, made.sizes)
+		for _, s := range searches {
+			made, given := made, s.given
+			if facts == nil || maps.Equal(made.sizes, base.sizes) {
+				made.sizes = base.sizes
+			} else {
+				given = s.region.sizes(facts)
+			}
+			for _, made.Marks = range s.paddings() {
+				for _, mask := range allMasks(length) {
+					if made.Integers = true; !s.done() {
+						s.tryOn(s.region, made.masked(mask), given)
+					}
+				}
+			}
+		}
+	}
+}
+
+// paddings returns nil, for a region that may read a mask, and each number that may stand for padding.
+func (s *search) paddings() (all [][]float64) {
+	const most = 4
+	if slices.ContainsFunc(s.region.a.Inputs, func(v *ir.Value) bool {
+		fact := s.given[v.Name]
+		return fact.Value == nil && (kindOf(v.Name, fact.Type) == masks || s.ranges[v.Name] == Range{Lo: 0, Hi: 1} && fact.DType.IsInt())
+	}) {
+		all = append(all, nil)
+	}
+	for _, t := range s.thresholds {
+		known := func(marks []float64) bool { return slices.Equal(marks, t.Levels) }
+		if t.Node.Is("Equal") && t.Integer && t.Input != nil && !generate.IsMask(t.Input.Name) && len(t.Levels) == 1 &&
+			s.given[t.Input.Name].Shape.Count() != ir.Const(1) && len(all) < most && !slices.ContainsFunc(all, known) {
+			all = append(all, t.Levels)
+		}
+	}
+	return all
 }
 
 // everyFlag is the number of sets in which three flags take every combination.
 const everyFlag = 8
 
-func (s *search) takesFlag() bool {
-	return slices.ContainsFunc(s.region.a.Inputs, func(v *ir.Value) bool {
-		return s.given[v.Name].DType == tensor.Bool && s.given[v.Name].Shape.Count() == ir.Const(1)
-	})
+// sets returns how many numbered sets it takes to try each choice of the region's flags.
+func (s *search) sets() int {
+	if slices.ContainsFunc(s.region.a.Inputs, func(v *ir.Value) bool {
+		fact := s.given[v.Name]
+		return fact.DType == tensor.Bool && fact.Shape.Count() == ir.Const(1) && fact.Value == nil
+	}) {
+		return everyFlag
+	}
+	return 1
 }
 
-// tryUsual tries normal values, large ones, and enough sets to take each branch.
-func (s *search) tryUsual() {
-	const large = 16
-	styles := []generate.Style{{Scale: 1}}
-	if !s.options.Split || !s.region.origin.Complete() {
-		styles = append(styles, generate.Style{Sample: 1, Scale: large})
+// tryFlags tries the combinations of flags, and other counts and padding, which all follow a set's number.
+func (s *search) tryFlags() {
+	sets := s.sets()
+	if s.region.a.any(ops.HasSubgraph) && s.base.setting == nil {
+		sets = everyFlag
+	} else if s.proved && sets == 1 {
+		return
 	}
-	for branches := s.takesFlag() || s.region.a.any(ops.HasSubgraph); branches && len(styles) < everyFlag; {
-		styles = append(styles, generate.Style{Sample: len(styles), Scale: 1})
+	for set := 1; set < max(sets, 2) && !s.done(); set++ {
+		made := s.base
+		made.Sample, made.Mask = set, ""
+		s.try(made)
 	}
-	for _, style := range styles {
-		if operands := s.try(recipe{Style: style}); operands != nil {
-			s.region.searched, s.usual = true, operands
+}
+
+// constants returns recipes with the numbers that the region's own nodes single out: its thresholds, ties,
+// NaN, and the integers that a narrower type loses.
+func (s *search) constants() (recipes []recipe) {
+	const few = 8 // random values, which may all have one sign
+	has := func(traits ops.Traits) bool { return s.region.a.has(traits) || s.region.b.has(traits) }
+	if !s.indicesSettled() && (has(thresholds.Breaks) || s.room() < few || slices.ContainsFunc(s.region.operands, s.isInteger)) {
+		recipes = s.aim("with zeros, negative numbers, halves and ties", exclusion{}, 0, -1, 2.5, 1, 2.5, -3, 0.5) // the largest is there twice
+	}
+	recipes = append(recipes, s.atThresholds()...)
+	if has(ops.TestsFinite) && slices.ContainsFunc(s.region.operands, func(v *ir.Value) bool { return s.sources().unbounded[v] }) {
+		finite := exclusion{Range: Range{Lo: -largestSize, Hi: largestSize}, of: floats}
+		recipes = append(recipes, s.aim("with NaN and infinities", finite, math.NaN(), 1, math.Inf(1), math.Inf(-1), -1)...)
+	}
+	isIntegerInput := func(v *ir.Value) bool { return v.Producer() == nil && s.isInteger(v) }
+	if has(ops.Converts) && slices.ContainsFunc(s.region.operands, isIntegerInput) && !s.indicesSettled() {
+		short := exclusion{Range: Range{Lo: 0, Hi: 2048}, of: integers} // which even a float16 holds
+		recipes = append(recipes, s.aim("with integers over 65536", short, generate.BeyondFloat64, 1<<24+1, 1<<16+1)...)
+	}
+	return recipes
+}
+
+// indicesSettled reports whether a sweep has tested all the integer arithmetic that a split can bring.
+func (s *search) indicesSettled() bool { return s.options.Split && s.swept }
+
+// isInteger reports whether an operand is of integers that are generated.
+func (s *search) isInteger(operand *ir.Value) bool {
+	fact := s.given[s.inputName(operand)]
+	return fact.Value == nil && kindOf(s.inputName(operand), fact.Type) == integers
+}
+
+// room returns the number of elements in the smallest operand whose numbers are generated.
+func (s *search) room() int {
+	room := math.MaxInt32
+	for _, fact := range s.given {
+		if size, ok := fact.Shape.Count().Int(); ok && size > 0 && fact.Value == nil && fact.DType != tensor.Bool {
+			room = min(room, size)
 		}
 	}
+	return room
+}
+
+// aim returns recipes in which each mark comes to lie in each operand, with each choice of the flags.
+func (s *search) aim(says string, without exclusion, marks ...float64) (recipes []recipe) {
+	made := s.base
+	made.says, made.without, made.Mask, made.Integers = says, without, "", without.of == integers
+	for at, room := 0, s.room(); at < len(marks); at += room {
+		for set := range s.sets() {
+			made.Sample, made.Marks = 1+set, slices.Concat(marks[at:], marks[:at])
+			recipes = append(recipes, made)
+		}
+	}
+	return recipes
+}
+
+// climb takes the region's floats up the ladder. A rung counts if the first side does not overflow on it, and
+// if it fails on every draw: at these magnitudes a near tie can fall either way.
+func (s *search) climb() {
+	const draws = 3
+	if !slices.ContainsFunc(s.region.a.Inputs, func(v *ir.Value) bool {
+		return s.given[v.Name].Value == nil && kindOf(v.Name, s.given[v.Name].Type) == floats
+	}) || s.usual == nil || s.region.a.any(ops.IsDecoder) { // a beam search takes logarithms of probabilities
+		return
+	}
+	for _, rung := range ladder {
+		for set := 0; set < min(s.sets(), 2) && !s.done() && (!s.options.Split || !s.proved && rung.Shift == 0 && math.Abs(math.Log2(rung.Scale)) <= 10); set++ {
+			made := s.base.onRung(rung)
+			made.Sample = set
+			t, ok := s.attempt(s.region, made, s.given)
+			for turn := 1; ok && t.failed != nil && turn < draws; turn++ {
+				t, ok = s.attempt(s.region, made.again(turn), s.given)
+			}
+			if ok && t.failed != nil && s.nonFinite(t.operands) <= s.nonFinite(s.usual) {
+				s.keep(s.region, t)
+			}
+		}
+	}
+}
+
+// nonFinite counts the values of the first side that have a NaN or an infinity.
+func (s *search) nonFinite(operands Feed) (count int) {
+	g := s.region.a.Graph
+	computed := slices.DeleteFunc(slices.Collect(g.Values()), func(v *ir.Value) bool { return v.Producer() == nil })
+	_, _ = s.runner.Watch(g, computed, func(_ *ir.Value, value tensor.Value) error { // it has run before
+		if elements.HasNonFinite(value) {
+			count++
+		}
+		return nil
+	})(operands)
+	return count
 }
 
 func (s *search) tryAll(recipes []recipe) {
@@ -98,58 +330,68 @@ func (s *search) tryAll(recipes []recipe) {
 	}
 }
 
-// try tests the region on generated operands, and on plainer ones if its first side refuses those or
-// makes NaN of them. It returns the last that ran, or nil.
-func (s *search) try(made recipe) (ran Feed) {
+func (s *search) try(made recipe) Feed { return s.tryOn(s.region, made, s.given) }
+
+// tryOn tests the region, or a copy of it, at a point. It returns the operands that ran, or nil.
+func (s *search) tryOn(r *region, made recipe, given map[string]ops.Fact) Feed {
+	t, ok := s.attempt(r, made, given)
+	if !ok {
+		return nil
+	}
+	s.keep(r, t)
+	return t.operands
+}
+
+// attempt runs a region on generated operands, and on plainer ones if its first side refuses those or makes NaN
+// of them. It returns the first trial that failed, or else the last that ran.
+func (s *search) attempt(r *region, made recipe, given map[string]ops.Fact) (last trial, ran bool) {
 	for _, made.Plain = range []bool{false, true} {
-		operands := s.generate(made)
+		operands := s.generate(made, given)
 		if operands == nil {
 			break
 		}
-		if t, ok := s.testAlone(s.region, operands, made); ok {
-			s.record(s.region, t)
-			if ran = operands; !slices.ContainsFunc(t.want, elements.HasNonFinite) {
+		if t, ok := s.testAlone(r, operands, made); ok {
+			if last, ran = t, true; t.failed != nil || !slices.ContainsFunc(t.want, elements.HasNonFinite) {
 				break
 			}
 		}
 	}
-	return ran
+	return last, ran
+}
+
+// keep records a trial, and follows one that failed with a whole run at the same point.
+func (s *search) keep(r *region, t trial) {
+	if s.record(r, t); t.failed != nil && !s.options.Split {
+		s.replay(*t.recipe)
+	}
 }
 
 // generate returns nil if the operands' types or sizes are not known.
-func (s *search) generate(made recipe) Feed {
-	given := s.given
-	if made.sizes != (generate.Start{}) {
-		facts := s.factsAt(made.sizes)
-		if facts == nil {
-			return nil
-		}
-		given = s.region.sizes(facts)
-	}
-	operands, err := generate.Generator{Runner: s.runner, Graph: s.region.a.Graph, Seed: s.options.Seed}.Feed(given, made.Style)
+func (s *search) generate(made recipe, given map[string]ops.Fact) Feed {
+	return s.generateFor(s.region.a.Graph, made, given)
+}
+
+func (s *search) generateFor(g *ir.Graph, made recipe, given map[string]ops.Fact) Feed {
+	operands, err := generate.Generator{Runner: s.runner, Graph: g, Seed: made.seed, Ranges: s.ranges}.Feed(given, made.Style)
 	if err != nil {
 		return nil
 	}
-	s.region.rectify(operands)
-	s.region.derive(operands, given)
 	return operands
 }
 
-// factsAt returns the first graph's facts at some sizes, or nil if it refuses them or grows too large.
-func (e *evidence) factsAt(sizes generate.Start) *ops.Facts {
-	const mostElements = 1 << 25
-	if facts, ok := e.atSizes[sizes]; ok {
-		return facts
+// doubt leaves the verdict undecided, unless a difference is found.
+func (s *search) doubt(of *side, n *ir.Node, at *recipe, format string, args ...any) {
+	d := doubt{cause{kind: rewired, text: fmt.Sprintf(format, args...)}, at}
+	if n = of.original(n); of == &s.region.a {
+		d.a = n
+	} else {
+		d.b = n
 	}
-	sizing, _ := generate.NewSizing(e.a, nil, nil)
-	facts := sizing.At(sizes)
-	for v := range e.varies {
-		if facts == nil {
-			break
-		} else if count, _ := facts.Of(v).Shape.Count().Int(); count > mostElements {
-			facts = nil
-		}
-	}
-	e.atSizes[sizes] = facts
-	return facts
+	s.doubts = append(s.doubts, d)
+}
+
+// doubt is a place where the graphs may part, and which the search could not test.
+type doubt struct {
+	cause
+	at *recipe // or nil
 }

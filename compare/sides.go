@@ -111,7 +111,14 @@ func (s *sides) sizing(dims map[string]int, shapes map[string][]int) *generate.S
 	if err != nil {
 		sizing, _ = generate.NewSizing(s.a, nil, nil)
 	}
+	sizing.Bound(s.options.Ranges)
 	return sizing
+}
+
+// boundsSizes reports whether the caller gave a range for a dimension.
+func (s *sides) boundsSizes() bool {
+	inputs := byName(s.a.Inputs)
+	return slices.ContainsFunc(slices.Collect(maps.Keys(s.options.Ranges)), func(name string) bool { return inputs[name] == nil })
 }
 
 // rename gives the second graph's inputs and outputs the names that they have in the first.

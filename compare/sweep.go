@@ -19,21 +19,26 @@ import (
 // sweep looks rows up in each table of the region. If the second side's weights were all found in the
 // first's, only its index arithmetic is in doubt, and that can change only at the edges of the pieces
 // and at its own constants. Otherwise every row is read.
-func (s *search) sweep() {
-	r := s.region
-	if s.usual == nil || s.done() || !slices.ContainsFunc(r.operands, s.isInteger) && !r.a.has(ops.Lookup) {
-		return
-	}
-	for w := range s.sweepers() {
-		s.sweepTable(w)
+func (s *search) sweep(facts *ops.Facts) {
+	for w := range s.sweepers(facts) {
+		if !s.done() {
+			s.sweepTable(w)
+		}
 	}
 }
 
 // sweepers yields one for each lookup of the region in a constant table, by indices that both sides read.
-func (s *search) sweepers() iter.Seq[sweeper] {
+func (s *search) sweepers(whole *ops.Facts) iter.Seq[sweeper] {
 	return func(yield func(sweeper) bool) {
-		r := s.region
-		facts, _ := ops.Infer(r.a.Graph, s.given)
+		r := s.changed
+		if !r.a.any(func(n *ir.Node) bool { return len(ops.Indices(n)) > 0 }) {
+			return
+		}
+		given, usual := r.sizes(whole), s.usualOperands(whole)
+		if usual == nil {
+			return
+		}
+		facts, _ := ops.Infer(r.a.Graph, given)
 		varies, flops := eval.Varying(r.a.Graph), 0.0
 		for _, n := range r.a.Nodes {
 			flops += facts.Flops(n)
@@ -44,11 +49,12 @@ func (s *search) sweepers() iter.Seq[sweeper] {
 			if at < 0 || !l.Node.Is("Gather") || varies[l.Table] {
 				continue
 			}
-			if s.given[l.Input.Name].Value != nil && len(r.b.Inputs[operand].Uses()) == 0 {
-				continue // they follow from sizes, which the second side reads in their place
+			bySizes := given[l.Input.Name].Value != nil // as positions are
+			if bySizes && (len(r.b.Inputs[operand].Uses()) == 0 || s.boundsSizes()) {
+				continue // the sizes that they follow from are swept
 			}
-			original, indices := r.a.nodes[at], elements.Flatten(s.usual[l.Input.Name])
-			w := sweeper{s.evidence, r.cut(r.after(original)), l, original, s.usual, indices, flops / float64(max(indices.Len(), 1))}
+			original, indices := r.a.nodes[at], elements.Flatten(usual[l.Input.Name])
+			w := sweeper{s.evidence, r.cut(r.after(original)), l, original, usual, indices, bySizes, flops / float64(max(indices.Len(), 1))}
 			if slices.Contains(w.region.operands, r.operands[operand]) && !yield(w) {
 				return
 			}
@@ -56,11 +62,29 @@ func (s *search) sweepers() iter.Seq[sweeper] {
 	}
 }
 
+// usualOperands returns valid ones for the region as it was aligned, or nil.
+func (s *search) usualOperands(whole *ops.Facts) Feed {
+	operands := s.generate(s.base, s.region.sizes(whole))
+	var derived []pair
+	for _, v := range s.changed.operands {
+		if s.region.derived[v] {
+			derived = append(derived, pair{v, v})
+		}
+	}
+	values, err := s.region.cut(derived).a.run(operands)
+	if operands == nil || err != nil {
+		return nil
+	}
+	for i, p := range derived {
+		operands[s.inputName(p.a)] = values[i]
+	}
+	return operands
+}
+
 func (s *search) sweepTable(w sweeper) {
-	r, l, indices := s.region, w.lookup, w.indices
+	r, l, indices := s.changed, w.lookup, w.indices
 	operand := slices.Index(r.a.Inputs, l.Input)
-	bySizes := s.given[l.Input.Name].Value != nil // as positions are
-	negative := !bySizes && l.Node.Input(1) == l.Input && l.Node.Opset >= 11 && indices.DType().IsSigned()
+	negative := !w.bySizes && l.Node.Input(1) == l.Input && l.Node.Opset >= 11 && indices.DType().IsSigned()
 	if negative && !s.options.Split { // computed indices may never be negative, and fused lookups refuse them
 		t, ok := w.try(indices.Shape(), []int{-1})
 		negative = ok && t.got[0] != nil && r.operands[operand].Producer() == nil
@@ -68,6 +92,9 @@ func (s *search) sweepTable(w sweeper) {
 	rows := s.rowsToRead(l.Rows, w.flopsPerRow, s.failed(r))
 	if negative {
 		rows = withNegatives(rows, l.Rows)
+	}
+	if within, bounded := s.ranges[l.Input.Name]; bounded {
+		rows = slices.DeleteFunc(rows, func(row int) bool { return !within.Has(float64(row)) })
 	}
 	// The first side may look rows up only for their shape, which the second has as a constant.
 	read := len(w.region.b.Inputs[slices.Index(w.region.operands, r.operands[operand])].Uses()) > 0
@@ -94,7 +121,7 @@ func (s *search) rowsToRead(size int, flopsPerRow float64, differs bool) []int {
 		return withNeighbours(marks, size)
 	}
 	if differs && flopsPerRow*float64(size) > affordable { // as a whole model in float16 is
-		if stray, ok := s.region.convertedTables(size); ok {
+		if stray, ok := s.changed.convertedTables(size); ok {
 			return withNeighbours(append(marks, stray...), size)
 		}
 	}
@@ -168,6 +195,7 @@ type sweeper struct {
 	node        *ir.Node // of the first graph, that the lookup's is a copy of
 	operands    Feed
 	indices     *tensor.Tensor // their usual value
+	bySizes     bool           // they follow from those
 	flopsPerRow float64
 }
 

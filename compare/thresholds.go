@@ -49,9 +49,15 @@ func (s *search) atThresholds() (recipes []recipe) {
 }
 
 func (s *search) around(c float64) []recipe {
-	recipes := s.aim(c, 2*c, -c, -2*c, c+1, c-1, 16*c)
+	below := exclusion{Range: Range{Lo: -c / 2, Hi: c / 2}, of: floats}
+	if !slices.ContainsFunc(s.thresholds, func(t threshold) bool {
+		return !t.Integer && (slices.Contains(t.Levels, c) || slices.Contains(t.Levels, -c))
+	}) {
+		below = exclusion{Range: Range{Hi: math.Ceil(c - 1)}, of: integers}
+	}
+	recipes := s.aim(fmt.Sprintf("with values at and around %g", c), below, c, 2*c, -c, -2*c, c+1, c-1, 16*c)
 	if c > far && len(s.region.operands) > 1 { // marks are the same in each, and it may be their difference that counts
-		recipes = append(recipes, recipe{Style: generate.Style{Scale: 4 * c}})
+		recipes = append(recipes, s.base.onRung(generate.Style{Scale: 4 * c}))
 	}
 	return recipes
 }
@@ -64,7 +70,7 @@ func (s *search) levels(most int, wanted func(threshold) bool) (levels []float64
 		if !wanted(t) || t.Integer && s.indicesSettled() {
 			continue
 		}
-		exact := t.Hard && t.Direct && (!t.shared || !s.options.Split)
+		exact := t.Hard && t.Input != nil && (!t.shared || !s.options.Split)
 		for _, level := range t.Levels {
 			if level = math.Abs(level); level > 0 && level < squarable && (level > far || exact) {
 				levels = append(levels, level)
@@ -83,39 +89,28 @@ func (s *search) crossThresholds() {
 	if s.done() || s.region.a.any(ops.IsDecoder) { // a beam search is tested by its labels
 		return
 	}
-	s.tryWide()
 	missed := slices.Concat(s.cross(&s.region.a), s.cross(&s.region.b))
 	for _, t := range missed {
 		alike := slices.ContainsFunc(missed, func(u threshold) bool { return u.side != t.side && u.Like(t.Threshold) })
 		accounted := t.shared && (alike || s.options.Split || s.region.origin.Complete())
-		if !t.Hard || accounted || t.Integer && t.Direct && s.looksUp { // an index has to stay within its table
+		if !t.Hard || accounted || t.Integer && t.Input != nil && s.looksUp || s.isBounded() { // an index has to stay within its table
 			continue
 		}
-		c := cause{kind: rewired, text: fmt.Sprintf("%v changes its behaviour at %v, which no input that was tried reaches", t.Node, t.Bound)}
-		if n := t.side.original(t.Node); t.side == &s.region.a {
-			c.a = n
-		} else {
-			c.b = n
-		}
-		s.unmet = append(s.unmet, c)
+		s.doubt(t.side, t.Node, nil, "%v changes its behaviour at %v, which no input that was tried reaches", t.Node, t.Bound)
 	}
 }
 
-// tryWide tests a split on operands that spread far beyond the thresholds that both sides have. Such
-// a threshold is only wrong where a piece lacks it, which any value past it shows, so this one trial
-// usually spares the search for each.
-func (s *search) tryWide() {
-	const beyond = 16
-	levels := s.levels(1, func(t threshold) bool { return t.shared && !t.Integer && s.worthCrossing(t) })
-	if s.options.Split && len(levels) > 0 {
-		s.wide = s.try(recipe{Style: generate.Style{Sample: 2, Scale: beyond * levels[0]}})
-	}
+// isBounded reports whether the caller's ranges hold for all that the region reads.
+func (s *search) isBounded() bool {
+	return len(s.options.Ranges) > 0 && !slices.ContainsFunc(s.region.operands, func(v *ir.Value) bool {
+		return !s.sources().within(v) && !s.isShape(v) && kindOf(v.Name, s.given[s.inputName(v)].Type) != masks
+	})
 }
 
 // worthCrossing leaves out what a sweep has settled, and near thresholds that both sides have, if those are
 // soft or the pieces of one node.
 func (s *search) worthCrossing(t threshold) bool {
-	if t.Integer && t.Direct && s.swept {
+	if t.Integer && t.Input != nil && s.swept {
 		return false
 	}
 	return !t.shared || t.isFar() || t.Hard && !s.options.Split
@@ -138,22 +133,18 @@ func (s *search) cross(of *side) (missed []threshold) {
 		return missed
 	}
 	reach := thresholds.NewReach(s.runner, plain)
-	if s.wide != nil && !slices.ContainsFunc(watched, func(t threshold) bool { return !t.shared }) {
-		reach.Try(s.wide)
-	}
-	if !reach.Done() {
-		reach.Try(s.usual)
-	}
+	reach.Try(s.usual)
 	for _, style := range reach.Styles() {
 		if reach.Done() || s.done() {
 			break
 		}
-		if made := (recipe{Style: style}); reach.Try(s.generate(made)) {
-			further := made // just past a kink, little has changed yet
-			further.Scale, further.Shift = 4*made.Scale, 4*made.Shift
-			s.try(made)
-			if made.Marks == nil {
-				s.try(further)
+		made := s.base.onRung(style)
+		if made.Sample, made.Mask, made.Marks = style.Sample, "", style.Marks; style.Marks != nil {
+			made.says, made.without = fmt.Sprintf("with %g throughout", style.Marks[0]), exclusion{}
+		}
+		if reach.Try(s.generate(made, s.given)) {
+			if s.try(made); made.Marks == nil { // just past a kink, little has changed yet
+				s.try(made.onRung(generate.Style{Scale: 4 * made.Scale, Shift: 4 * made.Shift}))
 			}
 		}
 	}

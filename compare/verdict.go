@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/shards"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
 )
 
 // suspicion is a cause with the region that it lies in.
@@ -18,13 +20,16 @@ type suspicion struct {
 // standing returns the differences in the graphs' text that no passing test can excuse.
 func (e *evidence) standing() (all []suspicion) {
 	for _, r := range e.regions {
-		if r.causes == nil {
+		if e.allProved(r.pairs) {
+			continue
+		} else if r.causes == nil {
 			r.causes = e.explain(r.pairs, r.damage)
 		}
 		// An edit needs a counterweight: other structure, or a second edit in a region that grew to hold it.
 		offset := slices.ContainsFunc(r.causes, func(c cause) bool { return c.kind == rewired }) || r.grown && len(r.causes) > 1
 		for _, c := range r.causes {
-			if c.kind == damaged || c.kind == edited && !offset || !r.entered(c.branches) {
+			untried := slices.ContainsFunc(c.branches, func(g *ir.Graph) bool { return !e.entered[g] })
+			if (c.kind == damaged || c.kind == edited && !offset) && !e.outOfRange(r, c) || untried {
 				all = append(all, suspicion{c, r})
 			}
 		}
@@ -36,15 +41,13 @@ func (e *evidence) damaged() bool {
 	return slices.ContainsFunc(e.standing(), func(s suspicion) bool { return s.kind == damaged })
 }
 
-// entered reports whether the runs of a region are sure to have entered some nested branches.
-func (r *region) entered(branches []*ir.Graph) bool {
-	return !slices.ContainsFunc(branches, func(g *ir.Graph) bool {
-		runs := r.flags[r.al.Of(g.Owner().Input(0))]
-		if g == g.Owner().Attr("then_branch") {
-			return runs[1] == 0
-		}
-		return runs[0] == 0
-	})
+// outOfRange reports whether a cause is a bound or a row, which the search would have met if the caller's
+// ranges had let it.
+func (e *evidence) outOfRange(r *region, c cause) bool {
+	if len(e.options.Ranges) == 0 || !r.searched || e.failed(r) || c.weights.a == nil || c.weights.a.Constant() == nil {
+		return false
+	}
+	return ops.Has(c.a, ops.Compares) || c.a.Is("Gather", "Slice") || shards.IsBookkeeping(c.weights.a.Constant())
 }
 
 // shown reports whether the difference at a pair has come through to the outputs.
@@ -134,9 +137,23 @@ func (c *check) judgeDifference(r *Report) {
 		} else {
 			r.say(Undecided, "%v, but no input that was tried shows it in the outputs", r.Divergence)
 		}
-	case len(c.unmet) > 0:
-		r.Divergence = newDivergence(c.unmet[0])
-		r.say(Undecided, "the models may part: %s", c.unmet[0].text)
+	case len(c.doubts) > 0:
+		r.Divergence = newDivergence(c.doubts[0].cause)
+		if r.say(Undecided, "the models may part: %s", c.doubts[0].text); c.doubts[0].at != nil {
+			r.Witness = c.witness(*c.doubts[0].at)
+			r.Summary += "; " + r.Witness.LeftOutBy + " leaves that out"
+		}
+		return
+	}
+	if r.Verdict == Different && c.shownBy != nil {
+		r.Witness = c.witness(*c.shownBy)
+	} else if r.Verdict != "" && c.earliest != nil && !c.earliest.inWholeRun() {
+		r.Witness = c.witness(*c.earliest.recipe)
+	}
+	if w := r.Witness; w != nil && r.Verdict == Different {
+		r.Summary += "; it shows " + w.String()
+	} else if w != nil {
+		r.Summary += "; the nodes alone differ " + w.String()
 	}
 }
 

@@ -71,7 +71,7 @@ func (d *drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Te
 		d.texts(tensor.Data[string](t))
 		return t
 	}
-	if dtype.IsFloat() && t.Len() > 2*stockLength && !isMask(name) {
+	if dtype.IsFloat() && t.Len() > 2*stockLength && !IsMask(name) {
 		d.fillFromStock(t)
 		return t
 	}
@@ -122,7 +122,36 @@ func (d *drawer) texts(texts []string) {
 	}
 }
 
-func isMask(name string) bool { return strings.Contains(strings.ToLower(name), "mask") }
+// IsMask reports whether an input holds only zeros and ones, to go by its name.
+func IsMask(name string) bool { return strings.Contains(strings.ToLower(name), "mask") }
+
+func isPosition(name string) bool { return strings.Contains(strings.ToLower(name), "position") }
+
+func (s Style) marked(dtype tensor.DType) bool {
+	return len(s.Marks) > 0 && !(s.Integers && dtype.IsFloat())
+}
+
+// unmasked returns the element of a mask at a position, for rows of some length.
+func (s Style) unmasked(position, length int) float64 {
+	if position >= length {
+		return 1
+	}
+	return float64(s.Mask[position*len(s.Mask)/length] - '0')
+}
+
+// padded puts the mark into indices where the mask has 0, as a tokenizer does its padding.
+func (s Style) padded(t *tensor.Tensor, within Range) *tensor.Tensor {
+	if s.Mask == "" || len(s.Marks) == 0 || t.Rank() == 0 || t.Len() == 0 || !within.Has(s.Marks[0]) {
+		return t
+	}
+	values, length := tensor.Values[int](t), t.Shape()[t.Rank()-1]
+	for i := range length {
+		if s.unmasked(i, length) == 0 {
+			values[i] = int(s.Marks[0])
+		}
+	}
+	return tensor.FromValues(t.DType(), values, t.Shape()...)
+}
 
 // rule returns how to draw each element of an input, whose rows have some length.
 func (d *drawer) rule(name string, t *tensor.Tensor, length int) func(position int) float64 {
@@ -130,25 +159,31 @@ func (d *drawer) rule(name string, t *tensor.Tensor, length int) func(position i
 	switch {
 	case dtype == tensor.Bool && t.Len() == 1:
 		return func(int) float64 { return d.flag() }
-	case isMask(name) && t.Len() > 1:
+	case d.Mask != "" && (IsMask(name) || dtype == tensor.Bool || dtype.IsInt() && dtype.Bits() > 8 && t.Len() > 1 && d.Marks == nil && !isPosition(name)):
+		return func(i int) float64 { return d.unmasked(i, length) }
+	case IsMask(name) && t.Len() > 1:
 		return func(i int) float64 { // each row and set is padded more, and none is all padding
 			if row, column := i/length, i%length; d.Plain || column < length-(row+d.Sample)%length {
 				return 1
 			}
 			return 0
 		}
+	case IsMask(name):
+		return func(int) float64 { return 1 }
 	case dtype == tensor.Bool:
 		return func(int) float64 { return float64(d.IntN(2)) }
 	case d.Plain && dtype.IsFloat():
-		return func(int) float64 { return 0.1 + 0.8*d.Float64() }
+		return func(int) float64 { return math.Abs(d.Shift) + d.Scale*(0.1+0.8*d.Float64()) }
 	case d.Plain:
 		return func(int) float64 { return 1 }
-	case len(d.Marks) > 0:
+	case d.marked(dtype) && d.Mask != "":
+		return func(i int) float64 { return d.Marks[0] + d.unmasked(i, length)*float64(1+d.IntN(8)) }
+	case d.marked(dtype):
 		return func(i int) float64 { return d.Marks[i%len(d.Marks)] }
 	case dtype.IsFloat():
 		scale := max(d.Scale, 16*dtype.Epsilon()) // half-precision squares stay normal
 		return func(int) float64 { return d.Shift + scale*d.NormFloat64() }
-	case strings.Contains(strings.ToLower(name), "position"):
+	case isPosition(name):
 		return func(i int) float64 { return float64(i % length * (1 + d.Sample%2)) }
 	case dtype.Bits() <= 8: // pixels, or quantized values
 		return func(int) float64 { return float64(d.IntN(256)) }
@@ -158,21 +193,28 @@ func (d *drawer) rule(name string, t *tensor.Tensor, length int) func(position i
 	return func(int) float64 { return float64(d.IntN(8 * spread)) }
 }
 
-// between draws an input anew, evenly from a range. Marks that lie within it stay.
-func (d *drawer) between(like *tensor.Tensor, r Range) *tensor.Tensor {
+// between brings an input into a range. Usual values are drawn anew, evenly. Those that aim at something
+// stay if they lie within it, and else go to its nearer end.
+func (d *drawer) between(name string, like *tensor.Tensor, r Range) *tensor.Tensor {
 	if like.DType() == tensor.String {
 		return like
 	}
 	t := like.Clone()
 	flat := elements.Flatten(t)
-	values := elements.Floats(flat)
+	floats, values := flat.DType().IsFloat(), elements.Floats(flat)
+	aimed := !d.Plain && (d.marked(flat.DType()) || floats && (d.Scale != 1 || d.Shift != 0))
+	if !floats {
+		r = Range{math.Ceil(r.Lo), math.Floor(r.Hi)}
+		aimed = aimed || r.Lo >= 0 && r.Hi <= 1 && (IsMask(name) || d.Mask != "")
+	}
 	for i, drawn := range values {
-		values[i] = r.Lo + (r.Hi-r.Lo)*d.Float64()
-		if !flat.DType().IsFloat() {
-			values[i] = math.Ceil(r.Lo) + math.Floor((math.Floor(r.Hi)-math.Ceil(r.Lo)+1)*d.Float64())
-		}
-		if len(d.Marks) > 0 && !d.Plain && r.Lo <= drawn && drawn <= r.Hi {
-			values[i] = drawn
+		switch {
+		case aimed && !math.IsNaN(drawn):
+			values[i] = min(max(drawn, r.Lo), r.Hi)
+		case floats:
+			values[i] = r.Lo + (r.Hi-r.Lo)*d.Float64()
+		default:
+			values[i] = r.Lo + math.Floor((r.Hi-r.Lo+1)*d.Float64())
 		}
 	}
 	tensor.WriteFrom(flat, values, true)

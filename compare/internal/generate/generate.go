@@ -21,7 +21,12 @@ type Style struct {
 	Scale, Shift float64 // of the floats, which are normal
 	Plain        bool    // floats are small and positive, and other integers 1: few models refuse that
 
-	Marks []float64 // if any, the numbers take these values in turn
+	Marks    []float64 // if any, the numbers take these values in turn
+	Integers bool      // the marks are for those alone
+
+	// Mask, if not empty, is the first row of each mask as zeros and ones, stretched to its length. The other
+	// rows are ones. Other integers take the pattern too: with a mark where it has 0, if there is one.
+	Mask string
 }
 
 // StyleOf varies the magnitudes from one numbered set to the next, after two usual ones.
@@ -34,6 +39,9 @@ func StyleOf(sample int) Style {
 
 // Range is the values from Lo to Hi, both included.
 type Range struct{ Lo, Hi float64 }
+
+// Has reports whether x lies in the range.
+func (r Range) Has(x float64) bool { return r.Lo <= x && x <= r.Hi }
 
 // Generator makes inputs for a graph.
 type Generator struct {
@@ -76,12 +84,18 @@ func (gen Generator) Feed(given map[string]ops.Fact, s Style) (eval.Feed, error)
 		readers := slices.DeleteFunc(slices.Clone(lookups), func(l *Lookup) bool { return l.Input != v })
 		switch r, bounded := gen.Ranges[v.Name]; {
 		case !isTensor:
+		case given[v.Name].Value != nil && !bounded:
+		case len(readers) > 0 && !IsMask(v.Name):
+			if !bounded {
+				r = Range{math.MinInt32, math.MaxInt32}
+			} else {
+				t = d.between(v.Name, t, r)
+			}
+			feed[v.Name] = d.padded(d.indices(t, readers, gen.Wanted, r), r)
 		case bounded:
-			feed[v.Name] = d.between(t, r)
-		case decidesSize[v] && t.DType().IsFloat() && t.Len() <= maxSettings && given[v.Name].Value == nil:
-			feed[v.Name] = d.between(t, Range{0.75, 1.25})
-		case len(readers) > 0 && !isMask(v.Name):
-			feed[v.Name] = d.indices(t, readers, gen.Wanted)
+			feed[v.Name] = d.between(v.Name, t, r)
+		case decidesSize[v] && t.DType().IsFloat() && t.Len() <= maxSettings:
+			feed[v.Name] = d.between(v.Name, t, Range{0.75, 1.25})
 		}
 	}
 	return feed, nil
@@ -95,7 +109,9 @@ const maxSettings = 4
 func sizeSources(g *ir.Graph) map[*ir.Value]bool {
 	var sizes []*ir.Value
 	for _, n := range g.Nodes {
-		sizes = append(sizes, ops.Sizers(n)...)
+		if sizes = append(sizes, ops.Sizers(n)...); n.Is("Reshape", "Split") {
+			sizes = append(sizes, n.Inputs()[1:]...)
+		}
 	}
 	return ir.Needed(sizes, func(v *ir.Value) bool { return ops.Has(v.Producer(), ops.ReadsShape) })
 }

@@ -2,6 +2,7 @@ package generate
 
 import (
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
@@ -133,39 +134,42 @@ func (l *Lookup) offset(i int) int {
 }
 
 // interval is the integers from lo to hi, both included.
-type interval struct{ lo, hi int }
+type interval struct {
+	lo, hi int
+	read   bool // by some lookup
+}
 
-// limitsOf returns, by position in their input, the values that stay within the tables of all lookups.
-func limitsOf(lookups []*Lookup) map[int]interval {
-	limits := map[int]interval{}
+// limitsOf returns, for each element of an input, the values that stay within the tables of all its lookups.
+func limitsOf(lookups []*Lookup, count int, within Range) []interval {
+	const far = 1 << 62
+	limits := slices.Repeat([]interval{{lo: int(math.Ceil(max(within.Lo, -far))), hi: int(math.Floor(min(within.Hi, far)))}}, count)
 	for _, l := range lookups {
 		for i, position := range l.positions {
-			limit := interval{-l.offset(i), l.Rows - 1 - l.offset(i)}
-			if other, ok := limits[position]; ok {
-				limit = interval{max(limit.lo, other.lo), min(limit.hi, other.hi)}
-			}
-			limits[position] = limit
+			limits[position] = interval{max(limits[position].lo, -l.offset(i)), min(limits[position].hi, l.Rows-1-l.offset(i)), true}
 		}
 	}
 	return limits
 }
 
-// indices returns an input that stays within each of the tables that it is looked up in. It reads
+// indices returns an input that stays within a range, and each of the tables that it is looked up in. It reads
 // the rows that matter most, and otherwise any.
-func (d *drawer) indices(like *tensor.Tensor, readers []*Lookup, wanted func(*Lookup) []int) *tensor.Tensor {
-	limits, values, placed := limitsOf(readers), tensor.Values[int](like), map[int]bool{}
-	for _, position := range slices.Sorted(maps.Keys(limits)) {
-		limit := limits[position]
-		values[position] = limit.lo + d.IntN(max(limit.hi-limit.lo, 0)+1)
+func (d *drawer) indices(like *tensor.Tensor, readers []*Lookup, wanted func(*Lookup) []int, within Range) *tensor.Tensor {
+	limits, values, placed := limitsOf(readers, like.Len(), within), tensor.Values[int](like), map[int]bool{}
+	for position, limit := range limits {
+		if limit.read && limit.lo <= limit.hi {
+			values[position] = limit.lo + d.IntN(limit.hi-limit.lo+1)
+		}
 	}
 	for _, l := range readers {
 		rows := d.rowsToRead(l, wanted)
 		for i, position := range l.positions {
-			if len(rows) == 0 || placed[position] {
+			if len(rows) == 0 {
+				break
+			} else if placed[position] {
 				continue
 			}
 			limit, value := limits[position], rows[0]-l.offset(i)
-			fromEnd := rows[0] < 0 && l.offset(i) == 0 && -value <= limit.hi+1
+			fromEnd := rows[0] < 0 && l.offset(i) == 0 && -value <= limit.hi+1 && within.Has(float64(value))
 			if rows = rows[1:]; fromEnd || limit.lo <= value && value <= limit.hi {
 				values[position], placed[position] = value, true
 			}
@@ -180,7 +184,7 @@ func (d *drawer) rowsToRead(l *Lookup, wanted func(*Lookup) []int) (rows []int) 
 		rows = wanted(l)
 	}
 	for _, mark := range d.Marks {
-		if mark > 0 && mark < float64(l.Rows) {
+		if d.Mask == "" && mark > 0 && mark < float64(l.Rows) {
 			rows = append(rows, int(mark))
 		}
 	}

@@ -3,6 +3,7 @@ package generate
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -21,7 +22,7 @@ func StartOf(sample int) Start {
 // Search chooses the open sizes. It changes them for as long as that gets the graph past the node
 // that refuses them.
 func (s *Sizing) Search(from Start) (map[string]int, error) {
-	sizes := s.first(from)
+	sizes := s.Open(from)
 	if len(sizes) == 0 {
 		return sizes, nil
 	}
@@ -66,16 +67,16 @@ func (s *solver) search(sizes map[string]int) (attempt, error) {
 	return best, nil
 }
 
-// At returns the graph's facts at the very sizes of a start, or nil if it refuses those.
-func (s *Sizing) At(from Start) *ops.Facts {
-	if at := s.try(s.first(from)); at.err == nil {
+// At returns the graph's facts at some open sizes, or nil if it refuses those or they are out of bounds.
+func (s *Sizing) At(sizes map[string]int) *ops.Facts {
+	if at := s.try(sizes); at.err == nil {
 		return at.facts
 	}
 	return nil
 }
 
-// first returns the open sizes as they are at the start.
-func (s *Sizing) first(from Start) map[string]int {
+// Open returns the open sizes as they are at the start.
+func (s *Sizing) Open(from Start) map[string]int {
 	sizes := map[string]int{}
 	for _, name := range s.symbols {
 		if _, fixed := s.fixed[name]; !fixed && s.batch[name] {
@@ -83,6 +84,13 @@ func (s *Sizing) first(from Start) map[string]int {
 		} else if !fixed {
 			sizes[name] = from.Length
 			from.Length += from.Apart
+		}
+	}
+	for name := range sizes {
+		if s.elements[name] { // even, as a grid of patches that are merged must be
+			sizes[name] = 2 * from.Batch
+		} else if r, bounded := s.bounds[name]; bounded {
+			sizes[name] = int(min(max(float64(sizes[name]), math.Ceil(r.Lo)), r.Hi))
 		}
 	}
 	for name := range sizes {
@@ -102,6 +110,12 @@ type attempt struct {
 }
 
 func (s *Sizing) try(sizes map[string]int) attempt {
+	for _, name := range s.symbols {
+		size, isOpen := sizes[name]
+		if r, bounded := s.bounds[name]; size < 0 || isOpen && bounded && !r.Has(float64(size)) {
+			return attempt{sizes, &ops.Facts{}, 0, fmt.Errorf("%q would be %d, outside its range", name, size)}
+		}
+	}
 	facts, err := ops.Infer(s.g, s.Facts(sizes))
 	mayBeEmpty := s.asksEmpty()
 	reached := slices.IndexFunc(s.g.Nodes, func(n *ir.Node) bool {
@@ -170,6 +184,9 @@ func operandSizes(n *ir.Node, facts *ops.Facts) (sizes []int) {
 			dims = append(dims, spelled...)
 			for end := range spelled { // rows that were flattened are the product of the leading sizes
 				dims = append(dims, spelled[:end+1].Count())
+				if others := spelled.With(end, ir.Const(1)).Count(); others != ir.Const(0) { // the size that makes up the count
+					dims = append(dims, facts.Of(n.Input(0)).Shape.Count().Div(others))
+				}
 			}
 		}
 		for _, d := range dims {

@@ -21,6 +21,9 @@ type Sizing struct {
 	batch   map[string]bool // the symbols that lead a shape, and so can stay small
 	fixed   map[string]int
 	held    map[string]ops.Fact // inputs whose content is settled, or follows from sizes as a Shape's does
+
+	bounds   map[string]Range
+	elements map[string]bool // the symbols that stand for an element of an input
 }
 
 func emptySizing(g *ir.Graph) *Sizing {
@@ -75,8 +78,39 @@ func SizingOf(g *ir.Graph, inputs []ops.Fact) *Sizing {
 	return s
 }
 
+// Bound keeps the open sizes within ranges, by name.
+func (s *Sizing) Bound(ranges map[string]Range) { s.bounds = ranges }
+
+// Hold settles the content of an input.
+func (s *Sizing) Hold(input string, value *tensor.Tensor) { s.held[input] = ops.FactOf(value) }
+
+// Fit makes open sizes of the elements of each small input that is read as a shape, unless it has a range.
+// It reports whether there is one.
+func (s *Sizing) Fit() bool {
+	const longestShape = 8
+	isShape := sizeSources(s.g)
+	s.elements = map[string]bool{}
+	for _, v := range s.g.Required() {
+		count, fixed := v.Type.Shape.Count().Int()
+		if _, bounded := s.bounds[v.Name]; bounded || !isShape[v] || !v.Type.DType.IsInt() || !fixed || count > longestShape || IsMask(v.Name) {
+			continue
+		}
+		fact := ops.Fact{Type: v.Type}
+		for i := range count {
+			name := fmt.Sprintf("%s(%d)", v.Name, i)
+			s.symbols, s.elements[name], s.batch[name] = append(s.symbols, name), true, true
+			fact.Elems = append(fact.Elems, ir.Symbol(name))
+		}
+		s.held[v.Name] = fact
+	}
+	return len(s.elements) > 0
+}
+
 // Has reports whether the inputs have a dimension of that name.
 func (s *Sizing) Has(name string) bool { return slices.Contains(s.symbols, name) }
+
+// Names returns those of the dimensions.
+func (s *Sizing) Names() []string { return s.symbols }
 
 // Fixed returns the size that a dimension was given or has adopted, or 0.
 func (s *Sizing) Fixed(name string) int { return s.fixed[name] }

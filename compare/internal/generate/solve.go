@@ -20,7 +20,7 @@ type Solution struct {
 
 // Solve searches for small sizes, and finds out which of them were a choice. In doubt, a size was.
 func (s *Sizing) Solve() (Solution, error) {
-	sizes := s.first(Start{Batch: 1, Length: 16})
+	sizes := s.Open(Start{Batch: 1, Length: 16})
 	if len(sizes) == 0 {
 		return Solution{}, nil
 	}

@@ -14,12 +14,17 @@ import (
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // Judge judges the results of a graph on one set of inputs.
 type Judge struct {
 	// Strict leaves out the shaking, for when a cause other than rounding is known.
 	Strict bool
+
+	// Proved says that the graphs are equal over the reals. The errors of a sum may then all lie one way,
+	// as they do when its terms are equal.
+	Proved bool
 
 	// Floor is the least magnitude that rounding is reckoned from.
 	Floor float64
@@ -87,6 +92,9 @@ func (j *Judge) Failures(diffs []elements.Diff) (failed []int) {
 		s := &suspect{Diff: d, output: i, left: slices.Clone(d.Places), allowed: func(int) float64 { return 0 }}
 		if dtype := d.A.DType(); elements.Rounds(dtype) {
 			floor, share := max(cancelled(d), j.Floor)+elements.SmallestNormal(dtype), total.share()
+			if j.Proved {
+				share += min(total.epsilon, tensor.Float32.Epsilon()) * total.terms / 2
+			}
 			s.allowed = func(i int) float64 { return share * (math.Abs(d.X[i]) + floor) }
 		}
 		if s.excuse(); len(s.left) > 0 {

@@ -26,9 +26,9 @@ type Threshold struct {
 	Hard bool
 
 	// Levels are Bound with the arithmetic before the node undone, as far as that is possible: for
-	// x/2 > 5, it is 10. Direct says that this led all the way to an input.
+	// x/2 > 5, it is 10. Input is the graph's, if this led all the way to one.
 	Levels []float64
-	Direct bool
+	Input  *ir.Value
 
 	Integer bool // the operand's type
 }
@@ -149,8 +149,9 @@ func (f *folder) undo(t *Threshold) {
 		if earlier := f.before(l); len(earlier) > 0 && len(levels) < mostVisits {
 			levels = append(levels, earlier...)
 		} else if elements.Finite(l.at) {
-			t.Levels = append(t.Levels, l.at)
-			t.Direct = t.Direct || slices.Contains(f.g.Inputs, l.value)
+			if t.Levels = append(t.Levels, l.at); slices.Contains(f.g.Inputs, l.value) {
+				t.Input = l.value
+			}
 		}
 	}
 }

@@ -1,0 +1,253 @@
+package compare
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/compare/internal/discrete"
+	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
+	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
+	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// What a run may cost, in elements computed. A hundred million take about a second.
+const (
+	cheap    = 1 << 22 // for a region at a size that nothing singles out
+	moderate = 1 << 26 // for its integer part there
+	costly   = 1 << 28 // for either, at a size that one of its constants or a cheaper test singles out
+	wholeRun = 1 << 32 // to show a difference in the outputs
+)
+
+// sizeSweep grows each open size in turn past each power of two, and past each constant of the regions. At
+// every size it compares their inferred shapes, then their integer parts, and runs them as far as it can afford.
+type sizeSweep struct {
+	*check
+	base       recipe // with a batch of one
+	directions []generate.Direction
+	seen       map[string]bool // regions that are built alike go through each size once
+}
+
+func (c *check) newSizeSweep(base recipe) *sizeSweep {
+	w := &sizeSweep{check: c, base: base, seen: map[string]bool{}}
+	if c.factsAt(base) != nil {
+		w.directions = c.openSizing(base.setting).Directions(base.sizes)
+	}
+	for _, d := range w.directions {
+		if single := w.at(d, d.Steps(w.base.sizes, 1)); d.Batch && c.factsAt(single) != nil {
+			w.base = single
+		}
+	}
+	return w
+}
+
+func (w *sizeSweep) at(d generate.Direction, steps int) recipe {
+	made := w.base
+	made.sizes = d.From(made.sizes, steps)
+	return made
+}
+
+// sized is a region in a sweep.
+type sized struct {
+	*search
+	form    string
+	limits  []discrete.Limit
+	part    *discrete.Part // nil if both sides read the same integers
+	matched []bool         // the results of the part that had a like on the other side
+	stops   map[int][]discrete.Limit
+}
+
+func (w *sizeSweep) run(searches []*search) {
+	if len(w.directions) == 0 {
+		return
+	}
+	var regions []*sized
+	for _, s := range searches {
+		if r := s.region; !s.done() && s.given != nil {
+			z := &sized{search: s, form: discrete.Form(r.a.Graph) + discrete.Form(r.b.Graph)}
+			z.limits, z.part = discrete.Analyse(r.a.Graph, r.b.Graph, r.declared(), func(m, n *ir.Node) bool { return r.a.original(m) == r.b.original(n) })
+			regions = append(regions, z)
+		}
+	}
+	for _, d := range w.directions {
+		if slices.ContainsFunc(regions, func(z *sized) bool { return !z.done() }) {
+			w.along(d, regions)
+		}
+	}
+}
+
+// along goes up from the base, and then down to nothing.
+func (w *sizeSweep) along(d generate.Direction, regions []*sized) {
+	from, all := w.base.sizes, map[int]bool{0: true}
+	bounds, bounded := w.options.Ranges[d.Name]
+	if !bounded {
+		bounds = Range{Lo: 1, Hi: largestSize}
+	}
+	if !w.options.Split {
+		for _, size := range []int{0, 1, 2, 3, int(bounds.Lo), int(min(bounds.Hi, discrete.LargestLimit))} {
+			all[d.Steps(from, size)] = true
+		}
+		for size := 4; size <= largestSize; size *= 2 {
+			all[d.Steps(from, size+1)] = true
+		}
+	}
+	w.findStops(d, regions)
+	for _, z := range regions {
+		for steps := range z.stops {
+			all[steps] = true
+		}
+	}
+	order := slices.Sorted(maps.Keys(all))
+	down := order[:slices.Index(order, 0)]
+	slices.Reverse(down)
+	passed := from[d.Name]
+	for _, steps := range slices.Concat(order[len(down):], down) {
+		made := w.at(d, steps)
+		facts, size := w.factsAt(made), made.sizes[d.Name]
+		if facts == nil || w.settled() || w.runner.Context.Err() != nil {
+			continue
+		}
+		made.says, made.without = fmt.Sprintf("with %s=%d", d.Name, size), exclusion{Range: Range{Lo: bounds.Lo, Hi: float64(passed)}, name: d.Name}
+		if passed = size; steps < 0 {
+			made.without.Range = Range{Lo: float64(size + 1), Hi: bounds.Hi}
+		}
+		for _, z := range regions {
+			if given := z.region.sizes(facts); given != nil && !z.done() {
+				w.visit(z, made, given, steps, d.Batch)
+			}
+		}
+	}
+}
+
+// findStops works out after how many steps each region's counts pass its limits.
+func (w *sizeSweep) findStops(d generate.Direction, regions []*sized) {
+	var near, far *ops.Facts
+	apart := 0
+	for _, z := range regions {
+		if z.stops = map[int][]discrete.Limit{}; len(z.limits) == 0 {
+			continue
+		}
+		for _, steps := range []int{4096, 256, 16, 1} { // far enough to see a count grow that is a small part of a size
+			if far == nil {
+				near, far, apart = w.factsAt(w.base), w.factsAt(w.at(d, steps)), steps
+			}
+		}
+		if far == nil {
+			return
+		}
+		for _, g := range []*ir.Graph{z.region.a.Graph, z.region.b.Graph} {
+			before, _ := ops.Infer(g, z.region.sizes(near))
+			after, _ := ops.Infer(g, z.region.sizes(far))
+			for _, l := range z.limits {
+				for _, steps := range l.Passed(before, after, apart) {
+					z.stops[steps] = append(z.stops[steps], l)
+				}
+			}
+		}
+	}
+}
+
+// visit tests a region at one size, by ever dearer means.
+func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, steps int, batch bool) {
+	r, limits := z.region, z.stops[steps]
+	key := fmt.Sprint(z.form, steps == 0 && z.part != nil, made.says, len(limits), discrete.Sizes(r.a.Graph, given))
+	if w.seen[key] && steps != 0 {
+		return
+	}
+	w.seen[key] = true
+	factsA, err := ops.Infer(r.a.Graph, given)
+	if err != nil {
+		return
+	}
+	factsB, err := ops.Infer(r.b.Graph, given)
+	suspect := ""
+	if err != nil || !slices.EqualFunc(r.a.Outputs, r.b.Outputs, func(v, w *ir.Value) bool { return factsA.Of(v).Shape.Compatible(factsB.Of(w).Shape) }) {
+		suspect = "the shapes differ"
+	}
+	budget, partAgrees := float64(cheap), false
+	if len(limits) > 0 {
+		budget = costly
+	}
+	if z.part != nil && suspect == "" {
+		if matched, ok := z.part.Match(z.runner, factsA, factsB, max(budget, moderate), func(g *ir.Graph) Feed { return z.generateFor(g, made, given) }); ok {
+			if steps == 0 {
+				z.matched = matched
+			}
+			for i := range z.matched {
+				if z.matched[i] && !matched[i] {
+					suspect = "a mask or an index differs"
+				}
+			}
+			partAgrees = !slices.Contains(matched, false)
+		}
+	}
+	if suspect != "" {
+		budget = costly
+	} else if steps == 0 {
+		return
+	} else if steps <= 2 { // the least sizes cost no more than the trial at the base did
+		facts, _ := ops.Infer(r.a.Graph, z.given)
+		budget = max(budget, 4*eval.Cost(r.a.Graph, facts))
+	}
+	if max(eval.Cost(r.a.Graph, factsA), eval.Cost(r.b.Graph, factsB)) <= budget {
+		once := r.cut(r.pairs) // whose large buffers are not kept
+		if t, ok := z.attempt(once, made, given); ok && (t.failed == nil || z.accepts(made)) {
+			z.keep(once, t)
+		}
+		return
+	}
+	if at := slices.IndexFunc(limits, func(l discrete.Limit) bool { return l.OneSided }); suspect != "" && z.accepts(made) {
+		z.doubt(&r.b, r.b.Outputs[0].Producer(), &made, "%s %s, which is too large to run", suspect, made.says)
+	} else if suspect == "" && at >= 0 && !batch && !partAgrees && z.accepts(made) {
+		of := map[bool]*side{true: &r.a, false: &r.b}[limits[at].InFirst]
+		z.doubt(of, limits[at].Node, &made, "only one model has the limit of %d at %v, which it passes %s, too large to run", limits[at].At, limits[at].Node, made.says)
+	}
+}
+
+// accepts reports whether a point is a valid input: the first graph runs on it, and gives something in each
+// output. Of one that is too costly to run, only the lookups are asked.
+func (c *check) accepts(made recipe) bool {
+	key := fmt.Sprint(made.setting, made.sizes)
+	if _, known := c.accepted[key]; !known {
+		g := c.a
+		if !c.affords(made) {
+			var lookups []*ir.Value
+			for _, n := range c.a.Nodes {
+				if c.sources().discrete[n.Input(1)] && n.Is("Gather") && n.Input(0).Constant() != nil {
+					lookups = append(lookups, n.Output(0))
+				}
+			}
+			g = eval.Cone(lookups, nil)
+		}
+		var refusal error
+		_, outputs := c.generate(made, nil, func(feed Feed) (outputs []tensor.Value, _ error) {
+			outputs, refusal = c.runner.Run(g, feed)
+			return outputs, refusal
+		})
+		blank := func(v tensor.Value) bool { return elements.Flatten(v).Len() == 0 || elements.OnlyNaN(v) }
+		c.accepted[key] = (refusal == nil || uncheckable(refusal) != nil) && !(g == c.a && hasZero(made.sizes) && slices.ContainsFunc(outputs, blank))
+	}
+	return c.accepted[key]
+}
+
+func hasZero(sizes map[string]int) bool {
+	return slices.Contains(slices.Collect(maps.Values(sizes)), 0)
+}
+
+// affords reports whether a whole run at a point is worth its time and memory.
+func (c *check) affords(made recipe) bool {
+	const mostElements = 1 << 27
+	facts := c.factsAt(made)
+	if facts == nil {
+		return made.sizes == nil
+	}
+	for v := range c.varies {
+		if count, _ := facts.Of(v).Shape.Count().Int(); count > mostElements {
+			return false
+		}
+	}
+	return eval.Cost(c.a, facts) <= wholeRun
+}
