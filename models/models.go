@@ -21,6 +21,7 @@ var all = []model{
 	{"recommender", "a DLRM-like click model in which one table outweighs all the rest", recommender},
 	{"speech", "a QuartzNet-like recogniser that ends in logits, for --ctc-decode", speech},
 	{"pruned", "two feed-forward blocks whose weights keep an eighth of their 32x32 blocks", pruned},
+	{"decoder", "the transformer with a cache of keys and values, as language models are exported", cachedTransformer},
 }
 
 // Names returns the names that Build accepts.

@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -18,7 +19,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/internal/randomgraph"
 )
 
-// requestAt makes a request with a scenario for each size, at which all symbolic dimensions stand.
+// requestAt makes a request with a scenario for each size, at which all symbolic dimensions stand, sums aside.
 func requestAt(t *testing.T, model *ir.Model, sizes ...int) partition.Request {
 	t.Helper()
 	g := transform.Prepare(model)
@@ -28,7 +29,7 @@ func requestAt(t *testing.T, model *ir.Model, sizes ...int) partition.Request {
 		for _, v := range g.Required() {
 			shape := slices.Clone(v.Type.Shape)
 			for axis, d := range shape {
-				shape[axis] = d.At(func(string) int { return size })
+				shape[axis] = d.At(func(name string) int { return size * (1 + strings.Count(name, "+")) })
 			}
 			inputs[v.Name] = ops.Fact{Type: ir.TensorType(v.Type.DType, shape...)}
 		}

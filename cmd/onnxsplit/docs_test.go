@@ -33,7 +33,11 @@ func TestTheCommandsOfTheManualRun(t *testing.T) {
 	command := regexp.MustCompile(`(?m)^(?:go run \./cmd/)?onnxsplit ([^#\r\n]*)(?:# exit (\d)\s*$)?`)
 	const models = "status 0 example transformer -o model.onnx\ncp model.onnx old.onnx\ncp model.onnx new.onnx\n"
 	dir := t.TempDir()
-	for page, before := range map[string]string{"README.md": models, "docs/tasks/fit.md": "", "docs/tasks/pruned.md": "", "docs/tasks/regressions.md": "", "docs/serving.md": ""} {
+	pages := map[string]string{
+		"README.md": models, "docs/serving.md": "",
+		"docs/tasks/fit.md": "", "docs/tasks/language-model.md": "", "docs/tasks/pruned.md": "", "docs/tasks/regressions.md": "",
+	}
+	for page, before := range pages {
 		script := ""
 		for _, match := range command.FindAllStringSubmatch(codeOf(t, page, "sh"), -1) {
 			script += fmt.Sprintf("status %s %s\n", cmp.Or(match[2], "0"), match[1])

@@ -109,14 +109,14 @@ def test_a_random_graph(graphs, seed):
 def feed_for(ports, size):
     rng, feed = np.random.default_rng(size), {}
     for port in ports:
-        shape = [d if isinstance(d, int) else size for d in port.shape]
+        shape = [d if isinstance(d, int) else size * (1 + d.count("+")) for d in port.shape]
         values = rng.standard_normal(shape) if port.type.startswith("float") else rng.integers(1, 50, shape)
         feed[port.name] = (np.ones(shape) if "mask" in port.name else values).astype(port.type)
     return feed
 
 
 @pytest.mark.parametrize(("goal", "devices"), [("memory", 4), ("throughput", 3), ("latency", 2)])
-@pytest.mark.parametrize("name", ["transformer", "cnn", "recommender", "speech", "pruned"])
+@pytest.mark.parametrize("name", ["transformer", "decoder", "cnn", "recommender", "speech", "pruned"])
 def test_an_example(name, goal, devices):
     source = onnxsplit.example(name)
     feeds = [feed_for(onnxsplit.inspect(source).inputs, size) for size in (16, 9)]

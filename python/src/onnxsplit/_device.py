@@ -97,6 +97,7 @@ class _Loaded:
     binding: Any  # None if a port has a type that cannot be bound
     inputs: list[str]
     outputs: list[str]
+    passed: dict[int, int]  # the outputs that are inputs, which ONNX Runtime would give without keeping them alive
 
 
 class LocalDevice:
@@ -134,7 +135,9 @@ class LocalDevice:
     def _add(self, stage: Stage, model: Path | bytes, options: Any) -> None:
         session = self._session(model, options)
         binding = session.io_binding() if all(port.type in NUMBERS for port in stage.inputs + stage.outputs) else None
-        self._loaded[stage.file] = _Loaded(session, binding, names(stage.inputs), names(stage.outputs))
+        inputs, outputs = names(stage.inputs), names(stage.outputs)
+        passed = {outputs.index(name): inputs.index(name) for name in set(inputs).intersection(outputs)}
+        self._loaded[stage.file] = _Loaded(session, binding, inputs, outputs, passed)
 
     def _session(self, model: Path | bytes, options: Any) -> Any:
         session = self._runtime.InferenceSession(model, options, [self._provider], enable_fallback=0)
@@ -181,37 +184,40 @@ class LocalDevice:
     ) -> list[Any]:
         loaded, options = self._loaded[stage], options or self._run_options
         if (binding := loaded.binding) is None:
-            feed = {name: _wrap_bfloat16(value) for name, value in zip(loaded.inputs, inputs) if value is not None}
+            given = [(name, value) for name, value in zip(loaded.inputs, inputs) if value is not None]
+            feed = {name: _wrap(value) if _is_bfloat16(value) else value for name, value in given}
             return list(loaded.session.run(loaded.outputs, feed, options))
         try:
             self._bind(binding, loaded.inputs, inputs)
             for position, name in enumerate(loaded.outputs):
                 if position in in_place:
-                    binding.bind_ortvalue_output(name, _wrap(inputs[in_place[position]]))
+                    binding.bind_ortvalue_output(name, inputs[in_place[position]])
                 elif stays[position]:
                     binding.bind_output(name, *self._memory)
                 else:
                     binding.bind_output(name)
             loaded.session.run_with_iobinding(binding, options)
-            outputs = self._outputs(binding)
+            return self._outputs(binding, inputs, {**in_place, **loaded.passed} if loaded.passed else in_place)
         finally:  # or the binding would keep the values
             binding.clear_binding_inputs()
             binding.clear_binding_outputs()
-        for name in set(loaded.outputs).intersection(loaded.inputs):  # its value would not keep an array alive
-            outputs[loaded.outputs.index(name)] = inputs[loaded.inputs.index(name)]
-        return outputs
 
     def _bind(self, binding: Any, ports: Sequence[str], values: Sequence[Any]) -> None:
         for name, value in zip(ports, values):
-            value = _wrap_bfloat16(value)
-            (binding.bind_cpu_input if isinstance(value, np.ndarray) else binding.bind_ortvalue_input)(name, value)
+            if not isinstance(value, np.ndarray):
+                binding.bind_ortvalue_input(name, value)
+            elif _is_bfloat16(value):
+                binding.bind_ortvalue_input(name, _wrap(value))
+            else:
+                binding.bind_cpu_input(name, value)
         if self._has_memory:  # binding starts the copy of a value that is elsewhere, on another stream than the run's
             binding.synchronize_inputs()
 
-    def _outputs(self, binding: Any) -> list[Any]:
+    def _outputs(self, binding: Any, inputs: Sequence[Any] = (), same: Mapping[int, int] = {}) -> list[Any]:
+        """`same` has, by an output's position, that of the input which it is."""
         # Indexing gives values of their own. get_outputs gives references into the binding in some versions.
-        vector = binding.get_outputs_as_ortvaluevector()
-        return [self._runtime.OrtValue(vector[position]) for position in range(len(vector))]
+        vector, wrap = binding.get_outputs_as_ortvaluevector(), self._runtime.OrtValue
+        return [inputs[same[i]] if i in same else wrap(vector[i]) for i in range(len(vector))]
 
     def keep(self, array: Any) -> Any:
         return self._join([_wrap(array)], None, self._memory)
@@ -308,15 +314,14 @@ def _wrap(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return value
     array = np.asarray(value, order="C")
-    if array.dtype.kind == "V":
+    if _is_bfloat16(array):
         return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), NUMBERS["bfloat16"])
     return OrtValue.ortvalue_from_numpy(array)
 
 
-def _wrap_bfloat16(value: Any) -> Any:
-    """ONNX Runtime converts only NumPy's own types."""
-    is_bfloat16 = isinstance(value, np.ndarray) and value.dtype.kind == "V" and value.dtype.name == "bfloat16"
-    return _wrap(value) if is_bfloat16 else value
+def _is_bfloat16(value: Any) -> bool:
+    """ONNX Runtime converts only NumPy's own types, so this one passes as its bits."""
+    return isinstance(value, np.ndarray) and value.dtype.kind == "V" and value.dtype.name == "bfloat16"
 
 
 def as_array(value: Any) -> Any:

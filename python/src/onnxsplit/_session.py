@@ -11,7 +11,7 @@ import numpy as np
 
 from ._device import shape_of
 from ._engine import Engine, Runner
-from ._ports import Sizes, Values, dtype_of, sizes_of
+from ._ports import Sizes, Values, dtype_of, size_of, sizes_of
 from ._state import State
 from ._wiring import Step, Wiring
 from .errors import BadInputError, SessionLostError
@@ -22,7 +22,8 @@ class _Held:
     """A piece of state in its device's memory."""
 
     value: Any
-    length: int | None = None  # how much of the growing axis is in use, if the buffer may have more
+    length: int = 0  # if it is renewed in place and grows: how much of that axis is in use,
+    capacity: int = 0  # and how much there is
 
 
 class _Turn:
@@ -30,7 +31,7 @@ class _Turn:
 
     def __init__(self, held: dict[str, _Held]) -> None:
         self.held = held  # by the piece's input
-        self.in_place: dict[str, int | None] = {}  # by the input of a piece that shares its buffer, the next length
+        self.in_place: dict[str, int] = {}  # by the input of a piece that is renewed in its buffer, the next length
         self.spoils = False  # it has changed or dropped some of the earlier state
 
 
@@ -49,6 +50,8 @@ class Session(Runner):
         inputs = [port for port in manifest.inputs if port.name not in states]
         super().__init__(engine, inputs, [port for port in manifest.outputs if port.name not in renewed])
         self._pieces = {piece.output: piece.input for state in states.values() for piece in state.pieces}
+        self._given, self._kept = (*self._required, *self._pieces.values()), tuple(self._pieces)
+        self._shared = [(piece, state) for state in states.values() for piece in state.pieces if piece.in_place]
         self._held: dict[str, _Held] = {}
         self._places: dict[str, list[tuple[str, int | None, int]]] = {}
         self._lost = ""  # why
@@ -58,7 +61,8 @@ class Session(Runner):
     def state(self) -> Values:
         """Returns a copy of the state, whole, by the names of its inputs. Any session's run takes that."""
         with self._turn():
-            self._check_not_lost()
+            if self._lost:
+                raise self._loss()
             return {name: self._whole(state) for name, state in self._engine.states.items()}
 
     def reset(self) -> None:
@@ -88,10 +92,6 @@ class Session(Runner):
         if self._closed:
             raise BadInputError("the session is closed")
 
-    def _check_not_lost(self) -> None:
-        if self._lost:
-            raise self._loss()
-
     def _loss(self) -> SessionLostError:
         return SessionLostError(f"the session's state is lost, so reset it or give all of it: {self._lost}")
 
@@ -110,7 +110,7 @@ class Session(Runner):
 
     def _start(self, values: Values, wanted: tuple[str, ...], options: Any) -> "Future[Values]":
         engine = self._engine
-        wiring = engine.wiring((*self._required, *self._pieces.values()), wanted, tuple(self._pieces))
+        wiring = engine.wiring(self._given, wanted, self._kept)
         self._lock.acquire()
         turn = _Turn(self._held.copy())
 
@@ -119,8 +119,8 @@ class Session(Runner):
 
         try:
             self._check_open()
-            if not engine.states.keys() <= values.keys():
-                self._check_not_lost()
+            if self._lost and not engine.states.keys() <= values.keys():
+                raise self._loss()
             was_lost, self._lost = self._lost, ""
             turn.spoils = bool(was_lost)
             self._prepare(turn, values)
@@ -148,13 +148,14 @@ class Session(Runner):
         """Moves given state from `values` to its devices, and makes room in the buffers that are shared."""
         shapes = {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
         sizes = sizes_of(self._inputs, shapes)
-        for name, state in self._engine.states.items():
+        states = self._engine.states
+        for name, state in () if turn.held and states.keys().isdisjoint(values) else states.items():
             if name in values:
                 self._give(turn, state, values.pop(name))
             elif state.pieces[0].input not in turn.held:
                 batch = next((shapes[port][0] for port in self._required if shapes.get(port)), None)
                 self._give(turn, state, np.zeros(state.first_shape(sizes, batch), dtype_of(state.input.type)))
-            self._make_room(turn, state, sizes)
+        self._make_room(turn, sizes)
 
     def _give(self, turn: _Turn, state: State, whole: Any) -> None:
         pieces = self._engine.on_host({state.input.name: whole}, [piece.input for piece in state.pieces])
@@ -165,22 +166,26 @@ class Session(Runner):
             with self._engine.using(piece.device) as device:
                 turn.held[piece.input] = _Held(device.keep(array))
 
-    def _make_room(self, turn: _Turn, state: State, sizes: Sizes) -> None:
-        for piece in state.pieces:
-            if not piece.in_place:
-                continue
+    def _make_room(self, turn: _Turn, sizes: Sizes) -> None:
+        lengths = {dimension: size_of(dimension, sizes) for dimension in {state.length for _, state in self._shared}}
+        for piece, state in self._shared:
+            held, length = turn.held[piece.input], lengths[state.length]
             if not state.growing:
-                turn.in_place[piece.input] = None
+                turn.in_place[piece.input] = 0
                 continue
-            held, axis, length = turn.held[piece.input], state.growing[0], state.next_length(sizes)
-            capacity = shape_of(held.value)[axis]
-            if length is None or capacity == 0:  # from nothing, the operator's own output costs no more
+            if length is None:  # the feed does not show it
                 continue
-            held.length = capacity if held.length is None else held.length
+            if length > held.capacity:
+                axis = state.growing[0]
+                if not held.capacity:
+                    held.length = held.capacity = shape_of(held.value)[axis]
+                if not held.capacity:  # from nothing, the operator's own output costs no more
+                    continue
+                if length > held.capacity:
+                    with self._engine.using(piece.device) as device:
+                        held.value = device.extend(held.value, axis, state.capacity_for(length) - held.capacity)
+                    held.capacity = state.capacity_for(length)
             turn.in_place[piece.input] = max(length, held.length)
-            if length > capacity:
-                with self._engine.using(piece.device) as device:
-                    held.value = device.extend(held.value, axis, state.capacity_for(length) - capacity)
 
     def _call(self, turn: _Turn, wiring: Wiring, step: Step, inputs: list[Any], options: Any) -> list[Any]:
         if (places := self._places.get(step.file)) is None:
@@ -195,7 +200,8 @@ class Session(Runner):
         outputs = self._engine.device(step.device).run(step.file, inputs, step.stays, in_place, options)
         for name, _, new in places:
             if new in in_place:
-                turn.held[name] = _Held(outputs[new], turn.in_place[name])
+                held = turn.held[name]  # a failure from here on loses the state anyway
+                held.value, held.length = outputs[new], turn.in_place[name]
             elif 0 not in shape_of(outputs[new]):  # a branch leaves empty what it does not renew
                 turn.held[name] = _Held(outputs[new])
                 # The plan has no room for the old piece beside the device's later stages.
@@ -212,5 +218,5 @@ class Session(Runner):
             held = self._held[piece.input]
             with self._engine.using(piece.device) as device:
                 array = device.fetch(held.value)
-            arrays[piece.output] = array if held.length is None else array.take(range(held.length), state.growing[0])
+            arrays[piece.output] = array if held.length == held.capacity else array.take(range(held.length), state.growing[0])
         return self._engine.on_host(arrays, [state.output.name])[0]

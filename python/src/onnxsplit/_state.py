@@ -13,8 +13,9 @@ class State:
     output: Port
     pieces: list[StatePiece]
     growing: list[int]  # the axes that may differ between the input and the output
+    length: int | str | None  # the output's dimension, if exactly one axis grows
     planned_shape: list[int]  # of the input
-    planned_length: int  # of the output, along a single growing axis
+    planned_length: int
 
     def first_shape(self, sizes: Sizes, batch: int | None) -> list[int]:
         """Returns the shape of state that was never given. `batch` is the feed's leading size."""
@@ -26,12 +27,6 @@ class State:
         if len(empty) > 1 and empty[0] == 0:
             shape[empty.pop(0)] = batch
         return [0 if axis in empty else self.planned_shape[axis] if n is None else n for axis, n in enumerate(shape)]
-
-    def next_length(self, sizes: Sizes) -> int | None:
-        """Returns the output's size along a single growing axis, if the feed shows it."""
-        if len(self.growing) != 1 or not self.output.shape:
-            return None
-        return size_of(self.output.shape[self.growing[0]], sizes)
 
     def capacity_for(self, length: int) -> int:
         """Doubles, so that copies are rare. It stops at the planned length, for which the peaks were counted."""
@@ -54,6 +49,7 @@ def states_of(manifest: Manifest) -> Mapping[str, State]:
         before, after = old.shape or [], new.shape or [None] * len(old.shape or [])
         growing = [i for i, (a, b) in enumerate(zip(before, after)) if a is None or isinstance(a, str) and a != b]
         shape = [size if isinstance(size, int) else 1 for size in planned.get(old.name, old).shape or []]
-        length = max(size_of(after[growing[0]], sizes) or 0 for sizes in scenarios) if growing else 0
-        states[entry.input] = State(old, new, entry.pieces, growing, shape, length)
+        length = after[growing[0]] if len(growing) == 1 else None
+        longest = max(size_of(length, sizes) or 0 for sizes in scenarios)
+        states[entry.input] = State(old, new, entry.pieces, growing, length, shape, longest)
     return states
