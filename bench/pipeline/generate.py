@@ -59,7 +59,8 @@ def unsplit(model: Path, state: Feed, renewed: dict[str, str]) -> Callable[[Feed
 def counted(run: Callable[[Feed], Feed], moved: list[tuple[int, int]]) -> Callable[[Feed], Feed]:
     from onnxsplit.ray import RayPipeline, _Handle, _Remote
 
-    call, values = _Remote._call, []
+    call = _Remote._call
+    values: list[Any] = []
 
     def note(*args: Any) -> list[Any]:
         results = call(*args)

@@ -246,7 +246,7 @@ def test_a_value_stays_in_its_memory_only_if_all_its_readers_can_take_it_there(m
     onnxsplit.split(model, "out", devices=4, pin=dict(zip("abcd", range(4))))
     monkeypatch.setattr(onnxsplit.Pipeline, "_memory", lambda _, device, provider: "cuda" if device < 2 else None)
     with onnxsplit.Pipeline("out") as pipeline:
-        steps = pipeline._engine.wiring(("x",), ("y", "r"), ()).steps
+        steps = pipeline._engine.wiring(("x",), ("y", "r")).steps
     assert [step.stays for step in steps[:2]] == [[True], [False]]
 
 

@@ -283,14 +283,13 @@ def test_the_way_of_a_provider_with_its_own_memory(attention, monkeypatch):
     source, arrays = Source(split(attention, cut=True)), set()
 
     def note(file, inputs):
-        ports = next(stage.inputs for stage in pipeline.manifest.stages if stage.file == file)
-        arrays.update(port.name for port, value in zip(ports, inputs) if isinstance(value, np.ndarray))
+        arrays.update(value.dtype.name for value in inputs if isinstance(value, np.ndarray))
 
     with watched(note) as pipeline, pipeline.session() as session:
         for tokens in [3, 1, 9, 1]:
             source.check(session, tokens)
         assert_close(session.state(), source.state)
-    assert arrays <= {"ids", "mask", "pick"}
+    assert arrays == {"int64"}  # which only the feed has
 
 
 @pytest.mark.parametrize("change", [{"device": 1}, {"device": 7}, {"output": "logits?"}], ids=str)
@@ -301,3 +300,17 @@ def test_state_that_the_stages_do_not_have_is_refused(change):
     Path("out/manifest.json").write_text(json.dumps(document))
     with pytest.raises(onnxsplit.BadInputError, match="does not renew it"):
         onnxsplit.Pipeline("out")
+
+
+def test_a_cache_of_fixed_size_is_written_in_place_and_read_by_a_later_stage(runner):
+    model = parse("""g (float[1,room,2] cache, float[1,1,2] row, int64[1] at) => (float[1,room,2] y, float[1,room,2] next) {
+        [a] next = TensorScatter(cache, row, at)  [b] far = Neg(row)  [c] sum = Add(far, far)  [d] half = Div(sum, far)
+        [f] y = Mul(next, half) }""")
+    model.opset_import[0].version = 24
+    pin = {"a": 0, "b": 0, "c": 1, "d": 1, "f": 0}
+    manifest = onnxsplit.split(model, "out", devices=2, dim={"room": 3}, pin=pin, no_verify=True)
+    assert manifest.state[0].pieces[0].in_place and [stage.device for stage in manifest.stages] == [0, 1, 0]
+    with runner("out") as pipeline, pipeline.session() as session:
+        for at in 2, 0:
+            y = session.run({"row": np.float32([[[1 + at, 5]]]), "at": np.array([at])})["y"]
+        assert y.tolist() == [[[2, 10], [0, 0], [6, 10]]] == (2 * session.state()["cache"]).tolist()

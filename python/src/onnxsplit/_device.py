@@ -26,6 +26,7 @@ CUDA = "CUDAExecutionProvider"
 
 # The providers that can be bound to their own memory, and its name. Others take and give values in the host's.
 _MEMORY = {CUDA: "cuda", "TensorrtExecutionProvider": "cuda"}
+_HOST = "cpu", 0
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of malloc.h
 
@@ -65,14 +66,15 @@ class Settings:
 class Device(Protocol):
     """Its values are arrays, or handles that have a method `shape`."""
 
-    def run(
-        self, stage: str, inputs: Sequence[Any], stays: Sequence[bool], in_place: Mapping[int, int], options: Any
-    ) -> list[Any]:
+    def run(self, stage: str, inputs: Sequence[Any], stays: Sequence[bool], pinned: Any, options: Any) -> list[Any]:
         """Takes and returns values in the order of a stage's ports, and runs one stage at a time.
 
-        `stays` says of each output whether it may stay in the device's memory. `in_place` has, by an output's position,
-        that of the input whose buffer it takes. `options` is an onnxruntime.RunOptions or None.
+        `stays` says of each output whether it may stay in the device's memory. `pinned` is None or from `pin`, and its
+        ports are left out. `options` is an onnxruntime.RunOptions or None.
         """
+
+    def pin(self, stage: str, ports: Sequence[str], values: Sequence[Any]) -> Any:
+        """Binds some ports of a stage to buffers, for many runs. An input and an output may have the same one."""
 
     def keep(self, array: Any) -> Any:
         """Returns a copy in the device's memory."""
@@ -87,6 +89,10 @@ class Device(Protocol):
         """Frees now what no handle refers to."""
 
 
+def can_bind(stage: Stage) -> bool:
+    return all(port.type in NUMBERS for port in stage.inputs + stage.outputs)
+
+
 def shape_of(value: Any) -> Sequence[int]:
     return value.shape if isinstance(value, np.ndarray) else value.shape()  # type: ignore[no-any-return]
 
@@ -97,7 +103,7 @@ class _Loaded:
     binding: Any  # None if a port has a type that cannot be bound
     inputs: list[str]
     outputs: list[str]
-    passed: dict[int, int]  # the outputs that are inputs, which ONNX Runtime would give without keeping them alive
+    pinned_inputs: dict[str, Any] | None = None
 
 
 class LocalDevice:
@@ -111,13 +117,14 @@ class LocalDevice:
         if name not in (available := runtime.get_available_providers()):
             raise DeviceError(f"this ONNX Runtime has no {name}, only {', '.join(available)}")
         self._has_memory = name in _MEMORY
-        self._memory = (_MEMORY[name], int(given.get("device_id", 0))) if self._has_memory else ("cpu", 0)
+        self._memory = (_MEMORY[name], int(given.get("device_id", 0))) if self._has_memory else _HOST
         self._run_options = None
         if name == CUDA and share.lean:  # each stage has an arena, and together they would keep the sum of their peaks
             self._run_options = runtime.RunOptions()
             self._run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", f"gpu:{self._memory[1]}")
         if share.lean and share.stages and not self._has_memory and self._makes_options():
             _return_freed_memory()
+        self._nothing = _wrap(np.empty(0, np.float32))
         self._joiners: dict[tuple[int, int | None], Any] = {}
         self._loaded: dict[str, _Loaded] = {}
         self._load(folder.expanduser().resolve())  # a link may be pointed elsewhere meanwhile
@@ -134,10 +141,8 @@ class LocalDevice:
 
     def _add(self, stage: Stage, model: Path | bytes, options: Any) -> None:
         session = self._session(model, options)
-        binding = session.io_binding() if all(port.type in NUMBERS for port in stage.inputs + stage.outputs) else None
-        inputs, outputs = names(stage.inputs), names(stage.outputs)
-        passed = {outputs.index(name): inputs.index(name) for name in set(inputs).intersection(outputs)}
-        self._loaded[stage.file] = _Loaded(session, binding, inputs, outputs, passed)
+        binding = session.io_binding() if can_bind(stage) else None
+        self._loaded[stage.file] = _Loaded(session, binding, names(stage.inputs), names(stage.outputs))
 
     def _session(self, model: Path | bytes, options: Any) -> Any:
         session = self._runtime.InferenceSession(model, options, [self._provider], enable_fallback=0)
@@ -177,30 +182,50 @@ class LocalDevice:
         owner = self.keep(array)
         binding = self._joiner(owner.element_type(), None).io_binding()
         binding.bind_output("y", *self._memory, owner.element_type(), owner.shape(), owner.data_ptr())
-        return Weight(self._outputs(binding)[0], owner)
+        return Weight(self._outputs(binding, 1)[0], owner)
 
-    def run(
-        self, stage: str, inputs: Sequence[Any], stays: Sequence[bool], in_place: Mapping[int, int], options: Any
-    ) -> list[Any]:
-        loaded, options = self._loaded[stage], options or self._run_options
-        if (binding := loaded.binding) is None:
+    def run(self, stage: str, inputs: Sequence[Any], stays: Sequence[bool], pinned: Any, options: Any) -> list[Any]:
+        loaded: _Loaded = pinned or self._loaded[stage]
+        binding, options = loaded.binding, options or self._run_options
+        if binding is None:
             given = [(name, value) for name, value in zip(loaded.inputs, inputs) if value is not None]
             feed = {name: _wrap(value) if _is_bfloat16(value) else value for name, value in given}
             return list(loaded.session.run(loaded.outputs, feed, options))
         try:
+            if loaded.pinned_inputs and self._has_memory:  # one that a node on the CPU reads is copied by binding it
+                self._bind(binding, list(loaded.pinned_inputs), list(loaded.pinned_inputs.values()))
             self._bind(binding, loaded.inputs, inputs)
-            for position, name in enumerate(loaded.outputs):
-                if position in in_place:
-                    binding.bind_ortvalue_output(name, inputs[in_place[position]])
-                elif stays[position]:
-                    binding.bind_output(name, *self._memory)
-                else:
-                    binding.bind_output(name)
+            for name, stay in zip(loaded.outputs, stays):
+                binding.bind_output(name, *(self._memory if stay else _HOST))
             loaded.session.run_with_iobinding(binding, options)
-            return self._outputs(binding, inputs, {**in_place, **loaded.passed} if loaded.passed else in_place)
-        finally:  # or the binding would keep the values
-            binding.clear_binding_inputs()
-            binding.clear_binding_outputs()
+            outputs = self._outputs(binding, len(loaded.outputs))
+        finally:
+            self._release(loaded)
+        for name in set(loaded.outputs).intersection(loaded.inputs):  # its value would not keep an array alive
+            outputs[loaded.outputs.index(name)] = inputs[loaded.inputs.index(name)]
+        return outputs
+
+    def pin(self, stage: str, ports: Sequence[str], values: Sequence[Any]) -> Any:
+        whole, buffers = self._loaded[stage], dict(zip(ports, values))
+        inputs, outputs = ([name for name in each if name not in buffers] for each in (whole.inputs, whole.outputs))
+        binding, pinned = whole.session.io_binding(), {name: buffers[name] for name in whole.inputs if name in buffers}
+        self._bind(binding, list(pinned), list(pinned.values()))
+        for name in outputs:  # first, so that they keep their positions
+            binding.bind_output(name)
+        for name in buffers.keys() - pinned.keys():
+            binding.bind_ortvalue_output(name, buffers[name])
+        return _Loaded(whole.session, binding, inputs, outputs, pinned)
+
+    def _release(self, loaded: _Loaded) -> None:
+        """Leaves a binding with no value of the last run."""
+        if loaded.pinned_inputs is None:
+            loaded.binding.clear_binding_inputs()
+            loaded.binding.clear_binding_outputs()
+            return
+        for name in loaded.inputs:
+            loaded.binding.bind_ortvalue_input(name, self._nothing)
+        for name in loaded.outputs:
+            loaded.binding.bind_output(name)
 
     def _bind(self, binding: Any, ports: Sequence[str], values: Sequence[Any]) -> None:
         for name, value in zip(ports, values):
@@ -213,11 +238,10 @@ class LocalDevice:
         if self._has_memory:  # binding starts the copy of a value that is elsewhere, on another stream than the run's
             binding.synchronize_inputs()
 
-    def _outputs(self, binding: Any, inputs: Sequence[Any] = (), same: Mapping[int, int] = {}) -> list[Any]:
-        """`same` has, by an output's position, that of the input which it is."""
+    def _outputs(self, binding: Any, count: int) -> list[Any]:
         # Indexing gives values of their own. get_outputs gives references into the binding in some versions.
-        vector, wrap = binding.get_outputs_as_ortvaluevector(), self._runtime.OrtValue
-        return [inputs[same[i]] if i in same else wrap(vector[i]) for i in range(len(vector))]
+        vector = binding.get_outputs_as_ortvaluevector()
+        return [self._runtime.OrtValue(vector[position]) for position in range(count)]
 
     def keep(self, array: Any) -> Any:
         return self._join([_wrap(array)], None, self._memory)
@@ -229,7 +253,7 @@ class LocalDevice:
         return self._join([value, _wrap(np.zeros(shape, dtype_of(name)))], axis, self._memory)
 
     def fetch(self, value: Any) -> Any:
-        return as_array(self._join([_wrap(value)], None, ("cpu", 0)))
+        return as_array(self._join([_wrap(value)], None, _HOST))
 
     def tidy(self) -> None:
         pass
@@ -241,7 +265,7 @@ class LocalDevice:
         self._bind(binding, "ab", values)
         binding.bind_output("y", *memory)
         session.run_with_iobinding(binding, self._run_options)
-        return self._outputs(binding)[0]
+        return self._outputs(binding, 1)[0]
 
     def _joiner(self, element_type: int, axis: int | None) -> Any:
         if (element_type, axis) not in self._joiners:

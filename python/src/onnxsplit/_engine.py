@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 from ._device import Device, Host, as_array
 from ._onnx import Metadata
@@ -16,6 +16,8 @@ from ._state import planned_sizes, states_of
 from ._wiring import Wiring
 from .errors import BadInputError, DeviceError
 from .results import Manifest, Port
+
+_Names: TypeAlias = tuple[str, ...]
 
 _WIRINGS = 4096  # that are remembered: two for each state, and one for each set of outputs that is asked for
 
@@ -45,11 +47,12 @@ class Engine:
         self._scheduler = Scheduler(self._devices)
         self.wiring = functools.lru_cache(_WIRINGS)(self._wire)
 
-    def _wire(self, given: tuple[str, ...], wanted: tuple[str, ...], kept: tuple[str, ...]) -> Wiring:
+    def _wire(self, given: _Names, wanted: _Names, kept: _Names = (), pinned: _Names = ()) -> Wiring:
         if not (host := self._host):
             raise BadInputError("the pipeline is closed")
         try:
-            return Wiring(self.manifest.stages, set(given), wanted, kept, host.part, self._memories, self.is_limited)
+            stages = self.manifest.stages
+            return Wiring(stages, set(given), wanted, kept, set(pinned), host.part, self._memories, self.is_limited)
         except ValueError as error:
             raise BadInputError(f"the manifest's stages do not fit together: {error}") from error
 
@@ -70,10 +73,10 @@ class Engine:
 
     def on_host(self, given: Values, wanted: Sequence[str]) -> list[Any]:
         """Slices or joins state, at once."""
-        wiring, values = self.wiring(tuple(given), tuple(wanted), ()), dict(given)
+        wiring, values = self.wiring(tuple(given), tuple(wanted)), dict(given)
         with self.using(None) as host:
             for step in wiring.steps:
-                made = host.run(step.file, [values[name] for name in step.inputs], step.stays, {}, None)
+                made = host.run(step.file, [values[name] for name in step.inputs], step.stays, None, None)
                 values.update(zip(step.outputs, made))
         return [as_array(values[name]) for name in wanted]
 

@@ -141,9 +141,9 @@ class Pipeline(Runner):
         engine = self._engine
 
         def call(step: Step, inputs: list[Any]) -> list[Any]:
-            return engine.device(step.device).run(step.file, inputs, step.stays, {}, options)
+            return engine.device(step.device).run(step.file, inputs, step.stays, None, options)
 
-        return engine.start(engine.wiring(self._required, wanted, ()), values, wanted, call, in_flight=in_flight)
+        return engine.start(engine.wiring(self._required, wanted), values, wanted, call, in_flight=in_flight)
 
     # RayPipeline replaces the rest.
 

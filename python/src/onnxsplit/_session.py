@@ -1,5 +1,6 @@
 """Runs that follow each other, with state that stays on its devices."""
 
+import functools
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -9,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ._device import shape_of
+from ._device import can_bind, shape_of
 from ._engine import Engine, Runner
 from ._ports import Sizes, Values, dtype_of, size_of, sizes_of
 from ._state import State
@@ -31,7 +32,7 @@ class _Turn:
 
     def __init__(self, held: dict[str, _Held]) -> None:
         self.held = held  # by the piece's input
-        self.in_place: dict[str, int] = {}  # by the input of a piece that is renewed in its buffer, the next length
+        self.in_place: dict[str, int] = {}  # by the input of a piece that is renewed in its buffer, its next length
         self.spoils = False  # it has changed or dropped some of the earlier state
 
 
@@ -51,9 +52,13 @@ class Session(Runner):
         super().__init__(engine, inputs, [port for port in manifest.outputs if port.name not in renewed])
         self._pieces = {piece.output: piece.input for state in states.values() for piece in state.pieces}
         self._given, self._kept = (*self._required, *self._pieces.values()), tuple(self._pieces)
-        self._shared = [(piece, state) for state in states.values() for piece in state.pieces if piece.in_place]
+        stages = [stage for stage in manifest.stages if stage.device is not None and not can_bind(stage)]
+        unbound = {port.name for stage in stages for port in stage.inputs + stage.outputs}
+        pieces = [(piece, state) for state in states.values() for piece in state.pieces]
+        self._shared = [(piece, state) for piece, state in pieces if piece.in_place and piece.output not in unbound]
+        self._pins: dict[str, Any] = {}  # by stage, until a buffer changes
+        self._pinned: tuple[str, ...] = ()  # their ports
         self._held: dict[str, _Held] = {}
-        self._places: dict[str, list[tuple[str, int | None, int]]] = {}
         self._lost = ""  # why
         self._closed = False
         self._lock = threading.Lock()  # is held from the start of a run to its end, on different threads
@@ -97,6 +102,7 @@ class Session(Runner):
 
     def _drop(self) -> None:
         self._held.clear()
+        self._pins.clear()
         self._lost = ""
         self._engine.tidy()
 
@@ -110,12 +116,8 @@ class Session(Runner):
 
     def _start(self, values: Values, wanted: tuple[str, ...], options: Any) -> "Future[Values]":
         engine = self._engine
-        wiring = engine.wiring(self._given, wanted, self._kept)
         self._lock.acquire()
         turn = _Turn(self._held.copy())
-
-        def call(step: Step, inputs: list[Any]) -> list[Any]:
-            return self._call(turn, wiring, step, inputs, options)
 
         try:
             self._check_open()
@@ -124,7 +126,9 @@ class Session(Runner):
             was_lost, self._lost = self._lost, ""
             turn.spoils = bool(was_lost)
             self._prepare(turn, values)
-            values.update((name, held.value) for name, held in turn.held.items())
+            wiring = engine.wiring(self._given, wanted, self._kept, self._pinned)
+            values.update({name: turn.held[name].value for name in turn.held.keys() - turn.in_place.keys()})
+            call = functools.partial(self._call, turn, wiring, options)
             return engine.start(wiring, values, wanted, call, lambda error: self._end(turn, error))
         except BaseException as error:
             if (outcome := self._end(turn, error)) is not error and outcome and isinstance(error, Exception):
@@ -135,7 +139,11 @@ class Session(Runner):
         """Returns what the caller is to be told."""
         if not error:
             self._held = turn.held.copy()
-        elif turn.spoils:
+            for name, length in turn.in_place.items():
+                self._held[name].length = length
+        else:
+            self._pins.clear()
+        if error and turn.spoils:
             self._held.clear()
             self._lost = str(error) or "a run was interrupted"
             cause, error = error, self._loss()
@@ -158,6 +166,7 @@ class Session(Runner):
         self._make_room(turn, sizes)
 
     def _give(self, turn: _Turn, state: State, whole: Any) -> None:
+        self._pins.clear()
         pieces = self._engine.on_host({state.input.name: whole}, [piece.input for piece in state.pieces])
         for piece, array in zip(state.pieces, pieces):
             if self._engine.is_limited and piece.input in self._held:  # the plan has no room for both
@@ -182,31 +191,32 @@ class Session(Runner):
                 if not held.capacity:  # from nothing, the operator's own output costs no more
                     continue
                 if length > held.capacity:
+                    self._pins.clear()
                     with self._engine.using(piece.device) as device:
                         held.value = device.extend(held.value, axis, state.capacity_for(length) - held.capacity)
                     held.capacity = state.capacity_for(length)
             turn.in_place[piece.input] = max(length, held.length)
+        if not self._pins or len(self._pinned) != 2 * len(turn.in_place):
+            self._pins.clear()
+            self._pinned = tuple(
+                name for new, old in self._pieces.items() if old in turn.in_place for name in (old, new)
+            )
 
-    def _call(self, turn: _Turn, wiring: Wiring, step: Step, inputs: list[Any], options: Any) -> list[Any]:
-        if (places := self._places.get(step.file)) is None:
-            places = self._places[step.file] = [
-                (old, step.inputs.index(old) if old in step.inputs else None, position)
-                for position, name in enumerate(step.outputs)
-                if (old := self._pieces.get(name))
-            ]
-        in_place = {new: old for name, old, new in places if old is not None and name in turn.in_place}
-        if in_place:
+    def _call(self, turn: _Turn, wiring: Wiring, options: Any, step: Step, inputs: list[Any]) -> list[Any]:
+        device = self._engine.device(step.device)
+        if step.pinned:
+            if step.file not in self._pins:
+                buffers = [turn.held[self._pieces.get(name, name)].value for name in step.pinned]
+                self._pins[step.file] = device.pin(step.file, step.pinned, buffers)
             turn.spoils = True
-        outputs = self._engine.device(step.device).run(step.file, inputs, step.stays, in_place, options)
-        for name, _, new in places:
-            if new in in_place:
-                held = turn.held[name]  # a failure from here on loses the state anyway
-                held.value, held.length = outputs[new], turn.in_place[name]
-            elif 0 not in shape_of(outputs[new]):  # a branch leaves empty what it does not renew
-                turn.held[name] = _Held(outputs[new])
+        outputs = device.run(step.file, inputs, step.stays, self._pins.get(step.file), options)
+        for name, value in zip(step.outputs, outputs):
+            # A branch leaves empty what it does not renew.
+            if (old := self._pieces.get(name)) and 0 not in shape_of(value):
+                turn.held[old] = _Held(value)
                 # The plan has no room for the old piece beside the device's later stages.
-                if self._engine.is_limited and step is not wiring.last[step.device] and name in self._held:
-                    del self._held[name]
+                if self._engine.is_limited and step is not wiring.last[step.device] and old in self._held:
+                    del self._held[old]
                     turn.spoils = True
         return outputs
 
@@ -218,5 +228,7 @@ class Session(Runner):
             held = self._held[piece.input]
             with self._engine.using(piece.device) as device:
                 array = device.fetch(held.value)
-            arrays[piece.output] = array if held.length == held.capacity else array.take(range(held.length), state.growing[0])
+            arrays[piece.output] = (
+                array if held.length == held.capacity else array.take(range(held.length), state.growing[0])
+            )
         return self._engine.on_host(arrays, [state.output.name])[0]

@@ -14,6 +14,7 @@ class Step:
     file: str
     inputs: list[str]
     outputs: list[str]
+    pinned: list[str] = field(default_factory=list)  # its other ports
     stays: list[bool] = field(default_factory=list)  # as in Device.run
     followers: list[int] = field(default_factory=list)  # the steps that wait for it
 
@@ -23,6 +24,7 @@ class Wiring:
 
     `part` reduces a host stage to some of its outputs. Devices with the same entry in `memories` can read each other's
     values where they are. With `in_order`, a device runs its steps in the order that the plan counted memory for.
+    `pinned` values have buffers of their own, and do not pass from step to step.
     """
 
     def __init__(
@@ -31,6 +33,7 @@ class Wiring:
         given: Collection[str],
         wanted: Collection[str],
         kept: Collection[str],
+        pinned: Collection[str],
         part: Callable[[Stage, Collection[str]], Stage],
         memories: Mapping[int | None, Hashable],
         in_order: bool,
@@ -47,7 +50,6 @@ class Wiring:
             raise ValueError(f"no stage before their readers gives {sorted(lacking)}")
         self.steps.reverse()
 
-        self.readers = dict(Counter([*wanted, *(name for step in self.steps for name in step.inputs)]))
         self.blockers: list[int] = []
         makers: dict[str, int] = {}
         self.last: dict[int | None, Step] = {}  # by device
@@ -64,5 +66,8 @@ class Wiring:
             for name in step.inputs:
                 read_in[name].add(memories[step.device])
         for step in self.steps:
+            step.pinned = [name for name in step.inputs + step.outputs if name in pinned]
+            step.inputs, step.outputs = ([n for n in ports if n not in pinned] for ports in (step.inputs, step.outputs))
             step.stays = [read_in[name] <= {memories[step.device]} for name in step.outputs]
+        self.readers = dict(Counter([*wanted, *(name for step in self.steps for name in step.inputs)]))
         self.first = [index for index, blockers in enumerate(self.blockers) if blockers == 0]

@@ -94,12 +94,8 @@ class _Driver(Host):
         return super().run(stage, [_wait(each) if isinstance(each, ray.ObjectRef) else each for each in inputs], *rest)
 
 
-class _Key(int):
-    """Stands for a value that an actor holds."""
-
-
 class _Handle:
-    """The driver's hold on such a value. The actor drops that with its first call after the handle is gone."""
+    """The driver's hold on a value in an actor. The actor drops that with its first call after the handle is gone."""
 
     def __init__(self, key: int, shape: Sequence[int], dropped: deque[int]) -> None:
         self.key, self._shape, self._dropped = key, shape, dropped
@@ -120,12 +116,13 @@ class _Remote:
         self._lock = threading.Lock()
         self._methods: dict[int, Any] = {}
 
-    def run(
-        self, stage: str, inputs: Sequence[Any], stays: Sequence[bool], in_place: Mapping[int, int], options: Any
-    ) -> list[Any]:
+    def run(self, stage: str, inputs: Sequence[Any], stays: Sequence[bool], pinned: Any, options: Any) -> list[Any]:
         if options is not None:
             raise DeviceError("RunOptions cannot be sent to an actor")
-        return self._call("run", (stage, stays, in_place), stays, inputs)
+        return self._call("run", (stage, pinned and pinned.key), stays, inputs)
+
+    def pin(self, stage: str, ports: Sequence[str], values: Sequence[Any]) -> Any:
+        return self._call("pin", (stage, ports), [True], values)[0]
 
     def keep(self, array: Any) -> Any:
         return self._call("keep", (), [True], [array])[0]
@@ -177,7 +174,9 @@ class _Actor:
             arrivals = iter(sent)
             values = [next(arrivals) if key is None else self._values[key] for key in keys]
             if method == "run":
-                made = self._device.run(details[0], values, details[1], details[2], None)
+                made = self._device.run(details[0], values, stays, self._values.get(details[1]), None)
+            elif method == "pin":
+                made = [self._device.pin(details[0], details[1], values)]
             else:
                 made = [getattr(self._device, method)(*values, *details)]
             results = [[self._keep(value) for value, stay in zip(made, stays) if stay]]
