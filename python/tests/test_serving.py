@@ -267,3 +267,16 @@ def test_one_of_several_models_by_name():
             onnxsplit.Pipeline("out", model=model)
     with onnxsplit.Pipeline("out", model="a") as pipeline:
         assert_close(pipeline.run({"x": rows()}), reference(mlp(), {"x": rows()}))
+
+
+def test_a_pipeline_that_is_dropped_ends_its_threads_and_one_that_is_left_running_lets_python_exit():
+    onnxsplit.split(mlp(), "out", devices=2)
+    before = set(threading.enumerate())
+    onnxsplit.Pipeline("out").run({"x": rows()})
+    eventually(lambda: set(threading.enumerate()) <= before)
+    code = """import numpy, onnxsplit
+pipeline = onnxsplit.Pipeline("out")
+next(pipeline.stream(iter(lambda: {"x": numpy.ones((9999, 64), "f")}, None)))
+futures = [pipeline.submit({"x": numpy.ones((9999, 64), "f")}) for _ in range(20)]"""
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60, check=False)
+    assert (ended.returncode, ended.stderr) == (0, "")

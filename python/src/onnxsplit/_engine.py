@@ -1,7 +1,6 @@
 """A loaded split, and the ways to run it that a Pipeline and its sessions share."""
 
 import copy
-import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -45,16 +44,21 @@ class Engine:
         self._host: Host | None = host
         self._memories, self._put, self._fetch = memories, put, fetch
         self._scheduler = Scheduler(self._devices)
-        self.wiring = functools.lru_cache(_WIRINGS)(self._wire)
+        self._wirings: dict[tuple[_Names, ...], Wiring] = {}
 
-    def _wire(self, given: _Names, wanted: _Names, kept: _Names = (), pinned: _Names = ()) -> Wiring:
+    def wiring(self, given: _Names, wanted: _Names, kept: _Names = (), pinned: _Names = ()) -> Wiring:
         if not (host := self._host):
             raise BadInputError("the pipeline is closed")
+        if wiring := self._wirings.get(key := (given, wanted, kept, pinned)):
+            return wiring
+        if len(self._wirings) >= _WIRINGS:
+            self._wirings.clear()
         try:
-            stages = self.manifest.stages
-            return Wiring(stages, set(given), wanted, kept, set(pinned), host.part, self._memories, self.is_limited)
+            stages, memories = self.manifest.stages, self._memories
+            wiring = Wiring(stages, set(given), wanted, kept, set(pinned), host.part, memories, self.is_limited)
         except ValueError as error:
             raise BadInputError(f"the manifest's stages do not fit together: {error}") from error
+        return self._wirings.setdefault(key, wiring)
 
     def device(self, device: int | None) -> Device:
         try:

@@ -6,10 +6,11 @@ no other thread, and steps side by side wake one each.
 
 import heapq
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from queue import SimpleQueue
 from typing import Any, TypeAlias
 
 from ._ports import Values
@@ -18,6 +19,7 @@ from .errors import BadInputError, DeviceError
 
 Call: TypeAlias = Callable[[Step, list[Any]], list[Any]]
 _Task: TypeAlias = tuple[int, int, "Run"]  # a step's index, and the number of its run
+_Jobs: TypeAlias = SimpleQueue[tuple[Callable[[Any], None], Any] | None]
 
 
 @dataclass(slots=True)
@@ -41,6 +43,20 @@ def called(device: int | None) -> str:
     return "the host" if device is None else f"device {device}"
 
 
+def _serve(jobs: _Jobs) -> None:
+    while job := jobs.get():
+        job[0](job[1])
+        del job  # or an idle thread would keep its scheduler alive
+
+
+def _stop(jobs: _Jobs, threads: list[threading.Thread]) -> None:
+    for _ in threads:
+        jobs.put(None)
+    for thread in threads:
+        if thread is not threading.current_thread():
+            thread.join()
+
+
 class Scheduler:
     def __init__(self, devices: Collection[int | None]) -> None:
         self._lock = threading.Lock()
@@ -50,7 +66,15 @@ class Scheduler:
         self._waiting: deque[Run] = deque()
         self._flying = self._count = 0
         self._closed = False
-        self._threads = ThreadPoolExecutor(len(devices) + 1, "onnxsplit")  # one more, to hand over a run's outputs
+        # A bare queue, since a ThreadPoolExecutor's future costs as much as a small stage.
+        self._jobs: _Jobs = SimpleQueue()
+        count = len(devices) + 1  # one more, to hand over a run's outputs
+        threads = [
+            threading.Thread(target=_serve, args=[self._jobs], name="onnxsplit", daemon=True) for _ in range(count)
+        ]
+        for thread in threads:
+            thread.start()
+        self._stop = weakref.finalize(self, _stop, self._jobs, threads)  # which also runs as Python exits
 
     def start(self, run: Run) -> None:
         run.readers, run.blockers = run.wiring.readers.copy(), run.wiring.blockers.copy()
@@ -66,7 +90,7 @@ class Scheduler:
         with self._lock:
             self._closed = True
             self._idle.wait_for(lambda: not self._flying)
-        self._threads.shutdown()
+        self._stop()
 
     def _work(self, task: _Task | None) -> None:
         while task:
@@ -102,7 +126,7 @@ class Scheduler:
             tasks = self._claim([step.device, *self._queue(run, ready)])
             own = tasks.pop(0) if (going := run.open > 0) and tasks else None
         for task in tasks:
-            self._threads.submit(self._work, task)
+            self._jobs.put((self._work, task))
         if not going:
             self._end(run)
         return own
@@ -124,9 +148,9 @@ class Scheduler:
             run = self._waiting.popleft()
             self._flying += 1
             if not run.wiring.steps:
-                self._threads.submit(self._end, run)
+                self._jobs.put((self._end, run))
             for task in self._claim(self._queue(run, run.wiring.first)):
-                self._threads.submit(self._work, task)
+                self._jobs.put((self._work, task))
 
     def _queue(self, run: Run, indices: list[int]) -> list[int | None]:
         """Returns the steps' devices."""
