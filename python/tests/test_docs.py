@@ -1,7 +1,10 @@
 import re
 from pathlib import Path
 
+import numpy as np
+import onnxsplit
 import pytest
+from conftest import reference
 
 
 def blocks_of(page):
@@ -24,6 +27,17 @@ def test_the_examples_of_the_manual_run():
 
 def test_the_gate_of_the_manual_passes(tmp_path):
     run(blocks_of("tasks/regressions.md"))["test_the_int8_model_is_close"](tmp_path)
+
+
+def test_the_language_model_of_the_manual_writes_what_its_source_does():
+    source = onnxsplit.example("decoder", "model.onnx")
+    manifest = onnxsplit.split(source, "out", devices=2, context=512, prompt=64)
+    names = run(blocks_of("tasks/language-model.md"))
+    empty = {state.input: np.zeros((1, 8, 0, 16), np.float32) for state in manifest.state}
+    for prompt, reply in zip(names["prompts"], names["replies"], strict=True):
+        ids = np.array([reply])
+        logits = reference(source, {"input_ids": ids, "attention_mask": np.ones_like(ids), **empty})["logits"]
+        assert reply == prompt + logits[0, len(prompt) - 1 : -1].argmax(-1).tolist()
 
 
 def test_a_checkpoint_becomes_running_stages():

@@ -5,7 +5,7 @@ import os
 import platform
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -67,7 +67,7 @@ class Device(Protocol):
     """Its values are arrays, or handles that have a method `shape`."""
 
     def run(self, stage: str, inputs: Sequence[Any], stays: Sequence[bool], pinned: Any, options: Any) -> list[Any]:
-        """Takes and returns values in the order of a stage's ports, and runs one stage at a time.
+        """Takes and returns values in the order of a stage's ports.
 
         `stays` says of each output whether it may stay in the device's memory. `pinned` is None or from `pin`, and its
         ports are left out. `options` is an onnxruntime.RunOptions or None.
@@ -100,10 +100,11 @@ def shape_of(value: Any) -> Sequence[int]:
 @dataclass(frozen=True, slots=True)
 class _Loaded:
     session: Any
-    binding: Any  # None if a port has a type that cannot be bound
     inputs: list[str]
     outputs: list[str]
-    pinned_inputs: dict[str, Any] | None = None
+    binds: bool
+    binding: Any = None  # if it has pinned ports
+    pinned_inputs: dict[str, Any] = field(default_factory=dict)
 
 
 class LocalDevice:
@@ -141,8 +142,7 @@ class LocalDevice:
 
     def _add(self, stage: Stage, model: Path | bytes, options: Any) -> None:
         session = self._session(model, options)
-        binding = session.io_binding() if can_bind(stage) else None
-        self._loaded[stage.file] = _Loaded(session, binding, names(stage.inputs), names(stage.outputs))
+        self._loaded[stage.file] = _Loaded(session, names(stage.inputs), names(stage.outputs), can_bind(stage))
 
     def _session(self, model: Path | bytes, options: Any) -> Any:
         session = self._runtime.InferenceSession(model, options, [self._provider], enable_fallback=0)
@@ -186,11 +186,12 @@ class LocalDevice:
 
     def run(self, stage: str, inputs: Sequence[Any], stays: Sequence[bool], pinned: Any, options: Any) -> list[Any]:
         loaded: _Loaded = pinned or self._loaded[stage]
-        binding, options = loaded.binding, options or self._run_options
-        if binding is None:
+        options = options or self._run_options
+        if not loaded.binds:
             given = [(name, value) for name, value in zip(loaded.inputs, inputs) if value is not None]
             feed = {name: _wrap(value) if _is_bfloat16(value) else value for name, value in given}
             return list(loaded.session.run(loaded.outputs, feed, options))
+        binding = loaded.binding or loaded.session.io_binding()
         try:
             if loaded.pinned_inputs and self._has_memory:  # one that a node on the CPU reads is copied by binding it
                 self._bind(binding, list(loaded.pinned_inputs), list(loaded.pinned_inputs.values()))
@@ -200,7 +201,8 @@ class LocalDevice:
             loaded.session.run_with_iobinding(binding, options)
             outputs = self._outputs(binding, len(loaded.outputs))
         finally:
-            self._release(loaded)
+            if pinned:
+                self._release(loaded)
         for name in set(loaded.outputs).intersection(loaded.inputs):  # its value would not keep an array alive
             outputs[loaded.outputs.index(name)] = inputs[loaded.inputs.index(name)]
         return outputs
@@ -214,14 +216,10 @@ class LocalDevice:
             binding.bind_output(name)
         for name in buffers.keys() - pinned.keys():
             binding.bind_ortvalue_output(name, buffers[name])
-        return _Loaded(whole.session, binding, inputs, outputs, pinned)
+        return _Loaded(whole.session, inputs, outputs, True, binding, pinned)
 
     def _release(self, loaded: _Loaded) -> None:
-        """Leaves a binding with no value of the last run."""
-        if loaded.pinned_inputs is None:
-            loaded.binding.clear_binding_inputs()
-            loaded.binding.clear_binding_outputs()
-            return
+        """Leaves a binding with only its pinned values."""
         for name in loaded.inputs:
             loaded.binding.bind_ortvalue_input(name, self._nothing)
         for name in loaded.outputs:
