@@ -111,26 +111,3 @@ func TestRoundIsNarrowThenWiden(t *testing.T) {
 		}
 	})
 }
-
-func TestDequantizeNibbles(t *testing.T) {
-	atEachLevel(t, func(t trial) {
-		for block := NibbleUnit; block < 5*NibbleUnit; block += NibbleUnit {
-			got, codes, scales, zeros := guarded[float32](t, 3*block), random[byte](t, 3*block/2), random[float32](t, 3), random[float32](t, 3)
-			DequantizeNibbles(got, codes, scales, zeros, block)
-			y, dot := random[float32](t, len(got)), 0.0
-			for i, v := range got {
-				dot += float64(v) * float64(y[i])
-			}
-			if sum := DotNibbles(y, codes, scales, zeros, block); !near(sum, dot, 1e-4) {
-				t.Errorf("blocks of %d: the dot product is %v, want %v", block, sum, dot)
-			}
-			for i, pair := range codes {
-				for j, code := range []byte{pair % 16, pair / 16} {
-					if want := (float32(code) - zeros[2*i/block]) * scales[2*i/block]; got[2*i+j] != want {
-						t.Fatalf("blocks of %d: element %d is %v, want %v", block, 2*i+j, got[2*i+j], want)
-					}
-				}
-			}
-		}
-	})
-}

@@ -35,7 +35,7 @@ func TestNothingIsReadOutsideSlices(t *testing.T) {
 	allocate = againstFence
 	defer func() { allocate = betweenSentinels }()
 	for name, test := range map[string]func(*testing.T){
-		"Gemm": TestGemm, "IntGemm": TestIntGemm, "Conv": TestConv, "Pooling": TestPooling, "Transpose": TestTranspose,
+		"Gemm": TestGemm, "IntGemm": TestIntGemm, "CodedGemm": TestCodedGemm, "Conv": TestConv, "Pooling": TestPooling, "Transpose": TestTranspose,
 		"Unary": TestUnaryIgnoresPosition, "Binary": TestBinary, "Rows": TestRows, "Half": TestHalf,
 		"Integers": TestIntegerConversions, "Reduce": TestReduceAlongAnyAxes,
 	} {

@@ -64,6 +64,9 @@ type Gemm struct {
 	// Residual is laid out like C, or nil. To accumulate into C, pass C itself.
 	Residual []float32
 	Clamp    *Limits // or nil
+
+	// AnyOrder allows sums in another order, where that is faster for the shapes and the layout.
+	AnyOrder bool
 }
 
 // Offsets says where one product of a batch starts in each slice of a Gemm, in
@@ -82,7 +85,9 @@ func (g *Gemm) RunBatch(pool *parallel.Pool, count int, offsets func(i int) Offs
 	if g.Packed != nil && (g.Packed.k != g.K || g.Packed.n != g.N) {
 		panic("kernel: the packed matrix has another shape than the product")
 	}
-	runProducts(pool, g, nil, count, offsets)
+	if !g.runAsDots(pool, count, offsets) {
+		runProducts(pool, g, nil, count, offsets)
+	}
 }
 
 // blankTile returns a tile that finishes as the product does.

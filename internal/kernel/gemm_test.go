@@ -30,6 +30,7 @@ func productShapes(t trial) [][3]int {
 		{13, 600, 530}, {1100, 5, 9}, {1030, 70, 7}, {40, 20, 4200},
 	}
 	for n := 1; n <= 130; n++ {
+		shapes = append(shapes, [3]int{n, 1, 1 + t.IntN(70)})
 		shapes = append(shapes, [3]int{1 + t.IntN(6), n, 1 + t.IntN(40)}, [3]int{1 + t.IntN(20), n, 1 + t.IntN(40)})
 	}
 	return shapes
@@ -53,6 +54,7 @@ func TestGemm(t *testing.T) {
 			if t.IntN(4) == 0 {
 				g.Residual, residual = g.C, before
 			}
+			g.AnyOrder = t.flip()
 			g.Run(many)
 			for at, got := range g.C {
 				want, size := float64(before[at]), 0.0

@@ -106,16 +106,29 @@ DATA constants<>+396(SB)/4, $0x00000001
 DATA constants<>+400(SB)/4, $0x00007fff
 DATA constants<>+404(SB)/4, $0x00400000
 DATA constants<>+408(SB)/4, $0x437f0000
-DATA constants<>+412(SB)/4, $0x00000000
-DATA constants<>+416(SB)/4, $0x00000004
-DATA constants<>+420(SB)/4, $0x00000000
-DATA constants<>+424(SB)/4, $0x00000004
-DATA constants<>+428(SB)/4, $0x00000000
-DATA constants<>+432(SB)/4, $0x00000004
-DATA constants<>+436(SB)/4, $0x00000000
-DATA constants<>+440(SB)/4, $0x00000004
-DATA constants<>+444(SB)/4, $0x0000000f
-GLOBL constants<>(SB), RODATA|NOPTR, $448
+DATA constants<>+412(SB)/4, $0x00000003
+DATA constants<>+416(SB)/4, $0x0000000f
+DATA constants<>+420(SB)/4, $0x000000ff
+DATA constants<>+424(SB)/4, $0x42fe0000
+DATA constants<>+428(SB)/4, $0x0da24260
+DATA constants<>+432(SB)/4, $0x0f0f0f0f
+DATA constants<>+436(SB)/4, $0x00010001
+DATA constants<>+440(SB)/4, $0x00010001
+DATA constants<>+444(SB)/4, $0x00010001
+DATA constants<>+448(SB)/4, $0x00010001
+DATA constants<>+452(SB)/4, $0x00010001
+DATA constants<>+456(SB)/4, $0x00010001
+DATA constants<>+460(SB)/4, $0x00010001
+DATA constants<>+464(SB)/4, $0x00010001
+DATA constants<>+468(SB)/4, $0x00100010
+DATA constants<>+472(SB)/4, $0x00100010
+DATA constants<>+476(SB)/4, $0x00100010
+DATA constants<>+480(SB)/4, $0x00100010
+DATA constants<>+484(SB)/4, $0x00100010
+DATA constants<>+488(SB)/4, $0x00100010
+DATA constants<>+492(SB)/4, $0x00100010
+DATA constants<>+496(SB)/4, $0x00100010
+GLOBL constants<>(SB), RODATA|NOPTR, $500
 
 // func tiles0AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
@@ -5411,6 +5424,185 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func dotsAVX2(dst []float32, x []float32, rows []float32, stride int)
+// Requires: AVX, AVX2, BMI2, FMA3, MMX+
+TEXT ·dotsAVX2(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ rows_base+48(FP), DX
+	MOVQ dst_len+8(FP), BX
+	MOVQ stride+72(FP), SI
+	SHLQ $0x02, SI
+	CMPQ BX, $0x00000004
+	JLT  skip1
+
+loop2:
+	VXORPS Y0, Y0, Y0
+	MOVQ   DX, DI
+	ADDQ   SI, DI
+	VXORPS Y1, Y1, Y1
+	MOVQ   DI, R8
+	ADDQ   SI, R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   R8, R9
+	ADDQ   SI, R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   x_len+32(FP), R10
+	MOVQ   $0x00000000, R11
+	CMPQ   R10, $0x00000008
+	JLT    skip3
+
+loop4:
+	VMOVUPS     (CX)(R11*4), Y4
+	PREFETCHT0  4096(DX)(R11*4)
+	VMOVUPS     (DX)(R11*4), Y5
+	VFMADD231PS Y5, Y4, Y0
+	PREFETCHT0  4096(DI)(R11*4)
+	VMOVUPS     (DI)(R11*4), Y5
+	VFMADD231PS Y5, Y4, Y1
+	PREFETCHT0  4096(R8)(R11*4)
+	VMOVUPS     (R8)(R11*4), Y5
+	VFMADD231PS Y5, Y4, Y2
+	PREFETCHT0  4096(R9)(R11*4)
+	VMOVUPS     (R9)(R11*4), Y5
+	VFMADD231PS Y5, Y4, Y3
+	ADDQ        $0x00000008, R11
+	SUBQ        $0x00000008, R10
+	CMPQ        R10, $0x00000008
+	JGE         loop4
+
+skip3:
+	TESTQ        R10, R10
+	JEQ          skip5
+	MOVQ         $-1, R12
+	BZHIQ        R10, R12, R12
+	VMOVD        R12, X4
+	VBROADCASTSS X4, Y4
+	VMOVUPS      constants<>+0(SB), Y5
+	VPSLLVD      Y5, Y4, Y4
+	VMASKMOVPS   (CX)(R11*4), Y4, Y5
+	PREFETCHT0   4096(DX)(R11*4)
+	VMASKMOVPS   (DX)(R11*4), Y4, Y6
+	VFMADD231PS  Y6, Y5, Y0
+	PREFETCHT0   4096(DI)(R11*4)
+	VMASKMOVPS   (DI)(R11*4), Y4, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	PREFETCHT0   4096(R8)(R11*4)
+	VMASKMOVPS   (R8)(R11*4), Y4, Y6
+	VFMADD231PS  Y6, Y5, Y2
+	PREFETCHT0   4096(R9)(R11*4)
+	VMASKMOVPS   (R9)(R11*4), Y4, Y4
+	VFMADD231PS  Y4, Y5, Y3
+
+skip5:
+	VUNPCKLPS Y1, Y0, Y4
+	VUNPCKHPS Y1, Y0, Y0
+	VADDPS    Y0, Y4, Y0
+	VUNPCKLPS Y3, Y2, Y1
+	VUNPCKHPS Y3, Y2, Y2
+	VADDPS    Y2, Y1, Y1
+	VUNPCKLPD Y1, Y0, Y2
+	VUNPCKHPD Y1, Y0, Y0
+	VADDPS    Y0, Y2, Y0
+	VPERMPD   $0x4e, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VMOVUPS   X0, (AX)
+	ADDQ      $0x10, AX
+	MOVQ      stride+72(FP), DI
+	SHLQ      $0x02, DI
+	LEAQ      (DX)(DI*4), DX
+	SUBQ      $0x00000004, BX
+	CMPQ      BX, $0x00000004
+	JGE       loop2
+
+skip1:
+	MOVQ $0x00000000, SI
+	CMPQ BX, $0x00000001
+	JLT  skip6
+
+loop7:
+	VXORPS Y0, Y0, Y0
+	MOVQ   DX, DI
+	ADDQ   SI, DI
+	VXORPS Y1, Y1, Y1
+	MOVQ   DI, R8
+	ADDQ   SI, R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   R8, R9
+	ADDQ   SI, R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   x_len+32(FP), R10
+	MOVQ   $0x00000000, R11
+	CMPQ   R10, $0x00000008
+	JLT    skip8
+
+loop9:
+	VMOVUPS     (CX)(R11*4), Y4
+	PREFETCHT0  4096(DX)(R11*4)
+	VMOVUPS     (DX)(R11*4), Y5
+	VFMADD231PS Y5, Y4, Y0
+	PREFETCHT0  4096(DI)(R11*4)
+	VMOVUPS     (DI)(R11*4), Y5
+	VFMADD231PS Y5, Y4, Y1
+	PREFETCHT0  4096(R8)(R11*4)
+	VMOVUPS     (R8)(R11*4), Y5
+	VFMADD231PS Y5, Y4, Y2
+	PREFETCHT0  4096(R9)(R11*4)
+	VMOVUPS     (R9)(R11*4), Y5
+	VFMADD231PS Y5, Y4, Y3
+	ADDQ        $0x00000008, R11
+	SUBQ        $0x00000008, R10
+	CMPQ        R10, $0x00000008
+	JGE         loop9
+
+skip8:
+	TESTQ        R10, R10
+	JEQ          skip10
+	MOVQ         $-1, R12
+	BZHIQ        R10, R12, R12
+	VMOVD        R12, X4
+	VBROADCASTSS X4, Y4
+	VMOVUPS      constants<>+0(SB), Y5
+	VPSLLVD      Y5, Y4, Y4
+	VMASKMOVPS   (CX)(R11*4), Y4, Y5
+	PREFETCHT0   4096(DX)(R11*4)
+	VMASKMOVPS   (DX)(R11*4), Y4, Y6
+	VFMADD231PS  Y6, Y5, Y0
+	PREFETCHT0   4096(DI)(R11*4)
+	VMASKMOVPS   (DI)(R11*4), Y4, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	PREFETCHT0   4096(R8)(R11*4)
+	VMASKMOVPS   (R8)(R11*4), Y4, Y6
+	VFMADD231PS  Y6, Y5, Y2
+	PREFETCHT0   4096(R9)(R11*4)
+	VMASKMOVPS   (R9)(R11*4), Y4, Y4
+	VFMADD231PS  Y4, Y5, Y3
+
+skip10:
+	VUNPCKLPS Y1, Y0, Y4
+	VUNPCKHPS Y1, Y0, Y0
+	VADDPS    Y0, Y4, Y0
+	VUNPCKLPS Y3, Y2, Y1
+	VUNPCKHPS Y3, Y2, Y2
+	VADDPS    Y2, Y1, Y1
+	VUNPCKLPD Y1, Y0, Y2
+	VUNPCKHPD Y1, Y0, Y0
+	VADDPS    Y0, Y2, Y0
+	VPERMPD   $0x4e, Y0, Y1
+	VADDPS    Y1, Y0, Y0
+	VMOVSS    X0, (AX)
+	ADDQ      $0x04, AX
+	MOVQ      stride+72(FP), DI
+	SHLQ      $0x02, DI
+	LEAQ      (DX)(DI*1), DX
+	SUBQ      $0x00000001, BX
+	CMPQ      BX, $0x00000001
+	JGE       loop7
+
+skip6:
+	VZEROUPPER
+	RET
+
 // func intTiles0AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, MMX+
 TEXT ·intTiles0AVX2(SB), NOSPLIT, $0-8
@@ -9131,9 +9323,9 @@ skip10:
 	VZEROUPPER
 	RET
 
-// func descents31AVX2(d *Descent)
+// func descents3x1AVX2(d *Descent)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·descents31AVX2(SB), NOSPLIT, $0-8
+TEXT ·descents3x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ         d+0(FP), AX
 	LEAQ         Descent_Loads+0(AX), CX
 	MOVLQZX      (CX), DX
@@ -9273,9 +9465,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func descents32AVX2(d *Descent)
+// func descents3x2AVX2(d *Descent)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·descents32AVX2(SB), NOSPLIT, $0-8
+TEXT ·descents3x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ         d+0(FP), AX
 	LEAQ         Descent_Loads+0(AX), CX
 	MOVLQZX      (CX), DX
@@ -9430,9 +9622,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func descents51AVX2(d *Descent)
+// func descents5x1AVX2(d *Descent)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·descents51AVX2(SB), NOSPLIT, $0-8
+TEXT ·descents5x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ         d+0(FP), AX
 	LEAQ         Descent_Loads+0(AX), CX
 	MOVLQZX      (CX), DX
@@ -9730,9 +9922,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func descents52AVX2(d *Descent)
+// func descents5x2AVX2(d *Descent)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·descents52AVX2(SB), NOSPLIT, $0-8
+TEXT ·descents5x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ         d+0(FP), AX
 	LEAQ         Descent_Loads+0(AX), CX
 	MOVLQZX      (CX), DX
@@ -10031,9 +10223,9 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func descents71AVX2(d *Descent)
+// func descents7x1AVX2(d *Descent)
 // Requires: AVX, AVX2, CMOV, FMA3, MMX+
-TEXT ·descents71AVX2(SB), NOSPLIT, $0-8
+TEXT ·descents7x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ         d+0(FP), AX
 	LEAQ         Descent_Loads+0(AX), CX
 	MOVLQZX      Descent_Stored+0(AX), DX
@@ -18508,109 +18700,1151 @@ skip1:
 	VZEROUPPER
 	RET
 
-// func fromNibblesAVX2(dst []float32, x []byte, scales []float32, zeros []float32, block int)
-// Requires: AVX, AVX2
-TEXT ·fromNibblesAVX2(SB), NOSPLIT, $0-104
+// func decodeCodes2AVX2(dst []float32, words []uint32, scales []float32, zeros []float32)
+// Requires: AVX, AVX2, MMX+
+TEXT ·decodeCodes2AVX2(SB), NOSPLIT, $0-96
 	MOVQ         dst_base+0(FP), AX
-	MOVQ         x_base+24(FP), CX
+	MOVQ         words_base+24(FP), CX
 	MOVQ         scales_base+48(FP), DX
-	MOVQ         zeros_base+72(FP), BX
-	MOVQ         dst_len+8(FP), SI
-	VMOVUPS      constants<>+412(SB), Y0
-	VBROADCASTSS constants<>+444(SB), Y1
-	CMPQ         SI, $0x00000001
+	VMOVUPS      (DX), Y0
+	MOVQ         zeros_base+72(FP), DX
+	VMOVUPS      (DX), Y1
+	MOVQ         scales_base+48(FP), DX
+	VMOVUPS      32(DX), Y2
+	MOVQ         zeros_base+72(FP), DX
+	VMOVUPS      32(DX), Y3
+	VBROADCASTSS constants<>+412(SB), Y4
+	MOVQ         words_len+32(FP), DX
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
-	VBROADCASTSS (DX), Y2
-	VBROADCASTSS (BX), Y3
-	MOVQ         block+96(FP), DI
-	SUBQ         DI, SI
-	INCQ         SI
-	CMPQ         DI, $0x00000008
-	JLT          skip3
-
-loop4:
-	VMOVD      (CX), X4
-	VPUNPCKLBW X4, X4, X4
-	VPMOVZXBD  X4, Y4
-	VPSRLVD    Y0, Y4, Y4
-	VANDPS     Y1, Y4, Y4
-	VCVTDQ2PS  Y4, Y4
-	VSUBPS     Y3, Y4, Y4
-	VMULPS     Y2, Y4, Y4
-	VMOVUPS    Y4, (AX)
-	ADDQ       $0x20, AX
-	ADDQ       $0x04, CX
-	SUBQ       $0x00000008, DI
-	CMPQ       DI, $0x00000008
-	JGE        loop4
-
-skip3:
-	ADDQ $0x04, DX
-	ADDQ $0x04, BX
-	SUBQ $0x00000001, SI
-	CMPQ SI, $0x00000001
-	JGE  loop2
+	PREFETCHT0 4096(CX)
+	VMOVUPS    (CX), Y5
+	VANDPS     Y4, Y5, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, (AX)
+	VPSRLD     $0x02, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 64(AX)
+	VPSRLD     $0x04, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 128(AX)
+	VPSRLD     $0x06, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 192(AX)
+	VPSRLD     $0x08, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 256(AX)
+	VPSRLD     $0x0a, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 320(AX)
+	VPSRLD     $0x0c, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 384(AX)
+	VPSRLD     $0x0e, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 448(AX)
+	VPSRLD     $0x10, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 512(AX)
+	VPSRLD     $0x12, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 576(AX)
+	VPSRLD     $0x14, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 640(AX)
+	VPSRLD     $0x16, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 704(AX)
+	VPSRLD     $0x18, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 768(AX)
+	VPSRLD     $0x1a, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 832(AX)
+	VPSRLD     $0x1c, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 896(AX)
+	VPSRLD     $0x1e, Y5, Y5
+	VCVTDQ2PS  Y5, Y5
+	VSUBPS     Y1, Y5, Y5
+	VMULPS     Y0, Y5, Y5
+	VMOVUPS    Y5, 960(AX)
+	VMOVUPS    32(CX), Y5
+	VANDPS     Y4, Y5, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 32(AX)
+	VPSRLD     $0x02, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 96(AX)
+	VPSRLD     $0x04, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 160(AX)
+	VPSRLD     $0x06, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 224(AX)
+	VPSRLD     $0x08, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 288(AX)
+	VPSRLD     $0x0a, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 352(AX)
+	VPSRLD     $0x0c, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 416(AX)
+	VPSRLD     $0x0e, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 480(AX)
+	VPSRLD     $0x10, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 544(AX)
+	VPSRLD     $0x12, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 608(AX)
+	VPSRLD     $0x14, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 672(AX)
+	VPSRLD     $0x16, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 736(AX)
+	VPSRLD     $0x18, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 800(AX)
+	VPSRLD     $0x1a, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 864(AX)
+	VPSRLD     $0x1c, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 928(AX)
+	VPSRLD     $0x1e, Y5, Y5
+	VCVTDQ2PS  Y5, Y5
+	VSUBPS     Y3, Y5, Y5
+	VMULPS     Y2, Y5, Y5
+	VMOVUPS    Y5, 992(AX)
+	ADDQ       $0x00000040, CX
+	ADDQ       $0x00000400, AX
+	SUBQ       $0x00000010, DX
+	CMPQ       DX, $0x00000010
+	JGE        loop2
 
 skip1:
 	VZEROUPPER
 	RET
 
-// func dotNibblesAVX2(y []float32, x []byte, scales []float32, zeros []float32, block int) float32
-// Requires: AVX, AVX2, FMA3
-TEXT ·dotNibblesAVX2(SB), NOSPLIT, $0-108
-	MOVQ         y_base+0(FP), AX
-	VXORPS       Y0, Y0, Y0
-	MOVQ         x_base+24(FP), CX
+// func decodeCodes4AVX2(dst []float32, words []uint32, scales []float32, zeros []float32)
+// Requires: AVX, AVX2, MMX+
+TEXT ·decodeCodes4AVX2(SB), NOSPLIT, $0-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         words_base+24(FP), CX
 	MOVQ         scales_base+48(FP), DX
-	MOVQ         zeros_base+72(FP), BX
-	MOVQ         y_len+8(FP), SI
-	VMOVUPS      constants<>+412(SB), Y1
-	VBROADCASTSS constants<>+444(SB), Y2
-	CMPQ         SI, $0x00000001
+	VMOVUPS      (DX), Y0
+	MOVQ         zeros_base+72(FP), DX
+	VMOVUPS      (DX), Y1
+	MOVQ         scales_base+48(FP), DX
+	VMOVUPS      32(DX), Y2
+	MOVQ         zeros_base+72(FP), DX
+	VMOVUPS      32(DX), Y3
+	VBROADCASTSS constants<>+416(SB), Y4
+	MOVQ         words_len+32(FP), DX
+	CMPQ         DX, $0x00000010
 	JLT          skip1
 
 loop2:
-	VBROADCASTSS (DX), Y3
-	VBROADCASTSS (BX), Y4
-	MOVQ         block+96(FP), DI
-	SUBQ         DI, SI
-	INCQ         SI
-	VXORPS       Y5, Y5, Y5
+	PREFETCHT0 4096(CX)
+	VMOVUPS    (CX), Y5
+	VANDPS     Y4, Y5, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, (AX)
+	VPSRLD     $0x04, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 64(AX)
+	VPSRLD     $0x08, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 128(AX)
+	VPSRLD     $0x0c, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 192(AX)
+	VPSRLD     $0x10, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 256(AX)
+	VPSRLD     $0x14, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 320(AX)
+	VPSRLD     $0x18, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 384(AX)
+	VPSRLD     $0x1c, Y5, Y5
+	VCVTDQ2PS  Y5, Y5
+	VSUBPS     Y1, Y5, Y5
+	VMULPS     Y0, Y5, Y5
+	VMOVUPS    Y5, 448(AX)
+	VMOVUPS    32(CX), Y5
+	VANDPS     Y4, Y5, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 32(AX)
+	VPSRLD     $0x04, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 96(AX)
+	VPSRLD     $0x08, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 160(AX)
+	VPSRLD     $0x0c, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 224(AX)
+	VPSRLD     $0x10, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 288(AX)
+	VPSRLD     $0x14, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 352(AX)
+	VPSRLD     $0x18, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 416(AX)
+	VPSRLD     $0x1c, Y5, Y5
+	VCVTDQ2PS  Y5, Y5
+	VSUBPS     Y3, Y5, Y5
+	VMULPS     Y2, Y5, Y5
+	VMOVUPS    Y5, 480(AX)
+	ADDQ       $0x00000040, CX
+	ADDQ       $0x00000200, AX
+	SUBQ       $0x00000010, DX
+	CMPQ       DX, $0x00000010
+	JGE        loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func decodeCodes8AVX2(dst []float32, words []uint32, scales []float32, zeros []float32)
+// Requires: AVX, AVX2, MMX+
+TEXT ·decodeCodes8AVX2(SB), NOSPLIT, $0-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         words_base+24(FP), CX
+	MOVQ         scales_base+48(FP), DX
+	VMOVUPS      (DX), Y0
+	MOVQ         zeros_base+72(FP), DX
+	VMOVUPS      (DX), Y1
+	MOVQ         scales_base+48(FP), DX
+	VMOVUPS      32(DX), Y2
+	MOVQ         zeros_base+72(FP), DX
+	VMOVUPS      32(DX), Y3
+	VBROADCASTSS constants<>+420(SB), Y4
+	MOVQ         words_len+32(FP), DX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	PREFETCHT0 4096(CX)
+	VMOVUPS    (CX), Y5
+	VANDPS     Y4, Y5, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, (AX)
+	VPSRLD     $0x08, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 64(AX)
+	VPSRLD     $0x10, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y1, Y6, Y6
+	VMULPS     Y0, Y6, Y6
+	VMOVUPS    Y6, 128(AX)
+	VPSRLD     $0x18, Y5, Y5
+	VCVTDQ2PS  Y5, Y5
+	VSUBPS     Y1, Y5, Y5
+	VMULPS     Y0, Y5, Y5
+	VMOVUPS    Y5, 192(AX)
+	VMOVUPS    32(CX), Y5
+	VANDPS     Y4, Y5, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 32(AX)
+	VPSRLD     $0x08, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 96(AX)
+	VPSRLD     $0x10, Y5, Y6
+	VANDPS     Y4, Y6, Y6
+	VCVTDQ2PS  Y6, Y6
+	VSUBPS     Y3, Y6, Y6
+	VMULPS     Y2, Y6, Y6
+	VMOVUPS    Y6, 160(AX)
+	VPSRLD     $0x18, Y5, Y5
+	VCVTDQ2PS  Y5, Y5
+	VSUBPS     Y3, Y5, Y5
+	VMULPS     Y2, Y5, Y5
+	VMOVUPS    Y5, 224(AX)
+	ADDQ       $0x00000040, CX
+	ADDQ       $0x00000100, AX
+	SUBQ       $0x00000010, DX
+	CMPQ       DX, $0x00000010
+	JGE        loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func roundBlocksAVX2(dst []byte, x []float32, rest []float32, block int, middle int32, order *[16]int32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·roundBlocksAVX2(SB), NOSPLIT, $0-96
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         rest_base+48(FP), DX
+	MOVQ         x_len+32(FP), BX
+	MOVQ         order+88(FP), SI
+	VMOVUPS      (SI), Y0
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+420(SB), Y2
+	VBROADCASTSS constants<>+424(SB), Y3
+	VBROADCASTSS middle+80(FP), Y4
+	CMPQ         BX, $0x00000001
+	JLT          skip1
+
+loop2:
+	VBROADCASTSS constants<>+428(SB), Y5
+	MOVQ         CX, SI
+	MOVQ         block+72(FP), DI
 	CMPQ         DI, $0x00000008
 	JLT          skip3
 
 loop4:
-	VMOVD       (CX), X6
-	VPUNPCKLBW  X6, X6, X6
-	VPMOVZXBD   X6, Y6
-	VPSRLVD     Y1, Y6, Y6
-	VANDPS      Y2, Y6, Y6
-	VCVTDQ2PS   Y6, Y6
-	VSUBPS      Y4, Y6, Y6
-	VFMADD231PS (AX), Y6, Y5
-	ADDQ        $0x20, AX
-	ADDQ        $0x04, CX
-	SUBQ        $0x00000008, DI
-	CMPQ        DI, $0x00000008
-	JGE         loop4
+	VMOVUPS (SI), Y6
+	VANDPS  Y1, Y6, Y6
+	VMAXPS  Y6, Y5, Y5
+	ADDQ    $0x20, SI
+	SUBQ    $0x00000008, DI
+	CMPQ    DI, $0x00000008
+	JGE     loop4
 
 skip3:
-	VFMADD231PS Y3, Y5, Y0
-	ADDQ        $0x04, DX
-	ADDQ        $0x04, BX
-	SUBQ        $0x00000001, SI
-	CMPQ        SI, $0x00000001
-	JGE         loop2
+	VPERMPD   $0x4e, Y5, Y6
+	VMAXPS    Y5, Y6, Y5
+	VPERMILPS $0x4e, Y5, Y6
+	VMAXPS    Y5, Y6, Y5
+	VPERMILPS $0xb1, Y5, Y6
+	VMAXPS    Y5, Y6, Y5
+	VDIVPS    Y3, Y5, Y6
+	VDIVPS    Y5, Y3, Y5
+	VXORPS    Y7, Y7, Y7
+	MOVQ      AX, SI
+	ADDQ      $0x08, AX
+	MOVQ      block+72(FP), DI
+	CMPQ      DI, $0x00000008
+	JLT       skip5
+
+loop6:
+	VMOVUPS      (CX), Y8
+	VMULPS       Y5, Y8, Y9
+	VCVTPS2DQ    Y9, Y9
+	VPSUBD       Y9, Y7, Y7
+	VPERMD       Y9, Y0, Y10
+	VANDPS       Y2, Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X11
+	VPACKUSDW    X11, X10, X11
+	VPACKUSWB    X11, X11, X11
+	VMOVQ        X11, (AX)
+	TESTQ        DX, DX
+	JEQ          skip7
+	VCVTDQ2PS    Y9, Y9
+	VFNMADD231PS Y6, Y9, Y8
+	VMOVUPS      Y8, (DX)
+	ADDQ         $0x20, DX
+
+skip7:
+	ADDQ $0x20, CX
+	ADDQ $0x08, AX
+	SUBQ $0x08, BX
+	SUBQ $0x00000008, DI
+	CMPQ DI, $0x00000008
+	JGE  loop6
+
+skip5:
+	INCQ      BX
+	VMOVSS    X6, (SI)
+	VPERMPD   $0x4e, Y7, Y5
+	VPADDD    Y5, Y7, Y5
+	VPERMILPS $0x4e, Y5, Y6
+	VPADDD    Y6, Y5, Y5
+	VPERMILPS $0xb1, Y5, Y6
+	VPADDD    Y6, Y5, Y5
+	VPMULLD   Y4, Y5, Y5
+	VMOVSS    X5, 4(SI)
+	SUBQ      $0x00000001, BX
+	CMPQ      BX, $0x00000001
+	JGE       loop2
 
 skip1:
-	VPERMPD   $0x4e, Y0, Y1
-	VADDPS    Y1, Y0, Y0
-	VPERMILPS $0x4e, Y0, Y1
-	VADDPS    Y1, Y0, Y0
-	VPERMILPS $0xb1, Y0, Y1
-	VADDPS    Y1, Y0, Y0
-	VMOVSS    X0, ret+104(FP)
+	VZEROUPPER
+	RET
+
+// func codeTiles4x0AVX2(t *Tile)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·codeTiles4x0AVX2(SB), NOSPLIT, $0-8
+	MOVQ         t+0(FP), AX
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	MOVQ         Tile_A+0(AX), CX
+	MOVQ         Tile_ARow+0(AX), DX
+	MOVQ         Tile_AStep+0(AX), DX
+	MOVQ         Tile_B+0(AX), BX
+	MOVQ         Tile_BStep+0(AX), SI
+	MOVQ         Tile_Scales+0(AX), SI
+	VBROADCASTSS constants<>+432(SB), Y2
+	MOVQ         Tile_K+0(AX), DI
+	CMPQ         DI, $0x00000001
+	JLT          skip1
+
+loop2:
+	VBROADCASTSS 4(CX), Y0
+	VBROADCASTSS 4(CX), Y1
+	ADDQ         $0x08, CX
+	MOVQ         Tile_Words+0(AX), R8
+	CMPQ         R8, $0x00000001
+	JLT          skip3
+
+loop4:
+	PREFETCHT0   4096(BX)
+	VMOVUPS      (BX), Y3
+	VANDPS       Y2, Y3, Y3
+	VMOVUPS      32(BX), Y4
+	VANDPS       Y2, Y4, Y4
+	VMOVUPS      (BX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VANDPS       Y2, Y5, Y5
+	VMOVUPS      32(BX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VANDPS       Y2, Y6, Y6
+	VBROADCASTSS (CX), Y7
+	VBROADCASTSS 4(CX), Y8
+	VPMADDUBSW   Y7, Y3, Y3
+	VPMADDUBSW   Y8, Y5, Y5
+	VPADDW       Y5, Y3, Y3
+	VPMADDWD     constants<>+436(SB), Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VPMADDUBSW   Y7, Y4, Y3
+	VPMADDUBSW   Y8, Y6, Y4
+	VPADDW       Y4, Y3, Y3
+	VPMADDWD     constants<>+436(SB), Y3, Y3
+	VPADDD       Y3, Y1, Y1
+	ADDQ         $0x08, CX
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop4
+
+skip3:
+	SUBQ         DX, CX
+	PREFETCHT0   1024(SI)
+	VMOVUPS      (SI), Y3
+	VMOVUPS      32(SI), Y4
+	MOVQ         Tile_Partial+0(AX), R8
+	VBROADCASTSS (CX), Y5
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y5, Y0, Y0
+	VFMADD213PS  (R8), Y3, Y0
+	VMOVUPS      Y0, (R8)
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y5, Y1, Y1
+	VFMADD213PS  32(R8), Y4, Y1
+	VMOVUPS      Y1, 32(R8)
+	ADDQ         DX, CX
+	ADDQ         $0x00000040, SI
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func codeTiles4x1AVX2(t *Tile)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·codeTiles4x1AVX2(SB), NOSPLIT, $0-8
+	MOVQ         t+0(FP), AX
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	MOVQ         Tile_A+0(AX), CX
+	MOVQ         Tile_ARow+0(AX), DX
+	MOVQ         Tile_AStep+0(AX), BX
+	MOVQ         Tile_B+0(AX), SI
+	MOVQ         Tile_BStep+0(AX), DI
+	MOVQ         Tile_Scales+0(AX), DI
+	VBROADCASTSS constants<>+432(SB), Y4
+	MOVQ         Tile_K+0(AX), R8
+	CMPQ         R8, $0x00000001
+	JLT          skip1
+
+loop2:
+	VBROADCASTSS 4(CX), Y0
+	VBROADCASTSS 4(CX), Y1
+	VBROADCASTSS 4(CX)(DX*1), Y2
+	VBROADCASTSS 4(CX)(DX*1), Y3
+	ADDQ         $0x08, CX
+	MOVQ         Tile_Words+0(AX), R9
+	CMPQ         R9, $0x00000001
+	JLT          skip3
+
+loop4:
+	PREFETCHT0   4096(SI)
+	VMOVUPS      (SI), Y5
+	VANDPS       Y4, Y5, Y5
+	VMOVUPS      32(SI), Y6
+	VANDPS       Y4, Y6, Y6
+	VMOVUPS      (SI), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VANDPS       Y4, Y7, Y7
+	VMOVUPS      32(SI), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VANDPS       Y4, Y8, Y8
+	VBROADCASTSS (CX), Y9
+	VBROADCASTSS 4(CX), Y10
+	VPMADDUBSW   Y9, Y5, Y11
+	VPMADDUBSW   Y10, Y7, Y12
+	VPADDW       Y12, Y11, Y11
+	VPMADDWD     constants<>+436(SB), Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDUBSW   Y9, Y6, Y9
+	VPMADDUBSW   Y10, Y8, Y10
+	VPADDW       Y10, Y9, Y9
+	VPMADDWD     constants<>+436(SB), Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y9
+	VBROADCASTSS 4(CX)(DX*1), Y10
+	VPMADDUBSW   Y9, Y5, Y5
+	VPMADDUBSW   Y10, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VPMADDWD     constants<>+436(SB), Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VPMADDUBSW   Y9, Y6, Y5
+	VPMADDUBSW   Y10, Y8, Y6
+	VPADDW       Y6, Y5, Y5
+	VPMADDWD     constants<>+436(SB), Y5, Y5
+	VPADDD       Y5, Y3, Y3
+	ADDQ         $0x08, CX
+	ADDQ         $0x00000040, SI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop4
+
+skip3:
+	SUBQ         BX, CX
+	PREFETCHT0   1024(DI)
+	VMOVUPS      (DI), Y5
+	VMOVUPS      32(DI), Y6
+	MOVQ         Tile_Partial+0(AX), R9
+	VBROADCASTSS (CX), Y7
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y7, Y0, Y0
+	VFMADD213PS  (R9), Y5, Y0
+	VMOVUPS      Y0, (R9)
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y7, Y1, Y1
+	VFMADD213PS  32(R9), Y6, Y1
+	VMOVUPS      Y1, 32(R9)
+	VBROADCASTSS (CX)(DX*1), Y0
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VFMADD213PS  64(R9), Y5, Y2
+	VMOVUPS      Y2, 64(R9)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VFMADD213PS  96(R9), Y6, Y3
+	VMOVUPS      Y3, 96(R9)
+	ADDQ         BX, CX
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func codeTiles4x2AVX2(t *Tile)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·codeTiles4x2AVX2(SB), NOSPLIT, $0-8
+	MOVQ         t+0(FP), AX
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	MOVQ         Tile_A+0(AX), CX
+	MOVQ         Tile_ARow+0(AX), DX
+	MOVQ         Tile_AStep+0(AX), BX
+	MOVQ         Tile_B+0(AX), SI
+	MOVQ         Tile_BStep+0(AX), DI
+	MOVQ         Tile_Scales+0(AX), DI
+	VBROADCASTSS constants<>+432(SB), Y6
+	MOVQ         Tile_K+0(AX), R8
+	CMPQ         R8, $0x00000001
+	JLT          skip1
+
+loop2:
+	VBROADCASTSS 4(CX), Y0
+	VBROADCASTSS 4(CX), Y1
+	VBROADCASTSS 4(CX)(DX*1), Y2
+	VBROADCASTSS 4(CX)(DX*1), Y3
+	VBROADCASTSS 4(CX)(DX*2), Y4
+	VBROADCASTSS 4(CX)(DX*2), Y5
+	ADDQ         $0x08, CX
+	MOVQ         Tile_Words+0(AX), R9
+	CMPQ         R9, $0x00000001
+	JLT          skip3
+
+loop4:
+	PREFETCHT0   4096(SI)
+	VMOVUPS      (SI), Y7
+	VANDPS       Y6, Y7, Y7
+	VMOVUPS      32(SI), Y8
+	VANDPS       Y6, Y8, Y8
+	VMOVUPS      (SI), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VANDPS       Y6, Y9, Y9
+	VMOVUPS      32(SI), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VANDPS       Y6, Y10, Y10
+	VBROADCASTSS (CX), Y11
+	VBROADCASTSS 4(CX), Y12
+	VPMADDUBSW   Y11, Y7, Y13
+	VPMADDUBSW   Y12, Y9, Y14
+	VPADDW       Y14, Y13, Y13
+	VPMADDWD     constants<>+436(SB), Y13, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDUBSW   Y11, Y8, Y11
+	VPMADDUBSW   Y12, Y10, Y12
+	VPADDW       Y12, Y11, Y11
+	VPMADDWD     constants<>+436(SB), Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y11
+	VBROADCASTSS 4(CX)(DX*1), Y12
+	VPMADDUBSW   Y11, Y7, Y13
+	VPMADDUBSW   Y12, Y9, Y14
+	VPADDW       Y14, Y13, Y13
+	VPMADDWD     constants<>+436(SB), Y13, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDUBSW   Y11, Y8, Y11
+	VPMADDUBSW   Y12, Y10, Y12
+	VPADDW       Y12, Y11, Y11
+	VPMADDWD     constants<>+436(SB), Y11, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y11
+	VBROADCASTSS 4(CX)(DX*2), Y12
+	VPMADDUBSW   Y11, Y7, Y7
+	VPMADDUBSW   Y12, Y9, Y9
+	VPADDW       Y9, Y7, Y7
+	VPMADDWD     constants<>+436(SB), Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VPMADDUBSW   Y11, Y8, Y7
+	VPMADDUBSW   Y12, Y10, Y8
+	VPADDW       Y8, Y7, Y7
+	VPMADDWD     constants<>+436(SB), Y7, Y7
+	VPADDD       Y7, Y5, Y5
+	ADDQ         $0x08, CX
+	ADDQ         $0x00000040, SI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop4
+
+skip3:
+	SUBQ         BX, CX
+	PREFETCHT0   1024(DI)
+	VMOVUPS      (DI), Y7
+	VMOVUPS      32(DI), Y8
+	MOVQ         Tile_Partial+0(AX), R9
+	VBROADCASTSS (CX), Y9
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y9, Y0, Y0
+	VFMADD213PS  (R9), Y7, Y0
+	VMOVUPS      Y0, (R9)
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y9, Y1, Y1
+	VFMADD213PS  32(R9), Y8, Y1
+	VMOVUPS      Y1, 32(R9)
+	VBROADCASTSS (CX)(DX*1), Y0
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VFMADD213PS  64(R9), Y7, Y2
+	VMOVUPS      Y2, 64(R9)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VFMADD213PS  96(R9), Y8, Y3
+	VMOVUPS      Y3, 96(R9)
+	VBROADCASTSS (CX)(DX*2), Y0
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y0, Y4, Y4
+	VFMADD213PS  128(R9), Y7, Y4
+	VMOVUPS      Y4, 128(R9)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y0, Y5, Y5
+	VFMADD213PS  160(R9), Y8, Y5
+	VMOVUPS      Y5, 160(R9)
+	ADDQ         BX, CX
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func codeTiles8x0AVX2(t *Tile)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·codeTiles8x0AVX2(SB), NOSPLIT, $0-8
+	MOVQ         t+0(FP), AX
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	MOVQ         Tile_A+0(AX), CX
+	MOVQ         Tile_ARow+0(AX), DX
+	MOVQ         Tile_AStep+0(AX), DX
+	MOVQ         Tile_B+0(AX), BX
+	MOVQ         Tile_BStep+0(AX), SI
+	MOVQ         Tile_Scales+0(AX), SI
+	VBROADCASTSS constants<>+432(SB), Y2
+	MOVQ         Tile_K+0(AX), DI
+	CMPQ         DI, $0x00000001
+	JLT          skip1
+
+loop2:
+	VBROADCASTSS 4(CX), Y0
+	VBROADCASTSS 4(CX), Y1
+	ADDQ         $0x08, CX
+	MOVQ         Tile_Words+0(AX), R8
+	CMPQ         R8, $0x00000001
+	JLT          skip3
+
+loop4:
+	PREFETCHT0   4096(BX)
+	VMOVUPS      (BX), Y3
+	VANDPS       Y2, Y3, Y3
+	VMOVUPS      32(BX), Y4
+	VANDPS       Y2, Y4, Y4
+	VMOVUPS      (BX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VANDPS       Y2, Y5, Y5
+	VMOVUPS      32(BX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VANDPS       Y2, Y6, Y6
+	VBROADCASTSS (CX), Y7
+	VPMADDUBSW   Y7, Y3, Y3
+	VPMADDUBSW   Y7, Y5, Y5
+	VPMADDWD     constants<>+468(SB), Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VPMADDWD     constants<>+436(SB), Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VPMADDUBSW   Y7, Y4, Y3
+	VPMADDUBSW   Y7, Y6, Y4
+	VPMADDWD     constants<>+468(SB), Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VPMADDWD     constants<>+436(SB), Y3, Y3
+	VPADDD       Y3, Y1, Y1
+	ADDQ         $0x04, CX
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop4
+
+skip3:
+	SUBQ         DX, CX
+	PREFETCHT0   1024(SI)
+	VMOVUPS      (SI), Y3
+	VMOVUPS      32(SI), Y4
+	MOVQ         Tile_Partial+0(AX), R8
+	VBROADCASTSS (CX), Y5
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y5, Y0, Y0
+	VFMADD213PS  (R8), Y3, Y0
+	VMOVUPS      Y0, (R8)
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y5, Y1, Y1
+	VFMADD213PS  32(R8), Y4, Y1
+	VMOVUPS      Y1, 32(R8)
+	ADDQ         DX, CX
+	ADDQ         $0x00000040, SI
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func codeTiles8x1AVX2(t *Tile)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·codeTiles8x1AVX2(SB), NOSPLIT, $0-8
+	MOVQ         t+0(FP), AX
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	MOVQ         Tile_A+0(AX), CX
+	MOVQ         Tile_ARow+0(AX), DX
+	MOVQ         Tile_AStep+0(AX), BX
+	MOVQ         Tile_B+0(AX), SI
+	MOVQ         Tile_BStep+0(AX), DI
+	MOVQ         Tile_Scales+0(AX), DI
+	VBROADCASTSS constants<>+432(SB), Y4
+	MOVQ         Tile_K+0(AX), R8
+	CMPQ         R8, $0x00000001
+	JLT          skip1
+
+loop2:
+	VBROADCASTSS 4(CX), Y0
+	VBROADCASTSS 4(CX), Y1
+	VBROADCASTSS 4(CX)(DX*1), Y2
+	VBROADCASTSS 4(CX)(DX*1), Y3
+	ADDQ         $0x08, CX
+	MOVQ         Tile_Words+0(AX), R9
+	CMPQ         R9, $0x00000001
+	JLT          skip3
+
+loop4:
+	PREFETCHT0   4096(SI)
+	VMOVUPS      (SI), Y5
+	VANDPS       Y4, Y5, Y5
+	VMOVUPS      32(SI), Y6
+	VANDPS       Y4, Y6, Y6
+	VMOVUPS      (SI), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VANDPS       Y4, Y7, Y7
+	VMOVUPS      32(SI), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VANDPS       Y4, Y8, Y8
+	VBROADCASTSS (CX), Y9
+	VPMADDUBSW   Y9, Y5, Y10
+	VPMADDUBSW   Y9, Y7, Y11
+	VPMADDWD     constants<>+468(SB), Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     constants<>+436(SB), Y10, Y10
+	VPADDD       Y10, Y0, Y0
+	VPMADDUBSW   Y9, Y6, Y10
+	VPMADDUBSW   Y9, Y8, Y9
+	VPMADDWD     constants<>+468(SB), Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VPMADDWD     constants<>+436(SB), Y10, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y9
+	VPMADDUBSW   Y9, Y5, Y5
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDWD     constants<>+468(SB), Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VPMADDWD     constants<>+436(SB), Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VPMADDUBSW   Y9, Y6, Y5
+	VPMADDUBSW   Y9, Y8, Y6
+	VPMADDWD     constants<>+468(SB), Y6, Y6
+	VPADDD       Y6, Y3, Y3
+	VPMADDWD     constants<>+436(SB), Y5, Y5
+	VPADDD       Y5, Y3, Y3
+	ADDQ         $0x04, CX
+	ADDQ         $0x00000040, SI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop4
+
+skip3:
+	SUBQ         BX, CX
+	PREFETCHT0   1024(DI)
+	VMOVUPS      (DI), Y5
+	VMOVUPS      32(DI), Y6
+	MOVQ         Tile_Partial+0(AX), R9
+	VBROADCASTSS (CX), Y7
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y7, Y0, Y0
+	VFMADD213PS  (R9), Y5, Y0
+	VMOVUPS      Y0, (R9)
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y7, Y1, Y1
+	VFMADD213PS  32(R9), Y6, Y1
+	VMOVUPS      Y1, 32(R9)
+	VBROADCASTSS (CX)(DX*1), Y0
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VFMADD213PS  64(R9), Y5, Y2
+	VMOVUPS      Y2, 64(R9)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VFMADD213PS  96(R9), Y6, Y3
+	VMOVUPS      Y3, 96(R9)
+	ADDQ         BX, CX
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func codeTiles8x2AVX2(t *Tile)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·codeTiles8x2AVX2(SB), NOSPLIT, $0-8
+	MOVQ         t+0(FP), AX
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	MOVQ         Tile_A+0(AX), CX
+	MOVQ         Tile_ARow+0(AX), DX
+	MOVQ         Tile_AStep+0(AX), BX
+	MOVQ         Tile_B+0(AX), SI
+	MOVQ         Tile_BStep+0(AX), DI
+	MOVQ         Tile_Scales+0(AX), DI
+	VBROADCASTSS constants<>+432(SB), Y6
+	MOVQ         Tile_K+0(AX), R8
+	CMPQ         R8, $0x00000001
+	JLT          skip1
+
+loop2:
+	VBROADCASTSS 4(CX), Y0
+	VBROADCASTSS 4(CX), Y1
+	VBROADCASTSS 4(CX)(DX*1), Y2
+	VBROADCASTSS 4(CX)(DX*1), Y3
+	VBROADCASTSS 4(CX)(DX*2), Y4
+	VBROADCASTSS 4(CX)(DX*2), Y5
+	ADDQ         $0x08, CX
+	MOVQ         Tile_Words+0(AX), R9
+	CMPQ         R9, $0x00000001
+	JLT          skip3
+
+loop4:
+	PREFETCHT0   4096(SI)
+	VMOVUPS      (SI), Y7
+	VANDPS       Y6, Y7, Y7
+	VMOVUPS      32(SI), Y8
+	VANDPS       Y6, Y8, Y8
+	VMOVUPS      (SI), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VANDPS       Y6, Y9, Y9
+	VMOVUPS      32(SI), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VANDPS       Y6, Y10, Y10
+	VBROADCASTSS (CX), Y11
+	VPMADDUBSW   Y11, Y7, Y12
+	VPMADDUBSW   Y11, Y9, Y13
+	VPMADDWD     constants<>+468(SB), Y13, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDWD     constants<>+436(SB), Y12, Y12
+	VPADDD       Y12, Y0, Y0
+	VPMADDUBSW   Y11, Y8, Y12
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     constants<>+468(SB), Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VPMADDWD     constants<>+436(SB), Y12, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y11
+	VPMADDUBSW   Y11, Y7, Y12
+	VPMADDUBSW   Y11, Y9, Y13
+	VPMADDWD     constants<>+468(SB), Y13, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDWD     constants<>+436(SB), Y12, Y12
+	VPADDD       Y12, Y2, Y2
+	VPMADDUBSW   Y11, Y8, Y12
+	VPMADDUBSW   Y11, Y10, Y11
+	VPMADDWD     constants<>+468(SB), Y11, Y11
+	VPADDD       Y11, Y3, Y3
+	VPMADDWD     constants<>+436(SB), Y12, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y11
+	VPMADDUBSW   Y11, Y7, Y7
+	VPMADDUBSW   Y11, Y9, Y9
+	VPMADDWD     constants<>+468(SB), Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VPMADDWD     constants<>+436(SB), Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VPMADDUBSW   Y11, Y8, Y7
+	VPMADDUBSW   Y11, Y10, Y8
+	VPMADDWD     constants<>+468(SB), Y8, Y8
+	VPADDD       Y8, Y5, Y5
+	VPMADDWD     constants<>+436(SB), Y7, Y7
+	VPADDD       Y7, Y5, Y5
+	ADDQ         $0x04, CX
+	ADDQ         $0x00000040, SI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop4
+
+skip3:
+	SUBQ         BX, CX
+	PREFETCHT0   1024(DI)
+	VMOVUPS      (DI), Y7
+	VMOVUPS      32(DI), Y8
+	MOVQ         Tile_Partial+0(AX), R9
+	VBROADCASTSS (CX), Y9
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y9, Y0, Y0
+	VFMADD213PS  (R9), Y7, Y0
+	VMOVUPS      Y0, (R9)
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y9, Y1, Y1
+	VFMADD213PS  32(R9), Y8, Y1
+	VMOVUPS      Y1, 32(R9)
+	VBROADCASTSS (CX)(DX*1), Y0
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y0, Y2, Y2
+	VFMADD213PS  64(R9), Y7, Y2
+	VMOVUPS      Y2, 64(R9)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y0, Y3, Y3
+	VFMADD213PS  96(R9), Y8, Y3
+	VMOVUPS      Y3, 96(R9)
+	VBROADCASTSS (CX)(DX*2), Y0
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y0, Y4, Y4
+	VFMADD213PS  128(R9), Y7, Y4
+	VMOVUPS      Y4, 128(R9)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y0, Y5, Y5
+	VFMADD213PS  160(R9), Y8, Y5
+	VMOVUPS      Y5, 160(R9)
+	ADDQ         BX, CX
+	ADDQ         $0x00000040, DI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop2
+
+skip1:
 	VZEROUPPER
 	RET

@@ -61,25 +61,15 @@ func dequantize(dst []float32, x []byte, scale, zero float32, flip uint32) {
 	}
 }
 
-func nibble(x []byte, i int) float32 { return float32(x[i/2] >> (i % 2 * 4) & 15) }
-
-func fromNibbles(dst []float32, x []byte, scales, zeros []float32, block int) {
-	for b, scale := range scales {
-		for i := b * block; i < (b+1)*block; i++ {
-			dst[i] = (nibble(x, i) - zeros[b]) * scale
-		}
-	}
-}
-
-func dotNibbles(y []float32, x []byte, scales, zeros []float32, block int) (total float32) {
-	for b, scale := range scales {
-		var sum float32
-		for i := b * block; i < (b+1)*block; i++ {
-			sum += (nibble(x, i) - zeros[b]) * y[i]
-		}
-		total += sum * scale
-	}
-	return total
-}
-
 func fromBFloat16(h uint16) float32 { return math.Float32frombits(uint32(h) << 16) }
+
+func decodeCodes(bits int) func(dst []float32, words []uint32, scales, zeros []float32) {
+	return func(dst []float32, words []uint32, scales, zeros []float32) {
+		for i, word := range words {
+			j := i % portableWidth
+			for k := range 32 / bits {
+				dst[(i/portableWidth*32/bits+k)*portableWidth+j] = (float32(word>>(k*bits)&(1<<bits-1)) - zeros[j]) * scales[j]
+			}
+		}
+	}
+}

@@ -13,6 +13,7 @@ var Portable = Set{
 	Tiles:        slices.Repeat([]func(*Tile){multiplyTile}, TileRows*portableVectors),
 	PackingTiles: ([TileRows]func(*Tile))(slices.Repeat([]func(*Tile){packing(multiplyTile)}, TileRows)),
 	Pack:         pack,
+	Dots:         dots,
 	IntDepth:     portableDepth,
 	IntTiles:     slices.Repeat([]func(*Tile){multiplyIntTile}, TileRows*portableVectors),
 	PackInts:     packInts,
@@ -86,8 +87,7 @@ var Portable = Set{
 	FromInt32:     convert(func(x int32) float32 { return float32(x) }),
 	Quantize:      quantize,
 	Dequantize:    dequantize,
-	FromNibbles:   fromNibbles,
-	DotNibbles:    dotNibbles,
+	DecodeCodes:   [...]func(dst []float32, words []uint32, scales, zeros []float32){2: decodeCodes(2), 4: decodeCodes(4), 8: decodeCodes(8)},
 }
 
 // LogAddExp returns log(exp(x) + exp(y)).

@@ -31,6 +31,7 @@ func (s *Set) useAVX2() {
 	s.PackingTiles[5] = packingTiles5AVX2
 	s.DoubleTiles[5] = doubleTiles5AVX2
 	s.Pack = packAVX2
+	s.Dots = dotsAVX2
 	s.IntDepth = 2
 	s.IntTiles = make([]func(*Tile), 12)
 	s.IntTiles[0] = intTiles0AVX2
@@ -52,11 +53,11 @@ func (s *Set) useAVX2() {
 	s.SumRows = sumRowsAVX2
 	s.StencilSum = stencilSumAVX2
 	s.StencilMax = stencilMaxAVX2
-	s.Descents[3][1] = descents31AVX2
-	s.Descents[3][2] = descents32AVX2
-	s.Descents[5][1] = descents51AVX2
-	s.Descents[5][2] = descents52AVX2
-	s.Descents[7][1] = descents71AVX2
+	s.Descents[3][1] = descents3x1AVX2
+	s.Descents[3][2] = descents3x2AVX2
+	s.Descents[5][1] = descents5x1AVX2
+	s.Descents[5][2] = descents5x2AVX2
+	s.Descents[7][1] = descents7x1AVX2
 	s.Transposers[2].Edge = transposers2EdgeAVX2
 	s.Transposers[1].Rows = 16
 	s.Transposers[1].Cols = 8
@@ -143,8 +144,18 @@ func (s *Set) useAVX2() {
 	s.FromInt32 = fromInt32AVX2
 	s.Quantize = quantizeAVX2
 	s.Dequantize = dequantizeAVX2
-	s.FromNibbles = fromNibblesAVX2
-	s.DotNibbles = dotNibblesAVX2
+	s.DecodeCodes[2] = decodeCodes2AVX2
+	s.DecodeCodes[4] = decodeCodes4AVX2
+	s.DecodeCodes[8] = decodeCodes8AVX2
+	s.RoundBlocks = roundBlocksAVX2
+	s.CodeTiles[4] = make([]func(*Tile), 3)
+	s.CodeTiles[4][0] = codeTiles4x0AVX2
+	s.CodeTiles[4][1] = codeTiles4x1AVX2
+	s.CodeTiles[4][2] = codeTiles4x2AVX2
+	s.CodeTiles[8] = make([]func(*Tile), 3)
+	s.CodeTiles[8][0] = codeTiles8x0AVX2
+	s.CodeTiles[8][1] = codeTiles8x1AVX2
+	s.CodeTiles[8][2] = codeTiles8x2AVX2
 }
 
 func (s *Set) useAVX512() {
@@ -188,6 +199,7 @@ func (s *Set) useAVX512() {
 	s.PackingTiles[5] = packingTiles5AVX512
 	s.DoubleTiles[5] = doubleTiles5AVX512
 	s.Pack = packAVX512
+	s.Dots = dotsAVX512
 	s.IntDepth = 2
 	s.IntTiles = make([]func(*Tile), 24)
 	s.IntTiles[0] = intTiles0AVX512
@@ -221,11 +233,11 @@ func (s *Set) useAVX512() {
 	s.SumRows = sumRowsAVX512
 	s.StencilSum = stencilSumAVX512
 	s.StencilMax = stencilMaxAVX512
-	s.Descents[3][1] = descents31AVX512
-	s.Descents[3][2] = descents32AVX512
-	s.Descents[5][1] = descents51AVX512
-	s.Descents[5][2] = descents52AVX512
-	s.Descents[7][1] = descents71AVX512
+	s.Descents[3][1] = descents3x1AVX512
+	s.Descents[3][2] = descents3x2AVX512
+	s.Descents[5][1] = descents5x1AVX512
+	s.Descents[5][2] = descents5x2AVX512
+	s.Descents[7][1] = descents7x1AVX512
 	s.Transposers[2].Edge = transposers2EdgeAVX512
 	s.Transposers[0].Rows = 64
 	s.Transposers[0].Cols = 16
@@ -315,8 +327,18 @@ func (s *Set) useAVX512() {
 	s.FromInt32 = fromInt32AVX512
 	s.Quantize = quantizeAVX512
 	s.Dequantize = dequantizeAVX512
-	s.FromNibbles = fromNibblesAVX512
-	s.DotNibbles = dotNibblesAVX512
+	s.DecodeCodes[2] = decodeCodes2AVX512
+	s.DecodeCodes[4] = decodeCodes4AVX512
+	s.DecodeCodes[8] = decodeCodes8AVX512
+	s.RoundBlocks = roundBlocksAVX512
+	s.CodeTiles[4] = make([]func(*Tile), 3)
+	s.CodeTiles[4][0] = codeTiles4x0AVX512
+	s.CodeTiles[4][1] = codeTiles4x1AVX512
+	s.CodeTiles[4][2] = codeTiles4x2AVX512
+	s.CodeTiles[8] = make([]func(*Tile), 3)
+	s.CodeTiles[8][0] = codeTiles8x0AVX512
+	s.CodeTiles[8][1] = codeTiles8x1AVX512
+	s.CodeTiles[8][2] = codeTiles8x2AVX512
 }
 
 func (s *Set) useVNNI() {
@@ -347,6 +369,20 @@ func (s *Set) useVNNI() {
 	s.IntTiles[22] = intTiles22VNNI
 	s.IntTiles[23] = intTiles23VNNI
 	s.PackInts = packIntsVNNI
+	s.CodeTiles[4] = make([]func(*Tile), 6)
+	s.CodeTiles[4][0] = codeTiles4x0VNNI
+	s.CodeTiles[4][1] = codeTiles4x1VNNI
+	s.CodeTiles[4][2] = codeTiles4x2VNNI
+	s.CodeTiles[4][3] = codeTiles4x3VNNI
+	s.CodeTiles[4][4] = codeTiles4x4VNNI
+	s.CodeTiles[4][5] = codeTiles4x5VNNI
+	s.CodeTiles[8] = make([]func(*Tile), 6)
+	s.CodeTiles[8][0] = codeTiles8x0VNNI
+	s.CodeTiles[8][1] = codeTiles8x1VNNI
+	s.CodeTiles[8][2] = codeTiles8x2VNNI
+	s.CodeTiles[8][3] = codeTiles8x3VNNI
+	s.CodeTiles[8][4] = codeTiles8x4VNNI
+	s.CodeTiles[8][5] = codeTiles8x5VNNI
 }
 
 //go:noescape
@@ -425,6 +461,9 @@ func doubleTiles5AVX2(t *Tile)
 func packAVX2(dst, src []float32, rows, cols, srcStride, panelStride int)
 
 //go:noescape
+func dotsAVX2(dst, x, rows []float32, stride int)
+
+//go:noescape
 func intTiles0AVX2(t *Tile)
 
 //go:noescape
@@ -482,19 +521,19 @@ func stencilSumAVX2(dst, src, weights []float32, taps []int, rows, cols, srcStri
 func stencilMaxAVX2(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
 
 //go:noescape
-func descents31AVX2(d *Descent)
+func descents3x1AVX2(d *Descent)
 
 //go:noescape
-func descents32AVX2(d *Descent)
+func descents3x2AVX2(d *Descent)
 
 //go:noescape
-func descents51AVX2(d *Descent)
+func descents5x1AVX2(d *Descent)
 
 //go:noescape
-func descents52AVX2(d *Descent)
+func descents5x2AVX2(d *Descent)
 
 //go:noescape
-func descents71AVX2(d *Descent)
+func descents7x1AVX2(d *Descent)
 
 //go:noescape
 func transposers2EdgeAVX2(dst, src []byte, rows, cols, dstStride, srcStride int)
@@ -737,10 +776,34 @@ func quantizeAVX2(dst []byte, x []float32, scale, zero float32, flip uint32)
 func dequantizeAVX2(dst []float32, x []byte, scale, zero float32, flip uint32)
 
 //go:noescape
-func fromNibblesAVX2(dst []float32, x []byte, scales, zeros []float32, block int)
+func decodeCodes2AVX2(dst []float32, words []uint32, scales, zeros []float32)
 
 //go:noescape
-func dotNibblesAVX2(y []float32, x []byte, scales, zeros []float32, block int) float32
+func decodeCodes4AVX2(dst []float32, words []uint32, scales, zeros []float32)
+
+//go:noescape
+func decodeCodes8AVX2(dst []float32, words []uint32, scales, zeros []float32)
+
+//go:noescape
+func roundBlocksAVX2(dst []byte, x, rest []float32, block int, middle int32, order *[16]int32)
+
+//go:noescape
+func codeTiles4x0AVX2(t *Tile)
+
+//go:noescape
+func codeTiles4x1AVX2(t *Tile)
+
+//go:noescape
+func codeTiles4x2AVX2(t *Tile)
+
+//go:noescape
+func codeTiles8x0AVX2(t *Tile)
+
+//go:noescape
+func codeTiles8x1AVX2(t *Tile)
+
+//go:noescape
+func codeTiles8x2AVX2(t *Tile)
 
 //go:noescape
 func tiles0AVX512(t *Tile)
@@ -854,6 +917,9 @@ func doubleTiles5AVX512(t *Tile)
 func packAVX512(dst, src []float32, rows, cols, srcStride, panelStride int)
 
 //go:noescape
+func dotsAVX512(dst, x, rows []float32, stride int)
+
+//go:noescape
 func intTiles0AVX512(t *Tile)
 
 //go:noescape
@@ -947,19 +1013,19 @@ func stencilSumAVX512(dst, src, weights []float32, taps []int, rows, cols, srcSt
 func stencilMaxAVX512(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
 
 //go:noescape
-func descents31AVX512(d *Descent)
+func descents3x1AVX512(d *Descent)
 
 //go:noescape
-func descents32AVX512(d *Descent)
+func descents3x2AVX512(d *Descent)
 
 //go:noescape
-func descents51AVX512(d *Descent)
+func descents5x1AVX512(d *Descent)
 
 //go:noescape
-func descents52AVX512(d *Descent)
+func descents5x2AVX512(d *Descent)
 
 //go:noescape
-func descents71AVX512(d *Descent)
+func descents7x1AVX512(d *Descent)
 
 //go:noescape
 func transposers2EdgeAVX512(dst, src []byte, rows, cols, dstStride, srcStride int)
@@ -1205,10 +1271,34 @@ func quantizeAVX512(dst []byte, x []float32, scale, zero float32, flip uint32)
 func dequantizeAVX512(dst []float32, x []byte, scale, zero float32, flip uint32)
 
 //go:noescape
-func fromNibblesAVX512(dst []float32, x []byte, scales, zeros []float32, block int)
+func decodeCodes2AVX512(dst []float32, words []uint32, scales, zeros []float32)
 
 //go:noescape
-func dotNibblesAVX512(y []float32, x []byte, scales, zeros []float32, block int) float32
+func decodeCodes4AVX512(dst []float32, words []uint32, scales, zeros []float32)
+
+//go:noescape
+func decodeCodes8AVX512(dst []float32, words []uint32, scales, zeros []float32)
+
+//go:noescape
+func roundBlocksAVX512(dst []byte, x, rest []float32, block int, middle int32, order *[16]int32)
+
+//go:noescape
+func codeTiles4x0AVX512(t *Tile)
+
+//go:noescape
+func codeTiles4x1AVX512(t *Tile)
+
+//go:noescape
+func codeTiles4x2AVX512(t *Tile)
+
+//go:noescape
+func codeTiles8x0AVX512(t *Tile)
+
+//go:noescape
+func codeTiles8x1AVX512(t *Tile)
+
+//go:noescape
+func codeTiles8x2AVX512(t *Tile)
 
 //go:noescape
 func intTiles0VNNI(t *Tile)
@@ -1284,3 +1374,39 @@ func intTiles23VNNI(t *Tile)
 
 //go:noescape
 func packIntsVNNI(dst []int32, src []byte, srcStride int, flip uint32)
+
+//go:noescape
+func codeTiles4x0VNNI(t *Tile)
+
+//go:noescape
+func codeTiles4x1VNNI(t *Tile)
+
+//go:noescape
+func codeTiles4x2VNNI(t *Tile)
+
+//go:noescape
+func codeTiles4x3VNNI(t *Tile)
+
+//go:noescape
+func codeTiles4x4VNNI(t *Tile)
+
+//go:noescape
+func codeTiles4x5VNNI(t *Tile)
+
+//go:noescape
+func codeTiles8x0VNNI(t *Tile)
+
+//go:noescape
+func codeTiles8x1VNNI(t *Tile)
+
+//go:noescape
+func codeTiles8x2VNNI(t *Tile)
+
+//go:noescape
+func codeTiles8x3VNNI(t *Tile)
+
+//go:noescape
+func codeTiles8x4VNNI(t *Tile)
+
+//go:noescape
+func codeTiles8x5VNNI(t *Tile)

@@ -27,6 +27,9 @@ type Set struct {
 	// panelStride apart in dst. It pads the last vector with zeros.
 	Pack func(dst, src []float32, rows, cols, srcStride, panelStride int)
 
+	// Dots sets each element of dst to the dot product of x and a row, all summed in one order.
+	Dots func(dst, x, rows []float32, stride int)
+
 	// DoubleTiles[rows-1], if not nil, is the widest tile for float64. It writes Tile.Partial.
 	DoubleTiles [TileRows]func(*Tile)
 
@@ -86,11 +89,15 @@ type Set struct {
 	// Quantize and Dequantize see bytes as unsigned after an XOR with flip.
 	Quantize   func(dst []byte, x []float32, scale, zero float32, flip uint32)
 	Dequantize func(dst []float32, x []byte, scale, zero float32, flip uint32)
-	// FromNibbles sets each block of dst to (code - zero) * scale, from codes of four bits, low ones
-	// first. A block is a multiple of 16 elements.
-	FromNibbles func(dst []float32, x []byte, scales, zeros []float32, block int)
-	// DotNibbles is the dot product of y and what FromNibbles would give.
-	DotNibbles func(y []float32, x []byte, scales, zeros []float32, block int) float32
+
+	// DecodeCodes[bits] makes rows of a panel from rows of words, each of which has the next codes of its
+	// column: (code - zero) * scale.
+	DecodeCodes [9]func(dst []float32, words []uint32, scales, zeros []float32)
+	// RoundBlocks, if not nil, rounds each block of x to signed bytes, which follow their scale and -middle
+	// times their sum. Each vector of them is in the given order. rest, if not nil, gets what rounding left.
+	RoundBlocks func(dst []byte, x, rest []float32, block int, middle int32, order *[16]int32)
+	// CodeTiles[bits][rows-1], if any, adds to Tile.Partial the products of K such blocks, AStep apart, with a panel of words.
+	CodeTiles [9][]func(*Tile)
 }
 
 // The operators that index Set.Binaries and Set.Folds.

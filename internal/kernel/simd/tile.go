@@ -18,6 +18,10 @@ type Tile struct {
 	Panel     unsafe.Pointer
 	Lookahead int
 
+	// A tile of codes has so many rows of words in a block, and for each block a row of scales.
+	Words  int
+	Scales unsafe.Pointer
+
 	// Partial holds the sums, in whole vectors, between one range of k and the next.
 	Partial    unsafe.Pointer
 	PartialRow int
@@ -182,5 +186,15 @@ func packInts(dst []int32, src []byte, srcStride int, flip uint32) {
 func subProducts(dst, sums, x, y []int32, a, b int32) {
 	for i := range dst {
 		dst[i] = sums[i] - a*x[i] - b*y[i]
+	}
+}
+
+func dots(dst, x, rows []float32, stride int) {
+	for j := range dst {
+		var sums [portableLanes]float32
+		for k, v := range rows[j*stride:][:len(x)] {
+			sums[k%portableLanes] += v * x[k]
+		}
+		dst[j] = sums[0] + sums[2] + (sums[1] + sums[3])
 	}
 }

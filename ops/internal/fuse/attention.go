@@ -6,6 +6,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
+	"github.com/onnxsplit/onnxsplit/internal/parallel"
 	"github.com/onnxsplit/onnxsplit/internal/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
@@ -16,12 +17,13 @@ import (
 // writtenAttention is MatMul(Softmax(chain(MatMul(q, k))), v), and perhaps a Transpose of that. It
 // holds the scores of a few rows at a time, and reads and writes the heads where they lie.
 type writtenAttention struct {
-	q, k, v route
-	scores  *chain
-	axis    int          // of the Softmax
-	cast    tensor.DType // of the weights after it, or Undefined
-	blank   *float32     // if not nil, takes the place of weights that are NaN
-	perm    []int        // of the result, or nil
+	q, k   scaledRoute
+	v      route
+	scores *chain
+	axis   int          // of the Softmax
+	cast   tensor.DType // of the weights after it, or Undefined
+	blank  *float32     // if not nil, takes the place of weights that are NaN
+	perm   []int        // of the result, or nil
 }
 
 func matchAttention(m *match, root *ir.Node) fusedKernel {
@@ -58,8 +60,44 @@ func matchAttention(m *match, root *ir.Node) fusedKernel {
 		return nil
 	}
 	a.axis = ir.AttrOr(weigh, "axis", op.Either(weigh.Opset < 13, 1, -1))
-	a.q, a.k, a.v = m.route(a.scores.head.Input(0)), m.route(a.scores.head.Input(1)), m.route(mix.Input(1))
+	a.q, a.k, a.v = m.scaledRoute(a.scores.head.Input(0)), m.scaledRoute(a.scores.head.Input(1)), m.route(mix.Input(1))
 	return a.run
+}
+
+// A scaledRoute may end in a Mul by one number, as when an exporter shares the scale between queries and keys.
+type scaledRoute struct {
+	route
+	factor int // the input, or op.None
+}
+
+func (m *match) scaledRoute(v *ir.Value) scaledRoute {
+	if mul := m.private(v); mul.Is("Mul") && len(v.Uses()) == 1 {
+		for i, operand := range mul.Inputs() {
+			if m.available(operand).Is("Transpose", "Reshape") && len(mul.Inputs()) == 2 {
+				m.take(v, "Mul")
+				return scaledRoute{m.route(operand), m.input(mul.Input(1 - i))}
+			}
+		}
+	}
+	return scaledRoute{m.route(v), op.None}
+}
+
+// follow returns the operand, and what the product has yet to be scaled by for it.
+func (r scaledRoute) follow(c *op.Call) (x viewed, scale float32) {
+	if x = follow(c, r.route); r.factor == op.None {
+		return x, 1
+	}
+	factor := c.In(r.factor)
+	switch {
+	case factor.Len() != 1 || factor.Rank() > len(x.shape):
+		return wholeOf(c.Eval("Mul", nil, gatheredOf(c, x).data, factor)), 1
+	case c.Reassociate && factor.DType() == tensor.Float32 && x.data.DType() == tensor.Float32:
+		return x, op.Floats(factor)[0]
+	case x.data.Len() > x.view.Count():
+		x = gatheredOf(c, x)
+	}
+	x.data = c.Eval("Mul", nil, x.data, factor.Reshape())
+	return x, 1
 }
 
 // stack is a batch of float32 matrices, each with a stride of 1 along one axis.
@@ -98,7 +136,9 @@ func (s *stack) from(i, row int) kernel.Matrix[float32] {
 }
 
 func (a *writtenAttention) run(c *op.Call) *tensor.Tensor {
-	q, k, v := follow(c, a.q), follow(c, a.k), follow(c, a.v)
+	q, qScale := a.q.follow(c)
+	k, kScale := a.k.follow(c)
+	v := follow(c, a.v)
 	dtype := q.data.DType()
 	if min(len(q.shape), len(k.shape), len(v.shape)) < 2 || k.data.DType() != dtype || dtype != tensor.Float32 && op.HalfOf(dtype) == 0 {
 		return nil
@@ -111,10 +151,10 @@ func (a *writtenAttention) run(c *op.Call) *tensor.Tensor {
 	}
 	r := a.scores.start(c)
 	r.values[r.at] = chainValue{dtype: dtype, shape: scores}
-	w := weighting{scale: 1, blank: a.blank, before: op.HalfOf(dtype), after: op.HalfOf(v.data.DType())}
+	w := weighting{scale: qScale * kScale, blank: a.blank, before: op.HalfOf(dtype), after: op.HalfOf(v.data.DType())}
 	if dtype == tensor.Float32 {
 		if scale := r.absorbOperand("Mul", func(t *tensor.Tensor) bool { return t.Len() == 1 && t.Rank() <= rank }); scale != nil {
-			w.scale, r.values[r.at].shape = scale[0], scores
+			w.scale, r.values[r.at].shape = w.scale*scale[0], scores
 		}
 	}
 	pending, weights := r.pending(), r.values[r.result()]
@@ -163,26 +203,52 @@ type weighting struct {
 func (w *weighting) attend(c *op.Call, out, q, k, v stack) {
 	// Each block of rows packs the keys again, so there are as many as the second cache can hold.
 	const cached, leastRows = 96 << 10, 48
+	if q.rows == 1 {
+		groupQueries(&out, &q, &k, &v)
+	}
 	count, n := q.starts.Count(), k.cols
 	blocks := integer.CeilDiv(q.rows*n, cached)
 	if count*blocks < 8*c.Pool.Threads() && count*blocks%c.Pool.Threads() != 0 {
 		blocks = integer.RoundUp(blocks, c.Pool.Threads())
 	}
 	blocks = max(min(blocks, q.rows/leastRows), 1)
-	c.Pool.For(count*blocks, op.RowGrain(q.rows/blocks*n*q.cols/16), func(lo, hi int) {
+	outer, inner := c.Pool, (*parallel.Pool)(nil)
+	if q.rows < leastRows && count < 2*c.Pool.Threads() && count%c.Pool.Threads() != 0 { // too few heads to share evenly
+		outer, inner = inner, outer
+	}
+	outer.For(count*blocks, op.RowGrain(q.rows/blocks*n*q.cols/16), func(lo, hi int) {
 		buffer, memory := kernel.Borrow[float32]((q.rows/blocks + 1) * n)
 		defer memory.Release()
 		for task := lo; task < hi; task++ {
 			i, first := task/blocks, task%blocks*q.rows/blocks
 			rows := (task%blocks+1)*q.rows/blocks - first
 			scores := buffer[:rows*n]
-			g := kernel.Gemm{M: rows, N: n, K: q.cols, Alpha: w.scale, A: q.from(i, first), B: k.from(i, 0), C: scores, CStride: n}
-			g.Run(nil)
+			g := kernel.Gemm{M: rows, N: n, K: q.cols, Alpha: w.scale, A: q.from(i, first), B: k.from(i, 0), C: scores, CStride: n, AnyOrder: c.Reassociate}
+			g.Run(inner)
 			w.weigh(scores, (i*q.rows+first)*n, n)
 			g = kernel.Gemm{M: rows, N: v.cols, K: n, Alpha: 1, A: standard.MatrixOf(scores, n, false), B: v.from(i, 0), C: out.from(i, first).Data, CStride: out.Stride}
-			g.Run(nil)
+			g.Run(inner)
 		}
 	})
+}
+
+// groupQueries makes one matrix of the single queries of all heads that share their keys and values, which are
+// then read once.
+func groupQueries(out, q, k, v *stack) {
+	last := len(k.starts.Dims) - 1
+	if last < 0 || !slices.Equal(k.starts.Dims, v.starts.Dims) || k.starts.Strides[last] != 0 || v.starts.Strides[last] != 0 || q.Transposed {
+		return
+	}
+	heads := k.starts.Dims[last]
+	groups := []int{q.starts.Count() / heads, heads}
+	queries, qOK := q.starts.Reshape(groups)
+	results, outOK := out.starts.Reshape(groups)
+	if heads == 1 || !qOK || !outOK || queries.Strides[1] < 0 {
+		return
+	}
+	q.rows, q.Stride, q.starts = heads, queries.Strides[1], queries.Slice(1, 0, 1, 1)
+	out.rows, out.Stride, out.starts = heads, results.Strides[1], results.Slice(1, 0, 1, 1)
+	k.starts, v.starts = k.starts.Slice(last, 0, 1, 1), v.starts.Slice(last, 0, 1, 1)
 }
 
 // weigh works in place on rows of n scores, which are those from index first on.

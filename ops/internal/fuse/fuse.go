@@ -11,12 +11,12 @@ import (
 // A pattern looks for a group of nodes that ends in root. It returns a kernel for the group, or nil.
 type pattern func(m *match, root *ir.Node) fusedKernel
 
-// A fusedKernel computes the one result of a group, to the same bits as its nodes would. If the
-// operands do not suit it, it returns nil or fails, and the nodes run instead.
+// A fusedKernel computes the one result of a group, to the same bits as its nodes would unless the call
+// may reassociate. If the operands do not suit it, it returns nil or fails, and the nodes run instead.
 type fusedKernel func(c *op.Call) *tensor.Tensor
 
 // patterns are tried in this order, and each gets only the nodes that those before it left.
-var patterns = []pattern{matchGathered, matchAttention, matchRotary, matchNorm, matchBags, matchChain}
+var patterns = []pattern{matchShape, matchGathered, matchExperts, matchAttention, matchRotary, matchNorm, matchBags, matchChain}
 
 // Fuse replaces groups of nodes by single ones that compute the same bits faster. Those can be bound
 // and run, but not inferred or saved, so g must be a private copy. No output of g is hidden.

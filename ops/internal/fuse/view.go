@@ -70,19 +70,55 @@ func follow(c *op.Call, r route) viewed {
 	return x
 }
 
+// infer applies the shape rule of a turn to its operand's type.
+func (t turn) infer(c *op.Call, dtype tensor.DType, from []int) (inferred *op.Inference, shape []int) {
+	in := []op.Fact{{Type: ir.Type{DType: dtype, Shape: ir.ShapeOf(from...)}}}
+	for _, i := range t.parameters {
+		if in = append(in, op.Fact{}); c.Has(i) {
+			in[len(in)-1] = op.FactOf(c.Inputs[i])
+		}
+	}
+	inferred = t.bound.Infer(in, nil)
+	shape, ok := inferred.Out[t.output].Shape.Ints()
+	if !ok {
+		op.Failf("a shape does not follow from its operands")
+	}
+	return inferred, shape
+}
+
+// matchShape finds the Shape of a route that copies. If its other readers follow it too, nothing is then copied.
+func matchShape(m *match, root *ir.Node) fusedKernel {
+	if !root.Is("Shape") || m.bind(root) == nil {
+		return nil
+	}
+	r, last, known := m.route(root.Input(0)), turn{bound: m.bind(root)}, new(op.Memo[*tensor.Tensor])
+	if !r.copies() {
+		return nil
+	}
+	return func(c *op.Call) *tensor.Tensor {
+		if sizes, recalled := known.Recall(c.Inputs); recalled {
+			return sizes
+		}
+		dtype, shape := c.In(r.input).DType(), c.In(r.input).Shape()
+		for _, t := range r.turns {
+			_, shape = t.infer(c, dtype, shape)
+		}
+		inferred, _ := last.infer(c, dtype, shape)
+		if keys := known.Keys(c.Inputs); keys != nil && !slices.ContainsFunc(op.Permuted(keys, r.inputs[1:]), op.OperandKey.IsLong) {
+			known.Keep(keys, inferred.Out[0].Value)
+		}
+		return inferred.Out[0].Value
+	}
+}
+
+// copies reports whether a node of the route would copy its operand if it ran.
+func (r route) copies() bool {
+	return slices.ContainsFunc(r.turns, func(t turn) bool { return t.bound.Rules.View != nil })
+}
+
 func walk(c *op.Call, r route, x viewed) viewed {
 	for _, t := range r.turns {
-		in := []op.Fact{{Type: ir.Type{DType: x.data.DType(), Shape: ir.ShapeOf(x.shape...)}}}
-		for _, i := range t.parameters {
-			if in = append(in, op.Fact{}); c.Has(i) {
-				in[len(in)-1] = op.FactOf(c.Inputs[i])
-			}
-		}
-		inferred := t.bound.Infer(in, nil)
-		shape, ok := inferred.Out[t.output].Shape.Ints()
-		if !ok {
-			op.Failf("a shape does not follow from its operands")
-		}
+		inferred, shape := t.infer(c, x.data.DType(), x.shape)
 		switch rank := len(x.view.Dims); {
 		case t.bound.Rules.View == nil:
 			x = reshapedTo(c, x, shape)

@@ -18,10 +18,11 @@ type span struct {
 
 // extendCache returns a cache with so much room that holds, for each sample, its kept entries, its fresh ones, and zeros.
 func extendCache(c *op.Call, room int, old, fresh *tensor.Tensor, spans []span) *tensor.Tensor {
-	cache := emptyCache(c, fresh, room)
+	cache := newCache(c, fresh, room)
 	for sample, s := range spans {
 		copyEntries(c, cache, old, sample, 0, 0, s.kept)
 		copyEntries(c, cache, fresh, sample, s.kept, 0, s.fresh)
+		clearEntries(cache, sample, s.kept+s.fresh)
 	}
 	return cache
 }
@@ -38,18 +39,25 @@ func evicted(length, room, window int) int {
 
 // slideCache returns what a sliding cache keeps of an extended one.
 func slideCache(c *op.Call, room, window int, extended *tensor.Tensor, spans []span) *tensor.Tensor {
-	cache := emptyCache(c, extended, room)
+	cache := newCache(c, extended, room)
 	for sample, s := range spans {
 		gone := evicted(s.total, room, window)
 		copyEntries(c, cache, extended, sample, 0, gone-s.evicted, s.total-gone)
+		clearEntries(cache, sample, s.total-gone)
 	}
 	return cache
 }
 
-func emptyCache(c *op.Call, like *tensor.Tensor, room int) *tensor.Tensor {
-	cache := c.NewTensor(like.DType(), like.Shape()[0], like.Shape()[1], room, like.Shape()[3])
-	clear(cache.Bytes())
-	return cache
+func newCache(c *op.Call, like *tensor.Tensor, room int) *tensor.Tensor {
+	return c.NewTensor(like.DType(), like.Shape()[0], like.Shape()[1], room, like.Shape()[3])
+}
+
+// clearEntries zeroes the entries of one sample from the given one on.
+func clearEntries(cache *tensor.Tensor, sample, from int) {
+	heads, room, size := cache.Shape()[1], cache.Shape()[2], cache.Shape()[3]
+	for head := sample * heads; head < (sample+1)*heads; head++ {
+		clear(cache.Span((head*room+from)*size, (head+1)*room*size).Bytes())
+	}
 }
 
 // copyEntries copies n entries of one sample.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
@@ -24,7 +25,9 @@ const routerScores = 1
 // results, and how they are coded. An input that the operator lacks is op.None.
 type projection struct {
 	weights, bias, scales, zeros int
-	bits, block                  int // 0 for real numbers, and for one scale a row
+	bits, block                  int       // 0 for real numbers, and for one scale a row
+	inBytes                      bool      // as in blockCodes
+	packed                       *sync.Map // by expert, the *packedCodes of those that were chosen so far
 }
 
 func has(c *op.Inference, input int) bool { return input != op.None && c.Has(input) }
@@ -70,12 +73,17 @@ func (p projection) apply(c *op.Call, expert int, x *tensor.Tensor) *tensor.Tens
 		return standard.Multiply(c, standard.Product{TransB: true, Alpha: 1, Beta: 1, Bias: of(p.bias)}, x, of(p.weights))
 	}
 	k, n, zeros := x.Shape()[1], of(p.weights).Shape()[0], of(p.zeros)
-	w := blockCodes{k: k, n: n, bits: p.bits, block: cmp.Or(p.block, k)}
+	w := blockCodes{k: k, n: n, bits: p.bits, block: cmp.Or(p.block, k), inBytes: p.inBytes}
 	if zeros != nil && p.block == 0 { // packed along the rows
 		zeros = c.Convert(unpacked(zeros, p.bits, n), tensor.Float32)
 	}
 	y := c.NewTensor(tensor.Float32, x.Shape()[0], n)
-	w.multiply(c, y, x, codedMatrix{codes: of(p.weights), scales: c.Widened(of(p.scales)), zeros: zeros})
+	b := codedMatrix{codes: of(p.weights), scales: of(p.scales), zeros: zeros}
+	if areReused(c, p.weights, p.scales, p.zeros) {
+		packed, _ := p.packed.LoadOrStore(expert, new(packedCodes))
+		b.packed = packed.(*packedCodes)
+	}
+	w.multiply(c, y, x, b)
 	return standard.Update(c, y, standard.Plus, c.Widened(of(p.bias)))
 }
 
@@ -133,13 +141,13 @@ func (m mixture) layers() []projection {
 func (m mixture) inner(c *op.Call, expert int, x *tensor.Tensor) *tensor.Tensor {
 	gate := m.up.apply(c, expert, x)
 	var line *tensor.Tensor
-	switch rows, width := gate.Shape()[0], gate.Shape()[1]/2; {
+	switch width := gate.Shape()[1] / 2; {
 	case m.beside != nil:
 		line = m.beside.apply(c, expert, x)
 	case m.fusion == interleaved:
-		gate, line = c.At(gate.Reshape(rows, width, 2), 2, 0), c.At(gate.Reshape(rows, width, 2), 2, 1)
+		gate, line = c.Pick(gate, op.ViewOf(gate).Slice(1, 0, width, 2)), c.Pick(gate, op.ViewOf(gate).Slice(1, 1, width, 2))
 	case m.fusion == halves:
-		gate, line = c.At(gate.Reshape(rows, 2, width), 1, 0), c.At(gate.Reshape(rows, 2, width), 1, 1)
+		gate, line = c.Pick(gate, op.ViewOf(gate).Slice(1, 0, width, 1)), c.Pick(gate, op.ViewOf(gate).Slice(1, width, width, 1))
 	}
 	switch m.activation {
 	case "relu", "relu2":
@@ -164,17 +172,20 @@ func bindMoE(n op.Node) op.Rules {
 	return mixtureOf(n, layer(2), layer(4), layer(6)).rules()
 }
 
-// bindQMoE computes in float32, which meets every accuracy_level.
 func bindQMoE(n op.Node) op.Rules {
 	const routerWeights = 14
-	n.Ignore("accuracy_level")
 	if n.OneOf("quant_type", "int"); n.Int("weights_prepacked", -1) > 0 {
 		op.Lackf("a weight that is packed for a GPU")
 	}
 	bits, block := n.Int("expert_weight_bits", 4), n.Int("block_size", 0)
-	up := projection{weights: 2, scales: 3, bias: 4, zeros: 11, bits: codeBits(n.Int("fc1_expert_weight_bits", bits)), block: block}
-	down := projection{weights: 5, scales: 6, bias: 7, zeros: 12, bits: codeBits(n.Int("fc2_expert_weight_bits", bits)), block: block}
-	beside := projection{weights: 8, scales: 9, bias: 10, zeros: 13, bits: codeBits(n.Int("fc3_expert_weight_bits", bits)), block: block}
+	inBytes := n.Int("accuracy_level", 0) == int8Accuracy && block > 0
+	layer := func(name string, weights, zeros int) projection {
+		return projection{
+			weights: weights, scales: weights + 1, bias: weights + 2, zeros: zeros,
+			bits: codeBits(n.Int(name+"_expert_weight_bits", bits)), block: block, inBytes: inBytes, packed: new(sync.Map),
+		}
+	}
+	up, down, beside := layer("fc1", 2, 11), layer("fc2", 5, 12), layer("fc3", 8, 13)
 	if n.Input(beside.weights) != nil {
 		n.RequireInputs(beside.scales)
 	}

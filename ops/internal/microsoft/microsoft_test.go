@@ -220,7 +220,7 @@ func TestPaddedQueriesChangeNothing(t *testing.T) {
 		x := r.Draw("x", tensor.Float32, 1, 4, 4)
 		r.Give("valid", optest.Array{DType: x.DType, Shape: []int{1, 2, 4}, Values: x.Values[:8]})
 		r.Draw("past", tensor.Float32, 1, 1, 6, 4)
-		r.Draw("angles", tensor.Float32, 3, 2)
+		r.Draw("angles", tensor.Float32, 4, 2)
 		r.Operands["last"], r.Operands["count"], r.Operands["total"] = tensor.Of([]int32{2}), tensor.Of([]int32{2}), tensor.Scalar[int32](4)
 		run := func(operands string) []tensor.Value {
 			node := "y, k = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1, do_rotary=1>(" + operands + ")"

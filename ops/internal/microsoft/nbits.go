@@ -2,6 +2,7 @@ package microsoft
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
@@ -28,12 +29,20 @@ const (
 // and a zero point for each block of a column.
 type blockCodes struct {
 	k, n, bits, block int
+	inBytes           bool // its accuracy_level allows the other operand to be rounded to 8 bits
+}
+
+// packedCodes is such a weight as the kernel reads it, once it has been used.
+type packedCodes struct {
+	once  sync.Once
+	codes *kernel.Coded
 }
 
 // codedMatrix is the tensors of such a weight.
 type codedMatrix struct {
 	codes, scales, zeros *tensor.Tensor // zeros may be nil
 	groups               []int          // the block of each row, or nil where neighbours share one
+	packed               *packedCodes   // or nil, if it may be another in the next call
 }
 
 func codeBits(bits int) int {
@@ -43,10 +52,10 @@ func codeBits(bits int) int {
 	return bits
 }
 
-// bindMatMulNBits computes in float32, which meets every accuracy_level.
 func bindMatMulNBits(n op.Node) op.Rules {
-	n.Ignore("accuracy_level")
 	w := &blockCodes{k: op.Required[int](n, "K"), n: op.Required[int](n, "N"), bits: codeBits(n.Int("bits", 4)), block: op.Required[int](n, "block_size")}
+	w.inBytes = n.Int("accuracy_level", 0) == int8Accuracy
+	packed := new(packedCodes)
 	if w.k < 1 || w.n < 1 || w.block < 1 || w.block*w.bits%8 != 0 {
 		op.Failf("its K, N and block_size must be positive, and a block whole bytes")
 	}
@@ -68,8 +77,7 @@ func bindMatMulNBits(n op.Node) op.Rules {
 			op.Agree("the bytes of the weight and those that its attributes need", c.Shape(nbitsCodes).Count(), ir.Const(w.n*w.blocks()*w.block*w.bits/8))
 			op.Agree("the numbers of scales and blocks", c.Shape(nbitsScales).Count(), ir.Const(w.n*w.blocks()))
 		},
-		Run:     w.run,
-		Widens:  true,
+		Run:     func(c *op.Call) { w.run(c, packed) },
 		Scratch: w.scratch,
 		Kept:    w.kept,
 		Flops:   func(c *op.Inference) float64 { return axes(c).Flops() },
@@ -144,23 +152,17 @@ func codeAt(packed []byte, bits, i int) byte {
 	return packed[i*bits>>3] >> (i * bits & 7) & (1<<bits - 1)
 }
 
-// zeroPoints returns those of all blocks, and the distance from one column's to the next.
-func (w *blockCodes) zeroPoints(c *op.Call, given *tensor.Tensor) (zeros []float32, stride int) {
-	if given == nil {
-		return slices.Repeat([]float32{float32(int(1) << (w.bits - 1))}, w.blocks()), 0
-	}
-	packed := given.DType() == tensor.Uint8 // and then each column's start a new byte
-	width := op.Either(packed, integer.CeilDiv(w.blocks()*w.bits, 8), w.blocks())
-	if given.Len() != w.n*width {
-		op.Failf("its zero points %v do not suit %d columns of %d blocks", given, w.n, w.blocks())
-	} else if packed {
-		given = unpacked(given.Reshape(w.n, width), w.bits, w.blocks())
-	}
-	return op.Elements[float32](c, given), w.blocks()
+// areReused reports whether all that are given of some inputs will be the same in many calls.
+func areReused(c *op.Call, inputs ...int) bool {
+	return !slices.ContainsFunc(inputs, func(i int) bool { return c.Has(i) && !c.IsReused(i) })
 }
 
-func (w *blockCodes) run(c *op.Call) {
-	out, b := c.Out(0), codedMatrix{codes: c.In(nbitsCodes), scales: c.In(nbitsScales), zeros: c.In(nbitsZeros)}
+func (w *blockCodes) run(c *op.Call, packed *packedCodes) {
+	out := c.NewTensor(tensor.Float32, c.OutShape(0)...)
+	b := codedMatrix{codes: c.In(nbitsCodes), scales: c.In(nbitsScales), zeros: c.In(nbitsZeros)}
+	if areReused(c, nbitsCodes, nbitsScales, nbitsZeros) {
+		b.packed = packed
+	}
 	if b.codes.Len() == 0 {
 		clear(out.Bytes())
 	} else {
@@ -170,65 +172,67 @@ func (w *blockCodes) run(c *op.Call) {
 				op.Failf("its g_idx must be from 0 to %d", w.blocks()-1)
 			}
 		}
-		w.multiply(c, out, c.In(0), b)
+		w.multiply(c, out, c.Widened(c.In(0)), b)
 	}
-	standard.Update(c, out, standard.Plus, c.In(nbitsBias))
+	c.SetOut(0, c.Convert(standard.Update(c, out, standard.Plus, c.Widened(c.In(nbitsBias))), c.In(0).DType()))
 }
 
-// multiply decodes the weight a block at a time, so that it is never held as floats.
+// multiply decodes the weight a piece at a time, so that it is never held as floats.
 func (w *blockCodes) multiply(c *op.Call, out, x *tensor.Tensor, b codedMatrix) {
-	a := op.Floats(x)
-	// A few rows cannot repay decoding the weight into memory.
-	if c.Reassociate && len(a) <= 4*w.k && w.bits == 4 && w.block%kernel.NibbleUnit == 0 && w.k%w.block == 0 && b.groups == nil {
-		w.multiplyRows(c, op.Floats(out), a, b)
+	g := kernel.Gemm{M: x.Len() / w.k, N: w.n, K: w.k, Alpha: 1, A: standard.MatrixOf(op.Floats(x), w.k, false), C: op.Floats(out), CStride: w.n, AnyOrder: c.Reassociate}
+	if b.groups != nil || !kernel.WholeWords(w.block, w.bits) {
+		g.B = kernel.Matrix[float32]{Encoded: w.encoded(w.coded(c, b), b.groups), Stride: w.blocks() * w.block, Transposed: true}
+		g.Run(c.Pool)
 		return
 	}
-	g := kernel.Gemm{M: len(a) / w.k, N: w.n, K: w.k, Alpha: 1, A: standard.MatrixOf(a, w.k, false), C: op.Floats(out), CStride: w.n}
-	g.B = kernel.Matrix[float32]{Encoded: w.encoded(c, b), Stride: w.blocks() * w.block, Transposed: true}
-	g.Run(c.Pool)
+	coded := kernel.CodedGemm{Gemm: g, InBytes: w.inBytes}
+	if b.packed != nil {
+		b.packed.once.Do(func() { b.packed.codes = w.coded(c, b).Pack(c.Pool) })
+		coded.Weight = b.packed.codes
+	}
+	if coded.Weight == nil {
+		coded.Weight = w.coded(c, b)
+	}
+	coded.Run(c.Pool)
 }
 
-func (w *blockCodes) multiplyRows(c *op.Call, dst, a []float32, b codedMatrix) {
-	packed, scales, blocks := tensor.Data[uint8](b.codes), op.Floats(b.scales), w.blocks()
-	zeros, zeroStride := w.zeroPoints(c, b.zeros)
-	c.Pool.For(w.n, op.RowGrain(len(a)/4), func(lo, hi int) {
-		for j := lo; j < hi; j++ {
-			for i := 0; i*w.k < len(a); i++ {
-				dst[i*w.n+j] = kernel.DotNibbles(a[i*w.k:][:w.k], packed[j*w.k/2:], scales[j*blocks:], zeros[j*zeroStride:], w.block)
-			}
-		}
-	})
+// coded returns the weight as the kernel takes it.
+func (w *blockCodes) coded(c *op.Call, b codedMatrix) *kernel.Coded {
+	coded := &kernel.Coded{K: w.k, N: w.n, Bits: w.bits, Block: w.block, Codes: tensor.Data[uint8](b.codes), Scales: op.Floats(c.Widened(b.scales))}
+	if b.zeros == nil {
+		return coded
+	}
+	width := w.blocks()
+	if b.zeros.DType() == tensor.Uint8 {
+		width, coded.ZeroCodes = w.zeroBytes(), b.zeros.Bytes()
+	} else {
+		coded.Zeros = op.Elements[float32](c, b.zeros)
+	}
+	if b.zeros.Len() != w.n*width {
+		op.Failf("its zero points %v do not suit %d columns of %d blocks", b.zeros, w.n, w.blocks())
+	}
+	return coded
 }
 
-func (w *blockCodes) encoded(c *op.Call, b codedMatrix) *kernel.Encoded {
-	packed, scales, blocks := tensor.Data[uint8](b.codes), op.Floats(b.scales), w.blocks()
-	allZeros, zeroStride := w.zeroPoints(c, b.zeros)
-	return &kernel.Encoded{Data: packed, Bits: w.bits, Decode: func(dst []float32, at int) {
-		column := at / (blocks * w.block)
-		if b.groups != nil {
-			for i, group := range b.groups[at-column*blocks*w.block:][:len(dst)] {
-				dst[i] = (float32(codeAt(packed, w.bits, at+i)) - allZeros[column*zeroStride+group]) * scales[column*blocks+group]
+// zeroBytes is how many hold the zero points of a column, if those are codes.
+func (w *blockCodes) zeroBytes() int { return integer.CeilDiv(w.blocks()*w.bits, 8) }
+
+// encoded is for the rare weights that the kernel does not take, which are decoded code by code.
+func (w *blockCodes) encoded(b *kernel.Coded, groups []int) *kernel.Encoded {
+	blocks := w.blocks()
+	return &kernel.Encoded{Data: b.Codes, Bits: w.bits, Decode: func(dst []float32, at int) {
+		column, first := at/(blocks*w.block), at%(blocks*w.block)
+		for i := range dst {
+			block, zero := (first+i)/w.block, float32(int(1)<<(w.bits-1))
+			if groups != nil {
+				block = groups[first+i]
 			}
-			return
-		}
-		for len(dst) > 0 {
-			block, n := at/w.block, min(len(dst), w.block-at%w.block)
-			codes, zeros := packed[at*w.bits/8:], allZeros[column*zeroStride+block-column*blocks:]
-			switch {
-			case w.bits == 4 && n%kernel.NibbleUnit == 0 && at%2 == 0:
-				length := n
-				if n == w.block {
-					n *= len(dst) / n
-				}
-				kernel.DequantizeNibbles(dst[:n], codes, scales[block:], zeros, length)
-			case w.bits == 8 && zeros[0] == float32(uint8(zeros[0])):
-				kernel.Dequantize(dst[:n], codes, scales[block], uint8(zeros[0]))
-			default:
-				for i := range n {
-					dst[i] = (float32(codeAt(packed, w.bits, at+i)) - zeros[0]) * scales[block]
-				}
+			if b.Zeros != nil {
+				zero = b.Zeros[column*blocks+block]
+			} else if b.ZeroCodes != nil {
+				zero = float32(codeAt(b.ZeroCodes[column*w.zeroBytes():], w.bits, block))
 			}
-			dst, at = dst[n:], at+n
+			dst[i] = (float32(codeAt(b.Codes, w.bits, at+i)) - zero) * b.Scales[column*blocks+block]
 		}
 	}}
 }

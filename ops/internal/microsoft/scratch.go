@@ -82,8 +82,7 @@ func (w *blockCodes) packed(c *op.Inference) (packed, inBytes bool) {
 	if !c.IsWeight(nbitsCodes) || c.Has(nbitsGroups) || c.Has(nbitsZeros) && c.In[nbitsZeros].DType != tensor.Uint8 {
 		return false, false
 	}
-	inBytes = op.Node{Node: c.Node}.Int("accuracy_level", 0) == int8Accuracy
-	return inBytes || w.bits == 4, inBytes
+	return w.inBytes || w.bits == 4, w.inBytes
 }
 
 // blockBytes is a scale and a sum, for each block of an operand that is multiplied as 8-bit integers.
@@ -131,7 +130,7 @@ func (m mixture) packed(c *op.Inference) bool {
 
 // inBytes reports whether packed codes are multiplied by 8-bit integers.
 func (m mixture) inBytes(c *op.Inference) bool {
-	return m.up.bits == 8 || op.Node{Node: c.Node}.Int("accuracy_level", 0) == int8Accuracy
+	return m.up.bits == 8 || m.up.inBytes
 }
 
 func (m mixture) kept(c *op.Inference) (bytes int) {

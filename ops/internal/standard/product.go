@@ -26,7 +26,14 @@ type Product struct {
 	Alpha, Beta    float32
 	Bias           *tensor.Tensor // broadcasts to the result; may be nil
 	Weight         *PackedWeight  // if not nil, B is the same in every call
+	Picked         *Picked        // or nil
 	followers      op.Followers   // or nil
+}
+
+// Picked says that an operand is a stack, from which a batch of matrices is picked.
+type Picked struct {
+	Side            int
+	Batch, Matrices []int
 }
 
 type PackedWeight struct {
@@ -101,21 +108,26 @@ type batches struct {
 	aStride, bStride int
 	aStarts, bStarts strided.View // which matrix of each operand a product reads
 	oneB             bool
+	picked           [2][]int // the matrix of a stack that each of those is, or nil
 }
 
 func (p Product) batches(a, b *tensor.Tensor) batches {
-	x := p.Axes(ir.ShapeOf(a.Shape()...), ir.ShapeOf(b.Shape()...))
+	shapes, picked := [2][]int{a.Shape(), b.Shape()}, [2][]int{}
+	if from := p.Picked; from != nil {
+		shapes[from.Side], picked[from.Side] = slices.Concat(from.Batch, shapes[from.Side][1:]), from.Matrices
+	}
+	x := p.Axes(ir.ShapeOf(shapes[0]...), ir.ShapeOf(shapes[1]...))
 	shape, _ := x.Out.Ints()
-	batch, aBatch, bBatch := shape[:len(x.batch)], a.Shape()[:len(x.aBatch)], b.Shape()[:len(x.bBatch)]
+	batch, aBatch, bBatch := shape[:len(x.batch)], shapes[0][:len(x.aBatch)], shapes[1][:len(x.bBatch)]
 	s := batches{
-		a: a, b: b, shape: shape, count: tensor.Count(batch), m: 1, n: 1, k: a.Shape()[x.aK], oneB: tensor.Count(bBatch) == 1,
+		a: a, b: b, shape: shape, count: tensor.Count(batch), m: 1, n: 1, k: shapes[0][x.aK], oneB: tensor.Count(bBatch) == 1, picked: picked,
 		aStarts: strided.Dense(aBatch).Broadcast(batch), bStarts: strided.Dense(bBatch).Broadcast(batch),
 	}
 	if x.m != op.None {
-		s.m = a.Shape()[x.m]
+		s.m = shapes[0][x.m]
 	}
 	if x.n != op.None {
-		s.n = b.Shape()[x.n]
+		s.n = shapes[1][x.n]
 	}
 	s.aStride, s.bStride = op.Either(p.TransA, s.m, s.k), op.Either(p.TransB, s.k, s.n)
 	return s
@@ -123,7 +135,7 @@ func (p Product) batches(a, b *tensor.Tensor) batches {
 
 // stacked makes one tall product of a batch that shares its right operand.
 func (s batches) stacked() batches {
-	if s.oneB {
+	if s.oneB && s.picked[0] == nil {
 		s.m, s.count = s.m*s.count, 1
 	}
 	return s
@@ -133,7 +145,13 @@ func (s batches) stacked() batches {
 func (s batches) columnAxis() int { return op.Either(s.b.Rank() > 1, len(s.shape)-1, op.None) }
 
 func (s batches) offsets(i int) kernel.Offsets {
-	return kernel.Offsets{A: s.aStarts.At(i) * s.m * s.k, B: s.bStarts.At(i) * s.k * s.n, C: i * s.m * s.n}
+	at := [2]int{s.aStarts.At(i), s.bStarts.At(i)}
+	for side, picked := range s.picked {
+		if picked != nil {
+			at[side] = picked[at[side]]
+		}
+	}
+	return kernel.Offsets{A: at[0] * s.m * s.k, B: at[1] * s.k * s.n, C: i * s.m * s.n}
 }
 
 func MatrixOf[T tensor.Number](data []T, stride int, transposed bool) kernel.Matrix[T] {
@@ -178,6 +196,7 @@ func Scaled(c *op.Call, x *tensor.Tensor, factor float32) *tensor.Tensor {
 func multiplyFloats(c *op.Call, p Product, s batches, e op.Epilogue) {
 	g := e.Product(op.Floats(s.out), s.n)
 	g.M, g.N, g.K, g.A = s.m, s.n, s.k, MatrixOf(op.Floats(s.a), s.aStride, p.TransA)
+	g.AnyOrder = c.Reassociate
 	right := func() kernel.Matrix[float32] {
 		if half := op.HalfOf(s.b.DType()); half != 0 {
 			return kernel.Matrix[float32]{Encoded: half.Encode(tensor.Data[uint16](s.b)), Stride: s.bStride, Transposed: p.TransB}

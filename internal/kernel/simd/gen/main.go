@@ -66,11 +66,11 @@ func main() {
 	}
 	for _, set := range []isa{avx2, avx512} {
 		emit(set, (*generator).products, (*generator).windows, (*generator).depthwise, (*generator).transposers,
-			(*generator).elementwise, (*generator).logic, (*generator).folds, (*generator).conversions)
+			(*generator).elementwise, (*generator).logic, (*generator).folds, (*generator).conversions, (*generator).codes)
 	}
 	vnni := avx512
 	vnni.name = "VNNI"
-	emit(vnni, func(g *generator) { g.intProducts(4) })
+	emit(vnni, func(g *generator) { g.intProducts(4) }, func(g *generator) { g.codeTiles(true) })
 	amd64.save("routines_amd64.go")
 
 	g := newNeon(&arm64)
@@ -100,7 +100,7 @@ func (s *sources) set(field string, value any) {
 
 // declare returns the name of a new function, which it stores in a field of Set.
 func (s *sources) declare(field, signature, suffix string) string {
-	name := strings.NewReplacer("[", "", "]", "", ".", "").Replace(field)
+	name := strings.NewReplacer("][", "x", "[", "", "]", "", ".", "").Replace(field)
 	name = strings.ToLower(name[:1]) + name[1:] + suffix
 	s.set(field, name)
 	fmt.Fprintf(&s.declarations, "\n//go:noescape\nfunc %s%s\n", name, signature)

@@ -30,6 +30,7 @@ func (g *generator) products() {
 		})
 	}
 	g.routine("Pack", "(dst, src []float32, rows, cols, srcStride, panelStride int)", g.pack)
+	g.routine("Dots", "(dst, x, rows []float32, stride int)", g.dots)
 	g.intProducts(2)
 	g.routine("SubProducts", "(dst, sums, x, y []int32, a, b int32)", func() {
 		dst, sums, x, y, a, b := g.base("dst"), g.base("sums"), g.base("x"), g.base("y"), g.splat("a"), g.splat("b")
@@ -116,11 +117,7 @@ func (t *tile) step(multiplyAdd func(sum, a, b vector)) {
 		t.packRow(b)
 	}
 	for i := range t.rows {
-		from := Mem{Base: t.a[i/3]}
-		if i%3 > 0 {
-			from = from.Idx(t.aRow, uint8(i%3))
-		}
-		a := t.vector()
+		from, a := t.inRow(i, 0), t.vector()
 		if t.double {
 			t.VBROADCASTSD(from, a)
 		} else {
@@ -134,6 +131,15 @@ func (t *tile) step(multiplyAdd func(sum, a, b vector)) {
 		t.ADDQ(t.aStep, a)
 	}
 	t.ADDQ(t.bStep, t.b)
+}
+
+// inRow returns an address in a row of A, so many bytes on.
+func (t *tile) inRow(i, bytes int) Mem {
+	at := Mem{Base: t.a[i/3], Disp: bytes}
+	if i%3 > 0 {
+		return at.Idx(t.aRow, uint8(i%3))
+	}
+	return at
 }
 
 func (t *tile) packRow(b []vector) {
@@ -308,4 +314,36 @@ func (g *generator) packInts(depth int) {
 		}
 		g.ADDQ(U32(g.tileVectors*g.bytes()), dst)
 	})
+}
+
+// dots takes four rows at a time, and then each of the others as four alike, so that all are summed in one order.
+func (g *generator) dots() {
+	const together = 4
+	dst, x, rows, left := g.base("dst"), g.base("x"), g.base("rows"), g.length("dst")
+	group := func(stride scalar, count int, store func(sums vector)) {
+		g.while(left, count, func() {
+			from, sums := []scalar{rows}, []vector{g.zero()}
+			for range together - 1 {
+				next := g.move(from[len(from)-1])
+				g.ADDQ(stride, next)
+				from, sums = append(from, next), append(sums, g.zero())
+			}
+			g.each(g.length("x"), 1, func(c cursor) {
+				v := g.read(c, x)
+				for i, row := range from {
+					ahead := g.at(c, row)
+					ahead.Disp += streamAhead
+					g.PREFETCHT0(ahead)
+					g.addProduct(sums[i], v, g.read(c, row))
+				}
+			})
+			pair := func(low, high func(...Op), a, b vector) vector { return g.add(g.apply(low, a, b), g.apply(high, a, b)) }
+			all := pair(g.VUNPCKLPD, g.VUNPCKHPD, pair(g.VUNPCKLPS, g.VUNPCKHPS, sums[0], sums[1]), pair(g.VUNPCKLPS, g.VUNPCKHPS, sums[2], sums[3]))
+			store(g.acrossQuarters(all, g.add))
+			g.ADDQ(U8(4*count), dst)
+			g.LEAQ(Mem{Base: rows, Index: g.stride("stride"), Scale: uint8(count)}, rows)
+		})
+	}
+	group(g.stride("stride"), together, func(sums vector) { g.VMOVUPS(sums.AsX(), Mem{Base: dst}) })
+	group(g.move(U32(0)), 1, func(sums vector) { g.VMOVSS(sums.AsX(), Mem{Base: dst}) })
 }

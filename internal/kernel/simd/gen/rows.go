@@ -194,27 +194,6 @@ func (g *generator) conversions() {
 		q := g.apply(g.VCVTDQ2PS, g.xor(g.apply(g.VPMOVZXBD, from), g.splat("flip")))
 		g.store(to, g.mul(g.sub(q, g.splat("zero")), g.splat("scale")), nil)
 	})
-	g.routine("FromNibbles", "(dst []float32, x []byte, scales, zeros []float32, block int)", func() {
-		dst := g.base("dst")
-		g.eachBlock("dst", func(scale vector, eachVector func(visit func(codes vector))) {
-			eachVector(func(codes vector) {
-				g.store(Mem{Base: dst}, g.mul(codes, scale), nil)
-				g.ADDQ(U8(g.bytes()), dst)
-			})
-		})
-	})
-	g.routine("DotNibbles", "(y []float32, x []byte, scales, zeros []float32, block int) float32", func() {
-		y, total := g.base("y"), g.zero()
-		g.eachBlock("y", func(scale vector, eachVector func(visit func(codes vector))) {
-			sum := g.zero()
-			eachVector(func(codes vector) {
-				g.VFMADD231PS(Mem{Base: y}, codes, sum)
-				g.ADDQ(U8(g.bytes()), y)
-			})
-			g.addProduct(total, sum, scale)
-		})
-		g.result(g.acrossLanes(total, g.add))
-	})
 }
 
 // toBFloat16 rounds each lane into its lower half.
@@ -223,34 +202,6 @@ func (g *generator) toBFloat16(x vector) vector {
 	rounded := g.apply(g.VPADDD, g.apply(g.VPADDD, x, g.bits(0x7fff)), odd)
 	rounded = g.choose(g.compare(x, unordered, x), g.or(x, g.bits(1<<22)), rounded)
 	return g.apply(g.VPSRLD, rounded, U8(16))
-}
-
-// eachBlock emits body for each block of four-bit codes, over the length of a slice. Its eachVector
-// visits the block's codes less their zero point.
-func (g *generator) eachBlock(length string, body func(scale vector, eachVector func(visit func(codes vector)))) {
-	x, scales, zeros, left := g.base("x"), g.base("scales"), g.base("zeros"), g.length(length)
-	shifts, low := g.perLane(func(lane int) int { return lane % 2 * 4 }), g.bits(15)
-	g.while(left, 1, func() {
-		scale, zero, block := g.broadcast(Mem{Base: scales}), g.broadcast(Mem{Base: zeros}), g.integer("block")
-		g.SUBQ(block, left)
-		g.INCQ(left) // for the one that the loop takes off
-		body(scale, func(visit func(codes vector)) {
-			g.while(block, g.lanes, func() {
-				bytes := g.XMM()
-				if g.wide {
-					g.VMOVQ(Mem{Base: x}, bytes)
-				} else {
-					g.VMOVD(Mem{Base: x}, bytes)
-				}
-				g.VPUNPCKLBW(bytes, bytes, bytes)
-				codes := g.and(g.apply(g.VPSRLVD, g.apply(g.VPMOVZXBD, bytes), shifts), low)
-				visit(g.sub(g.toFloats(codes), zero))
-				g.ADDQ(U8(g.lanes/2), x)
-			})
-		})
-		g.ADDQ(U8(4), scales)
-		g.ADDQ(U8(4), zeros)
-	})
 }
 
 func (g *generator) conversion(name, signature string, dstWidth, srcWidth uint8, body func(to, from Mem)) {

@@ -187,12 +187,16 @@ func (g *generator) round(x vector, mode rounding) vector {
 
 // acrossLanes folds the lanes of v into each of them.
 func (g *generator) acrossLanes(v vector, fold func(a, b vector) vector) vector {
-	if g.wide {
-		v = fold(v, g.apply(g.VSHUFF32X4, v, U8(0x4e), v))
-		v = fold(v, g.apply(g.VSHUFF32X4, v, U8(0xb1), v))
-	} else {
-		v = fold(v, g.apply(g.VPERMPD, v, U8(0x4e)))
-	}
+	v = g.acrossQuarters(v, fold)
 	v = fold(v, g.apply(g.VPERMILPS, v, U8(0x4e)))
 	return fold(v, g.apply(g.VPERMILPS, v, U8(0xb1)))
+}
+
+// acrossQuarters folds the runs of four lanes into each of them.
+func (g *generator) acrossQuarters(v vector, fold func(a, b vector) vector) vector {
+	if !g.wide {
+		return fold(v, g.apply(g.VPERMPD, v, U8(0x4e)))
+	}
+	v = fold(v, g.apply(g.VSHUFF32X4, v, U8(0x4e), v))
+	return fold(v, g.apply(g.VSHUFF32X4, v, U8(0xb1), v))
 }
