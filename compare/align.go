@@ -2,8 +2,10 @@ package compare
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
+	"github.com/onnxsplit/onnxsplit/compare/internal/proof"
 	"github.com/onnxsplit/onnxsplit/compare/internal/twins"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -16,9 +18,10 @@ import (
 type alignment struct {
 	*sides
 	*twins.Classes
-	pairs   []pair
-	changed []*ir.Node
-	same    int // the number of twins
+	pairs    []pair
+	partners map[*ir.Value]*ir.Value // of the second graph's values among them
+	changed  []*ir.Node
+	same     int // the number of twins
 
 	// proved has the pairs that are equal over the reals, for all inputs and sizes, if the earlier ones are.
 	// finiteOnly says that some proof skips products with zero, and so holds for finite values.
@@ -33,25 +36,87 @@ type alignment struct {
 }
 
 // align takes classes that already hold the weights. It does not guess a pair for a banned value.
-func align(s *sides, classes *twins.Classes, banned map[*ir.Value]bool) *alignment {
+func align(runner eval.Runner, s *sides, classes *twins.Classes, banned map[*ir.Value]bool) *alignment {
 	al, known := newAlignment(s, classes)
-	guesser := newGuesser(al, banned)
-	required, guess := al.required(guesser), guesser.partner
-	if s.options.Split {
-		guess = func(*ir.Value) *ir.Value { return nil }
+	guesser, outputs := newGuesser(al, banned), partnersIn(al.outputs)
+	derived := func() proof.Proof { // only once something has changed
+		if s.derived == nil {
+			s.derived = new(al.derive(runner, outputs))
+		}
+		return *s.derived
+	}
+	complete := sync.OnceValue(func() bool { return derived().Has(outputs) })
+	required := func(v *ir.Value) *ir.Value {
+		if namesake := guesser.namesake(v); outputs[v] == nil && s.options.Split && namesake != nil && al.Of(namesake) != al.Of(v) && !complete() {
+			return namesake
+		}
+		return outputs[v]
+	}
+	guess := func(v *ir.Value) *ir.Value {
+		if d := derived(); d.Equals[v] != nil || d.Pieces[v] || complete() || s.options.Split {
+			return d.Equals[v]
+		}
+		return guesser.partner(v)
 	}
 	for _, n := range s.b.Nodes {
 		al.add(n, known.Twin(n), required, guess)
 	}
 	al.pairOutputs()
+	if len(al.pairs) > 0 {
+		al.prove(runner, derived())
+	}
 	return al
+}
+
+// partnersIn gives the first graph's value for each of the second's.
+func partnersIn(pairs []pair) map[*ir.Value]*ir.Value {
+	partners := make(map[*ir.Value]*ir.Value, len(pairs))
+	for _, p := range pairs {
+		partners[p.b] = p.a
+	}
+	return partners
+}
+
+// derive proves what it can of some values of the second graph. A gate needs no proof.
+func (al *alignment) derive(runner eval.Runner, wanted map[*ir.Value]*ir.Value) proof.Proof {
+	if al.options.gates() {
+		return proof.Proof{}
+	}
+	leader := func(v *ir.Value) *ir.Value {
+		if v.Weight != nil {
+			return al.Of(v)
+		}
+		return v
+	}
+	return proof.Derive(proof.Problem{Source: al.a, Second: al.b, Inputs: partnersIn(al.inputs), Leader: leader, Wanted: wanted, Runner: runner})
+}
+
+// prove marks the pairs that a first derivation has. If that is not all, it derives again, and takes each pair for
+// granted in those that follow.
+func (al *alignment) prove(runner eval.Runner, first proof.Proof) {
+	al.proved = map[pair]bool{}
+	mark := func(p proof.Proof) {
+		for v, partner := range al.partners {
+			if p.Equals[v] == partner {
+				al.proved[pair{al.Of(partner), v}], al.finiteOnly = true, al.finiteOnly || p.FiniteOnly
+			}
+		}
+		for _, out := range al.outputs {
+			if p.Equals[out.b] == out.a {
+				al.proved[pair{al.Of(out.a), al.Of(out.b)}] = true
+			}
+		}
+	}
+	if mark(first); !al.allProved(al.pairs) && len(al.changed) > 1 {
+		mark(al.derive(runner, al.partners))
+	}
 }
 
 // newAlignment has none of the second graph's nodes yet. It also returns the first's, to look twins up in.
 func newAlignment(s *sides, classes *twins.Classes) (*alignment, twins.NodeIndex) {
 	al := &alignment{
 		sides: s, Classes: classes, varies: eval.Varying(s.a), shared: map[*ir.Value]bool{}, position: map[*ir.Node]int{},
-		inputNames: map[*ir.Value]string{}, taken: ir.Names{},
+		inputNames: map[*ir.Value]string{}, taken: ir.Names{}, partners: map[*ir.Value]*ir.Value{},
 	}
 	for i, n := range slices.Concat(s.a.Nodes, s.b.Nodes) {
 		al.position[n] = i
@@ -73,27 +138,11 @@ func (al *alignment) pairOutputs() {
 	}
 }
 
-// required returns the partners that are no guess: those of the outputs, and in a split each namesake.
-func (al *alignment) required(guesser *guesser) map[*ir.Value]*ir.Value {
-	required := map[*ir.Value]*ir.Value{}
-	for _, n := range al.b.Nodes {
-		for _, v := range n.Outputs() {
-			if al.options.Split && v != nil && guesser.namesake(v) != nil {
-				required[v] = guesser.namesake(v)
-			}
-		}
-	}
-	for _, p := range al.outputs {
-		required[p.b] = p.a
-	}
-	return required
-}
-
 // add aligns the next node of the second graph. twin may be nil.
-func (al *alignment) add(n, twin *ir.Node, required map[*ir.Value]*ir.Value, guess func(*ir.Value) *ir.Value) {
+func (al *alignment) add(n, twin *ir.Node, required, guess func(*ir.Value) *ir.Value) {
 	al.Join(n, twin)
 	same := (twin != nil || n.Is("Identity")) && !slices.ContainsFunc(n.Outputs(), func(v *ir.Value) bool {
-		return required[v] != nil && al.Of(required[v]) != al.Of(v)
+		return v != nil && required(v) != nil && al.Of(required(v)) != al.Of(v)
 	})
 	if same {
 		al.same++
@@ -108,7 +157,8 @@ func (al *alignment) add(n, twin *ir.Node, required map[*ir.Value]*ir.Value, gue
 			v.Name = twin.Output(i).Name // the runtime seeds a draw by its name
 		}
 		if !same {
-			al.pair(v, required[v], guess)
+			al.Forget(v)
+			al.pair(v, required(v), guess)
 		}
 		al.shared[al.Of(v)] = true
 	}
@@ -116,13 +166,12 @@ func (al *alignment) add(n, twin *ir.Node, required map[*ir.Value]*ir.Value, gue
 
 // pair pairs a changed node's result with its partner. Without one it guesses.
 func (al *alignment) pair(v, partner *ir.Value, guess func(*ir.Value) *ir.Value) {
-	al.Forget(v)
 	if partner == nil {
 		partner = guess(v)
 	}
 	if partner != nil {
 		al.Assume(v, al.Of(partner))
-		al.pairs = append(al.pairs, pair{al.Of(partner), v})
+		al.pairs, al.partners[v] = append(al.pairs, pair{al.Of(partner), v}), partner
 	}
 }
 

@@ -45,7 +45,7 @@ func (o Options) complete(r *Report, err error) (*Report, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if r.Basis = Test; o.gates() {
+	if r.Basis = cmp.Or(r.Basis, Test); o.gates() {
 		r.Basis = Data
 	}
 	return r, nil
@@ -108,7 +108,7 @@ func mismatched(mismatches []string, options Options) *Report {
 func newCheck(ctx context.Context, s *sides, classes *twins.Classes) *check {
 	runner := eval.Runner{Context: ctx, Threads: s.options.Threads}
 	c := &check{
-		evidence: newEvidence(runner, align(s, classes, nil)),
+		evidence: newEvidence(runner, align(runner, s, classes, nil)),
 		second:   runner.Compile(s.b),
 		missing:  s.missing(),
 		outputs:  newOutputs(s.a, s.options),
@@ -189,13 +189,13 @@ func (c *check) regroup() {
 			return
 		}
 	}
-	align(c.sides, c.Classes, nil) // puts back the classes, which all alignments share
+	align(c.runner, c.sides, c.Classes, nil) // puts back the classes, which all alignments share
 	c.evidence = original
 }
 
 // retestWithout gathers new evidence, for an alignment in which the banned values are not paired.
 func (c *check) retestWithout(banned map[*ir.Value]bool) error {
-	c.evidence = newEvidence(c.runner, align(c.sides, c.Classes, banned))
+	c.evidence = newEvidence(c.runner, align(c.runner, c.sides, c.Classes, banned))
 	for _, set := range c.ran {
 		feed, err := set.Read()
 		if err != nil {

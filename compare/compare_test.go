@@ -191,7 +191,9 @@ func TestWhatCannotBeShownIsUndecided(t *testing.T) {
 	w["k"] = changed(w["k"], func(k []float64) { k[5] = -1e9 })
 	w["zero"] = tensor.Scalar[float32](0)
 	w["first"], w["end"] = ints(0), ints(1e9)
-	nested := `p = IsNaN(zero)
+	nested := `top = ReduceMax<keepdims=0>(x)
+		size = Abs(top)
+		p = Less(size, zero)
 		y = If(p) <then_branch = t () => (float[N,16] o) {
 			o = If(p) <then_branch = tt () => (float[N,16] i) { i = Neg(x) }, else_branch = te () => (float[N,16] j) { j = Abs(x) }> },
 		else_branch = e () => (float[N,16] q) { q = Relu(x) }>`

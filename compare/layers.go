@@ -25,13 +25,13 @@ func newLayering(s *sides, classes *twins.Classes) *layering {
 	al, known := newAlignment(s, classes)
 	l := &layering{alignment: al, guesser: newGuesser(al, nil), coded: map[*ir.Value]*ir.Value{}}
 	l.guesser.byValue = true
-	required := al.required(l.guesser)
+	required := partnersIn(al.outputs)
 	for _, n := range s.b.Nodes {
 		twin := known.Twin(n)
 		if twin != nil && !l.standsFor(n, twin) {
 			twin = nil
 		}
-		al.add(n, twin, required, func(v *ir.Value) *ir.Value { return l.partner(v, required) })
+		al.add(n, twin, func(v *ir.Value) *ir.Value { return required[v] }, func(v *ir.Value) *ir.Value { return l.partner(v, required) })
 	}
 	al.pairOutputs()
 	return l

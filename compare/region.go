@@ -47,7 +47,9 @@ func newRegions(runner eval.Runner, al *alignment) (regions []*region) {
 		r := newRegion(runner, al, pairs)
 		ofFirst := func(v *ir.Value) bool { return v.Graph() != al.b }
 		regions = append(regions, r)
-		weights = append(weights, shards.Weights{Old: r.weights(r.a), New: slices.DeleteFunc(r.weights(r.b), ofFirst)})
+		if weights = append(weights, shards.Weights{}); !al.allProved(pairs) { // a proof has read them all
+			weights[len(weights)-1] = shards.Weights{Old: r.weights(r.a), New: slices.DeleteFunc(r.weights(r.b), ofFirst)}
+		}
 	}
 	for i, origin := range shards.Trace(al.pool, weights) {
 		r := regions[i]

@@ -7,6 +7,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
+	"github.com/onnxsplit/onnxsplit/compare/internal/proof"
 	"github.com/onnxsplit/onnxsplit/compare/internal/twins"
 	"github.com/onnxsplit/onnxsplit/internal/parallel"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -27,6 +28,7 @@ type sides struct {
 	frozen  []string // inputs with a default that only one graph has, so that no set may give them
 
 	inferred map[*ir.Graph]*ops.Facts
+	derived  *proof.Proof // of the outputs, once an alignment needs it
 
 	mismatches []string // of their inputs and outputs
 	notes      []string

@@ -105,6 +105,12 @@ func (c *check) conclude() *Report {
 	if c.judgeDifference(r); r.Verdict == "" {
 		c.judgeAgreement(r)
 	}
+	if r.Verdict == Equal && c.allProved(c.pairs) {
+		r.Basis = Proof
+	}
+	if r.Verdict == Equal && c.finiteOnly {
+		r.Summary += "; this holds for finite values, as a product that skips blocks of zeros does not spread NaN"
+	}
 	if c.options.Trace {
 		r.Sets, r.Trace = c.outputs.sets, c.trace(c.runner, c.ran, func(at pair) bool { return c.failures[at] != nil },
 			func(a *ir.Value) bool { return c.earliest != nil && c.earliest.a == a })
@@ -202,8 +208,13 @@ func lacking(operators []string) string { return "the runtime lacks " + strings.
 // agreement describes regions that all pass.
 func (c *check) agreement() string {
 	regions := fmt.Sprintf("%d rewritten regions agree", len(c.regions))
-	if len(c.regions) == 1 {
+	switch proved := c.allProved(c.pairs); {
+	case len(c.regions) == 1 && proved:
+		regions = "the rewritten region is proved, and agrees"
+	case len(c.regions) == 1:
 		regions = "the rewritten region agrees"
+	case proved:
+		regions = fmt.Sprintf("%d rewritten regions are proved, and agree", len(c.regions))
 	}
 	switch {
 	case len(c.regions) == 0:

@@ -1,0 +1,130 @@
+package proof
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// guard is the branches that a node lies in. A node may fail outside them, so its term holds only within.
+type guard struct {
+	outer     *guard
+	condition *term
+	holds     bool
+}
+
+// holdsAt reports whether a run that gets to at is within g. nil is the main graph.
+func (g *guard) holdsAt(at *guard) bool {
+	for g != nil && at != nil && at != g {
+		at = at.outer
+	}
+	return g == nil || at == g
+}
+
+// control returns the results of a node with subgraphs. Their nodes get terms as all others do, so it does not
+// matter where a node lies, as long as it is evaluated no more often than in the source.
+func (p *prover) control(n *ir.Node, operands []*term) []*term {
+	then, otherwise := ir.AttrOr[*ir.Graph](n, "then_branch", nil), ir.AttrOr[*ir.Graph](n, "else_branch", nil)
+	if !n.Is("If") || len(operands) != 1 || then == nil || otherwise == nil {
+		return p.apply(n, operands, p.bodies(n, operands)).results
+	}
+	branches := map[bool]*ir.Graph{true: then, false: otherwise}
+	if holds, known := p.decided(operands[0]); known {
+		return p.subgraph(branches[holds])
+	}
+	var results []*term
+	for _, holds := range []bool{true, false} {
+		g := guard{p.guard, operands[0], holds}
+		if p.guards[g] == nil {
+			p.guards[g] = &g
+		}
+		p.guard = p.guards[g]
+		results = append(append(results, p.subgraph(branches[holds])...), nil)
+		p.guard = g.outer
+	}
+	c := p.apply(n, operands, results)
+	if outermost := p.guard == nil && p.depth == 0; outermost && p.inSource {
+		p.conditions[operands[0]] = n.Input(0)
+	} else if outermost && !c.source {
+		p.obstacle = cmp.Or(p.obstacle, p.conditions[operands[0]])
+	}
+	return c.results
+}
+
+// decided returns the value of a condition, if it is a constant or the case at hand fixes it.
+func (p *prover) decided(condition *term) (holds, known bool) {
+	if condition.literal && condition.Value != nil && condition.DType == tensor.Bool && condition.Value.Len() == 1 {
+		return condition.Value.Bytes()[0] != 0, true
+	}
+	for g := p.guard; g != nil; g = g.outer {
+		if g.condition == condition {
+			return g.holds, true
+		}
+	}
+	for _, a := range p.assumed {
+		if p.terms[a.condition].find() == condition {
+			return a.holds, true
+		}
+	}
+	return false, false
+}
+
+// bodies returns the results of the subgraphs of a loop. An input of a body is known by its place and by
+// the depth of its loop, so bodies have the same results if they are the same function.
+func (p *prover) bodies(n *ir.Node, operands []*term) (results []*term) {
+	p.depth++
+	defer func() { p.depth-- }()
+	for _, a := range slices.SortedFunc(slices.Values(n.Attrs), func(a, b ir.Attr) int { return cmp.Compare(a.Name, b.Name) }) {
+		for _, body := range a.Graphs() {
+			for i, v := range body.Inputs {
+				if v.Weight != nil && !v.Overridable && i >= len(operands) {
+					continue // IR 3 lists weights
+				}
+				if p.terms[v] = p.bodyInput(p.depth, i, i < 2 && len(v.Type.Shape) > 0); v.Weight != nil {
+					results = append(results, p.stored(v.Weight))
+				}
+			}
+			results = append(append(results, p.subgraph(body)...), p.literal(ops.FactOf(tensor.Scalar(int64(len(body.Inputs))))), nil)
+		}
+	}
+	return results
+}
+
+// bodyInput returns the term of an input of a body. A Loop's counter and condition are vectors if the body declares them so.
+func (p *prover) bodyInput(depth, place int, vector bool) *term {
+	key := fmt.Sprint("input ", depth, place, vector)
+	if p.normal[key] == nil {
+		p.normal[key] = []*term{p.newTerm()}
+		p.normal[key][0].source = true
+	}
+	return p.normal[key][0]
+}
+
+func (p *prover) subgraph(g *ir.Graph) (results []*term) {
+	for _, n := range g.Nodes {
+		p.node(n)
+	}
+	for _, v := range g.Outputs {
+		results = append(results, p.of(v))
+	}
+	return results
+}
+
+// inferControl infers a node with subgraphs.
+func (p *prover) inferControl(c *call, n *ir.Node) {
+	for _, v := range n.Reads() {
+		p.facts.Set(v, p.of(v).Fact)
+	}
+	if c.invalid = p.facts.Update(n) != nil; c.invalid {
+		return
+	}
+	for i, t := range c.results {
+		if t != nil {
+			p.setFact(t, ops.Fact{Type: p.facts.Of(n.Output(i)).Type})
+		}
+	}
+}
