@@ -30,8 +30,8 @@ type Options struct {
 	// packed for their kernels, and what follows from weights alone is computed once. No bit changes.
 	Prepare bool
 
-	// Reassociate allows faster algorithms, such as Winograd's for convolution, that round otherwise
-	// for some shapes. Without it a node gives the same bits whole and in parts.
+	// Reassociate allows faster algorithms that round otherwise for some shapes: Winograd's for convolution,
+	// and the 8-bit operands that an accuracy_level allows. Without it a node gives the same bits whole and in parts.
 	Reassociate bool
 
 	// Seed starts the draws of random operators. Runs with one seed draw alike.

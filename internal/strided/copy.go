@@ -136,9 +136,22 @@ func copyPlane[T any](dst, src []T, to, from walk, rows, cols int) {
 			kernel.Repeat(dst[d:d+cols], src[s])
 			continue
 		}
+		if to.step == 1 && from.step > 1 {
+			gather(dst[d:d+cols], src[s:], from.step)
+			continue
+		}
 		for range cols {
 			dst[d] = src[s]
 			d, s = d+to.step, s+from.step
 		}
+	}
+}
+
+// gather is kept apart from its caller, whose variables would take its registers.
+//
+//go:noinline
+func gather[T any](dst, src []T, step int) {
+	for i := range dst {
+		dst[i] = src[i*step]
 	}
 }

@@ -73,6 +73,7 @@ var fusionCases = []struct {
 	{"scaled keys", "q=1,4,5,8 k=1,2,1,8,8 f=1", "e = Expand(k, groups); v = Reshape(e, merged); t = Transpose<perm=[0,1,3,2]>(v); u = Mul(f, t); s = MatMul(q, u); p = Softmax(s); y = MatMul(p, v)", 1, true},
 	{"keys scaled by a row", "q=5,8 k=7,8 f=7", "t = Transpose(k); u = Mul(t, f); s = MatMul(q, u); p = Softmax(s); y = MatMul(p, k)", 1, true},
 	{"the shape of a copy", "k=1,2,1,8,8", "e = Expand(k, groups); v = Reshape(e, merged); y = Shape<start=1>(v)", 1, false},
+	{"the shape of attention", heads, scoresText + "p = Softmax(s); o = MatMul(p, vt); t = Transpose<perm=[0,2,1,3]>(o); n = Shape(t); y = Reshape(t, n)", 3, false},
 	{"experts on the left", "x=4,20,1 id=4,1", "i = Cast<to=7>(id); w = GatherND(stack, i); y = MatMul(w, x)", 2, false},
 	{"experts for one matrix", "x=20,3 id=2,3", "w = Gather(stack, id); y = MatMul(w, x)", 1, false},
 	{"transposed experts", "x=2,3,1,20 id=2,3", "w = Gather(stack, id); t = Transpose<perm=[0,1,3,2]>(w); y = MatMul(x, t)", 1, true},
