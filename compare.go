@@ -52,6 +52,7 @@ func Compare(ctx context.Context, a, b string, options CompareOptions) (*compare
 		return nil, fmt.Errorf("--save-repro: %s is not an empty folder", options.Repro)
 	}
 	options.Trace, options.Rank = options.Trace || options.Report != "", options.Rank || options.Repro != ""
+	a, b = pickModel(a, b, options.Inputs), pickModel(b, a, options.Inputs)
 	c := &comparison{ctx: ctx, a: a, b: b, options: options}
 	defer c.close()
 	judge, err := c.prepare()

@@ -47,7 +47,7 @@ func readExported(dir string) (*exported, error) {
 // model returns the path of the only model.
 func (e *exported) model() (string, error) {
 	if len(e.models) > 1 {
-		return "", fmt.Errorf("%s holds %d models; give one of %s", e.dir, len(e.models), strings.Join(e.models, ", "))
+		return "", fmt.Errorf("%s holds %d models; give one or several of %s", e.dir, len(e.models), strings.Join(e.models, ", "))
 	}
 	return e.models[0], nil
 }

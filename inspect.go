@@ -3,6 +3,7 @@ package onnxsplit
 import (
 	"cmp"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/folder"
@@ -35,6 +36,9 @@ type Inspection struct {
 
 	// Split is the manifest, if a split folder was inspected.
 	Split *folder.Manifest `json:"split,omitempty"`
+
+	// Models describes each model of a folder that has several. The counts above are then their sums.
+	Models map[string]*Inspection `json:"models,omitempty"`
 }
 
 // WeightInfo describes one weight.
@@ -49,12 +53,33 @@ const largestListed = 10
 
 // Inspect describes a model or a split folder.
 func Inspect(path string) (*Inspection, error) {
+	if m := severalAt(path); m != nil {
+		return inspectEach(path, m)
+	}
 	model, err := openIntact(path)
 	if err != nil {
 		return nil, err
 	}
 	defer model.Close()
 	return reading(func() (*Inspection, error) { return inspect(model), nil }, model.Model)
+}
+
+func inspectEach(dir string, m *folder.Manifest) (*Inspection, error) {
+	all := &Inspection{
+		Opsets: map[string]int{}, Inputs: m.Inputs, Outputs: m.Outputs, Operators: map[string]int{}, Unsupported: []string{},
+		Largest: []WeightInfo{}, Split: m, Models: map[string]*Inspection{},
+	}
+	for _, name := range m.ModelNames() {
+		own, err := Inspect(filepath.Join(dir, m.Models[name]))
+		if err != nil {
+			return nil, err
+		}
+		all.Models[name], all.Nodes, all.WeightBytes = own, all.Nodes+own.Nodes, all.WeightBytes+own.WeightBytes
+		for operator, count := range own.Operators {
+			all.Operators[operator] += count
+		}
+	}
+	return all, nil
 }
 
 func inspect(model opened) *Inspection {

@@ -1,9 +1,12 @@
 package onnxsplit
 
 import (
+	"cmp"
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/folder"
@@ -29,7 +32,7 @@ func open(path string) (opened, error) {
 	if err != nil {
 		return opened{}, err
 	}
-	if !isFolder(path) {
+	if !isFolder(path) && !folder.IsManifest(path) {
 		model, err := onnxio.Load(path)
 		return opened{Model: model}, err
 	}
@@ -102,4 +105,41 @@ func changed(model *ir.Model) error {
 func isFolder(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.IsDir()
+}
+
+// severalAt returns the manifest of a split folder that has several models, and otherwise nil.
+func severalAt(path string) *folder.Manifest {
+	if m, err := folder.ReadManifest(path); err == nil && len(m.Models) > 0 && isFolder(path) {
+		return m
+	}
+	return nil
+}
+
+// pickModel returns, for a folder of several models, the manifest of the one that is named after the file other, or
+// else of the only one that takes the inputs. Otherwise it returns path.
+func pickModel(path, other string, inputs []string) string {
+	m := severalAt(path)
+	if m == nil {
+		return path
+	}
+	if source, err := modelAt(other); err == nil && source != "" {
+		if file := cmp.Or(m.Models[stemOf(source)], m.Models[folderOf(source)], m.Models[strings.TrimSuffix(stemOf(source), ".manifest")]); file != "" {
+			return filepath.Join(path, file)
+		}
+	}
+	takers := slices.DeleteFunc(m.ModelNames(), func(name string) bool {
+		if m.Parts[name] == nil || len(inputs) == 0 {
+			return true
+		}
+		model, err := onnxio.Load(filepath.Join(path, m.Parts[name].Model))
+		if err == nil {
+			defer model.Close()
+			_, err = readFeeds(model.Graph, inputs, nil)
+		}
+		return err != nil
+	})
+	if len(takers) != 1 {
+		return path
+	}
+	return filepath.Join(path, m.Models[takers[0]])
 }

@@ -24,21 +24,9 @@ type NoFitError = partition.NoFitError
 // plan decides and rewrites, on a copy of the graph: the check gets the source as it was.
 func (s *splitting) plan(ctx context.Context) (*folder.Contents, error) {
 	s.progress("planning", 0, 0)
-	style, err := folder.ParseAnnotation(s.Annotate)
+	request, err := s.prepare(ctx)
 	if err != nil {
 		return nil, err
-	}
-	if s.Static {
-		if err := s.fixSizes(ctx); err != nil {
-			return nil, err
-		}
-	}
-	request, err := s.request(s.Static || style == folder.PopART)
-	if err != nil {
-		return nil, err
-	}
-	if style == folder.PopART {
-		request.Lacks = popart.Lacks
 	}
 	recorded, profile, err := s.readEarlier(&request)
 	if err != nil {
@@ -52,18 +40,40 @@ func (s *splitting) plan(ctx context.Context) (*folder.Contents, error) {
 	if err != nil {
 		return nil, err
 	}
+	contents := s.layOut(request, result, assumed)
+	return contents, s.carry(contents)
+}
+
+// prepare returns the request, without its facts.
+func (s *splitting) prepare(ctx context.Context) (r partition.Request, err error) {
+	if s.style, err = folder.ParseAnnotation(s.Annotate); err != nil {
+		return r, err
+	}
+	if s.Static {
+		if err := s.fixSizes(ctx); err != nil {
+			return r, err
+		}
+	}
+	if r, err = s.request(s.Static || s.style == folder.PopART); s.style == folder.PopART {
+		r.Lacks = popart.Lacks
+	}
+	return r, err
+}
+
+// layOut returns the folder for a plan that was carried out.
+func (s *splitting) layOut(request partition.Request, result *transform.Result, assumed []partition.Assumption) *folder.Contents {
 	importDecoder(s.source, result.Graph)
 	if s.Static {
 		s.noteOpenSizes(result.Graph, result.Facts)
 	}
-	if style == folder.PopART {
+	if s.style == folder.PopART {
 		for _, obstacle := range popart.Obstacles(s.source, result.Graph) {
 			s.note(obstacle)
 		}
 	}
 	contents := lay(s.source, request, result, assumed)
-	contents.Annotate(style)
-	return contents, s.carry(contents)
+	contents.Annotate(s.style)
+	return contents
 }
 
 // request prepares the graph, and reads the options that steer the planner.

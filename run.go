@@ -59,6 +59,7 @@ func Run(ctx context.Context, path string, options RunOptions) (*RunResult, erro
 		options.Progress = func(string, int, int) {}
 	}
 	options.Progress("loading", 0, 0)
+	path = pickModel(path, "", options.Inputs)
 	model, err := openIntact(path)
 	if err != nil {
 		return nil, err

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"sync"
 
@@ -170,6 +169,7 @@ type splitting struct {
 	source *ir.Model
 	feeds  []Feed
 	asked  []Scenario
+	style  folder.Annotation
 
 	exported   *exported // nil unless the source came as a folder
 	companions []string  // the files to carry over from it
@@ -201,21 +201,35 @@ func (s *splitting) split(ctx context.Context, dir string) (*folder.Manifest, er
 	if s.companions, err = s.exported.companions(s.note); err != nil {
 		return nil, err
 	}
+	return s.into(ctx, dir, s)
+}
+
+// subject is what is split: one model, or several together.
+type subject interface {
+	sources() []*ir.Model
+	plan(context.Context) (*folder.Contents, error)
+	check(ctx context.Context, dir string, m *folder.Manifest) (*compare.Report, error)
+}
+
+func (s *splitting) sources() []*ir.Model { return []*ir.Model{s.source} }
+
+// into plans, and unless it is a dry run writes the folder dir.
+func (s *splitting) into(ctx context.Context, dir string, what subject) (_ *folder.Manifest, err error) {
 	var draft *folder.Draft
 	if !s.DryRun {
-		if draft, err = folder.NewDraft(dir, append(pathsOf(s.source), s.companions...)); err != nil {
+		if draft, err = folder.NewDraft(dir, slices.Concat(append(each(what.sources(), pathsOf), s.companions)...)); err != nil {
 			return nil, err
 		}
 		discard := func() { _ = draft.Discard() } // the next run removes what is left
 		defer discard()
 		defer context.AfterFunc(ctx, discard)() // one kernel may take long to return
 	}
-	contents, err := s.plan(ctx)
+	contents, err := what.plan(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if !s.DryRun {
-		err = s.write(ctx, contents, draft)
+		err = s.write(ctx, what, contents, draft)
 	}
 	return contents.Manifest, err
 }
@@ -251,14 +265,14 @@ func freeze(g *ir.Graph) {
 }
 
 // write fills the draft, checks it, and only then puts it in the place of the folder.
-func (s *splitting) write(ctx context.Context, contents *folder.Contents, draft *folder.Draft) (err error) {
+func (s *splitting) write(ctx context.Context, what subject, contents *folder.Contents, draft *folder.Draft) (err error) {
 	if err := contents.Write(ctx, draft.Dir, func(done, total int) { s.progress("writing", done, total) }); err != nil {
 		return draft.Explain(err)
 	}
 	m := contents.Manifest
 	if !s.NoVerify {
 		s.progress("checking", 0, 0)
-		if m.Check, err = s.check(ctx, draft.Dir, m); err != nil {
+		if m.Check, err = what.check(ctx, draft.Dir, m); err != nil {
 			return err
 		}
 		switch m.Check.Verdict {
@@ -269,8 +283,8 @@ func (s *splitting) write(ctx context.Context, contents *folder.Contents, draft 
 		}
 	}
 	s.progress(PhaseFinishing, 0, 0)
-	written := cmp.Or(m.Write(draft.Dir), report.WriteSplit(filepath.Join(draft.Dir, folder.ReportFile), m))
-	if err := cmp.Or(ctx.Err(), changed(s.source), draft.Explain(written)); err != nil {
+	written := cmp.Or(m.Write(draft.Dir), report.WriteFolder(draft.Dir, m))
+	if err := cmp.Or(ctx.Err(), cmp.Or(each(what.sources(), changed)...), draft.Explain(written)); err != nil {
 		return err
 	}
 	return draft.Commit()

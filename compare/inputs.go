@@ -45,6 +45,12 @@ func Sizes(g *ir.Graph, dims map[string]int, shapes map[string][]int, feed Feed)
 	return given, chosen, nil
 }
 
+// CheckSizes says why Sizes would refuse some dims and shapes by the declarations of g's inputs alone.
+func CheckSizes(g *ir.Graph, dims map[string]int, shapes map[string][]int) error {
+	_, err := generate.NewSizing(g, dims, shapes)
+	return err
+}
+
 // FixedSizes returns the dimensions that the inputs of g leave open, but that the graph accepts at one size
 // only, as it may a head size.
 func FixedSizes(g *ir.Graph) map[string]int {

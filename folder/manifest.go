@@ -63,6 +63,11 @@ type Manifest struct {
 	Sparse     []SparseProduct `json:"block_sparse,omitempty"`
 	Decoders   []Decoder       `json:"decoders,omitempty"`
 
+	// Models has, if several were split together, the file of each one's own manifest by its name, and Parts has
+	// those manifests. This one then has no model and no stages, and its devices count all models.
+	Models map[string]string    `json:"models,omitempty"`
+	Parts  map[string]*Manifest `json:"-"`
+
 	// Files has the models and the data files by name, once they are written.
 	Files map[string]Digest `json:"files,omitempty"`
 
@@ -92,9 +97,11 @@ type Device struct {
 
 // CountOn returns how many stages a device has, and how many nodes in all.
 func (m *Manifest) CountOn(device int) (stages, nodes int) {
-	for _, s := range m.Stages {
-		if s.Device == device {
-			stages, nodes = stages+1, nodes+s.Nodes
+	for _, part := range m.Each() {
+		for _, s := range part.Stages {
+			if s.Device == device {
+				stages, nodes = stages+1, nodes+s.Nodes
+			}
 		}
 	}
 	return stages, nodes
@@ -102,7 +109,11 @@ func (m *Manifest) CountOn(device int) (stages, nodes int) {
 
 // Paths lists every file of the folder.
 func (m *Manifest) Paths() []string {
-	return slices.Concat([]string{manifestFile, ReportFile}, m.modelsAndData(), slices.Sorted(maps.Keys(m.Carried)))
+	own := m.modelsAndData()
+	if len(m.Models) > 0 {
+		own = m.pathsOfModels()
+	}
+	return slices.Concat([]string{m.prefix() + manifestFile, m.Report()}, own, slices.Sorted(maps.Keys(m.Carried)))
 }
 
 func (m *Manifest) modelsAndData() []string {
@@ -118,11 +129,20 @@ func (m *Manifest) modelsAndData() []string {
 	return files
 }
 
-// ReadManifest reads the manifest of the split folder dir.
-func ReadManifest(dir string) (*Manifest, error) {
-	path := filepath.Join(dir, manifestFile)
+// ReadManifest reads the manifest of a split folder, with those of its models, or the manifest at path.
+func ReadManifest(path string) (*Manifest, error) {
+	dir, file := locate(path)
+	m, err := readManifest(dir, file)
+	if err == nil && len(m.Models) > 0 {
+		m.readParts(dir)
+	}
+	return m, err
+}
+
+func readManifest(dir, file string) (*Manifest, error) {
+	path := filepath.Join(dir, file)
 	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) && file == manifestFile {
 		if entries, _ := os.ReadDir(dir); slices.ContainsFunc(entries, isDraft) {
 			return nil, fmt.Errorf("%s has no %s yet, as a split is writing to it or was killed", dir, manifestFile)
 		}
@@ -145,7 +165,7 @@ func parseManifest(data []byte) (*Manifest, error) {
 		return nil, tooNew(m.Format)
 	case err != nil:
 		return nil, fmt.Errorf("not a manifest of onnxsplit: %w", err)
-	case m.Format < 1 || len(m.Stages) == 0:
+	case m.Format < 1 || len(m.Stages)+len(m.Models) == 0:
 		return nil, errors.New("not a manifest of onnxsplit: it lacks a format or stages")
 	}
 	if m.Scenarios == nil { // as in format 1, which has one
@@ -168,7 +188,7 @@ func (m *Manifest) checkReferences() error {
 			return fmt.Errorf("it names %q, which is not a file of its folder", file)
 		}
 	}
-	if described := m.modelsAndData(); len(m.Files) > 0 {
+	if described := m.modelsAndData(); len(m.Files) > 0 && len(m.Models) == 0 {
 		slices.Sort(described)
 		if !slices.Equal(slices.Compact(described), slices.Sorted(maps.Keys(m.Files))) {
 			return errors.New(`its "files" are not those of its model, stages and devices; split again, or delete "files" to go without the check`)
@@ -199,7 +219,12 @@ func (m *Manifest) checkReferences() error {
 	return nil
 }
 
-// Write writes the manifest into dir.
+// Write writes the manifest into dir, with its Parts.
 func (m *Manifest) Write(dir string) error {
-	return jsonfile.Write(filepath.Join(dir, manifestFile), m)
+	for _, part := range m.Parts {
+		if err := part.Write(dir); err != nil {
+			return err
+		}
+	}
+	return jsonfile.Write(filepath.Join(dir, m.prefix()+manifestFile), m)
 }

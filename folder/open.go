@@ -31,14 +31,16 @@ type Folder struct {
 	Stages []*ir.Graph
 }
 
-// Read reads the split folder dir, and checks its files against their digests. What it returns is all of
-// one split, also while another process replaces the folder. Closing Chained closes all.
-func Read(dir string) (*Folder, error) {
+// Read reads a split folder, or the model of one whose manifest is at path, and checks its files against their
+// digests. What it returns is all of one split, also while another process replaces the folder. Closing Chained
+// closes all.
+func Read(path string) (*Folder, error) {
+	dir, _ := locate(path)
 	const tries = 10 // a split takes longer than a read, so the second one mostly succeeds
 	for range tries {
 		// However a folder is replaced, its manifest is the first file to go.
 		before, _ := os.Stat(filepath.Join(dir, manifestFile))
-		f, err := read(dir)
+		f, err := read(dir, path)
 		after, _ := os.Stat(filepath.Join(dir, manifestFile))
 		vouched := err == nil && f.Damage == nil && len(f.Manifest.Files) > 0
 		if vouched || unchanged(before, after) {
@@ -59,10 +61,12 @@ func unchanged(before, after fs.FileInfo) bool {
 	return os.SameFile(before, after) && before.ModTime().Equal(after.ModTime())
 }
 
-func read(dir string) (*Folder, error) {
-	m, err := ReadManifest(dir)
+func read(dir, path string) (*Folder, error) {
+	m, err := ReadManifest(path)
 	if err != nil {
 		return nil, err
+	} else if len(m.Models) > 0 {
+		return nil, errSeveral(dir, m)
 	}
 	return openAndCheck(dir, m, func(reader *onnxio.Reader) error { return m.checkFiles(reader, dir) })
 }

@@ -30,6 +30,7 @@ type Contents struct {
 	data   []*onnxio.DataFile // by device
 
 	carried map[string][]byte
+	models  []*Contents // in the place of source, whole, pieces and stages, if there are several
 }
 
 // Piece is the part of a rewritten graph that becomes one stage.
@@ -45,19 +46,13 @@ type Piece struct {
 // order in which they can run. It reads no weight. The manifest gets what the graphs say; the plan and
 // its figures are the caller's to add. Its lists are not nil, so that readers of the JSON find arrays.
 func Lay(source *ir.Model, whole *ir.Graph, pieces []Piece, devices int) *Contents {
-	m := &Manifest{
-		Format: Format, Model: modelFile, Inputs: Ports(whole.Required()), Outputs: Ports(whole.Outputs),
-		Scenarios: [][]Port{}, CostedAt: []Port{}, Flows: []Flow{},
-		Rewrites: []Rewrite{}, Declined: []Declined{}, Shards: []Shard{}, Reductions: []Reduction{},
-	}
+	m := newManifest()
+	m.Model, m.Inputs, m.Outputs = modelFile, Ports(whole.Required()), Ports(whole.Outputs)
 	for w := range source.Graph.Weights() {
 		m.SourceWeightBytes += w.Size()
 	}
 	c := &Contents{Manifest: m, source: source, whole: fileOf(source, whole), pieces: pieces}
-	for id := range devices {
-		m.Devices = append(m.Devices, Device{ID: id})
-		c.data = append(c.data, &onnxio.DataFile{Name: fmt.Sprintf("device-%d.data", id)})
-	}
+	c.addDevices(devices)
 	if source.IRVersion < ir.SeparateInitializers {
 		nameByDevice(whole, pieces)
 	}
@@ -77,13 +72,16 @@ func Lay(source *ir.Model, whole *ir.Graph, pieces []Piece, devices int) *Conten
 			Prepack: slices.ContainsFunc(p.Graph.Nodes, needsPrepacking),
 		})
 		c.stages = append(c.stages, fileOf(source, p.Graph))
-		for _, data := range c.dataOf(p.Device) {
-			if data.Add(p.Graph); data.Size() > 0 {
-				m.Devices[p.Device].Data = data.Name
-			}
-		}
+		c.store(p)
 	}
 	return c
+}
+
+func newManifest() *Manifest {
+	return &Manifest{
+		Format: Format, Inputs: []Port{}, Outputs: []Port{}, Scenarios: [][]Port{}, CostedAt: []Port{}, Flows: []Flow{},
+		Rewrites: []Rewrite{}, Declined: []Declined{}, Shards: []Shard{}, Reductions: []Reduction{},
+	}
 }
 
 // dataOf lists the data files that a device's stages may refer to.
@@ -166,7 +164,13 @@ func (c *Contents) Write(ctx context.Context, dir string, progress func(done, to
 			return digest(text), outfile.Write(filepath.Join(dir, name), text)
 		})
 	}
-	group.Go(c.verify)
+	models := c.models
+	if models == nil {
+		models = []*Contents{c}
+	}
+	for _, model := range models {
+		group.Go(model.verify)
+	}
 	group.Go(func() error { return c.writeCarried(dir) })
 	for id, data := range c.data {
 		if c.Manifest.Devices[id].Data != "" {
@@ -176,11 +180,20 @@ func (c *Contents) Write(ctx context.Context, dir string, progress func(done, to
 			})
 		}
 	}
-	startModel(c.Manifest.Model, c.whole, c.data)
-	for i, s := range c.Manifest.Stages {
-		startModel(s.File, c.stages[i], c.dataOf(s.Device))
+	for _, model := range models {
+		startModel(model.Manifest.Model, model.whole, c.data)
+		for i, s := range model.Manifest.Stages {
+			startModel(s.File, model.stages[i], c.dataOf(s.Device))
+		}
 	}
-	return group.Wait()
+	err := group.Wait()
+	for _, part := range c.Manifest.Parts {
+		part.Files = map[string]Digest{}
+		for _, name := range part.modelsAndData() {
+			part.Files[name] = c.Manifest.Files[name]
+		}
+	}
+	return err
 }
 
 func (c *Contents) verify() error {

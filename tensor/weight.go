@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync/atomic"
 	"unsafe"
@@ -175,7 +176,7 @@ func (w *Weight) Identical(u *Weight) bool {
 	switch {
 	case w.dtype != u.dtype || !slices.Equal(w.shape, u.shape):
 		return false
-	case w == u, w.IsSparse() && u.IsSparse() && w.values.Identical(u.values) && w.indices.Identical(u.indices):
+	case w == u, w.liesWith(u), w.IsSparse() && u.IsSparse() && w.values.Identical(u.values) && w.indices.Identical(u.indices):
 		return true
 	case w.dtype == String:
 		return w.Load().Identical(u.Load())
@@ -197,6 +198,11 @@ func (w *Weight) Identical(u *Weight) bool {
 		}
 	}
 	return true
+}
+
+// liesWith reports whether two weights of one type are the same view of the same memory.
+func (w *Weight) liesWith(u *Weight) bool {
+	return len(w.data) > 0 && len(u.data) > 0 && &w.data[0] == &u.data[0] && reflect.DeepEqual(w.view, u.view)
 }
 
 // Fingerprint returns a short string that identical weights share. It reads a few elements only,

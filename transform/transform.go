@@ -22,6 +22,9 @@ type Result struct {
 
 	// Counted is what the stages take.
 	Counted program.Usage
+
+	// Models has the result of each model, in the place of Placed and Stages, if several were split together.
+	Models []*Result
 }
 
 // Placed is a rewritten graph with a device for each node, or program.Host.
@@ -39,6 +42,7 @@ type Placed struct {
 	// State is that of the plan, with the new graph's values.
 	State []program.State
 
+	staged *program.Program // its nodes, once they are dealt to stages
 	opset  int
 	isView map[*ir.Node]bool
 }
@@ -61,13 +65,20 @@ func Apply(request partition.Request, plan *partition.Plan) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Result{plan, placed, stages, counted}, nil
+	return &Result{Plan: plan, Placed: placed, Stages: stages, Counted: counted}, nil
 }
 
 // Split plans and applies the plan, whose usage is then that of the stages. Neither a result nor a
 // remedy of a *partition.NoFitError rests on the planner's count alone.
 func Split(ctx context.Context, request partition.Request) (*Result, error) {
-	result, err := attempt(ctx, request)
+	return split(ctx, request, Apply)
+}
+
+// applier carries a plan out, as Apply does.
+type applier func(partition.Request, *partition.Plan) (*Result, error)
+
+func split(ctx context.Context, request partition.Request, apply applier) (*Result, error) {
+	result, err := attempt(ctx, request, apply)
 	noFit, refused := errors.AsType[*partition.NoFitError](err)
 	if !refused {
 		return result, err
@@ -77,7 +88,7 @@ func Split(ctx context.Context, request partition.Request) (*Result, error) {
 	noFit.EnoughDevices = 0
 	for try := 0; try < tries && more > 0; try++ {
 		request.Devices = more
-		result, err := attempt(ctx, request)
+		result, err := attempt(ctx, request, apply)
 		next, refused := errors.AsType[*partition.NoFitError](err)
 		switch {
 		case refused:
@@ -98,9 +109,9 @@ func Split(ctx context.Context, request partition.Request) (*Result, error) {
 //
 // The planner counts a step that becomes many nodes, such as a block-sparse product, only roughly. If the
 // stages are then over the limit, the plan that needs least has the last word.
-func attempt(ctx context.Context, request partition.Request) (*Result, error) {
+func attempt(ctx context.Context, request partition.Request, apply applier) (*Result, error) {
 	applied := func(plan *partition.Plan) (result *Result, err error) {
-		if result, err = Apply(request, plan); err == nil {
+		if result, err = apply(request, plan); err == nil {
 			plan.Recount(result.Counted)
 		}
 		return result, err

@@ -59,13 +59,17 @@ func passesFlag(flags *pflag.FlagSet, passes *string) {
 // noteIdleFlags tells of flags that found nothing to act on.
 func (c *console) noteIdleFlags(flags *pflag.FlagSet, m *folder.Manifest) {
 	const noProducts = "no product is computed block by block"
+	products, decoders := 0, 0
+	for _, part := range m.Each() {
+		products, decoders = products+len(part.Sparse), decoders+len(part.Decoders)
+	}
 	for _, f := range []struct {
 		name, reason string
 		subjects     int
 	}{
-		{"block", noProducts, len(m.Sparse)},
-		{"memory-cycle-ratio", noProducts, len(m.Sparse)},
-		{"ctc-sort-groups", "the split has no CTC decoder", len(m.Decoders)},
+		{"block", noProducts, products},
+		{"memory-cycle-ratio", noProducts, products},
+		{"ctc-sort-groups", "the split has no CTC decoder", decoders},
 	} {
 		if flags.Changed(f.name) && f.subjects == 0 {
 			c.note(fmt.Sprintf("--%s had no effect, as %s", f.name, f.reason))

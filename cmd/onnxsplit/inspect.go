@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -39,6 +41,16 @@ func inspectCommand(c *console) *cobra.Command {
 }
 
 func printInspection(w io.Writer, r *onnxsplit.Inspection) {
+	for i, name := range slices.Sorted(maps.Keys(r.Models)) {
+		if i > 0 {
+			fmt.Fprintln(w)
+		}
+		line(w, "Model %s:", name)
+		printInspection(w, r.Models[name])
+	}
+	if len(r.Models) > 0 {
+		return
+	}
 	line(w, "IR %d, opset %s. %s, %s of weights (%d bytes).",
 		r.IRVersion, counts(r.Opsets), plural(r.Nodes, "node"), size(r.WeightBytes), r.WeightBytes)
 	var rows [][]any

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,17 +18,18 @@ func splitCommand(c *console) *cobra.Command {
 	var dir, example string
 	var sizes sizeLists
 	command := &cobra.Command{
-		Use:   "split MODEL -o DIR [--devices N] [--memory SIZE]",
-		Short: "Split a model over devices, and check the result",
+		Use:   "split MODEL... -o DIR [--devices N] [--memory SIZE]",
+		Short: "Split one or several models over devices, and check the result",
 		Example: `  onnxsplit split model.onnx -o out --devices 4
   onnxsplit split model.onnx -o out --memory 900MiB --dim batch=8
   onnxsplit split decoder.onnx -o out --target l4 --context 4096 --prompt 512
   onnxsplit split exported-folder -o out --devices 2
+  onnxsplit split encoder.onnx decoder.onnx -o out --devices 2
   onnxsplit split --example transformer -o out --devices 4`,
-		Args: cobra.MaximumNArgs(1),
+		Args: cobra.ArbitraryArgs,
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			if (len(args) == 0) == (example == "") {
-				return errors.New("give one model: its path, or --example NAME")
+				return errors.New("give the path of each model, or else --example NAME")
 			}
 			if dir == "" && !options.DryRun {
 				return errors.New("give the folder to write with -o DIR")
@@ -37,7 +37,7 @@ func splitCommand(c *console) *cobra.Command {
 			if options.Scenarios, err = sizes.scenarios(); err != nil {
 				return err
 			}
-			manifest, err := split(command.Context(), cmp.Or(args...), example, dir, options)
+			manifest, err := split(command.Context(), args, example, dir, options)
 			c.progress.end()
 			if err != nil {
 				if manifest != nil && manifest.Check != nil {
@@ -51,7 +51,7 @@ func splitCommand(c *console) *cobra.Command {
 				if options.DryRun {
 					line(w, "This was a dry run: nothing was written.")
 				} else {
-					line(w, "Wrote %s: %s.", dir, plural(len(manifest.Stages), "stage"))
+					line(w, "Wrote %s: %s.", dir, plural(countStages(manifest), "stage"))
 				}
 			})
 			return nil
@@ -74,10 +74,10 @@ func splitCommand(c *console) *cobra.Command {
 	return command
 }
 
-// split splits the example of that name, if there is one, and otherwise the model at path.
-func split(ctx context.Context, path, example, dir string, options onnxsplit.SplitOptions) (*folder.Manifest, error) {
+// split splits the example of that name, if there is one, and otherwise the models at paths.
+func split(ctx context.Context, paths []string, example, dir string, options onnxsplit.SplitOptions) (*folder.Manifest, error) {
 	if example == "" {
-		return onnxsplit.Split(ctx, path, dir, options)
+		return onnxsplit.SplitTogether(ctx, paths, dir, options)
 	}
 	model, err := models.Build(example)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/onnxsplit/onnxsplit/folder"
+	"github.com/onnxsplit/onnxsplit/internal/report"
 	"github.com/onnxsplit/onnxsplit/partition"
 	"github.com/onnxsplit/onnxsplit/partition/sparse"
 )
@@ -17,7 +18,9 @@ import (
 func (c *console) printManifest(w io.Writer, m *folder.Manifest) {
 	printDevices(w, m)
 	fmt.Fprintln(w)
-	if len(m.Scenarios) > 1 {
+	if len(m.Models) > 0 {
+		printModels(w, m)
+	} else if len(m.Scenarios) > 1 {
 		line(w, "Peaks are the most of %d scenarios; the highest is for %s.", len(m.Scenarios), signatures(m.CostedAt))
 	} else if len(m.CostedAt) > 0 {
 		line(w, "Peaks are for %s.", signatures(m.CostedAt))
@@ -31,6 +34,29 @@ func (c *console) printManifest(w io.Writer, m *folder.Manifest) {
 	} else {
 		c.verdict(w, m.Check)
 	}
+}
+
+// printModels gives a row to each model of a folder that has several.
+func printModels(w io.Writer, m *folder.Manifest) {
+	rows := [][]any{{"model", "weights", "devices", "stages", "cuts", "traffic"}}
+	for _, name := range m.ModelNames() {
+		if part := m.Parts[name]; part != nil && part.Plan != nil {
+			rows = append(rows, []any{name, size(part.StoredBytes()), report.DevicesOf(part), len(part.Stages), len(part.Rewrites), size(part.Plan.TrafficBytes)})
+		}
+	}
+	table(w, rows)
+	fmt.Fprintln(w)
+	if saved := m.SharedBytes(); saved > 0 {
+		line(w, "Storing equal weights once saves %s.", size(saved))
+	}
+	line(w, "Peaks are for all models loaded, and one at a time running on a device.")
+}
+
+func countStages(m *folder.Manifest) (stages int) {
+	for _, part := range m.Each() {
+		stages += len(part.Stages)
+	}
+	return stages
 }
 
 // mostRows keeps a summary on one screen.
@@ -49,10 +75,7 @@ func printDevices(w io.Writer, m *folder.Manifest) {
 		slices.SortStableFunc(listed, func(a, b folder.Device) int { return cmp.Compare(load(b), load(a)) })
 		listed = listed[:mostRows-1]
 	}
-	total := 0
-	for _, d := range m.Devices {
-		total += d.WeightBytes
-	}
+	total := m.StoredBytes()
 	rows := [][]any{titles}
 	for _, d := range listed {
 		stages, nodes := m.CountOn(d.ID)
@@ -130,15 +153,20 @@ func printPlan(w io.Writer, m *folder.Manifest) {
 		line(w, "%d devices work on each layer at once.", l.Width)
 	}
 	line(w, "Traffic between devices: %s a run.", size(p.TrafficBytes))
-	used := map[int]bool{}
-	for _, s := range m.Stages {
-		used[s.Device] = true
-	}
-	delete(used, folder.Host)
+	used := slices.DeleteFunc(slices.Clone(m.Devices), func(d folder.Device) bool {
+		stages, _ := m.CountOn(d.ID)
+		return stages == 0
+	})
 	if len(used) < len(m.Devices) {
 		line(w, "The plan uses %d of the %d devices.", len(used), len(m.Devices))
 	}
-	printAssumed(w, p.Assumed)
+	var assumed []folder.Assumption
+	for _, part := range m.Each() {
+		if part.Plan != nil {
+			assumed = append(assumed, part.Plan.Assumed...)
+		}
+	}
+	printAssumed(w, assumed)
 }
 
 // printAssumed names a value whose size was assumed, for each way of assuming one.

@@ -10,6 +10,7 @@ import (
 	"embed"
 	"fmt"
 	"html/template"
+	"net/url"
 	"strconv"
 
 	"github.com/dustin/go-humanize"
@@ -26,17 +27,19 @@ var (
 )
 
 var functions = template.FuncMap{
-	"style":     func() template.CSS { return template.CSS(style) },
-	"size":      size,
-	"duration":  func(seconds float64) string { return metric(seconds, "s") },
-	"metric":    metric,
-	"plural":    plural,
-	"percent":   percent,
-	"share":     share[int],
-	"short":     short,
-	"passesAt":  PassesAt,
-	"decibels":  Decibels,
-	"agreement": Share,
+	"style":      func() template.CSS { return template.CSS(style) },
+	"size":       size,
+	"duration":   func(seconds float64) string { return metric(seconds, "s") },
+	"metric":     metric,
+	"plural":     plural,
+	"percent":    percent,
+	"share":      share[int],
+	"short":      short,
+	"passesAt":   PassesAt,
+	"decibels":   Decibels,
+	"agreement":  Share,
+	"devicesOf":  DevicesOf,
+	"pathEscape": url.PathEscape,
 }
 
 func write(path, name string, page any) error {

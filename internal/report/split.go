@@ -44,8 +44,10 @@ func (p splitPage) Bound() string {
 }
 
 func (p splitPage) Nodes() (nodes int) {
-	for _, s := range p.Stages {
-		nodes += s.Nodes
+	for _, part := range p.Each() {
+		for _, s := range part.Stages {
+			nodes += s.Nodes
+		}
 	}
 	return nodes
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // OpenBranches returns a graph in which each If of g that has a large share of the weights is a chain, or g
@@ -38,12 +39,16 @@ type rewrite struct {
 	*ir.Copier
 	weights
 	facts     *ops.Facts
-	names     ir.Names               // of the new graph's own values
-	constants map[string][]*ir.Value // by fingerprint
+	names     ir.Names // of the new graph's own values
+	distinct  tensor.Distinct
+	constants map[*tensor.Weight]*ir.Value
 }
 
 func newRewrite(g *ir.Graph, facts *ops.Facts, w weights) *rewrite {
-	r := &rewrite{Copier: ir.NewCopier(g.Name), weights: w, facts: facts, names: ir.Names{}, constants: map[string][]*ir.Value{}}
+	r := &rewrite{
+		Copier: ir.NewCopier(g.Name), weights: w, facts: facts, names: ir.Names{},
+		distinct: tensor.Distinct{}, constants: map[*tensor.Weight]*ir.Value{},
+	}
 	r.Interface(g)
 	for v := range g.Values() {
 		r.names.Reserve(v.Name)
@@ -73,17 +78,11 @@ func (r *rewrite) finish(source *ir.Graph) *ir.Graph {
 
 // constant returns the one initializer of the new graph that stands for all constants with the bytes of v.
 func (r *rewrite) constant(v *ir.Value) *ir.Value {
-	w := v.Constant()
-	key := w.Fingerprint()
-	for _, known := range r.constants[key] {
-		if known.Constant().Identical(w) {
-			return known
+	w := r.distinct.Of(v.Constant())
+	if r.constants[w] == nil {
+		if r.constants[w] = r.Map[v]; r.Map[v] == nil {
+			r.constants[w] = r.To.AddInitializer(r.names.Fresh(v.Name), w)
 		}
 	}
-	first := r.Map[v]
-	if first == nil {
-		first = r.To.AddInitializer(r.names.Fresh(v.Name), w)
-	}
-	r.constants[key] = append(r.constants[key], first)
-	return first
+	return r.constants[w]
 }
