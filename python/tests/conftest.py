@@ -49,7 +49,8 @@ def reference(model, feed):
 def assert_close(got, want):
     assert list(got) == list(want)
     for name in want:
-        np.testing.assert_allclose(got[name], want[name], rtol=0, atol=1e-5 * np.abs(want[name]).max(), strict=True)
+        assert (got[name].dtype, got[name].shape) == (want[name].dtype, want[name].shape)
+        np.testing.assert_allclose(got[name], want[name], rtol=0, atol=1e-5 * np.abs(want[name]).max())
 
 
 def eventually(condition):

@@ -16,6 +16,8 @@ import pytest
 from onnx import helper, numpy_helper
 from onnxsplit._process import _binary
 
+pytest.importorskip("onnxruntime", "1.32")  # older ones lack operators, and differ in others
+
 ROOT = Path(__file__).parents[2]
 FILES = sorted((ROOT / "ops/testdata/onnxruntime").glob("*.txt"))
 OPERAND = re.compile(r"(\w+)\[([\d ]*)\](?:\{(.*?)\}|~(\S+?):([^\s,)]+))?")

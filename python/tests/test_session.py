@@ -303,6 +303,7 @@ def test_state_that_the_stages_do_not_have_is_refused(change):
 
 
 def test_a_cache_of_fixed_size_is_written_in_place_and_read_by_a_later_stage(runner):
+    pytest.importorskip("onnxruntime", "1.24")  # for TensorScatter
     model = parse("""g (float[1,room,2] cache, float[1,1,2] row, int64[1] at) => (float[1,room,2] y, float[1,room,2] next) {
         [a] next = TensorScatter(cache, row, at)  [b] far = Neg(row)  [c] sum = Add(far, far)  [d] half = Div(sum, far)
         [f] y = Mul(next, half) }""")

@@ -15,6 +15,7 @@ import onnxruntime
 import onnxsplit
 import pytest
 from conftest import parse
+from onnxsplit._device import FAULTY_OPTIMIZERS
 
 GRAPHS = int(os.environ.get("ONNXSPLIT_GRAPHS", "60"))
 LEVELS = onnxruntime.GraphOptimizationLevel
@@ -27,7 +28,8 @@ def run_file(path, level, feeds):
     options.graph_optimization_level, options.intra_op_num_threads, options.log_severity_level = level, 1, 4
     # Where it fuses a product with its quantized weight, it would round the other operand to 8 bits.
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
-    session = onnxruntime.InferenceSession(path, options)
+    is_old = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
+    session = onnxruntime.InferenceSession(path, options, disabled_optimizers=FAULTY_OPTIMIZERS if is_old else None)
     takes = {port.name for port in session.get_inputs() + session.get_overridable_initializers()}
     names = [port.name for port in session.get_outputs()]
     return [dict(zip(names, session.run(names, {name: feed[name] for name in takes & feed.keys()}))) for feed in feeds]
@@ -41,7 +43,8 @@ def assert_same(got, want):
     elif not isinstance(want, np.ndarray):  # a sparse weight that is an output
         assert_same(got.values(), want.values())
     elif want.dtype.kind == "f":
-        np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * np.abs(want).max(initial=0), strict=True)
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * np.abs(want).max(initial=0))
     else:
         np.testing.assert_array_equal(got, want, strict=True)
 

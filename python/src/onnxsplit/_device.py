@@ -28,6 +28,9 @@ CUDA = "CUDAExecutionProvider"
 _MEMORY = {CUDA: "cuda", "TensorrtExecutionProvider": "cuda"}
 _HOST = "cpu", 0
 
+# ONNX Runtime 1.21 to 1.24 remove a Range that a Gather reads, also where it is an output of the stage.
+FAULTY_OPTIMIZERS = ["GatherToSliceFusion"]
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of malloc.h
 
 
@@ -145,7 +148,10 @@ class LocalDevice:
         self._loaded[stage.file] = _Loaded(session, names(stage.inputs), names(stage.outputs), can_bind(stage))
 
     def _session(self, model: Path | bytes, options: Any) -> Any:
-        session = self._runtime.InferenceSession(model, options, [self._provider], enable_fallback=0)
+        session = self._runtime.InferenceSession(
+            model, options, [self._provider], enable_fallback=0, disabled_optimizers=FAULTY_OPTIMIZERS
+        )
+        session.disable_fallback()  # older versions ignore the keyword
         if self._provider[0] not in session.get_providers():
             raise DeviceError(f"{self._provider[0]} did not start; ONNX Runtime's log says why")
         return session
