@@ -12,6 +12,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/engine/genai"
 	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/internal/modeldir"
+	"github.com/onnxsplit/onnxsplit/ir"
 )
 
 // exported is the folder that an exporter wrote, given in the place of a model.
@@ -19,6 +20,7 @@ type exported struct {
 	dir    string
 	models []string
 	genai  *genai.Config // nil if it has none
+	named  []string      // the models, as genai names them
 }
 
 // readExported reads an exporter's folder. Where a configuration for GenAI names the models, others are not its own.
@@ -36,20 +38,12 @@ func readExported(dir string) (*exported, error) {
 		if at := slices.IndexFunc(named, func(name string) bool { return !filepath.IsLocal(name) }); at >= 0 {
 			return nil, fmt.Errorf("the %s of %s names %q, which is outside that folder", genai.ConfigFile, dir, named[at])
 		}
-		e.models = each(named, func(name string) string { return filepath.Join(dir, name) })
+		e.named, e.models = named, each(named, func(name string) string { return filepath.Join(dir, name) })
 	}
 	if len(e.models) == 0 {
 		return nil, fmt.Errorf("%s is a folder with no model in it; give an .onnx file, or the folder of an export", dir)
 	}
 	return e, nil
-}
-
-// model returns the path of the only model.
-func (e *exported) model() (string, error) {
-	if len(e.models) > 1 {
-		return "", fmt.Errorf("%s holds %d models; give one or several of %s", e.dir, len(e.models), strings.Join(e.models, ", "))
-	}
-	return e.models[0], nil
 }
 
 // modelAt returns the model's own path if path is an exporter's folder, and otherwise path.
@@ -61,7 +55,10 @@ func modelAt(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return e.model()
+	if len(e.models) > 1 {
+		return "", fmt.Errorf("%s holds %d models; give one of %s", e.dir, len(e.models), strings.Join(e.models, ", "))
+	}
+	return e.models[0], nil
 }
 
 // companions lists the files that go with the models. A nil folder has none.
@@ -79,7 +76,9 @@ func (e *exported) companions(note func(string)) ([]string, error) {
 }
 
 // carry adds the files that go with the source to a folder. GenAI's configuration is rewritten for it.
-func (s *splitting) carry(contents *folder.Contents) error {
+// wholes has the file in the folder of each source's whole model.
+func (s *splitting) carry(contents *folder.Contents, sources []*ir.Model, wholes []string) error {
+	read := slices.Concat(each(sources, pathsOf)...)
 	for _, path := range s.companions {
 		name := filepath.Base(path)
 		var content []byte
@@ -89,10 +88,14 @@ func (s *splitting) carry(contents *folder.Contents) error {
 		case contents.Manifest.Owns(name):
 			s.note(path + " is not carried over: the split folder has a file of that name")
 			continue
-		case slices.Contains(pathsOf(s.source), path): // weights, under an unusual name
+		case slices.Contains(read, path): // weights, under an unusual name
 			continue
 		case name == genai.ConfigFile && s.exported.genai != nil:
-			content, notes, err = s.exported.genai.ForSplit(contents.Manifest)
+			files := map[string]string{}
+			for i, name := range s.exported.named {
+				files[name] = wholes[i]
+			}
+			content, notes, err = s.exported.genai.ForSplit(contents.Manifest, files)
 		default:
 			content, err = os.ReadFile(path)
 		}

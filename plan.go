@@ -41,7 +41,7 @@ func (s *splitting) plan(ctx context.Context) (*folder.Contents, error) {
 		return nil, err
 	}
 	contents := s.layOut(request, result, assumed)
-	return contents, s.carry(contents)
+	return contents, s.carry(contents, s.sources(), []string{contents.Manifest.Model})
 }
 
 // prepare returns the request, without its facts.

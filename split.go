@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/onnxsplit/onnxsplit/compare"
@@ -108,15 +109,16 @@ var (
 
 // Split splits the model at path, writes the split folder dir, and checks it against the model. On
 // any error dir stays as it was. path may be the folder of an export, whose tokenizer and configuration
-// files are then carried over.
+// files are then carried over. Several models in it are split together.
 func Split(ctx context.Context, path, dir string, options SplitOptions) (_ *folder.Manifest, err error) {
 	s := &splitting{SplitOptions: options}
 	if isFolder(path) {
 		if s.exported, err = readExported(path); err != nil {
 			return nil, err
 		}
-		if path, err = s.exported.model(); err != nil {
-			return nil, err
+		if path = s.exported.models[0]; len(s.exported.models) > 1 {
+			s.note("splitting together " + strings.Join(s.exported.models, ", "))
+			return (&together{splitting: *s}).splitPaths(ctx, s.exported.models, dir)
 		}
 	}
 	model, err := onnxio.Load(path)
@@ -198,9 +200,6 @@ func (s *splitting) split(ctx context.Context, dir string) (*folder.Manifest, er
 	if s.feeds, err = readFeeds(s.source.Graph, s.Inputs, s.Note); err != nil {
 		return nil, err
 	}
-	if s.companions, err = s.exported.companions(s.note); err != nil {
-		return nil, err
-	}
 	return s.into(ctx, dir, s)
 }
 
@@ -215,6 +214,9 @@ func (s *splitting) sources() []*ir.Model { return []*ir.Model{s.source} }
 
 // into plans, and unless it is a dry run writes the folder dir.
 func (s *splitting) into(ctx context.Context, dir string, what subject) (_ *folder.Manifest, err error) {
+	if s.companions, err = s.exported.companions(s.note); err != nil {
+		return nil, err
+	}
 	var draft *folder.Draft
 	if !s.DryRun {
 		if draft, err = folder.NewDraft(dir, slices.Concat(append(each(what.sources(), pathsOf), s.companions)...)); err != nil {

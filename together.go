@@ -32,10 +32,14 @@ func SplitTogether(ctx context.Context, paths []string, dir string, options Spli
 		return nil, errors.New("give at least one model")
 	case len(paths) == 1:
 		return Split(ctx, paths[0], dir, options)
-	case options.Costs != "" || options.CTCDecode != nil:
+	}
+	return (&together{splitting: splitting{SplitOptions: options}}).splitPaths(ctx, paths, dir)
+}
+
+func (t *together) splitPaths(ctx context.Context, paths []string, dir string) (*folder.Manifest, error) {
+	if t.Costs != "" || t.CTCDecode != nil {
 		return nil, errors.New("--costs and --ctc-decode are for one model")
 	}
-	t := &together{splitting: splitting{SplitOptions: options}}
 	paths = slices.Clone(paths)
 	for i := range paths {
 		var err error
@@ -47,7 +51,7 @@ func SplitTogether(ctx context.Context, paths []string, dir string, options Spli
 			return nil, err
 		}
 		defer model.Close()
-		t.models = append(t.models, &splitting{SplitOptions: options, source: model})
+		t.models = append(t.models, &splitting{SplitOptions: t.SplitOptions, source: model})
 	}
 	var err error
 	if t.names, err = modelNames(paths); err != nil {
@@ -148,7 +152,7 @@ func (t *together) plan(ctx context.Context) (*folder.Contents, error) {
 	contents := folder.Join(t.names, parts)
 	describePlan(contents.Manifest, joint.Request, result.Plan, nil)
 	contents.Manifest.Layout = storedLayout(partition.NewLayout(joint.Request, result.Plan))
-	return contents, nil
+	return contents, t.carry(contents, t.sources(), each(parts, func(c *folder.Contents) string { return c.Manifest.Model }))
 }
 
 // join makes the request of each model, and of those the joint one, which alone has the pins, the cuts and the layout.

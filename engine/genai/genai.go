@@ -6,6 +6,7 @@
 package genai
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -71,11 +72,33 @@ func (c *Config) Texts() (texts []string) {
 	return slices.Compact(texts)
 }
 
-// ForSplit returns the configuration of a split of the decoder, and what its user should know. If GenAI
-// cannot run the stages, the configuration names the folder's whole model, and a note says why.
-func (c *Config) ForSplit(m *folder.Manifest) (text []byte, notes []string, err error) {
-	root, model, decoder := maps.Clone(c.root), maps.Clone(c.model), maps.Clone(c.decoder)
-	root["model"], model["decoder"] = model, decoder
+// replaced returns a deep copy of a JSON value, with some strings replaced.
+func replaced(value any, texts map[string]string) any {
+	switch value := value.(type) {
+	case string:
+		return cmp.Or(texts[value], value)
+	case []any:
+		list := make([]any, len(value))
+		for i, item := range value {
+			list[i] = replaced(item, texts)
+		}
+		return list
+	case object:
+		o := object{}
+		for key, item := range value {
+			o[key] = replaced(item, texts)
+		}
+		return o
+	}
+	return value
+}
+
+// ForSplit returns the configuration of a split, and what its user should know. If GenAI cannot run the stages,
+// the configuration names the folder's whole models, and a note says why. wholes has those by their sources' files.
+func (c *Config) ForSplit(m *folder.Manifest, wholes map[string]string) (text []byte, notes []string, err error) {
+	root := replaced(c.root, wholes).(object)
+	model := member(root, "model")
+	decoder := member(model, "decoder")
 	delete(decoder, "shared_initializers") // places in the source's data file
 	options := object{}
 	maps.Copy(options, member(decoder, "session_options"))
@@ -84,8 +107,8 @@ func (c *Config) ForSplit(m *folder.Manifest) (text []byte, notes []string, err 
 		options["enable_cpu_mem_arena"], options["enable_mem_pattern"] = lean.EnableCPUMemArena, lean.EnableMemPattern
 	}
 	if why := c.whyNoPipeline(m); why != nil {
-		decoder["filename"] = m.Model
-		notes = append(notes, fmt.Sprintf("%s names %s in place of the stages, as %v", ConfigFile, m.Model, why))
+		files := strings.Join(slices.Sorted(maps.Values(wholes)), ", ")
+		notes = append(notes, fmt.Sprintf("%s names %s in place of the stages, as %v", ConfigFile, files, why))
 	} else {
 		// Each session has its own threads, which would spin while the next one works.
 		if _, given := options[stopSpinning]; !given {
@@ -93,9 +116,9 @@ func (c *Config) ForSplit(m *folder.Manifest) (text []byte, notes []string, err 
 		}
 		delete(decoder, "filename")
 		model["type"], decoder["pipeline"] = "decoder-pipeline", pipeline(m, options)
-		if search := maps.Clone(member(root, "search")); search[shareBuffer] == true && decoder["sliding_window"] == nil && c.cutsCache(m) {
+		if search := member(root, "search"); search[shareBuffer] == true && decoder["sliding_window"] == nil && c.cutsCache(m) {
 			// Slicing and joining a shared buffer would copy max_length positions for each token.
-			search[shareBuffer], root["search"] = false, search
+			search[shareBuffer] = false
 		}
 		if kind, _ := c.model["type"].(string); slices.Contains(rewindingTypes, kind) {
 			notes = append(notes, fmt.Sprintf("GenAI recomputes the cache of a %s model where the long rotary factors begin, but not that of a pipeline", kind))
@@ -140,8 +163,8 @@ func (c *Config) cutsCache(m *folder.Manifest) bool {
 
 // whyNoPipeline says why GenAI could not run the stages.
 func (c *Config) whyNoPipeline(m *folder.Manifest) error {
-	if c.model["draft"] != nil {
-		return errors.New("GenAI has no pipeline for speculative decoding")
+	if len(m.Models) > 0 || c.Decoder() == "" || c.model["draft"] != nil {
+		return errors.New("only a decoder that is one file and runs alone can become a pipeline")
 	}
 	fed, owned := c.templates("inputs", defaultInputs), c.templates("outputs", defaultOutputs)
 	inputs := folder.Names(m.Inputs)

@@ -29,6 +29,8 @@ func config(t *testing.T, kind string) *genai.Config {
 	return c
 }
 
+var wholes = map[string]string{"m.onnx": "model.onnx"}
+
 func ports(names ...string) (ports []folder.Port) {
 	for _, name := range names {
 		ports = append(ports, folder.Port{Name: name})
@@ -47,7 +49,7 @@ func twoStages(passed string) *folder.Manifest {
 func TestStagesBecomeAPipeline(t *testing.T) {
 	m := twoStages(`<"h">`)
 	m.SessionOptions = folder.Lean()
-	text, notes, err := config(t, "llama").ForSplit(m)
+	text, notes, err := config(t, "llama").ForSplit(m, wholes)
 	const options = `"log_id": "mine", "enable_cpu_mem_arena": false, "enable_mem_pattern": false, "session.force_spinning_stop": "1"`
 	const want = `{"model": {"type": "decoder-pipeline", "vocab_size": 49152, "decoder": {"session_options": {` + options + `},
 		"inputs": {"past_key_names": "k.%d.in"}, "outputs": {"present_key_names": "k.%d.out"}, "pipeline": [
@@ -64,7 +66,7 @@ func TestStagesBecomeAPipeline(t *testing.T) {
 func TestACacheThatTheHostSlicesSharesNoBuffer(t *testing.T) {
 	m := twoStages("h")
 	m.Stages[0].Device = folder.Host
-	if text, _, err := config(t, "llama").ForSplit(m); !strings.Contains(string(text), `"past_present_share_buffer": false`) {
+	if text, _, err := config(t, "llama").ForSplit(m, wholes); !strings.Contains(string(text), `"past_present_share_buffer": false`) {
 		t.Errorf("%s, %v", text, err)
 	}
 }
@@ -82,7 +84,7 @@ func TestWhatNoPipelineRunsKeepsTheWholeModel(t *testing.T) {
 		{"llama", twoStages("k.piece.in"), "between stages"},
 		{"llama", twoStages("h\x01"), "control character"},
 	} {
-		text, notes, err := config(t, c.kind).ForSplit(c.m)
+		text, notes, err := config(t, c.kind).ForSplit(c.m, wholes)
 		if len(notes) != 1 || !strings.Contains(notes[0], c.why) || !strings.Contains(string(text), `"filename": "model.onnx"`) || !strings.Contains(string(text), c.kind) {
 			t.Errorf("%s: %s\n%q, %v", c.why, text, notes, err)
 		}
