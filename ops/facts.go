@@ -29,6 +29,15 @@ type (
 
 	// Part is one piece of a node that is being cut along a factor.
 	Part = op.Part
+
+	// Tile is what a Part that is one knows of its first result.
+	Tile = op.Tile
+
+	// Window says how a loop over the positions of a result slides over the first input.
+	Window = op.Window
+
+	// Standardization describes a normalization by the mean and the deviation.
+	Standardization = op.Standardization
 )
 
 // The ways to make a result from its parts.

@@ -351,6 +351,9 @@ func (g *growth) trafficOf(v *ir.Value) float64 {
 	if inPieces && (readOutside || readWhole) || !inPieces && readPieces && !readWhole {
 		cost++
 	}
+	if stays && v.Producer() != nil {
+		cost-- // as for a weight, the cut is a gain in itself
+	}
 	fact := g.Sized.Of(v)
 	return float64(cost) * float64(fact.DType.Bits()) / 8 * float64(program.Elements(fact.Shape))
 }

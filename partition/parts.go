@@ -40,6 +40,9 @@ func (s *stepper) partSteps(m member) []*program.Step {
 	if slices.ContainsFunc(n.Inputs(), func(v *ir.Value) bool { return s.Facts.Of(v).Elems != nil }) {
 		footprint.MoreNodes += 3 // to put the part's size into a shape that the graph computes
 	}
+	if m.Factor.Spare {
+		footprint.MoreNodes, footprint.Scratch[1] = footprint.MoreNodes+14, footprint.Scratch[1].Plus(s.sizes.Of(n.Input(0)).Times(2))
+	}
 	weights := 0
 	for i, v := range n.Inputs() {
 		if m.In(i).Cuts() && s.views.isWeight(v) {

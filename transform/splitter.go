@@ -40,6 +40,9 @@ func (r *rewriter) part(s *program.Step) []*ir.Value {
 		Inputs: r.valuesOf(s.In), Builder: r.at(s), Node: ir.NewCopier("").Blank(n),
 		Factor: factor, Steps: factor.Size / s.Cut.Steps * s.Cut.Shares[s.Part].Steps,
 	}
+	for _, share := range s.Cut.Shares[:s.Part] {
+		p.First += factor.Size / s.Cut.Steps * share.Steps
+	}
 	if n.Is("Gemm") && n.Opset < optionalBiasSince && p.Inputs[2] == nil { // only the first part adds the bias
 		p.Inputs[2] = r.b.Scalar(r.source.Facts.Of(n.Input(2)).DType, 0)
 	}
@@ -58,6 +61,9 @@ func (r *rewriter) part(s *program.Step) []*ir.Value {
 		p.Node.Name = r.b.Scope
 		r.added(r.Graph.Add(p.Node, p.Inputs, outputs))
 		r.note(s, p.Node)
+	}
+	if p.Then != nil {
+		outputs = append([]*ir.Value{p.Then(outputs[0])}, outputs[1:]...)
 	}
 	return outputs
 }

@@ -154,7 +154,8 @@ var operators = []operator{
 	{"float[N,3,24] q, float[N,3,12] k, float[N,3,6] v, float[6,3,3] m", "y, z = Attention<q_num_heads=6, kv_num_heads=3>(q, k, v, m)", []int{23}, 1},
 	{"float[2,3,12] x, float[2,3,2] c, float[2,3,2] s", "y = RotaryEmbedding<num_heads=3>(x, c, s)", []int{23}, 1},
 	{"float[N,3,5] x, float[5,24] w, float[24] b, float[2,N,4,3,2] p", "y, z = com.microsoft.Attention<num_heads=4>(x, w, b, , p)", []int{21}, 1},
-	{"float[N,3,8] q, float[N,5,8] k, float[24] b", "y = com.microsoft.MultiHeadAttention<num_heads=4>(q, k, k, b)", []int{21}, 1},
+	{"float[N,3,8] q, float[N,5,8] k, float[24] b", "y = com.microsoft.MultiHeadAttention<num_heads=4>(q, k, k, b)", []int{21}, 2},
+	{"float[6,4] x, float[3,4] u", "i = Constant<value = int64[3,1] {5, -6, 5}>() y = ScatterND<reduction=\"add\">(x, i, u)", []int{16, 21}, 2},
 	{"float[1,2,24] q, float[1,2,12] k, float[1,3,3,4] p, float[6] s", "l = Constant<value=int32[1]{4}>() n = Constant<value=int32{5}>() " +
 		"y, z = com.microsoft.GroupQueryAttention<num_heads=6, kv_num_heads=3>(q, k, k, p, p, l, n, , , , , s)", []int{21}, 1},
 	{"uint8[4,6] a, uint8[6] b, float s, uint8 z", "y = com.microsoft.QLinearAdd(a, s, z, b, s, z, s, z)", []int{21}, 2},

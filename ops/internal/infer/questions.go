@@ -82,10 +82,45 @@ func Counts(g *ir.Graph, given map[string]op.Fact) map[string]op.Fact {
 func (f *Facts) Factors(n *ir.Node) (factors []op.Factor) {
 	f.ask(n, func(r op.Rules, c *op.Inference) {
 		if r.Factors != nil {
-			factors = slices.DeleteFunc(r.Factors(c), func(f op.Factor) bool { return f.Size < 2 || !sized(c.In, f.In) || !sized(c.Out, f.Out) })
+			factors = slices.DeleteFunc(r.Factors(c), func(f op.Factor) bool { return f.TilesOnly || f.Size < 2 || !sized(c.In, f.In) || !sized(c.Out, f.Out) })
 		}
 	})
 	return factors
+}
+
+// TileFactors returns the loops of a node that tiles may take. Their sizes need not be constant.
+func (f *Facts) TileFactors(n *ir.Node) (factors []op.Factor) {
+	f.ask(n, func(r op.Rules, c *op.Inference) {
+		if r.Factors != nil {
+			factors = slices.DeleteFunc(r.Factors(c), func(f op.Factor) bool {
+				combines := f.Combine == op.Independent || f.Combine == op.Reduce
+				return !f.Regroups && (f.ShardsOnly || !combines || f.Steps.IsConst() && (f.Size < 2 || f.Steps != ir.Const(f.Size)) || !stepwise(c.In, f.In, f) || !stepwise(c.Out, f.Out, f))
+			})
+		}
+	})
+	return factors
+}
+
+// stepwise reports whether a loop has a step for each position of the operands that it runs along, or a window.
+func stepwise(operands []op.Fact, along []op.Along, f op.Factor) bool {
+	for i, a := range along {
+		if !a.Cuts() {
+			continue
+		}
+		if a.Outer > 1 || a.Axis >= len(operands[i].Shape) {
+			return false
+		}
+		if d := operands[i].Shape[a.Axis]; f.Window == nil && d != f.Steps && (d.IsConst() || f.Steps.IsConst()) {
+			return false
+		}
+	}
+	return true
+}
+
+// Standardization describes a node whose staging is Standardized.
+func (f *Facts) Standardization(n *ir.Node) (s op.Standardization) {
+	f.ask(n, func(r op.Rules, _ *op.Inference) { s = r.Standardizes })
+	return s
 }
 
 // sized reports whether each operand that a loop runs along has a constant size there. One that comes from

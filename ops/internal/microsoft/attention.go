@@ -61,6 +61,11 @@ func checkMask(c *op.Inference, mask int, h standard.AttentionShapes) {
 	}
 }
 
+// isBySample reports whether any mask begins with an axis of the samples. A list of bounds may have two for each.
+func isBySample(c *op.Inference, mask int) bool {
+	return !c.Has(mask) || len(c.Shape(mask)) > 0 && c.Shape(mask)[0].Same(c.Shape(0)[0])
+}
+
 func attend(c *op.Call, scores, v *tensor.Tensor) *tensor.Tensor {
 	return standard.JoinHeads(c, standard.WeighValues(c, standard.Softmax(c, scores), v), 3)
 }
@@ -109,16 +114,23 @@ func bindProjectedAttention(n op.Node) op.Rules {
 			return a.scratch(c, operands(c), op.Size(c.Shape(0)[:2].Count().Mul(c.Shape(weights)[1])), mask)
 		},
 		Factors: func(c *op.Inference) []op.Factor {
+			var factors []op.Factor
+			if !c.Has(past) && n.Output(1) == nil && isBySample(c, mask) {
+				factors = append(factors, operands(c).Batch(c, scoreBias, 0, mask))
+			}
 			if widths(c)[0] != widths(c)[2] {
-				return nil
+				return factors
 			}
 			f := operands(c).Factor(c, scoreBias, past)
 			if f.In[weights] = (op.Along{Axis: 1, Outer: 3}); c.Has(bias) {
 				f.In[bias] = op.Along{Axis: 0, Outer: 3}
 			}
-			return []op.Factor{f}
+			return slices.Insert(factors, 0, f)
 		},
 		Adapt: func(p *op.Part) {
+			if p.Factor.Name != "heads" {
+				return
+			}
 			p.Node.SetAttr("num_heads", p.Steps)
 			p.Node.SetAttr("qkv_hidden_sizes", slices.Repeat([]int{p.Share(widths(p.Whole)[0])}, 3))
 		},
@@ -198,13 +210,20 @@ func bindMultiHeadAttention(n op.Node) op.Rules {
 	}
 	r.Factors = func(c *op.Inference) []op.Factor {
 		h := operands(c)
+		var factors []op.Factor
+		if !buffered && isBySample(c, mask) {
+			factors = append(factors, h.Batch(c, scoreBias, 0, 1, 2, mask, pastKey, pastValue))
+		}
+		if !buffered && !a.causal && (!c.Has(mask) || len(c.Shape(mask)) < 3) {
+			factors = append(factors, h.Queries(c, scoreBias))
+		}
 		f := h.Factor(c, scoreBias, 0, 1, 2, pastKey, pastValue)
 		if c.Has(bias) && !h.Q[3].Same(h.V[3]) {
-			return nil
+			return factors
 		} else if c.Has(bias) {
 			f.In[bias] = op.Along{Axis: 0, Outer: 3}
 		}
-		return []op.Factor{f}
+		return slices.Insert(factors, 0, f)
 	}
 	r.Scratch = func(c *op.Inference) (int, int) {
 		qkv := c.InCount(0) + c.InCount(1) + c.InCount(2)

@@ -92,7 +92,7 @@ func bindFusedConv(n op.Node) op.Rules {
 		c.SetOut(0, c.Eval(name, attrs, y))
 	})
 	r.Widens, r.Adapt = true, w.Core.Rules.Adapt
-	return r.AlsoCutting(func(c *op.Inference, f *op.Factor) bool { return c.CutWith(f, residual, c.Out[0].Shape, f.Out[0]) })
+	return r.AlsoCutting(op.LikeResult(residual))
 }
 
 func bindFusedGemm(n op.Node) op.Rules {
@@ -137,9 +137,8 @@ func bindSkipNorm(n op.Node) op.Rules {
 		Flops:  standard.NormFlops,
 		Factors: func(c *op.Inference) (factors []op.Factor) {
 			for _, f := range op.FactorsBeside(c, -1) {
-				if c.CutWith(&f, 1, c.Shape(0), f.In[0]) {
-					factors = append(factors, f)
-				}
+				c.CutWith(&f, 1, c.Shape(0), f.In[0])
+				factors = append(factors, f)
 			}
 			return factors
 		},

@@ -69,7 +69,8 @@ func bindGatherBlocks(n op.Node) op.Rules {
 			f.In[zeros] = f.In[table]
 		}
 		if f.In[table] != (op.Along{Axis: blocks, Outer: 1}) {
-			return c.CutWith(f, scales, c.Shape(table), f.In[table])
+			c.CutWith(f, scales, c.Shape(table), f.In[table])
+			return true
 		} else if block == 0 {
 			return true
 		}

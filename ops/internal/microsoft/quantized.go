@@ -69,13 +69,6 @@ func bindQLinearConcat(n op.Node) op.Rules {
 	return betweenCodes(op.Wrap(n, op.StandardCore("Concat"), operands...), 2, 0)
 }
 
-// byColumn makes a loop along a product's columns run along inputs with an element for each column.
-func byColumn(inputs ...int) func(c *op.Inference, f *op.Factor) bool {
-	return func(c *op.Inference, f *op.Factor) bool {
-		return !slices.ContainsFunc(inputs, func(input int) bool { return !c.CutWith(f, input, c.Out[0].Shape, f.Out[0]) })
-	}
-}
-
 // scaledProduct returns the product of codes, with an optional bias in codes, in real numbers.
 func scaledProduct(c *op.Call, a, aScale, aZero, b, bScale, bZero, bias *tensor.Tensor) *tensor.Tensor {
 	sums := standard.Update(c, standard.MultiplyBytes(c, standard.Product{}, a, b, aZero, bZero), standard.Plus, bias)
@@ -103,7 +96,7 @@ func bindQGemm(n op.Node) op.Rules {
 			y = standard.Quantize(c, c.Out(0), y, standard.OrScalar(c.In(yScale)), standard.OrScalar(c.In(yZero)), true)
 		}
 		c.SetOut(0, y)
-	}).AlsoCutting(byColumn(bScale, bZero))
+	}).AlsoCutting(op.LikeResult(bScale, bZero))
 }
 
 func bindMatMulIntegerToFloat(n op.Node) op.Rules {
@@ -111,7 +104,7 @@ func bindMatMulIntegerToFloat(n op.Node) op.Rules {
 	return op.Wrap(n, op.StandardCore("MatMul"), a, b).Rules(op.TypeOf(aScale), func(c *op.Call) {
 		y := scaledProduct(c, c.In(a), c.In(aScale), c.In(aZero), c.In(b), c.In(bScale), c.In(bZero), nil)
 		c.SetOut(0, c.Convert(standard.Update(c, y, standard.Plus, c.Widened(c.In(bias))), c.In(aScale).DType()))
-	}).AlsoCutting(byColumn(aScale, bScale, bZero, bias))
+	}).AlsoCutting(op.LikeResult(aScale, bScale, bZero, bias))
 }
 
 func bindDynamicQuantizeMatMul(n op.Node) op.Rules {
@@ -120,7 +113,7 @@ func bindDynamicQuantizeMatMul(n op.Node) op.Rules {
 		q := c.EvalMulti("DynamicQuantizeLinear", nil, 3, c.In(a))
 		c.SetOut(0, standard.Update(c, scaledProduct(c, q[0], q[1], q[2], c.In(b), c.In(bScale), c.In(bZero), nil), standard.Plus, c.In(bias)))
 	}).AlsoCutting(func(c *op.Inference, f *op.Factor) bool {
-		return !f.In[a].Cuts() && byColumn(bScale, bZero, bias)(c, f) // the range of all of A sets its scale
+		return !f.In[a].Cuts() && op.LikeResult(bScale, bZero, bias)(c, f) // the range of all of A sets its scale
 	})
 }
 
@@ -179,7 +172,9 @@ func bindQAttention(n op.Node) op.Rules {
 	}
 	r.Adapt = standard.ShareHeads("num_heads")
 	return r.AlsoCutting(func(c *op.Inference, f *op.Factor) bool {
-		return c.CutWith(f, weightScale, c.Shape(weights), f.In[weights]) && c.CutWith(f, weightZero, c.Shape(weights), f.In[weights])
+		c.CutWith(f, weightScale, c.Shape(weights), f.In[weights])
+		c.CutWith(f, weightZero, c.Shape(weights), f.In[weights])
+		return f.Name == "heads" // the input may be quantized as a whole
 	})
 }
 

@@ -116,7 +116,7 @@ func bindConv(n op.Node, b block) op.Rules {
 			return c.In(i)
 		}
 		c.SetOut(0, b.blocked(c, w.Run(c, operand)[0]))
-	}).AlsoCutting(func(c *op.Inference, f *op.Factor) bool { return c.CutWith(f, residual, c.Out[0].Shape, f.Out[0]) })
+	}).AlsoCutting(op.LikeResult(residual))
 	r.Adapt = func(p *op.Part) {
 		if p.Factor.Name == "groups" {
 			p.Node.SetAttr("group", p.Share(groups))

@@ -159,7 +159,8 @@ func broadcastSize(a, b ir.Dim) ir.Dim {
 	for _, pair := range [][2]ir.Dim{{a, b}, {b, a}} { // one that is 1 only where the other is too
 		name, isSymbol := pair[0].Name()
 		atOne := func(symbol string) ir.Dim { return Either(symbol == name, ir.Const(1), ir.Symbol(symbol)) }
-		if isSymbol && pair[1].Replace(atOne) == ir.Const(1) {
+		neverOne := pair[0].AtLeast(2) || pair[0].Div(ir.Const(2)) != ir.Unknown
+		if neverOne || isSymbol && pair[1].Replace(atOne) == ir.Const(1) {
 			return pair[0]
 		}
 	}

@@ -11,7 +11,8 @@ import (
 // result that it runs along, and each part is the same operator on the pieces.
 type Factor struct {
 	Name    string  // for people: "columns", "summed axis"
-	Size    int     // the number of steps
+	Steps   ir.Dim  // how many there are
+	Size    int     // the same if that is constant, and else 0
 	In, Out []Along // one for each input and output
 
 	// Combine says how the parts' results make the whole.
@@ -19,6 +20,22 @@ type Factor struct {
 
 	// Once lists optional inputs that only one part may take, as a bias under a sum.
 	Once []int
+
+	// Spare says that a part works on a copy of its first operand with a row to spare, and drops that from its
+	// result. Its steps have to be one stretch.
+	Spare bool
+
+	// A loop of constant size is dealt to shards, and one with a step for each position to tiles, unless these
+	// say otherwise. The fields after them are for tiles.
+	TilesOnly, ShardsOnly bool
+
+	Window *Window
+
+	// Regroups says that the operator keeps the elements in their order, so that the shapes tell how a tile lies.
+	Regroups bool
+
+	// Spelled lists the inputs that spell out the shape of the result, which a tile spells anew.
+	Spelled []int
 }
 
 // Along says how a loop runs along a tensor. The axis is Outer runs of the loop, and a step covers
@@ -61,7 +78,7 @@ const (
 // Factor returns a loop over d that runs along the given axes of the inputs and of the outputs.
 // Operands beyond those given are not cut.
 func (c *Inference) Factor(name string, d ir.Dim, in []int, out ...int) Factor {
-	f := Factor{Name: name, In: make([]Along, len(c.In)), Out: make([]Along, len(c.Out))}
+	f := Factor{Name: name, Steps: d, In: make([]Along, len(c.In)), Out: make([]Along, len(c.Out))}
 	if n, ok := d.Int(); ok {
 		f.Size = n
 	}
@@ -79,13 +96,12 @@ func (c *Inference) Factor(name string, d ir.Dim, in []int, out ...int) Factor {
 }
 
 // BroadcastAxis returns the axis of an operand that lines up with an axis of the result, or none if
-// the operand is repeated along it. ok is false if only running would tell.
-func BroadcastAxis(operand, result ir.Shape, axis int) (at int, ok bool) {
-	at = axis - len(result) + len(operand)
-	if at < 0 || operand[at] == ir.Const(1) {
-		return None, true
+// the operand is repeated along it. One whose size is open may still turn out to be 1.
+func BroadcastAxis(operand, result ir.Shape, axis int) int {
+	if at := axis - len(result) + len(operand); at >= 0 && operand[at] != ir.Const(1) {
+		return at
 	}
-	return at, operand[at].IsConst()
+	return None
 }
 
 // ElementwiseFactors are the loops of an operator whose inputs broadcast to its outputs' shape.
@@ -93,16 +109,13 @@ func ElementwiseFactors(c *Inference) []Factor {
 	var factors []Factor
 	result := c.Out[0].Shape
 	for axis, d := range result {
-		in, certain := slices.Repeat([]int{None}, len(c.In)), true
+		in := slices.Repeat([]int{None}, len(c.In))
 		for i := range in {
 			if c.Has(i) {
-				at, ok := BroadcastAxis(c.Shape(i), result, axis)
-				in[i], certain = at, certain && ok
+				in[i] = BroadcastAxis(c.Shape(i), result, axis)
 			}
 		}
-		if certain {
-			factors = append(factors, c.Factor(AxisName(axis), d, in, slices.Repeat([]int{axis}, len(c.Out))...))
-		}
+		factors = append(factors, c.Factor(AxisName(axis), d, in, slices.Repeat([]int{axis}, len(c.Out))...))
 	}
 	return factors
 }
@@ -128,14 +141,21 @@ func BatchFactor(c *Inference) []Factor {
 }
 
 // CutWith makes a loop run along an input that broadcasts to a shape, as it runs along that shape.
-// It reports false if only running would tell whether the input is repeated there.
-func (c *Inference) CutWith(f *Factor, input int, shape ir.Shape, along Along) bool {
+func (c *Inference) CutWith(f *Factor, input int, shape ir.Shape, along Along) {
 	if !c.Has(input) || !along.Cuts() {
-		return true
+		return
 	}
-	at, sure := BroadcastAxis(c.Shape(input), shape, along.Axis)
-	if at != None {
+	if at := BroadcastAxis(c.Shape(input), shape, along.Axis); at != None {
 		f.In[input] = Along{Axis: at, Outer: along.Outer}
 	}
-	return sure
+}
+
+// LikeResult makes a loop run along inputs that broadcast to the first result.
+func LikeResult(inputs ...int) func(c *Inference, f *Factor) bool {
+	return func(c *Inference, f *Factor) bool {
+		for _, input := range inputs {
+			c.CutWith(f, input, c.Out[0].Shape, f.Out[0])
+		}
+		return true
+	}
 }

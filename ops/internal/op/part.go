@@ -13,6 +13,11 @@ type Part struct {
 	Inputs  []*ir.Value // the pieces that it will read
 	Factor  Factor
 	Steps   int // how many of the factor's steps are this part's
+	First   int // the first of them, where they are one stretch
+	Tile    *Tile
+
+	// Then, which Adapt may set, makes the part's first result from the operator's.
+	Then func(*ir.Value) *ir.Value
 
 	Whole *Inference
 }
@@ -22,6 +27,10 @@ func (p *Part) Share(amount int) int { return amount / p.Factor.Size * p.Steps }
 
 // SetTarget puts the part's size into an input that spells out the shape of the first output.
 func (p *Part) SetTarget(input int) {
+	if p.Tile != nil {
+		p.Inputs[input] = p.Tile.Sizes(p.Tile.Shape...)
+		return
+	}
 	out, b := p.Whole.Out[0].Shape, p.Builder
 	target, axis := p.Whole.Dims(input), p.Factor.Out[0].Axis
 	at, length := axis-len(out)+len(target), p.Share(Size(out[axis]))

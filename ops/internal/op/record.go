@@ -90,6 +90,9 @@ type Rules struct {
 	// Reduces gives the axes of the first input that the node reduces or normalises along, in
 	// order, and whether its outputs keep them.
 	Reduces func(c *Inference) (axes []int, keepDims bool)
+
+	// Standardizes is that of an operator whose staging is Standardized.
+	Standardizes Standardization
 }
 
 type opID struct{ domain, name string }

@@ -15,10 +15,11 @@ type StagingMethod int
 
 // The zero StagingMethod is that of an operator without a staged form.
 const (
-	Folded     StagingMethod = iota + 1 // each part gives one number for each row
-	LogSummed                           // the parts need the overall maximum, and then give a sum
-	Normalized                          // and after that each needs the overall sum
-	Ranked                              // each part names its best candidates
+	Folded       StagingMethod = iota + 1 // each part gives one number for each row
+	LogSummed                             // the parts need the overall maximum, and then give a sum
+	Normalized                            // and after that each needs the overall sum
+	Ranked                                // each part names its best candidates
+	Standardized                          // the tiles need the overall mean, and then the overall deviation
 )
 
 // Staged returns the record of a Reduction with the method of its stages.
@@ -31,6 +32,12 @@ func (r Record) Staged(method StagingMethod) Record {
 func (r Record) FoldedBy(part, combine, last string) Record {
 	r.Staging = Staging{Part: part, Combine: combine, Last: last}
 	return r.Staged(Folded)
+}
+
+// InTiles returns the record with the staging that tiles use. No pass cuts the operator for its own sake.
+func (r Record) InTiles(staging Staging) Record {
+	r.Staging = staging
+	return r
 }
 
 // StagingOf returns that of a node's operator.

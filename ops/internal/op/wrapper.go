@@ -90,7 +90,8 @@ func (w Wrapper) Rules(dtype func(c *Inference) tensor.DType, run func(c *Call))
 					in[w.operands[i]] = along
 				}
 			}
-			if f.In = in; f.Combine == Independent {
+			fitted := f.Spelled != nil || f.TilesOnly && f.Window == nil // by the core's Adapt
+			if f.In = in; f.Combine == Independent && !fitted {
 				factors = append(factors, f)
 			}
 		}

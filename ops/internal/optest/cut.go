@@ -28,10 +28,7 @@ func ExpectCuts(t *testing.T, n *ir.Node, same func(got, want *tensor.Tensor)) (
 		names = append(names, f.Name)
 		var first *tensor.Tensor
 		for _, steps := range [][2]int{{0, 1}, {1, f.Size}} {
-			outputs, err := Execute(t, partOf(bound.Infer(in, nil), bound.Rules, f, steps))
-			if err != nil {
-				t.Fatalf("cut along its %s: %v", f.Name, err)
-			}
+			outputs := runPart(t, bound.Infer(in, nil), bound.Rules, f, steps)
 			for i, v := range n.Outputs() {
 				if got, _ := outputs[i].(*tensor.Tensor); v != nil && f.Combine == op.Independent {
 					same(got, pieceOf(whole[i].(*tensor.Tensor), f.Out[i], f.Size, steps))
@@ -48,10 +45,12 @@ func ExpectCuts(t *testing.T, n *ir.Node, same func(got, want *tensor.Tensor)) (
 	return names
 }
 
-// partOf returns the node for some steps of a loop, in a graph of its own.
-func partOf(whole *op.Inference, rules op.Rules, f op.Factor, steps [2]int) *ir.Node {
+// runPart returns the results of some steps of a loop.
+func runPart(t *testing.T, whole *op.Inference, rules op.Rules, f op.Factor, steps [2]int) []tensor.Value {
+	t.Helper()
 	c := ir.NewCopier("part")
-	p := &op.Part{Node: c.Blank(whole.Node), Factor: f, Steps: steps[1] - steps[0], Whole: whole}
+	p := &op.Part{Node: c.Blank(whole.Node), Factor: f, Steps: steps[1] - steps[0], First: steps[0], Whole: whole}
+	p.Builder = ir.NewBuilder(c.To, whole.Node.Opset)
 	p.Inputs = make([]*ir.Value, len(whole.In))
 	for i, v := range whole.Node.Inputs() {
 		if v != nil && (steps[0] == 0 || !slices.Contains(f.Once, i)) {
@@ -67,7 +66,27 @@ func partOf(whole *op.Inference, rules op.Rules, f op.Factor, steps [2]int) *ir.
 			outputs[i] = c.To.NewValue(v.Name)
 		}
 	}
-	return c.To.Add(p.Node, p.Inputs, outputs)
+	c.To.Add(p.Node, p.Inputs, outputs)
+	if p.Then != nil {
+		outputs = append([]*ir.Value{p.Then(outputs[0])}, outputs[1:]...)
+	}
+	values := map[*ir.Value]tensor.Value{}
+	for _, n := range c.To.Nodes {
+		results, err := Execute(t, n)
+		if err != nil {
+			t.Fatalf("cut along its %s: %v", f.Name, err)
+		}
+		for i, v := range n.Outputs() {
+			if result, ok := results[i].(*tensor.Tensor); ok && v != nil {
+				v.Weight, values[v] = tensor.Constant(result), result
+			}
+		}
+	}
+	results := make([]tensor.Value, len(outputs))
+	for i, v := range outputs {
+		results[i] = values[v]
+	}
+	return results
 }
 
 // pieceOf returns the share of a tensor that goes with some of so many steps.

@@ -70,9 +70,9 @@ var expandRules = op.Rules{
 	Moves: op.FirstInput,
 	Factors: func(c *op.Inference) (factors []op.Factor) {
 		for axis, d := range c.Out[0].Shape {
-			if at, ok := op.BroadcastAxis(c.Shape(0), c.Out[0].Shape, axis); ok {
-				factors = append(factors, c.Factor(op.AxisName(axis), d, []int{at}, axis))
-			}
+			f := c.Factor(op.AxisName(axis), d, []int{op.BroadcastAxis(c.Shape(0), c.Out[0].Shape, axis)}, axis)
+			f.Spelled = []int{1}
+			factors = append(factors, f)
 		}
 		return factors
 	},
@@ -137,8 +137,13 @@ func bindDepthToSpace(n op.Node) op.Rules {
 			}
 		},
 		Moves:   op.FirstInput,
-		Factors: op.BatchFactor,
+		Factors: blockFactors(op.Window{Up: b, Down: 1}),
 	}
+}
+
+// blockFactors are the loops of an operator that trades channels for rows and columns.
+func blockFactors(w op.Window) func(c *op.Inference) []op.Factor {
+	return func(c *op.Inference) []op.Factor { return append(op.BatchFactor(c), c.Sliding(2, w), c.Sliding(3, w)) }
 }
 
 func bindSpaceToDepth(n op.Node) op.Rules {
@@ -153,7 +158,7 @@ func bindSpaceToDepth(n op.Node) op.Rules {
 			shuffle(c, []int{s[0], s[1], out[2], b, out[3], b}, op.Either(depthFirst, []int{0, 3, 5, 1, 2, 4}, []int{0, 1, 3, 5, 2, 4})...)
 		},
 		Moves:   op.FirstInput,
-		Factors: op.BatchFactor,
+		Factors: blockFactors(op.Window{Up: 1, Down: b, After: b - 1}),
 	}
 }
 

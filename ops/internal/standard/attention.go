@@ -72,7 +72,15 @@ func bindAttention(n op.Node) op.Rules {
 	}
 	r := AttentionRules(operands, a.run)
 	r.Factors = func(c *op.Inference) []op.Factor {
-		return []op.Factor{operands(c).Factor(c, attentionMask, 0, 1, 2, attentionPastKey, attentionPastValue)}
+		h := operands(c)
+		factors := []op.Factor{
+			h.Factor(c, attentionMask, 0, 1, 2, attentionPastKey, attentionPastValue),
+			h.Batch(c, attentionMask, 0, 1, 2, attentionPastKey, attentionPastValue, attentionLengths),
+		}
+		if a.before == unbounded && a.after == unbounded {
+			factors = append(factors, h.Queries(c, attentionMask))
+		}
+		return factors
 	}
 	r.Scratch = func(c *op.Inference) (int, int) { return a.scratch(c, operands(c)) }
 	r.Adapt = ShareHeads("q_num_heads", "kv_num_heads")

@@ -157,9 +157,29 @@ func (h AttentionShapes) Flops() float64 {
 // of the scores.
 func (h AttentionShapes) Factor(c *op.Inference, bias int, inputs ...int) op.Factor {
 	f := headFactor(c, h.K[1], inputs, op.IndexRange(0, len(c.Out)))
-	if !c.CutWith(&f, bias, h.scores(), op.Along{Axis: 1, Outer: 1}) {
+	c.CutWith(&f, bias, h.scores(), op.Along{Axis: 1, Outer: 1})
+	return f
+}
+
+// Batch returns the loop over samples, which the given inputs and all outputs begin with.
+func (h AttentionShapes) Batch(c *op.Inference, bias int, inputs ...int) op.Factor {
+	in := slices.Repeat([]int{op.None}, slices.Max(inputs)+1)
+	for _, i := range inputs {
+		in[i] = 0
+	}
+	f := c.Factor("batch", h.Q[0], in, make([]int, len(c.Out))...)
+	c.CutWith(&f, bias, h.scores(), op.Along{Axis: 0, Outer: 1})
+	return f
+}
+
+// Queries returns the loop over those, for an operator that does not ask where a query stands. With a cache
+// among its outputs it has none.
+func (h AttentionShapes) Queries(c *op.Inference, bias int) op.Factor {
+	if slices.ContainsFunc(c.Node.Outputs()[1:], func(v *ir.Value) bool { return v != nil }) {
 		return op.Factor{}
 	}
+	f := c.Factor("queries", h.Q[2], []int{len(c.Shape(0)) - 2}, len(c.Out[0].Shape)-2)
+	c.CutWith(&f, bias, h.scores(), op.Along{Axis: 2, Outer: 1})
 	return f
 }
 
@@ -182,7 +202,7 @@ func headFactor(c *op.Inference, heads ir.Dim, inputs, outputs []int) op.Factor 
 func ShareHeads(names ...string) func(p *op.Part) {
 	return func(p *op.Part) {
 		for _, name := range names {
-			if heads, ok := p.Node.Attr(name).(int); ok {
+			if heads, ok := p.Node.Attr(name).(int); ok && p.Factor.Name == "heads" {
 				p.Node.SetAttr(name, p.Share(heads))
 			}
 		}

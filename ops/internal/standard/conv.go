@@ -74,18 +74,20 @@ func (v convolution) rules(dtype func(c *op.Inference) tensor.DType, run func(c 
 }
 
 func (v convolution) factors(c *op.Inference) []op.Factor {
-	x, _, channels := v.operands(c)
+	x, w, channels := v.operands(c)
 	groups, within := c.Factor("groups", ir.Const(v.groups), []int{1}, 1), c.Factor("output channels", channels.Div(ir.Const(v.groups)), nil)
 	groups.In[v.weight] = op.Along{Axis: 0, Outer: 1}
 	within.In[v.weight], within.Out[0] = op.Either(v.transposed, op.Along{Axis: 1, Outer: 1}, op.Along{Axis: 0, Outer: v.groups}), op.Along{Axis: 1, Outer: v.groups}
 	for _, f := range []*op.Factor{&groups, &within} {
 		for _, input := range v.perChannel {
-			if !c.CutWith(f, input, ir.Shape{channels}, op.Along{Axis: 0, Outer: f.Out[0].Outer}) {
-				f.Size = 0
-			}
+			c.CutWith(f, input, ir.Shape{channels}, op.Along{Axis: 0, Outer: f.Out[0].Outer})
 		}
 	}
-	return []op.Factor{groups, within, c.Factor("batch", x[0], []int{0}, 0)}
+	factors := []op.Factor{groups, within, c.Factor("batch", x[0], []int{0}, 0)}
+	if v.transposed {
+		return factors
+	}
+	return append(factors, v.windows(c, w[2:])...)
 }
 
 func convType(c *op.Inference) tensor.DType { return c.SharedType(0, 1, 2) }
@@ -171,6 +173,17 @@ func bindConvTranspose(n op.Node) op.Rules {
 			first := window(i, w[2:], 1).In // and the size is affine in that of the input
 			c.Out[0].Shape[2+i] = d.Sub(ir.Const(1)).Mul(ir.Const(window(i, w[2:], 2).In - first)).Add(ir.Const(first))
 		}
+	}
+	r.Factors = func(c *op.Inference) []op.Factor {
+		factors, extent := v.factors(c), c.Shape(v.weight)[2:]
+		op.Attempt(func() {
+			for i := range op.Either(len(target) == 0, extent, nil) {
+				a := window(i, extent, 1)
+				w := op.Window{Up: a.Stride, Down: 1, Before: reach(a) - a.Stride - a.PadBegin, After: a.PadBegin}
+				factors = append(factors, c.Sliding(2+i, w))
+			}
+		})
+		return factors
 	}
 	return r
 }

@@ -172,8 +172,10 @@ func (e contraction) factors(c *op.Inference) (factors []op.Factor) {
 		f.Combine = op.Either(out == op.None, op.Sum, op.Independent)
 		for i, term := range e.terms {
 			at := slices.Index(term, l)
-			if at != op.None && (slices.Contains(term[at+1:], l) || !c.CutWith(&f, i, c.Shape(i), op.Along{Axis: at, Outer: 1})) {
-				f.Size = 0
+			if at != op.None && slices.Contains(term[at+1:], l) { // a diagonal
+				f.Steps, f.Size = ir.Const(0), 0
+			} else if at != op.None {
+				c.CutWith(&f, i, c.Shape(i), op.Along{Axis: at, Outer: 1})
 			}
 		}
 		factors = append(factors, f)

@@ -44,6 +44,15 @@ func bindConstantOfShape(n op.Node) op.Rules {
 			c.SetShape(0, c.Dims(0)...)
 		},
 		Run: func(c *op.Call) { c.Expand(c.Out(0), fill.Reshape()) },
+		Factors: func(c *op.Inference) (factors []op.Factor) {
+			for axis, d := range c.Out[0].Shape {
+				f := c.Factor(op.AxisName(axis), d, nil, axis)
+				f.Spelled = []int{0}
+				factors = append(factors, f)
+			}
+			return factors
+		},
+		Adapt: func(p *op.Part) { p.SetTarget(0) },
 	}
 }
 

@@ -14,18 +14,31 @@ import (
 func init() {
 	op.Register(
 		op.Record{Name: "LayerNormalization", Since: 1, Inputs: 2, Bind: func(n op.Node) op.Rules { return layerNormRules(n, true) }}.InHalf().
-			With(op.KeepsRank|op.Singular),
+			With(op.KeepsRank|op.Singular).InTiles(standardized),
 		op.Record{Name: "RMSNormalization", Since: 23, Inputs: 2, Bind: func(n op.Node) op.Rules { return layerNormRules(n, false) }}.InHalf().
-			With(op.Singular),
+			With(op.Singular).InTiles(standardized),
 		op.Record{Name: "SimplifiedLayerNormalization", Since: 1, Inputs: 2, Bind: func(n op.Node) op.Rules { return layerNormRules(n, false) }}.InHalf().
-			With(op.Singular),
-		op.Record{Name: "InstanceNormalization", Since: 1, Inputs: 3, Bind: bindGroupNorm}.With(op.KeepsRank|op.Singular),
-		op.Record{Name: "GroupNormalization", Since: 18, Revised: []int{21}, Inputs: 3, Bind: bindGroupNorm}.Taking(op.OperandCopies(2)).With(op.KeepsRank|op.Singular),
+			With(op.Singular).InTiles(standardized),
+		op.Record{Name: "InstanceNormalization", Since: 1, Inputs: 3, Bind: bindGroupNorm}.With(op.KeepsRank|op.Singular).InTiles(standardized),
+		op.Record{Name: "GroupNormalization", Since: 18, Revised: []int{21}, Inputs: 3, Bind: bindGroupNorm}.Taking(op.OperandCopies(2)).
+			With(op.KeepsRank|op.Singular).InTiles(standardized),
 		op.Record{Name: "BatchNormalization", Since: 1, Inputs: 5, Bind: bindBatchNorm}.AsEpilogue().With(op.KeepsRank),
 		op.Record{Name: "LpNormalization", Since: 1, Inputs: 1, Bind: bindLpNorm}.With(op.Singular),
 		op.Record{Name: "MeanVarianceNormalization", Since: 9, Inputs: 1, Bind: bindMeanVarianceNorm}.Taking(op.OperandCopies(2)).With(op.Singular),
 		op.Record{Name: "LRN", Since: 1, Inputs: 1, Bind: bindLRN}.Taking(responseScratch),
 	)
+}
+
+var standardized = op.Staging{Method: op.Standardized}
+
+// statisticFactors are the loops along the axes from the first on, over which an operator takes statistics.
+func statisticFactors(c *op.Inference, first int, alongResult bool) (factors []op.Factor) {
+	for axis := first; axis < len(c.Shape(0)); axis++ {
+		f := c.Factor(op.AxisName(axis), c.Shape(0)[axis], []int{axis}, op.Either(alongResult, axis, op.None))
+		f.Combine, f.TilesOnly = op.Reduce, true
+		factors = append(factors, f)
+	}
+	return factors
 }
 
 func NormFlops(c *op.Inference) float64 { return 8 * op.Count(c.Shape(0)) }
@@ -111,13 +124,18 @@ func layerNormRules(n op.Node, centre bool) op.Rules {
 		Flops:  NormFlops,
 		Factors: func(c *op.Inference) (factors []op.Factor) {
 			x := c.Shape(0)
-			for _, f := range op.FactorsBeside(c, op.IndexRange(op.AxisOf(axis, len(x)), len(x))...) {
-				if c.CutWith(&f, 1, x, f.In[0]) && c.CutWith(&f, 2, x, f.In[0]) {
-					factors = append(factors, f)
-				}
+			first := op.AxisOf(axis, len(x))
+			for _, f := range append(op.FactorsBeside(c, op.IndexRange(first, len(x))...), statisticFactors(c, first, true)...) {
+				c.CutWith(&f, 1, x, f.In[0])
+				c.CutWith(&f, 2, x, f.In[0])
+				factors = append(factors, f)
 			}
 			return factors
 		},
+		Reduces: func(c *op.Inference) ([]int, bool) {
+			return op.IndexRange(op.AxisOf(axis, len(c.Shape(0))), len(c.Shape(0))), true
+		},
+		Standardizes: op.Standardization{Epsilon: epsilon, Centres: centre},
 	}
 }
 
@@ -149,11 +167,13 @@ func bindGroupNorm(n op.Node) op.Rules {
 		Widens: true,
 		Flops:  NormFlops,
 		Factors: func(c *op.Inference) []op.Factor {
-			return []op.Factor{
+			return append([]op.Factor{
 				c.Factor(op.Either(grouped, "groups", "channels"), groupsOf(c), []int{1, 0, 0}, 1),
 				c.Factor("batch", c.Shape(0)[0], []int{0}, 0),
-			}
+			}, statisticFactors(c, 2, true)...)
 		},
+		Reduces:      func(c *op.Inference) ([]int, bool) { return op.IndexRange(2, len(c.Shape(0))), true },
+		Standardizes: op.Standardization{Epsilon: epsilon, Centres: true, ByChannel: true, Groups: op.Either(grouped, n.Int("num_groups", 0), 0)},
 		Adapt: func(p *op.Part) {
 			if p.Factor.Name == "groups" {
 				p.Node.SetAttr("num_groups", p.Steps)

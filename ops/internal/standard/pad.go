@@ -58,11 +58,25 @@ func bindPad(n op.Node) op.Rules {
 			padWith(c, mode, fill, func(axis int) int { return op.Size(before[axis]) })
 		},
 		Flops: op.NoFlops,
-		Factors: func(c *op.Inference) []op.Factor {
+		Factors: func(c *op.Inference) (factors []op.Factor) {
 			before, after := margins(c)
-			return slices.DeleteFunc(op.FactorsBeside(c), func(f op.Factor) bool {
-				return before[f.In[0].Axis] != ir.Const(0) || after[f.In[0].Axis] != ir.Const(0)
-			})
+			for axis, f := range op.FactorsBeside(c) {
+				pads, known := ir.Shape{before[axis], after[axis]}.Ints()
+				switch {
+				case known && pads[0] == 0 && pads[1] == 0:
+					factors = append(factors, f)
+				case known && mode == padConstant:
+					factors = append(factors, c.Sliding(axis, op.Window{Up: 1, Down: 1, Before: pads[0], After: -pads[0]}))
+				case known && mode != padWrap && min(pads[0], pads[1]) >= 0:
+					// The margins read the positions nearest to the ends, which the tiles there must have.
+					w := op.Window{Up: 1, Down: 1, Before: pads[0], After: -pads[0], Least: 1}
+					if mode == padReflect {
+						w.Least += max(pads[0], pads[1])
+					}
+					factors = append(factors, c.Sliding(axis, w))
+				}
+			}
+			return factors
 		},
 	}
 }

@@ -18,8 +18,10 @@ func init() {
 		inBlocks(op.Record{Name: "AveragePool", Since: 1, Inputs: 1, Bind: bindAveragePool}).With(op.KeepsRank|op.Pools),
 		op.Record{Name: "LpPool", Since: 1, Inputs: 1, Bind: bindLpPool},
 		op.Record{Name: "MaxUnpool", Since: 9, Inputs: 2, Bind: bindMaxUnpool},
-		inBlocks(globalPool("GlobalAveragePool", 1, func(op.Node) Folding { return averaging })).With(op.KeepsRank),
-		inBlocks(globalPool("GlobalMaxPool", 1, func(op.Node) Folding { return Folding{Op: kernel.ReduceMax} })),
+		inBlocks(globalPool("GlobalAveragePool", 1, func(op.Node) Folding { return averaging })).With(op.KeepsRank).
+			InTiles(op.Staging{Method: op.Folded, Part: "ReduceMean", Combine: "Sum"}),
+		inBlocks(globalPool("GlobalMaxPool", 1, func(op.Node) Folding { return Folding{Op: kernel.ReduceMax} })).
+			InTiles(op.Staging{Method: op.Folded, Part: "ReduceMax", Combine: "Max"}),
 		globalPool("GlobalLpPool", 1, normOf),
 	)
 }
@@ -67,7 +69,8 @@ func globalPool(name string, since int, decode func(n op.Node) Folding) op.Recor
 			},
 			Run:     func(c *op.Call) { c.SetOut(0, ReduceAxes(c, f, c.In(0), op.IndexRange(2, c.In(0).Rank())...)) },
 			Widens:  true,
-			Factors: planeFactors,
+			Reduces: func(c *op.Inference) ([]int, bool) { return op.IndexRange(2, len(c.Shape(0))), true },
+			Factors: func(c *op.Inference) []op.Factor { return append(planeFactors(c), statisticFactors(c, 2, false)...) },
 		}
 	}}
 }
@@ -93,7 +96,7 @@ func poolRules(n op.Node, pool func(c *op.Call, x *tensor.Tensor, axes []kernel.
 			if n.Output(1) != nil { // indices count through all planes
 				return nil
 			}
-			return planeFactors(c)
+			return append(planeFactors(c), s.windows(c, ir.ShapeOf(extent...))...)
 		},
 	}
 }

@@ -89,11 +89,7 @@ func (x ProductAxes) factors(c *op.Inference, a, b int) (factors []op.Factor) {
 		add("rows", x.a[x.m], x.m, op.None, len(x.batch))
 	}
 	for axis, d := range x.batch {
-		alongA, sureA := op.BroadcastAxis(x.aBatch, x.batch, axis)
-		alongB, sureB := op.BroadcastAxis(x.bBatch, x.batch, axis)
-		if sureA && sureB {
-			add("batch", d, alongA, alongB, axis)
-		}
+		add("batch", d, op.BroadcastAxis(x.aBatch, x.batch, axis), op.BroadcastAxis(x.bBatch, x.batch, axis), axis)
 	}
 	add("summed axis", op.Agree("the summed sizes", x.a[x.aK], x.b[x.bK]), x.aK, x.bK, op.None)
 	factors[len(factors)-1].Combine = op.Sum
@@ -264,9 +260,8 @@ func GemmRules(p Product) op.Rules {
 		for _, f := range factors(c) {
 			if c.Has(2) && f.Combine == op.Sum {
 				f.Once = []int{2}
-			} else if c.Has(2) && !c.CutWith(&f, 2, c.Out[0].Shape, f.Out[0]) {
-				continue
 			}
+			c.CutWith(&f, 2, c.Out[0].Shape, f.Out[0])
 			kept = append(kept, f)
 		}
 		return kept

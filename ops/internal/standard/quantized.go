@@ -47,20 +47,21 @@ func byteProductRules(dtype func(c *op.Inference) tensor.DType, b int, ofA, ofB 
 			x := axes(c)
 			for _, f := range x.factors(c, 0, b) {
 				// Parts of a QLinearMatMul's sum stay integers, and the total is scaled by broadcasting.
-				sure := f.Combine != op.Sum || dtype(c) == tensor.Int32 ||
-					c.Shape(1).Count() == ir.Const(1) && len(c.Shape(0)) > 1 && len(c.Shape(b)) > 1 && dtype(c).IsInt()
+				if f.Combine == op.Sum {
+					if dtype(c) == tensor.Int32 || c.Shape(1).Count() == ir.Const(1) && len(c.Shape(0)) > 1 && len(c.Shape(b)) > 1 && dtype(c).IsInt() {
+						factors = append(factors, f)
+					}
+					continue
+				}
 				for _, input := range ofA {
-					// A vector has an element for each row, so it lines up with A less its last axis.
-					if f.Combine != op.Sum && c.Has(input) {
-						sure = sure && c.CutWith(&f, input, op.Either(len(c.Shape(input)) == 1, x.a[:len(x.a)-1], x.a), f.In[0])
+					if c.Has(input) { // a vector has an element for each row, so it lines up with A less its last axis
+						c.CutWith(&f, input, op.Either(len(c.Shape(input)) == 1, x.a[:len(x.a)-1], x.a), f.In[0])
 					}
 				}
 				for _, input := range ofB {
-					sure = sure && (f.Combine == op.Sum || c.CutWith(&f, input, x.b, f.In[b]))
+					c.CutWith(&f, input, x.b, f.In[b])
 				}
-				if sure {
-					factors = append(factors, f)
-				}
+				factors = append(factors, f)
 			}
 			return factors
 		},

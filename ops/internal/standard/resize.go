@@ -64,13 +64,8 @@ func bindResize(n op.Node) op.Rules {
 		},
 		Run:     r.run,
 		Scratch: r.scratch,
-		Factors: func(c *op.Inference) []op.Factor {
-			_, scales := r.target(c)
-			if c.Given(r.sizes) || r.coordinates == "tf_crop_and_resize" {
-				return nil
-			}
-			return slices.DeleteFunc(op.FactorsBeside(c), func(f op.Factor) bool { return scales[f.In[0].Axis] != 1 })
-		},
+		Factors: r.factors,
+		Adapt:   r.adapt,
 	}
 }
 
@@ -103,6 +98,8 @@ func scaledSize(d ir.Dim, scale float32) ir.Dim {
 		return d.Mul(ir.Const(int(scale)))
 	case d.IsConst():
 		return ir.Const(int(scale * float32(op.Size(d))))
+	case scale < 1<<8 && scale*256 == float32(int(scale*256)): // such as a half, whose products are exact
+		return d.Times(int(scale * 256)).FloorDiv(256)
 	}
 	return ir.Unknown
 }

@@ -174,7 +174,7 @@ func bindScatterElements(n op.Node) op.Rules {
 }
 
 func bindScatterND(n op.Node) op.Rules {
-	return scattering(n, 2, func(c *op.Inference) {
+	r := scattering(n, 2, func(c *op.Inference) {
 		data, indices := c.Shape(0), c.Ranked(1, 1, tensor.MaxRank)
 		depth := op.Size(indices[len(indices)-1])
 		if depth > len(data) {
@@ -192,6 +192,8 @@ func bindScatterND(n op.Node) op.Rules {
 		})
 		return rows, tensor.Count(data[depth:])
 	})
+	r.Factors, r.Adapt = scatterNDFactors, adaptScatterND
+	return r
 }
 
 func bindTensorScatter(n op.Node) op.Rules {

@@ -92,10 +92,12 @@ func bindReshape(n op.Node) op.Rules {
 			return nil
 		}
 		// A 0 in the target copies a size, which must not be one that the cut changes.
-		return slices.DeleteFunc(reshapeFactors(c), func(f op.Factor) bool {
+		factors := slices.DeleteFunc(reshapeFactors(c), func(f op.Factor) bool {
 			target, axis := c.Dims(1), f.In[0].Axis
 			return !allowZero && axis != f.Out[0].Axis && axis < len(target) && target[axis] == ir.Const(0)
 		})
+		factors[len(factors)-1].Spelled = []int{1}
+		return factors
 	}
 	r.Adapt = func(p *op.Part) { p.SetTarget(1) }
 	return r
@@ -141,12 +143,14 @@ func reshapeFactors(c *op.Inference) []op.Factor {
 		}
 		if step == ir.Const(1) || !divides(step, inLeft) || !divides(step, outLeft) {
 			slices.Reverse(factors)
-			return factors
+			all := c.Factor("elements", ir.Unknown, nil)
+			all.TilesOnly, all.Regroups = true, true
+			return append(factors, all)
 		}
 		inLeft, outLeft = inLeft.Div(step), outLeft.Div(step)
 		if in[i].IsConst() && out[o].IsConst() {
 			f := c.Factor(op.AxisName(o), step, []int{i}, o)
-			f.In[0].Outer, f.Out[0].Outer = op.Size(inLeft), op.Size(outLeft)
+			f.In[0].Outer, f.Out[0].Outer, f.ShardsOnly = op.Size(inLeft), op.Size(outLeft), true
 			factors = append(factors, f)
 		}
 	}

@@ -134,6 +134,13 @@ func (s slicing) factors(c *op.Inference) []op.Factor {
 	} else if len(s.axes) == 1 && s.steps[0].AtLeast(2) {
 		op.Attempt(func() { factors = append(factors, s.strideFactor(c)) })
 	}
+	for i, axis := range s.axes { // bounds that keep their distance from the ends
+		bounds, known := ir.Shape{s.starts[i], s.ends[i], s.steps[i]}.Ints()
+		toEnd := known && (bounds[1] >= math.MaxInt32 || s.ends[i].Sub(c.Shape(0)[axis]).AtLeast(0))
+		if known && bounds[0] >= 0 && bounds[0] <= maxStep && (bounds[1] < 0 || toEnd) && bounds[2] > 0 && bounds[2] <= maxStep {
+			factors = append(factors, c.Sliding(axis, op.Window{Up: 1, Down: bounds[2], Before: -bounds[0], After: bounds[0]}))
+		}
+	}
 	return factors
 }
 
@@ -150,7 +157,7 @@ func (s slicing) strideFactor(c *op.Inference) op.Factor {
 // adapt scales the bounds for a part that was cut along the sliced axis.
 func (s slicing) adapt(p *op.Part) {
 	axis := p.Factor.In[0].Axis
-	if !slices.Contains(s.axes, axis) {
+	if !slices.Contains(s.axes, axis) || p.Factor.Window != nil {
 		return
 	}
 	whole := op.Size(p.Whole.Shape(0)[axis])

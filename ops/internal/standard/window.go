@@ -170,6 +170,21 @@ func (s sliding) length(a kernel.Axis, in ir.Dim) ir.Dim {
 	return out
 }
 
+// windows returns the loops along the spatial axes.
+func (s sliding) windows(c *op.Inference, extent ir.Shape) (factors []op.Factor) {
+	op.Attempt(func() {
+		for i := range extent {
+			a := s.axis(i, extent)
+			w := op.Window{Up: 1, Down: a.Stride, Before: a.PadBegin, After: reach(a) - 1 - a.PadBegin}
+			if s.same() { // the padding depends on the size
+				w.Before, w.After = reach(a)/2, max(reach(a)-1-max(reach(a)-a.Stride, 0)/2, a.Stride-1)
+			}
+			factors = append(factors, c.Sliding(2+i, w))
+		}
+	})
+	return factors
+}
+
 // tap pairs the outputs whose window has an element of the image at one of its positions with those
 // elements. Loops over taps serve every rank and type that has no tuned kernel.
 type tap struct{ out, in strided.View }
