@@ -3,10 +3,10 @@ package onnxsplit_test
 import (
 	"fmt"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/onnxsplit/onnxsplit"
+	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"
@@ -34,7 +34,7 @@ func TestAFormThatTheRuntimeLacksIsCarriedThrough(t *testing.T) {
 				dir := t.TempDir()
 				m, err := onnxsplit.SplitModel(t.Context(), source, dir, onnxsplit.SplitOptions{Devices: 2, Passes: "split-matmul", Inputs: given})
 				must(t, err)
-				if len(m.Shards) == 0 || !strings.Contains(m.Check.Summary, "checked by parts") {
+				if len(m.Shards) == 0 || m.Check.Basis != compare.Proof {
 					t.Errorf("%d weights were cut, and the check says: %s", len(m.Shards), m.Check.Summary)
 				}
 				want, found := source.Graph.Nodes[1], 0

@@ -43,6 +43,9 @@ func TestAnyGraphSplits(t *testing.T) {
 			t.Logf("--devices %d --passes %s --goal %s, freeze: %v, inputs: %v", options.Devices, options.Passes, options.Goal, options.Freeze, options.Inputs != nil)
 			manifest, err := onnxsplit.Split(t.Context(), model, out, options)
 			must(t, err)
+			if manifest.Check.Basis != compare.Proof {
+				t.Errorf("the split is not proved: %s", manifest.Check.Summary)
+			}
 			if seed%4 == 0 {
 				report, err := onnxsplit.Compare(t.Context(), model, out, onnxsplit.CompareOptions{})
 				if must(t, err); report.Verdict == compare.Different && !options.Freeze {

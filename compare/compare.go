@@ -78,6 +78,10 @@ func graphs(ctx context.Context, a, b *ir.Graph, options Options) (*Report, erro
 // decide answers whether the graphs are the same function.
 func decide(ctx context.Context, s *sides) (*Report, error) {
 	c := newCheck(ctx, s, s.newClasses())
+	if s.options.Split && c.allProved(c.pairs) {
+		r, err := c.confirm()
+		return r, cmp.Or(ctx.Err(), err, c.unchecked)
+	}
 	if err := cmp.Or(c.examine(), ctx.Err(), c.unchecked); err != nil {
 		return nil, err
 	}

@@ -71,12 +71,10 @@ func (c *check) searchUnder(held setting, searches []*search) {
 		return
 	}
 	base, facts := c.baseUnder(held)
-	if !c.options.Split || !c.allProved(c.pairs) {
-		sweep := c.newSizeSweep(base)
-		if single := c.factsAt(sweep.base); single != nil {
-			each(func(s *search) { s.start(sweep.base, single) })
-			sweep.run(slices.DeleteFunc(slices.Clone(searches), func(s *search) bool { return s.proved }))
-		}
+	sweep := c.newSizeSweep(base)
+	if single := c.factsAt(sweep.base); single != nil {
+		each(func(s *search) { s.start(sweep.base, single) })
+		sweep.run(slices.DeleteFunc(slices.Clone(searches), func(s *search) bool { return s.proved }))
 	}
 	each(func(s *search) {
 		s.start(base, facts)
@@ -92,9 +90,7 @@ func (c *check) searchUnder(held setting, searches []*search) {
 			s.crossThresholds()
 		}
 	})
-	if !c.options.Split || !c.allProved(c.pairs) {
-		each((*search).climb)
-	}
+	each((*search).climb)
 }
 
 // baseUnder returns the point that the search starts from, and the first graph's facts there. Where no sizes

@@ -93,8 +93,7 @@ func (r *Report) say(verdict Verdict, format string, args ...any) *Report {
 	return r
 }
 
-// conclude writes the report.
-func (c *check) conclude() *Report {
+func (c *check) newReport() *Report {
 	r := &Report{
 		InputSets: len(c.ran), SameNodes: c.same, ChangedNodes: len(c.changed), Regions: len(c.regions),
 		Outputs: c.outputs.report(), MissingOperators: c.missing, Notes: c.notes,
@@ -102,16 +101,26 @@ func (c *check) conclude() *Report {
 	if c.rounded != nil {
 		r.Rounding = &Rounding{StartsAt: *cmp.Or(nodeOf(c.rounded.a.Producer()), &Node{}), Largest: c.largest}
 	}
+	return r
+}
+
+// qualify says what an agreement is limited to.
+func (c *check) qualify(r *Report) {
+	if r.Verdict == Equal && c.finiteOnly {
+		r.Summary += "; this holds for finite values, as a product that skips blocks of zeros does not spread NaN"
+	}
+}
+
+// conclude writes the report.
+func (c *check) conclude() *Report {
+	r := c.newReport()
 	if c.judgeDifference(r); r.Verdict == "" {
 		c.judgeAgreement(r)
 	}
 	if r.Verdict == Equal && c.allProved(c.pairs) {
 		r.Basis = Proof
 	}
-	if r.Verdict == Equal && c.finiteOnly {
-		r.Summary += "; this holds for finite values, as a product that skips blocks of zeros does not spread NaN"
-	}
-	if c.options.Trace {
+	if c.qualify(r); c.options.Trace {
 		r.Sets, r.Trace = c.outputs.sets, c.trace(c.runner, c.ran, func(at pair) bool { return c.failures[at] != nil },
 			func(a *ir.Value) bool { return c.earliest != nil && c.earliest.a == a })
 	}
