@@ -124,7 +124,8 @@ def test_arrays_of_other_types():
 
 def test_several_input_sets():
     np.savez("x.npz", x=rows(2))
-    assert onnxsplit.compare(mlp(), mlp(), inputs=[{"x": rows(0)}, {"x": rows(1)}, Path("x.npz")]).input_sets == 3
+    inputs = [{"x": rows(0)}, {"x": rows(1)}, Path("x.npz")]
+    assert onnxsplit.compare(mlp(), mlp(), inputs=inputs, atol=0.1).input_sets == 3  # a gate adds none of its own
 
 
 def test_paths_that_begin_with_a_dash():

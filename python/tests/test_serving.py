@@ -17,7 +17,7 @@ import onnxruntime
 import onnxsplit
 import pytest
 from conftest import assert_close, eventually, mlp, parse, reference, rows, watched
-from onnxsplit import _device
+from onnxsplit import _device, _onnx
 
 
 def two_heads():
@@ -256,17 +256,27 @@ def test_bfloat16_that_is_not_contiguous():
         assert pipeline.run({"x": np.arange(4).astype(ml_dtypes.bfloat16)[::2]})["y"].tolist() == [0, 2]
 
 
-def test_one_of_several_models_by_name():
-    document = onnxsplit.split(mlp(), "out", devices=2).raw
-    with pytest.raises(onnxsplit.BadInputError, match="it has one model"):
-        onnxsplit.Pipeline("out", model="a")
-    Path("out/a.json").write_text(json.dumps(document))
-    Path("out/manifest.json").write_text(json.dumps({"format": 2, "models": {"a": "a.json", "b": "../a.json"}}))
+def test_models_that_were_split_together_open_by_name_and_share_their_weights():
+    models = {"a": mlp(), "b": mlp("Sigmoid")}
+    for name, model in models.items():
+        onnx.save(model, f"{name}.onnx")
+    manifest = onnxsplit.split(["a.onnx", "b.onnx"], "out", devices=2, memory="64MiB", dim={"batch": 3})
+    with onnxsplit.Pipeline("out", model="a") as a, onnxsplit.Pipeline(Path("out", manifest.models["b"])) as b:
+        held = []
+        for pipeline, model in zip([a, b], models.values()):
+            assert_close(pipeline.run({"x": rows()}), reference(model, {"x": rows()}))
+            assert pipeline.manifest.devices == manifest.devices
+            stages = [named for i in (0, 1) for named in pipeline._engine.device(i)._weights.by_stage.values()]
+            held.append({id(weight) for named in stages for weight in named.values()})
+        assert held[0] == held[1] != set()
+
+    Path("out/manifest.json").write_text(json.dumps(manifest.raw | {"models": {"a": "", "b": "../b.json"}}))
     for model, message in [(None, r"give one of \['a', 'b'\]"), ("c", "give one of"), ("b", "not a file of its")]:
         with pytest.raises(onnxsplit.BadInputError, match=message):
             onnxsplit.Pipeline("out", model=model)
-    with onnxsplit.Pipeline("out", model="a") as pipeline:
-        assert_close(pipeline.run({"x": rows()}), reference(mlp(), {"x": rows()}))
+    onnxsplit.split(mlp(), "one", devices=2)
+    with pytest.raises(onnxsplit.BadInputError, match="it has one model"):
+        onnxsplit.Pipeline("one", model="a")
 
 
 def test_a_pipeline_that_is_dropped_ends_its_threads_and_one_that_is_left_running_lets_python_exit():
@@ -280,3 +290,34 @@ next(pipeline.stream(iter(lambda: {"x": numpy.ones((9999, 64), "f")}, None)))
 futures = [pipeline.submit({"x": numpy.ones((9999, 64), "f")}) for _ in range(20)]"""
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60, check=False)
     assert (ended.returncode, ended.stderr) == (0, "")
+
+
+def test_a_running_stage_holds_up_neither_python_nor_another_device():
+    model = parse("""g (int64 n, float[1] x) => (float[1] slow, float[1] quick) {
+        [a] slow = Loop<body = b (int64 i, bool go, float[1] p) => (bool on, float[1] q) {
+            on = Identity(go)  q = Sin(p) }>(n, "", x)
+        [b] quick = Neg(x) }""")
+    onnxsplit.split(model, "out", devices=2, pin={"a": 0, "b": 1}, no_verify=True)
+    feed, began, stop = {"n": 10**8, "x": np.float32([1])}, threading.Event(), onnxruntime.RunOptions()
+    with watched(lambda *_: began.set()) as pipeline, ThreadPoolExecutor(1) as caller:
+        slow = caller.submit(pipeline.run, ["slow"], feed, stop)
+        began.wait()
+        assert all(pipeline.run(["quick"], feed)[0] == -1 for _ in range(100))
+        stop.terminate = True
+        assert "terminate" in str(slow.exception())
+
+
+def test_a_pruned_stage_keeps_what_its_branches_read():
+    model = parse(
+        """g (bool c, float[2] x, float[2] z) => (float[2] y, float[2] other) {
+        n = Neg(x)  other = Add(z, u)
+        y = If<then_branch = t () => (float[2] p) { p = LeakyRelu<alpha=0.5>(n) },
+               else_branch = e () => (float[2] q) { q = Mul(x, w) }>(c) }""",
+        u=np.float32([1, 2]),
+        w=np.float32([3, 4]),
+    )
+    pruned = onnx.load_from_string(_onnx.prune(model.SerializeToString(), ["y"])[0])
+    onnx.checker.check_model(pruned, full_check=True)
+    assert [value.name for value in [*pruned.graph.input, *pruned.graph.initializer]] == ["c", "x", "w"]
+    for c, y in (True, [-1, -2]), (False, [6, 16]):
+        assert reference(pruned, {"c": np.array(c), "x": np.float32([2, 4])})["y"].tolist() == y

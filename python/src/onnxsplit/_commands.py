@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
@@ -25,12 +25,14 @@ Model: TypeAlias = "StrPath | onnx.ModelProto"
 Saved: TypeAlias = Feed | Iterable[Feed]
 
 
-def split(model: Model, out: StrPath | None = None, **options: Unpack[SplitOptions]) -> Manifest:
+def split(model: "Model | Sequence[Model]", out: StrPath | None = None, **options: Unpack[SplitOptions]) -> Manifest:
     """Splits a model, writes the folder `out` and checks it. On any error `out` stays as it was.
 
     One of `devices`, `memory` and `target` is enough. With `dry_run` it only plans, and needs no `out`.
+    A list of models is split together, and the result's `models` has their names.
     """
-    return Manifest.from_json(_call("split", [model], {**options, "output": out}))
+    models = list(model) if isinstance(model, list | tuple) else [model]
+    return Manifest.from_json(_call("split", models, {**options, "output": out}))
 
 
 def compare(a: "Model | Saved", b: "Model | Saved", **options: Unpack[CompareOptions]) -> Comparison:

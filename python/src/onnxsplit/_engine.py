@@ -91,9 +91,12 @@ class Engine:
         wanted: Sequence[str],
         call: Call,
         settle: Callable[[BaseException | None], BaseException | None] = lambda error: error,
-        in_flight: int | None = None,
+        in_flight: int = 0,
     ) -> "Future[Values]":
-        """`settle` learns how the run ended before the caller does, and returns the error to give."""
+        """`settle` learns how the run ended before the caller does, and returns the error to give.
+
+        `in_flight` raises the limit for this run.
+        """
         result: Future[Values] = Future()
         result.set_running_or_notify_cancel()
 
@@ -108,7 +111,7 @@ class Engine:
             return lambda: result.set_exception(told) if told else result.set_result(outputs)
 
         values.update([(name, self._put(value)) for name, value in values.items() if wiring.readers.get(name, 0) > 1])
-        self._scheduler.start(Run(wiring, values, call, end, in_flight or self.in_flight))
+        self._scheduler.start(Run(wiring, values, call, end, self.in_flight and max(self.in_flight, in_flight)))
         return result
 
     def tidy(self) -> None:

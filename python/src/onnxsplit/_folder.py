@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from .errors import DeviceError
@@ -20,8 +21,18 @@ class ReplacedError(DeviceError):
     """Another split took the folder's place during a load."""
 
 
-def read_manifest(folder: Path, model: str | None = None) -> Manifest:
-    """Returns the folder's, or that of one of its models. Raises OSError or ValueError for what the command refuses."""
+def locate(path: Path, model: str | None) -> tuple[Path, str | None]:
+    """Takes a folder, or a manifest in one. Returns the folder, and the name of the model if there are several."""
+    if path.is_file() and (path.name == MANIFEST or path.name.endswith(f".{MANIFEST}")):
+        return path.parent, model or path.name.removesuffix(MANIFEST).removesuffix(".") or None
+    return path, model
+
+
+def read_manifest(folder: Path, model: str | None) -> Manifest:
+    """Raises OSError or ValueError for what the command refuses.
+
+    That of one among several models gets the folder's `devices`, which count them all.
+    """
     if not (folder / MANIFEST).exists() and any(folder.glob(".onnxsplit-draft-*")):
         raise ValueError(f"it has no {MANIFEST} yet, as a split is writing to it or was killed")
     manifest = _read(folder / MANIFEST)
@@ -31,7 +42,9 @@ def read_manifest(folder: Path, model: str | None = None) -> Manifest:
         if not manifest.models:
             raise ValueError("it has one model, so leave out model=")
         _check_name(manifest.models[model])
-        manifest = _read(path_of(folder, manifest.models[model]))
+        own = _read(path_of(folder, manifest.models[model]))
+        devices = [replace(whole, data=part.data) for whole, part in zip(manifest.devices, own.devices, strict=True)]
+        manifest = replace(own, devices=devices)
     if manifest.format < 1 or not manifest.stages:
         raise ValueError("its manifest lacks a format or stages")
     _check_references(manifest)

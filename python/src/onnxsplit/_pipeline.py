@@ -10,7 +10,7 @@ from typing import Any, Self
 from . import _onnx
 from ._device import CPU, Device, Host, LocalDevice, Options, Provider, Settings, Share, as_array, memory_of, share_of
 from ._engine import Engine, Runner
-from ._folder import MANIFEST, ReplacedError, path_of, read_manifest, unchanged
+from ._folder import MANIFEST, ReplacedError, locate, path_of, read_manifest, unchanged
 from ._ports import Values
 from ._scheduler import called
 from ._session import Session
@@ -46,7 +46,7 @@ class Pipeline(Runner):
     ) -> None:
         _check_count("in_flight", in_flight)
         _check_count("threads", threads or None)
-        path = Path(os.path.expanduser(folder))
+        path, model = locate(Path(os.path.expanduser(folder)), model)
         for tries_left in reversed(range(_TRIES)):
             try:
                 with unchanged(path, [MANIFEST]):  # which is all that ties the files of format 1 together
@@ -120,7 +120,7 @@ class Pipeline(Runner):
         plenty = 2 * max(1, len(self._ids))
 
         def submit(feed: Mapping[str, Any]) -> "Future[Values]":
-            return self._start(copy.deepcopy(self._take(feed)), self._results, None, in_flight)
+            return self._start(copy.deepcopy(self._take(feed)), self._results, None, in_flight or 0)
 
         return stream(submit, feeds, in_flight or min(plenty, self.in_flight or plenty))
 
@@ -135,9 +135,7 @@ class Pipeline(Runner):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _start(
-        self, values: Values, wanted: tuple[str, ...], options: Any, in_flight: int | None = None
-    ) -> "Future[Values]":
+    def _start(self, values: Values, wanted: tuple[str, ...], options: Any, in_flight: int = 0) -> "Future[Values]":
         engine = self._engine
 
         def call(step: Step, inputs: list[Any]) -> list[Any]:
