@@ -2,14 +2,18 @@ package onnxsplit
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/tensor"
+	"github.com/onnxsplit/onnxsplit/transform"
 )
 
 // mergedDecoder is one If, as optimum exports it: four layers with a cache each. Without the cache it also projects
@@ -40,6 +44,18 @@ func TestAMergedDecoderIsSpreadWithItsState(t *testing.T) {
 	if len(m.State) != 5 || len(m.Stages) > 6 || len(m.Plan.Assumed) > 0 {
 		t.Errorf("the state is %v, in %d stages, assuming %v", m.State, len(m.Stages), m.Plan.Assumed)
 	}
+	if m.Check.Basis != compare.Proof {
+		t.Errorf("the verdict rests on a %s: %s", m.Check.Basis, m.Check.Summary)
+	}
+}
+
+func decodingInputs(t *testing.T, rows int, cached bool) string {
+	t.Helper()
+	feed := Feed{"ids": tensor.Of([]int64{1}), "memory": tensor.New(tensor.Float32, rows, 64), "cached": tensor.Of([]bool{cached})}
+	for _, name := range []string{"past_memory", "past0", "past1", "past2", "past3"} {
+		feed[name] = tensor.New(tensor.Float32, 1, 64)
+	}
+	return savedInputs(t, feed)
 }
 
 // The projected memory is large, and only one branch makes it.
@@ -50,16 +66,21 @@ func TestBothBranchesCountUnlessAnInputSetChooses(t *testing.T) {
 		_, m := splitInto(t, mergedDecoder(), options)
 		return m.Devices[0].PeakBytes
 	}
-	given := func(cached bool) SplitOptions {
-		feed := Feed{"ids": tensor.Of([]int64{1}), "memory": tensor.New(tensor.Float32, rows, 64), "cached": tensor.Of([]bool{cached})}
-		for _, name := range []string{"past_memory", "past0", "past1", "past2", "past3"} {
-			feed[name] = tensor.New(tensor.Float32, 1, 64)
-		}
-		return SplitOptions{Inputs: []string{savedInputs(t, feed)}}
-	}
+	given := func(cached bool) SplitOptions { return SplitOptions{Inputs: []string{decodingInputs(t, rows, cached)}} }
 	with, without, either := peak(given(true)), peak(given(false)), peak(SplitOptions{Dims: dims{"N": 1, "S": rows, "M": 1, "P": 1}})
 	if without < with+projected || either != without {
 		t.Errorf("the peak is %d with the cache, %d without, and %d for either", with, without, either)
+	}
+}
+
+func TestAProfileHasTheTimesOfABranchsNodes(t *testing.T) {
+	path, times := filepath.Join(t.TempDir(), "merged.onnx"), filepath.Join(t.TempDir(), "times.json")
+	succeed(t, onnxio.Save(t.Context(), mergedDecoder(), path))
+	_, err := Run(t.Context(), path, RunOptions{Inputs: []string{decodingInputs(t, 4, false)}, Profile: times})
+	succeed(t, err)
+	profile, err := readProfile(times, transform.Prepare(mergedDecoder()))
+	if succeed(t, err); profile.Seconds["key2"] == 0 {
+		t.Errorf("a product between the Ifs has no time: %v", profile.Seconds)
 	}
 }
 

@@ -77,7 +77,8 @@ func run(ctx context.Context, model opened, path string, options RunOptions) (*R
 	settings, warmUps := runtime.Options{Threads: options.Threads, Prepare: options.Repeat > 1, Reassociate: true}, 0
 	var profile *Profile
 	if options.Profile != "" {
-		profile = newProfile(transform.Prepare(model.WithGraph(g))) // with the nodes that a split plans for
+		model.Model = model.WithGraph(transform.Prepare(model.WithGraph(g))) // with the nodes that a split plans for
+		profile = newProfile(model.Graph)
 		settings.Prepare, settings.Trace, warmUps = true, profile.trace, 1
 	}
 	program, err := model.compile(settings)
