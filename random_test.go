@@ -70,6 +70,31 @@ func TestAnyGraphSplits(t *testing.T) {
 	}
 }
 
+// TestAnyGraphsSplitTogether gives two random models and a copy of the first, which shares all its weights.
+func TestAnyGraphsSplitTogether(t *testing.T) {
+	count, err := strconv.Atoi(cmp.Or(os.Getenv("ONNXSPLIT_GRAPHS"), "60"))
+	must(t, err)
+	for seed := range count / 4 {
+		t.Run(strconv.Itoa(seed), func(t *testing.T) {
+			var models []string
+			var inputs [][]string
+			for _, own := range []int{seed, seed + 1000, seed} {
+				model, sets := writeCase(t, randomgraph.New(own), t.TempDir())
+				models, inputs = append(models, model), append(inputs, sets)
+			}
+			options, out := randomOptions(seed, nil), filepath.Join(t.TempDir(), "out")
+			t.Logf("--devices %d --passes %s --goal %s, freeze: %v", options.Devices, options.Passes, options.Goal, options.Freeze)
+			manifest, err := onnxsplit.SplitTogether(t.Context(), models, out, options)
+			must(t, err)
+			for i, part := range manifest.Each() { // the folders, which name them, are numbered in order
+				if len(part.Check.MissingOperators) == 0 {
+					sameOutputs(t, models[i], filepath.Join(out, manifest.Models[manifest.ModelNames()[i]]), inputs[i][0])
+				}
+			}
+		})
+	}
+}
+
 func randomOptions(seed int, inputs []string) onnxsplit.SplitOptions {
 	random := rand.New(rand.NewPCG(uint64(seed), 1))
 	named := slices.DeleteFunc([]string{"split-gather", "split-matmul", "split-conv", "block-sparse", "split-reduce"}, func(string) bool { return random.IntN(3) == 0 })
