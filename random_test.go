@@ -26,7 +26,7 @@ import (
 func TestAnyGraphSplits(t *testing.T) {
 	count, err := strconv.Atoi(cmp.Or(os.Getenv("ONNXSPLIT_GRAPHS"), "60"))
 	must(t, err)
-	seeds := []int{59, 85, 97, 409, 516, 593, 877, 911, 1262, 1345, 1814} // each of these once found a fault
+	seeds := []int{59, 85, 97, 205, 409, 516, 593, 877, 911, 1262, 1345, 1814} // each of these once found a fault
 	for seed := range count {
 		seeds = append(seeds, seed)
 	}

@@ -106,11 +106,13 @@ func (c *chain) start() {
 				c.ready = append(c.ready, n)
 			}
 			for _, v := range n.Reads() {
-				if c.isGiven(v) && c.written[n] == nil {
+				if c.written[n] == nil && c.isGiven(v) {
+					c.outerOf(v) // now, so that constants are added in the source's order
 					c.arrive(n)
 				}
 			}
 		}
+		c.outersOf(g.Outputs)
 	}
 }
 
