@@ -49,14 +49,14 @@ func (s *solver) try(sizes map[string]int) attempt {
 func (s *solver) search(sizes map[string]int) (attempt, error) {
 	open := s.choices(sizes)
 	best := s.mend(s.try(sizes), open)
-	for stuck := -1; stuck < best.reached && best.reached < len(s.g.Nodes); {
-		stuck = best.reached
+	for further := true; further && best.reached < len(s.g.Nodes); {
+		further = false
 		for _, sizes := range s.alternatives(best) {
 			if s.attempts < 0 {
 				break
 			}
-			if next := s.try(sizes); next.reached > stuck {
-				best = s.mend(next, open)
+			if next := s.try(sizes); s.passes(next, best) {
+				best, further = s.mend(next, open), true
 				break
 			}
 		}
@@ -65,6 +65,12 @@ func (s *solver) search(sizes map[string]int) (attempt, error) {
 		return attempt{}, fmt.Errorf("found no sizes for %s that the model accepts; give --dim, --shape or --inputs (%w)", Quoted(open), best.err)
 	}
 	return best, nil
+}
+
+// passes reports whether an attempt gets further than another, if only within the same node's branches.
+func (s *Sizing) passes(next, best attempt) bool {
+	return next.reached > best.reached ||
+		next.reached == best.reached && ops.HasSubgraph(s.g.Nodes[best.reached]) && s.inferred(next) > s.inferred(best)
 }
 
 // At returns the graph's facts at some open sizes, or nil if it refuses those or they are out of bounds.

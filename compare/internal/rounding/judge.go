@@ -23,8 +23,12 @@ type Judge struct {
 	Strict bool
 
 	// Proved says that the graphs are equal over the reals. The errors of a sum may then all lie one way,
-	// as they do when its terms are equal.
+	// as they do when its terms are equal, and no small element needs to be guarded from the large ones.
 	Proved bool
+
+	// Inherited says that each change was proved and has passed on its own. What is left is their rounding,
+	// however much later nodes magnified it, unless a number is no longer finite.
+	Inherited bool
 
 	// Floor is the least magnitude that rounding is reckoned from.
 	Floor float64
@@ -89,11 +93,15 @@ func (j *Judge) Failures(diffs []elements.Diff) (failed []int) {
 			failed = append(failed, i)
 			continue
 		}
+		if j.Inherited && !slices.ContainsFunc(d.Places, func(i int) bool { return !elements.Finite(d.X[i] - d.Y[i]) }) {
+			continue
+		}
 		s := &suspect{Diff: d, output: i, left: slices.Clone(d.Places), allowed: func(int) float64 { return 0 }}
 		if dtype := d.A.DType(); elements.Rounds(dtype) {
 			floor, share := max(cancelled(d), j.Floor)+elements.SmallestNormal(dtype), total.share()
 			if j.Proved {
 				share += min(total.epsilon, tensor.Float32.Epsilon()) * total.terms / 2
+				floor = max(floor, elements.Largest(d.X))
 			}
 			s.allowed = func(i int) float64 { return share * (math.Abs(d.X[i]) + floor) }
 		}

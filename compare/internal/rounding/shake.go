@@ -4,7 +4,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"sync/atomic"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
@@ -179,29 +178,41 @@ type shaker struct {
 // numbers stay, and whole ones unless they come from a function that saturates. It returns value itself
 // if nothing moved.
 func (s shaker) nudge(value tensor.Value, producer *ir.Node, share float64) tensor.Value {
-	const countsUpTo = 1 << 20
 	t, ok := value.(*tensor.Tensor)
 	if !ok || !elements.Rounds(t.DType()) {
 		return value
 	}
-	saturates := ops.Has(producer, ops.Saturates)
-	nudged, seed := tensor.New(t.DType(), t.Shape()...), s.random.Uint64()
-	var moved atomic.Bool
-	elements.InBlocks(s.pool, t, func(at int, block []float64) {
-		var random rand.PCG // one for each block, so that threads change nothing
-		random.Seed(seed, uint64(at))
-		movedHere := false
-		for i, x := range block {
-			if size := math.Abs(x); size < elements.Huge && (saturates || size > countsUpTo || x != float64(int32(x))) {
-				block[i], movedHere = x*(1+share*0x1p-63*float64(int64(random.Uint64()))), true
-			}
-		}
-		if tensor.WriteFrom(nudged.Span(at, at+len(block)), block, true); movedHere {
-			moved.Store(true)
-		}
-	})
-	if !moved.Load() {
+	saturates, seed := ops.Has(producer, ops.Saturates), s.random.Uint64()
+	nudged := tensor.New(t.DType(), t.Shape()...)
+	if t.DType() == tensor.Float32 {
+		from, to := tensor.Data[float32](t), tensor.Data[float32](nudged)
+		s.pool.For(len(from), 1<<14, func(lo, hi int) { nudge(to[lo:hi], from[lo:hi], seed+uint64(lo), share, saturates) })
+	} else {
+		elements.InBlocks(s.pool, t, func(at int, block []float64) {
+			nudge(block, block, seed+uint64(at), share, saturates)
+			tensor.WriteFrom(nudged.Span(at, at+len(block)), block, true)
+		})
+	}
+	if nudged.Identical(t) {
 		return value
 	}
 	return nudged
+}
+
+// nudge draws by a hash of each element's position, counted from first, so that threads change nothing. Each
+// moves by at least half the share: among millions, some would otherwise stay where they are in every trial.
+func nudge[T float32 | float64](to, from []T, first uint64, share float64, saturates bool) {
+	const countsUpTo, golden, choices = 1 << 20, 0x9E3779B97F4A7C15, 64
+	var factors [choices]T
+	for i := range factors {
+		factors[i] = T(1 + share*float64(1-i%2*2)*(1-float64(i)/(2*choices)))
+	}
+	for i, x := range from {
+		hash := (first + uint64(i)) * golden
+		to[i] = x * factors[(hash^hash>>32)*golden>>58]
+		if x >= elements.Huge || x <= -elements.Huge ||
+			!saturates && x == T(int32(x)) && x <= countsUpTo && x >= -countsUpTo {
+			to[i] = x
+		}
+	}
 }
