@@ -56,7 +56,8 @@ type example struct {
 	at, says        string // the diverging node, and part of the report
 }
 
-func (e example) run(t *testing.T) {
+func (e example) run(t *testing.T) *Report {
+	last := &Report{}
 	t.Run(e.name, func(t *testing.T) {
 		inB := weights{}
 		for _, w := range []weights{e.weights, e.edits} {
@@ -74,6 +75,7 @@ func (e example) run(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		last = report
 		document, err := json.Marshal(report)
 		if err != nil {
 			t.Fatal(err)
@@ -85,6 +87,7 @@ func (e example) run(t *testing.T) {
 			t.Errorf("want a divergence at %q, got %s", e.at, document)
 		}
 	})
+	return last
 }
 
 const (

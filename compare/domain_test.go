@@ -1,0 +1,142 @@
+package compare
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+func domainWeights() weights {
+	w := thresholdWeights()
+	w["low"], w["least"], w["minus"] = tensor.Scalar[float32](-1e4), tensor.Scalar[float32](-math.MaxFloat32), tensor.Scalar(float32(math.Inf(-1)))
+	w["last"], w["places"], w["wide"] = ints(-1), random(7, 64, 16), tensor.Scalar[int64](16000)
+	w["window"], w["vast"], w["side"] = tensor.Scalar[int64](128), tensor.Scalar[int64](40_000), tensor.Scalar[int64](64)
+	w["pairs"] = ints(-1, 2, 16)
+	return w
+}
+
+const (
+	sequences = "(float[B,S,16] x) => (float[B,S,16] y)"
+	masked    = "(float[B,S,16] x, int64[B,S] mask) => (float[B,S,16] y)"
+	causal    = "s = Shape(x)\n n = Gather(s, step)\n key = Range(origin, n, step)\n query = Unsqueeze(key, axes)\n causal = LessOrEqual(key, query)\n"
+	padding   = "real = Cast<to=9>(mask)\n row = Unsqueeze(real, axes)\n"
+)
+
+// attention has a prefix for its names, so that no value is paired with the other side's.
+func attention(prefix, seen, low string) string {
+	return strings.NewReplacer("$", prefix, "SEEN", seen, "LOW", low).Replace(
+		"\n $t = Transpose<perm=[0,2,1]>(x)\n $q = MatMul(x, $t)\n $m = Mul(milli, $q)\n $z = Where(SEEN, $m, LOW)\n $p = Softmax($z)\n y = MatMul($p, x)")
+}
+
+// Each pair differs on one kind of input. The verdict must name it whatever the seed, with a range that makes them equal.
+func TestTheDomainAndItsBounds(t *testing.T) {
+	const (
+		byMask   = "c = CumSum(mask, step)\n d = Sub(c, step)\n"
+		byPlace  = "s = Shape(mask)\n n = Gather(s, step)\n d = Range(origin, n, step)\n"
+		embedded = "p = Mul(d, mask)\n e = Gather(places, p)\n y = Add(x, e)"
+		switched = "p = Equal(rate, wide)\n y = If(p) <then_branch = t () => (float[N,16] o) { %s }, else_branch = e () => (float[N,16] q) { q = Neg(x) }>"
+	)
+	windowed := func(window string) string {
+		return causal + "oldest = Sub(query, " + window + ")\n near = Greater(key, oldest)\n seen = And(causal, near)"
+	}
+	for _, e := range []example{
+		{name: "positions from the mask", signature: masked, a: byMask + embedded, b: byPlace + embedded, says: "with left padding, which --range mask=1:1"},
+		{name: "rows that see nothing", signature: masked, says: "with left padding, at padded positions only",
+			a: causal + padding + "seen = And(causal, row)" + attention("a", "seen", "least"), b: causal + padding + "seen = And(causal, row)" + attention("b", "seen", "minus")},
+		{name: "no tokens", signature: masked, a: padding + attention("a", "row", "least"), b: padding + attention("b", "row", "minus"), says: "all padding"},
+		{name: "a dropped window", signature: sequences, a: windowed("window") + attention("a", "seen", "low"), b: causal + attention("b", "causal", "low"),
+			says: "with S=129, which --range S=1:128"},
+		{name: "a window of a computed length", signature: sequences, says: "with S=257",
+			a: causal + attention("a", "causal", "low"),
+			b: causal + "back = Sub(query, key)\n square2 = Mul(back, back)\n near = Less(square2, vast)\n seen = And(causal, near)" + attention("b", "seen", "low")},
+		{name: "positions in half precision", signature: sequences, says: "with S=4097, which --range S=1:2049",
+			a: causal + "f = Cast<to=1>(query)\n y = Add(x, f)", b: causal + "h = Cast<to=10>(query)\n f = Cast<to=1>(h)\n y = Add(x, f)"},
+		{name: "a large batch", signature: sequences, a: "y = Relu(x)", b: "t = Slice(x, first, end)\n y = Relu(t)", says: "with B=513, which --range B=1:512"},
+		{name: "one length", signature: sequences, a: "y = Relu(x)", says: "with S=64",
+			b: "s = Shape(x)\n n = Gather(s, step)\n p = Equal(n, side)\n r = Relu(x)\n y = Where(p, x, r)"},
+		{name: "an empty cache", signature: "(float[P,16] past, float[S,16] x) => (float[1,16] y)", says: "with P=0, which --range P=1:65536",
+			a: "c = Concat<axis=0>(past, x)\n y = ReduceMax<axes=[0]>(c)",
+			b: "m = ReduceMax<axes=[0]>(past)\n z = Sub(m, m)\n n = ReduceMax<axes=[0]>(x)\n k2 = Max(m, n)\n y = Add(k2, z)"},
+		{name: "overflow", a: "y = Softmax(x)", b: "e = Exp(x)\n s = ReduceSum(e, last)\n y = Div(e, s)", says: "with floats near 128, which --range x=-4:4"},
+		{name: "overflow between layers", a: "h = MatMul(x, square)\n y = Softplus(h)", b: "h = MatMul(x, square)\n e = Exp(h)\n s = Add(e, one)\n y = Log(s)", says: "--range x=-4:4"},
+		{name: "a variance that cancels", says: "with floats near 128",
+			a: "m = ReduceMean<axes=[1]>(x)\n d = Sub(x, m)\n q = Mul(d, d)\n u = ReduceMean<axes=[1]>(q)\n y = Div(x, u)",
+			b: "m = ReduceMean<axes=[1]>(x)\n r = Mul(x, x)\n t = ReduceMean<axes=[1]>(r)\n n = Mul(m, m)\n u = Sub(t, n)\n y = Div(x, u)"},
+		{name: "a bound", a: "y = Min(x, far)", edits: weights{"far": tensor.Scalar[float32](5001)}, says: "--range x=-2500:2500"},
+		{name: "a switch", signature: "(float[N,16] x, int64 rate) => (float[N,16] y)", a: fmt.Sprintf(switched, "o = Relu(x)"), b: fmt.Sprintf(switched, "o = Abs(x)"), says: "16000"},
+		{name: "a row", signature: "(int64[N] x) => (float[N,16] y)", a: "y = Gather(table, x)", edits: weights{"table": bumped(rareWeights()["table"], 16*4000)},
+			says: "where 'x' reads row 4000 of 'table', which --range x=0:3999"},
+	} {
+		e.want, e.weights, e.signature = Different, domainWeights(), cmp.Or(e.signature, rows)
+		var witness *Witness
+		for e.options.Seed = range uint64(3) {
+			witness = e.run(t).Witness
+		}
+		if witness == nil {
+			t.Errorf("%s: there is no witness", e.name)
+			continue
+		}
+		e.name, e.want, e.says, e.options.Ranges = e.name+", left out", Equal, "", map[string]Range{}
+		for _, flag := range strings.Split(witness.LeftOutBy, "--range ")[1:] {
+			var r Range
+			name, bounds, _ := strings.Cut(flag, "=")
+			if _, err := fmt.Sscanf(bounds, "%g:%g", &r.Lo, &r.Hi); err != nil {
+				t.Fatal(err)
+			}
+			e.options.Ranges[name] = r
+		}
+		e.run(t)
+	}
+}
+
+func TestWhatIsTooLargeToRunIsUndecided(t *testing.T) {
+	example{name: "a window of 40,000", signature: sequences, weights: domainWeights(), want: Undecided, says: "too large to run",
+		a: causal + "oldest = Sub(query, vast)\n near = Greater(key, oldest)\n seen = And(causal, near)" + attention("a", "seen", "low"),
+		b: causal + attention("b", "causal", "low")}.run(t)
+}
+
+func TestGivenInputsAddToTheSearch(t *testing.T) {
+	r := example{name: "overflow", signature: rows, weights: domainWeights(), want: Different, options: Options{Feeds: []Feed{{"x": random(1, 2, 16)}}},
+		a: "y = Softmax(x)", b: "e = Exp(x)\n s = ReduceSum(e, last)\n y = Div(e, s)"}.run(t)
+	if r.InputSets < 3 {
+		t.Errorf("ran %d sets", r.InputSets)
+	}
+}
+
+func TestTheDomainRaisesNoFalseAlarm(t *testing.T) {
+	const front = "h = Cast<to=10>(x)\n"
+	for _, e := range []example{
+		{name: "a mask in two forms", signature: masked, a: padding + attention("a", "row", "least"),
+			b: "f = Cast<to=1>(mask)\n g = Greater(f, half)\n row2 = Unsqueeze(g, axes)" + attention("b", "row2", "least")},
+		{name: "overflow in the first", a: "e = Exp(x)\n s = ReduceSum(e, last)\n y = Div(e, s)", b: "y = Softmax(x)"},
+		{name: "a square that overflows in the first", a: front + "q = Mul(h, h)\n r = Sqrt(q)\n y = Cast<to=1>(r)",
+			b: front + "f = Cast<to=1>(h)\n q = Mul(f, f)\n r = Sqrt(q)\n n = Cast<to=10>(r)\n y = Cast<to=1>(n)", options: Options{Ranges: map[string]Range{"x": {Lo: 1, Hi: 100}}}},
+		{name: "lengths past the table", signature: sequences, says: "same bits",
+			a: causal + "e = Gather(places, key)\n u = Add(x, e)\n t = Slice(u, first, end, axes)\n y = Neg(t)", b: causal + "e = Gather(places, key)\n u = Add(x, e)\n y = Neg(u)"},
+		{name: "codes that are made again", a: "q = QuantizeLinear(x, half)\n d = DequantizeLinear(q, half)\n y = Neg(d)",
+			b: "q = QuantizeLinear(x, half)\n d = DequantizeLinear(q, half)\n r = QuantizeLinear(d, half)\n e = DequantizeLinear(r, half)\n y = Neg(e)"},
+		{name: "a shape that is an input", signature: "(float[P,16] x, int64[3] grid) => (float[?,?,?,16] y)",
+			a: "c = Shape<start=1>(x)\n s = Concat<axis=0>(grid, c)\n r = Reshape(x, s)\n y = Mul(r, two)",
+			b: "c = Shape<start=1>(x)\n s = Concat<axis=0>(grid, c)\n m = Add(x, x)\n y = Reshape(m, s)"},
+	} {
+		e.want, e.weights, e.signature = Equal, domainWeights(), cmp.Or(e.signature, rows)
+		e.run(t)
+	}
+}
+
+func TestASizeThatWasAskedForMustRun(t *testing.T) {
+	const text = "g (float[S,16] x) => (float[?,2,16] y) { r = Reshape(x, pairs)\n y = %s }"
+	a, b := parse(fmt.Sprintf(text, "Add(r, r)"), domainWeights()), parse(fmt.Sprintf(text, "Mul(r, two)"), domainWeights())
+	for _, options := range []Options{{}, {MinCosine: all(0.9)}} {
+		for size, says := range map[int]string{6: "<nil>", 7: "could not be run", 1 << 40: "not enough memory"} {
+			options.Dims = map[string]int{"S": size}
+			if _, err := Graphs(t.Context(), a, b, options); !strings.Contains(fmt.Sprint(err), says) {
+				t.Errorf("at %d: got %v, want %s", size, err, says)
+			}
+		}
+	}
+}
