@@ -9,6 +9,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
 	"github.com/onnxsplit/onnxsplit/compare/internal/twins"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
 )
 
 // check is one comparison.
@@ -29,7 +30,6 @@ type check struct {
 	accepted    map[string]bool // whether sizes make a valid input
 	askedInVain error           // why the sizes that the caller asked for did not run
 
-	sources     func() sources
 	takesShapes func() bool
 }
 
@@ -118,7 +118,7 @@ func newCheck(ctx context.Context, s *sides, classes *twins.Classes) *check {
 		outputs:  newOutputs(s.a, s.options),
 		accepted: map[string]bool{},
 	}
-	c.sources, c.takesShapes = sync.OnceValue(c.findSources), sync.OnceValue(c.refusesDrawnShapes)
+	c.takesShapes = sync.OnceValue(c.refusesDrawnShapes)
 	return c
 }
 
@@ -170,7 +170,12 @@ func (c *check) certain() bool {
 // as when a scale has moved from one node to the next; then larger regions without them pass.
 func (c *check) regroup() {
 	const rounds = 6
-	if len(c.failures) == 0 || c.outputs.failed() || len(c.changed) == 1 {
+	if len(c.failures) == 0 || c.outputs.failed() {
+		return
+	}
+	// Nothing makes up for a lone change. If that is to an integer, what follows it still tells where it shows.
+	lone := len(c.changed) == 1 && !slices.ContainsFunc(c.causesOf(c.earliest), func(cause cause) bool { return cause.kind == respelled })
+	if lone && !c.sources().discrete[c.earliest.a] {
 		return
 	}
 	original, banned := c.evidence, map[*ir.Value]bool{}
@@ -179,17 +184,25 @@ func (c *check) regroup() {
 		for at := range c.failures {
 			banned[at.a], banned[at.b] = true, true
 		}
+		for _, n := range c.b.Nodes { // moving a value makes up for nothing
+			if banned[n.Input(0)] && ops.Has(n, ops.Selects|ops.Converts) {
+				banned[n.Output(0)] = true
+			}
+		}
 		if len(banned) == before || c.damaged() {
 			break
 		}
 		if c.retestWithout(banned) != nil {
 			break
 		} else if c.outputs.failed() {
+			if lone { // which is still the place
+				break
+			}
 			return
 		}
 		// What failed on generated operands is cleared only by a test on those.
 		untested := !original.earliest.inWholeRun() && slices.ContainsFunc(c.regions, func(r *region) bool { return r.grown && !r.searched })
-		if len(c.failures) == 0 && len(c.standing()) == 0 && !untested {
+		if len(c.failures) == 0 && len(c.standing()) == 0 && !untested && (!lone || len(c.doubts) > 0) {
 			return
 		}
 	}

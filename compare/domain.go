@@ -57,7 +57,7 @@ const (
 
 func kindOf(name string, t ir.Type) inputKind {
 	switch {
-	case generate.IsMask(name), t.DType == tensor.Bool && t.Shape.Count() != ir.Const(1):
+	case generate.IsMask(name, t), t.DType == tensor.Bool && t.Shape.Count() != ir.Const(1):
 		return masks
 	case t.DType.IsInt():
 		return integers

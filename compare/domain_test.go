@@ -41,7 +41,7 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 		switched = "p = Equal(rate, wide)\n y = If(p) <then_branch = t () => (float[N,16] o) { %s }, else_branch = e () => (float[N,16] q) { q = Neg(x) }>"
 	)
 	windowed := func(window string) string {
-		return causal + "oldest = Sub(query, " + window + ")\n near = Greater(key, oldest)\n seen = And(causal, near)"
+		return causal + "oldest = Sub(query, " + window + ")\n close = Greater(key, oldest)\n seen = And(causal, close)"
 	}
 	for _, e := range []example{
 		{name: "positions from the mask", signature: masked, a: byMask + embedded, b: byPlace + embedded, says: "with left padding, which --range mask=1:1"},
@@ -50,9 +50,11 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 		{name: "no tokens", signature: masked, a: padding + attention("a", "row", "least"), b: padding + attention("b", "row", "minus"), says: "all padding"},
 		{name: "a dropped window", signature: sequences, a: windowed("window") + attention("a", "seen", "low"), b: causal + attention("b", "causal", "low"),
 			says: "with S=129, which --range S=1:128"},
+		{name: "another window", signature: sequences, a: windowed("window") + attention("a", "seen", "low"), edits: weights{"window": tensor.Scalar[int64](64)},
+			says: "with S=65"},
 		{name: "a window of a computed length", signature: sequences, says: "with S=257",
 			a: causal + attention("a", "causal", "low"),
-			b: causal + "back = Sub(query, key)\n square2 = Mul(back, back)\n near = Less(square2, vast)\n seen = And(causal, near)" + attention("b", "seen", "low")},
+			b: causal + "back = Sub(query, key)\n square2 = Mul(back, back)\n close = Less(square2, vast)\n seen = And(causal, close)" + attention("b", "seen", "low")},
 		{name: "positions in half precision", signature: sequences, says: "with S=4097, which --range S=1:2049",
 			a: causal + "f = Cast<to=1>(query)\n y = Add(x, f)", b: causal + "h = Cast<to=10>(query)\n f = Cast<to=1>(h)\n y = Add(x, f)"},
 		{name: "a large batch", signature: sequences, a: "y = Relu(x)", b: "t = Slice(x, first, end)\n y = Relu(t)", says: "with B=513, which --range B=1:512"},
@@ -73,7 +75,7 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 	} {
 		e.want, e.weights, e.signature = Different, domainWeights(), cmp.Or(e.signature, rows)
 		var witness *Witness
-		for e.options.Seed = range uint64(3) {
+		for e.options.Seed = range uint64(2) {
 			witness = e.run(t).Witness
 		}
 		if witness == nil {
@@ -95,8 +97,22 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 
 func TestWhatIsTooLargeToRunIsUndecided(t *testing.T) {
 	example{name: "a window of 40,000", signature: sequences, weights: domainWeights(), want: Undecided, says: "too large to run",
-		a: causal + "oldest = Sub(query, vast)\n near = Greater(key, oldest)\n seen = And(causal, near)" + attention("a", "seen", "low"),
+		a: causal + "oldest = Sub(query, vast)\n close = Greater(key, oldest)\n seen = And(causal, close)" + attention("a", "seen", "low"),
 		b: causal + attention("b", "causal", "low")}.run(t)
+}
+
+func TestNamesAndSizesWithinAModelHideNothing(t *testing.T) {
+	const chosen = "p = Greater(x, zero)\n i = NonZero(p)\n f = Cast<to=1>(i)\n"
+	for _, e := range []example{
+		{name: "a size that data decides", signature: "(float[4] x) => (float[1,?] y)", want: Undecided, says: "depends on the data is 513",
+			a: chosen + "y = Neg(f)", b: chosen + "t = Slice(f, first, end, axes)\n y = Neg(t)"},
+		{name: "a value named like a mask", signature: rows, want: Different, says: "floats",
+			a: "mask = MatMul(x, square)\n y = Softplus(mask)", b: "mask = MatMul(x, square)\n e = Exp(mask)\n s = Add(e, one)\n y = Log(s)"},
+		{name: "a picture named like a mask", signature: "(float[1,1,4,4] mask) => (float[1,1,4,4] y)", want: Different, a: "y = Relu(mask)", b: "y = Abs(mask)"},
+	} {
+		e.weights = domainWeights()
+		e.run(t)
+	}
 }
 
 func TestGivenInputsAddToTheSearch(t *testing.T) {

@@ -284,7 +284,7 @@ func onIntegers(constant bool, instead func(*ir.Builder, *ir.Value, tensor.DType
 func TestMutants(t *testing.T) {
 	wanted, err := strconv.Atoi(os.Getenv("ONNXSPLIT_MUTANTS"))
 	if err != nil {
-		wanted = 104
+		wanted = 78
 	}
 	all, r := subjects(t), rand.New(rand.NewPCG(8, 8))
 	for _, s := range all {

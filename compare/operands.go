@@ -16,6 +16,18 @@ import (
 // sizes returns facts with constant shapes for the operands, from facts about the first graph. It returns
 // nil if the region accepts no sizes.
 func (r *region) sizes(facts *ops.Facts) map[string]ops.Fact {
+	sizing := r.sizing(facts)
+	chosen, err := sizing.Search(smallSizes)
+	if err != nil {
+		return nil
+	}
+	given := sizing.Facts(chosen)
+	r.lengthenDecoder(given)
+	return given
+}
+
+// sizing has the sizes open that facts about the first graph do, as where they depend on data.
+func (r *region) sizing(facts *ops.Facts) *generate.Sizing {
 	var operands []ops.Fact
 	for _, v := range r.operands {
 		fact := facts.Of(v)
@@ -27,14 +39,7 @@ func (r *region) sizes(facts *ops.Facts) map[string]ops.Fact {
 		}
 		operands = append(operands, fact)
 	}
-	sizing := generate.SizingOf(r.a.Graph, operands)
-	chosen, err := sizing.Search(smallSizes)
-	if err != nil {
-		return nil
-	}
-	given := sizing.Facts(chosen)
-	r.lengthenDecoder(given)
-	return given
+	return generate.SizingOf(r.a.Graph, operands)
 }
 
 // floatType returns that of the region's first floating weight, or float32.
@@ -181,26 +186,29 @@ func (r *region) restricting(v *ir.Value) (nodes []*ir.Node) {
 // sources says which of the model's inputs each value of the first graph depends on.
 type sources struct {
 	discrete  map[*ir.Value]bool
-	bounded   map[*ir.Value]bool // on one that has a range, other than a mask
-	unbounded map[*ir.Value]bool // on floats that have none
+	bounded   map[*ir.Value]bool // on the content of one that has a range, other than a mask
+	unbounded map[*ir.Value]bool // on that of floats that have none
+	sizes     map[*ir.Value]bool // on the content of none
 }
 
-func (c *check) findSources() sources {
-	s := sources{discrete.Values(c.a, c.facts(c.a)), map[*ir.Value]bool{}, map[*ir.Value]bool{}}
-	for _, v := range c.a.Required() {
-		_, ranged := c.options.Ranges[v.Name]
-		s.bounded[v], s.unbounded[v] = ranged && kindOf(v.Name, v.Type) != masks, !ranged && kindOf(v.Name, v.Type) == floats
+func (s *sides) findSources() sources {
+	from := sources{discrete.Values(s.a, s.facts(s.a)), map[*ir.Value]bool{}, map[*ir.Value]bool{}, map[*ir.Value]bool{}}
+	content := map[*ir.Value]bool{}
+	for _, v := range s.a.Required() {
+		_, ranged := s.options.Ranges[v.Name]
+		kind := kindOf(v.Name, v.Type)
+		from.bounded[v], from.unbounded[v], content[v] = ranged && kind != masks, !ranged && kind == floats, true
 	}
-	for _, n := range c.a.Nodes {
-		for _, depends := range []map[*ir.Value]bool{s.bounded, s.unbounded} {
-			if !ops.Has(n, ops.ReadsShape) && slices.ContainsFunc(n.Reads(), func(v *ir.Value) bool { return depends[v] }) {
-				for _, v := range n.Outputs() {
-					depends[v] = true
-				}
+	for _, n := range s.a.Nodes {
+		reads := n.Reads()
+		for _, v := range n.Outputs() {
+			for _, depends := range []map[*ir.Value]bool{from.bounded, from.unbounded, content} {
+				depends[v] = !ops.Has(n, ops.ReadsShape) && slices.ContainsFunc(reads, func(v *ir.Value) bool { return depends[v] })
 			}
+			from.sizes[v] = !content[v]
 		}
 	}
-	return s
+	return from
 }
 
 func (s sources) within(v *ir.Value) bool { return s.bounded[v] && !s.unbounded[v] }
@@ -248,7 +256,7 @@ func (c *check) bound(searches []*search) {
 			name := c.inputName(v)
 			if r, ok := ranges[v]; ok {
 				s.ranges[name] = r
-			} else if r, ok := tables[v]; ok && !generate.IsMask(name) && !slices.ContainsFunc(own, func(l *generate.Lookup) bool { return l.Input.Name == name }) {
+			} else if r, ok := tables[v]; ok && kindOf(v.Name, v.Type) != masks && !slices.ContainsFunc(own, func(l *generate.Lookup) bool { return l.Input.Name == name }) {
 				s.ranges[name] = r
 			}
 		}

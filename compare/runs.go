@@ -249,34 +249,51 @@ func (c *check) firstFeed() Feed {
 	return feed
 }
 
-// steer looks for inputs that carry a known difference through to the outputs: other draws of the point
-// that showed it in its region, the rows that differ, sequences long enough for a table of positions, other
-// flags, and the ladder.
+// steer looks for inputs that carry a known difference through to the outputs.
 func (c *check) steer() {
-	const tries, longest = 16, 4096
-	undecided := func() bool { return !c.outputs.failed() && c.runner.Context.Err() == nil }
-	for try := 0; try < tries && undecided() && c.unshown() != nil; try++ {
-		made := recipe{Style: generate.Style{Sample: 2 + try, Scale: 1}}
-		f := c.earliest
-		if f != nil && !f.inWholeRun() {
-			made.setting = f.recipe.setting
-		}
-		switch row := c.rowOf(c.unshown()); {
-		case try == 1 && row >= 0 && row < longest:
-			made.sizes, _ = c.openSizing(made.setting).Search(generate.Start{Batch: 1, Length: row + 1})
-			made.says = fmt.Sprintf("at position %d", row)
-		case try%4 == 2 && f != nil && !f.inWholeRun() && f.recipe.repeatable():
-			if made = f.recipe.again(try); try > 2 && made.without.name == "" {
-				made.sizes, made.Sample = nil, made.Sample+everyFlag*try // other sizes, and the same flags
-			}
-		case try > 2 && try%4 != 2:
-			rungs := append([]generate.Style{{Scale: 1, Shift: 2}, {Scale: 1, Shift: -2}}, ladder...)
-			made = made.onRung(rungs[try-3-(try-3)/4])
-		}
-		if c.affords(made) {
+	if c.unshown() == nil {
+		return
+	}
+	for _, made := range c.leads() {
+		if c.outputs.failed() || c.runner.Context.Err() != nil || c.unshown() == nil {
+			return
+		} else if c.affords(made) {
 			c.runGenerated(made)
 		}
 	}
+}
+
+// leads returns the points to steer by: other draws, which read the rows that differ; a sequence long enough for
+// a table of positions; the point that showed the difference in its region; padding; and the ladder.
+func (c *check) leads() (leads []recipe) {
+	const longest = 4096
+	f, next := c.earliest, func() recipe { return recipe{Style: generate.Style{Sample: 2 + len(leads), Scale: 1}} }
+	leads = append(leads, next())
+	if row := c.rowOf(c.unshown()); row >= 0 && row < longest {
+		made := next()
+		made.sizes, _ = c.openSizing(nil).Search(generate.Start{Batch: 1, Length: row + 1})
+		leads = append(leads, made)
+	}
+	for turn := 1; turn <= 3 && f != nil && !f.inWholeRun() && f.recipe.repeatable(); turn++ {
+		made := f.recipe.again(turn)
+		if turn > 1 && made.without.name == "" {
+			made.sizes, made.Sample = nil, made.Sample+everyFlag*turn // other sizes, and the same flags
+		}
+		leads = append(leads, made)
+	}
+	if slices.ContainsFunc(c.a.Required(), func(v *ir.Value) bool { return kindOf(v.Name, v.Type) == masks }) {
+		for _, mask := range []string{"1100", "0011", "1011", "0000"} {
+			leads = append(leads, next().masked(mask))
+		}
+	}
+	rungs := slices.Concat([]generate.Style{{Scale: 1}, {Scale: 1}, {Scale: 1, Shift: 2}, {Scale: 1, Shift: -2}}, ladder)
+	if !slices.ContainsFunc(c.a.Required(), func(v *ir.Value) bool { return kindOf(v.Name, v.Type) == floats }) {
+		rungs = slices.Repeat(rungs[:1], everyFlag)
+	}
+	for _, rung := range rungs {
+		leads = append(leads, next().onRung(rung))
+	}
+	return leads
 }
 
 // wantedRows returns the rows of a table that are known to differ.

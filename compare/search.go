@@ -26,6 +26,7 @@ type search struct {
 	region  *region // with the nodes that make its operands valid
 	proved  bool    // so that only its floating arithmetic is in doubt
 	ranges  map[string]Range
+	inner   map[string]bool // the operands that are no inputs of the model
 
 	base       recipe
 	given      map[string]ops.Fact // for its operands, at the base
@@ -55,7 +56,11 @@ func (c *check) searchRegions() {
 }
 
 func (c *check) newSearch(r *region) *search {
-	return &search{check: c, changed: r, region: c.widened(r), proved: c.allProved(r.pairs)}
+	s := &search{check: c, changed: r, region: c.widened(r), proved: c.allProved(r.pairs), inner: map[string]bool{}}
+	for _, v := range s.region.operands {
+		s.inner[c.inputName(v)] = v.Producer() != nil && !c.sources().discrete[v]
+	}
+	return s
 }
 
 // searchUnder varies one thing at a time, so that a difference can be put into words.
@@ -71,10 +76,8 @@ func (c *check) searchUnder(held setting, searches []*search) {
 		return
 	}
 	base, facts := c.baseUnder(held)
-	sweep := c.newSizeSweep(base)
-	if single := c.factsAt(sweep.base); single != nil {
-		each(func(s *search) { s.start(sweep.base, single) })
-		sweep.run(slices.DeleteFunc(slices.Clone(searches), func(s *search) bool { return s.proved }))
+	if unproved := slices.DeleteFunc(slices.Clone(searches), func(s *search) bool { return s.proved }); len(unproved) > 0 {
+		c.sweepSizes(base, unproved)
 	}
 	each(func(s *search) {
 		s.start(base, facts)
@@ -85,6 +88,7 @@ func (c *check) searchUnder(held setting, searches []*search) {
 	c.tryMasks(base, searches)
 	each(func(s *search) {
 		if s.tryFlags(); !s.proved {
+			s.growOpenSizes(facts)
 			s.sweep(facts)
 			s.tryAll(s.constants())
 			s.crossThresholds()
@@ -184,13 +188,13 @@ func (s *search) paddings() (all [][]float64) {
 	const most = 4
 	if slices.ContainsFunc(s.region.a.Inputs, func(v *ir.Value) bool {
 		fact := s.given[v.Name]
-		return fact.Value == nil && (kindOf(v.Name, fact.Type) == masks || s.ranges[v.Name] == Range{Lo: 0, Hi: 1} && fact.DType.IsInt())
+		return fact.Value == nil && !s.inner[v.Name] && (s.kind(v.Name) == masks || s.ranges[v.Name] == Range{Lo: 0, Hi: 1} && fact.DType.IsInt())
 	}) {
 		all = append(all, nil)
 	}
 	for _, t := range s.thresholds {
 		known := func(marks []float64) bool { return slices.Equal(marks, t.Levels) }
-		if t.Node.Is("Equal") && t.Integer && t.Input != nil && !generate.IsMask(t.Input.Name) && len(t.Levels) == 1 &&
+		if t.Node.Is("Equal") && t.Integer && t.Input != nil && s.kind(t.Input.Name) == integers && !s.inner[t.Input.Name] && len(t.Levels) == 1 &&
 			s.given[t.Input.Name].Shape.Count() != ir.Const(1) && len(all) < most && !slices.ContainsFunc(all, known) {
 			all = append(all, t.Levels)
 		}
@@ -232,7 +236,7 @@ func (s *search) tryFlags() {
 func (s *search) constants() (recipes []recipe) {
 	const few = 8 // random values, which may all have one sign
 	has := func(traits ops.Traits) bool { return s.region.a.has(traits) || s.region.b.has(traits) }
-	if !s.indicesSettled() && (has(thresholds.Breaks) || s.room() < few || slices.ContainsFunc(s.region.operands, s.isInteger)) {
+	if has(thresholds.Breaks) || s.room() < few || slices.ContainsFunc(s.region.operands, s.isInteger) {
 		recipes = s.aim("with zeros, negative numbers, halves and ties", exclusion{}, 0, -1, 2.5, 1, 2.5, -3, 0.5) // the largest is there twice
 	}
 	recipes = append(recipes, s.atThresholds()...)
@@ -241,20 +245,26 @@ func (s *search) constants() (recipes []recipe) {
 		recipes = append(recipes, s.aim("with NaN and infinities", finite, math.NaN(), 1, math.Inf(1), math.Inf(-1), -1)...)
 	}
 	isIntegerInput := func(v *ir.Value) bool { return v.Producer() == nil && s.isInteger(v) }
-	if has(ops.Converts) && slices.ContainsFunc(s.region.operands, isIntegerInput) && !s.indicesSettled() {
+	if has(ops.Converts) && slices.ContainsFunc(s.region.operands, isIntegerInput) {
 		short := exclusion{Range: Range{Lo: 0, Hi: 2048}, of: integers} // which even a float16 holds
 		recipes = append(recipes, s.aim("with integers over 65536", short, generate.BeyondFloat64, 1<<24+1, 1<<16+1)...)
 	}
 	return recipes
 }
 
-// indicesSettled reports whether a sweep has tested all the integer arithmetic that a split can bring.
-func (s *search) indicesSettled() bool { return s.options.Split && s.swept }
-
 // isInteger reports whether an operand is of integers that are generated.
 func (s *search) isInteger(operand *ir.Value) bool {
-	fact := s.given[s.inputName(operand)]
-	return fact.Value == nil && kindOf(s.inputName(operand), fact.Type) == integers
+	return s.kind(s.inputName(operand)) == integers
+}
+
+// kind returns that of an operand, or 0 if its content is given.
+func (s *search) kind(name string) inputKind {
+	if fact := s.given[name]; fact.Value != nil {
+		return 0
+	} else if s.inner[name] {
+		return kindOf("", fact.Type)
+	}
+	return kindOf(name, s.given[name].Type)
 }
 
 // room returns the number of elements in the smallest operand whose numbers are generated.
@@ -285,13 +295,12 @@ func (s *search) aim(says string, without exclusion, marks ...float64) (recipes 
 // if it fails on every draw: at these magnitudes a near tie can fall either way.
 func (s *search) climb() {
 	const draws = 3
-	if !slices.ContainsFunc(s.region.a.Inputs, func(v *ir.Value) bool {
-		return s.given[v.Name].Value == nil && kindOf(v.Name, s.given[v.Name].Type) == floats
-	}) || s.usual == nil || s.region.a.any(ops.IsDecoder) { // a beam search takes logarithms of probabilities
+	if !slices.ContainsFunc(s.region.a.Inputs, func(v *ir.Value) bool { return s.kind(v.Name) == floats }) ||
+		s.usual == nil || s.options.Split && s.proved || s.region.a.any(ops.IsDecoder) { // a beam search takes logarithms of probabilities
 		return
 	}
 	for _, rung := range ladder {
-		for set := 0; set < min(s.sets(), 2) && !s.done() && (!s.options.Split || !s.proved && rung.Shift == 0 && math.Abs(math.Log2(rung.Scale)) <= 10); set++ {
+		for set := 0; set < min(s.sets(), 2) && !s.done(); set++ {
 			made := s.base.onRung(rung)
 			made.Sample = set
 			t, ok := s.attempt(s.region, made, s.given)
@@ -368,7 +377,7 @@ func (s *search) generate(made recipe, given map[string]ops.Fact) Feed {
 }
 
 func (s *search) generateFor(g *ir.Graph, made recipe, given map[string]ops.Fact) Feed {
-	operands, err := generate.Generator{Runner: s.runner, Graph: g, Seed: made.seed, Ranges: s.ranges}.Feed(given, made.Style)
+	operands, err := generate.Generator{Runner: s.runner, Graph: g, Seed: made.seed, Ranges: s.ranges, Inner: s.inner}.Feed(given, made.Style)
 	if err != nil {
 		return nil
 	}

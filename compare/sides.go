@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
@@ -28,6 +29,7 @@ type sides struct {
 	frozen  []string // inputs with a default that only one graph has, so that no set may give them
 
 	inferred map[*ir.Graph]*ops.Facts
+	sources  func() sources
 	derived  *proof.Proof // of the outputs, once an alignment needs it
 
 	mismatches []string // of their inputs and outputs
@@ -55,6 +57,7 @@ func byName(values []*ir.Value) map[string]*ir.Value {
 
 func newSides(a, b *ir.Graph, options Options) (*sides, error) {
 	s := &sides{a: private(a), b: private(b), options: options, pool: parallel.New(options.Threads), inferred: map[*ir.Graph]*ops.Facts{}}
+	s.sources = sync.OnceValue(s.findSources)
 	if err := s.rename(options.Map); err != nil {
 		return nil, err
 	}

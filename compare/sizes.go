@@ -26,22 +26,38 @@ const (
 // every size it compares their inferred shapes, then their integer parts, and runs them as far as it can afford.
 type sizeSweep struct {
 	*check
-	base       recipe // with a batch of one
-	directions []generate.Direction
-	seen       map[string]bool // regions that are built alike go through each size once
+	base recipe          // with a batch of one
+	seen map[string]bool // regions that are built alike go through each size once
 }
 
-func (c *check) newSizeSweep(base recipe) *sizeSweep {
-	w := &sizeSweep{check: c, base: base, seen: map[string]bool{}}
-	if c.factsAt(base) != nil {
-		w.directions = c.openSizing(base.setting).Directions(base.sizes)
+func (c *check) sweepSizes(base recipe, searches []*search) {
+	if c.factsAt(base) == nil {
+		return
 	}
-	for _, d := range w.directions {
+	w, directions := &sizeSweep{check: c, base: base, seen: map[string]bool{}}, c.openSizing(base.setting).Directions(base.sizes)
+	for _, d := range directions {
 		if single := w.at(d, d.Steps(w.base.sizes, 1)); d.Batch && c.factsAt(single) != nil {
 			w.base = single
 		}
 	}
-	return w
+	var regions []*sized
+	facts := c.factsAt(w.base)
+	for _, s := range searches {
+		if len(directions) == 0 || s.done() {
+			continue
+		}
+		if s.start(w.base, facts); s.given != nil {
+			r := s.region
+			z := &sized{search: s, form: discrete.Form(r.a.Graph) + discrete.Form(r.b.Graph)}
+			z.limits, z.part = discrete.Analyse(r.a.Graph, r.b.Graph, r.declared(), func(m, n *ir.Node) bool { return r.a.original(m) == r.b.original(n) })
+			regions = append(regions, z)
+		}
+	}
+	for _, d := range directions {
+		if slices.ContainsFunc(regions, func(z *sized) bool { return !z.done() }) {
+			w.along(d, regions)
+		}
+	}
 }
 
 func (w *sizeSweep) at(d generate.Direction, steps int) recipe {
@@ -60,25 +76,6 @@ type sized struct {
 	stops   map[int][]discrete.Limit
 }
 
-func (w *sizeSweep) run(searches []*search) {
-	if len(w.directions) == 0 {
-		return
-	}
-	var regions []*sized
-	for _, s := range searches {
-		if r := s.region; !s.done() && s.given != nil {
-			z := &sized{search: s, form: discrete.Form(r.a.Graph) + discrete.Form(r.b.Graph)}
-			z.limits, z.part = discrete.Analyse(r.a.Graph, r.b.Graph, r.declared(), func(m, n *ir.Node) bool { return r.a.original(m) == r.b.original(n) })
-			regions = append(regions, z)
-		}
-	}
-	for _, d := range w.directions {
-		if slices.ContainsFunc(regions, func(z *sized) bool { return !z.done() }) {
-			w.along(d, regions)
-		}
-	}
-}
-
 // along goes up from the base, and then down to nothing.
 func (w *sizeSweep) along(d generate.Direction, regions []*sized) {
 	from, all := w.base.sizes, map[int]bool{0: true}
@@ -86,13 +83,11 @@ func (w *sizeSweep) along(d generate.Direction, regions []*sized) {
 	if !bounded {
 		bounds = Range{Lo: 1, Hi: largestSize}
 	}
-	if !w.options.Split {
-		for _, size := range []int{0, 1, 2, 3, int(bounds.Lo), int(min(bounds.Hi, discrete.LargestLimit))} {
-			all[d.Steps(from, size)] = true
-		}
-		for size := 4; size <= largestSize; size *= 2 {
-			all[d.Steps(from, size+1)] = true
-		}
+	for _, size := range []int{0, 1, 2, 3, int(bounds.Lo), int(min(bounds.Hi, discrete.LargestLimit))} {
+		all[d.Steps(from, size)] = true
+	}
+	for size := 4; size <= largestSize && !w.options.Split; size *= 2 { // what a split leaves unproved is a Loop, and slow
+		all[d.Steps(from, size+1)] = true
 	}
 	w.findStops(d, regions)
 	for _, z := range regions {
@@ -153,7 +148,7 @@ func (w *sizeSweep) findStops(d generate.Direction, regions []*sized) {
 // visit tests a region at one size, by ever dearer means.
 func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, steps int, batch bool) {
 	r, limits := z.region, z.stops[steps]
-	key := fmt.Sprint(z.form, steps == 0 && z.part != nil, made.says, len(limits), discrete.Sizes(r.a.Graph, given))
+	key := fmt.Sprint(z.form, made.says, len(limits), discrete.Sizes(r.a.Graph, given))
 	if w.seen[key] && steps != 0 {
 		return
 	}
@@ -204,6 +199,19 @@ func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, step
 	} else if suspect == "" && at >= 0 && !batch && !partAgrees && z.accepts(made) {
 		of := map[bool]*side{true: &r.a, false: &r.b}[limits[at].InFirst]
 		z.doubt(of, limits[at].Node, &made, "only one model has the limit of %d at %v, which it passes %s, too large to run", limits[at].At, limits[at].Node, made.says)
+	}
+}
+
+// growOpenSizes takes the sizes that data decides, such as a number of boxes, past the powers of two.
+func (s *search) growOpenSizes(facts *ops.Facts) {
+	sizing := s.region.sizing(facts)
+	for size := 8; size <= largestSize && len(sizing.Names()) > 0 && !s.options.Split && !s.done(); size *= 2 {
+		sizes := sizing.Open(generate.Start{Batch: size + 1, Length: size + 1})
+		if at := sizing.At(sizes); at != nil && eval.Cost(s.region.a.Graph, at) <= cheap {
+			made := s.base
+			made.says = fmt.Sprintf("where a size that depends on the data is %d", size+1)
+			s.tryOn(s.region.cut(s.region.pairs), made, sizing.Facts(sizes))
+		}
 	}
 }
 

@@ -67,10 +67,10 @@ func (s *search) around(c float64) []recipe {
 func (s *search) levels(most int, wanted func(threshold) bool) (levels []float64) {
 	const squarable = 1e18
 	for _, t := range s.thresholds {
-		if !wanted(t) || t.Integer && s.indicesSettled() {
+		if !wanted(t) {
 			continue
 		}
-		exact := t.Hard && t.Input != nil && (!t.shared || !s.options.Split)
+		exact := t.Hard && t.Input != nil
 		for _, level := range t.Levels {
 			if level = math.Abs(level); level > 0 && level < squarable && (level > far || exact) {
 				levels = append(levels, level)
@@ -103,17 +103,16 @@ func (s *search) crossThresholds() {
 // isBounded reports whether the caller's ranges hold for all that the region reads.
 func (s *search) isBounded() bool {
 	return len(s.options.Ranges) > 0 && !slices.ContainsFunc(s.region.operands, func(v *ir.Value) bool {
-		return !s.sources().within(v) && !s.isShape(v) && kindOf(v.Name, s.given[s.inputName(v)].Type) != masks
+		return !s.sources().within(v) && !s.isShape(v) && s.kind(s.inputName(v)) != masks
 	})
 }
 
-// worthCrossing leaves out what a sweep has settled, and near thresholds that both sides have, if those are
-// soft or the pieces of one node.
+// worthCrossing leaves out what a sweep has settled, and near thresholds that both sides have, if those are soft.
 func (s *search) worthCrossing(t threshold) bool {
 	if t.Integer && t.Input != nil && s.swept {
 		return false
 	}
-	return !t.shared || t.isFar() || t.Hard && !s.options.Split
+	return !t.shared || t.isFar() || t.Hard
 }
 
 // cross returns the thresholds of one side that it did not reach.

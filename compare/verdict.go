@@ -28,8 +28,11 @@ func (e *evidence) standing() (all []suspicion) {
 		// An edit needs a counterweight: other structure, or a second edit in a region that grew to hold it.
 		offset := slices.ContainsFunc(r.causes, func(c cause) bool { return c.kind == rewired }) || r.grown && len(r.causes) > 1
 		for _, c := range r.causes {
-			untried := slices.ContainsFunc(c.branches, func(g *ir.Graph) bool { return !e.entered[g] })
-			if (c.kind == damaged || c.kind == edited && !offset) && !e.outOfRange(r, c) || untried {
+			untried := slices.IndexFunc(c.branches, func(g *ir.Graph) bool { return !e.entered[g] })
+			if untried >= 0 && r.searched && e.shutOut(c.branches[untried]) {
+				continue
+			}
+			if (c.kind == damaged || c.kind == edited && !offset) && !e.outOfRange(r, c) || untried >= 0 {
 				all = append(all, suspicion{c, r})
 			}
 		}
@@ -39,6 +42,12 @@ func (e *evidence) standing() (all []suspicion) {
 
 func (e *evidence) damaged() bool {
 	return slices.ContainsFunc(e.standing(), func(s suspicion) bool { return s.kind == damaged })
+}
+
+// shutOut reports whether the caller's ranges bound the integers or sizes that choose a branch.
+func (e *evidence) shutOut(branch *ir.Graph) bool {
+	flag := e.Of(branch.Owner().Input(0))
+	return len(e.options.Ranges) > 0 && e.sources().discrete[flag] && (e.sources().within(flag) || e.boundsSizes() && e.sources().sizes[flag])
 }
 
 // outOfRange reports whether a cause is a bound or a row, which the search would have met if the caller's

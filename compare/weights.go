@@ -22,7 +22,7 @@ func (e *explainer) weights(at twoNodes, values pair, a, b *tensor.Weight) {
 	}
 	k := edited
 	switch {
-	case shards.IsBookkeeping(a) && e.anyRunShows(at):
+	case shards.IsBookkeeping(a) && e.anyRunShows(at), isPenalty(a) && isPenalty(b):
 		k = respelled
 	case d.rounded && 100*d.differing >= a.Len(): // it was computed anew
 		k = respelled
@@ -32,6 +32,12 @@ func (e *explainer) weights(at twoNodes, values pair, a, b *tensor.Weight) {
 	c := e.add(at, k, "weight %q differs in %d of %d elements; at %v it was %s, and is %s",
 		values.a.Name, d.differing, a.Len(), d.worst.Index, d.worst.A, d.worst.B)
 	c.weights, c.index = values, d.worst.Index
+}
+
+// isPenalty reports whether a weight is a number that masks scores out. A Softmax makes the same of any such.
+func isPenalty(w *tensor.Weight) bool {
+	const least = -1e4
+	return w.Len() == 1 && w.DType().IsFloat() && elements.Floats(w.Load())[0] <= least
 }
 
 // anyRunShows reports whether integers that steer two nodes either mean the same, or make a

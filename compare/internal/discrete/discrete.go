@@ -18,7 +18,7 @@ import (
 func Values(g *ir.Graph, facts *ops.Facts) map[*ir.Value]bool {
 	found, varies := map[*ir.Value]bool{}, eval.Varying(g)
 	for _, v := range g.Inputs {
-		if fact := facts.Of(v); fact.Kind == ir.Tensor && (fact.DType.Valid() && !fact.DType.IsFloat() || generate.IsMask(v.Name) || fact.Elems != nil) {
+		if fact := facts.Of(v); fact.Kind == ir.Tensor && (fact.DType.Valid() && !fact.DType.IsFloat() || generate.IsMask(v.Name, fact.Type) || fact.Elems != nil) {
 			found[v] = true
 		}
 	}

@@ -71,7 +71,7 @@ func (d *drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Te
 		d.texts(tensor.Data[string](t))
 		return t
 	}
-	if dtype.IsFloat() && t.Len() > 2*stockLength && !IsMask(name) {
+	if dtype.IsFloat() && t.Len() > 2*stockLength && !IsMask(name, ir.TypeOf(t)) {
 		d.fillFromStock(t)
 		return t
 	}
@@ -122,8 +122,12 @@ func (d *drawer) texts(texts []string) {
 	}
 }
 
-// IsMask reports whether an input holds only zeros and ones, to go by its name.
-func IsMask(name string) bool { return strings.Contains(strings.ToLower(name), "mask") }
+// IsMask reports whether an input holds only zeros and ones, to go by its name. Floats with four axes are a
+// picture, or a bias for scores.
+func IsMask(name string, t ir.Type) bool {
+	name = strings.ToLower(name)
+	return strings.Contains(name, "mask") && !(t.DType.IsFloat() && (len(t.Shape) > 3 || strings.Contains(name, "masked")))
+}
 
 func isPosition(name string) bool { return strings.Contains(strings.ToLower(name), "position") }
 
@@ -155,20 +159,21 @@ func (s Style) padded(t *tensor.Tensor, within Range) *tensor.Tensor {
 
 // rule returns how to draw each element of an input, whose rows have some length.
 func (d *drawer) rule(name string, t *tensor.Tensor, length int) func(position int) float64 {
-	dtype, spread := t.DType(), int(max(d.Scale, 1))
+	dtype, spread, isMask := t.DType(), int(max(d.Scale, 1)), IsMask(name, ir.TypeOf(t))
+	mayBeMask := dtype == tensor.Bool || dtype.IsInt() && dtype.Bits() > 8 && t.Len() > 1 && d.Marks == nil && !isPosition(name)
 	switch {
 	case dtype == tensor.Bool && t.Len() == 1:
 		return func(int) float64 { return d.flag() }
-	case d.Mask != "" && (IsMask(name) || dtype == tensor.Bool || dtype.IsInt() && dtype.Bits() > 8 && t.Len() > 1 && d.Marks == nil && !isPosition(name)):
+	case d.Mask != "" && (isMask || mayBeMask && strings.Contains(d.Mask, "0")):
 		return func(i int) float64 { return d.unmasked(i, length) }
-	case IsMask(name) && t.Len() > 1:
+	case isMask && t.Len() > 1:
 		return func(i int) float64 { // each row and set is padded more, and none is all padding
 			if row, column := i/length, i%length; d.Plain || column < length-(row+d.Sample)%length {
 				return 1
 			}
 			return 0
 		}
-	case IsMask(name):
+	case isMask:
 		return func(int) float64 { return 1 }
 	case dtype == tensor.Bool:
 		return func(int) float64 { return float64(d.IntN(2)) }
@@ -205,7 +210,7 @@ func (d *drawer) between(name string, like *tensor.Tensor, r Range) *tensor.Tens
 	aimed := !d.Plain && (d.marked(flat.DType()) || floats && (d.Scale != 1 || d.Shift != 0))
 	if !floats {
 		r = Range{math.Ceil(r.Lo), math.Floor(r.Hi)}
-		aimed = aimed || r.Lo >= 0 && r.Hi <= 1 && (IsMask(name) || d.Mask != "")
+		aimed = aimed || r.Lo >= 0 && r.Hi <= 1 && (IsMask(name, ir.TypeOf(t)) || strings.Contains(d.Mask, "0"))
 	}
 	for i, drawn := range values {
 		switch {

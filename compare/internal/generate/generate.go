@@ -49,6 +49,7 @@ type Generator struct {
 	Graph  *ir.Graph
 	Seed   uint64
 	Ranges map[string]Range // by input
+	Inner  map[string]bool  // the inputs that are values from within a model, so that their names mean nothing
 
 	// Wanted returns rows that a lookup should read. It may be nil.
 	Wanted func(*Lookup) []int
@@ -69,7 +70,7 @@ func (gen Generator) Feed(given map[string]ops.Fact, s Style) (eval.Feed, error)
 		fact, ok := given[v.Name]
 		if fact.Value != nil {
 			feed[v.Name] = fact.Value
-		} else if feed[v.Name] = d.value(v.Name, fact.Type); !ok || feed[v.Name] == nil {
+		} else if feed[v.Name] = d.value(gen.telling(v), fact.Type); !ok || feed[v.Name] == nil {
 			return nil, fmt.Errorf("input %q, a %v, cannot be generated; give it with --inputs, or its shape with --shape", v.Name, v.Type)
 		}
 	}
@@ -85,20 +86,28 @@ func (gen Generator) Feed(given map[string]ops.Fact, s Style) (eval.Feed, error)
 		switch r, bounded := gen.Ranges[v.Name]; {
 		case !isTensor:
 		case given[v.Name].Value != nil && !bounded:
-		case len(readers) > 0 && !IsMask(v.Name):
+		case len(readers) > 0 && !IsMask(gen.telling(v), ir.TypeOf(t)):
 			if !bounded {
 				r = Range{math.MinInt32, math.MaxInt32}
 			} else {
-				t = d.between(v.Name, t, r)
+				t = d.between("", t, r)
 			}
 			feed[v.Name] = d.padded(d.indices(t, readers, gen.Wanted, r), r)
 		case bounded:
-			feed[v.Name] = d.between(v.Name, t, r)
+			feed[v.Name] = d.between(gen.telling(v), t, r)
 		case decidesSize[v] && t.DType().IsFloat() && t.Len() <= maxSettings:
-			feed[v.Name] = d.between(v.Name, t, Range{0.75, 1.25})
+			feed[v.Name] = d.between("", t, Range{0.75, 1.25})
 		}
 	}
 	return feed, nil
+}
+
+// telling returns the name of an input, as far as that tells what it holds.
+func (gen Generator) telling(v *ir.Value) string {
+	if gen.Inner[v.Name] {
+		return ""
+	}
+	return v.Name
 }
 
 // maxSettings is the most elements of an input that holds settings rather than data.

@@ -92,7 +92,7 @@ func (s *Sizing) Fit() bool {
 	s.elements = map[string]bool{}
 	for _, v := range s.g.Required() {
 		count, fixed := v.Type.Shape.Count().Int()
-		if _, bounded := s.bounds[v.Name]; bounded || !isShape[v] || !v.Type.DType.IsInt() || !fixed || count > longestShape || IsMask(v.Name) {
+		if _, bounded := s.bounds[v.Name]; bounded || !isShape[v] || !v.Type.DType.IsInt() || !fixed || count > longestShape || IsMask(v.Name, v.Type) {
 			continue
 		}
 		fact := ops.Fact{Type: v.Type}
