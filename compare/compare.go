@@ -173,7 +173,8 @@ func (c *check) regroup() {
 	if len(c.failures) == 0 || c.outputs.failed() {
 		return
 	}
-	// Nothing makes up for a lone change. If that is to an integer, what follows it still tells where it shows.
+	// Nothing makes up for a lone change. If that is to an integer, what follows it still tells where
+	// it shows, which may be outside the caller's ranges.
 	lone := len(c.changed) == 1 && !slices.ContainsFunc(c.causesOf(c.earliest), func(cause cause) bool { return cause.kind == respelled })
 	if lone && !c.sources().discrete[c.earliest.a] {
 		return
@@ -202,7 +203,7 @@ func (c *check) regroup() {
 		}
 		// What failed on generated operands is cleared only by a test on those.
 		untested := !original.earliest.inWholeRun() && slices.ContainsFunc(c.regions, func(r *region) bool { return r.grown && !r.searched })
-		if len(c.failures) == 0 && len(c.standing()) == 0 && !untested && (!lone || len(c.doubts) > 0) {
+		if len(c.failures) == 0 && len(c.standing()) == 0 && !untested && (!lone || len(c.doubts)+len(c.options.Ranges) > 0) {
 			return
 		}
 	}

@@ -79,11 +79,11 @@ type sized struct {
 // along goes up from the base, and then down to nothing.
 func (w *sizeSweep) along(d generate.Direction, regions []*sized) {
 	from, all := w.base.sizes, map[int]bool{0: true}
-	bounds, bounded := w.options.Ranges[d.Name]
-	if !bounded {
-		bounds = Range{Lo: 1, Hi: largestSize}
+	sizes, bounds := []int{0, 1, 2, 3}, Range{Lo: 1, Hi: largestSize}
+	if r, bounded := w.options.Ranges[d.Name]; bounded {
+		sizes, bounds = append(sizes, int(r.Lo), int(min(r.Hi, discrete.LargestLimit))), r
 	}
-	for _, size := range []int{0, 1, 2, 3, int(bounds.Lo), int(min(bounds.Hi, discrete.LargestLimit))} {
+	for _, size := range sizes {
 		all[d.Steps(from, size)] = true
 	}
 	for size := 4; size <= largestSize && !w.options.Split; size *= 2 { // what a split leaves unproved is a Loop, and slow
@@ -149,56 +149,53 @@ func (w *sizeSweep) findStops(d generate.Direction, regions []*sized) {
 func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, steps int, batch bool) {
 	r, limits := z.region, z.stops[steps]
 	key := fmt.Sprint(z.form, made.says, len(limits), discrete.Sizes(r.a.Graph, given))
-	if w.seen[key] && steps != 0 {
+	factsA, errA := ops.Infer(r.a.Graph, given)
+	if w.seen[key] && steps != 0 || errA != nil {
 		return
 	}
 	w.seen[key] = true
-	factsA, err := ops.Infer(r.a.Graph, given)
-	if err != nil {
-		return
-	}
-	factsB, err := ops.Infer(r.b.Graph, given)
-	suspect := ""
-	if err != nil || !slices.EqualFunc(r.a.Outputs, r.b.Outputs, func(v, w *ir.Value) bool { return factsA.Of(v).Shape.Compatible(factsB.Of(w).Shape) }) {
-		suspect = "the shapes differ"
-	}
-	budget, partAgrees := float64(cheap), false
+	factsB, errB := ops.Infer(r.b.Graph, given)
+	budget, suspicion := float64(cheap), ""
 	if len(limits) > 0 {
 		budget = costly
 	}
-	if z.part != nil && suspect == "" {
-		if matched, ok := z.part.Match(z.runner, factsA, factsB, max(budget, moderate), func(g *ir.Graph) Feed { return z.generateFor(g, made, given) }); ok {
-			if steps == 0 {
-				z.matched = matched
-			}
-			for i := range z.matched {
-				if z.matched[i] && !matched[i] {
-					suspect = "a mask or an index differs"
-				}
-			}
-			partAgrees = !slices.Contains(matched, false)
+	var matched []bool
+	if errB != nil || !slices.EqualFunc(r.a.Outputs, r.b.Outputs, func(a, b *ir.Value) bool { return factsA.Of(a).Shape.Compatible(factsB.Of(b).Shape) }) {
+		suspicion = "the shapes differ"
+	} else if z.part != nil {
+		matched = z.part.Match(z.runner, factsA, factsB, max(budget, moderate), func(g *ir.Graph) Feed { return z.generateFor(g, made, given) })
+	}
+	for i := range min(len(matched), len(z.matched)) {
+		if z.matched[i] && !matched[i] {
+			suspicion = "a mask or an index differs"
 		}
 	}
-	if suspect != "" {
+	if suspicion != "" {
 		budget = costly
-	} else if steps == 0 {
-		return
 	} else if steps <= 2 { // the least sizes cost no more than the trial at the base did
 		facts, _ := ops.Infer(r.a.Graph, z.given)
 		budget = max(budget, 4*eval.Cost(r.a.Graph, facts))
 	}
-	if max(eval.Cost(r.a.Graph, factsA), eval.Cost(r.b.Graph, factsB)) <= budget {
+	at := slices.IndexFunc(limits, func(l discrete.Limit) bool { return l.OneSided })
+	switch {
+	case steps == 0: // where the region has run
+		z.matched = matched
+	case max(eval.Cost(r.a.Graph, factsA), eval.Cost(r.b.Graph, factsB)) <= budget:
 		once := r.cut(r.pairs) // whose large buffers are not kept
 		if t, ok := z.attempt(once, made, given); ok && (t.failed == nil || z.accepts(made)) {
 			z.keep(once, t)
 		}
-		return
-	}
-	if at := slices.IndexFunc(limits, func(l discrete.Limit) bool { return l.OneSided }); suspect != "" && z.accepts(made) {
-		z.doubt(&r.b, r.b.Outputs[0].Producer(), &made, "%s %s, which is too large to run", suspect, made.says)
-	} else if suspect == "" && at >= 0 && !batch && !partAgrees && z.accepts(made) {
-		of := map[bool]*side{true: &r.a, false: &r.b}[limits[at].InFirst]
-		z.doubt(of, limits[at].Node, &made, "only one model has the limit of %d at %v, which it passes %s, too large to run", limits[at].At, limits[at].Node, made.says)
+		if matched != nil { // what no longer matches did so by chance
+			z.matched = matched
+		}
+	case suspicion != "" && z.accepts(made):
+		z.doubt(&r.b, r.b.Outputs[0].Producer(), &made, "%s %s, which is too large to run", suspicion, made.says)
+	case at >= 0 && !batch && (matched == nil || slices.Contains(matched, false)) && z.accepts(made):
+		l, of := limits[at], &r.b
+		if l.InFirst {
+			of = &r.a
+		}
+		z.doubt(of, l.Node, &made, "only one has the limit of %d in %v, which is passed %s, too large to run", l.At, l.Node, made.says)
 	}
 }
 

@@ -26,8 +26,8 @@ func handedOn(g *ir.Graph, facts *ops.Facts, discrete map[*ir.Value]bool) (resul
 }
 
 // Match computes the part at the sizes that facts about both graphs have, on inputs that draw makes. It reports
-// for each result whether the other graph has one like it. It is not ok if that is too costly, or fails.
-func (p *Part) Match(runner eval.Runner, factsA, factsB *ops.Facts, budget float64, draw func(*ir.Graph) eval.Feed) (matched []bool, ok bool) {
+// for each result whether the other graph has one like it. It returns nil if that is too costly, or fails.
+func (p *Part) Match(runner eval.Runner, factsA, factsB *ops.Facts, budget float64, draw func(*ir.Graph) eval.Feed) (matched []bool) {
 	inputs, given := map[string]*ir.Value{}, map[string]ops.Fact{}
 	g := eval.Cone(slices.Concat(p.results[0], p.results[1]), func(c *ir.Copier, v *ir.Value) *ir.Value {
 		fact := factsA.Of(v)
@@ -47,11 +47,11 @@ func (p *Part) Match(runner eval.Runner, factsA, factsB *ops.Facts, budget float
 		return inputs[v.Name]
 	})
 	if facts, _ := ops.Infer(g, given); eval.Cost(g, facts) > budget {
-		return nil, false
+		return nil
 	}
 	values, err := runner.Run(g, draw(g))
 	if err != nil {
-		return nil, false
+		return nil
 	}
 	first := len(p.results[0])
 	digests := make([]uint64, len(values))
@@ -61,7 +61,7 @@ func (p *Part) Match(runner eval.Runner, factsA, factsB *ops.Facts, budget float
 	for i, d := range digests {
 		matched = append(matched, i < first && slices.Contains(digests[first:], d) || i >= first && slices.Contains(digests[:first], d))
 	}
-	return matched, true
+	return matched
 }
 
 // digest is the same for tensors with the same numbers. If there are only two, it is enough that they lie in
