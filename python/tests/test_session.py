@@ -315,3 +315,23 @@ def test_a_cache_of_fixed_size_is_written_in_place_and_read_by_a_later_stage(run
         for at in 2, 0:
             y = session.run({"row": np.float32([[[1 + at, 5]]]), "at": np.array([at])})["y"]
         assert y.tolist() == [[[2, 10], [0, 0], [6, 10]]] == (2 * session.state()["cache"]).tolist()
+
+
+@attentions
+def test_a_chain_of_stages_runs_on_the_callers_thread_and_survives_an_interrupt(attention):
+    source, threads, interrupts = Source(split(attention, pin={"pick": 1})), set(), []
+
+    def note(file, _inputs):
+        threads.add(threading.current_thread())
+        if interrupts and file == pipeline.manifest.stages[-1].file:
+            raise interrupts.pop()
+
+    with watched(note, in_flight=1) as pipeline, pipeline.session() as session:
+        source.check(session, 3)
+        interrupts.append(KeyboardInterrupt())
+        with pytest.raises(KeyboardInterrupt):
+            session.run(source.feed())
+        if attention == GROUPED:
+            pytest.raises(onnxsplit.SessionLostError, session.state)
+        source.check(session, give=attention == GROUPED)
+    assert threads == {threading.current_thread()}

@@ -90,12 +90,13 @@ class Engine:
         values: Values,
         wanted: Sequence[str],
         call: Call,
+        waits: bool,
         settle: Callable[[BaseException | None], BaseException | None] = lambda error: error,
         in_flight: int = 0,
     ) -> "Future[Values]":
         """`settle` learns how the run ended before the caller does, and returns the error to give.
 
-        `in_flight` raises the limit for this run.
+        `waits` is as in Scheduler.start, and `in_flight` raises the limit for this run.
         """
         result: Future[Values] = Future()
         result.set_running_or_notify_cancel()
@@ -111,7 +112,7 @@ class Engine:
             return lambda: result.set_exception(told) if told else result.set_result(outputs)
 
         values.update([(name, self._put(value)) for name, value in values.items() if wiring.readers.get(name, 0) > 1])
-        self._scheduler.start(Run(wiring, values, call, end, self.in_flight and max(self.in_flight, in_flight)))
+        self._scheduler.start(Run(wiring, values, call, end, self.in_flight and max(self.in_flight, in_flight)), waits)
         return result
 
     def tidy(self) -> None:
@@ -170,16 +171,16 @@ class Runner:
         """
         if input_feed is None:
             feed = output_names if feed is None else feed
-            return self._wait(self._start(self._take(feed), self._results, run_options))
+            return self._wait(self._start(self._take(feed), self._results, run_options, True))
         wanted = tuple(output_names or self._results)
         if unknown := [name for name in wanted if name not in self._results]:
             raise BadInputError(f"there is no output {unknown[0]!r}, only {list(self._results)}")
-        outputs = self._wait(self._start(self._take(input_feed), wanted, run_options))
+        outputs = self._wait(self._start(self._take(input_feed), wanted, run_options, True))
         return [outputs[name] for name in wanted]
 
     def submit(self, feed: Mapping[str, Any]) -> "Future[Values]":
         """Starts a run on a copy of the feed, so that the caller may reuse its arrays."""
-        return self._start(copy.deepcopy(self._take(feed)), self._results, None)
+        return self._start(copy.deepcopy(self._take(feed)), self._results, None, False)
 
     def get_inputs(self) -> list[Argument]:
         """Returns the `name`, `type` and `shape` of each input that a run needs."""
@@ -203,7 +204,7 @@ class Runner:
             raise BadInputError(f"a feed is a dict of arrays by name, and this is a {type(feed).__name__}")
         return suit(feed, self._accepted, self._required)
 
-    def _start(self, values: Values, wanted: tuple[str, ...], options: Any) -> "Future[Values]":
+    def _start(self, values: Values, wanted: tuple[str, ...], options: Any, waits: bool) -> "Future[Values]":
         raise NotImplementedError
 
     def _wait(self, result: "Future[Values]") -> Values:

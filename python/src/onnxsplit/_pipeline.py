@@ -120,7 +120,7 @@ class Pipeline(Runner):
         plenty = 2 * max(1, len(self._ids))
 
         def submit(feed: Mapping[str, Any]) -> "Future[Values]":
-            return self._start(copy.deepcopy(self._take(feed)), self._results, None, in_flight or 0)
+            return self._start(copy.deepcopy(self._take(feed)), self._results, None, False, in_flight or 0)
 
         return stream(submit, feeds, in_flight or min(plenty, self.in_flight or plenty))
 
@@ -135,13 +135,15 @@ class Pipeline(Runner):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _start(self, values: Values, wanted: tuple[str, ...], options: Any, in_flight: int = 0) -> "Future[Values]":
+    def _start(
+        self, values: Values, wanted: tuple[str, ...], options: Any, waits: bool, in_flight: int = 0
+    ) -> "Future[Values]":
         engine = self._engine
 
         def call(step: Step, inputs: list[Any]) -> list[Any]:
             return engine.device(step.device).run(step.file, inputs, step.stays, None, options)
 
-        return engine.start(engine.wiring(self._required, wanted), values, wanted, call, in_flight=in_flight)
+        return engine.start(engine.wiring(self._required, wanted), values, wanted, call, waits, in_flight=in_flight)
 
     # RayPipeline replaces the rest.
 

@@ -33,6 +33,7 @@ class _Turn:
     def __init__(self, held: dict[str, _Held]) -> None:
         self.held = held  # by the piece's input
         self.in_place: dict[str, int] = {}  # by the input of a piece that is renewed in its buffer, its next length
+        self.is_over = False
         self.spoils = False  # it has changed or dropped some of the earlier state
 
 
@@ -114,7 +115,7 @@ class Session(Runner):
                 self._lost = "a run was interrupted"
             raise
 
-    def _start(self, values: Values, wanted: tuple[str, ...], options: Any) -> "Future[Values]":
+    def _start(self, values: Values, wanted: tuple[str, ...], options: Any, waits: bool) -> "Future[Values]":
         engine = self._engine
         self._lock.acquire()
         turn = _Turn(self._held.copy())
@@ -129,7 +130,7 @@ class Session(Runner):
             wiring = engine.wiring(self._given, wanted, self._kept, self._pinned)
             values.update({name: turn.held[name].value for name in turn.held.keys() - turn.in_place.keys()})
             call = functools.partial(self._call, turn, wiring, options)
-            return engine.start(wiring, values, wanted, call, lambda error: self._end(turn, error))
+            return engine.start(wiring, values, wanted, call, waits, lambda error: self._end(turn, error))
         except BaseException as error:
             if (outcome := self._end(turn, error)) is not error and outcome and isinstance(error, Exception):
                 raise outcome from error
@@ -137,6 +138,9 @@ class Session(Runner):
 
     def _end(self, turn: _Turn, error: BaseException | None) -> BaseException | None:
         """Returns what the caller is to be told."""
+        if turn.is_over:
+            return error
+        turn.is_over = True
         if not error:
             self._held = turn.held.copy()
             for name, length in turn.in_place.items():
