@@ -153,7 +153,7 @@ func (p *Program) Run(ctx context.Context, inputs map[string]tensor.Value) (outp
 	buffers.lent = nil
 	r := &run{Program: p, ctx: ctx, arena: buffers}
 	err = tensor.Guard(func() (err error) {
-		outputs, err = r.routine(p.main, arguments)
+		outputs, err = r.routine(p.main, arguments, nil)
 		return err
 	})
 	if err == nil && (!p.options.Prepare || !p.spare.CompareAndSwap(nil, buffers)) {

@@ -292,3 +292,29 @@ func TestRunAfterTheFileHasShrunk(t *testing.T) {
 	_, err := program.Run(t.Context(), nil)
 	wantError(t, err, "a weight cannot be read")
 }
+
+func TestTheOutputsOfABranchAreRecycled(t *testing.T) {
+	g := onnxtext.MustParse(`g (bool flag, float[4096] x) => (float[4096] y, float[4096] z) {
+		y, w = If(flag)<then_branch = a () => (p, p) { p = Neg(x) }, else_branch = b () => (q, r) { q = Identity(x) r = Abs(x) }>
+		v = Exp(w) z = Add(v, w) }`, nil).Graph
+	program, err := runtime.Compile(g, runtime.Options{Prepare: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	x, places := tensor.Of(slices.Repeat([]float32{2}, 4096)), map[*float32]bool{}
+	for _, flag := range []bool{true, false, true, true, true, true, true, true} {
+		outputs, err := program.Run(t.Context(), map[string]tensor.Value{"flag": tensor.Scalar(flag), "x": x})
+		if err != nil {
+			t.Fatal(err)
+		}
+		y, z, want := tensor.Data[float32](outputs[0].(*tensor.Tensor)), tensor.Data[float32](outputs[1].(*tensor.Tensor)), map[bool]float64{true: -2, false: 2}[flag]
+		if float64(y[9]) != want || math.Abs(float64(z[9])-math.Exp(want)-want) > 1e-5 || &y[0] == &tensor.Data[float32](x)[0] {
+			t.Fatalf("with %v: got %v and %v", flag, y[9], z[9])
+		}
+		places[&y[0]] = true
+		program.Recycle(outputs)
+	}
+	if len(places) > 5 {
+		t.Errorf("the output lay in %d places", len(places))
+	}
+}

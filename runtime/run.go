@@ -30,7 +30,8 @@ type frame struct {
 	allocated []*buffer // by the current step
 }
 
-func (r *run) routine(code *routine, arguments []tensor.Value) ([]tensor.Value, error) {
+// routine runs code. heir, if not nil, is the frame whose current step takes over the memory of the outputs.
+func (r *run) routine(code *routine, arguments []tensor.Value, heir *frame) ([]tensor.Value, error) {
 	f := &frame{run: r, routine: code, values: make([]tensor.Value, code.slots), buffers: make([]*buffer, code.slots)}
 	if len(arguments) != len(code.inputs) {
 		return nil, fmt.Errorf("a subgraph takes %d values, and is given %d", len(code.inputs), len(arguments))
@@ -49,7 +50,10 @@ func (r *run) routine(code *routine, arguments []tensor.Value) ([]tensor.Value, 
 	}
 	outputs := f.read(code.outputs)
 	for i, slot := range code.outputs {
-		if b := f.buffers[slot]; b != nil && !b.kept && b.users == 1 {
+		if b := f.buffers[slot]; b != nil && heir != nil {
+			b.users++
+			heir.allocated = append(heir.allocated, b)
+		} else if b != nil && !b.kept && b.users == 1 {
 			if b.kept = true; code == r.main && r.options.Prepare {
 				r.arena.lent = append(r.arena.lent, b)
 			}
@@ -175,7 +179,11 @@ func (f *frame) subgraph(g *ir.Graph, inputs []tensor.Value) ([]tensor.Value, er
 	sub := f.current.subgraphs[g]
 	// A subgraph of IR 3 lists its initializers as inputs too, after the real ones.
 	defaults := make([]tensor.Value, max(min(len(g.Inputs)-len(inputs), len(g.Initializers)), 0))
-	return f.run.routine(sub.routine, slices.Concat(inputs, defaults, f.read(sub.captures)))
+	var heir *frame
+	if f.current.node.Is("If") { // a loop's step would hold what each round made until it ends
+		heir = f
+	}
+	return f.run.routine(sub.routine, slices.Concat(inputs, defaults, f.read(sub.captures)), heir)
 }
 
 func (f *frame) captured(v *ir.Value) tensor.Value {

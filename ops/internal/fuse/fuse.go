@@ -21,7 +21,30 @@ var patterns = []pattern{matchGathered, matchExperts, matchAttention, matchRotar
 
 // Fuse replaces groups of nodes by single ones that compute the same bits faster. Those can be bound
 // and run, but not inferred or saved, so g must be a private copy. No output of g is hidden.
-func Fuse(g *ir.Graph) { fuse(g, patterns...) }
+func Fuse(g *ir.Graph) {
+	cancelTransposes(g)
+	fuse(g, patterns...)
+}
+
+// cancelTransposes has the readers of a Transpose that undoes another read the operand of that. A backward
+// pass is full of them.
+func cancelTransposes(g *ir.Graph) {
+	for _, n := range g.Nodes {
+		first := n.Input(0).Producer()
+		if !n.Is("Transpose") || !first.Is("Transpose") || n.Output(0) == nil || first.Input(0) == nil || len(n.Attrs)+len(first.Attrs) != 2 {
+			continue
+		}
+		there, back := ir.AttrOr[[]int](first, "perm", nil), ir.AttrOr[[]int](n, "perm", nil)
+		undoes := there != nil && len(there) == len(back)
+		for axis, from := range back {
+			undoes = undoes && slices.Index(there, axis) == from && from >= 0
+		}
+		if undoes {
+			n.Output(0).ReplaceUses(first.Input(0))
+		}
+	}
+	g.Prune()
+}
 
 // FuseTransposes is the part of Fuse that lets products read the operands of Transposes where they lie.
 func FuseTransposes(g *ir.Graph) { fuse(g, matchTransposed) }

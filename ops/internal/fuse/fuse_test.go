@@ -57,6 +57,8 @@ var fusionCases = []struct {
 	{"gated", "x=9,20 w=20,70 u=9,70", "p = MatMul(x, w); s = Sigmoid(p); m = Mul(p, s); y = Mul(m, u)", 1, true},
 	{"gemm with a whole bias", "x=9,20 w=20,70 c=9,70", "p = Gemm<alpha=2.0>(x, w, c); y = Relu(p)", 1, false},
 	{"transposes", "x=20,9 w=20,70 c=70", "a = Transpose(x); b = Transpose(w); y = Gemm<transB=1>(a, b, c)", 1, true},
+	{"a transpose undone", "x=2,3,4", "a = Transpose<perm=[1,2,0]>(x); b = Transpose<perm=[2,0,1]>(a); y = Neg(b)", 1, false},
+	{"a transpose done twice", "x=2,3,4", "a = Transpose<perm=[1,2,0]>(x); b = Transpose<perm=[1,2,0]>(a); y = Neg(b)", 3, false},
 	{"transposed batch", "x=2,9,20", "t = Transpose<perm=[0,2,1]>(x); y = MatMul(t, x)", 1, true},
 	{"all axes reversed", "x=4,4,4", "t = Transpose(x); y = MatMul(x, t)", 2, false},
 	{"conv", "x=2,3,9,9 w=9,3,3,3 b=9,1,1 r=2,9,7,7", "c = Conv(x, w); a = Add(c, b); s = Add(r, a); y = Clip(s, half, two)", 1, true},
