@@ -162,6 +162,7 @@ func (g *IntGemm[TA, TB]) computePanels(a *intRows, result *Gemm, cols span) {
 	defer memory.Release()
 	nothing, colZeros, starts, panel := buffer[:width], buffer[width:2*width], buffer[2*width:], buffer[(2+simd.TileRows)*width:]
 	clear(nothing)
+	clear(colZeros)
 	t := new(result.blankTile())
 	t.K, t.ARow, t.AStep, t.BStep = a.words, 4*a.words, 4, 4*width
 	t.Partial, t.Finish, t.Scaled = address(starts, 0), true, g.Scaled != nil
@@ -176,7 +177,7 @@ func (g *IntGemm[TA, TB]) computePanels(a *intRows, result *Gemm, cols span) {
 			g.packPanel(panel, j, a.ones)
 		}
 		t.Cols, t.B = min(width, cols.hi-j), address(panel[width:], 0)
-		for c := range t.Cols {
+		for c := 0; c < t.Cols && !a.alike; c++ {
 			colZeros[c] = g.signedZero(j + c)
 		}
 		g.prefetchPanel(t, span{j + width, min(j+2*width, cols.hi)})

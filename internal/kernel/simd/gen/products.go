@@ -45,6 +45,7 @@ func (g *generator) products() {
 func (g *generator) intProducts(depth int) {
 	g.set("IntDepth", depth)
 	g.tiles("IntTiles", func(t *tile) {
+		t.streams = t.rows <= 2 && t.vectors == g.tileVectors
 		t.start()
 		t.resume()
 		t.accumulate(func(sum, a, b vector) {
@@ -80,6 +81,7 @@ type tile struct {
 	*generator
 	rows, vectors int
 	double        bool
+	streams       bool // it waits for memory, and reads far more than Tile.Prefetch fetches
 	args          scalar
 	sums          [tileRows][]vector
 
@@ -115,6 +117,8 @@ func (t *tile) step(multiplyAdd func(sum, a, b vector)) {
 	}
 	if t.panel != nil {
 		t.packRow(b)
+	} else if t.streams {
+		t.prefetchRow(t.b)
 	}
 	for i := range t.rows {
 		from, a := t.inRow(i, 0), t.vector()
