@@ -71,7 +71,7 @@ func isWorthSharing(v *ir.Value) bool {
 // add copies a model into the joint graph.
 func (j *Joint) add(prefix string, r Request, shared map[*tensor.Weight]*ir.Value) {
 	c := &ir.Copier{To: j.Graph, Map: map[*ir.Value]*ir.Value{}}
-	for _, v := range slices.Concat(r.Graph.Inputs, r.Graph.Initializers) {
+	for _, v := range slices.Concat(r.Graph.Required(), r.Graph.Initializers) {
 		if c.Map[v] = shared[v.Weight]; c.Map[v] == nil {
 			c.Value(v).Name = prefix + v.Name
 		}

@@ -267,7 +267,8 @@ func (c *chain) canJoin(t, e *ir.Node) bool {
 	}
 	return !slices.ContainsFunc(operandPairs(t, e), func(p pair) bool {
 		a, b := c.facts.Of(p[0]).Type, c.facts.Of(p[1]).Type
-		return !c.agrees(p) && !(c.varies(p[0]) && c.varies(p[1]) && passes(a) && a.DType == b.DType && len(a.Shape) == len(b.Shape))
+		canChoose := c.varies(p[0]) && c.varies(p[1]) && passes(a) && a.DType == b.DType && len(a.Shape) == len(b.Shape)
+		return !c.agrees(p) && !canChoose
 	})
 }
 
@@ -328,7 +329,7 @@ func (c *chain) followsAlike(p pair) bool {
 	if c.outerOf(p[0]) != nil || c.outerOf(p[1]) != nil || len(t.Outputs()) != 1 || ops.Has(t, ops.Product) || !c.canJoin(t, e) {
 		return false
 	}
-	return !slices.ContainsFunc(operandPairs(t, e), func(q pair) bool { return !c.agrees(q) && !(isPending(q[0]) && isPending(q[1])) })
+	return !slices.ContainsFunc(operandPairs(t, e), func(q pair) bool { return !c.agrees(q) && (!isPending(q[0]) || !isPending(q[1])) })
 }
 
 // flush appends the steps to the new graph, and gives the results the names of the If's.

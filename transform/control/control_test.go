@@ -232,6 +232,8 @@ func TestLoops(t *testing.T) {
 		{"sizes that may not suit", loop("count, going", "e = MatMul(loose, w0)"), "Loop[Identity MatMul Add MatMul]"},
 		{"a division that may fail", loop("count, going", "d = Div(ids, count) e = Gather(w0, d)"), "Loop[Identity Div Gather Add MatMul]"},
 		{"a lookup by the counter", loop("count, going", "d = Add(ids, i) e = Gather(w0, d)"), "Loop[Identity Add Gather Add MatMul]"},
+		{"a loop in a loop", loop("count, going", `e = Loop<body = inner (int64 k, bool go, float[N,32] a) => (bool more, float[N,32] z) {
+			more = Identity(go) r = Gather(w0, ids) z = Add(a, r) }>(two, "", h)`), "Greater And Reshape Cast Mul Gather Loop[Identity Loop[Identity Add] Add MatMul]"},
 		{"a scan", `g (float[N,32] x, int64[N] ids, int64 count, bool going, float[K,M] loose) => (float[N,32] y, float[K,N,32] all) {
 			y, all = Scan<num_scan_inputs = 1, body = b (float[N,32] h, float[M] row) => (float[N,32] next, float[N,32] s) {
 				e = Gather(w0, ids) s = Add(h, e) next = MatMul(s, w1) }>(x, loose) }`, "Shape Gather Greater Reshape Cast Mul Gather Scan[Add MatMul]"},

@@ -8,32 +8,44 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// LiftInvariants moves each large lookup or product that is the same in every turn of a Loop or a Scan of g before
-// that node, with all that it needs. A node for which stays is true is left as it is.
+// LiftInvariants moves each large lookup or product that is the same in every turn of a Loop or a Scan before
+// that node, with all that it needs. A node of g for which stays is true is left as it is.
 //
 // A loop may have no turn, and what is lifted then runs where it did not. So unless a turn is certain, only what
 // cannot fail is lifted, and a lookup reads its first row if there is no turn.
 func LiftInvariants(g *ir.Graph, stays func(*ir.Node) bool) {
-	loops := slices.DeleteFunc(slices.Clone(g.Nodes), func(n *ir.Node) bool { return !n.Is("Loop", "Scan") || n.Opset < since || stays(n) })
+	loops := slices.DeleteFunc(slices.Collect(g.AllNodes()), func(n *ir.Node) bool {
+		return !n.Is("Loop", "Scan") || n.Opset < since || stays(outermost(n))
+	})
 	if len(loops) == 0 {
 		return
 	}
-	w := weigh(g)
-	if loops = slices.DeleteFunc(loops, func(n *ir.Node) bool { return w.held(n) < w.large }); len(loops) == 0 {
-		return
-	}
-	facts, err := ops.Infer(g, nil)
-	if err != nil {
-		return // the planner tells of it
-	}
-	b := ir.NewBuilder(g, loops[0].Opset)
-	for _, n := range loops {
-		b.Scope = n.Label()
+	w, names := weigh(g), g.ValueNames()
+	var facts *ops.Facts
+	for _, n := range slices.Backward(loops) { // an inner one first, as what it lifts may go further
+		if w.held(n) < w.large {
+			continue
+		}
+		if facts == nil {
+			var err error
+			if facts, err = ops.Infer(g, nil); err != nil {
+				return // the planner tells of it
+			}
+		}
+		b := &ir.Builder{Graph: n.Graph(), Opset: n.Opset, Names: names, Scope: n.Label()}
 		l := &lifter{weights: w, facts: facts, b: b, loop: n, body: n.Attr("body").(*ir.Graph), outer: map[*ir.Value]*ir.Value{}}
-		l.lift()
+		if l.lift() {
+			_ = b.Graph.Sort() // the new nodes read only what the loop reads, so they close no cycle
+			w, facts = weigh(g), nil
+		}
 	}
-	_ = g.Sort() // the new nodes read only what their loops read, so they close no cycle
-	g.Prune()
+}
+
+func outermost(n *ir.Node) *ir.Node {
+	for n.Graph().Owner() != nil {
+		n = n.Graph().Owner()
+	}
+	return n
 }
 
 // lifter lifts the invariants of one loop.
@@ -48,7 +60,8 @@ type lifter struct {
 	turns *ir.Value // whether there is any, once that was needed
 }
 
-func (l *lifter) lift() {
+// lift reports whether there was anything to lift.
+func (l *lifter) lift() bool {
 	certain, liftable := l.turnIsCertain(), map[*ir.Node]bool{}
 	changes := func(v *ir.Value) bool { return v.Graph() == l.body && !isConstant(v) && !liftable[v.Producer()] }
 	var wanted []*ir.Value
@@ -72,6 +85,7 @@ func (l *lifter) lift() {
 	if len(wanted) > 0 {
 		l.body.Prune()
 	}
+	return len(wanted) > 0
 }
 
 // copyOut repeats a node of the body before the loop.
