@@ -4,7 +4,7 @@ import itertools
 import json
 import threading
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import ml_dtypes
@@ -201,7 +201,7 @@ def test_a_failed_run_leaves_the_state_or_says_that_it_is_lost(runner, attention
 def test_an_interrupted_run_loses_the_session():
     source = Source(split(PLAIN))
 
-    class Interrupted:
+    class Interrupted(Future):
         def result(self):
             raise KeyboardInterrupt
 

@@ -111,7 +111,7 @@ class Session(Runner):
         try:
             return result.result()
         except BaseException as error:
-            if not isinstance(error, Exception):  # the run goes on, and the caller never sees what it gave
+            if not (result.done() and result.exception()):  # a signal: the caller never sees what the run gives
                 self._lost = "a run was interrupted"
             raise
 

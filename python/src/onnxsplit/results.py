@@ -174,7 +174,7 @@ class Comparison(Record):
 
     verdict: Literal["equal", "different", "undecided"]
     summary: str
-    basis: str  # "data" for a gate, and otherwise "test"
+    basis: str  # "proof", "test", or "data" for a gate
     generated_inputs: bool
     unreached: list[str]
     input_sets: int
