@@ -110,7 +110,7 @@ class Session(Runner):
     def _wait(self, result: "Future[Values]") -> Values:
         try:
             return result.result()
-        except BaseException as error:
+        except BaseException:
             if not (result.done() and result.exception()):  # a signal: the caller never sees what the run gives
                 self._lost = "a run was interrupted"
             raise
