@@ -8,11 +8,12 @@
 //     the first makes a pair with it. If all pairs are equal, so are the outputs.
 //  2. Cut out regions (region.go). A region is the nodes of both graphs that make some pairs from
 //     operands that both have. Its new weights are traced, byte by byte, to its old ones.
-//  3. Make whole runs (runs.go). The first graph runs on given or generated inputs, and the second
+//  3. Make whole runs (runs.go). The first graph runs on given and generated inputs, and the second
 //     side of each region runs on the very operands that it computes, so that no error is inherited.
-//  4. Search each region alone (search.go), on generated operands: usual ones, the rows of its tables
-//     (sweep.go), and the rare values that its own nodes single out (rare.go).
-//  5. Steer (runs.go). More whole runs try to carry what was found through to the outputs.
+//  4. Search each region alone (search.go), widened by the nodes that keep its operands valid (operands.go).
+//     The domain (domain.go) has settings, sizes (sizes.go), masks, the rows of tables (sweep.go), constants
+//     (thresholds.go) and a ladder of floats. A region that is proved needs only the masks and the ladder.
+//  5. Replay and steer (runs.go). More whole runs try to carry what was found through to the outputs.
 //  6. Conclude (verdict.go), from the pairs that failed (evidence.go) and from the differences in the
 //     graphs' text (causes.go). What is known to differ but did not show is undecided, never equal.
 //
@@ -22,5 +23,5 @@
 //  2. Hold the outputs against their limits (outputs.go, limits.go), and list the changes that no set got to (reach.go).
 //  3. If it fails, cut the second graph into layers (layers.go), and rank them by their own error (ranking.go).
 //
-// The parts that stand alone are packages under internal: twins, shards, generate, thresholds and rounding.
+// The parts that stand alone are packages under internal: twins, shards, generate, discrete, thresholds and rounding.
 package compare

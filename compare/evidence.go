@@ -27,6 +27,8 @@ type evidence struct {
 	rounded  *pair    // the earliest that differed within its allowance
 	largest  float64  // such error
 
+	unprovedRounds bool // a pair that is not proved differed in some bit
+
 	filled map[pair]bool // whether the first side had an element in some trial
 
 	rows    map[*ir.Node][]int // at which a lookup of the first graph failed
@@ -178,7 +180,7 @@ func (e *evidence) record(r *region, t trial) {
 		if !t.diffs[i].Any() {
 			continue
 		}
-		if slices.Contains(t.failed, i) {
+		if e.unprovedRounds = e.unprovedRounds || !e.proved[at]; slices.Contains(t.failed, i) {
 			e.recordFailure(r, t, i)
 		} else if e.largest = max(e.largest, extentOf(t.diffs[i]).relativeError()); e.rounded == nil || e.before(at, *e.rounded) {
 			e.rounded = &at

@@ -140,3 +140,12 @@ func TestSidesThatReadTwoFormsOfAValueAreEqual(t *testing.T) {
 		b: "t = Transpose<perm=[0,2,1]>(x)\n y = Transpose<perm=[2,0,1]>(x)",
 	}.run(t)
 }
+
+func TestALastBitInANarrowShardIsCaught(t *testing.T) {
+	w := random(1, 16, 16)
+	for _, edge := range []int{1, 2, 3} {
+		left := changed(sliced(w, 1, 0, edge), func(x []float64) { x[0] *= 1 + 0x1p-22 })
+		example{name: fmt.Sprint(edge), signature: rows, a: "y = MatMul(x, w)", b: "l = MatMul(x, left)\n r = MatMul(x, right)\n y = Concat<axis=1>(l, r)",
+			weights: weights{"w": w, "left": left, "right": sliced(w, 1, edge, 16)}, options: Options{Split: true}, want: Different, says: "'w'[0 0]"}.run(t)
+	}
+}

@@ -59,7 +59,7 @@ func (c *check) runBoth(set Set, feed Feed, made *recipe) (want []tensor.Value, 
 		return c.outputs.judge(want, got, func() *rounding.Judge {
 			judge := rounding.New(c.runner, c.a, c.b, feed)
 			judge.Strict, judge.Proved = c.certain(), c.allProved(c.pairs)
-			judge.Inherited = judge.Proved && len(c.failures) == 0
+			judge.Inherited = !c.unprovedRounds && len(c.failures) == 0
 			return judge
 		})
 	}

@@ -36,6 +36,9 @@ func compareCommand(c *console) *cobra.Command {
 Each side is a model or a split folder. B may also be saved outputs: an .npz file,
 a test_data_set folder, or a folder of either.
 
+What cannot be proved is searched over masks, sizes, constants and magnitudes.
+--inputs adds to that search, and --range bounds it.
+
 With a tolerance or a --min- flag it is a gate: the outputs on the inputs alone
 decide, and if they fail, the changed layers are ranked by their own error.
 
@@ -63,10 +66,10 @@ The exit code is 0 for equal, 1 for different, and 4 if neither could be shown.`
 		},
 	}
 	flags := command.Flags()
-	flags.StringArrayVar(&options.Inputs, "inputs", nil, "run this .npz `FILE`, test_data_set folder, folder of either, or NAME=x.npy (default: generated inputs)")
-	flags.IntVar(&options.Samples, "samples", 2, "generate `N` sets of inputs")
-	flags.Uint64Var(&options.Seed, "seed", 0, "generate inputs from the seed `N`")
-	flags.Func("range", "bound the generated values of an input, as `INPUT=LO:HI`", rangeFlag(options.Ranges))
+	flags.StringArrayVar(&options.Inputs, "inputs", nil, "run this .npz `FILE`, test_data_set folder, folder of either, or NAME=x.npy")
+	flags.IntVar(&options.Samples, "samples", 2, "generate `N` sets of ordinary inputs")
+	flags.Uint64Var(&options.Seed, "seed", 0, "generate those from the seed `N`")
+	flags.Func("range", "bound the values of an input, or a dimension, as `NAME=LO:HI`", rangeFlag(options.Ranges))
 	sizes = sizeFlags(flags, "", "")
 	flags.Func("rtol", "accept an error of `[OUTPUT=]X` times each element of A, plus --atol", limitFlag(relative, "1e-3"))
 	flags.Func("atol", "accept an absolute error of `[OUTPUT=]X`", limitFlag(absolute, "1e-3"))

@@ -26,8 +26,8 @@ type Judge struct {
 	// as they do when its terms are equal, and no small element needs to be guarded from the large ones.
 	Proved bool
 
-	// Inherited says that each change was proved and has passed on its own. What is left is their rounding,
-	// however much later nodes magnified it, unless a number is no longer finite.
+	// Inherited says that each change gave the same bits on its own, or was proved and has passed. What is left
+	// is their rounding, however much later nodes magnified it, unless a number is no longer finite.
 	Inherited bool
 
 	// Floor is the least magnitude that rounding is reckoned from.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -55,6 +56,19 @@ func find(in, other lines, j int) int {
 	return -1
 }
 
+// unlike counts the bytes in which line i of whole differs from line j of piece.
+func unlike(whole, piece lines, i, j int) (n int) {
+	for outer := range piece.outer {
+		other := piece.run(outer, j, 1)
+		for k, b := range whole.run(outer, i, 1) {
+			if b != other[k] {
+				n++
+			}
+		}
+	}
+	return n
+}
+
 // strayLine is a line of a piece that its whole lacks, with the line there that it should be.
 type strayLine struct{ line, expected int }
 
@@ -62,6 +76,10 @@ type strayLine struct{ line, expected int }
 // It gives up if they are scattered, or too many are stray.
 func locate(whole, piece lines) (edges []int, stray []strayLine, ok bool) {
 	const mostRuns, mostStray = 256, 16
+	if piece.count == 1 && whole.count > 1 && find(whole, piece, 0) < 0 { // it has no neighbour to tell its place
+		nearest := slices.MinFunc(elements.Positions(whole.count), func(i, k int) int { return unlike(whole, piece, i, 0) - unlike(whole, piece, k, 0) })
+		return nil, []strayLine{{0, nearest}}, true
+	}
 	shift := 0
 	for j := 0; j < piece.count; {
 		i := j + shift

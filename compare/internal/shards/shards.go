@@ -111,25 +111,27 @@ func (s *shard) trace(old []*ir.Value) {
 				s.Origin, s.cut, s.weight = Origin{Edges: edges}, cut{source, axis}, w
 				return
 			}
-			if ok && s.Damage == nil && isDamage(piece, stray) {
+			if ok && s.Damage == nil && isDamage(whole, piece, stray) {
 				s.Damage = []Damage{damageOf(source, s.value, whole, piece, stray[0])}
 			}
 		}
 	}
 }
 
-// isDamage reports whether the stray lines are a small part of a copy. Zeros say nothing, as a weight
-// that was computed from another keeps them too. Nor do wide integers, which are mostly indices.
-func isDamage(piece lines, stray []strayLine) bool {
+// isDamage reports whether the stray lines are a small part of a copy, or are themselves nearly copies. Zeros say
+// nothing, as a weight that was computed from another keeps them too. Nor do wide integers, which are mostly indices.
+func isDamage(whole, piece lines, stray []strayLine) bool {
 	const fewest = 32
 	nonzero := func(data []byte) int { return len(data) - bytes.Count(data, []byte{0}) }
-	odd, all := 0, nonzero(piece.Bytes())
+	odd, wrong, all := 0, 0, nonzero(piece.Bytes())
 	for _, s := range stray {
+		wrong += unlike(whole, piece, s.expected, s.line)
 		for outer := range piece.outer {
 			odd += nonzero(piece.run(outer, s.line, 1))
 		}
 	}
-	return all >= fewest && 3*odd <= all && (piece.DType().IsFloat() || piece.DType().Bits() <= 8)
+	few := 3*odd <= all || 8*wrong <= odd // scaling by a power of two changes a byte in 4
+	return all >= fewest && few && (piece.DType().IsFloat() || piece.DType().Bits() <= 8)
 }
 
 // damageOf describes the first element in which a stray line differs from the one that it should be.
