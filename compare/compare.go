@@ -101,6 +101,16 @@ func Identical(a, b *ir.Graph) bool {
 	return len(s.mismatches) == 0 && twins.New(s.pool).SameResults(s.a, s.b, inputsA, inputsB)
 }
 
+// Proves reports whether two graphs are proved equal over the reals. It runs neither, so it says nothing of rounding.
+func Proves(ctx context.Context, a, b *ir.Graph) bool {
+	s, _ := newSides(a, b, Options{Split: true}) // only Options.Map can be wrong
+	if len(s.mismatches) > 0 {
+		return false
+	}
+	al := align(eval.Runner{Context: ctx}, s, s.newClasses(), nil)
+	return al.allProved(al.pairs)
+}
+
 func mismatched(mismatches []string, options Options) *Report {
 	r := &Report{Verdict: Different, Summary: mismatches[0], Notes: mismatches[1:]}
 	if len(mismatches) > 1 && !options.Split {

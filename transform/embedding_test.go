@@ -21,6 +21,7 @@ func TestALargeWordTableLeavesItsFusedLayer(t *testing.T) {
 				t.Errorf("beside %d places, the table is read by %v", places, v.Readers())
 			}
 		}
+		wantProved(t, model.Graph, g)
 		if !run(t, g, inputs)[0].(*tensor.Tensor).Identical(run(t, model.Graph, inputs)[0].(*tensor.Tensor)) {
 			t.Error("the result changed")
 		}
@@ -43,6 +44,7 @@ func TestTheLookupOfABagLeavesItsLoop(t *testing.T) {
 			t.Errorf("the table is read by %v", v.Readers())
 		}
 	}
+	wantProved(t, model.Graph, g)
 	if !run(t, g, inputs)[0].(*tensor.Tensor).Identical(run(t, model.Graph, inputs)[0].(*tensor.Tensor)) {
 		t.Error("the result changed")
 	}

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"slices"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -70,7 +72,18 @@ func rewrite(t *testing.T, r partition.Request, plan *partition.Plan) *transform
 	if err != nil {
 		t.Fatal(err)
 	}
+	if !slices.ContainsFunc(plan.Decoders, func(d partition.Decoder) bool { return d.Lowered }) {
+		wantProved(t, r.Graph, placed.Graph)
+	}
 	return placed
+}
+
+// wantProved holds a rewrite to the proof, which so has to grow with the rewrites.
+func wantProved(t *testing.T, source, rewritten *ir.Graph) {
+	t.Helper()
+	if !compare.Proves(t.Context(), source, rewritten) {
+		t.Errorf("the rewrite of %v is not proved", source.Nodes[len(source.Nodes)-1])
+	}
 }
 
 func tryRun(g *ir.Graph, inputs feed) ([]tensor.Value, error) {

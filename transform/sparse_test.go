@@ -25,6 +25,9 @@ func splitSparse(t *testing.T, g *ir.Graph, opset, devices int, passes string, b
 	if err != nil {
 		t.Fatal(err)
 	}
+	if countNodes(g, "BSMatMul") == 0 { // whose groups may lie along several open axes, which the proof cannot list
+		wantProved(t, g, result.Graph)
+	}
 	return result
 }
 

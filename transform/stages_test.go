@@ -23,6 +23,7 @@ func splitAlike(t *testing.T, g *ir.Graph, devices int, passes string, inputs fe
 		t.Fatal(err)
 	}
 	wantSame(t, "the stages", run(t, g, inputs), runStages(t, result, inputs))
+	wantProved(t, g, result.Graph)
 	return result
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
 	"github.com/onnxsplit/onnxsplit/internal/opstest"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -64,6 +65,9 @@ func run(t *testing.T, g *ir.Graph, inputs feed) ([]tensor.Value, error) {
 
 func agree(t *testing.T, source, g *ir.Graph, inputs feed) {
 	t.Helper()
+	if !compare.Proves(t.Context(), source, g) {
+		t.Error("the rewrite is not proved")
+	}
 	want, err := run(t, source, inputs)
 	if err != nil {
 		t.Fatal("the source:", err)

@@ -39,6 +39,14 @@ func (b *blocks) mix(x, y uint64) uint64 {
 	return hi ^ lo
 }
 
+// product names that of two computed values.
+func (b *blocks) product(x, y uint64) uint64 {
+	if x == 0 || y == 0 {
+		return 0
+	}
+	return b.mix(min(x, y), max(x, y))
+}
+
 func (b *blocks) hash(parts ...any) uint64 { return maphash.String(b.seed, fmt.Sprintln(parts...)) }
 
 // multiplyBlocks follows a call of the second graph on cells.
@@ -46,9 +54,16 @@ func (p *prover) multiplyBlocks(c *call) {
 	if x := c.in(0); x != nil && x.source && c.node.Is("Transpose", "Reshape", "Gather", "Pad") {
 		p.name(x)
 	}
+	for i := range c.operands {
+		if t := c.in(i); t != nil && !t.source && t.cells == nil && t.madeBy("Gather", "Reshape") != nil && len(t.forms) > 0 {
+			p.multiplyBlocks(t.by) // it was taken for a mere slice
+		}
+	}
 	for _, result := range p.follow(c) {
 		t := c.out(0)
-		if equal := p.blocks.known[t.DType.String()+result.key()]; equal != nil && (equal.by == nil || equal.by.guard.holdsAt(p.guard)) {
+		if t.source {
+			return
+		} else if equal := p.blocks.known[t.DType.String()+result.key()]; equal != nil && (equal.by == nil || equal.by.guard.holdsAt(p.guard)) {
 			p.add(t, form{of: equal})
 			p.blocks.used = true
 			return
@@ -80,7 +95,7 @@ func (p *prover) name(x *term) {
 				root.axes[axis] = listed(n)
 			} else {
 				free++
-				root.axes[axis] = []digit{{d, free}}
+				root.axes[axis] = []digit{{size: d, free: free}}
 			}
 		}
 		if count := listedIn(root.axes...); count <= mostCells && !x.hasCells(root) {
@@ -112,14 +127,14 @@ func listings(x *term, transposed bool) (all [][]bool) {
 		}
 		m, isBlocked := ops.BSMatMulOf(c.node)
 		for side := range 2 {
-			if c.in(side) != x || rank == 0 || !c.node.Is("MatMul") && (!isBlocked || m.SparseResult) {
+			if c.in(side) != x || rank == 0 || !c.node.Is("MatMul") && (!isBlocked || m.SparseResult && !c.in(1-side).constant) {
 				continue
 			}
 			other, isListed := c.in(1-side), slices.Repeat([]bool{true}, rank)
 			summed, kept := max(rank-1-side, 0), max(rank-2+side, 0)
 			switch batch := other.Shape[:max(len(other.Shape)-2, 0)]; {
 			case isBlocked:
-				isListed[kept] = side == 1
+				isListed[kept] = side == 1 || m.SparseResult
 			case other.constant && batch.Count() == ir.Const(1):
 				clear(isListed)
 				isListed[summed] = true
@@ -176,7 +191,9 @@ func (p *prover) follow(c *call) (results []*cells) {
 		var result *cells
 		switch n := c.node; {
 		case n.Is("MatMul"):
-			result = p.multiply(c, first, x)
+			if result = p.multiply(c, first, x); result != nil {
+				result.precision = c.out(0).DType
+			}
 		case n.Is("Concat"):
 			result = joinCells(c, x)
 		case n.Is("Cast") && (widens(c.in(0).DType, c.out(0).DType) || c.out(0).DType == x.precision):
@@ -220,11 +237,11 @@ func (p *prover) multiply(c *call, side int, x *cells) *cells {
 		defer eval.Release(w)
 		switch t := w.Load(); w.DType().Bits() {
 		case 16:
-			return weigh(p, x, side, tensor.Data[uint16](t), t.Shape(), math.MaxInt16, uint64(t.DType()))
+			return weigh(p, x, side, tensor.Data[uint16](t), t.Shape(), math.MaxInt16, t.DType())
 		case 32:
-			return weigh(p, x, side, tensor.Data[uint32](t), t.Shape(), math.MaxInt32, uint64(t.DType()))
+			return weigh(p, x, side, tensor.Data[uint32](t), t.Shape(), math.MaxInt32, t.DType())
 		case 64:
-			return weigh(p, x, side, tensor.Data[uint64](t), t.Shape(), math.MaxInt64, uint64(t.DType()))
+			return weigh(p, x, side, tensor.Data[uint64](t), t.Shape(), math.MaxInt64, t.DType())
 		}
 		return nil
 	}
@@ -232,12 +249,12 @@ func (p *prover) multiply(c *call, side int, x *cells) *cells {
 		result, shape := (*cells)(nil), sizesOf(y)
 		switch {
 		case side == 1:
-		case allListed(y.axes...):
-			result = weigh(p, x, side, y.ids, shape, math.MaxUint64, 0)
-		case allListed(x.axes...):
-			result = weigh(p, y, 1, x.ids, sizesOf(x), math.MaxUint64, 0)
-		default:
+		case len(x.axes) > 1 && listedIn(x.axes[len(x.axes)-1]) == 1:
 			result = p.dot(x, y)
+		case allListed(y.axes...):
+			result = weigh(p, x, side, y.ids, shape, math.MaxUint64, tensor.Undefined)
+		case allListed(x.axes...):
+			result = weigh(p, y, 1, x.ids, sizesOf(x), math.MaxUint64, tensor.Undefined)
 		}
 		if result != nil {
 			return result
@@ -254,9 +271,9 @@ func sizesOf(c *cells) (sizes []int) {
 	return sizes
 }
 
-// weigh multiplies x, which is on a side of the product, by matrices of a shape. Their elements are bits of some kind,
-// and zero unless one of magnitude is set.
-func weigh[T uint16 | uint32 | uint64](p *prover, x *cells, side int, weights []T, shape []int, magnitude T, kind uint64) *cells {
+// weigh multiplies x, which is on a side of the product, by matrices of a shape. Their elements are the bits of a
+// kind of number, or names if that is Undefined, and zero unless one of magnitude is set.
+func weigh[T uint16 | uint32 | uint64](p *prover, x *cells, side int, weights []T, shape []int, magnitude T, kind tensor.DType) *cells {
 	rank, last := len(x.axes), len(shape)-1
 	if rank == 0 || last < 1 || len(shape) > max(rank, 2) {
 		return nil
@@ -264,12 +281,18 @@ func weigh[T uint16 | uint32 | uint64](p *prover, x *cells, side int, weights []
 	axis, groups := max(rank-1-side, 0), tensor.Count(shape[:last-1])
 	terms, columns := shape[last-1+side], shape[last-side]
 	outer, inner := listedIn(x.axes[:axis]...), listedIn(x.axes[axis+1:]...)
-	if !sameDigits(x.axes[axis], listed(terms)) || outer*columns*inner > mostCells || len(weights) == 0 ||
-		groups > 1 && (len(shape) != rank || !allListed(x.axes[:rank-2]...) || !slices.Equal(sizesOf(x)[:rank-2], shape[:rank-2])) {
+	if !sameDigits(x.axes[axis], listed(terms)) || outer*columns*inner > mostCells ||
+		groups != 1 && (len(shape) != rank || !allListed(x.axes[:rank-2]...) || !slices.Equal(sizesOf(x)[:rank-2], shape[:rank-2])) {
 		return nil
 	}
 	ids, b := make([]uint64, outer*columns*inner), &p.blocks
-	kind = b.mix(kind, b.key[0]+1)
+	salt := b.hash("weight", kind)
+	term := func(id uint64, w T) uint64 {
+		if kind == tensor.Undefined {
+			return b.product(id, uint64(w))
+		}
+		return b.mix(id, uint64(w)+salt)
+	}
 	inRows(p.Runner.Pool(), outer*inner, columns, terms, func(row, lo, hi int) {
 		o, i := row/inner, row%inner
 		matrix := weights[o/(outer/groups)*terms*columns:]
@@ -278,7 +301,7 @@ func weigh[T uint16 | uint32 | uint64](p *prover, x *cells, side int, weights []
 			for column := lo; column < hi; column++ {
 				for k, w := range matrix[column*terms:][:terms] {
 					if w&magnitude != 0 {
-						to[column*inner] += b.mix(from[k*inner], uint64(w)+kind)
+						to[column*inner] += term(from[k*inner], w)
 					}
 				}
 			}
@@ -287,7 +310,7 @@ func weigh[T uint16 | uint32 | uint64](p *prover, x *cells, side int, weights []
 		for k := range terms {
 			for column, w := range matrix[k*columns:][lo:hi] {
 				if w&magnitude != 0 {
-					to[(lo+column)*inner] += b.mix(from[k*inner], uint64(w)+kind)
+					to[(lo+column)*inner] += term(from[k*inner], w)
 				}
 			}
 		}
@@ -313,16 +336,19 @@ func (p *prover) dot(x, y *cells) *cells {
 	}
 	left, right := slices.Concat(make([][]digit, rank-len(x.axes)), x.axes), slices.Concat(make([][]digit, rank-len(y.axes)), y.axes)
 	summed := left[rank-1]
-	if !sameDigits(summed, right[rank-2]) || len(summed) != 1 || allListed(summed) || !allListed(left[rank-2], right[rank-1]) {
+	if !sameDigits(summed, right[rank-2]) || len(summed) > 1 || len(summed) > 0 && allListed(summed) || !allListed(left[rank-2], right[rank-1]) {
 		return nil
 	}
 	left[rank-1], right[rank-2] = nil, nil
-	result, free := &cells{precision: x.precision}, map[int]bool{summed[0].free: true}
+	result, free := &cells{precision: x.precision}, map[int]bool{}
+	for _, d := range summed {
+		free[d.free] = true
+	}
 	for axis, digits := range left {
-		if digits == nil {
+		if len(digits) == 0 {
 			digits = right[axis]
 		}
-		if len(digits) > 1 || right[axis] != nil && !sameDigits(digits, right[axis]) || !allListed(digits) && free[digits[0].free] {
+		if len(digits) > 1 || len(right[axis]) > 0 && !sameDigits(digits, right[axis]) || !allListed(digits) && free[digits[0].free] {
 			return nil
 		} else if !allListed(digits) {
 			free[digits[0].free] = true
@@ -335,7 +361,9 @@ func (p *prover) dot(x, y *cells) *cells {
 	shape, sum := sizesOf(result), p.blocks.hash("dot", spellDigits(summed))
 	result.ids = stretched(x.ids, sizesOf(&cells{axes: left}), shape)
 	for i, id := range stretched(y.ids, sizesOf(&cells{axes: right}), shape) {
-		result.ids[i] = p.blocks.mix(p.blocks.mix(result.ids[i], sum), id)
+		if result.ids[i] = p.blocks.product(result.ids[i], id); len(summed) > 0 && result.ids[i] != 0 {
+			result.ids[i] = p.blocks.mix(result.ids[i], sum)
+		}
 	}
 	return result
 }
@@ -410,7 +438,7 @@ func (p *prover) mapCells(c *call, x *cells) *cells {
 		}
 	}
 	result := &cells{x.axes, make([]uint64, len(x.ids)), x.precision}
-	if c.node.Is("Cast") {
+	if !c.node.Is("Add", "Sum") { // partial sums are added in a wider type than their total needs
 		result.precision = c.out(0).DType
 	}
 	omitted := make([]bool, len(operands))

@@ -26,10 +26,19 @@ type cells struct {
 type digit struct {
 	size ir.Dim
 	free int // which variable it is, from 1; or 0 if it is listed
+
+	// A stretch of an axis that is not listed is one digit too.
+	of   []digit
+	from int
 }
 
+// stretchOf is the variable of such a digit.
+const stretchOf = -1
+
 func sameDigits(x, y []digit) bool {
-	return slices.EqualFunc(x, y, func(d, e digit) bool { return d.free == e.free && d.size.Same(e.size) })
+	return slices.EqualFunc(x, y, func(d, e digit) bool {
+		return d.free == e.free && d.size.Same(e.size) && d.from == e.from && sameDigits(d.of, e.of)
+	})
 }
 
 func listed(n int) []digit { return tidy([]digit{{size: ir.Const(n)}}) }
@@ -37,7 +46,7 @@ func listed(n int) []digit { return tidy([]digit{{size: ir.Const(n)}}) }
 func tidy(digits []digit) (kept []digit) {
 	for _, d := range digits {
 		switch last := len(kept) - 1; {
-		case d.size == ir.Const(1):
+		case d.size == ir.Const(1) && d.of == nil:
 		case last >= 0 && d.free == 0 && kept[last].free == 0:
 			kept[last].size = kept[last].size.Mul(d.size)
 		default:
@@ -77,7 +86,10 @@ func (c *cells) key() string { return spellDigits(c.axes...) + string(tensor.Of(
 func spellDigits(axes ...[]digit) (text string) {
 	for _, digits := range axes {
 		for _, d := range digits {
-			text += fmt.Sprintf("%d%q", d.free, d.size.Key())
+			text += fmt.Sprintf("%d%q%d", d.free, d.size.Key(), d.from)
+			if d.of != nil {
+				text += "(" + spellDigits(d.of) + ")"
+			}
 		}
 		text += ";"
 	}
@@ -124,7 +136,7 @@ func (c *cells) reshape(lengths []ir.Dim, open int) *cells {
 	if slices.Reverse(digits); open >= 0 {
 		axes[open], digits = digits, nil
 	}
-	if !ok || len(digits) > 0 || len(c.ids) == 0 {
+	if !ok || len(digits) > 0 {
 		return nil
 	}
 	return &cells{axes, c.ids, c.precision}
@@ -173,13 +185,39 @@ func (c *cells) pick(axis int, positions []int, shape ...int) *cells {
 	return c.with(axis, ids, axes...)
 }
 
+func (c *cells) slice(axis int, s span) *cells {
+	if digits := c.axes[axis]; !slices.ContainsFunc(digits, func(d digit) bool { return d.free <= 0 }) && len(digits) > 0 {
+		return c.with(axis, c.ids, []digit{{size: s.length(), free: stretchOf, of: digits, from: number(s.lo)}})
+	}
+	return c.pick(axis, countTo(number(s.hi))[number(s.lo):], number(s.length()))
+}
+
+// mended returns the cells of which some are the stretches along an axis, in order, or nil.
+func mended(parts []*cells, axis int) *cells {
+	end, first := 0, parts[0].axes[axis][0]
+	for _, part := range parts {
+		digits := part.axes[axis]
+		if len(digits) != 1 || digits[0].from != end || !sameDigits(digits[0].of, first.of) || !slices.Equal(part.ids, parts[0].ids) {
+			return nil
+		}
+		end += number(digits[0].size)
+	}
+	if first.of == nil || lengthOf(first.of) != ir.Const(end) {
+		return nil
+	}
+	return parts[0].with(axis, parts[0].ids, first.of)
+}
+
 // joins reports whether other can follow c along an axis.
 func (c *cells) joins(other *cells, axis int) bool {
-	return len(other.axes) == len(c.axes) && allListed(c.axes[axis], other.axes[axis]) && other.precision == c.precision &&
+	return len(other.axes) == len(c.axes) && allListed(c.axes[axis]) == allListed(other.axes[axis]) && other.precision == c.precision &&
 		slices.EqualFunc(c.with(axis, nil).axes, other.with(axis, nil).axes, sameDigits)
 }
 
 func concatenate(parts []*cells, axis int) *cells {
+	if !allListed(parts[0].axes[axis]) {
+		return mended(parts, axis)
+	}
 	var ids []uint64
 	outer, length := listedIn(parts[0].axes[:axis]...), 0
 	for row := range outer {
@@ -210,11 +248,7 @@ func (p *prover) move(c *call, x *cells) *cells {
 			if x == nil || !cut.spans.constant() || len(cut.spans) > 1 {
 				return nil
 			}
-			positions := []int{}
-			for _, s := range cut.spans {
-				positions = countTo(number(s.hi))[number(s.lo):]
-			}
-			x = x.pick(cut.axis, positions, len(positions))
+			x = x.slice(cut.axis, append(cut.spans, span{})[0])
 		}
 		if ok {
 			return x
@@ -265,7 +299,7 @@ func (p *prover) onesUnlessEmpty(t *term, x *cells) bool {
 	}
 	first, _ := joined.in(0).ints()
 	flags := joined.in(1).by.in(0)
-	if !slices.Equal(first, []int{1}) || flags.madeBy("Cast") == nil || flags.DType != tensor.Bool {
+	if !slices.Equal(first, []int{1}) || flags.madeBy("Cast") == nil || flags.DType != tensor.Bool || t.DType != tensor.Int64 || joined.in(1).DType != tensor.Int64 {
 		return false
 	}
 	sizes, known := sizesIn(flags.by.in(0))

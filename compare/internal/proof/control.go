@@ -50,7 +50,7 @@ func (p *prover) control(n *ir.Node, operands []*term) []*term {
 	if outermost := p.guard == nil && p.depth == 0; outermost && p.inSource {
 		p.conditions[operands[0]] = n.Input(0)
 	} else if outermost && !c.source {
-		p.obstacle = cmp.Or(p.obstacle, p.conditions[operands[0]])
+		p.unproved = cmp.Or(p.unproved, p.conditions[operands[0]])
 	}
 	return c.results
 }
@@ -76,7 +76,9 @@ func (p *prover) decided(condition *term) (holds, known bool) {
 // bodies returns the results of the subgraphs of a loop. An input of a body is known by its place and by
 // the depth of its loop, so bodies have the same results if they are the same function.
 func (p *prover) bodies(n *ir.Node, operands []*term) (results []*term) {
-	p.depth++
+	if p.depth++; p.depth == 1 {
+		p.turns = func() *ir.Value { return p.hasTurns(n) }
+	}
 	defer func() { p.depth-- }()
 	for _, a := range slices.SortedFunc(slices.Values(n.Attrs), func(a, b ir.Attr) int { return cmp.Compare(a.Name, b.Name) }) {
 		for _, body := range a.Graphs() {
@@ -94,12 +96,73 @@ func (p *prover) bodies(n *ir.Node, operands []*term) (results []*term) {
 	return results
 }
 
+// indicesOfTurn returns the inputs of a node. In a loop, indices that never change are multiplied by whether there is a turn,
+// which is 1 there. A lookup that is lifted out of the loop has them so, in order not to fail where there is none.
+func (p *prover) indicesOfTurn(n *ir.Node) []*ir.Value {
+	if p.depth != 1 {
+		return n.Inputs()
+	}
+	inputs := slices.Clone(n.Inputs())
+	for _, index := range ops.Indices(n) {
+		t := p.of(n.Input(index.Input))
+		if t == nil || t.constant || t.turning || !t.DType.IsInt() {
+			continue
+		}
+		if b, turns := p.builder(p.opset), p.turns(); turns != nil && !p.of(turns).constant {
+			inputs[index.Input] = b.Op("Mul", t.value, b.Cast(turns, t.DType))
+		}
+	}
+	return inputs
+}
+
+// hasTurns returns a scalar that says whether the body of a Loop or a Scan runs, or nil.
+func (p *prover) hasTurns(loop *ir.Node) *ir.Value {
+	const scansAnyAxis = 9 // opset
+	b, value := p.builder(p.opset), func(i int) *ir.Value {
+		if i < 0 || loop.Input(i) == nil {
+			return nil
+		}
+		return p.of(loop.Input(i)).value
+	}
+	count, turns := value(0), value(1)
+	if scanned := value(len(loop.Inputs()) - ir.AttrOr(loop, "num_scan_inputs", 0)); loop.Is("Scan") && loop.Opset >= scansAnyAxis && scanned != nil {
+		axes := append(slices.Clone(ir.AttrOr[[]int](loop, "scan_input_axes", nil)), 0)
+		count, turns = b.Gather(b.Op("Shape", scanned), b.Ints(axes[0]), 0), nil
+	} else if !loop.Is("Loop") || count == nil && turns == nil {
+		return nil
+	}
+	if count != nil && turns != nil {
+		turns = b.Op("And", b.Op("Greater", count, b.Scalar(tensor.Int64, 0)), turns)
+	} else if count != nil {
+		turns = b.Op("Greater", count, b.Scalar(tensor.Int64, 0))
+	}
+	return b.Reshape(turns)
+}
+
+// obstacle returns the condition of the first If that only one of the graphs has, if the source branches on it.
+func (p *prover) obstacle() *ir.Value {
+	isIf := func(n *ir.Node) bool { return n.Is("If") }
+	if p.unproved != nil || howMany(p.Second.Nodes, isIf) >= howMany(p.Source.Nodes, isIf) {
+		return p.unproved
+	}
+	for _, n := range p.Source.Nodes {
+		if t := p.of(n.Output(0)); isIf(n) && t.madeBy("If") != nil && !t.by.twinned && p.conditions[t.by.in(0)] != nil {
+			return p.conditions[t.by.in(0)]
+		}
+	}
+	return nil
+}
+
+func howMany[T any](items []T, matches func(T) bool) int {
+	return len(items) - len(slices.DeleteFunc(slices.Clone(items), matches))
+}
+
 // bodyInput returns the term of an input of a body. A Loop's counter and condition are vectors if the body declares them so.
 func (p *prover) bodyInput(depth, place int, vector bool) *term {
 	key := fmt.Sprint("input ", depth, place, vector)
 	if p.normal[key] == nil {
 		p.normal[key] = []*term{p.newTerm()}
-		p.normal[key][0].source = true
+		p.normal[key][0].source, p.normal[key][0].turning = true, true
 	}
 	return p.normal[key][0]
 }

@@ -370,6 +370,6 @@ func wordsLookedUpFirst(w writer) {
 			outputs[i] = w.Graph.NewValue("")
 		}
 	}
-	w.p.interpret(w.Graph.Add(ir.NewCopier("").Blank(w.c.node), operands, outputs))
+	w.p.interpret(w.Graph.Add(ir.NewCopier("").Blank(w.c.node), operands, outputs), operands...)
 	w.is(outputs...)
 }

@@ -25,14 +25,15 @@
 // A weight has no form until a part needs one. The steps are then known from another operand, or are proposed by
 // locate.go, and the weight must have those bytes (weights.go).
 //
-// Three rewrites are more than parts, and have a file each: a Gather that is cut by rows (lookup.go), a ranking in two
-// rounds (ranking.go), and block-sparse products (blocks.go, cells.go).
+// Four rewrites are more than parts, and have a file each: a Gather that is cut by rows (lookup.go), a scatter with a spare
+// row (spare.go), a ranking in two rounds (ranking.go), and block-sparse products (blocks.go, cells.go).
 //
 // # What it relies on
 //
 // The factors and shape rules in package ops, which the splitter uses too; that is why package compare also runs each
 // change. That dimensions of one name are equal, and that the source's declared types hold where nothing can be inferred.
-// That a computed size which a Reshape is given is not 0 or -1, and that a loop runs at least once if a node is lifted out of it.
+// That a computed size which a Reshape is given is not 0 or -1. That a node which is lifted out of a loop, or whose
+// result a case leaves unread, does not fail where the source would not have run it.
 //
 // # Adding a rule
 //

@@ -287,6 +287,44 @@ func (p *prover) continuation(t *term, like form, axis int, before spans) (posit
 	return positions, ok
 }
 
+// reorder handles a Gather that puts joined parts in order. Its indices say which positions each part should have,
+// which settles it where equal weights leave that open.
+func (p *prover) reorder(n *ir.Node, c *call) {
+	joined, t := n.Input(0).Producer(), c.out(0)
+	if !n.Is("Gather") || !joined.Is("Concat") || t == nil || t.source || c.invalid || c.in(1).value.Weight == nil || len(c.in(1).Shape) != 1 {
+		return
+	}
+	axis, ok := axisOf(c.in(0), ir.AttrOr(n, "axis", 0))
+	order := tensor.Values[int](c.in(1).value.Weight.Load())
+	if along, _ := axisOf(c.in(0), ir.AttrOr(joined, "axis", 1)); !ok || along != axis || c.in(0).Shape[axis] != ir.Const(len(order)) {
+		return
+	}
+	positions := slices.Repeat([]int{-1}, len(order)) // of the joined parts
+	for position, at := range order {
+		if at < 0 || at >= len(order) || positions[at] >= 0 {
+			return
+		}
+		positions[at] = position
+	}
+	for _, f := range p.of(joined.Input(0)).forms {
+		rest := positions
+		if sameShape(f.of.Shape, t.Shape) && !slices.ContainsFunc(joined.Inputs(), func(v *ir.Value) bool {
+			part, own := p.of(v), spans{}
+			if axis >= len(part.Shape) || number(part.Shape[axis]) > len(rest) {
+				return true
+			}
+			for _, position := range rest[:number(part.Shape[axis])] {
+				own = own.with(between(position, position+1)...)
+			}
+			rest = rest[number(part.Shape[axis]):]
+			return !p.is(part, f.of, selection{}.with(axis, own, f.of.Shape[axis]))
+		}) && len(rest) == 0 {
+			p.add(t, form{of: f.of})
+			return
+		}
+	}
+}
+
 // convert handles a Cast to a wider floating type, and back. Neither loses what the source keeps, and both
 // commute with slicing and, over the reals, with combining.
 func (p *prover) convert(c *call) {

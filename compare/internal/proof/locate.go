@@ -33,10 +33,7 @@ func (p *prover) locate(b *call, operands []*term, a *call, l loop) bool {
 			continue
 		}
 		if p.matchSteps(b, operands, a, l, steps) {
-			if a.ends == nil {
-				a.ends = map[run][]int{}
-			}
-			a.ends[way] = append(a.ends[way], start+own)
+			a.noteEnd(way, start+own)
 			return true
 		}
 		if tries++; tries == mostTries {
@@ -44,6 +41,13 @@ func (p *prover) locate(b *call, operands []*term, a *call, l loop) bool {
 		}
 	}
 	return false
+}
+
+func (c *call) noteEnd(way run, end int) {
+	if c.ends == nil {
+		c.ends = map[run][]int{}
+	}
+	c.ends[way] = append(c.ends[way], end)
 }
 
 // stepCount returns how many steps b does by its shapes, or 0, and the largest operand that the loop runs along, or -1.
@@ -81,8 +85,8 @@ func proposals(a *call, l loop, count int, everywhere bool) iter.Seq2[run, int] 
 	for outer := 1; outer <= count; outer++ {
 		if count%outer == 0 && l.Size%outer == 0 {
 			ways = append(ways, run{l.index, ops.Along{Outer: outer}})
-			if outer > 3 {
-				ways = append(ways, run{l.index, ops.Along{Outer: outer, Lead: outer - 3}})
+			for lead := max(outer-3, 1); lead < outer-1; lead++ { // queries, and then keys and values or one of those
+				ways = append(ways, run{l.index, ops.Along{Outer: outer, Lead: lead}})
 			}
 		}
 	}

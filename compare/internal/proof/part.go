@@ -68,9 +68,8 @@ func related(a, b *ir.Node) bool {
 	return a.Op == b.Op && a.Domain == b.Domain && sameMeaning(a, b) && !ops.Random(a) || reshapes(a) && reshapes(b)
 }
 
-// match looks for the calls of the source that b is a part of. They read what its operands are slices of.
-func (p *prover) match(b *call) {
-	var candidates []*call
+// candidates returns the calls of the source that b may be a part of. They read what its operands are slices of.
+func (p *prover) candidates(b *call) (candidates []*call) {
 	for i := range b.operands {
 		for _, f := range b.in(i).allForms() {
 			for _, a := range f.of.users {
@@ -83,7 +82,12 @@ func (p *prover) match(b *call) {
 			break
 		}
 	}
-	for _, a := range candidates {
+	return candidates
+}
+
+// match gives the results of b a form for each call that it is a part of.
+func (p *prover) match(b *call) {
+	for _, a := range p.candidates(b) {
 		if p.matchWhole(b, a) {
 			continue
 		}
@@ -162,7 +166,7 @@ func selectionOf(t *term, along ops.Along, l loop, steps spans) (at selection, o
 // matchSteps reports whether b, with its operands in some order, does some steps of a loop of a, and records that.
 // This is the one rule for parts, and all that it knows of an operator is in the operator's record.
 func (p *prover) matchSteps(b *call, operands []*term, a *call, l loop, steps spans) bool {
-	if len(b.results) != len(a.results) || len(steps) == 0 {
+	if len(b.results) != len(a.results) || len(steps) == 0 || l.Spare {
 		return false
 	}
 	forms := make([]form, len(a.results))
@@ -191,6 +195,8 @@ func (p *prover) matchSteps(b *call, operands []*term, a *call, l loop, steps sp
 				return false
 			}
 			once |= l.once & (1 << i)
+		case i < len(l.In) && l.In[i].Cuts():
+			return false // the record made it from all of the operand
 		}
 	}
 	if !p.allAre(operands, wanted, at) {
@@ -215,23 +221,19 @@ func (p *prover) wantedOperands(b, a *call, l loop, steps spans, result form) (w
 		return []*term{a.in(0)}, true // however it spells that shape
 	}
 	count, counted := steps.length().Int()
-	if l.Size == 0 || !counted { // only an operator that needs no fitting can have a loop whose size varies
+	if l.Size == 0 || !counted || !steps.constant() { // only an operator that needs no fitting can have a loop whose size varies
 		for i := range a.operands {
 			wanted = append(wanted, a.in(i))
 		}
 		return wanted, a.operator == b.operator && l.Size == 0
 	}
-	part := &ops.Part{Node: ir.NewCopier("").Blank(a.node), Builder: p.builder(a.node.Opset), Factor: l.Factor, Steps: count}
-	for i := range a.operands {
-		if part.Inputs = append(part.Inputs, nil); a.in(i) != nil {
-			part.Inputs[i] = a.in(i).value
-		}
-	}
+	part := p.partOf(a, l, count)
+	part.First = number(steps[0].lo)
 	p.facts.Adapt(a.node, part)
 	for _, v := range part.Inputs {
 		wanted = append(wanted, p.of(v))
 	}
-	return wanted, p.operatorOf(part.Node, a.node.Outputs()) == b.operator && sameMeaning(a.node, b.node)
+	return wanted, part.Then == nil && p.operatorOf(part.Node, a.node.Outputs()) == b.operator && sameMeaning(a.node, b.node)
 }
 
 // allAre reports whether each term is a selection of another. It reads no weight before all else fits.

@@ -79,7 +79,7 @@ type assumption struct {
 	holds     bool
 }
 
-// derive also returns the condition of the first If that it could not prove, if the source branches on that too.
+// derive also returns a condition whose cases may be easier to prove, or nil.
 // It starts again where a sample of a weight has misled it.
 func (problem Problem) derive(l *ledger, assumed []assumption) (Proof, *ir.Value) {
 	const hopefulRounds = 2
@@ -87,7 +87,7 @@ func (problem Problem) derive(l *ledger, assumed []assumption) (Proof, *ir.Value
 		l.strict = round >= hopefulRounds
 		p := newProver(problem, l, assumed)
 		if proof := p.run(); l.settle(problem.Runner.Pool()) {
-			return proof, p.obstacle
+			return proof, p.obstacle()
 		}
 	}
 }
@@ -114,15 +114,17 @@ type prover struct {
 	blocks  blocks
 
 	conditions map[*term]*ir.Value // that the source branches on
-	obstacle   *ir.Value
+	unproved   *ir.Value           // the first of them at which an If of the second graph is not the source's
 
 	// Where it is.
 	inSource  bool
 	opset     int
 	guard     *guard
-	depth     int // in loops
-	expanding int // in definitions
-	backwards int // in questions
+	turns     func() *ir.Value // whether the outermost loop has a turn, or nil
+	depth     int              // in loops
+	expanding int              // in definitions
+	backwards int              // in questions
+	replaying bool             // a record's own spelling of a part
 }
 
 func newProver(problem Problem, l *ledger, assumed []assumption) *prover {
@@ -213,12 +215,16 @@ func (p *prover) node(n *ir.Node) {
 	if p.Runner.Context.Err() != nil {
 		return // its results are then equal to nothing
 	}
-	c := p.interpret(n)
-	if c == nil || !p.inSource {
+	c := p.interpret(n, p.indicesOfTurn(n)...)
+	if c == nil {
+		return
+	} else if !p.inSource {
+		p.reorder(n, c)
 		return
 	}
 	if p.depth == 0 && p.guard == nil {
 		p.believe(c, n)
+		p.require(c)
 	}
 	if !p.isKept(n) {
 		p.expand(c)
@@ -245,7 +251,7 @@ func (p *prover) derive(c *call) {
 	if sliced || !c.source {
 		p.match(c)
 	}
-	for _, rule := range []func(*call){p.lookUpByRows, p.rank, p.multiplyBlocks, p.expand} {
+	for _, rule := range []func(*call){p.lookUpByRows, p.dropSpare, p.rank, p.multiplyBlocks, p.expand} {
 		if unknown() {
 			rule(c)
 		}
@@ -262,7 +268,7 @@ func (p *prover) asSource(build func()) {
 // builder returns one whose nodes are interpreted as they are added. They read the values of terms.
 func (p *prover) builder(opset int) *ir.Builder {
 	return &ir.Builder{Graph: &ir.Graph{}, Opset: opset, Names: ir.Names{}, Added: func(n *ir.Node) {
-		if c := p.interpret(n); c != nil && p.inSource && p.expanding > 0 {
+		if c := p.interpret(n, n.Inputs()...); c != nil && p.inSource && p.expanding > 0 {
 			p.expand(c)
 		}
 	}}

@@ -25,6 +25,7 @@ type term struct {
 
 	source   bool // the source computes it, or could without failing
 	constant bool // it follows from weights alone
+	turning  bool // it may change from one turn of a loop to the next
 	literal  bool // its content is small and known, in terms of sizes at least
 
 	same  *term    // that it turned out to be
@@ -50,7 +51,7 @@ func (t *term) safe() bool {
 
 // madeBy returns the call that makes t, if that is of one of ONNX's operators.
 func (t *term) madeBy(operators ...string) *call {
-	if t == nil || t.by == nil || !t.by.node.Is(operators...) {
+	if t == nil || t.by == nil || t.by.invalid || !t.by.node.Is(operators...) {
 		return nil
 	}
 	return t.by
@@ -77,7 +78,7 @@ type call struct {
 	nested   bool // it has subgraphs, whose results are among what it is known by
 	invalid  bool // inference refuses it
 	expanded bool // its definitions were interpreted
-	drawn    bool // it is random, and a node of the second graph is its twin already
+	twinned  bool // a node of the second graph is its twin
 	name     string
 
 	loops    []loop        // of a call of the source, once asked for
@@ -138,7 +139,7 @@ func (p *prover) stored(w *tensor.Weight) *term {
 		return t
 	}
 	if w.Len() <= followed {
-		p.weights[w] = p.literal(ops.FactOf(w.Load()))
+		p.weights[w] = p.literal(ops.Fact{Type: ir.TypeOf(w.Load()), Value: w.Load()})
 		return p.weights[w]
 	}
 	key := "weight " + w.Fingerprint()
@@ -238,10 +239,10 @@ func sameMeaning(a, b *ir.Node) bool {
 	return a.Opset == b.Opset || ops.MeansTheSameAt(a, b.Opset) && ops.MeansTheSameAt(b, a.Opset)
 }
 
-// interpret gives the outputs of a node their terms, and returns its call or nil.
-func (p *prover) interpret(n *ir.Node) (c *call) {
-	operands := make([]*term, len(n.Inputs()))
-	for i, v := range n.Inputs() {
+// interpret gives the outputs of a node with some inputs their terms, and returns its call or nil.
+func (p *prover) interpret(n *ir.Node, inputs ...*ir.Value) (c *call) {
+	operands := make([]*term, len(inputs))
+	for i, v := range inputs {
 		operands[i] = p.of(v)
 	}
 	for len(operands) > 0 && operands[len(operands)-1] == nil {
@@ -274,7 +275,7 @@ func (p *prover) apply(n *ir.Node, operands, bodies []*term) *call {
 		sorted = []*term{operands[1], operands[0]}
 	}
 	key := string(appendTerms(append(appendTerms([]byte(operator), sorted), ';'), bodies))
-	if p.depth > 0 && draws(n) { // it draws in each round
+	if p.depth > 0 && (draws(n) || bodies != nil && !n.Is("If")) { // it draws in each turn, or its inputs are told by their depth
 		key += strings.Repeat("*", p.depth)
 	}
 	c := p.twin(n, p.calls[key])
@@ -309,7 +310,7 @@ func draws(n *ir.Node) bool { return !ops.HasSubgraph(n) && ops.Random(n) }
 func (p *prover) twin(n *ir.Node, calls []*call) (twin *call) {
 	random := len(calls) > 0 && draws(n)
 	for _, c := range calls {
-		if !c.guard.holdsAt(p.guard) || !sameMeaning(c.node, n) || random && (p.inSource || c.drawn || !c.source) {
+		if !c.guard.holdsAt(p.guard) || !sameMeaning(c.node, n) || random && (p.inSource || c.twinned || !c.source) {
 			continue
 		}
 		if twin == nil || random && c.name == n.ResultName() {
@@ -317,7 +318,7 @@ func (p *prover) twin(n *ir.Node, calls []*call) (twin *call) {
 		}
 	}
 	if twin != nil {
-		twin.drawn = random
+		twin.twinned = twin.twinned || !p.inSource
 	}
 	return twin
 }
@@ -331,9 +332,10 @@ func (p *prover) newCall(n *ir.Node, operator string, operands []*term) *call {
 	}
 	inputs, outputs := make([]*ir.Value, len(operands)), make([]*ir.Value, len(c.results))
 	constant := !nested && !ops.Random(n)
+	turning := !constant && p.depth > 0
 	for i, t := range operands {
 		if t != nil {
-			inputs[i], constant = t.value, constant && t.constant
+			inputs[i], constant, turning = t.value, constant && t.constant, turning || t.turning
 		}
 	}
 	if constant {
@@ -342,7 +344,7 @@ func (p *prover) newCall(n *ir.Node, operator string, operands []*term) *call {
 	for i, v := range n.Outputs() {
 		if v != nil {
 			t := p.newTerm()
-			t.by, t.output, t.constant, c.results[i], outputs[i] = c, i, constant, t, t.value
+			t.by, t.output, t.constant, t.turning, c.results[i], outputs[i] = c, i, constant, turning, t, t.value
 		}
 	}
 	p.graph.Add(c.node, inputs, outputs)
@@ -384,10 +386,35 @@ func (p *prover) believe(c *call, n *ir.Node) {
 			}
 		}
 		for axis := 0; axis < len(t.Shape) && len(v.Type.Shape) == len(t.Shape); axis++ {
-			p.settle(t, axis, v.Type.Shape[axis])
+			if p.open[t.Shape[axis]] {
+				p.settle(t, axis, v.Type.Shape[axis])
+			}
 		}
 	}
-	if x, y := c.in(0), c.in(1); n.Is("MatMul") && !c.invalid && len(x.Shape) > 1 && len(y.Shape) > 1 { // it would fail otherwise
+}
+
+// require gives the operands of a product the sizes without which it would fail.
+func (p *prover) require(c *call) {
+	x, y := c.in(0), c.in(1)
+	if c.invalid || x == nil || y == nil || len(x.Shape) < 2 || len(y.Shape) < 2 {
+		return
+	}
+	matrices := func(t *term, groups, rows, columns int) {
+		batch := len(t.Shape) - 2
+		p.settle(t, batch, ir.Const(rows))
+		p.settle(t, batch+1, ir.Const(columns))
+		for axis := range batch {
+			if others := t.Shape[:batch].With(axis, ir.Const(1)).Count(); others.IsConst() || groups == 1 {
+				p.settle(t, axis, ir.Const(groups/max(number(others), 1)))
+			}
+		}
+	}
+	if m, isBlocked := ops.BSMatMulOf(c.node); isBlocked && m.SparseResult {
+		matrices(x, m.Groups, m.M, m.K)
+		matrices(y, m.Groups, m.K, m.N)
+	} else if isBlocked {
+		matrices(x, m.Groups, m.M, m.K)
+	} else if c.node.Is("MatMul") {
 		p.settle(x, len(x.Shape)-1, y.Shape[len(y.Shape)-2])
 		p.settle(y, len(y.Shape)-2, x.Shape[len(x.Shape)-1])
 	}
@@ -395,7 +422,7 @@ func (p *prover) believe(c *call, n *ir.Node) {
 
 // settle gives an axis a constant size, if that was open.
 func (p *prover) settle(t *term, axis int, size ir.Dim) {
-	if p.open[t.Shape[axis]] && size.IsConst() {
+	if !t.Shape[axis].IsConst() && size.IsConst() {
 		p.setFact(t, ops.Fact{Type: ir.Type{DType: t.DType, Shape: t.Shape.With(axis, size)}})
 	}
 }

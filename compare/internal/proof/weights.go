@@ -142,15 +142,15 @@ func (c claim) holds(pool *parallel.Pool) bool {
 		return true
 	}
 	var differs atomic.Bool
-	pool.For(rows, max(grain/(len(shard)/rows), 1), func(lo, hi int) {
-		rest := shard[lo*(len(shard)/rows):]
-		for row := lo; row < hi && !differs.Load(); row++ {
+	pool.For(len(shard), grain, func(lo, hi int) {
+		length := len(shard) / rows
+		for row, at := lo/length, lo/length*length; at < hi && !differs.Load(); row++ {
 			for _, s := range c.positions {
 				run := whole[(row*shape[c.axis]+number(s.lo))*width : (row*shape[c.axis]+number(s.hi))*width]
-				if !bytes.Equal(run, rest[:len(run)]) {
+				if from, to := max(at, lo), min(at+len(run), hi); from < to && !bytes.Equal(run[from-at:to-at], shard[from:to]) {
 					differs.Store(true)
 				}
-				rest = rest[len(run):]
+				at += len(run)
 			}
 		}
 	})
