@@ -76,9 +76,8 @@ func (p *prover) decided(condition *term) (holds, known bool) {
 // bodies returns the results of the subgraphs of a loop. An input of a body is known by its place and by
 // the depth of its loop, so bodies have the same results if they are the same function.
 func (p *prover) bodies(n *ir.Node, operands []*term) (results []*term) {
-	if p.depth++; p.depth == 1 {
-		p.turns = func() *ir.Value { return p.hasTurns(n) }
-	}
+	p.loops = append(p.loops[:p.depth], n)
+	p.depth++
 	defer func() { p.depth-- }()
 	for _, a := range slices.SortedFunc(slices.Values(n.Attrs), func(a, b ir.Attr) int { return cmp.Compare(a.Name, b.Name) }) {
 		for _, body := range a.Graphs() {
@@ -99,17 +98,17 @@ func (p *prover) bodies(n *ir.Node, operands []*term) (results []*term) {
 // indicesOfTurn returns the inputs of a node. In a loop, indices that never change are multiplied by whether there is a turn,
 // which is 1 there. A lookup that is lifted out of the loop has them so, in order not to fail where there is none.
 func (p *prover) indicesOfTurn(n *ir.Node) []*ir.Value {
-	if p.depth != 1 {
+	if p.depth == 0 {
 		return n.Inputs()
 	}
 	inputs := slices.Clone(n.Inputs())
 	for _, index := range ops.Indices(n) {
-		t := p.of(n.Input(index.Input))
-		if t == nil || t.constant || t.turning || !t.DType.IsInt() {
-			continue
-		}
-		if b, turns := p.builder(p.opset), p.turns(); turns != nil && !p.of(turns).constant {
-			inputs[index.Input] = b.Op("Mul", t.value, b.Cast(turns, t.DType))
+		t, b := p.of(n.Input(index.Input)), p.builder(p.opset)
+		for depth := p.depth; t != nil && !t.constant && t.DType.IsInt() && depth > t.turning; depth-- {
+			if turns := p.hasTurns(p.loops[depth-1]); turns != nil && !p.of(turns).constant {
+				t = p.of(b.Op("Mul", t.value, b.Cast(turns, t.DType)))
+				inputs[index.Input] = t.value
+			}
 		}
 	}
 	return inputs
@@ -162,7 +161,7 @@ func (p *prover) bodyInput(depth, place int, vector bool) *term {
 	key := fmt.Sprint("input ", depth, place, vector)
 	if p.normal[key] == nil {
 		p.normal[key] = []*term{p.newTerm()}
-		p.normal[key][0].source, p.normal[key][0].turning = true, true
+		p.normal[key][0].source, p.normal[key][0].turning = true, depth
 	}
 	return p.normal[key][0]
 }

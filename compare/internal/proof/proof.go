@@ -120,11 +120,11 @@ type prover struct {
 	inSource  bool
 	opset     int
 	guard     *guard
-	turns     func() *ir.Value // whether the outermost loop has a turn, or nil
-	depth     int              // in loops
-	expanding int              // in definitions
-	backwards int              // in questions
-	replaying bool             // a record's own spelling of a part
+	loops     []*ir.Node // the first depth of them are round it
+	depth     int        // in loops
+	expanding int        // in definitions
+	backwards int        // in questions
+	replaying bool       // a record's own spelling of a part
 }
 
 func newProver(problem Problem, l *ledger, assumed []assumption) *prover {

@@ -25,7 +25,7 @@ type term struct {
 
 	source   bool // the source computes it, or could without failing
 	constant bool // it follows from weights alone
-	turning  bool // it may change from one turn of a loop to the next
+	turning  int  // the depth of the innermost loop whose turns may change it
 	literal  bool // its content is small and known, in terms of sizes at least
 
 	same  *term    // that it turned out to be
@@ -332,10 +332,13 @@ func (p *prover) newCall(n *ir.Node, operator string, operands []*term) *call {
 	}
 	inputs, outputs := make([]*ir.Value, len(operands)), make([]*ir.Value, len(c.results))
 	constant := !nested && !ops.Random(n)
-	turning := !constant && p.depth > 0
+	turning := 0
+	if !constant {
+		turning = p.depth
+	}
 	for i, t := range operands {
 		if t != nil {
-			inputs[i], constant, turning = t.value, constant && t.constant, turning || t.turning
+			inputs[i], constant, turning = t.value, constant && t.constant, max(turning, t.turning)
 		}
 	}
 	if constant {
