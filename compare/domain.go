@@ -188,12 +188,19 @@ func (s *search) switches() []*ir.Value {
 	})
 }
 
+// number prints a bound as the model has it: an integer in full, and a fraction as a float32.
+func number(x float64) string {
+	if x == math.Trunc(x) {
+		return strconv.FormatFloat(x, 'f', -1, 64)
+	}
+	return strconv.FormatFloat(x, 'g', -1, 32)
+}
+
 // witness puts a recipe into words, or returns nil if there is nothing special about it.
 func (c *check) witness(made recipe) *Witness {
 	w := &Witness{Input: made.says}
 	var flags []string
 	exclude := func(name string, r Range) {
-		number := func(x float64) string { return strconv.FormatFloat(x, 'f', -1, 64) }
 		flags = append(flags, fmt.Sprintf("--range %s=%s:%s", name, number(r.Lo), number(r.Hi)))
 	}
 	if made.without.name != "" {

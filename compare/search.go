@@ -76,9 +76,8 @@ func (c *check) searchUnder(held setting, searches []*search) {
 		return
 	}
 	base, facts := c.baseUnder(held)
-	if unproved := slices.DeleteFunc(slices.Clone(searches), func(s *search) bool { return s.proved }); len(unproved) > 0 {
-		c.sweepSizes(base, unproved)
-	}
+	sizes := c.newSizeSweep(base, searches)
+	sizes.run(true)
 	each(func(s *search) {
 		s.start(base, facts)
 		if !s.proved || len(s.switches()) > 0 {
@@ -95,6 +94,7 @@ func (c *check) searchUnder(held setting, searches []*search) {
 		}
 	})
 	each((*search).climb)
+	sizes.run(false)
 }
 
 // baseUnder returns the point that the search starts from, and the first graph's facts there. Where no sizes

@@ -26,36 +26,64 @@ const (
 // every size it compares their inferred shapes, then their integer parts, and runs them as far as it can afford.
 type sizeSweep struct {
 	*check
-	base recipe          // with a batch of one
-	seen map[string]bool // regions that are built alike go through each size once
+	base       recipe // with a batch of one
+	directions []generate.Direction
+	regions    []*sized
+	seen       map[string]bool // regions that are built alike go through each size once
 }
 
-func (c *check) sweepSizes(base recipe, searches []*search) {
-	if c.factsAt(base) == nil {
-		return
+// leastSteps from the base cost about what that does.
+const leastSteps = 2
+
+// newSizeSweep runs the regions that are not proved at its base.
+func (c *check) newSizeSweep(base recipe, searches []*search) *sizeSweep {
+	w := &sizeSweep{check: c, base: base, seen: map[string]bool{}}
+	searches = slices.DeleteFunc(slices.Clone(searches), func(s *search) bool { return s.proved || s.done() })
+	if len(searches) == 0 || c.factsAt(base) == nil {
+		return w
 	}
-	w, directions := &sizeSweep{check: c, base: base, seen: map[string]bool{}}, c.openSizing(base.setting).Directions(base.sizes)
-	for _, d := range directions {
+	w.directions = c.openSizing(base.setting).Directions(base.sizes)
+	for _, d := range w.directions {
 		if single := w.at(d, d.Steps(w.base.sizes, 1)); d.Batch && c.factsAt(single) != nil {
 			w.base = single
 		}
 	}
-	var regions []*sized
 	facts := c.factsAt(w.base)
 	for _, s := range searches {
-		if len(directions) == 0 || s.done() {
-			continue
-		}
-		if s.start(w.base, facts); s.given != nil {
-			r := s.region
-			z := &sized{search: s, form: discrete.Form(r.a.Graph) + discrete.Form(r.b.Graph)}
-			z.limits, z.part = discrete.Analyse(r.a.Graph, r.b.Graph, r.declared(), func(m, n *ir.Node) bool { return r.a.original(m) == r.b.original(n) })
-			regions = append(regions, z)
+		if len(w.directions) > 0 && !s.done() {
+			s.start(w.base, facts)
+			w.add(s)
 		}
 	}
-	for _, d := range directions {
-		if slices.ContainsFunc(regions, func(z *sized) bool { return !z.done() }) {
-			w.along(d, regions)
+	return w
+}
+
+// add enters a region once for each kind of input whose effect grows with the sizes.
+func (w *sizeSweep) add(s *search) {
+	if s.given == nil {
+		return
+	}
+	r := s.region
+	z := sized{search: s, form: discrete.Form(r.a.Graph) + discrete.Form(r.b.Graph)}
+	z.limits, z.part = discrete.Analyse(r.a.Graph, r.b.Graph, r.declared(), func(m, n *ir.Node) bool { return r.a.original(m) == r.b.original(n) })
+	w.regions = append(w.regions, new(z))
+	facts, _ := ops.Infer(r.a.Graph, s.given)
+	lookups := generate.Lookups(r.a.Graph, facts)
+	for _, z.with = range []inputKind{masks, integers} {
+		if slices.ContainsFunc(r.a.Inputs, func(v *ir.Value) bool {
+			isIndex := slices.ContainsFunc(lookups, func(l *generate.Lookup) bool { return l.Input == v })
+			return s.kind(v.Name) == z.with && !s.inner[v.Name] && !isIndex
+		}) {
+			w.regions = append(w.regions, new(z))
+		}
+	}
+}
+
+// run visits the least sizes, or else the larger ones.
+func (w *sizeSweep) run(least bool) {
+	for _, d := range w.directions {
+		if slices.ContainsFunc(w.regions, func(z *sized) bool { return !z.done() }) {
+			w.along(d, least)
 		}
 	}
 }
@@ -69,6 +97,7 @@ func (w *sizeSweep) at(d generate.Direction, steps int) recipe {
 // sized is a region in a sweep.
 type sized struct {
 	*search
+	with    inputKind // masks are half padding, or integers are as large as the size, as lengths are
 	form    string
 	limits  []discrete.Limit
 	part    *discrete.Part // nil if both sides read the same integers
@@ -77,7 +106,7 @@ type sized struct {
 }
 
 // along goes up from the base, and then down to nothing.
-func (w *sizeSweep) along(d generate.Direction, regions []*sized) {
+func (w *sizeSweep) along(d generate.Direction, least bool) {
 	from, all := w.base.sizes, map[int]bool{0: true}
 	sizes, bounds := []int{0, 1, 2, 3}, Range{Lo: 1, Hi: largestSize}
 	if r, bounded := w.options.Ranges[d.Name]; bounded {
@@ -89,8 +118,8 @@ func (w *sizeSweep) along(d generate.Direction, regions []*sized) {
 	for size := 4; size <= largestSize && !w.options.Split; size *= 2 { // what a split leaves unproved is a Loop, and slow
 		all[d.Steps(from, size+1)] = true
 	}
-	w.findStops(d, regions)
-	for _, z := range regions {
+	w.findStops(d)
+	for _, z := range w.regions {
 		for steps := range z.stops {
 			all[steps] = true
 		}
@@ -100,6 +129,10 @@ func (w *sizeSweep) along(d generate.Direction, regions []*sized) {
 	slices.Reverse(down)
 	passed := from[d.Name]
 	for _, steps := range slices.Concat(order[len(down):], down) {
+		if steps != 0 && least != (steps <= leastSteps) {
+			passed = max(passed, from[d.Name]+min(steps, leastSteps))
+			continue
+		}
 		made := w.at(d, steps)
 		facts, size := w.factsAt(made), made.sizes[d.Name]
 		if facts == nil || w.settled() || w.runner.Context.Err() != nil {
@@ -109,19 +142,27 @@ func (w *sizeSweep) along(d generate.Direction, regions []*sized) {
 		if passed = size; steps < 0 {
 			made.without.Range = Range{Lo: float64(size + 1), Hi: bounds.Hi}
 		}
-		for _, z := range regions {
-			if given := z.region.sizes(facts); given != nil && !z.done() {
-				w.visit(z, made, given, steps, d.Batch)
+		for _, z := range w.regions {
+			made := made
+			if z.with == masks {
+				made.Mask, made.says = "0101", made.says+" and half of it padding"
+			} else if z.with == integers {
+				made.Mask, made.Marks, made.Integers, made.says = "", []float64{float64(size)}, true, made.says+" and integers as large"
+			}
+			if !z.done() && (z.with == 0 || !least && !d.Batch) {
+				if given := z.region.sizes(facts); given != nil {
+					w.visit(z, made, given, steps, d.Batch)
+				}
 			}
 		}
 	}
 }
 
 // findStops works out after how many steps each region's counts pass its limits.
-func (w *sizeSweep) findStops(d generate.Direction, regions []*sized) {
+func (w *sizeSweep) findStops(d generate.Direction) {
 	var near, far *ops.Facts
 	apart := 0
-	for _, z := range regions {
+	for _, z := range w.regions {
 		if z.stops = map[int][]discrete.Limit{}; len(z.limits) == 0 {
 			continue
 		}
@@ -172,7 +213,7 @@ func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, step
 	}
 	if suspicion != "" {
 		budget = costly
-	} else if steps <= 2 { // the least sizes cost no more than the trial at the base did
+	} else if steps <= leastSteps {
 		facts, _ := ops.Infer(r.a.Graph, z.given)
 		budget = max(budget, 4*eval.Cost(r.a.Graph, facts))
 	}

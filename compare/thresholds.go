@@ -1,7 +1,6 @@
 package compare
 
 import (
-	"fmt"
 	"math"
 	"slices"
 
@@ -55,7 +54,10 @@ func (s *search) around(c float64) []recipe {
 	}) {
 		below = exclusion{Range: Range{Hi: math.Ceil(c - 1)}, of: integers}
 	}
-	recipes := s.aim(fmt.Sprintf("with values at and around %g", c), below, c, 2*c, -c, -2*c, c+1, c-1, 16*c)
+	recipes := s.aim("with values at and around "+number(c), below, c, 2*c, -c, -2*c, c+1, c-1, 16*c)
+	if c < 1 { // alone, as numbers near 1 would hide them
+		recipes = append(recipes, s.aim("with values under "+number(c), exclusion{Range: Range{Lo: 2 * c, Hi: usualValue}, of: floats}, c/2, -c/2)...)
+	}
 	if c > far && len(s.region.operands) > 1 { // marks are the same in each, and it may be their difference that counts
 		recipes = append(recipes, s.base.onRung(generate.Style{Scale: 4 * c}))
 	}
@@ -139,7 +141,7 @@ func (s *search) cross(of *side) (missed []threshold) {
 		}
 		made := s.base.onRung(style)
 		if made.Sample, made.Mask, made.Marks = style.Sample, "", style.Marks; style.Marks != nil {
-			made.says, made.without = fmt.Sprintf("with %g throughout", style.Marks[0]), exclusion{}
+			made.says, made.without = "with "+number(style.Marks[0])+" throughout", exclusion{}
 		}
 		if reach.Try(s.generate(made, s.given)) {
 			if s.try(made); made.Marks == nil { // just past a kink, little has changed yet

@@ -159,7 +159,8 @@ func (s Style) padded(t *tensor.Tensor, within Range) *tensor.Tensor {
 
 // rule returns how to draw each element of an input, whose rows have some length.
 func (d *drawer) rule(name string, t *tensor.Tensor, length int) func(position int) float64 {
-	dtype, spread, isMask := t.DType(), int(max(d.Scale, 1)), IsMask(name, ir.TypeOf(t))
+	const widest = 1 << 40
+	dtype, spread, isMask := t.DType(), int(min(max(d.Scale, 1), widest)), IsMask(name, ir.TypeOf(t))
 	mayBeMask := dtype == tensor.Bool || dtype.IsInt() && dtype.Bits() > 8 && t.Len() > 1 && d.Marks == nil && !isPosition(name)
 	switch {
 	case dtype == tensor.Bool && t.Len() == 1:
