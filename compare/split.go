@@ -41,6 +41,9 @@ func (c *check) confirm() (*Report, error) {
 }
 
 func (c *check) confirmOnGiven() error {
+	for _, r := range c.regions { // kept programs would keep the buffers of all regions at once
+		r.b.run = func(operands Feed) ([]tensor.Value, error) { return c.runner.Run(r.b.Graph, operands) }
+	}
 	for i, set := range c.sets {
 		feed, err := set.Read()
 		if err != nil {

@@ -25,13 +25,13 @@ func (p *prover) locate(b *call, operands []*term, a *call, l loop) bool {
 	if count <= 0 || count >= l.Size {
 		return false
 	}
-	looksRight, tries := p.sampler(operands, a, l, lead), 0
-	for way, start := range proposals(a, l, count, looksRight != nil) {
-		own := count / way.along.Outer
-		steps, _ := spread(between(start, start+own), ir.Const(l.Size/way.along.Outer), way.along, l.steps)
-		if looksRight != nil && !looksRight(steps) {
+	looksRight, tries := p.sampler(operands, a, l, count, lead), 0
+	for way, start := range proposals(a, l, count, looksRight != nil && p.thorough) {
+		if looksRight != nil && !looksRight(way, start) {
 			continue
 		}
+		own := count / way.along.Outer
+		steps, _ := spread(between(start, start+own), ir.Const(l.Size/way.along.Outer), way.along, l.steps)
 		if p.matchSteps(b, operands, a, l, steps) {
 			a.noteEnd(way, start+own)
 			return true
@@ -111,7 +111,7 @@ func proposals(a *call, l loop, count int, everywhere bool) iter.Seq2[run, int] 
 }
 
 // sampler returns a quick test of steps, which looks at a few elements of the weights behind an operand, or nil.
-func (p *prover) sampler(operands []*term, a *call, l loop, lead int) func(steps spans) bool {
+func (p *prover) sampler(operands []*term, a *call, l loop, count, lead int) func(way run, start int) bool {
 	if lead < 0 {
 		return nil
 	}
@@ -134,14 +134,22 @@ func (p *prover) sampler(operands []*term, a *call, l loop, lead int) func(steps
 		return nil
 	}
 	sample := newSample(shard, all, along.Axis)
-	length, total := number(whole.Shape[along.Axis]), l.Size
-	return func(steps spans) bool {
-		// The weight may be shorter than the loop, as packed codes are, so positions are found in fractions of it.
-		fine, _ := spread(steps, l.steps, along, ir.Const(length*total*along.Outer))
-		positions := spans{}
-		for _, s := range fine {
-			positions = positions.with(span{ir.Const(number(s.lo) / total / along.Outer), ir.Const(number(s.hi) / total / along.Outer)})
-		}
-		return sample.agrees(positions)
+	return func(way run, start int) bool {
+		step := func(j, _, total int) int { return start*total*way.along.Outer/l.Size + j }
+		return sample.agrees(func(at int) int {
+			return inRun(at, sample.length, sample.wholeLength, along, func(at, own, all int) int {
+				j := at * count / own // the weight may be shorter than the loop, as packed codes are
+				return inRun(j, count, l.Size, way.along, step)*all/l.Size + at - j*own/count
+			})
+		})
 	}
+}
+
+// inRun returns where a position of a part lies in the whole, given where one of a run of the part lies in the whole's run.
+func inRun(at, own, all int, along ops.Along, within func(at, own, all int) int) int {
+	own, all = max(own/along.Outer, 1), all/along.Outer
+	if first := along.Lead + 1; at < first*own {
+		return within(at, first*own, first*all)
+	}
+	return at/own*all + within(at%own, own, all)
 }

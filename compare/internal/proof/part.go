@@ -87,14 +87,13 @@ func (p *prover) candidates(b *call) (candidates []*call) {
 
 // match gives the results of b a form for each call that it is a part of.
 func (p *prover) match(b *call) {
-	for _, a := range p.candidates(b) {
-		if p.matchWhole(b, a) {
-			continue
+	matched, candidates := false, p.candidates(b)
+	for _, p.thorough = range []bool{false, true} {
+		for _, a := range candidates {
+			matched = p.matchWhole(b, a) || slices.ContainsFunc(p.loopsOf(a), func(l loop) bool { return p.matchLoop(b, a, l) }) || matched
 		}
-		for _, l := range p.loopsOf(a) {
-			if p.matchLoop(b, a, l) {
-				break
-			}
+		if matched || b.source {
+			break
 		}
 	}
 }

@@ -124,6 +124,7 @@ type prover struct {
 	depth     int        // in loops
 	expanding int        // in definitions
 	backwards int        // in questions
+	thorough  bool       // in locating a part, as the likely places have failed
 	replaying bool       // a record's own spelling of a part
 }
 

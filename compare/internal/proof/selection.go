@@ -54,6 +54,14 @@ func (s spans) equal(t spans) bool {
 	return slices.EqualFunc(s, t, func(x, y span) bool { return x.lo.Same(y.lo) && x.hi.Same(y.hi) })
 }
 
+// at returns an entry of constant spans.
+func (s spans) at(place int) int {
+	for ; place >= number(s[0].length()); s = s[1:] {
+		place -= number(s[0].length())
+	}
+	return number(s[0].lo) + place
+}
+
 // constant reports whether no bound depends on the inputs.
 func (s spans) constant() bool {
 	return !slices.ContainsFunc(s, func(each span) bool { return !each.lo.IsConst() || !each.hi.IsConst() })

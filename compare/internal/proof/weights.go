@@ -59,7 +59,7 @@ func (p *prover) sameContent(t, whole *term, at selection) bool {
 	key := claimKey{c.shard, c.whole, at.String()}
 	if holds, known := p.ledger.known[key]; known {
 		return holds
-	} else if !newSample(c.shard, c.whole, c.axis).agrees(c.positions) {
+	} else if !newSample(c.shard, c.whole, c.axis).agrees(c.positions.at) {
 		return false
 	}
 	p.ledger.pending[key] = c
@@ -178,22 +178,14 @@ func elementsOf(w *tensor.Weight) func(element int) []byte {
 	return func(element int) []byte { return data[element*width:][:width] }
 }
 
-// agrees looks at places all along the axis. They lie in few rows, since each page that is touched has to be mapped.
-func (s sample) agrees(positions spans) bool {
+// agrees takes the position in the weight of each one of the shard. It looks at places all along the axis. They lie in
+// few rows, since each page that is touched has to be mapped.
+func (s sample) agrees(position func(at int) int) bool {
 	const places, rows = 32, 4
-	if number(positions.length()) != s.length {
-		return false
-	} else if s.rows*s.length*s.width == 0 {
-		return true
-	}
-	before := 0 // the length of the spans that were passed
-	for i := range places {
+	for i := 0; i < places && s.rows*s.length*s.width > 0; i++ {
 		at, row, column := i*(s.length-1)/(places-1), i%rows*(s.rows-1)/(rows-1), i*(s.width-1)/(places-1)
-		for at >= before+number(positions[0].length()) {
-			before, positions = before+number(positions[0].length()), positions[1:]
-		}
-		position := number(positions[0].lo) + at - before
-		if !bytes.Equal(s.shard((row*s.length+at)*s.width+column), s.whole((row*s.wholeLength+position)*s.width+column)) {
+		if position := position(at); position >= s.wholeLength ||
+			!bytes.Equal(s.shard((row*s.length+at)*s.width+column), s.whole((row*s.wholeLength+position)*s.width+column)) {
 			return false
 		}
 	}
