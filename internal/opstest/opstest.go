@@ -62,7 +62,7 @@ func closeTensors(got, want *tensor.Tensor, rtol, atol float64) error {
 
 // dataDependent lists the operators whose results' shapes need not follow from small constants.
 var dataDependent = []string{
-	"Compress", "NonMaxSuppression", "NonZero", "StringNormalizer", "StringSplit", "Unique",
+	"ImageDecoder", "Compress", "NonMaxSuppression", "NonZero", "StringNormalizer", "StringSplit", "Unique",
 	"If", "Loop", "Scan", "SequenceAt", "ConcatFromSequence", "OptionalGetElement",
 }
 

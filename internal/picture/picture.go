@@ -104,9 +104,10 @@ func (c chroma) sixteenths(x, y int) (blue, red int) {
 // asJPEG rounds halves down and up in turn, and converts from the full range.
 func (c chroma) asJPEG(x, y int) [3]byte {
 	half := 8 - x%2
-	if c.SubsampleRatio == image.YCbCrSubsampleRatio422 {
+	switch c.SubsampleRatio {
+	case image.YCbCrSubsampleRatio422:
 		half = 4 + 4*(x%2)
-	} else if c.SubsampleRatio == image.YCbCrSubsampleRatio440 {
+	case image.YCbCrSubsampleRatio440:
 		half = 4 + 4*(y%2)
 	}
 	blue, red := c.sixteenths(x, y)

@@ -65,10 +65,13 @@ func fromBFloat16(h uint16) float32 { return math.Float32frombits(uint32(h) << 1
 
 func decodeCodes(bits int) func(dst []float32, words []uint32, scales, zeros []float32) {
 	return func(dst []float32, words []uint32, scales, zeros []float32) {
-		for i, word := range words {
-			j := i % portableWidth
-			for k := range 32 / bits {
-				dst[(i/portableWidth*32/bits+k)*portableWidth+j] = (float32(word>>(k*bits)&(1<<bits-1)) - zeros[j]) * scales[j]
+		scale, zero, low := (*[portableWidth]float32)(scales), (*[portableWidth]float32)(zeros), uint32(1)<<bits-1
+		for ; len(words) > 0; words = words[portableWidth:] {
+			for shift := 0; shift < 32; shift, dst = shift+bits, dst[portableWidth:] {
+				row := (*[portableWidth]float32)(dst)
+				for j, word := range (*[portableWidth]uint32)(words) {
+					row[j] = (float32(int32(word>>(shift&31)&low)) - zero[j]) * scale[j]
+				}
 			}
 		}
 	}

@@ -105,6 +105,9 @@ func (s *Set) useNEON() {
 	s.Folds[Max].Row = foldsMaxRowNEON
 	s.SumSquares = sumSquaresNEON
 	s.StoreExp = storeExpNEON
+	s.DecodeCodes[2] = decodeCodes2NEON
+	s.DecodeCodes[4] = decodeCodes4NEON
+	s.DecodeCodes[8] = decodeCodes8NEON
 }
 
 //go:noescape
@@ -406,3 +409,12 @@ func sumSquaresNEON(x []float32, a float32) float32
 
 //go:noescape
 func storeExpNEON(dst, x []float32, a float32) float32
+
+//go:noescape
+func decodeCodes2NEON(dst []float32, words []uint32, scales, zeros []float32)
+
+//go:noescape
+func decodeCodes4NEON(dst []float32, words []uint32, scales, zeros []float32)
+
+//go:noescape
+func decodeCodes8NEON(dst []float32, words []uint32, scales, zeros []float32)

@@ -78,6 +78,7 @@ func main() {
 		g.products()
 		g.elementwise()
 		g.folds()
+		g.codes()
 	})
 	write("neon_arm64.s", g.assemble())
 	arm64.save("routines_arm64.go")

@@ -132,3 +132,38 @@ func (g *neon) foldRow(result int, start float64, fold func(a, b vector) vector,
 	g.while("R3", 1, func() { include(total, term(neonCursor{g, false})) })
 	g.use(total, fmt.Sprintf("FMOVS F%%d, ret+%d(FP)", result))
 }
+
+func (g *neon) codes() {
+	const vectors = 4 // in a row of a panel
+	for _, bits := range []int{2, 4, 8} {
+		g.routine(fmt.Sprintf("DecodeCodes[%d]", bits), "(dst []float32, words []uint32, scales, zeros []float32)", 96, func() {
+			c := neonCursor{g, true}
+			row := func(slice string) (row []vector) {
+				g.line("MOVD %s(FP), R2", slice)
+				for range vectors {
+					row = append(row, g.pin(c.read("R2")))
+				}
+				g.flush()
+				return row
+			}
+			g.slices("dst")
+			g.line("MOVD words_base+24(FP), R1")
+			g.line("MOVD words_len+32(FP), R3")
+			scales, zeros, low := row("scales_base+48"), row("zeros_base+72"), g.pin(g.bits(1<<bits-1))
+			g.while("R3", vectors*neonLanes, func() {
+				var words []vector
+				for range vectors {
+					words = append(words, c.read("R1"))
+				}
+				for shift := 0; shift < 32; shift += bits {
+					for j, code := range words {
+						if shift > 0 {
+							code = g.shiftRight(code, shift)
+						}
+						c.write(g.mul(g.sub(g.toFloats(g.and(code, low)), zeros[j]), scales[j]))
+					}
+				}
+			})
+		})
+	}
+}
