@@ -225,6 +225,19 @@ func (d *decoder) steps(whole, prompt int, note func(string)) (steps []*decoding
 	return append(steps, &decodingStep{"context", max(room-fresh, 0), fresh, room}), nil
 }
 
+// oneSample gives a scenario the batch of 1 that a decoder's steps have, unless it has another.
+func oneSample(g *ir.Graph, s Scenario) {
+	given := newDecoder(g, nil).given(s.Dims, s.Shapes, nil)
+	for _, v := range g.Required() {
+		for _, size := range v.Type.Shape {
+			name, open := size.Name()
+			if _, isGiven := given[name]; open && !isGiven && batchName.MatchString(name) {
+				s.Dims[name] = 1
+			}
+		}
+	}
+}
+
 // size returns the facts of the inputs in a scenario, with the dimensions that were given or follow from
 // those, and the ones that were left to choose.
 func (d *decoder) size(z *sizing) (dims map[string]int, inputs map[string]ops.Fact, chosen map[string]int, err error) {

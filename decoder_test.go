@@ -35,8 +35,8 @@ var decoders = map[string]*ir.Model{
 		shape = Shape(attention_mask) n = Gather(shape, one) length = Cast<to=6>(n)
 		y, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2>(x, , , past_key, past_value, last, length) }`, nil),
 
-	"counted": onnxtext.MustParse(withVendor+`g (float[1,S,48] x, float[1,2,?,8] k, float[1,2,?,8] v, int32[1] last, int32 length)
-		=> (float[1,S,16] y, float[1,2,?,8] nk, float[1,2,?,8] nv) {
+	"counted": onnxtext.MustParse(withVendor+`g (float[1,S,42] x, float[1,?,?,?] k, float[1,?,?,?] v, int32[1] last, int32 length)
+		=> (float[1,S,14] y, float[1,2,?,7] nk, float[1,2,?,7] nv) {
 		y, nk, nv = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2>(x, , , k, v, last, length) }`, nil),
 
 	"streaming": onnxtext.MustParse(`g (float[B,T,8] x, float[B,L,8] past) => (float[B,N,8] y, float[B,?,8] present)
@@ -93,7 +93,7 @@ func TestADecodersSizesFollowFromFewOfThem(t *testing.T) {
 		{"misnamed", both, cached},
 		{"total", both, cached},
 		{"grouped", both, "[[[1 30 240] [1 30] [1 2 0 40] [1 2 0 40] [1]] [[1 1 240] [1 100] [1 2 99 40] [1 2 99 40] [1]]]"},
-		{"counted", both, "[[[1 30 48] [1 2 0 8] [1 2 0 8] [1] []] [[1 1 48] [1 2 99 8] [1 2 99 8] [1] []]]"},
+		{"counted", both, "[[[1 30 42] [1 2 0 7] [1 2 0 7] [1] []] [[1 1 42] [1 2 99 7] [1 2 99 7] [1] []]]"},
 		{"streaming", both, "[[[1 30 8] [1 70 8]] [[1 1 8] [1 70 8]]]"},
 		{"buffer", both, "[[[1 2 30 8] [1 2 100 8] [1]] [[1 2 1 8] [1 2 100 8] [1]]]"},
 		{"masked buffer", both, "[[[1 2 30 8] [1 2 100 8] [1] [1 1 100]] [[1 2 1 8] [1 2 100 8] [1] [1 1 100]]]"},

@@ -267,15 +267,25 @@ func (z *sizing) describe(g *ir.Graph) string {
 	return "the sizes " + strings.Join(sizes, ", ")
 }
 
+// openSizes is the error of dimensions that were left to choose, with sizes that the model accepts for them.
+type openSizes struct {
+	chosen    map[string]int
+	isDecoder bool
+}
+
+func (e *openSizes) Error() string {
+	names, others := slices.Sorted(maps.Keys(e.chosen)), "--shape or --inputs"
+	flags := each(names, func(name string) string { return "--dim " + shellWord(fmt.Sprintf("%s=%d", name, e.chosen[name])) })
+	if e.isDecoder {
+		others = "--context and --prompt, " + others
+	}
+	return fmt.Sprintf("this split depends on the open dimensions %q; give their sizes, as in %s or with %s", names, strings.Join(flags, " "), others)
+}
+
 // mustBeSized refuses sizes that were left to choose, since a fit at those would mean nothing.
 func mustBeSized(g *ir.Graph, inputs map[string]ops.Fact, chosen map[string]int, isDecoder bool) error {
-	if names := slices.Sorted(maps.Keys(chosen)); len(names) > 0 {
-		flags := each(names, func(name string) string { return "--dim " + shellWord(fmt.Sprintf("%s=%d", name, chosen[name])) })
-		others := "--shape or --inputs"
-		if isDecoder {
-			others = "--context and --prompt, " + others
-		}
-		return fmt.Errorf("this split depends on the open dimensions %q; give their sizes, as in %s or with %s", names, strings.Join(flags, " "), others)
+	if len(chosen) > 0 {
+		return &openSizes{chosen, isDecoder}
 	}
 	for _, v := range g.Required() {
 		if _, ok := inputs[v.Name]; !ok {

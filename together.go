@@ -176,15 +176,41 @@ func (t *together) join(ctx context.Context) (*partition.Joint, [][]partition.As
 			t.adoptLayout(i, r, shared.Layout)
 		}
 	}
+	open := make([]openSizes, len(t.models))
 	if err := t.each(func(i int, s *splitting) (err error) {
 		assumed[i], err = s.infer(ctx, &requests[i], ownOf(recorded, t.names[i]), nil)
+		if own, ok := errors.AsType[*openSizes](err); ok {
+			open[i], err = *own, nil
+		}
 		return err
 	}); err != nil {
 		return nil, nil, err
 	}
+	if all := t.joinSizes(open); len(all.chosen) > 0 {
+		return nil, nil, all
+	}
 	joint := partition.Join(t.names, requests)
 	joint.Pins, joint.Cuts, joint.Layout = shared.Pins, shared.Cuts, shared.Layout
 	return joint, assumed, nil
+}
+
+// joinSizes names what all models leave open at once. A size has its model's prefix if another model would get it
+// too, and has not chosen the same.
+func (t *together) joinSizes(open []openSizes) *openSizes {
+	all := &openSizes{chosen: map[string]int{}}
+	for i, own := range open {
+		all.isDecoder = all.isDecoder || own.isDecoder
+		for name, size := range own.chosen {
+			key := name
+			for k, s := range t.models {
+				if open[k].chosen[name] != size && compare.CheckSizes(s.source.Graph, map[string]int{name: size}, nil) == nil {
+					key = partition.Prefix(t.names[i]) + name
+				}
+			}
+			all.chosen[key] = size
+		}
+	}
+	return all
 }
 
 // adoptLayout gives a model's request the state and the blocks of a joint layout.
@@ -293,6 +319,11 @@ func (t *together) dealSteps() {
 	for _, s := range stateless {
 		if s.Context = 0; !slices.ContainsFunc(s.source.Graph.Outputs, func(v *ir.Value) bool { return strings.HasPrefix(v.Name, "present") }) {
 			s.Prompt = 0
+		}
+		if t.Context+t.Prompt > 0 && len(s.feeds) == 0 {
+			for _, asked := range s.asked {
+				oneSample(s.source.Graph, asked)
+			}
 		}
 	}
 }

@@ -133,7 +133,7 @@ func TestSizesAndInputSetsGoToTheModelsThatHaveThem(t *testing.T) {
 		{SplitOptions{Dims: dims{"first:S": 1}}, `first: --dim: the inputs have no dimension "S"`},
 		{SplitOptions{Inputs: []string{savedInput(t, "other", tensor.Of([]int64{1}))}}, "an input set suits no model"},
 		{SplitOptions{State: []string{"a=b"}}, `the model has no input "a"`},
-		{SplitOptions{Memory: "1GiB", Dims: dims{"N": 6, "P": 7}}, "encoder: "},
+		{SplitOptions{Memory: "1GiB", Dims: dims{"N": 6}}, "as in --dim P=1 --dim S=16 or with"},
 	} {
 		test.options.Devices, test.options.DryRun = 2, true
 		m, err := SplitTogether(t.Context(), paths, "", test.options)

@@ -113,13 +113,15 @@ type attempt struct {
 	facts   *ops.Facts
 	reached int   // the first node that refuses its operands or has an empty result
 	err     error // of a refusal
+
+	settled []string // the sizes that were changed for the refusing node, without getting past it
 }
 
 func (s *Sizing) try(sizes map[string]int) attempt {
 	for _, name := range s.symbols {
 		size, isOpen := sizes[name]
 		if r, bounded := s.bounds[name]; size < 0 || isOpen && bounded && !r.Has(float64(size)) {
-			return attempt{sizes, &ops.Facts{}, 0, fmt.Errorf("%q would be %d, outside its range", name, size)}
+			return attempt{sizes: sizes, facts: &ops.Facts{}, err: fmt.Errorf("%q would be %d, outside its range", name, size)}
 		}
 	}
 	facts, err := ops.Infer(s.g, s.Facts(sizes))
@@ -132,7 +134,7 @@ func (s *Sizing) try(sizes map[string]int) attempt {
 	if reached < 0 && err == nil {
 		reached = len(s.g.Nodes)
 	}
-	return attempt{sizes, facts, max(reached, 0), err}
+	return attempt{sizes: sizes, facts: facts, reached: max(reached, 0), err: err}
 }
 
 // asksEmpty reports whether a size was given as 0, as that of a cache before a prompt is.

@@ -106,7 +106,14 @@ func (s *solver) close(from attempt, m ops.Mismatch, open []string) (attempt, bo
 		if slope == 0 || 2*m.Gap%slope != 0 || size-2*m.Gap/slope < 1 {
 			continue
 		}
-		if next := s.try(s.with(from.sizes, name, size-2*m.Gap/slope)); next.gapAt(m.Node) == 0 && s.inferred(next) > s.inferred(from) {
+		root := size - 2*m.Gap/slope
+		next := s.try(s.with(from.sizes, name, root))
+		switch gain := s.inferred(next) - s.inferred(from); {
+		case gain > 0 && next.gapAt(m.Node) == 0:
+			return next, true
+		case gain == 0 && !slices.Contains(from.settled, name) && s.try(s.with(from.sizes, name, root+2)).gapAt(m.Node) == slope:
+			// The gap is closed, and the node has another objection: to the values' cache after the keys'.
+			next.settled = append(slices.Clip(from.settled), name)
 			return next, true
 		}
 	}
