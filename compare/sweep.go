@@ -1,6 +1,7 @@
 package compare
 
 import (
+	"bytes"
 	"fmt"
 	"iter"
 	"math"
@@ -218,7 +219,13 @@ func (w sweeper) with(shape, rows []int) Feed {
 	for i := range indices {
 		indices[i] = rows[i%len(rows)]
 	}
-	operands := eval.Taken(w.region.a.Graph, w.operands)
+	operands, usual := eval.Taken(w.region.a.Graph, w.operands), w.indices.Shape()
+	for name, operand := range operands { // those with an element or a row for each index grow with them
+		if t, ok := operand.(*tensor.Tensor); ok && !slices.Equal(shape, usual) && t.Rank() >= len(usual) &&
+			slices.Equal(t.Shape()[:len(usual)], usual) && t.DType().Width() > 0 {
+			operands[name] = tensor.FromBytes(t.DType(), bytes.Repeat(t.Bytes(), shape[0]/usual[0]), slices.Concat(shape, t.Shape()[len(usual):])...)
+		}
+	}
 	operands[w.lookup.Input.Name] = tensor.FromValues(w.indices.DType(), indices, shape...)
 	return operands
 }
