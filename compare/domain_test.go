@@ -55,6 +55,10 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 		{name: "a window of a computed length", signature: sequences, says: "with S=257",
 			a: causal + attention("a", "causal", "low"),
 			b: causal + "back = Sub(query, key)\n square2 = Mul(back, back)\n close = Less(square2, vast)\n seen = And(causal, close)" + attention("b", "seen", "low")},
+		{name: "a window that only the mask alone can be afforded for", signature: sequences, says: "with S=1025, which --range S=1:513",
+			a: causal + attention("a", "causal", "low"),
+			b: causal + "back = Sub(query, key)\n f = Cast<to=1>(back)\n g = Mul(f, milli)\n whole = Cast<to=7>(g)\n past = Cast<to=9>(whole)\n close = Not(past)\n" +
+				"seen = And(causal, close)" + attention("b", "seen", "low")},
 		{name: "positions in half precision", signature: sequences, says: "with S=4097, which --range S=1:2049",
 			a: causal + "f = Cast<to=1>(query)\n y = Add(x, f)", b: causal + "h = Cast<to=10>(query)\n f = Cast<to=1>(h)\n y = Add(x, f)"},
 		{name: "a length that is an input", signature: "(float[B,S,16] x, int64[B] count) => (float[B,S,16] y)", says: "with S=129 and integers as large",

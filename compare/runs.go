@@ -271,6 +271,7 @@ func (c *check) leads() (leads []recipe) {
 	leads = append(leads, next())
 	if row := c.rowOf(c.unshown()); row >= 0 && row < longest {
 		made := next()
+		made.Mask = "1"
 		made.sizes, _ = c.openSizing(nil).Search(generate.Start{Batch: 1, Length: row + 1})
 		leads = append(leads, made)
 	}

@@ -87,14 +87,18 @@ func (c *check) searchUnder(held setting, searches []*search) {
 	c.tryMasks(base, searches)
 	each(func(s *search) {
 		if s.tryFlags(); !s.proved {
-			s.growOpenSizes(facts)
-			s.sweep(facts)
 			s.tryAll(s.constants())
-			s.crossThresholds()
 		}
 	})
 	each((*search).climb)
 	sizes.run(false)
+	each(func(s *search) { // last, what no input is known to lead to
+		if !s.proved {
+			s.growOpenSizes(facts)
+			s.sweep(facts)
+			s.crossThresholds()
+		}
+	})
 }
 
 // baseUnder returns the point that the search starts from, and the first graph's facts there. Where no sizes
