@@ -113,7 +113,7 @@ func TestTheCheckSeesFaultsInALoweredDecoder(t *testing.T) {
 				n.Op = fault.becomes
 			}
 		}
-		report, err := compare.Graphs(t.Context(), source.Graph, g, compare.Options{Split: true})
+		report, err := compare.Split(t.Context(), source.Graph, g, compare.Options{})
 		if err != nil || report.Verdict != compare.Different || strings.Contains(report.Summary, "fails") {
 			t.Errorf("%s: %+v (%v)", fault.name, report, err)
 		}

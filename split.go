@@ -299,8 +299,8 @@ func (s *splitting) check(ctx context.Context, dir string, m *folder.Manifest) (
 		return nil, err
 	}
 	defer written.Close()
-	options := compare.Options{Feeds: s.feeds, Dims: s.asked[0].Dims, Shapes: s.asked[0].Shapes, Split: true}
+	options := compare.Options{Feeds: s.feeds, Dims: s.asked[0].Dims, Shapes: s.asked[0].Shapes}
 	return written.judge(func(form *ir.Model) (*compare.Report, error) {
-		return compare.Graphs(ctx, s.source.Graph, form.Graph, options)
+		return compare.Split(ctx, s.source.Graph, form.Graph, options)
 	})
 }

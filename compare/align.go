@@ -47,13 +47,13 @@ func align(runner eval.Runner, s *sides, classes *twins.Classes, banned map[*ir.
 	}
 	complete := sync.OnceValue(func() bool { return derived().Has(outputs) })
 	required := func(v *ir.Value) *ir.Value {
-		if namesake := guesser.namesake(v); outputs[v] == nil && s.options.Split && namesake != nil && al.Of(namesake) != al.Of(v) && !complete() {
+		if namesake := guesser.namesake(v); outputs[v] == nil && s.options.split && namesake != nil && al.Of(namesake) != al.Of(v) && !complete() {
 			return namesake
 		}
 		return outputs[v]
 	}
 	guess := func(v *ir.Value) *ir.Value {
-		if d := derived(); d.Equals[v] != nil || d.Pieces[v] || complete() || s.options.Split {
+		if d := derived(); d.Equals[v] != nil || d.Pieces[v] || complete() || s.options.split {
 			return d.Equals[v]
 		}
 		return guesser.partner(v)

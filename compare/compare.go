@@ -67,7 +67,7 @@ func graphs(ctx context.Context, a, b *ir.Graph, options Options) (*Report, erro
 		judge = gate
 	}
 	r, err := judge(ctx, s)
-	if err == nil && !options.Split {
+	if err == nil && !options.split {
 		if stale := s.staleShape(); stale != "" {
 			r.fault(stale, !options.gates()) // a gate's own inputs may all have the declared size
 		}
@@ -78,7 +78,7 @@ func graphs(ctx context.Context, a, b *ir.Graph, options Options) (*Report, erro
 // decide answers whether the graphs are the same function.
 func decide(ctx context.Context, s *sides) (*Report, error) {
 	c := newCheck(ctx, s, s.newClasses())
-	if s.options.Split && c.allProved(c.pairs) {
+	if s.options.split && c.allProved(c.pairs) {
 		r, err := c.confirm()
 		return r, cmp.Or(ctx.Err(), err, c.unchecked)
 	}
@@ -96,14 +96,14 @@ func decide(ctx context.Context, s *sides) (*Report, error) {
 // inputs, and each output the same operators applied to the same weights. Inner names, the order of
 // nodes, and nodes that are repeated do not matter. Weights that lie at one address are not read.
 func Identical(a, b *ir.Graph) bool {
-	s, _ := newSides(a, b, Options{Split: true}) // only Options.Map can be wrong
+	s, _ := newSides(a, b, Options{split: true}) // only Options.Map can be wrong
 	inputsA, inputsB := unzip(s.inputs)
 	return len(s.mismatches) == 0 && twins.New(s.pool).SameResults(s.a, s.b, inputsA, inputsB)
 }
 
 // Proves reports whether two graphs are proved equal over the reals. It runs neither, so it says nothing of rounding.
 func Proves(ctx context.Context, a, b *ir.Graph) bool {
-	s, _ := newSides(a, b, Options{Split: true}) // only Options.Map can be wrong
+	s, _ := newSides(a, b, Options{split: true}) // only Options.Map can be wrong
 	if len(s.mismatches) > 0 {
 		return false
 	}
@@ -113,7 +113,7 @@ func Proves(ctx context.Context, a, b *ir.Graph) bool {
 
 func mismatched(mismatches []string, options Options) *Report {
 	r := &Report{Verdict: Different, Summary: mismatches[0], Notes: mismatches[1:]}
-	if len(mismatches) > 1 && !options.Split {
+	if len(mismatches) > 1 && !options.split {
 		r.Notes = append(r.Notes, "--map A=B pairs inputs and outputs that were renamed")
 	}
 	return r
@@ -149,7 +149,7 @@ func (c *check) examine() error {
 	}
 	// Without a run, twins still prove themselves, and the parts of a split can be checked alone.
 	if len(c.missing) == 0 && len(c.ran) == 0 {
-		if c.missing = lackedBy(c.refusal); c.missing == nil && len(c.regions) > 0 && !c.options.Split {
+		if c.missing = lackedBy(c.refusal); c.missing == nil && len(c.regions) > 0 && !c.options.split {
 			return c.refusal
 		}
 	}
@@ -159,7 +159,7 @@ func (c *check) examine() error {
 	for ; len(c.missing) == 0 && sample < c.options.samples(); sample++ {
 		c.runUsual(sample)
 	}
-	if len(c.missing) == 0 && !c.options.Split && !c.settled() {
+	if len(c.missing) == 0 && !c.options.split && !c.settled() {
 		c.regroup()
 		c.steer()
 	}
@@ -168,7 +168,7 @@ func (c *check) examine() error {
 
 // settled reports whether a difference is shown, and its place is known.
 func (c *check) settled() bool {
-	return c.earliest != nil && (c.options.Split || c.outputs.failed()) || c.certain() && c.outputs.moved()
+	return c.earliest != nil && (c.options.split || c.outputs.failed()) || c.certain() && c.outputs.moved()
 }
 
 // certain reports whether a pair failed in a whole run, and nothing can make up for that.

@@ -227,14 +227,14 @@ func TestInterfaces(t *testing.T) {
 		{"g (float[N] u) => (float[N] v) { v = Neg(u) }", Options{}, Different},
 		{"g (float[N] u) => (float[N] v) { v = Neg(u) }", Options{Map: map[string]string{"x": "u", "y": "v"}}, Equal},
 		{"g (float[N] x) => (float[N] y, float[N] z) { y = Neg(x)\n z = Abs(x) }", Options{}, Different},
-		{"g (float[N] x) => (float[N] y, float[N] z) { y = Neg(x)\n z = Abs(x) }", Options{ExtraOutputs: true, Split: true}, Equal},
+		{"g (float[N] x) => (float[N] y, float[N] z) { y = Neg(x)\n z = Abs(x) }", Options{ExtraOutputs: true, split: true}, Equal},
 		{"g (double[N] x) => (double[N] y) { y = Neg(x) }", Options{}, Different},
 		{"g (float[N] x) => (double[N] y) { n = Neg(x)\n y = Cast<to=11>(n) }", Options{}, Different},
 		{"g (float[N] x, float[2] unused) => (float[N] y) { y = Neg(x) }", Options{}, Equal},
 		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{}, Different},
 		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{Dims: map[string]int{"N": 4}}, Equal},
 		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{Dims: map[string]int{"N": 8}}, Different},
-		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{Split: true}, Different},
+		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{split: true}, Different},
 	} {
 		if report, err := Graphs(t.Context(), parse(plain, nil), parse(c.b, nil), c.options); err != nil || report.Verdict != c.want {
 			t.Errorf("%s with %+v: got %+v, %v; want %s", c.b, c.options, report, err, c.want)
@@ -264,7 +264,7 @@ func TestDefaultsOfInputs(t *testing.T) {
 	w := weights{"k": random(1, 16), "c": random(1, 16)}
 	for _, e := range []example{
 		{name: "kept", b: "y = Mul(k, x)", want: Equal},
-		{name: "folded", b: "y = Mul(x, c)", want: Different, options: Options{Split: true}},
+		{name: "folded", b: "y = Mul(x, c)", want: Different, options: Options{split: true}},
 		{name: "changed", edits: weights{"k": bumped(w["k"], 1)}, want: Different, at: "y"},
 		{name: "an output that is a weight", edits: weights{"c": bumped(w["c"], 1)}, want: Different},
 	} {
@@ -333,7 +333,7 @@ func TestLackOfMemoryIsNoDifference(t *testing.T) {
 	a := parse("g (float[1] x) => (float[1] y) { y = Neg(x) }", nil)
 	b := parse("g (float[1] x) => (float[1] y) { e = Expand(x, n) m = ReduceMax(e) y = Neg(m) }", weights{"n": ints(1 << 40)})
 	for _, split := range []bool{false, true} {
-		if report, err := Graphs(t.Context(), a, b, Options{Split: split}); !errors.Is(err, tensor.ErrNoMemory) {
+		if report, err := Graphs(t.Context(), a, b, Options{split: split}); !errors.Is(err, tensor.ErrNoMemory) {
 			t.Errorf("got %v and %v, want a lack of memory", report, err)
 		}
 	}

@@ -5,9 +5,11 @@
 //
 //  1. Align (align.go). Weights with the same bytes, and nodes that apply the same operator to the same
 //     values, are twins and need no test. Any other result of the second graph that stands for a value of
-//     the first makes a pair with it. If all pairs are equal, so are the outputs.
+//     the first makes a pair with it. If all pairs are equal, so are the outputs. Package proof finds the
+//     pairs that it can prove, and the rest are guessed.
 //  2. Cut out regions (region.go). A region is the nodes of both graphs that make some pairs from
-//     operands that both have. Its new weights are traced, byte by byte, to its old ones.
+//     operands that both have. If it is not proved, its new weights are looked for in its old ones, to find damage.
+//     The check of a split that is proved only runs each region once (split.go), and ends here.
 //  3. Make whole runs (runs.go). The first graph runs on given and generated inputs, and the second
 //     side of each region runs on the very operands that it computes, so that no error is inherited.
 //  4. Search each region alone (search.go), widened by the nodes that keep its operands valid (operands.go).
@@ -23,5 +25,5 @@
 //  2. Hold the outputs against their limits (outputs.go, limits.go), and list the changes that no set got to (reach.go).
 //  3. If it fails, cut the second graph into layers (layers.go), and rank them by their own error (ranking.go).
 //
-// The parts that stand alone are packages under internal: twins, shards, generate, discrete, thresholds and rounding.
+// The parts that stand alone are packages under internal: proof, twins, shards, generate, discrete, thresholds and rounding.
 package compare

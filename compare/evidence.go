@@ -144,7 +144,7 @@ func (e *evidence) test(r *region, t trial) trial {
 	if judge.Proved = e.allProved(r.pairs); t.recipe != nil {
 		judge.Floor = elements.Largest(t.recipe.Marks) // they were picked to cancel, and only a step or a kink is looked for
 	}
-	if e.options.Split && slices.ContainsFunc(slices.Collect(maps.Values(t.operands)), elements.HasNonFinite) {
+	if e.options.split && slices.ContainsFunc(slices.Collect(maps.Values(t.operands)), elements.HasNonFinite) {
 		// A product that skips its blocks of zeros never makes the NaN of 0 * Inf.
 		for i, d := range t.diffs {
 			if judge.Sums(i) {

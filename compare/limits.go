@@ -64,7 +64,7 @@ func (o Options) validateLimits(outputs map[string]*ir.Value) error {
 	if o.Exact && o.gates() {
 		return errors.New("--exact does not go with --rtol, --atol or a --min- flag")
 	}
-	if o.Split && o.gates() {
+	if o.split && o.gates() {
 		return errors.New("the check of a split takes no tolerance")
 	}
 	known := func(flag, name string) error {

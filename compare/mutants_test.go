@@ -320,7 +320,7 @@ func TestMutants(t *testing.T) {
 			}
 		}
 		if s.split {
-			if report := must(compare.Graphs(t.Context(), s.source.Graph, g, compare.Options{Split: true, Threads: 1})); report.Verdict != compare.Different {
+			if report := must(compare.Split(t.Context(), s.source.Graph, g, compare.Options{Threads: 1})); report.Verdict != compare.Different {
 				t.Errorf("%s: the check of a split calls a mutant at %v %s", name, n, report.Verdict)
 			}
 		}

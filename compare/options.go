@@ -28,11 +28,6 @@ type Options struct {
 	Shapes map[string][]int
 	Ranges map[string]Range
 
-	// Split says that b is a rewrite of a. Values of one name must then be equal, any region that
-	// differs makes the graphs different, and an operator that the runtime lacks leaves the verdict to
-	// a check by parts.
-	Split bool
-
 	// ExtraOutputs lets b have outputs that a lacks, and inputs that only those read. They are not
 	// checked.
 	ExtraOutputs bool
@@ -58,6 +53,8 @@ type Options struct {
 	Progress func(done, total int)
 
 	Threads int // 0 means one for each processor
+
+	split bool // see Split
 }
 
 // Range is the values from Lo to Hi, both included.

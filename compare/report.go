@@ -55,7 +55,7 @@ type Report struct {
 	Witness *Witness `json:"witness,omitempty"`
 
 	// Outputs has the figures of running both graphs from end to end, over all input sets.
-	// A check with Options.Split needs no such run.
+	// The check of a split needs no such run.
 	Outputs []Output `json:"outputs,omitempty"`
 
 	// Layers has the changed nodes, the one with the largest error of its own first. They were measured

@@ -35,7 +35,7 @@ func (c *check) runGiven() error {
 // runUsual runs one of the numbered sets that the caller's seed draws. The first has the sizes that were asked
 // for. A split needs no more than one set that is given, and no sizes but small ones.
 func (c *check) runUsual(sample int) {
-	if len(c.sets) > 0 && c.options.Split || c.settled() || len(c.ran) > 0 && len(c.a.Required()) == 0 {
+	if len(c.sets) > 0 && c.options.split || c.settled() || len(c.ran) > 0 && len(c.a.Required()) == 0 {
 		return
 	}
 	made := recipe{Style: generate.StyleOf(sample), seed: c.options.Seed}
@@ -52,7 +52,7 @@ func (c *check) runBoth(set Set, feed Feed, made *recipe) (want []tensor.Value, 
 	}
 	c.ran = append(c.ran, set)
 	c.outputs.see(want)
-	if c.options.Split {
+	if c.options.split {
 		return want, nil
 	}
 	judge := func(got []tensor.Value) []reading {
@@ -115,7 +115,7 @@ func (c *check) replay(made recipe) {
 // tried. It returns the last that ran, or nil, with its outputs.
 func (c *check) generate(made recipe, wanted func(*generate.Lookup) []int, run eval.Program) (ran Feed, results []tensor.Value) {
 	sizing, sizes := c.openSizing(made.setting), made.sizes
-	asked := sizes == nil && made.Sample == 0 && !c.options.Split && len(c.options.Dims)+len(c.options.Shapes) > 0
+	asked := sizes == nil && made.Sample == 0 && !c.options.split && len(c.options.Dims)+len(c.options.Shapes) > 0
 	defer func() {
 		if asked && ran == nil && lackedBy(c.refusal) == nil {
 			c.askedInVain = fmt.Errorf("the sizes that were asked for could not be run: %w", c.refusal)
@@ -125,7 +125,7 @@ func (c *check) generate(made recipe, wanted func(*generate.Lookup) []int, run e
 	if sizes == nil && !asked {
 		sizes, err = sizing.Search(generate.StartOf(made.Sample))
 	}
-	if asked || err != nil && c.options.Split {
+	if asked || err != nil && c.options.split {
 		sizing = c.askedSizing()
 		sizes, err = sizing.Search(generate.StartOf(made.Sample))
 	}

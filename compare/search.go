@@ -41,7 +41,7 @@ func (c *check) searchRegions() {
 	var searches []*search
 	for _, r := range c.regions {
 		runs := len(runtime.Missing(r.a.Graph))+len(runtime.Missing(r.b.Graph)) == 0
-		if runs && !c.failed(r) && (!c.options.Split || !c.allProved(r.pairs) || len(c.ran) == 0) {
+		if runs && !c.failed(r) && (!c.options.split || !c.allProved(r.pairs) || len(c.ran) == 0) {
 			searches = append(searches, c.newSearch(r))
 		}
 	}
@@ -300,7 +300,7 @@ func (s *search) aim(says string, without exclusion, marks ...float64) (recipes 
 func (s *search) climb() {
 	const draws = 3
 	if !slices.ContainsFunc(s.region.a.Inputs, func(v *ir.Value) bool { return s.kind(v.Name) == floats }) ||
-		s.usual == nil || s.options.Split && s.proved || s.region.a.any(ops.IsDecoder) { // a beam search takes logarithms of probabilities
+		s.usual == nil || s.options.split && s.proved || s.region.a.any(ops.IsDecoder) { // a beam search takes logarithms of probabilities
 		return
 	}
 	for _, rung := range ladder {
@@ -370,7 +370,7 @@ func (s *search) attempt(r *region, made recipe, given map[string]ops.Fact) (las
 
 // keep records a trial, and follows one that failed with a whole run at the same point.
 func (s *search) keep(r *region, t trial) {
-	if s.record(r, t); t.failed != nil && !s.options.Split {
+	if s.record(r, t); t.failed != nil && !s.options.split {
 		s.replay(*t.recipe)
 	}
 }

@@ -202,7 +202,7 @@ func (s *sides) matchTypes(v, w *ir.Value) {
 		narrowed = narrow(v.Type.Shape, w.Type.Shape)
 	}
 	switch narrows := !slices.Equal(narrowed, v.Type.Shape); {
-	case !fits, narrows && s.options.Split:
+	case !fits, narrows && s.options.split:
 		s.mismatch("input %q is %v in the first model and %v in the second", v.Name, v.Type, w.Type)
 	case narrows && !s.options.asksFor(v, narrowed):
 		s.mismatch("input %q is %v in the first model, but the second takes only %v; "+
@@ -235,7 +235,7 @@ func (s *sides) convertInput(w *ir.Value, from tensor.DType) {
 // dropUnpaired removes the inputs that only g has. One that it needs from the caller is a mismatch, and
 // so is any in a split.
 func (s *sides) dropUnpaired(g *ir.Graph, paired map[*ir.Value]bool, ordinal string) {
-	strict := s.options.Split && (g == s.a || !s.options.ExtraOutputs)
+	strict := s.options.split && (g == s.a || !s.options.ExtraOutputs)
 	g.Inputs = slices.DeleteFunc(g.Inputs, func(v *ir.Value) bool {
 		if paired[v] {
 			return false

@@ -115,7 +115,7 @@ func (w *sizeSweep) along(d generate.Direction, least bool) {
 	for _, size := range sizes {
 		all[d.Steps(from, size)] = true
 	}
-	for size := 4; size <= largestSize && !w.options.Split; size *= 2 { // what a split leaves unproved is a Loop, and slow
+	for size := 4; size <= largestSize && !w.options.split; size *= 2 { // what a split leaves unproved is a Loop, and slow
 		all[d.Steps(from, size+1)] = true
 	}
 	w.findStops(d)
@@ -243,7 +243,7 @@ func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, step
 // growOpenSizes takes the sizes that data decides, such as a number of boxes, past the powers of two.
 func (s *search) growOpenSizes(facts *ops.Facts) {
 	sizing := s.region.sizing(facts)
-	for size := 8; size <= largestSize && len(sizing.Names()) > 0 && !s.options.Split && !s.done(); size *= 2 {
+	for size := 8; size <= largestSize && len(sizing.Names()) > 0 && !s.options.split && !s.done(); size *= 2 {
 		sizes := sizing.Open(generate.Start{Batch: size + 1, Length: size + 1})
 		if at := sizing.At(sizes); at != nil && eval.Cost(s.region.a.Graph, at) <= cheap {
 			made := s.base

@@ -1,6 +1,7 @@
 package compare
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -11,6 +12,14 @@ import (
 	"github.com/onnxsplit/onnxsplit/runtime"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
+
+// Split checks that b, a rewrite of a, is equal to it. It proves that, and runs only the rewritten regions: on the given
+// inputs, or else at small sizes. What it cannot prove, such as a lowered decoder, is searched. Values of one name must then be
+// equal, and any region that differs makes the graphs different, whether or not that shows in the outputs.
+func Split(ctx context.Context, a, b *ir.Graph, options Options) (*Report, error) {
+	options.split = true
+	return Graphs(ctx, a, b, options)
+}
 
 // confirm runs the regions of a split that is proved. Rounding, overflow and a wrong rule show only there. Nothing
 // else is run, except to compute their operands from the given inputs.

@@ -86,7 +86,7 @@ func (s *search) sweepTable(w sweeper) {
 	r, l, indices := s.changed, w.lookup, w.indices
 	operand := slices.Index(r.a.Inputs, l.Input)
 	negative := !w.bySizes && l.Node.Input(1) == l.Input && l.Node.Opset >= 11 && indices.DType().IsSigned()
-	if negative && !s.options.Split { // computed indices may never be negative, and fused lookups refuse them
+	if negative && !s.options.split { // computed indices may never be negative, and fused lookups refuse them
 		t, ok := w.try(indices.Shape(), []int{-1})
 		negative = ok && t.got[0] != nil && r.operands[operand].Producer() == nil
 	}
@@ -99,7 +99,7 @@ func (s *search) sweepTable(w sweeper) {
 	}
 	// The first side may look rows up only for their shape, which the second has as a constant.
 	read := len(w.region.b.Inputs[slices.Index(w.region.operands, r.operands[operand])].Uses()) > 0
-	if s.swept = true; w.agree(rows) && negative && s.options.Split && read {
+	if s.swept = true; w.agree(rows) && negative && s.options.split && read {
 		w.checkRefusal(l.Rows)
 		w.checkRefusal(-l.Rows - 1)
 	}

@@ -94,7 +94,7 @@ func (s *search) crossThresholds() {
 	missed := slices.Concat(s.cross(&s.region.a), s.cross(&s.region.b))
 	for _, t := range missed {
 		alike := slices.ContainsFunc(missed, func(u threshold) bool { return u.side != t.side && u.Like(t.Threshold) })
-		accounted := t.shared && (alike || s.options.Split || s.region.origin.Complete())
+		accounted := t.shared && (alike || s.options.split || s.region.origin.Complete())
 		if !t.Hard || accounted || t.Integer && t.Input != nil && s.looksUp || s.isBounded() { // an index has to stay within its table
 			continue
 		}

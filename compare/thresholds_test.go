@@ -64,7 +64,7 @@ func TestComputedThresholdsAreFound(t *testing.T) {
 
 func TestAThresholdThatIsNotReachedIsUndecided(t *testing.T) {
 	const zeroed = "\n y = Where(p, zero, x)"
-	for _, options := range []Options{{}, {Split: true}} {
+	for _, options := range []Options{{}, {split: true}} {
 		expectAll(t, Undecided, options, []example{
 			{name: "one value of a product", a: "y = Identity(x)", b: "s = MatMul(x, square)\n p = Equal(s, far)" + zeroed, at: "p", says: "at 5000"},
 			{name: "in a loop", a: "y = Identity(x)", b: `y = Loop(step, "", x) <body = l (int64 i, bool go, float[N,16] s) => (bool go, float[N,16] t) {
@@ -74,7 +74,7 @@ func TestAThresholdThatIsNotReachedIsUndecided(t *testing.T) {
 }
 
 func TestThresholdsRaiseNoFalseAlarm(t *testing.T) {
-	for _, options := range []Options{{}, {Split: true}} {
+	for _, options := range []Options{{}, {split: true}} {
 		expectAll(t, Equal, options, []example{
 			{name: "folded", a: "c = Mul(hundred, hundred)\n y = Min(x, c)", b: "d = Add(far, far)\n y = Min(x, d)"},
 			{name: "after a product", a: "s = MatMul(x, faint)\n y = Min(s, six)", b: "t = MatMul(x, faint)\n u = Neg(t)\n c = Neg(six)\n m = Max(u, c)\n y = Neg(m)"},
@@ -116,7 +116,7 @@ func TestTheCheckOfASplitTriesRareValues(t *testing.T) {
 			high = Max(past, origin)  a = Gather(top, low)  b = Gather(rest, high)  which = Unsqueeze(early, axes)  y = Where(which, a, b)`
 	}
 	pieces := weights{"top": sliced(table, 0, 0, 3000), "rest": sliced(table, 0, 3000, 5000), "edge": ints(3000), "last": ints(2999), "off": ints(3001)}
-	expectAll(t, Different, Options{Split: true}, []example{
+	expectAll(t, Different, Options{split: true}, []example{
 		{name: "a piece with a bound of its own", a: "y = Relu(x)", b: halves("p = Relu(l)", "q = Clip(r, zero, far)")},
 		{name: "a piece without the bound", a: "y = Min(x, far)", b: halves("p = Min(l, far)", "q = Identity(r)")},
 		{name: "a piece without the bound, after a product", a: "s = MatMul(x, square)\n y = Min(s, six)", b: afterProduct("square")},
@@ -127,7 +127,7 @@ func TestTheCheckOfASplitTriesRareValues(t *testing.T) {
 		{name: "a limit on the length", a: "y = Relu(x)", b: "t = Slice(x, first, end)\n y = Relu(t)"},
 		{name: "positions rebased wrongly", a: positions + "y = Gather(table, i)", b: shards("off"), edits: pieces},
 	})
-	expectAll(t, Equal, Options{Split: true}, []example{
+	expectAll(t, Equal, Options{split: true}, []example{
 		{name: "pieces with the bound", a: "y = Min(x, far)", b: halves("p = Min(l, far)", "q = Min(r, far)")},
 		{name: "positions rebased", a: positions + "y = Gather(table, i)", b: shards("edge"), edits: pieces},
 	})

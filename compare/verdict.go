@@ -148,7 +148,7 @@ func (c *check) judgeDifference(r *Report) {
 	case c.outputs.failed():
 		r.Divergence = c.divergence()
 		r.say(Different, "%s%s", c.outputs.complaint(), r.Divergence.from())
-	case c.options.Split && (c.earliest != nil || slices.ContainsFunc(c.standing(), isEdit)),
+	case c.options.split && (c.earliest != nil || slices.ContainsFunc(c.standing(), isEdit)),
 		c.earliest != nil && unshown == nil:
 		r.Divergence = c.divergence()
 		r.say(Different, "%v", r.Divergence)
@@ -191,7 +191,7 @@ func (c *check) judgeAgreement(r *Report) {
 	switch {
 	case !ran && unsearched >= 0:
 		r.say(Undecided, "the change at %q could not be run alone, and %s", c.regions[unsearched].pairs[0].a.Name, whyNoRun)
-	case !ran && len(c.regions) > 0 && !c.options.Split:
+	case !ran && len(c.regions) > 0 && !c.options.split:
 		r.say(Undecided, "each change agrees on generated values, but %s, so the outputs could not be compared", whyNoRun)
 	case c.alwaysEmpty() != nil:
 		r.say(Undecided, "the changed value %q was empty in every run, which shows nothing; give other --inputs", c.alwaysEmpty().Name)
@@ -199,7 +199,7 @@ func (c *check) judgeAgreement(r *Report) {
 		r.say(Equal, "%s; checked by parts, as %s", c.agreement(), whyNoRun)
 	case c.outputs.blank() != "":
 		r.say(Undecided, "%s", c.outputs.blank())
-	case c.options.Split || len(c.regions) == 0:
+	case c.options.split || len(c.regions) == 0:
 		r.say(Equal, "%s", c.agreement())
 	default:
 		if c.earliest != nil {

@@ -17,8 +17,10 @@ func fusedMatMul(w writer) {
 	}
 	product, alpha := w.Op("MatMul", w.transposedIf(0, "transA"), w.transposedIf(1, "transB")), w.attr("alpha")
 	w.is(w.scaled(product, alpha))
-	if inverse := 1 / alpha; alpha != 1 && float64(inverse)*float64(alpha) == 1 && w.exactly(product, inverse) != nil {
-		w.is(w.Op("Div", product, w.exactly(product, inverse)))
+	for _, divisor := range []float32{1 / alpha, math.Nextafter32(1/alpha, 0), math.Nextafter32(1/alpha, 2/alpha)} {
+		if by := w.exactly(product, divisor); alpha != 1 && 1/divisor == alpha && by != nil { // its reciprocal was folded
+			w.is(w.Op("Div", product, by))
+		}
 	}
 }
 

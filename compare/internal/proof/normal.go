@@ -42,9 +42,17 @@ func (p *prover) normalize(c *call) {
 		t.same = x
 	case c.node.Is("Cast") && x.madeBy("Cast") != nil && x.by.in(0).DType == t.DType && widens(t.DType, x.DType):
 		t.same = x.by.in(0)
+	case c.node.Is("Mul", "Div") && isOne(c.in(1)):
+		t.same = x
+	case c.node.Is("Mul") && isOne(x):
+		t.same = c.in(1)
 	case c.node.Is("Dropout") && !ops.Random(c.node):
 		t.same = x
 	}
+}
+
+func isOne(t *term) bool {
+	return t != nil && t.Value != nil && t.Value.Rank() == 0 && t.DType.IsFloat() && tensor.Values[float64](t.Value)[0] == 1
 }
 
 // share lets t be the earlier term that has its key, if that is in force.

@@ -2,6 +2,7 @@ package proof_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/onnxsplit/onnxsplit"
@@ -106,6 +107,30 @@ func TestRewrites(t *testing.T) {
 	}
 }
 
+// BenchmarkDerive proves a split over 8 devices of a decoder with as many layers as Llama 3 405B, but narrow ones.
+func BenchmarkDerive(b *testing.B) {
+	const layers, layer = 126, `n# = LayerNormalization(x#, g) q# = MatMul(n#, Q#) k# = MatMul(n#, K#) v# = MatMul(n#, V#)
+		a# = Reshape(q#, heads) b# = Reshape(k#, heads) c# = Reshape(v#, heads) d# = Transpose<perm=[0,2,1,3]>(a#) e# = Transpose<perm=[0,2,3,1]>(b#)
+		f# = Transpose<perm=[0,2,1,3]>(c#) s# = MatMul(d#, e#) m# = Add(mask, s#) p# = Softmax(m#) h# = MatMul(p#, f#) t# = Transpose<perm=[0,2,1,3]>(h#)
+		j# = Reshape(t#, merged) o# = MatMul(j#, O#) r# = Add(x#, o#) l# = LayerNormalization(r#, g) u# = MatMul(l#, U#) w# = MatMul(l#, G#)
+		i# = Sigmoid(w#) y# = Mul(w#, i#) z# = Mul(y#, u#) down# = MatMul(z#, D#) x% = Add(r#, down#) `
+	weights, body := onnxtext.Weights{"g": onnxtext.Random(0, 128), "heads": ints(0, 0, 8, 16), "merged": ints(0, 0, 128)}, ""
+	for i := range layers {
+		body += strings.NewReplacer("#", fmt.Sprint(i), "%", fmt.Sprint(i+1)).Replace(layer)
+		for j, name := range "QKVOUGD" {
+			weights[fmt.Sprint(string(name), i)] = onnxtext.Random(1+7*i+j, 128, 128)
+		}
+	}
+	model := onnxtext.MustParse(fmt.Sprintf("g (float[N,S,128] x0, float[N,1,S,S] mask) => (float[N,S,128] x%d) {%s}", layers, body), weights)
+	form := split(b, model, onnxsplit.SplitOptions{Devices: 8, Passes: "split-matmul", Dims: sizesOf(model.Graph)})
+	for b.Loop() {
+		if open := unproved(b, model.Graph, form); open != "" {
+			b.Fatal(open)
+		}
+	}
+	b.ReportMetric(float64(len(form.Nodes)), "nodes")
+}
+
 func sizesOf(g *ir.Graph) map[string]int {
 	sizes := map[string]int{}
 	for _, v := range g.Inputs {
@@ -135,6 +160,9 @@ func TestNormalForms(t *testing.T) {
 		{"operands that commute", "y = Add(x, g)", "y = Add(g, x)", true},
 		{"operands that do not", "y = Sub(x, g)", "y = Sub(g, x)", false},
 		{"a folded constant", "s = Mul(halving, square) y = Pow(x, s)", "y = Pow(x, unit)", true},
+		{"a factor of 1", "m = Mul(unit, x) y = Relu(m)", "y = Relu(x)", true},
+		{"a dividend of 1", "m = Div(unit, x) y = Relu(m)", "y = Relu(x)", false},
+		{"a folded reciprocal", "m = MatMul(x, o) y = Div(m, root)", "y = com.microsoft.FusedMatMul<alpha=0.70710677>(x, o)", true},
 		{"a weight that is computed otherwise", "t = Neg(big) n = Neg(t) y = MatMul(x, n)", "y = MatMul(x, big)", true},
 		{"another weight", "t = Neg(big) y = MatMul(x, t)", "y = MatMul(x, big)", false},
 		{"a shape from sizes", "s = Shape<end=2>(x) f = Slice(heads, two, eight) t = Concat<axis=0>(s, f) y = Reshape(x, t)", "y = Reshape(x, heads)", true},

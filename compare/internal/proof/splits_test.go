@@ -42,7 +42,7 @@ func opened(g *ir.Graph) *ir.Graph {
 }
 
 // unproved returns the first value of b that stands in the way of a proof that its outputs are a's, or "".
-func unproved(t *testing.T, a, b *ir.Graph) string {
+func unproved(t testing.TB, a, b *ir.Graph) string {
 	a, b = opened(a), opened(b)
 	byName := func(from, to []*ir.Value) map[*ir.Value]*ir.Value {
 		pairs := map[*ir.Value]*ir.Value{}
@@ -75,7 +75,7 @@ func unproved(t *testing.T, a, b *ir.Graph) string {
 
 func first[T any](value T, _ error) T { return value }
 
-func split(t *testing.T, model *ir.Model, options onnxsplit.SplitOptions) *ir.Graph {
+func split(t testing.TB, model *ir.Model, options onnxsplit.SplitOptions) *ir.Graph {
 	dir := filepath.Join(t.TempDir(), "out")
 	options.NoVerify = true
 	manifest, err := onnxsplit.SplitModel(t.Context(), model, dir, options)
