@@ -1,6 +1,8 @@
 package proof
 
 import (
+	"cmp"
+	"math"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -70,15 +72,23 @@ func related(a, b *ir.Node) bool {
 
 // candidates returns the calls of the source that b may be a part of. They read what its operands are slices of.
 func (p *prover) candidates(b *call) (candidates []*call) {
-	for i := range b.operands {
-		for _, f := range b.in(i).allForms() {
+	readers := func(t *term) (count int) {
+		for _, f := range t.allForms() {
+			count += len(f.of.users)
+		}
+		return cmp.Or(count, math.MaxInt)
+	}
+	operands := slices.DeleteFunc(slices.Clone(b.operands), func(t *term) bool { return t == nil })
+	slices.SortStableFunc(operands, func(t, u *term) int { return cmp.Compare(readers(t.find()), readers(u.find())) }) // every layer reads a mask
+	for _, t := range operands {
+		for _, f := range t.find().allForms() {
 			for _, a := range f.of.users {
 				if f.partial == nil && a != b && !a.nested && related(a.node, b.node) && a.guard.holdsAt(p.guard) && !slices.Contains(candidates, a) {
 					candidates = append(candidates, a)
 				}
 			}
 		}
-		if candidates != nil && !b.in(i).literal {
+		if candidates != nil && !t.find().literal {
 			break
 		}
 	}
@@ -141,7 +151,7 @@ func (p *prover) matchLoop(b, a *call, l loop) bool {
 			if matched {
 				return true
 			}
-			led = led || t.source
+			led = led || t.source || len(t.forms) > 0
 		}
 		if !led && p.locate(b, operands, a, l) {
 			return true
