@@ -4,7 +4,7 @@
 //
 // # Terms
 //
-// Both graphs are interpreted into one table of terms (term.go), the source first. The same operator on the same terms
+// Both graphs are interpreted into one table of terms (term.go), the source first, and typed there (types.go). The same operator on the same terms
 // is the same term, whatever defaults are written out. So are values with the same normal form (normal.go): small
 // constants, arithmetic on sizes, chains of Reshape or Transpose, slices, and a Cast to a wider type and back. The nodes
 // of branches and loops get terms too, and what is left is tried by cases on a condition (control.go). An operator may
@@ -14,7 +14,8 @@
 //
 // A term of the second graph that is not one of the source may have forms (form.go). A form says that it is a selection
 // of a term of the source, or of a partial result of one. A selection (selection.go) lists spans of positions along some
-// axes, and their bounds are ir.Dims, so they may depend on the sizes of the inputs.
+// axes, and their bounds are ir.Dims, so they may depend on the sizes of the inputs. These rules give
+// forms (reshard.go):
 //
 //	Slice, Split, Gather    narrow a selection
 //	Concat                  joins selections
