@@ -38,7 +38,14 @@ def export(name: str, path: Path) -> None:
     model, example, axes = trained(name)
     inputs = tuple(example.values())
     torch.onnx.export(
-        model.eval(), inputs, path, input_names=list(example), output_names=["output"], dynamic_axes=axes, opset_version=17, dynamo=False
+        model.eval(),
+        inputs,
+        path,
+        input_names=list(example),
+        output_names=["output"],
+        dynamic_axes=axes,
+        opset_version=17,
+        dynamo=False,
     )
 
 
@@ -52,7 +59,9 @@ def trained(name: str) -> tuple[Any, dict[str, Any], dict[str, dict[int, str]]]:
         from huggingface_hub import hf_hub_download
 
         model = torchvision.models.resnet18()
-        model.load_state_dict(safetensors.torch.load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+        model.load_state_dict(
+            safetensors.torch.load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+        )
         return model, {"pixels": torch.zeros(1, 3, 224, 224)}, {"pixels": {0: "batch"}}
     import transformers
 
@@ -68,8 +77,13 @@ def trained(name: str) -> tuple[Any, dict[str, Any], dict[str, dict[int, str]]]:
         inner = transformers.WhisperModel.from_pretrained("openai/whisper-tiny", attn_implementation="eager").encoder
         example, axes = {"input_features": torch.zeros(1, 80, 3000)}, {0: "batch"}
     else:
-        inner = transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", attn_implementation="eager", use_cache=False)
-        example = {"input_ids": torch.ones(2, 7, dtype=torch.long), "attention_mask": torch.ones(2, 7, dtype=torch.long)}
+        inner = transformers.GPT2LMHeadModel.from_pretrained(
+            "distilbert/distilgpt2", attn_implementation="eager", use_cache=False
+        )
+        example = {
+            "input_ids": torch.ones(2, 7, dtype=torch.long),
+            "attention_mask": torch.ones(2, 7, dtype=torch.long),
+        }
         axes = {0: "batch", 1: "sequence"}
     return First(inner, list(example)), example, dict.fromkeys(example, axes)
 
@@ -97,12 +111,22 @@ def verdicts(folder: Path, name: str, program: str, seeds: int) -> None:
         reports, seconds = [], []
         for seed in range(seeds):
             before = spent()
-            command = [program, "compare", folder / f"{name}.onnx", folder / f"{name}-{form}.onnx", "--json", "--seed", str(seed)]
+            command = [
+                program,
+                "compare",
+                folder / f"{name}.onnx",
+                folder / f"{name}-{form}.onnx",
+                "--json",
+                "--seed",
+                str(seed),
+            ]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             reports.append(json.loads(done.stdout))
             seconds.append(spent() - before)
         said = ", ".join(sorted({r.get("verdict", "error") for r in reports}))
-        print(f"| {name} | {form} | {said} | {max(seconds):.1f} | {reports[0].get('summary', reports[0])} |", flush=True)
+        print(
+            f"| {name} | {form} | {said} | {max(seconds):.1f} | {reports[0].get('summary', reports[0])} |", flush=True
+        )
 
 
 def main() -> None:

@@ -83,16 +83,17 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 			says: "where 'x' reads row 4000 of 'table', which --range x=0:3999"},
 	} {
 		e.want, e.weights, e.signature = Different, domainWeights(), cmp.Or(e.signature, rows)
-		var witness *Witness
+		var report *Report
 		for e.options.Seed = range uint64(2) {
-			witness = e.run(t).Witness
+			report = e.run(t)
 		}
-		if witness == nil {
-			t.Errorf("%s: there is no witness", e.name)
+		if report.Verdict != Different { // it has failed, or was filtered out
 			continue
+		} else if report.Witness == nil {
+			t.Fatalf("%s: there is no witness", e.name)
 		}
 		e.name, e.want, e.says, e.options.Ranges = e.name+", left out", Equal, "", map[string]Range{}
-		for _, flag := range strings.Split(witness.LeftOutBy, "--range ")[1:] {
+		for _, flag := range strings.Split(report.Witness.LeftOutBy, "--range ")[1:] {
 			var r Range
 			name, bounds, _ := strings.Cut(flag, "=")
 			if _, err := fmt.Sscanf(bounds, "%g:%g", &r.Lo, &r.Hi); err != nil {

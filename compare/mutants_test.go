@@ -243,7 +243,7 @@ var mutations = []mutation{
 			var like []*ir.Value
 			for w := range b.Graph.Values() {
 				earlier := w.Producer() == nil || slices.Index(b.Graph.Nodes, w.Producer()) < slices.Index(b.Graph.Nodes, n)
-				if w != v && s.facts[w.Name].Type.String() == s.facts[v.Name].Type.String() && earlier {
+				if w != v && s.facts[w.Name].String() == s.facts[v.Name].String() && earlier {
 					like = append(like, w)
 				}
 			}

@@ -144,9 +144,10 @@ func (w *sizeSweep) along(d generate.Direction, least bool) {
 		}
 		for _, z := range w.regions {
 			made := made
-			if z.with == masks {
+			switch z.with {
+			case masks:
 				made.Mask, made.says = "0101", made.says+" and half of it padding"
-			} else if z.with == integers {
+			case integers:
 				made.Mask, made.Marks, made.Integers, made.says = "", []float64{float64(size)}, true, made.says+" and integers as large"
 			}
 			if !z.done() && (z.with == 0 || !least && !d.Batch) {
@@ -274,13 +275,10 @@ func (c *check) accepts(made recipe) bool {
 			return outputs, refusal
 		})
 		blank := func(v tensor.Value) bool { return elements.Flatten(v).Len() == 0 || elements.OnlyNaN(v) }
-		c.accepted[key] = (refusal == nil || uncheckable(refusal) != nil) && !(g == c.a && hasZero(made.sizes) && slices.ContainsFunc(outputs, blank))
+		empty := g == c.a && slices.Contains(slices.Collect(maps.Values(made.sizes)), 0) && slices.ContainsFunc(outputs, blank)
+		c.accepted[key] = (refusal == nil || uncheckable(refusal) != nil) && !empty
 	}
 	return c.accepted[key]
-}
-
-func hasZero(sizes map[string]int) bool {
-	return slices.Contains(slices.Collect(maps.Values(sizes)), 0)
 }
 
 // affords reports whether a whole run at a point is worth its time and memory.

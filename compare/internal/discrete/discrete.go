@@ -79,7 +79,7 @@ func Form(g *ir.Graph) string {
 				fmt.Fprint(&text, a.Name, a.Value)
 			}
 			for _, w := range a.Tensors() {
-				fmt.Fprint(&text, w.Load().Bytes())
+				fmt.Fprintf(&text, "%x", w.Load().Bytes())
 			}
 		}
 		for i, v := range slices.Concat(n.Inputs(), n.Outputs()) {
@@ -90,7 +90,7 @@ func Form(g *ir.Graph) string {
 			if v == nil || v.Weight == nil {
 				continue
 			} else if fmt.Fprint(&text, v.Weight.Shape()); v.Weight.Len() <= small {
-				fmt.Fprint(&text, v.Weight.Load().Bytes())
+				fmt.Fprintf(&text, "%x", v.Weight.Load().Bytes())
 			} else if i == 0 && ops.Has(n, ops.Selects) {
 				text.WriteString(v.Name)
 			}
@@ -104,7 +104,7 @@ func Sizes(g *ir.Graph, given map[string]ops.Fact) string {
 	var text strings.Builder
 	for _, v := range g.Inputs {
 		if fmt.Fprint(&text, given[v.Name].Type); given[v.Name].Value != nil {
-			fmt.Fprint(&text, given[v.Name].Value.Bytes())
+			fmt.Fprintf(&text, "%x", given[v.Name].Value.Bytes())
 		}
 	}
 	return text.String()

@@ -126,13 +126,14 @@ func (d *drawer) texts(texts []string) {
 // picture, or a bias for scores.
 func IsMask(name string, t ir.Type) bool {
 	name = strings.ToLower(name)
-	return strings.Contains(name, "mask") && !(t.DType.IsFloat() && (len(t.Shape) > 3 || strings.Contains(name, "masked")))
+	isData := t.DType.IsFloat() && (len(t.Shape) > 3 || strings.Contains(name, "masked"))
+	return strings.Contains(name, "mask") && !isData
 }
 
 func isPosition(name string) bool { return strings.Contains(strings.ToLower(name), "position") }
 
 func (s Style) marked(dtype tensor.DType) bool {
-	return len(s.Marks) > 0 && !(s.Integers && dtype.IsFloat())
+	return len(s.Marks) > 0 && (!s.Integers || !dtype.IsFloat())
 }
 
 // unmasked returns the element of a mask at a position, for rows of some length.

@@ -169,6 +169,14 @@ class InputSet(Record):
 
 
 @dataclass(frozen=True)
+class Witness(Record):
+    """The input on which two models part, in words, and the flags that keep the search from it."""
+
+    input: str
+    left_out_by: str
+
+
+@dataclass(frozen=True)
 class Comparison(Record):
     """A verdict with its evidence. It is true only if the verdict is "equal"."""
 
@@ -183,6 +191,7 @@ class Comparison(Record):
     regions: int
     rounding: Rounding | None
     divergence: Divergence | None
+    witness: Witness | None
     outputs: list[Output]
     layers: list[Layer] = field(repr=False)  # the largest error of its own first
     ranked_on: int
