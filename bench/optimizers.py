@@ -111,7 +111,7 @@ def verdicts(folder: Path, name: str, program: str, seeds: int) -> None:
         reports, seconds = [], []
         for seed in range(seeds):
             before = spent()
-            command = [
+            command: list[str | Path] = [
                 program,
                 "compare",
                 folder / f"{name}.onnx",
