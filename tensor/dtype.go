@@ -100,7 +100,12 @@ func (d DType) info() dtypeInfo {
 func (d DType) String() string { return d.info().name }
 
 // Bits is the size of an element in a file. It is 0 for strings.
-func (d DType) Bits() int { return d.info().bits }
+func (d DType) Bits() int {
+	if uint(d) < uint(len(dtypes)) { // every kernel asks, and info is too long to be inlined
+		return dtypes[d].bits
+	}
+	return 0
+}
 
 // Width is the bytes of an element in a Tensor, where packed types take a byte each.
 func (d DType) Width() int { return (d.Bits() + 7) / 8 }

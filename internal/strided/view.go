@@ -120,8 +120,14 @@ func Merge(views ...View) []View {
 
 // Contiguous reports whether the view's elements lie side by side, in order.
 func (v View) Contiguous() bool {
-	m := Merge(v)[0]
-	return len(m.Dims) == 1 && m.Strides[0] == 1
+	step := 1
+	for axis, d := range slices.Backward(v.Dims) {
+		if d != 1 && v.Strides[axis] != step {
+			return false
+		}
+		step *= d
+	}
+	return true
 }
 
 // Row returns the length and stride of the last axis.

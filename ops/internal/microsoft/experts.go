@@ -159,8 +159,11 @@ func (m mixture) inner(c *op.Call, expert int, x *tensor.Tensor) *tensor.Tensor 
 	case "silu":
 		gate = standard.Apply(c, standard.Swish(1), gate)
 	case "swiglu":
-		gate = standard.Apply(c, standard.Swish(m.alpha), c.Eval("Clip", nil, gate, nil, tensor.Scalar(m.limit)))
-		line = standard.Combine(c, c.Eval("Clip", nil, line, tensor.Scalar(-m.limit), tensor.Scalar(m.limit)), standard.Plus, tensor.Scalar(m.beta))
+		gates, lines := op.Floats(gate), op.Floats(line)
+		kernel.Min.RowScalar(gates, gates, m.limit)
+		kernel.Clamp(lines, lines, -m.limit, m.limit)
+		kernel.Add.RowScalar(lines, lines, m.beta)
+		gate = standard.Apply(c, standard.Swish(m.alpha), gate)
 	}
 	return standard.Update(c, gate, standard.Times, line)
 }
@@ -321,11 +324,15 @@ func (m mixture) run(c *op.Call) {
 		if len(l.tokens) == 0 {
 			continue
 		}
-		y := m.down.apply(c, expert, m.inner(c, expert, c.Eval("Gather", nil, x, op.Int64s(l.tokens...))))
-		weighed := op.Floats(standard.Update(c, y, standard.Times, tensor.Of(l.weights, len(l.weights), 1)))
+		chosen := c.NewTensor(tensor.Float32, len(l.tokens), hidden)
 		for i, token := range l.tokens {
-			sum := op.Floats(out)[token*hidden:][:hidden]
-			kernel.Add.Rows(sum, sum, weighed[i*hidden:])
+			copy(op.Floats(chosen)[i*hidden:][:hidden], op.Floats(x)[token*hidden:])
+		}
+		y := op.Floats(m.down.apply(c, expert, m.inner(c, expert, chosen)))
+		for i, token := range l.tokens {
+			sum, own := op.Floats(out)[token*hidden:][:hidden], y[i*hidden:][:hidden]
+			kernel.Mul.RowScalar(own, own, l.weights[i])
+			kernel.Add.Rows(sum, sum, own)
 		}
 	}
 	c.SetOut(0, c.Convert(out, c.In(0).DType()))

@@ -30,7 +30,16 @@ func LaneOf[T any](s Stretch, operand int, data []T) Lane[T] {
 
 // WalkBroadcast visits the runs of out, on several threads, with operands that broadcast to it.
 func (c *Call) WalkBroadcast(out *tensor.Tensor, operands []*tensor.Tensor, visit func(s Stretch)) {
-	views, steps := make([]strided.View, len(operands)), make([]int, len(operands))
+	steps, plain := make([]int, len(operands)), true
+	for i, t := range operands {
+		steps[i] = Either(t.Len() == out.Len(), 1, 0)
+		plain = plain && (slices.Equal(t.Shape(), out.Shape()) || t.Len() == 1 && t.Rank() <= out.Rank())
+	}
+	if n := out.Len(); plain && n > 0 && n <= Grain { // one run, which takes less time than setting up a walk
+		visit(Stretch{0, n, make([]int, len(operands)), steps})
+		return
+	}
+	views := make([]strided.View, len(operands))
 	for i, t := range operands {
 		views[i] = ViewOf(t).Broadcast(out.Shape())
 	}

@@ -60,7 +60,8 @@ func inferConcat(c *op.Inference, axis int) {
 // concatInto fills out with all inputs, side by side along an axis.
 func concatInto(c *op.Call, out *tensor.Tensor, axis int) {
 	const rowsPerThread, shortestPiece = 8, 16 // with fewer or shorter ones, a strided copy does better
-	if rows, length, inner := op.Around(out.Shape(), axis); rows >= rowsPerThread*c.Pool.Threads() && length*inner >= shortestPiece*len(c.Inputs) {
+	rows, length, inner := op.Around(out.Shape(), axis)
+	if rows == 1 && out.Len() <= op.Grain || rows >= rowsPerThread*c.Pool.Threads() && length*inner >= shortestPiece*len(c.Inputs) {
 		joinRows(c, out, rows)
 		return
 	}
