@@ -84,6 +84,16 @@ func describeRewrites(m *folder.Manifest, result *transform.Result) {
 		}
 		m.Rewrites = append(m.Rewrites, rewrite)
 	}
+	for _, t := range plan.Tilings {
+		rewrite := folder.Rewrite{Pass: string(t.Pass), Exchanges: len(t.Segments)}
+		for _, member := range t.Members {
+			rewrite.Nodes = append(rewrite.Nodes, folder.CutNode{Name: member.Node.Label(), Operator: member.Node.OpName(), Along: member.Factor.Name})
+		}
+		for part := range t.Parts {
+			rewrite.Parts = append(rewrite.Parts, folder.Part{Device: plan.Home[t.Members[0].Node].First + part/t.Turns, Steps: 1})
+		}
+		m.Rewrites = append(m.Rewrites, rewrite)
+	}
 	m.Declined = each(plan.Declined, func(d partition.Declined) folder.Declined {
 		return folder.Declined{Pass: string(d.Pass), Node: d.Node.Label(), Operator: d.Node.OpName(), Reason: d.Reason}
 	})
@@ -131,6 +141,7 @@ func storedLayout(l *partition.Layout) *folder.Layout {
 	return &folder.Layout{
 		Devices: l.Devices, Goal: string(l.Goal), Passes: l.Passes, Width: l.Width, ChosenFor: l.ChosenFor,
 		Block: l.Block, MemoryCycleRatio: l.MemoryCycleRatio, Shapes: l.Shapes, State: l.State, Nodes: l.Nodes,
+		Tilings: each(l.Tilings, func(t partition.LayoutTiling) folder.LayoutTiling { return folder.LayoutTiling(t) }),
 		Splits: each(l.Splits, func(s partition.LayoutSplit) folder.LayoutSplit {
 			return folder.LayoutSplit{Nodes: s.Nodes, Shares: parts(s.Shares)}
 		}),
@@ -141,6 +152,7 @@ func plannedLayout(l *folder.Layout) *partition.Layout {
 	return &partition.Layout{
 		Devices: l.Devices, Goal: partition.Goal(l.Goal), Passes: l.Passes, Width: l.Width, ChosenFor: l.ChosenFor,
 		Block: l.Block, MemoryCycleRatio: l.MemoryCycleRatio, Shapes: l.Shapes, State: l.State, Nodes: l.Nodes,
+		Tilings: each(l.Tilings, func(t folder.LayoutTiling) partition.LayoutTiling { return partition.LayoutTiling(t) }),
 		Splits: each(l.Splits, func(s folder.LayoutSplit) partition.LayoutSplit {
 			return partition.LayoutSplit{Nodes: s.Nodes, Shares: each(s.Shares, func(p folder.Part) partition.Share { return partition.Share(p) })}
 		}),

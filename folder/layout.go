@@ -30,7 +30,8 @@ type Layout struct {
 	// State has the input and the output of each state that the plan keeps on its devices.
 	State [][2]string `json:"state,omitempty"`
 
-	Splits []LayoutSplit `json:"splits"`
+	Splits  []LayoutSplit  `json:"splits"`
+	Tilings []LayoutTiling `json:"tilings,omitempty"`
 
 	// Nodes has a line for each: its device, a range of devices such as "0-3", or "-"; its signature; and its name.
 	Nodes []string `json:"nodes"`
@@ -40,6 +41,24 @@ type Layout struct {
 type LayoutSplit struct {
 	Nodes  []int  `json:"nodes"`
 	Shares []Part `json:"shares"`
+}
+
+// LayoutTiling is a set of nodes whose activations are cut together, by their positions in Layout.Nodes.
+type LayoutTiling struct {
+	// The cut begins at an Axis of the value with the number Index: among the outputs of the node at Origin,
+	// or among the model's inputs if that is -1.
+	Origin int `json:"origin"`
+	Index  int `json:"index"`
+	Axis   int `json:"axis"`
+
+	Nodes []int `json:"nodes"`
+	Parts int   `json:"parts"`
+	Turns int   `json:"turns"` // the tiles on each device
+
+	// Segments are the places in Nodes before which halos are exchanged. Overlap is the least that a tile then
+	// covers, in steps of the largest stride.
+	Segments []int `json:"segments,omitempty"`
+	Overlap  int   `json:"overlap,omitempty"`
 }
 
 // ReadLayout reads the layout from a manifest, or from that of a split folder.

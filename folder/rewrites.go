@@ -5,6 +5,9 @@ type Rewrite struct {
 	Pass  string    `json:"pass"`
 	Nodes []CutNode `json:"nodes"`
 	Parts []Part    `json:"parts"`
+
+	// Exchanges is at how many places tiles renew their halos. Between those they recompute them.
+	Exchanges int `json:"halo_exchanges,omitempty"`
 }
 
 // CutNode is a node of the source, and the loop of it that was cut.

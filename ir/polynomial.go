@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,7 +29,11 @@ type Atom struct {
 	key   string
 	depth int // of the atoms in Of
 	dim   Dim
+
+	samples [samples]float64 // its values at a few sizes of the symbols
 }
+
+const samples = 8
 
 // sum is terms with different products, the leading one first.
 type sum struct {
@@ -37,7 +42,7 @@ type sum struct {
 }
 
 // Beyond these a Dim is Unknown.
-const maxTerms, maxAtoms, maxDepth = 16, 8, 8
+const maxTerms, maxAtoms, maxDepth = 24, 8, 14
 
 var atoms, sums sync.Map // by key
 
@@ -70,12 +75,41 @@ func newAtom(a Atom) Dim {
 		if a.Of == Unknown || a.depth > maxDepth {
 			return Unknown
 		}
+		a.sample()
 		made := new(a)
 		// Not in sums, where another thread's twin of this atom might get in first.
 		made.dim = Dim{sum: &sum{[]Term{{1, []*Atom{made}}}, a.key}}
 		known, _ = atoms.LoadOrStore(a.key, made)
 	}
 	return known.(*Atom).dim
+}
+
+func (a *Atom) sample() {
+	digest := sha256.Sum256([]byte(a.Symbol))
+	for i, most := range [samples]int{1, 2, 3, 6, 12, 40, 256, 1 << 16} {
+		switch of := a.Of.sample(i); {
+		case a.IsSymbol():
+			a.samples[i] = float64(most - 1 - (int(digest[i])<<8|int(digest[i+samples]))%(most/2+1)*min(i, 1))
+		case a.Divisor > 0:
+			a.samples[i] = math.Floor(of / float64(a.Divisor))
+		default:
+			a.samples[i] = max(of, 0)
+		}
+	}
+}
+
+// sample returns the value of d at one choice of its symbols. It serves only to give up early.
+func (d Dim) sample(i int) float64 {
+	terms, plus := d.Terms()
+	total := float64(plus)
+	for _, t := range terms {
+		product := float64(t.Times)
+		for _, a := range t.Atoms {
+			product *= a.samples[i]
+		}
+		total += product
+	}
+	return total
 }
 
 func compareAtoms(a, b *Atom) int { return cmp.Or(b.depth-a.depth, strings.Compare(a.key, b.key)) }
@@ -199,6 +233,11 @@ func (d Dim) isNeverNegative(steps *int) bool {
 	}
 	if plus >= 0 && !slices.ContainsFunc(terms, func(t Term) bool { return t.Times < 0 }) {
 		return true
+	}
+	for i := range samples {
+		if d.sample(i) < 0 {
+			return false
+		}
 	}
 	at := slices.IndexFunc(terms, func(t Term) bool { return len(t.Atoms) == 1 && !t.Atoms[0].IsSymbol() })
 	if at < 0 {

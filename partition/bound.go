@@ -13,6 +13,7 @@ import (
 type minimum struct {
 	stored int    // weights, on all devices together
 	beside int    // the most activations that are held, on all devices together, beside those
+	ports  int    // the model's inputs and outputs, which are held even if tiles run in turn
 	nodes  []need // the highest floors first
 }
 
@@ -60,7 +61,7 @@ func (m *model) timeBound(goal Goal, devices int) (bound float64) {
 			continue
 		}
 		own := t.seconds
-		if total += own; len(m.loopsOf(t)) > 0 || m.isCompound(t) {
+		if total += own; len(m.loopsOf(t)) > 0 || m.isCompound(t) || m.mayBeTiled(t) {
 			own /= float64(devices)
 		}
 		for _, v := range t.needs {
@@ -105,7 +106,9 @@ func (m *model) findMinimum() (least minimum) {
 		if least.stored += d.own; !m.views.Has(t.Node) && !readsOnlyShape(t.Node) && !m.isCompound(t) {
 			m.weigh(&d)
 		}
-		least.beside = max(least.beside, d.floor+d.divided)
+		if least.beside = max(least.beside, d.floor+d.divided); m.mayBeTiled(t) {
+			d.floor, d.divided, d.parts = 0, d.floor+d.divided, MaxDevices
+		}
 		least.nodes = append(least.nodes, d)
 	}
 	for scenario := range m.Scenarios {
@@ -115,8 +118,9 @@ func (m *model) findMinimum() (least minimum) {
 				ports += m.surely(v.Value, scenario)
 			}
 		}
-		least.beside = max(least.beside, ports)
+		least.ports = max(least.ports, ports)
 	}
+	least.beside = max(least.beside, least.ports)
 	slices.SortStableFunc(least.nodes, func(a, b need) int { return b.floor - a.floor })
 	return least
 }

@@ -24,7 +24,7 @@ func (g *grouping) deal(devices int, stageOf func(node int) int) *Plan {
 		grouping: g, stageOf: stageOf, shares: map[*unit][]Share{}, device: map[*unit]int{}, held: make([]float64, devices),
 		plan: &Plan{Devices: devices, Width: g.width, Home: make(map[*ir.Node]Span, len(g.placed)), chosenFor: g.chosenFor, goal: g.goal},
 	}
-	if g.inTurn {
+	if d.plan.Tilings, d.plan.Sizes = g.tilings, g.model.tiles.Sizes; g.inTurn {
 		d.plan.Width = 1
 	}
 	d.dealHeavy()
@@ -123,7 +123,7 @@ func (d *dealer) homeOf(t *task) Span {
 		return Span{u.pin, 1}
 	case d.plan.Width == 1 && u.group != nil:
 		return Span{d.shares[u][0].Device, 1}
-	case d.width == 1 || u.group != nil:
+	case d.width == 1 || u.group != nil || u.tiled:
 		return d.spanOf(u)
 	case len(d.setting.cuts) > 0:
 		return Span{min(d.cutsBefore[t.Node], d.width-1), 1}

@@ -54,7 +54,10 @@ func (p *planner) finish(f *found) (*Plan, error) {
 	}
 	f.Declined = f.row.declined
 	err := f.row.complete(p.ctx, f.Plan)
-	f.rate(p.Goal, p.modelFor(f.Devices, p.Goal).bound(p.Goal, f.Devices))
+	m := p.modelFor(f.Devices, p.Goal)
+	if f.rate(p.Goal, m.bound(p.Goal, f.Devices)); p.Goal == Memory && f.row.turns > 1 {
+		f.rate(Memory, float64(m.boundInTurn(f.Devices)))
+	}
 	return f.Plan, err
 }
 
@@ -72,6 +75,15 @@ const fewDevices = 16
 
 // fitting returns some plan that fits so many devices, or nil. It alone decides whether there is one.
 func (p *planner) fitting(devices int) *found {
+	if p.modelFor(devices, Memory).bound(Memory, devices) <= float64(p.Target.Largest()) {
+		if f := p.fittingAtOnce(devices); f != nil {
+			return f
+		}
+	}
+	return p.fittingInTurn(devices)
+}
+
+func (p *planner) fittingAtOnce(devices int) *found {
 	s, limit := p.on(devices), min(p.Target.Largest(), math.MaxInt/4)
 	if f := s.least(limit+1, true); f != nil || len(p.Target.Memory) == 1 && s.least(int(float64(limit)*worstExcess*worstExcess), true) == nil {
 		return f
@@ -112,7 +124,7 @@ func (p *planner) fewestFrom(least int) int {
 	for most/2 >= max(slices.Max(widths), least) && !p.gainsFrom(most, Memory) {
 		most /= 2
 	}
-	conceivable := func(devices int) bool { return p.modelFor(devices, Memory).bound(Memory, devices) <= float64(limit) }
+	conceivable := func(devices int) bool { return p.modelFor(devices, Memory).boundInTurn(devices) <= limit }
 	fits := func(devices int) bool {
 		return conceivable(devices) && p.fitting(devices) != nil
 	}

@@ -2,6 +2,7 @@ package partition
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -103,7 +104,7 @@ func (j *Joint) factsOf(own func(model int) *ops.Facts) *ops.Facts {
 	facts, _ := ops.Infer(&ir.Graph{}, nil) // only a node can fail
 	for model, copies := range j.copies {
 		for v, copied := range copies {
-			facts.Set(copied, own(model).Of(v))
+			facts.Set(copied, apart(own(model).Of(v), model))
 		}
 	}
 	for _, n := range j.Graph.Nodes {
@@ -119,6 +120,19 @@ func (j *Joint) factsOf(own func(model int) *ops.Facts) *ops.Facts {
 		}
 	}
 	return facts
+}
+
+// apart gives a fact symbols that no other model has. One's batch is not another's.
+func apart(fact ops.Fact, model int) ops.Fact {
+	renamed := func(dims []ir.Dim) []ir.Dim {
+		dims = slices.Clone(dims)
+		for i, d := range dims {
+			dims[i] = d.Replace(func(symbol string) ir.Dim { return ir.Symbol(fmt.Sprint(symbol, "/", model)) })
+		}
+		return dims
+	}
+	fact.Shape, fact.Elems = renamed(fact.Shape), renamed(fact.Elems)
+	return fact
 }
 
 func portBytes(g *ir.Graph, facts *ops.Facts) (bytes int) {
@@ -164,6 +178,20 @@ func (j *Joint) PlanOf(ctx context.Context, model int, joint *Plan) (*Plan, erro
 		return nil, err
 	}
 	m := p.modelFor(plan.chosenFor, plan.goal)
+	position := positionsOf(j.Graph)
+	nodes := make([]*ir.Node, len(j.Graph.Nodes))
+	for n, at := range position {
+		nodes[at] = j.origins[n]
+	}
+	for _, t := range joint.Tilings {
+		recorded := t.record(j.Graph, position)
+		if recorded.Origin < 0 {
+			recorded.Index = slices.IndexFunc(r.Graph.Required(), func(v *ir.Value) bool { return j.copies[model][v] == t.Origin.Value })
+		}
+		if isOwn(t.Members[0].Node) && !m.restore(plan, recorded, nodes) {
+			return nil, fmt.Errorf("the tiles of %v do not suit its own model, which is a fault of onnxsplit", t.Members[0].Node)
+		}
+	}
 	if err := m.complete(ctx, plan); err != nil {
 		return nil, err
 	}

@@ -30,6 +30,19 @@ func blocks(count, rows, devices int) partition.Request {
 	return r
 }
 
+// byWeights has a request cut its products, where it might as well cut the rows.
+func byWeights(r partition.Request) partition.Request {
+	r.Passes = partition.Passes{Only: true, Named: []partition.Pass{partition.SplitMatMul}}
+	return r
+}
+
+func TestManyRowsAreCutWithoutAnyExchange(t *testing.T) {
+	result, alone := split(t, blocks(6, 1024, 2)), split(t, blocks(6, 1024, 1)).Plan.Latency
+	if plan := result.Plan; len(plan.Tilings) != 1 || plan.Traffic != 0 || plan.Latency > 0.55*alone {
+		t.Errorf("%d tilings send %d bytes and take %g s, and one device %g s", len(plan.Tilings), plan.Traffic, plan.Latency, alone)
+	}
+}
+
 // longestChain counts the stages that wait for each other.
 func longestChain(result *transform.Result) (longest int) {
 	depth := map[string]int{}
@@ -46,7 +59,7 @@ func longestChain(result *transform.Result) (longest int) {
 }
 
 func TestABlockIsOneStepOnAllDevicesAtOnce(t *testing.T) {
-	result, alone := split(t, blocks(6, 1024, 2)), split(t, blocks(6, 1024, 1)).Plan.Latency
+	result, alone := split(t, byWeights(blocks(6, 1024, 2))), split(t, blocks(6, 1024, 1)).Plan.Latency
 	if plan := result.Plan; longestChain(result) != 7 || len(result.Stages) != 13 || plan.Latency > 0.65*alone || plan.Latency < 0.5*alone {
 		t.Errorf("%d stages in %d steps take %g s, and one device %g s", len(result.Stages), longestChain(result), plan.Latency, alone)
 	}
@@ -63,7 +76,7 @@ func TestWhatIsQuickerThanATransferStaysOnOneDevice(t *testing.T) {
 
 func TestLargeSumsAreScatteredAndSmallOnesAreNot(t *testing.T) {
 	for rows, want := range map[int]reduction.Method{512: reduction.Destination, 16384: reduction.Balanced} {
-		result := split(t, blocks(2, rows, 4))
+		result := split(t, byWeights(blocks(2, rows, 4)))
 		if result.Plan.Width != 4 || result.Reductions[0].Method != want {
 			t.Errorf("%d rows: %d devices wide, with %+v", rows, result.Plan.Width, result.Reductions)
 		}

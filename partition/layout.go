@@ -35,7 +35,8 @@ type Layout struct {
 	// State has the names of each input and its successor.
 	State [][2]string
 
-	Splits []LayoutSplit
+	Splits  []LayoutSplit
+	Tilings []LayoutTiling
 
 	// Nodes has a line for each: its device, a range of devices such as "0-3", or "-"; its signature; and its name.
 	// Names need not agree, for exporters number them.
@@ -76,6 +77,9 @@ func NewLayout(r Request, plan *Plan) *Layout {
 	position := positionsOf(r.Graph)
 	for _, split := range plan.Splits {
 		l.Splits = append(l.Splits, LayoutSplit{split.positions(position), split.Shares})
+	}
+	for _, t := range plan.Tilings {
+		l.Tilings = append(l.Tilings, t.record(r.Graph, position))
 	}
 	for _, n := range r.Graph.Nodes {
 		home := noHome
@@ -160,7 +164,7 @@ func (p *planner) applyLayout() (*Plan, error) {
 		}
 		plan.Splits = append(plan.Splits, Split{g, split.Shares})
 	}
-	if !plan.isConsistent(p.Graph) {
+	if !plan.isConsistent(p.Graph) || slices.ContainsFunc(l.Tilings, func(t LayoutTiling) bool { return !m.restore(plan, t, nodes) }) {
 		return nil, errDamagedLayout
 	}
 	if err := m.complete(p.ctx, plan); err != nil {

@@ -30,9 +30,11 @@ type model struct {
 	totalState   int
 	totalHeld    int // the weights, and the inputs and outputs
 	largest      int // activation
+	mostLive     int // of any task
 	totalSeconds float64
 
 	minimum func() minimum
+	tilings map[tilingsID][]Tiling
 }
 
 // task is a node with its edges.
@@ -49,6 +51,7 @@ type task struct {
 
 	seconds float64
 	inner   int // weights inside it
+	live    int // the activations that it reads and makes, and its scratch
 }
 
 const unpinned = -1
@@ -74,6 +77,7 @@ func newModel(s *setting, passes Passes, products sparseProducts) *model {
 		setting: s, passes: passes, products: products, totalStored: program.TotalWeights(g) - products.saved,
 		taskOf: make(map[*ir.Node]*task, len(g.Nodes)), values: make(map[*ir.Value]*value, len(g.Nodes)+len(g.Initializers)),
 	}
+	m.tilings = map[tilingsID][]Tiling{}
 	for _, n := range g.Nodes {
 		m.addTask(n)
 	}
@@ -136,6 +140,13 @@ func (m *model) addTask(n *ir.Node) {
 			}
 		}
 	}
+	if !m.views.Has(n) && !readsOnlyShape(n) {
+		f := m.sizes.Footprint(n)
+		if t.live = bytesOf(t.makes) + f.Scratch[0].Plus(f.Scratch[1]).Most(); !f.Aliases {
+			t.live += bytesOf(slices.DeleteFunc(slices.Clone(t.needs), func(v *value) bool { return v.Weight != nil || m.views.isWeight(v.Value) }))
+		}
+		m.mostLive = max(m.mostLive, t.live)
+	}
 	t.seconds = m.seconds[t.index] * m.products.timeFactor(n)
 	m.totalSeconds += t.seconds
 	m.tasks, m.taskOf[n] = append(m.tasks, t), t
@@ -159,7 +170,10 @@ func (m *model) markBundles() {
 
 // cost gives a plan its program, and what that takes.
 func (m *model) cost(plan *Plan) error {
-	plan.Target, plan.Program = m.Target, m.steps(plan)
+	if plan.Target = m.Target; plan.Sizes == nil {
+		plan.Sizes = m.tiles.Sizes
+	}
+	plan.Program = m.steps(plan)
 	if err := plan.Program.Schedule(); err != nil {
 		return err
 	}

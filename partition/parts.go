@@ -213,7 +213,10 @@ func (s *stepper) splitReduction(m member) {
 func (s *stepper) allReduce(p *parts) []*program.Buffer {
 	totals := make([]*program.Buffer, len(p.buffers))
 	for part, b := range p.buffers {
-		if totals[part] = totals[0]; part == 0 || s.Lockstep {
+		switch {
+		case part > 0 && (!s.Lockstep || b.Maker.Device == p.buffers[part-1].Maker.Device):
+			totals[part] = totals[part-1]
+		default:
 			totals[part] = s.Total(p.partial, b.Maker.Device)
 		}
 	}

@@ -15,17 +15,20 @@ type Pass string
 
 // The passes.
 const (
-	SplitGather  Pass = "split-gather"
-	SplitMatMul  Pass = "split-matmul"
-	SplitConv    Pass = "split-conv"
-	SplitExperts Pass = "split-experts"
-	BlockSparse  Pass = "block-sparse"
-	SplitReduce  Pass = "split-reduce"
-	SplitCTC     Pass = "split-ctc"
-	LowerCTC     Pass = "lower-ctc"
+	SplitGather   Pass = "split-gather"
+	SplitMatMul   Pass = "split-matmul"
+	SplitConv     Pass = "split-conv"
+	SplitExperts  Pass = "split-experts"
+	SplitBatch    Pass = "split-batch"
+	SplitSequence Pass = "split-sequence"
+	SplitSpace    Pass = "split-space"
+	BlockSparse   Pass = "block-sparse"
+	SplitReduce   Pass = "split-reduce"
+	SplitCTC      Pass = "split-ctc"
+	LowerCTC      Pass = "lower-ctc"
 )
 
-var allPasses = []Pass{SplitGather, SplitMatMul, SplitConv, SplitExperts, BlockSparse, SplitReduce, SplitCTC, LowerCTC}
+var allPasses = []Pass{SplitGather, SplitMatMul, SplitConv, SplitExperts, SplitBatch, SplitSequence, SplitSpace, BlockSparse, SplitReduce, SplitCTC, LowerCTC}
 
 // Passes says which rewrites a plan uses. The zero value lets the planner apply those that serve
 // its goal.
@@ -73,6 +76,11 @@ func (p Passes) names(pass Pass) bool { return slices.Contains(p.Named, pass) }
 // cuts reports whether a plan may cut any operator.
 func (p Passes) cuts() bool {
 	return !p.Only || slices.ContainsFunc(p.Named, func(pass Pass) bool { return pass != LowerCTC })
+}
+
+// tiles reports whether a plan may cut activations.
+func (p Passes) tiles() bool {
+	return p.allows(SplitBatch) || p.allows(SplitSequence) || p.allows(SplitSpace)
 }
 
 // passOf returns the pass that splits a node's operator, or "".

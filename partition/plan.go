@@ -7,9 +7,10 @@ import (
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/partition/program"
 	"github.com/onnxsplit/onnxsplit/partition/target"
+	"github.com/onnxsplit/onnxsplit/partition/tile"
 )
 
-// Plan says what runs where. Its first four fields decide that, and the others follow from them.
+// Plan says what runs where. Its first five fields decide that, and the others follow from them.
 type Plan struct {
 	Devices int
 
@@ -20,7 +21,8 @@ type Plan struct {
 	// computed anew on each device that reads it.
 	Home map[*ir.Node]Span
 
-	Splits []Split
+	Splits  []Split
+	Tilings []Tiling
 
 	// Pieces are the splits as they are carried out, within the request's MaxTensor.
 	Pieces []Split
@@ -28,6 +30,9 @@ type Plan struct {
 	Sparse   []SparseProduct
 	Decoders []Decoder
 	Declined []Declined
+
+	// Sizes has the symbols in the bounds of tiles.
+	Sizes *tile.Sizes
 
 	// Program is the plan step by step, which is what package transform lowers.
 	Program *program.Program

@@ -10,6 +10,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition/program"
 	"github.com/onnxsplit/onnxsplit/partition/target"
+	"github.com/onnxsplit/onnxsplit/partition/tile"
 )
 
 // setting is a request that was checked, with what follows from it before anything is chosen.
@@ -17,6 +18,9 @@ type setting struct {
 	Request
 	views *Views
 	sizes *program.Sizes
+
+	tiles    *tile.Graph
+	followed map[tile.Axis][]*tile.Member
 
 	timed   int       // the scenario that takes longest
 	seconds []float64 // of each node in it
@@ -71,6 +75,7 @@ func newPlanner(ctx context.Context, r Request) (p *planner, err error) {
 		return nil, fmt.Errorf("the number of devices must be from 1 to %d, not %d", MaxDevices, r.Devices)
 	}
 	s := &setting{Request: r, views: FindViews(r.Graph, r.Facts), sizes: program.NewSizes(r.Graph, r.Facts, r.Scenarios, r.Target)}
+	s.tiles, s.followed = r.Tiles(), map[tile.Axis][]*tile.Member{}
 	p = &planner{
 		setting: s, ctx: ctx, failure: errTooManyCuts,
 		models: map[modelID]*model{}, candidates: map[candidatesID]*candidates{}, loads: map[stageID][]program.Load{}, rows: map[variant]*row{},
@@ -132,7 +137,7 @@ func (p *planner) rowOf(v variant) *row {
 		}
 		g, stage := m.gather(v, c.groups), stageID{m, v}
 		if stage.tables = false; v.width == 1 {
-			stage.variant = variant{} // all pipelines have the same
+			stage.variant = variant{tiles: v.tiles, turns: v.turns} // all pipelines have the same
 		}
 		loads := p.loads[stage]
 		if loads == nil {

@@ -3,12 +3,14 @@ package partition
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition/sparse"
 	"github.com/onnxsplit/onnxsplit/partition/target"
+	"github.com/onnxsplit/onnxsplit/partition/tile"
 )
 
 // MaxDevices is the most devices that a plan has.
@@ -67,6 +69,19 @@ type Request struct {
 
 	// Layout, if not nil, is an earlier plan to apply in place of a search.
 	Layout *Layout
+}
+
+// Tiles returns the graph as package tile sees it. A session does not pass state through the host, so no bound
+// follows from its shapes.
+func (r Request) Tiles() *tile.Graph {
+	inputs := slices.DeleteFunc(r.Graph.Required(), func(v *ir.Value) bool {
+		return slices.ContainsFunc(r.State, func(s State) bool { return s.Input == v })
+	})
+	scenarios := r.Scenarios
+	if scenarios == nil {
+		scenarios = []*ops.Facts{r.Sized}
+	}
+	return tile.NewGraph(r.Graph, r.Facts, tile.NewSizes(inputs, r.Facts, scenarios))
 }
 
 // Goal is what a plan makes least.

@@ -172,7 +172,9 @@ func (r *row) connect(w *placement.Workload, v *value) {
 	}
 	for _, to := range readers {
 		r.attach(&net, to, v, to.first)
-		if to.group != nil && to.group.cut[v.Value] && len(readers) == 1 {
+		if to.tiled && v.Weight == nil && len(readers) == 1 {
+			net.Memory /= r.width
+		} else if to.group != nil && to.group.cut[v.Value] && len(readers) == 1 {
 			net.Memory = 0 // only shards arrive, which the group's own load has
 		}
 	}

@@ -108,8 +108,12 @@ func (s *search) floor(v variant) int {
 }
 
 // least returns the plan that needs least, if that is under ceiling. With first, it returns the first under it.
-func (s *search) least(ceiling int, first bool) (best *found) {
-	for _, v := range s.variants(s.devices, Memory) {
+func (s *search) least(ceiling int, first bool) *found {
+	return s.leastOf(s.variants(s.devices, Memory), ceiling, first)
+}
+
+func (s *search) leastOf(variants []variant, ceiling int, first bool) (best *found) {
+	for _, v := range variants {
 		if s.floor(v) >= ceiling || first && best != nil {
 			continue
 		}
@@ -144,7 +148,7 @@ func (s *search) balanced() (best *found) {
 	enough := int(bound * (1 + memorySlack))
 	for _, v := range s.variants(s.devices, Memory) {
 		// The same width with cuts deals whole nodes out of order too.
-		redundant := v.width > 1 && v.cuts == noGroups && !s.Passes.Only
+		redundant := v.width > 1 && v.cuts == noGroups && v.tiles == noTiles && !s.Passes.Only
 		if redundant || s.floor(v) >= toBeat(best, v, true, enough) {
 			continue
 		}
@@ -172,7 +176,7 @@ func (s *search) balanced() (best *found) {
 }
 
 // hasFewStages allows each device a second stage, as a tied table needs, and the host two.
-func (p *Plan) hasFewStages() bool { return len(p.Program.Stages) <= 2*p.Devices+2 }
+func (p *Plan) hasFewStages() bool { return p.Program.Rounds <= 2*p.Devices+2 }
 
 // toBeat returns what a plan of a later variant must need less than, to be taken in the place of best.
 func toBeat(best *found, v variant, fewStages bool, enough int) int {

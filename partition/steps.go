@@ -19,6 +19,9 @@ type stepper struct {
 	forms   map[*ir.Value]*forms
 
 	residences map[*ir.Value]*residence // by the input and by the output
+
+	tiledMembers map[*ir.Node]tiledMember
+	extents      map[sizedExtent]*program.Extent
 }
 
 // member is a node with the split that it is part of.
@@ -31,9 +34,11 @@ type member struct {
 type forms struct {
 	copies []*program.Buffer // whole
 	splits []shards
+	tiles  []*tiles
 
 	// A value that is not made whole is made in one of these.
 	made  *shards
+	tiled *tiles
 	parts *parts
 }
 
@@ -60,11 +65,17 @@ func (m *model) steps(plan *Plan) *program.Program {
 		model: m, plan: plan, members: map[*ir.Node]member{}, forms: make(map[*ir.Value]*forms, len(m.values)), residences: map[*ir.Value]*residence{},
 		Resharder: program.Resharder{Program: program.New(m.sizes, plan.Devices), Target: m.Target, Timed: m.timed},
 	}
-	s.Lockstep = plan.Width > 1
+	s.Lockstep, s.Frugal = plan.Width > 1, plan.goal == Memory && len(plan.Tilings) > 0
 	plan.Pieces = m.withinLimit(plan)
 	for _, split := range plan.Pieces {
 		for _, m := range split.Members {
 			s.members[m.Node] = member{m, split}
+		}
+	}
+	s.tiledMembers, s.extents = map[*ir.Node]tiledMember{}, map[sizedExtent]*program.Extent{}
+	for _, tiling := range plan.Tilings {
+		for _, m := range tiling.Members {
+			s.tiledMembers[m.Node] = tiledMember{m, tiling, plan.Home[m.Node]}
 		}
 	}
 	s.settle()
@@ -79,6 +90,14 @@ func (m *model) steps(plan *Plan) *program.Program {
 			s.multiplyBlocks(product, []Share{{Device: home.First, Steps: sparseSteps}})
 		case isSplit:
 			s.split(member)
+		case s.tiledMembers[t.Node].Member != nil:
+			for i, made := range s.runTiles(s.tiledMembers[t.Node]) {
+				if made != nil {
+					s.formsOf(t.Output(i)).tiled = made
+				}
+			}
+		case isPlaced && t.Is("Shape") && s.isSlicedByHost(t.Input(0)):
+			s.run(t.Node, program.Host)
 		case isPlaced:
 			for device := range home.Count {
 				s.run(t.Node, home.First+device)
@@ -111,6 +130,8 @@ func (f *forms) origins() []*program.Buffer {
 	switch {
 	case f.made != nil:
 		return f.made.buffers
+	case f.tiled != nil:
+		return f.tiled.buffers
 	case f.parts != nil:
 		return f.parts.buffers
 	}
@@ -168,6 +189,10 @@ func (s *stepper) join(v *ir.Value, device int) {
 		f.copies = append(f.copies, s.Join(s.NewWhole(v), f.made.buffers, f.made.Sharding, device))
 		return
 	}
+	if f.tiled != nil {
+		f.copies = append(f.copies, s.joinTiles(v, f.tiled, device))
+		return
+	}
 	in := f.parts.buffers
 	if f.parts.partial != nil {
 		in = []*program.Buffer{s.Total(f.parts.partial, device)}
@@ -201,7 +226,11 @@ func (s *stepper) results(n *ir.Node) []*program.Buffer {
 const hostShare = 32
 
 func (s *stepper) suitsHost(v *ir.Value, sharding *program.Sharding) bool {
-	return sharding.Outer == 1 && v.Weight == nil && s.sizes.Of(v).Most > max(s.totalStored/cmp.Or(s.plan.chosenFor, s.plan.Devices)/hostShare, smallBytes)
+	return sharding.Outer == 1 && s.isLargePort(v)
+}
+
+func (s *stepper) isLargePort(v *ir.Value) bool {
+	return v.Weight == nil && s.sizes.Of(v).Most > max(s.totalStored/cmp.Or(s.plan.chosenFor, s.plan.Devices)/hostShare, smallBytes)
 }
 
 // output returns an output of the model. If no device has all of it, the host joins it, or else the device
@@ -213,7 +242,7 @@ func (s *stepper) output(v *ir.Value) *program.Buffer {
 		return s.renew(s.residences[v])
 	case f.copies != nil:
 		return f.copies[0]
-	case f.made != nil && s.suitsHost(v, f.made.Sharding):
+	case f.made != nil && s.suitsHost(v, f.made.Sharding), f.tiled != nil && s.isLargePort(v):
 		return s.whole(v, program.Host)
 	case origins != nil:
 		return s.whole(v, origins[len(origins)-1].Maker.Device)
@@ -288,6 +317,10 @@ func (s *stepper) recompute(v *ir.Value, device int) {
 func (s *stepper) shapeOfPart(n *ir.Node, device int) bool {
 	v := n.Input(0)
 	f, step := s.formsOf(v), program.Step{Kind: program.ShapeOf, Node: n, Footprint: s.sizes.Footprint(n)}
+	if f.tiled != nil && on(device, f.copies) == nil {
+		s.shapeOfTile(n, f.tiled, device)
+		return true
+	}
 	if f.made != nil && !f.made.Fractional {
 		step.Sharding = f.made.Sharding
 	} else if f.parts == nil || f.parts.finish != nil {

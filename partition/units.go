@@ -19,6 +19,7 @@ type unit struct {
 	stored  int // the weights that it is the first to read, and the state that it renews
 	seconds float64
 	single  bool // it runs on one device, even in a wide stage
+	tiled   bool // it runs on all the devices of its stage, each with its tiles
 	heavy   bool // and takes enough for that device to be chosen with care
 
 	load        placement.Node // on each of its devices
@@ -31,8 +32,9 @@ type unit struct {
 type grouping struct {
 	*model
 	variant
-	units []unit  // the one that each task began in
-	order []*unit // those that are left, by their places
+	units   []unit // the one that each task began in
+	tilings []Tiling
+	order   []*unit // those that are left, by their places
 }
 
 func (m *model) gather(v variant, groups []*candidateGroup) *grouping {
@@ -46,7 +48,17 @@ func (m *model) gather(v variant, groups []*candidateGroup) *grouping {
 	for _, s := range m.state {
 		g.units[s.output.maker.index].stored += s.bytes()
 	}
-	g.tie(groups)
+	if v.tiles != noTiles {
+		g.tilings = m.tilingsOf(v)
+	}
+	for _, t := range g.tilings {
+		for _, member := range t.Members {
+			g.units[m.taskOf[member.Node].index].tiled = true
+		}
+	}
+	g.tie(slices.DeleteFunc(slices.Clone(groups), func(group *candidateGroup) bool {
+		return slices.ContainsFunc(group.tasks, func(t *task) bool { return g.units[t.index].tiled })
+	}))
 	for _, t := range m.placed {
 		if u := g.unitOf(t); t.index == u.place {
 			g.order = append(g.order, u)
@@ -127,13 +139,15 @@ func (g *grouping) tie(groups []*candidateGroup) {
 	}
 }
 
-// tieWhole puts those of some tasks that are in no group on one device.
+// tieWhole puts those of some tasks that are not cut on one device.
 func (g *grouping) tieWhole(tasks []*task) {
 	var first *task
 	for _, t := range tasks {
-		if g.unitOf(t).group == nil && first == nil {
+		if u := g.unitOf(t); u.group != nil || u.tiled && g.width > 1 {
+			continue
+		} else if first == nil {
 			first = t
-		} else if g.unitOf(t).group == nil {
+		} else {
 			g.join(first, t).single = true
 		}
 	}
@@ -232,13 +246,16 @@ func (g *grouping) evenShares(bytes int, seconds float64) float64 {
 
 // markHeavy picks the units that a wide stage does not repeat on each device: all but the lightest.
 func (g *grouping) markHeavy() {
-	whole := slices.DeleteFunc(slices.Clone(g.order), func(u *unit) bool { return u.group != nil })
+	whole := slices.DeleteFunc(slices.Clone(g.order), func(u *unit) bool { return u.group != nil || u.tiled })
 	slices.SortStableFunc(whole, func(a, b *unit) int {
 		return cmp.Compare(g.evenShares(a.stored, a.seconds), g.evenShares(b.stored, b.seconds))
 	})
-	repeated := 0.0
+	repeated, dilution := 0.0, 1.0
+	if g.tilings != nil { // a device's share is then mostly activations
+		dilution = float64(g.totalStored) / float64(g.totalStored+g.mostLive+1)
+	}
 	for _, u := range whole {
-		repeated += g.evenShares(u.stored, u.seconds)
-		u.heavy = repeated*lightShare > 1 || g.cuts == noGroups && u.stored >= smallBytes
+		repeated += g.evenShares(u.stored, u.seconds) * dilution
+		u.heavy = repeated*lightShare > 1 || g.cuts == noGroups && g.tilings == nil && u.stored >= smallBytes
 	}
 }

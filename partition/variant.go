@@ -16,6 +16,8 @@ type variant struct {
 	chosenFor int
 
 	cuts   cutting
+	tiles  tiling
+	turns  int  // how many tiles each device runs, if more than one
 	inTurn bool // one device of a wide stage joins each value for all, so that the others never hold it
 	tables bool // the runtime's tables count in full, as they do towards a limit
 	dense  bool // no product is made block-sparse
@@ -43,8 +45,12 @@ const widestUncut = 8
 // variants lists those for so many devices, the ones with the fewest stages and the least traffic first.
 func (p *planner) variants(devices int, goal Goal) []variant {
 	cuts := p.Passes.cuts()
-	if p.Passes.Only && cuts && devices > 1 && len(p.groupsFor(devices, goal).groups) > 0 {
-		return []variant{{width: devices, chosenFor: devices, cuts: allGroups, goal: goal}}
+	if named := (variant{width: devices, chosenFor: devices, cuts: allGroups, tiles: allTiles, goal: goal}); p.Passes.Only && cuts && devices > 1 {
+		if p.hasTiles(named) {
+			return []variant{named}
+		} else if named.tiles = noTiles; len(p.groupsFor(devices, goal).groups) > 0 {
+			return []variant{named}
+		}
 	}
 	var pipelines, wide []variant
 	for most := 1 << bits.Len(uint(devices-1)); most >= p.calledFor; most /= 2 {
@@ -70,6 +76,7 @@ func (p *planner) variants(devices int, goal Goal) []variant {
 		if width < max(p.calledFor, 2) || width > devices || !p.isWorthTrying(width, goal != Memory && width == devices) {
 			continue
 		}
+		wide = append(wide, p.tiledVariants(width, goal)...)
 		if width <= widestUncut {
 			wide = append(wide, variant{width: width, chosenFor: width})
 		}
@@ -89,7 +96,7 @@ func (p *planner) variants(devices int, goal Goal) []variant {
 	}
 	all := slices.Concat(pipelines[:finest], wide, pipelines[finest:])
 	for _, v := range all {
-		if v.cuts == noGroups && goal == Memory && p.mayStayDense(devices) {
+		if v.cuts == noGroups && v.tiles == noTiles && goal == Memory && p.mayStayDense(devices) {
 			v.dense = true
 			all = append(all, v)
 		}
@@ -98,6 +105,33 @@ func (p *planner) variants(devices int, goal Goal) []variant {
 		all[i].goal = goal
 	}
 	return all
+}
+
+// tiledVariants lists those of a width that cut activations. For memory that is tried where they are a fair part of
+// what a device holds.
+func (p *planner) tiledVariants(width int, goal Goal) (variants []variant) {
+	const fairPart = 4
+	m := p.modelFor(2, goal)
+	if p.Passes.Only || fairPart*m.mostLive < (m.totalStored+m.totalState)/width && goal == Memory {
+		return nil
+	}
+	for _, tiles := range []tiling{allTiles, largeTiles} {
+		v := variant{width: width, chosenFor: width, tiles: tiles, goal: goal}
+		if tiles == allTiles && goal == Memory && m.totalStored > m.mostLive || !p.hasTiles(v) {
+			continue
+		}
+		if variants = append(variants, v); tiles == largeTiles {
+			v.cuts = allGroups
+			variants = append(variants, v)
+		}
+	}
+	return variants
+}
+
+// hasTiles reports whether a variant finds activations to cut. The values that are to pass between devices
+// would not in a wide stage of tiles.
+func (p *planner) hasTiles(v variant) bool {
+	return p.Passes.tiles() && (v.width == 1 || len(p.cuts) == 0) && len(p.modelFor(v.chosenFor, v.goal).tilingsOf(v)) > 0
 }
 
 // A wide stage has a copy of most nodes for each device, and each sum has a slice for each pair of devices.

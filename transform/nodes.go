@@ -62,16 +62,25 @@ func (r *rewriter) cast(b *ir.Builder, v *ir.Value, to tensor.DType) *ir.Value {
 
 // pad appends zeros along an axis.
 func (r *rewriter) pad(b *ir.Builder, x *ir.Value, axis, zeros int) *ir.Value {
-	if zeros == 0 {
+	return r.padWith(b, x, axis, zeros, nil)
+}
+
+// padWith appends so many of a scalar, or of zeros if that is nil.
+func (r *rewriter) padWith(b *ir.Builder, x *ir.Value, axis, count int, fill *tensor.Tensor) *ir.Value {
+	if count == 0 {
 		return x
 	}
 	rank := len(r.Facts.Of(x).Shape)
 	pads := make([]int, 2*rank)
-	pads[rank+axis] = zeros
-	if b.Opset < padsAsInputSince {
+	switch pads[rank+axis] = count; {
+	case b.Opset < padsAsInputSince && fill == nil:
 		return b.With("Pad", ir.Attrs("pads", pads), x)
+	case b.Opset < padsAsInputSince:
+		return b.With("Pad", ir.Attrs("pads", pads, "value", tensor.Values[float32](fill)[0]), x)
+	case fill == nil:
+		return b.Op("Pad", x, b.Ints(pads...))
 	}
-	return b.Op("Pad", x, b.Ints(pads...))
+	return b.Op("Pad", x, b.Ints(pads...), b.Const(fill))
 }
 
 // moved returns the permutation of so many axes that takes one to another place.

@@ -12,6 +12,8 @@ func (r *rewriter) reshard(s *program.Step) *ir.Value {
 	switch s.Kind {
 	case program.Slice:
 		return slice(b, in[0], s.Sharding, s.Part)
+	case program.Trim:
+		return r.trim(b, in[0], s.Tile.Axis, s.Tile.Start, s.Tile.End)
 	case program.Concat:
 		return b.Concat(s.Sharding.Axis, in...)
 	case program.Reorder:

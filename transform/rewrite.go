@@ -2,6 +2,7 @@ package transform
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -32,6 +33,8 @@ type rewriter struct {
 
 	absorbed map[*ir.Value]bool // transposed weights, whose readers are to read them as they are stored
 	fusible  []*ir.Node         // the products that invite a wrong fusion
+
+	sized map[string]*ir.Value // the lists of sizes that the host has worked out
 
 	sparseState
 }
@@ -70,6 +73,7 @@ func newRewriter(source partition.Request, plan *partition.Plan) *rewriter {
 		},
 		source: source, plan: plan, given: c.Map, values: make(map[*program.Buffer]*ir.Value, steps),
 		namesake: make(map[*ir.Value]*program.Buffer, len(g.Nodes)), named: make(map[*ir.Value]bool, steps), absorbed: map[*ir.Value]bool{},
+		sized: map[string]*ir.Value{},
 	}
 	for _, scenario := range source.Scenarios {
 		r.Scenarios = append(r.Scenarios, scenario.ForCopy())
@@ -105,6 +109,8 @@ func (r *rewriter) lower(s *program.Step) {
 		results = r.run(s)
 	case s.Kind == program.ShapeOf:
 		results = []*ir.Value{r.shapeOfPart(s)}
+	case s.Cut.Factor.Combine == ops.Reduce && s.Tile != nil:
+		results = []*ir.Value{r.lowerStatistics(s)}
 	case s.Cut.Factor.Combine == ops.Reduce:
 		results = r.lowerReduction(s)
 	case s.Cut.Factor.Combine == ops.Select:
@@ -193,13 +199,15 @@ func (r *rewriter) on(device int, scope string) *ir.Builder {
 // at returns the builder, set to add the nodes of a step.
 func (r *rewriter) at(s *program.Step) *ir.Builder {
 	switch s.Kind {
-	case program.Part, program.Exponentiate, program.Normalize:
+	case program.Part, program.Exponentiate, program.Normalize, program.Summarize, program.Deviate, program.Standardize:
 		return r.on(s.Device, partName(s.Node.Label(), s.Part))
 	}
 	return r.on(s.Device, s.Node.Label())
 }
 
 func partName(name string, part int) string { return fmt.Sprintf("%s/part%d", name, part) }
+
+func (r *rewriter) fail(reason string) { r.err = cmp.Or(r.err, errors.New(reason)) }
 
 // added gives a new node its device, and infers its results.
 func (r *rewriter) added(n *ir.Node) {

@@ -36,12 +36,15 @@ func (r *rewriter) run(s *program.Step) []*ir.Value {
 // part adds the operator of a node once more, on the shards of one part, and returns its outputs.
 func (r *rewriter) part(s *program.Step) []*ir.Value {
 	n, factor := s.Node, s.Cut.Factor
-	p := &ops.Part{
-		Inputs: r.valuesOf(s.In), Builder: r.at(s), Node: ir.NewCopier("").Blank(n),
-		Factor: factor, Steps: factor.Size / s.Cut.Steps * s.Cut.Shares[s.Part].Steps,
-	}
-	for _, share := range s.Cut.Shares[:s.Part] {
-		p.First += factor.Size / s.Cut.Steps * share.Steps
+	p := &ops.Part{Inputs: r.valuesOf(s.In), Builder: r.at(s), Node: ir.NewCopier("").Blank(n), Factor: factor}
+	if t := s.Tile; t != nil {
+		p.Tile = &ops.Tile{Shape: r.source.Facts.Of(n.Output(0)).Shape.With(t.Axis, t.Length), Start: t.Start, End: t.End, Sizes: r.sizes}
+		p.Steps, _ = t.Length.Int()
+	} else {
+		p.Steps = factor.Size / s.Cut.Steps * s.Cut.Shares[s.Part].Steps
+		for _, share := range s.Cut.Shares[:s.Part] {
+			p.First += factor.Size / s.Cut.Steps * share.Steps
+		}
 	}
 	if n.Is("Gemm") && n.Opset < optionalBiasSince && p.Inputs[2] == nil { // only the first part adds the bias
 		p.Inputs[2] = r.b.Scalar(r.source.Facts.Of(n.Input(2)).DType, 0)
@@ -87,6 +90,10 @@ func (r *rewriter) shapeOfPart(s *program.Step) *ir.Value {
 		missing := make([]int, rank)
 		missing[sharding.Axis] = sharding.Outer*sharding.Run() - sharding.Length(s.Part)
 		shape = b.Op("Add", shape, b.Ints(missing...))
+	}
+	if t := s.Tile; t != nil {
+		missing := r.source.Facts.Of(n.Input(0)).Shape[t.Axis].Sub(t.Length)
+		shape = b.Op("Add", shape, r.sizes(make(ir.Shape, rank).With(t.Axis, missing)...))
 	}
 	if len(n.Attrs) > 0 {
 		shape = b.Slice(shape, 0, ir.AttrOr(n, "start", 0), ir.AttrOr(n, "end", rank))

@@ -33,7 +33,7 @@ const (
 func (p *Placed) cutIntoStages(plan *partition.Plan) ([]Stage, program.Usage, error) {
 	sizes := program.NewSizes(p.Graph, p.Facts, p.Scenarios, plan.Target)
 	steps := program.OfGraph(p.Graph, sizes, plan.Devices, func(s *program.Step) { s.Device, s.View = p.Device[s.Node], p.isView[s.Node] }, p.State...)
-	steps.Lockstep, p.staged = plan.Program.Lockstep, steps
+	steps.Frugal, steps.Lockstep, p.staged = plan.Program.Frugal, plan.Program.Lockstep, steps
 	if err := steps.Schedule(); err != nil {
 		return nil, program.Usage{}, err
 	}

@@ -27,7 +27,7 @@ type Flow struct {
 // ONNX Runtime's own tables, as measured on stages of GPT-2 after a run. A device is promised TableAllowance
 // beside its limit, and what goes beyond that counts towards its peak.
 const (
-	nodeBytes      = 8 << 10
+	NodeBytes      = 8 << 10
 	sessionBytes   = 128 << 10
 	processBytes   = 3 << 20
 	TableAllowance = 8 << 20
@@ -35,7 +35,7 @@ const (
 
 // Tables returns what the tables of a device with so many nodes and stages count towards its peak.
 func Tables(nodes, stages int) int {
-	return max(nodes*nodeBytes+stages*sessionBytes+processBytes-TableAllowance, 0)
+	return max(nodes*NodeBytes+stages*sessionBytes+processBytes-TableAllowance, 0)
 }
 
 // Count works out what the stages of a scheduled program take.
@@ -154,7 +154,7 @@ func (p *Program) Loads(tasks int) []Load {
 	for _, s := range p.Steps {
 		if s.Device != Host {
 			loads[s.Task].Seconds += s.Seconds
-			loads[s.Task].Tables += (1 + s.MoreNodes) * nodeBytes
+			loads[s.Task].Tables += (1 + s.MoreNodes) * NodeBytes
 		}
 	}
 	for _, stage := range p.Stages[1:] {

@@ -222,6 +222,19 @@ func (z *Sizes) Shard(e *Extent, s *Sharding, part int) *Extent {
 	return z.Scaled(e, s.Axis, s.Bounds[part+1]-s.Bounds[part], s.Run())
 }
 
+// Along returns e with an axis at another length in each scenario. A runtime knows that before a run only if it is fixed.
+func (z *Sizes) Along(e *Extent, axis int, lengths []int, fixed bool) *Extent {
+	if e.shapes == nil {
+		return e
+	}
+	shapes := make([][]int, len(e.shapes))
+	for i, shape := range e.shapes {
+		shapes[i] = slices.Clone(shape)
+		shapes[i][axis] = max(lengths[i], 0)
+	}
+	return z.intern(e.DType, shapes, true, e.evident && fixed)
+}
+
 // With returns e with some axes at another size.
 func (z *Sizes) With(e *Extent, size int, axes ...int) *Extent {
 	return z.derive(e, e.DType, func(shape []int) {

@@ -1,6 +1,7 @@
 package program
 
 import (
+	"math"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/ctc"
@@ -76,6 +77,17 @@ func (f Footprint) OfPart(factor ops.Factor, steps, all, weights int) Footprint 
 	}
 	if f.Kept > 0 || f.WritesBlocks {
 		f.Kept = max(Amount{weights + f.Kept}.Scaled(padded, whole)[0]-weights/all*steps, 0)
+	}
+	return f
+}
+
+// OfTile returns the footprint of a node that makes a tile of its first result.
+func (f Footprint) OfTile(tile, whole *Extent) Footprint {
+	for side, scratch := range f.Scratch {
+		f.Scratch[side] = slices.Clone(scratch)
+		for i, bytes := range scratch {
+			f.Scratch[side][i] = int(math.Ceil(float64(bytes) * float64(tile.Bytes[i]) / float64(max(whole.Bytes[i], 1))))
+		}
 	}
 	return f
 }

@@ -28,8 +28,14 @@ type Program struct {
 	// then ends its stage, so that it is sent without delay.
 	Lockstep bool
 
+	// Frugal says that memory counts for more than waiting, so that even in lockstep nothing is done early.
+	Frugal bool
+
 	Reductions []Reduction
-	Stages     []Stage // once it is scheduled
+
+	// These are set once it is scheduled. Rounds counts the stages, less those that only follow another on its device.
+	Stages []Stage
+	Rounds int
 
 	sizes   *Sizes
 	buffers int
@@ -95,8 +101,15 @@ const (
 	Exponentiate
 	Normalize
 
-	// Slice takes the shard Part of Sharding.
+	// Summarize reduces the own rows of a tile. For a normalization, Deviate then sums their squared distances
+	// from the mean, and Standardize makes the result's tile. Each reads the tile and the totals so far.
+	Summarize
+	Deviate
+	Standardize
+
+	// Slice takes the shard Part of Sharding, and Trim the positions that Tile gives.
 	Slice
+	Trim
 
 	// Concat lays shards end to end, and Reorder then interleaves their runs.
 	Concat
@@ -121,6 +134,7 @@ type Step struct {
 	Node     *ir.Node  // that it does all or some of; nil for a reshard
 	Cut      *Cut      // of Node
 	Sharding *Sharding // that a reshard or a ShapeOf is about
+	Tile     *Tile     // of a step on one
 	Part     int
 	Combiner string
 
@@ -148,6 +162,19 @@ type Cut struct {
 
 	// Operand is how the first input lies, if the loop runs along it.
 	Operand *Sharding
+}
+
+// Tile places a step along the axis that tiles cut, in sizes that a run works out.
+type Tile struct {
+	Axis int
+
+	// Start and End are the positions that a Part makes of the whole result, or that any other step takes of its
+	// first operand.
+	Start, End ir.Dim
+
+	// Length is that of a Part's first result, or else of the first operand. For statistics, the axis is Outer runs
+	// of so many rows of Inner positions, and Start and End count rows too.
+	Length, Outer, Inner ir.Dim
 }
 
 // Share is a run of a loop's steps on one device.

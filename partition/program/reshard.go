@@ -38,7 +38,7 @@ func (r *Resharder) Move(s Step, out ...*Buffer) *Buffer {
 	for b := range s.writes {
 		written += b.Bytes[r.Timed]
 	}
-	if s.Kind == Slice || s.Kind == ShapeOf {
+	if s.Kind == Slice || s.Kind == Trim || s.Kind == ShapeOf {
 		read = written
 	}
 	s.Seconds = float64(read+written) / r.Target.Bandwidth

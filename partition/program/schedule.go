@@ -49,7 +49,7 @@ func (p *Program) Schedule() error {
 			b.round = last
 		}
 	}
-	if p.Lockstep {
+	if p.Lockstep && !p.Frugal {
 		p.markUrgent(of)
 	}
 	postpone(bundles)
@@ -75,13 +75,43 @@ func (p *Program) markRepeated() {
 	}
 }
 
-// edges yields each buffer that a step gets from another, views that are repeated aside.
-func (p *Program) edges(yield func(*Buffer, *Step) bool) {
+// markReshapes has each stage do for itself the Reshapes whose targets are at hand. A stage that gave both a
+// value and its Reshape would copy it.
+func (p *Program) markReshapes() {
+	leaves := make([]bool, p.buffers) // its device
+	for _, b := range p.Outputs {
+		leaves[b.id] = true
+	}
+	for _, state := range p.State {
+		for _, piece := range state.Pieces {
+			leaves[piece.Out.id] = true
+		}
+	}
+	for b, s := range p.edges {
+		leaves[b.id] = leaves[b.id] || b.Maker.Device != s.Device
+	}
+	isComputed := func(b *Buffer) bool { return b != nil && b.Maker != nil && b.Maker.Device != Host }
 	for _, s := range p.Steps {
-		for b := range s.reads {
-			if b.Maker != nil && !b.Maker.repeated && !yield(b, s) {
-				return
+		if s.Aliases && !s.View && len(s.Out) == 1 && !leaves[s.Out[0].id] && counted(s.Out[0]) > 0 && s.Out[0].Passage == Passes {
+			s.repeated = s.repeated || isComputed(s.In[0]) && s.In[0].Passage == Passes && !slices.ContainsFunc(s.In[1:], isComputed)
+		}
+	}
+}
+
+// edges yields each buffer that a step gets from another. Those that it repeats pass on what they get.
+func (p *Program) edges(yield func(*Buffer, *Step) bool) {
+	var visit func(from, s *Step) bool
+	visit = func(from, s *Step) bool {
+		for b := range from.reads {
+			if m := b.Maker; m != nil && (!m.repeated && !yield(b, s) || m.repeated && m.Aliases && !m.View && !visit(m, s)) {
+				return false
 			}
+		}
+		return true
+	}
+	for _, s := range p.Steps {
+		if !visit(s, s) {
+			return
 		}
 	}
 }
@@ -90,7 +120,9 @@ func (p *Program) edges(yield func(*Buffer, *Step) bool) {
 // the number of each step. They are the cycles of the graph in which a buffer that cannot leave its stage
 // also leads backwards.
 func (p *Program) Bundles() (of []int, count int) {
-	p.markRepeated()
+	if p.markRepeated(); p.Lockstep {
+		p.markReshapes()
+	}
 	var forward, backward [][2]int
 	for b, s := range p.edges {
 		if b.Passage == Stays {
@@ -130,7 +162,7 @@ func (p *Program) bundles() (bundles []bundle, of []*bundle, err error) {
 	for b, s := range p.edges {
 		if from, to := of[b.Maker.stage], of[s.stage]; from != to {
 			delay := 0
-			if from.device != to.device || p.Lockstep && awaited[b.id] {
+			if from.device != to.device || p.Lockstep && awaited[b.id] && to.device != Host {
 				delay = 1
 			}
 			to.sources = append(to.sources, source{from, delay})
@@ -212,13 +244,18 @@ func (p *Program) fillStages(of []*bundle) {
 		}
 		return cmp.Or(a.round-b.round, a.device-b.device)
 	})
-	p.Stages = make([]Stage, max(len(slots), 1))
+	var stages [][]*Step
+	renewals := p.newRenewals()
+	for _, at := range slots {
+		stages = append(stages, renewals.divide(steps[at], of)...)
+	}
+	p.Stages, p.Rounds = make([]Stage, max(len(stages), 1)), len(slots)
 	for _, s := range p.Steps {
 		s.stage = -1
 	}
-	for i, at := range slots {
-		p.Stages[i].Device = at.device
-		for _, s := range steps[at] {
+	for i, steps := range stages {
+		p.Stages[i].Device = steps[0].Device
+		for _, s := range steps {
 			p.enter(s, i)
 		}
 	}

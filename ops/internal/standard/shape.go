@@ -99,7 +99,11 @@ func bindReshape(n op.Node) op.Rules {
 		factors[len(factors)-1].Spelled = []int{1}
 		return factors
 	}
-	r.Adapt = func(p *op.Part) { p.SetTarget(1) }
+	r.Adapt = func(p *op.Part) {
+		if p.SetTarget(1); p.Tile != nil && n.Opset >= 14 { // it spells every size, and an empty batch is one
+			p.Node.SetAttr("allowzero", 1)
+		}
+	}
 	return r
 }
 
