@@ -29,11 +29,12 @@ func (g *guard) holdsAt(at *guard) bool {
 // matter where a node lies, as long as it is evaluated no more often than in the source.
 func (p *prover) control(n *ir.Node, operands []*term) []*term {
 	then, otherwise := ir.AttrOr[*ir.Graph](n, "then_branch", nil), ir.AttrOr[*ir.Graph](n, "else_branch", nil)
-	if !n.Is("If") || len(operands) != 1 || then == nil || otherwise == nil {
+	if !n.Is("If") || len(operands) != 1 || then == nil || otherwise == nil || min(len(then.Outputs), len(otherwise.Outputs)) < len(n.Outputs()) {
 		return p.apply(n, operands, p.bodies(n, operands)).results
 	}
 	branches := map[bool]*ir.Graph{true: then, false: otherwise}
 	if holds, known := p.decided(operands[0]); known {
+		p.taken[n] = branches[holds]
 		return p.subgraph(branches[holds])
 	}
 	var results []*term
@@ -136,6 +137,46 @@ func (p *prover) hasTurns(loop *ir.Node) *ir.Value {
 		turns = b.Op("Greater", count, b.Scalar(tensor.Int64, 0))
 	}
 	return b.Reshape(turns)
+}
+
+// idleNodesRun reports whether the nodes of the second graph that no output needs, once some branches are known to be
+// taken, are sure to run all the same. They must be known to the source, or work on an empty tensor.
+func (p *prover) idleNodesRun() bool {
+	if len(p.taken) == 0 {
+		return true
+	}
+	needed, pending := map[*ir.Node]bool{nil: true}, slices.Clone(p.Second.Outputs)
+	for _, n := range p.Second.Nodes {
+		if t := p.of(n.Output(0)); p.taken[n] == nil && t != nil && t.source && !t.literal {
+			pending = append(pending, n.Output(0)) // the rule that found it has seen to what it is made of
+		}
+	}
+	for len(pending) > 0 {
+		v := pending[len(pending)-1]
+		n := v.Producer()
+		if pending = pending[:len(pending)-1]; p.taken[n] != nil {
+			pending = append(pending, n.Input(0), p.taken[n].Outputs[slices.Index(n.Outputs(), v)])
+		} else if !needed[n] {
+			needed[n], pending = true, append(pending, n.Reads()...)
+			for g := range n.Subgraphs() {
+				pending = append(pending, g.Outputs...)
+			}
+		}
+	}
+	isEmpty := func(v *ir.Value) bool { return v != nil && slices.Contains(p.of(v).Shape, ir.Const(0)) }
+	var runs func(g *ir.Graph) bool
+	runs = func(g *ir.Graph) bool {
+		return !slices.ContainsFunc(g.Nodes, func(n *ir.Node) bool {
+			if branch := p.taken[n]; branch != nil {
+				return !runs(branch)
+			}
+			return !needed[n] && slices.ContainsFunc(n.Outputs(), func(v *ir.Value) bool {
+				t := p.of(v)
+				return !t.safe() && (t.by == nil || t.by.invalid || t.by.nested || !isEmpty(v) && !slices.ContainsFunc(n.Inputs(), isEmpty))
+			})
+		})
+	}
+	return runs(p.Second)
 }
 
 // obstacle returns the condition of the first If that only one of the graphs has, if the source branches on it.

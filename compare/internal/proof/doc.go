@@ -4,11 +4,11 @@
 //
 // # Terms
 //
-// Both graphs are interpreted into one table of terms (term.go), the source first, and typed there (types.go). The same operator on the same terms
-// is the same term, whatever defaults are written out. So are values with the same normal form (normal.go): small
-// constants, arithmetic on sizes, chains of Reshape or Transpose, slices, and a Cast to a wider type and back. The nodes
-// of branches and loops get terms too, and what is left is tried by cases on a condition (control.go). An operator may
-// have definitions, which spell it through others (definitions.go, fused.go).
+// Both graphs are interpreted into one table of terms (term.go), the source first, and typed there (types.go). The
+// same operator on the same terms is the same term, whatever defaults are written out. So are values with the same
+// normal form (normal.go): small constants, arithmetic on sizes, chains of Reshape or Transpose, slices, and a Cast to
+// a wider type and back. The nodes of branches and loops get terms too, and what is left is tried by cases on a
+// condition (control.go). An operator may have definitions, which spell it through others (definitions.go, fused.go).
 //
 // # Forms
 //
@@ -33,8 +33,8 @@
 //
 // The factors and shape rules in package ops, which the splitter uses too; that is why package compare also runs each
 // change. That dimensions of one name are equal, and that the source's declared types hold where nothing can be inferred.
-// That a computed size which a Reshape is given is not 0 or -1. That a node which is lifted out of a loop, or whose
-// result a case leaves unread, does not fail where the source would not have run it.
+// That a computed size which a Reshape is given is not 0 or -1. That a node which is lifted out of a loop does not fail
+// where the loop has no turn, nor one that is given an empty operand where inference sees nothing wrong.
 //
 // # Adding a rule
 //

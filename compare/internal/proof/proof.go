@@ -113,8 +113,9 @@ type prover struct {
 	kept    map[string]*ir.Node // the second graph's nodes, by the name of their result
 	blocks  blocks
 
-	conditions map[*term]*ir.Value // that the source branches on
-	unproved   *ir.Value           // the first of them at which an If of the second graph is not the source's
+	taken      map[*ir.Node]*ir.Graph // the branch of each If whose condition is known
+	conditions map[*term]*ir.Value    // that the source branches on
+	unproved   *ir.Value              // the first of them at which an If of the second graph is not the source's
 
 	// Where it is.
 	inSource  bool
@@ -134,7 +135,8 @@ func newProver(problem Problem, l *ledger, assumed []assumption) *prover {
 		Problem: problem, ledger: l, assumed: assumed, graph: &ir.Graph{},
 		terms: make(map[*ir.Value]*term, 2*nodes), calls: make(map[string][]*call, nodes), normal: map[string][]*term{},
 		weights: map[*tensor.Weight]*term{}, folded: map[*term]*tensor.Weight{}, answers: map[question]bool{},
-		guards: map[guard]*guard{}, open: map[ir.Dim]bool{}, kept: map[string]*ir.Node{}, conditions: map[*term]*ir.Value{},
+		guards: map[guard]*guard{}, open: map[ir.Dim]bool{}, kept: map[string]*ir.Node{},
+		taken: map[*ir.Node]*ir.Graph{}, conditions: map[*term]*ir.Value{},
 	}
 	for n := range problem.Second.AllNodes() {
 		p.kept[n.ResultName()] = n
@@ -196,6 +198,9 @@ func (p *prover) run() Proof {
 			}
 		}
 	}
+	if !p.idleNodesRun() {
+		clear(proof.Equals)
+	}
 	proof.FiniteOnly = p.blocks.used
 	return proof
 }
@@ -217,6 +222,9 @@ func (p *prover) node(n *ir.Node) {
 		return // its results are then equal to nothing
 	}
 	c := p.interpret(n, p.indicesOfTurn(n)...)
+	if p.inSource && p.taken[n] != nil && p.depth == 0 && p.guard == nil {
+		p.believeBranch(n)
+	}
 	if c == nil {
 		return
 	} else if !p.inSource {

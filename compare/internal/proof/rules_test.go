@@ -184,6 +184,8 @@ func TestNormalForms(t *testing.T) {
 		{"an edit in a branch", branches("p = Add(x, g)", "q = Neg(x)"), branches("i = Identity(g) p = Add(i, x)", "q = Neg(x)"), true},
 		{"swapped branches", branches("p = Abs(x)", "q = Neg(x)"), branches("p = Neg(x)", "q = Abs(x)"), false},
 		{"a node that moves into a branch", "r = Relu(x) " + branches("p = Abs(r)", "q = Neg(x)"), branches("r = Relu(x) p = Abs(r)", "q = Neg(x)"), true},
+		{"a node that leaves a branch, and may fail", branches("r = Add(x, o) p = Abs(r)", "q = Neg(x)"), "r = Add(x, o) " + branches("p = Abs(r)", "q = Neg(x)"), false},
+		{"a node that leaves both", branches("r = Add(x, o) p = Abs(r)", "s = Add(x, o) q = Neg(s)"), "r = Add(x, o) " + branches("p = Abs(r)", "q = Neg(r)"), true},
 		{"a node that leaves a loop", loop("r = Tanh(z) next = Add(h, r)"), "r = Tanh(z) " + loop("next = Add(h, r)"), true},
 		{"a carried value for its start", loop("next = Add(h, h)"), loop("next = Add(h, x)"), false},
 		{"an outer loop's value for an inner one's", loop("next = Loop(count, yes, x) <body = m (int64 i, bool go, float[] own) => (bool more, float[] r) { more = Identity(on) r = Neg(h) }>"),

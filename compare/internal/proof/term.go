@@ -46,7 +46,7 @@ func (t *term) find() *term {
 
 // safe reports whether computing t fails nowhere that the source runs. Only then may a rule forget it.
 func (t *term) safe() bool {
-	return t == nil || t.source || t.constant || t.literal || len(t.forms) > 0 || t.cells != nil
+	return t == nil || t.source || t.constant && (t.by == nil || !t.by.invalid) || t.literal || len(t.forms) > 0 || t.cells != nil
 }
 
 // madeBy returns the call that makes t, if that is of one of ONNX's operators.

@@ -1,6 +1,8 @@
 package proof
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -42,6 +44,22 @@ func (p *prover) believe(c *call, n *ir.Node) {
 			if p.open[t.Shape[axis]] {
 				p.settle(t, axis, v.Type.Shape[axis])
 			}
+		}
+	}
+}
+
+// believeBranch gives the results of a branch that is taken the rank that its If declares, where they have none.
+func (p *prover) believeBranch(n *ir.Node) {
+	for _, v := range n.Outputs() {
+		if t := p.of(v); t != nil && t.Kind == ir.Tensor && !t.Declarable() && v.Type.Kind == ir.Tensor && v.Type.Declarable() {
+			shape := slices.Clone(v.Type.Shape)
+			for axis, d := range shape {
+				if !d.IsConst() {
+					shape[axis] = ir.Symbol(fmt.Sprint(ir.MadeUp, "declared ", t.id, axis))
+					p.open[shape[axis]] = true
+				}
+			}
+			p.setFact(t, ops.Fact{Type: ir.Type{DType: v.Type.DType, Shape: shape}})
 		}
 	}
 }
