@@ -157,7 +157,7 @@ func (p *prover) stored(w *tensor.Weight) *term {
 
 // literal returns the term whose content a fact gives.
 func (p *prover) literal(fact ops.Fact) *term {
-	key := fact.Type.String()
+	key := fact.String()
 	switch {
 	case fact.Value == nil:
 		key += "=" + spell(fact.Elems)
