@@ -33,11 +33,15 @@ func (n *network) residual(scope string, x *ir.Value, first, second convolution)
 	return n.Op("Relu", n.Op("Add", x, y))
 }
 
-func (n *network) convNorm(scope string, x *ir.Value, c convolution) *ir.Value {
+func (n *network) conv(scope string, x *ir.Value, c convolution) *ir.Value {
 	n.Scope = scope
 	depth, k, pad := c.in/c.groups, c.kernel, c.kernel/2
 	attrs := ir.Attrs("group", c.groups, "kernel_shape", []int{k, k}, "pads", []int{pad, pad, pad, pad}, "strides", []int{c.stride, c.stride})
-	x = n.With("Conv", attrs, x, n.weight(depth*k*k, c.out, depth, k, k), n.bias(c.out))
+	return n.With("Conv", attrs, x, n.weight(depth*k*k, c.out, depth, k, k), n.bias(c.out))
+}
+
+func (n *network) convNorm(scope string, x *ir.Value, c convolution) *ir.Value {
+	x = n.conv(scope, x, c)
 	n.Scope = scope + ".norm"
 	return n.Op("BatchNormalization", x, n.gain(c.out), n.bias(c.out), n.parameter("mean", 0, 0.1, c.out), n.parameter("variance", 1, 0.2, c.out))
 }

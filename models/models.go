@@ -22,6 +22,7 @@ var all = []model{
 	{"speech", "a QuartzNet-like recogniser that ends in logits, for --ctc-decode", speech},
 	{"pruned", "two feed-forward blocks whose weights keep an eighth of their 32x32 blocks", pruned},
 	{"decoder", "the transformer with a cache of keys and values, as language models are exported", cachedTransformer},
+	{"upscaler", "doubles a picture of any size, with activations that outweigh its weights", upscaler},
 }
 
 // Names returns the names that Build accepts.

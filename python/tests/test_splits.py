@@ -119,7 +119,7 @@ def feed_for(ports, size):
 
 
 @pytest.mark.parametrize(("goal", "devices"), [("memory", 4), ("throughput", 3), ("latency", 2)])
-@pytest.mark.parametrize("name", ["transformer", "decoder", "cnn", "recommender", "speech", "pruned"])
+@pytest.mark.parametrize("name", ["transformer", "decoder", "cnn", "recommender", "speech", "pruned", "upscaler"])
 def test_an_example(name, goal, devices):
     source = onnxsplit.example(name)
     feeds = [feed_for(onnxsplit.inspect(source).inputs, size) for size in (16, 9)]
