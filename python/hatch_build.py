@@ -35,8 +35,7 @@ class GoHook(BuildHookInterface):  # type: ignore[type-arg]
         platform = "/".join(self.go("env", "GOOS", "GOARCH"))
         if platform not in PLATFORMS:
             raise RuntimeError(f"onnxsplit has no wheel for {platform}, only for {', '.join(PLATFORMS)}")
-        flags = f"-ldflags=-s -w -X main.version={self.metadata.version}"
-        self.go("build", "-trimpath", "-buildvcs=false", flags, "-o", self.scratch.name, COMMAND)
+        self.go("build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", self.scratch.name, COMMAND)
         build_data["shared_scripts"].update({str(f): f.name for f in Path(self.scratch.name).iterdir()})
         build_data.update(pure_python=False, tag=f"py3-none-{PLATFORMS[platform]}")
 

@@ -52,6 +52,15 @@ func TestTheCommandsOfTheManualRun(t *testing.T) {
 	testscript.Run(t, testscript.Params{Dir: dir, Cmds: map[string]func(*testscript.TestScript, bool, []string){"status": status}})
 }
 
+func TestTheVersionIsTheSameEverywhere(t *testing.T) {
+	for file, pattern := range map[string]string{"CHANGELOG.md": `(?m)^## (\S+)`, "python/pyproject.toml": `(?m)^version = "(.*)"`} {
+		text, err := os.ReadFile(filepath.Join(repository, file))
+		if match := regexp.MustCompile(pattern).FindSubmatch(text); match == nil || string(match[1]) != versionText() {
+			t.Errorf("%s has %q, and the command %s (%v)", file, match, versionText(), err)
+		}
+	}
+}
+
 func TestTheGoProgramOfTheManualRuns(t *testing.T) {
 	dir := t.TempDir()
 	source, program := filepath.Join(dir, "main.go"), filepath.Join(dir, "program.exe")

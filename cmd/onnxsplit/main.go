@@ -19,14 +19,16 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// version is set by the build of a wheel. Other builds have that of their module.
-var version string
-
+// versionText adds the commit, if the command was built in a clone.
 func versionText() string {
-	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
-		return info.Main.Version
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				return fmt.Sprintf("%s+%.7s", onnxsplit.Version, setting.Value)
+			}
+		}
 	}
-	return version
+	return onnxsplit.Version
 }
 
 // messagesVariable names the file descriptor that stands for standard error in a supervised process.
