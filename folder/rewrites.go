@@ -10,6 +10,11 @@ type Rewrite struct {
 	Exchanges int `json:"halo_exchanges,omitempty"`
 }
 
+// IsTiling reports whether the rewrite cuts activations, and not weights. Each of its Parts is then a tile.
+func (r Rewrite) IsTiling() bool {
+	return r.Pass == "split-batch" || r.Pass == "split-sequence" || r.Pass == "split-space"
+}
+
 // CutNode is a node of the source, and the loop of it that was cut.
 type CutNode struct {
 	Name     string `json:"name"`

@@ -1,5 +1,12 @@
 package folder
 
+import "slices"
+
+// HoldsState reports whether any device keeps bytes between runs.
+func (m *Manifest) HoldsState() bool {
+	return slices.ContainsFunc(m.Devices, func(d Device) bool { return d.StateBytes > 0 })
+}
+
 // State is an input of the model, and the output that takes its place in the next run.
 type State struct {
 	Input  string `json:"input"`

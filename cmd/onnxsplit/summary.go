@@ -64,7 +64,8 @@ const mostRows = 12
 
 // printDevices gives a row to each device, or of many to those that decide the plan's goal.
 func printDevices(w io.Writer, m *folder.Manifest) {
-	titles := []any{"device", "weights", "share", "peak", "stages", "nodes"}
+	const stateColumn = 3
+	titles := []any{"device", "weights", "share", "state", "peak", "stages", "nodes"}
 	which, load := "fullest", func(d folder.Device) float64 { return float64(d.PeakBytes) }
 	if m.Plan != nil && m.Plan.Goal != folder.GoalMemory {
 		titles = append(titles, "estimated time")
@@ -80,8 +81,13 @@ func printDevices(w io.Writer, m *folder.Manifest) {
 	for _, d := range listed {
 		stages, nodes := m.CountOn(d.ID)
 		share := percent(float64(d.WeightBytes) / float64(max(total, 1)))
-		row := []any{d.ID, size(d.WeightBytes), share, size(d.PeakBytes), stages, nodes, duration(d.EstimatedSeconds)}
+		row := []any{d.ID, size(d.WeightBytes), share, size(d.StateBytes), size(d.PeakBytes), stages, nodes, duration(d.EstimatedSeconds)}
 		rows = append(rows, row[:len(titles)])
+	}
+	if !m.HoldsState() {
+		for i, row := range rows {
+			rows[i] = slices.Delete(row, stateColumn, stateColumn+1)
+		}
 	}
 	table(w, rows)
 	if len(listed) < len(m.Devices) {
@@ -91,15 +97,20 @@ func printDevices(w io.Writer, m *folder.Manifest) {
 
 // printRewrites gives a line to each pass that was applied, and to each that left something whole.
 func printRewrites(w io.Writer, m *folder.Manifest) {
-	cuts, nodes := map[string]int{}, map[string]int{}
+	cuts, nodes := map[string][]folder.Rewrite{}, map[string]int{}
 	for _, r := range m.Rewrites {
-		cuts[r.Pass]++
+		cuts[r.Pass] = append(cuts[r.Pass], r)
 		nodes[r.Pass] += len(r.Nodes)
 	}
 	for _, pass := range slices.Sorted(maps.Keys(cuts)) {
-		if pass != string(partition.BlockSparse) { // which printSparse covers, cut or not
-			line(w, "%s: %s through %s.", pass, plural(cuts[pass], "cut"), plural(nodes[pass], "node"))
+		if pass == string(partition.BlockSparse) { // which printSparse covers, cut or not
+			continue
 		}
+		tiles := report.Tiles(cuts[pass])
+		if tiles != "" {
+			tiles = ", into " + tiles
+		}
+		line(w, "%s: %s through %s%s.", pass, plural(len(cuts[pass]), "cut"), plural(nodes[pass], "node"), tiles)
 	}
 	if len(m.Declined) > 0 {
 		first, more := m.Declined[0], ""
@@ -129,15 +140,18 @@ func printPlan(w io.Writer, m *folder.Manifest) {
 	if p == nil {
 		return
 	}
+	basis := fmt.Sprintf("estimated for the target %q", p.Target.Name)
+	if p.MeasuredTimes {
+		basis = "estimated from the profile"
+	}
 	if p.Goal != folder.GoalMemory {
 		what := map[string]string{folder.GoalThroughput: "The slowest device", folder.GoalLatency: "One run"}[p.Goal]
-		basis := "estimated from the target's speeds"
-		if p.MeasuredTimes {
-			basis = "estimated from the profile"
-		}
 		line(w, "%s takes %s, %s; no plan with these passes can be under %s (gap %.1f%%).", what, duration(p.Value), basis, duration(p.Bound), 100*p.Gap)
 	} else {
 		line(w, "The fullest device needs %s; no plan with these passes can be under %s (gap %.1f%%).", size(int(p.Value)), size(int(p.Bound)), 100*p.Gap)
+	}
+	if p.Goal != folder.GoalLatency && p.LatencySeconds > 0 && len(m.Models) == 0 {
+		line(w, "One run takes %s, %s.", duration(p.LatencySeconds), basis)
 	}
 	if p.WeightsOnly {
 		line(w, "An output is larger than all the weights, so those were spread whatever the peak. With --memory, the peak counts.")

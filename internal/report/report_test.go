@@ -153,3 +153,19 @@ func BenchmarkWriteSplit(b *testing.B) {
 		})
 	}
 }
+
+func TestStateAndTilesAreShown(t *testing.T) {
+	m := rounds(2, 1)
+	write := func(path string) error { return WriteSplit(path, m) }
+	if page := rendered(t, write); strings.Contains(page, `class="state"`) {
+		t.Error("a split without state has its bar")
+	}
+	m.Devices[1].StateBytes, m.Devices[1].PeakBytes, m.Plan.LatencySeconds = 50, 200, 7
+	m.Rewrites = []folder.Rewrite{{Pass: "split-space", Exchanges: 3, Parts: []folder.Part{{Device: 0}, {Device: 0}, {Device: 1}, {Device: 1}}}}
+	page := rendered(t, write)
+	for _, want := range []string{`class="state" style="width:75`, ">50 B<", "One run</dt><dd>7", "4 tiles, 2 in turn on a device, with 3 halo exchanges"} {
+		if !strings.Contains(page, want) {
+			t.Errorf("the page lacks %q", want)
+		}
+	}
+}

@@ -59,6 +59,7 @@ type deviceRow struct {
 	Used                    float64 // of Capacity
 
 	WeightBar, PeakBar, CapacityBar, TimeBar float64
+	StateBar                                 float64 // ends after the weights and the state
 	BoundMark                                float64 // in the column of the goal; that of latency is no one device's
 }
 
@@ -79,6 +80,7 @@ func (p splitPage) DeviceRows() []deviceRow {
 	for i := range rows {
 		r := &rows[i]
 		r.WeightBar, r.PeakBar, r.CapacityBar = share(r.WeightBytes, widest), share(r.PeakBytes, widest), share(r.Capacity, widest)
+		r.StateBar = share(r.WeightBytes+r.StateBytes, widest)
 		r.Used, r.TimeBar, r.BoundMark = share(r.PeakBytes, r.Capacity), share(r.EstimatedSeconds, slowest), min(bound, 1)
 	}
 	return rows
@@ -86,8 +88,8 @@ func (p splitPage) DeviceRows() []deviceRow {
 
 // passRow sums up the cuts of one pass.
 type passRow struct {
-	Name, Operators string
-	Cuts, Nodes     int
+	Name, Operators, Tiles string
+	Cuts, Nodes            int
 }
 
 func (p splitPage) Passes() (rows []passRow) {
@@ -98,7 +100,7 @@ func (p splitPage) Passes() (rows []passRow) {
 				operators = append(operators, n.Operator)
 			}
 		}
-		row := passRow{Name: rewrites[0].Pass, Cuts: len(rewrites), Nodes: len(operators)}
+		row := passRow{Name: rewrites[0].Pass, Cuts: len(rewrites), Nodes: len(operators), Tiles: Tiles(rewrites)}
 		slices.Sort(operators)
 		row.Operators = strings.Join(slices.Compact(operators), ", ")
 		rows = append(rows, row)
