@@ -160,6 +160,7 @@ func (c *check) examine() error {
 		c.runUsual(sample)
 	}
 	if len(c.missing) == 0 && !c.options.split && !c.settled() {
+		c.runPadded()
 		c.regroup()
 		c.steer()
 	}

@@ -23,10 +23,10 @@ const (
 )
 
 // ladder is the magnitudes and offsets of floats, the gentlest first. Its top is where float16 ends, and
-// squares still fit a float32.
+// squares still fit a float32. Last come zeros, as in silence or a state at its start.
 var ladder = []generate.Style{
 	{Scale: 16}, {Scale: 0x1p-10}, {Scale: 1, Shift: 128}, {Scale: 1, Shift: -128}, {Scale: 256},
-	{Scale: 0x1p-20}, {Scale: 1, Shift: 4096}, {Scale: 1 << 16},
+	{Scale: 0x1p-20}, {Scale: 1, Shift: 4096}, {Scale: 1 << 16}, {Scale: 1, Marks: []float64{0}},
 }
 
 // recipe is a point of the domain: it makes operands for a region, or inputs for a whole run.
@@ -67,6 +67,14 @@ func kindOf(name string, t ir.Type) inputKind {
 	return floats
 }
 
+// inputKind returns that of an input of the first graph.
+func (s *sides) inputKind(v *ir.Value) inputKind {
+	if s.misnamed[v.Name] {
+		return kindOf("", v.Type)
+	}
+	return kindOf(v.Name, v.Type)
+}
+
 // repeatable reports whether a whole run can follow the recipe. A sweep's rows are repeated otherwise.
 func (r recipe) repeatable() bool { return r.Scale != 0 }
 
@@ -82,6 +90,8 @@ func (r recipe) again(turn int) recipe {
 func (r recipe) onRung(rung generate.Style) recipe {
 	r.Scale, r.Shift, r.without = rung.Scale, rung.Shift, exclusion{Range: Range{Lo: -usualValue, Hi: usualValue}, of: floats}
 	switch {
+	case rung.Marks != nil:
+		r.Mask, r.Marks, r.says, r.without.Lo = "", rung.Marks, "with "+number(rung.Marks[0])+" throughout", 1.0/usualValue
 	case r.Shift != 0:
 		r.says = fmt.Sprintf("with floats near %g", r.Shift)
 	case r.Scale < 1:
@@ -219,7 +229,7 @@ func (c *check) witness(made recipe) *Witness {
 				other = float64(1 - value)
 			}
 			exclude(v.Name, Range{Lo: other, Hi: other})
-		} else if made.without.of != 0 && kindOf(v.Name, v.Type) == made.without.of && behind[v] {
+		} else if made.without.of != 0 && c.inputKind(v) == made.without.of && behind[v] {
 			exclude(v.Name, made.without.Range)
 		}
 	}
@@ -236,7 +246,7 @@ func (c *check) witness(made recipe) *Witness {
 func (c *check) onlyAtPadding(feed Feed, want, got []tensor.Value, passes func(got []tensor.Value) bool) bool {
 	for _, v := range c.a.Required() {
 		mask, ok := feed[v.Name].(*tensor.Tensor)
-		if !ok || kindOf(v.Name, v.Type) != masks || mask.Rank() != 2 {
+		if !ok || c.inputKind(v) != masks || mask.Rank() != 2 {
 			continue
 		}
 		mended, kept, keys := slices.Clone(got), tensor.Values[float64](mask), mask.Shape()[1]

@@ -39,7 +39,10 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 		byPlace  = "s = Shape(mask)\n n = Gather(s, step)\n d = Range(origin, n, step)\n"
 		embedded = "p = Mul(d, mask)\n e = Gather(places, p)\n y = Add(x, e)"
 		switched = "p = Equal(rate, wide)\n y = If(p) <then_branch = t () => (float[N,16] o) { %s }, else_branch = e () => (float[N,16] q) { q = Neg(x) }>"
+		swapped  = "p = Shape<start=1, end=2>(past)\n rest = Constant<value_ints=[2, 16]>()\n to = Concat<axis=0>(p, rest)\n"
+		appended = "\n f = Flatten<axis=2>(r)\n y = Concat<axis=0>(f, x)"
 	)
+	unguarded, _ := strings.CutSuffix("x = Gather(table, ids)\n"+causal+padding+"seen = And(causal, row)"+attention("a", "seen", "minus"), "y = MatMul(ap, x)")
 	windowed := func(window string) string {
 		return causal + "oldest = Sub(query, " + window + ")\n close = Greater(key, oldest)\n seen = And(causal, close)"
 	}
@@ -72,6 +75,15 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 		{name: "an empty cache", signature: "(float[P,16] past, float[S,16] x) => (float[1,16] y)", says: "with P=0, which --range P=1:65536",
 			a: "c = Concat<axis=0>(past, x)\n y = ReduceMax<axes=[0]>(c)",
 			b: "m = ReduceMax<axes=[0]>(past)\n z = Sub(m, m)\n n = ReduceMax<axes=[0]>(x)\n k2 = Max(m, n)\n y = Add(k2, z)"},
+		{name: "an empty cache, in a region that is proved", signature: "(float[2,P,16] past, float[S,16] x) => (float[?,16] y)", says: "with P=0",
+			a: swapped + "r = Reshape<allowzero=1>(past, to)" + appended, b: swapped + "r = Reshape(past, to)" + appended},
+		{name: "a size that is broadcast", signature: "(float[N] x, float[M] z) => (float[?] y)", says: "with N=1, which is broadcast",
+			a: "h = Add(x, z)\n y = Neg(h)", b: "h = Add(x, z)\n s = Shape(x)\n t = Slice(h, first, s)\n y = Neg(t)"},
+		{name: "a product of sizes in 32 bits", signature: "(float[N] x) => (int64[1] y)", says: "with N=65537",
+			a: "s = Shape(x)\n y = Mul(s, vast)", b: "s = Shape(x)\n c = Cast<to=6>(s)\n d = Cast<to=6>(vast)\n m = Mul(c, d)\n y = Cast<to=7>(m)"},
+		{name: "a guard against the NaN that a mask makes", signature: "(int64[B,S] ids, int64[B,S] mask) => (float[B,S,16] y)", says: "with left padding",
+			a: unguarded + "\n bad = IsNaN(ap)\n g = Where(bad, zero, ap)\n y = MatMul(g, x)", b: unguarded + "\n y = MatMul(ap, x)"},
+		{name: "silence", a: "y = LpNormalization(x)", b: "n = ReduceL2<axes=[1]>(x)\n y = Div(x, n)", says: "with 0 throughout"},
 		{name: "overflow", a: "y = Softmax(x)", b: "e = Exp(x)\n s = ReduceSum(e, last)\n y = Div(e, s)", says: "with floats near 128, which --range x=-4:4"},
 		{name: "overflow between layers", a: "h = MatMul(x, square)\n y = Softplus(h)", b: "h = MatMul(x, square)\n e = Exp(h)\n s = Add(e, one)\n y = Log(s)", says: "--range x=-4:4"},
 		{name: "a variance that cancels", says: "with floats near 128",
@@ -118,6 +130,16 @@ func TestNamesAndSizesWithinAModelHideNothing(t *testing.T) {
 			a: chosen + "y = Neg(f)", b: chosen + "t = Slice(f, first, end, axes)\n y = Neg(t)"},
 		{name: "a value named like a mask", signature: rows, want: Different, says: "floats",
 			a: "mask = MatMul(x, square)\n y = Softplus(mask)", b: "mask = MatMul(x, square)\n e = Exp(mask)\n s = Add(e, one)\n y = Log(s)"},
+		{name: "scores named like a mask", signature: "(float[N,16] mask_logits) => (float[N,16] y)", want: Different, a: "y = Relu(mask_logits)", b: "y = Abs(mask_logits)"},
+		{name: "a mask that is added", signature: "(float[S,S] x, float[S,S] mask) => (float[S,S] y)", want: Different, a: "y = Add(x, mask)", b: "m = Abs(mask)\n y = Add(x, m)"},
+		{name: "indices named like a mask", signature: "(int64[N] masked) => (float[N,16] y)", want: Different,
+			a: "y = Gather(places, masked)", b: "m = Sign(masked)\n y = Gather(places, m)"},
+		{name: "a mask of floats", signature: "(float[S,S] x, float[S,S] mask) => (float[S,S] y)", want: Equal,
+			a: "m = Sub(one, mask)\n p = Mul(m, low)\n y = Add(x, p)", b: "m = Cast<to=9>(mask)\n p = Add(x, low)\n y = Where(m, x, p)"},
+		{name: "a fourth flag", signature: "(float[N,16] x, bool p, bool q, bool r, bool s) => (float[N,16] y)", want: Different,
+			a: "j = Or(p, q)\n l = Or(j, r)\n m = Or(l, s)\n y = Where(m, x, zero)", b: "j = Or(p, q)\n l = Or(j, r)\n y = Where(l, x, zero)"},
+		{name: "the length of a sequence", signature: "(seq(float[2]) s) => (float[2] y)", want: Different,
+			a: "n = Neg(step)\n y = SequenceAt(s, n)", b: "e = SequenceAt(s, step)\n y = Add(e, zero)"},
 		{name: "a picture named like a mask", signature: "(float[1,1,4,4] mask) => (float[1,1,4,4] y)", want: Different, a: "y = Relu(mask)", b: "y = Abs(mask)"},
 	} {
 		e.weights = domainWeights()

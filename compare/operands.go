@@ -196,7 +196,7 @@ func (s *sides) findSources() sources {
 	content := map[*ir.Value]bool{}
 	for _, v := range s.a.Required() {
 		_, ranged := s.options.Ranges[v.Name]
-		kind := kindOf(v.Name, v.Type)
+		kind := s.inputKind(v)
 		from.bounded[v], from.unbounded[v], content[v] = ranged && kind != masks, !ranged && kind == floats, true
 	}
 	for _, n := range s.a.Nodes {
@@ -256,7 +256,7 @@ func (c *check) bound(searches []*search) {
 			name := c.inputName(v)
 			if r, ok := ranges[v]; ok {
 				s.ranges[name] = r
-			} else if r, ok := tables[v]; ok && kindOf(v.Name, v.Type) != masks && !slices.ContainsFunc(own, func(l *generate.Lookup) bool { return l.Input.Name == name }) {
+			} else if r, ok := tables[v]; ok && c.inputKind(v) != masks && !slices.ContainsFunc(own, func(l *generate.Lookup) bool { return l.Input.Name == name }) {
 				s.ranges[name] = r
 			}
 		}

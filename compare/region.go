@@ -3,6 +3,7 @@ package compare
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/discrete"
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
 	"github.com/onnxsplit/onnxsplit/compare/internal/shards"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -156,6 +157,9 @@ func (r *region) weights(s side) (weights []*ir.Value) {
 	}
 	return distinct(slices.DeleteFunc(weights, func(v *ir.Value) bool { return v.Constant() == nil }))
 }
+
+// form is the same for regions that treat sizes alike.
+func (r *region) form() string { return discrete.Form(r.a.Graph) + discrete.Form(r.b.Graph) }
 
 // needs returns the values of the first graph that a test takes: the operands, then the results.
 func (r *region) needs() []*ir.Value {

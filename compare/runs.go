@@ -44,6 +44,25 @@ func (c *check) runUsual(sample int) {
 	}
 }
 
+// runPadded makes whole runs in which some positions see nothing. The infinities and NaN that a mask then makes get to
+// regions that do not read it, and no operand that is drawn for those has them.
+func (c *check) runPadded() {
+	if !c.takes(masks) || c.allProved(c.pairs) {
+		return
+	}
+	base, _ := c.baseUnder(nil)
+	for _, mask := range []string{"0011", "0000"} {
+		if base.Integers = true; !c.settled() {
+			c.replay(base.masked(mask))
+		}
+	}
+}
+
+// takes reports whether the first graph has an input of some kind.
+func (s *sides) takes(kind inputKind) bool {
+	return slices.ContainsFunc(s.a.Required(), func(v *ir.Value) bool { return s.inputKind(v) == kind })
+}
+
 // runBoth tests the regions on a feed and, except in a split, the outputs too. made is nil for the caller's.
 func (c *check) runBoth(set Set, feed Feed, made *recipe) (want []tensor.Value, err error) {
 	wasSettled := c.settled() || c.outputs.failed()
@@ -133,7 +152,7 @@ func (c *check) generate(made recipe, wanted func(*generate.Lookup) []int, run e
 		c.refusal = err
 		return nil, nil
 	}
-	generator := generate.Generator{Runner: c.runner, Graph: c.a, Seed: made.seed, Ranges: c.options.Ranges, Wanted: wanted}
+	generator := generate.Generator{Runner: c.runner, Graph: c.a, Seed: made.seed, Ranges: c.options.Ranges, Inner: c.misnamed, Wanted: wanted}
 	for _, made.Plain = range []bool{false, true} {
 		var feed Feed
 		if c.refusal = tensor.Guard(func() (err error) {
@@ -278,17 +297,17 @@ func (c *check) leads() (leads []recipe) {
 	for turn := 1; turn <= 3 && f != nil && !f.inWholeRun() && f.recipe.repeatable(); turn++ {
 		made := f.recipe.again(turn)
 		if turn > 1 && made.without.name == "" {
-			made.sizes, made.Sample = nil, made.Sample+everyFlag*turn // other sizes, and the same flags
+			made.sizes, made.Sample = nil, made.Sample+turn<<generate.MostFlags // other sizes, and the same flags
 		}
 		leads = append(leads, made)
 	}
-	if slices.ContainsFunc(c.a.Required(), func(v *ir.Value) bool { return kindOf(v.Name, v.Type) == masks }) {
+	if c.takes(masks) {
 		for _, mask := range []string{"1100", "0011", "1011", "0000"} {
 			leads = append(leads, next().masked(mask))
 		}
 	}
 	rungs := slices.Concat([]generate.Style{{Scale: 1}, {Scale: 1}, {Scale: 1, Shift: 2}, {Scale: 1, Shift: -2}}, ladder)
-	if !slices.ContainsFunc(c.a.Required(), func(v *ir.Value) bool { return kindOf(v.Name, v.Type) == floats }) {
+	if !c.takes(floats) {
 		rungs = slices.Repeat(rungs[:1], everyFlag)
 	}
 	for _, rung := range rungs {

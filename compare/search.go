@@ -58,7 +58,7 @@ func (c *check) searchRegions() {
 func (c *check) newSearch(r *region) *search {
 	s := &search{check: c, changed: r, region: c.widened(r), proved: c.allProved(r.pairs), inner: map[string]bool{}}
 	for _, v := range s.region.operands {
-		s.inner[c.inputName(v)] = v.Producer() != nil && !c.sources().discrete[v]
+		s.inner[c.inputName(v)] = v.Producer() != nil && !c.sources().discrete[v] || v.Producer() == nil && c.misnamed[v.Name]
 	}
 	return s
 }
@@ -211,20 +211,21 @@ const everyFlag = 8
 
 // sets returns how many numbered sets it takes to try each choice of the region's flags.
 func (s *search) sets() int {
-	if slices.ContainsFunc(s.region.a.Inputs, func(v *ir.Value) bool {
-		fact := s.given[v.Name]
-		return fact.DType == tensor.Bool && fact.Shape.Count() == ir.Const(1) && fact.Value == nil
-	}) {
-		return everyFlag
+	flags := 0
+	for _, fact := range s.given {
+		if fact.DType == tensor.Bool && fact.Shape.Count() == ir.Const(1) && fact.Value == nil {
+			flags++
+		}
 	}
-	return 1
+	return 1 << min(flags, generate.MostFlags)
 }
 
-// tryFlags tries the combinations of flags, and other counts and padding, which all follow a set's number.
+// tryFlags tries the combinations of flags, and other counts, padding and lengths of sequences, which all follow a set's number.
 func (s *search) tryFlags() {
 	sets := s.sets()
-	if s.region.a.any(ops.HasSubgraph) && s.base.setting == nil {
-		sets = everyFlag
+	isSequence := func(v *ir.Value) bool { return s.given[v.Name].Kind == ir.Sequence }
+	if s.region.a.any(ops.HasSubgraph) && s.base.setting == nil || slices.ContainsFunc(s.region.a.Inputs, isSequence) {
+		sets = max(sets, everyFlag)
 	} else if s.proved && sets == 1 {
 		return
 	}

@@ -20,13 +20,14 @@ import (
 // sides are private copies of two graphs, without what no output needs, whose inputs and outputs
 // are paired.
 type sides struct {
-	a, b    *ir.Graph
-	inputs  []pair
-	outputs []pair
-	options Options
-	pool    *parallel.Pool
-	sets    []Set    // the caller's
-	frozen  []string // inputs with a default that only one graph has, so that no set may give them
+	a, b     *ir.Graph
+	inputs   []pair
+	outputs  []pair
+	options  Options
+	pool     *parallel.Pool
+	sets     []Set           // the caller's
+	misnamed map[string]bool // inputs that are no masks, whatever they are called
+	frozen   []string        // inputs with a default that only one graph has, so that no set may give them
 
 	inferred map[*ir.Graph]*ops.Facts
 	sources  func() sources
@@ -67,6 +68,7 @@ func newSides(a, b *ir.Graph, options Options) (*sides, error) {
 	s.a.Prune()
 	s.b.Prune()
 	s.pairInputs()
+	s.misnamed = generate.Misnamed(s.a)
 	for _, set := range options.given() {
 		s.sets = append(s.sets, Set{set.Name, func() (Feed, error) { return s.read(set, a) }})
 	}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/discrete"
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
@@ -35,10 +37,11 @@ type sizeSweep struct {
 // leastSteps from the base cost about what that does.
 const leastSteps = 2
 
-// newSizeSweep runs the regions that are not proved at its base.
+// newSizeSweep runs the regions that are not proved at its base. A proof takes a size of 0 or 1 for any other, and
+// Reshape does not. So the shapes of the proved ones are inferred there.
 func (c *check) newSizeSweep(base recipe, searches []*search) *sizeSweep {
 	w := &sizeSweep{check: c, base: base, seen: map[string]bool{}}
-	searches = slices.DeleteFunc(slices.Clone(searches), func(s *search) bool { return s.proved || s.done() })
+	searches = slices.DeleteFunc(slices.Clone(searches), func(s *search) bool { return s.proved && c.options.split || s.done() })
 	if len(searches) == 0 || c.factsAt(base) == nil {
 		return w
 	}
@@ -50,7 +53,9 @@ func (c *check) newSizeSweep(base recipe, searches []*search) *sizeSweep {
 	}
 	facts := c.factsAt(w.base)
 	for _, s := range searches {
-		if len(w.directions) > 0 && !s.done() {
+		if s.proved {
+			w.regions = append(w.regions, &sized{search: s, form: s.region.form()})
+		} else if len(w.directions) > 0 && !s.done() {
 			s.start(w.base, facts)
 			w.add(s)
 		}
@@ -64,7 +69,7 @@ func (w *sizeSweep) add(s *search) {
 		return
 	}
 	r := s.region
-	z := sized{search: s, form: discrete.Form(r.a.Graph) + discrete.Form(r.b.Graph)}
+	z := sized{search: s, form: r.form()}
 	z.limits, z.part = discrete.Analyse(r.a.Graph, r.b.Graph, r.declared(), func(m, n *ir.Node) bool { return r.a.original(m) == r.b.original(n) })
 	w.regions = append(w.regions, new(z))
 	facts, _ := ops.Infer(r.a.Graph, s.given)
@@ -82,10 +87,39 @@ func (w *sizeSweep) add(s *search) {
 // run visits the least sizes, or else the larger ones.
 func (w *sizeSweep) run(least bool) {
 	for _, d := range w.directions {
-		if slices.ContainsFunc(w.regions, func(z *sized) bool { return !z.done() }) {
+		if slices.ContainsFunc(w.regions, func(z *sized) bool { return !z.done() && (least || !z.proved) }) {
 			w.along(d, least)
 		}
+		if least {
+			w.broadcast(d)
+		}
 	}
+}
+
+// broadcast makes each of the sizes that grow together 1 while the others are not. Fused operators refuse
+// that, and no caller pads by it, so only two answers that differ count, and the sizes of masks are left out.
+func (w *sizeSweep) broadcast(d generate.Direction) {
+	for _, name := range d.Tied() {
+		made := w.at(d, leastSteps)
+		made.sizes[name], made.says = 1, fmt.Sprintf("with %s=1, which is broadcast", name)
+		made.without = exclusion{Range: Range{Lo: 2, Hi: largestSize}, name: name}
+		facts := sync.OnceValue(func() *ops.Facts { return w.factsAt(made) })
+		for _, z := range w.regions {
+			if z.proved || z.with != 0 || z.done() || w.sizesMask(name) || facts() == nil {
+				continue
+			}
+			if t, ok := z.attempt(z.region, made, z.region.sizes(facts())); ok && t.got[0] != nil && (t.failed == nil || z.accepts(made)) {
+				z.keep(z.region, t)
+			}
+		}
+	}
+}
+
+// sizesMask reports whether a mask has a dimension of some name.
+func (s *sides) sizesMask(name string) bool {
+	return slices.ContainsFunc(s.a.Required(), func(v *ir.Value) bool {
+		return s.inputKind(v) == masks && (slices.Contains(v.Type.Shape, ir.Symbol(name)) || strings.HasPrefix(name, v.Name+"["))
+	})
 }
 
 func (w *sizeSweep) at(d generate.Direction, steps int) recipe {
@@ -150,7 +184,7 @@ func (w *sizeSweep) along(d generate.Direction, least bool) {
 			case integers:
 				made.Mask, made.Marks, made.Integers, made.says = "", []float64{float64(size)}, true, made.says+" and integers as large"
 			}
-			if !z.done() && (z.with == 0 || !least && !d.Batch) {
+			if !z.done() && (z.with == 0 || !least && !d.Batch) && (!z.proved || least && size <= 1) {
 				if given := z.region.sizes(facts); given != nil {
 					w.visit(z, made, given, steps, d.Batch)
 				}
@@ -214,13 +248,15 @@ func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, step
 	}
 	if suspicion != "" {
 		budget = costly
+	} else if z.proved {
+		return
 	} else if steps <= leastSteps {
 		facts, _ := ops.Infer(r.a.Graph, z.given)
 		budget = max(budget, 4*eval.Cost(r.a.Graph, facts))
 	}
 	at := slices.IndexFunc(limits, func(l discrete.Limit) bool { return l.OneSided })
 	switch {
-	case steps == 0: // where the region has run
+	case steps == 0 && !z.proved: // where the region has run
 		z.matched = matched
 	case max(eval.Cost(r.a.Graph, factsA), eval.Cost(r.b.Graph, factsB)) <= budget:
 		once := r.cut(r.pairs) // whose large buffers are not kept

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/compare/internal/discrete"
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -99,7 +98,7 @@ func (c *check) confirmAlone() {
 		if c.hasRun(r) && c.tookEachBranch(r) || len(runtime.Missing(r.a.Graph))+len(runtime.Missing(r.b.Graph)) > 0 {
 			continue
 		}
-		form := discrete.Form(r.a.Graph) + discrete.Form(r.b.Graph)
+		form := r.form()
 		if alike[r] = first[form]; alike[r] == nil || c.inHalf(r) {
 			first[form], searches = r, append(searches, c.newSearch(r))
 		}

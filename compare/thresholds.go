@@ -140,8 +140,8 @@ func (s *search) cross(of *side) (missed []threshold) {
 			break
 		}
 		made := s.base.onRung(style)
-		if made.Sample, made.Mask, made.Marks = style.Sample, "", style.Marks; style.Marks != nil {
-			made.says, made.without = "with "+number(style.Marks[0])+" throughout", exclusion{}
+		if made.Sample, made.Mask = style.Sample, ""; style.Marks != nil {
+			made.without = exclusion{}
 		}
 		if reach.Try(s.generate(made, s.given)) {
 			if s.try(made); made.Marks == nil { // just past a kink, little has changed yet

@@ -21,6 +21,15 @@ func (d Direction) From(base map[string]int, steps int) map[string]int {
 	return sizes
 }
 
+// Tied returns the sizes that grow, if they are several.
+func (d Direction) Tied() []string {
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(d.step)), func(name string) bool { return d.step[name] == 0 })
+	if len(names) < 2 {
+		return nil
+	}
+	return names
+}
+
 // Steps returns the fewest that take the leading size from base to at least size.
 func (d Direction) Steps(base map[string]int, size int) int {
 	gap, step := size-base[d.Name], d.step[d.Name]

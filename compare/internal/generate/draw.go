@@ -19,16 +19,19 @@ type drawer struct {
 	flags int // drawn so far
 }
 
-// flag is true in the first set and false in the second. Eight sets give three flags every combination.
+// MostFlags is how many flags vary apart from each other.
+const MostFlags = 6
+
+// flag is true in the first set and false in the second. The first 2^n sets give n flags every combination.
 func (d *drawer) flag() float64 {
-	bit := d.flags % 3
+	bit := d.flags % MostFlags
 	d.flags++
 	return float64(^(d.Sample ^ d.Sample&^1>>bit) & 1)
 }
 
 // value returns nil for a type that it knows too little of.
 func (d *drawer) value(name string, t ir.Type) tensor.Value {
-	const items, anyLength = 2, 3
+	const anyLength = 3
 	switch t.Kind {
 	case ir.Tensor:
 		if shape, ok := t.Shape.Ints(); ok && t.DType.Valid() {
@@ -49,7 +52,7 @@ func (d *drawer) value(name string, t ir.Type) tensor.Value {
 			return d.value(name, elem)
 		}
 		sequence := &tensor.Sequence{DType: elem.DType}
-		for range items {
+		for range []int{2, 3, 1, 5}[d.Sample%4] {
 			item, ok := d.value(name, elem).(*tensor.Tensor)
 			if !ok {
 				return nil
@@ -120,14 +123,6 @@ func (d *drawer) texts(texts []string) {
 			texts[i] = d.words[d.IntN(len(d.words))]
 		}
 	}
-}
-
-// IsMask reports whether an input holds only zeros and ones, to go by its name. Floats with four axes are a
-// picture, or a bias for scores.
-func IsMask(name string, t ir.Type) bool {
-	name = strings.ToLower(name)
-	isData := t.DType.IsFloat() && (len(t.Shape) > 3 || strings.Contains(name, "masked"))
-	return strings.Contains(name, "mask") && !isData
 }
 
 func isPosition(name string) bool { return strings.Contains(strings.ToLower(name), "position") }

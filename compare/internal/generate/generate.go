@@ -49,7 +49,7 @@ type Generator struct {
 	Graph  *ir.Graph
 	Seed   uint64
 	Ranges map[string]Range // by input
-	Inner  map[string]bool  // the inputs that are values from within a model, so that their names mean nothing
+	Inner  map[string]bool  // the inputs whose names mean nothing, as those of values from within a model
 
 	// Wanted returns rows that a lookup should read. It may be nil.
 	Wanted func(*Lookup) []int

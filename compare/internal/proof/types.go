@@ -7,6 +7,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // A term's type is inferred once, from those of its operands. So both graphs have one symbol for one size.
@@ -20,6 +21,9 @@ func (p *prover) infer(c *call) (invalid bool) {
 		if t != nil {
 			t.Fact = p.facts.Of(t.value)
 		}
+	}
+	if t := c.results[0]; c.node.Is("Mul") && t != nil && t.Value == nil && t.Elems != nil && t.DType != tensor.Int64 {
+		p.setFact(t, ops.Fact{Type: t.Type}) // a product of sizes can outgrow any narrower type
 	}
 	return false
 }
