@@ -1,5 +1,16 @@
 // Package onnxio reads and writes ONNX models, and the files that hold their inputs and outputs.
 // It is the only package that knows protobuf and external data.
+//
+// A model that is loaded and saved has the same fields, including those that this schema does not know, except that:
+//
+//   - Nodes are sorted into running order.
+//   - Over 1 MiB of a tensor in a typed field, such as float_data, becomes raw_data.
+//   - External data is laid out anew, without checksums. Save moves the weights to MODEL.data once they reach
+//     1.75 GiB, because a protobuf message ends at 2 GiB.
+//   - A subgraph that returns an outer value directly returns it through an Identity node.
+//   - A number or string attribute with no value holds its zero value.
+//
+// Each file is written under a temporary name and then renamed, so a failed write leaves the earlier one.
 package onnxio
 
 import (

@@ -16,7 +16,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// notInFloat64 names the cases that depend on the width, that are drawn, or that docs/runtime.md disputes.
+// notInFloat64 names the cases that depend on the width, that are drawn, or that runtime/backend_test.go disputes.
 var notInFloat64 = regexp.MustCompile(`test_(bitcast|training_dropout|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True)`)
 
 // Most kernels have other loops for float64 than for float32, and nearly all of onnx's node tests are in float32. So

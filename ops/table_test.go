@@ -15,12 +15,10 @@ var update = flag.Bool("update", false, "rewrite docs/operators.md")
 
 const operatorsIntro = `# Operators
 
-The runtime and shape inference know these %d operators. The number after a name is the first opset
-of its domain that is understood; later ones are too, up to 29 in ONNX's own domain. A model with any
-other operator can still be split, but not run. [runtime.md](runtime.md) has the limits, and how Go
-callers add their own. [vendor-operators.md](vendor-operators.md) has notes on the domains other than ONNX's own.
-
-This page is generated from the operator table: ` + "`go test ./ops -run TestOperatorsPage -update`.\n"
+` + "`onnxsplit inspect MODEL` " + `names any operator of a model that is not among these %d. Such a model can still be split,
+but not [run](runtime.md). A number is the first opset that is understood, where that is not 1. The last is 29 in ONNX's own
+domain. The other domains have [notes](vendor-operators.md). This page is generated.
+`
 
 const operatorsMemory = `
 ## Memory in ONNX Runtime
@@ -40,11 +38,6 @@ A plan counts what ONNX Runtime's CPU kernels take beside their operands and res
 | MoE, QMoE | Copies of all tokens, and one expert's inner layer for them. With one scale a row, QMoE also takes one expert in float32, and at 4 bits up to 9 more bits for each weight |
 | Forests, linear models and vocabularies of ai.onnx.ml | 13 to 216 bytes for each element of their lists |
 | Most operators on float16 | float32 copies of all operands and results. Their weights double when they are loaded |
-
-ops/testdata/scratch.txt has the figures of ONNX Runtime 1.32 for one-node models, on one thread of a CPU with
-AVX-512. A test holds each estimate to at most a MiB under its figure. To measure again:
-
-    python bench/scratch.py ops/testdata/scratch.txt
 `
 
 func operatorsPage() string {
@@ -61,7 +54,10 @@ func operatorsPage() string {
 		} else {
 			page.WriteString(", ")
 		}
-		fmt.Fprintf(&page, "`%s` %d", id.Name, id.Since)
+		fmt.Fprintf(&page, "`%s`", id.Name)
+		if id.Since > 1 {
+			fmt.Fprintf(&page, " %d", id.Since)
+		}
 	}
 	return strings.Replace(page.String(), "\n\n\n", "\n\n", 1) + "\n" + operatorsMemory
 }

@@ -27,8 +27,15 @@ var (
 	// drawn names the cases whose expected values came from NumPy's random generator.
 	drawn = []string{"test_bernoulli", "test_training_dropout"}
 
-	// disputed names the cases whose expected values do not follow from the standard's text, for the reasons
-	// in docs/runtime.md. They must still differ, so that this list cannot outlive its cause.
+	// disputed names the cases whose expected values do not follow from the standard's text. They must still
+	// differ, so that this list cannot outlive its cause.
+	//
+	//   - logsoftmax: the model stores a sum of 1.00009 as float16, which is 1, so its logarithm is 0 and not 9.08e-5.
+	//     onnx's reference evaluator gives 0 too. ONNX Runtime passes, as it keeps float32 between the nodes.
+	//   - attention: 2 of 192 elements are two float16 steps off. Ours are the bits that come of computing Softmax and
+	//     MatMul in float64 and rounding each result once. The reference evaluator misrounds 14 of the 144 weights.
+	//   - averagepool: the node has no pads, yet the case counts the taps that ceil_mode lets hang over the edge as
+	//     padding. The text, ONNX Runtime and PyTorch leave those out.
 	disputed = regexp.MustCompile(`^test_(logsoftmax_small_log_probability_.*_expanded(_ver18)?|` +
 		`attention_4d_causal_fp16_expanded|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True)$`)
 )

@@ -1,4 +1,4 @@
-"""Hold plans against ONNX Runtime, and print the table of docs/planning.md.
+"""Hold plans against ONNX Runtime, and print the table of docs/performance.md.
 
     pip install ./python && python -m bench.zoo.plans DIR [MODEL...]
 

@@ -3,10 +3,13 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,15 +18,34 @@ import (
 
 const repository = "../.."
 
-// codeOf returns the code blocks of one language in a page, one after the other.
-func codeOf(t *testing.T, page, language string) (code string) {
+// pages lists the manual, by paths in the repository.
+func pages(t *testing.T) []string {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join(repository, page))
+	all := []string{"README.md"}
+	for _, pattern := range []string{"docs/*.md", "docs/tasks/*.md"} {
+		found, err := fs.Glob(os.DirFS(repository), pattern)
+		if len(found) == 0 {
+			t.Fatalf("no pages match %s (%v)", pattern, err)
+		}
+		all = append(all, found...)
+	}
+	return all
+}
+
+func textOf(t *testing.T, file string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(repository, file))
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, block := range regexp.MustCompile("(?s)```"+language+"\r?\n(.*?)```").FindAllSubmatch(text, -1) {
-		code += string(block[1])
+	return strings.ReplaceAll(string(text), "\r\n", "\n")
+}
+
+// codeOf returns the code blocks of one language in a page, one after the other.
+func codeOf(t *testing.T, page, language string) (code string) {
+	t.Helper()
+	for _, block := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(textOf(t, page), -1) {
+		code += block[1]
 	}
 	return code
 }
@@ -31,32 +53,43 @@ func codeOf(t *testing.T, page, language string) (code string) {
 // A command of the manual must exit with 0, unless its comment says "exit N".
 func TestTheCommandsOfTheManualRun(t *testing.T) {
 	command := regexp.MustCompile(`(?m)^(?:go run \./cmd/)?onnxsplit ([^#\r\n]*)(?:# exit (\d)\s*$)?`)
-	const models = "status 0 example transformer -o model.onnx\ncp model.onnx old.onnx\ncp model.onnx new.onnx\n"
 	dir := t.TempDir()
-	pages := map[string]string{
-		"README.md": models, "docs/serving.md": "",
-		"docs/tasks/fit.md": "", "docs/tasks/language-model.md": "", "docs/tasks/pruned.md": "", "docs/tasks/regressions.md": "",
-	}
-	for page, before := range pages {
+	for _, page := range pages(t) {
 		script := ""
 		for _, match := range command.FindAllStringSubmatch(codeOf(t, page, "sh"), -1) {
 			script += fmt.Sprintf("status %s %s\n", cmp.Or(match[2], "0"), match[1])
 		}
 		if script == "" {
-			t.Errorf("%s has no commands", page)
+			if strings.Contains(codeOf(t, page, "sh"), "onnxsplit split") {
+				t.Errorf("the commands of %s were not found", page)
+			}
+			continue
 		}
-		if err := os.WriteFile(filepath.Join(dir, filepath.Base(page)+".txtar"), []byte(before+script), 0o666); err != nil {
+		script = "status 0 example transformer -o model.onnx\n" + script
+		if err := os.WriteFile(filepath.Join(dir, filepath.Base(page)+".txtar"), []byte(script), 0o666); err != nil {
 			t.Fatal(err)
 		}
 	}
 	testscript.Run(t, testscript.Params{Dir: dir, Cmds: map[string]func(*testscript.TestScript, bool, []string){"status": status}})
 }
 
+func TestTheLinksOfTheManualLeadSomewhere(t *testing.T) {
+	link, heading := regexp.MustCompile(`\]\(([\w./-]*)(?:#([^)]*))?\)`), regexp.MustCompile(`(?m)^#+ (.*)`)
+	anchor := strings.NewReplacer(" ", "-", ",", "", "'", "")
+	for _, page := range pages(t) {
+		for _, match := range link.FindAllStringSubmatch(textOf(t, page), -1) {
+			headings := heading.FindAllStringSubmatch(textOf(t, path.Join(path.Dir(page), cmp.Or(match[1], path.Base(page)))), -1)
+			if match[2] != "" && !slices.ContainsFunc(headings, func(h []string) bool { return anchor.Replace(strings.ToLower(h[1])) == match[2] }) {
+				t.Errorf("%s links to %s#%s, which has no such heading", page, match[1], match[2])
+			}
+		}
+	}
+}
+
 func TestTheVersionIsTheSameEverywhere(t *testing.T) {
 	for file, pattern := range map[string]string{"CHANGELOG.md": `(?m)^## (\S+)`, "python/pyproject.toml": `(?m)^version = "(.*)"`} {
-		text, err := os.ReadFile(filepath.Join(repository, file))
-		if match := regexp.MustCompile(pattern).FindSubmatch(text); match == nil || string(match[1]) != versionText() {
-			t.Errorf("%s has %q, and the command %s (%v)", file, match, versionText(), err)
+		if match := regexp.MustCompile(pattern).FindStringSubmatch(textOf(t, file)); match == nil || match[1] != versionText() {
+			t.Errorf("%s has %q, and the command %s", file, match, versionText())
 		}
 	}
 }

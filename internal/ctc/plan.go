@@ -1,5 +1,13 @@
 // Package ctc is beam search for connectionist temporal classification: a plan that spreads the
 // search over units, which are an IPU's tiles or a CPU's threads, and a decoder that follows it.
+//
+// At each step every beam is copied, and extended by each class but the blank. An extension that spells
+// the label of a copy is merged into it, and the best candidates stay. Of equal ones the earlier wins:
+// copies, then extensions by class, then by beam. The arithmetic is float32, relative to the best beam.
+//
+// The plan follows Graphcore's poplibs. Batch entries get equal shares of the units, and within a share
+// each phase takes as many as it can use. From 20 classes on the sort has two stages: the first cuts the
+// candidates into floor(sqrt(classes)) groups and keeps a beam's width of each. No grouping changes a result.
 package ctc
 
 import (

@@ -12,7 +12,31 @@
 //     inputs, and a result does not depend on its position in the slice.
 //
 // The widest of AVX-512, AVX2, NEON and portable Go is chosen at start-up. The environment
-// variable ONNXSPLIT_SIMD (avx512, avx2, neon or portable) caps the choice.
+// variable ONNXSPLIT_SIMD (avx512, avx2, neon or portable) caps the choice. NEON is
+// tested under qemu-user, and leaves packing, conversions, pooling and depthwise
+// convolution to portable Go.
+//
+// # Rounding
+//
+// Each sum of a float32 product or convolution is one chain of multiply-adds in order, so
+// packing, layout and cuts along rows or columns change no bit. 8-bit products are exact.
+// Reductions sum blocks of a fixed size. Exp, Log, Erf, Tanh, Sin and Cos are within 2 ULP,
+// Sigmoid, Softplus and Gelu within 3 (Gelu below -1 within 5e-8), and Pow within 0.501,
+// except that a cube is two multiplications.
+//
+// A caller that allows reassociation gets Winograd's algorithm for large 3×3 convolutions
+// (computed again directly if a sum is not finite), dot products for few rows or one column,
+// scaled scores in fused attention, and on amd64 integer products of 4-bit and 8-bit codes.
+//
+// # Changing a kernel
+//
+// Blocking, threading and bounds checks are here, and the inner loops in package simd. A new
+// one gets a field in simd.Set, a version in Portable, and a routine or a formula in simd/gen.
+// The tests run every instruction set that the processor has:
+//
+//	go generate ./internal/kernel/simd
+//	go test ./internal/kernel
+//	GOARCH=arm64 go test -exec qemu-aarch64-static ./internal/kernel
 package kernel
 
 import (

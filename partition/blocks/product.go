@@ -4,7 +4,21 @@
 // The product is C = A·B, with A of M×K and B of K×N elements, each cut into
 // blocks. A mul is one product of blocks A(i,k)·B(k,j) that the mask calls for.
 // [Plan] gives every mul to a unit by partitioning a hypergraph in which each
-// block is an edge over the muls that touch it.
+// block is an edge over the muls that touch it. A block that touches n units
+// travels n − 1 times, as an input or as a partial sum, so the cut is the traffic,
+// apart from fetching the input and collecting the result.
+//
+// If B is a sparse weight, each of its blocks is stored on one unit, and all rows of A
+// are one block, so that the layout holds for any batch size. If C is sparse, blocks of
+// A and B travel, and partial blocks of C.
+//
+// With r the memory-cycle ratio, a node weighs r × its share of all bytes + (1 − r) × its
+// share of the work. A unit may weigh 3% more than its share. For a sparse weight, stored
+// bytes come first and stay within 5%. Both limits give way where blocks are too few.
+//
+// Plan refines up to three starts mul by mul, and keeps the best: a partition of runs of
+// muls along the matrix that has most to move, a partition of single muls, and the best
+// plain grid, which wins where the mask is well filled and has no structure.
 package blocks
 
 import (

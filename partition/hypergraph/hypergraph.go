@@ -5,6 +5,18 @@
 // Where nodes are work and an edge is a value that its nodes need, that is the
 // traffic between the parts. The method is multilevel and heuristic. The same
 // input gives the same result on any number of threads.
+//
+//  1. Coarsen. Nodes join the neighbours with which they share the heaviest and smallest edges.
+//  2. Divide, by recursive bisection that is itself multilevel. Each bisection tries several coarsenings, and starts
+//     that are grown by gain, grown breadth first, and random.
+//  3. Refine at every level on the way up. Label propagation also takes moves of no gain that gather an edge's pins,
+//     without which large edges hardly ever leave a part. In the k-way Fiduccia–Mattheyses search that follows, a
+//     move may overfill a part if evictions follow, so that full parts can swap nodes.
+//  4. Cycle: coarsen within the parts, and refine again.
+//
+// Where packing the nodes heaviest first exceeds the balance limit, the limit becomes what that packing reaches.
+// Refinement is skipped on levels where (nodes + edges) × parts is too large for memory. The method was tuned and
+// measured on the hypergraphs of block masks only.
 package hypergraph
 
 import (

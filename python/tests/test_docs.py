@@ -40,6 +40,14 @@ def test_the_language_model_of_the_manual_writes_what_its_source_does():
         assert reply == prompt + logits[0, len(prompt) - 1 : -1].argmax(-1).tolist()
 
 
+def test_the_picture_of_the_manual_has_no_seams():
+    source = onnxsplit.example("upscaler", "model.onnx")
+    onnxsplit.split(source, "out", devices=4, dim={"batch": 1, "height": 1024, "width": 1024})
+    names = run(blocks_of("tasks/large-picture.md"))
+    want = reference(source, {"picture": names["picture"]})["upscaled"]
+    np.testing.assert_allclose(names["upscaled"], want, atol=1e-4)
+
+
 def test_a_checkpoint_becomes_running_stages():
     pytest.importorskip("torch", reason="PyTorch is too large to install for one test")
     assert run(blocks_of("tasks/pytorch.md"))["y"].shape == (8, 512)
