@@ -28,6 +28,8 @@ type alignment struct {
 	proved     map[pair]bool
 	finiteOnly bool
 
+	answers map[*ir.Value]answers // of the conditions that regions join, in all their runs
+
 	position   map[*ir.Node]int     // the first graph's nodes, then the second's
 	varies     map[*ir.Value]bool   // of the first graph
 	inputNames map[*ir.Value]string // what an operand is called in every region
@@ -116,7 +118,7 @@ func (al *alignment) prove(runner eval.Runner, first proof.Proof) {
 func newAlignment(s *sides, classes *twins.Classes) (*alignment, twins.NodeIndex) {
 	al := &alignment{
 		sides: s, Classes: classes, varies: eval.Varying(s.a), shared: map[*ir.Value]bool{}, position: map[*ir.Node]int{},
-		inputNames: map[*ir.Value]string{}, taken: ir.Names{}, partners: map[*ir.Value]*ir.Value{},
+		inputNames: map[*ir.Value]string{}, taken: ir.Names{}, partners: map[*ir.Value]*ir.Value{}, answers: map[*ir.Value]answers{},
 	}
 	for i, n := range slices.Concat(s.a.Nodes, s.b.Nodes) {
 		al.position[n] = i

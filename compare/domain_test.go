@@ -3,6 +3,7 @@ package compare
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"strings"
 	"testing"
@@ -113,6 +114,52 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 			}
 			e.options.Ranges[name] = r
 		}
+		e.run(t)
+	}
+}
+
+func TestKeysAreSweptHoweverTheyAreLookedUp(t *testing.T) {
+	const tokens, numbers = "(int64[N] x) => (float[N,16] y)", "(int64[N] x) => (int64[N] y)"
+	table := rareWeights()["table"]
+	edits := weights{"u": bumped(scaled(table, 2), 16*3210), "hot": tensor.Of([]float32{0, 1}), "depth": tensor.Scalar[int64](5000)}
+	list := func(fifth int64) *tensor.Tensor { return ints(100, 200, 300, 400, fifth, 600, 700, 800, 900, 1000) }
+	for _, e := range []example{
+		{name: "by tuples", signature: tokens, says: "integer 3210, which --range x=0:3209",
+			a: "i = Unsqueeze(x, axes)\n e = GatherND(table, i)\n y = Add(e, e)", b: "y = Gather(u, x)"},
+		{name: "by computed indices", signature: tokens, says: "integer 1070", a: "i = Mul(x, thrice)\n e = Gather(table, i)\n y = Add(e, e)", b: "j = Add(x, x)\n l = Add(j, x)\n y = Gather(u, l)"},
+		{name: "by a remainder", signature: tokens, says: "integer 3210", a: "i = Mod(x, depth)\n e = Gather(table, i)\n y = Add(e, e)", b: "i = Mod(x, depth)\n y = Gather(u, i)"},
+		{name: "past the table", signature: tokens, says: "integer 5000", a: "o = OneHot(x, depth, hot)\n y = MatMul(o, table)", b: "y = Gather(table, x)"},
+		{name: "in a list", signature: numbers, says: "integer 500",
+			a: "i = Unsqueeze(x, axes)\n p = Equal(i, list)\n c = Cast<to=7>(p)\n y = ReduceSum<keepdims=0>(c, axes)",
+			b: "j = Unsqueeze(x, first)\n l = Unsqueeze(other, axes)\n q = Equal(j, l)\n d = Cast<to=7>(q)\n y = ReduceSum<keepdims=0>(d, first)"},
+		{name: "in an encoder", signature: numbers, says: "integer 777", a: "y = ai.onnx.ml.LabelEncoder<keys_int64s=[1,300], values_int64s=[1,2]>(x)",
+			b: "z = ai.onnx.ml.LabelEncoder<keys_int64s=[1,300,777], values_int64s=[-1,-2,-3], default_int64=1>(x)\n y = Neg(z)"},
+		{name: "as a text", signature: "(string[N] x) => (int64[N] y)", says: "zebra", a: `y = ai.onnx.ml.LabelEncoder<keys_strings=["a"], values_int64s=[1]>(x)`,
+			b: `z = ai.onnx.ml.LabelEncoder<keys_strings=["a","zebra"], values_int64s=[-1,-2], default_int64=1>(x)  y = Neg(z)`},
+	} {
+		e.want, e.weights = Different, domainWeights()
+		maps.Copy(e.weights, edits)
+		e.weights["list"], e.weights["other"] = list(500), list(501)
+		e.run(t)
+	}
+}
+
+func TestTwoConditionsAtOnce(t *testing.T) {
+	const (
+		joined = "\n both = And(p, q)\n n = Neg(x)\n y = Where(both, x, n)"
+		sizes  = "s = Shape(x)\n batch = Gather(s, origin)\n length = Gather(s, step)\n p = Greater(length, window)\n"
+	)
+	for _, e := range []example{
+		{name: "two tokens", signature: "(int64[N] i, int64[N] j, float[N] x) => (float[N] y)", b: "p = Equal(i, token)\n q = Equal(j, late)" + joined, says: "several bounds"},
+		{name: "two tokens, without an And", signature: "(int64[N] i, int64[N] j, float[N] x) => (float[N] y)",
+			b: "p = Equal(i, token)\n q = Equal(j, late)\n n = Neg(x)\n o = Where(p, x, n)\n y = Where(q, o, n)", says: "several bounds"},
+		{name: "a narrow band", b: "p = Greater(x, far)\n q = Less(x, near)" + joined},
+		{name: "two sizes", signature: sequences, b: sizes + "q = Greater(batch, late)" + joined, says: "with B=52, and with S=130"},
+		{name: "a size and a value", signature: sequences, b: sizes + "q = Greater(x, hundred)" + joined, says: "with S=130, and with values"},
+		{name: "what nothing meets together", want: Undecided, says: "joins two conditions",
+			b: "h = MatMul(x, square)\n p = Greater(h, hundred)\n g = Mul(h, h)\n r = Sqrt(g)\n top = Add(hundred, milli)\n q = Less(r, top)" + joined},
+	} {
+		e.a, e.want, e.weights, e.signature = "y = Neg(x)", cmp.Or(e.want, Different), domainWeights(), cmp.Or(e.signature, rows)
 		e.run(t)
 	}
 }

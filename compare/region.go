@@ -147,7 +147,9 @@ func (r *region) newSide(nodes []*ir.Node, results []*ir.Value) side {
 		}
 	}
 	c.To.Outputs = c.Values(results)
-	return side{c.To, nodes, r.runner.Compile(c.To)}
+	s := side{Graph: c.To, nodes: nodes}
+	s.run = r.compile(s)
+	return s
 }
 
 // weights returns those that a side reads.

@@ -31,9 +31,9 @@ type search struct {
 	base       recipe
 	given      map[string]ops.Fact // for its operands, at the base
 	thresholds []threshold
-	usual      Feed // operands that it has run on, or nil
-	looksUp    bool // an operand is read as indices
-	swept      bool // and rows of their table were read
+	usual      Feed            // operands that it has run on, or nil
+	looksUp    bool            // an operand is read as indices
+	swept      map[string]bool // those that went through the rows of their table
 }
 
 // searchRegions takes each region through the domain, until a difference is settled.
@@ -56,7 +56,7 @@ func (c *check) searchRegions() {
 }
 
 func (c *check) newSearch(r *region) *search {
-	s := &search{check: c, changed: r, region: c.widened(r), proved: c.allProved(r.pairs), inner: map[string]bool{}}
+	s := &search{check: c, changed: r, region: c.widened(r), proved: c.allProved(r.pairs), inner: map[string]bool{}, swept: map[string]bool{}}
 	for _, v := range s.region.operands {
 		s.inner[c.inputName(v)] = v.Producer() != nil && !c.sources().discrete[v] || v.Producer() == nil && c.misnamed[v.Name]
 	}
@@ -87,16 +87,19 @@ func (c *check) searchUnder(held setting, searches []*search) {
 	c.tryMasks(base, searches)
 	each(func(s *search) {
 		if s.tryFlags(); !s.proved {
-			s.tryAll(s.constants())
+			s.tryAll(slices.Concat(s.constants(), s.mixes(s.base)))
 		}
 	})
 	each((*search).climb)
 	sizes.run(false)
+	sizes.corners()
 	each(func(s *search) { // last, what no input is known to lead to
 		if !s.proved {
 			s.growOpenSizes(facts)
 			s.sweep(facts)
+			s.sweepKeys()
 			s.crossThresholds()
+			s.doubtConditions()
 		}
 	})
 }

@@ -71,6 +71,7 @@ func (w *sizeSweep) add(s *search) {
 	r := s.region
 	z := sized{search: s, form: r.form()}
 	z.limits, z.part = discrete.Analyse(r.a.Graph, r.b.Graph, r.declared(), func(m, n *ir.Node) bool { return r.a.original(m) == r.b.original(n) })
+	first := len(w.regions)
 	w.regions = append(w.regions, new(z))
 	facts, _ := ops.Infer(r.a.Graph, s.given)
 	lookups := generate.Lookups(r.a.Graph, facts)
@@ -82,6 +83,7 @@ func (w *sizeSweep) add(s *search) {
 			w.regions = append(w.regions, new(z))
 		}
 	}
+	w.regions[first].passed = map[string]int{}
 }
 
 // run visits the least sizes, or else the larger ones.
@@ -115,6 +117,40 @@ func (w *sizeSweep) broadcast(d generate.Direction) {
 	}
 }
 
+// corners runs each region past its limits in all directions at once, and mixes its thresholds there.
+func (w *sizeSweep) corners() {
+	for _, z := range w.regions {
+		if len(z.passed) == 0 || z.done() {
+			continue
+		}
+		made := w.base
+		for _, d := range w.directions {
+			if steps, limited := z.passed[d.Name]; limited {
+				made.sizes = d.From(made.sizes, steps)
+				made.says = together(made.says, fmt.Sprintf("with %s=%d", d.Name, made.sizes[d.Name]))
+			}
+		}
+		recipes := z.mixes(made)
+		if len(z.passed) > 1 {
+			recipes = slices.Insert(recipes, 0, made)
+		}
+		if len(recipes) > 0 && w.factsAt(made) != nil {
+			z.tryWithin(moderate, recipes, z.region.sizes(w.factsAt(made)))
+		}
+	}
+}
+
+// tryWithin tries as many of some recipes, all of one size, as a budget allows.
+func (s *search) tryWithin(budget float64, recipes []recipe, given map[string]ops.Fact) {
+	facts, _ := ops.Infer(s.region.a.Graph, given)
+	cost, once := eval.Cost(s.region.a.Graph, facts), s.region.cut(s.region.pairs) // whose large buffers are not kept
+	for i := 0; i < len(recipes) && float64(i+1)*cost <= budget && !s.done(); i++ {
+		if t, ok := s.attempt(once, recipes[i], given); ok && (t.failed == nil || s.accepts(recipes[i])) {
+			s.keep(once, t)
+		}
+	}
+}
+
 // sizesMask reports whether a mask has a dimension of some name.
 func (s *sides) sizesMask(name string) bool {
 	return slices.ContainsFunc(s.a.Required(), func(v *ir.Value) bool {
@@ -137,6 +173,7 @@ type sized struct {
 	part    *discrete.Part // nil if both sides read the same integers
 	matched []bool         // the results of the part that had a like on the other side
 	stops   map[int][]discrete.Limit
+	passed  map[string]int // by direction, the most steps at which it ran at a limit
 }
 
 // along goes up from the base, and then down to nothing.
@@ -186,7 +223,7 @@ func (w *sizeSweep) along(d generate.Direction, least bool) {
 			}
 			if !z.done() && (z.with == 0 || !least && !d.Batch) && (!z.proved || least && size <= 1) {
 				if given := z.region.sizes(facts); given != nil {
-					w.visit(z, made, given, steps, d.Batch)
+					w.visit(z, made, given, d, steps)
 				}
 			}
 		}
@@ -222,7 +259,7 @@ func (w *sizeSweep) findStops(d generate.Direction) {
 }
 
 // visit tests a region at one size, by ever dearer means.
-func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, steps int, batch bool) {
+func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, d generate.Direction, steps int) {
 	r, limits := z.region, z.stops[steps]
 	key := fmt.Sprint(z.form, made.says, len(limits), discrete.Sizes(r.a.Graph, given))
 	factsA, errA := ops.Infer(r.a.Graph, given)
@@ -261,14 +298,16 @@ func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, step
 	case max(eval.Cost(r.a.Graph, factsA), eval.Cost(r.b.Graph, factsB)) <= budget:
 		once := r.cut(r.pairs) // whose large buffers are not kept
 		if t, ok := z.attempt(once, made, given); ok && (t.failed == nil || z.accepts(made)) {
-			z.keep(once, t)
+			if z.keep(once, t); len(limits) > 0 && z.passed != nil {
+				z.passed[d.Name] = max(z.passed[d.Name], steps)
+			}
 		}
 		if matched != nil { // what no longer matches did so by chance
 			z.matched = matched
 		}
 	case suspicion != "" && z.accepts(made):
 		z.doubt(&r.b, r.b.Outputs[0].Producer(), &made, "%s %s, which is too large to run", suspicion, made.says)
-	case at >= 0 && !batch && (matched == nil || slices.Contains(matched, false)) && z.accepts(made):
+	case at >= 0 && !d.Batch && (matched == nil || slices.Contains(matched, false)) && z.accepts(made):
 		l, of := limits[at], &r.b
 		if l.InFirst {
 			of = &r.a
@@ -282,10 +321,9 @@ func (s *search) growOpenSizes(facts *ops.Facts) {
 	sizing := s.region.sizing(facts)
 	for size := 8; size <= largestSize && len(sizing.Names()) > 0 && !s.options.split && !s.done(); size *= 2 {
 		sizes := sizing.Open(generate.Start{Batch: size + 1, Length: size + 1})
-		if at := sizing.At(sizes); at != nil && eval.Cost(s.region.a.Graph, at) <= cheap {
-			made := s.base
+		if made := s.base; sizing.At(sizes) != nil {
 			made.says = fmt.Sprintf("where a size that depends on the data is %d", size+1)
-			s.tryOn(s.region.cut(s.region.pairs), made, sizing.Facts(sizes))
+			s.tryWithin(cheap, []recipe{made}, sizing.Facts(sizes))
 		}
 	}
 }

@@ -29,8 +29,8 @@ func (s *search) sweep(facts *ops.Facts) {
 }
 
 // sweepers yields one for each lookup of the region in a constant table, by indices that both sides read.
-func (s *search) sweepers(whole *ops.Facts) iter.Seq[sweeper] {
-	return func(yield func(sweeper) bool) {
+func (s *search) sweepers(whole *ops.Facts) iter.Seq[tableSweeper] {
+	return func(yield func(tableSweeper) bool) {
 		r := s.changed
 		if !r.a.any(func(n *ir.Node) bool { return len(ops.Indices(n)) > 0 }) {
 			return
@@ -40,10 +40,7 @@ func (s *search) sweepers(whole *ops.Facts) iter.Seq[sweeper] {
 			return
 		}
 		facts, _ := ops.Infer(r.a.Graph, given)
-		varies, flops := eval.Varying(r.a.Graph), 0.0
-		for _, n := range r.a.Nodes {
-			flops += facts.Flops(n)
-		}
+		varies, flops := eval.Varying(r.a.Graph), flopsOf(r.a.Graph, facts)
 		for _, l := range generate.Lookups(r.a.Graph, facts) {
 			s.looksUp = true
 			at, operand := slices.Index(r.a.Nodes, l.Node), slices.Index(r.a.Inputs, l.Input)
@@ -55,7 +52,10 @@ func (s *search) sweepers(whole *ops.Facts) iter.Seq[sweeper] {
 				continue // the sizes that they follow from are swept
 			}
 			original, indices := r.a.nodes[at], elements.Flatten(usual[l.Input.Name])
-			w := sweeper{s.evidence, r.cut(r.after(original)), l, original, usual, indices, bySizes, flops / float64(max(indices.Len(), 1))}
+			w := tableSweeper{
+				sweeper: sweeper{evidence: s.evidence, region: r.cut(r.after(original)), input: l.Input.Name, operands: usual, indices: indices},
+				lookup:  l, node: original, bySizes: bySizes, flopsPerRow: flops / float64(max(indices.Len(), 1)),
+			}
 			if slices.Contains(w.region.operands, r.operands[operand]) && !yield(w) {
 				return
 			}
@@ -82,7 +82,7 @@ func (s *search) usualOperands(whole *ops.Facts) Feed {
 	return operands
 }
 
-func (s *search) sweepTable(w sweeper) {
+func (s *search) sweepTable(w tableSweeper) {
 	r, l, indices := s.changed, w.lookup, w.indices
 	operand := slices.Index(r.a.Inputs, l.Input)
 	negative := !w.bySizes && l.Node.Input(1) == l.Input && l.Node.Opset >= 11 && indices.DType().IsSigned()
@@ -99,7 +99,11 @@ func (s *search) sweepTable(w sweeper) {
 	}
 	// The first side may look rows up only for their shape, which the second has as a constant.
 	read := len(w.region.b.Inputs[slices.Index(w.region.operands, r.operands[operand])].Uses()) > 0
-	if s.swept = true; w.agree(rows) && negative && s.options.split && read {
+	s.swept[w.input] = true
+	if row, t, found := w.firstFailure(rows); found {
+		s.rows[w.node] = append(s.rows[w.node], row)
+		s.record(w.region, t)
+	} else if negative && s.options.split && read {
 		w.checkRefusal(l.Rows)
 		w.checkRefusal(-l.Rows - 1)
 	}
@@ -188,15 +192,22 @@ func withNegatives(rows []int, size int) (both []int) {
 	return append(both, rows...)
 }
 
-// sweeper runs the part of a region that follows one lookup.
+// sweeper runs a region on many values of one operand.
 type sweeper struct {
 	*evidence
-	region      *region
+	region   *region
+	input    string
+	operands Feed
+	indices  *tensor.Tensor // the operand's usual value
+	words    []string       // if it is of texts, the one that each row stands for
+}
+
+// tableSweeper has the part of a region that follows one lookup.
+type tableSweeper struct {
+	sweeper
 	lookup      *generate.Lookup
 	node        *ir.Node // of the first graph, that the lookup's is a copy of
-	operands    Feed
-	indices     *tensor.Tensor // their usual value
-	bySizes     bool           // they follow from those
+	bySizes     bool     // the indices follow from those
 	flopsPerRow float64
 }
 
@@ -226,7 +237,15 @@ func (w sweeper) with(shape, rows []int) Feed {
 			operands[name] = tensor.FromBytes(t.DType(), bytes.Repeat(t.Bytes(), shape[0]/usual[0]), slices.Concat(shape, t.Shape()[len(usual):])...)
 		}
 	}
-	operands[w.lookup.Input.Name] = tensor.FromValues(w.indices.DType(), indices, shape...)
+	if w.words == nil {
+		operands[w.input] = tensor.FromValues(w.indices.DType(), indices, shape...)
+		return operands
+	}
+	texts := tensor.New(tensor.String, shape...)
+	for i, at := range indices {
+		tensor.Data[string](texts)[i] = w.words[at]
+	}
+	operands[w.input] = texts
 	return operands
 }
 
@@ -234,12 +253,12 @@ func (w sweeper) try(shape, rows []int) (t trial, ok bool) {
 	return w.testAlone(w.region, w.with(shape, rows), recipe{})
 }
 
-// agree reports whether both sides agree on the rows. It takes many at a time by lengthening the
+// firstFailure looks for a row on which the sides differ. It takes many at a time by lengthening the
 // indices, which a side may rightly refuse; so only a failure at their own shape counts.
-func (w sweeper) agree(rows []int) bool {
+func (w sweeper) firstFailure(rows []int) (row int, t trial, found bool) {
 	shape, few := w.indices.Shape(), w.indices.Len()
 	if few == 0 {
-		return true
+		return 0, t, false
 	}
 	for chunk := range slices.Chunk(rows, integer.RoundUp(manyRows, few)) {
 		if long := w.lengthened(len(chunk)); long != nil {
@@ -249,16 +268,16 @@ func (w sweeper) agree(rows []int) bool {
 		}
 		for part := range slices.Chunk(chunk, few) {
 			if t, ok := w.try(shape, part); ok && t.failed != nil {
-				w.blame(part, t)
-				return false
+				row, t = w.narrow(part, t)
+				return row, t, true
 			}
 		}
 	}
-	return true
+	return 0, t, false
 }
 
-// blame records a failure, narrowed to one row if it can be.
-func (w sweeper) blame(rows []int, t trial) {
+// narrow takes a failure down to one row, if it can.
+func (w sweeper) narrow(rows []int, t trial) (int, trial) {
 	for len(rows) > 1 {
 		half := rows[:len(rows)/2]
 		if next, ok := w.try(w.indices.Shape(), half); ok && next.failed != nil {
@@ -267,8 +286,7 @@ func (w sweeper) blame(rows []int, t trial) {
 			rows = rows[len(half):]
 		}
 	}
-	w.rows[w.node] = append(w.rows[w.node], rows[0])
-	w.record(w.region, t)
+	return rows[0], t
 }
 
 // checkRefusal checks that the second side fails on an index outside the table, if the first does.

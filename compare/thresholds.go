@@ -111,7 +111,7 @@ func (s *search) isBounded() bool {
 
 // worthCrossing leaves out what a sweep has settled, and near thresholds that both sides have, if those are soft.
 func (s *search) worthCrossing(t threshold) bool {
-	if t.Integer && t.Input != nil && s.swept {
+	if t.Integer && t.Input != nil && len(s.swept) > 0 {
 		return false
 	}
 	return !t.shared || t.isFar() || t.Hard

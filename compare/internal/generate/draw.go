@@ -1,6 +1,7 @@
 package generate
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -122,6 +123,7 @@ func (d *drawer) texts(texts []string) {
 		if len(d.words) > 0 && (d.Plain || d.IntN(4) > 0) {
 			texts[i] = d.words[d.IntN(len(d.words))]
 		}
+		texts[i] = cmp.Or(d.Word, texts[i])
 	}
 }
 
@@ -180,6 +182,8 @@ func (d *drawer) rule(name string, t *tensor.Tensor, length int) func(position i
 		return func(int) float64 { return 1 }
 	case d.marked(dtype) && d.Mask != "":
 		return func(i int) float64 { return d.Marks[0] + d.unmasked(i, length)*float64(1+d.IntN(8)) }
+	case d.marked(dtype) && d.Mixed:
+		return func(int) float64 { return d.Marks[d.IntN(len(d.Marks))] }
 	case d.marked(dtype):
 		return func(i int) float64 { return d.Marks[i%len(d.Marks)] }
 	case dtype.IsFloat():

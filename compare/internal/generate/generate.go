@@ -23,6 +23,8 @@ type Style struct {
 
 	Marks    []float64 // if any, the numbers take these values in turn
 	Integers bool      // the marks are for those alone
+	Mixed    bool      // each number takes any of them instead
+	Word     string    // if not empty, every text
 
 	// Mask, if not empty, is the first row of each mask as zeros and ones, stretched to its length. The other
 	// rows are ones. Other integers take the pattern too: with a mark where it has 0, if there is one.
@@ -125,16 +127,22 @@ func sizeSources(g *ir.Graph) map[*ir.Value]bool {
 	return ir.Needed(sizes, func(v *ir.Value) bool { return ops.Has(v.Producer(), ops.ReadsShape) })
 }
 
-// harmless leaves out the large numbers, if the values of its inputs decide how long g runs or how much
-// it makes.
-func harmless(s Style, g *ir.Graph, facts *ops.Facts) Style {
-	const largest = 256
+// Runaway reports whether the values of its inputs may decide how long g runs or how much it makes.
+func Runaway(g *ir.Graph, facts *ops.Facts) bool {
 	for n := range g.AllNodes() {
 		if _, sized := facts.Of(n.Output(0)).Shape.Ints(); !sized || n.Is("Loop") {
-			s.Scale, s.Shift = min(s.Scale, largest), min(max(s.Shift, -largest), largest)
-			s.Marks = slices.DeleteFunc(slices.Clone(s.Marks), func(x float64) bool { return math.Abs(x) > largest })
-			break
+			return true
 		}
+	}
+	return false
+}
+
+// harmless leaves out the large numbers there.
+func harmless(s Style, g *ir.Graph, facts *ops.Facts) Style {
+	const largest = 256
+	if Runaway(g, facts) {
+		s.Scale, s.Shift = min(s.Scale, largest), min(max(s.Shift, -largest), largest)
+		s.Marks = slices.DeleteFunc(slices.Clone(s.Marks), func(x float64) bool { return math.Abs(x) > largest })
 	}
 	return s
 }

@@ -156,7 +156,9 @@ func limitsOf(lookups []*Lookup, count int, within Range) []interval {
 func (d *drawer) indices(like *tensor.Tensor, readers []*Lookup, wanted func(*Lookup) []int, within Range) *tensor.Tensor {
 	limits, values, placed := limitsOf(readers, like.Len(), within), tensor.Values[int](like), map[int]bool{}
 	for position, limit := range limits {
-		if limit.read && limit.lo <= limit.hi {
+		if d.Mixed && limit.lo <= values[position] && values[position] <= limit.hi {
+			placed[position] = true
+		} else if limit.read && limit.lo <= limit.hi {
 			values[position] = limit.lo + d.IntN(limit.hi-limit.lo+1)
 		}
 	}
