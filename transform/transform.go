@@ -1,6 +1,3 @@
-// Package transform carries out a plan: it lowers the plan's steps to a graph whose large operators are
-// cut into parts on several devices, and then cuts that graph into stages. It emits standard operators at
-// the source's own opset, and leaves the source as it was.
 package transform
 
 import (
