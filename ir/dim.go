@@ -244,11 +244,16 @@ func (d Dim) positivePart() Dim {
 	case d.sum.terms[0].Times < 0: // so that each has one form
 		return d.Add(negated.positivePart())
 	}
-	common := 0
+	common, rest := d.Factored()
+	return newAtom(Atom{Of: rest}).Times(common)
+}
+
+// Factored returns the greatest number that divides all of d, and what is left.
+func (d Dim) Factored() (common int, rest Dim) {
 	for _, t := range d.allTerms() {
 		common = integer.GCD(common, max(t.Times, -t.Times))
 	}
-	return newAtom(Atom{Of: d.Div(Const(common))}).Times(common)
+	return common, d.Div(Const(common))
 }
 
 func (d Dim) String() string {

@@ -66,3 +66,10 @@ func Deduce(g *ir.Graph) { infer.Deduce(g) }
 
 // FactOf returns what there is to know of a computed value.
 func FactOf(value tensor.Value) Fact { return op.FactOf(value) }
+
+// FactOfSizes returns what is known of a list of int64 that holds some sizes.
+func FactOfSizes(sizes []ir.Dim) Fact {
+	fact := Fact{Type: ir.TensorType(tensor.Int64, ir.Const(len(sizes)))}
+	fact.SetDims(sizes)
+	return fact
+}

@@ -210,7 +210,7 @@ func (s *stepper) shapeOfTile(n *ir.Node, made *tiles, device int) {
 	part := max(slices.Index(made.buffers, on(device, made.buffers)), 0)
 	own := made.buffers[part]
 	step := program.Step{Kind: program.ShapeOf, Node: n, Part: part, Device: own.Maker.Device, In: []*program.Buffer{own}, Footprint: s.sizes.Footprint(n)}
-	step.Tile, step.MoreNodes = &program.Tile{Axis: made.band.Axis, Length: made.tiling.Length(made.band, part)}, 2
+	step.Tile, step.MoreNodes = &program.Tile{Axis: made.band.Axis}, 0
 	s.Move(step, s.results(n)...)
 }
 

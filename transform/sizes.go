@@ -95,3 +95,11 @@ func (r *rewriter) trim(b *ir.Builder, x *ir.Value, axis int, start, end ir.Dim)
 	}
 	return b.Op("Slice", x, r.sizes(start), r.sizes(end), b.Ints(axis))
 }
+
+// shapeOfTile returns a whole value's shape, given that of a tile. It asks the tile only for sizes that the host lacks.
+func (r *rewriter) shapeOfTile(b *ir.Builder, own *ir.Value, whole ir.Shape, axis int) *ir.Value {
+	if r.plan.Sizes.Known(whole...) {
+		return b.Op("Identity", r.sizes(whole...))
+	}
+	return b.Concat(0, b.Slice(own, 0, 0, axis), r.sizes(whole[axis]), b.Slice(own, 0, axis+1, len(whole)))
+}

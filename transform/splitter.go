@@ -92,8 +92,7 @@ func (r *rewriter) shapeOfPart(s *program.Step) *ir.Value {
 		shape = b.Op("Add", shape, b.Ints(missing...))
 	}
 	if t := s.Tile; t != nil {
-		missing := r.source.Facts.Of(n.Input(0)).Shape[t.Axis].Sub(t.Length)
-		shape = b.Op("Add", shape, r.sizes(make(ir.Shape, rank).With(t.Axis, missing)...))
+		shape = r.shapeOfTile(b, shape, r.source.Facts.Of(n.Input(0)).Shape, t.Axis)
 	}
 	if len(n.Attrs) > 0 {
 		shape = b.Slice(shape, 0, ir.AttrOr(n, "start", 0), ir.AttrOr(n, "end", rank))

@@ -47,7 +47,7 @@ func (r *rewriter) lowerStatistics(step *program.Step) *ir.Value {
 	}
 	y := s.standardize(x)
 	if s.Groups > 0 {
-		y = s.b.Op("Reshape", y, s.sizes(shape...))
+		y = s.reshape(y, shape)
 	}
 	return s.cast(s.b, y, r.source.Facts.Of(n.Output(0)).DType)
 }
@@ -58,7 +58,7 @@ func (s *statistics) inGroups(x *ir.Value) *ir.Value {
 		return slices.Concat(ir.Shape{shape[0], ir.Const(s.Groups), shape[1].FloorDiv(s.Groups)}, shape[2:])
 	}
 	s.whole, s.own, s.axes, s.tile.Axis = grouped(s.whole), grouped(s.own), append(slices.Clip(s.axes), len(s.whole)), s.tile.Axis+1
-	return s.b.Op("Reshape", x, s.sizes(s.own...))
+	return s.reshape(x, s.own)
 }
 
 // ofOwnRows reduces a tile without its halo. It goes row by row first, so that nothing large is sliced.
@@ -66,7 +66,7 @@ func (s statistics) ofOwnRows(x *ir.Value, operator, combiner string) *ir.Value 
 	axis, axes, t := s.tile.Axis, s.axes, s.tile
 	unfolds := t.Outer != ir.Const(1) || t.Inner != ir.Const(1)
 	if unfolds {
-		x, axes = s.b.Op("Reshape", x, s.sizes(slices.Concat(s.own[:axis], ir.Shape{t.Outer, t.Length, t.Inner}, s.own[axis+1:])...)), nil
+		x, axes = s.reshape(x, slices.Concat(s.own[:axis], ir.Shape{t.Outer, t.Length, t.Inner}, s.own[axis+1:])), nil
 		for _, a := range s.axes {
 			if a <= axis {
 				axes = append(axes, a)
@@ -148,4 +148,12 @@ func (s statistics) parameter(v *ir.Value, dtype tensor.DType) *ir.Value {
 		shape[0], shape[1] = s.Groups, -1
 	}
 	return s.b.Reshape(v, shape...)
+}
+
+// reshape spells every size, so a 0 is one.
+func (s statistics) reshape(x *ir.Value, shape ir.Shape) *ir.Value {
+	if s.b.Opset < allowZeroSince {
+		return s.b.Op("Reshape", x, s.sizes(shape...))
+	}
+	return s.b.With("Reshape", ir.Attrs("allowzero", 1), x, s.sizes(shape...))
 }

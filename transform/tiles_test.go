@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/internal/randomgraph"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -30,7 +31,7 @@ func tiled(t *testing.T, random *rand.Rand, r partition.Request, axis int) *tran
 		turns++
 	}
 	tiling := g.NewTiling(origin, members, devices*turns)
-	if tiling == nil {
+	if tiling == nil || r.Facts.Of(origin.Value).Shape[axis].IsConst() && tiling.Units() < tiling.Parts {
 		return nil
 	}
 	var starts []int
@@ -51,14 +52,7 @@ func tiled(t *testing.T, random *rand.Rand, r partition.Request, axis int) *tran
 			plan.Home[n] = partition.Span{Count: devices}
 		}
 	}
-	if err := plan.Complete(t.Context(), r); err != nil {
-		t.Fatal(err)
-	}
-	result, err := transform.Apply(r, plan)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return result
+	return rewrite(t, r, plan)
 }
 
 func noise(random *rand.Rand, shape ...int) *tensor.Tensor {
@@ -97,6 +91,53 @@ func TestTilesOfAnyNetworkAgreeAtAnySize(t *testing.T) {
 	}
 	if !t.Failed() && (ran < 350 || small < 35 || exchanging < 20) {
 		t.Errorf("only %d sizes ran, %d of them with fewer rows than tiles, and %d networks exchanged halos", ran, small, exchanging)
+	}
+}
+
+// A bound that is off by one may still be right, as a wider halo is. So a mutant may be proved, but must then agree.
+func TestNoWrongTileIsProved(t *testing.T) {
+	proved, refuted := 0, 0
+	for seed := range 40 {
+		random := rand.New(rand.NewPCG(uint64(seed), 20))
+		network := randomgraph.Convolutional(random)
+		g := network.Model.Graph
+		result := tiled(t, random, request(t, g, feed{"x": noise(random, network.Planned...)}), 2)
+		if result == nil || len(result.Graph.Nodes) > 400 {
+			continue
+		}
+		for range 6 {
+			mutant := result.Graph.Clone()
+			what := nudge(random, mutant)
+			if !compare.Proves(t.Context(), g, mutant) {
+				refuted++
+				continue
+			}
+			proved++
+			for _, shape := range network.Shapes(random, 2) {
+				inputs := feed{"x": noise(random, shape...)}
+				if want, err := tryRun(g, inputs); err == nil && !hasEmptyValue(g, inputs) {
+					wantNear(t, fmt.Sprintf("seed %d with %s at %v", seed, what, shape), want, run(t, mutant, inputs))
+				}
+			}
+		}
+	}
+	if refuted < 100 || proved == 0 {
+		t.Errorf("%d mutants were proved, and %d were not", proved, refuted)
+	}
+}
+
+// nudge changes by one an element of a constant integer that some node reads, and says which.
+func nudge(random *rand.Rand, g *ir.Graph) string {
+	for {
+		n := g.Nodes[random.IntN(len(g.Nodes))]
+		i := random.IntN(len(n.Inputs()))
+		if w := n.Input(i).Constant(); w != nil && w.DType() == tensor.Int64 && w.Len() > 0 {
+			values := tensor.Values[int](w.Load())
+			at := random.IntN(len(values))
+			values[at] = min(values[at], 1<<40) + 2*random.IntN(2) - 1
+			n.SetInput(i, g.AddInitializer("nudged", tensor.Constant(tensor.FromValues(tensor.Int64, values, w.Shape()...))))
+			return fmt.Sprintf("input %d of %v at %v", i, n, values)
+		}
 	}
 }
 

@@ -209,7 +209,7 @@ func (f *follower) lead(n *ir.Node, factor ops.Factor) (*Layout, int) {
 // try returns a node as a member that is cut along a loop, or nil.
 func (f *follower) try(n *ir.Node, factor ops.Factor) (*Member, int) {
 	m := &Member{n, factor, make([]*Band, len(n.Inputs())), make([]*Band, len(n.Outputs()))}
-	if n.Output(0) == nil || factor.Spelled != nil && !f.Sizes.known(f.Facts.Of(n.Output(0)).Shape...) {
+	if n.Output(0) == nil || factor.Spelled != nil && !f.Sizes.Known(f.Facts.Of(n.Output(0)).Shape...) {
 		return nil, 0
 	}
 	if factor.Regroups {
@@ -245,14 +245,14 @@ func (f *follower) suits(m *Member, lead Layout) bool {
 	n := m.Node
 	switch method := ops.StagingOf(n).Method; {
 	case m.Factor.Window != nil:
-		return lead.isPlain() && m.Factor.Window.Up*lead.rate.up < longestPeriod && m.Factor.Window.Down*lead.rate.down < longestPeriod
+		return lead.IsPlain() && m.Factor.Window.Up*lead.rate.up < longestPeriod && m.Factor.Window.Down*lead.rate.down < longestPeriod
 	case m.Factor.Combine == ops.Reduce:
 		axes, _ := f.Facts.Reduction(n)
 		alone := !slices.ContainsFunc(n.Outputs()[1:], func(v *ir.Value) bool { return v != nil })
 		return (method == ops.Folded || method == ops.Standardized) && alone && slices.Contains(axes, m.Factor.In[0].Axis) &&
-			f.Sizes.known(f.Facts.Of(n.Input(0)).Shape...)
+			f.Sizes.Known(f.Facts.Of(n.Input(0)).Shape...)
 	case m.Resamples():
-		return f.Sizes.known(f.Facts.Of(n.Input(0)).Shape...)
+		return f.Sizes.Known(f.Facts.Of(n.Input(0)).Shape...)
 	}
 	return true
 }
@@ -277,12 +277,12 @@ func (f *follower) operand(axis Axis, like Layout) *Band {
 func (f *follower) alike(axis Axis, like Layout) *Band {
 	d := axis.in(f.Facts)
 	like.Axis = axis.Index
-	if like.isPlain() && f.symbol != "" {
+	if like.IsPlain() && f.symbol != "" {
 		if like.Rows = d; f.slope(d) != like.rate {
 			return nil
 		}
 	}
-	if !like.Length().Same(d) || !f.Sizes.known(d) {
+	if !like.Length().Same(d) || !f.Sizes.Known(d) {
 		return nil
 	}
 	return &Band{Layout: like}
@@ -299,7 +299,7 @@ func (f *follower) regroup(m *Member) *Member {
 		return nil
 	}
 	out := in.regrouped(from, to)
-	if out == nil || !f.Sizes.known(out.Outer, out.Rows, out.Inner) || out.rate.down >= longestPeriod {
+	if out == nil || !f.Sizes.Known(out.Outer, out.Rows, out.Inner) || out.rate.down >= longestPeriod {
 		return nil
 	}
 	if f.symbol == "" && !out.Rows.IsConst() || f.symbol != "" && f.slope(out.Rows) != out.rate {
@@ -314,11 +314,11 @@ func (f *follower) regroup(m *Member) *Member {
 // or nil. That is for nodes that each device computes for itself, such as those of a mask.
 func (g *Graph) Backwards(v *ir.Value, band Band) *Member {
 	n := v.Producer()
-	if len(n.Outputs()) > 1 || !band.isPlain() {
+	if len(n.Outputs()) > 1 || !band.IsPlain() {
 		return nil
 	}
 	for _, f := range g.Factors(n) {
-		if f.TilesOnly || f.Combine != ops.Independent || f.Out[0].Axis != band.Axis || f.Spelled != nil && !g.Sizes.known(g.Facts.Of(v).Shape...) {
+		if f.TilesOnly || f.Combine != ops.Independent || f.Out[0].Axis != band.Axis || f.Spelled != nil && !g.Sizes.Known(g.Facts.Of(v).Shape...) {
 			continue
 		}
 		m := &Member{n, f, make([]*Band, len(f.In)), []*Band{&band}}

@@ -3,30 +3,20 @@ package tile
 import (
 	"github.com/onnxsplit/onnxsplit/internal/integer"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
 )
 
-// Layout says where the cut runs through a value. Its axis is Outer runs of Rows rows, each of Inner positions.
-// A Reshape makes those more than 1: it folds the height in with the channels before it, or the width after it.
+// Layout says where the cut runs through a value. Interleaved tiles are never sliced or joined.
 type Layout struct {
-	Axis               int
-	Outer, Rows, Inner ir.Dim
-
+	ops.Fold
 	rate ratio // its rows for each of the cut's origin
 }
 
 var zero, one = ir.Const(0), ir.Const(1)
 
 func plainLayout(axis int, rows ir.Dim, rate ratio) *Layout {
-	return &Layout{axis, one, rows, one, rate}
+	return &Layout{ops.Plain(axis, rows), rate}
 }
-
-// Length returns that of the axis.
-func (l Layout) Length() ir.Dim { return l.Outer.Mul(l.Rows).Mul(l.Inner) }
-
-// Interleaved reports whether a tile is more than one stretch of the axis. Such tiles are never sliced or joined.
-func (l Layout) Interleaved() bool { return l.Outer != one }
-
-func (l Layout) isPlain() bool { return l.Outer == one && l.Inner == one }
 
 // goesWith reports whether the tiles of two values can meet position by position. Their lengths need not be known
 // to be equal: where one is 1 and broadcasts, it has at most one unit, and every tile of both is the whole.
@@ -36,36 +26,11 @@ func (l Layout) goesWith(other Layout) bool {
 
 // regrouped returns how the cut runs through the same elements in another shape, or nil.
 func (l Layout) regrouped(from, to ir.Shape) *Layout {
-	before, after := from[:l.Axis].Count().Mul(l.Outer), from[l.Axis+1:].Count().Mul(l.Inner)
-	for axis := len(to) - 1; axis >= 0; axis-- {
-		outer := exactly(before, to[:axis].Count())
-		if outer == ir.Unknown || to[axis] == one {
-			continue
-		}
-		found, rest := Layout{axis, outer, l.Rows, exactly(after, to[axis+1:].Count()), l.rate}, to[axis+1:].Count()
-		if found.Inner == ir.Unknown { // the later axes take in several rows, as the windows of a picture do
-			rows, ok := exactly(rest, after).Int()
-			if found.Rows, found.Inner = exactly(to[axis], outer), one; !ok || found.Rows == ir.Unknown {
-				return nil
-			}
-			found.rate = l.rate.times(1, rows)
-		} else if inner, ok := found.Inner.Int(); ok {
-			found.Rows, found.Inner, found.rate = l.Rows.Times(inner), one, l.rate.times(inner, 1)
-		}
-		if !found.Length().Same(to[axis]) {
-			return nil
-		}
-		return &found
+	fold, w, ok := l.Regrouped(from, to)
+	if !ok {
+		return nil
 	}
-	return nil
-}
-
-// exactly returns d / e, or Unknown if something remains or either is 0.
-func exactly(d, e ir.Dim) ir.Dim {
-	if quotient := d.Div(e); d != zero && quotient.Mul(e).Same(d) {
-		return quotient
-	}
-	return ir.Unknown
+	return &Layout{fold, l.rate.times(w.Up, w.Down)}
 }
 
 // ratio is a positive fraction in lowest terms.

@@ -71,8 +71,8 @@ func (z *Sizes) named(d ir.Dim) ir.Dim {
 	return ir.Symbol(name)
 }
 
-// known reports whether a run can work out some sizes before any node runs.
-func (z *Sizes) known(dims ...ir.Dim) bool {
+// Known reports whether a run can work out some sizes before any node runs.
+func (z *Sizes) Known(dims ...ir.Dim) bool {
 	return !slices.ContainsFunc(dims, func(d ir.Dim) bool {
 		return d == ir.Unknown || slices.ContainsFunc(d.Symbols(), func(name string) bool { return z.axes[name] == nil })
 	})
@@ -106,7 +106,7 @@ func (z *Sizes) Each(d ir.Dim) []int {
 }
 
 // IsEverOver reports whether a run can work out a size, and it is over n in some scenario.
-func (z *Sizes) IsEverOver(d ir.Dim, n int) bool { return z.known(d) && z.Most(d) > n }
+func (z *Sizes) IsEverOver(d ir.Dim, n int) bool { return z.Known(d) && z.Most(d) > n }
 
 // Most returns a size in the scenario where it is largest.
 func (z *Sizes) Most(d ir.Dim) int { return slices.Max(z.Each(d)) }

@@ -50,6 +50,11 @@ func (p *prover) expand(c *call) {
 	c.expanded = true
 	p.expanding++
 	defer func() { p.expanding-- }()
+	p.define(c, define)
+}
+
+// define interprets one definition of a call.
+func (p *prover) define(c *call, define func(writer)) {
 	opset, before := p.opset, p.made
 	if c.node.Domain == "" {
 		opset = c.node.Opset

@@ -29,6 +29,13 @@
 // Four rewrites are more than parts, and have a file each: a Gather that is cut by rows (lookup.go), a scatter with a spare
 // row (spare.go), a ranking in two rounds (ranking.go), and block-sparse products (blocks.go, cells.go).
 //
+// # Tiles
+//
+// A tile of an activation has rows that padding has spoilt, so it is no selection. It has a description of its own: the
+// rows that it lacks at each end, and those that are not known to be right (tiles.go). Each is a curve, which has
+// its value at every size of the cut dimension (curve.go). Operators pass tiles on as their factors and windows say
+// (tileparts.go), and a reduction of right rows is a partial result (tilestatistics.go).
+//
 // # What it relies on
 //
 // The factors and shape rules in package ops, which the splitter uses too; that is why package compare also runs each

@@ -112,6 +112,7 @@ type prover struct {
 	open    map[ir.Dim]bool     // the sizes that only a declaration can give
 	kept    map[string]*ir.Node // the second graph's nodes, by the name of their result
 	blocks  blocks
+	tiled   *tiling
 
 	taken      map[*ir.Node]*ir.Graph // the branch of each If whose condition is known
 	conditions map[*term]*ir.Value    // that the source branches on
@@ -260,7 +261,7 @@ func (p *prover) derive(c *call) {
 	if sliced || !c.source {
 		p.match(c)
 	}
-	for _, rule := range []func(*call){p.lookUpByRows, p.dropSpare, p.rank, p.multiplyBlocks, p.expand} {
+	for _, rule := range []func(*call){p.lookUpByRows, p.dropSpare, p.rank, p.multiplyBlocks, p.deriveTiles, p.expand} {
 		if unknown() {
 			rule(c)
 		}

@@ -287,7 +287,7 @@ next:
 func (q partial) lacks(other *partial) bool {
 	return other != nil && other.call == q.call && other.loop == q.loop && !other.unweighted && q.once&other.once == 0 &&
 		!slices.ContainsFunc(q.steps, func(s span) bool {
-			return atMost(s.lo, other.steps[0].lo) && atMost(other.steps[0].lo.Add(ir.Const(1)), s.hi)
+			return len(other.steps) > 0 && atMost(s.lo, other.steps[0].lo) && atMost(other.steps[0].lo.Add(ir.Const(1)), s.hi)
 		})
 }
 

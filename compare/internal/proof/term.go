@@ -31,6 +31,7 @@ type term struct {
 	same  *term    // that it turned out to be
 	forms []form   // what else it is known to be
 	cells []*cells // if it is part of a block-sparse product
+	tiled bool     // it is a tile of one of the source
 	named bool     // it was given those that its readers need
 
 	origin *ir.Value // the first value of the source's own graph that is this term
@@ -46,7 +47,7 @@ func (t *term) find() *term {
 
 // safe reports whether computing t fails nowhere that the source runs. Only then may a rule forget it.
 func (t *term) safe() bool {
-	return t == nil || t.source || t.constant && (t.by == nil || !t.by.invalid) || t.literal || len(t.forms) > 0 || t.cells != nil
+	return t == nil || t.source || t.constant && (t.by == nil || !t.by.invalid) || t.literal || len(t.forms) > 0 || t.cells != nil || t.tiled
 }
 
 // madeBy returns the call that makes t, if that is of one of ONNX's operators.
