@@ -69,8 +69,15 @@ func (d Dim) At(size func(symbol string) int) Dim {
 	return d.Replace(func(symbol string) Dim { return Const(size(symbol)) })
 }
 
-// Replace returns d with another Dim in the place of each symbol.
+// Replace returns d with another Dim in the place of each symbol. It asks once for each.
 func (d Dim) Replace(with func(symbol string) Dim) Dim {
+	if d.IsConst() {
+		return d
+	}
+	return d.replace(with, map[*Atom]Dim{})
+}
+
+func (d Dim) replace(with func(symbol string) Dim, done map[*Atom]Dim) Dim {
 	if d == Unknown {
 		return d
 	}
@@ -79,14 +86,16 @@ func (d Dim) Replace(with func(symbol string) Dim) Dim {
 	for _, t := range terms {
 		product := Const(t.Times)
 		for _, a := range t.Atoms {
-			switch {
+			switch _, isDone := done[a]; {
+			case isDone:
 			case a.IsSymbol():
-				product = product.Mul(with(a.Symbol))
+				done[a] = with(a.Symbol)
 			case a.Divisor > 0:
-				product = product.Mul(a.Of.Replace(with).FloorDiv(a.Divisor))
+				done[a] = a.Of.replace(with, done).FloorDiv(a.Divisor)
 			default:
-				product = product.Mul(a.Of.Replace(with).Max(Const(0)))
+				done[a] = a.Of.replace(with, done).Max(Const(0))
 			}
+			product = product.Mul(done[a])
 		}
 		total = total.Add(product)
 	}
@@ -95,12 +104,16 @@ func (d Dim) Replace(with func(symbol string) Dim) Dim {
 
 // Symbols lists those that d depends on, once each.
 func (d Dim) Symbols() (symbols []string) {
-	d.At(func(symbol string) int {
-		if !slices.Contains(symbols, symbol) {
-			symbols = append(symbols, symbol)
+	terms, _ := d.Terms()
+	for _, t := range terms {
+		for _, a := range t.Atoms {
+			for _, symbol := range a.symbols {
+				if !slices.Contains(symbols, symbol) {
+					symbols = append(symbols, symbol)
+				}
+			}
 		}
-		return 1
-	})
+	}
 	return symbols
 }
 
@@ -139,7 +152,10 @@ func (d Dim) Mul(e Dim) Dim {
 	case d.IsConst() && e.IsConst():
 		return Const(d.plus * e.plus)
 	}
-	var terms []Term
+	if d.IsConst() {
+		d, e = e, d
+	}
+	terms := make([]Term, 0, maxTerms)
 	for _, s := range d.allTerms() {
 		for _, t := range e.allTerms() {
 			if productOverflows(s.Times, t.Times) {
@@ -179,6 +195,8 @@ func (d Dim) Div(e Dim) Dim {
 func (d Dim) FloorDiv(by int) Dim {
 	if d == Unknown || by == 1 {
 		return d
+	} else if d.IsConst() {
+		return Const(d.plus/by - min(max(-(d.plus%by), 0), 1))
 	}
 	var whole, rest []Term
 	common := by

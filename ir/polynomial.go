@@ -3,6 +3,7 @@ package ir
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/base64"
 	"fmt"
 	"math"
 	"slices"
@@ -26,9 +27,10 @@ type Atom struct {
 	Of      Dim
 	Divisor int
 
-	key   string
-	depth int // of the atoms in Of
-	dim   Dim
+	key     string
+	depth   int // of the atoms in Of
+	dim     Dim
+	symbols []string
 
 	samples [samples]float64 // its values at a few sizes of the symbols
 }
@@ -44,7 +46,10 @@ type sum struct {
 // Beyond these a Dim is Unknown.
 const maxTerms, maxAtoms, maxDepth = 24, 8, 14
 
-var atoms, sums sync.Map // by key
+var (
+	atoms, sums sync.Map // by key
+	signs       sync.Map // whether a Dim is sure not to be negative
+)
 
 // IsSymbol reports whether the atom is one.
 func (a *Atom) IsSymbol() bool { return a.Of.IsConst() }
@@ -54,8 +59,9 @@ func (a *Atom) Dim() Dim { return a.dim }
 
 // shortened keeps the keys of nested atoms from doubling in length.
 func shortened(key string) string {
-	if len(key) > 2*sha256.Size {
-		return fmt.Sprintf("#%x", sha256.Sum256([]byte(key)))
+	const kept = 16 // bytes of the digest
+	if digest := sha256.Sum256([]byte(key)); len(key) > kept {
+		return "#" + base64.RawStdEncoding.EncodeToString(digest[:kept])
 	}
 	return key
 }
@@ -74,6 +80,9 @@ func newAtom(a Atom) Dim {
 		}
 		if a.Of == Unknown || a.depth > maxDepth {
 			return Unknown
+		}
+		if a.symbols = a.Of.Symbols(); a.IsSymbol() {
+			a.symbols = []string{a.Symbol}
 		}
 		a.sample()
 		made := new(a)
@@ -112,7 +121,12 @@ func (d Dim) sample(i int) float64 {
 	return total
 }
 
-func compareAtoms(a, b *Atom) int { return cmp.Or(b.depth-a.depth, strings.Compare(a.key, b.key)) }
+func compareAtoms(a, b *Atom) int {
+	if a == b || a.depth != b.depth {
+		return b.depth - a.depth
+	}
+	return strings.Compare(a.key, b.key)
+}
 
 // compareProducts puts longer products first. Multiplying two by a third keeps their order, which division needs.
 func compareProducts(s, t Term) int {
@@ -169,6 +183,9 @@ func (d Dim) allTerms() []Term {
 }
 
 func (t Term) mul(u Term) Term {
+	if u.Atoms == nil && len(t.Atoms) > 0 {
+		return Term{t.Times * u.Times, t.Atoms}
+	}
 	product := Term{t.Times * u.Times, slices.Concat(t.Atoms, u.Atoms)}
 	if slices.SortFunc(product.Atoms, compareAtoms); len(product.Atoms) == 0 {
 		product.Atoms = nil
@@ -221,7 +238,12 @@ func (d Dim) AtLeast(n int) bool {
 		return d.plus >= n
 	}
 	const steps = 48
-	return d.Sub(Const(n)).isNeverNegative(new(steps))
+	d = d.Sub(Const(n))
+	answer, ok := signs.Load(d)
+	if !ok {
+		answer, _ = signs.LoadOrStore(d, d.isNeverNegative(new(steps)))
+	}
+	return answer.(bool)
 }
 
 // isNeverNegative puts bounds in the place of one atom after another, the outermost first. It gives up after

@@ -131,9 +131,9 @@ func (p *prover) tilesOf(t *term) (tiles []tile) {
 		p.deriveTiles(t.by)
 		t = t.find()
 	}
-	for axis, length := range t.Shape {
-		for _, fold := range foldsOf(axis, length) {
-			if whole, ok := p.wholeTile(t, fold); ok && (t.source || t.constant) {
+	for axis := 0; axis < len(t.Shape) && (t.source || t.constant); axis++ {
+		for _, fold := range foldsOf(axis, t.Shape[axis]) {
+			if whole, ok := p.wholeTile(t, fold); ok {
 				tiles = append(tiles, whole)
 			}
 		}
