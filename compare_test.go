@@ -12,7 +12,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit"
 	"github.com/onnxsplit/onnxsplit/compare"
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/models"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/tensor"

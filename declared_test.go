@@ -11,7 +11,7 @@ import (
 	"github.com/onnxsplit/onnxsplit"
 	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/internal/onnxpb"
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 )
 
 func TestTheSecondFileIsAsValidAsTheFirst(t *testing.T) {

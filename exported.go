@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/onnxsplit/onnxsplit/engine/genai"
 	"github.com/onnxsplit/onnxsplit/folder"
+	"github.com/onnxsplit/onnxsplit/internal/engine/genai"
 	"github.com/onnxsplit/onnxsplit/internal/modeldir"
 	"github.com/onnxsplit/onnxsplit/ir"
 )

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/folder"
+	"github.com/onnxsplit/onnxsplit/internal/plan/sparse"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/partition/sparse"
 	"github.com/onnxsplit/onnxsplit/runtime"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/onnxsplit/onnxsplit/folder"
-	"github.com/onnxsplit/onnxsplit/internal/outfile"
+	"github.com/onnxsplit/onnxsplit/internal/base/outfile"
 	"github.com/onnxsplit/onnxsplit/ir"
 )
 

@@ -8,11 +8,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/onnxsplit/onnxsplit/engine/popart"
 	"github.com/onnxsplit/onnxsplit/folder"
+	"github.com/onnxsplit/onnxsplit/internal/engine/popart"
+	"github.com/onnxsplit/onnxsplit/internal/plan/sparse"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
-	"github.com/onnxsplit/onnxsplit/partition/sparse"
 	"github.com/onnxsplit/onnxsplit/partition/target"
 	"github.com/onnxsplit/onnxsplit/tensor"
 	"github.com/onnxsplit/onnxsplit/transform"

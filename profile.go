@@ -6,7 +6,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/onnxsplit/onnxsplit/internal/jsonfile"
+	"github.com/onnxsplit/onnxsplit/internal/base/jsonfile"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )

@@ -15,8 +15,8 @@ import (
 
 	"github.com/onnxsplit/onnxsplit"
 	"github.com/onnxsplit/onnxsplit/compare"
-	"github.com/onnxsplit/onnxsplit/internal/opstest"
-	"github.com/onnxsplit/onnxsplit/internal/randomgraph"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/opstest"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/randomgraph"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/onnxsplit/onnxsplit/folder"
-	"github.com/onnxsplit/onnxsplit/internal/outfile"
+	"github.com/onnxsplit/onnxsplit/internal/base/outfile"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/runtime"

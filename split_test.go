@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/onnxsplit/onnxsplit"
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/models"
 	"github.com/onnxsplit/onnxsplit/onnxio"

@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/onnxsplit/onnxsplit"
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
-	"github.com/onnxsplit/onnxsplit/internal/randomgraph"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/randomgraph"
 	"github.com/onnxsplit/onnxsplit/ir"
 )
 

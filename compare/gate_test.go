@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/compare/internal/proof"
 	"github.com/onnxsplit/onnxsplit/compare/internal/twins"
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/runtime"

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/onnxsplit/onnxsplit/internal/outfile"
+	"github.com/onnxsplit/onnxsplit/internal/base/outfile"
 )
 
 // Owns reports whether the folder has a file of that name, on a file system that ignores case too.

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/onnxsplit/onnxsplit/internal/outfile"
+	"github.com/onnxsplit/onnxsplit/internal/base/outfile"
 )
 
 // Draft is a hidden folder beside a destination, which takes the destination's place when it is

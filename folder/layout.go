@@ -5,7 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/onnxsplit/onnxsplit/internal/jsonfile"
+	"github.com/onnxsplit/onnxsplit/internal/base/jsonfile"
 )
 
 // Layout is a plan apart from its graph, for another checkpoint of the same network.

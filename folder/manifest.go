@@ -12,7 +12,7 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/compare"
-	"github.com/onnxsplit/onnxsplit/internal/jsonfile"
+	"github.com/onnxsplit/onnxsplit/internal/base/jsonfile"
 )
 
 // Format is the version of the folders that this package writes. It reads the earlier ones too.

@@ -3,7 +3,7 @@ package folder
 import (
 	"encoding/binary"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 )
 
 // SparseProduct describes a block-sparse product.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/onnxsplit/onnxsplit/internal/outfile"
+	"github.com/onnxsplit/onnxsplit/internal/base/outfile"
 	"github.com/onnxsplit/onnxsplit/internal/verify"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"

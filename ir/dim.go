@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 )
 
 // Dim is an integer that may depend on the sizes of a model's inputs: a polynomial in symbols, and in

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	pb "github.com/onnxsplit/onnxsplit/internal/onnxpb"
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/onnxsplit/onnxsplit/internal/outfile"
+	"github.com/onnxsplit/onnxsplit/internal/base/outfile"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 

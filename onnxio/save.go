@@ -6,7 +6,7 @@ import (
 	"math"
 	"path/filepath"
 
-	"github.com/onnxsplit/onnxsplit/internal/outfile"
+	"github.com/onnxsplit/onnxsplit/internal/base/outfile"
 	"github.com/onnxsplit/onnxsplit/ir"
 )
 

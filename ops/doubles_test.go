@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/opstest"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/opstest"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/ops"

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
 	"github.com/onnxsplit/onnxsplit/ops/internal/optest"
 	"github.com/onnxsplit/onnxsplit/tensor"

@@ -3,8 +3,8 @@ package partition
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 )
 
 // candidateGroup is a group that may be cut, with what it takes.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/onnxsplit/onnxsplit/partition/program"
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 )
 
 // Decide makes a plan. If none fits the target's memory, the error is a *NoFitError.

@@ -1,11 +1,11 @@
 package partition
 
 import (
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
+	"github.com/onnxsplit/onnxsplit/internal/plan/reduction"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/partition/program"
-	"github.com/onnxsplit/onnxsplit/partition/reduction"
 	"github.com/onnxsplit/onnxsplit/partition/target"
 )
 

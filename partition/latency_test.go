@@ -5,11 +5,11 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/plan/reduction"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
-	"github.com/onnxsplit/onnxsplit/partition/reduction"
 	"github.com/onnxsplit/onnxsplit/partition/target"
 	"github.com/onnxsplit/onnxsplit/transform"
 )

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/sparse"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/partition/sparse"
 )
 
 // Layout is a plan apart from its graph, for another checkpoint of the same network.

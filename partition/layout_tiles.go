@@ -3,8 +3,8 @@ package partition
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/tile"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/partition/tile"
 )
 
 // LayoutTiling is a Tiling whose nodes go by their positions.

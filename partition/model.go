@@ -5,9 +5,9 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 )
 
 // model is a request's graph as the search sees it: which nodes are to be placed, what they read, and how

@@ -3,10 +3,10 @@ package partition
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
+	"github.com/onnxsplit/onnxsplit/internal/plan/sparse"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/partition/program"
-	"github.com/onnxsplit/onnxsplit/partition/sparse"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 

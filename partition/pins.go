@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 )
 
 // Pin puts nodes on a device, whole. The pattern is matched against the name of each node, of its

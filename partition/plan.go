@@ -4,10 +4,10 @@ import (
 	"context"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
+	"github.com/onnxsplit/onnxsplit/internal/plan/tile"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 	"github.com/onnxsplit/onnxsplit/partition/target"
-	"github.com/onnxsplit/onnxsplit/partition/tile"
 )
 
 // Plan says what runs where. Its first five fields decide that, and the others follow from them.

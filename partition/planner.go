@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
+	"github.com/onnxsplit/onnxsplit/internal/plan/tile"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 	"github.com/onnxsplit/onnxsplit/partition/target"
-	"github.com/onnxsplit/onnxsplit/partition/tile"
 )
 
 // setting is a request that was checked, with what follows from it before anything is chosen.

@@ -9,14 +9,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/models"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 	"github.com/onnxsplit/onnxsplit/transform"
 
-	"github.com/onnxsplit/onnxsplit/internal/randomgraph"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/randomgraph"
 )
 
 // requestAt makes a request with a scenario for each size, at which all symbolic dimensions stand, sums aside.

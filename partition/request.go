@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/sparse"
+	"github.com/onnxsplit/onnxsplit/internal/plan/tile"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/partition/sparse"
 	"github.com/onnxsplit/onnxsplit/partition/target"
-	"github.com/onnxsplit/onnxsplit/partition/tile"
 )
 
 // MaxDevices is the most devices that a plan has.

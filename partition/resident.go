@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 )
 
 // residence is where a plan keeps one state between runs. No other device reads the input, or writes the output.

@@ -4,9 +4,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
-	"github.com/onnxsplit/onnxsplit/partition/placement"
-	"github.com/onnxsplit/onnxsplit/partition/program"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
+	"github.com/onnxsplit/onnxsplit/partition/internal/placement"
 )
 
 // row is a variant as a workload of package placement, whose devices are the stages. A unit is one node.

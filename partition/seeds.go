@@ -6,10 +6,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 )
 
 // findGroups finds the groups that the passes allow, no two with a node in common, and the

@@ -1,9 +1,9 @@
 package partition
 
 import (
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 )
 
 // reduceTiles adds an operator that takes statistics along the axis of its tiles. Each tile gives those of its own

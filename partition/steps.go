@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 )
 
 // stepper turns a plan into a program, in the order of the source's nodes. Each value is made replicated,

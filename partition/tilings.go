@@ -5,10 +5,10 @@ import (
 	"math"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
+	"github.com/onnxsplit/onnxsplit/internal/plan/tile"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/partition/program"
-	"github.com/onnxsplit/onnxsplit/partition/tile"
 )
 
 // Tiling is nodes whose activations are cut. Each has a home of Parts/Turns devices, which each hold its weights

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/partition/placement"
+	"github.com/onnxsplit/onnxsplit/partition/internal/placement"
 )
 
 // unit is nodes that are placed as one: on one stage, or as the parts of a group.

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/onnxsplit/onnxsplit/internal/onnxpb"
-	"github.com/onnxsplit/onnxsplit/internal/opstest"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/opstest"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/runtime"
 	"github.com/onnxsplit/onnxsplit/tensor"

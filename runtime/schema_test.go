@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/runtime"
 )
 

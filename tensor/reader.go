@@ -3,7 +3,7 @@ package tensor
 import (
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/internal/strided"
+	"github.com/onnxsplit/onnxsplit/internal/kernel/strided"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
-	"github.com/onnxsplit/onnxsplit/internal/strided"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/kernel/strided"
 )
 
 // entries are the elements of a sparse array that are not zero.

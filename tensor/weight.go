@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/onnxsplit/onnxsplit/internal/strided"
+	"github.com/onnxsplit/onnxsplit/internal/kernel/strided"
 )
 
 // Weight is a constant tensor that is read only when asked for. Slicing, transposing and reshaping

@@ -3,8 +3,8 @@ package transform
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 )
 
 // A runtime folds the Transpose of a weight into a copy. Where the weight is also read as it is stored, as a

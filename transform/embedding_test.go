@@ -3,7 +3,7 @@ package transform_test
 import (
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/tensor"
 	"github.com/onnxsplit/onnxsplit/transform"
 )

@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/internal/ctc"
+	"github.com/onnxsplit/onnxsplit/internal/kernel/ctc"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/tensor"

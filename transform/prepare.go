@@ -6,7 +6,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
-	"github.com/onnxsplit/onnxsplit/transform/control"
+	"github.com/onnxsplit/onnxsplit/transform/internal/control"
 )
 
 // Prepare returns a copy of the model's graph to plan for. It has no dead nodes, and its Constant nodes

@@ -4,9 +4,9 @@ import (
 	"math"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
-	"github.com/onnxsplit/onnxsplit/partition/reduction"
+	"github.com/onnxsplit/onnxsplit/internal/plan/reduction"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 

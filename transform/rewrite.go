@@ -7,10 +7,10 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 )
 
 // rewriter builds the new graph, step by step.

@@ -3,8 +3,8 @@ package transform
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 )
 
 // The bounds of tiles follow from the shapes of the model's inputs. The host works them out, each once, before any

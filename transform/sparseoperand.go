@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
+	"github.com/onnxsplit/onnxsplit/internal/plan/sparse"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/partition"
-	"github.com/onnxsplit/onnxsplit/partition/program"
-	"github.com/onnxsplit/onnxsplit/partition/sparse"
 )
 
 // blockingsOf returns how a product with a sparse operand turns its other operand, and its result.

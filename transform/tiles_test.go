@@ -9,11 +9,11 @@ import (
 	"testing"
 
 	"github.com/onnxsplit/onnxsplit/compare"
-	"github.com/onnxsplit/onnxsplit/internal/randomgraph"
+	"github.com/onnxsplit/onnxsplit/internal/plan/tile"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/randomgraph"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
-	"github.com/onnxsplit/onnxsplit/partition/tile"
 	"github.com/onnxsplit/onnxsplit/tensor"
 	"github.com/onnxsplit/onnxsplit/transform"
 )

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 )
 
 // Result is a plan that was carried out.

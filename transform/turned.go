@@ -3,9 +3,9 @@ package transform
 import (
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/partition/program"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 

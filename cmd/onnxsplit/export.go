@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/onnxsplit/onnxsplit"
-	"github.com/onnxsplit/onnxsplit/engine/triton"
+	"github.com/onnxsplit/onnxsplit/internal/engine/triton"
 )
 
 func exportCommand(c *console) *cobra.Command {

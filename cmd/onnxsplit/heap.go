@@ -8,7 +8,7 @@ import (
 	"runtime/metrics"
 	"time"
 
-	"github.com/onnxsplit/onnxsplit/internal/hugepage"
+	"github.com/onnxsplit/onnxsplit/internal/base/hugepage"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 

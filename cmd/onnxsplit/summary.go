@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/onnxsplit/onnxsplit/folder"
+	"github.com/onnxsplit/onnxsplit/internal/plan/sparse"
 	"github.com/onnxsplit/onnxsplit/internal/report"
 	"github.com/onnxsplit/onnxsplit/partition"
-	"github.com/onnxsplit/onnxsplit/partition/sparse"
 )
 
 // printManifest prints what a split did, and the verdict.

@@ -1,6 +1,6 @@
 package kernel
 
-import "github.com/onnxsplit/onnxsplit/internal/integer"
+import "github.com/onnxsplit/onnxsplit/internal/base/integer"
 
 // An Axis says how a window slides along one spatial axis. Tap t of output o reads
 // input o*Stride + t*Dilation - PadBegin, and anything outside [0, In) is padding.

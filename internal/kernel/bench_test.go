@@ -5,9 +5,9 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
 
 // The benchmarks use GOMAXPROCS threads, which the -cpu flag sets.

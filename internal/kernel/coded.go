@@ -1,8 +1,8 @@
 package kernel
 
 import (
-	"github.com/onnxsplit/onnxsplit/internal/integer"
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 )
 
 // Coded is a K×N weight that is stored by columns, as codes of 2, 4 or 8 bits, the low ones first. Each

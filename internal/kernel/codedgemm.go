@@ -4,9 +4,9 @@ import (
 	"encoding/binary"
 	"math"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
 
 // CodedGemm is a Gemm whose B is coded, and whose A is not transposed. Unless AnyOrder is set, it has the bits

@@ -3,7 +3,7 @@ package kernel
 import (
 	"sync"
 
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 )
 
 // Conv describes the float32 convolution

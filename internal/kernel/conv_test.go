@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 )
 
 func randomAxis(t trial, longest int) Axis {

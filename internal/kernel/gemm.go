@@ -3,8 +3,8 @@ package kernel
 import (
 	"math/bits"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
 
 // A Matrix is an operand of a product. Element (i, j) is Data[i*Stride+j], or

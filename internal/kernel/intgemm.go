@@ -3,9 +3,9 @@ package kernel
 import (
 	"encoding/binary"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
 
 // IntGemm describes the exact product C = (A - AZero) * (B - BZero) of an M×K and a

@@ -44,7 +44,7 @@ import (
 	"math/bits"
 	"unsafe"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
 

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"unsafe"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
 
 var (

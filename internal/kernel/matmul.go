@@ -1,9 +1,9 @@
 package kernel
 
 import (
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
 
 // MatMul sets the m×n matrix c, whose rows are cStride apart, to the product of the

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/onnxsplit/onnxsplit/internal/hugepage"
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/hugepage"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 )
 
 const largeBuffer = 128 << 10

@@ -3,7 +3,7 @@ package kernel
 import (
 	"math"
 
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 )
 
 // MaxPool sets each of the planes of dst to the largest element of every window on

@@ -3,7 +3,7 @@ package kernel
 import (
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 )
 
 // ReduceOp is a start value and a step that folds an element into it.

@@ -1,8 +1,8 @@
 package kernel
 
 import (
-	"github.com/onnxsplit/onnxsplit/internal/integer"
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 )
 
 // A long fold is cut into chunks of a fixed length, whose results a further pass

@@ -1,8 +1,8 @@
 package kernel
 
 import (
-	"github.com/onnxsplit/onnxsplit/internal/integer"
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 )
 
 // The vectors of a convolution usually run along the image. The last images of a network are too small

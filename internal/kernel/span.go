@@ -1,6 +1,6 @@
 package kernel
 
-import "github.com/onnxsplit/onnxsplit/internal/integer"
+import "github.com/onnxsplit/onnxsplit/internal/base/integer"
 
 // A span is the range [lo, hi).
 type span struct{ lo, hi int }

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
 )
 
 // Winograd's F(4×4, 3×3) takes a patch of 6×6 inputs to 4×4 outputs with 36 multiplications for

@@ -3,7 +3,7 @@ package kernel
 import (
 	"sync"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
 

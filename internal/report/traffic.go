@@ -5,7 +5,7 @@ import (
 	"strconv"
 
 	"github.com/onnxsplit/onnxsplit/folder"
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 )
 
 const (

@@ -3,7 +3,7 @@ package blocks
 import (
 	"math"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/partition/hypergraph"
 )
 

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 )
 
 // strip is the bytes of one block of the input or output of a weight.

@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/partition/reduction"
+	"github.com/onnxsplit/onnxsplit/internal/plan/reduction"
 )
 
 // Target is a kind of device, and the links between such devices. Times that follow from it are

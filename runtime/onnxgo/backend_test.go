@@ -11,8 +11,8 @@ import (
 	_ "github.com/owulveryck/onnx-go/backend/testbackend/onnx"
 	gorgonia "gorgonia.org/tensor"
 
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
-	"github.com/onnxsplit/onnxsplit/internal/opstest"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/opstest"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/runtime"
 	"github.com/onnxsplit/onnxsplit/runtime/onnxgo"

@@ -7,7 +7,7 @@ import (
 	onnx "github.com/owulveryck/onnx-go"
 	gorgonia "gorgonia.org/tensor"
 
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/runtime"
 	"github.com/onnxsplit/onnxsplit/runtime/onnxgo"
 )

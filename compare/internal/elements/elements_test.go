@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 

@@ -3,7 +3,7 @@ package eval
 import (
 	"sync/atomic"
 
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 

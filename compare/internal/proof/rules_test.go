@@ -7,7 +7,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit"
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )

@@ -6,7 +6,7 @@ import (
 	"hash/maphash"
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 )

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
-	"github.com/onnxsplit/onnxsplit/internal/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )

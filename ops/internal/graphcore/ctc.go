@@ -1,7 +1,7 @@
 package graphcore
 
 import (
-	"github.com/onnxsplit/onnxsplit/internal/ctc"
+	"github.com/onnxsplit/onnxsplit/internal/kernel/ctc"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
 	"github.com/onnxsplit/onnxsplit/tensor"

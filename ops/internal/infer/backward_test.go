@@ -3,7 +3,7 @@ package infer_test
 import (
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ops"
 )
 

@@ -1,7 +1,7 @@
 package microsoft
 
 import (
-	"github.com/onnxsplit/onnxsplit/internal/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
 	"github.com/onnxsplit/onnxsplit/ops/internal/standard"
 	"github.com/onnxsplit/onnxsplit/tensor"

@@ -4,7 +4,7 @@ import (
 	"math"
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ops/internal/optest"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/onnxsplit/onnxsplit/internal/strided"
+	"github.com/onnxsplit/onnxsplit/internal/kernel/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/schema"
 )

@@ -1,7 +1,7 @@
 package op
 
 import (
-	"github.com/onnxsplit/onnxsplit/internal/strided"
+	"github.com/onnxsplit/onnxsplit/internal/kernel/strided"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/ops/internal/optest"
 	"github.com/onnxsplit/onnxsplit/tensor"

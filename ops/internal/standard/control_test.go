@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/onnxsplit/onnxsplit/internal/onnxtext"
-	"github.com/onnxsplit/onnxsplit/internal/opstest"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/opstest"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/ops/internal/optest"

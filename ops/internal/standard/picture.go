@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/internal/picture"
+	"github.com/onnxsplit/onnxsplit/internal/kernel/picture"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
 	"github.com/onnxsplit/onnxsplit/tensor"

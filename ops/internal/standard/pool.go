@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
-	"github.com/onnxsplit/onnxsplit/internal/strided"
+	"github.com/onnxsplit/onnxsplit/internal/kernel/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
 	"github.com/onnxsplit/onnxsplit/tensor"

@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/internal/integer"
-	"github.com/onnxsplit/onnxsplit/internal/strided"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/kernel/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
 )

@@ -1,0 +1,103 @@
+package program
+
+import (
+	"slices"
+
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/ops"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+// channelBlock is the most channels that ONNX Runtime puts in a block: a vector of AVX-512.
+const channelBlock = 16
+
+// blocker rewrites the steps of a stage as ONNX Runtime does on a CPU, which runs convolutions and pools with
+// the channels in blocks. Neighbours that both do so pass the picture on in that form. Elsewhere it is copied
+// on the way in and on the way out.
+type blocker struct {
+	*follower
+	out     []*Step
+	readers map[*Buffer]int
+	blocked map[*Buffer]*Buffer // the copy of a picture
+	pending map[*Buffer]bool    // the pictures that there is only that copy of
+}
+
+// inBlocks returns the steps that run in the place of some.
+func (f *follower) inBlocks(running []*Step) []*Step {
+	if !slices.ContainsFunc(running, func(s *Step) bool { return s.WritesBlocks }) {
+		return running
+	}
+	k := blocker{follower: f, readers: map[*Buffer]int{}, blocked: map[*Buffer]*Buffer{}, pending: map[*Buffer]bool{}}
+	for _, s := range running {
+		for b := range s.reads {
+			k.readers[b]++
+		}
+	}
+	for _, s := range running {
+		k.rewrite(s)
+		for b := range s.writes {
+			if f.of(b).leaves {
+				k.plain(b, s.Task)
+			}
+		}
+	}
+	return k.out
+}
+
+func (k *blocker) rewrite(s *Step) {
+	if k.fuses(s) {
+		k.blocked[s.Out[0]], k.pending[s.Out[0]] = k.blocked[s.In[0]], true
+		return
+	}
+	unlike := func(b *Buffer) bool {
+		return k.blocked[b] == nil || b.Maker == nil || k.blocked[b].Maker.Kind == Reorder || !slices.Equal(b.Bytes, s.Out[0].Bytes)
+	}
+	passesOn := (s.Epilogue || s.Node.Is("Add")) && len(s.In) <= 2 && s.Out[0] != nil && !slices.ContainsFunc(s.In, unlike)
+	own := *s
+	own.In = slices.Clone(s.In)
+	for i, b := range s.In {
+		if passesOn || i == 0 && s.ReadsBlocks {
+			own.In[i] = k.copyOf(b, s.Task)
+		} else {
+			k.plain(b, s.Task)
+		}
+	}
+	if passesOn || s.WritesBlocks {
+		own.Out = slices.Clone(s.Out)
+		own.Out[0], k.pending[s.Out[0]] = k.newCopy(s.Out[0], &own), true
+	}
+	k.out = append(k.out, &own)
+}
+
+// fuses reports whether a step becomes part of the convolution before it. A normalization can follow only that
+// itself, and an activation also a normalization.
+func (k *blocker) fuses(s *Step) bool {
+	if !s.Epilogue || len(s.Out) > 1 || s.Out[0] == nil {
+		return false
+	}
+	x, varies := s.In[0], func(b *Buffer) bool { return b != nil && !k.of(b).folded }
+	if !k.pending[x] || k.readers[x] > 1 || slices.ContainsFunc(s.In[1:], varies) || !ops.Has(k.blocked[x].Maker.Node, ops.Convolution) {
+		return false
+	}
+	return !x.Maker.Epilogue || len(x.Maker.In) > 1 && len(s.In) == 1
+}
+
+func (k *blocker) newCopy(b *Buffer, maker *Step) *Buffer {
+	padded := k.sizes.derive(b.Extent, tensor.Float32, func(shape []int) { shape[1] = integer.RoundUp(shape[1], channelBlock) })
+	k.blocked[b], k.state = &Buffer{Extent: padded, Value: b.Value, Maker: maker, id: len(k.state)}, append(k.state, bufferState{})
+	return k.blocked[b]
+}
+
+func (k *blocker) copyOf(b *Buffer, task int) *Buffer {
+	if k.blocked[b] == nil {
+		step := &Step{Kind: Reorder, In: []*Buffer{b}, Task: task}
+		step.Out, k.out = []*Buffer{k.newCopy(b, step)}, append(k.out, step)
+	}
+	return k.blocked[b]
+}
+
+func (k *blocker) plain(b *Buffer, task int) {
+	if k.pending[b] {
+		k.pending[b], k.out = false, append(k.out, &Step{Kind: Reorder, In: []*Buffer{k.blocked[b]}, Out: []*Buffer{b}, Task: task})
+	}
+}
