@@ -18,6 +18,7 @@ import (
 // and magnitudes, one kind at a time. It is the same for every seed.
 const (
 	longestMask = 4       // every mask up to this length is tried
+	everySize   = 16      // and every size up to this, which leaves each remainder of the usual strides
 	largestSize = 1 << 16 // the last power of two that sizes pass
 	usualValue  = 4       // the magnitude that normal values stay under
 )

@@ -16,7 +16,7 @@ func domainWeights() weights {
 	w["low"], w["least"], w["minus"] = tensor.Scalar[float32](-1e4), tensor.Scalar[float32](-math.MaxFloat32), tensor.Scalar(float32(math.Inf(-1)))
 	w["last"], w["places"], w["wide"] = ints(-1), random(7, 64, 16), tensor.Scalar[int64](16000)
 	w["window"], w["vast"], w["side"] = tensor.Scalar[int64](128), tensor.Scalar[int64](40_000), tensor.Scalar[int64](64)
-	w["pairs"] = ints(-1, 2, 16)
+	w["pairs"], w["endless"] = ints(-1, 2, 16), ints(math.MaxInt64)
 	return w
 }
 
@@ -40,6 +40,7 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 		byPlace  = "s = Shape(mask)\n n = Gather(s, step)\n d = Range(origin, n, step)\n"
 		embedded = "p = Mul(d, mask)\n e = Gather(places, p)\n y = Add(x, e)"
 		switched = "p = Equal(rate, wide)\n y = If(p) <then_branch = t () => (float[N,16] o) { %s }, else_branch = e () => (float[N,16] q) { q = Neg(x) }>"
+		inFours  = "later = Slice(x, axes, endless, axes)\n four = Constant<value_ints=[-1, 4, 16]>()\n f = Reshape(later, four)\n r = Reshape(f, pairs)\n"
 		swapped  = "p = Shape<start=1, end=2>(past)\n rest = Constant<value_ints=[2, 16]>()\n to = Concat<axis=0>(p, rest)\n"
 		appended = "\n f = Flatten<axis=2>(r)\n y = Concat<axis=0>(f, x)"
 	)
@@ -73,6 +74,11 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 		{name: "a large batch", signature: sequences, a: "y = Relu(x)", b: "t = Slice(x, first, end)\n y = Relu(t)", says: "with B=513, which --range B=1:512"},
 		{name: "one length", signature: sequences, a: "y = Relu(x)", says: "with S=64",
 			b: "s = Shape(x)\n n = Gather(s, step)\n p = Equal(n, side)\n r = Relu(x)\n y = Where(p, x, r)"},
+		{name: "a length that no constant tells", signature: sequences, a: "y = Relu(x)", says: "with S=12",
+			b: "s = Shape(x)\n n = Gather(s, step)\n d = Div(n, thrice)\n e = Div(d, thrice)\n m = Mod(n, thrice)\n f = Sub(d, e)\n g = Mul(e, thrice)\n" +
+				"p = Equal(f, g)\n q = Equal(m, origin)\n o = Equal(e, step)\n r = Relu(x)\n u = Where(p, x, r)\n i = Where(q, u, r)\n y = Where(o, i, r)"},
+		{name: "a length of 4n+1", signature: "(float[1,S,16] x) => (float[?,2,16] y)", says: "with S=2053",
+			a: inFours + "y = Neg(r)", b: inFours + "t = Slice(r, first, beyond)\n y = Neg(t)", edits: weights{"beyond": ints(1024)}},
 		{name: "an empty cache", signature: "(float[P,16] past, float[S,16] x) => (float[1,16] y)", says: "with P=0, which --range P=1:65536",
 			a: "c = Concat<axis=0>(past, x)\n y = ReduceMax<axes=[0]>(c)",
 			b: "m = ReduceMax<axes=[0]>(past)\n z = Sub(m, m)\n n = ReduceMax<axes=[0]>(x)\n k2 = Max(m, n)\n y = Add(k2, z)"},
@@ -147,6 +153,8 @@ func TestKeysAreSweptHoweverTheyAreLookedUp(t *testing.T) {
 func TestTwoConditionsAtOnce(t *testing.T) {
 	const (
 		joined = "\n both = And(p, q)\n n = Neg(x)\n y = Where(both, x, n)"
+		cached = "(float[P] past, float[S] x) => (float[?] y)"
+		summed = "\n all = ReduceL1<axes=[0]>(past)\n some = ReduceL1<axes=[0]>(kept)\n n2 = Neg(x)\n lost = Equal(all, some)\n y = Where(lost, n2, x)"
 		sizes  = "s = Shape(x)\n batch = Gather(s, origin)\n length = Gather(s, step)\n p = Greater(length, window)\n"
 	)
 	for _, e := range []example{
@@ -154,7 +162,12 @@ func TestTwoConditionsAtOnce(t *testing.T) {
 		{name: "two tokens, without an And", signature: "(int64[N] i, int64[N] j, float[N] x) => (float[N] y)",
 			b: "p = Equal(i, token)\n q = Equal(j, late)\n n = Neg(x)\n o = Where(p, x, n)\n y = Where(q, o, n)", says: "several bounds"},
 		{name: "a narrow band", b: "p = Greater(x, far)\n q = Less(x, near)" + joined},
-		{name: "two sizes", signature: sequences, b: sizes + "q = Greater(batch, late)" + joined, says: "with B=52, and with S=130"},
+		{name: "two sizes", signature: sequences, b: sizes + "q = Greater(batch, late)" + joined, says: "with B=51, and with S=129"},
+		{name: "one token after many", signature: cached, says: "with S=1, and with P=513",
+			b: "n = Shape<end=1>(x)\n p = Equal(n, axes)\n to = Where(p, end, endless)\n kept = Slice(past, first, to)" + summed},
+		{name: "many tokens after none", signature: cached, says: "with P=0, and with S=513",
+			b: "n = Shape<end=1>(past)\n p = Equal(n, first)\n" +
+				"y = If(p) <then_branch = t () => (float[?] o) { cut = Slice(x, first, end)\n o = Neg(cut) }, else_branch = e () => (float[S] q) { q = Neg(x) }>"},
 		{name: "a size and a value", signature: sequences, b: sizes + "q = Greater(x, hundred)" + joined, says: "with S=130, and with values"},
 		{name: "what nothing meets together", want: Undecided, says: "joins two conditions",
 			b: "h = MatMul(x, square)\n p = Greater(h, hundred)\n g = Mul(h, h)\n r = Sqrt(g)\n top = Add(hundred, milli)\n q = Less(r, top)" + joined},
@@ -168,6 +181,11 @@ func TestWhatIsTooLargeToRunIsUndecided(t *testing.T) {
 	example{name: "a window of 40,000", signature: sequences, weights: domainWeights(), want: Undecided, says: "too large to run",
 		a: causal + "oldest = Sub(query, vast)\n close = Greater(key, oldest)\n seen = And(causal, close)" + attention("a", "seen", "low"),
 		b: causal + attention("b", "causal", "low")}.run(t)
+}
+
+func TestWhatTheRuntimeLacksOnSomeInputsIsUndecided(t *testing.T) {
+	example{name: "training", signature: "(float[N,16] x, bool training) => (float[N,16] y)", weights: domainWeights(), want: Undecided, says: "training mode",
+		a: "y = Dropout(x, half, training)", b: "y = Identity(x)"}.run(t)
 }
 
 func TestNamesAndSizesWithinAModelHideNothing(t *testing.T) {

@@ -119,6 +119,10 @@ func (e *evidence) testInRun(r *region, computed func(*ir.Value) tensor.Value) {
 // testAlone runs both sides of a region. It is not ok if the first side refuses the operands.
 func (e *evidence) testAlone(r *region, operands Feed, made recipe) (t trial, ok bool) {
 	want, err := r.a.run(operands)
+	if lacked := lackedBy(err); lacked != nil && len(e.doubts) == 0 && !e.allProved(r.pairs) { // which is no refusal
+		text := lacking(lacked) + ", which some inputs need"
+		e.doubts = append(e.doubts, doubt{cause: cause{kind: rewired, a: r.pairs[0].a.Producer(), text: text}})
+	}
 	if err != nil {
 		return t, false
 	}

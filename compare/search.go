@@ -92,6 +92,7 @@ func (c *check) searchUnder(held setting, searches []*search) {
 	})
 	each((*search).climb)
 	sizes.run(false)
+	sizes.followTurns()
 	sizes.corners()
 	each(func(s *search) { // last, what no input is known to lead to
 		if !s.proved {

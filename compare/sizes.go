@@ -18,6 +18,7 @@ import (
 
 // What a run may cost, in elements computed. A hundred million take about a second.
 const (
+	trifling = 1 << 16 // for a region at each of the small sizes
 	cheap    = 1 << 22 // for a region at a size that nothing singles out
 	moderate = 1 << 26 // for its integer part there
 	costly   = 1 << 28 // for either, at a size that one of its constants or a cheaper test singles out
@@ -31,7 +32,16 @@ type sizeSweep struct {
 	base       recipe // with a batch of one
 	directions []generate.Direction
 	regions    []*sized
+	turns      []turn
 	seen       map[string]bool // regions that are built alike go through each size once
+}
+
+// turn is a point at which a region's tests of sizes come out in a new way, as they may for a single token or
+// an empty cache.
+type turn struct {
+	region *sized
+	at     recipe
+	along  string
 }
 
 // leastSteps from the base cost about what that does.
@@ -117,6 +127,20 @@ func (w *sizeSweep) broadcast(d generate.Direction) {
 	}
 }
 
+// followTurns sweeps the other sizes again from each turn.
+func (w *sizeSweep) followTurns() {
+	const most = 8
+	for _, t := range w.turns[:min(len(w.turns), most)] {
+		others := slices.DeleteFunc(slices.Clone(w.directions), func(d generate.Direction) bool { return d.Name == t.along })
+		if z := *t.region; len(others) > 0 && !z.done() && w.accepts(t.at) {
+			z.passed = nil
+			from := sizeSweep{check: w.check, base: t.at, directions: others, regions: []*sized{&z}, seen: w.seen}
+			from.run(true)
+			from.run(false)
+		}
+	}
+}
+
 // corners runs each region past its limits in all directions at once, and mixes its thresholds there.
 func (w *sizeSweep) corners() {
 	for _, z := range w.regions {
@@ -172,8 +196,9 @@ type sized struct {
 	limits  []discrete.Limit
 	part    *discrete.Part // nil if both sides read the same integers
 	matched []bool         // the results of the part that had a like on the other side
+	answers []string       // the ways in which its tests of sizes have come out
 	stops   map[int][]discrete.Limit
-	passed  map[string]int // by direction, the most steps at which it ran at a limit
+	passed  map[string]int // by direction, the most steps at which it ran at a limit; nil if no sizes are to be combined
 }
 
 // along goes up from the base, and then down to nothing.
@@ -195,6 +220,10 @@ func (w *sizeSweep) along(d generate.Direction, least bool) {
 			all[steps] = true
 		}
 	}
+	singled := maps.Clone(all)
+	for size := 4; size <= everySize && !w.options.split; size++ {
+		all[d.Steps(from, size)] = true
+	}
 	order := slices.Sorted(maps.Keys(all))
 	down := order[:slices.Index(order, 0)]
 	slices.Reverse(down)
@@ -209,7 +238,8 @@ func (w *sizeSweep) along(d generate.Direction, least bool) {
 		if facts == nil || w.settled() || w.runner.Context.Err() != nil {
 			continue
 		}
-		made.says, made.without = fmt.Sprintf("with %s=%d", d.Name, size), exclusion{Range: Range{Lo: bounds.Lo, Hi: float64(passed)}, name: d.Name}
+		made.says = together(w.base.says, fmt.Sprintf("with %s=%d", d.Name, size))
+		made.without = exclusion{Range: Range{Lo: bounds.Lo, Hi: float64(passed)}, name: d.Name}
 		if passed = size; steps < 0 {
 			made.without.Range = Range{Lo: float64(size + 1), Hi: bounds.Hi}
 		}
@@ -221,9 +251,9 @@ func (w *sizeSweep) along(d generate.Direction, least bool) {
 			case integers:
 				made.Mask, made.Marks, made.Integers, made.says = "", []float64{float64(size)}, true, made.says+" and integers as large"
 			}
-			if !z.done() && (z.with == 0 || !least && !d.Batch) && (!z.proved || least && size <= 1) {
+			if !z.done() && (z.with == 0 || !least && !d.Batch && singled[steps]) && (!z.proved || least && size <= 1) {
 				if given := z.region.sizes(facts); given != nil {
-					w.visit(z, made, given, d, steps)
+					w.visit(z, made, given, d, steps, singled[steps])
 				}
 			}
 		}
@@ -259,7 +289,7 @@ func (w *sizeSweep) findStops(d generate.Direction) {
 }
 
 // visit tests a region at one size, by ever dearer means.
-func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, d generate.Direction, steps int) {
+func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, d generate.Direction, steps int, singled bool) {
 	r, limits := z.region, z.stops[steps]
 	key := fmt.Sprint(z.form, made.says, len(limits), discrete.Sizes(r.a.Graph, given))
 	factsA, errA := ops.Infer(r.a.Graph, given)
@@ -268,9 +298,16 @@ func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, d ge
 	}
 	w.seen[key] = true
 	factsB, errB := ops.Infer(r.b.Graph, given)
+	if answers := discrete.Answers(r.a.Graph, factsA) + discrete.Answers(r.b.Graph, factsB); z.passed != nil && !slices.Contains(z.answers, answers) {
+		if z.answers = append(z.answers, answers); len(z.answers) > 1 {
+			w.turns = append(w.turns, turn{z, made, d.Name})
+		}
+	}
 	budget, suspicion := float64(cheap), ""
 	if len(limits) > 0 {
 		budget = costly
+	} else if !singled {
+		budget = trifling
 	}
 	var matched []bool
 	if errB != nil || !slices.EqualFunc(r.a.Outputs, r.b.Outputs, func(a, b *ir.Value) bool { return factsA.Of(a).Shape.Compatible(factsB.Of(b).Shape) }) {
@@ -287,7 +324,7 @@ func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, d ge
 		budget = costly
 	} else if z.proved {
 		return
-	} else if steps <= leastSteps {
+	} else if steps <= leastSteps && singled {
 		facts, _ := ops.Infer(r.a.Graph, z.given)
 		budget = max(budget, 4*eval.Cost(r.a.Graph, facts))
 	}

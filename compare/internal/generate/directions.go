@@ -39,19 +39,22 @@ func (d Direction) Steps(base map[string]int, size int) int {
 	return gap / step
 }
 
-// Directions finds how each open size can grow from some that the graph accepts: by 1 or else by multiples.
+// Directions finds how each open size can grow from some that the graph accepts: by 1, by multiples, or by a
+// small stride. One that does none of these grows alone, as some other size may yet be accepted.
 func (s *Sizing) Directions(base map[string]int) (all []Direction) {
 	solver, open := s.newSolver(), s.choices(base)
 	for _, name := range open {
 		if slices.ContainsFunc(all, func(d Direction) bool { return d.step[name] > 0 }) {
 			continue
 		}
-		for _, by := range slices.Compact([]int{1, max(base[name], 1)}) {
+		d := Direction{name, s.batch[name], map[string]int{name: 1}}
+		for _, by := range slices.Compact([]int{1, max(base[name], 1), 2, 3, 4}) {
 			if step := solver.grow(base, name, by, open); step != nil {
-				all = append(all, Direction{name, s.batch[name], step})
+				d.step = step
 				break
 			}
 		}
+		all = append(all, d)
 	}
 	return all
 }

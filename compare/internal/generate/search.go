@@ -141,7 +141,7 @@ func (s *Sizing) try(sizes map[string]int) attempt {
 func (s *Sizing) asksEmpty() bool { return slices.Contains(slices.Collect(maps.Values(s.fixed)), 0) }
 
 // alternatives lists sizes to try next: one as a size that the refusing node has, all lengths together,
-// then each alone.
+// then each alone, and last their neighbours.
 func (s *Sizing) alternatives(from attempt) (all []map[string]int) {
 	const small, maxElements = 1 << 8, 1 << 24
 	open := slices.DeleteFunc(s.choices(from.sizes), func(name string) bool { return s.termsOf(name) != nil })
@@ -177,6 +177,11 @@ func (s *Sizing) alternatives(from attempt) (all []map[string]int) {
 		add(size, batches...)
 		for _, name := range open {
 			add(size, name)
+		}
+	}
+	for more := 1; more < 8; more++ { // a video may need 4n+1 frames
+		for _, name := range lengths {
+			add(from.sizes[name]+more, name)
 		}
 	}
 	return all
