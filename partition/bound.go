@@ -87,8 +87,8 @@ func (m *model) loopsOf(t *task) []ops.Factor {
 	if t.pin != unpinned || !m.Passes.cuts() {
 		return nil
 	}
-	loops := m.views.factors.of(t.Node)
-	if weight := m.views.weightOf(t.Node); weight >= 0 && m.views.bytes(t.Input(weight)) > smallBytes {
+	loops := m.derivations.factors.of(t.Node)
+	if weight := m.derivations.weightOf(t.Node); weight >= 0 && m.derivations.bytes(t.Input(weight)) > smallBytes {
 		return slices.DeleteFunc(slices.Clone(loops), func(f ops.Factor) bool { return !f.In[weight].Cuts() })
 	}
 	return loops
@@ -103,7 +103,7 @@ func (m *model) findMinimum() (least minimum) {
 	}
 	for _, t := range m.placed {
 		d := need{task: t, own: own[t.index] + t.inner, parts: MaxDevices}
-		if least.stored += d.own; !m.views.Has(t.Node) && !readsOnlyShape(t.Node) && !m.isCompound(t) {
+		if least.stored += d.own; !m.derivations.Has(t.Node) && !readsOnlyShape(t.Node) && !m.isCompound(t) {
 			m.weigh(&d)
 		}
 		if least.beside = max(least.beside, d.floor+d.divided); m.mayBeTiled(t) {

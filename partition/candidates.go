@@ -38,7 +38,7 @@ func (m *model) keep(found []*Group, declined []Declined) *candidates {
 		g := m.measureGroup(group)
 		if reason := m.whyWhole(group); reason != "" {
 			for _, member := range group.Members {
-				if passOf(member.Node) == group.Pass || group.Pass == SplitExperts && m.views.weightOf(member.Node) >= 0 {
+				if passOf(member.Node) == group.Pass || group.Pass == SplitExperts && m.derivations.weightOf(member.Node) >= 0 {
 					c.declined = append(c.declined, Declined{member.Node, group.Pass, reason})
 				}
 			}
@@ -59,7 +59,7 @@ func (m *model) whyWhole(g *Group) string {
 		if t.pin != unpinned {
 			return t.String() + " is pinned"
 		}
-		if reason := whyConfined(t.Node, m.views, m.sizes); reason != "" {
+		if reason := whyConfined(t.Node, m.derivations, m.sizes); reason != "" {
 			return reason
 		}
 		if t.bundle != nil {
@@ -73,9 +73,9 @@ func (m *model) whyWhole(g *Group) string {
 }
 
 // whyConfined says why an activation of a node cannot pass between devices, or returns "".
-func whyConfined(n *ir.Node, views *Views, sizes *program.Sizes) string {
+func whyConfined(n *ir.Node, derivations *Derivations, sizes *program.Sizes) string {
 	for _, v := range slices.Concat(n.Inputs(), n.Outputs()) {
-		if v.Producer() != nil && !views.isWeight(v) && sizes.Of(v).Passage == program.Stays {
+		if v.Producer() != nil && !derivations.isWeight(v) && sizes.Of(v).Passage == program.Stays {
 			return v.Name + " cannot pass between devices: " + sizes.Of(v).Obstacle()
 		}
 	}
@@ -96,7 +96,7 @@ func (m *model) measureGroup(group *Group) *candidateGroup {
 	outside := func(n *ir.Node) bool { return !isMember[n] && !readsOnlyShape(n) }
 	for _, member := range g.Members {
 		for i, v := range member.Node.Inputs() {
-			if v != nil && member.In(i).Cuts() && !g.cut[v] && !m.views.isWeight(v) {
+			if v != nil && member.In(i).Cuts() && !g.cut[v] && !m.derivations.isWeight(v) {
 				if g.cut[v] = true; m.values[v].state == nil {
 					g.shardsIn += m.sizes.Of(v).Most
 				}

@@ -37,9 +37,9 @@ type SearchPlan = ctc.Plan
 
 // decoderGroups returns a group for each decoder whose batch can be cut. Its steps are equal
 // fractions of the batch, whatever size that has when the model runs.
-func decoderGroups(r Request, views *Views) (groups []*Group, declined []Declined) {
+func decoderGroups(r Request, derivations *Derivations) (groups []*Group, declined []Declined) {
 	for _, n := range r.Graph.Nodes {
-		if !ops.IsDecoder(n) || views.Has(n) || !r.Passes.allows(SplitCTC) {
+		if !ops.IsDecoder(n) || derivations.Has(n) || !r.Passes.allows(SplitCTC) {
 			continue
 		}
 		steps, fixed := fixedBatch(r.Facts, n)

@@ -12,7 +12,7 @@
 // Decide turns a Request into a Plan in these steps, each in the file that is named:
 //
 //  1. It lists the nodes to place (model.go), with their times (estimate.go). Those that compute from weights alone
-//     (views.go) or are cheaper to repeat than to send (recompute.go) drop out, and are made where they are read.
+//     (derivations.go) or are cheaper to repeat than to send (recompute.go) drop out, and are made where they are read.
 //  2. It finds the groups (seeds.go, grow.go) and keeps those that are worth cutting (candidates.go).
 //     Block-sparse products and CTC decoders are groups of their own kind (sparse.go, ctc.go).
 //  3. It lists the variants, which are families of plans: how wide a stage is, and what may be cut (variant.go).

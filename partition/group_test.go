@@ -29,7 +29,7 @@ var groupCases = []struct {
 		want:    []string{"256: MatMul Add Relu MatMul(summed axis)"},
 	},
 	{
-		name: "a view that every part reads whole", passes: "split-matmul",
+		name: "a derivation that every part reads whole", passes: "split-matmul",
 		text:    "g (float[8,64] x) => (float[8,256] y) { a = MatMul(x, u) c = Identity(k) y = Mul(a, c) }",
 		weights: onnxtext.Weights{"u": random(1, 64, 256), "k": random(2, 8, 1)},
 		want:    []string{"256: MatMul Mul"},

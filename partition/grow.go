@@ -68,8 +68,8 @@ func (f *finder) newGrowth(seed Member) *growth {
 		finder: f, seed: seed, pass: f.passFor(seed.Node), minor: smallBytes, member: map[*ir.Node]Member{}, cuts: map[*ir.Value]ops.Along{},
 		traffic: map[*ir.Value]float64{}, reads: map[*ir.Value]reads{}, outers: map[ops.Along]bool{}, refused: map[*ir.Node]string{},
 	}
-	if weight := f.views.weightOf(seed.Node); weight >= 0 {
-		g.minor = max(smallBytes, f.views.bytes(seed.Node.Input(weight))/minorShare)
+	if weight := f.derivations.weightOf(seed.Node); weight >= 0 {
+		g.minor = max(smallBytes, f.derivations.bytes(seed.Node.Input(weight))/minorShare)
 	}
 	return g
 }
@@ -88,7 +88,7 @@ func (f *finder) grow(seed Member) *growth {
 		if len(g.backward) > 0 {
 			v := g.backward[0]
 			g.backward = g.backward[1:]
-			if m, ok := f.views.factors.producing(v, g.cuts[v]); ok {
+			if m, ok := f.derivations.factors.producing(v, g.cuts[v]); ok {
 				g.try(m)
 			}
 			continue
@@ -110,7 +110,7 @@ func (g *growth) reading(n *ir.Node, v *ir.Value) (found Member, ok bool) {
 	if input < 0 {
 		return found, false
 	}
-	for _, f := range g.views.factors.of(n) {
+	for _, f := range g.derivations.factors.of(n) {
 		own := f.In[input]
 		if runs := own.Outer / cut.Outer; own.Axis == cut.Axis && runs > 1 && (runs <= maxOuter || own.Lead > 0) {
 			g.outers[ops.Along{Outer: runs, Lead: own.Lead}] = true
@@ -133,7 +133,7 @@ func (g *growth) try(m Member) {
 			return
 		}
 	}
-	weighted := g.views.weightOf(n) >= 0
+	weighted := g.derivations.weightOf(n) >= 0
 	// Experts are lookups, products and a sum in one, and the choice of them may be spelled out anew for each layer.
 	experts := g.pass == SplitExperts
 	needsPass := !experts && (weighted || m.Factor.Combine != ops.Independent)
@@ -160,7 +160,7 @@ func (g *growth) try(m Member) {
 // well be the group's own joined result, and groups are better short.
 func (g *growth) reachesBack(m Member) bool {
 	for i, v := range m.Node.Inputs() {
-		if v.Producer() != nil && !m.In(i).Cuts() && !g.views.isWeight(v) && g.position[v.Producer()] > g.position[g.seed.Node] {
+		if v.Producer() != nil && !m.In(i).Cuts() && !g.derivations.isWeight(v) && g.position[v.Producer()] > g.position[g.seed.Node] {
 			return true
 		}
 	}
@@ -209,9 +209,9 @@ func (g *growth) adopt(m Member, cuts map[*ir.Value]ops.Along) (weights []*ir.Va
 		if v.Constant() != nil {
 			g.weights = append(g.weights, CutWeight{v, cuts[v]})
 			g.now.weights = len(g.weights)
-			g.now.bytes += g.views.bytes(v)
+			g.now.bytes += g.derivations.bytes(v)
 		}
-		if g.views.isWeight(v) {
+		if g.derivations.isWeight(v) {
 			weights = append(weights, v)
 		} else if v.Producer() != nil && v.Producer() != m.Node {
 			g.backward = append(g.backward, v)
@@ -222,7 +222,7 @@ func (g *growth) adopt(m Member, cuts map[*ir.Value]ops.Along) (weights []*ir.Va
 	return weights
 }
 
-// collect gathers how m cuts its operands, through views down to the stored weights. It reports
+// collect gathers how m cuts its operands, through derivations down to the stored weights. It reports
 // whether the growth can have them so.
 func (g *growth) collect(m Member, d *demand) bool {
 	for i, v := range m.Node.Outputs() {
@@ -240,17 +240,17 @@ func (g *growth) collect(m Member, d *demand) bool {
 
 func (g *growth) collectInput(m Member, i int, d *demand) bool {
 	v, along := m.Node.Input(i), m.In(i)
-	if view, ok := g.views.Cut(v, along); ok {
-		d.steps = integer.GCD(d.steps, view.steps())
-		return g.collect(view, d)
+	if derivation, ok := g.derivations.Cut(v, along); ok {
+		d.steps = integer.GCD(d.steps, derivation.steps())
+		return g.collect(derivation, d)
 	}
-	if along.Cuts() && !g.views.Has(v.Producer()) {
+	if along.Cuts() && !g.derivations.Has(v.Producer()) {
 		return g.ask(v, along, d)
 	}
 	// Every part holds all of it, so it must not be a weight that matters. A table of rotations does not: all
 	// layers share it, and it is slight beside the cache that is cut.
-	bytes, cutsState := g.views.bytes(v), slices.ContainsFunc(m.Node.Inputs(), g.isState)
-	return (bytes <= g.minor*len(v.Uses()) || cutsState || m.Node == g.seed.Node) && (bytes <= smallBytes || i != g.views.weightOf(m.Node))
+	bytes, cutsState := g.derivations.bytes(v), slices.ContainsFunc(m.Node.Inputs(), g.isState)
+	return (bytes <= g.minor*len(v.Uses()) || cutsState || m.Node == g.seed.Node) && (bytes <= smallBytes || i != g.derivations.weightOf(m.Node))
 }
 
 // ask adds a cut to a demand, and reports whether it agrees with any that the value has.
@@ -268,7 +268,7 @@ func (g *growth) ask(v *ir.Value, along ops.Along, d *demand) bool {
 
 // shareWeight takes on the other readers of a cut weight.
 func (g *growth) shareWeight(v *ir.Value) {
-	if g.views.bytes(v) < g.minor {
+	if g.derivations.bytes(v) < g.minor {
 		return
 	}
 	for _, n := range v.Readers() {
@@ -276,15 +276,15 @@ func (g *growth) shareWeight(v *ir.Value) {
 		m, ok := g.reading(n, v)
 		switch {
 		case has || n.Is("Shape"):
-		case ok && g.views.Has(n) && m.Factor.Combine == ops.Independent:
+		case ok && g.derivations.Has(n) && m.Factor.Combine == ops.Independent:
 			for i, out := range n.Outputs() {
 				if _, known := g.cuts[out]; out != nil && !known {
 					g.cuts[out] = m.Out(i)
 					g.shareWeight(out)
 				}
 			}
-		case !ok || g.taken[n] || g.views.Has(n) || !g.add(m):
-			g.now.cost += float64(g.views.bytes(v)) // it is stored a second time
+		case !ok || g.taken[n] || g.derivations.Has(n) || !g.add(m):
+			g.now.cost += float64(g.derivations.bytes(v)) // it is stored a second time
 		}
 	}
 }
@@ -322,7 +322,7 @@ func (g *growth) recount(n *ir.Node) {
 		}
 	}
 	for _, v := range operands {
-		if v != nil && !g.views.isWeight(v) {
+		if v != nil && !g.derivations.isWeight(v) {
 			traffic := g.trafficOf(v)
 			g.now.cost += traffic - g.traffic[v]
 			g.traffic[v] = traffic

@@ -15,9 +15,9 @@ import (
 // MaxTensor is the pass of a cut that only Request.MaxTensor calls for, at an operator that has no other.
 const MaxTensor Pass = "max-tensor"
 
-// isOversized reports whether a constant, or one behind a view, is over the limit.
+// isOversized reports whether a constant, or one behind a derivation, is over the limit.
 func (s *setting) isOversized(v *ir.Value) bool {
-	return s.MaxTensor > 0 && s.views.bytes(v) > s.MaxTensor && slices.ContainsFunc(s.views.stored(v), func(w *ir.Value) bool {
+	return s.MaxTensor > 0 && s.derivations.bytes(v) > s.MaxTensor && slices.ContainsFunc(s.derivations.stored(v), func(w *ir.Value) bool {
 		return w.Constant().Size() > s.MaxTensor
 	})
 }
@@ -39,8 +39,8 @@ func (s *setting) mostSteps(m Member, steps int) int {
 		if v == nil || !s.isOversized(v) {
 			continue
 		}
-		if view, ok := s.views.Cut(v, m.In(i)); ok {
-			most = min(most, s.mostSteps(view, steps))
+		if derivation, ok := s.derivations.Cut(v, m.In(i)); ok {
+			most = min(most, s.mostSteps(derivation, steps))
 		} else if v.Constant() != nil && m.In(i).Cuts() {
 			most = min(most, s.MaxTensor/integer.CeilDiv(v.Constant().Size(), steps))
 		} else {
@@ -64,16 +64,16 @@ func (s *setting) groupOversized() error {
 	s.oversized = map[*ir.Node]*Group{}
 	var f *finder
 	for _, n := range s.Graph.Nodes {
-		if s.views.Has(n) || !s.readsOversized(n) || s.oversized[n] != nil {
+		if s.derivations.Has(n) || !s.readsOversized(n) || s.oversized[n] != nil {
 			continue
 		}
 		if f == nil {
-			f = newFinder(s.Request, s.views, s.sizes)
+			f = newFinder(s.Request, s.derivations, s.sizes)
 		}
 		g, why := s.groupWithinLimit(f, n)
 		if g == nil {
 			reads := n.Reads()
-			stored := s.views.stored(reads[slices.IndexFunc(reads, s.isOversized)])
+			stored := s.derivations.stored(reads[slices.IndexFunc(reads, s.isOversized)])
 			w := slices.MaxFunc(stored, func(a, b *ir.Value) int { return a.Constant().Size() - b.Constant().Size() })
 			return fmt.Errorf("weight %q has %d bytes, which is over --max-tensor, and %v cannot read it in small enough pieces: %s",
 				w.Name, w.Constant().Size(), n, why)
@@ -91,7 +91,7 @@ func (s *setting) groupWithinLimit(f *finder, n *ir.Node) (best *Group, why stri
 		return nil, fmt.Sprintf("--passes %v does not cut it", s.Passes)
 	}
 	why, least := f.whyNoLoop(n), 0.0
-	for _, factor := range s.views.factors.of(n) {
+	for _, factor := range s.derivations.factors.of(n) {
 		seed := Member{Node: n, Factor: factor, Outer: 1}
 		g := f.newGrowth(seed)
 		if g.minor = min(g.minor, s.MaxTensor); !seed.Valid() || !g.add(seed) {

@@ -135,15 +135,15 @@ func (m *model) addTask(n *ir.Node) {
 		if v != nil {
 			made := m.valueOf(v)
 			made.maker, t.makes = t, append(t.makes, made)
-			if !m.views.Has(n) {
+			if !m.derivations.Has(n) {
 				m.largest = max(m.largest, made.bytes)
 			}
 		}
 	}
-	if !m.views.Has(n) && !readsOnlyShape(n) {
+	if !m.derivations.Has(n) && !readsOnlyShape(n) {
 		f := m.sizes.Footprint(n)
 		if t.live = bytesOf(t.makes) + f.Scratch[0].Plus(f.Scratch[1]).Most(); !f.Aliases {
-			t.live += bytesOf(slices.DeleteFunc(slices.Clone(t.needs), func(v *value) bool { return v.Weight != nil || m.views.isWeight(v.Value) }))
+			t.live += bytesOf(slices.DeleteFunc(slices.Clone(t.needs), func(v *value) bool { return v.Weight != nil || m.derivations.isWeight(v.Value) }))
 		}
 		m.mostLive = max(m.mostLive, t.live)
 	}
@@ -157,7 +157,7 @@ func (m *model) markBundles() {
 	if !slices.ContainsFunc(m.tasks, func(t *task) bool { return slices.ContainsFunc(t.makes, stays) }) {
 		return
 	}
-	of, count := program.OfGraph(m.Graph, m.sizes, 1, func(s *program.Step) { s.View = m.views.Has(s.Node) }).Bundles()
+	of, count := program.OfGraph(m.Graph, m.sizes, 1, func(s *program.Step) { s.Derivation = m.derivations.Has(s.Node) }).Bundles()
 	first := make([]*task, count)
 	for i, t := range m.tasks {
 		if first[of[i]] == nil {

@@ -30,8 +30,8 @@ func (s *stepper) split(m member) {
 	}
 }
 
-// splitView makes the results of a node that computes from weights alone in shards, from shards of those.
-func (s *stepper) splitView(m member) { s.shardResults(m, true) }
+// splitDerivation makes the results of a node that computes from weights alone in shards, from shards of those.
+func (s *stepper) splitDerivation(m member) { s.shardResults(m, true) }
 
 // partSteps returns a step for each part of a member, which has its operands but no results yet.
 func (s *stepper) partSteps(m member) []*program.Step {
@@ -45,7 +45,7 @@ func (s *stepper) partSteps(m member) []*program.Step {
 	}
 	weights := 0
 	for i, v := range n.Inputs() {
-		if m.In(i).Cuts() && s.views.isWeight(v) {
+		if m.In(i).Cuts() && s.derivations.isWeight(v) {
 			weights += s.sizes.Of(v).Most
 		}
 	}
@@ -76,7 +76,7 @@ func (s *stepper) partSteps(m member) []*program.Step {
 }
 
 // shardResults adds independent parts, and returns the shards of each output.
-func (s *stepper) shardResults(m member, isView bool) []shards {
+func (s *stepper) shardResults(m member, isDerivation bool) []shards {
 	steps, results := s.partSteps(m), make([]shards, len(m.Node.Outputs()))
 	for i, v := range m.Node.Outputs() {
 		if v != nil {
@@ -92,7 +92,7 @@ func (s *stepper) shardResults(m member, isView bool) []shards {
 				results[i].buffers = append(results[i].buffers, step.Out[i])
 			}
 		}
-		s.add(step, isView)
+		s.add(step, isDerivation)
 	}
 	for i, v := range m.Node.Outputs() {
 		if v != nil {

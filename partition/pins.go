@@ -41,7 +41,7 @@ func pinsOf(s *setting) (map[*ir.Node]int, error) {
 		}
 	}
 	for _, pin := range s.Pins {
-		nodes, err := pin.nodes(s.Graph, s.views)
+		nodes, err := pin.nodes(s.Graph, s.derivations)
 		if err != nil {
 			return nil, err
 		}
@@ -64,13 +64,13 @@ func pinsOf(s *setting) (map[*ir.Node]int, error) {
 }
 
 // nodes returns those that a pin matches. It is an error if there are none.
-func (p Pin) nodes(g *ir.Graph, views *Views) ([]*ir.Node, error) {
+func (p Pin) nodes(g *ir.Graph, derivations *Derivations) ([]*ir.Node, error) {
 	expression := strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(p.Pattern))
 	pattern, err := regexp.Compile("(?s)^" + expression + "$")
 	if err != nil {
 		return nil, fmt.Errorf("pin %q: %w", p.Pattern, err)
 	}
-	nodes := slices.DeleteFunc(slices.Clone(g.Nodes), func(n *ir.Node) bool { return !slices.ContainsFunc(namesOf(n, views), pattern.MatchString) })
+	nodes := slices.DeleteFunc(slices.Clone(g.Nodes), func(n *ir.Node) bool { return !slices.ContainsFunc(namesOf(n, derivations), pattern.MatchString) })
 	if len(nodes) == 0 {
 		return nil, fmt.Errorf("pin %q matches no node, output or weight; a pattern must match a whole name, so begin and end it with * to match a part", p.Pattern)
 	}
@@ -118,7 +118,7 @@ func pinAcross(cut *ir.Value, pins map[*ir.Node]int, devices int) error {
 }
 
 // namesOf returns the names that a pin may match a node by.
-func namesOf(n *ir.Node, views *Views) []string {
+func namesOf(n *ir.Node, derivations *Derivations) []string {
 	names := []string{n.Label()}
 	for _, v := range n.Outputs() {
 		if v != nil {
@@ -126,9 +126,9 @@ func namesOf(n *ir.Node, views *Views) []string {
 		}
 	}
 	for _, v := range n.Reads() {
-		if v.Weight != nil || views.isWeight(v) {
+		if v.Weight != nil || derivations.isWeight(v) {
 			names = append(names, v.Name)
-			for _, stored := range views.stored(v) {
+			for _, stored := range derivations.stored(v) {
 				names = append(names, stored.Name)
 			}
 		}

@@ -16,8 +16,8 @@ import (
 // setting is a request that was checked, with what follows from it before anything is chosen.
 type setting struct {
 	Request
-	views *Views
-	sizes *program.Sizes
+	derivations *Derivations
+	sizes       *program.Sizes
 
 	tiles    *tile.Graph
 	followed map[tile.Axis][]*tile.Member
@@ -74,7 +74,7 @@ func newPlanner(ctx context.Context, r Request) (p *planner, err error) {
 	if r.Devices < 0 || r.Devices > MaxDevices {
 		return nil, fmt.Errorf("the number of devices must be from 1 to %d, not %d", MaxDevices, r.Devices)
 	}
-	s := &setting{Request: r, views: FindViews(r.Graph, r.Facts), sizes: program.NewSizes(r.Graph, r.Facts, r.Scenarios, r.Target)}
+	s := &setting{Request: r, derivations: FindDerivations(r.Graph, r.Facts), sizes: program.NewSizes(r.Graph, r.Facts, r.Scenarios, r.Target)}
 	s.tiles, s.followed = r.Tiles(), map[tile.Axis][]*tile.Member{}
 	p = &planner{
 		setting: s, ctx: ctx, failure: errTooManyCuts,
@@ -118,7 +118,7 @@ func (p *planner) modelWith(passes Passes, devices int, goal Goal) *model {
 	return memo(p.models, modelID{devices == 1, goal == Throughput, passes.String()}, func(modelID) *model {
 		r := p.Request
 		r.Devices, r.Passes, r.Goal = devices, passes, goal
-		return newModel(p.setting, passes, findSparse(r, p.views))
+		return newModel(p.setting, passes, findSparse(r, p.derivations))
 	})
 }
 

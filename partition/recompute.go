@@ -20,7 +20,7 @@ const (
 	slightShare = 4096
 )
 
-// chooseRecomputed picks the nodes that each device computes for itself: views of weights, and what
+// chooseRecomputed picks the nodes that each device computes for itself: derivations of weights, and what
 // follows from shapes and the model's inputs, if that takes less than to send it. The rest are placed.
 func (m *model) chooseRecomputed() {
 	cones := map[*task]*cone{}
@@ -30,7 +30,7 @@ func (m *model) chooseRecomputed() {
 		}
 	}
 	for _, t := range slices.Backward(m.tasks) {
-		if c := cones[t]; c != nil && (t.recomputed || m.views.Has(t.Node) || m.beatsSending(c, bytesOf(t.makes))) {
+		if c := cones[t]; c != nil && (t.recomputed || m.derivations.Has(t.Node) || m.beatsSending(c, bytesOf(t.makes))) {
 			t.recomputed = true
 			for _, v := range t.needs {
 				if cones[v.maker] != nil {
@@ -65,7 +65,7 @@ func (m *model) mustBeOne(t *task) bool {
 // mustBePlaced reports whether a node is never recomputed: also if it may start a group, reads state, or gives
 // what the request names.
 func (m *model) mustBePlaced(t *task) bool {
-	if weight := m.views.weightOf(t.Node); weight >= 0 && !m.views.Has(t.Node) && (m.views.bytes(t.Input(weight)) >= smallBytes || m.Passes.names(passOf(t.Node))) {
+	if weight := m.derivations.weightOf(t.Node); weight >= 0 && !m.derivations.Has(t.Node) && (m.derivations.bytes(t.Input(weight)) >= smallBytes || m.Passes.names(passOf(t.Node))) {
 		return true
 	}
 	return m.mustBeOne(t) || m.oversized[t.Node] != nil || slices.ContainsFunc(t.needs, func(v *value) bool { return v.state != nil }) ||
@@ -93,7 +93,7 @@ func (m *model) coneOf(t *task, cones map[*task]*cone) *cone {
 		}
 	}
 	stored := storedOf(c.sources)
-	if stored < max(smallBytes, m.totalStored/slightShare) || m.views.Has(t.Node) && stored < minorShare*bytesOf(t.makes) {
+	if stored < max(smallBytes, m.totalStored/slightShare) || m.derivations.Has(t.Node) && stored < minorShare*bytesOf(t.makes) {
 		return &cone{c.sources, c.seconds + t.seconds}
 	}
 	return nil

@@ -73,9 +73,9 @@ func newRow(g *grouping, loads []program.Load) *row {
 	for _, n := range w.Nodes {
 		total = total.Add(n)
 	}
-	blocks, goal := 2*g.grains()*float64(g.chosenFor), placement.Memory
+	blocks, goal := 2*g.chunks()*float64(g.chosenFor), placement.Memory
 	if g.width > 1 {
-		blocks = 2 * grains * fineDevices / float64(g.width)
+		blocks = 2 * chunks * fineDevices / float64(g.width)
 	}
 	if g.goal == Throughput {
 		goal = placement.Time
@@ -238,15 +238,15 @@ func (r *row) fewest() (stageOf []int, stages int) {
 	return stageOf, stages
 }
 
-// quietest is fewest, with the least traffic on that many stages.
-func (r *row) quietest() []int {
+// leastTraffic is fewest, with the least traffic on that many stages.
+func (r *row) leastTraffic() []int {
 	stageOf, stages := r.fewest()
 	if stageOf == nil || stages == 1 {
 		return stageOf
 	}
 	r.workload.Devices = r.workload.Devices[:stages]
-	if quieter := r.solver.Quietest(math.MaxFloat64); quieter.Device != nil {
-		return quieter.Device
+	if lighter := r.solver.LeastTraffic(math.MaxFloat64); lighter.Device != nil {
+		return lighter.Device
 	}
 	return stageOf
 }
@@ -257,8 +257,8 @@ func (r *row) evenest() []int {
 	if best.Device == nil {
 		return nil
 	}
-	if quieter := r.solver.Quietest(best.Value * (1 + timeSlack)); quieter.Device != nil {
-		return quieter.Device
+	if lighter := r.solver.LeastTraffic(best.Value * (1 + timeSlack)); lighter.Device != nil {
+		return lighter.Device
 	}
 	return best.Device
 }

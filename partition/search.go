@@ -95,7 +95,7 @@ func (r *row) leastNeed(rung int) int {
 // at returns the plan of a row at a rung, or nil.
 func (s *search) at(r *row, rung int) *found {
 	s.offer(r, limitAt(rung))
-	f := s.count(r, r.quietest())
+	f := s.count(r, r.leastTraffic())
 	if f != nil {
 		f.need = max(f.need, r.leastNeed(rung))
 	}
@@ -125,7 +125,7 @@ func (s *search) leastOf(variants []variant, ceiling int, first bool) (best *fou
 		var previous []int
 		for rung := s.lowestRung(r); rung < rungs && r.leastNeed(rung) < ceiling && s.ctx.Err() == nil; rung++ {
 			s.offer(r, limitAt(rung))
-			stageOf := r.quietest()
+			stageOf := r.leastTraffic()
 			if slices.Equal(stageOf, previous) && previous != nil {
 				continue
 			}
@@ -228,7 +228,7 @@ func (s *search) fastestOf(v variant) *found {
 	}
 	for _, headroom := range headrooms {
 		s.offer(r, float64(s.Target.Largest())/headroom)
-		place := r.quietest // for one run, each further stage only adds transfers
+		place := r.leastTraffic // for one run, each further stage only adds transfers
 		if s.Goal == Throughput {
 			place = r.evenest
 		}

@@ -21,8 +21,8 @@ import (
 func (m *model) findGroups(devices int, chosenAt *ops.Facts) (groups []*Group, declined []Declined) {
 	r := m.Request
 	r.Devices, r.Passes, r.Sized = devices, m.passes, chosenAt
-	f := newFinder(r, m.views, m.sizes)
-	groups, declined = decoderGroups(r, m.views)
+	f := newFinder(r, m.derivations, m.sizes)
+	groups, declined = decoderGroups(r, m.derivations)
 	groups = append(groups, m.products.groups...)
 	for n := range m.products.of {
 		f.taken[n] = true
@@ -43,7 +43,7 @@ func (m *model) findGroups(devices int, chosenAt *ops.Facts) (groups []*Group, d
 func (m *model) regrow(nodes []*ir.Node, devices int, chosenAt *ops.Facts) *Group {
 	r := m.Request
 	r.Devices, r.Passes, r.Sized = devices, m.passes, chosenAt
-	f := newFinder(r, m.views, m.sizes)
+	f := newFinder(r, m.derivations, m.sizes)
 	for _, n := range r.Graph.Nodes {
 		f.taken[n] = true
 	}
@@ -59,8 +59,8 @@ func (m *model) regrow(nodes []*ir.Node, devices int, chosenAt *ops.Facts) *Grou
 // finder grows groups in one graph.
 type finder struct {
 	Request
-	views *Views
-	sizes *program.Sizes
+	derivations *Derivations
+	sizes       *program.Sizes
 
 	position   map[*ir.Node]int
 	isOutput   map[*ir.Value]bool
@@ -74,9 +74,9 @@ type finder struct {
 	reasons map[*ir.Node]string // why none took a node
 }
 
-func newFinder(r Request, views *Views, sizes *program.Sizes) *finder {
+func newFinder(r Request, derivations *Derivations, sizes *program.Sizes) *finder {
 	f := &finder{
-		Request: r, views: views, sizes: sizes, position: positionsOf(r.Graph), isOutput: map[*ir.Value]bool{},
+		Request: r, derivations: derivations, sizes: sizes, position: positionsOf(r.Graph), isOutput: map[*ir.Value]bool{},
 		totalBytes: program.TotalWeights(r.Graph), taken: map[*ir.Node]bool{}, reasons: map[*ir.Node]string{},
 		contentUses: map[*ir.Value]int{}, tries: map[*ir.Node]int{}, state: map[*ir.Value]State{},
 	}
@@ -96,7 +96,7 @@ func (f *finder) obstacle(m Member) string {
 	if m.Factor.Combine == ops.Reduce && ops.StagingOf(m.Node).Method == ops.Ranked && f.Lacks != nil && f.Lacks("GatherElements") {
 		return "merging the parts' indices takes GatherElements, which the devices lack"
 	}
-	return cmp.Or(m.Obstacle(f.Facts), whyConfined(m.Node, f.views, f.sizes))
+	return cmp.Or(m.Obstacle(f.Facts), whyConfined(m.Node, f.derivations, f.sizes))
 }
 
 // groupFrom takes the nodes of the best group from a seed, or notes why there is none and returns nil.
@@ -130,7 +130,7 @@ func (f *finder) whyNoLoop(n *ir.Node) string {
 // declined lists the operators that no group took, where there is something to say of them.
 func (f *finder) declined() (declined []Declined) {
 	for n := range f.Graph.AllNodes() {
-		if n.Function != nil && n.Graph() == f.Graph && f.views.HidesWeight(n) && f.Passes.allows(SplitMatMul) {
+		if n.Function != nil && n.Graph() == f.Graph && f.derivations.HidesWeight(n) && f.Passes.allows(SplitMatMul) {
 			declined = append(declined, Declined{n, SplitMatMul, "its function is placed as a whole, or needs another opset than the model's"})
 		}
 		if f.taken[n] || !f.Passes.allows(f.passFor(n)) {
@@ -147,7 +147,7 @@ func (f *finder) declined() (declined []Declined) {
 // unless its pass is the only one asked for.
 func (f *finder) isSeed(n *ir.Node) bool {
 	switch pass := f.passFor(n); {
-	case pass == "" || !f.Passes.allows(pass) || f.views.Has(n):
+	case pass == "" || !f.Passes.allows(pass) || f.derivations.Has(n):
 		return false
 	case pass == SplitReduce:
 		return slices.Equal(f.Passes.Named, []Pass{SplitReduce})
@@ -158,7 +158,7 @@ func (f *finder) isSeed(n *ir.Node) bool {
 // anchorOf returns the operand that a seed is cut for, or -1. That is its weight, or else state that it reads
 // as one: a parameter in training.
 func (f *finder) anchorOf(n *ir.Node) int {
-	if weight := f.views.weightOf(n); weight >= 0 {
+	if weight := f.derivations.weightOf(n); weight >= 0 {
 		return weight
 	}
 	largest := -1
@@ -188,7 +188,7 @@ func (f *finder) even(steps int) bool {
 func (f *finder) starts(n *ir.Node) []Member {
 	var starts []Member
 	finest := 0
-	for _, factor := range f.views.factors.of(n) {
+	for _, factor := range f.derivations.factors.of(n) {
 		m := Member{Node: n, Factor: factor, Outer: 1}
 		if weight := f.anchorOf(n); weight >= 0 && m.In(weight).Cuts() || factor.Combine == ops.Reduce {
 			starts, finest = append(starts, m), max(finest, factor.Size)
@@ -221,7 +221,7 @@ func (f *finder) best(n *ir.Node) (best *growth) {
 // whyNoSeed says why an operator with a weight worth mentioning starts no group.
 func (f *finder) whyNoSeed(n *ir.Node) string {
 	switch pass := passOf(n); {
-	case pass == SplitReduce || pass == SplitCTC || f.views.Has(n):
+	case pass == SplitReduce || pass == SplitCTC || f.derivations.Has(n):
 		return ""
 	case pass == "":
 		return f.whyNoPass(n)
@@ -244,7 +244,7 @@ func (f *finder) whyNoSeed(n *ir.Node) string {
 // whyNoPass speaks of an operator that no pass is for, if it has a weight of half a device's share.
 func (f *finder) whyNoPass(n *ir.Node) string {
 	for _, v := range n.Inputs() {
-		if v != nil && n.Function == nil && n.Graph() == f.Graph && f.views.bytes(v) >= max(smallBytes, f.totalBytes/f.Devices/2) {
+		if v != nil && n.Function == nil && n.Graph() == f.Graph && f.derivations.bytes(v) >= max(smallBytes, f.totalBytes/f.Devices/2) {
 			return fmt.Sprintf("no pass is for this operator, and no cut reaches its weight %q", v.Name)
 		}
 	}

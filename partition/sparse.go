@@ -44,7 +44,7 @@ type layoutID struct {
 // sparseOpset is the first at which all the operators of the rewrite broadcast and have their present form.
 const sparseOpset = 7
 
-func findSparse(r Request, views *Views) sparseProducts {
+func findSparse(r Request, derivations *Derivations) sparseProducts {
 	s := sparseProducts{of: map[*ir.Node]*sparse.Product{}, standIn: map[*sparse.Pattern]*ir.Value{}, layouts: map[layoutID]*sparse.Layout{}}
 	if !r.Passes.allows(BlockSparse) {
 		return s
@@ -65,7 +65,7 @@ func findSparse(r Request, views *Views) sparseProducts {
 	for _, p := range found {
 		if reason := r.whyDense(p, candidates); reason != "" {
 			s.declined = append(s.declined, Declined{p.Node, BlockSparse, reason})
-		} else if p.Packed || !views.Has(p.Node) {
+		} else if p.Packed || !derivations.Has(p.Node) {
 			if groupOf[p.Pattern] == nil {
 				groupOf[p.Pattern] = s.newGroup(p)
 			}

@@ -262,20 +262,22 @@ func (s *stepper) run(n *ir.Node, device int) {
 	_, isPlaced := s.plan.Home[n]
 	step.Out = s.results(n)
 	s.leaveFlat(step, nil)
-	s.add(step, !isPlaced && s.views.Has(n))
+	s.add(step, !isPlaced && s.derivations.Has(n))
 }
 
-// add appends a step. One that may be a view is, if it reads nothing but weights and other views.
-func (s *stepper) add(step *program.Step, mayBeView bool) {
-	isComputed := func(b *program.Buffer) bool { return b != nil && !b.IsWeight() && (b.Maker == nil || !b.Maker.View) }
-	step.Task, step.View = s.Task, mayBeView && !slices.ContainsFunc(step.In, isComputed)
+// add appends a step. One that may be a derivation is, if it reads nothing but weights and other derivations.
+func (s *stepper) add(step *program.Step, mayBeDerivation bool) {
+	isComputed := func(b *program.Buffer) bool {
+		return b != nil && !b.IsWeight() && (b.Maker == nil || !b.Maker.Derivation)
+	}
+	step.Task, step.Derivation = s.Task, mayBeDerivation && !slices.ContainsFunc(step.In, isComputed)
 	s.Add(step)
 }
 
 // footprint is that of a node, unless it is a Transpose that its readers absorb, or one of those.
 func (s *stepper) footprint(n *ir.Node) program.Footprint {
 	f := s.sizes.Footprint(n)
-	if s.views.IsAbsorbed(n) {
+	if s.derivations.IsAbsorbed(n) {
 		f.Aliases, f.Dropped = true, true
 	} else if s.isFlattened(n) {
 		f.Scratch[1], f.MoreNodes = f.Scratch[1].Plus(s.sizes.Of(n.Output(0)).Bytes), 5
@@ -285,7 +287,7 @@ func (s *stepper) footprint(n *ir.Node) program.Footprint {
 
 // isFlattened reports whether a MatMul becomes a Gemm, whose result then has to be reshaped.
 func (s *stepper) isFlattened(n *ir.Node) bool {
-	return n.Is("MatMul") && s.views.IsAbsorbed(n.Input(1).Producer()) && len(s.Facts.Of(n.Input(0)).Shape) > 2
+	return n.Is("MatMul") && s.derivations.IsAbsorbed(n.Input(1).Producer()) && len(s.Facts.Of(n.Input(0)).Shape) > 2
 }
 
 // leaveFlat spares the device the reshaping of a flattened product, if only the host reads that. sharding is
@@ -367,8 +369,8 @@ func (f *forms) in(sharding *program.Sharding) []*program.Buffer {
 // inShards returns v as a split that runs along it needs it.
 func (s *stepper) inShards(v *ir.Value, along ops.Along, split Split) shards {
 	f, wanted := s.formsOf(v), shards{Sharding: s.sharding(v, along, split)}
-	if view, ok := s.views.Cut(v, along); ok && f.in(wanted.Sharding) == nil {
-		s.splitView(member{view, split})
+	if derivation, ok := s.derivations.Cut(v, along); ok && f.in(wanted.Sharding) == nil {
+		s.splitDerivation(member{derivation, split})
 	}
 	if wanted.buffers = f.in(wanted.Sharding); wanted.buffers != nil {
 		return wanted
@@ -400,6 +402,6 @@ func (s *stepper) shard(v *ir.Value, sharding *program.Sharding, part int) *prog
 		device = program.Host
 	}
 	b := s.Slice(whole, sharding, part, device)
-	b.Maker.View = whole.Maker != nil && whole.Maker.View && device == sharding.Devices[part]
+	b.Maker.Derivation = whole.Maker != nil && whole.Maker.Derivation && device == sharding.Devices[part]
 	return b
 }

@@ -123,14 +123,14 @@ func (s *stepper) inTiles(v *ir.Value, band tile.Band, reader tiledMember) []*pr
 			return known.buffers
 		}
 	}
-	if isOwn && v.Producer() != nil && !s.views.Has(v.Producer()) && s.sizes.Of(v).Most > smallBytes {
+	if isOwn && v.Producer() != nil && !s.derivations.Has(v.Producer()) && s.sizes.Of(v).Most > smallBytes {
 		if maker := s.tiles.Backwards(v, band); maker != nil {
 			return s.runTiles(tiledMember{maker, t, reader.home})[0].buffers
 		}
 	}
 	wanted := &tiles{tiling: t, band: band, home: reader.home}
 	for part := range t.Parts {
-		if made := f.tiled; made != nil && made.tiling == t && made.band.Layout == band.Layout {
+		if made := f.tiled; made != nil && made.tiling == t && made.band.CutAxis == band.CutAxis {
 			wanted.buffers = append(wanted.buffers, s.renewHalo(made, band, part, reader.device(part)))
 			continue
 		}
@@ -141,7 +141,7 @@ func (s *stepper) inTiles(v *ir.Value, band tile.Band, reader tiledMember) []*pr
 		} else if s.isLargePort(v) {
 			device = program.Host
 		}
-		wanted.buffers = append(wanted.buffers, s.trim(whole, band.Layout, t.Rows(band, part), t.Length(band, part), device))
+		wanted.buffers = append(wanted.buffers, s.trim(whole, band.CutAxis, t.Rows(band, part), t.Length(band, part), device))
 	}
 	f.tiles = append(f.tiles, wanted)
 	return wanted.buffers
@@ -174,11 +174,11 @@ func (s *stepper) trimTile(made *tiles, part int, rows tile.Stretch, device int)
 	if rows.Start == ir.Const(0) && end == count {
 		return made.buffers[part]
 	}
-	return s.trim(made.buffers[part], made.band.Layout, rows, end.Sub(rows.Start).Mul(made.band.Inner), device)
+	return s.trim(made.buffers[part], made.band.CutAxis, rows, end.Sub(rows.Start).Mul(made.band.Inner), device)
 }
 
 // trim takes some rows of a buffer, which have the given length.
-func (s *stepper) trim(b *program.Buffer, l tile.Layout, rows tile.Stretch, length ir.Dim, device int) *program.Buffer {
+func (s *stepper) trim(b *program.Buffer, l tile.CutAxis, rows tile.Stretch, length ir.Dim, device int) *program.Buffer {
 	if rows.Start = rows.Start.Mul(l.Inner); rows.End != tile.ToTheEnd {
 		rows.End = rows.End.Mul(l.Inner)
 	}

@@ -106,13 +106,13 @@ const runtimeBoundsSince, broadcastsSince = 10, 8
 // mayTile reports whether a node may have copies that run on tiles.
 func (m *model) mayTile(t *task) bool {
 	touchesState := func(v *value) bool { return v.state != nil || v.isCut }
-	return !t.recomputed && !m.views.Has(t.Node) && !m.mustBeOne(t) && m.oversized[t.Node] == nil && m.Opset >= broadcastsSince &&
-		!slices.ContainsFunc(t.needs, touchesState) && !slices.ContainsFunc(t.makes, touchesState) && whyConfined(t.Node, m.views, m.sizes) == ""
+	return !t.recomputed && !m.derivations.Has(t.Node) && !m.mustBeOne(t) && m.oversized[t.Node] == nil && m.Opset >= broadcastsSince &&
+		!slices.ContainsFunc(t.needs, touchesState) && !slices.ContainsFunc(t.makes, touchesState) && whyConfined(t.Node, m.derivations, m.sizes) == ""
 }
 
 // suits reports whether a member can be cut into the variant's parts. Cuts along a weight belong to groups.
 func (t *tiler) suits(m *tile.Member) bool {
-	if weight := t.views.weightOf(m.Node); t.taken[m.Node] || !t.mayTile(t.taskOf[m.Node]) || weight >= 0 && m.In[weight] != nil {
+	if weight := t.derivations.weightOf(m.Node); t.taken[m.Node] || !t.mayTile(t.taskOf[m.Node]) || weight >= 0 && m.In[weight] != nil {
 		return false
 	}
 	for _, b := range slices.Concat(m.In, m.Out) {

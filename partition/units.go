@@ -215,23 +215,23 @@ func (g *grouping) mayCut(group *candidateGroup) bool {
 }
 
 const (
-	// grains is into how many pieces a device's share of a group is cut in a pipeline.
-	grains = 64
+	// chunks is into how many pieces a device's share of a group is cut in a pipeline.
+	chunks = 64
 
-	// fineDevices is how many devices get the full number of grains each. More share as many.
+	// fineDevices is how many devices get the full number of chunks each. More share as many.
 	fineDevices = 64
 
-	// fewestGrains is what each device gets however many there are.
-	fewestGrains = 8
+	// fewestChunks is what each device gets however many there are.
+	fewestChunks = 8
 )
 
-func (g *grouping) grains() float64 {
-	return float64(max(grains*fineDevices/max(g.chosenFor, fineDevices), fewestGrains))
+func (g *grouping) chunks() float64 {
+	return float64(max(chunks*fineDevices/max(g.chosenFor, fineDevices), fewestChunks))
 }
 
-// pieces returns in how many a pipeline places a group, at about a grain each.
+// pieces returns in how many a pipeline places a group, at about a chunk each.
 func (g *grouping) pieces(group *candidateGroup) int {
-	return min(group.Steps, int(g.evenShares(group.stored+group.outputs, group.seconds)*g.grains())+1)
+	return min(group.Steps, int(g.evenShares(group.stored+group.outputs, group.seconds)*g.chunks())+1)
 }
 
 // evenShares returns a load in a device's even shares of the whole model: of its weights and state, or of

@@ -11,7 +11,7 @@ import (
 type variant struct {
 	width int
 
-	// chosenFor is the number of devices that its groups and its grain suit. For a wide variant that is the
+	// chosenFor is the number of devices that its groups and its chunk suit. For a wide variant that is the
 	// width. For a pipeline it is a power of two, and the most devices that it takes.
 	chosenFor int
 

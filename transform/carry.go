@@ -11,9 +11,9 @@ import (
 )
 
 // Between two sparse products, as in a transformer's feed-forward block, the elementwise nodes work
-// on the turned activation. That saves reordering and transposing the widest value there and back.
+// on the block-major activation. That saves reordering and transposing the widest value there and back.
 
-// findCarried returns the values that stay turned, with how. They are results of sparse products, and
+// findCarried returns the values that stay block-major, with how. They are results of sparse products, and
 // of the elementwise nodes that lead from those to other sparse products and nowhere else.
 //
 // It carries all that it can, bars what turns out to be needed whole, and starts again until nothing is.
@@ -41,12 +41,12 @@ func (r *rewriter) findCarried() map[*ir.Value]blocking {
 	return carried
 }
 
-// carries returns how the result of a node is turned, if it can be made so.
+// carries returns how the result of a node is cut into blocks, if it can be block-major.
 func (r *rewriter) carries(n *ir.Node, carried map[*ir.Value]blocking) (c blocking, ok bool) {
 	if p, isProduct := r.products[n]; isProduct {
 		_, c = blockingsOf(p)
 		plain := p.Kind == blocks.SparseOperand && !p.Packed && c.groups == 1 && c.padding() == 0
-		return c, plain && (biasOf(n) == nil || r.fitsTurned(biasOf(n), n.Output(0), c))
+		return c, plain && (biasOf(n) == nil || r.fitsBlockMajor(biasOf(n), n.Output(0), c))
 	}
 	first := slices.IndexFunc(n.Inputs(), func(v *ir.Value) bool { _, ok := carried[v]; return ok })
 	if _, placed := r.plan.Home[n]; first < 0 || !placed || !ops.Has(n, ops.Elementwise) {
@@ -57,17 +57,17 @@ func (r *rewriter) carries(n *ir.Node, carried map[*ir.Value]blocking) (c blocki
 		if own, ok := carried[v]; ok {
 			return own != c || !slices.EqualFunc(r.source.Facts.Of(v).Shape, shape, ir.Dim.Same)
 		}
-		return v != nil && !r.fitsTurned(v, n.Input(first), c)
+		return v != nil && !r.fitsBlockMajor(v, n.Input(first), c)
 	}
 	return c, !slices.ContainsFunc(n.Inputs(), misfits)
 }
 
-// worthCarrying reports whether v is read in its turned form: by some node if a product makes it, and
+// worthCarrying reports whether v is read in its block-major form: by some node if a product makes it, and
 // otherwise by all.
 func (r *rewriter) worthCarrying(v *ir.Value, carried map[*ir.Value]blocking) bool {
 	readers, takers := v.Readers(), 0
 	for _, n := range readers {
-		if r.takesTurned(n, v, carried) {
+		if r.takesBlockMajor(n, v, carried) {
 			takers++
 		}
 	}
@@ -80,8 +80,8 @@ func (r *rewriter) isCarried(n *ir.Node) bool {
 	return carried
 }
 
-// takesTurned reports whether a node reads v in its turned form alone.
-func (r *rewriter) takesTurned(n *ir.Node, v *ir.Value, carried map[*ir.Value]blocking) bool {
+// takesBlockMajor reports whether a node reads v in its block-major form alone.
+func (r *rewriter) takesBlockMajor(n *ir.Node, v *ir.Value, carried map[*ir.Value]blocking) bool {
 	p, isProduct := r.products[n]
 	if !isProduct {
 		_, ok := carried[n.Output(0)]
@@ -92,9 +92,9 @@ func (r *rewriter) takesTurned(n *ir.Node, v *ir.Value, carried map[*ir.Value]bl
 	return p.Kind == blocks.SparseOperand && in == carried[v] && asDense
 }
 
-// fitsTurned reports whether an operand that is not turned can meet one that is: it is a scalar, or a
+// fitsBlockMajor reports whether an operand that is not block-major can meet one that is: it is a scalar, or a
 // constant that runs along the cut axis alone.
-func (r *rewriter) fitsTurned(operand, beside *ir.Value, c blocking) bool {
+func (r *rewriter) fitsBlockMajor(operand, beside *ir.Value, c blocking) bool {
 	shape, rank := r.source.Facts.Of(operand).Shape, len(r.source.Facts.Of(beside).Shape)
 	if shape.Count() == ir.Const(1) {
 		return len(shape) <= 1
@@ -103,9 +103,9 @@ func (r *rewriter) fitsTurned(operand, beside *ir.Value, c blocking) bool {
 	return operand.Constant() != nil && len(shape) <= rank && axis >= 0 && shape[axis] == ir.Const(c.length) && shape.Count() == shape[axis]
 }
 
-// arranged returns an operand that fitsTurned, for a step that also reads t. A constant
+// arranged returns an operand that fitsBlockMajor, for a step that also reads t. A constant
 // vector is put in the order of t's blocks.
-func (r *rewriter) arranged(s *program.Step, operand *ir.Value, t turned) *ir.Value {
+func (r *rewriter) arranged(s *program.Step, operand *ir.Value, t blockMajor) *ir.Value {
 	w := operand.Constant()
 	if w == nil || w.Len() == 1 {
 		return r.value(wholeIn(s, operand))
@@ -117,14 +117,14 @@ func (r *rewriter) arranged(s *program.Step, operand *ir.Value, t turned) *ir.Va
 		}
 		return to
 	})
-	return r.b.Weight(operand.Name+"/turned", arranged)
+	return r.b.Weight(operand.Name+"/blocks", arranged)
 }
 
-// carry applies an elementwise node to turned operands.
-func (r *rewriter) carry(s *program.Step) (result turned) {
+// carry applies an elementwise node to block-major operands.
+func (r *rewriter) carry(s *program.Step) (result blockMajor) {
 	n, inputs := s.Node, make([]*ir.Value, len(s.Node.Inputs()))
 	for i, v := range n.Inputs() {
-		if t, ok := r.turned[wholeIn(s, v)]; ok {
+		if t, ok := r.blockMajor[wholeIn(s, v)]; ok {
 			if result.value == nil {
 				result = t
 			}

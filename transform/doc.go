@@ -18,7 +18,7 @@
 //	quantized.go             a quantized product that is cut along its sum
 //	absorb.go                a product that reads a tied table without its Transpose
 //	sizes.go, statistics.go  the bounds of tiles, and normalizations across them
-//	sparse*.go               a block-sparse product, on block-major activations (turned.go, carry.go)
+//	sparse*.go               a block-sparse product, on block-major activations (blockmajor.go, carry.go)
 //	lowerctc.go              a CTC decoder as a Loop
 //
 // For a sparse weight, block columns with the same number of blocks form a bucket, which is one Gather, one Reshape

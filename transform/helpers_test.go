@@ -54,9 +54,9 @@ func planFor(r partition.Request, m partition.Member, steps ...int) *partition.P
 		split.Shares, split.Steps = append(split.Shares, partition.Share{Device: device, Steps: n}), split.Steps+n
 	}
 	plan := &partition.Plan{Devices: len(steps), Home: map[*ir.Node]partition.Span{}, Splits: []partition.Split{split}}
-	views := partition.FindViews(r.Graph, r.Facts)
+	derivations := partition.FindDerivations(r.Graph, r.Facts)
 	for _, n := range r.Graph.Nodes {
-		if n != m.Node && !views.Has(n) {
+		if n != m.Node && !derivations.Has(n) {
 			plan.Home[n] = partition.Span{Count: 1}
 		}
 	}

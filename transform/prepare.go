@@ -61,14 +61,14 @@ func callsToOpen(g *ir.Graph, model *ir.Model) map[*ir.Node]bool {
 	if len(model.Functions) == 0 {
 		return nil
 	}
-	views, forgiven := partition.FindViews(g, nil), hasVendorOperator(g)
+	derivations, forgiven := partition.FindDerivations(g, nil), hasVendorOperator(g)
 	hidesVendor := func(f *ir.Function) bool { return hasVendorOperator(f.Body) }
 	calls := map[*ir.Node]bool{}
 	for n := range g.AllNodes() {
 		if n.Function == nil || isPinned(n) {
 			continue
 		}
-		hides := views.HidesWeight(n) || forgiven && slices.ContainsFunc(n.CalledFunctions(), hidesVendor)
+		hides := derivations.HidesWeight(n) || forgiven && slices.ContainsFunc(n.CalledFunctions(), hidesVendor)
 		if hides && meansTheSame(n.Function, model) {
 			calls[n] = true
 			adoptImports(model, n.Function)

@@ -53,7 +53,7 @@ func (r *rewriter) preventWrongFusions() {
 	if len(r.fusible) == 0 {
 		return
 	}
-	r.view = false
+	r.derives = false
 	for _, n := range r.fusible {
 		if !isQuantized(n.Output(0), func(reader *ir.Node) bool { return r.Device[reader] == r.Device[n] }) {
 			n.SetInput(0, r.on(r.Device[n], n.Label()).Op("Sum", n.Input(0)))

@@ -19,10 +19,10 @@ type rewriter struct {
 	source partition.Request
 	plan   *partition.Plan
 
-	b      *ir.Builder
-	device int   // of the nodes that b adds
-	view   bool  // whether they are views
-	err    error // the first that inferring a new node gave
+	b       *ir.Builder
+	device  int   // of the nodes that b adds
+	derives bool  // whether they are derivations
+	err     error // the first that inferring a new node gave
 
 	given  map[*ir.Value]*ir.Value // the copies of the source's inputs and weights
 	values map[*program.Buffer]*ir.Value
@@ -69,7 +69,7 @@ func newRewriter(source partition.Request, plan *partition.Plan) *rewriter {
 	r := &rewriter{
 		Placed: Placed{
 			Graph: c.To, Device: make(map[*ir.Node]int, steps), Facts: source.Facts.ForCopy(),
-			Reductions: slices.Clone(plan.Program.Reductions), isView: map[*ir.Node]bool{},
+			Reductions: slices.Clone(plan.Program.Reductions), isDerivation: map[*ir.Node]bool{},
 		},
 		source: source, plan: plan, given: c.Map, values: make(map[*program.Buffer]*ir.Value, steps),
 		namesake: make(map[*ir.Value]*program.Buffer, len(g.Nodes)), named: make(map[*ir.Value]bool, steps), absorbed: map[*ir.Value]bool{},
@@ -98,7 +98,7 @@ func newRewriter(source partition.Request, plan *partition.Plan) *rewriter {
 
 // lower adds the nodes of a step.
 func (r *rewriter) lower(s *program.Step) {
-	r.view = s.View
+	r.derives = s.Derivation
 	var results []*ir.Value
 	switch _, isProduct := r.products[s.Node]; {
 	case s.Node == nil:
@@ -219,8 +219,8 @@ func (r *rewriter) added(n *ir.Node) {
 }
 
 func (r *rewriter) place(n *ir.Node) {
-	if r.Device[n] = r.device; r.view {
-		r.isView[n] = true
+	if r.Device[n] = r.device; r.derives {
+		r.isDerivation[n] = true
 	}
 }
 

@@ -23,10 +23,10 @@ func (r *rewriter) sizes(dims ...ir.Dim) *ir.Value {
 		key += d.Key() + ","
 	}
 	if r.sized[key] == nil {
-		device, scope, view := r.device, r.b.Scope, r.view
-		r.view = false
+		device, scope, derives := r.device, r.b.Scope, r.derives
+		r.derives = false
 		r.sized[key] = r.spell(r.on(program.Host, "sizes"), dims)
-		r.view = view
+		r.derives = derives
 		r.on(device, scope)
 	}
 	return r.sized[key]

@@ -18,19 +18,19 @@ type sparseState struct {
 	hidden   map[*ir.Value]bool // the values of the source that lack their masked blocks
 
 	// What the buffers of products hold, which is not one value each.
-	parts  map[*program.Buffer]sparsePart
-	turned map[*program.Buffer]turned
+	parts      map[*program.Buffer]sparsePart
+	blockMajor map[*program.Buffer]blockMajor
 
-	turnings map[turning]turned
-	stripped map[*program.Cut][2]slab // the operands of a product with a sparse result
-	buckets  map[*sparse.Layout][][]sparse.Bucket
-	stored   map[layoutUnit][]*ir.Value // by bucket, so that products with one weight store it once
+	conversions map[conversion]blockMajor
+	stripped    map[*program.Cut][2]blockList // the operands of a product with a sparse result
+	buckets     map[*sparse.Layout][][]sparse.Bucket
+	stored      map[layoutUnit][]*ir.Value // by bucket, so that products with one weight store it once
 }
 
 // sparsePart is what one unit made of a product.
 type sparsePart struct {
-	slabs   []slab
-	operand turned // if the other operand is sparse
+	blockLists []blockList
+	operand    blockMajor // if the other operand is sparse
 }
 
 type layoutUnit struct {
@@ -41,7 +41,7 @@ type layoutUnit struct {
 func (r *rewriter) prepareSparse() {
 	r.sparseState = sparseState{
 		products: map[*ir.Node]partition.SparseProduct{}, hidden: map[*ir.Value]bool{}, parts: map[*program.Buffer]sparsePart{},
-		turned: map[*program.Buffer]turned{}, turnings: map[turning]turned{}, stripped: map[*program.Cut][2]slab{},
+		blockMajor: map[*program.Buffer]blockMajor{}, conversions: map[conversion]blockMajor{}, stripped: map[*program.Cut][2]blockList{},
 		buckets: map[*sparse.Layout][][]sparse.Bucket{}, stored: map[layoutUnit][]*ir.Value{},
 	}
 	for _, p := range r.plan.Sparse {
@@ -59,7 +59,7 @@ func (r *rewriter) lowerSparse(s *program.Step) []*ir.Value {
 	p, isProduct := r.products[s.Node]
 	switch {
 	case !isProduct:
-		r.turned[s.Out[0]] = r.carry(s)
+		r.blockMajor[s.Out[0]] = r.carry(s)
 	case s.Kind == program.Part && p.Kind == blocks.SparseResult:
 		r.parts[s.Out[0]] = r.multiplyMasked(p, s)
 	case s.Kind == program.Part:
@@ -72,10 +72,10 @@ func (r *rewriter) lowerSparse(s *program.Step) []*ir.Value {
 	return nil
 }
 
-// slabsOf returns the results of each unit, which the Finish step of a product reads.
-func (r *rewriter) slabsOf(s *program.Step) (results [][]slab) {
+// blockListsOf returns the results of each unit, which the Finish step of a product reads.
+func (r *rewriter) blockListsOf(s *program.Step) (results [][]blockList) {
 	for _, b := range s.In[:len(s.Cut.Shares)] {
-		results = append(results, r.parts[b].slabs)
+		results = append(results, r.parts[b].blockLists)
 	}
 	return results
 }

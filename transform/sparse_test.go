@@ -63,9 +63,9 @@ func TestSparseMatMulsAgreeWithBruteForce(t *testing.T) {
 		x, y := matrices(dtype, a, left, slices.Concat(groups, rest, []int{k})...), matrices(dtype, multiplied(a, b, count, m, k, n), left, slices.Concat(groups, rest, []int{n})...)
 		stored := pick(d, dtype, tensor.Float64)
 		w := matrices(stored, b, left != viewed, slices.Concat(groups, []int{k, n})...)
-		view, operands, feature := "Identity(c)", "x, u", x.Rank()-1
+		derivation, operands, feature := "Identity(c)", "x, u", x.Rank()-1
 		if viewed {
-			view = "Transpose<perm=" + []string{"[1,0]", "[0,2,1]", "[0,1,3,2]"}[len(groups)] + ">(c)"
+			derivation = "Transpose<perm=" + []string{"[1,0]", "[0,2,1]", "[0,1,3,2]"}[len(groups)] + ">(c)"
 		}
 		if left {
 			operands, feature = "u, x", max(feature-1, 0)
@@ -74,7 +74,7 @@ func TestSparseMatMulsAgreeWithBruteForce(t *testing.T) {
 			block.Rows, block.Columns = block.Columns, block.Rows
 		}
 		fixed := func(axis int) bool { return axis == feature || axis < len(groups) }
-		text := fmt.Sprintf("g (%s x) => (%s y) { c = Cast<to=%d>(w)\nu = %s\ny = MatMul(%s) }", typeText(x, fixed), typeText(y, fixed), dtype, view, operands)
+		text := fmt.Sprintf("g (%s x) => (%s y) { c = Cast<to=%d>(w)\nu = %s\ny = MatMul(%s) }", typeText(x, fixed), typeText(y, fixed), dtype, derivation, operands)
 		wantBlockwise(t, d, d.opset(), 1, text, onnxtext.Weights{"w": w}, block, feed{"x": x}, y)
 	}
 }
@@ -102,7 +102,7 @@ func TestSparseGemmsAgreeWithBruteForce(t *testing.T) {
 	}
 }
 
-func TestActivationsStayTurnedBetweenSparseProducts(t *testing.T) {
+func TestActivationsStayBlockMajorBetweenSparseProducts(t *testing.T) {
 	d, block := dice{rand.New(rand.NewPCG(3, 0))}, sparse.Block{Rows: 4, Columns: 4}
 	for _, c := range []struct {
 		body                 string

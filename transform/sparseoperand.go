@@ -37,22 +37,22 @@ func (r *rewriter) withBlockings(placed partition.SparseProduct) sparseProduct {
 // finish joins the units' results.
 func (p sparseProduct) finish(s *program.Step) []*ir.Value {
 	n, x := p.Node, p.parts[s.In[0]].operand
-	y := turned{p.join(p.slabsOf(s), x.value, s.Device), p.out, x.sizes, x.sizesAxis}
+	y := blockMajor{p.join(p.blockListsOf(s), x.value, s.Device), p.out, x.sizes, x.sizesAxis}
 	if p.isCarried(n) {
 		y.value = p.finishProduct(n, y.value, p.arranged(s, biasOf(n), y), s.Device)
-		p.turned[s.Out[0]] = y
-		return []*ir.Value{p.turnBack(n.Output(0), y, s.Device)} // which is pruned if all readers take it turned
+		p.blockMajor[s.Out[0]] = y
+		return []*ir.Value{p.fromBlockMajor(n.Output(0), y, s.Device)} // which is pruned if all readers take it block-major
 	}
-	return []*ir.Value{p.finishProduct(n, p.turnBack(n.Output(0), y, s.Device), p.value(wholeIn(s, biasOf(n))), s.Device)}
+	return []*ir.Value{p.finishProduct(n, p.fromBlockMajor(n.Output(0), y, s.Device), p.value(wholeIn(s, biasOf(n))), s.Device)}
 }
 
 // multiply computes each bucket of a unit's block columns in three nodes:
 //
-//	Gather   the blocks of the turned operand that each column reads   [columns, length, bK, rows]
+//	Gather   the blocks of the block-major operand that each column reads   [columns, length, bK, rows]
 //	Reshape                                                            [columns, length*bK, rows]
 //	MatMul   the columns' own blocks, [columns, bN, length*bK], by that [columns, bN, rows]
 func (p sparseProduct) multiply(s *program.Step) sparsePart {
-	unit, made := s.Part, sparsePart{operand: p.turn(s.In[p.Dense], p.in, p.Devices)}
+	unit, made := s.Part, sparsePart{operand: p.toBlockMajor(s.In[p.Dense], p.in, p.Devices)}
 	if p.buckets[p.Layout] == nil {
 		p.buckets[p.Layout] = p.Layout.Buckets()
 	}
@@ -67,7 +67,7 @@ func (p sparseProduct) multiply(s *program.Step) sparsePart {
 		}
 	}
 	device, dtype := p.Devices[unit], p.operandType(p.SparseProduct)
-	x := p.send(made.operand.slab, slices.Concat(reads...), device, p.Node.Label())
+	x := p.send(made.operand.blockList, slices.Concat(reads...), device, p.Node.Label())
 	for i, bucket := range buckets {
 		var weights *ir.Value
 		if p.Weight() != nil {
@@ -79,7 +79,7 @@ func (p sparseProduct) multiply(s *program.Step) sparsePart {
 		gathered := b.Gather(x.value, indices(b, x.positions(reads[i]), len(reads[i])), 0)
 		gathered = b.Reshape(gathered, len(bucket), bucket.Length()*p.in.block, -1)
 		product := b.Op("MatMul", p.cast(b, weights, dtype), p.cast(b, gathered, dtype))
-		made.slabs = append(made.slabs, slab{value: product, blocks: columns[i]})
+		made.blockLists = append(made.blockLists, blockList{value: product, blocks: columns[i]})
 	}
 	return made
 }
@@ -114,16 +114,16 @@ func (p sparseProduct) gatherBlocks(packed *ir.Value, device int, bucket sparse.
 	return b.Reshape(b.Transpose(picked, 0, 3, 1, 2), shape...)
 }
 
-// join brings every block column to a device, in no particular order. x is the turned operand.
-func (p sparseProduct) join(results [][]slab, x *ir.Value, device int) slab {
+// join brings every block column to a device, in no particular order. x is the block-major operand.
+func (p sparseProduct) join(results [][]blockList, x *ir.Value, device int) blockList {
 	pieces := results[0]
 	if len(results) > 1 {
 		pieces = p.sumShared(results, device)
 	}
 	b := p.on(device, p.Node.Label())
-	if len(pieces) == 0 { // a slab of no blocks still tells how many rows there are
+	if len(pieces) == 0 { // a blockList of no blocks still tells how many rows there are
 		nothing := p.cast(b, b.Slice(b.Slice(x, 0, 0, 0), 1, 0, 0), p.operandType(p.SparseProduct))
-		pieces = []slab{{value: p.pad(b, nothing, 1, p.out.block)}}
+		pieces = []blockList{{value: p.pad(b, nothing, 1, p.out.block)}}
 	}
 	// The columns that have no block are zeros, which the smallest piece takes on.
 	made, smallest := make([]bool, p.out.blockCount()), &pieces[0]
@@ -136,14 +136,14 @@ func (p sparseProduct) join(results [][]slab, x *ir.Value, device int) slab {
 		}
 	}
 	empty := slices.DeleteFunc(upTo(len(made)), func(column int) bool { return made[column] })
-	*smallest = slab{p.pad(b, smallest.value, 0, len(empty)), 0, slices.Concat(smallest.blocks, empty)}
+	*smallest = blockList{p.pad(b, smallest.value, 0, len(empty)), 0, slices.Concat(smallest.blocks, empty)}
 	return concat(b, pieces)
 }
 
 // sumShared returns the columns of several units. Those that the same units have parts of are
 // combined together.
-func (p sparseProduct) sumShared(results [][]slab, device int) (pieces []slab) {
-	own, units := make([]slab, len(results)), make([][]int, p.out.blockCount())
+func (p sparseProduct) sumShared(results [][]blockList, device int) (pieces []blockList) {
+	own, units := make([]blockList, len(results)), make([][]int, p.out.blockCount())
 	for unit, buckets := range results {
 		if len(buckets) > 0 {
 			own[unit] = concat(p.on(p.Devices[unit], p.Node.Label()), buckets)
@@ -166,9 +166,9 @@ func (p sparseProduct) sumShared(results [][]slab, device int) (pieces []slab) {
 	return pieces
 }
 
-// sharedAlike returns a slab, with no value yet, for each set of units that share columns. own has each
+// sharedAlike returns a blockList, with no value yet, for each set of units that share columns. own has each
 // unit's columns, and units each column's units.
-func sharedAlike(own []slab, units [][]int) (pieces []slab) {
+func sharedAlike(own []blockList, units [][]int) (pieces []blockList) {
 	pieceOf := map[string]int{}
 	for unit := range own {
 		for _, column := range own[unit].blocks {
@@ -177,7 +177,7 @@ func sharedAlike(own []slab, units [][]int) (pieces []slab) {
 			}
 			key := fmt.Sprint(units[column])
 			if _, ok := pieceOf[key]; !ok {
-				pieceOf[key], pieces = len(pieces), append(pieces, slab{})
+				pieceOf[key], pieces = len(pieces), append(pieces, blockList{})
 			}
 			piece := &pieces[pieceOf[key]]
 			piece.blocks = append(piece.blocks, column)

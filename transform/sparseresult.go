@@ -15,11 +15,11 @@ import (
 func (r *rewriter) multiplyMasked(p partition.SparseProduct, s *program.Step) (made sparsePart) {
 	m := p.Mask
 	if _, done := r.stripped[s.Cut]; !done {
-		r.stripped[s.Cut] = [2]slab{r.strips(p, s, 0, m.Rows, m.Block.Rows), r.strips(p, s, 1, m.Columns, m.Block.Columns)}
+		r.stripped[s.Cut] = [2]blockList{r.strips(p, s, 0, m.Rows, m.Block.Rows), r.strips(p, s, 1, m.Columns, m.Block.Columns)}
 	}
 	own := slices.DeleteFunc(p.Present(), func(index int) bool { return p.Layout.Owner(index) != s.Part })
 	if len(own) > 0 || p.Count() == 0 { // even a result of no blocks needs a product for its shape
-		made.slabs = []slab{r.multiplyStrips(p, r.stripped[s.Cut][0], r.stripped[s.Cut][1], own, s.Device)}
+		made.blockLists = []blockList{r.multiplyStrips(p, r.stripped[s.Cut][0], r.stripped[s.Cut][1], own, s.Device)}
 	}
 	return made
 }
@@ -27,7 +27,7 @@ func (r *rewriter) multiplyMasked(p partition.SparseProduct, s *program.Step) (m
 // finishMasked makes a product's result from the blocks of all units.
 func (r *rewriter) finishMasked(p partition.SparseProduct, s *program.Step) *ir.Value {
 	b, bias := r.at(s), r.value(wholeIn(s, biasOf(p.Node)))
-	joined := concat(b, slices.Concat(r.slabsOf(s)...))
+	joined := concat(b, slices.Concat(r.blockListsOf(s)...))
 	if p.Packed {
 		packed := b.Reshape(joined.take(b, p.Present()).value, 0, p.Mask.Block.Rows*p.Mask.Block.Columns)
 		return r.finishProduct(p.Node, packed, bias, s.Device)
@@ -36,7 +36,7 @@ func (r *rewriter) finishMasked(p partition.SparseProduct, s *program.Step) *ir.
 }
 
 // multiplyStrips computes on a device the blocks at some indices of the mask.
-func (r *rewriter) multiplyStrips(p partition.SparseProduct, rows, columns slab, own []int, device int) slab {
+func (r *rewriter) multiplyStrips(p partition.SparseProduct, rows, columns blockList, own []int, device int) blockList {
 	gridRows, gridColumns := p.Mask.Grid()
 	var rowsRead, columnsRead []int
 	for _, index := range own {
@@ -49,11 +49,11 @@ func (r *rewriter) multiplyStrips(p partition.SparseProduct, rows, columns slab,
 	b := r.on(device, scope)
 	left, right := r.cast(b, rows.take(b, rowsRead).value, dtype), r.cast(b, columns.take(b, columnsRead).value, dtype)
 	product := b.Op("MatMul", left, r.moveAxis(b, right, columns.axis+2, columns.axis+1))
-	return slab{product, max(rows.axis, columns.axis), own}
+	return blockList{product, max(rows.axis, columns.axis), own}
 }
 
 // strips returns an input as [outer..., strips, block, K]: the left one by rows, the right by columns.
-func (r *rewriter) strips(p partition.SparseProduct, s *program.Step, input, length, block int) slab {
+func (r *rewriter) strips(p partition.SparseProduct, s *program.Step, input, length, block int) blockList {
 	v, operand := p.Node.Input(input), p.Operands[input]
 	x, b := r.operandFor(s.In[input], p.Devices)
 	rank, count := len(r.source.Facts.Of(v).Shape), integer.CeilDiv(length, block)
@@ -68,7 +68,7 @@ func (r *rewriter) strips(p partition.SparseProduct, s *program.Step, input, len
 
 // scatter returns the whole result, with zeros for the absent blocks. Gathering the blocks row by row
 // leaves nothing to transpose.
-func (r *rewriter) scatter(b *ir.Builder, p partition.SparseProduct, s slab) *ir.Value {
+func (r *rewriter) scatter(b *ir.Builder, p partition.SparseProduct, s blockList) *ir.Value {
 	m, outer := p.Mask, make([]int, s.axis) // a Reshape keeps the axes for which it is given 0
 	_, gridColumns := m.Grid()
 	padded := gridColumns * m.Block.Columns

@@ -32,7 +32,7 @@ const (
 // nodes by stage, and notes the device and the stage in each.
 func (p *Placed) cutIntoStages(plan *partition.Plan) ([]Stage, program.Usage, error) {
 	sizes := program.NewSizes(p.Graph, p.Facts, p.Scenarios, plan.Target)
-	steps := program.OfGraph(p.Graph, sizes, plan.Devices, func(s *program.Step) { s.Device, s.View = p.Device[s.Node], p.isView[s.Node] }, p.State...)
+	steps := program.OfGraph(p.Graph, sizes, plan.Devices, func(s *program.Step) { s.Device, s.Derivation = p.Device[s.Node], p.isDerivation[s.Node] }, p.State...)
 	steps.Frugal, steps.Lockstep, p.staged = plan.Program.Frugal, plan.Program.Lockstep, steps
 	if err := steps.Schedule(); err != nil {
 		return nil, program.Usage{}, err

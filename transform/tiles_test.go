@@ -22,7 +22,7 @@ import (
 // It returns nil if nothing can be cut so.
 func tiled(t *testing.T, random *rand.Rand, r partition.Request, axis int) *transform.Result {
 	t.Helper()
-	g, origin, views := r.Tiles(), tile.Axis{Value: r.Graph.Inputs[0], Index: axis}, partition.FindViews(r.Graph, r.Facts)
+	g, origin, derivations := r.Tiles(), tile.Axis{Value: r.Graph.Inputs[0], Index: axis}, partition.FindDerivations(r.Graph, r.Facts)
 	devices, turns, leftOut := 1+random.IntN(4), 1+random.IntN(2), []int{1000, 8}[random.IntN(2)]
 	members := slices.DeleteFunc(g.Follow(origin), func(m *tile.Member) bool {
 		return random.IntN(leftOut) == 0 || partition.Member{Node: m.Node, Factor: m.Factor, Outer: 1}.Obstacle(r.Facts) != ""
@@ -48,7 +48,7 @@ func tiled(t *testing.T, random *rand.Rand, r partition.Request, axis int) *tran
 		Tilings: []partition.Tiling{{Tiling: tiling, Turns: turns}},
 	}
 	for _, n := range r.Graph.Nodes {
-		if !views.Has(n) {
+		if !derivations.Has(n) {
 			plan.Home[n] = partition.Span{Count: devices}
 		}
 	}

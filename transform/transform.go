@@ -39,9 +39,9 @@ type Placed struct {
 	// State is that of the plan, with the new graph's values.
 	State []program.State
 
-	staged *program.Program // its nodes, once they are dealt to stages
-	opset  int
-	isView map[*ir.Node]bool
+	staged       *program.Program // its nodes, once they are dealt to stages
+	opset        int
+	isDerivation map[*ir.Node]bool
 }
 
 // Apply rewrites the request's graph as a plan says, cuts it into stages, and counts those.

@@ -17,7 +17,7 @@ const (
 )
 
 // scheduled puts each node on the device that its result's name ends in, and takes those whose name begins
-// with "view" for views.
+// with "derivation" for derivations.
 func scheduled(t *testing.T, text string, on target.Target) *program.Program {
 	t.Helper()
 	g := onnxtext.MustParse(text, onnxtext.Weights{"w": onnxtext.Random(0, 64, 64), "g": onnxtext.Random(2, 64), "f": onnxtext.Random(1, 16, 16, 1, 1)}).Graph
@@ -28,7 +28,7 @@ func scheduled(t *testing.T, text string, on target.Target) *program.Program {
 	}
 	p := program.OfGraph(g, program.NewSizes(g, facts, []*ops.Facts{facts}, on), 2, func(s *program.Step) {
 		name := s.Node.ResultName()
-		s.Device, s.View, s.Seconds = int(name[len(name)-1]-'0'), strings.HasPrefix(name, "view"), 1
+		s.Device, s.Derivation, s.Seconds = int(name[len(name)-1]-'0'), strings.HasPrefix(name, "derivation"), 1
 	})
 	if err := p.Schedule(); err != nil {
 		t.Fatal(err)
@@ -51,15 +51,15 @@ func TestPeaks(t *testing.T) {
 			want:  []int{a + a + 3*a + 6*a, 0},
 		},
 		{name: "a stage holds its input to the end", nodes: "a1 = Neg(x) b0 = Neg(a1) c0 = Concat<axis=0>(b0, b0) y0 = ReduceMax(c0)", want: []int{4 * a, 2 * a}},
-		{name: "a folded weight takes the place of the stored one", nodes: "view0 = Transpose(w) y0 = MatMul(x, view0)", want: []int{w + 2*a, 0}},
+		{name: "a folded weight takes the place of the stored one", nodes: "derivation0 = Transpose(w) y0 = MatMul(x, derivation0)", want: []int{w + 2*a, 0}},
 		{name: "a filled constant is kept", nodes: "s0 = Shape(x) f0 = ConstantOfShape<value=float[1]{2}>(s0) y0 = Add(x, f0)", want: []int{3*a + 4, 0}},
 		{
 			name:  "a normalization is folded into a copy for each use",
 			nodes: "a0 = MatMul(x, w) b0 = BatchNormalization(a0, g, g, g, g) c0 = MatMul(b0, w) y0 = BatchNormalization(c0, g, g, g, g)",
 			want:  []int{2*w + 64*4 + 3*a, 0},
 		},
-		{name: "or comes beside it", nodes: "view0 = Transpose(w) a0 = MatMul(x, w) y0 = MatMul(a0, view0)", want: []int{2*w + 3*a, 0}},
-		{name: "each stage folds its own", nodes: "view0 = Neg(w) a0 = MatMul(x, view0) b1 = Neg(a0) y0 = MatMul(b1, view0)", want: []int{2*w + 3*a, 2 * a}},
+		{name: "or comes beside it", nodes: "derivation0 = Transpose(w) a0 = MatMul(x, w) y0 = MatMul(a0, derivation0)", want: []int{2*w + 3*a, 0}},
+		{name: "each stage folds its own", nodes: "derivation0 = Neg(w) a0 = MatMul(x, derivation0) b1 = Neg(a0) y0 = MatMul(b1, derivation0)", want: []int{2*w + 3*a, 2 * a}},
 		{name: "two stages map one weight", nodes: "a0 = MatMul(x, w) b1 = Neg(a0) y0 = MatMul(b1, w)", want: []int{w + 3*a, 2 * a}},
 		{
 			name: "and on a GPU each has its copy", nodes: "a0 = MatMul(x, w) b1 = Neg(a0) y0 = MatMul(b1, w)",

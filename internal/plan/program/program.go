@@ -141,8 +141,8 @@ type Step struct {
 	Footprint
 	Seconds float64
 
-	// View says that it computes from weights alone, so each stage that needs its result does so itself.
-	View bool
+	// Derivation says that it computes from weights alone, so each stage that needs its result does so itself.
+	Derivation bool
 
 	// Flat says that it leaves its result as a matrix, which the host reshapes. The device would have to copy it.
 	Flat bool

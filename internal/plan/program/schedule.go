@@ -19,7 +19,7 @@ type bundle struct {
 	// A device has at most one stage in a round. Values reach another device only in a later round.
 	round, deadline int
 
-	repeated bool // it is a view, which has no stage of its own
+	repeated bool // it is a derivation, which has no stage of its own
 	urgent   bool // it is not postponed
 }
 
@@ -57,7 +57,7 @@ func (p *Program) Schedule() error {
 	return nil
 }
 
-// markRepeated picks the views that are worth computing in each stage that reads them. One whose result is
+// markRepeated picks the derivations that are worth computing in each stage that reads them. One whose result is
 // slight is passed on like any other value.
 func (p *Program) markRepeated() {
 	for i, s := range p.Steps {
@@ -65,7 +65,7 @@ func (p *Program) markRepeated() {
 	}
 	for _, s := range slices.Backward(p.Steps) {
 		for b := range s.writes {
-			s.repeated = s.repeated || s.View && (counted(b) > 0 || b.Passage != Passes)
+			s.repeated = s.repeated || s.Derivation && (counted(b) > 0 || b.Passage != Passes)
 		}
 		for b := range s.reads {
 			if s.repeated && b.Maker != nil {
@@ -92,7 +92,7 @@ func (p *Program) markReshapes() {
 	}
 	isComputed := func(b *Buffer) bool { return b != nil && b.Maker != nil && b.Maker.Device != Host }
 	for _, s := range p.Steps {
-		if s.Aliases && !s.View && len(s.Out) == 1 && !leaves[s.Out[0].id] && counted(s.Out[0]) > 0 && s.Out[0].Passage == Passes {
+		if s.Aliases && !s.Derivation && len(s.Out) == 1 && !leaves[s.Out[0].id] && counted(s.Out[0]) > 0 && s.Out[0].Passage == Passes {
 			s.repeated = s.repeated || isComputed(s.In[0]) && s.In[0].Passage == Passes && !slices.ContainsFunc(s.In[1:], isComputed)
 		}
 	}
@@ -103,7 +103,7 @@ func (p *Program) edges(yield func(*Buffer, *Step) bool) {
 	var visit func(from, s *Step) bool
 	visit = func(from, s *Step) bool {
 		for b := range from.reads {
-			if m := b.Maker; m != nil && (!m.repeated && !yield(b, s) || m.repeated && m.Aliases && !m.View && !visit(m, s)) {
+			if m := b.Maker; m != nil && (!m.repeated && !yield(b, s) || m.repeated && m.Aliases && !m.Derivation && !visit(m, s)) {
 				return false
 			}
 		}
@@ -225,7 +225,7 @@ func postpone(bundles []bundle) {
 	}
 }
 
-// fillStages makes a stage of the steps of each device in each round, with the views that they read.
+// fillStages makes a stage of the steps of each device in each round, with the derivations that they read.
 func (p *Program) fillStages(of []*bundle) {
 	type slot struct{ round, device int }
 	steps := map[slot][]*Step{}
@@ -261,7 +261,7 @@ func (p *Program) fillStages(of []*bundle) {
 	}
 }
 
-// enter appends a step to a stage, after the views that it reads.
+// enter appends a step to a stage, after the derivations that it reads.
 func (p *Program) enter(s *Step, stage int) {
 	for b := range s.reads {
 		if b.Maker != nil && b.Maker.repeated && b.Maker.stage != stage {

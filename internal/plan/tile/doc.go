@@ -6,7 +6,7 @@
 // tile has a margin, the halo, around the positions that are its own. Each window spoils a little of the
 // halo, until it is renewed from the neighbours.
 //
-//  1. Follow finds the nodes that a cut passes through, and how each value lies (follow.go, layout.go).
+//  1. Follow finds the nodes that a cut passes through, and how each value lies (follow.go, cutaxis.go).
 //  2. The caller keeps those that are worth it.
 //  3. A grid divides the axis into units, of which each value has a whole number of positions, whatever the strides.
 //     It deals them to the parts (grid.go).

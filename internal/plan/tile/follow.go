@@ -40,9 +40,9 @@ type Member struct {
 	In, Out []*Band
 }
 
-// Band is a Layout with its halo.
+// Band is a CutAxis with its halo.
 type Band struct {
-	Layout
+	CutAxis
 
 	// Margin is how many rows a tile has before its own and after them. Valid is how many of those are right.
 	Margin, Valid [2]int
@@ -106,7 +106,7 @@ func (g *Graph) largestCut(n *ir.Node, f ops.Factor) int {
 func (g *Graph) beforeRegrouping(n *ir.Node, axis int) (found Axis) {
 	from, to := g.Facts.Of(n.Input(0)).Shape, g.Facts.Of(n.Output(0)).Shape
 	for i, d := range slices.Backward(from) {
-		if l := plainLayout(i, d, ratio{1, 1}).regrouped(from, to); d != one && l != nil && l.Axis == axis && !l.Interleaved() {
+		if l := plainCutAxis(i, d, ratio{1, 1}).regrouped(from, to); d != one && l != nil && l.Axis == axis && !l.Interleaved() {
 			found = Axis{n.Input(0), i}
 		}
 	}
@@ -118,12 +118,12 @@ type follower struct {
 	*Graph
 	origin  Axis
 	symbol  string // of the origin, or "" if its size is constant
-	layouts map[*ir.Value]*Layout
+	cutAxes map[*ir.Value]*CutAxis
 	slopes  map[ir.Dim]ratio
 }
 
 func (g *Graph) newFollower(origin Axis) *follower {
-	f := &follower{Graph: g, origin: origin, layouts: map[*ir.Value]*Layout{}, slopes: map[ir.Dim]ratio{}}
+	f := &follower{Graph: g, origin: origin, cutAxes: map[*ir.Value]*CutAxis{}, slopes: map[ir.Dim]ratio{}}
 	if name, ok := origin.in(g.Facts).Name(); ok {
 		f.symbol = name
 	}
@@ -137,7 +137,7 @@ func (g *Graph) Follow(origin Axis) (members []*Member) {
 	if f.symbol == "" && !origin.in(g.Facts).IsConst() {
 		return nil
 	}
-	reached := func(v *ir.Value) bool { return v == origin.Value || f.layouts[v] != nil }
+	reached := func(v *ir.Value) bool { return v == origin.Value || f.cutAxes[v] != nil }
 	for _, n := range g.Nodes {
 		if f.symbol == "" && n != origin.Value.Producer() && !slices.ContainsFunc(n.Inputs(), reached) {
 			continue
@@ -155,7 +155,7 @@ func (g *Graph) Follow(origin Axis) (members []*Member) {
 		members = append(members, best)
 		for i, band := range best.Out {
 			if band != nil {
-				f.layouts[n.Output(i)] = &band.Layout
+				f.cutAxes[n.Output(i)] = &band.CutAxis
 			}
 		}
 	}
@@ -163,13 +163,13 @@ func (g *Graph) Follow(origin Axis) (members []*Member) {
 }
 
 // along returns how the cut would run along an axis of a value that is not in tiles, or nil.
-func (f *follower) along(axis Axis) *Layout {
+func (f *follower) along(axis Axis) *CutAxis {
 	d := axis.in(f.Facts)
 	if axis == f.origin {
-		return plainLayout(axis.Index, d, ratio{1, 1})
+		return plainCutAxis(axis.Index, d, ratio{1, 1})
 	}
 	if rate := f.slope(d); rate.up > 0 {
-		return plainLayout(axis.Index, d, rate)
+		return plainCutAxis(axis.Index, d, rate)
 	}
 	return nil
 }
@@ -183,14 +183,14 @@ func (f *follower) slope(d ir.Dim) ratio {
 	return rate
 }
 
-// lead returns the layout that decides how a loop is cut, and a rank that is least for the best.
-func (f *follower) lead(n *ir.Node, factor ops.Factor) (*Layout, int) {
+// lead returns the cut axis that decides how a loop is cut, and a rank that is least for the best.
+func (f *follower) lead(n *ir.Node, factor ops.Factor) (*CutAxis, int) {
 	operands := len(factor.In)
 	if factor.Window != nil {
 		operands = 1
 	}
 	for i, along := range factor.In[:operands] {
-		if l := f.layouts[n.Input(i)]; along.Cuts() && l != nil && l.Axis == along.Axis {
+		if l := f.cutAxes[n.Input(i)]; along.Cuts() && l != nil && l.Axis == along.Axis {
 			return l, i
 		}
 	}
@@ -221,7 +221,7 @@ func (f *follower) try(n *ir.Node, factor ops.Factor) (*Member, int) {
 	}
 	like := *lead
 	if w := factor.Window; w != nil {
-		m.In[0], like = &Band{Layout: *lead}, *plainLayout(0, factor.Steps, lead.rate.times(w.Up, w.Down))
+		m.In[0], like = &Band{CutAxis: *lead}, *plainCutAxis(0, factor.Steps, lead.rate.times(w.Up, w.Down))
 	}
 	for i, along := range factor.In {
 		if along.Cuts() && m.In[i] == nil {
@@ -240,8 +240,8 @@ func (f *follower) try(n *ir.Node, factor ops.Factor) (*Member, int) {
 	return m, rank
 }
 
-// suits reports whether what a loop does beyond running the operator can be done on tiles of a layout.
-func (f *follower) suits(m *Member, lead Layout) bool {
+// suits reports whether what a loop does beyond running the operator can be done on tiles of a cut axis.
+func (f *follower) suits(m *Member, lead CutAxis) bool {
 	n := m.Node
 	switch method := ops.StagingOf(n).Method; {
 	case m.Factor.Window != nil:
@@ -263,9 +263,9 @@ func (m *Member) Resamples() bool {
 }
 
 // operand returns how a node reads a value that has to lie like another, or nil.
-func (f *follower) operand(axis Axis, like Layout) *Band {
-	if l := f.layouts[axis.Value]; l != nil && l.Axis == axis.Index && l.goesWith(like) {
-		return &Band{Layout: *l}
+func (f *follower) operand(axis Axis, like CutAxis) *Band {
+	if l := f.cutAxes[axis.Value]; l != nil && l.Axis == axis.Index && l.goesWith(like) {
+		return &Band{CutAxis: *l}
 	}
 	if like.Interleaved() {
 		return nil
@@ -273,8 +273,8 @@ func (f *follower) operand(axis Axis, like Layout) *Band {
 	return f.alike(axis, like)
 }
 
-// alike returns the band of an axis whose size goes with a layout, or nil.
-func (f *follower) alike(axis Axis, like Layout) *Band {
+// alike returns the band of an axis whose size goes with a cut axis, or nil.
+func (f *follower) alike(axis Axis, like CutAxis) *Band {
 	d := axis.in(f.Facts)
 	like.Axis = axis.Index
 	if like.IsPlain() && f.symbol != "" {
@@ -285,13 +285,13 @@ func (f *follower) alike(axis Axis, like Layout) *Band {
 	if !like.Length().Same(d) || !f.Sizes.Known(d) {
 		return nil
 	}
-	return &Band{Layout: like}
+	return &Band{CutAxis: like}
 }
 
 // regroup completes a member that is a Reshape, or returns nil.
 func (f *follower) regroup(m *Member) *Member {
 	x := m.Node.Input(0)
-	from, to, in := f.Facts.Of(x).Shape, f.Facts.Of(m.Node.Output(0)).Shape, f.layouts[x]
+	from, to, in := f.Facts.Of(x).Shape, f.Facts.Of(m.Node.Output(0)).Shape, f.cutAxes[x]
 	for axis := 0; in == nil && axis < len(from); axis++ {
 		in = f.along(Axis{x, axis})
 	}
@@ -306,7 +306,7 @@ func (f *follower) regroup(m *Member) *Member {
 		return nil
 	}
 	m.Factor.In, m.Factor.Out = slices.Clone(m.Factor.In), []ops.Along{{Axis: out.Axis, Outer: 1}}
-	m.Factor.In[0], m.In[0], m.Out[0] = ops.Along{Axis: in.Axis, Outer: 1}, &Band{Layout: *in}, &Band{Layout: *out}
+	m.Factor.In[0], m.In[0], m.Out[0] = ops.Along{Axis: in.Axis, Outer: 1}, &Band{CutAxis: *in}, &Band{CutAxis: *out}
 	return m
 }
 

@@ -21,7 +21,7 @@ type grid struct {
 	further map[extent][2]int
 }
 
-// extent is what the grid knows of a layout.
+// extent is what the grid knows of a cut axis.
 type extent struct {
 	rows ir.Dim
 	rate ratio
@@ -227,5 +227,5 @@ func needsNeighbours(from, to Band) bool {
 
 // Serves reports whether the tiles of one band do for another as they are.
 func (b Band) Serves(other Band) bool {
-	return b.Layout == other.Layout && b.Margin == other.Margin && !needsNeighbours(b, other)
+	return b.CutAxis == other.CutAxis && b.Margin == other.Margin && !needsNeighbours(b, other)
 }

@@ -84,7 +84,7 @@ func (t *Tiling) Divide(starts []int, overlap int) bool {
 					continue
 				}
 				b.Valid = h.valid[v] // so that the readers in a segment share one exchange
-				if from := made[v]; from == nil || from.Layout != b.Layout || from.Serves(*b) {
+				if from := made[v]; from == nil || from.CutAxis != b.CutAxis || from.Serves(*b) {
 					continue
 				} else if b.Interleaved() {
 					return false

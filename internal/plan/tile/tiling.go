@@ -80,7 +80,7 @@ func (g *Graph) staysInTiles(v *ir.Value, made *Band, members map[*ir.Node]*Memb
 			return false
 		}
 		m := members[use.Node]
-		return m == nil || m.In[use.Index] == nil || m.In[use.Index].Layout != made.Layout
+		return m == nil || m.In[use.Index] == nil || m.In[use.Index].CutAxis != made.CutAxis
 	})
 }
 

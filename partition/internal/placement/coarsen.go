@@ -9,9 +9,9 @@ import (
 // nodes there are. It returns the workload of the blocks, and the block of each node. No edge may lead to
 // an earlier node.
 //
-// grains says how much of a block a node may fill. Of the borders within one grain, the one that least
+// chunks says how much of a block a node may fill. Of the borders within one chunk, the one that least
 // passes through is kept.
-func (w *Workload) Coarsen(grains func(Node) float64) (*Workload, []int) {
+func (w *Workload) Coarsen(chunks func(Node) float64) (*Workload, []int) {
 	crossing := make([]int, len(w.Nodes)+1) // before each node, at first as differences
 	for _, net := range w.Nets {
 		if len(net.Nodes) > 0 {
@@ -20,11 +20,11 @@ func (w *Workload) Coarsen(grains func(Node) float64) (*Workload, []int) {
 		}
 	}
 	kept := make([]bool, len(w.Nodes)+1)
-	filled, grain, best := 0.0, 0, 0
+	filled, chunk, best := 0.0, 0, 0
 	for i := 1; i < len(w.Nodes); i++ {
 		crossing[i] += crossing[i-1]
-		if filled += grains(w.Nodes[i-1]); int(filled) > grain || best == 0 {
-			grain, best = int(filled), i
+		if filled += chunks(w.Nodes[i-1]); int(filled) > chunk || best == 0 {
+			chunk, best = int(filled), i
 		} else if crossing[i] < crossing[best] {
 			kept[best], best = false, i
 		}

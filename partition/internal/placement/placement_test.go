@@ -98,28 +98,28 @@ func TestSearchEqualsBruteForce(t *testing.T) {
 	for seed := range uint64(1500) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		w, goal := randomWorkload(r, 1+r.IntN(7), 1+r.IntN(4)), Goal(r.IntN(2))
-		least, quietest := math.Inf(1), math.MaxInt
+		least, leastTraffic := math.Inf(1), math.MaxInt
 		everyPlacement(w, func(device []int) {
 			value, _ := judge(w, goal, device)
 			least = min(least, value)
 		})
 		everyPlacement(w, func(device []int) {
 			if value, traffic := judge(w, goal, device); value <= least*(1+slack) {
-				quietest = min(quietest, traffic)
+				leastTraffic = min(leastTraffic, traffic)
 			}
 		})
 		check := func(got Result, good func(value float64, traffic int) bool) {
 			t.Helper()
 			value, traffic := judge(w, goal, got.Device)
 			if !near(value, got.Value) || traffic != got.Traffic || got.Bound > least || !good(value, traffic) {
-				t.Fatalf("seed %d: %+v is really %v with traffic %d; the least are %v and %d", seed, got, value, traffic, least, quietest)
+				t.Fatalf("seed %d: %+v is really %v with traffic %d; the least are %v and %d", seed, got, value, traffic, least, leastTraffic)
 			}
 		}
 		best := findBest(w, Options{Goal: goal})
 		check(best, func(value float64, _ int) bool { return near(value, least) && near(best.Bound, least) })
 		check(findBest(w, Options{Goal: goal, Budget: 1 + r.IntN(20*stepsPerCut)}), func(float64, int) bool { return true })
-		check(NewSolver(w, Options{Goal: goal}).Quietest(least*(1+slack)), func(value float64, traffic int) bool {
-			return value <= least*(1+slack) && traffic == quietest
+		check(NewSolver(w, Options{Goal: goal}).LeastTraffic(least*(1+slack)), func(value float64, traffic int) bool {
+			return value <= least*(1+slack) && traffic == leastTraffic
 		})
 	}
 }
@@ -154,7 +154,7 @@ func TestLargeGraphsKeepTheRules(t *testing.T) {
 			w.Devices[d].Capacity = 0
 		}
 		options := Options{Goal: goal, Budget: 4_000_000}
-		got := NewSolver(w, options).Quietest(1.05 * findBest(w, options).Value)
+		got := NewSolver(w, options).LeastTraffic(1.05 * findBest(w, options).Value)
 		if value, traffic := judge(w, goal, got.Device); got.Device == nil || !near(value, got.Value) || traffic != got.Traffic || got.Bound > value {
 			t.Fatalf("seed %d: %v with traffic %d and bound %v is really %v with %d", seed, got.Value, got.Traffic, got.Bound, value, traffic)
 		}

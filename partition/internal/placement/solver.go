@@ -99,9 +99,9 @@ func (solver *Solver) Best(ceiling float64) Result {
 	return s.best
 }
 
-// Quietest finds the placement with the least traffic among those whose value is within limit, and
+// LeastTraffic finds the placement with the least traffic among those whose value is within limit, and
 // of several such the best.
-func (solver *Solver) Quietest(limit float64) Result {
+func (solver *Solver) LeastTraffic(limit float64) Result {
 	s, space := solver.begin()
 	if s.best.Bound > limit {
 		return s.best
@@ -114,7 +114,7 @@ func (solver *Solver) Quietest(limit float64) Result {
 			}
 		}
 		if s.best.Device != nil {
-			s.quieten(cuts, limit)
+			s.lowerTraffic(cuts, limit)
 		}
 		s.steps = s.Budget
 	}

@@ -51,10 +51,10 @@ func (s *search) fit(c *cutSet, limit float64) (device []int, finished bool) {
 	return sw.run()
 }
 
-// quieten finds the least traffic that the cuts allow within limit, and with that the least value.
-func (s *search) quieten(c *cutSet, limit float64) {
+// lowerTraffic finds the least traffic that the cuts allow within limit, and with that the least value.
+func (s *search) lowerTraffic(c *cutSet, limit float64) {
 	sw := s.newSweep(c, limit)
-	sw.choose = sw.quietestWay
+	sw.choose = sw.leastTrafficWay
 	if device, _ := sw.run(); device != nil {
 		s.adopt(c.expand(device))
 	}
@@ -69,7 +69,7 @@ func (s *sweep) anyWay(d int, to *cut, candidates []state) (state, bool) {
 	return state{}, false
 }
 
-func (s *sweep) quietestWay(d int, to *cut, candidates []state) (state, bool) {
+func (s *sweep) leastTrafficWay(d int, to *cut, candidates []state) (state, bool) {
 	// Some later device will receive each net that is open at the cut, so that much is spent already.
 	best := state{cut: to, traffic: s.best.Traffic - to.allOpen.traffic, value: math.Inf(1)}
 	if best.traffic < 0 {

@@ -9,20 +9,20 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// turned is an activation as a sparse product reads and makes it: [blocks, block, rows]. One axis is
+// blockMajor is an activation as a sparse product reads and makes it: [blocks, block, rows]. One axis is
 // cut into blocks and comes first, and the rows are all the other axes together. A block is then one
 // run of memory, which runtimes gather far faster than a few elements from each row.
-type turned struct {
-	slab
+type blockMajor struct {
+	blockList
 	blocking
 
-	// sizes is the Shape of the activation that was turned first. Apart from sizesAxis, which was cut
+	// sizes is the Shape of the activation that was converted first. Apart from sizesAxis, which was cut
 	// there, it gives this one's other axes in their order.
 	sizes     *ir.Value
 	sizesAxis int
 }
 
-// blocking says how an activation is turned.
+// blocking says how an activation is cut into blocks.
 type blocking struct {
 	along, length, block int // the axis that is cut, its size, and the size of a block
 	groupAxes, groups    int // the leading axes that stay in front, and the matrices that they count
@@ -34,8 +34,8 @@ func (c blocking) blockCount() int { return c.groups * c.perGroup() }
 // padding is what the last block has beyond the length.
 func (c blocking) padding() int { return c.perGroup()*c.block - c.length }
 
-// turning is an activation that was turned for a device.
-type turning struct {
+// conversion is an activation that was made block-major for a device.
+type conversion struct {
 	value  *ir.Value
 	device int
 	blocking
@@ -43,27 +43,27 @@ type turning struct {
 
 // turn returns an activation of the source for a product on the given devices. Products that read it
 // alike, as those of Q, K and V do, share the work.
-func (r *rewriter) turn(operand *program.Buffer, c blocking, devices []int) turned {
-	if t, carried := r.turned[operand]; carried && t.blocking == c {
+func (r *rewriter) toBlockMajor(operand *program.Buffer, c blocking, devices []int) blockMajor {
+	if t, carried := r.blockMajor[operand]; carried && t.blocking == c {
 		return t
 	}
 	x, b := r.operandFor(operand, devices)
-	key := turning{x, r.device, c}
-	if t, done := r.turnings[key]; done {
+	key := conversion{x, r.device, c}
+	if t, done := r.conversions[key]; done {
 		return t
 	}
-	t := turned{blocking: c, sizes: b.Op("Shape", x), sizesAxis: c.along}
+	t := blockMajor{blocking: c, sizes: b.Op("Shape", x), sizesAxis: c.along}
 	x = r.moveAxis(b, x, c.along, c.groupAxes)
 	if c.padding() > 0 {
 		x = r.pad(b, b.Reshape(x, c.groups, c.length, -1), 1, c.padding())
 	}
-	t.slab = inOrder(b.Reshape(x, c.blockCount(), c.block, -1), 0, c.blockCount())
-	r.turnings[key] = t
+	t.blockList = inOrder(b.Reshape(x, c.blockCount(), c.block, -1), 0, c.blockCount())
+	r.conversions[key] = t
 	return t
 }
 
-// turnBack gives a turned activation the shape of v.
-func (r *rewriter) turnBack(v *ir.Value, t turned, device int) *ir.Value {
+// fromBlockMajor gives a block-major activation the shape of v.
+func (r *rewriter) fromBlockMajor(v *ir.Value, t blockMajor, device int) *ir.Value {
 	b := r.on(device, v.Name)
 	x := t.unfold(b, r.source.Facts.Of(v).Shape)
 	if t.padding() > 0 {
@@ -74,7 +74,7 @@ func (r *rewriter) turnBack(v *ir.Value, t turned, device int) *ir.Value {
 
 // unfold puts the blocks in order and restores the axes of a shape. The cut axis keeps its padding, and
 // its place after the groups.
-func (t turned) unfold(b *ir.Builder, shape ir.Shape) *ir.Value {
+func (t blockMajor) unfold(b *ir.Builder, shape ir.Shape) *ir.Value {
 	rank, padded, all := len(shape), t.length+t.padding(), upTo(t.blockCount())
 	axes := moved(rank, t.along, t.groupAxes)
 	target, symbolic := make([]int, rank), 0
@@ -105,15 +105,15 @@ func (t turned) unfold(b *ir.Builder, shape ir.Shape) *ir.Value {
 	}
 	sizes := b.Gather(b.Concat(0, t.sizes, b.Ints(padded)), b.Ints(target...), 0)
 	if b.Opset < allowZeroSince {
-		return b.Op("Reshape", withEmptyAxes(b, t.slab, rank-1), sizes)
+		return b.Op("Reshape", withEmptyAxes(b, t.blockList, rank-1), sizes)
 	}
 	return b.With("Reshape", ir.Attrs("allowzero", 1), t.take(b, all).value, sizes)
 }
 
-// withEmptyAxes puts the blocks of a turned slab in order, and after the first axis so many more: of
+// withEmptyAxes puts the blocks of a block-major blockList in order, and after the first axis so many more: of
 // size 0 if it has no rows, and otherwise 1. Before opset 14, a Reshape takes a size of 0 to mean
 // that of its input, which has to be 0 as well.
-func withEmptyAxes(b *ir.Builder, s slab, axes int) *ir.Value {
+func withEmptyAxes(b *ir.Builder, s blockList, axes int) *ir.Value {
 	rows := b.Gather(b.Op("Shape", s.value), b.Ints(slices.Repeat([]int{2}, axes)...), 0)
 	repeats := b.Concat(0, b.Ints(1), b.Cast(b.Cast(rows, tensor.Bool), tensor.Int64))
 	shape := append([]int{len(s.blocks)}, slices.Repeat([]int{1}, axes)...)

@@ -6,31 +6,31 @@ import (
 	"github.com/onnxsplit/onnxsplit/ops"
 )
 
-// Layout says where the cut runs through a value. Interleaved tiles are never sliced or joined.
-type Layout struct {
+// CutAxis says where the cut runs through a value. Interleaved tiles are never sliced or joined.
+type CutAxis struct {
 	ops.Fold
 	rate ratio // its rows for each of the cut's origin
 }
 
 var zero, one = ir.Const(0), ir.Const(1)
 
-func plainLayout(axis int, rows ir.Dim, rate ratio) *Layout {
-	return &Layout{ops.Plain(axis, rows), rate}
+func plainCutAxis(axis int, rows ir.Dim, rate ratio) *CutAxis {
+	return &CutAxis{ops.Plain(axis, rows), rate}
 }
 
 // goesWith reports whether the tiles of two values can meet position by position. Their lengths need not be known
 // to be equal: where one is 1 and broadcasts, it has at most one unit, and every tile of both is the whole.
-func (l Layout) goesWith(other Layout) bool {
+func (l CutAxis) goesWith(other CutAxis) bool {
 	return l.Outer == other.Outer && l.Inner == other.Inner && l.rate == other.rate
 }
 
 // regrouped returns how the cut runs through the same elements in another shape, or nil.
-func (l Layout) regrouped(from, to ir.Shape) *Layout {
+func (l CutAxis) regrouped(from, to ir.Shape) *CutAxis {
 	fold, w, ok := l.Regrouped(from, to)
 	if !ok {
 		return nil
 	}
-	return &Layout{fold, l.rate.times(w.Up, w.Down)}
+	return &CutAxis{fold, l.rate.times(w.Up, w.Down)}
 }
 
 // ratio is a positive fraction in lowest terms.

@@ -8,44 +8,44 @@ import (
 	"github.com/onnxsplit/onnxsplit/ops"
 )
 
-// Views are the nodes that compute from weights alone: a Transpose, a Cast, a DequantizeLinear.
+// Derivations are the nodes that compute from weights alone: a Transpose, a Cast, a DequantizeLinear.
 // What they give counts as a weight, is made where it is read, and is cut as it is stored.
-type Views struct {
-	depth   map[*ir.Node]int  // how many views lie on the longest way to a constant, itself included
+type Derivations struct {
+	depth   map[*ir.Node]int  // how many derivations lie on the longest way to a constant, itself included
 	behind  map[*ir.Value]int // the stored bytes behind each result
 	factors factorCache
 }
 
-// maxViewDepth bounds the recursion through views. Beyond it, nodes are ordinary ones.
-const maxViewDepth = 16
+// maxDerivationDepth bounds the recursion through derivations. Beyond it, nodes are ordinary ones.
+const maxDerivationDepth = 16
 
-// FindViews finds the views of a graph.
-func FindViews(g *ir.Graph, facts *ops.Facts) *Views {
-	views := &Views{map[*ir.Node]int{}, map[*ir.Value]int{}, factorCache{facts, map[*ir.Node][]ops.Factor{}}}
-	computed := func(v *ir.Value) bool { return v != nil && !views.isWeight(v) }
+// FindDerivations finds the derivations of a graph.
+func FindDerivations(g *ir.Graph, facts *ops.Facts) *Derivations {
+	derivations := &Derivations{map[*ir.Node]int{}, map[*ir.Value]int{}, factorCache{facts, map[*ir.Node][]ops.Factor{}}}
+	computed := func(v *ir.Value) bool { return v != nil && !derivations.isWeight(v) }
 	for _, n := range g.Nodes {
 		if slices.ContainsFunc(n.Inputs(), computed) || slices.ContainsFunc(n.Captures(), computed) || ops.Random(n) {
 			continue
 		}
 		depth := 1
 		for _, v := range n.Reads() {
-			depth = max(depth, views.depth[v.Producer()]+1)
+			depth = max(depth, derivations.depth[v.Producer()]+1)
 		}
-		if depth < maxViewDepth {
-			views.depth[n] = depth
+		if depth < maxDerivationDepth {
+			derivations.depth[n] = depth
 		}
 	}
-	return views
+	return derivations
 }
 
-// Has reports whether a node is a view.
-func (w *Views) Has(n *ir.Node) bool { return w.depth[n] > 0 }
+// Has reports whether a node is a derivation.
+func (w *Derivations) Has(n *ir.Node) bool { return w.depth[n] > 0 }
 
-// isWeight reports whether v is a constant, or the result of a view.
-func (w *Views) isWeight(v *ir.Value) bool { return v.Constant() != nil || w.Has(v.Producer()) }
+// isWeight reports whether v is a constant, or the result of a derivation.
+func (w *Derivations) isWeight(v *ir.Value) bool { return v.Constant() != nil || w.Has(v.Producer()) }
 
 // stored returns the constants behind a weight.
-func (w *Views) stored(v *ir.Value) []*ir.Value {
+func (w *Derivations) stored(v *ir.Value) []*ir.Value {
 	var stored []*ir.Value
 	for needed := range ir.Needed([]*ir.Value{v}, nil) {
 		if needed.Constant() != nil {
@@ -57,7 +57,7 @@ func (w *Views) stored(v *ir.Value) []*ir.Value {
 }
 
 // bytes returns the stored size of a weight, and 0 for any other value.
-func (w *Views) bytes(v *ir.Value) int {
+func (w *Derivations) bytes(v *ir.Value) int {
 	if constant := v.Constant(); constant != nil {
 		return constant.Size()
 	}
@@ -73,7 +73,7 @@ func (w *Views) bytes(v *ir.Value) int {
 }
 
 // weightOf returns the input of an operator that holds its largest weight, or -1.
-func (w *Views) weightOf(n *ir.Node) int {
+func (w *Derivations) weightOf(n *ir.Node) int {
 	largest := -1
 	for i, v := range weightOperands(n) {
 		if w.isWeight(v) && (largest < 0 || w.bytes(v) > w.bytes(n.Input(largest))) {
@@ -99,7 +99,7 @@ func weightOperands(n *ir.Node) []*ir.Value {
 // IsAbsorbed reports whether a node is a Transpose of a matrix of weights that the rewrite does without. A
 // runtime would fold it into a second copy, since the matrix is also read as it is stored. So the products
 // that read it take it that way too.
-func (w *Views) IsAbsorbed(n *ir.Node) bool {
+func (w *Derivations) IsAbsorbed(n *ir.Node) bool {
 	const since, keepsZeroSince = 11, 14 // when Gemm's bias became optional, and Reshape got allowzero
 	if !n.Is("Transpose") || !w.Has(n) || n.Opset < since {
 		return false
@@ -123,15 +123,15 @@ func (w *Views) IsAbsorbed(n *ir.Node) bool {
 
 // HidesWeight reports whether a call of a function holds a weight worth placing, or, outside any
 // subgraph, is given one.
-func (w *Views) HidesWeight(call *ir.Node) bool {
+func (w *Derivations) HidesWeight(call *ir.Node) bool {
 	return program.InnerWeights(call) >= smallBytes || call.Graph().Owner() == nil && slices.ContainsFunc(call.Inputs(), func(v *ir.Value) bool {
 		return v != nil && (w.bytes(v) >= smallBytes || v.Overridable && v.Weight.Size() >= smallBytes)
 	})
 }
 
-// Cut returns how the view that gives v is cut so that v is cut along. ok is false if v is not the
-// result of a view, or if that view cannot be cut so.
-func (w *Views) Cut(v *ir.Value, along ops.Along) (m Member, ok bool) {
+// Cut returns how the derivation that gives v is cut so that v is cut along. ok is false if v is not the
+// result of a derivation, or if that derivation cannot be cut so.
+func (w *Derivations) Cut(v *ir.Value, along ops.Along) (m Member, ok bool) {
 	if !w.Has(v.Producer()) {
 		return m, false
 	}
