@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
@@ -46,7 +47,8 @@ type trial struct {
 	recipe    *recipe // of the operands, or nil if a whole run computed them
 	want, got []tensor.Value
 	diffs     []elements.Diff
-	failed    []int // of the pairs
+	slight    map[int]float64 // the error, as a share of its scale, of each proved result that plainly needs no Diff
+	failed    []int           // of the pairs
 }
 
 // failure is a pair that differs beyond rounding, although both sides read the same operands.
@@ -132,20 +134,25 @@ func (e *evidence) testAlone(r *region, operands Feed, made recipe) (t trial, ok
 // test runs the second side of a region, and judges it by the first side's results.
 func (e *evidence) test(r *region, t trial) trial {
 	var err error
-	t.diffs = make([]elements.Diff, len(t.want))
+	t.diffs, t.slight = make([]elements.Diff, len(t.want)), map[int]float64{}
 	if t.got, err = r.b.run(t.operands); err != nil {
 		last := len(t.want) - 1
 		t.got, t.diffs[last], t.failed = make([]tensor.Value, len(t.want)), e.secondFails(err), []int{last}
 		return t
 	}
+	proved, newJudge := e.allProved(r.pairs), sync.OnceValue(func() *rounding.Judge { return rounding.New(e.runner, r.a.Graph, r.b.Graph, t.operands) })
 	for i := range t.want {
-		t.diffs[i] = elements.Compare(t.want[i], t.got[i])
+		if gap, scale, ok := elements.Gap(e.runner.Pool(), t.want[i], t.got[i]); ok && proved && gap > 0 && gap <= newJudge().ProvedShare(i)*scale {
+			t.slight[i] = gap / scale
+		} else {
+			t.diffs[i] = elements.Compare(t.want[i], t.got[i])
+		}
 	}
 	if !slices.ContainsFunc(t.diffs, elements.Diff.Any) {
 		return t
 	}
-	judge := rounding.New(e.runner, r.a.Graph, r.b.Graph, t.operands)
-	if judge.Proved = e.allProved(r.pairs); t.recipe != nil {
+	judge := newJudge()
+	if judge.Proved = proved; t.recipe != nil {
 		judge.Floor = elements.Largest(t.recipe.Marks) // they were picked to cancel, and only a step or a kink is looked for
 	}
 	if e.options.split && slices.ContainsFunc(slices.Collect(maps.Values(t.operands)), elements.HasNonFinite) {
@@ -181,15 +188,22 @@ func (e *evidence) record(r *region, t trial) {
 		if result, ok := t.want[i].(*tensor.Tensor); !ok || result.Len() > 0 {
 			e.filled[at] = true
 		}
-		if !t.diffs[i].Any() {
+		if !t.diffs[i].Any() && t.slight[i] == 0 {
 			continue
 		}
 		if e.unprovedRounds = e.unprovedRounds || !e.proved[at]; slices.Contains(t.failed, i) {
 			e.recordFailure(r, t, i)
-		} else if e.largest = max(e.largest, extentOf(t.diffs[i]).relativeError()); e.rounded == nil || e.before(at, *e.rounded) {
+		} else if e.largest = max(e.largest, cmp.Or(t.slight[i], relativeError(t.diffs[i]))); e.rounded == nil || e.before(at, *e.rounded) {
 			e.rounded = &at
 		}
 	}
+}
+
+func relativeError(d elements.Diff) float64 {
+	if !d.Any() {
+		return 0
+	}
+	return extentOf(d).relativeError()
 }
 
 // noteBranches follows the conditions of a region's first side, as far as its small operands settle them.

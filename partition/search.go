@@ -191,7 +191,7 @@ func toBeat(best *found, v variant, fewStages bool, enough int) int {
 		return 0
 	case fewStages:
 		return max(over(cutSlack), enough)
-	case best.hasFewStages():
+	case best.hasFewStages(), v.tiles != noTiles: // tiles copy weights, whatever the sizes
 		return over(memorySlack)
 	}
 	return over(cutSlack)

@@ -6,6 +6,9 @@ import (
 	"github.com/onnxsplit/onnxsplit/ops"
 )
 
+// The most nodes that the steps of a tile become.
+const summaryNodes, deviationNodes, standardNodes = 7, 10, 13
+
 // reduceTiles adds an operator that takes statistics along the axis of its tiles. Each tile gives those of its own
 // rows, and only these meet. A normalization takes two rounds, as a variance from sums of squares would be lost
 // beside a large mean.
@@ -28,7 +31,10 @@ func (s *stepper) reduceTiles(m tiledMember) []*tiles {
 			own, rows, step := whole.In[0], m.tiling.Own(band, part), *whole
 			all := m.tiling.Rows(band, part)
 			step.Tile = &program.Tile{Axis: band.Axis, Start: rows.Start, End: rows.End, Length: all.End.Sub(all.Start), Outer: band.Outer, Inner: band.Inner}
-			between := wide(own.Extent).Times(copies + 2*(min(len(axes), 2)%2)) // along one axis, the own rows are sliced first
+			between := wide(own.Extent).Times(copies)
+			if kind != program.Standardize && len(axes) == 1 && band.IsPlain() { // the own rows are sliced first, and padded
+				between = wide(own.Extent).Times(2)
+			}
 			if wide(own.Extent) != own.Extent {
 				between = between.Plus(wide(own.Extent).Bytes)
 			}
@@ -42,19 +48,19 @@ func (s *stepper) reduceTiles(m tiledMember) []*tiles {
 	newStatistic := func(int) *program.Buffer { return s.NewBuffer(y, statistic) }
 	tile := func(part int) []*program.Buffer { return steps[part].In[:1] }
 	if staging.Method == ops.Folded {
-		p := partsOf(round(program.Summarize, 6, 0, tile, newStatistic), staging.Combine, shape)
+		p := partsOf(round(program.Summarize, summaryNodes, 0, tile, newStatistic), staging.Combine, shape)
 		p.finish = &program.Step{Node: n, Cut: steps[0].Cut, Tile: new(program.Tile), Footprint: program.Compound(4, statistic.Times(3))}
 		s.formsOf(y).parts = p
 		return nil
 	}
 	sums := make([]*program.Buffer, len(steps))
 	if standard.Centres {
-		sums = s.allReduce(partsOf(round(program.Summarize, 6, 0, tile, newStatistic), "Sum", shape))
+		sums = s.allReduce(partsOf(round(program.Summarize, summaryNodes, 0, tile, newStatistic), "Sum", shape))
 	}
 	withSum := func(part int) []*program.Buffer { return []*program.Buffer{steps[part].In[0], sums[part]} }
-	squares := s.allReduce(partsOf(round(program.Deviate, 9, 1, withSum, newStatistic), "Sum", shape))
+	squares := s.allReduce(partsOf(round(program.Deviate, deviationNodes, 1, withSum, newStatistic), "Sum", shape))
 	made := s.newTiles(m)
-	round(program.Standardize, 12, 1, func(part int) []*program.Buffer {
+	round(program.Standardize, standardNodes, 1, func(part int) []*program.Buffer {
 		return append(append(withSum(part), squares[part]), steps[part].In[1:]...)
 	}, func(part int) *program.Buffer { return made[0].buffers[part] })
 	return made

@@ -29,6 +29,9 @@ const (
 	// around them follow as long as copies of their weights take less than handing the values over would.
 	largeTiles
 
+	// moreTiles goes down to half of that, as a node that stays whole also holds what it was sent.
+	moreTiles
+
 	allTiles
 )
 
@@ -57,8 +60,11 @@ func (m *model) tilingsOf(v variant) []Tiling {
 // findTilings goes through the nodes that hold most, and takes for each the cut that gains most.
 func (m *model) findTilings(id tilingsID) (tilings []Tiling) {
 	t := &tiler{model: m, tilingsID: id, large: smallBytes, taken: map[*ir.Node]bool{}}
-	if id.tiling == largeTiles {
+	if id.tiling != allTiles {
 		t.large = max(m.mostLive/t.parts(), smallBytes)
+		if id.tiling == moreTiles {
+			t.large /= 2
+		}
 	} else if m.Passes.Only {
 		t.large = 0
 	}
@@ -129,14 +135,14 @@ func (t *tiler) suits(m *tile.Member) bool {
 // from returns the tiling of what is worth cutting from an origin on, and what it gains.
 func (t *tiler) from(origin tile.Axis) (Tiling, float64) {
 	members := slices.DeleteFunc(slices.Clone(t.follow(origin)), func(m *tile.Member) bool { return !t.suits(m) })
-	if t.tiling == largeTiles {
+	if t.tiling != allTiles {
 		members = t.aroundLarge(members)
 	}
 	found := t.tiles.NewTiling(origin, members, t.parts())
 	if found == nil || found.Units() < t.parts() || !t.passes.allows(t.passOfTiling(found)) {
 		return Tiling{}, 0
 	}
-	found.Balance(tile.Costs{Work: t.work, Exchange: t.exchange})
+	found.Balance(tile.Costs{Work: t.halo, Exchange: t.exchange})
 	return Tiling{found, t.passOfTiling(found), t.turns}, t.gain(found)
 }
 
@@ -160,6 +166,15 @@ func (t *tiler) work(m *tile.Member) float64 {
 		return t.taskOf[m.Node].seconds
 	}
 	return float64(t.taskOf[m.Node].live)
+}
+
+// halo is what a member counts for if it has one. For memory, the nodes that set the peak are what matters.
+func (t *tiler) halo(m *tile.Member) float64 {
+	const nearPeak = 8
+	if !t.forTime && 2*t.taskOf[m.Node].live > t.mostLive {
+		return nearPeak * t.work(m)
+	}
+	return t.work(m)
 }
 
 // exchange is what renewing the halos of a value takes of each part, which copies its tile twice. For memory it is
@@ -241,7 +256,7 @@ func (t *tiler) aroundLarge(members []*tile.Member) (kept []*tile.Member) {
 				least[state], switched[i][state] = other, true
 			}
 		}
-		least[cut] += float64((t.width-1)*storedOf(own.needs) + (t.turns-1)*program.NodeBytes)
+		least[cut] += float64((t.width-1)*storedOf(own.needs) + t.tables(m))
 		if own.live > t.large {
 			least[whole] = math.Inf(1)
 		}
@@ -260,6 +275,18 @@ func (t *tiler) aroundLarge(members []*tile.Member) (kept []*tile.Member) {
 	}
 	slices.Reverse(kept)
 	return kept
+}
+
+// tables returns what the runtime's own grow by, on all devices, if a member is cut.
+func (t *tiler) tables(m *tile.Member) int {
+	if m.Factor.Combine != ops.Reduce {
+		return t.width * (t.turns - 1) * program.NodeBytes
+	}
+	rounds, nodes := 1, summaryNodes
+	if ops.StagingOf(m.Node).Method == ops.Standardized {
+		rounds, nodes = 2, summaryNodes+deviationNodes+standardNodes
+	}
+	return t.parts()*nodes*program.NodeBytes + min(t.width-1, 1)*t.width*rounds*program.SessionBytes
 }
 
 // mayBeTiled reports whether some plan may cut a node's activations.

@@ -52,7 +52,7 @@ func (p *planner) variants(devices int, goal Goal) []variant {
 			return []variant{named}
 		}
 	}
-	var pipelines, wide []variant
+	var pipelines, wide, tiled []variant
 	for most := 1 << bits.Len(uint(devices-1)); most >= p.calledFor; most /= 2 {
 		if !p.gainsFrom(most, goal) {
 			continue
@@ -76,7 +76,7 @@ func (p *planner) variants(devices int, goal Goal) []variant {
 		if width < max(p.calledFor, 2) || width > devices || !p.isWorthTrying(width, goal != Memory && width == devices) {
 			continue
 		}
-		wide = append(wide, p.tiledVariants(width, goal)...)
+		tiled = append(tiled, p.tiledVariants(width, goal)...)
 		if width <= widestUncut {
 			wide = append(wide, variant{width: width, chosenFor: width})
 		}
@@ -90,11 +90,12 @@ func (p *planner) variants(devices int, goal Goal) []variant {
 	if goal == Memory { // those that leave no device idle come first
 		slices.SortStableFunc(wide, func(a, b variant) int { return devices%a.width - devices%b.width })
 	}
+	slices.SortStableFunc(tiled, func(a, b variant) int { return b.width - a.width })
 	finest := slices.IndexFunc(pipelines, func(v variant) bool { return v.chosenFor < pipelines[0].chosenFor })
 	if finest < 0 {
 		finest = len(pipelines)
 	}
-	all := slices.Concat(pipelines[:finest], wide, pipelines[finest:])
+	all := slices.Concat(pipelines[:finest], wide, tiled, pipelines[finest:])
 	for _, v := range all {
 		if v.cuts == noGroups && v.tiles == noTiles && goal == Memory && p.mayStayDense(devices) {
 			v.dense = true
@@ -115,12 +116,12 @@ func (p *planner) tiledVariants(width int, goal Goal) (variants []variant) {
 	if p.Passes.Only || fairPart*m.mostLive < (m.totalStored+m.totalState)/width && goal == Memory {
 		return nil
 	}
-	for _, tiles := range []tiling{allTiles, largeTiles} {
+	for _, tiles := range []tiling{largeTiles, moreTiles, allTiles} {
 		v := variant{width: width, chosenFor: width, tiles: tiles, goal: goal}
-		if tiles == allTiles && goal == Memory && m.totalStored > m.mostLive || !p.hasTiles(v) {
+		if tiles == allTiles && goal == Memory && m.totalStored > m.mostLive || tiles == moreTiles && goal != Memory || !p.hasTiles(v) {
 			continue
 		}
-		if variants = append(variants, v); tiles == largeTiles {
+		if variants = append(variants, v); tiles != allTiles {
 			v.cuts = allGroups
 			variants = append(variants, v)
 		}

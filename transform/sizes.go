@@ -5,6 +5,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // The bounds of tiles follow from the shapes of the model's inputs. The host works them out, each once, before any
@@ -22,10 +23,19 @@ func (r *rewriter) sizes(dims ...ir.Dim) *ir.Value {
 	for _, d := range dims {
 		key += d.Key() + ","
 	}
+	return r.onHost(key, func(b *ir.Builder) *ir.Value { return r.spell(b, dims) })
+}
+
+// number returns a size as a list of one float.
+func (r *rewriter) number(d ir.Dim, dtype tensor.DType) *ir.Value {
+	return r.onHost(dtype.String()+d.Key(), func(b *ir.Builder) *ir.Value { return b.Cast(r.sizes(d), dtype) })
+}
+
+func (r *rewriter) onHost(key string, build func(*ir.Builder) *ir.Value) *ir.Value {
 	if r.sized[key] == nil {
 		device, scope, derives := r.device, r.b.Scope, r.derives
 		r.derives = false
-		r.sized[key] = r.spell(r.on(program.Host, "sizes"), dims)
+		r.sized[key] = build(r.on(program.Host, "sizes"))
 		r.derives = derives
 		r.on(device, scope)
 	}

@@ -103,7 +103,7 @@ func (s statistics) mean(sum *ir.Value) *ir.Value {
 	if constant, ok := count.Int(); ok {
 		return s.b.Op("Div", sum, s.b.Scalar(dtype, float64(constant)))
 	}
-	return s.b.Op("Div", sum, s.b.Cast(s.sizes(count), dtype))
+	return s.b.Op("Div", sum, s.number(count, dtype))
 }
 
 func (s statistics) finishFolded() *ir.Value {

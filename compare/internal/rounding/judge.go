@@ -73,6 +73,16 @@ func New(runner eval.Runner, g, rival *ir.Graph, feed eval.Feed) *Judge {
 // Sums reports whether an output of the graph comes from a sum.
 func (j *Judge) Sums(output int) bool { return j.total[j.g.Outputs[output]].terms > 1 }
 
+// ProvedShare returns how much of its largest magnitude any element of an output may be off, if that is equal
+// over the reals.
+func (j *Judge) ProvedShare(output int) float64 {
+	total := j.total[j.g.Outputs[output]]
+	if total.epsilon == 0 {
+		return 0
+	}
+	return total.share() + min(total.epsilon, tensor.Float32.Epsilon())*total.terms/2
+}
+
 // suspect is a result with the places that rounding has not yet explained.
 type suspect struct {
 	elements.Diff
@@ -100,8 +110,7 @@ func (j *Judge) Failures(diffs []elements.Diff) (failed []int) {
 		if dtype := d.A.DType(); elements.Rounds(dtype) {
 			floor, share := max(cancelled(d), j.Floor)+elements.SmallestNormal(dtype), total.share()
 			if j.Proved {
-				share += min(total.epsilon, tensor.Float32.Epsilon()) * total.terms / 2
-				floor = max(floor, elements.Largest(d.X))
+				share, floor = j.ProvedShare(i), max(floor, elements.Largest(d.X))
 			}
 			s.allowed = func(i int) float64 { return share * (math.Abs(d.X[i]) + floor) }
 		}

@@ -28,14 +28,14 @@ type Flow struct {
 // beside its limit, and what goes beyond that counts towards its peak.
 const (
 	NodeBytes      = 8 << 10
-	sessionBytes   = 128 << 10
+	SessionBytes   = 128 << 10
 	processBytes   = 3 << 20
 	TableAllowance = 8 << 20
 )
 
 // Tables returns what the tables of a device with so many nodes and stages count towards its peak.
 func Tables(nodes, stages int) int {
-	return max(nodes*NodeBytes+stages*sessionBytes+processBytes-TableAllowance, 0)
+	return max(nodes*NodeBytes+stages*SessionBytes+processBytes-TableAllowance, 0)
 }
 
 // Count works out what the stages of a scheduled program take.
@@ -158,7 +158,7 @@ func (p *Program) Loads(tasks int) []Load {
 		}
 	}
 	for _, stage := range p.Stages[1:] {
-		loads[stage.Steps[0].Task].Tables += sessionBytes
+		loads[stage.Steps[0].Task].Tables += SessionBytes
 	}
 	for device := range p.Devices {
 		d := t.follow(device)

@@ -72,7 +72,7 @@ func (f Footprint) OfPart(factor ops.Factor, steps, all, weights int) Footprint 
 	}
 	for side, along := range [2][]ops.Along{factor.In, factor.Out} {
 		if along[0].Cuts() {
-			f.Scratch[side] = f.Scratch[side].Scaled(steps, all)
+			f.Scratch[side] = f.shrunk(side, func(int) float64 { return float64(steps) / float64(all) })
 		}
 	}
 	if f.Kept > 0 || f.WritesBlocks {
@@ -83,13 +83,22 @@ func (f Footprint) OfPart(factor ops.Factor, steps, all, weights int) Footprint 
 
 // OfTile returns the footprint of a node that makes a tile of its first result.
 func (f Footprint) OfTile(tile, whole *Extent) Footprint {
-	for side, scratch := range f.Scratch {
-		f.Scratch[side] = slices.Clone(scratch)
-		for i, bytes := range scratch {
-			f.Scratch[side][i] = int(math.Ceil(float64(bytes) * float64(tile.Bytes[i]) / float64(max(whole.Bytes[i], 1))))
-		}
+	for side := range f.Scratch {
+		f.Scratch[side] = f.shrunk(side, func(scenario int) float64 {
+			return float64(tile.Bytes[scenario]) / float64(max(whole.Bytes[scenario], 1))
+		})
 	}
 	return f
+}
+
+// shrunk returns one amount of the scratch for a share of the work. Any workspace is in the second.
+func (f Footprint) shrunk(side int, share func(scenario int) float64) Amount {
+	scratch := slices.Clone(f.Scratch[side])
+	for i, bytes := range scratch {
+		fixed := min(bytes, side*f.Workspace)
+		scratch[i] = fixed + int(math.Ceil(float64(bytes-fixed)*share(i)))
+	}
+	return scratch
 }
 
 // replacesWeights reports whether the weights that a step reads are copied at load, and then let go.

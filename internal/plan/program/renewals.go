@@ -7,7 +7,7 @@ const (
 
 	// leastRenewal is the state that is worth the session of another stage, and slightRenewal its least share of
 	// the device's weights.
-	leastRenewal, slightRenewal = 16 * sessionBytes, 32
+	leastRenewal, slightRenewal = 16 * SessionBytes, 32
 )
 
 // renewals are the steps that make the successors of state.

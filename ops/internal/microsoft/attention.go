@@ -14,7 +14,7 @@ import (
 func init() {
 	op.Register(
 		vendor("Attention", 2, 6, bindProjectedAttention).With(op.Product).Renewing(4, 1),
-		vendor("MultiHeadAttention", 1, 10, bindMultiHeadAttention).Renewing(6, 1, 7, 2),
+		vendor("MultiHeadAttention", 1, 10, bindMultiHeadAttention).Working(2*flashTile).Renewing(6, 1, 7, 2),
 	)
 }
 

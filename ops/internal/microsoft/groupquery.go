@@ -11,7 +11,7 @@ import (
 )
 
 func init() {
-	op.Register(vendor("GroupQueryAttention", 1, 17, bindGroupQueryAttention).InHalf().RenewingInPlace(3, 1, 4, 2))
+	op.Register(vendor("GroupQueryAttention", 1, 17, bindGroupQueryAttention).InHalf().Working(flashTile).RenewingInPlace(3, 1, 4, 2))
 }
 
 // The inputs of GroupQueryAttention after the queries, keys and values.

@@ -18,6 +18,9 @@ type Memory struct {
 	Epilogue bool // it is fused into a blocked convolution whose result it alone reads, if its other operands are constants
 	Packs    bool // its weights are replaced at load by a copy in its own order, even with lean options
 	Half     bool // it has a float16 kernel. Any other operator runs on float32 copies
+
+	// Workspace is the most of its scratch that is the same however small its operands are.
+	Workspace int
 }
 
 // MemoryOf returns that of a node. One that is drawn, or that has a subgraph, is never folded.
@@ -156,4 +159,10 @@ func (c *Inference) Widening() (weights, operand, result int) {
 	}
 	// A float16 result is made only after the operands' copies are freed.
 	return weights, operand, max(result, 2*result-operand)
+}
+
+// Working returns the record with its Workspace.
+func (r Record) Working(bytes int) Record {
+	r.Memory.Workspace = bytes
+	return r
 }
