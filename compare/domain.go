@@ -134,6 +134,21 @@ func allMasks(length int) (all []string) {
 	return all
 }
 
+// loneMasks returns those with one token, or one position of padding, at an end of a row that is too long for all patterns.
+func loneMasks(given map[string]ops.Fact) []string {
+	length := 0
+	for _, fact := range given {
+		if shape, _ := fact.Shape.Ints(); len(shape) > 0 && !fact.DType.IsFloat() {
+			length = max(length, shape[len(shape)-1])
+		}
+	}
+	if length <= longestMask {
+		return nil
+	}
+	zeros, ones := strings.Repeat("0", length-1), strings.Repeat("1", length-1)
+	return []string{"1" + zeros, zeros + "1", ones + "0", "0" + ones}
+}
+
 // setting is values for inputs of one element, which choose branches.
 type setting map[string]int
 

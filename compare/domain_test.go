@@ -52,6 +52,8 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 		{name: "positions from the mask", signature: masked, a: byMask + embedded, b: byPlace + embedded, says: "with left padding, which --range mask=1:1"},
 		{name: "rows that see nothing", signature: masked, says: "with left padding, at padded positions only",
 			a: causal + padding + "seen = And(causal, row)" + attention("a", "seen", "least"), b: causal + padding + "seen = And(causal, row)" + attention("b", "seen", "minus")},
+		{name: "a short text in a long row", signature: "(int64[1,64] mask) => (int64[1,64] y)", a: "y = Neg(mask)", says: "with right padding",
+			b: "head = Slice(mask, first, axes, axes)\n two2 = Add(axes, axes)\n rest = Slice(mask, two2, endless, axes)\n m = Concat<axis=1>(head, head, rest)\n y = Neg(m)"},
 		{name: "no tokens", signature: masked, a: padding + attention("a", "row", "least"), b: padding + attention("b", "row", "minus"), says: "all padding"},
 		{name: "a dropped window", signature: sequences, a: windowed("window") + attention("a", "seen", "low"), b: causal + attention("b", "causal", "low"),
 			says: "with S=129, which --range S=1:128"},
@@ -128,6 +130,12 @@ func TestKeysAreSweptHoweverTheyAreLookedUp(t *testing.T) {
 	const tokens, numbers = "(int64[N] x) => (float[N,16] y)", "(int64[N] x) => (int64[N] y)"
 	table := rareWeights()["table"]
 	edits := weights{"u": bumped(scaled(table, 2), 16*3210), "hot": tensor.Of([]float32{0, 1}), "depth": tensor.Scalar[int64](5000)}
+	const features, forest = "(float[N,2] x) => (float[N,1] y)", `y = ai.onnx.ml.TreeEnsembleRegressor<n_targets=1, nodes_treeids=[0,0,0,0,0], nodes_nodeids=[0,1,2,3,4],
+		nodes_modes=["BRANCH_LEQ","LEAF","BRANCH_LEQ","LEAF","LEAF"], nodes_featureids=[0,0,1,0,0], nodes_values=[1500.0,0.0,-7000.0,0.0,0.0],
+		nodes_truenodeids=[1,0,3,0,0], nodes_falsenodeids=[2,0,4,0,0], target_ids=[0,0,0], target_treeids=[0,0,0], target_nodeids=[1,3,4], target_weights=[1.0,2.0,3.0]>(x)`
+	negated := func(from, to string) string {
+		return strings.Replace(strings.NewReplacer("y =", "z =", "[1.0,2.0,3.0]", "[-1.0,-2.0,-3.0]").Replace(forest), from, to, 1) + "\n y = Neg(z)"
+	}
 	list := func(fifth int64) *tensor.Tensor { return ints(100, 200, 300, 400, fifth, 600, 700, 800, 900, 1000) }
 	for _, e := range []example{
 		{name: "by tuples", signature: tokens, says: "integer 3210, which --range x=0:3209",
@@ -140,10 +148,18 @@ func TestKeysAreSweptHoweverTheyAreLookedUp(t *testing.T) {
 			b: "j = Unsqueeze(x, first)\n l = Unsqueeze(other, axes)\n q = Equal(j, l)\n d = Cast<to=7>(q)\n y = ReduceSum<keepdims=0>(d, first)"},
 		{name: "in an encoder", signature: numbers, says: "integer 777", a: "y = ai.onnx.ml.LabelEncoder<keys_int64s=[1,300], values_int64s=[1,2]>(x)",
 			b: "z = ai.onnx.ml.LabelEncoder<keys_int64s=[1,300,777], values_int64s=[-1,-2,-3], default_int64=1>(x)\n y = Neg(z)"},
+		{name: "by a slice", signature: "(int64[1] x) => (float[?,16] y)", says: "3210",
+			a: "e = Add(x, step)\n r = Slice(table, x, e)\n y = Add(r, r)", b: "e = Add(x, step)\n y = Slice(u, x, e)"},
+		{name: "as a missing value", signature: rows, says: "-999", a: "y = ai.onnx.ml.Imputer<imputed_value_floats=[0.5], replaced_value_float=-999.0>(x)", b: "y = Add(x, zero)"},
+		{name: "in a rare leaf", signature: features, a: forest, b: negated("-2.0", "-2.5"), says: "with the features"},
+		{name: "at a fork", signature: features, a: forest, b: negated("BRANCH_LEQ", "BRANCH_LT"), says: "features [1500 0]"},
+		{name: "between two forks", signature: features, a: forest, b: negated("1500.0", "1501.0"), says: "features [1500."},
+		{name: "missing at a fork", signature: features, a: forest, b: negated("n_targets=1", "n_targets=1, nodes_missing_value_tracks_true=[1,0,0,0,0]"), says: "NaN"},
+		{name: "in the same forest", signature: features, a: forest, b: negated("", ""), want: Equal},
 		{name: "as a text", signature: "(string[N] x) => (int64[N] y)", says: "zebra", a: `y = ai.onnx.ml.LabelEncoder<keys_strings=["a"], values_int64s=[1]>(x)`,
 			b: `z = ai.onnx.ml.LabelEncoder<keys_strings=["a","zebra"], values_int64s=[-1,-2], default_int64=1>(x)  y = Neg(z)`},
 	} {
-		e.want, e.weights = Different, domainWeights()
+		e.want, e.weights = cmp.Or(e.want, Different), domainWeights()
 		maps.Copy(e.weights, edits)
 		e.weights["list"], e.weights["other"] = list(500), list(501)
 		e.run(t)

@@ -2,6 +2,8 @@ package compare
 
 import (
 	"fmt"
+	"iter"
+	"math"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
@@ -12,50 +14,123 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// sweepKeys takes each operand of integers or texts through all that either side may look it up in, whatever
-// happens to it on the way: the rows of tables, the items of lists and the keys of encoders.
+// sweepKeys takes each operand through all that either side may look it up in: the rows of tables, the items of
+// lists, the keys of encoders and the forks of trees. It goes on where a table has failed, to find the input that leads there.
 func (s *search) sweepKeys() {
-	r := s.region
-	facts, _ := ops.Infer(r.a.Graph, s.given)
-	if s.usual == nil || generate.Runaway(r.a.Graph, facts) {
-		return
-	}
-	for i, v := range r.a.Inputs {
+	for i, v := range s.region.a.Inputs {
 		usual, ok := s.usual[v.Name].(*tensor.Tensor)
-		if !ok || s.settled() || s.swept[v.Name] { // also where a sweep has failed, to find the input that leads there
+		if !ok || s.settled() || s.swept[v.Name] {
 			continue
 		}
-		w := sweeper{evidence: s.evidence, region: r, input: v.Name, operands: s.usual, indices: usual}
-		var keys []int
+		w := sweeper{evidence: s.evidence, region: s.region, input: v.Name, operands: s.usual, indices: usual}
 		if usual.DType() == tensor.String {
-			w.words = slices.Concat(generate.Words(r.a.Graph), generate.Words(r.b.Graph))
-			keys = elements.Positions(len(w.words))
-		} else if s.kind(v.Name) == integers {
-			keys = s.keysOf(i, flopsOf(r.a.Graph, facts)/float64(max(usual.Len(), 1)))
+			s.sweepWords(w)
+			continue
 		}
-		if key, t, found := w.firstFailure(keys); found {
-			*t.recipe = s.base
-			if t.recipe.Mask = ""; w.words != nil {
-				t.recipe.Word, t.recipe.says = w.words[key], fmt.Sprintf("with the text %q", w.words[key])
-			} else {
-				t.recipe.Marks, t.recipe.Integers, t.recipe.says = []float64{float64(key)}, true, fmt.Sprint("with the integer ", key)
-				t.recipe.without = exclusion{Range: Range{Hi: float64(max(key-1, 0))}, of: integers}
+		if s.kind(v.Name) == integers {
+			s.sweepOn(w, s.keysOf(i, usual.Len()), func(made *recipe, key int) {
+				made.Marks, made.Integers, made.says = []float64{float64(key)}, true, fmt.Sprint("with the integer ", key)
+				made.without = exclusion{Range: Range{Hi: float64(max(key-1, 0))}, of: integers}
+			})
+		}
+		for _, g := range []*ir.Graph{s.region.a.Graph, s.region.b.Graph} {
+			for _, n := range g.Nodes {
+				if reads(n, g.Inputs[i]) && usual.Rank() > 0 {
+					s.sweepProbes(w, ops.Probes(n), s.sources().unbounded[s.region.operands[i]])
+				}
 			}
-			s.keep(r, t)
 		}
 	}
 }
 
+// reads reports whether the first operand of a node is v, in any type.
+func reads(n *ir.Node, v *ir.Value) bool {
+	for n.Input(0) != v && ops.Has(n.Input(0).Producer(), ops.Converts) {
+		n = n.Input(0).Producer()
+	}
+	return n.Input(0) == v
+}
+
+// sweepOn keeps the first key that fails, with a recipe that has it throughout.
+func (s *search) sweepOn(w sweeper, keys []int, throughout func(made *recipe, key int)) (failed bool) {
+	key, t, failed := w.firstFailure(keys)
+	if failed {
+		*t.recipe = s.base
+		t.recipe.Mask = ""
+		throughout(t.recipe, key)
+		s.keep(s.region, t)
+	}
+	return failed
+}
+
+func (s *search) sweepWords(w sweeper) {
+	words := slices.Concat(generate.Words(s.region.a.Graph), generate.Words(s.region.b.Graph))
+	w.spell = func(rows, shape []int) *tensor.Tensor {
+		texts := tensor.New(tensor.String, shape...)
+		for i, row := range rows {
+			tensor.Data[string](texts)[i] = words[row]
+		}
+		return texts
+	}
+	s.sweepOn(w, elements.Positions(len(words)), func(made *recipe, key int) {
+		made.Word, made.says = words[key], fmt.Sprintf("with the text %q", words[key])
+	})
+}
+
+// sweepProbes gives the operand the rows that a node asks for, as far as it may have them.
+func (s *search) sweepProbes(w sweeper, probes iter.Seq[[]float64], unbounded bool) {
+	if probes == nil || w.indices.Len() == 0 {
+		return
+	}
+	var held [][]float64
+	dtype, shape := w.indices.DType(), w.indices.Shape()
+	width := shape[len(shape)-1]
+	w.indices = tensor.New(tensor.Int64, shape[:len(shape)-1]...)
+	w.spell = func(rows, shape []int) *tensor.Tensor {
+		var values []float64
+		for _, row := range rows {
+			values = append(values, held[row]...)
+		}
+		return tensor.FromValues(dtype, values, append(slices.Clip(shape), width)...)
+	}
+	fails := func() bool {
+		defer func() { held = nil }()
+		return s.done() || s.sweepOn(w, elements.Positions(len(held)), func(made *recipe, key int) {
+			made.Marks, made.says = held[key], fmt.Sprintf("with the features %.40s", fmt.Sprint(tensor.Values[float32](tensor.Of(held[key]))))
+		})
+	}
+	within, bounded := s.ranges[w.input]
+	for probe := range probes {
+		row := slices.Repeat(probe, width/len(probe)+1)[:width]
+		for i, x := range row {
+			if bounded {
+				row[i] = min(max(x, within.Lo), within.Hi)
+			}
+		}
+		if unbounded || !slices.ContainsFunc(row, math.IsNaN) {
+			held = append(held, row)
+		}
+		if len(held) == manyRows && fails() {
+			return
+		}
+	}
+	fails()
+}
+
 // keysOf returns the integers that the nodes after an operand single out, in order. Just past a table, one side
 // may fail where the other does not; only an input of the model is known to get there.
-func (s *search) keysOf(operand int, flopsPerKey float64) (keys []int) {
-	size, name := 0, s.region.a.Inputs[operand].Name
+func (s *search) keysOf(operand int, atOnce int) (keys []int) {
+	size, flops, name := 0, 0.0, s.region.a.Inputs[operand].Name
 	for _, g := range []*ir.Graph{s.region.a.Graph, s.region.b.Graph} {
-		rows, listed := tablesAfter(s.runner, g, g.Inputs[operand], s.given)
-		size, keys = max(size, rows), append(keys, listed...)
+		if generate.DecidesCost(g, g.Inputs[operand]) {
+			return nil
+		}
+		facts, _ := ops.Infer(g, s.given) // what came before an error still helps
+		rows, listed := tablesAfter(s.runner, g, g.Inputs[operand], facts)
+		size, keys, flops = max(size, rows), append(keys, listed...), max(flops, flopsOf(g, facts))
 	}
 	if size > 0 {
-		keys = append(keys, s.rowsToRead(size, flopsPerKey, false)...)
+		keys = append(keys, s.rowsToRead(size, flops/float64(max(atOnce, 1)), false)...)
 	}
 	if size > 0 && s.region.operands[operand].Producer() == nil {
 		keys = append(keys, size)
@@ -67,8 +142,7 @@ func (s *search) keysOf(operand int, flopsPerKey float64) (keys []int) {
 
 // tablesAfter follows an input through integers. It returns the most rows of a constant table that those index, and the
 // constants that they are matched with.
-func tablesAfter(runner eval.Runner, g *ir.Graph, input *ir.Value, given map[string]ops.Fact) (rows int, listed []int) {
-	facts, _ := ops.Infer(g, given) // what came before an error still helps
+func tablesAfter(runner eval.Runner, g *ir.Graph, input *ir.Value, facts *ops.Facts) (rows int, listed []int) {
 	follows, varies := map[*ir.Value]bool{input: true}, eval.Varying(g)
 	for n := range g.AllNodes() {
 		if !slices.ContainsFunc(n.Inputs(), func(v *ir.Value) bool { return follows[v] }) || ops.Has(n, ops.ReadsShape) {
@@ -79,6 +153,10 @@ func tablesAfter(runner eval.Runner, g *ir.Graph, input *ir.Value, given map[str
 		}
 		indices := ops.Indices(n)
 		if n.Is("GatherND") {
+			indices = []ops.Index{{Input: 1}}
+		} else if axes := facts.Of(n.Input(3)).Value; n.Is("Slice") && axes != nil && axes.Len() > 0 {
+			indices = []ops.Index{{Input: 1, Axis: tensor.Values[int](axes)[0]}}
+		} else if n.Is("Slice") {
 			indices = []ops.Index{{Input: 1}}
 		}
 		for _, index := range indices {

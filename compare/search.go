@@ -181,7 +181,7 @@ func (c *check) tryMasks(base recipe, searches []*search) {
 				given = s.region.sizes(facts)
 			}
 			for _, made.Marks = range s.paddings() {
-				for _, mask := range allMasks(length) {
+				for _, mask := range append(allMasks(length), loneMasks(given)...) {
 					if made.Integers = true; !s.done() {
 						s.tryOn(s.region, made.masked(mask), given)
 					}

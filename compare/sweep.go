@@ -198,8 +198,10 @@ type sweeper struct {
 	region   *region
 	input    string
 	operands Feed
-	indices  *tensor.Tensor // the operand's usual value
-	words    []string       // if it is of texts, the one that each row stands for
+	indices  *tensor.Tensor // the operand's usual value, or one with an element for each of its rows
+
+	// spell makes the operand of what some rows stand for. If it is nil, they stand for themselves.
+	spell func(rows, shape []int) *tensor.Tensor
 }
 
 // tableSweeper has the part of a region that follows one lookup.
@@ -237,15 +239,11 @@ func (w sweeper) with(shape, rows []int) Feed {
 			operands[name] = tensor.FromBytes(t.DType(), bytes.Repeat(t.Bytes(), shape[0]/usual[0]), slices.Concat(shape, t.Shape()[len(usual):])...)
 		}
 	}
-	if w.words == nil {
+	if w.spell != nil {
+		operands[w.input] = w.spell(indices, shape)
+	} else {
 		operands[w.input] = tensor.FromValues(w.indices.DType(), indices, shape...)
-		return operands
 	}
-	texts := tensor.New(tensor.String, shape...)
-	for i, at := range indices {
-		tensor.Data[string](texts)[i] = w.words[at]
-	}
-	operands[w.input] = texts
 	return operands
 }
 

@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"iter"
+
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
 )
@@ -59,6 +61,16 @@ func HasSubgraph(n *ir.Node) bool { return op.HasSubgraph(n) }
 
 // Bounds returns the thresholds that a node has in its attributes, or by their defaults.
 func Bounds(n *ir.Node) []float64 { return op.Bounds(n) }
+
+// Probes yields rows for the first operand of a node, such as a forest, that together meet each test in its attributes
+// from both sides. A row that is too short repeats. It is nil for most operators.
+func Probes(n *ir.Node) iter.Seq[[]float64] {
+	bound, err := op.Bind(n)
+	if err != nil {
+		return nil
+	}
+	return bound.Rules.Probes
+}
 
 // Sizers returns the inputs of a node whose content decides the size of its result.
 func Sizers(n *ir.Node) []*ir.Value { return op.Sizers(n) }

@@ -124,25 +124,37 @@ func sizeSources(g *ir.Graph) map[*ir.Value]bool {
 			sizes = append(sizes, n.Inputs()[1:]...)
 		}
 	}
-	return ir.Needed(sizes, func(v *ir.Value) bool { return ops.Has(v.Producer(), ops.ReadsShape) })
+	return ir.Needed(sizes, readsShape)
 }
 
-// Runaway reports whether the values of its inputs may decide how long g runs or how much it makes.
-func Runaway(g *ir.Graph, facts *ops.Facts) bool {
+// DecidesCost reports whether the content of an input may decide how long g runs or how much it makes.
+func DecidesCost(g *ir.Graph, input *ir.Value) bool {
+	var counts []*ir.Value
 	for n := range g.AllNodes() {
-		if _, sized := facts.Of(n.Output(0)).Shape.Ints(); !sized || n.Is("Loop") {
-			return true
+		if counts = append(counts, ops.Sizers(n)...); n.Is("Loop") {
+			counts = append(counts, n.Reads()...)
+		} else if n.Is("OneHot", "Pad", "Resize") {
+			counts = append(counts, n.Inputs()[1:]...)
 		}
 	}
-	return false
+	return ir.Needed(slices.DeleteFunc(counts, func(v *ir.Value) bool { return v == nil }), readsShape)[input]
 }
 
-// harmless leaves out the large numbers there.
+func readsShape(v *ir.Value) bool { return ops.Has(v.Producer(), ops.ReadsShape) }
+
+// harmless leaves out the large numbers, if the values of its inputs decide how long g runs or how much
+// it makes.
 func harmless(s Style, g *ir.Graph, facts *ops.Facts) Style {
 	const largest = 256
-	if Runaway(g, facts) {
-		s.Scale, s.Shift = min(s.Scale, largest), min(max(s.Shift, -largest), largest)
-		s.Marks = slices.DeleteFunc(slices.Clone(s.Marks), func(x float64) bool { return math.Abs(x) > largest })
+	if s.Integers && len(s.Marks) == 1 && !slices.ContainsFunc(g.Inputs, func(v *ir.Value) bool { return facts.Of(v).DType.IsInt() && DecidesCost(g, v) }) {
+		return s // one key or length
+	}
+	for n := range g.AllNodes() {
+		if _, sized := facts.Of(n.Output(0)).Shape.Ints(); !sized || n.Is("Loop") {
+			s.Scale, s.Shift = min(s.Scale, largest), min(max(s.Shift, -largest), largest)
+			s.Marks = slices.DeleteFunc(slices.Clone(s.Marks), func(x float64) bool { return math.Abs(x) > largest })
+			break
+		}
 	}
 	return s
 }

@@ -123,6 +123,7 @@ func bindImputer(n op.Node) op.Rules {
 			c.SetOut(0, c.Eval("Where", nil, missing, standard.OrScalar(c.Convert(imputed, x.DType())), x))
 		},
 		Factors: leadingFactors,
+		Probes:  slices.Values([][]float64{{float64(missingFloat)}, {float64(missingInt)}}),
 	}
 }
 

@@ -118,27 +118,73 @@ func narrow(what string, n int) int32 {
 // leaf returns the votes of the leaf that a row of features reaches.
 func (f *forest) leaf(at place, features []float64) []vote {
 	for at >= 0 {
-		k := &f.forks[at]
-		x, holds := features[k.feature], false
-		switch k.test {
-		case atMost:
-			holds = x <= k.split
-		case below:
-			holds = x < k.split
-		case atLeast:
-			holds = x >= k.split
-		case above:
-			holds = x > k.split
-		case equal:
-			holds = x == k.split
-		case unequal:
-			holds = x != k.split
-		case member:
-			holds = slices.Contains(f.members[at], x)
-		}
-		at = k.next[secondIf(holds || k.missingIsTrue && math.IsNaN(x))]
+		at = f.step(at, features)
 	}
 	return f.leaves[^at]
+}
+
+// step returns where a row of features goes from a fork.
+func (f *forest) step(at place, features []float64) place {
+	k := &f.forks[at]
+	x, holds := features[k.feature], false
+	switch k.test {
+	case atMost:
+		holds = x <= k.split
+	case below:
+		holds = x < k.split
+	case atLeast:
+		holds = x >= k.split
+	case above:
+		holds = x > k.split
+	case equal:
+		holds = x == k.split
+	case unequal:
+		holds = x != k.split
+	case member:
+		holds = slices.Contains(f.members[at], x)
+	}
+	return k.next[secondIf(holds || k.missingIsTrue && math.IsNaN(x))]
+}
+
+// probes yields, for each fork, rows that get to it with its feature at the split, on both sides of that, and missing.
+func (f *forest) probes(yield func([]float64) bool) {
+	const apart = 0x1p-10 // more than rounding moves a feature, on the way to later forks
+	type visit struct {
+		root, at place
+		row      []float64 // that gets there
+	}
+	var work []visit
+	for _, root := range f.roots {
+		work = append(work, visit{root, root, make([]float64, f.features)})
+	}
+	for seen := map[place]bool{}; len(work) > 0; {
+		v := work[len(work)-1]
+		if work = work[:len(work)-1]; v.at < 0 || seen[v.at] {
+			continue
+		}
+		k, inf := f.forks[v.at], float32(math.Inf(1))
+		split := float32(k.split)
+		beside := []float32{split * (1 - apart), split * (1 + apart), math.Nextafter32(split, -inf), math.Nextafter32(split, inf)}
+		values := slices.Concat(tensor.Values[float64](tensor.Of(beside)), []float64{k.split}, f.members[v.at])
+		if seen[v.at] = true; k.missingIsTrue {
+			values = append(values, math.NaN())
+		}
+		ways := map[place]bool{}
+		for _, x := range append(values, v.row[k.feature]) {
+			row, at := slices.Clone(v.row), v.root
+			for row[k.feature] = x; at >= 0 && at != v.at; {
+				at = f.step(at, row)
+			}
+			if at != v.at {
+				continue // an earlier fork has the same feature
+			} else if !yield(row) {
+				return
+			}
+			if next := f.step(at, row); !ways[next] {
+				ways[next], work = true, append(work, visit{v.root, next, row})
+			}
+		}
+	}
 }
 
 // tally is the scores of one row, while votes are counted.
@@ -176,7 +222,7 @@ func (f *forest) count(t tally, features []float64) {
 // predictor counts each row's votes, of which finish makes the scores.
 func (f *forest) predictor(finish func(t tally) (label int)) predictor {
 	f.check()
-	return predictor{features: op.None, width: f.targets, flops: len(f.roots) * (f.depth + 1), prepare: func(c *op.Call) func(int, []float64) int {
+	return predictor{features: op.None, width: f.targets, probes: f.probes, flops: len(f.roots) * (f.depth + 1), prepare: func(c *op.Call) func(int, []float64) int {
 		x := tableOf(c, precision(c))
 		all, width, single := op.Elements[float64](c, x), x.Shape()[1], x.DType() == tensor.Float32
 		if width < f.features {

@@ -2,6 +2,7 @@ package ml
 
 import (
 	"cmp"
+	"iter"
 	"math"
 	"slices"
 
@@ -72,6 +73,7 @@ type predictor struct {
 	width    int            // of a row of the result
 	flops    int            // for a row
 	scratch  int            // bytes that ONNX Runtime takes for a row
+	probes   iter.Seq[[]float64]
 
 	// prepare does what is best done for all rows at once. The function that it returns fills in one row's
 	// scores, which start as zeros, and returns the position of its label. Goroutines share it.
@@ -117,7 +119,8 @@ func (p predictor) rules(dtype tensor.DType) op.Rules {
 				c.SetOut(0, c.Eval("Gather", nil, p.labels, chosen))
 			}
 		},
-		Flops: func(c *op.Inference) float64 { return rowsOf(c) * float64(p.flops) },
+		Probes: p.probes,
+		Flops:  func(c *op.Inference) float64 { return rowsOf(c) * float64(p.flops) },
 		Scratch: func(c *op.Inference) (operand, result int) {
 			op.Attempt(func() { operand = int(rowsOf(c)) * p.scratch }) // what it keeps counts with any number of rows
 			return operand, 0

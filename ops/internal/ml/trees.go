@@ -10,9 +10,9 @@ import (
 
 // The ensembles of decision trees, and the two ways in which their attributes list a forest.
 func init() {
-	ensemble := record("TreeEnsemble", bindTreeEnsemble)
+	ensemble := record("TreeEnsemble", bindTreeEnsemble).With(op.Compares)
 	ensemble.Since = 5
-	op.Register(ensemble, record("TreeEnsembleClassifier", bindTreeClassifier), record("TreeEnsembleRegressor", bindTreeRegressor))
+	op.Register(ensemble, record("TreeEnsembleClassifier", bindTreeClassifier).With(op.Compares), record("TreeEnsembleRegressor", bindTreeRegressor).With(op.Compares))
 }
 
 // forestByPosition reads the lists of TreeEnsemble, in which forks and leaves are apart and go by their positions.

@@ -2,6 +2,7 @@ package op
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -80,6 +81,10 @@ type Rules struct {
 	// Counts, if not nil, gives by input what the integers that count a cache's entries are in a step that
 	// fills the cache up. Few other values are valid.
 	Counts func(c *Inference) map[int]int
+
+	// Probes, if not nil, yields rows for the first operand that together meet each test which the attributes
+	// list, from both sides. A row that is too short repeats.
+	Probes iter.Seq[[]float64]
 
 	// Factors lists the loops that may be cut. If nil, the node stays whole.
 	Factors func(c *Inference) []Factor
