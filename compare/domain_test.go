@@ -248,6 +248,8 @@ func TestTheDomainRaisesNoFalseAlarm(t *testing.T) {
 			a: causal + "e = Gather(places, key)\n u = Add(x, e)\n t = Slice(u, first, end, axes)\n y = Neg(t)", b: causal + "e = Gather(places, key)\n u = Add(x, e)\n y = Neg(u)"},
 		{name: "codes that are made again", a: "q = QuantizeLinear(x, half)\n d = DequantizeLinear(q, half)\n y = Neg(d)",
 			b: "q = QuantizeLinear(x, half)\n d = DequantizeLinear(q, half)\n r = QuantizeLinear(d, half)\n e = DequantizeLinear(r, half)\n y = Neg(e)"},
+		{name: "scales that are an input", signature: "(float[1,1,2,2] x, float[4] scales) => (float[?,?,?,?] y)",
+			a: "r = Resize(x, \"\", scales)\n y = Neg(r)", b: "n = Neg(x)\n y = Resize(n, \"\", scales)"},
 		{name: "a shape that is an input", signature: "(float[P,16] x, int64[3] grid) => (float[?,?,?,16] y)",
 			a: "c = Shape<start=1>(x)\n s = Concat<axis=0>(grid, c)\n r = Reshape(x, s)\n y = Mul(r, two)",
 			b: "c = Shape<start=1>(x)\n s = Concat<axis=0>(grid, c)\n m = Add(x, x)\n y = Reshape(m, s)"},

@@ -282,12 +282,14 @@ func (c *check) steer() {
 	}
 }
 
-// leads returns the points to steer by: other draws, which read the rows that differ; a sequence long enough for
+// leads returns the points to steer by: other draws, with each choice of flags and the rows that differ; a sequence long enough for
 // a table of positions; the point that showed the difference in its region; padding; and the ladder.
 func (c *check) leads() (leads []recipe) {
 	const longest = 4096
 	f, next := c.earliest, func() recipe { return recipe{Style: generate.Style{Sample: 2 + len(leads), Scale: 1}} }
-	leads = append(leads, next())
+	for range setsFor(c.openSizing(nil).Facts(nil)) {
+		leads = append(leads, next())
+	}
 	if row := c.rowOf(c.unshown()); row >= 0 && row < longest {
 		made := next()
 		made.Mask = "1"

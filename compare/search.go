@@ -214,9 +214,11 @@ func (s *search) paddings() (all [][]float64) {
 const everyFlag = 8
 
 // sets returns how many numbered sets it takes to try each choice of the region's flags.
-func (s *search) sets() int {
+func (s *search) sets() int { return setsFor(s.given) }
+
+func setsFor(given map[string]ops.Fact) int {
 	flags := 0
-	for _, fact := range s.given {
+	for _, fact := range given {
 		if fact.DType == tensor.Bool && fact.Shape.Count() == ir.Const(1) && fact.Value == nil {
 			flags++
 		}

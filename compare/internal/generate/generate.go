@@ -4,6 +4,7 @@ package generate
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -118,29 +119,28 @@ const maxSettings = 4
 // sizeSources returns the values whose content decides the size of another. A setting among them, such
 // as a voice's speed, is kept near 1: one far from that makes a run endless.
 func sizeSources(g *ir.Graph) map[*ir.Value]bool {
-	var sizes []*ir.Value
-	for _, n := range g.Nodes {
-		if sizes = append(sizes, ops.Sizers(n)...); n.Is("Reshape", "Split") {
-			sizes = append(sizes, n.Inputs()[1:]...)
-		}
-	}
-	return ir.Needed(sizes, readsShape)
+	return sourcesOf(slices.Values(g.Nodes), "Reshape", "Resize", "Split", "Upsample")
 }
 
 // DecidesCost reports whether the content of an input may decide how long g runs or how much it makes.
 func DecidesCost(g *ir.Graph, input *ir.Value) bool {
-	var counts []*ir.Value
-	for n := range g.AllNodes() {
-		if counts = append(counts, ops.Sizers(n)...); n.Is("Loop") {
-			counts = append(counts, n.Reads()...)
-		} else if n.Is("OneHot", "Pad", "Resize") {
-			counts = append(counts, n.Inputs()[1:]...)
-		}
-	}
-	return ir.Needed(slices.DeleteFunc(counts, func(v *ir.Value) bool { return v == nil }), readsShape)[input]
+	return sourcesOf(g.AllNodes(), "Loop", "OneHot", "Pad", "Resize", "Upsample")[input]
 }
 
-func readsShape(v *ir.Value) bool { return ops.Has(v.Producer(), ops.ReadsShape) }
+// sourcesOf returns the values whose content goes into the Sizers of some nodes, or into what some operators read
+// beside their data. A Loop may end by anything.
+func sourcesOf(nodes iter.Seq[*ir.Node], operators ...string) map[*ir.Value]bool {
+	var sizes []*ir.Value
+	for n := range nodes {
+		if sizes = append(sizes, ops.Sizers(n)...); n.Is("Loop") && n.Is(operators...) {
+			sizes = append(sizes, n.Reads()...)
+		} else if n.Is(operators...) && len(n.Inputs()) > 0 {
+			sizes = append(sizes, n.Inputs()[1:]...)
+		}
+	}
+	omitted := func(v *ir.Value) bool { return v == nil }
+	return ir.Needed(slices.DeleteFunc(sizes, omitted), func(v *ir.Value) bool { return ops.Has(v.Producer(), ops.ReadsShape) })
+}
 
 // harmless leaves out the large numbers, if the values of its inputs decide how long g runs or how much
 // it makes.
