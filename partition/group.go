@@ -55,7 +55,7 @@ func (m Member) along(a ops.Along) ops.Along {
 // Valid reports whether the factor has steps in so many runs. Unequal runs do not nest with others.
 func (m Member) Valid() bool {
 	nests := func(a ops.Along) bool { return a.Lead > 0 && m.Outer > 1 || m.Lead > 0 && a.Outer > 1 }
-	return m.Factor.Size%m.Outer == 0 && m.steps() > 1 && !(m.Factor.Spare && m.Outer > 1) &&
+	return m.Factor.Size%m.Outer == 0 && m.steps() > 1 && (!m.Factor.Spare || m.Outer == 1) &&
 		!slices.ContainsFunc(m.Factor.In, nests) && !slices.ContainsFunc(m.Factor.Out, nests)
 }
 

@@ -137,7 +137,7 @@ func (g *growth) try(m Member) {
 	// Experts are lookups, products and a sum in one, and the choice of them may be spelled out anew for each layer.
 	experts := g.pass == SplitExperts
 	needsPass := !experts && (weighted || m.Factor.Combine != ops.Independent)
-	if needsPass && !g.Passes.allows(passOf(n)) || weighted && g.reachesBack(m) && !(experts && ops.Has(n, ops.Lookup)) {
+	if needsPass && !g.Passes.allows(passOf(n)) || weighted && g.reachesBack(m) && (!experts || !ops.Has(n, ops.Lookup)) {
 		return
 	}
 	if m.Factor.Combine == ops.Sum && g.pass != SplitMatMul && !experts {

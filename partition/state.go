@@ -145,7 +145,7 @@ func extended(output *ir.Value) *ir.Value {
 	if axis < 0 || axis >= len(first.Type.Shape) {
 		return nil
 	}
-	if length := first.Type.Shape[axis]; length.IsConst() && !(sliced && slices.Equal(first.Type.Shape[axis:], output.Type.Shape[min(axis, len(output.Type.Shape)):])) {
+	if keepsLength := sliced && slices.Equal(first.Type.Shape, output.Type.Shape); first.Type.Shape[axis].IsConst() && !keepsLength {
 		return nil
 	}
 	return first

@@ -165,7 +165,13 @@ func (t *tiler) work(m *tile.Member) float64 {
 	if t.forTime {
 		return t.taskOf[m.Node].seconds
 	}
-	return float64(t.taskOf[m.Node].live)
+	bytes := t.taskOf[m.Node].live
+	for i, v := range m.Node.Inputs() {
+		if v != nil && m.In[i] == nil && !t.derivations.isWeight(v) { // each part has all of it
+			bytes -= t.sizes.Of(v).Most
+		}
+	}
+	return float64(max(bytes, 0))
 }
 
 // halo is what a member counts for if it has one. For memory, the nodes that set the peak are what matters.

@@ -52,7 +52,8 @@ type Band struct {
 // One of constant size is followed back as far as it goes.
 func (g *Graph) Origins(n *ir.Node) (origins []Axis) {
 	for _, f := range g.Factors(n) {
-		origin, first := Axis{}, slices.IndexFunc(f.In, ops.Along.Cuts)
+		var origin Axis
+		first := slices.IndexFunc(f.In, ops.Along.Cuts)
 		switch symbols := f.Steps.Symbols(); {
 		case len(symbols) == 1 && g.Sizes.Axes(symbols[0]) != nil:
 			origin = g.Sizes.Axes(symbols[0])[0]

@@ -1,0 +1,108 @@
+package onnxsplit
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/onnxsplit/onnxsplit/compare"
+	"github.com/onnxsplit/onnxsplit/folder"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/onnxio"
+)
+
+// picture widens a few channels to many and narrows them again.
+func picture(seed int) *ir.Model {
+	return onnxtext.MustParse(`g (float[N,2,H,W] x) => (float[N,2,H,W] y) {
+		a = Conv<pads=[1,1,1,1]>(x, u) b = Tanh(a) c = Conv<pads=[1,1,1,1]>(b, v) d = Tanh(c) y = Conv<pads=[1,1,1,1]>(d, w) }`,
+		onnxtext.Weights{"u": onnxtext.Random(seed, 32, 2, 3, 3), "v": onnxtext.Random(seed+1, 32, 32, 3, 3), "w": onnxtext.Random(seed+2, 2, 32, 3, 3)})
+}
+
+var large = map[string]int{"N": 1, "H": 512, "W": 256}
+
+func highestPeak(m *folder.Manifest) int {
+	return slices.MaxFunc(m.Devices, func(a, b folder.Device) int { return a.PeakBytes - b.PeakBytes }).PeakBytes
+}
+
+// tilesOf returns the pass and the parts of a split's first rewrite, which must be proved.
+func tilesOf(t *testing.T, m *folder.Manifest) string {
+	t.Helper()
+	if m.Check != nil && m.Check.Basis != compare.Proof {
+		t.Errorf("the split is not proved: %s", m.Check.Summary)
+	}
+	if len(m.Rewrites) == 0 {
+		return "whole"
+	}
+	return fmt.Sprint(m.Rewrites[0].Pass, len(m.Rewrites[0].Parts))
+}
+
+func TestWhatOutweighsTheWeightsIsCut(t *testing.T) {
+	attention := onnxtext.MustParse(`g (float[1,S,8] x) => (float[1,S,8] y) { k = Transpose<perm=[0,2,1]>(x) s = MatMul(x, k) p = Softmax(s) y = MatMul(p, x) }`, nil)
+	for _, c := range []struct {
+		model *ir.Model
+		dims  map[string]int
+		want  string
+	}{
+		{picture(0), large, "split-space4"},
+		{picture(0), map[string]int{"N": 64, "H": 32, "W": 32}, "split-batch4"},
+		{attention, map[string]int{"S": 2048}, "split-sequence4"},
+	} {
+		_, alone := splitInto(t, c.model, SplitOptions{Devices: 1, Dims: c.dims})
+		_, m := splitInto(t, c.model, SplitOptions{Devices: 4, Dims: c.dims})
+		if tilesOf(t, m) != c.want || tilesOf(t, alone) != "whole" || highestPeak(m) > highestPeak(alone)*3/10 {
+			t.Errorf("at %v, %s takes %d bytes, and %s %d", c.dims, tilesOf(t, m), highestPeak(m), tilesOf(t, alone), highestPeak(alone))
+		}
+	}
+}
+
+func TestTilesRunInTurnOnlyWhereALimitNeedsIt(t *testing.T) {
+	options := SplitOptions{Devices: 1, Dims: large, Memory: "1"}
+	_, err := SplitModel(t.Context(), picture(0), filepath.Join(t.TempDir(), "out"), options)
+	noFit, refused := errors.AsType[*NoFitError](err)
+	if !refused {
+		t.Fatal(err)
+	}
+	for percent, want := range map[int]string{100: "whole", 65: "split-space2", 45: "split-space3"} {
+		limit := noFit.EnoughMemory * percent / 100
+		options.Memory = fmt.Sprint(limit)
+		if _, m := splitInto(t, picture(0), options); tilesOf(t, m) != want || highestPeak(m) > limit {
+			t.Errorf("in %d%% of the memory, %s takes %d bytes of %d", percent, tilesOf(t, m), highestPeak(m), limit)
+		}
+	}
+}
+
+func TestAPlanWithTilesAppliesToANewCheckpoint(t *testing.T) {
+	dir, before := splitInto(t, picture(0), SplitOptions{Devices: 3, Dims: large})
+	_, after := splitInto(t, picture(5), SplitOptions{Plan: dir})
+	if tilesOf(t, after) != "split-space3" || !reflect.DeepEqual(after.Layout.Tilings, before.Layout.Tilings) || !reflect.DeepEqual(after.Stages, before.Stages) {
+		t.Errorf("the tiles %+v became %+v", before.Layout.Tilings, after.Layout.Tilings)
+	}
+}
+
+func TestEachOfSeveralModelsHasItsOwnTiles(t *testing.T) {
+	dir := t.TempDir()
+	paths := []string{filepath.Join(dir, "a.onnx"), filepath.Join(dir, "b.onnx")}
+	for seed, path := range paths {
+		if err := onnxio.Save(t.Context(), picture(5*seed), path); err != nil {
+			t.Fatal(err)
+		}
+	}
+	out, _ := splitTrio(t, paths, SplitOptions{Devices: 2, Dims: large})
+	for _, name := range []string{"a", "b"} {
+		m, err := folder.ReadManifest(filepath.Join(out, name+".manifest.json"))
+		if err != nil || tilesOf(t, m) != "split-space2" {
+			t.Errorf("%s: %v, %+v", name, err, m)
+		}
+	}
+}
+
+func TestASymbolWithTwoMeaningsIsNotCut(t *testing.T) {
+	model := onnxtext.MustParse(`g (float[None,None] x) => (float[None,None] y) { a = Tanh(x) y = Neg(a) }`, nil)
+	if _, m := splitInto(t, model, SplitOptions{Devices: 2, Dims: map[string]int{"None": 1024}}); tilesOf(t, m) != "whole" {
+		t.Errorf("it became %s", tilesOf(t, m))
+	}
+}
