@@ -161,7 +161,7 @@ func (s setting) String() string {
 }
 
 // settings returns the combinations of each flag's values, and of the constants that each single integer is
-// compared with, as far as regions with subgraphs read those.
+// compared with. Outside a branch, only one that it is tested to equal counts. If those are too many, it returns each value alone.
 func settings(searches []*search) []setting {
 	const most = 16
 	values := map[string][]int{}
@@ -172,45 +172,42 @@ func settings(searches []*search) []setting {
 			}
 			for _, t := range s.thresholds {
 				for _, level := range t.Levels {
-					if c := int(level); t.Input != nil && t.Input.Name == s.inputName(v) && math.Abs(level) < math.MaxInt32 {
+					if c := int(level); t.Input != nil && t.Input.Name == s.inputName(v) && math.Abs(level) < math.MaxInt32 &&
+						(s.region.branches() || t.Node.Is("Equal")) {
 						values[v.Name] = append(values[v.Name], c, c+1)
 					}
 				}
 			}
 		}
 	}
-	all := []setting{nil}
+	combined, alone := []setting{{}}, []setting(nil)
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		var more []setting
 		for _, value := range slices.Compact(slices.Sorted(slices.Values(values[name]))) {
-			for _, s := range all {
-				if r, bounded := searches[0].options.Ranges[name]; !bounded || r.Has(float64(value)) {
-					more = append(more, setting{name: value})
-					maps.Copy(more[len(more)-1], s)
-				}
+			if r, bounded := searches[0].options.Ranges[name]; bounded && !r.Has(float64(value)) {
+				continue
+			}
+			alone = append(alone, setting{name: value})
+			for _, s := range combined[:min(len(combined), most+1)] {
+				more = append(more, setting{name: value})
+				maps.Copy(more[len(more)-1], s)
 			}
 		}
-		if len(more) > most { // each value alone, then
-			more = append(all, slices.DeleteFunc(more, func(s setting) bool { return len(s) > 0 && !sameElsewhere(s, all[0], name) })...)
-		}
 		if len(more) > 0 {
-			all = more
+			combined = more
 		}
 	}
-	return slices.DeleteFunc(all, func(s setting) bool { return s == nil })
+	if len(combined) > most || alone == nil {
+		return alone
+	}
+	return combined
 }
 
-func sameElsewhere(s, other setting, name string) bool {
-	s = maps.Clone(s)
-	delete(s, name)
-	return maps.Equal(s, other)
-}
-
-// switches returns the inputs of the model that may choose a branch of the region.
+// switches returns the inputs of the model that may choose what the region does.
 func (s *search) switches() []*ir.Value {
 	return slices.DeleteFunc(slices.Clone(s.region.operands), func(v *ir.Value) bool {
 		return v.Producer() != nil || v.Overridable || v.Type.Shape.Count() != ir.Const(1) || !v.Type.DType.IsInt() && v.Type.DType != tensor.Bool ||
-			!s.region.a.any(ops.HasSubgraph) && !s.region.b.any(ops.HasSubgraph)
+			s.proved && !s.region.branches()
 	})
 }
 

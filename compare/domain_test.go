@@ -168,10 +168,12 @@ func TestKeysAreSweptHoweverTheyAreLookedUp(t *testing.T) {
 
 func TestTwoConditionsAtOnce(t *testing.T) {
 	const (
-		joined = "\n both = And(p, q)\n n = Neg(x)\n y = Where(both, x, n)"
-		cached = "(float[P] past, float[S] x) => (float[?] y)"
-		summed = "\n all = ReduceL1<axes=[0]>(past)\n some = ReduceL1<axes=[0]>(kept)\n n2 = Neg(x)\n lost = Equal(all, some)\n y = Where(lost, n2, x)"
-		sizes  = "s = Shape(x)\n batch = Gather(s, origin)\n length = Gather(s, step)\n p = Greater(length, window)\n"
+		joined   = "\n both = And(p, q)\n n = Neg(x)\n y = Where(both, x, n)"
+		headOnly = "head = Slice(x, first, end)\n tail = Slice(x, end, endless)\n h = Neg(head)\n m = Concat<axis=0>(h, tail)\n n = Neg(x)\n"
+		onData   = "top = ReduceMax<keepdims=0>(z)\n p = Greater(top, zero)\n"
+		cached   = "(float[P] past, float[S] x) => (float[?] y)"
+		summed   = "\n all = ReduceL1<axes=[0]>(past)\n some = ReduceL1<axes=[0]>(kept)\n n2 = Neg(x)\n lost = Equal(all, some)\n y = Where(lost, n2, x)"
+		sizes    = "s = Shape(x)\n batch = Gather(s, origin)\n length = Gather(s, step)\n p = Greater(length, window)\n"
 	)
 	for _, e := range []example{
 		{name: "two tokens", signature: "(int64[N] i, int64[N] j, float[N] x) => (float[N] y)", b: "p = Equal(i, token)\n q = Equal(j, late)" + joined, says: "several bounds"},
@@ -184,11 +186,18 @@ func TestTwoConditionsAtOnce(t *testing.T) {
 		{name: "many tokens after none", signature: cached, says: "with P=0, and with S=513",
 			b: "n = Shape<end=1>(past)\n p = Equal(n, first)\n" +
 				"y = If(p) <then_branch = t () => (float[?] o) { cut = Slice(x, first, end)\n o = Neg(cut) }, else_branch = e () => (float[S] q) { q = Neg(x) }>"},
+		{name: "a size in a branch", signature: "(float[S] x, bool p) => (float[?] y)", says: "with S=513 at p=0",
+			b: "y = If(p) <then_branch = t () => (float[?] o) { o = Neg(x) }, else_branch = e () => (float[?] q) { cut = Slice(x, first, end)\n q = Neg(cut) }>"},
+		{name: "a size and a flag", signature: "(float[S] x, bool p) => (float[S] y)", says: "with S=513 at p=0", b: headOnly + "y = Where(p, n, m)"},
+		{name: "a size and a mode", signature: "(float[S] x, int64 mode) => (float[S] y)", says: "with S=513 at mode=777",
+			a: "p = Equal(mode, token)\n n = Neg(x)\n y = Where(p, n, n)", b: headOnly + "p = Equal(mode, token)\n y = Where(p, m, n)"},
+		{name: "a size and a condition on other data", signature: "(float[S] x, float[3] z) => (float[S] y)", want: Undecided, says: "with S=513",
+			a: onData + "n = Neg(x)\n y = Where(p, n, n)", b: onData + headOnly + "y = Where(p, n, m)"},
 		{name: "a size and a value", signature: sequences, b: sizes + "q = Greater(x, hundred)" + joined, says: "with S=130, and with values"},
 		{name: "what nothing meets together", want: Undecided, says: "joins two conditions",
 			b: "h = MatMul(x, square)\n p = Greater(h, hundred)\n g = Mul(h, h)\n r = Sqrt(g)\n top = Add(hundred, milli)\n q = Less(r, top)" + joined},
 	} {
-		e.a, e.want, e.weights, e.signature = "y = Neg(x)", cmp.Or(e.want, Different), domainWeights(), cmp.Or(e.signature, rows)
+		e.a, e.want, e.weights, e.signature = cmp.Or(e.a, "y = Neg(x)"), cmp.Or(e.want, Different), domainWeights(), cmp.Or(e.signature, rows)
 		e.run(t)
 	}
 }

@@ -163,6 +163,8 @@ func (r *region) weights(s side) (weights []*ir.Value) {
 // form is the same for regions that treat sizes alike.
 func (r *region) form() string { return discrete.Form(r.a.Graph) + discrete.Form(r.b.Graph) }
 
+func (r *region) branches() bool { return r.a.any(ops.HasSubgraph) || r.b.any(ops.HasSubgraph) }
+
 // needs returns the values of the first graph that a test takes: the operands, then the results.
 func (r *region) needs() []*ir.Value {
 	results, _ := unzip(r.pairs)

@@ -93,6 +93,9 @@ func (w *sizeSweep) add(s *search) {
 			w.regions = append(w.regions, new(z))
 		}
 	}
+	if z.with, z.flipped = 0, true; s.sets() > 1 && len(s.switches()) == 0 {
+		w.regions = append(w.regions, new(z))
+	}
 	w.regions[first].passed = map[string]int{}
 }
 
@@ -192,6 +195,7 @@ func (w *sizeSweep) at(d generate.Direction, steps int) recipe {
 type sized struct {
 	*search
 	with    inputKind // masks are half padding, or integers are as large as the size, as lengths are
+	flipped bool      // the flags that the model computes have their other value
 	form    string
 	limits  []discrete.Limit
 	part    *discrete.Part // nil if both sides read the same integers
@@ -245,6 +249,9 @@ func (w *sizeSweep) along(d generate.Direction, least bool) {
 		}
 		for _, z := range w.regions {
 			made := made
+			if z.flipped {
+				made.Sample, made.says = 1, made.says+" and a condition false"
+			}
 			switch z.with {
 			case masks:
 				made.Mask, made.says = "0101", made.says+" and half of it padding"
