@@ -42,14 +42,14 @@ func (r *region) compile(s side) eval.Program {
 }
 
 // mixes returns recipes that draw each element from the levels of the region's hard thresholds and their neighbours, if
-// the sides differ in those.
+// the sides differ in those or may hold other operands against them.
 func (s *search) mixes(from recipe) (recipes []recipe) {
 	const (
 		draws, mostLevels = 16, 4   // so that ten elements likely meet any two of them together
 		step              = 0x1p-10 // which a float16 can take
 	)
 	hard := func(t threshold) bool { return t.Hard }
-	if !slices.ContainsFunc(s.thresholds, func(t threshold) bool { return hard(t) && !t.shared }) {
+	if !slices.ContainsFunc(s.thresholds, func(t threshold) bool { return hard(t) && (!t.shared || len(s.region.operands) > 1) }) {
 		return nil
 	}
 	from.Mixed, from.Mask, from.Marks = true, "", []float64{0}

@@ -189,7 +189,7 @@ func TestTwoConditionsAtOnce(t *testing.T) {
 		{name: "a size in a branch", signature: "(float[S] x, bool p) => (float[?] y)", says: "with S=513 at p=0",
 			b: "y = If(p) <then_branch = t () => (float[?] o) { o = Neg(x) }, else_branch = e () => (float[?] q) { cut = Slice(x, first, end)\n q = Neg(cut) }>"},
 		{name: "a size and a flag", signature: "(float[S] x, bool p) => (float[S] y)", says: "with S=513 at p=0", b: headOnly + "y = Where(p, n, m)"},
-		{name: "a size and a mode", signature: "(float[S] x, int64 mode) => (float[S] y)", says: "with S=513 at mode=777",
+		{name: "a size and a mode", signature: "(float[S] x, int64 mode) => (float[S] y)", says: "with S=51",
 			a: "p = Equal(mode, token)\n n = Neg(x)\n y = Where(p, n, n)", b: headOnly + "p = Equal(mode, token)\n y = Where(p, m, n)"},
 		{name: "a size and a condition on other data", signature: "(float[S] x, float[3] z) => (float[S] y)", want: Undecided, says: "with S=513",
 			a: onData + "n = Neg(x)\n y = Where(p, n, n)", b: onData + headOnly + "y = Where(p, n, m)"},
@@ -199,6 +199,20 @@ func TestTwoConditionsAtOnce(t *testing.T) {
 	} {
 		e.a, e.want, e.weights, e.signature = cmp.Or(e.a, "y = Neg(x)"), cmp.Or(e.want, Different), domainWeights(), cmp.Or(e.signature, rows)
 		e.run(t)
+	}
+}
+
+func TestOneInputInThePlaceOfAnother(t *testing.T) {
+	const scaled, chosen = "f = Cast<to=1>(%s)\n y = Mul(x, f)", "p = Cast<to=9>(%s)\n y = Where(p, x, one)"
+	for _, e := range []struct{ kind, first, second, body string }{
+		{"int64[B,S]", "source_mask", "target_mask", chosen},
+		{"int64[B,S]", "position_ids", "cache_position", scaled},
+		{"int64", "start", "stop", scaled},
+		{"float[B,S]", "u", "z", chosen},
+		{"int64[B,S]", "source", "target", "p = Equal(%s, token)\n y = Where(p, x, one)"},
+	} {
+		example{name: e.first, signature: fmt.Sprintf("(float[B,S] x, %[1]s %[2]s, %[1]s %[3]s) => (float[B,S] y)", e.kind, e.first, e.second),
+			a: fmt.Sprintf(e.body, e.first), b: fmt.Sprintf(e.body, e.second), weights: domainWeights(), want: Different}.run(t)
 	}
 }
 

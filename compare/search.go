@@ -87,7 +87,7 @@ func (c *check) searchUnder(held setting, searches []*search) {
 	c.tryMasks(base, searches)
 	each(func(s *search) {
 		if s.tryFlags(); !s.proved {
-			s.tryAll(slices.Concat(s.constants(), s.mixes(s.base)))
+			s.tryAll(slices.Concat(s.constants(), s.mixes(s.base), s.oddOnesOut()))
 		}
 	})
 	each((*search).climb)
@@ -250,6 +250,11 @@ func (s *search) constants() (recipes []recipe) {
 	if has(thresholds.Breaks) || s.room() < few || slices.ContainsFunc(s.region.operands, s.isInteger) {
 		recipes = s.aim("with zeros, negative numbers, halves and ties", exclusion{}, 0, -1, 2.5, 1, 2.5, -3, 0.5) // the largest is there twice
 	}
+	if len(s.region.operands) > 1 && has(thresholds.Breaks|ops.Converts) { // marks in turn are the same in each
+		made := s.aim("with zeros in some operands", exclusion{}, 0, 0, 1, -1)[0]
+		made.Mixed = true
+		recipes = append(recipes, made, made.again(0))
+	}
 	recipes = append(recipes, s.atThresholds()...)
 	if has(ops.TestsFinite) && slices.ContainsFunc(s.region.operands, func(v *ir.Value) bool { return s.sources().unbounded[v] }) {
 		finite := exclusion{Range: Range{Lo: -largestSize, Hi: largestSize}, of: floats}
@@ -259,6 +264,20 @@ func (s *search) constants() (recipes []recipe) {
 	if has(ops.Converts) && slices.ContainsFunc(s.region.operands, isIntegerInput) {
 		short := exclusion{Range: Range{Lo: 0, Hi: 2048}, of: integers} // which even a float16 holds
 		recipes = append(recipes, s.aim("with integers over 65536", short, generate.BeyondFloat64, 1<<24+1, 1<<16+1)...)
+	}
+	return recipes
+}
+
+// oddOnesOut returns recipes that tell each mask or integer operand from the others, which the second side may read in its place.
+func (s *search) oddOnesOut() (recipes []recipe) {
+	for _, v := range s.region.a.Inputs {
+		if made := s.base; s.kind(v.Name) == masks || s.kind(v.Name) == integers {
+			made.Odd, made.says = v.Name, fmt.Sprintf("where %q differs from the other inputs", v.Name)
+			recipes = append(recipes, made)
+		}
+	}
+	if len(recipes) < 2 {
+		return nil
 	}
 	return recipes
 }

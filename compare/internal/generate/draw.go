@@ -20,6 +20,16 @@ type drawer struct {
 	flags int // drawn so far
 }
 
+// of returns the drawer for an input.
+func (d *drawer) of(input string) *drawer {
+	if input != d.Odd {
+		return d
+	}
+	odd := *d
+	odd.Sample, odd.Mask = d.Sample+1, "01"
+	return &odd
+}
+
 // MostFlags is how many flags vary apart from each other.
 const MostFlags = 6
 

@@ -27,6 +27,10 @@ type Style struct {
 	Mixed    bool      // each number takes any of them instead
 	Word     string    // if not empty, every text
 
+	// Odd, if not empty, is an input that is drawn as in the next set, and padded. Masks, positions and counts are
+	// otherwise all alike.
+	Odd string
+
 	// Mask, if not empty, is the first row of each mask as zeros and ones, stretched to its length. The other
 	// rows are ones. Other integers take the pattern too: with a mark where it has 0, if there is one.
 	Mask string
@@ -73,7 +77,7 @@ func (gen Generator) Feed(given map[string]ops.Fact, s Style) (eval.Feed, error)
 		fact, ok := given[v.Name]
 		if fact.Value != nil {
 			feed[v.Name] = fact.Value
-		} else if feed[v.Name] = d.value(gen.telling(v), fact.Type); !ok || feed[v.Name] == nil {
+		} else if feed[v.Name] = d.of(v.Name).value(gen.telling(v), fact.Type); !ok || feed[v.Name] == nil {
 			return nil, fmt.Errorf("input %q, a %v, cannot be generated; give it with --inputs, or its shape with --shape", v.Name, v.Type)
 		}
 	}
