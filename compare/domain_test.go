@@ -79,6 +79,10 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 		{name: "a length that no constant tells", signature: sequences, a: "y = Relu(x)", says: "with S=12",
 			b: "s = Shape(x)\n n = Gather(s, step)\n d = Div(n, thrice)\n e = Div(d, thrice)\n m = Mod(n, thrice)\n f = Sub(d, e)\n g = Mul(e, thrice)\n" +
 				"p = Equal(f, g)\n q = Equal(m, origin)\n o = Equal(e, step)\n r = Relu(x)\n u = Where(p, x, r)\n i = Where(q, u, r)\n y = Where(o, i, r)"},
+		{name: "a length just within a table", signature: sequences, says: "with S=52, which --range S=1:51",
+			a:     causal + "e = Gather(places, key)\n u = Add(x, e)\n f = Cast<to=1>(query)\n y = Add(u, f)",
+			b:     causal + "e = Gather(places, key)\n u = Add(x, e)\n p = Mul(query, query)\n q = Greater(p, cap)\n o = Where(q, origin, query)\n f = Cast<to=1>(o)\n y = Add(u, f)",
+			edits: weights{"cap": tensor.Scalar[int64](2500)}},
 		{name: "a length of 4n+1", signature: "(float[1,S,16] x) => (float[?,2,16] y)", says: "with S=2053",
 			a: inFours + "y = Neg(r)", b: inFours + "t = Slice(r, first, beyond)\n y = Neg(t)", edits: weights{"beyond": ints(1024)}},
 		{name: "an empty cache", signature: "(float[P,16] past, float[S,16] x) => (float[1,16] y)", says: "with P=0, which --range P=1:65536",
@@ -136,6 +140,8 @@ func TestKeysAreSweptHoweverTheyAreLookedUp(t *testing.T) {
 	negated := func(from, to string) string {
 		return strings.Replace(strings.NewReplacer("y =", "z =", "[1.0,2.0,3.0]", "[-1.0,-2.0,-3.0]").Replace(forest), from, to, 1) + "\n y = Neg(z)"
 	}
+	const zeroed = "\n i = Unsqueeze(p, axes)\n e = Gather(table, x)\n y = Where(i, zero, e)"
+	edits["shifted"] = tensor.Scalar[int64](811)
 	list := func(fifth int64) *tensor.Tensor { return ints(100, 200, 300, 400, fifth, 600, 700, 800, 900, 1000) }
 	for _, e := range []example{
 		{name: "by tuples", signature: tokens, says: "integer 3210, which --range x=0:3209",
@@ -143,6 +149,7 @@ func TestKeysAreSweptHoweverTheyAreLookedUp(t *testing.T) {
 		{name: "by computed indices", signature: tokens, says: "integer 1070", a: "i = Mul(x, thrice)\n e = Gather(table, i)\n y = Add(e, e)", b: "j = Add(x, x)\n l = Add(j, x)\n y = Gather(u, l)"},
 		{name: "by a remainder", signature: tokens, says: "integer 3210", a: "i = Mod(x, depth)\n e = Gather(table, i)\n y = Add(e, e)", b: "i = Mod(x, depth)\n y = Gather(u, i)"},
 		{name: "past the table", signature: tokens, says: "integer 5000", a: "o = OneHot(x, depth, hot)\n y = MatMul(o, table)", b: "y = Gather(table, x)"},
+		{name: "in a table elsewhere", signature: "(int64[4] x) => (float[4,16] y)", says: "integer 827", a: "p = Equal(x, token)" + zeroed, b: "d = Div(x, late)\n e2 = Sub(x, d)\n q = Equal(e2, shifted)\n r = Equal(x, token)\n p = Or(q, r)" + zeroed},
 		{name: "in a list", signature: numbers, says: "integer 500",
 			a: "i = Unsqueeze(x, axes)\n p = Equal(i, list)\n c = Cast<to=7>(p)\n y = ReduceSum<keepdims=0>(c, axes)",
 			b: "j = Unsqueeze(x, first)\n l = Unsqueeze(other, axes)\n q = Equal(j, l)\n d = Cast<to=7>(q)\n y = ReduceSum<keepdims=0>(d, first)"},

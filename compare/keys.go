@@ -118,8 +118,10 @@ func (s *search) sweepProbes(w sweeper, probes iter.Seq[[]float64], unbounded bo
 }
 
 // keysOf returns the integers that the nodes after an operand single out, in order. Just past a table, one side
-// may fail where the other does not; only an input of the model is known to get there.
+// may fail where the other does not; only an input of the model is known to get there. An input that a
+// range or another table bounds takes all its values, if that is cheap.
 func (s *search) keysOf(operand int, atOnce int) (keys []int) {
+	const vocabulary, affordable = 1 << 18, 1e9
 	size, flops, name := 0, 0.0, s.region.a.Inputs[operand].Name
 	for _, g := range []*ir.Graph{s.region.a.Graph, s.region.b.Graph} {
 		if generate.DecidesCost(g, g.Inputs[operand]) {
@@ -129,13 +131,19 @@ func (s *search) keysOf(operand int, atOnce int) (keys []int) {
 		rows, listed := tablesAfter(s.runner, g, g.Inputs[operand], facts)
 		size, keys, flops = max(size, rows), append(keys, listed...), max(flops, flopsOf(g, facts))
 	}
+	within, bounded := s.ranges[name]
+	isInput, flops := s.region.operands[operand].Producer() == nil, flops/float64(max(atOnce, 1))
 	if size > 0 {
-		keys = append(keys, s.rowsToRead(size, flops/float64(max(atOnce, 1)), false)...)
+		keys = append(keys, s.rowsToRead(size, flops, false)...)
 	}
-	if size > 0 && s.region.operands[operand].Producer() == nil {
+	if size > 0 && isInput {
 		keys = append(keys, size)
 	}
-	within, bounded := s.ranges[name]
+	if count := within.Hi - within.Lo + 1; bounded && isInput && count <= vocabulary && count*flops <= affordable {
+		for key := math.Ceil(within.Lo); key <= within.Hi; key++ {
+			keys = append(keys, int(key))
+		}
+	}
 	slices.Sort(keys)
 	return slices.DeleteFunc(slices.Compact(keys), func(key int) bool { return bounded && !within.Has(float64(key)) })
 }

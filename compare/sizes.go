@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
 
@@ -194,15 +195,16 @@ func (w *sizeSweep) at(d generate.Direction, steps int) recipe {
 // sized is a region in a sweep.
 type sized struct {
 	*search
-	with    inputKind // masks are half padding, or integers are as large as the size, as lengths are
-	flipped bool      // the flags that the model computes have their other value
-	form    string
-	limits  []discrete.Limit
-	part    *discrete.Part // nil if both sides read the same integers
-	matched []bool         // the results of the part that had a like on the other side
-	answers []string       // the ways in which its tests of sizes have come out
-	stops   map[int][]discrete.Limit
-	passed  map[string]int // by direction, the most steps at which it ran at a limit; nil if no sizes are to be combined
+	with     inputKind // masks are half padding, or integers are as large as the size, as lengths are
+	bisected bool      // in the direction at hand
+	flipped  bool      // the flags that the model computes have their other value
+	form     string
+	limits   []discrete.Limit
+	part     *discrete.Part // nil if both sides read the same integers
+	matched  []bool         // the results of the part that had a like on the other side
+	answers  []string       // the ways in which its tests of sizes have come out
+	stops    map[int][]discrete.Limit
+	passed   map[string]int // by direction, the most steps at which it ran at a limit; nil if no sizes are to be combined
 }
 
 // along goes up from the base, and then down to nothing.
@@ -272,7 +274,7 @@ func (w *sizeSweep) findStops(d generate.Direction) {
 	var near, far *ops.Facts
 	apart := 0
 	for _, z := range w.regions {
-		if z.stops = map[int][]discrete.Limit{}; len(z.limits) == 0 {
+		if z.stops, z.bisected = map[int][]discrete.Limit{}, false; len(z.limits) == 0 {
 			continue
 		}
 		for _, steps := range []int{4096, 256, 16, 1} { // far enough to see a count grow that is a small part of a size
@@ -345,6 +347,8 @@ func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, d ge
 			if z.keep(once, t); len(limits) > 0 && z.passed != nil {
 				z.passed[d.Name] = max(z.passed[d.Name], steps)
 			}
+		} else if ok && steps > 0 && !z.bisected {
+			w.bisect(z, made, d, steps)
 		}
 		if matched != nil { // what no longer matches did so by chance
 			z.matched = matched
@@ -357,6 +361,29 @@ func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, d ge
 			of = &r.a
 		}
 		z.doubt(of, l.Node, &made, "only one has the limit of %d in %v, which is passed %s, too large to run", l.At, l.Node, made.says)
+	}
+}
+
+// bisect looks for the least size at which a region fails, when the model refuses one at which it does. That may be
+// just within a table of positions.
+func (w *sizeSweep) bisect(z *sized, made recipe, d generate.Direction, refused int) {
+	var least trial
+	z.bisected = true
+	sort.Search(refused, func(steps int) bool {
+		made.sizes = w.at(d, steps).sizes
+		size, facts := made.sizes[d.Name], w.factsAt(made)
+		if facts == nil {
+			return true
+		}
+		made.says, made.without.Hi = together(w.base.says, fmt.Sprintf("with %s=%d", d.Name, size)), float64(size-1)
+		t, ok := z.attempt(z.region.cut(z.region.pairs), made, z.region.sizes(facts))
+		if ok && t.failed != nil {
+			least = t
+		}
+		return !ok || t.failed != nil
+	})
+	if least.failed != nil && z.accepts(*least.recipe) {
+		z.keep(z.region, least)
 	}
 }
 
