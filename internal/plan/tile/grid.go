@@ -121,6 +121,15 @@ var ToTheEnd = ir.Const(math.MaxInt64)
 // still has one. If halos are exchanged it has Overlap, and its bounds lie as far from those of its neighbours, so
 // that the same few have its halo at any size.
 func (t *Tiling) core(part int) Stretch {
+	if t.cores == nil {
+		for each := range t.Parts {
+			t.cores = append(t.cores, t.findCore(each))
+		}
+	}
+	return t.cores[part]
+}
+
+func (t *Tiling) findCore(part int) Stretch {
 	named, n := t.sizes.named, t.units
 	if t.Overlap == 0 {
 		start := named(n.Times(part).FloorDiv(t.Parts))
@@ -145,9 +154,19 @@ func (t *Tiling) ownEnd(part int) ir.Dim {
 	return named(named(n.Add(lack).Times(part + 1).FloorDiv(t.Parts)).Min(n))
 }
 
+// band is all that decides what a tile lacks.
+type band struct {
+	part, step int
+	margin     [2]int
+}
+
 // dropped returns how many rows a tile lacks at each end.
 func (t *Tiling) dropped(b Band, part int) (front, back ir.Dim) {
 	core, step := t.core(part), t.step(b.rate)
+	if known, ok := t.lacks[band{part, step, b.Margin}]; ok {
+		return known[0], known[1]
+	}
+	defer func() { t.lacks[band{part, step, b.Margin}] = [2]ir.Dim{front, back} }()
 	beyond := func(units ir.Dim, margin int) ir.Dim {
 		return t.sizes.named(units.Times(step).Sub(ir.Const(margin)).Max(zero))
 	}

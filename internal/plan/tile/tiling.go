@@ -18,6 +18,8 @@ type Tiling struct {
 	Overlap  int
 
 	*grid
+	cores []Stretch
+	lacks map[band][2]ir.Dim
 }
 
 // NewTiling cuts some of the members that Follow found, or returns nil if their sizes do not allow it. It leaves out
