@@ -71,24 +71,38 @@ func (g *Graph) Origins(n *ir.Node) (origins []Axis) {
 	return origins
 }
 
+// followBack returns the earliest axis that is nothing but the rows of a later one.
 func (g *Graph) followBack(axis Axis) Axis {
-	for axis.Value.Producer() != nil {
-		n := axis.Value.Producer()
-		earlier, output := Axis{}, slices.Index(n.Outputs(), axis.Value)
-		for _, f := range g.Factors(n) {
-			if first := g.largestCut(n, f); f.Regroups {
-				earlier = g.beforeRegrouping(n, axis.Index)
-			} else if first >= 0 && f.Out[output].Cuts() && f.Out[output].Axis == axis.Index {
-				earlier = Axis{n.Input(first), f.In[first].Axis}
-				break
-			}
+	earliest := axis
+	v, fold := axis.Value, ops.Plain(axis.Index, axis.in(g.Facts))
+	for found := true; found && fold.Rows.IsConst(); {
+		if fold.IsPlain() {
+			earliest = Axis{v, fold.Axis}
 		}
-		if earlier.Value == nil || !earlier.in(g.Facts).IsConst() {
-			break
-		}
-		axis = earlier
+		v, fold, found = g.before(v, fold)
 	}
-	return axis
+	return earliest
+}
+
+// before returns the operand from which the rows of a value come, and where they lie in it.
+func (g *Graph) before(v *ir.Value, fold ops.Fold) (_ *ir.Value, _ ops.Fold, found bool) {
+	n := v.Producer()
+	if n == nil {
+		return nil, fold, false
+	}
+	for _, f := range g.Factors(n) {
+		if f.Regroups {
+			fold, _, found = fold.Regrouped(g.Facts.Of(v).Shape, g.Facts.Of(n.Input(0)).Shape)
+			return n.Input(0), fold, found
+		}
+		if i, along := g.largestCut(n, f), f.Out[slices.Index(n.Outputs(), v)]; i >= 0 && along.Cuts() && along.Axis == fold.Axis {
+			if fold.Axis = f.In[i].Axis; fold.IsPlain() {
+				fold.Rows = Axis{n.Input(i), fold.Axis}.in(g.Facts)
+			}
+			return n.Input(i), fold, true
+		}
+	}
+	return nil, fold, false
 }
 
 // largestCut returns the largest computed operand that a loop runs along, or -1.
@@ -100,18 +114,6 @@ func (g *Graph) largestCut(n *ir.Node, f ops.Factor) int {
 		}
 	}
 	return largest
-}
-
-// beforeRegrouping returns the axis of a Reshape's operand whose tiles lie along an axis of its result, and are
-// stretches of it if any are.
-func (g *Graph) beforeRegrouping(n *ir.Node, axis int) (found Axis) {
-	from, to := g.Facts.Of(n.Input(0)).Shape, g.Facts.Of(n.Output(0)).Shape
-	for i, d := range slices.Backward(from) {
-		if l := plainCutAxis(i, d, ratio{1, 1}).regrouped(from, to); d != one && l != nil && l.Axis == axis && !l.Interleaved() {
-			found = Axis{n.Input(0), i}
-		}
-	}
-	return found
 }
 
 // follower carries a cut through a graph.
