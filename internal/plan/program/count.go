@@ -24,18 +24,21 @@ type Flow struct {
 	Bytes int
 }
 
-// ONNX Runtime's own tables, as measured on stages of GPT-2 after a run. A device is promised TableAllowance
+// ONNX Runtime's own tables, as measured on stages of GPT-2 and BERT after a run. A device is promised TableAllowance
 // beside its limit, and what goes beyond that counts towards its peak.
 const (
 	NodeBytes      = 8 << 10
 	SessionBytes   = 128 << 10
 	processBytes   = 3 << 20
 	TableAllowance = 8 << 20
+
+	// earlyNodes is how many take half as much again, in heap that the later ones reuse.
+	earlyNodes = 1024
 )
 
 // Tables returns what the tables of a device with so many nodes and stages count towards its peak.
 func Tables(nodes, stages int) int {
-	return max(nodes*NodeBytes+stages*SessionBytes+processBytes-TableAllowance, 0)
+	return max(nodes*NodeBytes+min(nodes, earlyNodes)*NodeBytes/2+stages*SessionBytes+processBytes-TableAllowance, 0)
 }
 
 // Count works out what the stages of a scheduled program take.
