@@ -117,7 +117,7 @@ func TestACacheThatIsCopiedIsNotHeldTwice(t *testing.T) {
 	}
 	model := onnxtext.MustParse(fmt.Sprintf(`<ir_version: 8, opset_import: ["": 17]> g (float[1,4] x0%s) => (float[1,4] x%d%s) { %s }`, inputs, layers, outputs, body), nil)
 	_, m := splitInto(t, model, SplitOptions{Devices: 1, Dims: map[string]int{"P": bytes / 16}})
-	if stateOf(t, m); m.Devices[0].PeakBytes > layers*bytes*5/4 || len(m.Stages) > layers/2 {
+	if stateOf(t, m); m.Devices[0].PeakBytes > layers*bytes*4/3 || len(m.Stages) > layers/2 {
 		t.Errorf("%d stages hold %d bytes for a cache of %d", len(m.Stages), m.Devices[0].PeakBytes, layers*bytes)
 	}
 }

@@ -3,7 +3,7 @@ package program
 // A stage holds its inputs until it ends. One that renewed all of a device's state would hold that twice, unless
 // it does so in place. So the device renews it in a few stages, one after another.
 const (
-	renewalStages = 8
+	renewalStages = 4
 
 	// leastRenewal is the state that is worth the session of another stage, and slightRenewal its least share of
 	// the device's weights.
