@@ -59,6 +59,14 @@ func TestWhatOutweighsTheWeightsIsCut(t *testing.T) {
 	}
 }
 
+func TestANamedPassCutsAnOpenAxisWhateverItsPlannedSize(t *testing.T) {
+	for _, pass := range []string{"split-batch", "split-space"} {
+		if _, m := splitInto(t, picture(0), SplitOptions{Devices: 3, Passes: pass, Dims: map[string]int{"N": 1, "H": 2, "W": 2}}); tilesOf(t, m) != pass+"3" {
+			t.Errorf("%s gave %s", pass, tilesOf(t, m))
+		}
+	}
+}
+
 func TestTilesRunInTurnOnlyWhereALimitNeedsIt(t *testing.T) {
 	options := SplitOptions{Devices: 1, Dims: large, Memory: "1"}
 	_, err := SplitModel(t.Context(), picture(0), filepath.Join(t.TempDir(), "out"), options)

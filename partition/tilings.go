@@ -122,7 +122,7 @@ func (t *tiler) suits(m *tile.Member) bool {
 		return false
 	}
 	for _, b := range slices.Concat(m.In, m.Out) {
-		if b != nil && (t.tiles.Sizes.Most(b.Rows) < t.parts() || !b.Length().IsConst() && t.Opset < runtimeBoundsSince) {
+		if b != nil && (t.isShort(b.Rows, t.tiles.Sizes.Most(b.Rows)) || !b.Length().IsConst() && t.Opset < runtimeBoundsSince) {
 			return false
 		}
 	}
@@ -132,6 +132,12 @@ func (t *tiler) suits(m *tile.Member) bool {
 	return Member{Node: m.Node, Factor: m.Factor, Outer: 1}.Obstacle(t.Facts) == ""
 }
 
+// isShort reports whether the planned size of an axis is too little to cut. A pass that is named cuts an open
+// axis even so, since the files take any size.
+func (t *tiler) isShort(axis ir.Dim, planned int) bool {
+	return planned < t.parts() && (axis.IsConst() || !t.Passes.Only || t.turns > 1)
+}
+
 // from returns the tiling of what is worth cutting from an origin on, and what it gains.
 func (t *tiler) from(origin tile.Axis) (Tiling, float64) {
 	members := slices.DeleteFunc(slices.Clone(t.follow(origin)), func(m *tile.Member) bool { return !t.suits(m) })
@@ -139,7 +145,10 @@ func (t *tiler) from(origin tile.Axis) (Tiling, float64) {
 		members = t.aroundLarge(members)
 	}
 	found := t.tiles.NewTiling(origin, members, t.parts())
-	if found == nil || found.Units() < t.parts() || !t.passes.allows(t.passOfTiling(found)) {
+	if found == nil || t.isShort(t.Facts.Of(origin.Value).Shape[origin.Index], found.Units()) || !t.passes.allows(t.passOfTiling(found)) {
+		return Tiling{}, 0
+	}
+	if isPort := origin.Value.Producer() == nil && !slices.ContainsFunc(t.State, func(s State) bool { return s.Input == origin.Value }); t.Passes.Only && !isPort && !found.HasWindows() { // named passes are for the model's own axes
 		return Tiling{}, 0
 	}
 	found.Balance(tile.Costs{Work: t.halo, Exchange: t.exchange})
@@ -154,7 +163,7 @@ func (m *model) passOfTiling(t *tile.Tiling) Pass {
 	switch {
 	case t.HasWindows() || t.Origin.Index >= 2 && t.Origin.Value.Producer() == nil:
 		return SplitSpace
-	case t.Origin.Index == 0:
+	case t.Origin.Index == 0 && t.Origin.Value.Producer() == nil:
 		return SplitBatch
 	}
 	return SplitSequence
@@ -213,7 +222,7 @@ func (t *tiler) gain(found *tile.Tiling) (gain float64) {
 		for _, part := range []int{0, found.Parts / 2, found.Parts - 1} {
 			fullest = max(fullest, t.tiles.Sizes.Most(found.Length(band, part)))
 		}
-		gain += t.work(m) * (1 - float64(fullest)/float64(t.tiles.Sizes.Most(band.Length())))
+		gain += t.work(m) * (1 - float64(fullest)/float64(max(t.tiles.Sizes.Most(band.Length()), 1)))
 		for i, v := range m.Node.Outputs() {
 			if m.Out[i] == nil || !slices.ContainsFunc(v.Uses(), func(use ir.Use) bool { return !inTiles[use] && !readsOnlyShape(use.Node) }) {
 				continue

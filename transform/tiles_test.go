@@ -141,6 +141,17 @@ func nudge(random *rand.Rand, g *ir.Graph) string {
 	}
 }
 
+func TestAMeanOverTilesOfFixedSizeIsProved(t *testing.T) {
+	g := parse(17, "g (float[12,4] x) => (float[12,4] y) { a = Tanh(x) m = ReduceMean<axes=[0]>(a) y = Sub(a, m) }", nil)
+	for seed := range 8 {
+		random := rand.New(rand.NewPCG(uint64(seed), 0))
+		inputs := feed{"x": noise(random, 12, 4)}
+		if result := tiled(t, random, request(t, g, inputs), 0); result != nil {
+			wantSame(t, "the tiles", run(t, g, inputs), runStages(t, result, inputs))
+		}
+	}
+}
+
 // hasEmptyValue reports whether a picture shrinks to nothing on the way, which runtimes do not agree to take.
 func hasEmptyValue(g *ir.Graph, inputs feed) bool {
 	facts, _ := ops.Infer(g, map[string]ops.Fact{"x": ops.FactOf(inputs["x"])})

@@ -208,6 +208,12 @@ type foldOf struct {
 
 // loopOver returns the number of a loop of a reduction over the rows of a tile's whole.
 func (p *prover) loopOver(a *call, x tile) int {
+	isOwn := func(l loop) bool {
+		return l.combiner != "" && l.In[0] == ops.Along{Axis: x.Axis, Outer: 1} && l.steps == x.Rows
+	}
+	if index := slices.IndexFunc(p.loopsOf(a), isOwn); index >= 0 { // so that it adds up with the parts that are shards too
+		return index
+	}
 	index, ok := p.tiled.loops[foldOf{a, x.Fold}]
 	if !ok {
 		index = len(p.loopsOf(a))

@@ -53,7 +53,7 @@ type Band struct {
 func (g *Graph) Origins(n *ir.Node) (origins []Axis) {
 	for _, f := range g.Factors(n) {
 		var origin Axis
-		first := slices.IndexFunc(f.In, ops.Along.Cuts)
+		first := g.largestCut(n, f)
 		switch symbols := f.Steps.Symbols(); {
 		case len(symbols) == 1 && g.Sizes.Axes(symbols[0]) != nil:
 			origin = g.Sizes.Axes(symbols[0])[0]
