@@ -1,6 +1,7 @@
 package transform_test
 
 import (
+	"errors"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -46,6 +47,9 @@ func TestCuttingTheNodesOfTheBackendTests(t *testing.T) {
 				g.Initialize(v, tensor.Constant(values[k+1].Value.(*tensor.Tensor)))
 			}
 			g.Inputs = g.Inputs[:1]
+			if _, err := tryRun(g, feed{g.Inputs[0].Name: values[0].Value}); errors.As(err, new(*runtime.UnsupportedError)) {
+				return // for its data, such as a kind of picture
+			}
 			cut += cutEveryFactor(t, rand.New(rand.NewPCG(uint64(i), 0)), g, feed{g.Inputs[0].Name: values[0].Value})
 		})
 	}

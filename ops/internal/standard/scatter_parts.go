@@ -5,6 +5,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // A table's gradient is scattered into zeros, and has to be cut as the table is. Along an axis that the indices
@@ -29,6 +30,9 @@ func adaptScatterND(p *op.Part) {
 		return
 	}
 	b, axis, indices, shape := p.Builder, p.Factor.In[0].Axis, p.Inputs[1], p.Whole.Shape(1)
+	if p.Whole.In[1].DType != tensor.Int64 {
+		indices = b.Cast(indices, tensor.Int64)
+	}
 	last, depth := len(shape)-1, op.Size(shape[len(shape)-1])
 	rows, own := b.Ints(p.Factor.Size), b.Slice(indices, last, axis, axis+1)
 	// laps is 1 or 2 for an index in range, and looking it up fails for any other, as the source would.
