@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"unsafe"
+
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 )
 
 // Value is what flows along an edge of a graph: a *Tensor, a *Sequence, a *Dict or None.
@@ -58,7 +60,7 @@ func New(dtype DType, shape ...int) *Tensor {
 	} else {
 		size := Count(shape) * dtype.Width()
 		Afford(size)
-		t.data = asBytes(make([]uint64, (size+7)/8))[:size] // words, for their alignment
+		t.data = recast.Slice[byte](make([]uint64, (size+7)/8))[:size] // words, for their alignment
 	}
 	return t
 }
@@ -78,7 +80,7 @@ func Of[T Element](values []T, shape ...int) *Tensor {
 	if strings, ok := any(values).([]string); ok {
 		t.strings = strings
 	} else {
-		t.data = asBytes(values)
+		t.data = recast.Slice[byte](values)
 	}
 	if len(shape) == 0 {
 		return t
@@ -100,12 +102,7 @@ func Data[T Element](t *Tensor) []T {
 	if asStrings || int(unsafe.Sizeof(zero)) != t.dtype.Width() {
 		panic(fmt.Sprintf("tensor: %v elements cannot be read as %T", t.dtype, zero))
 	}
-	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(t.data))), len(t.data)/int(unsafe.Sizeof(zero)))
-}
-
-func asBytes[T any](values []T) []byte {
-	var zero T
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(zero)))
+	return recast.Slice[T](t.data)
 }
 
 // DTypeOf returns the element type that T stands for.

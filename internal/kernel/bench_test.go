@@ -7,6 +7,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
 
@@ -116,9 +117,9 @@ func BenchmarkIntGemm(b *testing.B) {
 		b.Run(fmt.Sprintf("%dx%dx%d", m, n, k), func(b *testing.B) {
 			pool, weights := parallel.New(0), cold(n*k/4)
 			g := IntGemm[uint8, int8]{M: m, N: n, K: k, AZero: []uint8{3}, C: make([]int32, m*n), CStride: n}
-			g.A = Matrix[uint8]{Data: reinterpret[uint8](noise(m * k / 4)), Stride: k}
+			g.A = Matrix[uint8]{Data: recast.Slice[uint8](noise(m * k / 4)), Stride: k}
 			for b.Loop() {
-				g.B = Matrix[int8]{Data: reinterpret[int8](weights()), Stride: n}
+				g.B = Matrix[int8]{Data: recast.Slice[int8](weights()), Stride: n}
 				g.Run(pool)
 			}
 			reportFlops(b, m*n*k)
@@ -184,7 +185,7 @@ func BenchmarkTranspose(b *testing.B) {
 	for _, width := range []int{1, 2, 4, 8} {
 		b.Run(fmt.Sprint(width), func(b *testing.B) {
 			const rows, cols = 768, 3072
-			src, dst := reinterpret[byte](noise(rows*cols*width/4)), reinterpret[byte](noise(rows*cols*width/4))
+			src, dst := recast.Slice[byte](noise(rows*cols*width/4)), recast.Slice[byte](noise(rows*cols*width/4))
 			b.SetBytes(int64(len(src)))
 			for b.Loop() {
 				Transpose(dst, src, width, rows, cols, rows, cols)

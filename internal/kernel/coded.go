@@ -3,6 +3,7 @@ package kernel
 import (
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 )
 
 // Coded is a K×N weight that is stored by columns, as codes of 2, 4 or 8 bits, the low ones first. Each
@@ -48,7 +49,7 @@ func (b *Coded) panelSize() int {
 
 func (b *Coded) panelIn(memory []float32) codePanel {
 	words, table := b.words()*cpu.PanelWidth(), b.blocks()*cpu.PanelWidth()
-	p := codePanel{words: reinterpret[uint32](memory[:words]), scales: memory[words:][:table]}
+	p := codePanel{words: recast.Slice[uint32](memory[:words]), scales: memory[words:][:table]}
 	if b.hasZeros() {
 		p.zeros, p.offsets = memory[words+table:][:table], memory[words+2*table:][:table]
 	}
@@ -77,7 +78,7 @@ func (b *Coded) panel(i int, memory []float32) codePanel {
 	if n < width {
 		clear(memory)
 	}
-	transpose(p.words, reinterpret[uint32](b.Codes[4*first*b.words():]), 4, n, b.words(), width, b.words())
+	transpose(p.words, recast.Slice[uint32](b.Codes[4*first*b.words():]), 4, n, b.words(), width, b.words())
 	transpose(p.scales, b.Scales[first*blocks:], 4, n, blocks, width, blocks)
 	switch {
 	case b.Zeros != nil:

@@ -6,6 +6,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
 
@@ -145,7 +146,7 @@ func (g *CodedGemm) round(pool *parallel.Pool, each int) *roundedRows {
 	b, blocks := g.Weight, g.Weight.blocks()
 	a := &roundedRows{each: each, stride: blocks * (headerBytes + b.Block)}
 	all, memory := Borrow[byte](g.M * each * (a.stride + 4*blocks))
-	a.bytes, a.sums, a.memory = all[:g.M*each*a.stride], reinterpret[float32](all[g.M*each*a.stride:]), memory
+	a.bytes, a.sums, a.memory = all[:g.M*each*a.stride], recast.Slice[float32](all[g.M*each*a.stride:]), memory
 	pool.For(g.M, grainFor(g.K), func(lo, hi int) {
 		own, memory := Borrow[float32](blocks * b.Block)
 		defer memory.Release()

@@ -1,6 +1,9 @@
 package kernel
 
-import "github.com/onnxsplit/onnxsplit/internal/kernel/simd"
+import (
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
+	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
+)
 
 // Half is a 16-bit floating-point format, stored as uint16.
 type Half int
@@ -68,14 +71,14 @@ func unsignedFlip[Q Byte]() byte {
 // Quantize sets dst to x/scale rounded half to even, plus zero, saturated. NaN
 // becomes the lowest value.
 func Quantize[Q Byte](dst []Q, x []float32, scale float32, zero Q) {
-	flip, bytes, n := unsignedFlip[Q](), reinterpret[byte](dst), wholeVectors(len(dst))
+	flip, bytes, n := unsignedFlip[Q](), recast.Slice[byte](dst), wholeVectors(len(dst))
 	cpu.Quantize(bytes[:n], x[:n], scale, float32(byte(zero)^flip), uint32(flip))
 	simd.Portable.Quantize(bytes[n:], x[n:len(dst)], scale, float32(byte(zero)^flip), uint32(flip))
 }
 
 // Dequantize sets dst to (x-zero) * scale.
 func Dequantize[Q Byte](dst []float32, x []Q, scale float32, zero Q) {
-	flip, bytes, n := unsignedFlip[Q](), reinterpret[byte](x), wholeVectors(len(dst))
+	flip, bytes, n := unsignedFlip[Q](), recast.Slice[byte](x), wholeVectors(len(dst))
 	cpu.Dequantize(dst[:n], bytes[:n], scale, float32(byte(zero)^flip), uint32(flip))
 	simd.Portable.Dequantize(dst[n:], bytes[n:len(dst)], scale, float32(byte(zero)^flip), uint32(flip))
 }

@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 	"testing"
+
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 )
 
 // halfValue decodes by the definition. It takes infinity for the next power of two,
@@ -101,7 +103,7 @@ func checkQuantize[Q Byte](t trial, n int, lowest, highest float64) {
 func TestRoundIsNarrowThenWiden(t *testing.T) {
 	atEachLevel(t, func(t trial) {
 		for _, h := range []Half{Float16, BFloat16} {
-			x := reinterpret[float32](random[uint32](t, 5003))
+			x := recast.Slice[float32](random[uint32](t, 5003))
 			halves, want := make([]uint16, len(x)), make([]float32, len(x))
 			h.Narrow(halves, x)
 			h.Widen(want, halves)

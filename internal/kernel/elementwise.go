@@ -3,6 +3,7 @@ package kernel
 import (
 	"math"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
 
@@ -101,8 +102,8 @@ const (
 
 // Bytes applies And, Or or Xor to all bytes but the last few, and returns how many it did.
 func (op Binary) Bytes(dst, x, y []byte) int {
-	words := reinterpret[float32](dst)
-	op.Rows(words, reinterpret[float32](x), reinterpret[float32](y))
+	words := recast.Slice[float32](dst)
+	op.Rows(words, recast.Slice[float32](x), recast.Slice[float32](y))
 	return 4 * len(words)
 }
 

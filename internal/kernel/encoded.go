@@ -1,5 +1,7 @@
 package kernel
 
+import "github.com/onnxsplit/onnxsplit/internal/base/recast"
+
 // Encoded holds float32 elements in fewer bits. A product decodes them a block at a time.
 type Encoded struct {
 	Data []byte
@@ -10,7 +12,7 @@ type Encoded struct {
 
 // Encode returns x, which has this format, as an operand of products.
 func (h Half) Encode(x []uint16) *Encoded {
-	return &Encoded{reinterpret[byte](x), 16, func(dst []float32, at int) { h.Widen(dst, x[at:]) }}
+	return &Encoded{recast.Slice[byte](x), 16, func(dst []float32, at int) { h.Widen(dst, x[at:]) }}
 }
 
 // packDecoded is packPanels for an encoded matrix.

@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 	"testing"
+
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 )
 
 func randomMatrix[T Number](t trial, rows, cols int) Matrix[T] {
@@ -83,7 +85,7 @@ func TestGemmBitsDependOnNothingElse(t *testing.T) {
 		},
 		"encoded": func(g Gemm) {
 			data := g.B.Data
-			g.B.Data, g.B.Encoded = nil, &Encoded{reinterpret[byte](data), 32, func(dst []float32, at int) { copy(dst, data[at:]) }}
+			g.B.Data, g.B.Encoded = nil, &Encoded{recast.Slice[byte](data), 32, func(dst []float32, at int) { copy(dst, data[at:]) }}
 			g.Run(many)
 		},
 		"row by row": func(g Gemm) {

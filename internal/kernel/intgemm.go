@@ -5,6 +5,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
 
@@ -50,7 +51,7 @@ func (g *IntGemm[TA, TB]) Pack(pool *parallel.Pool) *PackedInts {
 func (g *IntGemm[TA, TB]) ones() []int32 {
 	row, words := make([]byte, integer.RoundUp(g.K, 8)), make([]int32, g.words())
 	Repeat(row[:g.K], 1)
-	packIntRow(reinterpret[byte](words), row, 0)
+	packIntRow(recast.Slice[byte](words), row, 0)
 	return words
 }
 
@@ -66,7 +67,7 @@ func (g *IntGemm[TA, TB]) Run(pool *parallel.Pool) {
 	}
 	result := g.Scaled
 	if result == nil {
-		result = &Gemm{C: reinterpret[float32](g.C), CStride: g.CStride}
+		result = &Gemm{C: recast.Slice[float32](g.C), CStride: g.CStride}
 	}
 	result.M, result.N = g.M, g.N
 	result.mustHoldResult(Offsets{})
@@ -83,7 +84,7 @@ func (g *IntGemm[TA, TB]) Run(pool *parallel.Pool) {
 	defer memory.Release()
 	a.zeros, a.sums, a.rows = buffer[:g.M], buffer[g.M:2*g.M], buffer[2*g.M:]
 	if a.alike && unsignedFlip[TA]() == 0 && !g.A.Transposed && g.A.Stride == g.K && g.K == 4*a.words {
-		a.rows, a.zeros[0] = reinterpret[int32](g.A.Data), int32(zeroPoint(g.AZero, 0))
+		a.rows, a.zeros[0] = recast.Slice[int32](g.A.Data), int32(zeroPoint(g.AZero, 0))
 	} else {
 		pool.For(g.M, grainFor(g.K/4), func(lo, hi int) { g.packRows(&a, lo, hi) })
 	}
@@ -118,7 +119,7 @@ func zeroPoint[Q Byte](zeros []Q, i int) byte {
 }
 
 func (g *IntGemm[TA, TB]) packRows(a *intRows, lo, hi int) {
-	flip, data := unsignedFlip[TA](), reinterpret[byte](g.A.Data)
+	flip, data := unsignedFlip[TA](), recast.Slice[byte](g.A.Data)
 	row, memory := Borrow[byte](a.words * cpu.IntDepth)
 	defer memory.Release()
 	Repeat(row[g.K:], flip) // zero once flipped, which cancels whatever pads B
@@ -131,7 +132,7 @@ func (g *IntGemm[TA, TB]) packRows(a *intRows, lo, hi int) {
 			copy(row[:g.K], data[i*g.A.Stride:])
 		}
 		a.zeros[i] = int32(zeroPoint(g.AZero, i) ^ flip)
-		a.sums[i] = packIntRow(reinterpret[byte](a.rows[i*a.words:]), row, flip) - int32(g.K)*a.zeros[i]
+		a.sums[i] = packIntRow(recast.Slice[byte](a.rows[i*a.words:]), row, flip) - int32(g.K)*a.zeros[i]
 	}
 }
 
@@ -225,7 +226,7 @@ func (g *IntGemm[TA, TB]) packPanel(panel []int32, first int, ones []int32) {
 // packColumns packs n columns of B. What is transposed or ragged is first copied to a
 // full rectangle, whose spare bytes never reach the result.
 func (g *IntGemm[TA, TB]) packColumns(panel []int32, first, n int, flip byte) {
-	width, data, done := cpu.PanelWidth(), reinterpret[byte](g.B.Data), 0
+	width, data, done := cpu.PanelWidth(), recast.Slice[byte](g.B.Data), 0
 	if !g.B.Transposed && n == width && g.K >= cpu.IntDepth {
 		done = g.K - g.K%cpu.IntDepth
 		cpu.PackInts(panel[:done/cpu.IntDepth*width], data[first:], g.B.Stride, uint32(flip))

@@ -76,12 +76,6 @@ func mustHold(name string, length, rows, cols, stride int) {
 	}
 }
 
-// reinterpret views the memory of s as elements of another type.
-func reinterpret[D, S Number](s []S) []D {
-	size := len(s) * int(unsafe.Sizeof(S(0))) / int(unsafe.Sizeof(D(0)))
-	return unsafe.Slice((*D)(unsafe.Pointer(unsafe.SliceData(s))), size)
-}
-
 // address returns the address of s[i], or nil if s is empty.
 func address[T any](s []T, i int) unsafe.Pointer {
 	if len(s) == 0 {

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
 
@@ -35,7 +36,7 @@ func (t trial) flip() bool              { return t.IntN(2) == 0 }
 
 // guarded returns n elements of junk whose surroundings must not be touched.
 func guarded[T Number](t trial, n int) []T {
-	return reinterpret[T](allocate(t, n*int(unsafe.Sizeof(T(0)))))
+	return recast.Slice[T](allocate(t, n*int(unsafe.Sizeof(T(0)))))
 }
 
 var allocate = betweenSentinels

@@ -7,6 +7,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/internal/base/hugepage"
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 )
 
 const largeBuffer = 128 << 10
@@ -18,7 +19,7 @@ func Aligned[T Number](n int) []T {
 		// Go gives such a buffer pages of its own. With none left over, neighbours can share a huge one.
 		const goPage = 8 << 10
 		s := make([]T, integer.RoundUp(n, goPage/size))
-		hugepage.Prefer(reinterpret[byte](s))
+		hugepage.Prefer(recast.Slice[byte](s))
 		return s[:n]
 	}
 	s := make([]T, n+cacheLine/size)
@@ -45,7 +46,7 @@ func Borrow[T Number](n int) ([]T, *Scratch) {
 	if !ok {
 		s = &Scratch{Aligned[byte](1 << class)}
 	}
-	return reinterpret[T](s.bytes)[:n], s
+	return recast.Slice[T](s.bytes)[:n], s
 }
 
 // Release gives the memory back.

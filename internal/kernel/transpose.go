@@ -1,6 +1,10 @@
 package kernel
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
+)
 
 // Transpose copies element (r, c) of src, which has the given rows and columns, to
 // element (c, r) of dst. Elements are width bytes (1, 2, 4 or 8), and the strides
@@ -10,11 +14,11 @@ func Transpose(dst, src []byte, width, rows, cols, dstStride, srcStride int) {
 	case 1:
 		transpose(dst, src, 1, rows, cols, dstStride, srcStride)
 	case 2:
-		transpose(reinterpret[uint16](dst), reinterpret[uint16](src), 2, rows, cols, dstStride, srcStride)
+		transpose(recast.Slice[uint16](dst), recast.Slice[uint16](src), 2, rows, cols, dstStride, srcStride)
 	case 4:
-		transpose(reinterpret[uint32](dst), reinterpret[uint32](src), 4, rows, cols, dstStride, srcStride)
+		transpose(recast.Slice[uint32](dst), recast.Slice[uint32](src), 4, rows, cols, dstStride, srcStride)
 	case 8:
-		transpose(reinterpret[uint64](dst), reinterpret[uint64](src), 8, rows, cols, dstStride, srcStride)
+		transpose(recast.Slice[uint64](dst), recast.Slice[uint64](src), 8, rows, cols, dstStride, srcStride)
 	default:
 		panic("kernel: Transpose takes elements of 1, 2, 4 or 8 bytes")
 	}
@@ -34,7 +38,7 @@ func transpose[T Number](dst, src []T, width, rows, cols, dstStride, srcStride i
 		for c := 0; c < doneCols; c += transposeSpan {
 			blocks := min(transposeSpan, doneCols-c) / t.Cols
 			for r := 0; r < doneRows; r += t.Rows {
-				to, from := reinterpret[byte](dst[c*dstStride+r:]), reinterpret[byte](src[r*srcStride+c:])
+				to, from := recast.Slice[byte](dst[c*dstStride+r:]), recast.Slice[byte](src[r*srcStride+c:])
 				t.Strip(to, from, blocks, dstStride*width, srcStride*width)
 			}
 		}
@@ -47,7 +51,7 @@ func transpose[T Number](dst, src []T, width, rows, cols, dstStride, srcStride i
 		}
 		for r := rows.lo; r < rows.hi; r += t.Rows {
 			for c := cols.lo; c < cols.hi; c += t.Rows {
-				to, from := reinterpret[byte](dst[c*dstStride+r:]), reinterpret[byte](src[r*srcStride+c:])
+				to, from := recast.Slice[byte](dst[c*dstStride+r:]), recast.Slice[byte](src[r*srcStride+c:])
 				t.Edge(to, from, min(t.Rows, rows.hi-r), min(t.Rows, cols.hi-c), dstStride*width, srcStride*width)
 			}
 		}

@@ -166,9 +166,7 @@ def test_does_not_fit():
 
 
 def test_undecided():
-    model = parse("g (float[4] x) => (float[4] y) { zero = Sub(x, x)  y = Div(zero, zero) }")
-    with pytest.raises(onnxsplit.UndecidedError, match="NaN") as raised:
-        onnxsplit.split(model, "out", devices=1)
+    model = parse("g (float[4] x) => (float[4] y) { y = Relu(x) }")
+    with pytest.raises(onnxsplit.UndecidedError, match="lacks") as raised:
+        onnxsplit.assert_equivalent(model, parse("g (float[4] x) => (float[4] y) { y = other.Unknown(x) }"))
     assert raised.value.comparison.verdict == "undecided"
-    with pytest.raises(onnxsplit.UndecidedError):
-        onnxsplit.assert_equivalent(model, model)

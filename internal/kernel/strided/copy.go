@@ -6,6 +6,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 )
 
@@ -35,23 +36,19 @@ func Copy(pool *parallel.Pool, width int, dst []byte, to View, src []byte, from 
 	case 1:
 		copyMerged(pool, dst, src, views)
 	case 2:
-		copyMerged(pool, as[uint16](dst), as[uint16](src), views)
+		copyMerged(pool, recast.Slice[uint16](dst), recast.Slice[uint16](src), views)
 	case 4:
-		copyMerged(pool, as[uint32](dst), as[uint32](src), views)
+		copyMerged(pool, recast.Slice[uint32](dst), recast.Slice[uint32](src), views)
 	case 8:
-		copyMerged(pool, as[uint64](dst), as[uint64](src), views)
+		copyMerged(pool, recast.Slice[uint64](dst), recast.Slice[uint64](src), views)
 	default:
-		copyMerged(pool, as[[2]uint64](dst), as[[2]uint64](src), views)
+		copyMerged(pool, recast.Slice[[2]uint64](dst), recast.Slice[[2]uint64](src), views)
 	}
 }
 
 // CopyOf is Copy for elements of any type.
 func CopyOf[T any](pool *parallel.Pool, dst []T, to View, src []T, from View) {
 	copyMerged(pool, dst, src, Merge(to, from))
-}
-
-func as[T any](data []byte) []T {
-	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/int(unsafe.Sizeof(*new(T))))
 }
 
 // crossing finds the axes along which the source and the destination are contiguous, if they differ
