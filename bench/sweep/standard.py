@@ -1,87 +1,39 @@
-"""Time each family of operators, as one-node models, beside ONNX Runtime.
+"""The standard's operators on tensors of numbers."""
 
-    python bench/sweep.py ONNXSPLIT [NAME...] [--threads N]
-
-Prints a table of the best warm times on small and on large tensors. With NAMEs, only the cases that
-contain one of them run. Exits 1 if a result differs from ONNX Runtime's.
-"""
-
-import argparse
-import json
-import os
-import subprocess
-import sys
-import tempfile
-import timeit
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime as ort
-from numpy.typing import NDArray
-from onnx import helper, numpy_helper
 
-Array = NDArray[Any]
-REPEAT = 8
-SIZES = {"small": 32, "large": 1024}
-rng = np.random.default_rng(0)
+from bench.sweep.case import Case, floats, ints, real, rng, shares, whole
 
-
-@dataclass
-class Case:
-    """One node. Its first input is fed, and so are the others unless they are among the weights."""
-
-    name: str
-    op: str
-    fed: list[Array]
-    weights: list[Array] = field(default_factory=list)
-    attributes: dict[str, Any] = field(default_factory=dict)
-    outputs: int = 1
-    opset: int = 23
-
-    def model(self) -> onnx.ModelProto:
-        names = [f"x{i}" for i in range(len(self.fed) + len(self.weights))]
-        results = [f"y{i}" for i in range(self.outputs)]
-        graph = helper.make_graph(
-            [helper.make_node(self.op, names, results, **self.attributes)],
-            "sweep",
-            [
-                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-                for name, x in self.feed().items()
-            ],
-            [helper.make_empty_tensor_value_info(name) for name in results],
-            [numpy_helper.from_array(w, name) for name, w in zip(names[len(self.fed) :], self.weights, strict=True)],
-        )
-        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
-
-    def feed(self) -> dict[str, Array]:
-        return {f"x{i}": x for i, x in enumerate(self.fed)}
-
-
-def floats(*shape: int) -> Array:
-    return rng.standard_normal(shape, np.float32)
-
-
-def whole(limit: int, *shape: int, dtype: type = np.int64) -> Array:
-    return rng.integers(0, limit, shape).astype(dtype)
-
-
-def ints(*values: int) -> Array:
-    return np.array(values, np.int64)
+UNARY = """Relu Sigmoid Tanh Erf Exp Sin Gelu HardSwish Elu Softplus Floor Sign Abs Neg Round Cos Tan Atan Sinh Cosh Asinh
+    Celu Selu LeakyRelu HardSigmoid Softsign Mish Shrink ThresholdedRelu"""
 
 
 def elementwise(n: int) -> Iterator[Case]:
     x, y, mask = floats(n, n), floats(n, n), whole(2, n, n, dtype=bool)
-    for op in ["Relu", "Sigmoid", "Tanh", "Erf", "Exp", "Sin", "Gelu", "HardSwish", "Elu", "Softplus", "Floor", "Sign"]:
+    for op in UNARY.split():
         yield Case(op, op, [x])
+    for op in ["Log", "Sqrt", "Reciprocal", "Asin", "Acos", "Atanh"]:
+        yield Case(op, op, [shares(n, n)])
+    yield Case("Acosh", "Acosh", [1 + abs(x)])
+    yield Case("Swish", "Swish", [x], opset=24)
+    for op in ["Expm1", "Log1p"]:
+        yield Case(op, op, [abs(x)], opset=29)
+    yield Case("SwiGLU", "SwiGLU", [x, y], opset=28)
+    yield Case("GeGLU", "GeGLU", [x, y], opset=29)
     for op in ["Add", "Div", "Max", "Less", "PRelu"]:
         yield Case(op, op, [x, y])
-    yield Case("Log", "Log", [abs(x)])
-    yield Case("Pow", "Pow", [abs(x)], [np.array(0.75, np.float32)])
+    yield Case("Pow", "Pow", [abs(x)], [real(0.75)])
+    yield Case("Pow, of tensors", "Pow", [abs(x), shares(n, n)])
+    yield Case("Mod", "Mod", [x, y], attributes={"fmod": 1})
+    yield Case("Mean", "Mean", [x, y, x])
+    for op in ["Tanh", "Sqrt"]:
+        yield Case(f"{op}, float64", op, [abs(x).astype(np.float64)])
+    yield Case("Mul, float64", "Mul", [x.astype(np.float64), y.astype(np.float64)])
+    yield Case("BitwiseAnd", "BitwiseAnd", [whole(99, n, n, dtype=np.int32)] * 2)
+    yield Case("BitShift", "BitShift", [whole(8, n, n, dtype=np.uint8)] * 2, attributes={"direction": "LEFT"})
     yield Case("Add, a row", "Add", [x, floats(n)])
     yield Case("Add, short rows", "Add", [x.reshape(-1, 4), floats(4)])
     yield Case("Add, float16", "Add", [x.astype(np.float16), y.astype(np.float16)])
@@ -93,7 +45,7 @@ def elementwise(n: int) -> Iterator[Case]:
     yield Case("Not", "Not", [mask])
     yield Case("IsNaN", "IsNaN", [x])
     yield Case("IsInf", "IsInf", [x])
-    yield Case("Clip", "Clip", [x], [np.array(-1, np.float32), np.array(1, np.float32)])
+    yield Case("Clip", "Clip", [x], [real(-1), real(1)])
     yield Case("Mod, int64", "Mod", [whole(99, n, n), 1 + whole(9, n, n)])
     yield Case("Cast, to float16", "Cast", [x], attributes={"to": onnx.TensorProto.FLOAT16})
     yield Case("Cast, to int64", "Cast", [x], attributes={"to": onnx.TensorProto.INT64})
@@ -102,7 +54,7 @@ def elementwise(n: int) -> Iterator[Case]:
 
 def rows(n: int) -> Iterator[Case]:
     x, image, channels = floats(n, n), floats(1, 64, n // 8, n // 8), abs(floats(64))
-    for op in ["ReduceSum", "ReduceMax", "ReduceL2"]:
+    for op in ["ReduceSum", "ReduceMax", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceLogSumExp"]:
         yield Case(f"{op}, rows", op, [x], [ints(1)])
         yield Case(f"{op}, columns", op, [x], [ints(0)])
     yield Case("ArgMax", "ArgMax", [x], attributes={"axis": 1})
@@ -112,7 +64,14 @@ def rows(n: int) -> Iterator[Case]:
     yield Case("CumSum, columns", "CumSum", [x], [np.array(0)])
     yield Case("LogSoftmax", "LogSoftmax", [x])
     yield Case("Hardmax", "Hardmax", [x])
-    yield Case("SoftmaxCrossEntropyLoss", "SoftmaxCrossEntropyLoss", [x, whole(n, n)])
+    yield Case("CumProd", "CumProd", [x], [np.array(1)], opset=26)
+    yield Case("LogCumSumExp", "LogCumSumExp", [x], attributes={"axis": 1}, opset=29)
+    yield Case("TopK, one long row", "TopK", [x.reshape(1, -1)[:, : 128 * n]], [ints(50)], outputs=2)
+    yield Case("TopK, a sort", "TopK", [x[:64]], [ints(n)], outputs=2)
+    yield Case("ReduceSum, int64", "ReduceSum", [whole(9, n, n)], [ints(1)])
+    yield Case("LpNormalization", "LpNormalization", [x])
+    yield Case("MeanVarianceNormalization", "MeanVarianceNormalization", [image])
+    yield Case("GroupNormalization", "GroupNormalization", [image], [channels] * 2, {"num_groups": 8})
     yield Case("Softmax", "Softmax", [x])
     yield Case("Softmax, columns", "Softmax", [x], attributes={"axis": 0})
     yield Case("LayerNormalization", "LayerNormalization", [x], [floats(n), floats(n)])
@@ -135,6 +94,10 @@ def moving(n: int) -> Iterator[Case]:
     yield Case("Pad, reflect", "Pad", [image], [ints(0, 0, 1, 1, 0, 0, 1, 1)], {"mode": "reflect"})
     yield Case("Trilu", "Trilu", [x])
     yield Case("DepthToSpace", "DepthToSpace", [image], attributes={"blocksize": 2})
+    yield Case("SpaceToDepth", "SpaceToDepth", [image], attributes={"blocksize": 2})
+    yield Case("CenterCropPad", "CenterCropPad", [x], [ints(n // 2, n + 8)])
+    yield Case("EyeLike", "EyeLike", [x])
+    yield Case("Gather, columns", "Gather", [x, whole(n, n)], attributes={"axis": 1})
     yield Case("Gather", "Gather", [x, whole(n, n)])
     yield Case("GatherElements", "GatherElements", [x, whole(n, n, n)], attributes={"axis": 1})
     yield Case("ScatterND", "ScatterND", [x, rng.permutation(n).reshape(n, 1), x])
@@ -159,9 +122,21 @@ def windows(n: int) -> Iterator[Case]:
     yield Case("Conv, 1-D", "Conv", [floats(1, 64, 8 * n)], [floats(64, 64, 5)])
     yield Case("Conv, 3-D", "Conv", [floats(1, 16, 8, n // 8, n // 8)], [floats(16, 16, 3, 3, 3)])
     yield Case("ConvTranspose", "ConvTranspose", [image], [floats(64, 16, 4, 4)], same | {"strides": [2, 2]})
-    for op in ["MaxPool", "AveragePool"]:
+    yield Case("Conv, stride 2", "Conv", [floats(1, 3, n // 2, n // 2)], [floats(32, 3, 7, 7)], {"strides": [2, 2]})
+    yield Case("Conv, groups", "Conv", [image], [floats(64, 4, 3, 3)], same | {"group": 16})
+    yield Case("Conv, dilated", "Conv", [image], [floats(64, 64, 3, 3)], {"pads": [2] * 4, "dilations": [2, 2]})
+    yield Case("Conv, depthwise 1-D", "Conv", [floats(1, 256, 2 * n)], [floats(256, 1, 31)], {"group": 256})
+    yield Case("ConvTranspose, 1-D", "ConvTranspose", [floats(1, 128, n)], [floats(128, 64, 16)], {"strides": [8]})
+    offsets = floats(1, 18, n // 8, n // 8)
+    yield Case("DeformConv", "DeformConv", [image], [floats(16, 64, 3, 3), offsets], same)
+    yield Case("MaxPool, indices", "MaxPool", [image], [], {"kernel_shape": [2, 2], "strides": [2, 2]}, 2)
+    for op in ["MaxPool", "AveragePool", "LpPool"]:
         yield Case(op, op, [image], attributes={"kernel_shape": [3, 3], "strides": [2, 2]})
-    yield Case("GlobalAveragePool", "GlobalAveragePool", [image])
+    for op in ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"]:
+        yield Case(op, op, [image], opset=21)
+    smaller = [floats(0), floats(0), ints(1, 3, n // 4, n // 4)]
+    yield Case("Resize, antialias", "Resize", [floats(1, 3, n, n)], smaller, {"mode": "linear", "antialias": 1})
+    yield Case("AffineGrid", "AffineGrid", [floats(1, 2, 3)], [ints(1, 1, n // 2, n // 2)])
     for mode in ["nearest", "linear", "cubic"]:
         yield Case(
             f"Resize, {mode}", "Resize", [image], [floats(0), np.array([1, 1, 2, 2], np.float32)], {"mode": mode}
@@ -172,6 +147,8 @@ def windows(n: int) -> Iterator[Case]:
     corners = np.sort(whole(side, side, 2, 2, dtype=np.float32), axis=1).reshape(side, 4)
     pictures = {"output_height": 7, "output_width": 7, "sampling_ratio": 2}
     yield Case("RoiAlign", "RoiAlign", [image, corners, whole(1, side)], attributes=pictures, opset=16)
+    regions = np.hstack([np.zeros((side, 1), np.float32), corners])
+    yield Case("MaxRoiPool", "MaxRoiPool", [image, regions], attributes={"pooled_shape": [7, 7]}, opset=21)
     limits = [ints(100), np.array([0.5], np.float32)]
     yield Case("NonMaxSuppression", "NonMaxSuppression", [floats(1, 4 * n, 4), floats(1, 8, 4 * n)], limits)
 
@@ -180,75 +157,24 @@ def signals(n: int) -> Iterator[Case]:
     yield Case("DFT", "DFT", [floats(n // 4, n, 2)])
     yield Case("DFT, a prime length", "DFT", [floats(16, 4 * n + 3, 2)])
     yield Case("STFT", "STFT", [floats(1, 64 * n, 1)], [np.array(160), floats(400)])
+    yield Case("HannWindow", "HannWindow", [np.array(4 * n)])
+    yield Case(
+        "MelWeightMatrix", "MelWeightMatrix", [np.array(n // 8)], [np.array(n), np.array(16000), real(0), real(8000)]
+    )
 
 
 def products(n: int) -> Iterator[Case]:
-    x, w, heads, scale = floats(n // 4, n), floats(n, n), floats(1, 8, n // 2, 64), np.array(0.1, np.float32)
-    codes, signed = whole(256, n, n, dtype=np.uint8), whole(64, n, n, dtype=np.int8)
+    x, w, heads = floats(n // 4, n), floats(n, n), floats(1, 8, n // 2, 64)
     yield Case("MatMul", "MatMul", [x], [w])
     yield Case("MatMul, a vector", "MatMul", [floats(1, 4 * n)], [floats(4 * n, 4 * n)])
     yield Case("MatMul, float16", "MatMul", [x.astype(np.float16)], [w.astype(np.float16)])
     yield Case("MatMul, float64", "MatMul", [x.astype(np.float64)], [w.astype(np.float64)])
-    yield Case("MatMulInteger", "MatMulInteger", [codes], [signed])
-    nibbles = [whole(256, n, n // 32, 16, dtype=np.uint8), floats(n * n // 32)]
-    blocks = {"domain": "com.microsoft", "K": n, "N": n, "bits": 4, "block_size": 32}
-    yield Case("MatMulNBits", "MatMulNBits", [x], nibbles, blocks)
-    yield Case("MatMulNBits, a vector", "MatMulNBits", [x[:1]], nibbles, blocks)
-    yield Case(
-        "ConvInteger", "ConvInteger", [codes.reshape(1, 64, n // 8, -1)], [whole(9, 64, 64, 3, 3, dtype=np.uint8)]
-    )
+    yield Case("MatMul, a batch", "MatMul", [floats(n, 16, 16)] * 2)
+    yield Case("MatMul, 8 rows", "MatMul", [floats(8, 2 * n)], [floats(2 * n, 2 * n)])
+    yield Case("MatMul, int32", "MatMul", [whole(9, n // 4, n, dtype=np.int32)], [whole(9, n, n, dtype=np.int32)])
+    yield Case("Gemm, transposed", "Gemm", [x.T.copy(), w], [floats(n)], {"transA": 1, "transB": 1})
     yield Case("Einsum", "Einsum", [heads, heads], attributes={"equation": "bhid,bhjd->bhij"})
-    yield Case("Attention", "Attention", [heads] * 3)
-    yield Case("RotaryEmbedding", "RotaryEmbedding", [heads], [floats(1, n // 2, 32), floats(1, n // 2, 32)])
     yield Case("Det", "Det", [floats(n, 8, 8)])
-    cells = [floats(1, n, n // 4) / n, floats(1, n, n // 4) / n]
-    yield Case("LSTM", "LSTM", [floats(32, 8, n // 4)], cells, {"hidden_size": n // 4})
-    yield Case("QuantizeLinear", "QuantizeLinear", [w], [scale])
-    yield Case("DequantizeLinear", "DequantizeLinear", [codes], [scale])
-    yield Case("DynamicQuantizeLinear", "DynamicQuantizeLinear", [w], outputs=3)
 
 
-def race(case: Case, program: str, threads: int, folder: Path) -> tuple[float, float, bool]:
-    """Returns our best seconds, ONNX Runtime's, and whether the results agree."""
-    model, inputs, outputs, feed = folder / "model.onnx", folder / "in.npz", folder / "out.npz", case.feed()
-    onnx.save(case.model(), model)
-    np.savez(inputs, allow_pickle=False, **feed)
-    command = [program, "run", str(model), "--inputs", str(inputs), "-o", str(outputs), "--json"]
-    said = subprocess.check_output([*command, "--threads", str(threads), "--repeat", str(REPEAT)])
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = ort.InferenceSession(model, options)
-    theirs = min(timeit.repeat(lambda: session.run(None, feed), number=1, repeat=REPEAT))
-    with np.load(outputs) as got:
-        pairs = [(got[f"y{i}"].astype(float), want.astype(float)) for i, want in enumerate(session.run(None, feed))]
-    agree = all(a.shape == b.shape and np.abs(a - b).max() <= 2e-3 * np.abs(b).max() for a, b in pairs)
-    return min(json.loads(said)["seconds"]), theirs, agree
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("program")
-    parser.add_argument("names", nargs="*", default=[""])
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
-    args = parser.parse_args()
-    print("| Operator |" + "".join(f" {size}, µs | ONNX Runtime, µs | Speed-up |" for size in SIZES))
-    print("|---|" + "---|---|---|" * len(SIZES))
-    differing = []
-    with tempfile.TemporaryDirectory() as folder:
-        for family in [elementwise, rows, moving, windows, signals, products]:
-            for cases in zip(*(family(n) for n in SIZES.values()), strict=True):
-                if not any(name in cases[0].name for name in args.names):
-                    continue
-                results = [race(case, args.program, args.threads, Path(folder)) for case in cases]
-                cells = [
-                    f" {1e6 * ours:.0f} | {1e6 * theirs:.0f} | {theirs / ours:.2f} |" for ours, theirs, _ in results
-                ]
-                print(f"| {cases[0].name} |" + "".join(cells), flush=True)
-                differing += [cases[0].name for _, _, agree in results if not agree]
-    if differing:
-        print("These differ from ONNX Runtime:", ", ".join(differing), file=sys.stderr)
-    return 1 if differing else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+FAMILIES = [elementwise, rows, moving, windows, signals, products]
