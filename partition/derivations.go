@@ -3,6 +3,7 @@ package partition
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -11,8 +12,8 @@ import (
 // Derivations are the nodes that compute from weights alone: a Transpose, a Cast, a DequantizeLinear.
 // What they give counts as a weight, is made where it is read, and is cut as it is stored.
 type Derivations struct {
-	depth   map[*ir.Node]int  // how many derivations lie on the longest way to a constant, itself included
-	behind  map[*ir.Value]int // the stored bytes behind each result
+	depth   map[*ir.Node]int         // how many derivations lie on the longest way to a constant, itself included
+	behind  memo.Map[*ir.Value, int] // the stored bytes behind each result
 	factors factorCache
 }
 
@@ -21,7 +22,7 @@ const maxDerivationDepth = 16
 
 // FindDerivations finds the derivations of a graph.
 func FindDerivations(g *ir.Graph, facts *ops.Facts) *Derivations {
-	derivations := &Derivations{map[*ir.Node]int{}, map[*ir.Value]int{}, factorCache{facts, map[*ir.Node][]ops.Factor{}}}
+	derivations := &Derivations{depth: map[*ir.Node]int{}, factors: factorCache{facts: facts}}
 	computed := func(v *ir.Value) bool { return v != nil && !derivations.isWeight(v) }
 	for _, n := range g.Nodes {
 		if slices.ContainsFunc(n.Inputs(), computed) || slices.ContainsFunc(n.Captures(), computed) || ops.Random(n) {
@@ -64,7 +65,7 @@ func (w *Derivations) bytes(v *ir.Value) int {
 	if !w.Has(v.Producer()) {
 		return 0
 	}
-	return memo(w.behind, v, func(v *ir.Value) (total int) {
+	return w.behind.Get(v, func(v *ir.Value) (total int) {
 		for _, stored := range w.stored(v) {
 			total += stored.Constant().Size()
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -100,13 +101,13 @@ func (m Member) Obstacle(facts *ops.Facts) string {
 // factorCache asks for the factors of each node once.
 type factorCache struct {
 	facts *ops.Facts
-	known map[*ir.Node][]ops.Factor
+	known memo.Map[*ir.Node, []ops.Factor]
 }
 
-func (c factorCache) of(n *ir.Node) []ops.Factor { return memo(c.known, n, c.facts.Factors) }
+func (c *factorCache) of(n *ir.Node) []ops.Factor { return c.known.Get(n, c.facts.Factors) }
 
 // producing returns how the producer of v is cut, into independent parts, so that v is cut along.
-func (c factorCache) producing(v *ir.Value, along ops.Along) (Member, bool) {
+func (c *factorCache) producing(v *ir.Value, along ops.Along) (Member, bool) {
 	n := v.Producer()
 	output := slices.Index(n.Outputs(), v)
 	for _, f := range c.of(n) {
@@ -124,13 +125,4 @@ func match(n *ir.Node, f ops.Factor, own, wanted ops.Along) (Member, bool) {
 	}
 	m := Member{Node: n, Factor: f, Outer: wanted.Outer / own.Outer, Lead: wanted.Lead - own.Lead}
 	return m, m.Valid()
-}
-
-func memo[K comparable, V any](cache map[K]V, key K, compute func(K) V) V {
-	value, ok := cache[key]
-	if !ok {
-		value = compute(key)
-		cache[key] = value
-	}
-	return value
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -340,7 +341,7 @@ func (g *growth) trafficOf(v *ir.Value) float64 {
 	readWhole, readPieces := count.whole > 0, count.inPieces > 0
 	stays := g.keepsInShards(g.state[v])
 	inPieces = inPieces || stays
-	readOutside := g.isOutput[v] && !stays || count.whole+count.inPieces-count.ofShape < memo(g.contentUses, v, contentUses)
+	readOutside := g.isOutput[v] && !stays || count.whole+count.inPieces-count.ofShape < memo.In(g.contentUses, v, contentUses)
 	cost := 0
 	if inside && !inPieces {
 		cost += g.Devices

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/ir"
 )
 
@@ -127,7 +128,7 @@ func (s *setting) withinLimit(plan *Plan) []Split {
 	for _, n := range s.Graph.Nodes {
 		g := s.oversized[n]
 		if home, whole := plan.Home[n]; g != nil && whole {
-			local := memo(own, place{g, home.First}, func(place) *Group {
+			local := memo.In(own, place{g, home.First}, func(place) *Group {
 				splits = append(splits, Split{&Group{Pass: g.Pass, Steps: g.Steps}, []Share{{Device: home.First, Steps: g.Steps}}})
 				return splits[len(splits)-1].Group
 			})

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -34,7 +35,7 @@ type model struct {
 	totalSeconds float64
 
 	minimum func() minimum
-	tilings map[tilingsID][]Tiling
+	tilings memo.Map[tilingsID, []Tiling]
 }
 
 // task is a node with its edges.
@@ -77,7 +78,6 @@ func newModel(s *setting, passes Passes, products sparseProducts) *model {
 		setting: s, passes: passes, products: products, totalStored: program.TotalWeights(g) - products.saved,
 		taskOf: make(map[*ir.Node]*task, len(g.Nodes)), values: make(map[*ir.Value]*value, len(g.Nodes)+len(g.Initializers)),
 	}
-	m.tilings = map[tilingsID][]Tiling{}
 	for _, n := range g.Nodes {
 		m.addTask(n)
 	}
@@ -114,7 +114,7 @@ func newModel(s *setting, passes Passes, products sparseProducts) *model {
 }
 
 func (m *model) valueOf(v *ir.Value) *value {
-	return memo(m.values, v, func(v *ir.Value) *value {
+	return memo.In(m.values, v, func(v *ir.Value) *value {
 		costed := &value{Value: v, bytes: m.sizes.Of(v).Most}
 		if v.Weight != nil {
 			costed.stored = v.Weight.Size()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/internal/plan/tile"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -20,7 +21,7 @@ type setting struct {
 	sizes       *program.Sizes
 
 	tiles    *tile.Graph
-	followed map[tile.Axis][]*tile.Member
+	followed memo.Map[tile.Axis, []*tile.Member]
 
 	timed   int       // the scenario that takes longest
 	seconds []float64 // of each node in it
@@ -38,11 +39,12 @@ type planner struct {
 	*setting
 	ctx context.Context
 
-	models     map[modelID]*model
-	candidates map[candidatesID]*candidates
-	loads      map[stageID][]program.Load // with all tasks in one stage
-	rows       map[variant]*row
-	unlimited  map[int][]int // by devices, the peaks of the plan without a limit
+	models     memo.Map[modelID, *model]
+	candidates memo.Map[candidatesID, *candidates]
+	loads      memo.Map[stageID, measured]
+	rows       memo.Map[variant, posed]
+	distinct   memo.Map[groupingID, posed] // for variants that come to the same
+	unlimited  map[int][]int               // by devices, the peaks of the plan without a limit
 
 	failure error // why the last plan that broke a rule did
 }
@@ -50,6 +52,18 @@ type planner struct {
 type stageID struct {
 	*model
 	variant
+}
+
+// measured is the loads with all tasks in one stage.
+type measured struct {
+	loads []program.Load
+	err   error
+}
+
+// posed is a variant's row, or why it cannot be carried out.
+type posed struct {
+	*row
+	err error
 }
 
 type candidatesID struct {
@@ -75,12 +89,8 @@ func newPlanner(ctx context.Context, r Request) (p *planner, err error) {
 		return nil, fmt.Errorf("the number of devices must be from 1 to %d, not %d", MaxDevices, r.Devices)
 	}
 	s := &setting{Request: r, derivations: FindDerivations(r.Graph, r.Facts), sizes: program.NewSizes(r.Graph, r.Facts, r.Scenarios, r.Target)}
-	s.tiles, s.followed = r.Tiles(), map[tile.Axis][]*tile.Member{}
-	p = &planner{
-		setting: s, ctx: ctx, failure: errTooManyCuts,
-		models: map[modelID]*model{}, candidates: map[candidatesID]*candidates{}, loads: map[stageID][]program.Load{}, rows: map[variant]*row{},
-		unlimited: map[int][]int{},
-	}
+	s.tiles = r.Tiles()
+	p = &planner{setting: s, ctx: ctx, failure: errTooManyCuts, unlimited: map[int][]int{}}
 	if r.Devices > p.mostDevices() {
 		return nil, fmt.Errorf("%d devices are asked for, but the memory of only %d is given", r.Devices, p.mostDevices())
 	}
@@ -115,7 +125,7 @@ func (p *planner) modelFor(devices int, goal Goal) *model {
 
 // modelWith returns that for other passes. Only the choice of block-sparse products depends on the three.
 func (p *planner) modelWith(passes Passes, devices int, goal Goal) *model {
-	return memo(p.models, modelID{devices == 1, goal == Throughput, passes.String()}, func(modelID) *model {
+	return p.models.Get(modelID{devices == 1, goal == Throughput, passes.String()}, func(modelID) *model {
 		r := p.Request
 		r.Devices, r.Passes, r.Goal = devices, passes, goal
 		return newModel(p.setting, passes, findSparse(r, p.derivations))
@@ -125,12 +135,12 @@ func (p *planner) modelWith(passes Passes, devices int, goal Goal) *model {
 // groupsFor returns the groups that suit a number of devices.
 func (p *planner) groupsFor(devices int, goal Goal) *candidates {
 	m := p.modelFor(devices, goal)
-	return memo(p.candidates, candidatesID{m, devices}, func(candidatesID) *candidates { return m.keep(m.findGroups(devices, p.Sized)) })
+	return p.candidates.Get(candidatesID{m, devices}, func(candidatesID) *candidates { return m.keep(m.findGroups(devices, p.Sized)) })
 }
 
-// rowOf poses a variant, or returns nil if it cannot be carried out.
-func (p *planner) rowOf(v variant) *row {
-	return memo(p.rows, v, func(variant) *row {
+// pose returns the row of a variant.
+func (p *planner) pose(v variant) posed {
+	return p.rows.Get(v, func(variant) posed {
 		m, c := p.modelWith(p.passesOf(v), v.chosenFor, v.goal), new(candidates)
 		if !v.dense && p.Passes.cuts() && (v.chosenFor > 1 || p.Passes.Only) {
 			c = p.groupsFor(v.chosenFor, v.goal)
@@ -139,23 +149,20 @@ func (p *planner) rowOf(v variant) *row {
 		if stage.tables = false; v.width == 1 {
 			stage.variant = variant{tiles: v.tiles, turns: v.turns} // all pipelines have the same
 		}
-		loads := p.loads[stage]
-		if loads == nil {
-			var err error
-			if loads, err = g.measure(); err != nil {
-				p.failure = err
-				return nil
+		return p.distinct.Get(g.id(), func(groupingID) posed {
+			whole := p.loads.Get(stage, func(stageID) measured { return g.measure() })
+			if whole.err != nil {
+				return posed{err: whole.err}
 			}
-		}
-		p.loads[stage] = loads
-		r := newRow(g, loads)
-		r.declined = c.declined
-		return r
+			r := newRow(g, whole.loads)
+			r.declined = c.declined
+			return posed{row: r}
+		})
 	})
 }
 
 // measure returns what each task takes when all lie in one stage.
-func (g *grouping) measure() ([]program.Load, error) {
+func (g *grouping) measure() measured {
 	plan := g.deal(max(g.width, g.calledFor), func(int) int { return 0 })
 	if g.width == 1 {
 		for n := range plan.Home {
@@ -164,7 +171,7 @@ func (g *grouping) measure() ([]program.Load, error) {
 	}
 	steps := g.steps(plan)
 	if err := steps.Schedule(); err != nil {
-		return nil, err
+		return measured{err: err}
 	}
-	return steps.Loads(len(g.tasks)), nil
+	return measured{loads: steps.Loads(len(g.tasks))}
 }

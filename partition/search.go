@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"sort"
+	"sync/atomic"
 )
 
 // search looks through the variants for a plan on some number of devices.
@@ -58,20 +59,19 @@ func (s *search) offer(r *row, limit float64) {
 	r.offer(s.mostRows(r.variant, s.devices), func(device int) int { return int(math.Ceil(limit * s.scale(device))) })
 }
 
-// count returns the plan of a placement, or nil if there is none or it breaks a rule.
-func (s *search) count(r *row, stageOf []int) *found {
+// count returns the plan of a placement, or nil if there is none. The error is a rule that it breaks.
+func (s *search) count(r *row, stageOf []int) (*found, error) {
 	if stageOf == nil || s.ctx.Err() != nil {
-		return nil
+		return nil, nil
 	}
 	f := &found{Plan: r.deal(s.planned, func(node int) int { return stageOf[r.blockOf[node]] }), row: r}
 	if err := cmp.Or(checkCuts(f.Plan, s.cuts), r.cost(f.Plan)); err != nil {
-		s.failure = err
-		return nil
+		return nil, err
 	}
 	for d, peak := range f.Peaks {
 		f.need = max(f.need, int(math.Ceil(float64(peak)/s.scale(d))))
 	}
-	return f
+	return f, nil
 }
 
 // lowestRung returns the first at which a row has a plan, or rungs.
@@ -92,14 +92,14 @@ func (r *row) leastNeed(rung int) int {
 	return int(max(limit/excess, limit/rungRatio-float64(2*r.uncertain)))
 }
 
-// at returns the plan of a row at a rung, or nil.
-func (s *search) at(r *row, rung int) *found {
+// at returns the plan of a row at a rung, as count does.
+func (s *search) at(r *row, rung int) (*found, error) {
 	s.offer(r, limitAt(rung))
-	f := s.count(r, r.leastTraffic())
+	f, err := s.count(r, r.leastTraffic())
 	if f != nil {
 		f.need = max(f.need, r.leastNeed(rung))
 	}
-	return f
+	return f, err
 }
 
 // floor returns what the weights alone take of each device of a variant.
@@ -113,27 +113,42 @@ func (s *search) least(ceiling int, first bool) *found {
 }
 
 func (s *search) leastOf(variants []variant, ceiling int, first bool) (best *found) {
-	for _, v := range variants {
-		if s.floor(v) >= ceiling || first && best != nil {
+	trials := s.newTrials(nil)
+	for i := range variants {
+		variants[i].tables = true
+	}
+	var toBeat atomic.Int64
+	toBeat.Store(int64(ceiling))
+	prepare := func(v variant) {
+		if s.floor(v) < int(toBeat.Load()) {
+			trials.of(v).lowest()
+		}
+	}
+	for v := range ahead(variants, prepare) {
+		if s.floor(v) >= ceiling {
 			continue
 		}
-		v.tables = true
-		r := s.rowOf(v)
-		if r == nil {
+		t := trials.claim(v)
+		if t == nil {
 			continue
 		}
 		var previous []int
-		for rung := s.lowestRung(r); rung < rungs && r.leastNeed(rung) < ceiling && s.ctx.Err() == nil; rung++ {
+		for r, rung := t.row, t.lowest(); rung < rungs && r.leastNeed(rung) < ceiling && s.ctx.Err() == nil; rung++ {
 			s.offer(r, limitAt(rung))
 			stageOf := r.leastTraffic()
 			if slices.Equal(stageOf, previous) && previous != nil {
 				continue
 			}
-			if f := s.count(r, stageOf); f != nil && max(f.need, r.leastNeed(rung)) < ceiling {
+			f, err := s.count(r, stageOf)
+			if s.failure = cmp.Or(err, s.failure); f != nil && max(f.need, r.leastNeed(rung)) < ceiling {
 				f.need = max(f.need, r.leastNeed(rung))
 				best, ceiling = f, f.need
+				toBeat.Store(int64(ceiling))
 			}
-			if previous = stageOf; first && best != nil || len(stageOf) > 0 && slices.Max(stageOf) == 0 {
+			if first && best != nil {
+				return best
+			}
+			if previous = stageOf; len(stageOf) > 0 && slices.Max(stageOf) == 0 {
 				break // a higher limit changes nothing for one stage
 			}
 		}
@@ -143,36 +158,34 @@ func (s *search) leastOf(variants []variant, ceiling int, first bool) (best *fou
 
 // balanced returns a plan whose peak is near the least that it finds. It ends the search once a plan is
 // within memorySlack of the bound, in few stages.
-func (s *search) balanced() (best *found) {
+func (s *search) balanced() *found {
 	bound := s.modelFor(s.devices, Memory).bound(Memory, s.devices)
 	enough := int(bound * (1 + memorySlack))
-	for _, v := range s.variants(s.devices, Memory) {
+	// A limit a little over the lowest gives less traffic, which is taken if the plan stays near the bound.
+	easy := sort.Search(rungs, func(rung int) bool { return limitAt(rung+1) > bound*(1+memorySlack/2) })
+	trials := s.newTrials(func(t *trial) (*found, error) {
+		f, err := s.at(t.row, max(t.lowest()+1, easy))
+		if f != nil && f.need <= enough {
+			return f, nil
+		}
+		tight, tightErr := s.at(t.row, t.lowest())
+		if tight != nil && (f == nil || tight.need < f.need) {
+			f = tight
+		}
+		return f, cmp.Or(tightErr, err)
+	})
+	promising := func(v variant, best *found) bool {
 		// The same width with cuts deals whole nodes out of order too.
 		redundant := v.width > 1 && v.cuts == noGroups && v.tiles == noTiles && !s.Passes.Only
 		if redundant || s.floor(v) >= toBeat(best, v, true, enough) {
-			continue
+			return false
 		}
-		r := s.rowOf(v)
-		if r == nil {
-			continue
-		}
-		lowest := s.lowestRung(r)
-		if lowest == rungs || r.leastNeed(lowest) >= toBeat(best, v, true, enough) {
-			continue
-		}
-		// A limit a little over the lowest gives less traffic, which is taken if the plan stays near the bound.
-		easy := sort.Search(rungs, func(rung int) bool { return limitAt(rung+1) > bound*(1+memorySlack/2) })
-		f := s.at(r, max(lowest+1, easy))
-		if f == nil || f.need > enough {
-			if tight := s.at(r, lowest); tight != nil && (f == nil || tight.need < f.need) {
-				f = tight
-			}
-		}
-		if f != nil && f.need < toBeat(best, v, f.hasFewStages(), enough) {
-			best = f
-		}
+		t := trials.of(v)
+		return t.row == nil || t.lowest() < rungs && t.leastNeed(t.lowest()) < toBeat(best, v, true, enough)
 	}
-	return best
+	return trials.best(s.variants(s.devices, Memory), promising, func(v variant, f, best *found) bool {
+		return f.need < toBeat(best, v, f.hasFewStages(), enough)
+	})
 }
 
 // hasFewStages allows each device a second stage, as a tied table needs, and the host two.
@@ -200,41 +213,37 @@ func toBeat(best *found, v variant, fewStages bool, enough int) int {
 // headrooms divide a device's memory for one try after another at a fast plan, until one is counted to fit.
 var headrooms = []float64{1, 1.05, 1.15, 1.3}
 
-// fastest returns the plan that fits with the least time for the goal. best, if not nil, is one that fits.
-func (s *search) fastest(best *found) *found {
-	bound, own := s.modelFor(s.devices, s.Goal).bound(s.Goal, s.devices), false
-	for _, v := range s.variants(s.devices, s.Goal) {
+// fastest returns the plan that fits with the least time for the goal. fitting, if not nil, is one that fits.
+func (s *search) fastest(fitting *found) *found {
+	m := s.modelFor(s.devices, s.Goal)
+	bound := m.bound(s.Goal, s.devices)
+	promising := func(v variant, best *found) bool {
 		used := s.mostRows(v, s.devices) * v.width
 		if s.Goal == Latency {
 			used = v.width
 		}
-		hopeless := best != nil && own && (s.modelFor(s.devices, s.Goal).bound(s.Goal, used)*(1+timeSlack) >= best.value(s.Goal) ||
-			best.value(s.Goal) <= bound*(1+3*timeSlack))
-		if hopeless || s.memory != nil && s.floor(v) > slices.Max(s.memory) {
-			continue
-		}
-		f := s.fastestOf(v)
-		if f != nil && (best == nil || f.value(s.Goal)*(1+timeSlack) < best.value(s.Goal) || !own && f.value(s.Goal) <= best.value(s.Goal)) {
-			best, own = f, true
-		}
+		hopeless := best != nil && (m.bound(s.Goal, used)*(1+timeSlack) >= best.value(s.Goal) || best.value(s.Goal) <= bound*(1+3*timeSlack))
+		return !hopeless && (s.memory == nil || s.floor(v) <= slices.Max(s.memory))
 	}
-	return best
+	faster := func(_ variant, f, best *found) bool {
+		if best == nil {
+			return fitting == nil || f.value(s.Goal) <= fitting.value(s.Goal)
+		}
+		return f.value(s.Goal)*(1+timeSlack) < best.value(s.Goal)
+	}
+	return cmp.Or(s.newTrials(s.fastestOf).best(s.variants(s.devices, s.Goal), promising, faster), fitting)
 }
 
-func (s *search) fastestOf(v variant) *found {
-	r := s.rowOf(v)
-	if r == nil {
-		return nil
-	}
+func (s *search) fastestOf(t *trial) (*found, error) {
 	for _, headroom := range headrooms {
-		s.offer(r, float64(s.Target.Largest())/headroom)
-		place := r.leastTraffic // for one run, each further stage only adds transfers
+		s.offer(t.row, float64(s.Target.Largest())/headroom)
+		place := t.leastTraffic // for one run, each further stage only adds transfers
 		if s.Goal == Throughput {
-			place = r.evenest
+			place = t.evenest
 		}
-		if f := s.count(r, place()); f == nil || f.Fits() {
-			return f
+		if f, err := s.count(t.row, place()); f == nil || f.Fits() {
+			return f, err
 		}
 	}
-	return nil
+	return nil, nil
 }

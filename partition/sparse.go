@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/internal/plan/sparse"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -178,7 +179,7 @@ func (s *sparseProducts) layOut(ctx context.Context, g *ir.Graph, options sparse
 				p.Devices, shares = append(p.Devices, share.Device), append(shares, float64(share.Steps))
 			}
 		}
-		p.Layout = memo(s.layouts, layoutID{p.Pattern, fmt.Sprint(shares)}, func(layoutID) *sparse.Layout {
+		p.Layout = memo.In(s.layouts, layoutID{p.Pattern, fmt.Sprint(shares)}, func(layoutID) *sparse.Layout {
 			layout := new(sparse.Layout)
 			jobs = append(jobs, func(ctx context.Context) (err error) {
 				if *layout, err = p.Lay(ctx, shares); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -112,7 +113,7 @@ func (m *model) steps(plan *Plan) *program.Program {
 }
 
 func (s *stepper) formsOf(v *ir.Value) *forms {
-	return memo(s.forms, v, func(*ir.Value) *forms { return new(forms) })
+	return memo.In(s.forms, v, func(*ir.Value) *forms { return new(forms) })
 }
 
 // on returns the one of some buffers that a device makes, or nil.

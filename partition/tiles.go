@@ -3,6 +3,7 @@ package partition
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/internal/plan/program"
 	"github.com/onnxsplit/onnxsplit/internal/plan/tile"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -74,7 +75,7 @@ func (s *stepper) newTiles(m tiledMember) []*tiles {
 
 // sized returns an extent with another length along an axis.
 func (s *stepper) sized(e *program.Extent, axis int, length ir.Dim) *program.Extent {
-	return memo(s.extents, sizedExtent{e, axis, length}, func(sizedExtent) *program.Extent {
+	return memo.In(s.extents, sizedExtent{e, axis, length}, func(sizedExtent) *program.Extent {
 		return s.sizes.Along(e, axis, s.plan.Sizes.Each(length), length.IsConst())
 	})
 }
@@ -192,7 +193,7 @@ func (s *stepper) joinTiles(v *ir.Value, made *tiles, device int) *program.Buffe
 	if made.own == nil {
 		made.own = map[bool][]*program.Buffer{}
 	}
-	own := memo(made.own, device == program.Host, func(byHost bool) (own []*program.Buffer) {
+	own := memo.In(made.own, device == program.Host, func(byHost bool) (own []*program.Buffer) {
 		for part, b := range made.buffers {
 			at := b.Maker.Device
 			if byHost {

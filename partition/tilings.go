@@ -54,7 +54,7 @@ type tiler struct {
 const mostFruitless = 8
 
 func (m *model) tilingsOf(v variant) []Tiling {
-	return memo(m.tilings, tilingsID{v.tiles, v.width, max(v.turns, 1), v.goal != Memory}, m.findTilings)
+	return m.tilings.Get(tilingsID{v.tiles, v.width, max(v.turns, 1), v.goal != Memory}, m.findTilings)
 }
 
 // findTilings goes through the nodes that hold most, and takes for each the cut that gains most.
@@ -156,7 +156,7 @@ func (t *tiler) from(origin tile.Axis) (Tiling, float64) {
 }
 
 func (m *model) follow(origin tile.Axis) []*tile.Member {
-	return memo(m.followed, origin, m.tiles.Follow)
+	return m.followed.Get(origin, m.tiles.Follow)
 }
 
 func (m *model) passOfTiling(t *tile.Tiling) Pass {

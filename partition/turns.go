@@ -39,7 +39,7 @@ func (p *planner) fittingInTurn(devices int) *found {
 				return f
 			}
 			rung := rungs
-			if r := p.rowOf(v); r != nil {
+			if r := p.pose(v).row; r != nil {
 				rung = s.lowestRung(r)
 			}
 			if previous := lowest[family]; previous > 0 && rung >= previous { // more tiles have stopped helping

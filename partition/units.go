@@ -2,6 +2,8 @@ package partition
 
 import (
 	"cmp"
+	"encoding/binary"
+	"fmt"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -68,6 +70,34 @@ func (m *model) gather(v variant, groups []*candidateGroup) *grouping {
 		g.markHeavy()
 	}
 	return g
+}
+
+// groupingID is the same for variants that come to the same units, as when there is no group to cut.
+type groupingID struct {
+	*model
+	variant
+	units string
+}
+
+func (g *grouping) id() groupingID {
+	v, text := g.variant, make([]byte, 0, 4*len(g.placed))
+	v.cuts, v.copies, v.tiles = noGroups, false, noTiles
+	for _, t := range g.placed {
+		u, kind := g.unitOf(t), byte(0)
+		for bit, set := range [...]bool{u.group != nil, u.single, u.tiled, u.heavy} {
+			if set {
+				kind |= 1 << bit
+			}
+		}
+		text = append(binary.AppendUvarint(text, uint64(u.place)), kind)
+	}
+	for _, t := range g.tilings {
+		text = fmt.Appendf(text, "%p %d;", t.Origin.Value, t.Origin.Index)
+		for _, member := range t.Members {
+			text = binary.AppendUvarint(text, uint64(g.taskOf[member.Node].index))
+		}
+	}
+	return groupingID{g.model, v, string(text)}
 }
 
 func (g *grouping) unitOf(t *task) *unit {

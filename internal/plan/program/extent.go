@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/internal/engine/ort"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -53,15 +54,14 @@ type Sizes struct {
 	values     map[*ir.Value]*Extent
 	footprints map[*ir.Node]Footprint
 
-	extents map[string]*Extent
-	scaled  map[scaling]*Extent
+	extents memo.Map[string, *Extent]
+	scaled  memo.Map[scaling, *Extent]
 }
 
 // NewSizes sizes the values of g. facts hold for any input, and each scenario at one set of shapes.
 func NewSizes(g *ir.Graph, facts *ops.Facts, scenarios []*ops.Facts, t target.Target) *Sizes {
 	z := &Sizes{
 		facts: facts, scenarios: scenarios, target: t, limits: ort.LimitsOf(g, facts),
-		extents: map[string]*Extent{}, scaled: map[scaling]*Extent{},
 		values: make(map[*ir.Value]*Extent, len(g.Nodes)+len(g.Initializers)), footprints: make(map[*ir.Node]Footprint, len(g.Nodes)),
 	}
 	z.declared = map[ir.Dim]bool{}
@@ -170,16 +170,14 @@ func (z *Sizes) intern(dtype tensor.DType, shapes [][]int, declarable, evident b
 			key = binary.AppendUvarint(key, uint64(size))
 		}
 	}
-	if e := z.extents[string(key)]; e != nil {
+	return z.extents.Get(string(key), func(string) *Extent {
+		e := &Extent{DType: dtype, Passage: passage, shapes: shapes, evident: evident}
+		for _, shape := range shapes {
+			e.Bytes = append(e.Bytes, dtype.StoredBytes(tensor.Count(shape)))
+		}
+		e.Most = slices.Max(e.Bytes)
 		return e
-	}
-	e := &Extent{DType: dtype, Passage: passage, shapes: shapes, evident: evident}
-	for _, shape := range shapes {
-		e.Bytes = append(e.Bytes, dtype.StoredBytes(tensor.Count(shape)))
-	}
-	e.Most = slices.Max(e.Bytes)
-	z.extents[string(key)] = e
-	return e
+	})
 }
 
 func (z *Sizes) passageOf(dtype tensor.DType) Passage {
@@ -212,7 +210,7 @@ type scaling struct {
 
 // Scaled returns e with an axis at part/all of its size, rounded up.
 func (z *Sizes) Scaled(e *Extent, axis, part, all int) *Extent {
-	return memo(z.scaled, scaling{e, axis, part, all}, func(scaling) *Extent {
+	return z.scaled.Get(scaling{e, axis, part, all}, func(scaling) *Extent {
 		return z.derive(e, e.DType, func(shape []int) { shape[axis] = integer.CeilDiv(shape[axis]*part, all) })
 	})
 }

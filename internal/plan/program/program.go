@@ -10,6 +10,7 @@ package program
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 )
@@ -244,7 +245,7 @@ func OfGraph(g *ir.Graph, sizes *Sizes, devices int, place func(*Step), state ..
 		list := make([]*Buffer, len(values))
 		for i, v := range values {
 			if v != nil {
-				list[i] = memo(buffers, v, p.NewWhole)
+				list[i] = memo.In(buffers, v, p.NewWhole)
 			}
 		}
 		return list
@@ -257,18 +258,9 @@ func OfGraph(g *ir.Graph, sizes *Sizes, devices int, place func(*Step), state ..
 		s.Pieces = slices.Clone(s.Pieces)
 		for i := range s.Pieces {
 			piece := &s.Pieces[i]
-			piece.In, piece.Out = memo(buffers, piece.In.Value, p.NewWhole), memo(buffers, piece.Out.Value, p.NewWhole)
+			piece.In, piece.Out = memo.In(buffers, piece.In.Value, p.NewWhole), memo.In(buffers, piece.Out.Value, p.NewWhole)
 		}
 		p.State = append(p.State, s)
 	}
 	return p
-}
-
-func memo[K comparable, V any](cache map[K]V, key K, compute func(K) V) V {
-	value, ok := cache[key]
-	if !ok {
-		value = compute(key)
-		cache[key] = value
-	}
-	return value
 }

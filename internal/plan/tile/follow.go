@@ -3,6 +3,7 @@ package tile
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 )
@@ -13,22 +14,20 @@ type Graph struct {
 	Facts *ops.Facts
 	Sizes *Sizes
 
-	factors map[*ir.Node][]ops.Factor
+	factors memo.Map[*ir.Node, []ops.Factor]
 }
 
 // NewGraph returns one with facts that hold for any input.
 func NewGraph(g *ir.Graph, facts *ops.Facts, sizes *Sizes) *Graph {
-	return &Graph{g, facts, sizes, map[*ir.Node][]ops.Factor{}}
+	return &Graph{Graph: g, Facts: facts, Sizes: sizes}
 }
 
 // Factors returns the loops of a node that tiles may take.
 func (g *Graph) Factors(n *ir.Node) []ops.Factor {
-	factors, ok := g.factors[n]
-	if !ok && !ops.Random(n) {
-		factors = g.Facts.TileFactors(n)
-		g.factors[n] = factors
+	if ops.Random(n) {
+		return nil
 	}
-	return factors
+	return g.factors.Get(n, g.Facts.TileFactors)
 }
 
 // Member is a node that a cut passes through.

@@ -120,14 +120,7 @@ var ToTheEnd = ir.Const(math.MaxInt64)
 // core returns the units that a part works on. They are an even share if there are enough. With too few, the part
 // still has one. If halos are exchanged it has Overlap, and its bounds lie as far from those of its neighbours, so
 // that the same few have its halo at any size.
-func (t *Tiling) core(part int) Stretch {
-	if t.cores == nil {
-		for each := range t.Parts {
-			t.cores = append(t.cores, t.findCore(each))
-		}
-	}
-	return t.cores[part]
-}
+func (t *Tiling) core(part int) Stretch { return t.cores.Get(part, t.findCore) }
 
 func (t *Tiling) findCore(part int) Stretch {
 	named, n := t.sizes.named, t.units
@@ -162,21 +155,22 @@ type band struct {
 
 // dropped returns how many rows a tile lacks at each end.
 func (t *Tiling) dropped(b Band, part int) (front, back ir.Dim) {
-	core, step := t.core(part), t.step(b.rate)
-	if known, ok := t.lacks[band{part, step, b.Margin}]; ok {
-		return known[0], known[1]
-	}
-	defer func() { t.lacks[band{part, step, b.Margin}] = [2]ir.Dim{front, back} }()
+	lacks := t.lacks.Get(band{part, t.step(b.rate), b.Margin}, t.findLacks)
+	return lacks[0], lacks[1]
+}
+
+func (t *Tiling) findLacks(b band) [2]ir.Dim {
+	core, lacks := t.core(b.part), [2]ir.Dim{zero, zero}
 	beyond := func(units ir.Dim, margin int) ir.Dim {
-		return t.sizes.named(units.Times(step).Sub(ir.Const(margin)).Max(zero))
+		return t.sizes.named(units.Times(b.step).Sub(ir.Const(margin)).Max(zero))
 	}
-	if front, back = zero, zero; part > 0 {
-		front = beyond(core.Start, b.Margin[0])
+	if b.part > 0 {
+		lacks[0] = beyond(core.Start, b.margin[0])
 	}
-	if part < t.Parts-1 {
-		back = beyond(t.units.Sub(core.End), b.Margin[1])
+	if b.part < t.Parts-1 {
+		lacks[1] = beyond(t.units.Sub(core.End), b.margin[1])
 	}
-	return front, back
+	return lacks
 }
 
 // Rows returns those of the whole value that a tile has.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/ir"
 )
 
@@ -69,7 +70,7 @@ func (h *halo) margin(step int) (margin [2]int) {
 // Divide begins a segment at each of some members, and gives all bands their halos. overlap is that of an earlier
 // result, or 0 for one that suits the planned sizes. It reports false if a segment would begin among interleaved tiles.
 func (t *Tiling) Divide(starts []int, overlap int) bool {
-	t.Segments, t.Overlap, t.cores, t.lacks = starts, 0, nil, map[band][2]ir.Dim{}
+	t.Segments, t.Overlap, t.cores, t.lacks = starts, 0, new(memo.Map[int, Stretch]), new(memo.Map[band, [2]ir.Dim])
 	bounds, made, widest := slices.Concat([]int{0}, starts, []int{len(t.Members)}), map[*ir.Value]*Band{}, 0
 	for i, start := range bounds[:len(bounds)-1] {
 		members, h := t.Members[start:bounds[i+1]], t.newHalo()

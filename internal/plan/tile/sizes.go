@@ -3,6 +3,7 @@ package tile
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 )
@@ -15,15 +16,16 @@ type Axis struct {
 
 // Sizes knows the symbols that a run can work out from the shapes of the model's inputs.
 type Sizes struct {
-	axes    map[string][]Axis // of the inputs, by their symbol
-	defined map[string]ir.Dim // the symbols that stand for expressions
-	values  []map[ir.Dim]int  // by scenario
+	axes    map[string][]Axis        // of the inputs, by their symbol
+	given   []map[ir.Dim]int         // their sizes, by scenario
+	defined memo.Map[string, ir.Dim] // the symbols that stand for expressions
+	values  memo.Map[ir.Dim, []int]
 }
 
 // NewSizes takes the symbols of some inputs. It leaves out one that cannot mean a single size, as an exporter's
 // "?" may not: it is on two axes of one input, or has two sizes in a scenario.
 func NewSizes(inputs []*ir.Value, facts *ops.Facts, scenarios []*ops.Facts) *Sizes {
-	z := &Sizes{axes: map[string][]Axis{}, defined: map[string]ir.Dim{}}
+	z := &Sizes{axes: map[string][]Axis{}}
 	for _, v := range inputs {
 		for i, d := range facts.Of(v).Shape {
 			if name, ok := d.Name(); ok {
@@ -42,7 +44,7 @@ func NewSizes(inputs []*ir.Value, facts *ops.Facts, scenarios []*ops.Facts) *Siz
 				values[ir.Symbol(name)] = size
 			}
 		}
-		z.values = append(z.values, values)
+		z.given = append(z.given, values)
 	}
 	return z
 }
@@ -58,7 +60,9 @@ func (a Axis) in(facts *ops.Facts) ir.Dim {
 func (z *Sizes) Axes(symbol string) []Axis { return z.axes[symbol] }
 
 // Definition returns what a symbol that no input has stands for.
-func (z *Sizes) Definition(symbol string) ir.Dim { return z.defined[symbol] }
+func (z *Sizes) Definition(symbol string) ir.Dim {
+	return z.defined.Get(symbol, func(string) ir.Dim { return ir.Unknown })
+}
 
 // named returns a symbol for a size that is never negative. That keeps the bounds that are made of it short,
 // and a run works it out once.
@@ -67,7 +71,7 @@ func (z *Sizes) named(d ir.Dim) ir.Dim {
 		return d
 	}
 	name := ir.MadeUp + "=" + d.Key()
-	z.defined[name] = d
+	z.defined.Get(name, func(string) ir.Dim { return d })
 	return ir.Symbol(name)
 }
 
@@ -79,28 +83,22 @@ func (z *Sizes) Known(dims ...ir.Dim) bool {
 }
 
 // At returns a size in one scenario.
-func (z *Sizes) At(d ir.Dim, scenario int) int {
-	size, ok := d.Int()
-	if !ok {
-		size, ok = z.values[scenario][d]
-	}
-	if ok {
-		return size
-	}
-	if name, isSymbol := d.Name(); isSymbol {
-		size = z.At(z.defined[name], scenario)
-	} else {
-		size, _ = d.At(func(name string) int { return z.At(ir.Symbol(name), scenario) }).Int()
-	}
-	z.values[scenario][d] = size
-	return size
-}
+func (z *Sizes) At(d ir.Dim, scenario int) int { return z.Each(d)[scenario] }
 
-// Each returns a size in each scenario.
-func (z *Sizes) Each(d ir.Dim) []int {
-	sizes := make([]int, len(z.values))
-	for scenario := range sizes {
-		sizes[scenario] = z.At(d, scenario)
+// Each returns a size in each scenario. The result is shared.
+func (z *Sizes) Each(d ir.Dim) []int { return z.values.Get(d, z.evaluate) }
+
+func (z *Sizes) evaluate(d ir.Dim) []int {
+	sizes := make([]int, len(z.given))
+	name, isSymbol := d.Name()
+	for scenario, given := range z.given {
+		if size, ok := given[d]; ok {
+			sizes[scenario] = size
+		} else if isSymbol {
+			sizes[scenario] = z.At(z.Definition(name), scenario)
+		} else {
+			sizes[scenario], _ = d.At(func(name string) int { return z.At(ir.Symbol(name), scenario) }).Int()
+		}
 	}
 	return sizes
 }

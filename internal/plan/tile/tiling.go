@@ -3,6 +3,7 @@ package tile
 import (
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/ir"
 )
 
@@ -18,8 +19,8 @@ type Tiling struct {
 	Overlap  int
 
 	*grid
-	cores []Stretch
-	lacks map[band][2]ir.Dim
+	cores *memo.Map[int, Stretch]
+	lacks *memo.Map[band, [2]ir.Dim]
 }
 
 // NewTiling cuts some of the members that Follow found, or returns nil if their sizes do not allow it. It leaves out
