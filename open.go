@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -67,8 +69,19 @@ func (o opened) judge(check func(*ir.Model) (*compare.Report, error)) (report *c
 			report.Notes = append(report.Notes, o.damage.Error())
 		}
 	}()
+	var beside errgroup.Group
+	alike := o.whole == nil
+	if !alike {
+		beside.Go(func() error {
+			return tensor.Guard(func() error {
+				alike = compare.Identical(o.Graph, o.whole.Graph)
+				return nil
+			})
+		})
+	}
+	defer func() { _ = beside.Wait() }() // a panic must not close the files under it
 	report, err = check(o.Model)
-	if err != nil || report.Verdict != compare.Equal || o.whole == nil || compare.Identical(o.Graph, o.whole.Graph) {
+	if err = cmp.Or(err, beside.Wait()); err != nil || report.Verdict != compare.Equal || alike {
 		return report, err
 	}
 	if report, err = check(o.whole); err == nil && report.Verdict != compare.Equal {

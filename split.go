@@ -128,22 +128,22 @@ func Split(ctx context.Context, path, dir string, options SplitOptions) (_ *fold
 	defer model.Close()
 	if !options.DryRun {
 		var reader sync.WaitGroup
-		reader.Go(func() { keepIfSmall(model.Files) })
+		reader.Go(func() { keepIfSmall(model.Files, !options.NoVerify) })
 		defer reader.Wait()
 	}
 	return s.splitModel(ctx, model, dir)
 }
 
-// keptBytes is the size up to which a source is read while it is planned, and then stays in memory.
-// For a larger one that would save little, so each weight is mapped only while it is written.
-const keptBytes = 128 << 20
+// Up to these sizes a source is read while it is planned, and then stays in memory. Each weight of a larger
+// one is mapped only while it is read. That costs as much as copying it, and the check reads it twice more.
+const keptBytes, keptBytesIfChecked = 128 << 20, 1 << 30
 
-func keepIfSmall(files []*tensor.File) {
+func keepIfSmall(files []*tensor.File, checked bool) {
 	total := 0
 	for _, f := range files {
 		total += len(f.Bytes())
 	}
-	if total <= keptBytes {
+	if total <= keptBytes || checked && total <= min(keptBytesIfChecked, tensor.MemoryLimit()/4) {
 		for _, f := range files {
 			f.Keep()
 		}

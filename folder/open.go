@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 )
@@ -89,10 +90,11 @@ func openAndCheck(dir string, m *Manifest, check func(*onnxio.Reader) error) (*F
 }
 
 func open(reader *onnxio.Reader, dir string, m *Manifest) (*Folder, error) {
-	whole, err := reader.Load(filepath.Join(dir, m.Model))
+	models, err := load(reader, dir, m)
 	if err != nil {
 		return nil, err
 	}
+	whole := models[0]
 	c := chain{Copier: ir.NewCopier(whole.Graph.Name), passed: map[string]*ir.Value{}, weights: map[string]*ir.Value{}}
 	for _, v := range whole.Graph.Inputs {
 		if v.Constant() == nil {
@@ -101,15 +103,10 @@ func open(reader *onnxio.Reader, dir string, m *Manifest) (*Folder, error) {
 	}
 	stages := make([]*ir.Graph, len(m.Stages))
 	for i, s := range m.Stages {
-		path := filepath.Join(dir, s.File)
-		stage, err := reader.Load(path)
-		if err != nil {
-			return nil, err
+		stages[i] = models[1+i].Graph
+		if err := c.add(stages[i]); err != nil {
+			return nil, fmt.Errorf("%s: %w", filepath.Join(dir, s.File), err)
 		}
-		if err := c.add(stage.Graph); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
-		stages[i] = stage.Graph
 	}
 	for _, v := range whole.Graph.Outputs {
 		if c.passed[v.Name] == nil {
@@ -118,6 +115,17 @@ func open(reader *onnxio.Reader, dir string, m *Manifest) (*Folder, error) {
 		c.To.Outputs = append(c.To.Outputs, c.passed[v.Name])
 	}
 	return &Folder{Manifest: m, Whole: whole, Chained: whole.WithGraph(c.To), Stages: stages}, nil
+}
+
+// load returns the whole model, and then the stages.
+func load(reader *onnxio.Reader, dir string, m *Manifest) ([]*ir.Model, error) {
+	names := []string{m.Model}
+	for _, s := range m.Stages {
+		names = append(names, s.File)
+	}
+	models, failures := make([]*ir.Model, len(names)), make([]error, len(names))
+	parallel.New(0).Each(len(names), func(i int) { models[i], failures[i] = reader.Load(filepath.Join(dir, names[i])) })
+	return models, cmp.Or(failures...)
 }
 
 // chain joins stages.

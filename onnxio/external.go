@@ -76,7 +76,7 @@ func (d *decoder) dataFile(location string) (*tensor.File, error) {
 		return nil, errOutside(location)
 	}
 	path := filepath.Join(filepath.Dir(d.file.Path), location)
-	if file := d.reader.byPath[path]; file != nil {
+	if file := d.reader.mapped(path); file != nil {
 		return file, nil
 	}
 	switch inside, err := LiesWith(d.file.Path, path); {

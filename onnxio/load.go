@@ -16,6 +16,7 @@ package onnxio
 import (
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -35,8 +36,9 @@ func Load(path string) (*ir.Model, error) {
 // Parse reads a model that has no external data. Its weights lie in data, which must not change.
 func Parse(data []byte) (*ir.Model, error) { return (&decoder{}).model(data) }
 
-// Reader loads models that share data files, and maps each file once.
+// Reader loads models that share data files, and maps each file once. Several goroutines may load at once.
 type Reader struct {
+	lock   sync.Mutex
 	files  []*tensor.File
 	byPath map[string]*tensor.File
 }
@@ -70,6 +72,8 @@ func (r *Reader) Close() error {
 
 // Map returns the file at path, and the same one as long as the Reader is open, whatever takes its name.
 func (r *Reader) Map(path string) (*tensor.File, error) {
+	r.lock.Lock()
+	defer r.lock.Unlock()
 	if file := r.byPath[path]; file != nil {
 		return file, nil
 	}
@@ -82,4 +86,11 @@ func (r *Reader) Map(path string) (*tensor.File, error) {
 	}
 	r.files, r.byPath[path] = append(r.files, file), file
 	return file, nil
+}
+
+// mapped returns the file at path if Map has, or else nil.
+func (r *Reader) mapped(path string) *tensor.File {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	return r.byPath[path]
 }

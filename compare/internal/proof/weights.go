@@ -100,7 +100,7 @@ func (l *ledger) settle(pool *parallel.Pool) bool {
 	}
 	slices.SortFunc(wholes, func(x, y *tensor.Weight) int { return y.Len() - x.Len() })
 	failed := make([][]claimKey, len(wholes))
-	eval.Each(pool, len(wholes), func(i int) {
+	pool.Each(len(wholes), func(i int) {
 		for _, key := range byWhole[wholes[i]] {
 			if !l.pending[key].holds(pool) {
 				failed[i] = append(failed[i], key)
@@ -141,12 +141,16 @@ func (c claim) holds(pool *parallel.Pool) bool {
 	if len(shard) == 0 {
 		return true
 	}
+	var runs [][2]int // in a row of the whole
+	for _, s := range c.positions {
+		runs = append(runs, [2]int{number(s.lo) * width, number(s.hi) * width})
+	}
 	var differs atomic.Bool
 	pool.For(len(shard), grain, func(lo, hi int) {
-		length := len(shard) / rows
+		length, stride := len(shard)/rows, len(whole)/rows
 		for row, at := lo/length, lo/length*length; at < hi && !differs.Load(); row++ {
-			for _, s := range c.positions {
-				run := whole[(row*shape[c.axis]+number(s.lo))*width : (row*shape[c.axis]+number(s.hi))*width]
+			for _, bounds := range runs {
+				run := whole[row*stride+bounds[0] : row*stride+bounds[1]]
 				if from, to := max(at, lo), min(at+len(run), hi); from < to && !bytes.Equal(run[from-at:to-at], shard[from:to]) {
 					differs.Store(true)
 				}

@@ -63,7 +63,7 @@ func Trace(pool *parallel.Pool, changes []Weights) []Origin {
 			}
 		}
 	}
-	eval.Each(pool, len(all), func(i int) { all[i].trace(changes[all[i].change].Old) })
+	pool.Each(len(all), func(i int) { all[i].trace(changes[all[i].change].Old) })
 	siblings := map[cut][]*shard{}
 	for _, s := range all {
 		if s.source != nil && !slices.ContainsFunc(siblings[s.cut], func(other *shard) bool { return other.value == s.value }) {

@@ -25,7 +25,7 @@ func (c *Classes) MergeWeights(values []*ir.Value) {
 		groups[position[key]] = append(groups[position[key]], v)
 	}
 	leaders := make([][]*ir.Value, len(groups))
-	eval.Each(c.pool, len(groups), func(g int) {
+	c.pool.Each(len(groups), func(g int) {
 		var distinct []*ir.Value
 		for _, v := range groups[g] {
 			i := slices.IndexFunc(distinct, func(w *ir.Value) bool { return sameWeight(c.pool, w.Weight, v.Weight) })

@@ -80,6 +80,16 @@ func (p *Pool) For(n, grain int, body func(lo, hi int)) {
 	}
 }
 
+// Each runs jobs of very unequal size, handing them out one at a time.
+func (p *Pool) Each(jobs int, do func(job int)) {
+	var next atomic.Int64
+	p.For(min(p.Threads(), jobs), 1, func(int, int) {
+		for job := int(next.Add(1)) - 1; job < jobs; job = int(next.Add(1)) - 1 {
+			do(job)
+		}
+	})
+}
+
 // A loop is one call of For.
 type loop struct {
 	body      func(lo, hi int)
