@@ -40,6 +40,9 @@ func TestTheSecondFileIsAsValidAsTheFirst(t *testing.T) {
 	}{
 		{a: none, b: declare("float[N,4]"), want: compare.Equal},
 		{a: none, b: declare("float[1,4]"), want: compare.Different, says: `declares "h" as float32[1,4], but it can be [2,4]`},
+		{a: none, b: declare("float[N,N]"), want: compare.Different, says: `declares "h" as float32[N,N]`},
+		{a: declare("float[N,N]"), b: declare("float[N,N]"), want: compare.Equal},
+		{a: none, b: func(m *onnxpb.ModelProto) { m.IrVersion = new(int64(15)) }, want: compare.Different, says: "IR version 15"},
 		{a: none, b: declare("float[N,4,1]"), want: compare.Different, says: `declares "h"`},
 		{a: none, b: declare("float[1,4]"), options: gate, want: compare.Equal, says: `declares "h"`},
 		{a: declare("float[1,4]"), b: declare("float[1,4]"), want: compare.Equal},

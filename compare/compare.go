@@ -68,9 +68,7 @@ func graphs(ctx context.Context, a, b *ir.Graph, options Options) (*Report, erro
 	}
 	r, err := judge(ctx, s)
 	if err == nil && !options.split {
-		if stale := s.staleShape(); stale != "" {
-			r.fault(stale, !options.gates()) // a gate's own inputs may all have the declared size
-		}
+		s.hiddenFaults(eval.Runner{Context: ctx, Threads: options.Threads}, r)
 	}
 	return r, err
 }

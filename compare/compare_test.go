@@ -230,7 +230,9 @@ func TestInterfaces(t *testing.T) {
 		{"g (float[N] x) => (float[N] y, float[N] z) { y = Neg(x)\n z = Abs(x) }", Options{ExtraOutputs: true, split: true}, Equal},
 		{"g (double[N] x) => (double[N] y) { y = Neg(x) }", Options{}, Different},
 		{"g (float[N] x) => (double[N] y) { n = Neg(x)\n y = Cast<to=11>(n) }", Options{}, Different},
-		{"g (float[N] x, float[2] unused) => (float[N] y) { y = Neg(x) }", Options{}, Equal},
+		{"g (float[N] x, float[2] unused) => (float[N] y) { y = Neg(x) }", Options{}, Different},
+		{"g (float[N] x) => (float[N] y) { y = Neg(x)\n idle = Abs(x) }", Options{}, Equal},
+		{"g (float[N] x) => (float[N] y) <int64 i = {10}> { y = Neg(x)\n idle = Gather(x, i) }", Options{}, Different},
 		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{}, Different},
 		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{Dims: map[string]int{"N": 4}}, Equal},
 		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{Dims: map[string]int{"N": 8}}, Different},
@@ -240,6 +242,22 @@ func TestInterfaces(t *testing.T) {
 			t.Errorf("%s with %+v: got %+v, %v; want %s", c.b, c.options, report, err, c.want)
 		}
 	}
+}
+
+func TestOnlyARealNameTiesSizes(t *testing.T) {
+	const text = `g (float["%s"] x, float["%[1]s"] z) => (int64[1] y, float[?] u) { u = Add(z, z) y = Shape(%s) }`
+	for name, want := range map[string]Verdict{"batch": Equal, "None": Different, "*": Different, "?": Different, "unk__7": Different, "dynamic": Different} {
+		a, b := parse(fmt.Sprintf(text, name, "x"), nil), parse(fmt.Sprintf(text, name, "z"), nil)
+		if report, err := Graphs(t.Context(), a, b, Options{}); err != nil || report.Verdict != want {
+			t.Errorf("%s: got %+v, %v; want %s", name, report, err, want)
+		}
+	}
+}
+
+func TestABranchMustDeclareItsResultsTruly(t *testing.T) {
+	const branches = "y = If(p) <then_branch = t () => (float[%s,16] o) { o = Neg(x) }, else_branch = e () => (float[N,16] q) { q = Abs(x) }>"
+	example{name: "one row", signature: "(float[N,16] x, bool p) => (float[N,16] y)", a: fmt.Sprintf(branches, "N"), b: fmt.Sprintf(branches, "1"),
+		want: Different, says: "declares 'o'"}.run(t)
 }
 
 func TestElementTypeOfASequence(t *testing.T) {

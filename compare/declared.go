@@ -2,10 +2,13 @@ package compare
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
+	"github.com/onnxsplit/onnxsplit/compare/internal/twins"
 	"github.com/onnxsplit/onnxsplit/internal/verify"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"
@@ -15,12 +18,12 @@ import (
 // Files adds to a report what the files of its graphs declare. The second must be as valid as the first,
 // and changed metadata is noted.
 func (r *Report) Files(a, b *ir.Model) {
-	invalid, noKernel := verify.AsValid(a, b)
+	invalid, refused := verify.AsValid(a, b)
 	if invalid != nil {
 		r.fault("the second model is not valid: "+invalid.Error(), true)
 	}
-	if noKernel != nil { // a gate is also for models that were converted for an accelerator
-		r.fault("the second model does not load on a CPU: "+noKernel.Error(), r.Basis != Data)
+	if refused != nil { // a gate is also for models that were converted for an accelerator
+		r.fault("the second model does not run on a CPU: "+refused.Error(), r.Basis != Data)
 	}
 	was, is := onnxio.Metadata(a), onnxio.Metadata(b)
 	for _, key := range slices.Sorted(maps.Keys(was)) {
@@ -61,11 +64,11 @@ func (s *sides) noteOrder(kind string, a, b []*ir.Value) {
 	}
 }
 
-// staleShape describes a shape that the second graph declares and does not always have, or is empty.
-// Runtimes believe such a declaration, and fold the sizes in it into constants.
-func (s *sides) staleShape() string {
-	if !slices.ContainsFunc(s.b.Nodes, func(n *ir.Node) bool { return slices.ContainsFunc(n.Outputs(), s.claimsMore) }) {
-		return ""
+// hiddenFaults adds to a report what would make the second graph fail, and not the first, in a runtime that believes
+// declarations and runs the nodes which no output needs. ONNX Runtime does both.
+func (s *sides) hiddenFaults(runner eval.Runner, r *Report) {
+	if s.idle[1] == nil && !s.claimsMore() {
+		return
 	}
 	sizing := s.sizing(nil, nil)
 	for sample := range 2 { // which differ in every open size
@@ -79,25 +82,92 @@ func (s *sides) staleShape() string {
 		}
 		for _, m := range misstated(s.b, given) {
 			if !excused[m.misstatement] {
-				return fmt.Sprintf("the second model declares %q as %v, but it can be %v", m.value.Name, m.value.Type, m.shape)
+				text := fmt.Sprintf("the second model declares %q as %v, but it can be %v", m.value.Name, m.value.Type, m.shape)
+				r.fault(text, !s.options.gates()) // a gate's own inputs may all have the declared size
+				return
+			}
+		}
+		if err := s.idleFailure(runner, given); uncheckable(err) != nil && r.Verdict == Equal {
+			r.say(Undecided, "the second model has a node that no output needs, and that cannot be run: %v", err)
+			return
+		} else if err != nil {
+			r.fault("the second model fails in a node that no output needs: "+err.Error(), true)
+			return
+		}
+	}
+}
+
+// idlePart returns the nodes of g that no output needs, as a graph with all that they read, or nil.
+func idlePart(g *ir.Graph) *ir.Graph {
+	var ends []*ir.Value
+	for _, n := range g.Nodes {
+		isUsed := func(v *ir.Value) bool { return v != nil && (len(v.Uses()) > 0 || slices.Contains(g.Outputs, v)) }
+		if n.Output(0) != nil && !slices.ContainsFunc(n.Outputs(), isUsed) {
+			ends = append(ends, n.Output(0))
+		}
+	}
+	if ends == nil {
+		return nil
+	}
+	return eval.Cone(ends, nil)
+}
+
+// idleFailure runs the idle nodes of the second graph, and returns their error unless the first graph has one too.
+func (s *sides) idleFailure(runner eval.Runner, given map[string]ops.Fact) error {
+	if s.idle[1] == nil || s.idle[0] != nil && twins.New(s.pool).SameSubgraph(s.idle[0], s.idle[1]) {
+		return nil
+	}
+	feed, err := generate.Generator{Runner: runner, Graph: s.a, Ranges: s.options.Ranges}.Feed(given, generate.StyleOf(0))
+	if err != nil {
+		return nil
+	}
+	_, failure := runner.Run(s.idle[1], feed)
+	for _, g := range []*ir.Graph{s.idle[0], s.a} {
+		if failure != nil && g != nil {
+			if _, err := runner.Run(g, feed); err != nil {
+				return nil
 			}
 		}
 	}
-	return ""
+	return failure
 }
 
-// claimsMore reports whether a value of the second graph is declared with a rank or a size that does not
-// follow from its declared inputs.
-func (s *sides) claimsMore(v *ir.Value) bool {
-	return v != nil && v.Type.Shape != nil && !slices.EqualFunc(v.Type.Shape, s.facts(s.b).Of(v).Shape, func(declared, inferred ir.Dim) bool {
-		return !declared.IsConst() || declared == inferred
-	})
+// claimsMore reports whether the second graph declares a rank, a size or a name for one that does not follow from the
+// first graph's inputs.
+func (s *sides) claimsMore() bool {
+	for _, p := range s.inputs {
+		if !slices.Equal(p.a.Type.Shape, p.b.Type.Shape) {
+			return true
+		}
+	}
+	for v := range computedIn(s.b) {
+		follows := func(declared, inferred ir.Dim) bool { return declared == ir.Unknown || declared == inferred }
+		if v.Type.Shape != nil && !slices.EqualFunc(v.Type.Shape, s.facts(s.b).Of(v).Shape, follows) {
+			return true
+		}
+	}
+	return false
 }
 
-// misstatement is a size, or a rank, that is declared wrongly. Tools carry one from value to value.
+// computedIn yields the results of the nodes of g and of its subgraphs.
+func computedIn(g *ir.Graph) iter.Seq[*ir.Value] {
+	return func(yield func(*ir.Value) bool) {
+		for n := range g.AllNodes() {
+			for _, v := range n.Outputs() {
+				if v != nil && !yield(v) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// misstatement is a size or a rank that is declared wrongly, or a name that stands for two sizes. Tools carry one
+// from value to value.
 type misstatement struct {
-	declared, actual int
-	rank             bool
+	declared ir.Dim
+	actual   int
+	rank     bool
 }
 
 type misstatedValue struct {
@@ -108,18 +178,25 @@ type misstatedValue struct {
 
 func misstated(g *ir.Graph, given map[string]ops.Fact) (all []misstatedValue) {
 	facts, _ := ops.Infer(g, given) // what comes after an error has no facts
-	for v := range g.Values() {
+	named := map[ir.Dim]int{}
+	for _, v := range slices.AppendSeq(g.Required(), computedIn(g)) {
 		declared, actual := v.Type.Shape, facts.Of(v).Shape
-		if v.Producer() == nil || declared.Compatible(actual) {
+		if declared == nil || actual == nil || facts.Skips(v.Graph()) {
 			continue
 		} else if len(declared) != len(actual) {
-			all = append(all, misstatedValue{misstatement{len(declared), len(actual), true}, v, actual})
+			all = append(all, misstatedValue{misstatement{ir.Const(len(declared)), len(actual), true}, v, actual})
 			continue
 		}
-		for axis := range declared {
-			x, fixed := declared[axis].Int()
-			if y, known := actual[axis].Int(); fixed && known && x != y {
-				all = append(all, misstatedValue{misstatement{declared: x, actual: y}, v, actual})
+		for axis, d := range declared {
+			size, known := actual[axis].Int()
+			switch _, seen := named[d]; {
+			case !known || d == ir.Unknown:
+			case d.IsConst() && d != actual[axis]:
+				all = append(all, misstatedValue{misstatement{declared: d, actual: size}, v, actual})
+			case !seen:
+				named[d] = size
+			case named[d] != size:
+				all = append(all, misstatedValue{misstatement{declared: d}, v, actual})
 			}
 		}
 	}

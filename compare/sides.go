@@ -3,6 +3,7 @@ package compare
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"sync"
 
@@ -21,6 +22,7 @@ import (
 // are paired.
 type sides struct {
 	a, b     *ir.Graph
+	idle     [2]*ir.Graph // what each had besides
 	inputs   []pair
 	outputs  []pair
 	options  Options
@@ -64,6 +66,10 @@ func newSides(a, b *ir.Graph, options Options) (*sides, error) {
 	}
 	s.noteOrder("inputs", s.a.Required(), s.b.Required())
 	s.noteOrder("outputs", s.a.Outputs, s.b.Outputs)
+	if !options.split && !options.gates() {
+		s.idle = [2]*ir.Graph{idlePart(s.a), idlePart(s.b)}
+		s.untie()
+	}
 	s.pairOutputs()
 	s.a.Prune()
 	s.b.Prune()
@@ -88,6 +94,26 @@ func (s *sides) read(set Set, first *ir.Graph) (Feed, error) {
 		return nil, fmt.Errorf("%s: input %q has no equal in the other model", set.Name, s.frozen[i])
 	}
 	return feed, nil
+}
+
+// placeholder matches the names that tools give to sizes of which they know nothing.
+var placeholder = regexp.MustCompile(`(?i)^(unk__\d+|unk|unknown|dyn|dynamic|any)$`)
+
+// untie lets the axes that share a placeholder for a name have sizes of their own, unless the caller uses that name.
+func (s *sides) untie() {
+	for _, g := range []*ir.Graph{s.a, s.b} {
+		seen := map[string]bool{}
+		for _, v := range slices.AppendSeq(g.Required(), computedIn(g)) {
+			for axis, d := range v.Type.Shape {
+				name, _ := d.Name()
+				_, sized := s.options.Dims[name]
+				if _, ranged := s.options.Ranges[name]; placeholder.MatchString(name) && !sized && !ranged && (seen[name] || v.Producer() != nil) {
+					v.Type.Shape = v.Type.Shape.With(axis, ir.Unknown)
+				}
+				seen[name] = true
+			}
+		}
+	}
 }
 
 // missing returns the operators that the runtime lacks.
@@ -235,7 +261,7 @@ func (s *sides) convertInput(w *ir.Value, from tensor.DType) {
 }
 
 // dropUnpaired removes the inputs that only g has. One that it needs from the caller is a mismatch, and
-// so is any in a split.
+// so is any in a split. Runtimes refuse a caller who leaves out an unused input, or gives one that is gone.
 func (s *sides) dropUnpaired(g *ir.Graph, paired map[*ir.Value]bool, ordinal string) {
 	strict := s.options.split && (g == s.a || !s.options.ExtraOutputs)
 	g.Inputs = slices.DeleteFunc(g.Inputs, func(v *ir.Value) bool {
@@ -244,8 +270,10 @@ func (s *sides) dropUnpaired(g *ir.Graph, paired map[*ir.Value]bool, ordinal str
 		}
 		given := slices.ContainsFunc(s.options.Feeds, func(f Feed) bool { return f[v.Name] != nil })
 		used := len(v.Uses()) > 0 || slices.Contains(g.Outputs, v)
-		if strict || used && (given || !v.Overridable) {
+		if strict || used && (given || !v.Overridable) || g == s.b && !v.Overridable && !s.options.ExtraOutputs {
 			s.mismatch("input %q of the %s model has no equal in the other", v.Name, ordinal)
+		} else if g == s.a && !v.Overridable {
+			s.notes = append(s.notes, fmt.Sprintf("the second model lacks the unused input %q, which callers must then leave out", v.Name))
 		}
 		if used {
 			s.frozen = append(s.frozen, v.Name)

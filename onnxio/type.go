@@ -2,6 +2,7 @@ package onnxio
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/onnxsplit/onnxsplit/internal/onnxpb"
@@ -36,8 +37,8 @@ func decodeShape(p *onnxpb.TensorShapeProto) ir.Shape {
 		if size, ok := d.Value.(*onnxpb.TensorShapeProto_Dimension_DimValue); ok && size.DimValue >= 0 {
 			return ir.Const(int(size.DimValue))
 		}
-		// Exporters write "?" and -1 for sizes that have nothing to do with each other.
-		if name := d.GetDimParam(); name != "" && name != "?" && name != "-1" {
+		// Exporters write these for sizes that have nothing to do with each other.
+		if name := d.GetDimParam(); !slices.Contains([]string{"", "?", "*", "-1", "None", "null"}, name) {
 			return ir.Symbol(strings.Clone(name))
 		}
 		return ir.Unknown

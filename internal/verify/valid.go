@@ -1,6 +1,8 @@
 package verify
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -10,14 +12,17 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// AsValid returns what is wrong with b, and not with a. A file that is invalid loads nowhere. One that only
-// lacks a kernel may be meant for another provider than ONNX Runtime's CPU.
-func AsValid(a, b *ir.Model) (invalid, noKernel error) {
+// AsValid returns what is wrong with b, and not with a. A file that is invalid loads nowhere. One that
+// ONNX Runtime refuses on a CPU may be meant for another provider.
+func AsValid(a, b *ir.Model) (invalid, refused error) {
+	if version := ort.TooNew(b); version != "" && ort.TooNew(a) == "" {
+		refused = errors.New(version)
+	}
 	facts, _ := ops.Infer(b.Graph, nil) // sizes that do not work out are for a run to show
 	faults := slices.Concat(nameFaults(b.Graph), nodeFaults(b, facts), typeFaults(b.Graph, facts))
 	kernels := kernelFaults(b.Graph, facts)
 	if len(faults)+len(kernels) == 0 {
-		return nil, nil
+		return nil, refused
 	}
 	facts, _ = ops.Infer(a.Graph, nil)
 	excused := excusesOf(a).faults
@@ -30,7 +35,7 @@ func AsValid(a, b *ir.Model) (invalid, noKernel error) {
 		}
 		return nil
 	}
-	return first(faults), first(kernels)
+	return first(faults), cmp.Or(refused, first(kernels))
 }
 
 // typeFaults finds the results that are declared with another element type than they have.
@@ -64,8 +69,8 @@ func elementsOf(t ir.Type) fmt.Stringer {
 
 func kernelFaults(g *ir.Graph, facts *ops.Facts) (faults []fault) {
 	for n := range g.AllNodes() {
-		if operand := ort.Lacks(n, facts); operand != nil {
-			faults = append(faults, fault{n, fmt.Sprintf("ONNX Runtime has no kernel for %v", facts.Of(operand).DType)})
+		if why := ort.Refusal(n, facts); why != "" {
+			faults = append(faults, fault{n, why})
 		}
 	}
 	return faults
