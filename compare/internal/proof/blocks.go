@@ -3,13 +3,16 @@ package proof
 import (
 	"fmt"
 	"hash/maphash"
+	"iter"
 	"math"
 	"math/bits"
 	"math/rand/v2"
 	"slices"
+	"unsafe"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
 	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -299,29 +302,44 @@ func weigh[T uint16 | uint32 | uint64](p *prover, x *cells, side int, weights []
 		from, to := x.ids[o*terms*inner+i:], ids[o*columns*inner+i:]
 		if side == 1 {
 			for column := lo; column < hi; column++ {
-				for k, w := range matrix[column*terms:][:terms] {
-					if w&magnitude != 0 {
-						to[column*inner] += term(from[k*inner], w)
-					}
+				for k, w := range nonzero(matrix[column*terms:][:terms], magnitude) {
+					to[column*inner] += term(from[k*inner], w)
 				}
 			}
 			return
 		}
 		for k := range terms {
-			for column, w := range matrix[k*columns:][lo:hi] {
-				if w&magnitude != 0 {
-					to[(lo+column)*inner] += term(from[k*inner], w)
-				}
+			for column, w := range nonzero(matrix[k*columns:][lo:hi], magnitude) {
+				to[(lo+column)*inner] += term(from[k*inner], w)
 			}
 		}
 	})
 	return x.with(axis, ids, listed(columns))
 }
 
-// inRows shares out the columns of some rows, each of which costs so much.
+// nonzero yields the elements that have a bit of magnitude. It passes over zeros a cache line at a time.
+func nonzero[T uint16 | uint32 | uint64](row []T, magnitude T) iter.Seq2[int, T] {
+	return func(yield func(int, T) bool) {
+		const line = 8 // words
+		words := recast.Slice[uint64](row)
+		step := line * 8 / int(unsafe.Sizeof(magnitude))
+		for at := 0; at < len(row); at, words = at+step, words[min(line, len(words)):] {
+			if len(words) >= line && words[0]|words[1]|words[2]|words[3]|words[4]|words[5]|words[6]|words[7] == 0 {
+				continue
+			}
+			for i, w := range row[at:min(at+step, len(row))] {
+				if w&magnitude != 0 && !yield(at+i, w) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// inRows shares out the columns of some rows, each of which costs so much. Narrow strips would be slow to read.
 func inRows(pool *parallel.Pool, rows, columns, cost int, do func(row, lo, hi int)) {
 	const grain = 1 << 18
-	pool.For(rows*columns, max(grain/max(cost, 1), 1), func(lo, hi int) {
+	pool.For(rows*columns, max(grain/max(cost, 1), columns/pool.Threads(), 1), func(lo, hi int) {
 		for row := lo / columns; row*columns < hi; row++ {
 			do(row, max(lo-row*columns, 0), min(hi-row*columns, columns))
 		}

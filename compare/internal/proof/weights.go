@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -54,7 +55,7 @@ func (p *prover) sameContent(t, whole *term, at selection) bool {
 	case len(at) == 0:
 		return c.shard.Identical(c.whole)
 	case t.value.Weight == nil || whole.value.Weight == nil || t.literal || p.ledger.strict:
-		return c.holds(p.Runner.Pool())
+		return failing(p.Runner.Pool(), []claim{c}) == nil
 	}
 	key := claimKey{c.shard, c.whole, at.String()}
 	if holds, known := p.ledger.known[key]; known {
@@ -101,10 +102,14 @@ func (l *ledger) settle(pool *parallel.Pool) bool {
 	slices.SortFunc(wholes, func(x, y *tensor.Weight) int { return y.Len() - x.Len() })
 	failed := make([][]claimKey, len(wholes))
 	pool.Each(len(wholes), func(i int) {
-		for _, key := range byWhole[wholes[i]] {
-			if !l.pending[key].holds(pool) {
-				failed[i] = append(failed[i], key)
-			}
+		keys, claims := byWhole[wholes[i]], []claim(nil)
+		for _, key := range keys {
+			claims = append(claims, l.pending[key])
+		}
+		for _, at := range failing(pool, claims) {
+			failed[i] = append(failed[i], keys[at])
+		}
+		for _, key := range keys {
 			eval.Release(key.shard)
 		}
 		eval.Release(wholes[i])
@@ -124,41 +129,70 @@ func plain(w *tensor.Weight) bool {
 	return !w.DType().Packed() && !w.IsSparse() && w.DType() != tensor.String
 }
 
-// holds compares every byte.
-func (c claim) holds(pool *parallel.Pool) bool {
-	const grain = 1 << 20 // bytes
-	at := 0
-	if !plain(c.shard) || !plain(c.whole) {
-		return !slices.ContainsFunc(c.positions, func(s span) bool {
-			start := at
-			at += number(s.length())
-			return !c.shard.Slice(c.axis, start, at).Identical(c.whole.Slice(c.axis, number(s.lo), number(s.hi)))
-		})
+// failing compares every byte of some claims about one weight, and returns the indices of the false ones. It goes
+// through the weight once, in blocks that stay in the cache, since narrow shards each need all its cache lines.
+func failing(pool *parallel.Pool, claims []claim) (failed []int) {
+	const block = 128 << 10
+	differs, tests := make([]atomic.Bool, len(claims)), map[int]func(lo, hi int) bool{}
+	var whole []byte
+	for i, c := range claims {
+		if !plain(c.shard) || !plain(c.whole) {
+			differs[i].Store(!c.holdsAsWeights())
+			continue
+		}
+		if whole == nil {
+			whole = c.whole.Load().Bytes()
+		}
+		tests[i] = c.within(whole)
 	}
-	shape := c.whole.Shape()
-	rows, width := tensor.Count(shape[:c.axis]), tensor.Count(shape[c.axis+1:])*c.whole.DType().Width()
-	shard, whole := c.shard.Load().Bytes(), c.whole.Load().Bytes()
-	if len(shard) == 0 {
-		return true
-	}
-	var runs [][2]int // in a row of the whole
-	for _, s := range c.positions {
-		runs = append(runs, [2]int{number(s.lo) * width, number(s.hi) * width})
-	}
-	var differs atomic.Bool
-	pool.For(len(shard), grain, func(lo, hi int) {
-		length, stride := len(shard)/rows, len(whole)/rows
-		for row, at := lo/length, lo/length*length; at < hi && !differs.Load(); row++ {
-			for _, bounds := range runs {
-				run := whole[row*stride+bounds[0] : row*stride+bounds[1]]
-				if from, to := max(at, lo), min(at+len(run), hi); from < to && !bytes.Equal(run[from-at:to-at], shard[from:to]) {
-					differs.Store(true)
+	pool.For(integer.CeilDiv(len(whole), block), 8, func(first, end int) {
+		for at := first * block; at < end*block; at += block {
+			for i, holds := range tests {
+				if !differs[i].Load() && !holds(at, min(at+block, len(whole))) {
+					differs[i].Store(true)
 				}
-				at += len(run)
 			}
 		}
 	})
-	return !differs.Load()
+	for i := range claims {
+		if differs[i].Load() {
+			failed = append(failed, i)
+		}
+	}
+	return failed
+}
+
+func (c claim) holdsAsWeights() bool {
+	at := 0
+	return !slices.ContainsFunc(c.positions, func(s span) bool {
+		start := at
+		at += number(s.length())
+		return !c.shard.Slice(c.axis, start, at).Identical(c.whole.Slice(c.axis, number(s.lo), number(s.hi)))
+	})
+}
+
+// within returns a test of the claim for a range of the bytes of the whole weight.
+func (c claim) within(whole []byte) func(lo, hi int) bool {
+	shape, shard := c.whole.Shape(), c.shard.Load().Bytes()
+	width := tensor.Count(shape[c.axis+1:]) * c.whole.DType().Width()
+	stride, length := shape[c.axis]*width, number(c.positions.length())*width
+	var runs [][2]int // in a row
+	for _, s := range c.positions {
+		runs = append(runs, [2]int{number(s.lo) * width, number(s.hi) * width})
+	}
+	return func(lo, hi int) bool {
+		for row := lo / stride; row*stride < hi; row++ {
+			at := row * length
+			for _, run := range runs {
+				start, end := row*stride+run[0], row*stride+run[1]
+				if from, to := max(start, lo), min(end, hi); from < to && !bytes.Equal(whole[from:to], shard[at+from-start:at+to-start]) {
+					return false
+				}
+				at += end - start
+			}
+		}
+		return true
+	}
 }
 
 // sample compares a few elements of a shard with those of a weight that has its shape but along an axis.
