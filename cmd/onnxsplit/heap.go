@@ -12,14 +12,8 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-const (
-	// startHeap is about what it takes to plan a model of a few thousand nodes.
-	startHeap = 32 << 20
-
-	// hugeHeap is how much of that lies on huge pages. More is faster on most runs, but far slower
-	// on those where a virtual machine must first get the pages back from its host.
-	hugeHeap = 8 << 20
-)
+// startHeap is about what it takes to plan a model of a few thousand nodes. That much lies on huge pages.
+const startHeap = 32 << 20
 
 // ballast is never touched, so it takes no memory. It spares planning the many collections of a
 // small heap.
@@ -29,7 +23,7 @@ var ballast []byte //nolint:unused // it only has to stay reachable
 func prepareHeap() {
 	percent := debug.SetGCPercent(-1)
 	ballast = make([]byte, startHeap)
-	hugepage.Prefer(make([]byte, hugeHeap))
+	hugepage.Prefer(make([]byte, startHeap))
 	runtime.GC() // frees that slice, so the next allocations land on its pages
 	debug.SetGCPercent(percent)
 	// Collect before the system kills or refuses. Under ulimit the heap's gaps and the threads count too.
