@@ -29,6 +29,7 @@ type alignment struct {
 	finiteOnly bool
 
 	answers map[*ir.Value]answers // of the conditions that regions join, in all their runs
+	way     []byte                // the answers of those that are a single flag, in the latest trial
 
 	position   map[*ir.Node]int     // the first graph's nodes, then the second's
 	varies     map[*ir.Value]bool   // of the first graph

@@ -158,7 +158,7 @@ func (c *check) examine() error {
 		c.runUsual(sample)
 	}
 	if len(c.missing) == 0 && !c.options.split && !c.settled() {
-		c.runPadded()
+		c.runExtremes()
 		c.regroup()
 		c.steer()
 	}

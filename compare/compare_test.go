@@ -195,7 +195,7 @@ func TestWhatCannotBeShownIsUndecided(t *testing.T) {
 	w["zero"] = tensor.Scalar[float32](0)
 	w["first"], w["end"] = ints(0), ints(1e9)
 	nested := `top = ReduceMax<keepdims=0>(x)
-		size = Abs(top)
+		size = Mul(top, top)
 		p = Less(size, zero)
 		y = If(p) <then_branch = t () => (float[N,16] o) {
 			o = If(p) <then_branch = tt () => (float[N,16] i) { i = Neg(x) }, else_branch = te () => (float[N,16] j) { j = Abs(x) }> },

@@ -2,6 +2,7 @@ package compare
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
@@ -20,14 +21,20 @@ func (a answers) both() bool { return a.no && a.yes }
 
 func joinsConditions(n *ir.Node) bool { return n.Is("And", "Or") }
 
-// compile returns a side as a program. Unless it is proved, that notes the answers of the conditions that it joins.
+// compile returns a side as a program. Unless it is proved, that notes the answers of the conditions that it joins, and
+// of those that are a single flag.
 func (r *region) compile(s side) eval.Program {
 	var watched []*ir.Value
 	originals := map[*ir.Value]*ir.Value{}
 	for i, n := range s.Nodes {
-		if joinsConditions(n) && !r.al.allProved(r.pairs) {
-			for j, v := range slices.Concat(n.Inputs(), n.Outputs()) {
-				watched, originals[v] = append(watched, v), r.source(slices.Concat(s.nodes[i].Inputs(), s.nodes[i].Outputs())[j])
+		if r.al.allProved(r.pairs) {
+			break
+		}
+		own := slices.Concat(s.nodes[i].Inputs(), s.nodes[i].Outputs())
+		for j, v := range slices.Concat(n.Inputs(), n.Outputs()) {
+			fact := r.al.facts(s.nodes[i].Graph()).Of(own[j])
+			if joinsConditions(n) || n.Is("If") && j == 0 || fact.DType == tensor.Bool && fact.Shape.Count() == ir.Const(1) {
+				watched, originals[v] = append(watched, v), r.source(own[j])
 			}
 		}
 	}
@@ -37,8 +44,26 @@ func (r *region) compile(s side) eval.Program {
 	return r.runner.Watch(s.Graph, distinct(watched), func(v *ir.Value, value tensor.Value) error {
 		seen, flags := r.al.answers[originals[v]], elements.Flatten(value).Bytes()
 		r.al.answers[originals[v]] = answers{seen.no || bytes.Contains(flags, []byte{0}), seen.yes || bytes.Contains(flags, []byte{1})}
+		if len(flags) == 1 {
+			r.al.way = append(r.al.way, flags[0])
+		}
 		return nil
 	})
+}
+
+// noteWay keeps a point at which the region's flags came out in a new way. That may be by the luck of a short input
+// or of some marks, so each kind of point has a turn of its own. A flag that is an input gets a whole search instead.
+func (s *search) noteWay(way string, at recipe) {
+	const most = 8
+	isFlag := func(v *ir.Value) bool { return v.Type.DType == tensor.Bool }
+	key := fmt.Sprint(way, at.without.name, at.Marks != nil)
+	switch {
+	case s.ways == nil:
+		s.ways = []string{way}
+	case way == s.ways[0] || slices.Contains(s.ways, key) || len(s.ways) > most || !at.repeatable() || at.sizes == nil:
+	case at.setting != nil || !slices.ContainsFunc(s.switches(), isFlag):
+		s.ways, s.turns = append(s.ways, key), append(s.turns, at)
+	}
 }
 
 // mixes returns recipes that draw each element from the levels of the region's hard thresholds and their neighbours, if
@@ -86,14 +111,14 @@ func together(first, second string) string {
 
 // doubtConditions looks for a join that only one side has, and that never followed both of its operands.
 func (s *search) doubtConditions() {
-	if s.done() || s.isBounded() || s.boundsSizes() {
+	if s.done() {
 		return
 	}
 	for _, of := range []*side{&s.region.a, &s.region.b} {
 		for i, n := range of.nodes {
 			seen := func(v *ir.Value) bool { return s.answers[s.region.source(v)].both() }
 			shared := slices.Contains(s.region.a.nodes, n) && slices.Contains(s.region.b.nodes, n)
-			if joinsConditions(n) && !shared && seen(n.Input(0)) && seen(n.Input(1)) && !seen(n.Output(0)) {
+			if joinsConditions(n) && !shared && seen(n.Input(0)) && seen(n.Input(1)) && !seen(n.Output(0)) && !s.isSettled(n.Output(0)) {
 				s.doubt(of, of.Nodes[i], nil, "%v joins two conditions, and gave the same answer on every input that was tried", n)
 			}
 		}

@@ -17,17 +17,18 @@ import (
 // The domain of the search is every combination of settings, and under each of them the masks, sizes, constants
 // and magnitudes, one kind at a time. It is the same for every seed.
 const (
-	longestMask = 4       // every mask up to this length is tried
-	everySize   = 16      // and every size up to this, which leaves each remainder of the usual strides
-	largestSize = 1 << 16 // the last power of two that sizes pass
-	usualValue  = 4       // the magnitude that normal values stay under
+	longestMask  = 4       // every mask up to this length is tried
+	everySize    = 16      // and every size up to this, which leaves each remainder of the usual strides
+	largestSize  = 1 << 16 // the last power of two that sizes pass
+	largestFloat = 1 << 16 // the top of the ladder
+	usualValue   = 4       // the magnitude that normal values stay under
 )
 
 // ladder is the magnitudes and offsets of floats, the gentlest first. Its top is where float16 ends, and
 // squares still fit a float32. Last come zeros, as in silence or a state at its start.
 var ladder = []generate.Style{
 	{Scale: 16}, {Scale: 0x1p-10}, {Scale: 1, Shift: 128}, {Scale: 1, Shift: -128}, {Scale: 256},
-	{Scale: 0x1p-20}, {Scale: 1, Shift: 4096}, {Scale: 1 << 16}, {Scale: 1, Marks: []float64{0}},
+	{Scale: 0x1p-20}, {Scale: 1, Shift: 4096}, {Scale: largestFloat}, {Scale: 1, Marks: []float64{0}},
 }
 
 // recipe is a point of the domain: it makes operands for a region, or inputs for a whole run.
@@ -47,6 +48,12 @@ type exclusion struct {
 	name string
 	of   inputKind
 }
+
+// The usual ways to leave masks and large floats out.
+var (
+	unpadded    = exclusion{Range: Range{Lo: 1, Hi: 1}, of: masks}
+	usualFloats = exclusion{Range: Range{Lo: -usualValue, Hi: usualValue}, of: floats}
+)
 
 type inputKind int
 
@@ -89,7 +96,7 @@ func (r recipe) again(turn int) recipe {
 
 // onRung returns the recipe with floats of another magnitude or offset.
 func (r recipe) onRung(rung generate.Style) recipe {
-	r.Scale, r.Shift, r.without = rung.Scale, rung.Shift, exclusion{Range: Range{Lo: -usualValue, Hi: usualValue}, of: floats}
+	r.Scale, r.Shift, r.without = rung.Scale, rung.Shift, usualFloats
 	switch {
 	case rung.Marks != nil:
 		r.Mask, r.Marks, r.says, r.without.Lo = "", rung.Marks, "with "+number(rung.Marks[0])+" throughout", 1.0/usualValue
@@ -105,7 +112,7 @@ func (r recipe) onRung(rung generate.Style) recipe {
 
 // masked returns the recipe with a mask of zeros and ones. Any marks stand for padding.
 func (r recipe) masked(mask string) recipe {
-	r.Mask, r.without = mask, exclusion{Range: Range{Lo: 1, Hi: 1}, of: masks}
+	r.Mask, r.without = mask, unpadded
 	switch {
 	case !strings.Contains(mask, "1"):
 		r.says = "with a row that is all padding"
@@ -121,6 +128,16 @@ func (r recipe) masked(mask string) recipe {
 	if len(r.Marks) > 0 {
 		r.says, r.without = fmt.Sprintf("%s by the number %g", r.says, r.Marks[0]), exclusion{}
 	}
+	if r.LaterRows {
+		r.says += " in rows after the first"
+	}
+	return r
+}
+
+// biased returns the recipe with a mask that is added to scores, and has a low number for its zeros.
+func (r recipe) biased(mask string, low float64) recipe {
+	r.Bias, r.Low, r.without = mask, low, usualFloats
+	r.says = fmt.Sprintf("with %.2g among the scores", low)
 	return r
 }
 
@@ -217,6 +234,23 @@ func number(x float64) string {
 		return strconv.FormatFloat(x, 'f', -1, 64)
 	}
 	return strconv.FormatFloat(x, 'g', -1, 32)
+}
+
+// leftOut names what lies outside the domain.
+func (c *check) leftOut(basis Basis) (texts []string) {
+	add := func(applies bool, text string) {
+		if applies {
+			texts = append(texts, text)
+		}
+	}
+	open := len(c.openSizing(nil).Names()) > 0
+	add(len(c.options.Ranges) > 0, "what lies outside --range")
+	add(slices.ContainsFunc(c.a.Required(), func(v *ir.Value) bool { return c.sources().unbounded[v] }),
+		fmt.Sprintf("floats over %d, -0, and NaN and infinities where no node expects them", largestFloat))
+	add(open && basis != Proof, fmt.Sprintf("sizes over %d", largestSize))
+	add(open, "sizes at which an output is empty")
+	add(len(c.ranks()) > 0, "other ranks of an input that declares none")
+	return texts
 }
 
 // witness puts a recipe into words, or returns nil if there is nothing special about it.

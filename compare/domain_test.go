@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -42,6 +43,9 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 		switched = "p = Equal(rate, wide)\n y = If(p) <then_branch = t () => (float[N,16] o) { %s }, else_branch = e () => (float[N,16] q) { q = Neg(x) }>"
 		inFours  = "later = Slice(x, axes, endless, axes)\n four = Constant<value_ints=[-1, 4, 16]>()\n f = Reshape(later, four)\n r = Reshape(f, pairs)\n"
 		swapped  = "p = Shape<start=1, end=2>(past)\n rest = Constant<value_ints=[2, 16]>()\n to = Concat<axis=0>(p, rest)\n"
+		weighed  = "\n u = Unsqueeze(f, last)\n y = Mul(x, u)"
+		biased   = "(float[B,1,S,S] x, float[B,1,S,S] bias) => (float[B,1,S,S] y)"
+		counted  = "m = Mul(x, far)\n o = Mul(m, hundred)\n j = Cast<to=7>(o)\n i = Add(j, step)\n"
 		appended = "\n f = Flatten<axis=2>(r)\n y = Concat<axis=0>(f, x)"
 	)
 	unguarded, _ := strings.CutSuffix("x = Gather(table, ids)\n"+causal+padding+"seen = And(causal, row)"+attention("a", "seen", "minus"), "y = MatMul(ap, x)")
@@ -54,6 +58,19 @@ func TestTheDomainAndItsBounds(t *testing.T) {
 			a: causal + padding + "seen = And(causal, row)" + attention("a", "seen", "least"), b: causal + padding + "seen = And(causal, row)" + attention("b", "seen", "minus")},
 		{name: "a short text in a long row", signature: "(int64[1,64] mask) => (int64[1,64] y)", a: "y = Neg(mask)", says: "with right padding",
 			b: "head = Slice(mask, first, axes, axes)\n two2 = Add(axes, axes)\n rest = Slice(mask, two2, endless, axes)\n m = Concat<axis=1>(head, head, rest)\n y = Neg(m)"},
+		{name: "padding in later rows", signature: masked, a: "f = Cast<to=1>(mask)" + weighed, says: "in rows after the first",
+			b: "top = Slice(mask, first, axes)\n rest = Slice(mask, axes, endless)\n c = CumSum<reverse=1>(rest, step)\n g = Sign(c)\n j = Concat<axis=0>(top, g)\n f = Cast<to=1>(j)" + weighed},
+		{name: "padding in the third row", signature: masked, a: "f = Cast<to=1>(mask)" + weighed, says: "with B=",
+			b: "n = Add(axes, axes)\n top = Slice(mask, first, n)\n rest = Slice(mask, n, endless)\n g = Max(rest, step)\n j = Concat<axis=0>(top, g)\n f = Cast<to=1>(j)" + weighed},
+		{name: "a bias of -Inf", signature: biased, says: "with -Inf among the scores",
+			a: "z = Add(x, bias)\n y = Softmax(z)", b: "d = Sub(bias, bias)\n e = Add(bias, d)\n z = Add(x, e)\n y = Softmax(z)"},
+		{name: "an infinity that the first digests", says: "--range x=-4:4", a: "n = Neg(x)\n e = Exp(n)\n d = Add(e, one)\n y = Div(one, d)", b: "f = Exp(x)\n g = Add(f, one)\n y = Div(f, g)"},
+		{name: "an infinity from far upstream", says: "--range x=-4:4",
+			a: "e = Exp(x)\n h = Add(e, gain)\n y = Tanh(h)", b: "e = Exp(x)\n h = Add(e, gain)\n d = Sub(h, h)\n g = Add(h, d)\n y = Tanh(g)"},
+		{name: "NaN, told by a comparison", a: "p = Equal(x, x)\n y = Where(p, x, zero)", b: "y = Identity(x)", says: "with NaN"},
+		{name: "a sum that overflows", signature: "(int32[N] x) => (int32[N] y)", a: "y = Identity(x)", b: "s = Add(x, x)\n c = Cast<to=6>(two)\n y = Div(s, c)", says: "with integers over"},
+		{name: "integers that floats become", signature: "(float[N,16] x) => (int64[N,16] y)", says: "with floats as large as",
+			a: counted + "y = Neg(i)", b: counted + "c = Cast<to=6>(i)\n n = Neg(c)\n y = Cast<to=7>(n)"},
 		{name: "no tokens", signature: masked, a: padding + attention("a", "row", "least"), b: padding + attention("b", "row", "minus"), says: "all padding"},
 		{name: "a dropped window", signature: sequences, a: windowed("window") + attention("a", "seen", "low"), b: causal + attention("b", "causal", "low"),
 			says: "with S=129, which --range S=1:128"},
@@ -148,7 +165,7 @@ func TestKeysAreSweptHoweverTheyAreLookedUp(t *testing.T) {
 			a: "i = Unsqueeze(x, axes)\n e = GatherND(table, i)\n y = Add(e, e)", b: "y = Gather(u, x)"},
 		{name: "by computed indices", signature: tokens, says: "integer 1070", a: "i = Mul(x, thrice)\n e = Gather(table, i)\n y = Add(e, e)", b: "j = Add(x, x)\n l = Add(j, x)\n y = Gather(u, l)"},
 		{name: "by a remainder", signature: tokens, says: "integer 3210", a: "i = Mod(x, depth)\n e = Gather(table, i)\n y = Add(e, e)", b: "i = Mod(x, depth)\n y = Gather(u, i)"},
-		{name: "past the table", signature: tokens, says: "integer 5000", a: "o = OneHot(x, depth, hot)\n y = MatMul(o, table)", b: "y = Gather(table, x)"},
+		{name: "past the table", signature: tokens, says: "out of range for a size of 5000", a: "o = OneHot(x, depth, hot)\n y = MatMul(o, table)", b: "y = Gather(table, x)"},
 		{name: "in a table elsewhere", signature: "(int64[4] x) => (float[4,16] y)", says: "integer 827", a: "p = Equal(x, token)" + zeroed, b: "d = Div(x, late)\n e2 = Sub(x, d)\n q = Equal(e2, shifted)\n r = Equal(x, token)\n p = Or(q, r)" + zeroed},
 		{name: "in a list", signature: numbers, says: "integer 500",
 			a: "i = Unsqueeze(x, axes)\n p = Equal(i, list)\n c = Cast<to=7>(p)\n y = ReduceSum<keepdims=0>(c, axes)",
@@ -178,6 +195,7 @@ func TestTwoConditionsAtOnce(t *testing.T) {
 		joined   = "\n both = And(p, q)\n n = Neg(x)\n y = Where(both, x, n)"
 		headOnly = "head = Slice(x, first, end)\n tail = Slice(x, end, endless)\n h = Neg(head)\n m = Concat<axis=0>(h, tail)\n n = Neg(x)\n"
 		onData   = "top = ReduceMax<keepdims=0>(z)\n p = Greater(top, zero)\n"
+		positive = "floor = ReduceMin<keepdims=0>(x)\n p = Greater(floor, zero)\n y = If(p) <else_branch = e () => (float[S,16] q) { q = Neg(x) }, then_branch = t () => (float[?,16] o) { "
 		cached   = "(float[P] past, float[S] x) => (float[?] y)"
 		summed   = "\n all = ReduceL1<axes=[0]>(past)\n some = ReduceL1<axes=[0]>(kept)\n n2 = Neg(x)\n lost = Equal(all, some)\n y = Where(lost, n2, x)"
 		sizes    = "s = Shape(x)\n batch = Gather(s, origin)\n length = Gather(s, step)\n p = Greater(length, window)\n"
@@ -200,6 +218,8 @@ func TestTwoConditionsAtOnce(t *testing.T) {
 			a: "p = Equal(mode, token)\n n = Neg(x)\n y = Where(p, n, n)", b: headOnly + "p = Equal(mode, token)\n y = Where(p, m, n)"},
 		{name: "a size and a condition on other data", signature: "(float[S] x, float[3] z) => (float[S] y)", want: Undecided, says: "with S=513",
 			a: onData + "n = Neg(x)\n y = Where(p, n, n)", b: onData + headOnly + "y = Where(p, n, m)"},
+		{name: "a size in a branch that data takes", signature: "(float[S,16] x) => (float[?,16] y)", says: "with S=513",
+			a: positive + "o = Abs(x) }>", b: positive + "cut = Slice(x, first, end)\n o = Abs(cut) }>"},
 		{name: "a size and a value", signature: sequences, b: sizes + "q = Greater(x, hundred)" + joined, says: "with S=130, and with values"},
 		{name: "what nothing meets together", want: Undecided, says: "joins two conditions",
 			b: "h = MatMul(x, square)\n p = Greater(h, hundred)\n g = Mul(h, h)\n r = Sqrt(g)\n top = Add(hundred, milli)\n q = Less(r, top)" + joined},
@@ -221,6 +241,47 @@ func TestOneInputInThePlaceOfAnother(t *testing.T) {
 		example{name: e.first, signature: fmt.Sprintf("(float[B,S] x, %[1]s %[2]s, %[1]s %[3]s) => (float[B,S] y)", e.kind, e.first, e.second),
 			a: fmt.Sprintf(e.body, e.first), b: fmt.Sprintf(e.body, e.second), weights: domainWeights(), want: Different}.run(t)
 	}
+}
+
+func TestARangeShutsOutOnlyWhatCannotBeReached(t *testing.T) {
+	const product, bounded = "h = MatMul(x, square)\n", "c = Min(h, top)\n y = Neg(c)"
+	w, reach := domainWeights(), 0.0
+	for column := range 16 {
+		reach = max(reach, sumOfMagnitudes(sliced(w["square"], 1, column, column+1)))
+	}
+	for want, top := range map[Verdict]float64{Undecided: 0.98 * reach, Equal: 1.02 * reach} {
+		r := example{name: string(want), signature: rows, a: product + "y = Neg(h)", b: product + bounded, want: want,
+			weights: w, edits: weights{"top": tensor.Scalar(float32(top))}, options: Options{Ranges: map[string]Range{"x": {Lo: -1, Hi: 1}}}}.run(t)
+		if slices.Contains(r.LeftOut, "what lies outside --range") != (want == Equal) {
+			t.Errorf("%s leaves out %q", want, r.LeftOut)
+		}
+	}
+}
+
+func sumOfMagnitudes(t *tensor.Tensor) (sum float64) {
+	for _, x := range tensor.Values[float64](t) {
+		sum += math.Abs(x)
+	}
+	return sum
+}
+
+func TestTheLimitOfALoopThatDataEnds(t *testing.T) {
+	const loop = `y = Loop(%s, yes, x) <body = l (int64 i, bool go, float[2] s) => (bool on, float[2] t) {
+		t = Sub(s, one)  top = ReduceMax<keepdims=0>(t)  on = %s }>`
+	w := domainWeights()
+	w["yes"] = tensor.Scalar(true)
+	for limit, want := range map[string]Verdict{"vast": Equal, "late": Different, "wide": Undecided} {
+		example{name: limit, signature: "(float[2] x) => (float[2] y)", weights: w, want: want,
+			a: fmt.Sprintf(loop, "vast", "Greater(top, zero)"), b: fmt.Sprintf(loop, limit, "Less(zero, top)")}.run(t)
+	}
+}
+
+func TestNothingSelected(t *testing.T) {
+	const selected = "top = ReduceMax<axes=[1], keepdims=0>(x)\n p = Greater(top, zero)\n rows = Compress<axis=0>(x, p)\n"
+	w := domainWeights()
+	w["known"], w["open"] = ints(0, 2, 8), ints(0, -1, 8)
+	example{name: "no boxes", signature: "(float[32,16] x) => (float[?,2,8] y)", weights: w, want: Different,
+		a: selected + "y = Reshape(rows, known)", b: selected + "y = Reshape(rows, open)"}.run(t)
 }
 
 func TestWhatIsTooLargeToRunIsUndecided(t *testing.T) {

@@ -49,6 +49,7 @@ type trial struct {
 	diffs     []elements.Diff
 	slight    map[int]float64 // the error, as a share of its scale, of each proved result that plainly needs no Diff
 	failed    []int           // of the pairs
+	way       string          // in which the single flags of both sides came out
 }
 
 // failure is a pair that differs beyond rounding, although both sides read the same operands.
@@ -76,6 +77,11 @@ func newEvidence(runner eval.Runner, al *alignment) *evidence {
 // runFirst computes the first graph's outputs. On the way it tests each region as soon as its operands
 // and results are there, so that twins run once and few values are held.
 func (e *evidence) runFirst(feed Feed) ([]tensor.Value, error) {
+	return e.runWith(feed, func(r *region, t trial) { e.record(r, e.test(r, t)) })
+}
+
+// runWith is runFirst with another use for the operands and results of each region.
+func (e *evidence) runWith(feed Feed, use func(*region, trial)) ([]tensor.Value, error) {
 	var watch []*ir.Value
 	readers, awaited := map[*ir.Value][]*region{}, map[*region]int{}
 	for _, r := range e.regions {
@@ -96,7 +102,7 @@ func (e *evidence) runFirst(feed Feed) ([]tensor.Value, error) {
 		held[v], holders[v] = value, len(readers[v])
 		for _, r := range readers[v] {
 			if awaited[r]--; awaited[r] == 0 {
-				e.testInRun(r, take)
+				use(r, e.trialInRun(r, take))
 			}
 		}
 		if holders[v] > 0 && v.Producer() != nil {
@@ -107,7 +113,7 @@ func (e *evidence) runFirst(feed Feed) ([]tensor.Value, error) {
 	return e.runner.Watch(e.a, distinct(watch), observe)(feed)
 }
 
-func (e *evidence) testInRun(r *region, computed func(*ir.Value) tensor.Value) {
+func (e *evidence) trialInRun(r *region, computed func(*ir.Value) tensor.Value) trial {
 	t := trial{operands: Feed{}}
 	for _, v := range r.operands {
 		t.operands[e.inputName(v)] = computed(v)
@@ -115,11 +121,12 @@ func (e *evidence) testInRun(r *region, computed func(*ir.Value) tensor.Value) {
 	for _, p := range r.pairs {
 		t.want = append(t.want, computed(p.a))
 	}
-	e.record(r, e.test(r, t))
+	return t
 }
 
 // testAlone runs both sides of a region. It is not ok if the first side refuses the operands.
 func (e *evidence) testAlone(r *region, operands Feed, made recipe) (t trial, ok bool) {
+	e.way = nil
 	want, err := r.a.run(operands)
 	if lacked := lackedBy(err); lacked != nil && len(e.doubts) == 0 && !e.allProved(r.pairs) { // which is no refusal
 		text := lacking(lacked) + ", which some inputs need"
@@ -128,7 +135,9 @@ func (e *evidence) testAlone(r *region, operands Feed, made recipe) (t trial, ok
 	if err != nil {
 		return t, false
 	}
-	return e.test(r, trial{operands: operands, recipe: &made, want: want}), true
+	t = e.test(r, trial{operands: operands, recipe: &made, want: want})
+	t.way = string(e.way)
+	return t, true
 }
 
 // test runs the second side of a region, and judges it by the first side's results.

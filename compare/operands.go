@@ -188,24 +188,21 @@ type sources struct {
 	discrete  map[*ir.Value]bool
 	bounded   map[*ir.Value]bool // on the content of one that has a range, other than a mask
 	unbounded map[*ir.Value]bool // on that of floats that have none
-	sizes     map[*ir.Value]bool // on the content of none
 }
 
 func (s *sides) findSources() sources {
-	from := sources{discrete.Values(s.a, s.facts(s.a)), map[*ir.Value]bool{}, map[*ir.Value]bool{}, map[*ir.Value]bool{}}
-	content := map[*ir.Value]bool{}
+	from := sources{discrete.Values(s.a, s.facts(s.a)), map[*ir.Value]bool{}, map[*ir.Value]bool{}}
 	for _, v := range s.a.Required() {
 		_, ranged := s.options.Ranges[v.Name]
 		kind := s.inputKind(v)
-		from.bounded[v], from.unbounded[v], content[v] = ranged && kind != masks, !ranged && kind == floats, true
+		from.bounded[v], from.unbounded[v] = ranged && kind != masks, !ranged && kind == floats
 	}
 	for _, n := range s.a.Nodes {
 		reads := n.Reads()
 		for _, v := range n.Outputs() {
-			for _, depends := range []map[*ir.Value]bool{from.bounded, from.unbounded, content} {
+			for _, depends := range []map[*ir.Value]bool{from.bounded, from.unbounded} {
 				depends[v] = !ops.Has(n, ops.ReadsShape) && slices.ContainsFunc(reads, func(v *ir.Value) bool { return depends[v] })
 			}
-			from.sizes[v] = !content[v]
 		}
 	}
 	return from

@@ -39,6 +39,9 @@ type Report struct {
 	Generated bool     `json:"generated_inputs,omitempty"`
 	Unreached []string `json:"unreached,omitempty"`
 
+	// LeftOut lists the valid inputs that a verdict of Equal does not cover, unless it is a gate's or a split's.
+	LeftOut []string `json:"left_out,omitempty"`
+
 	InputSets    int `json:"input_sets"`    // on which the first graph ran from end to end
 	SameNodes    int `json:"same_nodes"`    // of the second graph, that have a twin in the first
 	ChangedNodes int `json:"changed_nodes"` // the rest of them

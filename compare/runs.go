@@ -44,20 +44,6 @@ func (c *check) runUsual(sample int) {
 	}
 }
 
-// runPadded makes whole runs in which some positions see nothing. The infinities and NaN that a mask then makes get to
-// regions that do not read it, and no operand that is drawn for those has them.
-func (c *check) runPadded() {
-	if !c.takes(masks) || c.allProved(c.pairs) {
-		return
-	}
-	base, _ := c.baseUnder(nil)
-	for _, mask := range []string{"0011", "0000"} {
-		if base.Integers = true; !c.settled() {
-			c.replay(base.masked(mask))
-		}
-	}
-}
-
 // takes reports whether the first graph has an input of some kind.
 func (s *sides) takes(kind inputKind) bool {
 	return slices.ContainsFunc(s.a.Required(), func(v *ir.Value) bool { return s.inputKind(v) == kind })
@@ -123,7 +109,7 @@ func (c *check) runGenerated(made recipe) []tensor.Value {
 // replay makes a whole run at a point where a region failed, once. Running out of memory there shows nothing.
 func (c *check) replay(made recipe) {
 	made.Plain = false
-	if len(c.missing) > 0 || !made.repeatable() || slices.ContainsFunc(c.replayed, made.same) || !c.affords(made) {
+	if len(c.missing) > 0 || c.settled() || !made.repeatable() || slices.ContainsFunc(c.replayed, made.same) || !c.affords(made) {
 		return
 	}
 	c.replayed = append(c.replayed, made)
@@ -152,7 +138,8 @@ func (c *check) generate(made recipe, wanted func(*generate.Lookup) []int, run e
 		c.refusal = err
 		return nil, nil
 	}
-	generator := generate.Generator{Runner: c.runner, Graph: c.a, Seed: made.seed, Ranges: c.options.Ranges, Inner: c.misnamed, Wanted: wanted}
+	generator := c.generator(made)
+	generator.Wanted = wanted
 	for _, made.Plain = range []bool{false, true} {
 		var feed Feed
 		if c.refusal = tensor.Guard(func() (err error) {
@@ -173,6 +160,10 @@ func (c *check) generate(made recipe, wanted func(*generate.Lookup) []int, run e
 		}
 	}
 	return ran, results
+}
+
+func (c *check) generator(made recipe) generate.Generator {
+	return generate.Generator{Runner: c.runner, Graph: c.a, Seed: made.seed, Ranges: c.options.Ranges, Inner: c.misnamed}
 }
 
 // likelyRefused names the inputs that are not floats, whose meaning can only be guessed; or else all.
@@ -230,7 +221,7 @@ func (c *check) refusesDrawnShapes() bool {
 	for sample := range 2 {
 		sizes, err := sizing.Search(generate.StartOf(sample))
 		given := sizing.Facts(sizes)
-		feed, _ := generate.Generator{Runner: c.runner, Graph: c.a, Ranges: c.options.Ranges}.Feed(given, generate.StyleOf(sample))
+		feed, _ := c.generator(recipe{}).Feed(given, generate.StyleOf(sample))
 		for name, value := range feed {
 			given[name] = ops.FactOf(value)
 		}

@@ -34,6 +34,9 @@ type search struct {
 	usual      Feed            // operands that it has run on, or nil
 	looksUp    bool            // an operand is read as indices
 	swept      map[string]bool // those that went through the rows of their table
+
+	ways  []string // in which its conditions have come out
+	turns []recipe // points at which they came out otherwise than at the base, yet to be followed
 }
 
 // searchRegions takes each region through the domain, until a difference is settled.
@@ -95,14 +98,14 @@ func (c *check) searchUnder(held setting, searches []*search) {
 	sizes.followTurns()
 	sizes.corners()
 	each(func(s *search) { // last, what no input is known to lead to
-		if !s.proved {
-			s.growOpenSizes(facts)
+		if s.growOpenSizes(facts); !s.proved {
 			s.sweep(facts)
 			s.sweepKeys()
 			s.crossThresholds()
 			s.doubtConditions()
 		}
 	})
+	sizes.followTurns()
 }
 
 // baseUnder returns the point that the search starts from, and the first graph's facts there. Where no sizes
@@ -181,9 +184,11 @@ func (c *check) tryMasks(base recipe, searches []*search) {
 				given = s.region.sizes(facts)
 			}
 			for _, made.Marks = range s.paddings() {
-				for _, mask := range append(allMasks(length), loneMasks(given)...) {
-					if made.Integers = true; !s.done() {
-						s.tryOn(s.region, made.masked(mask), given)
+				for _, made.LaterRows = range slices.Compact([]bool{false, length == longestMask}) {
+					for _, mask := range append(allMasks(length), loneMasks(given)...) {
+						if made.Integers = true; !s.done() {
+							s.tryOn(s.region, made.masked(mask), given)
+						}
 					}
 				}
 			}
@@ -243,7 +248,7 @@ func (s *search) tryFlags() {
 }
 
 // constants returns recipes with the numbers that the region's own nodes single out: its thresholds, ties,
-// NaN, and the integers that a narrower type loses.
+// NaN, and the integers that overflow.
 func (s *search) constants() (recipes []recipe) {
 	const few = 8 // random values, which may all have one sign
 	has := func(traits ops.Traits) bool { return s.region.a.has(traits) || s.region.b.has(traits) }
@@ -256,16 +261,26 @@ func (s *search) constants() (recipes []recipe) {
 		recipes = append(recipes, made, made.again(0))
 	}
 	recipes = append(recipes, s.atThresholds()...)
-	if has(ops.TestsFinite) && slices.ContainsFunc(s.region.operands, func(v *ir.Value) bool { return s.sources().unbounded[v] }) {
-		finite := exclusion{Range: Range{Lo: -largestSize, Hi: largestSize}, of: floats}
+	if (s.region.a.any(testsFinite) || s.region.b.any(testsFinite)) && slices.ContainsFunc(s.region.operands, func(v *ir.Value) bool { return s.sources().unbounded[v] }) {
+		finite := exclusion{Range: Range{Lo: -largestFloat, Hi: largestFloat}, of: floats}
 		recipes = append(recipes, s.aim("with NaN and infinities", finite, math.NaN(), 1, math.Inf(1), math.Inf(-1), -1)...)
 	}
 	isIntegerInput := func(v *ir.Value) bool { return v.Producer() == nil && s.isInteger(v) }
-	if has(ops.Converts) && slices.ContainsFunc(s.region.operands, isIntegerInput) {
+	if slices.ContainsFunc(s.region.operands, isIntegerInput) {
 		short := exclusion{Range: Range{Lo: 0, Hi: 2048}, of: integers} // which even a float16 holds
-		recipes = append(recipes, s.aim("with integers over 65536", short, generate.BeyondFloat64, 1<<24+1, 1<<16+1)...)
+		recipes = append(recipes, s.aim("with integers over 65536", short, generate.LargestInteger, 1<<24+1, 1<<16+1)...)
 	}
 	return recipes
+}
+
+// testsFinite reports whether a node tells NaN or infinity from other numbers, as a comparison of a value with itself does.
+func testsFinite(n *ir.Node) bool {
+	isInfinite := func(v *ir.Value) bool {
+		w := v.Constant()
+		return w != nil && w.Len() == 1 && elements.HasNonFinite(w.Load())
+	}
+	return ops.Has(n, ops.TestsFinite) ||
+		ops.Has(n, ops.Compares) && !ops.Has(n, ops.Clamps) && (n.Input(0) == n.Input(1) || slices.ContainsFunc(n.Inputs(), isInfinite))
 }
 
 // oddOnesOut returns recipes that tell each mask or integer operand from the others, which the second side may read in its place.
@@ -321,8 +336,8 @@ func (s *search) aim(says string, without exclusion, marks ...float64) (recipes 
 	return recipes
 }
 
-// climb takes the region's floats up the ladder. A rung counts if the first side does not overflow on it, and
-// if it fails on every draw: at these magnitudes a near tie can fall either way.
+// climb takes the region's floats up the ladder. A rung counts if it fails on every draw: at these magnitudes a near tie
+// can fall either way. Where the first side overflows, it counts only if that still gives a number and the second does not.
 func (s *search) climb() {
 	const draws = 3
 	if !slices.ContainsFunc(s.region.a.Inputs, func(v *ir.Value) bool { return s.kind(v.Name) == floats }) ||
@@ -337,7 +352,7 @@ func (s *search) climb() {
 			for turn := 1; ok && t.failed != nil && turn < draws; turn++ {
 				t, ok = s.attempt(s.region, made.again(turn), s.given)
 			}
-			if ok && t.failed != nil && s.nonFinite(t.operands) <= s.nonFinite(s.usual) {
+			if ok && t.failed != nil && (spoils(t.want, t.got) || s.nonFinite(t.operands) <= s.nonFinite(s.usual)) {
 				s.keep(s.region, t)
 			}
 		}
@@ -396,7 +411,9 @@ func (s *search) attempt(r *region, made recipe, given map[string]ops.Fact) (las
 
 // keep records a trial, and follows one that failed with a whole run at the same point.
 func (s *search) keep(r *region, t trial) {
-	if s.record(r, t); t.failed != nil && !s.options.split {
+	if s.record(r, t); t.failed == nil {
+		s.noteWay(t.way, *t.recipe)
+	} else if !s.options.split {
 		s.replay(*t.recipe)
 	}
 }

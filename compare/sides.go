@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/bounds"
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/compare/internal/proof"
@@ -32,6 +33,7 @@ type sides struct {
 	frozen   []string        // inputs with a default that only one graph has, so that no set may give them
 
 	inferred map[*ir.Graph]*ops.Facts
+	bounded  map[*ir.Graph]*bounds.Bounds
 	sources  func() sources
 	derived  *proof.Proof // of the outputs, once an alignment needs it
 
@@ -60,7 +62,7 @@ func byName(values []*ir.Value) map[string]*ir.Value {
 
 func newSides(a, b *ir.Graph, options Options) (*sides, error) {
 	s := &sides{a: private(a), b: private(b), options: options, pool: parallel.New(options.Threads), inferred: map[*ir.Graph]*ops.Facts{}}
-	s.sources = sync.OnceValue(s.findSources)
+	s.sources, s.bounded = sync.OnceValue(s.findSources), map[*ir.Graph]*bounds.Bounds{}
 	if err := s.rename(options.Map); err != nil {
 		return nil, err
 	}
@@ -136,6 +138,30 @@ func (s *sides) facts(g *ir.Graph) *ops.Facts {
 		s.inferred[g], _ = ops.Infer(g, nil) // what came before an error still helps, and running will report it
 	}
 	return s.inferred[g]
+}
+
+// bounds returns a range that a value of either graph cannot leave, while the inputs keep to theirs.
+func (s *sides) bounds(v *ir.Value) Range {
+	g := v.Graph()
+	for g.Owner() != nil {
+		g = g.Owner().Graph()
+	}
+	if s.bounded[g] == nil {
+		ranges := map[string]Range{}
+		for _, input := range s.a.Required() {
+			if s.inputKind(input) == masks {
+				ranges[input.Name] = Range{Hi: 1}
+			}
+		}
+		maps.Copy(ranges, s.options.Ranges)
+		s.bounded[g] = bounds.New(s.facts(g), ranges)
+	}
+	return s.bounded[g].Of(v)
+}
+
+// isSettled reports whether a condition can have one answer only.
+func (s *sides) isSettled(condition *ir.Value) bool {
+	return s.bounds(condition).Lo == s.bounds(condition).Hi
 }
 
 // sizing returns one for the first graph's inputs, with those of some sizes that it accepts.

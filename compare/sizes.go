@@ -1,6 +1,7 @@
 package compare
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -33,16 +34,7 @@ type sizeSweep struct {
 	base       recipe // with a batch of one
 	directions []generate.Direction
 	regions    []*sized
-	turns      []turn
 	seen       map[string]bool // regions that are built alike go through each size once
-}
-
-// turn is a point at which a region's tests of sizes come out in a new way, as they may for a single token or
-// an empty cache.
-type turn struct {
-	region *sized
-	at     recipe
-	along  string
 }
 
 // leastSteps from the base cost about what that does.
@@ -67,6 +59,7 @@ func (c *check) newSizeSweep(base recipe, searches []*search) *sizeSweep {
 		if s.proved {
 			w.regions = append(w.regions, &sized{search: s, form: s.region.form()})
 		} else if len(w.directions) > 0 && !s.done() {
+			s.ways, s.turns = nil, nil
 			s.start(w.base, facts)
 			w.add(s)
 		}
@@ -93,9 +86,6 @@ func (w *sizeSweep) add(s *search) {
 		}) {
 			w.regions = append(w.regions, new(z))
 		}
-	}
-	if z.with, z.flipped = 0, true; s.sets() > 1 && len(s.switches()) == 0 {
-		w.regions = append(w.regions, new(z))
 	}
 	w.regions[first].passed = map[string]int{}
 }
@@ -131,16 +121,20 @@ func (w *sizeSweep) broadcast(d generate.Direction) {
 	}
 }
 
-// followTurns sweeps the other sizes again from each turn.
+// followTurns sweeps the sizes again from each point at which a region's conditions came out in a new way, as they may
+// for a single token, an empty cache or a mask without padding.
 func (w *sizeSweep) followTurns() {
-	const most = 8
-	for _, t := range w.turns[:min(len(w.turns), most)] {
-		others := slices.DeleteFunc(slices.Clone(w.directions), func(d generate.Direction) bool { return d.Name == t.along })
-		if z := *t.region; len(others) > 0 && !z.done() && w.accepts(t.at) {
-			z.passed = nil
-			from := sizeSweep{check: w.check, base: t.at, directions: others, regions: []*sized{&z}, seen: w.seen}
-			from.run(true)
-			from.run(false)
+	for _, z := range w.regions {
+		for z.passed != nil && len(z.turns) > 0 {
+			turn := z.turns[0]
+			z.turns = z.turns[1:]
+			others := slices.DeleteFunc(slices.Clone(w.directions), func(d generate.Direction) bool { return d.Name == turn.without.name })
+			if z := *z; len(others) > 0 && !z.done() && w.accepts(turn) {
+				z.passed, turn.says = nil, cmp.Or(turn.says, "with a condition the other way")
+				from := sizeSweep{check: w.check, base: turn, directions: others, regions: []*sized{&z}, seen: w.seen}
+				from.run(true)
+				from.run(false)
+			}
 		}
 	}
 }
@@ -197,12 +191,10 @@ type sized struct {
 	*search
 	with     inputKind // masks are half padding, or integers are as large as the size, as lengths are
 	bisected bool      // in the direction at hand
-	flipped  bool      // the flags that the model computes have their other value
 	form     string
 	limits   []discrete.Limit
 	part     *discrete.Part // nil if both sides read the same integers
 	matched  []bool         // the results of the part that had a like on the other side
-	answers  []string       // the ways in which its tests of sizes have come out
 	stops    map[int][]discrete.Limit
 	passed   map[string]int // by direction, the most steps at which it ran at a limit; nil if no sizes are to be combined
 }
@@ -251,16 +243,14 @@ func (w *sizeSweep) along(d generate.Direction, least bool) {
 		}
 		for _, z := range w.regions {
 			made := made
-			if z.flipped {
-				made.Sample, made.says = 1, made.says+" and a condition false"
-			}
 			switch z.with {
 			case masks:
-				made.Mask, made.says = "0101", made.says+" and half of it padding"
+				made.Mask, made.LaterRows, made.says = "0101", d.Batch, made.says+" and half of it padding"
+				made.without = unpadded
 			case integers:
 				made.Mask, made.Marks, made.Integers, made.says = "", []float64{float64(size)}, true, made.says+" and integers as large"
 			}
-			if !z.done() && (z.with == 0 || !least && !d.Batch && singled[steps]) && (!z.proved || least && size <= 1) {
+			if !z.done() && (z.with == 0 || !least && singled[steps] && (!d.Batch || z.with == masks && (size <= everySize || z.stops[steps] != nil))) && (!z.proved || least && size <= 1) {
 				if given := z.region.sizes(facts); given != nil {
 					w.visit(z, made, given, d, steps, singled[steps])
 				}
@@ -307,11 +297,6 @@ func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, d ge
 	}
 	w.seen[key] = true
 	factsB, errB := ops.Infer(r.b.Graph, given)
-	if answers := discrete.Answers(r.a.Graph, factsA) + discrete.Answers(r.b.Graph, factsB); z.passed != nil && !slices.Contains(z.answers, answers) {
-		if z.answers = append(z.answers, answers); len(z.answers) > 1 {
-			w.turns = append(w.turns, turn{z, made, d.Name})
-		}
-	}
 	budget, suspicion := float64(cheap), ""
 	if len(limits) > 0 {
 		budget = costly
@@ -387,13 +372,24 @@ func (w *sizeSweep) bisect(z *sized, made recipe, d generate.Direction, refused 
 	}
 }
 
-// growOpenSizes takes the sizes that data decides, such as a number of boxes, past the powers of two.
+// growOpenSizes takes the sizes that data decides, such as a number of boxes, down to nothing and past the powers of two.
 func (s *search) growOpenSizes(facts *ops.Facts) {
-	sizing := s.region.sizing(facts)
-	for size := 8; size <= largestSize && len(sizing.Names()) > 0 && !s.options.split && !s.done(); size *= 2 {
-		sizes := sizing.Open(generate.Start{Batch: size + 1, Length: size + 1})
+	sizing, all := s.region.sizing(facts), []int{1}
+	if len(sizing.Names()) == 0 || s.options.split {
+		return
+	}
+	for v := range ir.Needed(s.region.operands, nil) {
+		if v.Producer().Is("Compress", "NonMaxSuppression", "NonZero") {
+			all = []int{1, 0}
+		}
+	}
+	for size := 8; size <= largestSize && !s.proved; size *= 2 {
+		all = append(all, size+1)
+	}
+	for _, size := range all {
+		sizes := sizing.Open(generate.Start{Batch: size, Length: size})
 		if made := s.base; sizing.At(sizes) != nil {
-			made.says = fmt.Sprintf("where a size that depends on the data is %d", size+1)
+			made.says = fmt.Sprintf("where a size that depends on the data is %d", size)
 			s.tryWithin(cheap, []recipe{made}, sizing.Facts(sizes))
 		}
 	}

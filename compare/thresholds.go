@@ -86,7 +86,7 @@ func (s *search) levels(most int, wanted func(threshold) bool) (levels []float64
 
 // crossThresholds looks for operands that take each threshold to both of its sides, whatever lies
 // before it, and tests the region on those. A hard one that it cannot reach leaves the region in doubt,
-// unless the other side accounts for it.
+// unless the other side accounts for it, or it is out of reach.
 func (s *search) crossThresholds() {
 	if s.done() || s.region.a.any(ops.IsDecoder) { // a beam search is tested by its labels
 		return
@@ -95,18 +95,31 @@ func (s *search) crossThresholds() {
 	for _, t := range missed {
 		alike := slices.ContainsFunc(missed, func(u threshold) bool { return u.side != t.side && u.Like(t.Threshold) })
 		accounted := t.shared && (alike || s.options.split || s.region.origin.Complete())
-		if !t.Hard || accounted || t.Integer && t.Input != nil && s.looksUp || s.isBounded() { // an index has to stay within its table
+		if !t.Hard || accounted || t.Integer && t.Input != nil && s.looksUp || s.staysOff(t) { // an index has to stay within its table
 			continue
 		}
 		s.doubt(t.side, t.Node, nil, "%v changes its behaviour at %v, which no input that was tried reaches", t.Node, t.Bound)
 	}
 }
 
-// isBounded reports whether the caller's ranges hold for all that the region reads.
-func (s *search) isBounded() bool {
-	return len(s.options.Ranges) > 0 && !slices.ContainsFunc(s.region.operands, func(v *ir.Value) bool {
-		return !s.sources().within(v) && !s.isShape(v) && s.kind(s.inputName(v)) != masks
-	})
+// staysOff reports whether the operand of a threshold is sure to keep to one side of it, unless the sizes take it across.
+func (s *search) staysOff(t threshold) bool {
+	n, at := t.side.original(t.Node), slices.Index(t.Node.Inputs(), t.Operand)
+	if n == t.Node || at < 0 {
+		return false
+	}
+	within := s.bounds(n.Input(at))
+	return s.followsFromSizes(n.Input(at)) || within.Hi < t.Bound || within.Lo > t.Bound || ops.Has(n, ops.Clamps) && (within.Hi == t.Bound || within.Lo == t.Bound)
+}
+
+// followsFromSizes reports whether a value reads no input but those whose range is a single number.
+func (s *sides) followsFromSizes(v *ir.Value) bool {
+	for read := range ir.Needed([]*ir.Value{v}, func(v *ir.Value) bool { return ops.Has(v.Producer(), ops.ReadsShape) }) {
+		if r, ranged := s.options.Ranges[read.Name]; read.Producer() == nil && read.Constant() == nil && (!ranged || r.Lo < r.Hi) {
+			return false
+		}
+	}
+	return len(s.options.Ranges) > 0
 }
 
 // worthCrossing leaves out what a sweep has settled, and near thresholds that both sides have, if those are soft.
@@ -124,7 +137,7 @@ func (s *search) cross(of *side) (missed []threshold) {
 	for _, t := range s.thresholds {
 		switch {
 		case t.side != of || !s.worthCrossing(t):
-		case t.Node.Graph() == of.Graph:
+		case t.Node.Graph() == of.Graph && t.Operand.Graph() == of.Graph:
 			watched, plain = append(watched, t), append(plain, t.Threshold)
 		case !t.shared && t.isFar(): // a subgraph cannot be watched
 			missed = append(missed, t)

@@ -44,10 +44,10 @@ func (e *evidence) damaged() bool {
 	return slices.ContainsFunc(e.standing(), func(s suspicion) bool { return s.kind == damaged })
 }
 
-// shutOut reports whether the caller's ranges bound the integers or sizes that choose a branch.
+// shutOut reports whether no input within the caller's ranges can take a branch.
 func (e *evidence) shutOut(branch *ir.Graph) bool {
-	flag := e.Of(branch.Owner().Input(0))
-	return len(e.options.Ranges) > 0 && e.sources().discrete[flag] && (e.sources().within(flag) || e.boundsSizes() && e.sources().sizes[flag])
+	flag := e.bounds(branch.Owner().Input(0))
+	return flag.Lo == flag.Hi && (flag.Lo != 0) != (branch == branch.Owner().Attr("then_branch"))
 }
 
 // outOfRange reports whether a cause is a bound or a row, which the search would have met if the caller's
@@ -117,6 +117,9 @@ func (c *check) newReport() *Report {
 func (c *check) qualify(r *Report) {
 	if r.Verdict == Equal && c.finiteOnly {
 		r.Summary += "; this holds for finite values, as a product that skips blocks of zeros does not spread NaN"
+	}
+	if r.Verdict == Equal && len(c.regions) > 0 && !c.options.split {
+		r.LeftOut = c.leftOut(r.Basis)
 	}
 }
 

@@ -164,6 +164,9 @@ func (c *console) printReport(w io.Writer, r *compare.Report) {
 	for _, change := range r.Unreached {
 		line(w, "Not reached: %s.", change)
 	}
+	if len(r.LeftOut) > 0 {
+		line(w, "Not covered: %s.", strings.Join(r.LeftOut, "; "))
+	}
 	for _, note := range r.Notes {
 		line(w, "Note: %s.", note)
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
-	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // Values returns those of g that vary, but with no floating input other than a mask, and that come before any
@@ -96,23 +95,6 @@ func Form(g *ir.Graph) string {
 				text.WriteString(v.Name)
 			}
 		}
-	}
-	return text.String()
-}
-
-// Answers is the same for sizes at which the tests that g makes of them come out alike.
-func Answers(g *ir.Graph, facts *ops.Facts) string {
-	var text strings.Builder
-	note := func(values []*ir.Value) {
-		for _, v := range values {
-			if t := facts.Of(v).Value; t != nil && t.DType() == tensor.Bool && t.Len() == 1 && t.Rank() <= 1 {
-				fmt.Fprintf(&text, "%x,", t.Bytes())
-			}
-		}
-	}
-	note(g.Inputs)
-	for n := range g.AllNodes() {
-		note(n.Outputs())
 	}
 	return text.String()
 }

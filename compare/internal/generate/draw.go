@@ -75,11 +75,30 @@ func (d *drawer) value(name string, t ir.Type) tensor.Value {
 	return nil
 }
 
-// BeyondFloat64 is a mark that becomes, in an int64, the first integer that a float64 cannot hold.
-const BeyondFloat64 = 1 << 53
+// LargestInteger is a mark that becomes the first integer that a float64 cannot hold, or in a narrower type the first
+// that overflows when it is doubled.
+const LargestInteger = 1 << 53
+
+// within returns the number that stands for x in a type.
+func within(dtype tensor.DType, x float64) float64 {
+	const largestHalf, largestBrain = 65504, 0x1.fep127
+	switch {
+	case !elements.Finite(x):
+	case dtype == tensor.Float16:
+		return min(max(x, -largestHalf), largestHalf)
+	case dtype == tensor.BFloat16:
+		return min(max(x, -largestBrain), largestBrain)
+	case x == LargestInteger && dtype.IsInt() && dtype.Bits() < 64:
+		bits := dtype.Bits() - 1
+		if dtype.IsSigned() {
+			bits--
+		}
+		return math.Ldexp(1, bits) + 1
+	}
+	return x
+}
 
 func (d *drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Tensor {
-	const largestHalf = 65504
 	t := tensor.New(dtype, shape...)
 	if dtype == tensor.String {
 		d.texts(tensor.Data[string](t))
@@ -96,13 +115,11 @@ func (d *drawer) tensor(name string, dtype tensor.DType, shape []int) *tensor.Te
 	values := tensor.Data[float64](tensor.New(tensor.Float64, flat.Len())) // New refuses what memory cannot hold
 	draw := d.rule(name, flat, length)
 	for i := range values {
-		if values[i] = draw(i); dtype == tensor.Float16 && elements.Finite(values[i]) {
-			values[i] = min(max(values[i], -largestHalf), largestHalf)
-		}
+		values[i] = within(dtype, draw(i))
 	}
 	tensor.WriteFrom(flat, values, true)
 	for i, x := range values {
-		if x == BeyondFloat64 && dtype == tensor.Int64 {
+		if x == LargestInteger && dtype == tensor.Int64 {
 			tensor.Data[int64](t)[i]++
 		}
 	}
@@ -145,10 +162,21 @@ func (s Style) marked(dtype tensor.DType) bool {
 
 // unmasked returns the element of a mask at a position, for rows of some length.
 func (s Style) unmasked(position, length int) float64 {
-	if position >= length {
+	if isLater := position >= length; isLater != s.LaterRows {
 		return 1
 	}
-	return float64(s.Mask[position*len(s.Mask)/length] - '0')
+	return float64(s.Mask[position%length*len(s.Mask)/length] - '0')
+}
+
+// lowered returns scores with the bias in them.
+func (s Style) lowered(t *tensor.Tensor) *tensor.Tensor {
+	values, length := tensor.Values[float64](t), t.Shape()[t.Rank()-1]
+	for i := range values {
+		if s.Bias[i%length*len(s.Bias)/length] == '0' {
+			values[i] = within(t.DType(), s.Low)
+		}
+	}
+	return tensor.FromValues(t.DType(), values, t.Shape()...)
 }
 
 // padded puts the mark into indices where the mask has 0, as a tokenizer does its padding.
@@ -157,7 +185,7 @@ func (s Style) padded(t *tensor.Tensor, within Range) *tensor.Tensor {
 		return t
 	}
 	values, length := tensor.Values[int](t), t.Shape()[t.Rank()-1]
-	for i := range length {
+	for i := range values {
 		if s.unmasked(i, length) == 0 {
 			values[i] = int(s.Marks[0])
 		}
@@ -200,7 +228,7 @@ func (d *drawer) rule(name string, t *tensor.Tensor, length int) func(position i
 		scale := max(d.Scale, 16*dtype.Epsilon()) // half-precision squares stay normal
 		return func(int) float64 { return d.Shift + scale*d.NormFloat64() }
 	case isPosition(name):
-		return func(i int) float64 { return float64(i % length * (1 + d.Sample%2)) }
+		return func(i int) float64 { return float64(i%length + d.Sample%2*(i%length+i/length)) }
 	case dtype.Bits() <= 8: // pixels, or quantized values
 		return func(int) float64 { return float64(d.IntN(256)) }
 	case t.Len() == 1: // a count, or a choice

@@ -33,7 +33,12 @@ type Style struct {
 
 	// Mask, if not empty, is the first row of each mask as zeros and ones, stretched to its length. The other
 	// rows are ones. Other integers take the pattern too: with a mark where it has 0, if there is one.
-	Mask string
+	Mask      string
+	LaterRows bool // have the pattern, and the first does not
+
+	// Bias, if not empty, is such a pattern for all rows of the inputs that are added to scores. Its zeros become Low.
+	Bias string
+	Low  float64
 }
 
 // StyleOf varies the magnitudes from one numbered set to the next, after two usual ones.
@@ -102,6 +107,8 @@ func (gen Generator) Feed(given map[string]ops.Fact, s Style) (eval.Feed, error)
 			feed[v.Name] = d.padded(d.indices(t, readers, gen.Wanted, r), r)
 		case bounded:
 			feed[v.Name] = d.between(gen.telling(v), t, r)
+		case s.Bias != "" && IsBias(v):
+			feed[v.Name] = s.lowered(t)
 		case decidesSize[v] && t.DType().IsFloat() && t.Len() <= maxSettings:
 			feed[v.Name] = d.between("", t, Range{0.75, 1.25})
 		}

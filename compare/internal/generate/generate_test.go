@@ -54,7 +54,7 @@ func TestGeneratedInputsSuitTheirUse(t *testing.T) {
 		lo, hi int
 	}{
 		"first ids": {first, 0, 99_999}, "second ids": {second, -10, 19}, "mask": {values("attention_mask"), 0, 1},
-		"positions": {values("position_ids"), 0, 2 * (length - 1)}, "level": {values("level"), -2, -1},
+		"positions": {values("position_ids"), 0, 2*(length-1) + 1}, "level": {values("level"), -2, -1},
 	} {
 		if slices.Min(c.values) != c.lo || slices.Max(c.values) != c.hi {
 			t.Errorf("%s: got %v, want all from %d to %d", name, c.values, c.lo, c.hi)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -39,4 +40,32 @@ func readAsData(v *ir.Value, floats bool) bool {
 			return floats && n.Domain == "" && !ops.Has(n, ops.ReadsShape) && !n.Is("Equal", "Greater", "Less", "Mul", "ReduceSum", "CumSum", "NonZero")
 		}
 	})
+}
+
+// biasOperands has the place of the mask that each kind of attention adds to its scores.
+var biasOperands = map[string]int{
+	"Softmax": 0, "LogSoftmax": 0, "Attention": 3,
+	"com.microsoft::Attention": 5, "com.microsoft::MultiHeadAttention": 5, "com.microsoft::GroupQueryAttention": 10,
+}
+
+// IsBias reports whether floats go into the scores of a softmax, at most moved, scaled and added to. Callers shut
+// positions out with -Inf in such an input.
+func IsBias(v *ir.Value) bool {
+	if !elements.Rounds(v.Type.DType) || len(v.Type.Shape) == 0 {
+		return false
+	}
+	seen := map[*ir.Node]bool{}
+	for values := []*ir.Value{v}; len(values) > 0; values = values[1:] {
+		for _, use := range values[0].Uses() {
+			n := use.Node
+			if at, isAttention := biasOperands[n.OpName()]; isAttention && at == use.Index {
+				return true
+			}
+			scales := n.Is("Mul", "Div") && (n.Input(0).Constant() != nil || n.Input(1).Constant() != nil)
+			if !seen[n] && n.Output(0) != nil && (scales || n.Is("Add", "Sum", "Concat", "Identity", "Min", "Where") || ops.Has(n, ops.Selects|ops.Converts) && use.Index == 0) {
+				seen[n], values = true, append(values, n.Output(0))
+			}
+		}
+	}
+	return false
 }

@@ -37,9 +37,10 @@ type Judge struct {
 	g, rival *ir.Graph
 	feed     eval.Feed
 
-	own   map[*ir.Node]bound // what each node adds
-	total map[*ir.Value]bound
-	flops float64
+	own     map[*ir.Node]bound // what each node adds
+	total   map[*ir.Value]bound
+	flops   float64
+	chooses bool // some node of it does, by the order of numbers
 }
 
 // New allows the rounding of g, but not of a type coarser than any that its rival has. The rival made
@@ -65,6 +66,7 @@ func New(runner eval.Runner, g, rival *ir.Graph, feed eval.Feed) *Judge {
 			j.total[v] = bound{max(inherited.epsilon, own.epsilon), inherited.terms + own.terms}
 		}
 		j.own[n] = own
+		j.chooses = j.chooses || ops.Has(n, ops.Ranks|ops.Compares) || ops.HasSubgraph(n) || ops.IsDecoder(n) || n.Is("NonMaxSuppression")
 		j.flops += facts.Flops(n)
 	}
 	return j
@@ -87,6 +89,7 @@ func (j *Judge) ProvedShare(output int) float64 {
 type suspect struct {
 	elements.Diff
 	output  int
+	jumps   bool // a near tie may make it any other number
 	left    []int
 	allowed func(place int) float64
 	moved   []float64 // the furthest that each element moved when the graph was shaken
@@ -106,7 +109,7 @@ func (j *Judge) Failures(diffs []elements.Diff) (failed []int) {
 		if j.Inherited && !slices.ContainsFunc(d.Places, func(i int) bool { return !elements.Finite(d.X[i] - d.Y[i]) }) {
 			continue
 		}
-		s := &suspect{Diff: d, output: i, left: slices.Clone(d.Places), allowed: func(int) float64 { return 0 }}
+		s := &suspect{Diff: d, output: i, jumps: j.chooses, left: slices.Clone(d.Places), allowed: func(int) float64 { return 0 }}
 		if dtype := d.A.DType(); elements.Rounds(dtype) {
 			floor, share := max(cancelled(d), j.Floor)+elements.SmallestNormal(dtype), total.share()
 			if j.Proved {
@@ -158,7 +161,7 @@ func (s *suspect) excuse() (far int) {
 	}
 	s.left = slices.DeleteFunc(s.left, func(i int) bool {
 		if discrete {
-			return s.moved != nil && s.moved[i] > 0
+			return s.moved != nil && s.moved[i] > 0 && (s.jumps || math.Abs(s.X[i]-s.Y[i]) <= farOutside*s.moved[i])
 		}
 		d, allowed := math.Abs(s.X[i]-s.Y[i]), s.allowed(i)
 		if s.moved != nil && s.moved[i] > 0 {

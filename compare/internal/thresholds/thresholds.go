@@ -88,7 +88,9 @@ type step struct {
 func (f *folder) steps(n *ir.Node) (steps []step) {
 	var s step
 	operands := n.Inputs()[:min(len(n.Inputs()), 1)]
-	switch {
+	switch body := ir.AttrOr[*ir.Graph](n, "body", nil); {
+	case n.Is("Loop") && body != nil && f.mayStop(body): // so that only some data takes its counter to the limit
+		return []step{{body.Inputs[0], f.content(n.Input(0)), true}}
 	case ops.Has(n, ops.Compares):
 		operands, s = n.Inputs(), step{bounds: ops.Bounds(n), hard: !n.Is("Mod")}
 		for _, v := range operands {
@@ -114,6 +116,18 @@ func (f *folder) steps(n *ir.Node) (steps []step) {
 		}
 	}
 	return steps
+}
+
+// mayStop reports whether the body of a Loop computes its condition.
+func (f *folder) mayStop(body *ir.Graph) bool {
+	if len(body.Inputs) < 2 || len(body.Outputs) == 0 {
+		return false
+	}
+	condition := body.Outputs[0]
+	for condition.Producer().Is("Identity", "Cast") {
+		condition = condition.Producer().Input(0)
+	}
+	return condition != body.Inputs[1] && !f.isFixed(condition)
 }
 
 func (f *folder) truncates(n *ir.Node) bool {

@@ -185,6 +185,7 @@ class Comparison(Record):
     basis: str  # "proof", "test", or "data" for a gate
     generated_inputs: bool
     unreached: list[str]
+    left_out: list[str]
     input_sets: int
     same_nodes: int
     changed_nodes: int
