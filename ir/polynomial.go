@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 )
 
 // The parts of a Dim. Each is made once, so that equal Dims are ==.
@@ -47,8 +49,12 @@ type sum struct {
 const maxTerms, maxAtoms, maxDepth = 24, 8, 14
 
 var (
-	atoms, sums sync.Map // by key
-	signs       sync.Map // whether a Dim is sure not to be negative
+	atoms sync.Map // by key
+	signs sync.Map // whether a Dim is sure not to be negative
+	sums  = struct {
+		sync.RWMutex
+		byKey map[string]*sum
+	}{byKey: map[string]*sum{}}
 )
 
 // IsSymbol reports whether the atom is one.
@@ -166,11 +172,15 @@ func collect(terms []Term, plus int) Dim {
 			key = append(key, a.key...)
 		}
 	}
-	known, ok := sums.Load(string(key))
-	if !ok {
-		known, _ = sums.LoadOrStore(string(key), &sum{slices.Clone(distinct), string(key)})
+	sums.RLock()
+	known := sums.byKey[string(key)] // which allocates nothing
+	sums.RUnlock()
+	if known == nil {
+		sums.Lock()
+		defer sums.Unlock()
+		known = memo.In(sums.byKey, string(key), func(key string) *sum { return &sum{slices.Clone(distinct), key} })
 	}
-	return Dim{known.(*sum), plus}
+	return Dim{known, plus}
 }
 
 // allTerms returns the terms of d, with any constant as a last one without atoms.

@@ -2,7 +2,10 @@ package runtime
 
 import (
 	"math/bits"
+	"slices"
+	"sync"
 	"unsafe"
+	"weak"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
@@ -15,6 +18,46 @@ type arena struct {
 	free map[int][]*buffer // by capacity
 	held int               // bytes that were asked for and not yet released
 	lent []*buffer         // those that the outputs of the last run lie in
+
+	shared *commons // or nil
+}
+
+// commons has the large buffers that the runs of unprepared programs have freed, until the next collection. Such a
+// program mostly runs once, and touching new memory takes longer than most operators do.
+type commons struct {
+	lock sync.Mutex
+	free []weak.Pointer[buffer] // the last freed comes last
+}
+
+var unprepared commons
+
+// Of a buffer in the commons, at least leastShared bytes and 1/mostWaste of its capacity are used.
+const leastShared, mostWaste = 1 << 20, 6
+
+func (c *commons) put(b *buffer) bool {
+	if c == nil || len(b.data) < leastShared {
+		return false
+	}
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	c.free = append(c.free, weak.Make(b))
+	return true
+}
+
+// take returns the smallest buffer that suits a capacity, or nil.
+func (c *commons) take(capacity int) (best *buffer) {
+	if c == nil || capacity < leastShared {
+		return nil
+	}
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	for _, free := range c.free {
+		if b := free.Value(); b != nil && len(b.data) >= capacity && len(b.data) <= mostWaste*capacity && (best == nil || len(b.data) <= len(best.data)) {
+			best = b
+		}
+	}
+	c.free = slices.DeleteFunc(c.free, func(free weak.Pointer[buffer]) bool { return free.Value() == nil || free.Value() == best })
+	return best
 }
 
 // buffer is memory that slots share, as a tensor and its reshaped view do.
@@ -38,6 +81,10 @@ func (a *arena) get(size int) *buffer {
 		a.free[capacity], b.size, b.users = free[:len(free)-1], size, 1
 		return b
 	}
+	if b := a.shared.take(capacity); b != nil {
+		b.size, b.users = size, 1
+		return b
+	}
 	tensor.Afford(capacity)
 	return &buffer{data: kernel.Aligned[byte](capacity), size: size, users: 1}
 }
@@ -50,7 +97,7 @@ func (a *arena) release(b *buffer) {
 	if b.users--; b.users == 0 {
 		a.held -= b.size
 	}
-	if b.users == 0 && !b.kept {
+	if b.users == 0 && !b.kept && !a.shared.put(b) {
 		if a.free == nil {
 			a.free = map[int][]*buffer{}
 		}

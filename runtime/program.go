@@ -82,7 +82,12 @@ func Compile(g *ir.Graph, options Options) (*Program, error) {
 		}
 	}
 	p := &Program{options: options, inputs: g.Inputs, pool: parallel.New(options.Threads)}
-	p.arenas.New = func() any { return new(arena) }
+	p.arenas.New = func() any {
+		if p.options.Prepare {
+			return new(arena)
+		}
+		return &arena{shared: &unprepared}
+	}
 	err := tensor.Guard(func() (err error) {
 		if err := options.checkTypes(g); err != nil {
 			return err
