@@ -5,6 +5,7 @@ Both of PyTorch's exporters are used, since they write very different graphs.
 
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -65,10 +66,13 @@ def image(folder: Path, model: Any) -> None:
     save(folder, model, {"pixels": torch.randn(1, 3, 224, 224)}, {"pixels": {0: "batch"}})
 
 
-def mobilenet(folder: Path) -> None:
-    model = torchvision.models.mobilenet_v2()
-    for _ in range(30):  # without the statistics of some batches, its activations vanish
-        model(torch.randn(2, 3, 224, 224))
+def normalized(folder: Path, model: Any) -> None:
+    """Gives the model the statistics of a batch, without which its activations vanish."""
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1
+    with torch.no_grad():
+        model(torch.randn(4, 3, 224, 224))
     image(folder, model)
 
 
@@ -130,17 +134,25 @@ def halve(source: Path, target: Path) -> None:
     onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), target)
 
 
-def from_bert(folder: Path, change: Callable[[Path, Path], None]) -> None:
-    bert = export(folder.parent, "bert-base")
-    change(bert / "model.onnx", folder / "model.onnx")
-    (folder / "inputs-0.npz").write_bytes((bert / "inputs-0.npz").read_bytes())
+def calibrate(source: Path, target: Path) -> None:
+    """Quantizes weights and activations to 8 bits, between QuantizeLinear and DequantizeLinear nodes."""
+    from onnxruntime.quantization import quantize_static
+
+    feeds = iter([dict(np.load(source.with_name("inputs-0.npz")))])
+    quantize_static(source, target, SimpleNamespace(get_next=lambda: next(feeds, None)), per_channel=True)
+
+
+def derive(folder: Path, name: str, change: Callable[[Path, Path], None]) -> None:
+    source = export(folder.parent, name)
+    change(source / "model.onnx", folder / "model.onnx")
+    (folder / "inputs-0.npz").write_bytes((source / "inputs-0.npz").read_bytes())
 
 
 MODELS: dict[str, Callable[[Path], None]] = {
     "bert-base": lambda f: text(f, transformers.BertModel(transformers.BertConfig(**EAGER)), dynamo=False),
-    "bert-pruned": lambda f: from_bert(f, prune),
-    "bert-int8": lambda f: from_bert(f, quantize),
-    "bert-fp16": lambda f: from_bert(f, halve),
+    "bert-pruned": lambda f: derive(f, "bert-base", prune),
+    "bert-int8": lambda f: derive(f, "bert-base", quantize),
+    "bert-fp16": lambda f: derive(f, "bert-base", halve),
     "gpt2": lambda f: text(f, transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False, **EAGER)), True),
     "llama-135m": lambda f: llama(f, 49152, 576, 1536, 30, 9, 3),
     "resnet50": lambda f: image(f, torchvision.models.resnet50()),
@@ -155,7 +167,12 @@ OTHERS: dict[str, Callable[[Path], None]] = {
     "t5": lambda f: text(f, transformers.T5EncoderModel(transformers.T5Config()), dynamo=False),
     "convnext": lambda f: image(f, torchvision.models.convnext_tiny()),
     "swin": lambda f: image(f, torchvision.models.swin_t()),
-    "mobilenetv2": mobilenet,
+    "mobilenetv2": lambda f: normalized(f, torchvision.models.mobilenet_v2()),
+    "efficientnet": lambda f: normalized(f, torchvision.models.efficientnet_b0()),
+    "densenet": lambda f: normalized(f, torchvision.models.densenet121()),
+    "regnet": lambda f: normalized(f, torchvision.models.regnet_y_800mf()),
+    "resnet50-qdq": lambda f: derive(f, "resnet50", calibrate),
+    "mobilenetv2-qdq": lambda f: derive(f, "mobilenetv2", calibrate),
     "whisper": whisper,
 }
 

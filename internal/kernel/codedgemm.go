@@ -136,8 +136,9 @@ type roundedRows struct {
 	memory       *Scratch
 }
 
-// The order in which a word's codes meet the elements of A: all the low halves of its bytes come first.
+// The order in which a word's codes meet the elements of A: the lowest of each byte come first.
 var codeOrders = [...]*[16]int32{
+	2: {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15},
 	4: {0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15},
 	8: {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15},
 }

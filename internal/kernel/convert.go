@@ -1,6 +1,8 @@
 package kernel
 
 import (
+	"math"
+
 	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/simd"
 )
@@ -81,4 +83,16 @@ func Dequantize[Q Byte](dst []float32, x []Q, scale float32, zero Q) {
 	flip, bytes, n := unsignedFlip[Q](), recast.Slice[byte](x), wholeVectors(len(dst))
 	cpu.Dequantize(dst[:n], bytes[:n], scale, float32(byte(zero)^flip), uint32(flip))
 	simd.Portable.Dequantize(dst[n:], bytes[n:len(dst)], scale, float32(byte(zero)^flip), uint32(flip))
+}
+
+// flipBytes XORs each byte with flip.
+func flipBytes(x []byte, flip byte) {
+	if flip == 0 {
+		return
+	}
+	words := recast.Slice[float32](x)
+	Xor.RowScalar(words, words, math.Float32frombits(0x01010101*uint32(flip)))
+	for i := 4 * len(words); i < len(x); i++ {
+		x[i] ^= flip
+	}
 }

@@ -63,17 +63,73 @@ func Sin(dst, x []float32) { periodic(dst, x, cpu.Sin, math.Sin) }
 // Cos sets dst to the cosine of x.
 func Cos(dst, x []float32) { periodic(dst, x, cpu.Cos, math.Cos) }
 
-// periodic finishes with exact the large arguments that vector passes through.
+// Tan sets dst to the tangent of x.
+func Tan(dst, x []float32) { periodic(dst, x, cpu.Tan, math.Tan) }
+
+// periodic leaves to exact the arguments that are too large for vector.
 func periodic(dst, x []float32, vector func(dst, x []float32), exact func(float64) float64) {
-	vector(dst, x[:len(dst)])
-	if lo, hi := MinMax(dst); lo >= -2 && hi <= 2 {
+	if lo, hi := MinMax(x[:len(dst)]); max(-lo, hi) < simd.LargeAngle {
+		vector(dst, x)
 		return
 	}
-	for i, v := range dst {
-		if v > 2 || v < -2 {
+	angles, memory := Borrow[float32](len(dst))
+	defer memory.Release()
+	copy(angles, x)
+	vector(dst, angles)
+	for i, v := range angles {
+		if !(max(-v, v) < simd.LargeAngle) {
 			dst[i] = float32(exact(float64(v)))
 		}
 	}
+}
+
+// Asin sets dst to the arcsine of x.
+func Asin(dst, x []float32) { cpu.Asin(dst, x[:len(dst)]) }
+
+// Acos sets dst to the arccosine of x.
+func Acos(dst, x []float32) { cpu.Acos(dst, x[:len(dst)]) }
+
+// Atan sets dst to the arctangent of x.
+func Atan(dst, x []float32) { cpu.Atan(dst, x[:len(dst)]) }
+
+// Sinh sets dst to the hyperbolic sine of x.
+func Sinh(dst, x []float32) { cpu.Sinh(dst, x[:len(dst)]) }
+
+// Cosh sets dst to the hyperbolic cosine of x.
+func Cosh(dst, x []float32) { cpu.Cosh(dst, x[:len(dst)]) }
+
+// Asinh sets dst to the inverse of Sinh.
+func Asinh(dst, x []float32) { cpu.Asinh(dst, x[:len(dst)]) }
+
+// Acosh sets dst to the inverse of Cosh.
+func Acosh(dst, x []float32) { cpu.Acosh(dst, x[:len(dst)]) }
+
+// Atanh sets dst to the inverse of Tanh.
+func Atanh(dst, x []float32) { cpu.Atanh(dst, x[:len(dst)]) }
+
+// Expm1 sets dst to e^x - 1.
+func Expm1(dst, x []float32) { cpu.Expm1(dst, x[:len(dst)]) }
+
+// Log1p sets dst to log(1 + x).
+func Log1p(dst, x []float32) { cpu.Log1p(dst, x[:len(dst)]) }
+
+// Softsign sets dst to x / (1 + |x|).
+func Softsign(dst, x []float32) { cpu.Softsign(dst, x[:len(dst)]) }
+
+// Threshold sets dst to x where that is over the limit, and elsewhere, as for NaN, to otherwise.
+func Threshold(dst, x []float32, limit, otherwise float32) {
+	cpu.Threshold(dst, x[:len(dst)], limit, otherwise)
+}
+
+// Shrink sets dst to x + bias where x is under -limit, to x - bias where it is over limit, and elsewhere to 0.
+func Shrink(dst, x []float32, limit, bias float32) { cpu.Shrink(dst, x[:len(dst)], limit, bias) }
+
+// Elu sets dst to alpha * (e^(x/width) - 1) where x is negative, and elsewhere to x.
+func Elu(dst, x []float32, alpha, width float32) { cpu.Elu(dst, x[:len(dst)], alpha, width) }
+
+// ShiftScale sets dst to (x - shift) * scale.
+func ShiftScale(dst, x []float32, shift, scale float32) {
+	cpu.ShiftScale(dst, x[:len(dst)], shift, scale)
 }
 
 // Clamp raises x to lo, then lowers it to hi. NaN stays NaN.
@@ -89,15 +145,16 @@ type Binary int
 
 // Max and Min follow Go's built-in functions: NaN propagates, and -0 is below 0.
 const (
-	Add Binary = simd.Add
-	Sub Binary = simd.Sub
-	Mul Binary = simd.Mul
-	Div Binary = simd.Div
-	Max Binary = simd.Max
-	Min Binary = simd.Min
-	And Binary = simd.And
-	Or  Binary = simd.Or
-	Xor Binary = simd.Xor
+	Add  Binary = simd.Add
+	Sub  Binary = simd.Sub
+	Mul  Binary = simd.Mul
+	Div  Binary = simd.Div
+	Max  Binary = simd.Max
+	Min  Binary = simd.Min
+	And  Binary = simd.And
+	Or   Binary = simd.Or
+	Xor  Binary = simd.Xor
+	Leak Binary = simd.Leak // x, or x*y if x is negative
 )
 
 // Bytes applies And, Or or Xor to all bytes but the last few, and returns how many it did.

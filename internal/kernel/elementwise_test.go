@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -60,6 +61,23 @@ var unaries = []struct {
 
 	{"Sin", Sin, math.Sin, 2, 0},
 	{"Cos", Cos, math.Cos, 2, 0},
+	{"Tan", Tan, math.Tan, 3, 0},
+	{"Asin", Asin, math.Asin, 3, 0},
+	{"Acos", Acos, math.Acos, 3, 0},
+	{"Atan", Atan, math.Atan, 3, 0},
+	{"Sinh", Sinh, math.Sinh, 3, 0},
+	{"Cosh", Cosh, math.Cosh, 3, 0},
+	{"Asinh", Asinh, math.Asinh, 3, 0},
+	{"Acosh", Acosh, math.Acosh, 3, 0},
+	{"Atanh", Atanh, math.Atanh, 3, 0},
+	{"Expm1", Expm1, math.Expm1, 3, 0},
+	{"Log1p", Log1p, math.Log1p, 3, 0},
+	{"Softsign", Softsign, func(x float64) float64 { return x / (1 + math.Abs(x)) }, 2, 0},
+	{"Elu", func(dst, x []float32) { Elu(dst, x, 2, 0.5) }, func(x float64) float64 { return either(x < 0, 2*math.Expm1(2*x), x) }, 3, 0},
+	{"Threshold", func(dst, x []float32) { Threshold(dst, x, 0.5, -3) }, func(x float64) float64 { return either(x > 0.5, x, -3) }, 0, 0},
+	{"Shrink", func(dst, x []float32) { Shrink(dst, x, 1, 0.25) }, func(x float64) float64 {
+		return either(math.Abs(x) > 1, x-math.Copysign(0.25, x), 0)
+	}, 0, 0},
 	{"Sqrt", Sqrt, math.Sqrt, 0, 0},
 	{"Reciprocal", Reciprocal, func(x float64) float64 { return 1 / x }, 0, 0},
 	{"Neg", Neg, func(x float64) float64 { return -x }, 0, 0},
@@ -67,6 +85,13 @@ var unaries = []struct {
 	{"Relu", Relu, func(x float64) float64 { return clamp(x, 0, math.Inf(1)) }, 0, 0},
 	{"Clamp", func(dst, x []float32) { Clamp(dst, x, -2, 3) }, func(x float64) float64 { return clamp(x, -2, 3) }, 0, 0},
 	{"ScaleShift", func(dst, x []float32) { ScaleShift(dst, x, 0.5, 3) }, func(x float64) float64 { return x/2 + 3 }, 0, 0},
+}
+
+func either[T any](first bool, a, b T) T {
+	if first {
+		return a
+	}
+	return b
 }
 
 func clamp(x, lo, hi float64) float64 {
@@ -120,15 +145,16 @@ func TestUnaryIgnoresPosition(t *testing.T) {
 
 func TestBinary(t *testing.T) {
 	exact := map[Binary]func(x, y float32) float32{
-		Add: func(x, y float32) float32 { return x + y },
-		Sub: func(x, y float32) float32 { return x - y },
-		Mul: func(x, y float32) float32 { return x * y },
-		Div: func(x, y float32) float32 { return x / y },
-		Max: func(x, y float32) float32 { return max(x, y) },
-		Min: func(x, y float32) float32 { return min(x, y) },
+		Add:  func(x, y float32) float32 { return x + y },
+		Sub:  func(x, y float32) float32 { return x - y },
+		Mul:  func(x, y float32) float32 { return x * y },
+		Div:  func(x, y float32) float32 { return x / y },
+		Max:  func(x, y float32) float32 { return max(x, y) },
+		Min:  func(x, y float32) float32 { return min(x, y) },
+		Leak: func(x, y float32) float32 { return either(x < 0, x*y, x) },
 	}
 	atEachLevel(t, func(t trial) {
-		for op := range Min + 1 {
+		for _, op := range slices.Sorted(maps.Keys(exact)) {
 			for n := range 150 {
 				x, y, s := arguments(t, n), arguments(t, n), specials[n%len(specials)]
 				t.Shuffle(n, func(i, j int) { y[i], y[j] = y[j], y[i] })

@@ -11,8 +11,8 @@
 //   - An elementwise function covers len(dst) elements, dst may be one of its
 //     inputs, and a result does not depend on its position in the slice.
 //
-// The widest of AVX-512, AVX2, NEON and portable Go is chosen at start-up. The environment
-// variable ONNXSPLIT_SIMD (avx512, avx2, neon or portable) caps the choice. NEON is
+// The widest of AVX-512, AVX2 (with AVX-VNNI if it is there), NEON and portable Go is chosen at start-up. The environment
+// variable ONNXSPLIT_SIMD (avx512, avxvnni, avx2, neon or portable) caps the choice. NEON is
 // tested under qemu-user, and leaves packing, conversions, pooling and depthwise
 // convolution to portable Go.
 //
@@ -21,7 +21,7 @@
 // Each sum of a float32 product or convolution is one chain of multiply-adds in order, so
 // packing, layout and cuts along rows or columns change no bit. 8-bit products are exact.
 // Reductions sum blocks of a fixed size. Exp, Log, Erf, Tanh, Sin and Cos are within 2 ULP,
-// Sigmoid, Softplus and Gelu within 3 (Gelu below -1 within 5e-8), and Pow within 0.501,
+// the other functions within 3 (Gelu below -1 within 5e-8), and Pow within 0.501,
 // except that a cube is two multiplications.
 //
 // A caller that allows reassociation gets Winograd's algorithm for large 3×3 convolutions

@@ -33,11 +33,18 @@ func transpose[T Number](dst, src []T, width, rows, cols, dstStride, srcStride i
 	mustHold("the destination", len(dst), cols, rows, dstStride)
 	var doneRows, doneCols int
 	t := &cpu.Transposers[bits.TrailingZeros(uint(width))]
-	if t.Strip != nil {
-		doneRows, doneCols = rows&^(t.Rows-1), cols&^(t.Cols-1)
-		for c := 0; c < doneCols; c += transposeSpan {
-			blocks := min(transposeSpan, doneCols-c) / t.Cols
+	if width == 1 && (t.Strip == nil || rows < t.Rows) {
+		t = &cpu.FewBytes
+	}
+	if t.Strip != nil && rows >= t.Rows && cols >= t.Cols {
+		if doneRows, doneCols = rows&^(t.Rows-1), cols&^(t.Cols-1); t.Edge == nil { // the last blocks overlap others
+			doneRows, doneCols = rows, cols
+		}
+		for c, blocks := 0, 0; c < doneCols; c += blocks * t.Cols {
+			c = min(c, cols-t.Cols)
+			blocks = min(transposeSpan, doneCols-c) / t.Cols
 			for r := 0; r < doneRows; r += t.Rows {
+				r = min(r, rows-t.Rows)
 				to, from := recast.Slice[byte](dst[c*dstStride+r:]), recast.Slice[byte](src[r*srcStride+c:])
 				t.Strip(to, from, blocks, dstStride*width, srcStride*width)
 			}

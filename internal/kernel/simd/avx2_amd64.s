@@ -92,43 +92,88 @@ DATA constants<>+340(SB)/4, $0xb9501105
 DATA constants<>+344(SB)/4, $0x3c088899
 DATA constants<>+348(SB)/4, $0xbe2aaaab
 DATA constants<>+352(SB)/4, $0xbf800000
-DATA constants<>+356(SB)/4, $0x47000000
-DATA constants<>+360(SB)/4, $0xbb597d00
-DATA constants<>+364(SB)/4, $0x3ca580b1
-DATA constants<>+368(SB)/4, $0xbd6c2906
-DATA constants<>+372(SB)/4, $0x3ddab532
-DATA constants<>+376(SB)/4, $0xbe1d39ba
-DATA constants<>+380(SB)/4, $0x3e49ac85
-DATA constants<>+384(SB)/4, $0xbe7f92f1
-DATA constants<>+388(SB)/4, $0x3eaaa6ef
-DATA constants<>+392(SB)/4, $0xbeffffe9
-DATA constants<>+396(SB)/4, $0x00000001
-DATA constants<>+400(SB)/4, $0x00007fff
-DATA constants<>+404(SB)/4, $0x00400000
-DATA constants<>+408(SB)/4, $0x437f0000
-DATA constants<>+412(SB)/4, $0x00000003
-DATA constants<>+416(SB)/4, $0x0000000f
-DATA constants<>+420(SB)/4, $0x000000ff
-DATA constants<>+424(SB)/4, $0x42fe0000
-DATA constants<>+428(SB)/4, $0x0da24260
-DATA constants<>+432(SB)/4, $0x0f0f0f0f
-DATA constants<>+436(SB)/4, $0x00010001
-DATA constants<>+440(SB)/4, $0x00010001
-DATA constants<>+444(SB)/4, $0x00010001
-DATA constants<>+448(SB)/4, $0x00010001
-DATA constants<>+452(SB)/4, $0x00010001
-DATA constants<>+456(SB)/4, $0x00010001
-DATA constants<>+460(SB)/4, $0x00010001
-DATA constants<>+464(SB)/4, $0x00010001
-DATA constants<>+468(SB)/4, $0x00100010
-DATA constants<>+472(SB)/4, $0x00100010
-DATA constants<>+476(SB)/4, $0x00100010
-DATA constants<>+480(SB)/4, $0x00100010
-DATA constants<>+484(SB)/4, $0x00100010
-DATA constants<>+488(SB)/4, $0x00100010
-DATA constants<>+492(SB)/4, $0x00100010
-DATA constants<>+496(SB)/4, $0x00100010
-GLOBL constants<>(SB), RODATA|NOPTR, $500
+DATA constants<>+356(SB)/4, $0x3f22f983
+DATA constants<>+360(SB)/4, $0x3b94ccb6
+DATA constants<>+364(SB)/4, $0xb980490c
+DATA constants<>+368(SB)/4, $0x3c35dd2c
+DATA constants<>+372(SB)/4, $0x3cad8112
+DATA constants<>+376(SB)/4, $0x3d5d82f2
+DATA constants<>+380(SB)/4, $0x3e08864e
+DATA constants<>+384(SB)/4, $0x3eaaaab2
+DATA constants<>+388(SB)/4, $0xbf000000
+DATA constants<>+392(SB)/4, $0x3d19cdca
+DATA constants<>+396(SB)/4, $0x3c6c156e
+DATA constants<>+400(SB)/4, $0x3d025306
+DATA constants<>+404(SB)/4, $0x3d3655d0
+DATA constants<>+408(SB)/4, $0x3d999c4d
+DATA constants<>+412(SB)/4, $0x3e2aaaa6
+DATA constants<>+416(SB)/4, $0xb33bbd2e
+DATA constants<>+420(SB)/4, $0x3fc90fdb
+DATA constants<>+424(SB)/4, $0xb3bbbd2e
+DATA constants<>+428(SB)/4, $0x40490fdb
+DATA constants<>+432(SB)/4, $0xbae80d54
+DATA constants<>+436(SB)/4, $0x3c3114fb
+DATA constants<>+440(SB)/4, $0xbcfdbd39
+DATA constants<>+444(SB)/4, $0x3d6c8744
+DATA constants<>+448(SB)/4, $0xbdabd6f7
+DATA constants<>+452(SB)/4, $0x3de034d8
+DATA constants<>+456(SB)/4, $0xbe120e68
+DATA constants<>+460(SB)/4, $0x3e4cc8bf
+DATA constants<>+464(SB)/4, $0xbeaaaa9e
+DATA constants<>+468(SB)/4, $0x42b40000
+DATA constants<>+472(SB)/4, $0x3e800000
+DATA constants<>+476(SB)/4, $0x363b5643
+DATA constants<>+480(SB)/4, $0x39500d68
+DATA constants<>+484(SB)/4, $0x3c088876
+DATA constants<>+488(SB)/4, $0x3e2aaaab
+DATA constants<>+492(SB)/4, $0x4e800000
+DATA constants<>+496(SB)/4, $0xc1a00000
+DATA constants<>+500(SB)/4, $0x395139f6
+DATA constants<>+504(SB)/4, $0x3c0887f7
+DATA constants<>+508(SB)/4, $0x0000007e
+DATA constants<>+512(SB)/4, $0xbb597d00
+DATA constants<>+516(SB)/4, $0x3ca580b1
+DATA constants<>+520(SB)/4, $0xbd6c2906
+DATA constants<>+524(SB)/4, $0x3ddab532
+DATA constants<>+528(SB)/4, $0xbe1d39ba
+DATA constants<>+532(SB)/4, $0x3e49ac85
+DATA constants<>+536(SB)/4, $0xbe7f92f1
+DATA constants<>+540(SB)/4, $0x3eaaa6ef
+DATA constants<>+544(SB)/4, $0xbeffffe9
+DATA constants<>+548(SB)/4, $0x00000001
+DATA constants<>+552(SB)/4, $0x00007fff
+DATA constants<>+556(SB)/4, $0x00400000
+DATA constants<>+560(SB)/4, $0x437f0000
+DATA constants<>+564(SB)/4, $0x00000003
+DATA constants<>+568(SB)/4, $0x0000000f
+DATA constants<>+572(SB)/4, $0x000000ff
+DATA constants<>+576(SB)/4, $0x42fe0000
+DATA constants<>+580(SB)/4, $0x0da24260
+DATA constants<>+584(SB)/4, $0x0f0f0f0f
+DATA constants<>+588(SB)/4, $0x0f0f0f0f
+DATA constants<>+592(SB)/4, $0x0f0f0f0f
+DATA constants<>+596(SB)/4, $0x0f0f0f0f
+DATA constants<>+600(SB)/4, $0x0f0f0f0f
+DATA constants<>+604(SB)/4, $0x0f0f0f0f
+DATA constants<>+608(SB)/4, $0x0f0f0f0f
+DATA constants<>+612(SB)/4, $0x0f0f0f0f
+DATA constants<>+616(SB)/4, $0x00010001
+DATA constants<>+620(SB)/4, $0x00010001
+DATA constants<>+624(SB)/4, $0x00010001
+DATA constants<>+628(SB)/4, $0x00010001
+DATA constants<>+632(SB)/4, $0x00010001
+DATA constants<>+636(SB)/4, $0x00010001
+DATA constants<>+640(SB)/4, $0x00010001
+DATA constants<>+644(SB)/4, $0x00010001
+DATA constants<>+648(SB)/4, $0x00100010
+DATA constants<>+652(SB)/4, $0x00100010
+DATA constants<>+656(SB)/4, $0x00100010
+DATA constants<>+660(SB)/4, $0x00100010
+DATA constants<>+664(SB)/4, $0x00100010
+DATA constants<>+668(SB)/4, $0x00100010
+DATA constants<>+672(SB)/4, $0x00100010
+DATA constants<>+676(SB)/4, $0x00100010
+GLOBL constants<>(SB), RODATA|NOPTR, $680
 
 // func tiles0AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
@@ -8829,6 +8874,243 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func byteStencilAVX2(sums []int32, src []byte, weights []int32, taps []int, pixels int, cols int, step int)
+// Requires: AVX, AVX2
+TEXT ·byteStencilAVX2(SB), NOSPLIT, $0-120
+	MOVQ sums_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ step+112(FP), DX
+	MOVQ cols+104(FP), BX
+	SHLQ $0x02, BX
+	MOVQ pixels+96(FP), SI
+	CMPQ SI, $0x00000007
+	JLT  skip1
+
+loop2:
+	MOVQ cols+104(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000008
+	JLT  skip3
+
+loop4:
+	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+32(SB), Y1
+	VBROADCASTSS constants<>+32(SB), Y2
+	VBROADCASTSS constants<>+32(SB), Y3
+	VBROADCASTSS constants<>+32(SB), Y4
+	VBROADCASTSS constants<>+32(SB), Y5
+	VBROADCASTSS constants<>+32(SB), Y6
+	MOVQ         taps_base+72(FP), R9
+	MOVQ         weights_base+48(FP), R10
+	MOVQ         taps_len+80(FP), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip5
+
+loop6:
+	MOVQ      (R9), R12
+	VMOVUPS   (R10)(R8*4), Y7
+	ADDQ      CX, R12
+	VPMOVZXBD (R12)(R8*1), Y8
+	VPMADDWD  Y7, Y8, Y8
+	VPADDD    Y8, Y0, Y0
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Y8
+	VPMADDWD  Y7, Y8, Y8
+	VPADDD    Y8, Y1, Y1
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Y8
+	VPMADDWD  Y7, Y8, Y8
+	VPADDD    Y8, Y2, Y2
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Y8
+	VPMADDWD  Y7, Y8, Y8
+	VPADDD    Y8, Y3, Y3
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Y8
+	VPMADDWD  Y7, Y8, Y8
+	VPADDD    Y8, Y4, Y4
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Y8
+	VPMADDWD  Y7, Y8, Y8
+	VPADDD    Y8, Y5, Y5
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Y8
+	VPMADDWD  Y7, Y8, Y7
+	VPADDD    Y7, Y6, Y6
+	ADDQ      DX, R12
+	ADDQ      $0x08, R9
+	ADDQ      BX, R10
+	SUBQ      $0x00000001, R11
+	CMPQ      R11, $0x00000001
+	JGE       loop6
+
+skip5:
+	MOVQ    AX, R9
+	VMOVUPS Y0, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y1, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y2, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y3, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y4, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y5, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y6, (R9)(R8*4)
+	ADDQ    BX, R9
+	ADDQ    $0x00000008, R8
+	SUBQ    $0x00000008, DI
+	CMPQ    DI, $0x00000008
+	JGE     loop4
+
+skip3:
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000007, SI
+	CMPQ SI, $0x00000007
+	JGE  loop2
+
+skip1:
+	CMPQ SI, $0x00000004
+	JLT  skip7
+
+loop8:
+	MOVQ cols+104(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000008
+	JLT  skip9
+
+loop10:
+	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+32(SB), Y1
+	VBROADCASTSS constants<>+32(SB), Y2
+	VBROADCASTSS constants<>+32(SB), Y3
+	MOVQ         taps_base+72(FP), R9
+	MOVQ         weights_base+48(FP), R10
+	MOVQ         taps_len+80(FP), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip11
+
+loop12:
+	MOVQ      (R9), R12
+	VMOVUPS   (R10)(R8*4), Y4
+	ADDQ      CX, R12
+	VPMOVZXBD (R12)(R8*1), Y5
+	VPMADDWD  Y4, Y5, Y5
+	VPADDD    Y5, Y0, Y0
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Y5
+	VPMADDWD  Y4, Y5, Y5
+	VPADDD    Y5, Y1, Y1
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Y5
+	VPMADDWD  Y4, Y5, Y5
+	VPADDD    Y5, Y2, Y2
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Y5
+	VPMADDWD  Y4, Y5, Y4
+	VPADDD    Y4, Y3, Y3
+	ADDQ      DX, R12
+	ADDQ      $0x08, R9
+	ADDQ      BX, R10
+	SUBQ      $0x00000001, R11
+	CMPQ      R11, $0x00000001
+	JGE       loop12
+
+skip11:
+	MOVQ    AX, R9
+	VMOVUPS Y0, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y1, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y2, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y3, (R9)(R8*4)
+	ADDQ    BX, R9
+	ADDQ    $0x00000008, R8
+	SUBQ    $0x00000008, DI
+	CMPQ    DI, $0x00000008
+	JGE     loop10
+
+skip9:
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000004, SI
+	CMPQ SI, $0x00000004
+	JGE  loop8
+
+skip7:
+	CMPQ SI, $0x00000001
+	JLT  skip13
+
+loop14:
+	MOVQ cols+104(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000008
+	JLT  skip15
+
+loop16:
+	VBROADCASTSS constants<>+32(SB), Y0
+	MOVQ         taps_base+72(FP), R9
+	MOVQ         weights_base+48(FP), R10
+	MOVQ         taps_len+80(FP), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip17
+
+loop18:
+	MOVQ      (R9), R12
+	VMOVUPS   (R10)(R8*4), Y1
+	ADDQ      CX, R12
+	VPMOVZXBD (R12)(R8*1), Y2
+	VPMADDWD  Y1, Y2, Y1
+	VPADDD    Y1, Y0, Y0
+	ADDQ      DX, R12
+	ADDQ      $0x08, R9
+	ADDQ      BX, R10
+	SUBQ      $0x00000001, R11
+	CMPQ      R11, $0x00000001
+	JGE       loop18
+
+skip17:
+	MOVQ    AX, R9
+	VMOVUPS Y0, (R9)(R8*4)
+	ADDQ    BX, R9
+	ADDQ    $0x00000008, R8
+	SUBQ    $0x00000008, DI
+	CMPQ    DI, $0x00000008
+	JGE     loop16
+
+skip15:
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000001, SI
+	CMPQ SI, $0x00000001
+	JGE  loop14
+
+skip13:
+	VZEROUPPER
+	RET
+
 // func stencilSumAVX2(dst []float32, src []float32, weights []float32, taps []int, rows int, cols int, srcStride int)
 // Requires: AVX, AVX2, BMI2, FMA3
 TEXT ·stencilSumAVX2(SB), NOSPLIT, $0-120
@@ -11173,6 +11455,117 @@ TEXT ·transposers2EdgeAVX2(SB), NOSPLIT, $0-80
 	JEQ          done1
 
 done1:
+	VZEROUPPER
+	RET
+
+// func fewBytesStripAVX2(dst []byte, src []byte, blocks int, dstStride int, srcStride int)
+// Requires: AVX, AVX2
+TEXT ·fewBytesStripAVX2(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ dstStride+56(FP), DX
+	MOVQ srcStride+64(FP), BX
+	MOVQ blocks+48(FP), SI
+	CMPQ SI, $0x00000001
+	JLT  skip1
+
+loop2:
+	MOVQ         CX, DI
+	VPMOVZXBW    (DI), Y0
+	VPMOVZXBW    (DI)(BX*1), Y1
+	VPSLLW       $0x08, Y1, Y1
+	VORPS        Y1, Y0, Y0
+	LEAQ         (DI)(BX*2), DI
+	VPMOVZXBW    (DI), Y1
+	VPMOVZXBW    (DI)(BX*1), Y2
+	VPSLLW       $0x08, Y2, Y2
+	VORPS        Y2, Y1, Y1
+	LEAQ         (DI)(BX*2), DI
+	VPMOVZXBW    (DI), Y2
+	VPMOVZXBW    (DI)(BX*1), Y3
+	VPSLLW       $0x08, Y3, Y3
+	VORPS        Y3, Y2, Y2
+	LEAQ         (DI)(BX*2), DI
+	VPMOVZXBW    (DI), Y3
+	VPMOVZXBW    (DI)(BX*1), Y4
+	VPSLLW       $0x08, Y4, Y4
+	VORPS        Y4, Y3, Y3
+	LEAQ         (DI)(BX*2), DI
+	VPMOVZXBW    (DI), Y4
+	VPMOVZXBW    (DI)(BX*1), Y5
+	VPSLLW       $0x08, Y5, Y5
+	VORPS        Y5, Y4, Y4
+	LEAQ         (DI)(BX*2), DI
+	VPMOVZXBW    (DI), Y5
+	VPMOVZXBW    (DI)(BX*1), Y6
+	VPSLLW       $0x08, Y6, Y6
+	VORPS        Y6, Y5, Y5
+	LEAQ         (DI)(BX*2), DI
+	VPMOVZXBW    (DI), Y6
+	VPMOVZXBW    (DI)(BX*1), Y7
+	VPSLLW       $0x08, Y7, Y7
+	VORPS        Y7, Y6, Y6
+	LEAQ         (DI)(BX*2), DI
+	VPMOVZXBW    (DI), Y7
+	VPMOVZXBW    (DI)(BX*1), Y8
+	VPSLLW       $0x08, Y8, Y8
+	VORPS        Y8, Y7, Y7
+	LEAQ         (DI)(BX*2), DI
+	VPUNPCKLWD   Y4, Y0, Y8
+	VPUNPCKHWD   Y4, Y0, Y0
+	VPUNPCKLWD   Y5, Y1, Y4
+	VPUNPCKHWD   Y5, Y1, Y1
+	VPUNPCKLWD   Y6, Y2, Y5
+	VPUNPCKHWD   Y6, Y2, Y2
+	VPUNPCKLWD   Y7, Y3, Y6
+	VPUNPCKHWD   Y7, Y3, Y3
+	VPUNPCKLWD   Y5, Y8, Y7
+	VPUNPCKHWD   Y5, Y8, Y5
+	VPUNPCKLWD   Y2, Y0, Y8
+	VPUNPCKHWD   Y2, Y0, Y0
+	VPUNPCKLWD   Y6, Y4, Y2
+	VPUNPCKHWD   Y6, Y4, Y4
+	VPUNPCKLWD   Y3, Y1, Y6
+	VPUNPCKHWD   Y3, Y1, Y1
+	VPUNPCKLWD   Y2, Y7, Y3
+	VPUNPCKHWD   Y2, Y7, Y2
+	VPUNPCKLWD   Y4, Y5, Y7
+	VPUNPCKHWD   Y4, Y5, Y4
+	VPUNPCKLWD   Y6, Y8, Y5
+	VPUNPCKHWD   Y6, Y8, Y6
+	VPUNPCKLWD   Y1, Y0, Y8
+	VPUNPCKHWD   Y1, Y0, Y0
+	VMOVDQU      X3, (AX)
+	VEXTRACTI128 $0x01, Y3, (AX)(DX*8)
+	ADDQ         DX, AX
+	VMOVDQU      X2, (AX)
+	VEXTRACTI128 $0x01, Y2, (AX)(DX*8)
+	ADDQ         DX, AX
+	VMOVDQU      X7, (AX)
+	VEXTRACTI128 $0x01, Y7, (AX)(DX*8)
+	ADDQ         DX, AX
+	VMOVDQU      X4, (AX)
+	VEXTRACTI128 $0x01, Y4, (AX)(DX*8)
+	ADDQ         DX, AX
+	VMOVDQU      X5, (AX)
+	VEXTRACTI128 $0x01, Y5, (AX)(DX*8)
+	ADDQ         DX, AX
+	VMOVDQU      X6, (AX)
+	VEXTRACTI128 $0x01, Y6, (AX)(DX*8)
+	ADDQ         DX, AX
+	VMOVDQU      X8, (AX)
+	VEXTRACTI128 $0x01, Y8, (AX)(DX*8)
+	ADDQ         DX, AX
+	VMOVDQU      X0, (AX)
+	VEXTRACTI128 $0x01, Y0, (AX)(DX*8)
+	ADDQ         DX, AX
+	LEAQ         (AX)(DX*8), AX
+	ADDQ         $0x10, CX
+	SUBQ         $0x00000001, SI
+	CMPQ         SI, $0x00000001
+	JGE          loop2
+
+skip1:
 	VZEROUPPER
 	RET
 
@@ -13558,20 +13951,10 @@ loop2:
 	VXORPS       Y5, Y4, Y4
 	VBROADCASTSS constants<>+228(SB), Y3
 	VBROADCASTSS constants<>+228(SB), Y5
-	VANDPS       Y3, Y0, Y3
-	VANDPS       Y5, Y2, Y5
-	VXORPS       Y3, Y1, Y1
-	VXORPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+160(SB), Y3
-	VBROADCASTSS constants<>+160(SB), Y5
-	VANDPS       Y3, Y0, Y3
-	VANDPS       Y5, Y2, Y6
-	VBROADCASTSS constants<>+356(SB), Y5
-	VBROADCASTSS constants<>+356(SB), Y7
-	VCMPPS       $0x11, Y5, Y3, Y3
-	VCMPPS       $0x11, Y7, Y6, Y5
-	VBLENDVPS    Y3, Y1, Y0, Y0
-	VBLENDVPS    Y5, Y4, Y2, Y1
+	VANDPS       Y3, Y0, Y0
+	VANDPS       Y5, Y2, Y2
+	VXORPS       Y0, Y1, Y0
+	VXORPS       Y2, Y4, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -13620,13 +14003,8 @@ loop4:
 	VPSLLD       $0x1f, Y2, Y2
 	VXORPS       Y2, Y1, Y1
 	VBROADCASTSS constants<>+228(SB), Y2
-	VANDPS       Y2, Y0, Y2
-	VXORPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
-	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS constants<>+356(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y2
-	VBLENDVPS    Y2, Y1, Y0, Y0
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
@@ -13678,13 +14056,8 @@ skip3:
 	VPSLLD       $0x1f, Y3, Y3
 	VXORPS       Y3, Y2, Y2
 	VBROADCASTSS constants<>+228(SB), Y3
-	VANDPS       Y3, Y1, Y3
-	VXORPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
-	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+356(SB), Y4
-	VCMPPS       $0x11, Y4, Y3, Y3
-	VBLENDVPS    Y3, Y2, Y1, Y1
+	VANDPS       Y3, Y1, Y1
+	VXORPS       Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
 skip5:
@@ -13706,90 +14079,80 @@ loop2:
 	VMOVUPS      32(CX)(BX*4), Y2
 	VBROADCASTSS constants<>+160(SB), Y1
 	VBROADCASTSS constants<>+160(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y4
+	VANDPS       Y1, Y0, Y0
+	VANDPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+316(SB), Y1
 	VBROADCASTSS constants<>+316(SB), Y3
-	VBROADCASTSS constants<>+316(SB), Y5
-	VMULPS       Y3, Y1, Y3
-	VMULPS       Y5, Y4, Y6
+	VMULPS       Y1, Y0, Y1
+	VMULPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+84(SB), Y5
+	VADDPS       Y3, Y1, Y1
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+52(SB), Y5
+	VADDPS       Y3, Y1, Y1
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+52(SB), Y5
+	VSUBPS       Y3, Y1, Y3
+	VSUBPS       Y5, Y4, Y6
 	VBROADCASTSS constants<>+84(SB), Y5
 	VBROADCASTSS constants<>+84(SB), Y7
-	VADDPS       Y5, Y3, Y3
-	VADDPS       Y7, Y6, Y6
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+52(SB), Y7
-	VADDPS       Y5, Y3, Y3
-	VADDPS       Y7, Y6, Y6
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+52(SB), Y7
-	VSUBPS       Y5, Y3, Y5
-	VSUBPS       Y7, Y6, Y8
-	VBROADCASTSS constants<>+84(SB), Y7
-	VBROADCASTSS constants<>+84(SB), Y9
-	VSUBPS       Y7, Y5, Y5
-	VSUBPS       Y9, Y8, Y7
-	VMOVUPS      Y1, Y1
-	VMOVUPS      Y4, Y8
-	VBROADCASTSS constants<>+320(SB), Y4
-	VBROADCASTSS constants<>+320(SB), Y9
-	VFMADD231PS  Y4, Y5, Y1
-	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+324(SB), Y4
-	VBROADCASTSS constants<>+324(SB), Y9
-	VFMADD231PS  Y4, Y5, Y1
-	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+328(SB), Y4
-	VBROADCASTSS constants<>+328(SB), Y9
-	VFMADD231PS  Y4, Y5, Y1
-	VFMADD231PS  Y9, Y7, Y8
-	VMULPS       Y1, Y1, Y4
-	VMULPS       Y8, Y8, Y9
-	VBROADCASTSS constants<>+332(SB), Y5
-	VBROADCASTSS constants<>+332(SB), Y10
-	VBROADCASTSS constants<>+336(SB), Y7
-	VBROADCASTSS constants<>+336(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+340(SB), Y5
-	VBROADCASTSS constants<>+340(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+344(SB), Y7
-	VBROADCASTSS constants<>+344(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+348(SB), Y5
-	VBROADCASTSS constants<>+348(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VMULPS       Y4, Y5, Y4
-	VMULPS       Y9, Y10, Y7
-	VMOVUPS      Y1, Y5
-	VMOVUPS      Y8, Y9
-	VFMADD231PS  Y1, Y4, Y5
-	VFMADD231PS  Y8, Y7, Y9
-	VBROADCASTSS constants<>+88(SB), Y1
-	VBROADCASTSS constants<>+88(SB), Y4
-	VMINPS       Y5, Y1, Y1
-	VMINPS       Y9, Y4, Y5
-	VBROADCASTSS constants<>+352(SB), Y4
-	VBROADCASTSS constants<>+352(SB), Y7
-	VMAXPS       Y1, Y4, Y1
-	VMAXPS       Y5, Y7, Y4
-	VPSLLD       $0x1f, Y3, Y3
-	VPSLLD       $0x1f, Y6, Y5
-	VXORPS       Y3, Y1, Y1
-	VXORPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+160(SB), Y3
-	VBROADCASTSS constants<>+160(SB), Y5
-	VANDPS       Y3, Y0, Y3
-	VANDPS       Y5, Y2, Y6
-	VBROADCASTSS constants<>+356(SB), Y5
-	VBROADCASTSS constants<>+356(SB), Y7
-	VCMPPS       $0x11, Y5, Y3, Y3
-	VCMPPS       $0x11, Y7, Y6, Y5
-	VBLENDVPS    Y3, Y1, Y0, Y0
-	VBLENDVPS    Y5, Y4, Y2, Y1
+	VSUBPS       Y5, Y3, Y3
+	VSUBPS       Y7, Y6, Y5
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y2, Y6
+	VBROADCASTSS constants<>+320(SB), Y2
+	VBROADCASTSS constants<>+320(SB), Y7
+	VFMADD231PS  Y2, Y3, Y0
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS constants<>+324(SB), Y2
+	VBROADCASTSS constants<>+324(SB), Y7
+	VFMADD231PS  Y2, Y3, Y0
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS constants<>+328(SB), Y2
+	VBROADCASTSS constants<>+328(SB), Y7
+	VFMADD231PS  Y2, Y3, Y0
+	VFMADD231PS  Y7, Y5, Y6
+	VMULPS       Y0, Y0, Y2
+	VMULPS       Y6, Y6, Y7
+	VBROADCASTSS constants<>+332(SB), Y3
+	VBROADCASTSS constants<>+332(SB), Y8
+	VBROADCASTSS constants<>+336(SB), Y5
+	VBROADCASTSS constants<>+336(SB), Y9
+	VFMADD231PS  Y2, Y3, Y5
+	VFMADD231PS  Y7, Y8, Y9
+	VBROADCASTSS constants<>+340(SB), Y3
+	VBROADCASTSS constants<>+340(SB), Y8
+	VFMADD231PS  Y2, Y5, Y3
+	VFMADD231PS  Y7, Y9, Y8
+	VBROADCASTSS constants<>+344(SB), Y5
+	VBROADCASTSS constants<>+344(SB), Y9
+	VFMADD231PS  Y2, Y3, Y5
+	VFMADD231PS  Y7, Y8, Y9
+	VBROADCASTSS constants<>+348(SB), Y3
+	VBROADCASTSS constants<>+348(SB), Y8
+	VFMADD231PS  Y2, Y5, Y3
+	VFMADD231PS  Y7, Y9, Y8
+	VMULPS       Y2, Y3, Y2
+	VMULPS       Y7, Y8, Y5
+	VMOVUPS      Y0, Y3
+	VMOVUPS      Y6, Y7
+	VFMADD231PS  Y0, Y2, Y3
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS constants<>+88(SB), Y0
+	VBROADCASTSS constants<>+88(SB), Y2
+	VMINPS       Y3, Y0, Y0
+	VMINPS       Y7, Y2, Y3
+	VBROADCASTSS constants<>+352(SB), Y2
+	VBROADCASTSS constants<>+352(SB), Y5
+	VMAXPS       Y0, Y2, Y0
+	VMAXPS       Y3, Y5, Y2
+	VPSLLD       $0x1f, Y1, Y1
+	VPSLLD       $0x1f, Y4, Y3
+	VXORPS       Y1, Y0, Y0
+	VXORPS       Y3, Y2, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -13804,7 +14167,61 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+160(SB), Y1
-	VANDPS       Y1, Y0, Y1
+	VANDPS       Y1, Y0, Y0
+	VBROADCASTSS constants<>+316(SB), Y1
+	VMULPS       Y1, Y0, Y1
+	VBROADCASTSS constants<>+84(SB), Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS constants<>+52(SB), Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS constants<>+52(SB), Y2
+	VSUBPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+84(SB), Y3
+	VSUBPS       Y3, Y2, Y2
+	VMOVUPS      Y0, Y0
+	VBROADCASTSS constants<>+320(SB), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VBROADCASTSS constants<>+324(SB), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VBROADCASTSS constants<>+328(SB), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VMULPS       Y0, Y0, Y2
+	VBROADCASTSS constants<>+332(SB), Y3
+	VBROADCASTSS constants<>+336(SB), Y4
+	VFMADD231PS  Y2, Y3, Y4
+	VBROADCASTSS constants<>+340(SB), Y3
+	VFMADD231PS  Y2, Y4, Y3
+	VBROADCASTSS constants<>+344(SB), Y4
+	VFMADD231PS  Y2, Y3, Y4
+	VBROADCASTSS constants<>+348(SB), Y3
+	VFMADD231PS  Y2, Y4, Y3
+	VMULPS       Y2, Y3, Y2
+	VMOVUPS      Y0, Y3
+	VFMADD231PS  Y0, Y2, Y3
+	VBROADCASTSS constants<>+88(SB), Y0
+	VMINPS       Y3, Y0, Y0
+	VBROADCASTSS constants<>+352(SB), Y2
+	VMAXPS       Y0, Y2, Y0
+	VPSLLD       $0x1f, Y1, Y1
+	VXORPS       Y1, Y0, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y1, Y1
 	VBROADCASTSS constants<>+316(SB), Y2
 	VMULPS       Y2, Y1, Y2
 	VBROADCASTSS constants<>+84(SB), Y3
@@ -13841,11 +14258,170 @@ loop4:
 	VMAXPS       Y1, Y3, Y1
 	VPSLLD       $0x1f, Y2, Y2
 	VXORPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
-	VANDPS       Y2, Y0, Y2
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func tanAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·tanAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y5
+	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+356(SB), Y4
+	VBROADCASTSS constants<>+356(SB), Y7
+	VFMADD231PS  Y4, Y1, Y3
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+52(SB), Y7
+	VSUBPS       Y4, Y3, Y4
+	VSUBPS       Y7, Y6, Y8
+	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+84(SB), Y9
+	VMULPS       Y7, Y4, Y4
+	VMULPS       Y9, Y8, Y7
+	VMOVUPS      Y1, Y1
+	VMOVUPS      Y5, Y8
+	VBROADCASTSS constants<>+320(SB), Y5
+	VBROADCASTSS constants<>+320(SB), Y9
+	VFMADD231PS  Y5, Y4, Y1
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS constants<>+324(SB), Y5
+	VBROADCASTSS constants<>+324(SB), Y9
+	VFMADD231PS  Y5, Y4, Y1
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS constants<>+328(SB), Y5
+	VBROADCASTSS constants<>+328(SB), Y9
+	VFMADD231PS  Y5, Y4, Y1
+	VFMADD231PS  Y9, Y7, Y8
+	VMULPS       Y1, Y1, Y4
+	VMULPS       Y8, Y8, Y9
+	VBROADCASTSS constants<>+360(SB), Y5
+	VBROADCASTSS constants<>+360(SB), Y10
+	VBROADCASTSS constants<>+364(SB), Y7
+	VBROADCASTSS constants<>+364(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+368(SB), Y5
+	VBROADCASTSS constants<>+368(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VBROADCASTSS constants<>+372(SB), Y7
+	VBROADCASTSS constants<>+372(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+376(SB), Y5
+	VBROADCASTSS constants<>+376(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VBROADCASTSS constants<>+380(SB), Y7
+	VBROADCASTSS constants<>+380(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+384(SB), Y5
+	VBROADCASTSS constants<>+384(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VMULPS       Y4, Y5, Y4
+	VMULPS       Y9, Y10, Y7
+	VMOVUPS      Y1, Y5
+	VMOVUPS      Y8, Y9
+	VFMADD231PS  Y1, Y4, Y5
+	VFMADD231PS  Y8, Y7, Y9
+	VPSLLD       $0x1f, Y3, Y1
+	VPSLLD       $0x1f, Y6, Y4
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y6
+	VORPS        Y3, Y1, Y1
+	VORPS        Y6, Y4, Y4
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y6, Y6, Y6
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VCMPPS       $0x11, Y6, Y4, Y4
+	VBROADCASTSS constants<>+352(SB), Y3
+	VBROADCASTSS constants<>+352(SB), Y6
+	VDIVPS       Y5, Y3, Y3
+	VDIVPS       Y9, Y6, Y6
+	VBLENDVPS    Y1, Y3, Y5, Y1
+	VBLENDVPS    Y4, Y6, Y9, Y4
+	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y5
+	VANDPS       Y3, Y0, Y0
+	VANDPS       Y5, Y2, Y2
+	VXORPS       Y0, Y1, Y0
+	VXORPS       Y2, Y4, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y0
+	VBROADCASTSS constants<>+160(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS constants<>+52(SB), Y2
 	VBROADCASTSS constants<>+356(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y2
-	VBLENDVPS    Y2, Y1, Y0, Y0
+	VFMADD231PS  Y3, Y1, Y2
+	VBROADCASTSS constants<>+52(SB), Y3
+	VSUBPS       Y3, Y2, Y3
+	VBROADCASTSS constants<>+84(SB), Y4
+	VMULPS       Y4, Y3, Y3
+	VMOVUPS      Y1, Y1
+	VBROADCASTSS constants<>+320(SB), Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VBROADCASTSS constants<>+324(SB), Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VBROADCASTSS constants<>+328(SB), Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VMULPS       Y1, Y1, Y3
+	VBROADCASTSS constants<>+360(SB), Y4
+	VBROADCASTSS constants<>+364(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+368(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+372(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+376(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+380(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+384(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VMULPS       Y3, Y4, Y3
+	VMOVUPS      Y1, Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VPSLLD       $0x1f, Y2, Y1
+	VBROADCASTSS constants<>+88(SB), Y2
+	VORPS        Y2, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VCMPPS       $0x11, Y2, Y1, Y1
+	VBROADCASTSS constants<>+352(SB), Y2
+	VDIVPS       Y4, Y2, Y2
+	VBLENDVPS    Y1, Y2, Y4, Y1
+	VBROADCASTSS constants<>+228(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
@@ -13864,16 +14440,13 @@ skip3:
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
 	VBROADCASTSS constants<>+160(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+316(SB), Y3
-	VMULPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+84(SB), Y4
-	VADDPS       Y4, Y3, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
-	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+356(SB), Y4
+	VFMADD231PS  Y4, Y2, Y3
 	VBROADCASTSS constants<>+52(SB), Y4
 	VSUBPS       Y4, Y3, Y4
 	VBROADCASTSS constants<>+84(SB), Y5
-	VSUBPS       Y5, Y4, Y4
+	VMULPS       Y5, Y4, Y4
 	VMOVUPS      Y2, Y2
 	VBROADCASTSS constants<>+320(SB), Y5
 	VFMADD231PS  Y5, Y4, Y2
@@ -13882,29 +14455,2945 @@ skip3:
 	VBROADCASTSS constants<>+328(SB), Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VMULPS       Y2, Y2, Y4
-	VBROADCASTSS constants<>+332(SB), Y5
-	VBROADCASTSS constants<>+336(SB), Y6
+	VBROADCASTSS constants<>+360(SB), Y5
+	VBROADCASTSS constants<>+364(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+340(SB), Y5
+	VBROADCASTSS constants<>+368(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+344(SB), Y6
+	VBROADCASTSS constants<>+372(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+348(SB), Y5
+	VBROADCASTSS constants<>+376(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+380(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+384(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
 	VMULPS       Y4, Y5, Y4
 	VMOVUPS      Y2, Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+88(SB), Y2
-	VMINPS       Y5, Y2, Y2
-	VBROADCASTSS constants<>+352(SB), Y4
-	VMAXPS       Y2, Y4, Y2
-	VPSLLD       $0x1f, Y3, Y3
-	VXORPS       Y3, Y2, Y2
+	VPSLLD       $0x1f, Y3, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VORPS        Y3, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBROADCASTSS constants<>+352(SB), Y3
+	VDIVPS       Y5, Y3, Y3
+	VBLENDVPS    Y2, Y3, Y5, Y2
+	VBROADCASTSS constants<>+228(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VXORPS       Y1, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func asinAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·asinAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y5
+	VANDPS       Y3, Y1, Y3
+	VANDPS       Y5, Y4, Y6
+	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+84(SB), Y7
+	VCMPPS       $0x11, Y5, Y3, Y3
+	VCMPPS       $0x11, Y7, Y6, Y6
+	VBROADCASTSS constants<>+160(SB), Y5
+	VBROADCASTSS constants<>+160(SB), Y7
+	VANDPS       Y5, Y1, Y5
+	VANDPS       Y7, Y4, Y9
+	VBROADCASTSS constants<>+388(SB), Y7
+	VBROADCASTSS constants<>+388(SB), Y10
+	VBROADCASTSS constants<>+84(SB), Y8
+	VBROADCASTSS constants<>+84(SB), Y11
+	VMOVUPS      Y8, Y8
+	VMOVUPS      Y11, Y11
+	VFMADD231PS  Y7, Y5, Y8
+	VFMADD231PS  Y10, Y9, Y11
+	VSQRTPS      Y8, Y5
+	VSQRTPS      Y11, Y7
+	VBLENDVPS    Y3, Y1, Y5, Y1
+	VBLENDVPS    Y6, Y4, Y7, Y8
+	VMULPS       Y1, Y1, Y4
+	VMULPS       Y8, Y8, Y9
+	VBROADCASTSS constants<>+392(SB), Y5
+	VBROADCASTSS constants<>+392(SB), Y10
+	VBROADCASTSS constants<>+396(SB), Y7
+	VBROADCASTSS constants<>+396(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+400(SB), Y5
+	VBROADCASTSS constants<>+400(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VBROADCASTSS constants<>+404(SB), Y7
+	VBROADCASTSS constants<>+404(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+408(SB), Y5
+	VBROADCASTSS constants<>+408(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VBROADCASTSS constants<>+412(SB), Y7
+	VBROADCASTSS constants<>+412(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VMULPS       Y4, Y7, Y4
+	VMULPS       Y9, Y11, Y7
+	VMOVUPS      Y1, Y5
+	VMOVUPS      Y8, Y9
+	VFMADD231PS  Y1, Y4, Y5
+	VFMADD231PS  Y8, Y7, Y9
+	VADDPS       Y5, Y5, Y1
+	VADDPS       Y9, Y9, Y4
+	VBLENDVPS    Y3, Y5, Y1, Y1
+	VBLENDVPS    Y6, Y9, Y4, Y4
+	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y5
+	VANDPS       Y3, Y0, Y3
+	VANDPS       Y5, Y2, Y6
+	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+84(SB), Y7
+	VCMPPS       $0x11, Y5, Y3, Y3
+	VCMPPS       $0x11, Y7, Y6, Y6
+	VBROADCASTSS constants<>+416(SB), Y5
+	VBROADCASTSS constants<>+416(SB), Y7
+	VSUBPS       Y1, Y5, Y5
+	VSUBPS       Y4, Y7, Y8
+	VBROADCASTSS constants<>+420(SB), Y7
+	VBROADCASTSS constants<>+420(SB), Y9
+	VADDPS       Y7, Y5, Y5
+	VADDPS       Y9, Y8, Y7
+	VBLENDVPS    Y3, Y1, Y5, Y1
+	VBLENDVPS    Y6, Y4, Y7, Y4
+	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y5
+	VANDPS       Y3, Y0, Y0
+	VANDPS       Y5, Y2, Y2
+	VORPS        Y0, Y1, Y0
+	VORPS        Y2, Y4, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y0
+	VBROADCASTSS constants<>+160(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+84(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
 	VBROADCASTSS constants<>+160(SB), Y3
 	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+356(SB), Y4
+	VBROADCASTSS constants<>+388(SB), Y4
+	VBROADCASTSS constants<>+84(SB), Y5
+	VMOVUPS      Y5, Y5
+	VFMADD231PS  Y4, Y3, Y5
+	VSQRTPS      Y5, Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VMULPS       Y1, Y1, Y3
+	VBROADCASTSS constants<>+392(SB), Y4
+	VBROADCASTSS constants<>+396(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+400(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+404(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+408(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+412(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VMULPS       Y3, Y5, Y3
+	VMOVUPS      Y1, Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VADDPS       Y4, Y4, Y1
+	VBLENDVPS    Y2, Y4, Y1, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS constants<>+84(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBROADCASTSS constants<>+416(SB), Y3
+	VSUBPS       Y1, Y3, Y3
+	VBROADCASTSS constants<>+420(SB), Y4
+	VADDPS       Y4, Y3, Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VBROADCASTSS constants<>+228(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VORPS        Y0, Y1, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y3, Y2, Y3
+	VBROADCASTSS constants<>+84(SB), Y4
 	VCMPPS       $0x11, Y4, Y3, Y3
-	VBLENDVPS    Y3, Y2, Y1, Y1
+	VBROADCASTSS constants<>+160(SB), Y4
+	VANDPS       Y4, Y2, Y4
+	VBROADCASTSS constants<>+388(SB), Y5
+	VBROADCASTSS constants<>+84(SB), Y6
+	VMOVUPS      Y6, Y6
+	VFMADD231PS  Y5, Y4, Y6
+	VSQRTPS      Y6, Y4
+	VBLENDVPS    Y3, Y2, Y4, Y2
+	VMULPS       Y2, Y2, Y4
+	VBROADCASTSS constants<>+392(SB), Y5
+	VBROADCASTSS constants<>+396(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+400(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+404(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+408(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+412(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VMULPS       Y4, Y6, Y4
+	VMOVUPS      Y2, Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VADDPS       Y5, Y5, Y2
+	VBLENDVPS    Y3, Y5, Y2, Y2
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VBROADCASTSS constants<>+84(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y3
+	VBROADCASTSS constants<>+416(SB), Y4
+	VSUBPS       Y2, Y4, Y4
+	VBROADCASTSS constants<>+420(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBLENDVPS    Y3, Y2, Y4, Y2
+	VBROADCASTSS constants<>+228(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func acosAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·acosAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+84(SB), Y5
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VCMPPS       $0x11, Y5, Y4, Y4
+	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y5
+	VANDPS       Y3, Y0, Y3
+	VANDPS       Y5, Y2, Y7
+	VBROADCASTSS constants<>+388(SB), Y5
+	VBROADCASTSS constants<>+388(SB), Y8
+	VBROADCASTSS constants<>+84(SB), Y6
+	VBROADCASTSS constants<>+84(SB), Y9
+	VMOVUPS      Y6, Y6
+	VMOVUPS      Y9, Y9
+	VFMADD231PS  Y5, Y3, Y6
+	VFMADD231PS  Y8, Y7, Y9
+	VSQRTPS      Y6, Y3
+	VSQRTPS      Y9, Y5
+	VBLENDVPS    Y1, Y0, Y3, Y3
+	VBLENDVPS    Y4, Y2, Y5, Y8
+	VMULPS       Y3, Y3, Y5
+	VMULPS       Y8, Y8, Y9
+	VBROADCASTSS constants<>+392(SB), Y6
+	VBROADCASTSS constants<>+392(SB), Y10
+	VBROADCASTSS constants<>+396(SB), Y7
+	VBROADCASTSS constants<>+396(SB), Y11
+	VFMADD231PS  Y5, Y6, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+400(SB), Y6
+	VBROADCASTSS constants<>+400(SB), Y10
+	VFMADD231PS  Y5, Y7, Y6
+	VFMADD231PS  Y9, Y11, Y10
+	VBROADCASTSS constants<>+404(SB), Y7
+	VBROADCASTSS constants<>+404(SB), Y11
+	VFMADD231PS  Y5, Y6, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+408(SB), Y6
+	VBROADCASTSS constants<>+408(SB), Y10
+	VFMADD231PS  Y5, Y7, Y6
+	VFMADD231PS  Y9, Y11, Y10
+	VBROADCASTSS constants<>+412(SB), Y7
+	VBROADCASTSS constants<>+412(SB), Y11
+	VFMADD231PS  Y5, Y6, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VMULPS       Y5, Y7, Y5
+	VMULPS       Y9, Y11, Y7
+	VMOVUPS      Y3, Y6
+	VMOVUPS      Y8, Y9
+	VFMADD231PS  Y3, Y5, Y6
+	VFMADD231PS  Y8, Y7, Y9
+	VADDPS       Y6, Y6, Y3
+	VADDPS       Y9, Y9, Y5
+	VBLENDVPS    Y1, Y6, Y3, Y1
+	VBLENDVPS    Y4, Y9, Y5, Y4
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y5, Y5, Y5
+	VCMPPS       $0x11, Y3, Y0, Y3
+	VCMPPS       $0x11, Y5, Y2, Y6
+	VBROADCASTSS constants<>+424(SB), Y5
+	VBROADCASTSS constants<>+424(SB), Y7
+	VSUBPS       Y1, Y5, Y5
+	VSUBPS       Y4, Y7, Y8
+	VBROADCASTSS constants<>+428(SB), Y7
+	VBROADCASTSS constants<>+428(SB), Y9
+	VADDPS       Y7, Y5, Y5
+	VADDPS       Y9, Y8, Y7
+	VBLENDVPS    Y3, Y5, Y1, Y3
+	VBLENDVPS    Y6, Y7, Y4, Y6
+	VBROADCASTSS constants<>+160(SB), Y5
+	VBROADCASTSS constants<>+160(SB), Y7
+	VANDPS       Y5, Y0, Y0
+	VANDPS       Y7, Y2, Y5
+	VBROADCASTSS constants<>+84(SB), Y2
+	VBROADCASTSS constants<>+84(SB), Y7
+	VCMPPS       $0x11, Y2, Y0, Y0
+	VCMPPS       $0x11, Y7, Y5, Y5
+	VBROADCASTSS constants<>+416(SB), Y2
+	VBROADCASTSS constants<>+416(SB), Y7
+	VSUBPS       Y1, Y2, Y1
+	VSUBPS       Y4, Y7, Y4
+	VBROADCASTSS constants<>+420(SB), Y2
+	VBROADCASTSS constants<>+420(SB), Y7
+	VADDPS       Y2, Y1, Y1
+	VADDPS       Y7, Y4, Y2
+	VBLENDVPS    Y0, Y1, Y3, Y0
+	VBLENDVPS    Y5, Y2, Y6, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y0
+	VBROADCASTSS constants<>+160(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS constants<>+84(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS constants<>+388(SB), Y3
+	VBROADCASTSS constants<>+84(SB), Y4
+	VMOVUPS      Y4, Y4
+	VFMADD231PS  Y3, Y2, Y4
+	VSQRTPS      Y4, Y2
+	VBLENDVPS    Y1, Y0, Y2, Y2
+	VMULPS       Y2, Y2, Y3
+	VBROADCASTSS constants<>+392(SB), Y4
+	VBROADCASTSS constants<>+396(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+400(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+404(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+408(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+412(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VMULPS       Y3, Y5, Y3
+	VMOVUPS      Y2, Y4
+	VFMADD231PS  Y2, Y3, Y4
+	VADDPS       Y4, Y4, Y2
+	VBLENDVPS    Y1, Y4, Y2, Y1
+	VXORPS       Y2, Y2, Y2
+	VCMPPS       $0x11, Y2, Y0, Y2
+	VBROADCASTSS constants<>+424(SB), Y3
+	VSUBPS       Y1, Y3, Y3
+	VBROADCASTSS constants<>+428(SB), Y4
+	VADDPS       Y4, Y3, Y3
+	VBLENDVPS    Y2, Y3, Y1, Y2
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y3, Y0, Y0
+	VBROADCASTSS constants<>+84(SB), Y3
+	VCMPPS       $0x11, Y3, Y0, Y0
+	VBROADCASTSS constants<>+416(SB), Y3
+	VSUBPS       Y1, Y3, Y1
+	VBROADCASTSS constants<>+420(SB), Y3
+	VADDPS       Y3, Y1, Y1
+	VBLENDVPS    Y0, Y1, Y2, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+84(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VBROADCASTSS constants<>+388(SB), Y4
+	VBROADCASTSS constants<>+84(SB), Y5
+	VMOVUPS      Y5, Y5
+	VFMADD231PS  Y4, Y3, Y5
+	VSQRTPS      Y5, Y3
+	VBLENDVPS    Y2, Y1, Y3, Y3
+	VMULPS       Y3, Y3, Y4
+	VBROADCASTSS constants<>+392(SB), Y5
+	VBROADCASTSS constants<>+396(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+400(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+404(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+408(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+412(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VMULPS       Y4, Y6, Y4
+	VMOVUPS      Y3, Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VADDPS       Y5, Y5, Y3
+	VBLENDVPS    Y2, Y5, Y3, Y2
+	VXORPS       Y3, Y3, Y3
+	VCMPPS       $0x11, Y3, Y1, Y3
+	VBROADCASTSS constants<>+424(SB), Y4
+	VSUBPS       Y2, Y4, Y4
+	VBROADCASTSS constants<>+428(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y3
+	VBROADCASTSS constants<>+160(SB), Y4
+	VANDPS       Y4, Y1, Y1
+	VBROADCASTSS constants<>+84(SB), Y4
+	VCMPPS       $0x11, Y4, Y1, Y1
+	VBROADCASTSS constants<>+416(SB), Y4
+	VSUBPS       Y2, Y4, Y2
+	VBROADCASTSS constants<>+420(SB), Y4
+	VADDPS       Y4, Y2, Y2
+	VBLENDVPS    Y1, Y2, Y3, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func atanAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·atanAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y5
+	VCMPPS       $0x11, Y1, Y3, Y3
+	VCMPPS       $0x11, Y4, Y5, Y6
+	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+88(SB), Y7
+	VDIVPS       Y1, Y5, Y5
+	VDIVPS       Y4, Y7, Y7
+	VBLENDVPS    Y3, Y5, Y1, Y1
+	VBLENDVPS    Y6, Y7, Y4, Y8
+	VMULPS       Y1, Y1, Y4
+	VMULPS       Y8, Y8, Y9
+	VBROADCASTSS constants<>+432(SB), Y5
+	VBROADCASTSS constants<>+432(SB), Y10
+	VBROADCASTSS constants<>+436(SB), Y7
+	VBROADCASTSS constants<>+436(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+440(SB), Y5
+	VBROADCASTSS constants<>+440(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VBROADCASTSS constants<>+444(SB), Y7
+	VBROADCASTSS constants<>+444(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+448(SB), Y5
+	VBROADCASTSS constants<>+448(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VBROADCASTSS constants<>+452(SB), Y7
+	VBROADCASTSS constants<>+452(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+456(SB), Y5
+	VBROADCASTSS constants<>+456(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VBROADCASTSS constants<>+460(SB), Y7
+	VBROADCASTSS constants<>+460(SB), Y11
+	VFMADD231PS  Y4, Y5, Y7
+	VFMADD231PS  Y9, Y10, Y11
+	VBROADCASTSS constants<>+464(SB), Y5
+	VBROADCASTSS constants<>+464(SB), Y10
+	VFMADD231PS  Y4, Y7, Y5
+	VFMADD231PS  Y9, Y11, Y10
+	VMULPS       Y4, Y5, Y4
+	VMULPS       Y9, Y10, Y7
+	VMOVUPS      Y1, Y5
+	VMOVUPS      Y8, Y9
+	VFMADD231PS  Y1, Y4, Y5
+	VFMADD231PS  Y8, Y7, Y9
+	VBROADCASTSS constants<>+416(SB), Y1
+	VBROADCASTSS constants<>+416(SB), Y4
+	VSUBPS       Y5, Y1, Y1
+	VSUBPS       Y9, Y4, Y7
+	VBROADCASTSS constants<>+420(SB), Y4
+	VBROADCASTSS constants<>+420(SB), Y8
+	VADDPS       Y4, Y1, Y1
+	VADDPS       Y8, Y7, Y4
+	VBLENDVPS    Y3, Y1, Y5, Y1
+	VBLENDVPS    Y6, Y4, Y9, Y4
+	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y5
+	VANDPS       Y3, Y0, Y0
+	VANDPS       Y5, Y2, Y2
+	VORPS        Y0, Y1, Y0
+	VORPS        Y2, Y4, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y0
+	VBROADCASTSS constants<>+160(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS constants<>+88(SB), Y2
+	VCMPPS       $0x11, Y1, Y2, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VDIVPS       Y1, Y3, Y3
+	VBLENDVPS    Y2, Y3, Y1, Y1
+	VMULPS       Y1, Y1, Y3
+	VBROADCASTSS constants<>+432(SB), Y4
+	VBROADCASTSS constants<>+436(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+440(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+444(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+448(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+452(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+456(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+460(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+464(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VMULPS       Y3, Y4, Y3
+	VMOVUPS      Y1, Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VBROADCASTSS constants<>+416(SB), Y1
+	VSUBPS       Y4, Y1, Y1
+	VBROADCASTSS constants<>+420(SB), Y3
+	VADDPS       Y3, Y1, Y1
+	VBLENDVPS    Y2, Y1, Y4, Y1
+	VBROADCASTSS constants<>+228(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VORPS        Y0, Y1, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VCMPPS       $0x11, Y2, Y3, Y3
+	VBROADCASTSS constants<>+88(SB), Y4
+	VDIVPS       Y2, Y4, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y2
+	VMULPS       Y2, Y2, Y4
+	VBROADCASTSS constants<>+432(SB), Y5
+	VBROADCASTSS constants<>+436(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+440(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+444(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+448(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+452(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+456(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+460(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+464(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VMULPS       Y4, Y5, Y4
+	VMOVUPS      Y2, Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS constants<>+416(SB), Y2
+	VSUBPS       Y5, Y2, Y2
+	VBROADCASTSS constants<>+420(SB), Y4
+	VADDPS       Y4, Y2, Y2
+	VBLENDVPS    Y3, Y2, Y5, Y2
+	VBROADCASTSS constants<>+228(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func log1pAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·log1pAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+88(SB), Y1
+	VBROADCASTSS constants<>+88(SB), Y3
+	VADDPS       Y1, Y0, Y1
+	VADDPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+96(SB), Y3
+	VBROADCASTSS constants<>+96(SB), Y5
+	VCMPPS       $0x11, Y3, Y1, Y3
+	VCMPPS       $0x11, Y5, Y4, Y6
+	VBROADCASTSS constants<>+100(SB), Y5
+	VBROADCASTSS constants<>+100(SB), Y7
+	VMULPS       Y5, Y1, Y5
+	VMULPS       Y7, Y4, Y7
+	VBLENDVPS    Y3, Y5, Y1, Y5
+	VBLENDVPS    Y6, Y7, Y4, Y8
+	VBROADCASTSS constants<>+104(SB), Y7
+	VBROADCASTSS constants<>+104(SB), Y9
+	VPSUBD       Y7, Y5, Y7
+	VPSUBD       Y9, Y8, Y9
+	VPSRAD       $0x17, Y7, Y7
+	VPSRAD       $0x17, Y9, Y10
+	VPSLLD       $0x17, Y7, Y9
+	VPSLLD       $0x17, Y10, Y11
+	VPSUBD       Y9, Y5, Y5
+	VPSUBD       Y11, Y8, Y9
+	VBROADCASTSS constants<>+88(SB), Y8
+	VBROADCASTSS constants<>+88(SB), Y11
+	VSUBPS       Y8, Y5, Y5
+	VSUBPS       Y11, Y9, Y8
+	VCVTDQ2PS    Y7, Y7
+	VCVTDQ2PS    Y10, Y11
+	VBROADCASTSS constants<>+108(SB), Y9
+	VBROADCASTSS constants<>+108(SB), Y12
+	VXORPS       Y10, Y10, Y10
+	VXORPS       Y13, Y13, Y13
+	VBLENDVPS    Y3, Y9, Y10, Y3
+	VBLENDVPS    Y6, Y12, Y13, Y6
+	VSUBPS       Y3, Y7, Y3
+	VSUBPS       Y6, Y11, Y9
+	VBROADCASTSS constants<>+112(SB), Y6
+	VBROADCASTSS constants<>+112(SB), Y10
+	VBROADCASTSS constants<>+116(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y11
+	VFMADD231PS  Y5, Y6, Y7
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+120(SB), Y6
+	VBROADCASTSS constants<>+120(SB), Y10
+	VFMADD231PS  Y5, Y7, Y6
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS constants<>+124(SB), Y7
+	VBROADCASTSS constants<>+124(SB), Y11
+	VFMADD231PS  Y5, Y6, Y7
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+128(SB), Y6
+	VBROADCASTSS constants<>+128(SB), Y10
+	VFMADD231PS  Y5, Y7, Y6
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+132(SB), Y11
+	VFMADD231PS  Y5, Y6, Y7
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+136(SB), Y6
+	VBROADCASTSS constants<>+136(SB), Y10
+	VFMADD231PS  Y5, Y7, Y6
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS constants<>+140(SB), Y7
+	VBROADCASTSS constants<>+140(SB), Y11
+	VFMADD231PS  Y5, Y6, Y7
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+144(SB), Y6
+	VBROADCASTSS constants<>+144(SB), Y10
+	VFMADD231PS  Y5, Y7, Y6
+	VFMADD231PS  Y8, Y11, Y10
+	VMULPS       Y5, Y6, Y6
+	VMULPS       Y8, Y10, Y10
+	VMOVUPS      Y5, Y7
+	VMOVUPS      Y8, Y11
+	VFMADD231PS  Y5, Y6, Y7
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+148(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y6
+	VFMADD231PS  Y5, Y3, Y7
+	VFMADD231PS  Y6, Y9, Y11
+	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y6
+	VFMADD231PS  Y5, Y3, Y7
+	VFMADD231PS  Y6, Y9, Y11
+	VBROADCASTSS constants<>+156(SB), Y3
+	VBROADCASTSS constants<>+156(SB), Y5
+	VCMPPS       $0x15, Y3, Y1, Y3
+	VCMPPS       $0x15, Y5, Y4, Y5
+	VBLENDVPS    Y3, Y1, Y7, Y3
+	VBLENDVPS    Y5, Y4, Y11, Y6
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y7, Y7, Y7
+	VCMPPS       $0x00, Y5, Y1, Y5
+	VCMPPS       $0x00, Y7, Y4, Y8
+	VBROADCASTSS constants<>+36(SB), Y7
+	VBROADCASTSS constants<>+36(SB), Y9
+	VBLENDVPS    Y5, Y7, Y3, Y3
+	VBLENDVPS    Y8, Y9, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y7, Y7, Y7
+	VCMPPS       $0x11, Y5, Y1, Y5
+	VCMPPS       $0x11, Y7, Y4, Y8
+	VBROADCASTSS constants<>+40(SB), Y7
+	VBROADCASTSS constants<>+40(SB), Y9
+	VBLENDVPS    Y5, Y7, Y3, Y3
+	VBLENDVPS    Y8, Y9, Y6, Y6
+	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+88(SB), Y7
+	VSUBPS       Y5, Y1, Y5
+	VSUBPS       Y7, Y4, Y7
+	VSUBPS       Y5, Y0, Y5
+	VSUBPS       Y7, Y2, Y7
+	VDIVPS       Y1, Y5, Y1
+	VDIVPS       Y4, Y7, Y5
+	VCMPPS       $0x00, Y1, Y1, Y4
+	VCMPPS       $0x00, Y5, Y5, Y7
+	VADDPS       Y1, Y3, Y1
+	VADDPS       Y5, Y6, Y5
+	VBLENDVPS    Y4, Y1, Y3, Y1
+	VBLENDVPS    Y7, Y5, Y6, Y4
+	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y5
+	VANDPS       Y3, Y0, Y0
+	VANDPS       Y5, Y2, Y2
+	VORPS        Y0, Y1, Y0
+	VORPS        Y2, Y4, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y0
+	VBROADCASTSS constants<>+88(SB), Y1
+	VADDPS       Y1, Y0, Y1
+	VBROADCASTSS constants<>+96(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VBROADCASTSS constants<>+100(SB), Y3
+	VMULPS       Y3, Y1, Y3
+	VBLENDVPS    Y2, Y3, Y1, Y3
+	VBROADCASTSS constants<>+104(SB), Y4
+	VPSUBD       Y4, Y3, Y4
+	VPSRAD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y4, Y5
+	VPSUBD       Y5, Y3, Y3
+	VBROADCASTSS constants<>+88(SB), Y5
+	VSUBPS       Y5, Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VBROADCASTSS constants<>+108(SB), Y5
+	VXORPS       Y6, Y6, Y6
+	VBLENDVPS    Y2, Y5, Y6, Y2
+	VSUBPS       Y2, Y4, Y2
+	VBROADCASTSS constants<>+112(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+120(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+124(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+128(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+132(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+136(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VBROADCASTSS constants<>+140(SB), Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+144(SB), Y4
+	VFMADD231PS  Y3, Y5, Y4
+	VMULPS       Y3, Y4, Y4
+	VMOVUPS      Y3, Y5
+	VFMADD231PS  Y3, Y4, Y5
+	VBROADCASTSS constants<>+148(SB), Y3
+	VFMADD231PS  Y3, Y2, Y5
+	VBROADCASTSS constants<>+152(SB), Y3
+	VFMADD231PS  Y3, Y2, Y5
+	VBROADCASTSS constants<>+156(SB), Y2
+	VCMPPS       $0x15, Y2, Y1, Y2
+	VBLENDVPS    Y2, Y1, Y5, Y2
+	VXORPS       Y3, Y3, Y3
+	VCMPPS       $0x00, Y3, Y1, Y3
+	VBROADCASTSS constants<>+36(SB), Y4
+	VBLENDVPS    Y3, Y4, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VCMPPS       $0x11, Y3, Y1, Y3
+	VBROADCASTSS constants<>+40(SB), Y4
+	VBLENDVPS    Y3, Y4, Y2, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VSUBPS       Y3, Y1, Y3
+	VSUBPS       Y3, Y0, Y3
+	VDIVPS       Y1, Y3, Y1
+	VCMPPS       $0x00, Y1, Y1, Y3
+	VADDPS       Y1, Y2, Y1
+	VBLENDVPS    Y3, Y1, Y2, Y1
+	VBROADCASTSS constants<>+228(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VORPS        Y0, Y1, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VBROADCASTSS constants<>+88(SB), Y2
+	VADDPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+96(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBROADCASTSS constants<>+100(SB), Y4
+	VMULPS       Y4, Y2, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y4
+	VBROADCASTSS constants<>+104(SB), Y5
+	VPSUBD       Y5, Y4, Y5
+	VPSRAD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y5, Y6
+	VPSUBD       Y6, Y4, Y4
+	VBROADCASTSS constants<>+88(SB), Y6
+	VSUBPS       Y6, Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS constants<>+108(SB), Y6
+	VXORPS       Y7, Y7, Y7
+	VBLENDVPS    Y3, Y6, Y7, Y3
+	VSUBPS       Y3, Y5, Y3
+	VBROADCASTSS constants<>+112(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+120(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+124(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+128(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+132(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+136(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+140(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+144(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VMULPS       Y4, Y5, Y5
+	VMOVUPS      Y4, Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+148(SB), Y4
+	VFMADD231PS  Y4, Y3, Y6
+	VBROADCASTSS constants<>+152(SB), Y4
+	VFMADD231PS  Y4, Y3, Y6
+	VBROADCASTSS constants<>+156(SB), Y3
+	VCMPPS       $0x15, Y3, Y2, Y3
+	VBLENDVPS    Y3, Y2, Y6, Y3
+	VXORPS       Y4, Y4, Y4
+	VCMPPS       $0x00, Y4, Y2, Y4
+	VBROADCASTSS constants<>+36(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VCMPPS       $0x11, Y4, Y2, Y4
+	VBROADCASTSS constants<>+40(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBROADCASTSS constants<>+88(SB), Y4
+	VSUBPS       Y4, Y2, Y4
+	VSUBPS       Y4, Y1, Y4
+	VDIVPS       Y2, Y4, Y2
+	VCMPPS       $0x00, Y2, Y2, Y4
+	VADDPS       Y2, Y3, Y2
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBROADCASTSS constants<>+228(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func sinhAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·sinhAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+468(SB), Y3
+	VBROADCASTSS constants<>+468(SB), Y5
+	VMINPS       Y1, Y3, Y3
+	VMINPS       Y4, Y5, Y7
+	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+52(SB), Y8
+	VBROADCASTSS constants<>+56(SB), Y6
+	VBROADCASTSS constants<>+56(SB), Y9
+	VFMADD231PS  Y6, Y3, Y5
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+52(SB), Y9
+	VSUBPS       Y6, Y5, Y5
+	VSUBPS       Y9, Y8, Y6
+	VMOVUPS      Y3, Y3
+	VMOVUPS      Y7, Y8
+	VBROADCASTSS constants<>+60(SB), Y7
+	VBROADCASTSS constants<>+60(SB), Y9
+	VFMADD231PS  Y7, Y5, Y3
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS constants<>+64(SB), Y7
+	VBROADCASTSS constants<>+64(SB), Y9
+	VFMADD231PS  Y7, Y5, Y3
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS constants<>+68(SB), Y7
+	VBROADCASTSS constants<>+68(SB), Y10
+	VBROADCASTSS constants<>+72(SB), Y9
+	VBROADCASTSS constants<>+72(SB), Y11
+	VFMADD231PS  Y3, Y7, Y9
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+76(SB), Y7
+	VBROADCASTSS constants<>+76(SB), Y10
+	VFMADD231PS  Y3, Y9, Y7
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS constants<>+80(SB), Y9
+	VBROADCASTSS constants<>+80(SB), Y11
+	VFMADD231PS  Y3, Y7, Y9
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+84(SB), Y10
+	VFMADD231PS  Y3, Y9, Y7
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS constants<>+88(SB), Y9
+	VBROADCASTSS constants<>+88(SB), Y11
+	VFMADD231PS  Y3, Y7, Y9
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+88(SB), Y10
+	VFMADD231PS  Y3, Y9, Y7
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y8
+	VSUBPS       Y3, Y5, Y3
+	VSUBPS       Y8, Y6, Y5
+	VCVTPS2DQ    Y3, Y3
+	VCVTPS2DQ    Y5, Y8
+	VPSRAD       $0x01, Y3, Y5
+	VPSRAD       $0x01, Y8, Y9
+	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+92(SB), Y11
+	VPADDD       Y6, Y5, Y6
+	VPADDD       Y11, Y9, Y11
+	VPSLLD       $0x17, Y6, Y6
+	VPSLLD       $0x17, Y11, Y11
+	VMULPS       Y6, Y7, Y6
+	VMULPS       Y11, Y10, Y7
+	VPSUBD       Y5, Y3, Y3
+	VPSUBD       Y9, Y8, Y8
+	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+92(SB), Y9
+	VPADDD       Y5, Y3, Y3
+	VPADDD       Y9, Y8, Y5
+	VPSLLD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y5, Y5
+	VMULPS       Y3, Y6, Y3
+	VMULPS       Y5, Y7, Y6
+	VBROADCASTSS constants<>+472(SB), Y5
+	VBROADCASTSS constants<>+472(SB), Y7
+	VDIVPS       Y3, Y5, Y5
+	VDIVPS       Y6, Y7, Y7
+	VSUBPS       Y5, Y3, Y3
+	VSUBPS       Y7, Y6, Y6
+	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+88(SB), Y7
+	VCMPPS       $0x11, Y5, Y1, Y5
+	VCMPPS       $0x11, Y7, Y4, Y10
+	VMULPS       Y1, Y1, Y7
+	VMULPS       Y4, Y4, Y11
+	VBROADCASTSS constants<>+476(SB), Y8
+	VBROADCASTSS constants<>+476(SB), Y12
+	VBROADCASTSS constants<>+480(SB), Y9
+	VBROADCASTSS constants<>+480(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y11, Y12, Y13
+	VBROADCASTSS constants<>+484(SB), Y8
+	VBROADCASTSS constants<>+484(SB), Y12
+	VFMADD231PS  Y7, Y9, Y8
+	VFMADD231PS  Y11, Y13, Y12
+	VBROADCASTSS constants<>+488(SB), Y9
+	VBROADCASTSS constants<>+488(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y11, Y12, Y13
+	VMULPS       Y7, Y9, Y7
+	VMULPS       Y11, Y13, Y9
+	VMOVUPS      Y1, Y8
+	VMOVUPS      Y4, Y11
+	VFMADD231PS  Y1, Y7, Y8
+	VFMADD231PS  Y4, Y9, Y11
+	VBLENDVPS    Y5, Y8, Y3, Y1
+	VBLENDVPS    Y10, Y11, Y6, Y4
+	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y5
+	VANDPS       Y3, Y0, Y0
+	VANDPS       Y5, Y2, Y2
+	VORPS        Y0, Y1, Y0
+	VORPS        Y2, Y4, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y0
+	VBROADCASTSS constants<>+160(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS constants<>+468(SB), Y2
+	VMINPS       Y1, Y2, Y2
+	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+56(SB), Y4
+	VFMADD231PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+52(SB), Y4
+	VSUBPS       Y4, Y3, Y3
+	VMOVUPS      Y2, Y2
+	VBROADCASTSS constants<>+60(SB), Y4
+	VFMADD231PS  Y4, Y3, Y2
+	VBROADCASTSS constants<>+64(SB), Y4
+	VFMADD231PS  Y4, Y3, Y2
+	VBROADCASTSS constants<>+68(SB), Y4
+	VBROADCASTSS constants<>+72(SB), Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS constants<>+76(SB), Y4
+	VFMADD231PS  Y2, Y5, Y4
+	VBROADCASTSS constants<>+80(SB), Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS constants<>+84(SB), Y4
+	VFMADD231PS  Y2, Y5, Y4
+	VBROADCASTSS constants<>+88(SB), Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS constants<>+88(SB), Y4
+	VFMADD231PS  Y2, Y5, Y4
+	VBROADCASTSS constants<>+88(SB), Y2
+	VSUBPS       Y2, Y3, Y2
+	VCVTPS2DQ    Y2, Y2
+	VPSRAD       $0x01, Y2, Y3
+	VBROADCASTSS constants<>+92(SB), Y5
+	VPADDD       Y5, Y3, Y5
+	VPSLLD       $0x17, Y5, Y5
+	VMULPS       Y5, Y4, Y4
+	VPSUBD       Y3, Y2, Y2
+	VBROADCASTSS constants<>+92(SB), Y3
+	VPADDD       Y3, Y2, Y2
+	VPSLLD       $0x17, Y2, Y2
+	VMULPS       Y2, Y4, Y2
+	VBROADCASTSS constants<>+472(SB), Y3
+	VDIVPS       Y2, Y3, Y3
+	VSUBPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y3
+	VMULPS       Y1, Y1, Y4
+	VBROADCASTSS constants<>+476(SB), Y5
+	VBROADCASTSS constants<>+480(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+484(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+488(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VMULPS       Y4, Y6, Y4
+	VMOVUPS      Y1, Y5
+	VFMADD231PS  Y1, Y4, Y5
+	VBLENDVPS    Y3, Y5, Y2, Y1
+	VBROADCASTSS constants<>+228(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VORPS        Y0, Y1, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+468(SB), Y3
+	VMINPS       Y2, Y3, Y3
+	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+56(SB), Y5
+	VFMADD231PS  Y5, Y3, Y4
+	VBROADCASTSS constants<>+52(SB), Y5
+	VSUBPS       Y5, Y4, Y4
+	VMOVUPS      Y3, Y3
+	VBROADCASTSS constants<>+60(SB), Y5
+	VFMADD231PS  Y5, Y4, Y3
+	VBROADCASTSS constants<>+64(SB), Y5
+	VFMADD231PS  Y5, Y4, Y3
+	VBROADCASTSS constants<>+68(SB), Y5
+	VBROADCASTSS constants<>+72(SB), Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VBROADCASTSS constants<>+76(SB), Y5
+	VFMADD231PS  Y3, Y6, Y5
+	VBROADCASTSS constants<>+80(SB), Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VBROADCASTSS constants<>+84(SB), Y5
+	VFMADD231PS  Y3, Y6, Y5
+	VBROADCASTSS constants<>+88(SB), Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VBROADCASTSS constants<>+88(SB), Y5
+	VFMADD231PS  Y3, Y6, Y5
+	VBROADCASTSS constants<>+88(SB), Y3
+	VSUBPS       Y3, Y4, Y3
+	VCVTPS2DQ    Y3, Y3
+	VPSRAD       $0x01, Y3, Y4
+	VBROADCASTSS constants<>+92(SB), Y6
+	VPADDD       Y6, Y4, Y6
+	VPSLLD       $0x17, Y6, Y6
+	VMULPS       Y6, Y5, Y5
+	VPSUBD       Y4, Y3, Y3
+	VBROADCASTSS constants<>+92(SB), Y4
+	VPADDD       Y4, Y3, Y3
+	VPSLLD       $0x17, Y3, Y3
+	VMULPS       Y3, Y5, Y3
+	VBROADCASTSS constants<>+472(SB), Y4
+	VDIVPS       Y3, Y4, Y4
+	VSUBPS       Y4, Y3, Y3
+	VBROADCASTSS constants<>+88(SB), Y4
+	VCMPPS       $0x11, Y4, Y2, Y4
+	VMULPS       Y2, Y2, Y5
+	VBROADCASTSS constants<>+476(SB), Y6
+	VBROADCASTSS constants<>+480(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+484(SB), Y6
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+488(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VMULPS       Y5, Y7, Y5
+	VMOVUPS      Y2, Y6
+	VFMADD231PS  Y2, Y5, Y6
+	VBLENDVPS    Y4, Y6, Y3, Y2
+	VBROADCASTSS constants<>+228(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func coshAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·coshAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y0
+	VANDPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+468(SB), Y1
+	VBROADCASTSS constants<>+468(SB), Y3
+	VMINPS       Y0, Y1, Y0
+	VMINPS       Y2, Y3, Y3
+	VBROADCASTSS constants<>+52(SB), Y1
+	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+56(SB), Y2
+	VBROADCASTSS constants<>+56(SB), Y5
+	VFMADD231PS  Y2, Y0, Y1
+	VFMADD231PS  Y5, Y3, Y4
+	VBROADCASTSS constants<>+52(SB), Y2
+	VBROADCASTSS constants<>+52(SB), Y5
+	VSUBPS       Y2, Y1, Y1
+	VSUBPS       Y5, Y4, Y2
+	VMOVUPS      Y0, Y0
+	VMOVUPS      Y3, Y4
+	VBROADCASTSS constants<>+60(SB), Y3
+	VBROADCASTSS constants<>+60(SB), Y5
+	VFMADD231PS  Y3, Y1, Y0
+	VFMADD231PS  Y5, Y2, Y4
+	VBROADCASTSS constants<>+64(SB), Y3
+	VBROADCASTSS constants<>+64(SB), Y5
+	VFMADD231PS  Y3, Y1, Y0
+	VFMADD231PS  Y5, Y2, Y4
+	VBROADCASTSS constants<>+68(SB), Y3
+	VBROADCASTSS constants<>+68(SB), Y6
+	VBROADCASTSS constants<>+72(SB), Y5
+	VBROADCASTSS constants<>+72(SB), Y7
+	VFMADD231PS  Y0, Y3, Y5
+	VFMADD231PS  Y4, Y6, Y7
+	VBROADCASTSS constants<>+76(SB), Y3
+	VBROADCASTSS constants<>+76(SB), Y6
+	VFMADD231PS  Y0, Y5, Y3
+	VFMADD231PS  Y4, Y7, Y6
+	VBROADCASTSS constants<>+80(SB), Y5
+	VBROADCASTSS constants<>+80(SB), Y7
+	VFMADD231PS  Y0, Y3, Y5
+	VFMADD231PS  Y4, Y6, Y7
+	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+84(SB), Y6
+	VFMADD231PS  Y0, Y5, Y3
+	VFMADD231PS  Y4, Y7, Y6
+	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+88(SB), Y7
+	VFMADD231PS  Y0, Y3, Y5
+	VFMADD231PS  Y4, Y6, Y7
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y6
+	VFMADD231PS  Y0, Y5, Y3
+	VFMADD231PS  Y4, Y7, Y6
+	VBROADCASTSS constants<>+88(SB), Y0
+	VBROADCASTSS constants<>+88(SB), Y4
+	VSUBPS       Y0, Y1, Y0
+	VSUBPS       Y4, Y2, Y1
+	VCVTPS2DQ    Y0, Y0
+	VCVTPS2DQ    Y1, Y4
+	VPSRAD       $0x01, Y0, Y1
+	VPSRAD       $0x01, Y4, Y5
+	VBROADCASTSS constants<>+92(SB), Y2
+	VBROADCASTSS constants<>+92(SB), Y7
+	VPADDD       Y2, Y1, Y2
+	VPADDD       Y7, Y5, Y7
+	VPSLLD       $0x17, Y2, Y2
+	VPSLLD       $0x17, Y7, Y7
+	VMULPS       Y2, Y3, Y2
+	VMULPS       Y7, Y6, Y3
+	VPSUBD       Y1, Y0, Y0
+	VPSUBD       Y5, Y4, Y4
+	VBROADCASTSS constants<>+92(SB), Y1
+	VBROADCASTSS constants<>+92(SB), Y5
+	VPADDD       Y1, Y0, Y0
+	VPADDD       Y5, Y4, Y1
+	VPSLLD       $0x17, Y0, Y0
+	VPSLLD       $0x17, Y1, Y1
+	VMULPS       Y0, Y2, Y0
+	VMULPS       Y1, Y3, Y2
+	VBROADCASTSS constants<>+472(SB), Y1
+	VBROADCASTSS constants<>+472(SB), Y3
+	VDIVPS       Y0, Y1, Y1
+	VDIVPS       Y2, Y3, Y3
+	VADDPS       Y1, Y0, Y0
+	VADDPS       Y3, Y2, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y0
+	VBROADCASTSS constants<>+160(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VBROADCASTSS constants<>+468(SB), Y1
+	VMINPS       Y0, Y1, Y0
+	VBROADCASTSS constants<>+52(SB), Y1
+	VBROADCASTSS constants<>+56(SB), Y2
+	VFMADD231PS  Y2, Y0, Y1
+	VBROADCASTSS constants<>+52(SB), Y2
+	VSUBPS       Y2, Y1, Y1
+	VMOVUPS      Y0, Y0
+	VBROADCASTSS constants<>+60(SB), Y2
+	VFMADD231PS  Y2, Y1, Y0
+	VBROADCASTSS constants<>+64(SB), Y2
+	VFMADD231PS  Y2, Y1, Y0
+	VBROADCASTSS constants<>+68(SB), Y2
+	VBROADCASTSS constants<>+72(SB), Y3
+	VFMADD231PS  Y0, Y2, Y3
+	VBROADCASTSS constants<>+76(SB), Y2
+	VFMADD231PS  Y0, Y3, Y2
+	VBROADCASTSS constants<>+80(SB), Y3
+	VFMADD231PS  Y0, Y2, Y3
+	VBROADCASTSS constants<>+84(SB), Y2
+	VFMADD231PS  Y0, Y3, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VFMADD231PS  Y0, Y2, Y3
+	VBROADCASTSS constants<>+88(SB), Y2
+	VFMADD231PS  Y0, Y3, Y2
+	VBROADCASTSS constants<>+88(SB), Y0
+	VSUBPS       Y0, Y1, Y0
+	VCVTPS2DQ    Y0, Y0
+	VPSRAD       $0x01, Y0, Y1
+	VBROADCASTSS constants<>+92(SB), Y3
+	VPADDD       Y3, Y1, Y3
+	VPSLLD       $0x17, Y3, Y3
+	VMULPS       Y3, Y2, Y2
+	VPSUBD       Y1, Y0, Y0
+	VBROADCASTSS constants<>+92(SB), Y1
+	VPADDD       Y1, Y0, Y0
+	VPSLLD       $0x17, Y0, Y0
+	VMULPS       Y0, Y2, Y0
+	VBROADCASTSS constants<>+472(SB), Y1
+	VDIVPS       Y0, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VBROADCASTSS constants<>+468(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VBROADCASTSS constants<>+52(SB), Y2
+	VBROADCASTSS constants<>+56(SB), Y3
+	VFMADD231PS  Y3, Y1, Y2
+	VBROADCASTSS constants<>+52(SB), Y3
+	VSUBPS       Y3, Y2, Y2
+	VMOVUPS      Y1, Y1
+	VBROADCASTSS constants<>+60(SB), Y3
+	VFMADD231PS  Y3, Y2, Y1
+	VBROADCASTSS constants<>+64(SB), Y3
+	VFMADD231PS  Y3, Y2, Y1
+	VBROADCASTSS constants<>+68(SB), Y3
+	VBROADCASTSS constants<>+72(SB), Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VBROADCASTSS constants<>+76(SB), Y3
+	VFMADD231PS  Y1, Y4, Y3
+	VBROADCASTSS constants<>+80(SB), Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VBROADCASTSS constants<>+84(SB), Y3
+	VFMADD231PS  Y1, Y4, Y3
+	VBROADCASTSS constants<>+88(SB), Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VBROADCASTSS constants<>+88(SB), Y3
+	VFMADD231PS  Y1, Y4, Y3
+	VBROADCASTSS constants<>+88(SB), Y1
+	VSUBPS       Y1, Y2, Y1
+	VCVTPS2DQ    Y1, Y1
+	VPSRAD       $0x01, Y1, Y2
+	VBROADCASTSS constants<>+92(SB), Y4
+	VPADDD       Y4, Y2, Y4
+	VPSLLD       $0x17, Y4, Y4
+	VMULPS       Y4, Y3, Y3
+	VPSUBD       Y2, Y1, Y1
+	VBROADCASTSS constants<>+92(SB), Y2
+	VPADDD       Y2, Y1, Y1
+	VPSLLD       $0x17, Y1, Y1
+	VMULPS       Y1, Y3, Y1
+	VBROADCASTSS constants<>+472(SB), Y2
+	VDIVPS       Y1, Y2, Y2
+	VADDPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func asinhAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·asinhAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y5
+	VMOVUPS      Y3, Y3
+	VMOVUPS      Y5, Y5
+	VFMADD231PS  Y1, Y1, Y3
+	VFMADD231PS  Y4, Y4, Y5
+	VSQRTPS      Y3, Y3
+	VSQRTPS      Y5, Y6
+	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+88(SB), Y7
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y7, Y6, Y5
+	VDIVPS       Y3, Y1, Y3
+	VDIVPS       Y5, Y4, Y6
+	VMOVUPS      Y1, Y5
+	VMOVUPS      Y4, Y7
+	VFMADD231PS  Y3, Y1, Y5
+	VFMADD231PS  Y6, Y4, Y7
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+492(SB), Y3
+	VBROADCASTSS constants<>+492(SB), Y6
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VCMPPS       $0x11, Y6, Y4, Y4
+	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y6
+	VANDPS       Y3, Y0, Y3
+	VANDPS       Y6, Y2, Y6
+	VBLENDVPS    Y1, Y5, Y3, Y1
+	VBLENDVPS    Y4, Y7, Y6, Y4
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y5
+	VADDPS       Y3, Y1, Y3
+	VADDPS       Y5, Y4, Y6
+	VBROADCASTSS constants<>+96(SB), Y5
+	VBROADCASTSS constants<>+96(SB), Y7
+	VCMPPS       $0x11, Y5, Y3, Y5
+	VCMPPS       $0x11, Y7, Y6, Y8
+	VBROADCASTSS constants<>+100(SB), Y7
+	VBROADCASTSS constants<>+100(SB), Y9
+	VMULPS       Y7, Y3, Y7
+	VMULPS       Y9, Y6, Y9
+	VBLENDVPS    Y5, Y7, Y3, Y7
+	VBLENDVPS    Y8, Y9, Y6, Y10
+	VBROADCASTSS constants<>+104(SB), Y9
+	VBROADCASTSS constants<>+104(SB), Y11
+	VPSUBD       Y9, Y7, Y9
+	VPSUBD       Y11, Y10, Y11
+	VPSRAD       $0x17, Y9, Y9
+	VPSRAD       $0x17, Y11, Y12
+	VPSLLD       $0x17, Y9, Y11
+	VPSLLD       $0x17, Y12, Y13
+	VPSUBD       Y11, Y7, Y7
+	VPSUBD       Y13, Y10, Y11
+	VBROADCASTSS constants<>+88(SB), Y10
+	VBROADCASTSS constants<>+88(SB), Y13
+	VSUBPS       Y10, Y7, Y7
+	VSUBPS       Y13, Y11, Y10
+	VCVTDQ2PS    Y9, Y9
+	VCVTDQ2PS    Y12, Y13
+	VBROADCASTSS constants<>+108(SB), Y11
+	VBROADCASTSS constants<>+108(SB), Y14
+	VXORPS       Y12, Y12, Y12
+	VXORPS       Y15, Y15, Y15
+	VBLENDVPS    Y5, Y11, Y12, Y5
+	VBLENDVPS    Y8, Y14, Y15, Y8
+	VSUBPS       Y5, Y9, Y5
+	VSUBPS       Y8, Y13, Y11
+	VBROADCASTSS constants<>+112(SB), Y8
+	VBROADCASTSS constants<>+112(SB), Y12
+	VBROADCASTSS constants<>+116(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+120(SB), Y8
+	VBROADCASTSS constants<>+120(SB), Y12
+	VFMADD231PS  Y7, Y9, Y8
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+124(SB), Y9
+	VBROADCASTSS constants<>+124(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+128(SB), Y8
+	VBROADCASTSS constants<>+128(SB), Y12
+	VFMADD231PS  Y7, Y9, Y8
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+132(SB), Y9
+	VBROADCASTSS constants<>+132(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+136(SB), Y8
+	VBROADCASTSS constants<>+136(SB), Y12
+	VFMADD231PS  Y7, Y9, Y8
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+140(SB), Y9
+	VBROADCASTSS constants<>+140(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+144(SB), Y8
+	VBROADCASTSS constants<>+144(SB), Y12
+	VFMADD231PS  Y7, Y9, Y8
+	VFMADD231PS  Y10, Y13, Y12
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y10, Y12, Y12
+	VMOVUPS      Y7, Y9
+	VMOVUPS      Y10, Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+148(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y8
+	VFMADD231PS  Y7, Y5, Y9
+	VFMADD231PS  Y8, Y11, Y13
+	VBROADCASTSS constants<>+152(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y8
+	VFMADD231PS  Y7, Y5, Y9
+	VFMADD231PS  Y8, Y11, Y13
+	VBROADCASTSS constants<>+156(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y7
+	VCMPPS       $0x15, Y5, Y3, Y5
+	VCMPPS       $0x15, Y7, Y6, Y7
+	VBLENDVPS    Y5, Y3, Y9, Y5
+	VBLENDVPS    Y7, Y6, Y13, Y8
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y9, Y9, Y9
+	VCMPPS       $0x00, Y7, Y3, Y7
+	VCMPPS       $0x00, Y9, Y6, Y10
+	VBROADCASTSS constants<>+36(SB), Y9
+	VBROADCASTSS constants<>+36(SB), Y11
+	VBLENDVPS    Y7, Y9, Y5, Y5
+	VBLENDVPS    Y10, Y11, Y8, Y8
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y9, Y9, Y9
+	VCMPPS       $0x11, Y7, Y3, Y7
+	VCMPPS       $0x11, Y9, Y6, Y10
+	VBROADCASTSS constants<>+40(SB), Y9
+	VBROADCASTSS constants<>+40(SB), Y11
+	VBLENDVPS    Y7, Y9, Y5, Y5
+	VBLENDVPS    Y10, Y11, Y8, Y8
+	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+88(SB), Y9
+	VSUBPS       Y7, Y3, Y7
+	VSUBPS       Y9, Y6, Y9
+	VSUBPS       Y7, Y1, Y7
+	VSUBPS       Y9, Y4, Y9
+	VDIVPS       Y3, Y7, Y3
+	VDIVPS       Y6, Y9, Y7
+	VCMPPS       $0x00, Y3, Y3, Y6
+	VCMPPS       $0x00, Y7, Y7, Y9
+	VADDPS       Y3, Y5, Y3
+	VADDPS       Y7, Y8, Y7
+	VBLENDVPS    Y6, Y3, Y5, Y3
+	VBLENDVPS    Y9, Y7, Y8, Y6
+	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+228(SB), Y7
+	VANDPS       Y5, Y1, Y1
+	VANDPS       Y7, Y4, Y4
+	VORPS        Y1, Y3, Y1
+	VORPS        Y4, Y6, Y4
+	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y5
+	VANDPS       Y3, Y0, Y3
+	VANDPS       Y5, Y2, Y6
+	VBROADCASTSS constants<>+492(SB), Y5
+	VBROADCASTSS constants<>+492(SB), Y7
+	VCMPPS       $0x11, Y5, Y3, Y3
+	VCMPPS       $0x11, Y7, Y6, Y7
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y8, Y8, Y8
+	VBROADCASTSS constants<>+152(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y9
+	VBLENDVPS    Y3, Y5, Y6, Y3
+	VBLENDVPS    Y7, Y8, Y9, Y5
+	VADDPS       Y3, Y1, Y1
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y5
+	VANDPS       Y3, Y0, Y0
+	VANDPS       Y5, Y2, Y2
+	VORPS        Y0, Y1, Y0
+	VORPS        Y2, Y4, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y0
+	VBROADCASTSS constants<>+160(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS constants<>+88(SB), Y2
+	VMOVUPS      Y2, Y2
+	VFMADD231PS  Y1, Y1, Y2
+	VSQRTPS      Y2, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VADDPS       Y3, Y2, Y2
+	VDIVPS       Y2, Y1, Y2
+	VMOVUPS      Y1, Y3
+	VFMADD231PS  Y2, Y1, Y3
+	VBROADCASTSS constants<>+160(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS constants<>+492(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VBROADCASTSS constants<>+88(SB), Y2
+	VADDPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+96(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBROADCASTSS constants<>+100(SB), Y4
+	VMULPS       Y4, Y2, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y4
+	VBROADCASTSS constants<>+104(SB), Y5
+	VPSUBD       Y5, Y4, Y5
+	VPSRAD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y5, Y6
+	VPSUBD       Y6, Y4, Y4
+	VBROADCASTSS constants<>+88(SB), Y6
+	VSUBPS       Y6, Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS constants<>+108(SB), Y6
+	VXORPS       Y7, Y7, Y7
+	VBLENDVPS    Y3, Y6, Y7, Y3
+	VSUBPS       Y3, Y5, Y3
+	VBROADCASTSS constants<>+112(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+120(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+124(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+128(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+132(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+136(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+140(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+144(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VMULPS       Y4, Y5, Y5
+	VMOVUPS      Y4, Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+148(SB), Y4
+	VFMADD231PS  Y4, Y3, Y6
+	VBROADCASTSS constants<>+152(SB), Y4
+	VFMADD231PS  Y4, Y3, Y6
+	VBROADCASTSS constants<>+156(SB), Y3
+	VCMPPS       $0x15, Y3, Y2, Y3
+	VBLENDVPS    Y3, Y2, Y6, Y3
+	VXORPS       Y4, Y4, Y4
+	VCMPPS       $0x00, Y4, Y2, Y4
+	VBROADCASTSS constants<>+36(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VCMPPS       $0x11, Y4, Y2, Y4
+	VBROADCASTSS constants<>+40(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBROADCASTSS constants<>+88(SB), Y4
+	VSUBPS       Y4, Y2, Y4
+	VSUBPS       Y4, Y1, Y4
+	VDIVPS       Y2, Y4, Y2
+	VCMPPS       $0x00, Y2, Y2, Y4
+	VADDPS       Y2, Y3, Y2
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBROADCASTSS constants<>+228(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS constants<>+492(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VBROADCASTSS constants<>+152(SB), Y4
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS constants<>+228(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VORPS        Y0, Y1, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VMOVUPS      Y3, Y3
+	VFMADD231PS  Y2, Y2, Y3
+	VSQRTPS      Y3, Y3
+	VBROADCASTSS constants<>+88(SB), Y4
+	VADDPS       Y4, Y3, Y3
+	VDIVPS       Y3, Y2, Y3
+	VMOVUPS      Y2, Y4
+	VFMADD231PS  Y3, Y2, Y4
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+492(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VADDPS       Y3, Y2, Y3
+	VBROADCASTSS constants<>+96(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y4
+	VBROADCASTSS constants<>+100(SB), Y5
+	VMULPS       Y5, Y3, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y5
+	VBROADCASTSS constants<>+104(SB), Y6
+	VPSUBD       Y6, Y5, Y6
+	VPSRAD       $0x17, Y6, Y6
+	VPSLLD       $0x17, Y6, Y7
+	VPSUBD       Y7, Y5, Y5
+	VBROADCASTSS constants<>+88(SB), Y7
+	VSUBPS       Y7, Y5, Y5
+	VCVTDQ2PS    Y6, Y6
+	VBROADCASTSS constants<>+108(SB), Y7
+	VXORPS       Y8, Y8, Y8
+	VBLENDVPS    Y4, Y7, Y8, Y4
+	VSUBPS       Y4, Y6, Y4
+	VBROADCASTSS constants<>+112(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+120(SB), Y6
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+124(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+128(SB), Y6
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+132(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+136(SB), Y6
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+140(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+144(SB), Y6
+	VFMADD231PS  Y5, Y7, Y6
+	VMULPS       Y5, Y6, Y6
+	VMOVUPS      Y5, Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+148(SB), Y5
+	VFMADD231PS  Y5, Y4, Y7
+	VBROADCASTSS constants<>+152(SB), Y5
+	VFMADD231PS  Y5, Y4, Y7
+	VBROADCASTSS constants<>+156(SB), Y4
+	VCMPPS       $0x15, Y4, Y3, Y4
+	VBLENDVPS    Y4, Y3, Y7, Y4
+	VXORPS       Y5, Y5, Y5
+	VCMPPS       $0x00, Y5, Y3, Y5
+	VBROADCASTSS constants<>+36(SB), Y6
+	VBLENDVPS    Y5, Y6, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VCMPPS       $0x11, Y5, Y3, Y5
+	VBROADCASTSS constants<>+40(SB), Y6
+	VBLENDVPS    Y5, Y6, Y4, Y4
+	VBROADCASTSS constants<>+88(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VSUBPS       Y5, Y2, Y5
+	VDIVPS       Y3, Y5, Y3
+	VCMPPS       $0x00, Y3, Y3, Y5
+	VADDPS       Y3, Y4, Y3
+	VBLENDVPS    Y5, Y3, Y4, Y3
+	VBROADCASTSS constants<>+228(SB), Y4
+	VANDPS       Y4, Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VBROADCASTSS constants<>+492(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VBROADCASTSS constants<>+152(SB), Y5
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+228(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func acoshAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·acoshAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+88(SB), Y1
+	VBROADCASTSS constants<>+88(SB), Y3
+	VSUBPS       Y1, Y0, Y1
+	VSUBPS       Y3, Y2, Y4
+	VADDPS       Y1, Y1, Y3
+	VADDPS       Y4, Y4, Y5
+	VMOVUPS      Y3, Y3
+	VMOVUPS      Y5, Y5
+	VFMADD231PS  Y1, Y1, Y3
+	VFMADD231PS  Y4, Y4, Y5
+	VSQRTPS      Y3, Y3
+	VSQRTPS      Y5, Y5
+	VADDPS       Y3, Y1, Y1
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y5
+	VANDPS       Y3, Y0, Y3
+	VANDPS       Y5, Y2, Y6
+	VBROADCASTSS constants<>+492(SB), Y5
+	VBROADCASTSS constants<>+492(SB), Y7
+	VCMPPS       $0x11, Y5, Y3, Y3
+	VCMPPS       $0x11, Y7, Y6, Y6
+	VBROADCASTSS constants<>+160(SB), Y5
+	VBROADCASTSS constants<>+160(SB), Y7
+	VANDPS       Y5, Y0, Y5
+	VANDPS       Y7, Y2, Y7
+	VBLENDVPS    Y3, Y1, Y5, Y1
+	VBLENDVPS    Y6, Y4, Y7, Y4
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y5
+	VADDPS       Y3, Y1, Y3
+	VADDPS       Y5, Y4, Y6
+	VBROADCASTSS constants<>+96(SB), Y5
+	VBROADCASTSS constants<>+96(SB), Y7
+	VCMPPS       $0x11, Y5, Y3, Y5
+	VCMPPS       $0x11, Y7, Y6, Y8
+	VBROADCASTSS constants<>+100(SB), Y7
+	VBROADCASTSS constants<>+100(SB), Y9
+	VMULPS       Y7, Y3, Y7
+	VMULPS       Y9, Y6, Y9
+	VBLENDVPS    Y5, Y7, Y3, Y7
+	VBLENDVPS    Y8, Y9, Y6, Y10
+	VBROADCASTSS constants<>+104(SB), Y9
+	VBROADCASTSS constants<>+104(SB), Y11
+	VPSUBD       Y9, Y7, Y9
+	VPSUBD       Y11, Y10, Y11
+	VPSRAD       $0x17, Y9, Y9
+	VPSRAD       $0x17, Y11, Y12
+	VPSLLD       $0x17, Y9, Y11
+	VPSLLD       $0x17, Y12, Y13
+	VPSUBD       Y11, Y7, Y7
+	VPSUBD       Y13, Y10, Y11
+	VBROADCASTSS constants<>+88(SB), Y10
+	VBROADCASTSS constants<>+88(SB), Y13
+	VSUBPS       Y10, Y7, Y7
+	VSUBPS       Y13, Y11, Y10
+	VCVTDQ2PS    Y9, Y9
+	VCVTDQ2PS    Y12, Y13
+	VBROADCASTSS constants<>+108(SB), Y11
+	VBROADCASTSS constants<>+108(SB), Y14
+	VXORPS       Y12, Y12, Y12
+	VXORPS       Y15, Y15, Y15
+	VBLENDVPS    Y5, Y11, Y12, Y5
+	VBLENDVPS    Y8, Y14, Y15, Y8
+	VSUBPS       Y5, Y9, Y5
+	VSUBPS       Y8, Y13, Y11
+	VBROADCASTSS constants<>+112(SB), Y8
+	VBROADCASTSS constants<>+112(SB), Y12
+	VBROADCASTSS constants<>+116(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+120(SB), Y8
+	VBROADCASTSS constants<>+120(SB), Y12
+	VFMADD231PS  Y7, Y9, Y8
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+124(SB), Y9
+	VBROADCASTSS constants<>+124(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+128(SB), Y8
+	VBROADCASTSS constants<>+128(SB), Y12
+	VFMADD231PS  Y7, Y9, Y8
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+132(SB), Y9
+	VBROADCASTSS constants<>+132(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+136(SB), Y8
+	VBROADCASTSS constants<>+136(SB), Y12
+	VFMADD231PS  Y7, Y9, Y8
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+140(SB), Y9
+	VBROADCASTSS constants<>+140(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+144(SB), Y8
+	VBROADCASTSS constants<>+144(SB), Y12
+	VFMADD231PS  Y7, Y9, Y8
+	VFMADD231PS  Y10, Y13, Y12
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y10, Y12, Y12
+	VMOVUPS      Y7, Y9
+	VMOVUPS      Y10, Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+148(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y8
+	VFMADD231PS  Y7, Y5, Y9
+	VFMADD231PS  Y8, Y11, Y13
+	VBROADCASTSS constants<>+152(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y8
+	VFMADD231PS  Y7, Y5, Y9
+	VFMADD231PS  Y8, Y11, Y13
+	VBROADCASTSS constants<>+156(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y7
+	VCMPPS       $0x15, Y5, Y3, Y5
+	VCMPPS       $0x15, Y7, Y6, Y7
+	VBLENDVPS    Y5, Y3, Y9, Y5
+	VBLENDVPS    Y7, Y6, Y13, Y8
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y9, Y9, Y9
+	VCMPPS       $0x00, Y7, Y3, Y7
+	VCMPPS       $0x00, Y9, Y6, Y10
+	VBROADCASTSS constants<>+36(SB), Y9
+	VBROADCASTSS constants<>+36(SB), Y11
+	VBLENDVPS    Y7, Y9, Y5, Y5
+	VBLENDVPS    Y10, Y11, Y8, Y8
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y9, Y9, Y9
+	VCMPPS       $0x11, Y7, Y3, Y7
+	VCMPPS       $0x11, Y9, Y6, Y10
+	VBROADCASTSS constants<>+40(SB), Y9
+	VBROADCASTSS constants<>+40(SB), Y11
+	VBLENDVPS    Y7, Y9, Y5, Y5
+	VBLENDVPS    Y10, Y11, Y8, Y8
+	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+88(SB), Y9
+	VSUBPS       Y7, Y3, Y7
+	VSUBPS       Y9, Y6, Y9
+	VSUBPS       Y7, Y1, Y7
+	VSUBPS       Y9, Y4, Y9
+	VDIVPS       Y3, Y7, Y3
+	VDIVPS       Y6, Y9, Y7
+	VCMPPS       $0x00, Y3, Y3, Y6
+	VCMPPS       $0x00, Y7, Y7, Y9
+	VADDPS       Y3, Y5, Y3
+	VADDPS       Y7, Y8, Y7
+	VBLENDVPS    Y6, Y3, Y5, Y3
+	VBLENDVPS    Y9, Y7, Y8, Y6
+	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+228(SB), Y7
+	VANDPS       Y5, Y1, Y1
+	VANDPS       Y7, Y4, Y4
+	VORPS        Y1, Y3, Y1
+	VORPS        Y4, Y6, Y4
+	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y5
+	VANDPS       Y3, Y0, Y3
+	VANDPS       Y5, Y2, Y6
+	VBROADCASTSS constants<>+492(SB), Y5
+	VBROADCASTSS constants<>+492(SB), Y7
+	VCMPPS       $0x11, Y5, Y3, Y3
+	VCMPPS       $0x11, Y7, Y6, Y7
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y8, Y8, Y8
+	VBROADCASTSS constants<>+152(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y9
+	VBLENDVPS    Y3, Y5, Y6, Y3
+	VBLENDVPS    Y7, Y8, Y9, Y5
+	VADDPS       Y3, Y1, Y1
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y5
+	VCMPPS       $0x11, Y3, Y0, Y0
+	VCMPPS       $0x11, Y5, Y2, Y3
+	VBROADCASTSS constants<>+40(SB), Y2
+	VBROADCASTSS constants<>+40(SB), Y5
+	VBLENDVPS    Y0, Y2, Y1, Y0
+	VBLENDVPS    Y3, Y5, Y4, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y0
+	VBROADCASTSS constants<>+88(SB), Y1
+	VSUBPS       Y1, Y0, Y1
+	VADDPS       Y1, Y1, Y2
+	VMOVUPS      Y2, Y2
+	VFMADD231PS  Y1, Y1, Y2
+	VSQRTPS      Y2, Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS constants<>+492(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y3, Y0, Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VBROADCASTSS constants<>+88(SB), Y2
+	VADDPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+96(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBROADCASTSS constants<>+100(SB), Y4
+	VMULPS       Y4, Y2, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y4
+	VBROADCASTSS constants<>+104(SB), Y5
+	VPSUBD       Y5, Y4, Y5
+	VPSRAD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y5, Y6
+	VPSUBD       Y6, Y4, Y4
+	VBROADCASTSS constants<>+88(SB), Y6
+	VSUBPS       Y6, Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS constants<>+108(SB), Y6
+	VXORPS       Y7, Y7, Y7
+	VBLENDVPS    Y3, Y6, Y7, Y3
+	VSUBPS       Y3, Y5, Y3
+	VBROADCASTSS constants<>+112(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+120(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+124(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+128(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+132(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+136(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+140(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+144(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VMULPS       Y4, Y5, Y5
+	VMOVUPS      Y4, Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+148(SB), Y4
+	VFMADD231PS  Y4, Y3, Y6
+	VBROADCASTSS constants<>+152(SB), Y4
+	VFMADD231PS  Y4, Y3, Y6
+	VBROADCASTSS constants<>+156(SB), Y3
+	VCMPPS       $0x15, Y3, Y2, Y3
+	VBLENDVPS    Y3, Y2, Y6, Y3
+	VXORPS       Y4, Y4, Y4
+	VCMPPS       $0x00, Y4, Y2, Y4
+	VBROADCASTSS constants<>+36(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VCMPPS       $0x11, Y4, Y2, Y4
+	VBROADCASTSS constants<>+40(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBROADCASTSS constants<>+88(SB), Y4
+	VSUBPS       Y4, Y2, Y4
+	VSUBPS       Y4, Y1, Y4
+	VDIVPS       Y2, Y4, Y2
+	VCMPPS       $0x00, Y2, Y2, Y4
+	VADDPS       Y2, Y3, Y2
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBROADCASTSS constants<>+228(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS constants<>+492(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VBROADCASTSS constants<>+152(SB), Y4
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS constants<>+88(SB), Y2
+	VCMPPS       $0x11, Y2, Y0, Y0
+	VBROADCASTSS constants<>+40(SB), Y2
+	VBLENDVPS    Y0, Y2, Y1, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VBROADCASTSS constants<>+88(SB), Y2
+	VSUBPS       Y2, Y1, Y2
+	VADDPS       Y2, Y2, Y3
+	VMOVUPS      Y3, Y3
+	VFMADD231PS  Y2, Y2, Y3
+	VSQRTPS      Y3, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VBROADCASTSS constants<>+492(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y3
+	VBROADCASTSS constants<>+160(SB), Y4
+	VANDPS       Y4, Y1, Y4
+	VBLENDVPS    Y3, Y2, Y4, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VADDPS       Y3, Y2, Y3
+	VBROADCASTSS constants<>+96(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y4
+	VBROADCASTSS constants<>+100(SB), Y5
+	VMULPS       Y5, Y3, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y5
+	VBROADCASTSS constants<>+104(SB), Y6
+	VPSUBD       Y6, Y5, Y6
+	VPSRAD       $0x17, Y6, Y6
+	VPSLLD       $0x17, Y6, Y7
+	VPSUBD       Y7, Y5, Y5
+	VBROADCASTSS constants<>+88(SB), Y7
+	VSUBPS       Y7, Y5, Y5
+	VCVTDQ2PS    Y6, Y6
+	VBROADCASTSS constants<>+108(SB), Y7
+	VXORPS       Y8, Y8, Y8
+	VBLENDVPS    Y4, Y7, Y8, Y4
+	VSUBPS       Y4, Y6, Y4
+	VBROADCASTSS constants<>+112(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+120(SB), Y6
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+124(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+128(SB), Y6
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+132(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+136(SB), Y6
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+140(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+144(SB), Y6
+	VFMADD231PS  Y5, Y7, Y6
+	VMULPS       Y5, Y6, Y6
+	VMOVUPS      Y5, Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+148(SB), Y5
+	VFMADD231PS  Y5, Y4, Y7
+	VBROADCASTSS constants<>+152(SB), Y5
+	VFMADD231PS  Y5, Y4, Y7
+	VBROADCASTSS constants<>+156(SB), Y4
+	VCMPPS       $0x15, Y4, Y3, Y4
+	VBLENDVPS    Y4, Y3, Y7, Y4
+	VXORPS       Y5, Y5, Y5
+	VCMPPS       $0x00, Y5, Y3, Y5
+	VBROADCASTSS constants<>+36(SB), Y6
+	VBLENDVPS    Y5, Y6, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VCMPPS       $0x11, Y5, Y3, Y5
+	VBROADCASTSS constants<>+40(SB), Y6
+	VBLENDVPS    Y5, Y6, Y4, Y4
+	VBROADCASTSS constants<>+88(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VSUBPS       Y5, Y2, Y5
+	VDIVPS       Y3, Y5, Y3
+	VCMPPS       $0x00, Y3, Y3, Y5
+	VADDPS       Y3, Y4, Y3
+	VBLENDVPS    Y5, Y3, Y4, Y3
+	VBROADCASTSS constants<>+228(SB), Y4
+	VANDPS       Y4, Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VBROADCASTSS constants<>+492(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VBROADCASTSS constants<>+152(SB), Y5
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS constants<>+40(SB), Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func atanhAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·atanhAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y5
+	VADDPS       Y1, Y1, Y3
+	VADDPS       Y5, Y5, Y6
+	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+88(SB), Y7
+	VSUBPS       Y1, Y4, Y1
+	VSUBPS       Y5, Y7, Y4
+	VDIVPS       Y1, Y3, Y1
+	VDIVPS       Y4, Y6, Y4
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y5
+	VADDPS       Y3, Y1, Y3
+	VADDPS       Y5, Y4, Y6
+	VBROADCASTSS constants<>+96(SB), Y5
+	VBROADCASTSS constants<>+96(SB), Y7
+	VCMPPS       $0x11, Y5, Y3, Y5
+	VCMPPS       $0x11, Y7, Y6, Y8
+	VBROADCASTSS constants<>+100(SB), Y7
+	VBROADCASTSS constants<>+100(SB), Y9
+	VMULPS       Y7, Y3, Y7
+	VMULPS       Y9, Y6, Y9
+	VBLENDVPS    Y5, Y7, Y3, Y7
+	VBLENDVPS    Y8, Y9, Y6, Y10
+	VBROADCASTSS constants<>+104(SB), Y9
+	VBROADCASTSS constants<>+104(SB), Y11
+	VPSUBD       Y9, Y7, Y9
+	VPSUBD       Y11, Y10, Y11
+	VPSRAD       $0x17, Y9, Y9
+	VPSRAD       $0x17, Y11, Y12
+	VPSLLD       $0x17, Y9, Y11
+	VPSLLD       $0x17, Y12, Y13
+	VPSUBD       Y11, Y7, Y7
+	VPSUBD       Y13, Y10, Y11
+	VBROADCASTSS constants<>+88(SB), Y10
+	VBROADCASTSS constants<>+88(SB), Y13
+	VSUBPS       Y10, Y7, Y7
+	VSUBPS       Y13, Y11, Y10
+	VCVTDQ2PS    Y9, Y9
+	VCVTDQ2PS    Y12, Y13
+	VBROADCASTSS constants<>+108(SB), Y11
+	VBROADCASTSS constants<>+108(SB), Y14
+	VXORPS       Y12, Y12, Y12
+	VXORPS       Y15, Y15, Y15
+	VBLENDVPS    Y5, Y11, Y12, Y5
+	VBLENDVPS    Y8, Y14, Y15, Y8
+	VSUBPS       Y5, Y9, Y5
+	VSUBPS       Y8, Y13, Y11
+	VBROADCASTSS constants<>+112(SB), Y8
+	VBROADCASTSS constants<>+112(SB), Y12
+	VBROADCASTSS constants<>+116(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+120(SB), Y8
+	VBROADCASTSS constants<>+120(SB), Y12
+	VFMADD231PS  Y7, Y9, Y8
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+124(SB), Y9
+	VBROADCASTSS constants<>+124(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+128(SB), Y8
+	VBROADCASTSS constants<>+128(SB), Y12
+	VFMADD231PS  Y7, Y9, Y8
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+132(SB), Y9
+	VBROADCASTSS constants<>+132(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+136(SB), Y8
+	VBROADCASTSS constants<>+136(SB), Y12
+	VFMADD231PS  Y7, Y9, Y8
+	VFMADD231PS  Y10, Y13, Y12
+	VBROADCASTSS constants<>+140(SB), Y9
+	VBROADCASTSS constants<>+140(SB), Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+144(SB), Y8
+	VBROADCASTSS constants<>+144(SB), Y12
+	VFMADD231PS  Y7, Y9, Y8
+	VFMADD231PS  Y10, Y13, Y12
+	VMULPS       Y7, Y8, Y8
+	VMULPS       Y10, Y12, Y12
+	VMOVUPS      Y7, Y9
+	VMOVUPS      Y10, Y13
+	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y10, Y12, Y13
+	VBROADCASTSS constants<>+148(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y8
+	VFMADD231PS  Y7, Y5, Y9
+	VFMADD231PS  Y8, Y11, Y13
+	VBROADCASTSS constants<>+152(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y8
+	VFMADD231PS  Y7, Y5, Y9
+	VFMADD231PS  Y8, Y11, Y13
+	VBROADCASTSS constants<>+156(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y7
+	VCMPPS       $0x15, Y5, Y3, Y5
+	VCMPPS       $0x15, Y7, Y6, Y7
+	VBLENDVPS    Y5, Y3, Y9, Y5
+	VBLENDVPS    Y7, Y6, Y13, Y8
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y9, Y9, Y9
+	VCMPPS       $0x00, Y7, Y3, Y7
+	VCMPPS       $0x00, Y9, Y6, Y10
+	VBROADCASTSS constants<>+36(SB), Y9
+	VBROADCASTSS constants<>+36(SB), Y11
+	VBLENDVPS    Y7, Y9, Y5, Y5
+	VBLENDVPS    Y10, Y11, Y8, Y8
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y9, Y9, Y9
+	VCMPPS       $0x11, Y7, Y3, Y7
+	VCMPPS       $0x11, Y9, Y6, Y10
+	VBROADCASTSS constants<>+40(SB), Y9
+	VBROADCASTSS constants<>+40(SB), Y11
+	VBLENDVPS    Y7, Y9, Y5, Y5
+	VBLENDVPS    Y10, Y11, Y8, Y8
+	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+88(SB), Y9
+	VSUBPS       Y7, Y3, Y7
+	VSUBPS       Y9, Y6, Y9
+	VSUBPS       Y7, Y1, Y7
+	VSUBPS       Y9, Y4, Y9
+	VDIVPS       Y3, Y7, Y3
+	VDIVPS       Y6, Y9, Y7
+	VCMPPS       $0x00, Y3, Y3, Y6
+	VCMPPS       $0x00, Y7, Y7, Y9
+	VADDPS       Y3, Y5, Y3
+	VADDPS       Y7, Y8, Y7
+	VBLENDVPS    Y6, Y3, Y5, Y3
+	VBLENDVPS    Y9, Y7, Y8, Y6
+	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+228(SB), Y7
+	VANDPS       Y5, Y1, Y1
+	VANDPS       Y7, Y4, Y4
+	VORPS        Y1, Y3, Y1
+	VORPS        Y4, Y6, Y4
+	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+84(SB), Y5
+	VMULPS       Y3, Y1, Y1
+	VMULPS       Y5, Y4, Y4
+	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y5
+	VANDPS       Y3, Y0, Y0
+	VANDPS       Y5, Y2, Y2
+	VORPS        Y0, Y1, Y0
+	VORPS        Y2, Y4, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y0
+	VBROADCASTSS constants<>+160(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VADDPS       Y1, Y1, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VSUBPS       Y1, Y3, Y1
+	VDIVPS       Y1, Y2, Y1
+	VBROADCASTSS constants<>+88(SB), Y2
+	VADDPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+96(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBROADCASTSS constants<>+100(SB), Y4
+	VMULPS       Y4, Y2, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y4
+	VBROADCASTSS constants<>+104(SB), Y5
+	VPSUBD       Y5, Y4, Y5
+	VPSRAD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y5, Y6
+	VPSUBD       Y6, Y4, Y4
+	VBROADCASTSS constants<>+88(SB), Y6
+	VSUBPS       Y6, Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS constants<>+108(SB), Y6
+	VXORPS       Y7, Y7, Y7
+	VBLENDVPS    Y3, Y6, Y7, Y3
+	VSUBPS       Y3, Y5, Y3
+	VBROADCASTSS constants<>+112(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+120(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+124(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+128(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+132(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+136(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VBROADCASTSS constants<>+140(SB), Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+144(SB), Y5
+	VFMADD231PS  Y4, Y6, Y5
+	VMULPS       Y4, Y5, Y5
+	VMOVUPS      Y4, Y6
+	VFMADD231PS  Y4, Y5, Y6
+	VBROADCASTSS constants<>+148(SB), Y4
+	VFMADD231PS  Y4, Y3, Y6
+	VBROADCASTSS constants<>+152(SB), Y4
+	VFMADD231PS  Y4, Y3, Y6
+	VBROADCASTSS constants<>+156(SB), Y3
+	VCMPPS       $0x15, Y3, Y2, Y3
+	VBLENDVPS    Y3, Y2, Y6, Y3
+	VXORPS       Y4, Y4, Y4
+	VCMPPS       $0x00, Y4, Y2, Y4
+	VBROADCASTSS constants<>+36(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VCMPPS       $0x11, Y4, Y2, Y4
+	VBROADCASTSS constants<>+40(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBROADCASTSS constants<>+88(SB), Y4
+	VSUBPS       Y4, Y2, Y4
+	VSUBPS       Y4, Y1, Y4
+	VDIVPS       Y2, Y4, Y2
+	VCMPPS       $0x00, Y2, Y2, Y4
+	VADDPS       Y2, Y3, Y2
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBROADCASTSS constants<>+228(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VBROADCASTSS constants<>+84(SB), Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS constants<>+228(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VORPS        Y0, Y1, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VADDPS       Y2, Y2, Y3
+	VBROADCASTSS constants<>+88(SB), Y4
+	VSUBPS       Y2, Y4, Y2
+	VDIVPS       Y2, Y3, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VADDPS       Y3, Y2, Y3
+	VBROADCASTSS constants<>+96(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y4
+	VBROADCASTSS constants<>+100(SB), Y5
+	VMULPS       Y5, Y3, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y5
+	VBROADCASTSS constants<>+104(SB), Y6
+	VPSUBD       Y6, Y5, Y6
+	VPSRAD       $0x17, Y6, Y6
+	VPSLLD       $0x17, Y6, Y7
+	VPSUBD       Y7, Y5, Y5
+	VBROADCASTSS constants<>+88(SB), Y7
+	VSUBPS       Y7, Y5, Y5
+	VCVTDQ2PS    Y6, Y6
+	VBROADCASTSS constants<>+108(SB), Y7
+	VXORPS       Y8, Y8, Y8
+	VBLENDVPS    Y4, Y7, Y8, Y4
+	VSUBPS       Y4, Y6, Y4
+	VBROADCASTSS constants<>+112(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+120(SB), Y6
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+124(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+128(SB), Y6
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+132(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+136(SB), Y6
+	VFMADD231PS  Y5, Y7, Y6
+	VBROADCASTSS constants<>+140(SB), Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+144(SB), Y6
+	VFMADD231PS  Y5, Y7, Y6
+	VMULPS       Y5, Y6, Y6
+	VMOVUPS      Y5, Y7
+	VFMADD231PS  Y5, Y6, Y7
+	VBROADCASTSS constants<>+148(SB), Y5
+	VFMADD231PS  Y5, Y4, Y7
+	VBROADCASTSS constants<>+152(SB), Y5
+	VFMADD231PS  Y5, Y4, Y7
+	VBROADCASTSS constants<>+156(SB), Y4
+	VCMPPS       $0x15, Y4, Y3, Y4
+	VBLENDVPS    Y4, Y3, Y7, Y4
+	VXORPS       Y5, Y5, Y5
+	VCMPPS       $0x00, Y5, Y3, Y5
+	VBROADCASTSS constants<>+36(SB), Y6
+	VBLENDVPS    Y5, Y6, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VCMPPS       $0x11, Y5, Y3, Y5
+	VBROADCASTSS constants<>+40(SB), Y6
+	VBLENDVPS    Y5, Y6, Y4, Y4
+	VBROADCASTSS constants<>+88(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VSUBPS       Y5, Y2, Y5
+	VDIVPS       Y3, Y5, Y3
+	VCMPPS       $0x00, Y3, Y3, Y5
+	VADDPS       Y3, Y4, Y3
+	VBLENDVPS    Y5, Y3, Y4, Y3
+	VBROADCASTSS constants<>+228(SB), Y4
+	VANDPS       Y4, Y2, Y2
+	VORPS        Y2, Y3, Y2
+	VBROADCASTSS constants<>+84(SB), Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+228(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func expm1AVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·expm1AVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+44(SB), Y1
+	VBROADCASTSS constants<>+44(SB), Y3
+	VMINPS       Y0, Y1, Y1
+	VMINPS       Y2, Y3, Y4
+	VBROADCASTSS constants<>+496(SB), Y3
+	VBROADCASTSS constants<>+496(SB), Y5
+	VMAXPS       Y1, Y3, Y1
+	VMAXPS       Y4, Y5, Y5
+	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+56(SB), Y4
+	VBROADCASTSS constants<>+56(SB), Y7
+	VFMADD231PS  Y4, Y1, Y3
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+52(SB), Y7
+	VSUBPS       Y4, Y3, Y3
+	VSUBPS       Y7, Y6, Y4
+	VMOVUPS      Y1, Y1
+	VMOVUPS      Y5, Y6
+	VBROADCASTSS constants<>+60(SB), Y5
+	VBROADCASTSS constants<>+60(SB), Y7
+	VFMADD231PS  Y5, Y3, Y1
+	VFMADD231PS  Y7, Y4, Y6
+	VBROADCASTSS constants<>+64(SB), Y5
+	VBROADCASTSS constants<>+64(SB), Y7
+	VFMADD231PS  Y5, Y3, Y1
+	VFMADD231PS  Y7, Y4, Y6
+	VBROADCASTSS constants<>+500(SB), Y5
+	VBROADCASTSS constants<>+500(SB), Y8
+	VBROADCASTSS constants<>+68(SB), Y7
+	VBROADCASTSS constants<>+68(SB), Y9
+	VFMADD231PS  Y1, Y5, Y7
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS constants<>+504(SB), Y5
+	VBROADCASTSS constants<>+504(SB), Y8
+	VFMADD231PS  Y1, Y7, Y5
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS constants<>+76(SB), Y7
+	VBROADCASTSS constants<>+76(SB), Y9
+	VFMADD231PS  Y1, Y5, Y7
+	VFMADD231PS  Y6, Y8, Y9
+	VBROADCASTSS constants<>+488(SB), Y5
+	VBROADCASTSS constants<>+488(SB), Y8
+	VFMADD231PS  Y1, Y7, Y5
+	VFMADD231PS  Y6, Y9, Y8
+	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+84(SB), Y9
+	VFMADD231PS  Y1, Y5, Y7
+	VFMADD231PS  Y6, Y8, Y9
+	VMULPS       Y1, Y7, Y5
+	VMULPS       Y6, Y9, Y8
+	VMOVUPS      Y1, Y7
+	VMOVUPS      Y6, Y9
+	VFMADD231PS  Y1, Y5, Y7
+	VFMADD231PS  Y6, Y8, Y9
+	VCVTPS2DQ    Y3, Y1
+	VCVTPS2DQ    Y4, Y6
+	VBROADCASTSS constants<>+508(SB), Y5
+	VBROADCASTSS constants<>+508(SB), Y8
+	VPADDD       Y5, Y1, Y1
+	VPADDD       Y8, Y6, Y5
+	VPSLLD       $0x17, Y1, Y1
+	VPSLLD       $0x17, Y5, Y6
+	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+84(SB), Y8
+	VSUBPS       Y5, Y1, Y5
+	VSUBPS       Y8, Y6, Y8
+	VFMADD231PS  Y7, Y1, Y5
+	VFMADD231PS  Y9, Y6, Y8
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y6, Y6, Y6
+	VCMPPS       $0x00, Y1, Y3, Y1
+	VCMPPS       $0x00, Y6, Y4, Y3
+	VADDPS       Y5, Y5, Y4
+	VADDPS       Y8, Y8, Y5
+	VBLENDVPS    Y1, Y7, Y4, Y1
+	VBLENDVPS    Y3, Y9, Y5, Y4
+	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y5
+	VANDPS       Y3, Y0, Y0
+	VANDPS       Y5, Y2, Y2
+	VORPS        Y0, Y1, Y0
+	VORPS        Y2, Y4, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y0
+	VBROADCASTSS constants<>+44(SB), Y1
+	VMINPS       Y0, Y1, Y1
+	VBROADCASTSS constants<>+496(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS constants<>+52(SB), Y2
+	VBROADCASTSS constants<>+56(SB), Y3
+	VFMADD231PS  Y3, Y1, Y2
+	VBROADCASTSS constants<>+52(SB), Y3
+	VSUBPS       Y3, Y2, Y2
+	VMOVUPS      Y1, Y1
+	VBROADCASTSS constants<>+60(SB), Y3
+	VFMADD231PS  Y3, Y2, Y1
+	VBROADCASTSS constants<>+64(SB), Y3
+	VFMADD231PS  Y3, Y2, Y1
+	VBROADCASTSS constants<>+500(SB), Y3
+	VBROADCASTSS constants<>+68(SB), Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VBROADCASTSS constants<>+504(SB), Y3
+	VFMADD231PS  Y1, Y4, Y3
+	VBROADCASTSS constants<>+76(SB), Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VBROADCASTSS constants<>+488(SB), Y3
+	VFMADD231PS  Y1, Y4, Y3
+	VBROADCASTSS constants<>+84(SB), Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VMULPS       Y1, Y4, Y3
+	VMOVUPS      Y1, Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VCVTPS2DQ    Y2, Y1
+	VBROADCASTSS constants<>+508(SB), Y3
+	VPADDD       Y3, Y1, Y1
+	VPSLLD       $0x17, Y1, Y1
+	VBROADCASTSS constants<>+84(SB), Y3
+	VSUBPS       Y3, Y1, Y3
+	VFMADD231PS  Y4, Y1, Y3
+	VXORPS       Y1, Y1, Y1
+	VCMPPS       $0x00, Y1, Y2, Y1
+	VADDPS       Y3, Y3, Y2
+	VBLENDVPS    Y1, Y4, Y2, Y1
+	VBROADCASTSS constants<>+228(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VORPS        Y0, Y1, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VBROADCASTSS constants<>+44(SB), Y2
+	VMINPS       Y1, Y2, Y2
+	VBROADCASTSS constants<>+496(SB), Y3
+	VMAXPS       Y2, Y3, Y2
+	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+56(SB), Y4
+	VFMADD231PS  Y4, Y2, Y3
+	VBROADCASTSS constants<>+52(SB), Y4
+	VSUBPS       Y4, Y3, Y3
+	VMOVUPS      Y2, Y2
+	VBROADCASTSS constants<>+60(SB), Y4
+	VFMADD231PS  Y4, Y3, Y2
+	VBROADCASTSS constants<>+64(SB), Y4
+	VFMADD231PS  Y4, Y3, Y2
+	VBROADCASTSS constants<>+500(SB), Y4
+	VBROADCASTSS constants<>+68(SB), Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS constants<>+504(SB), Y4
+	VFMADD231PS  Y2, Y5, Y4
+	VBROADCASTSS constants<>+76(SB), Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS constants<>+488(SB), Y4
+	VFMADD231PS  Y2, Y5, Y4
+	VBROADCASTSS constants<>+84(SB), Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VMULPS       Y2, Y5, Y4
+	VMOVUPS      Y2, Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VCVTPS2DQ    Y3, Y2
+	VBROADCASTSS constants<>+508(SB), Y4
+	VPADDD       Y4, Y2, Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS constants<>+84(SB), Y4
+	VSUBPS       Y4, Y2, Y4
+	VFMADD231PS  Y5, Y2, Y4
+	VXORPS       Y2, Y2, Y2
+	VCMPPS       $0x00, Y2, Y3, Y2
+	VADDPS       Y4, Y4, Y3
+	VBLENDVPS    Y2, Y5, Y3, Y2
+	VBROADCASTSS constants<>+228(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VORPS        Y1, Y2, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func softsignAVX2(dst []float32, x []float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·softsignAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y2
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
+	VANDPS       Y1, Y0, Y1
+	VANDPS       Y3, Y2, Y4
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+88(SB), Y5
+	VADDPS       Y3, Y1, Y1
+	VADDPS       Y5, Y4, Y3
+	VDIVPS       Y1, Y0, Y0
+	VDIVPS       Y3, Y2, Y1
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y0
+	VBROADCASTSS constants<>+160(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS constants<>+88(SB), Y2
+	VADDPS       Y2, Y1, Y1
+	VDIVPS       Y1, Y0, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VBROADCASTSS constants<>+160(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+88(SB), Y3
+	VADDPS       Y3, Y2, Y2
+	VDIVPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
 skip5:
@@ -14082,38 +17571,38 @@ loop2:
 	VMULPS       Y4, Y9, Y4
 	VBLENDVPS    Y1, Y5, Y0, Y0
 	VBLENDVPS    Y6, Y7, Y4, Y5
-	VBROADCASTSS constants<>+360(SB), Y1
-	VBROADCASTSS constants<>+360(SB), Y6
-	VBROADCASTSS constants<>+364(SB), Y4
-	VBROADCASTSS constants<>+364(SB), Y7
+	VBROADCASTSS constants<>+512(SB), Y1
+	VBROADCASTSS constants<>+512(SB), Y6
+	VBROADCASTSS constants<>+516(SB), Y4
+	VBROADCASTSS constants<>+516(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+368(SB), Y1
-	VBROADCASTSS constants<>+368(SB), Y6
+	VBROADCASTSS constants<>+520(SB), Y1
+	VBROADCASTSS constants<>+520(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+372(SB), Y4
-	VBROADCASTSS constants<>+372(SB), Y7
+	VBROADCASTSS constants<>+524(SB), Y4
+	VBROADCASTSS constants<>+524(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+376(SB), Y1
-	VBROADCASTSS constants<>+376(SB), Y6
+	VBROADCASTSS constants<>+528(SB), Y1
+	VBROADCASTSS constants<>+528(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+380(SB), Y4
-	VBROADCASTSS constants<>+380(SB), Y7
+	VBROADCASTSS constants<>+532(SB), Y4
+	VBROADCASTSS constants<>+532(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+384(SB), Y1
-	VBROADCASTSS constants<>+384(SB), Y6
+	VBROADCASTSS constants<>+536(SB), Y1
+	VBROADCASTSS constants<>+536(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+388(SB), Y4
-	VBROADCASTSS constants<>+388(SB), Y7
+	VBROADCASTSS constants<>+540(SB), Y4
+	VBROADCASTSS constants<>+540(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+392(SB), Y1
-	VBROADCASTSS constants<>+392(SB), Y6
+	VBROADCASTSS constants<>+544(SB), Y1
+	VBROADCASTSS constants<>+544(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
 	VMULPS       Y0, Y1, Y1
@@ -14188,22 +17677,22 @@ loop4:
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y5, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+360(SB), Y1
-	VBROADCASTSS constants<>+364(SB), Y3
+	VBROADCASTSS constants<>+512(SB), Y1
+	VBROADCASTSS constants<>+516(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+368(SB), Y1
+	VBROADCASTSS constants<>+520(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+372(SB), Y3
+	VBROADCASTSS constants<>+524(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+376(SB), Y1
+	VBROADCASTSS constants<>+528(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+380(SB), Y3
+	VBROADCASTSS constants<>+532(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+384(SB), Y1
+	VBROADCASTSS constants<>+536(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+388(SB), Y3
+	VBROADCASTSS constants<>+540(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+392(SB), Y1
+	VBROADCASTSS constants<>+544(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VMULPS       Y0, Y1, Y1
 	VMOVUPS      Y0, Y3
@@ -14276,22 +17765,22 @@ skip3:
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y6, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+360(SB), Y2
-	VBROADCASTSS constants<>+364(SB), Y4
+	VBROADCASTSS constants<>+512(SB), Y2
+	VBROADCASTSS constants<>+516(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+368(SB), Y2
+	VBROADCASTSS constants<>+520(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+372(SB), Y4
+	VBROADCASTSS constants<>+524(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+376(SB), Y2
+	VBROADCASTSS constants<>+528(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+380(SB), Y4
+	VBROADCASTSS constants<>+532(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+384(SB), Y2
+	VBROADCASTSS constants<>+536(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+388(SB), Y4
+	VBROADCASTSS constants<>+540(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+392(SB), Y2
+	VBROADCASTSS constants<>+544(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
 	VMULPS       Y1, Y2, Y2
 	VMOVUPS      Y1, Y4
@@ -16010,6 +19499,205 @@ skip5:
 	VZEROUPPER
 	RET
 
+// func binariesLeakRowsAVX2(dst []float32, x []float32, y []float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·binariesLeakRowsAVX2(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dst_len+8(FP), BX
+	MOVQ $0x00000000, SI
+	CMPQ BX, $0x00000010
+	JLT  skip1
+
+loop2:
+	VMOVUPS   (CX)(SI*4), Y0
+	VMOVUPS   32(CX)(SI*4), Y3
+	VMOVUPS   (DX)(SI*4), Y1
+	VMOVUPS   32(DX)(SI*4), Y4
+	VXORPS    Y2, Y2, Y2
+	VXORPS    Y5, Y5, Y5
+	VCMPPS    $0x11, Y2, Y0, Y2
+	VCMPPS    $0x11, Y5, Y3, Y5
+	VMULPS    Y1, Y0, Y1
+	VMULPS    Y4, Y3, Y4
+	VBLENDVPS Y2, Y1, Y0, Y0
+	VBLENDVPS Y5, Y4, Y3, Y1
+	VMOVUPS   Y0, (AX)(SI*4)
+	VMOVUPS   Y1, 32(AX)(SI*4)
+	ADDQ      $0x00000010, SI
+	SUBQ      $0x00000010, BX
+	CMPQ      BX, $0x00000010
+	JGE       loop2
+
+skip1:
+	CMPQ BX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS   (CX)(SI*4), Y0
+	VMOVUPS   (DX)(SI*4), Y1
+	VXORPS    Y2, Y2, Y2
+	VCMPPS    $0x11, Y2, Y0, Y2
+	VMULPS    Y1, Y0, Y1
+	VBLENDVPS Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, (AX)(SI*4)
+	ADDQ      $0x00000008, SI
+	SUBQ      $0x00000008, BX
+	CMPQ      BX, $0x00000008
+	JGE       loop4
+
+skip3:
+	TESTQ        BX, BX
+	JEQ          skip5
+	MOVQ         $-1, DI
+	BZHIQ        BX, DI, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VMASKMOVPS   (CX)(SI*4), Y0, Y1
+	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VXORPS       Y3, Y3, Y3
+	VCMPPS       $0x11, Y3, Y1, Y3
+	VMULPS       Y2, Y1, Y2
+	VBLENDVPS    Y3, Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesLeakRowScalarAVX2(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·binariesLeakRowScalarAVX2(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Y0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS   (CX)(BX*4), Y1
+	VMOVUPS   32(CX)(BX*4), Y3
+	VXORPS    Y2, Y2, Y2
+	VXORPS    Y4, Y4, Y4
+	VCMPPS    $0x11, Y2, Y1, Y2
+	VCMPPS    $0x11, Y4, Y3, Y5
+	VMULPS    Y0, Y1, Y4
+	VMULPS    Y0, Y3, Y6
+	VBLENDVPS Y2, Y4, Y1, Y1
+	VBLENDVPS Y5, Y6, Y3, Y2
+	VMOVUPS   Y1, (AX)(BX*4)
+	VMOVUPS   Y2, 32(AX)(BX*4)
+	ADDQ      $0x00000010, BX
+	SUBQ      $0x00000010, DX
+	CMPQ      DX, $0x00000010
+	JGE       loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS   (CX)(BX*4), Y1
+	VXORPS    Y2, Y2, Y2
+	VCMPPS    $0x11, Y2, Y1, Y2
+	VMULPS    Y0, Y1, Y3
+	VBLENDVPS Y2, Y3, Y1, Y1
+	VMOVUPS   Y1, (AX)(BX*4)
+	ADDQ      $0x00000008, BX
+	SUBQ      $0x00000008, DX
+	CMPQ      DX, $0x00000008
+	JGE       loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X1
+	VBROADCASTSS X1, Y1
+	VMOVUPS      constants<>+0(SB), Y2
+	VPSLLVD      Y2, Y1, Y1
+	VMASKMOVPS   (CX)(BX*4), Y1, Y2
+	VXORPS       Y3, Y3, Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VMULPS       Y0, Y2, Y0
+	VBLENDVPS    Y3, Y0, Y2, Y0
+	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesLeakScalarRowAVX2(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·binariesLeakScalarRowAVX2(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Y0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS   (CX)(BX*4), Y1
+	VMOVUPS   32(CX)(BX*4), Y3
+	VXORPS    Y2, Y2, Y2
+	VXORPS    Y4, Y4, Y4
+	VCMPPS    $0x11, Y2, Y0, Y2
+	VCMPPS    $0x11, Y4, Y0, Y4
+	VMULPS    Y1, Y0, Y1
+	VMULPS    Y3, Y0, Y3
+	VBLENDVPS Y2, Y1, Y0, Y1
+	VBLENDVPS Y4, Y3, Y0, Y2
+	VMOVUPS   Y1, (AX)(BX*4)
+	VMOVUPS   Y2, 32(AX)(BX*4)
+	ADDQ      $0x00000010, BX
+	SUBQ      $0x00000010, DX
+	CMPQ      DX, $0x00000010
+	JGE       loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS   (CX)(BX*4), Y1
+	VXORPS    Y2, Y2, Y2
+	VCMPPS    $0x11, Y2, Y0, Y2
+	VMULPS    Y1, Y0, Y1
+	VBLENDVPS Y2, Y1, Y0, Y1
+	VMOVUPS   Y1, (AX)(BX*4)
+	ADDQ      $0x00000008, BX
+	SUBQ      $0x00000008, DX
+	CMPQ      DX, $0x00000008
+	JGE       loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X1
+	VBROADCASTSS X1, Y1
+	VMOVUPS      constants<>+0(SB), Y2
+	VPSLLVD      Y2, Y1, Y1
+	VMASKMOVPS   (CX)(BX*4), Y1, Y2
+	VXORPS       Y3, Y3, Y3
+	VCMPPS       $0x11, Y3, Y0, Y3
+	VMULPS       Y2, Y0, Y2
+	VBLENDVPS    Y3, Y2, Y0, Y0
+	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
 // func clampAVX2(dst []float32, x []float32, a float32, b float32)
 // Requires: AVX, AVX2, BMI2
 TEXT ·clampAVX2(SB), NOSPLIT, $0-56
@@ -16121,6 +19809,376 @@ skip3:
 	VMOVUPS      Y1, Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VMASKMOVPS   Y1, Y2, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func thresholdAVX2(dst []float32, x []float32, a float32, b float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·thresholdAVX2(SB), NOSPLIT, $0-56
+	VBROADCASTSS a+48(FP), Y0
+	VBROADCASTSS b+52(FP), Y1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS   (CX)(BX*4), Y2
+	VMOVUPS   32(CX)(BX*4), Y4
+	VCMPPS    $0x11, Y2, Y0, Y3
+	VCMPPS    $0x11, Y4, Y0, Y5
+	VBLENDVPS Y3, Y2, Y1, Y2
+	VBLENDVPS Y5, Y4, Y1, Y3
+	VMOVUPS   Y2, (AX)(BX*4)
+	VMOVUPS   Y3, 32(AX)(BX*4)
+	ADDQ      $0x00000010, BX
+	SUBQ      $0x00000010, DX
+	CMPQ      DX, $0x00000010
+	JGE       loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS   (CX)(BX*4), Y2
+	VCMPPS    $0x11, Y2, Y0, Y3
+	VBLENDVPS Y3, Y2, Y1, Y2
+	VMOVUPS   Y2, (AX)(BX*4)
+	ADDQ      $0x00000008, BX
+	SUBQ      $0x00000008, DX
+	CMPQ      DX, $0x00000008
+	JGE       loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	VMASKMOVPS   (CX)(BX*4), Y2, Y3
+	VCMPPS       $0x11, Y3, Y0, Y0
+	VBLENDVPS    Y0, Y3, Y1, Y0
+	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func shrinkAVX2(dst []float32, x []float32, a float32, b float32)
+// Requires: AVX, AVX2, BMI2
+TEXT ·shrinkAVX2(SB), NOSPLIT, $0-56
+	VBROADCASTSS a+48(FP), Y0
+	VBROADCASTSS b+52(FP), Y1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y2
+	VMOVUPS      32(CX)(BX*4), Y6
+	VCMPPS       $0x11, Y2, Y0, Y3
+	VCMPPS       $0x11, Y6, Y0, Y7
+	VSUBPS       Y1, Y2, Y4
+	VSUBPS       Y1, Y6, Y8
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y9, Y9, Y9
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VBLENDVPS    Y7, Y8, Y9, Y5
+	VBROADCASTSS constants<>+228(SB), Y4
+	VBROADCASTSS constants<>+228(SB), Y7
+	VXORPS       Y4, Y0, Y4
+	VXORPS       Y7, Y0, Y7
+	VCMPPS       $0x11, Y4, Y2, Y4
+	VCMPPS       $0x11, Y7, Y6, Y7
+	VADDPS       Y1, Y2, Y2
+	VADDPS       Y1, Y6, Y6
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBLENDVPS    Y7, Y6, Y5, Y3
+	VMOVUPS      Y2, (AX)(BX*4)
+	VMOVUPS      Y3, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y2
+	VCMPPS       $0x11, Y2, Y0, Y3
+	VSUBPS       Y1, Y2, Y4
+	VXORPS       Y5, Y5, Y5
+	VBLENDVPS    Y3, Y4, Y5, Y3
+	VBROADCASTSS constants<>+228(SB), Y4
+	VXORPS       Y4, Y0, Y4
+	VCMPPS       $0x11, Y4, Y2, Y4
+	VADDPS       Y1, Y2, Y2
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VMOVUPS      Y2, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	VMASKMOVPS   (CX)(BX*4), Y2, Y3
+	VCMPPS       $0x11, Y3, Y0, Y4
+	VSUBPS       Y1, Y3, Y5
+	VXORPS       Y6, Y6, Y6
+	VBLENDVPS    Y4, Y5, Y6, Y4
+	VBROADCASTSS constants<>+228(SB), Y5
+	VXORPS       Y5, Y0, Y0
+	VCMPPS       $0x11, Y0, Y3, Y0
+	VADDPS       Y1, Y3, Y1
+	VBLENDVPS    Y0, Y1, Y4, Y0
+	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func eluAVX2(dst []float32, x []float32, a float32, b float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·eluAVX2(SB), NOSPLIT, $0-56
+	VBROADCASTSS a+48(FP), Y0
+	VBROADCASTSS b+52(FP), Y1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y2
+	VMOVUPS      32(CX)(BX*4), Y5
+	VDIVPS       Y1, Y2, Y3
+	VDIVPS       Y1, Y5, Y6
+	VBROADCASTSS constants<>+44(SB), Y4
+	VBROADCASTSS constants<>+44(SB), Y7
+	VMINPS       Y3, Y4, Y3
+	VMINPS       Y6, Y7, Y6
+	VBROADCASTSS constants<>+496(SB), Y4
+	VBROADCASTSS constants<>+496(SB), Y7
+	VMAXPS       Y3, Y4, Y3
+	VMAXPS       Y6, Y7, Y7
+	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+52(SB), Y8
+	VBROADCASTSS constants<>+56(SB), Y6
+	VBROADCASTSS constants<>+56(SB), Y9
+	VFMADD231PS  Y6, Y3, Y4
+	VFMADD231PS  Y9, Y7, Y8
+	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+52(SB), Y9
+	VSUBPS       Y6, Y4, Y4
+	VSUBPS       Y9, Y8, Y6
+	VMOVUPS      Y3, Y3
+	VMOVUPS      Y7, Y8
+	VBROADCASTSS constants<>+60(SB), Y7
+	VBROADCASTSS constants<>+60(SB), Y9
+	VFMADD231PS  Y7, Y4, Y3
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS constants<>+64(SB), Y7
+	VBROADCASTSS constants<>+64(SB), Y9
+	VFMADD231PS  Y7, Y4, Y3
+	VFMADD231PS  Y9, Y6, Y8
+	VBROADCASTSS constants<>+500(SB), Y7
+	VBROADCASTSS constants<>+500(SB), Y10
+	VBROADCASTSS constants<>+68(SB), Y9
+	VBROADCASTSS constants<>+68(SB), Y11
+	VFMADD231PS  Y3, Y7, Y9
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+504(SB), Y7
+	VBROADCASTSS constants<>+504(SB), Y10
+	VFMADD231PS  Y3, Y9, Y7
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS constants<>+76(SB), Y9
+	VBROADCASTSS constants<>+76(SB), Y11
+	VFMADD231PS  Y3, Y7, Y9
+	VFMADD231PS  Y8, Y10, Y11
+	VBROADCASTSS constants<>+488(SB), Y7
+	VBROADCASTSS constants<>+488(SB), Y10
+	VFMADD231PS  Y3, Y9, Y7
+	VFMADD231PS  Y8, Y11, Y10
+	VBROADCASTSS constants<>+84(SB), Y9
+	VBROADCASTSS constants<>+84(SB), Y11
+	VFMADD231PS  Y3, Y7, Y9
+	VFMADD231PS  Y8, Y10, Y11
+	VMULPS       Y3, Y9, Y7
+	VMULPS       Y8, Y11, Y10
+	VMOVUPS      Y3, Y9
+	VMOVUPS      Y8, Y11
+	VFMADD231PS  Y3, Y7, Y9
+	VFMADD231PS  Y8, Y10, Y11
+	VCVTPS2DQ    Y4, Y3
+	VCVTPS2DQ    Y6, Y8
+	VBROADCASTSS constants<>+508(SB), Y7
+	VBROADCASTSS constants<>+508(SB), Y10
+	VPADDD       Y7, Y3, Y3
+	VPADDD       Y10, Y8, Y7
+	VPSLLD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y7, Y8
+	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+84(SB), Y10
+	VSUBPS       Y7, Y3, Y7
+	VSUBPS       Y10, Y8, Y10
+	VFMADD231PS  Y9, Y3, Y7
+	VFMADD231PS  Y11, Y8, Y10
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y8, Y8, Y8
+	VCMPPS       $0x00, Y3, Y4, Y3
+	VCMPPS       $0x00, Y8, Y6, Y4
+	VADDPS       Y7, Y7, Y6
+	VADDPS       Y10, Y10, Y7
+	VBLENDVPS    Y3, Y9, Y6, Y3
+	VBLENDVPS    Y4, Y11, Y7, Y4
+	VMULPS       Y0, Y3, Y3
+	VMULPS       Y0, Y4, Y6
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y7, Y7, Y7
+	VCMPPS       $0x11, Y4, Y2, Y4
+	VCMPPS       $0x11, Y7, Y5, Y7
+	VBLENDVPS    Y4, Y3, Y2, Y2
+	VBLENDVPS    Y7, Y6, Y5, Y3
+	VMOVUPS      Y2, (AX)(BX*4)
+	VMOVUPS      Y3, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y2
+	VDIVPS       Y1, Y2, Y3
+	VBROADCASTSS constants<>+44(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VBROADCASTSS constants<>+496(SB), Y4
+	VMAXPS       Y3, Y4, Y3
+	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+56(SB), Y5
+	VFMADD231PS  Y5, Y3, Y4
+	VBROADCASTSS constants<>+52(SB), Y5
+	VSUBPS       Y5, Y4, Y4
+	VMOVUPS      Y3, Y3
+	VBROADCASTSS constants<>+60(SB), Y5
+	VFMADD231PS  Y5, Y4, Y3
+	VBROADCASTSS constants<>+64(SB), Y5
+	VFMADD231PS  Y5, Y4, Y3
+	VBROADCASTSS constants<>+500(SB), Y5
+	VBROADCASTSS constants<>+68(SB), Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VBROADCASTSS constants<>+504(SB), Y5
+	VFMADD231PS  Y3, Y6, Y5
+	VBROADCASTSS constants<>+76(SB), Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VBROADCASTSS constants<>+488(SB), Y5
+	VFMADD231PS  Y3, Y6, Y5
+	VBROADCASTSS constants<>+84(SB), Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VMULPS       Y3, Y6, Y5
+	VMOVUPS      Y3, Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VCVTPS2DQ    Y4, Y3
+	VBROADCASTSS constants<>+508(SB), Y5
+	VPADDD       Y5, Y3, Y3
+	VPSLLD       $0x17, Y3, Y3
+	VBROADCASTSS constants<>+84(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VFMADD231PS  Y6, Y3, Y5
+	VXORPS       Y3, Y3, Y3
+	VCMPPS       $0x00, Y3, Y4, Y3
+	VADDPS       Y5, Y5, Y4
+	VBLENDVPS    Y3, Y6, Y4, Y3
+	VMULPS       Y0, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VCMPPS       $0x11, Y4, Y2, Y4
+	VBLENDVPS    Y4, Y3, Y2, Y2
+	VMOVUPS      Y2, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	VMASKMOVPS   (CX)(BX*4), Y2, Y3
+	VDIVPS       Y1, Y3, Y1
+	VBROADCASTSS constants<>+44(SB), Y4
+	VMINPS       Y1, Y4, Y1
+	VBROADCASTSS constants<>+496(SB), Y4
+	VMAXPS       Y1, Y4, Y1
+	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+56(SB), Y5
+	VFMADD231PS  Y5, Y1, Y4
+	VBROADCASTSS constants<>+52(SB), Y5
+	VSUBPS       Y5, Y4, Y4
+	VMOVUPS      Y1, Y1
+	VBROADCASTSS constants<>+60(SB), Y5
+	VFMADD231PS  Y5, Y4, Y1
+	VBROADCASTSS constants<>+64(SB), Y5
+	VFMADD231PS  Y5, Y4, Y1
+	VBROADCASTSS constants<>+500(SB), Y5
+	VBROADCASTSS constants<>+68(SB), Y6
+	VFMADD231PS  Y1, Y5, Y6
+	VBROADCASTSS constants<>+504(SB), Y5
+	VFMADD231PS  Y1, Y6, Y5
+	VBROADCASTSS constants<>+76(SB), Y6
+	VFMADD231PS  Y1, Y5, Y6
+	VBROADCASTSS constants<>+488(SB), Y5
+	VFMADD231PS  Y1, Y6, Y5
+	VBROADCASTSS constants<>+84(SB), Y6
+	VFMADD231PS  Y1, Y5, Y6
+	VMULPS       Y1, Y6, Y5
+	VMOVUPS      Y1, Y6
+	VFMADD231PS  Y1, Y5, Y6
+	VCVTPS2DQ    Y4, Y1
+	VBROADCASTSS constants<>+508(SB), Y5
+	VPADDD       Y5, Y1, Y1
+	VPSLLD       $0x17, Y1, Y1
+	VBROADCASTSS constants<>+84(SB), Y5
+	VSUBPS       Y5, Y1, Y5
+	VFMADD231PS  Y6, Y1, Y5
+	VXORPS       Y1, Y1, Y1
+	VCMPPS       $0x00, Y1, Y4, Y1
+	VADDPS       Y5, Y5, Y4
+	VBLENDVPS    Y1, Y6, Y4, Y1
+	VMULPS       Y0, Y1, Y0
+	VXORPS       Y1, Y1, Y1
+	VCMPPS       $0x11, Y1, Y3, Y1
+	VBLENDVPS    Y1, Y0, Y3, Y0
+	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
 
 skip5:
 	VZEROUPPER
@@ -16309,7 +20367,7 @@ skip1:
 TEXT ·compare0AVX2(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+396(SB), Y1
+	VBROADCASTSS constants<>+548(SB), Y1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -16346,7 +20404,7 @@ skip1:
 TEXT ·compare1AVX2(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+396(SB), Y1
+	VBROADCASTSS constants<>+548(SB), Y1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -16383,7 +20441,7 @@ skip1:
 TEXT ·compare2AVX2(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+396(SB), Y1
+	VBROADCASTSS constants<>+548(SB), Y1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -16420,7 +20478,7 @@ skip1:
 TEXT ·compare3AVX2(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+396(SB), Y1
+	VBROADCASTSS constants<>+548(SB), Y1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -17468,22 +21526,22 @@ loop6:
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y5, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+360(SB), Y1
-	VBROADCASTSS constants<>+364(SB), Y3
+	VBROADCASTSS constants<>+512(SB), Y1
+	VBROADCASTSS constants<>+516(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+368(SB), Y1
+	VBROADCASTSS constants<>+520(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+372(SB), Y3
+	VBROADCASTSS constants<>+524(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+376(SB), Y1
+	VBROADCASTSS constants<>+528(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+380(SB), Y3
+	VBROADCASTSS constants<>+532(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+384(SB), Y1
+	VBROADCASTSS constants<>+536(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+388(SB), Y3
+	VBROADCASTSS constants<>+540(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+392(SB), Y1
+	VBROADCASTSS constants<>+544(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VMULPS       Y0, Y1, Y1
 	VMOVUPS      Y0, Y3
@@ -17568,22 +21626,22 @@ loop9:
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y6, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+360(SB), Y2
-	VBROADCASTSS constants<>+364(SB), Y4
+	VBROADCASTSS constants<>+512(SB), Y2
+	VBROADCASTSS constants<>+516(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+368(SB), Y2
+	VBROADCASTSS constants<>+520(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+372(SB), Y4
+	VBROADCASTSS constants<>+524(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+376(SB), Y2
+	VBROADCASTSS constants<>+528(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+380(SB), Y4
+	VBROADCASTSS constants<>+532(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+384(SB), Y2
+	VBROADCASTSS constants<>+536(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+388(SB), Y4
+	VBROADCASTSS constants<>+540(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+392(SB), Y2
+	VBROADCASTSS constants<>+544(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
 	VMULPS       Y1, Y2, Y2
 	VMOVUPS      Y1, Y4
@@ -17712,38 +21770,38 @@ loop11:
 	VMULPS       Y4, Y9, Y4
 	VBLENDVPS    Y1, Y5, Y0, Y0
 	VBLENDVPS    Y6, Y7, Y4, Y5
-	VBROADCASTSS constants<>+360(SB), Y1
-	VBROADCASTSS constants<>+360(SB), Y6
-	VBROADCASTSS constants<>+364(SB), Y4
-	VBROADCASTSS constants<>+364(SB), Y7
+	VBROADCASTSS constants<>+512(SB), Y1
+	VBROADCASTSS constants<>+512(SB), Y6
+	VBROADCASTSS constants<>+516(SB), Y4
+	VBROADCASTSS constants<>+516(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+368(SB), Y1
-	VBROADCASTSS constants<>+368(SB), Y6
+	VBROADCASTSS constants<>+520(SB), Y1
+	VBROADCASTSS constants<>+520(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+372(SB), Y4
-	VBROADCASTSS constants<>+372(SB), Y7
+	VBROADCASTSS constants<>+524(SB), Y4
+	VBROADCASTSS constants<>+524(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+376(SB), Y1
-	VBROADCASTSS constants<>+376(SB), Y6
+	VBROADCASTSS constants<>+528(SB), Y1
+	VBROADCASTSS constants<>+528(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+380(SB), Y4
-	VBROADCASTSS constants<>+380(SB), Y7
+	VBROADCASTSS constants<>+532(SB), Y4
+	VBROADCASTSS constants<>+532(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+384(SB), Y1
-	VBROADCASTSS constants<>+384(SB), Y6
+	VBROADCASTSS constants<>+536(SB), Y1
+	VBROADCASTSS constants<>+536(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+388(SB), Y4
-	VBROADCASTSS constants<>+388(SB), Y7
+	VBROADCASTSS constants<>+540(SB), Y4
+	VBROADCASTSS constants<>+540(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+392(SB), Y1
-	VBROADCASTSS constants<>+392(SB), Y6
+	VBROADCASTSS constants<>+544(SB), Y1
+	VBROADCASTSS constants<>+544(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
 	VMULPS       Y0, Y1, Y1
@@ -17818,22 +21876,22 @@ loop13:
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y5, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+360(SB), Y1
-	VBROADCASTSS constants<>+364(SB), Y3
+	VBROADCASTSS constants<>+512(SB), Y1
+	VBROADCASTSS constants<>+516(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+368(SB), Y1
+	VBROADCASTSS constants<>+520(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+372(SB), Y3
+	VBROADCASTSS constants<>+524(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+376(SB), Y1
+	VBROADCASTSS constants<>+528(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+380(SB), Y3
+	VBROADCASTSS constants<>+532(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+384(SB), Y1
+	VBROADCASTSS constants<>+536(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+388(SB), Y3
+	VBROADCASTSS constants<>+540(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+392(SB), Y1
+	VBROADCASTSS constants<>+544(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VMULPS       Y0, Y1, Y1
 	VMOVUPS      Y0, Y3
@@ -17906,22 +21964,22 @@ skip12:
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y6, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+360(SB), Y2
-	VBROADCASTSS constants<>+364(SB), Y4
+	VBROADCASTSS constants<>+512(SB), Y2
+	VBROADCASTSS constants<>+516(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+368(SB), Y2
+	VBROADCASTSS constants<>+520(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+372(SB), Y4
+	VBROADCASTSS constants<>+524(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+376(SB), Y2
+	VBROADCASTSS constants<>+528(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+380(SB), Y4
+	VBROADCASTSS constants<>+532(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+384(SB), Y2
+	VBROADCASTSS constants<>+536(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+388(SB), Y4
+	VBROADCASTSS constants<>+540(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+392(SB), Y2
+	VBROADCASTSS constants<>+544(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
 	VMULPS       Y1, Y2, Y2
 	VMOVUPS      Y1, Y4
@@ -18539,13 +22597,13 @@ TEXT ·toBFloat16AVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VPSRLD       $0x10, Y0, Y1
-	VBROADCASTSS constants<>+396(SB), Y2
+	VBROADCASTSS constants<>+548(SB), Y2
 	VANDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+400(SB), Y2
+	VBROADCASTSS constants<>+552(SB), Y2
 	VPADDD       Y2, Y0, Y2
 	VPADDD       Y1, Y2, Y1
 	VCMPPS       $0x03, Y0, Y0, Y2
-	VBROADCASTSS constants<>+404(SB), Y3
+	VBROADCASTSS constants<>+556(SB), Y3
 	VORPS        Y3, Y0, Y0
 	VBLENDVPS    Y2, Y0, Y1, Y0
 	VPSRLD       $0x10, Y0, Y0
@@ -18574,13 +22632,13 @@ TEXT ·roundBFloat16AVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VPSRLD       $0x10, Y0, Y1
-	VBROADCASTSS constants<>+396(SB), Y2
+	VBROADCASTSS constants<>+548(SB), Y2
 	VANDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+400(SB), Y2
+	VBROADCASTSS constants<>+552(SB), Y2
 	VPADDD       Y2, Y0, Y2
 	VPADDD       Y1, Y2, Y1
 	VCMPPS       $0x03, Y0, Y0, Y2
-	VBROADCASTSS constants<>+404(SB), Y3
+	VBROADCASTSS constants<>+556(SB), Y3
 	VORPS        Y3, Y0, Y0
 	VBLENDVPS    Y2, Y0, Y1, Y0
 	VPSRLD       $0x10, Y0, Y0
@@ -18645,37 +22703,95 @@ skip1:
 // func quantizeAVX2(dst []byte, x []float32, scale float32, zero float32, flip uint32)
 // Requires: AVX, AVX2
 TEXT ·quantizeAVX2(SB), NOSPLIT, $0-60
-	MOVQ dst_base+0(FP), AX
-	MOVQ x_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
-	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000008
-	JLT  skip1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	VBROADCASTSS scale+48(FP), Y0
+	VBROADCASTSS zero+52(FP), Y1
+	VBROADCASTSS constants<>+228(SB), Y2
+	VXORPS       Y2, Y1, Y2
+	VBROADCASTSS constants<>+560(SB), Y3
+	VSUBPS       Y1, Y3, Y3
+	VCVTPS2DQ    Y1, Y1
+	VBROADCASTSS flip+56(FP), Y4
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000008
+	JLT          skip1
 
 loop2:
-	VBROADCASTSS zero+52(FP), Y0
-	VMOVUPS      (CX)(BX*4), Y1
-	VBROADCASTSS scale+48(FP), Y2
-	VDIVPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
-	VXORPS       Y2, Y0, Y2
-	VMAXPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+408(SB), Y2
-	VSUBPS       Y0, Y2, Y2
-	VMINPS       Y1, Y2, Y1
-	VCVTPS2DQ    Y1, Y1
-	VCVTPS2DQ    Y0, Y0
-	VPADDD       Y0, Y1, Y0
-	VBROADCASTSS flip+56(FP), Y1
-	VXORPS       Y1, Y0, Y0
-	VEXTRACTI128 $0x01, Y0, X1
-	VPACKUSDW    X1, X0, X1
-	VPACKUSWB    X1, X1, X1
-	VMOVQ        X1, (AX)(BX*1)
+	VMOVUPS      (CX)(BX*4), Y5
+	VDIVPS       Y0, Y5, Y5
+	VMAXPS       Y2, Y5, Y5
+	VMINPS       Y5, Y3, Y5
+	VCVTPS2DQ    Y5, Y5
+	VPADDD       Y1, Y5, Y5
+	VXORPS       Y4, Y5, Y5
+	VEXTRACTI128 $0x01, Y5, X6
+	VPACKUSDW    X6, X5, X6
+	VPACKUSWB    X6, X6, X6
+	VMOVQ        X6, (AX)(BX*1)
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
 	CMPQ         DX, $0x00000008
 	JGE          loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func requantizeAVX2(dst []byte, sums []int32, bias []int32, scales []float32, zero float32, flip uint32)
+// Requires: AVX, AVX2
+TEXT ·requantizeAVX2(SB), NOSPLIT, $0-104
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         sums_base+24(FP), CX
+	MOVQ         bias_base+48(FP), DX
+	MOVQ         scales_base+72(FP), BX
+	MOVQ         dst_len+8(FP), SI
+	VBROADCASTSS zero+96(FP), Y0
+	VBROADCASTSS constants<>+228(SB), Y1
+	VXORPS       Y1, Y0, Y1
+	VBROADCASTSS constants<>+560(SB), Y2
+	VSUBPS       Y0, Y2, Y2
+	VCVTPS2DQ    Y0, Y0
+	VBROADCASTSS flip+100(FP), Y3
+	CMPQ         SI, $0x00000001
+	JLT          skip1
+
+loop2:
+	MOVQ scales_len+80(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(R8*4), Y4
+	VMOVUPS      (DX)(R8*4), Y5
+	VPADDD       Y5, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      (BX)(R8*4), Y5
+	VMULPS       Y5, Y4, Y4
+	VMAXPS       Y1, Y4, Y4
+	VMINPS       Y4, Y2, Y4
+	VCVTPS2DQ    Y4, Y4
+	VPADDD       Y0, Y4, Y4
+	VXORPS       Y3, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VPACKUSDW    X5, X4, X5
+	VPACKUSWB    X5, X5, X5
+	VMOVQ        X5, (AX)(R8*1)
+	ADDQ         $0x00000008, R8
+	SUBQ         $0x00000008, DI
+	CMPQ         DI, $0x00000008
+	JGE          loop4
+
+skip3:
+	ADDQ R8, AX
+	LEAQ (CX)(R8*4), CX
+	SUBQ R8, SI
+	INCQ SI
+	SUBQ $0x00000001, SI
+	CMPQ SI, $0x00000001
+	JGE  loop2
 
 skip1:
 	VZEROUPPER
@@ -18723,7 +22839,7 @@ TEXT ·decodeCodes2AVX2(SB), NOSPLIT, $0-96
 	VMOVUPS      32(DX), Y2
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      32(DX), Y3
-	VBROADCASTSS constants<>+412(SB), Y4
+	VBROADCASTSS constants<>+564(SB), Y4
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000010
 	JLT          skip1
@@ -18943,7 +23059,7 @@ TEXT ·decodeCodes4AVX2(SB), NOSPLIT, $0-96
 	VMOVUPS      32(DX), Y2
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      32(DX), Y3
-	VBROADCASTSS constants<>+416(SB), Y4
+	VBROADCASTSS constants<>+568(SB), Y4
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000010
 	JLT          skip1
@@ -19067,7 +23183,7 @@ TEXT ·decodeCodes8AVX2(SB), NOSPLIT, $0-96
 	VMOVUPS      32(DX), Y2
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      32(DX), Y3
-	VBROADCASTSS constants<>+420(SB), Y4
+	VBROADCASTSS constants<>+572(SB), Y4
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000010
 	JLT          skip1
@@ -19140,14 +23256,14 @@ TEXT ·roundBlocksAVX2(SB), NOSPLIT, $0-96
 	MOVQ         order+88(FP), SI
 	VMOVUPS      (SI), Y0
 	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+420(SB), Y2
-	VBROADCASTSS constants<>+424(SB), Y3
+	VBROADCASTSS constants<>+572(SB), Y2
+	VBROADCASTSS constants<>+576(SB), Y3
 	VBROADCASTSS middle+80(FP), Y4
 	CMPQ         BX, $0x00000001
 	JLT          skip1
 
 loop2:
-	VBROADCASTSS constants<>+428(SB), Y5
+	VBROADCASTSS constants<>+580(SB), Y5
 	MOVQ         CX, SI
 	MOVQ         block+72(FP), DI
 	CMPQ         DI, $0x00000008
@@ -19226,19 +23342,19 @@ skip1:
 // func codeTiles4x0AVX2(t *Tile)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·codeTiles4x0AVX2(SB), NOSPLIT, $0-8
-	MOVQ         t+0(FP), AX
-	VXORPS       Y0, Y0, Y0
-	VXORPS       Y1, Y1, Y1
-	MOVQ         Tile_A+0(AX), CX
-	MOVQ         Tile_ARow+0(AX), DX
-	MOVQ         Tile_AStep+0(AX), DX
-	MOVQ         Tile_B+0(AX), BX
-	MOVQ         Tile_BStep+0(AX), SI
-	MOVQ         Tile_Scales+0(AX), SI
-	VBROADCASTSS constants<>+432(SB), Y2
-	MOVQ         Tile_K+0(AX), DI
-	CMPQ         DI, $0x00000001
-	JLT          skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Scales+0(AX), SI
+	VMOVUPS constants<>+584(SB), Y2
+	MOVQ    Tile_K+0(AX), DI
+	CMPQ    DI, $0x00000001
+	JLT     skip1
 
 loop2:
 	VBROADCASTSS 4(CX), Y0
@@ -19265,12 +23381,12 @@ loop4:
 	VPMADDUBSW   Y7, Y3, Y3
 	VPMADDUBSW   Y8, Y5, Y5
 	VPADDW       Y5, Y3, Y3
-	VPMADDWD     constants<>+436(SB), Y3, Y3
+	VPMADDWD     constants<>+616(SB), Y3, Y3
 	VPADDD       Y3, Y0, Y0
 	VPMADDUBSW   Y7, Y4, Y3
 	VPMADDUBSW   Y8, Y6, Y4
 	VPADDW       Y4, Y3, Y3
-	VPMADDWD     constants<>+436(SB), Y3, Y3
+	VPMADDWD     constants<>+616(SB), Y3, Y3
 	VPADDD       Y3, Y1, Y1
 	ADDQ         $0x08, CX
 	ADDQ         $0x00000040, BX
@@ -19306,21 +23422,21 @@ skip1:
 // func codeTiles4x1AVX2(t *Tile)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·codeTiles4x1AVX2(SB), NOSPLIT, $0-8
-	MOVQ         t+0(FP), AX
-	VXORPS       Y0, Y0, Y0
-	VXORPS       Y1, Y1, Y1
-	VXORPS       Y2, Y2, Y2
-	VXORPS       Y3, Y3, Y3
-	MOVQ         Tile_A+0(AX), CX
-	MOVQ         Tile_ARow+0(AX), DX
-	MOVQ         Tile_AStep+0(AX), BX
-	MOVQ         Tile_B+0(AX), SI
-	MOVQ         Tile_BStep+0(AX), DI
-	MOVQ         Tile_Scales+0(AX), DI
-	VBROADCASTSS constants<>+432(SB), Y4
-	MOVQ         Tile_K+0(AX), R8
-	CMPQ         R8, $0x00000001
-	JLT          skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Scales+0(AX), DI
+	VMOVUPS constants<>+584(SB), Y4
+	MOVQ    Tile_K+0(AX), R8
+	CMPQ    R8, $0x00000001
+	JLT     skip1
 
 loop2:
 	VBROADCASTSS 4(CX), Y0
@@ -19349,24 +23465,24 @@ loop4:
 	VPMADDUBSW   Y9, Y5, Y11
 	VPMADDUBSW   Y10, Y7, Y12
 	VPADDW       Y12, Y11, Y11
-	VPMADDWD     constants<>+436(SB), Y11, Y11
+	VPMADDWD     constants<>+616(SB), Y11, Y11
 	VPADDD       Y11, Y0, Y0
 	VPMADDUBSW   Y9, Y6, Y9
 	VPMADDUBSW   Y10, Y8, Y10
 	VPADDW       Y10, Y9, Y9
-	VPMADDWD     constants<>+436(SB), Y9, Y9
+	VPMADDWD     constants<>+616(SB), Y9, Y9
 	VPADDD       Y9, Y1, Y1
 	VBROADCASTSS (CX)(DX*1), Y9
 	VBROADCASTSS 4(CX)(DX*1), Y10
 	VPMADDUBSW   Y9, Y5, Y5
 	VPMADDUBSW   Y10, Y7, Y7
 	VPADDW       Y7, Y5, Y5
-	VPMADDWD     constants<>+436(SB), Y5, Y5
+	VPMADDWD     constants<>+616(SB), Y5, Y5
 	VPADDD       Y5, Y2, Y2
 	VPMADDUBSW   Y9, Y6, Y5
 	VPMADDUBSW   Y10, Y8, Y6
 	VPADDW       Y6, Y5, Y5
-	VPMADDWD     constants<>+436(SB), Y5, Y5
+	VPMADDWD     constants<>+616(SB), Y5, Y5
 	VPADDD       Y5, Y3, Y3
 	ADDQ         $0x08, CX
 	ADDQ         $0x00000040, SI
@@ -19411,23 +23527,23 @@ skip1:
 // func codeTiles4x2AVX2(t *Tile)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·codeTiles4x2AVX2(SB), NOSPLIT, $0-8
-	MOVQ         t+0(FP), AX
-	VXORPS       Y0, Y0, Y0
-	VXORPS       Y1, Y1, Y1
-	VXORPS       Y2, Y2, Y2
-	VXORPS       Y3, Y3, Y3
-	VXORPS       Y4, Y4, Y4
-	VXORPS       Y5, Y5, Y5
-	MOVQ         Tile_A+0(AX), CX
-	MOVQ         Tile_ARow+0(AX), DX
-	MOVQ         Tile_AStep+0(AX), BX
-	MOVQ         Tile_B+0(AX), SI
-	MOVQ         Tile_BStep+0(AX), DI
-	MOVQ         Tile_Scales+0(AX), DI
-	VBROADCASTSS constants<>+432(SB), Y6
-	MOVQ         Tile_K+0(AX), R8
-	CMPQ         R8, $0x00000001
-	JLT          skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Scales+0(AX), DI
+	VMOVUPS constants<>+584(SB), Y6
+	MOVQ    Tile_K+0(AX), R8
+	CMPQ    R8, $0x00000001
+	JLT     skip1
 
 loop2:
 	VBROADCASTSS 4(CX), Y0
@@ -19458,36 +23574,36 @@ loop4:
 	VPMADDUBSW   Y11, Y7, Y13
 	VPMADDUBSW   Y12, Y9, Y14
 	VPADDW       Y14, Y13, Y13
-	VPMADDWD     constants<>+436(SB), Y13, Y13
+	VPMADDWD     constants<>+616(SB), Y13, Y13
 	VPADDD       Y13, Y0, Y0
 	VPMADDUBSW   Y11, Y8, Y11
 	VPMADDUBSW   Y12, Y10, Y12
 	VPADDW       Y12, Y11, Y11
-	VPMADDWD     constants<>+436(SB), Y11, Y11
+	VPMADDWD     constants<>+616(SB), Y11, Y11
 	VPADDD       Y11, Y1, Y1
 	VBROADCASTSS (CX)(DX*1), Y11
 	VBROADCASTSS 4(CX)(DX*1), Y12
 	VPMADDUBSW   Y11, Y7, Y13
 	VPMADDUBSW   Y12, Y9, Y14
 	VPADDW       Y14, Y13, Y13
-	VPMADDWD     constants<>+436(SB), Y13, Y13
+	VPMADDWD     constants<>+616(SB), Y13, Y13
 	VPADDD       Y13, Y2, Y2
 	VPMADDUBSW   Y11, Y8, Y11
 	VPMADDUBSW   Y12, Y10, Y12
 	VPADDW       Y12, Y11, Y11
-	VPMADDWD     constants<>+436(SB), Y11, Y11
+	VPMADDWD     constants<>+616(SB), Y11, Y11
 	VPADDD       Y11, Y3, Y3
 	VBROADCASTSS (CX)(DX*2), Y11
 	VBROADCASTSS 4(CX)(DX*2), Y12
 	VPMADDUBSW   Y11, Y7, Y7
 	VPMADDUBSW   Y12, Y9, Y9
 	VPADDW       Y9, Y7, Y7
-	VPMADDWD     constants<>+436(SB), Y7, Y7
+	VPMADDWD     constants<>+616(SB), Y7, Y7
 	VPADDD       Y7, Y4, Y4
 	VPMADDUBSW   Y11, Y8, Y7
 	VPMADDUBSW   Y12, Y10, Y8
 	VPADDW       Y8, Y7, Y7
-	VPMADDWD     constants<>+436(SB), Y7, Y7
+	VPMADDWD     constants<>+616(SB), Y7, Y7
 	VPADDD       Y7, Y5, Y5
 	ADDQ         $0x08, CX
 	ADDQ         $0x00000040, SI
@@ -19541,19 +23657,19 @@ skip1:
 // func codeTiles8x0AVX2(t *Tile)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·codeTiles8x0AVX2(SB), NOSPLIT, $0-8
-	MOVQ         t+0(FP), AX
-	VXORPS       Y0, Y0, Y0
-	VXORPS       Y1, Y1, Y1
-	MOVQ         Tile_A+0(AX), CX
-	MOVQ         Tile_ARow+0(AX), DX
-	MOVQ         Tile_AStep+0(AX), DX
-	MOVQ         Tile_B+0(AX), BX
-	MOVQ         Tile_BStep+0(AX), SI
-	MOVQ         Tile_Scales+0(AX), SI
-	VBROADCASTSS constants<>+432(SB), Y2
-	MOVQ         Tile_K+0(AX), DI
-	CMPQ         DI, $0x00000001
-	JLT          skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Scales+0(AX), SI
+	VMOVUPS constants<>+584(SB), Y2
+	MOVQ    Tile_K+0(AX), DI
+	CMPQ    DI, $0x00000001
+	JLT     skip1
 
 loop2:
 	VBROADCASTSS 4(CX), Y0
@@ -19578,15 +23694,15 @@ loop4:
 	VBROADCASTSS (CX), Y7
 	VPMADDUBSW   Y7, Y3, Y3
 	VPMADDUBSW   Y7, Y5, Y5
-	VPMADDWD     constants<>+468(SB), Y5, Y5
+	VPMADDWD     constants<>+648(SB), Y5, Y5
 	VPADDD       Y5, Y0, Y0
-	VPMADDWD     constants<>+436(SB), Y3, Y3
+	VPMADDWD     constants<>+616(SB), Y3, Y3
 	VPADDD       Y3, Y0, Y0
 	VPMADDUBSW   Y7, Y4, Y3
 	VPMADDUBSW   Y7, Y6, Y4
-	VPMADDWD     constants<>+468(SB), Y4, Y4
+	VPMADDWD     constants<>+648(SB), Y4, Y4
 	VPADDD       Y4, Y1, Y1
-	VPMADDWD     constants<>+436(SB), Y3, Y3
+	VPMADDWD     constants<>+616(SB), Y3, Y3
 	VPADDD       Y3, Y1, Y1
 	ADDQ         $0x04, CX
 	ADDQ         $0x00000040, BX
@@ -19622,21 +23738,21 @@ skip1:
 // func codeTiles8x1AVX2(t *Tile)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·codeTiles8x1AVX2(SB), NOSPLIT, $0-8
-	MOVQ         t+0(FP), AX
-	VXORPS       Y0, Y0, Y0
-	VXORPS       Y1, Y1, Y1
-	VXORPS       Y2, Y2, Y2
-	VXORPS       Y3, Y3, Y3
-	MOVQ         Tile_A+0(AX), CX
-	MOVQ         Tile_ARow+0(AX), DX
-	MOVQ         Tile_AStep+0(AX), BX
-	MOVQ         Tile_B+0(AX), SI
-	MOVQ         Tile_BStep+0(AX), DI
-	MOVQ         Tile_Scales+0(AX), DI
-	VBROADCASTSS constants<>+432(SB), Y4
-	MOVQ         Tile_K+0(AX), R8
-	CMPQ         R8, $0x00000001
-	JLT          skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Scales+0(AX), DI
+	VMOVUPS constants<>+584(SB), Y4
+	MOVQ    Tile_K+0(AX), R8
+	CMPQ    R8, $0x00000001
+	JLT     skip1
 
 loop2:
 	VBROADCASTSS 4(CX), Y0
@@ -19663,28 +23779,28 @@ loop4:
 	VBROADCASTSS (CX), Y9
 	VPMADDUBSW   Y9, Y5, Y10
 	VPMADDUBSW   Y9, Y7, Y11
-	VPMADDWD     constants<>+468(SB), Y11, Y11
+	VPMADDWD     constants<>+648(SB), Y11, Y11
 	VPADDD       Y11, Y0, Y0
-	VPMADDWD     constants<>+436(SB), Y10, Y10
+	VPMADDWD     constants<>+616(SB), Y10, Y10
 	VPADDD       Y10, Y0, Y0
 	VPMADDUBSW   Y9, Y6, Y10
 	VPMADDUBSW   Y9, Y8, Y9
-	VPMADDWD     constants<>+468(SB), Y9, Y9
+	VPMADDWD     constants<>+648(SB), Y9, Y9
 	VPADDD       Y9, Y1, Y1
-	VPMADDWD     constants<>+436(SB), Y10, Y9
+	VPMADDWD     constants<>+616(SB), Y10, Y9
 	VPADDD       Y9, Y1, Y1
 	VBROADCASTSS (CX)(DX*1), Y9
 	VPMADDUBSW   Y9, Y5, Y5
 	VPMADDUBSW   Y9, Y7, Y7
-	VPMADDWD     constants<>+468(SB), Y7, Y7
+	VPMADDWD     constants<>+648(SB), Y7, Y7
 	VPADDD       Y7, Y2, Y2
-	VPMADDWD     constants<>+436(SB), Y5, Y5
+	VPMADDWD     constants<>+616(SB), Y5, Y5
 	VPADDD       Y5, Y2, Y2
 	VPMADDUBSW   Y9, Y6, Y5
 	VPMADDUBSW   Y9, Y8, Y6
-	VPMADDWD     constants<>+468(SB), Y6, Y6
+	VPMADDWD     constants<>+648(SB), Y6, Y6
 	VPADDD       Y6, Y3, Y3
-	VPMADDWD     constants<>+436(SB), Y5, Y5
+	VPMADDWD     constants<>+616(SB), Y5, Y5
 	VPADDD       Y5, Y3, Y3
 	ADDQ         $0x04, CX
 	ADDQ         $0x00000040, SI
@@ -19729,23 +23845,23 @@ skip1:
 // func codeTiles8x2AVX2(t *Tile)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·codeTiles8x2AVX2(SB), NOSPLIT, $0-8
-	MOVQ         t+0(FP), AX
-	VXORPS       Y0, Y0, Y0
-	VXORPS       Y1, Y1, Y1
-	VXORPS       Y2, Y2, Y2
-	VXORPS       Y3, Y3, Y3
-	VXORPS       Y4, Y4, Y4
-	VXORPS       Y5, Y5, Y5
-	MOVQ         Tile_A+0(AX), CX
-	MOVQ         Tile_ARow+0(AX), DX
-	MOVQ         Tile_AStep+0(AX), BX
-	MOVQ         Tile_B+0(AX), SI
-	MOVQ         Tile_BStep+0(AX), DI
-	MOVQ         Tile_Scales+0(AX), DI
-	VBROADCASTSS constants<>+432(SB), Y6
-	MOVQ         Tile_K+0(AX), R8
-	CMPQ         R8, $0x00000001
-	JLT          skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Scales+0(AX), DI
+	VMOVUPS constants<>+584(SB), Y6
+	MOVQ    Tile_K+0(AX), R8
+	CMPQ    R8, $0x00000001
+	JLT     skip1
 
 loop2:
 	VBROADCASTSS 4(CX), Y0
@@ -19774,41 +23890,41 @@ loop4:
 	VBROADCASTSS (CX), Y11
 	VPMADDUBSW   Y11, Y7, Y12
 	VPMADDUBSW   Y11, Y9, Y13
-	VPMADDWD     constants<>+468(SB), Y13, Y13
+	VPMADDWD     constants<>+648(SB), Y13, Y13
 	VPADDD       Y13, Y0, Y0
-	VPMADDWD     constants<>+436(SB), Y12, Y12
+	VPMADDWD     constants<>+616(SB), Y12, Y12
 	VPADDD       Y12, Y0, Y0
 	VPMADDUBSW   Y11, Y8, Y12
 	VPMADDUBSW   Y11, Y10, Y11
-	VPMADDWD     constants<>+468(SB), Y11, Y11
+	VPMADDWD     constants<>+648(SB), Y11, Y11
 	VPADDD       Y11, Y1, Y1
-	VPMADDWD     constants<>+436(SB), Y12, Y11
+	VPMADDWD     constants<>+616(SB), Y12, Y11
 	VPADDD       Y11, Y1, Y1
 	VBROADCASTSS (CX)(DX*1), Y11
 	VPMADDUBSW   Y11, Y7, Y12
 	VPMADDUBSW   Y11, Y9, Y13
-	VPMADDWD     constants<>+468(SB), Y13, Y13
+	VPMADDWD     constants<>+648(SB), Y13, Y13
 	VPADDD       Y13, Y2, Y2
-	VPMADDWD     constants<>+436(SB), Y12, Y12
+	VPMADDWD     constants<>+616(SB), Y12, Y12
 	VPADDD       Y12, Y2, Y2
 	VPMADDUBSW   Y11, Y8, Y12
 	VPMADDUBSW   Y11, Y10, Y11
-	VPMADDWD     constants<>+468(SB), Y11, Y11
+	VPMADDWD     constants<>+648(SB), Y11, Y11
 	VPADDD       Y11, Y3, Y3
-	VPMADDWD     constants<>+436(SB), Y12, Y11
+	VPMADDWD     constants<>+616(SB), Y12, Y11
 	VPADDD       Y11, Y3, Y3
 	VBROADCASTSS (CX)(DX*2), Y11
 	VPMADDUBSW   Y11, Y7, Y7
 	VPMADDUBSW   Y11, Y9, Y9
-	VPMADDWD     constants<>+468(SB), Y9, Y9
+	VPMADDWD     constants<>+648(SB), Y9, Y9
 	VPADDD       Y9, Y4, Y4
-	VPMADDWD     constants<>+436(SB), Y7, Y7
+	VPMADDWD     constants<>+616(SB), Y7, Y7
 	VPADDD       Y7, Y4, Y4
 	VPMADDUBSW   Y11, Y8, Y7
 	VPMADDUBSW   Y11, Y10, Y8
-	VPMADDWD     constants<>+468(SB), Y8, Y8
+	VPMADDWD     constants<>+648(SB), Y8, Y8
 	VPADDD       Y8, Y5, Y5
-	VPMADDWD     constants<>+436(SB), Y7, Y7
+	VPMADDWD     constants<>+616(SB), Y7, Y7
 	VPADDD       Y7, Y5, Y5
 	ADDQ         $0x04, CX
 	ADDQ         $0x00000040, SI

@@ -179,59 +179,112 @@ DATA constants<>+688(SB)/4, $0xb9501105
 DATA constants<>+692(SB)/4, $0x3c088899
 DATA constants<>+696(SB)/4, $0xbe2aaaab
 DATA constants<>+700(SB)/4, $0xbf800000
-DATA constants<>+704(SB)/4, $0x47000000
-DATA constants<>+708(SB)/4, $0xbb597d00
-DATA constants<>+712(SB)/4, $0x3ca580b1
-DATA constants<>+716(SB)/4, $0xbd6c2906
-DATA constants<>+720(SB)/4, $0x3ddab532
-DATA constants<>+724(SB)/4, $0xbe1d39ba
-DATA constants<>+728(SB)/4, $0x3e49ac85
-DATA constants<>+732(SB)/4, $0xbe7f92f1
-DATA constants<>+736(SB)/4, $0x3eaaa6ef
-DATA constants<>+740(SB)/4, $0xbeffffe9
-DATA constants<>+744(SB)/4, $0x00000001
-DATA constants<>+748(SB)/4, $0x00007fff
-DATA constants<>+752(SB)/4, $0x00400000
-DATA constants<>+756(SB)/4, $0x437f0000
-DATA constants<>+760(SB)/4, $0x00000003
-DATA constants<>+764(SB)/4, $0x0000000f
-DATA constants<>+768(SB)/4, $0x000000ff
-DATA constants<>+772(SB)/4, $0x42fe0000
-DATA constants<>+776(SB)/4, $0x0da24260
-DATA constants<>+780(SB)/4, $0x0f0f0f0f
-DATA constants<>+784(SB)/4, $0x00010001
-DATA constants<>+788(SB)/4, $0x00010001
-DATA constants<>+792(SB)/4, $0x00010001
-DATA constants<>+796(SB)/4, $0x00010001
-DATA constants<>+800(SB)/4, $0x00010001
-DATA constants<>+804(SB)/4, $0x00010001
-DATA constants<>+808(SB)/4, $0x00010001
-DATA constants<>+812(SB)/4, $0x00010001
-DATA constants<>+816(SB)/4, $0x00010001
-DATA constants<>+820(SB)/4, $0x00010001
-DATA constants<>+824(SB)/4, $0x00010001
-DATA constants<>+828(SB)/4, $0x00010001
-DATA constants<>+832(SB)/4, $0x00010001
-DATA constants<>+836(SB)/4, $0x00010001
-DATA constants<>+840(SB)/4, $0x00010001
-DATA constants<>+844(SB)/4, $0x00010001
-DATA constants<>+848(SB)/4, $0x00100010
-DATA constants<>+852(SB)/4, $0x00100010
-DATA constants<>+856(SB)/4, $0x00100010
-DATA constants<>+860(SB)/4, $0x00100010
-DATA constants<>+864(SB)/4, $0x00100010
-DATA constants<>+868(SB)/4, $0x00100010
-DATA constants<>+872(SB)/4, $0x00100010
-DATA constants<>+876(SB)/4, $0x00100010
-DATA constants<>+880(SB)/4, $0x00100010
-DATA constants<>+884(SB)/4, $0x00100010
-DATA constants<>+888(SB)/4, $0x00100010
-DATA constants<>+892(SB)/4, $0x00100010
-DATA constants<>+896(SB)/4, $0x00100010
-DATA constants<>+900(SB)/4, $0x00100010
-DATA constants<>+904(SB)/4, $0x00100010
-DATA constants<>+908(SB)/4, $0x00100010
-GLOBL constants<>(SB), RODATA|NOPTR, $912
+DATA constants<>+704(SB)/4, $0x3f22f983
+DATA constants<>+708(SB)/4, $0x3b94ccb6
+DATA constants<>+712(SB)/4, $0xb980490c
+DATA constants<>+716(SB)/4, $0x3c35dd2c
+DATA constants<>+720(SB)/4, $0x3cad8112
+DATA constants<>+724(SB)/4, $0x3d5d82f2
+DATA constants<>+728(SB)/4, $0x3e08864e
+DATA constants<>+732(SB)/4, $0x3eaaaab2
+DATA constants<>+736(SB)/4, $0xbf000000
+DATA constants<>+740(SB)/4, $0x3d19cdca
+DATA constants<>+744(SB)/4, $0x3c6c156e
+DATA constants<>+748(SB)/4, $0x3d025306
+DATA constants<>+752(SB)/4, $0x3d3655d0
+DATA constants<>+756(SB)/4, $0x3d999c4d
+DATA constants<>+760(SB)/4, $0x3e2aaaa6
+DATA constants<>+764(SB)/4, $0xb33bbd2e
+DATA constants<>+768(SB)/4, $0x3fc90fdb
+DATA constants<>+772(SB)/4, $0xb3bbbd2e
+DATA constants<>+776(SB)/4, $0x40490fdb
+DATA constants<>+780(SB)/4, $0xbae80d54
+DATA constants<>+784(SB)/4, $0x3c3114fb
+DATA constants<>+788(SB)/4, $0xbcfdbd39
+DATA constants<>+792(SB)/4, $0x3d6c8744
+DATA constants<>+796(SB)/4, $0xbdabd6f7
+DATA constants<>+800(SB)/4, $0x3de034d8
+DATA constants<>+804(SB)/4, $0xbe120e68
+DATA constants<>+808(SB)/4, $0x3e4cc8bf
+DATA constants<>+812(SB)/4, $0xbeaaaa9e
+DATA constants<>+816(SB)/4, $0x42b40000
+DATA constants<>+820(SB)/4, $0x3e800000
+DATA constants<>+824(SB)/4, $0x363b5643
+DATA constants<>+828(SB)/4, $0x39500d68
+DATA constants<>+832(SB)/4, $0x3c088876
+DATA constants<>+836(SB)/4, $0x3e2aaaab
+DATA constants<>+840(SB)/4, $0x4e800000
+DATA constants<>+844(SB)/4, $0xc1a00000
+DATA constants<>+848(SB)/4, $0x395139f6
+DATA constants<>+852(SB)/4, $0x3c0887f7
+DATA constants<>+856(SB)/4, $0x0000007e
+DATA constants<>+860(SB)/4, $0xbb597d00
+DATA constants<>+864(SB)/4, $0x3ca580b1
+DATA constants<>+868(SB)/4, $0xbd6c2906
+DATA constants<>+872(SB)/4, $0x3ddab532
+DATA constants<>+876(SB)/4, $0xbe1d39ba
+DATA constants<>+880(SB)/4, $0x3e49ac85
+DATA constants<>+884(SB)/4, $0xbe7f92f1
+DATA constants<>+888(SB)/4, $0x3eaaa6ef
+DATA constants<>+892(SB)/4, $0xbeffffe9
+DATA constants<>+896(SB)/4, $0x00000001
+DATA constants<>+900(SB)/4, $0x00007fff
+DATA constants<>+904(SB)/4, $0x00400000
+DATA constants<>+908(SB)/4, $0x437f0000
+DATA constants<>+912(SB)/4, $0x00000003
+DATA constants<>+916(SB)/4, $0x0000000f
+DATA constants<>+920(SB)/4, $0x000000ff
+DATA constants<>+924(SB)/4, $0x42fe0000
+DATA constants<>+928(SB)/4, $0x0da24260
+DATA constants<>+932(SB)/4, $0x0f0f0f0f
+DATA constants<>+936(SB)/4, $0x0f0f0f0f
+DATA constants<>+940(SB)/4, $0x0f0f0f0f
+DATA constants<>+944(SB)/4, $0x0f0f0f0f
+DATA constants<>+948(SB)/4, $0x0f0f0f0f
+DATA constants<>+952(SB)/4, $0x0f0f0f0f
+DATA constants<>+956(SB)/4, $0x0f0f0f0f
+DATA constants<>+960(SB)/4, $0x0f0f0f0f
+DATA constants<>+964(SB)/4, $0x0f0f0f0f
+DATA constants<>+968(SB)/4, $0x0f0f0f0f
+DATA constants<>+972(SB)/4, $0x0f0f0f0f
+DATA constants<>+976(SB)/4, $0x0f0f0f0f
+DATA constants<>+980(SB)/4, $0x0f0f0f0f
+DATA constants<>+984(SB)/4, $0x0f0f0f0f
+DATA constants<>+988(SB)/4, $0x0f0f0f0f
+DATA constants<>+992(SB)/4, $0x0f0f0f0f
+DATA constants<>+996(SB)/4, $0x00010001
+DATA constants<>+1000(SB)/4, $0x00010001
+DATA constants<>+1004(SB)/4, $0x00010001
+DATA constants<>+1008(SB)/4, $0x00010001
+DATA constants<>+1012(SB)/4, $0x00010001
+DATA constants<>+1016(SB)/4, $0x00010001
+DATA constants<>+1020(SB)/4, $0x00010001
+DATA constants<>+1024(SB)/4, $0x00010001
+DATA constants<>+1028(SB)/4, $0x00010001
+DATA constants<>+1032(SB)/4, $0x00010001
+DATA constants<>+1036(SB)/4, $0x00010001
+DATA constants<>+1040(SB)/4, $0x00010001
+DATA constants<>+1044(SB)/4, $0x00010001
+DATA constants<>+1048(SB)/4, $0x00010001
+DATA constants<>+1052(SB)/4, $0x00010001
+DATA constants<>+1056(SB)/4, $0x00010001
+DATA constants<>+1060(SB)/4, $0x00100010
+DATA constants<>+1064(SB)/4, $0x00100010
+DATA constants<>+1068(SB)/4, $0x00100010
+DATA constants<>+1072(SB)/4, $0x00100010
+DATA constants<>+1076(SB)/4, $0x00100010
+DATA constants<>+1080(SB)/4, $0x00100010
+DATA constants<>+1084(SB)/4, $0x00100010
+DATA constants<>+1088(SB)/4, $0x00100010
+DATA constants<>+1092(SB)/4, $0x00100010
+DATA constants<>+1096(SB)/4, $0x00100010
+DATA constants<>+1100(SB)/4, $0x00100010
+DATA constants<>+1104(SB)/4, $0x00100010
+DATA constants<>+1108(SB)/4, $0x00100010
+DATA constants<>+1112(SB)/4, $0x00100010
+DATA constants<>+1116(SB)/4, $0x00100010
+DATA constants<>+1120(SB)/4, $0x00100010
+GLOBL constants<>(SB), RODATA|NOPTR, $1124
 
 // func tiles0AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
@@ -19050,6 +19103,243 @@ skip1:
 	VZEROUPPER
 	RET
 
+// func byteStencilAVX512(sums []int32, src []byte, weights []int32, taps []int, pixels int, cols int, step int)
+// Requires: AVX, AVX512BW, AVX512F
+TEXT ·byteStencilAVX512(SB), NOSPLIT, $0-120
+	MOVQ sums_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ step+112(FP), DX
+	MOVQ cols+104(FP), BX
+	SHLQ $0x02, BX
+	MOVQ pixels+96(FP), SI
+	CMPQ SI, $0x00000007
+	JLT  skip1
+
+loop2:
+	MOVQ cols+104(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000010
+	JLT  skip3
+
+loop4:
+	VBROADCASTSS constants<>+64(SB), Z0
+	VBROADCASTSS constants<>+64(SB), Z1
+	VBROADCASTSS constants<>+64(SB), Z2
+	VBROADCASTSS constants<>+64(SB), Z3
+	VBROADCASTSS constants<>+64(SB), Z4
+	VBROADCASTSS constants<>+64(SB), Z5
+	VBROADCASTSS constants<>+64(SB), Z6
+	MOVQ         taps_base+72(FP), R9
+	MOVQ         weights_base+48(FP), R10
+	MOVQ         taps_len+80(FP), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip5
+
+loop6:
+	MOVQ      (R9), R12
+	VMOVUPS   (R10)(R8*4), Z7
+	ADDQ      CX, R12
+	VPMOVZXBD (R12)(R8*1), Z8
+	VPMADDWD  Z7, Z8, Z8
+	VPADDD    Z8, Z0, Z0
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Z8
+	VPMADDWD  Z7, Z8, Z8
+	VPADDD    Z8, Z1, Z1
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Z8
+	VPMADDWD  Z7, Z8, Z8
+	VPADDD    Z8, Z2, Z2
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Z8
+	VPMADDWD  Z7, Z8, Z8
+	VPADDD    Z8, Z3, Z3
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Z8
+	VPMADDWD  Z7, Z8, Z8
+	VPADDD    Z8, Z4, Z4
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Z8
+	VPMADDWD  Z7, Z8, Z8
+	VPADDD    Z8, Z5, Z5
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Z8
+	VPMADDWD  Z7, Z8, Z7
+	VPADDD    Z7, Z6, Z6
+	ADDQ      DX, R12
+	ADDQ      $0x08, R9
+	ADDQ      BX, R10
+	SUBQ      $0x00000001, R11
+	CMPQ      R11, $0x00000001
+	JGE       loop6
+
+skip5:
+	MOVQ    AX, R9
+	VMOVUPS Z0, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z1, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z2, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z3, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z4, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z5, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z6, (R9)(R8*4)
+	ADDQ    BX, R9
+	ADDQ    $0x00000010, R8
+	SUBQ    $0x00000010, DI
+	CMPQ    DI, $0x00000010
+	JGE     loop4
+
+skip3:
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000007, SI
+	CMPQ SI, $0x00000007
+	JGE  loop2
+
+skip1:
+	CMPQ SI, $0x00000004
+	JLT  skip7
+
+loop8:
+	MOVQ cols+104(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000010
+	JLT  skip9
+
+loop10:
+	VBROADCASTSS constants<>+64(SB), Z0
+	VBROADCASTSS constants<>+64(SB), Z1
+	VBROADCASTSS constants<>+64(SB), Z2
+	VBROADCASTSS constants<>+64(SB), Z3
+	MOVQ         taps_base+72(FP), R9
+	MOVQ         weights_base+48(FP), R10
+	MOVQ         taps_len+80(FP), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip11
+
+loop12:
+	MOVQ      (R9), R12
+	VMOVUPS   (R10)(R8*4), Z4
+	ADDQ      CX, R12
+	VPMOVZXBD (R12)(R8*1), Z5
+	VPMADDWD  Z4, Z5, Z5
+	VPADDD    Z5, Z0, Z0
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Z5
+	VPMADDWD  Z4, Z5, Z5
+	VPADDD    Z5, Z1, Z1
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Z5
+	VPMADDWD  Z4, Z5, Z5
+	VPADDD    Z5, Z2, Z2
+	ADDQ      DX, R12
+	VPMOVZXBD (R12)(R8*1), Z5
+	VPMADDWD  Z4, Z5, Z4
+	VPADDD    Z4, Z3, Z3
+	ADDQ      DX, R12
+	ADDQ      $0x08, R9
+	ADDQ      BX, R10
+	SUBQ      $0x00000001, R11
+	CMPQ      R11, $0x00000001
+	JGE       loop12
+
+skip11:
+	MOVQ    AX, R9
+	VMOVUPS Z0, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z1, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z2, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z3, (R9)(R8*4)
+	ADDQ    BX, R9
+	ADDQ    $0x00000010, R8
+	SUBQ    $0x00000010, DI
+	CMPQ    DI, $0x00000010
+	JGE     loop10
+
+skip9:
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000004, SI
+	CMPQ SI, $0x00000004
+	JGE  loop8
+
+skip7:
+	CMPQ SI, $0x00000001
+	JLT  skip13
+
+loop14:
+	MOVQ cols+104(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000010
+	JLT  skip15
+
+loop16:
+	VBROADCASTSS constants<>+64(SB), Z0
+	MOVQ         taps_base+72(FP), R9
+	MOVQ         weights_base+48(FP), R10
+	MOVQ         taps_len+80(FP), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip17
+
+loop18:
+	MOVQ      (R9), R12
+	VMOVUPS   (R10)(R8*4), Z1
+	ADDQ      CX, R12
+	VPMOVZXBD (R12)(R8*1), Z2
+	VPMADDWD  Z1, Z2, Z1
+	VPADDD    Z1, Z0, Z0
+	ADDQ      DX, R12
+	ADDQ      $0x08, R9
+	ADDQ      BX, R10
+	SUBQ      $0x00000001, R11
+	CMPQ      R11, $0x00000001
+	JGE       loop18
+
+skip17:
+	MOVQ    AX, R9
+	VMOVUPS Z0, (R9)(R8*4)
+	ADDQ    BX, R9
+	ADDQ    $0x00000010, R8
+	SUBQ    $0x00000010, DI
+	CMPQ    DI, $0x00000010
+	JGE     loop16
+
+skip15:
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000001, SI
+	CMPQ SI, $0x00000001
+	JGE  loop14
+
+skip13:
+	VZEROUPPER
+	RET
+
 // func stencilSumAVX512(dst []float32, src []float32, weights []float32, taps []int, rows int, cols int, srcStride int)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·stencilSumAVX512(SB), NOSPLIT, $0-120
@@ -24790,42 +25080,18 @@ loop2:
 	VBROADCASTSS constants<>+576(SB), Z8
 	VBROADCASTSS constants<>+576(SB), Z9
 	VBROADCASTSS constants<>+576(SB), Z11
-	VANDPS       Z7, Z0, Z7
-	VANDPS       Z8, Z2, Z8
-	VANDPS       Z9, Z4, Z9
-	VANDPS       Z11, Z6, Z11
-	VXORPS       Z7, Z1, Z1
-	VXORPS       Z8, Z3, Z3
-	VXORPS       Z9, Z5, Z5
-	VXORPS       Z11, Z10, Z10
-	VBROADCASTSS constants<>+508(SB), Z7
-	VBROADCASTSS constants<>+508(SB), Z8
-	VBROADCASTSS constants<>+508(SB), Z9
-	VBROADCASTSS constants<>+508(SB), Z11
-	VANDPS       Z7, Z0, Z7
-	VANDPS       Z8, Z2, Z8
-	VANDPS       Z9, Z4, Z9
-	VANDPS       Z11, Z6, Z14
-	VBROADCASTSS constants<>+704(SB), Z11
-	VBROADCASTSS constants<>+704(SB), Z12
-	VBROADCASTSS constants<>+704(SB), Z13
-	VBROADCASTSS constants<>+704(SB), Z15
-	VCMPPS       $0x11, Z11, Z7, K1
-	VCMPPS       $0x11, Z12, Z8, K2
-	VCMPPS       $0x11, Z13, Z9, K3
-	VCMPPS       $0x11, Z15, Z14, K4
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z2, Z2
-	VMOVUPS      Z4, Z4
-	VMOVUPS      Z6, Z6
-	VMOVUPS      Z1, K1, Z0
-	VMOVUPS      Z3, K2, Z2
-	VMOVUPS      Z5, K3, Z4
-	VMOVUPS      Z10, K4, Z6
+	VANDPS       Z7, Z0, Z0
+	VANDPS       Z8, Z2, Z2
+	VANDPS       Z9, Z4, Z4
+	VANDPS       Z11, Z6, Z6
+	VXORPS       Z0, Z1, Z0
+	VXORPS       Z2, Z3, Z1
+	VXORPS       Z4, Z5, Z2
+	VXORPS       Z6, Z10, Z3
 	VMOVUPS      Z0, (AX)(BX*4)
-	VMOVUPS      Z2, 64(AX)(BX*4)
-	VMOVUPS      Z4, 128(AX)(BX*4)
-	VMOVUPS      Z6, 192(AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
 	ADDQ         $0x00000040, BX
 	SUBQ         $0x00000040, DX
 	CMPQ         DX, $0x00000040
@@ -24872,14 +25138,8 @@ loop4:
 	VPSLLD       $0x1f, Z2, Z2
 	VXORPS       Z2, Z1, Z1
 	VBROADCASTSS constants<>+576(SB), Z2
-	VANDPS       Z2, Z0, Z2
-	VXORPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+508(SB), Z2
-	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+704(SB), Z3
-	VCMPPS       $0x11, Z3, Z2, K1
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z1, K1, Z0
+	VANDPS       Z2, Z0, Z0
+	VXORPS       Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
@@ -24928,14 +25188,8 @@ skip3:
 	VPSLLD       $0x1f, Z2, Z2
 	VXORPS       Z2, Z1, Z1
 	VBROADCASTSS constants<>+576(SB), Z2
-	VANDPS       Z2, Z0, Z2
-	VXORPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+508(SB), Z2
-	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+704(SB), Z3
-	VCMPPS       $0x11, Z3, Z2, K2
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z1, K2, Z0
+	VANDPS       Z2, Z0, Z0
+	VXORPS       Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
 skip5:
@@ -24961,182 +25215,463 @@ loop2:
 	VBROADCASTSS constants<>+508(SB), Z3
 	VBROADCASTSS constants<>+508(SB), Z5
 	VBROADCASTSS constants<>+508(SB), Z7
-	VANDPS       Z1, Z0, Z1
-	VANDPS       Z3, Z2, Z3
-	VANDPS       Z5, Z4, Z5
-	VANDPS       Z7, Z6, Z10
+	VANDPS       Z1, Z0, Z0
+	VANDPS       Z3, Z2, Z1
+	VANDPS       Z5, Z4, Z2
+	VANDPS       Z7, Z6, Z6
+	VBROADCASTSS constants<>+664(SB), Z3
+	VBROADCASTSS constants<>+664(SB), Z4
+	VBROADCASTSS constants<>+664(SB), Z5
 	VBROADCASTSS constants<>+664(SB), Z7
-	VBROADCASTSS constants<>+664(SB), Z8
-	VBROADCASTSS constants<>+664(SB), Z9
-	VBROADCASTSS constants<>+664(SB), Z11
-	VMULPS       Z7, Z1, Z7
-	VMULPS       Z8, Z3, Z8
-	VMULPS       Z9, Z5, Z9
-	VMULPS       Z11, Z10, Z14
+	VMULPS       Z3, Z0, Z3
+	VMULPS       Z4, Z1, Z4
+	VMULPS       Z5, Z2, Z5
+	VMULPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+436(SB), Z7
+	VBROADCASTSS constants<>+436(SB), Z8
+	VBROADCASTSS constants<>+436(SB), Z9
+	VBROADCASTSS constants<>+436(SB), Z11
+	VADDPS       Z7, Z3, Z3
+	VADDPS       Z8, Z4, Z4
+	VADDPS       Z9, Z5, Z5
+	VADDPS       Z11, Z10, Z10
+	VBROADCASTSS constants<>+404(SB), Z7
+	VBROADCASTSS constants<>+404(SB), Z8
+	VBROADCASTSS constants<>+404(SB), Z9
+	VBROADCASTSS constants<>+404(SB), Z11
+	VADDPS       Z7, Z3, Z3
+	VADDPS       Z8, Z4, Z4
+	VADDPS       Z9, Z5, Z5
+	VADDPS       Z11, Z10, Z10
+	VBROADCASTSS constants<>+404(SB), Z7
+	VBROADCASTSS constants<>+404(SB), Z8
+	VBROADCASTSS constants<>+404(SB), Z9
+	VBROADCASTSS constants<>+404(SB), Z11
+	VSUBPS       Z7, Z3, Z7
+	VSUBPS       Z8, Z4, Z8
+	VSUBPS       Z9, Z5, Z9
+	VSUBPS       Z11, Z10, Z14
 	VBROADCASTSS constants<>+436(SB), Z11
 	VBROADCASTSS constants<>+436(SB), Z12
 	VBROADCASTSS constants<>+436(SB), Z13
 	VBROADCASTSS constants<>+436(SB), Z15
-	VADDPS       Z11, Z7, Z7
-	VADDPS       Z12, Z8, Z8
-	VADDPS       Z13, Z9, Z9
-	VADDPS       Z15, Z14, Z14
+	VSUBPS       Z11, Z7, Z7
+	VSUBPS       Z12, Z8, Z8
+	VSUBPS       Z13, Z9, Z9
+	VSUBPS       Z15, Z14, Z11
+	VMOVUPS      Z0, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z6, Z14
+	VBROADCASTSS constants<>+668(SB), Z6
+	VBROADCASTSS constants<>+668(SB), Z12
+	VBROADCASTSS constants<>+668(SB), Z13
+	VBROADCASTSS constants<>+668(SB), Z15
+	VFMADD231PS  Z6, Z7, Z0
+	VFMADD231PS  Z12, Z8, Z1
+	VFMADD231PS  Z13, Z9, Z2
+	VFMADD231PS  Z15, Z11, Z14
+	VBROADCASTSS constants<>+672(SB), Z6
+	VBROADCASTSS constants<>+672(SB), Z12
+	VBROADCASTSS constants<>+672(SB), Z13
+	VBROADCASTSS constants<>+672(SB), Z15
+	VFMADD231PS  Z6, Z7, Z0
+	VFMADD231PS  Z12, Z8, Z1
+	VFMADD231PS  Z13, Z9, Z2
+	VFMADD231PS  Z15, Z11, Z14
+	VBROADCASTSS constants<>+676(SB), Z6
+	VBROADCASTSS constants<>+676(SB), Z12
+	VBROADCASTSS constants<>+676(SB), Z13
+	VBROADCASTSS constants<>+676(SB), Z15
+	VFMADD231PS  Z6, Z7, Z0
+	VFMADD231PS  Z12, Z8, Z1
+	VFMADD231PS  Z13, Z9, Z2
+	VFMADD231PS  Z15, Z11, Z14
+	VMULPS       Z0, Z0, Z6
+	VMULPS       Z1, Z1, Z9
+	VMULPS       Z2, Z2, Z13
+	VMULPS       Z14, Z14, Z17
+	VBROADCASTSS constants<>+680(SB), Z7
+	VBROADCASTSS constants<>+680(SB), Z11
+	VBROADCASTSS constants<>+680(SB), Z15
+	VBROADCASTSS constants<>+680(SB), Z18
+	VBROADCASTSS constants<>+684(SB), Z8
+	VBROADCASTSS constants<>+684(SB), Z12
+	VBROADCASTSS constants<>+684(SB), Z16
+	VBROADCASTSS constants<>+684(SB), Z19
+	VFMADD231PS  Z6, Z7, Z8
+	VFMADD231PS  Z9, Z11, Z12
+	VFMADD231PS  Z13, Z15, Z16
+	VFMADD231PS  Z17, Z18, Z19
+	VBROADCASTSS constants<>+688(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z11
+	VBROADCASTSS constants<>+688(SB), Z15
+	VBROADCASTSS constants<>+688(SB), Z18
+	VFMADD231PS  Z6, Z8, Z7
+	VFMADD231PS  Z9, Z12, Z11
+	VFMADD231PS  Z13, Z16, Z15
+	VFMADD231PS  Z17, Z19, Z18
+	VBROADCASTSS constants<>+692(SB), Z8
+	VBROADCASTSS constants<>+692(SB), Z12
+	VBROADCASTSS constants<>+692(SB), Z16
+	VBROADCASTSS constants<>+692(SB), Z19
+	VFMADD231PS  Z6, Z7, Z8
+	VFMADD231PS  Z9, Z11, Z12
+	VFMADD231PS  Z13, Z15, Z16
+	VFMADD231PS  Z17, Z18, Z19
+	VBROADCASTSS constants<>+696(SB), Z7
+	VBROADCASTSS constants<>+696(SB), Z11
+	VBROADCASTSS constants<>+696(SB), Z15
+	VBROADCASTSS constants<>+696(SB), Z18
+	VFMADD231PS  Z6, Z8, Z7
+	VFMADD231PS  Z9, Z12, Z11
+	VFMADD231PS  Z13, Z16, Z15
+	VFMADD231PS  Z17, Z19, Z18
+	VMULPS       Z6, Z7, Z6
+	VMULPS       Z9, Z11, Z7
+	VMULPS       Z13, Z15, Z8
+	VMULPS       Z17, Z18, Z13
+	VMOVUPS      Z0, Z9
+	VMOVUPS      Z1, Z11
+	VMOVUPS      Z2, Z12
+	VMOVUPS      Z14, Z15
+	VFMADD231PS  Z0, Z6, Z9
+	VFMADD231PS  Z1, Z7, Z11
+	VFMADD231PS  Z2, Z8, Z12
+	VFMADD231PS  Z14, Z13, Z15
+	VBROADCASTSS constants<>+440(SB), Z0
+	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+440(SB), Z6
+	VMINPS       Z9, Z0, Z0
+	VMINPS       Z11, Z1, Z1
+	VMINPS       Z12, Z2, Z2
+	VMINPS       Z15, Z6, Z9
+	VBROADCASTSS constants<>+700(SB), Z6
+	VBROADCASTSS constants<>+700(SB), Z7
+	VBROADCASTSS constants<>+700(SB), Z8
+	VBROADCASTSS constants<>+700(SB), Z11
+	VMAXPS       Z0, Z6, Z0
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z9, Z11, Z6
+	VPSLLD       $0x1f, Z3, Z3
+	VPSLLD       $0x1f, Z4, Z4
+	VPSLLD       $0x1f, Z5, Z5
+	VPSLLD       $0x1f, Z10, Z7
+	VXORPS       Z3, Z0, Z0
+	VXORPS       Z4, Z1, Z1
+	VXORPS       Z5, Z2, Z2
+	VXORPS       Z7, Z6, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VBROADCASTSS constants<>+664(SB), Z1
+	VMULPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+436(SB), Z2
+	VADDPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+404(SB), Z2
+	VADDPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+404(SB), Z2
+	VSUBPS       Z2, Z1, Z2
+	VBROADCASTSS constants<>+436(SB), Z3
+	VSUBPS       Z3, Z2, Z2
+	VMOVUPS      Z0, Z0
+	VBROADCASTSS constants<>+668(SB), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS constants<>+672(SB), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS constants<>+676(SB), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VMULPS       Z0, Z0, Z2
+	VBROADCASTSS constants<>+680(SB), Z3
+	VBROADCASTSS constants<>+684(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+688(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+692(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+696(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VMULPS       Z2, Z3, Z2
+	VMOVUPS      Z0, Z3
+	VFMADD231PS  Z0, Z2, Z3
+	VBROADCASTSS constants<>+440(SB), Z0
+	VMINPS       Z3, Z0, Z0
+	VBROADCASTSS constants<>+700(SB), Z2
+	VMAXPS       Z0, Z2, Z0
+	VPSLLD       $0x1f, Z1, Z1
+	VXORPS       Z1, Z0, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VBROADCASTSS constants<>+664(SB), Z1
+	VMULPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+436(SB), Z2
+	VADDPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+404(SB), Z2
+	VADDPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+404(SB), Z2
+	VSUBPS       Z2, Z1, Z2
+	VBROADCASTSS constants<>+436(SB), Z3
+	VSUBPS       Z3, Z2, Z2
+	VMOVUPS      Z0, Z0
+	VBROADCASTSS constants<>+668(SB), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS constants<>+672(SB), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS constants<>+676(SB), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VMULPS       Z0, Z0, Z2
+	VBROADCASTSS constants<>+680(SB), Z3
+	VBROADCASTSS constants<>+684(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+688(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+692(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+696(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VMULPS       Z2, Z3, Z2
+	VMOVUPS      Z0, Z3
+	VFMADD231PS  Z0, Z2, Z3
+	VBROADCASTSS constants<>+440(SB), Z0
+	VMINPS       Z3, Z0, Z0
+	VBROADCASTSS constants<>+700(SB), Z2
+	VMAXPS       Z0, Z2, Z0
+	VPSLLD       $0x1f, Z1, Z1
+	VXORPS       Z1, Z0, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func tanAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·tanAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z13
+	VBROADCASTSS constants<>+404(SB), Z7
+	VBROADCASTSS constants<>+404(SB), Z9
 	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+404(SB), Z14
+	VBROADCASTSS constants<>+704(SB), Z8
+	VBROADCASTSS constants<>+704(SB), Z10
+	VBROADCASTSS constants<>+704(SB), Z12
+	VBROADCASTSS constants<>+704(SB), Z15
+	VFMADD231PS  Z8, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z9
+	VFMADD231PS  Z12, Z5, Z11
+	VFMADD231PS  Z15, Z13, Z14
+	VBROADCASTSS constants<>+404(SB), Z8
+	VBROADCASTSS constants<>+404(SB), Z10
 	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z13
 	VBROADCASTSS constants<>+404(SB), Z15
-	VADDPS       Z11, Z7, Z7
-	VADDPS       Z12, Z8, Z8
-	VADDPS       Z13, Z9, Z9
-	VADDPS       Z15, Z14, Z14
-	VBROADCASTSS constants<>+404(SB), Z11
-	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z13
-	VBROADCASTSS constants<>+404(SB), Z15
-	VSUBPS       Z11, Z7, Z11
-	VSUBPS       Z12, Z8, Z12
-	VSUBPS       Z13, Z9, Z13
+	VSUBPS       Z8, Z7, Z8
+	VSUBPS       Z10, Z9, Z10
+	VSUBPS       Z12, Z11, Z12
 	VSUBPS       Z15, Z14, Z18
 	VBROADCASTSS constants<>+436(SB), Z15
 	VBROADCASTSS constants<>+436(SB), Z16
 	VBROADCASTSS constants<>+436(SB), Z17
 	VBROADCASTSS constants<>+436(SB), Z19
-	VSUBPS       Z15, Z11, Z11
-	VSUBPS       Z16, Z12, Z12
-	VSUBPS       Z17, Z13, Z13
-	VSUBPS       Z19, Z18, Z15
+	VMULPS       Z15, Z8, Z8
+	VMULPS       Z16, Z10, Z10
+	VMULPS       Z17, Z12, Z12
+	VMULPS       Z19, Z18, Z15
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z5, Z5
-	VMOVUPS      Z10, Z18
-	VBROADCASTSS constants<>+668(SB), Z10
+	VMOVUPS      Z13, Z18
+	VBROADCASTSS constants<>+668(SB), Z13
 	VBROADCASTSS constants<>+668(SB), Z16
 	VBROADCASTSS constants<>+668(SB), Z17
 	VBROADCASTSS constants<>+668(SB), Z19
-	VFMADD231PS  Z10, Z11, Z1
-	VFMADD231PS  Z16, Z12, Z3
-	VFMADD231PS  Z17, Z13, Z5
+	VFMADD231PS  Z13, Z8, Z1
+	VFMADD231PS  Z16, Z10, Z3
+	VFMADD231PS  Z17, Z12, Z5
 	VFMADD231PS  Z19, Z15, Z18
-	VBROADCASTSS constants<>+672(SB), Z10
+	VBROADCASTSS constants<>+672(SB), Z13
 	VBROADCASTSS constants<>+672(SB), Z16
 	VBROADCASTSS constants<>+672(SB), Z17
 	VBROADCASTSS constants<>+672(SB), Z19
-	VFMADD231PS  Z10, Z11, Z1
-	VFMADD231PS  Z16, Z12, Z3
-	VFMADD231PS  Z17, Z13, Z5
+	VFMADD231PS  Z13, Z8, Z1
+	VFMADD231PS  Z16, Z10, Z3
+	VFMADD231PS  Z17, Z12, Z5
 	VFMADD231PS  Z19, Z15, Z18
-	VBROADCASTSS constants<>+676(SB), Z10
+	VBROADCASTSS constants<>+676(SB), Z13
 	VBROADCASTSS constants<>+676(SB), Z16
 	VBROADCASTSS constants<>+676(SB), Z17
 	VBROADCASTSS constants<>+676(SB), Z19
-	VFMADD231PS  Z10, Z11, Z1
-	VFMADD231PS  Z16, Z12, Z3
-	VFMADD231PS  Z17, Z13, Z5
+	VFMADD231PS  Z13, Z8, Z1
+	VFMADD231PS  Z16, Z10, Z3
+	VFMADD231PS  Z17, Z12, Z5
 	VFMADD231PS  Z19, Z15, Z18
-	VMULPS       Z1, Z1, Z10
+	VMULPS       Z1, Z1, Z8
 	VMULPS       Z3, Z3, Z13
 	VMULPS       Z5, Z5, Z17
 	VMULPS       Z18, Z18, Z21
-	VBROADCASTSS constants<>+680(SB), Z11
-	VBROADCASTSS constants<>+680(SB), Z15
-	VBROADCASTSS constants<>+680(SB), Z19
-	VBROADCASTSS constants<>+680(SB), Z22
-	VBROADCASTSS constants<>+684(SB), Z12
-	VBROADCASTSS constants<>+684(SB), Z16
-	VBROADCASTSS constants<>+684(SB), Z20
-	VBROADCASTSS constants<>+684(SB), Z23
-	VFMADD231PS  Z10, Z11, Z12
+	VBROADCASTSS constants<>+708(SB), Z10
+	VBROADCASTSS constants<>+708(SB), Z15
+	VBROADCASTSS constants<>+708(SB), Z19
+	VBROADCASTSS constants<>+708(SB), Z22
+	VBROADCASTSS constants<>+712(SB), Z12
+	VBROADCASTSS constants<>+712(SB), Z16
+	VBROADCASTSS constants<>+712(SB), Z20
+	VBROADCASTSS constants<>+712(SB), Z23
+	VFMADD231PS  Z8, Z10, Z12
 	VFMADD231PS  Z13, Z15, Z16
 	VFMADD231PS  Z17, Z19, Z20
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+688(SB), Z11
-	VBROADCASTSS constants<>+688(SB), Z15
-	VBROADCASTSS constants<>+688(SB), Z19
-	VBROADCASTSS constants<>+688(SB), Z22
-	VFMADD231PS  Z10, Z12, Z11
+	VBROADCASTSS constants<>+716(SB), Z10
+	VBROADCASTSS constants<>+716(SB), Z15
+	VBROADCASTSS constants<>+716(SB), Z19
+	VBROADCASTSS constants<>+716(SB), Z22
+	VFMADD231PS  Z8, Z12, Z10
 	VFMADD231PS  Z13, Z16, Z15
 	VFMADD231PS  Z17, Z20, Z19
 	VFMADD231PS  Z21, Z23, Z22
-	VBROADCASTSS constants<>+692(SB), Z12
-	VBROADCASTSS constants<>+692(SB), Z16
-	VBROADCASTSS constants<>+692(SB), Z20
-	VBROADCASTSS constants<>+692(SB), Z23
-	VFMADD231PS  Z10, Z11, Z12
+	VBROADCASTSS constants<>+720(SB), Z12
+	VBROADCASTSS constants<>+720(SB), Z16
+	VBROADCASTSS constants<>+720(SB), Z20
+	VBROADCASTSS constants<>+720(SB), Z23
+	VFMADD231PS  Z8, Z10, Z12
 	VFMADD231PS  Z13, Z15, Z16
 	VFMADD231PS  Z17, Z19, Z20
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+696(SB), Z11
-	VBROADCASTSS constants<>+696(SB), Z15
-	VBROADCASTSS constants<>+696(SB), Z19
-	VBROADCASTSS constants<>+696(SB), Z22
-	VFMADD231PS  Z10, Z12, Z11
+	VBROADCASTSS constants<>+724(SB), Z10
+	VBROADCASTSS constants<>+724(SB), Z15
+	VBROADCASTSS constants<>+724(SB), Z19
+	VBROADCASTSS constants<>+724(SB), Z22
+	VFMADD231PS  Z8, Z12, Z10
 	VFMADD231PS  Z13, Z16, Z15
 	VFMADD231PS  Z17, Z20, Z19
 	VFMADD231PS  Z21, Z23, Z22
-	VMULPS       Z10, Z11, Z10
-	VMULPS       Z13, Z15, Z11
+	VBROADCASTSS constants<>+728(SB), Z12
+	VBROADCASTSS constants<>+728(SB), Z16
+	VBROADCASTSS constants<>+728(SB), Z20
+	VBROADCASTSS constants<>+728(SB), Z23
+	VFMADD231PS  Z8, Z10, Z12
+	VFMADD231PS  Z13, Z15, Z16
+	VFMADD231PS  Z17, Z19, Z20
+	VFMADD231PS  Z21, Z22, Z23
+	VBROADCASTSS constants<>+732(SB), Z10
+	VBROADCASTSS constants<>+732(SB), Z15
+	VBROADCASTSS constants<>+732(SB), Z19
+	VBROADCASTSS constants<>+732(SB), Z22
+	VFMADD231PS  Z8, Z12, Z10
+	VFMADD231PS  Z13, Z16, Z15
+	VFMADD231PS  Z17, Z20, Z19
+	VFMADD231PS  Z21, Z23, Z22
+	VMULPS       Z8, Z10, Z8
+	VMULPS       Z13, Z15, Z10
 	VMULPS       Z17, Z19, Z12
 	VMULPS       Z21, Z22, Z17
 	VMOVUPS      Z1, Z13
 	VMOVUPS      Z3, Z15
 	VMOVUPS      Z5, Z16
 	VMOVUPS      Z18, Z19
-	VFMADD231PS  Z1, Z10, Z13
-	VFMADD231PS  Z3, Z11, Z15
+	VFMADD231PS  Z1, Z8, Z13
+	VFMADD231PS  Z3, Z10, Z15
 	VFMADD231PS  Z5, Z12, Z16
 	VFMADD231PS  Z18, Z17, Z19
-	VBROADCASTSS constants<>+440(SB), Z1
-	VBROADCASTSS constants<>+440(SB), Z3
-	VBROADCASTSS constants<>+440(SB), Z5
-	VBROADCASTSS constants<>+440(SB), Z10
-	VMINPS       Z13, Z1, Z1
-	VMINPS       Z15, Z3, Z3
-	VMINPS       Z16, Z5, Z5
-	VMINPS       Z19, Z10, Z13
-	VBROADCASTSS constants<>+700(SB), Z10
-	VBROADCASTSS constants<>+700(SB), Z11
-	VBROADCASTSS constants<>+700(SB), Z12
-	VBROADCASTSS constants<>+700(SB), Z15
-	VMAXPS       Z1, Z10, Z1
-	VMAXPS       Z3, Z11, Z3
-	VMAXPS       Z5, Z12, Z5
-	VMAXPS       Z13, Z15, Z10
-	VPSLLD       $0x1f, Z7, Z7
-	VPSLLD       $0x1f, Z8, Z8
-	VPSLLD       $0x1f, Z9, Z9
-	VPSLLD       $0x1f, Z14, Z11
-	VXORPS       Z7, Z1, Z1
-	VXORPS       Z8, Z3, Z3
-	VXORPS       Z9, Z5, Z5
-	VXORPS       Z11, Z10, Z10
-	VBROADCASTSS constants<>+508(SB), Z7
-	VBROADCASTSS constants<>+508(SB), Z8
-	VBROADCASTSS constants<>+508(SB), Z9
-	VBROADCASTSS constants<>+508(SB), Z11
-	VANDPS       Z7, Z0, Z7
-	VANDPS       Z8, Z2, Z8
-	VANDPS       Z9, Z4, Z9
-	VANDPS       Z11, Z6, Z14
-	VBROADCASTSS constants<>+704(SB), Z11
-	VBROADCASTSS constants<>+704(SB), Z12
-	VBROADCASTSS constants<>+704(SB), Z13
-	VBROADCASTSS constants<>+704(SB), Z15
-	VCMPPS       $0x11, Z11, Z7, K1
-	VCMPPS       $0x11, Z12, Z8, K2
-	VCMPPS       $0x11, Z13, Z9, K3
-	VCMPPS       $0x11, Z15, Z14, K4
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z2, Z2
-	VMOVUPS      Z4, Z4
-	VMOVUPS      Z6, Z6
-	VMOVUPS      Z1, K1, Z0
-	VMOVUPS      Z3, K2, Z2
-	VMOVUPS      Z5, K3, Z4
-	VMOVUPS      Z10, K4, Z6
+	VPSLLD       $0x1f, Z7, Z1
+	VPSLLD       $0x1f, Z9, Z3
+	VPSLLD       $0x1f, Z11, Z5
+	VPSLLD       $0x1f, Z14, Z10
+	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z9
+	VBROADCASTSS constants<>+440(SB), Z11
+	VORPS        Z7, Z1, Z1
+	VORPS        Z8, Z3, Z3
+	VORPS        Z9, Z5, Z5
+	VORPS        Z11, Z10, Z10
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z8, Z8, Z8
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z11, Z11, Z11
+	VCMPPS       $0x11, Z7, Z1, K1
+	VCMPPS       $0x11, Z8, Z3, K2
+	VCMPPS       $0x11, Z9, Z5, K3
+	VCMPPS       $0x11, Z11, Z10, K4
+	VBROADCASTSS constants<>+700(SB), Z1
+	VBROADCASTSS constants<>+700(SB), Z3
+	VBROADCASTSS constants<>+700(SB), Z5
+	VBROADCASTSS constants<>+700(SB), Z7
+	VDIVPS       Z13, Z1, Z1
+	VDIVPS       Z15, Z3, Z3
+	VDIVPS       Z16, Z5, Z5
+	VDIVPS       Z19, Z7, Z7
+	VMOVUPS      Z13, Z8
+	VMOVUPS      Z15, Z9
+	VMOVUPS      Z16, Z10
+	VMOVUPS      Z19, Z11
+	VMOVUPS      Z1, K1, Z8
+	VMOVUPS      Z3, K2, Z9
+	VMOVUPS      Z5, K3, Z10
+	VMOVUPS      Z7, K4, Z11
+	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+576(SB), Z5
+	VBROADCASTSS constants<>+576(SB), Z7
+	VANDPS       Z1, Z0, Z0
+	VANDPS       Z3, Z2, Z1
+	VANDPS       Z5, Z4, Z2
+	VANDPS       Z7, Z6, Z3
+	VXORPS       Z0, Z8, Z0
+	VXORPS       Z1, Z9, Z1
+	VXORPS       Z2, Z10, Z2
+	VXORPS       Z3, Z11, Z3
 	VMOVUPS      Z0, (AX)(BX*4)
-	VMOVUPS      Z2, 64(AX)(BX*4)
-	VMOVUPS      Z4, 128(AX)(BX*4)
-	VMOVUPS      Z6, 192(AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
 	ADDQ         $0x00000040, BX
 	SUBQ         $0x00000040, DX
 	CMPQ         DX, $0x00000040
@@ -25150,16 +25685,13 @@ loop4:
 	VMOVUPS      (CX)(BX*4), Z0
 	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
-	VMULPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+436(SB), Z3
-	VADDPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
-	VADDPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+704(SB), Z3
+	VFMADD231PS  Z3, Z1, Z2
 	VBROADCASTSS constants<>+404(SB), Z3
 	VSUBPS       Z3, Z2, Z3
 	VBROADCASTSS constants<>+436(SB), Z4
-	VSUBPS       Z4, Z3, Z3
+	VMULPS       Z4, Z3, Z3
 	VMOVUPS      Z1, Z1
 	VBROADCASTSS constants<>+668(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
@@ -25168,30 +25700,34 @@ loop4:
 	VBROADCASTSS constants<>+676(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+680(SB), Z4
-	VBROADCASTSS constants<>+684(SB), Z5
+	VBROADCASTSS constants<>+708(SB), Z4
+	VBROADCASTSS constants<>+712(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+688(SB), Z4
+	VBROADCASTSS constants<>+716(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+692(SB), Z5
+	VBROADCASTSS constants<>+720(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+696(SB), Z4
+	VBROADCASTSS constants<>+724(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+728(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+732(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMULPS       Z3, Z4, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+440(SB), Z1
-	VMINPS       Z4, Z1, Z1
-	VBROADCASTSS constants<>+700(SB), Z3
-	VMAXPS       Z1, Z3, Z1
-	VPSLLD       $0x1f, Z2, Z2
-	VXORPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+508(SB), Z2
-	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+704(SB), Z3
-	VCMPPS       $0x11, Z3, Z2, K1
-	VMOVUPS      Z0, Z0
-	VMOVUPS      Z1, K1, Z0
+	VPSLLD       $0x1f, Z2, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VORPS        Z2, Z1, Z1
+	VXORPS       Z2, Z2, Z2
+	VCMPPS       $0x11, Z2, Z1, K1
+	VBROADCASTSS constants<>+700(SB), Z1
+	VDIVPS       Z4, Z1, Z1
+	VMOVUPS      Z4, Z2
+	VMOVUPS      Z1, K1, Z2
+	VBROADCASTSS constants<>+576(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VXORPS       Z0, Z2, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
 	SUBQ         $0x00000010, DX
@@ -25207,16 +25743,13 @@ skip3:
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
 	VBROADCASTSS constants<>+508(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
-	VMULPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+436(SB), Z3
-	VADDPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
-	VADDPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+704(SB), Z3
+	VFMADD231PS  Z3, Z1, Z2
 	VBROADCASTSS constants<>+404(SB), Z3
 	VSUBPS       Z3, Z2, Z3
 	VBROADCASTSS constants<>+436(SB), Z4
-	VSUBPS       Z4, Z3, Z3
+	VMULPS       Z4, Z3, Z3
 	VMOVUPS      Z1, Z1
 	VBROADCASTSS constants<>+668(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
@@ -25225,30 +25758,4269 @@ skip3:
 	VBROADCASTSS constants<>+676(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+680(SB), Z4
-	VBROADCASTSS constants<>+684(SB), Z5
+	VBROADCASTSS constants<>+708(SB), Z4
+	VBROADCASTSS constants<>+712(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+688(SB), Z4
+	VBROADCASTSS constants<>+716(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+692(SB), Z5
+	VBROADCASTSS constants<>+720(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+696(SB), Z4
+	VBROADCASTSS constants<>+724(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+728(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+732(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMULPS       Z3, Z4, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+440(SB), Z1
-	VMINPS       Z4, Z1, Z1
-	VBROADCASTSS constants<>+700(SB), Z3
-	VMAXPS       Z1, Z3, Z1
-	VPSLLD       $0x1f, Z2, Z2
-	VXORPS       Z2, Z1, Z1
+	VPSLLD       $0x1f, Z2, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VORPS        Z2, Z1, Z1
+	VXORPS       Z2, Z2, Z2
+	VCMPPS       $0x11, Z2, Z1, K2
+	VBROADCASTSS constants<>+700(SB), Z1
+	VDIVPS       Z4, Z1, Z1
+	VMOVUPS      Z4, Z2
+	VMOVUPS      Z1, K2, Z2
+	VBROADCASTSS constants<>+576(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VXORPS       Z0, Z2, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func asinAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·asinAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z8
+	VBROADCASTSS constants<>+508(SB), Z9
+	VBROADCASTSS constants<>+508(SB), Z11
+	VANDPS       Z7, Z1, Z7
+	VANDPS       Z8, Z3, Z8
+	VANDPS       Z9, Z5, Z9
+	VANDPS       Z11, Z10, Z14
+	VBROADCASTSS constants<>+436(SB), Z11
+	VBROADCASTSS constants<>+436(SB), Z12
+	VBROADCASTSS constants<>+436(SB), Z13
+	VBROADCASTSS constants<>+436(SB), Z15
+	VCMPPS       $0x11, Z11, Z7, K1
+	VCMPPS       $0x11, Z12, Z8, K2
+	VCMPPS       $0x11, Z13, Z9, K3
+	VCMPPS       $0x11, Z15, Z14, K4
+	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z8
+	VBROADCASTSS constants<>+508(SB), Z9
+	VBROADCASTSS constants<>+508(SB), Z11
+	VANDPS       Z7, Z1, Z7
+	VANDPS       Z8, Z3, Z8
+	VANDPS       Z9, Z5, Z9
+	VANDPS       Z11, Z10, Z17
+	VBROADCASTSS constants<>+736(SB), Z11
+	VBROADCASTSS constants<>+736(SB), Z13
+	VBROADCASTSS constants<>+736(SB), Z15
+	VBROADCASTSS constants<>+736(SB), Z18
+	VBROADCASTSS constants<>+436(SB), Z12
+	VBROADCASTSS constants<>+436(SB), Z14
+	VBROADCASTSS constants<>+436(SB), Z16
+	VBROADCASTSS constants<>+436(SB), Z19
+	VMOVUPS      Z12, Z12
+	VMOVUPS      Z14, Z14
+	VMOVUPS      Z16, Z16
+	VMOVUPS      Z19, Z19
+	VFMADD231PS  Z11, Z7, Z12
+	VFMADD231PS  Z13, Z8, Z14
+	VFMADD231PS  Z15, Z9, Z16
+	VFMADD231PS  Z18, Z17, Z19
+	VSQRTPS      Z12, Z7
+	VSQRTPS      Z14, Z8
+	VSQRTPS      Z16, Z9
+	VSQRTPS      Z19, Z11
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z1, K1, Z7
+	VMOVUPS      Z3, K2, Z8
+	VMOVUPS      Z5, K3, Z9
+	VMOVUPS      Z10, K4, Z11
+	VMULPS       Z7, Z7, Z1
+	VMULPS       Z8, Z8, Z10
+	VMULPS       Z9, Z9, Z14
+	VMULPS       Z11, Z11, Z17
+	VBROADCASTSS constants<>+740(SB), Z3
+	VBROADCASTSS constants<>+740(SB), Z12
+	VBROADCASTSS constants<>+740(SB), Z15
+	VBROADCASTSS constants<>+740(SB), Z18
+	VBROADCASTSS constants<>+744(SB), Z5
+	VBROADCASTSS constants<>+744(SB), Z13
+	VBROADCASTSS constants<>+744(SB), Z16
+	VBROADCASTSS constants<>+744(SB), Z19
+	VFMADD231PS  Z1, Z3, Z5
+	VFMADD231PS  Z10, Z12, Z13
+	VFMADD231PS  Z14, Z15, Z16
+	VFMADD231PS  Z17, Z18, Z19
+	VBROADCASTSS constants<>+748(SB), Z3
+	VBROADCASTSS constants<>+748(SB), Z12
+	VBROADCASTSS constants<>+748(SB), Z15
+	VBROADCASTSS constants<>+748(SB), Z18
+	VFMADD231PS  Z1, Z5, Z3
+	VFMADD231PS  Z10, Z13, Z12
+	VFMADD231PS  Z14, Z16, Z15
+	VFMADD231PS  Z17, Z19, Z18
+	VBROADCASTSS constants<>+752(SB), Z5
+	VBROADCASTSS constants<>+752(SB), Z13
+	VBROADCASTSS constants<>+752(SB), Z16
+	VBROADCASTSS constants<>+752(SB), Z19
+	VFMADD231PS  Z1, Z3, Z5
+	VFMADD231PS  Z10, Z12, Z13
+	VFMADD231PS  Z14, Z15, Z16
+	VFMADD231PS  Z17, Z18, Z19
+	VBROADCASTSS constants<>+756(SB), Z3
+	VBROADCASTSS constants<>+756(SB), Z12
+	VBROADCASTSS constants<>+756(SB), Z15
+	VBROADCASTSS constants<>+756(SB), Z18
+	VFMADD231PS  Z1, Z5, Z3
+	VFMADD231PS  Z10, Z13, Z12
+	VFMADD231PS  Z14, Z16, Z15
+	VFMADD231PS  Z17, Z19, Z18
+	VBROADCASTSS constants<>+760(SB), Z5
+	VBROADCASTSS constants<>+760(SB), Z13
+	VBROADCASTSS constants<>+760(SB), Z16
+	VBROADCASTSS constants<>+760(SB), Z19
+	VFMADD231PS  Z1, Z3, Z5
+	VFMADD231PS  Z10, Z12, Z13
+	VFMADD231PS  Z14, Z15, Z16
+	VFMADD231PS  Z17, Z18, Z19
+	VMULPS       Z1, Z5, Z1
+	VMULPS       Z10, Z13, Z3
+	VMULPS       Z14, Z16, Z5
+	VMULPS       Z17, Z19, Z14
+	VMOVUPS      Z7, Z10
+	VMOVUPS      Z8, Z12
+	VMOVUPS      Z9, Z13
+	VMOVUPS      Z11, Z15
+	VFMADD231PS  Z7, Z1, Z10
+	VFMADD231PS  Z8, Z3, Z12
+	VFMADD231PS  Z9, Z5, Z13
+	VFMADD231PS  Z11, Z14, Z15
+	VADDPS       Z10, Z10, Z1
+	VADDPS       Z12, Z12, Z3
+	VADDPS       Z13, Z13, Z5
+	VADDPS       Z15, Z15, Z7
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z10, K1, Z1
+	VMOVUPS      Z12, K2, Z3
+	VMOVUPS      Z13, K3, Z5
+	VMOVUPS      Z15, K4, Z7
+	VBROADCASTSS constants<>+508(SB), Z8
+	VBROADCASTSS constants<>+508(SB), Z9
+	VBROADCASTSS constants<>+508(SB), Z10
+	VBROADCASTSS constants<>+508(SB), Z11
+	VANDPS       Z8, Z0, Z8
+	VANDPS       Z9, Z2, Z9
+	VANDPS       Z10, Z4, Z10
+	VANDPS       Z11, Z6, Z14
+	VBROADCASTSS constants<>+436(SB), Z11
+	VBROADCASTSS constants<>+436(SB), Z12
+	VBROADCASTSS constants<>+436(SB), Z13
+	VBROADCASTSS constants<>+436(SB), Z15
+	VCMPPS       $0x11, Z11, Z8, K1
+	VCMPPS       $0x11, Z12, Z9, K2
+	VCMPPS       $0x11, Z13, Z10, K3
+	VCMPPS       $0x11, Z15, Z14, K4
+	VBROADCASTSS constants<>+764(SB), Z8
+	VBROADCASTSS constants<>+764(SB), Z9
+	VBROADCASTSS constants<>+764(SB), Z10
+	VBROADCASTSS constants<>+764(SB), Z11
+	VSUBPS       Z1, Z8, Z8
+	VSUBPS       Z3, Z9, Z9
+	VSUBPS       Z5, Z10, Z10
+	VSUBPS       Z7, Z11, Z14
+	VBROADCASTSS constants<>+768(SB), Z11
+	VBROADCASTSS constants<>+768(SB), Z12
+	VBROADCASTSS constants<>+768(SB), Z13
+	VBROADCASTSS constants<>+768(SB), Z15
+	VADDPS       Z11, Z8, Z8
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z13, Z10, Z10
+	VADDPS       Z15, Z14, Z11
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z10, Z10
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z1, K1, Z8
+	VMOVUPS      Z3, K2, Z9
+	VMOVUPS      Z5, K3, Z10
+	VMOVUPS      Z7, K4, Z11
+	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+576(SB), Z5
+	VBROADCASTSS constants<>+576(SB), Z7
+	VANDPS       Z1, Z0, Z0
+	VANDPS       Z3, Z2, Z1
+	VANDPS       Z5, Z4, Z2
+	VANDPS       Z7, Z6, Z3
+	VORPS        Z0, Z8, Z0
+	VORPS        Z1, Z9, Z1
+	VORPS        Z2, Z10, Z2
+	VORPS        Z3, Z11, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z1, Z2
+	VBROADCASTSS constants<>+436(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K1
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z1, Z2
+	VBROADCASTSS constants<>+736(SB), Z3
+	VBROADCASTSS constants<>+436(SB), Z4
+	VMOVUPS      Z4, Z4
+	VFMADD231PS  Z3, Z2, Z4
+	VSQRTPS      Z4, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z1, K1, Z2
+	VMULPS       Z2, Z2, Z1
+	VBROADCASTSS constants<>+740(SB), Z3
+	VBROADCASTSS constants<>+744(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+748(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+752(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+756(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+760(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VMULPS       Z1, Z4, Z1
+	VMOVUPS      Z2, Z3
+	VFMADD231PS  Z2, Z1, Z3
+	VADDPS       Z3, Z3, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, K1, Z1
 	VBROADCASTSS constants<>+508(SB), Z2
 	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+704(SB), Z3
+	VBROADCASTSS constants<>+436(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K1
+	VBROADCASTSS constants<>+764(SB), Z2
+	VSUBPS       Z1, Z2, Z2
+	VBROADCASTSS constants<>+768(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z1, K1, Z2
+	VBROADCASTSS constants<>+576(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VORPS        Z0, Z2, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z1, Z2
+	VBROADCASTSS constants<>+436(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K2
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z1, Z2
+	VBROADCASTSS constants<>+736(SB), Z3
+	VBROADCASTSS constants<>+436(SB), Z4
+	VMOVUPS      Z4, Z4
+	VFMADD231PS  Z3, Z2, Z4
+	VSQRTPS      Z4, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z1, K2, Z2
+	VMULPS       Z2, Z2, Z1
+	VBROADCASTSS constants<>+740(SB), Z3
+	VBROADCASTSS constants<>+744(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+748(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+752(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+756(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+760(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VMULPS       Z1, Z4, Z1
+	VMOVUPS      Z2, Z3
+	VFMADD231PS  Z2, Z1, Z3
+	VADDPS       Z3, Z3, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, K2, Z1
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VBROADCASTSS constants<>+436(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K2
+	VBROADCASTSS constants<>+764(SB), Z2
+	VSUBPS       Z1, Z2, Z2
+	VBROADCASTSS constants<>+768(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z1, K2, Z2
+	VBROADCASTSS constants<>+576(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VORPS        Z0, Z2, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func acosAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·acosAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+436(SB), Z7
+	VBROADCASTSS constants<>+436(SB), Z8
+	VBROADCASTSS constants<>+436(SB), Z9
+	VBROADCASTSS constants<>+436(SB), Z11
+	VCMPPS       $0x11, Z7, Z1, K1
+	VCMPPS       $0x11, Z8, Z3, K2
+	VCMPPS       $0x11, Z9, Z5, K3
+	VCMPPS       $0x11, Z11, Z10, K4
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z13
+	VBROADCASTSS constants<>+736(SB), Z7
+	VBROADCASTSS constants<>+736(SB), Z9
+	VBROADCASTSS constants<>+736(SB), Z11
+	VBROADCASTSS constants<>+736(SB), Z14
+	VBROADCASTSS constants<>+436(SB), Z8
+	VBROADCASTSS constants<>+436(SB), Z10
+	VBROADCASTSS constants<>+436(SB), Z12
+	VBROADCASTSS constants<>+436(SB), Z15
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z10, Z10
+	VMOVUPS      Z12, Z12
+	VMOVUPS      Z15, Z15
+	VFMADD231PS  Z7, Z1, Z8
+	VFMADD231PS  Z9, Z3, Z10
+	VFMADD231PS  Z11, Z5, Z12
+	VFMADD231PS  Z14, Z13, Z15
+	VSQRTPS      Z8, Z1
+	VSQRTPS      Z10, Z3
+	VSQRTPS      Z12, Z5
+	VSQRTPS      Z15, Z7
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z7, Z16
+	VMOVUPS      Z0, K1, Z1
+	VMOVUPS      Z2, K2, Z3
+	VMOVUPS      Z4, K3, Z5
+	VMOVUPS      Z6, K4, Z16
+	VMULPS       Z1, Z1, Z7
+	VMULPS       Z3, Z3, Z10
+	VMULPS       Z5, Z5, Z13
+	VMULPS       Z16, Z16, Z17
+	VBROADCASTSS constants<>+740(SB), Z8
+	VBROADCASTSS constants<>+740(SB), Z11
+	VBROADCASTSS constants<>+740(SB), Z14
+	VBROADCASTSS constants<>+740(SB), Z18
+	VBROADCASTSS constants<>+744(SB), Z9
+	VBROADCASTSS constants<>+744(SB), Z12
+	VBROADCASTSS constants<>+744(SB), Z15
+	VBROADCASTSS constants<>+744(SB), Z19
+	VFMADD231PS  Z7, Z8, Z9
+	VFMADD231PS  Z10, Z11, Z12
+	VFMADD231PS  Z13, Z14, Z15
+	VFMADD231PS  Z17, Z18, Z19
+	VBROADCASTSS constants<>+748(SB), Z8
+	VBROADCASTSS constants<>+748(SB), Z11
+	VBROADCASTSS constants<>+748(SB), Z14
+	VBROADCASTSS constants<>+748(SB), Z18
+	VFMADD231PS  Z7, Z9, Z8
+	VFMADD231PS  Z10, Z12, Z11
+	VFMADD231PS  Z13, Z15, Z14
+	VFMADD231PS  Z17, Z19, Z18
+	VBROADCASTSS constants<>+752(SB), Z9
+	VBROADCASTSS constants<>+752(SB), Z12
+	VBROADCASTSS constants<>+752(SB), Z15
+	VBROADCASTSS constants<>+752(SB), Z19
+	VFMADD231PS  Z7, Z8, Z9
+	VFMADD231PS  Z10, Z11, Z12
+	VFMADD231PS  Z13, Z14, Z15
+	VFMADD231PS  Z17, Z18, Z19
+	VBROADCASTSS constants<>+756(SB), Z8
+	VBROADCASTSS constants<>+756(SB), Z11
+	VBROADCASTSS constants<>+756(SB), Z14
+	VBROADCASTSS constants<>+756(SB), Z18
+	VFMADD231PS  Z7, Z9, Z8
+	VFMADD231PS  Z10, Z12, Z11
+	VFMADD231PS  Z13, Z15, Z14
+	VFMADD231PS  Z17, Z19, Z18
+	VBROADCASTSS constants<>+760(SB), Z9
+	VBROADCASTSS constants<>+760(SB), Z12
+	VBROADCASTSS constants<>+760(SB), Z15
+	VBROADCASTSS constants<>+760(SB), Z19
+	VFMADD231PS  Z7, Z8, Z9
+	VFMADD231PS  Z10, Z11, Z12
+	VFMADD231PS  Z13, Z14, Z15
+	VFMADD231PS  Z17, Z18, Z19
+	VMULPS       Z7, Z9, Z7
+	VMULPS       Z10, Z12, Z8
+	VMULPS       Z13, Z15, Z9
+	VMULPS       Z17, Z19, Z13
+	VMOVUPS      Z1, Z10
+	VMOVUPS      Z3, Z11
+	VMOVUPS      Z5, Z12
+	VMOVUPS      Z16, Z14
+	VFMADD231PS  Z1, Z7, Z10
+	VFMADD231PS  Z3, Z8, Z11
+	VFMADD231PS  Z5, Z9, Z12
+	VFMADD231PS  Z16, Z13, Z14
+	VADDPS       Z10, Z10, Z1
+	VADDPS       Z11, Z11, Z3
+	VADDPS       Z12, Z12, Z5
+	VADDPS       Z14, Z14, Z7
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z10, K1, Z1
+	VMOVUPS      Z11, K2, Z3
+	VMOVUPS      Z12, K3, Z5
+	VMOVUPS      Z14, K4, Z7
+	VXORPS       Z8, Z8, Z8
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z10, Z10, Z10
+	VXORPS       Z11, Z11, Z11
+	VCMPPS       $0x11, Z8, Z0, K1
+	VCMPPS       $0x11, Z9, Z2, K2
+	VCMPPS       $0x11, Z10, Z4, K3
+	VCMPPS       $0x11, Z11, Z6, K4
+	VBROADCASTSS constants<>+772(SB), Z8
+	VBROADCASTSS constants<>+772(SB), Z9
+	VBROADCASTSS constants<>+772(SB), Z10
+	VBROADCASTSS constants<>+772(SB), Z11
+	VSUBPS       Z1, Z8, Z8
+	VSUBPS       Z3, Z9, Z9
+	VSUBPS       Z5, Z10, Z10
+	VSUBPS       Z7, Z11, Z14
+	VBROADCASTSS constants<>+776(SB), Z11
+	VBROADCASTSS constants<>+776(SB), Z12
+	VBROADCASTSS constants<>+776(SB), Z13
+	VBROADCASTSS constants<>+776(SB), Z15
+	VADDPS       Z11, Z8, Z8
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z13, Z10, Z10
+	VADDPS       Z15, Z14, Z14
+	VMOVUPS      Z1, Z11
+	VMOVUPS      Z3, Z12
+	VMOVUPS      Z5, Z13
+	VMOVUPS      Z7, Z15
+	VMOVUPS      Z8, K1, Z11
+	VMOVUPS      Z9, K2, Z12
+	VMOVUPS      Z10, K3, Z13
+	VMOVUPS      Z14, K4, Z15
+	VBROADCASTSS constants<>+508(SB), Z8
+	VBROADCASTSS constants<>+508(SB), Z9
+	VBROADCASTSS constants<>+508(SB), Z10
+	VBROADCASTSS constants<>+508(SB), Z14
+	VANDPS       Z8, Z0, Z0
+	VANDPS       Z9, Z2, Z2
+	VANDPS       Z10, Z4, Z4
+	VANDPS       Z14, Z6, Z10
+	VBROADCASTSS constants<>+436(SB), Z6
+	VBROADCASTSS constants<>+436(SB), Z8
+	VBROADCASTSS constants<>+436(SB), Z9
+	VBROADCASTSS constants<>+436(SB), Z14
+	VCMPPS       $0x11, Z6, Z0, K1
+	VCMPPS       $0x11, Z8, Z2, K2
+	VCMPPS       $0x11, Z9, Z4, K3
+	VCMPPS       $0x11, Z14, Z10, K4
+	VBROADCASTSS constants<>+764(SB), Z0
+	VBROADCASTSS constants<>+764(SB), Z2
+	VBROADCASTSS constants<>+764(SB), Z4
+	VBROADCASTSS constants<>+764(SB), Z6
+	VSUBPS       Z1, Z0, Z0
+	VSUBPS       Z3, Z2, Z1
+	VSUBPS       Z5, Z4, Z2
+	VSUBPS       Z7, Z6, Z6
+	VBROADCASTSS constants<>+768(SB), Z3
+	VBROADCASTSS constants<>+768(SB), Z4
+	VBROADCASTSS constants<>+768(SB), Z5
+	VBROADCASTSS constants<>+768(SB), Z7
+	VADDPS       Z3, Z0, Z0
+	VADDPS       Z4, Z1, Z1
+	VADDPS       Z5, Z2, Z2
+	VADDPS       Z7, Z6, Z3
+	VMOVUPS      Z11, Z4
+	VMOVUPS      Z12, Z5
+	VMOVUPS      Z13, Z6
+	VMOVUPS      Z15, Z7
+	VMOVUPS      Z0, K1, Z4
+	VMOVUPS      Z1, K2, Z5
+	VMOVUPS      Z2, K3, Z6
+	VMOVUPS      Z3, K4, Z7
+	VMOVUPS      Z4, (AX)(BX*4)
+	VMOVUPS      Z5, 64(AX)(BX*4)
+	VMOVUPS      Z6, 128(AX)(BX*4)
+	VMOVUPS      Z7, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+436(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K1
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+736(SB), Z2
+	VBROADCASTSS constants<>+436(SB), Z3
+	VMOVUPS      Z3, Z3
+	VFMADD231PS  Z2, Z1, Z3
+	VSQRTPS      Z3, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z0, K1, Z1
+	VMULPS       Z1, Z1, Z2
+	VBROADCASTSS constants<>+740(SB), Z3
+	VBROADCASTSS constants<>+744(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+748(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+752(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+756(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+760(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VMULPS       Z2, Z4, Z2
+	VMOVUPS      Z1, Z3
+	VFMADD231PS  Z1, Z2, Z3
+	VADDPS       Z3, Z3, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, K1, Z1
+	VXORPS       Z2, Z2, Z2
+	VCMPPS       $0x11, Z2, Z0, K1
+	VBROADCASTSS constants<>+772(SB), Z2
+	VSUBPS       Z1, Z2, Z2
+	VBROADCASTSS constants<>+776(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VMOVUPS      Z1, Z3
+	VMOVUPS      Z2, K1, Z3
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VBROADCASTSS constants<>+436(SB), Z2
+	VCMPPS       $0x11, Z2, Z0, K1
+	VBROADCASTSS constants<>+764(SB), Z0
+	VSUBPS       Z1, Z0, Z0
+	VBROADCASTSS constants<>+768(SB), Z1
+	VADDPS       Z1, Z0, Z0
+	VMOVUPS      Z3, Z1
+	VMOVUPS      Z0, K1, Z1
+	VMOVUPS      Z1, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+436(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K2
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+736(SB), Z2
+	VBROADCASTSS constants<>+436(SB), Z3
+	VMOVUPS      Z3, Z3
+	VFMADD231PS  Z2, Z1, Z3
+	VSQRTPS      Z3, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z0, K2, Z1
+	VMULPS       Z1, Z1, Z2
+	VBROADCASTSS constants<>+740(SB), Z3
+	VBROADCASTSS constants<>+744(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+748(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+752(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+756(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+760(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VMULPS       Z2, Z4, Z2
+	VMOVUPS      Z1, Z3
+	VFMADD231PS  Z1, Z2, Z3
+	VADDPS       Z3, Z3, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, K2, Z1
+	VXORPS       Z2, Z2, Z2
+	VCMPPS       $0x11, Z2, Z0, K2
+	VBROADCASTSS constants<>+772(SB), Z2
+	VSUBPS       Z1, Z2, Z2
+	VBROADCASTSS constants<>+776(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VMOVUPS      Z1, Z3
+	VMOVUPS      Z2, K2, Z3
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VBROADCASTSS constants<>+436(SB), Z2
+	VCMPPS       $0x11, Z2, Z0, K2
+	VBROADCASTSS constants<>+764(SB), Z0
+	VSUBPS       Z1, Z0, Z0
+	VBROADCASTSS constants<>+768(SB), Z1
+	VADDPS       Z1, Z0, Z0
+	VMOVUPS      Z3, Z1
+	VMOVUPS      Z0, K2, Z1
+	VMOVUPS      Z1, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func atanAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·atanAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z9
+	VBROADCASTSS constants<>+440(SB), Z11
+	VCMPPS       $0x11, Z1, Z7, K1
+	VCMPPS       $0x11, Z3, Z8, K2
+	VCMPPS       $0x11, Z5, Z9, K3
+	VCMPPS       $0x11, Z10, Z11, K4
+	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z9
+	VBROADCASTSS constants<>+440(SB), Z11
+	VDIVPS       Z1, Z7, Z7
+	VDIVPS       Z3, Z8, Z8
+	VDIVPS       Z5, Z9, Z9
+	VDIVPS       Z10, Z11, Z11
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z10, Z10
+	VMOVUPS      Z7, K1, Z1
+	VMOVUPS      Z8, K2, Z3
+	VMOVUPS      Z9, K3, Z5
+	VMOVUPS      Z11, K4, Z10
+	VMULPS       Z1, Z1, Z7
+	VMULPS       Z3, Z3, Z11
+	VMULPS       Z5, Z5, Z14
+	VMULPS       Z10, Z10, Z17
+	VBROADCASTSS constants<>+780(SB), Z8
+	VBROADCASTSS constants<>+780(SB), Z12
+	VBROADCASTSS constants<>+780(SB), Z15
+	VBROADCASTSS constants<>+780(SB), Z18
+	VBROADCASTSS constants<>+784(SB), Z9
+	VBROADCASTSS constants<>+784(SB), Z13
+	VBROADCASTSS constants<>+784(SB), Z16
+	VBROADCASTSS constants<>+784(SB), Z19
+	VFMADD231PS  Z7, Z8, Z9
+	VFMADD231PS  Z11, Z12, Z13
+	VFMADD231PS  Z14, Z15, Z16
+	VFMADD231PS  Z17, Z18, Z19
+	VBROADCASTSS constants<>+788(SB), Z8
+	VBROADCASTSS constants<>+788(SB), Z12
+	VBROADCASTSS constants<>+788(SB), Z15
+	VBROADCASTSS constants<>+788(SB), Z18
+	VFMADD231PS  Z7, Z9, Z8
+	VFMADD231PS  Z11, Z13, Z12
+	VFMADD231PS  Z14, Z16, Z15
+	VFMADD231PS  Z17, Z19, Z18
+	VBROADCASTSS constants<>+792(SB), Z9
+	VBROADCASTSS constants<>+792(SB), Z13
+	VBROADCASTSS constants<>+792(SB), Z16
+	VBROADCASTSS constants<>+792(SB), Z19
+	VFMADD231PS  Z7, Z8, Z9
+	VFMADD231PS  Z11, Z12, Z13
+	VFMADD231PS  Z14, Z15, Z16
+	VFMADD231PS  Z17, Z18, Z19
+	VBROADCASTSS constants<>+796(SB), Z8
+	VBROADCASTSS constants<>+796(SB), Z12
+	VBROADCASTSS constants<>+796(SB), Z15
+	VBROADCASTSS constants<>+796(SB), Z18
+	VFMADD231PS  Z7, Z9, Z8
+	VFMADD231PS  Z11, Z13, Z12
+	VFMADD231PS  Z14, Z16, Z15
+	VFMADD231PS  Z17, Z19, Z18
+	VBROADCASTSS constants<>+800(SB), Z9
+	VBROADCASTSS constants<>+800(SB), Z13
+	VBROADCASTSS constants<>+800(SB), Z16
+	VBROADCASTSS constants<>+800(SB), Z19
+	VFMADD231PS  Z7, Z8, Z9
+	VFMADD231PS  Z11, Z12, Z13
+	VFMADD231PS  Z14, Z15, Z16
+	VFMADD231PS  Z17, Z18, Z19
+	VBROADCASTSS constants<>+804(SB), Z8
+	VBROADCASTSS constants<>+804(SB), Z12
+	VBROADCASTSS constants<>+804(SB), Z15
+	VBROADCASTSS constants<>+804(SB), Z18
+	VFMADD231PS  Z7, Z9, Z8
+	VFMADD231PS  Z11, Z13, Z12
+	VFMADD231PS  Z14, Z16, Z15
+	VFMADD231PS  Z17, Z19, Z18
+	VBROADCASTSS constants<>+808(SB), Z9
+	VBROADCASTSS constants<>+808(SB), Z13
+	VBROADCASTSS constants<>+808(SB), Z16
+	VBROADCASTSS constants<>+808(SB), Z19
+	VFMADD231PS  Z7, Z8, Z9
+	VFMADD231PS  Z11, Z12, Z13
+	VFMADD231PS  Z14, Z15, Z16
+	VFMADD231PS  Z17, Z18, Z19
+	VBROADCASTSS constants<>+812(SB), Z8
+	VBROADCASTSS constants<>+812(SB), Z12
+	VBROADCASTSS constants<>+812(SB), Z15
+	VBROADCASTSS constants<>+812(SB), Z18
+	VFMADD231PS  Z7, Z9, Z8
+	VFMADD231PS  Z11, Z13, Z12
+	VFMADD231PS  Z14, Z16, Z15
+	VFMADD231PS  Z17, Z19, Z18
+	VMULPS       Z7, Z8, Z7
+	VMULPS       Z11, Z12, Z8
+	VMULPS       Z14, Z15, Z9
+	VMULPS       Z17, Z18, Z14
+	VMOVUPS      Z1, Z11
+	VMOVUPS      Z3, Z12
+	VMOVUPS      Z5, Z13
+	VMOVUPS      Z10, Z15
+	VFMADD231PS  Z1, Z7, Z11
+	VFMADD231PS  Z3, Z8, Z12
+	VFMADD231PS  Z5, Z9, Z13
+	VFMADD231PS  Z10, Z14, Z15
+	VBROADCASTSS constants<>+764(SB), Z1
+	VBROADCASTSS constants<>+764(SB), Z3
+	VBROADCASTSS constants<>+764(SB), Z5
+	VBROADCASTSS constants<>+764(SB), Z7
+	VSUBPS       Z11, Z1, Z1
+	VSUBPS       Z12, Z3, Z3
+	VSUBPS       Z13, Z5, Z5
+	VSUBPS       Z15, Z7, Z10
+	VBROADCASTSS constants<>+768(SB), Z7
+	VBROADCASTSS constants<>+768(SB), Z8
+	VBROADCASTSS constants<>+768(SB), Z9
+	VBROADCASTSS constants<>+768(SB), Z14
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z8, Z3, Z3
+	VADDPS       Z9, Z5, Z5
+	VADDPS       Z14, Z10, Z7
+	VMOVUPS      Z11, Z8
+	VMOVUPS      Z12, Z9
+	VMOVUPS      Z13, Z10
+	VMOVUPS      Z15, Z11
+	VMOVUPS      Z1, K1, Z8
+	VMOVUPS      Z3, K2, Z9
+	VMOVUPS      Z5, K3, Z10
+	VMOVUPS      Z7, K4, Z11
+	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+576(SB), Z5
+	VBROADCASTSS constants<>+576(SB), Z7
+	VANDPS       Z1, Z0, Z0
+	VANDPS       Z3, Z2, Z1
+	VANDPS       Z5, Z4, Z2
+	VANDPS       Z7, Z6, Z3
+	VORPS        Z0, Z8, Z0
+	VORPS        Z1, Z9, Z1
+	VORPS        Z2, Z10, Z2
+	VORPS        Z3, Z11, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VCMPPS       $0x11, Z1, Z2, K1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VDIVPS       Z1, Z2, Z2
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K1, Z1
+	VMULPS       Z1, Z1, Z2
+	VBROADCASTSS constants<>+780(SB), Z3
+	VBROADCASTSS constants<>+784(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+788(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+792(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+796(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+800(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+804(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+808(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+812(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VMULPS       Z2, Z3, Z2
+	VMOVUPS      Z1, Z3
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS constants<>+764(SB), Z1
+	VSUBPS       Z3, Z1, Z1
+	VBROADCASTSS constants<>+768(SB), Z2
+	VADDPS       Z2, Z1, Z1
+	VMOVUPS      Z3, Z2
+	VMOVUPS      Z1, K1, Z2
+	VBROADCASTSS constants<>+576(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VORPS        Z0, Z2, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VCMPPS       $0x11, Z1, Z2, K2
+	VBROADCASTSS constants<>+440(SB), Z2
+	VDIVPS       Z1, Z2, Z2
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, K2, Z1
+	VMULPS       Z1, Z1, Z2
+	VBROADCASTSS constants<>+780(SB), Z3
+	VBROADCASTSS constants<>+784(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+788(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+792(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+796(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+800(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+804(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VBROADCASTSS constants<>+808(SB), Z4
+	VFMADD231PS  Z2, Z3, Z4
+	VBROADCASTSS constants<>+812(SB), Z3
+	VFMADD231PS  Z2, Z4, Z3
+	VMULPS       Z2, Z3, Z2
+	VMOVUPS      Z1, Z3
+	VFMADD231PS  Z1, Z2, Z3
+	VBROADCASTSS constants<>+764(SB), Z1
+	VSUBPS       Z3, Z1, Z1
+	VBROADCASTSS constants<>+768(SB), Z2
+	VADDPS       Z2, Z1, Z1
+	VMOVUPS      Z3, Z2
+	VMOVUPS      Z1, K2, Z2
+	VBROADCASTSS constants<>+576(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VORPS        Z0, Z2, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func log1pAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·log1pAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z7
+	VADDPS       Z1, Z0, Z1
+	VADDPS       Z3, Z2, Z3
+	VADDPS       Z5, Z4, Z5
+	VADDPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+444(SB), Z7
+	VBROADCASTSS constants<>+444(SB), Z8
+	VBROADCASTSS constants<>+444(SB), Z9
+	VBROADCASTSS constants<>+444(SB), Z11
+	VCMPPS       $0x11, Z7, Z1, K1
+	VCMPPS       $0x11, Z8, Z3, K2
+	VCMPPS       $0x11, Z9, Z5, K3
+	VCMPPS       $0x11, Z11, Z10, K4
+	VBROADCASTSS constants<>+448(SB), Z7
+	VBROADCASTSS constants<>+448(SB), Z8
+	VBROADCASTSS constants<>+448(SB), Z9
+	VBROADCASTSS constants<>+448(SB), Z11
+	VMULPS       Z7, Z1, Z7
+	VMULPS       Z8, Z3, Z8
+	VMULPS       Z9, Z5, Z9
+	VMULPS       Z11, Z10, Z14
+	VMOVUPS      Z1, Z11
+	VMOVUPS      Z3, Z12
+	VMOVUPS      Z5, Z13
+	VMOVUPS      Z10, Z15
+	VMOVUPS      Z7, K1, Z11
+	VMOVUPS      Z8, K2, Z12
+	VMOVUPS      Z9, K3, Z13
+	VMOVUPS      Z14, K4, Z15
+	VBROADCASTSS constants<>+452(SB), Z7
+	VBROADCASTSS constants<>+452(SB), Z8
+	VBROADCASTSS constants<>+452(SB), Z9
+	VBROADCASTSS constants<>+452(SB), Z14
+	VPSUBD       Z7, Z11, Z7
+	VPSUBD       Z8, Z12, Z8
+	VPSUBD       Z9, Z13, Z9
+	VPSUBD       Z14, Z15, Z14
+	VPSRAD       $0x17, Z7, Z7
+	VPSRAD       $0x17, Z8, Z8
+	VPSRAD       $0x17, Z9, Z9
+	VPSRAD       $0x17, Z14, Z18
+	VPSLLD       $0x17, Z7, Z14
+	VPSLLD       $0x17, Z8, Z16
+	VPSLLD       $0x17, Z9, Z17
+	VPSLLD       $0x17, Z18, Z19
+	VPSUBD       Z14, Z11, Z11
+	VPSUBD       Z16, Z12, Z12
+	VPSUBD       Z17, Z13, Z13
+	VPSUBD       Z19, Z15, Z17
+	VBROADCASTSS constants<>+440(SB), Z14
+	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z19
+	VSUBPS       Z14, Z11, Z11
+	VSUBPS       Z15, Z12, Z12
+	VSUBPS       Z16, Z13, Z13
+	VSUBPS       Z19, Z17, Z14
+	VCVTDQ2PS    Z7, Z7
+	VCVTDQ2PS    Z8, Z8
+	VCVTDQ2PS    Z9, Z9
+	VCVTDQ2PS    Z18, Z21
+	VBROADCASTSS constants<>+456(SB), Z15
+	VBROADCASTSS constants<>+456(SB), Z17
+	VBROADCASTSS constants<>+456(SB), Z19
+	VBROADCASTSS constants<>+456(SB), Z22
+	VXORPS       Z16, Z16, Z16
+	VXORPS       Z18, Z18, Z18
+	VXORPS       Z20, Z20, Z20
+	VXORPS       Z23, Z23, Z23
+	VMOVUPS      Z16, Z16
+	VMOVUPS      Z18, Z18
+	VMOVUPS      Z20, Z20
+	VMOVUPS      Z23, Z23
+	VMOVUPS      Z15, K1, Z16
+	VMOVUPS      Z17, K2, Z18
+	VMOVUPS      Z19, K3, Z20
+	VMOVUPS      Z22, K4, Z23
+	VSUBPS       Z16, Z7, Z7
+	VSUBPS       Z18, Z8, Z8
+	VSUBPS       Z20, Z9, Z9
+	VSUBPS       Z23, Z21, Z21
+	VBROADCASTSS constants<>+460(SB), Z15
+	VBROADCASTSS constants<>+460(SB), Z17
+	VBROADCASTSS constants<>+460(SB), Z19
+	VBROADCASTSS constants<>+460(SB), Z22
+	VBROADCASTSS constants<>+464(SB), Z16
+	VBROADCASTSS constants<>+464(SB), Z18
+	VBROADCASTSS constants<>+464(SB), Z20
+	VBROADCASTSS constants<>+464(SB), Z23
+	VFMADD231PS  Z11, Z15, Z16
+	VFMADD231PS  Z12, Z17, Z18
+	VFMADD231PS  Z13, Z19, Z20
+	VFMADD231PS  Z14, Z22, Z23
+	VBROADCASTSS constants<>+468(SB), Z15
+	VBROADCASTSS constants<>+468(SB), Z17
+	VBROADCASTSS constants<>+468(SB), Z19
+	VBROADCASTSS constants<>+468(SB), Z22
+	VFMADD231PS  Z11, Z16, Z15
+	VFMADD231PS  Z12, Z18, Z17
+	VFMADD231PS  Z13, Z20, Z19
+	VFMADD231PS  Z14, Z23, Z22
+	VBROADCASTSS constants<>+472(SB), Z16
+	VBROADCASTSS constants<>+472(SB), Z18
+	VBROADCASTSS constants<>+472(SB), Z20
+	VBROADCASTSS constants<>+472(SB), Z23
+	VFMADD231PS  Z11, Z15, Z16
+	VFMADD231PS  Z12, Z17, Z18
+	VFMADD231PS  Z13, Z19, Z20
+	VFMADD231PS  Z14, Z22, Z23
+	VBROADCASTSS constants<>+476(SB), Z15
+	VBROADCASTSS constants<>+476(SB), Z17
+	VBROADCASTSS constants<>+476(SB), Z19
+	VBROADCASTSS constants<>+476(SB), Z22
+	VFMADD231PS  Z11, Z16, Z15
+	VFMADD231PS  Z12, Z18, Z17
+	VFMADD231PS  Z13, Z20, Z19
+	VFMADD231PS  Z14, Z23, Z22
+	VBROADCASTSS constants<>+480(SB), Z16
+	VBROADCASTSS constants<>+480(SB), Z18
+	VBROADCASTSS constants<>+480(SB), Z20
+	VBROADCASTSS constants<>+480(SB), Z23
+	VFMADD231PS  Z11, Z15, Z16
+	VFMADD231PS  Z12, Z17, Z18
+	VFMADD231PS  Z13, Z19, Z20
+	VFMADD231PS  Z14, Z22, Z23
+	VBROADCASTSS constants<>+484(SB), Z15
+	VBROADCASTSS constants<>+484(SB), Z17
+	VBROADCASTSS constants<>+484(SB), Z19
+	VBROADCASTSS constants<>+484(SB), Z22
+	VFMADD231PS  Z11, Z16, Z15
+	VFMADD231PS  Z12, Z18, Z17
+	VFMADD231PS  Z13, Z20, Z19
+	VFMADD231PS  Z14, Z23, Z22
+	VBROADCASTSS constants<>+488(SB), Z16
+	VBROADCASTSS constants<>+488(SB), Z18
+	VBROADCASTSS constants<>+488(SB), Z20
+	VBROADCASTSS constants<>+488(SB), Z23
+	VFMADD231PS  Z11, Z15, Z16
+	VFMADD231PS  Z12, Z17, Z18
+	VFMADD231PS  Z13, Z19, Z20
+	VFMADD231PS  Z14, Z22, Z23
+	VBROADCASTSS constants<>+492(SB), Z15
+	VBROADCASTSS constants<>+492(SB), Z17
+	VBROADCASTSS constants<>+492(SB), Z19
+	VBROADCASTSS constants<>+492(SB), Z22
+	VFMADD231PS  Z11, Z16, Z15
+	VFMADD231PS  Z12, Z18, Z17
+	VFMADD231PS  Z13, Z20, Z19
+	VFMADD231PS  Z14, Z23, Z22
+	VMULPS       Z11, Z15, Z15
+	VMULPS       Z12, Z17, Z16
+	VMULPS       Z13, Z19, Z17
+	VMULPS       Z14, Z22, Z22
+	VMOVUPS      Z11, Z18
+	VMOVUPS      Z12, Z19
+	VMOVUPS      Z13, Z20
+	VMOVUPS      Z14, Z23
+	VFMADD231PS  Z11, Z15, Z18
+	VFMADD231PS  Z12, Z16, Z19
+	VFMADD231PS  Z13, Z17, Z20
+	VFMADD231PS  Z14, Z22, Z23
+	VBROADCASTSS constants<>+496(SB), Z11
+	VBROADCASTSS constants<>+496(SB), Z12
+	VBROADCASTSS constants<>+496(SB), Z13
+	VBROADCASTSS constants<>+496(SB), Z14
+	VFMADD231PS  Z11, Z7, Z18
+	VFMADD231PS  Z12, Z8, Z19
+	VFMADD231PS  Z13, Z9, Z20
+	VFMADD231PS  Z14, Z21, Z23
+	VBROADCASTSS constants<>+500(SB), Z11
+	VBROADCASTSS constants<>+500(SB), Z12
+	VBROADCASTSS constants<>+500(SB), Z13
+	VBROADCASTSS constants<>+500(SB), Z14
+	VFMADD231PS  Z11, Z7, Z18
+	VFMADD231PS  Z12, Z8, Z19
+	VFMADD231PS  Z13, Z9, Z20
+	VFMADD231PS  Z14, Z21, Z23
+	VBROADCASTSS constants<>+504(SB), Z7
+	VBROADCASTSS constants<>+504(SB), Z8
+	VBROADCASTSS constants<>+504(SB), Z9
+	VBROADCASTSS constants<>+504(SB), Z11
+	VCMPPS       $0x15, Z7, Z1, K1
+	VCMPPS       $0x15, Z8, Z3, K2
+	VCMPPS       $0x15, Z9, Z5, K3
+	VCMPPS       $0x15, Z11, Z10, K4
+	VMOVUPS      Z18, Z7
+	VMOVUPS      Z19, Z8
+	VMOVUPS      Z20, Z9
+	VMOVUPS      Z23, Z14
+	VMOVUPS      Z1, K1, Z7
+	VMOVUPS      Z3, K2, Z8
+	VMOVUPS      Z5, K3, Z9
+	VMOVUPS      Z10, K4, Z14
+	VXORPS       Z11, Z11, Z11
+	VXORPS       Z12, Z12, Z12
+	VXORPS       Z13, Z13, Z13
+	VXORPS       Z15, Z15, Z15
+	VCMPPS       $0x00, Z11, Z1, K1
+	VCMPPS       $0x00, Z12, Z3, K2
+	VCMPPS       $0x00, Z13, Z5, K3
+	VCMPPS       $0x00, Z15, Z10, K4
+	VBROADCASTSS constants<>+68(SB), Z11
+	VBROADCASTSS constants<>+68(SB), Z12
+	VBROADCASTSS constants<>+68(SB), Z13
+	VBROADCASTSS constants<>+68(SB), Z15
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z14, Z14
+	VMOVUPS      Z11, K1, Z7
+	VMOVUPS      Z12, K2, Z8
+	VMOVUPS      Z13, K3, Z9
+	VMOVUPS      Z15, K4, Z14
+	VXORPS       Z11, Z11, Z11
+	VXORPS       Z12, Z12, Z12
+	VXORPS       Z13, Z13, Z13
+	VXORPS       Z15, Z15, Z15
+	VCMPPS       $0x11, Z11, Z1, K1
+	VCMPPS       $0x11, Z12, Z3, K2
+	VCMPPS       $0x11, Z13, Z5, K3
+	VCMPPS       $0x11, Z15, Z10, K4
+	VBROADCASTSS constants<>+72(SB), Z11
+	VBROADCASTSS constants<>+72(SB), Z12
+	VBROADCASTSS constants<>+72(SB), Z13
+	VBROADCASTSS constants<>+72(SB), Z15
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z14, Z14
+	VMOVUPS      Z11, K1, Z7
+	VMOVUPS      Z12, K2, Z8
+	VMOVUPS      Z13, K3, Z9
+	VMOVUPS      Z15, K4, Z14
+	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+440(SB), Z12
+	VBROADCASTSS constants<>+440(SB), Z13
+	VBROADCASTSS constants<>+440(SB), Z15
+	VSUBPS       Z11, Z1, Z11
+	VSUBPS       Z12, Z3, Z12
+	VSUBPS       Z13, Z5, Z13
+	VSUBPS       Z15, Z10, Z15
+	VSUBPS       Z11, Z0, Z11
+	VSUBPS       Z12, Z2, Z12
+	VSUBPS       Z13, Z4, Z13
+	VSUBPS       Z15, Z6, Z15
+	VDIVPS       Z1, Z11, Z1
+	VDIVPS       Z3, Z12, Z3
+	VDIVPS       Z5, Z13, Z5
+	VDIVPS       Z10, Z15, Z10
+	VCMPPS       $0x00, Z1, Z1, K1
+	VCMPPS       $0x00, Z3, Z3, K2
+	VCMPPS       $0x00, Z5, Z5, K3
+	VCMPPS       $0x00, Z10, Z10, K4
+	VADDPS       Z1, Z7, Z1
+	VADDPS       Z3, Z8, Z3
+	VADDPS       Z5, Z9, Z5
+	VADDPS       Z10, Z14, Z10
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z14, Z11
+	VMOVUPS      Z1, K1, Z7
+	VMOVUPS      Z3, K2, Z8
+	VMOVUPS      Z5, K3, Z9
+	VMOVUPS      Z10, K4, Z11
+	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+576(SB), Z5
+	VBROADCASTSS constants<>+576(SB), Z10
+	VANDPS       Z1, Z0, Z0
+	VANDPS       Z3, Z2, Z1
+	VANDPS       Z5, Z4, Z2
+	VANDPS       Z10, Z6, Z3
+	VORPS        Z0, Z7, Z0
+	VORPS        Z1, Z8, Z1
+	VORPS        Z2, Z9, Z2
+	VORPS        Z3, Z11, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+440(SB), Z1
+	VADDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+444(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K1
+	VBROADCASTSS constants<>+448(SB), Z2
+	VMULPS       Z2, Z1, Z2
+	VMOVUPS      Z1, Z3
+	VMOVUPS      Z2, K1, Z3
+	VBROADCASTSS constants<>+452(SB), Z2
+	VPSUBD       Z2, Z3, Z2
+	VPSRAD       $0x17, Z2, Z2
+	VPSLLD       $0x17, Z2, Z4
+	VPSUBD       Z4, Z3, Z3
+	VBROADCASTSS constants<>+440(SB), Z4
+	VSUBPS       Z4, Z3, Z3
+	VCVTDQ2PS    Z2, Z2
+	VBROADCASTSS constants<>+456(SB), Z4
+	VXORPS       Z5, Z5, Z5
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z4, K1, Z5
+	VSUBPS       Z5, Z2, Z2
+	VBROADCASTSS constants<>+460(SB), Z4
+	VBROADCASTSS constants<>+464(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+468(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+472(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+476(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+480(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+484(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+488(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+492(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VMULPS       Z3, Z4, Z4
+	VMOVUPS      Z3, Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+496(SB), Z3
+	VFMADD231PS  Z3, Z2, Z5
+	VBROADCASTSS constants<>+500(SB), Z3
+	VFMADD231PS  Z3, Z2, Z5
+	VBROADCASTSS constants<>+504(SB), Z2
+	VCMPPS       $0x15, Z2, Z1, K1
+	VMOVUPS      Z5, Z2
+	VMOVUPS      Z1, K1, Z2
+	VXORPS       Z3, Z3, Z3
+	VCMPPS       $0x00, Z3, Z1, K1
+	VBROADCASTSS constants<>+68(SB), Z3
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, K1, Z2
+	VXORPS       Z3, Z3, Z3
+	VCMPPS       $0x11, Z3, Z1, K1
+	VBROADCASTSS constants<>+72(SB), Z3
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, K1, Z2
+	VBROADCASTSS constants<>+440(SB), Z3
+	VSUBPS       Z3, Z1, Z3
+	VSUBPS       Z3, Z0, Z3
+	VDIVPS       Z1, Z3, Z1
+	VCMPPS       $0x00, Z1, Z1, K1
+	VADDPS       Z1, Z2, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z1, K1, Z2
+	VBROADCASTSS constants<>+576(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VORPS        Z0, Z2, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VBROADCASTSS constants<>+440(SB), Z1
+	VADDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+444(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K2
+	VBROADCASTSS constants<>+448(SB), Z2
+	VMULPS       Z2, Z1, Z2
+	VMOVUPS      Z1, Z3
+	VMOVUPS      Z2, K2, Z3
+	VBROADCASTSS constants<>+452(SB), Z2
+	VPSUBD       Z2, Z3, Z2
+	VPSRAD       $0x17, Z2, Z2
+	VPSLLD       $0x17, Z2, Z4
+	VPSUBD       Z4, Z3, Z3
+	VBROADCASTSS constants<>+440(SB), Z4
+	VSUBPS       Z4, Z3, Z3
+	VCVTDQ2PS    Z2, Z2
+	VBROADCASTSS constants<>+456(SB), Z4
+	VXORPS       Z5, Z5, Z5
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z4, K2, Z5
+	VSUBPS       Z5, Z2, Z2
+	VBROADCASTSS constants<>+460(SB), Z4
+	VBROADCASTSS constants<>+464(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+468(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+472(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+476(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+480(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+484(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+488(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+492(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VMULPS       Z3, Z4, Z4
+	VMOVUPS      Z3, Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+496(SB), Z3
+	VFMADD231PS  Z3, Z2, Z5
+	VBROADCASTSS constants<>+500(SB), Z3
+	VFMADD231PS  Z3, Z2, Z5
+	VBROADCASTSS constants<>+504(SB), Z2
+	VCMPPS       $0x15, Z2, Z1, K2
+	VMOVUPS      Z5, Z2
+	VMOVUPS      Z1, K2, Z2
+	VXORPS       Z3, Z3, Z3
+	VCMPPS       $0x00, Z3, Z1, K2
+	VBROADCASTSS constants<>+68(SB), Z3
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, K2, Z2
+	VXORPS       Z3, Z3, Z3
+	VCMPPS       $0x11, Z3, Z1, K2
+	VBROADCASTSS constants<>+72(SB), Z3
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, K2, Z2
+	VBROADCASTSS constants<>+440(SB), Z3
+	VSUBPS       Z3, Z1, Z3
+	VSUBPS       Z3, Z0, Z3
+	VDIVPS       Z1, Z3, Z1
+	VCMPPS       $0x00, Z1, Z1, K2
+	VADDPS       Z1, Z2, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z1, K2, Z2
+	VBROADCASTSS constants<>+576(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VORPS        Z0, Z2, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func sinhAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·sinhAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+816(SB), Z7
+	VBROADCASTSS constants<>+816(SB), Z8
+	VBROADCASTSS constants<>+816(SB), Z9
+	VBROADCASTSS constants<>+816(SB), Z11
+	VMINPS       Z1, Z7, Z7
+	VMINPS       Z3, Z8, Z8
+	VMINPS       Z5, Z9, Z9
+	VMINPS       Z10, Z11, Z17
+	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+404(SB), Z13
+	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+404(SB), Z18
+	VBROADCASTSS constants<>+408(SB), Z12
+	VBROADCASTSS constants<>+408(SB), Z14
+	VBROADCASTSS constants<>+408(SB), Z16
+	VBROADCASTSS constants<>+408(SB), Z19
+	VFMADD231PS  Z12, Z7, Z11
+	VFMADD231PS  Z14, Z8, Z13
+	VFMADD231PS  Z16, Z9, Z15
+	VFMADD231PS  Z19, Z17, Z18
+	VBROADCASTSS constants<>+404(SB), Z12
+	VBROADCASTSS constants<>+404(SB), Z14
+	VBROADCASTSS constants<>+404(SB), Z16
+	VBROADCASTSS constants<>+404(SB), Z19
+	VSUBPS       Z12, Z11, Z11
+	VSUBPS       Z14, Z13, Z12
+	VSUBPS       Z16, Z15, Z13
+	VSUBPS       Z19, Z18, Z14
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z17, Z18
+	VBROADCASTSS constants<>+412(SB), Z15
+	VBROADCASTSS constants<>+412(SB), Z16
+	VBROADCASTSS constants<>+412(SB), Z17
+	VBROADCASTSS constants<>+412(SB), Z19
+	VFMADD231PS  Z15, Z11, Z7
+	VFMADD231PS  Z16, Z12, Z8
+	VFMADD231PS  Z17, Z13, Z9
+	VFMADD231PS  Z19, Z14, Z18
+	VBROADCASTSS constants<>+416(SB), Z15
+	VBROADCASTSS constants<>+416(SB), Z16
+	VBROADCASTSS constants<>+416(SB), Z17
+	VBROADCASTSS constants<>+416(SB), Z19
+	VFMADD231PS  Z15, Z11, Z7
+	VFMADD231PS  Z16, Z12, Z8
+	VFMADD231PS  Z17, Z13, Z9
+	VFMADD231PS  Z19, Z14, Z18
+	VBROADCASTSS constants<>+420(SB), Z15
+	VBROADCASTSS constants<>+420(SB), Z17
+	VBROADCASTSS constants<>+420(SB), Z20
+	VBROADCASTSS constants<>+420(SB), Z22
+	VBROADCASTSS constants<>+424(SB), Z16
+	VBROADCASTSS constants<>+424(SB), Z19
+	VBROADCASTSS constants<>+424(SB), Z21
+	VBROADCASTSS constants<>+424(SB), Z23
+	VFMADD231PS  Z7, Z15, Z16
+	VFMADD231PS  Z8, Z17, Z19
+	VFMADD231PS  Z9, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+428(SB), Z15
+	VBROADCASTSS constants<>+428(SB), Z17
+	VBROADCASTSS constants<>+428(SB), Z20
+	VBROADCASTSS constants<>+428(SB), Z22
+	VFMADD231PS  Z7, Z16, Z15
+	VFMADD231PS  Z8, Z19, Z17
+	VFMADD231PS  Z9, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VBROADCASTSS constants<>+432(SB), Z16
+	VBROADCASTSS constants<>+432(SB), Z19
+	VBROADCASTSS constants<>+432(SB), Z21
+	VBROADCASTSS constants<>+432(SB), Z23
+	VFMADD231PS  Z7, Z15, Z16
+	VFMADD231PS  Z8, Z17, Z19
+	VFMADD231PS  Z9, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+436(SB), Z15
+	VBROADCASTSS constants<>+436(SB), Z17
+	VBROADCASTSS constants<>+436(SB), Z20
+	VBROADCASTSS constants<>+436(SB), Z22
+	VFMADD231PS  Z7, Z16, Z15
+	VFMADD231PS  Z8, Z19, Z17
+	VFMADD231PS  Z9, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+440(SB), Z21
+	VBROADCASTSS constants<>+440(SB), Z23
+	VFMADD231PS  Z7, Z15, Z16
+	VFMADD231PS  Z8, Z17, Z19
+	VFMADD231PS  Z9, Z20, Z21
+	VFMADD231PS  Z18, Z22, Z23
+	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+440(SB), Z17
+	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z22
+	VFMADD231PS  Z7, Z16, Z15
+	VFMADD231PS  Z8, Z19, Z17
+	VFMADD231PS  Z9, Z21, Z20
+	VFMADD231PS  Z18, Z23, Z22
+	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z9
+	VBROADCASTSS constants<>+440(SB), Z16
+	VSUBPS       Z7, Z11, Z7
+	VSUBPS       Z8, Z12, Z8
+	VSUBPS       Z9, Z13, Z9
+	VSUBPS       Z16, Z14, Z11
+	VSCALEFPS    Z7, Z15, Z7
+	VSCALEFPS    Z8, Z17, Z8
+	VSCALEFPS    Z9, Z20, Z9
+	VSCALEFPS    Z11, Z22, Z14
+	VBROADCASTSS constants<>+820(SB), Z11
+	VBROADCASTSS constants<>+820(SB), Z12
+	VBROADCASTSS constants<>+820(SB), Z13
+	VBROADCASTSS constants<>+820(SB), Z15
+	VDIVPS       Z7, Z11, Z11
+	VDIVPS       Z8, Z12, Z12
+	VDIVPS       Z9, Z13, Z13
+	VDIVPS       Z14, Z15, Z15
+	VSUBPS       Z11, Z7, Z7
+	VSUBPS       Z12, Z8, Z8
+	VSUBPS       Z13, Z9, Z9
+	VSUBPS       Z15, Z14, Z14
+	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+440(SB), Z12
+	VBROADCASTSS constants<>+440(SB), Z13
+	VBROADCASTSS constants<>+440(SB), Z15
+	VCMPPS       $0x11, Z11, Z1, K1
+	VCMPPS       $0x11, Z12, Z3, K2
+	VCMPPS       $0x11, Z13, Z5, K3
+	VCMPPS       $0x11, Z15, Z10, K4
+	VMULPS       Z1, Z1, Z11
+	VMULPS       Z3, Z3, Z15
+	VMULPS       Z5, Z5, Z18
+	VMULPS       Z10, Z10, Z21
+	VBROADCASTSS constants<>+824(SB), Z12
+	VBROADCASTSS constants<>+824(SB), Z16
+	VBROADCASTSS constants<>+824(SB), Z19
+	VBROADCASTSS constants<>+824(SB), Z22
+	VBROADCASTSS constants<>+828(SB), Z13
+	VBROADCASTSS constants<>+828(SB), Z17
+	VBROADCASTSS constants<>+828(SB), Z20
+	VBROADCASTSS constants<>+828(SB), Z23
+	VFMADD231PS  Z11, Z12, Z13
+	VFMADD231PS  Z15, Z16, Z17
+	VFMADD231PS  Z18, Z19, Z20
+	VFMADD231PS  Z21, Z22, Z23
+	VBROADCASTSS constants<>+832(SB), Z12
+	VBROADCASTSS constants<>+832(SB), Z16
+	VBROADCASTSS constants<>+832(SB), Z19
+	VBROADCASTSS constants<>+832(SB), Z22
+	VFMADD231PS  Z11, Z13, Z12
+	VFMADD231PS  Z15, Z17, Z16
+	VFMADD231PS  Z18, Z20, Z19
+	VFMADD231PS  Z21, Z23, Z22
+	VBROADCASTSS constants<>+836(SB), Z13
+	VBROADCASTSS constants<>+836(SB), Z17
+	VBROADCASTSS constants<>+836(SB), Z20
+	VBROADCASTSS constants<>+836(SB), Z23
+	VFMADD231PS  Z11, Z12, Z13
+	VFMADD231PS  Z15, Z16, Z17
+	VFMADD231PS  Z18, Z19, Z20
+	VFMADD231PS  Z21, Z22, Z23
+	VMULPS       Z11, Z13, Z11
+	VMULPS       Z15, Z17, Z12
+	VMULPS       Z18, Z20, Z13
+	VMULPS       Z21, Z23, Z18
+	VMOVUPS      Z1, Z15
+	VMOVUPS      Z3, Z16
+	VMOVUPS      Z5, Z17
+	VMOVUPS      Z10, Z19
+	VFMADD231PS  Z1, Z11, Z15
+	VFMADD231PS  Z3, Z12, Z16
+	VFMADD231PS  Z5, Z13, Z17
+	VFMADD231PS  Z10, Z18, Z19
+	VMOVUPS      Z7, Z1
+	VMOVUPS      Z8, Z3
+	VMOVUPS      Z9, Z5
+	VMOVUPS      Z14, Z7
+	VMOVUPS      Z15, K1, Z1
+	VMOVUPS      Z16, K2, Z3
+	VMOVUPS      Z17, K3, Z5
+	VMOVUPS      Z19, K4, Z7
+	VBROADCASTSS constants<>+576(SB), Z8
+	VBROADCASTSS constants<>+576(SB), Z9
+	VBROADCASTSS constants<>+576(SB), Z10
+	VBROADCASTSS constants<>+576(SB), Z11
+	VANDPS       Z8, Z0, Z0
+	VANDPS       Z9, Z2, Z2
+	VANDPS       Z10, Z4, Z4
+	VANDPS       Z11, Z6, Z6
+	VORPS        Z0, Z1, Z0
+	VORPS        Z2, Z3, Z1
+	VORPS        Z4, Z5, Z2
+	VORPS        Z6, Z7, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+816(SB), Z2
+	VMINPS       Z1, Z2, Z2
+	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+408(SB), Z4
+	VFMADD231PS  Z4, Z2, Z3
+	VBROADCASTSS constants<>+404(SB), Z4
+	VSUBPS       Z4, Z3, Z3
+	VMOVUPS      Z2, Z2
+	VBROADCASTSS constants<>+412(SB), Z4
+	VFMADD231PS  Z4, Z3, Z2
+	VBROADCASTSS constants<>+416(SB), Z4
+	VFMADD231PS  Z4, Z3, Z2
+	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+424(SB), Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VBROADCASTSS constants<>+428(SB), Z4
+	VFMADD231PS  Z2, Z5, Z4
+	VBROADCASTSS constants<>+432(SB), Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VBROADCASTSS constants<>+436(SB), Z4
+	VFMADD231PS  Z2, Z5, Z4
+	VBROADCASTSS constants<>+440(SB), Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VBROADCASTSS constants<>+440(SB), Z4
+	VFMADD231PS  Z2, Z5, Z4
+	VBROADCASTSS constants<>+440(SB), Z2
+	VSUBPS       Z2, Z3, Z2
+	VSCALEFPS    Z2, Z4, Z2
+	VBROADCASTSS constants<>+820(SB), Z3
+	VDIVPS       Z2, Z3, Z3
+	VSUBPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+440(SB), Z3
+	VCMPPS       $0x11, Z3, Z1, K1
+	VMULPS       Z1, Z1, Z3
+	VBROADCASTSS constants<>+824(SB), Z4
+	VBROADCASTSS constants<>+828(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+832(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+836(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VMULPS       Z3, Z5, Z3
+	VMOVUPS      Z1, Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VMOVUPS      Z2, Z1
+	VMOVUPS      Z4, K1, Z1
+	VBROADCASTSS constants<>+576(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VORPS        Z0, Z1, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+816(SB), Z2
+	VMINPS       Z1, Z2, Z2
+	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+408(SB), Z4
+	VFMADD231PS  Z4, Z2, Z3
+	VBROADCASTSS constants<>+404(SB), Z4
+	VSUBPS       Z4, Z3, Z3
+	VMOVUPS      Z2, Z2
+	VBROADCASTSS constants<>+412(SB), Z4
+	VFMADD231PS  Z4, Z3, Z2
+	VBROADCASTSS constants<>+416(SB), Z4
+	VFMADD231PS  Z4, Z3, Z2
+	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+424(SB), Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VBROADCASTSS constants<>+428(SB), Z4
+	VFMADD231PS  Z2, Z5, Z4
+	VBROADCASTSS constants<>+432(SB), Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VBROADCASTSS constants<>+436(SB), Z4
+	VFMADD231PS  Z2, Z5, Z4
+	VBROADCASTSS constants<>+440(SB), Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VBROADCASTSS constants<>+440(SB), Z4
+	VFMADD231PS  Z2, Z5, Z4
+	VBROADCASTSS constants<>+440(SB), Z2
+	VSUBPS       Z2, Z3, Z2
+	VSCALEFPS    Z2, Z4, Z2
+	VBROADCASTSS constants<>+820(SB), Z3
+	VDIVPS       Z2, Z3, Z3
+	VSUBPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+440(SB), Z3
+	VCMPPS       $0x11, Z3, Z1, K2
+	VMULPS       Z1, Z1, Z3
+	VBROADCASTSS constants<>+824(SB), Z4
+	VBROADCASTSS constants<>+828(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VBROADCASTSS constants<>+832(SB), Z4
+	VFMADD231PS  Z3, Z5, Z4
+	VBROADCASTSS constants<>+836(SB), Z5
+	VFMADD231PS  Z3, Z4, Z5
+	VMULPS       Z3, Z5, Z3
+	VMOVUPS      Z1, Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VMOVUPS      Z2, Z1
+	VMOVUPS      Z4, K2, Z1
+	VBROADCASTSS constants<>+576(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VORPS        Z0, Z1, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func coshAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·coshAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
+	VANDPS       Z1, Z0, Z0
+	VANDPS       Z3, Z2, Z1
+	VANDPS       Z5, Z4, Z2
+	VANDPS       Z7, Z6, Z6
+	VBROADCASTSS constants<>+816(SB), Z3
+	VBROADCASTSS constants<>+816(SB), Z4
+	VBROADCASTSS constants<>+816(SB), Z5
+	VBROADCASTSS constants<>+816(SB), Z7
+	VMINPS       Z0, Z3, Z0
+	VMINPS       Z1, Z4, Z1
+	VMINPS       Z2, Z5, Z2
+	VMINPS       Z6, Z7, Z9
+	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+404(SB), Z5
+	VBROADCASTSS constants<>+404(SB), Z7
+	VBROADCASTSS constants<>+404(SB), Z10
+	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+408(SB), Z6
+	VBROADCASTSS constants<>+408(SB), Z8
+	VBROADCASTSS constants<>+408(SB), Z11
+	VFMADD231PS  Z4, Z0, Z3
+	VFMADD231PS  Z6, Z1, Z5
+	VFMADD231PS  Z8, Z2, Z7
+	VFMADD231PS  Z11, Z9, Z10
+	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+404(SB), Z6
+	VBROADCASTSS constants<>+404(SB), Z8
+	VBROADCASTSS constants<>+404(SB), Z11
+	VSUBPS       Z4, Z3, Z3
+	VSUBPS       Z6, Z5, Z4
+	VSUBPS       Z8, Z7, Z5
+	VSUBPS       Z11, Z10, Z6
 	VMOVUPS      Z0, Z0
-	VMOVUPS      Z1, K2, Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z9, Z10
+	VBROADCASTSS constants<>+412(SB), Z7
+	VBROADCASTSS constants<>+412(SB), Z8
+	VBROADCASTSS constants<>+412(SB), Z9
+	VBROADCASTSS constants<>+412(SB), Z11
+	VFMADD231PS  Z7, Z3, Z0
+	VFMADD231PS  Z8, Z4, Z1
+	VFMADD231PS  Z9, Z5, Z2
+	VFMADD231PS  Z11, Z6, Z10
+	VBROADCASTSS constants<>+416(SB), Z7
+	VBROADCASTSS constants<>+416(SB), Z8
+	VBROADCASTSS constants<>+416(SB), Z9
+	VBROADCASTSS constants<>+416(SB), Z11
+	VFMADD231PS  Z7, Z3, Z0
+	VFMADD231PS  Z8, Z4, Z1
+	VFMADD231PS  Z9, Z5, Z2
+	VFMADD231PS  Z11, Z6, Z10
+	VBROADCASTSS constants<>+420(SB), Z7
+	VBROADCASTSS constants<>+420(SB), Z9
+	VBROADCASTSS constants<>+420(SB), Z12
+	VBROADCASTSS constants<>+420(SB), Z14
+	VBROADCASTSS constants<>+424(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z11
+	VBROADCASTSS constants<>+424(SB), Z13
+	VBROADCASTSS constants<>+424(SB), Z15
+	VFMADD231PS  Z0, Z7, Z8
+	VFMADD231PS  Z1, Z9, Z11
+	VFMADD231PS  Z2, Z12, Z13
+	VFMADD231PS  Z10, Z14, Z15
+	VBROADCASTSS constants<>+428(SB), Z7
+	VBROADCASTSS constants<>+428(SB), Z9
+	VBROADCASTSS constants<>+428(SB), Z12
+	VBROADCASTSS constants<>+428(SB), Z14
+	VFMADD231PS  Z0, Z8, Z7
+	VFMADD231PS  Z1, Z11, Z9
+	VFMADD231PS  Z2, Z13, Z12
+	VFMADD231PS  Z10, Z15, Z14
+	VBROADCASTSS constants<>+432(SB), Z8
+	VBROADCASTSS constants<>+432(SB), Z11
+	VBROADCASTSS constants<>+432(SB), Z13
+	VBROADCASTSS constants<>+432(SB), Z15
+	VFMADD231PS  Z0, Z7, Z8
+	VFMADD231PS  Z1, Z9, Z11
+	VFMADD231PS  Z2, Z12, Z13
+	VFMADD231PS  Z10, Z14, Z15
+	VBROADCASTSS constants<>+436(SB), Z7
+	VBROADCASTSS constants<>+436(SB), Z9
+	VBROADCASTSS constants<>+436(SB), Z12
+	VBROADCASTSS constants<>+436(SB), Z14
+	VFMADD231PS  Z0, Z8, Z7
+	VFMADD231PS  Z1, Z11, Z9
+	VFMADD231PS  Z2, Z13, Z12
+	VFMADD231PS  Z10, Z15, Z14
+	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+440(SB), Z13
+	VBROADCASTSS constants<>+440(SB), Z15
+	VFMADD231PS  Z0, Z7, Z8
+	VFMADD231PS  Z1, Z9, Z11
+	VFMADD231PS  Z2, Z12, Z13
+	VFMADD231PS  Z10, Z14, Z15
+	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z9
+	VBROADCASTSS constants<>+440(SB), Z12
+	VBROADCASTSS constants<>+440(SB), Z14
+	VFMADD231PS  Z0, Z8, Z7
+	VFMADD231PS  Z1, Z11, Z9
+	VFMADD231PS  Z2, Z13, Z12
+	VFMADD231PS  Z10, Z15, Z14
+	VBROADCASTSS constants<>+440(SB), Z0
+	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+440(SB), Z8
+	VSUBPS       Z0, Z3, Z0
+	VSUBPS       Z1, Z4, Z1
+	VSUBPS       Z2, Z5, Z2
+	VSUBPS       Z8, Z6, Z3
+	VSCALEFPS    Z0, Z7, Z0
+	VSCALEFPS    Z1, Z9, Z1
+	VSCALEFPS    Z2, Z12, Z2
+	VSCALEFPS    Z3, Z14, Z6
+	VBROADCASTSS constants<>+820(SB), Z3
+	VBROADCASTSS constants<>+820(SB), Z4
+	VBROADCASTSS constants<>+820(SB), Z5
+	VBROADCASTSS constants<>+820(SB), Z7
+	VDIVPS       Z0, Z3, Z3
+	VDIVPS       Z1, Z4, Z4
+	VDIVPS       Z2, Z5, Z5
+	VDIVPS       Z6, Z7, Z7
+	VADDPS       Z3, Z0, Z0
+	VADDPS       Z4, Z1, Z1
+	VADDPS       Z5, Z2, Z2
+	VADDPS       Z7, Z6, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VBROADCASTSS constants<>+816(SB), Z1
+	VMINPS       Z0, Z1, Z0
+	VBROADCASTSS constants<>+404(SB), Z1
+	VBROADCASTSS constants<>+408(SB), Z2
+	VFMADD231PS  Z2, Z0, Z1
+	VBROADCASTSS constants<>+404(SB), Z2
+	VSUBPS       Z2, Z1, Z1
+	VMOVUPS      Z0, Z0
+	VBROADCASTSS constants<>+412(SB), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	VBROADCASTSS constants<>+416(SB), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	VBROADCASTSS constants<>+420(SB), Z2
+	VBROADCASTSS constants<>+424(SB), Z3
+	VFMADD231PS  Z0, Z2, Z3
+	VBROADCASTSS constants<>+428(SB), Z2
+	VFMADD231PS  Z0, Z3, Z2
+	VBROADCASTSS constants<>+432(SB), Z3
+	VFMADD231PS  Z0, Z2, Z3
+	VBROADCASTSS constants<>+436(SB), Z2
+	VFMADD231PS  Z0, Z3, Z2
+	VBROADCASTSS constants<>+440(SB), Z3
+	VFMADD231PS  Z0, Z2, Z3
+	VBROADCASTSS constants<>+440(SB), Z2
+	VFMADD231PS  Z0, Z3, Z2
+	VBROADCASTSS constants<>+440(SB), Z0
+	VSUBPS       Z0, Z1, Z0
+	VSCALEFPS    Z0, Z2, Z0
+	VBROADCASTSS constants<>+820(SB), Z1
+	VDIVPS       Z0, Z1, Z1
+	VADDPS       Z1, Z0, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VBROADCASTSS constants<>+816(SB), Z1
+	VMINPS       Z0, Z1, Z0
+	VBROADCASTSS constants<>+404(SB), Z1
+	VBROADCASTSS constants<>+408(SB), Z2
+	VFMADD231PS  Z2, Z0, Z1
+	VBROADCASTSS constants<>+404(SB), Z2
+	VSUBPS       Z2, Z1, Z1
+	VMOVUPS      Z0, Z0
+	VBROADCASTSS constants<>+412(SB), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	VBROADCASTSS constants<>+416(SB), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	VBROADCASTSS constants<>+420(SB), Z2
+	VBROADCASTSS constants<>+424(SB), Z3
+	VFMADD231PS  Z0, Z2, Z3
+	VBROADCASTSS constants<>+428(SB), Z2
+	VFMADD231PS  Z0, Z3, Z2
+	VBROADCASTSS constants<>+432(SB), Z3
+	VFMADD231PS  Z0, Z2, Z3
+	VBROADCASTSS constants<>+436(SB), Z2
+	VFMADD231PS  Z0, Z3, Z2
+	VBROADCASTSS constants<>+440(SB), Z3
+	VFMADD231PS  Z0, Z2, Z3
+	VBROADCASTSS constants<>+440(SB), Z2
+	VFMADD231PS  Z0, Z3, Z2
+	VBROADCASTSS constants<>+440(SB), Z0
+	VSUBPS       Z0, Z1, Z0
+	VSCALEFPS    Z0, Z2, Z0
+	VBROADCASTSS constants<>+820(SB), Z1
+	VDIVPS       Z0, Z1, Z1
+	VADDPS       Z1, Z0, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func asinhAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·asinhAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z9
+	VBROADCASTSS constants<>+440(SB), Z11
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z11, Z11
+	VFMADD231PS  Z1, Z1, Z7
+	VFMADD231PS  Z3, Z3, Z8
+	VFMADD231PS  Z5, Z5, Z9
+	VFMADD231PS  Z10, Z10, Z11
+	VSQRTPS      Z7, Z7
+	VSQRTPS      Z8, Z8
+	VSQRTPS      Z9, Z9
+	VSQRTPS      Z11, Z14
+	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+440(SB), Z12
+	VBROADCASTSS constants<>+440(SB), Z13
+	VBROADCASTSS constants<>+440(SB), Z15
+	VADDPS       Z11, Z7, Z7
+	VADDPS       Z12, Z8, Z8
+	VADDPS       Z13, Z9, Z9
+	VADDPS       Z15, Z14, Z11
+	VDIVPS       Z7, Z1, Z7
+	VDIVPS       Z8, Z3, Z8
+	VDIVPS       Z9, Z5, Z9
+	VDIVPS       Z11, Z10, Z14
+	VMOVUPS      Z1, Z11
+	VMOVUPS      Z3, Z12
+	VMOVUPS      Z5, Z13
+	VMOVUPS      Z10, Z15
+	VFMADD231PS  Z7, Z1, Z11
+	VFMADD231PS  Z8, Z3, Z12
+	VFMADD231PS  Z9, Z5, Z13
+	VFMADD231PS  Z14, Z10, Z15
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+840(SB), Z7
+	VBROADCASTSS constants<>+840(SB), Z8
+	VBROADCASTSS constants<>+840(SB), Z9
+	VBROADCASTSS constants<>+840(SB), Z14
+	VCMPPS       $0x11, Z7, Z1, K1
+	VCMPPS       $0x11, Z8, Z3, K2
+	VCMPPS       $0x11, Z9, Z5, K3
+	VCMPPS       $0x11, Z14, Z10, K4
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z7
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z11, K1, Z1
+	VMOVUPS      Z12, K2, Z3
+	VMOVUPS      Z13, K3, Z5
+	VMOVUPS      Z15, K4, Z7
+	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z9
+	VBROADCASTSS constants<>+440(SB), Z10
+	VBROADCASTSS constants<>+440(SB), Z11
+	VADDPS       Z8, Z1, Z8
+	VADDPS       Z9, Z3, Z9
+	VADDPS       Z10, Z5, Z10
+	VADDPS       Z11, Z7, Z14
+	VBROADCASTSS constants<>+444(SB), Z11
+	VBROADCASTSS constants<>+444(SB), Z12
+	VBROADCASTSS constants<>+444(SB), Z13
+	VBROADCASTSS constants<>+444(SB), Z15
+	VCMPPS       $0x11, Z11, Z8, K1
+	VCMPPS       $0x11, Z12, Z9, K2
+	VCMPPS       $0x11, Z13, Z10, K3
+	VCMPPS       $0x11, Z15, Z14, K4
+	VBROADCASTSS constants<>+448(SB), Z11
+	VBROADCASTSS constants<>+448(SB), Z12
+	VBROADCASTSS constants<>+448(SB), Z13
+	VBROADCASTSS constants<>+448(SB), Z15
+	VMULPS       Z11, Z8, Z11
+	VMULPS       Z12, Z9, Z12
+	VMULPS       Z13, Z10, Z13
+	VMULPS       Z15, Z14, Z18
+	VMOVUPS      Z8, Z15
+	VMOVUPS      Z9, Z16
+	VMOVUPS      Z10, Z17
+	VMOVUPS      Z14, Z19
+	VMOVUPS      Z11, K1, Z15
+	VMOVUPS      Z12, K2, Z16
+	VMOVUPS      Z13, K3, Z17
+	VMOVUPS      Z18, K4, Z19
+	VBROADCASTSS constants<>+452(SB), Z11
+	VBROADCASTSS constants<>+452(SB), Z12
+	VBROADCASTSS constants<>+452(SB), Z13
+	VBROADCASTSS constants<>+452(SB), Z18
+	VPSUBD       Z11, Z15, Z11
+	VPSUBD       Z12, Z16, Z12
+	VPSUBD       Z13, Z17, Z13
+	VPSUBD       Z18, Z19, Z18
+	VPSRAD       $0x17, Z11, Z11
+	VPSRAD       $0x17, Z12, Z12
+	VPSRAD       $0x17, Z13, Z13
+	VPSRAD       $0x17, Z18, Z22
+	VPSLLD       $0x17, Z11, Z18
+	VPSLLD       $0x17, Z12, Z20
+	VPSLLD       $0x17, Z13, Z21
+	VPSLLD       $0x17, Z22, Z23
+	VPSUBD       Z18, Z15, Z15
+	VPSUBD       Z20, Z16, Z16
+	VPSUBD       Z21, Z17, Z17
+	VPSUBD       Z23, Z19, Z21
+	VBROADCASTSS constants<>+440(SB), Z18
+	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z23
+	VSUBPS       Z18, Z15, Z15
+	VSUBPS       Z19, Z16, Z16
+	VSUBPS       Z20, Z17, Z17
+	VSUBPS       Z23, Z21, Z18
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z22, Z25
+	VBROADCASTSS constants<>+456(SB), Z19
+	VBROADCASTSS constants<>+456(SB), Z21
+	VBROADCASTSS constants<>+456(SB), Z23
+	VBROADCASTSS constants<>+456(SB), Z26
+	VXORPS       Z20, Z20, Z20
+	VXORPS       Z22, Z22, Z22
+	VXORPS       Z24, Z24, Z24
+	VXORPS       Z27, Z27, Z27
+	VMOVUPS      Z20, Z20
+	VMOVUPS      Z22, Z22
+	VMOVUPS      Z24, Z24
+	VMOVUPS      Z27, Z27
+	VMOVUPS      Z19, K1, Z20
+	VMOVUPS      Z21, K2, Z22
+	VMOVUPS      Z23, K3, Z24
+	VMOVUPS      Z26, K4, Z27
+	VSUBPS       Z20, Z11, Z11
+	VSUBPS       Z22, Z12, Z12
+	VSUBPS       Z24, Z13, Z13
+	VSUBPS       Z27, Z25, Z25
+	VBROADCASTSS constants<>+460(SB), Z19
+	VBROADCASTSS constants<>+460(SB), Z21
+	VBROADCASTSS constants<>+460(SB), Z23
+	VBROADCASTSS constants<>+460(SB), Z26
+	VBROADCASTSS constants<>+464(SB), Z20
+	VBROADCASTSS constants<>+464(SB), Z22
+	VBROADCASTSS constants<>+464(SB), Z24
+	VBROADCASTSS constants<>+464(SB), Z27
+	VFMADD231PS  Z15, Z19, Z20
+	VFMADD231PS  Z16, Z21, Z22
+	VFMADD231PS  Z17, Z23, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+468(SB), Z19
+	VBROADCASTSS constants<>+468(SB), Z21
+	VBROADCASTSS constants<>+468(SB), Z23
+	VBROADCASTSS constants<>+468(SB), Z26
+	VFMADD231PS  Z15, Z20, Z19
+	VFMADD231PS  Z16, Z22, Z21
+	VFMADD231PS  Z17, Z24, Z23
+	VFMADD231PS  Z18, Z27, Z26
+	VBROADCASTSS constants<>+472(SB), Z20
+	VBROADCASTSS constants<>+472(SB), Z22
+	VBROADCASTSS constants<>+472(SB), Z24
+	VBROADCASTSS constants<>+472(SB), Z27
+	VFMADD231PS  Z15, Z19, Z20
+	VFMADD231PS  Z16, Z21, Z22
+	VFMADD231PS  Z17, Z23, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+476(SB), Z19
+	VBROADCASTSS constants<>+476(SB), Z21
+	VBROADCASTSS constants<>+476(SB), Z23
+	VBROADCASTSS constants<>+476(SB), Z26
+	VFMADD231PS  Z15, Z20, Z19
+	VFMADD231PS  Z16, Z22, Z21
+	VFMADD231PS  Z17, Z24, Z23
+	VFMADD231PS  Z18, Z27, Z26
+	VBROADCASTSS constants<>+480(SB), Z20
+	VBROADCASTSS constants<>+480(SB), Z22
+	VBROADCASTSS constants<>+480(SB), Z24
+	VBROADCASTSS constants<>+480(SB), Z27
+	VFMADD231PS  Z15, Z19, Z20
+	VFMADD231PS  Z16, Z21, Z22
+	VFMADD231PS  Z17, Z23, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+484(SB), Z19
+	VBROADCASTSS constants<>+484(SB), Z21
+	VBROADCASTSS constants<>+484(SB), Z23
+	VBROADCASTSS constants<>+484(SB), Z26
+	VFMADD231PS  Z15, Z20, Z19
+	VFMADD231PS  Z16, Z22, Z21
+	VFMADD231PS  Z17, Z24, Z23
+	VFMADD231PS  Z18, Z27, Z26
+	VBROADCASTSS constants<>+488(SB), Z20
+	VBROADCASTSS constants<>+488(SB), Z22
+	VBROADCASTSS constants<>+488(SB), Z24
+	VBROADCASTSS constants<>+488(SB), Z27
+	VFMADD231PS  Z15, Z19, Z20
+	VFMADD231PS  Z16, Z21, Z22
+	VFMADD231PS  Z17, Z23, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+492(SB), Z19
+	VBROADCASTSS constants<>+492(SB), Z21
+	VBROADCASTSS constants<>+492(SB), Z23
+	VBROADCASTSS constants<>+492(SB), Z26
+	VFMADD231PS  Z15, Z20, Z19
+	VFMADD231PS  Z16, Z22, Z21
+	VFMADD231PS  Z17, Z24, Z23
+	VFMADD231PS  Z18, Z27, Z26
+	VMULPS       Z15, Z19, Z19
+	VMULPS       Z16, Z21, Z20
+	VMULPS       Z17, Z23, Z21
+	VMULPS       Z18, Z26, Z26
+	VMOVUPS      Z15, Z22
+	VMOVUPS      Z16, Z23
+	VMOVUPS      Z17, Z24
+	VMOVUPS      Z18, Z27
+	VFMADD231PS  Z15, Z19, Z22
+	VFMADD231PS  Z16, Z20, Z23
+	VFMADD231PS  Z17, Z21, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+496(SB), Z15
+	VBROADCASTSS constants<>+496(SB), Z16
+	VBROADCASTSS constants<>+496(SB), Z17
+	VBROADCASTSS constants<>+496(SB), Z18
+	VFMADD231PS  Z15, Z11, Z22
+	VFMADD231PS  Z16, Z12, Z23
+	VFMADD231PS  Z17, Z13, Z24
+	VFMADD231PS  Z18, Z25, Z27
+	VBROADCASTSS constants<>+500(SB), Z15
+	VBROADCASTSS constants<>+500(SB), Z16
+	VBROADCASTSS constants<>+500(SB), Z17
+	VBROADCASTSS constants<>+500(SB), Z18
+	VFMADD231PS  Z15, Z11, Z22
+	VFMADD231PS  Z16, Z12, Z23
+	VFMADD231PS  Z17, Z13, Z24
+	VFMADD231PS  Z18, Z25, Z27
+	VBROADCASTSS constants<>+504(SB), Z11
+	VBROADCASTSS constants<>+504(SB), Z12
+	VBROADCASTSS constants<>+504(SB), Z13
+	VBROADCASTSS constants<>+504(SB), Z15
+	VCMPPS       $0x15, Z11, Z8, K1
+	VCMPPS       $0x15, Z12, Z9, K2
+	VCMPPS       $0x15, Z13, Z10, K3
+	VCMPPS       $0x15, Z15, Z14, K4
+	VMOVUPS      Z22, Z11
+	VMOVUPS      Z23, Z12
+	VMOVUPS      Z24, Z13
+	VMOVUPS      Z27, Z18
+	VMOVUPS      Z8, K1, Z11
+	VMOVUPS      Z9, K2, Z12
+	VMOVUPS      Z10, K3, Z13
+	VMOVUPS      Z14, K4, Z18
+	VXORPS       Z15, Z15, Z15
+	VXORPS       Z16, Z16, Z16
+	VXORPS       Z17, Z17, Z17
+	VXORPS       Z19, Z19, Z19
+	VCMPPS       $0x00, Z15, Z8, K1
+	VCMPPS       $0x00, Z16, Z9, K2
+	VCMPPS       $0x00, Z17, Z10, K3
+	VCMPPS       $0x00, Z19, Z14, K4
+	VBROADCASTSS constants<>+68(SB), Z15
+	VBROADCASTSS constants<>+68(SB), Z16
+	VBROADCASTSS constants<>+68(SB), Z17
+	VBROADCASTSS constants<>+68(SB), Z19
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z12, Z12
+	VMOVUPS      Z13, Z13
+	VMOVUPS      Z18, Z18
+	VMOVUPS      Z15, K1, Z11
+	VMOVUPS      Z16, K2, Z12
+	VMOVUPS      Z17, K3, Z13
+	VMOVUPS      Z19, K4, Z18
+	VXORPS       Z15, Z15, Z15
+	VXORPS       Z16, Z16, Z16
+	VXORPS       Z17, Z17, Z17
+	VXORPS       Z19, Z19, Z19
+	VCMPPS       $0x11, Z15, Z8, K1
+	VCMPPS       $0x11, Z16, Z9, K2
+	VCMPPS       $0x11, Z17, Z10, K3
+	VCMPPS       $0x11, Z19, Z14, K4
+	VBROADCASTSS constants<>+72(SB), Z15
+	VBROADCASTSS constants<>+72(SB), Z16
+	VBROADCASTSS constants<>+72(SB), Z17
+	VBROADCASTSS constants<>+72(SB), Z19
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z12, Z12
+	VMOVUPS      Z13, Z13
+	VMOVUPS      Z18, Z18
+	VMOVUPS      Z15, K1, Z11
+	VMOVUPS      Z16, K2, Z12
+	VMOVUPS      Z17, K3, Z13
+	VMOVUPS      Z19, K4, Z18
+	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z17
+	VBROADCASTSS constants<>+440(SB), Z19
+	VSUBPS       Z15, Z8, Z15
+	VSUBPS       Z16, Z9, Z16
+	VSUBPS       Z17, Z10, Z17
+	VSUBPS       Z19, Z14, Z19
+	VSUBPS       Z15, Z1, Z15
+	VSUBPS       Z16, Z3, Z16
+	VSUBPS       Z17, Z5, Z17
+	VSUBPS       Z19, Z7, Z19
+	VDIVPS       Z8, Z15, Z8
+	VDIVPS       Z9, Z16, Z9
+	VDIVPS       Z10, Z17, Z10
+	VDIVPS       Z14, Z19, Z14
+	VCMPPS       $0x00, Z8, Z8, K1
+	VCMPPS       $0x00, Z9, Z9, K2
+	VCMPPS       $0x00, Z10, Z10, K3
+	VCMPPS       $0x00, Z14, Z14, K4
+	VADDPS       Z8, Z11, Z8
+	VADDPS       Z9, Z12, Z9
+	VADDPS       Z10, Z13, Z10
+	VADDPS       Z14, Z18, Z14
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z12, Z12
+	VMOVUPS      Z13, Z13
+	VMOVUPS      Z18, Z15
+	VMOVUPS      Z8, K1, Z11
+	VMOVUPS      Z9, K2, Z12
+	VMOVUPS      Z10, K3, Z13
+	VMOVUPS      Z14, K4, Z15
+	VBROADCASTSS constants<>+576(SB), Z8
+	VBROADCASTSS constants<>+576(SB), Z9
+	VBROADCASTSS constants<>+576(SB), Z10
+	VBROADCASTSS constants<>+576(SB), Z14
+	VANDPS       Z8, Z1, Z1
+	VANDPS       Z9, Z3, Z3
+	VANDPS       Z10, Z5, Z5
+	VANDPS       Z14, Z7, Z7
+	VORPS        Z1, Z11, Z1
+	VORPS        Z3, Z12, Z3
+	VORPS        Z5, Z13, Z5
+	VORPS        Z7, Z15, Z10
+	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z8
+	VBROADCASTSS constants<>+508(SB), Z9
+	VBROADCASTSS constants<>+508(SB), Z11
+	VANDPS       Z7, Z0, Z7
+	VANDPS       Z8, Z2, Z8
+	VANDPS       Z9, Z4, Z9
+	VANDPS       Z11, Z6, Z14
+	VBROADCASTSS constants<>+840(SB), Z11
+	VBROADCASTSS constants<>+840(SB), Z12
+	VBROADCASTSS constants<>+840(SB), Z13
+	VBROADCASTSS constants<>+840(SB), Z15
+	VCMPPS       $0x11, Z11, Z7, K1
+	VCMPPS       $0x11, Z12, Z8, K2
+	VCMPPS       $0x11, Z13, Z9, K3
+	VCMPPS       $0x11, Z15, Z14, K4
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z12, Z12, Z12
+	VXORPS       Z14, Z14, Z14
+	VBROADCASTSS constants<>+500(SB), Z8
+	VBROADCASTSS constants<>+500(SB), Z11
+	VBROADCASTSS constants<>+500(SB), Z13
+	VBROADCASTSS constants<>+500(SB), Z15
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z13, Z13
+	VMOVUPS      Z15, Z15
+	VMOVUPS      Z7, K1, Z8
+	VMOVUPS      Z9, K2, Z11
+	VMOVUPS      Z12, K3, Z13
+	VMOVUPS      Z14, K4, Z15
+	VADDPS       Z8, Z1, Z1
+	VADDPS       Z11, Z3, Z3
+	VADDPS       Z13, Z5, Z5
+	VADDPS       Z15, Z10, Z10
+	VBROADCASTSS constants<>+576(SB), Z7
+	VBROADCASTSS constants<>+576(SB), Z8
+	VBROADCASTSS constants<>+576(SB), Z9
+	VBROADCASTSS constants<>+576(SB), Z11
+	VANDPS       Z7, Z0, Z0
+	VANDPS       Z8, Z2, Z2
+	VANDPS       Z9, Z4, Z4
+	VANDPS       Z11, Z6, Z6
+	VORPS        Z0, Z1, Z0
+	VORPS        Z2, Z3, Z1
+	VORPS        Z4, Z5, Z2
+	VORPS        Z6, Z10, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VMOVUPS      Z2, Z2
+	VFMADD231PS  Z1, Z1, Z2
+	VSQRTPS      Z2, Z2
+	VBROADCASTSS constants<>+440(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VDIVPS       Z2, Z1, Z2
+	VMOVUPS      Z1, Z3
+	VFMADD231PS  Z2, Z1, Z3
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+840(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K1
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, K1, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VADDPS       Z2, Z1, Z2
+	VBROADCASTSS constants<>+444(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K1
+	VBROADCASTSS constants<>+448(SB), Z3
+	VMULPS       Z3, Z2, Z3
+	VMOVUPS      Z2, Z4
+	VMOVUPS      Z3, K1, Z4
+	VBROADCASTSS constants<>+452(SB), Z3
+	VPSUBD       Z3, Z4, Z3
+	VPSRAD       $0x17, Z3, Z3
+	VPSLLD       $0x17, Z3, Z5
+	VPSUBD       Z5, Z4, Z4
+	VBROADCASTSS constants<>+440(SB), Z5
+	VSUBPS       Z5, Z4, Z4
+	VCVTDQ2PS    Z3, Z3
+	VBROADCASTSS constants<>+456(SB), Z5
+	VXORPS       Z6, Z6, Z6
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z5, K1, Z6
+	VSUBPS       Z6, Z3, Z3
+	VBROADCASTSS constants<>+460(SB), Z5
+	VBROADCASTSS constants<>+464(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+468(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+472(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+476(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+480(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+484(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+488(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+492(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VMULPS       Z4, Z5, Z5
+	VMOVUPS      Z4, Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+496(SB), Z4
+	VFMADD231PS  Z4, Z3, Z6
+	VBROADCASTSS constants<>+500(SB), Z4
+	VFMADD231PS  Z4, Z3, Z6
+	VBROADCASTSS constants<>+504(SB), Z3
+	VCMPPS       $0x15, Z3, Z2, K1
+	VMOVUPS      Z6, Z3
+	VMOVUPS      Z2, K1, Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x00, Z4, Z2, K1
+	VBROADCASTSS constants<>+68(SB), Z4
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, K1, Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x11, Z4, Z2, K1
+	VBROADCASTSS constants<>+72(SB), Z4
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, K1, Z3
+	VBROADCASTSS constants<>+440(SB), Z4
+	VSUBPS       Z4, Z2, Z4
+	VSUBPS       Z4, Z1, Z4
+	VDIVPS       Z2, Z4, Z2
+	VCMPPS       $0x00, Z2, Z2, K1
+	VADDPS       Z2, Z3, Z2
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z2, K1, Z3
+	VBROADCASTSS constants<>+576(SB), Z2
+	VANDPS       Z2, Z1, Z1
+	VORPS        Z1, Z3, Z1
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VBROADCASTSS constants<>+840(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K1
+	VXORPS       Z2, Z2, Z2
+	VBROADCASTSS constants<>+500(SB), Z3
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z2, K1, Z3
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS constants<>+576(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VORPS        Z0, Z1, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VMOVUPS      Z2, Z2
+	VFMADD231PS  Z1, Z1, Z2
+	VSQRTPS      Z2, Z2
+	VBROADCASTSS constants<>+440(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VDIVPS       Z2, Z1, Z2
+	VMOVUPS      Z1, Z3
+	VFMADD231PS  Z2, Z1, Z3
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+840(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K2
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, K2, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VADDPS       Z2, Z1, Z2
+	VBROADCASTSS constants<>+444(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K2
+	VBROADCASTSS constants<>+448(SB), Z3
+	VMULPS       Z3, Z2, Z3
+	VMOVUPS      Z2, Z4
+	VMOVUPS      Z3, K2, Z4
+	VBROADCASTSS constants<>+452(SB), Z3
+	VPSUBD       Z3, Z4, Z3
+	VPSRAD       $0x17, Z3, Z3
+	VPSLLD       $0x17, Z3, Z5
+	VPSUBD       Z5, Z4, Z4
+	VBROADCASTSS constants<>+440(SB), Z5
+	VSUBPS       Z5, Z4, Z4
+	VCVTDQ2PS    Z3, Z3
+	VBROADCASTSS constants<>+456(SB), Z5
+	VXORPS       Z6, Z6, Z6
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z5, K2, Z6
+	VSUBPS       Z6, Z3, Z3
+	VBROADCASTSS constants<>+460(SB), Z5
+	VBROADCASTSS constants<>+464(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+468(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+472(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+476(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+480(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+484(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+488(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+492(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VMULPS       Z4, Z5, Z5
+	VMOVUPS      Z4, Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+496(SB), Z4
+	VFMADD231PS  Z4, Z3, Z6
+	VBROADCASTSS constants<>+500(SB), Z4
+	VFMADD231PS  Z4, Z3, Z6
+	VBROADCASTSS constants<>+504(SB), Z3
+	VCMPPS       $0x15, Z3, Z2, K2
+	VMOVUPS      Z6, Z3
+	VMOVUPS      Z2, K2, Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x00, Z4, Z2, K2
+	VBROADCASTSS constants<>+68(SB), Z4
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, K2, Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x11, Z4, Z2, K2
+	VBROADCASTSS constants<>+72(SB), Z4
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, K2, Z3
+	VBROADCASTSS constants<>+440(SB), Z4
+	VSUBPS       Z4, Z2, Z4
+	VSUBPS       Z4, Z1, Z4
+	VDIVPS       Z2, Z4, Z2
+	VCMPPS       $0x00, Z2, Z2, K2
+	VADDPS       Z2, Z3, Z2
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z2, K2, Z3
+	VBROADCASTSS constants<>+576(SB), Z2
+	VANDPS       Z2, Z1, Z1
+	VORPS        Z1, Z3, Z1
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VBROADCASTSS constants<>+840(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K2
+	VXORPS       Z2, Z2, Z2
+	VBROADCASTSS constants<>+500(SB), Z3
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z2, K2, Z3
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS constants<>+576(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VORPS        Z0, Z1, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func acoshAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·acoshAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z7
+	VSUBPS       Z1, Z0, Z1
+	VSUBPS       Z3, Z2, Z3
+	VSUBPS       Z5, Z4, Z5
+	VSUBPS       Z7, Z6, Z10
+	VADDPS       Z1, Z1, Z7
+	VADDPS       Z3, Z3, Z8
+	VADDPS       Z5, Z5, Z9
+	VADDPS       Z10, Z10, Z11
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z11, Z11
+	VFMADD231PS  Z1, Z1, Z7
+	VFMADD231PS  Z3, Z3, Z8
+	VFMADD231PS  Z5, Z5, Z9
+	VFMADD231PS  Z10, Z10, Z11
+	VSQRTPS      Z7, Z7
+	VSQRTPS      Z8, Z8
+	VSQRTPS      Z9, Z9
+	VSQRTPS      Z11, Z11
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z8, Z3, Z3
+	VADDPS       Z9, Z5, Z5
+	VADDPS       Z11, Z10, Z10
+	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z8
+	VBROADCASTSS constants<>+508(SB), Z9
+	VBROADCASTSS constants<>+508(SB), Z11
+	VANDPS       Z7, Z0, Z7
+	VANDPS       Z8, Z2, Z8
+	VANDPS       Z9, Z4, Z9
+	VANDPS       Z11, Z6, Z14
+	VBROADCASTSS constants<>+840(SB), Z11
+	VBROADCASTSS constants<>+840(SB), Z12
+	VBROADCASTSS constants<>+840(SB), Z13
+	VBROADCASTSS constants<>+840(SB), Z15
+	VCMPPS       $0x11, Z11, Z7, K1
+	VCMPPS       $0x11, Z12, Z8, K2
+	VCMPPS       $0x11, Z13, Z9, K3
+	VCMPPS       $0x11, Z15, Z14, K4
+	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z8
+	VBROADCASTSS constants<>+508(SB), Z9
+	VBROADCASTSS constants<>+508(SB), Z11
+	VANDPS       Z7, Z0, Z7
+	VANDPS       Z8, Z2, Z8
+	VANDPS       Z9, Z4, Z9
+	VANDPS       Z11, Z6, Z11
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z9, Z9
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z1, K1, Z7
+	VMOVUPS      Z3, K2, Z8
+	VMOVUPS      Z5, K3, Z9
+	VMOVUPS      Z10, K4, Z11
+	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+440(SB), Z10
+	VADDPS       Z1, Z7, Z1
+	VADDPS       Z3, Z8, Z3
+	VADDPS       Z5, Z9, Z5
+	VADDPS       Z10, Z11, Z14
+	VBROADCASTSS constants<>+444(SB), Z10
+	VBROADCASTSS constants<>+444(SB), Z12
+	VBROADCASTSS constants<>+444(SB), Z13
+	VBROADCASTSS constants<>+444(SB), Z15
+	VCMPPS       $0x11, Z10, Z1, K1
+	VCMPPS       $0x11, Z12, Z3, K2
+	VCMPPS       $0x11, Z13, Z5, K3
+	VCMPPS       $0x11, Z15, Z14, K4
+	VBROADCASTSS constants<>+448(SB), Z10
+	VBROADCASTSS constants<>+448(SB), Z12
+	VBROADCASTSS constants<>+448(SB), Z13
+	VBROADCASTSS constants<>+448(SB), Z15
+	VMULPS       Z10, Z1, Z10
+	VMULPS       Z12, Z3, Z12
+	VMULPS       Z13, Z5, Z13
+	VMULPS       Z15, Z14, Z18
+	VMOVUPS      Z1, Z15
+	VMOVUPS      Z3, Z16
+	VMOVUPS      Z5, Z17
+	VMOVUPS      Z14, Z19
+	VMOVUPS      Z10, K1, Z15
+	VMOVUPS      Z12, K2, Z16
+	VMOVUPS      Z13, K3, Z17
+	VMOVUPS      Z18, K4, Z19
+	VBROADCASTSS constants<>+452(SB), Z10
+	VBROADCASTSS constants<>+452(SB), Z12
+	VBROADCASTSS constants<>+452(SB), Z13
+	VBROADCASTSS constants<>+452(SB), Z18
+	VPSUBD       Z10, Z15, Z10
+	VPSUBD       Z12, Z16, Z12
+	VPSUBD       Z13, Z17, Z13
+	VPSUBD       Z18, Z19, Z18
+	VPSRAD       $0x17, Z10, Z10
+	VPSRAD       $0x17, Z12, Z12
+	VPSRAD       $0x17, Z13, Z13
+	VPSRAD       $0x17, Z18, Z22
+	VPSLLD       $0x17, Z10, Z18
+	VPSLLD       $0x17, Z12, Z20
+	VPSLLD       $0x17, Z13, Z21
+	VPSLLD       $0x17, Z22, Z23
+	VPSUBD       Z18, Z15, Z15
+	VPSUBD       Z20, Z16, Z16
+	VPSUBD       Z21, Z17, Z17
+	VPSUBD       Z23, Z19, Z21
+	VBROADCASTSS constants<>+440(SB), Z18
+	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z23
+	VSUBPS       Z18, Z15, Z15
+	VSUBPS       Z19, Z16, Z16
+	VSUBPS       Z20, Z17, Z17
+	VSUBPS       Z23, Z21, Z18
+	VCVTDQ2PS    Z10, Z10
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z22, Z25
+	VBROADCASTSS constants<>+456(SB), Z19
+	VBROADCASTSS constants<>+456(SB), Z21
+	VBROADCASTSS constants<>+456(SB), Z23
+	VBROADCASTSS constants<>+456(SB), Z26
+	VXORPS       Z20, Z20, Z20
+	VXORPS       Z22, Z22, Z22
+	VXORPS       Z24, Z24, Z24
+	VXORPS       Z27, Z27, Z27
+	VMOVUPS      Z20, Z20
+	VMOVUPS      Z22, Z22
+	VMOVUPS      Z24, Z24
+	VMOVUPS      Z27, Z27
+	VMOVUPS      Z19, K1, Z20
+	VMOVUPS      Z21, K2, Z22
+	VMOVUPS      Z23, K3, Z24
+	VMOVUPS      Z26, K4, Z27
+	VSUBPS       Z20, Z10, Z10
+	VSUBPS       Z22, Z12, Z12
+	VSUBPS       Z24, Z13, Z13
+	VSUBPS       Z27, Z25, Z25
+	VBROADCASTSS constants<>+460(SB), Z19
+	VBROADCASTSS constants<>+460(SB), Z21
+	VBROADCASTSS constants<>+460(SB), Z23
+	VBROADCASTSS constants<>+460(SB), Z26
+	VBROADCASTSS constants<>+464(SB), Z20
+	VBROADCASTSS constants<>+464(SB), Z22
+	VBROADCASTSS constants<>+464(SB), Z24
+	VBROADCASTSS constants<>+464(SB), Z27
+	VFMADD231PS  Z15, Z19, Z20
+	VFMADD231PS  Z16, Z21, Z22
+	VFMADD231PS  Z17, Z23, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+468(SB), Z19
+	VBROADCASTSS constants<>+468(SB), Z21
+	VBROADCASTSS constants<>+468(SB), Z23
+	VBROADCASTSS constants<>+468(SB), Z26
+	VFMADD231PS  Z15, Z20, Z19
+	VFMADD231PS  Z16, Z22, Z21
+	VFMADD231PS  Z17, Z24, Z23
+	VFMADD231PS  Z18, Z27, Z26
+	VBROADCASTSS constants<>+472(SB), Z20
+	VBROADCASTSS constants<>+472(SB), Z22
+	VBROADCASTSS constants<>+472(SB), Z24
+	VBROADCASTSS constants<>+472(SB), Z27
+	VFMADD231PS  Z15, Z19, Z20
+	VFMADD231PS  Z16, Z21, Z22
+	VFMADD231PS  Z17, Z23, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+476(SB), Z19
+	VBROADCASTSS constants<>+476(SB), Z21
+	VBROADCASTSS constants<>+476(SB), Z23
+	VBROADCASTSS constants<>+476(SB), Z26
+	VFMADD231PS  Z15, Z20, Z19
+	VFMADD231PS  Z16, Z22, Z21
+	VFMADD231PS  Z17, Z24, Z23
+	VFMADD231PS  Z18, Z27, Z26
+	VBROADCASTSS constants<>+480(SB), Z20
+	VBROADCASTSS constants<>+480(SB), Z22
+	VBROADCASTSS constants<>+480(SB), Z24
+	VBROADCASTSS constants<>+480(SB), Z27
+	VFMADD231PS  Z15, Z19, Z20
+	VFMADD231PS  Z16, Z21, Z22
+	VFMADD231PS  Z17, Z23, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+484(SB), Z19
+	VBROADCASTSS constants<>+484(SB), Z21
+	VBROADCASTSS constants<>+484(SB), Z23
+	VBROADCASTSS constants<>+484(SB), Z26
+	VFMADD231PS  Z15, Z20, Z19
+	VFMADD231PS  Z16, Z22, Z21
+	VFMADD231PS  Z17, Z24, Z23
+	VFMADD231PS  Z18, Z27, Z26
+	VBROADCASTSS constants<>+488(SB), Z20
+	VBROADCASTSS constants<>+488(SB), Z22
+	VBROADCASTSS constants<>+488(SB), Z24
+	VBROADCASTSS constants<>+488(SB), Z27
+	VFMADD231PS  Z15, Z19, Z20
+	VFMADD231PS  Z16, Z21, Z22
+	VFMADD231PS  Z17, Z23, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+492(SB), Z19
+	VBROADCASTSS constants<>+492(SB), Z21
+	VBROADCASTSS constants<>+492(SB), Z23
+	VBROADCASTSS constants<>+492(SB), Z26
+	VFMADD231PS  Z15, Z20, Z19
+	VFMADD231PS  Z16, Z22, Z21
+	VFMADD231PS  Z17, Z24, Z23
+	VFMADD231PS  Z18, Z27, Z26
+	VMULPS       Z15, Z19, Z19
+	VMULPS       Z16, Z21, Z20
+	VMULPS       Z17, Z23, Z21
+	VMULPS       Z18, Z26, Z26
+	VMOVUPS      Z15, Z22
+	VMOVUPS      Z16, Z23
+	VMOVUPS      Z17, Z24
+	VMOVUPS      Z18, Z27
+	VFMADD231PS  Z15, Z19, Z22
+	VFMADD231PS  Z16, Z20, Z23
+	VFMADD231PS  Z17, Z21, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+496(SB), Z15
+	VBROADCASTSS constants<>+496(SB), Z16
+	VBROADCASTSS constants<>+496(SB), Z17
+	VBROADCASTSS constants<>+496(SB), Z18
+	VFMADD231PS  Z15, Z10, Z22
+	VFMADD231PS  Z16, Z12, Z23
+	VFMADD231PS  Z17, Z13, Z24
+	VFMADD231PS  Z18, Z25, Z27
+	VBROADCASTSS constants<>+500(SB), Z15
+	VBROADCASTSS constants<>+500(SB), Z16
+	VBROADCASTSS constants<>+500(SB), Z17
+	VBROADCASTSS constants<>+500(SB), Z18
+	VFMADD231PS  Z15, Z10, Z22
+	VFMADD231PS  Z16, Z12, Z23
+	VFMADD231PS  Z17, Z13, Z24
+	VFMADD231PS  Z18, Z25, Z27
+	VBROADCASTSS constants<>+504(SB), Z10
+	VBROADCASTSS constants<>+504(SB), Z12
+	VBROADCASTSS constants<>+504(SB), Z13
+	VBROADCASTSS constants<>+504(SB), Z15
+	VCMPPS       $0x15, Z10, Z1, K1
+	VCMPPS       $0x15, Z12, Z3, K2
+	VCMPPS       $0x15, Z13, Z5, K3
+	VCMPPS       $0x15, Z15, Z14, K4
+	VMOVUPS      Z22, Z10
+	VMOVUPS      Z23, Z12
+	VMOVUPS      Z24, Z13
+	VMOVUPS      Z27, Z18
+	VMOVUPS      Z1, K1, Z10
+	VMOVUPS      Z3, K2, Z12
+	VMOVUPS      Z5, K3, Z13
+	VMOVUPS      Z14, K4, Z18
+	VXORPS       Z15, Z15, Z15
+	VXORPS       Z16, Z16, Z16
+	VXORPS       Z17, Z17, Z17
+	VXORPS       Z19, Z19, Z19
+	VCMPPS       $0x00, Z15, Z1, K1
+	VCMPPS       $0x00, Z16, Z3, K2
+	VCMPPS       $0x00, Z17, Z5, K3
+	VCMPPS       $0x00, Z19, Z14, K4
+	VBROADCASTSS constants<>+68(SB), Z15
+	VBROADCASTSS constants<>+68(SB), Z16
+	VBROADCASTSS constants<>+68(SB), Z17
+	VBROADCASTSS constants<>+68(SB), Z19
+	VMOVUPS      Z10, Z10
+	VMOVUPS      Z12, Z12
+	VMOVUPS      Z13, Z13
+	VMOVUPS      Z18, Z18
+	VMOVUPS      Z15, K1, Z10
+	VMOVUPS      Z16, K2, Z12
+	VMOVUPS      Z17, K3, Z13
+	VMOVUPS      Z19, K4, Z18
+	VXORPS       Z15, Z15, Z15
+	VXORPS       Z16, Z16, Z16
+	VXORPS       Z17, Z17, Z17
+	VXORPS       Z19, Z19, Z19
+	VCMPPS       $0x11, Z15, Z1, K1
+	VCMPPS       $0x11, Z16, Z3, K2
+	VCMPPS       $0x11, Z17, Z5, K3
+	VCMPPS       $0x11, Z19, Z14, K4
+	VBROADCASTSS constants<>+72(SB), Z15
+	VBROADCASTSS constants<>+72(SB), Z16
+	VBROADCASTSS constants<>+72(SB), Z17
+	VBROADCASTSS constants<>+72(SB), Z19
+	VMOVUPS      Z10, Z10
+	VMOVUPS      Z12, Z12
+	VMOVUPS      Z13, Z13
+	VMOVUPS      Z18, Z18
+	VMOVUPS      Z15, K1, Z10
+	VMOVUPS      Z16, K2, Z12
+	VMOVUPS      Z17, K3, Z13
+	VMOVUPS      Z19, K4, Z18
+	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z17
+	VBROADCASTSS constants<>+440(SB), Z19
+	VSUBPS       Z15, Z1, Z15
+	VSUBPS       Z16, Z3, Z16
+	VSUBPS       Z17, Z5, Z17
+	VSUBPS       Z19, Z14, Z19
+	VSUBPS       Z15, Z7, Z15
+	VSUBPS       Z16, Z8, Z16
+	VSUBPS       Z17, Z9, Z17
+	VSUBPS       Z19, Z11, Z19
+	VDIVPS       Z1, Z15, Z1
+	VDIVPS       Z3, Z16, Z3
+	VDIVPS       Z5, Z17, Z5
+	VDIVPS       Z14, Z19, Z14
+	VCMPPS       $0x00, Z1, Z1, K1
+	VCMPPS       $0x00, Z3, Z3, K2
+	VCMPPS       $0x00, Z5, Z5, K3
+	VCMPPS       $0x00, Z14, Z14, K4
+	VADDPS       Z1, Z10, Z1
+	VADDPS       Z3, Z12, Z3
+	VADDPS       Z5, Z13, Z5
+	VADDPS       Z14, Z18, Z14
+	VMOVUPS      Z10, Z10
+	VMOVUPS      Z12, Z12
+	VMOVUPS      Z13, Z13
+	VMOVUPS      Z18, Z15
+	VMOVUPS      Z1, K1, Z10
+	VMOVUPS      Z3, K2, Z12
+	VMOVUPS      Z5, K3, Z13
+	VMOVUPS      Z14, K4, Z15
+	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+576(SB), Z5
+	VBROADCASTSS constants<>+576(SB), Z14
+	VANDPS       Z1, Z7, Z1
+	VANDPS       Z3, Z8, Z3
+	VANDPS       Z5, Z9, Z5
+	VANDPS       Z14, Z11, Z7
+	VORPS        Z1, Z10, Z1
+	VORPS        Z3, Z12, Z3
+	VORPS        Z5, Z13, Z5
+	VORPS        Z7, Z15, Z10
+	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+508(SB), Z8
+	VBROADCASTSS constants<>+508(SB), Z9
+	VBROADCASTSS constants<>+508(SB), Z11
+	VANDPS       Z7, Z0, Z7
+	VANDPS       Z8, Z2, Z8
+	VANDPS       Z9, Z4, Z9
+	VANDPS       Z11, Z6, Z14
+	VBROADCASTSS constants<>+840(SB), Z11
+	VBROADCASTSS constants<>+840(SB), Z12
+	VBROADCASTSS constants<>+840(SB), Z13
+	VBROADCASTSS constants<>+840(SB), Z15
+	VCMPPS       $0x11, Z11, Z7, K1
+	VCMPPS       $0x11, Z12, Z8, K2
+	VCMPPS       $0x11, Z13, Z9, K3
+	VCMPPS       $0x11, Z15, Z14, K4
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z12, Z12, Z12
+	VXORPS       Z14, Z14, Z14
+	VBROADCASTSS constants<>+500(SB), Z8
+	VBROADCASTSS constants<>+500(SB), Z11
+	VBROADCASTSS constants<>+500(SB), Z13
+	VBROADCASTSS constants<>+500(SB), Z15
+	VMOVUPS      Z8, Z8
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z13, Z13
+	VMOVUPS      Z15, Z15
+	VMOVUPS      Z7, K1, Z8
+	VMOVUPS      Z9, K2, Z11
+	VMOVUPS      Z12, K3, Z13
+	VMOVUPS      Z14, K4, Z15
+	VADDPS       Z8, Z1, Z1
+	VADDPS       Z11, Z3, Z3
+	VADDPS       Z13, Z5, Z5
+	VADDPS       Z15, Z10, Z10
+	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z9
+	VBROADCASTSS constants<>+440(SB), Z11
+	VCMPPS       $0x11, Z7, Z0, K1
+	VCMPPS       $0x11, Z8, Z2, K2
+	VCMPPS       $0x11, Z9, Z4, K3
+	VCMPPS       $0x11, Z11, Z6, K4
+	VBROADCASTSS constants<>+72(SB), Z0
+	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+72(SB), Z4
+	VBROADCASTSS constants<>+72(SB), Z6
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z10, Z7
+	VMOVUPS      Z0, K1, Z1
+	VMOVUPS      Z2, K2, Z3
+	VMOVUPS      Z4, K3, Z5
+	VMOVUPS      Z6, K4, Z7
+	VMOVUPS      Z1, (AX)(BX*4)
+	VMOVUPS      Z3, 64(AX)(BX*4)
+	VMOVUPS      Z5, 128(AX)(BX*4)
+	VMOVUPS      Z7, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+440(SB), Z1
+	VSUBPS       Z1, Z0, Z1
+	VADDPS       Z1, Z1, Z2
+	VMOVUPS      Z2, Z2
+	VFMADD231PS  Z1, Z1, Z2
+	VSQRTPS      Z2, Z2
+	VADDPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VBROADCASTSS constants<>+840(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K1
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z1, K1, Z2
+	VBROADCASTSS constants<>+440(SB), Z1
+	VADDPS       Z1, Z2, Z1
+	VBROADCASTSS constants<>+444(SB), Z3
+	VCMPPS       $0x11, Z3, Z1, K1
+	VBROADCASTSS constants<>+448(SB), Z3
+	VMULPS       Z3, Z1, Z3
+	VMOVUPS      Z1, Z4
+	VMOVUPS      Z3, K1, Z4
+	VBROADCASTSS constants<>+452(SB), Z3
+	VPSUBD       Z3, Z4, Z3
+	VPSRAD       $0x17, Z3, Z3
+	VPSLLD       $0x17, Z3, Z5
+	VPSUBD       Z5, Z4, Z4
+	VBROADCASTSS constants<>+440(SB), Z5
+	VSUBPS       Z5, Z4, Z4
+	VCVTDQ2PS    Z3, Z3
+	VBROADCASTSS constants<>+456(SB), Z5
+	VXORPS       Z6, Z6, Z6
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z5, K1, Z6
+	VSUBPS       Z6, Z3, Z3
+	VBROADCASTSS constants<>+460(SB), Z5
+	VBROADCASTSS constants<>+464(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+468(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+472(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+476(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+480(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+484(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+488(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+492(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VMULPS       Z4, Z5, Z5
+	VMOVUPS      Z4, Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+496(SB), Z4
+	VFMADD231PS  Z4, Z3, Z6
+	VBROADCASTSS constants<>+500(SB), Z4
+	VFMADD231PS  Z4, Z3, Z6
+	VBROADCASTSS constants<>+504(SB), Z3
+	VCMPPS       $0x15, Z3, Z1, K1
+	VMOVUPS      Z6, Z3
+	VMOVUPS      Z1, K1, Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x00, Z4, Z1, K1
+	VBROADCASTSS constants<>+68(SB), Z4
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, K1, Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x11, Z4, Z1, K1
+	VBROADCASTSS constants<>+72(SB), Z4
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, K1, Z3
+	VBROADCASTSS constants<>+440(SB), Z4
+	VSUBPS       Z4, Z1, Z4
+	VSUBPS       Z4, Z2, Z4
+	VDIVPS       Z1, Z4, Z1
+	VCMPPS       $0x00, Z1, Z1, K1
+	VADDPS       Z1, Z3, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z1, K1, Z3
+	VBROADCASTSS constants<>+576(SB), Z1
+	VANDPS       Z1, Z2, Z1
+	VORPS        Z1, Z3, Z1
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VBROADCASTSS constants<>+840(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K1
+	VXORPS       Z2, Z2, Z2
+	VBROADCASTSS constants<>+500(SB), Z3
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z2, K1, Z3
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VCMPPS       $0x11, Z2, Z0, K1
+	VBROADCASTSS constants<>+72(SB), Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z0, K1, Z1
+	VMOVUPS      Z1, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VBROADCASTSS constants<>+440(SB), Z1
+	VSUBPS       Z1, Z0, Z1
+	VADDPS       Z1, Z1, Z2
+	VMOVUPS      Z2, Z2
+	VFMADD231PS  Z1, Z1, Z2
+	VSQRTPS      Z2, Z2
+	VADDPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VBROADCASTSS constants<>+840(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K2
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z1, K2, Z2
+	VBROADCASTSS constants<>+440(SB), Z1
+	VADDPS       Z1, Z2, Z1
+	VBROADCASTSS constants<>+444(SB), Z3
+	VCMPPS       $0x11, Z3, Z1, K2
+	VBROADCASTSS constants<>+448(SB), Z3
+	VMULPS       Z3, Z1, Z3
+	VMOVUPS      Z1, Z4
+	VMOVUPS      Z3, K2, Z4
+	VBROADCASTSS constants<>+452(SB), Z3
+	VPSUBD       Z3, Z4, Z3
+	VPSRAD       $0x17, Z3, Z3
+	VPSLLD       $0x17, Z3, Z5
+	VPSUBD       Z5, Z4, Z4
+	VBROADCASTSS constants<>+440(SB), Z5
+	VSUBPS       Z5, Z4, Z4
+	VCVTDQ2PS    Z3, Z3
+	VBROADCASTSS constants<>+456(SB), Z5
+	VXORPS       Z6, Z6, Z6
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z5, K2, Z6
+	VSUBPS       Z6, Z3, Z3
+	VBROADCASTSS constants<>+460(SB), Z5
+	VBROADCASTSS constants<>+464(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+468(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+472(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+476(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+480(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+484(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+488(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+492(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VMULPS       Z4, Z5, Z5
+	VMOVUPS      Z4, Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+496(SB), Z4
+	VFMADD231PS  Z4, Z3, Z6
+	VBROADCASTSS constants<>+500(SB), Z4
+	VFMADD231PS  Z4, Z3, Z6
+	VBROADCASTSS constants<>+504(SB), Z3
+	VCMPPS       $0x15, Z3, Z1, K2
+	VMOVUPS      Z6, Z3
+	VMOVUPS      Z1, K2, Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x00, Z4, Z1, K2
+	VBROADCASTSS constants<>+68(SB), Z4
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, K2, Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x11, Z4, Z1, K2
+	VBROADCASTSS constants<>+72(SB), Z4
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, K2, Z3
+	VBROADCASTSS constants<>+440(SB), Z4
+	VSUBPS       Z4, Z1, Z4
+	VSUBPS       Z4, Z2, Z4
+	VDIVPS       Z1, Z4, Z1
+	VCMPPS       $0x00, Z1, Z1, K2
+	VADDPS       Z1, Z3, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z1, K2, Z3
+	VBROADCASTSS constants<>+576(SB), Z1
+	VANDPS       Z1, Z2, Z1
+	VORPS        Z1, Z3, Z1
+	VBROADCASTSS constants<>+508(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VBROADCASTSS constants<>+840(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K2
+	VXORPS       Z2, Z2, Z2
+	VBROADCASTSS constants<>+500(SB), Z3
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z2, K2, Z3
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VCMPPS       $0x11, Z2, Z0, K2
+	VBROADCASTSS constants<>+72(SB), Z0
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z0, K2, Z1
+	VMOVUPS      Z1, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func atanhAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·atanhAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z13
+	VADDPS       Z1, Z1, Z7
+	VADDPS       Z3, Z3, Z9
+	VADDPS       Z5, Z5, Z11
+	VADDPS       Z13, Z13, Z14
+	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z10
+	VBROADCASTSS constants<>+440(SB), Z12
+	VBROADCASTSS constants<>+440(SB), Z15
+	VSUBPS       Z1, Z8, Z1
+	VSUBPS       Z3, Z10, Z3
+	VSUBPS       Z5, Z12, Z5
+	VSUBPS       Z13, Z15, Z8
+	VDIVPS       Z1, Z7, Z1
+	VDIVPS       Z3, Z9, Z3
+	VDIVPS       Z5, Z11, Z5
+	VDIVPS       Z8, Z14, Z10
+	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z9
+	VBROADCASTSS constants<>+440(SB), Z11
+	VADDPS       Z7, Z1, Z7
+	VADDPS       Z8, Z3, Z8
+	VADDPS       Z9, Z5, Z9
+	VADDPS       Z11, Z10, Z14
+	VBROADCASTSS constants<>+444(SB), Z11
+	VBROADCASTSS constants<>+444(SB), Z12
+	VBROADCASTSS constants<>+444(SB), Z13
+	VBROADCASTSS constants<>+444(SB), Z15
+	VCMPPS       $0x11, Z11, Z7, K1
+	VCMPPS       $0x11, Z12, Z8, K2
+	VCMPPS       $0x11, Z13, Z9, K3
+	VCMPPS       $0x11, Z15, Z14, K4
+	VBROADCASTSS constants<>+448(SB), Z11
+	VBROADCASTSS constants<>+448(SB), Z12
+	VBROADCASTSS constants<>+448(SB), Z13
+	VBROADCASTSS constants<>+448(SB), Z15
+	VMULPS       Z11, Z7, Z11
+	VMULPS       Z12, Z8, Z12
+	VMULPS       Z13, Z9, Z13
+	VMULPS       Z15, Z14, Z18
+	VMOVUPS      Z7, Z15
+	VMOVUPS      Z8, Z16
+	VMOVUPS      Z9, Z17
+	VMOVUPS      Z14, Z19
+	VMOVUPS      Z11, K1, Z15
+	VMOVUPS      Z12, K2, Z16
+	VMOVUPS      Z13, K3, Z17
+	VMOVUPS      Z18, K4, Z19
+	VBROADCASTSS constants<>+452(SB), Z11
+	VBROADCASTSS constants<>+452(SB), Z12
+	VBROADCASTSS constants<>+452(SB), Z13
+	VBROADCASTSS constants<>+452(SB), Z18
+	VPSUBD       Z11, Z15, Z11
+	VPSUBD       Z12, Z16, Z12
+	VPSUBD       Z13, Z17, Z13
+	VPSUBD       Z18, Z19, Z18
+	VPSRAD       $0x17, Z11, Z11
+	VPSRAD       $0x17, Z12, Z12
+	VPSRAD       $0x17, Z13, Z13
+	VPSRAD       $0x17, Z18, Z22
+	VPSLLD       $0x17, Z11, Z18
+	VPSLLD       $0x17, Z12, Z20
+	VPSLLD       $0x17, Z13, Z21
+	VPSLLD       $0x17, Z22, Z23
+	VPSUBD       Z18, Z15, Z15
+	VPSUBD       Z20, Z16, Z16
+	VPSUBD       Z21, Z17, Z17
+	VPSUBD       Z23, Z19, Z21
+	VBROADCASTSS constants<>+440(SB), Z18
+	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+440(SB), Z23
+	VSUBPS       Z18, Z15, Z15
+	VSUBPS       Z19, Z16, Z16
+	VSUBPS       Z20, Z17, Z17
+	VSUBPS       Z23, Z21, Z18
+	VCVTDQ2PS    Z11, Z11
+	VCVTDQ2PS    Z12, Z12
+	VCVTDQ2PS    Z13, Z13
+	VCVTDQ2PS    Z22, Z25
+	VBROADCASTSS constants<>+456(SB), Z19
+	VBROADCASTSS constants<>+456(SB), Z21
+	VBROADCASTSS constants<>+456(SB), Z23
+	VBROADCASTSS constants<>+456(SB), Z26
+	VXORPS       Z20, Z20, Z20
+	VXORPS       Z22, Z22, Z22
+	VXORPS       Z24, Z24, Z24
+	VXORPS       Z27, Z27, Z27
+	VMOVUPS      Z20, Z20
+	VMOVUPS      Z22, Z22
+	VMOVUPS      Z24, Z24
+	VMOVUPS      Z27, Z27
+	VMOVUPS      Z19, K1, Z20
+	VMOVUPS      Z21, K2, Z22
+	VMOVUPS      Z23, K3, Z24
+	VMOVUPS      Z26, K4, Z27
+	VSUBPS       Z20, Z11, Z11
+	VSUBPS       Z22, Z12, Z12
+	VSUBPS       Z24, Z13, Z13
+	VSUBPS       Z27, Z25, Z25
+	VBROADCASTSS constants<>+460(SB), Z19
+	VBROADCASTSS constants<>+460(SB), Z21
+	VBROADCASTSS constants<>+460(SB), Z23
+	VBROADCASTSS constants<>+460(SB), Z26
+	VBROADCASTSS constants<>+464(SB), Z20
+	VBROADCASTSS constants<>+464(SB), Z22
+	VBROADCASTSS constants<>+464(SB), Z24
+	VBROADCASTSS constants<>+464(SB), Z27
+	VFMADD231PS  Z15, Z19, Z20
+	VFMADD231PS  Z16, Z21, Z22
+	VFMADD231PS  Z17, Z23, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+468(SB), Z19
+	VBROADCASTSS constants<>+468(SB), Z21
+	VBROADCASTSS constants<>+468(SB), Z23
+	VBROADCASTSS constants<>+468(SB), Z26
+	VFMADD231PS  Z15, Z20, Z19
+	VFMADD231PS  Z16, Z22, Z21
+	VFMADD231PS  Z17, Z24, Z23
+	VFMADD231PS  Z18, Z27, Z26
+	VBROADCASTSS constants<>+472(SB), Z20
+	VBROADCASTSS constants<>+472(SB), Z22
+	VBROADCASTSS constants<>+472(SB), Z24
+	VBROADCASTSS constants<>+472(SB), Z27
+	VFMADD231PS  Z15, Z19, Z20
+	VFMADD231PS  Z16, Z21, Z22
+	VFMADD231PS  Z17, Z23, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+476(SB), Z19
+	VBROADCASTSS constants<>+476(SB), Z21
+	VBROADCASTSS constants<>+476(SB), Z23
+	VBROADCASTSS constants<>+476(SB), Z26
+	VFMADD231PS  Z15, Z20, Z19
+	VFMADD231PS  Z16, Z22, Z21
+	VFMADD231PS  Z17, Z24, Z23
+	VFMADD231PS  Z18, Z27, Z26
+	VBROADCASTSS constants<>+480(SB), Z20
+	VBROADCASTSS constants<>+480(SB), Z22
+	VBROADCASTSS constants<>+480(SB), Z24
+	VBROADCASTSS constants<>+480(SB), Z27
+	VFMADD231PS  Z15, Z19, Z20
+	VFMADD231PS  Z16, Z21, Z22
+	VFMADD231PS  Z17, Z23, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+484(SB), Z19
+	VBROADCASTSS constants<>+484(SB), Z21
+	VBROADCASTSS constants<>+484(SB), Z23
+	VBROADCASTSS constants<>+484(SB), Z26
+	VFMADD231PS  Z15, Z20, Z19
+	VFMADD231PS  Z16, Z22, Z21
+	VFMADD231PS  Z17, Z24, Z23
+	VFMADD231PS  Z18, Z27, Z26
+	VBROADCASTSS constants<>+488(SB), Z20
+	VBROADCASTSS constants<>+488(SB), Z22
+	VBROADCASTSS constants<>+488(SB), Z24
+	VBROADCASTSS constants<>+488(SB), Z27
+	VFMADD231PS  Z15, Z19, Z20
+	VFMADD231PS  Z16, Z21, Z22
+	VFMADD231PS  Z17, Z23, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+492(SB), Z19
+	VBROADCASTSS constants<>+492(SB), Z21
+	VBROADCASTSS constants<>+492(SB), Z23
+	VBROADCASTSS constants<>+492(SB), Z26
+	VFMADD231PS  Z15, Z20, Z19
+	VFMADD231PS  Z16, Z22, Z21
+	VFMADD231PS  Z17, Z24, Z23
+	VFMADD231PS  Z18, Z27, Z26
+	VMULPS       Z15, Z19, Z19
+	VMULPS       Z16, Z21, Z20
+	VMULPS       Z17, Z23, Z21
+	VMULPS       Z18, Z26, Z26
+	VMOVUPS      Z15, Z22
+	VMOVUPS      Z16, Z23
+	VMOVUPS      Z17, Z24
+	VMOVUPS      Z18, Z27
+	VFMADD231PS  Z15, Z19, Z22
+	VFMADD231PS  Z16, Z20, Z23
+	VFMADD231PS  Z17, Z21, Z24
+	VFMADD231PS  Z18, Z26, Z27
+	VBROADCASTSS constants<>+496(SB), Z15
+	VBROADCASTSS constants<>+496(SB), Z16
+	VBROADCASTSS constants<>+496(SB), Z17
+	VBROADCASTSS constants<>+496(SB), Z18
+	VFMADD231PS  Z15, Z11, Z22
+	VFMADD231PS  Z16, Z12, Z23
+	VFMADD231PS  Z17, Z13, Z24
+	VFMADD231PS  Z18, Z25, Z27
+	VBROADCASTSS constants<>+500(SB), Z15
+	VBROADCASTSS constants<>+500(SB), Z16
+	VBROADCASTSS constants<>+500(SB), Z17
+	VBROADCASTSS constants<>+500(SB), Z18
+	VFMADD231PS  Z15, Z11, Z22
+	VFMADD231PS  Z16, Z12, Z23
+	VFMADD231PS  Z17, Z13, Z24
+	VFMADD231PS  Z18, Z25, Z27
+	VBROADCASTSS constants<>+504(SB), Z11
+	VBROADCASTSS constants<>+504(SB), Z12
+	VBROADCASTSS constants<>+504(SB), Z13
+	VBROADCASTSS constants<>+504(SB), Z15
+	VCMPPS       $0x15, Z11, Z7, K1
+	VCMPPS       $0x15, Z12, Z8, K2
+	VCMPPS       $0x15, Z13, Z9, K3
+	VCMPPS       $0x15, Z15, Z14, K4
+	VMOVUPS      Z22, Z11
+	VMOVUPS      Z23, Z12
+	VMOVUPS      Z24, Z13
+	VMOVUPS      Z27, Z18
+	VMOVUPS      Z7, K1, Z11
+	VMOVUPS      Z8, K2, Z12
+	VMOVUPS      Z9, K3, Z13
+	VMOVUPS      Z14, K4, Z18
+	VXORPS       Z15, Z15, Z15
+	VXORPS       Z16, Z16, Z16
+	VXORPS       Z17, Z17, Z17
+	VXORPS       Z19, Z19, Z19
+	VCMPPS       $0x00, Z15, Z7, K1
+	VCMPPS       $0x00, Z16, Z8, K2
+	VCMPPS       $0x00, Z17, Z9, K3
+	VCMPPS       $0x00, Z19, Z14, K4
+	VBROADCASTSS constants<>+68(SB), Z15
+	VBROADCASTSS constants<>+68(SB), Z16
+	VBROADCASTSS constants<>+68(SB), Z17
+	VBROADCASTSS constants<>+68(SB), Z19
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z12, Z12
+	VMOVUPS      Z13, Z13
+	VMOVUPS      Z18, Z18
+	VMOVUPS      Z15, K1, Z11
+	VMOVUPS      Z16, K2, Z12
+	VMOVUPS      Z17, K3, Z13
+	VMOVUPS      Z19, K4, Z18
+	VXORPS       Z15, Z15, Z15
+	VXORPS       Z16, Z16, Z16
+	VXORPS       Z17, Z17, Z17
+	VXORPS       Z19, Z19, Z19
+	VCMPPS       $0x11, Z15, Z7, K1
+	VCMPPS       $0x11, Z16, Z8, K2
+	VCMPPS       $0x11, Z17, Z9, K3
+	VCMPPS       $0x11, Z19, Z14, K4
+	VBROADCASTSS constants<>+72(SB), Z15
+	VBROADCASTSS constants<>+72(SB), Z16
+	VBROADCASTSS constants<>+72(SB), Z17
+	VBROADCASTSS constants<>+72(SB), Z19
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z12, Z12
+	VMOVUPS      Z13, Z13
+	VMOVUPS      Z18, Z18
+	VMOVUPS      Z15, K1, Z11
+	VMOVUPS      Z16, K2, Z12
+	VMOVUPS      Z17, K3, Z13
+	VMOVUPS      Z19, K4, Z18
+	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+440(SB), Z17
+	VBROADCASTSS constants<>+440(SB), Z19
+	VSUBPS       Z15, Z7, Z15
+	VSUBPS       Z16, Z8, Z16
+	VSUBPS       Z17, Z9, Z17
+	VSUBPS       Z19, Z14, Z19
+	VSUBPS       Z15, Z1, Z15
+	VSUBPS       Z16, Z3, Z16
+	VSUBPS       Z17, Z5, Z17
+	VSUBPS       Z19, Z10, Z19
+	VDIVPS       Z7, Z15, Z7
+	VDIVPS       Z8, Z16, Z8
+	VDIVPS       Z9, Z17, Z9
+	VDIVPS       Z14, Z19, Z14
+	VCMPPS       $0x00, Z7, Z7, K1
+	VCMPPS       $0x00, Z8, Z8, K2
+	VCMPPS       $0x00, Z9, Z9, K3
+	VCMPPS       $0x00, Z14, Z14, K4
+	VADDPS       Z7, Z11, Z7
+	VADDPS       Z8, Z12, Z8
+	VADDPS       Z9, Z13, Z9
+	VADDPS       Z14, Z18, Z14
+	VMOVUPS      Z11, Z11
+	VMOVUPS      Z12, Z12
+	VMOVUPS      Z13, Z13
+	VMOVUPS      Z18, Z15
+	VMOVUPS      Z7, K1, Z11
+	VMOVUPS      Z8, K2, Z12
+	VMOVUPS      Z9, K3, Z13
+	VMOVUPS      Z14, K4, Z15
+	VBROADCASTSS constants<>+576(SB), Z7
+	VBROADCASTSS constants<>+576(SB), Z8
+	VBROADCASTSS constants<>+576(SB), Z9
+	VBROADCASTSS constants<>+576(SB), Z14
+	VANDPS       Z7, Z1, Z1
+	VANDPS       Z8, Z3, Z3
+	VANDPS       Z9, Z5, Z5
+	VANDPS       Z14, Z10, Z7
+	VORPS        Z1, Z11, Z1
+	VORPS        Z3, Z12, Z3
+	VORPS        Z5, Z13, Z5
+	VORPS        Z7, Z15, Z10
+	VBROADCASTSS constants<>+436(SB), Z7
+	VBROADCASTSS constants<>+436(SB), Z8
+	VBROADCASTSS constants<>+436(SB), Z9
+	VBROADCASTSS constants<>+436(SB), Z11
+	VMULPS       Z7, Z1, Z1
+	VMULPS       Z8, Z3, Z3
+	VMULPS       Z9, Z5, Z5
+	VMULPS       Z11, Z10, Z10
+	VBROADCASTSS constants<>+576(SB), Z7
+	VBROADCASTSS constants<>+576(SB), Z8
+	VBROADCASTSS constants<>+576(SB), Z9
+	VBROADCASTSS constants<>+576(SB), Z11
+	VANDPS       Z7, Z0, Z0
+	VANDPS       Z8, Z2, Z2
+	VANDPS       Z9, Z4, Z4
+	VANDPS       Z11, Z6, Z6
+	VORPS        Z0, Z1, Z0
+	VORPS        Z2, Z3, Z1
+	VORPS        Z4, Z5, Z2
+	VORPS        Z6, Z10, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VADDPS       Z1, Z1, Z2
+	VBROADCASTSS constants<>+440(SB), Z3
+	VSUBPS       Z1, Z3, Z1
+	VDIVPS       Z1, Z2, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VADDPS       Z2, Z1, Z2
+	VBROADCASTSS constants<>+444(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K1
+	VBROADCASTSS constants<>+448(SB), Z3
+	VMULPS       Z3, Z2, Z3
+	VMOVUPS      Z2, Z4
+	VMOVUPS      Z3, K1, Z4
+	VBROADCASTSS constants<>+452(SB), Z3
+	VPSUBD       Z3, Z4, Z3
+	VPSRAD       $0x17, Z3, Z3
+	VPSLLD       $0x17, Z3, Z5
+	VPSUBD       Z5, Z4, Z4
+	VBROADCASTSS constants<>+440(SB), Z5
+	VSUBPS       Z5, Z4, Z4
+	VCVTDQ2PS    Z3, Z3
+	VBROADCASTSS constants<>+456(SB), Z5
+	VXORPS       Z6, Z6, Z6
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z5, K1, Z6
+	VSUBPS       Z6, Z3, Z3
+	VBROADCASTSS constants<>+460(SB), Z5
+	VBROADCASTSS constants<>+464(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+468(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+472(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+476(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+480(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+484(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+488(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+492(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VMULPS       Z4, Z5, Z5
+	VMOVUPS      Z4, Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+496(SB), Z4
+	VFMADD231PS  Z4, Z3, Z6
+	VBROADCASTSS constants<>+500(SB), Z4
+	VFMADD231PS  Z4, Z3, Z6
+	VBROADCASTSS constants<>+504(SB), Z3
+	VCMPPS       $0x15, Z3, Z2, K1
+	VMOVUPS      Z6, Z3
+	VMOVUPS      Z2, K1, Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x00, Z4, Z2, K1
+	VBROADCASTSS constants<>+68(SB), Z4
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, K1, Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x11, Z4, Z2, K1
+	VBROADCASTSS constants<>+72(SB), Z4
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, K1, Z3
+	VBROADCASTSS constants<>+440(SB), Z4
+	VSUBPS       Z4, Z2, Z4
+	VSUBPS       Z4, Z1, Z4
+	VDIVPS       Z2, Z4, Z2
+	VCMPPS       $0x00, Z2, Z2, K1
+	VADDPS       Z2, Z3, Z2
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z2, K1, Z3
+	VBROADCASTSS constants<>+576(SB), Z2
+	VANDPS       Z2, Z1, Z1
+	VORPS        Z1, Z3, Z1
+	VBROADCASTSS constants<>+436(SB), Z2
+	VMULPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+576(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VORPS        Z0, Z1, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VADDPS       Z1, Z1, Z2
+	VBROADCASTSS constants<>+440(SB), Z3
+	VSUBPS       Z1, Z3, Z1
+	VDIVPS       Z1, Z2, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VADDPS       Z2, Z1, Z2
+	VBROADCASTSS constants<>+444(SB), Z3
+	VCMPPS       $0x11, Z3, Z2, K2
+	VBROADCASTSS constants<>+448(SB), Z3
+	VMULPS       Z3, Z2, Z3
+	VMOVUPS      Z2, Z4
+	VMOVUPS      Z3, K2, Z4
+	VBROADCASTSS constants<>+452(SB), Z3
+	VPSUBD       Z3, Z4, Z3
+	VPSRAD       $0x17, Z3, Z3
+	VPSLLD       $0x17, Z3, Z5
+	VPSUBD       Z5, Z4, Z4
+	VBROADCASTSS constants<>+440(SB), Z5
+	VSUBPS       Z5, Z4, Z4
+	VCVTDQ2PS    Z3, Z3
+	VBROADCASTSS constants<>+456(SB), Z5
+	VXORPS       Z6, Z6, Z6
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z5, K2, Z6
+	VSUBPS       Z6, Z3, Z3
+	VBROADCASTSS constants<>+460(SB), Z5
+	VBROADCASTSS constants<>+464(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+468(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+472(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+476(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+480(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+484(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VBROADCASTSS constants<>+488(SB), Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+492(SB), Z5
+	VFMADD231PS  Z4, Z6, Z5
+	VMULPS       Z4, Z5, Z5
+	VMOVUPS      Z4, Z6
+	VFMADD231PS  Z4, Z5, Z6
+	VBROADCASTSS constants<>+496(SB), Z4
+	VFMADD231PS  Z4, Z3, Z6
+	VBROADCASTSS constants<>+500(SB), Z4
+	VFMADD231PS  Z4, Z3, Z6
+	VBROADCASTSS constants<>+504(SB), Z3
+	VCMPPS       $0x15, Z3, Z2, K2
+	VMOVUPS      Z6, Z3
+	VMOVUPS      Z2, K2, Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x00, Z4, Z2, K2
+	VBROADCASTSS constants<>+68(SB), Z4
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, K2, Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x11, Z4, Z2, K2
+	VBROADCASTSS constants<>+72(SB), Z4
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, K2, Z3
+	VBROADCASTSS constants<>+440(SB), Z4
+	VSUBPS       Z4, Z2, Z4
+	VSUBPS       Z4, Z1, Z4
+	VDIVPS       Z2, Z4, Z2
+	VCMPPS       $0x00, Z2, Z2, K2
+	VADDPS       Z2, Z3, Z2
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z2, K2, Z3
+	VBROADCASTSS constants<>+576(SB), Z2
+	VANDPS       Z2, Z1, Z1
+	VORPS        Z1, Z3, Z1
+	VBROADCASTSS constants<>+436(SB), Z2
+	VMULPS       Z2, Z1, Z1
+	VBROADCASTSS constants<>+576(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VORPS        Z0, Z1, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func expm1AVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·expm1AVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+396(SB), Z1
+	VBROADCASTSS constants<>+396(SB), Z3
+	VBROADCASTSS constants<>+396(SB), Z5
+	VBROADCASTSS constants<>+396(SB), Z7
+	VMINPS       Z0, Z1, Z1
+	VMINPS       Z2, Z3, Z3
+	VMINPS       Z4, Z5, Z5
+	VMINPS       Z6, Z7, Z10
+	VBROADCASTSS constants<>+844(SB), Z7
+	VBROADCASTSS constants<>+844(SB), Z8
+	VBROADCASTSS constants<>+844(SB), Z9
+	VBROADCASTSS constants<>+844(SB), Z11
+	VMAXPS       Z1, Z7, Z1
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z5, Z9, Z5
+	VMAXPS       Z10, Z11, Z13
+	VBROADCASTSS constants<>+404(SB), Z7
+	VBROADCASTSS constants<>+404(SB), Z9
+	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+404(SB), Z14
+	VBROADCASTSS constants<>+408(SB), Z8
+	VBROADCASTSS constants<>+408(SB), Z10
+	VBROADCASTSS constants<>+408(SB), Z12
+	VBROADCASTSS constants<>+408(SB), Z15
+	VFMADD231PS  Z8, Z1, Z7
+	VFMADD231PS  Z10, Z3, Z9
+	VFMADD231PS  Z12, Z5, Z11
+	VFMADD231PS  Z15, Z13, Z14
+	VBROADCASTSS constants<>+404(SB), Z8
+	VBROADCASTSS constants<>+404(SB), Z10
+	VBROADCASTSS constants<>+404(SB), Z12
+	VBROADCASTSS constants<>+404(SB), Z15
+	VSUBPS       Z8, Z7, Z7
+	VSUBPS       Z10, Z9, Z8
+	VSUBPS       Z12, Z11, Z9
+	VSUBPS       Z15, Z14, Z10
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z13, Z14
+	VBROADCASTSS constants<>+412(SB), Z11
+	VBROADCASTSS constants<>+412(SB), Z12
+	VBROADCASTSS constants<>+412(SB), Z13
+	VBROADCASTSS constants<>+412(SB), Z15
+	VFMADD231PS  Z11, Z7, Z1
+	VFMADD231PS  Z12, Z8, Z3
+	VFMADD231PS  Z13, Z9, Z5
+	VFMADD231PS  Z15, Z10, Z14
+	VBROADCASTSS constants<>+416(SB), Z11
+	VBROADCASTSS constants<>+416(SB), Z12
+	VBROADCASTSS constants<>+416(SB), Z13
+	VBROADCASTSS constants<>+416(SB), Z15
+	VFMADD231PS  Z11, Z7, Z1
+	VFMADD231PS  Z12, Z8, Z3
+	VFMADD231PS  Z13, Z9, Z5
+	VFMADD231PS  Z15, Z10, Z14
+	VBROADCASTSS constants<>+848(SB), Z11
+	VBROADCASTSS constants<>+848(SB), Z13
+	VBROADCASTSS constants<>+848(SB), Z16
+	VBROADCASTSS constants<>+848(SB), Z18
+	VBROADCASTSS constants<>+420(SB), Z12
+	VBROADCASTSS constants<>+420(SB), Z15
+	VBROADCASTSS constants<>+420(SB), Z17
+	VBROADCASTSS constants<>+420(SB), Z19
+	VFMADD231PS  Z1, Z11, Z12
+	VFMADD231PS  Z3, Z13, Z15
+	VFMADD231PS  Z5, Z16, Z17
+	VFMADD231PS  Z14, Z18, Z19
+	VBROADCASTSS constants<>+852(SB), Z11
+	VBROADCASTSS constants<>+852(SB), Z13
+	VBROADCASTSS constants<>+852(SB), Z16
+	VBROADCASTSS constants<>+852(SB), Z18
+	VFMADD231PS  Z1, Z12, Z11
+	VFMADD231PS  Z3, Z15, Z13
+	VFMADD231PS  Z5, Z17, Z16
+	VFMADD231PS  Z14, Z19, Z18
+	VBROADCASTSS constants<>+428(SB), Z12
+	VBROADCASTSS constants<>+428(SB), Z15
+	VBROADCASTSS constants<>+428(SB), Z17
+	VBROADCASTSS constants<>+428(SB), Z19
+	VFMADD231PS  Z1, Z11, Z12
+	VFMADD231PS  Z3, Z13, Z15
+	VFMADD231PS  Z5, Z16, Z17
+	VFMADD231PS  Z14, Z18, Z19
+	VBROADCASTSS constants<>+836(SB), Z11
+	VBROADCASTSS constants<>+836(SB), Z13
+	VBROADCASTSS constants<>+836(SB), Z16
+	VBROADCASTSS constants<>+836(SB), Z18
+	VFMADD231PS  Z1, Z12, Z11
+	VFMADD231PS  Z3, Z15, Z13
+	VFMADD231PS  Z5, Z17, Z16
+	VFMADD231PS  Z14, Z19, Z18
+	VBROADCASTSS constants<>+436(SB), Z12
+	VBROADCASTSS constants<>+436(SB), Z15
+	VBROADCASTSS constants<>+436(SB), Z17
+	VBROADCASTSS constants<>+436(SB), Z19
+	VFMADD231PS  Z1, Z11, Z12
+	VFMADD231PS  Z3, Z13, Z15
+	VFMADD231PS  Z5, Z16, Z17
+	VFMADD231PS  Z14, Z18, Z19
+	VMULPS       Z1, Z12, Z11
+	VMULPS       Z3, Z15, Z12
+	VMULPS       Z5, Z17, Z13
+	VMULPS       Z14, Z19, Z18
+	VMOVUPS      Z1, Z15
+	VMOVUPS      Z3, Z16
+	VMOVUPS      Z5, Z17
+	VMOVUPS      Z14, Z19
+	VFMADD231PS  Z1, Z11, Z15
+	VFMADD231PS  Z3, Z12, Z16
+	VFMADD231PS  Z5, Z13, Z17
+	VFMADD231PS  Z14, Z18, Z19
+	VCVTPS2DQ    Z7, Z1
+	VCVTPS2DQ    Z8, Z5
+	VCVTPS2DQ    Z9, Z12
+	VCVTPS2DQ    Z10, Z14
+	VBROADCASTSS constants<>+856(SB), Z3
+	VBROADCASTSS constants<>+856(SB), Z11
+	VBROADCASTSS constants<>+856(SB), Z13
+	VBROADCASTSS constants<>+856(SB), Z18
+	VPADDD       Z3, Z1, Z1
+	VPADDD       Z11, Z5, Z3
+	VPADDD       Z13, Z12, Z5
+	VPADDD       Z18, Z14, Z11
+	VPSLLD       $0x17, Z1, Z1
+	VPSLLD       $0x17, Z3, Z3
+	VPSLLD       $0x17, Z5, Z5
+	VPSLLD       $0x17, Z11, Z14
+	VBROADCASTSS constants<>+436(SB), Z11
+	VBROADCASTSS constants<>+436(SB), Z12
+	VBROADCASTSS constants<>+436(SB), Z13
+	VBROADCASTSS constants<>+436(SB), Z18
+	VSUBPS       Z11, Z1, Z11
+	VSUBPS       Z12, Z3, Z12
+	VSUBPS       Z13, Z5, Z13
+	VSUBPS       Z18, Z14, Z18
+	VFMADD231PS  Z15, Z1, Z11
+	VFMADD231PS  Z16, Z3, Z12
+	VFMADD231PS  Z17, Z5, Z13
+	VFMADD231PS  Z19, Z14, Z18
+	VXORPS       Z1, Z1, Z1
+	VXORPS       Z3, Z3, Z3
+	VXORPS       Z5, Z5, Z5
+	VXORPS       Z14, Z14, Z14
+	VCMPPS       $0x00, Z1, Z7, K1
+	VCMPPS       $0x00, Z3, Z8, K2
+	VCMPPS       $0x00, Z5, Z9, K3
+	VCMPPS       $0x00, Z14, Z10, K4
+	VADDPS       Z11, Z11, Z1
+	VADDPS       Z12, Z12, Z3
+	VADDPS       Z13, Z13, Z5
+	VADDPS       Z18, Z18, Z7
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z15, K1, Z1
+	VMOVUPS      Z16, K2, Z3
+	VMOVUPS      Z17, K3, Z5
+	VMOVUPS      Z19, K4, Z7
+	VBROADCASTSS constants<>+576(SB), Z8
+	VBROADCASTSS constants<>+576(SB), Z9
+	VBROADCASTSS constants<>+576(SB), Z10
+	VBROADCASTSS constants<>+576(SB), Z11
+	VANDPS       Z8, Z0, Z0
+	VANDPS       Z9, Z2, Z2
+	VANDPS       Z10, Z4, Z4
+	VANDPS       Z11, Z6, Z6
+	VORPS        Z0, Z1, Z0
+	VORPS        Z2, Z3, Z1
+	VORPS        Z4, Z5, Z2
+	VORPS        Z6, Z7, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+396(SB), Z1
+	VMINPS       Z0, Z1, Z1
+	VBROADCASTSS constants<>+844(SB), Z2
+	VMAXPS       Z1, Z2, Z1
+	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+408(SB), Z3
+	VFMADD231PS  Z3, Z1, Z2
+	VBROADCASTSS constants<>+404(SB), Z3
+	VSUBPS       Z3, Z2, Z2
+	VMOVUPS      Z1, Z1
+	VBROADCASTSS constants<>+412(SB), Z3
+	VFMADD231PS  Z3, Z2, Z1
+	VBROADCASTSS constants<>+416(SB), Z3
+	VFMADD231PS  Z3, Z2, Z1
+	VBROADCASTSS constants<>+848(SB), Z3
+	VBROADCASTSS constants<>+420(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+852(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+428(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+836(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+436(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VMULPS       Z1, Z4, Z3
+	VMOVUPS      Z1, Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VCVTPS2DQ    Z2, Z1
+	VBROADCASTSS constants<>+856(SB), Z3
+	VPADDD       Z3, Z1, Z1
+	VPSLLD       $0x17, Z1, Z1
+	VBROADCASTSS constants<>+436(SB), Z3
+	VSUBPS       Z3, Z1, Z3
+	VFMADD231PS  Z4, Z1, Z3
+	VXORPS       Z1, Z1, Z1
+	VCMPPS       $0x00, Z1, Z2, K1
+	VADDPS       Z3, Z3, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z4, K1, Z1
+	VBROADCASTSS constants<>+576(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VORPS        Z0, Z1, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VBROADCASTSS constants<>+396(SB), Z1
+	VMINPS       Z0, Z1, Z1
+	VBROADCASTSS constants<>+844(SB), Z2
+	VMAXPS       Z1, Z2, Z1
+	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+408(SB), Z3
+	VFMADD231PS  Z3, Z1, Z2
+	VBROADCASTSS constants<>+404(SB), Z3
+	VSUBPS       Z3, Z2, Z2
+	VMOVUPS      Z1, Z1
+	VBROADCASTSS constants<>+412(SB), Z3
+	VFMADD231PS  Z3, Z2, Z1
+	VBROADCASTSS constants<>+416(SB), Z3
+	VFMADD231PS  Z3, Z2, Z1
+	VBROADCASTSS constants<>+848(SB), Z3
+	VBROADCASTSS constants<>+420(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+852(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+428(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VBROADCASTSS constants<>+836(SB), Z3
+	VFMADD231PS  Z1, Z4, Z3
+	VBROADCASTSS constants<>+436(SB), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VMULPS       Z1, Z4, Z3
+	VMOVUPS      Z1, Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VCVTPS2DQ    Z2, Z1
+	VBROADCASTSS constants<>+856(SB), Z3
+	VPADDD       Z3, Z1, Z1
+	VPSLLD       $0x17, Z1, Z1
+	VBROADCASTSS constants<>+436(SB), Z3
+	VSUBPS       Z3, Z1, Z3
+	VFMADD231PS  Z4, Z1, Z3
+	VXORPS       Z1, Z1, Z1
+	VCMPPS       $0x00, Z1, Z2, K2
+	VADDPS       Z3, Z3, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z4, K2, Z1
+	VBROADCASTSS constants<>+576(SB), Z2
+	VANDPS       Z2, Z0, Z0
+	VORPS        Z0, Z1, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func softsignAVX512(dst []float32, x []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·softsignAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $0x00000000, BX
+	CMPQ DX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z0
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z4
+	VMOVUPS      192(CX)(BX*4), Z6
+	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+508(SB), Z3
+	VBROADCASTSS constants<>+508(SB), Z5
+	VBROADCASTSS constants<>+508(SB), Z7
+	VANDPS       Z1, Z0, Z1
+	VANDPS       Z3, Z2, Z3
+	VANDPS       Z5, Z4, Z5
+	VANDPS       Z7, Z6, Z10
+	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+440(SB), Z9
+	VBROADCASTSS constants<>+440(SB), Z11
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z8, Z3, Z3
+	VADDPS       Z9, Z5, Z5
+	VADDPS       Z11, Z10, Z7
+	VDIVPS       Z1, Z0, Z0
+	VDIVPS       Z3, Z2, Z1
+	VDIVPS       Z5, Z4, Z2
+	VDIVPS       Z7, Z6, Z3
+	VMOVUPS      Z0, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VADDPS       Z2, Z1, Z1
+	VDIVPS       Z1, Z0, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
+	VBROADCASTSS constants<>+508(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+440(SB), Z2
+	VADDPS       Z2, Z1, Z1
+	VDIVPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
 skip5:
@@ -25511,70 +30283,70 @@ loop2:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+708(SB), Z5
-	VBROADCASTSS constants<>+708(SB), Z7
-	VBROADCASTSS constants<>+708(SB), Z12
-	VBROADCASTSS constants<>+708(SB), Z14
-	VBROADCASTSS constants<>+712(SB), Z6
-	VBROADCASTSS constants<>+712(SB), Z11
-	VBROADCASTSS constants<>+712(SB), Z13
-	VBROADCASTSS constants<>+712(SB), Z15
+	VBROADCASTSS constants<>+860(SB), Z5
+	VBROADCASTSS constants<>+860(SB), Z7
+	VBROADCASTSS constants<>+860(SB), Z12
+	VBROADCASTSS constants<>+860(SB), Z14
+	VBROADCASTSS constants<>+864(SB), Z6
+	VBROADCASTSS constants<>+864(SB), Z11
+	VBROADCASTSS constants<>+864(SB), Z13
+	VBROADCASTSS constants<>+864(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+716(SB), Z5
-	VBROADCASTSS constants<>+716(SB), Z7
-	VBROADCASTSS constants<>+716(SB), Z12
-	VBROADCASTSS constants<>+716(SB), Z14
+	VBROADCASTSS constants<>+868(SB), Z5
+	VBROADCASTSS constants<>+868(SB), Z7
+	VBROADCASTSS constants<>+868(SB), Z12
+	VBROADCASTSS constants<>+868(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+720(SB), Z6
-	VBROADCASTSS constants<>+720(SB), Z11
-	VBROADCASTSS constants<>+720(SB), Z13
-	VBROADCASTSS constants<>+720(SB), Z15
+	VBROADCASTSS constants<>+872(SB), Z6
+	VBROADCASTSS constants<>+872(SB), Z11
+	VBROADCASTSS constants<>+872(SB), Z13
+	VBROADCASTSS constants<>+872(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+724(SB), Z5
-	VBROADCASTSS constants<>+724(SB), Z7
-	VBROADCASTSS constants<>+724(SB), Z12
-	VBROADCASTSS constants<>+724(SB), Z14
+	VBROADCASTSS constants<>+876(SB), Z5
+	VBROADCASTSS constants<>+876(SB), Z7
+	VBROADCASTSS constants<>+876(SB), Z12
+	VBROADCASTSS constants<>+876(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+728(SB), Z6
-	VBROADCASTSS constants<>+728(SB), Z11
-	VBROADCASTSS constants<>+728(SB), Z13
-	VBROADCASTSS constants<>+728(SB), Z15
+	VBROADCASTSS constants<>+880(SB), Z6
+	VBROADCASTSS constants<>+880(SB), Z11
+	VBROADCASTSS constants<>+880(SB), Z13
+	VBROADCASTSS constants<>+880(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+732(SB), Z5
-	VBROADCASTSS constants<>+732(SB), Z7
-	VBROADCASTSS constants<>+732(SB), Z12
-	VBROADCASTSS constants<>+732(SB), Z14
+	VBROADCASTSS constants<>+884(SB), Z5
+	VBROADCASTSS constants<>+884(SB), Z7
+	VBROADCASTSS constants<>+884(SB), Z12
+	VBROADCASTSS constants<>+884(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+736(SB), Z6
-	VBROADCASTSS constants<>+736(SB), Z11
-	VBROADCASTSS constants<>+736(SB), Z13
-	VBROADCASTSS constants<>+736(SB), Z15
+	VBROADCASTSS constants<>+888(SB), Z6
+	VBROADCASTSS constants<>+888(SB), Z11
+	VBROADCASTSS constants<>+888(SB), Z13
+	VBROADCASTSS constants<>+888(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+740(SB), Z5
-	VBROADCASTSS constants<>+740(SB), Z7
-	VBROADCASTSS constants<>+740(SB), Z12
-	VBROADCASTSS constants<>+740(SB), Z14
+	VBROADCASTSS constants<>+892(SB), Z5
+	VBROADCASTSS constants<>+892(SB), Z7
+	VBROADCASTSS constants<>+892(SB), Z12
+	VBROADCASTSS constants<>+892(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
@@ -25655,22 +30427,22 @@ loop4:
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+708(SB), Z1
-	VBROADCASTSS constants<>+712(SB), Z2
+	VBROADCASTSS constants<>+860(SB), Z1
+	VBROADCASTSS constants<>+864(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+716(SB), Z1
+	VBROADCASTSS constants<>+868(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+720(SB), Z2
+	VBROADCASTSS constants<>+872(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+724(SB), Z1
+	VBROADCASTSS constants<>+876(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+728(SB), Z2
+	VBROADCASTSS constants<>+880(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+732(SB), Z1
+	VBROADCASTSS constants<>+884(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+736(SB), Z2
+	VBROADCASTSS constants<>+888(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+740(SB), Z1
+	VBROADCASTSS constants<>+892(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -25734,22 +30506,22 @@ skip3:
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+708(SB), Z1
-	VBROADCASTSS constants<>+712(SB), Z2
+	VBROADCASTSS constants<>+860(SB), Z1
+	VBROADCASTSS constants<>+864(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+716(SB), Z1
+	VBROADCASTSS constants<>+868(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+720(SB), Z2
+	VBROADCASTSS constants<>+872(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+724(SB), Z1
+	VBROADCASTSS constants<>+876(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+728(SB), Z2
+	VBROADCASTSS constants<>+880(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+732(SB), Z1
+	VBROADCASTSS constants<>+884(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+736(SB), Z2
+	VBROADCASTSS constants<>+888(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+740(SB), Z1
+	VBROADCASTSS constants<>+892(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -27636,6 +32408,252 @@ skip5:
 	VZEROUPPER
 	RET
 
+// func binariesLeakRowsAVX512(dst []float32, x []float32, y []float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·binariesLeakRowsAVX512(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dst_len+8(FP), BX
+	MOVQ $0x00000000, SI
+	CMPQ BX, $0x00000040
+	JLT  skip1
+
+loop2:
+	VMOVUPS (CX)(SI*4), Z0
+	VMOVUPS 64(CX)(SI*4), Z3
+	VMOVUPS 128(CX)(SI*4), Z6
+	VMOVUPS 192(CX)(SI*4), Z9
+	VMOVUPS (DX)(SI*4), Z1
+	VMOVUPS 64(DX)(SI*4), Z4
+	VMOVUPS 128(DX)(SI*4), Z7
+	VMOVUPS 192(DX)(SI*4), Z10
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z11, Z11, Z11
+	VCMPPS  $0x11, Z2, Z0, K1
+	VCMPPS  $0x11, Z5, Z3, K2
+	VCMPPS  $0x11, Z8, Z6, K3
+	VCMPPS  $0x11, Z11, Z9, K4
+	VMULPS  Z1, Z0, Z1
+	VMULPS  Z4, Z3, Z2
+	VMULPS  Z7, Z6, Z4
+	VMULPS  Z10, Z9, Z5
+	VMOVUPS Z0, Z0
+	VMOVUPS Z3, Z3
+	VMOVUPS Z6, Z6
+	VMOVUPS Z9, Z7
+	VMOVUPS Z1, K1, Z0
+	VMOVUPS Z2, K2, Z3
+	VMOVUPS Z4, K3, Z6
+	VMOVUPS Z5, K4, Z7
+	VMOVUPS Z0, (AX)(SI*4)
+	VMOVUPS Z3, 64(AX)(SI*4)
+	VMOVUPS Z6, 128(AX)(SI*4)
+	VMOVUPS Z7, 192(AX)(SI*4)
+	ADDQ    $0x00000040, SI
+	SUBQ    $0x00000040, BX
+	CMPQ    BX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ BX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(SI*4), Z0
+	VMOVUPS (DX)(SI*4), Z1
+	VXORPS  Z2, Z2, Z2
+	VCMPPS  $0x11, Z2, Z0, K1
+	VMULPS  Z1, Z0, Z1
+	VMOVUPS Z0, Z0
+	VMOVUPS Z1, K1, Z0
+	VMOVUPS Z0, (AX)(SI*4)
+	ADDQ    $0x00000010, SI
+	SUBQ    $0x00000010, BX
+	CMPQ    BX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     BX, BX
+	JEQ       skip5
+	MOVQ      $-1, DI
+	BZHIQ     BX, DI, DI
+	KMOVW     DI, K1
+	VMOVUPS.Z (CX)(SI*4), K1, Z0
+	VMOVUPS.Z (DX)(SI*4), K1, Z1
+	VXORPS    Z2, Z2, Z2
+	VCMPPS    $0x11, Z2, Z0, K2
+	VMULPS    Z1, Z0, Z1
+	VMOVUPS   Z0, Z0
+	VMOVUPS   Z1, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(SI*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesLeakRowScalarAVX512(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·binariesLeakRowScalarAVX512(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Z0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z3
+	VMOVUPS 128(CX)(BX*4), Z5
+	VMOVUPS 192(CX)(BX*4), Z7
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z8, Z8, Z8
+	VCMPPS  $0x11, Z2, Z1, K1
+	VCMPPS  $0x11, Z4, Z3, K2
+	VCMPPS  $0x11, Z6, Z5, K3
+	VCMPPS  $0x11, Z8, Z7, K4
+	VMULPS  Z0, Z1, Z2
+	VMULPS  Z0, Z3, Z4
+	VMULPS  Z0, Z5, Z6
+	VMULPS  Z0, Z7, Z8
+	VMOVUPS Z1, Z1
+	VMOVUPS Z3, Z3
+	VMOVUPS Z5, Z5
+	VMOVUPS Z7, Z7
+	VMOVUPS Z2, K1, Z1
+	VMOVUPS Z4, K2, Z3
+	VMOVUPS Z6, K3, Z5
+	VMOVUPS Z8, K4, Z7
+	VMOVUPS Z1, (AX)(BX*4)
+	VMOVUPS Z3, 64(AX)(BX*4)
+	VMOVUPS Z5, 128(AX)(BX*4)
+	VMOVUPS Z7, 192(AX)(BX*4)
+	ADDQ    $0x00000040, BX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Z1
+	VXORPS  Z2, Z2, Z2
+	VCMPPS  $0x11, Z2, Z1, K1
+	VMULPS  Z0, Z1, Z2
+	VMOVUPS Z1, Z1
+	VMOVUPS Z2, K1, Z1
+	VMOVUPS Z1, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     DX, DX
+	JEQ       skip5
+	MOVQ      $-1, SI
+	BZHIQ     DX, SI, SI
+	KMOVW     SI, K1
+	VMOVUPS.Z (CX)(BX*4), K1, Z1
+	VXORPS    Z2, Z2, Z2
+	VCMPPS    $0x11, Z2, Z1, K2
+	VMULPS    Z0, Z1, Z0
+	VMOVUPS   Z1, Z1
+	VMOVUPS   Z0, K2, Z1
+	VMOVUPS   Z1, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func binariesLeakScalarRowAVX512(dst []float32, x []float32, a float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·binariesLeakScalarRowAVX512(SB), NOSPLIT, $0-52
+	VBROADCASTSS a+48(FP), Z0
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Z1
+	VMOVUPS 64(CX)(BX*4), Z3
+	VMOVUPS 128(CX)(BX*4), Z5
+	VMOVUPS 192(CX)(BX*4), Z7
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z8, Z8, Z8
+	VCMPPS  $0x11, Z2, Z0, K1
+	VCMPPS  $0x11, Z4, Z0, K2
+	VCMPPS  $0x11, Z6, Z0, K3
+	VCMPPS  $0x11, Z8, Z0, K4
+	VMULPS  Z1, Z0, Z1
+	VMULPS  Z3, Z0, Z2
+	VMULPS  Z5, Z0, Z3
+	VMULPS  Z7, Z0, Z7
+	VMOVUPS Z0, Z4
+	VMOVUPS Z0, Z5
+	VMOVUPS Z0, Z6
+	VMOVUPS Z0, Z8
+	VMOVUPS Z1, K1, Z4
+	VMOVUPS Z2, K2, Z5
+	VMOVUPS Z3, K3, Z6
+	VMOVUPS Z7, K4, Z8
+	VMOVUPS Z4, (AX)(BX*4)
+	VMOVUPS Z5, 64(AX)(BX*4)
+	VMOVUPS Z6, 128(AX)(BX*4)
+	VMOVUPS Z8, 192(AX)(BX*4)
+	ADDQ    $0x00000040, BX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Z1
+	VXORPS  Z2, Z2, Z2
+	VCMPPS  $0x11, Z2, Z0, K1
+	VMULPS  Z1, Z0, Z1
+	VMOVUPS Z0, Z2
+	VMOVUPS Z1, K1, Z2
+	VMOVUPS Z2, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     DX, DX
+	JEQ       skip5
+	MOVQ      $-1, SI
+	BZHIQ     DX, SI, SI
+	KMOVW     SI, K1
+	VMOVUPS.Z (CX)(BX*4), K1, Z1
+	VXORPS    Z2, Z2, Z2
+	VCMPPS    $0x11, Z2, Z0, K2
+	VMULPS    Z1, Z0, Z1
+	VMOVUPS   Z0, Z0
+	VMOVUPS   Z1, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
 // func clampAVX512(dst []float32, x []float32, a float32, b float32)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·clampAVX512(SB), NOSPLIT, $0-56
@@ -27757,6 +32775,519 @@ skip3:
 	VMOVUPS     Z1, Z1
 	VFMADD231PS Z0, Z2, Z1
 	VMOVUPS     Z1, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func thresholdAVX512(dst []float32, x []float32, a float32, b float32)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·thresholdAVX512(SB), NOSPLIT, $0-56
+	VBROADCASTSS a+48(FP), Z0
+	VBROADCASTSS b+52(FP), Z1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS (CX)(BX*4), Z2
+	VMOVUPS 64(CX)(BX*4), Z4
+	VMOVUPS 128(CX)(BX*4), Z6
+	VMOVUPS 192(CX)(BX*4), Z8
+	VCMPPS  $0x11, Z2, Z0, K1
+	VCMPPS  $0x11, Z4, Z0, K2
+	VCMPPS  $0x11, Z6, Z0, K3
+	VCMPPS  $0x11, Z8, Z0, K4
+	VMOVUPS Z1, Z3
+	VMOVUPS Z1, Z5
+	VMOVUPS Z1, Z7
+	VMOVUPS Z1, Z9
+	VMOVUPS Z2, K1, Z3
+	VMOVUPS Z4, K2, Z5
+	VMOVUPS Z6, K3, Z7
+	VMOVUPS Z8, K4, Z9
+	VMOVUPS Z3, (AX)(BX*4)
+	VMOVUPS Z5, 64(AX)(BX*4)
+	VMOVUPS Z7, 128(AX)(BX*4)
+	VMOVUPS Z9, 192(AX)(BX*4)
+	ADDQ    $0x00000040, BX
+	SUBQ    $0x00000040, DX
+	CMPQ    DX, $0x00000040
+	JGE     loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS (CX)(BX*4), Z2
+	VCMPPS  $0x11, Z2, Z0, K1
+	VMOVUPS Z1, Z3
+	VMOVUPS Z2, K1, Z3
+	VMOVUPS Z3, (AX)(BX*4)
+	ADDQ    $0x00000010, BX
+	SUBQ    $0x00000010, DX
+	CMPQ    DX, $0x00000010
+	JGE     loop4
+
+skip3:
+	TESTQ     DX, DX
+	JEQ       skip5
+	MOVQ      $-1, SI
+	BZHIQ     DX, SI, SI
+	KMOVW     SI, K1
+	VMOVUPS.Z (CX)(BX*4), K1, Z2
+	VCMPPS    $0x11, Z2, Z0, K2
+	VMOVUPS   Z1, Z0
+	VMOVUPS   Z2, K2, Z0
+	VMOVUPS   Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func shrinkAVX512(dst []float32, x []float32, a float32, b float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·shrinkAVX512(SB), NOSPLIT, $0-56
+	VBROADCASTSS a+48(FP), Z0
+	VBROADCASTSS b+52(FP), Z1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z2
+	VMOVUPS      64(CX)(BX*4), Z5
+	VMOVUPS      128(CX)(BX*4), Z8
+	VMOVUPS      192(CX)(BX*4), Z11
+	VCMPPS       $0x11, Z2, Z0, K1
+	VCMPPS       $0x11, Z5, Z0, K2
+	VCMPPS       $0x11, Z8, Z0, K3
+	VCMPPS       $0x11, Z11, Z0, K4
+	VSUBPS       Z1, Z2, Z3
+	VSUBPS       Z1, Z5, Z6
+	VSUBPS       Z1, Z8, Z9
+	VSUBPS       Z1, Z11, Z12
+	VXORPS       Z4, Z4, Z4
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z10, Z10, Z10
+	VXORPS       Z13, Z13, Z13
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z10, Z10
+	VMOVUPS      Z13, Z13
+	VMOVUPS      Z3, K1, Z4
+	VMOVUPS      Z6, K2, Z7
+	VMOVUPS      Z9, K3, Z10
+	VMOVUPS      Z12, K4, Z13
+	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+576(SB), Z6
+	VBROADCASTSS constants<>+576(SB), Z9
+	VBROADCASTSS constants<>+576(SB), Z12
+	VXORPS       Z3, Z0, Z3
+	VXORPS       Z6, Z0, Z6
+	VXORPS       Z9, Z0, Z9
+	VXORPS       Z12, Z0, Z12
+	VCMPPS       $0x11, Z3, Z2, K1
+	VCMPPS       $0x11, Z6, Z5, K2
+	VCMPPS       $0x11, Z9, Z8, K3
+	VCMPPS       $0x11, Z12, Z11, K4
+	VADDPS       Z1, Z2, Z2
+	VADDPS       Z1, Z5, Z3
+	VADDPS       Z1, Z8, Z5
+	VADDPS       Z1, Z11, Z6
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z10, Z8
+	VMOVUPS      Z13, Z9
+	VMOVUPS      Z2, K1, Z4
+	VMOVUPS      Z3, K2, Z7
+	VMOVUPS      Z5, K3, Z8
+	VMOVUPS      Z6, K4, Z9
+	VMOVUPS      Z4, (AX)(BX*4)
+	VMOVUPS      Z7, 64(AX)(BX*4)
+	VMOVUPS      Z8, 128(AX)(BX*4)
+	VMOVUPS      Z9, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z2
+	VCMPPS       $0x11, Z2, Z0, K1
+	VSUBPS       Z1, Z2, Z3
+	VXORPS       Z4, Z4, Z4
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z3, K1, Z4
+	VBROADCASTSS constants<>+576(SB), Z3
+	VXORPS       Z3, Z0, Z3
+	VCMPPS       $0x11, Z3, Z2, K1
+	VADDPS       Z1, Z2, Z2
+	VMOVUPS      Z4, Z3
+	VMOVUPS      Z2, K1, Z3
+	VMOVUPS      Z3, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z2
+	VCMPPS       $0x11, Z2, Z0, K2
+	VSUBPS       Z1, Z2, Z3
+	VXORPS       Z4, Z4, Z4
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z3, K2, Z4
+	VBROADCASTSS constants<>+576(SB), Z3
+	VXORPS       Z3, Z0, Z0
+	VCMPPS       $0x11, Z0, Z2, K2
+	VADDPS       Z1, Z2, Z0
+	VMOVUPS      Z4, Z1
+	VMOVUPS      Z0, K2, Z1
+	VMOVUPS      Z1, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func eluAVX512(dst []float32, x []float32, a float32, b float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·eluAVX512(SB), NOSPLIT, $0-56
+	VBROADCASTSS a+48(FP), Z0
+	VBROADCASTSS b+52(FP), Z1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z2
+	VMOVUPS      64(CX)(BX*4), Z5
+	VMOVUPS      128(CX)(BX*4), Z8
+	VMOVUPS      192(CX)(BX*4), Z11
+	VDIVPS       Z1, Z2, Z3
+	VDIVPS       Z1, Z5, Z6
+	VDIVPS       Z1, Z8, Z9
+	VDIVPS       Z1, Z11, Z12
+	VBROADCASTSS constants<>+396(SB), Z4
+	VBROADCASTSS constants<>+396(SB), Z7
+	VBROADCASTSS constants<>+396(SB), Z10
+	VBROADCASTSS constants<>+396(SB), Z13
+	VMINPS       Z3, Z4, Z3
+	VMINPS       Z6, Z7, Z4
+	VMINPS       Z9, Z10, Z6
+	VMINPS       Z12, Z13, Z12
+	VBROADCASTSS constants<>+844(SB), Z7
+	VBROADCASTSS constants<>+844(SB), Z9
+	VBROADCASTSS constants<>+844(SB), Z10
+	VBROADCASTSS constants<>+844(SB), Z13
+	VMAXPS       Z3, Z7, Z3
+	VMAXPS       Z4, Z9, Z4
+	VMAXPS       Z6, Z10, Z6
+	VMAXPS       Z12, Z13, Z15
+	VBROADCASTSS constants<>+404(SB), Z7
+	VBROADCASTSS constants<>+404(SB), Z10
+	VBROADCASTSS constants<>+404(SB), Z13
+	VBROADCASTSS constants<>+404(SB), Z16
+	VBROADCASTSS constants<>+408(SB), Z9
+	VBROADCASTSS constants<>+408(SB), Z12
+	VBROADCASTSS constants<>+408(SB), Z14
+	VBROADCASTSS constants<>+408(SB), Z17
+	VFMADD231PS  Z9, Z3, Z7
+	VFMADD231PS  Z12, Z4, Z10
+	VFMADD231PS  Z14, Z6, Z13
+	VFMADD231PS  Z17, Z15, Z16
+	VBROADCASTSS constants<>+404(SB), Z9
+	VBROADCASTSS constants<>+404(SB), Z12
+	VBROADCASTSS constants<>+404(SB), Z14
+	VBROADCASTSS constants<>+404(SB), Z17
+	VSUBPS       Z9, Z7, Z7
+	VSUBPS       Z12, Z10, Z9
+	VSUBPS       Z14, Z13, Z10
+	VSUBPS       Z17, Z16, Z12
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z15, Z16
+	VBROADCASTSS constants<>+412(SB), Z13
+	VBROADCASTSS constants<>+412(SB), Z14
+	VBROADCASTSS constants<>+412(SB), Z15
+	VBROADCASTSS constants<>+412(SB), Z17
+	VFMADD231PS  Z13, Z7, Z3
+	VFMADD231PS  Z14, Z9, Z4
+	VFMADD231PS  Z15, Z10, Z6
+	VFMADD231PS  Z17, Z12, Z16
+	VBROADCASTSS constants<>+416(SB), Z13
+	VBROADCASTSS constants<>+416(SB), Z14
+	VBROADCASTSS constants<>+416(SB), Z15
+	VBROADCASTSS constants<>+416(SB), Z17
+	VFMADD231PS  Z13, Z7, Z3
+	VFMADD231PS  Z14, Z9, Z4
+	VFMADD231PS  Z15, Z10, Z6
+	VFMADD231PS  Z17, Z12, Z16
+	VBROADCASTSS constants<>+848(SB), Z13
+	VBROADCASTSS constants<>+848(SB), Z15
+	VBROADCASTSS constants<>+848(SB), Z18
+	VBROADCASTSS constants<>+848(SB), Z20
+	VBROADCASTSS constants<>+420(SB), Z14
+	VBROADCASTSS constants<>+420(SB), Z17
+	VBROADCASTSS constants<>+420(SB), Z19
+	VBROADCASTSS constants<>+420(SB), Z21
+	VFMADD231PS  Z3, Z13, Z14
+	VFMADD231PS  Z4, Z15, Z17
+	VFMADD231PS  Z6, Z18, Z19
+	VFMADD231PS  Z16, Z20, Z21
+	VBROADCASTSS constants<>+852(SB), Z13
+	VBROADCASTSS constants<>+852(SB), Z15
+	VBROADCASTSS constants<>+852(SB), Z18
+	VBROADCASTSS constants<>+852(SB), Z20
+	VFMADD231PS  Z3, Z14, Z13
+	VFMADD231PS  Z4, Z17, Z15
+	VFMADD231PS  Z6, Z19, Z18
+	VFMADD231PS  Z16, Z21, Z20
+	VBROADCASTSS constants<>+428(SB), Z14
+	VBROADCASTSS constants<>+428(SB), Z17
+	VBROADCASTSS constants<>+428(SB), Z19
+	VBROADCASTSS constants<>+428(SB), Z21
+	VFMADD231PS  Z3, Z13, Z14
+	VFMADD231PS  Z4, Z15, Z17
+	VFMADD231PS  Z6, Z18, Z19
+	VFMADD231PS  Z16, Z20, Z21
+	VBROADCASTSS constants<>+836(SB), Z13
+	VBROADCASTSS constants<>+836(SB), Z15
+	VBROADCASTSS constants<>+836(SB), Z18
+	VBROADCASTSS constants<>+836(SB), Z20
+	VFMADD231PS  Z3, Z14, Z13
+	VFMADD231PS  Z4, Z17, Z15
+	VFMADD231PS  Z6, Z19, Z18
+	VFMADD231PS  Z16, Z21, Z20
+	VBROADCASTSS constants<>+436(SB), Z14
+	VBROADCASTSS constants<>+436(SB), Z17
+	VBROADCASTSS constants<>+436(SB), Z19
+	VBROADCASTSS constants<>+436(SB), Z21
+	VFMADD231PS  Z3, Z13, Z14
+	VFMADD231PS  Z4, Z15, Z17
+	VFMADD231PS  Z6, Z18, Z19
+	VFMADD231PS  Z16, Z20, Z21
+	VMULPS       Z3, Z14, Z13
+	VMULPS       Z4, Z17, Z14
+	VMULPS       Z6, Z19, Z15
+	VMULPS       Z16, Z21, Z20
+	VMOVUPS      Z3, Z17
+	VMOVUPS      Z4, Z18
+	VMOVUPS      Z6, Z19
+	VMOVUPS      Z16, Z21
+	VFMADD231PS  Z3, Z13, Z17
+	VFMADD231PS  Z4, Z14, Z18
+	VFMADD231PS  Z6, Z15, Z19
+	VFMADD231PS  Z16, Z20, Z21
+	VCVTPS2DQ    Z7, Z3
+	VCVTPS2DQ    Z9, Z6
+	VCVTPS2DQ    Z10, Z14
+	VCVTPS2DQ    Z12, Z16
+	VBROADCASTSS constants<>+856(SB), Z4
+	VBROADCASTSS constants<>+856(SB), Z13
+	VBROADCASTSS constants<>+856(SB), Z15
+	VBROADCASTSS constants<>+856(SB), Z20
+	VPADDD       Z4, Z3, Z3
+	VPADDD       Z13, Z6, Z4
+	VPADDD       Z15, Z14, Z6
+	VPADDD       Z20, Z16, Z13
+	VPSLLD       $0x17, Z3, Z3
+	VPSLLD       $0x17, Z4, Z4
+	VPSLLD       $0x17, Z6, Z6
+	VPSLLD       $0x17, Z13, Z16
+	VBROADCASTSS constants<>+436(SB), Z13
+	VBROADCASTSS constants<>+436(SB), Z14
+	VBROADCASTSS constants<>+436(SB), Z15
+	VBROADCASTSS constants<>+436(SB), Z20
+	VSUBPS       Z13, Z3, Z13
+	VSUBPS       Z14, Z4, Z14
+	VSUBPS       Z15, Z6, Z15
+	VSUBPS       Z20, Z16, Z20
+	VFMADD231PS  Z17, Z3, Z13
+	VFMADD231PS  Z18, Z4, Z14
+	VFMADD231PS  Z19, Z6, Z15
+	VFMADD231PS  Z21, Z16, Z20
+	VXORPS       Z3, Z3, Z3
+	VXORPS       Z4, Z4, Z4
+	VXORPS       Z6, Z6, Z6
+	VXORPS       Z16, Z16, Z16
+	VCMPPS       $0x00, Z3, Z7, K1
+	VCMPPS       $0x00, Z4, Z9, K2
+	VCMPPS       $0x00, Z6, Z10, K3
+	VCMPPS       $0x00, Z16, Z12, K4
+	VADDPS       Z13, Z13, Z3
+	VADDPS       Z14, Z14, Z4
+	VADDPS       Z15, Z15, Z6
+	VADDPS       Z20, Z20, Z7
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z4, Z4
+	VMOVUPS      Z6, Z6
+	VMOVUPS      Z7, Z7
+	VMOVUPS      Z17, K1, Z3
+	VMOVUPS      Z18, K2, Z4
+	VMOVUPS      Z19, K3, Z6
+	VMOVUPS      Z21, K4, Z7
+	VMULPS       Z0, Z3, Z3
+	VMULPS       Z0, Z4, Z4
+	VMULPS       Z0, Z6, Z6
+	VMULPS       Z0, Z7, Z12
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z9, Z9, Z9
+	VXORPS       Z10, Z10, Z10
+	VXORPS       Z13, Z13, Z13
+	VCMPPS       $0x11, Z7, Z2, K1
+	VCMPPS       $0x11, Z9, Z5, K2
+	VCMPPS       $0x11, Z10, Z8, K3
+	VCMPPS       $0x11, Z13, Z11, K4
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z5, Z5
+	VMOVUPS      Z8, Z7
+	VMOVUPS      Z11, Z8
+	VMOVUPS      Z3, K1, Z2
+	VMOVUPS      Z4, K2, Z5
+	VMOVUPS      Z6, K3, Z7
+	VMOVUPS      Z12, K4, Z8
+	VMOVUPS      Z2, (AX)(BX*4)
+	VMOVUPS      Z5, 64(AX)(BX*4)
+	VMOVUPS      Z7, 128(AX)(BX*4)
+	VMOVUPS      Z8, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z2
+	VDIVPS       Z1, Z2, Z3
+	VBROADCASTSS constants<>+396(SB), Z4
+	VMINPS       Z3, Z4, Z3
+	VBROADCASTSS constants<>+844(SB), Z4
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+408(SB), Z5
+	VFMADD231PS  Z5, Z3, Z4
+	VBROADCASTSS constants<>+404(SB), Z5
+	VSUBPS       Z5, Z4, Z4
+	VMOVUPS      Z3, Z3
+	VBROADCASTSS constants<>+412(SB), Z5
+	VFMADD231PS  Z5, Z4, Z3
+	VBROADCASTSS constants<>+416(SB), Z5
+	VFMADD231PS  Z5, Z4, Z3
+	VBROADCASTSS constants<>+848(SB), Z5
+	VBROADCASTSS constants<>+420(SB), Z6
+	VFMADD231PS  Z3, Z5, Z6
+	VBROADCASTSS constants<>+852(SB), Z5
+	VFMADD231PS  Z3, Z6, Z5
+	VBROADCASTSS constants<>+428(SB), Z6
+	VFMADD231PS  Z3, Z5, Z6
+	VBROADCASTSS constants<>+836(SB), Z5
+	VFMADD231PS  Z3, Z6, Z5
+	VBROADCASTSS constants<>+436(SB), Z6
+	VFMADD231PS  Z3, Z5, Z6
+	VMULPS       Z3, Z6, Z5
+	VMOVUPS      Z3, Z6
+	VFMADD231PS  Z3, Z5, Z6
+	VCVTPS2DQ    Z4, Z3
+	VBROADCASTSS constants<>+856(SB), Z5
+	VPADDD       Z5, Z3, Z3
+	VPSLLD       $0x17, Z3, Z3
+	VBROADCASTSS constants<>+436(SB), Z5
+	VSUBPS       Z5, Z3, Z5
+	VFMADD231PS  Z6, Z3, Z5
+	VXORPS       Z3, Z3, Z3
+	VCMPPS       $0x00, Z3, Z4, K1
+	VADDPS       Z5, Z5, Z3
+	VMOVUPS      Z3, Z3
+	VMOVUPS      Z6, K1, Z3
+	VMULPS       Z0, Z3, Z3
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x11, Z4, Z2, K1
+	VMOVUPS      Z2, Z2
+	VMOVUPS      Z3, K1, Z2
+	VMOVUPS      Z2, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z2
+	VDIVPS       Z1, Z2, Z1
+	VBROADCASTSS constants<>+396(SB), Z3
+	VMINPS       Z1, Z3, Z1
+	VBROADCASTSS constants<>+844(SB), Z3
+	VMAXPS       Z1, Z3, Z1
+	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+408(SB), Z4
+	VFMADD231PS  Z4, Z1, Z3
+	VBROADCASTSS constants<>+404(SB), Z4
+	VSUBPS       Z4, Z3, Z3
+	VMOVUPS      Z1, Z1
+	VBROADCASTSS constants<>+412(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+416(SB), Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VBROADCASTSS constants<>+848(SB), Z4
+	VBROADCASTSS constants<>+420(SB), Z5
+	VFMADD231PS  Z1, Z4, Z5
+	VBROADCASTSS constants<>+852(SB), Z4
+	VFMADD231PS  Z1, Z5, Z4
+	VBROADCASTSS constants<>+428(SB), Z5
+	VFMADD231PS  Z1, Z4, Z5
+	VBROADCASTSS constants<>+836(SB), Z4
+	VFMADD231PS  Z1, Z5, Z4
+	VBROADCASTSS constants<>+436(SB), Z5
+	VFMADD231PS  Z1, Z4, Z5
+	VMULPS       Z1, Z5, Z4
+	VMOVUPS      Z1, Z5
+	VFMADD231PS  Z1, Z4, Z5
+	VCVTPS2DQ    Z3, Z1
+	VBROADCASTSS constants<>+856(SB), Z4
+	VPADDD       Z4, Z1, Z1
+	VPSLLD       $0x17, Z1, Z1
+	VBROADCASTSS constants<>+436(SB), Z4
+	VSUBPS       Z4, Z1, Z4
+	VFMADD231PS  Z5, Z1, Z4
+	VXORPS       Z1, Z1, Z1
+	VCMPPS       $0x00, Z1, Z3, K2
+	VADDPS       Z4, Z4, Z1
+	VMOVUPS      Z1, Z1
+	VMOVUPS      Z5, K2, Z1
+	VMULPS       Z0, Z1, Z0
+	VXORPS       Z1, Z1, Z1
+	VCMPPS       $0x11, Z1, Z2, K2
+	VMOVUPS      Z2, Z1
+	VMOVUPS      Z0, K2, Z1
+	VMOVUPS      Z1, K1, (AX)(BX*4)
 
 skip5:
 	VZEROUPPER
@@ -27945,7 +33476,7 @@ skip1:
 TEXT ·compare0AVX512(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Z0, Z0, Z0
-	VBROADCASTSS constants<>+744(SB), Z1
+	VBROADCASTSS constants<>+896(SB), Z1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -27980,7 +33511,7 @@ skip1:
 TEXT ·compare1AVX512(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Z0, Z0, Z0
-	VBROADCASTSS constants<>+744(SB), Z1
+	VBROADCASTSS constants<>+896(SB), Z1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -28015,7 +33546,7 @@ skip1:
 TEXT ·compare2AVX512(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Z0, Z0, Z0
-	VBROADCASTSS constants<>+744(SB), Z1
+	VBROADCASTSS constants<>+896(SB), Z1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -28050,7 +33581,7 @@ skip1:
 TEXT ·compare3AVX512(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Z0, Z0, Z0
-	VBROADCASTSS constants<>+744(SB), Z1
+	VBROADCASTSS constants<>+896(SB), Z1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -29188,22 +34719,22 @@ loop6:
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+708(SB), Z1
-	VBROADCASTSS constants<>+712(SB), Z2
+	VBROADCASTSS constants<>+860(SB), Z1
+	VBROADCASTSS constants<>+864(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+716(SB), Z1
+	VBROADCASTSS constants<>+868(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+720(SB), Z2
+	VBROADCASTSS constants<>+872(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+724(SB), Z1
+	VBROADCASTSS constants<>+876(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+728(SB), Z2
+	VBROADCASTSS constants<>+880(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+732(SB), Z1
+	VBROADCASTSS constants<>+884(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+736(SB), Z2
+	VBROADCASTSS constants<>+888(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+740(SB), Z1
+	VBROADCASTSS constants<>+892(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -29279,22 +34810,22 @@ loop9:
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+708(SB), Z1
-	VBROADCASTSS constants<>+712(SB), Z2
+	VBROADCASTSS constants<>+860(SB), Z1
+	VBROADCASTSS constants<>+864(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+716(SB), Z1
+	VBROADCASTSS constants<>+868(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+720(SB), Z2
+	VBROADCASTSS constants<>+872(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+724(SB), Z1
+	VBROADCASTSS constants<>+876(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+728(SB), Z2
+	VBROADCASTSS constants<>+880(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+732(SB), Z1
+	VBROADCASTSS constants<>+884(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+736(SB), Z2
+	VBROADCASTSS constants<>+888(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+740(SB), Z1
+	VBROADCASTSS constants<>+892(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -29503,70 +35034,70 @@ loop11:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+708(SB), Z5
-	VBROADCASTSS constants<>+708(SB), Z7
-	VBROADCASTSS constants<>+708(SB), Z12
-	VBROADCASTSS constants<>+708(SB), Z14
-	VBROADCASTSS constants<>+712(SB), Z6
-	VBROADCASTSS constants<>+712(SB), Z11
-	VBROADCASTSS constants<>+712(SB), Z13
-	VBROADCASTSS constants<>+712(SB), Z15
+	VBROADCASTSS constants<>+860(SB), Z5
+	VBROADCASTSS constants<>+860(SB), Z7
+	VBROADCASTSS constants<>+860(SB), Z12
+	VBROADCASTSS constants<>+860(SB), Z14
+	VBROADCASTSS constants<>+864(SB), Z6
+	VBROADCASTSS constants<>+864(SB), Z11
+	VBROADCASTSS constants<>+864(SB), Z13
+	VBROADCASTSS constants<>+864(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+716(SB), Z5
-	VBROADCASTSS constants<>+716(SB), Z7
-	VBROADCASTSS constants<>+716(SB), Z12
-	VBROADCASTSS constants<>+716(SB), Z14
+	VBROADCASTSS constants<>+868(SB), Z5
+	VBROADCASTSS constants<>+868(SB), Z7
+	VBROADCASTSS constants<>+868(SB), Z12
+	VBROADCASTSS constants<>+868(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+720(SB), Z6
-	VBROADCASTSS constants<>+720(SB), Z11
-	VBROADCASTSS constants<>+720(SB), Z13
-	VBROADCASTSS constants<>+720(SB), Z15
+	VBROADCASTSS constants<>+872(SB), Z6
+	VBROADCASTSS constants<>+872(SB), Z11
+	VBROADCASTSS constants<>+872(SB), Z13
+	VBROADCASTSS constants<>+872(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+724(SB), Z5
-	VBROADCASTSS constants<>+724(SB), Z7
-	VBROADCASTSS constants<>+724(SB), Z12
-	VBROADCASTSS constants<>+724(SB), Z14
+	VBROADCASTSS constants<>+876(SB), Z5
+	VBROADCASTSS constants<>+876(SB), Z7
+	VBROADCASTSS constants<>+876(SB), Z12
+	VBROADCASTSS constants<>+876(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+728(SB), Z6
-	VBROADCASTSS constants<>+728(SB), Z11
-	VBROADCASTSS constants<>+728(SB), Z13
-	VBROADCASTSS constants<>+728(SB), Z15
+	VBROADCASTSS constants<>+880(SB), Z6
+	VBROADCASTSS constants<>+880(SB), Z11
+	VBROADCASTSS constants<>+880(SB), Z13
+	VBROADCASTSS constants<>+880(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+732(SB), Z5
-	VBROADCASTSS constants<>+732(SB), Z7
-	VBROADCASTSS constants<>+732(SB), Z12
-	VBROADCASTSS constants<>+732(SB), Z14
+	VBROADCASTSS constants<>+884(SB), Z5
+	VBROADCASTSS constants<>+884(SB), Z7
+	VBROADCASTSS constants<>+884(SB), Z12
+	VBROADCASTSS constants<>+884(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+736(SB), Z6
-	VBROADCASTSS constants<>+736(SB), Z11
-	VBROADCASTSS constants<>+736(SB), Z13
-	VBROADCASTSS constants<>+736(SB), Z15
+	VBROADCASTSS constants<>+888(SB), Z6
+	VBROADCASTSS constants<>+888(SB), Z11
+	VBROADCASTSS constants<>+888(SB), Z13
+	VBROADCASTSS constants<>+888(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+740(SB), Z5
-	VBROADCASTSS constants<>+740(SB), Z7
-	VBROADCASTSS constants<>+740(SB), Z12
-	VBROADCASTSS constants<>+740(SB), Z14
+	VBROADCASTSS constants<>+892(SB), Z5
+	VBROADCASTSS constants<>+892(SB), Z7
+	VBROADCASTSS constants<>+892(SB), Z12
+	VBROADCASTSS constants<>+892(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
@@ -29647,22 +35178,22 @@ loop13:
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+708(SB), Z1
-	VBROADCASTSS constants<>+712(SB), Z2
+	VBROADCASTSS constants<>+860(SB), Z1
+	VBROADCASTSS constants<>+864(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+716(SB), Z1
+	VBROADCASTSS constants<>+868(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+720(SB), Z2
+	VBROADCASTSS constants<>+872(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+724(SB), Z1
+	VBROADCASTSS constants<>+876(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+728(SB), Z2
+	VBROADCASTSS constants<>+880(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+732(SB), Z1
+	VBROADCASTSS constants<>+884(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+736(SB), Z2
+	VBROADCASTSS constants<>+888(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+740(SB), Z1
+	VBROADCASTSS constants<>+892(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -29726,22 +35257,22 @@ skip12:
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+708(SB), Z1
-	VBROADCASTSS constants<>+712(SB), Z2
+	VBROADCASTSS constants<>+860(SB), Z1
+	VBROADCASTSS constants<>+864(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+716(SB), Z1
+	VBROADCASTSS constants<>+868(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+720(SB), Z2
+	VBROADCASTSS constants<>+872(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+724(SB), Z1
+	VBROADCASTSS constants<>+876(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+728(SB), Z2
+	VBROADCASTSS constants<>+880(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+732(SB), Z1
+	VBROADCASTSS constants<>+884(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+736(SB), Z2
+	VBROADCASTSS constants<>+888(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+740(SB), Z1
+	VBROADCASTSS constants<>+892(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -30459,13 +35990,13 @@ TEXT ·toBFloat16AVX512(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
 	VPSRLD       $0x10, Z0, Z1
-	VBROADCASTSS constants<>+744(SB), Z2
+	VBROADCASTSS constants<>+896(SB), Z2
 	VANDPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+748(SB), Z2
+	VBROADCASTSS constants<>+900(SB), Z2
 	VPADDD       Z2, Z0, Z2
 	VPADDD       Z1, Z2, Z1
 	VCMPPS       $0x03, Z0, Z0, K1
-	VBROADCASTSS constants<>+752(SB), Z2
+	VBROADCASTSS constants<>+904(SB), Z2
 	VORPS        Z2, Z0, Z0
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z0, K1, Z1
@@ -30493,13 +36024,13 @@ TEXT ·roundBFloat16AVX512(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
 	VPSRLD       $0x10, Z0, Z1
-	VBROADCASTSS constants<>+744(SB), Z2
+	VBROADCASTSS constants<>+896(SB), Z2
 	VANDPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+748(SB), Z2
+	VBROADCASTSS constants<>+900(SB), Z2
 	VPADDD       Z2, Z0, Z2
 	VPADDD       Z1, Z2, Z1
 	VCMPPS       $0x03, Z0, Z0, K1
-	VBROADCASTSS constants<>+752(SB), Z2
+	VBROADCASTSS constants<>+904(SB), Z2
 	VORPS        Z2, Z0, Z0
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z0, K1, Z1
@@ -30565,34 +36096,89 @@ skip1:
 // func quantizeAVX512(dst []byte, x []float32, scale float32, zero float32, flip uint32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·quantizeAVX512(SB), NOSPLIT, $0-60
-	MOVQ dst_base+0(FP), AX
-	MOVQ x_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
-	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
-	JLT  skip1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	VBROADCASTSS scale+48(FP), Z0
+	VBROADCASTSS zero+52(FP), Z1
+	VBROADCASTSS constants<>+576(SB), Z2
+	VXORPS       Z2, Z1, Z2
+	VBROADCASTSS constants<>+908(SB), Z3
+	VSUBPS       Z1, Z3, Z3
+	VCVTPS2DQ    Z1, Z1
+	VBROADCASTSS flip+56(FP), Z4
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
 
 loop2:
-	VBROADCASTSS zero+52(FP), Z0
-	VMOVUPS      (CX)(BX*4), Z1
-	VBROADCASTSS scale+48(FP), Z2
-	VDIVPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
-	VXORPS       Z2, Z0, Z2
-	VMAXPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+756(SB), Z2
+	VMOVUPS   (CX)(BX*4), Z5
+	VDIVPS    Z0, Z5, Z5
+	VMAXPS    Z2, Z5, Z5
+	VMINPS    Z5, Z3, Z5
+	VCVTPS2DQ Z5, Z5
+	VPADDD    Z1, Z5, Z5
+	VXORPS    Z4, Z5, Z5
+	VPMOVDB   Z5, (AX)(BX*1)
+	ADDQ      $0x00000010, BX
+	SUBQ      $0x00000010, DX
+	CMPQ      DX, $0x00000010
+	JGE       loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func requantizeAVX512(dst []byte, sums []int32, bias []int32, scales []float32, zero float32, flip uint32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·requantizeAVX512(SB), NOSPLIT, $0-104
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         sums_base+24(FP), CX
+	MOVQ         bias_base+48(FP), DX
+	MOVQ         scales_base+72(FP), BX
+	MOVQ         dst_len+8(FP), SI
+	VBROADCASTSS zero+96(FP), Z0
+	VBROADCASTSS constants<>+576(SB), Z1
+	VXORPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+908(SB), Z2
 	VSUBPS       Z0, Z2, Z2
-	VMINPS       Z1, Z2, Z1
-	VCVTPS2DQ    Z1, Z1
 	VCVTPS2DQ    Z0, Z0
-	VPADDD       Z0, Z1, Z0
-	VBROADCASTSS flip+56(FP), Z1
-	VXORPS       Z1, Z0, Z0
-	VPMOVDB      Z0, (AX)(BX*1)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop2
+	VBROADCASTSS flip+100(FP), Z3
+	CMPQ         SI, $0x00000001
+	JLT          skip1
+
+loop2:
+	MOVQ scales_len+80(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS   (CX)(R8*4), Z4
+	VMOVUPS   (DX)(R8*4), Z5
+	VPADDD    Z5, Z4, Z4
+	VCVTDQ2PS Z4, Z4
+	VMOVUPS   (BX)(R8*4), Z5
+	VMULPS    Z5, Z4, Z4
+	VMAXPS    Z1, Z4, Z4
+	VMINPS    Z4, Z2, Z4
+	VCVTPS2DQ Z4, Z4
+	VPADDD    Z0, Z4, Z4
+	VXORPS    Z3, Z4, Z4
+	VPMOVDB   Z4, (AX)(R8*1)
+	ADDQ      $0x00000010, R8
+	SUBQ      $0x00000010, DI
+	CMPQ      DI, $0x00000010
+	JGE       loop4
+
+skip3:
+	ADDQ R8, AX
+	LEAQ (CX)(R8*4), CX
+	SUBQ R8, SI
+	INCQ SI
+	SUBQ $0x00000001, SI
+	CMPQ SI, $0x00000001
+	JGE  loop2
 
 skip1:
 	VZEROUPPER
@@ -30648,7 +36234,7 @@ TEXT ·decodeCodes2AVX512(SB), NOSPLIT, $0-96
 	VMOVUPS      192(DX), Z6
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      192(DX), Z7
-	VBROADCASTSS constants<>+760(SB), Z8
+	VBROADCASTSS constants<>+912(SB), Z8
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000040
 	JLT          skip1
@@ -31069,7 +36655,7 @@ TEXT ·decodeCodes4AVX512(SB), NOSPLIT, $0-96
 	VMOVUPS      192(DX), Z6
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      192(DX), Z7
-	VBROADCASTSS constants<>+764(SB), Z8
+	VBROADCASTSS constants<>+916(SB), Z8
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000040
 	JLT          skip1
@@ -31298,7 +36884,7 @@ TEXT ·decodeCodes8AVX512(SB), NOSPLIT, $0-96
 	VMOVUPS      192(DX), Z6
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      192(DX), Z7
-	VBROADCASTSS constants<>+768(SB), Z8
+	VBROADCASTSS constants<>+920(SB), Z8
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000040
 	JLT          skip1
@@ -31420,14 +37006,14 @@ TEXT ·roundBlocksAVX512(SB), NOSPLIT, $0-96
 	MOVQ         order+88(FP), SI
 	VMOVUPS      (SI), Z0
 	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+768(SB), Z2
-	VBROADCASTSS constants<>+772(SB), Z3
+	VBROADCASTSS constants<>+920(SB), Z2
+	VBROADCASTSS constants<>+924(SB), Z3
 	VBROADCASTSS middle+80(FP), Z4
 	CMPQ         BX, $0x00000001
 	JLT          skip1
 
 loop2:
-	VBROADCASTSS constants<>+776(SB), Z5
+	VBROADCASTSS constants<>+928(SB), Z5
 	MOVQ         CX, SI
 	MOVQ         block+72(FP), DI
 	CMPQ         DI, $0x00000010
@@ -31507,21 +37093,21 @@ skip1:
 // func codeTiles4x0AVX512(t *Tile)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·codeTiles4x0AVX512(SB), NOSPLIT, $0-8
-	MOVQ         t+0(FP), AX
-	VXORPS       Z0, Z0, Z0
-	VXORPS       Z1, Z1, Z1
-	VXORPS       Z2, Z2, Z2
-	VXORPS       Z3, Z3, Z3
-	MOVQ         Tile_A+0(AX), CX
-	MOVQ         Tile_ARow+0(AX), DX
-	MOVQ         Tile_AStep+0(AX), DX
-	MOVQ         Tile_B+0(AX), BX
-	MOVQ         Tile_BStep+0(AX), SI
-	MOVQ         Tile_Scales+0(AX), SI
-	VBROADCASTSS constants<>+780(SB), Z4
-	MOVQ         Tile_K+0(AX), DI
-	CMPQ         DI, $0x00000001
-	JLT          skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Scales+0(AX), SI
+	VMOVUPS constants<>+932(SB), Z4
+	MOVQ    Tile_K+0(AX), DI
+	CMPQ    DI, $0x00000001
+	JLT     skip1
 
 loop2:
 	VBROADCASTSS 4(CX), Z0
@@ -31563,22 +37149,22 @@ loop4:
 	VPMADDUBSW   Z13, Z5, Z5
 	VPMADDUBSW   Z14, Z9, Z9
 	VPADDW       Z9, Z5, Z5
-	VPMADDWD     constants<>+784(SB), Z5, Z5
+	VPMADDWD     constants<>+996(SB), Z5, Z5
 	VPADDD       Z5, Z0, Z0
 	VPMADDUBSW   Z13, Z6, Z5
 	VPMADDUBSW   Z14, Z10, Z6
 	VPADDW       Z6, Z5, Z5
-	VPMADDWD     constants<>+784(SB), Z5, Z5
+	VPMADDWD     constants<>+996(SB), Z5, Z5
 	VPADDD       Z5, Z1, Z1
 	VPMADDUBSW   Z13, Z7, Z5
 	VPMADDUBSW   Z14, Z11, Z6
 	VPADDW       Z6, Z5, Z5
-	VPMADDWD     constants<>+784(SB), Z5, Z5
+	VPMADDWD     constants<>+996(SB), Z5, Z5
 	VPADDD       Z5, Z2, Z2
 	VPMADDUBSW   Z13, Z8, Z5
 	VPMADDUBSW   Z14, Z12, Z6
 	VPADDW       Z6, Z5, Z5
-	VPMADDWD     constants<>+784(SB), Z5, Z5
+	VPMADDWD     constants<>+996(SB), Z5, Z5
 	VPADDD       Z5, Z3, Z3
 	ADDQ         $0x08, CX
 	ADDQ         $0x00000100, BX
@@ -31627,25 +37213,25 @@ skip1:
 // func codeTiles4x1AVX512(t *Tile)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·codeTiles4x1AVX512(SB), NOSPLIT, $0-8
-	MOVQ         t+0(FP), AX
-	VXORPS       Z0, Z0, Z0
-	VXORPS       Z1, Z1, Z1
-	VXORPS       Z2, Z2, Z2
-	VXORPS       Z3, Z3, Z3
-	VXORPS       Z4, Z4, Z4
-	VXORPS       Z5, Z5, Z5
-	VXORPS       Z6, Z6, Z6
-	VXORPS       Z7, Z7, Z7
-	MOVQ         Tile_A+0(AX), CX
-	MOVQ         Tile_ARow+0(AX), DX
-	MOVQ         Tile_AStep+0(AX), BX
-	MOVQ         Tile_B+0(AX), SI
-	MOVQ         Tile_BStep+0(AX), DI
-	MOVQ         Tile_Scales+0(AX), DI
-	VBROADCASTSS constants<>+780(SB), Z8
-	MOVQ         Tile_K+0(AX), R8
-	CMPQ         R8, $0x00000001
-	JLT          skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Scales+0(AX), DI
+	VMOVUPS constants<>+932(SB), Z8
+	MOVQ    Tile_K+0(AX), R8
+	CMPQ    R8, $0x00000001
+	JLT     skip1
 
 loop2:
 	VBROADCASTSS 4(CX), Z0
@@ -31691,44 +37277,44 @@ loop4:
 	VPMADDUBSW   Z17, Z9, Z19
 	VPMADDUBSW   Z18, Z13, Z20
 	VPADDW       Z20, Z19, Z19
-	VPMADDWD     constants<>+784(SB), Z19, Z19
+	VPMADDWD     constants<>+996(SB), Z19, Z19
 	VPADDD       Z19, Z0, Z0
 	VPMADDUBSW   Z17, Z10, Z19
 	VPMADDUBSW   Z18, Z14, Z20
 	VPADDW       Z20, Z19, Z19
-	VPMADDWD     constants<>+784(SB), Z19, Z19
+	VPMADDWD     constants<>+996(SB), Z19, Z19
 	VPADDD       Z19, Z1, Z1
 	VPMADDUBSW   Z17, Z11, Z19
 	VPMADDUBSW   Z18, Z15, Z20
 	VPADDW       Z20, Z19, Z19
-	VPMADDWD     constants<>+784(SB), Z19, Z19
+	VPMADDWD     constants<>+996(SB), Z19, Z19
 	VPADDD       Z19, Z2, Z2
 	VPMADDUBSW   Z17, Z12, Z17
 	VPMADDUBSW   Z18, Z16, Z18
 	VPADDW       Z18, Z17, Z17
-	VPMADDWD     constants<>+784(SB), Z17, Z17
+	VPMADDWD     constants<>+996(SB), Z17, Z17
 	VPADDD       Z17, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z17
 	VBROADCASTSS 4(CX)(DX*1), Z18
 	VPMADDUBSW   Z17, Z9, Z9
 	VPMADDUBSW   Z18, Z13, Z13
 	VPADDW       Z13, Z9, Z9
-	VPMADDWD     constants<>+784(SB), Z9, Z9
+	VPMADDWD     constants<>+996(SB), Z9, Z9
 	VPADDD       Z9, Z4, Z4
 	VPMADDUBSW   Z17, Z10, Z9
 	VPMADDUBSW   Z18, Z14, Z10
 	VPADDW       Z10, Z9, Z9
-	VPMADDWD     constants<>+784(SB), Z9, Z9
+	VPMADDWD     constants<>+996(SB), Z9, Z9
 	VPADDD       Z9, Z5, Z5
 	VPMADDUBSW   Z17, Z11, Z9
 	VPMADDUBSW   Z18, Z15, Z10
 	VPADDW       Z10, Z9, Z9
-	VPMADDWD     constants<>+784(SB), Z9, Z9
+	VPMADDWD     constants<>+996(SB), Z9, Z9
 	VPADDD       Z9, Z6, Z6
 	VPMADDUBSW   Z17, Z12, Z9
 	VPMADDUBSW   Z18, Z16, Z10
 	VPADDW       Z10, Z9, Z9
-	VPMADDWD     constants<>+784(SB), Z9, Z9
+	VPMADDWD     constants<>+996(SB), Z9, Z9
 	VPADDD       Z9, Z7, Z7
 	ADDQ         $0x08, CX
 	ADDQ         $0x00000100, SI
@@ -31794,29 +37380,29 @@ skip1:
 // func codeTiles4x2AVX512(t *Tile)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·codeTiles4x2AVX512(SB), NOSPLIT, $0-8
-	MOVQ         t+0(FP), AX
-	VXORPS       Z0, Z0, Z0
-	VXORPS       Z1, Z1, Z1
-	VXORPS       Z2, Z2, Z2
-	VXORPS       Z3, Z3, Z3
-	VXORPS       Z4, Z4, Z4
-	VXORPS       Z5, Z5, Z5
-	VXORPS       Z6, Z6, Z6
-	VXORPS       Z7, Z7, Z7
-	VXORPS       Z8, Z8, Z8
-	VXORPS       Z9, Z9, Z9
-	VXORPS       Z10, Z10, Z10
-	VXORPS       Z11, Z11, Z11
-	MOVQ         Tile_A+0(AX), CX
-	MOVQ         Tile_ARow+0(AX), DX
-	MOVQ         Tile_AStep+0(AX), BX
-	MOVQ         Tile_B+0(AX), SI
-	MOVQ         Tile_BStep+0(AX), DI
-	MOVQ         Tile_Scales+0(AX), DI
-	VBROADCASTSS constants<>+780(SB), Z12
-	MOVQ         Tile_K+0(AX), R8
-	CMPQ         R8, $0x00000001
-	JLT          skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Scales+0(AX), DI
+	VMOVUPS constants<>+932(SB), Z12
+	MOVQ    Tile_K+0(AX), R8
+	CMPQ    R8, $0x00000001
+	JLT     skip1
 
 loop2:
 	VBROADCASTSS 4(CX), Z0
@@ -31866,66 +37452,66 @@ loop4:
 	VPMADDUBSW   Z21, Z13, Z23
 	VPMADDUBSW   Z22, Z17, Z24
 	VPADDW       Z24, Z23, Z23
-	VPMADDWD     constants<>+784(SB), Z23, Z23
+	VPMADDWD     constants<>+996(SB), Z23, Z23
 	VPADDD       Z23, Z0, Z0
 	VPMADDUBSW   Z21, Z14, Z23
 	VPMADDUBSW   Z22, Z18, Z24
 	VPADDW       Z24, Z23, Z23
-	VPMADDWD     constants<>+784(SB), Z23, Z23
+	VPMADDWD     constants<>+996(SB), Z23, Z23
 	VPADDD       Z23, Z1, Z1
 	VPMADDUBSW   Z21, Z15, Z23
 	VPMADDUBSW   Z22, Z19, Z24
 	VPADDW       Z24, Z23, Z23
-	VPMADDWD     constants<>+784(SB), Z23, Z23
+	VPMADDWD     constants<>+996(SB), Z23, Z23
 	VPADDD       Z23, Z2, Z2
 	VPMADDUBSW   Z21, Z16, Z21
 	VPMADDUBSW   Z22, Z20, Z22
 	VPADDW       Z22, Z21, Z21
-	VPMADDWD     constants<>+784(SB), Z21, Z21
+	VPMADDWD     constants<>+996(SB), Z21, Z21
 	VPADDD       Z21, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z21
 	VBROADCASTSS 4(CX)(DX*1), Z22
 	VPMADDUBSW   Z21, Z13, Z23
 	VPMADDUBSW   Z22, Z17, Z24
 	VPADDW       Z24, Z23, Z23
-	VPMADDWD     constants<>+784(SB), Z23, Z23
+	VPMADDWD     constants<>+996(SB), Z23, Z23
 	VPADDD       Z23, Z4, Z4
 	VPMADDUBSW   Z21, Z14, Z23
 	VPMADDUBSW   Z22, Z18, Z24
 	VPADDW       Z24, Z23, Z23
-	VPMADDWD     constants<>+784(SB), Z23, Z23
+	VPMADDWD     constants<>+996(SB), Z23, Z23
 	VPADDD       Z23, Z5, Z5
 	VPMADDUBSW   Z21, Z15, Z23
 	VPMADDUBSW   Z22, Z19, Z24
 	VPADDW       Z24, Z23, Z23
-	VPMADDWD     constants<>+784(SB), Z23, Z23
+	VPMADDWD     constants<>+996(SB), Z23, Z23
 	VPADDD       Z23, Z6, Z6
 	VPMADDUBSW   Z21, Z16, Z21
 	VPMADDUBSW   Z22, Z20, Z22
 	VPADDW       Z22, Z21, Z21
-	VPMADDWD     constants<>+784(SB), Z21, Z21
+	VPMADDWD     constants<>+996(SB), Z21, Z21
 	VPADDD       Z21, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z21
 	VBROADCASTSS 4(CX)(DX*2), Z22
 	VPMADDUBSW   Z21, Z13, Z13
 	VPMADDUBSW   Z22, Z17, Z17
 	VPADDW       Z17, Z13, Z13
-	VPMADDWD     constants<>+784(SB), Z13, Z13
+	VPMADDWD     constants<>+996(SB), Z13, Z13
 	VPADDD       Z13, Z8, Z8
 	VPMADDUBSW   Z21, Z14, Z13
 	VPMADDUBSW   Z22, Z18, Z14
 	VPADDW       Z14, Z13, Z13
-	VPMADDWD     constants<>+784(SB), Z13, Z13
+	VPMADDWD     constants<>+996(SB), Z13, Z13
 	VPADDD       Z13, Z9, Z9
 	VPMADDUBSW   Z21, Z15, Z13
 	VPMADDUBSW   Z22, Z19, Z14
 	VPADDW       Z14, Z13, Z13
-	VPMADDWD     constants<>+784(SB), Z13, Z13
+	VPMADDWD     constants<>+996(SB), Z13, Z13
 	VPADDD       Z13, Z10, Z10
 	VPMADDUBSW   Z21, Z16, Z13
 	VPMADDUBSW   Z22, Z20, Z14
 	VPADDW       Z14, Z13, Z13
-	VPMADDWD     constants<>+784(SB), Z13, Z13
+	VPMADDWD     constants<>+996(SB), Z13, Z13
 	VPADDD       Z13, Z11, Z11
 	ADDQ         $0x08, CX
 	ADDQ         $0x00000100, SI
@@ -32008,21 +37594,21 @@ skip1:
 // func codeTiles8x0AVX512(t *Tile)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·codeTiles8x0AVX512(SB), NOSPLIT, $0-8
-	MOVQ         t+0(FP), AX
-	VXORPS       Z0, Z0, Z0
-	VXORPS       Z1, Z1, Z1
-	VXORPS       Z2, Z2, Z2
-	VXORPS       Z3, Z3, Z3
-	MOVQ         Tile_A+0(AX), CX
-	MOVQ         Tile_ARow+0(AX), DX
-	MOVQ         Tile_AStep+0(AX), DX
-	MOVQ         Tile_B+0(AX), BX
-	MOVQ         Tile_BStep+0(AX), SI
-	MOVQ         Tile_Scales+0(AX), SI
-	VBROADCASTSS constants<>+780(SB), Z4
-	MOVQ         Tile_K+0(AX), DI
-	CMPQ         DI, $0x00000001
-	JLT          skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Scales+0(AX), SI
+	VMOVUPS constants<>+932(SB), Z4
+	MOVQ    Tile_K+0(AX), DI
+	CMPQ    DI, $0x00000001
+	JLT     skip1
 
 loop2:
 	VBROADCASTSS 4(CX), Z0
@@ -32062,27 +37648,27 @@ loop4:
 	VBROADCASTSS (CX), Z13
 	VPMADDUBSW   Z13, Z5, Z5
 	VPMADDUBSW   Z13, Z9, Z9
-	VPMADDWD     constants<>+848(SB), Z9, Z9
+	VPMADDWD     constants<>+1060(SB), Z9, Z9
 	VPADDD       Z9, Z0, Z0
-	VPMADDWD     constants<>+784(SB), Z5, Z5
+	VPMADDWD     constants<>+996(SB), Z5, Z5
 	VPADDD       Z5, Z0, Z0
 	VPMADDUBSW   Z13, Z6, Z5
 	VPMADDUBSW   Z13, Z10, Z6
-	VPMADDWD     constants<>+848(SB), Z6, Z6
+	VPMADDWD     constants<>+1060(SB), Z6, Z6
 	VPADDD       Z6, Z1, Z1
-	VPMADDWD     constants<>+784(SB), Z5, Z5
+	VPMADDWD     constants<>+996(SB), Z5, Z5
 	VPADDD       Z5, Z1, Z1
 	VPMADDUBSW   Z13, Z7, Z5
 	VPMADDUBSW   Z13, Z11, Z6
-	VPMADDWD     constants<>+848(SB), Z6, Z6
+	VPMADDWD     constants<>+1060(SB), Z6, Z6
 	VPADDD       Z6, Z2, Z2
-	VPMADDWD     constants<>+784(SB), Z5, Z5
+	VPMADDWD     constants<>+996(SB), Z5, Z5
 	VPADDD       Z5, Z2, Z2
 	VPMADDUBSW   Z13, Z8, Z5
 	VPMADDUBSW   Z13, Z12, Z6
-	VPMADDWD     constants<>+848(SB), Z6, Z6
+	VPMADDWD     constants<>+1060(SB), Z6, Z6
 	VPADDD       Z6, Z3, Z3
-	VPMADDWD     constants<>+784(SB), Z5, Z5
+	VPMADDWD     constants<>+996(SB), Z5, Z5
 	VPADDD       Z5, Z3, Z3
 	ADDQ         $0x04, CX
 	ADDQ         $0x00000100, BX
@@ -32131,25 +37717,25 @@ skip1:
 // func codeTiles8x1AVX512(t *Tile)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·codeTiles8x1AVX512(SB), NOSPLIT, $0-8
-	MOVQ         t+0(FP), AX
-	VXORPS       Z0, Z0, Z0
-	VXORPS       Z1, Z1, Z1
-	VXORPS       Z2, Z2, Z2
-	VXORPS       Z3, Z3, Z3
-	VXORPS       Z4, Z4, Z4
-	VXORPS       Z5, Z5, Z5
-	VXORPS       Z6, Z6, Z6
-	VXORPS       Z7, Z7, Z7
-	MOVQ         Tile_A+0(AX), CX
-	MOVQ         Tile_ARow+0(AX), DX
-	MOVQ         Tile_AStep+0(AX), BX
-	MOVQ         Tile_B+0(AX), SI
-	MOVQ         Tile_BStep+0(AX), DI
-	MOVQ         Tile_Scales+0(AX), DI
-	VBROADCASTSS constants<>+780(SB), Z8
-	MOVQ         Tile_K+0(AX), R8
-	CMPQ         R8, $0x00000001
-	JLT          skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Scales+0(AX), DI
+	VMOVUPS constants<>+932(SB), Z8
+	MOVQ    Tile_K+0(AX), R8
+	CMPQ    R8, $0x00000001
+	JLT     skip1
 
 loop2:
 	VBROADCASTSS 4(CX), Z0
@@ -32193,52 +37779,52 @@ loop4:
 	VBROADCASTSS (CX), Z17
 	VPMADDUBSW   Z17, Z9, Z18
 	VPMADDUBSW   Z17, Z13, Z19
-	VPMADDWD     constants<>+848(SB), Z19, Z19
+	VPMADDWD     constants<>+1060(SB), Z19, Z19
 	VPADDD       Z19, Z0, Z0
-	VPMADDWD     constants<>+784(SB), Z18, Z18
+	VPMADDWD     constants<>+996(SB), Z18, Z18
 	VPADDD       Z18, Z0, Z0
 	VPMADDUBSW   Z17, Z10, Z18
 	VPMADDUBSW   Z17, Z14, Z19
-	VPMADDWD     constants<>+848(SB), Z19, Z19
+	VPMADDWD     constants<>+1060(SB), Z19, Z19
 	VPADDD       Z19, Z1, Z1
-	VPMADDWD     constants<>+784(SB), Z18, Z18
+	VPMADDWD     constants<>+996(SB), Z18, Z18
 	VPADDD       Z18, Z1, Z1
 	VPMADDUBSW   Z17, Z11, Z18
 	VPMADDUBSW   Z17, Z15, Z19
-	VPMADDWD     constants<>+848(SB), Z19, Z19
+	VPMADDWD     constants<>+1060(SB), Z19, Z19
 	VPADDD       Z19, Z2, Z2
-	VPMADDWD     constants<>+784(SB), Z18, Z18
+	VPMADDWD     constants<>+996(SB), Z18, Z18
 	VPADDD       Z18, Z2, Z2
 	VPMADDUBSW   Z17, Z12, Z18
 	VPMADDUBSW   Z17, Z16, Z17
-	VPMADDWD     constants<>+848(SB), Z17, Z17
+	VPMADDWD     constants<>+1060(SB), Z17, Z17
 	VPADDD       Z17, Z3, Z3
-	VPMADDWD     constants<>+784(SB), Z18, Z17
+	VPMADDWD     constants<>+996(SB), Z18, Z17
 	VPADDD       Z17, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z17
 	VPMADDUBSW   Z17, Z9, Z9
 	VPMADDUBSW   Z17, Z13, Z13
-	VPMADDWD     constants<>+848(SB), Z13, Z13
+	VPMADDWD     constants<>+1060(SB), Z13, Z13
 	VPADDD       Z13, Z4, Z4
-	VPMADDWD     constants<>+784(SB), Z9, Z9
+	VPMADDWD     constants<>+996(SB), Z9, Z9
 	VPADDD       Z9, Z4, Z4
 	VPMADDUBSW   Z17, Z10, Z9
 	VPMADDUBSW   Z17, Z14, Z10
-	VPMADDWD     constants<>+848(SB), Z10, Z10
+	VPMADDWD     constants<>+1060(SB), Z10, Z10
 	VPADDD       Z10, Z5, Z5
-	VPMADDWD     constants<>+784(SB), Z9, Z9
+	VPMADDWD     constants<>+996(SB), Z9, Z9
 	VPADDD       Z9, Z5, Z5
 	VPMADDUBSW   Z17, Z11, Z9
 	VPMADDUBSW   Z17, Z15, Z10
-	VPMADDWD     constants<>+848(SB), Z10, Z10
+	VPMADDWD     constants<>+1060(SB), Z10, Z10
 	VPADDD       Z10, Z6, Z6
-	VPMADDWD     constants<>+784(SB), Z9, Z9
+	VPMADDWD     constants<>+996(SB), Z9, Z9
 	VPADDD       Z9, Z6, Z6
 	VPMADDUBSW   Z17, Z12, Z9
 	VPMADDUBSW   Z17, Z16, Z10
-	VPMADDWD     constants<>+848(SB), Z10, Z10
+	VPMADDWD     constants<>+1060(SB), Z10, Z10
 	VPADDD       Z10, Z7, Z7
-	VPMADDWD     constants<>+784(SB), Z9, Z9
+	VPMADDWD     constants<>+996(SB), Z9, Z9
 	VPADDD       Z9, Z7, Z7
 	ADDQ         $0x04, CX
 	ADDQ         $0x00000100, SI
@@ -32304,29 +37890,29 @@ skip1:
 // func codeTiles8x2AVX512(t *Tile)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·codeTiles8x2AVX512(SB), NOSPLIT, $0-8
-	MOVQ         t+0(FP), AX
-	VXORPS       Z0, Z0, Z0
-	VXORPS       Z1, Z1, Z1
-	VXORPS       Z2, Z2, Z2
-	VXORPS       Z3, Z3, Z3
-	VXORPS       Z4, Z4, Z4
-	VXORPS       Z5, Z5, Z5
-	VXORPS       Z6, Z6, Z6
-	VXORPS       Z7, Z7, Z7
-	VXORPS       Z8, Z8, Z8
-	VXORPS       Z9, Z9, Z9
-	VXORPS       Z10, Z10, Z10
-	VXORPS       Z11, Z11, Z11
-	MOVQ         Tile_A+0(AX), CX
-	MOVQ         Tile_ARow+0(AX), DX
-	MOVQ         Tile_AStep+0(AX), BX
-	MOVQ         Tile_B+0(AX), SI
-	MOVQ         Tile_BStep+0(AX), DI
-	MOVQ         Tile_Scales+0(AX), DI
-	VBROADCASTSS constants<>+780(SB), Z12
-	MOVQ         Tile_K+0(AX), R8
-	CMPQ         R8, $0x00000001
-	JLT          skip1
+	MOVQ    t+0(FP), AX
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Scales+0(AX), DI
+	VMOVUPS constants<>+932(SB), Z12
+	MOVQ    Tile_K+0(AX), R8
+	CMPQ    R8, $0x00000001
+	JLT     skip1
 
 loop2:
 	VBROADCASTSS 4(CX), Z0
@@ -32374,77 +37960,77 @@ loop4:
 	VBROADCASTSS (CX), Z21
 	VPMADDUBSW   Z21, Z13, Z22
 	VPMADDUBSW   Z21, Z17, Z23
-	VPMADDWD     constants<>+848(SB), Z23, Z23
+	VPMADDWD     constants<>+1060(SB), Z23, Z23
 	VPADDD       Z23, Z0, Z0
-	VPMADDWD     constants<>+784(SB), Z22, Z22
+	VPMADDWD     constants<>+996(SB), Z22, Z22
 	VPADDD       Z22, Z0, Z0
 	VPMADDUBSW   Z21, Z14, Z22
 	VPMADDUBSW   Z21, Z18, Z23
-	VPMADDWD     constants<>+848(SB), Z23, Z23
+	VPMADDWD     constants<>+1060(SB), Z23, Z23
 	VPADDD       Z23, Z1, Z1
-	VPMADDWD     constants<>+784(SB), Z22, Z22
+	VPMADDWD     constants<>+996(SB), Z22, Z22
 	VPADDD       Z22, Z1, Z1
 	VPMADDUBSW   Z21, Z15, Z22
 	VPMADDUBSW   Z21, Z19, Z23
-	VPMADDWD     constants<>+848(SB), Z23, Z23
+	VPMADDWD     constants<>+1060(SB), Z23, Z23
 	VPADDD       Z23, Z2, Z2
-	VPMADDWD     constants<>+784(SB), Z22, Z22
+	VPMADDWD     constants<>+996(SB), Z22, Z22
 	VPADDD       Z22, Z2, Z2
 	VPMADDUBSW   Z21, Z16, Z22
 	VPMADDUBSW   Z21, Z20, Z21
-	VPMADDWD     constants<>+848(SB), Z21, Z21
+	VPMADDWD     constants<>+1060(SB), Z21, Z21
 	VPADDD       Z21, Z3, Z3
-	VPMADDWD     constants<>+784(SB), Z22, Z21
+	VPMADDWD     constants<>+996(SB), Z22, Z21
 	VPADDD       Z21, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z21
 	VPMADDUBSW   Z21, Z13, Z22
 	VPMADDUBSW   Z21, Z17, Z23
-	VPMADDWD     constants<>+848(SB), Z23, Z23
+	VPMADDWD     constants<>+1060(SB), Z23, Z23
 	VPADDD       Z23, Z4, Z4
-	VPMADDWD     constants<>+784(SB), Z22, Z22
+	VPMADDWD     constants<>+996(SB), Z22, Z22
 	VPADDD       Z22, Z4, Z4
 	VPMADDUBSW   Z21, Z14, Z22
 	VPMADDUBSW   Z21, Z18, Z23
-	VPMADDWD     constants<>+848(SB), Z23, Z23
+	VPMADDWD     constants<>+1060(SB), Z23, Z23
 	VPADDD       Z23, Z5, Z5
-	VPMADDWD     constants<>+784(SB), Z22, Z22
+	VPMADDWD     constants<>+996(SB), Z22, Z22
 	VPADDD       Z22, Z5, Z5
 	VPMADDUBSW   Z21, Z15, Z22
 	VPMADDUBSW   Z21, Z19, Z23
-	VPMADDWD     constants<>+848(SB), Z23, Z23
+	VPMADDWD     constants<>+1060(SB), Z23, Z23
 	VPADDD       Z23, Z6, Z6
-	VPMADDWD     constants<>+784(SB), Z22, Z22
+	VPMADDWD     constants<>+996(SB), Z22, Z22
 	VPADDD       Z22, Z6, Z6
 	VPMADDUBSW   Z21, Z16, Z22
 	VPMADDUBSW   Z21, Z20, Z21
-	VPMADDWD     constants<>+848(SB), Z21, Z21
+	VPMADDWD     constants<>+1060(SB), Z21, Z21
 	VPADDD       Z21, Z7, Z7
-	VPMADDWD     constants<>+784(SB), Z22, Z21
+	VPMADDWD     constants<>+996(SB), Z22, Z21
 	VPADDD       Z21, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z21
 	VPMADDUBSW   Z21, Z13, Z13
 	VPMADDUBSW   Z21, Z17, Z17
-	VPMADDWD     constants<>+848(SB), Z17, Z17
+	VPMADDWD     constants<>+1060(SB), Z17, Z17
 	VPADDD       Z17, Z8, Z8
-	VPMADDWD     constants<>+784(SB), Z13, Z13
+	VPMADDWD     constants<>+996(SB), Z13, Z13
 	VPADDD       Z13, Z8, Z8
 	VPMADDUBSW   Z21, Z14, Z13
 	VPMADDUBSW   Z21, Z18, Z14
-	VPMADDWD     constants<>+848(SB), Z14, Z14
+	VPMADDWD     constants<>+1060(SB), Z14, Z14
 	VPADDD       Z14, Z9, Z9
-	VPMADDWD     constants<>+784(SB), Z13, Z13
+	VPMADDWD     constants<>+996(SB), Z13, Z13
 	VPADDD       Z13, Z9, Z9
 	VPMADDUBSW   Z21, Z15, Z13
 	VPMADDUBSW   Z21, Z19, Z14
-	VPMADDWD     constants<>+848(SB), Z14, Z14
+	VPMADDWD     constants<>+1060(SB), Z14, Z14
 	VPADDD       Z14, Z10, Z10
-	VPMADDWD     constants<>+784(SB), Z13, Z13
+	VPMADDWD     constants<>+996(SB), Z13, Z13
 	VPADDD       Z13, Z10, Z10
 	VPMADDUBSW   Z21, Z16, Z13
 	VPMADDUBSW   Z21, Z20, Z14
-	VPMADDWD     constants<>+848(SB), Z14, Z14
+	VPMADDWD     constants<>+1060(SB), Z14, Z14
 	VPADDD       Z14, Z11, Z11
-	VPMADDWD     constants<>+784(SB), Z13, Z13
+	VPMADDWD     constants<>+996(SB), Z13, Z13
 	VPADDD       Z13, Z11, Z11
 	ADDQ         $0x04, CX
 	ADDQ         $0x00000100, SI

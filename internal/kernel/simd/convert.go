@@ -47,11 +47,22 @@ func shiftToEven(x uint32, n uint) uint32 { return (x + 1<<(n-1) - 1 + x>>n&1) >
 
 func quantize(dst []byte, x []float32, scale, zero float32, flip uint32) {
 	for i := range dst {
-		var q byte
-		if v := math.RoundToEven(float64(x[i]/scale)) + float64(zero); v > 0 {
-			q = byte(min(v, 255))
+		dst[i] = code(x[i]/scale, zero) ^ byte(flip)
+	}
+}
+
+func code(x, zero float32) byte {
+	if v := math.RoundToEven(float64(x)) + float64(zero); v > 0 {
+		return byte(min(v, 255))
+	}
+	return 0
+}
+
+func requantize(dst []byte, sums, bias []int32, scales []float32, zero float32, flip uint32) {
+	for row := 0; row < len(dst); row += len(scales) {
+		for j, scale := range scales {
+			dst[row+j] = code(float32(sums[row+j]+bias[j])*scale, zero) ^ byte(flip)
 		}
-		dst[i] = q ^ byte(flip)
 	}
 }
 

@@ -18,6 +18,8 @@ var Portable = Set{
 	IntTiles:     slices.Repeat([]func(*Tile){multiplyIntTile}, TileRows*portableVectors),
 	PackInts:     packInts,
 	SubProducts:  subProducts,
+	ByteStencil:  byteStencil,
+	Requantize:   requantize,
 	StencilSum:   stencilSum,
 	SumRows:      sumRows,
 	StencilMax:   stencilMax,
@@ -39,6 +41,21 @@ var Portable = Set{
 	Abs:        unary(math.Abs),
 	Sin:        unary(math.Sin),
 	Cos:        unary(math.Cos),
+	Tan:        unary(math.Tan),
+	Asin:       unary(math.Asin),
+	Acos:       unary(math.Acos),
+	Atan:       unary(math.Atan),
+	Expm1:      unary(math.Expm1),
+	Log1p:      unary(math.Log1p),
+	Sinh:       unary(math.Sinh),
+	Cosh:       unary(math.Cosh),
+	Asinh:      unary(math.Asinh),
+	Acosh:      unary(math.Acosh),
+	Atanh:      unary(math.Atanh),
+	Softsign:   unary(func(x float64) float64 { return x / (1 + math.Abs(x)) }),
+	Threshold:  ternary(threshold),
+	Shrink:     ternary(shrink),
+	Elu:        ternary(elu),
 	Clamp:      ternary(clamp),
 	ScaleShift: ternary(func(x, a, b float32) float32 { return x*a + b }),
 	ShiftScale: ternary(func(x, a, b float32) float32 { return (x - a) * b }),
@@ -52,15 +69,16 @@ var Portable = Set{
 	Fill:   fill,
 	Rotate: rotate,
 	Binaries: [...]Binary{
-		Add: binary(add),
-		Sub: binary(func(x, y float32) float32 { return x - y }),
-		Mul: binary(mul),
-		Div: binary(func(x, y float32) float32 { return x / y }),
-		Max: binary(larger),
-		Min: binary(smaller),
-		And: bitwise(func(x, y uint32) uint32 { return x & y }),
-		Or:  bitwise(func(x, y uint32) uint32 { return x | y }),
-		Xor: bitwise(func(x, y uint32) uint32 { return x ^ y }),
+		Add:  binary(add),
+		Sub:  binary(func(x, y float32) float32 { return x - y }),
+		Mul:  binary(mul),
+		Div:  binary(func(x, y float32) float32 { return x / y }),
+		Max:  binary(larger),
+		Min:  binary(smaller),
+		And:  bitwise(func(x, y uint32) uint32 { return x & y }),
+		Or:   bitwise(func(x, y uint32) uint32 { return x | y }),
+		Xor:  bitwise(func(x, y uint32) uint32 { return x ^ y }),
+		Leak: binary(leak),
 	},
 	Folds: [...]Fold{
 		Add:       {func(x []float32) float32 { return sum(x, func(v float64) float64 { return v }) }, columns(add)},
@@ -111,6 +129,36 @@ func clamp(x, lo, hi float32) float32 {
 	}
 	if x > hi {
 		x = hi
+	}
+	return x
+}
+
+func threshold(x, a, b float32) float32 {
+	if x > a {
+		return x
+	}
+	return b
+}
+
+func shrink(x, a, b float32) float32 {
+	if x < -a {
+		return x + b
+	} else if x > a {
+		return x - b
+	}
+	return 0
+}
+
+func elu(x, a, b float32) float32 {
+	if x < 0 {
+		return a * float32(math.Expm1(float64(x/b)))
+	}
+	return x
+}
+
+func leak(x, y float32) float32 {
+	if x < 0 {
+		return x * y
 	}
 	return x
 }

@@ -51,6 +51,7 @@ func (s *Set) useAVX2() {
 	s.collect1 = collect1AVX2
 	s.collect2 = collect2AVX2
 	s.SumRows = sumRowsAVX2
+	s.ByteStencil = byteStencilAVX2
 	s.StencilSum = stencilSumAVX2
 	s.StencilMax = stencilMaxAVX2
 	s.Descents[3][1] = descents3x1AVX2
@@ -59,6 +60,9 @@ func (s *Set) useAVX2() {
 	s.Descents[5][2] = descents5x2AVX2
 	s.Descents[7][1] = descents7x1AVX2
 	s.Transposers[2].Edge = transposers2EdgeAVX2
+	s.FewBytes.Rows = 16
+	s.FewBytes.Cols = 16
+	s.FewBytes.Strip = fewBytesStripAVX2
 	s.Transposers[1].Rows = 16
 	s.Transposers[1].Cols = 8
 	s.Transposers[1].Strip = transposers1StripAVX2
@@ -80,6 +84,18 @@ func (s *Set) useAVX2() {
 	s.Abs = absAVX2
 	s.Sin = sinAVX2
 	s.Cos = cosAVX2
+	s.Tan = tanAVX2
+	s.Asin = asinAVX2
+	s.Acos = acosAVX2
+	s.Atan = atanAVX2
+	s.Log1p = log1pAVX2
+	s.Sinh = sinhAVX2
+	s.Cosh = coshAVX2
+	s.Asinh = asinhAVX2
+	s.Acosh = acoshAVX2
+	s.Atanh = atanhAVX2
+	s.Expm1 = expm1AVX2
+	s.Softsign = softsignAVX2
 	s.Reciprocal = reciprocalAVX2
 	s.Softplus = softplusAVX2
 	s.RoundEven = roundEvenAVX2
@@ -112,8 +128,14 @@ func (s *Set) useAVX2() {
 	s.Binaries[Xor].Rows = binariesXorRowsAVX2
 	s.Binaries[Xor].RowScalar = binariesXorRowScalarAVX2
 	s.Binaries[Xor].ScalarRow = binariesXorScalarRowAVX2
+	s.Binaries[Leak].Rows = binariesLeakRowsAVX2
+	s.Binaries[Leak].RowScalar = binariesLeakRowScalarAVX2
+	s.Binaries[Leak].ScalarRow = binariesLeakScalarRowAVX2
 	s.Clamp = clampAVX2
 	s.ScaleShift = scaleShiftAVX2
+	s.Threshold = thresholdAVX2
+	s.Shrink = shrinkAVX2
+	s.Elu = eluAVX2
 	s.ShiftScale = shiftScaleAVX2
 	s.Fill = fillAVX2
 	s.Rotate = rotateAVX2
@@ -143,6 +165,7 @@ func (s *Set) useAVX2() {
 	s.RoundFloat16 = roundFloat16AVX2
 	s.FromInt32 = fromInt32AVX2
 	s.Quantize = quantizeAVX2
+	s.Requantize = requantizeAVX2
 	s.Dequantize = dequantizeAVX2
 	s.DecodeCodes[2] = decodeCodes2AVX2
 	s.DecodeCodes[4] = decodeCodes4AVX2
@@ -231,6 +254,7 @@ func (s *Set) useAVX512() {
 	s.collect1 = collect1AVX512
 	s.collect2 = collect2AVX512
 	s.SumRows = sumRowsAVX512
+	s.ByteStencil = byteStencilAVX512
 	s.StencilSum = stencilSumAVX512
 	s.StencilMax = stencilMaxAVX512
 	s.Descents[3][1] = descents3x1AVX512
@@ -263,6 +287,18 @@ func (s *Set) useAVX512() {
 	s.Abs = absAVX512
 	s.Sin = sinAVX512
 	s.Cos = cosAVX512
+	s.Tan = tanAVX512
+	s.Asin = asinAVX512
+	s.Acos = acosAVX512
+	s.Atan = atanAVX512
+	s.Log1p = log1pAVX512
+	s.Sinh = sinhAVX512
+	s.Cosh = coshAVX512
+	s.Asinh = asinhAVX512
+	s.Acosh = acoshAVX512
+	s.Atanh = atanhAVX512
+	s.Expm1 = expm1AVX512
+	s.Softsign = softsignAVX512
 	s.Reciprocal = reciprocalAVX512
 	s.Softplus = softplusAVX512
 	s.RoundEven = roundEvenAVX512
@@ -295,8 +331,14 @@ func (s *Set) useAVX512() {
 	s.Binaries[Xor].Rows = binariesXorRowsAVX512
 	s.Binaries[Xor].RowScalar = binariesXorRowScalarAVX512
 	s.Binaries[Xor].ScalarRow = binariesXorScalarRowAVX512
+	s.Binaries[Leak].Rows = binariesLeakRowsAVX512
+	s.Binaries[Leak].RowScalar = binariesLeakRowScalarAVX512
+	s.Binaries[Leak].ScalarRow = binariesLeakScalarRowAVX512
 	s.Clamp = clampAVX512
 	s.ScaleShift = scaleShiftAVX512
+	s.Threshold = thresholdAVX512
+	s.Shrink = shrinkAVX512
+	s.Elu = eluAVX512
 	s.ShiftScale = shiftScaleAVX512
 	s.Fill = fillAVX512
 	s.Rotate = rotateAVX512
@@ -326,6 +368,7 @@ func (s *Set) useAVX512() {
 	s.RoundFloat16 = roundFloat16AVX512
 	s.FromInt32 = fromInt32AVX512
 	s.Quantize = quantizeAVX512
+	s.Requantize = requantizeAVX512
 	s.Dequantize = dequantizeAVX512
 	s.DecodeCodes[2] = decodeCodes2AVX512
 	s.DecodeCodes[4] = decodeCodes4AVX512
@@ -339,6 +382,38 @@ func (s *Set) useAVX512() {
 	s.CodeTiles[8][0] = codeTiles8x0AVX512
 	s.CodeTiles[8][1] = codeTiles8x1AVX512
 	s.CodeTiles[8][2] = codeTiles8x2AVX512
+}
+
+func (s *Set) useAVXVNNI() {
+	s.IntDepth = 4
+	s.IntTiles = make([]func(*Tile), 12)
+	s.IntTiles[0] = intTiles0AVXVNNI
+	s.IntTiles[1] = intTiles1AVXVNNI
+	s.IntTiles[2] = intTiles2AVXVNNI
+	s.IntTiles[3] = intTiles3AVXVNNI
+	s.IntTiles[4] = intTiles4AVXVNNI
+	s.IntTiles[5] = intTiles5AVXVNNI
+	s.IntTiles[6] = intTiles6AVXVNNI
+	s.IntTiles[7] = intTiles7AVXVNNI
+	s.IntTiles[8] = intTiles8AVXVNNI
+	s.IntTiles[9] = intTiles9AVXVNNI
+	s.IntTiles[10] = intTiles10AVXVNNI
+	s.IntTiles[11] = intTiles11AVXVNNI
+	s.PackInts = packIntsAVXVNNI
+	s.CodeTiles[4] = make([]func(*Tile), 6)
+	s.CodeTiles[4][0] = codeTiles4x0AVXVNNI
+	s.CodeTiles[4][1] = codeTiles4x1AVXVNNI
+	s.CodeTiles[4][2] = codeTiles4x2AVXVNNI
+	s.CodeTiles[4][3] = codeTiles4x3AVXVNNI
+	s.CodeTiles[4][4] = codeTiles4x4AVXVNNI
+	s.CodeTiles[4][5] = codeTiles4x5AVXVNNI
+	s.CodeTiles[8] = make([]func(*Tile), 6)
+	s.CodeTiles[8][0] = codeTiles8x0AVXVNNI
+	s.CodeTiles[8][1] = codeTiles8x1AVXVNNI
+	s.CodeTiles[8][2] = codeTiles8x2AVXVNNI
+	s.CodeTiles[8][3] = codeTiles8x3AVXVNNI
+	s.CodeTiles[8][4] = codeTiles8x4AVXVNNI
+	s.CodeTiles[8][5] = codeTiles8x5AVXVNNI
 }
 
 func (s *Set) useVNNI() {
@@ -369,6 +444,13 @@ func (s *Set) useVNNI() {
 	s.IntTiles[22] = intTiles22VNNI
 	s.IntTiles[23] = intTiles23VNNI
 	s.PackInts = packIntsVNNI
+	s.CodeTiles[2] = make([]func(*Tile), 6)
+	s.CodeTiles[2][0] = codeTiles2x0VNNI
+	s.CodeTiles[2][1] = codeTiles2x1VNNI
+	s.CodeTiles[2][2] = codeTiles2x2VNNI
+	s.CodeTiles[2][3] = codeTiles2x3VNNI
+	s.CodeTiles[2][4] = codeTiles2x4VNNI
+	s.CodeTiles[2][5] = codeTiles2x5VNNI
 	s.CodeTiles[4] = make([]func(*Tile), 6)
 	s.CodeTiles[4][0] = codeTiles4x0VNNI
 	s.CodeTiles[4][1] = codeTiles4x1VNNI
@@ -515,6 +597,9 @@ func collect2AVX2(dst, src []float32, pieces []Piece, rows, dstStride, srcStride
 func sumRowsAVX2(dst, src []float32, starts []int)
 
 //go:noescape
+func byteStencilAVX2(sums []int32, src []byte, weights []int32, taps []int, pixels, cols, step int)
+
+//go:noescape
 func stencilSumAVX2(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
 
 //go:noescape
@@ -537,6 +622,9 @@ func descents7x1AVX2(d *Descent)
 
 //go:noescape
 func transposers2EdgeAVX2(dst, src []byte, rows, cols, dstStride, srcStride int)
+
+//go:noescape
+func fewBytesStripAVX2(dst, src []byte, blocks, dstStride, srcStride int)
 
 //go:noescape
 func transposers1StripAVX2(dst, src []byte, blocks, dstStride, srcStride int)
@@ -582,6 +670,42 @@ func sinAVX2(dst, x []float32)
 
 //go:noescape
 func cosAVX2(dst, x []float32)
+
+//go:noescape
+func tanAVX2(dst, x []float32)
+
+//go:noescape
+func asinAVX2(dst, x []float32)
+
+//go:noescape
+func acosAVX2(dst, x []float32)
+
+//go:noescape
+func atanAVX2(dst, x []float32)
+
+//go:noescape
+func log1pAVX2(dst, x []float32)
+
+//go:noescape
+func sinhAVX2(dst, x []float32)
+
+//go:noescape
+func coshAVX2(dst, x []float32)
+
+//go:noescape
+func asinhAVX2(dst, x []float32)
+
+//go:noescape
+func acoshAVX2(dst, x []float32)
+
+//go:noescape
+func atanhAVX2(dst, x []float32)
+
+//go:noescape
+func expm1AVX2(dst, x []float32)
+
+//go:noescape
+func softsignAVX2(dst, x []float32)
 
 //go:noescape
 func reciprocalAVX2(dst, x []float32)
@@ -680,10 +804,28 @@ func binariesXorRowScalarAVX2(dst, x []float32, a float32)
 func binariesXorScalarRowAVX2(dst, x []float32, a float32)
 
 //go:noescape
+func binariesLeakRowsAVX2(dst, x, y []float32)
+
+//go:noescape
+func binariesLeakRowScalarAVX2(dst, x []float32, a float32)
+
+//go:noescape
+func binariesLeakScalarRowAVX2(dst, x []float32, a float32)
+
+//go:noescape
 func clampAVX2(dst, x []float32, a, b float32)
 
 //go:noescape
 func scaleShiftAVX2(dst, x []float32, a, b float32)
+
+//go:noescape
+func thresholdAVX2(dst, x []float32, a, b float32)
+
+//go:noescape
+func shrinkAVX2(dst, x []float32, a, b float32)
+
+//go:noescape
+func eluAVX2(dst, x []float32, a, b float32)
 
 //go:noescape
 func shiftScaleAVX2(dst, x []float32, a, b float32)
@@ -771,6 +913,9 @@ func fromInt32AVX2(dst []float32, x []int32)
 
 //go:noescape
 func quantizeAVX2(dst []byte, x []float32, scale, zero float32, flip uint32)
+
+//go:noescape
+func requantizeAVX2(dst []byte, sums, bias []int32, scales []float32, zero float32, flip uint32)
 
 //go:noescape
 func dequantizeAVX2(dst []float32, x []byte, scale, zero float32, flip uint32)
@@ -1007,6 +1152,9 @@ func collect2AVX512(dst, src []float32, pieces []Piece, rows, dstStride, srcStri
 func sumRowsAVX512(dst, src []float32, starts []int)
 
 //go:noescape
+func byteStencilAVX512(sums []int32, src []byte, weights []int32, taps []int, pixels, cols, step int)
+
+//go:noescape
 func stencilSumAVX512(dst, src, weights []float32, taps []int, rows, cols, srcStride int)
 
 //go:noescape
@@ -1077,6 +1225,42 @@ func sinAVX512(dst, x []float32)
 
 //go:noescape
 func cosAVX512(dst, x []float32)
+
+//go:noescape
+func tanAVX512(dst, x []float32)
+
+//go:noescape
+func asinAVX512(dst, x []float32)
+
+//go:noescape
+func acosAVX512(dst, x []float32)
+
+//go:noescape
+func atanAVX512(dst, x []float32)
+
+//go:noescape
+func log1pAVX512(dst, x []float32)
+
+//go:noescape
+func sinhAVX512(dst, x []float32)
+
+//go:noescape
+func coshAVX512(dst, x []float32)
+
+//go:noescape
+func asinhAVX512(dst, x []float32)
+
+//go:noescape
+func acoshAVX512(dst, x []float32)
+
+//go:noescape
+func atanhAVX512(dst, x []float32)
+
+//go:noescape
+func expm1AVX512(dst, x []float32)
+
+//go:noescape
+func softsignAVX512(dst, x []float32)
 
 //go:noescape
 func reciprocalAVX512(dst, x []float32)
@@ -1175,10 +1359,28 @@ func binariesXorRowScalarAVX512(dst, x []float32, a float32)
 func binariesXorScalarRowAVX512(dst, x []float32, a float32)
 
 //go:noescape
+func binariesLeakRowsAVX512(dst, x, y []float32)
+
+//go:noescape
+func binariesLeakRowScalarAVX512(dst, x []float32, a float32)
+
+//go:noescape
+func binariesLeakScalarRowAVX512(dst, x []float32, a float32)
+
+//go:noescape
 func clampAVX512(dst, x []float32, a, b float32)
 
 //go:noescape
 func scaleShiftAVX512(dst, x []float32, a, b float32)
+
+//go:noescape
+func thresholdAVX512(dst, x []float32, a, b float32)
+
+//go:noescape
+func shrinkAVX512(dst, x []float32, a, b float32)
+
+//go:noescape
+func eluAVX512(dst, x []float32, a, b float32)
 
 //go:noescape
 func shiftScaleAVX512(dst, x []float32, a, b float32)
@@ -1268,6 +1470,9 @@ func fromInt32AVX512(dst []float32, x []int32)
 func quantizeAVX512(dst []byte, x []float32, scale, zero float32, flip uint32)
 
 //go:noescape
+func requantizeAVX512(dst []byte, sums, bias []int32, scales []float32, zero float32, flip uint32)
+
+//go:noescape
 func dequantizeAVX512(dst []float32, x []byte, scale, zero float32, flip uint32)
 
 //go:noescape
@@ -1299,6 +1504,81 @@ func codeTiles8x1AVX512(t *Tile)
 
 //go:noescape
 func codeTiles8x2AVX512(t *Tile)
+
+//go:noescape
+func intTiles0AVXVNNI(t *Tile)
+
+//go:noescape
+func intTiles1AVXVNNI(t *Tile)
+
+//go:noescape
+func intTiles2AVXVNNI(t *Tile)
+
+//go:noescape
+func intTiles3AVXVNNI(t *Tile)
+
+//go:noescape
+func intTiles4AVXVNNI(t *Tile)
+
+//go:noescape
+func intTiles5AVXVNNI(t *Tile)
+
+//go:noescape
+func intTiles6AVXVNNI(t *Tile)
+
+//go:noescape
+func intTiles7AVXVNNI(t *Tile)
+
+//go:noescape
+func intTiles8AVXVNNI(t *Tile)
+
+//go:noescape
+func intTiles9AVXVNNI(t *Tile)
+
+//go:noescape
+func intTiles10AVXVNNI(t *Tile)
+
+//go:noescape
+func intTiles11AVXVNNI(t *Tile)
+
+//go:noescape
+func packIntsAVXVNNI(dst []int32, src []byte, srcStride int, flip uint32)
+
+//go:noescape
+func codeTiles4x0AVXVNNI(t *Tile)
+
+//go:noescape
+func codeTiles4x1AVXVNNI(t *Tile)
+
+//go:noescape
+func codeTiles4x2AVXVNNI(t *Tile)
+
+//go:noescape
+func codeTiles4x3AVXVNNI(t *Tile)
+
+//go:noescape
+func codeTiles4x4AVXVNNI(t *Tile)
+
+//go:noescape
+func codeTiles4x5AVXVNNI(t *Tile)
+
+//go:noescape
+func codeTiles8x0AVXVNNI(t *Tile)
+
+//go:noescape
+func codeTiles8x1AVXVNNI(t *Tile)
+
+//go:noescape
+func codeTiles8x2AVXVNNI(t *Tile)
+
+//go:noescape
+func codeTiles8x3AVXVNNI(t *Tile)
+
+//go:noescape
+func codeTiles8x4AVXVNNI(t *Tile)
+
+//go:noescape
+func codeTiles8x5AVXVNNI(t *Tile)
 
 //go:noescape
 func intTiles0VNNI(t *Tile)
@@ -1374,6 +1654,24 @@ func intTiles23VNNI(t *Tile)
 
 //go:noescape
 func packIntsVNNI(dst []int32, src []byte, srcStride int, flip uint32)
+
+//go:noescape
+func codeTiles2x0VNNI(t *Tile)
+
+//go:noescape
+func codeTiles2x1VNNI(t *Tile)
+
+//go:noescape
+func codeTiles2x2VNNI(t *Tile)
+
+//go:noescape
+func codeTiles2x3VNNI(t *Tile)
+
+//go:noescape
+func codeTiles2x4VNNI(t *Tile)
+
+//go:noescape
+func codeTiles2x5VNNI(t *Tile)
 
 //go:noescape
 func codeTiles4x0VNNI(t *Tile)

@@ -65,6 +65,18 @@ func (s *Set) useNEON() {
 	s.Abs = absNEON
 	s.Sin = sinNEON
 	s.Cos = cosNEON
+	s.Tan = tanNEON
+	s.Asin = asinNEON
+	s.Acos = acosNEON
+	s.Atan = atanNEON
+	s.Log1p = log1pNEON
+	s.Sinh = sinhNEON
+	s.Cosh = coshNEON
+	s.Asinh = asinhNEON
+	s.Acosh = acoshNEON
+	s.Atanh = atanhNEON
+	s.Expm1 = expm1NEON
+	s.Softsign = softsignNEON
 	s.Reciprocal = reciprocalNEON
 	s.Softplus = softplusNEON
 	s.RoundEven = roundEvenNEON
@@ -72,6 +84,9 @@ func (s *Set) useNEON() {
 	s.Ceil = ceilNEON
 	s.Clamp = clampNEON
 	s.ScaleShift = scaleShiftNEON
+	s.Threshold = thresholdNEON
+	s.Shrink = shrinkNEON
+	s.Elu = eluNEON
 	s.ShiftScale = shiftScaleNEON
 	s.Binaries[Add].RowScalar = binariesAddRowScalarNEON
 	s.Binaries[Add].ScalarRow = binariesAddScalarRowNEON
@@ -100,6 +115,9 @@ func (s *Set) useNEON() {
 	s.Binaries[Xor].RowScalar = binariesXorRowScalarNEON
 	s.Binaries[Xor].ScalarRow = binariesXorScalarRowNEON
 	s.Binaries[Xor].Rows = binariesXorRowsNEON
+	s.Binaries[Leak].RowScalar = binariesLeakRowScalarNEON
+	s.Binaries[Leak].ScalarRow = binariesLeakScalarRowNEON
+	s.Binaries[Leak].Rows = binariesLeakRowsNEON
 	s.Folds[Add].Row = foldsAddRowNEON
 	s.Folds[Min].Row = foldsMinRowNEON
 	s.Folds[Max].Row = foldsMaxRowNEON
@@ -291,6 +309,42 @@ func sinNEON(dst, x []float32)
 func cosNEON(dst, x []float32)
 
 //go:noescape
+func tanNEON(dst, x []float32)
+
+//go:noescape
+func asinNEON(dst, x []float32)
+
+//go:noescape
+func acosNEON(dst, x []float32)
+
+//go:noescape
+func atanNEON(dst, x []float32)
+
+//go:noescape
+func log1pNEON(dst, x []float32)
+
+//go:noescape
+func sinhNEON(dst, x []float32)
+
+//go:noescape
+func coshNEON(dst, x []float32)
+
+//go:noescape
+func asinhNEON(dst, x []float32)
+
+//go:noescape
+func acoshNEON(dst, x []float32)
+
+//go:noescape
+func atanhNEON(dst, x []float32)
+
+//go:noescape
+func expm1NEON(dst, x []float32)
+
+//go:noescape
+func softsignNEON(dst, x []float32)
+
+//go:noescape
 func reciprocalNEON(dst, x []float32)
 
 //go:noescape
@@ -310,6 +364,15 @@ func clampNEON(dst, x []float32, a, b float32)
 
 //go:noescape
 func scaleShiftNEON(dst, x []float32, a, b float32)
+
+//go:noescape
+func thresholdNEON(dst, x []float32, a, b float32)
+
+//go:noescape
+func shrinkNEON(dst, x []float32, a, b float32)
+
+//go:noescape
+func eluNEON(dst, x []float32, a, b float32)
 
 //go:noescape
 func shiftScaleNEON(dst, x []float32, a, b float32)
@@ -394,6 +457,15 @@ func binariesXorScalarRowNEON(dst, x []float32, a float32)
 
 //go:noescape
 func binariesXorRowsNEON(dst, x, y []float32)
+
+//go:noescape
+func binariesLeakRowScalarNEON(dst, x []float32, a float32)
+
+//go:noescape
+func binariesLeakScalarRowNEON(dst, x []float32, a float32)
+
+//go:noescape
+func binariesLeakRowsNEON(dst, x, y []float32)
 
 //go:noescape
 func foldsAddRowNEON(x []float32) float32

@@ -42,6 +42,11 @@ type Set struct {
 	PackInts func(dst []int32, src []byte, srcStride int, flip uint32)
 	// SubProducts sets dst to sums - a*x - b*y.
 	SubProducts func(dst, sums, x, y []int32, a, b int32)
+	// ByteStencil sets sums[p*cols+c] to the sum over t of weights[t*cols+c] * src[p*step+taps[t]+c]. The
+	// weights must fit in 16 bits, and cols be whole vectors.
+	ByteStencil func(sums []int32, src []byte, weights []int32, taps []int, pixels, cols, step int)
+	// Requantize is Quantize of (sum + bias) * scale, for rows of sums as long as scales, which are whole vectors.
+	Requantize func(dst []byte, sums, bias []int32, scales []float32, zero float32, flip uint32)
 
 	collect1, collect2 func(dst, src []float32, pieces []Piece, rows, dstStride, srcStride int)
 	// StencilSum sets dst[r*cols+c] to the sum over t of weights[t] *
@@ -55,16 +60,23 @@ type Set struct {
 
 	// Transposers is indexed by the base-2 logarithm of the element size.
 	Transposers [4]Transposer
+	// FewBytes is for bytes in fewer rows than Transposers[0] takes.
+	FewBytes Transposer
 
 	Exp, Log, Erf, Tanh, Sigmoid, Gelu, GeluTanh func(dst, x []float32)
 	Softplus, Floor, Ceil, RoundEven             func(dst, x []float32)
 	Sqrt, Reciprocal, Neg, Abs                   func(dst, x []float32)
-	// Sin and Cos may copy an element of large magnitude instead of computing it.
-	Sin, Cos func(dst, x []float32)
+	Asin, Acos, Atan, Expm1, Log1p, Softsign     func(dst, x []float32)
+	Sinh, Cosh, Asinh, Acosh, Atanh              func(dst, x []float32)
+	// Sin, Cos and Tan may give anything for a magnitude of LargeAngle or more.
+	Sin, Cos, Tan func(dst, x []float32)
+	// Threshold is x where that is over a, and elsewhere b. Shrink is x+b under -a, x-b over a, and 0 between.
+	// Elu is a * (exp(x/b) - 1) where x is negative, and elsewhere x.
+	Threshold, Shrink, Elu func(dst, x []float32, a, b float32)
 	// Clamp limits x to [a, b], ScaleShift is x*a + b, and ShiftScale (x-a) * b.
 	Clamp, ScaleShift, ShiftScale func(dst, x []float32, a, b float32)
 	Fill                          func(dst []float32, a float32)
-	Binaries                      [Xor + 1]Binary
+	Binaries                      [Leak + 1]Binary
 
 	// Select sets dst to x where the condition is not zero, and elsewhere to y. Compare sets dst to
 	// whether x has a relation to y. Both take whole vectors only, and an operand
@@ -113,7 +125,11 @@ const (
 	And
 	Or
 	Xor
+	Leak // x, or x*y if x is negative
 )
+
+// LargeAngle is where three floats no longer hold enough digits of π.
+const LargeAngle = 1 << 15
 
 // The relations that index Set.Compare.
 const (
@@ -150,7 +166,7 @@ type Transposer struct {
 func (s *Set) PanelWidth() int { return s.Lanes * s.TileVectors }
 
 // Best returns the widest set that the processor runs. The environment variable
-// ONNXSPLIT_SIMD (portable, neon, avx2 or avx512) caps the choice.
+// ONNXSPLIT_SIMD (portable, neon, avx2, avxvnni or avx512) caps the choice.
 func Best() Set {
 	sets := Available()
 	for _, s := range slices.Backward(sets) {

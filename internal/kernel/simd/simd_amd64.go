@@ -18,6 +18,11 @@ func accelerated() []Set {
 	s := Set{Name: "avx2"}
 	s.useAVX2()
 	sets := []Set{s}
+	if narrow := s; x.HasAVXVNNI {
+		narrow.Name = "avxvnni"
+		narrow.useAVXVNNI()
+		sets = append(sets, narrow)
+	}
 	if x.HasAVX512F && x.HasAVX512BW && x.HasAVX512DQ && x.HasAVX512VL {
 		s.Name = "avx512"
 		s.useAVX512()

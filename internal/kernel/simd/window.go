@@ -60,6 +60,19 @@ func stencilMax(dst, src, _ []float32, taps []int, rows, cols, srcStride int) {
 	}
 }
 
+func byteStencil(sums []int32, src []byte, weights []int32, taps []int, pixels, cols, step int) {
+	for p := range pixels {
+		row := sums[p*cols:][:cols]
+		clear(row)
+		for t, tap := range taps {
+			x := src[p*step+tap:][:cols]
+			for c, w := range weights[t*cols:][:cols] {
+				row[c] += w * int32(x[c])
+			}
+		}
+	}
+}
+
 // A Descent computes one vector of columns of a depthwise convolution, from the top down, so that each
 // input row is loaded once for all the windows that it is in. Distances are in bytes.
 type Descent struct {

@@ -79,7 +79,7 @@ func (p projection) apply(c *op.Call, expert int, x *tensor.Tensor) *tensor.Tens
 	}
 	y := c.NewTensor(tensor.Float32, x.Shape()[0], n)
 	b := codedMatrix{codes: of(p.weights), scales: of(p.scales), zeros: zeros}
-	if areReused(c, p.weights, p.scales, p.zeros) {
+	if c.AreReused(p.weights, p.scales, p.zeros) {
 		packed, _ := p.packed.LoadOrStore(expert, new(packedCodes))
 		b.packed = packed.(*packedCodes)
 	}

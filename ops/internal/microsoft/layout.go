@@ -5,6 +5,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
+	"github.com/onnxsplit/onnxsplit/ops/internal/standard"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -25,7 +26,11 @@ func eitherLayout(record op.Record, pictures ...int) op.Record {
 		}
 		core := op.MicrosoftCore(record.Name)
 		core.Attrs = ir.Attrs("channels_last", 0)
-		return channelsLast(n, core, pictures...)
+		r := channelsLast(n, core, pictures...)
+		if record.Name == "QLinearConv" { // whose kernel prefers that layout
+			r.Run = standard.QLinearConvKernel(n, true)
+		}
+		return r
 	}
 	return record
 }

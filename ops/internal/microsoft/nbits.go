@@ -152,15 +152,10 @@ func codeAt(packed []byte, bits, i int) byte {
 	return packed[i*bits>>3] >> (i * bits & 7) & (1<<bits - 1)
 }
 
-// areReused reports whether all that are given of some inputs will be the same in many calls.
-func areReused(c *op.Call, inputs ...int) bool {
-	return !slices.ContainsFunc(inputs, func(i int) bool { return c.Has(i) && !c.IsReused(i) })
-}
-
 func (w *blockCodes) run(c *op.Call, packed *packedCodes) {
 	out := c.NewTensor(tensor.Float32, c.OutShape(0)...)
 	b := codedMatrix{codes: c.In(nbitsCodes), scales: c.In(nbitsScales), zeros: c.In(nbitsZeros)}
-	if areReused(c, nbitsCodes, nbitsScales, nbitsZeros) {
+	if c.AreReused(nbitsCodes, nbitsScales, nbitsZeros) {
 		b.packed = packed
 	}
 	if b.codes.Len() == 0 {

@@ -2,6 +2,7 @@ package op
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -17,6 +18,11 @@ func (c *Call) Wants(i int) bool { return c.Bound.Node.Output(i) != nil }
 
 // IsReused reports whether an input will be the same in many calls.
 func (c *Call) IsReused(i int) bool { return i < len(c.Reused) && c.Reused[i] }
+
+// AreReused reports whether all that are given of some inputs are.
+func (c *Call) AreReused(inputs ...int) bool {
+	return !slices.ContainsFunc(inputs, func(i int) bool { return c.Has(i) && !c.IsReused(i) })
+}
 
 // In returns an input that is a tensor, or nil if it is omitted.
 func (c *Call) In(i int) *tensor.Tensor {

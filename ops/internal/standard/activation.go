@@ -2,7 +2,6 @@ package standard
 
 import (
 	"math"
-	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -16,7 +15,7 @@ func init() {
 		unary("Relu", 1, rectifier).AsEpilogue().With(op.KeepsLevel|op.NonNegative|op.Clamps|op.Kinks),
 		unary("Sigmoid", 1, Logistic).With(op.NonNegative|op.Bends|op.Saturates),
 		unary("Softplus", 1, Function{exact: softplus, fast: kernel.Softplus}).With(op.Bends),
-		unary("Softsign", 1, Function{exact: softsign}),
+		unary("Softsign", 1, softsign),
 		unary("Mish", 18, gated(softTanh)).Taking(op.ResultCopy).With(op.Bends),
 		unary("HardSwish", 14, gated(hardSigmoid(1.0/6, 0.5))).Taking(op.ResultCopy).With(op.Bends),
 		tunable("HardSigmoid", 1, func(n op.Node) Function { return hardSigmoid(n.Float("alpha", 0.2), n.Float("beta", 0.5)) }).With(op.Bends),
@@ -32,10 +31,7 @@ func init() {
 			return exponentialUnit(n.Float("gamma", 1.05070102214813232421875), n.Float("alpha", 1.67326319217681884765625), 1)
 		}).With(op.Bends),
 		tunable("ThresholdedRelu", 10, func(n op.Node) Function { return thresholdedRelu(n.Float("alpha", 1)) }).With(op.Kinks).Bounded("alpha"),
-		tunable("Shrink", 9, func(n op.Node) Function {
-			bias, limit := float64(n.Float("bias", 0)), float64(n.Float("lambd", 0.5))
-			return Function{exact: func(x float64) float64 { return op.Either(x < -limit, x+bias, op.Either(x > limit, x-bias, 0)) }}
-		}).InHalf().With(op.Kinks).Bounded("lambd"),
+		tunable("Shrink", 9, shrinkOf).InHalf().With(op.Kinks).Bounded("lambd"),
 		gatedUnit("SwiGLU", 28, swishOf).Taking(op.ResultCopy),
 		gatedUnit("GeGLU", 29, geluOf).Taking(op.ResultCopy),
 		op.Record{Name: "Dropout", Since: 1, Revised: []int{10}, Inputs: 1, Draws: mayDrop, Bind: bindDropout}.Taking(op.PerElement(0, 1)).With(op.KeepsRank),
@@ -52,6 +48,7 @@ var (
 		kernel.Softplus(dst, x)
 		kernel.Tanh(dst, dst)
 	}}
+	softsign = Function{exact: func(x float64) float64 { return x / (1 + math.Abs(x)) }, fast: kernel.Softsign}
 	Gelu     = Function{exact: func(x float64) float64 { return x * math.Erfc(-x/math.Sqrt2) / 2 }, fast: kernel.Gelu}
 	GeluTanh = Function{fast: kernel.GeluTanh, exact: func(x float64) float64 {
 		return x * (1 + math.Tanh(math.Sqrt2/math.SqrtPi*(x+0.044715*x*x*x))) / 2
@@ -86,10 +83,21 @@ func gatedUnit(name string, since int, decode func(n op.Node) Function) op.Recor
 
 func softplus(x float64) float64 { return max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))) }
 
-func softsign(x float64) float64 { return x / (1 + math.Abs(x)) }
-
 func thresholdedRelu(alpha float32) Function {
-	return Function{exact: func(x float64) float64 { return op.Either(x > float64(alpha), x, 0) }}
+	return Function{
+		exact: func(x float64) float64 { return op.Either(x > float64(alpha), x, 0) },
+		fast:  func(dst, x []float32) { kernel.Threshold(dst, x, alpha, 0) },
+	}
+}
+
+func shrinkOf(n op.Node) Function {
+	bias, limit := n.Float("bias", 0), n.Float("lambd", 0.5)
+	return Function{
+		exact: func(x float64) float64 {
+			return op.Either(x < -float64(limit), x+float64(bias), op.Either(x > float64(limit), x-float64(bias), 0))
+		},
+		fast: func(dst, x []float32) { kernel.Shrink(dst, x, limit, bias) },
+	}
 }
 
 func hardSigmoid(alpha, beta float32) Function {
@@ -124,14 +132,10 @@ func Swish(alpha float32) Function {
 }
 
 func leakyRelu(alpha float32) Function {
-	f := Function{exact: func(x float64) float64 { return op.Either(x < 0, float64(alpha)*x, x) }}
-	if alpha > 0 && alpha <= 1 {
-		f.fast = func(dst, x []float32) {
-			kernel.Mul.RowScalar(dst, x, alpha)
-			kernel.Max.Rows(dst, dst, x)
-		}
+	return Function{
+		exact: func(x float64) float64 { return op.Either(x < 0, float64(alpha)*x, x) },
+		fast:  func(dst, x []float32) { kernel.Leak.RowScalar(dst, x, alpha) },
 	}
-	return f
 }
 
 // exponentialUnit returns scale times: x if that is positive, else alpha * (e^(x/width) - 1).
@@ -141,23 +145,10 @@ func exponentialUnit(scale, alpha, width float32) Function {
 			return float64(scale) * (max(x, 0) + float64(alpha)*math.Expm1(min(x, 0)/float64(width)))
 		},
 		fast: func(dst, x []float32) {
-			kernel.Min.RowScalar(dst, x, 0)
-			kernel.Div.RowScalar(dst, dst, width)
-			kernel.Exp(dst, dst)
-			kernel.ScaleShift(dst, dst, alpha, -alpha)
-			addPositive(dst, x)
-			kernel.Mul.RowScalar(dst, dst, scale)
+			if kernel.Elu(dst, x, alpha, width); scale != 1 {
+				kernel.Mul.RowScalar(dst, dst, scale)
+			}
 		},
-	}
-}
-
-// addPositive adds max(x, 0) to dst. A branch on the sign would be mispredicted half the time.
-func addPositive(dst, x []float32) {
-	positive := make([]float32, min(len(dst), 512))
-	for part := range slices.Chunk(dst, cap(positive)) {
-		kernel.Relu(positive[:len(part)], x)
-		kernel.Add.Rows(part, part, positive)
-		x = x[len(part):]
 	}
 }
 

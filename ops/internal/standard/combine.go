@@ -33,7 +33,7 @@ const (
 
 // vectorised are the operations that have a float32 kernel.
 var vectorised = [...]kernel.Binary{
-	Plus: kernel.Add, Minus: kernel.Sub, Times: kernel.Mul, over: kernel.Div, larger: kernel.Max, smaller: kernel.Min,
+	Plus: kernel.Add, Minus: kernel.Sub, Times: kernel.Mul, over: kernel.Div, larger: kernel.Max, smaller: kernel.Min, leak: kernel.Leak,
 }
 
 // bitwise are those that have a kernel for bytes.
@@ -56,16 +56,9 @@ func Update(c *op.Call, x *tensor.Tensor, o operation, y *tensor.Tensor) *tensor
 // combineInto fills out with x o y and returns it.
 func combineInto(c *op.Call, out, x *tensor.Tensor, o operation, y *tensor.Tensor) *tensor.Tensor {
 	op.MustMatch(x.DType(), y.DType())
-	switch {
-	case x.DType() == tensor.Float32 && int(o) < len(vectorised):
+	if x.DType() == tensor.Float32 && int(o) < len(vectorised) {
 		op.Zip(c, out, x, y, func(dst []float32, x, y op.Lane[float32]) { VectorRow(vectorised[o], dst, x, y) })
-	case x.DType() == tensor.Float32 && o == leak && x.Len() == out.Len():
-		op.Zip(c, out, x, y, func(dst []float32, x, y op.Lane[float32]) {
-			kernel.Min.RowScalar(dst, x.Data, 0)
-			VectorRow(kernel.Mul, dst, op.Lane[float32]{Data: dst, Step: 1}, y)
-			addPositive(dst, x.Data)
-		})
-	default:
+	} else {
 		loopsOf(x).combine(c, o, out, x, y)
 	}
 	return out

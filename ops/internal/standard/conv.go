@@ -100,7 +100,7 @@ func bindConv(n op.Node) op.Rules {
 			op.Failf("its bias %v does not suit %d channels", bias, shape[1])
 		}
 		if x.DType() != tensor.Float32 {
-			weights, columns := asProduct(c, v, op.ScalarLike(x, 0))
+			weights, columns := asProduct(c, v)
 			out := Multiply(c, Product{Alpha: 1}, weights, columns).Reshape(shape...)
 			c.SetOut(0, Update(c, out, Plus, op.FromAxis(bias, out, 1)))
 			return
@@ -118,13 +118,13 @@ func bindConv(n op.Node) op.Rules {
 }
 
 // asProduct returns the matrices whose product is the node's convolution: the weights of each
-// group, and a column for each window, in which fill stands for padding.
-func asProduct(c *op.Call, v convolution, fill *tensor.Tensor) (weights, columns *tensor.Tensor) {
+// group, and a column for each window.
+func asProduct(c *op.Call, v convolution) (weights, columns *tensor.Tensor) {
 	x, w, shape := c.In(0), c.In(v.weight), c.OutShape(0)
 	taps, in, out := tapsOf(v.axes(x, w.Shape()[2:]))
 	planes, depth := shape[0]*x.Shape()[1], tensor.Count(w.Shape()[1:])
 	columns = c.NewTensor(x.DType(), shape[0], v.groups, depth, out)
-	c.Expand(columns, fill)
+	clear(columns.Bytes())
 	inPlanes := func(v strided.View, offset, stride int) strided.View {
 		return strided.View{Offset: v.Offset + offset, Dims: slices.Concat([]int{planes}, v.Dims), Strides: slices.Concat([]int{stride}, v.Strides)}
 	}

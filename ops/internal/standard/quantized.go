@@ -17,14 +17,11 @@ func init() {
 			With(op.Product),
 		op.Record{Name: "ConvInteger", Since: 10, Inputs: 2, Bind: func(n op.Node) op.Rules {
 			v := convolutionOf(n, 1, 3)
-			return v.rules(int32Type, func(c *op.Call) { c.SetOut(0, convolveBytes(c, v, c.In(2), c.In(3))) }).Taking(v.integerScratch)
+			return v.rules(int32Type, v.onBytes(2, 3, false)).Taking(v.integerScratch)
 		}}.With(op.Convolution),
 		op.Record{Name: "QLinearConv", Since: 10, Inputs: 8, Bind: func(n op.Node) op.Rules {
-			v := convolutionOf(n, 3, 4, 5, 8)
-			return v.rules(qLinearType, func(c *op.Call) {
-				sums := convolveBytes(c, v, c.In(2), c.In(5))
-				requantize(c, Update(c, sums, Plus, op.FromAxis(c.In(8), sums, 1)), c.In(1).Reshape(), op.FromAxis(c.In(4), sums, 1))
-			}).Taking(v.quantizedScratch)
+			v := qLinearConvOf(n)
+			return v.rules(qLinearType, QLinearConvKernel(n, false)).Taking(v.quantizedScratch)
 		}}.With(op.Convolution),
 	)
 }
@@ -87,7 +84,8 @@ func qLinearMatMulRules() op.Rules {
 		if b.Rank() == 1 { // the scales of the rows expect an axis of columns
 			sums = sums.Reshape(append(slices.Clone(sums.Shape()), 1)...)
 		}
-		requantize(c, sums, perRow(c.In(1)), c.In(4))
+		steps := Update(c, c.Convert(sums, tensor.Float32), Times, multiplierOf(c, perRow(c.In(1)), c.In(4)))
+		Quantize(c, c.Out(0), steps, tensor.Scalar[float32](1), c.In(7).Reshape(), true)
 	})
 }
 
@@ -99,13 +97,9 @@ func perRow(t *tensor.Tensor) *tensor.Tensor {
 	return t
 }
 
-// requantize makes the output of a QLinear operator from its integer sums.
-func requantize(c *op.Call, sums, aScale, bScale *tensor.Tensor) {
-	multiplier := Update(c, Combine(c, c.Widened(aScale), Times, c.Widened(bScale)), over, c.Widened(c.In(6)).Reshape())
-	if multiplier.Len() == 1 {
-		multiplier = multiplier.Reshape()
-	}
-	Quantize(c, c.Out(0), Update(c, c.Convert(sums, tensor.Float32), Times, multiplier), tensor.Scalar[float32](1), c.In(7).Reshape(), true)
+// multiplierOf returns what takes the sums of a QLinear operator to steps of its result.
+func multiplierOf(c *op.Call, aScale, bScale *tensor.Tensor) *tensor.Tensor {
+	return OrScalar(Update(c, Combine(c, c.Widened(aScale), Times, c.Widened(bScale)), over, c.Widened(c.In(6)).Reshape()))
 }
 
 // MultiplyBytes returns (a - aZero) * (b - bZero). A zero point may be omitted; otherwise it
@@ -120,10 +114,7 @@ func MultiplyBytes(c *op.Call, p Product, a, b, aZero, bZero *tensor.Tensor) *te
 	s.out = c.NewTensor(op.Either(scaled != nil, tensor.Float32, tensor.Int32), s.shape...)
 	// spread gives each product of the batch its own zero points, unless there is just one.
 	spread := func(zero, operand *tensor.Tensor, rows, columns int) *tensor.Tensor {
-		if dtype := operand.DType(); !dtype.IsInt() || dtype.Bits() != 8 || zero != nil && zero.DType() != dtype {
-			op.Failf("it needs operands of int8 or uint8, with zero points of their type")
-		}
-		if zero == nil {
+		if mustBeBytes(operand, zero); zero == nil {
 			return tensor.New(operand.DType(), 0)
 		} else if zero.Len() == 1 {
 			return zero
@@ -172,14 +163,53 @@ func zeroPoints[Q kernel.Byte](all *tensor.Tensor, product, each int) []Q {
 	return tensor.Data[Q](all)[product*each:][:each]
 }
 
-// convolveBytes returns the sums of an integer convolution, whose padding is the zero point.
-func convolveBytes(c *op.Call, v convolution, xZero, wZero *tensor.Tensor) *tensor.Tensor {
-	if xZero == nil {
-		xZero = op.ScalarLike(c.In(0), 0)
+func mustBeBytes(codes, zero *tensor.Tensor) {
+	if dtype := codes.DType(); !dtype.IsInt() || dtype.Bits() != 8 || zero != nil && zero.DType() != dtype {
+		op.Failf("it needs operands of int8 or uint8, with zero points of their type")
 	}
-	weights, columns := asProduct(c, v, xZero.Reshape())
-	if wZero != nil && wZero.Len() > 1 {
-		wZero = wZero.Reshape(v.groups, weights.Shape()[1], 1)
+}
+
+func qLinearConvOf(n op.Node) convolution { return convolutionOf(n, 3, 4, 5, 8) }
+
+// QLinearConvKernel returns that of such a node, whose pictures may have their channels last.
+func QLinearConvKernel(n op.Node, channelsLast bool) func(c *op.Call) {
+	return qLinearConvOf(n).onBytes(2, 5, channelsLast)
+}
+
+// onBytes returns the kernel of ConvInteger or QLinearConv, from the inputs that hold its zero points. The padding
+// is the zero point.
+func (v convolution) onBytes(xZero, wZero int, channelsLast bool) func(c *op.Call) {
+	kept := new(kernel.KeptIntWeights)
+	return func(c *op.Call) {
+		x, w, out := c.In(0), c.In(v.weight), c.Out(0)
+		shape, channels := x.Shape(), w.Shape()[0]
+		if last := len(shape) - 1; channelsLast {
+			shape = slices.Concat(shape[:1], shape[last:], shape[1:last])
+		}
+		oneOr := func(count int, t *tensor.Tensor) *tensor.Tensor {
+			if t != nil && t.Len() != 1 && t.Len() != count {
+				op.Failf("its scales, zero points and bias must have one element, or those of the weight %d, unlike %v", channels, t)
+			}
+			return t
+		}
+		bytesOf := func(codes *tensor.Tensor, zero, count int) kernel.Bytes {
+			b := kernel.Bytes{Data: codes.Bytes(), Signed: codes.DType().IsSigned()}
+			if mustBeBytes(codes, c.In(zero)); c.Has(zero) {
+				b.Zeros = oneOr(count, c.In(zero)).Bytes()
+			}
+			return b
+		}
+		conv := kernel.IntConv{
+			Batch: shape[0], InChannels: shape[1], OutChannels: channels, Groups: v.groups, ChannelsLast: channelsLast,
+			Axes: v.axes(x.Reshape(shape...), w.Shape()[2:]), X: bytesOf(x, xZero, 1), W: bytesOf(w, wZero, channels),
+			Kept: op.Either(c.AreReused(v.weight, wZero), kept, nil),
+		}
+		if v.weight == 1 {
+			conv.Sums = tensor.Data[int32](out)
+		} else {
+			conv.Y, conv.Bias = bytesOf(out, 7, 1), op.Elements[int32](c, oneOr(channels, c.In(8)))
+			conv.Scales = op.Floats(multiplierOf(c, c.In(1).Reshape(), oneOr(channels, c.In(4))))
+		}
+		conv.Run(c.Pool)
 	}
-	return MultiplyBytes(c, Product{}, weights, columns, wZero, xZero).Reshape(c.OutShape(0)...)
 }

@@ -120,7 +120,7 @@ func gateFunctions(n op.Node, names []string) []Function {
 		case "elu":
 			*f = exponentialUnit(1, next(&alphas, 1), 1)
 		case "softsign":
-			f.exact = softsign
+			*f = softsign
 		case "softplus":
 			f.exact = softplus
 		default:

@@ -93,7 +93,10 @@ func (g *generator) codeTiles(vnni bool) {
 	if vnni {
 		rows = tileRows
 	}
-	for _, bits := range []int{4, 8} {
+	for _, bits := range []int{2, 4, 8} {
+		if bits == 2 && (!vnni || !g.wide) { // a word's codes would meet two vectors of A
+			continue
+		}
 		g.set(fmt.Sprintf("CodeTiles[%d]", bits), fmt.Sprintf("make([]func(*Tile), %d)", rows))
 		for i := range rows {
 			g.routine(fmt.Sprintf("CodeTiles[%d][%d]", bits, i), "(t *Tile)", func() {
@@ -106,7 +109,10 @@ func (g *generator) codeTiles(vnni bool) {
 
 func (t *tile) multiplyCodes(bits int, vnni bool) {
 	t.start()
-	scales, low := t.move(t.field("Scales")), t.bits(0x0f0f0f0f)
+	scales, low := t.move(t.field("Scales")), Op(t.repeated(0x01010101*(1<<min(bits, 4)-1)))
+	if t.wide || !vnni { // there is a register for it
+		low = t.load(low, nil)
+	}
 	word := func() { t.wordInHalves(bits, low) }
 	if vnni {
 		word = func() { t.wordAtOnce(bits, low) }
@@ -162,29 +168,29 @@ func (t *tile) addBlock(scales scalar) {
 	t.ADDQ(U32(t.vectors*t.bytes()), scales)
 }
 
-// halves returns the low or the high four bits of each byte of a row of words.
-func (t *tile) halves(high bool, low vector) (codes []vector) {
+// fields returns some bits of each byte of a row of words: those that low has, after a shift.
+func (t *tile) fields(shift int, low Op) (codes []vector) {
 	for j := range t.vectors {
 		v := t.load(Mem{Base: t.b, Disp: j * t.bytes()}, nil)
-		if high {
-			v = t.apply(t.VPSRLD, v, U8(4))
+		if shift > 0 {
+			v = t.apply(t.VPSRLD, v, U8(shift))
 		}
-		codes = append(codes, t.and(v, low))
+		codes = append(codes, t.apply(t.VANDPS, v, low))
 	}
 	return codes
 }
 
-func (t *tile) wordAtOnce(bits int, low vector) {
-	for half := range 8 / bits {
+func (t *tile) wordAtOnce(bits int, low Op) {
+	for part := range 8 / bits {
 		var codes []vector
-		if bits == 4 {
-			codes = t.halves(half == 1, low)
+		if bits < 8 {
+			codes = t.fields(part*bits, low)
 		}
 		for j := len(codes); j < t.vectors; j++ {
 			codes = append(codes, t.load(Mem{Base: t.b, Disp: j * t.bytes()}, nil))
 		}
 		for i := range t.rows {
-			a := t.broadcast(t.inRow(i, 4*half))
+			a := t.broadcast(t.inRow(i, 4*part))
 			for j, sum := range t.sums[i] {
 				t.VPDPBUSD(a, codes[j], sum)
 			}
@@ -193,15 +199,8 @@ func (t *tile) wordAtOnce(bits int, low vector) {
 }
 
 // wordInHalves takes a byte as two codes of four bits, whose products cannot saturate.
-func (t *tile) wordInHalves(bits int, low vector) {
-	repeated := func(word uint32) Mem {
-		words := make([]uint32, t.lanes)
-		for i := range words {
-			words[i] = word
-		}
-		return t.table(words...)
-	}
-	lows, highs := t.halves(false, low), t.halves(true, low)
+func (t *tile) wordInHalves(bits int, low Op) {
+	lows, highs := t.fields(0, low), t.fields(4, low)
 	for i := range t.rows {
 		first := t.broadcast(t.inRow(i, 0))
 		second := first
@@ -213,9 +212,9 @@ func (t *tile) wordInHalves(bits int, low vector) {
 			if bits == 4 {
 				x = t.apply(t.VPADDW, x, y)
 			} else {
-				t.VPADDD(t.apply(t.VPMADDWD, y, repeated(16<<16|16)), sum, sum)
+				t.VPADDD(t.apply(t.VPMADDWD, y, t.repeated(16<<16|16)), sum, sum)
 			}
-			t.VPADDD(t.apply(t.VPMADDWD, x, repeated(1<<16|1)), sum, sum)
+			t.VPADDD(t.apply(t.VPMADDWD, x, t.repeated(1<<16|1)), sum, sum)
 		}
 	}
 }

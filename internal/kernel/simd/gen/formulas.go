@@ -64,6 +64,10 @@ func (g formulas) unaries() []formula[func(x vector) vector] {
 		{"Gelu", g.gelu}, {"GeluTanh", g.geluTanh}, {"Sqrt", g.sqrt}, {"Neg", g.neg}, {"Abs", g.abs},
 		{"Sin", func(x vector) vector { return g.sine(x, false) }},
 		{"Cos", func(x vector) vector { return g.sine(x, true) }},
+		{"Tan", g.tan}, {"Asin", g.asin}, {"Acos", g.acos}, {"Atan", g.atan}, {"Log1p", g.log1p},
+		{"Sinh", g.sinh}, {"Cosh", g.cosh}, {"Asinh", g.asinh}, {"Acosh", g.acosh}, {"Atanh", g.atanh},
+		{"Expm1", func(x vector) vector { return g.or(g.expm1(x), g.sign(x)) }},
+		{"Softsign", func(x vector) vector { return g.div(x, g.add(g.abs(x), g.number(1))) }},
 		{"Reciprocal", func(x vector) vector { return g.div(g.number(1), x) }},
 		{"Softplus", func(x vector) vector { return g.logAdd(x, g.zero()) }},
 		{"RoundEven", func(x vector) vector { return g.round(x, toEven) }},
@@ -77,6 +81,7 @@ func (g formulas) binaries() []formula[func(a, b vector) vector] {
 		{"Binaries[Add]", g.add}, {"Binaries[Sub]", g.sub}, {"Binaries[Mul]", g.mul},
 		{"Binaries[Div]", g.div}, {"Binaries[Max]", g.max}, {"Binaries[Min]", g.min},
 		{"Binaries[And]", g.and}, {"Binaries[Or]", g.or}, {"Binaries[Xor]", g.xor},
+		{"Binaries[Leak]", func(x, y vector) vector { return g.choose(g.compare(x, less, g.zero()), g.mul(x, y), x) }},
 	}
 }
 
@@ -84,6 +89,15 @@ func (g formulas) ternaries() []formula[func(x, a, b vector) vector] {
 	return []formula[func(x, a, b vector) vector]{
 		{"Clamp", func(x, a, b vector) vector { return g.atMost(g.atLeast(x, a), b) }},
 		{"ScaleShift", g.fma},
+		{"Threshold", func(x, a, b vector) vector { return g.choose(g.compare(a, less, x), x, b) }},
+		{"Shrink", func(x, a, b vector) vector {
+			rest := g.choose(g.compare(a, less, x), g.sub(x, b), g.zero())
+			return g.choose(g.compare(x, less, g.neg(a)), g.add(x, b), rest)
+		}},
+		{"Elu", func(x, a, b vector) vector {
+			y := g.mul(g.expm1(g.div(x, b)), a)
+			return g.choose(g.compare(x, less, g.zero()), y, x)
+		}},
 		{"ShiftScale", func(x, a, b vector) vector { return g.mul(g.sub(x, a), b) }},
 	}
 }

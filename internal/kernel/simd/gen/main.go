@@ -6,6 +6,8 @@
 package main
 
 import (
+	"bytes"
+	"encoding/binary"
 	"fmt"
 	"go/format"
 	"go/token"
@@ -34,6 +36,10 @@ type isa struct {
 var (
 	avx2   = isa{"AVX2", 8, 2, false}
 	avx512 = isa{"AVX512", 16, 4, true}
+
+	// These only replace the products of bytes.
+	avxVNNI = isa{"AVXVNNI", 8, 2, false}
+	vnni    = isa{"VNNI", 16, 4, true}
 )
 
 // A generator emits one assembly file for amd64.
@@ -68,9 +74,9 @@ func main() {
 		emit(set, (*generator).products, (*generator).windows, (*generator).depthwise, (*generator).transposers,
 			(*generator).elementwise, (*generator).logic, (*generator).folds, (*generator).conversions, (*generator).codes)
 	}
-	vnni := avx512
-	vnni.name = "VNNI"
-	emit(vnni, func(g *generator) { g.intProducts(4) }, func(g *generator) { g.codeTiles(true) })
+	for _, set := range []isa{avxVNNI, vnni} {
+		emit(set, func(g *generator) { g.intProducts(4) }, func(g *generator) { g.codeTiles(true) })
+	}
 	amd64.save("routines_amd64.go")
 
 	g := newNeon(&arm64)
@@ -134,10 +140,21 @@ func (g *generator) assemble() []byte {
 	text, err := printer.NewGoAsm(printer.Config{Name: "gen"}).Print(file)
 	check(err)
 	// avo hands out 32 registers whatever the instruction set.
-	if !g.wide && upperRegisters.Match(text) {
-		log.Fatal("a routine needs more registers than AVX2 has")
+	if at := upperRegisters.FindIndex(text); !g.wide && at != nil {
+		log.Fatalf("%.40s needs more registers than AVX2 has", text[bytes.LastIndex(text[:at[0]], []byte("TEXT")):])
 	}
-	return text
+	return narrowDots.ReplaceAllFunc(text, encodeWithVEX)
+}
+
+var narrowDots = regexp.MustCompile(`VPDPBUSD +Y\d+, Y\d+, Y\d+`)
+
+// encodeWithVEX spells out such an instruction. Go's assembler knows only the encoding that needs AVX-512.
+func encodeWithVEX(instruction []byte) []byte {
+	var signed, unsigned, sum byte
+	_, err := fmt.Sscanf(string(instruction), "VPDPBUSD Y%d, Y%d, Y%d", &signed, &unsigned, &sum)
+	check(err)
+	prefix := []byte{0xc4, ^sum&8<<4 | ^signed&8<<2 | 0x42, ^unsigned&15<<3 | 0x05, 0x50} // VEX.256.66.0F38.W0 50
+	return fmt.Appendf(nil, "LONG $%#x; BYTE $%#x // %s", binary.LittleEndian.Uint32(prefix), 0xc0|sum&7<<3|signed&7, instruction)
 }
 
 // routine emits a function, and stores it in a field of Set.

@@ -184,16 +184,36 @@ func (g *generator) conversions() {
 	g.conversion("FromInt32", "(dst []float32, x []int32)", 4, 4, func(to, from Mem) {
 		g.store(to, g.apply(g.VCVTDQ2PS, g.load(from, nil)), nil)
 	})
-	g.conversion("Quantize", "(dst []byte, x []float32, scale, zero float32, flip uint32)", 1, 4, func(to, from Mem) {
-		zero := g.splat("zero")
-		q := g.apply(g.VMAXPS, g.div(g.load(from, nil), g.splat("scale")), g.neg(zero)) // also replaces NaN
-		q = g.apply(g.VCVTPS2DQ, g.atMost(q, g.sub(g.number(255), zero)))
-		g.storeNarrow(to, g.xor(g.apply(g.VPADDD, q, g.apply(g.VCVTPS2DQ, zero)), g.splat("flip")), 1)
+	g.routine("Quantize", "(dst []byte, x []float32, scale, zero float32, flip uint32)", func() {
+		dst, x, scale, store := g.base("dst"), g.base("x"), g.splat("scale"), g.codeStorer()
+		g.wholeVectors(g.length("dst"), 1, func(c cursor) { store(dst, c, g.div(g.read(c, x), scale)) })
+	})
+	g.routine("Requantize", "(dst []byte, sums, bias []int32, scales []float32, zero float32, flip uint32)", func() {
+		dst, sums, bias, scales, left, store := g.base("dst"), g.base("sums"), g.base("bias"), g.base("scales"), g.length("dst"), g.codeStorer()
+		g.while(left, 1, func() {
+			cols := g.wholeVectors(g.length("scales"), 1, func(c cursor) {
+				store(dst, c, g.mul(g.toFloats(g.addInts(g.read(c, sums), g.read(c, bias))), g.read(c, scales)))
+			})
+			g.ADDQ(cols, dst)
+			g.LEAQ(Mem{Base: sums, Index: cols, Scale: 4}, sums)
+			g.SUBQ(cols, left)
+			g.INCQ(left) // for the one that the loop takes off
+		})
 	})
 	g.conversion("Dequantize", "(dst []float32, x []byte, scale, zero float32, flip uint32)", 4, 1, func(to, from Mem) {
 		q := g.apply(g.VCVTDQ2PS, g.xor(g.apply(g.VPMOVZXBD, from), g.splat("flip")))
 		g.store(to, g.mul(g.sub(q, g.splat("zero")), g.splat("scale")), nil)
 	})
+}
+
+// codeStorer returns a function that rounds a vector to bytes, by the parameters zero and flip.
+func (g *generator) codeStorer() func(dst scalar, c cursor, x vector) {
+	zero := g.splat("zero")
+	least, most, whole, flip := g.neg(zero), g.sub(g.number(255), zero), g.toInts(zero), g.splat("flip")
+	return func(dst scalar, c cursor, x vector) {
+		q := g.toInts(g.atMost(g.apply(g.VMAXPS, x, least), most)) // the first also replaces NaN
+		g.storeNarrow(Mem{Base: dst, Index: c.index, Scale: 1}, g.xor(g.addInts(q, whole), flip), 1)
+	}
 }
 
 // toBFloat16 rounds each lane into its lower half.

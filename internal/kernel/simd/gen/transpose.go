@@ -13,7 +13,8 @@ func (g *generator) transposers() {
 	g.routine("Transposers[2].Edge", "(dst, src []byte, rows, cols, dstStride, srcStride int)", g.transposeEdge)
 	for log, width := range []int{1, 2, 4, 8} {
 		if width == 1 && !g.wide {
-			continue // needs 17 registers
+			g.fewBytes() // the other needs 17 registers
+			continue
 		}
 		rows, cols := g.bytes()/width, 16/width
 		if g.wide && width >= 4 {
@@ -39,6 +40,31 @@ func (g *generator) transposers() {
 			})
 		})
 	}
+}
+
+// fewBytes zips pairs of rows, and then transposes two squares of those 16-bit pairs, one in each lane.
+func (g *generator) fewBytes() {
+	const side = 16
+	g.set("FewBytes.Rows", side)
+	g.set("FewBytes.Cols", side)
+	g.routine("FewBytes.Strip", "(dst, src []byte, blocks, dstStride, srcStride int)", func() {
+		dst, src, dstStride, srcStride := g.base("dst"), g.base("src"), g.integer("dstStride"), g.integer("srcStride")
+		g.while(g.integer("blocks"), 1, func() {
+			from, pairs := g.move(src), make([]vector, side/2)
+			for i := range pairs {
+				upper, lower := g.apply(g.VPMOVZXBW, Mem{Base: from}), g.apply(g.VPMOVZXBW, Mem{Base: from, Index: srcStride, Scale: 1})
+				pairs[i] = g.or(upper, g.apply(g.VPSLLW, lower, U8(8)))
+				g.LEAQ(Mem{Base: from, Index: srcStride, Scale: 2}, from)
+			}
+			for _, v := range transposed(pairs, g.laneZipper(1)) {
+				g.VMOVDQU(v.AsX(), Mem{Base: dst})
+				g.VEXTRACTI128(U8(1), v, Mem{Base: dst, Index: dstStride, Scale: side / 2})
+				g.ADDQ(dstStride, dst)
+			}
+			g.LEAQ(Mem{Base: dst, Index: dstStride, Scale: side / 2}, dst)
+			g.ADDQ(U8(side), src)
+		})
+	})
 }
 
 func transposed(square []vector, zip func(a, b vector) []vector) []vector {

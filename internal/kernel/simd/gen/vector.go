@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -44,6 +45,11 @@ func (g *generator) table(words ...uint32) Mem {
 		}
 	}
 	return NewDataAddr(NewStaticSymbol("constants"), g.constants[key])
+}
+
+// repeated returns the address of a constant vector.
+func (g *generator) repeated(word uint32) Mem {
+	return g.table(slices.Repeat([]uint32{word}, g.lanes)...)
 }
 
 func (g *generator) perLane(value func(lane int) int) vector {

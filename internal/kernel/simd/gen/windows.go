@@ -9,6 +9,8 @@ func (g *generator) windows() {
 
 	g.routine("SumRows", "(dst, src []float32, starts []int)", g.sumRows)
 
+	g.routine("ByteStencil", "(sums []int32, src []byte, weights []int32, taps []int, pixels, cols, step int)", g.byteStencil)
+
 	const stencil = "(dst, src, weights []float32, taps []int, rows, cols, srcStride int)"
 	g.routine("StencilSum", stencil, func() {
 		g.stencil(0, func(acc, x vector, weight Mem) { g.addProduct(acc, g.broadcast(weight), x) })
@@ -105,6 +107,39 @@ func (g *generator) stencil(start float64, fold func(acc, x vector, weight Mem))
 			for range abreast {
 				g.ADDQ(srcStride, src)
 				g.ADDQ(dstStride, dst)
+			}
+		})
+	}
+}
+
+// byteStencil works on several pixels at once, which share each load of weights. The upper halves of those
+// meet zeros.
+func (g *generator) byteStencil() {
+	sums, src, step, row, pixels := g.base("sums"), g.base("src"), g.integer("step"), g.stride("cols"), g.integer("pixels")
+	for _, abreast := range []int{7, 4, 1} {
+		g.while(pixels, abreast, func() {
+			g.wholeVectors(g.integer("cols"), 1, func(c cursor) {
+				acc, tap, weights := g.starts(abreast, 0), g.base("taps"), g.base("weights")
+				g.while(g.length("taps"), 1, func() {
+					at, w := g.move(Mem{Base: tap}), g.read(c, weights)
+					g.ADDQ(src, at)
+					for _, acc := range acc {
+						x := g.apply(g.VPMOVZXBD, Mem{Base: at, Index: c.index, Scale: 1})
+						g.VPADDD(g.apply(g.VPMADDWD, x, w), acc, acc)
+						g.ADDQ(step, at)
+					}
+					g.ADDQ(U8(8), tap)
+					g.ADDQ(row, weights)
+				})
+				to := g.move(sums)
+				for _, acc := range acc {
+					g.write(c, to, acc)
+					g.ADDQ(row, to)
+				}
+			})
+			for range abreast {
+				g.ADDQ(step, src)
+				g.ADDQ(row, sums)
 			}
 		})
 	}
