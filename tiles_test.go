@@ -109,8 +109,8 @@ func TestEachOfSeveralModelsHasItsOwnTiles(t *testing.T) {
 }
 
 func TestASymbolWithTwoMeaningsIsNotCut(t *testing.T) {
-	model := onnxtext.MustParse(`g (float[None,None] x) => (float[None,None] y) { a = Tanh(x) y = Neg(a) }`, nil)
-	if _, m := splitInto(t, model, SplitOptions{Devices: 2, Dims: map[string]int{"None": 1024}}); tilesOf(t, m) != "whole" {
+	model := onnxtext.MustParse(`g (float[size,size] x) => (float[size,size] y) { a = Tanh(x) y = Neg(a) }`, nil)
+	if _, m := splitInto(t, model, SplitOptions{Devices: 2, Dims: map[string]int{"size": 1024}}); tilesOf(t, m) != "whole" {
 		t.Errorf("it became %s", tilesOf(t, m))
 	}
 }
