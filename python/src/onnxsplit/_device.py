@@ -145,7 +145,9 @@ class LocalDevice:
 
     def _add(self, stage: Stage, model: Path | bytes, options: Any) -> None:
         session = self._session(model, options)
-        self._loaded[stage.file] = _Loaded(session, names(stage.inputs), names(stage.outputs), can_bind(stage))
+        # A binding costs a small stage more than its work. In the host's memory, only bfloat16 outputs need one.
+        binds = can_bind(stage) and (self._has_memory or any(port.type == "bfloat16" for port in stage.outputs))
+        self._loaded[stage.file] = _Loaded(session, names(stage.inputs), names(stage.outputs), binds)
 
     def _session(self, model: Path | bytes, options: Any) -> Any:
         session = self._runtime.InferenceSession(
@@ -194,9 +196,12 @@ class LocalDevice:
         loaded: _Loaded = pinned or self._loaded[stage]
         options = options or self._run_options
         if not loaded.binds:
-            given = [(name, value) for name, value in zip(loaded.inputs, inputs) if value is not None]
-            feed = {name: _wrap(value) if _is_bfloat16(value) else value for name, value in given}
-            return list(loaded.session.run(loaded.outputs, feed, options))
+            feed = {
+                name: _wrap(value) if _is_bfloat16(value) else value
+                for name, value in zip(loaded.inputs, inputs)
+                if value is not None
+            }
+            return loaded.session.run(loaded.outputs, feed, options)  # type: ignore[no-any-return]
         binding = loaded.binding or loaded.session.io_binding()
         try:
             if loaded.pinned_inputs and self._has_memory:  # one that a node on the CPU reads is copied by binding it
@@ -214,7 +219,7 @@ class LocalDevice:
         return outputs
 
     def pin(self, stage: str, ports: Sequence[str], values: Sequence[Any]) -> Any:
-        whole, buffers = self._loaded[stage], dict(zip(ports, values))
+        whole, buffers = self._loaded[stage], dict(zip(ports, map(_wrap, values)))
         inputs, outputs = ([name for name in each if name not in buffers] for each in (whole.inputs, whole.outputs))
         binding, pinned = whole.session.io_binding(), {name: buffers[name] for name in whole.inputs if name in buffers}
         self._bind(binding, list(pinned), list(pinned.values()))
