@@ -12,6 +12,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -42,7 +43,7 @@ def write(case: TestCase, folder: Path) -> None:
 
 
 def main(cache: Path) -> None:
-    folder = cache / f"backend-tests-{onnx.__version__}"
+    folder = cache / f"backend-tests-{onnx.__version__}-{ml_dtypes.__version__}"
     if not folder.exists():
         draft = folder.with_name(folder.name + ".draft")
         shutil.rmtree(draft, ignore_errors=True)
