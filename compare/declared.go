@@ -119,13 +119,13 @@ func (s *sides) idleFailure(runner eval.Runner, given map[string]ops.Fact) error
 	}
 	feed, err := generate.Generator{Runner: runner, Graph: s.a, Ranges: s.options.Ranges}.Feed(given, generate.StyleOf(0))
 	if err != nil {
-		return nil
+		return nil //nolint:nilerr // it comes from the first graph, and says nothing against the second
 	}
 	_, failure := runner.Run(s.idle[1], feed)
 	for _, g := range []*ir.Graph{s.idle[0], s.a} {
 		if failure != nil && g != nil {
 			if _, err := runner.Run(g, feed); err != nil {
-				return nil
+				return nil //nolint:nilerr // the first graph fails too
 			}
 		}
 	}

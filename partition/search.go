@@ -62,7 +62,7 @@ func (s *search) offer(r *row, limit float64) {
 // count returns the plan of a placement, or nil if there is none. The error is a rule that it breaks.
 func (s *search) count(r *row, stageOf []int) (*found, error) {
 	if stageOf == nil || s.ctx.Err() != nil {
-		return nil, nil
+		return nil, nil //nolint:nilerr // a cancelled search breaks no rule, and its caller asks the context
 	}
 	f := &found{Plan: r.deal(s.planned, func(node int) int { return stageOf[r.blockOf[node]] }), row: r}
 	if err := cmp.Or(checkCuts(f.Plan, s.cuts), r.cost(f.Plan)); err != nil {

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import numpy_helper
 
-from bench.sweep.case import Case, floats, shares, whole
+from bench.sweep.case import Array, Case, floats, shares, whole
 
 FEATURES, CLASSES, DEPTH = 32, 4, 7
 INNER = 2**DEPTH - 1
@@ -45,7 +45,7 @@ def newer_forest(trees: int) -> dict[str, Any]:
         "nodes_falseleafs": 1 * last,
         "leaf_targetids": np.zeros(leaves, int),
     }
-    tensors = {
+    tensors: dict[str, Array] = {
         "nodes_splits": floats(len(node)) / 2,
         "nodes_modes": np.zeros(len(node), np.uint8),
         "leaf_weights": floats(leaves),

@@ -157,13 +157,14 @@ func spread[T any](dst, values []T) {
 // eachRow visits the outputs in runs along the last axis, with the place of their first tap.
 func (r *intConvRun) eachRow(image int, outputs span, visit func(done, n, first, step int)) {
 	last := len(r.Axes) - 1
-	for at, n := outputs.lo, 0; at < outputs.hi; at += n {
+	for at := outputs.lo; at < outputs.hi; {
 		first, rest := image*r.pixels.size, at
 		for d, a := range slices.Backward(r.Axes) {
 			first, rest = first+(rest%a.Out*a.Stride+max(-a.PadBegin, 0))*r.pixels.strides[d], rest/a.Out
 		}
-		n = min(r.Axes[last].Out-at%r.Axes[last].Out, outputs.hi-at)
+		n := min(r.Axes[last].Out-at%r.Axes[last].Out, outputs.hi-at)
 		visit(at-outputs.lo, n, first, r.Axes[last].Stride*r.InChannels)
+		at += n
 	}
 }
 
@@ -254,14 +255,15 @@ func (c *IntConv) pixels(pool *parallel.Pool) paddedPixels {
 	}
 	plain, memory := Borrow[byte](c.Batch*in*channels + widestVector)
 	pool.For(c.Batch*in, max(grainFor(channels/4), cacheLine), func(lo, hi int) {
-		for n := 0; lo < hi; lo += n {
-			n = min(hi-lo, in-lo%in)
+		for lo < hi {
+			n := min(hi-lo, in-lo%in)
 			if part := plain[lo*channels:][:n*channels]; c.ChannelsLast || channels <= 1 {
 				copy(part, c.X.Data[lo*channels:][:len(part)])
 			} else {
 				transpose(part, c.X.Data[lo/in*in*channels+lo%in:], 1, channels, n, channels, in)
 			}
 			flipBytes(plain[lo*channels:][:n*channels], c.X.flip())
+			lo += n
 		}
 	})
 	if p.data, p.memory = plain, memory; p.size == in*channels {

@@ -40,14 +40,15 @@ func transpose[T Number](dst, src []T, width, rows, cols, dstStride, srcStride i
 		if doneRows, doneCols = rows&^(t.Rows-1), cols&^(t.Cols-1); t.Edge == nil { // the last blocks overlap others
 			doneRows, doneCols = rows, cols
 		}
-		for c, blocks := 0, 0; c < doneCols; c += blocks * t.Cols {
+		for c := 0; c < doneCols; {
 			c = min(c, cols-t.Cols)
-			blocks = min(transposeSpan, doneCols-c) / t.Cols
+			blocks := min(transposeSpan, doneCols-c) / t.Cols
 			for r := 0; r < doneRows; r += t.Rows {
 				r = min(r, rows-t.Rows)
 				to, from := recast.Slice[byte](dst[c*dstStride+r:]), recast.Slice[byte](src[r*srcStride+c:])
 				t.Strip(to, from, blocks, dstStride*width, srcStride*width)
 			}
+			c += blocks * t.Cols
 		}
 	}
 	for _, rest := range [2][2]span{{{0, doneRows}, {doneCols, cols}}, {{doneRows, rows}, {0, cols}}} {

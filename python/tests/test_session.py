@@ -84,7 +84,7 @@ def split(attention, cut=False, context=12, **options):
 
 
 def buffers(session):
-    return {name: held.value.data_ptr() for name, held in session._held.items()}
+    return {name: _device._wrap(held.value).data_ptr() for name, held in session._held.items()}
 
 
 attentions = pytest.mark.parametrize("attention", [GROUPED, PLAIN], ids=["in place", "concat"])
@@ -130,7 +130,7 @@ def test_a_cache_keeps_its_buffers_up_to_the_planned_length():
             before = buffers(session)
             source.check(session)
             moves += buffers(session) != before
-            capacities |= {held.value.shape()[2] for held in session._held.values()}
+            capacities |= {_device.shape_of(held.value)[2] for held in session._held.values()}
         assert (moves, capacities) == (3, {10, 22, 40})
 
 
