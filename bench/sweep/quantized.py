@@ -49,7 +49,8 @@ def byte_products(n: int) -> Iterator[Case]:
     x = codes(1, n // 4, 512)
     projection: list[Array | None] = [signed_codes(512, 1536), floats(1536), SCALE, real(1e-3), None, ZERO]
     yield Case("QAttention", "com.microsoft.QAttention", [x], projection, {"num_heads": 8})
-    cells, each = signed_codes(1, n // 4, n), [np.array([1e-3], np.float32), np.zeros(1, np.int8)]
+    cells = signed_codes(1, n // 4, n)
+    each: list[Array] = [np.array([1e-3], np.float32), np.zeros(1, np.int8)]
     op = "com.microsoft.DynamicQuantizeLSTM"
     weights: list[Array | None] = [cells, cells, None, None, None, None, None, *each, *each]
     yield Case("DynamicQuantizeLSTM", op, [floats(32, 8, n // 4)], weights, {"hidden_size": n // 4}, tolerance=5e-2)
