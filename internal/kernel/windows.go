@@ -94,10 +94,15 @@ func (p *windowPlan) planTap(axes []Axis) {
 
 // pack fills panels with the given rows of the matrix.
 func (p *windowPlan) pack(panels, image []float32, rows span) {
+	// Planes of a power of two share their sets of the cache. So few stay in it from the first tap to the last.
+	const channels = 8
 	width, taps := cpu.PanelWidth(), len(p.firstPiece)-1
-	for k := rows.lo; k < min(rows.lo+taps, rows.hi); k++ {
-		channel, tap := k/taps, k%taps
-		pieces := p.pieces[p.firstPiece[tap]:p.firstPiece[tap+1]]
-		cpu.Collect(panels[(k-rows.lo)*width:], image[channel*p.plane:], pieces, integer.CeilDiv(rows.hi-k, taps), taps*width, p.plane, p.step)
+	for lo := rows.lo; lo < rows.hi; lo += channels * taps {
+		hi := min(lo+channels*taps, rows.hi)
+		for k := lo; k < min(lo+taps, hi); k++ {
+			channel, tap := k/taps, k%taps
+			pieces := p.pieces[p.firstPiece[tap]:p.firstPiece[tap+1]]
+			cpu.Collect(panels[(k-rows.lo)*width:], image[channel*p.plane:], pieces, integer.CeilDiv(hi-k, taps), taps*width, p.plane, p.step)
+		}
 	}
 }

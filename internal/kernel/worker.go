@@ -61,6 +61,8 @@ func (w *worker) stop() { w.products, w.tile = nil, simd.Tile{} }
 func (w *worker) blockShape(rows, cols int) (width, depth int) {
 	panel := cpu.PanelWidth()
 	switch oneStrip := rows <= simd.TileRows; {
+	case w.conv != nil && cols > max(w.M, 2*blockCols): // the image comes from memory, in runs as long as the block is wide
+		return 2 * blockCols, min(longDepth/2, integer.RoundUp(max(w.K, 1), depthUnit))
 	case w.conv != nil || w.M > w.N && !oneStrip:
 		depth = longDepth
 	case !oneStrip:
