@@ -136,6 +136,7 @@ func (t *Tiling) Balance(costs Costs) {
 	sides := float64(min(t.Parts-1, 2)) / 2 // of the fullest tile
 	least, previous := slices.Repeat([]float64{math.Inf(1)}, len(may)), make([]int, len(may))
 	least[0] = 0
+	units := max(t.Units(), 1)
 	for end := 1; end < len(may); end++ {
 		if !may[end] {
 			continue
@@ -152,10 +153,16 @@ func (t *Tiling) Balance(costs Costs) {
 				}
 			}
 			total += work[start]
+			if !may[start] {
+				continue
+			}
 			margin := h.margin(h.steps)
-			twice := float64(margin[0]+margin[1]) * sides / float64(h.steps*max(t.Units(), 1))
-			if cost := least[start] + total*twice + arriving; may[start] && cost < least[end] {
-				least[end], previous[end] = cost, start
+			twice := float64(margin[0]+margin[1]) * sides / float64(h.steps*units)
+			floor := least[start] + total*twice // of longer segments too, whose margins are no narrower
+			if floor >= least[end] {
+				break
+			} else if floor+arriving < least[end] {
+				least[end], previous[end] = floor+arriving, start
 			}
 		}
 	}
