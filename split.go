@@ -150,8 +150,11 @@ func keepIfSmall(files []*tensor.File, checked bool) {
 	}
 }
 
-// SplitModel is Split for a model in memory, which it leaves as it is.
+// SplitModel is Split for a model in memory, which it leaves as it is. Its nodes must be in order; see ir.Graph.Sort.
 func SplitModel(ctx context.Context, model *ir.Model, dir string, options SplitOptions) (*folder.Manifest, error) {
+	if err := model.Graph.Verify(); err != nil {
+		return nil, fmt.Errorf("the model is not valid: %w", err)
+	}
 	return (&splitting{SplitOptions: options}).splitModel(ctx, model, dir)
 }
 

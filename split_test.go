@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	goruntime "runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -82,6 +83,18 @@ func TestAFailedSplitLeavesTheEarlierOne(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAModelOutOfOrderIsRefused(t *testing.T) {
+	model := kind{}.model()
+	slices.Reverse(model.Graph.Nodes)
+	_, err := onnxsplit.SplitModel(t.Context(), model, t.TempDir(), onnxsplit.SplitOptions{Devices: 2})
+	if err == nil || !strings.Contains(err.Error(), "which nothing before it defines") {
+		t.Errorf("got %v", err)
+	}
+	must(t, model.Graph.Sort())
+	_, err = onnxsplit.SplitModel(t.Context(), model, t.TempDir(), onnxsplit.SplitOptions{Devices: 2})
+	must(t, err)
 }
 
 func TestSplitModelLeavesItsModelAsItIs(t *testing.T) {
