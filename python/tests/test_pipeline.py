@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -165,6 +166,21 @@ def test_only_a_limit_makes_sessions_lean(memory, monkeypatch):
     assert {(options.enable_cpu_mem_arena, options.enable_mem_pattern) for options in seen} == {(not memory,) * 2}
     for options in seen if memory else []:
         assert options.get_session_config_entry("session.disable_prepacking") == "1"
+
+
+def test_under_a_limit_stages_load_one_at_a_time(monkeypatch):
+    onnxsplit.split(mlp(), "out", devices=2, memory="1GiB", dim={"batch": 3})
+    alone, overlaps, session = threading.Lock(), [], onnxruntime.InferenceSession
+
+    def load(*args, **keywords):
+        overlaps.append(alone.locked())
+        with alone:
+            time.sleep(0.05)  # lets the other device's thread come
+            return session(*args, **keywords)
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", load)
+    onnxsplit.Pipeline("out").close()
+    assert len(overlaps) > 1 and not any(overlaps)
 
 
 def test_a_folder_of_format_1_runs(runner):

@@ -5,6 +5,7 @@ import os
 import platform
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
@@ -32,6 +33,9 @@ _HOST = "cpu", 0
 FAULTY_OPTIMIZERS = ["GatherToSliceFusion"]
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of malloc.h
+
+# While it loads, a stage may hold its weights three times. Under a limit, only one stage of a process does so at a time.
+_loading = threading.Lock()
 
 
 def memory_of(provider: Provider) -> str | None:
@@ -144,7 +148,8 @@ class LocalDevice:
             self._weights.release_pages()
 
     def _add(self, stage: Stage, model: Path | bytes, options: Any) -> None:
-        session = self._session(model, options)
+        with _loading if self._share.lean else nullcontext():
+            session = self._session(model, options)
         # A binding costs a small stage more than its work. In the host's memory, only bfloat16 outputs need one.
         binds = can_bind(stage) and (self._has_memory or any(port.type == "bfloat16" for port in stage.outputs))
         self._loaded[stage.file] = _Loaded(session, names(stage.inputs), names(stage.outputs), binds)
