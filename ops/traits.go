@@ -22,6 +22,7 @@ const (
 // What becomes of the elements.
 const (
 	Elementwise = op.Elementwise // each element follows from the operands' at its place, and has the first operand's type
+	KeepsRank   = op.KeepsRank   // the first result has the rank and the type of the first operand
 	Converts    = op.Converts    // the result is the first operand in another type
 	Quantizes   = op.Quantizes   // it rounds the first operand to codes
 	Rearranges  = op.Rearranges  // the result has each element of the first operand once

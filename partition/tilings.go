@@ -266,10 +266,13 @@ func (t *tiler) aroundLarge(members []*tile.Member) (kept []*tile.Member) {
 	crossed, switched := tile.Crossed(members), make([][2]bool, len(members))
 	for i, m := range members {
 		own, before := t.taskOf[m.Node], least
-		for state := range least {
-			if other := before[1-state] + handed[i]; other < before[state] && !crossed[i] {
-				least[state], switched[i][state] = other, true
-			}
+		if split := before[whole] + handed[i]; split < before[cut] && !crossed[i] {
+			least[cut], switched[i][cut] = split, true
+		}
+		// A device that joins values holds their tiles too. It does so as late as costs no more, which spares it nodes.
+		hasRoom := 2*handed[i]+float64(bytesOf(own.makes)) <= float64(t.large)
+		if joined := before[cut] + handed[i]; joined <= before[whole] && hasRoom && !crossed[i] {
+			least[whole], switched[i][whole] = joined, true
 		}
 		least[cut] += float64((t.width-1)*storedOf(own.needs) + t.tables(m))
 		if own.live > t.large {

@@ -123,6 +123,15 @@ func (r *rewriter) lower(s *program.Step) {
 	for i, v := range results {
 		if i < len(s.Out) && s.Out[i] != nil {
 			r.bind(s.Out[i], v)
+			r.noteBatch(s, s.Out[i], v)
+		}
+	}
+}
+
+func (r *rewriter) noteBatch(s *program.Step, b *program.Buffer, v *ir.Value) {
+	if shape := r.Facts.Of(v).Shape; s.Tile != nil && s.Tile.Axis == 0 && b.IsEvident() && len(shape) > 0 {
+		if d := shape[0]; d != ir.Unknown && r.Facts.Declarable(v).Shape[0] == ir.Unknown && !slices.Contains(r.batches, d) {
+			r.batches = append(r.batches, d)
 		}
 	}
 }

@@ -31,7 +31,7 @@ const (
 // cutIntoStages returns stages in an order in which they can run, and what they take. It sorts the graph's
 // nodes by stage, and notes the device and the stage in each.
 func (p *Placed) cutIntoStages(plan *partition.Plan) ([]Stage, program.Usage, error) {
-	sizes := program.NewSizes(p.Graph, p.Facts, p.Scenarios, plan.Target)
+	sizes := program.NewSizes(p.Graph, p.Facts, p.Scenarios, plan.Target, p.batches...)
 	steps := program.OfGraph(p.Graph, sizes, plan.Devices, func(s *program.Step) { s.Device, s.Derivation = p.Device[s.Node], p.isDerivation[s.Node] }, p.State...)
 	steps.Frugal, steps.Lockstep, p.staged = plan.Program.Frugal, plan.Program.Lockstep, steps
 	if err := steps.Schedule(); err != nil {
@@ -53,7 +53,7 @@ func (p *Placed) cutIntoStages(plan *partition.Plan) ([]Stage, program.Usage, er
 			stages[i].Nodes = append(stages[i].Nodes, s.Node)
 		}
 	}
-	e := extractor{Placed: p, sizes: sizes, public: map[*ir.Value]bool{}, widened: map[*ir.Value]string{}}
+	e := extractor{Placed: p, sizes: sizes, public: map[*ir.Value]bool{}, widened: map[*ir.Value]string{}, batchNames: p.freshSizes(len(p.batches))}
 	for _, v := range p.Graph.Outputs {
 		e.public[v] = true
 	}
@@ -71,6 +71,8 @@ type extractor struct {
 	*Placed
 	sizes  *program.Sizes
 	public map[*ir.Value]bool
+
+	batchNames []string
 
 	widened map[*ir.Value]string // the names under which values pass as float32
 	names   ir.Names
@@ -105,10 +107,39 @@ func (e *extractor) extract(name string, nodes []*ir.Node, outputs []*ir.Value) 
 		}
 	}
 	for _, v := range edge {
-		c.Map[v].Declare(e.Facts.Declarable(v))
+		c.Map[v].Declare(e.portType(v))
 	}
 	c.To.Described = slices.DeleteFunc(c.To.Described, func(v *ir.Value) bool { return v.Opaque.Info == nil })
 	return c.To
+}
+
+func (e *extractor) portType(v *ir.Value) ir.Type {
+	t := e.Facts.Declarable(v)
+	if len(t.Shape) > 0 {
+		if at := slices.Index(e.batches, e.Facts.Of(v).Shape[0]); at >= 0 {
+			t.Shape[0] = ir.Symbol(e.batchNames[at])
+		}
+	}
+	return t
+}
+
+// freshSizes returns so many names that no size of the graph has.
+func (p *Placed) freshSizes(count int) (fresh []string) {
+	if count == 0 {
+		return nil
+	}
+	names := ir.Names{}
+	for v := range p.Graph.Values() {
+		for _, d := range v.Type.Shape {
+			for _, name := range d.Symbols() {
+				names.Reserve(name)
+			}
+		}
+	}
+	for range count {
+		fresh = append(fresh, names.Fresh("tile"))
+	}
+	return fresh
 }
 
 // widePort returns the name and the type with which a value passes as float32.
@@ -119,7 +150,7 @@ func (e *extractor) widePort(v *ir.Value) (string, ir.Type) {
 	if e.widened[v] == "" {
 		e.widened[v] = e.names.Fresh(v.Name + "/float32")
 	}
-	t := e.Facts.Declarable(v)
+	t := e.portType(v)
 	t.DType = tensor.Float32
 	return e.widened[v], t
 }

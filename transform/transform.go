@@ -42,6 +42,10 @@ type Placed struct {
 	staged       *program.Program // its nodes, once they are dealt to stages
 	opset        int
 	isDerivation map[*ir.Node]bool
+
+	// batches are the lengths of tiles along a first axis, which get names on ports. ONNX Runtime writes a
+	// result over an operand only where names show that they have one shape.
+	batches []ir.Dim
 }
 
 // Apply rewrites the request's graph as a plan says, cuts it into stages, and counts those.

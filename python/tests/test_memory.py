@@ -31,8 +31,16 @@ def convolutions():
     return parse(text, u=draw(40, 3, 3, 3), v=draw(40, 40, 1, 1), w=draw(8, 40, 1, 1)), [{"x": draw(3, 3, 256, 256)}]
 
 
+def residuals():
+    text = """g (float[N,3,128,128] x) => (float[N,64,1,1] y) {
+        a = Conv<pads=[1,1,1,1]>(x, u)  b = Conv(a, v)  c = Add(b, a)  d = Relu(c)
+        e = Conv(d, w)  f = Add(d, e)  y = GlobalAveragePool(f) }"""
+    weights = {"u": draw(64, 3, 3, 3), "v": draw(64, 64, 1, 1), "w": -draw(64, 64, 1, 1)}
+    return parse(text, **weights), [{"x": draw(12, 3, 128, 128)}]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-@pytest.mark.parametrize("make", [tied_decoder, convolutions])
+@pytest.mark.parametrize("make", [tied_decoder, convolutions, residuals])
 @pytest.mark.parametrize("devices", [1, 3])
 def test_the_least_memory_is_enough_and_not_far_too_much(make, devices):
     model, feeds = make()

@@ -96,6 +96,25 @@ func TestConvolutionsPassTheirBlocksOn(t *testing.T) {
 	}
 }
 
+// ONNX Runtime 1.32 fuses in these cases, as its optimized models show.
+func TestAResidualIsAddedByItsConvolution(t *testing.T) {
+	const filters, picture = 16 * 16 * 4, 16 * 32 * 32 * 4
+	for _, row := range []struct {
+		name, nodes string
+		pictures    int // at the peak, beside the input
+	}{
+		{"with its activation", "a0 = Conv(x, f) b0 = Conv(a0, f) c0 = Add(b0, a0) d0 = Relu(c0)", 2},
+		{"not after an activation", "a0 = Conv(x, f) b0 = Conv(a0, f) c0 = Relu(b0) d0 = Add(c0, a0)", 3},
+		{"not if the shapes have two origins", "a0 = Conv(x, f) b0 = Conv<dilations=[2,2]>(a0, f) d0 = Add(b0, a0)", 3},
+		{"not if the rank may be unknown", "s0 = Shape(x) r0 = Reshape(x, s0) a0 = Conv(r0, f) b0 = Conv(a0, f) d0 = Add(b0, a0)", 3},
+	} {
+		p := scheduled(t, "g (float[1,16,32,32] x) => (y0) {"+row.nodes+" y0 = GlobalAveragePool(d0) }", target.Target{})
+		if got, want := p.Count().Peaks[0], filters+(1+row.pictures)*picture; got != want {
+			t.Errorf("%s: %d bytes, want %d", row.name, got, want)
+		}
+	}
+}
+
 func TestDevicesWorkAtTheSameTime(t *testing.T) {
 	links := target.Target{Link: a, Latency: 0.5}
 	p := scheduled(t, "g (float[8,64] x) => (y0, y1) { a0 = Neg(x) b1 = Abs(x) c1 = Neg(b1) y0 = Add(a0, c1) y1 = Mul(a0, c1) }", links)

@@ -58,13 +58,17 @@ type Sizes struct {
 	scaled  memo.Map[scaling, *Extent]
 }
 
-// NewSizes sizes the values of g. facts hold for any input, and each scenario at one set of shapes.
-func NewSizes(g *ir.Graph, facts *ops.Facts, scenarios []*ops.Facts, t target.Target) *Sizes {
+// NewSizes sizes the values of g. facts hold for any input, and each scenario at one set of shapes. named are
+// the sizes that the ports of stages will have names for, beside those that g declares.
+func NewSizes(g *ir.Graph, facts *ops.Facts, scenarios []*ops.Facts, t target.Target, named ...ir.Dim) *Sizes {
 	z := &Sizes{
 		facts: facts, scenarios: scenarios, target: t, limits: ort.LimitsOf(g, facts),
 		values: make(map[*ir.Value]*Extent, len(g.Nodes)+len(g.Initializers)), footprints: make(map[*ir.Node]Footprint, len(g.Nodes)),
 	}
 	z.declared = map[ir.Dim]bool{}
+	for _, d := range named {
+		z.declared[d] = true
+	}
 	for v := range g.Values() {
 		if inferred := facts.Of(v).Shape; len(inferred) == len(v.Type.Shape) {
 			for axis, d := range v.Type.Shape {
@@ -220,7 +224,8 @@ func (z *Sizes) Shard(e *Extent, s *Sharding, part int) *Extent {
 	return z.Scaled(e, s.Axis, s.Bounds[part+1]-s.Bounds[part], s.Run())
 }
 
-// Along returns e with an axis at another length in each scenario. A runtime knows that before a run only if it is fixed.
+// Along returns e with an axis at another length in each scenario. A runtime knows that before a run if it is fixed.
+// It also follows a first axis, which gets a name for that.
 func (z *Sizes) Along(e *Extent, axis int, lengths []int, fixed bool) *Extent {
 	if e.shapes == nil {
 		return e
@@ -230,7 +235,7 @@ func (z *Sizes) Along(e *Extent, axis int, lengths []int, fixed bool) *Extent {
 		shapes[i] = slices.Clone(shape)
 		shapes[i][axis] = max(lengths[i], 0)
 	}
-	return z.intern(e.DType, shapes, true, e.evident && fixed)
+	return z.intern(e.DType, shapes, true, e.evident && (fixed || axis == 0))
 }
 
 // With returns e with some axes at another size.
@@ -249,6 +254,9 @@ func (z *Sizes) As(e *Extent, dtype tensor.DType) *Extent {
 	}
 	return z.derive(e, dtype, func([]int) {})
 }
+
+// IsEvident reports whether a runtime may know the shape before a run.
+func (e *Extent) IsEvident() bool { return e.evident }
 
 // Wide returns the type that values of e are combined in: float32 for half precision, and else their own.
 func (e *Extent) Wide() tensor.DType {

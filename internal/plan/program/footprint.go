@@ -23,6 +23,9 @@ type Footprint struct {
 	// These are as in ops.Demand.
 	Widened, ReadsBlocks, WritesBlocks bool
 
+	// Halvings, if not nil, says that a window keeps the height and the width, or with a 1 halves them.
+	Halvings *[2]int
+
 	Weights int // inside it
 	Folded  int // the copies that the graphs inside it make at load
 	Kept    int // by how much the weights that it reads grow at load
@@ -60,7 +63,24 @@ func (z *Sizes) footprint(n *ir.Node) Footprint {
 		set(&f.Scratch[1], demand.Scratch[1]+inner+z.turnBuffers(n, i))
 		f.ReadsBlocks, f.WritesBlocks = f.ReadsBlocks || demand.Blocks[0] > 0, f.WritesBlocks || demand.Blocks[1] > 0
 	}
+	if f.WritesBlocks {
+		f.Halvings = z.halvings(n)
+	}
 	return f
+}
+
+func (z *Sizes) halvings(n *ir.Node) *[2]int {
+	kernel := ir.AttrOr[[]int](n, "kernel_shape", nil)
+	if filter, ok := z.facts.Of(n.Input(1)).Shape.Ints(); ok && len(filter) == 4 {
+		kernel = filter[2:]
+	}
+	pads, strides := ir.AttrOr(n, "pads", make([]int, 4)), ir.AttrOr(n, "strides", []int{1, 1})
+	if len(kernel) != 2 || len(pads) != 4 || len(strides) != 2 || ir.AttrOr(n, "auto_pad", "NOTSET") != "NOTSET" ||
+		!slices.Equal(ir.AttrOr(n, "dilations", []int{1, 1}), []int{1, 1}) || slices.Max(strides) > 2 ||
+		pads[0]+pads[2]+1 != kernel[0] || pads[1]+pads[3]+1 != kernel[1] {
+		return nil
+	}
+	return &[2]int{strides[0] - 1, strides[1] - 1}
 }
 
 // OfPart returns the footprint of a part that has so many of all the steps of a loop. weights are those of
