@@ -59,6 +59,14 @@ func TestWhatOutweighsTheWeightsIsCut(t *testing.T) {
 	}
 }
 
+func TestTilesSuitTheScenarioThatSetsThePeak(t *testing.T) {
+	small := Scenario{Dims: map[string]int{"N": 4, "H": 16, "W": 16}}
+	_, m := splitInto(t, picture(0), SplitOptions{Devices: 4, Scenarios: []Scenario{{Dims: large}, small}})
+	if got := tilesOf(t, m); got != "split-space4" {
+		t.Error(got)
+	}
+}
+
 func TestANamedPassCutsAnOpenAxisWhateverItsPlannedSize(t *testing.T) {
 	for _, pass := range []string{"split-batch", "split-space"} {
 		if _, m := splitInto(t, picture(0), SplitOptions{Devices: 3, Passes: pass, Dims: map[string]int{"N": 1, "H": 2, "W": 2}}); tilesOf(t, m) != pass+"3" {

@@ -64,7 +64,7 @@ func TestMemoryIsAsMeasured(t *testing.T) {
 		n, facts := measuredNode(line[3], line[4])
 		demand := facts.Demand(n, true)
 		scratch := demand.Scratch[0] + demand.Scratch[1]
-		if read, written := demand.Blocks[0], demand.Blocks[1]; written > 0 { // the plain result is made after the blocked operand is freed
+		if read, written := demand.Blocks[0], demand.Blocks[1]; written > 0 && !demand.NarrowOnly { // the plain result is made after the blocked operand is freed
 			out := facts.Of(n.Output(0))
 			plain, _ := out.Size()
 			scratch += max(read+written-plain*tensor.Float32.Width()/out.DType.Width(), written)

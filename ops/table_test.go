@@ -31,7 +31,8 @@ A plan counts what ONNX Runtime's CPU kernels take beside their operands and res
 | Softmax, LogSoftmax or Hardmax along any axis but the last; GroupNormalization | Two copies of its operand |
 | Sum, Mean, Min or Max of three or more; HardSwish, Mish, Swish, BiasGelu | One copy of its result |
 | Conv and pools on float32 pictures | Copies with the channels padded to blocks of 16, which neighbours share |
-| ConvTranspose, ConvInteger, QLinearConv | The matrix of one sample's windows |
+| ConvTranspose, ConvInteger, QLinearConv, Conv on dequantized values | The matrix of one sample's windows |
+| Resize; a batch of matrix products | From 8 bytes for each position of an axis; 24 to 176 for each product |
 | Attention operators | All scores. Plain float32 GroupQueryAttention, and MultiHeadAttention with no mask or cache, take only copies of their operands |
 | LSTM, GRU, RNN | The gates of all steps |
 | MatMulNBits | At accuracy_level 4, 8 more bytes for each block of the weight. Otherwise the whole weight in float32, unless it has 4 bits and no float zero points |

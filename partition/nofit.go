@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/onnxsplit/onnxsplit/ir"
 )
 
 // NoFitError says that no plan was found within the target's memory, and what would do.
@@ -74,7 +76,13 @@ func (p *planner) refuseAll() error {
 
 // remedy finds the least memory that does for each of so many devices.
 func (p *planner) remedy(devices int) (*NoFitError, error) {
-	least := (&search{planner: p, devices: devices, planned: devices}).least(math.MaxInt, false)
+	s := &search{planner: p, devices: devices, planned: devices}
+	least := s.least(math.MaxInt, false)
+	if least != nil && devices <= fewDevices { // as in fittingAtOnce
+		if f := s.balanced(); f != nil && f.peak() < least.need && float64(least.need) < float64(f.peak())*worstExcess*worstExcess {
+			least, f.need = f, f.peak()
+		}
+	}
 	plan, err := p.finish(least)
 	if err != nil {
 		return nil, err
@@ -115,10 +123,15 @@ func (m *model) noFit(plan *Plan, enough int) *NoFitError {
 // heaviestOn names the whole node that takes most on a device, with the reason why it is whole.
 func (m *model) heaviestOn(plan *Plan, device int) string {
 	var heaviest *task
-	most := 0
+	most, tiled := 0, map[*ir.Node]bool{}
+	for _, tiling := range plan.Tilings {
+		for _, member := range tiling.Members {
+			tiled[member.Node] = true
+		}
+	}
 	for _, t := range m.tasks {
 		bytes := t.inner + bytesOf(t.needs) + bytesOf(t.makes)
-		if home, ok := plan.Home[t.Node]; ok && home.First <= device && device < home.First+home.Count && bytes > most {
+		if home, ok := plan.Home[t.Node]; ok && !tiled[t.Node] && home.First <= device && device < home.First+home.Count && bytes > most {
 			heaviest, most = t, bytes
 		}
 	}

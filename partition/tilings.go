@@ -1,7 +1,6 @@
 package partition
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -217,12 +216,7 @@ func (t *tiler) gain(found *tile.Tiling) (gain float64) {
 		}
 	}
 	for _, m := range found.Members {
-		band := *cmp.Or(m.Out[0], m.In[0])
-		fullest := 0
-		for _, part := range []int{0, found.Parts / 2, found.Parts - 1} {
-			fullest = max(fullest, t.tiles.Sizes.Most(found.Length(band, part)))
-		}
-		gain += t.work(m) * (1 - float64(fullest)/float64(max(t.tiles.Sizes.Most(band.Length()), 1)))
+		gain += t.work(m) * (1 - t.fullestShare(found, m))
 		for i, v := range m.Node.Outputs() {
 			if m.Out[i] == nil || !slices.ContainsFunc(v.Uses(), func(use ir.Use) bool { return !inTiles[use] && !readsOnlyShape(use.Node) }) {
 				continue
@@ -234,6 +228,22 @@ func (t *tiler) gain(found *tile.Tiling) (gain float64) {
 		}
 	}
 	return gain
+}
+
+// fullestShare returns the most that a tile of a member has in any scenario, over the most that the whole has. An axis
+// may be long in one scenario and short in the one that counts.
+func (t *tiler) fullestShare(found *tile.Tiling, m *tile.Member) (share float64) {
+	band, v := m.Out[0], m.Node.Output(0)
+	if band == nil {
+		band, v = m.In[0], m.Node.Input(0)
+	}
+	extent, whole := t.sizes.Of(v), t.tiles.Sizes.Each(band.Length())
+	for _, part := range []int{0, found.Parts / 2, found.Parts - 1} {
+		for scenario, length := range t.tiles.Sizes.Each(found.Length(*band, part)) {
+			share = max(share, float64(extent.Bytes[scenario])*float64(length)/float64(max(whole[scenario], 1)))
+		}
+	}
+	return share / float64(max(extent.Most, 1))
 }
 
 // aroundLarge keeps the members that hold much, and those others that it takes least to. Cutting one takes copies of

@@ -53,6 +53,45 @@ def test_the_least_memory_is_enough_and_not_far_too_much(make, devices):
     assert limit / 2 < taken <= limit + ALLOWANCE
 
 
+# Each takes more in ONNX Runtime than its operands and results show.
+HUNGRY = {
+    "a convolution that is fused with its quantizers": (
+        """g (float[1,16,256,256] x) => (float[1,16,250,250] y) <float s = {0.1}, int8 z = {0}, uint8 u = {128}> {
+        q = QuantizeLinear(x, s, u)  d = DequantizeLinear(q, s, u)  f = DequantizeLinear(w, s, z)  c = Conv(d, f)
+        r = QuantizeLinear(c, s, u)  y = DequantizeLinear(r, s, u) }""",
+        {"w": np.ones((16, 16, 7, 7), np.int8)},
+        (1, 16, 256, 256),
+    ),
+    "groups that are blocks on some processors only": (
+        """g (float[N,3,256,256] x) => (float[N,48,1,1] y) {
+        a = Conv(x, u)  b = Conv<group=6, strides=[4,4]>(a, v)  y = GlobalAveragePool(b) }""",
+        {"u": draw(48, 3, 1, 1), "v": draw(48, 8, 1, 1)},
+        (4, 3, 256, 256),
+    ),
+    "a value whose size only a run shows": (
+        """g (float[N,W] x) => (float[N,W] y)
+        <int64[1] one = {1}, int64[1] end = {9999}, int64[1] zero = {0}, float[?,?] a, float[?,?] b, float[?,?] c,
+         float[?,?] d, float[?,?] e, float[N,W] f> {
+        r = Relu(x)  w = Shape<start=1>(r)  k = Sub(w, one)  a = Slice(r, zero, k, one)  b = Slice(r, k, end, one)
+        c = Concat<axis=1>(b, a)  n = Shape<end=1>(c)  m = Sub(n, one)  d = Slice(c, zero, m)  e = Slice(c, m, end)
+        f = Concat<axis=0>(e, d)  s = Add(r, f)  t = Neg(r)  u = Abs(t)  y = Add(s, u) }""",
+        {},
+        (2048, 2048),
+    ),
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("case", HUNGRY)
+def test_a_peak_counts_what_the_optimizer_makes_of_a_model(case):
+    text, weights, shape = HUNGRY[case]
+    feed = {"x": draw(*shape)}
+    manifest = onnxsplit.split(parse(text, **weights), "out", devices=1, inputs=[feed], no_verify=True)
+    np.savez("inputs.npz", **feed)
+    taken = int(subprocess.check_output([sys.executable, MEASURE, "out", "inputs.npz"]))
+    assert manifest.devices[0].peak_bytes / 2 < taken <= manifest.devices[0].peak_bytes + ALLOWANCE
+
+
 SERVE = """
 import numpy, onnxruntime, onnxsplit
 

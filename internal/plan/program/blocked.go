@@ -71,14 +71,15 @@ func (k *blocker) rewrite(s *Step) {
 	}
 	own := *s
 	own.In = slices.Clone(s.In)
+	inBlocks := s.WritesBlocks && !(k.wide && s.NarrowOnly)
 	for i, b := range s.In {
-		if passesOn || i == 0 && s.ReadsBlocks {
+		if passesOn || i == 0 && s.ReadsBlocks && inBlocks {
 			own.In[i] = k.copyOf(b, s.Task)
 		} else {
 			k.plain(b, s.Task)
 		}
 	}
-	if passesOn || s.WritesBlocks {
+	if passesOn || inBlocks {
 		own.Out = slices.Clone(s.Out)
 		own.Out[0], k.pending[s.Out[0]] = k.newCopy(s.Out[0], &own), true
 		k.grids[s.Out[0]] = k.gridOf(s, passesOn)

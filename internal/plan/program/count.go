@@ -70,17 +70,23 @@ func (p *Program) Count() Usage {
 }
 
 // lines follows each device. ONNX Runtime makes new nodes of convolutions, several times over, and each time
-// that turns the order of their branches round. So a program that has some is followed in both orders.
+// that turns the order of their branches round. So a program that has some is followed in both orders, and on both
+// kinds of CPU if they differ in which run in blocks.
 func (p *Program) lines(yield func(device int, d *deviceLine) bool) {
-	for _, mirrored := range []bool{false, true} {
-		if mirrored && !slices.ContainsFunc(p.Steps, func(s *Step) bool { return s.WritesBlocks }) {
-			return
+	cases := func(differ func(*Step) bool) []bool {
+		if slices.ContainsFunc(p.Steps, differ) {
+			return []bool{false, true}
 		}
-		t := p.newTimeline()
-		t.mirrored = mirrored
-		for device := range p.Devices {
-			if !yield(device, t.follow(device)) {
-				return
+		return []bool{false}
+	}
+	for _, wide := range cases(func(s *Step) bool { return s.NarrowOnly }) {
+		for _, mirrored := range cases(func(s *Step) bool { return s.WritesBlocks }) {
+			t := p.newTimeline()
+			t.mirrored, t.wide = mirrored, wide
+			for device := range p.Devices {
+				if !yield(device, t.follow(device)) {
+					return
+				}
 			}
 		}
 	}

@@ -49,7 +49,8 @@ type Sizes struct {
 	target    target.Target
 	limits    ort.Limits
 
-	declared map[ir.Dim]bool // sizes that some declaration gives a name, such as batch*sequence
+	declared map[ir.Dim]bool    // sizes that some declaration gives a name, such as batch*sequence
+	lost     map[*ir.Value]bool // the values whose sizes only a run shows to ONNX Runtime
 
 	values     map[*ir.Value]*Extent
 	footprints map[*ir.Node]Footprint
@@ -65,7 +66,7 @@ func NewSizes(g *ir.Graph, facts *ops.Facts, scenarios []*ops.Facts, t target.Ta
 		facts: facts, scenarios: scenarios, target: t, limits: ort.LimitsOf(g, facts),
 		values: make(map[*ir.Value]*Extent, len(g.Nodes)+len(g.Initializers)), footprints: make(map[*ir.Node]Footprint, len(g.Nodes)),
 	}
-	z.declared = map[ir.Dim]bool{}
+	z.declared, z.lost = map[ir.Dim]bool{}, map[*ir.Value]bool{}
 	for _, d := range named {
 		z.declared[d] = true
 	}
@@ -82,12 +83,26 @@ func NewSizes(g *ir.Graph, facts *ops.Facts, scenarios []*ops.Facts, t target.Ta
 	for _, n := range g.Nodes {
 		for _, v := range n.Outputs() {
 			if v != nil {
+				if z.isLost(v) {
+					z.lost[v] = true
+				}
 				z.values[v] = z.measure(v)
 			}
 		}
 		z.footprints[n] = z.footprint(n)
 	}
 	return z
+}
+
+// isLost reports whether the exporter, too, left a size open that follows from computed bounds or shapes.
+func (z *Sizes) isLost(v *ir.Value) bool {
+	open, inferred := false, z.facts.Of(v).Shape
+	for axis, d := range v.Type.Shape {
+		open = open || d == ir.Unknown && axis < len(inferred) && !inferred[axis].IsConst()
+	}
+	return open && slices.ContainsFunc(v.Producer().Inputs(), func(in *ir.Value) bool {
+		return in != nil && (z.lost[in] || in.Constant() == nil && z.facts.Of(in).DType == tensor.Int64 && len(z.facts.Of(in).Shape) == 1)
+	})
 }
 
 // Of returns the extent of a value of the graph, or of a weight.
@@ -117,7 +132,7 @@ func (z *Sizes) measure(v *ir.Value) *Extent {
 		shapes[i] = closed(fact.Shape)
 	}
 	obscure := func(d ir.Dim) bool { return !d.IsConst() && !z.declared[d] }
-	return z.intern(z.scenarios[0].Of(v).DType, shapes, general.Declarable(), !slices.ContainsFunc(general.Shape, obscure))
+	return z.intern(z.scenarios[0].Of(v).DType, shapes, general.Declarable(), !z.lost[v] && !slices.ContainsFunc(general.Shape, obscure))
 }
 
 func closed(shape ir.Shape) []int {

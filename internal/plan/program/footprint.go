@@ -21,7 +21,7 @@ type Footprint struct {
 	Rescaled bool
 
 	// These are as in ops.Demand.
-	Widened, ReadsBlocks, WritesBlocks bool
+	Widened, ReadsBlocks, WritesBlocks, NarrowOnly bool
 
 	// Halvings, if not nil, says that a window keeps the height and the width, or with a 1 halves them.
 	Halvings *[2]int
@@ -62,6 +62,7 @@ func (z *Sizes) footprint(n *ir.Node) Footprint {
 		set(&f.Scratch[0], demand.Scratch[0])
 		set(&f.Scratch[1], demand.Scratch[1]+inner+z.turnBuffers(n, i))
 		f.ReadsBlocks, f.WritesBlocks = f.ReadsBlocks || demand.Blocks[0] > 0, f.WritesBlocks || demand.Blocks[1] > 0
+		f.NarrowOnly = f.NarrowOnly || demand.NarrowOnly
 	}
 	if f.WritesBlocks {
 		f.Halvings = z.halvings(n)

@@ -25,6 +25,7 @@ type timeline struct {
 	stageOf [][]int       // by device
 
 	mirrored bool // branches run in the opposite order
+	wide     bool // the CPU has AVX-512
 
 	// borrowed, if not nil, picks the inputs that someone else holds.
 	borrowed func(*Buffer) bool

@@ -16,6 +16,9 @@ type Demand struct {
 	// and result. Neighbours that both do so pass the copy on, and the plain value is never made.
 	Blocks [2]int
 
+	// NarrowOnly says that it has no Blocks on a CPU with AVX-512, whose blocks are wider.
+	NarrowOnly bool
+
 	// Kept is by how much its weights grow when they are loaded. They stay that large.
 	Kept int
 
@@ -36,7 +39,9 @@ func (f *Facts) Demand(n *ir.Node, widens bool) (d Demand) {
 			d.Scratch[0], d.Scratch[1] = d.Scratch[0]+operand, d.Scratch[1]+result
 		}
 		if r.Blocks != nil {
-			d.Blocks[0], d.Blocks[1] = r.Blocks(c)
+			d.Blocks[0], d.Blocks[1] = r.Blocks(c, false)
+			_, written := r.Blocks(c, true)
+			d.NarrowOnly = written < d.Blocks[1]
 		}
 		if r.Kept != nil {
 			d.Kept += r.Kept(c)

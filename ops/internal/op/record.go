@@ -69,8 +69,9 @@ type Rules struct {
 	Scratch Footprint
 
 	// Blocks, if not nil, gives the sizes of the copies with the channels in blocks that the kernel reads and
-	// writes in place of the first operand and result. Each is 0 where it uses the value itself.
-	Blocks Footprint
+	// writes in place of the first operand and result. Each is 0 where it uses the value itself. Some
+	// channels make whole blocks of AVX2, and not the wide ones of AVX-512.
+	Blocks func(c *Inference, wide bool) (operand, result int)
 
 	// Kept, if not nil, estimates by how many bytes the weights grow when the kernel prepares them at load.
 	Kept func(c *Inference) int

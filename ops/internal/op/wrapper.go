@@ -74,7 +74,7 @@ func (w Wrapper) Rules(dtype func(c *Inference) tensor.DType, run func(c *Call))
 		r.Scratch = func(c *Inference) (int, int) { return core.Scratch(w.stored(c)) }
 	}
 	if core.Blocks != nil {
-		r.Blocks = func(c *Inference) (int, int) { return core.Blocks(w.stored(c)) }
+		r.Blocks = func(c *Inference, wide bool) (int, int) { return core.Blocks(w.stored(c), wide) }
 	}
 	if core.Kept != nil {
 		r.Kept = func(c *Inference) int { return core.Kept(w.stored(c)) }

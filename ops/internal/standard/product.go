@@ -234,6 +234,9 @@ func MatMulRules(p Product) op.Rules {
 		},
 		Flops:   func(c *op.Inference) float64 { return axes(c).Flops() },
 		Factors: func(c *op.Inference) []op.Factor { return axes(c).factors(c, 0, 1) },
+		Scratch: func(c *op.Inference) (int, int) {
+			return batchScratch(axes(c), op.Either(c.In[0].DType == tensor.Float32, floatProductBytes, doubleProductBytes))
+		},
 	}
 }
 

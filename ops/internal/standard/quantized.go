@@ -40,6 +40,9 @@ func byteProductRules(dtype func(c *op.Inference) tensor.DType, b int, ofA, ofB 
 		},
 		Run:   run,
 		Flops: func(c *op.Inference) float64 { return axes(c).Flops() },
+		Scratch: func(c *op.Inference) (int, int) {
+			return batchScratch(axes(c), op.Either(dtype(c) == tensor.Int32, integerProductBytes, quantizedProductBytes))
+		},
 		Factors: func(c *op.Inference) (factors []op.Factor) {
 			x := axes(c)
 			for _, f := range x.factors(c, 0, b) {

@@ -33,15 +33,17 @@ func blockedBytes(picture ir.Shape) int {
 
 func isPicture(f op.Fact) bool { return f.DType == tensor.Float32 && len(f.Shape) == 4 }
 
-func poolBlocks(c *op.Inference) (operand, result int) {
-	if !isPicture(c.In[0]) || len(c.Out) > 1 || op.Size(c.Shape(0)[1])%narrowBlock != 0 {
+func blockOf(wide bool) int { return op.Either(wide, wideBlock, narrowBlock) }
+
+func poolBlocks(c *op.Inference, wide bool) (operand, result int) {
+	if !isPicture(c.In[0]) || len(c.Out) > 1 || op.Size(c.Shape(0)[1])%blockOf(wide) != 0 {
 		return 0, 0
 	}
 	return c.InBytes(0), c.OutBytes(0)
 }
 
 // blocked reports whether a Conv runs with the channels in blocks, and whether it reads its picture so too.
-func (v convolution) blocked(c *op.Inference) (writes, reads bool) {
+func (v convolution) blocked(c *op.Inference, wide bool) (writes, reads bool) {
 	if !isPicture(c.In[0]) || !c.IsWeight(v.weight) {
 		return false, false
 	}
@@ -55,13 +57,13 @@ func (v convolution) blocked(c *op.Inference) (writes, reads bool) {
 	case depth == 1 && filters == v.groups:
 		writes = filters%alignment == 0
 	default:
-		writes = depth%narrowBlock == 0 && filters/v.groups%narrowBlock == 0
+		writes = depth%blockOf(wide) == 0 && filters/v.groups%blockOf(wide) == 0
 	}
 	return writes, writes
 }
 
-func (v convolution) blocks(c *op.Inference) (operand, result int) {
-	writes, reads := v.blocked(c)
+func (v convolution) blocks(c *op.Inference, wide bool) (operand, result int) {
+	writes, reads := v.blocked(c, wide)
 	if reads {
 		operand = blockedBytes(c.Shape(0))
 	}
@@ -73,7 +75,7 @@ func (v convolution) blocks(c *op.Inference) (operand, result int) {
 
 // filterPadding is what blocked filters take beyond the stored ones, which they replace.
 func (v convolution) filterPadding(c *op.Inference) int {
-	writes, reads := v.blocked(c)
+	writes, reads := v.blocked(c, false)
 	if !writes {
 		return 0
 	}
@@ -91,30 +93,48 @@ func (v convolution) columns(c *op.Inference) int {
 	return c.In[0].DType.Width() * countOf(w[1:]) * countOf(out[2:])
 }
 
-// scratch is that of a Conv. Up to three axes it expands a few windows at a time, unless the filters outnumber them.
+// scratch is that of a Conv, or of the QLinearConv that one on dequantized values may be fused into.
 func (v convolution) scratch(c *op.Inference) (operand, result int) {
+	if isDequantized(c.Node.Input(0)) {
+		operand = v.codeWindows(c) / c.In[0].DType.Width()
+	}
+	return max(operand, v.floatScratch(c)), 0
+}
+
+// floatScratch is little up to three axes, where a few windows are expanded at a time, unless the filters outnumber them.
+func (v convolution) floatScratch(c *op.Inference) int {
 	out := c.Out[0].Shape
-	blocked, reads := v.blocked(c)
+	blocked, reads := v.blocked(c, false)
 	if blocked && !reads && op.Size(c.Shape(v.weight)[1]) >= narrowBlock { // a CPU with narrow blocks copies the picture
-		return c.InBytes(0), 0
+		return c.InBytes(0)
 	}
 	if blocked || len(out) <= 5 && op.Size(out[1])/v.groups <= countOf(out[2:]) {
-		return 0, 0
+		return 0
 	}
-	return v.columns(c), 0
+	return v.columns(c)
+}
+
+// isDequantized also looks through the nodes that ONNX Runtime moves a DequantizeLinear past.
+func isDequantized(v *ir.Value) bool {
+	for v != nil && (op.Has(v.Producer(), op.Rearranges|op.Selects) || v.Producer().Is("MaxPool")) {
+		v = v.Producer().Input(0)
+	}
+	return v != nil && v.Producer().Is("DequantizeLinear")
+}
+
+// codeWindows is what a QLinearConv takes for one sample's windows. A depthwise one points at their elements.
+func (v convolution) codeWindows(c *op.Inference) int {
+	w := c.Shape(v.weight)
+	return v.columns(c) * op.Either(op.Size(w[1]) == 1 && op.Size(w[0]) == v.groups, offsetBytes, 1)
 }
 
 func (v convolution) integerScratch(c *op.Inference) (operand, result int) { return v.columns(c), 0 }
 
 // quantizedScratch is that of a QLinearConv: its picture and filters with the channels last, and one sample's
-// windows and sums. A depthwise one points at the elements of its windows.
+// windows and sums.
 func (v convolution) quantizedScratch(c *op.Inference) (operand, result int) {
-	w, out, windows := c.Shape(v.weight), c.Out[0].Shape, v.columns(c)
-	if op.Size(w[1]) == 1 && op.Size(w[0]) == v.groups {
-		windows *= offsetBytes
-	}
-	operand = c.InBytes(0) + windows
-	return operand, max(wideBytes*countOf(out[1:])+c.InBytes(v.weight), c.OutBytes(0)-operand)
+	operand = c.InBytes(0) + v.codeWindows(c)
+	return operand, max(wideBytes*countOf(c.Out[0].Shape[1:])+c.InBytes(v.weight), c.OutBytes(0)-operand)
 }
 
 // transposedScratch is the windows of one sample and group, before they are added up.
@@ -128,6 +148,22 @@ func deformedScratch(c *op.Inference) (operand, result int) {
 	x, windows := c.Shape(0), countOf(c.Shape(2)[2:])
 	return c.In[0].DType.Width()*op.Size(x[1])*countOf(c.Shape(1)[2:])*windows + perCoordinate*countOf(c.Shape(2)[1:]), 0
 }
+
+// batchScratch is so many bytes for each product of a batch. One right operand for all makes them a single product.
+func batchScratch(x ProductAxes, each int) (operand, result int) {
+	if countOf(x.bBatch) == 1 {
+		return 0, 0
+	}
+	return 0, each * countOf(x.batch)
+}
+
+// What describes a product of a batch: three offsets, and the arguments of its kernel.
+const (
+	doubleProductBytes    = 3 * offsetBytes
+	floatProductBytes     = 88
+	integerProductBytes   = 120
+	quantizedProductBytes = 176
+)
 
 // SumsScratch is the int32 sums of a quantized product.
 func SumsScratch(c *op.Inference) (operand, result int) { return 0, wideBytes * c.OutCount(0) }
@@ -217,22 +253,42 @@ func (d dft) scratch(c *op.Inference) (operand, result int) {
 	return 5 * complexBytes << bits.Len(uint(2*n-1)), 0
 }
 
-// scratch is one sample after each axis but the last that antialiasing resizes, or the rows of one plane in the
-// hash tables of the cubic mode.
+// scratch is a table for each axis. Antialiasing adds one sample after each axis but the last that it resizes, and the
+// cubic mode the rows of one plane in hash tables.
 func (r *resize) scratch(c *op.Inference) (operand, result int) {
 	const entryBytes = 44
 	in, out := c.Shape(0), c.Out[0].Shape
-	if len(in) < 2 || len(out) != len(in) {
+	if len(out) != len(in) {
 		return 0, 0
+	}
+	for axis := range out {
+		result += op.Size(out[axis]) * r.positionBytes(len(out), op.Size(in[axis]), op.Size(out[axis]))
+	}
+	if len(in) < 2 {
+		return 0, result
 	}
 	if r.antialias {
 		for axis := len(in) - 1; axis > op.Either(len(in) > 3, 2, len(in)-2); axis-- {
 			result += c.In[0].DType.Width() * countOf(in[op.Either(len(in) > 3, 1, 0):axis]) * countOf(out[axis:])
 		}
 	} else if r.mode == "cubic" {
-		result = entryBytes * op.Size(in[len(in)-2]) * op.Size(out[len(out)-1])
+		result += entryBytes * max(op.Size(in[len(in)-2]), 4) * op.Size(out[len(out)-1])
 	}
 	return 0, result
+}
+
+// positionBytes is what the table of an axis has for each position of the result: its sources, and their weights.
+func (r *resize) positionBytes(rank, in, out int) int {
+	switch {
+	case r.antialias:
+		reach := integer.CeilDiv(op.Either(r.mode == "cubic", 2, 1)*max(in, out), max(out, 1))
+		return 2*offsetBytes + wideBytes*(2*reach+2)
+	case r.mode == "nearest":
+		return offsetBytes
+	case r.mode == "cubic":
+		return 56
+	}
+	return op.Either(rank%2 == 0, 20, 28) // an odd rank takes the kernel for volumes
 }
 
 // scratch is the most that one product takes with the transposed copies of its operands and its result.
@@ -251,7 +307,8 @@ func (e contraction) scratch(c *op.Inference) (operand, result int) {
 	result = c.OutBytes(0)
 	for i := 1; i < len(e.terms); i++ {
 		batch, rows, summed, columns := e.step(has, i)
-		left := op.Either(i == 1 && inOrder(has, batch, rows, summed), 0, op.Either(i == 1, 1, 2)) * width * countOf(e.shape(has))
+		asItIs := inOrder(has, batch, rows, summed) && !slices.Contains(e.shape(has), ir.Const(1)) // such an axis is moved to the end
+		left := op.Either(i == 1 && asItIs, 0, op.Either(i == 1, 1, 2)) * width * countOf(e.shape(has))
 		right := op.Either(inOrder(e.terms[i], batch, summed, columns), 1, 2) * c.InBytes(i)
 		has = slices.Concat(batch, rows, columns)
 		product := op.Either(i == len(e.terms)-1 && inOrder(e.result, batch, rows, columns), 1, 2) * width * countOf(e.shape(has))
