@@ -45,7 +45,9 @@ func TestPlansFitOrSayWhatWould(t *testing.T) {
 			mustFit(free.Devices, memory)
 			continue
 		}
-		refusals++
+		if refusals++; r.Goal == partition.Memory && noFit.EnoughMemory > slices.Max(free.Peaks) {
+			t.Errorf("seed %d: %d bytes are said to be needed, and the plan without a limit takes %v", seed, noFit.EnoughMemory, free.Peaks)
+		}
 		mustFit(free.Devices, noFit.EnoughMemory)
 		if noFit.EnoughDevices > 0 {
 			mustFit(noFit.EnoughDevices, memory)
