@@ -82,23 +82,25 @@ func limitsOf(g *ir.Graph, facts *ops.Facts, discrete map[*ir.Value]bool) (limit
 
 // countsOf returns the values whose elements grow with sizes, as those of a Range do and those of a mask do not.
 func countsOf(g *ir.Graph, facts *ops.Facts, discrete map[*ir.Value]bool) map[*ir.Value]bool {
-	counts := map[*ir.Value]bool{}
+	counts, drawn := map[*ir.Value]bool{}, map[*ir.Value]bool{} // the latter hold nothing but elements of an input
 	for _, v := range g.Inputs {
-		counts[v] = facts.Of(v).Elems != nil
+		counts[v], drawn[v] = facts.Of(v).Elems != nil, true
 	}
 	for n := range g.AllNodes() {
 		operands := n.Inputs()
 		switch {
+		case n.Is("Slice") && facts.Of(n.Input(0)).DType.IsInt() && !drawn[n.Input(0)]: // a table of positions, cut to a length
 		case n.Is("Where"):
 			operands = operands[1:]
 		case n.Is("ConstantOfShape"), ops.Has(n, ops.Compares) && !ops.Has(n, ops.Elementwise|ops.Clamps):
 			operands = nil
-		case ops.Has(n, ops.Selects) && !n.Is("Concat") && (!n.Is("Slice") || !facts.Of(n.Input(0)).DType.IsInt()):
+		case ops.Has(n, ops.Selects) && !n.Is("Concat"):
 			operands = operands[:1]
 		}
 		grows := ops.Has(n, ops.ReadsShape) || n.Is("CumSum", "ReduceSum", "NonZero") || slices.ContainsFunc(operands, func(v *ir.Value) bool { return counts[v] })
 		for _, v := range n.Outputs() {
 			counts[v] = grows && discrete[v]
+			drawn[v] = drawn[n.Input(0)] && ops.Has(n, ops.Selects|ops.Converts) && !n.Is("Concat")
 		}
 	}
 	return counts
