@@ -172,6 +172,9 @@ func (p *prover) run() Proof {
 	conclude := func(v *ir.Value) {
 		switch t, wanted := p.of(v), p.Wanted[v]; {
 		case wanted != nil:
+			if !p.is(t, p.of(wanted), nil) {
+				p.tilesOf(t) // another rule may have made it a selection of something else, and no reader is left to ask
+			}
 			if p.is(t, p.of(wanted), nil) {
 				proof.Equals[v] = wanted
 			}

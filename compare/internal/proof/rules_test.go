@@ -38,7 +38,7 @@ func parse(opset int, ports, body string) *ir.Model {
 
 // feedsFor returns inputs with each index of a table of 48 rows, and both values of a flag.
 func feedsFor(g *ir.Graph) (feeds []eval.Feed) {
-	for set, sizes := range []map[string]int{{"N": 2, "S": 48}, {"N": 5, "S": 3}} {
+	for set, sizes := range []map[string]int{{"N": 2, "S": 48, "W": 9}, {"N": 5, "S": 3, "W": 4}} {
 		feed := eval.Feed{}
 		for i, v := range g.Required() {
 			shape := make([]int, len(v.Type.Shape))
@@ -107,6 +107,35 @@ func TestRewrites(t *testing.T) {
 	}
 }
 
+// TestTiles does the same where tiles meet slices, and sizes that inference cannot tell.
+func TestTiles(t *testing.T) {
+	weights := onnxtext.Weights{
+		"w": onnxtext.Random(1, 4, 4, 3, 3), "third": tensor.Of([]float32{1, 1, 1, 0.34}),
+		"origin": ints(0, 0, 0, 0), "flat": ints(0, 0, -1),
+	}
+	const image = "g (float[1,4,S,W] x) => (float[] y)"
+	for _, c := range []struct{ name, text string }{
+		{"a crop of shards", image + "{ s = Shape(x) a = ConvTranspose(x, w) b = Slice(a, origin, s) y = Add(b, x) }"},
+		{"the shape of a tile whose width is not inferred", image + `{ a = Conv<pads=[1,1,1,1]>(x, w) r = Resize(a, , third) s = Shape(r)
+			f = Reshape(r, flat) n = Softmax(f) b = Reshape(n, s) y = Conv<pads=[1,1,1,1]>(b, w) }`},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			model := onnxtext.MustParse(c.text, weights)
+			dims := sizesOf(model.Graph)
+			for name := range dims {
+				dims[name] = 48
+			}
+			b := split(t, model, onnxsplit.SplitOptions{Devices: 3, Passes: "split-space", Dims: dims})
+			if len(b.Nodes) <= len(model.Graph.Nodes) {
+				t.Fatal("nothing was rewritten")
+			} else if open := unproved(t, model.Graph, b); open != "" {
+				t.Fatalf("it is not proved: %s", open)
+			}
+			checkMutants(t, model.Graph, b, feedsFor(model.Graph), fromEnvironment("ONNXSPLIT_MUTANTS", 60))
+		})
+	}
+}
+
 // BenchmarkDerive proves a split over 8 devices of a decoder with as many layers as Llama 3 405B, but narrow ones.
 func BenchmarkDerive(b *testing.B) {
 	const layers, layer = 126, `n# = LayerNormalization(x#, g) q# = MatMul(n#, Q#) k# = MatMul(n#, K#) v# = MatMul(n#, V#)
@@ -150,6 +179,13 @@ func TestNormalForms(t *testing.T) {
 	loop := func(body string) string {
 		return "y = Loop(count, yes, x) <body = l (int64 turn, bool on, float[N,S,16] h) => (bool again, float[N,S,16] next) { again = Identity(on) " + body + " }>"
 	}
+	stacked := func(of, filling string) string { // as an export spells the indices of a scatter
+		return strings.NewReplacer("X", of, "F", filling).Replace(" Xs = Shape(X) Xe = Expand(F, Xs) Xu = Unsqueeze(Xe, last) Xv = Unsqueeze(X, last) Xy = Concat<axis=3>(Xu, Xv) ")
+	}
+	inTiles := func(nodes string) string { // which make ay of a, and by of b
+		return "n = Shape<start=1, end=2>(x) h = Div(n, two) e = Sub(n, h) a = Slice(x, zero, e, one) b = Slice(x, h, n, one) " +
+			nodes + " own = Slice(ay, zero, h, one) y = Concat<axis=1>(own, by)"
+	}
 	const norm = "m = ReduceMean<axes=[-1]>(s) d = Sub(s, m) p = Pow(d, square) r = ReduceMean<axes=[-1]>(p) e = Add(r, epsilon) q = Sqrt(e) n = Div(d, q) t = Mul(n, g) y = Add(t, g)"
 	for _, c := range []struct {
 		name, a, b string
@@ -177,6 +213,9 @@ func TestNormalForms(t *testing.T) {
 		{"its other half", "y = Slice(x, zero, eight, last)", "rest, y = Split<axis=2>(x)", false},
 		{"stretches of an open axis", "y = Relu(x)", "n = Shape<start=1, end=2>(x) h = Div(n, two) a = Slice(x, zero, h, one) b = Slice(x, h, n, one) j = Concat<axis=1>(a, b) y = Relu(j)", true},
 		{"one lost where it is odd", "y = Relu(x)", "n = Shape<start=1, end=2>(x) h = Div(n, two) e = Add(h, h) a = Slice(x, zero, h, one) b = Slice(x, h, e, one) j = Concat<axis=1>(a, b) y = Relu(j)", false},
+		{"tiles of an Expand behind an Unsqueeze", stacked("x", "unit") + "y = Identity(xy)", inTiles(stacked("a", "unit") + stacked("b", "unit")), true},
+		{"one with another filling", stacked("x", "unit") + "y = Identity(xy)", inTiles(stacked("a", "unit") + stacked("b", "square")), false},
+		{"tiles that are also selections", "y = Concat<axis=2>(x, x)", inTiles("ay = Concat<axis=2>(a, a) by = Concat<axis=2>(b, b)"), true},
 		{"a fused norm", "a = Add(x, g) s = Add(a, z) " + norm, "y = com.microsoft.SkipLayerNormalization<epsilon=1e-5>(x, z, g, g, g)", true},
 		{"another epsilon", "s = Add(x, z) " + norm, "y = com.microsoft.SkipLayerNormalization(x, z, g, g)", false},
 		{"a fused Gelu", "s = Add(x, g) d = Div(s, root) e = Erf(d) a = Add(e, unit) m = Mul(s, a) y = Mul(m, halving)", "y = com.microsoft.BiasGelu(x, g)", true},

@@ -191,12 +191,31 @@ func (p *prover) isTile(t *term, wanted tile) (tile, bool) {
 	p.backwards++
 	defer func() { p.backwards-- }()
 	for _, f := range p.facts.TileFactors(a.node) {
-		if along := f.Out[t.output]; !f.TilesOnly && f.Combine == ops.Independent && along.Cuts() && along.Axis == wanted.Axis &&
+		if f.Regroups {
+			p.regroupBackwards(b, a, wanted)
+		} else if along := f.Out[t.output]; !f.TilesOnly && f.Combine == ops.Independent && along.Cuts() && along.Axis == wanted.Axis &&
 			slices.ContainsFunc(orders(b), func(operands []*term) bool { return p.isTilePart(b, operands, a, f, wanted) }) {
 			break
 		}
 	}
 	return find()
+}
+
+// regroupBackwards looks for the tile of its operand that b, a Reshape, would need to make the wanted one. The
+// rule that goes forwards then decides.
+func (p *prover) regroupBackwards(b, a *call, wanted tile) {
+	fold, w, ok := wanted.Regrouped(wanted.of.Shape, a.in(0).Shape)
+	if !ok {
+		return
+	}
+	wanted.spoilt = wanted.lacks
+	if wanted, ok = p.through(wanted, w, fold); !ok {
+		return
+	}
+	wanted.of = a.in(0)
+	if x, ok := p.isTile(b.in(0), wanted); ok {
+		p.matchOperand(b, b.operands, a, 0, x)
+	}
 }
 
 // resample tries b as the last node of a tile that picks its rows from the whole of an operand. The record

@@ -139,10 +139,27 @@ func (p *prover) tilesOf(t *term) (tiles []tile) {
 		}
 	}
 	tiles = append(tiles, p.tiling().tiles[t]...)
+	for _, f := range t.forms {
+		if shard, ok := p.asTile(f); ok && !slices.Contains(tiles, shard) {
+			tiles = append(tiles, shard)
+		}
+	}
 	for _, each := range tiles {
 		p.spellStatistics(each.of)
 	}
 	return tiles
+}
+
+// asTile returns a form as a tile, if it is one fixed stretch of one axis. Windows take only tiles.
+func (p *prover) asTile(f form) (shard tile, ok bool) {
+	if f.partial != nil || len(f.at) != 1 || len(f.at[0].spans) != 1 || !f.at[0].spans.constant() {
+		return shard, false
+	}
+	axis, stretch := f.at[0].axis, f.at[0].spans[0]
+	if shard, ok = p.wholeTile(f.of, ops.Plain(axis, f.of.Shape[axis])); !ok || !shard.Rows.IsConst() {
+		return shard, false
+	}
+	return p.within(shard, stretch.lo, stretch.hi, ir.Const(1))
 }
 
 // addTile records one, and that t is the whole if it is.
@@ -154,6 +171,10 @@ func (p *prover) addTile(t *term, found tile) {
 		p.add(t, form{of: found.of})
 	} else if known := p.tiled.tiles[t]; len(known) < mostForms && !slices.Contains(known, found) {
 		p.tiled.tiles[t], t.tiled = append(known, found), true
+		if len(known) == 0 && !t.source && !t.constant && !t.literal && len(t.Shape) == len(found.of.Shape) {
+			// Inference makes up a symbol for each size that it cannot tell, and across the cut those are the source's.
+			p.setFact(t, ops.Fact{Type: ir.Type{DType: t.DType, Shape: found.of.Shape.With(found.Axis, t.Shape[found.Axis])}})
+		}
 	}
 }
 
