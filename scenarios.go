@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"regexp"
 	goruntime "runtime"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/onnxsplit/onnxsplit/compare"
+	"github.com/onnxsplit/onnxsplit/internal/base/shell"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
@@ -275,7 +275,7 @@ type openSizes struct {
 
 func (e *openSizes) Error() string {
 	names, others := slices.Sorted(maps.Keys(e.chosen)), "--shape or --inputs"
-	flags := each(names, func(name string) string { return "--dim " + shellWord(fmt.Sprintf("%s=%d", name, e.chosen[name])) })
+	flags := each(names, func(name string) string { return "--dim " + shell.Word(fmt.Sprintf("%s=%d", name, e.chosen[name])) })
 	if e.isDecoder {
 		others = "--context and --prompt, " + others
 	}
@@ -293,16 +293,6 @@ func mustBeSized(g *ir.Graph, inputs map[string]ops.Fact, chosen map[string]int,
 		}
 	}
 	return nil
-}
-
-var plainWord = regexp.MustCompile(`^[\w=.,/:+-]+$`)
-
-// shellWord quotes text so that a shell passes it on as it is.
-func shellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 // observe runs g to see the types of some values: on feed if that has the shapes to cost at, and

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/generate"
+	"github.com/onnxsplit/onnxsplit/internal/base/shell"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -258,7 +259,9 @@ func (c *check) witness(made recipe) *Witness {
 	w := &Witness{Input: made.says}
 	var flags []string
 	exclude := func(name string, r Range) {
-		flags = append(flags, fmt.Sprintf("--range %s=%s:%s", name, number(r.Lo), number(r.Hi)))
+		if !c.options.split { // which takes no ranges
+			flags = append(flags, "--range "+shell.Word(fmt.Sprintf("%s=%s:%s", name, number(r.Lo), number(r.Hi))))
+		}
 	}
 	if made.without.name != "" {
 		exclude(made.without.name, made.without.Range)

@@ -153,8 +153,11 @@ func (c *check) generate(made recipe, wanted func(*generate.Lookup) []int, run e
 			c.refusal = err
 			break
 		} else if err != nil {
-			c.refusal = fmt.Errorf("the model refuses generated values for %s; give --inputs or --range (%w)",
-				generate.Quoted(c.likelyRefused()), err)
+			remedy := "--inputs or --range"
+			if c.options.split {
+				remedy = "--inputs"
+			}
+			c.refusal = fmt.Errorf("the model refuses generated values for %s; give %s (%w)", generate.Quoted(c.likelyRefused()), remedy, err)
 		} else if ran, results = feed, outputs; c.settled() || !slices.ContainsFunc(outputs, elements.HasNonFinite) {
 			break
 		}

@@ -168,6 +168,8 @@ func (c *check) judgeDifference(r *Report) {
 		r.Divergence = newDivergence(c.doubts[0].cause)
 		if r.say(Undecided, "the models may part: %s", c.doubts[0].text); c.doubts[0].at != nil {
 			r.Witness = c.witness(*c.doubts[0].at)
+		}
+		if r.Witness != nil && r.Witness.LeftOutBy != "" {
 			r.Summary += "; " + r.Witness.LeftOutBy + " leaves that out"
 		}
 		return
