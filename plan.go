@@ -153,7 +153,7 @@ func (s *splitting) infer(ctx context.Context, r *partition.Request, recorded ma
 	var general errgroup.Group
 	general.Go(func() error {
 		return tensor.Guard(func() (err error) {
-			if r.Facts, err = ops.Infer(r.Graph, nil); err != nil && len(s.source.Files) > 0 {
+			if r.Facts, err = ops.InferAgreed(r.Graph, nil); err != nil && len(s.source.Files) > 0 {
 				return fmt.Errorf("%s: %w", s.source.Files[0].Path, err)
 			}
 			return err

@@ -32,7 +32,7 @@ func (s *splitting) fixSizes(ctx context.Context) error {
 	}
 	g := s.source.Graph.Clone()
 	g.Prune()
-	facts, err := ops.Infer(g, given)
+	facts, err := ops.InferAgreed(g, given)
 	if err != nil {
 		return err
 	}

@@ -122,3 +122,37 @@ func TestASymbolWithTwoMeaningsIsNotCut(t *testing.T) {
 		t.Errorf("it became %s", tilesOf(t, m))
 	}
 }
+
+// ONNX infers one more row and column of d than there are, so no file may state how many there are.
+func TestASizeThatONNXInfersWronglyIsLeftOpen(t *testing.T) {
+	const pool = "MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(a)"
+	for _, c := range []struct {
+		opset, size int
+		node        string
+		open        bool
+	}{
+		{17, 33, pool, true},
+		{17, 32, pool, false},
+		{22, 33, pool, false},
+		{17, 32, `AveragePool<kernel_shape=[1,1], strides=[2,2], auto_pad="SAME_UPPER", ceil_mode=1>(a)`, true},
+		{22, 32, `ConvTranspose<strides=[2,2], auto_pad="SAME_UPPER", output_padding=[1,1]>(a, w)`, true},
+		{22, 32, `ConvTranspose<strides=[2,2], auto_pad="SAME_UPPER">(a, w)`, false},
+	} {
+		text := fmt.Sprintf(`<ir_version: 10, opset_import: ["": %d]> g (float[1,4,%d,%[2]d] x) => (float[1,4,?,?] y) {
+			a = Tanh(x) d = %s y = Conv<pads=[1,1,1,1]>(d, w) }`, c.opset, c.size, c.node)
+		for _, options := range []SplitOptions{{Passes: "split-space"}, {Passes: "none", Cuts: []string{"d"}}, {Passes: "none", Cuts: []string{"d"}, Static: true}} {
+			options.Devices = 2
+			dir, m := splitInto(t, onnxtext.MustParse(text, onnxtext.Weights{"w": onnxtext.Random(1, 4, 4, 3, 3)}), options)
+			stated := false
+			for _, stage := range m.Stages {
+				g := loadForTest(t, dir, stage.File).Graph
+				for _, v := range slices.Concat(g.Required(), g.Outputs) {
+					stated = stated || (v.Name[0] == 'd' || v.Name[0] == 'y') && v.Type.Shape[2].IsConst()
+				}
+			}
+			if stated == c.open {
+				t.Errorf("%+v with --passes %s: the size is stated: %v", c, options.Passes, stated)
+			}
+		}
+	}
+}

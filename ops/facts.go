@@ -52,6 +52,12 @@ const (
 // them by name. Where an operator is not Known, its outputs are believed as declared.
 func Infer(g *ir.Graph, given map[string]Fact) (*Facts, error) { return infer.Infer(g, given) }
 
+// InferAgreed is Infer, but leaves open each size that ONNX's own shape inference gets wrong. Its facts are those that a
+// file may state, in a declaration or in a constant: the checker and ONNX Runtime refuse one that contradicts that inference.
+func InferAgreed(g *ir.Graph, given map[string]Fact) (*Facts, error) {
+	return infer.InferAgreed(g, given)
+}
+
 // Counts returns facts with content for the inputs of g that an operator reads as the length of a cache, so
 // that they suit the given shapes. It leaves out those whose content is given.
 func Counts(g *ir.Graph, given map[string]Fact) map[string]Fact { return infer.Counts(g, given) }

@@ -14,7 +14,7 @@ import (
 // and replaces each If that this decides by its branch. The rewrite will fold what it adds too.
 func FoldShapes(r *partition.Request) error {
 	for r.Folds, r.Taken = true, r.Graph.ValueNames(); ; {
-		facts, err := ops.Infer(r.Graph, nil)
+		facts, err := ops.InferAgreed(r.Graph, nil)
 		if err != nil {
 			return err
 		}

@@ -122,7 +122,7 @@ func (e *ensemble) connect(inputs []*ir.Value) {
 // describe lists the ports of a step. The onnxruntime backend wants an output's sizes just as ONNX Runtime
 // infers them, so the file and the configuration both get each size that is certain.
 func (e *ensemble) describe(s *step) error {
-	facts, err := ops.Infer(s.graph, nil)
+	facts, err := ops.InferAgreed(s.graph, nil)
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.Name, err)
 	}

@@ -22,6 +22,7 @@ type Facts struct {
 	sizes   map[ir.Dim]ir.Dim     // what the given inputs make of the symbols in their declarations
 	lacking map[*ir.Node]bool     // nodes that are not implemented, at least for their operands
 	repeats op.Repeats
+	agreed  bool // see InferAgreed
 
 	forbidden  error // see note
 	mismatches []Mismatch
@@ -40,8 +41,16 @@ func (f *Facts) Mismatches() []Mismatch { return f.mismatches }
 // them by name: with constant shapes there, the results are constant too, as far as they do not
 // depend on data. Where an operator is not Known, its outputs are believed as declared. The condition
 // of an If may be given too, even a computed one.
-func Infer(g *ir.Graph, given map[string]op.Fact) (*Facts, error) {
-	facts := &Facts{of: make(map[*ir.Value]op.Fact, len(g.Nodes)+len(g.Initializers)), sizes: map[ir.Dim]ir.Dim{}, settled: map[*ir.Value]op.Fact{}}
+func Infer(g *ir.Graph, given map[string]op.Fact) (*Facts, error) { return infer(g, given, false) }
+
+// InferAgreed is Infer, but leaves open each size that ONNX's own shape inference gets wrong.
+func InferAgreed(g *ir.Graph, given map[string]op.Fact) (*Facts, error) { return infer(g, given, true) }
+
+func infer(g *ir.Graph, given map[string]op.Fact, agreed bool) (*Facts, error) {
+	facts := &Facts{
+		of:    make(map[*ir.Value]op.Fact, len(g.Nodes)+len(g.Initializers)),
+		sizes: map[ir.Dim]ir.Dim{}, settled: map[*ir.Value]op.Fact{}, agreed: agreed,
+	}
 	inputs := make([]op.Fact, len(g.Inputs))
 	for i, v := range g.Inputs {
 		inputs[i] = given[v.Name]
@@ -191,8 +200,21 @@ func (f *Facts) byRule(n *ir.Node, in []op.Fact) (out []op.Fact, err error) {
 			}
 		}
 	}
+	if f.agreed && bound.Rules.Disputes != nil {
+		openDisputed(bound.Rules, c)
+	}
 	fold(bound, c)
 	return c.Out, nil
+}
+
+func openDisputed(r op.Rules, c *op.Inference) {
+	for axis, d := range c.Out[0].Shape {
+		if d.IsConst() && r.Disputes(c, axis) {
+			for i := range c.Out {
+				c.Out[i].Shape = c.Out[i].Shape.With(axis, ir.Unknown)
+			}
+		}
+	}
 }
 
 // note keeps the first type that is forbidden. Unlike a shape that does not work out, it makes a model
@@ -238,7 +260,7 @@ func (f *Facts) Assume(v *ir.Value, t ir.Type) {
 // ForCopy returns empty facts for a graph that is made from f's. They keep f's assumptions, which go by
 // name, and make up other symbols than f has, so they may be given facts of f.
 func (f *Facts) ForCopy() *Facts {
-	return &Facts{of: make(map[*ir.Value]op.Fact, len(f.of)), assumed: f.assumed, symbols: f.symbols, sizes: f.sizes}
+	return &Facts{of: make(map[*ir.Value]op.Fact, len(f.of)), assumed: f.assumed, symbols: f.symbols, sizes: f.sizes, agreed: f.agreed}
 }
 
 // Set records what is known of v, in place of inferring it.

@@ -43,6 +43,9 @@ type Rules struct {
 	// and no shape. The runtime sizes outputs by it too.
 	Infer func(c *Inference)
 
+	// Disputes, if not nil, reports whether ONNX's own shape inference gives an axis of the results another size than Run.
+	Disputes func(c *Inference, axis int) bool
+
 	// Run computes the outputs.
 	Run func(c *Call)
 

@@ -174,6 +174,14 @@ func bindConvTranspose(n op.Node) op.Rules {
 			c.Out[0].Shape[2+i] = d.Sub(ir.Const(1)).Mul(ir.Const(window(i, w[2:], 2).In - first)).Add(ir.Const(first))
 		}
 	}
+	r.Disputes = func(c *op.Inference, axis int) bool { // ONNX adds output_padding to the size that SAME asks for
+		if axis < 2 || !v.same() || len(target) > 0 {
+			return false
+		}
+		_, w, _ := v.operands(c)
+		a := window(axis-2, w[2:], 1)
+		return a.In != min(a.Stride, reach(a))+perAxis("output_padding", extra, axis-2, len(w)-2, 0)
+	}
 	r.Factors = func(c *op.Inference) []op.Factor {
 		factors, extent := v.factors(c), c.Shape(v.weight)[2:]
 		op.Attempt(func() {

@@ -86,6 +86,15 @@ func poolRules(n op.Node, pool func(c *op.Call, x *tensor.Tensor, axes []kernel.
 				c.Out[i].Shape = s.shape(x, x[1], ir.ShapeOf(extent...))
 			}
 		},
+		Disputes: func(c *op.Inference, axis int) bool {
+			const dropsSince = 22 // the opset from which ONNX infers no window that starts in the padding
+			in, known := c.In[0].Shape[axis].Int()
+			if axis < 2 || !known || !s.ceil || n.Opset >= dropsSince {
+				return false
+			}
+			a := s.over(s.axis(axis-2, ir.ShapeOf(extent...)), in)
+			return in+a.PadBegin+a.PadEnd-reach(a) > (a.Out-1)*a.Stride
+		},
 		Run: func(c *op.Call) {
 			dtype := c.Inferred().Out[0].DType
 			c.SetOut(0, c.Convert(pool(c, c.In(0), s.axes(c.In(0), extent)), dtype))
