@@ -29,7 +29,7 @@ A plan counts what ONNX Runtime's CPU kernels take beside their operands and res
 |---|---|
 | Where | Up to two copies of its result |
 | Softmax, LogSoftmax or Hardmax along any axis but the last; GroupNormalization | Two copies of its operand |
-| Sum, Mean, Min or Max of three or more; HardSwish, Mish, Swish, BiasGelu | One copy of its result |
+| Sum, Mean, Min or Max of three or more; HardSwish, Mish, Swish, Gelu with a bias or after an Add | One copy of its result |
 | Conv and pools on float32 pictures | Copies with the channels padded to blocks of 16, which neighbours share |
 | ConvTranspose, ConvInteger, QLinearConv, Conv on dequantized values | The matrix of one sample's windows |
 | Resize; a batch of matrix products | From 8 bytes for each position of an axis; 24 to 176 for each product |

@@ -62,6 +62,11 @@ HUNGRY = {
         {"w": np.ones((16, 16, 7, 7), np.int8)},
         (1, 16, 256, 256),
     ),
+    "a Gelu that is fused with its bias": (
+        "g (float[N,T,64] x) => (float[N,T,64] y) { a = MatMul(x, u)  b = Add(a, c)  d = Gelu(b)  y = MatMul(d, v) }",
+        {"u": draw(64, 512), "c": draw(512), "v": draw(512, 64)},
+        (64, 256, 64),
+    ),
     "groups that are blocks on some processors only": (
         """g (float[N,3,256,256] x) => (float[N,48,1,1] y) {
         a = Conv(x, u)  b = Conv<group=6, strides=[4,4]>(a, v)  y = GlobalAveragePool(b) }""",

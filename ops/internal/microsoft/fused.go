@@ -13,9 +13,9 @@ import (
 // The fused operators that ONNX Runtime's optimizers leave in models, attention aside.
 func init() {
 	op.Register(
-		vendor("Gelu", 1, 1, op.Always(biased(standard.Gelu))),
-		vendor("BiasGelu", 2, 2, op.Always(biased(standard.Gelu))).Taking(biasScratch),
-		vendor("FastGelu", 1, 2, op.Always(biased(standard.GeluTanh))).Taking(biasScratch),
+		vendor("Gelu", 1, 1, op.Always(biased(standard.Gelu))).Taking(standard.BiasScratch),
+		vendor("BiasGelu", 2, 2, op.Always(biased(standard.Gelu))).Taking(standard.BiasScratch),
+		vendor("FastGelu", 1, 2, op.Always(biased(standard.GeluTanh))).Taking(standard.BiasScratch),
 		vendor("QuickGelu", 1, 1, func(n op.Node) op.Rules { return biased(standard.Swish(n.Float("alpha", 1.702))) }),
 		vendor("FusedMatMul", 2, 2, bindFusedMatMul).With(op.Product),
 		vendor("TransposeMatMul", 2, 2, bindFusedMatMul).With(op.Product),

@@ -15,11 +15,6 @@ const (
 	flashTile = 1 << 20
 )
 
-// biasScratch is the sum that an activation is applied to.
-func biasScratch(c *op.Inference) (operand, result int) {
-	return 0, op.Either(c.Has(1), c.OutBytes(0), 0)
-}
-
 // skipNormScratch is the float32 copies of the two operands and the results, which the float16 kernel makes itself.
 func skipNormScratch(c *op.Inference) (operand, result int) {
 	if c.In[0].DType != tensor.Float16 {

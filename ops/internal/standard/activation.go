@@ -21,7 +21,7 @@ func init() {
 		tunable("HardSigmoid", 1, func(n op.Node) Function { return hardSigmoid(n.Float("alpha", 0.2), n.Float("beta", 0.5)) }).With(op.Bends),
 		tunable("Swish", 24, swishOf).Taking(op.ResultCopy).With(op.Bends),
 		tunable("LeakyRelu", 1, func(n op.Node) Function { return leakyRelu(n.Float("alpha", 0.01)) }).With(op.Bends),
-		tunable("Gelu", 20, geluOf).With(op.Bends),
+		tunable("Gelu", 20, geluOf).Taking(BiasScratch).With(op.Bends),
 		tunable("Elu", 1, func(n op.Node) Function { return exponentialUnit(1, n.Float("alpha", 1), 1) }).With(op.Bends),
 		tunable("Celu", 12, func(n op.Node) Function { return exponentialUnit(1, n.Float("alpha", 1), n.Float("alpha", 1)) }).InHalf().With(op.Bends),
 		tunable("Selu", 1, func(n op.Node) Function {

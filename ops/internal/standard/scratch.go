@@ -168,6 +168,12 @@ const (
 // SumsScratch is the int32 sums of a quantized product.
 func SumsScratch(c *op.Inference) (operand, result int) { return 0, wideBytes * c.OutCount(0) }
 
+// BiasScratch is the sum that a Gelu is applied to, if it has a bias or the Add before it may be fused into it.
+func BiasScratch(c *op.Inference) (operand, result int) {
+	x := c.Node.Input(0)
+	return 0, op.Either(c.Has(1) || x != nil && x.Producer().Is("Add"), c.OutBytes(0), 0)
+}
+
 // variadicScratch is the running total of more than two operands.
 func variadicScratch(c *op.Inference) (operand, result int) {
 	return 0, op.Either(len(c.In) > 2, c.OutBytes(0), 0)
