@@ -67,6 +67,13 @@ HUNGRY = {
         {"u": draw(64, 512), "c": draw(512), "v": draw(512, 64)},
         (64, 256, 64),
     ),
+    "products that are fused with their biases": (
+        """g (float[64,512,256] x) => (float[64,512,256] y) {
+        a = MatMul(x, u)  b = Add(a, c)  d = Neg(b)  e = Mul(d, b)  f = Tanh(e)  g = Add(f, e)  h = Mul(g, f)
+        i = Add(h, e)  j = MatMul(i, u)  y = Add(j, c) }""",
+        {"u": draw(256, 256), "c": draw(256)},
+        (64, 512, 256),
+    ),
     "groups that are blocks on some processors only": (
         """g (float[N,3,256,256] x) => (float[N,48,1,1] y) {
         a = Conv(x, u)  b = Conv<group=6, strides=[4,4]>(a, v)  y = GlobalAveragePool(b) }""",

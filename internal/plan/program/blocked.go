@@ -152,7 +152,7 @@ func (k *blocker) fuses(s *Step) bool {
 
 func (k *blocker) newCopy(b *Buffer, maker *Step) *Buffer {
 	padded := k.sizes.derive(b.Extent, tensor.Float32, func(shape []int) { shape[1] = integer.RoundUp(shape[1], channelBlock) })
-	k.blocked[b], k.state = &Buffer{Extent: padded, Value: b.Value, Maker: maker, id: len(k.state)}, append(k.state, bufferState{})
+	k.blocked[b] = k.newBuffer(b, padded, maker)
 	return k.blocked[b]
 }
 

@@ -69,24 +69,27 @@ func (p *Program) Count() Usage {
 	return u
 }
 
-// lines follows each device. ONNX Runtime makes new nodes of convolutions, several times over, and each time
-// that turns the order of their branches round. So a program that has some is followed in both orders, and on both
-// kinds of CPU if they differ in which run in blocks.
+// lines follows each device, under each habit that makes a difference. ONNX Runtime makes new nodes of convolutions,
+// several times over, and each time that turns the order of their branches round.
 func (p *Program) lines(yield func(device int, d *deviceLine) bool) {
-	cases := func(differ func(*Step) bool) []bool {
-		if slices.ContainsFunc(p.Steps, differ) {
-			return []bool{false, true}
+	all := []habits{{}}
+	vary := func(matters func(*Step) bool, set func(*habits)) {
+		if slices.ContainsFunc(p.Steps, matters) {
+			for _, h := range all {
+				set(&h)
+				all = append(all, h)
+			}
 		}
-		return []bool{false}
 	}
-	for _, wide := range cases(func(s *Step) bool { return s.NarrowOnly }) {
-		for _, mirrored := range cases(func(s *Step) bool { return s.WritesBlocks }) {
-			t := p.newTimeline()
-			t.mirrored, t.wide = mirrored, wide
-			for device := range p.Devices {
-				if !yield(device, t.follow(device)) {
-					return
-				}
+	vary(func(s *Step) bool { return s.WritesBlocks }, func(h *habits) { h.mirrored = true })
+	vary(func(s *Step) bool { return s.NarrowOnly }, func(h *habits) { h.wide = true })
+	vary(func(s *Step) bool { return s.BecomesGemm }, func(h *habits) { h.gemms = true })
+	for _, h := range all {
+		t := p.newTimeline()
+		t.habits = h
+		for device := range p.Devices {
+			if !yield(device, t.follow(device)) {
+				return
 			}
 		}
 	}

@@ -20,6 +20,9 @@ type Footprint struct {
 	// Rescaled says that the node after it is folded into its weights, which gives it a copy of its own.
 	Rescaled bool
 
+	// BecomesGemm says that it is a product that is fused with the Add after it.
+	BecomesGemm bool
+
 	// These are as in ops.Demand.
 	Widened, ReadsBlocks, WritesBlocks, NarrowOnly bool
 
@@ -41,7 +44,7 @@ type Footprint struct {
 func (z *Sizes) Footprint(n *ir.Node) Footprint { return z.footprints[n] }
 
 func (z *Sizes) footprint(n *ir.Node) Footprint {
-	f := Footprint{Memory: ops.MemoryOf(n), Weights: InnerWeights(n), Rescaled: isRescaled(n)}
+	f := Footprint{Memory: ops.MemoryOf(n), Weights: InnerWeights(n), Rescaled: isRescaled(n), BecomesGemm: z.becomesGemm(n)}
 	f.Static = n.Is("Shape") && z.facts.Of(n.Input(0)).Shape.Count().IsConst()
 	for i, scenario := range z.scenarios {
 		set := func(a *Amount, bytes int) {

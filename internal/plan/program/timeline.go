@@ -24,11 +24,17 @@ type timeline struct {
 	state   []bufferState // by buffer
 	stageOf [][]int       // by device
 
-	mirrored bool // branches run in the opposite order
-	wide     bool // the CPU has AVX-512
+	habits
 
 	// borrowed, if not nil, picks the inputs that someone else holds.
 	borrowed func(*Buffer) bool
+}
+
+// habits are the ways in which ONNX Runtime may run the same stages.
+type habits struct {
+	mirrored bool // branches run in the opposite order
+	wide     bool // the CPU has AVX-512
+	gemms    bool // products are fused with their biases
 }
 
 // slight is the size up to which a value counts among the runtime's own tables: a shape, or a scalar.
@@ -203,6 +209,12 @@ func (f *follower) of(b *Buffer) *bufferState {
 	return s
 }
 
+// newBuffer returns one that the runtime makes in the place of b.
+func (f *follower) newBuffer(b *Buffer, e *Extent, maker *Step) *Buffer {
+	f.state = append(f.state, bufferState{})
+	return &Buffer{Extent: e, Value: b.Value, Maker: maker, id: len(f.state) - 1}
+}
+
 func counted(b *Buffer) int {
 	if b.Most <= slight {
 		return 0
@@ -211,7 +223,7 @@ func counted(b *Buffer) int {
 }
 
 func (f *follower) followStage(steps []*Step) {
-	running := f.inBlocks(f.fold(steps))
+	running := f.inBlocks(f.asGemms(f.fold(steps)))
 	for at, s := range running {
 		for b := range s.writes {
 			f.of(b).position = at
