@@ -1,10 +1,10 @@
 """Time onnxsplit beside cp, onnx and ONNX Runtime, and print the tables of docs/performance.md.
 
-    python -m bench.zoo.measure DIR [MODEL...] [--peer PYTHON]... [--only split|run]
+    python -m bench.zoo.measure DIR [MODEL...] [--peer PYTHON]... [--only split|run] [--avx2]
 
 Run it from the repository's root, on Linux with GNU time. The models are exported into DIR the first
 time, which takes torch, torchvision, transformers and onnxscript. Each --peer is another Python with
-onnx and onnxruntime; the fastest counts.
+onnx and onnxruntime; the fastest counts. --avx2 holds the runs of both sides to those instructions; see avx2.c.
 """
 
 import argparse
@@ -42,6 +42,7 @@ class Bench:
     program: Path
     peers: list[str]
     scratch: Path
+    peer_environment: Sequence[str] = ()  # for its warm runs
 
     def call(self, command: Command) -> Timing:
         peak = self.scratch / "peak"
@@ -87,9 +88,10 @@ class Bench:
         inputs = self.scratch / "inputs.npz"
         np.savez(inputs, allow_pickle=False, **feed)
         run: Command = [self.program, "run", model, "--inputs", inputs, "--repeat", repeat, "--json"]
+        peers = [["env", *self.peer_environment, p, PEER, "run", model, inputs, THREADS, repeat] for p in self.peers]
         ours, theirs = [], []
         for _ in range(ROUNDS - 1):
-            theirs += [float(self.call([p, PEER, "run", model, inputs, THREADS, repeat]).output) for p in self.peers]
+            theirs += [float(self.call(peer).output) for peer in peers]
             ours += json.loads(self.call(run).output)["seconds"]
         return min(ours), min(theirs) / min(ours)
 
@@ -126,12 +128,17 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--peer", action="append", default=[sys.executable])
     parser.add_argument("--only", choices=["split", "run"])
+    parser.add_argument("--avx2", action="store_true")
     args = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the peers
     folders = [export(args.root, name) for name in args.models]
     with tempfile.TemporaryDirectory(dir=args.root) as scratch:
         bench = Bench(Path(scratch) / "onnxsplit", args.peer, Path(scratch))
         subprocess.run(["go", "build", "-o", bench.program, "./cmd/onnxsplit"], check=True)
+        if args.avx2:
+            library = bench.scratch / "avx2.so"
+            subprocess.run(["cc", "-shared", "-fPIC", "-O2", "-o", library, PEER.with_name("avx2.c")], check=True)
+            os.environ["ONNXSPLIT_SIMD"], bench.peer_environment = "avx2", [f"LD_PRELOAD={library}"]
         if args.only != "run":
             titles = ["unchecked, s", "× a copy's time", "MiB", "checked, s", "× Python's speed"]
             print_table(titles, ((folder.name, bench.split(folder)) for folder in folders))
