@@ -3,6 +3,7 @@ package microsoft
 import (
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
@@ -69,9 +70,17 @@ func bindQLinearConcat(n op.Node) op.Rules {
 	return betweenCodes(op.Wrap(n, op.StandardCore("Concat"), operands...), 2, 0)
 }
 
+// keeping returns, for a node's calls, products that pack its input b once if that is the same in each.
+func keeping(b int) func(*op.Call) standard.Product {
+	weight := new(standard.PackedWeight)
+	return func(c *op.Call) standard.Product {
+		return standard.Product{Weight: op.Either(c.IsReused(b), weight, nil)}
+	}
+}
+
 // scaledProduct returns the product of codes, with an optional bias in codes, in real numbers.
-func scaledProduct(c *op.Call, a, aScale, aZero, b, bScale, bZero, bias *tensor.Tensor) *tensor.Tensor {
-	sums := standard.Update(c, standard.MultiplyBytes(c, standard.Product{}, a, b, aZero, bZero), standard.Plus, bias)
+func scaledProduct(c *op.Call, p standard.Product, a, aScale, aZero, b, bScale, bZero, bias *tensor.Tensor) *tensor.Tensor {
+	sums := standard.Update(c, standard.MultiplyBytes(c, p, a, b, aZero, bZero), standard.Plus, bias)
 	return standard.Decoded(c, sums, standard.Combine(c, c.Widened(standard.OrScalar(aScale)), standard.Times, c.Widened(standard.OrScalar(bScale))), nil)
 }
 
@@ -84,14 +93,21 @@ func bindQGemm(n op.Node) op.Rules {
 		}
 		return tensor.Float32
 	}
+	var once sync.Once
+	var turned *tensor.Tensor
+	product := keeping(b)
 	return op.Wrap(n, op.StandardCore("Gemm"), a, b, bias).Rules(dtype, func(c *op.Call) {
 		matrix := func(i int) *tensor.Tensor {
-			if transposed[i] {
-				return c.Transposed(c.In(i), 1, 0)
+			switch {
+			case !transposed[i]:
+				return c.In(i)
+			case i == b && c.IsReused(b):
+				once.Do(func() { turned = tensor.Clone(c.Transposed(c.In(b), 1, 0)).(*tensor.Tensor) })
+				return turned
 			}
-			return c.In(i)
+			return c.Transposed(c.In(i), 1, 0)
 		}
-		y := scaledProduct(c, matrix(a), standard.Scaled(c, c.In(aScale), alpha), c.In(aZero), matrix(b), c.In(bScale), c.In(bZero), c.In(bias))
+		y := scaledProduct(c, product(c), matrix(a), standard.Scaled(c, c.In(aScale), alpha), c.In(aZero), matrix(b), c.In(bScale), c.In(bZero), c.In(bias))
 		if c.Has(yZero) {
 			y = standard.Quantize(c, c.Out(0), y, standard.OrScalar(c.In(yScale)), standard.OrScalar(c.In(yZero)), true)
 		}
@@ -101,17 +117,19 @@ func bindQGemm(n op.Node) op.Rules {
 
 func bindMatMulIntegerToFloat(n op.Node) op.Rules {
 	const a, b, aScale, bScale, aZero, bZero, bias = 0, 1, 2, 3, 4, 5, 6
+	product := keeping(b)
 	return op.Wrap(n, op.StandardCore("MatMul"), a, b).Rules(op.TypeOf(aScale), func(c *op.Call) {
-		y := scaledProduct(c, c.In(a), c.In(aScale), c.In(aZero), c.In(b), c.In(bScale), c.In(bZero), nil)
+		y := scaledProduct(c, product(c), c.In(a), c.In(aScale), c.In(aZero), c.In(b), c.In(bScale), c.In(bZero), nil)
 		c.SetOut(0, c.Convert(standard.Update(c, y, standard.Plus, c.Widened(c.In(bias))), c.In(aScale).DType()))
 	}).AlsoCutting(op.LikeResult(aScale, bScale, bZero, bias))
 }
 
 func bindDynamicQuantizeMatMul(n op.Node) op.Rules {
 	const a, b, bScale, bZero, bias = 0, 1, 2, 3, 4
+	product := keeping(b)
 	return op.Wrap(n, op.StandardCore("MatMul"), a, b).Rules(op.TypeOf(a), func(c *op.Call) {
 		q := c.EvalMulti("DynamicQuantizeLinear", nil, 3, c.In(a))
-		c.SetOut(0, standard.Update(c, scaledProduct(c, q[0], q[1], q[2], c.In(b), c.In(bScale), c.In(bZero), nil), standard.Plus, c.In(bias)))
+		c.SetOut(0, standard.Update(c, scaledProduct(c, product(c), q[0], q[1], q[2], c.In(b), c.In(bScale), c.In(bZero), nil), standard.Plus, c.In(bias)))
 	}).AlsoCutting(func(c *op.Inference, f *op.Factor) bool {
 		return !f.In[a].Cuts() && op.LikeResult(bScale, bZero, bias)(c, f) // the range of all of A sets its scale
 	})

@@ -151,6 +151,9 @@ func Quantize(c *op.Call, out, x, scale, zero *tensor.Tensor, saturate bool) *te
 		return op.Either(dtype.IsSigned(), quantizeBytes[int8], quantizeBytes[uint8])(c, out, x, scale, op.Either(zero != nil, zero, tensor.New(dtype)))
 	}
 	x, zero = Combine(c, x, over, scale), c.Convert(zero, x.DType())
+	if x.DType() == tensor.Float32 && dtype.IsInt() && dtype.Bits() <= 16 {
+		return c.ConvertInto(out, roundToCodes(c, x, zero, dtype), true)
+	}
 	if !dtype.IsInt() {
 		return c.ConvertInto(out, Update(c, x, Plus, zero), saturate)
 	}
@@ -158,6 +161,26 @@ func Quantize(c *op.Call, out, x, scale, zero *tensor.Tensor, saturate bool) *te
 	highest := lowest + math.Ldexp(1, dtype.Bits()) - 1
 	clamp := Function{exact: func(v float64) float64 { return op.Either(v > lowest, min(v, highest), lowest) }}
 	return c.ConvertInto(out, Apply(c, clamp, Update(c, Apply(c, Function{exact: math.RoundToEven}, x), Plus, zero)), true)
+}
+
+// roundToCodes rounds steps in place, adds the zero point and saturates. Adding 1.5 × 2²³ leaves a
+// float32 no bits for a fraction, so it rounds half to even any number that will not saturate anyway.
+func roundToCodes(c *op.Call, steps, zero *tensor.Tensor, dtype tensor.DType) *tensor.Tensor {
+	const shift = 3 << 22
+	lowest := op.Either(dtype.IsSigned(), -float32(int(1)<<(dtype.Bits()-1)), 0)
+	highest := lowest + float32(int(1)<<dtype.Bits()-1)
+	steps = Update(c, Update(c, Update(c, steps, Plus, tensor.Scalar[float32](shift)), Minus, tensor.Scalar[float32](shift)), Plus, zero)
+	all := op.Floats(steps)
+	c.Pool.For(len(all), op.Grain, func(lo, hi int) {
+		for i, v := range all[lo:hi] {
+			if !(v >= lowest) {
+				all[lo+i] = lowest
+			} else if v > highest {
+				all[lo+i] = highest
+			}
+		}
+	})
+	return steps
 }
 
 func quantizeBytes[Q kernel.Byte](c *op.Call, out, x, scale, zero *tensor.Tensor) *tensor.Tensor {
