@@ -6,7 +6,7 @@ import onnxruntime
 import onnxsplit
 import pytest
 from conftest import mlp, rows
-from onnxruntime.quantization import CalibrationDataReader, QuantFormat, quantize_dynamic, quantize_static
+from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_dynamic, quantize_static
 
 
 def feeds(count=12):
@@ -31,7 +31,8 @@ class Calibration(CalibrationDataReader):
 @pytest.mark.parametrize(
     "quantize",
     [
-        quantize_dynamic,
+        # With signed weights, ONNX Runtime's sums saturate on processors without VNNI.
+        lambda a, b: quantize_dynamic(a, b, weight_type=QuantType.QUInt8),
         lambda a, b: quantize_static(a, b, Calibration(), quant_format=QuantFormat.QDQ),
         lambda a, b: quantize_static(a, b, Calibration(), quant_format=QuantFormat.QOperator),
     ],

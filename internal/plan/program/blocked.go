@@ -71,7 +71,7 @@ func (k *blocker) rewrite(s *Step) {
 	}
 	own := *s
 	own.In = slices.Clone(s.In)
-	inBlocks := s.WritesBlocks && !(k.wide && s.NarrowOnly)
+	inBlocks := s.WritesBlocks && (!k.wide || !s.NarrowOnly)
 	for i, b := range s.In {
 		if passesOn || i == 0 && s.ReadsBlocks && inBlocks {
 			own.In[i] = k.copyOf(b, s.Task)
