@@ -290,9 +290,18 @@ skip10:
 	VMINPS       Y0, Y2, Y0
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), AX
 	VMASKMOVPS Y0, Y1, (AX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), AX
+	VMOVUPS Y0, (AX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), AX
@@ -437,10 +446,20 @@ skip10:
 	VMINPS       Y1, Y3, Y1
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), AX
 	VMOVUPS    Y0, (AX)
 	VMASKMOVPS Y1, Y2, 32(AX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), AX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), AX
@@ -588,11 +607,22 @@ skip10:
 	VMINPS       Y1, Y3, Y1
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y2, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y1, Y2, (CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -775,13 +805,26 @@ skip10:
 	VMINPS       Y3, Y5, Y3
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y4, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y2, (CX)
 	VMASKMOVPS Y3, Y4, 32(CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -954,13 +997,26 @@ skip10:
 	VMINPS       Y2, Y4, Y2
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y3, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y1, Y3, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y2, Y3, (CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -1181,6 +1237,8 @@ skip10:
 	VMINPS       Y5, Y7, Y5
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y6, 32(CX)
@@ -1190,7 +1248,21 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y4, (CX)
 	VMASKMOVPS Y5, Y6, 32(CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -1395,6 +1467,8 @@ skip10:
 	VMINPS       Y3, Y5, Y3
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y4, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -1403,7 +1477,20 @@ skip11:
 	VMASKMOVPS Y2, Y4, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y3, Y4, (CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y3, (CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -1669,6 +1756,8 @@ skip10:
 	VMINPS       Y7, Y9, Y7
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y8, 32(CX)
@@ -1681,7 +1770,24 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y6, (CX)
 	VMASKMOVPS Y7, Y8, 32(CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -1911,6 +2017,8 @@ skip10:
 	VMINPS       Y4, Y6, Y4
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y5, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -1921,7 +2029,22 @@ skip11:
 	VMASKMOVPS Y3, Y5, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y4, Y5, (CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y3, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -2225,6 +2348,8 @@ skip10:
 	VMINPS       Y9, Y11, Y9
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y10, 32(CX)
@@ -2240,7 +2365,27 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y8, (CX)
 	VMASKMOVPS Y9, Y10, 32(CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -2495,6 +2640,8 @@ skip10:
 	VMINPS       Y5, Y7, Y5
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y6, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -2507,7 +2654,24 @@ skip11:
 	VMASKMOVPS Y4, Y6, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y5, Y6, (CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y3, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y5, (CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -2849,6 +3013,8 @@ skip10:
 	VMINPS       Y11, Y13, Y11
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y12, 32(CX)
@@ -2867,7 +3033,30 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y10, (CX)
 	VMASKMOVPS Y11, Y12, 32(CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y10, (CX)
+	VMOVUPS Y11, 32(CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -3050,10 +3239,20 @@ skip10:
 	VMINPS       Y1, Y3, Y1
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), AX
 	VMOVUPS    Y0, (AX)
 	VMASKMOVPS Y1, Y2, 32(AX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), AX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), AX
@@ -3342,13 +3541,26 @@ skip10:
 	VMINPS       Y3, Y5, Y3
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y4, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y2, (CX)
 	VMASKMOVPS Y3, Y4, 32(CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -3696,6 +3908,8 @@ skip10:
 	VMINPS       Y5, Y7, Y5
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y6, 32(CX)
@@ -3705,7 +3919,21 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y4, (CX)
 	VMASKMOVPS Y5, Y6, 32(CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -4119,6 +4347,8 @@ skip10:
 	VMINPS       Y7, Y9, Y7
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y8, 32(CX)
@@ -4131,7 +4361,24 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y6, (CX)
 	VMASKMOVPS Y7, Y8, 32(CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -4611,6 +4858,8 @@ skip10:
 	VMINPS       Y9, Y11, Y9
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y10, 32(CX)
@@ -4626,7 +4875,27 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y8, (CX)
 	VMASKMOVPS Y9, Y10, 32(CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -5165,6 +5434,8 @@ skip10:
 	VMINPS       Y11, Y13, Y11
 
 skip11:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y12, 32(CX)
@@ -5183,7 +5454,30 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y10, (CX)
 	VMASKMOVPS Y11, Y12, 32(CX)
-	JMP        end6
+	JMP        end12
+
+skip13:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y10, (CX)
+	VMOVUPS Y11, 32(CX)
+
+end12:
+	JMP end6
 
 skip7:
 	MOVQ    Tile_Partial+0(AX), CX
@@ -5766,8 +6060,17 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), AX
 	VMASKMOVPS Y0, Y1, (AX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), AX
+	VMOVUPS Y0, (AX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -5920,9 +6223,19 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), AX
 	VMOVUPS    Y0, (AX)
 	VMASKMOVPS Y1, Y2, 32(AX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), AX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -6072,10 +6385,21 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y2, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y1, Y2, (CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -6276,12 +6600,25 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y4, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y2, (CX)
 	VMASKMOVPS Y3, Y4, 32(CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -6459,12 +6796,25 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y3, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y1, Y3, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y2, Y3, (CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -6708,6 +7058,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y6, 32(CX)
@@ -6717,6 +7069,20 @@ skip5:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y4, (CX)
 	VMASKMOVPS Y5, Y6, 32(CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -6929,6 +7295,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y4, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -6937,6 +7305,19 @@ skip5:
 	VMASKMOVPS Y2, Y4, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y3, Y4, (CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y3, (CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -7235,6 +7616,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y8, 32(CX)
@@ -7247,6 +7630,23 @@ skip5:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y6, (CX)
 	VMASKMOVPS Y7, Y8, 32(CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -7487,6 +7887,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y5, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -7497,6 +7899,21 @@ skip5:
 	VMASKMOVPS Y3, Y5, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y4, Y5, (CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y3, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -7843,6 +8260,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y10, 32(CX)
@@ -7858,6 +8277,26 @@ skip5:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y8, (CX)
 	VMASKMOVPS Y9, Y10, 32(CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -8126,6 +8565,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y6, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -8138,6 +8579,23 @@ skip5:
 	VMASKMOVPS Y4, Y6, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y5, Y6, (CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y3, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y5, (CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -8532,6 +8990,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y12, 32(CX)
@@ -8550,6 +9010,29 @@ skip5:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y10, (CX)
 	VMASKMOVPS Y11, Y12, 32(CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y10, (CX)
+	VMOVUPS Y11, 32(CX)
+
+end10:
 	VZEROUPPER
 	RET
 

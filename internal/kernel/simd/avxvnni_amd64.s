@@ -134,8 +134,17 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), AX
 	VMASKMOVPS Y0, Y1, (AX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), AX
+	VMOVUPS Y0, (AX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -278,9 +287,19 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), AX
 	VMOVUPS    Y0, (AX)
 	VMASKMOVPS Y1, Y2, 32(AX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), AX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -420,10 +439,21 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y2, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y1, Y2, (CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -604,12 +634,25 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y4, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y2, (CX)
 	VMASKMOVPS Y3, Y4, 32(CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -772,12 +815,25 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y3, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y1, Y3, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y2, Y3, (CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -991,6 +1047,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y6, 32(CX)
@@ -1000,6 +1058,20 @@ skip5:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y4, (CX)
 	VMASKMOVPS Y5, Y6, 32(CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -1192,6 +1264,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y4, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -1200,6 +1274,19 @@ skip5:
 	VMASKMOVPS Y2, Y4, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y3, Y4, (CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y3, (CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -1458,6 +1545,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y8, 32(CX)
@@ -1470,6 +1559,23 @@ skip5:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y6, (CX)
 	VMASKMOVPS Y7, Y8, 32(CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -1685,6 +1791,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y5, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -1695,6 +1803,21 @@ skip5:
 	VMASKMOVPS Y3, Y5, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y4, Y5, (CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y3, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -1991,6 +2114,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y10, 32(CX)
@@ -2006,6 +2131,26 @@ skip5:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y8, (CX)
 	VMASKMOVPS Y9, Y10, 32(CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -2244,6 +2389,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x08
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y6, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -2256,6 +2403,23 @@ skip5:
 	VMASKMOVPS Y4, Y6, (CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMASKMOVPS Y5, Y6, (CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y3, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y5, (CX)
+
+end10:
 	VZEROUPPER
 	RET
 
@@ -2590,6 +2754,8 @@ skip8:
 
 skip9:
 skip5:
+	CMPQ       Tile_Cols+0(AX), $0x10
+	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y12, 32(CX)
@@ -2608,6 +2774,29 @@ skip5:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y10, (CX)
 	VMASKMOVPS Y11, Y12, 32(CX)
+	JMP        end10
+
+skip11:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y10, (CX)
+	VMOVUPS Y11, 32(CX)
+
+end10:
 	VZEROUPPER
 	RET
 

@@ -273,7 +273,16 @@ func (t *tile) epilogue(masks []mask) {
 }
 
 func (t *tile) output(masks []mask) {
-	t.overMatrix("C", "CRow", func(sum vector, at Mem, j int) { t.store(at, sum, masks[j]) })
+	store := func(masks []mask) func() {
+		return func() { t.overMatrix("C", "CRow", func(sum vector, at Mem, j int) { t.store(at, sum, masks[j]) }) }
+	}
+	if t.wide {
+		store(masks)()
+		return
+	}
+	// AVX2's masked store takes a dozen cycles on AMD's processors.
+	t.CMPQ(t.field("Cols"), U8(t.vectors*t.lanes))
+	t.either(t.JEQ, store(make([]mask, t.vectors)), store(masks))
 }
 
 func (g *generator) pack() {
