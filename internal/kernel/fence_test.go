@@ -37,7 +37,7 @@ func TestNothingIsReadOutsideSlices(t *testing.T) {
 	for name, test := range map[string]func(*testing.T){
 		"Gemm": TestGemm, "IntGemm": TestIntGemm, "CodedGemm": TestCodedGemm, "Conv": TestConv, "Pooling": TestPooling, "Transpose": TestTranspose,
 		"Unary": TestUnaryIgnoresPosition, "Binary": TestBinary, "Rows": TestRows, "Half": TestHalf,
-		"Integers": TestIntegerConversions, "Reduce": TestReduceAlongAnyAxes,
+		"Integers": TestIntegerConversions, "Reduce": TestReduceAlongAnyAxes, "Resample": TestResample,
 	} {
 		t.Run(name, test)
 	}

@@ -65,6 +65,8 @@ func (w *worker) blockShape(rows, cols int) (width, depth int) {
 		return 2 * blockCols, min(longDepth/2, integer.RoundUp(max(w.K, 1), depthUnit))
 	case w.conv != nil || w.M > w.N && !oneStrip:
 		depth = longDepth
+	case !oneStrip && panel < blockCols && w.K > blockDepth: // a narrow tile needs a long sum to repay its call
+		return 2 * panel, min(panelDepth, integer.RoundUp(w.K, depthUnit))
 	case !oneStrip:
 		depth = blockDepth
 	case w.Packed != nil:

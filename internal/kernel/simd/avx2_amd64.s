@@ -290,7 +290,7 @@ skip10:
 	VMINPS       Y0, Y2, Y0
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), AX
 	VMASKMOVPS Y0, Y1, (AX)
@@ -446,7 +446,7 @@ skip10:
 	VMINPS       Y1, Y3, Y1
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), AX
 	VMOVUPS    Y0, (AX)
@@ -607,7 +607,7 @@ skip10:
 	VMINPS       Y1, Y3, Y1
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y2, (CX)
@@ -805,7 +805,7 @@ skip10:
 	VMINPS       Y3, Y5, Y3
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -997,7 +997,7 @@ skip10:
 	VMINPS       Y2, Y4, Y2
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y3, (CX)
@@ -1237,7 +1237,7 @@ skip10:
 	VMINPS       Y5, Y7, Y5
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -1467,7 +1467,7 @@ skip10:
 	VMINPS       Y3, Y5, Y3
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y4, (CX)
@@ -1756,7 +1756,7 @@ skip10:
 	VMINPS       Y7, Y9, Y7
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -2017,7 +2017,7 @@ skip10:
 	VMINPS       Y4, Y6, Y4
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y5, (CX)
@@ -2348,7 +2348,7 @@ skip10:
 	VMINPS       Y9, Y11, Y9
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -2640,7 +2640,7 @@ skip10:
 	VMINPS       Y5, Y7, Y5
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y6, (CX)
@@ -3013,7 +3013,7 @@ skip10:
 	VMINPS       Y11, Y13, Y11
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -3239,7 +3239,7 @@ skip10:
 	VMINPS       Y1, Y3, Y1
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), AX
 	VMOVUPS    Y0, (AX)
@@ -3541,7 +3541,7 @@ skip10:
 	VMINPS       Y3, Y5, Y3
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -3908,7 +3908,7 @@ skip10:
 	VMINPS       Y5, Y7, Y5
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -4347,7 +4347,7 @@ skip10:
 	VMINPS       Y7, Y9, Y7
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -4858,7 +4858,7 @@ skip10:
 	VMINPS       Y9, Y11, Y9
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -5434,7 +5434,7 @@ skip10:
 	VMINPS       Y11, Y13, Y11
 
 skip11:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip13
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -6060,7 +6060,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), AX
 	VMASKMOVPS Y0, Y1, (AX)
@@ -6223,7 +6223,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), AX
 	VMOVUPS    Y0, (AX)
@@ -6385,7 +6385,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y2, (CX)
@@ -6600,7 +6600,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -6796,7 +6796,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y3, (CX)
@@ -7058,7 +7058,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -7295,7 +7295,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y4, (CX)
@@ -7616,7 +7616,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -7887,7 +7887,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y5, (CX)
@@ -8260,7 +8260,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -8565,7 +8565,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y6, (CX)
@@ -8990,7 +8990,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -9604,7 +9604,7 @@ TEXT ·stencilSumAVX2(SB), NOSPLIT, $0-120
 	MOVQ cols+104(FP), BX
 	SHLQ $0x02, BX
 	MOVQ rows+96(FP), SI
-	CMPQ SI, $0x00000004
+	CMPQ SI, $0x00000008
 	JLT  skip1
 
 loop2:
@@ -9618,6 +9618,10 @@ loop4:
 	VBROADCASTSS constants<>+32(SB), Y1
 	VBROADCASTSS constants<>+32(SB), Y2
 	VBROADCASTSS constants<>+32(SB), Y3
+	VBROADCASTSS constants<>+32(SB), Y4
+	VBROADCASTSS constants<>+32(SB), Y5
+	VBROADCASTSS constants<>+32(SB), Y6
+	VBROADCASTSS constants<>+32(SB), Y7
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -9628,21 +9632,30 @@ loop4:
 loop6:
 	MOVQ         (R10), R13
 	LEAQ         (R9)(R13*4), R13
-	VMOVUPS      (R13), Y4
-	VBROADCASTSS (R11), Y5
-	VFMADD231PS  Y4, Y5, Y0
+	VBROADCASTSS (R11), Y8
+	VMOVUPS      (R13), Y9
+	VFMADD231PS  Y9, Y8, Y0
 	ADDQ         DX, R13
-	VMOVUPS      (R13), Y4
-	VBROADCASTSS (R11), Y5
-	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      (R13), Y9
+	VFMADD231PS  Y9, Y8, Y1
 	ADDQ         DX, R13
-	VMOVUPS      (R13), Y4
-	VBROADCASTSS (R11), Y5
-	VFMADD231PS  Y4, Y5, Y2
+	VMOVUPS      (R13), Y9
+	VFMADD231PS  Y9, Y8, Y2
 	ADDQ         DX, R13
-	VMOVUPS      (R13), Y4
-	VBROADCASTSS (R11), Y5
-	VFMADD231PS  Y4, Y5, Y3
+	VMOVUPS      (R13), Y9
+	VFMADD231PS  Y9, Y8, Y3
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Y9
+	VFMADD231PS  Y9, Y8, Y4
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Y9
+	VFMADD231PS  Y9, Y8, Y5
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Y9
+	VFMADD231PS  Y9, Y8, Y6
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Y9
+	VFMADD231PS  Y9, Y8, Y7
 	ADDQ         DX, R13
 	ADDQ         $0x08, R10
 	ADDQ         $0x04, R11
@@ -9659,6 +9672,14 @@ skip5:
 	VMOVUPS Y2, (R9)(R8*4)
 	ADDQ    BX, R9
 	VMOVUPS Y3, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y4, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y5, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y6, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y7, (R9)(R8*4)
 	ADDQ    BX, R9
 	ADDQ    $0x00000008, R8
 	SUBQ    $0x00000008, DI
@@ -9678,6 +9699,10 @@ skip3:
 	VBROADCASTSS constants<>+32(SB), Y2
 	VBROADCASTSS constants<>+32(SB), Y3
 	VBROADCASTSS constants<>+32(SB), Y4
+	VBROADCASTSS constants<>+32(SB), Y5
+	VBROADCASTSS constants<>+32(SB), Y6
+	VBROADCASTSS constants<>+32(SB), Y7
+	VBROADCASTSS constants<>+32(SB), Y8
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -9688,21 +9713,30 @@ skip3:
 loop9:
 	MOVQ         (R9), R12
 	LEAQ         (DI)(R12*4), R12
-	VMASKMOVPS   (R12), Y0, Y5
-	VBROADCASTSS (R10), Y6
-	VFMADD231PS  Y5, Y6, Y1
+	VBROADCASTSS (R10), Y9
+	VMASKMOVPS   (R12), Y0, Y10
+	VFMADD231PS  Y10, Y9, Y1
 	ADDQ         DX, R12
-	VMASKMOVPS   (R12), Y0, Y5
-	VBROADCASTSS (R10), Y6
-	VFMADD231PS  Y5, Y6, Y2
+	VMASKMOVPS   (R12), Y0, Y10
+	VFMADD231PS  Y10, Y9, Y2
 	ADDQ         DX, R12
-	VMASKMOVPS   (R12), Y0, Y5
-	VBROADCASTSS (R10), Y6
-	VFMADD231PS  Y5, Y6, Y3
+	VMASKMOVPS   (R12), Y0, Y10
+	VFMADD231PS  Y10, Y9, Y3
 	ADDQ         DX, R12
-	VMASKMOVPS   (R12), Y0, Y5
-	VBROADCASTSS (R10), Y6
-	VFMADD231PS  Y5, Y6, Y4
+	VMASKMOVPS   (R12), Y0, Y10
+	VFMADD231PS  Y10, Y9, Y4
+	ADDQ         DX, R12
+	VMASKMOVPS   (R12), Y0, Y10
+	VFMADD231PS  Y10, Y9, Y5
+	ADDQ         DX, R12
+	VMASKMOVPS   (R12), Y0, Y10
+	VFMADD231PS  Y10, Y9, Y6
+	ADDQ         DX, R12
+	VMASKMOVPS   (R12), Y0, Y10
+	VFMADD231PS  Y10, Y9, Y7
+	ADDQ         DX, R12
+	VMASKMOVPS   (R12), Y0, Y10
+	VFMADD231PS  Y10, Y9, Y8
 	ADDQ         DX, R12
 	ADDQ         $0x08, R9
 	ADDQ         $0x04, R10
@@ -9720,6 +9754,14 @@ skip8:
 	ADDQ       BX, DI
 	VMASKMOVPS Y4, Y0, (DI)(R8*4)
 	ADDQ       BX, DI
+	VMASKMOVPS Y5, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+	VMASKMOVPS Y6, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+	VMASKMOVPS Y7, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+	VMASKMOVPS Y8, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
 
 skip7:
 	ADDQ DX, CX
@@ -9730,12 +9772,20 @@ skip7:
 	ADDQ BX, AX
 	ADDQ DX, CX
 	ADDQ BX, AX
-	SUBQ $0x00000004, SI
-	CMPQ SI, $0x00000004
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000008, SI
+	CMPQ SI, $0x00000008
 	JGE  loop2
 
 skip1:
-	CMPQ SI, $0x00000001
+	CMPQ SI, $0x00000004
 	JLT  skip10
 
 loop11:
@@ -9746,6 +9796,9 @@ loop11:
 
 loop13:
 	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+32(SB), Y1
+	VBROADCASTSS constants<>+32(SB), Y2
+	VBROADCASTSS constants<>+32(SB), Y3
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -9756,9 +9809,18 @@ loop13:
 loop15:
 	MOVQ         (R10), R13
 	LEAQ         (R9)(R13*4), R13
-	VMOVUPS      (R13), Y1
-	VBROADCASTSS (R11), Y2
-	VFMADD231PS  Y1, Y2, Y0
+	VBROADCASTSS (R11), Y4
+	VMOVUPS      (R13), Y5
+	VFMADD231PS  Y5, Y4, Y0
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Y5
+	VFMADD231PS  Y5, Y4, Y1
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Y5
+	VFMADD231PS  Y5, Y4, Y2
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Y5
+	VFMADD231PS  Y5, Y4, Y3
 	ADDQ         DX, R13
 	ADDQ         $0x08, R10
 	ADDQ         $0x04, R11
@@ -9769,6 +9831,12 @@ loop15:
 skip14:
 	MOVQ    AX, R9
 	VMOVUPS Y0, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y1, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y2, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Y3, (R9)(R8*4)
 	ADDQ    BX, R9
 	ADDQ    $0x00000008, R8
 	SUBQ    $0x00000008, DI
@@ -9785,6 +9853,9 @@ skip12:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VBROADCASTSS constants<>+32(SB), Y1
+	VBROADCASTSS constants<>+32(SB), Y2
+	VBROADCASTSS constants<>+32(SB), Y3
+	VBROADCASTSS constants<>+32(SB), Y4
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -9795,9 +9866,18 @@ skip12:
 loop18:
 	MOVQ         (R9), R12
 	LEAQ         (DI)(R12*4), R12
-	VMASKMOVPS   (R12), Y0, Y2
-	VBROADCASTSS (R10), Y3
-	VFMADD231PS  Y2, Y3, Y1
+	VBROADCASTSS (R10), Y5
+	VMASKMOVPS   (R12), Y0, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	ADDQ         DX, R12
+	VMASKMOVPS   (R12), Y0, Y6
+	VFMADD231PS  Y6, Y5, Y2
+	ADDQ         DX, R12
+	VMASKMOVPS   (R12), Y0, Y6
+	VFMADD231PS  Y6, Y5, Y3
+	ADDQ         DX, R12
+	VMASKMOVPS   (R12), Y0, Y6
+	VFMADD231PS  Y6, Y5, Y4
 	ADDQ         DX, R12
 	ADDQ         $0x08, R9
 	ADDQ         $0x04, R10
@@ -9809,15 +9889,110 @@ skip17:
 	MOVQ       AX, DI
 	VMASKMOVPS Y1, Y0, (DI)(R8*4)
 	ADDQ       BX, DI
+	VMASKMOVPS Y2, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+	VMASKMOVPS Y3, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+	VMASKMOVPS Y4, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
 
 skip16:
 	ADDQ DX, CX
 	ADDQ BX, AX
-	SUBQ $0x00000001, SI
-	CMPQ SI, $0x00000001
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000004, SI
+	CMPQ SI, $0x00000004
 	JGE  loop11
 
 skip10:
+	CMPQ SI, $0x00000001
+	JLT  skip19
+
+loop20:
+	MOVQ cols+104(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000008
+	JLT  skip21
+
+loop22:
+	VBROADCASTSS constants<>+32(SB), Y0
+	MOVQ         taps_base+72(FP), R10
+	MOVQ         weights_base+48(FP), R11
+	LEAQ         (CX)(R8*4), R9
+	MOVQ         taps_len+80(FP), R12
+	CMPQ         R12, $0x00000001
+	JLT          skip23
+
+loop24:
+	MOVQ         (R10), R13
+	LEAQ         (R9)(R13*4), R13
+	VBROADCASTSS (R11), Y1
+	VMOVUPS      (R13), Y2
+	VFMADD231PS  Y2, Y1, Y0
+	ADDQ         DX, R13
+	ADDQ         $0x08, R10
+	ADDQ         $0x04, R11
+	SUBQ         $0x00000001, R12
+	CMPQ         R12, $0x00000001
+	JGE          loop24
+
+skip23:
+	MOVQ    AX, R9
+	VMOVUPS Y0, (R9)(R8*4)
+	ADDQ    BX, R9
+	ADDQ    $0x00000008, R8
+	SUBQ    $0x00000008, DI
+	CMPQ    DI, $0x00000008
+	JGE     loop22
+
+skip21:
+	TESTQ        DI, DI
+	JEQ          skip25
+	MOVQ         $-1, R9
+	BZHIQ        DI, R9, R9
+	VMOVD        R9, X0
+	VBROADCASTSS X0, Y0
+	VMOVUPS      constants<>+0(SB), Y1
+	VPSLLVD      Y1, Y0, Y0
+	VBROADCASTSS constants<>+32(SB), Y1
+	MOVQ         taps_base+72(FP), R9
+	MOVQ         weights_base+48(FP), R10
+	LEAQ         (CX)(R8*4), DI
+	MOVQ         taps_len+80(FP), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip26
+
+loop27:
+	MOVQ         (R9), R12
+	LEAQ         (DI)(R12*4), R12
+	VBROADCASTSS (R10), Y2
+	VMASKMOVPS   (R12), Y0, Y3
+	VFMADD231PS  Y3, Y2, Y1
+	ADDQ         DX, R12
+	ADDQ         $0x08, R9
+	ADDQ         $0x04, R10
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop27
+
+skip26:
+	MOVQ       AX, DI
+	VMASKMOVPS Y1, Y0, (DI)(R8*4)
+	ADDQ       BX, DI
+
+skip25:
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000001, SI
+	CMPQ SI, $0x00000001
+	JGE  loop20
+
+skip19:
 	VZEROUPPER
 	RET
 
@@ -10216,16 +10391,24 @@ loop4:
 	VMAXPS       Y4, Y7, Y4
 	VBROADCASTSS Descent_Hi+0(AX), Y7
 	VMINPS       Y4, Y7, Y4
+	CMPL         Descent_Stored+0(AX), $0x000000ff
+	JEQ          skip6
 	VMASKMOVPS   Y4, Y3, (R10)
-	MOVQ         Descent_DstAhead+0(AX), R12
-	PREFETCHT1   (R10)(R12*1)
-	ADDQ         Descent_DstRow+0(AX), R10
-	VMOVUPS      Y5, Y4
-	VMOVUPS      Y6, Y5
-	VXORPS       Y6, Y6, Y6
-	SUBQ         $0x00000001, R11
-	CMPQ         R11, $0x00000001
-	JGE          loop4
+	JMP          end5
+
+skip6:
+	VMOVUPS Y4, (R10)
+
+end5:
+	MOVQ       Descent_DstAhead+0(AX), R12
+	PREFETCHT1 (R10)(R12*1)
+	ADDQ       Descent_DstRow+0(AX), R10
+	VMOVUPS    Y5, Y4
+	VMOVUPS    Y6, Y5
+	VXORPS     Y6, Y6, Y6
+	SUBQ       $0x00000001, R11
+	CMPQ       R11, $0x00000001
+	JGE        loop4
 
 skip3:
 	ADDQ Descent_SrcPlane+0(AX), CX
@@ -10374,15 +10557,23 @@ loop4:
 	VMAXPS       Y5, Y7, Y5
 	VBROADCASTSS Descent_Hi+0(AX), Y7
 	VMINPS       Y5, Y7, Y5
+	CMPL         Descent_Stored+0(AX), $0x000000ff
+	JEQ          skip6
 	VMASKMOVPS   Y5, Y4, (R10)
-	MOVQ         Descent_DstAhead+0(AX), R12
-	PREFETCHT1   (R10)(R12*1)
-	ADDQ         Descent_DstRow+0(AX), R10
-	VMOVUPS      Y6, Y5
-	VXORPS       Y6, Y6, Y6
-	SUBQ         $0x00000001, R11
-	CMPQ         R11, $0x00000001
-	JGE          loop4
+	JMP          end5
+
+skip6:
+	VMOVUPS Y5, (R10)
+
+end5:
+	MOVQ       Descent_DstAhead+0(AX), R12
+	PREFETCHT1 (R10)(R12*1)
+	ADDQ       Descent_DstRow+0(AX), R10
+	VMOVUPS    Y6, Y5
+	VXORPS     Y6, Y6, Y6
+	SUBQ       $0x00000001, R11
+	CMPQ       R11, $0x00000001
+	JGE        loop4
 
 skip3:
 	ADDQ Descent_SrcPlane+0(AX), CX
@@ -10671,18 +10862,26 @@ loop4:
 	VMAXPS       Y6, Y11, Y6
 	VBROADCASTSS Descent_Hi+0(AX), Y11
 	VMINPS       Y6, Y11, Y6
+	CMPL         Descent_Stored+0(AX), $0x000000ff
+	JEQ          skip6
 	VMASKMOVPS   Y6, Y5, (R10)
-	MOVQ         Descent_DstAhead+0(AX), R12
-	PREFETCHT1   (R10)(R12*1)
-	ADDQ         Descent_DstRow+0(AX), R10
-	VMOVUPS      Y7, Y6
-	VMOVUPS      Y8, Y7
-	VMOVUPS      Y9, Y8
-	VMOVUPS      Y10, Y9
-	VXORPS       Y10, Y10, Y10
-	SUBQ         $0x00000001, R11
-	CMPQ         R11, $0x00000001
-	JGE          loop4
+	JMP          end5
+
+skip6:
+	VMOVUPS Y6, (R10)
+
+end5:
+	MOVQ       Descent_DstAhead+0(AX), R12
+	PREFETCHT1 (R10)(R12*1)
+	ADDQ       Descent_DstRow+0(AX), R10
+	VMOVUPS    Y7, Y6
+	VMOVUPS    Y8, Y7
+	VMOVUPS    Y9, Y8
+	VMOVUPS    Y10, Y9
+	VXORPS     Y10, Y10, Y10
+	SUBQ       $0x00000001, R11
+	CMPQ       R11, $0x00000001
+	JGE        loop4
 
 skip3:
 	ADDQ Descent_SrcPlane+0(AX), CX
@@ -10974,16 +11173,24 @@ loop4:
 	VMAXPS       Y7, Y10, Y7
 	VBROADCASTSS Descent_Hi+0(AX), Y10
 	VMINPS       Y7, Y10, Y7
+	CMPL         Descent_Stored+0(AX), $0x000000ff
+	JEQ          skip6
 	VMASKMOVPS   Y7, Y6, (R10)
-	MOVQ         Descent_DstAhead+0(AX), R12
-	PREFETCHT1   (R10)(R12*1)
-	ADDQ         Descent_DstRow+0(AX), R10
-	VMOVUPS      Y8, Y7
-	VMOVUPS      Y9, Y8
-	VXORPS       Y9, Y9, Y9
-	SUBQ         $0x00000001, R11
-	CMPQ         R11, $0x00000001
-	JGE          loop4
+	JMP          end5
+
+skip6:
+	VMOVUPS Y7, (R10)
+
+end5:
+	MOVQ       Descent_DstAhead+0(AX), R12
+	PREFETCHT1 (R10)(R12*1)
+	ADDQ       Descent_DstRow+0(AX), R10
+	VMOVUPS    Y8, Y7
+	VMOVUPS    Y9, Y8
+	VXORPS     Y9, Y9, Y9
+	SUBQ       $0x00000001, R11
+	CMPQ       R11, $0x00000001
+	JGE        loop4
 
 skip3:
 	ADDQ Descent_SrcPlane+0(AX), CX
@@ -11774,20 +11981,28 @@ loop4:
 	VMAXPS       Y1, Y8, Y1
 	VBROADCASTSS Descent_Hi+0(AX), Y8
 	VMINPS       Y1, Y8, Y1
+	CMPL         Descent_Stored+0(AX), $0x000000ff
+	JEQ          skip6
 	VMASKMOVPS   Y1, Y0, (R11)
-	MOVQ         Descent_DstAhead+0(AX), R13
-	PREFETCHT1   (R11)(R13*1)
-	ADDQ         Descent_DstRow+0(AX), R11
-	VMOVUPS      Y2, Y1
-	VMOVUPS      Y3, Y2
-	VMOVUPS      Y4, Y3
-	VMOVUPS      Y5, Y4
-	VMOVUPS      Y6, Y5
-	VMOVUPS      Y7, Y6
-	VXORPS       Y7, Y7, Y7
-	SUBQ         $0x00000001, R12
-	CMPQ         R12, $0x00000001
-	JGE          loop4
+	JMP          end5
+
+skip6:
+	VMOVUPS Y1, (R11)
+
+end5:
+	MOVQ       Descent_DstAhead+0(AX), R13
+	PREFETCHT1 (R11)(R13*1)
+	ADDQ       Descent_DstRow+0(AX), R11
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y3, Y2
+	VMOVUPS    Y4, Y3
+	VMOVUPS    Y5, Y4
+	VMOVUPS    Y6, Y5
+	VMOVUPS    Y7, Y6
+	VXORPS     Y7, Y7, Y7
+	SUBQ       $0x00000001, R12
+	CMPQ       R12, $0x00000001
+	JGE        loop4
 
 skip3:
 	ADDQ Descent_SrcPlane+0(AX), DX

@@ -19350,7 +19350,7 @@ TEXT ·stencilSumAVX512(SB), NOSPLIT, $0-120
 	MOVQ cols+104(FP), BX
 	SHLQ $0x02, BX
 	MOVQ rows+96(FP), SI
-	CMPQ SI, $0x00000004
+	CMPQ SI, $0x00000008
 	JLT  skip1
 
 loop2:
@@ -19364,6 +19364,10 @@ loop4:
 	VBROADCASTSS constants<>+64(SB), Z1
 	VBROADCASTSS constants<>+64(SB), Z2
 	VBROADCASTSS constants<>+64(SB), Z3
+	VBROADCASTSS constants<>+64(SB), Z4
+	VBROADCASTSS constants<>+64(SB), Z5
+	VBROADCASTSS constants<>+64(SB), Z6
+	VBROADCASTSS constants<>+64(SB), Z7
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -19374,21 +19378,30 @@ loop4:
 loop6:
 	MOVQ         (R10), R13
 	LEAQ         (R9)(R13*4), R13
-	VMOVUPS      (R13), Z4
-	VBROADCASTSS (R11), Z5
-	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (R11), Z8
+	VMOVUPS      (R13), Z9
+	VFMADD231PS  Z9, Z8, Z0
 	ADDQ         DX, R13
-	VMOVUPS      (R13), Z4
-	VBROADCASTSS (R11), Z5
-	VFMADD231PS  Z4, Z5, Z1
+	VMOVUPS      (R13), Z9
+	VFMADD231PS  Z9, Z8, Z1
 	ADDQ         DX, R13
-	VMOVUPS      (R13), Z4
-	VBROADCASTSS (R11), Z5
-	VFMADD231PS  Z4, Z5, Z2
+	VMOVUPS      (R13), Z9
+	VFMADD231PS  Z9, Z8, Z2
 	ADDQ         DX, R13
-	VMOVUPS      (R13), Z4
-	VBROADCASTSS (R11), Z5
-	VFMADD231PS  Z4, Z5, Z3
+	VMOVUPS      (R13), Z9
+	VFMADD231PS  Z9, Z8, Z3
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Z9
+	VFMADD231PS  Z9, Z8, Z4
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Z9
+	VFMADD231PS  Z9, Z8, Z5
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Z9
+	VFMADD231PS  Z9, Z8, Z6
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Z9
+	VFMADD231PS  Z9, Z8, Z7
 	ADDQ         DX, R13
 	ADDQ         $0x08, R10
 	ADDQ         $0x04, R11
@@ -19406,6 +19419,14 @@ skip5:
 	ADDQ    BX, R9
 	VMOVUPS Z3, (R9)(R8*4)
 	ADDQ    BX, R9
+	VMOVUPS Z4, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z5, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z6, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z7, (R9)(R8*4)
+	ADDQ    BX, R9
 	ADDQ    $0x00000010, R8
 	SUBQ    $0x00000010, DI
 	CMPQ    DI, $0x00000010
@@ -19421,6 +19442,10 @@ skip3:
 	VBROADCASTSS constants<>+64(SB), Z1
 	VBROADCASTSS constants<>+64(SB), Z2
 	VBROADCASTSS constants<>+64(SB), Z3
+	VBROADCASTSS constants<>+64(SB), Z4
+	VBROADCASTSS constants<>+64(SB), Z5
+	VBROADCASTSS constants<>+64(SB), Z6
+	VBROADCASTSS constants<>+64(SB), Z7
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -19431,21 +19456,30 @@ skip3:
 loop9:
 	MOVQ         (R9), R12
 	LEAQ         (DI)(R12*4), R12
-	VMOVUPS.Z    (R12), K1, Z4
-	VBROADCASTSS (R10), Z5
-	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (R10), Z8
+	VMOVUPS.Z    (R12), K1, Z9
+	VFMADD231PS  Z9, Z8, Z0
 	ADDQ         DX, R12
-	VMOVUPS.Z    (R12), K1, Z4
-	VBROADCASTSS (R10), Z5
-	VFMADD231PS  Z4, Z5, Z1
+	VMOVUPS.Z    (R12), K1, Z9
+	VFMADD231PS  Z9, Z8, Z1
 	ADDQ         DX, R12
-	VMOVUPS.Z    (R12), K1, Z4
-	VBROADCASTSS (R10), Z5
-	VFMADD231PS  Z4, Z5, Z2
+	VMOVUPS.Z    (R12), K1, Z9
+	VFMADD231PS  Z9, Z8, Z2
 	ADDQ         DX, R12
-	VMOVUPS.Z    (R12), K1, Z4
-	VBROADCASTSS (R10), Z5
-	VFMADD231PS  Z4, Z5, Z3
+	VMOVUPS.Z    (R12), K1, Z9
+	VFMADD231PS  Z9, Z8, Z3
+	ADDQ         DX, R12
+	VMOVUPS.Z    (R12), K1, Z9
+	VFMADD231PS  Z9, Z8, Z4
+	ADDQ         DX, R12
+	VMOVUPS.Z    (R12), K1, Z9
+	VFMADD231PS  Z9, Z8, Z5
+	ADDQ         DX, R12
+	VMOVUPS.Z    (R12), K1, Z9
+	VFMADD231PS  Z9, Z8, Z6
+	ADDQ         DX, R12
+	VMOVUPS.Z    (R12), K1, Z9
+	VFMADD231PS  Z9, Z8, Z7
 	ADDQ         DX, R12
 	ADDQ         $0x08, R9
 	ADDQ         $0x04, R10
@@ -19463,6 +19497,14 @@ skip8:
 	ADDQ    BX, DI
 	VMOVUPS Z3, K1, (DI)(R8*4)
 	ADDQ    BX, DI
+	VMOVUPS Z4, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+	VMOVUPS Z5, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+	VMOVUPS Z6, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+	VMOVUPS Z7, K1, (DI)(R8*4)
+	ADDQ    BX, DI
 
 skip7:
 	ADDQ DX, CX
@@ -19473,12 +19515,20 @@ skip7:
 	ADDQ BX, AX
 	ADDQ DX, CX
 	ADDQ BX, AX
-	SUBQ $0x00000004, SI
-	CMPQ SI, $0x00000004
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000008, SI
+	CMPQ SI, $0x00000008
 	JGE  loop2
 
 skip1:
-	CMPQ SI, $0x00000001
+	CMPQ SI, $0x00000004
 	JLT  skip10
 
 loop11:
@@ -19489,6 +19539,9 @@ loop11:
 
 loop13:
 	VBROADCASTSS constants<>+64(SB), Z0
+	VBROADCASTSS constants<>+64(SB), Z1
+	VBROADCASTSS constants<>+64(SB), Z2
+	VBROADCASTSS constants<>+64(SB), Z3
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -19499,9 +19552,18 @@ loop13:
 loop15:
 	MOVQ         (R10), R13
 	LEAQ         (R9)(R13*4), R13
-	VMOVUPS      (R13), Z1
-	VBROADCASTSS (R11), Z2
-	VFMADD231PS  Z1, Z2, Z0
+	VBROADCASTSS (R11), Z4
+	VMOVUPS      (R13), Z5
+	VFMADD231PS  Z5, Z4, Z0
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Z5
+	VFMADD231PS  Z5, Z4, Z1
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Z5
+	VFMADD231PS  Z5, Z4, Z2
+	ADDQ         DX, R13
+	VMOVUPS      (R13), Z5
+	VFMADD231PS  Z5, Z4, Z3
 	ADDQ         DX, R13
 	ADDQ         $0x08, R10
 	ADDQ         $0x04, R11
@@ -19512,6 +19574,12 @@ loop15:
 skip14:
 	MOVQ    AX, R9
 	VMOVUPS Z0, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z1, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z2, (R9)(R8*4)
+	ADDQ    BX, R9
+	VMOVUPS Z3, (R9)(R8*4)
 	ADDQ    BX, R9
 	ADDQ    $0x00000010, R8
 	SUBQ    $0x00000010, DI
@@ -19525,6 +19593,9 @@ skip12:
 	BZHIQ        DI, R9, R9
 	KMOVW        R9, K1
 	VBROADCASTSS constants<>+64(SB), Z0
+	VBROADCASTSS constants<>+64(SB), Z1
+	VBROADCASTSS constants<>+64(SB), Z2
+	VBROADCASTSS constants<>+64(SB), Z3
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -19535,9 +19606,18 @@ skip12:
 loop18:
 	MOVQ         (R9), R12
 	LEAQ         (DI)(R12*4), R12
-	VMOVUPS.Z    (R12), K1, Z1
-	VBROADCASTSS (R10), Z2
-	VFMADD231PS  Z1, Z2, Z0
+	VBROADCASTSS (R10), Z4
+	VMOVUPS.Z    (R12), K1, Z5
+	VFMADD231PS  Z5, Z4, Z0
+	ADDQ         DX, R12
+	VMOVUPS.Z    (R12), K1, Z5
+	VFMADD231PS  Z5, Z4, Z1
+	ADDQ         DX, R12
+	VMOVUPS.Z    (R12), K1, Z5
+	VFMADD231PS  Z5, Z4, Z2
+	ADDQ         DX, R12
+	VMOVUPS.Z    (R12), K1, Z5
+	VFMADD231PS  Z5, Z4, Z3
 	ADDQ         DX, R12
 	ADDQ         $0x08, R9
 	ADDQ         $0x04, R10
@@ -19549,15 +19629,107 @@ skip17:
 	MOVQ    AX, DI
 	VMOVUPS Z0, K1, (DI)(R8*4)
 	ADDQ    BX, DI
+	VMOVUPS Z1, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+	VMOVUPS Z2, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+	VMOVUPS Z3, K1, (DI)(R8*4)
+	ADDQ    BX, DI
 
 skip16:
 	ADDQ DX, CX
 	ADDQ BX, AX
-	SUBQ $0x00000001, SI
-	CMPQ SI, $0x00000001
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000004, SI
+	CMPQ SI, $0x00000004
 	JGE  loop11
 
 skip10:
+	CMPQ SI, $0x00000001
+	JLT  skip19
+
+loop20:
+	MOVQ cols+104(FP), DI
+	MOVQ $0x00000000, R8
+	CMPQ DI, $0x00000010
+	JLT  skip21
+
+loop22:
+	VBROADCASTSS constants<>+64(SB), Z0
+	MOVQ         taps_base+72(FP), R10
+	MOVQ         weights_base+48(FP), R11
+	LEAQ         (CX)(R8*4), R9
+	MOVQ         taps_len+80(FP), R12
+	CMPQ         R12, $0x00000001
+	JLT          skip23
+
+loop24:
+	MOVQ         (R10), R13
+	LEAQ         (R9)(R13*4), R13
+	VBROADCASTSS (R11), Z1
+	VMOVUPS      (R13), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         DX, R13
+	ADDQ         $0x08, R10
+	ADDQ         $0x04, R11
+	SUBQ         $0x00000001, R12
+	CMPQ         R12, $0x00000001
+	JGE          loop24
+
+skip23:
+	MOVQ    AX, R9
+	VMOVUPS Z0, (R9)(R8*4)
+	ADDQ    BX, R9
+	ADDQ    $0x00000010, R8
+	SUBQ    $0x00000010, DI
+	CMPQ    DI, $0x00000010
+	JGE     loop22
+
+skip21:
+	TESTQ        DI, DI
+	JEQ          skip25
+	MOVQ         $-1, R9
+	BZHIQ        DI, R9, R9
+	KMOVW        R9, K1
+	VBROADCASTSS constants<>+64(SB), Z0
+	MOVQ         taps_base+72(FP), R9
+	MOVQ         weights_base+48(FP), R10
+	LEAQ         (CX)(R8*4), DI
+	MOVQ         taps_len+80(FP), R11
+	CMPQ         R11, $0x00000001
+	JLT          skip26
+
+loop27:
+	MOVQ         (R9), R12
+	LEAQ         (DI)(R12*4), R12
+	VBROADCASTSS (R10), Z1
+	VMOVUPS.Z    (R12), K1, Z2
+	VFMADD231PS  Z2, Z1, Z0
+	ADDQ         DX, R12
+	ADDQ         $0x08, R9
+	ADDQ         $0x04, R10
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop27
+
+skip26:
+	MOVQ    AX, DI
+	VMOVUPS Z0, K1, (DI)(R8*4)
+	ADDQ    BX, DI
+
+skip25:
+	ADDQ DX, CX
+	ADDQ BX, AX
+	SUBQ $0x00000001, SI
+	CMPQ SI, $0x00000001
+	JGE  loop20
+
+skip19:
 	VZEROUPPER
 	RET
 

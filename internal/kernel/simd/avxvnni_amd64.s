@@ -134,7 +134,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), AX
 	VMASKMOVPS Y0, Y1, (AX)
@@ -287,7 +287,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), AX
 	VMOVUPS    Y0, (AX)
@@ -439,7 +439,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y2, (CX)
@@ -634,7 +634,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -815,7 +815,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y3, (CX)
@@ -1047,7 +1047,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -1264,7 +1264,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y4, (CX)
@@ -1545,7 +1545,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -1791,7 +1791,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y5, (CX)
@@ -2114,7 +2114,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -2389,7 +2389,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x08
+	CMPL       Tile_Cols+0(AX), $0x00000008
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMASKMOVPS Y0, Y6, (CX)
@@ -2754,7 +2754,7 @@ skip8:
 
 skip9:
 skip5:
-	CMPQ       Tile_Cols+0(AX), $0x10
+	CMPL       Tile_Cols+0(AX), $0x00000010
 	JEQ        skip11
 	MOVQ       Tile_C+0(AX), CX
 	VMOVUPS    Y0, (CX)

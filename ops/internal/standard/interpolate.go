@@ -9,12 +9,6 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// weighted is one term of an interpolated value.
-type weighted struct {
-	at     int
-	weight float64
-}
-
 // triangle is the weight of linear interpolation at a distance.
 func triangle(distance float64) float64 { return max(1-math.Abs(distance), 0) }
 
@@ -31,7 +25,7 @@ func cubic(a float64) func(distance float64) float64 {
 
 // interpolateTaps resamples each axis that has taps, a list of them for each of its new positions.
 // Integers are rounded and saturated.
-func interpolateTaps(c *op.Call, in *tensor.Tensor, taps [][][]weighted) *tensor.Tensor {
+func interpolateTaps(c *op.Call, in *tensor.Tensor, taps [][][]kernel.Tap) *tensor.Tensor {
 	dtype := in.DType()
 	if dtype == tensor.Float64 || dtype.IsInt() {
 		in = c.Convert(in, tensor.Float64)
@@ -54,10 +48,11 @@ func interpolateTaps(c *op.Call, in *tensor.Tensor, taps [][][]weighted) *tensor
 		shape := slices.Clone(in.Shape())
 		shape[axis] = len(taps[axis])
 		out := c.NewTensor(in.DType(), shape...)
+		outer, length, inner := op.Around(in.Shape(), axis)
 		if in.DType() == tensor.Float32 {
-			resample(c, out, in, axis, taps[axis], kernel.ScaleShift, kernel.Add.Rows)
+			kernel.Resample(c.Pool, op.Floats(out), op.Floats(in), taps[axis], outer, length, inner)
 		} else {
-			resample(c, out, in, axis, taps[axis], scaleRow, addRows[float64])
+			resampleDoubles(c, tensor.Data[float64](out), tensor.Data[float64](in), taps[axis], outer, length, inner)
 		}
 		in = out
 	}
@@ -73,62 +68,31 @@ func interpolateTaps(c *op.Call, in *tensor.Tensor, taps [][][]weighted) *tensor
 	return c.Convert(in, dtype)
 }
 
-func scaleRow(dst, x []float64, scale, shift float64) {
-	for i := range dst {
-		dst[i] = x[i]*scale + shift
-	}
-}
-
-func addRows[T tensor.Number](dst, x, y []T) {
-	for i := range dst {
-		dst[i] = x[i] + y[i]
-	}
-}
-
-func resample[T float32 | float64](c *op.Call, out, in *tensor.Tensor, axis int, taps [][]weighted, scale func(dst, x []T, scale, shift T), add func(dst, x, y []T)) {
-	dst, src := tensor.Data[T](out), tensor.Data[T](in)
-	outer, length, inner := op.Around(in.Shape(), axis)
-	if inner == 1 {
-		c.Pool.For(outer, op.RowGrain(len(taps)), func(lo, hi int) {
-			for row := lo; row < hi; row++ {
-				to, from := dst[row*len(taps):][:len(taps)], src[row*length:][:length]
-				for i, terms := range taps {
-					to[i] = weighTaps(from, terms)
-				}
-			}
-		})
-		return
-	}
+func resampleDoubles(c *op.Call, dst, src []float64, taps [][]kernel.Tap, outer, length, inner int) {
 	c.Pool.For(outer*len(taps), op.RowGrain(inner), func(lo, hi int) {
-		part := make([]T, inner)
 		for row := lo; row < hi; row++ {
-			to, from, terms := dst[row*inner:][:inner], src[row/len(taps)*length*inner:], taps[row%len(taps)]
-			if len(terms) == 0 {
-				clear(to)
-			}
-			for i, t := range terms {
-				if i == 0 {
-					scale(to, from[t.at*inner:], T(t.weight), 0)
-				} else {
-					scale(part, from[t.at*inner:], T(t.weight), 0)
-					add(to, to, part)
+			to, from := dst[row*inner:][:inner], src[row/len(taps)*length*inner:]
+			clear(to)
+			for _, t := range taps[row%len(taps)] {
+				for i, x := range from[t.At*inner:][:inner] {
+					to[i] += t.Weight * x
 				}
 			}
 		}
 	})
 }
 
-func weighTaps[T float32 | float64](values []T, taps []weighted) (sum T) {
+func weighTaps[T float32 | float64](values []T, taps []kernel.Tap) (sum T) {
 	for _, t := range taps {
-		sum += T(t.weight) * values[t.at]
+		sum += T(t.Weight) * values[t.At]
 	}
 	return sum
 }
 
 // stencil finds the taps of a point among several axes, one axis after another.
-type stencil struct{ taps, spare []weighted }
+type stencil struct{ taps, spare []kernel.Tap }
 
-func (s *stencil) start(weight float64) { s.taps = append(s.taps[:0], weighted{0, weight}) }
+func (s *stencil) start(weight float64) { s.taps = append(s.taps[:0], kernel.Tap{Weight: weight}) }
 
 // extend adds an axis of the given length, on which the point lies at x. Positions within reach of
 // it count by weight, and padding says what stands beyond the ends.
@@ -142,7 +106,7 @@ func (s *stencil) extend(x float64, length, reach int, weight func(float64) floa
 	for i := floor - reach + 1; i <= floor+reach; i++ {
 		if at, w := padSource(padding, i, length), weight(float64(i)-x); at != op.None && w != 0 {
 			for _, t := range s.spare {
-				s.taps = append(s.taps, weighted{t.at*length + at, t.weight * w})
+				s.taps = append(s.taps, kernel.Tap{At: t.At*length + at, Weight: t.Weight * w})
 			}
 		}
 	}

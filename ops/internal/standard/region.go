@@ -99,7 +99,7 @@ func bindRoiAlign(n op.Node) op.Rules {
 
 // samples appends the taps along an axis of the samples in one of the bins between two edges, and says how
 // many samples there are. Those outside the image have no tap.
-func (a roiAlign) samples(taps []weighted, from, to float32, bin, bins, length int) ([]weighted, int) {
+func (a roiAlign) samples(taps []kernel.Tap, from, to float32, bin, bins, length int) ([]kernel.Tap, int) {
 	const mostSamples = 1 << 12
 	start, extent := from*a.scale, max(float32(to*a.scale)-float32(from*a.scale), 1)
 	if a.centred {
@@ -119,8 +119,8 @@ func (a roiAlign) samples(taps []weighted, from, to float32, bin, bins, length i
 			continue
 		}
 		low, fraction := math.Modf(min(max(x, 0), float64(length-1)))
-		if taps = append(taps, weighted{int(low), 1 - fraction}); fraction > 0 {
-			taps = append(taps, weighted{int(low) + 1, fraction})
+		if taps = append(taps, kernel.Tap{At: int(low), Weight: 1 - fraction}); fraction > 0 {
+			taps = append(taps, kernel.Tap{At: int(low) + 1, Weight: fraction})
 		}
 	}
 	return taps, max(count, 0)
@@ -131,13 +131,13 @@ func alignedPooler[T float32 | float64](c *op.Call, a roiAlign) binPooler {
 	return func(channels []float64, region, binY, binX int) {
 		box, image := boxes[4*region:], images.image(int(batchIndices[region]))
 		const usual = 8 // taps along an axis; so many stay on the stack
-		ys, down := a.samples(make([]weighted, 0, usual), box[1], box[3], binY, a.height, images.rows)
-		xs, across := a.samples(make([]weighted, 0, usual), box[0], box[2], binX, a.width, images.columns)
+		ys, down := a.samples(make([]kernel.Tap, 0, usual), box[1], box[3], binY, a.height, images.rows)
+		xs, across := a.samples(make([]kernel.Tap, 0, usual), box[0], box[2], binX, a.width, images.columns)
 		samples := down * across
-		corners := make([]weighted, 0, usual*usual)
+		corners := make([]kernel.Tap, 0, usual*usual)
 		for _, y := range ys {
 			for _, x := range xs {
-				corners = append(corners, weighted{y.at*images.columns + x.at, y.weight * x.weight})
+				corners = append(corners, kernel.Tap{At: y.At*images.columns + x.At, Weight: y.Weight * x.Weight})
 			}
 		}
 		if a.average {
@@ -148,18 +148,18 @@ func alignedPooler[T float32 | float64](c *op.Call, a roiAlign) binPooler {
 	}
 }
 
-func averageCorners[T float32 | float64](channels []float64, image []T, corners []weighted, samples int) {
+func averageCorners[T float32 | float64](channels []float64, image []T, corners []kernel.Tap, samples int) {
 	// Four at a time, in the same order, since storing each sum takes longer than adding to it.
 	for n := len(channels); len(corners) >= 4; corners = corners[4:] {
 		p, q, r, s := corners[0], corners[1], corners[2], corners[3]
-		ps, qs, rs, ss := image[p.at*n:][:n], image[q.at*n:][:n], image[r.at*n:][:n], image[s.at*n:][:n]
+		ps, qs, rs, ss := image[p.At*n:][:n], image[q.At*n:][:n], image[r.At*n:][:n], image[s.At*n:][:n]
 		for ch, sum := range channels {
-			channels[ch] = sum + p.weight*float64(ps[ch]) + q.weight*float64(qs[ch]) + r.weight*float64(rs[ch]) + s.weight*float64(ss[ch])
+			channels[ch] = sum + p.Weight*float64(ps[ch]) + q.Weight*float64(qs[ch]) + r.Weight*float64(rs[ch]) + s.Weight*float64(ss[ch])
 		}
 	}
 	for _, t := range corners {
-		for ch, v := range image[t.at*len(channels):][:len(channels)] {
-			channels[ch] += t.weight * float64(v)
+		for ch, v := range image[t.At*len(channels):][:len(channels)] {
+			channels[ch] += t.Weight * float64(v)
 		}
 	}
 	for ch := range channels {
@@ -168,13 +168,13 @@ func averageCorners[T float32 | float64](channels []float64, image []T, corners 
 }
 
 // largestCorner follows the standard: it takes the largest weighted corner, and one of no weight is 0.
-func largestCorner[T float32 | float64](channels []float64, image []T, corners []weighted, samples int) {
+func largestCorner[T float32 | float64](channels []float64, image []T, corners []kernel.Tap, samples int) {
 	if samples > 0 && len(corners) == 4*samples {
 		kernel.Repeat(channels, math.Inf(-1))
 	}
 	for _, t := range corners {
-		for ch, v := range image[t.at*len(channels):][:len(channels)] {
-			channels[ch] = max(channels[ch], t.weight*float64(v))
+		for ch, v := range image[t.At*len(channels):][:len(channels)] {
+			channels[ch] = max(channels[ch], t.Weight*float64(v))
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -197,7 +198,7 @@ func (r *resize) nearest(s scaling, x float64) int {
 }
 
 // taps returns the input positions that make up the value at x.
-func (r *resize) taps(s scaling, x float64) (taps []weighted) {
+func (r *resize) taps(s scaling, x float64) (taps []kernel.Tap) {
 	reach, weight, narrowing, total := 1.0, triangle, 1.0, 0.0
 	if r.mode == "cubic" {
 		reach, weight = 2, cubic(float64(r.cubicA))
@@ -208,11 +209,11 @@ func (r *resize) taps(s scaling, x float64) (taps []weighted) {
 	for i := int(math.Floor(x-reach/narrowing)) + 1; float64(i) < x+reach/narrowing; i++ {
 		if !r.excludeOutside || i >= 0 && i < s.in {
 			w := weight((float64(i) - x) * narrowing)
-			taps, total = append(taps, weighted{min(max(i, 0), s.in-1), w}), total+w
+			taps, total = append(taps, kernel.Tap{At: min(max(i, 0), s.in-1), Weight: w}), total+w
 		}
 	}
 	for i := 0; (r.antialias || r.excludeOutside) && i < len(taps); i++ {
-		taps[i].weight /= total
+		taps[i].Weight /= total
 	}
 	return taps
 }
@@ -225,7 +226,7 @@ func (r *resize) run(c *op.Call) {
 	in, scalings := c.In(0), r.scalings(c)
 	op.Afford(tensor.Count(c.OutShape(0)), in.DType().Width()) // before the tables, which grow with it
 	// Interpolation goes by taps. Then sources picks the nearest elements, and blanks what is outside a crop.
-	sources, taps, picks := make([][]int, in.Rank()), make([][][]weighted, in.Rank()), r.mode == "nearest"
+	sources, taps, picks := make([][]int, in.Rank()), make([][][]kernel.Tap, in.Rank()), r.mode == "nearest"
 	for axis, s := range scalings {
 		sources[axis] = op.Scratch[int](s.out)
 		if r.mode != "nearest" && !s.unchanged() {

@@ -86,8 +86,14 @@ func (d *descent) plane(dst scalar, bias Mem, stored mask) {
 			d.addRow(row)
 		}
 		result := d.add(d.sums[0], d.broadcast(bias))
-		result = d.atLeast(result, d.broadcast(d.field("Lo")))
-		d.store(Mem{Base: dst}, d.atMost(result, d.broadcast(d.field("Hi"))), stored)
+		result = d.atMost(d.atLeast(result, d.broadcast(d.field("Lo"))), d.broadcast(d.field("Hi")))
+		d.storing(d.field("Stored"), 1<<d.lanes-1, func(partial bool) {
+			if partial {
+				d.store(Mem{Base: dst}, result, stored)
+			} else {
+				d.store(Mem{Base: dst}, result, nil)
+			}
+		})
 		d.PREFETCHT1(Mem{Base: dst, Index: d.move(d.field("DstAhead")), Scale: 1})
 		d.ADDQ(d.field("DstRow"), dst)
 		last := len(d.sums) - 1

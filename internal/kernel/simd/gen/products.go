@@ -273,16 +273,12 @@ func (t *tile) epilogue(masks []mask) {
 }
 
 func (t *tile) output(masks []mask) {
-	store := func(masks []mask) func() {
-		return func() { t.overMatrix("C", "CRow", func(sum vector, at Mem, j int) { t.store(at, sum, masks[j]) }) }
-	}
-	if t.wide {
-		store(masks)()
-		return
-	}
-	// AVX2's masked store takes a dozen cycles on AMD's processors.
-	t.CMPQ(t.field("Cols"), U8(t.vectors*t.lanes))
-	t.either(t.JEQ, store(make([]mask, t.vectors)), store(masks))
+	t.storing(t.field("Cols"), t.vectors*t.lanes, func(partial bool) {
+		if !partial {
+			masks = make([]mask, t.vectors)
+		}
+		t.overMatrix("C", "CRow", func(sum vector, at Mem, j int) { t.store(at, sum, masks[j]) })
+	})
 }
 
 func (g *generator) pack() {

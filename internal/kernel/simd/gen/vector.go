@@ -99,6 +99,17 @@ func (g *generator) store(to Mem, v vector, m mask) {
 	}
 }
 
+// storing emits stores that need no mask if a 32-bit count equals whole. That is worth a branch for AVX2, whose
+// masked store takes a dozen cycles on AMD's processors.
+func (g *generator) storing(count Mem, whole int, body func(partial bool)) {
+	if g.wide {
+		body(true)
+		return
+	}
+	g.CMPL(count, U32(whole))
+	g.either(g.JEQ, func() { body(false) }, func() { body(true) })
+}
+
 // laneMask returns the mask of the lanes whose bits are set.
 func (g *generator) laneMask(bits scalar) mask {
 	if g.wide {

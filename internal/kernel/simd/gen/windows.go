@@ -13,10 +13,15 @@ func (g *generator) windows() {
 
 	const stencil = "(dst, src, weights []float32, taps []int, rows, cols, srcStride int)"
 	g.routine("StencilSum", stencil, func() {
-		g.stencil(0, func(acc, x vector, weight Mem) { g.addProduct(acc, g.broadcast(weight), x) })
+		g.stencil(0, []int{8, 4, 1}, func(weight Mem) func(acc, x vector) {
+			w := g.broadcast(weight)
+			return func(acc, x vector) { g.addProduct(acc, w, x) }
+		})
 	})
 	g.routine("StencilMax", stencil, func() {
-		g.stencil(-infinity, func(acc, x vector, _ Mem) { g.VMOVUPS(g.max(acc, x), acc) })
+		g.stencil(-infinity, []int{4, 1}, func(Mem) func(acc, x vector) {
+			return func(acc, x vector) { g.VMOVUPS(g.max(acc, x), acc) }
+		})
 	})
 }
 
@@ -81,9 +86,9 @@ func (g *generator) alternate(a, b, indices vector, pairs uint8) vector {
 }
 
 // stencil works on several rows at once, since each sum is a chain of dependent steps.
-func (g *generator) stencil(start float64, fold func(acc, x vector, weight Mem)) {
+func (g *generator) stencil(start float64, heights []int, foldFor func(weight Mem) func(acc, x vector)) {
 	dst, src, srcStride, dstStride, rows := g.base("dst"), g.base("src"), g.stride("srcStride"), g.stride("cols"), g.integer("rows")
-	for _, abreast := range []int{4, 1} {
+	for _, abreast := range heights {
 		g.while(rows, abreast, func() {
 			g.each(g.integer("cols"), 1, func(c cursor) {
 				acc, window, tap, weight := g.starts(abreast, start), g.GP64(), g.base("taps"), g.base("weights")
@@ -91,8 +96,9 @@ func (g *generator) stencil(start float64, fold func(acc, x vector, weight Mem))
 				g.while(g.length("taps"), 1, func() {
 					at := g.move(Mem{Base: tap})
 					g.LEAQ(Mem{Base: window, Index: at, Scale: 4}, at)
+					fold := foldFor(Mem{Base: weight})
 					for _, acc := range acc {
-						fold(acc, g.load(Mem{Base: at}, c.tail), Mem{Base: weight})
+						fold(acc, g.load(Mem{Base: at}, c.tail))
 						g.ADDQ(srcStride, at)
 					}
 					g.ADDQ(U8(8), tap)
