@@ -69,6 +69,9 @@ func (c *Conv) runDescents(pool *parallel.Pool, h, w Axis, descend func(*simd.De
 	pool.For(shares*planes, grainFor(out*taps/8/shares), func(lo, hi int) {
 		d := c.blankDescent(h, w)
 		d.SrcAhead, d.DstAhead = together*d.SrcPlane, together*d.DstPlane
+		if in > 8*cached { // the next plane would leave the cache before its turn
+			d.SrcAhead, d.DstAhead = band*h.Stride*d.SrcRow, band*d.DstRow
+		}
 		for task := lo; task < hi; task += d.Planes {
 			plane, share := task%planes, span{0, h.Out}.part(task/planes, shares, 1)
 			channel, bands := plane%c.Groups, integer.CeilDiv(share.len(), band)
@@ -107,6 +110,9 @@ func (c *Conv) blankDescent(h, w Axis) *simd.Descent {
 func aimDescent(d *simd.Descent, w Axis, x int) {
 	left := x*w.Stride - w.PadBegin
 	d.Start, d.Stored = 4*(d.Top*w.In+left), laneMask(span{0, min(cpu.Lanes, w.Out-x)})
+	if step := cpu.Lanes * w.Stride; x > 0 && left >= step && left+w.Kernel+step <= w.In {
+		return // all lanes are inside, as they were for the columns before
+	}
 	for tap := 0; tap < w.Kernel; tap += w.Stride {
 		for i := range w.Stride {
 			first := left + tap + i*cpu.Lanes
