@@ -111,19 +111,30 @@ func BenchmarkBatch(b *testing.B) {
 	}
 }
 
+// BenchmarkIntGemm has normal weights, whose largest is so many deviations: about 5 in a tensor, and 3.3 in a channel.
 func BenchmarkIntGemm(b *testing.B) {
-	for _, m := range []int{1, 128} {
-		const n, k = 3072, 768
-		b.Run(fmt.Sprintf("%dx%dx%d", m, n, k), func(b *testing.B) {
-			pool, weights := parallel.New(0), cold(n*k/4)
-			g := IntGemm[uint8, int8]{M: m, N: n, K: k, AZero: []uint8{3}, C: make([]int32, m*n), CStride: n}
-			g.A = Matrix[uint8]{Data: recast.Slice[uint8](noise(m * k / 4)), Stride: k}
-			for b.Loop() {
-				g.B = Matrix[int8]{Data: recast.Slice[int8](weights()), Stride: n}
-				g.Run(pool)
+	const n, k = 3072, 768
+	for _, deviations := range []float64{5, 3.3} {
+		weights := make([]int8, n*k)
+		for i := range weights {
+			weights[i] = int8(min(max(rand.NormFloat64()*127/deviations, -127), 127))
+		}
+		for _, m := range []int{1, 128} {
+			for _, packed := range []bool{false, true} {
+				b.Run(fmt.Sprintf("%dx%dx%d/deviations=%v/packed=%v", m, n, k, deviations, packed), func(b *testing.B) {
+					pool := parallel.New(0)
+					g := IntGemm[uint8, int8]{M: m, N: n, K: k, AZero: []uint8{3}, C: make([]int32, m*n), CStride: n}
+					g.A, g.B = Matrix[uint8]{Data: recast.Slice[uint8](noise(m * k / 4)), Stride: k}, Matrix[int8]{Data: weights, Stride: n}
+					if packed {
+						g.Packed = g.Pack(pool)
+					}
+					for b.Loop() {
+						g.Run(pool)
+					}
+					reportFlops(b, m*n*k)
+				})
 			}
-			reportFlops(b, m*n*k)
-		})
+		}
 	}
 }
 

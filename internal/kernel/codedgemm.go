@@ -84,7 +84,7 @@ func (g *CodedGemm) bytesEach() int {
 	if !g.AnyOrder || cpu.CodeTiles[b.Bits] == nil || b.Block%cpu.Lanes != 0 || b.Block > longestBlock {
 		return 0
 	}
-	each, vnni := planes, cpu.IntDepth == 4
+	each, vnni := planes, cpu.IntDepth == 4 && cpu.Spill == nil
 	if g.InBytes && (b.Bits == 4 || vnni || g.M <= fewRows) { // without VNNI, 8-bit codes are no faster than floats
 		each = 1
 	} else if g.M > fewRows && !vnni || g.M > fewRowsVNNI {

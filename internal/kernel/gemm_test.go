@@ -187,6 +187,26 @@ func TestIntGemm(t *testing.T) {
 	})
 }
 
+// Two products with 255 pass 16 bits once their weights sum to 129.
+func TestNoPairOfWeightsSaturates(t *testing.T) {
+	const n = 1 << 16
+	b := make([]int8, 2*n)
+	for j := range n {
+		b[j], b[n+j] = int8(j), int8(j>>8)
+	}
+	atEachLevel(t, func(t trial) {
+		g := IntGemm[uint8, int8]{
+			M: 1, N: n, K: 2, A: Matrix[uint8]{Data: []uint8{255, 255}, Stride: 2}, B: Matrix[int8]{Data: b, Stride: n}, C: make([]int32, n), CStride: n,
+		}
+		g.Run(many)
+		for j, got := range g.C {
+			if want := 255 * (int32(b[j]) + int32(b[n+j])); got != want {
+				t.Fatalf("255 * (%d + %d) is %d", b[j], b[n+j], got)
+			}
+		}
+	})
+}
+
 func checkIntGemm[TA, TB Byte](t trial, m, n, k int) {
 	g := IntGemm[TA, TB]{
 		M: m, N: n, K: k, A: randomMatrix[TA](t, m, k), B: randomMatrix[TB](t, k, n),

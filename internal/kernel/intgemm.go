@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
@@ -27,7 +28,26 @@ type IntGemm[TA, TB Byte] struct {
 }
 
 // PackedInts is a constant right operand: each panel, after the sums of its columns.
-type PackedInts struct{ panels []int32 }
+type PackedInts struct {
+	panels []int32
+	spills []spills // of each panel
+}
+
+// spills are the bytes that were taken out of a panel, so that no sum saturates: see simd.Set.Spill. Weights have few.
+type spills struct{ words, offsets []int32 }
+
+// spill takes them out of the first n columns of some rows, and reuses the memory of s.
+func (s *spills) spill(rows []int32, n int) {
+	width := cpu.PanelWidth()
+	depth := len(rows) / width
+	s.words, s.offsets = s.words[:0], s.offsets[:0]
+	for j := 0; j < n && depth > 0 && cpu.Spill != nil; j += cpu.Lanes {
+		words, offsets := slices.Grow(s.words, depth*cpu.Lanes), slices.Grow(s.offsets, 1+depth)
+		count := cpu.Spill(rows[j:], words[len(words):cap(words)], offsets[len(offsets)+1:len(offsets)+1+depth])
+		offsets = append(offsets, int32(count))
+		s.words, s.offsets = words[:len(words)+count*cpu.Lanes], offsets[:len(offsets)+count]
+	}
+}
 
 // words is the length of a row of A as the tiles read it.
 func (g *IntGemm[TA, TB]) words() int { return integer.RoundUp(g.K, 8) / cpu.IntDepth }
@@ -38,10 +58,13 @@ func (g *IntGemm[TA, TB]) panelSize() int { return (1 + g.words()) * cpu.PanelWi
 func (g *IntGemm[TA, TB]) Pack(pool *parallel.Pool) *PackedInts {
 	g.B.mustHold("B", 0, g.K, g.N)
 	width, size, ones := cpu.PanelWidth(), g.panelSize(), g.ones()
-	p := &PackedInts{Aligned[int32](integer.CeilDiv(g.N, width) * size)}
-	pool.For(integer.CeilDiv(g.N, width), grainFor(size), func(lo, hi int) {
+	panels := integer.CeilDiv(g.N, width)
+	p := &PackedInts{Aligned[int32](panels * size), make([]spills, panels)}
+	pool.For(panels, grainFor(size), func(lo, hi int) {
+		var s spills
 		for i := lo; i < hi; i++ {
-			g.packPanel(p.panels[i*size:][:size], i*width, ones)
+			g.packPanel(p.panels[i*size:][:size], &s, i*width, ones)
+			p.spills[i] = spills{slices.Clone(s.words), slices.Clone(s.offsets)}
 		}
 	})
 	return p
@@ -171,19 +194,21 @@ func (g *IntGemm[TA, TB]) computePanels(a *intRows, result *Gemm, cols span) {
 		t.PartialRow = 4 * width
 	}
 	strips := integer.CeilDiv(g.M, simd.TileRows)
+	var s spills
 	for j := cols.lo; j < cols.hi; j += width {
 		if g.Packed != nil {
-			panel = g.Packed.panels[j/width*size:][:size]
+			panel, s = g.Packed.panels[j/width*size:][:size], g.Packed.spills[j/width]
 		} else {
-			g.packPanel(panel, j, a.ones)
+			g.packPanel(panel, &s, j, a.ones)
 		}
+		t.Spills, t.SpillOffsets = address(s.words, 0), address(s.offsets, 0)
 		t.Cols, t.B = min(width, cols.hi-j), address(panel[width:], 0)
 		for c := 0; c < t.Cols && !a.alike; c++ {
 			colZeros[c] = g.signedZero(j + c)
 		}
 		g.prefetchPanel(t, span{j + width, min(j+2*width, cols.hi)})
-		for s := range strips {
-			rows := span{0, g.M}.part(s, strips, 1)
+		for strip := range strips {
+			rows := span{0, g.M}.part(strip, strips, 1)
 			for i := rows.lo; i < rows.hi && (i == 0 || !a.alike); i++ {
 				cpu.SubProducts(starts[(i-rows.lo)*width:][:width], nothing, panel, colZeros, a.zeros[i], a.sums[i])
 			}
@@ -210,7 +235,7 @@ func (g *IntGemm[TA, TB]) prefetchPanel(t *simd.Tile, cols span) {
 }
 
 // packPanel packs the columns of B from first on, after their sums.
-func (g *IntGemm[TA, TB]) packPanel(panel []int32, first int, ones []int32) {
+func (g *IntGemm[TA, TB]) packPanel(panel []int32, s *spills, first int, ones []int32) {
 	width := cpu.PanelWidth()
 	g.packColumns(panel[width:], first, min(width, g.N-first), unsignedFlip[TB]()^0x80)
 	clear(panel[:width])
@@ -221,6 +246,7 @@ func (g *IntGemm[TA, TB]) packPanel(panel []int32, first int, ones []int32) {
 	}
 	t.StopPrefetch()
 	tileFor(cpu.IntTiles, t)(t)
+	s.spill(panel[width:g.panelSize()], min(width, g.N-first))
 }
 
 // packColumns packs n columns of B. What is transposed or ragged is first copied to a

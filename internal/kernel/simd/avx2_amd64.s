@@ -11,169 +11,183 @@ DATA constants<>+16(SB)/4, $0x0000001b
 DATA constants<>+20(SB)/4, $0x0000001a
 DATA constants<>+24(SB)/4, $0x00000019
 DATA constants<>+28(SB)/4, $0x00000018
-DATA constants<>+32(SB)/4, $0x00000000
-DATA constants<>+36(SB)/4, $0xff800000
-DATA constants<>+40(SB)/4, $0x7fc00000
-DATA constants<>+44(SB)/4, $0x42b20000
-DATA constants<>+48(SB)/4, $0xc2d00000
-DATA constants<>+52(SB)/4, $0x4b400000
-DATA constants<>+56(SB)/4, $0x3fb8aa3b
-DATA constants<>+60(SB)/4, $0xbf317218
-DATA constants<>+64(SB)/4, $0x3102e308
-DATA constants<>+68(SB)/4, $0x3ab6a8b8
-DATA constants<>+72(SB)/4, $0x3c091f2a
-DATA constants<>+76(SB)/4, $0x3d2aaa72
-DATA constants<>+80(SB)/4, $0x3e2aaa45
-DATA constants<>+84(SB)/4, $0x3f000000
-DATA constants<>+88(SB)/4, $0x3f800000
-DATA constants<>+92(SB)/4, $0x0000007f
-DATA constants<>+96(SB)/4, $0x00800000
-DATA constants<>+100(SB)/4, $0x4b000000
-DATA constants<>+104(SB)/4, $0x3f3504f3
-DATA constants<>+108(SB)/4, $0x41b80000
-DATA constants<>+112(SB)/4, $0xbd9c3301
-DATA constants<>+116(SB)/4, $0x3e043444
-DATA constants<>+120(SB)/4, $0xbe079edf
-DATA constants<>+124(SB)/4, $0x3e11366f
-DATA constants<>+128(SB)/4, $0xbe2a12e9
-DATA constants<>+132(SB)/4, $0x3e4cd212
-DATA constants<>+136(SB)/4, $0xbe800219
-DATA constants<>+140(SB)/4, $0x3eaaaaa8
-DATA constants<>+144(SB)/4, $0xbefffffc
-DATA constants<>+148(SB)/4, $0xb102e308
-DATA constants<>+152(SB)/4, $0x3f317218
-DATA constants<>+156(SB)/4, $0x7f800000
-DATA constants<>+160(SB)/4, $0x7fffffff
-DATA constants<>+164(SB)/4, $0x40800000
-DATA constants<>+168(SB)/4, $0xb7642952
-DATA constants<>+172(SB)/4, $0x39b509a2
-DATA constants<>+176(SB)/4, $0xbb746e0c
-DATA constants<>+180(SB)/4, $0x3cc41b89
-DATA constants<>+184(SB)/4, $0xbdd9fa63
-DATA constants<>+188(SB)/4, $0xbf2291b2
-DATA constants<>+192(SB)/4, $0xbf907876
-DATA constants<>+196(SB)/4, $0x38ac6265
-DATA constants<>+200(SB)/4, $0xba5485bc
-DATA constants<>+204(SB)/4, $0x3baa5311
-DATA constants<>+208(SB)/4, $0xbcdc0593
-DATA constants<>+212(SB)/4, $0x3de716f0
-DATA constants<>+216(SB)/4, $0xbec093a1
-DATA constants<>+220(SB)/4, $0x3e0375d4
-DATA constants<>+224(SB)/4, $0x3f733333
-DATA constants<>+228(SB)/4, $0x80000000
-DATA constants<>+232(SB)/4, $0x41200000
-DATA constants<>+236(SB)/4, $0x40000000
-DATA constants<>+240(SB)/4, $0x3f333333
-DATA constants<>+244(SB)/4, $0x3af95e66
-DATA constants<>+248(SB)/4, $0xbc01545d
-DATA constants<>+252(SB)/4, $0x3cb0c219
-DATA constants<>+256(SB)/4, $0xbd5cddd6
-DATA constants<>+260(SB)/4, $0x3e0887aa
-DATA constants<>+264(SB)/4, $0xbeaaaaa8
-DATA constants<>+268(SB)/4, $0x40c00000
-DATA constants<>+272(SB)/4, $0x342ef5c3
-DATA constants<>+276(SB)/4, $0xb67eba50
-DATA constants<>+280(SB)/4, $0x3813ec42
-DATA constants<>+284(SB)/4, $0xb91933a5
-DATA constants<>+288(SB)/4, $0xb8a03271
-DATA constants<>+292(SB)/4, $0x3ba021e8
-DATA constants<>+296(SB)/4, $0xbd150a2a
-DATA constants<>+300(SB)/4, $0xbea2f800
-DATA constants<>+304(SB)/4, $0xbf4c4238
-DATA constants<>+308(SB)/4, $0x3d922279
-DATA constants<>+312(SB)/4, $0x3fcc422a
-DATA constants<>+316(SB)/4, $0x3ea2f983
-DATA constants<>+320(SB)/4, $0xc0490fdb
-DATA constants<>+324(SB)/4, $0x33bbbd2e
-DATA constants<>+328(SB)/4, $0x27772ced
-DATA constants<>+332(SB)/4, $0xb2d85019
-DATA constants<>+336(SB)/4, $0x363947c7
-DATA constants<>+340(SB)/4, $0xb9501105
-DATA constants<>+344(SB)/4, $0x3c088899
-DATA constants<>+348(SB)/4, $0xbe2aaaab
-DATA constants<>+352(SB)/4, $0xbf800000
-DATA constants<>+356(SB)/4, $0x3f22f983
-DATA constants<>+360(SB)/4, $0x3b94ccb6
-DATA constants<>+364(SB)/4, $0xb980490c
-DATA constants<>+368(SB)/4, $0x3c35dd2c
-DATA constants<>+372(SB)/4, $0x3cad8112
-DATA constants<>+376(SB)/4, $0x3d5d82f2
-DATA constants<>+380(SB)/4, $0x3e08864e
-DATA constants<>+384(SB)/4, $0x3eaaaab2
-DATA constants<>+388(SB)/4, $0xbf000000
-DATA constants<>+392(SB)/4, $0x3d19cdca
-DATA constants<>+396(SB)/4, $0x3c6c156e
-DATA constants<>+400(SB)/4, $0x3d025306
-DATA constants<>+404(SB)/4, $0x3d3655d0
-DATA constants<>+408(SB)/4, $0x3d999c4d
-DATA constants<>+412(SB)/4, $0x3e2aaaa6
-DATA constants<>+416(SB)/4, $0xb33bbd2e
-DATA constants<>+420(SB)/4, $0x3fc90fdb
-DATA constants<>+424(SB)/4, $0xb3bbbd2e
-DATA constants<>+428(SB)/4, $0x40490fdb
-DATA constants<>+432(SB)/4, $0xbae80d54
-DATA constants<>+436(SB)/4, $0x3c3114fb
-DATA constants<>+440(SB)/4, $0xbcfdbd39
-DATA constants<>+444(SB)/4, $0x3d6c8744
-DATA constants<>+448(SB)/4, $0xbdabd6f7
-DATA constants<>+452(SB)/4, $0x3de034d8
-DATA constants<>+456(SB)/4, $0xbe120e68
-DATA constants<>+460(SB)/4, $0x3e4cc8bf
-DATA constants<>+464(SB)/4, $0xbeaaaa9e
-DATA constants<>+468(SB)/4, $0x42b40000
-DATA constants<>+472(SB)/4, $0x3e800000
-DATA constants<>+476(SB)/4, $0x363b5643
-DATA constants<>+480(SB)/4, $0x39500d68
-DATA constants<>+484(SB)/4, $0x3c088876
-DATA constants<>+488(SB)/4, $0x3e2aaaab
-DATA constants<>+492(SB)/4, $0x4e800000
-DATA constants<>+496(SB)/4, $0xc1a00000
-DATA constants<>+500(SB)/4, $0x395139f6
-DATA constants<>+504(SB)/4, $0x3c0887f7
-DATA constants<>+508(SB)/4, $0x0000007e
-DATA constants<>+512(SB)/4, $0xbb597d00
-DATA constants<>+516(SB)/4, $0x3ca580b1
-DATA constants<>+520(SB)/4, $0xbd6c2906
-DATA constants<>+524(SB)/4, $0x3ddab532
-DATA constants<>+528(SB)/4, $0xbe1d39ba
-DATA constants<>+532(SB)/4, $0x3e49ac85
-DATA constants<>+536(SB)/4, $0xbe7f92f1
-DATA constants<>+540(SB)/4, $0x3eaaa6ef
-DATA constants<>+544(SB)/4, $0xbeffffe9
-DATA constants<>+548(SB)/4, $0x00000001
-DATA constants<>+552(SB)/4, $0x00007fff
-DATA constants<>+556(SB)/4, $0x00400000
-DATA constants<>+560(SB)/4, $0x437f0000
-DATA constants<>+564(SB)/4, $0x00000003
-DATA constants<>+568(SB)/4, $0x0000000f
-DATA constants<>+572(SB)/4, $0x000000ff
-DATA constants<>+576(SB)/4, $0x42fe0000
-DATA constants<>+580(SB)/4, $0x0da24260
-DATA constants<>+584(SB)/4, $0x0f0f0f0f
-DATA constants<>+588(SB)/4, $0x0f0f0f0f
-DATA constants<>+592(SB)/4, $0x0f0f0f0f
-DATA constants<>+596(SB)/4, $0x0f0f0f0f
-DATA constants<>+600(SB)/4, $0x0f0f0f0f
-DATA constants<>+604(SB)/4, $0x0f0f0f0f
-DATA constants<>+608(SB)/4, $0x0f0f0f0f
-DATA constants<>+612(SB)/4, $0x0f0f0f0f
-DATA constants<>+616(SB)/4, $0x00010001
-DATA constants<>+620(SB)/4, $0x00010001
-DATA constants<>+624(SB)/4, $0x00010001
-DATA constants<>+628(SB)/4, $0x00010001
-DATA constants<>+632(SB)/4, $0x00010001
-DATA constants<>+636(SB)/4, $0x00010001
-DATA constants<>+640(SB)/4, $0x00010001
-DATA constants<>+644(SB)/4, $0x00010001
-DATA constants<>+648(SB)/4, $0x00100010
-DATA constants<>+652(SB)/4, $0x00100010
-DATA constants<>+656(SB)/4, $0x00100010
-DATA constants<>+660(SB)/4, $0x00100010
-DATA constants<>+664(SB)/4, $0x00100010
-DATA constants<>+668(SB)/4, $0x00100010
-DATA constants<>+672(SB)/4, $0x00100010
-DATA constants<>+676(SB)/4, $0x00100010
-GLOBL constants<>(SB), RODATA|NOPTR, $680
+DATA constants<>+32(SB)/4, $0x01010101
+DATA constants<>+36(SB)/4, $0x00800080
+DATA constants<>+40(SB)/4, $0xff00ff00
+DATA constants<>+44(SB)/4, $0x00000000
+DATA constants<>+48(SB)/4, $0x00000000
+DATA constants<>+52(SB)/4, $0x00000000
+DATA constants<>+56(SB)/4, $0x00000000
+DATA constants<>+60(SB)/4, $0x00000000
+DATA constants<>+64(SB)/4, $0x00010001
+DATA constants<>+68(SB)/4, $0x00010001
+DATA constants<>+72(SB)/4, $0x00010001
+DATA constants<>+76(SB)/4, $0x00010001
+DATA constants<>+80(SB)/4, $0x00010001
+DATA constants<>+84(SB)/4, $0x00010001
+DATA constants<>+88(SB)/4, $0x00010001
+DATA constants<>+92(SB)/4, $0x00010001
+DATA constants<>+96(SB)/4, $0x00000000
+DATA constants<>+100(SB)/4, $0xff800000
+DATA constants<>+104(SB)/4, $0x7fc00000
+DATA constants<>+108(SB)/4, $0x42b20000
+DATA constants<>+112(SB)/4, $0xc2d00000
+DATA constants<>+116(SB)/4, $0x4b400000
+DATA constants<>+120(SB)/4, $0x3fb8aa3b
+DATA constants<>+124(SB)/4, $0xbf317218
+DATA constants<>+128(SB)/4, $0x3102e308
+DATA constants<>+132(SB)/4, $0x3ab6a8b8
+DATA constants<>+136(SB)/4, $0x3c091f2a
+DATA constants<>+140(SB)/4, $0x3d2aaa72
+DATA constants<>+144(SB)/4, $0x3e2aaa45
+DATA constants<>+148(SB)/4, $0x3f000000
+DATA constants<>+152(SB)/4, $0x3f800000
+DATA constants<>+156(SB)/4, $0x0000007f
+DATA constants<>+160(SB)/4, $0x00800000
+DATA constants<>+164(SB)/4, $0x4b000000
+DATA constants<>+168(SB)/4, $0x3f3504f3
+DATA constants<>+172(SB)/4, $0x41b80000
+DATA constants<>+176(SB)/4, $0xbd9c3301
+DATA constants<>+180(SB)/4, $0x3e043444
+DATA constants<>+184(SB)/4, $0xbe079edf
+DATA constants<>+188(SB)/4, $0x3e11366f
+DATA constants<>+192(SB)/4, $0xbe2a12e9
+DATA constants<>+196(SB)/4, $0x3e4cd212
+DATA constants<>+200(SB)/4, $0xbe800219
+DATA constants<>+204(SB)/4, $0x3eaaaaa8
+DATA constants<>+208(SB)/4, $0xbefffffc
+DATA constants<>+212(SB)/4, $0xb102e308
+DATA constants<>+216(SB)/4, $0x3f317218
+DATA constants<>+220(SB)/4, $0x7f800000
+DATA constants<>+224(SB)/4, $0x7fffffff
+DATA constants<>+228(SB)/4, $0x40800000
+DATA constants<>+232(SB)/4, $0xb7642952
+DATA constants<>+236(SB)/4, $0x39b509a2
+DATA constants<>+240(SB)/4, $0xbb746e0c
+DATA constants<>+244(SB)/4, $0x3cc41b89
+DATA constants<>+248(SB)/4, $0xbdd9fa63
+DATA constants<>+252(SB)/4, $0xbf2291b2
+DATA constants<>+256(SB)/4, $0xbf907876
+DATA constants<>+260(SB)/4, $0x38ac6265
+DATA constants<>+264(SB)/4, $0xba5485bc
+DATA constants<>+268(SB)/4, $0x3baa5311
+DATA constants<>+272(SB)/4, $0xbcdc0593
+DATA constants<>+276(SB)/4, $0x3de716f0
+DATA constants<>+280(SB)/4, $0xbec093a1
+DATA constants<>+284(SB)/4, $0x3e0375d4
+DATA constants<>+288(SB)/4, $0x3f733333
+DATA constants<>+292(SB)/4, $0x80000000
+DATA constants<>+296(SB)/4, $0x41200000
+DATA constants<>+300(SB)/4, $0x40000000
+DATA constants<>+304(SB)/4, $0x3f333333
+DATA constants<>+308(SB)/4, $0x3af95e66
+DATA constants<>+312(SB)/4, $0xbc01545d
+DATA constants<>+316(SB)/4, $0x3cb0c219
+DATA constants<>+320(SB)/4, $0xbd5cddd6
+DATA constants<>+324(SB)/4, $0x3e0887aa
+DATA constants<>+328(SB)/4, $0xbeaaaaa8
+DATA constants<>+332(SB)/4, $0x40c00000
+DATA constants<>+336(SB)/4, $0x342ef5c3
+DATA constants<>+340(SB)/4, $0xb67eba50
+DATA constants<>+344(SB)/4, $0x3813ec42
+DATA constants<>+348(SB)/4, $0xb91933a5
+DATA constants<>+352(SB)/4, $0xb8a03271
+DATA constants<>+356(SB)/4, $0x3ba021e8
+DATA constants<>+360(SB)/4, $0xbd150a2a
+DATA constants<>+364(SB)/4, $0xbea2f800
+DATA constants<>+368(SB)/4, $0xbf4c4238
+DATA constants<>+372(SB)/4, $0x3d922279
+DATA constants<>+376(SB)/4, $0x3fcc422a
+DATA constants<>+380(SB)/4, $0x3ea2f983
+DATA constants<>+384(SB)/4, $0xc0490fdb
+DATA constants<>+388(SB)/4, $0x33bbbd2e
+DATA constants<>+392(SB)/4, $0x27772ced
+DATA constants<>+396(SB)/4, $0xb2d85019
+DATA constants<>+400(SB)/4, $0x363947c7
+DATA constants<>+404(SB)/4, $0xb9501105
+DATA constants<>+408(SB)/4, $0x3c088899
+DATA constants<>+412(SB)/4, $0xbe2aaaab
+DATA constants<>+416(SB)/4, $0xbf800000
+DATA constants<>+420(SB)/4, $0x3f22f983
+DATA constants<>+424(SB)/4, $0x3b94ccb6
+DATA constants<>+428(SB)/4, $0xb980490c
+DATA constants<>+432(SB)/4, $0x3c35dd2c
+DATA constants<>+436(SB)/4, $0x3cad8112
+DATA constants<>+440(SB)/4, $0x3d5d82f2
+DATA constants<>+444(SB)/4, $0x3e08864e
+DATA constants<>+448(SB)/4, $0x3eaaaab2
+DATA constants<>+452(SB)/4, $0xbf000000
+DATA constants<>+456(SB)/4, $0x3d19cdca
+DATA constants<>+460(SB)/4, $0x3c6c156e
+DATA constants<>+464(SB)/4, $0x3d025306
+DATA constants<>+468(SB)/4, $0x3d3655d0
+DATA constants<>+472(SB)/4, $0x3d999c4d
+DATA constants<>+476(SB)/4, $0x3e2aaaa6
+DATA constants<>+480(SB)/4, $0xb33bbd2e
+DATA constants<>+484(SB)/4, $0x3fc90fdb
+DATA constants<>+488(SB)/4, $0xb3bbbd2e
+DATA constants<>+492(SB)/4, $0x40490fdb
+DATA constants<>+496(SB)/4, $0xbae80d54
+DATA constants<>+500(SB)/4, $0x3c3114fb
+DATA constants<>+504(SB)/4, $0xbcfdbd39
+DATA constants<>+508(SB)/4, $0x3d6c8744
+DATA constants<>+512(SB)/4, $0xbdabd6f7
+DATA constants<>+516(SB)/4, $0x3de034d8
+DATA constants<>+520(SB)/4, $0xbe120e68
+DATA constants<>+524(SB)/4, $0x3e4cc8bf
+DATA constants<>+528(SB)/4, $0xbeaaaa9e
+DATA constants<>+532(SB)/4, $0x42b40000
+DATA constants<>+536(SB)/4, $0x3e800000
+DATA constants<>+540(SB)/4, $0x363b5643
+DATA constants<>+544(SB)/4, $0x39500d68
+DATA constants<>+548(SB)/4, $0x3c088876
+DATA constants<>+552(SB)/4, $0x3e2aaaab
+DATA constants<>+556(SB)/4, $0x4e800000
+DATA constants<>+560(SB)/4, $0xc1a00000
+DATA constants<>+564(SB)/4, $0x395139f6
+DATA constants<>+568(SB)/4, $0x3c0887f7
+DATA constants<>+572(SB)/4, $0x0000007e
+DATA constants<>+576(SB)/4, $0xbb597d00
+DATA constants<>+580(SB)/4, $0x3ca580b1
+DATA constants<>+584(SB)/4, $0xbd6c2906
+DATA constants<>+588(SB)/4, $0x3ddab532
+DATA constants<>+592(SB)/4, $0xbe1d39ba
+DATA constants<>+596(SB)/4, $0x3e49ac85
+DATA constants<>+600(SB)/4, $0xbe7f92f1
+DATA constants<>+604(SB)/4, $0x3eaaa6ef
+DATA constants<>+608(SB)/4, $0xbeffffe9
+DATA constants<>+612(SB)/4, $0x00000001
+DATA constants<>+616(SB)/4, $0x00007fff
+DATA constants<>+620(SB)/4, $0x00400000
+DATA constants<>+624(SB)/4, $0x437f0000
+DATA constants<>+628(SB)/4, $0x00000003
+DATA constants<>+632(SB)/4, $0x0000000f
+DATA constants<>+636(SB)/4, $0x000000ff
+DATA constants<>+640(SB)/4, $0x42fe0000
+DATA constants<>+644(SB)/4, $0x0da24260
+DATA constants<>+648(SB)/4, $0x00000000
+DATA constants<>+652(SB)/4, $0x00000000
+DATA constants<>+656(SB)/4, $0x00000000
+DATA constants<>+660(SB)/4, $0x00000000
+DATA constants<>+664(SB)/4, $0x00000000
+DATA constants<>+668(SB)/4, $0x00000000
+DATA constants<>+672(SB)/4, $0x0f0f0f0f
+DATA constants<>+676(SB)/4, $0x0f0f0f0f
+DATA constants<>+680(SB)/4, $0x0f0f0f0f
+DATA constants<>+684(SB)/4, $0x0f0f0f0f
+DATA constants<>+688(SB)/4, $0x0f0f0f0f
+DATA constants<>+692(SB)/4, $0x0f0f0f0f
+DATA constants<>+696(SB)/4, $0x0f0f0f0f
+DATA constants<>+700(SB)/4, $0x0f0f0f0f
+DATA constants<>+704(SB)/4, $0x00100010
+DATA constants<>+708(SB)/4, $0x00100010
+DATA constants<>+712(SB)/4, $0x00100010
+DATA constants<>+716(SB)/4, $0x00100010
+DATA constants<>+720(SB)/4, $0x00100010
+DATA constants<>+724(SB)/4, $0x00100010
+DATA constants<>+728(SB)/4, $0x00100010
+DATA constants<>+732(SB)/4, $0x00100010
+GLOBL constants<>(SB), RODATA|NOPTR, $736
 
 // func tiles0AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
@@ -5942,3100 +5956,6 @@ skip6:
 	VZEROUPPER
 	RET
 
-// func intTiles0AVX2(t *Tile)
-// Requires: AVX, AVX2, BMI2, CMOV, MMX+
-TEXT ·intTiles0AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	VXORPS  Y0, Y0, Y0
-	MOVQ    Tile_A+0(AX), CX
-	MOVQ    Tile_ARow+0(AX), DX
-	MOVQ    Tile_AStep+0(AX), DX
-	MOVQ    Tile_B+0(AX), BX
-	MOVQ    Tile_BStep+0(AX), SI
-	MOVQ    Tile_Partial+0(AX), DI
-	VMOVUPS (DI), Y0
-	MOVQ    Tile_K+0(AX), DI
-	MOVQ    Tile_ahead+0(AX), R8
-	MOVQ    Tile_aheadEnd+0(AX), R9
-	CMPQ    DI, $0x00000004
-	JLT     skip1
-
-loop2:
-	PREFETCHT1   (R8)
-	VMOVUPS      (BX), Y1
-	VBROADCASTSS (CX), Y2
-	VPMADDWD     Y1, Y2, Y1
-	VPADDD       Y1, Y0, Y0
-	ADDQ         DX, CX
-	ADDQ         SI, BX
-	VMOVUPS      (BX), Y1
-	VBROADCASTSS (CX), Y2
-	VPMADDWD     Y1, Y2, Y1
-	VPADDD       Y1, Y0, Y0
-	ADDQ         DX, CX
-	ADDQ         SI, BX
-	PREFETCHT1   64(R8)
-	VMOVUPS      (BX), Y1
-	VBROADCASTSS (CX), Y2
-	VPMADDWD     Y1, Y2, Y1
-	VPADDD       Y1, Y0, Y0
-	ADDQ         DX, CX
-	ADDQ         SI, BX
-	VMOVUPS      (BX), Y1
-	VBROADCASTSS (CX), Y2
-	VPMADDWD     Y1, Y2, Y1
-	VPADDD       Y1, Y0, Y0
-	ADDQ         DX, CX
-	ADDQ         SI, BX
-	ADDQ         Tile_aheadStep+0(AX), R8
-	MOVQ         R9, R10
-	ADDQ         Tile_aheadStride+0(AX), R10
-	MOVQ         R10, R11
-	SUBQ         Tile_aheadWidth+0(AX), R11
-	CMPQ         R8, R9
-	CMOVQCC      R11, R8
-	CMOVQCC      R10, R9
-	SUBQ         $0x00000004, DI
-	CMPQ         DI, $0x00000004
-	JGE          loop2
-
-skip1:
-	MOVQ R8, Tile_ahead+0(AX)
-	MOVQ R9, Tile_aheadEnd+0(AX)
-	CMPQ DI, $0x00000001
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (BX), Y1
-	VBROADCASTSS (CX), Y2
-	VPMADDWD     Y1, Y2, Y1
-	VPADDD       Y1, Y0, Y0
-	ADDQ         DX, CX
-	ADDQ         SI, BX
-	SUBQ         $0x00000001, DI
-	CMPQ         DI, $0x00000001
-	JGE          loop4
-
-skip3:
-	MOVQ         Tile_Cols+0(AX), CX
-	SUBQ         $0x00000000, CX
-	MOVQ         $-1, DX
-	BZHIQ        CX, DX, DX
-	VMOVD        DX, X1
-	VBROADCASTSS X1, Y1
-	VMOVUPS      constants<>+0(SB), Y2
-	VPSLLVD      Y2, Y1, Y1
-	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
-	VCVTDQ2PS    Y0, Y0
-	VBROADCASTSS Tile_Alpha+0(AX), Y2
-	VMULPS       Y0, Y2, Y0
-	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
-	MOVQ         Tile_ColBias+0(AX), CX
-	VMASKMOVPS   (CX), Y1, Y2
-	VADDPS       Y2, Y0, Y0
-
-skip6:
-	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
-	MOVQ         Tile_RowBias+0(AX), CX
-	VBROADCASTSS (CX), Y2
-	VADDPS       Y0, Y2, Y0
-
-skip7:
-	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip8
-	MOVQ       Tile_Residual+0(AX), CX
-	VMASKMOVPS (CX), Y1, Y2
-	VADDPS     Y2, Y0, Y0
-
-skip8:
-	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
-	VBROADCASTSS Tile_Lo+0(AX), Y2
-	VMAXPS       Y0, Y2, Y0
-	VBROADCASTSS Tile_Hi+0(AX), Y2
-	VMINPS       Y0, Y2, Y0
-
-skip9:
-skip5:
-	CMPL       Tile_Cols+0(AX), $0x00000008
-	JEQ        skip11
-	MOVQ       Tile_C+0(AX), AX
-	VMASKMOVPS Y0, Y1, (AX)
-	JMP        end10
-
-skip11:
-	MOVQ    Tile_C+0(AX), AX
-	VMOVUPS Y0, (AX)
-
-end10:
-	VZEROUPPER
-	RET
-
-// func intTiles1AVX2(t *Tile)
-// Requires: AVX, AVX2, BMI2, CMOV, MMX+
-TEXT ·intTiles1AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	VXORPS  Y0, Y0, Y0
-	VXORPS  Y1, Y1, Y1
-	MOVQ    Tile_A+0(AX), CX
-	MOVQ    Tile_ARow+0(AX), DX
-	MOVQ    Tile_AStep+0(AX), DX
-	MOVQ    Tile_B+0(AX), BX
-	MOVQ    Tile_BStep+0(AX), SI
-	MOVQ    Tile_Partial+0(AX), DI
-	VMOVUPS (DI), Y0
-	VMOVUPS 32(DI), Y1
-	MOVQ    Tile_K+0(AX), DI
-	MOVQ    Tile_ahead+0(AX), R8
-	MOVQ    Tile_aheadEnd+0(AX), R9
-	CMPQ    DI, $0x00000004
-	JLT     skip1
-
-loop2:
-	PREFETCHT1   (R8)
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
-	PREFETCHT0   4096(BX)
-	VBROADCASTSS (CX), Y4
-	VPMADDWD     Y2, Y4, Y2
-	VPADDD       Y2, Y0, Y0
-	VPMADDWD     Y3, Y4, Y2
-	VPADDD       Y2, Y1, Y1
-	ADDQ         DX, CX
-	ADDQ         SI, BX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
-	PREFETCHT0   4096(BX)
-	VBROADCASTSS (CX), Y4
-	VPMADDWD     Y2, Y4, Y2
-	VPADDD       Y2, Y0, Y0
-	VPMADDWD     Y3, Y4, Y2
-	VPADDD       Y2, Y1, Y1
-	ADDQ         DX, CX
-	ADDQ         SI, BX
-	PREFETCHT1   64(R8)
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
-	PREFETCHT0   4096(BX)
-	VBROADCASTSS (CX), Y4
-	VPMADDWD     Y2, Y4, Y2
-	VPADDD       Y2, Y0, Y0
-	VPMADDWD     Y3, Y4, Y2
-	VPADDD       Y2, Y1, Y1
-	ADDQ         DX, CX
-	ADDQ         SI, BX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
-	PREFETCHT0   4096(BX)
-	VBROADCASTSS (CX), Y4
-	VPMADDWD     Y2, Y4, Y2
-	VPADDD       Y2, Y0, Y0
-	VPMADDWD     Y3, Y4, Y2
-	VPADDD       Y2, Y1, Y1
-	ADDQ         DX, CX
-	ADDQ         SI, BX
-	ADDQ         Tile_aheadStep+0(AX), R8
-	MOVQ         R9, R10
-	ADDQ         Tile_aheadStride+0(AX), R10
-	MOVQ         R10, R11
-	SUBQ         Tile_aheadWidth+0(AX), R11
-	CMPQ         R8, R9
-	CMOVQCC      R11, R8
-	CMOVQCC      R10, R9
-	SUBQ         $0x00000004, DI
-	CMPQ         DI, $0x00000004
-	JGE          loop2
-
-skip1:
-	MOVQ R8, Tile_ahead+0(AX)
-	MOVQ R9, Tile_aheadEnd+0(AX)
-	CMPQ DI, $0x00000001
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
-	PREFETCHT0   4096(BX)
-	VBROADCASTSS (CX), Y4
-	VPMADDWD     Y2, Y4, Y2
-	VPADDD       Y2, Y0, Y0
-	VPMADDWD     Y3, Y4, Y2
-	VPADDD       Y2, Y1, Y1
-	ADDQ         DX, CX
-	ADDQ         SI, BX
-	SUBQ         $0x00000001, DI
-	CMPQ         DI, $0x00000001
-	JGE          loop4
-
-skip3:
-	MOVQ         Tile_Cols+0(AX), CX
-	SUBQ         $0x00000008, CX
-	MOVQ         $-1, DX
-	BZHIQ        CX, DX, DX
-	VMOVD        DX, X2
-	VBROADCASTSS X2, Y2
-	VMOVUPS      constants<>+0(SB), Y3
-	VPSLLVD      Y3, Y2, Y2
-	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
-	VCVTDQ2PS    Y0, Y0
-	VCVTDQ2PS    Y1, Y1
-	VBROADCASTSS Tile_Alpha+0(AX), Y3
-	VMULPS       Y0, Y3, Y0
-	VMULPS       Y1, Y3, Y1
-	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
-	MOVQ         Tile_ColBias+0(AX), CX
-	VMOVUPS      (CX), Y3
-	VADDPS       Y3, Y0, Y0
-	VMASKMOVPS   32(CX), Y2, Y3
-	VADDPS       Y3, Y1, Y1
-
-skip6:
-	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
-	MOVQ         Tile_RowBias+0(AX), CX
-	VBROADCASTSS (CX), Y3
-	VADDPS       Y0, Y3, Y0
-	VADDPS       Y1, Y3, Y1
-
-skip7:
-	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip8
-	MOVQ       Tile_Residual+0(AX), CX
-	VMOVUPS    (CX), Y3
-	VADDPS     Y3, Y0, Y0
-	VMASKMOVPS 32(CX), Y2, Y3
-	VADDPS     Y3, Y1, Y1
-
-skip8:
-	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
-	VBROADCASTSS Tile_Lo+0(AX), Y3
-	VMAXPS       Y0, Y3, Y0
-	VMAXPS       Y1, Y3, Y1
-	VBROADCASTSS Tile_Hi+0(AX), Y3
-	VMINPS       Y0, Y3, Y0
-	VMINPS       Y1, Y3, Y1
-
-skip9:
-skip5:
-	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip11
-	MOVQ       Tile_C+0(AX), AX
-	VMOVUPS    Y0, (AX)
-	VMASKMOVPS Y1, Y2, 32(AX)
-	JMP        end10
-
-skip11:
-	MOVQ    Tile_C+0(AX), AX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
-
-end10:
-	VZEROUPPER
-	RET
-
-// func intTiles2AVX2(t *Tile)
-// Requires: AVX, AVX2, BMI2, CMOV, MMX+
-TEXT ·intTiles2AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	VXORPS  Y0, Y0, Y0
-	VXORPS  Y1, Y1, Y1
-	MOVQ    Tile_A+0(AX), CX
-	MOVQ    Tile_ARow+0(AX), DX
-	MOVQ    Tile_AStep+0(AX), BX
-	MOVQ    Tile_B+0(AX), SI
-	MOVQ    Tile_BStep+0(AX), DI
-	MOVQ    Tile_Partial+0(AX), R8
-	VMOVUPS (R8), Y0
-	ADDQ    Tile_PartialRow+0(AX), R8
-	VMOVUPS (R8), Y1
-	MOVQ    Tile_K+0(AX), R8
-	MOVQ    Tile_ahead+0(AX), R9
-	MOVQ    Tile_aheadEnd+0(AX), R10
-	CMPQ    R8, $0x00000004
-	JLT     skip1
-
-loop2:
-	PREFETCHT1   (R9)
-	VMOVUPS      (SI), Y2
-	VBROADCASTSS (CX), Y3
-	VPMADDWD     Y2, Y3, Y3
-	VPADDD       Y3, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y3
-	VPMADDWD     Y2, Y3, Y2
-	VPADDD       Y2, Y1, Y1
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y2
-	VBROADCASTSS (CX), Y3
-	VPMADDWD     Y2, Y3, Y3
-	VPADDD       Y3, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y3
-	VPMADDWD     Y2, Y3, Y2
-	VPADDD       Y2, Y1, Y1
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	PREFETCHT1   64(R9)
-	VMOVUPS      (SI), Y2
-	VBROADCASTSS (CX), Y3
-	VPMADDWD     Y2, Y3, Y3
-	VPADDD       Y3, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y3
-	VPMADDWD     Y2, Y3, Y2
-	VPADDD       Y2, Y1, Y1
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y2
-	VBROADCASTSS (CX), Y3
-	VPMADDWD     Y2, Y3, Y3
-	VPADDD       Y3, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y3
-	VPMADDWD     Y2, Y3, Y2
-	VPADDD       Y2, Y1, Y1
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	ADDQ         Tile_aheadStep+0(AX), R9
-	MOVQ         R10, R11
-	ADDQ         Tile_aheadStride+0(AX), R11
-	MOVQ         R11, R12
-	SUBQ         Tile_aheadWidth+0(AX), R12
-	CMPQ         R9, R10
-	CMOVQCC      R12, R9
-	CMOVQCC      R11, R10
-	SUBQ         $0x00000004, R8
-	CMPQ         R8, $0x00000004
-	JGE          loop2
-
-skip1:
-	MOVQ R9, Tile_ahead+0(AX)
-	MOVQ R10, Tile_aheadEnd+0(AX)
-	CMPQ R8, $0x00000001
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (SI), Y2
-	VBROADCASTSS (CX), Y3
-	VPMADDWD     Y2, Y3, Y3
-	VPADDD       Y3, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y3
-	VPMADDWD     Y2, Y3, Y2
-	VPADDD       Y2, Y1, Y1
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	SUBQ         $0x00000001, R8
-	CMPQ         R8, $0x00000001
-	JGE          loop4
-
-skip3:
-	MOVQ         Tile_Cols+0(AX), CX
-	SUBQ         $0x00000000, CX
-	MOVQ         $-1, DX
-	BZHIQ        CX, DX, DX
-	VMOVD        DX, X2
-	VBROADCASTSS X2, Y2
-	VMOVUPS      constants<>+0(SB), Y3
-	VPSLLVD      Y3, Y2, Y2
-	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
-	VCVTDQ2PS    Y0, Y0
-	VCVTDQ2PS    Y1, Y1
-	VBROADCASTSS Tile_Alpha+0(AX), Y3
-	VMULPS       Y0, Y3, Y0
-	VMULPS       Y1, Y3, Y1
-	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
-	MOVQ         Tile_ColBias+0(AX), CX
-	VMASKMOVPS   (CX), Y2, Y3
-	VADDPS       Y3, Y0, Y0
-	VADDPS       Y3, Y1, Y1
-
-skip6:
-	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
-	MOVQ         Tile_RowBias+0(AX), CX
-	VBROADCASTSS (CX), Y3
-	VADDPS       Y0, Y3, Y0
-	VBROADCASTSS 4(CX), Y3
-	VADDPS       Y1, Y3, Y1
-
-skip7:
-	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip8
-	MOVQ       Tile_Residual+0(AX), CX
-	VMASKMOVPS (CX), Y2, Y3
-	VADDPS     Y3, Y0, Y0
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y2, Y3
-	VADDPS     Y3, Y1, Y1
-
-skip8:
-	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
-	VBROADCASTSS Tile_Lo+0(AX), Y3
-	VMAXPS       Y0, Y3, Y0
-	VMAXPS       Y1, Y3, Y1
-	VBROADCASTSS Tile_Hi+0(AX), Y3
-	VMINPS       Y0, Y3, Y0
-	VMINPS       Y1, Y3, Y1
-
-skip9:
-skip5:
-	CMPL       Tile_Cols+0(AX), $0x00000008
-	JEQ        skip11
-	MOVQ       Tile_C+0(AX), CX
-	VMASKMOVPS Y0, Y2, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y1, Y2, (CX)
-	JMP        end10
-
-skip11:
-	MOVQ    Tile_C+0(AX), CX
-	VMOVUPS Y0, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y1, (CX)
-
-end10:
-	VZEROUPPER
-	RET
-
-// func intTiles3AVX2(t *Tile)
-// Requires: AVX, AVX2, BMI2, CMOV, MMX+
-TEXT ·intTiles3AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	VXORPS  Y0, Y0, Y0
-	VXORPS  Y1, Y1, Y1
-	VXORPS  Y2, Y2, Y2
-	VXORPS  Y3, Y3, Y3
-	MOVQ    Tile_A+0(AX), CX
-	MOVQ    Tile_ARow+0(AX), DX
-	MOVQ    Tile_AStep+0(AX), BX
-	MOVQ    Tile_B+0(AX), SI
-	MOVQ    Tile_BStep+0(AX), DI
-	MOVQ    Tile_Partial+0(AX), R8
-	VMOVUPS (R8), Y0
-	VMOVUPS 32(R8), Y1
-	ADDQ    Tile_PartialRow+0(AX), R8
-	VMOVUPS (R8), Y2
-	VMOVUPS 32(R8), Y3
-	MOVQ    Tile_K+0(AX), R8
-	MOVQ    Tile_ahead+0(AX), R9
-	MOVQ    Tile_aheadEnd+0(AX), R10
-	CMPQ    R8, $0x00000004
-	JLT     skip1
-
-loop2:
-	PREFETCHT1   (R9)
-	VMOVUPS      (SI), Y4
-	VMOVUPS      32(SI), Y5
-	PREFETCHT0   4096(SI)
-	VBROADCASTSS (CX), Y6
-	VPMADDWD     Y4, Y6, Y7
-	VPADDD       Y7, Y0, Y0
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y6
-	VPMADDWD     Y4, Y6, Y4
-	VPADDD       Y4, Y2, Y2
-	VPMADDWD     Y5, Y6, Y4
-	VPADDD       Y4, Y3, Y3
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y4
-	VMOVUPS      32(SI), Y5
-	PREFETCHT0   4096(SI)
-	VBROADCASTSS (CX), Y6
-	VPMADDWD     Y4, Y6, Y7
-	VPADDD       Y7, Y0, Y0
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y6
-	VPMADDWD     Y4, Y6, Y4
-	VPADDD       Y4, Y2, Y2
-	VPMADDWD     Y5, Y6, Y4
-	VPADDD       Y4, Y3, Y3
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	PREFETCHT1   64(R9)
-	VMOVUPS      (SI), Y4
-	VMOVUPS      32(SI), Y5
-	PREFETCHT0   4096(SI)
-	VBROADCASTSS (CX), Y6
-	VPMADDWD     Y4, Y6, Y7
-	VPADDD       Y7, Y0, Y0
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y6
-	VPMADDWD     Y4, Y6, Y4
-	VPADDD       Y4, Y2, Y2
-	VPMADDWD     Y5, Y6, Y4
-	VPADDD       Y4, Y3, Y3
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y4
-	VMOVUPS      32(SI), Y5
-	PREFETCHT0   4096(SI)
-	VBROADCASTSS (CX), Y6
-	VPMADDWD     Y4, Y6, Y7
-	VPADDD       Y7, Y0, Y0
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y6
-	VPMADDWD     Y4, Y6, Y4
-	VPADDD       Y4, Y2, Y2
-	VPMADDWD     Y5, Y6, Y4
-	VPADDD       Y4, Y3, Y3
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	ADDQ         Tile_aheadStep+0(AX), R9
-	MOVQ         R10, R11
-	ADDQ         Tile_aheadStride+0(AX), R11
-	MOVQ         R11, R12
-	SUBQ         Tile_aheadWidth+0(AX), R12
-	CMPQ         R9, R10
-	CMOVQCC      R12, R9
-	CMOVQCC      R11, R10
-	SUBQ         $0x00000004, R8
-	CMPQ         R8, $0x00000004
-	JGE          loop2
-
-skip1:
-	MOVQ R9, Tile_ahead+0(AX)
-	MOVQ R10, Tile_aheadEnd+0(AX)
-	CMPQ R8, $0x00000001
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (SI), Y4
-	VMOVUPS      32(SI), Y5
-	PREFETCHT0   4096(SI)
-	VBROADCASTSS (CX), Y6
-	VPMADDWD     Y4, Y6, Y7
-	VPADDD       Y7, Y0, Y0
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y6
-	VPMADDWD     Y4, Y6, Y4
-	VPADDD       Y4, Y2, Y2
-	VPMADDWD     Y5, Y6, Y4
-	VPADDD       Y4, Y3, Y3
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	SUBQ         $0x00000001, R8
-	CMPQ         R8, $0x00000001
-	JGE          loop4
-
-skip3:
-	MOVQ         Tile_Cols+0(AX), CX
-	SUBQ         $0x00000008, CX
-	MOVQ         $-1, DX
-	BZHIQ        CX, DX, DX
-	VMOVD        DX, X4
-	VBROADCASTSS X4, Y4
-	VMOVUPS      constants<>+0(SB), Y5
-	VPSLLVD      Y5, Y4, Y4
-	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
-	VCVTDQ2PS    Y0, Y0
-	VCVTDQ2PS    Y1, Y1
-	VCVTDQ2PS    Y2, Y2
-	VCVTDQ2PS    Y3, Y3
-	VBROADCASTSS Tile_Alpha+0(AX), Y5
-	VMULPS       Y0, Y5, Y0
-	VMULPS       Y1, Y5, Y1
-	VMULPS       Y2, Y5, Y2
-	VMULPS       Y3, Y5, Y3
-	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
-	MOVQ         Tile_ColBias+0(AX), CX
-	VMOVUPS      (CX), Y5
-	VADDPS       Y5, Y0, Y0
-	VADDPS       Y5, Y2, Y2
-	VMASKMOVPS   32(CX), Y4, Y5
-	VADDPS       Y5, Y1, Y1
-	VADDPS       Y5, Y3, Y3
-
-skip6:
-	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
-	MOVQ         Tile_RowBias+0(AX), CX
-	VBROADCASTSS (CX), Y5
-	VADDPS       Y0, Y5, Y0
-	VADDPS       Y1, Y5, Y1
-	VBROADCASTSS 4(CX), Y5
-	VADDPS       Y2, Y5, Y2
-	VADDPS       Y3, Y5, Y3
-
-skip7:
-	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip8
-	MOVQ       Tile_Residual+0(AX), CX
-	VMOVUPS    (CX), Y5
-	VADDPS     Y5, Y0, Y0
-	VMASKMOVPS 32(CX), Y4, Y5
-	VADDPS     Y5, Y1, Y1
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y5
-	VADDPS     Y5, Y2, Y2
-	VMASKMOVPS 32(CX), Y4, Y5
-	VADDPS     Y5, Y3, Y3
-
-skip8:
-	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
-	VBROADCASTSS Tile_Lo+0(AX), Y5
-	VMAXPS       Y0, Y5, Y0
-	VMAXPS       Y1, Y5, Y1
-	VMAXPS       Y2, Y5, Y2
-	VMAXPS       Y3, Y5, Y3
-	VBROADCASTSS Tile_Hi+0(AX), Y5
-	VMINPS       Y0, Y5, Y0
-	VMINPS       Y1, Y5, Y1
-	VMINPS       Y2, Y5, Y2
-	VMINPS       Y3, Y5, Y3
-
-skip9:
-skip5:
-	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip11
-	MOVQ       Tile_C+0(AX), CX
-	VMOVUPS    Y0, (CX)
-	VMASKMOVPS Y1, Y4, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y2, (CX)
-	VMASKMOVPS Y3, Y4, 32(CX)
-	JMP        end10
-
-skip11:
-	MOVQ    Tile_C+0(AX), CX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
-
-end10:
-	VZEROUPPER
-	RET
-
-// func intTiles4AVX2(t *Tile)
-// Requires: AVX, AVX2, BMI2, CMOV, MMX+
-TEXT ·intTiles4AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	VXORPS  Y0, Y0, Y0
-	VXORPS  Y1, Y1, Y1
-	VXORPS  Y2, Y2, Y2
-	MOVQ    Tile_A+0(AX), CX
-	MOVQ    Tile_ARow+0(AX), DX
-	MOVQ    Tile_AStep+0(AX), BX
-	MOVQ    Tile_B+0(AX), SI
-	MOVQ    Tile_BStep+0(AX), DI
-	MOVQ    Tile_Partial+0(AX), R8
-	VMOVUPS (R8), Y0
-	ADDQ    Tile_PartialRow+0(AX), R8
-	VMOVUPS (R8), Y1
-	ADDQ    Tile_PartialRow+0(AX), R8
-	VMOVUPS (R8), Y2
-	MOVQ    Tile_K+0(AX), R8
-	MOVQ    Tile_ahead+0(AX), R9
-	MOVQ    Tile_aheadEnd+0(AX), R10
-	CMPQ    R8, $0x00000004
-	JLT     skip1
-
-loop2:
-	PREFETCHT1   (R9)
-	VMOVUPS      (SI), Y3
-	VBROADCASTSS (CX), Y4
-	VPMADDWD     Y3, Y4, Y4
-	VPADDD       Y4, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y4
-	VPMADDWD     Y3, Y4, Y4
-	VPADDD       Y4, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y4
-	VPMADDWD     Y3, Y4, Y3
-	VPADDD       Y3, Y2, Y2
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y3
-	VBROADCASTSS (CX), Y4
-	VPMADDWD     Y3, Y4, Y4
-	VPADDD       Y4, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y4
-	VPMADDWD     Y3, Y4, Y4
-	VPADDD       Y4, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y4
-	VPMADDWD     Y3, Y4, Y3
-	VPADDD       Y3, Y2, Y2
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	PREFETCHT1   64(R9)
-	VMOVUPS      (SI), Y3
-	VBROADCASTSS (CX), Y4
-	VPMADDWD     Y3, Y4, Y4
-	VPADDD       Y4, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y4
-	VPMADDWD     Y3, Y4, Y4
-	VPADDD       Y4, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y4
-	VPMADDWD     Y3, Y4, Y3
-	VPADDD       Y3, Y2, Y2
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y3
-	VBROADCASTSS (CX), Y4
-	VPMADDWD     Y3, Y4, Y4
-	VPADDD       Y4, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y4
-	VPMADDWD     Y3, Y4, Y4
-	VPADDD       Y4, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y4
-	VPMADDWD     Y3, Y4, Y3
-	VPADDD       Y3, Y2, Y2
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	ADDQ         Tile_aheadStep+0(AX), R9
-	MOVQ         R10, R11
-	ADDQ         Tile_aheadStride+0(AX), R11
-	MOVQ         R11, R12
-	SUBQ         Tile_aheadWidth+0(AX), R12
-	CMPQ         R9, R10
-	CMOVQCC      R12, R9
-	CMOVQCC      R11, R10
-	SUBQ         $0x00000004, R8
-	CMPQ         R8, $0x00000004
-	JGE          loop2
-
-skip1:
-	MOVQ R9, Tile_ahead+0(AX)
-	MOVQ R10, Tile_aheadEnd+0(AX)
-	CMPQ R8, $0x00000001
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (SI), Y3
-	VBROADCASTSS (CX), Y4
-	VPMADDWD     Y3, Y4, Y4
-	VPADDD       Y4, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y4
-	VPMADDWD     Y3, Y4, Y4
-	VPADDD       Y4, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y4
-	VPMADDWD     Y3, Y4, Y3
-	VPADDD       Y3, Y2, Y2
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	SUBQ         $0x00000001, R8
-	CMPQ         R8, $0x00000001
-	JGE          loop4
-
-skip3:
-	MOVQ         Tile_Cols+0(AX), CX
-	SUBQ         $0x00000000, CX
-	MOVQ         $-1, DX
-	BZHIQ        CX, DX, DX
-	VMOVD        DX, X3
-	VBROADCASTSS X3, Y3
-	VMOVUPS      constants<>+0(SB), Y4
-	VPSLLVD      Y4, Y3, Y3
-	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
-	VCVTDQ2PS    Y0, Y0
-	VCVTDQ2PS    Y1, Y1
-	VCVTDQ2PS    Y2, Y2
-	VBROADCASTSS Tile_Alpha+0(AX), Y4
-	VMULPS       Y0, Y4, Y0
-	VMULPS       Y1, Y4, Y1
-	VMULPS       Y2, Y4, Y2
-	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
-	MOVQ         Tile_ColBias+0(AX), CX
-	VMASKMOVPS   (CX), Y3, Y4
-	VADDPS       Y4, Y0, Y0
-	VADDPS       Y4, Y1, Y1
-	VADDPS       Y4, Y2, Y2
-
-skip6:
-	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
-	MOVQ         Tile_RowBias+0(AX), CX
-	VBROADCASTSS (CX), Y4
-	VADDPS       Y0, Y4, Y0
-	VBROADCASTSS 4(CX), Y4
-	VADDPS       Y1, Y4, Y1
-	VBROADCASTSS 8(CX), Y4
-	VADDPS       Y2, Y4, Y2
-
-skip7:
-	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip8
-	MOVQ       Tile_Residual+0(AX), CX
-	VMASKMOVPS (CX), Y3, Y4
-	VADDPS     Y4, Y0, Y0
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y3, Y4
-	VADDPS     Y4, Y1, Y1
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y3, Y4
-	VADDPS     Y4, Y2, Y2
-
-skip8:
-	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
-	VBROADCASTSS Tile_Lo+0(AX), Y4
-	VMAXPS       Y0, Y4, Y0
-	VMAXPS       Y1, Y4, Y1
-	VMAXPS       Y2, Y4, Y2
-	VBROADCASTSS Tile_Hi+0(AX), Y4
-	VMINPS       Y0, Y4, Y0
-	VMINPS       Y1, Y4, Y1
-	VMINPS       Y2, Y4, Y2
-
-skip9:
-skip5:
-	CMPL       Tile_Cols+0(AX), $0x00000008
-	JEQ        skip11
-	MOVQ       Tile_C+0(AX), CX
-	VMASKMOVPS Y0, Y3, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y1, Y3, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y2, Y3, (CX)
-	JMP        end10
-
-skip11:
-	MOVQ    Tile_C+0(AX), CX
-	VMOVUPS Y0, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y1, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-
-end10:
-	VZEROUPPER
-	RET
-
-// func intTiles5AVX2(t *Tile)
-// Requires: AVX, AVX2, BMI2, CMOV, MMX+
-TEXT ·intTiles5AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	VXORPS  Y0, Y0, Y0
-	VXORPS  Y1, Y1, Y1
-	VXORPS  Y2, Y2, Y2
-	VXORPS  Y3, Y3, Y3
-	VXORPS  Y4, Y4, Y4
-	VXORPS  Y5, Y5, Y5
-	MOVQ    Tile_A+0(AX), CX
-	MOVQ    Tile_ARow+0(AX), DX
-	MOVQ    Tile_AStep+0(AX), BX
-	MOVQ    Tile_B+0(AX), SI
-	MOVQ    Tile_BStep+0(AX), DI
-	MOVQ    Tile_Partial+0(AX), R8
-	VMOVUPS (R8), Y0
-	VMOVUPS 32(R8), Y1
-	ADDQ    Tile_PartialRow+0(AX), R8
-	VMOVUPS (R8), Y2
-	VMOVUPS 32(R8), Y3
-	ADDQ    Tile_PartialRow+0(AX), R8
-	VMOVUPS (R8), Y4
-	VMOVUPS 32(R8), Y5
-	MOVQ    Tile_K+0(AX), R8
-	MOVQ    Tile_ahead+0(AX), R9
-	MOVQ    Tile_aheadEnd+0(AX), R10
-	CMPQ    R8, $0x00000004
-	JLT     skip1
-
-loop2:
-	PREFETCHT1   (R9)
-	VMOVUPS      (SI), Y6
-	VMOVUPS      32(SI), Y7
-	VBROADCASTSS (CX), Y8
-	VPMADDWD     Y6, Y8, Y9
-	VPADDD       Y9, Y0, Y0
-	VPMADDWD     Y7, Y8, Y8
-	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y8
-	VPMADDWD     Y6, Y8, Y9
-	VPADDD       Y9, Y2, Y2
-	VPMADDWD     Y7, Y8, Y8
-	VPADDD       Y8, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y8
-	VPMADDWD     Y6, Y8, Y6
-	VPADDD       Y6, Y4, Y4
-	VPMADDWD     Y7, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y6
-	VMOVUPS      32(SI), Y7
-	VBROADCASTSS (CX), Y8
-	VPMADDWD     Y6, Y8, Y9
-	VPADDD       Y9, Y0, Y0
-	VPMADDWD     Y7, Y8, Y8
-	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y8
-	VPMADDWD     Y6, Y8, Y9
-	VPADDD       Y9, Y2, Y2
-	VPMADDWD     Y7, Y8, Y8
-	VPADDD       Y8, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y8
-	VPMADDWD     Y6, Y8, Y6
-	VPADDD       Y6, Y4, Y4
-	VPMADDWD     Y7, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	PREFETCHT1   64(R9)
-	VMOVUPS      (SI), Y6
-	VMOVUPS      32(SI), Y7
-	VBROADCASTSS (CX), Y8
-	VPMADDWD     Y6, Y8, Y9
-	VPADDD       Y9, Y0, Y0
-	VPMADDWD     Y7, Y8, Y8
-	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y8
-	VPMADDWD     Y6, Y8, Y9
-	VPADDD       Y9, Y2, Y2
-	VPMADDWD     Y7, Y8, Y8
-	VPADDD       Y8, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y8
-	VPMADDWD     Y6, Y8, Y6
-	VPADDD       Y6, Y4, Y4
-	VPMADDWD     Y7, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y6
-	VMOVUPS      32(SI), Y7
-	VBROADCASTSS (CX), Y8
-	VPMADDWD     Y6, Y8, Y9
-	VPADDD       Y9, Y0, Y0
-	VPMADDWD     Y7, Y8, Y8
-	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y8
-	VPMADDWD     Y6, Y8, Y9
-	VPADDD       Y9, Y2, Y2
-	VPMADDWD     Y7, Y8, Y8
-	VPADDD       Y8, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y8
-	VPMADDWD     Y6, Y8, Y6
-	VPADDD       Y6, Y4, Y4
-	VPMADDWD     Y7, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	ADDQ         Tile_aheadStep+0(AX), R9
-	MOVQ         R10, R11
-	ADDQ         Tile_aheadStride+0(AX), R11
-	MOVQ         R11, R12
-	SUBQ         Tile_aheadWidth+0(AX), R12
-	CMPQ         R9, R10
-	CMOVQCC      R12, R9
-	CMOVQCC      R11, R10
-	SUBQ         $0x00000004, R8
-	CMPQ         R8, $0x00000004
-	JGE          loop2
-
-skip1:
-	MOVQ R9, Tile_ahead+0(AX)
-	MOVQ R10, Tile_aheadEnd+0(AX)
-	CMPQ R8, $0x00000001
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (SI), Y6
-	VMOVUPS      32(SI), Y7
-	VBROADCASTSS (CX), Y8
-	VPMADDWD     Y6, Y8, Y9
-	VPADDD       Y9, Y0, Y0
-	VPMADDWD     Y7, Y8, Y8
-	VPADDD       Y8, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y8
-	VPMADDWD     Y6, Y8, Y9
-	VPADDD       Y9, Y2, Y2
-	VPMADDWD     Y7, Y8, Y8
-	VPADDD       Y8, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y8
-	VPMADDWD     Y6, Y8, Y6
-	VPADDD       Y6, Y4, Y4
-	VPMADDWD     Y7, Y8, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         BX, CX
-	ADDQ         DI, SI
-	SUBQ         $0x00000001, R8
-	CMPQ         R8, $0x00000001
-	JGE          loop4
-
-skip3:
-	MOVQ         Tile_Cols+0(AX), CX
-	SUBQ         $0x00000008, CX
-	MOVQ         $-1, DX
-	BZHIQ        CX, DX, DX
-	VMOVD        DX, X6
-	VBROADCASTSS X6, Y6
-	VMOVUPS      constants<>+0(SB), Y7
-	VPSLLVD      Y7, Y6, Y6
-	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
-	VCVTDQ2PS    Y0, Y0
-	VCVTDQ2PS    Y1, Y1
-	VCVTDQ2PS    Y2, Y2
-	VCVTDQ2PS    Y3, Y3
-	VCVTDQ2PS    Y4, Y4
-	VCVTDQ2PS    Y5, Y5
-	VBROADCASTSS Tile_Alpha+0(AX), Y7
-	VMULPS       Y0, Y7, Y0
-	VMULPS       Y1, Y7, Y1
-	VMULPS       Y2, Y7, Y2
-	VMULPS       Y3, Y7, Y3
-	VMULPS       Y4, Y7, Y4
-	VMULPS       Y5, Y7, Y5
-	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
-	MOVQ         Tile_ColBias+0(AX), CX
-	VMOVUPS      (CX), Y7
-	VADDPS       Y7, Y0, Y0
-	VADDPS       Y7, Y2, Y2
-	VADDPS       Y7, Y4, Y4
-	VMASKMOVPS   32(CX), Y6, Y7
-	VADDPS       Y7, Y1, Y1
-	VADDPS       Y7, Y3, Y3
-	VADDPS       Y7, Y5, Y5
-
-skip6:
-	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
-	MOVQ         Tile_RowBias+0(AX), CX
-	VBROADCASTSS (CX), Y7
-	VADDPS       Y0, Y7, Y0
-	VADDPS       Y1, Y7, Y1
-	VBROADCASTSS 4(CX), Y7
-	VADDPS       Y2, Y7, Y2
-	VADDPS       Y3, Y7, Y3
-	VBROADCASTSS 8(CX), Y7
-	VADDPS       Y4, Y7, Y4
-	VADDPS       Y5, Y7, Y5
-
-skip7:
-	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip8
-	MOVQ       Tile_Residual+0(AX), CX
-	VMOVUPS    (CX), Y7
-	VADDPS     Y7, Y0, Y0
-	VMASKMOVPS 32(CX), Y6, Y7
-	VADDPS     Y7, Y1, Y1
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y7
-	VADDPS     Y7, Y2, Y2
-	VMASKMOVPS 32(CX), Y6, Y7
-	VADDPS     Y7, Y3, Y3
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y7
-	VADDPS     Y7, Y4, Y4
-	VMASKMOVPS 32(CX), Y6, Y7
-	VADDPS     Y7, Y5, Y5
-
-skip8:
-	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
-	VBROADCASTSS Tile_Lo+0(AX), Y7
-	VMAXPS       Y0, Y7, Y0
-	VMAXPS       Y1, Y7, Y1
-	VMAXPS       Y2, Y7, Y2
-	VMAXPS       Y3, Y7, Y3
-	VMAXPS       Y4, Y7, Y4
-	VMAXPS       Y5, Y7, Y5
-	VBROADCASTSS Tile_Hi+0(AX), Y7
-	VMINPS       Y0, Y7, Y0
-	VMINPS       Y1, Y7, Y1
-	VMINPS       Y2, Y7, Y2
-	VMINPS       Y3, Y7, Y3
-	VMINPS       Y4, Y7, Y4
-	VMINPS       Y5, Y7, Y5
-
-skip9:
-skip5:
-	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip11
-	MOVQ       Tile_C+0(AX), CX
-	VMOVUPS    Y0, (CX)
-	VMASKMOVPS Y1, Y6, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y2, (CX)
-	VMASKMOVPS Y3, Y6, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y4, (CX)
-	VMASKMOVPS Y5, Y6, 32(CX)
-	JMP        end10
-
-skip11:
-	MOVQ    Tile_C+0(AX), CX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y4, (CX)
-	VMOVUPS Y5, 32(CX)
-
-end10:
-	VZEROUPPER
-	RET
-
-// func intTiles6AVX2(t *Tile)
-// Requires: AVX, AVX2, BMI2, CMOV, MMX+
-TEXT ·intTiles6AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	VXORPS  Y0, Y0, Y0
-	VXORPS  Y1, Y1, Y1
-	VXORPS  Y2, Y2, Y2
-	VXORPS  Y3, Y3, Y3
-	MOVQ    Tile_A+0(AX), CX
-	MOVQ    Tile_ARow+0(AX), DX
-	MOVQ    Tile_AStep+0(AX), BX
-	MOVQ    Tile_B+0(AX), SI
-	MOVQ    Tile_BStep+0(AX), DI
-	LEAQ    (CX)(DX*2), R8
-	ADDQ    DX, R8
-	MOVQ    Tile_Partial+0(AX), R9
-	VMOVUPS (R9), Y0
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y1
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y2
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y3
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
-
-loop2:
-	PREFETCHT1   (R10)
-	VMOVUPS      (SI), Y4
-	VBROADCASTSS (CX), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y2, Y2
-	VBROADCASTSS (R8), Y5
-	VPMADDWD     Y4, Y5, Y4
-	VPADDD       Y4, Y3, Y3
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y4
-	VBROADCASTSS (CX), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y2, Y2
-	VBROADCASTSS (R8), Y5
-	VPMADDWD     Y4, Y5, Y4
-	VPADDD       Y4, Y3, Y3
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	PREFETCHT1   64(R10)
-	VMOVUPS      (SI), Y4
-	VBROADCASTSS (CX), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y2, Y2
-	VBROADCASTSS (R8), Y5
-	VPMADDWD     Y4, Y5, Y4
-	VPADDD       Y4, Y3, Y3
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y4
-	VBROADCASTSS (CX), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y2, Y2
-	VBROADCASTSS (R8), Y5
-	VPMADDWD     Y4, Y5, Y4
-	VPADDD       Y4, Y3, Y3
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	ADDQ         Tile_aheadStep+0(AX), R10
-	MOVQ         R11, R12
-	ADDQ         Tile_aheadStride+0(AX), R12
-	MOVQ         R12, R13
-	SUBQ         Tile_aheadWidth+0(AX), R13
-	CMPQ         R10, R11
-	CMOVQCC      R13, R10
-	CMOVQCC      R12, R11
-	SUBQ         $0x00000004, R9
-	CMPQ         R9, $0x00000004
-	JGE          loop2
-
-skip1:
-	MOVQ R10, Tile_ahead+0(AX)
-	MOVQ R11, Tile_aheadEnd+0(AX)
-	CMPQ R9, $0x00000001
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (SI), Y4
-	VBROADCASTSS (CX), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y5
-	VPMADDWD     Y4, Y5, Y5
-	VPADDD       Y5, Y2, Y2
-	VBROADCASTSS (R8), Y5
-	VPMADDWD     Y4, Y5, Y4
-	VPADDD       Y4, Y3, Y3
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	SUBQ         $0x00000001, R9
-	CMPQ         R9, $0x00000001
-	JGE          loop4
-
-skip3:
-	MOVQ         Tile_Cols+0(AX), CX
-	SUBQ         $0x00000000, CX
-	MOVQ         $-1, DX
-	BZHIQ        CX, DX, DX
-	VMOVD        DX, X4
-	VBROADCASTSS X4, Y4
-	VMOVUPS      constants<>+0(SB), Y5
-	VPSLLVD      Y5, Y4, Y4
-	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
-	VCVTDQ2PS    Y0, Y0
-	VCVTDQ2PS    Y1, Y1
-	VCVTDQ2PS    Y2, Y2
-	VCVTDQ2PS    Y3, Y3
-	VBROADCASTSS Tile_Alpha+0(AX), Y5
-	VMULPS       Y0, Y5, Y0
-	VMULPS       Y1, Y5, Y1
-	VMULPS       Y2, Y5, Y2
-	VMULPS       Y3, Y5, Y3
-	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
-	MOVQ         Tile_ColBias+0(AX), CX
-	VMASKMOVPS   (CX), Y4, Y5
-	VADDPS       Y5, Y0, Y0
-	VADDPS       Y5, Y1, Y1
-	VADDPS       Y5, Y2, Y2
-	VADDPS       Y5, Y3, Y3
-
-skip6:
-	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
-	MOVQ         Tile_RowBias+0(AX), CX
-	VBROADCASTSS (CX), Y5
-	VADDPS       Y0, Y5, Y0
-	VBROADCASTSS 4(CX), Y5
-	VADDPS       Y1, Y5, Y1
-	VBROADCASTSS 8(CX), Y5
-	VADDPS       Y2, Y5, Y2
-	VBROADCASTSS 12(CX), Y5
-	VADDPS       Y3, Y5, Y3
-
-skip7:
-	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip8
-	MOVQ       Tile_Residual+0(AX), CX
-	VMASKMOVPS (CX), Y4, Y5
-	VADDPS     Y5, Y0, Y0
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y4, Y5
-	VADDPS     Y5, Y1, Y1
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y4, Y5
-	VADDPS     Y5, Y2, Y2
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y4, Y5
-	VADDPS     Y5, Y3, Y3
-
-skip8:
-	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
-	VBROADCASTSS Tile_Lo+0(AX), Y5
-	VMAXPS       Y0, Y5, Y0
-	VMAXPS       Y1, Y5, Y1
-	VMAXPS       Y2, Y5, Y2
-	VMAXPS       Y3, Y5, Y3
-	VBROADCASTSS Tile_Hi+0(AX), Y5
-	VMINPS       Y0, Y5, Y0
-	VMINPS       Y1, Y5, Y1
-	VMINPS       Y2, Y5, Y2
-	VMINPS       Y3, Y5, Y3
-
-skip9:
-skip5:
-	CMPL       Tile_Cols+0(AX), $0x00000008
-	JEQ        skip11
-	MOVQ       Tile_C+0(AX), CX
-	VMASKMOVPS Y0, Y4, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y1, Y4, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y2, Y4, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y3, Y4, (CX)
-	JMP        end10
-
-skip11:
-	MOVQ    Tile_C+0(AX), CX
-	VMOVUPS Y0, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y1, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y3, (CX)
-
-end10:
-	VZEROUPPER
-	RET
-
-// func intTiles7AVX2(t *Tile)
-// Requires: AVX, AVX2, BMI2, CMOV, MMX+
-TEXT ·intTiles7AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	VXORPS  Y0, Y0, Y0
-	VXORPS  Y1, Y1, Y1
-	VXORPS  Y2, Y2, Y2
-	VXORPS  Y3, Y3, Y3
-	VXORPS  Y4, Y4, Y4
-	VXORPS  Y5, Y5, Y5
-	VXORPS  Y6, Y6, Y6
-	VXORPS  Y7, Y7, Y7
-	MOVQ    Tile_A+0(AX), CX
-	MOVQ    Tile_ARow+0(AX), DX
-	MOVQ    Tile_AStep+0(AX), BX
-	MOVQ    Tile_B+0(AX), SI
-	MOVQ    Tile_BStep+0(AX), DI
-	LEAQ    (CX)(DX*2), R8
-	ADDQ    DX, R8
-	MOVQ    Tile_Partial+0(AX), R9
-	VMOVUPS (R9), Y0
-	VMOVUPS 32(R9), Y1
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y2
-	VMOVUPS 32(R9), Y3
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y4
-	VMOVUPS 32(R9), Y5
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y6
-	VMOVUPS 32(R9), Y7
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
-
-loop2:
-	PREFETCHT1   (R10)
-	VMOVUPS      (SI), Y8
-	VMOVUPS      32(SI), Y9
-	VBROADCASTSS (CX), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y0, Y0
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y2, Y2
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y4, Y4
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y5, Y5
-	VBROADCASTSS (R8), Y10
-	VPMADDWD     Y8, Y10, Y8
-	VPADDD       Y8, Y6, Y6
-	VPMADDWD     Y9, Y10, Y8
-	VPADDD       Y8, Y7, Y7
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y8
-	VMOVUPS      32(SI), Y9
-	VBROADCASTSS (CX), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y0, Y0
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y2, Y2
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y4, Y4
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y5, Y5
-	VBROADCASTSS (R8), Y10
-	VPMADDWD     Y8, Y10, Y8
-	VPADDD       Y8, Y6, Y6
-	VPMADDWD     Y9, Y10, Y8
-	VPADDD       Y8, Y7, Y7
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	PREFETCHT1   64(R10)
-	VMOVUPS      (SI), Y8
-	VMOVUPS      32(SI), Y9
-	VBROADCASTSS (CX), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y0, Y0
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y2, Y2
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y4, Y4
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y5, Y5
-	VBROADCASTSS (R8), Y10
-	VPMADDWD     Y8, Y10, Y8
-	VPADDD       Y8, Y6, Y6
-	VPMADDWD     Y9, Y10, Y8
-	VPADDD       Y8, Y7, Y7
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y8
-	VMOVUPS      32(SI), Y9
-	VBROADCASTSS (CX), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y0, Y0
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y2, Y2
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y4, Y4
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y5, Y5
-	VBROADCASTSS (R8), Y10
-	VPMADDWD     Y8, Y10, Y8
-	VPADDD       Y8, Y6, Y6
-	VPMADDWD     Y9, Y10, Y8
-	VPADDD       Y8, Y7, Y7
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	ADDQ         Tile_aheadStep+0(AX), R10
-	MOVQ         R11, R12
-	ADDQ         Tile_aheadStride+0(AX), R12
-	MOVQ         R12, R13
-	SUBQ         Tile_aheadWidth+0(AX), R13
-	CMPQ         R10, R11
-	CMOVQCC      R13, R10
-	CMOVQCC      R12, R11
-	SUBQ         $0x00000004, R9
-	CMPQ         R9, $0x00000004
-	JGE          loop2
-
-skip1:
-	MOVQ R10, Tile_ahead+0(AX)
-	MOVQ R11, Tile_aheadEnd+0(AX)
-	CMPQ R9, $0x00000001
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (SI), Y8
-	VMOVUPS      32(SI), Y9
-	VBROADCASTSS (CX), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y0, Y0
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y2, Y2
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y10
-	VPMADDWD     Y8, Y10, Y11
-	VPADDD       Y11, Y4, Y4
-	VPMADDWD     Y9, Y10, Y10
-	VPADDD       Y10, Y5, Y5
-	VBROADCASTSS (R8), Y10
-	VPMADDWD     Y8, Y10, Y8
-	VPADDD       Y8, Y6, Y6
-	VPMADDWD     Y9, Y10, Y8
-	VPADDD       Y8, Y7, Y7
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	SUBQ         $0x00000001, R9
-	CMPQ         R9, $0x00000001
-	JGE          loop4
-
-skip3:
-	MOVQ         Tile_Cols+0(AX), CX
-	SUBQ         $0x00000008, CX
-	MOVQ         $-1, DX
-	BZHIQ        CX, DX, DX
-	VMOVD        DX, X8
-	VBROADCASTSS X8, Y8
-	VMOVUPS      constants<>+0(SB), Y9
-	VPSLLVD      Y9, Y8, Y8
-	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
-	VCVTDQ2PS    Y0, Y0
-	VCVTDQ2PS    Y1, Y1
-	VCVTDQ2PS    Y2, Y2
-	VCVTDQ2PS    Y3, Y3
-	VCVTDQ2PS    Y4, Y4
-	VCVTDQ2PS    Y5, Y5
-	VCVTDQ2PS    Y6, Y6
-	VCVTDQ2PS    Y7, Y7
-	VBROADCASTSS Tile_Alpha+0(AX), Y9
-	VMULPS       Y0, Y9, Y0
-	VMULPS       Y1, Y9, Y1
-	VMULPS       Y2, Y9, Y2
-	VMULPS       Y3, Y9, Y3
-	VMULPS       Y4, Y9, Y4
-	VMULPS       Y5, Y9, Y5
-	VMULPS       Y6, Y9, Y6
-	VMULPS       Y7, Y9, Y7
-	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
-	MOVQ         Tile_ColBias+0(AX), CX
-	VMOVUPS      (CX), Y9
-	VADDPS       Y9, Y0, Y0
-	VADDPS       Y9, Y2, Y2
-	VADDPS       Y9, Y4, Y4
-	VADDPS       Y9, Y6, Y6
-	VMASKMOVPS   32(CX), Y8, Y9
-	VADDPS       Y9, Y1, Y1
-	VADDPS       Y9, Y3, Y3
-	VADDPS       Y9, Y5, Y5
-	VADDPS       Y9, Y7, Y7
-
-skip6:
-	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
-	MOVQ         Tile_RowBias+0(AX), CX
-	VBROADCASTSS (CX), Y9
-	VADDPS       Y0, Y9, Y0
-	VADDPS       Y1, Y9, Y1
-	VBROADCASTSS 4(CX), Y9
-	VADDPS       Y2, Y9, Y2
-	VADDPS       Y3, Y9, Y3
-	VBROADCASTSS 8(CX), Y9
-	VADDPS       Y4, Y9, Y4
-	VADDPS       Y5, Y9, Y5
-	VBROADCASTSS 12(CX), Y9
-	VADDPS       Y6, Y9, Y6
-	VADDPS       Y7, Y9, Y7
-
-skip7:
-	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip8
-	MOVQ       Tile_Residual+0(AX), CX
-	VMOVUPS    (CX), Y9
-	VADDPS     Y9, Y0, Y0
-	VMASKMOVPS 32(CX), Y8, Y9
-	VADDPS     Y9, Y1, Y1
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y9
-	VADDPS     Y9, Y2, Y2
-	VMASKMOVPS 32(CX), Y8, Y9
-	VADDPS     Y9, Y3, Y3
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y9
-	VADDPS     Y9, Y4, Y4
-	VMASKMOVPS 32(CX), Y8, Y9
-	VADDPS     Y9, Y5, Y5
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y9
-	VADDPS     Y9, Y6, Y6
-	VMASKMOVPS 32(CX), Y8, Y9
-	VADDPS     Y9, Y7, Y7
-
-skip8:
-	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
-	VBROADCASTSS Tile_Lo+0(AX), Y9
-	VMAXPS       Y0, Y9, Y0
-	VMAXPS       Y1, Y9, Y1
-	VMAXPS       Y2, Y9, Y2
-	VMAXPS       Y3, Y9, Y3
-	VMAXPS       Y4, Y9, Y4
-	VMAXPS       Y5, Y9, Y5
-	VMAXPS       Y6, Y9, Y6
-	VMAXPS       Y7, Y9, Y7
-	VBROADCASTSS Tile_Hi+0(AX), Y9
-	VMINPS       Y0, Y9, Y0
-	VMINPS       Y1, Y9, Y1
-	VMINPS       Y2, Y9, Y2
-	VMINPS       Y3, Y9, Y3
-	VMINPS       Y4, Y9, Y4
-	VMINPS       Y5, Y9, Y5
-	VMINPS       Y6, Y9, Y6
-	VMINPS       Y7, Y9, Y7
-
-skip9:
-skip5:
-	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip11
-	MOVQ       Tile_C+0(AX), CX
-	VMOVUPS    Y0, (CX)
-	VMASKMOVPS Y1, Y8, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y2, (CX)
-	VMASKMOVPS Y3, Y8, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y4, (CX)
-	VMASKMOVPS Y5, Y8, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y6, (CX)
-	VMASKMOVPS Y7, Y8, 32(CX)
-	JMP        end10
-
-skip11:
-	MOVQ    Tile_C+0(AX), CX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y4, (CX)
-	VMOVUPS Y5, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y6, (CX)
-	VMOVUPS Y7, 32(CX)
-
-end10:
-	VZEROUPPER
-	RET
-
-// func intTiles8AVX2(t *Tile)
-// Requires: AVX, AVX2, BMI2, CMOV, MMX+
-TEXT ·intTiles8AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	VXORPS  Y0, Y0, Y0
-	VXORPS  Y1, Y1, Y1
-	VXORPS  Y2, Y2, Y2
-	VXORPS  Y3, Y3, Y3
-	VXORPS  Y4, Y4, Y4
-	MOVQ    Tile_A+0(AX), CX
-	MOVQ    Tile_ARow+0(AX), DX
-	MOVQ    Tile_AStep+0(AX), BX
-	MOVQ    Tile_B+0(AX), SI
-	MOVQ    Tile_BStep+0(AX), DI
-	LEAQ    (CX)(DX*2), R8
-	ADDQ    DX, R8
-	MOVQ    Tile_Partial+0(AX), R9
-	VMOVUPS (R9), Y0
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y1
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y2
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y3
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y4
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
-
-loop2:
-	PREFETCHT1   (R10)
-	VMOVUPS      (SI), Y5
-	VBROADCASTSS (CX), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y2, Y2
-	VBROADCASTSS (R8), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y3, Y3
-	VBROADCASTSS (R8)(DX*1), Y6
-	VPMADDWD     Y5, Y6, Y5
-	VPADDD       Y5, Y4, Y4
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y5
-	VBROADCASTSS (CX), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y2, Y2
-	VBROADCASTSS (R8), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y3, Y3
-	VBROADCASTSS (R8)(DX*1), Y6
-	VPMADDWD     Y5, Y6, Y5
-	VPADDD       Y5, Y4, Y4
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	PREFETCHT1   64(R10)
-	VMOVUPS      (SI), Y5
-	VBROADCASTSS (CX), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y2, Y2
-	VBROADCASTSS (R8), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y3, Y3
-	VBROADCASTSS (R8)(DX*1), Y6
-	VPMADDWD     Y5, Y6, Y5
-	VPADDD       Y5, Y4, Y4
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y5
-	VBROADCASTSS (CX), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y2, Y2
-	VBROADCASTSS (R8), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y3, Y3
-	VBROADCASTSS (R8)(DX*1), Y6
-	VPMADDWD     Y5, Y6, Y5
-	VPADDD       Y5, Y4, Y4
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	ADDQ         Tile_aheadStep+0(AX), R10
-	MOVQ         R11, R12
-	ADDQ         Tile_aheadStride+0(AX), R12
-	MOVQ         R12, R13
-	SUBQ         Tile_aheadWidth+0(AX), R13
-	CMPQ         R10, R11
-	CMOVQCC      R13, R10
-	CMOVQCC      R12, R11
-	SUBQ         $0x00000004, R9
-	CMPQ         R9, $0x00000004
-	JGE          loop2
-
-skip1:
-	MOVQ R10, Tile_ahead+0(AX)
-	MOVQ R11, Tile_aheadEnd+0(AX)
-	CMPQ R9, $0x00000001
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (SI), Y5
-	VBROADCASTSS (CX), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y2, Y2
-	VBROADCASTSS (R8), Y6
-	VPMADDWD     Y5, Y6, Y6
-	VPADDD       Y6, Y3, Y3
-	VBROADCASTSS (R8)(DX*1), Y6
-	VPMADDWD     Y5, Y6, Y5
-	VPADDD       Y5, Y4, Y4
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	SUBQ         $0x00000001, R9
-	CMPQ         R9, $0x00000001
-	JGE          loop4
-
-skip3:
-	MOVQ         Tile_Cols+0(AX), CX
-	SUBQ         $0x00000000, CX
-	MOVQ         $-1, DX
-	BZHIQ        CX, DX, DX
-	VMOVD        DX, X5
-	VBROADCASTSS X5, Y5
-	VMOVUPS      constants<>+0(SB), Y6
-	VPSLLVD      Y6, Y5, Y5
-	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
-	VCVTDQ2PS    Y0, Y0
-	VCVTDQ2PS    Y1, Y1
-	VCVTDQ2PS    Y2, Y2
-	VCVTDQ2PS    Y3, Y3
-	VCVTDQ2PS    Y4, Y4
-	VBROADCASTSS Tile_Alpha+0(AX), Y6
-	VMULPS       Y0, Y6, Y0
-	VMULPS       Y1, Y6, Y1
-	VMULPS       Y2, Y6, Y2
-	VMULPS       Y3, Y6, Y3
-	VMULPS       Y4, Y6, Y4
-	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
-	MOVQ         Tile_ColBias+0(AX), CX
-	VMASKMOVPS   (CX), Y5, Y6
-	VADDPS       Y6, Y0, Y0
-	VADDPS       Y6, Y1, Y1
-	VADDPS       Y6, Y2, Y2
-	VADDPS       Y6, Y3, Y3
-	VADDPS       Y6, Y4, Y4
-
-skip6:
-	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
-	MOVQ         Tile_RowBias+0(AX), CX
-	VBROADCASTSS (CX), Y6
-	VADDPS       Y0, Y6, Y0
-	VBROADCASTSS 4(CX), Y6
-	VADDPS       Y1, Y6, Y1
-	VBROADCASTSS 8(CX), Y6
-	VADDPS       Y2, Y6, Y2
-	VBROADCASTSS 12(CX), Y6
-	VADDPS       Y3, Y6, Y3
-	VBROADCASTSS 16(CX), Y6
-	VADDPS       Y4, Y6, Y4
-
-skip7:
-	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip8
-	MOVQ       Tile_Residual+0(AX), CX
-	VMASKMOVPS (CX), Y5, Y6
-	VADDPS     Y6, Y0, Y0
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y5, Y6
-	VADDPS     Y6, Y1, Y1
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y5, Y6
-	VADDPS     Y6, Y2, Y2
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y5, Y6
-	VADDPS     Y6, Y3, Y3
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y5, Y6
-	VADDPS     Y6, Y4, Y4
-
-skip8:
-	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
-	VBROADCASTSS Tile_Lo+0(AX), Y6
-	VMAXPS       Y0, Y6, Y0
-	VMAXPS       Y1, Y6, Y1
-	VMAXPS       Y2, Y6, Y2
-	VMAXPS       Y3, Y6, Y3
-	VMAXPS       Y4, Y6, Y4
-	VBROADCASTSS Tile_Hi+0(AX), Y6
-	VMINPS       Y0, Y6, Y0
-	VMINPS       Y1, Y6, Y1
-	VMINPS       Y2, Y6, Y2
-	VMINPS       Y3, Y6, Y3
-	VMINPS       Y4, Y6, Y4
-
-skip9:
-skip5:
-	CMPL       Tile_Cols+0(AX), $0x00000008
-	JEQ        skip11
-	MOVQ       Tile_C+0(AX), CX
-	VMASKMOVPS Y0, Y5, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y1, Y5, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y2, Y5, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y3, Y5, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y4, Y5, (CX)
-	JMP        end10
-
-skip11:
-	MOVQ    Tile_C+0(AX), CX
-	VMOVUPS Y0, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y1, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y3, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y4, (CX)
-
-end10:
-	VZEROUPPER
-	RET
-
-// func intTiles9AVX2(t *Tile)
-// Requires: AVX, AVX2, BMI2, CMOV, MMX+
-TEXT ·intTiles9AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	VXORPS  Y0, Y0, Y0
-	VXORPS  Y1, Y1, Y1
-	VXORPS  Y2, Y2, Y2
-	VXORPS  Y3, Y3, Y3
-	VXORPS  Y4, Y4, Y4
-	VXORPS  Y5, Y5, Y5
-	VXORPS  Y6, Y6, Y6
-	VXORPS  Y7, Y7, Y7
-	VXORPS  Y8, Y8, Y8
-	VXORPS  Y9, Y9, Y9
-	MOVQ    Tile_A+0(AX), CX
-	MOVQ    Tile_ARow+0(AX), DX
-	MOVQ    Tile_AStep+0(AX), BX
-	MOVQ    Tile_B+0(AX), SI
-	MOVQ    Tile_BStep+0(AX), DI
-	LEAQ    (CX)(DX*2), R8
-	ADDQ    DX, R8
-	MOVQ    Tile_Partial+0(AX), R9
-	VMOVUPS (R9), Y0
-	VMOVUPS 32(R9), Y1
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y2
-	VMOVUPS 32(R9), Y3
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y4
-	VMOVUPS 32(R9), Y5
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y6
-	VMOVUPS 32(R9), Y7
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y8
-	VMOVUPS 32(R9), Y9
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
-
-loop2:
-	PREFETCHT1   (R10)
-	VMOVUPS      (SI), Y10
-	VMOVUPS      32(SI), Y11
-	VBROADCASTSS (CX), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y0, Y0
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y2, Y2
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y4, Y4
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS (R8), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y6, Y6
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y7, Y7
-	VBROADCASTSS (R8)(DX*1), Y12
-	VPMADDWD     Y10, Y12, Y10
-	VPADDD       Y10, Y8, Y8
-	VPMADDWD     Y11, Y12, Y10
-	VPADDD       Y10, Y9, Y9
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y10
-	VMOVUPS      32(SI), Y11
-	VBROADCASTSS (CX), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y0, Y0
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y2, Y2
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y4, Y4
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS (R8), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y6, Y6
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y7, Y7
-	VBROADCASTSS (R8)(DX*1), Y12
-	VPMADDWD     Y10, Y12, Y10
-	VPADDD       Y10, Y8, Y8
-	VPMADDWD     Y11, Y12, Y10
-	VPADDD       Y10, Y9, Y9
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	PREFETCHT1   64(R10)
-	VMOVUPS      (SI), Y10
-	VMOVUPS      32(SI), Y11
-	VBROADCASTSS (CX), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y0, Y0
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y2, Y2
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y4, Y4
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS (R8), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y6, Y6
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y7, Y7
-	VBROADCASTSS (R8)(DX*1), Y12
-	VPMADDWD     Y10, Y12, Y10
-	VPADDD       Y10, Y8, Y8
-	VPMADDWD     Y11, Y12, Y10
-	VPADDD       Y10, Y9, Y9
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y10
-	VMOVUPS      32(SI), Y11
-	VBROADCASTSS (CX), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y0, Y0
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y2, Y2
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y4, Y4
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS (R8), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y6, Y6
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y7, Y7
-	VBROADCASTSS (R8)(DX*1), Y12
-	VPMADDWD     Y10, Y12, Y10
-	VPADDD       Y10, Y8, Y8
-	VPMADDWD     Y11, Y12, Y10
-	VPADDD       Y10, Y9, Y9
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	ADDQ         Tile_aheadStep+0(AX), R10
-	MOVQ         R11, R12
-	ADDQ         Tile_aheadStride+0(AX), R12
-	MOVQ         R12, R13
-	SUBQ         Tile_aheadWidth+0(AX), R13
-	CMPQ         R10, R11
-	CMOVQCC      R13, R10
-	CMOVQCC      R12, R11
-	SUBQ         $0x00000004, R9
-	CMPQ         R9, $0x00000004
-	JGE          loop2
-
-skip1:
-	MOVQ R10, Tile_ahead+0(AX)
-	MOVQ R11, Tile_aheadEnd+0(AX)
-	CMPQ R9, $0x00000001
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (SI), Y10
-	VMOVUPS      32(SI), Y11
-	VBROADCASTSS (CX), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y0, Y0
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y2, Y2
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y4, Y4
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y5, Y5
-	VBROADCASTSS (R8), Y12
-	VPMADDWD     Y10, Y12, Y13
-	VPADDD       Y13, Y6, Y6
-	VPMADDWD     Y11, Y12, Y12
-	VPADDD       Y12, Y7, Y7
-	VBROADCASTSS (R8)(DX*1), Y12
-	VPMADDWD     Y10, Y12, Y10
-	VPADDD       Y10, Y8, Y8
-	VPMADDWD     Y11, Y12, Y10
-	VPADDD       Y10, Y9, Y9
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	SUBQ         $0x00000001, R9
-	CMPQ         R9, $0x00000001
-	JGE          loop4
-
-skip3:
-	MOVQ         Tile_Cols+0(AX), CX
-	SUBQ         $0x00000008, CX
-	MOVQ         $-1, DX
-	BZHIQ        CX, DX, DX
-	VMOVD        DX, X10
-	VBROADCASTSS X10, Y10
-	VMOVUPS      constants<>+0(SB), Y11
-	VPSLLVD      Y11, Y10, Y10
-	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
-	VCVTDQ2PS    Y0, Y0
-	VCVTDQ2PS    Y1, Y1
-	VCVTDQ2PS    Y2, Y2
-	VCVTDQ2PS    Y3, Y3
-	VCVTDQ2PS    Y4, Y4
-	VCVTDQ2PS    Y5, Y5
-	VCVTDQ2PS    Y6, Y6
-	VCVTDQ2PS    Y7, Y7
-	VCVTDQ2PS    Y8, Y8
-	VCVTDQ2PS    Y9, Y9
-	VBROADCASTSS Tile_Alpha+0(AX), Y11
-	VMULPS       Y0, Y11, Y0
-	VMULPS       Y1, Y11, Y1
-	VMULPS       Y2, Y11, Y2
-	VMULPS       Y3, Y11, Y3
-	VMULPS       Y4, Y11, Y4
-	VMULPS       Y5, Y11, Y5
-	VMULPS       Y6, Y11, Y6
-	VMULPS       Y7, Y11, Y7
-	VMULPS       Y8, Y11, Y8
-	VMULPS       Y9, Y11, Y9
-	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
-	MOVQ         Tile_ColBias+0(AX), CX
-	VMOVUPS      (CX), Y11
-	VADDPS       Y11, Y0, Y0
-	VADDPS       Y11, Y2, Y2
-	VADDPS       Y11, Y4, Y4
-	VADDPS       Y11, Y6, Y6
-	VADDPS       Y11, Y8, Y8
-	VMASKMOVPS   32(CX), Y10, Y11
-	VADDPS       Y11, Y1, Y1
-	VADDPS       Y11, Y3, Y3
-	VADDPS       Y11, Y5, Y5
-	VADDPS       Y11, Y7, Y7
-	VADDPS       Y11, Y9, Y9
-
-skip6:
-	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
-	MOVQ         Tile_RowBias+0(AX), CX
-	VBROADCASTSS (CX), Y11
-	VADDPS       Y0, Y11, Y0
-	VADDPS       Y1, Y11, Y1
-	VBROADCASTSS 4(CX), Y11
-	VADDPS       Y2, Y11, Y2
-	VADDPS       Y3, Y11, Y3
-	VBROADCASTSS 8(CX), Y11
-	VADDPS       Y4, Y11, Y4
-	VADDPS       Y5, Y11, Y5
-	VBROADCASTSS 12(CX), Y11
-	VADDPS       Y6, Y11, Y6
-	VADDPS       Y7, Y11, Y7
-	VBROADCASTSS 16(CX), Y11
-	VADDPS       Y8, Y11, Y8
-	VADDPS       Y9, Y11, Y9
-
-skip7:
-	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip8
-	MOVQ       Tile_Residual+0(AX), CX
-	VMOVUPS    (CX), Y11
-	VADDPS     Y11, Y0, Y0
-	VMASKMOVPS 32(CX), Y10, Y11
-	VADDPS     Y11, Y1, Y1
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y11
-	VADDPS     Y11, Y2, Y2
-	VMASKMOVPS 32(CX), Y10, Y11
-	VADDPS     Y11, Y3, Y3
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y11
-	VADDPS     Y11, Y4, Y4
-	VMASKMOVPS 32(CX), Y10, Y11
-	VADDPS     Y11, Y5, Y5
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y11
-	VADDPS     Y11, Y6, Y6
-	VMASKMOVPS 32(CX), Y10, Y11
-	VADDPS     Y11, Y7, Y7
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y11
-	VADDPS     Y11, Y8, Y8
-	VMASKMOVPS 32(CX), Y10, Y11
-	VADDPS     Y11, Y9, Y9
-
-skip8:
-	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
-	VBROADCASTSS Tile_Lo+0(AX), Y11
-	VMAXPS       Y0, Y11, Y0
-	VMAXPS       Y1, Y11, Y1
-	VMAXPS       Y2, Y11, Y2
-	VMAXPS       Y3, Y11, Y3
-	VMAXPS       Y4, Y11, Y4
-	VMAXPS       Y5, Y11, Y5
-	VMAXPS       Y6, Y11, Y6
-	VMAXPS       Y7, Y11, Y7
-	VMAXPS       Y8, Y11, Y8
-	VMAXPS       Y9, Y11, Y9
-	VBROADCASTSS Tile_Hi+0(AX), Y11
-	VMINPS       Y0, Y11, Y0
-	VMINPS       Y1, Y11, Y1
-	VMINPS       Y2, Y11, Y2
-	VMINPS       Y3, Y11, Y3
-	VMINPS       Y4, Y11, Y4
-	VMINPS       Y5, Y11, Y5
-	VMINPS       Y6, Y11, Y6
-	VMINPS       Y7, Y11, Y7
-	VMINPS       Y8, Y11, Y8
-	VMINPS       Y9, Y11, Y9
-
-skip9:
-skip5:
-	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip11
-	MOVQ       Tile_C+0(AX), CX
-	VMOVUPS    Y0, (CX)
-	VMASKMOVPS Y1, Y10, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y2, (CX)
-	VMASKMOVPS Y3, Y10, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y4, (CX)
-	VMASKMOVPS Y5, Y10, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y6, (CX)
-	VMASKMOVPS Y7, Y10, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y8, (CX)
-	VMASKMOVPS Y9, Y10, 32(CX)
-	JMP        end10
-
-skip11:
-	MOVQ    Tile_C+0(AX), CX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y4, (CX)
-	VMOVUPS Y5, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y6, (CX)
-	VMOVUPS Y7, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y8, (CX)
-	VMOVUPS Y9, 32(CX)
-
-end10:
-	VZEROUPPER
-	RET
-
-// func intTiles10AVX2(t *Tile)
-// Requires: AVX, AVX2, BMI2, CMOV, MMX+
-TEXT ·intTiles10AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	VXORPS  Y0, Y0, Y0
-	VXORPS  Y1, Y1, Y1
-	VXORPS  Y2, Y2, Y2
-	VXORPS  Y3, Y3, Y3
-	VXORPS  Y4, Y4, Y4
-	VXORPS  Y5, Y5, Y5
-	MOVQ    Tile_A+0(AX), CX
-	MOVQ    Tile_ARow+0(AX), DX
-	MOVQ    Tile_AStep+0(AX), BX
-	MOVQ    Tile_B+0(AX), SI
-	MOVQ    Tile_BStep+0(AX), DI
-	LEAQ    (CX)(DX*2), R8
-	ADDQ    DX, R8
-	MOVQ    Tile_Partial+0(AX), R9
-	VMOVUPS (R9), Y0
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y1
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y2
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y3
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y4
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y5
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
-
-loop2:
-	PREFETCHT1   (R10)
-	VMOVUPS      (SI), Y6
-	VBROADCASTSS (CX), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y2, Y2
-	VBROADCASTSS (R8), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y3, Y3
-	VBROADCASTSS (R8)(DX*1), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y4, Y4
-	VBROADCASTSS (R8)(DX*2), Y7
-	VPMADDWD     Y6, Y7, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y6
-	VBROADCASTSS (CX), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y2, Y2
-	VBROADCASTSS (R8), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y3, Y3
-	VBROADCASTSS (R8)(DX*1), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y4, Y4
-	VBROADCASTSS (R8)(DX*2), Y7
-	VPMADDWD     Y6, Y7, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	PREFETCHT1   64(R10)
-	VMOVUPS      (SI), Y6
-	VBROADCASTSS (CX), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y2, Y2
-	VBROADCASTSS (R8), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y3, Y3
-	VBROADCASTSS (R8)(DX*1), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y4, Y4
-	VBROADCASTSS (R8)(DX*2), Y7
-	VPMADDWD     Y6, Y7, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y6
-	VBROADCASTSS (CX), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y2, Y2
-	VBROADCASTSS (R8), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y3, Y3
-	VBROADCASTSS (R8)(DX*1), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y4, Y4
-	VBROADCASTSS (R8)(DX*2), Y7
-	VPMADDWD     Y6, Y7, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	ADDQ         Tile_aheadStep+0(AX), R10
-	MOVQ         R11, R12
-	ADDQ         Tile_aheadStride+0(AX), R12
-	MOVQ         R12, R13
-	SUBQ         Tile_aheadWidth+0(AX), R13
-	CMPQ         R10, R11
-	CMOVQCC      R13, R10
-	CMOVQCC      R12, R11
-	SUBQ         $0x00000004, R9
-	CMPQ         R9, $0x00000004
-	JGE          loop2
-
-skip1:
-	MOVQ R10, Tile_ahead+0(AX)
-	MOVQ R11, Tile_aheadEnd+0(AX)
-	CMPQ R9, $0x00000001
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (SI), Y6
-	VBROADCASTSS (CX), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y0, Y0
-	VBROADCASTSS (CX)(DX*1), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y1, Y1
-	VBROADCASTSS (CX)(DX*2), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y2, Y2
-	VBROADCASTSS (R8), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y3, Y3
-	VBROADCASTSS (R8)(DX*1), Y7
-	VPMADDWD     Y6, Y7, Y7
-	VPADDD       Y7, Y4, Y4
-	VBROADCASTSS (R8)(DX*2), Y7
-	VPMADDWD     Y6, Y7, Y6
-	VPADDD       Y6, Y5, Y5
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	SUBQ         $0x00000001, R9
-	CMPQ         R9, $0x00000001
-	JGE          loop4
-
-skip3:
-	MOVQ         Tile_Cols+0(AX), CX
-	SUBQ         $0x00000000, CX
-	MOVQ         $-1, DX
-	BZHIQ        CX, DX, DX
-	VMOVD        DX, X6
-	VBROADCASTSS X6, Y6
-	VMOVUPS      constants<>+0(SB), Y7
-	VPSLLVD      Y7, Y6, Y6
-	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
-	VCVTDQ2PS    Y0, Y0
-	VCVTDQ2PS    Y1, Y1
-	VCVTDQ2PS    Y2, Y2
-	VCVTDQ2PS    Y3, Y3
-	VCVTDQ2PS    Y4, Y4
-	VCVTDQ2PS    Y5, Y5
-	VBROADCASTSS Tile_Alpha+0(AX), Y7
-	VMULPS       Y0, Y7, Y0
-	VMULPS       Y1, Y7, Y1
-	VMULPS       Y2, Y7, Y2
-	VMULPS       Y3, Y7, Y3
-	VMULPS       Y4, Y7, Y4
-	VMULPS       Y5, Y7, Y5
-	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
-	MOVQ         Tile_ColBias+0(AX), CX
-	VMASKMOVPS   (CX), Y6, Y7
-	VADDPS       Y7, Y0, Y0
-	VADDPS       Y7, Y1, Y1
-	VADDPS       Y7, Y2, Y2
-	VADDPS       Y7, Y3, Y3
-	VADDPS       Y7, Y4, Y4
-	VADDPS       Y7, Y5, Y5
-
-skip6:
-	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
-	MOVQ         Tile_RowBias+0(AX), CX
-	VBROADCASTSS (CX), Y7
-	VADDPS       Y0, Y7, Y0
-	VBROADCASTSS 4(CX), Y7
-	VADDPS       Y1, Y7, Y1
-	VBROADCASTSS 8(CX), Y7
-	VADDPS       Y2, Y7, Y2
-	VBROADCASTSS 12(CX), Y7
-	VADDPS       Y3, Y7, Y3
-	VBROADCASTSS 16(CX), Y7
-	VADDPS       Y4, Y7, Y4
-	VBROADCASTSS 20(CX), Y7
-	VADDPS       Y5, Y7, Y5
-
-skip7:
-	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip8
-	MOVQ       Tile_Residual+0(AX), CX
-	VMASKMOVPS (CX), Y6, Y7
-	VADDPS     Y7, Y0, Y0
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y6, Y7
-	VADDPS     Y7, Y1, Y1
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y6, Y7
-	VADDPS     Y7, Y2, Y2
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y6, Y7
-	VADDPS     Y7, Y3, Y3
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y6, Y7
-	VADDPS     Y7, Y4, Y4
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMASKMOVPS (CX), Y6, Y7
-	VADDPS     Y7, Y5, Y5
-
-skip8:
-	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
-	VBROADCASTSS Tile_Lo+0(AX), Y7
-	VMAXPS       Y0, Y7, Y0
-	VMAXPS       Y1, Y7, Y1
-	VMAXPS       Y2, Y7, Y2
-	VMAXPS       Y3, Y7, Y3
-	VMAXPS       Y4, Y7, Y4
-	VMAXPS       Y5, Y7, Y5
-	VBROADCASTSS Tile_Hi+0(AX), Y7
-	VMINPS       Y0, Y7, Y0
-	VMINPS       Y1, Y7, Y1
-	VMINPS       Y2, Y7, Y2
-	VMINPS       Y3, Y7, Y3
-	VMINPS       Y4, Y7, Y4
-	VMINPS       Y5, Y7, Y5
-
-skip9:
-skip5:
-	CMPL       Tile_Cols+0(AX), $0x00000008
-	JEQ        skip11
-	MOVQ       Tile_C+0(AX), CX
-	VMASKMOVPS Y0, Y6, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y1, Y6, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y2, Y6, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y3, Y6, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y4, Y6, (CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMASKMOVPS Y5, Y6, (CX)
-	JMP        end10
-
-skip11:
-	MOVQ    Tile_C+0(AX), CX
-	VMOVUPS Y0, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y1, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y3, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y4, (CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y5, (CX)
-
-end10:
-	VZEROUPPER
-	RET
-
-// func intTiles11AVX2(t *Tile)
-// Requires: AVX, AVX2, BMI2, CMOV, MMX+
-TEXT ·intTiles11AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	VXORPS  Y0, Y0, Y0
-	VXORPS  Y1, Y1, Y1
-	VXORPS  Y2, Y2, Y2
-	VXORPS  Y3, Y3, Y3
-	VXORPS  Y4, Y4, Y4
-	VXORPS  Y5, Y5, Y5
-	VXORPS  Y6, Y6, Y6
-	VXORPS  Y7, Y7, Y7
-	VXORPS  Y8, Y8, Y8
-	VXORPS  Y9, Y9, Y9
-	VXORPS  Y10, Y10, Y10
-	VXORPS  Y11, Y11, Y11
-	MOVQ    Tile_A+0(AX), CX
-	MOVQ    Tile_ARow+0(AX), DX
-	MOVQ    Tile_AStep+0(AX), BX
-	MOVQ    Tile_B+0(AX), SI
-	MOVQ    Tile_BStep+0(AX), DI
-	LEAQ    (CX)(DX*2), R8
-	ADDQ    DX, R8
-	MOVQ    Tile_Partial+0(AX), R9
-	VMOVUPS (R9), Y0
-	VMOVUPS 32(R9), Y1
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y2
-	VMOVUPS 32(R9), Y3
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y4
-	VMOVUPS 32(R9), Y5
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y6
-	VMOVUPS 32(R9), Y7
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y8
-	VMOVUPS 32(R9), Y9
-	ADDQ    Tile_PartialRow+0(AX), R9
-	VMOVUPS (R9), Y10
-	VMOVUPS 32(R9), Y11
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
-
-loop2:
-	PREFETCHT1   (R10)
-	VMOVUPS      (SI), Y12
-	VMOVUPS      32(SI), Y13
-	VBROADCASTSS (CX), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y0, Y0
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y2, Y2
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y4, Y4
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS (R8), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y6, Y6
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS (R8)(DX*1), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y8, Y8
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS (R8)(DX*2), Y14
-	VPMADDWD     Y12, Y14, Y12
-	VPADDD       Y12, Y10, Y10
-	VPMADDWD     Y13, Y14, Y12
-	VPADDD       Y12, Y11, Y11
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y12
-	VMOVUPS      32(SI), Y13
-	VBROADCASTSS (CX), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y0, Y0
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y2, Y2
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y4, Y4
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS (R8), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y6, Y6
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS (R8)(DX*1), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y8, Y8
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS (R8)(DX*2), Y14
-	VPMADDWD     Y12, Y14, Y12
-	VPADDD       Y12, Y10, Y10
-	VPMADDWD     Y13, Y14, Y12
-	VPADDD       Y12, Y11, Y11
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	PREFETCHT1   64(R10)
-	VMOVUPS      (SI), Y12
-	VMOVUPS      32(SI), Y13
-	VBROADCASTSS (CX), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y0, Y0
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y2, Y2
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y4, Y4
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS (R8), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y6, Y6
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS (R8)(DX*1), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y8, Y8
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS (R8)(DX*2), Y14
-	VPMADDWD     Y12, Y14, Y12
-	VPADDD       Y12, Y10, Y10
-	VPMADDWD     Y13, Y14, Y12
-	VPADDD       Y12, Y11, Y11
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	VMOVUPS      (SI), Y12
-	VMOVUPS      32(SI), Y13
-	VBROADCASTSS (CX), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y0, Y0
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y2, Y2
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y4, Y4
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS (R8), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y6, Y6
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS (R8)(DX*1), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y8, Y8
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS (R8)(DX*2), Y14
-	VPMADDWD     Y12, Y14, Y12
-	VPADDD       Y12, Y10, Y10
-	VPMADDWD     Y13, Y14, Y12
-	VPADDD       Y12, Y11, Y11
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	ADDQ         Tile_aheadStep+0(AX), R10
-	MOVQ         R11, R12
-	ADDQ         Tile_aheadStride+0(AX), R12
-	MOVQ         R12, R13
-	SUBQ         Tile_aheadWidth+0(AX), R13
-	CMPQ         R10, R11
-	CMOVQCC      R13, R10
-	CMOVQCC      R12, R11
-	SUBQ         $0x00000004, R9
-	CMPQ         R9, $0x00000004
-	JGE          loop2
-
-skip1:
-	MOVQ R10, Tile_ahead+0(AX)
-	MOVQ R11, Tile_aheadEnd+0(AX)
-	CMPQ R9, $0x00000001
-	JLT  skip3
-
-loop4:
-	VMOVUPS      (SI), Y12
-	VMOVUPS      32(SI), Y13
-	VBROADCASTSS (CX), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y0, Y0
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y1, Y1
-	VBROADCASTSS (CX)(DX*1), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y2, Y2
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y3, Y3
-	VBROADCASTSS (CX)(DX*2), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y4, Y4
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y5, Y5
-	VBROADCASTSS (R8), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y6, Y6
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y7, Y7
-	VBROADCASTSS (R8)(DX*1), Y14
-	VPMADDWD     Y12, Y14, Y15
-	VPADDD       Y15, Y8, Y8
-	VPMADDWD     Y13, Y14, Y14
-	VPADDD       Y14, Y9, Y9
-	VBROADCASTSS (R8)(DX*2), Y14
-	VPMADDWD     Y12, Y14, Y12
-	VPADDD       Y12, Y10, Y10
-	VPMADDWD     Y13, Y14, Y12
-	VPADDD       Y12, Y11, Y11
-	ADDQ         BX, CX
-	ADDQ         BX, R8
-	ADDQ         DI, SI
-	SUBQ         $0x00000001, R9
-	CMPQ         R9, $0x00000001
-	JGE          loop4
-
-skip3:
-	MOVQ         Tile_Cols+0(AX), CX
-	SUBQ         $0x00000008, CX
-	MOVQ         $-1, DX
-	BZHIQ        CX, DX, DX
-	VMOVD        DX, X12
-	VBROADCASTSS X12, Y12
-	VMOVUPS      constants<>+0(SB), Y13
-	VPSLLVD      Y13, Y12, Y12
-	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
-	VCVTDQ2PS    Y0, Y0
-	VCVTDQ2PS    Y1, Y1
-	VCVTDQ2PS    Y2, Y2
-	VCVTDQ2PS    Y3, Y3
-	VCVTDQ2PS    Y4, Y4
-	VCVTDQ2PS    Y5, Y5
-	VCVTDQ2PS    Y6, Y6
-	VCVTDQ2PS    Y7, Y7
-	VCVTDQ2PS    Y8, Y8
-	VCVTDQ2PS    Y9, Y9
-	VCVTDQ2PS    Y10, Y10
-	VCVTDQ2PS    Y11, Y11
-	VBROADCASTSS Tile_Alpha+0(AX), Y13
-	VMULPS       Y0, Y13, Y0
-	VMULPS       Y1, Y13, Y1
-	VMULPS       Y2, Y13, Y2
-	VMULPS       Y3, Y13, Y3
-	VMULPS       Y4, Y13, Y4
-	VMULPS       Y5, Y13, Y5
-	VMULPS       Y6, Y13, Y6
-	VMULPS       Y7, Y13, Y7
-	VMULPS       Y8, Y13, Y8
-	VMULPS       Y9, Y13, Y9
-	VMULPS       Y10, Y13, Y10
-	VMULPS       Y11, Y13, Y11
-	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
-	MOVQ         Tile_ColBias+0(AX), CX
-	VMOVUPS      (CX), Y13
-	VADDPS       Y13, Y0, Y0
-	VADDPS       Y13, Y2, Y2
-	VADDPS       Y13, Y4, Y4
-	VADDPS       Y13, Y6, Y6
-	VADDPS       Y13, Y8, Y8
-	VADDPS       Y13, Y10, Y10
-	VMASKMOVPS   32(CX), Y12, Y13
-	VADDPS       Y13, Y1, Y1
-	VADDPS       Y13, Y3, Y3
-	VADDPS       Y13, Y5, Y5
-	VADDPS       Y13, Y7, Y7
-	VADDPS       Y13, Y9, Y9
-	VADDPS       Y13, Y11, Y11
-
-skip6:
-	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
-	MOVQ         Tile_RowBias+0(AX), CX
-	VBROADCASTSS (CX), Y13
-	VADDPS       Y0, Y13, Y0
-	VADDPS       Y1, Y13, Y1
-	VBROADCASTSS 4(CX), Y13
-	VADDPS       Y2, Y13, Y2
-	VADDPS       Y3, Y13, Y3
-	VBROADCASTSS 8(CX), Y13
-	VADDPS       Y4, Y13, Y4
-	VADDPS       Y5, Y13, Y5
-	VBROADCASTSS 12(CX), Y13
-	VADDPS       Y6, Y13, Y6
-	VADDPS       Y7, Y13, Y7
-	VBROADCASTSS 16(CX), Y13
-	VADDPS       Y8, Y13, Y8
-	VADDPS       Y9, Y13, Y9
-	VBROADCASTSS 20(CX), Y13
-	VADDPS       Y10, Y13, Y10
-	VADDPS       Y11, Y13, Y11
-
-skip7:
-	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip8
-	MOVQ       Tile_Residual+0(AX), CX
-	VMOVUPS    (CX), Y13
-	VADDPS     Y13, Y0, Y0
-	VMASKMOVPS 32(CX), Y12, Y13
-	VADDPS     Y13, Y1, Y1
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y13
-	VADDPS     Y13, Y2, Y2
-	VMASKMOVPS 32(CX), Y12, Y13
-	VADDPS     Y13, Y3, Y3
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y13
-	VADDPS     Y13, Y4, Y4
-	VMASKMOVPS 32(CX), Y12, Y13
-	VADDPS     Y13, Y5, Y5
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y13
-	VADDPS     Y13, Y6, Y6
-	VMASKMOVPS 32(CX), Y12, Y13
-	VADDPS     Y13, Y7, Y7
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y13
-	VADDPS     Y13, Y8, Y8
-	VMASKMOVPS 32(CX), Y12, Y13
-	VADDPS     Y13, Y9, Y9
-	ADDQ       Tile_ResidualRow+0(AX), CX
-	VMOVUPS    (CX), Y13
-	VADDPS     Y13, Y10, Y10
-	VMASKMOVPS 32(CX), Y12, Y13
-	VADDPS     Y13, Y11, Y11
-
-skip8:
-	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
-	VBROADCASTSS Tile_Lo+0(AX), Y13
-	VMAXPS       Y0, Y13, Y0
-	VMAXPS       Y1, Y13, Y1
-	VMAXPS       Y2, Y13, Y2
-	VMAXPS       Y3, Y13, Y3
-	VMAXPS       Y4, Y13, Y4
-	VMAXPS       Y5, Y13, Y5
-	VMAXPS       Y6, Y13, Y6
-	VMAXPS       Y7, Y13, Y7
-	VMAXPS       Y8, Y13, Y8
-	VMAXPS       Y9, Y13, Y9
-	VMAXPS       Y10, Y13, Y10
-	VMAXPS       Y11, Y13, Y11
-	VBROADCASTSS Tile_Hi+0(AX), Y13
-	VMINPS       Y0, Y13, Y0
-	VMINPS       Y1, Y13, Y1
-	VMINPS       Y2, Y13, Y2
-	VMINPS       Y3, Y13, Y3
-	VMINPS       Y4, Y13, Y4
-	VMINPS       Y5, Y13, Y5
-	VMINPS       Y6, Y13, Y6
-	VMINPS       Y7, Y13, Y7
-	VMINPS       Y8, Y13, Y8
-	VMINPS       Y9, Y13, Y9
-	VMINPS       Y10, Y13, Y10
-	VMINPS       Y11, Y13, Y11
-
-skip9:
-skip5:
-	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip11
-	MOVQ       Tile_C+0(AX), CX
-	VMOVUPS    Y0, (CX)
-	VMASKMOVPS Y1, Y12, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y2, (CX)
-	VMASKMOVPS Y3, Y12, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y4, (CX)
-	VMASKMOVPS Y5, Y12, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y6, (CX)
-	VMASKMOVPS Y7, Y12, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y8, (CX)
-	VMASKMOVPS Y9, Y12, 32(CX)
-	ADDQ       Tile_CRow+0(AX), CX
-	VMOVUPS    Y10, (CX)
-	VMASKMOVPS Y11, Y12, 32(CX)
-	JMP        end10
-
-skip11:
-	MOVQ    Tile_C+0(AX), CX
-	VMOVUPS Y0, (CX)
-	VMOVUPS Y1, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y2, (CX)
-	VMOVUPS Y3, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y4, (CX)
-	VMOVUPS Y5, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y6, (CX)
-	VMOVUPS Y7, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y8, (CX)
-	VMOVUPS Y9, 32(CX)
-	ADDQ    Tile_CRow+0(AX), CX
-	VMOVUPS Y10, (CX)
-	VMOVUPS Y11, 32(CX)
-
-end10:
-	VZEROUPPER
-	RET
-
 // func packIntsAVX2(dst []int32, src []byte, srcStride int, flip uint32)
 // Requires: AVX, AVX2
 TEXT ·packIntsAVX2(SB), NOSPLIT, $0-60
@@ -9055,6 +5975,15 @@ loop2:
 	ADDQ      DX, CX
 	VPMOVZXBD (CX), Y3
 	VXORPS    Y0, Y3, Y3
+	VPSLLD    $0x08, Y3, Y3
+	VORPS     Y3, Y1, Y1
+	VPMOVZXBD 8(CX), Y3
+	VXORPS    Y0, Y3, Y3
+	VPSLLD    $0x08, Y3, Y3
+	VORPS     Y3, Y2, Y2
+	ADDQ      DX, CX
+	VPMOVZXBD (CX), Y3
+	VXORPS    Y0, Y3, Y3
 	VPSLLD    $0x10, Y3, Y3
 	VORPS     Y3, Y1, Y1
 	VPMOVZXBD 8(CX), Y3
@@ -9062,18 +5991,66 @@ loop2:
 	VPSLLD    $0x10, Y3, Y3
 	VORPS     Y3, Y2, Y2
 	ADDQ      DX, CX
-	VPSLLW    $0x08, Y1, Y1
-	VPSRAW    $0x08, Y1, Y1
+	VPMOVZXBD (CX), Y3
+	VXORPS    Y0, Y3, Y3
+	VPSLLD    $0x18, Y3, Y3
+	VORPS     Y3, Y1, Y1
+	VPMOVZXBD 8(CX), Y3
+	VXORPS    Y0, Y3, Y3
+	VPSLLD    $0x18, Y3, Y3
+	VORPS     Y3, Y2, Y2
+	ADDQ      DX, CX
 	VMOVUPS   Y1, (AX)
-	VPSLLW    $0x08, Y2, Y1
-	VPSRAW    $0x08, Y1, Y1
-	VMOVUPS   Y1, 32(AX)
+	VMOVUPS   Y2, 32(AX)
 	ADDQ      $0x00000040, AX
 	SUBQ      $0x00000010, BX
 	CMPQ      BX, $0x00000010
 	JGE       loop2
 
 skip1:
+	VZEROUPPER
+	RET
+
+// func spillAVX2(column []int32, spills []int32, offsets []int32) int
+// Requires: AVX, AVX2
+TEXT ·spillAVX2(SB), NOSPLIT, $0-80
+	MOVQ         column_base+0(FP), AX
+	MOVQ         spills_base+24(FP), CX
+	MOVQ         offsets_base+48(FP), DX
+	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+36(SB), Y1
+	VBROADCASTSS constants<>+40(SB), Y2
+	MOVQ         $0x00000000, BX
+	MOVQ         $0x00000000, SI
+	MOVQ         offsets_len+56(FP), DI
+	CMPQ         DI, $0x00000001
+	JLT          skip1
+
+loop2:
+	VMOVUPS    (AX), Y3
+	VPMADDUBSW Y3, Y0, Y4
+	VPABSW     Y4, Y4
+	VPSUBW     Y4, Y1, Y4
+	VPSRAW     $0x0f, Y4, Y4
+	VANDPS     Y2, Y4, Y4
+	VANDPS     Y3, Y4, Y4
+	VXORPS     Y4, Y3, Y3
+	VMOVUPS    Y3, (AX)
+	MOVQ       $0x00000000, R9
+	IMUL3Q     $0x20, SI, R8
+	VMOVUPS    Y4, (CX)(R8*1)
+	MOVL       BX, (DX)(SI*4)
+	VPTEST     Y4, Y4
+	SETNE      R9
+	ADDQ       R9, SI
+	INCQ       BX
+	ADDQ       $0x00000040, AX
+	SUBQ       $0x00000001, DI
+	CMPQ       DI, $0x00000001
+	JGE        loop2
+
+skip1:
+	MOVQ SI, ret+72(FP)
 	VZEROUPPER
 	RET
 
@@ -9124,6 +6101,4024 @@ skip1:
 	VMASKMOVPS   Y0, Y2, (AX)(DI*4)
 
 skip3:
+	VZEROUPPER
+	RET
+
+// func intTiles0AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
+TEXT ·intTiles0AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Partial+0(AX), DI
+	VMOVUPS (DI), Y0
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), DI
+	MOVQ    Tile_SpillOffsets+0(AX), R8
+	MOVLQZX (R8), R9
+	ADDQ    $0x04, R8
+	CMPQ    R9, $0x00000001
+	JLT     skip2
+
+loop3:
+	MOVLQZX      (R8), R10
+	ADDQ         $0x04, R8
+	VMOVUPS      (DI), Y1
+	LEAQ         (CX)(R10*4), R10
+	VBROADCASTSS (R10), Y2
+	VPMADDUBSW   Y1, Y2, Y1
+	VPMADDWD     constants<>+64(SB), Y1, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         $0x20, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop3
+
+skip2:
+skip1:
+	MOVQ Tile_K+0(AX), DI
+	MOVQ Tile_ahead+0(AX), R8
+	MOVQ Tile_aheadEnd+0(AX), R9
+	CMPQ DI, $0x00000004
+	JLT  skip4
+
+loop5:
+	PREFETCHT1   (R8)
+	VMOVUPS      (BX), Y1
+	VBROADCASTSS (CX), Y2
+	VPMADDUBSW   Y1, Y2, Y1
+	VPMADDWD     constants<>+64(SB), Y1, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y1
+	VBROADCASTSS (CX), Y2
+	VPMADDUBSW   Y1, Y2, Y1
+	VPMADDWD     constants<>+64(SB), Y1, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R8)
+	VMOVUPS      (BX), Y1
+	VBROADCASTSS (CX), Y2
+	VPMADDUBSW   Y1, Y2, Y1
+	VPMADDWD     constants<>+64(SB), Y1, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y1
+	VBROADCASTSS (CX), Y2
+	VPMADDUBSW   Y1, Y2, Y1
+	VPMADDWD     constants<>+64(SB), Y1, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R8
+	MOVQ         R9, R10
+	ADDQ         Tile_aheadStride+0(AX), R10
+	MOVQ         R10, R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
+	CMPQ         R8, R9
+	CMOVQCC      R11, R8
+	CMOVQCC      R10, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          loop5
+
+skip4:
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
+	CMPQ DI, $0x00000001
+	JLT  skip6
+
+loop7:
+	VMOVUPS      (BX), Y1
+	VBROADCASTSS (CX), Y2
+	VPMADDUBSW   Y1, Y2, Y1
+	VPMADDWD     constants<>+64(SB), Y1, Y1
+	VPADDD       Y1, Y0, Y0
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          loop7
+
+skip6:
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X1
+	VBROADCASTSS X1, Y1
+	VMOVUPS      constants<>+0(SB), Y2
+	VPSLLVD      Y2, Y1, Y1
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip8
+	VCVTDQ2PS    Y0, Y0
+	VBROADCASTSS Tile_Alpha+0(AX), Y2
+	VMULPS       Y0, Y2, Y0
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMASKMOVPS   (CX), Y1, Y2
+	VADDPS       Y2, Y0, Y0
+
+skip9:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip10
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y2
+	VADDPS       Y0, Y2, Y0
+
+skip10:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip11
+	MOVQ       Tile_Residual+0(AX), CX
+	VMASKMOVPS (CX), Y1, Y2
+	VADDPS     Y2, Y0, Y0
+
+skip11:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip12
+	VBROADCASTSS Tile_Lo+0(AX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VBROADCASTSS Tile_Hi+0(AX), Y2
+	VMINPS       Y0, Y2, Y0
+
+skip12:
+skip8:
+	CMPL       Tile_Cols+0(AX), $0x00000008
+	JEQ        skip14
+	MOVQ       Tile_C+0(AX), AX
+	VMASKMOVPS Y0, Y1, (AX)
+	JMP        end13
+
+skip14:
+	MOVQ    Tile_C+0(AX), AX
+	VMOVUPS Y0, (AX)
+
+end13:
+	VZEROUPPER
+	RET
+
+// func intTiles1AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
+TEXT ·intTiles1AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Partial+0(AX), DI
+	VMOVUPS (DI), Y0
+	VMOVUPS 32(DI), Y1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), DI
+	MOVQ    Tile_SpillOffsets+0(AX), R8
+	MOVLQZX (R8), R9
+	ADDQ    $0x04, R8
+	CMPQ    R9, $0x00000001
+	JLT     skip2
+
+loop3:
+	MOVLQZX      (R8), R10
+	ADDQ         $0x04, R8
+	VMOVUPS      (DI), Y2
+	LEAQ         (CX)(R10*4), R10
+	VBROADCASTSS (R10), Y3
+	VPMADDUBSW   Y2, Y3, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	ADDQ         $0x20, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R8), R9
+	ADDQ    $0x04, R8
+	CMPQ    R9, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R8), R10
+	ADDQ         $0x04, R8
+	VMOVUPS      (DI), Y2
+	LEAQ         (CX)(R10*4), R10
+	VBROADCASTSS (R10), Y3
+	VPMADDUBSW   Y2, Y3, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         $0x20, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop5
+
+skip4:
+skip1:
+	MOVQ Tile_K+0(AX), DI
+	MOVQ Tile_ahead+0(AX), R8
+	MOVQ Tile_aheadEnd+0(AX), R9
+	CMPQ DI, $0x00000004
+	JLT  skip6
+
+loop7:
+	PREFETCHT1   (R8)
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	PREFETCHT0   4096(BX)
+	VBROADCASTSS (CX), Y4
+	VPMADDUBSW   Y2, Y4, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDUBSW   Y3, Y4, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	PREFETCHT0   4096(BX)
+	VBROADCASTSS (CX), Y4
+	VPMADDUBSW   Y2, Y4, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDUBSW   Y3, Y4, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R8)
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	PREFETCHT0   4096(BX)
+	VBROADCASTSS (CX), Y4
+	VPMADDUBSW   Y2, Y4, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDUBSW   Y3, Y4, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	PREFETCHT0   4096(BX)
+	VBROADCASTSS (CX), Y4
+	VPMADDUBSW   Y2, Y4, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDUBSW   Y3, Y4, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R8
+	MOVQ         R9, R10
+	ADDQ         Tile_aheadStride+0(AX), R10
+	MOVQ         R10, R11
+	SUBQ         Tile_aheadWidth+0(AX), R11
+	CMPQ         R8, R9
+	CMOVQCC      R11, R8
+	CMOVQCC      R10, R9
+	SUBQ         $0x00000004, DI
+	CMPQ         DI, $0x00000004
+	JGE          loop7
+
+skip6:
+	MOVQ R8, Tile_ahead+0(AX)
+	MOVQ R9, Tile_aheadEnd+0(AX)
+	CMPQ DI, $0x00000001
+	JLT  skip8
+
+loop9:
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	PREFETCHT0   4096(BX)
+	VBROADCASTSS (CX), Y4
+	VPMADDUBSW   Y2, Y4, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y0, Y0
+	VPMADDUBSW   Y3, Y4, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	SUBQ         $0x00000001, DI
+	CMPQ         DI, $0x00000001
+	JGE          loop9
+
+skip8:
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip10
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VBROADCASTSS Tile_Alpha+0(AX), Y3
+	VMULPS       Y0, Y3, Y0
+	VMULPS       Y1, Y3, Y1
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip11
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y3
+	VADDPS       Y3, Y0, Y0
+	VMASKMOVPS   32(CX), Y2, Y3
+	VADDPS       Y3, Y1, Y1
+
+skip11:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip12
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y3
+	VADDPS       Y0, Y3, Y0
+	VADDPS       Y1, Y3, Y1
+
+skip12:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip13
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y3
+	VADDPS     Y3, Y0, Y0
+	VMASKMOVPS 32(CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+
+skip13:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip14
+	VBROADCASTSS Tile_Lo+0(AX), Y3
+	VMAXPS       Y0, Y3, Y0
+	VMAXPS       Y1, Y3, Y1
+	VBROADCASTSS Tile_Hi+0(AX), Y3
+	VMINPS       Y0, Y3, Y0
+	VMINPS       Y1, Y3, Y1
+
+skip14:
+skip10:
+	CMPL       Tile_Cols+0(AX), $0x00000010
+	JEQ        skip16
+	MOVQ       Tile_C+0(AX), AX
+	VMOVUPS    Y0, (AX)
+	VMASKMOVPS Y1, Y2, 32(AX)
+	JMP        end15
+
+skip16:
+	MOVQ    Tile_C+0(AX), AX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+
+end15:
+	VZEROUPPER
+	RET
+
+// func intTiles2AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
+TEXT ·intTiles2AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Y0
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Y1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R8
+	MOVQ    Tile_SpillOffsets+0(AX), R9
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip2
+
+loop3:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Y2
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (R11)(DX*1), Y3
+	VPMADDUBSW   Y2, Y3, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         $0x20, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop3
+
+skip2:
+skip1:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip4
+
+loop5:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Y2
+	VBROADCASTSS (CX), Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y3
+	VPMADDUBSW   Y2, Y3, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y2
+	VBROADCASTSS (CX), Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y3
+	VPMADDUBSW   Y2, Y3, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Y2
+	VBROADCASTSS (CX), Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y3
+	VPMADDUBSW   Y2, Y3, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y2
+	VBROADCASTSS (CX), Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y3
+	VPMADDUBSW   Y2, Y3, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop5
+
+skip4:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip6
+
+loop7:
+	VMOVUPS      (SI), Y2
+	VBROADCASTSS (CX), Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
+	VPADDD       Y3, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y3
+	VPMADDUBSW   Y2, Y3, Y2
+	VPMADDWD     constants<>+64(SB), Y2, Y2
+	VPADDD       Y2, Y1, Y1
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop7
+
+skip6:
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip8
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VBROADCASTSS Tile_Alpha+0(AX), Y3
+	VMULPS       Y0, Y3, Y0
+	VMULPS       Y1, Y3, Y1
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMASKMOVPS   (CX), Y2, Y3
+	VADDPS       Y3, Y0, Y0
+	VADDPS       Y3, Y1, Y1
+
+skip9:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip10
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y3
+	VADDPS       Y0, Y3, Y0
+	VBROADCASTSS 4(CX), Y3
+	VADDPS       Y1, Y3, Y1
+
+skip10:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip11
+	MOVQ       Tile_Residual+0(AX), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPS     Y3, Y0, Y0
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y2, Y3
+	VADDPS     Y3, Y1, Y1
+
+skip11:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip12
+	VBROADCASTSS Tile_Lo+0(AX), Y3
+	VMAXPS       Y0, Y3, Y0
+	VMAXPS       Y1, Y3, Y1
+	VBROADCASTSS Tile_Hi+0(AX), Y3
+	VMINPS       Y0, Y3, Y0
+	VMINPS       Y1, Y3, Y1
+
+skip12:
+skip8:
+	CMPL       Tile_Cols+0(AX), $0x00000008
+	JEQ        skip14
+	MOVQ       Tile_C+0(AX), CX
+	VMASKMOVPS Y0, Y2, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y1, Y2, (CX)
+	JMP        end13
+
+skip14:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+
+end13:
+	VZEROUPPER
+	RET
+
+// func intTiles3AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
+TEXT ·intTiles3AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Y0
+	VMOVUPS 32(R8), Y1
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Y2
+	VMOVUPS 32(R8), Y3
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R8
+	MOVQ    Tile_SpillOffsets+0(AX), R9
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip2
+
+loop3:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Y4
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (R11)(DX*1), Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	ADDQ         $0x20, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Y4
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (R11)(DX*1), Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         $0x20, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop5
+
+skip4:
+skip1:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip6
+
+loop7:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	PREFETCHT0   4096(SI)
+	VBROADCASTSS (CX), Y6
+	VPMADDUBSW   Y4, Y6, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDUBSW   Y5, Y6, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	PREFETCHT0   4096(SI)
+	VBROADCASTSS (CX), Y6
+	VPMADDUBSW   Y4, Y6, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDUBSW   Y5, Y6, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	PREFETCHT0   4096(SI)
+	VBROADCASTSS (CX), Y6
+	VPMADDUBSW   Y4, Y6, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDUBSW   Y5, Y6, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	PREFETCHT0   4096(SI)
+	VBROADCASTSS (CX), Y6
+	VPMADDUBSW   Y4, Y6, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDUBSW   Y5, Y6, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop7
+
+skip6:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip8
+
+loop9:
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	PREFETCHT0   4096(SI)
+	VBROADCASTSS (CX), Y6
+	VPMADDUBSW   Y4, Y6, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VPMADDUBSW   Y5, Y6, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop9
+
+skip8:
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X4
+	VBROADCASTSS X4, Y4
+	VMOVUPS      constants<>+0(SB), Y5
+	VPSLLVD      Y5, Y4, Y4
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip10
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VBROADCASTSS Tile_Alpha+0(AX), Y5
+	VMULPS       Y0, Y5, Y0
+	VMULPS       Y1, Y5, Y1
+	VMULPS       Y2, Y5, Y2
+	VMULPS       Y3, Y5, Y3
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip11
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y5
+	VADDPS       Y5, Y0, Y0
+	VADDPS       Y5, Y2, Y2
+	VMASKMOVPS   32(CX), Y4, Y5
+	VADDPS       Y5, Y1, Y1
+	VADDPS       Y5, Y3, Y3
+
+skip11:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip12
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y5
+	VADDPS       Y0, Y5, Y0
+	VADDPS       Y1, Y5, Y1
+	VBROADCASTSS 4(CX), Y5
+	VADDPS       Y2, Y5, Y2
+	VADDPS       Y3, Y5, Y3
+
+skip12:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip13
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y5
+	VADDPS     Y5, Y0, Y0
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y5
+	VADDPS     Y5, Y2, Y2
+	VMASKMOVPS 32(CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+
+skip13:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip14
+	VBROADCASTSS Tile_Lo+0(AX), Y5
+	VMAXPS       Y0, Y5, Y0
+	VMAXPS       Y1, Y5, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMAXPS       Y3, Y5, Y3
+	VBROADCASTSS Tile_Hi+0(AX), Y5
+	VMINPS       Y0, Y5, Y0
+	VMINPS       Y1, Y5, Y1
+	VMINPS       Y2, Y5, Y2
+	VMINPS       Y3, Y5, Y3
+
+skip14:
+skip10:
+	CMPL       Tile_Cols+0(AX), $0x00000010
+	JEQ        skip16
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y4, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y4, 32(CX)
+	JMP        end15
+
+skip16:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+
+end15:
+	VZEROUPPER
+	RET
+
+// func intTiles4AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
+TEXT ·intTiles4AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Y0
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Y1
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Y2
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R8
+	MOVQ    Tile_SpillOffsets+0(AX), R9
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip2
+
+loop3:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Y3
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (R11)(DX*1), Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (R11)(DX*2), Y4
+	VPMADDUBSW   Y3, Y4, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         $0x20, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop3
+
+skip2:
+skip1:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip4
+
+loop5:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Y3
+	VBROADCASTSS (CX), Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y4
+	VPMADDUBSW   Y3, Y4, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y3
+	VBROADCASTSS (CX), Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y4
+	VPMADDUBSW   Y3, Y4, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Y3
+	VBROADCASTSS (CX), Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y4
+	VPMADDUBSW   Y3, Y4, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y3
+	VBROADCASTSS (CX), Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y4
+	VPMADDUBSW   Y3, Y4, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop5
+
+skip4:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip6
+
+loop7:
+	VMOVUPS      (SI), Y3
+	VBROADCASTSS (CX), Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y4
+	VPMADDUBSW   Y3, Y4, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
+	VPADDD       Y3, Y2, Y2
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop7
+
+skip6:
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X3
+	VBROADCASTSS X3, Y3
+	VMOVUPS      constants<>+0(SB), Y4
+	VPSLLVD      Y4, Y3, Y3
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip8
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VBROADCASTSS Tile_Alpha+0(AX), Y4
+	VMULPS       Y0, Y4, Y0
+	VMULPS       Y1, Y4, Y1
+	VMULPS       Y2, Y4, Y2
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMASKMOVPS   (CX), Y3, Y4
+	VADDPS       Y4, Y0, Y0
+	VADDPS       Y4, Y1, Y1
+	VADDPS       Y4, Y2, Y2
+
+skip9:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip10
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y4
+	VADDPS       Y0, Y4, Y0
+	VBROADCASTSS 4(CX), Y4
+	VADDPS       Y1, Y4, Y1
+	VBROADCASTSS 8(CX), Y4
+	VADDPS       Y2, Y4, Y2
+
+skip10:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip11
+	MOVQ       Tile_Residual+0(AX), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y0, Y0
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y3, Y4
+	VADDPS     Y4, Y2, Y2
+
+skip11:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip12
+	VBROADCASTSS Tile_Lo+0(AX), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VBROADCASTSS Tile_Hi+0(AX), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+
+skip12:
+skip8:
+	CMPL       Tile_Cols+0(AX), $0x00000008
+	JEQ        skip14
+	MOVQ       Tile_C+0(AX), CX
+	VMASKMOVPS Y0, Y3, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y1, Y3, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y2, Y3, (CX)
+	JMP        end13
+
+skip14:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+
+end13:
+	VZEROUPPER
+	RET
+
+// func intTiles5AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
+TEXT ·intTiles5AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Partial+0(AX), R8
+	VMOVUPS (R8), Y0
+	VMOVUPS 32(R8), Y1
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Y2
+	VMOVUPS 32(R8), Y3
+	ADDQ    Tile_PartialRow+0(AX), R8
+	VMOVUPS (R8), Y4
+	VMOVUPS 32(R8), Y5
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R8
+	MOVQ    Tile_SpillOffsets+0(AX), R9
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip2
+
+loop3:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Y6
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (R11)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R11)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y4, Y4
+	ADDQ         $0x20, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Y6
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (R11)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R11)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         $0x20, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop5
+
+skip4:
+skip1:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip6
+
+loop7:
+	PREFETCHT1   (R9)
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS (CX), Y8
+	VPMADDUBSW   Y6, Y8, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDUBSW   Y7, Y8, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y8
+	VPMADDUBSW   Y6, Y8, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDUBSW   Y7, Y8, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDUBSW   Y7, Y8, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS (CX), Y8
+	VPMADDUBSW   Y6, Y8, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDUBSW   Y7, Y8, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y8
+	VPMADDUBSW   Y6, Y8, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDUBSW   Y7, Y8, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDUBSW   Y7, Y8, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R9)
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS (CX), Y8
+	VPMADDUBSW   Y6, Y8, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDUBSW   Y7, Y8, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y8
+	VPMADDUBSW   Y6, Y8, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDUBSW   Y7, Y8, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDUBSW   Y7, Y8, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS (CX), Y8
+	VPMADDUBSW   Y6, Y8, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDUBSW   Y7, Y8, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y8
+	VPMADDUBSW   Y6, Y8, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDUBSW   Y7, Y8, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDUBSW   Y7, Y8, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop7
+
+skip6:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip8
+
+loop9:
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	VBROADCASTSS (CX), Y8
+	VPMADDUBSW   Y6, Y8, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VPMADDUBSW   Y7, Y8, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y8
+	VPMADDUBSW   Y6, Y8, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VPMADDUBSW   Y7, Y8, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y4, Y4
+	VPMADDUBSW   Y7, Y8, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop9
+
+skip8:
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X6
+	VBROADCASTSS X6, Y6
+	VMOVUPS      constants<>+0(SB), Y7
+	VPSLLVD      Y7, Y6, Y6
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip10
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS Tile_Alpha+0(AX), Y7
+	VMULPS       Y0, Y7, Y0
+	VMULPS       Y1, Y7, Y1
+	VMULPS       Y2, Y7, Y2
+	VMULPS       Y3, Y7, Y3
+	VMULPS       Y4, Y7, Y4
+	VMULPS       Y5, Y7, Y5
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip11
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y7
+	VADDPS       Y7, Y0, Y0
+	VADDPS       Y7, Y2, Y2
+	VADDPS       Y7, Y4, Y4
+	VMASKMOVPS   32(CX), Y6, Y7
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y7, Y3, Y3
+	VADDPS       Y7, Y5, Y5
+
+skip11:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip12
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y7
+	VADDPS       Y0, Y7, Y0
+	VADDPS       Y1, Y7, Y1
+	VBROADCASTSS 4(CX), Y7
+	VADDPS       Y2, Y7, Y2
+	VADDPS       Y3, Y7, Y3
+	VBROADCASTSS 8(CX), Y7
+	VADDPS       Y4, Y7, Y4
+	VADDPS       Y5, Y7, Y5
+
+skip12:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip13
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y7
+	VADDPS     Y7, Y0, Y0
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y7
+	VADDPS     Y7, Y2, Y2
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y7
+	VADDPS     Y7, Y4, Y4
+	VMASKMOVPS 32(CX), Y6, Y7
+	VADDPS     Y7, Y5, Y5
+
+skip13:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip14
+	VBROADCASTSS Tile_Lo+0(AX), Y7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VBROADCASTSS Tile_Hi+0(AX), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
+
+skip14:
+skip10:
+	CMPL       Tile_Cols+0(AX), $0x00000010
+	JEQ        skip16
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y6, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y6, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y6, 32(CX)
+	JMP        end15
+
+skip16:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+
+end15:
+	VZEROUPPER
+	RET
+
+// func intTiles6AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
+TEXT ·intTiles6AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Y0
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y2
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y3
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
+
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Y4
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (R13)(DX*1), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (R13)(DX*2), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R12), Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         $0x20, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip4
+
+loop5:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Y4
+	VBROADCASTSS (CX), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R8), Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y4
+	VBROADCASTSS (CX), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R8), Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Y4
+	VBROADCASTSS (CX), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R8), Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y4
+	VBROADCASTSS (CX), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R8), Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop5
+
+skip4:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip6
+
+loop7:
+	VMOVUPS      (SI), Y4
+	VBROADCASTSS (CX), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VBROADCASTSS (R8), Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPMADDWD     constants<>+64(SB), Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop7
+
+skip6:
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X4
+	VBROADCASTSS X4, Y4
+	VMOVUPS      constants<>+0(SB), Y5
+	VPSLLVD      Y5, Y4, Y4
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip8
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VBROADCASTSS Tile_Alpha+0(AX), Y5
+	VMULPS       Y0, Y5, Y0
+	VMULPS       Y1, Y5, Y1
+	VMULPS       Y2, Y5, Y2
+	VMULPS       Y3, Y5, Y3
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMASKMOVPS   (CX), Y4, Y5
+	VADDPS       Y5, Y0, Y0
+	VADDPS       Y5, Y1, Y1
+	VADDPS       Y5, Y2, Y2
+	VADDPS       Y5, Y3, Y3
+
+skip9:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip10
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y5
+	VADDPS       Y0, Y5, Y0
+	VBROADCASTSS 4(CX), Y5
+	VADDPS       Y1, Y5, Y1
+	VBROADCASTSS 8(CX), Y5
+	VADDPS       Y2, Y5, Y2
+	VBROADCASTSS 12(CX), Y5
+	VADDPS       Y3, Y5, Y3
+
+skip10:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip11
+	MOVQ       Tile_Residual+0(AX), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y0, Y0
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y2, Y2
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y4, Y5
+	VADDPS     Y5, Y3, Y3
+
+skip11:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip12
+	VBROADCASTSS Tile_Lo+0(AX), Y5
+	VMAXPS       Y0, Y5, Y0
+	VMAXPS       Y1, Y5, Y1
+	VMAXPS       Y2, Y5, Y2
+	VMAXPS       Y3, Y5, Y3
+	VBROADCASTSS Tile_Hi+0(AX), Y5
+	VMINPS       Y0, Y5, Y0
+	VMINPS       Y1, Y5, Y1
+	VMINPS       Y2, Y5, Y2
+	VMINPS       Y3, Y5, Y3
+
+skip12:
+skip8:
+	CMPL       Tile_Cols+0(AX), $0x00000008
+	JEQ        skip14
+	MOVQ       Tile_C+0(AX), CX
+	VMASKMOVPS Y0, Y4, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y1, Y4, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y2, Y4, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y3, Y4, (CX)
+	JMP        end13
+
+skip14:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y3, (CX)
+
+end13:
+	VZEROUPPER
+	RET
+
+// func intTiles7AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
+TEXT ·intTiles7AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Y0
+	VMOVUPS 32(R9), Y1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y2
+	VMOVUPS 32(R9), Y3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y4
+	VMOVUPS 32(R9), Y5
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y6
+	VMOVUPS 32(R9), Y7
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
+
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Y8
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Y9
+	VPMADDUBSW   Y8, Y9, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y0, Y0
+	VBROADCASTSS (R13)(DX*1), Y9
+	VPMADDUBSW   Y8, Y9, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y2, Y2
+	VBROADCASTSS (R13)(DX*2), Y9
+	VPMADDUBSW   Y8, Y9, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y4, Y4
+	VBROADCASTSS (R12), Y9
+	VPMADDUBSW   Y8, Y9, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	ADDQ         $0x20, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Y8
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Y9
+	VPMADDUBSW   Y8, Y9, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y1, Y1
+	VBROADCASTSS (R13)(DX*1), Y9
+	VPMADDUBSW   Y8, Y9, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y3, Y3
+	VBROADCASTSS (R13)(DX*2), Y9
+	VPMADDUBSW   Y8, Y9, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
+	VPADDD       Y9, Y5, Y5
+	VBROADCASTSS (R12), Y9
+	VPMADDUBSW   Y8, Y9, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         $0x20, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip6
+
+loop7:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VBROADCASTSS (CX), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R8), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDUBSW   Y9, Y10, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VBROADCASTSS (CX), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R8), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDUBSW   Y9, Y10, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VBROADCASTSS (CX), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R8), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDUBSW   Y9, Y10, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VBROADCASTSS (CX), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R8), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDUBSW   Y9, Y10, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop7
+
+skip6:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip8
+
+loop9:
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VBROADCASTSS (CX), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y10
+	VPMADDUBSW   Y8, Y10, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VPMADDUBSW   Y9, Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VBROADCASTSS (R8), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y6, Y6
+	VPMADDUBSW   Y9, Y10, Y8
+	VPMADDWD     constants<>+64(SB), Y8, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop9
+
+skip8:
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X8
+	VBROADCASTSS X8, Y8
+	VMOVUPS      constants<>+0(SB), Y9
+	VPSLLVD      Y9, Y8, Y8
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip10
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VCVTDQ2PS    Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VBROADCASTSS Tile_Alpha+0(AX), Y9
+	VMULPS       Y0, Y9, Y0
+	VMULPS       Y1, Y9, Y1
+	VMULPS       Y2, Y9, Y2
+	VMULPS       Y3, Y9, Y3
+	VMULPS       Y4, Y9, Y4
+	VMULPS       Y5, Y9, Y5
+	VMULPS       Y6, Y9, Y6
+	VMULPS       Y7, Y9, Y7
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip11
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y9
+	VADDPS       Y9, Y0, Y0
+	VADDPS       Y9, Y2, Y2
+	VADDPS       Y9, Y4, Y4
+	VADDPS       Y9, Y6, Y6
+	VMASKMOVPS   32(CX), Y8, Y9
+	VADDPS       Y9, Y1, Y1
+	VADDPS       Y9, Y3, Y3
+	VADDPS       Y9, Y5, Y5
+	VADDPS       Y9, Y7, Y7
+
+skip11:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip12
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y9
+	VADDPS       Y0, Y9, Y0
+	VADDPS       Y1, Y9, Y1
+	VBROADCASTSS 4(CX), Y9
+	VADDPS       Y2, Y9, Y2
+	VADDPS       Y3, Y9, Y3
+	VBROADCASTSS 8(CX), Y9
+	VADDPS       Y4, Y9, Y4
+	VADDPS       Y5, Y9, Y5
+	VBROADCASTSS 12(CX), Y9
+	VADDPS       Y6, Y9, Y6
+	VADDPS       Y7, Y9, Y7
+
+skip12:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip13
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y0, Y0
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y2, Y2
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y4, Y4
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y5, Y5
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y9
+	VADDPS     Y9, Y6, Y6
+	VMASKMOVPS 32(CX), Y8, Y9
+	VADDPS     Y9, Y7, Y7
+
+skip13:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip14
+	VBROADCASTSS Tile_Lo+0(AX), Y9
+	VMAXPS       Y0, Y9, Y0
+	VMAXPS       Y1, Y9, Y1
+	VMAXPS       Y2, Y9, Y2
+	VMAXPS       Y3, Y9, Y3
+	VMAXPS       Y4, Y9, Y4
+	VMAXPS       Y5, Y9, Y5
+	VMAXPS       Y6, Y9, Y6
+	VMAXPS       Y7, Y9, Y7
+	VBROADCASTSS Tile_Hi+0(AX), Y9
+	VMINPS       Y0, Y9, Y0
+	VMINPS       Y1, Y9, Y1
+	VMINPS       Y2, Y9, Y2
+	VMINPS       Y3, Y9, Y3
+	VMINPS       Y4, Y9, Y4
+	VMINPS       Y5, Y9, Y5
+	VMINPS       Y6, Y9, Y6
+	VMINPS       Y7, Y9, Y7
+
+skip14:
+skip10:
+	CMPL       Tile_Cols+0(AX), $0x00000010
+	JEQ        skip16
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y8, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y8, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y8, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y8, 32(CX)
+	JMP        end15
+
+skip16:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+
+end15:
+	VZEROUPPER
+	RET
+
+// func intTiles8AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
+TEXT ·intTiles8AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Y0
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y2
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y4
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
+
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Y5
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (R13)(DX*1), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (R13)(DX*2), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R12), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R12)(DX*1), Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         $0x20, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip4
+
+loop5:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Y5
+	VBROADCASTSS (CX), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R8), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y5
+	VBROADCASTSS (CX), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R8), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Y5
+	VBROADCASTSS (CX), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R8), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y5
+	VBROADCASTSS (CX), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R8), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop5
+
+skip4:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip6
+
+loop7:
+	VMOVUPS      (SI), Y5
+	VBROADCASTSS (CX), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y2, Y2
+	VBROADCASTSS (R8), Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
+	VPADDD       Y5, Y4, Y4
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop7
+
+skip6:
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X5
+	VBROADCASTSS X5, Y5
+	VMOVUPS      constants<>+0(SB), Y6
+	VPSLLVD      Y6, Y5, Y5
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip8
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VBROADCASTSS Tile_Alpha+0(AX), Y6
+	VMULPS       Y0, Y6, Y0
+	VMULPS       Y1, Y6, Y1
+	VMULPS       Y2, Y6, Y2
+	VMULPS       Y3, Y6, Y3
+	VMULPS       Y4, Y6, Y4
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMASKMOVPS   (CX), Y5, Y6
+	VADDPS       Y6, Y0, Y0
+	VADDPS       Y6, Y1, Y1
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y6, Y3, Y3
+	VADDPS       Y6, Y4, Y4
+
+skip9:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip10
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y6
+	VADDPS       Y0, Y6, Y0
+	VBROADCASTSS 4(CX), Y6
+	VADDPS       Y1, Y6, Y1
+	VBROADCASTSS 8(CX), Y6
+	VADDPS       Y2, Y6, Y2
+	VBROADCASTSS 12(CX), Y6
+	VADDPS       Y3, Y6, Y3
+	VBROADCASTSS 16(CX), Y6
+	VADDPS       Y4, Y6, Y4
+
+skip10:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip11
+	MOVQ       Tile_Residual+0(AX), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y0, Y0
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y2, Y2
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y5, Y6
+	VADDPS     Y6, Y4, Y4
+
+skip11:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip12
+	VBROADCASTSS Tile_Lo+0(AX), Y6
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y6, Y1
+	VMAXPS       Y2, Y6, Y2
+	VMAXPS       Y3, Y6, Y3
+	VMAXPS       Y4, Y6, Y4
+	VBROADCASTSS Tile_Hi+0(AX), Y6
+	VMINPS       Y0, Y6, Y0
+	VMINPS       Y1, Y6, Y1
+	VMINPS       Y2, Y6, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y6, Y4
+
+skip12:
+skip8:
+	CMPL       Tile_Cols+0(AX), $0x00000008
+	JEQ        skip14
+	MOVQ       Tile_C+0(AX), CX
+	VMASKMOVPS Y0, Y5, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y1, Y5, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y2, Y5, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y3, Y5, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y4, Y5, (CX)
+	JMP        end13
+
+skip14:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y3, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+
+end13:
+	VZEROUPPER
+	RET
+
+// func intTiles9AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
+TEXT ·intTiles9AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Y0
+	VMOVUPS 32(R9), Y1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y2
+	VMOVUPS 32(R9), Y3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y4
+	VMOVUPS 32(R9), Y5
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y6
+	VMOVUPS 32(R9), Y7
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y8
+	VMOVUPS 32(R9), Y9
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
+
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Y10
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Y11
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y0, Y0
+	VBROADCASTSS (R13)(DX*1), Y11
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y2, Y2
+	VBROADCASTSS (R13)(DX*2), Y11
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y4, Y4
+	VBROADCASTSS (R12), Y11
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y6, Y6
+	VBROADCASTSS (R12)(DX*1), Y11
+	VPMADDUBSW   Y10, Y11, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	ADDQ         $0x20, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Y10
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Y11
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y1, Y1
+	VBROADCASTSS (R13)(DX*1), Y11
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y3, Y3
+	VBROADCASTSS (R13)(DX*2), Y11
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y5, Y5
+	VBROADCASTSS (R12), Y11
+	VPMADDUBSW   Y10, Y11, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
+	VPADDD       Y11, Y7, Y7
+	VBROADCASTSS (R12)(DX*1), Y11
+	VPMADDUBSW   Y10, Y11, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         $0x20, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip6
+
+loop7:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	VBROADCASTSS (CX), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R8), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDUBSW   Y11, Y12, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	VBROADCASTSS (CX), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R8), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDUBSW   Y11, Y12, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	VBROADCASTSS (CX), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R8), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDUBSW   Y11, Y12, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	VBROADCASTSS (CX), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R8), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDUBSW   Y11, Y12, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop7
+
+skip6:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip8
+
+loop9:
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	VBROADCASTSS (CX), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y0, Y0
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y2, Y2
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y4, Y4
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y5, Y5
+	VBROADCASTSS (R8), Y12
+	VPMADDUBSW   Y10, Y12, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y6, Y6
+	VPMADDUBSW   Y11, Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y8, Y8
+	VPMADDUBSW   Y11, Y12, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
+	VPADDD       Y10, Y9, Y9
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop9
+
+skip8:
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X10
+	VBROADCASTSS X10, Y10
+	VMOVUPS      constants<>+0(SB), Y11
+	VPSLLVD      Y11, Y10, Y10
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip10
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VCVTDQ2PS    Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VBROADCASTSS Tile_Alpha+0(AX), Y11
+	VMULPS       Y0, Y11, Y0
+	VMULPS       Y1, Y11, Y1
+	VMULPS       Y2, Y11, Y2
+	VMULPS       Y3, Y11, Y3
+	VMULPS       Y4, Y11, Y4
+	VMULPS       Y5, Y11, Y5
+	VMULPS       Y6, Y11, Y6
+	VMULPS       Y7, Y11, Y7
+	VMULPS       Y8, Y11, Y8
+	VMULPS       Y9, Y11, Y9
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip11
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y11
+	VADDPS       Y11, Y0, Y0
+	VADDPS       Y11, Y2, Y2
+	VADDPS       Y11, Y4, Y4
+	VADDPS       Y11, Y6, Y6
+	VADDPS       Y11, Y8, Y8
+	VMASKMOVPS   32(CX), Y10, Y11
+	VADDPS       Y11, Y1, Y1
+	VADDPS       Y11, Y3, Y3
+	VADDPS       Y11, Y5, Y5
+	VADDPS       Y11, Y7, Y7
+	VADDPS       Y11, Y9, Y9
+
+skip11:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip12
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y11
+	VADDPS       Y0, Y11, Y0
+	VADDPS       Y1, Y11, Y1
+	VBROADCASTSS 4(CX), Y11
+	VADDPS       Y2, Y11, Y2
+	VADDPS       Y3, Y11, Y3
+	VBROADCASTSS 8(CX), Y11
+	VADDPS       Y4, Y11, Y4
+	VADDPS       Y5, Y11, Y5
+	VBROADCASTSS 12(CX), Y11
+	VADDPS       Y6, Y11, Y6
+	VADDPS       Y7, Y11, Y7
+	VBROADCASTSS 16(CX), Y11
+	VADDPS       Y8, Y11, Y8
+	VADDPS       Y9, Y11, Y9
+
+skip12:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip13
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y0, Y0
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y2, Y2
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y4, Y4
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y5, Y5
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y6, Y6
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y7, Y7
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y11
+	VADDPS     Y11, Y8, Y8
+	VMASKMOVPS 32(CX), Y10, Y11
+	VADDPS     Y11, Y9, Y9
+
+skip13:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip14
+	VBROADCASTSS Tile_Lo+0(AX), Y11
+	VMAXPS       Y0, Y11, Y0
+	VMAXPS       Y1, Y11, Y1
+	VMAXPS       Y2, Y11, Y2
+	VMAXPS       Y3, Y11, Y3
+	VMAXPS       Y4, Y11, Y4
+	VMAXPS       Y5, Y11, Y5
+	VMAXPS       Y6, Y11, Y6
+	VMAXPS       Y7, Y11, Y7
+	VMAXPS       Y8, Y11, Y8
+	VMAXPS       Y9, Y11, Y9
+	VBROADCASTSS Tile_Hi+0(AX), Y11
+	VMINPS       Y0, Y11, Y0
+	VMINPS       Y1, Y11, Y1
+	VMINPS       Y2, Y11, Y2
+	VMINPS       Y3, Y11, Y3
+	VMINPS       Y4, Y11, Y4
+	VMINPS       Y5, Y11, Y5
+	VMINPS       Y6, Y11, Y6
+	VMINPS       Y7, Y11, Y7
+	VMINPS       Y8, Y11, Y8
+	VMINPS       Y9, Y11, Y9
+
+skip14:
+skip10:
+	CMPL       Tile_Cols+0(AX), $0x00000010
+	JEQ        skip16
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y10, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y10, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y10, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y10, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y8, (CX)
+	VMASKMOVPS Y9, Y10, 32(CX)
+	JMP        end15
+
+skip16:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+
+end15:
+	VZEROUPPER
+	RET
+
+// func intTiles10AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
+TEXT ·intTiles10AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Y0
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y2
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y4
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y5
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
+
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Y6
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (R13)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (R13)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R12), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R12)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R12)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         $0x20, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip4
+
+loop5:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Y6
+	VBROADCASTSS (CX), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R8), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R8)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y6
+	VBROADCASTSS (CX), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R8), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R8)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Y6
+	VBROADCASTSS (CX), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R8), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R8)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y6
+	VBROADCASTSS (CX), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R8), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R8)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop5
+
+skip4:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip6
+
+loop7:
+	VMOVUPS      (SI), Y6
+	VBROADCASTSS (CX), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y0, Y0
+	VBROADCASTSS (CX)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y1, Y1
+	VBROADCASTSS (CX)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y2, Y2
+	VBROADCASTSS (R8), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y3, Y3
+	VBROADCASTSS (R8)(DX*1), Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
+	VPADDD       Y7, Y4, Y4
+	VBROADCASTSS (R8)(DX*2), Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPMADDWD     constants<>+64(SB), Y6, Y6
+	VPADDD       Y6, Y5, Y5
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop7
+
+skip6:
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000000, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X6
+	VBROADCASTSS X6, Y6
+	VMOVUPS      constants<>+0(SB), Y7
+	VPSLLVD      Y7, Y6, Y6
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip8
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS Tile_Alpha+0(AX), Y7
+	VMULPS       Y0, Y7, Y0
+	VMULPS       Y1, Y7, Y1
+	VMULPS       Y2, Y7, Y2
+	VMULPS       Y3, Y7, Y3
+	VMULPS       Y4, Y7, Y4
+	VMULPS       Y5, Y7, Y5
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip9
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMASKMOVPS   (CX), Y6, Y7
+	VADDPS       Y7, Y0, Y0
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y7, Y2, Y2
+	VADDPS       Y7, Y3, Y3
+	VADDPS       Y7, Y4, Y4
+	VADDPS       Y7, Y5, Y5
+
+skip9:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip10
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y7
+	VADDPS       Y0, Y7, Y0
+	VBROADCASTSS 4(CX), Y7
+	VADDPS       Y1, Y7, Y1
+	VBROADCASTSS 8(CX), Y7
+	VADDPS       Y2, Y7, Y2
+	VBROADCASTSS 12(CX), Y7
+	VADDPS       Y3, Y7, Y3
+	VBROADCASTSS 16(CX), Y7
+	VADDPS       Y4, Y7, Y4
+	VBROADCASTSS 20(CX), Y7
+	VADDPS       Y5, Y7, Y5
+
+skip10:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip11
+	MOVQ       Tile_Residual+0(AX), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y0, Y0
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y2, Y2
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y4, Y4
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMASKMOVPS (CX), Y6, Y7
+	VADDPS     Y7, Y5, Y5
+
+skip11:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip12
+	VBROADCASTSS Tile_Lo+0(AX), Y7
+	VMAXPS       Y0, Y7, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y7, Y2
+	VMAXPS       Y3, Y7, Y3
+	VMAXPS       Y4, Y7, Y4
+	VMAXPS       Y5, Y7, Y5
+	VBROADCASTSS Tile_Hi+0(AX), Y7
+	VMINPS       Y0, Y7, Y0
+	VMINPS       Y1, Y7, Y1
+	VMINPS       Y2, Y7, Y2
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y5, Y7, Y5
+
+skip12:
+skip8:
+	CMPL       Tile_Cols+0(AX), $0x00000008
+	JEQ        skip14
+	MOVQ       Tile_C+0(AX), CX
+	VMASKMOVPS Y0, Y6, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y1, Y6, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y2, Y6, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y3, Y6, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y4, Y6, (CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMASKMOVPS Y5, Y6, (CX)
+	JMP        end13
+
+skip14:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y1, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y3, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y5, (CX)
+
+end13:
+	VZEROUPPER
+	RET
+
+// func intTiles11AVX2(t *Tile)
+// Requires: AVX, AVX2, BMI2, CMOV, MMX+
+TEXT ·intTiles11AVX2(SB), NOSPLIT, $0-8
+	MOVQ    t+0(FP), AX
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	VXORPS  Y8, Y8, Y8
+	VXORPS  Y9, Y9, Y9
+	VXORPS  Y10, Y10, Y10
+	VXORPS  Y11, Y11, Y11
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	LEAQ    (CX)(DX*2), R8
+	ADDQ    DX, R8
+	MOVQ    Tile_Partial+0(AX), R9
+	VMOVUPS (R9), Y0
+	VMOVUPS 32(R9), Y1
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y2
+	VMOVUPS 32(R9), Y3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y4
+	VMOVUPS 32(R9), Y5
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y6
+	VMOVUPS 32(R9), Y7
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y8
+	VMOVUPS 32(R9), Y9
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y10
+	VMOVUPS 32(R9), Y11
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
+
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Y12
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Y13
+	VPMADDUBSW   Y12, Y13, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y0, Y0
+	VBROADCASTSS (R13)(DX*1), Y13
+	VPMADDUBSW   Y12, Y13, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y2, Y2
+	VBROADCASTSS (R13)(DX*2), Y13
+	VPMADDUBSW   Y12, Y13, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y4, Y4
+	VBROADCASTSS (R12), Y13
+	VPMADDUBSW   Y12, Y13, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y6, Y6
+	VBROADCASTSS (R12)(DX*1), Y13
+	VPMADDUBSW   Y12, Y13, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y8, Y8
+	VBROADCASTSS (R12)(DX*2), Y13
+	VPMADDUBSW   Y12, Y13, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	ADDQ         $0x20, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Y12
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Y13
+	VPMADDUBSW   Y12, Y13, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y1, Y1
+	VBROADCASTSS (R13)(DX*1), Y13
+	VPMADDUBSW   Y12, Y13, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y3, Y3
+	VBROADCASTSS (R13)(DX*2), Y13
+	VPMADDUBSW   Y12, Y13, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y5, Y5
+	VBROADCASTSS (R12), Y13
+	VPMADDUBSW   Y12, Y13, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y7, Y7
+	VBROADCASTSS (R12)(DX*1), Y13
+	VPMADDUBSW   Y12, Y13, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
+	VPADDD       Y13, Y9, Y9
+	VBROADCASTSS (R12)(DX*2), Y13
+	VPMADDUBSW   Y12, Y13, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         $0x20, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip6
+
+loop7:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	VBROADCASTSS (CX), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R8), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R8)(DX*2), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDUBSW   Y13, Y14, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	VBROADCASTSS (CX), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R8), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R8)(DX*2), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDUBSW   Y13, Y14, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	VBROADCASTSS (CX), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R8), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R8)(DX*2), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDUBSW   Y13, Y14, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	VBROADCASTSS (CX), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R8), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R8)(DX*2), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDUBSW   Y13, Y14, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop7
+
+skip6:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip8
+
+loop9:
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	VBROADCASTSS (CX), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y0, Y0
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y1, Y1
+	VBROADCASTSS (CX)(DX*1), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y2, Y2
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y3, Y3
+	VBROADCASTSS (CX)(DX*2), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y4, Y4
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y5, Y5
+	VBROADCASTSS (R8), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y6, Y6
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y7, Y7
+	VBROADCASTSS (R8)(DX*1), Y14
+	VPMADDUBSW   Y12, Y14, Y15
+	VPMADDWD     constants<>+64(SB), Y15, Y15
+	VPADDD       Y15, Y8, Y8
+	VPMADDUBSW   Y13, Y14, Y14
+	VPMADDWD     constants<>+64(SB), Y14, Y14
+	VPADDD       Y14, Y9, Y9
+	VBROADCASTSS (R8)(DX*2), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y10, Y10
+	VPMADDUBSW   Y13, Y14, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
+	VPADDD       Y12, Y11, Y11
+	ADDQ         BX, CX
+	ADDQ         BX, R8
+	ADDQ         DI, SI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop9
+
+skip8:
+	MOVQ         Tile_Cols+0(AX), CX
+	SUBQ         $0x00000008, CX
+	MOVQ         $-1, DX
+	BZHIQ        CX, DX, DX
+	VMOVD        DX, X12
+	VBROADCASTSS X12, Y12
+	VMOVUPS      constants<>+0(SB), Y13
+	VPSLLVD      Y13, Y12, Y12
+	CMPB         Tile_Scaled+0(AX), $0x00
+	JEQ          skip10
+	VCVTDQ2PS    Y0, Y0
+	VCVTDQ2PS    Y1, Y1
+	VCVTDQ2PS    Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VCVTDQ2PS    Y6, Y6
+	VCVTDQ2PS    Y7, Y7
+	VCVTDQ2PS    Y8, Y8
+	VCVTDQ2PS    Y9, Y9
+	VCVTDQ2PS    Y10, Y10
+	VCVTDQ2PS    Y11, Y11
+	VBROADCASTSS Tile_Alpha+0(AX), Y13
+	VMULPS       Y0, Y13, Y0
+	VMULPS       Y1, Y13, Y1
+	VMULPS       Y2, Y13, Y2
+	VMULPS       Y3, Y13, Y3
+	VMULPS       Y4, Y13, Y4
+	VMULPS       Y5, Y13, Y5
+	VMULPS       Y6, Y13, Y6
+	VMULPS       Y7, Y13, Y7
+	VMULPS       Y8, Y13, Y8
+	VMULPS       Y9, Y13, Y9
+	VMULPS       Y10, Y13, Y10
+	VMULPS       Y11, Y13, Y11
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip11
+	MOVQ         Tile_ColBias+0(AX), CX
+	VMOVUPS      (CX), Y13
+	VADDPS       Y13, Y0, Y0
+	VADDPS       Y13, Y2, Y2
+	VADDPS       Y13, Y4, Y4
+	VADDPS       Y13, Y6, Y6
+	VADDPS       Y13, Y8, Y8
+	VADDPS       Y13, Y10, Y10
+	VMASKMOVPS   32(CX), Y12, Y13
+	VADDPS       Y13, Y1, Y1
+	VADDPS       Y13, Y3, Y3
+	VADDPS       Y13, Y5, Y5
+	VADDPS       Y13, Y7, Y7
+	VADDPS       Y13, Y9, Y9
+	VADDPS       Y13, Y11, Y11
+
+skip11:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip12
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y13
+	VADDPS       Y0, Y13, Y0
+	VADDPS       Y1, Y13, Y1
+	VBROADCASTSS 4(CX), Y13
+	VADDPS       Y2, Y13, Y2
+	VADDPS       Y3, Y13, Y3
+	VBROADCASTSS 8(CX), Y13
+	VADDPS       Y4, Y13, Y4
+	VADDPS       Y5, Y13, Y5
+	VBROADCASTSS 12(CX), Y13
+	VADDPS       Y6, Y13, Y6
+	VADDPS       Y7, Y13, Y7
+	VBROADCASTSS 16(CX), Y13
+	VADDPS       Y8, Y13, Y8
+	VADDPS       Y9, Y13, Y9
+	VBROADCASTSS 20(CX), Y13
+	VADDPS       Y10, Y13, Y10
+	VADDPS       Y11, Y13, Y11
+
+skip12:
+	CMPQ       Tile_Residual+0(AX), $0x00
+	JEQ        skip13
+	MOVQ       Tile_Residual+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y0, Y0
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y1, Y1
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y2, Y2
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y3, Y3
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y4, Y4
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y5, Y5
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y6, Y6
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y7, Y7
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y8, Y8
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y9, Y9
+	ADDQ       Tile_ResidualRow+0(AX), CX
+	VMOVUPS    (CX), Y13
+	VADDPS     Y13, Y10, Y10
+	VMASKMOVPS 32(CX), Y12, Y13
+	VADDPS     Y13, Y11, Y11
+
+skip13:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip14
+	VBROADCASTSS Tile_Lo+0(AX), Y13
+	VMAXPS       Y0, Y13, Y0
+	VMAXPS       Y1, Y13, Y1
+	VMAXPS       Y2, Y13, Y2
+	VMAXPS       Y3, Y13, Y3
+	VMAXPS       Y4, Y13, Y4
+	VMAXPS       Y5, Y13, Y5
+	VMAXPS       Y6, Y13, Y6
+	VMAXPS       Y7, Y13, Y7
+	VMAXPS       Y8, Y13, Y8
+	VMAXPS       Y9, Y13, Y9
+	VMAXPS       Y10, Y13, Y10
+	VMAXPS       Y11, Y13, Y11
+	VBROADCASTSS Tile_Hi+0(AX), Y13
+	VMINPS       Y0, Y13, Y0
+	VMINPS       Y1, Y13, Y1
+	VMINPS       Y2, Y13, Y2
+	VMINPS       Y3, Y13, Y3
+	VMINPS       Y4, Y13, Y4
+	VMINPS       Y5, Y13, Y5
+	VMINPS       Y6, Y13, Y6
+	VMINPS       Y7, Y13, Y7
+	VMINPS       Y8, Y13, Y8
+	VMINPS       Y9, Y13, Y9
+	VMINPS       Y10, Y13, Y10
+	VMINPS       Y11, Y13, Y11
+
+skip14:
+skip10:
+	CMPL       Tile_Cols+0(AX), $0x00000010
+	JEQ        skip16
+	MOVQ       Tile_C+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y2, (CX)
+	VMASKMOVPS Y3, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y4, (CX)
+	VMASKMOVPS Y5, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y6, (CX)
+	VMASKMOVPS Y7, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y8, (CX)
+	VMASKMOVPS Y9, Y12, 32(CX)
+	ADDQ       Tile_CRow+0(AX), CX
+	VMOVUPS    Y10, (CX)
+	VMASKMOVPS Y11, Y12, 32(CX)
+	JMP        end15
+
+skip16:
+	MOVQ    Tile_C+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y2, (CX)
+	VMOVUPS Y3, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y8, (CX)
+	VMOVUPS Y9, 32(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y10, (CX)
+	VMOVUPS Y11, 32(CX)
+
+end15:
 	VZEROUPPER
 	RET
 
@@ -9298,10 +10293,10 @@ loop2:
 	CMPQ         BX, SI
 	CMOVQGT      SI, BX
 	BZHIQ        BX, DI, DI
-	VBROADCASTSS constants<>+32(SB), Y0
-	VBROADCASTSS constants<>+32(SB), Y1
-	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+32(SB), Y3
+	VBROADCASTSS constants<>+96(SB), Y0
+	VBROADCASTSS constants<>+96(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y2
+	VBROADCASTSS constants<>+96(SB), Y3
 	MOVQ         starts_base+48(FP), BX
 	VMOVD        DI, X4
 	VBROADCASTSS X4, Y4
@@ -9376,13 +10371,13 @@ loop2:
 	JLT  skip3
 
 loop4:
-	VBROADCASTSS constants<>+32(SB), Y0
-	VBROADCASTSS constants<>+32(SB), Y1
-	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+32(SB), Y3
-	VBROADCASTSS constants<>+32(SB), Y4
-	VBROADCASTSS constants<>+32(SB), Y5
-	VBROADCASTSS constants<>+32(SB), Y6
+	VBROADCASTSS constants<>+96(SB), Y0
+	VBROADCASTSS constants<>+96(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y2
+	VBROADCASTSS constants<>+96(SB), Y3
+	VBROADCASTSS constants<>+96(SB), Y4
+	VBROADCASTSS constants<>+96(SB), Y5
+	VBROADCASTSS constants<>+96(SB), Y6
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	MOVQ         taps_len+80(FP), R11
@@ -9478,10 +10473,10 @@ loop8:
 	JLT  skip9
 
 loop10:
-	VBROADCASTSS constants<>+32(SB), Y0
-	VBROADCASTSS constants<>+32(SB), Y1
-	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+32(SB), Y3
+	VBROADCASTSS constants<>+96(SB), Y0
+	VBROADCASTSS constants<>+96(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y2
+	VBROADCASTSS constants<>+96(SB), Y3
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	MOVQ         taps_len+80(FP), R11
@@ -9553,7 +10548,7 @@ loop14:
 	JLT  skip15
 
 loop16:
-	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+96(SB), Y0
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	MOVQ         taps_len+80(FP), R11
@@ -9614,14 +10609,14 @@ loop2:
 	JLT  skip3
 
 loop4:
-	VBROADCASTSS constants<>+32(SB), Y0
-	VBROADCASTSS constants<>+32(SB), Y1
-	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+32(SB), Y3
-	VBROADCASTSS constants<>+32(SB), Y4
-	VBROADCASTSS constants<>+32(SB), Y5
-	VBROADCASTSS constants<>+32(SB), Y6
-	VBROADCASTSS constants<>+32(SB), Y7
+	VBROADCASTSS constants<>+96(SB), Y0
+	VBROADCASTSS constants<>+96(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y2
+	VBROADCASTSS constants<>+96(SB), Y3
+	VBROADCASTSS constants<>+96(SB), Y4
+	VBROADCASTSS constants<>+96(SB), Y5
+	VBROADCASTSS constants<>+96(SB), Y6
+	VBROADCASTSS constants<>+96(SB), Y7
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -9695,14 +10690,14 @@ skip3:
 	VBROADCASTSS X0, Y0
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
-	VBROADCASTSS constants<>+32(SB), Y1
-	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+32(SB), Y3
-	VBROADCASTSS constants<>+32(SB), Y4
-	VBROADCASTSS constants<>+32(SB), Y5
-	VBROADCASTSS constants<>+32(SB), Y6
-	VBROADCASTSS constants<>+32(SB), Y7
-	VBROADCASTSS constants<>+32(SB), Y8
+	VBROADCASTSS constants<>+96(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y2
+	VBROADCASTSS constants<>+96(SB), Y3
+	VBROADCASTSS constants<>+96(SB), Y4
+	VBROADCASTSS constants<>+96(SB), Y5
+	VBROADCASTSS constants<>+96(SB), Y6
+	VBROADCASTSS constants<>+96(SB), Y7
+	VBROADCASTSS constants<>+96(SB), Y8
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -9795,10 +10790,10 @@ loop11:
 	JLT  skip12
 
 loop13:
-	VBROADCASTSS constants<>+32(SB), Y0
-	VBROADCASTSS constants<>+32(SB), Y1
-	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+32(SB), Y3
+	VBROADCASTSS constants<>+96(SB), Y0
+	VBROADCASTSS constants<>+96(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y2
+	VBROADCASTSS constants<>+96(SB), Y3
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -9852,10 +10847,10 @@ skip12:
 	VBROADCASTSS X0, Y0
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
-	VBROADCASTSS constants<>+32(SB), Y1
-	VBROADCASTSS constants<>+32(SB), Y2
-	VBROADCASTSS constants<>+32(SB), Y3
-	VBROADCASTSS constants<>+32(SB), Y4
+	VBROADCASTSS constants<>+96(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y2
+	VBROADCASTSS constants<>+96(SB), Y3
+	VBROADCASTSS constants<>+96(SB), Y4
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -9920,7 +10915,7 @@ loop20:
 	JLT  skip21
 
 loop22:
-	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+96(SB), Y0
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -9959,7 +10954,7 @@ skip21:
 	VBROADCASTSS X0, Y0
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
-	VBROADCASTSS constants<>+32(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y1
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -10016,10 +11011,10 @@ loop2:
 	JLT  skip3
 
 loop4:
-	VBROADCASTSS constants<>+36(SB), Y0
-	VBROADCASTSS constants<>+36(SB), Y1
-	VBROADCASTSS constants<>+36(SB), Y2
-	VBROADCASTSS constants<>+36(SB), Y3
+	VBROADCASTSS constants<>+100(SB), Y0
+	VBROADCASTSS constants<>+100(SB), Y1
+	VBROADCASTSS constants<>+100(SB), Y2
+	VBROADCASTSS constants<>+100(SB), Y3
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -10032,7 +11027,7 @@ loop6:
 	LEAQ         (R9)(R13*4), R13
 	VMOVUPS      (R13), Y4
 	VCMPPS       $0x03, Y4, Y0, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
+	VBROADCASTSS constants<>+104(SB), Y6
 	VMAXPS       Y0, Y4, Y7
 	VMAXPS       Y4, Y0, Y0
 	VANDPS       Y0, Y7, Y0
@@ -10041,7 +11036,7 @@ loop6:
 	ADDQ         DX, R13
 	VMOVUPS      (R13), Y4
 	VCMPPS       $0x03, Y4, Y1, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
+	VBROADCASTSS constants<>+104(SB), Y6
 	VMAXPS       Y1, Y4, Y7
 	VMAXPS       Y4, Y1, Y1
 	VANDPS       Y1, Y7, Y1
@@ -10050,7 +11045,7 @@ loop6:
 	ADDQ         DX, R13
 	VMOVUPS      (R13), Y4
 	VCMPPS       $0x03, Y4, Y2, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
+	VBROADCASTSS constants<>+104(SB), Y6
 	VMAXPS       Y2, Y4, Y7
 	VMAXPS       Y4, Y2, Y2
 	VANDPS       Y2, Y7, Y2
@@ -10059,7 +11054,7 @@ loop6:
 	ADDQ         DX, R13
 	VMOVUPS      (R13), Y4
 	VCMPPS       $0x03, Y4, Y3, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
+	VBROADCASTSS constants<>+104(SB), Y6
 	VMAXPS       Y3, Y4, Y7
 	VMAXPS       Y4, Y3, Y3
 	VANDPS       Y3, Y7, Y3
@@ -10096,10 +11091,10 @@ skip3:
 	VBROADCASTSS X0, Y0
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
-	VBROADCASTSS constants<>+36(SB), Y1
-	VBROADCASTSS constants<>+36(SB), Y2
-	VBROADCASTSS constants<>+36(SB), Y3
-	VBROADCASTSS constants<>+36(SB), Y4
+	VBROADCASTSS constants<>+100(SB), Y1
+	VBROADCASTSS constants<>+100(SB), Y2
+	VBROADCASTSS constants<>+100(SB), Y3
+	VBROADCASTSS constants<>+100(SB), Y4
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -10112,7 +11107,7 @@ loop9:
 	LEAQ         (DI)(R12*4), R12
 	VMASKMOVPS   (R12), Y0, Y5
 	VCMPPS       $0x03, Y5, Y1, Y6
-	VBROADCASTSS constants<>+40(SB), Y7
+	VBROADCASTSS constants<>+104(SB), Y7
 	VMAXPS       Y1, Y5, Y8
 	VMAXPS       Y5, Y1, Y1
 	VANDPS       Y1, Y8, Y1
@@ -10121,7 +11116,7 @@ loop9:
 	ADDQ         DX, R12
 	VMASKMOVPS   (R12), Y0, Y5
 	VCMPPS       $0x03, Y5, Y2, Y6
-	VBROADCASTSS constants<>+40(SB), Y7
+	VBROADCASTSS constants<>+104(SB), Y7
 	VMAXPS       Y2, Y5, Y8
 	VMAXPS       Y5, Y2, Y2
 	VANDPS       Y2, Y8, Y2
@@ -10130,7 +11125,7 @@ loop9:
 	ADDQ         DX, R12
 	VMASKMOVPS   (R12), Y0, Y5
 	VCMPPS       $0x03, Y5, Y3, Y6
-	VBROADCASTSS constants<>+40(SB), Y7
+	VBROADCASTSS constants<>+104(SB), Y7
 	VMAXPS       Y3, Y5, Y8
 	VMAXPS       Y5, Y3, Y3
 	VANDPS       Y3, Y8, Y3
@@ -10139,7 +11134,7 @@ loop9:
 	ADDQ         DX, R12
 	VMASKMOVPS   (R12), Y0, Y5
 	VCMPPS       $0x03, Y5, Y4, Y6
-	VBROADCASTSS constants<>+40(SB), Y7
+	VBROADCASTSS constants<>+104(SB), Y7
 	VMAXPS       Y4, Y5, Y8
 	VMAXPS       Y5, Y4, Y4
 	VANDPS       Y4, Y8, Y4
@@ -10187,7 +11182,7 @@ loop11:
 	JLT  skip12
 
 loop13:
-	VBROADCASTSS constants<>+36(SB), Y0
+	VBROADCASTSS constants<>+100(SB), Y0
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -10200,7 +11195,7 @@ loop15:
 	LEAQ         (R9)(R13*4), R13
 	VMOVUPS      (R13), Y1
 	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y3
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y1, Y0, Y0
 	VANDPS       Y0, Y4, Y0
@@ -10231,7 +11226,7 @@ skip12:
 	VBROADCASTSS X0, Y0
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
-	VBROADCASTSS constants<>+36(SB), Y1
+	VBROADCASTSS constants<>+100(SB), Y1
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -10244,7 +11239,7 @@ loop18:
 	LEAQ         (DI)(R12*4), R12
 	VMASKMOVPS   (R12), Y0, Y2
 	VCMPPS       $0x03, Y2, Y1, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
+	VBROADCASTSS constants<>+104(SB), Y4
 	VMAXPS       Y1, Y2, Y5
 	VMAXPS       Y2, Y1, Y1
 	VANDPS       Y1, Y5, Y1
@@ -12467,70 +13462,70 @@ TEXT ·expAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+44(SB), Y1
-	VBROADCASTSS constants<>+44(SB), Y3
+	VBROADCASTSS constants<>+108(SB), Y1
+	VBROADCASTSS constants<>+108(SB), Y3
 	VMINPS       Y0, Y1, Y0
 	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+48(SB), Y1
-	VBROADCASTSS constants<>+48(SB), Y3
+	VBROADCASTSS constants<>+112(SB), Y1
+	VBROADCASTSS constants<>+112(SB), Y3
 	VCMPPS       $0x11, Y1, Y0, Y1
 	VCMPPS       $0x11, Y3, Y2, Y4
 	VXORPS       Y3, Y3, Y3
 	VXORPS       Y5, Y5, Y5
 	VBLENDVPS    Y1, Y3, Y0, Y0
 	VBLENDVPS    Y4, Y5, Y2, Y7
-	VBROADCASTSS constants<>+52(SB), Y2
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y6
-	VBROADCASTSS constants<>+56(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y2
+	VBROADCASTSS constants<>+116(SB), Y8
+	VBROADCASTSS constants<>+120(SB), Y6
+	VBROADCASTSS constants<>+120(SB), Y9
 	VFMADD231PS  Y6, Y0, Y2
 	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+52(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y9
 	VSUBPS       Y6, Y2, Y2
 	VSUBPS       Y9, Y8, Y6
 	VMOVUPS      Y0, Y0
 	VMOVUPS      Y7, Y8
-	VBROADCASTSS constants<>+60(SB), Y7
-	VBROADCASTSS constants<>+60(SB), Y9
+	VBROADCASTSS constants<>+124(SB), Y7
+	VBROADCASTSS constants<>+124(SB), Y9
 	VFMADD231PS  Y7, Y2, Y0
 	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+64(SB), Y7
-	VBROADCASTSS constants<>+64(SB), Y9
+	VBROADCASTSS constants<>+128(SB), Y7
+	VBROADCASTSS constants<>+128(SB), Y9
 	VFMADD231PS  Y7, Y2, Y0
 	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+68(SB), Y7
-	VBROADCASTSS constants<>+68(SB), Y10
-	VBROADCASTSS constants<>+72(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y11
+	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+132(SB), Y10
+	VBROADCASTSS constants<>+136(SB), Y9
+	VBROADCASTSS constants<>+136(SB), Y11
 	VFMADD231PS  Y0, Y7, Y9
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+76(SB), Y7
-	VBROADCASTSS constants<>+76(SB), Y10
+	VBROADCASTSS constants<>+140(SB), Y7
+	VBROADCASTSS constants<>+140(SB), Y10
 	VFMADD231PS  Y0, Y9, Y7
 	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+80(SB), Y9
-	VBROADCASTSS constants<>+80(SB), Y11
+	VBROADCASTSS constants<>+144(SB), Y9
+	VBROADCASTSS constants<>+144(SB), Y11
 	VFMADD231PS  Y0, Y7, Y9
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+84(SB), Y7
-	VBROADCASTSS constants<>+84(SB), Y10
+	VBROADCASTSS constants<>+148(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y10
 	VFMADD231PS  Y0, Y9, Y7
 	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VBROADCASTSS constants<>+88(SB), Y11
+	VBROADCASTSS constants<>+152(SB), Y9
+	VBROADCASTSS constants<>+152(SB), Y11
 	VFMADD231PS  Y0, Y7, Y9
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+88(SB), Y7
-	VBROADCASTSS constants<>+88(SB), Y10
+	VBROADCASTSS constants<>+152(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y10
 	VFMADD231PS  Y0, Y9, Y7
 	VFMADD231PS  Y8, Y11, Y10
 	VCVTPS2DQ    Y2, Y0
 	VCVTPS2DQ    Y6, Y8
 	VPSRAD       $0x01, Y0, Y2
 	VPSRAD       $0x01, Y8, Y9
-	VBROADCASTSS constants<>+92(SB), Y6
-	VBROADCASTSS constants<>+92(SB), Y11
+	VBROADCASTSS constants<>+156(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y11
 	VPADDD       Y6, Y2, Y6
 	VPADDD       Y11, Y9, Y11
 	VPSLLD       $0x17, Y6, Y6
@@ -12539,8 +13534,8 @@ loop2:
 	VMULPS       Y11, Y10, Y7
 	VPSUBD       Y2, Y0, Y0
 	VPSUBD       Y9, Y8, Y8
-	VBROADCASTSS constants<>+92(SB), Y2
-	VBROADCASTSS constants<>+92(SB), Y9
+	VBROADCASTSS constants<>+156(SB), Y2
+	VBROADCASTSS constants<>+156(SB), Y9
 	VPADDD       Y2, Y0, Y0
 	VPADDD       Y9, Y8, Y2
 	VPSLLD       $0x17, Y0, Y0
@@ -12562,43 +13557,43 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+44(SB), Y1
+	VBROADCASTSS constants<>+108(SB), Y1
 	VMINPS       Y0, Y1, Y0
-	VBROADCASTSS constants<>+48(SB), Y1
+	VBROADCASTSS constants<>+112(SB), Y1
 	VCMPPS       $0x11, Y1, Y0, Y1
 	VXORPS       Y2, Y2, Y2
 	VBLENDVPS    Y1, Y2, Y0, Y0
-	VBROADCASTSS constants<>+52(SB), Y3
-	VBROADCASTSS constants<>+56(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y3
+	VBROADCASTSS constants<>+120(SB), Y4
 	VFMADD231PS  Y4, Y0, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y4
 	VSUBPS       Y4, Y3, Y3
 	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+60(SB), Y4
+	VBROADCASTSS constants<>+124(SB), Y4
 	VFMADD231PS  Y4, Y3, Y0
-	VBROADCASTSS constants<>+64(SB), Y4
+	VBROADCASTSS constants<>+128(SB), Y4
 	VFMADD231PS  Y4, Y3, Y0
-	VBROADCASTSS constants<>+68(SB), Y4
-	VBROADCASTSS constants<>+72(SB), Y5
+	VBROADCASTSS constants<>+132(SB), Y4
+	VBROADCASTSS constants<>+136(SB), Y5
 	VFMADD231PS  Y0, Y4, Y5
-	VBROADCASTSS constants<>+76(SB), Y4
+	VBROADCASTSS constants<>+140(SB), Y4
 	VFMADD231PS  Y0, Y5, Y4
-	VBROADCASTSS constants<>+80(SB), Y5
+	VBROADCASTSS constants<>+144(SB), Y5
 	VFMADD231PS  Y0, Y4, Y5
-	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y4
 	VFMADD231PS  Y0, Y5, Y4
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VFMADD231PS  Y0, Y4, Y5
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VFMADD231PS  Y0, Y5, Y4
 	VCVTPS2DQ    Y3, Y0
 	VPSRAD       $0x01, Y0, Y3
-	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y5
 	VPADDD       Y5, Y3, Y5
 	VPSLLD       $0x17, Y5, Y5
 	VMULPS       Y5, Y4, Y4
 	VPSUBD       Y3, Y0, Y0
-	VBROADCASTSS constants<>+92(SB), Y3
+	VBROADCASTSS constants<>+156(SB), Y3
 	VPADDD       Y3, Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y4, Y0
@@ -12619,43 +13614,43 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+44(SB), Y2
+	VBROADCASTSS constants<>+108(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+48(SB), Y2
+	VBROADCASTSS constants<>+112(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y2
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y2, Y3, Y1, Y1
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+56(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y5
 	VFMADD231PS  Y5, Y1, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y5
 	VSUBPS       Y5, Y4, Y4
 	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+60(SB), Y5
+	VBROADCASTSS constants<>+124(SB), Y5
 	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+64(SB), Y5
+	VBROADCASTSS constants<>+128(SB), Y5
 	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+68(SB), Y5
-	VBROADCASTSS constants<>+72(SB), Y6
+	VBROADCASTSS constants<>+132(SB), Y5
+	VBROADCASTSS constants<>+136(SB), Y6
 	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+76(SB), Y5
+	VBROADCASTSS constants<>+140(SB), Y5
 	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+80(SB), Y6
+	VBROADCASTSS constants<>+144(SB), Y6
 	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y5
 	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VFMADD231PS  Y1, Y6, Y5
 	VCVTPS2DQ    Y4, Y1
 	VPSRAD       $0x01, Y1, Y4
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y4, Y6
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y5, Y5
 	VPSUBD       Y4, Y1, Y1
-	VBROADCASTSS constants<>+92(SB), Y4
+	VBROADCASTSS constants<>+156(SB), Y4
 	VPADDD       Y4, Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y5, Y1
@@ -12679,18 +13674,18 @@ TEXT ·logAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+96(SB), Y1
-	VBROADCASTSS constants<>+96(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y3
 	VCMPPS       $0x11, Y1, Y0, Y1
 	VCMPPS       $0x11, Y3, Y2, Y4
-	VBROADCASTSS constants<>+100(SB), Y3
-	VBROADCASTSS constants<>+100(SB), Y5
+	VBROADCASTSS constants<>+164(SB), Y3
+	VBROADCASTSS constants<>+164(SB), Y5
 	VMULPS       Y3, Y0, Y3
 	VMULPS       Y5, Y2, Y5
 	VBLENDVPS    Y1, Y3, Y0, Y3
 	VBLENDVPS    Y4, Y5, Y2, Y6
-	VBROADCASTSS constants<>+104(SB), Y5
-	VBROADCASTSS constants<>+104(SB), Y7
+	VBROADCASTSS constants<>+168(SB), Y5
+	VBROADCASTSS constants<>+168(SB), Y7
 	VPSUBD       Y5, Y3, Y5
 	VPSUBD       Y7, Y6, Y7
 	VPSRAD       $0x17, Y5, Y5
@@ -12699,52 +13694,52 @@ loop2:
 	VPSLLD       $0x17, Y8, Y9
 	VPSUBD       Y7, Y3, Y3
 	VPSUBD       Y9, Y6, Y7
-	VBROADCASTSS constants<>+88(SB), Y6
-	VBROADCASTSS constants<>+88(SB), Y9
+	VBROADCASTSS constants<>+152(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y9
 	VSUBPS       Y6, Y3, Y3
 	VSUBPS       Y9, Y7, Y6
 	VCVTDQ2PS    Y5, Y5
 	VCVTDQ2PS    Y8, Y9
-	VBROADCASTSS constants<>+108(SB), Y7
-	VBROADCASTSS constants<>+108(SB), Y10
+	VBROADCASTSS constants<>+172(SB), Y7
+	VBROADCASTSS constants<>+172(SB), Y10
 	VXORPS       Y8, Y8, Y8
 	VXORPS       Y11, Y11, Y11
 	VBLENDVPS    Y1, Y7, Y8, Y1
 	VBLENDVPS    Y4, Y10, Y11, Y4
 	VSUBPS       Y1, Y5, Y1
 	VSUBPS       Y4, Y9, Y7
-	VBROADCASTSS constants<>+112(SB), Y4
-	VBROADCASTSS constants<>+112(SB), Y8
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+116(SB), Y9
+	VBROADCASTSS constants<>+176(SB), Y4
+	VBROADCASTSS constants<>+176(SB), Y8
+	VBROADCASTSS constants<>+180(SB), Y5
+	VBROADCASTSS constants<>+180(SB), Y9
 	VFMADD231PS  Y3, Y4, Y5
 	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+120(SB), Y4
-	VBROADCASTSS constants<>+120(SB), Y8
+	VBROADCASTSS constants<>+184(SB), Y4
+	VBROADCASTSS constants<>+184(SB), Y8
 	VFMADD231PS  Y3, Y5, Y4
 	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+124(SB), Y5
-	VBROADCASTSS constants<>+124(SB), Y9
+	VBROADCASTSS constants<>+188(SB), Y5
+	VBROADCASTSS constants<>+188(SB), Y9
 	VFMADD231PS  Y3, Y4, Y5
 	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+128(SB), Y4
-	VBROADCASTSS constants<>+128(SB), Y8
+	VBROADCASTSS constants<>+192(SB), Y4
+	VBROADCASTSS constants<>+192(SB), Y8
 	VFMADD231PS  Y3, Y5, Y4
 	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+132(SB), Y5
-	VBROADCASTSS constants<>+132(SB), Y9
+	VBROADCASTSS constants<>+196(SB), Y5
+	VBROADCASTSS constants<>+196(SB), Y9
 	VFMADD231PS  Y3, Y4, Y5
 	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+136(SB), Y4
-	VBROADCASTSS constants<>+136(SB), Y8
+	VBROADCASTSS constants<>+200(SB), Y4
+	VBROADCASTSS constants<>+200(SB), Y8
 	VFMADD231PS  Y3, Y5, Y4
 	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+140(SB), Y5
-	VBROADCASTSS constants<>+140(SB), Y9
+	VBROADCASTSS constants<>+204(SB), Y5
+	VBROADCASTSS constants<>+204(SB), Y9
 	VFMADD231PS  Y3, Y4, Y5
 	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+144(SB), Y4
-	VBROADCASTSS constants<>+144(SB), Y8
+	VBROADCASTSS constants<>+208(SB), Y4
+	VBROADCASTSS constants<>+208(SB), Y8
 	VFMADD231PS  Y3, Y5, Y4
 	VFMADD231PS  Y6, Y9, Y8
 	VMULPS       Y3, Y4, Y4
@@ -12753,16 +13748,16 @@ loop2:
 	VMOVUPS      Y6, Y9
 	VFMADD231PS  Y3, Y4, Y5
 	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+148(SB), Y3
-	VBROADCASTSS constants<>+148(SB), Y4
+	VBROADCASTSS constants<>+212(SB), Y3
+	VBROADCASTSS constants<>+212(SB), Y4
 	VFMADD231PS  Y3, Y1, Y5
 	VFMADD231PS  Y4, Y7, Y9
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y4
+	VBROADCASTSS constants<>+216(SB), Y3
+	VBROADCASTSS constants<>+216(SB), Y4
 	VFMADD231PS  Y3, Y1, Y5
 	VFMADD231PS  Y4, Y7, Y9
-	VBROADCASTSS constants<>+156(SB), Y1
-	VBROADCASTSS constants<>+156(SB), Y3
+	VBROADCASTSS constants<>+220(SB), Y1
+	VBROADCASTSS constants<>+220(SB), Y3
 	VCMPPS       $0x15, Y1, Y0, Y1
 	VCMPPS       $0x15, Y3, Y2, Y3
 	VBLENDVPS    Y1, Y0, Y5, Y1
@@ -12771,16 +13766,16 @@ loop2:
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x00, Y3, Y0, Y3
 	VCMPPS       $0x00, Y5, Y2, Y6
-	VBROADCASTSS constants<>+36(SB), Y5
-	VBROADCASTSS constants<>+36(SB), Y7
+	VBROADCASTSS constants<>+100(SB), Y5
+	VBROADCASTSS constants<>+100(SB), Y7
 	VBLENDVPS    Y3, Y5, Y1, Y1
 	VBLENDVPS    Y6, Y7, Y4, Y4
 	VXORPS       Y3, Y3, Y3
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x11, Y3, Y0, Y0
 	VCMPPS       $0x11, Y5, Y2, Y3
-	VBROADCASTSS constants<>+40(SB), Y2
-	VBROADCASTSS constants<>+40(SB), Y5
+	VBROADCASTSS constants<>+104(SB), Y2
+	VBROADCASTSS constants<>+104(SB), Y5
 	VBLENDVPS    Y0, Y2, Y1, Y0
 	VBLENDVPS    Y3, Y5, Y4, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -12796,57 +13791,57 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+96(SB), Y1
+	VBROADCASTSS constants<>+160(SB), Y1
 	VCMPPS       $0x11, Y1, Y0, Y1
-	VBROADCASTSS constants<>+100(SB), Y2
+	VBROADCASTSS constants<>+164(SB), Y2
 	VMULPS       Y2, Y0, Y2
 	VBLENDVPS    Y1, Y2, Y0, Y2
-	VBROADCASTSS constants<>+104(SB), Y3
+	VBROADCASTSS constants<>+168(SB), Y3
 	VPSUBD       Y3, Y2, Y3
 	VPSRAD       $0x17, Y3, Y3
 	VPSLLD       $0x17, Y3, Y4
 	VPSUBD       Y4, Y2, Y2
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VSUBPS       Y4, Y2, Y2
 	VCVTDQ2PS    Y3, Y3
-	VBROADCASTSS constants<>+108(SB), Y4
+	VBROADCASTSS constants<>+172(SB), Y4
 	VXORPS       Y5, Y5, Y5
 	VBLENDVPS    Y1, Y4, Y5, Y1
 	VSUBPS       Y1, Y3, Y1
-	VBROADCASTSS constants<>+112(SB), Y3
-	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+176(SB), Y3
+	VBROADCASTSS constants<>+180(SB), Y4
 	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+120(SB), Y3
+	VBROADCASTSS constants<>+184(SB), Y3
 	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+124(SB), Y4
+	VBROADCASTSS constants<>+188(SB), Y4
 	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+128(SB), Y3
+	VBROADCASTSS constants<>+192(SB), Y3
 	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+132(SB), Y4
+	VBROADCASTSS constants<>+196(SB), Y4
 	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+136(SB), Y3
+	VBROADCASTSS constants<>+200(SB), Y3
 	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+140(SB), Y4
+	VBROADCASTSS constants<>+204(SB), Y4
 	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+144(SB), Y3
+	VBROADCASTSS constants<>+208(SB), Y3
 	VFMADD231PS  Y2, Y4, Y3
 	VMULPS       Y2, Y3, Y3
 	VMOVUPS      Y2, Y4
 	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+148(SB), Y2
+	VBROADCASTSS constants<>+212(SB), Y2
 	VFMADD231PS  Y2, Y1, Y4
-	VBROADCASTSS constants<>+152(SB), Y2
+	VBROADCASTSS constants<>+216(SB), Y2
 	VFMADD231PS  Y2, Y1, Y4
-	VBROADCASTSS constants<>+156(SB), Y1
+	VBROADCASTSS constants<>+220(SB), Y1
 	VCMPPS       $0x15, Y1, Y0, Y1
 	VBLENDVPS    Y1, Y0, Y4, Y1
 	VXORPS       Y2, Y2, Y2
 	VCMPPS       $0x00, Y2, Y0, Y2
-	VBROADCASTSS constants<>+36(SB), Y3
+	VBROADCASTSS constants<>+100(SB), Y3
 	VBLENDVPS    Y2, Y3, Y1, Y1
 	VXORPS       Y2, Y2, Y2
 	VCMPPS       $0x11, Y2, Y0, Y0
-	VBROADCASTSS constants<>+40(SB), Y2
+	VBROADCASTSS constants<>+104(SB), Y2
 	VBLENDVPS    Y0, Y2, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -12864,57 +13859,57 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+96(SB), Y2
+	VBROADCASTSS constants<>+160(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y2
-	VBROADCASTSS constants<>+100(SB), Y3
+	VBROADCASTSS constants<>+164(SB), Y3
 	VMULPS       Y3, Y1, Y3
 	VBLENDVPS    Y2, Y3, Y1, Y3
-	VBROADCASTSS constants<>+104(SB), Y4
+	VBROADCASTSS constants<>+168(SB), Y4
 	VPSUBD       Y4, Y3, Y4
 	VPSRAD       $0x17, Y4, Y4
 	VPSLLD       $0x17, Y4, Y5
 	VPSUBD       Y5, Y3, Y3
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VSUBPS       Y5, Y3, Y3
 	VCVTDQ2PS    Y4, Y4
-	VBROADCASTSS constants<>+108(SB), Y5
+	VBROADCASTSS constants<>+172(SB), Y5
 	VXORPS       Y6, Y6, Y6
 	VBLENDVPS    Y2, Y5, Y6, Y2
 	VSUBPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+112(SB), Y4
-	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+176(SB), Y4
+	VBROADCASTSS constants<>+180(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+120(SB), Y4
+	VBROADCASTSS constants<>+184(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+124(SB), Y5
+	VBROADCASTSS constants<>+188(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+128(SB), Y4
+	VBROADCASTSS constants<>+192(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+132(SB), Y5
+	VBROADCASTSS constants<>+196(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+136(SB), Y4
+	VBROADCASTSS constants<>+200(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+140(SB), Y5
+	VBROADCASTSS constants<>+204(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+144(SB), Y4
+	VBROADCASTSS constants<>+208(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
 	VMULPS       Y3, Y4, Y4
 	VMOVUPS      Y3, Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+148(SB), Y3
+	VBROADCASTSS constants<>+212(SB), Y3
 	VFMADD231PS  Y3, Y2, Y5
-	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+216(SB), Y3
 	VFMADD231PS  Y3, Y2, Y5
-	VBROADCASTSS constants<>+156(SB), Y2
+	VBROADCASTSS constants<>+220(SB), Y2
 	VCMPPS       $0x15, Y2, Y1, Y2
 	VBLENDVPS    Y2, Y1, Y5, Y2
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x00, Y3, Y1, Y3
-	VBROADCASTSS constants<>+36(SB), Y4
+	VBROADCASTSS constants<>+100(SB), Y4
 	VBLENDVPS    Y3, Y4, Y2, Y2
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x11, Y3, Y1, Y1
-	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y3
 	VBLENDVPS    Y1, Y3, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -12935,96 +13930,96 @@ TEXT ·erfAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y1
 	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+164(SB), Y3
-	VBROADCASTSS constants<>+164(SB), Y5
+	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y5
 	VMINPS       Y1, Y3, Y1
 	VMINPS       Y4, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y7
-	VBROADCASTSS constants<>+168(SB), Y4
-	VBROADCASTSS constants<>+168(SB), Y8
-	VBROADCASTSS constants<>+172(SB), Y5
-	VBROADCASTSS constants<>+172(SB), Y9
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y7
+	VBROADCASTSS constants<>+232(SB), Y4
+	VBROADCASTSS constants<>+232(SB), Y8
+	VBROADCASTSS constants<>+236(SB), Y5
+	VBROADCASTSS constants<>+236(SB), Y9
 	VFMADD231PS  Y1, Y4, Y5
 	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+176(SB), Y4
-	VBROADCASTSS constants<>+176(SB), Y8
+	VBROADCASTSS constants<>+240(SB), Y4
+	VBROADCASTSS constants<>+240(SB), Y8
 	VFMADD231PS  Y1, Y5, Y4
 	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+180(SB), Y5
-	VBROADCASTSS constants<>+180(SB), Y9
+	VBROADCASTSS constants<>+244(SB), Y5
+	VBROADCASTSS constants<>+244(SB), Y9
 	VFMADD231PS  Y1, Y4, Y5
 	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+184(SB), Y4
-	VBROADCASTSS constants<>+184(SB), Y8
+	VBROADCASTSS constants<>+248(SB), Y4
+	VBROADCASTSS constants<>+248(SB), Y8
 	VFMADD231PS  Y1, Y5, Y4
 	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+188(SB), Y5
-	VBROADCASTSS constants<>+188(SB), Y9
+	VBROADCASTSS constants<>+252(SB), Y5
+	VBROADCASTSS constants<>+252(SB), Y9
 	VFMADD231PS  Y1, Y4, Y5
 	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+192(SB), Y4
-	VBROADCASTSS constants<>+192(SB), Y8
+	VBROADCASTSS constants<>+256(SB), Y4
+	VBROADCASTSS constants<>+256(SB), Y8
 	VFMADD231PS  Y1, Y5, Y4
 	VFMADD231PS  Y6, Y9, Y8
 	VMULPS       Y1, Y4, Y4
 	VMULPS       Y6, Y8, Y9
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+52(SB), Y10
-	VBROADCASTSS constants<>+56(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y11
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y10
+	VBROADCASTSS constants<>+120(SB), Y8
+	VBROADCASTSS constants<>+120(SB), Y11
 	VFMADD231PS  Y8, Y4, Y5
 	VFMADD231PS  Y11, Y9, Y10
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+52(SB), Y11
+	VBROADCASTSS constants<>+116(SB), Y8
+	VBROADCASTSS constants<>+116(SB), Y11
 	VSUBPS       Y8, Y5, Y5
 	VSUBPS       Y11, Y10, Y8
 	VMOVUPS      Y4, Y4
 	VMOVUPS      Y9, Y10
-	VBROADCASTSS constants<>+60(SB), Y9
-	VBROADCASTSS constants<>+60(SB), Y11
+	VBROADCASTSS constants<>+124(SB), Y9
+	VBROADCASTSS constants<>+124(SB), Y11
 	VFMADD231PS  Y9, Y5, Y4
 	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+64(SB), Y9
-	VBROADCASTSS constants<>+64(SB), Y11
+	VBROADCASTSS constants<>+128(SB), Y9
+	VBROADCASTSS constants<>+128(SB), Y11
 	VFMADD231PS  Y9, Y5, Y4
 	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+68(SB), Y12
-	VBROADCASTSS constants<>+72(SB), Y11
-	VBROADCASTSS constants<>+72(SB), Y13
+	VBROADCASTSS constants<>+132(SB), Y9
+	VBROADCASTSS constants<>+132(SB), Y12
+	VBROADCASTSS constants<>+136(SB), Y11
+	VBROADCASTSS constants<>+136(SB), Y13
 	VFMADD231PS  Y4, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+76(SB), Y9
-	VBROADCASTSS constants<>+76(SB), Y12
+	VBROADCASTSS constants<>+140(SB), Y9
+	VBROADCASTSS constants<>+140(SB), Y12
 	VFMADD231PS  Y4, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+80(SB), Y11
-	VBROADCASTSS constants<>+80(SB), Y13
+	VBROADCASTSS constants<>+144(SB), Y11
+	VBROADCASTSS constants<>+144(SB), Y13
 	VFMADD231PS  Y4, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+84(SB), Y9
-	VBROADCASTSS constants<>+84(SB), Y12
+	VBROADCASTSS constants<>+148(SB), Y9
+	VBROADCASTSS constants<>+148(SB), Y12
 	VFMADD231PS  Y4, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+88(SB), Y11
-	VBROADCASTSS constants<>+88(SB), Y13
+	VBROADCASTSS constants<>+152(SB), Y11
+	VBROADCASTSS constants<>+152(SB), Y13
 	VFMADD231PS  Y4, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+88(SB), Y9
-	VBROADCASTSS constants<>+88(SB), Y12
+	VBROADCASTSS constants<>+152(SB), Y9
+	VBROADCASTSS constants<>+152(SB), Y12
 	VFMADD231PS  Y4, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
 	VCVTPS2DQ    Y5, Y4
 	VCVTPS2DQ    Y8, Y10
 	VPSRAD       $0x01, Y4, Y5
 	VPSRAD       $0x01, Y10, Y11
-	VBROADCASTSS constants<>+92(SB), Y8
-	VBROADCASTSS constants<>+92(SB), Y13
+	VBROADCASTSS constants<>+156(SB), Y8
+	VBROADCASTSS constants<>+156(SB), Y13
 	VPADDD       Y8, Y5, Y8
 	VPADDD       Y13, Y11, Y13
 	VPSLLD       $0x17, Y8, Y8
@@ -13033,8 +14028,8 @@ loop2:
 	VMULPS       Y13, Y12, Y9
 	VPSUBD       Y5, Y4, Y4
 	VPSUBD       Y11, Y10, Y10
-	VBROADCASTSS constants<>+92(SB), Y5
-	VBROADCASTSS constants<>+92(SB), Y11
+	VBROADCASTSS constants<>+156(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y11
 	VPADDD       Y5, Y4, Y4
 	VPADDD       Y11, Y10, Y5
 	VPSLLD       $0x17, Y4, Y4
@@ -13045,44 +14040,44 @@ loop2:
 	VSUBPS       Y5, Y7, Y8
 	VMULPS       Y1, Y1, Y4
 	VMULPS       Y6, Y6, Y9
-	VBROADCASTSS constants<>+196(SB), Y5
-	VBROADCASTSS constants<>+196(SB), Y10
-	VBROADCASTSS constants<>+200(SB), Y7
-	VBROADCASTSS constants<>+200(SB), Y11
+	VBROADCASTSS constants<>+260(SB), Y5
+	VBROADCASTSS constants<>+260(SB), Y10
+	VBROADCASTSS constants<>+264(SB), Y7
+	VBROADCASTSS constants<>+264(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+204(SB), Y5
-	VBROADCASTSS constants<>+204(SB), Y10
+	VBROADCASTSS constants<>+268(SB), Y5
+	VBROADCASTSS constants<>+268(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+208(SB), Y7
-	VBROADCASTSS constants<>+208(SB), Y11
+	VBROADCASTSS constants<>+272(SB), Y7
+	VBROADCASTSS constants<>+272(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+212(SB), Y5
-	VBROADCASTSS constants<>+212(SB), Y10
+	VBROADCASTSS constants<>+276(SB), Y5
+	VBROADCASTSS constants<>+276(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+216(SB), Y7
-	VBROADCASTSS constants<>+216(SB), Y11
+	VBROADCASTSS constants<>+280(SB), Y7
+	VBROADCASTSS constants<>+280(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+220(SB), Y5
-	VBROADCASTSS constants<>+220(SB), Y10
+	VBROADCASTSS constants<>+284(SB), Y5
+	VBROADCASTSS constants<>+284(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
 	VMOVUPS      Y1, Y4
 	VMOVUPS      Y6, Y7
 	VFMADD231PS  Y1, Y5, Y4
 	VFMADD231PS  Y6, Y10, Y7
-	VBROADCASTSS constants<>+224(SB), Y5
-	VBROADCASTSS constants<>+224(SB), Y9
+	VBROADCASTSS constants<>+288(SB), Y5
+	VBROADCASTSS constants<>+288(SB), Y9
 	VCMPPS       $0x11, Y5, Y1, Y1
 	VCMPPS       $0x11, Y9, Y6, Y5
 	VBLENDVPS    Y1, Y4, Y3, Y1
 	VBLENDVPS    Y5, Y7, Y8, Y4
-	VBROADCASTSS constants<>+228(SB), Y3
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y5
 	VANDPS       Y3, Y0, Y0
 	VANDPS       Y5, Y2, Y2
 	VORPS        Y0, Y1, Y0
@@ -13100,80 +14095,80 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+164(SB), Y2
+	VBROADCASTSS constants<>+228(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
-	VBROADCASTSS constants<>+168(SB), Y3
-	VBROADCASTSS constants<>+172(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y2
+	VBROADCASTSS constants<>+232(SB), Y3
+	VBROADCASTSS constants<>+236(SB), Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+176(SB), Y3
+	VBROADCASTSS constants<>+240(SB), Y3
 	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+180(SB), Y4
+	VBROADCASTSS constants<>+244(SB), Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+184(SB), Y3
+	VBROADCASTSS constants<>+248(SB), Y3
 	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+188(SB), Y4
+	VBROADCASTSS constants<>+252(SB), Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+192(SB), Y3
+	VBROADCASTSS constants<>+256(SB), Y3
 	VFMADD231PS  Y1, Y4, Y3
 	VMULPS       Y1, Y3, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+56(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y5
 	VFMADD231PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y5
 	VSUBPS       Y5, Y4, Y4
 	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+60(SB), Y5
+	VBROADCASTSS constants<>+124(SB), Y5
 	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+64(SB), Y5
+	VBROADCASTSS constants<>+128(SB), Y5
 	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+68(SB), Y5
-	VBROADCASTSS constants<>+72(SB), Y6
+	VBROADCASTSS constants<>+132(SB), Y5
+	VBROADCASTSS constants<>+136(SB), Y6
 	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+76(SB), Y5
+	VBROADCASTSS constants<>+140(SB), Y5
 	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+80(SB), Y6
+	VBROADCASTSS constants<>+144(SB), Y6
 	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y5
 	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VFMADD231PS  Y3, Y6, Y5
 	VCVTPS2DQ    Y4, Y3
 	VPSRAD       $0x01, Y3, Y4
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y4, Y6
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y5, Y5
 	VPSUBD       Y4, Y3, Y3
-	VBROADCASTSS constants<>+92(SB), Y4
+	VBROADCASTSS constants<>+156(SB), Y4
 	VPADDD       Y4, Y3, Y3
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y3, Y5, Y3
 	VSUBPS       Y3, Y2, Y2
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+196(SB), Y4
-	VBROADCASTSS constants<>+200(SB), Y5
+	VBROADCASTSS constants<>+260(SB), Y4
+	VBROADCASTSS constants<>+264(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+204(SB), Y4
+	VBROADCASTSS constants<>+268(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+208(SB), Y5
+	VBROADCASTSS constants<>+272(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+212(SB), Y4
+	VBROADCASTSS constants<>+276(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+216(SB), Y5
+	VBROADCASTSS constants<>+280(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+220(SB), Y4
+	VBROADCASTSS constants<>+284(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
 	VMOVUPS      Y1, Y3
 	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+224(SB), Y4
+	VBROADCASTSS constants<>+288(SB), Y4
 	VCMPPS       $0x11, Y4, Y1, Y1
 	VBLENDVPS    Y1, Y3, Y2, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VANDPS       Y2, Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -13192,80 +14187,80 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+164(SB), Y3
+	VBROADCASTSS constants<>+228(SB), Y3
 	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+168(SB), Y4
-	VBROADCASTSS constants<>+172(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+232(SB), Y4
+	VBROADCASTSS constants<>+236(SB), Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+176(SB), Y4
+	VBROADCASTSS constants<>+240(SB), Y4
 	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+180(SB), Y5
+	VBROADCASTSS constants<>+244(SB), Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+184(SB), Y4
+	VBROADCASTSS constants<>+248(SB), Y4
 	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+188(SB), Y5
+	VBROADCASTSS constants<>+252(SB), Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+192(SB), Y4
+	VBROADCASTSS constants<>+256(SB), Y4
 	VFMADD231PS  Y2, Y5, Y4
 	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+56(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+120(SB), Y6
 	VFMADD231PS  Y6, Y4, Y5
-	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y6
 	VSUBPS       Y6, Y5, Y5
 	VMOVUPS      Y4, Y4
-	VBROADCASTSS constants<>+60(SB), Y6
+	VBROADCASTSS constants<>+124(SB), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	VBROADCASTSS constants<>+64(SB), Y6
+	VBROADCASTSS constants<>+128(SB), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	VBROADCASTSS constants<>+68(SB), Y6
-	VBROADCASTSS constants<>+72(SB), Y7
+	VBROADCASTSS constants<>+132(SB), Y6
+	VBROADCASTSS constants<>+136(SB), Y7
 	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+76(SB), Y6
+	VBROADCASTSS constants<>+140(SB), Y6
 	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+80(SB), Y7
+	VBROADCASTSS constants<>+144(SB), Y7
 	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+84(SB), Y6
+	VBROADCASTSS constants<>+148(SB), Y6
 	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y4, Y7, Y6
 	VCVTPS2DQ    Y5, Y4
 	VPSRAD       $0x01, Y4, Y5
-	VBROADCASTSS constants<>+92(SB), Y7
+	VBROADCASTSS constants<>+156(SB), Y7
 	VPADDD       Y7, Y5, Y7
 	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y7, Y6, Y6
 	VPSUBD       Y5, Y4, Y4
-	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y5
 	VPADDD       Y5, Y4, Y4
 	VPSLLD       $0x17, Y4, Y4
 	VMULPS       Y4, Y6, Y4
 	VSUBPS       Y4, Y3, Y3
 	VMULPS       Y2, Y2, Y4
-	VBROADCASTSS constants<>+196(SB), Y5
-	VBROADCASTSS constants<>+200(SB), Y6
+	VBROADCASTSS constants<>+260(SB), Y5
+	VBROADCASTSS constants<>+264(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+204(SB), Y5
+	VBROADCASTSS constants<>+268(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+208(SB), Y6
+	VBROADCASTSS constants<>+272(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+212(SB), Y5
+	VBROADCASTSS constants<>+276(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+216(SB), Y6
+	VBROADCASTSS constants<>+280(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+220(SB), Y5
+	VBROADCASTSS constants<>+284(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
 	VMOVUPS      Y2, Y4
 	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+224(SB), Y5
+	VBROADCASTSS constants<>+288(SB), Y5
 	VCMPPS       $0x11, Y5, Y2, Y2
 	VBLENDVPS    Y2, Y4, Y3, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -13287,72 +14282,72 @@ TEXT ·tanhAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y1
 	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+232(SB), Y3
-	VBROADCASTSS constants<>+232(SB), Y5
+	VBROADCASTSS constants<>+296(SB), Y3
+	VBROADCASTSS constants<>+296(SB), Y5
 	VMINPS       Y1, Y3, Y1
 	VMINPS       Y4, Y5, Y8
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y9
-	VBROADCASTSS constants<>+236(SB), Y4
-	VBROADCASTSS constants<>+236(SB), Y10
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y9
+	VBROADCASTSS constants<>+300(SB), Y4
+	VBROADCASTSS constants<>+300(SB), Y10
 	VADDPS       Y1, Y1, Y5
 	VADDPS       Y8, Y8, Y11
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+52(SB), Y12
-	VBROADCASTSS constants<>+56(SB), Y7
-	VBROADCASTSS constants<>+56(SB), Y13
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y12
+	VBROADCASTSS constants<>+120(SB), Y7
+	VBROADCASTSS constants<>+120(SB), Y13
 	VFMADD231PS  Y7, Y5, Y6
 	VFMADD231PS  Y13, Y11, Y12
-	VBROADCASTSS constants<>+52(SB), Y7
-	VBROADCASTSS constants<>+52(SB), Y13
+	VBROADCASTSS constants<>+116(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y13
 	VSUBPS       Y7, Y6, Y6
 	VSUBPS       Y13, Y12, Y7
 	VMOVUPS      Y5, Y5
 	VMOVUPS      Y11, Y12
-	VBROADCASTSS constants<>+60(SB), Y11
-	VBROADCASTSS constants<>+60(SB), Y13
+	VBROADCASTSS constants<>+124(SB), Y11
+	VBROADCASTSS constants<>+124(SB), Y13
 	VFMADD231PS  Y11, Y6, Y5
 	VFMADD231PS  Y13, Y7, Y12
-	VBROADCASTSS constants<>+64(SB), Y11
-	VBROADCASTSS constants<>+64(SB), Y13
+	VBROADCASTSS constants<>+128(SB), Y11
+	VBROADCASTSS constants<>+128(SB), Y13
 	VFMADD231PS  Y11, Y6, Y5
 	VFMADD231PS  Y13, Y7, Y12
-	VBROADCASTSS constants<>+68(SB), Y11
-	VBROADCASTSS constants<>+68(SB), Y14
-	VBROADCASTSS constants<>+72(SB), Y13
-	VBROADCASTSS constants<>+72(SB), Y15
+	VBROADCASTSS constants<>+132(SB), Y11
+	VBROADCASTSS constants<>+132(SB), Y14
+	VBROADCASTSS constants<>+136(SB), Y13
+	VBROADCASTSS constants<>+136(SB), Y15
 	VFMADD231PS  Y5, Y11, Y13
 	VFMADD231PS  Y12, Y14, Y15
-	VBROADCASTSS constants<>+76(SB), Y11
-	VBROADCASTSS constants<>+76(SB), Y14
+	VBROADCASTSS constants<>+140(SB), Y11
+	VBROADCASTSS constants<>+140(SB), Y14
 	VFMADD231PS  Y5, Y13, Y11
 	VFMADD231PS  Y12, Y15, Y14
-	VBROADCASTSS constants<>+80(SB), Y13
-	VBROADCASTSS constants<>+80(SB), Y15
+	VBROADCASTSS constants<>+144(SB), Y13
+	VBROADCASTSS constants<>+144(SB), Y15
 	VFMADD231PS  Y5, Y11, Y13
 	VFMADD231PS  Y12, Y14, Y15
-	VBROADCASTSS constants<>+84(SB), Y11
-	VBROADCASTSS constants<>+84(SB), Y14
+	VBROADCASTSS constants<>+148(SB), Y11
+	VBROADCASTSS constants<>+148(SB), Y14
 	VFMADD231PS  Y5, Y13, Y11
 	VFMADD231PS  Y12, Y15, Y14
-	VBROADCASTSS constants<>+88(SB), Y13
-	VBROADCASTSS constants<>+88(SB), Y15
+	VBROADCASTSS constants<>+152(SB), Y13
+	VBROADCASTSS constants<>+152(SB), Y15
 	VFMADD231PS  Y5, Y11, Y13
 	VFMADD231PS  Y12, Y14, Y15
-	VBROADCASTSS constants<>+88(SB), Y11
-	VBROADCASTSS constants<>+88(SB), Y14
+	VBROADCASTSS constants<>+152(SB), Y11
+	VBROADCASTSS constants<>+152(SB), Y14
 	VFMADD231PS  Y5, Y13, Y11
 	VFMADD231PS  Y12, Y15, Y14
 	VCVTPS2DQ    Y6, Y5
 	VCVTPS2DQ    Y7, Y12
 	VPSRAD       $0x01, Y5, Y6
 	VPSRAD       $0x01, Y12, Y13
-	VBROADCASTSS constants<>+92(SB), Y7
-	VBROADCASTSS constants<>+92(SB), Y15
+	VBROADCASTSS constants<>+156(SB), Y7
+	VBROADCASTSS constants<>+156(SB), Y15
 	VPADDD       Y7, Y6, Y7
 	VPADDD       Y15, Y13, Y15
 	VPSLLD       $0x17, Y7, Y7
@@ -13361,48 +14356,48 @@ loop2:
 	VMULPS       Y15, Y14, Y11
 	VPSUBD       Y6, Y5, Y5
 	VPSUBD       Y13, Y12, Y12
-	VBROADCASTSS constants<>+92(SB), Y6
-	VBROADCASTSS constants<>+92(SB), Y13
+	VBROADCASTSS constants<>+156(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y13
 	VPADDD       Y6, Y5, Y5
 	VPADDD       Y13, Y12, Y6
 	VPSLLD       $0x17, Y5, Y5
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y5, Y7, Y5
 	VMULPS       Y6, Y11, Y7
-	VBROADCASTSS constants<>+88(SB), Y6
-	VBROADCASTSS constants<>+88(SB), Y11
+	VBROADCASTSS constants<>+152(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y11
 	VADDPS       Y6, Y5, Y5
 	VADDPS       Y11, Y7, Y6
 	VDIVPS       Y5, Y4, Y4
 	VDIVPS       Y6, Y10, Y5
 	VSUBPS       Y4, Y3, Y3
 	VSUBPS       Y5, Y9, Y5
-	VBROADCASTSS constants<>+240(SB), Y4
-	VBROADCASTSS constants<>+240(SB), Y6
+	VBROADCASTSS constants<>+304(SB), Y4
+	VBROADCASTSS constants<>+304(SB), Y6
 	VCMPPS       $0x11, Y4, Y1, Y4
 	VCMPPS       $0x11, Y6, Y8, Y10
 	VMULPS       Y1, Y1, Y6
 	VMULPS       Y8, Y8, Y11
-	VBROADCASTSS constants<>+244(SB), Y7
-	VBROADCASTSS constants<>+244(SB), Y12
-	VBROADCASTSS constants<>+248(SB), Y9
-	VBROADCASTSS constants<>+248(SB), Y13
+	VBROADCASTSS constants<>+308(SB), Y7
+	VBROADCASTSS constants<>+308(SB), Y12
+	VBROADCASTSS constants<>+312(SB), Y9
+	VBROADCASTSS constants<>+312(SB), Y13
 	VFMADD231PS  Y6, Y7, Y9
 	VFMADD231PS  Y11, Y12, Y13
-	VBROADCASTSS constants<>+252(SB), Y7
-	VBROADCASTSS constants<>+252(SB), Y12
+	VBROADCASTSS constants<>+316(SB), Y7
+	VBROADCASTSS constants<>+316(SB), Y12
 	VFMADD231PS  Y6, Y9, Y7
 	VFMADD231PS  Y11, Y13, Y12
-	VBROADCASTSS constants<>+256(SB), Y9
-	VBROADCASTSS constants<>+256(SB), Y13
+	VBROADCASTSS constants<>+320(SB), Y9
+	VBROADCASTSS constants<>+320(SB), Y13
 	VFMADD231PS  Y6, Y7, Y9
 	VFMADD231PS  Y11, Y12, Y13
-	VBROADCASTSS constants<>+260(SB), Y7
-	VBROADCASTSS constants<>+260(SB), Y12
+	VBROADCASTSS constants<>+324(SB), Y7
+	VBROADCASTSS constants<>+324(SB), Y12
 	VFMADD231PS  Y6, Y9, Y7
 	VFMADD231PS  Y11, Y13, Y12
-	VBROADCASTSS constants<>+264(SB), Y9
-	VBROADCASTSS constants<>+264(SB), Y13
+	VBROADCASTSS constants<>+328(SB), Y9
+	VBROADCASTSS constants<>+328(SB), Y13
 	VFMADD231PS  Y6, Y7, Y9
 	VFMADD231PS  Y11, Y12, Y13
 	VMULPS       Y6, Y9, Y6
@@ -13413,8 +14408,8 @@ loop2:
 	VFMADD231PS  Y8, Y9, Y11
 	VBLENDVPS    Y4, Y7, Y3, Y1
 	VBLENDVPS    Y10, Y11, Y5, Y4
-	VBROADCASTSS constants<>+228(SB), Y3
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y5
 	VANDPS       Y3, Y0, Y0
 	VANDPS       Y5, Y2, Y2
 	VORPS        Y0, Y1, Y0
@@ -13432,70 +14427,70 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+232(SB), Y2
+	VBROADCASTSS constants<>+296(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
-	VBROADCASTSS constants<>+236(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y2
+	VBROADCASTSS constants<>+300(SB), Y3
 	VADDPS       Y1, Y1, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+56(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+120(SB), Y6
 	VFMADD231PS  Y6, Y4, Y5
-	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y6
 	VSUBPS       Y6, Y5, Y5
 	VMOVUPS      Y4, Y4
-	VBROADCASTSS constants<>+60(SB), Y6
+	VBROADCASTSS constants<>+124(SB), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	VBROADCASTSS constants<>+64(SB), Y6
+	VBROADCASTSS constants<>+128(SB), Y6
 	VFMADD231PS  Y6, Y5, Y4
-	VBROADCASTSS constants<>+68(SB), Y6
-	VBROADCASTSS constants<>+72(SB), Y7
+	VBROADCASTSS constants<>+132(SB), Y6
+	VBROADCASTSS constants<>+136(SB), Y7
 	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+76(SB), Y6
+	VBROADCASTSS constants<>+140(SB), Y6
 	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+80(SB), Y7
+	VBROADCASTSS constants<>+144(SB), Y7
 	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+84(SB), Y6
+	VBROADCASTSS constants<>+148(SB), Y6
 	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y4, Y7, Y6
 	VCVTPS2DQ    Y5, Y4
 	VPSRAD       $0x01, Y4, Y5
-	VBROADCASTSS constants<>+92(SB), Y7
+	VBROADCASTSS constants<>+156(SB), Y7
 	VPADDD       Y7, Y5, Y7
 	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y7, Y6, Y6
 	VPSUBD       Y5, Y4, Y4
-	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y5
 	VPADDD       Y5, Y4, Y4
 	VPSLLD       $0x17, Y4, Y4
 	VMULPS       Y4, Y6, Y4
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VADDPS       Y5, Y4, Y4
 	VDIVPS       Y4, Y3, Y3
 	VSUBPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+240(SB), Y3
+	VBROADCASTSS constants<>+304(SB), Y3
 	VCMPPS       $0x11, Y3, Y1, Y3
 	VMULPS       Y1, Y1, Y4
-	VBROADCASTSS constants<>+244(SB), Y5
-	VBROADCASTSS constants<>+248(SB), Y6
+	VBROADCASTSS constants<>+308(SB), Y5
+	VBROADCASTSS constants<>+312(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+252(SB), Y5
+	VBROADCASTSS constants<>+316(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+256(SB), Y6
+	VBROADCASTSS constants<>+320(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+260(SB), Y5
+	VBROADCASTSS constants<>+324(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+264(SB), Y6
+	VBROADCASTSS constants<>+328(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
 	VMULPS       Y4, Y6, Y4
 	VMOVUPS      Y1, Y5
 	VFMADD231PS  Y1, Y4, Y5
 	VBLENDVPS    Y3, Y5, Y2, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VANDPS       Y2, Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -13514,70 +14509,70 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+232(SB), Y3
+	VBROADCASTSS constants<>+296(SB), Y3
 	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+236(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+300(SB), Y4
 	VADDPS       Y2, Y2, Y5
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+56(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+120(SB), Y7
 	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+52(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y7
 	VSUBPS       Y7, Y6, Y6
 	VMOVUPS      Y5, Y5
-	VBROADCASTSS constants<>+60(SB), Y7
+	VBROADCASTSS constants<>+124(SB), Y7
 	VFMADD231PS  Y7, Y6, Y5
-	VBROADCASTSS constants<>+64(SB), Y7
+	VBROADCASTSS constants<>+128(SB), Y7
 	VFMADD231PS  Y7, Y6, Y5
-	VBROADCASTSS constants<>+68(SB), Y7
-	VBROADCASTSS constants<>+72(SB), Y8
+	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+136(SB), Y8
 	VFMADD231PS  Y5, Y7, Y8
-	VBROADCASTSS constants<>+76(SB), Y7
+	VBROADCASTSS constants<>+140(SB), Y7
 	VFMADD231PS  Y5, Y8, Y7
-	VBROADCASTSS constants<>+80(SB), Y8
+	VBROADCASTSS constants<>+144(SB), Y8
 	VFMADD231PS  Y5, Y7, Y8
-	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y7
 	VFMADD231PS  Y5, Y8, Y7
-	VBROADCASTSS constants<>+88(SB), Y8
+	VBROADCASTSS constants<>+152(SB), Y8
 	VFMADD231PS  Y5, Y7, Y8
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y5, Y8, Y7
 	VCVTPS2DQ    Y6, Y5
 	VPSRAD       $0x01, Y5, Y6
-	VBROADCASTSS constants<>+92(SB), Y8
+	VBROADCASTSS constants<>+156(SB), Y8
 	VPADDD       Y8, Y6, Y8
 	VPSLLD       $0x17, Y8, Y8
 	VMULPS       Y8, Y7, Y7
 	VPSUBD       Y6, Y5, Y5
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y5, Y5
 	VPSLLD       $0x17, Y5, Y5
 	VMULPS       Y5, Y7, Y5
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VADDPS       Y6, Y5, Y5
 	VDIVPS       Y5, Y4, Y4
 	VSUBPS       Y4, Y3, Y3
-	VBROADCASTSS constants<>+240(SB), Y4
+	VBROADCASTSS constants<>+304(SB), Y4
 	VCMPPS       $0x11, Y4, Y2, Y4
 	VMULPS       Y2, Y2, Y5
-	VBROADCASTSS constants<>+244(SB), Y6
-	VBROADCASTSS constants<>+248(SB), Y7
+	VBROADCASTSS constants<>+308(SB), Y6
+	VBROADCASTSS constants<>+312(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+252(SB), Y6
+	VBROADCASTSS constants<>+316(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+256(SB), Y7
+	VBROADCASTSS constants<>+320(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+260(SB), Y6
+	VBROADCASTSS constants<>+324(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+264(SB), Y7
+	VBROADCASTSS constants<>+328(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
 	VMULPS       Y5, Y7, Y5
 	VMOVUPS      Y2, Y6
 	VFMADD231PS  Y2, Y5, Y6
 	VBLENDVPS    Y4, Y6, Y3, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -13599,70 +14594,70 @@ TEXT ·sigmoidAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+228(SB), Y1
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y1
+	VBROADCASTSS constants<>+292(SB), Y3
 	VORPS        Y1, Y0, Y1
 	VORPS        Y3, Y2, Y4
-	VBROADCASTSS constants<>+48(SB), Y3
-	VBROADCASTSS constants<>+48(SB), Y5
+	VBROADCASTSS constants<>+112(SB), Y3
+	VBROADCASTSS constants<>+112(SB), Y5
 	VCMPPS       $0x11, Y3, Y1, Y3
 	VCMPPS       $0x11, Y5, Y4, Y6
 	VXORPS       Y5, Y5, Y5
 	VXORPS       Y7, Y7, Y7
 	VBLENDVPS    Y3, Y5, Y1, Y1
 	VBLENDVPS    Y6, Y7, Y4, Y9
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+52(SB), Y10
-	VBROADCASTSS constants<>+56(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y11
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y10
+	VBROADCASTSS constants<>+120(SB), Y8
+	VBROADCASTSS constants<>+120(SB), Y11
 	VFMADD231PS  Y8, Y1, Y4
 	VFMADD231PS  Y11, Y9, Y10
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+52(SB), Y11
+	VBROADCASTSS constants<>+116(SB), Y8
+	VBROADCASTSS constants<>+116(SB), Y11
 	VSUBPS       Y8, Y4, Y4
 	VSUBPS       Y11, Y10, Y8
 	VMOVUPS      Y1, Y1
 	VMOVUPS      Y9, Y10
-	VBROADCASTSS constants<>+60(SB), Y9
-	VBROADCASTSS constants<>+60(SB), Y11
+	VBROADCASTSS constants<>+124(SB), Y9
+	VBROADCASTSS constants<>+124(SB), Y11
 	VFMADD231PS  Y9, Y4, Y1
 	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+64(SB), Y9
-	VBROADCASTSS constants<>+64(SB), Y11
+	VBROADCASTSS constants<>+128(SB), Y9
+	VBROADCASTSS constants<>+128(SB), Y11
 	VFMADD231PS  Y9, Y4, Y1
 	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+68(SB), Y12
-	VBROADCASTSS constants<>+72(SB), Y11
-	VBROADCASTSS constants<>+72(SB), Y13
+	VBROADCASTSS constants<>+132(SB), Y9
+	VBROADCASTSS constants<>+132(SB), Y12
+	VBROADCASTSS constants<>+136(SB), Y11
+	VBROADCASTSS constants<>+136(SB), Y13
 	VFMADD231PS  Y1, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+76(SB), Y9
-	VBROADCASTSS constants<>+76(SB), Y12
+	VBROADCASTSS constants<>+140(SB), Y9
+	VBROADCASTSS constants<>+140(SB), Y12
 	VFMADD231PS  Y1, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+80(SB), Y11
-	VBROADCASTSS constants<>+80(SB), Y13
+	VBROADCASTSS constants<>+144(SB), Y11
+	VBROADCASTSS constants<>+144(SB), Y13
 	VFMADD231PS  Y1, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+84(SB), Y9
-	VBROADCASTSS constants<>+84(SB), Y12
+	VBROADCASTSS constants<>+148(SB), Y9
+	VBROADCASTSS constants<>+148(SB), Y12
 	VFMADD231PS  Y1, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+88(SB), Y11
-	VBROADCASTSS constants<>+88(SB), Y13
+	VBROADCASTSS constants<>+152(SB), Y11
+	VBROADCASTSS constants<>+152(SB), Y13
 	VFMADD231PS  Y1, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+88(SB), Y9
-	VBROADCASTSS constants<>+88(SB), Y12
+	VBROADCASTSS constants<>+152(SB), Y9
+	VBROADCASTSS constants<>+152(SB), Y12
 	VFMADD231PS  Y1, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
 	VCVTPS2DQ    Y4, Y1
 	VCVTPS2DQ    Y8, Y10
 	VPSRAD       $0x01, Y1, Y4
 	VPSRAD       $0x01, Y10, Y11
-	VBROADCASTSS constants<>+92(SB), Y8
-	VBROADCASTSS constants<>+92(SB), Y13
+	VBROADCASTSS constants<>+156(SB), Y8
+	VBROADCASTSS constants<>+156(SB), Y13
 	VPADDD       Y8, Y4, Y8
 	VPADDD       Y13, Y11, Y13
 	VPSLLD       $0x17, Y8, Y8
@@ -13671,8 +14666,8 @@ loop2:
 	VMULPS       Y13, Y12, Y9
 	VPSUBD       Y4, Y1, Y1
 	VPSUBD       Y11, Y10, Y10
-	VBROADCASTSS constants<>+92(SB), Y4
-	VBROADCASTSS constants<>+92(SB), Y11
+	VBROADCASTSS constants<>+156(SB), Y4
+	VBROADCASTSS constants<>+156(SB), Y11
 	VPADDD       Y4, Y1, Y1
 	VPADDD       Y11, Y10, Y4
 	VPSLLD       $0x17, Y1, Y1
@@ -13681,8 +14676,8 @@ loop2:
 	VMULPS       Y4, Y9, Y4
 	VBLENDVPS    Y3, Y5, Y1, Y1
 	VBLENDVPS    Y6, Y7, Y4, Y5
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y6
 	VXORPS       Y4, Y4, Y4
 	VXORPS       Y7, Y7, Y7
 	VCMPPS       $0x11, Y4, Y0, Y0
@@ -13706,48 +14701,48 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+228(SB), Y1
+	VBROADCASTSS constants<>+292(SB), Y1
 	VORPS        Y1, Y0, Y1
-	VBROADCASTSS constants<>+48(SB), Y2
+	VBROADCASTSS constants<>+112(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y2
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y2, Y3, Y1, Y1
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+56(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y5
 	VFMADD231PS  Y5, Y1, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y5
 	VSUBPS       Y5, Y4, Y4
 	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+60(SB), Y5
+	VBROADCASTSS constants<>+124(SB), Y5
 	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+64(SB), Y5
+	VBROADCASTSS constants<>+128(SB), Y5
 	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+68(SB), Y5
-	VBROADCASTSS constants<>+72(SB), Y6
+	VBROADCASTSS constants<>+132(SB), Y5
+	VBROADCASTSS constants<>+136(SB), Y6
 	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+76(SB), Y5
+	VBROADCASTSS constants<>+140(SB), Y5
 	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+80(SB), Y6
+	VBROADCASTSS constants<>+144(SB), Y6
 	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y5
 	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VFMADD231PS  Y1, Y6, Y5
 	VCVTPS2DQ    Y4, Y1
 	VPSRAD       $0x01, Y1, Y4
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y4, Y6
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y5, Y5
 	VPSUBD       Y4, Y1, Y1
-	VBROADCASTSS constants<>+92(SB), Y4
+	VBROADCASTSS constants<>+156(SB), Y4
 	VPADDD       Y4, Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y5, Y1
 	VBLENDVPS    Y2, Y3, Y1, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x11, Y3, Y0, Y0
 	VBLENDVPS    Y0, Y1, Y2, Y0
@@ -13769,48 +14764,48 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VORPS        Y2, Y1, Y2
-	VBROADCASTSS constants<>+48(SB), Y3
+	VBROADCASTSS constants<>+112(SB), Y3
 	VCMPPS       $0x11, Y3, Y2, Y3
 	VXORPS       Y4, Y4, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+56(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+120(SB), Y6
 	VFMADD231PS  Y6, Y2, Y5
-	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y6
 	VSUBPS       Y6, Y5, Y5
 	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+60(SB), Y6
+	VBROADCASTSS constants<>+124(SB), Y6
 	VFMADD231PS  Y6, Y5, Y2
-	VBROADCASTSS constants<>+64(SB), Y6
+	VBROADCASTSS constants<>+128(SB), Y6
 	VFMADD231PS  Y6, Y5, Y2
-	VBROADCASTSS constants<>+68(SB), Y6
-	VBROADCASTSS constants<>+72(SB), Y7
+	VBROADCASTSS constants<>+132(SB), Y6
+	VBROADCASTSS constants<>+136(SB), Y7
 	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+76(SB), Y6
+	VBROADCASTSS constants<>+140(SB), Y6
 	VFMADD231PS  Y2, Y7, Y6
-	VBROADCASTSS constants<>+80(SB), Y7
+	VBROADCASTSS constants<>+144(SB), Y7
 	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+84(SB), Y6
+	VBROADCASTSS constants<>+148(SB), Y6
 	VFMADD231PS  Y2, Y7, Y6
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y2, Y7, Y6
 	VCVTPS2DQ    Y5, Y2
 	VPSRAD       $0x01, Y2, Y5
-	VBROADCASTSS constants<>+92(SB), Y7
+	VBROADCASTSS constants<>+156(SB), Y7
 	VPADDD       Y7, Y5, Y7
 	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y7, Y6, Y6
 	VPSUBD       Y5, Y2, Y2
-	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y5
 	VPADDD       Y5, Y2, Y2
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y2, Y6, Y2
 	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x11, Y4, Y1, Y1
 	VBLENDVPS    Y1, Y2, Y3, Y1
@@ -13835,102 +14830,102 @@ TEXT ·geluAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y1
 	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+268(SB), Y3
-	VBROADCASTSS constants<>+268(SB), Y5
+	VBROADCASTSS constants<>+332(SB), Y3
+	VBROADCASTSS constants<>+332(SB), Y5
 	VMINPS       Y1, Y3, Y1
 	VMINPS       Y4, Y5, Y5
-	VBROADCASTSS constants<>+272(SB), Y3
-	VBROADCASTSS constants<>+272(SB), Y6
-	VBROADCASTSS constants<>+276(SB), Y4
-	VBROADCASTSS constants<>+276(SB), Y7
+	VBROADCASTSS constants<>+336(SB), Y3
+	VBROADCASTSS constants<>+336(SB), Y6
+	VBROADCASTSS constants<>+340(SB), Y4
+	VBROADCASTSS constants<>+340(SB), Y7
 	VFMADD231PS  Y1, Y3, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+280(SB), Y3
-	VBROADCASTSS constants<>+280(SB), Y6
+	VBROADCASTSS constants<>+344(SB), Y3
+	VBROADCASTSS constants<>+344(SB), Y6
 	VFMADD231PS  Y1, Y4, Y3
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+284(SB), Y4
-	VBROADCASTSS constants<>+284(SB), Y7
+	VBROADCASTSS constants<>+348(SB), Y4
+	VBROADCASTSS constants<>+348(SB), Y7
 	VFMADD231PS  Y1, Y3, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+288(SB), Y3
-	VBROADCASTSS constants<>+288(SB), Y6
+	VBROADCASTSS constants<>+352(SB), Y3
+	VBROADCASTSS constants<>+352(SB), Y6
 	VFMADD231PS  Y1, Y4, Y3
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+292(SB), Y4
-	VBROADCASTSS constants<>+292(SB), Y7
+	VBROADCASTSS constants<>+356(SB), Y4
+	VBROADCASTSS constants<>+356(SB), Y7
 	VFMADD231PS  Y1, Y3, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+296(SB), Y3
-	VBROADCASTSS constants<>+296(SB), Y6
+	VBROADCASTSS constants<>+360(SB), Y3
+	VBROADCASTSS constants<>+360(SB), Y6
 	VFMADD231PS  Y1, Y4, Y3
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+300(SB), Y4
-	VBROADCASTSS constants<>+300(SB), Y7
+	VBROADCASTSS constants<>+364(SB), Y4
+	VBROADCASTSS constants<>+364(SB), Y7
 	VFMADD231PS  Y1, Y3, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+304(SB), Y3
-	VBROADCASTSS constants<>+304(SB), Y6
+	VBROADCASTSS constants<>+368(SB), Y3
+	VBROADCASTSS constants<>+368(SB), Y6
 	VFMADD231PS  Y1, Y4, Y3
 	VFMADD231PS  Y5, Y7, Y6
 	VMULPS       Y1, Y3, Y3
 	VMULPS       Y5, Y6, Y7
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y6
-	VBROADCASTSS constants<>+56(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y8
+	VBROADCASTSS constants<>+120(SB), Y6
+	VBROADCASTSS constants<>+120(SB), Y9
 	VFMADD231PS  Y6, Y3, Y4
 	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+52(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y9
 	VSUBPS       Y6, Y4, Y4
 	VSUBPS       Y9, Y8, Y6
 	VMOVUPS      Y3, Y3
 	VMOVUPS      Y7, Y8
-	VBROADCASTSS constants<>+60(SB), Y7
-	VBROADCASTSS constants<>+60(SB), Y9
+	VBROADCASTSS constants<>+124(SB), Y7
+	VBROADCASTSS constants<>+124(SB), Y9
 	VFMADD231PS  Y7, Y4, Y3
 	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+64(SB), Y7
-	VBROADCASTSS constants<>+64(SB), Y9
+	VBROADCASTSS constants<>+128(SB), Y7
+	VBROADCASTSS constants<>+128(SB), Y9
 	VFMADD231PS  Y7, Y4, Y3
 	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+68(SB), Y7
-	VBROADCASTSS constants<>+68(SB), Y10
-	VBROADCASTSS constants<>+72(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y11
+	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+132(SB), Y10
+	VBROADCASTSS constants<>+136(SB), Y9
+	VBROADCASTSS constants<>+136(SB), Y11
 	VFMADD231PS  Y3, Y7, Y9
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+76(SB), Y7
-	VBROADCASTSS constants<>+76(SB), Y10
+	VBROADCASTSS constants<>+140(SB), Y7
+	VBROADCASTSS constants<>+140(SB), Y10
 	VFMADD231PS  Y3, Y9, Y7
 	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+80(SB), Y9
-	VBROADCASTSS constants<>+80(SB), Y11
+	VBROADCASTSS constants<>+144(SB), Y9
+	VBROADCASTSS constants<>+144(SB), Y11
 	VFMADD231PS  Y3, Y7, Y9
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+84(SB), Y7
-	VBROADCASTSS constants<>+84(SB), Y10
+	VBROADCASTSS constants<>+148(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y10
 	VFMADD231PS  Y3, Y9, Y7
 	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VBROADCASTSS constants<>+88(SB), Y11
+	VBROADCASTSS constants<>+152(SB), Y9
+	VBROADCASTSS constants<>+152(SB), Y11
 	VFMADD231PS  Y3, Y7, Y9
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+88(SB), Y7
-	VBROADCASTSS constants<>+88(SB), Y10
+	VBROADCASTSS constants<>+152(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y10
 	VFMADD231PS  Y3, Y9, Y7
 	VFMADD231PS  Y8, Y11, Y10
 	VCVTPS2DQ    Y4, Y3
 	VCVTPS2DQ    Y6, Y8
 	VPSRAD       $0x01, Y3, Y4
 	VPSRAD       $0x01, Y8, Y9
-	VBROADCASTSS constants<>+92(SB), Y6
-	VBROADCASTSS constants<>+92(SB), Y11
+	VBROADCASTSS constants<>+156(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y11
 	VPADDD       Y6, Y4, Y6
 	VPADDD       Y11, Y9, Y11
 	VPSLLD       $0x17, Y6, Y6
@@ -13939,20 +14934,20 @@ loop2:
 	VMULPS       Y11, Y10, Y7
 	VPSUBD       Y4, Y3, Y3
 	VPSUBD       Y9, Y8, Y8
-	VBROADCASTSS constants<>+92(SB), Y4
-	VBROADCASTSS constants<>+92(SB), Y9
+	VBROADCASTSS constants<>+156(SB), Y4
+	VBROADCASTSS constants<>+156(SB), Y9
 	VPADDD       Y4, Y3, Y3
 	VPADDD       Y9, Y8, Y4
 	VPSLLD       $0x17, Y3, Y3
 	VPSLLD       $0x17, Y4, Y4
 	VMULPS       Y3, Y6, Y3
 	VMULPS       Y4, Y7, Y6
-	VBROADCASTSS constants<>+84(SB), Y4
-	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y7
 	VMULPS       Y4, Y3, Y3
 	VMULPS       Y7, Y6, Y6
-	VBROADCASTSS constants<>+268(SB), Y4
-	VBROADCASTSS constants<>+268(SB), Y7
+	VBROADCASTSS constants<>+332(SB), Y4
+	VBROADCASTSS constants<>+332(SB), Y7
 	VCMPPS       $0x11, Y4, Y1, Y1
 	VCMPPS       $0x11, Y7, Y5, Y5
 	VXORPS       Y4, Y4, Y4
@@ -13963,8 +14958,8 @@ loop2:
 	VXORPS       Y7, Y7, Y7
 	VCMPPS       $0x11, Y4, Y0, Y4
 	VCMPPS       $0x11, Y7, Y2, Y8
-	VBROADCASTSS constants<>+88(SB), Y7
-	VBROADCASTSS constants<>+88(SB), Y9
+	VBROADCASTSS constants<>+152(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y9
 	VSUBPS       Y3, Y7, Y3
 	VSUBPS       Y6, Y9, Y6
 	VBLENDVPS    Y4, Y1, Y3, Y1
@@ -13984,71 +14979,71 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+268(SB), Y2
+	VBROADCASTSS constants<>+332(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+272(SB), Y2
-	VBROADCASTSS constants<>+276(SB), Y3
+	VBROADCASTSS constants<>+336(SB), Y2
+	VBROADCASTSS constants<>+340(SB), Y3
 	VFMADD231PS  Y1, Y2, Y3
-	VBROADCASTSS constants<>+280(SB), Y2
+	VBROADCASTSS constants<>+344(SB), Y2
 	VFMADD231PS  Y1, Y3, Y2
-	VBROADCASTSS constants<>+284(SB), Y3
+	VBROADCASTSS constants<>+348(SB), Y3
 	VFMADD231PS  Y1, Y2, Y3
-	VBROADCASTSS constants<>+288(SB), Y2
+	VBROADCASTSS constants<>+352(SB), Y2
 	VFMADD231PS  Y1, Y3, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
+	VBROADCASTSS constants<>+356(SB), Y3
 	VFMADD231PS  Y1, Y2, Y3
-	VBROADCASTSS constants<>+296(SB), Y2
+	VBROADCASTSS constants<>+360(SB), Y2
 	VFMADD231PS  Y1, Y3, Y2
-	VBROADCASTSS constants<>+300(SB), Y3
+	VBROADCASTSS constants<>+364(SB), Y3
 	VFMADD231PS  Y1, Y2, Y3
-	VBROADCASTSS constants<>+304(SB), Y2
+	VBROADCASTSS constants<>+368(SB), Y2
 	VFMADD231PS  Y1, Y3, Y2
 	VMULPS       Y1, Y2, Y2
-	VBROADCASTSS constants<>+52(SB), Y3
-	VBROADCASTSS constants<>+56(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y3
+	VBROADCASTSS constants<>+120(SB), Y4
 	VFMADD231PS  Y4, Y2, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y4
 	VSUBPS       Y4, Y3, Y3
 	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+60(SB), Y4
+	VBROADCASTSS constants<>+124(SB), Y4
 	VFMADD231PS  Y4, Y3, Y2
-	VBROADCASTSS constants<>+64(SB), Y4
+	VBROADCASTSS constants<>+128(SB), Y4
 	VFMADD231PS  Y4, Y3, Y2
-	VBROADCASTSS constants<>+68(SB), Y4
-	VBROADCASTSS constants<>+72(SB), Y5
+	VBROADCASTSS constants<>+132(SB), Y4
+	VBROADCASTSS constants<>+136(SB), Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+76(SB), Y4
+	VBROADCASTSS constants<>+140(SB), Y4
 	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+80(SB), Y5
+	VBROADCASTSS constants<>+144(SB), Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y4
 	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VFMADD231PS  Y2, Y5, Y4
 	VCVTPS2DQ    Y3, Y2
 	VPSRAD       $0x01, Y2, Y3
-	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y5
 	VPADDD       Y5, Y3, Y5
 	VPSLLD       $0x17, Y5, Y5
 	VMULPS       Y5, Y4, Y4
 	VPSUBD       Y3, Y2, Y2
-	VBROADCASTSS constants<>+92(SB), Y3
+	VBROADCASTSS constants<>+156(SB), Y3
 	VPADDD       Y3, Y2, Y2
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y3
 	VMULPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+268(SB), Y3
+	VBROADCASTSS constants<>+332(SB), Y3
 	VCMPPS       $0x11, Y3, Y1, Y1
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x11, Y3, Y0, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VSUBPS       Y2, Y4, Y2
 	VBLENDVPS    Y3, Y1, Y2, Y1
 	VMULPS       Y1, Y0, Y0
@@ -14068,71 +15063,71 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+268(SB), Y3
+	VBROADCASTSS constants<>+332(SB), Y3
 	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+272(SB), Y3
-	VBROADCASTSS constants<>+276(SB), Y4
+	VBROADCASTSS constants<>+336(SB), Y3
+	VBROADCASTSS constants<>+340(SB), Y4
 	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+280(SB), Y3
+	VBROADCASTSS constants<>+344(SB), Y3
 	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+284(SB), Y4
+	VBROADCASTSS constants<>+348(SB), Y4
 	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+288(SB), Y3
+	VBROADCASTSS constants<>+352(SB), Y3
 	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+292(SB), Y4
+	VBROADCASTSS constants<>+356(SB), Y4
 	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+296(SB), Y3
+	VBROADCASTSS constants<>+360(SB), Y3
 	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+300(SB), Y4
+	VBROADCASTSS constants<>+364(SB), Y4
 	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+304(SB), Y3
+	VBROADCASTSS constants<>+368(SB), Y3
 	VFMADD231PS  Y2, Y4, Y3
 	VMULPS       Y2, Y3, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+56(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y5
 	VFMADD231PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y5
 	VSUBPS       Y5, Y4, Y4
 	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+60(SB), Y5
+	VBROADCASTSS constants<>+124(SB), Y5
 	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+64(SB), Y5
+	VBROADCASTSS constants<>+128(SB), Y5
 	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+68(SB), Y5
-	VBROADCASTSS constants<>+72(SB), Y6
+	VBROADCASTSS constants<>+132(SB), Y5
+	VBROADCASTSS constants<>+136(SB), Y6
 	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+76(SB), Y5
+	VBROADCASTSS constants<>+140(SB), Y5
 	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+80(SB), Y6
+	VBROADCASTSS constants<>+144(SB), Y6
 	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y5
 	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VFMADD231PS  Y3, Y6, Y5
 	VCVTPS2DQ    Y4, Y3
 	VPSRAD       $0x01, Y3, Y4
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y4, Y6
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y5, Y5
 	VPSUBD       Y4, Y3, Y3
-	VBROADCASTSS constants<>+92(SB), Y4
+	VBROADCASTSS constants<>+156(SB), Y4
 	VPADDD       Y4, Y3, Y3
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y3, Y5, Y3
-	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y4
 	VMULPS       Y4, Y3, Y3
-	VBROADCASTSS constants<>+268(SB), Y4
+	VBROADCASTSS constants<>+332(SB), Y4
 	VCMPPS       $0x11, Y4, Y2, Y2
 	VXORPS       Y4, Y4, Y4
 	VBLENDVPS    Y2, Y3, Y4, Y2
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x11, Y4, Y1, Y4
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VSUBPS       Y3, Y5, Y3
 	VBLENDVPS    Y4, Y2, Y3, Y2
 	VMULPS       Y2, Y1, Y1
@@ -14157,78 +15152,78 @@ loop2:
 	VMOVUPS      32(CX)(BX*4), Y4
 	VMULPS       Y0, Y0, Y1
 	VMULPS       Y4, Y4, Y5
-	VBROADCASTSS constants<>+308(SB), Y2
-	VBROADCASTSS constants<>+308(SB), Y6
-	VBROADCASTSS constants<>+312(SB), Y3
-	VBROADCASTSS constants<>+312(SB), Y7
+	VBROADCASTSS constants<>+372(SB), Y2
+	VBROADCASTSS constants<>+372(SB), Y6
+	VBROADCASTSS constants<>+376(SB), Y3
+	VBROADCASTSS constants<>+376(SB), Y7
 	VFMADD231PS  Y1, Y2, Y3
 	VFMADD231PS  Y5, Y6, Y7
 	VMULPS       Y3, Y0, Y1
 	VMULPS       Y7, Y4, Y3
-	VBROADCASTSS constants<>+228(SB), Y2
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y5
 	VORPS        Y2, Y1, Y2
 	VORPS        Y5, Y3, Y6
-	VBROADCASTSS constants<>+48(SB), Y5
-	VBROADCASTSS constants<>+48(SB), Y7
+	VBROADCASTSS constants<>+112(SB), Y5
+	VBROADCASTSS constants<>+112(SB), Y7
 	VCMPPS       $0x11, Y5, Y2, Y5
 	VCMPPS       $0x11, Y7, Y6, Y8
 	VXORPS       Y7, Y7, Y7
 	VXORPS       Y9, Y9, Y9
 	VBLENDVPS    Y5, Y7, Y2, Y2
 	VBLENDVPS    Y8, Y9, Y6, Y11
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+52(SB), Y12
-	VBROADCASTSS constants<>+56(SB), Y10
-	VBROADCASTSS constants<>+56(SB), Y13
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y12
+	VBROADCASTSS constants<>+120(SB), Y10
+	VBROADCASTSS constants<>+120(SB), Y13
 	VFMADD231PS  Y10, Y2, Y6
 	VFMADD231PS  Y13, Y11, Y12
-	VBROADCASTSS constants<>+52(SB), Y10
-	VBROADCASTSS constants<>+52(SB), Y13
+	VBROADCASTSS constants<>+116(SB), Y10
+	VBROADCASTSS constants<>+116(SB), Y13
 	VSUBPS       Y10, Y6, Y6
 	VSUBPS       Y13, Y12, Y10
 	VMOVUPS      Y2, Y2
 	VMOVUPS      Y11, Y12
-	VBROADCASTSS constants<>+60(SB), Y11
-	VBROADCASTSS constants<>+60(SB), Y13
+	VBROADCASTSS constants<>+124(SB), Y11
+	VBROADCASTSS constants<>+124(SB), Y13
 	VFMADD231PS  Y11, Y6, Y2
 	VFMADD231PS  Y13, Y10, Y12
-	VBROADCASTSS constants<>+64(SB), Y11
-	VBROADCASTSS constants<>+64(SB), Y13
+	VBROADCASTSS constants<>+128(SB), Y11
+	VBROADCASTSS constants<>+128(SB), Y13
 	VFMADD231PS  Y11, Y6, Y2
 	VFMADD231PS  Y13, Y10, Y12
-	VBROADCASTSS constants<>+68(SB), Y11
-	VBROADCASTSS constants<>+68(SB), Y14
-	VBROADCASTSS constants<>+72(SB), Y13
-	VBROADCASTSS constants<>+72(SB), Y15
+	VBROADCASTSS constants<>+132(SB), Y11
+	VBROADCASTSS constants<>+132(SB), Y14
+	VBROADCASTSS constants<>+136(SB), Y13
+	VBROADCASTSS constants<>+136(SB), Y15
 	VFMADD231PS  Y2, Y11, Y13
 	VFMADD231PS  Y12, Y14, Y15
-	VBROADCASTSS constants<>+76(SB), Y11
-	VBROADCASTSS constants<>+76(SB), Y14
+	VBROADCASTSS constants<>+140(SB), Y11
+	VBROADCASTSS constants<>+140(SB), Y14
 	VFMADD231PS  Y2, Y13, Y11
 	VFMADD231PS  Y12, Y15, Y14
-	VBROADCASTSS constants<>+80(SB), Y13
-	VBROADCASTSS constants<>+80(SB), Y15
+	VBROADCASTSS constants<>+144(SB), Y13
+	VBROADCASTSS constants<>+144(SB), Y15
 	VFMADD231PS  Y2, Y11, Y13
 	VFMADD231PS  Y12, Y14, Y15
-	VBROADCASTSS constants<>+84(SB), Y11
-	VBROADCASTSS constants<>+84(SB), Y14
+	VBROADCASTSS constants<>+148(SB), Y11
+	VBROADCASTSS constants<>+148(SB), Y14
 	VFMADD231PS  Y2, Y13, Y11
 	VFMADD231PS  Y12, Y15, Y14
-	VBROADCASTSS constants<>+88(SB), Y13
-	VBROADCASTSS constants<>+88(SB), Y15
+	VBROADCASTSS constants<>+152(SB), Y13
+	VBROADCASTSS constants<>+152(SB), Y15
 	VFMADD231PS  Y2, Y11, Y13
 	VFMADD231PS  Y12, Y14, Y15
-	VBROADCASTSS constants<>+88(SB), Y11
-	VBROADCASTSS constants<>+88(SB), Y14
+	VBROADCASTSS constants<>+152(SB), Y11
+	VBROADCASTSS constants<>+152(SB), Y14
 	VFMADD231PS  Y2, Y13, Y11
 	VFMADD231PS  Y12, Y15, Y14
 	VCVTPS2DQ    Y6, Y2
 	VCVTPS2DQ    Y10, Y12
 	VPSRAD       $0x01, Y2, Y6
 	VPSRAD       $0x01, Y12, Y13
-	VBROADCASTSS constants<>+92(SB), Y10
-	VBROADCASTSS constants<>+92(SB), Y15
+	VBROADCASTSS constants<>+156(SB), Y10
+	VBROADCASTSS constants<>+156(SB), Y15
 	VPADDD       Y10, Y6, Y10
 	VPADDD       Y15, Y13, Y15
 	VPSLLD       $0x17, Y10, Y10
@@ -14237,8 +15232,8 @@ loop2:
 	VMULPS       Y15, Y14, Y11
 	VPSUBD       Y6, Y2, Y2
 	VPSUBD       Y13, Y12, Y12
-	VBROADCASTSS constants<>+92(SB), Y6
-	VBROADCASTSS constants<>+92(SB), Y13
+	VBROADCASTSS constants<>+156(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y13
 	VPADDD       Y6, Y2, Y2
 	VPADDD       Y13, Y12, Y6
 	VPSLLD       $0x17, Y2, Y2
@@ -14247,8 +15242,8 @@ loop2:
 	VMULPS       Y6, Y11, Y6
 	VBLENDVPS    Y5, Y7, Y2, Y2
 	VBLENDVPS    Y8, Y9, Y6, Y7
-	VBROADCASTSS constants<>+88(SB), Y5
-	VBROADCASTSS constants<>+88(SB), Y8
+	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y8
 	VXORPS       Y6, Y6, Y6
 	VXORPS       Y9, Y9, Y9
 	VCMPPS       $0x11, Y6, Y1, Y1
@@ -14275,52 +15270,52 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMULPS       Y0, Y0, Y1
-	VBROADCASTSS constants<>+308(SB), Y2
-	VBROADCASTSS constants<>+312(SB), Y3
+	VBROADCASTSS constants<>+372(SB), Y2
+	VBROADCASTSS constants<>+376(SB), Y3
 	VFMADD231PS  Y1, Y2, Y3
 	VMULPS       Y3, Y0, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VORPS        Y2, Y1, Y2
-	VBROADCASTSS constants<>+48(SB), Y3
+	VBROADCASTSS constants<>+112(SB), Y3
 	VCMPPS       $0x11, Y3, Y2, Y3
 	VXORPS       Y4, Y4, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+56(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+120(SB), Y6
 	VFMADD231PS  Y6, Y2, Y5
-	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y6
 	VSUBPS       Y6, Y5, Y5
 	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+60(SB), Y6
+	VBROADCASTSS constants<>+124(SB), Y6
 	VFMADD231PS  Y6, Y5, Y2
-	VBROADCASTSS constants<>+64(SB), Y6
+	VBROADCASTSS constants<>+128(SB), Y6
 	VFMADD231PS  Y6, Y5, Y2
-	VBROADCASTSS constants<>+68(SB), Y6
-	VBROADCASTSS constants<>+72(SB), Y7
+	VBROADCASTSS constants<>+132(SB), Y6
+	VBROADCASTSS constants<>+136(SB), Y7
 	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+76(SB), Y6
+	VBROADCASTSS constants<>+140(SB), Y6
 	VFMADD231PS  Y2, Y7, Y6
-	VBROADCASTSS constants<>+80(SB), Y7
+	VBROADCASTSS constants<>+144(SB), Y7
 	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+84(SB), Y6
+	VBROADCASTSS constants<>+148(SB), Y6
 	VFMADD231PS  Y2, Y7, Y6
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y2, Y7, Y6
 	VCVTPS2DQ    Y5, Y2
 	VPSRAD       $0x01, Y2, Y5
-	VBROADCASTSS constants<>+92(SB), Y7
+	VBROADCASTSS constants<>+156(SB), Y7
 	VPADDD       Y7, Y5, Y7
 	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y7, Y6, Y6
 	VPSUBD       Y5, Y2, Y2
-	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y5
 	VPADDD       Y5, Y2, Y2
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y2, Y6, Y2
 	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x11, Y4, Y1, Y1
 	VBLENDVPS    Y1, Y2, Y3, Y1
@@ -14344,52 +15339,52 @@ skip3:
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
 	VMULPS       Y1, Y1, Y2
-	VBROADCASTSS constants<>+308(SB), Y3
-	VBROADCASTSS constants<>+312(SB), Y4
+	VBROADCASTSS constants<>+372(SB), Y3
+	VBROADCASTSS constants<>+376(SB), Y4
 	VFMADD231PS  Y2, Y3, Y4
 	VMULPS       Y4, Y1, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VORPS        Y3, Y2, Y3
-	VBROADCASTSS constants<>+48(SB), Y4
+	VBROADCASTSS constants<>+112(SB), Y4
 	VCMPPS       $0x11, Y4, Y3, Y4
 	VXORPS       Y5, Y5, Y5
 	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+56(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+120(SB), Y7
 	VFMADD231PS  Y7, Y3, Y6
-	VBROADCASTSS constants<>+52(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y7
 	VSUBPS       Y7, Y6, Y6
 	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+60(SB), Y7
+	VBROADCASTSS constants<>+124(SB), Y7
 	VFMADD231PS  Y7, Y6, Y3
-	VBROADCASTSS constants<>+64(SB), Y7
+	VBROADCASTSS constants<>+128(SB), Y7
 	VFMADD231PS  Y7, Y6, Y3
-	VBROADCASTSS constants<>+68(SB), Y7
-	VBROADCASTSS constants<>+72(SB), Y8
+	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+136(SB), Y8
 	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+76(SB), Y7
+	VBROADCASTSS constants<>+140(SB), Y7
 	VFMADD231PS  Y3, Y8, Y7
-	VBROADCASTSS constants<>+80(SB), Y8
+	VBROADCASTSS constants<>+144(SB), Y8
 	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y7
 	VFMADD231PS  Y3, Y8, Y7
-	VBROADCASTSS constants<>+88(SB), Y8
+	VBROADCASTSS constants<>+152(SB), Y8
 	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y3, Y8, Y7
 	VCVTPS2DQ    Y6, Y3
 	VPSRAD       $0x01, Y3, Y6
-	VBROADCASTSS constants<>+92(SB), Y8
+	VBROADCASTSS constants<>+156(SB), Y8
 	VPADDD       Y8, Y6, Y8
 	VPSLLD       $0x17, Y8, Y8
 	VMULPS       Y8, Y7, Y7
 	VPSUBD       Y6, Y3, Y3
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y3, Y3
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y3, Y7, Y3
 	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x11, Y5, Y2, Y2
 	VBLENDVPS    Y2, Y3, Y4, Y2
@@ -14467,8 +15462,8 @@ TEXT ·negAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+228(SB), Y1
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y1
+	VBROADCASTSS constants<>+292(SB), Y3
 	VXORPS       Y1, Y0, Y0
 	VXORPS       Y3, Y2, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -14484,7 +15479,7 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+228(SB), Y1
+	VBROADCASTSS constants<>+292(SB), Y1
 	VXORPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -14502,7 +15497,7 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VXORPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -14523,8 +15518,8 @@ TEXT ·absAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y0
 	VANDPS       Y3, Y2, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -14540,7 +15535,7 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -14558,7 +15553,7 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -14579,54 +15574,54 @@ TEXT ·sinAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y1
 	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+316(SB), Y3
-	VBROADCASTSS constants<>+316(SB), Y5
+	VBROADCASTSS constants<>+380(SB), Y3
+	VBROADCASTSS constants<>+380(SB), Y5
 	VMULPS       Y3, Y1, Y3
 	VMULPS       Y5, Y4, Y6
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+52(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y7
 	VADDPS       Y5, Y3, Y3
 	VADDPS       Y7, Y6, Y6
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+52(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y7
 	VSUBPS       Y5, Y3, Y5
 	VSUBPS       Y7, Y6, Y7
 	VMOVUPS      Y1, Y1
 	VMOVUPS      Y4, Y8
-	VBROADCASTSS constants<>+320(SB), Y4
-	VBROADCASTSS constants<>+320(SB), Y9
+	VBROADCASTSS constants<>+384(SB), Y4
+	VBROADCASTSS constants<>+384(SB), Y9
 	VFMADD231PS  Y4, Y5, Y1
 	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+324(SB), Y4
-	VBROADCASTSS constants<>+324(SB), Y9
+	VBROADCASTSS constants<>+388(SB), Y4
+	VBROADCASTSS constants<>+388(SB), Y9
 	VFMADD231PS  Y4, Y5, Y1
 	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+328(SB), Y4
-	VBROADCASTSS constants<>+328(SB), Y9
+	VBROADCASTSS constants<>+392(SB), Y4
+	VBROADCASTSS constants<>+392(SB), Y9
 	VFMADD231PS  Y4, Y5, Y1
 	VFMADD231PS  Y9, Y7, Y8
 	VMULPS       Y1, Y1, Y4
 	VMULPS       Y8, Y8, Y9
-	VBROADCASTSS constants<>+332(SB), Y5
-	VBROADCASTSS constants<>+332(SB), Y10
-	VBROADCASTSS constants<>+336(SB), Y7
-	VBROADCASTSS constants<>+336(SB), Y11
+	VBROADCASTSS constants<>+396(SB), Y5
+	VBROADCASTSS constants<>+396(SB), Y10
+	VBROADCASTSS constants<>+400(SB), Y7
+	VBROADCASTSS constants<>+400(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+340(SB), Y5
-	VBROADCASTSS constants<>+340(SB), Y10
+	VBROADCASTSS constants<>+404(SB), Y5
+	VBROADCASTSS constants<>+404(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+344(SB), Y7
-	VBROADCASTSS constants<>+344(SB), Y11
+	VBROADCASTSS constants<>+408(SB), Y7
+	VBROADCASTSS constants<>+408(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+348(SB), Y5
-	VBROADCASTSS constants<>+348(SB), Y10
+	VBROADCASTSS constants<>+412(SB), Y5
+	VBROADCASTSS constants<>+412(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
 	VMULPS       Y4, Y5, Y4
@@ -14635,20 +15630,20 @@ loop2:
 	VMOVUPS      Y8, Y9
 	VFMADD231PS  Y1, Y4, Y5
 	VFMADD231PS  Y8, Y7, Y9
-	VBROADCASTSS constants<>+88(SB), Y1
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y1
+	VBROADCASTSS constants<>+152(SB), Y4
 	VMINPS       Y5, Y1, Y1
 	VMINPS       Y9, Y4, Y5
-	VBROADCASTSS constants<>+352(SB), Y4
-	VBROADCASTSS constants<>+352(SB), Y7
+	VBROADCASTSS constants<>+416(SB), Y4
+	VBROADCASTSS constants<>+416(SB), Y7
 	VMAXPS       Y1, Y4, Y1
 	VMAXPS       Y5, Y7, Y4
 	VPSLLD       $0x1f, Y3, Y3
 	VPSLLD       $0x1f, Y6, Y5
 	VXORPS       Y3, Y1, Y1
 	VXORPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+228(SB), Y3
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y5
 	VANDPS       Y3, Y0, Y0
 	VANDPS       Y5, Y2, Y2
 	VXORPS       Y0, Y1, Y0
@@ -14666,41 +15661,41 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+316(SB), Y2
+	VBROADCASTSS constants<>+380(SB), Y2
 	VMULPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y3
 	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y3
 	VSUBPS       Y3, Y2, Y3
 	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+320(SB), Y4
+	VBROADCASTSS constants<>+384(SB), Y4
 	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+324(SB), Y4
+	VBROADCASTSS constants<>+388(SB), Y4
 	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+328(SB), Y4
+	VBROADCASTSS constants<>+392(SB), Y4
 	VFMADD231PS  Y4, Y3, Y1
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+332(SB), Y4
-	VBROADCASTSS constants<>+336(SB), Y5
+	VBROADCASTSS constants<>+396(SB), Y4
+	VBROADCASTSS constants<>+400(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+340(SB), Y4
+	VBROADCASTSS constants<>+404(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+344(SB), Y5
+	VBROADCASTSS constants<>+408(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+348(SB), Y4
+	VBROADCASTSS constants<>+412(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
 	VMULPS       Y3, Y4, Y3
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+88(SB), Y1
+	VBROADCASTSS constants<>+152(SB), Y1
 	VMINPS       Y4, Y1, Y1
-	VBROADCASTSS constants<>+352(SB), Y3
+	VBROADCASTSS constants<>+416(SB), Y3
 	VMAXPS       Y1, Y3, Y1
 	VPSLLD       $0x1f, Y2, Y2
 	VXORPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VANDPS       Y2, Y0, Y0
 	VXORPS       Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -14719,41 +15714,41 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+316(SB), Y3
+	VBROADCASTSS constants<>+380(SB), Y3
 	VMULPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y4
 	VADDPS       Y4, Y3, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y4
 	VSUBPS       Y4, Y3, Y4
 	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+320(SB), Y5
+	VBROADCASTSS constants<>+384(SB), Y5
 	VFMADD231PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+324(SB), Y5
+	VBROADCASTSS constants<>+388(SB), Y5
 	VFMADD231PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+328(SB), Y5
+	VBROADCASTSS constants<>+392(SB), Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VMULPS       Y2, Y2, Y4
-	VBROADCASTSS constants<>+332(SB), Y5
-	VBROADCASTSS constants<>+336(SB), Y6
+	VBROADCASTSS constants<>+396(SB), Y5
+	VBROADCASTSS constants<>+400(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+340(SB), Y5
+	VBROADCASTSS constants<>+404(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+344(SB), Y6
+	VBROADCASTSS constants<>+408(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+348(SB), Y5
+	VBROADCASTSS constants<>+412(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
 	VMULPS       Y4, Y5, Y4
 	VMOVUPS      Y2, Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VMINPS       Y5, Y2, Y2
-	VBROADCASTSS constants<>+352(SB), Y4
+	VBROADCASTSS constants<>+416(SB), Y4
 	VMAXPS       Y2, Y4, Y2
 	VPSLLD       $0x1f, Y3, Y3
 	VXORPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VXORPS       Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -14775,62 +15770,62 @@ TEXT ·cosAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y0
 	VANDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+316(SB), Y1
-	VBROADCASTSS constants<>+316(SB), Y3
+	VBROADCASTSS constants<>+380(SB), Y1
+	VBROADCASTSS constants<>+380(SB), Y3
 	VMULPS       Y1, Y0, Y1
 	VMULPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+84(SB), Y3
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y5
 	VADDPS       Y3, Y1, Y1
 	VADDPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+52(SB), Y3
-	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y5
 	VADDPS       Y3, Y1, Y1
 	VADDPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+52(SB), Y3
-	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y5
 	VSUBPS       Y3, Y1, Y3
 	VSUBPS       Y5, Y4, Y6
-	VBROADCASTSS constants<>+84(SB), Y5
-	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y7
 	VSUBPS       Y5, Y3, Y3
 	VSUBPS       Y7, Y6, Y5
 	VMOVUPS      Y0, Y0
 	VMOVUPS      Y2, Y6
-	VBROADCASTSS constants<>+320(SB), Y2
-	VBROADCASTSS constants<>+320(SB), Y7
+	VBROADCASTSS constants<>+384(SB), Y2
+	VBROADCASTSS constants<>+384(SB), Y7
 	VFMADD231PS  Y2, Y3, Y0
 	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+324(SB), Y2
-	VBROADCASTSS constants<>+324(SB), Y7
+	VBROADCASTSS constants<>+388(SB), Y2
+	VBROADCASTSS constants<>+388(SB), Y7
 	VFMADD231PS  Y2, Y3, Y0
 	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+328(SB), Y2
-	VBROADCASTSS constants<>+328(SB), Y7
+	VBROADCASTSS constants<>+392(SB), Y2
+	VBROADCASTSS constants<>+392(SB), Y7
 	VFMADD231PS  Y2, Y3, Y0
 	VFMADD231PS  Y7, Y5, Y6
 	VMULPS       Y0, Y0, Y2
 	VMULPS       Y6, Y6, Y7
-	VBROADCASTSS constants<>+332(SB), Y3
-	VBROADCASTSS constants<>+332(SB), Y8
-	VBROADCASTSS constants<>+336(SB), Y5
-	VBROADCASTSS constants<>+336(SB), Y9
+	VBROADCASTSS constants<>+396(SB), Y3
+	VBROADCASTSS constants<>+396(SB), Y8
+	VBROADCASTSS constants<>+400(SB), Y5
+	VBROADCASTSS constants<>+400(SB), Y9
 	VFMADD231PS  Y2, Y3, Y5
 	VFMADD231PS  Y7, Y8, Y9
-	VBROADCASTSS constants<>+340(SB), Y3
-	VBROADCASTSS constants<>+340(SB), Y8
+	VBROADCASTSS constants<>+404(SB), Y3
+	VBROADCASTSS constants<>+404(SB), Y8
 	VFMADD231PS  Y2, Y5, Y3
 	VFMADD231PS  Y7, Y9, Y8
-	VBROADCASTSS constants<>+344(SB), Y5
-	VBROADCASTSS constants<>+344(SB), Y9
+	VBROADCASTSS constants<>+408(SB), Y5
+	VBROADCASTSS constants<>+408(SB), Y9
 	VFMADD231PS  Y2, Y3, Y5
 	VFMADD231PS  Y7, Y8, Y9
-	VBROADCASTSS constants<>+348(SB), Y3
-	VBROADCASTSS constants<>+348(SB), Y8
+	VBROADCASTSS constants<>+412(SB), Y3
+	VBROADCASTSS constants<>+412(SB), Y8
 	VFMADD231PS  Y2, Y5, Y3
 	VFMADD231PS  Y7, Y9, Y8
 	VMULPS       Y2, Y3, Y2
@@ -14839,12 +15834,12 @@ loop2:
 	VMOVUPS      Y6, Y7
 	VFMADD231PS  Y0, Y2, Y3
 	VFMADD231PS  Y6, Y5, Y7
-	VBROADCASTSS constants<>+88(SB), Y0
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y0
+	VBROADCASTSS constants<>+152(SB), Y2
 	VMINPS       Y3, Y0, Y0
 	VMINPS       Y7, Y2, Y3
-	VBROADCASTSS constants<>+352(SB), Y2
-	VBROADCASTSS constants<>+352(SB), Y5
+	VBROADCASTSS constants<>+416(SB), Y2
+	VBROADCASTSS constants<>+416(SB), Y5
 	VMAXPS       Y0, Y2, Y0
 	VMAXPS       Y3, Y5, Y2
 	VPSLLD       $0x1f, Y1, Y1
@@ -14864,41 +15859,41 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+316(SB), Y1
+	VBROADCASTSS constants<>+380(SB), Y1
 	VMULPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+84(SB), Y2
+	VBROADCASTSS constants<>+148(SB), Y2
 	VADDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+52(SB), Y2
+	VBROADCASTSS constants<>+116(SB), Y2
 	VADDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+52(SB), Y2
+	VBROADCASTSS constants<>+116(SB), Y2
 	VSUBPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y3
 	VSUBPS       Y3, Y2, Y2
 	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+320(SB), Y3
+	VBROADCASTSS constants<>+384(SB), Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VBROADCASTSS constants<>+324(SB), Y3
+	VBROADCASTSS constants<>+388(SB), Y3
 	VFMADD231PS  Y3, Y2, Y0
-	VBROADCASTSS constants<>+328(SB), Y3
+	VBROADCASTSS constants<>+392(SB), Y3
 	VFMADD231PS  Y3, Y2, Y0
 	VMULPS       Y0, Y0, Y2
-	VBROADCASTSS constants<>+332(SB), Y3
-	VBROADCASTSS constants<>+336(SB), Y4
+	VBROADCASTSS constants<>+396(SB), Y3
+	VBROADCASTSS constants<>+400(SB), Y4
 	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+340(SB), Y3
+	VBROADCASTSS constants<>+404(SB), Y3
 	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+344(SB), Y4
+	VBROADCASTSS constants<>+408(SB), Y4
 	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+348(SB), Y3
+	VBROADCASTSS constants<>+412(SB), Y3
 	VFMADD231PS  Y2, Y4, Y3
 	VMULPS       Y2, Y3, Y2
 	VMOVUPS      Y0, Y3
 	VFMADD231PS  Y0, Y2, Y3
-	VBROADCASTSS constants<>+88(SB), Y0
+	VBROADCASTSS constants<>+152(SB), Y0
 	VMINPS       Y3, Y0, Y0
-	VBROADCASTSS constants<>+352(SB), Y2
+	VBROADCASTSS constants<>+416(SB), Y2
 	VMAXPS       Y0, Y2, Y0
 	VPSLLD       $0x1f, Y1, Y1
 	VXORPS       Y1, Y0, Y0
@@ -14918,41 +15913,41 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+316(SB), Y2
+	VBROADCASTSS constants<>+380(SB), Y2
 	VMULPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y3
 	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y3
 	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y3
 	VSUBPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y4
 	VSUBPS       Y4, Y3, Y3
 	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+320(SB), Y4
+	VBROADCASTSS constants<>+384(SB), Y4
 	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+324(SB), Y4
+	VBROADCASTSS constants<>+388(SB), Y4
 	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+328(SB), Y4
+	VBROADCASTSS constants<>+392(SB), Y4
 	VFMADD231PS  Y4, Y3, Y1
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+332(SB), Y4
-	VBROADCASTSS constants<>+336(SB), Y5
+	VBROADCASTSS constants<>+396(SB), Y4
+	VBROADCASTSS constants<>+400(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+340(SB), Y4
+	VBROADCASTSS constants<>+404(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+344(SB), Y5
+	VBROADCASTSS constants<>+408(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+348(SB), Y4
+	VBROADCASTSS constants<>+412(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
 	VMULPS       Y3, Y4, Y3
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+88(SB), Y1
+	VBROADCASTSS constants<>+152(SB), Y1
 	VMINPS       Y4, Y1, Y1
-	VBROADCASTSS constants<>+352(SB), Y3
+	VBROADCASTSS constants<>+416(SB), Y3
 	VMAXPS       Y1, Y3, Y1
 	VPSLLD       $0x1f, Y2, Y2
 	VXORPS       Y2, Y1, Y1
@@ -14975,64 +15970,64 @@ TEXT ·tanAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y1
 	VANDPS       Y3, Y2, Y5
-	VBROADCASTSS constants<>+52(SB), Y3
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+356(SB), Y4
-	VBROADCASTSS constants<>+356(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+420(SB), Y4
+	VBROADCASTSS constants<>+420(SB), Y7
 	VFMADD231PS  Y4, Y1, Y3
 	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+52(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y7
 	VSUBPS       Y4, Y3, Y4
 	VSUBPS       Y7, Y6, Y8
-	VBROADCASTSS constants<>+84(SB), Y7
-	VBROADCASTSS constants<>+84(SB), Y9
+	VBROADCASTSS constants<>+148(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y9
 	VMULPS       Y7, Y4, Y4
 	VMULPS       Y9, Y8, Y7
 	VMOVUPS      Y1, Y1
 	VMOVUPS      Y5, Y8
-	VBROADCASTSS constants<>+320(SB), Y5
-	VBROADCASTSS constants<>+320(SB), Y9
+	VBROADCASTSS constants<>+384(SB), Y5
+	VBROADCASTSS constants<>+384(SB), Y9
 	VFMADD231PS  Y5, Y4, Y1
 	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+324(SB), Y5
-	VBROADCASTSS constants<>+324(SB), Y9
+	VBROADCASTSS constants<>+388(SB), Y5
+	VBROADCASTSS constants<>+388(SB), Y9
 	VFMADD231PS  Y5, Y4, Y1
 	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+328(SB), Y5
-	VBROADCASTSS constants<>+328(SB), Y9
+	VBROADCASTSS constants<>+392(SB), Y5
+	VBROADCASTSS constants<>+392(SB), Y9
 	VFMADD231PS  Y5, Y4, Y1
 	VFMADD231PS  Y9, Y7, Y8
 	VMULPS       Y1, Y1, Y4
 	VMULPS       Y8, Y8, Y9
-	VBROADCASTSS constants<>+360(SB), Y5
-	VBROADCASTSS constants<>+360(SB), Y10
-	VBROADCASTSS constants<>+364(SB), Y7
-	VBROADCASTSS constants<>+364(SB), Y11
+	VBROADCASTSS constants<>+424(SB), Y5
+	VBROADCASTSS constants<>+424(SB), Y10
+	VBROADCASTSS constants<>+428(SB), Y7
+	VBROADCASTSS constants<>+428(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+368(SB), Y5
-	VBROADCASTSS constants<>+368(SB), Y10
+	VBROADCASTSS constants<>+432(SB), Y5
+	VBROADCASTSS constants<>+432(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+372(SB), Y7
-	VBROADCASTSS constants<>+372(SB), Y11
+	VBROADCASTSS constants<>+436(SB), Y7
+	VBROADCASTSS constants<>+436(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+376(SB), Y5
-	VBROADCASTSS constants<>+376(SB), Y10
+	VBROADCASTSS constants<>+440(SB), Y5
+	VBROADCASTSS constants<>+440(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+380(SB), Y7
-	VBROADCASTSS constants<>+380(SB), Y11
+	VBROADCASTSS constants<>+444(SB), Y7
+	VBROADCASTSS constants<>+444(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+384(SB), Y5
-	VBROADCASTSS constants<>+384(SB), Y10
+	VBROADCASTSS constants<>+448(SB), Y5
+	VBROADCASTSS constants<>+448(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
 	VMULPS       Y4, Y5, Y4
@@ -15043,22 +16038,22 @@ loop2:
 	VFMADD231PS  Y8, Y7, Y9
 	VPSLLD       $0x1f, Y3, Y1
 	VPSLLD       $0x1f, Y6, Y4
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y6
 	VORPS        Y3, Y1, Y1
 	VORPS        Y6, Y4, Y4
 	VXORPS       Y3, Y3, Y3
 	VXORPS       Y6, Y6, Y6
 	VCMPPS       $0x11, Y3, Y1, Y1
 	VCMPPS       $0x11, Y6, Y4, Y4
-	VBROADCASTSS constants<>+352(SB), Y3
-	VBROADCASTSS constants<>+352(SB), Y6
+	VBROADCASTSS constants<>+416(SB), Y3
+	VBROADCASTSS constants<>+416(SB), Y6
 	VDIVPS       Y5, Y3, Y3
 	VDIVPS       Y9, Y6, Y6
 	VBLENDVPS    Y1, Y3, Y5, Y1
 	VBLENDVPS    Y4, Y6, Y9, Y4
-	VBROADCASTSS constants<>+228(SB), Y3
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y5
 	VANDPS       Y3, Y0, Y0
 	VANDPS       Y5, Y2, Y2
 	VXORPS       Y0, Y1, Y0
@@ -15076,48 +16071,48 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+52(SB), Y2
-	VBROADCASTSS constants<>+356(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y2
+	VBROADCASTSS constants<>+420(SB), Y3
 	VFMADD231PS  Y3, Y1, Y2
-	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y3
 	VSUBPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y4
 	VMULPS       Y4, Y3, Y3
 	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+320(SB), Y4
+	VBROADCASTSS constants<>+384(SB), Y4
 	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+324(SB), Y4
+	VBROADCASTSS constants<>+388(SB), Y4
 	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+328(SB), Y4
+	VBROADCASTSS constants<>+392(SB), Y4
 	VFMADD231PS  Y4, Y3, Y1
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+360(SB), Y4
-	VBROADCASTSS constants<>+364(SB), Y5
+	VBROADCASTSS constants<>+424(SB), Y4
+	VBROADCASTSS constants<>+428(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+368(SB), Y4
+	VBROADCASTSS constants<>+432(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+372(SB), Y5
+	VBROADCASTSS constants<>+436(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+376(SB), Y4
+	VBROADCASTSS constants<>+440(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+380(SB), Y5
+	VBROADCASTSS constants<>+444(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+384(SB), Y4
+	VBROADCASTSS constants<>+448(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
 	VMULPS       Y3, Y4, Y3
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y3, Y4
 	VPSLLD       $0x1f, Y2, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VORPS        Y2, Y1, Y1
 	VXORPS       Y2, Y2, Y2
 	VCMPPS       $0x11, Y2, Y1, Y1
-	VBROADCASTSS constants<>+352(SB), Y2
+	VBROADCASTSS constants<>+416(SB), Y2
 	VDIVPS       Y4, Y2, Y2
 	VBLENDVPS    Y1, Y2, Y4, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VANDPS       Y2, Y0, Y0
 	VXORPS       Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -15136,48 +16131,48 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+52(SB), Y3
-	VBROADCASTSS constants<>+356(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y3
+	VBROADCASTSS constants<>+420(SB), Y4
 	VFMADD231PS  Y4, Y2, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y4
 	VSUBPS       Y4, Y3, Y4
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y5
 	VMULPS       Y5, Y4, Y4
 	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+320(SB), Y5
+	VBROADCASTSS constants<>+384(SB), Y5
 	VFMADD231PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+324(SB), Y5
+	VBROADCASTSS constants<>+388(SB), Y5
 	VFMADD231PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+328(SB), Y5
+	VBROADCASTSS constants<>+392(SB), Y5
 	VFMADD231PS  Y5, Y4, Y2
 	VMULPS       Y2, Y2, Y4
-	VBROADCASTSS constants<>+360(SB), Y5
-	VBROADCASTSS constants<>+364(SB), Y6
+	VBROADCASTSS constants<>+424(SB), Y5
+	VBROADCASTSS constants<>+428(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+368(SB), Y5
+	VBROADCASTSS constants<>+432(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+372(SB), Y6
+	VBROADCASTSS constants<>+436(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+376(SB), Y5
+	VBROADCASTSS constants<>+440(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+380(SB), Y6
+	VBROADCASTSS constants<>+444(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+384(SB), Y5
+	VBROADCASTSS constants<>+448(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
 	VMULPS       Y4, Y5, Y4
 	VMOVUPS      Y2, Y5
 	VFMADD231PS  Y2, Y4, Y5
 	VPSLLD       $0x1f, Y3, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VORPS        Y3, Y2, Y2
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x11, Y3, Y2, Y2
-	VBROADCASTSS constants<>+352(SB), Y3
+	VBROADCASTSS constants<>+416(SB), Y3
 	VDIVPS       Y5, Y3, Y3
 	VBLENDVPS    Y2, Y3, Y5, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VXORPS       Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -15199,26 +16194,26 @@ TEXT ·asinAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y1
 	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+160(SB), Y3
-	VBROADCASTSS constants<>+160(SB), Y5
+	VBROADCASTSS constants<>+224(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y5
 	VANDPS       Y3, Y1, Y3
 	VANDPS       Y5, Y4, Y6
-	VBROADCASTSS constants<>+84(SB), Y5
-	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y7
 	VCMPPS       $0x11, Y5, Y3, Y3
 	VCMPPS       $0x11, Y7, Y6, Y6
-	VBROADCASTSS constants<>+160(SB), Y5
-	VBROADCASTSS constants<>+160(SB), Y7
+	VBROADCASTSS constants<>+224(SB), Y5
+	VBROADCASTSS constants<>+224(SB), Y7
 	VANDPS       Y5, Y1, Y5
 	VANDPS       Y7, Y4, Y9
-	VBROADCASTSS constants<>+388(SB), Y7
-	VBROADCASTSS constants<>+388(SB), Y10
-	VBROADCASTSS constants<>+84(SB), Y8
-	VBROADCASTSS constants<>+84(SB), Y11
+	VBROADCASTSS constants<>+452(SB), Y7
+	VBROADCASTSS constants<>+452(SB), Y10
+	VBROADCASTSS constants<>+148(SB), Y8
+	VBROADCASTSS constants<>+148(SB), Y11
 	VMOVUPS      Y8, Y8
 	VMOVUPS      Y11, Y11
 	VFMADD231PS  Y7, Y5, Y8
@@ -15229,26 +16224,26 @@ loop2:
 	VBLENDVPS    Y6, Y4, Y7, Y8
 	VMULPS       Y1, Y1, Y4
 	VMULPS       Y8, Y8, Y9
-	VBROADCASTSS constants<>+392(SB), Y5
-	VBROADCASTSS constants<>+392(SB), Y10
-	VBROADCASTSS constants<>+396(SB), Y7
-	VBROADCASTSS constants<>+396(SB), Y11
+	VBROADCASTSS constants<>+456(SB), Y5
+	VBROADCASTSS constants<>+456(SB), Y10
+	VBROADCASTSS constants<>+460(SB), Y7
+	VBROADCASTSS constants<>+460(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+400(SB), Y5
-	VBROADCASTSS constants<>+400(SB), Y10
+	VBROADCASTSS constants<>+464(SB), Y5
+	VBROADCASTSS constants<>+464(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+404(SB), Y7
-	VBROADCASTSS constants<>+404(SB), Y11
+	VBROADCASTSS constants<>+468(SB), Y7
+	VBROADCASTSS constants<>+468(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+408(SB), Y5
-	VBROADCASTSS constants<>+408(SB), Y10
+	VBROADCASTSS constants<>+472(SB), Y5
+	VBROADCASTSS constants<>+472(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+412(SB), Y7
-	VBROADCASTSS constants<>+412(SB), Y11
+	VBROADCASTSS constants<>+476(SB), Y7
+	VBROADCASTSS constants<>+476(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
 	VMULPS       Y4, Y7, Y4
@@ -15261,26 +16256,26 @@ loop2:
 	VADDPS       Y9, Y9, Y4
 	VBLENDVPS    Y3, Y5, Y1, Y1
 	VBLENDVPS    Y6, Y9, Y4, Y4
-	VBROADCASTSS constants<>+160(SB), Y3
-	VBROADCASTSS constants<>+160(SB), Y5
+	VBROADCASTSS constants<>+224(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y5
 	VANDPS       Y3, Y0, Y3
 	VANDPS       Y5, Y2, Y6
-	VBROADCASTSS constants<>+84(SB), Y5
-	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y7
 	VCMPPS       $0x11, Y5, Y3, Y3
 	VCMPPS       $0x11, Y7, Y6, Y6
-	VBROADCASTSS constants<>+416(SB), Y5
-	VBROADCASTSS constants<>+416(SB), Y7
+	VBROADCASTSS constants<>+480(SB), Y5
+	VBROADCASTSS constants<>+480(SB), Y7
 	VSUBPS       Y1, Y5, Y5
 	VSUBPS       Y4, Y7, Y8
-	VBROADCASTSS constants<>+420(SB), Y7
-	VBROADCASTSS constants<>+420(SB), Y9
+	VBROADCASTSS constants<>+484(SB), Y7
+	VBROADCASTSS constants<>+484(SB), Y9
 	VADDPS       Y7, Y5, Y5
 	VADDPS       Y9, Y8, Y7
 	VBLENDVPS    Y3, Y1, Y5, Y1
 	VBLENDVPS    Y6, Y4, Y7, Y4
-	VBROADCASTSS constants<>+228(SB), Y3
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y5
 	VANDPS       Y3, Y0, Y0
 	VANDPS       Y5, Y2, Y2
 	VORPS        Y0, Y1, Y0
@@ -15298,47 +16293,47 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y3
 	VCMPPS       $0x11, Y3, Y2, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+388(SB), Y4
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+452(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y5
 	VMOVUPS      Y5, Y5
 	VFMADD231PS  Y4, Y3, Y5
 	VSQRTPS      Y5, Y3
 	VBLENDVPS    Y2, Y1, Y3, Y1
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+392(SB), Y4
-	VBROADCASTSS constants<>+396(SB), Y5
+	VBROADCASTSS constants<>+456(SB), Y4
+	VBROADCASTSS constants<>+460(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+400(SB), Y4
+	VBROADCASTSS constants<>+464(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+404(SB), Y5
+	VBROADCASTSS constants<>+468(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+408(SB), Y4
+	VBROADCASTSS constants<>+472(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+412(SB), Y5
+	VBROADCASTSS constants<>+476(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
 	VMULPS       Y3, Y5, Y3
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y3, Y4
 	VADDPS       Y4, Y4, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y3
 	VCMPPS       $0x11, Y3, Y2, Y2
-	VBROADCASTSS constants<>+416(SB), Y3
+	VBROADCASTSS constants<>+480(SB), Y3
 	VSUBPS       Y1, Y3, Y3
-	VBROADCASTSS constants<>+420(SB), Y4
+	VBROADCASTSS constants<>+484(SB), Y4
 	VADDPS       Y4, Y3, Y3
 	VBLENDVPS    Y2, Y1, Y3, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VANDPS       Y2, Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -15357,47 +16352,47 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y4
 	VCMPPS       $0x11, Y4, Y3, Y3
-	VBROADCASTSS constants<>+160(SB), Y4
+	VBROADCASTSS constants<>+224(SB), Y4
 	VANDPS       Y4, Y2, Y4
-	VBROADCASTSS constants<>+388(SB), Y5
-	VBROADCASTSS constants<>+84(SB), Y6
+	VBROADCASTSS constants<>+452(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y6
 	VMOVUPS      Y6, Y6
 	VFMADD231PS  Y5, Y4, Y6
 	VSQRTPS      Y6, Y4
 	VBLENDVPS    Y3, Y2, Y4, Y2
 	VMULPS       Y2, Y2, Y4
-	VBROADCASTSS constants<>+392(SB), Y5
-	VBROADCASTSS constants<>+396(SB), Y6
+	VBROADCASTSS constants<>+456(SB), Y5
+	VBROADCASTSS constants<>+460(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+400(SB), Y5
+	VBROADCASTSS constants<>+464(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+404(SB), Y6
+	VBROADCASTSS constants<>+468(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+408(SB), Y5
+	VBROADCASTSS constants<>+472(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+412(SB), Y6
+	VBROADCASTSS constants<>+476(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
 	VMULPS       Y4, Y6, Y4
 	VMOVUPS      Y2, Y5
 	VFMADD231PS  Y2, Y4, Y5
 	VADDPS       Y5, Y5, Y2
 	VBLENDVPS    Y3, Y5, Y2, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y4
 	VCMPPS       $0x11, Y4, Y3, Y3
-	VBROADCASTSS constants<>+416(SB), Y4
+	VBROADCASTSS constants<>+480(SB), Y4
 	VSUBPS       Y2, Y4, Y4
-	VBROADCASTSS constants<>+420(SB), Y5
+	VBROADCASTSS constants<>+484(SB), Y5
 	VADDPS       Y5, Y4, Y4
 	VBLENDVPS    Y3, Y2, Y4, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -15419,22 +16414,22 @@ TEXT ·acosAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y1
 	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+84(SB), Y3
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y5
 	VCMPPS       $0x11, Y3, Y1, Y1
 	VCMPPS       $0x11, Y5, Y4, Y4
-	VBROADCASTSS constants<>+160(SB), Y3
-	VBROADCASTSS constants<>+160(SB), Y5
+	VBROADCASTSS constants<>+224(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y5
 	VANDPS       Y3, Y0, Y3
 	VANDPS       Y5, Y2, Y7
-	VBROADCASTSS constants<>+388(SB), Y5
-	VBROADCASTSS constants<>+388(SB), Y8
-	VBROADCASTSS constants<>+84(SB), Y6
-	VBROADCASTSS constants<>+84(SB), Y9
+	VBROADCASTSS constants<>+452(SB), Y5
+	VBROADCASTSS constants<>+452(SB), Y8
+	VBROADCASTSS constants<>+148(SB), Y6
+	VBROADCASTSS constants<>+148(SB), Y9
 	VMOVUPS      Y6, Y6
 	VMOVUPS      Y9, Y9
 	VFMADD231PS  Y5, Y3, Y6
@@ -15445,26 +16440,26 @@ loop2:
 	VBLENDVPS    Y4, Y2, Y5, Y8
 	VMULPS       Y3, Y3, Y5
 	VMULPS       Y8, Y8, Y9
-	VBROADCASTSS constants<>+392(SB), Y6
-	VBROADCASTSS constants<>+392(SB), Y10
-	VBROADCASTSS constants<>+396(SB), Y7
-	VBROADCASTSS constants<>+396(SB), Y11
+	VBROADCASTSS constants<>+456(SB), Y6
+	VBROADCASTSS constants<>+456(SB), Y10
+	VBROADCASTSS constants<>+460(SB), Y7
+	VBROADCASTSS constants<>+460(SB), Y11
 	VFMADD231PS  Y5, Y6, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+400(SB), Y6
-	VBROADCASTSS constants<>+400(SB), Y10
+	VBROADCASTSS constants<>+464(SB), Y6
+	VBROADCASTSS constants<>+464(SB), Y10
 	VFMADD231PS  Y5, Y7, Y6
 	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+404(SB), Y7
-	VBROADCASTSS constants<>+404(SB), Y11
+	VBROADCASTSS constants<>+468(SB), Y7
+	VBROADCASTSS constants<>+468(SB), Y11
 	VFMADD231PS  Y5, Y6, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+408(SB), Y6
-	VBROADCASTSS constants<>+408(SB), Y10
+	VBROADCASTSS constants<>+472(SB), Y6
+	VBROADCASTSS constants<>+472(SB), Y10
 	VFMADD231PS  Y5, Y7, Y6
 	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+412(SB), Y7
-	VBROADCASTSS constants<>+412(SB), Y11
+	VBROADCASTSS constants<>+476(SB), Y7
+	VBROADCASTSS constants<>+476(SB), Y11
 	VFMADD231PS  Y5, Y6, Y7
 	VFMADD231PS  Y9, Y10, Y11
 	VMULPS       Y5, Y7, Y5
@@ -15481,30 +16476,30 @@ loop2:
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x11, Y3, Y0, Y3
 	VCMPPS       $0x11, Y5, Y2, Y6
-	VBROADCASTSS constants<>+424(SB), Y5
-	VBROADCASTSS constants<>+424(SB), Y7
+	VBROADCASTSS constants<>+488(SB), Y5
+	VBROADCASTSS constants<>+488(SB), Y7
 	VSUBPS       Y1, Y5, Y5
 	VSUBPS       Y4, Y7, Y8
-	VBROADCASTSS constants<>+428(SB), Y7
-	VBROADCASTSS constants<>+428(SB), Y9
+	VBROADCASTSS constants<>+492(SB), Y7
+	VBROADCASTSS constants<>+492(SB), Y9
 	VADDPS       Y7, Y5, Y5
 	VADDPS       Y9, Y8, Y7
 	VBLENDVPS    Y3, Y5, Y1, Y3
 	VBLENDVPS    Y6, Y7, Y4, Y6
-	VBROADCASTSS constants<>+160(SB), Y5
-	VBROADCASTSS constants<>+160(SB), Y7
+	VBROADCASTSS constants<>+224(SB), Y5
+	VBROADCASTSS constants<>+224(SB), Y7
 	VANDPS       Y5, Y0, Y0
 	VANDPS       Y7, Y2, Y5
-	VBROADCASTSS constants<>+84(SB), Y2
-	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y2
+	VBROADCASTSS constants<>+148(SB), Y7
 	VCMPPS       $0x11, Y2, Y0, Y0
 	VCMPPS       $0x11, Y7, Y5, Y5
-	VBROADCASTSS constants<>+416(SB), Y2
-	VBROADCASTSS constants<>+416(SB), Y7
+	VBROADCASTSS constants<>+480(SB), Y2
+	VBROADCASTSS constants<>+480(SB), Y7
 	VSUBPS       Y1, Y2, Y1
 	VSUBPS       Y4, Y7, Y4
-	VBROADCASTSS constants<>+420(SB), Y2
-	VBROADCASTSS constants<>+420(SB), Y7
+	VBROADCASTSS constants<>+484(SB), Y2
+	VBROADCASTSS constants<>+484(SB), Y7
 	VADDPS       Y2, Y1, Y1
 	VADDPS       Y7, Y4, Y2
 	VBLENDVPS    Y0, Y1, Y3, Y0
@@ -15522,29 +16517,29 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+84(SB), Y2
+	VBROADCASTSS constants<>+148(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS constants<>+388(SB), Y3
-	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+452(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y4
 	VMOVUPS      Y4, Y4
 	VFMADD231PS  Y3, Y2, Y4
 	VSQRTPS      Y4, Y2
 	VBLENDVPS    Y1, Y0, Y2, Y2
 	VMULPS       Y2, Y2, Y3
-	VBROADCASTSS constants<>+392(SB), Y4
-	VBROADCASTSS constants<>+396(SB), Y5
+	VBROADCASTSS constants<>+456(SB), Y4
+	VBROADCASTSS constants<>+460(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+400(SB), Y4
+	VBROADCASTSS constants<>+464(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+404(SB), Y5
+	VBROADCASTSS constants<>+468(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+408(SB), Y4
+	VBROADCASTSS constants<>+472(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+412(SB), Y5
+	VBROADCASTSS constants<>+476(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
 	VMULPS       Y3, Y5, Y3
 	VMOVUPS      Y2, Y4
@@ -15553,18 +16548,18 @@ loop4:
 	VBLENDVPS    Y1, Y4, Y2, Y1
 	VXORPS       Y2, Y2, Y2
 	VCMPPS       $0x11, Y2, Y0, Y2
-	VBROADCASTSS constants<>+424(SB), Y3
+	VBROADCASTSS constants<>+488(SB), Y3
 	VSUBPS       Y1, Y3, Y3
-	VBROADCASTSS constants<>+428(SB), Y4
+	VBROADCASTSS constants<>+492(SB), Y4
 	VADDPS       Y4, Y3, Y3
 	VBLENDVPS    Y2, Y3, Y1, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y3, Y0, Y0
-	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y3
 	VCMPPS       $0x11, Y3, Y0, Y0
-	VBROADCASTSS constants<>+416(SB), Y3
+	VBROADCASTSS constants<>+480(SB), Y3
 	VSUBPS       Y1, Y3, Y1
-	VBROADCASTSS constants<>+420(SB), Y3
+	VBROADCASTSS constants<>+484(SB), Y3
 	VADDPS       Y3, Y1, Y1
 	VBLENDVPS    Y0, Y1, Y2, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -15583,29 +16578,29 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y3
 	VCMPPS       $0x11, Y3, Y2, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+388(SB), Y4
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+452(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y5
 	VMOVUPS      Y5, Y5
 	VFMADD231PS  Y4, Y3, Y5
 	VSQRTPS      Y5, Y3
 	VBLENDVPS    Y2, Y1, Y3, Y3
 	VMULPS       Y3, Y3, Y4
-	VBROADCASTSS constants<>+392(SB), Y5
-	VBROADCASTSS constants<>+396(SB), Y6
+	VBROADCASTSS constants<>+456(SB), Y5
+	VBROADCASTSS constants<>+460(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+400(SB), Y5
+	VBROADCASTSS constants<>+464(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+404(SB), Y6
+	VBROADCASTSS constants<>+468(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+408(SB), Y5
+	VBROADCASTSS constants<>+472(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+412(SB), Y6
+	VBROADCASTSS constants<>+476(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
 	VMULPS       Y4, Y6, Y4
 	VMOVUPS      Y3, Y5
@@ -15614,18 +16609,18 @@ skip3:
 	VBLENDVPS    Y2, Y5, Y3, Y2
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x11, Y3, Y1, Y3
-	VBROADCASTSS constants<>+424(SB), Y4
+	VBROADCASTSS constants<>+488(SB), Y4
 	VSUBPS       Y2, Y4, Y4
-	VBROADCASTSS constants<>+428(SB), Y5
+	VBROADCASTSS constants<>+492(SB), Y5
 	VADDPS       Y5, Y4, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y3
-	VBROADCASTSS constants<>+160(SB), Y4
+	VBROADCASTSS constants<>+224(SB), Y4
 	VANDPS       Y4, Y1, Y1
-	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y4
 	VCMPPS       $0x11, Y4, Y1, Y1
-	VBROADCASTSS constants<>+416(SB), Y4
+	VBROADCASTSS constants<>+480(SB), Y4
 	VSUBPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+420(SB), Y4
+	VBROADCASTSS constants<>+484(SB), Y4
 	VADDPS       Y4, Y2, Y2
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -15647,54 +16642,54 @@ TEXT ·atanAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y1
 	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y5
 	VCMPPS       $0x11, Y1, Y3, Y3
 	VCMPPS       $0x11, Y4, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y7
 	VDIVPS       Y1, Y5, Y5
 	VDIVPS       Y4, Y7, Y7
 	VBLENDVPS    Y3, Y5, Y1, Y1
 	VBLENDVPS    Y6, Y7, Y4, Y8
 	VMULPS       Y1, Y1, Y4
 	VMULPS       Y8, Y8, Y9
-	VBROADCASTSS constants<>+432(SB), Y5
-	VBROADCASTSS constants<>+432(SB), Y10
-	VBROADCASTSS constants<>+436(SB), Y7
-	VBROADCASTSS constants<>+436(SB), Y11
+	VBROADCASTSS constants<>+496(SB), Y5
+	VBROADCASTSS constants<>+496(SB), Y10
+	VBROADCASTSS constants<>+500(SB), Y7
+	VBROADCASTSS constants<>+500(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+440(SB), Y5
-	VBROADCASTSS constants<>+440(SB), Y10
+	VBROADCASTSS constants<>+504(SB), Y5
+	VBROADCASTSS constants<>+504(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+444(SB), Y7
-	VBROADCASTSS constants<>+444(SB), Y11
+	VBROADCASTSS constants<>+508(SB), Y7
+	VBROADCASTSS constants<>+508(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+448(SB), Y5
-	VBROADCASTSS constants<>+448(SB), Y10
+	VBROADCASTSS constants<>+512(SB), Y5
+	VBROADCASTSS constants<>+512(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+452(SB), Y7
-	VBROADCASTSS constants<>+452(SB), Y11
+	VBROADCASTSS constants<>+516(SB), Y7
+	VBROADCASTSS constants<>+516(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+456(SB), Y5
-	VBROADCASTSS constants<>+456(SB), Y10
+	VBROADCASTSS constants<>+520(SB), Y5
+	VBROADCASTSS constants<>+520(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+460(SB), Y7
-	VBROADCASTSS constants<>+460(SB), Y11
+	VBROADCASTSS constants<>+524(SB), Y7
+	VBROADCASTSS constants<>+524(SB), Y11
 	VFMADD231PS  Y4, Y5, Y7
 	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+464(SB), Y5
-	VBROADCASTSS constants<>+464(SB), Y10
+	VBROADCASTSS constants<>+528(SB), Y5
+	VBROADCASTSS constants<>+528(SB), Y10
 	VFMADD231PS  Y4, Y7, Y5
 	VFMADD231PS  Y9, Y11, Y10
 	VMULPS       Y4, Y5, Y4
@@ -15703,18 +16698,18 @@ loop2:
 	VMOVUPS      Y8, Y9
 	VFMADD231PS  Y1, Y4, Y5
 	VFMADD231PS  Y8, Y7, Y9
-	VBROADCASTSS constants<>+416(SB), Y1
-	VBROADCASTSS constants<>+416(SB), Y4
+	VBROADCASTSS constants<>+480(SB), Y1
+	VBROADCASTSS constants<>+480(SB), Y4
 	VSUBPS       Y5, Y1, Y1
 	VSUBPS       Y9, Y4, Y7
-	VBROADCASTSS constants<>+420(SB), Y4
-	VBROADCASTSS constants<>+420(SB), Y8
+	VBROADCASTSS constants<>+484(SB), Y4
+	VBROADCASTSS constants<>+484(SB), Y8
 	VADDPS       Y4, Y1, Y1
 	VADDPS       Y8, Y7, Y4
 	VBLENDVPS    Y3, Y1, Y5, Y1
 	VBLENDVPS    Y6, Y4, Y9, Y4
-	VBROADCASTSS constants<>+228(SB), Y3
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y5
 	VANDPS       Y3, Y0, Y0
 	VANDPS       Y5, Y2, Y2
 	VORPS        Y0, Y1, Y0
@@ -15732,40 +16727,40 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VCMPPS       $0x11, Y1, Y2, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VDIVPS       Y1, Y3, Y3
 	VBLENDVPS    Y2, Y3, Y1, Y1
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+432(SB), Y4
-	VBROADCASTSS constants<>+436(SB), Y5
+	VBROADCASTSS constants<>+496(SB), Y4
+	VBROADCASTSS constants<>+500(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+440(SB), Y4
+	VBROADCASTSS constants<>+504(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+444(SB), Y5
+	VBROADCASTSS constants<>+508(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+448(SB), Y4
+	VBROADCASTSS constants<>+512(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+452(SB), Y5
+	VBROADCASTSS constants<>+516(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+456(SB), Y4
+	VBROADCASTSS constants<>+520(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+460(SB), Y5
+	VBROADCASTSS constants<>+524(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+464(SB), Y4
+	VBROADCASTSS constants<>+528(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
 	VMULPS       Y3, Y4, Y3
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+416(SB), Y1
+	VBROADCASTSS constants<>+480(SB), Y1
 	VSUBPS       Y4, Y1, Y1
-	VBROADCASTSS constants<>+420(SB), Y3
+	VBROADCASTSS constants<>+484(SB), Y3
 	VADDPS       Y3, Y1, Y1
 	VBLENDVPS    Y2, Y1, Y4, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VANDPS       Y2, Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -15784,40 +16779,40 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VCMPPS       $0x11, Y2, Y3, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VDIVPS       Y2, Y4, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y2
 	VMULPS       Y2, Y2, Y4
-	VBROADCASTSS constants<>+432(SB), Y5
-	VBROADCASTSS constants<>+436(SB), Y6
+	VBROADCASTSS constants<>+496(SB), Y5
+	VBROADCASTSS constants<>+500(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+440(SB), Y5
+	VBROADCASTSS constants<>+504(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+444(SB), Y6
+	VBROADCASTSS constants<>+508(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+448(SB), Y5
+	VBROADCASTSS constants<>+512(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+452(SB), Y6
+	VBROADCASTSS constants<>+516(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+456(SB), Y5
+	VBROADCASTSS constants<>+520(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+460(SB), Y6
+	VBROADCASTSS constants<>+524(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+464(SB), Y5
+	VBROADCASTSS constants<>+528(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
 	VMULPS       Y4, Y5, Y4
 	VMOVUPS      Y2, Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+416(SB), Y2
+	VBROADCASTSS constants<>+480(SB), Y2
 	VSUBPS       Y5, Y2, Y2
-	VBROADCASTSS constants<>+420(SB), Y4
+	VBROADCASTSS constants<>+484(SB), Y4
 	VADDPS       Y4, Y2, Y2
 	VBLENDVPS    Y3, Y2, Y5, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -15839,22 +16834,22 @@ TEXT ·log1pAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+88(SB), Y1
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y1
+	VBROADCASTSS constants<>+152(SB), Y3
 	VADDPS       Y1, Y0, Y1
 	VADDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+96(SB), Y3
-	VBROADCASTSS constants<>+96(SB), Y5
+	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y5
 	VCMPPS       $0x11, Y3, Y1, Y3
 	VCMPPS       $0x11, Y5, Y4, Y6
-	VBROADCASTSS constants<>+100(SB), Y5
-	VBROADCASTSS constants<>+100(SB), Y7
+	VBROADCASTSS constants<>+164(SB), Y5
+	VBROADCASTSS constants<>+164(SB), Y7
 	VMULPS       Y5, Y1, Y5
 	VMULPS       Y7, Y4, Y7
 	VBLENDVPS    Y3, Y5, Y1, Y5
 	VBLENDVPS    Y6, Y7, Y4, Y8
-	VBROADCASTSS constants<>+104(SB), Y7
-	VBROADCASTSS constants<>+104(SB), Y9
+	VBROADCASTSS constants<>+168(SB), Y7
+	VBROADCASTSS constants<>+168(SB), Y9
 	VPSUBD       Y7, Y5, Y7
 	VPSUBD       Y9, Y8, Y9
 	VPSRAD       $0x17, Y7, Y7
@@ -15863,52 +16858,52 @@ loop2:
 	VPSLLD       $0x17, Y10, Y11
 	VPSUBD       Y9, Y5, Y5
 	VPSUBD       Y11, Y8, Y9
-	VBROADCASTSS constants<>+88(SB), Y8
-	VBROADCASTSS constants<>+88(SB), Y11
+	VBROADCASTSS constants<>+152(SB), Y8
+	VBROADCASTSS constants<>+152(SB), Y11
 	VSUBPS       Y8, Y5, Y5
 	VSUBPS       Y11, Y9, Y8
 	VCVTDQ2PS    Y7, Y7
 	VCVTDQ2PS    Y10, Y11
-	VBROADCASTSS constants<>+108(SB), Y9
-	VBROADCASTSS constants<>+108(SB), Y12
+	VBROADCASTSS constants<>+172(SB), Y9
+	VBROADCASTSS constants<>+172(SB), Y12
 	VXORPS       Y10, Y10, Y10
 	VXORPS       Y13, Y13, Y13
 	VBLENDVPS    Y3, Y9, Y10, Y3
 	VBLENDVPS    Y6, Y12, Y13, Y6
 	VSUBPS       Y3, Y7, Y3
 	VSUBPS       Y6, Y11, Y9
-	VBROADCASTSS constants<>+112(SB), Y6
-	VBROADCASTSS constants<>+112(SB), Y10
-	VBROADCASTSS constants<>+116(SB), Y7
-	VBROADCASTSS constants<>+116(SB), Y11
+	VBROADCASTSS constants<>+176(SB), Y6
+	VBROADCASTSS constants<>+176(SB), Y10
+	VBROADCASTSS constants<>+180(SB), Y7
+	VBROADCASTSS constants<>+180(SB), Y11
 	VFMADD231PS  Y5, Y6, Y7
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+120(SB), Y6
-	VBROADCASTSS constants<>+120(SB), Y10
+	VBROADCASTSS constants<>+184(SB), Y6
+	VBROADCASTSS constants<>+184(SB), Y10
 	VFMADD231PS  Y5, Y7, Y6
 	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+124(SB), Y7
-	VBROADCASTSS constants<>+124(SB), Y11
+	VBROADCASTSS constants<>+188(SB), Y7
+	VBROADCASTSS constants<>+188(SB), Y11
 	VFMADD231PS  Y5, Y6, Y7
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+128(SB), Y6
-	VBROADCASTSS constants<>+128(SB), Y10
+	VBROADCASTSS constants<>+192(SB), Y6
+	VBROADCASTSS constants<>+192(SB), Y10
 	VFMADD231PS  Y5, Y7, Y6
 	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+132(SB), Y7
-	VBROADCASTSS constants<>+132(SB), Y11
+	VBROADCASTSS constants<>+196(SB), Y7
+	VBROADCASTSS constants<>+196(SB), Y11
 	VFMADD231PS  Y5, Y6, Y7
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+136(SB), Y6
-	VBROADCASTSS constants<>+136(SB), Y10
+	VBROADCASTSS constants<>+200(SB), Y6
+	VBROADCASTSS constants<>+200(SB), Y10
 	VFMADD231PS  Y5, Y7, Y6
 	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+140(SB), Y7
-	VBROADCASTSS constants<>+140(SB), Y11
+	VBROADCASTSS constants<>+204(SB), Y7
+	VBROADCASTSS constants<>+204(SB), Y11
 	VFMADD231PS  Y5, Y6, Y7
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+144(SB), Y6
-	VBROADCASTSS constants<>+144(SB), Y10
+	VBROADCASTSS constants<>+208(SB), Y6
+	VBROADCASTSS constants<>+208(SB), Y10
 	VFMADD231PS  Y5, Y7, Y6
 	VFMADD231PS  Y8, Y11, Y10
 	VMULPS       Y5, Y6, Y6
@@ -15917,16 +16912,16 @@ loop2:
 	VMOVUPS      Y8, Y11
 	VFMADD231PS  Y5, Y6, Y7
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+148(SB), Y5
-	VBROADCASTSS constants<>+148(SB), Y6
+	VBROADCASTSS constants<>+212(SB), Y5
+	VBROADCASTSS constants<>+212(SB), Y6
 	VFMADD231PS  Y5, Y3, Y7
 	VFMADD231PS  Y6, Y9, Y11
-	VBROADCASTSS constants<>+152(SB), Y5
-	VBROADCASTSS constants<>+152(SB), Y6
+	VBROADCASTSS constants<>+216(SB), Y5
+	VBROADCASTSS constants<>+216(SB), Y6
 	VFMADD231PS  Y5, Y3, Y7
 	VFMADD231PS  Y6, Y9, Y11
-	VBROADCASTSS constants<>+156(SB), Y3
-	VBROADCASTSS constants<>+156(SB), Y5
+	VBROADCASTSS constants<>+220(SB), Y3
+	VBROADCASTSS constants<>+220(SB), Y5
 	VCMPPS       $0x15, Y3, Y1, Y3
 	VCMPPS       $0x15, Y5, Y4, Y5
 	VBLENDVPS    Y3, Y1, Y7, Y3
@@ -15935,20 +16930,20 @@ loop2:
 	VXORPS       Y7, Y7, Y7
 	VCMPPS       $0x00, Y5, Y1, Y5
 	VCMPPS       $0x00, Y7, Y4, Y8
-	VBROADCASTSS constants<>+36(SB), Y7
-	VBROADCASTSS constants<>+36(SB), Y9
+	VBROADCASTSS constants<>+100(SB), Y7
+	VBROADCASTSS constants<>+100(SB), Y9
 	VBLENDVPS    Y5, Y7, Y3, Y3
 	VBLENDVPS    Y8, Y9, Y6, Y6
 	VXORPS       Y5, Y5, Y5
 	VXORPS       Y7, Y7, Y7
 	VCMPPS       $0x11, Y5, Y1, Y5
 	VCMPPS       $0x11, Y7, Y4, Y8
-	VBROADCASTSS constants<>+40(SB), Y7
-	VBROADCASTSS constants<>+40(SB), Y9
+	VBROADCASTSS constants<>+104(SB), Y7
+	VBROADCASTSS constants<>+104(SB), Y9
 	VBLENDVPS    Y5, Y7, Y3, Y3
 	VBLENDVPS    Y8, Y9, Y6, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y7
 	VSUBPS       Y5, Y1, Y5
 	VSUBPS       Y7, Y4, Y7
 	VSUBPS       Y5, Y0, Y5
@@ -15961,8 +16956,8 @@ loop2:
 	VADDPS       Y5, Y6, Y5
 	VBLENDVPS    Y4, Y1, Y3, Y1
 	VBLENDVPS    Y7, Y5, Y6, Y4
-	VBROADCASTSS constants<>+228(SB), Y3
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y5
 	VANDPS       Y3, Y0, Y0
 	VANDPS       Y5, Y2, Y2
 	VORPS        Y0, Y1, Y0
@@ -15980,68 +16975,68 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+88(SB), Y1
+	VBROADCASTSS constants<>+152(SB), Y1
 	VADDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+96(SB), Y2
+	VBROADCASTSS constants<>+160(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y2
-	VBROADCASTSS constants<>+100(SB), Y3
+	VBROADCASTSS constants<>+164(SB), Y3
 	VMULPS       Y3, Y1, Y3
 	VBLENDVPS    Y2, Y3, Y1, Y3
-	VBROADCASTSS constants<>+104(SB), Y4
+	VBROADCASTSS constants<>+168(SB), Y4
 	VPSUBD       Y4, Y3, Y4
 	VPSRAD       $0x17, Y4, Y4
 	VPSLLD       $0x17, Y4, Y5
 	VPSUBD       Y5, Y3, Y3
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VSUBPS       Y5, Y3, Y3
 	VCVTDQ2PS    Y4, Y4
-	VBROADCASTSS constants<>+108(SB), Y5
+	VBROADCASTSS constants<>+172(SB), Y5
 	VXORPS       Y6, Y6, Y6
 	VBLENDVPS    Y2, Y5, Y6, Y2
 	VSUBPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+112(SB), Y4
-	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+176(SB), Y4
+	VBROADCASTSS constants<>+180(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+120(SB), Y4
+	VBROADCASTSS constants<>+184(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+124(SB), Y5
+	VBROADCASTSS constants<>+188(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+128(SB), Y4
+	VBROADCASTSS constants<>+192(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+132(SB), Y5
+	VBROADCASTSS constants<>+196(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+136(SB), Y4
+	VBROADCASTSS constants<>+200(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+140(SB), Y5
+	VBROADCASTSS constants<>+204(SB), Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+144(SB), Y4
+	VBROADCASTSS constants<>+208(SB), Y4
 	VFMADD231PS  Y3, Y5, Y4
 	VMULPS       Y3, Y4, Y4
 	VMOVUPS      Y3, Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+148(SB), Y3
+	VBROADCASTSS constants<>+212(SB), Y3
 	VFMADD231PS  Y3, Y2, Y5
-	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+216(SB), Y3
 	VFMADD231PS  Y3, Y2, Y5
-	VBROADCASTSS constants<>+156(SB), Y2
+	VBROADCASTSS constants<>+220(SB), Y2
 	VCMPPS       $0x15, Y2, Y1, Y2
 	VBLENDVPS    Y2, Y1, Y5, Y2
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x00, Y3, Y1, Y3
-	VBROADCASTSS constants<>+36(SB), Y4
+	VBROADCASTSS constants<>+100(SB), Y4
 	VBLENDVPS    Y3, Y4, Y2, Y2
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x11, Y3, Y1, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
+	VBROADCASTSS constants<>+104(SB), Y4
 	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VSUBPS       Y3, Y1, Y3
 	VSUBPS       Y3, Y0, Y3
 	VDIVPS       Y1, Y3, Y1
 	VCMPPS       $0x00, Y1, Y1, Y3
 	VADDPS       Y1, Y2, Y1
 	VBLENDVPS    Y3, Y1, Y2, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VANDPS       Y2, Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -16060,68 +17055,68 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VADDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+96(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y3
 	VCMPPS       $0x11, Y3, Y2, Y3
-	VBROADCASTSS constants<>+100(SB), Y4
+	VBROADCASTSS constants<>+164(SB), Y4
 	VMULPS       Y4, Y2, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y4
-	VBROADCASTSS constants<>+104(SB), Y5
+	VBROADCASTSS constants<>+168(SB), Y5
 	VPSUBD       Y5, Y4, Y5
 	VPSRAD       $0x17, Y5, Y5
 	VPSLLD       $0x17, Y5, Y6
 	VPSUBD       Y6, Y4, Y4
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VSUBPS       Y6, Y4, Y4
 	VCVTDQ2PS    Y5, Y5
-	VBROADCASTSS constants<>+108(SB), Y6
+	VBROADCASTSS constants<>+172(SB), Y6
 	VXORPS       Y7, Y7, Y7
 	VBLENDVPS    Y3, Y6, Y7, Y3
 	VSUBPS       Y3, Y5, Y3
-	VBROADCASTSS constants<>+112(SB), Y5
-	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+176(SB), Y5
+	VBROADCASTSS constants<>+180(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+120(SB), Y5
+	VBROADCASTSS constants<>+184(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+124(SB), Y6
+	VBROADCASTSS constants<>+188(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+128(SB), Y5
+	VBROADCASTSS constants<>+192(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+132(SB), Y6
+	VBROADCASTSS constants<>+196(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+136(SB), Y5
+	VBROADCASTSS constants<>+200(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+140(SB), Y6
+	VBROADCASTSS constants<>+204(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+144(SB), Y5
+	VBROADCASTSS constants<>+208(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
 	VMULPS       Y4, Y5, Y5
 	VMOVUPS      Y4, Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+148(SB), Y4
+	VBROADCASTSS constants<>+212(SB), Y4
 	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+152(SB), Y4
+	VBROADCASTSS constants<>+216(SB), Y4
 	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+156(SB), Y3
+	VBROADCASTSS constants<>+220(SB), Y3
 	VCMPPS       $0x15, Y3, Y2, Y3
 	VBLENDVPS    Y3, Y2, Y6, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x00, Y4, Y2, Y4
-	VBROADCASTSS constants<>+36(SB), Y5
+	VBROADCASTSS constants<>+100(SB), Y5
 	VBLENDVPS    Y4, Y5, Y3, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x11, Y4, Y2, Y4
-	VBROADCASTSS constants<>+40(SB), Y5
+	VBROADCASTSS constants<>+104(SB), Y5
 	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VSUBPS       Y4, Y2, Y4
 	VSUBPS       Y4, Y1, Y4
 	VDIVPS       Y2, Y4, Y2
 	VCMPPS       $0x00, Y2, Y2, Y4
 	VADDPS       Y2, Y3, Y2
 	VBLENDVPS    Y4, Y2, Y3, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -16143,70 +17138,70 @@ TEXT ·sinhAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y1
 	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+468(SB), Y3
-	VBROADCASTSS constants<>+468(SB), Y5
+	VBROADCASTSS constants<>+532(SB), Y3
+	VBROADCASTSS constants<>+532(SB), Y5
 	VMINPS       Y1, Y3, Y3
 	VMINPS       Y4, Y5, Y7
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y6
-	VBROADCASTSS constants<>+56(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y8
+	VBROADCASTSS constants<>+120(SB), Y6
+	VBROADCASTSS constants<>+120(SB), Y9
 	VFMADD231PS  Y6, Y3, Y5
 	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+52(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y9
 	VSUBPS       Y6, Y5, Y5
 	VSUBPS       Y9, Y8, Y6
 	VMOVUPS      Y3, Y3
 	VMOVUPS      Y7, Y8
-	VBROADCASTSS constants<>+60(SB), Y7
-	VBROADCASTSS constants<>+60(SB), Y9
+	VBROADCASTSS constants<>+124(SB), Y7
+	VBROADCASTSS constants<>+124(SB), Y9
 	VFMADD231PS  Y7, Y5, Y3
 	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+64(SB), Y7
-	VBROADCASTSS constants<>+64(SB), Y9
+	VBROADCASTSS constants<>+128(SB), Y7
+	VBROADCASTSS constants<>+128(SB), Y9
 	VFMADD231PS  Y7, Y5, Y3
 	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+68(SB), Y7
-	VBROADCASTSS constants<>+68(SB), Y10
-	VBROADCASTSS constants<>+72(SB), Y9
-	VBROADCASTSS constants<>+72(SB), Y11
+	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+132(SB), Y10
+	VBROADCASTSS constants<>+136(SB), Y9
+	VBROADCASTSS constants<>+136(SB), Y11
 	VFMADD231PS  Y3, Y7, Y9
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+76(SB), Y7
-	VBROADCASTSS constants<>+76(SB), Y10
+	VBROADCASTSS constants<>+140(SB), Y7
+	VBROADCASTSS constants<>+140(SB), Y10
 	VFMADD231PS  Y3, Y9, Y7
 	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+80(SB), Y9
-	VBROADCASTSS constants<>+80(SB), Y11
+	VBROADCASTSS constants<>+144(SB), Y9
+	VBROADCASTSS constants<>+144(SB), Y11
 	VFMADD231PS  Y3, Y7, Y9
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+84(SB), Y7
-	VBROADCASTSS constants<>+84(SB), Y10
+	VBROADCASTSS constants<>+148(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y10
 	VFMADD231PS  Y3, Y9, Y7
 	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+88(SB), Y9
-	VBROADCASTSS constants<>+88(SB), Y11
+	VBROADCASTSS constants<>+152(SB), Y9
+	VBROADCASTSS constants<>+152(SB), Y11
 	VFMADD231PS  Y3, Y7, Y9
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+88(SB), Y7
-	VBROADCASTSS constants<>+88(SB), Y10
+	VBROADCASTSS constants<>+152(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y10
 	VFMADD231PS  Y3, Y9, Y7
 	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y8
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y8
 	VSUBPS       Y3, Y5, Y3
 	VSUBPS       Y8, Y6, Y5
 	VCVTPS2DQ    Y3, Y3
 	VCVTPS2DQ    Y5, Y8
 	VPSRAD       $0x01, Y3, Y5
 	VPSRAD       $0x01, Y8, Y9
-	VBROADCASTSS constants<>+92(SB), Y6
-	VBROADCASTSS constants<>+92(SB), Y11
+	VBROADCASTSS constants<>+156(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y11
 	VPADDD       Y6, Y5, Y6
 	VPADDD       Y11, Y9, Y11
 	VPSLLD       $0x17, Y6, Y6
@@ -16215,38 +17210,38 @@ loop2:
 	VMULPS       Y11, Y10, Y7
 	VPSUBD       Y5, Y3, Y3
 	VPSUBD       Y9, Y8, Y8
-	VBROADCASTSS constants<>+92(SB), Y5
-	VBROADCASTSS constants<>+92(SB), Y9
+	VBROADCASTSS constants<>+156(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y9
 	VPADDD       Y5, Y3, Y3
 	VPADDD       Y9, Y8, Y5
 	VPSLLD       $0x17, Y3, Y3
 	VPSLLD       $0x17, Y5, Y5
 	VMULPS       Y3, Y6, Y3
 	VMULPS       Y5, Y7, Y6
-	VBROADCASTSS constants<>+472(SB), Y5
-	VBROADCASTSS constants<>+472(SB), Y7
+	VBROADCASTSS constants<>+536(SB), Y5
+	VBROADCASTSS constants<>+536(SB), Y7
 	VDIVPS       Y3, Y5, Y5
 	VDIVPS       Y6, Y7, Y7
 	VSUBPS       Y5, Y3, Y3
 	VSUBPS       Y7, Y6, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y7
 	VCMPPS       $0x11, Y5, Y1, Y5
 	VCMPPS       $0x11, Y7, Y4, Y10
 	VMULPS       Y1, Y1, Y7
 	VMULPS       Y4, Y4, Y11
-	VBROADCASTSS constants<>+476(SB), Y8
-	VBROADCASTSS constants<>+476(SB), Y12
-	VBROADCASTSS constants<>+480(SB), Y9
-	VBROADCASTSS constants<>+480(SB), Y13
+	VBROADCASTSS constants<>+540(SB), Y8
+	VBROADCASTSS constants<>+540(SB), Y12
+	VBROADCASTSS constants<>+544(SB), Y9
+	VBROADCASTSS constants<>+544(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y11, Y12, Y13
-	VBROADCASTSS constants<>+484(SB), Y8
-	VBROADCASTSS constants<>+484(SB), Y12
+	VBROADCASTSS constants<>+548(SB), Y8
+	VBROADCASTSS constants<>+548(SB), Y12
 	VFMADD231PS  Y7, Y9, Y8
 	VFMADD231PS  Y11, Y13, Y12
-	VBROADCASTSS constants<>+488(SB), Y9
-	VBROADCASTSS constants<>+488(SB), Y13
+	VBROADCASTSS constants<>+552(SB), Y9
+	VBROADCASTSS constants<>+552(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y11, Y12, Y13
 	VMULPS       Y7, Y9, Y7
@@ -16257,8 +17252,8 @@ loop2:
 	VFMADD231PS  Y4, Y9, Y11
 	VBLENDVPS    Y5, Y8, Y3, Y1
 	VBLENDVPS    Y10, Y11, Y6, Y4
-	VBROADCASTSS constants<>+228(SB), Y3
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y5
 	VANDPS       Y3, Y0, Y0
 	VANDPS       Y5, Y2, Y2
 	VORPS        Y0, Y1, Y0
@@ -16276,64 +17271,64 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+468(SB), Y2
+	VBROADCASTSS constants<>+532(SB), Y2
 	VMINPS       Y1, Y2, Y2
-	VBROADCASTSS constants<>+52(SB), Y3
-	VBROADCASTSS constants<>+56(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y3
+	VBROADCASTSS constants<>+120(SB), Y4
 	VFMADD231PS  Y4, Y2, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y4
 	VSUBPS       Y4, Y3, Y3
 	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+60(SB), Y4
+	VBROADCASTSS constants<>+124(SB), Y4
 	VFMADD231PS  Y4, Y3, Y2
-	VBROADCASTSS constants<>+64(SB), Y4
+	VBROADCASTSS constants<>+128(SB), Y4
 	VFMADD231PS  Y4, Y3, Y2
-	VBROADCASTSS constants<>+68(SB), Y4
-	VBROADCASTSS constants<>+72(SB), Y5
+	VBROADCASTSS constants<>+132(SB), Y4
+	VBROADCASTSS constants<>+136(SB), Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+76(SB), Y4
+	VBROADCASTSS constants<>+140(SB), Y4
 	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+80(SB), Y5
+	VBROADCASTSS constants<>+144(SB), Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y4
 	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VSUBPS       Y2, Y3, Y2
 	VCVTPS2DQ    Y2, Y2
 	VPSRAD       $0x01, Y2, Y3
-	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y5
 	VPADDD       Y5, Y3, Y5
 	VPSLLD       $0x17, Y5, Y5
 	VMULPS       Y5, Y4, Y4
 	VPSUBD       Y3, Y2, Y2
-	VBROADCASTSS constants<>+92(SB), Y3
+	VBROADCASTSS constants<>+156(SB), Y3
 	VPADDD       Y3, Y2, Y2
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+472(SB), Y3
+	VBROADCASTSS constants<>+536(SB), Y3
 	VDIVPS       Y2, Y3, Y3
 	VSUBPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VCMPPS       $0x11, Y3, Y1, Y3
 	VMULPS       Y1, Y1, Y4
-	VBROADCASTSS constants<>+476(SB), Y5
-	VBROADCASTSS constants<>+480(SB), Y6
+	VBROADCASTSS constants<>+540(SB), Y5
+	VBROADCASTSS constants<>+544(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+484(SB), Y5
+	VBROADCASTSS constants<>+548(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+488(SB), Y6
+	VBROADCASTSS constants<>+552(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
 	VMULPS       Y4, Y6, Y4
 	VMOVUPS      Y1, Y5
 	VFMADD231PS  Y1, Y4, Y5
 	VBLENDVPS    Y3, Y5, Y2, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VANDPS       Y2, Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -16352,64 +17347,64 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+468(SB), Y3
+	VBROADCASTSS constants<>+532(SB), Y3
 	VMINPS       Y2, Y3, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+56(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y5
 	VFMADD231PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y5
 	VSUBPS       Y5, Y4, Y4
 	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+60(SB), Y5
+	VBROADCASTSS constants<>+124(SB), Y5
 	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+64(SB), Y5
+	VBROADCASTSS constants<>+128(SB), Y5
 	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+68(SB), Y5
-	VBROADCASTSS constants<>+72(SB), Y6
+	VBROADCASTSS constants<>+132(SB), Y5
+	VBROADCASTSS constants<>+136(SB), Y6
 	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+76(SB), Y5
+	VBROADCASTSS constants<>+140(SB), Y5
 	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+80(SB), Y6
+	VBROADCASTSS constants<>+144(SB), Y6
 	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y5
 	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VSUBPS       Y3, Y4, Y3
 	VCVTPS2DQ    Y3, Y3
 	VPSRAD       $0x01, Y3, Y4
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y4, Y6
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y5, Y5
 	VPSUBD       Y4, Y3, Y3
-	VBROADCASTSS constants<>+92(SB), Y4
+	VBROADCASTSS constants<>+156(SB), Y4
 	VPADDD       Y4, Y3, Y3
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y3, Y5, Y3
-	VBROADCASTSS constants<>+472(SB), Y4
+	VBROADCASTSS constants<>+536(SB), Y4
 	VDIVPS       Y3, Y4, Y4
 	VSUBPS       Y4, Y3, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VCMPPS       $0x11, Y4, Y2, Y4
 	VMULPS       Y2, Y2, Y5
-	VBROADCASTSS constants<>+476(SB), Y6
-	VBROADCASTSS constants<>+480(SB), Y7
+	VBROADCASTSS constants<>+540(SB), Y6
+	VBROADCASTSS constants<>+544(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+484(SB), Y6
+	VBROADCASTSS constants<>+548(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+488(SB), Y7
+	VBROADCASTSS constants<>+552(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
 	VMULPS       Y5, Y7, Y5
 	VMOVUPS      Y2, Y6
 	VFMADD231PS  Y2, Y5, Y6
 	VBLENDVPS    Y4, Y6, Y3, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -16431,70 +17426,70 @@ TEXT ·coshAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y0
 	VANDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+468(SB), Y1
-	VBROADCASTSS constants<>+468(SB), Y3
+	VBROADCASTSS constants<>+532(SB), Y1
+	VBROADCASTSS constants<>+532(SB), Y3
 	VMINPS       Y0, Y1, Y0
 	VMINPS       Y2, Y3, Y3
-	VBROADCASTSS constants<>+52(SB), Y1
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+56(SB), Y2
-	VBROADCASTSS constants<>+56(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y1
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y2
+	VBROADCASTSS constants<>+120(SB), Y5
 	VFMADD231PS  Y2, Y0, Y1
 	VFMADD231PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+52(SB), Y2
-	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y2
+	VBROADCASTSS constants<>+116(SB), Y5
 	VSUBPS       Y2, Y1, Y1
 	VSUBPS       Y5, Y4, Y2
 	VMOVUPS      Y0, Y0
 	VMOVUPS      Y3, Y4
-	VBROADCASTSS constants<>+60(SB), Y3
-	VBROADCASTSS constants<>+60(SB), Y5
+	VBROADCASTSS constants<>+124(SB), Y3
+	VBROADCASTSS constants<>+124(SB), Y5
 	VFMADD231PS  Y3, Y1, Y0
 	VFMADD231PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+64(SB), Y3
-	VBROADCASTSS constants<>+64(SB), Y5
+	VBROADCASTSS constants<>+128(SB), Y3
+	VBROADCASTSS constants<>+128(SB), Y5
 	VFMADD231PS  Y3, Y1, Y0
 	VFMADD231PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+68(SB), Y3
-	VBROADCASTSS constants<>+68(SB), Y6
-	VBROADCASTSS constants<>+72(SB), Y5
-	VBROADCASTSS constants<>+72(SB), Y7
+	VBROADCASTSS constants<>+132(SB), Y3
+	VBROADCASTSS constants<>+132(SB), Y6
+	VBROADCASTSS constants<>+136(SB), Y5
+	VBROADCASTSS constants<>+136(SB), Y7
 	VFMADD231PS  Y0, Y3, Y5
 	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+76(SB), Y3
-	VBROADCASTSS constants<>+76(SB), Y6
+	VBROADCASTSS constants<>+140(SB), Y3
+	VBROADCASTSS constants<>+140(SB), Y6
 	VFMADD231PS  Y0, Y5, Y3
 	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+80(SB), Y5
-	VBROADCASTSS constants<>+80(SB), Y7
+	VBROADCASTSS constants<>+144(SB), Y5
+	VBROADCASTSS constants<>+144(SB), Y7
 	VFMADD231PS  Y0, Y3, Y5
 	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+84(SB), Y3
-	VBROADCASTSS constants<>+84(SB), Y6
+	VBROADCASTSS constants<>+148(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y6
 	VFMADD231PS  Y0, Y5, Y3
 	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y0, Y3, Y5
 	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y0, Y5, Y3
 	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+88(SB), Y0
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y0
+	VBROADCASTSS constants<>+152(SB), Y4
 	VSUBPS       Y0, Y1, Y0
 	VSUBPS       Y4, Y2, Y1
 	VCVTPS2DQ    Y0, Y0
 	VCVTPS2DQ    Y1, Y4
 	VPSRAD       $0x01, Y0, Y1
 	VPSRAD       $0x01, Y4, Y5
-	VBROADCASTSS constants<>+92(SB), Y2
-	VBROADCASTSS constants<>+92(SB), Y7
+	VBROADCASTSS constants<>+156(SB), Y2
+	VBROADCASTSS constants<>+156(SB), Y7
 	VPADDD       Y2, Y1, Y2
 	VPADDD       Y7, Y5, Y7
 	VPSLLD       $0x17, Y2, Y2
@@ -16503,16 +17498,16 @@ loop2:
 	VMULPS       Y7, Y6, Y3
 	VPSUBD       Y1, Y0, Y0
 	VPSUBD       Y5, Y4, Y4
-	VBROADCASTSS constants<>+92(SB), Y1
-	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y1
+	VBROADCASTSS constants<>+156(SB), Y5
 	VPADDD       Y1, Y0, Y0
 	VPADDD       Y5, Y4, Y1
 	VPSLLD       $0x17, Y0, Y0
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y0, Y2, Y0
 	VMULPS       Y1, Y3, Y2
-	VBROADCASTSS constants<>+472(SB), Y1
-	VBROADCASTSS constants<>+472(SB), Y3
+	VBROADCASTSS constants<>+536(SB), Y1
+	VBROADCASTSS constants<>+536(SB), Y3
 	VDIVPS       Y0, Y1, Y1
 	VDIVPS       Y2, Y3, Y3
 	VADDPS       Y1, Y0, Y0
@@ -16530,47 +17525,47 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+468(SB), Y1
+	VBROADCASTSS constants<>+532(SB), Y1
 	VMINPS       Y0, Y1, Y0
-	VBROADCASTSS constants<>+52(SB), Y1
-	VBROADCASTSS constants<>+56(SB), Y2
+	VBROADCASTSS constants<>+116(SB), Y1
+	VBROADCASTSS constants<>+120(SB), Y2
 	VFMADD231PS  Y2, Y0, Y1
-	VBROADCASTSS constants<>+52(SB), Y2
+	VBROADCASTSS constants<>+116(SB), Y2
 	VSUBPS       Y2, Y1, Y1
 	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+60(SB), Y2
+	VBROADCASTSS constants<>+124(SB), Y2
 	VFMADD231PS  Y2, Y1, Y0
-	VBROADCASTSS constants<>+64(SB), Y2
+	VBROADCASTSS constants<>+128(SB), Y2
 	VFMADD231PS  Y2, Y1, Y0
-	VBROADCASTSS constants<>+68(SB), Y2
-	VBROADCASTSS constants<>+72(SB), Y3
+	VBROADCASTSS constants<>+132(SB), Y2
+	VBROADCASTSS constants<>+136(SB), Y3
 	VFMADD231PS  Y0, Y2, Y3
-	VBROADCASTSS constants<>+76(SB), Y2
+	VBROADCASTSS constants<>+140(SB), Y2
 	VFMADD231PS  Y0, Y3, Y2
-	VBROADCASTSS constants<>+80(SB), Y3
+	VBROADCASTSS constants<>+144(SB), Y3
 	VFMADD231PS  Y0, Y2, Y3
-	VBROADCASTSS constants<>+84(SB), Y2
+	VBROADCASTSS constants<>+148(SB), Y2
 	VFMADD231PS  Y0, Y3, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VFMADD231PS  Y0, Y2, Y3
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VFMADD231PS  Y0, Y3, Y2
-	VBROADCASTSS constants<>+88(SB), Y0
+	VBROADCASTSS constants<>+152(SB), Y0
 	VSUBPS       Y0, Y1, Y0
 	VCVTPS2DQ    Y0, Y0
 	VPSRAD       $0x01, Y0, Y1
-	VBROADCASTSS constants<>+92(SB), Y3
+	VBROADCASTSS constants<>+156(SB), Y3
 	VPADDD       Y3, Y1, Y3
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y3, Y2, Y2
 	VPSUBD       Y1, Y0, Y0
-	VBROADCASTSS constants<>+92(SB), Y1
+	VBROADCASTSS constants<>+156(SB), Y1
 	VPADDD       Y1, Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y2, Y0
-	VBROADCASTSS constants<>+472(SB), Y1
+	VBROADCASTSS constants<>+536(SB), Y1
 	VDIVPS       Y0, Y1, Y1
 	VADDPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -16589,47 +17584,47 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+468(SB), Y2
+	VBROADCASTSS constants<>+532(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+52(SB), Y2
-	VBROADCASTSS constants<>+56(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y2
+	VBROADCASTSS constants<>+120(SB), Y3
 	VFMADD231PS  Y3, Y1, Y2
-	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y3
 	VSUBPS       Y3, Y2, Y2
 	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+60(SB), Y3
+	VBROADCASTSS constants<>+124(SB), Y3
 	VFMADD231PS  Y3, Y2, Y1
-	VBROADCASTSS constants<>+64(SB), Y3
+	VBROADCASTSS constants<>+128(SB), Y3
 	VFMADD231PS  Y3, Y2, Y1
-	VBROADCASTSS constants<>+68(SB), Y3
-	VBROADCASTSS constants<>+72(SB), Y4
+	VBROADCASTSS constants<>+132(SB), Y3
+	VBROADCASTSS constants<>+136(SB), Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+76(SB), Y3
+	VBROADCASTSS constants<>+140(SB), Y3
 	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+80(SB), Y4
+	VBROADCASTSS constants<>+144(SB), Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y3
 	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+88(SB), Y1
+	VBROADCASTSS constants<>+152(SB), Y1
 	VSUBPS       Y1, Y2, Y1
 	VCVTPS2DQ    Y1, Y1
 	VPSRAD       $0x01, Y1, Y2
-	VBROADCASTSS constants<>+92(SB), Y4
+	VBROADCASTSS constants<>+156(SB), Y4
 	VPADDD       Y4, Y2, Y4
 	VPSLLD       $0x17, Y4, Y4
 	VMULPS       Y4, Y3, Y3
 	VPSUBD       Y2, Y1, Y1
-	VBROADCASTSS constants<>+92(SB), Y2
+	VBROADCASTSS constants<>+156(SB), Y2
 	VPADDD       Y2, Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS constants<>+472(SB), Y2
+	VBROADCASTSS constants<>+536(SB), Y2
 	VDIVPS       Y1, Y2, Y2
 	VADDPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -16651,20 +17646,20 @@ TEXT ·asinhAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y1
 	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y5
 	VMOVUPS      Y3, Y3
 	VMOVUPS      Y5, Y5
 	VFMADD231PS  Y1, Y1, Y3
 	VFMADD231PS  Y4, Y4, Y5
 	VSQRTPS      Y3, Y3
 	VSQRTPS      Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y7
 	VADDPS       Y5, Y3, Y3
 	VADDPS       Y7, Y6, Y5
 	VDIVPS       Y3, Y1, Y3
@@ -16673,36 +17668,36 @@ loop2:
 	VMOVUPS      Y4, Y7
 	VFMADD231PS  Y3, Y1, Y5
 	VFMADD231PS  Y6, Y4, Y7
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y1
 	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+492(SB), Y3
-	VBROADCASTSS constants<>+492(SB), Y6
+	VBROADCASTSS constants<>+556(SB), Y3
+	VBROADCASTSS constants<>+556(SB), Y6
 	VCMPPS       $0x11, Y3, Y1, Y1
 	VCMPPS       $0x11, Y6, Y4, Y4
-	VBROADCASTSS constants<>+160(SB), Y3
-	VBROADCASTSS constants<>+160(SB), Y6
+	VBROADCASTSS constants<>+224(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y6
 	VANDPS       Y3, Y0, Y3
 	VANDPS       Y6, Y2, Y6
 	VBLENDVPS    Y1, Y5, Y3, Y1
 	VBLENDVPS    Y4, Y7, Y6, Y4
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y5
 	VADDPS       Y3, Y1, Y3
 	VADDPS       Y5, Y4, Y6
-	VBROADCASTSS constants<>+96(SB), Y5
-	VBROADCASTSS constants<>+96(SB), Y7
+	VBROADCASTSS constants<>+160(SB), Y5
+	VBROADCASTSS constants<>+160(SB), Y7
 	VCMPPS       $0x11, Y5, Y3, Y5
 	VCMPPS       $0x11, Y7, Y6, Y8
-	VBROADCASTSS constants<>+100(SB), Y7
-	VBROADCASTSS constants<>+100(SB), Y9
+	VBROADCASTSS constants<>+164(SB), Y7
+	VBROADCASTSS constants<>+164(SB), Y9
 	VMULPS       Y7, Y3, Y7
 	VMULPS       Y9, Y6, Y9
 	VBLENDVPS    Y5, Y7, Y3, Y7
 	VBLENDVPS    Y8, Y9, Y6, Y10
-	VBROADCASTSS constants<>+104(SB), Y9
-	VBROADCASTSS constants<>+104(SB), Y11
+	VBROADCASTSS constants<>+168(SB), Y9
+	VBROADCASTSS constants<>+168(SB), Y11
 	VPSUBD       Y9, Y7, Y9
 	VPSUBD       Y11, Y10, Y11
 	VPSRAD       $0x17, Y9, Y9
@@ -16711,52 +17706,52 @@ loop2:
 	VPSLLD       $0x17, Y12, Y13
 	VPSUBD       Y11, Y7, Y7
 	VPSUBD       Y13, Y10, Y11
-	VBROADCASTSS constants<>+88(SB), Y10
-	VBROADCASTSS constants<>+88(SB), Y13
+	VBROADCASTSS constants<>+152(SB), Y10
+	VBROADCASTSS constants<>+152(SB), Y13
 	VSUBPS       Y10, Y7, Y7
 	VSUBPS       Y13, Y11, Y10
 	VCVTDQ2PS    Y9, Y9
 	VCVTDQ2PS    Y12, Y13
-	VBROADCASTSS constants<>+108(SB), Y11
-	VBROADCASTSS constants<>+108(SB), Y14
+	VBROADCASTSS constants<>+172(SB), Y11
+	VBROADCASTSS constants<>+172(SB), Y14
 	VXORPS       Y12, Y12, Y12
 	VXORPS       Y15, Y15, Y15
 	VBLENDVPS    Y5, Y11, Y12, Y5
 	VBLENDVPS    Y8, Y14, Y15, Y8
 	VSUBPS       Y5, Y9, Y5
 	VSUBPS       Y8, Y13, Y11
-	VBROADCASTSS constants<>+112(SB), Y8
-	VBROADCASTSS constants<>+112(SB), Y12
-	VBROADCASTSS constants<>+116(SB), Y9
-	VBROADCASTSS constants<>+116(SB), Y13
+	VBROADCASTSS constants<>+176(SB), Y8
+	VBROADCASTSS constants<>+176(SB), Y12
+	VBROADCASTSS constants<>+180(SB), Y9
+	VBROADCASTSS constants<>+180(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+120(SB), Y8
-	VBROADCASTSS constants<>+120(SB), Y12
+	VBROADCASTSS constants<>+184(SB), Y8
+	VBROADCASTSS constants<>+184(SB), Y12
 	VFMADD231PS  Y7, Y9, Y8
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+124(SB), Y9
-	VBROADCASTSS constants<>+124(SB), Y13
+	VBROADCASTSS constants<>+188(SB), Y9
+	VBROADCASTSS constants<>+188(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+128(SB), Y8
-	VBROADCASTSS constants<>+128(SB), Y12
+	VBROADCASTSS constants<>+192(SB), Y8
+	VBROADCASTSS constants<>+192(SB), Y12
 	VFMADD231PS  Y7, Y9, Y8
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+132(SB), Y9
-	VBROADCASTSS constants<>+132(SB), Y13
+	VBROADCASTSS constants<>+196(SB), Y9
+	VBROADCASTSS constants<>+196(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+136(SB), Y8
-	VBROADCASTSS constants<>+136(SB), Y12
+	VBROADCASTSS constants<>+200(SB), Y8
+	VBROADCASTSS constants<>+200(SB), Y12
 	VFMADD231PS  Y7, Y9, Y8
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+140(SB), Y9
-	VBROADCASTSS constants<>+140(SB), Y13
+	VBROADCASTSS constants<>+204(SB), Y9
+	VBROADCASTSS constants<>+204(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+144(SB), Y8
-	VBROADCASTSS constants<>+144(SB), Y12
+	VBROADCASTSS constants<>+208(SB), Y8
+	VBROADCASTSS constants<>+208(SB), Y12
 	VFMADD231PS  Y7, Y9, Y8
 	VFMADD231PS  Y10, Y13, Y12
 	VMULPS       Y7, Y8, Y8
@@ -16765,16 +17760,16 @@ loop2:
 	VMOVUPS      Y10, Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+148(SB), Y7
-	VBROADCASTSS constants<>+148(SB), Y8
+	VBROADCASTSS constants<>+212(SB), Y7
+	VBROADCASTSS constants<>+212(SB), Y8
 	VFMADD231PS  Y7, Y5, Y9
 	VFMADD231PS  Y8, Y11, Y13
-	VBROADCASTSS constants<>+152(SB), Y7
-	VBROADCASTSS constants<>+152(SB), Y8
+	VBROADCASTSS constants<>+216(SB), Y7
+	VBROADCASTSS constants<>+216(SB), Y8
 	VFMADD231PS  Y7, Y5, Y9
 	VFMADD231PS  Y8, Y11, Y13
-	VBROADCASTSS constants<>+156(SB), Y5
-	VBROADCASTSS constants<>+156(SB), Y7
+	VBROADCASTSS constants<>+220(SB), Y5
+	VBROADCASTSS constants<>+220(SB), Y7
 	VCMPPS       $0x15, Y5, Y3, Y5
 	VCMPPS       $0x15, Y7, Y6, Y7
 	VBLENDVPS    Y5, Y3, Y9, Y5
@@ -16783,20 +17778,20 @@ loop2:
 	VXORPS       Y9, Y9, Y9
 	VCMPPS       $0x00, Y7, Y3, Y7
 	VCMPPS       $0x00, Y9, Y6, Y10
-	VBROADCASTSS constants<>+36(SB), Y9
-	VBROADCASTSS constants<>+36(SB), Y11
+	VBROADCASTSS constants<>+100(SB), Y9
+	VBROADCASTSS constants<>+100(SB), Y11
 	VBLENDVPS    Y7, Y9, Y5, Y5
 	VBLENDVPS    Y10, Y11, Y8, Y8
 	VXORPS       Y7, Y7, Y7
 	VXORPS       Y9, Y9, Y9
 	VCMPPS       $0x11, Y7, Y3, Y7
 	VCMPPS       $0x11, Y9, Y6, Y10
-	VBROADCASTSS constants<>+40(SB), Y9
-	VBROADCASTSS constants<>+40(SB), Y11
+	VBROADCASTSS constants<>+104(SB), Y9
+	VBROADCASTSS constants<>+104(SB), Y11
 	VBLENDVPS    Y7, Y9, Y5, Y5
 	VBLENDVPS    Y10, Y11, Y8, Y8
-	VBROADCASTSS constants<>+88(SB), Y7
-	VBROADCASTSS constants<>+88(SB), Y9
+	VBROADCASTSS constants<>+152(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y9
 	VSUBPS       Y7, Y3, Y7
 	VSUBPS       Y9, Y6, Y9
 	VSUBPS       Y7, Y1, Y7
@@ -16809,30 +17804,30 @@ loop2:
 	VADDPS       Y7, Y8, Y7
 	VBLENDVPS    Y6, Y3, Y5, Y3
 	VBLENDVPS    Y9, Y7, Y8, Y6
-	VBROADCASTSS constants<>+228(SB), Y5
-	VBROADCASTSS constants<>+228(SB), Y7
+	VBROADCASTSS constants<>+292(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y7
 	VANDPS       Y5, Y1, Y1
 	VANDPS       Y7, Y4, Y4
 	VORPS        Y1, Y3, Y1
 	VORPS        Y4, Y6, Y4
-	VBROADCASTSS constants<>+160(SB), Y3
-	VBROADCASTSS constants<>+160(SB), Y5
+	VBROADCASTSS constants<>+224(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y5
 	VANDPS       Y3, Y0, Y3
 	VANDPS       Y5, Y2, Y6
-	VBROADCASTSS constants<>+492(SB), Y5
-	VBROADCASTSS constants<>+492(SB), Y7
+	VBROADCASTSS constants<>+556(SB), Y5
+	VBROADCASTSS constants<>+556(SB), Y7
 	VCMPPS       $0x11, Y5, Y3, Y3
 	VCMPPS       $0x11, Y7, Y6, Y7
 	VXORPS       Y5, Y5, Y5
 	VXORPS       Y8, Y8, Y8
-	VBROADCASTSS constants<>+152(SB), Y6
-	VBROADCASTSS constants<>+152(SB), Y9
+	VBROADCASTSS constants<>+216(SB), Y6
+	VBROADCASTSS constants<>+216(SB), Y9
 	VBLENDVPS    Y3, Y5, Y6, Y3
 	VBLENDVPS    Y7, Y8, Y9, Y5
 	VADDPS       Y3, Y1, Y1
 	VADDPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+228(SB), Y3
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y5
 	VANDPS       Y3, Y0, Y0
 	VANDPS       Y5, Y2, Y2
 	VORPS        Y0, Y1, Y0
@@ -16850,97 +17845,97 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VMOVUPS      Y2, Y2
 	VFMADD231PS  Y1, Y1, Y2
 	VSQRTPS      Y2, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VADDPS       Y3, Y2, Y2
 	VDIVPS       Y2, Y1, Y2
 	VMOVUPS      Y1, Y3
 	VFMADD231PS  Y2, Y1, Y3
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+492(SB), Y2
+	VBROADCASTSS constants<>+556(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y0, Y2
 	VBLENDVPS    Y1, Y3, Y2, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VADDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+96(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y3
 	VCMPPS       $0x11, Y3, Y2, Y3
-	VBROADCASTSS constants<>+100(SB), Y4
+	VBROADCASTSS constants<>+164(SB), Y4
 	VMULPS       Y4, Y2, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y4
-	VBROADCASTSS constants<>+104(SB), Y5
+	VBROADCASTSS constants<>+168(SB), Y5
 	VPSUBD       Y5, Y4, Y5
 	VPSRAD       $0x17, Y5, Y5
 	VPSLLD       $0x17, Y5, Y6
 	VPSUBD       Y6, Y4, Y4
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VSUBPS       Y6, Y4, Y4
 	VCVTDQ2PS    Y5, Y5
-	VBROADCASTSS constants<>+108(SB), Y6
+	VBROADCASTSS constants<>+172(SB), Y6
 	VXORPS       Y7, Y7, Y7
 	VBLENDVPS    Y3, Y6, Y7, Y3
 	VSUBPS       Y3, Y5, Y3
-	VBROADCASTSS constants<>+112(SB), Y5
-	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+176(SB), Y5
+	VBROADCASTSS constants<>+180(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+120(SB), Y5
+	VBROADCASTSS constants<>+184(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+124(SB), Y6
+	VBROADCASTSS constants<>+188(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+128(SB), Y5
+	VBROADCASTSS constants<>+192(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+132(SB), Y6
+	VBROADCASTSS constants<>+196(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+136(SB), Y5
+	VBROADCASTSS constants<>+200(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+140(SB), Y6
+	VBROADCASTSS constants<>+204(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+144(SB), Y5
+	VBROADCASTSS constants<>+208(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
 	VMULPS       Y4, Y5, Y5
 	VMOVUPS      Y4, Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+148(SB), Y4
+	VBROADCASTSS constants<>+212(SB), Y4
 	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+152(SB), Y4
+	VBROADCASTSS constants<>+216(SB), Y4
 	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+156(SB), Y3
+	VBROADCASTSS constants<>+220(SB), Y3
 	VCMPPS       $0x15, Y3, Y2, Y3
 	VBLENDVPS    Y3, Y2, Y6, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x00, Y4, Y2, Y4
-	VBROADCASTSS constants<>+36(SB), Y5
+	VBROADCASTSS constants<>+100(SB), Y5
 	VBLENDVPS    Y4, Y5, Y3, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x11, Y4, Y2, Y4
-	VBROADCASTSS constants<>+40(SB), Y5
+	VBROADCASTSS constants<>+104(SB), Y5
 	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VSUBPS       Y4, Y2, Y4
 	VSUBPS       Y4, Y1, Y4
 	VDIVPS       Y2, Y4, Y2
 	VCMPPS       $0x00, Y2, Y2, Y4
 	VADDPS       Y2, Y3, Y2
 	VBLENDVPS    Y4, Y2, Y3, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VORPS        Y1, Y2, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS constants<>+492(SB), Y3
+	VBROADCASTSS constants<>+556(SB), Y3
 	VCMPPS       $0x11, Y3, Y2, Y2
 	VXORPS       Y3, Y3, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
+	VBROADCASTSS constants<>+216(SB), Y4
 	VBLENDVPS    Y2, Y3, Y4, Y2
 	VADDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VANDPS       Y2, Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -16959,97 +17954,97 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VMOVUPS      Y3, Y3
 	VFMADD231PS  Y2, Y2, Y3
 	VSQRTPS      Y3, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VADDPS       Y4, Y3, Y3
 	VDIVPS       Y3, Y2, Y3
 	VMOVUPS      Y2, Y4
 	VFMADD231PS  Y3, Y2, Y4
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+492(SB), Y3
+	VBROADCASTSS constants<>+556(SB), Y3
 	VCMPPS       $0x11, Y3, Y2, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y3, Y1, Y3
 	VBLENDVPS    Y2, Y4, Y3, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VADDPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+96(SB), Y4
+	VBROADCASTSS constants<>+160(SB), Y4
 	VCMPPS       $0x11, Y4, Y3, Y4
-	VBROADCASTSS constants<>+100(SB), Y5
+	VBROADCASTSS constants<>+164(SB), Y5
 	VMULPS       Y5, Y3, Y5
 	VBLENDVPS    Y4, Y5, Y3, Y5
-	VBROADCASTSS constants<>+104(SB), Y6
+	VBROADCASTSS constants<>+168(SB), Y6
 	VPSUBD       Y6, Y5, Y6
 	VPSRAD       $0x17, Y6, Y6
 	VPSLLD       $0x17, Y6, Y7
 	VPSUBD       Y7, Y5, Y5
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VSUBPS       Y7, Y5, Y5
 	VCVTDQ2PS    Y6, Y6
-	VBROADCASTSS constants<>+108(SB), Y7
+	VBROADCASTSS constants<>+172(SB), Y7
 	VXORPS       Y8, Y8, Y8
 	VBLENDVPS    Y4, Y7, Y8, Y4
 	VSUBPS       Y4, Y6, Y4
-	VBROADCASTSS constants<>+112(SB), Y6
-	VBROADCASTSS constants<>+116(SB), Y7
+	VBROADCASTSS constants<>+176(SB), Y6
+	VBROADCASTSS constants<>+180(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+120(SB), Y6
+	VBROADCASTSS constants<>+184(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+124(SB), Y7
+	VBROADCASTSS constants<>+188(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+128(SB), Y6
+	VBROADCASTSS constants<>+192(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+196(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+136(SB), Y6
+	VBROADCASTSS constants<>+200(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+140(SB), Y7
+	VBROADCASTSS constants<>+204(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+144(SB), Y6
+	VBROADCASTSS constants<>+208(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
 	VMULPS       Y5, Y6, Y6
 	VMOVUPS      Y5, Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+148(SB), Y5
+	VBROADCASTSS constants<>+212(SB), Y5
 	VFMADD231PS  Y5, Y4, Y7
-	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+216(SB), Y5
 	VFMADD231PS  Y5, Y4, Y7
-	VBROADCASTSS constants<>+156(SB), Y4
+	VBROADCASTSS constants<>+220(SB), Y4
 	VCMPPS       $0x15, Y4, Y3, Y4
 	VBLENDVPS    Y4, Y3, Y7, Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x00, Y5, Y3, Y5
-	VBROADCASTSS constants<>+36(SB), Y6
+	VBROADCASTSS constants<>+100(SB), Y6
 	VBLENDVPS    Y5, Y6, Y4, Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x11, Y5, Y3, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
+	VBROADCASTSS constants<>+104(SB), Y6
 	VBLENDVPS    Y5, Y6, Y4, Y4
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VSUBPS       Y5, Y3, Y5
 	VSUBPS       Y5, Y2, Y5
 	VDIVPS       Y3, Y5, Y3
 	VCMPPS       $0x00, Y3, Y3, Y5
 	VADDPS       Y3, Y4, Y3
 	VBLENDVPS    Y5, Y3, Y4, Y3
-	VBROADCASTSS constants<>+228(SB), Y4
+	VBROADCASTSS constants<>+292(SB), Y4
 	VANDPS       Y4, Y2, Y2
 	VORPS        Y2, Y3, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+492(SB), Y4
+	VBROADCASTSS constants<>+556(SB), Y4
 	VCMPPS       $0x11, Y4, Y3, Y3
 	VXORPS       Y4, Y4, Y4
-	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+216(SB), Y5
 	VBLENDVPS    Y3, Y4, Y5, Y3
 	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -17071,8 +18066,8 @@ TEXT ·acoshAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+88(SB), Y1
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y1
+	VBROADCASTSS constants<>+152(SB), Y3
 	VSUBPS       Y1, Y0, Y1
 	VSUBPS       Y3, Y2, Y4
 	VADDPS       Y1, Y1, Y3
@@ -17085,36 +18080,36 @@ loop2:
 	VSQRTPS      Y5, Y5
 	VADDPS       Y3, Y1, Y1
 	VADDPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+160(SB), Y3
-	VBROADCASTSS constants<>+160(SB), Y5
+	VBROADCASTSS constants<>+224(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y5
 	VANDPS       Y3, Y0, Y3
 	VANDPS       Y5, Y2, Y6
-	VBROADCASTSS constants<>+492(SB), Y5
-	VBROADCASTSS constants<>+492(SB), Y7
+	VBROADCASTSS constants<>+556(SB), Y5
+	VBROADCASTSS constants<>+556(SB), Y7
 	VCMPPS       $0x11, Y5, Y3, Y3
 	VCMPPS       $0x11, Y7, Y6, Y6
-	VBROADCASTSS constants<>+160(SB), Y5
-	VBROADCASTSS constants<>+160(SB), Y7
+	VBROADCASTSS constants<>+224(SB), Y5
+	VBROADCASTSS constants<>+224(SB), Y7
 	VANDPS       Y5, Y0, Y5
 	VANDPS       Y7, Y2, Y7
 	VBLENDVPS    Y3, Y1, Y5, Y1
 	VBLENDVPS    Y6, Y4, Y7, Y4
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y5
 	VADDPS       Y3, Y1, Y3
 	VADDPS       Y5, Y4, Y6
-	VBROADCASTSS constants<>+96(SB), Y5
-	VBROADCASTSS constants<>+96(SB), Y7
+	VBROADCASTSS constants<>+160(SB), Y5
+	VBROADCASTSS constants<>+160(SB), Y7
 	VCMPPS       $0x11, Y5, Y3, Y5
 	VCMPPS       $0x11, Y7, Y6, Y8
-	VBROADCASTSS constants<>+100(SB), Y7
-	VBROADCASTSS constants<>+100(SB), Y9
+	VBROADCASTSS constants<>+164(SB), Y7
+	VBROADCASTSS constants<>+164(SB), Y9
 	VMULPS       Y7, Y3, Y7
 	VMULPS       Y9, Y6, Y9
 	VBLENDVPS    Y5, Y7, Y3, Y7
 	VBLENDVPS    Y8, Y9, Y6, Y10
-	VBROADCASTSS constants<>+104(SB), Y9
-	VBROADCASTSS constants<>+104(SB), Y11
+	VBROADCASTSS constants<>+168(SB), Y9
+	VBROADCASTSS constants<>+168(SB), Y11
 	VPSUBD       Y9, Y7, Y9
 	VPSUBD       Y11, Y10, Y11
 	VPSRAD       $0x17, Y9, Y9
@@ -17123,52 +18118,52 @@ loop2:
 	VPSLLD       $0x17, Y12, Y13
 	VPSUBD       Y11, Y7, Y7
 	VPSUBD       Y13, Y10, Y11
-	VBROADCASTSS constants<>+88(SB), Y10
-	VBROADCASTSS constants<>+88(SB), Y13
+	VBROADCASTSS constants<>+152(SB), Y10
+	VBROADCASTSS constants<>+152(SB), Y13
 	VSUBPS       Y10, Y7, Y7
 	VSUBPS       Y13, Y11, Y10
 	VCVTDQ2PS    Y9, Y9
 	VCVTDQ2PS    Y12, Y13
-	VBROADCASTSS constants<>+108(SB), Y11
-	VBROADCASTSS constants<>+108(SB), Y14
+	VBROADCASTSS constants<>+172(SB), Y11
+	VBROADCASTSS constants<>+172(SB), Y14
 	VXORPS       Y12, Y12, Y12
 	VXORPS       Y15, Y15, Y15
 	VBLENDVPS    Y5, Y11, Y12, Y5
 	VBLENDVPS    Y8, Y14, Y15, Y8
 	VSUBPS       Y5, Y9, Y5
 	VSUBPS       Y8, Y13, Y11
-	VBROADCASTSS constants<>+112(SB), Y8
-	VBROADCASTSS constants<>+112(SB), Y12
-	VBROADCASTSS constants<>+116(SB), Y9
-	VBROADCASTSS constants<>+116(SB), Y13
+	VBROADCASTSS constants<>+176(SB), Y8
+	VBROADCASTSS constants<>+176(SB), Y12
+	VBROADCASTSS constants<>+180(SB), Y9
+	VBROADCASTSS constants<>+180(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+120(SB), Y8
-	VBROADCASTSS constants<>+120(SB), Y12
+	VBROADCASTSS constants<>+184(SB), Y8
+	VBROADCASTSS constants<>+184(SB), Y12
 	VFMADD231PS  Y7, Y9, Y8
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+124(SB), Y9
-	VBROADCASTSS constants<>+124(SB), Y13
+	VBROADCASTSS constants<>+188(SB), Y9
+	VBROADCASTSS constants<>+188(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+128(SB), Y8
-	VBROADCASTSS constants<>+128(SB), Y12
+	VBROADCASTSS constants<>+192(SB), Y8
+	VBROADCASTSS constants<>+192(SB), Y12
 	VFMADD231PS  Y7, Y9, Y8
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+132(SB), Y9
-	VBROADCASTSS constants<>+132(SB), Y13
+	VBROADCASTSS constants<>+196(SB), Y9
+	VBROADCASTSS constants<>+196(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+136(SB), Y8
-	VBROADCASTSS constants<>+136(SB), Y12
+	VBROADCASTSS constants<>+200(SB), Y8
+	VBROADCASTSS constants<>+200(SB), Y12
 	VFMADD231PS  Y7, Y9, Y8
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+140(SB), Y9
-	VBROADCASTSS constants<>+140(SB), Y13
+	VBROADCASTSS constants<>+204(SB), Y9
+	VBROADCASTSS constants<>+204(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+144(SB), Y8
-	VBROADCASTSS constants<>+144(SB), Y12
+	VBROADCASTSS constants<>+208(SB), Y8
+	VBROADCASTSS constants<>+208(SB), Y12
 	VFMADD231PS  Y7, Y9, Y8
 	VFMADD231PS  Y10, Y13, Y12
 	VMULPS       Y7, Y8, Y8
@@ -17177,16 +18172,16 @@ loop2:
 	VMOVUPS      Y10, Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+148(SB), Y7
-	VBROADCASTSS constants<>+148(SB), Y8
+	VBROADCASTSS constants<>+212(SB), Y7
+	VBROADCASTSS constants<>+212(SB), Y8
 	VFMADD231PS  Y7, Y5, Y9
 	VFMADD231PS  Y8, Y11, Y13
-	VBROADCASTSS constants<>+152(SB), Y7
-	VBROADCASTSS constants<>+152(SB), Y8
+	VBROADCASTSS constants<>+216(SB), Y7
+	VBROADCASTSS constants<>+216(SB), Y8
 	VFMADD231PS  Y7, Y5, Y9
 	VFMADD231PS  Y8, Y11, Y13
-	VBROADCASTSS constants<>+156(SB), Y5
-	VBROADCASTSS constants<>+156(SB), Y7
+	VBROADCASTSS constants<>+220(SB), Y5
+	VBROADCASTSS constants<>+220(SB), Y7
 	VCMPPS       $0x15, Y5, Y3, Y5
 	VCMPPS       $0x15, Y7, Y6, Y7
 	VBLENDVPS    Y5, Y3, Y9, Y5
@@ -17195,20 +18190,20 @@ loop2:
 	VXORPS       Y9, Y9, Y9
 	VCMPPS       $0x00, Y7, Y3, Y7
 	VCMPPS       $0x00, Y9, Y6, Y10
-	VBROADCASTSS constants<>+36(SB), Y9
-	VBROADCASTSS constants<>+36(SB), Y11
+	VBROADCASTSS constants<>+100(SB), Y9
+	VBROADCASTSS constants<>+100(SB), Y11
 	VBLENDVPS    Y7, Y9, Y5, Y5
 	VBLENDVPS    Y10, Y11, Y8, Y8
 	VXORPS       Y7, Y7, Y7
 	VXORPS       Y9, Y9, Y9
 	VCMPPS       $0x11, Y7, Y3, Y7
 	VCMPPS       $0x11, Y9, Y6, Y10
-	VBROADCASTSS constants<>+40(SB), Y9
-	VBROADCASTSS constants<>+40(SB), Y11
+	VBROADCASTSS constants<>+104(SB), Y9
+	VBROADCASTSS constants<>+104(SB), Y11
 	VBLENDVPS    Y7, Y9, Y5, Y5
 	VBLENDVPS    Y10, Y11, Y8, Y8
-	VBROADCASTSS constants<>+88(SB), Y7
-	VBROADCASTSS constants<>+88(SB), Y9
+	VBROADCASTSS constants<>+152(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y9
 	VSUBPS       Y7, Y3, Y7
 	VSUBPS       Y9, Y6, Y9
 	VSUBPS       Y7, Y1, Y7
@@ -17221,34 +18216,34 @@ loop2:
 	VADDPS       Y7, Y8, Y7
 	VBLENDVPS    Y6, Y3, Y5, Y3
 	VBLENDVPS    Y9, Y7, Y8, Y6
-	VBROADCASTSS constants<>+228(SB), Y5
-	VBROADCASTSS constants<>+228(SB), Y7
+	VBROADCASTSS constants<>+292(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y7
 	VANDPS       Y5, Y1, Y1
 	VANDPS       Y7, Y4, Y4
 	VORPS        Y1, Y3, Y1
 	VORPS        Y4, Y6, Y4
-	VBROADCASTSS constants<>+160(SB), Y3
-	VBROADCASTSS constants<>+160(SB), Y5
+	VBROADCASTSS constants<>+224(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y5
 	VANDPS       Y3, Y0, Y3
 	VANDPS       Y5, Y2, Y6
-	VBROADCASTSS constants<>+492(SB), Y5
-	VBROADCASTSS constants<>+492(SB), Y7
+	VBROADCASTSS constants<>+556(SB), Y5
+	VBROADCASTSS constants<>+556(SB), Y7
 	VCMPPS       $0x11, Y5, Y3, Y3
 	VCMPPS       $0x11, Y7, Y6, Y7
 	VXORPS       Y5, Y5, Y5
 	VXORPS       Y8, Y8, Y8
-	VBROADCASTSS constants<>+152(SB), Y6
-	VBROADCASTSS constants<>+152(SB), Y9
+	VBROADCASTSS constants<>+216(SB), Y6
+	VBROADCASTSS constants<>+216(SB), Y9
 	VBLENDVPS    Y3, Y5, Y6, Y3
 	VBLENDVPS    Y7, Y8, Y9, Y5
 	VADDPS       Y3, Y1, Y1
 	VADDPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y5
 	VCMPPS       $0x11, Y3, Y0, Y0
 	VCMPPS       $0x11, Y5, Y2, Y3
-	VBROADCASTSS constants<>+40(SB), Y2
-	VBROADCASTSS constants<>+40(SB), Y5
+	VBROADCASTSS constants<>+104(SB), Y2
+	VBROADCASTSS constants<>+104(SB), Y5
 	VBLENDVPS    Y0, Y2, Y1, Y0
 	VBLENDVPS    Y3, Y5, Y4, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -17264,95 +18259,95 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+88(SB), Y1
+	VBROADCASTSS constants<>+152(SB), Y1
 	VSUBPS       Y1, Y0, Y1
 	VADDPS       Y1, Y1, Y2
 	VMOVUPS      Y2, Y2
 	VFMADD231PS  Y1, Y1, Y2
 	VSQRTPS      Y2, Y2
 	VADDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS constants<>+492(SB), Y3
+	VBROADCASTSS constants<>+556(SB), Y3
 	VCMPPS       $0x11, Y3, Y2, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y3, Y0, Y3
 	VBLENDVPS    Y2, Y1, Y3, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VADDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+96(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y3
 	VCMPPS       $0x11, Y3, Y2, Y3
-	VBROADCASTSS constants<>+100(SB), Y4
+	VBROADCASTSS constants<>+164(SB), Y4
 	VMULPS       Y4, Y2, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y4
-	VBROADCASTSS constants<>+104(SB), Y5
+	VBROADCASTSS constants<>+168(SB), Y5
 	VPSUBD       Y5, Y4, Y5
 	VPSRAD       $0x17, Y5, Y5
 	VPSLLD       $0x17, Y5, Y6
 	VPSUBD       Y6, Y4, Y4
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VSUBPS       Y6, Y4, Y4
 	VCVTDQ2PS    Y5, Y5
-	VBROADCASTSS constants<>+108(SB), Y6
+	VBROADCASTSS constants<>+172(SB), Y6
 	VXORPS       Y7, Y7, Y7
 	VBLENDVPS    Y3, Y6, Y7, Y3
 	VSUBPS       Y3, Y5, Y3
-	VBROADCASTSS constants<>+112(SB), Y5
-	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+176(SB), Y5
+	VBROADCASTSS constants<>+180(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+120(SB), Y5
+	VBROADCASTSS constants<>+184(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+124(SB), Y6
+	VBROADCASTSS constants<>+188(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+128(SB), Y5
+	VBROADCASTSS constants<>+192(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+132(SB), Y6
+	VBROADCASTSS constants<>+196(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+136(SB), Y5
+	VBROADCASTSS constants<>+200(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+140(SB), Y6
+	VBROADCASTSS constants<>+204(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+144(SB), Y5
+	VBROADCASTSS constants<>+208(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
 	VMULPS       Y4, Y5, Y5
 	VMOVUPS      Y4, Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+148(SB), Y4
+	VBROADCASTSS constants<>+212(SB), Y4
 	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+152(SB), Y4
+	VBROADCASTSS constants<>+216(SB), Y4
 	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+156(SB), Y3
+	VBROADCASTSS constants<>+220(SB), Y3
 	VCMPPS       $0x15, Y3, Y2, Y3
 	VBLENDVPS    Y3, Y2, Y6, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x00, Y4, Y2, Y4
-	VBROADCASTSS constants<>+36(SB), Y5
+	VBROADCASTSS constants<>+100(SB), Y5
 	VBLENDVPS    Y4, Y5, Y3, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x11, Y4, Y2, Y4
-	VBROADCASTSS constants<>+40(SB), Y5
+	VBROADCASTSS constants<>+104(SB), Y5
 	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VSUBPS       Y4, Y2, Y4
 	VSUBPS       Y4, Y1, Y4
 	VDIVPS       Y2, Y4, Y2
 	VCMPPS       $0x00, Y2, Y2, Y4
 	VADDPS       Y2, Y3, Y2
 	VBLENDVPS    Y4, Y2, Y3, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VORPS        Y1, Y2, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS constants<>+492(SB), Y3
+	VBROADCASTSS constants<>+556(SB), Y3
 	VCMPPS       $0x11, Y3, Y2, Y2
 	VXORPS       Y3, Y3, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
+	VBROADCASTSS constants<>+216(SB), Y4
 	VBLENDVPS    Y2, Y3, Y4, Y2
 	VADDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VCMPPS       $0x11, Y2, Y0, Y0
-	VBROADCASTSS constants<>+40(SB), Y2
+	VBROADCASTSS constants<>+104(SB), Y2
 	VBLENDVPS    Y0, Y2, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -17370,95 +18365,95 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VSUBPS       Y2, Y1, Y2
 	VADDPS       Y2, Y2, Y3
 	VMOVUPS      Y3, Y3
 	VFMADD231PS  Y2, Y2, Y3
 	VSQRTPS      Y3, Y3
 	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+492(SB), Y4
+	VBROADCASTSS constants<>+556(SB), Y4
 	VCMPPS       $0x11, Y4, Y3, Y3
-	VBROADCASTSS constants<>+160(SB), Y4
+	VBROADCASTSS constants<>+224(SB), Y4
 	VANDPS       Y4, Y1, Y4
 	VBLENDVPS    Y3, Y2, Y4, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VADDPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+96(SB), Y4
+	VBROADCASTSS constants<>+160(SB), Y4
 	VCMPPS       $0x11, Y4, Y3, Y4
-	VBROADCASTSS constants<>+100(SB), Y5
+	VBROADCASTSS constants<>+164(SB), Y5
 	VMULPS       Y5, Y3, Y5
 	VBLENDVPS    Y4, Y5, Y3, Y5
-	VBROADCASTSS constants<>+104(SB), Y6
+	VBROADCASTSS constants<>+168(SB), Y6
 	VPSUBD       Y6, Y5, Y6
 	VPSRAD       $0x17, Y6, Y6
 	VPSLLD       $0x17, Y6, Y7
 	VPSUBD       Y7, Y5, Y5
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VSUBPS       Y7, Y5, Y5
 	VCVTDQ2PS    Y6, Y6
-	VBROADCASTSS constants<>+108(SB), Y7
+	VBROADCASTSS constants<>+172(SB), Y7
 	VXORPS       Y8, Y8, Y8
 	VBLENDVPS    Y4, Y7, Y8, Y4
 	VSUBPS       Y4, Y6, Y4
-	VBROADCASTSS constants<>+112(SB), Y6
-	VBROADCASTSS constants<>+116(SB), Y7
+	VBROADCASTSS constants<>+176(SB), Y6
+	VBROADCASTSS constants<>+180(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+120(SB), Y6
+	VBROADCASTSS constants<>+184(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+124(SB), Y7
+	VBROADCASTSS constants<>+188(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+128(SB), Y6
+	VBROADCASTSS constants<>+192(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+196(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+136(SB), Y6
+	VBROADCASTSS constants<>+200(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+140(SB), Y7
+	VBROADCASTSS constants<>+204(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+144(SB), Y6
+	VBROADCASTSS constants<>+208(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
 	VMULPS       Y5, Y6, Y6
 	VMOVUPS      Y5, Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+148(SB), Y5
+	VBROADCASTSS constants<>+212(SB), Y5
 	VFMADD231PS  Y5, Y4, Y7
-	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+216(SB), Y5
 	VFMADD231PS  Y5, Y4, Y7
-	VBROADCASTSS constants<>+156(SB), Y4
+	VBROADCASTSS constants<>+220(SB), Y4
 	VCMPPS       $0x15, Y4, Y3, Y4
 	VBLENDVPS    Y4, Y3, Y7, Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x00, Y5, Y3, Y5
-	VBROADCASTSS constants<>+36(SB), Y6
+	VBROADCASTSS constants<>+100(SB), Y6
 	VBLENDVPS    Y5, Y6, Y4, Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x11, Y5, Y3, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
+	VBROADCASTSS constants<>+104(SB), Y6
 	VBLENDVPS    Y5, Y6, Y4, Y4
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VSUBPS       Y5, Y3, Y5
 	VSUBPS       Y5, Y2, Y5
 	VDIVPS       Y3, Y5, Y3
 	VCMPPS       $0x00, Y3, Y3, Y5
 	VADDPS       Y3, Y4, Y3
 	VBLENDVPS    Y5, Y3, Y4, Y3
-	VBROADCASTSS constants<>+228(SB), Y4
+	VBROADCASTSS constants<>+292(SB), Y4
 	VANDPS       Y4, Y2, Y2
 	VORPS        Y2, Y3, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+492(SB), Y4
+	VBROADCASTSS constants<>+556(SB), Y4
 	VCMPPS       $0x11, Y4, Y3, Y3
 	VXORPS       Y4, Y4, Y4
-	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+216(SB), Y5
 	VBLENDVPS    Y3, Y4, Y5, Y3
 	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VCMPPS       $0x11, Y3, Y1, Y1
-	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y3
 	VBLENDVPS    Y1, Y3, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -17479,34 +18474,34 @@ TEXT ·atanhAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y1
 	VANDPS       Y3, Y2, Y5
 	VADDPS       Y1, Y1, Y3
 	VADDPS       Y5, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y4
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y7
 	VSUBPS       Y1, Y4, Y1
 	VSUBPS       Y5, Y7, Y4
 	VDIVPS       Y1, Y3, Y1
 	VDIVPS       Y4, Y6, Y4
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y5
 	VADDPS       Y3, Y1, Y3
 	VADDPS       Y5, Y4, Y6
-	VBROADCASTSS constants<>+96(SB), Y5
-	VBROADCASTSS constants<>+96(SB), Y7
+	VBROADCASTSS constants<>+160(SB), Y5
+	VBROADCASTSS constants<>+160(SB), Y7
 	VCMPPS       $0x11, Y5, Y3, Y5
 	VCMPPS       $0x11, Y7, Y6, Y8
-	VBROADCASTSS constants<>+100(SB), Y7
-	VBROADCASTSS constants<>+100(SB), Y9
+	VBROADCASTSS constants<>+164(SB), Y7
+	VBROADCASTSS constants<>+164(SB), Y9
 	VMULPS       Y7, Y3, Y7
 	VMULPS       Y9, Y6, Y9
 	VBLENDVPS    Y5, Y7, Y3, Y7
 	VBLENDVPS    Y8, Y9, Y6, Y10
-	VBROADCASTSS constants<>+104(SB), Y9
-	VBROADCASTSS constants<>+104(SB), Y11
+	VBROADCASTSS constants<>+168(SB), Y9
+	VBROADCASTSS constants<>+168(SB), Y11
 	VPSUBD       Y9, Y7, Y9
 	VPSUBD       Y11, Y10, Y11
 	VPSRAD       $0x17, Y9, Y9
@@ -17515,52 +18510,52 @@ loop2:
 	VPSLLD       $0x17, Y12, Y13
 	VPSUBD       Y11, Y7, Y7
 	VPSUBD       Y13, Y10, Y11
-	VBROADCASTSS constants<>+88(SB), Y10
-	VBROADCASTSS constants<>+88(SB), Y13
+	VBROADCASTSS constants<>+152(SB), Y10
+	VBROADCASTSS constants<>+152(SB), Y13
 	VSUBPS       Y10, Y7, Y7
 	VSUBPS       Y13, Y11, Y10
 	VCVTDQ2PS    Y9, Y9
 	VCVTDQ2PS    Y12, Y13
-	VBROADCASTSS constants<>+108(SB), Y11
-	VBROADCASTSS constants<>+108(SB), Y14
+	VBROADCASTSS constants<>+172(SB), Y11
+	VBROADCASTSS constants<>+172(SB), Y14
 	VXORPS       Y12, Y12, Y12
 	VXORPS       Y15, Y15, Y15
 	VBLENDVPS    Y5, Y11, Y12, Y5
 	VBLENDVPS    Y8, Y14, Y15, Y8
 	VSUBPS       Y5, Y9, Y5
 	VSUBPS       Y8, Y13, Y11
-	VBROADCASTSS constants<>+112(SB), Y8
-	VBROADCASTSS constants<>+112(SB), Y12
-	VBROADCASTSS constants<>+116(SB), Y9
-	VBROADCASTSS constants<>+116(SB), Y13
+	VBROADCASTSS constants<>+176(SB), Y8
+	VBROADCASTSS constants<>+176(SB), Y12
+	VBROADCASTSS constants<>+180(SB), Y9
+	VBROADCASTSS constants<>+180(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+120(SB), Y8
-	VBROADCASTSS constants<>+120(SB), Y12
+	VBROADCASTSS constants<>+184(SB), Y8
+	VBROADCASTSS constants<>+184(SB), Y12
 	VFMADD231PS  Y7, Y9, Y8
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+124(SB), Y9
-	VBROADCASTSS constants<>+124(SB), Y13
+	VBROADCASTSS constants<>+188(SB), Y9
+	VBROADCASTSS constants<>+188(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+128(SB), Y8
-	VBROADCASTSS constants<>+128(SB), Y12
+	VBROADCASTSS constants<>+192(SB), Y8
+	VBROADCASTSS constants<>+192(SB), Y12
 	VFMADD231PS  Y7, Y9, Y8
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+132(SB), Y9
-	VBROADCASTSS constants<>+132(SB), Y13
+	VBROADCASTSS constants<>+196(SB), Y9
+	VBROADCASTSS constants<>+196(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+136(SB), Y8
-	VBROADCASTSS constants<>+136(SB), Y12
+	VBROADCASTSS constants<>+200(SB), Y8
+	VBROADCASTSS constants<>+200(SB), Y12
 	VFMADD231PS  Y7, Y9, Y8
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+140(SB), Y9
-	VBROADCASTSS constants<>+140(SB), Y13
+	VBROADCASTSS constants<>+204(SB), Y9
+	VBROADCASTSS constants<>+204(SB), Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+144(SB), Y8
-	VBROADCASTSS constants<>+144(SB), Y12
+	VBROADCASTSS constants<>+208(SB), Y8
+	VBROADCASTSS constants<>+208(SB), Y12
 	VFMADD231PS  Y7, Y9, Y8
 	VFMADD231PS  Y10, Y13, Y12
 	VMULPS       Y7, Y8, Y8
@@ -17569,16 +18564,16 @@ loop2:
 	VMOVUPS      Y10, Y13
 	VFMADD231PS  Y7, Y8, Y9
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+148(SB), Y7
-	VBROADCASTSS constants<>+148(SB), Y8
+	VBROADCASTSS constants<>+212(SB), Y7
+	VBROADCASTSS constants<>+212(SB), Y8
 	VFMADD231PS  Y7, Y5, Y9
 	VFMADD231PS  Y8, Y11, Y13
-	VBROADCASTSS constants<>+152(SB), Y7
-	VBROADCASTSS constants<>+152(SB), Y8
+	VBROADCASTSS constants<>+216(SB), Y7
+	VBROADCASTSS constants<>+216(SB), Y8
 	VFMADD231PS  Y7, Y5, Y9
 	VFMADD231PS  Y8, Y11, Y13
-	VBROADCASTSS constants<>+156(SB), Y5
-	VBROADCASTSS constants<>+156(SB), Y7
+	VBROADCASTSS constants<>+220(SB), Y5
+	VBROADCASTSS constants<>+220(SB), Y7
 	VCMPPS       $0x15, Y5, Y3, Y5
 	VCMPPS       $0x15, Y7, Y6, Y7
 	VBLENDVPS    Y5, Y3, Y9, Y5
@@ -17587,20 +18582,20 @@ loop2:
 	VXORPS       Y9, Y9, Y9
 	VCMPPS       $0x00, Y7, Y3, Y7
 	VCMPPS       $0x00, Y9, Y6, Y10
-	VBROADCASTSS constants<>+36(SB), Y9
-	VBROADCASTSS constants<>+36(SB), Y11
+	VBROADCASTSS constants<>+100(SB), Y9
+	VBROADCASTSS constants<>+100(SB), Y11
 	VBLENDVPS    Y7, Y9, Y5, Y5
 	VBLENDVPS    Y10, Y11, Y8, Y8
 	VXORPS       Y7, Y7, Y7
 	VXORPS       Y9, Y9, Y9
 	VCMPPS       $0x11, Y7, Y3, Y7
 	VCMPPS       $0x11, Y9, Y6, Y10
-	VBROADCASTSS constants<>+40(SB), Y9
-	VBROADCASTSS constants<>+40(SB), Y11
+	VBROADCASTSS constants<>+104(SB), Y9
+	VBROADCASTSS constants<>+104(SB), Y11
 	VBLENDVPS    Y7, Y9, Y5, Y5
 	VBLENDVPS    Y10, Y11, Y8, Y8
-	VBROADCASTSS constants<>+88(SB), Y7
-	VBROADCASTSS constants<>+88(SB), Y9
+	VBROADCASTSS constants<>+152(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y9
 	VSUBPS       Y7, Y3, Y7
 	VSUBPS       Y9, Y6, Y9
 	VSUBPS       Y7, Y1, Y7
@@ -17613,18 +18608,18 @@ loop2:
 	VADDPS       Y7, Y8, Y7
 	VBLENDVPS    Y6, Y3, Y5, Y3
 	VBLENDVPS    Y9, Y7, Y8, Y6
-	VBROADCASTSS constants<>+228(SB), Y5
-	VBROADCASTSS constants<>+228(SB), Y7
+	VBROADCASTSS constants<>+292(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y7
 	VANDPS       Y5, Y1, Y1
 	VANDPS       Y7, Y4, Y4
 	VORPS        Y1, Y3, Y1
 	VORPS        Y4, Y6, Y4
-	VBROADCASTSS constants<>+84(SB), Y3
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y5
 	VMULPS       Y3, Y1, Y1
 	VMULPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+228(SB), Y3
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y5
 	VANDPS       Y3, Y0, Y0
 	VANDPS       Y5, Y2, Y2
 	VORPS        Y0, Y1, Y0
@@ -17642,79 +18637,79 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y1
 	VADDPS       Y1, Y1, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VSUBPS       Y1, Y3, Y1
 	VDIVPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VADDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+96(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y3
 	VCMPPS       $0x11, Y3, Y2, Y3
-	VBROADCASTSS constants<>+100(SB), Y4
+	VBROADCASTSS constants<>+164(SB), Y4
 	VMULPS       Y4, Y2, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y4
-	VBROADCASTSS constants<>+104(SB), Y5
+	VBROADCASTSS constants<>+168(SB), Y5
 	VPSUBD       Y5, Y4, Y5
 	VPSRAD       $0x17, Y5, Y5
 	VPSLLD       $0x17, Y5, Y6
 	VPSUBD       Y6, Y4, Y4
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VSUBPS       Y6, Y4, Y4
 	VCVTDQ2PS    Y5, Y5
-	VBROADCASTSS constants<>+108(SB), Y6
+	VBROADCASTSS constants<>+172(SB), Y6
 	VXORPS       Y7, Y7, Y7
 	VBLENDVPS    Y3, Y6, Y7, Y3
 	VSUBPS       Y3, Y5, Y3
-	VBROADCASTSS constants<>+112(SB), Y5
-	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+176(SB), Y5
+	VBROADCASTSS constants<>+180(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+120(SB), Y5
+	VBROADCASTSS constants<>+184(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+124(SB), Y6
+	VBROADCASTSS constants<>+188(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+128(SB), Y5
+	VBROADCASTSS constants<>+192(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+132(SB), Y6
+	VBROADCASTSS constants<>+196(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+136(SB), Y5
+	VBROADCASTSS constants<>+200(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+140(SB), Y6
+	VBROADCASTSS constants<>+204(SB), Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+144(SB), Y5
+	VBROADCASTSS constants<>+208(SB), Y5
 	VFMADD231PS  Y4, Y6, Y5
 	VMULPS       Y4, Y5, Y5
 	VMOVUPS      Y4, Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+148(SB), Y4
+	VBROADCASTSS constants<>+212(SB), Y4
 	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+152(SB), Y4
+	VBROADCASTSS constants<>+216(SB), Y4
 	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+156(SB), Y3
+	VBROADCASTSS constants<>+220(SB), Y3
 	VCMPPS       $0x15, Y3, Y2, Y3
 	VBLENDVPS    Y3, Y2, Y6, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x00, Y4, Y2, Y4
-	VBROADCASTSS constants<>+36(SB), Y5
+	VBROADCASTSS constants<>+100(SB), Y5
 	VBLENDVPS    Y4, Y5, Y3, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x11, Y4, Y2, Y4
-	VBROADCASTSS constants<>+40(SB), Y5
+	VBROADCASTSS constants<>+104(SB), Y5
 	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VSUBPS       Y4, Y2, Y4
 	VSUBPS       Y4, Y1, Y4
 	VDIVPS       Y2, Y4, Y2
 	VCMPPS       $0x00, Y2, Y2, Y4
 	VADDPS       Y2, Y3, Y2
 	VBLENDVPS    Y4, Y2, Y3, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VORPS        Y1, Y2, Y1
-	VBROADCASTSS constants<>+84(SB), Y2
+	VBROADCASTSS constants<>+148(SB), Y2
 	VMULPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VANDPS       Y2, Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -17733,79 +18728,79 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
 	VADDPS       Y2, Y2, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VSUBPS       Y2, Y4, Y2
 	VDIVPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VADDPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+96(SB), Y4
+	VBROADCASTSS constants<>+160(SB), Y4
 	VCMPPS       $0x11, Y4, Y3, Y4
-	VBROADCASTSS constants<>+100(SB), Y5
+	VBROADCASTSS constants<>+164(SB), Y5
 	VMULPS       Y5, Y3, Y5
 	VBLENDVPS    Y4, Y5, Y3, Y5
-	VBROADCASTSS constants<>+104(SB), Y6
+	VBROADCASTSS constants<>+168(SB), Y6
 	VPSUBD       Y6, Y5, Y6
 	VPSRAD       $0x17, Y6, Y6
 	VPSLLD       $0x17, Y6, Y7
 	VPSUBD       Y7, Y5, Y5
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VSUBPS       Y7, Y5, Y5
 	VCVTDQ2PS    Y6, Y6
-	VBROADCASTSS constants<>+108(SB), Y7
+	VBROADCASTSS constants<>+172(SB), Y7
 	VXORPS       Y8, Y8, Y8
 	VBLENDVPS    Y4, Y7, Y8, Y4
 	VSUBPS       Y4, Y6, Y4
-	VBROADCASTSS constants<>+112(SB), Y6
-	VBROADCASTSS constants<>+116(SB), Y7
+	VBROADCASTSS constants<>+176(SB), Y6
+	VBROADCASTSS constants<>+180(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+120(SB), Y6
+	VBROADCASTSS constants<>+184(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+124(SB), Y7
+	VBROADCASTSS constants<>+188(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+128(SB), Y6
+	VBROADCASTSS constants<>+192(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+196(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+136(SB), Y6
+	VBROADCASTSS constants<>+200(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+140(SB), Y7
+	VBROADCASTSS constants<>+204(SB), Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+144(SB), Y6
+	VBROADCASTSS constants<>+208(SB), Y6
 	VFMADD231PS  Y5, Y7, Y6
 	VMULPS       Y5, Y6, Y6
 	VMOVUPS      Y5, Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+148(SB), Y5
+	VBROADCASTSS constants<>+212(SB), Y5
 	VFMADD231PS  Y5, Y4, Y7
-	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+216(SB), Y5
 	VFMADD231PS  Y5, Y4, Y7
-	VBROADCASTSS constants<>+156(SB), Y4
+	VBROADCASTSS constants<>+220(SB), Y4
 	VCMPPS       $0x15, Y4, Y3, Y4
 	VBLENDVPS    Y4, Y3, Y7, Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x00, Y5, Y3, Y5
-	VBROADCASTSS constants<>+36(SB), Y6
+	VBROADCASTSS constants<>+100(SB), Y6
 	VBLENDVPS    Y5, Y6, Y4, Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x11, Y5, Y3, Y5
-	VBROADCASTSS constants<>+40(SB), Y6
+	VBROADCASTSS constants<>+104(SB), Y6
 	VBLENDVPS    Y5, Y6, Y4, Y4
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VSUBPS       Y5, Y3, Y5
 	VSUBPS       Y5, Y2, Y5
 	VDIVPS       Y3, Y5, Y3
 	VCMPPS       $0x00, Y3, Y3, Y5
 	VADDPS       Y3, Y4, Y3
 	VBLENDVPS    Y5, Y3, Y4, Y3
-	VBROADCASTSS constants<>+228(SB), Y4
+	VBROADCASTSS constants<>+292(SB), Y4
 	VANDPS       Y4, Y2, Y2
 	VORPS        Y2, Y3, Y2
-	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y3
 	VMULPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -17827,54 +18822,54 @@ TEXT ·expm1AVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+44(SB), Y1
-	VBROADCASTSS constants<>+44(SB), Y3
+	VBROADCASTSS constants<>+108(SB), Y1
+	VBROADCASTSS constants<>+108(SB), Y3
 	VMINPS       Y0, Y1, Y1
 	VMINPS       Y2, Y3, Y4
-	VBROADCASTSS constants<>+496(SB), Y3
-	VBROADCASTSS constants<>+496(SB), Y5
+	VBROADCASTSS constants<>+560(SB), Y3
+	VBROADCASTSS constants<>+560(SB), Y5
 	VMAXPS       Y1, Y3, Y1
 	VMAXPS       Y4, Y5, Y5
-	VBROADCASTSS constants<>+52(SB), Y3
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+56(SB), Y4
-	VBROADCASTSS constants<>+56(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+120(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y7
 	VFMADD231PS  Y4, Y1, Y3
 	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+52(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y7
 	VSUBPS       Y4, Y3, Y3
 	VSUBPS       Y7, Y6, Y4
 	VMOVUPS      Y1, Y1
 	VMOVUPS      Y5, Y6
-	VBROADCASTSS constants<>+60(SB), Y5
-	VBROADCASTSS constants<>+60(SB), Y7
+	VBROADCASTSS constants<>+124(SB), Y5
+	VBROADCASTSS constants<>+124(SB), Y7
 	VFMADD231PS  Y5, Y3, Y1
 	VFMADD231PS  Y7, Y4, Y6
-	VBROADCASTSS constants<>+64(SB), Y5
-	VBROADCASTSS constants<>+64(SB), Y7
+	VBROADCASTSS constants<>+128(SB), Y5
+	VBROADCASTSS constants<>+128(SB), Y7
 	VFMADD231PS  Y5, Y3, Y1
 	VFMADD231PS  Y7, Y4, Y6
-	VBROADCASTSS constants<>+500(SB), Y5
-	VBROADCASTSS constants<>+500(SB), Y8
-	VBROADCASTSS constants<>+68(SB), Y7
-	VBROADCASTSS constants<>+68(SB), Y9
+	VBROADCASTSS constants<>+564(SB), Y5
+	VBROADCASTSS constants<>+564(SB), Y8
+	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+132(SB), Y9
 	VFMADD231PS  Y1, Y5, Y7
 	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+504(SB), Y5
-	VBROADCASTSS constants<>+504(SB), Y8
+	VBROADCASTSS constants<>+568(SB), Y5
+	VBROADCASTSS constants<>+568(SB), Y8
 	VFMADD231PS  Y1, Y7, Y5
 	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+76(SB), Y7
-	VBROADCASTSS constants<>+76(SB), Y9
+	VBROADCASTSS constants<>+140(SB), Y7
+	VBROADCASTSS constants<>+140(SB), Y9
 	VFMADD231PS  Y1, Y5, Y7
 	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+488(SB), Y5
-	VBROADCASTSS constants<>+488(SB), Y8
+	VBROADCASTSS constants<>+552(SB), Y5
+	VBROADCASTSS constants<>+552(SB), Y8
 	VFMADD231PS  Y1, Y7, Y5
 	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+84(SB), Y7
-	VBROADCASTSS constants<>+84(SB), Y9
+	VBROADCASTSS constants<>+148(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y9
 	VFMADD231PS  Y1, Y5, Y7
 	VFMADD231PS  Y6, Y8, Y9
 	VMULPS       Y1, Y7, Y5
@@ -17885,14 +18880,14 @@ loop2:
 	VFMADD231PS  Y6, Y8, Y9
 	VCVTPS2DQ    Y3, Y1
 	VCVTPS2DQ    Y4, Y6
-	VBROADCASTSS constants<>+508(SB), Y5
-	VBROADCASTSS constants<>+508(SB), Y8
+	VBROADCASTSS constants<>+572(SB), Y5
+	VBROADCASTSS constants<>+572(SB), Y8
 	VPADDD       Y5, Y1, Y1
 	VPADDD       Y8, Y6, Y5
 	VPSLLD       $0x17, Y1, Y1
 	VPSLLD       $0x17, Y5, Y6
-	VBROADCASTSS constants<>+84(SB), Y5
-	VBROADCASTSS constants<>+84(SB), Y8
+	VBROADCASTSS constants<>+148(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y8
 	VSUBPS       Y5, Y1, Y5
 	VSUBPS       Y8, Y6, Y8
 	VFMADD231PS  Y7, Y1, Y5
@@ -17905,8 +18900,8 @@ loop2:
 	VADDPS       Y8, Y8, Y5
 	VBLENDVPS    Y1, Y7, Y4, Y1
 	VBLENDVPS    Y3, Y9, Y5, Y4
-	VBROADCASTSS constants<>+228(SB), Y3
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y5
 	VANDPS       Y3, Y0, Y0
 	VANDPS       Y5, Y2, Y2
 	VORPS        Y0, Y1, Y0
@@ -17924,46 +18919,46 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+44(SB), Y1
+	VBROADCASTSS constants<>+108(SB), Y1
 	VMINPS       Y0, Y1, Y1
-	VBROADCASTSS constants<>+496(SB), Y2
+	VBROADCASTSS constants<>+560(SB), Y2
 	VMAXPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+52(SB), Y2
-	VBROADCASTSS constants<>+56(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y2
+	VBROADCASTSS constants<>+120(SB), Y3
 	VFMADD231PS  Y3, Y1, Y2
-	VBROADCASTSS constants<>+52(SB), Y3
+	VBROADCASTSS constants<>+116(SB), Y3
 	VSUBPS       Y3, Y2, Y2
 	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+60(SB), Y3
+	VBROADCASTSS constants<>+124(SB), Y3
 	VFMADD231PS  Y3, Y2, Y1
-	VBROADCASTSS constants<>+64(SB), Y3
+	VBROADCASTSS constants<>+128(SB), Y3
 	VFMADD231PS  Y3, Y2, Y1
-	VBROADCASTSS constants<>+500(SB), Y3
-	VBROADCASTSS constants<>+68(SB), Y4
+	VBROADCASTSS constants<>+564(SB), Y3
+	VBROADCASTSS constants<>+132(SB), Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+504(SB), Y3
+	VBROADCASTSS constants<>+568(SB), Y3
 	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+76(SB), Y4
+	VBROADCASTSS constants<>+140(SB), Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+488(SB), Y3
+	VBROADCASTSS constants<>+552(SB), Y3
 	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y4
 	VFMADD231PS  Y1, Y3, Y4
 	VMULPS       Y1, Y4, Y3
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y3, Y4
 	VCVTPS2DQ    Y2, Y1
-	VBROADCASTSS constants<>+508(SB), Y3
+	VBROADCASTSS constants<>+572(SB), Y3
 	VPADDD       Y3, Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
-	VBROADCASTSS constants<>+84(SB), Y3
+	VBROADCASTSS constants<>+148(SB), Y3
 	VSUBPS       Y3, Y1, Y3
 	VFMADD231PS  Y4, Y1, Y3
 	VXORPS       Y1, Y1, Y1
 	VCMPPS       $0x00, Y1, Y2, Y1
 	VADDPS       Y3, Y3, Y2
 	VBLENDVPS    Y1, Y4, Y2, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VANDPS       Y2, Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -17982,46 +18977,46 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+44(SB), Y2
+	VBROADCASTSS constants<>+108(SB), Y2
 	VMINPS       Y1, Y2, Y2
-	VBROADCASTSS constants<>+496(SB), Y3
+	VBROADCASTSS constants<>+560(SB), Y3
 	VMAXPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+52(SB), Y3
-	VBROADCASTSS constants<>+56(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y3
+	VBROADCASTSS constants<>+120(SB), Y4
 	VFMADD231PS  Y4, Y2, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y4
 	VSUBPS       Y4, Y3, Y3
 	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+60(SB), Y4
+	VBROADCASTSS constants<>+124(SB), Y4
 	VFMADD231PS  Y4, Y3, Y2
-	VBROADCASTSS constants<>+64(SB), Y4
+	VBROADCASTSS constants<>+128(SB), Y4
 	VFMADD231PS  Y4, Y3, Y2
-	VBROADCASTSS constants<>+500(SB), Y4
-	VBROADCASTSS constants<>+68(SB), Y5
+	VBROADCASTSS constants<>+564(SB), Y4
+	VBROADCASTSS constants<>+132(SB), Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+504(SB), Y4
+	VBROADCASTSS constants<>+568(SB), Y4
 	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+76(SB), Y5
+	VBROADCASTSS constants<>+140(SB), Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+488(SB), Y4
+	VBROADCASTSS constants<>+552(SB), Y4
 	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y5
 	VFMADD231PS  Y2, Y4, Y5
 	VMULPS       Y2, Y5, Y4
 	VMOVUPS      Y2, Y5
 	VFMADD231PS  Y2, Y4, Y5
 	VCVTPS2DQ    Y3, Y2
-	VBROADCASTSS constants<>+508(SB), Y4
+	VBROADCASTSS constants<>+572(SB), Y4
 	VPADDD       Y4, Y2, Y2
 	VPSLLD       $0x17, Y2, Y2
-	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+148(SB), Y4
 	VSUBPS       Y4, Y2, Y4
 	VFMADD231PS  Y5, Y2, Y4
 	VXORPS       Y2, Y2, Y2
 	VCMPPS       $0x00, Y2, Y3, Y2
 	VADDPS       Y4, Y4, Y3
 	VBLENDVPS    Y2, Y5, Y3, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -18043,12 +19038,12 @@ TEXT ·softsignAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y3
 	VANDPS       Y1, Y0, Y1
 	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+88(SB), Y3
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y5
 	VADDPS       Y3, Y1, Y1
 	VADDPS       Y5, Y4, Y3
 	VDIVPS       Y1, Y0, Y0
@@ -18066,9 +19061,9 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
+	VBROADCASTSS constants<>+224(SB), Y1
 	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VADDPS       Y2, Y1, Y1
 	VDIVPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -18087,9 +19082,9 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
+	VBROADCASTSS constants<>+224(SB), Y2
 	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y3
 	VADDPS       Y3, Y2, Y2
 	VDIVPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -18111,8 +19106,8 @@ TEXT ·reciprocalAVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+88(SB), Y1
-	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y1
+	VBROADCASTSS constants<>+152(SB), Y3
 	VDIVPS       Y0, Y1, Y0
 	VDIVPS       Y2, Y3, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -18128,7 +19123,7 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+88(SB), Y1
+	VBROADCASTSS constants<>+152(SB), Y1
 	VDIVPS       Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -18146,7 +19141,7 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+152(SB), Y2
 	VDIVPS       Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -18171,8 +19166,8 @@ loop2:
 	VXORPS       Y7, Y7, Y7
 	VCMPPS       $0x03, Y1, Y0, Y2
 	VCMPPS       $0x03, Y7, Y6, Y8
-	VBROADCASTSS constants<>+40(SB), Y3
-	VBROADCASTSS constants<>+40(SB), Y9
+	VBROADCASTSS constants<>+104(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y9
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y6, Y7, Y10
 	VMAXPS       Y1, Y0, Y5
@@ -18191,66 +19186,66 @@ loop2:
 	VSUBPS       Y3, Y5, Y5
 	VBLENDVPS    Y1, Y4, Y0, Y0
 	VBLENDVPS    Y6, Y7, Y5, Y4
-	VBROADCASTSS constants<>+48(SB), Y1
-	VBROADCASTSS constants<>+48(SB), Y5
+	VBROADCASTSS constants<>+112(SB), Y1
+	VBROADCASTSS constants<>+112(SB), Y5
 	VCMPPS       $0x11, Y1, Y0, Y1
 	VCMPPS       $0x11, Y5, Y4, Y6
 	VXORPS       Y5, Y5, Y5
 	VXORPS       Y7, Y7, Y7
 	VBLENDVPS    Y1, Y5, Y0, Y0
 	VBLENDVPS    Y6, Y7, Y4, Y9
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+52(SB), Y10
-	VBROADCASTSS constants<>+56(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y11
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y10
+	VBROADCASTSS constants<>+120(SB), Y8
+	VBROADCASTSS constants<>+120(SB), Y11
 	VFMADD231PS  Y8, Y0, Y4
 	VFMADD231PS  Y11, Y9, Y10
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+52(SB), Y11
+	VBROADCASTSS constants<>+116(SB), Y8
+	VBROADCASTSS constants<>+116(SB), Y11
 	VSUBPS       Y8, Y4, Y4
 	VSUBPS       Y11, Y10, Y8
 	VMOVUPS      Y0, Y0
 	VMOVUPS      Y9, Y10
-	VBROADCASTSS constants<>+60(SB), Y9
-	VBROADCASTSS constants<>+60(SB), Y11
+	VBROADCASTSS constants<>+124(SB), Y9
+	VBROADCASTSS constants<>+124(SB), Y11
 	VFMADD231PS  Y9, Y4, Y0
 	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+64(SB), Y9
-	VBROADCASTSS constants<>+64(SB), Y11
+	VBROADCASTSS constants<>+128(SB), Y9
+	VBROADCASTSS constants<>+128(SB), Y11
 	VFMADD231PS  Y9, Y4, Y0
 	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+68(SB), Y12
-	VBROADCASTSS constants<>+72(SB), Y11
-	VBROADCASTSS constants<>+72(SB), Y13
+	VBROADCASTSS constants<>+132(SB), Y9
+	VBROADCASTSS constants<>+132(SB), Y12
+	VBROADCASTSS constants<>+136(SB), Y11
+	VBROADCASTSS constants<>+136(SB), Y13
 	VFMADD231PS  Y0, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+76(SB), Y9
-	VBROADCASTSS constants<>+76(SB), Y12
+	VBROADCASTSS constants<>+140(SB), Y9
+	VBROADCASTSS constants<>+140(SB), Y12
 	VFMADD231PS  Y0, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+80(SB), Y11
-	VBROADCASTSS constants<>+80(SB), Y13
+	VBROADCASTSS constants<>+144(SB), Y11
+	VBROADCASTSS constants<>+144(SB), Y13
 	VFMADD231PS  Y0, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+84(SB), Y9
-	VBROADCASTSS constants<>+84(SB), Y12
+	VBROADCASTSS constants<>+148(SB), Y9
+	VBROADCASTSS constants<>+148(SB), Y12
 	VFMADD231PS  Y0, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+88(SB), Y11
-	VBROADCASTSS constants<>+88(SB), Y13
+	VBROADCASTSS constants<>+152(SB), Y11
+	VBROADCASTSS constants<>+152(SB), Y13
 	VFMADD231PS  Y0, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+88(SB), Y9
-	VBROADCASTSS constants<>+88(SB), Y12
+	VBROADCASTSS constants<>+152(SB), Y9
+	VBROADCASTSS constants<>+152(SB), Y12
 	VFMADD231PS  Y0, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
 	VCVTPS2DQ    Y4, Y0
 	VCVTPS2DQ    Y8, Y10
 	VPSRAD       $0x01, Y0, Y4
 	VPSRAD       $0x01, Y10, Y11
-	VBROADCASTSS constants<>+92(SB), Y8
-	VBROADCASTSS constants<>+92(SB), Y13
+	VBROADCASTSS constants<>+156(SB), Y8
+	VBROADCASTSS constants<>+156(SB), Y13
 	VPADDD       Y8, Y4, Y8
 	VPADDD       Y13, Y11, Y13
 	VPSLLD       $0x17, Y8, Y8
@@ -18259,8 +19254,8 @@ loop2:
 	VMULPS       Y13, Y12, Y9
 	VPSUBD       Y4, Y0, Y0
 	VPSUBD       Y11, Y10, Y10
-	VBROADCASTSS constants<>+92(SB), Y4
-	VBROADCASTSS constants<>+92(SB), Y11
+	VBROADCASTSS constants<>+156(SB), Y4
+	VBROADCASTSS constants<>+156(SB), Y11
 	VPADDD       Y4, Y0, Y0
 	VPADDD       Y11, Y10, Y4
 	VPSLLD       $0x17, Y0, Y0
@@ -18269,38 +19264,38 @@ loop2:
 	VMULPS       Y4, Y9, Y4
 	VBLENDVPS    Y1, Y5, Y0, Y0
 	VBLENDVPS    Y6, Y7, Y4, Y5
-	VBROADCASTSS constants<>+512(SB), Y1
-	VBROADCASTSS constants<>+512(SB), Y6
-	VBROADCASTSS constants<>+516(SB), Y4
-	VBROADCASTSS constants<>+516(SB), Y7
+	VBROADCASTSS constants<>+576(SB), Y1
+	VBROADCASTSS constants<>+576(SB), Y6
+	VBROADCASTSS constants<>+580(SB), Y4
+	VBROADCASTSS constants<>+580(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+520(SB), Y1
-	VBROADCASTSS constants<>+520(SB), Y6
+	VBROADCASTSS constants<>+584(SB), Y1
+	VBROADCASTSS constants<>+584(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+524(SB), Y4
-	VBROADCASTSS constants<>+524(SB), Y7
+	VBROADCASTSS constants<>+588(SB), Y4
+	VBROADCASTSS constants<>+588(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+528(SB), Y1
-	VBROADCASTSS constants<>+528(SB), Y6
+	VBROADCASTSS constants<>+592(SB), Y1
+	VBROADCASTSS constants<>+592(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+532(SB), Y4
-	VBROADCASTSS constants<>+532(SB), Y7
+	VBROADCASTSS constants<>+596(SB), Y4
+	VBROADCASTSS constants<>+596(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+536(SB), Y1
-	VBROADCASTSS constants<>+536(SB), Y6
+	VBROADCASTSS constants<>+600(SB), Y1
+	VBROADCASTSS constants<>+600(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+540(SB), Y4
-	VBROADCASTSS constants<>+540(SB), Y7
+	VBROADCASTSS constants<>+604(SB), Y4
+	VBROADCASTSS constants<>+604(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+544(SB), Y1
-	VBROADCASTSS constants<>+544(SB), Y6
+	VBROADCASTSS constants<>+608(SB), Y1
+	VBROADCASTSS constants<>+608(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
 	VMULPS       Y0, Y1, Y1
@@ -18326,7 +19321,7 @@ loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VXORPS       Y1, Y1, Y1
 	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y3
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y1, Y0, Y5
 	VANDPS       Y5, Y4, Y4
@@ -18336,61 +19331,61 @@ loop4:
 	VXORPS       Y3, Y3, Y3
 	VSUBPS       Y2, Y0, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+48(SB), Y1
+	VBROADCASTSS constants<>+112(SB), Y1
 	VCMPPS       $0x11, Y1, Y0, Y1
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+56(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y5
 	VFMADD231PS  Y5, Y0, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y5
 	VSUBPS       Y5, Y4, Y4
 	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+60(SB), Y5
+	VBROADCASTSS constants<>+124(SB), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VBROADCASTSS constants<>+64(SB), Y5
+	VBROADCASTSS constants<>+128(SB), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VBROADCASTSS constants<>+68(SB), Y5
-	VBROADCASTSS constants<>+72(SB), Y6
+	VBROADCASTSS constants<>+132(SB), Y5
+	VBROADCASTSS constants<>+136(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+76(SB), Y5
+	VBROADCASTSS constants<>+140(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
-	VBROADCASTSS constants<>+80(SB), Y6
+	VBROADCASTSS constants<>+144(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
 	VCVTPS2DQ    Y4, Y0
 	VPSRAD       $0x01, Y0, Y4
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y4, Y6
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y5, Y5
 	VPSUBD       Y4, Y0, Y0
-	VBROADCASTSS constants<>+92(SB), Y4
+	VBROADCASTSS constants<>+156(SB), Y4
 	VPADDD       Y4, Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y5, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+512(SB), Y1
-	VBROADCASTSS constants<>+516(SB), Y3
+	VBROADCASTSS constants<>+576(SB), Y1
+	VBROADCASTSS constants<>+580(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+520(SB), Y1
+	VBROADCASTSS constants<>+584(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+524(SB), Y3
+	VBROADCASTSS constants<>+588(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+528(SB), Y1
+	VBROADCASTSS constants<>+592(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+532(SB), Y3
+	VBROADCASTSS constants<>+596(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+536(SB), Y1
+	VBROADCASTSS constants<>+600(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+540(SB), Y3
+	VBROADCASTSS constants<>+604(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+544(SB), Y1
+	VBROADCASTSS constants<>+608(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VMULPS       Y0, Y1, Y1
 	VMOVUPS      Y0, Y3
@@ -18414,7 +19409,7 @@ skip3:
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
 	VXORPS       Y2, Y2, Y2
 	VCMPPS       $0x03, Y2, Y1, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
+	VBROADCASTSS constants<>+104(SB), Y4
 	VMAXPS       Y1, Y2, Y5
 	VMAXPS       Y2, Y1, Y6
 	VANDPS       Y6, Y5, Y5
@@ -18424,61 +19419,61 @@ skip3:
 	VXORPS       Y4, Y4, Y4
 	VSUBPS       Y3, Y1, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+48(SB), Y2
+	VBROADCASTSS constants<>+112(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y2
 	VXORPS       Y4, Y4, Y4
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+56(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+120(SB), Y6
 	VFMADD231PS  Y6, Y1, Y5
-	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y6
 	VSUBPS       Y6, Y5, Y5
 	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+60(SB), Y6
+	VBROADCASTSS constants<>+124(SB), Y6
 	VFMADD231PS  Y6, Y5, Y1
-	VBROADCASTSS constants<>+64(SB), Y6
+	VBROADCASTSS constants<>+128(SB), Y6
 	VFMADD231PS  Y6, Y5, Y1
-	VBROADCASTSS constants<>+68(SB), Y6
-	VBROADCASTSS constants<>+72(SB), Y7
+	VBROADCASTSS constants<>+132(SB), Y6
+	VBROADCASTSS constants<>+136(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+76(SB), Y6
+	VBROADCASTSS constants<>+140(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
-	VBROADCASTSS constants<>+80(SB), Y7
+	VBROADCASTSS constants<>+144(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+84(SB), Y6
+	VBROADCASTSS constants<>+148(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
 	VCVTPS2DQ    Y5, Y1
 	VPSRAD       $0x01, Y1, Y5
-	VBROADCASTSS constants<>+92(SB), Y7
+	VBROADCASTSS constants<>+156(SB), Y7
 	VPADDD       Y7, Y5, Y7
 	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y7, Y6, Y6
 	VPSUBD       Y5, Y1, Y1
-	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y5
 	VPADDD       Y5, Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y6, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+512(SB), Y2
-	VBROADCASTSS constants<>+516(SB), Y4
+	VBROADCASTSS constants<>+576(SB), Y2
+	VBROADCASTSS constants<>+580(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+520(SB), Y2
+	VBROADCASTSS constants<>+584(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+524(SB), Y4
+	VBROADCASTSS constants<>+588(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+528(SB), Y2
+	VBROADCASTSS constants<>+592(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+532(SB), Y4
+	VBROADCASTSS constants<>+596(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+536(SB), Y2
+	VBROADCASTSS constants<>+600(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+540(SB), Y4
+	VBROADCASTSS constants<>+604(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+544(SB), Y2
+	VBROADCASTSS constants<>+608(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
 	VMULPS       Y1, Y2, Y2
 	VMOVUPS      Y1, Y4
@@ -19316,8 +20311,8 @@ loop2:
 	VMOVUPS      32(DX)(SI*4), Y6
 	VCMPPS       $0x03, Y1, Y0, Y2
 	VCMPPS       $0x03, Y6, Y5, Y7
-	VBROADCASTSS constants<>+40(SB), Y3
-	VBROADCASTSS constants<>+40(SB), Y8
+	VBROADCASTSS constants<>+104(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y8
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y5, Y6, Y9
 	VMAXPS       Y1, Y0, Y0
@@ -19341,7 +20336,7 @@ loop4:
 	VMOVUPS      (CX)(SI*4), Y0
 	VMOVUPS      (DX)(SI*4), Y1
 	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y3
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y1, Y0, Y0
 	VANDPS       Y0, Y4, Y0
@@ -19364,7 +20359,7 @@ skip3:
 	VMASKMOVPS   (CX)(SI*4), Y0, Y1
 	VMASKMOVPS   (DX)(SI*4), Y0, Y2
 	VCMPPS       $0x03, Y2, Y1, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
+	VBROADCASTSS constants<>+104(SB), Y4
 	VMAXPS       Y1, Y2, Y5
 	VMAXPS       Y2, Y1, Y1
 	VANDPS       Y1, Y5, Y1
@@ -19391,8 +20386,8 @@ loop2:
 	VMOVUPS      32(CX)(BX*4), Y5
 	VCMPPS       $0x03, Y0, Y1, Y2
 	VCMPPS       $0x03, Y0, Y5, Y6
-	VBROADCASTSS constants<>+40(SB), Y3
-	VBROADCASTSS constants<>+40(SB), Y7
+	VBROADCASTSS constants<>+104(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y7
 	VMAXPS       Y1, Y0, Y4
 	VMAXPS       Y5, Y0, Y8
 	VMAXPS       Y0, Y1, Y1
@@ -19415,7 +20410,7 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Y1
 	VCMPPS       $0x03, Y0, Y1, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y3
 	VMAXPS       Y1, Y0, Y4
 	VMAXPS       Y0, Y1, Y1
 	VANDPS       Y1, Y4, Y1
@@ -19437,7 +20432,7 @@ skip3:
 	VPSLLVD      Y2, Y1, Y1
 	VMASKMOVPS   (CX)(BX*4), Y1, Y2
 	VCMPPS       $0x03, Y0, Y2, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
+	VBROADCASTSS constants<>+104(SB), Y4
 	VMAXPS       Y2, Y0, Y5
 	VMAXPS       Y0, Y2, Y0
 	VANDPS       Y0, Y5, Y0
@@ -19464,8 +20459,8 @@ loop2:
 	VMOVUPS      32(CX)(BX*4), Y5
 	VCMPPS       $0x03, Y1, Y0, Y2
 	VCMPPS       $0x03, Y5, Y0, Y6
-	VBROADCASTSS constants<>+40(SB), Y3
-	VBROADCASTSS constants<>+40(SB), Y7
+	VBROADCASTSS constants<>+104(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y7
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y0, Y5, Y8
 	VMAXPS       Y1, Y0, Y1
@@ -19488,7 +20483,7 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Y1
 	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y3
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y1, Y0, Y1
 	VANDPS       Y1, Y4, Y1
@@ -19510,7 +20505,7 @@ skip3:
 	VPSLLVD      Y2, Y1, Y1
 	VMASKMOVPS   (CX)(BX*4), Y1, Y2
 	VCMPPS       $0x03, Y2, Y0, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
+	VBROADCASTSS constants<>+104(SB), Y4
 	VMAXPS       Y0, Y2, Y5
 	VMAXPS       Y2, Y0, Y0
 	VANDPS       Y0, Y5, Y0
@@ -20593,8 +21588,8 @@ loop2:
 	VXORPS       Y9, Y9, Y9
 	VBLENDVPS    Y3, Y4, Y5, Y3
 	VBLENDVPS    Y7, Y8, Y9, Y5
-	VBROADCASTSS constants<>+228(SB), Y4
-	VBROADCASTSS constants<>+228(SB), Y7
+	VBROADCASTSS constants<>+292(SB), Y4
+	VBROADCASTSS constants<>+292(SB), Y7
 	VXORPS       Y4, Y0, Y4
 	VXORPS       Y7, Y0, Y7
 	VCMPPS       $0x11, Y4, Y2, Y4
@@ -20620,7 +21615,7 @@ loop4:
 	VSUBPS       Y1, Y2, Y4
 	VXORPS       Y5, Y5, Y5
 	VBLENDVPS    Y3, Y4, Y5, Y3
-	VBROADCASTSS constants<>+228(SB), Y4
+	VBROADCASTSS constants<>+292(SB), Y4
 	VXORPS       Y4, Y0, Y4
 	VCMPPS       $0x11, Y4, Y2, Y4
 	VADDPS       Y1, Y2, Y2
@@ -20645,7 +21640,7 @@ skip3:
 	VSUBPS       Y1, Y3, Y5
 	VXORPS       Y6, Y6, Y6
 	VBLENDVPS    Y4, Y5, Y6, Y4
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y5
 	VXORPS       Y5, Y0, Y0
 	VCMPPS       $0x11, Y0, Y3, Y0
 	VADDPS       Y1, Y3, Y1
@@ -20673,54 +21668,54 @@ loop2:
 	VMOVUPS      32(CX)(BX*4), Y5
 	VDIVPS       Y1, Y2, Y3
 	VDIVPS       Y1, Y5, Y6
-	VBROADCASTSS constants<>+44(SB), Y4
-	VBROADCASTSS constants<>+44(SB), Y7
+	VBROADCASTSS constants<>+108(SB), Y4
+	VBROADCASTSS constants<>+108(SB), Y7
 	VMINPS       Y3, Y4, Y3
 	VMINPS       Y6, Y7, Y6
-	VBROADCASTSS constants<>+496(SB), Y4
-	VBROADCASTSS constants<>+496(SB), Y7
+	VBROADCASTSS constants<>+560(SB), Y4
+	VBROADCASTSS constants<>+560(SB), Y7
 	VMAXPS       Y3, Y4, Y3
 	VMAXPS       Y6, Y7, Y7
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y6
-	VBROADCASTSS constants<>+56(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y8
+	VBROADCASTSS constants<>+120(SB), Y6
+	VBROADCASTSS constants<>+120(SB), Y9
 	VFMADD231PS  Y6, Y3, Y4
 	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+52(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y9
 	VSUBPS       Y6, Y4, Y4
 	VSUBPS       Y9, Y8, Y6
 	VMOVUPS      Y3, Y3
 	VMOVUPS      Y7, Y8
-	VBROADCASTSS constants<>+60(SB), Y7
-	VBROADCASTSS constants<>+60(SB), Y9
+	VBROADCASTSS constants<>+124(SB), Y7
+	VBROADCASTSS constants<>+124(SB), Y9
 	VFMADD231PS  Y7, Y4, Y3
 	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+64(SB), Y7
-	VBROADCASTSS constants<>+64(SB), Y9
+	VBROADCASTSS constants<>+128(SB), Y7
+	VBROADCASTSS constants<>+128(SB), Y9
 	VFMADD231PS  Y7, Y4, Y3
 	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+500(SB), Y7
-	VBROADCASTSS constants<>+500(SB), Y10
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+68(SB), Y11
+	VBROADCASTSS constants<>+564(SB), Y7
+	VBROADCASTSS constants<>+564(SB), Y10
+	VBROADCASTSS constants<>+132(SB), Y9
+	VBROADCASTSS constants<>+132(SB), Y11
 	VFMADD231PS  Y3, Y7, Y9
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+504(SB), Y7
-	VBROADCASTSS constants<>+504(SB), Y10
+	VBROADCASTSS constants<>+568(SB), Y7
+	VBROADCASTSS constants<>+568(SB), Y10
 	VFMADD231PS  Y3, Y9, Y7
 	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+76(SB), Y9
-	VBROADCASTSS constants<>+76(SB), Y11
+	VBROADCASTSS constants<>+140(SB), Y9
+	VBROADCASTSS constants<>+140(SB), Y11
 	VFMADD231PS  Y3, Y7, Y9
 	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+488(SB), Y7
-	VBROADCASTSS constants<>+488(SB), Y10
+	VBROADCASTSS constants<>+552(SB), Y7
+	VBROADCASTSS constants<>+552(SB), Y10
 	VFMADD231PS  Y3, Y9, Y7
 	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+84(SB), Y9
-	VBROADCASTSS constants<>+84(SB), Y11
+	VBROADCASTSS constants<>+148(SB), Y9
+	VBROADCASTSS constants<>+148(SB), Y11
 	VFMADD231PS  Y3, Y7, Y9
 	VFMADD231PS  Y8, Y10, Y11
 	VMULPS       Y3, Y9, Y7
@@ -20731,14 +21726,14 @@ loop2:
 	VFMADD231PS  Y8, Y10, Y11
 	VCVTPS2DQ    Y4, Y3
 	VCVTPS2DQ    Y6, Y8
-	VBROADCASTSS constants<>+508(SB), Y7
-	VBROADCASTSS constants<>+508(SB), Y10
+	VBROADCASTSS constants<>+572(SB), Y7
+	VBROADCASTSS constants<>+572(SB), Y10
 	VPADDD       Y7, Y3, Y3
 	VPADDD       Y10, Y8, Y7
 	VPSLLD       $0x17, Y3, Y3
 	VPSLLD       $0x17, Y7, Y8
-	VBROADCASTSS constants<>+84(SB), Y7
-	VBROADCASTSS constants<>+84(SB), Y10
+	VBROADCASTSS constants<>+148(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y10
 	VSUBPS       Y7, Y3, Y7
 	VSUBPS       Y10, Y8, Y10
 	VFMADD231PS  Y9, Y3, Y7
@@ -20773,39 +21768,39 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Y2
 	VDIVPS       Y1, Y2, Y3
-	VBROADCASTSS constants<>+44(SB), Y4
+	VBROADCASTSS constants<>+108(SB), Y4
 	VMINPS       Y3, Y4, Y3
-	VBROADCASTSS constants<>+496(SB), Y4
+	VBROADCASTSS constants<>+560(SB), Y4
 	VMAXPS       Y3, Y4, Y3
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+56(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y5
 	VFMADD231PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y5
 	VSUBPS       Y5, Y4, Y4
 	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+60(SB), Y5
+	VBROADCASTSS constants<>+124(SB), Y5
 	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+64(SB), Y5
+	VBROADCASTSS constants<>+128(SB), Y5
 	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+500(SB), Y5
-	VBROADCASTSS constants<>+68(SB), Y6
+	VBROADCASTSS constants<>+564(SB), Y5
+	VBROADCASTSS constants<>+132(SB), Y6
 	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+504(SB), Y5
+	VBROADCASTSS constants<>+568(SB), Y5
 	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+76(SB), Y6
+	VBROADCASTSS constants<>+140(SB), Y6
 	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+488(SB), Y5
+	VBROADCASTSS constants<>+552(SB), Y5
 	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+84(SB), Y6
+	VBROADCASTSS constants<>+148(SB), Y6
 	VFMADD231PS  Y3, Y5, Y6
 	VMULPS       Y3, Y6, Y5
 	VMOVUPS      Y3, Y6
 	VFMADD231PS  Y3, Y5, Y6
 	VCVTPS2DQ    Y4, Y3
-	VBROADCASTSS constants<>+508(SB), Y5
+	VBROADCASTSS constants<>+572(SB), Y5
 	VPADDD       Y5, Y3, Y3
 	VPSLLD       $0x17, Y3, Y3
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y5
 	VSUBPS       Y5, Y3, Y5
 	VFMADD231PS  Y6, Y3, Y5
 	VXORPS       Y3, Y3, Y3
@@ -20833,39 +21828,39 @@ skip3:
 	VPSLLVD      Y3, Y2, Y2
 	VMASKMOVPS   (CX)(BX*4), Y2, Y3
 	VDIVPS       Y1, Y3, Y1
-	VBROADCASTSS constants<>+44(SB), Y4
+	VBROADCASTSS constants<>+108(SB), Y4
 	VMINPS       Y1, Y4, Y1
-	VBROADCASTSS constants<>+496(SB), Y4
+	VBROADCASTSS constants<>+560(SB), Y4
 	VMAXPS       Y1, Y4, Y1
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+56(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y5
 	VFMADD231PS  Y5, Y1, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y5
 	VSUBPS       Y5, Y4, Y4
 	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+60(SB), Y5
+	VBROADCASTSS constants<>+124(SB), Y5
 	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+64(SB), Y5
+	VBROADCASTSS constants<>+128(SB), Y5
 	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+500(SB), Y5
-	VBROADCASTSS constants<>+68(SB), Y6
+	VBROADCASTSS constants<>+564(SB), Y5
+	VBROADCASTSS constants<>+132(SB), Y6
 	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+504(SB), Y5
+	VBROADCASTSS constants<>+568(SB), Y5
 	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+76(SB), Y6
+	VBROADCASTSS constants<>+140(SB), Y6
 	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+488(SB), Y5
+	VBROADCASTSS constants<>+552(SB), Y5
 	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+84(SB), Y6
+	VBROADCASTSS constants<>+148(SB), Y6
 	VFMADD231PS  Y1, Y5, Y6
 	VMULPS       Y1, Y6, Y5
 	VMOVUPS      Y1, Y6
 	VFMADD231PS  Y1, Y5, Y6
 	VCVTPS2DQ    Y4, Y1
-	VBROADCASTSS constants<>+508(SB), Y5
+	VBROADCASTSS constants<>+572(SB), Y5
 	VPADDD       Y5, Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y5
 	VSUBPS       Y5, Y1, Y5
 	VFMADD231PS  Y6, Y1, Y5
 	VXORPS       Y1, Y1, Y1
@@ -21065,7 +22060,7 @@ skip1:
 TEXT ·compare0AVX2(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+548(SB), Y1
+	VBROADCASTSS constants<>+612(SB), Y1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -21102,7 +22097,7 @@ skip1:
 TEXT ·compare1AVX2(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+548(SB), Y1
+	VBROADCASTSS constants<>+612(SB), Y1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -21139,7 +22134,7 @@ skip1:
 TEXT ·compare2AVX2(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+548(SB), Y1
+	VBROADCASTSS constants<>+612(SB), Y1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -21176,7 +22171,7 @@ skip1:
 TEXT ·compare3AVX2(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+548(SB), Y1
+	VBROADCASTSS constants<>+612(SB), Y1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -21211,8 +22206,8 @@ skip1:
 // func foldsAddRowAVX2(x []float32) float32
 // Requires: AVX, AVX2, BMI2
 TEXT ·foldsAddRowAVX2(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+32(SB), Y0
-	VBROADCASTSS constants<>+32(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y0
+	VBROADCASTSS constants<>+96(SB), Y1
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -21254,7 +22249,7 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y3
 	VPSLLVD      Y3, Y2, Y2
 	VMASKMOVPS   (AX)(DX*4), Y2, Y3
-	VBROADCASTSS constants<>+32(SB), Y4
+	VBROADCASTSS constants<>+96(SB), Y4
 	VBLENDVPS    Y2, Y3, Y4, Y2
 	VADDPS       Y2, Y0, Y0
 	VMOVUPS      Y0, Y0
@@ -21394,8 +22389,8 @@ end1:
 // func foldsMulRowAVX2(x []float32) float32
 // Requires: AVX, AVX2, BMI2
 TEXT ·foldsMulRowAVX2(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+88(SB), Y0
-	VBROADCASTSS constants<>+88(SB), Y1
+	VBROADCASTSS constants<>+152(SB), Y0
+	VBROADCASTSS constants<>+152(SB), Y1
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -21437,7 +22432,7 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y3
 	VPSLLVD      Y3, Y2, Y2
 	VMASKMOVPS   (AX)(DX*4), Y2, Y3
-	VBROADCASTSS constants<>+88(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y4
 	VBLENDVPS    Y2, Y3, Y4, Y2
 	VMULPS       Y2, Y0, Y0
 	VMOVUPS      Y0, Y0
@@ -21577,8 +22572,8 @@ end1:
 // func foldsMinRowAVX2(x []float32) float32
 // Requires: AVX, AVX2, BMI2
 TEXT ·foldsMinRowAVX2(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+156(SB), Y0
-	VBROADCASTSS constants<>+156(SB), Y1
+	VBROADCASTSS constants<>+220(SB), Y0
+	VBROADCASTSS constants<>+220(SB), Y1
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -21626,7 +22621,7 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y3
 	VPSLLVD      Y3, Y2, Y2
 	VMASKMOVPS   (AX)(DX*4), Y2, Y3
-	VBROADCASTSS constants<>+156(SB), Y4
+	VBROADCASTSS constants<>+220(SB), Y4
 	VBLENDVPS    Y2, Y3, Y4, Y2
 	VMINPS       Y0, Y2, Y3
 	VMINPS       Y2, Y0, Y0
@@ -21810,7 +22805,7 @@ loop4:
 loop6:
 	VMOVUPS      (DI)(SI*4), Y1
 	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y3
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y1, Y0, Y0
 	VANDPS       Y0, Y4, Y0
@@ -21845,7 +22840,7 @@ skip3:
 loop9:
 	VMASKMOVPS   (CX)(SI*4), Y0, Y2
 	VCMPPS       $0x03, Y2, Y1, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
+	VBROADCASTSS constants<>+104(SB), Y4
 	VMAXPS       Y1, Y2, Y5
 	VMAXPS       Y2, Y1, Y1
 	VANDPS       Y1, Y5, Y1
@@ -21875,8 +22870,8 @@ loop11:
 	VMOVUPS      32(CX)(BX*4), Y6
 	VCMPPS       $0x03, Y1, Y0, Y2
 	VCMPPS       $0x03, Y6, Y5, Y7
-	VBROADCASTSS constants<>+40(SB), Y3
-	VBROADCASTSS constants<>+40(SB), Y8
+	VBROADCASTSS constants<>+104(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y8
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y5, Y6, Y9
 	VMAXPS       Y1, Y0, Y0
@@ -21900,7 +22895,7 @@ loop13:
 	VMOVUPS      (AX)(BX*4), Y0
 	VMOVUPS      (CX)(BX*4), Y1
 	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y3
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y1, Y0, Y0
 	VANDPS       Y0, Y4, Y0
@@ -21923,7 +22918,7 @@ skip12:
 	VMASKMOVPS   (AX)(BX*4), Y0, Y1
 	VMASKMOVPS   (CX)(BX*4), Y0, Y2
 	VCMPPS       $0x03, Y2, Y1, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
+	VBROADCASTSS constants<>+104(SB), Y4
 	VMAXPS       Y1, Y2, Y5
 	VMAXPS       Y2, Y1, Y1
 	VANDPS       Y1, Y5, Y1
@@ -21938,8 +22933,8 @@ end1:
 // func foldsMaxRowAVX2(x []float32) float32
 // Requires: AVX, AVX2, BMI2
 TEXT ·foldsMaxRowAVX2(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+156(SB), Y0
-	VBROADCASTSS constants<>+156(SB), Y1
+	VBROADCASTSS constants<>+220(SB), Y0
+	VBROADCASTSS constants<>+220(SB), Y1
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -21949,8 +22944,8 @@ TEXT ·foldsMaxRowAVX2(SB), NOSPLIT, $0-28
 loop2:
 	VMOVUPS      (AX)(DX*4), Y2
 	VMOVUPS      32(AX)(DX*4), Y4
-	VBROADCASTSS constants<>+228(SB), Y3
-	VBROADCASTSS constants<>+228(SB), Y5
+	VBROADCASTSS constants<>+292(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y5
 	VXORPS       Y3, Y2, Y2
 	VXORPS       Y5, Y4, Y4
 	VMINPS       Y0, Y2, Y3
@@ -21972,7 +22967,7 @@ skip1:
 
 loop4:
 	VMOVUPS      (AX)(DX*4), Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VBROADCASTSS constants<>+292(SB), Y3
 	VXORPS       Y3, Y2, Y2
 	VMINPS       Y0, Y2, Y3
 	VMINPS       Y2, Y0, Y0
@@ -21993,9 +22988,9 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y3
 	VPSLLVD      Y3, Y2, Y2
 	VMASKMOVPS   (AX)(DX*4), Y2, Y3
-	VBROADCASTSS constants<>+228(SB), Y4
+	VBROADCASTSS constants<>+292(SB), Y4
 	VXORPS       Y4, Y3, Y3
-	VBROADCASTSS constants<>+156(SB), Y4
+	VBROADCASTSS constants<>+220(SB), Y4
 	VBLENDVPS    Y2, Y3, Y4, Y2
 	VMINPS       Y0, Y2, Y3
 	VMINPS       Y2, Y0, Y0
@@ -22018,7 +23013,7 @@ skip5:
 	VMINPS       Y0, Y1, Y2
 	VMINPS       Y1, Y0, Y0
 	VORPS        Y0, Y2, Y0
-	VBROADCASTSS constants<>+228(SB), Y1
+	VBROADCASTSS constants<>+292(SB), Y1
 	VXORPS       Y1, Y0, Y0
 	VMOVSS       X0, ret+24(FP)
 	VZEROUPPER
@@ -22175,7 +23170,7 @@ loop4:
 loop6:
 	VMOVUPS      (DI)(SI*4), Y1
 	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y3
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y1, Y0, Y5
 	VANDPS       Y5, Y4, Y4
@@ -22185,61 +23180,61 @@ loop6:
 	VXORPS       Y3, Y3, Y3
 	VSUBPS       Y2, Y0, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+48(SB), Y1
+	VBROADCASTSS constants<>+112(SB), Y1
 	VCMPPS       $0x11, Y1, Y0, Y1
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+56(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y5
 	VFMADD231PS  Y5, Y0, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y5
 	VSUBPS       Y5, Y4, Y4
 	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+60(SB), Y5
+	VBROADCASTSS constants<>+124(SB), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VBROADCASTSS constants<>+64(SB), Y5
+	VBROADCASTSS constants<>+128(SB), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VBROADCASTSS constants<>+68(SB), Y5
-	VBROADCASTSS constants<>+72(SB), Y6
+	VBROADCASTSS constants<>+132(SB), Y5
+	VBROADCASTSS constants<>+136(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+76(SB), Y5
+	VBROADCASTSS constants<>+140(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
-	VBROADCASTSS constants<>+80(SB), Y6
+	VBROADCASTSS constants<>+144(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
 	VCVTPS2DQ    Y4, Y0
 	VPSRAD       $0x01, Y0, Y4
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y4, Y6
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y5, Y5
 	VPSUBD       Y4, Y0, Y0
-	VBROADCASTSS constants<>+92(SB), Y4
+	VBROADCASTSS constants<>+156(SB), Y4
 	VPADDD       Y4, Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y5, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+512(SB), Y1
-	VBROADCASTSS constants<>+516(SB), Y3
+	VBROADCASTSS constants<>+576(SB), Y1
+	VBROADCASTSS constants<>+580(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+520(SB), Y1
+	VBROADCASTSS constants<>+584(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+524(SB), Y3
+	VBROADCASTSS constants<>+588(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+528(SB), Y1
+	VBROADCASTSS constants<>+592(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+532(SB), Y3
+	VBROADCASTSS constants<>+596(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+536(SB), Y1
+	VBROADCASTSS constants<>+600(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+540(SB), Y3
+	VBROADCASTSS constants<>+604(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+544(SB), Y1
+	VBROADCASTSS constants<>+608(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VMULPS       Y0, Y1, Y1
 	VMOVUPS      Y0, Y3
@@ -22275,7 +23270,7 @@ skip3:
 loop9:
 	VMASKMOVPS   (CX)(SI*4), Y0, Y2
 	VCMPPS       $0x03, Y2, Y1, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
+	VBROADCASTSS constants<>+104(SB), Y4
 	VMAXPS       Y1, Y2, Y5
 	VMAXPS       Y2, Y1, Y6
 	VANDPS       Y6, Y5, Y5
@@ -22285,61 +23280,61 @@ loop9:
 	VXORPS       Y4, Y4, Y4
 	VSUBPS       Y3, Y1, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+48(SB), Y2
+	VBROADCASTSS constants<>+112(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y2
 	VXORPS       Y4, Y4, Y4
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+56(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+120(SB), Y6
 	VFMADD231PS  Y6, Y1, Y5
-	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y6
 	VSUBPS       Y6, Y5, Y5
 	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+60(SB), Y6
+	VBROADCASTSS constants<>+124(SB), Y6
 	VFMADD231PS  Y6, Y5, Y1
-	VBROADCASTSS constants<>+64(SB), Y6
+	VBROADCASTSS constants<>+128(SB), Y6
 	VFMADD231PS  Y6, Y5, Y1
-	VBROADCASTSS constants<>+68(SB), Y6
-	VBROADCASTSS constants<>+72(SB), Y7
+	VBROADCASTSS constants<>+132(SB), Y6
+	VBROADCASTSS constants<>+136(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+76(SB), Y6
+	VBROADCASTSS constants<>+140(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
-	VBROADCASTSS constants<>+80(SB), Y7
+	VBROADCASTSS constants<>+144(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+84(SB), Y6
+	VBROADCASTSS constants<>+148(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
 	VCVTPS2DQ    Y5, Y1
 	VPSRAD       $0x01, Y1, Y5
-	VBROADCASTSS constants<>+92(SB), Y7
+	VBROADCASTSS constants<>+156(SB), Y7
 	VPADDD       Y7, Y5, Y7
 	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y7, Y6, Y6
 	VPSUBD       Y5, Y1, Y1
-	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y5
 	VPADDD       Y5, Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y6, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+512(SB), Y2
-	VBROADCASTSS constants<>+516(SB), Y4
+	VBROADCASTSS constants<>+576(SB), Y2
+	VBROADCASTSS constants<>+580(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+520(SB), Y2
+	VBROADCASTSS constants<>+584(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+524(SB), Y4
+	VBROADCASTSS constants<>+588(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+528(SB), Y2
+	VBROADCASTSS constants<>+592(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+532(SB), Y4
+	VBROADCASTSS constants<>+596(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+536(SB), Y2
+	VBROADCASTSS constants<>+600(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+540(SB), Y4
+	VBROADCASTSS constants<>+604(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+544(SB), Y2
+	VBROADCASTSS constants<>+608(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
 	VMULPS       Y1, Y2, Y2
 	VMOVUPS      Y1, Y4
@@ -22370,8 +23365,8 @@ loop11:
 	VMOVUPS      32(CX)(BX*4), Y7
 	VCMPPS       $0x03, Y1, Y0, Y2
 	VCMPPS       $0x03, Y7, Y6, Y8
-	VBROADCASTSS constants<>+40(SB), Y3
-	VBROADCASTSS constants<>+40(SB), Y9
+	VBROADCASTSS constants<>+104(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y9
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y6, Y7, Y10
 	VMAXPS       Y1, Y0, Y5
@@ -22390,66 +23385,66 @@ loop11:
 	VSUBPS       Y3, Y5, Y5
 	VBLENDVPS    Y1, Y4, Y0, Y0
 	VBLENDVPS    Y6, Y7, Y5, Y4
-	VBROADCASTSS constants<>+48(SB), Y1
-	VBROADCASTSS constants<>+48(SB), Y5
+	VBROADCASTSS constants<>+112(SB), Y1
+	VBROADCASTSS constants<>+112(SB), Y5
 	VCMPPS       $0x11, Y1, Y0, Y1
 	VCMPPS       $0x11, Y5, Y4, Y6
 	VXORPS       Y5, Y5, Y5
 	VXORPS       Y7, Y7, Y7
 	VBLENDVPS    Y1, Y5, Y0, Y0
 	VBLENDVPS    Y6, Y7, Y4, Y9
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+52(SB), Y10
-	VBROADCASTSS constants<>+56(SB), Y8
-	VBROADCASTSS constants<>+56(SB), Y11
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+116(SB), Y10
+	VBROADCASTSS constants<>+120(SB), Y8
+	VBROADCASTSS constants<>+120(SB), Y11
 	VFMADD231PS  Y8, Y0, Y4
 	VFMADD231PS  Y11, Y9, Y10
-	VBROADCASTSS constants<>+52(SB), Y8
-	VBROADCASTSS constants<>+52(SB), Y11
+	VBROADCASTSS constants<>+116(SB), Y8
+	VBROADCASTSS constants<>+116(SB), Y11
 	VSUBPS       Y8, Y4, Y4
 	VSUBPS       Y11, Y10, Y8
 	VMOVUPS      Y0, Y0
 	VMOVUPS      Y9, Y10
-	VBROADCASTSS constants<>+60(SB), Y9
-	VBROADCASTSS constants<>+60(SB), Y11
+	VBROADCASTSS constants<>+124(SB), Y9
+	VBROADCASTSS constants<>+124(SB), Y11
 	VFMADD231PS  Y9, Y4, Y0
 	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+64(SB), Y9
-	VBROADCASTSS constants<>+64(SB), Y11
+	VBROADCASTSS constants<>+128(SB), Y9
+	VBROADCASTSS constants<>+128(SB), Y11
 	VFMADD231PS  Y9, Y4, Y0
 	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+68(SB), Y9
-	VBROADCASTSS constants<>+68(SB), Y12
-	VBROADCASTSS constants<>+72(SB), Y11
-	VBROADCASTSS constants<>+72(SB), Y13
+	VBROADCASTSS constants<>+132(SB), Y9
+	VBROADCASTSS constants<>+132(SB), Y12
+	VBROADCASTSS constants<>+136(SB), Y11
+	VBROADCASTSS constants<>+136(SB), Y13
 	VFMADD231PS  Y0, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+76(SB), Y9
-	VBROADCASTSS constants<>+76(SB), Y12
+	VBROADCASTSS constants<>+140(SB), Y9
+	VBROADCASTSS constants<>+140(SB), Y12
 	VFMADD231PS  Y0, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+80(SB), Y11
-	VBROADCASTSS constants<>+80(SB), Y13
+	VBROADCASTSS constants<>+144(SB), Y11
+	VBROADCASTSS constants<>+144(SB), Y13
 	VFMADD231PS  Y0, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+84(SB), Y9
-	VBROADCASTSS constants<>+84(SB), Y12
+	VBROADCASTSS constants<>+148(SB), Y9
+	VBROADCASTSS constants<>+148(SB), Y12
 	VFMADD231PS  Y0, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+88(SB), Y11
-	VBROADCASTSS constants<>+88(SB), Y13
+	VBROADCASTSS constants<>+152(SB), Y11
+	VBROADCASTSS constants<>+152(SB), Y13
 	VFMADD231PS  Y0, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+88(SB), Y9
-	VBROADCASTSS constants<>+88(SB), Y12
+	VBROADCASTSS constants<>+152(SB), Y9
+	VBROADCASTSS constants<>+152(SB), Y12
 	VFMADD231PS  Y0, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
 	VCVTPS2DQ    Y4, Y0
 	VCVTPS2DQ    Y8, Y10
 	VPSRAD       $0x01, Y0, Y4
 	VPSRAD       $0x01, Y10, Y11
-	VBROADCASTSS constants<>+92(SB), Y8
-	VBROADCASTSS constants<>+92(SB), Y13
+	VBROADCASTSS constants<>+156(SB), Y8
+	VBROADCASTSS constants<>+156(SB), Y13
 	VPADDD       Y8, Y4, Y8
 	VPADDD       Y13, Y11, Y13
 	VPSLLD       $0x17, Y8, Y8
@@ -22458,8 +23453,8 @@ loop11:
 	VMULPS       Y13, Y12, Y9
 	VPSUBD       Y4, Y0, Y0
 	VPSUBD       Y11, Y10, Y10
-	VBROADCASTSS constants<>+92(SB), Y4
-	VBROADCASTSS constants<>+92(SB), Y11
+	VBROADCASTSS constants<>+156(SB), Y4
+	VBROADCASTSS constants<>+156(SB), Y11
 	VPADDD       Y4, Y0, Y0
 	VPADDD       Y11, Y10, Y4
 	VPSLLD       $0x17, Y0, Y0
@@ -22468,38 +23463,38 @@ loop11:
 	VMULPS       Y4, Y9, Y4
 	VBLENDVPS    Y1, Y5, Y0, Y0
 	VBLENDVPS    Y6, Y7, Y4, Y5
-	VBROADCASTSS constants<>+512(SB), Y1
-	VBROADCASTSS constants<>+512(SB), Y6
-	VBROADCASTSS constants<>+516(SB), Y4
-	VBROADCASTSS constants<>+516(SB), Y7
+	VBROADCASTSS constants<>+576(SB), Y1
+	VBROADCASTSS constants<>+576(SB), Y6
+	VBROADCASTSS constants<>+580(SB), Y4
+	VBROADCASTSS constants<>+580(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+520(SB), Y1
-	VBROADCASTSS constants<>+520(SB), Y6
+	VBROADCASTSS constants<>+584(SB), Y1
+	VBROADCASTSS constants<>+584(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+524(SB), Y4
-	VBROADCASTSS constants<>+524(SB), Y7
+	VBROADCASTSS constants<>+588(SB), Y4
+	VBROADCASTSS constants<>+588(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+528(SB), Y1
-	VBROADCASTSS constants<>+528(SB), Y6
+	VBROADCASTSS constants<>+592(SB), Y1
+	VBROADCASTSS constants<>+592(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+532(SB), Y4
-	VBROADCASTSS constants<>+532(SB), Y7
+	VBROADCASTSS constants<>+596(SB), Y4
+	VBROADCASTSS constants<>+596(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+536(SB), Y1
-	VBROADCASTSS constants<>+536(SB), Y6
+	VBROADCASTSS constants<>+600(SB), Y1
+	VBROADCASTSS constants<>+600(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+540(SB), Y4
-	VBROADCASTSS constants<>+540(SB), Y7
+	VBROADCASTSS constants<>+604(SB), Y4
+	VBROADCASTSS constants<>+604(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+544(SB), Y1
-	VBROADCASTSS constants<>+544(SB), Y6
+	VBROADCASTSS constants<>+608(SB), Y1
+	VBROADCASTSS constants<>+608(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
 	VMULPS       Y0, Y1, Y1
@@ -22525,7 +23520,7 @@ loop13:
 	VMOVUPS      (AX)(BX*4), Y0
 	VMOVUPS      (CX)(BX*4), Y1
 	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+40(SB), Y3
+	VBROADCASTSS constants<>+104(SB), Y3
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y1, Y0, Y5
 	VANDPS       Y5, Y4, Y4
@@ -22535,61 +23530,61 @@ loop13:
 	VXORPS       Y3, Y3, Y3
 	VSUBPS       Y2, Y0, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+48(SB), Y1
+	VBROADCASTSS constants<>+112(SB), Y1
 	VCMPPS       $0x11, Y1, Y0, Y1
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+56(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y5
 	VFMADD231PS  Y5, Y0, Y4
-	VBROADCASTSS constants<>+52(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y5
 	VSUBPS       Y5, Y4, Y4
 	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+60(SB), Y5
+	VBROADCASTSS constants<>+124(SB), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VBROADCASTSS constants<>+64(SB), Y5
+	VBROADCASTSS constants<>+128(SB), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VBROADCASTSS constants<>+68(SB), Y5
-	VBROADCASTSS constants<>+72(SB), Y6
+	VBROADCASTSS constants<>+132(SB), Y5
+	VBROADCASTSS constants<>+136(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+76(SB), Y5
+	VBROADCASTSS constants<>+140(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
-	VBROADCASTSS constants<>+80(SB), Y6
+	VBROADCASTSS constants<>+144(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+84(SB), Y5
+	VBROADCASTSS constants<>+148(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+88(SB), Y5
+	VBROADCASTSS constants<>+152(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
 	VCVTPS2DQ    Y4, Y0
 	VPSRAD       $0x01, Y0, Y4
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y4, Y6
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y5, Y5
 	VPSUBD       Y4, Y0, Y0
-	VBROADCASTSS constants<>+92(SB), Y4
+	VBROADCASTSS constants<>+156(SB), Y4
 	VPADDD       Y4, Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y5, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+512(SB), Y1
-	VBROADCASTSS constants<>+516(SB), Y3
+	VBROADCASTSS constants<>+576(SB), Y1
+	VBROADCASTSS constants<>+580(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+520(SB), Y1
+	VBROADCASTSS constants<>+584(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+524(SB), Y3
+	VBROADCASTSS constants<>+588(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+528(SB), Y1
+	VBROADCASTSS constants<>+592(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+532(SB), Y3
+	VBROADCASTSS constants<>+596(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+536(SB), Y1
+	VBROADCASTSS constants<>+600(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+540(SB), Y3
+	VBROADCASTSS constants<>+604(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+544(SB), Y1
+	VBROADCASTSS constants<>+608(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VMULPS       Y0, Y1, Y1
 	VMOVUPS      Y0, Y3
@@ -22613,7 +23608,7 @@ skip12:
 	VMASKMOVPS   (AX)(BX*4), Y0, Y1
 	VMASKMOVPS   (CX)(BX*4), Y0, Y2
 	VCMPPS       $0x03, Y2, Y1, Y3
-	VBROADCASTSS constants<>+40(SB), Y4
+	VBROADCASTSS constants<>+104(SB), Y4
 	VMAXPS       Y1, Y2, Y5
 	VMAXPS       Y2, Y1, Y6
 	VANDPS       Y6, Y5, Y5
@@ -22623,61 +23618,61 @@ skip12:
 	VXORPS       Y4, Y4, Y4
 	VSUBPS       Y3, Y1, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+48(SB), Y2
+	VBROADCASTSS constants<>+112(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y2
 	VXORPS       Y4, Y4, Y4
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+56(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+120(SB), Y6
 	VFMADD231PS  Y6, Y1, Y5
-	VBROADCASTSS constants<>+52(SB), Y6
+	VBROADCASTSS constants<>+116(SB), Y6
 	VSUBPS       Y6, Y5, Y5
 	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+60(SB), Y6
+	VBROADCASTSS constants<>+124(SB), Y6
 	VFMADD231PS  Y6, Y5, Y1
-	VBROADCASTSS constants<>+64(SB), Y6
+	VBROADCASTSS constants<>+128(SB), Y6
 	VFMADD231PS  Y6, Y5, Y1
-	VBROADCASTSS constants<>+68(SB), Y6
-	VBROADCASTSS constants<>+72(SB), Y7
+	VBROADCASTSS constants<>+132(SB), Y6
+	VBROADCASTSS constants<>+136(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+76(SB), Y6
+	VBROADCASTSS constants<>+140(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
-	VBROADCASTSS constants<>+80(SB), Y7
+	VBROADCASTSS constants<>+144(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+84(SB), Y6
+	VBROADCASTSS constants<>+148(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+152(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
 	VCVTPS2DQ    Y5, Y1
 	VPSRAD       $0x01, Y1, Y5
-	VBROADCASTSS constants<>+92(SB), Y7
+	VBROADCASTSS constants<>+156(SB), Y7
 	VPADDD       Y7, Y5, Y7
 	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y7, Y6, Y6
 	VPSUBD       Y5, Y1, Y1
-	VBROADCASTSS constants<>+92(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y5
 	VPADDD       Y5, Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y6, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+512(SB), Y2
-	VBROADCASTSS constants<>+516(SB), Y4
+	VBROADCASTSS constants<>+576(SB), Y2
+	VBROADCASTSS constants<>+580(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+520(SB), Y2
+	VBROADCASTSS constants<>+584(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+524(SB), Y4
+	VBROADCASTSS constants<>+588(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+528(SB), Y2
+	VBROADCASTSS constants<>+592(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+532(SB), Y4
+	VBROADCASTSS constants<>+596(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+536(SB), Y2
+	VBROADCASTSS constants<>+600(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+540(SB), Y4
+	VBROADCASTSS constants<>+604(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+544(SB), Y2
+	VBROADCASTSS constants<>+608(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
 	VMULPS       Y1, Y2, Y2
 	VMOVUPS      Y1, Y4
@@ -22694,8 +23689,8 @@ end1:
 // Requires: AVX, AVX2, BMI2
 TEXT ·sumSquaresAVX2(SB), NOSPLIT, $0-36
 	VBROADCASTSS a+24(FP), Y0
-	VBROADCASTSS constants<>+32(SB), Y1
-	VBROADCASTSS constants<>+32(SB), Y2
+	VBROADCASTSS constants<>+96(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y2
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -22745,7 +23740,7 @@ skip3:
 	VMASKMOVPS   (AX)(DX*4), Y3, Y4
 	VSUBPS       Y0, Y4, Y0
 	VMULPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+32(SB), Y4
+	VBROADCASTSS constants<>+96(SB), Y4
 	VBLENDVPS    Y3, Y0, Y4, Y0
 	VADDPS       Y0, Y1, Y0
 	VMOVUPS      Y0, Y1
@@ -22766,8 +23761,8 @@ skip5:
 // Requires: AVX, AVX2, BMI2, FMA3
 TEXT ·sumExpAVX2(SB), NOSPLIT, $0-36
 	VBROADCASTSS a+24(FP), Y0
-	VBROADCASTSS constants<>+32(SB), Y1
-	VBROADCASTSS constants<>+32(SB), Y2
+	VBROADCASTSS constants<>+96(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y2
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -22779,66 +23774,66 @@ loop2:
 	VMOVUPS      32(AX)(DX*4), Y4
 	VSUBPS       Y0, Y3, Y3
 	VSUBPS       Y0, Y4, Y5
-	VBROADCASTSS constants<>+48(SB), Y4
-	VBROADCASTSS constants<>+48(SB), Y6
+	VBROADCASTSS constants<>+112(SB), Y4
+	VBROADCASTSS constants<>+112(SB), Y6
 	VCMPPS       $0x11, Y4, Y3, Y4
 	VCMPPS       $0x11, Y6, Y5, Y7
 	VXORPS       Y6, Y6, Y6
 	VXORPS       Y8, Y8, Y8
 	VBLENDVPS    Y4, Y6, Y3, Y3
 	VBLENDVPS    Y7, Y8, Y5, Y10
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+52(SB), Y11
-	VBROADCASTSS constants<>+56(SB), Y9
-	VBROADCASTSS constants<>+56(SB), Y12
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y11
+	VBROADCASTSS constants<>+120(SB), Y9
+	VBROADCASTSS constants<>+120(SB), Y12
 	VFMADD231PS  Y9, Y3, Y5
 	VFMADD231PS  Y12, Y10, Y11
-	VBROADCASTSS constants<>+52(SB), Y9
-	VBROADCASTSS constants<>+52(SB), Y12
+	VBROADCASTSS constants<>+116(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y12
 	VSUBPS       Y9, Y5, Y5
 	VSUBPS       Y12, Y11, Y9
 	VMOVUPS      Y3, Y3
 	VMOVUPS      Y10, Y11
-	VBROADCASTSS constants<>+60(SB), Y10
-	VBROADCASTSS constants<>+60(SB), Y12
+	VBROADCASTSS constants<>+124(SB), Y10
+	VBROADCASTSS constants<>+124(SB), Y12
 	VFMADD231PS  Y10, Y5, Y3
 	VFMADD231PS  Y12, Y9, Y11
-	VBROADCASTSS constants<>+64(SB), Y10
-	VBROADCASTSS constants<>+64(SB), Y12
+	VBROADCASTSS constants<>+128(SB), Y10
+	VBROADCASTSS constants<>+128(SB), Y12
 	VFMADD231PS  Y10, Y5, Y3
 	VFMADD231PS  Y12, Y9, Y11
-	VBROADCASTSS constants<>+68(SB), Y10
-	VBROADCASTSS constants<>+68(SB), Y13
-	VBROADCASTSS constants<>+72(SB), Y12
-	VBROADCASTSS constants<>+72(SB), Y14
+	VBROADCASTSS constants<>+132(SB), Y10
+	VBROADCASTSS constants<>+132(SB), Y13
+	VBROADCASTSS constants<>+136(SB), Y12
+	VBROADCASTSS constants<>+136(SB), Y14
 	VFMADD231PS  Y3, Y10, Y12
 	VFMADD231PS  Y11, Y13, Y14
-	VBROADCASTSS constants<>+76(SB), Y10
-	VBROADCASTSS constants<>+76(SB), Y13
+	VBROADCASTSS constants<>+140(SB), Y10
+	VBROADCASTSS constants<>+140(SB), Y13
 	VFMADD231PS  Y3, Y12, Y10
 	VFMADD231PS  Y11, Y14, Y13
-	VBROADCASTSS constants<>+80(SB), Y12
-	VBROADCASTSS constants<>+80(SB), Y14
+	VBROADCASTSS constants<>+144(SB), Y12
+	VBROADCASTSS constants<>+144(SB), Y14
 	VFMADD231PS  Y3, Y10, Y12
 	VFMADD231PS  Y11, Y13, Y14
-	VBROADCASTSS constants<>+84(SB), Y10
-	VBROADCASTSS constants<>+84(SB), Y13
+	VBROADCASTSS constants<>+148(SB), Y10
+	VBROADCASTSS constants<>+148(SB), Y13
 	VFMADD231PS  Y3, Y12, Y10
 	VFMADD231PS  Y11, Y14, Y13
-	VBROADCASTSS constants<>+88(SB), Y12
-	VBROADCASTSS constants<>+88(SB), Y14
+	VBROADCASTSS constants<>+152(SB), Y12
+	VBROADCASTSS constants<>+152(SB), Y14
 	VFMADD231PS  Y3, Y10, Y12
 	VFMADD231PS  Y11, Y13, Y14
-	VBROADCASTSS constants<>+88(SB), Y10
-	VBROADCASTSS constants<>+88(SB), Y13
+	VBROADCASTSS constants<>+152(SB), Y10
+	VBROADCASTSS constants<>+152(SB), Y13
 	VFMADD231PS  Y3, Y12, Y10
 	VFMADD231PS  Y11, Y14, Y13
 	VCVTPS2DQ    Y5, Y3
 	VCVTPS2DQ    Y9, Y11
 	VPSRAD       $0x01, Y3, Y5
 	VPSRAD       $0x01, Y11, Y12
-	VBROADCASTSS constants<>+92(SB), Y9
-	VBROADCASTSS constants<>+92(SB), Y14
+	VBROADCASTSS constants<>+156(SB), Y9
+	VBROADCASTSS constants<>+156(SB), Y14
 	VPADDD       Y9, Y5, Y9
 	VPADDD       Y14, Y12, Y14
 	VPSLLD       $0x17, Y9, Y9
@@ -22847,8 +23842,8 @@ loop2:
 	VMULPS       Y14, Y13, Y10
 	VPSUBD       Y5, Y3, Y3
 	VPSUBD       Y12, Y11, Y11
-	VBROADCASTSS constants<>+92(SB), Y5
-	VBROADCASTSS constants<>+92(SB), Y12
+	VBROADCASTSS constants<>+156(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y12
 	VPADDD       Y5, Y3, Y3
 	VPADDD       Y12, Y11, Y5
 	VPSLLD       $0x17, Y3, Y3
@@ -22873,41 +23868,41 @@ skip1:
 loop4:
 	VMOVUPS      (AX)(DX*4), Y3
 	VSUBPS       Y0, Y3, Y3
-	VBROADCASTSS constants<>+48(SB), Y4
+	VBROADCASTSS constants<>+112(SB), Y4
 	VCMPPS       $0x11, Y4, Y3, Y4
 	VXORPS       Y5, Y5, Y5
 	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+56(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+120(SB), Y7
 	VFMADD231PS  Y7, Y3, Y6
-	VBROADCASTSS constants<>+52(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y7
 	VSUBPS       Y7, Y6, Y6
 	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+60(SB), Y7
+	VBROADCASTSS constants<>+124(SB), Y7
 	VFMADD231PS  Y7, Y6, Y3
-	VBROADCASTSS constants<>+64(SB), Y7
+	VBROADCASTSS constants<>+128(SB), Y7
 	VFMADD231PS  Y7, Y6, Y3
-	VBROADCASTSS constants<>+68(SB), Y7
-	VBROADCASTSS constants<>+72(SB), Y8
+	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+136(SB), Y8
 	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+76(SB), Y7
+	VBROADCASTSS constants<>+140(SB), Y7
 	VFMADD231PS  Y3, Y8, Y7
-	VBROADCASTSS constants<>+80(SB), Y8
+	VBROADCASTSS constants<>+144(SB), Y8
 	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y7
 	VFMADD231PS  Y3, Y8, Y7
-	VBROADCASTSS constants<>+88(SB), Y8
+	VBROADCASTSS constants<>+152(SB), Y8
 	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y3, Y8, Y7
 	VCVTPS2DQ    Y6, Y3
 	VPSRAD       $0x01, Y3, Y6
-	VBROADCASTSS constants<>+92(SB), Y8
+	VBROADCASTSS constants<>+156(SB), Y8
 	VPADDD       Y8, Y6, Y8
 	VPSLLD       $0x17, Y8, Y8
 	VMULPS       Y8, Y7, Y7
 	VPSUBD       Y6, Y3, Y3
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y3, Y3
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y3, Y7, Y3
@@ -22930,46 +23925,46 @@ skip3:
 	VPSLLVD      Y4, Y3, Y3
 	VMASKMOVPS   (AX)(DX*4), Y3, Y4
 	VSUBPS       Y0, Y4, Y0
-	VBROADCASTSS constants<>+48(SB), Y4
+	VBROADCASTSS constants<>+112(SB), Y4
 	VCMPPS       $0x11, Y4, Y0, Y4
 	VXORPS       Y5, Y5, Y5
 	VBLENDVPS    Y4, Y5, Y0, Y0
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+56(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+120(SB), Y7
 	VFMADD231PS  Y7, Y0, Y6
-	VBROADCASTSS constants<>+52(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y7
 	VSUBPS       Y7, Y6, Y6
 	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+60(SB), Y7
+	VBROADCASTSS constants<>+124(SB), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VBROADCASTSS constants<>+64(SB), Y7
+	VBROADCASTSS constants<>+128(SB), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VBROADCASTSS constants<>+68(SB), Y7
-	VBROADCASTSS constants<>+72(SB), Y8
+	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+136(SB), Y8
 	VFMADD231PS  Y0, Y7, Y8
-	VBROADCASTSS constants<>+76(SB), Y7
+	VBROADCASTSS constants<>+140(SB), Y7
 	VFMADD231PS  Y0, Y8, Y7
-	VBROADCASTSS constants<>+80(SB), Y8
+	VBROADCASTSS constants<>+144(SB), Y8
 	VFMADD231PS  Y0, Y7, Y8
-	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y7
 	VFMADD231PS  Y0, Y8, Y7
-	VBROADCASTSS constants<>+88(SB), Y8
+	VBROADCASTSS constants<>+152(SB), Y8
 	VFMADD231PS  Y0, Y7, Y8
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y0, Y8, Y7
 	VCVTPS2DQ    Y6, Y0
 	VPSRAD       $0x01, Y0, Y6
-	VBROADCASTSS constants<>+92(SB), Y8
+	VBROADCASTSS constants<>+156(SB), Y8
 	VPADDD       Y8, Y6, Y8
 	VPSLLD       $0x17, Y8, Y8
 	VMULPS       Y8, Y7, Y7
 	VPSUBD       Y6, Y0, Y0
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y7, Y0
 	VBLENDVPS    Y4, Y5, Y0, Y0
-	VBROADCASTSS constants<>+32(SB), Y4
+	VBROADCASTSS constants<>+96(SB), Y4
 	VBLENDVPS    Y3, Y0, Y4, Y0
 	VADDPS       Y0, Y1, Y0
 	VMOVUPS      Y0, Y1
@@ -22991,8 +23986,8 @@ skip5:
 TEXT ·storeExpAVX2(SB), NOSPLIT, $0-60
 	MOVQ         dst_base+0(FP), AX
 	VBROADCASTSS a+48(FP), Y0
-	VBROADCASTSS constants<>+32(SB), Y1
-	VBROADCASTSS constants<>+32(SB), Y2
+	VBROADCASTSS constants<>+96(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y2
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
@@ -23004,66 +23999,66 @@ loop2:
 	VMOVUPS      32(CX)(BX*4), Y4
 	VSUBPS       Y0, Y3, Y3
 	VSUBPS       Y0, Y4, Y5
-	VBROADCASTSS constants<>+48(SB), Y4
-	VBROADCASTSS constants<>+48(SB), Y6
+	VBROADCASTSS constants<>+112(SB), Y4
+	VBROADCASTSS constants<>+112(SB), Y6
 	VCMPPS       $0x11, Y4, Y3, Y4
 	VCMPPS       $0x11, Y6, Y5, Y7
 	VXORPS       Y6, Y6, Y6
 	VXORPS       Y8, Y8, Y8
 	VBLENDVPS    Y4, Y6, Y3, Y3
 	VBLENDVPS    Y7, Y8, Y5, Y10
-	VBROADCASTSS constants<>+52(SB), Y5
-	VBROADCASTSS constants<>+52(SB), Y11
-	VBROADCASTSS constants<>+56(SB), Y9
-	VBROADCASTSS constants<>+56(SB), Y12
+	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+116(SB), Y11
+	VBROADCASTSS constants<>+120(SB), Y9
+	VBROADCASTSS constants<>+120(SB), Y12
 	VFMADD231PS  Y9, Y3, Y5
 	VFMADD231PS  Y12, Y10, Y11
-	VBROADCASTSS constants<>+52(SB), Y9
-	VBROADCASTSS constants<>+52(SB), Y12
+	VBROADCASTSS constants<>+116(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y12
 	VSUBPS       Y9, Y5, Y5
 	VSUBPS       Y12, Y11, Y9
 	VMOVUPS      Y3, Y3
 	VMOVUPS      Y10, Y11
-	VBROADCASTSS constants<>+60(SB), Y10
-	VBROADCASTSS constants<>+60(SB), Y12
+	VBROADCASTSS constants<>+124(SB), Y10
+	VBROADCASTSS constants<>+124(SB), Y12
 	VFMADD231PS  Y10, Y5, Y3
 	VFMADD231PS  Y12, Y9, Y11
-	VBROADCASTSS constants<>+64(SB), Y10
-	VBROADCASTSS constants<>+64(SB), Y12
+	VBROADCASTSS constants<>+128(SB), Y10
+	VBROADCASTSS constants<>+128(SB), Y12
 	VFMADD231PS  Y10, Y5, Y3
 	VFMADD231PS  Y12, Y9, Y11
-	VBROADCASTSS constants<>+68(SB), Y10
-	VBROADCASTSS constants<>+68(SB), Y13
-	VBROADCASTSS constants<>+72(SB), Y12
-	VBROADCASTSS constants<>+72(SB), Y14
+	VBROADCASTSS constants<>+132(SB), Y10
+	VBROADCASTSS constants<>+132(SB), Y13
+	VBROADCASTSS constants<>+136(SB), Y12
+	VBROADCASTSS constants<>+136(SB), Y14
 	VFMADD231PS  Y3, Y10, Y12
 	VFMADD231PS  Y11, Y13, Y14
-	VBROADCASTSS constants<>+76(SB), Y10
-	VBROADCASTSS constants<>+76(SB), Y13
+	VBROADCASTSS constants<>+140(SB), Y10
+	VBROADCASTSS constants<>+140(SB), Y13
 	VFMADD231PS  Y3, Y12, Y10
 	VFMADD231PS  Y11, Y14, Y13
-	VBROADCASTSS constants<>+80(SB), Y12
-	VBROADCASTSS constants<>+80(SB), Y14
+	VBROADCASTSS constants<>+144(SB), Y12
+	VBROADCASTSS constants<>+144(SB), Y14
 	VFMADD231PS  Y3, Y10, Y12
 	VFMADD231PS  Y11, Y13, Y14
-	VBROADCASTSS constants<>+84(SB), Y10
-	VBROADCASTSS constants<>+84(SB), Y13
+	VBROADCASTSS constants<>+148(SB), Y10
+	VBROADCASTSS constants<>+148(SB), Y13
 	VFMADD231PS  Y3, Y12, Y10
 	VFMADD231PS  Y11, Y14, Y13
-	VBROADCASTSS constants<>+88(SB), Y12
-	VBROADCASTSS constants<>+88(SB), Y14
+	VBROADCASTSS constants<>+152(SB), Y12
+	VBROADCASTSS constants<>+152(SB), Y14
 	VFMADD231PS  Y3, Y10, Y12
 	VFMADD231PS  Y11, Y13, Y14
-	VBROADCASTSS constants<>+88(SB), Y10
-	VBROADCASTSS constants<>+88(SB), Y13
+	VBROADCASTSS constants<>+152(SB), Y10
+	VBROADCASTSS constants<>+152(SB), Y13
 	VFMADD231PS  Y3, Y12, Y10
 	VFMADD231PS  Y11, Y14, Y13
 	VCVTPS2DQ    Y5, Y3
 	VCVTPS2DQ    Y9, Y11
 	VPSRAD       $0x01, Y3, Y5
 	VPSRAD       $0x01, Y11, Y12
-	VBROADCASTSS constants<>+92(SB), Y9
-	VBROADCASTSS constants<>+92(SB), Y14
+	VBROADCASTSS constants<>+156(SB), Y9
+	VBROADCASTSS constants<>+156(SB), Y14
 	VPADDD       Y9, Y5, Y9
 	VPADDD       Y14, Y12, Y14
 	VPSLLD       $0x17, Y9, Y9
@@ -23072,8 +24067,8 @@ loop2:
 	VMULPS       Y14, Y13, Y10
 	VPSUBD       Y5, Y3, Y3
 	VPSUBD       Y12, Y11, Y11
-	VBROADCASTSS constants<>+92(SB), Y5
-	VBROADCASTSS constants<>+92(SB), Y12
+	VBROADCASTSS constants<>+156(SB), Y5
+	VBROADCASTSS constants<>+156(SB), Y12
 	VPADDD       Y5, Y3, Y3
 	VPADDD       Y12, Y11, Y5
 	VPSLLD       $0x17, Y3, Y3
@@ -23100,41 +24095,41 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Y3
 	VSUBPS       Y0, Y3, Y3
-	VBROADCASTSS constants<>+48(SB), Y4
+	VBROADCASTSS constants<>+112(SB), Y4
 	VCMPPS       $0x11, Y4, Y3, Y4
 	VXORPS       Y5, Y5, Y5
 	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+56(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+120(SB), Y7
 	VFMADD231PS  Y7, Y3, Y6
-	VBROADCASTSS constants<>+52(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y7
 	VSUBPS       Y7, Y6, Y6
 	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+60(SB), Y7
+	VBROADCASTSS constants<>+124(SB), Y7
 	VFMADD231PS  Y7, Y6, Y3
-	VBROADCASTSS constants<>+64(SB), Y7
+	VBROADCASTSS constants<>+128(SB), Y7
 	VFMADD231PS  Y7, Y6, Y3
-	VBROADCASTSS constants<>+68(SB), Y7
-	VBROADCASTSS constants<>+72(SB), Y8
+	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+136(SB), Y8
 	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+76(SB), Y7
+	VBROADCASTSS constants<>+140(SB), Y7
 	VFMADD231PS  Y3, Y8, Y7
-	VBROADCASTSS constants<>+80(SB), Y8
+	VBROADCASTSS constants<>+144(SB), Y8
 	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y7
 	VFMADD231PS  Y3, Y8, Y7
-	VBROADCASTSS constants<>+88(SB), Y8
+	VBROADCASTSS constants<>+152(SB), Y8
 	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y3, Y8, Y7
 	VCVTPS2DQ    Y6, Y3
 	VPSRAD       $0x01, Y3, Y6
-	VBROADCASTSS constants<>+92(SB), Y8
+	VBROADCASTSS constants<>+156(SB), Y8
 	VPADDD       Y8, Y6, Y8
 	VPSLLD       $0x17, Y8, Y8
 	VMULPS       Y8, Y7, Y7
 	VPSUBD       Y6, Y3, Y3
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y3, Y3
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y3, Y7, Y3
@@ -23158,47 +24153,47 @@ skip3:
 	VPSLLVD      Y4, Y3, Y3
 	VMASKMOVPS   (CX)(BX*4), Y3, Y4
 	VSUBPS       Y0, Y4, Y0
-	VBROADCASTSS constants<>+48(SB), Y4
+	VBROADCASTSS constants<>+112(SB), Y4
 	VCMPPS       $0x11, Y4, Y0, Y4
 	VXORPS       Y5, Y5, Y5
 	VBLENDVPS    Y4, Y5, Y0, Y0
-	VBROADCASTSS constants<>+52(SB), Y6
-	VBROADCASTSS constants<>+56(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+120(SB), Y7
 	VFMADD231PS  Y7, Y0, Y6
-	VBROADCASTSS constants<>+52(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y7
 	VSUBPS       Y7, Y6, Y6
 	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+60(SB), Y7
+	VBROADCASTSS constants<>+124(SB), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VBROADCASTSS constants<>+64(SB), Y7
+	VBROADCASTSS constants<>+128(SB), Y7
 	VFMADD231PS  Y7, Y6, Y0
-	VBROADCASTSS constants<>+68(SB), Y7
-	VBROADCASTSS constants<>+72(SB), Y8
+	VBROADCASTSS constants<>+132(SB), Y7
+	VBROADCASTSS constants<>+136(SB), Y8
 	VFMADD231PS  Y0, Y7, Y8
-	VBROADCASTSS constants<>+76(SB), Y7
+	VBROADCASTSS constants<>+140(SB), Y7
 	VFMADD231PS  Y0, Y8, Y7
-	VBROADCASTSS constants<>+80(SB), Y8
+	VBROADCASTSS constants<>+144(SB), Y8
 	VFMADD231PS  Y0, Y7, Y8
-	VBROADCASTSS constants<>+84(SB), Y7
+	VBROADCASTSS constants<>+148(SB), Y7
 	VFMADD231PS  Y0, Y8, Y7
-	VBROADCASTSS constants<>+88(SB), Y8
+	VBROADCASTSS constants<>+152(SB), Y8
 	VFMADD231PS  Y0, Y7, Y8
-	VBROADCASTSS constants<>+88(SB), Y7
+	VBROADCASTSS constants<>+152(SB), Y7
 	VFMADD231PS  Y0, Y8, Y7
 	VCVTPS2DQ    Y6, Y0
 	VPSRAD       $0x01, Y0, Y6
-	VBROADCASTSS constants<>+92(SB), Y8
+	VBROADCASTSS constants<>+156(SB), Y8
 	VPADDD       Y8, Y6, Y8
 	VPSLLD       $0x17, Y8, Y8
 	VMULPS       Y8, Y7, Y7
 	VPSUBD       Y6, Y0, Y0
-	VBROADCASTSS constants<>+92(SB), Y6
+	VBROADCASTSS constants<>+156(SB), Y6
 	VPADDD       Y6, Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y7, Y0
 	VBLENDVPS    Y4, Y5, Y0, Y0
 	VMASKMOVPS   Y0, Y3, (AX)(BX*4)
-	VBROADCASTSS constants<>+32(SB), Y4
+	VBROADCASTSS constants<>+96(SB), Y4
 	VBLENDVPS    Y3, Y0, Y4, Y0
 	VADDPS       Y0, Y1, Y0
 	VMOVUPS      Y0, Y1
@@ -23295,13 +24290,13 @@ TEXT ·toBFloat16AVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VPSRLD       $0x10, Y0, Y1
-	VBROADCASTSS constants<>+548(SB), Y2
+	VBROADCASTSS constants<>+612(SB), Y2
 	VANDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+552(SB), Y2
+	VBROADCASTSS constants<>+616(SB), Y2
 	VPADDD       Y2, Y0, Y2
 	VPADDD       Y1, Y2, Y1
 	VCMPPS       $0x03, Y0, Y0, Y2
-	VBROADCASTSS constants<>+556(SB), Y3
+	VBROADCASTSS constants<>+620(SB), Y3
 	VORPS        Y3, Y0, Y0
 	VBLENDVPS    Y2, Y0, Y1, Y0
 	VPSRLD       $0x10, Y0, Y0
@@ -23330,13 +24325,13 @@ TEXT ·roundBFloat16AVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VPSRLD       $0x10, Y0, Y1
-	VBROADCASTSS constants<>+548(SB), Y2
+	VBROADCASTSS constants<>+612(SB), Y2
 	VANDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+552(SB), Y2
+	VBROADCASTSS constants<>+616(SB), Y2
 	VPADDD       Y2, Y0, Y2
 	VPADDD       Y1, Y2, Y1
 	VCMPPS       $0x03, Y0, Y0, Y2
-	VBROADCASTSS constants<>+556(SB), Y3
+	VBROADCASTSS constants<>+620(SB), Y3
 	VORPS        Y3, Y0, Y0
 	VBLENDVPS    Y2, Y0, Y1, Y0
 	VPSRLD       $0x10, Y0, Y0
@@ -23405,9 +24400,9 @@ TEXT ·quantizeAVX2(SB), NOSPLIT, $0-60
 	MOVQ         x_base+24(FP), CX
 	VBROADCASTSS scale+48(FP), Y0
 	VBROADCASTSS zero+52(FP), Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VBROADCASTSS constants<>+292(SB), Y2
 	VXORPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+560(SB), Y3
+	VBROADCASTSS constants<>+624(SB), Y3
 	VSUBPS       Y1, Y3, Y3
 	VCVTPS2DQ    Y1, Y1
 	VBROADCASTSS flip+56(FP), Y4
@@ -23446,9 +24441,9 @@ TEXT ·requantizeAVX2(SB), NOSPLIT, $0-104
 	MOVQ         scales_base+72(FP), BX
 	MOVQ         dst_len+8(FP), SI
 	VBROADCASTSS zero+96(FP), Y0
-	VBROADCASTSS constants<>+228(SB), Y1
+	VBROADCASTSS constants<>+292(SB), Y1
 	VXORPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+560(SB), Y2
+	VBROADCASTSS constants<>+624(SB), Y2
 	VSUBPS       Y0, Y2, Y2
 	VCVTPS2DQ    Y0, Y0
 	VBROADCASTSS flip+100(FP), Y3
@@ -23537,7 +24532,7 @@ TEXT ·decodeCodes2AVX2(SB), NOSPLIT, $0-96
 	VMOVUPS      32(DX), Y2
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      32(DX), Y3
-	VBROADCASTSS constants<>+564(SB), Y4
+	VBROADCASTSS constants<>+628(SB), Y4
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000010
 	JLT          skip1
@@ -23757,7 +24752,7 @@ TEXT ·decodeCodes4AVX2(SB), NOSPLIT, $0-96
 	VMOVUPS      32(DX), Y2
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      32(DX), Y3
-	VBROADCASTSS constants<>+568(SB), Y4
+	VBROADCASTSS constants<>+632(SB), Y4
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000010
 	JLT          skip1
@@ -23881,7 +24876,7 @@ TEXT ·decodeCodes8AVX2(SB), NOSPLIT, $0-96
 	VMOVUPS      32(DX), Y2
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      32(DX), Y3
-	VBROADCASTSS constants<>+572(SB), Y4
+	VBROADCASTSS constants<>+636(SB), Y4
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000010
 	JLT          skip1
@@ -23953,15 +24948,15 @@ TEXT ·roundBlocksAVX2(SB), NOSPLIT, $0-96
 	MOVQ         x_len+32(FP), BX
 	MOVQ         order+88(FP), SI
 	VMOVUPS      (SI), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+572(SB), Y2
-	VBROADCASTSS constants<>+576(SB), Y3
+	VBROADCASTSS constants<>+224(SB), Y1
+	VBROADCASTSS constants<>+636(SB), Y2
+	VBROADCASTSS constants<>+640(SB), Y3
 	VBROADCASTSS middle+80(FP), Y4
 	CMPQ         BX, $0x00000001
 	JLT          skip1
 
 loop2:
-	VBROADCASTSS constants<>+580(SB), Y5
+	VBROADCASTSS constants<>+644(SB), Y5
 	MOVQ         CX, SI
 	MOVQ         block+72(FP), DI
 	CMPQ         DI, $0x00000008
@@ -24049,7 +25044,7 @@ TEXT ·codeTiles4x0AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), BX
 	MOVQ    Tile_BStep+0(AX), SI
 	MOVQ    Tile_Scales+0(AX), SI
-	VMOVUPS constants<>+584(SB), Y2
+	VMOVUPS constants<>+672(SB), Y2
 	MOVQ    Tile_K+0(AX), DI
 	CMPQ    DI, $0x00000001
 	JLT     skip1
@@ -24079,12 +25074,12 @@ loop4:
 	VPMADDUBSW   Y7, Y3, Y3
 	VPMADDUBSW   Y8, Y5, Y5
 	VPADDW       Y5, Y3, Y3
-	VPMADDWD     constants<>+616(SB), Y3, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
 	VPADDD       Y3, Y0, Y0
 	VPMADDUBSW   Y7, Y4, Y3
 	VPMADDUBSW   Y8, Y6, Y4
 	VPADDW       Y4, Y3, Y3
-	VPMADDWD     constants<>+616(SB), Y3, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
 	VPADDD       Y3, Y1, Y1
 	ADDQ         $0x08, CX
 	ADDQ         $0x00000040, BX
@@ -24131,7 +25126,7 @@ TEXT ·codeTiles4x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	MOVQ    Tile_Scales+0(AX), DI
-	VMOVUPS constants<>+584(SB), Y4
+	VMOVUPS constants<>+672(SB), Y4
 	MOVQ    Tile_K+0(AX), R8
 	CMPQ    R8, $0x00000001
 	JLT     skip1
@@ -24163,24 +25158,24 @@ loop4:
 	VPMADDUBSW   Y9, Y5, Y11
 	VPMADDUBSW   Y10, Y7, Y12
 	VPADDW       Y12, Y11, Y11
-	VPMADDWD     constants<>+616(SB), Y11, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
 	VPADDD       Y11, Y0, Y0
 	VPMADDUBSW   Y9, Y6, Y9
 	VPMADDUBSW   Y10, Y8, Y10
 	VPADDW       Y10, Y9, Y9
-	VPMADDWD     constants<>+616(SB), Y9, Y9
+	VPMADDWD     constants<>+64(SB), Y9, Y9
 	VPADDD       Y9, Y1, Y1
 	VBROADCASTSS (CX)(DX*1), Y9
 	VBROADCASTSS 4(CX)(DX*1), Y10
 	VPMADDUBSW   Y9, Y5, Y5
 	VPMADDUBSW   Y10, Y7, Y7
 	VPADDW       Y7, Y5, Y5
-	VPMADDWD     constants<>+616(SB), Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
 	VPADDD       Y5, Y2, Y2
 	VPMADDUBSW   Y9, Y6, Y5
 	VPMADDUBSW   Y10, Y8, Y6
 	VPADDW       Y6, Y5, Y5
-	VPMADDWD     constants<>+616(SB), Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
 	VPADDD       Y5, Y3, Y3
 	ADDQ         $0x08, CX
 	ADDQ         $0x00000040, SI
@@ -24238,7 +25233,7 @@ TEXT ·codeTiles4x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	MOVQ    Tile_Scales+0(AX), DI
-	VMOVUPS constants<>+584(SB), Y6
+	VMOVUPS constants<>+672(SB), Y6
 	MOVQ    Tile_K+0(AX), R8
 	CMPQ    R8, $0x00000001
 	JLT     skip1
@@ -24272,36 +25267,36 @@ loop4:
 	VPMADDUBSW   Y11, Y7, Y13
 	VPMADDUBSW   Y12, Y9, Y14
 	VPADDW       Y14, Y13, Y13
-	VPMADDWD     constants<>+616(SB), Y13, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
 	VPADDD       Y13, Y0, Y0
 	VPMADDUBSW   Y11, Y8, Y11
 	VPMADDUBSW   Y12, Y10, Y12
 	VPADDW       Y12, Y11, Y11
-	VPMADDWD     constants<>+616(SB), Y11, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
 	VPADDD       Y11, Y1, Y1
 	VBROADCASTSS (CX)(DX*1), Y11
 	VBROADCASTSS 4(CX)(DX*1), Y12
 	VPMADDUBSW   Y11, Y7, Y13
 	VPMADDUBSW   Y12, Y9, Y14
 	VPADDW       Y14, Y13, Y13
-	VPMADDWD     constants<>+616(SB), Y13, Y13
+	VPMADDWD     constants<>+64(SB), Y13, Y13
 	VPADDD       Y13, Y2, Y2
 	VPMADDUBSW   Y11, Y8, Y11
 	VPMADDUBSW   Y12, Y10, Y12
 	VPADDW       Y12, Y11, Y11
-	VPMADDWD     constants<>+616(SB), Y11, Y11
+	VPMADDWD     constants<>+64(SB), Y11, Y11
 	VPADDD       Y11, Y3, Y3
 	VBROADCASTSS (CX)(DX*2), Y11
 	VBROADCASTSS 4(CX)(DX*2), Y12
 	VPMADDUBSW   Y11, Y7, Y7
 	VPMADDUBSW   Y12, Y9, Y9
 	VPADDW       Y9, Y7, Y7
-	VPMADDWD     constants<>+616(SB), Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
 	VPADDD       Y7, Y4, Y4
 	VPMADDUBSW   Y11, Y8, Y7
 	VPMADDUBSW   Y12, Y10, Y8
 	VPADDW       Y8, Y7, Y7
-	VPMADDWD     constants<>+616(SB), Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
 	VPADDD       Y7, Y5, Y5
 	ADDQ         $0x08, CX
 	ADDQ         $0x00000040, SI
@@ -24364,7 +25359,7 @@ TEXT ·codeTiles8x0AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), BX
 	MOVQ    Tile_BStep+0(AX), SI
 	MOVQ    Tile_Scales+0(AX), SI
-	VMOVUPS constants<>+584(SB), Y2
+	VMOVUPS constants<>+672(SB), Y2
 	MOVQ    Tile_K+0(AX), DI
 	CMPQ    DI, $0x00000001
 	JLT     skip1
@@ -24392,15 +25387,15 @@ loop4:
 	VBROADCASTSS (CX), Y7
 	VPMADDUBSW   Y7, Y3, Y3
 	VPMADDUBSW   Y7, Y5, Y5
-	VPMADDWD     constants<>+648(SB), Y5, Y5
+	VPMADDWD     constants<>+704(SB), Y5, Y5
 	VPADDD       Y5, Y0, Y0
-	VPMADDWD     constants<>+616(SB), Y3, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
 	VPADDD       Y3, Y0, Y0
 	VPMADDUBSW   Y7, Y4, Y3
 	VPMADDUBSW   Y7, Y6, Y4
-	VPMADDWD     constants<>+648(SB), Y4, Y4
+	VPMADDWD     constants<>+704(SB), Y4, Y4
 	VPADDD       Y4, Y1, Y1
-	VPMADDWD     constants<>+616(SB), Y3, Y3
+	VPMADDWD     constants<>+64(SB), Y3, Y3
 	VPADDD       Y3, Y1, Y1
 	ADDQ         $0x04, CX
 	ADDQ         $0x00000040, BX
@@ -24447,7 +25442,7 @@ TEXT ·codeTiles8x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	MOVQ    Tile_Scales+0(AX), DI
-	VMOVUPS constants<>+584(SB), Y4
+	VMOVUPS constants<>+672(SB), Y4
 	MOVQ    Tile_K+0(AX), R8
 	CMPQ    R8, $0x00000001
 	JLT     skip1
@@ -24477,28 +25472,28 @@ loop4:
 	VBROADCASTSS (CX), Y9
 	VPMADDUBSW   Y9, Y5, Y10
 	VPMADDUBSW   Y9, Y7, Y11
-	VPMADDWD     constants<>+648(SB), Y11, Y11
+	VPMADDWD     constants<>+704(SB), Y11, Y11
 	VPADDD       Y11, Y0, Y0
-	VPMADDWD     constants<>+616(SB), Y10, Y10
+	VPMADDWD     constants<>+64(SB), Y10, Y10
 	VPADDD       Y10, Y0, Y0
 	VPMADDUBSW   Y9, Y6, Y10
 	VPMADDUBSW   Y9, Y8, Y9
-	VPMADDWD     constants<>+648(SB), Y9, Y9
+	VPMADDWD     constants<>+704(SB), Y9, Y9
 	VPADDD       Y9, Y1, Y1
-	VPMADDWD     constants<>+616(SB), Y10, Y9
+	VPMADDWD     constants<>+64(SB), Y10, Y9
 	VPADDD       Y9, Y1, Y1
 	VBROADCASTSS (CX)(DX*1), Y9
 	VPMADDUBSW   Y9, Y5, Y5
 	VPMADDUBSW   Y9, Y7, Y7
-	VPMADDWD     constants<>+648(SB), Y7, Y7
+	VPMADDWD     constants<>+704(SB), Y7, Y7
 	VPADDD       Y7, Y2, Y2
-	VPMADDWD     constants<>+616(SB), Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
 	VPADDD       Y5, Y2, Y2
 	VPMADDUBSW   Y9, Y6, Y5
 	VPMADDUBSW   Y9, Y8, Y6
-	VPMADDWD     constants<>+648(SB), Y6, Y6
+	VPMADDWD     constants<>+704(SB), Y6, Y6
 	VPADDD       Y6, Y3, Y3
-	VPMADDWD     constants<>+616(SB), Y5, Y5
+	VPMADDWD     constants<>+64(SB), Y5, Y5
 	VPADDD       Y5, Y3, Y3
 	ADDQ         $0x04, CX
 	ADDQ         $0x00000040, SI
@@ -24556,7 +25551,7 @@ TEXT ·codeTiles8x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	MOVQ    Tile_Scales+0(AX), DI
-	VMOVUPS constants<>+584(SB), Y6
+	VMOVUPS constants<>+672(SB), Y6
 	MOVQ    Tile_K+0(AX), R8
 	CMPQ    R8, $0x00000001
 	JLT     skip1
@@ -24588,41 +25583,41 @@ loop4:
 	VBROADCASTSS (CX), Y11
 	VPMADDUBSW   Y11, Y7, Y12
 	VPMADDUBSW   Y11, Y9, Y13
-	VPMADDWD     constants<>+648(SB), Y13, Y13
+	VPMADDWD     constants<>+704(SB), Y13, Y13
 	VPADDD       Y13, Y0, Y0
-	VPMADDWD     constants<>+616(SB), Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
 	VPADDD       Y12, Y0, Y0
 	VPMADDUBSW   Y11, Y8, Y12
 	VPMADDUBSW   Y11, Y10, Y11
-	VPMADDWD     constants<>+648(SB), Y11, Y11
+	VPMADDWD     constants<>+704(SB), Y11, Y11
 	VPADDD       Y11, Y1, Y1
-	VPMADDWD     constants<>+616(SB), Y12, Y11
+	VPMADDWD     constants<>+64(SB), Y12, Y11
 	VPADDD       Y11, Y1, Y1
 	VBROADCASTSS (CX)(DX*1), Y11
 	VPMADDUBSW   Y11, Y7, Y12
 	VPMADDUBSW   Y11, Y9, Y13
-	VPMADDWD     constants<>+648(SB), Y13, Y13
+	VPMADDWD     constants<>+704(SB), Y13, Y13
 	VPADDD       Y13, Y2, Y2
-	VPMADDWD     constants<>+616(SB), Y12, Y12
+	VPMADDWD     constants<>+64(SB), Y12, Y12
 	VPADDD       Y12, Y2, Y2
 	VPMADDUBSW   Y11, Y8, Y12
 	VPMADDUBSW   Y11, Y10, Y11
-	VPMADDWD     constants<>+648(SB), Y11, Y11
+	VPMADDWD     constants<>+704(SB), Y11, Y11
 	VPADDD       Y11, Y3, Y3
-	VPMADDWD     constants<>+616(SB), Y12, Y11
+	VPMADDWD     constants<>+64(SB), Y12, Y11
 	VPADDD       Y11, Y3, Y3
 	VBROADCASTSS (CX)(DX*2), Y11
 	VPMADDUBSW   Y11, Y7, Y7
 	VPMADDUBSW   Y11, Y9, Y9
-	VPMADDWD     constants<>+648(SB), Y9, Y9
+	VPMADDWD     constants<>+704(SB), Y9, Y9
 	VPADDD       Y9, Y4, Y4
-	VPMADDWD     constants<>+616(SB), Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
 	VPADDD       Y7, Y4, Y4
 	VPMADDUBSW   Y11, Y8, Y7
 	VPMADDUBSW   Y11, Y10, Y8
-	VPMADDWD     constants<>+648(SB), Y8, Y8
+	VPMADDWD     constants<>+704(SB), Y8, Y8
 	VPADDD       Y8, Y5, Y5
-	VPMADDWD     constants<>+616(SB), Y7, Y7
+	VPMADDWD     constants<>+64(SB), Y7, Y7
 	VPADDD       Y7, Y5, Y5
 	ADDQ         $0x04, CX
 	ADDQ         $0x00000040, SI

@@ -3,288 +3,327 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-DATA constants<>+0(SB)/4, $0x00000000
-DATA constants<>+4(SB)/4, $0x00000002
-DATA constants<>+8(SB)/4, $0x00000004
-DATA constants<>+12(SB)/4, $0x00000006
-DATA constants<>+16(SB)/4, $0x00000008
-DATA constants<>+20(SB)/4, $0x0000000a
-DATA constants<>+24(SB)/4, $0x0000000c
-DATA constants<>+28(SB)/4, $0x0000000e
-DATA constants<>+32(SB)/4, $0x00000010
-DATA constants<>+36(SB)/4, $0x00000012
-DATA constants<>+40(SB)/4, $0x00000014
-DATA constants<>+44(SB)/4, $0x00000016
-DATA constants<>+48(SB)/4, $0x00000018
-DATA constants<>+52(SB)/4, $0x0000001a
-DATA constants<>+56(SB)/4, $0x0000001c
-DATA constants<>+60(SB)/4, $0x0000001e
-DATA constants<>+64(SB)/4, $0x00000000
-DATA constants<>+68(SB)/4, $0xff800000
-DATA constants<>+72(SB)/4, $0x7fc00000
-DATA constants<>+76(SB)/4, $0x00000001
-DATA constants<>+80(SB)/4, $0x00000003
-DATA constants<>+84(SB)/4, $0x00000005
-DATA constants<>+88(SB)/4, $0x00000007
-DATA constants<>+92(SB)/4, $0x00000009
-DATA constants<>+96(SB)/4, $0x0000000b
-DATA constants<>+100(SB)/4, $0x0000000d
-DATA constants<>+104(SB)/4, $0x0000000f
-DATA constants<>+108(SB)/4, $0x00000011
-DATA constants<>+112(SB)/4, $0x00000013
-DATA constants<>+116(SB)/4, $0x00000015
-DATA constants<>+120(SB)/4, $0x00000017
-DATA constants<>+124(SB)/4, $0x00000019
-DATA constants<>+128(SB)/4, $0x0000001b
-DATA constants<>+132(SB)/4, $0x0000001d
-DATA constants<>+136(SB)/4, $0x0000001f
-DATA constants<>+140(SB)/4, $0x00000000
-DATA constants<>+144(SB)/4, $0x00000010
-DATA constants<>+148(SB)/4, $0x00000001
-DATA constants<>+152(SB)/4, $0x00000011
-DATA constants<>+156(SB)/4, $0x00000002
-DATA constants<>+160(SB)/4, $0x00000012
-DATA constants<>+164(SB)/4, $0x00000003
-DATA constants<>+168(SB)/4, $0x00000013
-DATA constants<>+172(SB)/4, $0x00000004
-DATA constants<>+176(SB)/4, $0x00000014
-DATA constants<>+180(SB)/4, $0x00000005
-DATA constants<>+184(SB)/4, $0x00000015
-DATA constants<>+188(SB)/4, $0x00000006
-DATA constants<>+192(SB)/4, $0x00000016
-DATA constants<>+196(SB)/4, $0x00000007
-DATA constants<>+200(SB)/4, $0x00000017
-DATA constants<>+204(SB)/4, $0x00000008
-DATA constants<>+208(SB)/4, $0x00000018
-DATA constants<>+212(SB)/4, $0x00000009
-DATA constants<>+216(SB)/4, $0x00000019
-DATA constants<>+220(SB)/4, $0x0000000a
-DATA constants<>+224(SB)/4, $0x0000001a
-DATA constants<>+228(SB)/4, $0x0000000b
-DATA constants<>+232(SB)/4, $0x0000001b
-DATA constants<>+236(SB)/4, $0x0000000c
-DATA constants<>+240(SB)/4, $0x0000001c
-DATA constants<>+244(SB)/4, $0x0000000d
-DATA constants<>+248(SB)/4, $0x0000001d
-DATA constants<>+252(SB)/4, $0x0000000e
-DATA constants<>+256(SB)/4, $0x0000001e
-DATA constants<>+260(SB)/4, $0x0000000f
-DATA constants<>+264(SB)/4, $0x0000001f
-DATA constants<>+268(SB)/4, $0x00000000
-DATA constants<>+272(SB)/4, $0x00000001
-DATA constants<>+276(SB)/4, $0x00000010
-DATA constants<>+280(SB)/4, $0x00000011
-DATA constants<>+284(SB)/4, $0x00000002
-DATA constants<>+288(SB)/4, $0x00000003
-DATA constants<>+292(SB)/4, $0x00000012
-DATA constants<>+296(SB)/4, $0x00000013
-DATA constants<>+300(SB)/4, $0x00000004
-DATA constants<>+304(SB)/4, $0x00000005
-DATA constants<>+308(SB)/4, $0x00000014
-DATA constants<>+312(SB)/4, $0x00000015
-DATA constants<>+316(SB)/4, $0x00000006
-DATA constants<>+320(SB)/4, $0x00000007
-DATA constants<>+324(SB)/4, $0x00000016
-DATA constants<>+328(SB)/4, $0x00000017
-DATA constants<>+332(SB)/4, $0x00000008
-DATA constants<>+336(SB)/4, $0x00000009
-DATA constants<>+340(SB)/4, $0x00000018
-DATA constants<>+344(SB)/4, $0x00000019
-DATA constants<>+348(SB)/4, $0x0000000a
-DATA constants<>+352(SB)/4, $0x0000000b
-DATA constants<>+356(SB)/4, $0x0000001a
-DATA constants<>+360(SB)/4, $0x0000001b
-DATA constants<>+364(SB)/4, $0x0000000c
-DATA constants<>+368(SB)/4, $0x0000000d
-DATA constants<>+372(SB)/4, $0x0000001c
-DATA constants<>+376(SB)/4, $0x0000001d
-DATA constants<>+380(SB)/4, $0x0000000e
-DATA constants<>+384(SB)/4, $0x0000000f
-DATA constants<>+388(SB)/4, $0x0000001e
-DATA constants<>+392(SB)/4, $0x0000001f
-DATA constants<>+396(SB)/4, $0x42b20000
-DATA constants<>+400(SB)/4, $0xc2d00000
-DATA constants<>+404(SB)/4, $0x4b400000
-DATA constants<>+408(SB)/4, $0x3fb8aa3b
-DATA constants<>+412(SB)/4, $0xbf317218
-DATA constants<>+416(SB)/4, $0x3102e308
-DATA constants<>+420(SB)/4, $0x3ab6a8b8
-DATA constants<>+424(SB)/4, $0x3c091f2a
-DATA constants<>+428(SB)/4, $0x3d2aaa72
-DATA constants<>+432(SB)/4, $0x3e2aaa45
-DATA constants<>+436(SB)/4, $0x3f000000
-DATA constants<>+440(SB)/4, $0x3f800000
-DATA constants<>+444(SB)/4, $0x00800000
-DATA constants<>+448(SB)/4, $0x4b000000
-DATA constants<>+452(SB)/4, $0x3f3504f3
-DATA constants<>+456(SB)/4, $0x41b80000
-DATA constants<>+460(SB)/4, $0xbd9c3301
-DATA constants<>+464(SB)/4, $0x3e043444
-DATA constants<>+468(SB)/4, $0xbe079edf
-DATA constants<>+472(SB)/4, $0x3e11366f
-DATA constants<>+476(SB)/4, $0xbe2a12e9
-DATA constants<>+480(SB)/4, $0x3e4cd212
-DATA constants<>+484(SB)/4, $0xbe800219
-DATA constants<>+488(SB)/4, $0x3eaaaaa8
-DATA constants<>+492(SB)/4, $0xbefffffc
-DATA constants<>+496(SB)/4, $0xb102e308
-DATA constants<>+500(SB)/4, $0x3f317218
-DATA constants<>+504(SB)/4, $0x7f800000
-DATA constants<>+508(SB)/4, $0x7fffffff
-DATA constants<>+512(SB)/4, $0x40800000
-DATA constants<>+516(SB)/4, $0xb7642952
-DATA constants<>+520(SB)/4, $0x39b509a2
-DATA constants<>+524(SB)/4, $0xbb746e0c
-DATA constants<>+528(SB)/4, $0x3cc41b89
-DATA constants<>+532(SB)/4, $0xbdd9fa63
-DATA constants<>+536(SB)/4, $0xbf2291b2
-DATA constants<>+540(SB)/4, $0xbf907876
-DATA constants<>+544(SB)/4, $0x38ac6265
-DATA constants<>+548(SB)/4, $0xba5485bc
-DATA constants<>+552(SB)/4, $0x3baa5311
-DATA constants<>+556(SB)/4, $0xbcdc0593
-DATA constants<>+560(SB)/4, $0x3de716f0
-DATA constants<>+564(SB)/4, $0xbec093a1
-DATA constants<>+568(SB)/4, $0x3e0375d4
-DATA constants<>+572(SB)/4, $0x3f733333
-DATA constants<>+576(SB)/4, $0x80000000
-DATA constants<>+580(SB)/4, $0x41200000
-DATA constants<>+584(SB)/4, $0x40000000
-DATA constants<>+588(SB)/4, $0x3f333333
-DATA constants<>+592(SB)/4, $0x3af95e66
-DATA constants<>+596(SB)/4, $0xbc01545d
-DATA constants<>+600(SB)/4, $0x3cb0c219
-DATA constants<>+604(SB)/4, $0xbd5cddd6
-DATA constants<>+608(SB)/4, $0x3e0887aa
-DATA constants<>+612(SB)/4, $0xbeaaaaa8
-DATA constants<>+616(SB)/4, $0x40c00000
-DATA constants<>+620(SB)/4, $0x342ef5c3
-DATA constants<>+624(SB)/4, $0xb67eba50
-DATA constants<>+628(SB)/4, $0x3813ec42
-DATA constants<>+632(SB)/4, $0xb91933a5
-DATA constants<>+636(SB)/4, $0xb8a03271
-DATA constants<>+640(SB)/4, $0x3ba021e8
-DATA constants<>+644(SB)/4, $0xbd150a2a
-DATA constants<>+648(SB)/4, $0xbea2f800
-DATA constants<>+652(SB)/4, $0xbf4c4238
-DATA constants<>+656(SB)/4, $0x3d922279
-DATA constants<>+660(SB)/4, $0x3fcc422a
-DATA constants<>+664(SB)/4, $0x3ea2f983
-DATA constants<>+668(SB)/4, $0xc0490fdb
-DATA constants<>+672(SB)/4, $0x33bbbd2e
-DATA constants<>+676(SB)/4, $0x27772ced
-DATA constants<>+680(SB)/4, $0xb2d85019
-DATA constants<>+684(SB)/4, $0x363947c7
-DATA constants<>+688(SB)/4, $0xb9501105
-DATA constants<>+692(SB)/4, $0x3c088899
-DATA constants<>+696(SB)/4, $0xbe2aaaab
-DATA constants<>+700(SB)/4, $0xbf800000
-DATA constants<>+704(SB)/4, $0x3f22f983
-DATA constants<>+708(SB)/4, $0x3b94ccb6
-DATA constants<>+712(SB)/4, $0xb980490c
-DATA constants<>+716(SB)/4, $0x3c35dd2c
-DATA constants<>+720(SB)/4, $0x3cad8112
-DATA constants<>+724(SB)/4, $0x3d5d82f2
-DATA constants<>+728(SB)/4, $0x3e08864e
-DATA constants<>+732(SB)/4, $0x3eaaaab2
-DATA constants<>+736(SB)/4, $0xbf000000
-DATA constants<>+740(SB)/4, $0x3d19cdca
-DATA constants<>+744(SB)/4, $0x3c6c156e
-DATA constants<>+748(SB)/4, $0x3d025306
-DATA constants<>+752(SB)/4, $0x3d3655d0
-DATA constants<>+756(SB)/4, $0x3d999c4d
-DATA constants<>+760(SB)/4, $0x3e2aaaa6
-DATA constants<>+764(SB)/4, $0xb33bbd2e
-DATA constants<>+768(SB)/4, $0x3fc90fdb
-DATA constants<>+772(SB)/4, $0xb3bbbd2e
-DATA constants<>+776(SB)/4, $0x40490fdb
-DATA constants<>+780(SB)/4, $0xbae80d54
-DATA constants<>+784(SB)/4, $0x3c3114fb
-DATA constants<>+788(SB)/4, $0xbcfdbd39
-DATA constants<>+792(SB)/4, $0x3d6c8744
-DATA constants<>+796(SB)/4, $0xbdabd6f7
-DATA constants<>+800(SB)/4, $0x3de034d8
-DATA constants<>+804(SB)/4, $0xbe120e68
-DATA constants<>+808(SB)/4, $0x3e4cc8bf
-DATA constants<>+812(SB)/4, $0xbeaaaa9e
-DATA constants<>+816(SB)/4, $0x42b40000
-DATA constants<>+820(SB)/4, $0x3e800000
-DATA constants<>+824(SB)/4, $0x363b5643
-DATA constants<>+828(SB)/4, $0x39500d68
-DATA constants<>+832(SB)/4, $0x3c088876
-DATA constants<>+836(SB)/4, $0x3e2aaaab
-DATA constants<>+840(SB)/4, $0x4e800000
-DATA constants<>+844(SB)/4, $0xc1a00000
-DATA constants<>+848(SB)/4, $0x395139f6
-DATA constants<>+852(SB)/4, $0x3c0887f7
-DATA constants<>+856(SB)/4, $0x0000007e
-DATA constants<>+860(SB)/4, $0xbb597d00
-DATA constants<>+864(SB)/4, $0x3ca580b1
-DATA constants<>+868(SB)/4, $0xbd6c2906
-DATA constants<>+872(SB)/4, $0x3ddab532
-DATA constants<>+876(SB)/4, $0xbe1d39ba
-DATA constants<>+880(SB)/4, $0x3e49ac85
-DATA constants<>+884(SB)/4, $0xbe7f92f1
-DATA constants<>+888(SB)/4, $0x3eaaa6ef
-DATA constants<>+892(SB)/4, $0xbeffffe9
-DATA constants<>+896(SB)/4, $0x00000001
-DATA constants<>+900(SB)/4, $0x00007fff
-DATA constants<>+904(SB)/4, $0x00400000
-DATA constants<>+908(SB)/4, $0x437f0000
-DATA constants<>+912(SB)/4, $0x00000003
-DATA constants<>+916(SB)/4, $0x0000000f
-DATA constants<>+920(SB)/4, $0x000000ff
-DATA constants<>+924(SB)/4, $0x42fe0000
-DATA constants<>+928(SB)/4, $0x0da24260
-DATA constants<>+932(SB)/4, $0x0f0f0f0f
-DATA constants<>+936(SB)/4, $0x0f0f0f0f
-DATA constants<>+940(SB)/4, $0x0f0f0f0f
-DATA constants<>+944(SB)/4, $0x0f0f0f0f
-DATA constants<>+948(SB)/4, $0x0f0f0f0f
-DATA constants<>+952(SB)/4, $0x0f0f0f0f
-DATA constants<>+956(SB)/4, $0x0f0f0f0f
-DATA constants<>+960(SB)/4, $0x0f0f0f0f
-DATA constants<>+964(SB)/4, $0x0f0f0f0f
-DATA constants<>+968(SB)/4, $0x0f0f0f0f
-DATA constants<>+972(SB)/4, $0x0f0f0f0f
-DATA constants<>+976(SB)/4, $0x0f0f0f0f
-DATA constants<>+980(SB)/4, $0x0f0f0f0f
-DATA constants<>+984(SB)/4, $0x0f0f0f0f
-DATA constants<>+988(SB)/4, $0x0f0f0f0f
-DATA constants<>+992(SB)/4, $0x0f0f0f0f
-DATA constants<>+996(SB)/4, $0x00010001
-DATA constants<>+1000(SB)/4, $0x00010001
-DATA constants<>+1004(SB)/4, $0x00010001
-DATA constants<>+1008(SB)/4, $0x00010001
-DATA constants<>+1012(SB)/4, $0x00010001
-DATA constants<>+1016(SB)/4, $0x00010001
-DATA constants<>+1020(SB)/4, $0x00010001
-DATA constants<>+1024(SB)/4, $0x00010001
-DATA constants<>+1028(SB)/4, $0x00010001
-DATA constants<>+1032(SB)/4, $0x00010001
-DATA constants<>+1036(SB)/4, $0x00010001
-DATA constants<>+1040(SB)/4, $0x00010001
-DATA constants<>+1044(SB)/4, $0x00010001
-DATA constants<>+1048(SB)/4, $0x00010001
-DATA constants<>+1052(SB)/4, $0x00010001
-DATA constants<>+1056(SB)/4, $0x00010001
-DATA constants<>+1060(SB)/4, $0x00100010
-DATA constants<>+1064(SB)/4, $0x00100010
-DATA constants<>+1068(SB)/4, $0x00100010
-DATA constants<>+1072(SB)/4, $0x00100010
-DATA constants<>+1076(SB)/4, $0x00100010
-DATA constants<>+1080(SB)/4, $0x00100010
-DATA constants<>+1084(SB)/4, $0x00100010
-DATA constants<>+1088(SB)/4, $0x00100010
-DATA constants<>+1092(SB)/4, $0x00100010
-DATA constants<>+1096(SB)/4, $0x00100010
-DATA constants<>+1100(SB)/4, $0x00100010
-DATA constants<>+1104(SB)/4, $0x00100010
-DATA constants<>+1108(SB)/4, $0x00100010
-DATA constants<>+1112(SB)/4, $0x00100010
-DATA constants<>+1116(SB)/4, $0x00100010
-DATA constants<>+1120(SB)/4, $0x00100010
-GLOBL constants<>(SB), RODATA|NOPTR, $1124
+DATA constants<>+0(SB)/4, $0x01010101
+DATA constants<>+4(SB)/4, $0x00800080
+DATA constants<>+8(SB)/4, $0xff00ff00
+DATA constants<>+12(SB)/4, $0x00000000
+DATA constants<>+16(SB)/4, $0x00000000
+DATA constants<>+20(SB)/4, $0x00000000
+DATA constants<>+24(SB)/4, $0x00000000
+DATA constants<>+28(SB)/4, $0x00000000
+DATA constants<>+32(SB)/4, $0x00000000
+DATA constants<>+36(SB)/4, $0x00000000
+DATA constants<>+40(SB)/4, $0x00000000
+DATA constants<>+44(SB)/4, $0x00000000
+DATA constants<>+48(SB)/4, $0x00000000
+DATA constants<>+52(SB)/4, $0x00000000
+DATA constants<>+56(SB)/4, $0x00000000
+DATA constants<>+60(SB)/4, $0x00000000
+DATA constants<>+64(SB)/4, $0x00010001
+DATA constants<>+68(SB)/4, $0x00010001
+DATA constants<>+72(SB)/4, $0x00010001
+DATA constants<>+76(SB)/4, $0x00010001
+DATA constants<>+80(SB)/4, $0x00010001
+DATA constants<>+84(SB)/4, $0x00010001
+DATA constants<>+88(SB)/4, $0x00010001
+DATA constants<>+92(SB)/4, $0x00010001
+DATA constants<>+96(SB)/4, $0x00010001
+DATA constants<>+100(SB)/4, $0x00010001
+DATA constants<>+104(SB)/4, $0x00010001
+DATA constants<>+108(SB)/4, $0x00010001
+DATA constants<>+112(SB)/4, $0x00010001
+DATA constants<>+116(SB)/4, $0x00010001
+DATA constants<>+120(SB)/4, $0x00010001
+DATA constants<>+124(SB)/4, $0x00010001
+DATA constants<>+128(SB)/4, $0x00000000
+DATA constants<>+132(SB)/4, $0x00000002
+DATA constants<>+136(SB)/4, $0x00000004
+DATA constants<>+140(SB)/4, $0x00000006
+DATA constants<>+144(SB)/4, $0x00000008
+DATA constants<>+148(SB)/4, $0x0000000a
+DATA constants<>+152(SB)/4, $0x0000000c
+DATA constants<>+156(SB)/4, $0x0000000e
+DATA constants<>+160(SB)/4, $0x00000010
+DATA constants<>+164(SB)/4, $0x00000012
+DATA constants<>+168(SB)/4, $0x00000014
+DATA constants<>+172(SB)/4, $0x00000016
+DATA constants<>+176(SB)/4, $0x00000018
+DATA constants<>+180(SB)/4, $0x0000001a
+DATA constants<>+184(SB)/4, $0x0000001c
+DATA constants<>+188(SB)/4, $0x0000001e
+DATA constants<>+192(SB)/4, $0x00000000
+DATA constants<>+196(SB)/4, $0xff800000
+DATA constants<>+200(SB)/4, $0x7fc00000
+DATA constants<>+204(SB)/4, $0x00000000
+DATA constants<>+208(SB)/4, $0x00000000
+DATA constants<>+212(SB)/4, $0x00000000
+DATA constants<>+216(SB)/4, $0x00000000
+DATA constants<>+220(SB)/4, $0x00000000
+DATA constants<>+224(SB)/4, $0x00000000
+DATA constants<>+228(SB)/4, $0x00000000
+DATA constants<>+232(SB)/4, $0x00000000
+DATA constants<>+236(SB)/4, $0x00000000
+DATA constants<>+240(SB)/4, $0x00000000
+DATA constants<>+244(SB)/4, $0x00000000
+DATA constants<>+248(SB)/4, $0x00000000
+DATA constants<>+252(SB)/4, $0x00000000
+DATA constants<>+256(SB)/4, $0x00000001
+DATA constants<>+260(SB)/4, $0x00000003
+DATA constants<>+264(SB)/4, $0x00000005
+DATA constants<>+268(SB)/4, $0x00000007
+DATA constants<>+272(SB)/4, $0x00000009
+DATA constants<>+276(SB)/4, $0x0000000b
+DATA constants<>+280(SB)/4, $0x0000000d
+DATA constants<>+284(SB)/4, $0x0000000f
+DATA constants<>+288(SB)/4, $0x00000011
+DATA constants<>+292(SB)/4, $0x00000013
+DATA constants<>+296(SB)/4, $0x00000015
+DATA constants<>+300(SB)/4, $0x00000017
+DATA constants<>+304(SB)/4, $0x00000019
+DATA constants<>+308(SB)/4, $0x0000001b
+DATA constants<>+312(SB)/4, $0x0000001d
+DATA constants<>+316(SB)/4, $0x0000001f
+DATA constants<>+320(SB)/4, $0x00000000
+DATA constants<>+324(SB)/4, $0x00000010
+DATA constants<>+328(SB)/4, $0x00000001
+DATA constants<>+332(SB)/4, $0x00000011
+DATA constants<>+336(SB)/4, $0x00000002
+DATA constants<>+340(SB)/4, $0x00000012
+DATA constants<>+344(SB)/4, $0x00000003
+DATA constants<>+348(SB)/4, $0x00000013
+DATA constants<>+352(SB)/4, $0x00000004
+DATA constants<>+356(SB)/4, $0x00000014
+DATA constants<>+360(SB)/4, $0x00000005
+DATA constants<>+364(SB)/4, $0x00000015
+DATA constants<>+368(SB)/4, $0x00000006
+DATA constants<>+372(SB)/4, $0x00000016
+DATA constants<>+376(SB)/4, $0x00000007
+DATA constants<>+380(SB)/4, $0x00000017
+DATA constants<>+384(SB)/4, $0x00000008
+DATA constants<>+388(SB)/4, $0x00000018
+DATA constants<>+392(SB)/4, $0x00000009
+DATA constants<>+396(SB)/4, $0x00000019
+DATA constants<>+400(SB)/4, $0x0000000a
+DATA constants<>+404(SB)/4, $0x0000001a
+DATA constants<>+408(SB)/4, $0x0000000b
+DATA constants<>+412(SB)/4, $0x0000001b
+DATA constants<>+416(SB)/4, $0x0000000c
+DATA constants<>+420(SB)/4, $0x0000001c
+DATA constants<>+424(SB)/4, $0x0000000d
+DATA constants<>+428(SB)/4, $0x0000001d
+DATA constants<>+432(SB)/4, $0x0000000e
+DATA constants<>+436(SB)/4, $0x0000001e
+DATA constants<>+440(SB)/4, $0x0000000f
+DATA constants<>+444(SB)/4, $0x0000001f
+DATA constants<>+448(SB)/4, $0x00000000
+DATA constants<>+452(SB)/4, $0x00000001
+DATA constants<>+456(SB)/4, $0x00000010
+DATA constants<>+460(SB)/4, $0x00000011
+DATA constants<>+464(SB)/4, $0x00000002
+DATA constants<>+468(SB)/4, $0x00000003
+DATA constants<>+472(SB)/4, $0x00000012
+DATA constants<>+476(SB)/4, $0x00000013
+DATA constants<>+480(SB)/4, $0x00000004
+DATA constants<>+484(SB)/4, $0x00000005
+DATA constants<>+488(SB)/4, $0x00000014
+DATA constants<>+492(SB)/4, $0x00000015
+DATA constants<>+496(SB)/4, $0x00000006
+DATA constants<>+500(SB)/4, $0x00000007
+DATA constants<>+504(SB)/4, $0x00000016
+DATA constants<>+508(SB)/4, $0x00000017
+DATA constants<>+512(SB)/4, $0x00000008
+DATA constants<>+516(SB)/4, $0x00000009
+DATA constants<>+520(SB)/4, $0x00000018
+DATA constants<>+524(SB)/4, $0x00000019
+DATA constants<>+528(SB)/4, $0x0000000a
+DATA constants<>+532(SB)/4, $0x0000000b
+DATA constants<>+536(SB)/4, $0x0000001a
+DATA constants<>+540(SB)/4, $0x0000001b
+DATA constants<>+544(SB)/4, $0x0000000c
+DATA constants<>+548(SB)/4, $0x0000000d
+DATA constants<>+552(SB)/4, $0x0000001c
+DATA constants<>+556(SB)/4, $0x0000001d
+DATA constants<>+560(SB)/4, $0x0000000e
+DATA constants<>+564(SB)/4, $0x0000000f
+DATA constants<>+568(SB)/4, $0x0000001e
+DATA constants<>+572(SB)/4, $0x0000001f
+DATA constants<>+576(SB)/4, $0x42b20000
+DATA constants<>+580(SB)/4, $0xc2d00000
+DATA constants<>+584(SB)/4, $0x4b400000
+DATA constants<>+588(SB)/4, $0x3fb8aa3b
+DATA constants<>+592(SB)/4, $0xbf317218
+DATA constants<>+596(SB)/4, $0x3102e308
+DATA constants<>+600(SB)/4, $0x3ab6a8b8
+DATA constants<>+604(SB)/4, $0x3c091f2a
+DATA constants<>+608(SB)/4, $0x3d2aaa72
+DATA constants<>+612(SB)/4, $0x3e2aaa45
+DATA constants<>+616(SB)/4, $0x3f000000
+DATA constants<>+620(SB)/4, $0x3f800000
+DATA constants<>+624(SB)/4, $0x00800000
+DATA constants<>+628(SB)/4, $0x4b000000
+DATA constants<>+632(SB)/4, $0x3f3504f3
+DATA constants<>+636(SB)/4, $0x41b80000
+DATA constants<>+640(SB)/4, $0xbd9c3301
+DATA constants<>+644(SB)/4, $0x3e043444
+DATA constants<>+648(SB)/4, $0xbe079edf
+DATA constants<>+652(SB)/4, $0x3e11366f
+DATA constants<>+656(SB)/4, $0xbe2a12e9
+DATA constants<>+660(SB)/4, $0x3e4cd212
+DATA constants<>+664(SB)/4, $0xbe800219
+DATA constants<>+668(SB)/4, $0x3eaaaaa8
+DATA constants<>+672(SB)/4, $0xbefffffc
+DATA constants<>+676(SB)/4, $0xb102e308
+DATA constants<>+680(SB)/4, $0x3f317218
+DATA constants<>+684(SB)/4, $0x7f800000
+DATA constants<>+688(SB)/4, $0x7fffffff
+DATA constants<>+692(SB)/4, $0x40800000
+DATA constants<>+696(SB)/4, $0xb7642952
+DATA constants<>+700(SB)/4, $0x39b509a2
+DATA constants<>+704(SB)/4, $0xbb746e0c
+DATA constants<>+708(SB)/4, $0x3cc41b89
+DATA constants<>+712(SB)/4, $0xbdd9fa63
+DATA constants<>+716(SB)/4, $0xbf2291b2
+DATA constants<>+720(SB)/4, $0xbf907876
+DATA constants<>+724(SB)/4, $0x38ac6265
+DATA constants<>+728(SB)/4, $0xba5485bc
+DATA constants<>+732(SB)/4, $0x3baa5311
+DATA constants<>+736(SB)/4, $0xbcdc0593
+DATA constants<>+740(SB)/4, $0x3de716f0
+DATA constants<>+744(SB)/4, $0xbec093a1
+DATA constants<>+748(SB)/4, $0x3e0375d4
+DATA constants<>+752(SB)/4, $0x3f733333
+DATA constants<>+756(SB)/4, $0x80000000
+DATA constants<>+760(SB)/4, $0x41200000
+DATA constants<>+764(SB)/4, $0x40000000
+DATA constants<>+768(SB)/4, $0x3f333333
+DATA constants<>+772(SB)/4, $0x3af95e66
+DATA constants<>+776(SB)/4, $0xbc01545d
+DATA constants<>+780(SB)/4, $0x3cb0c219
+DATA constants<>+784(SB)/4, $0xbd5cddd6
+DATA constants<>+788(SB)/4, $0x3e0887aa
+DATA constants<>+792(SB)/4, $0xbeaaaaa8
+DATA constants<>+796(SB)/4, $0x40c00000
+DATA constants<>+800(SB)/4, $0x342ef5c3
+DATA constants<>+804(SB)/4, $0xb67eba50
+DATA constants<>+808(SB)/4, $0x3813ec42
+DATA constants<>+812(SB)/4, $0xb91933a5
+DATA constants<>+816(SB)/4, $0xb8a03271
+DATA constants<>+820(SB)/4, $0x3ba021e8
+DATA constants<>+824(SB)/4, $0xbd150a2a
+DATA constants<>+828(SB)/4, $0xbea2f800
+DATA constants<>+832(SB)/4, $0xbf4c4238
+DATA constants<>+836(SB)/4, $0x3d922279
+DATA constants<>+840(SB)/4, $0x3fcc422a
+DATA constants<>+844(SB)/4, $0x3ea2f983
+DATA constants<>+848(SB)/4, $0xc0490fdb
+DATA constants<>+852(SB)/4, $0x33bbbd2e
+DATA constants<>+856(SB)/4, $0x27772ced
+DATA constants<>+860(SB)/4, $0xb2d85019
+DATA constants<>+864(SB)/4, $0x363947c7
+DATA constants<>+868(SB)/4, $0xb9501105
+DATA constants<>+872(SB)/4, $0x3c088899
+DATA constants<>+876(SB)/4, $0xbe2aaaab
+DATA constants<>+880(SB)/4, $0xbf800000
+DATA constants<>+884(SB)/4, $0x3f22f983
+DATA constants<>+888(SB)/4, $0x3b94ccb6
+DATA constants<>+892(SB)/4, $0xb980490c
+DATA constants<>+896(SB)/4, $0x3c35dd2c
+DATA constants<>+900(SB)/4, $0x3cad8112
+DATA constants<>+904(SB)/4, $0x3d5d82f2
+DATA constants<>+908(SB)/4, $0x3e08864e
+DATA constants<>+912(SB)/4, $0x3eaaaab2
+DATA constants<>+916(SB)/4, $0xbf000000
+DATA constants<>+920(SB)/4, $0x3d19cdca
+DATA constants<>+924(SB)/4, $0x3c6c156e
+DATA constants<>+928(SB)/4, $0x3d025306
+DATA constants<>+932(SB)/4, $0x3d3655d0
+DATA constants<>+936(SB)/4, $0x3d999c4d
+DATA constants<>+940(SB)/4, $0x3e2aaaa6
+DATA constants<>+944(SB)/4, $0xb33bbd2e
+DATA constants<>+948(SB)/4, $0x3fc90fdb
+DATA constants<>+952(SB)/4, $0xb3bbbd2e
+DATA constants<>+956(SB)/4, $0x40490fdb
+DATA constants<>+960(SB)/4, $0xbae80d54
+DATA constants<>+964(SB)/4, $0x3c3114fb
+DATA constants<>+968(SB)/4, $0xbcfdbd39
+DATA constants<>+972(SB)/4, $0x3d6c8744
+DATA constants<>+976(SB)/4, $0xbdabd6f7
+DATA constants<>+980(SB)/4, $0x3de034d8
+DATA constants<>+984(SB)/4, $0xbe120e68
+DATA constants<>+988(SB)/4, $0x3e4cc8bf
+DATA constants<>+992(SB)/4, $0xbeaaaa9e
+DATA constants<>+996(SB)/4, $0x42b40000
+DATA constants<>+1000(SB)/4, $0x3e800000
+DATA constants<>+1004(SB)/4, $0x363b5643
+DATA constants<>+1008(SB)/4, $0x39500d68
+DATA constants<>+1012(SB)/4, $0x3c088876
+DATA constants<>+1016(SB)/4, $0x3e2aaaab
+DATA constants<>+1020(SB)/4, $0x4e800000
+DATA constants<>+1024(SB)/4, $0xc1a00000
+DATA constants<>+1028(SB)/4, $0x395139f6
+DATA constants<>+1032(SB)/4, $0x3c0887f7
+DATA constants<>+1036(SB)/4, $0x0000007e
+DATA constants<>+1040(SB)/4, $0xbb597d00
+DATA constants<>+1044(SB)/4, $0x3ca580b1
+DATA constants<>+1048(SB)/4, $0xbd6c2906
+DATA constants<>+1052(SB)/4, $0x3ddab532
+DATA constants<>+1056(SB)/4, $0xbe1d39ba
+DATA constants<>+1060(SB)/4, $0x3e49ac85
+DATA constants<>+1064(SB)/4, $0xbe7f92f1
+DATA constants<>+1068(SB)/4, $0x3eaaa6ef
+DATA constants<>+1072(SB)/4, $0xbeffffe9
+DATA constants<>+1076(SB)/4, $0x00000001
+DATA constants<>+1080(SB)/4, $0x00007fff
+DATA constants<>+1084(SB)/4, $0x00400000
+DATA constants<>+1088(SB)/4, $0x437f0000
+DATA constants<>+1092(SB)/4, $0x00000003
+DATA constants<>+1096(SB)/4, $0x0000000f
+DATA constants<>+1100(SB)/4, $0x000000ff
+DATA constants<>+1104(SB)/4, $0x42fe0000
+DATA constants<>+1108(SB)/4, $0x0da24260
+DATA constants<>+1112(SB)/4, $0x00000000
+DATA constants<>+1116(SB)/4, $0x00000000
+DATA constants<>+1120(SB)/4, $0x00000000
+DATA constants<>+1124(SB)/4, $0x00000000
+DATA constants<>+1128(SB)/4, $0x00000000
+DATA constants<>+1132(SB)/4, $0x00000000
+DATA constants<>+1136(SB)/4, $0x00000000
+DATA constants<>+1140(SB)/4, $0x00000000
+DATA constants<>+1144(SB)/4, $0x00000000
+DATA constants<>+1148(SB)/4, $0x00000000
+DATA constants<>+1152(SB)/4, $0x0f0f0f0f
+DATA constants<>+1156(SB)/4, $0x0f0f0f0f
+DATA constants<>+1160(SB)/4, $0x0f0f0f0f
+DATA constants<>+1164(SB)/4, $0x0f0f0f0f
+DATA constants<>+1168(SB)/4, $0x0f0f0f0f
+DATA constants<>+1172(SB)/4, $0x0f0f0f0f
+DATA constants<>+1176(SB)/4, $0x0f0f0f0f
+DATA constants<>+1180(SB)/4, $0x0f0f0f0f
+DATA constants<>+1184(SB)/4, $0x0f0f0f0f
+DATA constants<>+1188(SB)/4, $0x0f0f0f0f
+DATA constants<>+1192(SB)/4, $0x0f0f0f0f
+DATA constants<>+1196(SB)/4, $0x0f0f0f0f
+DATA constants<>+1200(SB)/4, $0x0f0f0f0f
+DATA constants<>+1204(SB)/4, $0x0f0f0f0f
+DATA constants<>+1208(SB)/4, $0x0f0f0f0f
+DATA constants<>+1212(SB)/4, $0x0f0f0f0f
+DATA constants<>+1216(SB)/4, $0x00100010
+DATA constants<>+1220(SB)/4, $0x00100010
+DATA constants<>+1224(SB)/4, $0x00100010
+DATA constants<>+1228(SB)/4, $0x00100010
+DATA constants<>+1232(SB)/4, $0x00100010
+DATA constants<>+1236(SB)/4, $0x00100010
+DATA constants<>+1240(SB)/4, $0x00100010
+DATA constants<>+1244(SB)/4, $0x00100010
+DATA constants<>+1248(SB)/4, $0x00100010
+DATA constants<>+1252(SB)/4, $0x00100010
+DATA constants<>+1256(SB)/4, $0x00100010
+DATA constants<>+1260(SB)/4, $0x00100010
+DATA constants<>+1264(SB)/4, $0x00100010
+DATA constants<>+1268(SB)/4, $0x00100010
+DATA constants<>+1272(SB)/4, $0x00100010
+DATA constants<>+1276(SB)/4, $0x00100010
+GLOBL constants<>(SB), RODATA|NOPTR, $1280
 
 // func tiles0AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
@@ -11122,6 +11161,182 @@ skip6:
 	VZEROUPPER
 	RET
 
+// func packIntsAVX512(dst []int32, src []byte, srcStride int, flip uint32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·packIntsAVX512(SB), NOSPLIT, $0-60
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
+	MOVQ         srcStride+48(FP), DX
+	VBROADCASTSS flip+56(FP), Z0
+	MOVQ         dst_len+8(FP), BX
+	CMPQ         BX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VPMOVZXBD (CX), Z1
+	VXORPS    Z0, Z1, Z1
+	VPMOVZXBD 16(CX), Z2
+	VXORPS    Z0, Z2, Z2
+	VPMOVZXBD 32(CX), Z3
+	VXORPS    Z0, Z3, Z3
+	VPMOVZXBD 48(CX), Z4
+	VXORPS    Z0, Z4, Z4
+	ADDQ      DX, CX
+	VPMOVZXBD (CX), Z5
+	VXORPS    Z0, Z5, Z5
+	VPSLLD    $0x08, Z5, Z5
+	VORPS     Z5, Z1, Z1
+	VPMOVZXBD 16(CX), Z5
+	VXORPS    Z0, Z5, Z5
+	VPSLLD    $0x08, Z5, Z5
+	VORPS     Z5, Z2, Z2
+	VPMOVZXBD 32(CX), Z5
+	VXORPS    Z0, Z5, Z5
+	VPSLLD    $0x08, Z5, Z5
+	VORPS     Z5, Z3, Z3
+	VPMOVZXBD 48(CX), Z5
+	VXORPS    Z0, Z5, Z5
+	VPSLLD    $0x08, Z5, Z5
+	VORPS     Z5, Z4, Z4
+	ADDQ      DX, CX
+	VPMOVZXBD (CX), Z5
+	VXORPS    Z0, Z5, Z5
+	VPSLLD    $0x10, Z5, Z5
+	VORPS     Z5, Z1, Z1
+	VPMOVZXBD 16(CX), Z5
+	VXORPS    Z0, Z5, Z5
+	VPSLLD    $0x10, Z5, Z5
+	VORPS     Z5, Z2, Z2
+	VPMOVZXBD 32(CX), Z5
+	VXORPS    Z0, Z5, Z5
+	VPSLLD    $0x10, Z5, Z5
+	VORPS     Z5, Z3, Z3
+	VPMOVZXBD 48(CX), Z5
+	VXORPS    Z0, Z5, Z5
+	VPSLLD    $0x10, Z5, Z5
+	VORPS     Z5, Z4, Z4
+	ADDQ      DX, CX
+	VPMOVZXBD (CX), Z5
+	VXORPS    Z0, Z5, Z5
+	VPSLLD    $0x18, Z5, Z5
+	VORPS     Z5, Z1, Z1
+	VPMOVZXBD 16(CX), Z5
+	VXORPS    Z0, Z5, Z5
+	VPSLLD    $0x18, Z5, Z5
+	VORPS     Z5, Z2, Z2
+	VPMOVZXBD 32(CX), Z5
+	VXORPS    Z0, Z5, Z5
+	VPSLLD    $0x18, Z5, Z5
+	VORPS     Z5, Z3, Z3
+	VPMOVZXBD 48(CX), Z5
+	VXORPS    Z0, Z5, Z5
+	VPSLLD    $0x18, Z5, Z5
+	VORPS     Z5, Z4, Z4
+	ADDQ      DX, CX
+	VMOVUPS   Z1, (AX)
+	VMOVUPS   Z2, 64(AX)
+	VMOVUPS   Z3, 128(AX)
+	VMOVUPS   Z4, 192(AX)
+	ADDQ      $0x00000100, AX
+	SUBQ      $0x00000040, BX
+	CMPQ      BX, $0x00000040
+	JGE       loop2
+
+skip1:
+	VZEROUPPER
+	RET
+
+// func spillAVX512(column []int32, spills []int32, offsets []int32) int
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+TEXT ·spillAVX512(SB), NOSPLIT, $0-80
+	MOVQ         column_base+0(FP), AX
+	MOVQ         spills_base+24(FP), CX
+	MOVQ         offsets_base+48(FP), DX
+	VBROADCASTSS constants<>+0(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z1
+	VBROADCASTSS constants<>+8(SB), Z2
+	MOVQ         $0x00000000, BX
+	MOVQ         $0x00000000, SI
+	MOVQ         offsets_len+56(FP), DI
+	CMPQ         DI, $0x00000001
+	JLT          skip1
+
+loop2:
+	VMOVUPS    (AX), Z3
+	VPMADDUBSW Z3, Z0, Z4
+	VPABSW     Z4, Z4
+	VPSUBW     Z4, Z1, Z4
+	VPSRAW     $0x0f, Z4, Z4
+	VANDPS     Z2, Z4, Z4
+	VANDPS     Z3, Z4, Z4
+	VXORPS     Z4, Z3, Z3
+	VMOVUPS    Z3, (AX)
+	MOVQ       $0x00000000, R9
+	IMUL3Q     $0x40, SI, R8
+	VMOVUPS    Z4, (CX)(R8*1)
+	MOVL       BX, (DX)(SI*4)
+	VPTESTMD   Z4, Z4, K1
+	KORTESTW   K1, K1
+	SETNE      R9
+	ADDQ       R9, SI
+	INCQ       BX
+	ADDQ       $0x00000100, AX
+	SUBQ       $0x00000001, DI
+	CMPQ       DI, $0x00000001
+	JGE        loop2
+
+skip1:
+	MOVQ SI, ret+72(FP)
+	VZEROUPPER
+	RET
+
+// func subProductsAVX512(dst []int32, sums []int32, x []int32, y []int32, a int32, b int32)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·subProductsAVX512(SB), NOSPLIT, $0-104
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         sums_base+24(FP), CX
+	MOVQ         x_base+48(FP), DX
+	MOVQ         y_base+72(FP), BX
+	VBROADCASTSS a+96(FP), Z0
+	VBROADCASTSS b+100(FP), Z1
+	MOVQ         dst_len+8(FP), SI
+	MOVQ         $0x00000000, DI
+	CMPQ         SI, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS (DX)(DI*4), Z2
+	VPMULLD Z2, Z0, Z2
+	VMOVUPS (BX)(DI*4), Z3
+	VPMULLD Z3, Z1, Z3
+	VPADDD  Z3, Z2, Z2
+	VMOVUPS (CX)(DI*4), Z3
+	VPSUBD  Z2, Z3, Z2
+	VMOVUPS Z2, (AX)(DI*4)
+	ADDQ    $0x00000010, DI
+	SUBQ    $0x00000010, SI
+	CMPQ    SI, $0x00000010
+	JGE     loop2
+
+skip1:
+	TESTQ     SI, SI
+	JEQ       skip3
+	MOVQ      $-1, R8
+	BZHIQ     SI, R8, R8
+	KMOVW     R8, K1
+	VMOVUPS.Z (DX)(DI*4), K1, Z2
+	VPMULLD   Z2, Z0, Z0
+	VMOVUPS.Z (BX)(DI*4), K1, Z2
+	VPMULLD   Z2, Z1, Z1
+	VPADDD    Z1, Z0, Z0
+	VMOVUPS.Z (CX)(DI*4), K1, Z1
+	VPSUBD    Z0, Z1, Z0
+	VMOVUPS   Z0, K1, (AX)(DI*4)
+
+skip3:
+	VZEROUPPER
+	RET
+
 // func intTiles0AVX512(t *Tile)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·intTiles0AVX512(SB), NOSPLIT, $0-8
@@ -11134,36 +11349,65 @@ TEXT ·intTiles0AVX512(SB), NOSPLIT, $0-8
 	MOVQ    Tile_BStep+0(AX), SI
 	MOVQ    Tile_Partial+0(AX), DI
 	VMOVUPS (DI), Z0
-	MOVQ    Tile_K+0(AX), DI
-	MOVQ    Tile_ahead+0(AX), R8
-	MOVQ    Tile_aheadEnd+0(AX), R9
-	CMPQ    DI, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), DI
+	MOVQ    Tile_SpillOffsets+0(AX), R8
+	MOVLQZX (R8), R9
+	ADDQ    $0x04, R8
+	CMPQ    R9, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R8), R10
+	ADDQ         $0x04, R8
+	VMOVUPS      (DI), Z1
+	LEAQ         (CX)(R10*4), R10
+	VBROADCASTSS (R10), Z2
+	VPMADDUBSW   Z1, Z2, Z1
+	VPMADDWD     constants<>+64(SB), Z1, Z1
+	VPADDD       Z1, Z0, Z0
+	ADDQ         $0x40, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop3
+
+skip2:
+skip1:
+	MOVQ Tile_K+0(AX), DI
+	MOVQ Tile_ahead+0(AX), R8
+	MOVQ Tile_aheadEnd+0(AX), R9
+	CMPQ DI, $0x00000004
+	JLT  skip4
+
+loop5:
 	PREFETCHT1   (R8)
 	VMOVUPS      (BX), Z1
 	VBROADCASTSS (CX), Z2
-	VPMADDWD     Z1, Z2, Z1
+	VPMADDUBSW   Z1, Z2, Z1
+	VPMADDWD     constants<>+64(SB), Z1, Z1
 	VPADDD       Z1, Z0, Z0
 	ADDQ         DX, CX
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
 	VBROADCASTSS (CX), Z2
-	VPMADDWD     Z1, Z2, Z1
+	VPMADDUBSW   Z1, Z2, Z1
+	VPMADDWD     constants<>+64(SB), Z1, Z1
 	VPADDD       Z1, Z0, Z0
 	ADDQ         DX, CX
 	ADDQ         SI, BX
 	PREFETCHT1   64(R8)
 	VMOVUPS      (BX), Z1
 	VBROADCASTSS (CX), Z2
-	VPMADDWD     Z1, Z2, Z1
+	VPMADDUBSW   Z1, Z2, Z1
+	VPMADDWD     constants<>+64(SB), Z1, Z1
 	VPADDD       Z1, Z0, Z0
 	ADDQ         DX, CX
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z1
 	VBROADCASTSS (CX), Z2
-	VPMADDWD     Z1, Z2, Z1
+	VPMADDUBSW   Z1, Z2, Z1
+	VPMADDWD     constants<>+64(SB), Z1, Z1
 	VPADDD       Z1, Z0, Z0
 	ADDQ         DX, CX
 	ADDQ         SI, BX
@@ -11177,66 +11421,67 @@ loop2:
 	CMOVQCC      R10, R9
 	SUBQ         $0x00000004, DI
 	CMPQ         DI, $0x00000004
-	JGE          loop2
+	JGE          loop5
 
-skip1:
+skip4:
 	MOVQ R8, Tile_ahead+0(AX)
 	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
-	JLT  skip3
+	JLT  skip6
 
-loop4:
+loop7:
 	VMOVUPS      (BX), Z1
 	VBROADCASTSS (CX), Z2
-	VPMADDWD     Z1, Z2, Z1
+	VPMADDUBSW   Z1, Z2, Z1
+	VPMADDWD     constants<>+64(SB), Z1, Z1
 	VPADDD       Z1, Z0, Z0
 	ADDQ         DX, CX
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop4
+	JGE          loop7
 
-skip3:
+skip6:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000000, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip8
 	VCVTDQ2PS    Z0, Z0
 	VBROADCASTSS Tile_Alpha+0(AX), Z1
 	VMULPS       Z0, Z1, Z0
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS.Z    (CX), K1, Z1
 	VADDPS       Z1, Z0, Z0
 
-skip6:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z1
 	VADDPS       Z0, Z1, Z0
 
-skip7:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS.Z (CX), K1, Z1
 	VADDPS    Z1, Z0, Z0
 
-skip8:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z1
 	VMAXPS       Z0, Z1, Z0
 	VBROADCASTSS Tile_Hi+0(AX), Z1
 	VMINPS       Z0, Z1, Z0
 
-skip9:
-skip5:
+skip12:
+skip8:
 	MOVQ    Tile_C+0(AX), AX
 	VMOVUPS Z0, K1, (AX)
 	VZEROUPPER
@@ -11256,29 +11501,78 @@ TEXT ·intTiles1AVX512(SB), NOSPLIT, $0-8
 	MOVQ    Tile_Partial+0(AX), DI
 	VMOVUPS (DI), Z0
 	VMOVUPS 64(DI), Z1
-	MOVQ    Tile_K+0(AX), DI
-	MOVQ    Tile_ahead+0(AX), R8
-	MOVQ    Tile_aheadEnd+0(AX), R9
-	CMPQ    DI, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), DI
+	MOVQ    Tile_SpillOffsets+0(AX), R8
+	MOVLQZX (R8), R9
+	ADDQ    $0x04, R8
+	CMPQ    R9, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R8), R10
+	ADDQ         $0x04, R8
+	VMOVUPS      (DI), Z2
+	LEAQ         (CX)(R10*4), R10
+	VBROADCASTSS (R10), Z3
+	VPMADDUBSW   Z2, Z3, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
+	VPADDD       Z2, Z0, Z0
+	ADDQ         $0x40, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R8), R9
+	ADDQ    $0x04, R8
+	CMPQ    R9, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R8), R10
+	ADDQ         $0x04, R8
+	VMOVUPS      (DI), Z2
+	LEAQ         (CX)(R10*4), R10
+	VBROADCASTSS (R10), Z3
+	VPMADDUBSW   Z2, Z3, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         $0x40, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop5
+
+skip4:
+skip1:
+	MOVQ Tile_K+0(AX), DI
+	MOVQ Tile_ahead+0(AX), R8
+	MOVQ Tile_aheadEnd+0(AX), R9
+	CMPQ DI, $0x00000004
+	JLT  skip6
+
+loop7:
 	PREFETCHT1   (R8)
 	VMOVUPS      (BX), Z2
 	VMOVUPS      64(BX), Z3
 	VBROADCASTSS (CX), Z4
-	VPMADDWD     Z2, Z4, Z2
+	VPMADDUBSW   Z2, Z4, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z0, Z0
-	VPMADDWD     Z3, Z4, Z2
+	VPMADDUBSW   Z3, Z4, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z1, Z1
 	ADDQ         DX, CX
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z2
 	VMOVUPS      64(BX), Z3
 	VBROADCASTSS (CX), Z4
-	VPMADDWD     Z2, Z4, Z2
+	VPMADDUBSW   Z2, Z4, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z0, Z0
-	VPMADDWD     Z3, Z4, Z2
+	VPMADDUBSW   Z3, Z4, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z1, Z1
 	ADDQ         DX, CX
 	ADDQ         SI, BX
@@ -11286,18 +11580,22 @@ loop2:
 	VMOVUPS      (BX), Z2
 	VMOVUPS      64(BX), Z3
 	VBROADCASTSS (CX), Z4
-	VPMADDWD     Z2, Z4, Z2
+	VPMADDUBSW   Z2, Z4, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z0, Z0
-	VPMADDWD     Z3, Z4, Z2
+	VPMADDUBSW   Z3, Z4, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z1, Z1
 	ADDQ         DX, CX
 	ADDQ         SI, BX
 	VMOVUPS      (BX), Z2
 	VMOVUPS      64(BX), Z3
 	VBROADCASTSS (CX), Z4
-	VPMADDWD     Z2, Z4, Z2
+	VPMADDUBSW   Z2, Z4, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z0, Z0
-	VPMADDWD     Z3, Z4, Z2
+	VPMADDUBSW   Z3, Z4, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z1, Z1
 	ADDQ         DX, CX
 	ADDQ         SI, BX
@@ -11311,69 +11609,71 @@ loop2:
 	CMOVQCC      R10, R9
 	SUBQ         $0x00000004, DI
 	CMPQ         DI, $0x00000004
-	JGE          loop2
+	JGE          loop7
 
-skip1:
+skip6:
 	MOVQ R8, Tile_ahead+0(AX)
 	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
-	JLT  skip3
+	JLT  skip8
 
-loop4:
+loop9:
 	VMOVUPS      (BX), Z2
 	VMOVUPS      64(BX), Z3
 	VBROADCASTSS (CX), Z4
-	VPMADDWD     Z2, Z4, Z2
+	VPMADDUBSW   Z2, Z4, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z0, Z0
-	VPMADDWD     Z3, Z4, Z2
+	VPMADDUBSW   Z3, Z4, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z1, Z1
 	ADDQ         DX, CX
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop4
+	JGE          loop9
 
-skip3:
+skip8:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000010, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip10
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VBROADCASTSS Tile_Alpha+0(AX), Z2
 	VMULPS       Z0, Z2, Z0
 	VMULPS       Z1, Z2, Z1
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip11
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z2
 	VADDPS       Z2, Z0, Z0
 	VMOVUPS.Z    64(CX), K1, Z2
 	VADDPS       Z2, Z1, Z1
 
-skip6:
+skip11:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip12
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z2
 	VADDPS       Z0, Z2, Z0
 	VADDPS       Z1, Z2, Z1
 
-skip7:
+skip12:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip13
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z2
 	VADDPS    Z2, Z0, Z0
 	VMOVUPS.Z 64(CX), K1, Z2
 	VADDPS    Z2, Z1, Z1
 
-skip8:
+skip13:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip14
 	VBROADCASTSS Tile_Lo+0(AX), Z2
 	VMAXPS       Z0, Z2, Z0
 	VMAXPS       Z1, Z2, Z1
@@ -11381,8 +11681,8 @@ skip8:
 	VMINPS       Z0, Z2, Z0
 	VMINPS       Z1, Z2, Z1
 
-skip9:
-skip5:
+skip14:
+skip10:
 	MOVQ    Tile_C+0(AX), AX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, K1, 64(AX)
@@ -11405,23 +11705,91 @@ TEXT ·intTiles2AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS (DI), Z0
 	VMOVUPS 64(DI), Z1
 	VMOVUPS 128(DI), Z2
-	MOVQ    Tile_K+0(AX), DI
-	MOVQ    Tile_ahead+0(AX), R8
-	MOVQ    Tile_aheadEnd+0(AX), R9
-	CMPQ    DI, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), DI
+	MOVQ    Tile_SpillOffsets+0(AX), R8
+	MOVLQZX (R8), R9
+	ADDQ    $0x04, R8
+	CMPQ    R9, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R8), R10
+	ADDQ         $0x04, R8
+	VMOVUPS      (DI), Z3
+	LEAQ         (CX)(R10*4), R10
+	VBROADCASTSS (R10), Z4
+	VPMADDUBSW   Z3, Z4, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
+	VPADDD       Z3, Z0, Z0
+	ADDQ         $0x40, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R8), R9
+	ADDQ    $0x04, R8
+	CMPQ    R9, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R8), R10
+	ADDQ         $0x04, R8
+	VMOVUPS      (DI), Z3
+	LEAQ         (CX)(R10*4), R10
+	VBROADCASTSS (R10), Z4
+	VPMADDUBSW   Z3, Z4, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
+	VPADDD       Z3, Z1, Z1
+	ADDQ         $0x40, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop5
+
+skip4:
+	MOVLQZX (R8), R9
+	ADDQ    $0x04, R8
+	CMPQ    R9, $0x00000001
+	JLT     skip6
+
+loop7:
+	MOVLQZX      (R8), R10
+	ADDQ         $0x04, R8
+	VMOVUPS      (DI), Z3
+	LEAQ         (CX)(R10*4), R10
+	VBROADCASTSS (R10), Z4
+	VPMADDUBSW   Z3, Z4, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         $0x40, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop7
+
+skip6:
+skip1:
+	MOVQ Tile_K+0(AX), DI
+	MOVQ Tile_ahead+0(AX), R8
+	MOVQ Tile_aheadEnd+0(AX), R9
+	CMPQ DI, $0x00000004
+	JLT  skip8
+
+loop9:
 	PREFETCHT1   (R8)
 	VMOVUPS      (BX), Z3
 	VMOVUPS      64(BX), Z4
 	VMOVUPS      128(BX), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z3, Z6, Z3
+	VPMADDUBSW   Z3, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z0, Z0
-	VPMADDWD     Z4, Z6, Z3
+	VPMADDUBSW   Z4, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z1, Z1
-	VPMADDWD     Z5, Z6, Z3
+	VPMADDUBSW   Z5, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z2, Z2
 	ADDQ         DX, CX
 	ADDQ         SI, BX
@@ -11429,11 +11797,14 @@ loop2:
 	VMOVUPS      64(BX), Z4
 	VMOVUPS      128(BX), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z3, Z6, Z3
+	VPMADDUBSW   Z3, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z0, Z0
-	VPMADDWD     Z4, Z6, Z3
+	VPMADDUBSW   Z4, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z1, Z1
-	VPMADDWD     Z5, Z6, Z3
+	VPMADDUBSW   Z5, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z2, Z2
 	ADDQ         DX, CX
 	ADDQ         SI, BX
@@ -11442,11 +11813,14 @@ loop2:
 	VMOVUPS      64(BX), Z4
 	VMOVUPS      128(BX), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z3, Z6, Z3
+	VPMADDUBSW   Z3, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z0, Z0
-	VPMADDWD     Z4, Z6, Z3
+	VPMADDUBSW   Z4, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z1, Z1
-	VPMADDWD     Z5, Z6, Z3
+	VPMADDUBSW   Z5, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z2, Z2
 	ADDQ         DX, CX
 	ADDQ         SI, BX
@@ -11454,11 +11828,14 @@ loop2:
 	VMOVUPS      64(BX), Z4
 	VMOVUPS      128(BX), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z3, Z6, Z3
+	VPMADDUBSW   Z3, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z0, Z0
-	VPMADDWD     Z4, Z6, Z3
+	VPMADDUBSW   Z4, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z1, Z1
-	VPMADDWD     Z5, Z6, Z3
+	VPMADDUBSW   Z5, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z2, Z2
 	ADDQ         DX, CX
 	ADDQ         SI, BX
@@ -11472,39 +11849,42 @@ loop2:
 	CMOVQCC      R10, R9
 	SUBQ         $0x00000004, DI
 	CMPQ         DI, $0x00000004
-	JGE          loop2
+	JGE          loop9
 
-skip1:
+skip8:
 	MOVQ R8, Tile_ahead+0(AX)
 	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
-	JLT  skip3
+	JLT  skip10
 
-loop4:
+loop11:
 	VMOVUPS      (BX), Z3
 	VMOVUPS      64(BX), Z4
 	VMOVUPS      128(BX), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z3, Z6, Z3
+	VPMADDUBSW   Z3, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z0, Z0
-	VPMADDWD     Z4, Z6, Z3
+	VPMADDUBSW   Z4, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z1, Z1
-	VPMADDWD     Z5, Z6, Z3
+	VPMADDUBSW   Z5, Z6, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z2, Z2
 	ADDQ         DX, CX
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop4
+	JGE          loop11
 
-skip3:
+skip10:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000020, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip12
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -11513,7 +11893,7 @@ skip3:
 	VMULPS       Z1, Z3, Z1
 	VMULPS       Z2, Z3, Z2
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip13
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z3
 	VADDPS       Z3, Z0, Z0
@@ -11522,18 +11902,18 @@ skip3:
 	VMOVUPS.Z    128(CX), K1, Z3
 	VADDPS       Z3, Z2, Z2
 
-skip6:
+skip13:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip14
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z3
 	VADDPS       Z0, Z3, Z0
 	VADDPS       Z1, Z3, Z1
 	VADDPS       Z2, Z3, Z2
 
-skip7:
+skip14:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip15
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z3
 	VADDPS    Z3, Z0, Z0
@@ -11542,9 +11922,9 @@ skip7:
 	VMOVUPS.Z 128(CX), K1, Z3
 	VADDPS    Z3, Z2, Z2
 
-skip8:
+skip15:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip16
 	VBROADCASTSS Tile_Lo+0(AX), Z3
 	VMAXPS       Z0, Z3, Z0
 	VMAXPS       Z1, Z3, Z1
@@ -11554,8 +11934,8 @@ skip8:
 	VMINPS       Z1, Z3, Z1
 	VMINPS       Z2, Z3, Z2
 
-skip9:
-skip5:
+skip16:
+skip12:
 	MOVQ    Tile_C+0(AX), AX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
@@ -11581,13 +11961,98 @@ TEXT ·intTiles3AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 64(DI), Z1
 	VMOVUPS 128(DI), Z2
 	VMOVUPS 192(DI), Z3
-	MOVQ    Tile_K+0(AX), DI
-	MOVQ    Tile_ahead+0(AX), R8
-	MOVQ    Tile_aheadEnd+0(AX), R9
-	CMPQ    DI, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), DI
+	MOVQ    Tile_SpillOffsets+0(AX), R8
+	MOVLQZX (R8), R9
+	ADDQ    $0x04, R8
+	CMPQ    R9, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R8), R10
+	ADDQ         $0x04, R8
+	VMOVUPS      (DI), Z4
+	LEAQ         (CX)(R10*4), R10
+	VBROADCASTSS (R10), Z5
+	VPMADDUBSW   Z4, Z5, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	ADDQ         $0x40, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R8), R9
+	ADDQ    $0x04, R8
+	CMPQ    R9, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R8), R10
+	ADDQ         $0x04, R8
+	VMOVUPS      (DI), Z4
+	LEAQ         (CX)(R10*4), R10
+	VBROADCASTSS (R10), Z5
+	VPMADDUBSW   Z4, Z5, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
+	VPADDD       Z4, Z1, Z1
+	ADDQ         $0x40, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop5
+
+skip4:
+	MOVLQZX (R8), R9
+	ADDQ    $0x04, R8
+	CMPQ    R9, $0x00000001
+	JLT     skip6
+
+loop7:
+	MOVLQZX      (R8), R10
+	ADDQ         $0x04, R8
+	VMOVUPS      (DI), Z4
+	LEAQ         (CX)(R10*4), R10
+	VBROADCASTSS (R10), Z5
+	VPMADDUBSW   Z4, Z5, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
+	VPADDD       Z4, Z2, Z2
+	ADDQ         $0x40, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop7
+
+skip6:
+	MOVLQZX (R8), R9
+	ADDQ    $0x04, R8
+	CMPQ    R9, $0x00000001
+	JLT     skip8
+
+loop9:
+	MOVLQZX      (R8), R10
+	ADDQ         $0x04, R8
+	VMOVUPS      (DI), Z4
+	LEAQ         (CX)(R10*4), R10
+	VBROADCASTSS (R10), Z5
+	VPMADDUBSW   Z4, Z5, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         $0x40, DI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop9
+
+skip8:
+skip1:
+	MOVQ Tile_K+0(AX), DI
+	MOVQ Tile_ahead+0(AX), R8
+	MOVQ Tile_aheadEnd+0(AX), R9
+	CMPQ DI, $0x00000004
+	JLT  skip10
+
+loop11:
 	PREFETCHT1   (R8)
 	VMOVUPS      (BX), Z4
 	VMOVUPS      64(BX), Z5
@@ -11598,13 +12063,17 @@ loop2:
 	PREFETCHT0   4224(BX)
 	PREFETCHT0   4288(BX)
 	VBROADCASTSS (CX), Z8
-	VPMADDWD     Z4, Z8, Z4
+	VPMADDUBSW   Z4, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z0, Z0
-	VPMADDWD     Z5, Z8, Z4
+	VPMADDUBSW   Z5, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z1, Z1
-	VPMADDWD     Z6, Z8, Z4
+	VPMADDUBSW   Z6, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z2, Z2
-	VPMADDWD     Z7, Z8, Z4
+	VPMADDUBSW   Z7, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         DX, CX
 	ADDQ         SI, BX
@@ -11617,13 +12086,17 @@ loop2:
 	PREFETCHT0   4224(BX)
 	PREFETCHT0   4288(BX)
 	VBROADCASTSS (CX), Z8
-	VPMADDWD     Z4, Z8, Z4
+	VPMADDUBSW   Z4, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z0, Z0
-	VPMADDWD     Z5, Z8, Z4
+	VPMADDUBSW   Z5, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z1, Z1
-	VPMADDWD     Z6, Z8, Z4
+	VPMADDUBSW   Z6, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z2, Z2
-	VPMADDWD     Z7, Z8, Z4
+	VPMADDUBSW   Z7, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         DX, CX
 	ADDQ         SI, BX
@@ -11637,13 +12110,17 @@ loop2:
 	PREFETCHT0   4224(BX)
 	PREFETCHT0   4288(BX)
 	VBROADCASTSS (CX), Z8
-	VPMADDWD     Z4, Z8, Z4
+	VPMADDUBSW   Z4, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z0, Z0
-	VPMADDWD     Z5, Z8, Z4
+	VPMADDUBSW   Z5, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z1, Z1
-	VPMADDWD     Z6, Z8, Z4
+	VPMADDUBSW   Z6, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z2, Z2
-	VPMADDWD     Z7, Z8, Z4
+	VPMADDUBSW   Z7, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         DX, CX
 	ADDQ         SI, BX
@@ -11656,13 +12133,17 @@ loop2:
 	PREFETCHT0   4224(BX)
 	PREFETCHT0   4288(BX)
 	VBROADCASTSS (CX), Z8
-	VPMADDWD     Z4, Z8, Z4
+	VPMADDUBSW   Z4, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z0, Z0
-	VPMADDWD     Z5, Z8, Z4
+	VPMADDUBSW   Z5, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z1, Z1
-	VPMADDWD     Z6, Z8, Z4
+	VPMADDUBSW   Z6, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z2, Z2
-	VPMADDWD     Z7, Z8, Z4
+	VPMADDUBSW   Z7, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         DX, CX
 	ADDQ         SI, BX
@@ -11676,15 +12157,15 @@ loop2:
 	CMOVQCC      R10, R9
 	SUBQ         $0x00000004, DI
 	CMPQ         DI, $0x00000004
-	JGE          loop2
+	JGE          loop11
 
-skip1:
+skip10:
 	MOVQ R8, Tile_ahead+0(AX)
 	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
-	JLT  skip3
+	JLT  skip12
 
-loop4:
+loop13:
 	VMOVUPS      (BX), Z4
 	VMOVUPS      64(BX), Z5
 	VMOVUPS      128(BX), Z6
@@ -11694,28 +12175,32 @@ loop4:
 	PREFETCHT0   4224(BX)
 	PREFETCHT0   4288(BX)
 	VBROADCASTSS (CX), Z8
-	VPMADDWD     Z4, Z8, Z4
+	VPMADDUBSW   Z4, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z0, Z0
-	VPMADDWD     Z5, Z8, Z4
+	VPMADDUBSW   Z5, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z1, Z1
-	VPMADDWD     Z6, Z8, Z4
+	VPMADDUBSW   Z6, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z2, Z2
-	VPMADDWD     Z7, Z8, Z4
+	VPMADDUBSW   Z7, Z8, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         DX, CX
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop4
+	JGE          loop13
 
-skip3:
+skip12:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip14
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -11726,7 +12211,7 @@ skip3:
 	VMULPS       Z2, Z4, Z2
 	VMULPS       Z3, Z4, Z3
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip15
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z4
 	VADDPS       Z4, Z0, Z0
@@ -11737,9 +12222,9 @@ skip3:
 	VMOVUPS.Z    192(CX), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-skip6:
+skip15:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip16
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z4
 	VADDPS       Z0, Z4, Z0
@@ -11747,9 +12232,9 @@ skip6:
 	VADDPS       Z2, Z4, Z2
 	VADDPS       Z3, Z4, Z3
 
-skip7:
+skip16:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip17
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z4
 	VADDPS    Z4, Z0, Z0
@@ -11760,9 +12245,9 @@ skip7:
 	VMOVUPS.Z 192(CX), K1, Z4
 	VADDPS    Z4, Z3, Z3
 
-skip8:
+skip17:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip18
 	VBROADCASTSS Tile_Lo+0(AX), Z4
 	VMAXPS       Z0, Z4, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -11774,8 +12259,8 @@ skip8:
 	VMINPS       Z2, Z4, Z2
 	VMINPS       Z3, Z4, Z3
 
-skip9:
-skip5:
+skip18:
+skip14:
 	MOVQ    Tile_C+0(AX), AX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
@@ -11799,48 +12284,85 @@ TEXT ·intTiles4AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS (R8), Z0
 	ADDQ    Tile_PartialRow+0(AX), R8
 	VMOVUPS (R8), Z1
-	MOVQ    Tile_K+0(AX), R8
-	MOVQ    Tile_ahead+0(AX), R9
-	MOVQ    Tile_aheadEnd+0(AX), R10
-	CMPQ    R8, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R8
+	MOVQ    Tile_SpillOffsets+0(AX), R9
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z2
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z3
+	VPMADDUBSW   Z2, Z3, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
+	VPADDD       Z3, Z0, Z0
+	VBROADCASTSS (R11)(DX*1), Z3
+	VPMADDUBSW   Z2, Z3, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
+	VPADDD       Z2, Z1, Z1
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop3
+
+skip2:
+skip1:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip4
+
+loop5:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Z2
 	VBROADCASTSS (CX), Z3
-	VPMADDWD     Z2, Z3, Z3
+	VPMADDUBSW   Z2, Z3, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z3
-	VPMADDWD     Z2, Z3, Z2
+	VPMADDUBSW   Z2, Z3, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z1, Z1
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z2
 	VBROADCASTSS (CX), Z3
-	VPMADDWD     Z2, Z3, Z3
+	VPMADDUBSW   Z2, Z3, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z3
-	VPMADDWD     Z2, Z3, Z2
+	VPMADDUBSW   Z2, Z3, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z1, Z1
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	PREFETCHT1   64(R9)
 	VMOVUPS      (SI), Z2
 	VBROADCASTSS (CX), Z3
-	VPMADDWD     Z2, Z3, Z3
+	VPMADDUBSW   Z2, Z3, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z3
-	VPMADDWD     Z2, Z3, Z2
+	VPMADDUBSW   Z2, Z3, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z1, Z1
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z2
 	VBROADCASTSS (CX), Z3
-	VPMADDWD     Z2, Z3, Z3
+	VPMADDUBSW   Z2, Z3, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z3
-	VPMADDWD     Z2, Z3, Z2
+	VPMADDUBSW   Z2, Z3, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z1, Z1
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -11854,60 +12376,62 @@ loop2:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop2
+	JGE          loop5
 
-skip1:
+skip4:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip3
+	JLT  skip6
 
-loop4:
+loop7:
 	VMOVUPS      (SI), Z2
 	VBROADCASTSS (CX), Z3
-	VPMADDWD     Z2, Z3, Z3
+	VPMADDUBSW   Z2, Z3, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z3
-	VPMADDWD     Z2, Z3, Z2
+	VPMADDUBSW   Z2, Z3, Z2
+	VPMADDWD     constants<>+64(SB), Z2, Z2
 	VPADDD       Z2, Z1, Z1
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop4
+	JGE          loop7
 
-skip3:
+skip6:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000000, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip8
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VBROADCASTSS Tile_Alpha+0(AX), Z2
 	VMULPS       Z0, Z2, Z0
 	VMULPS       Z1, Z2, Z1
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS.Z    (CX), K1, Z2
 	VADDPS       Z2, Z0, Z0
 	VADDPS       Z2, Z1, Z1
 
-skip6:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z2
 	VADDPS       Z0, Z2, Z0
 	VBROADCASTSS 4(CX), Z2
 	VADDPS       Z1, Z2, Z1
 
-skip7:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS.Z (CX), K1, Z2
 	VADDPS    Z2, Z0, Z0
@@ -11915,9 +12439,9 @@ skip7:
 	VMOVUPS.Z (CX), K1, Z2
 	VADDPS    Z2, Z1, Z1
 
-skip8:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z2
 	VMAXPS       Z0, Z2, Z0
 	VMAXPS       Z1, Z2, Z1
@@ -11925,8 +12449,8 @@ skip8:
 	VMINPS       Z0, Z2, Z0
 	VMINPS       Z1, Z2, Z1
 
-skip9:
-skip5:
+skip12:
+skip8:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, K1, (CX)
 	ADDQ    Tile_CRow+0(AX), CX
@@ -11953,39 +12477,100 @@ TEXT ·intTiles5AVX512(SB), NOSPLIT, $0-8
 	ADDQ    Tile_PartialRow+0(AX), R8
 	VMOVUPS (R8), Z2
 	VMOVUPS 64(R8), Z3
-	MOVQ    Tile_K+0(AX), R8
-	MOVQ    Tile_ahead+0(AX), R9
-	MOVQ    Tile_aheadEnd+0(AX), R10
-	CMPQ    R8, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R8
+	MOVQ    Tile_SpillOffsets+0(AX), R9
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z4
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
+	VPADDD       Z5, Z0, Z0
+	VBROADCASTSS (R11)(DX*1), Z5
+	VPMADDUBSW   Z4, Z5, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
+	VPADDD       Z4, Z2, Z2
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z4
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VBROADCASTSS (R11)(DX*1), Z5
+	VPMADDUBSW   Z4, Z5, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop5
+
+skip4:
+skip1:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip6
+
+loop7:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Z4
 	VMOVUPS      64(SI), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z4, Z6, Z7
+	VPMADDUBSW   Z4, Z6, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z0, Z0
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z6
-	VPMADDWD     Z4, Z6, Z4
+	VPMADDUBSW   Z4, Z6, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z2, Z2
-	VPMADDWD     Z5, Z6, Z4
+	VPMADDUBSW   Z5, Z6, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z4
 	VMOVUPS      64(SI), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z4, Z6, Z7
+	VPMADDUBSW   Z4, Z6, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z0, Z0
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z6
-	VPMADDWD     Z4, Z6, Z4
+	VPMADDUBSW   Z4, Z6, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z2, Z2
-	VPMADDWD     Z5, Z6, Z4
+	VPMADDUBSW   Z5, Z6, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -11993,28 +12578,36 @@ loop2:
 	VMOVUPS      (SI), Z4
 	VMOVUPS      64(SI), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z4, Z6, Z7
+	VPMADDUBSW   Z4, Z6, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z0, Z0
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z6
-	VPMADDWD     Z4, Z6, Z4
+	VPMADDUBSW   Z4, Z6, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z2, Z2
-	VPMADDWD     Z5, Z6, Z4
+	VPMADDUBSW   Z5, Z6, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z4
 	VMOVUPS      64(SI), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z4, Z6, Z7
+	VPMADDUBSW   Z4, Z6, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z0, Z0
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z6
-	VPMADDWD     Z4, Z6, Z4
+	VPMADDUBSW   Z4, Z6, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z2, Z2
-	VPMADDWD     Z5, Z6, Z4
+	VPMADDUBSW   Z5, Z6, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -12028,41 +12621,45 @@ loop2:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop2
+	JGE          loop7
 
-skip1:
+skip6:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip3
+	JLT  skip8
 
-loop4:
+loop9:
 	VMOVUPS      (SI), Z4
 	VMOVUPS      64(SI), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z4, Z6, Z7
+	VPMADDUBSW   Z4, Z6, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z0, Z0
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z6
-	VPMADDWD     Z4, Z6, Z4
+	VPMADDUBSW   Z4, Z6, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z2, Z2
-	VPMADDWD     Z5, Z6, Z4
+	VPMADDUBSW   Z5, Z6, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop4
+	JGE          loop9
 
-skip3:
+skip8:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000010, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip10
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -12073,7 +12670,7 @@ skip3:
 	VMULPS       Z2, Z4, Z2
 	VMULPS       Z3, Z4, Z3
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip11
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z4
 	VADDPS       Z4, Z0, Z0
@@ -12082,9 +12679,9 @@ skip3:
 	VADDPS       Z4, Z1, Z1
 	VADDPS       Z4, Z3, Z3
 
-skip6:
+skip11:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip12
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z4
 	VADDPS       Z0, Z4, Z0
@@ -12093,9 +12690,9 @@ skip6:
 	VADDPS       Z2, Z4, Z2
 	VADDPS       Z3, Z4, Z3
 
-skip7:
+skip12:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip13
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z4
 	VADDPS    Z4, Z0, Z0
@@ -12107,9 +12704,9 @@ skip7:
 	VMOVUPS.Z 64(CX), K1, Z4
 	VADDPS    Z4, Z3, Z3
 
-skip8:
+skip13:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip14
 	VBROADCASTSS Tile_Lo+0(AX), Z4
 	VMAXPS       Z0, Z4, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -12121,8 +12718,8 @@ skip8:
 	VMINPS       Z2, Z4, Z2
 	VMINPS       Z3, Z4, Z3
 
-skip9:
-skip5:
+skip14:
+skip10:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, K1, 64(CX)
@@ -12155,30 +12752,113 @@ TEXT ·intTiles6AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS (R8), Z3
 	VMOVUPS 64(R8), Z4
 	VMOVUPS 128(R8), Z5
-	MOVQ    Tile_K+0(AX), R8
-	MOVQ    Tile_ahead+0(AX), R9
-	MOVQ    Tile_aheadEnd+0(AX), R10
-	CMPQ    R8, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R8
+	MOVQ    Tile_SpillOffsets+0(AX), R9
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z6
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
+	VPADDD       Z7, Z0, Z0
+	VBROADCASTSS (R11)(DX*1), Z7
+	VPMADDUBSW   Z6, Z7, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
+	VPADDD       Z6, Z3, Z3
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z6
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
+	VPADDD       Z7, Z1, Z1
+	VBROADCASTSS (R11)(DX*1), Z7
+	VPMADDUBSW   Z6, Z7, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
+	VPADDD       Z6, Z4, Z4
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop5
+
+skip4:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip6
+
+loop7:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z6
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
+	VPADDD       Z7, Z2, Z2
+	VBROADCASTSS (R11)(DX*1), Z7
+	VPMADDUBSW   Z6, Z7, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop7
+
+skip6:
+skip1:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip8
+
+loop9:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
 	VMOVUPS      128(SI), Z8
 	VBROADCASTSS (CX), Z9
-	VPMADDWD     Z6, Z9, Z10
+	VPMADDUBSW   Z6, Z9, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z0, Z0
-	VPMADDWD     Z7, Z9, Z10
+	VPMADDUBSW   Z7, Z9, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z1, Z1
-	VPMADDWD     Z8, Z9, Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z9
-	VPMADDWD     Z6, Z9, Z6
+	VPMADDUBSW   Z6, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z3, Z3
-	VPMADDWD     Z7, Z9, Z6
+	VPMADDUBSW   Z7, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z4, Z4
-	VPMADDWD     Z8, Z9, Z6
+	VPMADDUBSW   Z8, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -12186,18 +12866,24 @@ loop2:
 	VMOVUPS      64(SI), Z7
 	VMOVUPS      128(SI), Z8
 	VBROADCASTSS (CX), Z9
-	VPMADDWD     Z6, Z9, Z10
+	VPMADDUBSW   Z6, Z9, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z0, Z0
-	VPMADDWD     Z7, Z9, Z10
+	VPMADDUBSW   Z7, Z9, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z1, Z1
-	VPMADDWD     Z8, Z9, Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z9
-	VPMADDWD     Z6, Z9, Z6
+	VPMADDUBSW   Z6, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z3, Z3
-	VPMADDWD     Z7, Z9, Z6
+	VPMADDUBSW   Z7, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z4, Z4
-	VPMADDWD     Z8, Z9, Z6
+	VPMADDUBSW   Z8, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -12206,18 +12892,24 @@ loop2:
 	VMOVUPS      64(SI), Z7
 	VMOVUPS      128(SI), Z8
 	VBROADCASTSS (CX), Z9
-	VPMADDWD     Z6, Z9, Z10
+	VPMADDUBSW   Z6, Z9, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z0, Z0
-	VPMADDWD     Z7, Z9, Z10
+	VPMADDUBSW   Z7, Z9, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z1, Z1
-	VPMADDWD     Z8, Z9, Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z9
-	VPMADDWD     Z6, Z9, Z6
+	VPMADDUBSW   Z6, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z3, Z3
-	VPMADDWD     Z7, Z9, Z6
+	VPMADDUBSW   Z7, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z4, Z4
-	VPMADDWD     Z8, Z9, Z6
+	VPMADDUBSW   Z8, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -12225,18 +12917,24 @@ loop2:
 	VMOVUPS      64(SI), Z7
 	VMOVUPS      128(SI), Z8
 	VBROADCASTSS (CX), Z9
-	VPMADDWD     Z6, Z9, Z10
+	VPMADDUBSW   Z6, Z9, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z0, Z0
-	VPMADDWD     Z7, Z9, Z10
+	VPMADDUBSW   Z7, Z9, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z1, Z1
-	VPMADDWD     Z8, Z9, Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z9
-	VPMADDWD     Z6, Z9, Z6
+	VPMADDUBSW   Z6, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z3, Z3
-	VPMADDWD     Z7, Z9, Z6
+	VPMADDUBSW   Z7, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z4, Z4
-	VPMADDWD     Z8, Z9, Z6
+	VPMADDUBSW   Z8, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -12250,46 +12948,52 @@ loop2:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop2
+	JGE          loop9
 
-skip1:
+skip8:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip3
+	JLT  skip10
 
-loop4:
+loop11:
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
 	VMOVUPS      128(SI), Z8
 	VBROADCASTSS (CX), Z9
-	VPMADDWD     Z6, Z9, Z10
+	VPMADDUBSW   Z6, Z9, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z0, Z0
-	VPMADDWD     Z7, Z9, Z10
+	VPMADDUBSW   Z7, Z9, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z1, Z1
-	VPMADDWD     Z8, Z9, Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z9
-	VPMADDWD     Z6, Z9, Z6
+	VPMADDUBSW   Z6, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z3, Z3
-	VPMADDWD     Z7, Z9, Z6
+	VPMADDUBSW   Z7, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z4, Z4
-	VPMADDWD     Z8, Z9, Z6
+	VPMADDUBSW   Z8, Z9, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop4
+	JGE          loop11
 
-skip3:
+skip10:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000020, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip12
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -12304,7 +13008,7 @@ skip3:
 	VMULPS       Z4, Z6, Z4
 	VMULPS       Z5, Z6, Z5
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip13
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z6
 	VADDPS       Z6, Z0, Z0
@@ -12316,9 +13020,9 @@ skip3:
 	VADDPS       Z6, Z2, Z2
 	VADDPS       Z6, Z5, Z5
 
-skip6:
+skip13:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip14
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z6
 	VADDPS       Z0, Z6, Z0
@@ -12329,9 +13033,9 @@ skip6:
 	VADDPS       Z4, Z6, Z4
 	VADDPS       Z5, Z6, Z5
 
-skip7:
+skip14:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip15
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z6
 	VADDPS    Z6, Z0, Z0
@@ -12347,9 +13051,9 @@ skip7:
 	VMOVUPS.Z 128(CX), K1, Z6
 	VADDPS    Z6, Z5, Z5
 
-skip8:
+skip15:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip16
 	VBROADCASTSS Tile_Lo+0(AX), Z6
 	VMAXPS       Z0, Z6, Z0
 	VMAXPS       Z1, Z6, Z1
@@ -12365,8 +13069,8 @@ skip8:
 	VMINPS       Z4, Z6, Z4
 	VMINPS       Z5, Z6, Z5
 
-skip9:
-skip5:
+skip16:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -12405,13 +13109,114 @@ TEXT ·intTiles7AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 64(R8), Z5
 	VMOVUPS 128(R8), Z6
 	VMOVUPS 192(R8), Z7
-	MOVQ    Tile_K+0(AX), R8
-	MOVQ    Tile_ahead+0(AX), R9
-	MOVQ    Tile_aheadEnd+0(AX), R10
-	CMPQ    R8, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R8
+	MOVQ    Tile_SpillOffsets+0(AX), R9
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z8
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
+	VPADDD       Z9, Z0, Z0
+	VBROADCASTSS (R11)(DX*1), Z9
+	VPMADDUBSW   Z8, Z9, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
+	VPADDD       Z8, Z4, Z4
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z8
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
+	VPADDD       Z9, Z1, Z1
+	VBROADCASTSS (R11)(DX*1), Z9
+	VPMADDUBSW   Z8, Z9, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
+	VPADDD       Z8, Z5, Z5
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop5
+
+skip4:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip6
+
+loop7:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z8
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
+	VPADDD       Z9, Z2, Z2
+	VBROADCASTSS (R11)(DX*1), Z9
+	VPMADDUBSW   Z8, Z9, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
+	VPADDD       Z8, Z6, Z6
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop7
+
+skip6:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip8
+
+loop9:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z8
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
+	VPADDD       Z9, Z3, Z3
+	VBROADCASTSS (R11)(DX*1), Z9
+	VPMADDUBSW   Z8, Z9, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop9
+
+skip8:
+skip1:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip10
+
+loop11:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
@@ -12422,22 +13227,30 @@ loop2:
 	PREFETCHT0   4224(SI)
 	PREFETCHT0   4288(SI)
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z8, Z12, Z13
+	VPMADDUBSW   Z8, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z1, Z1
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z2, Z2
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z8, Z12, Z8
+	VPMADDUBSW   Z8, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z4, Z4
-	VPMADDWD     Z9, Z12, Z8
+	VPMADDUBSW   Z9, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z5, Z5
-	VPMADDWD     Z10, Z12, Z8
+	VPMADDUBSW   Z10, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z6, Z6
-	VPMADDWD     Z11, Z12, Z8
+	VPMADDUBSW   Z11, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z7, Z7
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -12450,22 +13263,30 @@ loop2:
 	PREFETCHT0   4224(SI)
 	PREFETCHT0   4288(SI)
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z8, Z12, Z13
+	VPMADDUBSW   Z8, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z1, Z1
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z2, Z2
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z8, Z12, Z8
+	VPMADDUBSW   Z8, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z4, Z4
-	VPMADDWD     Z9, Z12, Z8
+	VPMADDUBSW   Z9, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z5, Z5
-	VPMADDWD     Z10, Z12, Z8
+	VPMADDUBSW   Z10, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z6, Z6
-	VPMADDWD     Z11, Z12, Z8
+	VPMADDUBSW   Z11, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z7, Z7
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -12479,22 +13300,30 @@ loop2:
 	PREFETCHT0   4224(SI)
 	PREFETCHT0   4288(SI)
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z8, Z12, Z13
+	VPMADDUBSW   Z8, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z1, Z1
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z2, Z2
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z8, Z12, Z8
+	VPMADDUBSW   Z8, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z4, Z4
-	VPMADDWD     Z9, Z12, Z8
+	VPMADDUBSW   Z9, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z5, Z5
-	VPMADDWD     Z10, Z12, Z8
+	VPMADDUBSW   Z10, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z6, Z6
-	VPMADDWD     Z11, Z12, Z8
+	VPMADDUBSW   Z11, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z7, Z7
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -12507,22 +13336,30 @@ loop2:
 	PREFETCHT0   4224(SI)
 	PREFETCHT0   4288(SI)
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z8, Z12, Z13
+	VPMADDUBSW   Z8, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z1, Z1
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z2, Z2
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z8, Z12, Z8
+	VPMADDUBSW   Z8, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z4, Z4
-	VPMADDWD     Z9, Z12, Z8
+	VPMADDUBSW   Z9, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z5, Z5
-	VPMADDWD     Z10, Z12, Z8
+	VPMADDUBSW   Z10, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z6, Z6
-	VPMADDWD     Z11, Z12, Z8
+	VPMADDUBSW   Z11, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z7, Z7
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -12536,15 +13373,15 @@ loop2:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop2
+	JGE          loop11
 
-skip1:
+skip10:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip3
+	JLT  skip12
 
-loop4:
+loop13:
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
 	VMOVUPS      128(SI), Z10
@@ -12554,37 +13391,45 @@ loop4:
 	PREFETCHT0   4224(SI)
 	PREFETCHT0   4288(SI)
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z8, Z12, Z13
+	VPMADDUBSW   Z8, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z1, Z1
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z2, Z2
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z8, Z12, Z8
+	VPMADDUBSW   Z8, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z4, Z4
-	VPMADDWD     Z9, Z12, Z8
+	VPMADDUBSW   Z9, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z5, Z5
-	VPMADDWD     Z10, Z12, Z8
+	VPMADDUBSW   Z10, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z6, Z6
-	VPMADDWD     Z11, Z12, Z8
+	VPMADDUBSW   Z11, Z12, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z7, Z7
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop4
+	JGE          loop13
 
-skip3:
+skip12:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip14
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -12603,7 +13448,7 @@ skip3:
 	VMULPS       Z6, Z8, Z6
 	VMULPS       Z7, Z8, Z7
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip15
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z8
 	VADDPS       Z8, Z0, Z0
@@ -12618,9 +13463,9 @@ skip3:
 	VADDPS       Z8, Z3, Z3
 	VADDPS       Z8, Z7, Z7
 
-skip6:
+skip15:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip16
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z8
 	VADDPS       Z0, Z8, Z0
@@ -12633,9 +13478,9 @@ skip6:
 	VADDPS       Z6, Z8, Z6
 	VADDPS       Z7, Z8, Z7
 
-skip7:
+skip16:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip17
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z8
 	VADDPS    Z8, Z0, Z0
@@ -12655,9 +13500,9 @@ skip7:
 	VMOVUPS.Z 192(CX), K1, Z8
 	VADDPS    Z8, Z7, Z7
 
-skip8:
+skip17:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip18
 	VBROADCASTSS Tile_Lo+0(AX), Z8
 	VMAXPS       Z0, Z8, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -12677,8 +13522,8 @@ skip8:
 	VMINPS       Z6, Z8, Z6
 	VMINPS       Z7, Z8, Z7
 
-skip9:
-skip5:
+skip18:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -12710,60 +13555,105 @@ TEXT ·intTiles8AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS (R8), Z1
 	ADDQ    Tile_PartialRow+0(AX), R8
 	VMOVUPS (R8), Z2
-	MOVQ    Tile_K+0(AX), R8
-	MOVQ    Tile_ahead+0(AX), R9
-	MOVQ    Tile_aheadEnd+0(AX), R10
-	CMPQ    R8, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R8
+	MOVQ    Tile_SpillOffsets+0(AX), R9
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z3
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z4
+	VPMADDUBSW   Z3, Z4, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
+	VPADDD       Z4, Z0, Z0
+	VBROADCASTSS (R11)(DX*1), Z4
+	VPMADDUBSW   Z3, Z4, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
+	VPADDD       Z4, Z1, Z1
+	VBROADCASTSS (R11)(DX*2), Z4
+	VPMADDUBSW   Z3, Z4, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
+	VPADDD       Z3, Z2, Z2
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop3
+
+skip2:
+skip1:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip4
+
+loop5:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Z3
 	VBROADCASTSS (CX), Z4
-	VPMADDWD     Z3, Z4, Z4
+	VPMADDUBSW   Z3, Z4, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z4
-	VPMADDWD     Z3, Z4, Z4
+	VPMADDUBSW   Z3, Z4, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z4
-	VPMADDWD     Z3, Z4, Z3
+	VPMADDUBSW   Z3, Z4, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z2, Z2
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z3
 	VBROADCASTSS (CX), Z4
-	VPMADDWD     Z3, Z4, Z4
+	VPMADDUBSW   Z3, Z4, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z4
-	VPMADDWD     Z3, Z4, Z4
+	VPMADDUBSW   Z3, Z4, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z4
-	VPMADDWD     Z3, Z4, Z3
+	VPMADDUBSW   Z3, Z4, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z2, Z2
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	PREFETCHT1   64(R9)
 	VMOVUPS      (SI), Z3
 	VBROADCASTSS (CX), Z4
-	VPMADDWD     Z3, Z4, Z4
+	VPMADDUBSW   Z3, Z4, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z4
-	VPMADDWD     Z3, Z4, Z4
+	VPMADDUBSW   Z3, Z4, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z4
-	VPMADDWD     Z3, Z4, Z3
+	VPMADDUBSW   Z3, Z4, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z2, Z2
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z3
 	VBROADCASTSS (CX), Z4
-	VPMADDWD     Z3, Z4, Z4
+	VPMADDUBSW   Z3, Z4, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z4
-	VPMADDWD     Z3, Z4, Z4
+	VPMADDUBSW   Z3, Z4, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z4
-	VPMADDWD     Z3, Z4, Z3
+	VPMADDUBSW   Z3, Z4, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z2, Z2
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -12777,39 +13667,42 @@ loop2:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop2
+	JGE          loop5
 
-skip1:
+skip4:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip3
+	JLT  skip6
 
-loop4:
+loop7:
 	VMOVUPS      (SI), Z3
 	VBROADCASTSS (CX), Z4
-	VPMADDWD     Z3, Z4, Z4
+	VPMADDUBSW   Z3, Z4, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z4
-	VPMADDWD     Z3, Z4, Z4
+	VPMADDUBSW   Z3, Z4, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z4
-	VPMADDWD     Z3, Z4, Z3
+	VPMADDUBSW   Z3, Z4, Z3
+	VPMADDWD     constants<>+64(SB), Z3, Z3
 	VPADDD       Z3, Z2, Z2
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop4
+	JGE          loop7
 
-skip3:
+skip6:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000000, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip8
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -12818,16 +13711,16 @@ skip3:
 	VMULPS       Z1, Z3, Z1
 	VMULPS       Z2, Z3, Z2
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS.Z    (CX), K1, Z3
 	VADDPS       Z3, Z0, Z0
 	VADDPS       Z3, Z1, Z1
 	VADDPS       Z3, Z2, Z2
 
-skip6:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z3
 	VADDPS       Z0, Z3, Z0
@@ -12836,9 +13729,9 @@ skip6:
 	VBROADCASTSS 8(CX), Z3
 	VADDPS       Z2, Z3, Z2
 
-skip7:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS.Z (CX), K1, Z3
 	VADDPS    Z3, Z0, Z0
@@ -12849,9 +13742,9 @@ skip7:
 	VMOVUPS.Z (CX), K1, Z3
 	VADDPS    Z3, Z2, Z2
 
-skip8:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z3
 	VMAXPS       Z0, Z3, Z0
 	VMAXPS       Z1, Z3, Z1
@@ -12861,8 +13754,8 @@ skip8:
 	VMINPS       Z1, Z3, Z1
 	VMINPS       Z2, Z3, Z2
 
-skip9:
-skip5:
+skip12:
+skip8:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, K1, (CX)
 	ADDQ    Tile_CRow+0(AX), CX
@@ -12896,49 +13789,122 @@ TEXT ·intTiles9AVX512(SB), NOSPLIT, $0-8
 	ADDQ    Tile_PartialRow+0(AX), R8
 	VMOVUPS (R8), Z4
 	VMOVUPS 64(R8), Z5
-	MOVQ    Tile_K+0(AX), R8
-	MOVQ    Tile_ahead+0(AX), R9
-	MOVQ    Tile_aheadEnd+0(AX), R10
-	CMPQ    R8, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R8
+	MOVQ    Tile_SpillOffsets+0(AX), R9
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z6
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
+	VPADDD       Z7, Z0, Z0
+	VBROADCASTSS (R11)(DX*1), Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
+	VPADDD       Z7, Z2, Z2
+	VBROADCASTSS (R11)(DX*2), Z7
+	VPMADDUBSW   Z6, Z7, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
+	VPADDD       Z6, Z4, Z4
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z6
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
+	VPADDD       Z7, Z1, Z1
+	VBROADCASTSS (R11)(DX*1), Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VBROADCASTSS (R11)(DX*2), Z7
+	VPMADDUBSW   Z6, Z7, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop5
+
+skip4:
+skip1:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip6
+
+loop7:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
 	VBROADCASTSS (CX), Z8
-	VPMADDWD     Z6, Z8, Z9
+	VPMADDUBSW   Z6, Z8, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z0, Z0
-	VPMADDWD     Z7, Z8, Z8
+	VPMADDUBSW   Z7, Z8, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z8
-	VPMADDWD     Z6, Z8, Z9
+	VPMADDUBSW   Z6, Z8, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z2, Z2
-	VPMADDWD     Z7, Z8, Z8
+	VPMADDUBSW   Z7, Z8, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z8
-	VPMADDWD     Z6, Z8, Z6
+	VPMADDUBSW   Z6, Z8, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z4, Z4
-	VPMADDWD     Z7, Z8, Z6
+	VPMADDUBSW   Z7, Z8, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
 	VBROADCASTSS (CX), Z8
-	VPMADDWD     Z6, Z8, Z9
+	VPMADDUBSW   Z6, Z8, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z0, Z0
-	VPMADDWD     Z7, Z8, Z8
+	VPMADDUBSW   Z7, Z8, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z8
-	VPMADDWD     Z6, Z8, Z9
+	VPMADDUBSW   Z6, Z8, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z2, Z2
-	VPMADDWD     Z7, Z8, Z8
+	VPMADDUBSW   Z7, Z8, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z8
-	VPMADDWD     Z6, Z8, Z6
+	VPMADDUBSW   Z6, Z8, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z4, Z4
-	VPMADDWD     Z7, Z8, Z6
+	VPMADDUBSW   Z7, Z8, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -12946,38 +13912,50 @@ loop2:
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
 	VBROADCASTSS (CX), Z8
-	VPMADDWD     Z6, Z8, Z9
+	VPMADDUBSW   Z6, Z8, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z0, Z0
-	VPMADDWD     Z7, Z8, Z8
+	VPMADDUBSW   Z7, Z8, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z8
-	VPMADDWD     Z6, Z8, Z9
+	VPMADDUBSW   Z6, Z8, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z2, Z2
-	VPMADDWD     Z7, Z8, Z8
+	VPMADDUBSW   Z7, Z8, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z8
-	VPMADDWD     Z6, Z8, Z6
+	VPMADDUBSW   Z6, Z8, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z4, Z4
-	VPMADDWD     Z7, Z8, Z6
+	VPMADDUBSW   Z7, Z8, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
 	VBROADCASTSS (CX), Z8
-	VPMADDWD     Z6, Z8, Z9
+	VPMADDUBSW   Z6, Z8, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z0, Z0
-	VPMADDWD     Z7, Z8, Z8
+	VPMADDUBSW   Z7, Z8, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z8
-	VPMADDWD     Z6, Z8, Z9
+	VPMADDUBSW   Z6, Z8, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z2, Z2
-	VPMADDWD     Z7, Z8, Z8
+	VPMADDUBSW   Z7, Z8, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z8
-	VPMADDWD     Z6, Z8, Z6
+	VPMADDUBSW   Z6, Z8, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z4, Z4
-	VPMADDWD     Z7, Z8, Z6
+	VPMADDUBSW   Z7, Z8, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -12991,46 +13969,52 @@ loop2:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop2
+	JGE          loop7
 
-skip1:
+skip6:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip3
+	JLT  skip8
 
-loop4:
+loop9:
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
 	VBROADCASTSS (CX), Z8
-	VPMADDWD     Z6, Z8, Z9
+	VPMADDUBSW   Z6, Z8, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z0, Z0
-	VPMADDWD     Z7, Z8, Z8
+	VPMADDUBSW   Z7, Z8, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z8
-	VPMADDWD     Z6, Z8, Z9
+	VPMADDUBSW   Z6, Z8, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z2, Z2
-	VPMADDWD     Z7, Z8, Z8
+	VPMADDUBSW   Z7, Z8, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z8
-	VPMADDWD     Z6, Z8, Z6
+	VPMADDUBSW   Z6, Z8, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z4, Z4
-	VPMADDWD     Z7, Z8, Z6
+	VPMADDUBSW   Z7, Z8, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop4
+	JGE          loop9
 
-skip3:
+skip8:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000010, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip10
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -13045,7 +14029,7 @@ skip3:
 	VMULPS       Z4, Z6, Z4
 	VMULPS       Z5, Z6, Z5
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip11
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z6
 	VADDPS       Z6, Z0, Z0
@@ -13056,9 +14040,9 @@ skip3:
 	VADDPS       Z6, Z3, Z3
 	VADDPS       Z6, Z5, Z5
 
-skip6:
+skip11:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip12
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z6
 	VADDPS       Z0, Z6, Z0
@@ -13070,9 +14054,9 @@ skip6:
 	VADDPS       Z4, Z6, Z4
 	VADDPS       Z5, Z6, Z5
 
-skip7:
+skip12:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip13
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z6
 	VADDPS    Z6, Z0, Z0
@@ -13089,9 +14073,9 @@ skip7:
 	VMOVUPS.Z 64(CX), K1, Z6
 	VADDPS    Z6, Z5, Z5
 
-skip8:
+skip13:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip14
 	VBROADCASTSS Tile_Lo+0(AX), Z6
 	VMAXPS       Z0, Z6, Z0
 	VMAXPS       Z1, Z6, Z1
@@ -13107,8 +14091,8 @@ skip8:
 	VMINPS       Z4, Z6, Z4
 	VMINPS       Z5, Z6, Z5
 
-skip9:
-skip5:
+skip14:
+skip10:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, K1, 64(CX)
@@ -13151,37 +14135,135 @@ TEXT ·intTiles10AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS (R8), Z6
 	VMOVUPS 64(R8), Z7
 	VMOVUPS 128(R8), Z8
-	MOVQ    Tile_K+0(AX), R8
-	MOVQ    Tile_ahead+0(AX), R9
-	MOVQ    Tile_aheadEnd+0(AX), R10
-	CMPQ    R8, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R8
+	MOVQ    Tile_SpillOffsets+0(AX), R9
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z9
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
+	VPADDD       Z10, Z0, Z0
+	VBROADCASTSS (R11)(DX*1), Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
+	VPADDD       Z10, Z3, Z3
+	VBROADCASTSS (R11)(DX*2), Z10
+	VPMADDUBSW   Z9, Z10, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
+	VPADDD       Z9, Z6, Z6
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z9
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
+	VPADDD       Z10, Z1, Z1
+	VBROADCASTSS (R11)(DX*1), Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
+	VPADDD       Z10, Z4, Z4
+	VBROADCASTSS (R11)(DX*2), Z10
+	VPMADDUBSW   Z9, Z10, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
+	VPADDD       Z9, Z7, Z7
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop5
+
+skip4:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip6
+
+loop7:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z9
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
+	VPADDD       Z10, Z2, Z2
+	VBROADCASTSS (R11)(DX*1), Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
+	VPADDD       Z10, Z5, Z5
+	VBROADCASTSS (R11)(DX*2), Z10
+	VPMADDUBSW   Z9, Z10, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
+	VPADDD       Z9, Z8, Z8
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop7
+
+skip6:
+skip1:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip8
+
+loop9:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Z9
 	VMOVUPS      64(SI), Z10
 	VMOVUPS      128(SI), Z11
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z1, Z1
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z3, Z3
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z4, Z4
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z12
-	VPMADDWD     Z9, Z12, Z9
+	VPMADDUBSW   Z9, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z6, Z6
-	VPMADDWD     Z10, Z12, Z9
+	VPMADDUBSW   Z10, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z7, Z7
-	VPMADDWD     Z11, Z12, Z9
+	VPMADDUBSW   Z11, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z8, Z8
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -13189,25 +14271,34 @@ loop2:
 	VMOVUPS      64(SI), Z10
 	VMOVUPS      128(SI), Z11
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z1, Z1
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z3, Z3
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z4, Z4
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z12
-	VPMADDWD     Z9, Z12, Z9
+	VPMADDUBSW   Z9, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z6, Z6
-	VPMADDWD     Z10, Z12, Z9
+	VPMADDUBSW   Z10, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z7, Z7
-	VPMADDWD     Z11, Z12, Z9
+	VPMADDUBSW   Z11, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z8, Z8
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -13216,25 +14307,34 @@ loop2:
 	VMOVUPS      64(SI), Z10
 	VMOVUPS      128(SI), Z11
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z1, Z1
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z3, Z3
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z4, Z4
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z12
-	VPMADDWD     Z9, Z12, Z9
+	VPMADDUBSW   Z9, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z6, Z6
-	VPMADDWD     Z10, Z12, Z9
+	VPMADDUBSW   Z10, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z7, Z7
-	VPMADDWD     Z11, Z12, Z9
+	VPMADDUBSW   Z11, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z8, Z8
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -13242,25 +14342,34 @@ loop2:
 	VMOVUPS      64(SI), Z10
 	VMOVUPS      128(SI), Z11
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z1, Z1
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z3, Z3
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z4, Z4
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z12
-	VPMADDWD     Z9, Z12, Z9
+	VPMADDUBSW   Z9, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z6, Z6
-	VPMADDWD     Z10, Z12, Z9
+	VPMADDUBSW   Z10, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z7, Z7
-	VPMADDWD     Z11, Z12, Z9
+	VPMADDUBSW   Z11, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z8, Z8
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -13274,53 +14383,62 @@ loop2:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop2
+	JGE          loop9
 
-skip1:
+skip8:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip3
+	JLT  skip10
 
-loop4:
+loop11:
 	VMOVUPS      (SI), Z9
 	VMOVUPS      64(SI), Z10
 	VMOVUPS      128(SI), Z11
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z1, Z1
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z9, Z12, Z13
+	VPMADDUBSW   Z9, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z3, Z3
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z4, Z4
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z12
-	VPMADDWD     Z9, Z12, Z9
+	VPMADDUBSW   Z9, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z6, Z6
-	VPMADDWD     Z10, Z12, Z9
+	VPMADDUBSW   Z10, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z7, Z7
-	VPMADDWD     Z11, Z12, Z9
+	VPMADDUBSW   Z11, Z12, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z8, Z8
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop4
+	JGE          loop11
 
-skip3:
+skip10:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000020, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip12
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -13341,7 +14459,7 @@ skip3:
 	VMULPS       Z7, Z9, Z7
 	VMULPS       Z8, Z9, Z8
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip13
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z9
 	VADDPS       Z9, Z0, Z0
@@ -13356,9 +14474,9 @@ skip3:
 	VADDPS       Z9, Z5, Z5
 	VADDPS       Z9, Z8, Z8
 
-skip6:
+skip13:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip14
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z9
 	VADDPS       Z0, Z9, Z0
@@ -13373,9 +14491,9 @@ skip6:
 	VADDPS       Z7, Z9, Z7
 	VADDPS       Z8, Z9, Z8
 
-skip7:
+skip14:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip15
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z9
 	VADDPS    Z9, Z0, Z0
@@ -13398,9 +14516,9 @@ skip7:
 	VMOVUPS.Z 128(CX), K1, Z9
 	VADDPS    Z9, Z8, Z8
 
-skip8:
+skip15:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip16
 	VBROADCASTSS Tile_Lo+0(AX), Z9
 	VMAXPS       Z0, Z9, Z0
 	VMAXPS       Z1, Z9, Z1
@@ -13422,8 +14540,8 @@ skip8:
 	VMINPS       Z7, Z9, Z7
 	VMINPS       Z8, Z9, Z8
 
-skip9:
-skip5:
+skip16:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -13475,44 +14593,173 @@ TEXT ·intTiles11AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 64(R8), Z9
 	VMOVUPS 128(R8), Z10
 	VMOVUPS 192(R8), Z11
-	MOVQ    Tile_K+0(AX), R8
-	MOVQ    Tile_ahead+0(AX), R9
-	MOVQ    Tile_aheadEnd+0(AX), R10
-	CMPQ    R8, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R8
+	MOVQ    Tile_SpillOffsets+0(AX), R9
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z12
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z0, Z0
+	VBROADCASTSS (R11)(DX*1), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z4, Z4
+	VBROADCASTSS (R11)(DX*2), Z13
+	VPMADDUBSW   Z12, Z13, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
+	VPADDD       Z12, Z8, Z8
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z12
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z1, Z1
+	VBROADCASTSS (R11)(DX*1), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z5, Z5
+	VBROADCASTSS (R11)(DX*2), Z13
+	VPMADDUBSW   Z12, Z13, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
+	VPADDD       Z12, Z9, Z9
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop5
+
+skip4:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip6
+
+loop7:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z12
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z2, Z2
+	VBROADCASTSS (R11)(DX*1), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z6, Z6
+	VBROADCASTSS (R11)(DX*2), Z13
+	VPMADDUBSW   Z12, Z13, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
+	VPADDD       Z12, Z10, Z10
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop7
+
+skip6:
+	MOVLQZX (R9), R10
+	ADDQ    $0x04, R9
+	CMPQ    R10, $0x00000001
+	JLT     skip8
+
+loop9:
+	MOVLQZX      (R9), R11
+	ADDQ         $0x04, R9
+	VMOVUPS      (R8), Z12
+	LEAQ         (CX)(R11*4), R11
+	VBROADCASTSS (R11), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z3, Z3
+	VBROADCASTSS (R11)(DX*1), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z7, Z7
+	VBROADCASTSS (R11)(DX*2), Z13
+	VPMADDUBSW   Z12, Z13, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         $0x40, R8
+	SUBQ         $0x00000001, R10
+	CMPQ         R10, $0x00000001
+	JGE          loop9
+
+skip8:
+skip1:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip10
+
+loop11:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
 	VMOVUPS      192(SI), Z15
 	VBROADCASTSS (CX), Z16
-	VPMADDWD     Z12, Z16, Z17
+	VPMADDUBSW   Z12, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z0, Z0
-	VPMADDWD     Z13, Z16, Z17
+	VPMADDUBSW   Z13, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z1, Z1
-	VPMADDWD     Z14, Z16, Z17
+	VPMADDUBSW   Z14, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z2, Z2
-	VPMADDWD     Z15, Z16, Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z16
-	VPMADDWD     Z12, Z16, Z17
+	VPMADDUBSW   Z12, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z4, Z4
-	VPMADDWD     Z13, Z16, Z17
+	VPMADDUBSW   Z13, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z5, Z5
-	VPMADDWD     Z14, Z16, Z17
+	VPMADDUBSW   Z14, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z6, Z6
-	VPMADDWD     Z15, Z16, Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z16
-	VPMADDWD     Z12, Z16, Z12
+	VPMADDUBSW   Z12, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z8, Z8
-	VPMADDWD     Z13, Z16, Z12
+	VPMADDUBSW   Z13, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z9, Z9
-	VPMADDWD     Z14, Z16, Z12
+	VPMADDUBSW   Z14, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z15, Z16, Z12
+	VPMADDUBSW   Z15, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -13521,31 +14768,43 @@ loop2:
 	VMOVUPS      128(SI), Z14
 	VMOVUPS      192(SI), Z15
 	VBROADCASTSS (CX), Z16
-	VPMADDWD     Z12, Z16, Z17
+	VPMADDUBSW   Z12, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z0, Z0
-	VPMADDWD     Z13, Z16, Z17
+	VPMADDUBSW   Z13, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z1, Z1
-	VPMADDWD     Z14, Z16, Z17
+	VPMADDUBSW   Z14, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z2, Z2
-	VPMADDWD     Z15, Z16, Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z16
-	VPMADDWD     Z12, Z16, Z17
+	VPMADDUBSW   Z12, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z4, Z4
-	VPMADDWD     Z13, Z16, Z17
+	VPMADDUBSW   Z13, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z5, Z5
-	VPMADDWD     Z14, Z16, Z17
+	VPMADDUBSW   Z14, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z6, Z6
-	VPMADDWD     Z15, Z16, Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z16
-	VPMADDWD     Z12, Z16, Z12
+	VPMADDUBSW   Z12, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z8, Z8
-	VPMADDWD     Z13, Z16, Z12
+	VPMADDUBSW   Z13, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z9, Z9
-	VPMADDWD     Z14, Z16, Z12
+	VPMADDUBSW   Z14, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z15, Z16, Z12
+	VPMADDUBSW   Z15, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -13555,31 +14814,43 @@ loop2:
 	VMOVUPS      128(SI), Z14
 	VMOVUPS      192(SI), Z15
 	VBROADCASTSS (CX), Z16
-	VPMADDWD     Z12, Z16, Z17
+	VPMADDUBSW   Z12, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z0, Z0
-	VPMADDWD     Z13, Z16, Z17
+	VPMADDUBSW   Z13, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z1, Z1
-	VPMADDWD     Z14, Z16, Z17
+	VPMADDUBSW   Z14, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z2, Z2
-	VPMADDWD     Z15, Z16, Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z16
-	VPMADDWD     Z12, Z16, Z17
+	VPMADDUBSW   Z12, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z4, Z4
-	VPMADDWD     Z13, Z16, Z17
+	VPMADDUBSW   Z13, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z5, Z5
-	VPMADDWD     Z14, Z16, Z17
+	VPMADDUBSW   Z14, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z6, Z6
-	VPMADDWD     Z15, Z16, Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z16
-	VPMADDWD     Z12, Z16, Z12
+	VPMADDUBSW   Z12, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z8, Z8
-	VPMADDWD     Z13, Z16, Z12
+	VPMADDUBSW   Z13, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z9, Z9
-	VPMADDWD     Z14, Z16, Z12
+	VPMADDUBSW   Z14, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z15, Z16, Z12
+	VPMADDUBSW   Z15, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -13588,31 +14859,43 @@ loop2:
 	VMOVUPS      128(SI), Z14
 	VMOVUPS      192(SI), Z15
 	VBROADCASTSS (CX), Z16
-	VPMADDWD     Z12, Z16, Z17
+	VPMADDUBSW   Z12, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z0, Z0
-	VPMADDWD     Z13, Z16, Z17
+	VPMADDUBSW   Z13, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z1, Z1
-	VPMADDWD     Z14, Z16, Z17
+	VPMADDUBSW   Z14, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z2, Z2
-	VPMADDWD     Z15, Z16, Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z16
-	VPMADDWD     Z12, Z16, Z17
+	VPMADDUBSW   Z12, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z4, Z4
-	VPMADDWD     Z13, Z16, Z17
+	VPMADDUBSW   Z13, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z5, Z5
-	VPMADDWD     Z14, Z16, Z17
+	VPMADDUBSW   Z14, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z6, Z6
-	VPMADDWD     Z15, Z16, Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z16
-	VPMADDWD     Z12, Z16, Z12
+	VPMADDUBSW   Z12, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z8, Z8
-	VPMADDWD     Z13, Z16, Z12
+	VPMADDUBSW   Z13, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z9, Z9
-	VPMADDWD     Z14, Z16, Z12
+	VPMADDUBSW   Z14, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z15, Z16, Z12
+	VPMADDUBSW   Z15, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         DI, SI
@@ -13626,60 +14909,72 @@ loop2:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop2
+	JGE          loop11
 
-skip1:
+skip10:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip3
+	JLT  skip12
 
-loop4:
+loop13:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
 	VMOVUPS      192(SI), Z15
 	VBROADCASTSS (CX), Z16
-	VPMADDWD     Z12, Z16, Z17
+	VPMADDUBSW   Z12, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z0, Z0
-	VPMADDWD     Z13, Z16, Z17
+	VPMADDUBSW   Z13, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z1, Z1
-	VPMADDWD     Z14, Z16, Z17
+	VPMADDUBSW   Z14, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z2, Z2
-	VPMADDWD     Z15, Z16, Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z16
-	VPMADDWD     Z12, Z16, Z17
+	VPMADDUBSW   Z12, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z4, Z4
-	VPMADDWD     Z13, Z16, Z17
+	VPMADDUBSW   Z13, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z5, Z5
-	VPMADDWD     Z14, Z16, Z17
+	VPMADDUBSW   Z14, Z16, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z6, Z6
-	VPMADDWD     Z15, Z16, Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z16
-	VPMADDWD     Z12, Z16, Z12
+	VPMADDUBSW   Z12, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z8, Z8
-	VPMADDWD     Z13, Z16, Z12
+	VPMADDUBSW   Z13, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z9, Z9
-	VPMADDWD     Z14, Z16, Z12
+	VPMADDUBSW   Z14, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z15, Z16, Z12
+	VPMADDUBSW   Z15, Z16, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop4
+	JGE          loop13
 
-skip3:
+skip12:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip14
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -13706,7 +15001,7 @@ skip3:
 	VMULPS       Z10, Z12, Z10
 	VMULPS       Z11, Z12, Z11
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip15
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z12
 	VADDPS       Z12, Z0, Z0
@@ -13725,9 +15020,9 @@ skip3:
 	VADDPS       Z12, Z7, Z7
 	VADDPS       Z12, Z11, Z11
 
-skip6:
+skip15:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip16
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z12
 	VADDPS       Z0, Z12, Z0
@@ -13745,9 +15040,9 @@ skip6:
 	VADDPS       Z10, Z12, Z10
 	VADDPS       Z11, Z12, Z11
 
-skip7:
+skip16:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip17
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z12
 	VADDPS    Z12, Z0, Z0
@@ -13776,9 +15071,9 @@ skip7:
 	VMOVUPS.Z 192(CX), K1, Z12
 	VADDPS    Z12, Z11, Z11
 
-skip8:
+skip17:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip18
 	VBROADCASTSS Tile_Lo+0(AX), Z12
 	VMAXPS       Z0, Z12, Z0
 	VMAXPS       Z1, Z12, Z1
@@ -13806,8 +15101,8 @@ skip8:
 	VMINPS       Z10, Z12, Z10
 	VMINPS       Z11, Z12, Z11
 
-skip9:
-skip5:
+skip18:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -13849,42 +15144,88 @@ TEXT ·intTiles12AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS (R9), Z2
 	ADDQ    Tile_PartialRow+0(AX), R9
 	VMOVUPS (R9), Z3
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z4
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
+	VPADDD       Z5, Z0, Z0
+	VBROADCASTSS (R13)(DX*1), Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
+	VPADDD       Z5, Z1, Z1
+	VBROADCASTSS (R13)(DX*2), Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
+	VPADDD       Z5, Z2, Z2
+	VBROADCASTSS (R12), Z5
+	VPMADDUBSW   Z4, Z5, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
+	VPADDD       Z4, Z3, Z3
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip4
+
+loop5:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z4
 	VBROADCASTSS (CX), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z2, Z2
 	VBROADCASTSS (R8), Z5
-	VPMADDWD     Z4, Z5, Z4
+	VPMADDUBSW   Z4, Z5, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z4
 	VBROADCASTSS (CX), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z2, Z2
 	VBROADCASTSS (R8), Z5
-	VPMADDWD     Z4, Z5, Z4
+	VPMADDUBSW   Z4, Z5, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -13892,32 +15233,40 @@ loop2:
 	PREFETCHT1   64(R10)
 	VMOVUPS      (SI), Z4
 	VBROADCASTSS (CX), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z2, Z2
 	VBROADCASTSS (R8), Z5
-	VPMADDWD     Z4, Z5, Z4
+	VPMADDUBSW   Z4, Z5, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z4
 	VBROADCASTSS (CX), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z2, Z2
 	VBROADCASTSS (R8), Z5
-	VPMADDWD     Z4, Z5, Z4
+	VPMADDUBSW   Z4, Z5, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -13932,43 +15281,47 @@ loop2:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop2
+	JGE          loop5
 
-skip1:
+skip4:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip3
+	JLT  skip6
 
-loop4:
+loop7:
 	VMOVUPS      (SI), Z4
 	VBROADCASTSS (CX), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z5
-	VPMADDWD     Z4, Z5, Z5
+	VPMADDUBSW   Z4, Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z2, Z2
 	VBROADCASTSS (R8), Z5
-	VPMADDWD     Z4, Z5, Z4
+	VPMADDUBSW   Z4, Z5, Z4
+	VPMADDWD     constants<>+64(SB), Z4, Z4
 	VPADDD       Z4, Z3, Z3
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop4
+	JGE          loop7
 
-skip3:
+skip6:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000000, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip8
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -13979,7 +15332,7 @@ skip3:
 	VMULPS       Z2, Z4, Z2
 	VMULPS       Z3, Z4, Z3
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS.Z    (CX), K1, Z4
 	VADDPS       Z4, Z0, Z0
@@ -13987,9 +15340,9 @@ skip3:
 	VADDPS       Z4, Z2, Z2
 	VADDPS       Z4, Z3, Z3
 
-skip6:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z4
 	VADDPS       Z0, Z4, Z0
@@ -14000,9 +15353,9 @@ skip6:
 	VBROADCASTSS 12(CX), Z4
 	VADDPS       Z3, Z4, Z3
 
-skip7:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS.Z (CX), K1, Z4
 	VADDPS    Z4, Z0, Z0
@@ -14016,9 +15369,9 @@ skip7:
 	VMOVUPS.Z (CX), K1, Z4
 	VADDPS    Z4, Z3, Z3
 
-skip8:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z4
 	VMAXPS       Z0, Z4, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -14030,8 +15383,8 @@ skip8:
 	VMINPS       Z2, Z4, Z2
 	VMINPS       Z3, Z4, Z3
 
-skip9:
-skip5:
+skip12:
+skip8:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, K1, (CX)
 	ADDQ    Tile_CRow+0(AX), CX
@@ -14074,35 +15427,114 @@ TEXT ·intTiles13AVX512(SB), NOSPLIT, $0-8
 	ADDQ    Tile_PartialRow+0(AX), R9
 	VMOVUPS (R9), Z6
 	VMOVUPS 64(R9), Z7
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z8
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
+	VPADDD       Z9, Z0, Z0
+	VBROADCASTSS (R13)(DX*1), Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
+	VPADDD       Z9, Z2, Z2
+	VBROADCASTSS (R13)(DX*2), Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
+	VPADDD       Z9, Z4, Z4
+	VBROADCASTSS (R12), Z9
+	VPMADDUBSW   Z8, Z9, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
+	VPADDD       Z8, Z6, Z6
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z8
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
+	VPADDD       Z9, Z1, Z1
+	VBROADCASTSS (R13)(DX*1), Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
+	VPADDD       Z9, Z3, Z3
+	VBROADCASTSS (R13)(DX*2), Z9
+	VPMADDUBSW   Z8, Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
+	VPADDD       Z9, Z5, Z5
+	VBROADCASTSS (R12), Z9
+	VPMADDUBSW   Z8, Z9, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
+	VPADDD       Z8, Z7, Z7
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip6
+
+loop7:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
 	VBROADCASTSS (CX), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z0, Z0
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z2, Z2
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z4, Z4
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z5, Z5
 	VBROADCASTSS (R8), Z10
-	VPMADDWD     Z8, Z10, Z8
+	VPMADDUBSW   Z8, Z10, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z6, Z6
-	VPMADDWD     Z9, Z10, Z8
+	VPMADDUBSW   Z9, Z10, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z7, Z7
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -14110,24 +15542,32 @@ loop2:
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
 	VBROADCASTSS (CX), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z0, Z0
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z2, Z2
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z4, Z4
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z5, Z5
 	VBROADCASTSS (R8), Z10
-	VPMADDWD     Z8, Z10, Z8
+	VPMADDUBSW   Z8, Z10, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z6, Z6
-	VPMADDWD     Z9, Z10, Z8
+	VPMADDUBSW   Z9, Z10, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z7, Z7
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -14136,24 +15576,32 @@ loop2:
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
 	VBROADCASTSS (CX), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z0, Z0
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z2, Z2
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z4, Z4
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z5, Z5
 	VBROADCASTSS (R8), Z10
-	VPMADDWD     Z8, Z10, Z8
+	VPMADDUBSW   Z8, Z10, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z6, Z6
-	VPMADDWD     Z9, Z10, Z8
+	VPMADDUBSW   Z9, Z10, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z7, Z7
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -14161,24 +15609,32 @@ loop2:
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
 	VBROADCASTSS (CX), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z0, Z0
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z2, Z2
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z4, Z4
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z5, Z5
 	VBROADCASTSS (R8), Z10
-	VPMADDWD     Z8, Z10, Z8
+	VPMADDUBSW   Z8, Z10, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z6, Z6
-	VPMADDWD     Z9, Z10, Z8
+	VPMADDUBSW   Z9, Z10, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z7, Z7
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -14193,52 +15649,60 @@ loop2:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop2
+	JGE          loop7
 
-skip1:
+skip6:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip3
+	JLT  skip8
 
-loop4:
+loop9:
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
 	VBROADCASTSS (CX), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z0, Z0
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z2, Z2
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z10
-	VPMADDWD     Z8, Z10, Z11
+	VPMADDUBSW   Z8, Z10, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
 	VPADDD       Z11, Z4, Z4
-	VPMADDWD     Z9, Z10, Z10
+	VPMADDUBSW   Z9, Z10, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z5, Z5
 	VBROADCASTSS (R8), Z10
-	VPMADDWD     Z8, Z10, Z8
+	VPMADDUBSW   Z8, Z10, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z6, Z6
-	VPMADDWD     Z9, Z10, Z8
+	VPMADDUBSW   Z9, Z10, Z8
+	VPMADDWD     constants<>+64(SB), Z8, Z8
 	VPADDD       Z8, Z7, Z7
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop4
+	JGE          loop9
 
-skip3:
+skip8:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000010, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip10
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -14257,7 +15721,7 @@ skip3:
 	VMULPS       Z6, Z8, Z6
 	VMULPS       Z7, Z8, Z7
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip11
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z8
 	VADDPS       Z8, Z0, Z0
@@ -14270,9 +15734,9 @@ skip3:
 	VADDPS       Z8, Z5, Z5
 	VADDPS       Z8, Z7, Z7
 
-skip6:
+skip11:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip12
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z8
 	VADDPS       Z0, Z8, Z0
@@ -14287,9 +15751,9 @@ skip6:
 	VADDPS       Z6, Z8, Z6
 	VADDPS       Z7, Z8, Z7
 
-skip7:
+skip12:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip13
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z8
 	VADDPS    Z8, Z0, Z0
@@ -14311,9 +15775,9 @@ skip7:
 	VMOVUPS.Z 64(CX), K1, Z8
 	VADDPS    Z8, Z7, Z7
 
-skip8:
+skip13:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip14
 	VBROADCASTSS Tile_Lo+0(AX), Z8
 	VMAXPS       Z0, Z8, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -14333,8 +15797,8 @@ skip8:
 	VMINPS       Z6, Z8, Z6
 	VMINPS       Z7, Z8, Z7
 
-skip9:
-skip5:
+skip14:
+skip10:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, K1, 64(CX)
@@ -14389,44 +15853,160 @@ TEXT ·intTiles14AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS (R9), Z9
 	VMOVUPS 64(R9), Z10
 	VMOVUPS 128(R9), Z11
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z12
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z0, Z0
+	VBROADCASTSS (R13)(DX*1), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z3, Z3
+	VBROADCASTSS (R13)(DX*2), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z6, Z6
+	VBROADCASTSS (R12), Z13
+	VPMADDUBSW   Z12, Z13, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
+	VPADDD       Z12, Z9, Z9
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z12
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z1, Z1
+	VBROADCASTSS (R13)(DX*1), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z4, Z4
+	VBROADCASTSS (R13)(DX*2), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z7, Z7
+	VBROADCASTSS (R12), Z13
+	VPMADDUBSW   Z12, Z13, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
+	VPADDD       Z12, Z10, Z10
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip6
+
+loop7:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z12
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z2, Z2
+	VBROADCASTSS (R13)(DX*1), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z5, Z5
+	VBROADCASTSS (R13)(DX*2), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z8, Z8
+	VBROADCASTSS (R12), Z13
+	VPMADDUBSW   Z12, Z13, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop7
+
+skip6:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip8
+
+loop9:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
 	VBROADCASTSS (CX), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z0, Z0
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z1, Z1
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z3, Z3
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z4, Z4
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z6, Z6
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z7, Z7
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z8, Z8
 	VBROADCASTSS (R8), Z15
-	VPMADDWD     Z12, Z15, Z12
+	VPMADDUBSW   Z12, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z9, Z9
-	VPMADDWD     Z13, Z15, Z12
+	VPMADDUBSW   Z13, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z14, Z15, Z12
+	VPMADDUBSW   Z14, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -14435,32 +16015,44 @@ loop2:
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
 	VBROADCASTSS (CX), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z0, Z0
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z1, Z1
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z3, Z3
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z4, Z4
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z6, Z6
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z7, Z7
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z8, Z8
 	VBROADCASTSS (R8), Z15
-	VPMADDWD     Z12, Z15, Z12
+	VPMADDUBSW   Z12, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z9, Z9
-	VPMADDWD     Z13, Z15, Z12
+	VPMADDUBSW   Z13, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z14, Z15, Z12
+	VPMADDUBSW   Z14, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -14470,32 +16062,44 @@ loop2:
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
 	VBROADCASTSS (CX), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z0, Z0
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z1, Z1
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z3, Z3
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z4, Z4
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z6, Z6
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z7, Z7
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z8, Z8
 	VBROADCASTSS (R8), Z15
-	VPMADDWD     Z12, Z15, Z12
+	VPMADDUBSW   Z12, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z9, Z9
-	VPMADDWD     Z13, Z15, Z12
+	VPMADDUBSW   Z13, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z14, Z15, Z12
+	VPMADDUBSW   Z14, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -14504,32 +16108,44 @@ loop2:
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
 	VBROADCASTSS (CX), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z0, Z0
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z1, Z1
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z3, Z3
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z4, Z4
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z6, Z6
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z7, Z7
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z8, Z8
 	VBROADCASTSS (R8), Z15
-	VPMADDWD     Z12, Z15, Z12
+	VPMADDUBSW   Z12, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z9, Z9
-	VPMADDWD     Z13, Z15, Z12
+	VPMADDUBSW   Z13, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z14, Z15, Z12
+	VPMADDUBSW   Z14, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -14544,61 +16160,73 @@ loop2:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop2
+	JGE          loop9
 
-skip1:
+skip8:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip3
+	JLT  skip10
 
-loop4:
+loop11:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
 	VBROADCASTSS (CX), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z0, Z0
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z1, Z1
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z3, Z3
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z4, Z4
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z15
-	VPMADDWD     Z12, Z15, Z16
+	VPMADDUBSW   Z12, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z6, Z6
-	VPMADDWD     Z13, Z15, Z16
+	VPMADDUBSW   Z13, Z15, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z7, Z7
-	VPMADDWD     Z14, Z15, Z15
+	VPMADDUBSW   Z14, Z15, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z8, Z8
 	VBROADCASTSS (R8), Z15
-	VPMADDWD     Z12, Z15, Z12
+	VPMADDUBSW   Z12, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z9, Z9
-	VPMADDWD     Z13, Z15, Z12
+	VPMADDUBSW   Z13, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z14, Z15, Z12
+	VPMADDUBSW   Z14, Z15, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop4
+	JGE          loop11
 
-skip3:
+skip10:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000020, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip12
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -14625,7 +16253,7 @@ skip3:
 	VMULPS       Z10, Z12, Z10
 	VMULPS       Z11, Z12, Z11
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip13
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z12
 	VADDPS       Z12, Z0, Z0
@@ -14643,9 +16271,9 @@ skip3:
 	VADDPS       Z12, Z8, Z8
 	VADDPS       Z12, Z11, Z11
 
-skip6:
+skip13:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip14
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z12
 	VADDPS       Z0, Z12, Z0
@@ -14664,9 +16292,9 @@ skip6:
 	VADDPS       Z10, Z12, Z10
 	VADDPS       Z11, Z12, Z11
 
-skip7:
+skip14:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip15
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z12
 	VADDPS    Z12, Z0, Z0
@@ -14696,9 +16324,9 @@ skip7:
 	VMOVUPS.Z 128(CX), K1, Z12
 	VADDPS    Z12, Z11, Z11
 
-skip8:
+skip15:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip16
 	VBROADCASTSS Tile_Lo+0(AX), Z12
 	VMAXPS       Z0, Z12, Z0
 	VMAXPS       Z1, Z12, Z1
@@ -14726,8 +16354,8 @@ skip8:
 	VMINPS       Z10, Z12, Z10
 	VMINPS       Z11, Z12, Z11
 
-skip9:
-skip5:
+skip16:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -14794,53 +16422,206 @@ TEXT ·intTiles15AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 64(R9), Z13
 	VMOVUPS 128(R9), Z14
 	VMOVUPS 192(R9), Z15
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z16
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z17
+	VPMADDUBSW   Z16, Z17, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
+	VPADDD       Z17, Z0, Z0
+	VBROADCASTSS (R13)(DX*1), Z17
+	VPMADDUBSW   Z16, Z17, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
+	VPADDD       Z17, Z4, Z4
+	VBROADCASTSS (R13)(DX*2), Z17
+	VPMADDUBSW   Z16, Z17, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
+	VPADDD       Z17, Z8, Z8
+	VBROADCASTSS (R12), Z17
+	VPMADDUBSW   Z16, Z17, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z12, Z12
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z16
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z17
+	VPMADDUBSW   Z16, Z17, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
+	VPADDD       Z17, Z1, Z1
+	VBROADCASTSS (R13)(DX*1), Z17
+	VPMADDUBSW   Z16, Z17, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
+	VPADDD       Z17, Z5, Z5
+	VBROADCASTSS (R13)(DX*2), Z17
+	VPMADDUBSW   Z16, Z17, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
+	VPADDD       Z17, Z9, Z9
+	VBROADCASTSS (R12), Z17
+	VPMADDUBSW   Z16, Z17, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z13, Z13
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip6
+
+loop7:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z16
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z17
+	VPMADDUBSW   Z16, Z17, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
+	VPADDD       Z17, Z2, Z2
+	VBROADCASTSS (R13)(DX*1), Z17
+	VPMADDUBSW   Z16, Z17, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
+	VPADDD       Z17, Z6, Z6
+	VBROADCASTSS (R13)(DX*2), Z17
+	VPMADDUBSW   Z16, Z17, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
+	VPADDD       Z17, Z10, Z10
+	VBROADCASTSS (R12), Z17
+	VPMADDUBSW   Z16, Z17, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z14, Z14
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop7
+
+skip6:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip8
+
+loop9:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z16
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z17
+	VPMADDUBSW   Z16, Z17, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
+	VPADDD       Z17, Z3, Z3
+	VBROADCASTSS (R13)(DX*1), Z17
+	VPMADDUBSW   Z16, Z17, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
+	VPADDD       Z17, Z7, Z7
+	VBROADCASTSS (R13)(DX*2), Z17
+	VPMADDUBSW   Z16, Z17, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
+	VPADDD       Z17, Z11, Z11
+	VBROADCASTSS (R12), Z17
+	VPMADDUBSW   Z16, Z17, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z15, Z15
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop9
+
+skip8:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip10
+
+loop11:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z16
 	VMOVUPS      64(SI), Z17
 	VMOVUPS      128(SI), Z18
 	VMOVUPS      192(SI), Z19
 	VBROADCASTSS (CX), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z0, Z0
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z1, Z1
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z2, Z2
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z4, Z4
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z5, Z5
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z6, Z6
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z8, Z8
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z9, Z9
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z10, Z10
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z11, Z11
 	VBROADCASTSS (R8), Z20
-	VPMADDWD     Z16, Z20, Z16
+	VPMADDUBSW   Z16, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z12, Z12
-	VPMADDWD     Z17, Z20, Z16
+	VPMADDUBSW   Z17, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z13, Z13
-	VPMADDWD     Z18, Z20, Z16
+	VPMADDUBSW   Z18, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z14, Z14
-	VPMADDWD     Z19, Z20, Z16
+	VPMADDUBSW   Z19, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z15, Z15
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -14850,40 +16631,56 @@ loop2:
 	VMOVUPS      128(SI), Z18
 	VMOVUPS      192(SI), Z19
 	VBROADCASTSS (CX), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z0, Z0
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z1, Z1
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z2, Z2
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z4, Z4
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z5, Z5
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z6, Z6
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z8, Z8
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z9, Z9
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z10, Z10
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z11, Z11
 	VBROADCASTSS (R8), Z20
-	VPMADDWD     Z16, Z20, Z16
+	VPMADDUBSW   Z16, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z12, Z12
-	VPMADDWD     Z17, Z20, Z16
+	VPMADDUBSW   Z17, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z13, Z13
-	VPMADDWD     Z18, Z20, Z16
+	VPMADDUBSW   Z18, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z14, Z14
-	VPMADDWD     Z19, Z20, Z16
+	VPMADDUBSW   Z19, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z15, Z15
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -14894,40 +16691,56 @@ loop2:
 	VMOVUPS      128(SI), Z18
 	VMOVUPS      192(SI), Z19
 	VBROADCASTSS (CX), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z0, Z0
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z1, Z1
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z2, Z2
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z4, Z4
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z5, Z5
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z6, Z6
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z8, Z8
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z9, Z9
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z10, Z10
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z11, Z11
 	VBROADCASTSS (R8), Z20
-	VPMADDWD     Z16, Z20, Z16
+	VPMADDUBSW   Z16, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z12, Z12
-	VPMADDWD     Z17, Z20, Z16
+	VPMADDUBSW   Z17, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z13, Z13
-	VPMADDWD     Z18, Z20, Z16
+	VPMADDUBSW   Z18, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z14, Z14
-	VPMADDWD     Z19, Z20, Z16
+	VPMADDUBSW   Z19, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z15, Z15
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -14937,40 +16750,56 @@ loop2:
 	VMOVUPS      128(SI), Z18
 	VMOVUPS      192(SI), Z19
 	VBROADCASTSS (CX), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z0, Z0
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z1, Z1
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z2, Z2
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z4, Z4
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z5, Z5
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z6, Z6
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z8, Z8
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z9, Z9
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z10, Z10
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z11, Z11
 	VBROADCASTSS (R8), Z20
-	VPMADDWD     Z16, Z20, Z16
+	VPMADDUBSW   Z16, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z12, Z12
-	VPMADDWD     Z17, Z20, Z16
+	VPMADDUBSW   Z17, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z13, Z13
-	VPMADDWD     Z18, Z20, Z16
+	VPMADDUBSW   Z18, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z14, Z14
-	VPMADDWD     Z19, Z20, Z16
+	VPMADDUBSW   Z19, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z15, Z15
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -14985,70 +16814,86 @@ loop2:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop2
+	JGE          loop11
 
-skip1:
+skip10:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip3
+	JLT  skip12
 
-loop4:
+loop13:
 	VMOVUPS      (SI), Z16
 	VMOVUPS      64(SI), Z17
 	VMOVUPS      128(SI), Z18
 	VMOVUPS      192(SI), Z19
 	VBROADCASTSS (CX), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z0, Z0
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z1, Z1
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z2, Z2
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z4, Z4
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z5, Z5
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z6, Z6
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z20
-	VPMADDWD     Z16, Z20, Z21
+	VPMADDUBSW   Z16, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z8, Z8
-	VPMADDWD     Z17, Z20, Z21
+	VPMADDUBSW   Z17, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z9, Z9
-	VPMADDWD     Z18, Z20, Z21
+	VPMADDUBSW   Z18, Z20, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z10, Z10
-	VPMADDWD     Z19, Z20, Z20
+	VPMADDUBSW   Z19, Z20, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z11, Z11
 	VBROADCASTSS (R8), Z20
-	VPMADDWD     Z16, Z20, Z16
+	VPMADDUBSW   Z16, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z12, Z12
-	VPMADDWD     Z17, Z20, Z16
+	VPMADDUBSW   Z17, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z13, Z13
-	VPMADDWD     Z18, Z20, Z16
+	VPMADDUBSW   Z18, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z14, Z14
-	VPMADDWD     Z19, Z20, Z16
+	VPMADDUBSW   Z19, Z20, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
 	VPADDD       Z16, Z15, Z15
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop4
+	JGE          loop13
 
-skip3:
+skip12:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip14
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -15083,7 +16928,7 @@ skip3:
 	VMULPS       Z14, Z16, Z14
 	VMULPS       Z15, Z16, Z15
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip15
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z16
 	VADDPS       Z16, Z0, Z0
@@ -15106,9 +16951,9 @@ skip3:
 	VADDPS       Z16, Z11, Z11
 	VADDPS       Z16, Z15, Z15
 
-skip6:
+skip15:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip16
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z16
 	VADDPS       Z0, Z16, Z0
@@ -15131,9 +16976,9 @@ skip6:
 	VADDPS       Z14, Z16, Z14
 	VADDPS       Z15, Z16, Z15
 
-skip7:
+skip16:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip17
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z16
 	VADDPS    Z16, Z0, Z0
@@ -15171,9 +17016,9 @@ skip7:
 	VMOVUPS.Z 192(CX), K1, Z16
 	VADDPS    Z16, Z15, Z15
 
-skip8:
+skip17:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip18
 	VBROADCASTSS Tile_Lo+0(AX), Z16
 	VMAXPS       Z0, Z16, Z0
 	VMAXPS       Z1, Z16, Z1
@@ -15209,8 +17054,8 @@ skip8:
 	VMINPS       Z14, Z16, Z14
 	VMINPS       Z15, Z16, Z15
 
-skip9:
-skip5:
+skip18:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -15260,48 +17105,100 @@ TEXT ·intTiles16AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS (R9), Z3
 	ADDQ    Tile_PartialRow+0(AX), R9
 	VMOVUPS (R9), Z4
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z5
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
+	VPADDD       Z6, Z0, Z0
+	VBROADCASTSS (R13)(DX*1), Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
+	VPADDD       Z6, Z1, Z1
+	VBROADCASTSS (R13)(DX*2), Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
+	VPADDD       Z6, Z2, Z2
+	VBROADCASTSS (R12), Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
+	VPADDD       Z6, Z3, Z3
+	VBROADCASTSS (R12)(DX*1), Z6
+	VPMADDUBSW   Z5, Z6, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
+	VPADDD       Z5, Z4, Z4
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip4
+
+loop5:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z2, Z2
 	VBROADCASTSS (R8), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z3, Z3
 	VBROADCASTSS (R8)(DX*1), Z6
-	VPMADDWD     Z5, Z6, Z5
+	VPMADDUBSW   Z5, Z6, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z4, Z4
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z2, Z2
 	VBROADCASTSS (R8), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z3, Z3
 	VBROADCASTSS (R8)(DX*1), Z6
-	VPMADDWD     Z5, Z6, Z5
+	VPMADDUBSW   Z5, Z6, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z4, Z4
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -15309,38 +17206,48 @@ loop2:
 	PREFETCHT1   64(R10)
 	VMOVUPS      (SI), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z2, Z2
 	VBROADCASTSS (R8), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z3, Z3
 	VBROADCASTSS (R8)(DX*1), Z6
-	VPMADDWD     Z5, Z6, Z5
+	VPMADDUBSW   Z5, Z6, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z4, Z4
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z2, Z2
 	VBROADCASTSS (R8), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z3, Z3
 	VBROADCASTSS (R8)(DX*1), Z6
-	VPMADDWD     Z5, Z6, Z5
+	VPMADDUBSW   Z5, Z6, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z4, Z4
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -15355,46 +17262,51 @@ loop2:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop2
+	JGE          loop5
 
-skip1:
+skip4:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip3
+	JLT  skip6
 
-loop4:
+loop7:
 	VMOVUPS      (SI), Z5
 	VBROADCASTSS (CX), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z2, Z2
 	VBROADCASTSS (R8), Z6
-	VPMADDWD     Z5, Z6, Z6
+	VPMADDUBSW   Z5, Z6, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z3, Z3
 	VBROADCASTSS (R8)(DX*1), Z6
-	VPMADDWD     Z5, Z6, Z5
+	VPMADDUBSW   Z5, Z6, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z4, Z4
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop4
+	JGE          loop7
 
-skip3:
+skip6:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000000, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip8
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -15407,7 +17319,7 @@ skip3:
 	VMULPS       Z3, Z5, Z3
 	VMULPS       Z4, Z5, Z4
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS.Z    (CX), K1, Z5
 	VADDPS       Z5, Z0, Z0
@@ -15416,9 +17328,9 @@ skip3:
 	VADDPS       Z5, Z3, Z3
 	VADDPS       Z5, Z4, Z4
 
-skip6:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z5
 	VADDPS       Z0, Z5, Z0
@@ -15431,9 +17343,9 @@ skip6:
 	VBROADCASTSS 16(CX), Z5
 	VADDPS       Z4, Z5, Z4
 
-skip7:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS.Z (CX), K1, Z5
 	VADDPS    Z5, Z0, Z0
@@ -15450,9 +17362,9 @@ skip7:
 	VMOVUPS.Z (CX), K1, Z5
 	VADDPS    Z5, Z4, Z4
 
-skip8:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z5
 	VMAXPS       Z0, Z5, Z0
 	VMAXPS       Z1, Z5, Z1
@@ -15466,8 +17378,8 @@ skip8:
 	VMINPS       Z3, Z5, Z3
 	VMINPS       Z4, Z5, Z4
 
-skip9:
-skip5:
+skip12:
+skip8:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, K1, (CX)
 	ADDQ    Tile_CRow+0(AX), CX
@@ -15517,40 +17429,129 @@ TEXT ·intTiles17AVX512(SB), NOSPLIT, $0-8
 	ADDQ    Tile_PartialRow+0(AX), R9
 	VMOVUPS (R9), Z8
 	VMOVUPS 64(R9), Z9
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z10
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z11
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
+	VPADDD       Z11, Z0, Z0
+	VBROADCASTSS (R13)(DX*1), Z11
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
+	VPADDD       Z11, Z2, Z2
+	VBROADCASTSS (R13)(DX*2), Z11
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
+	VPADDD       Z11, Z4, Z4
+	VBROADCASTSS (R12), Z11
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
+	VPADDD       Z11, Z6, Z6
+	VBROADCASTSS (R12)(DX*1), Z11
+	VPMADDUBSW   Z10, Z11, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
+	VPADDD       Z10, Z8, Z8
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z10
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z11
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
+	VPADDD       Z11, Z1, Z1
+	VBROADCASTSS (R13)(DX*1), Z11
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
+	VPADDD       Z11, Z3, Z3
+	VBROADCASTSS (R13)(DX*2), Z11
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
+	VPADDD       Z11, Z5, Z5
+	VBROADCASTSS (R12), Z11
+	VPMADDUBSW   Z10, Z11, Z11
+	VPMADDWD     constants<>+64(SB), Z11, Z11
+	VPADDD       Z11, Z7, Z7
+	VBROADCASTSS (R12)(DX*1), Z11
+	VPMADDUBSW   Z10, Z11, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
+	VPADDD       Z10, Z9, Z9
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip6
+
+loop7:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z10
 	VMOVUPS      64(SI), Z11
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z2, Z2
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z4, Z4
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z5, Z5
 	VBROADCASTSS (R8), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z6, Z6
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z7, Z7
 	VBROADCASTSS (R8)(DX*1), Z12
-	VPMADDWD     Z10, Z12, Z10
+	VPMADDUBSW   Z10, Z12, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z8, Z8
-	VPMADDWD     Z11, Z12, Z10
+	VPMADDUBSW   Z11, Z12, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z9, Z9
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -15558,29 +17559,39 @@ loop2:
 	VMOVUPS      (SI), Z10
 	VMOVUPS      64(SI), Z11
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z2, Z2
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z4, Z4
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z5, Z5
 	VBROADCASTSS (R8), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z6, Z6
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z7, Z7
 	VBROADCASTSS (R8)(DX*1), Z12
-	VPMADDWD     Z10, Z12, Z10
+	VPMADDUBSW   Z10, Z12, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z8, Z8
-	VPMADDWD     Z11, Z12, Z10
+	VPMADDUBSW   Z11, Z12, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z9, Z9
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -15589,29 +17600,39 @@ loop2:
 	VMOVUPS      (SI), Z10
 	VMOVUPS      64(SI), Z11
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z2, Z2
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z4, Z4
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z5, Z5
 	VBROADCASTSS (R8), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z6, Z6
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z7, Z7
 	VBROADCASTSS (R8)(DX*1), Z12
-	VPMADDWD     Z10, Z12, Z10
+	VPMADDUBSW   Z10, Z12, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z8, Z8
-	VPMADDWD     Z11, Z12, Z10
+	VPMADDUBSW   Z11, Z12, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z9, Z9
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -15619,29 +17640,39 @@ loop2:
 	VMOVUPS      (SI), Z10
 	VMOVUPS      64(SI), Z11
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z2, Z2
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z4, Z4
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z5, Z5
 	VBROADCASTSS (R8), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z6, Z6
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z7, Z7
 	VBROADCASTSS (R8)(DX*1), Z12
-	VPMADDWD     Z10, Z12, Z10
+	VPMADDUBSW   Z10, Z12, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z8, Z8
-	VPMADDWD     Z11, Z12, Z10
+	VPMADDUBSW   Z11, Z12, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z9, Z9
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -15656,57 +17687,67 @@ loop2:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop2
+	JGE          loop7
 
-skip1:
+skip6:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip3
+	JLT  skip8
 
-loop4:
+loop9:
 	VMOVUPS      (SI), Z10
 	VMOVUPS      64(SI), Z11
 	VBROADCASTSS (CX), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z0, Z0
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z2, Z2
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z4, Z4
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z5, Z5
 	VBROADCASTSS (R8), Z12
-	VPMADDWD     Z10, Z12, Z13
+	VPMADDUBSW   Z10, Z12, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z6, Z6
-	VPMADDWD     Z11, Z12, Z12
+	VPMADDUBSW   Z11, Z12, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z7, Z7
 	VBROADCASTSS (R8)(DX*1), Z12
-	VPMADDWD     Z10, Z12, Z10
+	VPMADDUBSW   Z10, Z12, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z8, Z8
-	VPMADDWD     Z11, Z12, Z10
+	VPMADDUBSW   Z11, Z12, Z10
+	VPMADDWD     constants<>+64(SB), Z10, Z10
 	VPADDD       Z10, Z9, Z9
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop4
+	JGE          loop9
 
-skip3:
+skip8:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000010, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip10
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -15729,7 +17770,7 @@ skip3:
 	VMULPS       Z8, Z10, Z8
 	VMULPS       Z9, Z10, Z9
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip11
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z10
 	VADDPS       Z10, Z0, Z0
@@ -15744,9 +17785,9 @@ skip3:
 	VADDPS       Z10, Z7, Z7
 	VADDPS       Z10, Z9, Z9
 
-skip6:
+skip11:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip12
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z10
 	VADDPS       Z0, Z10, Z0
@@ -15764,9 +17805,9 @@ skip6:
 	VADDPS       Z8, Z10, Z8
 	VADDPS       Z9, Z10, Z9
 
-skip7:
+skip12:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip13
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z10
 	VADDPS    Z10, Z0, Z0
@@ -15793,9 +17834,9 @@ skip7:
 	VMOVUPS.Z 64(CX), K1, Z10
 	VADDPS    Z10, Z9, Z9
 
-skip8:
+skip13:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip14
 	VBROADCASTSS Tile_Lo+0(AX), Z10
 	VMAXPS       Z0, Z10, Z0
 	VMAXPS       Z1, Z10, Z1
@@ -15819,8 +17860,8 @@ skip8:
 	VMINPS       Z8, Z10, Z8
 	VMINPS       Z9, Z10, Z9
 
-skip9:
-skip5:
+skip14:
+skip10:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, K1, 64(CX)
@@ -15885,51 +17926,182 @@ TEXT ·intTiles18AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS (R9), Z12
 	VMOVUPS 64(R9), Z13
 	VMOVUPS 128(R9), Z14
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z15
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z0, Z0
+	VBROADCASTSS (R13)(DX*1), Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z3, Z3
+	VBROADCASTSS (R13)(DX*2), Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z6, Z6
+	VBROADCASTSS (R12), Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z9, Z9
+	VBROADCASTSS (R12)(DX*1), Z16
+	VPMADDUBSW   Z15, Z16, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
+	VPADDD       Z15, Z12, Z12
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z15
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z1, Z1
+	VBROADCASTSS (R13)(DX*1), Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z4, Z4
+	VBROADCASTSS (R13)(DX*2), Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z7, Z7
+	VBROADCASTSS (R12), Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z10, Z10
+	VBROADCASTSS (R12)(DX*1), Z16
+	VPMADDUBSW   Z15, Z16, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
+	VPADDD       Z15, Z13, Z13
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip6
+
+loop7:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z15
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z2, Z2
+	VBROADCASTSS (R13)(DX*1), Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z5, Z5
+	VBROADCASTSS (R13)(DX*2), Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z8, Z8
+	VBROADCASTSS (R12), Z16
+	VPMADDUBSW   Z15, Z16, Z16
+	VPMADDWD     constants<>+64(SB), Z16, Z16
+	VPADDD       Z16, Z11, Z11
+	VBROADCASTSS (R12)(DX*1), Z16
+	VPMADDUBSW   Z15, Z16, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
+	VPADDD       Z15, Z14, Z14
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop7
+
+skip6:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip8
+
+loop9:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z15
 	VMOVUPS      64(SI), Z16
 	VMOVUPS      128(SI), Z17
 	VBROADCASTSS (CX), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z0, Z0
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z1, Z1
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z3, Z3
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z4, Z4
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z6, Z6
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z7, Z7
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z8, Z8
 	VBROADCASTSS (R8), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z9, Z9
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z10, Z10
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z11, Z11
 	VBROADCASTSS (R8)(DX*1), Z18
-	VPMADDWD     Z15, Z18, Z15
+	VPMADDUBSW   Z15, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z12, Z12
-	VPMADDWD     Z16, Z18, Z15
+	VPMADDUBSW   Z16, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z13, Z13
-	VPMADDWD     Z17, Z18, Z15
+	VPMADDUBSW   Z17, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z14, Z14
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -15938,39 +18110,54 @@ loop2:
 	VMOVUPS      64(SI), Z16
 	VMOVUPS      128(SI), Z17
 	VBROADCASTSS (CX), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z0, Z0
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z1, Z1
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z3, Z3
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z4, Z4
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z6, Z6
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z7, Z7
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z8, Z8
 	VBROADCASTSS (R8), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z9, Z9
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z10, Z10
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z11, Z11
 	VBROADCASTSS (R8)(DX*1), Z18
-	VPMADDWD     Z15, Z18, Z15
+	VPMADDUBSW   Z15, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z12, Z12
-	VPMADDWD     Z16, Z18, Z15
+	VPMADDUBSW   Z16, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z13, Z13
-	VPMADDWD     Z17, Z18, Z15
+	VPMADDUBSW   Z17, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z14, Z14
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -15980,39 +18167,54 @@ loop2:
 	VMOVUPS      64(SI), Z16
 	VMOVUPS      128(SI), Z17
 	VBROADCASTSS (CX), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z0, Z0
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z1, Z1
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z3, Z3
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z4, Z4
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z6, Z6
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z7, Z7
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z8, Z8
 	VBROADCASTSS (R8), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z9, Z9
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z10, Z10
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z11, Z11
 	VBROADCASTSS (R8)(DX*1), Z18
-	VPMADDWD     Z15, Z18, Z15
+	VPMADDUBSW   Z15, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z12, Z12
-	VPMADDWD     Z16, Z18, Z15
+	VPMADDUBSW   Z16, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z13, Z13
-	VPMADDWD     Z17, Z18, Z15
+	VPMADDUBSW   Z17, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z14, Z14
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -16021,39 +18223,54 @@ loop2:
 	VMOVUPS      64(SI), Z16
 	VMOVUPS      128(SI), Z17
 	VBROADCASTSS (CX), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z0, Z0
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z1, Z1
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z3, Z3
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z4, Z4
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z6, Z6
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z7, Z7
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z8, Z8
 	VBROADCASTSS (R8), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z9, Z9
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z10, Z10
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z11, Z11
 	VBROADCASTSS (R8)(DX*1), Z18
-	VPMADDWD     Z15, Z18, Z15
+	VPMADDUBSW   Z15, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z12, Z12
-	VPMADDWD     Z16, Z18, Z15
+	VPMADDUBSW   Z16, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z13, Z13
-	VPMADDWD     Z17, Z18, Z15
+	VPMADDUBSW   Z17, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z14, Z14
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -16068,68 +18285,83 @@ loop2:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop2
+	JGE          loop9
 
-skip1:
+skip8:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip3
+	JLT  skip10
 
-loop4:
+loop11:
 	VMOVUPS      (SI), Z15
 	VMOVUPS      64(SI), Z16
 	VMOVUPS      128(SI), Z17
 	VBROADCASTSS (CX), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z0, Z0
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z1, Z1
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z3, Z3
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z4, Z4
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z6, Z6
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z7, Z7
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z8, Z8
 	VBROADCASTSS (R8), Z18
-	VPMADDWD     Z15, Z18, Z19
+	VPMADDUBSW   Z15, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z9, Z9
-	VPMADDWD     Z16, Z18, Z19
+	VPMADDUBSW   Z16, Z18, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z10, Z10
-	VPMADDWD     Z17, Z18, Z18
+	VPMADDUBSW   Z17, Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z11, Z11
 	VBROADCASTSS (R8)(DX*1), Z18
-	VPMADDWD     Z15, Z18, Z15
+	VPMADDUBSW   Z15, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z12, Z12
-	VPMADDWD     Z16, Z18, Z15
+	VPMADDUBSW   Z16, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z13, Z13
-	VPMADDWD     Z17, Z18, Z15
+	VPMADDUBSW   Z17, Z18, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z14, Z14
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop4
+	JGE          loop11
 
-skip3:
+skip10:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000020, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip12
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -16162,7 +18394,7 @@ skip3:
 	VMULPS       Z13, Z15, Z13
 	VMULPS       Z14, Z15, Z14
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip13
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z15
 	VADDPS       Z15, Z0, Z0
@@ -16183,9 +18415,9 @@ skip3:
 	VADDPS       Z15, Z11, Z11
 	VADDPS       Z15, Z14, Z14
 
-skip6:
+skip13:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip14
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z15
 	VADDPS       Z0, Z15, Z0
@@ -16208,9 +18440,9 @@ skip6:
 	VADDPS       Z13, Z15, Z13
 	VADDPS       Z14, Z15, Z14
 
-skip7:
+skip14:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip15
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z15
 	VADDPS    Z15, Z0, Z0
@@ -16247,9 +18479,9 @@ skip7:
 	VMOVUPS.Z 128(CX), K1, Z15
 	VADDPS    Z15, Z14, Z14
 
-skip8:
+skip15:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip16
 	VBROADCASTSS Tile_Lo+0(AX), Z15
 	VMAXPS       Z0, Z15, Z0
 	VMAXPS       Z1, Z15, Z1
@@ -16283,8 +18515,8 @@ skip8:
 	VMINPS       Z13, Z15, Z13
 	VMINPS       Z14, Z15, Z14
 
-skip9:
-skip5:
+skip16:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -16364,62 +18596,235 @@ TEXT ·intTiles19AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 64(R9), Z17
 	VMOVUPS 128(R9), Z18
 	VMOVUPS 192(R9), Z19
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z20
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z0, Z0
+	VBROADCASTSS (R13)(DX*1), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z4, Z4
+	VBROADCASTSS (R13)(DX*2), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z8, Z8
+	VBROADCASTSS (R12), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z12, Z12
+	VBROADCASTSS (R12)(DX*1), Z21
+	VPMADDUBSW   Z20, Z21, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
+	VPADDD       Z20, Z16, Z16
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z20
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z1, Z1
+	VBROADCASTSS (R13)(DX*1), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z5, Z5
+	VBROADCASTSS (R13)(DX*2), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z9, Z9
+	VBROADCASTSS (R12), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z13, Z13
+	VBROADCASTSS (R12)(DX*1), Z21
+	VPMADDUBSW   Z20, Z21, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
+	VPADDD       Z20, Z17, Z17
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip6
+
+loop7:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z20
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z2, Z2
+	VBROADCASTSS (R13)(DX*1), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z6, Z6
+	VBROADCASTSS (R13)(DX*2), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z10, Z10
+	VBROADCASTSS (R12), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z14, Z14
+	VBROADCASTSS (R12)(DX*1), Z21
+	VPMADDUBSW   Z20, Z21, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
+	VPADDD       Z20, Z18, Z18
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop7
+
+skip6:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip8
+
+loop9:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z20
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z3, Z3
+	VBROADCASTSS (R13)(DX*1), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z7, Z7
+	VBROADCASTSS (R13)(DX*2), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z11, Z11
+	VBROADCASTSS (R12), Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
+	VPADDD       Z21, Z15, Z15
+	VBROADCASTSS (R12)(DX*1), Z21
+	VPMADDUBSW   Z20, Z21, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
+	VPADDD       Z20, Z19, Z19
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop9
+
+skip8:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip10
+
+loop11:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z20
 	VMOVUPS      64(SI), Z21
 	VMOVUPS      128(SI), Z22
 	VMOVUPS      192(SI), Z23
 	VBROADCASTSS (CX), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z0, Z0
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z1, Z1
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z2, Z2
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z4, Z4
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z5, Z5
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z6, Z6
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z8, Z8
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z9, Z9
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z10, Z10
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z11, Z11
 	VBROADCASTSS (R8), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z12, Z12
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z13, Z13
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z14, Z14
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z15, Z15
 	VBROADCASTSS (R8)(DX*1), Z24
-	VPMADDWD     Z20, Z24, Z20
+	VPMADDUBSW   Z20, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z16, Z16
-	VPMADDWD     Z21, Z24, Z20
+	VPMADDUBSW   Z21, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z17, Z17
-	VPMADDWD     Z22, Z24, Z20
+	VPMADDUBSW   Z22, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z18, Z18
-	VPMADDWD     Z23, Z24, Z20
+	VPMADDUBSW   Z23, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z19, Z19
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -16429,49 +18834,69 @@ loop2:
 	VMOVUPS      128(SI), Z22
 	VMOVUPS      192(SI), Z23
 	VBROADCASTSS (CX), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z0, Z0
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z1, Z1
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z2, Z2
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z4, Z4
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z5, Z5
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z6, Z6
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z8, Z8
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z9, Z9
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z10, Z10
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z11, Z11
 	VBROADCASTSS (R8), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z12, Z12
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z13, Z13
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z14, Z14
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z15, Z15
 	VBROADCASTSS (R8)(DX*1), Z24
-	VPMADDWD     Z20, Z24, Z20
+	VPMADDUBSW   Z20, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z16, Z16
-	VPMADDWD     Z21, Z24, Z20
+	VPMADDUBSW   Z21, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z17, Z17
-	VPMADDWD     Z22, Z24, Z20
+	VPMADDUBSW   Z22, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z18, Z18
-	VPMADDWD     Z23, Z24, Z20
+	VPMADDUBSW   Z23, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z19, Z19
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -16482,49 +18907,69 @@ loop2:
 	VMOVUPS      128(SI), Z22
 	VMOVUPS      192(SI), Z23
 	VBROADCASTSS (CX), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z0, Z0
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z1, Z1
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z2, Z2
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z4, Z4
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z5, Z5
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z6, Z6
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z8, Z8
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z9, Z9
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z10, Z10
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z11, Z11
 	VBROADCASTSS (R8), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z12, Z12
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z13, Z13
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z14, Z14
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z15, Z15
 	VBROADCASTSS (R8)(DX*1), Z24
-	VPMADDWD     Z20, Z24, Z20
+	VPMADDUBSW   Z20, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z16, Z16
-	VPMADDWD     Z21, Z24, Z20
+	VPMADDUBSW   Z21, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z17, Z17
-	VPMADDWD     Z22, Z24, Z20
+	VPMADDUBSW   Z22, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z18, Z18
-	VPMADDWD     Z23, Z24, Z20
+	VPMADDUBSW   Z23, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z19, Z19
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -16534,49 +18979,69 @@ loop2:
 	VMOVUPS      128(SI), Z22
 	VMOVUPS      192(SI), Z23
 	VBROADCASTSS (CX), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z0, Z0
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z1, Z1
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z2, Z2
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z4, Z4
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z5, Z5
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z6, Z6
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z8, Z8
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z9, Z9
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z10, Z10
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z11, Z11
 	VBROADCASTSS (R8), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z12, Z12
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z13, Z13
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z14, Z14
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z15, Z15
 	VBROADCASTSS (R8)(DX*1), Z24
-	VPMADDWD     Z20, Z24, Z20
+	VPMADDUBSW   Z20, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z16, Z16
-	VPMADDWD     Z21, Z24, Z20
+	VPMADDUBSW   Z21, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z17, Z17
-	VPMADDWD     Z22, Z24, Z20
+	VPMADDUBSW   Z22, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z18, Z18
-	VPMADDWD     Z23, Z24, Z20
+	VPMADDUBSW   Z23, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z19, Z19
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -16591,79 +19056,99 @@ loop2:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop2
+	JGE          loop11
 
-skip1:
+skip10:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip3
+	JLT  skip12
 
-loop4:
+loop13:
 	VMOVUPS      (SI), Z20
 	VMOVUPS      64(SI), Z21
 	VMOVUPS      128(SI), Z22
 	VMOVUPS      192(SI), Z23
 	VBROADCASTSS (CX), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z0, Z0
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z1, Z1
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z2, Z2
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z4, Z4
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z5, Z5
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z6, Z6
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z8, Z8
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z9, Z9
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z10, Z10
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z11, Z11
 	VBROADCASTSS (R8), Z24
-	VPMADDWD     Z20, Z24, Z25
+	VPMADDUBSW   Z20, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z12, Z12
-	VPMADDWD     Z21, Z24, Z25
+	VPMADDUBSW   Z21, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z13, Z13
-	VPMADDWD     Z22, Z24, Z25
+	VPMADDUBSW   Z22, Z24, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
 	VPADDD       Z25, Z14, Z14
-	VPMADDWD     Z23, Z24, Z24
+	VPMADDUBSW   Z23, Z24, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z15, Z15
 	VBROADCASTSS (R8)(DX*1), Z24
-	VPMADDWD     Z20, Z24, Z20
+	VPMADDUBSW   Z20, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z16, Z16
-	VPMADDWD     Z21, Z24, Z20
+	VPMADDUBSW   Z21, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z17, Z17
-	VPMADDWD     Z22, Z24, Z20
+	VPMADDUBSW   Z22, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z18, Z18
-	VPMADDWD     Z23, Z24, Z20
+	VPMADDUBSW   Z23, Z24, Z20
+	VPMADDWD     constants<>+64(SB), Z20, Z20
 	VPADDD       Z20, Z19, Z19
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop4
+	JGE          loop13
 
-skip3:
+skip12:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip14
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -16706,7 +19191,7 @@ skip3:
 	VMULPS       Z18, Z20, Z18
 	VMULPS       Z19, Z20, Z19
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip15
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z20
 	VADDPS       Z20, Z0, Z0
@@ -16733,9 +19218,9 @@ skip3:
 	VADDPS       Z20, Z15, Z15
 	VADDPS       Z20, Z19, Z19
 
-skip6:
+skip15:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip16
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z20
 	VADDPS       Z0, Z20, Z0
@@ -16763,9 +19248,9 @@ skip6:
 	VADDPS       Z18, Z20, Z18
 	VADDPS       Z19, Z20, Z19
 
-skip7:
+skip16:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip17
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z20
 	VADDPS    Z20, Z0, Z0
@@ -16812,9 +19297,9 @@ skip7:
 	VMOVUPS.Z 192(CX), K1, Z20
 	VADDPS    Z20, Z19, Z19
 
-skip8:
+skip17:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip18
 	VBROADCASTSS Tile_Lo+0(AX), Z20
 	VMAXPS       Z0, Z20, Z0
 	VMAXPS       Z1, Z20, Z1
@@ -16858,8 +19343,8 @@ skip8:
 	VMINPS       Z18, Z20, Z18
 	VMINPS       Z19, Z20, Z19
 
-skip9:
-skip5:
+skip18:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -16917,54 +19402,112 @@ TEXT ·intTiles20AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS (R9), Z4
 	ADDQ    Tile_PartialRow+0(AX), R9
 	VMOVUPS (R9), Z5
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z6
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
+	VPADDD       Z7, Z0, Z0
+	VBROADCASTSS (R13)(DX*1), Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
+	VPADDD       Z7, Z1, Z1
+	VBROADCASTSS (R13)(DX*2), Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
+	VPADDD       Z7, Z2, Z2
+	VBROADCASTSS (R12), Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
+	VPADDD       Z7, Z3, Z3
+	VBROADCASTSS (R12)(DX*1), Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
+	VPADDD       Z7, Z4, Z4
+	VBROADCASTSS (R12)(DX*2), Z7
+	VPMADDUBSW   Z6, Z7, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
+	VPADDD       Z6, Z5, Z5
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip4
+
+loop5:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z6
 	VBROADCASTSS (CX), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z2, Z2
 	VBROADCASTSS (R8), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z3, Z3
 	VBROADCASTSS (R8)(DX*1), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z4, Z4
 	VBROADCASTSS (R8)(DX*2), Z7
-	VPMADDWD     Z6, Z7, Z6
+	VPMADDUBSW   Z6, Z7, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z6
 	VBROADCASTSS (CX), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z2, Z2
 	VBROADCASTSS (R8), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z3, Z3
 	VBROADCASTSS (R8)(DX*1), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z4, Z4
 	VBROADCASTSS (R8)(DX*2), Z7
-	VPMADDWD     Z6, Z7, Z6
+	VPMADDUBSW   Z6, Z7, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -16972,44 +19515,56 @@ loop2:
 	PREFETCHT1   64(R10)
 	VMOVUPS      (SI), Z6
 	VBROADCASTSS (CX), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z2, Z2
 	VBROADCASTSS (R8), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z3, Z3
 	VBROADCASTSS (R8)(DX*1), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z4, Z4
 	VBROADCASTSS (R8)(DX*2), Z7
-	VPMADDWD     Z6, Z7, Z6
+	VPMADDUBSW   Z6, Z7, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	VMOVUPS      (SI), Z6
 	VBROADCASTSS (CX), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z2, Z2
 	VBROADCASTSS (R8), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z3, Z3
 	VBROADCASTSS (R8)(DX*1), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z4, Z4
 	VBROADCASTSS (R8)(DX*2), Z7
-	VPMADDWD     Z6, Z7, Z6
+	VPMADDUBSW   Z6, Z7, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -17024,49 +19579,55 @@ loop2:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop2
+	JGE          loop5
 
-skip1:
+skip4:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip3
+	JLT  skip6
 
-loop4:
+loop7:
 	VMOVUPS      (SI), Z6
 	VBROADCASTSS (CX), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z0, Z0
 	VBROADCASTSS (CX)(DX*1), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z1, Z1
 	VBROADCASTSS (CX)(DX*2), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z2, Z2
 	VBROADCASTSS (R8), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z3, Z3
 	VBROADCASTSS (R8)(DX*1), Z7
-	VPMADDWD     Z6, Z7, Z7
+	VPMADDUBSW   Z6, Z7, Z7
+	VPMADDWD     constants<>+64(SB), Z7, Z7
 	VPADDD       Z7, Z4, Z4
 	VBROADCASTSS (R8)(DX*2), Z7
-	VPMADDWD     Z6, Z7, Z6
+	VPMADDUBSW   Z6, Z7, Z6
+	VPMADDWD     constants<>+64(SB), Z6, Z6
 	VPADDD       Z6, Z5, Z5
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop4
+	JGE          loop7
 
-skip3:
+skip6:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000000, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip8
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -17081,7 +19642,7 @@ skip3:
 	VMULPS       Z4, Z6, Z4
 	VMULPS       Z5, Z6, Z5
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS.Z    (CX), K1, Z6
 	VADDPS       Z6, Z0, Z0
@@ -17091,9 +19652,9 @@ skip3:
 	VADDPS       Z6, Z4, Z4
 	VADDPS       Z6, Z5, Z5
 
-skip6:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z6
 	VADDPS       Z0, Z6, Z0
@@ -17108,9 +19669,9 @@ skip6:
 	VBROADCASTSS 20(CX), Z6
 	VADDPS       Z5, Z6, Z5
 
-skip7:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS.Z (CX), K1, Z6
 	VADDPS    Z6, Z0, Z0
@@ -17130,9 +19691,9 @@ skip7:
 	VMOVUPS.Z (CX), K1, Z6
 	VADDPS    Z6, Z5, Z5
 
-skip8:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z6
 	VMAXPS       Z0, Z6, Z0
 	VMAXPS       Z1, Z6, Z1
@@ -17148,8 +19709,8 @@ skip8:
 	VMINPS       Z4, Z6, Z4
 	VMINPS       Z5, Z6, Z5
 
-skip9:
-skip5:
+skip12:
+skip8:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, K1, (CX)
 	ADDQ    Tile_CRow+0(AX), CX
@@ -17206,45 +19767,144 @@ TEXT ·intTiles21AVX512(SB), NOSPLIT, $0-8
 	ADDQ    Tile_PartialRow+0(AX), R9
 	VMOVUPS (R9), Z10
 	VMOVUPS 64(R9), Z11
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z12
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z0, Z0
+	VBROADCASTSS (R13)(DX*1), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z2, Z2
+	VBROADCASTSS (R13)(DX*2), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z4, Z4
+	VBROADCASTSS (R12), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z6, Z6
+	VBROADCASTSS (R12)(DX*1), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z8, Z8
+	VBROADCASTSS (R12)(DX*2), Z13
+	VPMADDUBSW   Z12, Z13, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
+	VPADDD       Z12, Z10, Z10
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z12
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z1, Z1
+	VBROADCASTSS (R13)(DX*1), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z3, Z3
+	VBROADCASTSS (R13)(DX*2), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z5, Z5
+	VBROADCASTSS (R12), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z7, Z7
+	VBROADCASTSS (R12)(DX*1), Z13
+	VPMADDUBSW   Z12, Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
+	VPADDD       Z13, Z9, Z9
+	VBROADCASTSS (R12)(DX*2), Z13
+	VPMADDUBSW   Z12, Z13, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
+	VPADDD       Z12, Z11, Z11
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip6
+
+loop7:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VBROADCASTSS (CX), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z0, Z0
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z2, Z2
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z4, Z4
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z5, Z5
 	VBROADCASTSS (R8), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z6, Z6
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z7, Z7
 	VBROADCASTSS (R8)(DX*1), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z8, Z8
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z9, Z9
 	VBROADCASTSS (R8)(DX*2), Z14
-	VPMADDWD     Z12, Z14, Z12
+	VPMADDUBSW   Z12, Z14, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z13, Z14, Z12
+	VPMADDUBSW   Z13, Z14, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -17252,34 +19912,46 @@ loop2:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VBROADCASTSS (CX), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z0, Z0
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z2, Z2
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z4, Z4
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z5, Z5
 	VBROADCASTSS (R8), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z6, Z6
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z7, Z7
 	VBROADCASTSS (R8)(DX*1), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z8, Z8
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z9, Z9
 	VBROADCASTSS (R8)(DX*2), Z14
-	VPMADDWD     Z12, Z14, Z12
+	VPMADDUBSW   Z12, Z14, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z13, Z14, Z12
+	VPMADDUBSW   Z13, Z14, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -17288,34 +19960,46 @@ loop2:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VBROADCASTSS (CX), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z0, Z0
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z2, Z2
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z4, Z4
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z5, Z5
 	VBROADCASTSS (R8), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z6, Z6
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z7, Z7
 	VBROADCASTSS (R8)(DX*1), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z8, Z8
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z9, Z9
 	VBROADCASTSS (R8)(DX*2), Z14
-	VPMADDWD     Z12, Z14, Z12
+	VPMADDUBSW   Z12, Z14, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z13, Z14, Z12
+	VPMADDUBSW   Z13, Z14, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -17323,34 +20007,46 @@ loop2:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VBROADCASTSS (CX), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z0, Z0
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z2, Z2
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z4, Z4
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z5, Z5
 	VBROADCASTSS (R8), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z6, Z6
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z7, Z7
 	VBROADCASTSS (R8)(DX*1), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z8, Z8
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z9, Z9
 	VBROADCASTSS (R8)(DX*2), Z14
-	VPMADDWD     Z12, Z14, Z12
+	VPMADDUBSW   Z12, Z14, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z13, Z14, Z12
+	VPMADDUBSW   Z13, Z14, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -17365,62 +20061,74 @@ loop2:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop2
+	JGE          loop7
 
-skip1:
+skip6:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip3
+	JLT  skip8
 
-loop4:
+loop9:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VBROADCASTSS (CX), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z0, Z0
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z1, Z1
 	VBROADCASTSS (CX)(DX*1), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z2, Z2
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z3, Z3
 	VBROADCASTSS (CX)(DX*2), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z4, Z4
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z5, Z5
 	VBROADCASTSS (R8), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z6, Z6
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z7, Z7
 	VBROADCASTSS (R8)(DX*1), Z14
-	VPMADDWD     Z12, Z14, Z15
+	VPMADDUBSW   Z12, Z14, Z15
+	VPMADDWD     constants<>+64(SB), Z15, Z15
 	VPADDD       Z15, Z8, Z8
-	VPMADDWD     Z13, Z14, Z14
+	VPMADDUBSW   Z13, Z14, Z14
+	VPMADDWD     constants<>+64(SB), Z14, Z14
 	VPADDD       Z14, Z9, Z9
 	VBROADCASTSS (R8)(DX*2), Z14
-	VPMADDWD     Z12, Z14, Z12
+	VPMADDUBSW   Z12, Z14, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z10, Z10
-	VPMADDWD     Z13, Z14, Z12
+	VPMADDUBSW   Z13, Z14, Z12
+	VPMADDWD     constants<>+64(SB), Z12, Z12
 	VPADDD       Z12, Z11, Z11
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop4
+	JGE          loop9
 
-skip3:
+skip8:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000010, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip10
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -17447,7 +20155,7 @@ skip3:
 	VMULPS       Z10, Z12, Z10
 	VMULPS       Z11, Z12, Z11
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip11
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z12
 	VADDPS       Z12, Z0, Z0
@@ -17464,9 +20172,9 @@ skip3:
 	VADDPS       Z12, Z9, Z9
 	VADDPS       Z12, Z11, Z11
 
-skip6:
+skip11:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip12
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z12
 	VADDPS       Z0, Z12, Z0
@@ -17487,9 +20195,9 @@ skip6:
 	VADDPS       Z10, Z12, Z10
 	VADDPS       Z11, Z12, Z11
 
-skip7:
+skip12:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip13
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z12
 	VADDPS    Z12, Z0, Z0
@@ -17521,9 +20229,9 @@ skip7:
 	VMOVUPS.Z 64(CX), K1, Z12
 	VADDPS    Z12, Z11, Z11
 
-skip8:
+skip13:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip14
 	VBROADCASTSS Tile_Lo+0(AX), Z12
 	VMAXPS       Z0, Z12, Z0
 	VMAXPS       Z1, Z12, Z1
@@ -17551,8 +20259,8 @@ skip8:
 	VMINPS       Z10, Z12, Z10
 	VMINPS       Z11, Z12, Z11
 
-skip9:
-skip5:
+skip14:
+skip10:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, K1, 64(CX)
@@ -17627,58 +20335,204 @@ TEXT ·intTiles22AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS (R9), Z15
 	VMOVUPS 64(R9), Z16
 	VMOVUPS 128(R9), Z17
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z18
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z0, Z0
+	VBROADCASTSS (R13)(DX*1), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z3, Z3
+	VBROADCASTSS (R13)(DX*2), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z6, Z6
+	VBROADCASTSS (R12), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z9, Z9
+	VBROADCASTSS (R12)(DX*1), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z12, Z12
+	VBROADCASTSS (R12)(DX*2), Z19
+	VPMADDUBSW   Z18, Z19, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
+	VPADDD       Z18, Z15, Z15
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z18
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z1, Z1
+	VBROADCASTSS (R13)(DX*1), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z4, Z4
+	VBROADCASTSS (R13)(DX*2), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z7, Z7
+	VBROADCASTSS (R12), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z10, Z10
+	VBROADCASTSS (R12)(DX*1), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z13, Z13
+	VBROADCASTSS (R12)(DX*2), Z19
+	VPMADDUBSW   Z18, Z19, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
+	VPADDD       Z18, Z16, Z16
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip6
+
+loop7:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z18
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z2, Z2
+	VBROADCASTSS (R13)(DX*1), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z5, Z5
+	VBROADCASTSS (R13)(DX*2), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z8, Z8
+	VBROADCASTSS (R12), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z11, Z11
+	VBROADCASTSS (R12)(DX*1), Z19
+	VPMADDUBSW   Z18, Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
+	VPADDD       Z19, Z14, Z14
+	VBROADCASTSS (R12)(DX*2), Z19
+	VPMADDUBSW   Z18, Z19, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
+	VPADDD       Z18, Z17, Z17
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop7
+
+skip6:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip8
+
+loop9:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z18
 	VMOVUPS      64(SI), Z19
 	VMOVUPS      128(SI), Z20
 	VBROADCASTSS (CX), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z0, Z0
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z1, Z1
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z3, Z3
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z4, Z4
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z6, Z6
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z7, Z7
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z8, Z8
 	VBROADCASTSS (R8), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z9, Z9
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z10, Z10
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z11, Z11
 	VBROADCASTSS (R8)(DX*1), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z12, Z12
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z13, Z13
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z14, Z14
 	VBROADCASTSS (R8)(DX*2), Z21
-	VPMADDWD     Z18, Z21, Z18
+	VPMADDUBSW   Z18, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z15, Z15
-	VPMADDWD     Z19, Z21, Z18
+	VPMADDUBSW   Z19, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z16, Z16
-	VPMADDWD     Z20, Z21, Z18
+	VPMADDUBSW   Z20, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z17, Z17
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -17687,46 +20541,64 @@ loop2:
 	VMOVUPS      64(SI), Z19
 	VMOVUPS      128(SI), Z20
 	VBROADCASTSS (CX), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z0, Z0
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z1, Z1
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z3, Z3
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z4, Z4
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z6, Z6
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z7, Z7
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z8, Z8
 	VBROADCASTSS (R8), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z9, Z9
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z10, Z10
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z11, Z11
 	VBROADCASTSS (R8)(DX*1), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z12, Z12
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z13, Z13
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z14, Z14
 	VBROADCASTSS (R8)(DX*2), Z21
-	VPMADDWD     Z18, Z21, Z18
+	VPMADDUBSW   Z18, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z15, Z15
-	VPMADDWD     Z19, Z21, Z18
+	VPMADDUBSW   Z19, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z16, Z16
-	VPMADDWD     Z20, Z21, Z18
+	VPMADDUBSW   Z20, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z17, Z17
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -17736,46 +20608,64 @@ loop2:
 	VMOVUPS      64(SI), Z19
 	VMOVUPS      128(SI), Z20
 	VBROADCASTSS (CX), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z0, Z0
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z1, Z1
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z3, Z3
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z4, Z4
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z6, Z6
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z7, Z7
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z8, Z8
 	VBROADCASTSS (R8), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z9, Z9
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z10, Z10
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z11, Z11
 	VBROADCASTSS (R8)(DX*1), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z12, Z12
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z13, Z13
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z14, Z14
 	VBROADCASTSS (R8)(DX*2), Z21
-	VPMADDWD     Z18, Z21, Z18
+	VPMADDUBSW   Z18, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z15, Z15
-	VPMADDWD     Z19, Z21, Z18
+	VPMADDUBSW   Z19, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z16, Z16
-	VPMADDWD     Z20, Z21, Z18
+	VPMADDUBSW   Z20, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z17, Z17
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -17784,46 +20674,64 @@ loop2:
 	VMOVUPS      64(SI), Z19
 	VMOVUPS      128(SI), Z20
 	VBROADCASTSS (CX), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z0, Z0
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z1, Z1
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z3, Z3
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z4, Z4
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z6, Z6
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z7, Z7
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z8, Z8
 	VBROADCASTSS (R8), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z9, Z9
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z10, Z10
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z11, Z11
 	VBROADCASTSS (R8)(DX*1), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z12, Z12
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z13, Z13
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z14, Z14
 	VBROADCASTSS (R8)(DX*2), Z21
-	VPMADDWD     Z18, Z21, Z18
+	VPMADDUBSW   Z18, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z15, Z15
-	VPMADDWD     Z19, Z21, Z18
+	VPMADDUBSW   Z19, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z16, Z16
-	VPMADDWD     Z20, Z21, Z18
+	VPMADDUBSW   Z20, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z17, Z17
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -17838,75 +20746,93 @@ loop2:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop2
+	JGE          loop9
 
-skip1:
+skip8:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip3
+	JLT  skip10
 
-loop4:
+loop11:
 	VMOVUPS      (SI), Z18
 	VMOVUPS      64(SI), Z19
 	VMOVUPS      128(SI), Z20
 	VBROADCASTSS (CX), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z0, Z0
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z1, Z1
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z2, Z2
 	VBROADCASTSS (CX)(DX*1), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z3, Z3
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z4, Z4
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z5, Z5
 	VBROADCASTSS (CX)(DX*2), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z6, Z6
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z7, Z7
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z8, Z8
 	VBROADCASTSS (R8), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z9, Z9
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z10, Z10
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z11, Z11
 	VBROADCASTSS (R8)(DX*1), Z21
-	VPMADDWD     Z18, Z21, Z22
+	VPMADDUBSW   Z18, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z12, Z12
-	VPMADDWD     Z19, Z21, Z22
+	VPMADDUBSW   Z19, Z21, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z13, Z13
-	VPMADDWD     Z20, Z21, Z21
+	VPMADDUBSW   Z20, Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z14, Z14
 	VBROADCASTSS (R8)(DX*2), Z21
-	VPMADDWD     Z18, Z21, Z18
+	VPMADDUBSW   Z18, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z15, Z15
-	VPMADDWD     Z19, Z21, Z18
+	VPMADDUBSW   Z19, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z16, Z16
-	VPMADDWD     Z20, Z21, Z18
+	VPMADDUBSW   Z20, Z21, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z17, Z17
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop4
+	JGE          loop11
 
-skip3:
+skip10:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000020, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip12
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -17945,7 +20871,7 @@ skip3:
 	VMULPS       Z16, Z18, Z16
 	VMULPS       Z17, Z18, Z17
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip13
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z18
 	VADDPS       Z18, Z0, Z0
@@ -17969,9 +20895,9 @@ skip3:
 	VADDPS       Z18, Z14, Z14
 	VADDPS       Z18, Z17, Z17
 
-skip6:
+skip13:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip14
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z18
 	VADDPS       Z0, Z18, Z0
@@ -17998,9 +20924,9 @@ skip6:
 	VADDPS       Z16, Z18, Z16
 	VADDPS       Z17, Z18, Z17
 
-skip7:
+skip14:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip15
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z18
 	VADDPS    Z18, Z0, Z0
@@ -18044,9 +20970,9 @@ skip7:
 	VMOVUPS.Z 128(CX), K1, Z18
 	VADDPS    Z18, Z17, Z17
 
-skip8:
+skip15:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip16
 	VBROADCASTSS Tile_Lo+0(AX), Z18
 	VMAXPS       Z0, Z18, Z0
 	VMAXPS       Z1, Z18, Z1
@@ -18086,8 +21012,8 @@ skip8:
 	VMINPS       Z16, Z18, Z16
 	VMINPS       Z17, Z18, Z17
 
-skip9:
-skip5:
+skip16:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -18180,71 +21106,264 @@ TEXT ·intTiles23AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 64(R9), Z21
 	VMOVUPS 128(R9), Z22
 	VMOVUPS 192(R9), Z23
-	MOVQ    Tile_K+0(AX), R9
-	MOVQ    Tile_ahead+0(AX), R10
-	MOVQ    Tile_aheadEnd+0(AX), R11
-	CMPQ    R9, $0x00000004
-	JLT     skip1
+	CMPQ    Tile_Spills+0(AX), $0x00
+	JEQ     skip1
+	MOVQ    Tile_Spills+0(AX), R9
+	MOVQ    Tile_SpillOffsets+0(AX), R10
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip2
 
-loop2:
+loop3:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z24
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z0, Z0
+	VBROADCASTSS (R13)(DX*1), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z4, Z4
+	VBROADCASTSS (R13)(DX*2), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z8, Z8
+	VBROADCASTSS (R12), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z12, Z12
+	VBROADCASTSS (R12)(DX*1), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z16, Z16
+	VBROADCASTSS (R12)(DX*2), Z25
+	VPMADDUBSW   Z24, Z25, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
+	VPADDD       Z24, Z20, Z20
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop3
+
+skip2:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip4
+
+loop5:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z24
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z1, Z1
+	VBROADCASTSS (R13)(DX*1), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z5, Z5
+	VBROADCASTSS (R13)(DX*2), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z9, Z9
+	VBROADCASTSS (R12), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z13, Z13
+	VBROADCASTSS (R12)(DX*1), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z17, Z17
+	VBROADCASTSS (R12)(DX*2), Z25
+	VPMADDUBSW   Z24, Z25, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
+	VPADDD       Z24, Z21, Z21
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop5
+
+skip4:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip6
+
+loop7:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z24
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z2, Z2
+	VBROADCASTSS (R13)(DX*1), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z6, Z6
+	VBROADCASTSS (R13)(DX*2), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z10, Z10
+	VBROADCASTSS (R12), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z14, Z14
+	VBROADCASTSS (R12)(DX*1), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z18, Z18
+	VBROADCASTSS (R12)(DX*2), Z25
+	VPMADDUBSW   Z24, Z25, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
+	VPADDD       Z24, Z22, Z22
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop7
+
+skip6:
+	MOVLQZX (R10), R11
+	ADDQ    $0x04, R10
+	CMPQ    R11, $0x00000001
+	JLT     skip8
+
+loop9:
+	MOVLQZX      (R10), R12
+	ADDQ         $0x04, R10
+	VMOVUPS      (R9), Z24
+	LEAQ         (CX)(R12*4), R13
+	LEAQ         (R8)(R12*4), R12
+	VBROADCASTSS (R13), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z3, Z3
+	VBROADCASTSS (R13)(DX*1), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z7, Z7
+	VBROADCASTSS (R13)(DX*2), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z11, Z11
+	VBROADCASTSS (R12), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z15, Z15
+	VBROADCASTSS (R12)(DX*1), Z25
+	VPMADDUBSW   Z24, Z25, Z25
+	VPMADDWD     constants<>+64(SB), Z25, Z25
+	VPADDD       Z25, Z19, Z19
+	VBROADCASTSS (R12)(DX*2), Z25
+	VPMADDUBSW   Z24, Z25, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
+	VPADDD       Z24, Z23, Z23
+	ADDQ         $0x40, R9
+	SUBQ         $0x00000001, R11
+	CMPQ         R11, $0x00000001
+	JGE          loop9
+
+skip8:
+skip1:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip10
+
+loop11:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z24
 	VMOVUPS      64(SI), Z25
 	VMOVUPS      128(SI), Z26
 	VMOVUPS      192(SI), Z27
 	VBROADCASTSS (CX), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z0, Z0
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z1, Z1
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z2, Z2
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z4, Z4
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z5, Z5
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z6, Z6
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z8, Z8
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z9, Z9
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z10, Z10
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z11, Z11
 	VBROADCASTSS (R8), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z12, Z12
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z13, Z13
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z14, Z14
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z15, Z15
 	VBROADCASTSS (R8)(DX*1), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z16, Z16
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z17, Z17
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z18, Z18
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z19, Z19
 	VBROADCASTSS (R8)(DX*2), Z28
-	VPMADDWD     Z24, Z28, Z24
+	VPMADDUBSW   Z24, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z20, Z20
-	VPMADDWD     Z25, Z28, Z24
+	VPMADDUBSW   Z25, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z21, Z21
-	VPMADDWD     Z26, Z28, Z24
+	VPMADDUBSW   Z26, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z22, Z22
-	VPMADDWD     Z27, Z28, Z24
+	VPMADDUBSW   Z27, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z23, Z23
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -18254,58 +21373,82 @@ loop2:
 	VMOVUPS      128(SI), Z26
 	VMOVUPS      192(SI), Z27
 	VBROADCASTSS (CX), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z0, Z0
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z1, Z1
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z2, Z2
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z4, Z4
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z5, Z5
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z6, Z6
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z8, Z8
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z9, Z9
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z10, Z10
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z11, Z11
 	VBROADCASTSS (R8), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z12, Z12
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z13, Z13
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z14, Z14
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z15, Z15
 	VBROADCASTSS (R8)(DX*1), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z16, Z16
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z17, Z17
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z18, Z18
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z19, Z19
 	VBROADCASTSS (R8)(DX*2), Z28
-	VPMADDWD     Z24, Z28, Z24
+	VPMADDUBSW   Z24, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z20, Z20
-	VPMADDWD     Z25, Z28, Z24
+	VPMADDUBSW   Z25, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z21, Z21
-	VPMADDWD     Z26, Z28, Z24
+	VPMADDUBSW   Z26, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z22, Z22
-	VPMADDWD     Z27, Z28, Z24
+	VPMADDUBSW   Z27, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z23, Z23
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -18316,58 +21459,82 @@ loop2:
 	VMOVUPS      128(SI), Z26
 	VMOVUPS      192(SI), Z27
 	VBROADCASTSS (CX), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z0, Z0
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z1, Z1
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z2, Z2
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z4, Z4
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z5, Z5
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z6, Z6
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z8, Z8
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z9, Z9
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z10, Z10
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z11, Z11
 	VBROADCASTSS (R8), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z12, Z12
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z13, Z13
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z14, Z14
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z15, Z15
 	VBROADCASTSS (R8)(DX*1), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z16, Z16
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z17, Z17
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z18, Z18
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z19, Z19
 	VBROADCASTSS (R8)(DX*2), Z28
-	VPMADDWD     Z24, Z28, Z24
+	VPMADDUBSW   Z24, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z20, Z20
-	VPMADDWD     Z25, Z28, Z24
+	VPMADDUBSW   Z25, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z21, Z21
-	VPMADDWD     Z26, Z28, Z24
+	VPMADDUBSW   Z26, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z22, Z22
-	VPMADDWD     Z27, Z28, Z24
+	VPMADDUBSW   Z27, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z23, Z23
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -18377,58 +21544,82 @@ loop2:
 	VMOVUPS      128(SI), Z26
 	VMOVUPS      192(SI), Z27
 	VBROADCASTSS (CX), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z0, Z0
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z1, Z1
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z2, Z2
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z4, Z4
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z5, Z5
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z6, Z6
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z8, Z8
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z9, Z9
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z10, Z10
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z11, Z11
 	VBROADCASTSS (R8), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z12, Z12
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z13, Z13
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z14, Z14
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z15, Z15
 	VBROADCASTSS (R8)(DX*1), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z16, Z16
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z17, Z17
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z18, Z18
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z19, Z19
 	VBROADCASTSS (R8)(DX*2), Z28
-	VPMADDWD     Z24, Z28, Z24
+	VPMADDUBSW   Z24, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z20, Z20
-	VPMADDWD     Z25, Z28, Z24
+	VPMADDUBSW   Z25, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z21, Z21
-	VPMADDWD     Z26, Z28, Z24
+	VPMADDUBSW   Z26, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z22, Z22
-	VPMADDWD     Z27, Z28, Z24
+	VPMADDUBSW   Z27, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z23, Z23
 	ADDQ         BX, CX
 	ADDQ         BX, R8
@@ -18443,88 +21634,112 @@ loop2:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop2
+	JGE          loop11
 
-skip1:
+skip10:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip3
+	JLT  skip12
 
-loop4:
+loop13:
 	VMOVUPS      (SI), Z24
 	VMOVUPS      64(SI), Z25
 	VMOVUPS      128(SI), Z26
 	VMOVUPS      192(SI), Z27
 	VBROADCASTSS (CX), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z0, Z0
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z1, Z1
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z2, Z2
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z4, Z4
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z5, Z5
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z6, Z6
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z8, Z8
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z9, Z9
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z10, Z10
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z11, Z11
 	VBROADCASTSS (R8), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z12, Z12
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z13, Z13
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z14, Z14
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z15, Z15
 	VBROADCASTSS (R8)(DX*1), Z28
-	VPMADDWD     Z24, Z28, Z29
+	VPMADDUBSW   Z24, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z16, Z16
-	VPMADDWD     Z25, Z28, Z29
+	VPMADDUBSW   Z25, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z17, Z17
-	VPMADDWD     Z26, Z28, Z29
+	VPMADDUBSW   Z26, Z28, Z29
+	VPMADDWD     constants<>+64(SB), Z29, Z29
 	VPADDD       Z29, Z18, Z18
-	VPMADDWD     Z27, Z28, Z28
+	VPMADDUBSW   Z27, Z28, Z28
+	VPMADDWD     constants<>+64(SB), Z28, Z28
 	VPADDD       Z28, Z19, Z19
 	VBROADCASTSS (R8)(DX*2), Z28
-	VPMADDWD     Z24, Z28, Z24
+	VPMADDUBSW   Z24, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z20, Z20
-	VPMADDWD     Z25, Z28, Z24
+	VPMADDUBSW   Z25, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z21, Z21
-	VPMADDWD     Z26, Z28, Z24
+	VPMADDUBSW   Z26, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z22, Z22
-	VPMADDWD     Z27, Z28, Z24
+	VPMADDUBSW   Z27, Z28, Z24
+	VPMADDWD     constants<>+64(SB), Z24, Z24
 	VPADDD       Z24, Z23, Z23
 	ADDQ         BX, CX
 	ADDQ         BX, R8
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop4
+	JGE          loop13
 
-skip3:
+skip12:
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
 	BZHIQ        CX, DX, DX
 	KMOVW        DX, K1
 	CMPB         Tile_Scaled+0(AX), $0x00
-	JEQ          skip5
+	JEQ          skip14
 	VCVTDQ2PS    Z0, Z0
 	VCVTDQ2PS    Z1, Z1
 	VCVTDQ2PS    Z2, Z2
@@ -18575,7 +21790,7 @@ skip3:
 	VMULPS       Z22, Z24, Z22
 	VMULPS       Z23, Z24, Z23
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip6
+	JEQ          skip15
 	MOVQ         Tile_ColBias+0(AX), CX
 	VMOVUPS      (CX), Z24
 	VADDPS       Z24, Z0, Z0
@@ -18606,9 +21821,9 @@ skip3:
 	VADDPS       Z24, Z19, Z19
 	VADDPS       Z24, Z23, Z23
 
-skip6:
+skip15:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip16
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z24
 	VADDPS       Z0, Z24, Z0
@@ -18641,9 +21856,9 @@ skip6:
 	VADDPS       Z22, Z24, Z22
 	VADDPS       Z23, Z24, Z23
 
-skip7:
+skip16:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip8
+	JEQ       skip17
 	MOVQ      Tile_Residual+0(AX), CX
 	VMOVUPS   (CX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -18699,9 +21914,9 @@ skip7:
 	VMOVUPS.Z 192(CX), K1, Z24
 	VADDPS    Z24, Z23, Z23
 
-skip8:
+skip17:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip18
 	VBROADCASTSS Tile_Lo+0(AX), Z24
 	VMAXPS       Z0, Z24, Z0
 	VMAXPS       Z1, Z24, Z1
@@ -18753,8 +21968,8 @@ skip8:
 	VMINPS       Z22, Z24, Z22
 	VMINPS       Z23, Z24, Z23
 
-skip9:
-skip5:
+skip18:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
@@ -18785,112 +22000,6 @@ skip5:
 	VMOVUPS Z21, 64(CX)
 	VMOVUPS Z22, 128(CX)
 	VMOVUPS Z23, K1, 192(CX)
-	VZEROUPPER
-	RET
-
-// func packIntsAVX512(dst []int32, src []byte, srcStride int, flip uint32)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
-TEXT ·packIntsAVX512(SB), NOSPLIT, $0-60
-	MOVQ         dst_base+0(FP), AX
-	MOVQ         src_base+24(FP), CX
-	MOVQ         srcStride+48(FP), DX
-	VBROADCASTSS flip+56(FP), Z0
-	MOVQ         dst_len+8(FP), BX
-	CMPQ         BX, $0x00000040
-	JLT          skip1
-
-loop2:
-	VPMOVZXBD (CX), Z1
-	VXORPS    Z0, Z1, Z1
-	VPMOVZXBD 16(CX), Z2
-	VXORPS    Z0, Z2, Z2
-	VPMOVZXBD 32(CX), Z3
-	VXORPS    Z0, Z3, Z3
-	VPMOVZXBD 48(CX), Z4
-	VXORPS    Z0, Z4, Z4
-	ADDQ      DX, CX
-	VPMOVZXBD (CX), Z5
-	VXORPS    Z0, Z5, Z5
-	VPSLLD    $0x10, Z5, Z5
-	VORPS     Z5, Z1, Z1
-	VPMOVZXBD 16(CX), Z5
-	VXORPS    Z0, Z5, Z5
-	VPSLLD    $0x10, Z5, Z5
-	VORPS     Z5, Z2, Z2
-	VPMOVZXBD 32(CX), Z5
-	VXORPS    Z0, Z5, Z5
-	VPSLLD    $0x10, Z5, Z5
-	VORPS     Z5, Z3, Z3
-	VPMOVZXBD 48(CX), Z5
-	VXORPS    Z0, Z5, Z5
-	VPSLLD    $0x10, Z5, Z5
-	VORPS     Z5, Z4, Z4
-	ADDQ      DX, CX
-	VPSLLW    $0x08, Z1, Z1
-	VPSRAW    $0x08, Z1, Z1
-	VMOVUPS   Z1, (AX)
-	VPSLLW    $0x08, Z2, Z1
-	VPSRAW    $0x08, Z1, Z1
-	VMOVUPS   Z1, 64(AX)
-	VPSLLW    $0x08, Z3, Z1
-	VPSRAW    $0x08, Z1, Z1
-	VMOVUPS   Z1, 128(AX)
-	VPSLLW    $0x08, Z4, Z1
-	VPSRAW    $0x08, Z1, Z1
-	VMOVUPS   Z1, 192(AX)
-	ADDQ      $0x00000100, AX
-	SUBQ      $0x00000040, BX
-	CMPQ      BX, $0x00000040
-	JGE       loop2
-
-skip1:
-	VZEROUPPER
-	RET
-
-// func subProductsAVX512(dst []int32, sums []int32, x []int32, y []int32, a int32, b int32)
-// Requires: AVX, AVX512F, BMI2
-TEXT ·subProductsAVX512(SB), NOSPLIT, $0-104
-	MOVQ         dst_base+0(FP), AX
-	MOVQ         sums_base+24(FP), CX
-	MOVQ         x_base+48(FP), DX
-	MOVQ         y_base+72(FP), BX
-	VBROADCASTSS a+96(FP), Z0
-	VBROADCASTSS b+100(FP), Z1
-	MOVQ         dst_len+8(FP), SI
-	MOVQ         $0x00000000, DI
-	CMPQ         SI, $0x00000010
-	JLT          skip1
-
-loop2:
-	VMOVUPS (DX)(DI*4), Z2
-	VPMULLD Z2, Z0, Z2
-	VMOVUPS (BX)(DI*4), Z3
-	VPMULLD Z3, Z1, Z3
-	VPADDD  Z3, Z2, Z2
-	VMOVUPS (CX)(DI*4), Z3
-	VPSUBD  Z2, Z3, Z2
-	VMOVUPS Z2, (AX)(DI*4)
-	ADDQ    $0x00000010, DI
-	SUBQ    $0x00000010, SI
-	CMPQ    SI, $0x00000010
-	JGE     loop2
-
-skip1:
-	TESTQ     SI, SI
-	JEQ       skip3
-	MOVQ      $-1, R8
-	BZHIQ     SI, R8, R8
-	KMOVW     R8, K1
-	VMOVUPS.Z (DX)(DI*4), K1, Z2
-	VPMULLD   Z2, Z0, Z0
-	VMOVUPS.Z (BX)(DI*4), K1, Z2
-	VPMULLD   Z2, Z1, Z1
-	VPADDD    Z1, Z0, Z0
-	VMOVUPS.Z (CX)(DI*4), K1, Z1
-	VPSUBD    Z0, Z1, Z0
-	VMOVUPS   Z0, K1, (AX)(DI*4)
-
-skip3:
 	VZEROUPPER
 	RET
 
@@ -18987,7 +22096,7 @@ loop2:
 	KMOVW   R10, K2
 	SHRQ    $0x10, R10
 	KMOVW   R10, K3
-	VMOVUPS constants<>+0(SB), Z0
+	VMOVUPS constants<>+128(SB), Z0
 	CMPB    Piece_Merge+0(AX), $0x00
 	JEQ     skip4
 	CMPQ    R8, $0x00000001
@@ -19056,10 +22165,10 @@ loop2:
 	CMPQ         BX, SI
 	CMOVQGT      SI, BX
 	BZHIQ        BX, DI, DI
-	VBROADCASTSS constants<>+64(SB), Z0
-	VBROADCASTSS constants<>+64(SB), Z1
-	VBROADCASTSS constants<>+64(SB), Z2
-	VBROADCASTSS constants<>+64(SB), Z3
+	VBROADCASTSS constants<>+192(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z1
+	VBROADCASTSS constants<>+192(SB), Z2
+	VBROADCASTSS constants<>+192(SB), Z3
 	MOVQ         starts_base+48(FP), BX
 	KMOVW        DI, K1
 	SHRQ         $0x10, DI
@@ -19122,13 +22231,13 @@ loop2:
 	JLT  skip3
 
 loop4:
-	VBROADCASTSS constants<>+64(SB), Z0
-	VBROADCASTSS constants<>+64(SB), Z1
-	VBROADCASTSS constants<>+64(SB), Z2
-	VBROADCASTSS constants<>+64(SB), Z3
-	VBROADCASTSS constants<>+64(SB), Z4
-	VBROADCASTSS constants<>+64(SB), Z5
-	VBROADCASTSS constants<>+64(SB), Z6
+	VBROADCASTSS constants<>+192(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z1
+	VBROADCASTSS constants<>+192(SB), Z2
+	VBROADCASTSS constants<>+192(SB), Z3
+	VBROADCASTSS constants<>+192(SB), Z4
+	VBROADCASTSS constants<>+192(SB), Z5
+	VBROADCASTSS constants<>+192(SB), Z6
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	MOVQ         taps_len+80(FP), R11
@@ -19224,10 +22333,10 @@ loop8:
 	JLT  skip9
 
 loop10:
-	VBROADCASTSS constants<>+64(SB), Z0
-	VBROADCASTSS constants<>+64(SB), Z1
-	VBROADCASTSS constants<>+64(SB), Z2
-	VBROADCASTSS constants<>+64(SB), Z3
+	VBROADCASTSS constants<>+192(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z1
+	VBROADCASTSS constants<>+192(SB), Z2
+	VBROADCASTSS constants<>+192(SB), Z3
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	MOVQ         taps_len+80(FP), R11
@@ -19299,7 +22408,7 @@ loop14:
 	JLT  skip15
 
 loop16:
-	VBROADCASTSS constants<>+64(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	MOVQ         taps_len+80(FP), R11
@@ -19360,14 +22469,14 @@ loop2:
 	JLT  skip3
 
 loop4:
-	VBROADCASTSS constants<>+64(SB), Z0
-	VBROADCASTSS constants<>+64(SB), Z1
-	VBROADCASTSS constants<>+64(SB), Z2
-	VBROADCASTSS constants<>+64(SB), Z3
-	VBROADCASTSS constants<>+64(SB), Z4
-	VBROADCASTSS constants<>+64(SB), Z5
-	VBROADCASTSS constants<>+64(SB), Z6
-	VBROADCASTSS constants<>+64(SB), Z7
+	VBROADCASTSS constants<>+192(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z1
+	VBROADCASTSS constants<>+192(SB), Z2
+	VBROADCASTSS constants<>+192(SB), Z3
+	VBROADCASTSS constants<>+192(SB), Z4
+	VBROADCASTSS constants<>+192(SB), Z5
+	VBROADCASTSS constants<>+192(SB), Z6
+	VBROADCASTSS constants<>+192(SB), Z7
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -19438,14 +22547,14 @@ skip3:
 	MOVQ         $-1, R9
 	BZHIQ        DI, R9, R9
 	KMOVW        R9, K1
-	VBROADCASTSS constants<>+64(SB), Z0
-	VBROADCASTSS constants<>+64(SB), Z1
-	VBROADCASTSS constants<>+64(SB), Z2
-	VBROADCASTSS constants<>+64(SB), Z3
-	VBROADCASTSS constants<>+64(SB), Z4
-	VBROADCASTSS constants<>+64(SB), Z5
-	VBROADCASTSS constants<>+64(SB), Z6
-	VBROADCASTSS constants<>+64(SB), Z7
+	VBROADCASTSS constants<>+192(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z1
+	VBROADCASTSS constants<>+192(SB), Z2
+	VBROADCASTSS constants<>+192(SB), Z3
+	VBROADCASTSS constants<>+192(SB), Z4
+	VBROADCASTSS constants<>+192(SB), Z5
+	VBROADCASTSS constants<>+192(SB), Z6
+	VBROADCASTSS constants<>+192(SB), Z7
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -19538,10 +22647,10 @@ loop11:
 	JLT  skip12
 
 loop13:
-	VBROADCASTSS constants<>+64(SB), Z0
-	VBROADCASTSS constants<>+64(SB), Z1
-	VBROADCASTSS constants<>+64(SB), Z2
-	VBROADCASTSS constants<>+64(SB), Z3
+	VBROADCASTSS constants<>+192(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z1
+	VBROADCASTSS constants<>+192(SB), Z2
+	VBROADCASTSS constants<>+192(SB), Z3
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -19592,10 +22701,10 @@ skip12:
 	MOVQ         $-1, R9
 	BZHIQ        DI, R9, R9
 	KMOVW        R9, K1
-	VBROADCASTSS constants<>+64(SB), Z0
-	VBROADCASTSS constants<>+64(SB), Z1
-	VBROADCASTSS constants<>+64(SB), Z2
-	VBROADCASTSS constants<>+64(SB), Z3
+	VBROADCASTSS constants<>+192(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z1
+	VBROADCASTSS constants<>+192(SB), Z2
+	VBROADCASTSS constants<>+192(SB), Z3
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -19660,7 +22769,7 @@ loop20:
 	JLT  skip21
 
 loop22:
-	VBROADCASTSS constants<>+64(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -19696,7 +22805,7 @@ skip21:
 	MOVQ         $-1, R9
 	BZHIQ        DI, R9, R9
 	KMOVW        R9, K1
-	VBROADCASTSS constants<>+64(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z0
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -19753,10 +22862,10 @@ loop2:
 	JLT  skip3
 
 loop4:
-	VBROADCASTSS constants<>+68(SB), Z0
-	VBROADCASTSS constants<>+68(SB), Z1
-	VBROADCASTSS constants<>+68(SB), Z2
-	VBROADCASTSS constants<>+68(SB), Z3
+	VBROADCASTSS constants<>+196(SB), Z0
+	VBROADCASTSS constants<>+196(SB), Z1
+	VBROADCASTSS constants<>+196(SB), Z2
+	VBROADCASTSS constants<>+196(SB), Z3
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -19769,7 +22878,7 @@ loop6:
 	LEAQ         (R9)(R13*4), R13
 	VMOVUPS      (R13), Z4
 	VCMPPS       $0x03, Z4, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z5
+	VBROADCASTSS constants<>+200(SB), Z5
 	VMAXPS       Z0, Z4, Z6
 	VMAXPS       Z4, Z0, Z0
 	VANDPS       Z0, Z6, Z0
@@ -19779,7 +22888,7 @@ loop6:
 	ADDQ         DX, R13
 	VMOVUPS      (R13), Z4
 	VCMPPS       $0x03, Z4, Z1, K1
-	VBROADCASTSS constants<>+72(SB), Z5
+	VBROADCASTSS constants<>+200(SB), Z5
 	VMAXPS       Z1, Z4, Z6
 	VMAXPS       Z4, Z1, Z1
 	VANDPS       Z1, Z6, Z1
@@ -19789,7 +22898,7 @@ loop6:
 	ADDQ         DX, R13
 	VMOVUPS      (R13), Z4
 	VCMPPS       $0x03, Z4, Z2, K1
-	VBROADCASTSS constants<>+72(SB), Z5
+	VBROADCASTSS constants<>+200(SB), Z5
 	VMAXPS       Z2, Z4, Z6
 	VMAXPS       Z4, Z2, Z2
 	VANDPS       Z2, Z6, Z2
@@ -19799,7 +22908,7 @@ loop6:
 	ADDQ         DX, R13
 	VMOVUPS      (R13), Z4
 	VCMPPS       $0x03, Z4, Z3, K1
-	VBROADCASTSS constants<>+72(SB), Z5
+	VBROADCASTSS constants<>+200(SB), Z5
 	VMAXPS       Z3, Z4, Z6
 	VMAXPS       Z4, Z3, Z3
 	VANDPS       Z3, Z6, Z3
@@ -19834,10 +22943,10 @@ skip3:
 	MOVQ         $-1, R9
 	BZHIQ        DI, R9, R9
 	KMOVW        R9, K1
-	VBROADCASTSS constants<>+68(SB), Z0
-	VBROADCASTSS constants<>+68(SB), Z1
-	VBROADCASTSS constants<>+68(SB), Z2
-	VBROADCASTSS constants<>+68(SB), Z3
+	VBROADCASTSS constants<>+196(SB), Z0
+	VBROADCASTSS constants<>+196(SB), Z1
+	VBROADCASTSS constants<>+196(SB), Z2
+	VBROADCASTSS constants<>+196(SB), Z3
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -19850,7 +22959,7 @@ loop9:
 	LEAQ         (DI)(R12*4), R12
 	VMOVUPS.Z    (R12), K1, Z4
 	VCMPPS       $0x03, Z4, Z0, K2
-	VBROADCASTSS constants<>+72(SB), Z5
+	VBROADCASTSS constants<>+200(SB), Z5
 	VMAXPS       Z0, Z4, Z6
 	VMAXPS       Z4, Z0, Z0
 	VANDPS       Z0, Z6, Z0
@@ -19860,7 +22969,7 @@ loop9:
 	ADDQ         DX, R12
 	VMOVUPS.Z    (R12), K1, Z4
 	VCMPPS       $0x03, Z4, Z1, K2
-	VBROADCASTSS constants<>+72(SB), Z5
+	VBROADCASTSS constants<>+200(SB), Z5
 	VMAXPS       Z1, Z4, Z6
 	VMAXPS       Z4, Z1, Z1
 	VANDPS       Z1, Z6, Z1
@@ -19870,7 +22979,7 @@ loop9:
 	ADDQ         DX, R12
 	VMOVUPS.Z    (R12), K1, Z4
 	VCMPPS       $0x03, Z4, Z2, K2
-	VBROADCASTSS constants<>+72(SB), Z5
+	VBROADCASTSS constants<>+200(SB), Z5
 	VMAXPS       Z2, Z4, Z6
 	VMAXPS       Z4, Z2, Z2
 	VANDPS       Z2, Z6, Z2
@@ -19880,7 +22989,7 @@ loop9:
 	ADDQ         DX, R12
 	VMOVUPS.Z    (R12), K1, Z4
 	VCMPPS       $0x03, Z4, Z3, K2
-	VBROADCASTSS constants<>+72(SB), Z5
+	VBROADCASTSS constants<>+200(SB), Z5
 	VMAXPS       Z3, Z4, Z6
 	VMAXPS       Z4, Z3, Z3
 	VANDPS       Z3, Z6, Z3
@@ -19929,7 +23038,7 @@ loop11:
 	JLT  skip12
 
 loop13:
-	VBROADCASTSS constants<>+68(SB), Z0
+	VBROADCASTSS constants<>+196(SB), Z0
 	MOVQ         taps_base+72(FP), R10
 	MOVQ         weights_base+48(FP), R11
 	LEAQ         (CX)(R8*4), R9
@@ -19942,7 +23051,7 @@ loop15:
 	LEAQ         (R9)(R13*4), R13
 	VMOVUPS      (R13), Z1
 	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
@@ -19971,7 +23080,7 @@ skip12:
 	MOVQ         $-1, R9
 	BZHIQ        DI, R9, R9
 	KMOVW        R9, K1
-	VBROADCASTSS constants<>+68(SB), Z0
+	VBROADCASTSS constants<>+196(SB), Z0
 	MOVQ         taps_base+72(FP), R9
 	MOVQ         weights_base+48(FP), R10
 	LEAQ         (CX)(R8*4), DI
@@ -19984,7 +23093,7 @@ loop18:
 	LEAQ         (DI)(R12*4), R12
 	VMOVUPS.Z    (R12), K1, Z1
 	VCMPPS       $0x03, Z1, Z0, K2
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
@@ -20148,8 +23257,8 @@ TEXT ·descents3x2AVX512(SB), NOSPLIT, $0-8
 	KMOVW   DX, K3
 	MOVLQZX 12(CX), CX
 	KMOVW   CX, K4
-	VMOVUPS constants<>+0(SB), Z0
-	VMOVUPS constants<>+76(SB), Z1
+	VMOVUPS constants<>+128(SB), Z0
+	VMOVUPS constants<>+256(SB), Z1
 	MOVLQZX Descent_Stored+0(AX), CX
 	KMOVW   CX, K5
 	MOVQ    Descent_Src+0(AX), CX
@@ -20575,8 +23684,8 @@ TEXT ·descents5x2AVX512(SB), NOSPLIT, $0-8
 	KMOVW   DX, K5
 	MOVLQZX 20(CX), CX
 	KMOVW   CX, K6
-	VMOVUPS constants<>+0(SB), Z0
-	VMOVUPS constants<>+76(SB), Z1
+	VMOVUPS constants<>+128(SB), Z0
+	VMOVUPS constants<>+256(SB), Z1
 	MOVLQZX Descent_Stored+0(AX), CX
 	KMOVW   CX, K7
 	MOVQ    Descent_Src+0(AX), CX
@@ -21571,8 +24680,8 @@ TEXT ·transposers2EdgeAVX512(SB), NOSPLIT, $0-80
 	CMPQ      DX, $0x10
 	CMOVQEQ   R8, DI
 	ADDQ      DI, CX
-	VMOVUPS   constants<>+140(SB), Z16
-	VMOVUPS   constants<>+204(SB), Z17
+	VMOVUPS   constants<>+320(SB), Z16
+	VMOVUPS   constants<>+384(SB), Z17
 	VMOVUPS   Z0, Z18
 	VPERMT2PS Z8, Z16, Z18
 	VPERMT2PS Z8, Z17, Z0
@@ -22123,8 +25232,8 @@ TEXT ·transposers2StripAVX512(SB), NOSPLIT, $0-72
 	MOVQ    dstStride+56(FP), DX
 	MOVQ    srcStride+64(FP), BX
 	IMUL3Q  $0x10, BX, SI
-	VMOVUPS constants<>+140(SB), Z0
-	VMOVUPS constants<>+204(SB), Z1
+	VMOVUPS constants<>+320(SB), Z0
+	VMOVUPS constants<>+384(SB), Z1
 	MOVQ    blocks+48(FP), DI
 	CMPQ    DI, $0x00000001
 	JLT     skip1
@@ -22324,8 +25433,8 @@ TEXT ·transposers3StripAVX512(SB), NOSPLIT, $0-72
 	MOVQ    dstStride+56(FP), DX
 	MOVQ    srcStride+64(FP), BX
 	IMUL3Q  $0x08, BX, SI
-	VMOVUPS constants<>+268(SB), Z0
-	VMOVUPS constants<>+332(SB), Z1
+	VMOVUPS constants<>+448(SB), Z0
+	VMOVUPS constants<>+512(SB), Z1
 	MOVQ    blocks+48(FP), DI
 	CMPQ    DI, $0x00000001
 	JLT     skip1
@@ -22432,18 +25541,18 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+396(SB), Z1
-	VBROADCASTSS constants<>+396(SB), Z3
-	VBROADCASTSS constants<>+396(SB), Z5
-	VBROADCASTSS constants<>+396(SB), Z7
+	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+576(SB), Z5
+	VBROADCASTSS constants<>+576(SB), Z7
 	VMINPS       Z0, Z1, Z0
 	VMINPS       Z2, Z3, Z1
 	VMINPS       Z4, Z5, Z2
 	VMINPS       Z6, Z7, Z6
-	VBROADCASTSS constants<>+400(SB), Z3
-	VBROADCASTSS constants<>+400(SB), Z4
-	VBROADCASTSS constants<>+400(SB), Z5
-	VBROADCASTSS constants<>+400(SB), Z7
+	VBROADCASTSS constants<>+580(SB), Z3
+	VBROADCASTSS constants<>+580(SB), Z4
+	VBROADCASTSS constants<>+580(SB), Z5
+	VBROADCASTSS constants<>+580(SB), Z7
 	VCMPPS       $0x11, Z3, Z0, K1
 	VCMPPS       $0x11, Z4, Z1, K2
 	VCMPPS       $0x11, Z5, Z2, K3
@@ -22460,22 +25569,22 @@ loop2:
 	VMOVUPS      Z4, K2, Z1
 	VMOVUPS      Z5, K3, Z2
 	VMOVUPS      Z7, K4, Z13
-	VBROADCASTSS constants<>+404(SB), Z6
-	VBROADCASTSS constants<>+404(SB), Z9
-	VBROADCASTSS constants<>+404(SB), Z11
-	VBROADCASTSS constants<>+404(SB), Z14
-	VBROADCASTSS constants<>+408(SB), Z8
-	VBROADCASTSS constants<>+408(SB), Z10
-	VBROADCASTSS constants<>+408(SB), Z12
-	VBROADCASTSS constants<>+408(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z6
+	VBROADCASTSS constants<>+584(SB), Z9
+	VBROADCASTSS constants<>+584(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z14
+	VBROADCASTSS constants<>+588(SB), Z8
+	VBROADCASTSS constants<>+588(SB), Z10
+	VBROADCASTSS constants<>+588(SB), Z12
+	VBROADCASTSS constants<>+588(SB), Z15
 	VFMADD231PS  Z8, Z0, Z6
 	VFMADD231PS  Z10, Z1, Z9
 	VFMADD231PS  Z12, Z2, Z11
 	VFMADD231PS  Z15, Z13, Z14
-	VBROADCASTSS constants<>+404(SB), Z8
-	VBROADCASTSS constants<>+404(SB), Z10
-	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z8
+	VBROADCASTSS constants<>+584(SB), Z10
+	VBROADCASTSS constants<>+584(SB), Z12
+	VBROADCASTSS constants<>+584(SB), Z15
 	VSUBPS       Z8, Z6, Z6
 	VSUBPS       Z10, Z9, Z8
 	VSUBPS       Z12, Z11, Z9
@@ -22484,70 +25593,70 @@ loop2:
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z13, Z14
-	VBROADCASTSS constants<>+412(SB), Z11
-	VBROADCASTSS constants<>+412(SB), Z12
-	VBROADCASTSS constants<>+412(SB), Z13
-	VBROADCASTSS constants<>+412(SB), Z15
+	VBROADCASTSS constants<>+592(SB), Z11
+	VBROADCASTSS constants<>+592(SB), Z12
+	VBROADCASTSS constants<>+592(SB), Z13
+	VBROADCASTSS constants<>+592(SB), Z15
 	VFMADD231PS  Z11, Z6, Z0
 	VFMADD231PS  Z12, Z8, Z1
 	VFMADD231PS  Z13, Z9, Z2
 	VFMADD231PS  Z15, Z10, Z14
-	VBROADCASTSS constants<>+416(SB), Z11
-	VBROADCASTSS constants<>+416(SB), Z12
-	VBROADCASTSS constants<>+416(SB), Z13
-	VBROADCASTSS constants<>+416(SB), Z15
+	VBROADCASTSS constants<>+596(SB), Z11
+	VBROADCASTSS constants<>+596(SB), Z12
+	VBROADCASTSS constants<>+596(SB), Z13
+	VBROADCASTSS constants<>+596(SB), Z15
 	VFMADD231PS  Z11, Z6, Z0
 	VFMADD231PS  Z12, Z8, Z1
 	VFMADD231PS  Z13, Z9, Z2
 	VFMADD231PS  Z15, Z10, Z14
-	VBROADCASTSS constants<>+420(SB), Z11
-	VBROADCASTSS constants<>+420(SB), Z13
-	VBROADCASTSS constants<>+420(SB), Z16
-	VBROADCASTSS constants<>+420(SB), Z18
-	VBROADCASTSS constants<>+424(SB), Z12
-	VBROADCASTSS constants<>+424(SB), Z15
-	VBROADCASTSS constants<>+424(SB), Z17
-	VBROADCASTSS constants<>+424(SB), Z19
+	VBROADCASTSS constants<>+600(SB), Z11
+	VBROADCASTSS constants<>+600(SB), Z13
+	VBROADCASTSS constants<>+600(SB), Z16
+	VBROADCASTSS constants<>+600(SB), Z18
+	VBROADCASTSS constants<>+604(SB), Z12
+	VBROADCASTSS constants<>+604(SB), Z15
+	VBROADCASTSS constants<>+604(SB), Z17
+	VBROADCASTSS constants<>+604(SB), Z19
 	VFMADD231PS  Z0, Z11, Z12
 	VFMADD231PS  Z1, Z13, Z15
 	VFMADD231PS  Z2, Z16, Z17
 	VFMADD231PS  Z14, Z18, Z19
-	VBROADCASTSS constants<>+428(SB), Z11
-	VBROADCASTSS constants<>+428(SB), Z13
-	VBROADCASTSS constants<>+428(SB), Z16
-	VBROADCASTSS constants<>+428(SB), Z18
+	VBROADCASTSS constants<>+608(SB), Z11
+	VBROADCASTSS constants<>+608(SB), Z13
+	VBROADCASTSS constants<>+608(SB), Z16
+	VBROADCASTSS constants<>+608(SB), Z18
 	VFMADD231PS  Z0, Z12, Z11
 	VFMADD231PS  Z1, Z15, Z13
 	VFMADD231PS  Z2, Z17, Z16
 	VFMADD231PS  Z14, Z19, Z18
-	VBROADCASTSS constants<>+432(SB), Z12
-	VBROADCASTSS constants<>+432(SB), Z15
-	VBROADCASTSS constants<>+432(SB), Z17
-	VBROADCASTSS constants<>+432(SB), Z19
+	VBROADCASTSS constants<>+612(SB), Z12
+	VBROADCASTSS constants<>+612(SB), Z15
+	VBROADCASTSS constants<>+612(SB), Z17
+	VBROADCASTSS constants<>+612(SB), Z19
 	VFMADD231PS  Z0, Z11, Z12
 	VFMADD231PS  Z1, Z13, Z15
 	VFMADD231PS  Z2, Z16, Z17
 	VFMADD231PS  Z14, Z18, Z19
-	VBROADCASTSS constants<>+436(SB), Z11
-	VBROADCASTSS constants<>+436(SB), Z13
-	VBROADCASTSS constants<>+436(SB), Z16
-	VBROADCASTSS constants<>+436(SB), Z18
+	VBROADCASTSS constants<>+616(SB), Z11
+	VBROADCASTSS constants<>+616(SB), Z13
+	VBROADCASTSS constants<>+616(SB), Z16
+	VBROADCASTSS constants<>+616(SB), Z18
 	VFMADD231PS  Z0, Z12, Z11
 	VFMADD231PS  Z1, Z15, Z13
 	VFMADD231PS  Z2, Z17, Z16
 	VFMADD231PS  Z14, Z19, Z18
-	VBROADCASTSS constants<>+440(SB), Z12
-	VBROADCASTSS constants<>+440(SB), Z15
-	VBROADCASTSS constants<>+440(SB), Z17
-	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z12
+	VBROADCASTSS constants<>+620(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z17
+	VBROADCASTSS constants<>+620(SB), Z19
 	VFMADD231PS  Z0, Z11, Z12
 	VFMADD231PS  Z1, Z13, Z15
 	VFMADD231PS  Z2, Z16, Z17
 	VFMADD231PS  Z14, Z18, Z19
-	VBROADCASTSS constants<>+440(SB), Z11
-	VBROADCASTSS constants<>+440(SB), Z13
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z18
+	VBROADCASTSS constants<>+620(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z13
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z18
 	VFMADD231PS  Z0, Z12, Z11
 	VFMADD231PS  Z1, Z15, Z13
 	VFMADD231PS  Z2, Z17, Z16
@@ -22579,35 +25688,35 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+396(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z1
 	VMINPS       Z0, Z1, Z0
-	VBROADCASTSS constants<>+400(SB), Z1
+	VBROADCASTSS constants<>+580(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K1
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+404(SB), Z2
-	VBROADCASTSS constants<>+408(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z2
+	VBROADCASTSS constants<>+588(SB), Z3
 	VFMADD231PS  Z3, Z0, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z3
 	VSUBPS       Z3, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+412(SB), Z3
+	VBROADCASTSS constants<>+592(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS constants<>+416(SB), Z3
+	VBROADCASTSS constants<>+596(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS constants<>+420(SB), Z3
-	VBROADCASTSS constants<>+424(SB), Z4
+	VBROADCASTSS constants<>+600(SB), Z3
+	VBROADCASTSS constants<>+604(SB), Z4
 	VFMADD231PS  Z0, Z3, Z4
-	VBROADCASTSS constants<>+428(SB), Z3
+	VBROADCASTSS constants<>+608(SB), Z3
 	VFMADD231PS  Z0, Z4, Z3
-	VBROADCASTSS constants<>+432(SB), Z4
+	VBROADCASTSS constants<>+612(SB), Z4
 	VFMADD231PS  Z0, Z3, Z4
-	VBROADCASTSS constants<>+436(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z3
 	VFMADD231PS  Z0, Z4, Z3
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z0, Z3, Z4
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VFMADD231PS  Z0, Z4, Z3
 	VSCALEFPS    Z2, Z3, Z0
 	VMOVUPS      Z0, Z0
@@ -22625,35 +25734,35 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+396(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z1
 	VMINPS       Z0, Z1, Z0
-	VBROADCASTSS constants<>+400(SB), Z1
+	VBROADCASTSS constants<>+580(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K2
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+404(SB), Z2
-	VBROADCASTSS constants<>+408(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z2
+	VBROADCASTSS constants<>+588(SB), Z3
 	VFMADD231PS  Z3, Z0, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z3
 	VSUBPS       Z3, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+412(SB), Z3
+	VBROADCASTSS constants<>+592(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS constants<>+416(SB), Z3
+	VBROADCASTSS constants<>+596(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS constants<>+420(SB), Z3
-	VBROADCASTSS constants<>+424(SB), Z4
+	VBROADCASTSS constants<>+600(SB), Z3
+	VBROADCASTSS constants<>+604(SB), Z4
 	VFMADD231PS  Z0, Z3, Z4
-	VBROADCASTSS constants<>+428(SB), Z3
+	VBROADCASTSS constants<>+608(SB), Z3
 	VFMADD231PS  Z0, Z4, Z3
-	VBROADCASTSS constants<>+432(SB), Z4
+	VBROADCASTSS constants<>+612(SB), Z4
 	VFMADD231PS  Z0, Z3, Z4
-	VBROADCASTSS constants<>+436(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z3
 	VFMADD231PS  Z0, Z4, Z3
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z0, Z3, Z4
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VFMADD231PS  Z0, Z4, Z3
 	VSCALEFPS    Z2, Z3, Z0
 	VMOVUPS      Z0, Z0
@@ -22679,18 +25788,18 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+444(SB), Z1
-	VBROADCASTSS constants<>+444(SB), Z3
-	VBROADCASTSS constants<>+444(SB), Z5
-	VBROADCASTSS constants<>+444(SB), Z7
+	VBROADCASTSS constants<>+624(SB), Z1
+	VBROADCASTSS constants<>+624(SB), Z3
+	VBROADCASTSS constants<>+624(SB), Z5
+	VBROADCASTSS constants<>+624(SB), Z7
 	VCMPPS       $0x11, Z1, Z0, K1
 	VCMPPS       $0x11, Z3, Z2, K2
 	VCMPPS       $0x11, Z5, Z4, K3
 	VCMPPS       $0x11, Z7, Z6, K4
-	VBROADCASTSS constants<>+448(SB), Z1
-	VBROADCASTSS constants<>+448(SB), Z3
-	VBROADCASTSS constants<>+448(SB), Z5
-	VBROADCASTSS constants<>+448(SB), Z7
+	VBROADCASTSS constants<>+628(SB), Z1
+	VBROADCASTSS constants<>+628(SB), Z3
+	VBROADCASTSS constants<>+628(SB), Z5
+	VBROADCASTSS constants<>+628(SB), Z7
 	VMULPS       Z1, Z0, Z1
 	VMULPS       Z3, Z2, Z3
 	VMULPS       Z5, Z4, Z5
@@ -22703,10 +25812,10 @@ loop2:
 	VMOVUPS      Z3, K2, Z8
 	VMOVUPS      Z5, K3, Z9
 	VMOVUPS      Z10, K4, Z11
-	VBROADCASTSS constants<>+452(SB), Z1
-	VBROADCASTSS constants<>+452(SB), Z3
-	VBROADCASTSS constants<>+452(SB), Z5
-	VBROADCASTSS constants<>+452(SB), Z10
+	VBROADCASTSS constants<>+632(SB), Z1
+	VBROADCASTSS constants<>+632(SB), Z3
+	VBROADCASTSS constants<>+632(SB), Z5
+	VBROADCASTSS constants<>+632(SB), Z10
 	VPSUBD       Z1, Z7, Z1
 	VPSUBD       Z3, Z8, Z3
 	VPSUBD       Z5, Z9, Z5
@@ -22723,10 +25832,10 @@ loop2:
 	VPSUBD       Z12, Z8, Z8
 	VPSUBD       Z13, Z9, Z9
 	VPSUBD       Z15, Z11, Z13
-	VBROADCASTSS constants<>+440(SB), Z10
-	VBROADCASTSS constants<>+440(SB), Z11
-	VBROADCASTSS constants<>+440(SB), Z12
-	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z10
+	VBROADCASTSS constants<>+620(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z12
+	VBROADCASTSS constants<>+620(SB), Z15
 	VSUBPS       Z10, Z7, Z7
 	VSUBPS       Z11, Z8, Z8
 	VSUBPS       Z12, Z9, Z9
@@ -22735,10 +25844,10 @@ loop2:
 	VCVTDQ2PS    Z3, Z3
 	VCVTDQ2PS    Z5, Z5
 	VCVTDQ2PS    Z14, Z17
-	VBROADCASTSS constants<>+456(SB), Z11
-	VBROADCASTSS constants<>+456(SB), Z13
-	VBROADCASTSS constants<>+456(SB), Z15
-	VBROADCASTSS constants<>+456(SB), Z18
+	VBROADCASTSS constants<>+636(SB), Z11
+	VBROADCASTSS constants<>+636(SB), Z13
+	VBROADCASTSS constants<>+636(SB), Z15
+	VBROADCASTSS constants<>+636(SB), Z18
 	VXORPS       Z12, Z12, Z12
 	VXORPS       Z14, Z14, Z14
 	VXORPS       Z16, Z16, Z16
@@ -22755,70 +25864,70 @@ loop2:
 	VSUBPS       Z14, Z3, Z3
 	VSUBPS       Z16, Z5, Z5
 	VSUBPS       Z19, Z17, Z17
-	VBROADCASTSS constants<>+460(SB), Z11
-	VBROADCASTSS constants<>+460(SB), Z13
-	VBROADCASTSS constants<>+460(SB), Z15
-	VBROADCASTSS constants<>+460(SB), Z18
-	VBROADCASTSS constants<>+464(SB), Z12
-	VBROADCASTSS constants<>+464(SB), Z14
-	VBROADCASTSS constants<>+464(SB), Z16
-	VBROADCASTSS constants<>+464(SB), Z19
+	VBROADCASTSS constants<>+640(SB), Z11
+	VBROADCASTSS constants<>+640(SB), Z13
+	VBROADCASTSS constants<>+640(SB), Z15
+	VBROADCASTSS constants<>+640(SB), Z18
+	VBROADCASTSS constants<>+644(SB), Z12
+	VBROADCASTSS constants<>+644(SB), Z14
+	VBROADCASTSS constants<>+644(SB), Z16
+	VBROADCASTSS constants<>+644(SB), Z19
 	VFMADD231PS  Z7, Z11, Z12
 	VFMADD231PS  Z8, Z13, Z14
 	VFMADD231PS  Z9, Z15, Z16
 	VFMADD231PS  Z10, Z18, Z19
-	VBROADCASTSS constants<>+468(SB), Z11
-	VBROADCASTSS constants<>+468(SB), Z13
-	VBROADCASTSS constants<>+468(SB), Z15
-	VBROADCASTSS constants<>+468(SB), Z18
+	VBROADCASTSS constants<>+648(SB), Z11
+	VBROADCASTSS constants<>+648(SB), Z13
+	VBROADCASTSS constants<>+648(SB), Z15
+	VBROADCASTSS constants<>+648(SB), Z18
 	VFMADD231PS  Z7, Z12, Z11
 	VFMADD231PS  Z8, Z14, Z13
 	VFMADD231PS  Z9, Z16, Z15
 	VFMADD231PS  Z10, Z19, Z18
-	VBROADCASTSS constants<>+472(SB), Z12
-	VBROADCASTSS constants<>+472(SB), Z14
-	VBROADCASTSS constants<>+472(SB), Z16
-	VBROADCASTSS constants<>+472(SB), Z19
+	VBROADCASTSS constants<>+652(SB), Z12
+	VBROADCASTSS constants<>+652(SB), Z14
+	VBROADCASTSS constants<>+652(SB), Z16
+	VBROADCASTSS constants<>+652(SB), Z19
 	VFMADD231PS  Z7, Z11, Z12
 	VFMADD231PS  Z8, Z13, Z14
 	VFMADD231PS  Z9, Z15, Z16
 	VFMADD231PS  Z10, Z18, Z19
-	VBROADCASTSS constants<>+476(SB), Z11
-	VBROADCASTSS constants<>+476(SB), Z13
-	VBROADCASTSS constants<>+476(SB), Z15
-	VBROADCASTSS constants<>+476(SB), Z18
+	VBROADCASTSS constants<>+656(SB), Z11
+	VBROADCASTSS constants<>+656(SB), Z13
+	VBROADCASTSS constants<>+656(SB), Z15
+	VBROADCASTSS constants<>+656(SB), Z18
 	VFMADD231PS  Z7, Z12, Z11
 	VFMADD231PS  Z8, Z14, Z13
 	VFMADD231PS  Z9, Z16, Z15
 	VFMADD231PS  Z10, Z19, Z18
-	VBROADCASTSS constants<>+480(SB), Z12
-	VBROADCASTSS constants<>+480(SB), Z14
-	VBROADCASTSS constants<>+480(SB), Z16
-	VBROADCASTSS constants<>+480(SB), Z19
+	VBROADCASTSS constants<>+660(SB), Z12
+	VBROADCASTSS constants<>+660(SB), Z14
+	VBROADCASTSS constants<>+660(SB), Z16
+	VBROADCASTSS constants<>+660(SB), Z19
 	VFMADD231PS  Z7, Z11, Z12
 	VFMADD231PS  Z8, Z13, Z14
 	VFMADD231PS  Z9, Z15, Z16
 	VFMADD231PS  Z10, Z18, Z19
-	VBROADCASTSS constants<>+484(SB), Z11
-	VBROADCASTSS constants<>+484(SB), Z13
-	VBROADCASTSS constants<>+484(SB), Z15
-	VBROADCASTSS constants<>+484(SB), Z18
+	VBROADCASTSS constants<>+664(SB), Z11
+	VBROADCASTSS constants<>+664(SB), Z13
+	VBROADCASTSS constants<>+664(SB), Z15
+	VBROADCASTSS constants<>+664(SB), Z18
 	VFMADD231PS  Z7, Z12, Z11
 	VFMADD231PS  Z8, Z14, Z13
 	VFMADD231PS  Z9, Z16, Z15
 	VFMADD231PS  Z10, Z19, Z18
-	VBROADCASTSS constants<>+488(SB), Z12
-	VBROADCASTSS constants<>+488(SB), Z14
-	VBROADCASTSS constants<>+488(SB), Z16
-	VBROADCASTSS constants<>+488(SB), Z19
+	VBROADCASTSS constants<>+668(SB), Z12
+	VBROADCASTSS constants<>+668(SB), Z14
+	VBROADCASTSS constants<>+668(SB), Z16
+	VBROADCASTSS constants<>+668(SB), Z19
 	VFMADD231PS  Z7, Z11, Z12
 	VFMADD231PS  Z8, Z13, Z14
 	VFMADD231PS  Z9, Z15, Z16
 	VFMADD231PS  Z10, Z18, Z19
-	VBROADCASTSS constants<>+492(SB), Z11
-	VBROADCASTSS constants<>+492(SB), Z13
-	VBROADCASTSS constants<>+492(SB), Z15
-	VBROADCASTSS constants<>+492(SB), Z18
+	VBROADCASTSS constants<>+672(SB), Z11
+	VBROADCASTSS constants<>+672(SB), Z13
+	VBROADCASTSS constants<>+672(SB), Z15
+	VBROADCASTSS constants<>+672(SB), Z18
 	VFMADD231PS  Z7, Z12, Z11
 	VFMADD231PS  Z8, Z14, Z13
 	VFMADD231PS  Z9, Z16, Z15
@@ -22835,26 +25944,26 @@ loop2:
 	VFMADD231PS  Z8, Z12, Z15
 	VFMADD231PS  Z9, Z13, Z16
 	VFMADD231PS  Z10, Z18, Z19
-	VBROADCASTSS constants<>+496(SB), Z7
-	VBROADCASTSS constants<>+496(SB), Z8
-	VBROADCASTSS constants<>+496(SB), Z9
-	VBROADCASTSS constants<>+496(SB), Z10
+	VBROADCASTSS constants<>+676(SB), Z7
+	VBROADCASTSS constants<>+676(SB), Z8
+	VBROADCASTSS constants<>+676(SB), Z9
+	VBROADCASTSS constants<>+676(SB), Z10
 	VFMADD231PS  Z7, Z1, Z14
 	VFMADD231PS  Z8, Z3, Z15
 	VFMADD231PS  Z9, Z5, Z16
 	VFMADD231PS  Z10, Z17, Z19
-	VBROADCASTSS constants<>+500(SB), Z7
-	VBROADCASTSS constants<>+500(SB), Z8
-	VBROADCASTSS constants<>+500(SB), Z9
-	VBROADCASTSS constants<>+500(SB), Z10
+	VBROADCASTSS constants<>+680(SB), Z7
+	VBROADCASTSS constants<>+680(SB), Z8
+	VBROADCASTSS constants<>+680(SB), Z9
+	VBROADCASTSS constants<>+680(SB), Z10
 	VFMADD231PS  Z7, Z1, Z14
 	VFMADD231PS  Z8, Z3, Z15
 	VFMADD231PS  Z9, Z5, Z16
 	VFMADD231PS  Z10, Z17, Z19
-	VBROADCASTSS constants<>+504(SB), Z1
-	VBROADCASTSS constants<>+504(SB), Z3
-	VBROADCASTSS constants<>+504(SB), Z5
-	VBROADCASTSS constants<>+504(SB), Z7
+	VBROADCASTSS constants<>+684(SB), Z1
+	VBROADCASTSS constants<>+684(SB), Z3
+	VBROADCASTSS constants<>+684(SB), Z5
+	VBROADCASTSS constants<>+684(SB), Z7
 	VCMPPS       $0x15, Z1, Z0, K1
 	VCMPPS       $0x15, Z3, Z2, K2
 	VCMPPS       $0x15, Z5, Z4, K3
@@ -22875,10 +25984,10 @@ loop2:
 	VCMPPS       $0x00, Z8, Z2, K2
 	VCMPPS       $0x00, Z9, Z4, K3
 	VCMPPS       $0x00, Z11, Z6, K4
-	VBROADCASTSS constants<>+68(SB), Z7
-	VBROADCASTSS constants<>+68(SB), Z8
-	VBROADCASTSS constants<>+68(SB), Z9
-	VBROADCASTSS constants<>+68(SB), Z11
+	VBROADCASTSS constants<>+196(SB), Z7
+	VBROADCASTSS constants<>+196(SB), Z8
+	VBROADCASTSS constants<>+196(SB), Z9
+	VBROADCASTSS constants<>+196(SB), Z11
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z5, Z5
@@ -22895,10 +26004,10 @@ loop2:
 	VCMPPS       $0x11, Z8, Z2, K2
 	VCMPPS       $0x11, Z9, Z4, K3
 	VCMPPS       $0x11, Z11, Z6, K4
-	VBROADCASTSS constants<>+72(SB), Z0
-	VBROADCASTSS constants<>+72(SB), Z2
-	VBROADCASTSS constants<>+72(SB), Z4
-	VBROADCASTSS constants<>+72(SB), Z6
+	VBROADCASTSS constants<>+200(SB), Z0
+	VBROADCASTSS constants<>+200(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z4
+	VBROADCASTSS constants<>+200(SB), Z6
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z5, Z5
@@ -22922,61 +26031,61 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+624(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K1
-	VBROADCASTSS constants<>+448(SB), Z1
+	VBROADCASTSS constants<>+628(SB), Z1
 	VMULPS       Z1, Z0, Z1
 	VMOVUPS      Z0, Z2
 	VMOVUPS      Z1, K1, Z2
-	VBROADCASTSS constants<>+452(SB), Z1
+	VBROADCASTSS constants<>+632(SB), Z1
 	VPSUBD       Z1, Z2, Z1
 	VPSRAD       $0x17, Z1, Z1
 	VPSLLD       $0x17, Z1, Z3
 	VPSUBD       Z3, Z2, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VSUBPS       Z3, Z2, Z2
 	VCVTDQ2PS    Z1, Z1
-	VBROADCASTSS constants<>+456(SB), Z3
+	VBROADCASTSS constants<>+636(SB), Z3
 	VXORPS       Z4, Z4, Z4
 	VMOVUPS      Z4, Z4
 	VMOVUPS      Z3, K1, Z4
 	VSUBPS       Z4, Z1, Z1
-	VBROADCASTSS constants<>+460(SB), Z3
-	VBROADCASTSS constants<>+464(SB), Z4
+	VBROADCASTSS constants<>+640(SB), Z3
+	VBROADCASTSS constants<>+644(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+468(SB), Z3
+	VBROADCASTSS constants<>+648(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+472(SB), Z4
+	VBROADCASTSS constants<>+652(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+476(SB), Z3
+	VBROADCASTSS constants<>+656(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+480(SB), Z4
+	VBROADCASTSS constants<>+660(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+484(SB), Z3
+	VBROADCASTSS constants<>+664(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+488(SB), Z4
+	VBROADCASTSS constants<>+668(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+492(SB), Z3
+	VBROADCASTSS constants<>+672(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
 	VMULPS       Z2, Z3, Z3
 	VMOVUPS      Z2, Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+496(SB), Z2
+	VBROADCASTSS constants<>+676(SB), Z2
 	VFMADD231PS  Z2, Z1, Z4
-	VBROADCASTSS constants<>+500(SB), Z2
+	VBROADCASTSS constants<>+680(SB), Z2
 	VFMADD231PS  Z2, Z1, Z4
-	VBROADCASTSS constants<>+504(SB), Z1
+	VBROADCASTSS constants<>+684(SB), Z1
 	VCMPPS       $0x15, Z1, Z0, K1
 	VMOVUPS      Z4, Z1
 	VMOVUPS      Z0, K1, Z1
 	VXORPS       Z2, Z2, Z2
 	VCMPPS       $0x00, Z2, Z0, K1
-	VBROADCASTSS constants<>+68(SB), Z2
+	VBROADCASTSS constants<>+196(SB), Z2
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K1, Z1
 	VXORPS       Z2, Z2, Z2
 	VCMPPS       $0x11, Z2, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z0
+	VBROADCASTSS constants<>+200(SB), Z0
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z0, K1, Z1
 	VMOVUPS      Z1, (AX)(BX*4)
@@ -22992,61 +26101,61 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+444(SB), Z1
+	VBROADCASTSS constants<>+624(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K2
-	VBROADCASTSS constants<>+448(SB), Z1
+	VBROADCASTSS constants<>+628(SB), Z1
 	VMULPS       Z1, Z0, Z1
 	VMOVUPS      Z0, Z2
 	VMOVUPS      Z1, K2, Z2
-	VBROADCASTSS constants<>+452(SB), Z1
+	VBROADCASTSS constants<>+632(SB), Z1
 	VPSUBD       Z1, Z2, Z1
 	VPSRAD       $0x17, Z1, Z1
 	VPSLLD       $0x17, Z1, Z3
 	VPSUBD       Z3, Z2, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VSUBPS       Z3, Z2, Z2
 	VCVTDQ2PS    Z1, Z1
-	VBROADCASTSS constants<>+456(SB), Z3
+	VBROADCASTSS constants<>+636(SB), Z3
 	VXORPS       Z4, Z4, Z4
 	VMOVUPS      Z4, Z4
 	VMOVUPS      Z3, K2, Z4
 	VSUBPS       Z4, Z1, Z1
-	VBROADCASTSS constants<>+460(SB), Z3
-	VBROADCASTSS constants<>+464(SB), Z4
+	VBROADCASTSS constants<>+640(SB), Z3
+	VBROADCASTSS constants<>+644(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+468(SB), Z3
+	VBROADCASTSS constants<>+648(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+472(SB), Z4
+	VBROADCASTSS constants<>+652(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+476(SB), Z3
+	VBROADCASTSS constants<>+656(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+480(SB), Z4
+	VBROADCASTSS constants<>+660(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+484(SB), Z3
+	VBROADCASTSS constants<>+664(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+488(SB), Z4
+	VBROADCASTSS constants<>+668(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+492(SB), Z3
+	VBROADCASTSS constants<>+672(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
 	VMULPS       Z2, Z3, Z3
 	VMOVUPS      Z2, Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+496(SB), Z2
+	VBROADCASTSS constants<>+676(SB), Z2
 	VFMADD231PS  Z2, Z1, Z4
-	VBROADCASTSS constants<>+500(SB), Z2
+	VBROADCASTSS constants<>+680(SB), Z2
 	VFMADD231PS  Z2, Z1, Z4
-	VBROADCASTSS constants<>+504(SB), Z1
+	VBROADCASTSS constants<>+684(SB), Z1
 	VCMPPS       $0x15, Z1, Z0, K2
 	VMOVUPS      Z4, Z1
 	VMOVUPS      Z0, K2, Z1
 	VXORPS       Z2, Z2, Z2
 	VCMPPS       $0x00, Z2, Z0, K2
-	VBROADCASTSS constants<>+68(SB), Z2
+	VBROADCASTSS constants<>+196(SB), Z2
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K2, Z1
 	VXORPS       Z2, Z2, Z2
 	VCMPPS       $0x11, Z2, Z0, K2
-	VBROADCASTSS constants<>+72(SB), Z0
+	VBROADCASTSS constants<>+200(SB), Z0
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
@@ -23070,74 +26179,74 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+512(SB), Z7
-	VBROADCASTSS constants<>+512(SB), Z8
-	VBROADCASTSS constants<>+512(SB), Z9
-	VBROADCASTSS constants<>+512(SB), Z11
+	VBROADCASTSS constants<>+692(SB), Z7
+	VBROADCASTSS constants<>+692(SB), Z8
+	VBROADCASTSS constants<>+692(SB), Z9
+	VBROADCASTSS constants<>+692(SB), Z11
 	VMINPS       Z1, Z7, Z1
 	VMINPS       Z3, Z8, Z3
 	VMINPS       Z5, Z9, Z5
 	VMINPS       Z10, Z11, Z16
-	VBROADCASTSS constants<>+440(SB), Z7
-	VBROADCASTSS constants<>+440(SB), Z10
-	VBROADCASTSS constants<>+440(SB), Z13
-	VBROADCASTSS constants<>+440(SB), Z17
-	VBROADCASTSS constants<>+516(SB), Z8
-	VBROADCASTSS constants<>+516(SB), Z11
-	VBROADCASTSS constants<>+516(SB), Z14
-	VBROADCASTSS constants<>+516(SB), Z18
-	VBROADCASTSS constants<>+520(SB), Z9
-	VBROADCASTSS constants<>+520(SB), Z12
-	VBROADCASTSS constants<>+520(SB), Z15
-	VBROADCASTSS constants<>+520(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z10
+	VBROADCASTSS constants<>+620(SB), Z13
+	VBROADCASTSS constants<>+620(SB), Z17
+	VBROADCASTSS constants<>+696(SB), Z8
+	VBROADCASTSS constants<>+696(SB), Z11
+	VBROADCASTSS constants<>+696(SB), Z14
+	VBROADCASTSS constants<>+696(SB), Z18
+	VBROADCASTSS constants<>+700(SB), Z9
+	VBROADCASTSS constants<>+700(SB), Z12
+	VBROADCASTSS constants<>+700(SB), Z15
+	VBROADCASTSS constants<>+700(SB), Z19
 	VFMADD231PS  Z1, Z8, Z9
 	VFMADD231PS  Z3, Z11, Z12
 	VFMADD231PS  Z5, Z14, Z15
 	VFMADD231PS  Z16, Z18, Z19
-	VBROADCASTSS constants<>+524(SB), Z8
-	VBROADCASTSS constants<>+524(SB), Z11
-	VBROADCASTSS constants<>+524(SB), Z14
-	VBROADCASTSS constants<>+524(SB), Z18
+	VBROADCASTSS constants<>+704(SB), Z8
+	VBROADCASTSS constants<>+704(SB), Z11
+	VBROADCASTSS constants<>+704(SB), Z14
+	VBROADCASTSS constants<>+704(SB), Z18
 	VFMADD231PS  Z1, Z9, Z8
 	VFMADD231PS  Z3, Z12, Z11
 	VFMADD231PS  Z5, Z15, Z14
 	VFMADD231PS  Z16, Z19, Z18
-	VBROADCASTSS constants<>+528(SB), Z9
-	VBROADCASTSS constants<>+528(SB), Z12
-	VBROADCASTSS constants<>+528(SB), Z15
-	VBROADCASTSS constants<>+528(SB), Z19
+	VBROADCASTSS constants<>+708(SB), Z9
+	VBROADCASTSS constants<>+708(SB), Z12
+	VBROADCASTSS constants<>+708(SB), Z15
+	VBROADCASTSS constants<>+708(SB), Z19
 	VFMADD231PS  Z1, Z8, Z9
 	VFMADD231PS  Z3, Z11, Z12
 	VFMADD231PS  Z5, Z14, Z15
 	VFMADD231PS  Z16, Z18, Z19
-	VBROADCASTSS constants<>+532(SB), Z8
-	VBROADCASTSS constants<>+532(SB), Z11
-	VBROADCASTSS constants<>+532(SB), Z14
-	VBROADCASTSS constants<>+532(SB), Z18
+	VBROADCASTSS constants<>+712(SB), Z8
+	VBROADCASTSS constants<>+712(SB), Z11
+	VBROADCASTSS constants<>+712(SB), Z14
+	VBROADCASTSS constants<>+712(SB), Z18
 	VFMADD231PS  Z1, Z9, Z8
 	VFMADD231PS  Z3, Z12, Z11
 	VFMADD231PS  Z5, Z15, Z14
 	VFMADD231PS  Z16, Z19, Z18
-	VBROADCASTSS constants<>+536(SB), Z9
-	VBROADCASTSS constants<>+536(SB), Z12
-	VBROADCASTSS constants<>+536(SB), Z15
-	VBROADCASTSS constants<>+536(SB), Z19
+	VBROADCASTSS constants<>+716(SB), Z9
+	VBROADCASTSS constants<>+716(SB), Z12
+	VBROADCASTSS constants<>+716(SB), Z15
+	VBROADCASTSS constants<>+716(SB), Z19
 	VFMADD231PS  Z1, Z8, Z9
 	VFMADD231PS  Z3, Z11, Z12
 	VFMADD231PS  Z5, Z14, Z15
 	VFMADD231PS  Z16, Z18, Z19
-	VBROADCASTSS constants<>+540(SB), Z8
-	VBROADCASTSS constants<>+540(SB), Z11
-	VBROADCASTSS constants<>+540(SB), Z14
-	VBROADCASTSS constants<>+540(SB), Z18
+	VBROADCASTSS constants<>+720(SB), Z8
+	VBROADCASTSS constants<>+720(SB), Z11
+	VBROADCASTSS constants<>+720(SB), Z14
+	VBROADCASTSS constants<>+720(SB), Z18
 	VFMADD231PS  Z1, Z9, Z8
 	VFMADD231PS  Z3, Z12, Z11
 	VFMADD231PS  Z5, Z15, Z14
@@ -23146,22 +26255,22 @@ loop2:
 	VMULPS       Z3, Z11, Z9
 	VMULPS       Z5, Z14, Z11
 	VMULPS       Z16, Z18, Z21
-	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z15
-	VBROADCASTSS constants<>+404(SB), Z19
-	VBROADCASTSS constants<>+404(SB), Z22
-	VBROADCASTSS constants<>+408(SB), Z14
-	VBROADCASTSS constants<>+408(SB), Z18
-	VBROADCASTSS constants<>+408(SB), Z20
-	VBROADCASTSS constants<>+408(SB), Z23
+	VBROADCASTSS constants<>+584(SB), Z12
+	VBROADCASTSS constants<>+584(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z19
+	VBROADCASTSS constants<>+584(SB), Z22
+	VBROADCASTSS constants<>+588(SB), Z14
+	VBROADCASTSS constants<>+588(SB), Z18
+	VBROADCASTSS constants<>+588(SB), Z20
+	VBROADCASTSS constants<>+588(SB), Z23
 	VFMADD231PS  Z14, Z8, Z12
 	VFMADD231PS  Z18, Z9, Z15
 	VFMADD231PS  Z20, Z11, Z19
 	VFMADD231PS  Z23, Z21, Z22
-	VBROADCASTSS constants<>+404(SB), Z14
-	VBROADCASTSS constants<>+404(SB), Z18
-	VBROADCASTSS constants<>+404(SB), Z20
-	VBROADCASTSS constants<>+404(SB), Z23
+	VBROADCASTSS constants<>+584(SB), Z14
+	VBROADCASTSS constants<>+584(SB), Z18
+	VBROADCASTSS constants<>+584(SB), Z20
+	VBROADCASTSS constants<>+584(SB), Z23
 	VSUBPS       Z14, Z12, Z12
 	VSUBPS       Z18, Z15, Z14
 	VSUBPS       Z20, Z19, Z15
@@ -23170,70 +26279,70 @@ loop2:
 	VMOVUPS      Z9, Z9
 	VMOVUPS      Z11, Z11
 	VMOVUPS      Z21, Z22
-	VBROADCASTSS constants<>+412(SB), Z19
-	VBROADCASTSS constants<>+412(SB), Z20
-	VBROADCASTSS constants<>+412(SB), Z21
-	VBROADCASTSS constants<>+412(SB), Z23
+	VBROADCASTSS constants<>+592(SB), Z19
+	VBROADCASTSS constants<>+592(SB), Z20
+	VBROADCASTSS constants<>+592(SB), Z21
+	VBROADCASTSS constants<>+592(SB), Z23
 	VFMADD231PS  Z19, Z12, Z8
 	VFMADD231PS  Z20, Z14, Z9
 	VFMADD231PS  Z21, Z15, Z11
 	VFMADD231PS  Z23, Z18, Z22
-	VBROADCASTSS constants<>+416(SB), Z19
-	VBROADCASTSS constants<>+416(SB), Z20
-	VBROADCASTSS constants<>+416(SB), Z21
-	VBROADCASTSS constants<>+416(SB), Z23
+	VBROADCASTSS constants<>+596(SB), Z19
+	VBROADCASTSS constants<>+596(SB), Z20
+	VBROADCASTSS constants<>+596(SB), Z21
+	VBROADCASTSS constants<>+596(SB), Z23
 	VFMADD231PS  Z19, Z12, Z8
 	VFMADD231PS  Z20, Z14, Z9
 	VFMADD231PS  Z21, Z15, Z11
 	VFMADD231PS  Z23, Z18, Z22
-	VBROADCASTSS constants<>+420(SB), Z19
-	VBROADCASTSS constants<>+420(SB), Z21
-	VBROADCASTSS constants<>+420(SB), Z24
-	VBROADCASTSS constants<>+420(SB), Z26
-	VBROADCASTSS constants<>+424(SB), Z20
-	VBROADCASTSS constants<>+424(SB), Z23
-	VBROADCASTSS constants<>+424(SB), Z25
-	VBROADCASTSS constants<>+424(SB), Z27
+	VBROADCASTSS constants<>+600(SB), Z19
+	VBROADCASTSS constants<>+600(SB), Z21
+	VBROADCASTSS constants<>+600(SB), Z24
+	VBROADCASTSS constants<>+600(SB), Z26
+	VBROADCASTSS constants<>+604(SB), Z20
+	VBROADCASTSS constants<>+604(SB), Z23
+	VBROADCASTSS constants<>+604(SB), Z25
+	VBROADCASTSS constants<>+604(SB), Z27
 	VFMADD231PS  Z8, Z19, Z20
 	VFMADD231PS  Z9, Z21, Z23
 	VFMADD231PS  Z11, Z24, Z25
 	VFMADD231PS  Z22, Z26, Z27
-	VBROADCASTSS constants<>+428(SB), Z19
-	VBROADCASTSS constants<>+428(SB), Z21
-	VBROADCASTSS constants<>+428(SB), Z24
-	VBROADCASTSS constants<>+428(SB), Z26
+	VBROADCASTSS constants<>+608(SB), Z19
+	VBROADCASTSS constants<>+608(SB), Z21
+	VBROADCASTSS constants<>+608(SB), Z24
+	VBROADCASTSS constants<>+608(SB), Z26
 	VFMADD231PS  Z8, Z20, Z19
 	VFMADD231PS  Z9, Z23, Z21
 	VFMADD231PS  Z11, Z25, Z24
 	VFMADD231PS  Z22, Z27, Z26
-	VBROADCASTSS constants<>+432(SB), Z20
-	VBROADCASTSS constants<>+432(SB), Z23
-	VBROADCASTSS constants<>+432(SB), Z25
-	VBROADCASTSS constants<>+432(SB), Z27
+	VBROADCASTSS constants<>+612(SB), Z20
+	VBROADCASTSS constants<>+612(SB), Z23
+	VBROADCASTSS constants<>+612(SB), Z25
+	VBROADCASTSS constants<>+612(SB), Z27
 	VFMADD231PS  Z8, Z19, Z20
 	VFMADD231PS  Z9, Z21, Z23
 	VFMADD231PS  Z11, Z24, Z25
 	VFMADD231PS  Z22, Z26, Z27
-	VBROADCASTSS constants<>+436(SB), Z19
-	VBROADCASTSS constants<>+436(SB), Z21
-	VBROADCASTSS constants<>+436(SB), Z24
-	VBROADCASTSS constants<>+436(SB), Z26
+	VBROADCASTSS constants<>+616(SB), Z19
+	VBROADCASTSS constants<>+616(SB), Z21
+	VBROADCASTSS constants<>+616(SB), Z24
+	VBROADCASTSS constants<>+616(SB), Z26
 	VFMADD231PS  Z8, Z20, Z19
 	VFMADD231PS  Z9, Z23, Z21
 	VFMADD231PS  Z11, Z25, Z24
 	VFMADD231PS  Z22, Z27, Z26
-	VBROADCASTSS constants<>+440(SB), Z20
-	VBROADCASTSS constants<>+440(SB), Z23
-	VBROADCASTSS constants<>+440(SB), Z25
-	VBROADCASTSS constants<>+440(SB), Z27
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z23
+	VBROADCASTSS constants<>+620(SB), Z25
+	VBROADCASTSS constants<>+620(SB), Z27
 	VFMADD231PS  Z8, Z19, Z20
 	VFMADD231PS  Z9, Z21, Z23
 	VFMADD231PS  Z11, Z24, Z25
 	VFMADD231PS  Z22, Z26, Z27
-	VBROADCASTSS constants<>+440(SB), Z19
-	VBROADCASTSS constants<>+440(SB), Z21
-	VBROADCASTSS constants<>+440(SB), Z24
-	VBROADCASTSS constants<>+440(SB), Z26
+	VBROADCASTSS constants<>+620(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z21
+	VBROADCASTSS constants<>+620(SB), Z24
+	VBROADCASTSS constants<>+620(SB), Z26
 	VFMADD231PS  Z8, Z20, Z19
 	VFMADD231PS  Z9, Z23, Z21
 	VFMADD231PS  Z11, Z25, Z24
@@ -23250,54 +26359,54 @@ loop2:
 	VMULPS       Z3, Z3, Z13
 	VMULPS       Z5, Z5, Z17
 	VMULPS       Z16, Z16, Z21
-	VBROADCASTSS constants<>+544(SB), Z11
-	VBROADCASTSS constants<>+544(SB), Z14
-	VBROADCASTSS constants<>+544(SB), Z18
-	VBROADCASTSS constants<>+544(SB), Z22
-	VBROADCASTSS constants<>+548(SB), Z12
-	VBROADCASTSS constants<>+548(SB), Z15
-	VBROADCASTSS constants<>+548(SB), Z19
-	VBROADCASTSS constants<>+548(SB), Z23
+	VBROADCASTSS constants<>+724(SB), Z11
+	VBROADCASTSS constants<>+724(SB), Z14
+	VBROADCASTSS constants<>+724(SB), Z18
+	VBROADCASTSS constants<>+724(SB), Z22
+	VBROADCASTSS constants<>+728(SB), Z12
+	VBROADCASTSS constants<>+728(SB), Z15
+	VBROADCASTSS constants<>+728(SB), Z19
+	VBROADCASTSS constants<>+728(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
 	VFMADD231PS  Z17, Z18, Z19
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+552(SB), Z11
-	VBROADCASTSS constants<>+552(SB), Z14
-	VBROADCASTSS constants<>+552(SB), Z18
-	VBROADCASTSS constants<>+552(SB), Z22
+	VBROADCASTSS constants<>+732(SB), Z11
+	VBROADCASTSS constants<>+732(SB), Z14
+	VBROADCASTSS constants<>+732(SB), Z18
+	VBROADCASTSS constants<>+732(SB), Z22
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
 	VFMADD231PS  Z17, Z19, Z18
 	VFMADD231PS  Z21, Z23, Z22
-	VBROADCASTSS constants<>+556(SB), Z12
-	VBROADCASTSS constants<>+556(SB), Z15
-	VBROADCASTSS constants<>+556(SB), Z19
-	VBROADCASTSS constants<>+556(SB), Z23
+	VBROADCASTSS constants<>+736(SB), Z12
+	VBROADCASTSS constants<>+736(SB), Z15
+	VBROADCASTSS constants<>+736(SB), Z19
+	VBROADCASTSS constants<>+736(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
 	VFMADD231PS  Z17, Z18, Z19
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+560(SB), Z11
-	VBROADCASTSS constants<>+560(SB), Z14
-	VBROADCASTSS constants<>+560(SB), Z18
-	VBROADCASTSS constants<>+560(SB), Z22
+	VBROADCASTSS constants<>+740(SB), Z11
+	VBROADCASTSS constants<>+740(SB), Z14
+	VBROADCASTSS constants<>+740(SB), Z18
+	VBROADCASTSS constants<>+740(SB), Z22
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
 	VFMADD231PS  Z17, Z19, Z18
 	VFMADD231PS  Z21, Z23, Z22
-	VBROADCASTSS constants<>+564(SB), Z12
-	VBROADCASTSS constants<>+564(SB), Z15
-	VBROADCASTSS constants<>+564(SB), Z19
-	VBROADCASTSS constants<>+564(SB), Z23
+	VBROADCASTSS constants<>+744(SB), Z12
+	VBROADCASTSS constants<>+744(SB), Z15
+	VBROADCASTSS constants<>+744(SB), Z19
+	VBROADCASTSS constants<>+744(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
 	VFMADD231PS  Z17, Z18, Z19
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+568(SB), Z11
-	VBROADCASTSS constants<>+568(SB), Z14
-	VBROADCASTSS constants<>+568(SB), Z18
-	VBROADCASTSS constants<>+568(SB), Z22
+	VBROADCASTSS constants<>+748(SB), Z11
+	VBROADCASTSS constants<>+748(SB), Z14
+	VBROADCASTSS constants<>+748(SB), Z18
+	VBROADCASTSS constants<>+748(SB), Z22
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
 	VFMADD231PS  Z17, Z19, Z18
@@ -23310,10 +26419,10 @@ loop2:
 	VFMADD231PS  Z3, Z14, Z12
 	VFMADD231PS  Z5, Z18, Z13
 	VFMADD231PS  Z16, Z22, Z15
-	VBROADCASTSS constants<>+572(SB), Z11
-	VBROADCASTSS constants<>+572(SB), Z14
-	VBROADCASTSS constants<>+572(SB), Z17
-	VBROADCASTSS constants<>+572(SB), Z18
+	VBROADCASTSS constants<>+752(SB), Z11
+	VBROADCASTSS constants<>+752(SB), Z14
+	VBROADCASTSS constants<>+752(SB), Z17
+	VBROADCASTSS constants<>+752(SB), Z18
 	VCMPPS       $0x11, Z11, Z1, K1
 	VCMPPS       $0x11, Z14, Z3, K2
 	VCMPPS       $0x11, Z17, Z5, K3
@@ -23326,10 +26435,10 @@ loop2:
 	VMOVUPS      Z12, K2, Z3
 	VMOVUPS      Z13, K3, Z5
 	VMOVUPS      Z15, K4, Z7
-	VBROADCASTSS constants<>+576(SB), Z8
-	VBROADCASTSS constants<>+576(SB), Z9
-	VBROADCASTSS constants<>+576(SB), Z10
-	VBROADCASTSS constants<>+576(SB), Z11
+	VBROADCASTSS constants<>+756(SB), Z8
+	VBROADCASTSS constants<>+756(SB), Z9
+	VBROADCASTSS constants<>+756(SB), Z10
+	VBROADCASTSS constants<>+756(SB), Z11
 	VANDPS       Z8, Z0, Z0
 	VANDPS       Z9, Z2, Z2
 	VANDPS       Z10, Z4, Z4
@@ -23353,71 +26462,71 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+512(SB), Z2
+	VBROADCASTSS constants<>+692(SB), Z2
 	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
-	VBROADCASTSS constants<>+516(SB), Z3
-	VBROADCASTSS constants<>+520(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z2
+	VBROADCASTSS constants<>+696(SB), Z3
+	VBROADCASTSS constants<>+700(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+524(SB), Z3
+	VBROADCASTSS constants<>+704(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+528(SB), Z4
+	VBROADCASTSS constants<>+708(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+532(SB), Z3
+	VBROADCASTSS constants<>+712(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+536(SB), Z4
+	VBROADCASTSS constants<>+716(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+540(SB), Z3
+	VBROADCASTSS constants<>+720(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
 	VMULPS       Z1, Z3, Z3
-	VBROADCASTSS constants<>+404(SB), Z4
-	VBROADCASTSS constants<>+408(SB), Z5
+	VBROADCASTSS constants<>+584(SB), Z4
+	VBROADCASTSS constants<>+588(SB), Z5
 	VFMADD231PS  Z5, Z3, Z4
-	VBROADCASTSS constants<>+404(SB), Z5
+	VBROADCASTSS constants<>+584(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VMOVUPS      Z3, Z3
-	VBROADCASTSS constants<>+412(SB), Z5
+	VBROADCASTSS constants<>+592(SB), Z5
 	VFMADD231PS  Z5, Z4, Z3
-	VBROADCASTSS constants<>+416(SB), Z5
+	VBROADCASTSS constants<>+596(SB), Z5
 	VFMADD231PS  Z5, Z4, Z3
-	VBROADCASTSS constants<>+420(SB), Z5
-	VBROADCASTSS constants<>+424(SB), Z6
+	VBROADCASTSS constants<>+600(SB), Z5
+	VBROADCASTSS constants<>+604(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+428(SB), Z5
+	VBROADCASTSS constants<>+608(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
-	VBROADCASTSS constants<>+432(SB), Z6
+	VBROADCASTSS constants<>+612(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+436(SB), Z5
+	VBROADCASTSS constants<>+616(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
-	VBROADCASTSS constants<>+440(SB), Z6
+	VBROADCASTSS constants<>+620(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
 	VSCALEFPS    Z4, Z5, Z3
 	VSUBPS       Z3, Z2, Z2
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+544(SB), Z4
-	VBROADCASTSS constants<>+548(SB), Z5
+	VBROADCASTSS constants<>+724(SB), Z4
+	VBROADCASTSS constants<>+728(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+552(SB), Z4
+	VBROADCASTSS constants<>+732(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+556(SB), Z5
+	VBROADCASTSS constants<>+736(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+560(SB), Z4
+	VBROADCASTSS constants<>+740(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+564(SB), Z5
+	VBROADCASTSS constants<>+744(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+568(SB), Z4
+	VBROADCASTSS constants<>+748(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMOVUPS      Z1, Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+572(SB), Z4
+	VBROADCASTSS constants<>+752(SB), Z4
 	VCMPPS       $0x11, Z4, Z1, K1
 	VMOVUPS      Z2, Z1
 	VMOVUPS      Z3, K1, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -23433,71 +26542,71 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+512(SB), Z2
+	VBROADCASTSS constants<>+692(SB), Z2
 	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
-	VBROADCASTSS constants<>+516(SB), Z3
-	VBROADCASTSS constants<>+520(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z2
+	VBROADCASTSS constants<>+696(SB), Z3
+	VBROADCASTSS constants<>+700(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+524(SB), Z3
+	VBROADCASTSS constants<>+704(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+528(SB), Z4
+	VBROADCASTSS constants<>+708(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+532(SB), Z3
+	VBROADCASTSS constants<>+712(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+536(SB), Z4
+	VBROADCASTSS constants<>+716(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+540(SB), Z3
+	VBROADCASTSS constants<>+720(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
 	VMULPS       Z1, Z3, Z3
-	VBROADCASTSS constants<>+404(SB), Z4
-	VBROADCASTSS constants<>+408(SB), Z5
+	VBROADCASTSS constants<>+584(SB), Z4
+	VBROADCASTSS constants<>+588(SB), Z5
 	VFMADD231PS  Z5, Z3, Z4
-	VBROADCASTSS constants<>+404(SB), Z5
+	VBROADCASTSS constants<>+584(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VMOVUPS      Z3, Z3
-	VBROADCASTSS constants<>+412(SB), Z5
+	VBROADCASTSS constants<>+592(SB), Z5
 	VFMADD231PS  Z5, Z4, Z3
-	VBROADCASTSS constants<>+416(SB), Z5
+	VBROADCASTSS constants<>+596(SB), Z5
 	VFMADD231PS  Z5, Z4, Z3
-	VBROADCASTSS constants<>+420(SB), Z5
-	VBROADCASTSS constants<>+424(SB), Z6
+	VBROADCASTSS constants<>+600(SB), Z5
+	VBROADCASTSS constants<>+604(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+428(SB), Z5
+	VBROADCASTSS constants<>+608(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
-	VBROADCASTSS constants<>+432(SB), Z6
+	VBROADCASTSS constants<>+612(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+436(SB), Z5
+	VBROADCASTSS constants<>+616(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
-	VBROADCASTSS constants<>+440(SB), Z6
+	VBROADCASTSS constants<>+620(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
 	VSCALEFPS    Z4, Z5, Z3
 	VSUBPS       Z3, Z2, Z2
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+544(SB), Z4
-	VBROADCASTSS constants<>+548(SB), Z5
+	VBROADCASTSS constants<>+724(SB), Z4
+	VBROADCASTSS constants<>+728(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+552(SB), Z4
+	VBROADCASTSS constants<>+732(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+556(SB), Z5
+	VBROADCASTSS constants<>+736(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+560(SB), Z4
+	VBROADCASTSS constants<>+740(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+564(SB), Z5
+	VBROADCASTSS constants<>+744(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+568(SB), Z4
+	VBROADCASTSS constants<>+748(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMOVUPS      Z1, Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+572(SB), Z4
+	VBROADCASTSS constants<>+752(SB), Z4
 	VCMPPS       $0x11, Z4, Z1, K2
 	VMOVUPS      Z2, Z1
 	VMOVUPS      Z3, K2, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -23521,50 +26630,50 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+580(SB), Z7
-	VBROADCASTSS constants<>+580(SB), Z8
-	VBROADCASTSS constants<>+580(SB), Z9
-	VBROADCASTSS constants<>+580(SB), Z11
+	VBROADCASTSS constants<>+760(SB), Z7
+	VBROADCASTSS constants<>+760(SB), Z8
+	VBROADCASTSS constants<>+760(SB), Z9
+	VBROADCASTSS constants<>+760(SB), Z11
 	VMINPS       Z1, Z7, Z1
 	VMINPS       Z3, Z8, Z3
 	VMINPS       Z5, Z9, Z5
 	VMINPS       Z10, Z11, Z22
-	VBROADCASTSS constants<>+440(SB), Z7
-	VBROADCASTSS constants<>+440(SB), Z12
-	VBROADCASTSS constants<>+440(SB), Z17
-	VBROADCASTSS constants<>+440(SB), Z23
-	VBROADCASTSS constants<>+584(SB), Z8
-	VBROADCASTSS constants<>+584(SB), Z13
-	VBROADCASTSS constants<>+584(SB), Z18
-	VBROADCASTSS constants<>+584(SB), Z24
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z12
+	VBROADCASTSS constants<>+620(SB), Z17
+	VBROADCASTSS constants<>+620(SB), Z23
+	VBROADCASTSS constants<>+764(SB), Z8
+	VBROADCASTSS constants<>+764(SB), Z13
+	VBROADCASTSS constants<>+764(SB), Z18
+	VBROADCASTSS constants<>+764(SB), Z24
 	VADDPS       Z1, Z1, Z9
 	VADDPS       Z3, Z3, Z14
 	VADDPS       Z5, Z5, Z19
 	VADDPS       Z22, Z22, Z25
-	VBROADCASTSS constants<>+404(SB), Z10
-	VBROADCASTSS constants<>+404(SB), Z15
-	VBROADCASTSS constants<>+404(SB), Z20
-	VBROADCASTSS constants<>+404(SB), Z26
-	VBROADCASTSS constants<>+408(SB), Z11
-	VBROADCASTSS constants<>+408(SB), Z16
-	VBROADCASTSS constants<>+408(SB), Z21
-	VBROADCASTSS constants<>+408(SB), Z27
+	VBROADCASTSS constants<>+584(SB), Z10
+	VBROADCASTSS constants<>+584(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z20
+	VBROADCASTSS constants<>+584(SB), Z26
+	VBROADCASTSS constants<>+588(SB), Z11
+	VBROADCASTSS constants<>+588(SB), Z16
+	VBROADCASTSS constants<>+588(SB), Z21
+	VBROADCASTSS constants<>+588(SB), Z27
 	VFMADD231PS  Z11, Z9, Z10
 	VFMADD231PS  Z16, Z14, Z15
 	VFMADD231PS  Z21, Z19, Z20
 	VFMADD231PS  Z27, Z25, Z26
-	VBROADCASTSS constants<>+404(SB), Z11
-	VBROADCASTSS constants<>+404(SB), Z16
-	VBROADCASTSS constants<>+404(SB), Z21
-	VBROADCASTSS constants<>+404(SB), Z27
+	VBROADCASTSS constants<>+584(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z16
+	VBROADCASTSS constants<>+584(SB), Z21
+	VBROADCASTSS constants<>+584(SB), Z27
 	VSUBPS       Z11, Z10, Z10
 	VSUBPS       Z16, Z15, Z11
 	VSUBPS       Z21, Z20, Z15
@@ -23573,70 +26682,70 @@ loop2:
 	VMOVUPS      Z14, Z14
 	VMOVUPS      Z19, Z19
 	VMOVUPS      Z25, Z26
-	VBROADCASTSS constants<>+412(SB), Z20
-	VBROADCASTSS constants<>+412(SB), Z21
-	VBROADCASTSS constants<>+412(SB), Z25
-	VBROADCASTSS constants<>+412(SB), Z27
+	VBROADCASTSS constants<>+592(SB), Z20
+	VBROADCASTSS constants<>+592(SB), Z21
+	VBROADCASTSS constants<>+592(SB), Z25
+	VBROADCASTSS constants<>+592(SB), Z27
 	VFMADD231PS  Z20, Z10, Z9
 	VFMADD231PS  Z21, Z11, Z14
 	VFMADD231PS  Z25, Z15, Z19
 	VFMADD231PS  Z27, Z16, Z26
-	VBROADCASTSS constants<>+416(SB), Z20
-	VBROADCASTSS constants<>+416(SB), Z21
-	VBROADCASTSS constants<>+416(SB), Z25
-	VBROADCASTSS constants<>+416(SB), Z27
+	VBROADCASTSS constants<>+596(SB), Z20
+	VBROADCASTSS constants<>+596(SB), Z21
+	VBROADCASTSS constants<>+596(SB), Z25
+	VBROADCASTSS constants<>+596(SB), Z27
 	VFMADD231PS  Z20, Z10, Z9
 	VFMADD231PS  Z21, Z11, Z14
 	VFMADD231PS  Z25, Z15, Z19
 	VFMADD231PS  Z27, Z16, Z26
-	VBROADCASTSS constants<>+420(SB), Z20
-	VBROADCASTSS constants<>+420(SB), Z25
-	VBROADCASTSS constants<>+420(SB), Z28
-	VBROADCASTSS constants<>+420(SB), Z30
-	VBROADCASTSS constants<>+424(SB), Z21
-	VBROADCASTSS constants<>+424(SB), Z27
-	VBROADCASTSS constants<>+424(SB), Z29
-	VBROADCASTSS constants<>+424(SB), Z31
+	VBROADCASTSS constants<>+600(SB), Z20
+	VBROADCASTSS constants<>+600(SB), Z25
+	VBROADCASTSS constants<>+600(SB), Z28
+	VBROADCASTSS constants<>+600(SB), Z30
+	VBROADCASTSS constants<>+604(SB), Z21
+	VBROADCASTSS constants<>+604(SB), Z27
+	VBROADCASTSS constants<>+604(SB), Z29
+	VBROADCASTSS constants<>+604(SB), Z31
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z14, Z25, Z27
 	VFMADD231PS  Z19, Z28, Z29
 	VFMADD231PS  Z26, Z30, Z31
-	VBROADCASTSS constants<>+428(SB), Z20
-	VBROADCASTSS constants<>+428(SB), Z25
-	VBROADCASTSS constants<>+428(SB), Z28
-	VBROADCASTSS constants<>+428(SB), Z30
+	VBROADCASTSS constants<>+608(SB), Z20
+	VBROADCASTSS constants<>+608(SB), Z25
+	VBROADCASTSS constants<>+608(SB), Z28
+	VBROADCASTSS constants<>+608(SB), Z30
 	VFMADD231PS  Z9, Z21, Z20
 	VFMADD231PS  Z14, Z27, Z25
 	VFMADD231PS  Z19, Z29, Z28
 	VFMADD231PS  Z26, Z31, Z30
-	VBROADCASTSS constants<>+432(SB), Z21
-	VBROADCASTSS constants<>+432(SB), Z27
-	VBROADCASTSS constants<>+432(SB), Z29
-	VBROADCASTSS constants<>+432(SB), Z31
+	VBROADCASTSS constants<>+612(SB), Z21
+	VBROADCASTSS constants<>+612(SB), Z27
+	VBROADCASTSS constants<>+612(SB), Z29
+	VBROADCASTSS constants<>+612(SB), Z31
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z14, Z25, Z27
 	VFMADD231PS  Z19, Z28, Z29
 	VFMADD231PS  Z26, Z30, Z31
-	VBROADCASTSS constants<>+436(SB), Z20
-	VBROADCASTSS constants<>+436(SB), Z25
-	VBROADCASTSS constants<>+436(SB), Z28
-	VBROADCASTSS constants<>+436(SB), Z30
+	VBROADCASTSS constants<>+616(SB), Z20
+	VBROADCASTSS constants<>+616(SB), Z25
+	VBROADCASTSS constants<>+616(SB), Z28
+	VBROADCASTSS constants<>+616(SB), Z30
 	VFMADD231PS  Z9, Z21, Z20
 	VFMADD231PS  Z14, Z27, Z25
 	VFMADD231PS  Z19, Z29, Z28
 	VFMADD231PS  Z26, Z31, Z30
-	VBROADCASTSS constants<>+440(SB), Z21
-	VBROADCASTSS constants<>+440(SB), Z27
-	VBROADCASTSS constants<>+440(SB), Z29
-	VBROADCASTSS constants<>+440(SB), Z31
+	VBROADCASTSS constants<>+620(SB), Z21
+	VBROADCASTSS constants<>+620(SB), Z27
+	VBROADCASTSS constants<>+620(SB), Z29
+	VBROADCASTSS constants<>+620(SB), Z31
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z14, Z25, Z27
 	VFMADD231PS  Z19, Z28, Z29
 	VFMADD231PS  Z26, Z30, Z31
-	VBROADCASTSS constants<>+440(SB), Z20
-	VBROADCASTSS constants<>+440(SB), Z25
-	VBROADCASTSS constants<>+440(SB), Z28
-	VBROADCASTSS constants<>+440(SB), Z30
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z25
+	VBROADCASTSS constants<>+620(SB), Z28
+	VBROADCASTSS constants<>+620(SB), Z30
 	VFMADD231PS  Z9, Z21, Z20
 	VFMADD231PS  Z14, Z27, Z25
 	VFMADD231PS  Z19, Z29, Z28
@@ -23645,10 +26754,10 @@ loop2:
 	VSCALEFPS    Z11, Z25, Z10
 	VSCALEFPS    Z15, Z28, Z11
 	VSCALEFPS    Z16, Z30, Z19
-	VBROADCASTSS constants<>+440(SB), Z14
-	VBROADCASTSS constants<>+440(SB), Z15
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z14
+	VBROADCASTSS constants<>+620(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z20
 	VADDPS       Z14, Z9, Z9
 	VADDPS       Z15, Z10, Z10
 	VADDPS       Z16, Z11, Z11
@@ -23661,10 +26770,10 @@ loop2:
 	VSUBPS       Z9, Z12, Z8
 	VSUBPS       Z10, Z17, Z9
 	VSUBPS       Z11, Z23, Z13
-	VBROADCASTSS constants<>+588(SB), Z10
-	VBROADCASTSS constants<>+588(SB), Z11
-	VBROADCASTSS constants<>+588(SB), Z12
-	VBROADCASTSS constants<>+588(SB), Z14
+	VBROADCASTSS constants<>+768(SB), Z10
+	VBROADCASTSS constants<>+768(SB), Z11
+	VBROADCASTSS constants<>+768(SB), Z12
+	VBROADCASTSS constants<>+768(SB), Z14
 	VCMPPS       $0x11, Z10, Z1, K1
 	VCMPPS       $0x11, Z11, Z3, K2
 	VCMPPS       $0x11, Z12, Z5, K3
@@ -23673,46 +26782,46 @@ loop2:
 	VMULPS       Z3, Z3, Z14
 	VMULPS       Z5, Z5, Z17
 	VMULPS       Z22, Z22, Z20
-	VBROADCASTSS constants<>+592(SB), Z11
-	VBROADCASTSS constants<>+592(SB), Z15
-	VBROADCASTSS constants<>+592(SB), Z18
-	VBROADCASTSS constants<>+592(SB), Z21
-	VBROADCASTSS constants<>+596(SB), Z12
-	VBROADCASTSS constants<>+596(SB), Z16
-	VBROADCASTSS constants<>+596(SB), Z19
-	VBROADCASTSS constants<>+596(SB), Z23
+	VBROADCASTSS constants<>+772(SB), Z11
+	VBROADCASTSS constants<>+772(SB), Z15
+	VBROADCASTSS constants<>+772(SB), Z18
+	VBROADCASTSS constants<>+772(SB), Z21
+	VBROADCASTSS constants<>+776(SB), Z12
+	VBROADCASTSS constants<>+776(SB), Z16
+	VBROADCASTSS constants<>+776(SB), Z19
+	VBROADCASTSS constants<>+776(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z14, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
 	VFMADD231PS  Z20, Z21, Z23
-	VBROADCASTSS constants<>+600(SB), Z11
-	VBROADCASTSS constants<>+600(SB), Z15
-	VBROADCASTSS constants<>+600(SB), Z18
-	VBROADCASTSS constants<>+600(SB), Z21
+	VBROADCASTSS constants<>+780(SB), Z11
+	VBROADCASTSS constants<>+780(SB), Z15
+	VBROADCASTSS constants<>+780(SB), Z18
+	VBROADCASTSS constants<>+780(SB), Z21
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z14, Z16, Z15
 	VFMADD231PS  Z17, Z19, Z18
 	VFMADD231PS  Z20, Z23, Z21
-	VBROADCASTSS constants<>+604(SB), Z12
-	VBROADCASTSS constants<>+604(SB), Z16
-	VBROADCASTSS constants<>+604(SB), Z19
-	VBROADCASTSS constants<>+604(SB), Z23
+	VBROADCASTSS constants<>+784(SB), Z12
+	VBROADCASTSS constants<>+784(SB), Z16
+	VBROADCASTSS constants<>+784(SB), Z19
+	VBROADCASTSS constants<>+784(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z14, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
 	VFMADD231PS  Z20, Z21, Z23
-	VBROADCASTSS constants<>+608(SB), Z11
-	VBROADCASTSS constants<>+608(SB), Z15
-	VBROADCASTSS constants<>+608(SB), Z18
-	VBROADCASTSS constants<>+608(SB), Z21
+	VBROADCASTSS constants<>+788(SB), Z11
+	VBROADCASTSS constants<>+788(SB), Z15
+	VBROADCASTSS constants<>+788(SB), Z18
+	VBROADCASTSS constants<>+788(SB), Z21
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z14, Z16, Z15
 	VFMADD231PS  Z17, Z19, Z18
 	VFMADD231PS  Z20, Z23, Z21
-	VBROADCASTSS constants<>+612(SB), Z12
-	VBROADCASTSS constants<>+612(SB), Z16
-	VBROADCASTSS constants<>+612(SB), Z19
-	VBROADCASTSS constants<>+612(SB), Z23
+	VBROADCASTSS constants<>+792(SB), Z12
+	VBROADCASTSS constants<>+792(SB), Z16
+	VBROADCASTSS constants<>+792(SB), Z19
+	VBROADCASTSS constants<>+792(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z14, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
@@ -23737,10 +26846,10 @@ loop2:
 	VMOVUPS      Z15, K2, Z3
 	VMOVUPS      Z16, K3, Z5
 	VMOVUPS      Z18, K4, Z7
-	VBROADCASTSS constants<>+576(SB), Z8
-	VBROADCASTSS constants<>+576(SB), Z9
-	VBROADCASTSS constants<>+576(SB), Z10
-	VBROADCASTSS constants<>+576(SB), Z11
+	VBROADCASTSS constants<>+756(SB), Z8
+	VBROADCASTSS constants<>+756(SB), Z9
+	VBROADCASTSS constants<>+756(SB), Z10
+	VBROADCASTSS constants<>+756(SB), Z11
 	VANDPS       Z8, Z0, Z0
 	VANDPS       Z9, Z2, Z2
 	VANDPS       Z10, Z4, Z4
@@ -23764,61 +26873,61 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+580(SB), Z2
+	VBROADCASTSS constants<>+760(SB), Z2
 	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
-	VBROADCASTSS constants<>+584(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z2
+	VBROADCASTSS constants<>+764(SB), Z3
 	VADDPS       Z1, Z1, Z4
-	VBROADCASTSS constants<>+404(SB), Z5
-	VBROADCASTSS constants<>+408(SB), Z6
+	VBROADCASTSS constants<>+584(SB), Z5
+	VBROADCASTSS constants<>+588(SB), Z6
 	VFMADD231PS  Z6, Z4, Z5
-	VBROADCASTSS constants<>+404(SB), Z6
+	VBROADCASTSS constants<>+584(SB), Z6
 	VSUBPS       Z6, Z5, Z5
 	VMOVUPS      Z4, Z4
-	VBROADCASTSS constants<>+412(SB), Z6
+	VBROADCASTSS constants<>+592(SB), Z6
 	VFMADD231PS  Z6, Z5, Z4
-	VBROADCASTSS constants<>+416(SB), Z6
+	VBROADCASTSS constants<>+596(SB), Z6
 	VFMADD231PS  Z6, Z5, Z4
-	VBROADCASTSS constants<>+420(SB), Z6
-	VBROADCASTSS constants<>+424(SB), Z7
+	VBROADCASTSS constants<>+600(SB), Z6
+	VBROADCASTSS constants<>+604(SB), Z7
 	VFMADD231PS  Z4, Z6, Z7
-	VBROADCASTSS constants<>+428(SB), Z6
+	VBROADCASTSS constants<>+608(SB), Z6
 	VFMADD231PS  Z4, Z7, Z6
-	VBROADCASTSS constants<>+432(SB), Z7
+	VBROADCASTSS constants<>+612(SB), Z7
 	VFMADD231PS  Z4, Z6, Z7
-	VBROADCASTSS constants<>+436(SB), Z6
+	VBROADCASTSS constants<>+616(SB), Z6
 	VFMADD231PS  Z4, Z7, Z6
-	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z7
 	VFMADD231PS  Z4, Z6, Z7
-	VBROADCASTSS constants<>+440(SB), Z6
+	VBROADCASTSS constants<>+620(SB), Z6
 	VFMADD231PS  Z4, Z7, Z6
 	VSCALEFPS    Z5, Z6, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VADDPS       Z5, Z4, Z4
 	VDIVPS       Z4, Z3, Z3
 	VSUBPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+588(SB), Z3
+	VBROADCASTSS constants<>+768(SB), Z3
 	VCMPPS       $0x11, Z3, Z1, K1
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+592(SB), Z4
-	VBROADCASTSS constants<>+596(SB), Z5
+	VBROADCASTSS constants<>+772(SB), Z4
+	VBROADCASTSS constants<>+776(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+780(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+604(SB), Z5
+	VBROADCASTSS constants<>+784(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+608(SB), Z4
+	VBROADCASTSS constants<>+788(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+612(SB), Z5
+	VBROADCASTSS constants<>+792(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
 	VMULPS       Z3, Z5, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VMOVUPS      Z2, Z1
 	VMOVUPS      Z4, K1, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -23834,61 +26943,61 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+580(SB), Z2
+	VBROADCASTSS constants<>+760(SB), Z2
 	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
-	VBROADCASTSS constants<>+584(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z2
+	VBROADCASTSS constants<>+764(SB), Z3
 	VADDPS       Z1, Z1, Z4
-	VBROADCASTSS constants<>+404(SB), Z5
-	VBROADCASTSS constants<>+408(SB), Z6
+	VBROADCASTSS constants<>+584(SB), Z5
+	VBROADCASTSS constants<>+588(SB), Z6
 	VFMADD231PS  Z6, Z4, Z5
-	VBROADCASTSS constants<>+404(SB), Z6
+	VBROADCASTSS constants<>+584(SB), Z6
 	VSUBPS       Z6, Z5, Z5
 	VMOVUPS      Z4, Z4
-	VBROADCASTSS constants<>+412(SB), Z6
+	VBROADCASTSS constants<>+592(SB), Z6
 	VFMADD231PS  Z6, Z5, Z4
-	VBROADCASTSS constants<>+416(SB), Z6
+	VBROADCASTSS constants<>+596(SB), Z6
 	VFMADD231PS  Z6, Z5, Z4
-	VBROADCASTSS constants<>+420(SB), Z6
-	VBROADCASTSS constants<>+424(SB), Z7
+	VBROADCASTSS constants<>+600(SB), Z6
+	VBROADCASTSS constants<>+604(SB), Z7
 	VFMADD231PS  Z4, Z6, Z7
-	VBROADCASTSS constants<>+428(SB), Z6
+	VBROADCASTSS constants<>+608(SB), Z6
 	VFMADD231PS  Z4, Z7, Z6
-	VBROADCASTSS constants<>+432(SB), Z7
+	VBROADCASTSS constants<>+612(SB), Z7
 	VFMADD231PS  Z4, Z6, Z7
-	VBROADCASTSS constants<>+436(SB), Z6
+	VBROADCASTSS constants<>+616(SB), Z6
 	VFMADD231PS  Z4, Z7, Z6
-	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z7
 	VFMADD231PS  Z4, Z6, Z7
-	VBROADCASTSS constants<>+440(SB), Z6
+	VBROADCASTSS constants<>+620(SB), Z6
 	VFMADD231PS  Z4, Z7, Z6
 	VSCALEFPS    Z5, Z6, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VADDPS       Z5, Z4, Z4
 	VDIVPS       Z4, Z3, Z3
 	VSUBPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+588(SB), Z3
+	VBROADCASTSS constants<>+768(SB), Z3
 	VCMPPS       $0x11, Z3, Z1, K2
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+592(SB), Z4
-	VBROADCASTSS constants<>+596(SB), Z5
+	VBROADCASTSS constants<>+772(SB), Z4
+	VBROADCASTSS constants<>+776(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+780(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+604(SB), Z5
+	VBROADCASTSS constants<>+784(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+608(SB), Z4
+	VBROADCASTSS constants<>+788(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+612(SB), Z5
+	VBROADCASTSS constants<>+792(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
 	VMULPS       Z3, Z5, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VMOVUPS      Z2, Z1
 	VMOVUPS      Z4, K2, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -23912,18 +27021,18 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+576(SB), Z1
-	VBROADCASTSS constants<>+576(SB), Z3
-	VBROADCASTSS constants<>+576(SB), Z5
-	VBROADCASTSS constants<>+576(SB), Z7
+	VBROADCASTSS constants<>+756(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z3
+	VBROADCASTSS constants<>+756(SB), Z5
+	VBROADCASTSS constants<>+756(SB), Z7
 	VORPS        Z1, Z0, Z1
 	VORPS        Z3, Z2, Z3
 	VORPS        Z5, Z4, Z5
 	VORPS        Z7, Z6, Z10
-	VBROADCASTSS constants<>+400(SB), Z7
-	VBROADCASTSS constants<>+400(SB), Z8
-	VBROADCASTSS constants<>+400(SB), Z9
-	VBROADCASTSS constants<>+400(SB), Z11
+	VBROADCASTSS constants<>+580(SB), Z7
+	VBROADCASTSS constants<>+580(SB), Z8
+	VBROADCASTSS constants<>+580(SB), Z9
+	VBROADCASTSS constants<>+580(SB), Z11
 	VCMPPS       $0x11, Z7, Z1, K1
 	VCMPPS       $0x11, Z8, Z3, K2
 	VCMPPS       $0x11, Z9, Z5, K3
@@ -23940,22 +27049,22 @@ loop2:
 	VMOVUPS      Z8, K2, Z3
 	VMOVUPS      Z9, K3, Z5
 	VMOVUPS      Z11, K4, Z17
-	VBROADCASTSS constants<>+404(SB), Z10
-	VBROADCASTSS constants<>+404(SB), Z13
-	VBROADCASTSS constants<>+404(SB), Z15
-	VBROADCASTSS constants<>+404(SB), Z18
-	VBROADCASTSS constants<>+408(SB), Z12
-	VBROADCASTSS constants<>+408(SB), Z14
-	VBROADCASTSS constants<>+408(SB), Z16
-	VBROADCASTSS constants<>+408(SB), Z19
+	VBROADCASTSS constants<>+584(SB), Z10
+	VBROADCASTSS constants<>+584(SB), Z13
+	VBROADCASTSS constants<>+584(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z18
+	VBROADCASTSS constants<>+588(SB), Z12
+	VBROADCASTSS constants<>+588(SB), Z14
+	VBROADCASTSS constants<>+588(SB), Z16
+	VBROADCASTSS constants<>+588(SB), Z19
 	VFMADD231PS  Z12, Z1, Z10
 	VFMADD231PS  Z14, Z3, Z13
 	VFMADD231PS  Z16, Z5, Z15
 	VFMADD231PS  Z19, Z17, Z18
-	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z14
-	VBROADCASTSS constants<>+404(SB), Z16
-	VBROADCASTSS constants<>+404(SB), Z19
+	VBROADCASTSS constants<>+584(SB), Z12
+	VBROADCASTSS constants<>+584(SB), Z14
+	VBROADCASTSS constants<>+584(SB), Z16
+	VBROADCASTSS constants<>+584(SB), Z19
 	VSUBPS       Z12, Z10, Z10
 	VSUBPS       Z14, Z13, Z12
 	VSUBPS       Z16, Z15, Z13
@@ -23964,70 +27073,70 @@ loop2:
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z17, Z18
-	VBROADCASTSS constants<>+412(SB), Z15
-	VBROADCASTSS constants<>+412(SB), Z16
-	VBROADCASTSS constants<>+412(SB), Z17
-	VBROADCASTSS constants<>+412(SB), Z19
+	VBROADCASTSS constants<>+592(SB), Z15
+	VBROADCASTSS constants<>+592(SB), Z16
+	VBROADCASTSS constants<>+592(SB), Z17
+	VBROADCASTSS constants<>+592(SB), Z19
 	VFMADD231PS  Z15, Z10, Z1
 	VFMADD231PS  Z16, Z12, Z3
 	VFMADD231PS  Z17, Z13, Z5
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+416(SB), Z15
-	VBROADCASTSS constants<>+416(SB), Z16
-	VBROADCASTSS constants<>+416(SB), Z17
-	VBROADCASTSS constants<>+416(SB), Z19
+	VBROADCASTSS constants<>+596(SB), Z15
+	VBROADCASTSS constants<>+596(SB), Z16
+	VBROADCASTSS constants<>+596(SB), Z17
+	VBROADCASTSS constants<>+596(SB), Z19
 	VFMADD231PS  Z15, Z10, Z1
 	VFMADD231PS  Z16, Z12, Z3
 	VFMADD231PS  Z17, Z13, Z5
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+420(SB), Z15
-	VBROADCASTSS constants<>+420(SB), Z17
-	VBROADCASTSS constants<>+420(SB), Z20
-	VBROADCASTSS constants<>+420(SB), Z22
-	VBROADCASTSS constants<>+424(SB), Z16
-	VBROADCASTSS constants<>+424(SB), Z19
-	VBROADCASTSS constants<>+424(SB), Z21
-	VBROADCASTSS constants<>+424(SB), Z23
+	VBROADCASTSS constants<>+600(SB), Z15
+	VBROADCASTSS constants<>+600(SB), Z17
+	VBROADCASTSS constants<>+600(SB), Z20
+	VBROADCASTSS constants<>+600(SB), Z22
+	VBROADCASTSS constants<>+604(SB), Z16
+	VBROADCASTSS constants<>+604(SB), Z19
+	VBROADCASTSS constants<>+604(SB), Z21
+	VBROADCASTSS constants<>+604(SB), Z23
 	VFMADD231PS  Z1, Z15, Z16
 	VFMADD231PS  Z3, Z17, Z19
 	VFMADD231PS  Z5, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+428(SB), Z15
-	VBROADCASTSS constants<>+428(SB), Z17
-	VBROADCASTSS constants<>+428(SB), Z20
-	VBROADCASTSS constants<>+428(SB), Z22
+	VBROADCASTSS constants<>+608(SB), Z15
+	VBROADCASTSS constants<>+608(SB), Z17
+	VBROADCASTSS constants<>+608(SB), Z20
+	VBROADCASTSS constants<>+608(SB), Z22
 	VFMADD231PS  Z1, Z16, Z15
 	VFMADD231PS  Z3, Z19, Z17
 	VFMADD231PS  Z5, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+432(SB), Z16
-	VBROADCASTSS constants<>+432(SB), Z19
-	VBROADCASTSS constants<>+432(SB), Z21
-	VBROADCASTSS constants<>+432(SB), Z23
+	VBROADCASTSS constants<>+612(SB), Z16
+	VBROADCASTSS constants<>+612(SB), Z19
+	VBROADCASTSS constants<>+612(SB), Z21
+	VBROADCASTSS constants<>+612(SB), Z23
 	VFMADD231PS  Z1, Z15, Z16
 	VFMADD231PS  Z3, Z17, Z19
 	VFMADD231PS  Z5, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+436(SB), Z15
-	VBROADCASTSS constants<>+436(SB), Z17
-	VBROADCASTSS constants<>+436(SB), Z20
-	VBROADCASTSS constants<>+436(SB), Z22
+	VBROADCASTSS constants<>+616(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z17
+	VBROADCASTSS constants<>+616(SB), Z20
+	VBROADCASTSS constants<>+616(SB), Z22
 	VFMADD231PS  Z1, Z16, Z15
 	VFMADD231PS  Z3, Z19, Z17
 	VFMADD231PS  Z5, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z19
-	VBROADCASTSS constants<>+440(SB), Z21
-	VBROADCASTSS constants<>+440(SB), Z23
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z21
+	VBROADCASTSS constants<>+620(SB), Z23
 	VFMADD231PS  Z1, Z15, Z16
 	VFMADD231PS  Z3, Z17, Z19
 	VFMADD231PS  Z5, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+440(SB), Z15
-	VBROADCASTSS constants<>+440(SB), Z17
-	VBROADCASTSS constants<>+440(SB), Z20
-	VBROADCASTSS constants<>+440(SB), Z22
+	VBROADCASTSS constants<>+620(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z17
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z22
 	VFMADD231PS  Z1, Z16, Z15
 	VFMADD231PS  Z3, Z19, Z17
 	VFMADD231PS  Z5, Z21, Z20
@@ -24044,10 +27153,10 @@ loop2:
 	VMOVUPS      Z8, K2, Z3
 	VMOVUPS      Z9, K3, Z5
 	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+440(SB), Z7
-	VBROADCASTSS constants<>+440(SB), Z9
-	VBROADCASTSS constants<>+440(SB), Z12
-	VBROADCASTSS constants<>+440(SB), Z14
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z12
+	VBROADCASTSS constants<>+620(SB), Z14
 	VXORPS       Z8, Z8, Z8
 	VXORPS       Z11, Z11, Z11
 	VXORPS       Z13, Z13, Z13
@@ -24087,40 +27196,40 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VORPS        Z1, Z0, Z1
-	VBROADCASTSS constants<>+400(SB), Z2
+	VBROADCASTSS constants<>+580(SB), Z2
 	VCMPPS       $0x11, Z2, Z1, K1
 	VXORPS       Z2, Z2, Z2
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K1, Z1
-	VBROADCASTSS constants<>+404(SB), Z3
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z3
+	VBROADCASTSS constants<>+588(SB), Z4
 	VFMADD231PS  Z4, Z1, Z3
-	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+412(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+420(SB), Z4
-	VBROADCASTSS constants<>+424(SB), Z5
+	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+432(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
 	VSCALEFPS    Z3, Z4, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K1, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x11, Z3, Z0, K1
 	VMOVUPS      Z2, Z0
@@ -24140,40 +27249,40 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VORPS        Z1, Z0, Z1
-	VBROADCASTSS constants<>+400(SB), Z2
+	VBROADCASTSS constants<>+580(SB), Z2
 	VCMPPS       $0x11, Z2, Z1, K2
 	VXORPS       Z2, Z2, Z2
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K2, Z1
-	VBROADCASTSS constants<>+404(SB), Z3
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z3
+	VBROADCASTSS constants<>+588(SB), Z4
 	VFMADD231PS  Z4, Z1, Z3
-	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+412(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+420(SB), Z4
-	VBROADCASTSS constants<>+424(SB), Z5
+	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+432(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
 	VSCALEFPS    Z3, Z4, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K2, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x11, Z3, Z0, K2
 	VMOVUPS      Z2, Z0
@@ -24201,86 +27310,86 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+616(SB), Z7
-	VBROADCASTSS constants<>+616(SB), Z8
-	VBROADCASTSS constants<>+616(SB), Z9
-	VBROADCASTSS constants<>+616(SB), Z11
+	VBROADCASTSS constants<>+796(SB), Z7
+	VBROADCASTSS constants<>+796(SB), Z8
+	VBROADCASTSS constants<>+796(SB), Z9
+	VBROADCASTSS constants<>+796(SB), Z11
 	VMINPS       Z1, Z7, Z1
 	VMINPS       Z3, Z8, Z3
 	VMINPS       Z5, Z9, Z5
 	VMINPS       Z10, Z11, Z13
-	VBROADCASTSS constants<>+620(SB), Z7
-	VBROADCASTSS constants<>+620(SB), Z9
-	VBROADCASTSS constants<>+620(SB), Z11
-	VBROADCASTSS constants<>+620(SB), Z14
-	VBROADCASTSS constants<>+624(SB), Z8
-	VBROADCASTSS constants<>+624(SB), Z10
-	VBROADCASTSS constants<>+624(SB), Z12
-	VBROADCASTSS constants<>+624(SB), Z15
+	VBROADCASTSS constants<>+800(SB), Z7
+	VBROADCASTSS constants<>+800(SB), Z9
+	VBROADCASTSS constants<>+800(SB), Z11
+	VBROADCASTSS constants<>+800(SB), Z14
+	VBROADCASTSS constants<>+804(SB), Z8
+	VBROADCASTSS constants<>+804(SB), Z10
+	VBROADCASTSS constants<>+804(SB), Z12
+	VBROADCASTSS constants<>+804(SB), Z15
 	VFMADD231PS  Z1, Z7, Z8
 	VFMADD231PS  Z3, Z9, Z10
 	VFMADD231PS  Z5, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
-	VBROADCASTSS constants<>+628(SB), Z7
-	VBROADCASTSS constants<>+628(SB), Z9
-	VBROADCASTSS constants<>+628(SB), Z11
-	VBROADCASTSS constants<>+628(SB), Z14
+	VBROADCASTSS constants<>+808(SB), Z7
+	VBROADCASTSS constants<>+808(SB), Z9
+	VBROADCASTSS constants<>+808(SB), Z11
+	VBROADCASTSS constants<>+808(SB), Z14
 	VFMADD231PS  Z1, Z8, Z7
 	VFMADD231PS  Z3, Z10, Z9
 	VFMADD231PS  Z5, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
-	VBROADCASTSS constants<>+632(SB), Z8
-	VBROADCASTSS constants<>+632(SB), Z10
-	VBROADCASTSS constants<>+632(SB), Z12
-	VBROADCASTSS constants<>+632(SB), Z15
+	VBROADCASTSS constants<>+812(SB), Z8
+	VBROADCASTSS constants<>+812(SB), Z10
+	VBROADCASTSS constants<>+812(SB), Z12
+	VBROADCASTSS constants<>+812(SB), Z15
 	VFMADD231PS  Z1, Z7, Z8
 	VFMADD231PS  Z3, Z9, Z10
 	VFMADD231PS  Z5, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
-	VBROADCASTSS constants<>+636(SB), Z7
-	VBROADCASTSS constants<>+636(SB), Z9
-	VBROADCASTSS constants<>+636(SB), Z11
-	VBROADCASTSS constants<>+636(SB), Z14
+	VBROADCASTSS constants<>+816(SB), Z7
+	VBROADCASTSS constants<>+816(SB), Z9
+	VBROADCASTSS constants<>+816(SB), Z11
+	VBROADCASTSS constants<>+816(SB), Z14
 	VFMADD231PS  Z1, Z8, Z7
 	VFMADD231PS  Z3, Z10, Z9
 	VFMADD231PS  Z5, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
-	VBROADCASTSS constants<>+640(SB), Z8
-	VBROADCASTSS constants<>+640(SB), Z10
-	VBROADCASTSS constants<>+640(SB), Z12
-	VBROADCASTSS constants<>+640(SB), Z15
+	VBROADCASTSS constants<>+820(SB), Z8
+	VBROADCASTSS constants<>+820(SB), Z10
+	VBROADCASTSS constants<>+820(SB), Z12
+	VBROADCASTSS constants<>+820(SB), Z15
 	VFMADD231PS  Z1, Z7, Z8
 	VFMADD231PS  Z3, Z9, Z10
 	VFMADD231PS  Z5, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
-	VBROADCASTSS constants<>+644(SB), Z7
-	VBROADCASTSS constants<>+644(SB), Z9
-	VBROADCASTSS constants<>+644(SB), Z11
-	VBROADCASTSS constants<>+644(SB), Z14
+	VBROADCASTSS constants<>+824(SB), Z7
+	VBROADCASTSS constants<>+824(SB), Z9
+	VBROADCASTSS constants<>+824(SB), Z11
+	VBROADCASTSS constants<>+824(SB), Z14
 	VFMADD231PS  Z1, Z8, Z7
 	VFMADD231PS  Z3, Z10, Z9
 	VFMADD231PS  Z5, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
-	VBROADCASTSS constants<>+648(SB), Z8
-	VBROADCASTSS constants<>+648(SB), Z10
-	VBROADCASTSS constants<>+648(SB), Z12
-	VBROADCASTSS constants<>+648(SB), Z15
+	VBROADCASTSS constants<>+828(SB), Z8
+	VBROADCASTSS constants<>+828(SB), Z10
+	VBROADCASTSS constants<>+828(SB), Z12
+	VBROADCASTSS constants<>+828(SB), Z15
 	VFMADD231PS  Z1, Z7, Z8
 	VFMADD231PS  Z3, Z9, Z10
 	VFMADD231PS  Z5, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
-	VBROADCASTSS constants<>+652(SB), Z7
-	VBROADCASTSS constants<>+652(SB), Z9
-	VBROADCASTSS constants<>+652(SB), Z11
-	VBROADCASTSS constants<>+652(SB), Z14
+	VBROADCASTSS constants<>+832(SB), Z7
+	VBROADCASTSS constants<>+832(SB), Z9
+	VBROADCASTSS constants<>+832(SB), Z11
+	VBROADCASTSS constants<>+832(SB), Z14
 	VFMADD231PS  Z1, Z8, Z7
 	VFMADD231PS  Z3, Z10, Z9
 	VFMADD231PS  Z5, Z12, Z11
@@ -24289,22 +27398,22 @@ loop2:
 	VMULPS       Z3, Z9, Z8
 	VMULPS       Z5, Z11, Z9
 	VMULPS       Z13, Z14, Z17
-	VBROADCASTSS constants<>+404(SB), Z10
-	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z15
-	VBROADCASTSS constants<>+404(SB), Z18
-	VBROADCASTSS constants<>+408(SB), Z11
-	VBROADCASTSS constants<>+408(SB), Z14
-	VBROADCASTSS constants<>+408(SB), Z16
-	VBROADCASTSS constants<>+408(SB), Z19
+	VBROADCASTSS constants<>+584(SB), Z10
+	VBROADCASTSS constants<>+584(SB), Z12
+	VBROADCASTSS constants<>+584(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z18
+	VBROADCASTSS constants<>+588(SB), Z11
+	VBROADCASTSS constants<>+588(SB), Z14
+	VBROADCASTSS constants<>+588(SB), Z16
+	VBROADCASTSS constants<>+588(SB), Z19
 	VFMADD231PS  Z11, Z7, Z10
 	VFMADD231PS  Z14, Z8, Z12
 	VFMADD231PS  Z16, Z9, Z15
 	VFMADD231PS  Z19, Z17, Z18
-	VBROADCASTSS constants<>+404(SB), Z11
-	VBROADCASTSS constants<>+404(SB), Z14
-	VBROADCASTSS constants<>+404(SB), Z16
-	VBROADCASTSS constants<>+404(SB), Z19
+	VBROADCASTSS constants<>+584(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z14
+	VBROADCASTSS constants<>+584(SB), Z16
+	VBROADCASTSS constants<>+584(SB), Z19
 	VSUBPS       Z11, Z10, Z10
 	VSUBPS       Z14, Z12, Z11
 	VSUBPS       Z16, Z15, Z12
@@ -24313,70 +27422,70 @@ loop2:
 	VMOVUPS      Z8, Z8
 	VMOVUPS      Z9, Z9
 	VMOVUPS      Z17, Z18
-	VBROADCASTSS constants<>+412(SB), Z15
-	VBROADCASTSS constants<>+412(SB), Z16
-	VBROADCASTSS constants<>+412(SB), Z17
-	VBROADCASTSS constants<>+412(SB), Z19
+	VBROADCASTSS constants<>+592(SB), Z15
+	VBROADCASTSS constants<>+592(SB), Z16
+	VBROADCASTSS constants<>+592(SB), Z17
+	VBROADCASTSS constants<>+592(SB), Z19
 	VFMADD231PS  Z15, Z10, Z7
 	VFMADD231PS  Z16, Z11, Z8
 	VFMADD231PS  Z17, Z12, Z9
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+416(SB), Z15
-	VBROADCASTSS constants<>+416(SB), Z16
-	VBROADCASTSS constants<>+416(SB), Z17
-	VBROADCASTSS constants<>+416(SB), Z19
+	VBROADCASTSS constants<>+596(SB), Z15
+	VBROADCASTSS constants<>+596(SB), Z16
+	VBROADCASTSS constants<>+596(SB), Z17
+	VBROADCASTSS constants<>+596(SB), Z19
 	VFMADD231PS  Z15, Z10, Z7
 	VFMADD231PS  Z16, Z11, Z8
 	VFMADD231PS  Z17, Z12, Z9
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+420(SB), Z15
-	VBROADCASTSS constants<>+420(SB), Z17
-	VBROADCASTSS constants<>+420(SB), Z20
-	VBROADCASTSS constants<>+420(SB), Z22
-	VBROADCASTSS constants<>+424(SB), Z16
-	VBROADCASTSS constants<>+424(SB), Z19
-	VBROADCASTSS constants<>+424(SB), Z21
-	VBROADCASTSS constants<>+424(SB), Z23
+	VBROADCASTSS constants<>+600(SB), Z15
+	VBROADCASTSS constants<>+600(SB), Z17
+	VBROADCASTSS constants<>+600(SB), Z20
+	VBROADCASTSS constants<>+600(SB), Z22
+	VBROADCASTSS constants<>+604(SB), Z16
+	VBROADCASTSS constants<>+604(SB), Z19
+	VBROADCASTSS constants<>+604(SB), Z21
+	VBROADCASTSS constants<>+604(SB), Z23
 	VFMADD231PS  Z7, Z15, Z16
 	VFMADD231PS  Z8, Z17, Z19
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+428(SB), Z15
-	VBROADCASTSS constants<>+428(SB), Z17
-	VBROADCASTSS constants<>+428(SB), Z20
-	VBROADCASTSS constants<>+428(SB), Z22
+	VBROADCASTSS constants<>+608(SB), Z15
+	VBROADCASTSS constants<>+608(SB), Z17
+	VBROADCASTSS constants<>+608(SB), Z20
+	VBROADCASTSS constants<>+608(SB), Z22
 	VFMADD231PS  Z7, Z16, Z15
 	VFMADD231PS  Z8, Z19, Z17
 	VFMADD231PS  Z9, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+432(SB), Z16
-	VBROADCASTSS constants<>+432(SB), Z19
-	VBROADCASTSS constants<>+432(SB), Z21
-	VBROADCASTSS constants<>+432(SB), Z23
+	VBROADCASTSS constants<>+612(SB), Z16
+	VBROADCASTSS constants<>+612(SB), Z19
+	VBROADCASTSS constants<>+612(SB), Z21
+	VBROADCASTSS constants<>+612(SB), Z23
 	VFMADD231PS  Z7, Z15, Z16
 	VFMADD231PS  Z8, Z17, Z19
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+436(SB), Z15
-	VBROADCASTSS constants<>+436(SB), Z17
-	VBROADCASTSS constants<>+436(SB), Z20
-	VBROADCASTSS constants<>+436(SB), Z22
+	VBROADCASTSS constants<>+616(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z17
+	VBROADCASTSS constants<>+616(SB), Z20
+	VBROADCASTSS constants<>+616(SB), Z22
 	VFMADD231PS  Z7, Z16, Z15
 	VFMADD231PS  Z8, Z19, Z17
 	VFMADD231PS  Z9, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z19
-	VBROADCASTSS constants<>+440(SB), Z21
-	VBROADCASTSS constants<>+440(SB), Z23
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z21
+	VBROADCASTSS constants<>+620(SB), Z23
 	VFMADD231PS  Z7, Z15, Z16
 	VFMADD231PS  Z8, Z17, Z19
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+440(SB), Z15
-	VBROADCASTSS constants<>+440(SB), Z17
-	VBROADCASTSS constants<>+440(SB), Z20
-	VBROADCASTSS constants<>+440(SB), Z22
+	VBROADCASTSS constants<>+620(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z17
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z22
 	VFMADD231PS  Z7, Z16, Z15
 	VFMADD231PS  Z8, Z19, Z17
 	VFMADD231PS  Z9, Z21, Z20
@@ -24385,18 +27494,18 @@ loop2:
 	VSCALEFPS    Z11, Z17, Z8
 	VSCALEFPS    Z12, Z20, Z9
 	VSCALEFPS    Z14, Z22, Z14
-	VBROADCASTSS constants<>+436(SB), Z10
-	VBROADCASTSS constants<>+436(SB), Z11
-	VBROADCASTSS constants<>+436(SB), Z12
-	VBROADCASTSS constants<>+436(SB), Z15
-	VMULPS       Z10, Z7, Z7
-	VMULPS       Z11, Z8, Z8
-	VMULPS       Z12, Z9, Z9
-	VMULPS       Z15, Z14, Z14
 	VBROADCASTSS constants<>+616(SB), Z10
 	VBROADCASTSS constants<>+616(SB), Z11
 	VBROADCASTSS constants<>+616(SB), Z12
 	VBROADCASTSS constants<>+616(SB), Z15
+	VMULPS       Z10, Z7, Z7
+	VMULPS       Z11, Z8, Z8
+	VMULPS       Z12, Z9, Z9
+	VMULPS       Z15, Z14, Z14
+	VBROADCASTSS constants<>+796(SB), Z10
+	VBROADCASTSS constants<>+796(SB), Z11
+	VBROADCASTSS constants<>+796(SB), Z12
+	VBROADCASTSS constants<>+796(SB), Z15
 	VCMPPS       $0x11, Z10, Z1, K1
 	VCMPPS       $0x11, Z11, Z3, K2
 	VCMPPS       $0x11, Z12, Z5, K3
@@ -24421,10 +27530,10 @@ loop2:
 	VCMPPS       $0x11, Z11, Z2, K2
 	VCMPPS       $0x11, Z12, Z4, K3
 	VCMPPS       $0x11, Z15, Z6, K4
-	VBROADCASTSS constants<>+440(SB), Z10
-	VBROADCASTSS constants<>+440(SB), Z11
-	VBROADCASTSS constants<>+440(SB), Z12
-	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z10
+	VBROADCASTSS constants<>+620(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z12
+	VBROADCASTSS constants<>+620(SB), Z15
 	VSUBPS       Z7, Z10, Z7
 	VSUBPS       Z8, Z11, Z8
 	VSUBPS       Z9, Z12, Z9
@@ -24456,62 +27565,62 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+616(SB), Z2
+	VBROADCASTSS constants<>+796(SB), Z2
 	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+620(SB), Z2
-	VBROADCASTSS constants<>+624(SB), Z3
+	VBROADCASTSS constants<>+800(SB), Z2
+	VBROADCASTSS constants<>+804(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+628(SB), Z2
+	VBROADCASTSS constants<>+808(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
-	VBROADCASTSS constants<>+632(SB), Z3
+	VBROADCASTSS constants<>+812(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+636(SB), Z2
+	VBROADCASTSS constants<>+816(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
-	VBROADCASTSS constants<>+640(SB), Z3
+	VBROADCASTSS constants<>+820(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+644(SB), Z2
+	VBROADCASTSS constants<>+824(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
-	VBROADCASTSS constants<>+648(SB), Z3
+	VBROADCASTSS constants<>+828(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+652(SB), Z2
+	VBROADCASTSS constants<>+832(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
 	VMULPS       Z1, Z2, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z3
+	VBROADCASTSS constants<>+588(SB), Z4
 	VFMADD231PS  Z4, Z2, Z3
-	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z2, Z2
-	VBROADCASTSS constants<>+412(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	VFMADD231PS  Z4, Z3, Z2
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z4
 	VFMADD231PS  Z4, Z3, Z2
-	VBROADCASTSS constants<>+420(SB), Z4
-	VBROADCASTSS constants<>+424(SB), Z5
+	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+432(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
 	VSCALEFPS    Z3, Z4, Z2
-	VBROADCASTSS constants<>+436(SB), Z3
-	VMULPS       Z3, Z2, Z2
 	VBROADCASTSS constants<>+616(SB), Z3
+	VMULPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+796(SB), Z3
 	VCMPPS       $0x11, Z3, Z1, K1
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K1, Z1
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x11, Z3, Z0, K1
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VSUBPS       Z2, Z3, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z1, K1, Z2
@@ -24529,62 +27638,62 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+616(SB), Z2
+	VBROADCASTSS constants<>+796(SB), Z2
 	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+620(SB), Z2
-	VBROADCASTSS constants<>+624(SB), Z3
+	VBROADCASTSS constants<>+800(SB), Z2
+	VBROADCASTSS constants<>+804(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+628(SB), Z2
+	VBROADCASTSS constants<>+808(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
-	VBROADCASTSS constants<>+632(SB), Z3
+	VBROADCASTSS constants<>+812(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+636(SB), Z2
+	VBROADCASTSS constants<>+816(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
-	VBROADCASTSS constants<>+640(SB), Z3
+	VBROADCASTSS constants<>+820(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+644(SB), Z2
+	VBROADCASTSS constants<>+824(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
-	VBROADCASTSS constants<>+648(SB), Z3
+	VBROADCASTSS constants<>+828(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+652(SB), Z2
+	VBROADCASTSS constants<>+832(SB), Z2
 	VFMADD231PS  Z1, Z3, Z2
 	VMULPS       Z1, Z2, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z3
+	VBROADCASTSS constants<>+588(SB), Z4
 	VFMADD231PS  Z4, Z2, Z3
-	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z2, Z2
-	VBROADCASTSS constants<>+412(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	VFMADD231PS  Z4, Z3, Z2
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z4
 	VFMADD231PS  Z4, Z3, Z2
-	VBROADCASTSS constants<>+420(SB), Z4
-	VBROADCASTSS constants<>+424(SB), Z5
+	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+432(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
 	VSCALEFPS    Z3, Z4, Z2
-	VBROADCASTSS constants<>+436(SB), Z3
-	VMULPS       Z3, Z2, Z2
 	VBROADCASTSS constants<>+616(SB), Z3
+	VMULPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+796(SB), Z3
 	VCMPPS       $0x11, Z3, Z1, K2
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K2, Z1
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x11, Z3, Z0, K2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VSUBPS       Z2, Z3, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z1, K2, Z2
@@ -24614,14 +27723,14 @@ loop2:
 	VMULPS       Z4, Z4, Z5
 	VMULPS       Z8, Z8, Z9
 	VMULPS       Z12, Z12, Z13
-	VBROADCASTSS constants<>+656(SB), Z2
-	VBROADCASTSS constants<>+656(SB), Z6
-	VBROADCASTSS constants<>+656(SB), Z10
-	VBROADCASTSS constants<>+656(SB), Z14
-	VBROADCASTSS constants<>+660(SB), Z3
-	VBROADCASTSS constants<>+660(SB), Z7
-	VBROADCASTSS constants<>+660(SB), Z11
-	VBROADCASTSS constants<>+660(SB), Z15
+	VBROADCASTSS constants<>+836(SB), Z2
+	VBROADCASTSS constants<>+836(SB), Z6
+	VBROADCASTSS constants<>+836(SB), Z10
+	VBROADCASTSS constants<>+836(SB), Z14
+	VBROADCASTSS constants<>+840(SB), Z3
+	VBROADCASTSS constants<>+840(SB), Z7
+	VBROADCASTSS constants<>+840(SB), Z11
+	VBROADCASTSS constants<>+840(SB), Z15
 	VFMADD231PS  Z1, Z2, Z3
 	VFMADD231PS  Z5, Z6, Z7
 	VFMADD231PS  Z9, Z10, Z11
@@ -24630,18 +27739,18 @@ loop2:
 	VMULPS       Z7, Z4, Z2
 	VMULPS       Z11, Z8, Z3
 	VMULPS       Z15, Z12, Z9
-	VBROADCASTSS constants<>+576(SB), Z5
-	VBROADCASTSS constants<>+576(SB), Z6
-	VBROADCASTSS constants<>+576(SB), Z7
-	VBROADCASTSS constants<>+576(SB), Z10
+	VBROADCASTSS constants<>+756(SB), Z5
+	VBROADCASTSS constants<>+756(SB), Z6
+	VBROADCASTSS constants<>+756(SB), Z7
+	VBROADCASTSS constants<>+756(SB), Z10
 	VORPS        Z5, Z1, Z5
 	VORPS        Z6, Z2, Z6
 	VORPS        Z7, Z3, Z7
 	VORPS        Z10, Z9, Z14
-	VBROADCASTSS constants<>+400(SB), Z10
-	VBROADCASTSS constants<>+400(SB), Z11
-	VBROADCASTSS constants<>+400(SB), Z13
-	VBROADCASTSS constants<>+400(SB), Z15
+	VBROADCASTSS constants<>+580(SB), Z10
+	VBROADCASTSS constants<>+580(SB), Z11
+	VBROADCASTSS constants<>+580(SB), Z13
+	VBROADCASTSS constants<>+580(SB), Z15
 	VCMPPS       $0x11, Z10, Z5, K1
 	VCMPPS       $0x11, Z11, Z6, K2
 	VCMPPS       $0x11, Z13, Z7, K3
@@ -24658,22 +27767,22 @@ loop2:
 	VMOVUPS      Z11, K2, Z6
 	VMOVUPS      Z13, K3, Z7
 	VMOVUPS      Z15, K4, Z21
-	VBROADCASTSS constants<>+404(SB), Z14
-	VBROADCASTSS constants<>+404(SB), Z17
-	VBROADCASTSS constants<>+404(SB), Z19
-	VBROADCASTSS constants<>+404(SB), Z22
-	VBROADCASTSS constants<>+408(SB), Z16
-	VBROADCASTSS constants<>+408(SB), Z18
-	VBROADCASTSS constants<>+408(SB), Z20
-	VBROADCASTSS constants<>+408(SB), Z23
+	VBROADCASTSS constants<>+584(SB), Z14
+	VBROADCASTSS constants<>+584(SB), Z17
+	VBROADCASTSS constants<>+584(SB), Z19
+	VBROADCASTSS constants<>+584(SB), Z22
+	VBROADCASTSS constants<>+588(SB), Z16
+	VBROADCASTSS constants<>+588(SB), Z18
+	VBROADCASTSS constants<>+588(SB), Z20
+	VBROADCASTSS constants<>+588(SB), Z23
 	VFMADD231PS  Z16, Z5, Z14
 	VFMADD231PS  Z18, Z6, Z17
 	VFMADD231PS  Z20, Z7, Z19
 	VFMADD231PS  Z23, Z21, Z22
-	VBROADCASTSS constants<>+404(SB), Z16
-	VBROADCASTSS constants<>+404(SB), Z18
-	VBROADCASTSS constants<>+404(SB), Z20
-	VBROADCASTSS constants<>+404(SB), Z23
+	VBROADCASTSS constants<>+584(SB), Z16
+	VBROADCASTSS constants<>+584(SB), Z18
+	VBROADCASTSS constants<>+584(SB), Z20
+	VBROADCASTSS constants<>+584(SB), Z23
 	VSUBPS       Z16, Z14, Z14
 	VSUBPS       Z18, Z17, Z16
 	VSUBPS       Z20, Z19, Z17
@@ -24682,70 +27791,70 @@ loop2:
 	VMOVUPS      Z6, Z6
 	VMOVUPS      Z7, Z7
 	VMOVUPS      Z21, Z22
-	VBROADCASTSS constants<>+412(SB), Z19
-	VBROADCASTSS constants<>+412(SB), Z20
-	VBROADCASTSS constants<>+412(SB), Z21
-	VBROADCASTSS constants<>+412(SB), Z23
+	VBROADCASTSS constants<>+592(SB), Z19
+	VBROADCASTSS constants<>+592(SB), Z20
+	VBROADCASTSS constants<>+592(SB), Z21
+	VBROADCASTSS constants<>+592(SB), Z23
 	VFMADD231PS  Z19, Z14, Z5
 	VFMADD231PS  Z20, Z16, Z6
 	VFMADD231PS  Z21, Z17, Z7
 	VFMADD231PS  Z23, Z18, Z22
-	VBROADCASTSS constants<>+416(SB), Z19
-	VBROADCASTSS constants<>+416(SB), Z20
-	VBROADCASTSS constants<>+416(SB), Z21
-	VBROADCASTSS constants<>+416(SB), Z23
+	VBROADCASTSS constants<>+596(SB), Z19
+	VBROADCASTSS constants<>+596(SB), Z20
+	VBROADCASTSS constants<>+596(SB), Z21
+	VBROADCASTSS constants<>+596(SB), Z23
 	VFMADD231PS  Z19, Z14, Z5
 	VFMADD231PS  Z20, Z16, Z6
 	VFMADD231PS  Z21, Z17, Z7
 	VFMADD231PS  Z23, Z18, Z22
-	VBROADCASTSS constants<>+420(SB), Z19
-	VBROADCASTSS constants<>+420(SB), Z21
-	VBROADCASTSS constants<>+420(SB), Z24
-	VBROADCASTSS constants<>+420(SB), Z26
-	VBROADCASTSS constants<>+424(SB), Z20
-	VBROADCASTSS constants<>+424(SB), Z23
-	VBROADCASTSS constants<>+424(SB), Z25
-	VBROADCASTSS constants<>+424(SB), Z27
+	VBROADCASTSS constants<>+600(SB), Z19
+	VBROADCASTSS constants<>+600(SB), Z21
+	VBROADCASTSS constants<>+600(SB), Z24
+	VBROADCASTSS constants<>+600(SB), Z26
+	VBROADCASTSS constants<>+604(SB), Z20
+	VBROADCASTSS constants<>+604(SB), Z23
+	VBROADCASTSS constants<>+604(SB), Z25
+	VBROADCASTSS constants<>+604(SB), Z27
 	VFMADD231PS  Z5, Z19, Z20
 	VFMADD231PS  Z6, Z21, Z23
 	VFMADD231PS  Z7, Z24, Z25
 	VFMADD231PS  Z22, Z26, Z27
-	VBROADCASTSS constants<>+428(SB), Z19
-	VBROADCASTSS constants<>+428(SB), Z21
-	VBROADCASTSS constants<>+428(SB), Z24
-	VBROADCASTSS constants<>+428(SB), Z26
+	VBROADCASTSS constants<>+608(SB), Z19
+	VBROADCASTSS constants<>+608(SB), Z21
+	VBROADCASTSS constants<>+608(SB), Z24
+	VBROADCASTSS constants<>+608(SB), Z26
 	VFMADD231PS  Z5, Z20, Z19
 	VFMADD231PS  Z6, Z23, Z21
 	VFMADD231PS  Z7, Z25, Z24
 	VFMADD231PS  Z22, Z27, Z26
-	VBROADCASTSS constants<>+432(SB), Z20
-	VBROADCASTSS constants<>+432(SB), Z23
-	VBROADCASTSS constants<>+432(SB), Z25
-	VBROADCASTSS constants<>+432(SB), Z27
+	VBROADCASTSS constants<>+612(SB), Z20
+	VBROADCASTSS constants<>+612(SB), Z23
+	VBROADCASTSS constants<>+612(SB), Z25
+	VBROADCASTSS constants<>+612(SB), Z27
 	VFMADD231PS  Z5, Z19, Z20
 	VFMADD231PS  Z6, Z21, Z23
 	VFMADD231PS  Z7, Z24, Z25
 	VFMADD231PS  Z22, Z26, Z27
-	VBROADCASTSS constants<>+436(SB), Z19
-	VBROADCASTSS constants<>+436(SB), Z21
-	VBROADCASTSS constants<>+436(SB), Z24
-	VBROADCASTSS constants<>+436(SB), Z26
+	VBROADCASTSS constants<>+616(SB), Z19
+	VBROADCASTSS constants<>+616(SB), Z21
+	VBROADCASTSS constants<>+616(SB), Z24
+	VBROADCASTSS constants<>+616(SB), Z26
 	VFMADD231PS  Z5, Z20, Z19
 	VFMADD231PS  Z6, Z23, Z21
 	VFMADD231PS  Z7, Z25, Z24
 	VFMADD231PS  Z22, Z27, Z26
-	VBROADCASTSS constants<>+440(SB), Z20
-	VBROADCASTSS constants<>+440(SB), Z23
-	VBROADCASTSS constants<>+440(SB), Z25
-	VBROADCASTSS constants<>+440(SB), Z27
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z23
+	VBROADCASTSS constants<>+620(SB), Z25
+	VBROADCASTSS constants<>+620(SB), Z27
 	VFMADD231PS  Z5, Z19, Z20
 	VFMADD231PS  Z6, Z21, Z23
 	VFMADD231PS  Z7, Z24, Z25
 	VFMADD231PS  Z22, Z26, Z27
-	VBROADCASTSS constants<>+440(SB), Z19
-	VBROADCASTSS constants<>+440(SB), Z21
-	VBROADCASTSS constants<>+440(SB), Z24
-	VBROADCASTSS constants<>+440(SB), Z26
+	VBROADCASTSS constants<>+620(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z21
+	VBROADCASTSS constants<>+620(SB), Z24
+	VBROADCASTSS constants<>+620(SB), Z26
 	VFMADD231PS  Z5, Z20, Z19
 	VFMADD231PS  Z6, Z23, Z21
 	VFMADD231PS  Z7, Z25, Z24
@@ -24762,10 +27871,10 @@ loop2:
 	VMOVUPS      Z11, K2, Z6
 	VMOVUPS      Z13, K3, Z7
 	VMOVUPS      Z15, K4, Z14
-	VBROADCASTSS constants<>+440(SB), Z10
-	VBROADCASTSS constants<>+440(SB), Z13
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z18
+	VBROADCASTSS constants<>+620(SB), Z10
+	VBROADCASTSS constants<>+620(SB), Z13
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z18
 	VXORPS       Z11, Z11, Z11
 	VXORPS       Z15, Z15, Z15
 	VXORPS       Z17, Z17, Z17
@@ -24810,44 +27919,44 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
 	VMULPS       Z0, Z0, Z1
-	VBROADCASTSS constants<>+656(SB), Z2
-	VBROADCASTSS constants<>+660(SB), Z3
+	VBROADCASTSS constants<>+836(SB), Z2
+	VBROADCASTSS constants<>+840(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
 	VMULPS       Z3, Z0, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VORPS        Z2, Z1, Z2
-	VBROADCASTSS constants<>+400(SB), Z3
+	VBROADCASTSS constants<>+580(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K1
 	VXORPS       Z3, Z3, Z3
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z3, K1, Z2
-	VBROADCASTSS constants<>+404(SB), Z4
-	VBROADCASTSS constants<>+408(SB), Z5
+	VBROADCASTSS constants<>+584(SB), Z4
+	VBROADCASTSS constants<>+588(SB), Z5
 	VFMADD231PS  Z5, Z2, Z4
-	VBROADCASTSS constants<>+404(SB), Z5
+	VBROADCASTSS constants<>+584(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VMOVUPS      Z2, Z2
-	VBROADCASTSS constants<>+412(SB), Z5
+	VBROADCASTSS constants<>+592(SB), Z5
 	VFMADD231PS  Z5, Z4, Z2
-	VBROADCASTSS constants<>+416(SB), Z5
+	VBROADCASTSS constants<>+596(SB), Z5
 	VFMADD231PS  Z5, Z4, Z2
-	VBROADCASTSS constants<>+420(SB), Z5
-	VBROADCASTSS constants<>+424(SB), Z6
+	VBROADCASTSS constants<>+600(SB), Z5
+	VBROADCASTSS constants<>+604(SB), Z6
 	VFMADD231PS  Z2, Z5, Z6
-	VBROADCASTSS constants<>+428(SB), Z5
+	VBROADCASTSS constants<>+608(SB), Z5
 	VFMADD231PS  Z2, Z6, Z5
-	VBROADCASTSS constants<>+432(SB), Z6
+	VBROADCASTSS constants<>+612(SB), Z6
 	VFMADD231PS  Z2, Z5, Z6
-	VBROADCASTSS constants<>+436(SB), Z5
+	VBROADCASTSS constants<>+616(SB), Z5
 	VFMADD231PS  Z2, Z6, Z5
-	VBROADCASTSS constants<>+440(SB), Z6
+	VBROADCASTSS constants<>+620(SB), Z6
 	VFMADD231PS  Z2, Z5, Z6
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z2, Z6, Z5
 	VSCALEFPS    Z4, Z5, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z3, K1, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x11, Z4, Z1, K1
 	VMOVUPS      Z3, Z1
@@ -24869,44 +27978,44 @@ skip3:
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
 	VMULPS       Z0, Z0, Z1
-	VBROADCASTSS constants<>+656(SB), Z2
-	VBROADCASTSS constants<>+660(SB), Z3
+	VBROADCASTSS constants<>+836(SB), Z2
+	VBROADCASTSS constants<>+840(SB), Z3
 	VFMADD231PS  Z1, Z2, Z3
 	VMULPS       Z3, Z0, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VORPS        Z2, Z1, Z2
-	VBROADCASTSS constants<>+400(SB), Z3
+	VBROADCASTSS constants<>+580(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K2
 	VXORPS       Z3, Z3, Z3
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z3, K2, Z2
-	VBROADCASTSS constants<>+404(SB), Z4
-	VBROADCASTSS constants<>+408(SB), Z5
+	VBROADCASTSS constants<>+584(SB), Z4
+	VBROADCASTSS constants<>+588(SB), Z5
 	VFMADD231PS  Z5, Z2, Z4
-	VBROADCASTSS constants<>+404(SB), Z5
+	VBROADCASTSS constants<>+584(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VMOVUPS      Z2, Z2
-	VBROADCASTSS constants<>+412(SB), Z5
+	VBROADCASTSS constants<>+592(SB), Z5
 	VFMADD231PS  Z5, Z4, Z2
-	VBROADCASTSS constants<>+416(SB), Z5
+	VBROADCASTSS constants<>+596(SB), Z5
 	VFMADD231PS  Z5, Z4, Z2
-	VBROADCASTSS constants<>+420(SB), Z5
-	VBROADCASTSS constants<>+424(SB), Z6
+	VBROADCASTSS constants<>+600(SB), Z5
+	VBROADCASTSS constants<>+604(SB), Z6
 	VFMADD231PS  Z2, Z5, Z6
-	VBROADCASTSS constants<>+428(SB), Z5
+	VBROADCASTSS constants<>+608(SB), Z5
 	VFMADD231PS  Z2, Z6, Z5
-	VBROADCASTSS constants<>+432(SB), Z6
+	VBROADCASTSS constants<>+612(SB), Z6
 	VFMADD231PS  Z2, Z5, Z6
-	VBROADCASTSS constants<>+436(SB), Z5
+	VBROADCASTSS constants<>+616(SB), Z5
 	VFMADD231PS  Z2, Z6, Z5
-	VBROADCASTSS constants<>+440(SB), Z6
+	VBROADCASTSS constants<>+620(SB), Z6
 	VFMADD231PS  Z2, Z5, Z6
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z2, Z6, Z5
 	VSCALEFPS    Z4, Z5, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z3, K2, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x11, Z4, Z1, K2
 	VMOVUPS      Z3, Z1
@@ -24990,10 +28099,10 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+576(SB), Z1
-	VBROADCASTSS constants<>+576(SB), Z3
-	VBROADCASTSS constants<>+576(SB), Z5
-	VBROADCASTSS constants<>+576(SB), Z7
+	VBROADCASTSS constants<>+756(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z3
+	VBROADCASTSS constants<>+756(SB), Z5
+	VBROADCASTSS constants<>+756(SB), Z7
 	VXORPS       Z1, Z0, Z0
 	VXORPS       Z3, Z2, Z1
 	VXORPS       Z5, Z4, Z2
@@ -25013,7 +28122,7 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VXORPS       Z1, Z0, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -25028,7 +28137,7 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VXORPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
@@ -25051,10 +28160,10 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z0
 	VANDPS       Z3, Z2, Z1
 	VANDPS       Z5, Z4, Z2
@@ -25074,7 +28183,7 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -25089,7 +28198,7 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
@@ -25112,34 +28221,34 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+664(SB), Z7
-	VBROADCASTSS constants<>+664(SB), Z8
-	VBROADCASTSS constants<>+664(SB), Z9
-	VBROADCASTSS constants<>+664(SB), Z11
+	VBROADCASTSS constants<>+844(SB), Z7
+	VBROADCASTSS constants<>+844(SB), Z8
+	VBROADCASTSS constants<>+844(SB), Z9
+	VBROADCASTSS constants<>+844(SB), Z11
 	VMULPS       Z7, Z1, Z7
 	VMULPS       Z8, Z3, Z8
 	VMULPS       Z9, Z5, Z9
 	VMULPS       Z11, Z10, Z14
-	VBROADCASTSS constants<>+404(SB), Z11
-	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z13
-	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z12
+	VBROADCASTSS constants<>+584(SB), Z13
+	VBROADCASTSS constants<>+584(SB), Z15
 	VADDPS       Z11, Z7, Z7
 	VADDPS       Z12, Z8, Z8
 	VADDPS       Z13, Z9, Z9
 	VADDPS       Z15, Z14, Z14
-	VBROADCASTSS constants<>+404(SB), Z11
-	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z13
-	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z12
+	VBROADCASTSS constants<>+584(SB), Z13
+	VBROADCASTSS constants<>+584(SB), Z15
 	VSUBPS       Z11, Z7, Z11
 	VSUBPS       Z12, Z8, Z12
 	VSUBPS       Z13, Z9, Z13
@@ -25148,26 +28257,26 @@ loop2:
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z10, Z18
-	VBROADCASTSS constants<>+668(SB), Z10
-	VBROADCASTSS constants<>+668(SB), Z16
-	VBROADCASTSS constants<>+668(SB), Z17
-	VBROADCASTSS constants<>+668(SB), Z19
+	VBROADCASTSS constants<>+848(SB), Z10
+	VBROADCASTSS constants<>+848(SB), Z16
+	VBROADCASTSS constants<>+848(SB), Z17
+	VBROADCASTSS constants<>+848(SB), Z19
 	VFMADD231PS  Z10, Z11, Z1
 	VFMADD231PS  Z16, Z12, Z3
 	VFMADD231PS  Z17, Z13, Z5
 	VFMADD231PS  Z19, Z15, Z18
-	VBROADCASTSS constants<>+672(SB), Z10
-	VBROADCASTSS constants<>+672(SB), Z16
-	VBROADCASTSS constants<>+672(SB), Z17
-	VBROADCASTSS constants<>+672(SB), Z19
+	VBROADCASTSS constants<>+852(SB), Z10
+	VBROADCASTSS constants<>+852(SB), Z16
+	VBROADCASTSS constants<>+852(SB), Z17
+	VBROADCASTSS constants<>+852(SB), Z19
 	VFMADD231PS  Z10, Z11, Z1
 	VFMADD231PS  Z16, Z12, Z3
 	VFMADD231PS  Z17, Z13, Z5
 	VFMADD231PS  Z19, Z15, Z18
-	VBROADCASTSS constants<>+676(SB), Z10
-	VBROADCASTSS constants<>+676(SB), Z16
-	VBROADCASTSS constants<>+676(SB), Z17
-	VBROADCASTSS constants<>+676(SB), Z19
+	VBROADCASTSS constants<>+856(SB), Z10
+	VBROADCASTSS constants<>+856(SB), Z16
+	VBROADCASTSS constants<>+856(SB), Z17
+	VBROADCASTSS constants<>+856(SB), Z19
 	VFMADD231PS  Z10, Z11, Z1
 	VFMADD231PS  Z16, Z12, Z3
 	VFMADD231PS  Z17, Z13, Z5
@@ -25176,38 +28285,38 @@ loop2:
 	VMULPS       Z3, Z3, Z13
 	VMULPS       Z5, Z5, Z17
 	VMULPS       Z18, Z18, Z21
-	VBROADCASTSS constants<>+680(SB), Z11
-	VBROADCASTSS constants<>+680(SB), Z15
-	VBROADCASTSS constants<>+680(SB), Z19
-	VBROADCASTSS constants<>+680(SB), Z22
-	VBROADCASTSS constants<>+684(SB), Z12
-	VBROADCASTSS constants<>+684(SB), Z16
-	VBROADCASTSS constants<>+684(SB), Z20
-	VBROADCASTSS constants<>+684(SB), Z23
+	VBROADCASTSS constants<>+860(SB), Z11
+	VBROADCASTSS constants<>+860(SB), Z15
+	VBROADCASTSS constants<>+860(SB), Z19
+	VBROADCASTSS constants<>+860(SB), Z22
+	VBROADCASTSS constants<>+864(SB), Z12
+	VBROADCASTSS constants<>+864(SB), Z16
+	VBROADCASTSS constants<>+864(SB), Z20
+	VBROADCASTSS constants<>+864(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z15, Z16
 	VFMADD231PS  Z17, Z19, Z20
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+688(SB), Z11
-	VBROADCASTSS constants<>+688(SB), Z15
-	VBROADCASTSS constants<>+688(SB), Z19
-	VBROADCASTSS constants<>+688(SB), Z22
+	VBROADCASTSS constants<>+868(SB), Z11
+	VBROADCASTSS constants<>+868(SB), Z15
+	VBROADCASTSS constants<>+868(SB), Z19
+	VBROADCASTSS constants<>+868(SB), Z22
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z16, Z15
 	VFMADD231PS  Z17, Z20, Z19
 	VFMADD231PS  Z21, Z23, Z22
-	VBROADCASTSS constants<>+692(SB), Z12
-	VBROADCASTSS constants<>+692(SB), Z16
-	VBROADCASTSS constants<>+692(SB), Z20
-	VBROADCASTSS constants<>+692(SB), Z23
+	VBROADCASTSS constants<>+872(SB), Z12
+	VBROADCASTSS constants<>+872(SB), Z16
+	VBROADCASTSS constants<>+872(SB), Z20
+	VBROADCASTSS constants<>+872(SB), Z23
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z15, Z16
 	VFMADD231PS  Z17, Z19, Z20
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+696(SB), Z11
-	VBROADCASTSS constants<>+696(SB), Z15
-	VBROADCASTSS constants<>+696(SB), Z19
-	VBROADCASTSS constants<>+696(SB), Z22
+	VBROADCASTSS constants<>+876(SB), Z11
+	VBROADCASTSS constants<>+876(SB), Z15
+	VBROADCASTSS constants<>+876(SB), Z19
+	VBROADCASTSS constants<>+876(SB), Z22
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z16, Z15
 	VFMADD231PS  Z17, Z20, Z19
@@ -25224,18 +28333,18 @@ loop2:
 	VFMADD231PS  Z3, Z11, Z15
 	VFMADD231PS  Z5, Z12, Z16
 	VFMADD231PS  Z18, Z17, Z19
-	VBROADCASTSS constants<>+440(SB), Z1
-	VBROADCASTSS constants<>+440(SB), Z3
-	VBROADCASTSS constants<>+440(SB), Z5
-	VBROADCASTSS constants<>+440(SB), Z10
+	VBROADCASTSS constants<>+620(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z10
 	VMINPS       Z13, Z1, Z1
 	VMINPS       Z15, Z3, Z3
 	VMINPS       Z16, Z5, Z5
 	VMINPS       Z19, Z10, Z13
-	VBROADCASTSS constants<>+700(SB), Z10
-	VBROADCASTSS constants<>+700(SB), Z11
-	VBROADCASTSS constants<>+700(SB), Z12
-	VBROADCASTSS constants<>+700(SB), Z15
+	VBROADCASTSS constants<>+880(SB), Z10
+	VBROADCASTSS constants<>+880(SB), Z11
+	VBROADCASTSS constants<>+880(SB), Z12
+	VBROADCASTSS constants<>+880(SB), Z15
 	VMAXPS       Z1, Z10, Z1
 	VMAXPS       Z3, Z11, Z3
 	VMAXPS       Z5, Z12, Z5
@@ -25248,10 +28357,10 @@ loop2:
 	VXORPS       Z8, Z3, Z3
 	VXORPS       Z9, Z5, Z5
 	VXORPS       Z11, Z10, Z10
-	VBROADCASTSS constants<>+576(SB), Z7
-	VBROADCASTSS constants<>+576(SB), Z8
-	VBROADCASTSS constants<>+576(SB), Z9
-	VBROADCASTSS constants<>+576(SB), Z11
+	VBROADCASTSS constants<>+756(SB), Z7
+	VBROADCASTSS constants<>+756(SB), Z8
+	VBROADCASTSS constants<>+756(SB), Z9
+	VBROADCASTSS constants<>+756(SB), Z11
 	VANDPS       Z7, Z0, Z0
 	VANDPS       Z8, Z2, Z2
 	VANDPS       Z9, Z4, Z4
@@ -25275,41 +28384,41 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
+	VBROADCASTSS constants<>+844(SB), Z2
 	VMULPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z3
 	VADDPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z3
 	VSUBPS       Z3, Z2, Z3
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+668(SB), Z4
+	VBROADCASTSS constants<>+848(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+672(SB), Z4
+	VBROADCASTSS constants<>+852(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+676(SB), Z4
+	VBROADCASTSS constants<>+856(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+680(SB), Z4
-	VBROADCASTSS constants<>+684(SB), Z5
+	VBROADCASTSS constants<>+860(SB), Z4
+	VBROADCASTSS constants<>+864(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+688(SB), Z4
+	VBROADCASTSS constants<>+868(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+692(SB), Z5
+	VBROADCASTSS constants<>+872(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+696(SB), Z4
+	VBROADCASTSS constants<>+876(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMULPS       Z3, Z4, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z1
 	VMINPS       Z4, Z1, Z1
-	VBROADCASTSS constants<>+700(SB), Z3
+	VBROADCASTSS constants<>+880(SB), Z3
 	VMAXPS       Z1, Z3, Z1
 	VPSLLD       $0x1f, Z2, Z2
 	VXORPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VXORPS       Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -25325,41 +28434,41 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+664(SB), Z2
+	VBROADCASTSS constants<>+844(SB), Z2
 	VMULPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z3
 	VADDPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z3
 	VSUBPS       Z3, Z2, Z3
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+668(SB), Z4
+	VBROADCASTSS constants<>+848(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+672(SB), Z4
+	VBROADCASTSS constants<>+852(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+676(SB), Z4
+	VBROADCASTSS constants<>+856(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+680(SB), Z4
-	VBROADCASTSS constants<>+684(SB), Z5
+	VBROADCASTSS constants<>+860(SB), Z4
+	VBROADCASTSS constants<>+864(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+688(SB), Z4
+	VBROADCASTSS constants<>+868(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+692(SB), Z5
+	VBROADCASTSS constants<>+872(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+696(SB), Z4
+	VBROADCASTSS constants<>+876(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMULPS       Z3, Z4, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z1
 	VMINPS       Z4, Z1, Z1
-	VBROADCASTSS constants<>+700(SB), Z3
+	VBROADCASTSS constants<>+880(SB), Z3
 	VMAXPS       Z1, Z3, Z1
 	VPSLLD       $0x1f, Z2, Z2
 	VXORPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VXORPS       Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -25383,50 +28492,50 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z0
 	VANDPS       Z3, Z2, Z1
 	VANDPS       Z5, Z4, Z2
 	VANDPS       Z7, Z6, Z6
-	VBROADCASTSS constants<>+664(SB), Z3
-	VBROADCASTSS constants<>+664(SB), Z4
-	VBROADCASTSS constants<>+664(SB), Z5
-	VBROADCASTSS constants<>+664(SB), Z7
+	VBROADCASTSS constants<>+844(SB), Z3
+	VBROADCASTSS constants<>+844(SB), Z4
+	VBROADCASTSS constants<>+844(SB), Z5
+	VBROADCASTSS constants<>+844(SB), Z7
 	VMULPS       Z3, Z0, Z3
 	VMULPS       Z4, Z1, Z4
 	VMULPS       Z5, Z2, Z5
 	VMULPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+436(SB), Z7
-	VBROADCASTSS constants<>+436(SB), Z8
-	VBROADCASTSS constants<>+436(SB), Z9
-	VBROADCASTSS constants<>+436(SB), Z11
+	VBROADCASTSS constants<>+616(SB), Z7
+	VBROADCASTSS constants<>+616(SB), Z8
+	VBROADCASTSS constants<>+616(SB), Z9
+	VBROADCASTSS constants<>+616(SB), Z11
 	VADDPS       Z7, Z3, Z3
 	VADDPS       Z8, Z4, Z4
 	VADDPS       Z9, Z5, Z5
 	VADDPS       Z11, Z10, Z10
-	VBROADCASTSS constants<>+404(SB), Z7
-	VBROADCASTSS constants<>+404(SB), Z8
-	VBROADCASTSS constants<>+404(SB), Z9
-	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z7
+	VBROADCASTSS constants<>+584(SB), Z8
+	VBROADCASTSS constants<>+584(SB), Z9
+	VBROADCASTSS constants<>+584(SB), Z11
 	VADDPS       Z7, Z3, Z3
 	VADDPS       Z8, Z4, Z4
 	VADDPS       Z9, Z5, Z5
 	VADDPS       Z11, Z10, Z10
-	VBROADCASTSS constants<>+404(SB), Z7
-	VBROADCASTSS constants<>+404(SB), Z8
-	VBROADCASTSS constants<>+404(SB), Z9
-	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z7
+	VBROADCASTSS constants<>+584(SB), Z8
+	VBROADCASTSS constants<>+584(SB), Z9
+	VBROADCASTSS constants<>+584(SB), Z11
 	VSUBPS       Z7, Z3, Z7
 	VSUBPS       Z8, Z4, Z8
 	VSUBPS       Z9, Z5, Z9
 	VSUBPS       Z11, Z10, Z14
-	VBROADCASTSS constants<>+436(SB), Z11
-	VBROADCASTSS constants<>+436(SB), Z12
-	VBROADCASTSS constants<>+436(SB), Z13
-	VBROADCASTSS constants<>+436(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z11
+	VBROADCASTSS constants<>+616(SB), Z12
+	VBROADCASTSS constants<>+616(SB), Z13
+	VBROADCASTSS constants<>+616(SB), Z15
 	VSUBPS       Z11, Z7, Z7
 	VSUBPS       Z12, Z8, Z8
 	VSUBPS       Z13, Z9, Z9
@@ -25435,26 +28544,26 @@ loop2:
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z6, Z14
-	VBROADCASTSS constants<>+668(SB), Z6
-	VBROADCASTSS constants<>+668(SB), Z12
-	VBROADCASTSS constants<>+668(SB), Z13
-	VBROADCASTSS constants<>+668(SB), Z15
+	VBROADCASTSS constants<>+848(SB), Z6
+	VBROADCASTSS constants<>+848(SB), Z12
+	VBROADCASTSS constants<>+848(SB), Z13
+	VBROADCASTSS constants<>+848(SB), Z15
 	VFMADD231PS  Z6, Z7, Z0
 	VFMADD231PS  Z12, Z8, Z1
 	VFMADD231PS  Z13, Z9, Z2
 	VFMADD231PS  Z15, Z11, Z14
-	VBROADCASTSS constants<>+672(SB), Z6
-	VBROADCASTSS constants<>+672(SB), Z12
-	VBROADCASTSS constants<>+672(SB), Z13
-	VBROADCASTSS constants<>+672(SB), Z15
+	VBROADCASTSS constants<>+852(SB), Z6
+	VBROADCASTSS constants<>+852(SB), Z12
+	VBROADCASTSS constants<>+852(SB), Z13
+	VBROADCASTSS constants<>+852(SB), Z15
 	VFMADD231PS  Z6, Z7, Z0
 	VFMADD231PS  Z12, Z8, Z1
 	VFMADD231PS  Z13, Z9, Z2
 	VFMADD231PS  Z15, Z11, Z14
-	VBROADCASTSS constants<>+676(SB), Z6
-	VBROADCASTSS constants<>+676(SB), Z12
-	VBROADCASTSS constants<>+676(SB), Z13
-	VBROADCASTSS constants<>+676(SB), Z15
+	VBROADCASTSS constants<>+856(SB), Z6
+	VBROADCASTSS constants<>+856(SB), Z12
+	VBROADCASTSS constants<>+856(SB), Z13
+	VBROADCASTSS constants<>+856(SB), Z15
 	VFMADD231PS  Z6, Z7, Z0
 	VFMADD231PS  Z12, Z8, Z1
 	VFMADD231PS  Z13, Z9, Z2
@@ -25463,38 +28572,38 @@ loop2:
 	VMULPS       Z1, Z1, Z9
 	VMULPS       Z2, Z2, Z13
 	VMULPS       Z14, Z14, Z17
-	VBROADCASTSS constants<>+680(SB), Z7
-	VBROADCASTSS constants<>+680(SB), Z11
-	VBROADCASTSS constants<>+680(SB), Z15
-	VBROADCASTSS constants<>+680(SB), Z18
-	VBROADCASTSS constants<>+684(SB), Z8
-	VBROADCASTSS constants<>+684(SB), Z12
-	VBROADCASTSS constants<>+684(SB), Z16
-	VBROADCASTSS constants<>+684(SB), Z19
+	VBROADCASTSS constants<>+860(SB), Z7
+	VBROADCASTSS constants<>+860(SB), Z11
+	VBROADCASTSS constants<>+860(SB), Z15
+	VBROADCASTSS constants<>+860(SB), Z18
+	VBROADCASTSS constants<>+864(SB), Z8
+	VBROADCASTSS constants<>+864(SB), Z12
+	VBROADCASTSS constants<>+864(SB), Z16
+	VBROADCASTSS constants<>+864(SB), Z19
 	VFMADD231PS  Z6, Z7, Z8
 	VFMADD231PS  Z9, Z11, Z12
 	VFMADD231PS  Z13, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
-	VBROADCASTSS constants<>+688(SB), Z7
-	VBROADCASTSS constants<>+688(SB), Z11
-	VBROADCASTSS constants<>+688(SB), Z15
-	VBROADCASTSS constants<>+688(SB), Z18
+	VBROADCASTSS constants<>+868(SB), Z7
+	VBROADCASTSS constants<>+868(SB), Z11
+	VBROADCASTSS constants<>+868(SB), Z15
+	VBROADCASTSS constants<>+868(SB), Z18
 	VFMADD231PS  Z6, Z8, Z7
 	VFMADD231PS  Z9, Z12, Z11
 	VFMADD231PS  Z13, Z16, Z15
 	VFMADD231PS  Z17, Z19, Z18
-	VBROADCASTSS constants<>+692(SB), Z8
-	VBROADCASTSS constants<>+692(SB), Z12
-	VBROADCASTSS constants<>+692(SB), Z16
-	VBROADCASTSS constants<>+692(SB), Z19
+	VBROADCASTSS constants<>+872(SB), Z8
+	VBROADCASTSS constants<>+872(SB), Z12
+	VBROADCASTSS constants<>+872(SB), Z16
+	VBROADCASTSS constants<>+872(SB), Z19
 	VFMADD231PS  Z6, Z7, Z8
 	VFMADD231PS  Z9, Z11, Z12
 	VFMADD231PS  Z13, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
-	VBROADCASTSS constants<>+696(SB), Z7
-	VBROADCASTSS constants<>+696(SB), Z11
-	VBROADCASTSS constants<>+696(SB), Z15
-	VBROADCASTSS constants<>+696(SB), Z18
+	VBROADCASTSS constants<>+876(SB), Z7
+	VBROADCASTSS constants<>+876(SB), Z11
+	VBROADCASTSS constants<>+876(SB), Z15
+	VBROADCASTSS constants<>+876(SB), Z18
 	VFMADD231PS  Z6, Z8, Z7
 	VFMADD231PS  Z9, Z12, Z11
 	VFMADD231PS  Z13, Z16, Z15
@@ -25511,18 +28620,18 @@ loop2:
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z8, Z12
 	VFMADD231PS  Z14, Z13, Z15
-	VBROADCASTSS constants<>+440(SB), Z0
-	VBROADCASTSS constants<>+440(SB), Z1
-	VBROADCASTSS constants<>+440(SB), Z2
-	VBROADCASTSS constants<>+440(SB), Z6
+	VBROADCASTSS constants<>+620(SB), Z0
+	VBROADCASTSS constants<>+620(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z6
 	VMINPS       Z9, Z0, Z0
 	VMINPS       Z11, Z1, Z1
 	VMINPS       Z12, Z2, Z2
 	VMINPS       Z15, Z6, Z9
-	VBROADCASTSS constants<>+700(SB), Z6
-	VBROADCASTSS constants<>+700(SB), Z7
-	VBROADCASTSS constants<>+700(SB), Z8
-	VBROADCASTSS constants<>+700(SB), Z11
+	VBROADCASTSS constants<>+880(SB), Z6
+	VBROADCASTSS constants<>+880(SB), Z7
+	VBROADCASTSS constants<>+880(SB), Z8
+	VBROADCASTSS constants<>+880(SB), Z11
 	VMAXPS       Z0, Z6, Z0
 	VMAXPS       Z1, Z7, Z1
 	VMAXPS       Z2, Z8, Z2
@@ -25550,41 +28659,41 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z0
-	VBROADCASTSS constants<>+664(SB), Z1
+	VBROADCASTSS constants<>+844(SB), Z1
 	VMULPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+436(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z2
 	VADDPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+584(SB), Z2
 	VADDPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+584(SB), Z2
 	VSUBPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+436(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z3
 	VSUBPS       Z3, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+668(SB), Z3
+	VBROADCASTSS constants<>+848(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS constants<>+672(SB), Z3
+	VBROADCASTSS constants<>+852(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS constants<>+676(SB), Z3
+	VBROADCASTSS constants<>+856(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
 	VMULPS       Z0, Z0, Z2
-	VBROADCASTSS constants<>+680(SB), Z3
-	VBROADCASTSS constants<>+684(SB), Z4
+	VBROADCASTSS constants<>+860(SB), Z3
+	VBROADCASTSS constants<>+864(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+868(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+692(SB), Z4
+	VBROADCASTSS constants<>+872(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+696(SB), Z3
+	VBROADCASTSS constants<>+876(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
 	VMULPS       Z2, Z3, Z2
 	VMOVUPS      Z0, Z3
 	VFMADD231PS  Z0, Z2, Z3
-	VBROADCASTSS constants<>+440(SB), Z0
+	VBROADCASTSS constants<>+620(SB), Z0
 	VMINPS       Z3, Z0, Z0
-	VBROADCASTSS constants<>+700(SB), Z2
+	VBROADCASTSS constants<>+880(SB), Z2
 	VMAXPS       Z0, Z2, Z0
 	VPSLLD       $0x1f, Z1, Z1
 	VXORPS       Z1, Z0, Z0
@@ -25601,41 +28710,41 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z0
-	VBROADCASTSS constants<>+664(SB), Z1
+	VBROADCASTSS constants<>+844(SB), Z1
 	VMULPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+436(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z2
 	VADDPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+584(SB), Z2
 	VADDPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+584(SB), Z2
 	VSUBPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+436(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z3
 	VSUBPS       Z3, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+668(SB), Z3
+	VBROADCASTSS constants<>+848(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS constants<>+672(SB), Z3
+	VBROADCASTSS constants<>+852(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
-	VBROADCASTSS constants<>+676(SB), Z3
+	VBROADCASTSS constants<>+856(SB), Z3
 	VFMADD231PS  Z3, Z2, Z0
 	VMULPS       Z0, Z0, Z2
-	VBROADCASTSS constants<>+680(SB), Z3
-	VBROADCASTSS constants<>+684(SB), Z4
+	VBROADCASTSS constants<>+860(SB), Z3
+	VBROADCASTSS constants<>+864(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+868(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+692(SB), Z4
+	VBROADCASTSS constants<>+872(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+696(SB), Z3
+	VBROADCASTSS constants<>+876(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
 	VMULPS       Z2, Z3, Z2
 	VMOVUPS      Z0, Z3
 	VFMADD231PS  Z0, Z2, Z3
-	VBROADCASTSS constants<>+440(SB), Z0
+	VBROADCASTSS constants<>+620(SB), Z0
 	VMINPS       Z3, Z0, Z0
-	VBROADCASTSS constants<>+700(SB), Z2
+	VBROADCASTSS constants<>+880(SB), Z2
 	VMAXPS       Z0, Z2, Z0
 	VPSLLD       $0x1f, Z1, Z1
 	VXORPS       Z1, Z0, Z0
@@ -25660,38 +28769,38 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z13
-	VBROADCASTSS constants<>+404(SB), Z7
-	VBROADCASTSS constants<>+404(SB), Z9
-	VBROADCASTSS constants<>+404(SB), Z11
-	VBROADCASTSS constants<>+404(SB), Z14
-	VBROADCASTSS constants<>+704(SB), Z8
-	VBROADCASTSS constants<>+704(SB), Z10
-	VBROADCASTSS constants<>+704(SB), Z12
-	VBROADCASTSS constants<>+704(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z7
+	VBROADCASTSS constants<>+584(SB), Z9
+	VBROADCASTSS constants<>+584(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z14
+	VBROADCASTSS constants<>+884(SB), Z8
+	VBROADCASTSS constants<>+884(SB), Z10
+	VBROADCASTSS constants<>+884(SB), Z12
+	VBROADCASTSS constants<>+884(SB), Z15
 	VFMADD231PS  Z8, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z9
 	VFMADD231PS  Z12, Z5, Z11
 	VFMADD231PS  Z15, Z13, Z14
-	VBROADCASTSS constants<>+404(SB), Z8
-	VBROADCASTSS constants<>+404(SB), Z10
-	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z8
+	VBROADCASTSS constants<>+584(SB), Z10
+	VBROADCASTSS constants<>+584(SB), Z12
+	VBROADCASTSS constants<>+584(SB), Z15
 	VSUBPS       Z8, Z7, Z8
 	VSUBPS       Z10, Z9, Z10
 	VSUBPS       Z12, Z11, Z12
 	VSUBPS       Z15, Z14, Z18
-	VBROADCASTSS constants<>+436(SB), Z15
-	VBROADCASTSS constants<>+436(SB), Z16
-	VBROADCASTSS constants<>+436(SB), Z17
-	VBROADCASTSS constants<>+436(SB), Z19
+	VBROADCASTSS constants<>+616(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z16
+	VBROADCASTSS constants<>+616(SB), Z17
+	VBROADCASTSS constants<>+616(SB), Z19
 	VMULPS       Z15, Z8, Z8
 	VMULPS       Z16, Z10, Z10
 	VMULPS       Z17, Z12, Z12
@@ -25700,26 +28809,26 @@ loop2:
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z13, Z18
-	VBROADCASTSS constants<>+668(SB), Z13
-	VBROADCASTSS constants<>+668(SB), Z16
-	VBROADCASTSS constants<>+668(SB), Z17
-	VBROADCASTSS constants<>+668(SB), Z19
+	VBROADCASTSS constants<>+848(SB), Z13
+	VBROADCASTSS constants<>+848(SB), Z16
+	VBROADCASTSS constants<>+848(SB), Z17
+	VBROADCASTSS constants<>+848(SB), Z19
 	VFMADD231PS  Z13, Z8, Z1
 	VFMADD231PS  Z16, Z10, Z3
 	VFMADD231PS  Z17, Z12, Z5
 	VFMADD231PS  Z19, Z15, Z18
-	VBROADCASTSS constants<>+672(SB), Z13
-	VBROADCASTSS constants<>+672(SB), Z16
-	VBROADCASTSS constants<>+672(SB), Z17
-	VBROADCASTSS constants<>+672(SB), Z19
+	VBROADCASTSS constants<>+852(SB), Z13
+	VBROADCASTSS constants<>+852(SB), Z16
+	VBROADCASTSS constants<>+852(SB), Z17
+	VBROADCASTSS constants<>+852(SB), Z19
 	VFMADD231PS  Z13, Z8, Z1
 	VFMADD231PS  Z16, Z10, Z3
 	VFMADD231PS  Z17, Z12, Z5
 	VFMADD231PS  Z19, Z15, Z18
-	VBROADCASTSS constants<>+676(SB), Z13
-	VBROADCASTSS constants<>+676(SB), Z16
-	VBROADCASTSS constants<>+676(SB), Z17
-	VBROADCASTSS constants<>+676(SB), Z19
+	VBROADCASTSS constants<>+856(SB), Z13
+	VBROADCASTSS constants<>+856(SB), Z16
+	VBROADCASTSS constants<>+856(SB), Z17
+	VBROADCASTSS constants<>+856(SB), Z19
 	VFMADD231PS  Z13, Z8, Z1
 	VFMADD231PS  Z16, Z10, Z3
 	VFMADD231PS  Z17, Z12, Z5
@@ -25728,54 +28837,54 @@ loop2:
 	VMULPS       Z3, Z3, Z13
 	VMULPS       Z5, Z5, Z17
 	VMULPS       Z18, Z18, Z21
-	VBROADCASTSS constants<>+708(SB), Z10
-	VBROADCASTSS constants<>+708(SB), Z15
-	VBROADCASTSS constants<>+708(SB), Z19
-	VBROADCASTSS constants<>+708(SB), Z22
-	VBROADCASTSS constants<>+712(SB), Z12
-	VBROADCASTSS constants<>+712(SB), Z16
-	VBROADCASTSS constants<>+712(SB), Z20
-	VBROADCASTSS constants<>+712(SB), Z23
+	VBROADCASTSS constants<>+888(SB), Z10
+	VBROADCASTSS constants<>+888(SB), Z15
+	VBROADCASTSS constants<>+888(SB), Z19
+	VBROADCASTSS constants<>+888(SB), Z22
+	VBROADCASTSS constants<>+892(SB), Z12
+	VBROADCASTSS constants<>+892(SB), Z16
+	VBROADCASTSS constants<>+892(SB), Z20
+	VBROADCASTSS constants<>+892(SB), Z23
 	VFMADD231PS  Z8, Z10, Z12
 	VFMADD231PS  Z13, Z15, Z16
 	VFMADD231PS  Z17, Z19, Z20
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+716(SB), Z10
-	VBROADCASTSS constants<>+716(SB), Z15
-	VBROADCASTSS constants<>+716(SB), Z19
-	VBROADCASTSS constants<>+716(SB), Z22
+	VBROADCASTSS constants<>+896(SB), Z10
+	VBROADCASTSS constants<>+896(SB), Z15
+	VBROADCASTSS constants<>+896(SB), Z19
+	VBROADCASTSS constants<>+896(SB), Z22
 	VFMADD231PS  Z8, Z12, Z10
 	VFMADD231PS  Z13, Z16, Z15
 	VFMADD231PS  Z17, Z20, Z19
 	VFMADD231PS  Z21, Z23, Z22
-	VBROADCASTSS constants<>+720(SB), Z12
-	VBROADCASTSS constants<>+720(SB), Z16
-	VBROADCASTSS constants<>+720(SB), Z20
-	VBROADCASTSS constants<>+720(SB), Z23
+	VBROADCASTSS constants<>+900(SB), Z12
+	VBROADCASTSS constants<>+900(SB), Z16
+	VBROADCASTSS constants<>+900(SB), Z20
+	VBROADCASTSS constants<>+900(SB), Z23
 	VFMADD231PS  Z8, Z10, Z12
 	VFMADD231PS  Z13, Z15, Z16
 	VFMADD231PS  Z17, Z19, Z20
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+724(SB), Z10
-	VBROADCASTSS constants<>+724(SB), Z15
-	VBROADCASTSS constants<>+724(SB), Z19
-	VBROADCASTSS constants<>+724(SB), Z22
+	VBROADCASTSS constants<>+904(SB), Z10
+	VBROADCASTSS constants<>+904(SB), Z15
+	VBROADCASTSS constants<>+904(SB), Z19
+	VBROADCASTSS constants<>+904(SB), Z22
 	VFMADD231PS  Z8, Z12, Z10
 	VFMADD231PS  Z13, Z16, Z15
 	VFMADD231PS  Z17, Z20, Z19
 	VFMADD231PS  Z21, Z23, Z22
-	VBROADCASTSS constants<>+728(SB), Z12
-	VBROADCASTSS constants<>+728(SB), Z16
-	VBROADCASTSS constants<>+728(SB), Z20
-	VBROADCASTSS constants<>+728(SB), Z23
+	VBROADCASTSS constants<>+908(SB), Z12
+	VBROADCASTSS constants<>+908(SB), Z16
+	VBROADCASTSS constants<>+908(SB), Z20
+	VBROADCASTSS constants<>+908(SB), Z23
 	VFMADD231PS  Z8, Z10, Z12
 	VFMADD231PS  Z13, Z15, Z16
 	VFMADD231PS  Z17, Z19, Z20
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+732(SB), Z10
-	VBROADCASTSS constants<>+732(SB), Z15
-	VBROADCASTSS constants<>+732(SB), Z19
-	VBROADCASTSS constants<>+732(SB), Z22
+	VBROADCASTSS constants<>+912(SB), Z10
+	VBROADCASTSS constants<>+912(SB), Z15
+	VBROADCASTSS constants<>+912(SB), Z19
+	VBROADCASTSS constants<>+912(SB), Z22
 	VFMADD231PS  Z8, Z12, Z10
 	VFMADD231PS  Z13, Z16, Z15
 	VFMADD231PS  Z17, Z20, Z19
@@ -25796,10 +28905,10 @@ loop2:
 	VPSLLD       $0x1f, Z9, Z3
 	VPSLLD       $0x1f, Z11, Z5
 	VPSLLD       $0x1f, Z14, Z10
-	VBROADCASTSS constants<>+440(SB), Z7
-	VBROADCASTSS constants<>+440(SB), Z8
-	VBROADCASTSS constants<>+440(SB), Z9
-	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z11
 	VORPS        Z7, Z1, Z1
 	VORPS        Z8, Z3, Z3
 	VORPS        Z9, Z5, Z5
@@ -25812,10 +28921,10 @@ loop2:
 	VCMPPS       $0x11, Z8, Z3, K2
 	VCMPPS       $0x11, Z9, Z5, K3
 	VCMPPS       $0x11, Z11, Z10, K4
-	VBROADCASTSS constants<>+700(SB), Z1
-	VBROADCASTSS constants<>+700(SB), Z3
-	VBROADCASTSS constants<>+700(SB), Z5
-	VBROADCASTSS constants<>+700(SB), Z7
+	VBROADCASTSS constants<>+880(SB), Z1
+	VBROADCASTSS constants<>+880(SB), Z3
+	VBROADCASTSS constants<>+880(SB), Z5
+	VBROADCASTSS constants<>+880(SB), Z7
 	VDIVPS       Z13, Z1, Z1
 	VDIVPS       Z15, Z3, Z3
 	VDIVPS       Z16, Z5, Z5
@@ -25828,10 +28937,10 @@ loop2:
 	VMOVUPS      Z3, K2, Z9
 	VMOVUPS      Z5, K3, Z10
 	VMOVUPS      Z7, K4, Z11
-	VBROADCASTSS constants<>+576(SB), Z1
-	VBROADCASTSS constants<>+576(SB), Z3
-	VBROADCASTSS constants<>+576(SB), Z5
-	VBROADCASTSS constants<>+576(SB), Z7
+	VBROADCASTSS constants<>+756(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z3
+	VBROADCASTSS constants<>+756(SB), Z5
+	VBROADCASTSS constants<>+756(SB), Z7
 	VANDPS       Z1, Z0, Z0
 	VANDPS       Z3, Z2, Z1
 	VANDPS       Z5, Z4, Z2
@@ -25855,49 +28964,49 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+404(SB), Z2
-	VBROADCASTSS constants<>+704(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z2
+	VBROADCASTSS constants<>+884(SB), Z3
 	VFMADD231PS  Z3, Z1, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z3
 	VSUBPS       Z3, Z2, Z3
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VMULPS       Z4, Z3, Z3
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+668(SB), Z4
+	VBROADCASTSS constants<>+848(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+672(SB), Z4
+	VBROADCASTSS constants<>+852(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+676(SB), Z4
+	VBROADCASTSS constants<>+856(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+708(SB), Z4
-	VBROADCASTSS constants<>+712(SB), Z5
+	VBROADCASTSS constants<>+888(SB), Z4
+	VBROADCASTSS constants<>+892(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+716(SB), Z4
+	VBROADCASTSS constants<>+896(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+720(SB), Z5
+	VBROADCASTSS constants<>+900(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+724(SB), Z4
+	VBROADCASTSS constants<>+904(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+728(SB), Z5
+	VBROADCASTSS constants<>+908(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+732(SB), Z4
+	VBROADCASTSS constants<>+912(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMULPS       Z3, Z4, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VPSLLD       $0x1f, Z2, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VORPS        Z2, Z1, Z1
 	VXORPS       Z2, Z2, Z2
 	VCMPPS       $0x11, Z2, Z1, K1
-	VBROADCASTSS constants<>+700(SB), Z1
+	VBROADCASTSS constants<>+880(SB), Z1
 	VDIVPS       Z4, Z1, Z1
 	VMOVUPS      Z4, Z2
 	VMOVUPS      Z1, K1, Z2
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VANDPS       Z1, Z0, Z0
 	VXORPS       Z0, Z2, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -25913,49 +29022,49 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+404(SB), Z2
-	VBROADCASTSS constants<>+704(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z2
+	VBROADCASTSS constants<>+884(SB), Z3
 	VFMADD231PS  Z3, Z1, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z3
 	VSUBPS       Z3, Z2, Z3
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VMULPS       Z4, Z3, Z3
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+668(SB), Z4
+	VBROADCASTSS constants<>+848(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+672(SB), Z4
+	VBROADCASTSS constants<>+852(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+676(SB), Z4
+	VBROADCASTSS constants<>+856(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+708(SB), Z4
-	VBROADCASTSS constants<>+712(SB), Z5
+	VBROADCASTSS constants<>+888(SB), Z4
+	VBROADCASTSS constants<>+892(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+716(SB), Z4
+	VBROADCASTSS constants<>+896(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+720(SB), Z5
+	VBROADCASTSS constants<>+900(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+724(SB), Z4
+	VBROADCASTSS constants<>+904(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+728(SB), Z5
+	VBROADCASTSS constants<>+908(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+732(SB), Z4
+	VBROADCASTSS constants<>+912(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMULPS       Z3, Z4, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VPSLLD       $0x1f, Z2, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VORPS        Z2, Z1, Z1
 	VXORPS       Z2, Z2, Z2
 	VCMPPS       $0x11, Z2, Z1, K2
-	VBROADCASTSS constants<>+700(SB), Z1
+	VBROADCASTSS constants<>+880(SB), Z1
 	VDIVPS       Z4, Z1, Z1
 	VMOVUPS      Z4, Z2
 	VMOVUPS      Z1, K2, Z2
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VANDPS       Z1, Z0, Z0
 	VXORPS       Z0, Z2, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -25979,46 +29088,46 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+508(SB), Z7
-	VBROADCASTSS constants<>+508(SB), Z8
-	VBROADCASTSS constants<>+508(SB), Z9
-	VBROADCASTSS constants<>+508(SB), Z11
+	VBROADCASTSS constants<>+688(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z8
+	VBROADCASTSS constants<>+688(SB), Z9
+	VBROADCASTSS constants<>+688(SB), Z11
 	VANDPS       Z7, Z1, Z7
 	VANDPS       Z8, Z3, Z8
 	VANDPS       Z9, Z5, Z9
 	VANDPS       Z11, Z10, Z14
-	VBROADCASTSS constants<>+436(SB), Z11
-	VBROADCASTSS constants<>+436(SB), Z12
-	VBROADCASTSS constants<>+436(SB), Z13
-	VBROADCASTSS constants<>+436(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z11
+	VBROADCASTSS constants<>+616(SB), Z12
+	VBROADCASTSS constants<>+616(SB), Z13
+	VBROADCASTSS constants<>+616(SB), Z15
 	VCMPPS       $0x11, Z11, Z7, K1
 	VCMPPS       $0x11, Z12, Z8, K2
 	VCMPPS       $0x11, Z13, Z9, K3
 	VCMPPS       $0x11, Z15, Z14, K4
-	VBROADCASTSS constants<>+508(SB), Z7
-	VBROADCASTSS constants<>+508(SB), Z8
-	VBROADCASTSS constants<>+508(SB), Z9
-	VBROADCASTSS constants<>+508(SB), Z11
+	VBROADCASTSS constants<>+688(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z8
+	VBROADCASTSS constants<>+688(SB), Z9
+	VBROADCASTSS constants<>+688(SB), Z11
 	VANDPS       Z7, Z1, Z7
 	VANDPS       Z8, Z3, Z8
 	VANDPS       Z9, Z5, Z9
 	VANDPS       Z11, Z10, Z17
-	VBROADCASTSS constants<>+736(SB), Z11
-	VBROADCASTSS constants<>+736(SB), Z13
-	VBROADCASTSS constants<>+736(SB), Z15
-	VBROADCASTSS constants<>+736(SB), Z18
-	VBROADCASTSS constants<>+436(SB), Z12
-	VBROADCASTSS constants<>+436(SB), Z14
-	VBROADCASTSS constants<>+436(SB), Z16
-	VBROADCASTSS constants<>+436(SB), Z19
+	VBROADCASTSS constants<>+916(SB), Z11
+	VBROADCASTSS constants<>+916(SB), Z13
+	VBROADCASTSS constants<>+916(SB), Z15
+	VBROADCASTSS constants<>+916(SB), Z18
+	VBROADCASTSS constants<>+616(SB), Z12
+	VBROADCASTSS constants<>+616(SB), Z14
+	VBROADCASTSS constants<>+616(SB), Z16
+	VBROADCASTSS constants<>+616(SB), Z19
 	VMOVUPS      Z12, Z12
 	VMOVUPS      Z14, Z14
 	VMOVUPS      Z16, Z16
@@ -26043,46 +29152,46 @@ loop2:
 	VMULPS       Z8, Z8, Z10
 	VMULPS       Z9, Z9, Z14
 	VMULPS       Z11, Z11, Z17
-	VBROADCASTSS constants<>+740(SB), Z3
-	VBROADCASTSS constants<>+740(SB), Z12
-	VBROADCASTSS constants<>+740(SB), Z15
-	VBROADCASTSS constants<>+740(SB), Z18
-	VBROADCASTSS constants<>+744(SB), Z5
-	VBROADCASTSS constants<>+744(SB), Z13
-	VBROADCASTSS constants<>+744(SB), Z16
-	VBROADCASTSS constants<>+744(SB), Z19
+	VBROADCASTSS constants<>+920(SB), Z3
+	VBROADCASTSS constants<>+920(SB), Z12
+	VBROADCASTSS constants<>+920(SB), Z15
+	VBROADCASTSS constants<>+920(SB), Z18
+	VBROADCASTSS constants<>+924(SB), Z5
+	VBROADCASTSS constants<>+924(SB), Z13
+	VBROADCASTSS constants<>+924(SB), Z16
+	VBROADCASTSS constants<>+924(SB), Z19
 	VFMADD231PS  Z1, Z3, Z5
 	VFMADD231PS  Z10, Z12, Z13
 	VFMADD231PS  Z14, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
-	VBROADCASTSS constants<>+748(SB), Z3
-	VBROADCASTSS constants<>+748(SB), Z12
-	VBROADCASTSS constants<>+748(SB), Z15
-	VBROADCASTSS constants<>+748(SB), Z18
+	VBROADCASTSS constants<>+928(SB), Z3
+	VBROADCASTSS constants<>+928(SB), Z12
+	VBROADCASTSS constants<>+928(SB), Z15
+	VBROADCASTSS constants<>+928(SB), Z18
 	VFMADD231PS  Z1, Z5, Z3
 	VFMADD231PS  Z10, Z13, Z12
 	VFMADD231PS  Z14, Z16, Z15
 	VFMADD231PS  Z17, Z19, Z18
-	VBROADCASTSS constants<>+752(SB), Z5
-	VBROADCASTSS constants<>+752(SB), Z13
-	VBROADCASTSS constants<>+752(SB), Z16
-	VBROADCASTSS constants<>+752(SB), Z19
+	VBROADCASTSS constants<>+932(SB), Z5
+	VBROADCASTSS constants<>+932(SB), Z13
+	VBROADCASTSS constants<>+932(SB), Z16
+	VBROADCASTSS constants<>+932(SB), Z19
 	VFMADD231PS  Z1, Z3, Z5
 	VFMADD231PS  Z10, Z12, Z13
 	VFMADD231PS  Z14, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
-	VBROADCASTSS constants<>+756(SB), Z3
-	VBROADCASTSS constants<>+756(SB), Z12
-	VBROADCASTSS constants<>+756(SB), Z15
-	VBROADCASTSS constants<>+756(SB), Z18
+	VBROADCASTSS constants<>+936(SB), Z3
+	VBROADCASTSS constants<>+936(SB), Z12
+	VBROADCASTSS constants<>+936(SB), Z15
+	VBROADCASTSS constants<>+936(SB), Z18
 	VFMADD231PS  Z1, Z5, Z3
 	VFMADD231PS  Z10, Z13, Z12
 	VFMADD231PS  Z14, Z16, Z15
 	VFMADD231PS  Z17, Z19, Z18
-	VBROADCASTSS constants<>+760(SB), Z5
-	VBROADCASTSS constants<>+760(SB), Z13
-	VBROADCASTSS constants<>+760(SB), Z16
-	VBROADCASTSS constants<>+760(SB), Z19
+	VBROADCASTSS constants<>+940(SB), Z5
+	VBROADCASTSS constants<>+940(SB), Z13
+	VBROADCASTSS constants<>+940(SB), Z16
+	VBROADCASTSS constants<>+940(SB), Z19
 	VFMADD231PS  Z1, Z3, Z5
 	VFMADD231PS  Z10, Z12, Z13
 	VFMADD231PS  Z14, Z15, Z16
@@ -26111,34 +29220,34 @@ loop2:
 	VMOVUPS      Z12, K2, Z3
 	VMOVUPS      Z13, K3, Z5
 	VMOVUPS      Z15, K4, Z7
-	VBROADCASTSS constants<>+508(SB), Z8
-	VBROADCASTSS constants<>+508(SB), Z9
-	VBROADCASTSS constants<>+508(SB), Z10
-	VBROADCASTSS constants<>+508(SB), Z11
+	VBROADCASTSS constants<>+688(SB), Z8
+	VBROADCASTSS constants<>+688(SB), Z9
+	VBROADCASTSS constants<>+688(SB), Z10
+	VBROADCASTSS constants<>+688(SB), Z11
 	VANDPS       Z8, Z0, Z8
 	VANDPS       Z9, Z2, Z9
 	VANDPS       Z10, Z4, Z10
 	VANDPS       Z11, Z6, Z14
-	VBROADCASTSS constants<>+436(SB), Z11
-	VBROADCASTSS constants<>+436(SB), Z12
-	VBROADCASTSS constants<>+436(SB), Z13
-	VBROADCASTSS constants<>+436(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z11
+	VBROADCASTSS constants<>+616(SB), Z12
+	VBROADCASTSS constants<>+616(SB), Z13
+	VBROADCASTSS constants<>+616(SB), Z15
 	VCMPPS       $0x11, Z11, Z8, K1
 	VCMPPS       $0x11, Z12, Z9, K2
 	VCMPPS       $0x11, Z13, Z10, K3
 	VCMPPS       $0x11, Z15, Z14, K4
-	VBROADCASTSS constants<>+764(SB), Z8
-	VBROADCASTSS constants<>+764(SB), Z9
-	VBROADCASTSS constants<>+764(SB), Z10
-	VBROADCASTSS constants<>+764(SB), Z11
+	VBROADCASTSS constants<>+944(SB), Z8
+	VBROADCASTSS constants<>+944(SB), Z9
+	VBROADCASTSS constants<>+944(SB), Z10
+	VBROADCASTSS constants<>+944(SB), Z11
 	VSUBPS       Z1, Z8, Z8
 	VSUBPS       Z3, Z9, Z9
 	VSUBPS       Z5, Z10, Z10
 	VSUBPS       Z7, Z11, Z14
-	VBROADCASTSS constants<>+768(SB), Z11
-	VBROADCASTSS constants<>+768(SB), Z12
-	VBROADCASTSS constants<>+768(SB), Z13
-	VBROADCASTSS constants<>+768(SB), Z15
+	VBROADCASTSS constants<>+948(SB), Z11
+	VBROADCASTSS constants<>+948(SB), Z12
+	VBROADCASTSS constants<>+948(SB), Z13
+	VBROADCASTSS constants<>+948(SB), Z15
 	VADDPS       Z11, Z8, Z8
 	VADDPS       Z12, Z9, Z9
 	VADDPS       Z13, Z10, Z10
@@ -26151,10 +29260,10 @@ loop2:
 	VMOVUPS      Z3, K2, Z9
 	VMOVUPS      Z5, K3, Z10
 	VMOVUPS      Z7, K4, Z11
-	VBROADCASTSS constants<>+576(SB), Z1
-	VBROADCASTSS constants<>+576(SB), Z3
-	VBROADCASTSS constants<>+576(SB), Z5
-	VBROADCASTSS constants<>+576(SB), Z7
+	VBROADCASTSS constants<>+756(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z3
+	VBROADCASTSS constants<>+756(SB), Z5
+	VBROADCASTSS constants<>+756(SB), Z7
 	VANDPS       Z1, Z0, Z0
 	VANDPS       Z3, Z2, Z1
 	VANDPS       Z5, Z4, Z2
@@ -26178,32 +29287,32 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+436(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K1
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+736(SB), Z3
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+916(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z4
 	VMOVUPS      Z4, Z4
 	VFMADD231PS  Z3, Z2, Z4
 	VSQRTPS      Z4, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z1, K1, Z2
 	VMULPS       Z2, Z2, Z1
-	VBROADCASTSS constants<>+740(SB), Z3
-	VBROADCASTSS constants<>+744(SB), Z4
+	VBROADCASTSS constants<>+920(SB), Z3
+	VBROADCASTSS constants<>+924(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+748(SB), Z3
+	VBROADCASTSS constants<>+928(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+752(SB), Z4
+	VBROADCASTSS constants<>+932(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+756(SB), Z3
+	VBROADCASTSS constants<>+936(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+760(SB), Z4
+	VBROADCASTSS constants<>+940(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VMULPS       Z1, Z4, Z1
 	VMOVUPS      Z2, Z3
@@ -26211,17 +29320,17 @@ loop4:
 	VADDPS       Z3, Z3, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z3, K1, Z1
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+436(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K1
-	VBROADCASTSS constants<>+764(SB), Z2
+	VBROADCASTSS constants<>+944(SB), Z2
 	VSUBPS       Z1, Z2, Z2
-	VBROADCASTSS constants<>+768(SB), Z3
+	VBROADCASTSS constants<>+948(SB), Z3
 	VADDPS       Z3, Z2, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z1, K1, Z2
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VANDPS       Z1, Z0, Z0
 	VORPS        Z0, Z2, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -26237,32 +29346,32 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+436(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K2
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+736(SB), Z3
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+916(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z4
 	VMOVUPS      Z4, Z4
 	VFMADD231PS  Z3, Z2, Z4
 	VSQRTPS      Z4, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z1, K2, Z2
 	VMULPS       Z2, Z2, Z1
-	VBROADCASTSS constants<>+740(SB), Z3
-	VBROADCASTSS constants<>+744(SB), Z4
+	VBROADCASTSS constants<>+920(SB), Z3
+	VBROADCASTSS constants<>+924(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+748(SB), Z3
+	VBROADCASTSS constants<>+928(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+752(SB), Z4
+	VBROADCASTSS constants<>+932(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+756(SB), Z3
+	VBROADCASTSS constants<>+936(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+760(SB), Z4
+	VBROADCASTSS constants<>+940(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VMULPS       Z1, Z4, Z1
 	VMOVUPS      Z2, Z3
@@ -26270,17 +29379,17 @@ skip3:
 	VADDPS       Z3, Z3, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z3, K2, Z1
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+436(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K2
-	VBROADCASTSS constants<>+764(SB), Z2
+	VBROADCASTSS constants<>+944(SB), Z2
 	VSUBPS       Z1, Z2, Z2
-	VBROADCASTSS constants<>+768(SB), Z3
+	VBROADCASTSS constants<>+948(SB), Z3
 	VADDPS       Z3, Z2, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z1, K2, Z2
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VANDPS       Z1, Z0, Z0
 	VORPS        Z0, Z2, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -26304,38 +29413,38 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+436(SB), Z7
-	VBROADCASTSS constants<>+436(SB), Z8
-	VBROADCASTSS constants<>+436(SB), Z9
-	VBROADCASTSS constants<>+436(SB), Z11
+	VBROADCASTSS constants<>+616(SB), Z7
+	VBROADCASTSS constants<>+616(SB), Z8
+	VBROADCASTSS constants<>+616(SB), Z9
+	VBROADCASTSS constants<>+616(SB), Z11
 	VCMPPS       $0x11, Z7, Z1, K1
 	VCMPPS       $0x11, Z8, Z3, K2
 	VCMPPS       $0x11, Z9, Z5, K3
 	VCMPPS       $0x11, Z11, Z10, K4
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z13
-	VBROADCASTSS constants<>+736(SB), Z7
-	VBROADCASTSS constants<>+736(SB), Z9
-	VBROADCASTSS constants<>+736(SB), Z11
-	VBROADCASTSS constants<>+736(SB), Z14
-	VBROADCASTSS constants<>+436(SB), Z8
-	VBROADCASTSS constants<>+436(SB), Z10
-	VBROADCASTSS constants<>+436(SB), Z12
-	VBROADCASTSS constants<>+436(SB), Z15
+	VBROADCASTSS constants<>+916(SB), Z7
+	VBROADCASTSS constants<>+916(SB), Z9
+	VBROADCASTSS constants<>+916(SB), Z11
+	VBROADCASTSS constants<>+916(SB), Z14
+	VBROADCASTSS constants<>+616(SB), Z8
+	VBROADCASTSS constants<>+616(SB), Z10
+	VBROADCASTSS constants<>+616(SB), Z12
+	VBROADCASTSS constants<>+616(SB), Z15
 	VMOVUPS      Z8, Z8
 	VMOVUPS      Z10, Z10
 	VMOVUPS      Z12, Z12
@@ -26360,46 +29469,46 @@ loop2:
 	VMULPS       Z3, Z3, Z10
 	VMULPS       Z5, Z5, Z13
 	VMULPS       Z16, Z16, Z17
-	VBROADCASTSS constants<>+740(SB), Z8
-	VBROADCASTSS constants<>+740(SB), Z11
-	VBROADCASTSS constants<>+740(SB), Z14
-	VBROADCASTSS constants<>+740(SB), Z18
-	VBROADCASTSS constants<>+744(SB), Z9
-	VBROADCASTSS constants<>+744(SB), Z12
-	VBROADCASTSS constants<>+744(SB), Z15
-	VBROADCASTSS constants<>+744(SB), Z19
+	VBROADCASTSS constants<>+920(SB), Z8
+	VBROADCASTSS constants<>+920(SB), Z11
+	VBROADCASTSS constants<>+920(SB), Z14
+	VBROADCASTSS constants<>+920(SB), Z18
+	VBROADCASTSS constants<>+924(SB), Z9
+	VBROADCASTSS constants<>+924(SB), Z12
+	VBROADCASTSS constants<>+924(SB), Z15
+	VBROADCASTSS constants<>+924(SB), Z19
 	VFMADD231PS  Z7, Z8, Z9
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
 	VFMADD231PS  Z17, Z18, Z19
-	VBROADCASTSS constants<>+748(SB), Z8
-	VBROADCASTSS constants<>+748(SB), Z11
-	VBROADCASTSS constants<>+748(SB), Z14
-	VBROADCASTSS constants<>+748(SB), Z18
+	VBROADCASTSS constants<>+928(SB), Z8
+	VBROADCASTSS constants<>+928(SB), Z11
+	VBROADCASTSS constants<>+928(SB), Z14
+	VBROADCASTSS constants<>+928(SB), Z18
 	VFMADD231PS  Z7, Z9, Z8
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
 	VFMADD231PS  Z17, Z19, Z18
-	VBROADCASTSS constants<>+752(SB), Z9
-	VBROADCASTSS constants<>+752(SB), Z12
-	VBROADCASTSS constants<>+752(SB), Z15
-	VBROADCASTSS constants<>+752(SB), Z19
+	VBROADCASTSS constants<>+932(SB), Z9
+	VBROADCASTSS constants<>+932(SB), Z12
+	VBROADCASTSS constants<>+932(SB), Z15
+	VBROADCASTSS constants<>+932(SB), Z19
 	VFMADD231PS  Z7, Z8, Z9
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
 	VFMADD231PS  Z17, Z18, Z19
-	VBROADCASTSS constants<>+756(SB), Z8
-	VBROADCASTSS constants<>+756(SB), Z11
-	VBROADCASTSS constants<>+756(SB), Z14
-	VBROADCASTSS constants<>+756(SB), Z18
+	VBROADCASTSS constants<>+936(SB), Z8
+	VBROADCASTSS constants<>+936(SB), Z11
+	VBROADCASTSS constants<>+936(SB), Z14
+	VBROADCASTSS constants<>+936(SB), Z18
 	VFMADD231PS  Z7, Z9, Z8
 	VFMADD231PS  Z10, Z12, Z11
 	VFMADD231PS  Z13, Z15, Z14
 	VFMADD231PS  Z17, Z19, Z18
-	VBROADCASTSS constants<>+760(SB), Z9
-	VBROADCASTSS constants<>+760(SB), Z12
-	VBROADCASTSS constants<>+760(SB), Z15
-	VBROADCASTSS constants<>+760(SB), Z19
+	VBROADCASTSS constants<>+940(SB), Z9
+	VBROADCASTSS constants<>+940(SB), Z12
+	VBROADCASTSS constants<>+940(SB), Z15
+	VBROADCASTSS constants<>+940(SB), Z19
 	VFMADD231PS  Z7, Z8, Z9
 	VFMADD231PS  Z10, Z11, Z12
 	VFMADD231PS  Z13, Z14, Z15
@@ -26436,18 +29545,18 @@ loop2:
 	VCMPPS       $0x11, Z9, Z2, K2
 	VCMPPS       $0x11, Z10, Z4, K3
 	VCMPPS       $0x11, Z11, Z6, K4
-	VBROADCASTSS constants<>+772(SB), Z8
-	VBROADCASTSS constants<>+772(SB), Z9
-	VBROADCASTSS constants<>+772(SB), Z10
-	VBROADCASTSS constants<>+772(SB), Z11
+	VBROADCASTSS constants<>+952(SB), Z8
+	VBROADCASTSS constants<>+952(SB), Z9
+	VBROADCASTSS constants<>+952(SB), Z10
+	VBROADCASTSS constants<>+952(SB), Z11
 	VSUBPS       Z1, Z8, Z8
 	VSUBPS       Z3, Z9, Z9
 	VSUBPS       Z5, Z10, Z10
 	VSUBPS       Z7, Z11, Z14
-	VBROADCASTSS constants<>+776(SB), Z11
-	VBROADCASTSS constants<>+776(SB), Z12
-	VBROADCASTSS constants<>+776(SB), Z13
-	VBROADCASTSS constants<>+776(SB), Z15
+	VBROADCASTSS constants<>+956(SB), Z11
+	VBROADCASTSS constants<>+956(SB), Z12
+	VBROADCASTSS constants<>+956(SB), Z13
+	VBROADCASTSS constants<>+956(SB), Z15
 	VADDPS       Z11, Z8, Z8
 	VADDPS       Z12, Z9, Z9
 	VADDPS       Z13, Z10, Z10
@@ -26460,34 +29569,34 @@ loop2:
 	VMOVUPS      Z9, K2, Z12
 	VMOVUPS      Z10, K3, Z13
 	VMOVUPS      Z14, K4, Z15
-	VBROADCASTSS constants<>+508(SB), Z8
-	VBROADCASTSS constants<>+508(SB), Z9
-	VBROADCASTSS constants<>+508(SB), Z10
-	VBROADCASTSS constants<>+508(SB), Z14
+	VBROADCASTSS constants<>+688(SB), Z8
+	VBROADCASTSS constants<>+688(SB), Z9
+	VBROADCASTSS constants<>+688(SB), Z10
+	VBROADCASTSS constants<>+688(SB), Z14
 	VANDPS       Z8, Z0, Z0
 	VANDPS       Z9, Z2, Z2
 	VANDPS       Z10, Z4, Z4
 	VANDPS       Z14, Z6, Z10
-	VBROADCASTSS constants<>+436(SB), Z6
-	VBROADCASTSS constants<>+436(SB), Z8
-	VBROADCASTSS constants<>+436(SB), Z9
-	VBROADCASTSS constants<>+436(SB), Z14
+	VBROADCASTSS constants<>+616(SB), Z6
+	VBROADCASTSS constants<>+616(SB), Z8
+	VBROADCASTSS constants<>+616(SB), Z9
+	VBROADCASTSS constants<>+616(SB), Z14
 	VCMPPS       $0x11, Z6, Z0, K1
 	VCMPPS       $0x11, Z8, Z2, K2
 	VCMPPS       $0x11, Z9, Z4, K3
 	VCMPPS       $0x11, Z14, Z10, K4
-	VBROADCASTSS constants<>+764(SB), Z0
-	VBROADCASTSS constants<>+764(SB), Z2
-	VBROADCASTSS constants<>+764(SB), Z4
-	VBROADCASTSS constants<>+764(SB), Z6
+	VBROADCASTSS constants<>+944(SB), Z0
+	VBROADCASTSS constants<>+944(SB), Z2
+	VBROADCASTSS constants<>+944(SB), Z4
+	VBROADCASTSS constants<>+944(SB), Z6
 	VSUBPS       Z1, Z0, Z0
 	VSUBPS       Z3, Z2, Z1
 	VSUBPS       Z5, Z4, Z2
 	VSUBPS       Z7, Z6, Z6
-	VBROADCASTSS constants<>+768(SB), Z3
-	VBROADCASTSS constants<>+768(SB), Z4
-	VBROADCASTSS constants<>+768(SB), Z5
-	VBROADCASTSS constants<>+768(SB), Z7
+	VBROADCASTSS constants<>+948(SB), Z3
+	VBROADCASTSS constants<>+948(SB), Z4
+	VBROADCASTSS constants<>+948(SB), Z5
+	VBROADCASTSS constants<>+948(SB), Z7
 	VADDPS       Z3, Z0, Z0
 	VADDPS       Z4, Z1, Z1
 	VADDPS       Z5, Z2, Z2
@@ -26515,30 +29624,30 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+436(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z2
 	VCMPPS       $0x11, Z2, Z1, K1
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+736(SB), Z2
-	VBROADCASTSS constants<>+436(SB), Z3
+	VBROADCASTSS constants<>+916(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z3
 	VMOVUPS      Z3, Z3
 	VFMADD231PS  Z2, Z1, Z3
 	VSQRTPS      Z3, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z0, K1, Z1
 	VMULPS       Z1, Z1, Z2
-	VBROADCASTSS constants<>+740(SB), Z3
-	VBROADCASTSS constants<>+744(SB), Z4
+	VBROADCASTSS constants<>+920(SB), Z3
+	VBROADCASTSS constants<>+924(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+748(SB), Z3
+	VBROADCASTSS constants<>+928(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+752(SB), Z4
+	VBROADCASTSS constants<>+932(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+756(SB), Z3
+	VBROADCASTSS constants<>+936(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+760(SB), Z4
+	VBROADCASTSS constants<>+940(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
 	VMULPS       Z2, Z4, Z2
 	VMOVUPS      Z1, Z3
@@ -26548,19 +29657,19 @@ loop4:
 	VMOVUPS      Z3, K1, Z1
 	VXORPS       Z2, Z2, Z2
 	VCMPPS       $0x11, Z2, Z0, K1
-	VBROADCASTSS constants<>+772(SB), Z2
+	VBROADCASTSS constants<>+952(SB), Z2
 	VSUBPS       Z1, Z2, Z2
-	VBROADCASTSS constants<>+776(SB), Z3
+	VBROADCASTSS constants<>+956(SB), Z3
 	VADDPS       Z3, Z2, Z2
 	VMOVUPS      Z1, Z3
 	VMOVUPS      Z2, K1, Z3
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z0, Z0
-	VBROADCASTSS constants<>+436(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z2
 	VCMPPS       $0x11, Z2, Z0, K1
-	VBROADCASTSS constants<>+764(SB), Z0
+	VBROADCASTSS constants<>+944(SB), Z0
 	VSUBPS       Z1, Z0, Z0
-	VBROADCASTSS constants<>+768(SB), Z1
+	VBROADCASTSS constants<>+948(SB), Z1
 	VADDPS       Z1, Z0, Z0
 	VMOVUPS      Z3, Z1
 	VMOVUPS      Z0, K1, Z1
@@ -26577,30 +29686,30 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+436(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z2
 	VCMPPS       $0x11, Z2, Z1, K2
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+736(SB), Z2
-	VBROADCASTSS constants<>+436(SB), Z3
+	VBROADCASTSS constants<>+916(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z3
 	VMOVUPS      Z3, Z3
 	VFMADD231PS  Z2, Z1, Z3
 	VSQRTPS      Z3, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z0, K2, Z1
 	VMULPS       Z1, Z1, Z2
-	VBROADCASTSS constants<>+740(SB), Z3
-	VBROADCASTSS constants<>+744(SB), Z4
+	VBROADCASTSS constants<>+920(SB), Z3
+	VBROADCASTSS constants<>+924(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+748(SB), Z3
+	VBROADCASTSS constants<>+928(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+752(SB), Z4
+	VBROADCASTSS constants<>+932(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+756(SB), Z3
+	VBROADCASTSS constants<>+936(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+760(SB), Z4
+	VBROADCASTSS constants<>+940(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
 	VMULPS       Z2, Z4, Z2
 	VMOVUPS      Z1, Z3
@@ -26610,19 +29719,19 @@ skip3:
 	VMOVUPS      Z3, K2, Z1
 	VXORPS       Z2, Z2, Z2
 	VCMPPS       $0x11, Z2, Z0, K2
-	VBROADCASTSS constants<>+772(SB), Z2
+	VBROADCASTSS constants<>+952(SB), Z2
 	VSUBPS       Z1, Z2, Z2
-	VBROADCASTSS constants<>+776(SB), Z3
+	VBROADCASTSS constants<>+956(SB), Z3
 	VADDPS       Z3, Z2, Z2
 	VMOVUPS      Z1, Z3
 	VMOVUPS      Z2, K2, Z3
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z0, Z0
-	VBROADCASTSS constants<>+436(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z2
 	VCMPPS       $0x11, Z2, Z0, K2
-	VBROADCASTSS constants<>+764(SB), Z0
+	VBROADCASTSS constants<>+944(SB), Z0
 	VSUBPS       Z1, Z0, Z0
-	VBROADCASTSS constants<>+768(SB), Z1
+	VBROADCASTSS constants<>+948(SB), Z1
 	VADDPS       Z1, Z0, Z0
 	VMOVUPS      Z3, Z1
 	VMOVUPS      Z0, K2, Z1
@@ -26647,26 +29756,26 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+440(SB), Z7
-	VBROADCASTSS constants<>+440(SB), Z8
-	VBROADCASTSS constants<>+440(SB), Z9
-	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z11
 	VCMPPS       $0x11, Z1, Z7, K1
 	VCMPPS       $0x11, Z3, Z8, K2
 	VCMPPS       $0x11, Z5, Z9, K3
 	VCMPPS       $0x11, Z10, Z11, K4
-	VBROADCASTSS constants<>+440(SB), Z7
-	VBROADCASTSS constants<>+440(SB), Z8
-	VBROADCASTSS constants<>+440(SB), Z9
-	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z11
 	VDIVPS       Z1, Z7, Z7
 	VDIVPS       Z3, Z8, Z8
 	VDIVPS       Z5, Z9, Z9
@@ -26683,70 +29792,70 @@ loop2:
 	VMULPS       Z3, Z3, Z11
 	VMULPS       Z5, Z5, Z14
 	VMULPS       Z10, Z10, Z17
-	VBROADCASTSS constants<>+780(SB), Z8
-	VBROADCASTSS constants<>+780(SB), Z12
-	VBROADCASTSS constants<>+780(SB), Z15
-	VBROADCASTSS constants<>+780(SB), Z18
-	VBROADCASTSS constants<>+784(SB), Z9
-	VBROADCASTSS constants<>+784(SB), Z13
-	VBROADCASTSS constants<>+784(SB), Z16
-	VBROADCASTSS constants<>+784(SB), Z19
+	VBROADCASTSS constants<>+960(SB), Z8
+	VBROADCASTSS constants<>+960(SB), Z12
+	VBROADCASTSS constants<>+960(SB), Z15
+	VBROADCASTSS constants<>+960(SB), Z18
+	VBROADCASTSS constants<>+964(SB), Z9
+	VBROADCASTSS constants<>+964(SB), Z13
+	VBROADCASTSS constants<>+964(SB), Z16
+	VBROADCASTSS constants<>+964(SB), Z19
 	VFMADD231PS  Z7, Z8, Z9
 	VFMADD231PS  Z11, Z12, Z13
 	VFMADD231PS  Z14, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
-	VBROADCASTSS constants<>+788(SB), Z8
-	VBROADCASTSS constants<>+788(SB), Z12
-	VBROADCASTSS constants<>+788(SB), Z15
-	VBROADCASTSS constants<>+788(SB), Z18
+	VBROADCASTSS constants<>+968(SB), Z8
+	VBROADCASTSS constants<>+968(SB), Z12
+	VBROADCASTSS constants<>+968(SB), Z15
+	VBROADCASTSS constants<>+968(SB), Z18
 	VFMADD231PS  Z7, Z9, Z8
 	VFMADD231PS  Z11, Z13, Z12
 	VFMADD231PS  Z14, Z16, Z15
 	VFMADD231PS  Z17, Z19, Z18
-	VBROADCASTSS constants<>+792(SB), Z9
-	VBROADCASTSS constants<>+792(SB), Z13
-	VBROADCASTSS constants<>+792(SB), Z16
-	VBROADCASTSS constants<>+792(SB), Z19
+	VBROADCASTSS constants<>+972(SB), Z9
+	VBROADCASTSS constants<>+972(SB), Z13
+	VBROADCASTSS constants<>+972(SB), Z16
+	VBROADCASTSS constants<>+972(SB), Z19
 	VFMADD231PS  Z7, Z8, Z9
 	VFMADD231PS  Z11, Z12, Z13
 	VFMADD231PS  Z14, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
-	VBROADCASTSS constants<>+796(SB), Z8
-	VBROADCASTSS constants<>+796(SB), Z12
-	VBROADCASTSS constants<>+796(SB), Z15
-	VBROADCASTSS constants<>+796(SB), Z18
+	VBROADCASTSS constants<>+976(SB), Z8
+	VBROADCASTSS constants<>+976(SB), Z12
+	VBROADCASTSS constants<>+976(SB), Z15
+	VBROADCASTSS constants<>+976(SB), Z18
 	VFMADD231PS  Z7, Z9, Z8
 	VFMADD231PS  Z11, Z13, Z12
 	VFMADD231PS  Z14, Z16, Z15
 	VFMADD231PS  Z17, Z19, Z18
-	VBROADCASTSS constants<>+800(SB), Z9
-	VBROADCASTSS constants<>+800(SB), Z13
-	VBROADCASTSS constants<>+800(SB), Z16
-	VBROADCASTSS constants<>+800(SB), Z19
+	VBROADCASTSS constants<>+980(SB), Z9
+	VBROADCASTSS constants<>+980(SB), Z13
+	VBROADCASTSS constants<>+980(SB), Z16
+	VBROADCASTSS constants<>+980(SB), Z19
 	VFMADD231PS  Z7, Z8, Z9
 	VFMADD231PS  Z11, Z12, Z13
 	VFMADD231PS  Z14, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
-	VBROADCASTSS constants<>+804(SB), Z8
-	VBROADCASTSS constants<>+804(SB), Z12
-	VBROADCASTSS constants<>+804(SB), Z15
-	VBROADCASTSS constants<>+804(SB), Z18
+	VBROADCASTSS constants<>+984(SB), Z8
+	VBROADCASTSS constants<>+984(SB), Z12
+	VBROADCASTSS constants<>+984(SB), Z15
+	VBROADCASTSS constants<>+984(SB), Z18
 	VFMADD231PS  Z7, Z9, Z8
 	VFMADD231PS  Z11, Z13, Z12
 	VFMADD231PS  Z14, Z16, Z15
 	VFMADD231PS  Z17, Z19, Z18
-	VBROADCASTSS constants<>+808(SB), Z9
-	VBROADCASTSS constants<>+808(SB), Z13
-	VBROADCASTSS constants<>+808(SB), Z16
-	VBROADCASTSS constants<>+808(SB), Z19
+	VBROADCASTSS constants<>+988(SB), Z9
+	VBROADCASTSS constants<>+988(SB), Z13
+	VBROADCASTSS constants<>+988(SB), Z16
+	VBROADCASTSS constants<>+988(SB), Z19
 	VFMADD231PS  Z7, Z8, Z9
 	VFMADD231PS  Z11, Z12, Z13
 	VFMADD231PS  Z14, Z15, Z16
 	VFMADD231PS  Z17, Z18, Z19
-	VBROADCASTSS constants<>+812(SB), Z8
-	VBROADCASTSS constants<>+812(SB), Z12
-	VBROADCASTSS constants<>+812(SB), Z15
-	VBROADCASTSS constants<>+812(SB), Z18
+	VBROADCASTSS constants<>+992(SB), Z8
+	VBROADCASTSS constants<>+992(SB), Z12
+	VBROADCASTSS constants<>+992(SB), Z15
+	VBROADCASTSS constants<>+992(SB), Z18
 	VFMADD231PS  Z7, Z9, Z8
 	VFMADD231PS  Z11, Z13, Z12
 	VFMADD231PS  Z14, Z16, Z15
@@ -26763,18 +29872,18 @@ loop2:
 	VFMADD231PS  Z3, Z8, Z12
 	VFMADD231PS  Z5, Z9, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+764(SB), Z1
-	VBROADCASTSS constants<>+764(SB), Z3
-	VBROADCASTSS constants<>+764(SB), Z5
-	VBROADCASTSS constants<>+764(SB), Z7
+	VBROADCASTSS constants<>+944(SB), Z1
+	VBROADCASTSS constants<>+944(SB), Z3
+	VBROADCASTSS constants<>+944(SB), Z5
+	VBROADCASTSS constants<>+944(SB), Z7
 	VSUBPS       Z11, Z1, Z1
 	VSUBPS       Z12, Z3, Z3
 	VSUBPS       Z13, Z5, Z5
 	VSUBPS       Z15, Z7, Z10
-	VBROADCASTSS constants<>+768(SB), Z7
-	VBROADCASTSS constants<>+768(SB), Z8
-	VBROADCASTSS constants<>+768(SB), Z9
-	VBROADCASTSS constants<>+768(SB), Z14
+	VBROADCASTSS constants<>+948(SB), Z7
+	VBROADCASTSS constants<>+948(SB), Z8
+	VBROADCASTSS constants<>+948(SB), Z9
+	VBROADCASTSS constants<>+948(SB), Z14
 	VADDPS       Z7, Z1, Z1
 	VADDPS       Z8, Z3, Z3
 	VADDPS       Z9, Z5, Z5
@@ -26787,10 +29896,10 @@ loop2:
 	VMOVUPS      Z3, K2, Z9
 	VMOVUPS      Z5, K3, Z10
 	VMOVUPS      Z7, K4, Z11
-	VBROADCASTSS constants<>+576(SB), Z1
-	VBROADCASTSS constants<>+576(SB), Z3
-	VBROADCASTSS constants<>+576(SB), Z5
-	VBROADCASTSS constants<>+576(SB), Z7
+	VBROADCASTSS constants<>+756(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z3
+	VBROADCASTSS constants<>+756(SB), Z5
+	VBROADCASTSS constants<>+756(SB), Z7
 	VANDPS       Z1, Z0, Z0
 	VANDPS       Z3, Z2, Z1
 	VANDPS       Z5, Z4, Z2
@@ -26814,42 +29923,42 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VCMPPS       $0x11, Z1, Z2, K1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VDIVPS       Z1, Z2, Z2
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K1, Z1
 	VMULPS       Z1, Z1, Z2
-	VBROADCASTSS constants<>+780(SB), Z3
-	VBROADCASTSS constants<>+784(SB), Z4
+	VBROADCASTSS constants<>+960(SB), Z3
+	VBROADCASTSS constants<>+964(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+788(SB), Z3
+	VBROADCASTSS constants<>+968(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+792(SB), Z4
+	VBROADCASTSS constants<>+972(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+796(SB), Z3
+	VBROADCASTSS constants<>+976(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+800(SB), Z4
+	VBROADCASTSS constants<>+980(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+804(SB), Z3
+	VBROADCASTSS constants<>+984(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+808(SB), Z4
+	VBROADCASTSS constants<>+988(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+812(SB), Z3
+	VBROADCASTSS constants<>+992(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
 	VMULPS       Z2, Z3, Z2
 	VMOVUPS      Z1, Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+764(SB), Z1
+	VBROADCASTSS constants<>+944(SB), Z1
 	VSUBPS       Z3, Z1, Z1
-	VBROADCASTSS constants<>+768(SB), Z2
+	VBROADCASTSS constants<>+948(SB), Z2
 	VADDPS       Z2, Z1, Z1
 	VMOVUPS      Z3, Z2
 	VMOVUPS      Z1, K1, Z2
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VANDPS       Z1, Z0, Z0
 	VORPS        Z0, Z2, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -26865,42 +29974,42 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VCMPPS       $0x11, Z1, Z2, K2
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VDIVPS       Z1, Z2, Z2
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, K2, Z1
 	VMULPS       Z1, Z1, Z2
-	VBROADCASTSS constants<>+780(SB), Z3
-	VBROADCASTSS constants<>+784(SB), Z4
+	VBROADCASTSS constants<>+960(SB), Z3
+	VBROADCASTSS constants<>+964(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+788(SB), Z3
+	VBROADCASTSS constants<>+968(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+792(SB), Z4
+	VBROADCASTSS constants<>+972(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+796(SB), Z3
+	VBROADCASTSS constants<>+976(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+800(SB), Z4
+	VBROADCASTSS constants<>+980(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+804(SB), Z3
+	VBROADCASTSS constants<>+984(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
-	VBROADCASTSS constants<>+808(SB), Z4
+	VBROADCASTSS constants<>+988(SB), Z4
 	VFMADD231PS  Z2, Z3, Z4
-	VBROADCASTSS constants<>+812(SB), Z3
+	VBROADCASTSS constants<>+992(SB), Z3
 	VFMADD231PS  Z2, Z4, Z3
 	VMULPS       Z2, Z3, Z2
 	VMOVUPS      Z1, Z3
 	VFMADD231PS  Z1, Z2, Z3
-	VBROADCASTSS constants<>+764(SB), Z1
+	VBROADCASTSS constants<>+944(SB), Z1
 	VSUBPS       Z3, Z1, Z1
-	VBROADCASTSS constants<>+768(SB), Z2
+	VBROADCASTSS constants<>+948(SB), Z2
 	VADDPS       Z2, Z1, Z1
 	VMOVUPS      Z3, Z2
 	VMOVUPS      Z1, K2, Z2
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VANDPS       Z1, Z0, Z0
 	VORPS        Z0, Z2, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -26924,26 +30033,26 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+440(SB), Z1
-	VBROADCASTSS constants<>+440(SB), Z3
-	VBROADCASTSS constants<>+440(SB), Z5
-	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z7
 	VADDPS       Z1, Z0, Z1
 	VADDPS       Z3, Z2, Z3
 	VADDPS       Z5, Z4, Z5
 	VADDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+444(SB), Z7
-	VBROADCASTSS constants<>+444(SB), Z8
-	VBROADCASTSS constants<>+444(SB), Z9
-	VBROADCASTSS constants<>+444(SB), Z11
+	VBROADCASTSS constants<>+624(SB), Z7
+	VBROADCASTSS constants<>+624(SB), Z8
+	VBROADCASTSS constants<>+624(SB), Z9
+	VBROADCASTSS constants<>+624(SB), Z11
 	VCMPPS       $0x11, Z7, Z1, K1
 	VCMPPS       $0x11, Z8, Z3, K2
 	VCMPPS       $0x11, Z9, Z5, K3
 	VCMPPS       $0x11, Z11, Z10, K4
-	VBROADCASTSS constants<>+448(SB), Z7
-	VBROADCASTSS constants<>+448(SB), Z8
-	VBROADCASTSS constants<>+448(SB), Z9
-	VBROADCASTSS constants<>+448(SB), Z11
+	VBROADCASTSS constants<>+628(SB), Z7
+	VBROADCASTSS constants<>+628(SB), Z8
+	VBROADCASTSS constants<>+628(SB), Z9
+	VBROADCASTSS constants<>+628(SB), Z11
 	VMULPS       Z7, Z1, Z7
 	VMULPS       Z8, Z3, Z8
 	VMULPS       Z9, Z5, Z9
@@ -26956,10 +30065,10 @@ loop2:
 	VMOVUPS      Z8, K2, Z12
 	VMOVUPS      Z9, K3, Z13
 	VMOVUPS      Z14, K4, Z15
-	VBROADCASTSS constants<>+452(SB), Z7
-	VBROADCASTSS constants<>+452(SB), Z8
-	VBROADCASTSS constants<>+452(SB), Z9
-	VBROADCASTSS constants<>+452(SB), Z14
+	VBROADCASTSS constants<>+632(SB), Z7
+	VBROADCASTSS constants<>+632(SB), Z8
+	VBROADCASTSS constants<>+632(SB), Z9
+	VBROADCASTSS constants<>+632(SB), Z14
 	VPSUBD       Z7, Z11, Z7
 	VPSUBD       Z8, Z12, Z8
 	VPSUBD       Z9, Z13, Z9
@@ -26976,10 +30085,10 @@ loop2:
 	VPSUBD       Z16, Z12, Z12
 	VPSUBD       Z17, Z13, Z13
 	VPSUBD       Z19, Z15, Z17
-	VBROADCASTSS constants<>+440(SB), Z14
-	VBROADCASTSS constants<>+440(SB), Z15
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z14
+	VBROADCASTSS constants<>+620(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z19
 	VSUBPS       Z14, Z11, Z11
 	VSUBPS       Z15, Z12, Z12
 	VSUBPS       Z16, Z13, Z13
@@ -26988,10 +30097,10 @@ loop2:
 	VCVTDQ2PS    Z8, Z8
 	VCVTDQ2PS    Z9, Z9
 	VCVTDQ2PS    Z18, Z21
-	VBROADCASTSS constants<>+456(SB), Z15
-	VBROADCASTSS constants<>+456(SB), Z17
-	VBROADCASTSS constants<>+456(SB), Z19
-	VBROADCASTSS constants<>+456(SB), Z22
+	VBROADCASTSS constants<>+636(SB), Z15
+	VBROADCASTSS constants<>+636(SB), Z17
+	VBROADCASTSS constants<>+636(SB), Z19
+	VBROADCASTSS constants<>+636(SB), Z22
 	VXORPS       Z16, Z16, Z16
 	VXORPS       Z18, Z18, Z18
 	VXORPS       Z20, Z20, Z20
@@ -27008,70 +30117,70 @@ loop2:
 	VSUBPS       Z18, Z8, Z8
 	VSUBPS       Z20, Z9, Z9
 	VSUBPS       Z23, Z21, Z21
-	VBROADCASTSS constants<>+460(SB), Z15
-	VBROADCASTSS constants<>+460(SB), Z17
-	VBROADCASTSS constants<>+460(SB), Z19
-	VBROADCASTSS constants<>+460(SB), Z22
-	VBROADCASTSS constants<>+464(SB), Z16
-	VBROADCASTSS constants<>+464(SB), Z18
-	VBROADCASTSS constants<>+464(SB), Z20
-	VBROADCASTSS constants<>+464(SB), Z23
+	VBROADCASTSS constants<>+640(SB), Z15
+	VBROADCASTSS constants<>+640(SB), Z17
+	VBROADCASTSS constants<>+640(SB), Z19
+	VBROADCASTSS constants<>+640(SB), Z22
+	VBROADCASTSS constants<>+644(SB), Z16
+	VBROADCASTSS constants<>+644(SB), Z18
+	VBROADCASTSS constants<>+644(SB), Z20
+	VBROADCASTSS constants<>+644(SB), Z23
 	VFMADD231PS  Z11, Z15, Z16
 	VFMADD231PS  Z12, Z17, Z18
 	VFMADD231PS  Z13, Z19, Z20
 	VFMADD231PS  Z14, Z22, Z23
-	VBROADCASTSS constants<>+468(SB), Z15
-	VBROADCASTSS constants<>+468(SB), Z17
-	VBROADCASTSS constants<>+468(SB), Z19
-	VBROADCASTSS constants<>+468(SB), Z22
+	VBROADCASTSS constants<>+648(SB), Z15
+	VBROADCASTSS constants<>+648(SB), Z17
+	VBROADCASTSS constants<>+648(SB), Z19
+	VBROADCASTSS constants<>+648(SB), Z22
 	VFMADD231PS  Z11, Z16, Z15
 	VFMADD231PS  Z12, Z18, Z17
 	VFMADD231PS  Z13, Z20, Z19
 	VFMADD231PS  Z14, Z23, Z22
-	VBROADCASTSS constants<>+472(SB), Z16
-	VBROADCASTSS constants<>+472(SB), Z18
-	VBROADCASTSS constants<>+472(SB), Z20
-	VBROADCASTSS constants<>+472(SB), Z23
+	VBROADCASTSS constants<>+652(SB), Z16
+	VBROADCASTSS constants<>+652(SB), Z18
+	VBROADCASTSS constants<>+652(SB), Z20
+	VBROADCASTSS constants<>+652(SB), Z23
 	VFMADD231PS  Z11, Z15, Z16
 	VFMADD231PS  Z12, Z17, Z18
 	VFMADD231PS  Z13, Z19, Z20
 	VFMADD231PS  Z14, Z22, Z23
-	VBROADCASTSS constants<>+476(SB), Z15
-	VBROADCASTSS constants<>+476(SB), Z17
-	VBROADCASTSS constants<>+476(SB), Z19
-	VBROADCASTSS constants<>+476(SB), Z22
+	VBROADCASTSS constants<>+656(SB), Z15
+	VBROADCASTSS constants<>+656(SB), Z17
+	VBROADCASTSS constants<>+656(SB), Z19
+	VBROADCASTSS constants<>+656(SB), Z22
 	VFMADD231PS  Z11, Z16, Z15
 	VFMADD231PS  Z12, Z18, Z17
 	VFMADD231PS  Z13, Z20, Z19
 	VFMADD231PS  Z14, Z23, Z22
-	VBROADCASTSS constants<>+480(SB), Z16
-	VBROADCASTSS constants<>+480(SB), Z18
-	VBROADCASTSS constants<>+480(SB), Z20
-	VBROADCASTSS constants<>+480(SB), Z23
+	VBROADCASTSS constants<>+660(SB), Z16
+	VBROADCASTSS constants<>+660(SB), Z18
+	VBROADCASTSS constants<>+660(SB), Z20
+	VBROADCASTSS constants<>+660(SB), Z23
 	VFMADD231PS  Z11, Z15, Z16
 	VFMADD231PS  Z12, Z17, Z18
 	VFMADD231PS  Z13, Z19, Z20
 	VFMADD231PS  Z14, Z22, Z23
-	VBROADCASTSS constants<>+484(SB), Z15
-	VBROADCASTSS constants<>+484(SB), Z17
-	VBROADCASTSS constants<>+484(SB), Z19
-	VBROADCASTSS constants<>+484(SB), Z22
+	VBROADCASTSS constants<>+664(SB), Z15
+	VBROADCASTSS constants<>+664(SB), Z17
+	VBROADCASTSS constants<>+664(SB), Z19
+	VBROADCASTSS constants<>+664(SB), Z22
 	VFMADD231PS  Z11, Z16, Z15
 	VFMADD231PS  Z12, Z18, Z17
 	VFMADD231PS  Z13, Z20, Z19
 	VFMADD231PS  Z14, Z23, Z22
-	VBROADCASTSS constants<>+488(SB), Z16
-	VBROADCASTSS constants<>+488(SB), Z18
-	VBROADCASTSS constants<>+488(SB), Z20
-	VBROADCASTSS constants<>+488(SB), Z23
+	VBROADCASTSS constants<>+668(SB), Z16
+	VBROADCASTSS constants<>+668(SB), Z18
+	VBROADCASTSS constants<>+668(SB), Z20
+	VBROADCASTSS constants<>+668(SB), Z23
 	VFMADD231PS  Z11, Z15, Z16
 	VFMADD231PS  Z12, Z17, Z18
 	VFMADD231PS  Z13, Z19, Z20
 	VFMADD231PS  Z14, Z22, Z23
-	VBROADCASTSS constants<>+492(SB), Z15
-	VBROADCASTSS constants<>+492(SB), Z17
-	VBROADCASTSS constants<>+492(SB), Z19
-	VBROADCASTSS constants<>+492(SB), Z22
+	VBROADCASTSS constants<>+672(SB), Z15
+	VBROADCASTSS constants<>+672(SB), Z17
+	VBROADCASTSS constants<>+672(SB), Z19
+	VBROADCASTSS constants<>+672(SB), Z22
 	VFMADD231PS  Z11, Z16, Z15
 	VFMADD231PS  Z12, Z18, Z17
 	VFMADD231PS  Z13, Z20, Z19
@@ -27088,26 +30197,26 @@ loop2:
 	VFMADD231PS  Z12, Z16, Z19
 	VFMADD231PS  Z13, Z17, Z20
 	VFMADD231PS  Z14, Z22, Z23
-	VBROADCASTSS constants<>+496(SB), Z11
-	VBROADCASTSS constants<>+496(SB), Z12
-	VBROADCASTSS constants<>+496(SB), Z13
-	VBROADCASTSS constants<>+496(SB), Z14
+	VBROADCASTSS constants<>+676(SB), Z11
+	VBROADCASTSS constants<>+676(SB), Z12
+	VBROADCASTSS constants<>+676(SB), Z13
+	VBROADCASTSS constants<>+676(SB), Z14
 	VFMADD231PS  Z11, Z7, Z18
 	VFMADD231PS  Z12, Z8, Z19
 	VFMADD231PS  Z13, Z9, Z20
 	VFMADD231PS  Z14, Z21, Z23
-	VBROADCASTSS constants<>+500(SB), Z11
-	VBROADCASTSS constants<>+500(SB), Z12
-	VBROADCASTSS constants<>+500(SB), Z13
-	VBROADCASTSS constants<>+500(SB), Z14
+	VBROADCASTSS constants<>+680(SB), Z11
+	VBROADCASTSS constants<>+680(SB), Z12
+	VBROADCASTSS constants<>+680(SB), Z13
+	VBROADCASTSS constants<>+680(SB), Z14
 	VFMADD231PS  Z11, Z7, Z18
 	VFMADD231PS  Z12, Z8, Z19
 	VFMADD231PS  Z13, Z9, Z20
 	VFMADD231PS  Z14, Z21, Z23
-	VBROADCASTSS constants<>+504(SB), Z7
-	VBROADCASTSS constants<>+504(SB), Z8
-	VBROADCASTSS constants<>+504(SB), Z9
-	VBROADCASTSS constants<>+504(SB), Z11
+	VBROADCASTSS constants<>+684(SB), Z7
+	VBROADCASTSS constants<>+684(SB), Z8
+	VBROADCASTSS constants<>+684(SB), Z9
+	VBROADCASTSS constants<>+684(SB), Z11
 	VCMPPS       $0x15, Z7, Z1, K1
 	VCMPPS       $0x15, Z8, Z3, K2
 	VCMPPS       $0x15, Z9, Z5, K3
@@ -27128,10 +30237,10 @@ loop2:
 	VCMPPS       $0x00, Z12, Z3, K2
 	VCMPPS       $0x00, Z13, Z5, K3
 	VCMPPS       $0x00, Z15, Z10, K4
-	VBROADCASTSS constants<>+68(SB), Z11
-	VBROADCASTSS constants<>+68(SB), Z12
-	VBROADCASTSS constants<>+68(SB), Z13
-	VBROADCASTSS constants<>+68(SB), Z15
+	VBROADCASTSS constants<>+196(SB), Z11
+	VBROADCASTSS constants<>+196(SB), Z12
+	VBROADCASTSS constants<>+196(SB), Z13
+	VBROADCASTSS constants<>+196(SB), Z15
 	VMOVUPS      Z7, Z7
 	VMOVUPS      Z8, Z8
 	VMOVUPS      Z9, Z9
@@ -27148,10 +30257,10 @@ loop2:
 	VCMPPS       $0x11, Z12, Z3, K2
 	VCMPPS       $0x11, Z13, Z5, K3
 	VCMPPS       $0x11, Z15, Z10, K4
-	VBROADCASTSS constants<>+72(SB), Z11
-	VBROADCASTSS constants<>+72(SB), Z12
-	VBROADCASTSS constants<>+72(SB), Z13
-	VBROADCASTSS constants<>+72(SB), Z15
+	VBROADCASTSS constants<>+200(SB), Z11
+	VBROADCASTSS constants<>+200(SB), Z12
+	VBROADCASTSS constants<>+200(SB), Z13
+	VBROADCASTSS constants<>+200(SB), Z15
 	VMOVUPS      Z7, Z7
 	VMOVUPS      Z8, Z8
 	VMOVUPS      Z9, Z9
@@ -27160,10 +30269,10 @@ loop2:
 	VMOVUPS      Z12, K2, Z8
 	VMOVUPS      Z13, K3, Z9
 	VMOVUPS      Z15, K4, Z14
-	VBROADCASTSS constants<>+440(SB), Z11
-	VBROADCASTSS constants<>+440(SB), Z12
-	VBROADCASTSS constants<>+440(SB), Z13
-	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z12
+	VBROADCASTSS constants<>+620(SB), Z13
+	VBROADCASTSS constants<>+620(SB), Z15
 	VSUBPS       Z11, Z1, Z11
 	VSUBPS       Z12, Z3, Z12
 	VSUBPS       Z13, Z5, Z13
@@ -27192,10 +30301,10 @@ loop2:
 	VMOVUPS      Z3, K2, Z8
 	VMOVUPS      Z5, K3, Z9
 	VMOVUPS      Z10, K4, Z11
-	VBROADCASTSS constants<>+576(SB), Z1
-	VBROADCASTSS constants<>+576(SB), Z3
-	VBROADCASTSS constants<>+576(SB), Z5
-	VBROADCASTSS constants<>+576(SB), Z10
+	VBROADCASTSS constants<>+756(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z3
+	VBROADCASTSS constants<>+756(SB), Z5
+	VBROADCASTSS constants<>+756(SB), Z10
 	VANDPS       Z1, Z0, Z0
 	VANDPS       Z3, Z2, Z1
 	VANDPS       Z5, Z4, Z2
@@ -27219,66 +30328,66 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z1
 	VADDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+444(SB), Z2
+	VBROADCASTSS constants<>+624(SB), Z2
 	VCMPPS       $0x11, Z2, Z1, K1
-	VBROADCASTSS constants<>+448(SB), Z2
+	VBROADCASTSS constants<>+628(SB), Z2
 	VMULPS       Z2, Z1, Z2
 	VMOVUPS      Z1, Z3
 	VMOVUPS      Z2, K1, Z3
-	VBROADCASTSS constants<>+452(SB), Z2
+	VBROADCASTSS constants<>+632(SB), Z2
 	VPSUBD       Z2, Z3, Z2
 	VPSRAD       $0x17, Z2, Z2
 	VPSLLD       $0x17, Z2, Z4
 	VPSUBD       Z4, Z3, Z3
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VCVTDQ2PS    Z2, Z2
-	VBROADCASTSS constants<>+456(SB), Z4
+	VBROADCASTSS constants<>+636(SB), Z4
 	VXORPS       Z5, Z5, Z5
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z4, K1, Z5
 	VSUBPS       Z5, Z2, Z2
-	VBROADCASTSS constants<>+460(SB), Z4
-	VBROADCASTSS constants<>+464(SB), Z5
+	VBROADCASTSS constants<>+640(SB), Z4
+	VBROADCASTSS constants<>+644(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+468(SB), Z4
+	VBROADCASTSS constants<>+648(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+472(SB), Z5
+	VBROADCASTSS constants<>+652(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+476(SB), Z4
+	VBROADCASTSS constants<>+656(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+480(SB), Z5
+	VBROADCASTSS constants<>+660(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+484(SB), Z4
+	VBROADCASTSS constants<>+664(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+488(SB), Z5
+	VBROADCASTSS constants<>+668(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+492(SB), Z4
+	VBROADCASTSS constants<>+672(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMULPS       Z3, Z4, Z4
 	VMOVUPS      Z3, Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+496(SB), Z3
+	VBROADCASTSS constants<>+676(SB), Z3
 	VFMADD231PS  Z3, Z2, Z5
-	VBROADCASTSS constants<>+500(SB), Z3
+	VBROADCASTSS constants<>+680(SB), Z3
 	VFMADD231PS  Z3, Z2, Z5
-	VBROADCASTSS constants<>+504(SB), Z2
+	VBROADCASTSS constants<>+684(SB), Z2
 	VCMPPS       $0x15, Z2, Z1, K1
 	VMOVUPS      Z5, Z2
 	VMOVUPS      Z1, K1, Z2
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x00, Z3, Z1, K1
-	VBROADCASTSS constants<>+68(SB), Z3
+	VBROADCASTSS constants<>+196(SB), Z3
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z3, K1, Z2
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x11, Z3, Z1, K1
-	VBROADCASTSS constants<>+72(SB), Z3
+	VBROADCASTSS constants<>+200(SB), Z3
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z3, K1, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VSUBPS       Z3, Z1, Z3
 	VSUBPS       Z3, Z0, Z3
 	VDIVPS       Z1, Z3, Z1
@@ -27286,7 +30395,7 @@ loop4:
 	VADDPS       Z1, Z2, Z1
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z1, K1, Z2
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VANDPS       Z1, Z0, Z0
 	VORPS        Z0, Z2, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -27302,66 +30411,66 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z1
 	VADDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+444(SB), Z2
+	VBROADCASTSS constants<>+624(SB), Z2
 	VCMPPS       $0x11, Z2, Z1, K2
-	VBROADCASTSS constants<>+448(SB), Z2
+	VBROADCASTSS constants<>+628(SB), Z2
 	VMULPS       Z2, Z1, Z2
 	VMOVUPS      Z1, Z3
 	VMOVUPS      Z2, K2, Z3
-	VBROADCASTSS constants<>+452(SB), Z2
+	VBROADCASTSS constants<>+632(SB), Z2
 	VPSUBD       Z2, Z3, Z2
 	VPSRAD       $0x17, Z2, Z2
 	VPSLLD       $0x17, Z2, Z4
 	VPSUBD       Z4, Z3, Z3
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VCVTDQ2PS    Z2, Z2
-	VBROADCASTSS constants<>+456(SB), Z4
+	VBROADCASTSS constants<>+636(SB), Z4
 	VXORPS       Z5, Z5, Z5
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z4, K2, Z5
 	VSUBPS       Z5, Z2, Z2
-	VBROADCASTSS constants<>+460(SB), Z4
-	VBROADCASTSS constants<>+464(SB), Z5
+	VBROADCASTSS constants<>+640(SB), Z4
+	VBROADCASTSS constants<>+644(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+468(SB), Z4
+	VBROADCASTSS constants<>+648(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+472(SB), Z5
+	VBROADCASTSS constants<>+652(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+476(SB), Z4
+	VBROADCASTSS constants<>+656(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+480(SB), Z5
+	VBROADCASTSS constants<>+660(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+484(SB), Z4
+	VBROADCASTSS constants<>+664(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+488(SB), Z5
+	VBROADCASTSS constants<>+668(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+492(SB), Z4
+	VBROADCASTSS constants<>+672(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
 	VMULPS       Z3, Z4, Z4
 	VMOVUPS      Z3, Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+496(SB), Z3
+	VBROADCASTSS constants<>+676(SB), Z3
 	VFMADD231PS  Z3, Z2, Z5
-	VBROADCASTSS constants<>+500(SB), Z3
+	VBROADCASTSS constants<>+680(SB), Z3
 	VFMADD231PS  Z3, Z2, Z5
-	VBROADCASTSS constants<>+504(SB), Z2
+	VBROADCASTSS constants<>+684(SB), Z2
 	VCMPPS       $0x15, Z2, Z1, K2
 	VMOVUPS      Z5, Z2
 	VMOVUPS      Z1, K2, Z2
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x00, Z3, Z1, K2
-	VBROADCASTSS constants<>+68(SB), Z3
+	VBROADCASTSS constants<>+196(SB), Z3
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z3, K2, Z2
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x11, Z3, Z1, K2
-	VBROADCASTSS constants<>+72(SB), Z3
+	VBROADCASTSS constants<>+200(SB), Z3
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z3, K2, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VSUBPS       Z3, Z1, Z3
 	VSUBPS       Z3, Z0, Z3
 	VDIVPS       Z1, Z3, Z1
@@ -27369,7 +30478,7 @@ skip3:
 	VADDPS       Z1, Z2, Z1
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z1, K2, Z2
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VANDPS       Z1, Z0, Z0
 	VORPS        Z0, Z2, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -27393,38 +30502,38 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+816(SB), Z7
-	VBROADCASTSS constants<>+816(SB), Z8
-	VBROADCASTSS constants<>+816(SB), Z9
-	VBROADCASTSS constants<>+816(SB), Z11
+	VBROADCASTSS constants<>+996(SB), Z7
+	VBROADCASTSS constants<>+996(SB), Z8
+	VBROADCASTSS constants<>+996(SB), Z9
+	VBROADCASTSS constants<>+996(SB), Z11
 	VMINPS       Z1, Z7, Z7
 	VMINPS       Z3, Z8, Z8
 	VMINPS       Z5, Z9, Z9
 	VMINPS       Z10, Z11, Z17
-	VBROADCASTSS constants<>+404(SB), Z11
-	VBROADCASTSS constants<>+404(SB), Z13
-	VBROADCASTSS constants<>+404(SB), Z15
-	VBROADCASTSS constants<>+404(SB), Z18
-	VBROADCASTSS constants<>+408(SB), Z12
-	VBROADCASTSS constants<>+408(SB), Z14
-	VBROADCASTSS constants<>+408(SB), Z16
-	VBROADCASTSS constants<>+408(SB), Z19
+	VBROADCASTSS constants<>+584(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z13
+	VBROADCASTSS constants<>+584(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z18
+	VBROADCASTSS constants<>+588(SB), Z12
+	VBROADCASTSS constants<>+588(SB), Z14
+	VBROADCASTSS constants<>+588(SB), Z16
+	VBROADCASTSS constants<>+588(SB), Z19
 	VFMADD231PS  Z12, Z7, Z11
 	VFMADD231PS  Z14, Z8, Z13
 	VFMADD231PS  Z16, Z9, Z15
 	VFMADD231PS  Z19, Z17, Z18
-	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z14
-	VBROADCASTSS constants<>+404(SB), Z16
-	VBROADCASTSS constants<>+404(SB), Z19
+	VBROADCASTSS constants<>+584(SB), Z12
+	VBROADCASTSS constants<>+584(SB), Z14
+	VBROADCASTSS constants<>+584(SB), Z16
+	VBROADCASTSS constants<>+584(SB), Z19
 	VSUBPS       Z12, Z11, Z11
 	VSUBPS       Z14, Z13, Z12
 	VSUBPS       Z16, Z15, Z13
@@ -27433,78 +30542,78 @@ loop2:
 	VMOVUPS      Z8, Z8
 	VMOVUPS      Z9, Z9
 	VMOVUPS      Z17, Z18
-	VBROADCASTSS constants<>+412(SB), Z15
-	VBROADCASTSS constants<>+412(SB), Z16
-	VBROADCASTSS constants<>+412(SB), Z17
-	VBROADCASTSS constants<>+412(SB), Z19
+	VBROADCASTSS constants<>+592(SB), Z15
+	VBROADCASTSS constants<>+592(SB), Z16
+	VBROADCASTSS constants<>+592(SB), Z17
+	VBROADCASTSS constants<>+592(SB), Z19
 	VFMADD231PS  Z15, Z11, Z7
 	VFMADD231PS  Z16, Z12, Z8
 	VFMADD231PS  Z17, Z13, Z9
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+416(SB), Z15
-	VBROADCASTSS constants<>+416(SB), Z16
-	VBROADCASTSS constants<>+416(SB), Z17
-	VBROADCASTSS constants<>+416(SB), Z19
+	VBROADCASTSS constants<>+596(SB), Z15
+	VBROADCASTSS constants<>+596(SB), Z16
+	VBROADCASTSS constants<>+596(SB), Z17
+	VBROADCASTSS constants<>+596(SB), Z19
 	VFMADD231PS  Z15, Z11, Z7
 	VFMADD231PS  Z16, Z12, Z8
 	VFMADD231PS  Z17, Z13, Z9
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+420(SB), Z15
-	VBROADCASTSS constants<>+420(SB), Z17
-	VBROADCASTSS constants<>+420(SB), Z20
-	VBROADCASTSS constants<>+420(SB), Z22
-	VBROADCASTSS constants<>+424(SB), Z16
-	VBROADCASTSS constants<>+424(SB), Z19
-	VBROADCASTSS constants<>+424(SB), Z21
-	VBROADCASTSS constants<>+424(SB), Z23
+	VBROADCASTSS constants<>+600(SB), Z15
+	VBROADCASTSS constants<>+600(SB), Z17
+	VBROADCASTSS constants<>+600(SB), Z20
+	VBROADCASTSS constants<>+600(SB), Z22
+	VBROADCASTSS constants<>+604(SB), Z16
+	VBROADCASTSS constants<>+604(SB), Z19
+	VBROADCASTSS constants<>+604(SB), Z21
+	VBROADCASTSS constants<>+604(SB), Z23
 	VFMADD231PS  Z7, Z15, Z16
 	VFMADD231PS  Z8, Z17, Z19
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+428(SB), Z15
-	VBROADCASTSS constants<>+428(SB), Z17
-	VBROADCASTSS constants<>+428(SB), Z20
-	VBROADCASTSS constants<>+428(SB), Z22
+	VBROADCASTSS constants<>+608(SB), Z15
+	VBROADCASTSS constants<>+608(SB), Z17
+	VBROADCASTSS constants<>+608(SB), Z20
+	VBROADCASTSS constants<>+608(SB), Z22
 	VFMADD231PS  Z7, Z16, Z15
 	VFMADD231PS  Z8, Z19, Z17
 	VFMADD231PS  Z9, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+432(SB), Z16
-	VBROADCASTSS constants<>+432(SB), Z19
-	VBROADCASTSS constants<>+432(SB), Z21
-	VBROADCASTSS constants<>+432(SB), Z23
+	VBROADCASTSS constants<>+612(SB), Z16
+	VBROADCASTSS constants<>+612(SB), Z19
+	VBROADCASTSS constants<>+612(SB), Z21
+	VBROADCASTSS constants<>+612(SB), Z23
 	VFMADD231PS  Z7, Z15, Z16
 	VFMADD231PS  Z8, Z17, Z19
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+436(SB), Z15
-	VBROADCASTSS constants<>+436(SB), Z17
-	VBROADCASTSS constants<>+436(SB), Z20
-	VBROADCASTSS constants<>+436(SB), Z22
+	VBROADCASTSS constants<>+616(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z17
+	VBROADCASTSS constants<>+616(SB), Z20
+	VBROADCASTSS constants<>+616(SB), Z22
 	VFMADD231PS  Z7, Z16, Z15
 	VFMADD231PS  Z8, Z19, Z17
 	VFMADD231PS  Z9, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z19
-	VBROADCASTSS constants<>+440(SB), Z21
-	VBROADCASTSS constants<>+440(SB), Z23
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z21
+	VBROADCASTSS constants<>+620(SB), Z23
 	VFMADD231PS  Z7, Z15, Z16
 	VFMADD231PS  Z8, Z17, Z19
 	VFMADD231PS  Z9, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+440(SB), Z15
-	VBROADCASTSS constants<>+440(SB), Z17
-	VBROADCASTSS constants<>+440(SB), Z20
-	VBROADCASTSS constants<>+440(SB), Z22
+	VBROADCASTSS constants<>+620(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z17
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z22
 	VFMADD231PS  Z7, Z16, Z15
 	VFMADD231PS  Z8, Z19, Z17
 	VFMADD231PS  Z9, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+440(SB), Z7
-	VBROADCASTSS constants<>+440(SB), Z8
-	VBROADCASTSS constants<>+440(SB), Z9
-	VBROADCASTSS constants<>+440(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z16
 	VSUBPS       Z7, Z11, Z7
 	VSUBPS       Z8, Z12, Z8
 	VSUBPS       Z9, Z13, Z9
@@ -27513,10 +30622,10 @@ loop2:
 	VSCALEFPS    Z8, Z17, Z8
 	VSCALEFPS    Z9, Z20, Z9
 	VSCALEFPS    Z11, Z22, Z14
-	VBROADCASTSS constants<>+820(SB), Z11
-	VBROADCASTSS constants<>+820(SB), Z12
-	VBROADCASTSS constants<>+820(SB), Z13
-	VBROADCASTSS constants<>+820(SB), Z15
+	VBROADCASTSS constants<>+1000(SB), Z11
+	VBROADCASTSS constants<>+1000(SB), Z12
+	VBROADCASTSS constants<>+1000(SB), Z13
+	VBROADCASTSS constants<>+1000(SB), Z15
 	VDIVPS       Z7, Z11, Z11
 	VDIVPS       Z8, Z12, Z12
 	VDIVPS       Z9, Z13, Z13
@@ -27525,10 +30634,10 @@ loop2:
 	VSUBPS       Z12, Z8, Z8
 	VSUBPS       Z13, Z9, Z9
 	VSUBPS       Z15, Z14, Z14
-	VBROADCASTSS constants<>+440(SB), Z11
-	VBROADCASTSS constants<>+440(SB), Z12
-	VBROADCASTSS constants<>+440(SB), Z13
-	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z12
+	VBROADCASTSS constants<>+620(SB), Z13
+	VBROADCASTSS constants<>+620(SB), Z15
 	VCMPPS       $0x11, Z11, Z1, K1
 	VCMPPS       $0x11, Z12, Z3, K2
 	VCMPPS       $0x11, Z13, Z5, K3
@@ -27537,30 +30646,30 @@ loop2:
 	VMULPS       Z3, Z3, Z15
 	VMULPS       Z5, Z5, Z18
 	VMULPS       Z10, Z10, Z21
-	VBROADCASTSS constants<>+824(SB), Z12
-	VBROADCASTSS constants<>+824(SB), Z16
-	VBROADCASTSS constants<>+824(SB), Z19
-	VBROADCASTSS constants<>+824(SB), Z22
-	VBROADCASTSS constants<>+828(SB), Z13
-	VBROADCASTSS constants<>+828(SB), Z17
-	VBROADCASTSS constants<>+828(SB), Z20
-	VBROADCASTSS constants<>+828(SB), Z23
+	VBROADCASTSS constants<>+1004(SB), Z12
+	VBROADCASTSS constants<>+1004(SB), Z16
+	VBROADCASTSS constants<>+1004(SB), Z19
+	VBROADCASTSS constants<>+1004(SB), Z22
+	VBROADCASTSS constants<>+1008(SB), Z13
+	VBROADCASTSS constants<>+1008(SB), Z17
+	VBROADCASTSS constants<>+1008(SB), Z20
+	VBROADCASTSS constants<>+1008(SB), Z23
 	VFMADD231PS  Z11, Z12, Z13
 	VFMADD231PS  Z15, Z16, Z17
 	VFMADD231PS  Z18, Z19, Z20
 	VFMADD231PS  Z21, Z22, Z23
-	VBROADCASTSS constants<>+832(SB), Z12
-	VBROADCASTSS constants<>+832(SB), Z16
-	VBROADCASTSS constants<>+832(SB), Z19
-	VBROADCASTSS constants<>+832(SB), Z22
+	VBROADCASTSS constants<>+1012(SB), Z12
+	VBROADCASTSS constants<>+1012(SB), Z16
+	VBROADCASTSS constants<>+1012(SB), Z19
+	VBROADCASTSS constants<>+1012(SB), Z22
 	VFMADD231PS  Z11, Z13, Z12
 	VFMADD231PS  Z15, Z17, Z16
 	VFMADD231PS  Z18, Z20, Z19
 	VFMADD231PS  Z21, Z23, Z22
-	VBROADCASTSS constants<>+836(SB), Z13
-	VBROADCASTSS constants<>+836(SB), Z17
-	VBROADCASTSS constants<>+836(SB), Z20
-	VBROADCASTSS constants<>+836(SB), Z23
+	VBROADCASTSS constants<>+1016(SB), Z13
+	VBROADCASTSS constants<>+1016(SB), Z17
+	VBROADCASTSS constants<>+1016(SB), Z20
+	VBROADCASTSS constants<>+1016(SB), Z23
 	VFMADD231PS  Z11, Z12, Z13
 	VFMADD231PS  Z15, Z16, Z17
 	VFMADD231PS  Z18, Z19, Z20
@@ -27585,10 +30694,10 @@ loop2:
 	VMOVUPS      Z16, K2, Z3
 	VMOVUPS      Z17, K3, Z5
 	VMOVUPS      Z19, K4, Z7
-	VBROADCASTSS constants<>+576(SB), Z8
-	VBROADCASTSS constants<>+576(SB), Z9
-	VBROADCASTSS constants<>+576(SB), Z10
-	VBROADCASTSS constants<>+576(SB), Z11
+	VBROADCASTSS constants<>+756(SB), Z8
+	VBROADCASTSS constants<>+756(SB), Z9
+	VBROADCASTSS constants<>+756(SB), Z10
+	VBROADCASTSS constants<>+756(SB), Z11
 	VANDPS       Z8, Z0, Z0
 	VANDPS       Z9, Z2, Z2
 	VANDPS       Z10, Z4, Z4
@@ -27612,55 +30721,55 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+816(SB), Z2
+	VBROADCASTSS constants<>+996(SB), Z2
 	VMINPS       Z1, Z2, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z3
+	VBROADCASTSS constants<>+588(SB), Z4
 	VFMADD231PS  Z4, Z2, Z3
-	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z2, Z2
-	VBROADCASTSS constants<>+412(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	VFMADD231PS  Z4, Z3, Z2
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z4
 	VFMADD231PS  Z4, Z3, Z2
-	VBROADCASTSS constants<>+420(SB), Z4
-	VBROADCASTSS constants<>+424(SB), Z5
+	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+432(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VSUBPS       Z2, Z3, Z2
 	VSCALEFPS    Z2, Z4, Z2
-	VBROADCASTSS constants<>+820(SB), Z3
+	VBROADCASTSS constants<>+1000(SB), Z3
 	VDIVPS       Z2, Z3, Z3
 	VSUBPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VCMPPS       $0x11, Z3, Z1, K1
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+824(SB), Z4
-	VBROADCASTSS constants<>+828(SB), Z5
+	VBROADCASTSS constants<>+1004(SB), Z4
+	VBROADCASTSS constants<>+1008(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+832(SB), Z4
+	VBROADCASTSS constants<>+1012(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+836(SB), Z5
+	VBROADCASTSS constants<>+1016(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
 	VMULPS       Z3, Z5, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VMOVUPS      Z2, Z1
 	VMOVUPS      Z4, K1, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -27676,55 +30785,55 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+816(SB), Z2
+	VBROADCASTSS constants<>+996(SB), Z2
 	VMINPS       Z1, Z2, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z3
+	VBROADCASTSS constants<>+588(SB), Z4
 	VFMADD231PS  Z4, Z2, Z3
-	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z2, Z2
-	VBROADCASTSS constants<>+412(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	VFMADD231PS  Z4, Z3, Z2
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z4
 	VFMADD231PS  Z4, Z3, Z2
-	VBROADCASTSS constants<>+420(SB), Z4
-	VBROADCASTSS constants<>+424(SB), Z5
+	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+432(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z2, Z4, Z5
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z2, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VSUBPS       Z2, Z3, Z2
 	VSCALEFPS    Z2, Z4, Z2
-	VBROADCASTSS constants<>+820(SB), Z3
+	VBROADCASTSS constants<>+1000(SB), Z3
 	VDIVPS       Z2, Z3, Z3
 	VSUBPS       Z3, Z2, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VCMPPS       $0x11, Z3, Z1, K2
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+824(SB), Z4
-	VBROADCASTSS constants<>+828(SB), Z5
+	VBROADCASTSS constants<>+1004(SB), Z4
+	VBROADCASTSS constants<>+1008(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
-	VBROADCASTSS constants<>+832(SB), Z4
+	VBROADCASTSS constants<>+1012(SB), Z4
 	VFMADD231PS  Z3, Z5, Z4
-	VBROADCASTSS constants<>+836(SB), Z5
+	VBROADCASTSS constants<>+1016(SB), Z5
 	VFMADD231PS  Z3, Z4, Z5
 	VMULPS       Z3, Z5, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VMOVUPS      Z2, Z1
 	VMOVUPS      Z4, K2, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -27748,38 +30857,38 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z0
 	VANDPS       Z3, Z2, Z1
 	VANDPS       Z5, Z4, Z2
 	VANDPS       Z7, Z6, Z6
-	VBROADCASTSS constants<>+816(SB), Z3
-	VBROADCASTSS constants<>+816(SB), Z4
-	VBROADCASTSS constants<>+816(SB), Z5
-	VBROADCASTSS constants<>+816(SB), Z7
+	VBROADCASTSS constants<>+996(SB), Z3
+	VBROADCASTSS constants<>+996(SB), Z4
+	VBROADCASTSS constants<>+996(SB), Z5
+	VBROADCASTSS constants<>+996(SB), Z7
 	VMINPS       Z0, Z3, Z0
 	VMINPS       Z1, Z4, Z1
 	VMINPS       Z2, Z5, Z2
 	VMINPS       Z6, Z7, Z9
-	VBROADCASTSS constants<>+404(SB), Z3
-	VBROADCASTSS constants<>+404(SB), Z5
-	VBROADCASTSS constants<>+404(SB), Z7
-	VBROADCASTSS constants<>+404(SB), Z10
-	VBROADCASTSS constants<>+408(SB), Z4
-	VBROADCASTSS constants<>+408(SB), Z6
-	VBROADCASTSS constants<>+408(SB), Z8
-	VBROADCASTSS constants<>+408(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z5
+	VBROADCASTSS constants<>+584(SB), Z7
+	VBROADCASTSS constants<>+584(SB), Z10
+	VBROADCASTSS constants<>+588(SB), Z4
+	VBROADCASTSS constants<>+588(SB), Z6
+	VBROADCASTSS constants<>+588(SB), Z8
+	VBROADCASTSS constants<>+588(SB), Z11
 	VFMADD231PS  Z4, Z0, Z3
 	VFMADD231PS  Z6, Z1, Z5
 	VFMADD231PS  Z8, Z2, Z7
 	VFMADD231PS  Z11, Z9, Z10
-	VBROADCASTSS constants<>+404(SB), Z4
-	VBROADCASTSS constants<>+404(SB), Z6
-	VBROADCASTSS constants<>+404(SB), Z8
-	VBROADCASTSS constants<>+404(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z6
+	VBROADCASTSS constants<>+584(SB), Z8
+	VBROADCASTSS constants<>+584(SB), Z11
 	VSUBPS       Z4, Z3, Z3
 	VSUBPS       Z6, Z5, Z4
 	VSUBPS       Z8, Z7, Z5
@@ -27788,78 +30897,78 @@ loop2:
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z9, Z10
-	VBROADCASTSS constants<>+412(SB), Z7
-	VBROADCASTSS constants<>+412(SB), Z8
-	VBROADCASTSS constants<>+412(SB), Z9
-	VBROADCASTSS constants<>+412(SB), Z11
+	VBROADCASTSS constants<>+592(SB), Z7
+	VBROADCASTSS constants<>+592(SB), Z8
+	VBROADCASTSS constants<>+592(SB), Z9
+	VBROADCASTSS constants<>+592(SB), Z11
 	VFMADD231PS  Z7, Z3, Z0
 	VFMADD231PS  Z8, Z4, Z1
 	VFMADD231PS  Z9, Z5, Z2
 	VFMADD231PS  Z11, Z6, Z10
-	VBROADCASTSS constants<>+416(SB), Z7
-	VBROADCASTSS constants<>+416(SB), Z8
-	VBROADCASTSS constants<>+416(SB), Z9
-	VBROADCASTSS constants<>+416(SB), Z11
+	VBROADCASTSS constants<>+596(SB), Z7
+	VBROADCASTSS constants<>+596(SB), Z8
+	VBROADCASTSS constants<>+596(SB), Z9
+	VBROADCASTSS constants<>+596(SB), Z11
 	VFMADD231PS  Z7, Z3, Z0
 	VFMADD231PS  Z8, Z4, Z1
 	VFMADD231PS  Z9, Z5, Z2
 	VFMADD231PS  Z11, Z6, Z10
-	VBROADCASTSS constants<>+420(SB), Z7
-	VBROADCASTSS constants<>+420(SB), Z9
-	VBROADCASTSS constants<>+420(SB), Z12
-	VBROADCASTSS constants<>+420(SB), Z14
-	VBROADCASTSS constants<>+424(SB), Z8
-	VBROADCASTSS constants<>+424(SB), Z11
-	VBROADCASTSS constants<>+424(SB), Z13
-	VBROADCASTSS constants<>+424(SB), Z15
+	VBROADCASTSS constants<>+600(SB), Z7
+	VBROADCASTSS constants<>+600(SB), Z9
+	VBROADCASTSS constants<>+600(SB), Z12
+	VBROADCASTSS constants<>+600(SB), Z14
+	VBROADCASTSS constants<>+604(SB), Z8
+	VBROADCASTSS constants<>+604(SB), Z11
+	VBROADCASTSS constants<>+604(SB), Z13
+	VBROADCASTSS constants<>+604(SB), Z15
 	VFMADD231PS  Z0, Z7, Z8
 	VFMADD231PS  Z1, Z9, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+428(SB), Z7
-	VBROADCASTSS constants<>+428(SB), Z9
-	VBROADCASTSS constants<>+428(SB), Z12
-	VBROADCASTSS constants<>+428(SB), Z14
+	VBROADCASTSS constants<>+608(SB), Z7
+	VBROADCASTSS constants<>+608(SB), Z9
+	VBROADCASTSS constants<>+608(SB), Z12
+	VBROADCASTSS constants<>+608(SB), Z14
 	VFMADD231PS  Z0, Z8, Z7
 	VFMADD231PS  Z1, Z11, Z9
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+432(SB), Z8
-	VBROADCASTSS constants<>+432(SB), Z11
-	VBROADCASTSS constants<>+432(SB), Z13
-	VBROADCASTSS constants<>+432(SB), Z15
+	VBROADCASTSS constants<>+612(SB), Z8
+	VBROADCASTSS constants<>+612(SB), Z11
+	VBROADCASTSS constants<>+612(SB), Z13
+	VBROADCASTSS constants<>+612(SB), Z15
 	VFMADD231PS  Z0, Z7, Z8
 	VFMADD231PS  Z1, Z9, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+436(SB), Z7
-	VBROADCASTSS constants<>+436(SB), Z9
-	VBROADCASTSS constants<>+436(SB), Z12
-	VBROADCASTSS constants<>+436(SB), Z14
+	VBROADCASTSS constants<>+616(SB), Z7
+	VBROADCASTSS constants<>+616(SB), Z9
+	VBROADCASTSS constants<>+616(SB), Z12
+	VBROADCASTSS constants<>+616(SB), Z14
 	VFMADD231PS  Z0, Z8, Z7
 	VFMADD231PS  Z1, Z11, Z9
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+440(SB), Z8
-	VBROADCASTSS constants<>+440(SB), Z11
-	VBROADCASTSS constants<>+440(SB), Z13
-	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z13
+	VBROADCASTSS constants<>+620(SB), Z15
 	VFMADD231PS  Z0, Z7, Z8
 	VFMADD231PS  Z1, Z9, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+440(SB), Z7
-	VBROADCASTSS constants<>+440(SB), Z9
-	VBROADCASTSS constants<>+440(SB), Z12
-	VBROADCASTSS constants<>+440(SB), Z14
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z12
+	VBROADCASTSS constants<>+620(SB), Z14
 	VFMADD231PS  Z0, Z8, Z7
 	VFMADD231PS  Z1, Z11, Z9
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+440(SB), Z0
-	VBROADCASTSS constants<>+440(SB), Z1
-	VBROADCASTSS constants<>+440(SB), Z2
-	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z0
+	VBROADCASTSS constants<>+620(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z8
 	VSUBPS       Z0, Z3, Z0
 	VSUBPS       Z1, Z4, Z1
 	VSUBPS       Z2, Z5, Z2
@@ -27868,10 +30977,10 @@ loop2:
 	VSCALEFPS    Z1, Z9, Z1
 	VSCALEFPS    Z2, Z12, Z2
 	VSCALEFPS    Z3, Z14, Z6
-	VBROADCASTSS constants<>+820(SB), Z3
-	VBROADCASTSS constants<>+820(SB), Z4
-	VBROADCASTSS constants<>+820(SB), Z5
-	VBROADCASTSS constants<>+820(SB), Z7
+	VBROADCASTSS constants<>+1000(SB), Z3
+	VBROADCASTSS constants<>+1000(SB), Z4
+	VBROADCASTSS constants<>+1000(SB), Z5
+	VBROADCASTSS constants<>+1000(SB), Z7
 	VDIVPS       Z0, Z3, Z3
 	VDIVPS       Z1, Z4, Z4
 	VDIVPS       Z2, Z5, Z5
@@ -27895,37 +31004,37 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z0
-	VBROADCASTSS constants<>+816(SB), Z1
+	VBROADCASTSS constants<>+996(SB), Z1
 	VMINPS       Z0, Z1, Z0
-	VBROADCASTSS constants<>+404(SB), Z1
-	VBROADCASTSS constants<>+408(SB), Z2
+	VBROADCASTSS constants<>+584(SB), Z1
+	VBROADCASTSS constants<>+588(SB), Z2
 	VFMADD231PS  Z2, Z0, Z1
-	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+584(SB), Z2
 	VSUBPS       Z2, Z1, Z1
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+412(SB), Z2
+	VBROADCASTSS constants<>+592(SB), Z2
 	VFMADD231PS  Z2, Z1, Z0
-	VBROADCASTSS constants<>+416(SB), Z2
+	VBROADCASTSS constants<>+596(SB), Z2
 	VFMADD231PS  Z2, Z1, Z0
-	VBROADCASTSS constants<>+420(SB), Z2
-	VBROADCASTSS constants<>+424(SB), Z3
+	VBROADCASTSS constants<>+600(SB), Z2
+	VBROADCASTSS constants<>+604(SB), Z3
 	VFMADD231PS  Z0, Z2, Z3
-	VBROADCASTSS constants<>+428(SB), Z2
+	VBROADCASTSS constants<>+608(SB), Z2
 	VFMADD231PS  Z0, Z3, Z2
-	VBROADCASTSS constants<>+432(SB), Z3
+	VBROADCASTSS constants<>+612(SB), Z3
 	VFMADD231PS  Z0, Z2, Z3
-	VBROADCASTSS constants<>+436(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z2
 	VFMADD231PS  Z0, Z3, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VFMADD231PS  Z0, Z2, Z3
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VFMADD231PS  Z0, Z3, Z2
-	VBROADCASTSS constants<>+440(SB), Z0
+	VBROADCASTSS constants<>+620(SB), Z0
 	VSUBPS       Z0, Z1, Z0
 	VSCALEFPS    Z0, Z2, Z0
-	VBROADCASTSS constants<>+820(SB), Z1
+	VBROADCASTSS constants<>+1000(SB), Z1
 	VDIVPS       Z0, Z1, Z1
 	VADDPS       Z1, Z0, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -27941,37 +31050,37 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z0
-	VBROADCASTSS constants<>+816(SB), Z1
+	VBROADCASTSS constants<>+996(SB), Z1
 	VMINPS       Z0, Z1, Z0
-	VBROADCASTSS constants<>+404(SB), Z1
-	VBROADCASTSS constants<>+408(SB), Z2
+	VBROADCASTSS constants<>+584(SB), Z1
+	VBROADCASTSS constants<>+588(SB), Z2
 	VFMADD231PS  Z2, Z0, Z1
-	VBROADCASTSS constants<>+404(SB), Z2
+	VBROADCASTSS constants<>+584(SB), Z2
 	VSUBPS       Z2, Z1, Z1
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+412(SB), Z2
+	VBROADCASTSS constants<>+592(SB), Z2
 	VFMADD231PS  Z2, Z1, Z0
-	VBROADCASTSS constants<>+416(SB), Z2
+	VBROADCASTSS constants<>+596(SB), Z2
 	VFMADD231PS  Z2, Z1, Z0
-	VBROADCASTSS constants<>+420(SB), Z2
-	VBROADCASTSS constants<>+424(SB), Z3
+	VBROADCASTSS constants<>+600(SB), Z2
+	VBROADCASTSS constants<>+604(SB), Z3
 	VFMADD231PS  Z0, Z2, Z3
-	VBROADCASTSS constants<>+428(SB), Z2
+	VBROADCASTSS constants<>+608(SB), Z2
 	VFMADD231PS  Z0, Z3, Z2
-	VBROADCASTSS constants<>+432(SB), Z3
+	VBROADCASTSS constants<>+612(SB), Z3
 	VFMADD231PS  Z0, Z2, Z3
-	VBROADCASTSS constants<>+436(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z2
 	VFMADD231PS  Z0, Z3, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VFMADD231PS  Z0, Z2, Z3
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VFMADD231PS  Z0, Z3, Z2
-	VBROADCASTSS constants<>+440(SB), Z0
+	VBROADCASTSS constants<>+620(SB), Z0
 	VSUBPS       Z0, Z1, Z0
 	VSCALEFPS    Z0, Z2, Z0
-	VBROADCASTSS constants<>+820(SB), Z1
+	VBROADCASTSS constants<>+1000(SB), Z1
 	VDIVPS       Z0, Z1, Z1
 	VADDPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -27995,18 +31104,18 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+440(SB), Z7
-	VBROADCASTSS constants<>+440(SB), Z8
-	VBROADCASTSS constants<>+440(SB), Z9
-	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z11
 	VMOVUPS      Z7, Z7
 	VMOVUPS      Z8, Z8
 	VMOVUPS      Z9, Z9
@@ -28019,10 +31128,10 @@ loop2:
 	VSQRTPS      Z8, Z8
 	VSQRTPS      Z9, Z9
 	VSQRTPS      Z11, Z14
-	VBROADCASTSS constants<>+440(SB), Z11
-	VBROADCASTSS constants<>+440(SB), Z12
-	VBROADCASTSS constants<>+440(SB), Z13
-	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z12
+	VBROADCASTSS constants<>+620(SB), Z13
+	VBROADCASTSS constants<>+620(SB), Z15
 	VADDPS       Z11, Z7, Z7
 	VADDPS       Z12, Z8, Z8
 	VADDPS       Z13, Z9, Z9
@@ -28039,26 +31148,26 @@ loop2:
 	VFMADD231PS  Z8, Z3, Z12
 	VFMADD231PS  Z9, Z5, Z13
 	VFMADD231PS  Z14, Z10, Z15
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+840(SB), Z7
-	VBROADCASTSS constants<>+840(SB), Z8
-	VBROADCASTSS constants<>+840(SB), Z9
-	VBROADCASTSS constants<>+840(SB), Z14
+	VBROADCASTSS constants<>+1020(SB), Z7
+	VBROADCASTSS constants<>+1020(SB), Z8
+	VBROADCASTSS constants<>+1020(SB), Z9
+	VBROADCASTSS constants<>+1020(SB), Z14
 	VCMPPS       $0x11, Z7, Z1, K1
 	VCMPPS       $0x11, Z8, Z3, K2
 	VCMPPS       $0x11, Z9, Z5, K3
 	VCMPPS       $0x11, Z14, Z10, K4
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
@@ -28071,26 +31180,26 @@ loop2:
 	VMOVUPS      Z12, K2, Z3
 	VMOVUPS      Z13, K3, Z5
 	VMOVUPS      Z15, K4, Z7
-	VBROADCASTSS constants<>+440(SB), Z8
-	VBROADCASTSS constants<>+440(SB), Z9
-	VBROADCASTSS constants<>+440(SB), Z10
-	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z10
+	VBROADCASTSS constants<>+620(SB), Z11
 	VADDPS       Z8, Z1, Z8
 	VADDPS       Z9, Z3, Z9
 	VADDPS       Z10, Z5, Z10
 	VADDPS       Z11, Z7, Z14
-	VBROADCASTSS constants<>+444(SB), Z11
-	VBROADCASTSS constants<>+444(SB), Z12
-	VBROADCASTSS constants<>+444(SB), Z13
-	VBROADCASTSS constants<>+444(SB), Z15
+	VBROADCASTSS constants<>+624(SB), Z11
+	VBROADCASTSS constants<>+624(SB), Z12
+	VBROADCASTSS constants<>+624(SB), Z13
+	VBROADCASTSS constants<>+624(SB), Z15
 	VCMPPS       $0x11, Z11, Z8, K1
 	VCMPPS       $0x11, Z12, Z9, K2
 	VCMPPS       $0x11, Z13, Z10, K3
 	VCMPPS       $0x11, Z15, Z14, K4
-	VBROADCASTSS constants<>+448(SB), Z11
-	VBROADCASTSS constants<>+448(SB), Z12
-	VBROADCASTSS constants<>+448(SB), Z13
-	VBROADCASTSS constants<>+448(SB), Z15
+	VBROADCASTSS constants<>+628(SB), Z11
+	VBROADCASTSS constants<>+628(SB), Z12
+	VBROADCASTSS constants<>+628(SB), Z13
+	VBROADCASTSS constants<>+628(SB), Z15
 	VMULPS       Z11, Z8, Z11
 	VMULPS       Z12, Z9, Z12
 	VMULPS       Z13, Z10, Z13
@@ -28103,10 +31212,10 @@ loop2:
 	VMOVUPS      Z12, K2, Z16
 	VMOVUPS      Z13, K3, Z17
 	VMOVUPS      Z18, K4, Z19
-	VBROADCASTSS constants<>+452(SB), Z11
-	VBROADCASTSS constants<>+452(SB), Z12
-	VBROADCASTSS constants<>+452(SB), Z13
-	VBROADCASTSS constants<>+452(SB), Z18
+	VBROADCASTSS constants<>+632(SB), Z11
+	VBROADCASTSS constants<>+632(SB), Z12
+	VBROADCASTSS constants<>+632(SB), Z13
+	VBROADCASTSS constants<>+632(SB), Z18
 	VPSUBD       Z11, Z15, Z11
 	VPSUBD       Z12, Z16, Z12
 	VPSUBD       Z13, Z17, Z13
@@ -28123,10 +31232,10 @@ loop2:
 	VPSUBD       Z20, Z16, Z16
 	VPSUBD       Z21, Z17, Z17
 	VPSUBD       Z23, Z19, Z21
-	VBROADCASTSS constants<>+440(SB), Z18
-	VBROADCASTSS constants<>+440(SB), Z19
-	VBROADCASTSS constants<>+440(SB), Z20
-	VBROADCASTSS constants<>+440(SB), Z23
+	VBROADCASTSS constants<>+620(SB), Z18
+	VBROADCASTSS constants<>+620(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z23
 	VSUBPS       Z18, Z15, Z15
 	VSUBPS       Z19, Z16, Z16
 	VSUBPS       Z20, Z17, Z17
@@ -28135,10 +31244,10 @@ loop2:
 	VCVTDQ2PS    Z12, Z12
 	VCVTDQ2PS    Z13, Z13
 	VCVTDQ2PS    Z22, Z25
-	VBROADCASTSS constants<>+456(SB), Z19
-	VBROADCASTSS constants<>+456(SB), Z21
-	VBROADCASTSS constants<>+456(SB), Z23
-	VBROADCASTSS constants<>+456(SB), Z26
+	VBROADCASTSS constants<>+636(SB), Z19
+	VBROADCASTSS constants<>+636(SB), Z21
+	VBROADCASTSS constants<>+636(SB), Z23
+	VBROADCASTSS constants<>+636(SB), Z26
 	VXORPS       Z20, Z20, Z20
 	VXORPS       Z22, Z22, Z22
 	VXORPS       Z24, Z24, Z24
@@ -28155,70 +31264,70 @@ loop2:
 	VSUBPS       Z22, Z12, Z12
 	VSUBPS       Z24, Z13, Z13
 	VSUBPS       Z27, Z25, Z25
-	VBROADCASTSS constants<>+460(SB), Z19
-	VBROADCASTSS constants<>+460(SB), Z21
-	VBROADCASTSS constants<>+460(SB), Z23
-	VBROADCASTSS constants<>+460(SB), Z26
-	VBROADCASTSS constants<>+464(SB), Z20
-	VBROADCASTSS constants<>+464(SB), Z22
-	VBROADCASTSS constants<>+464(SB), Z24
-	VBROADCASTSS constants<>+464(SB), Z27
+	VBROADCASTSS constants<>+640(SB), Z19
+	VBROADCASTSS constants<>+640(SB), Z21
+	VBROADCASTSS constants<>+640(SB), Z23
+	VBROADCASTSS constants<>+640(SB), Z26
+	VBROADCASTSS constants<>+644(SB), Z20
+	VBROADCASTSS constants<>+644(SB), Z22
+	VBROADCASTSS constants<>+644(SB), Z24
+	VBROADCASTSS constants<>+644(SB), Z27
 	VFMADD231PS  Z15, Z19, Z20
 	VFMADD231PS  Z16, Z21, Z22
 	VFMADD231PS  Z17, Z23, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+468(SB), Z19
-	VBROADCASTSS constants<>+468(SB), Z21
-	VBROADCASTSS constants<>+468(SB), Z23
-	VBROADCASTSS constants<>+468(SB), Z26
+	VBROADCASTSS constants<>+648(SB), Z19
+	VBROADCASTSS constants<>+648(SB), Z21
+	VBROADCASTSS constants<>+648(SB), Z23
+	VBROADCASTSS constants<>+648(SB), Z26
 	VFMADD231PS  Z15, Z20, Z19
 	VFMADD231PS  Z16, Z22, Z21
 	VFMADD231PS  Z17, Z24, Z23
 	VFMADD231PS  Z18, Z27, Z26
-	VBROADCASTSS constants<>+472(SB), Z20
-	VBROADCASTSS constants<>+472(SB), Z22
-	VBROADCASTSS constants<>+472(SB), Z24
-	VBROADCASTSS constants<>+472(SB), Z27
+	VBROADCASTSS constants<>+652(SB), Z20
+	VBROADCASTSS constants<>+652(SB), Z22
+	VBROADCASTSS constants<>+652(SB), Z24
+	VBROADCASTSS constants<>+652(SB), Z27
 	VFMADD231PS  Z15, Z19, Z20
 	VFMADD231PS  Z16, Z21, Z22
 	VFMADD231PS  Z17, Z23, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+476(SB), Z19
-	VBROADCASTSS constants<>+476(SB), Z21
-	VBROADCASTSS constants<>+476(SB), Z23
-	VBROADCASTSS constants<>+476(SB), Z26
+	VBROADCASTSS constants<>+656(SB), Z19
+	VBROADCASTSS constants<>+656(SB), Z21
+	VBROADCASTSS constants<>+656(SB), Z23
+	VBROADCASTSS constants<>+656(SB), Z26
 	VFMADD231PS  Z15, Z20, Z19
 	VFMADD231PS  Z16, Z22, Z21
 	VFMADD231PS  Z17, Z24, Z23
 	VFMADD231PS  Z18, Z27, Z26
-	VBROADCASTSS constants<>+480(SB), Z20
-	VBROADCASTSS constants<>+480(SB), Z22
-	VBROADCASTSS constants<>+480(SB), Z24
-	VBROADCASTSS constants<>+480(SB), Z27
+	VBROADCASTSS constants<>+660(SB), Z20
+	VBROADCASTSS constants<>+660(SB), Z22
+	VBROADCASTSS constants<>+660(SB), Z24
+	VBROADCASTSS constants<>+660(SB), Z27
 	VFMADD231PS  Z15, Z19, Z20
 	VFMADD231PS  Z16, Z21, Z22
 	VFMADD231PS  Z17, Z23, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+484(SB), Z19
-	VBROADCASTSS constants<>+484(SB), Z21
-	VBROADCASTSS constants<>+484(SB), Z23
-	VBROADCASTSS constants<>+484(SB), Z26
+	VBROADCASTSS constants<>+664(SB), Z19
+	VBROADCASTSS constants<>+664(SB), Z21
+	VBROADCASTSS constants<>+664(SB), Z23
+	VBROADCASTSS constants<>+664(SB), Z26
 	VFMADD231PS  Z15, Z20, Z19
 	VFMADD231PS  Z16, Z22, Z21
 	VFMADD231PS  Z17, Z24, Z23
 	VFMADD231PS  Z18, Z27, Z26
-	VBROADCASTSS constants<>+488(SB), Z20
-	VBROADCASTSS constants<>+488(SB), Z22
-	VBROADCASTSS constants<>+488(SB), Z24
-	VBROADCASTSS constants<>+488(SB), Z27
+	VBROADCASTSS constants<>+668(SB), Z20
+	VBROADCASTSS constants<>+668(SB), Z22
+	VBROADCASTSS constants<>+668(SB), Z24
+	VBROADCASTSS constants<>+668(SB), Z27
 	VFMADD231PS  Z15, Z19, Z20
 	VFMADD231PS  Z16, Z21, Z22
 	VFMADD231PS  Z17, Z23, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+492(SB), Z19
-	VBROADCASTSS constants<>+492(SB), Z21
-	VBROADCASTSS constants<>+492(SB), Z23
-	VBROADCASTSS constants<>+492(SB), Z26
+	VBROADCASTSS constants<>+672(SB), Z19
+	VBROADCASTSS constants<>+672(SB), Z21
+	VBROADCASTSS constants<>+672(SB), Z23
+	VBROADCASTSS constants<>+672(SB), Z26
 	VFMADD231PS  Z15, Z20, Z19
 	VFMADD231PS  Z16, Z22, Z21
 	VFMADD231PS  Z17, Z24, Z23
@@ -28235,26 +31344,26 @@ loop2:
 	VFMADD231PS  Z16, Z20, Z23
 	VFMADD231PS  Z17, Z21, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+496(SB), Z15
-	VBROADCASTSS constants<>+496(SB), Z16
-	VBROADCASTSS constants<>+496(SB), Z17
-	VBROADCASTSS constants<>+496(SB), Z18
+	VBROADCASTSS constants<>+676(SB), Z15
+	VBROADCASTSS constants<>+676(SB), Z16
+	VBROADCASTSS constants<>+676(SB), Z17
+	VBROADCASTSS constants<>+676(SB), Z18
 	VFMADD231PS  Z15, Z11, Z22
 	VFMADD231PS  Z16, Z12, Z23
 	VFMADD231PS  Z17, Z13, Z24
 	VFMADD231PS  Z18, Z25, Z27
-	VBROADCASTSS constants<>+500(SB), Z15
-	VBROADCASTSS constants<>+500(SB), Z16
-	VBROADCASTSS constants<>+500(SB), Z17
-	VBROADCASTSS constants<>+500(SB), Z18
+	VBROADCASTSS constants<>+680(SB), Z15
+	VBROADCASTSS constants<>+680(SB), Z16
+	VBROADCASTSS constants<>+680(SB), Z17
+	VBROADCASTSS constants<>+680(SB), Z18
 	VFMADD231PS  Z15, Z11, Z22
 	VFMADD231PS  Z16, Z12, Z23
 	VFMADD231PS  Z17, Z13, Z24
 	VFMADD231PS  Z18, Z25, Z27
-	VBROADCASTSS constants<>+504(SB), Z11
-	VBROADCASTSS constants<>+504(SB), Z12
-	VBROADCASTSS constants<>+504(SB), Z13
-	VBROADCASTSS constants<>+504(SB), Z15
+	VBROADCASTSS constants<>+684(SB), Z11
+	VBROADCASTSS constants<>+684(SB), Z12
+	VBROADCASTSS constants<>+684(SB), Z13
+	VBROADCASTSS constants<>+684(SB), Z15
 	VCMPPS       $0x15, Z11, Z8, K1
 	VCMPPS       $0x15, Z12, Z9, K2
 	VCMPPS       $0x15, Z13, Z10, K3
@@ -28275,10 +31384,10 @@ loop2:
 	VCMPPS       $0x00, Z16, Z9, K2
 	VCMPPS       $0x00, Z17, Z10, K3
 	VCMPPS       $0x00, Z19, Z14, K4
-	VBROADCASTSS constants<>+68(SB), Z15
-	VBROADCASTSS constants<>+68(SB), Z16
-	VBROADCASTSS constants<>+68(SB), Z17
-	VBROADCASTSS constants<>+68(SB), Z19
+	VBROADCASTSS constants<>+196(SB), Z15
+	VBROADCASTSS constants<>+196(SB), Z16
+	VBROADCASTSS constants<>+196(SB), Z17
+	VBROADCASTSS constants<>+196(SB), Z19
 	VMOVUPS      Z11, Z11
 	VMOVUPS      Z12, Z12
 	VMOVUPS      Z13, Z13
@@ -28295,10 +31404,10 @@ loop2:
 	VCMPPS       $0x11, Z16, Z9, K2
 	VCMPPS       $0x11, Z17, Z10, K3
 	VCMPPS       $0x11, Z19, Z14, K4
-	VBROADCASTSS constants<>+72(SB), Z15
-	VBROADCASTSS constants<>+72(SB), Z16
-	VBROADCASTSS constants<>+72(SB), Z17
-	VBROADCASTSS constants<>+72(SB), Z19
+	VBROADCASTSS constants<>+200(SB), Z15
+	VBROADCASTSS constants<>+200(SB), Z16
+	VBROADCASTSS constants<>+200(SB), Z17
+	VBROADCASTSS constants<>+200(SB), Z19
 	VMOVUPS      Z11, Z11
 	VMOVUPS      Z12, Z12
 	VMOVUPS      Z13, Z13
@@ -28307,10 +31416,10 @@ loop2:
 	VMOVUPS      Z16, K2, Z12
 	VMOVUPS      Z17, K3, Z13
 	VMOVUPS      Z19, K4, Z18
-	VBROADCASTSS constants<>+440(SB), Z15
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z17
-	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z17
+	VBROADCASTSS constants<>+620(SB), Z19
 	VSUBPS       Z15, Z8, Z15
 	VSUBPS       Z16, Z9, Z16
 	VSUBPS       Z17, Z10, Z17
@@ -28339,10 +31448,10 @@ loop2:
 	VMOVUPS      Z9, K2, Z12
 	VMOVUPS      Z10, K3, Z13
 	VMOVUPS      Z14, K4, Z15
-	VBROADCASTSS constants<>+576(SB), Z8
-	VBROADCASTSS constants<>+576(SB), Z9
-	VBROADCASTSS constants<>+576(SB), Z10
-	VBROADCASTSS constants<>+576(SB), Z14
+	VBROADCASTSS constants<>+756(SB), Z8
+	VBROADCASTSS constants<>+756(SB), Z9
+	VBROADCASTSS constants<>+756(SB), Z10
+	VBROADCASTSS constants<>+756(SB), Z14
 	VANDPS       Z8, Z1, Z1
 	VANDPS       Z9, Z3, Z3
 	VANDPS       Z10, Z5, Z5
@@ -28351,18 +31460,18 @@ loop2:
 	VORPS        Z3, Z12, Z3
 	VORPS        Z5, Z13, Z5
 	VORPS        Z7, Z15, Z10
-	VBROADCASTSS constants<>+508(SB), Z7
-	VBROADCASTSS constants<>+508(SB), Z8
-	VBROADCASTSS constants<>+508(SB), Z9
-	VBROADCASTSS constants<>+508(SB), Z11
+	VBROADCASTSS constants<>+688(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z8
+	VBROADCASTSS constants<>+688(SB), Z9
+	VBROADCASTSS constants<>+688(SB), Z11
 	VANDPS       Z7, Z0, Z7
 	VANDPS       Z8, Z2, Z8
 	VANDPS       Z9, Z4, Z9
 	VANDPS       Z11, Z6, Z14
-	VBROADCASTSS constants<>+840(SB), Z11
-	VBROADCASTSS constants<>+840(SB), Z12
-	VBROADCASTSS constants<>+840(SB), Z13
-	VBROADCASTSS constants<>+840(SB), Z15
+	VBROADCASTSS constants<>+1020(SB), Z11
+	VBROADCASTSS constants<>+1020(SB), Z12
+	VBROADCASTSS constants<>+1020(SB), Z13
+	VBROADCASTSS constants<>+1020(SB), Z15
 	VCMPPS       $0x11, Z11, Z7, K1
 	VCMPPS       $0x11, Z12, Z8, K2
 	VCMPPS       $0x11, Z13, Z9, K3
@@ -28371,10 +31480,10 @@ loop2:
 	VXORPS       Z9, Z9, Z9
 	VXORPS       Z12, Z12, Z12
 	VXORPS       Z14, Z14, Z14
-	VBROADCASTSS constants<>+500(SB), Z8
-	VBROADCASTSS constants<>+500(SB), Z11
-	VBROADCASTSS constants<>+500(SB), Z13
-	VBROADCASTSS constants<>+500(SB), Z15
+	VBROADCASTSS constants<>+680(SB), Z8
+	VBROADCASTSS constants<>+680(SB), Z11
+	VBROADCASTSS constants<>+680(SB), Z13
+	VBROADCASTSS constants<>+680(SB), Z15
 	VMOVUPS      Z8, Z8
 	VMOVUPS      Z11, Z11
 	VMOVUPS      Z13, Z13
@@ -28387,10 +31496,10 @@ loop2:
 	VADDPS       Z11, Z3, Z3
 	VADDPS       Z13, Z5, Z5
 	VADDPS       Z15, Z10, Z10
-	VBROADCASTSS constants<>+576(SB), Z7
-	VBROADCASTSS constants<>+576(SB), Z8
-	VBROADCASTSS constants<>+576(SB), Z9
-	VBROADCASTSS constants<>+576(SB), Z11
+	VBROADCASTSS constants<>+756(SB), Z7
+	VBROADCASTSS constants<>+756(SB), Z8
+	VBROADCASTSS constants<>+756(SB), Z9
+	VBROADCASTSS constants<>+756(SB), Z11
 	VANDPS       Z7, Z0, Z0
 	VANDPS       Z8, Z2, Z2
 	VANDPS       Z9, Z4, Z4
@@ -28414,85 +31523,85 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VMOVUPS      Z2, Z2
 	VFMADD231PS  Z1, Z1, Z2
 	VSQRTPS      Z2, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VADDPS       Z3, Z2, Z2
 	VDIVPS       Z2, Z1, Z2
 	VMOVUPS      Z1, Z3
 	VFMADD231PS  Z2, Z1, Z3
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+840(SB), Z2
+	VBROADCASTSS constants<>+1020(SB), Z2
 	VCMPPS       $0x11, Z2, Z1, K1
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z3, K1, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VADDPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+444(SB), Z3
+	VBROADCASTSS constants<>+624(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K1
-	VBROADCASTSS constants<>+448(SB), Z3
+	VBROADCASTSS constants<>+628(SB), Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z2, Z4
 	VMOVUPS      Z3, K1, Z4
-	VBROADCASTSS constants<>+452(SB), Z3
+	VBROADCASTSS constants<>+632(SB), Z3
 	VPSUBD       Z3, Z4, Z3
 	VPSRAD       $0x17, Z3, Z3
 	VPSLLD       $0x17, Z3, Z5
 	VPSUBD       Z5, Z4, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VCVTDQ2PS    Z3, Z3
-	VBROADCASTSS constants<>+456(SB), Z5
+	VBROADCASTSS constants<>+636(SB), Z5
 	VXORPS       Z6, Z6, Z6
 	VMOVUPS      Z6, Z6
 	VMOVUPS      Z5, K1, Z6
 	VSUBPS       Z6, Z3, Z3
-	VBROADCASTSS constants<>+460(SB), Z5
-	VBROADCASTSS constants<>+464(SB), Z6
+	VBROADCASTSS constants<>+640(SB), Z5
+	VBROADCASTSS constants<>+644(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+468(SB), Z5
+	VBROADCASTSS constants<>+648(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+472(SB), Z6
+	VBROADCASTSS constants<>+652(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+476(SB), Z5
+	VBROADCASTSS constants<>+656(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+480(SB), Z6
+	VBROADCASTSS constants<>+660(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+484(SB), Z5
+	VBROADCASTSS constants<>+664(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+488(SB), Z6
+	VBROADCASTSS constants<>+668(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+492(SB), Z5
+	VBROADCASTSS constants<>+672(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
 	VMULPS       Z4, Z5, Z5
 	VMOVUPS      Z4, Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+496(SB), Z4
+	VBROADCASTSS constants<>+676(SB), Z4
 	VFMADD231PS  Z4, Z3, Z6
-	VBROADCASTSS constants<>+500(SB), Z4
+	VBROADCASTSS constants<>+680(SB), Z4
 	VFMADD231PS  Z4, Z3, Z6
-	VBROADCASTSS constants<>+504(SB), Z3
+	VBROADCASTSS constants<>+684(SB), Z3
 	VCMPPS       $0x15, Z3, Z2, K1
 	VMOVUPS      Z6, Z3
 	VMOVUPS      Z2, K1, Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x00, Z4, Z2, K1
-	VBROADCASTSS constants<>+68(SB), Z4
+	VBROADCASTSS constants<>+196(SB), Z4
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z4, K1, Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x11, Z4, Z2, K1
-	VBROADCASTSS constants<>+72(SB), Z4
+	VBROADCASTSS constants<>+200(SB), Z4
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z4, K1, Z3
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VSUBPS       Z4, Z2, Z4
 	VSUBPS       Z4, Z1, Z4
 	VDIVPS       Z2, Z4, Z2
@@ -28500,19 +31609,19 @@ loop4:
 	VADDPS       Z2, Z3, Z2
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z2, K1, Z3
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z1, Z1
 	VORPS        Z1, Z3, Z1
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+840(SB), Z3
+	VBROADCASTSS constants<>+1020(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K1
 	VXORPS       Z2, Z2, Z2
-	VBROADCASTSS constants<>+500(SB), Z3
+	VBROADCASTSS constants<>+680(SB), Z3
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z2, K1, Z3
 	VADDPS       Z3, Z1, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -28528,85 +31637,85 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VMOVUPS      Z2, Z2
 	VFMADD231PS  Z1, Z1, Z2
 	VSQRTPS      Z2, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VADDPS       Z3, Z2, Z2
 	VDIVPS       Z2, Z1, Z2
 	VMOVUPS      Z1, Z3
 	VFMADD231PS  Z2, Z1, Z3
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+840(SB), Z2
+	VBROADCASTSS constants<>+1020(SB), Z2
 	VCMPPS       $0x11, Z2, Z1, K2
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z3, K2, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VADDPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+444(SB), Z3
+	VBROADCASTSS constants<>+624(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K2
-	VBROADCASTSS constants<>+448(SB), Z3
+	VBROADCASTSS constants<>+628(SB), Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z2, Z4
 	VMOVUPS      Z3, K2, Z4
-	VBROADCASTSS constants<>+452(SB), Z3
+	VBROADCASTSS constants<>+632(SB), Z3
 	VPSUBD       Z3, Z4, Z3
 	VPSRAD       $0x17, Z3, Z3
 	VPSLLD       $0x17, Z3, Z5
 	VPSUBD       Z5, Z4, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VCVTDQ2PS    Z3, Z3
-	VBROADCASTSS constants<>+456(SB), Z5
+	VBROADCASTSS constants<>+636(SB), Z5
 	VXORPS       Z6, Z6, Z6
 	VMOVUPS      Z6, Z6
 	VMOVUPS      Z5, K2, Z6
 	VSUBPS       Z6, Z3, Z3
-	VBROADCASTSS constants<>+460(SB), Z5
-	VBROADCASTSS constants<>+464(SB), Z6
+	VBROADCASTSS constants<>+640(SB), Z5
+	VBROADCASTSS constants<>+644(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+468(SB), Z5
+	VBROADCASTSS constants<>+648(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+472(SB), Z6
+	VBROADCASTSS constants<>+652(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+476(SB), Z5
+	VBROADCASTSS constants<>+656(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+480(SB), Z6
+	VBROADCASTSS constants<>+660(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+484(SB), Z5
+	VBROADCASTSS constants<>+664(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+488(SB), Z6
+	VBROADCASTSS constants<>+668(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+492(SB), Z5
+	VBROADCASTSS constants<>+672(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
 	VMULPS       Z4, Z5, Z5
 	VMOVUPS      Z4, Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+496(SB), Z4
+	VBROADCASTSS constants<>+676(SB), Z4
 	VFMADD231PS  Z4, Z3, Z6
-	VBROADCASTSS constants<>+500(SB), Z4
+	VBROADCASTSS constants<>+680(SB), Z4
 	VFMADD231PS  Z4, Z3, Z6
-	VBROADCASTSS constants<>+504(SB), Z3
+	VBROADCASTSS constants<>+684(SB), Z3
 	VCMPPS       $0x15, Z3, Z2, K2
 	VMOVUPS      Z6, Z3
 	VMOVUPS      Z2, K2, Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x00, Z4, Z2, K2
-	VBROADCASTSS constants<>+68(SB), Z4
+	VBROADCASTSS constants<>+196(SB), Z4
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z4, K2, Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x11, Z4, Z2, K2
-	VBROADCASTSS constants<>+72(SB), Z4
+	VBROADCASTSS constants<>+200(SB), Z4
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z4, K2, Z3
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VSUBPS       Z4, Z2, Z4
 	VSUBPS       Z4, Z1, Z4
 	VDIVPS       Z2, Z4, Z2
@@ -28614,19 +31723,19 @@ skip3:
 	VADDPS       Z2, Z3, Z2
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z2, K2, Z3
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z1, Z1
 	VORPS        Z1, Z3, Z1
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+840(SB), Z3
+	VBROADCASTSS constants<>+1020(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K2
 	VXORPS       Z2, Z2, Z2
-	VBROADCASTSS constants<>+500(SB), Z3
+	VBROADCASTSS constants<>+680(SB), Z3
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z2, K2, Z3
 	VADDPS       Z3, Z1, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -28650,10 +31759,10 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+440(SB), Z1
-	VBROADCASTSS constants<>+440(SB), Z3
-	VBROADCASTSS constants<>+440(SB), Z5
-	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z7
 	VSUBPS       Z1, Z0, Z1
 	VSUBPS       Z3, Z2, Z3
 	VSUBPS       Z5, Z4, Z5
@@ -28678,26 +31787,26 @@ loop2:
 	VADDPS       Z8, Z3, Z3
 	VADDPS       Z9, Z5, Z5
 	VADDPS       Z11, Z10, Z10
-	VBROADCASTSS constants<>+508(SB), Z7
-	VBROADCASTSS constants<>+508(SB), Z8
-	VBROADCASTSS constants<>+508(SB), Z9
-	VBROADCASTSS constants<>+508(SB), Z11
+	VBROADCASTSS constants<>+688(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z8
+	VBROADCASTSS constants<>+688(SB), Z9
+	VBROADCASTSS constants<>+688(SB), Z11
 	VANDPS       Z7, Z0, Z7
 	VANDPS       Z8, Z2, Z8
 	VANDPS       Z9, Z4, Z9
 	VANDPS       Z11, Z6, Z14
-	VBROADCASTSS constants<>+840(SB), Z11
-	VBROADCASTSS constants<>+840(SB), Z12
-	VBROADCASTSS constants<>+840(SB), Z13
-	VBROADCASTSS constants<>+840(SB), Z15
+	VBROADCASTSS constants<>+1020(SB), Z11
+	VBROADCASTSS constants<>+1020(SB), Z12
+	VBROADCASTSS constants<>+1020(SB), Z13
+	VBROADCASTSS constants<>+1020(SB), Z15
 	VCMPPS       $0x11, Z11, Z7, K1
 	VCMPPS       $0x11, Z12, Z8, K2
 	VCMPPS       $0x11, Z13, Z9, K3
 	VCMPPS       $0x11, Z15, Z14, K4
-	VBROADCASTSS constants<>+508(SB), Z7
-	VBROADCASTSS constants<>+508(SB), Z8
-	VBROADCASTSS constants<>+508(SB), Z9
-	VBROADCASTSS constants<>+508(SB), Z11
+	VBROADCASTSS constants<>+688(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z8
+	VBROADCASTSS constants<>+688(SB), Z9
+	VBROADCASTSS constants<>+688(SB), Z11
 	VANDPS       Z7, Z0, Z7
 	VANDPS       Z8, Z2, Z8
 	VANDPS       Z9, Z4, Z9
@@ -28710,26 +31819,26 @@ loop2:
 	VMOVUPS      Z3, K2, Z8
 	VMOVUPS      Z5, K3, Z9
 	VMOVUPS      Z10, K4, Z11
-	VBROADCASTSS constants<>+440(SB), Z1
-	VBROADCASTSS constants<>+440(SB), Z3
-	VBROADCASTSS constants<>+440(SB), Z5
-	VBROADCASTSS constants<>+440(SB), Z10
+	VBROADCASTSS constants<>+620(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z10
 	VADDPS       Z1, Z7, Z1
 	VADDPS       Z3, Z8, Z3
 	VADDPS       Z5, Z9, Z5
 	VADDPS       Z10, Z11, Z14
-	VBROADCASTSS constants<>+444(SB), Z10
-	VBROADCASTSS constants<>+444(SB), Z12
-	VBROADCASTSS constants<>+444(SB), Z13
-	VBROADCASTSS constants<>+444(SB), Z15
+	VBROADCASTSS constants<>+624(SB), Z10
+	VBROADCASTSS constants<>+624(SB), Z12
+	VBROADCASTSS constants<>+624(SB), Z13
+	VBROADCASTSS constants<>+624(SB), Z15
 	VCMPPS       $0x11, Z10, Z1, K1
 	VCMPPS       $0x11, Z12, Z3, K2
 	VCMPPS       $0x11, Z13, Z5, K3
 	VCMPPS       $0x11, Z15, Z14, K4
-	VBROADCASTSS constants<>+448(SB), Z10
-	VBROADCASTSS constants<>+448(SB), Z12
-	VBROADCASTSS constants<>+448(SB), Z13
-	VBROADCASTSS constants<>+448(SB), Z15
+	VBROADCASTSS constants<>+628(SB), Z10
+	VBROADCASTSS constants<>+628(SB), Z12
+	VBROADCASTSS constants<>+628(SB), Z13
+	VBROADCASTSS constants<>+628(SB), Z15
 	VMULPS       Z10, Z1, Z10
 	VMULPS       Z12, Z3, Z12
 	VMULPS       Z13, Z5, Z13
@@ -28742,10 +31851,10 @@ loop2:
 	VMOVUPS      Z12, K2, Z16
 	VMOVUPS      Z13, K3, Z17
 	VMOVUPS      Z18, K4, Z19
-	VBROADCASTSS constants<>+452(SB), Z10
-	VBROADCASTSS constants<>+452(SB), Z12
-	VBROADCASTSS constants<>+452(SB), Z13
-	VBROADCASTSS constants<>+452(SB), Z18
+	VBROADCASTSS constants<>+632(SB), Z10
+	VBROADCASTSS constants<>+632(SB), Z12
+	VBROADCASTSS constants<>+632(SB), Z13
+	VBROADCASTSS constants<>+632(SB), Z18
 	VPSUBD       Z10, Z15, Z10
 	VPSUBD       Z12, Z16, Z12
 	VPSUBD       Z13, Z17, Z13
@@ -28762,10 +31871,10 @@ loop2:
 	VPSUBD       Z20, Z16, Z16
 	VPSUBD       Z21, Z17, Z17
 	VPSUBD       Z23, Z19, Z21
-	VBROADCASTSS constants<>+440(SB), Z18
-	VBROADCASTSS constants<>+440(SB), Z19
-	VBROADCASTSS constants<>+440(SB), Z20
-	VBROADCASTSS constants<>+440(SB), Z23
+	VBROADCASTSS constants<>+620(SB), Z18
+	VBROADCASTSS constants<>+620(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z23
 	VSUBPS       Z18, Z15, Z15
 	VSUBPS       Z19, Z16, Z16
 	VSUBPS       Z20, Z17, Z17
@@ -28774,10 +31883,10 @@ loop2:
 	VCVTDQ2PS    Z12, Z12
 	VCVTDQ2PS    Z13, Z13
 	VCVTDQ2PS    Z22, Z25
-	VBROADCASTSS constants<>+456(SB), Z19
-	VBROADCASTSS constants<>+456(SB), Z21
-	VBROADCASTSS constants<>+456(SB), Z23
-	VBROADCASTSS constants<>+456(SB), Z26
+	VBROADCASTSS constants<>+636(SB), Z19
+	VBROADCASTSS constants<>+636(SB), Z21
+	VBROADCASTSS constants<>+636(SB), Z23
+	VBROADCASTSS constants<>+636(SB), Z26
 	VXORPS       Z20, Z20, Z20
 	VXORPS       Z22, Z22, Z22
 	VXORPS       Z24, Z24, Z24
@@ -28794,70 +31903,70 @@ loop2:
 	VSUBPS       Z22, Z12, Z12
 	VSUBPS       Z24, Z13, Z13
 	VSUBPS       Z27, Z25, Z25
-	VBROADCASTSS constants<>+460(SB), Z19
-	VBROADCASTSS constants<>+460(SB), Z21
-	VBROADCASTSS constants<>+460(SB), Z23
-	VBROADCASTSS constants<>+460(SB), Z26
-	VBROADCASTSS constants<>+464(SB), Z20
-	VBROADCASTSS constants<>+464(SB), Z22
-	VBROADCASTSS constants<>+464(SB), Z24
-	VBROADCASTSS constants<>+464(SB), Z27
+	VBROADCASTSS constants<>+640(SB), Z19
+	VBROADCASTSS constants<>+640(SB), Z21
+	VBROADCASTSS constants<>+640(SB), Z23
+	VBROADCASTSS constants<>+640(SB), Z26
+	VBROADCASTSS constants<>+644(SB), Z20
+	VBROADCASTSS constants<>+644(SB), Z22
+	VBROADCASTSS constants<>+644(SB), Z24
+	VBROADCASTSS constants<>+644(SB), Z27
 	VFMADD231PS  Z15, Z19, Z20
 	VFMADD231PS  Z16, Z21, Z22
 	VFMADD231PS  Z17, Z23, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+468(SB), Z19
-	VBROADCASTSS constants<>+468(SB), Z21
-	VBROADCASTSS constants<>+468(SB), Z23
-	VBROADCASTSS constants<>+468(SB), Z26
+	VBROADCASTSS constants<>+648(SB), Z19
+	VBROADCASTSS constants<>+648(SB), Z21
+	VBROADCASTSS constants<>+648(SB), Z23
+	VBROADCASTSS constants<>+648(SB), Z26
 	VFMADD231PS  Z15, Z20, Z19
 	VFMADD231PS  Z16, Z22, Z21
 	VFMADD231PS  Z17, Z24, Z23
 	VFMADD231PS  Z18, Z27, Z26
-	VBROADCASTSS constants<>+472(SB), Z20
-	VBROADCASTSS constants<>+472(SB), Z22
-	VBROADCASTSS constants<>+472(SB), Z24
-	VBROADCASTSS constants<>+472(SB), Z27
+	VBROADCASTSS constants<>+652(SB), Z20
+	VBROADCASTSS constants<>+652(SB), Z22
+	VBROADCASTSS constants<>+652(SB), Z24
+	VBROADCASTSS constants<>+652(SB), Z27
 	VFMADD231PS  Z15, Z19, Z20
 	VFMADD231PS  Z16, Z21, Z22
 	VFMADD231PS  Z17, Z23, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+476(SB), Z19
-	VBROADCASTSS constants<>+476(SB), Z21
-	VBROADCASTSS constants<>+476(SB), Z23
-	VBROADCASTSS constants<>+476(SB), Z26
+	VBROADCASTSS constants<>+656(SB), Z19
+	VBROADCASTSS constants<>+656(SB), Z21
+	VBROADCASTSS constants<>+656(SB), Z23
+	VBROADCASTSS constants<>+656(SB), Z26
 	VFMADD231PS  Z15, Z20, Z19
 	VFMADD231PS  Z16, Z22, Z21
 	VFMADD231PS  Z17, Z24, Z23
 	VFMADD231PS  Z18, Z27, Z26
-	VBROADCASTSS constants<>+480(SB), Z20
-	VBROADCASTSS constants<>+480(SB), Z22
-	VBROADCASTSS constants<>+480(SB), Z24
-	VBROADCASTSS constants<>+480(SB), Z27
+	VBROADCASTSS constants<>+660(SB), Z20
+	VBROADCASTSS constants<>+660(SB), Z22
+	VBROADCASTSS constants<>+660(SB), Z24
+	VBROADCASTSS constants<>+660(SB), Z27
 	VFMADD231PS  Z15, Z19, Z20
 	VFMADD231PS  Z16, Z21, Z22
 	VFMADD231PS  Z17, Z23, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+484(SB), Z19
-	VBROADCASTSS constants<>+484(SB), Z21
-	VBROADCASTSS constants<>+484(SB), Z23
-	VBROADCASTSS constants<>+484(SB), Z26
+	VBROADCASTSS constants<>+664(SB), Z19
+	VBROADCASTSS constants<>+664(SB), Z21
+	VBROADCASTSS constants<>+664(SB), Z23
+	VBROADCASTSS constants<>+664(SB), Z26
 	VFMADD231PS  Z15, Z20, Z19
 	VFMADD231PS  Z16, Z22, Z21
 	VFMADD231PS  Z17, Z24, Z23
 	VFMADD231PS  Z18, Z27, Z26
-	VBROADCASTSS constants<>+488(SB), Z20
-	VBROADCASTSS constants<>+488(SB), Z22
-	VBROADCASTSS constants<>+488(SB), Z24
-	VBROADCASTSS constants<>+488(SB), Z27
+	VBROADCASTSS constants<>+668(SB), Z20
+	VBROADCASTSS constants<>+668(SB), Z22
+	VBROADCASTSS constants<>+668(SB), Z24
+	VBROADCASTSS constants<>+668(SB), Z27
 	VFMADD231PS  Z15, Z19, Z20
 	VFMADD231PS  Z16, Z21, Z22
 	VFMADD231PS  Z17, Z23, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+492(SB), Z19
-	VBROADCASTSS constants<>+492(SB), Z21
-	VBROADCASTSS constants<>+492(SB), Z23
-	VBROADCASTSS constants<>+492(SB), Z26
+	VBROADCASTSS constants<>+672(SB), Z19
+	VBROADCASTSS constants<>+672(SB), Z21
+	VBROADCASTSS constants<>+672(SB), Z23
+	VBROADCASTSS constants<>+672(SB), Z26
 	VFMADD231PS  Z15, Z20, Z19
 	VFMADD231PS  Z16, Z22, Z21
 	VFMADD231PS  Z17, Z24, Z23
@@ -28874,26 +31983,26 @@ loop2:
 	VFMADD231PS  Z16, Z20, Z23
 	VFMADD231PS  Z17, Z21, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+496(SB), Z15
-	VBROADCASTSS constants<>+496(SB), Z16
-	VBROADCASTSS constants<>+496(SB), Z17
-	VBROADCASTSS constants<>+496(SB), Z18
+	VBROADCASTSS constants<>+676(SB), Z15
+	VBROADCASTSS constants<>+676(SB), Z16
+	VBROADCASTSS constants<>+676(SB), Z17
+	VBROADCASTSS constants<>+676(SB), Z18
 	VFMADD231PS  Z15, Z10, Z22
 	VFMADD231PS  Z16, Z12, Z23
 	VFMADD231PS  Z17, Z13, Z24
 	VFMADD231PS  Z18, Z25, Z27
-	VBROADCASTSS constants<>+500(SB), Z15
-	VBROADCASTSS constants<>+500(SB), Z16
-	VBROADCASTSS constants<>+500(SB), Z17
-	VBROADCASTSS constants<>+500(SB), Z18
+	VBROADCASTSS constants<>+680(SB), Z15
+	VBROADCASTSS constants<>+680(SB), Z16
+	VBROADCASTSS constants<>+680(SB), Z17
+	VBROADCASTSS constants<>+680(SB), Z18
 	VFMADD231PS  Z15, Z10, Z22
 	VFMADD231PS  Z16, Z12, Z23
 	VFMADD231PS  Z17, Z13, Z24
 	VFMADD231PS  Z18, Z25, Z27
-	VBROADCASTSS constants<>+504(SB), Z10
-	VBROADCASTSS constants<>+504(SB), Z12
-	VBROADCASTSS constants<>+504(SB), Z13
-	VBROADCASTSS constants<>+504(SB), Z15
+	VBROADCASTSS constants<>+684(SB), Z10
+	VBROADCASTSS constants<>+684(SB), Z12
+	VBROADCASTSS constants<>+684(SB), Z13
+	VBROADCASTSS constants<>+684(SB), Z15
 	VCMPPS       $0x15, Z10, Z1, K1
 	VCMPPS       $0x15, Z12, Z3, K2
 	VCMPPS       $0x15, Z13, Z5, K3
@@ -28914,10 +32023,10 @@ loop2:
 	VCMPPS       $0x00, Z16, Z3, K2
 	VCMPPS       $0x00, Z17, Z5, K3
 	VCMPPS       $0x00, Z19, Z14, K4
-	VBROADCASTSS constants<>+68(SB), Z15
-	VBROADCASTSS constants<>+68(SB), Z16
-	VBROADCASTSS constants<>+68(SB), Z17
-	VBROADCASTSS constants<>+68(SB), Z19
+	VBROADCASTSS constants<>+196(SB), Z15
+	VBROADCASTSS constants<>+196(SB), Z16
+	VBROADCASTSS constants<>+196(SB), Z17
+	VBROADCASTSS constants<>+196(SB), Z19
 	VMOVUPS      Z10, Z10
 	VMOVUPS      Z12, Z12
 	VMOVUPS      Z13, Z13
@@ -28934,10 +32043,10 @@ loop2:
 	VCMPPS       $0x11, Z16, Z3, K2
 	VCMPPS       $0x11, Z17, Z5, K3
 	VCMPPS       $0x11, Z19, Z14, K4
-	VBROADCASTSS constants<>+72(SB), Z15
-	VBROADCASTSS constants<>+72(SB), Z16
-	VBROADCASTSS constants<>+72(SB), Z17
-	VBROADCASTSS constants<>+72(SB), Z19
+	VBROADCASTSS constants<>+200(SB), Z15
+	VBROADCASTSS constants<>+200(SB), Z16
+	VBROADCASTSS constants<>+200(SB), Z17
+	VBROADCASTSS constants<>+200(SB), Z19
 	VMOVUPS      Z10, Z10
 	VMOVUPS      Z12, Z12
 	VMOVUPS      Z13, Z13
@@ -28946,10 +32055,10 @@ loop2:
 	VMOVUPS      Z16, K2, Z12
 	VMOVUPS      Z17, K3, Z13
 	VMOVUPS      Z19, K4, Z18
-	VBROADCASTSS constants<>+440(SB), Z15
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z17
-	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z17
+	VBROADCASTSS constants<>+620(SB), Z19
 	VSUBPS       Z15, Z1, Z15
 	VSUBPS       Z16, Z3, Z16
 	VSUBPS       Z17, Z5, Z17
@@ -28978,10 +32087,10 @@ loop2:
 	VMOVUPS      Z3, K2, Z12
 	VMOVUPS      Z5, K3, Z13
 	VMOVUPS      Z14, K4, Z15
-	VBROADCASTSS constants<>+576(SB), Z1
-	VBROADCASTSS constants<>+576(SB), Z3
-	VBROADCASTSS constants<>+576(SB), Z5
-	VBROADCASTSS constants<>+576(SB), Z14
+	VBROADCASTSS constants<>+756(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z3
+	VBROADCASTSS constants<>+756(SB), Z5
+	VBROADCASTSS constants<>+756(SB), Z14
 	VANDPS       Z1, Z7, Z1
 	VANDPS       Z3, Z8, Z3
 	VANDPS       Z5, Z9, Z5
@@ -28990,18 +32099,18 @@ loop2:
 	VORPS        Z3, Z12, Z3
 	VORPS        Z5, Z13, Z5
 	VORPS        Z7, Z15, Z10
-	VBROADCASTSS constants<>+508(SB), Z7
-	VBROADCASTSS constants<>+508(SB), Z8
-	VBROADCASTSS constants<>+508(SB), Z9
-	VBROADCASTSS constants<>+508(SB), Z11
+	VBROADCASTSS constants<>+688(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z8
+	VBROADCASTSS constants<>+688(SB), Z9
+	VBROADCASTSS constants<>+688(SB), Z11
 	VANDPS       Z7, Z0, Z7
 	VANDPS       Z8, Z2, Z8
 	VANDPS       Z9, Z4, Z9
 	VANDPS       Z11, Z6, Z14
-	VBROADCASTSS constants<>+840(SB), Z11
-	VBROADCASTSS constants<>+840(SB), Z12
-	VBROADCASTSS constants<>+840(SB), Z13
-	VBROADCASTSS constants<>+840(SB), Z15
+	VBROADCASTSS constants<>+1020(SB), Z11
+	VBROADCASTSS constants<>+1020(SB), Z12
+	VBROADCASTSS constants<>+1020(SB), Z13
+	VBROADCASTSS constants<>+1020(SB), Z15
 	VCMPPS       $0x11, Z11, Z7, K1
 	VCMPPS       $0x11, Z12, Z8, K2
 	VCMPPS       $0x11, Z13, Z9, K3
@@ -29010,10 +32119,10 @@ loop2:
 	VXORPS       Z9, Z9, Z9
 	VXORPS       Z12, Z12, Z12
 	VXORPS       Z14, Z14, Z14
-	VBROADCASTSS constants<>+500(SB), Z8
-	VBROADCASTSS constants<>+500(SB), Z11
-	VBROADCASTSS constants<>+500(SB), Z13
-	VBROADCASTSS constants<>+500(SB), Z15
+	VBROADCASTSS constants<>+680(SB), Z8
+	VBROADCASTSS constants<>+680(SB), Z11
+	VBROADCASTSS constants<>+680(SB), Z13
+	VBROADCASTSS constants<>+680(SB), Z15
 	VMOVUPS      Z8, Z8
 	VMOVUPS      Z11, Z11
 	VMOVUPS      Z13, Z13
@@ -29026,18 +32135,18 @@ loop2:
 	VADDPS       Z11, Z3, Z3
 	VADDPS       Z13, Z5, Z5
 	VADDPS       Z15, Z10, Z10
-	VBROADCASTSS constants<>+440(SB), Z7
-	VBROADCASTSS constants<>+440(SB), Z8
-	VBROADCASTSS constants<>+440(SB), Z9
-	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z11
 	VCMPPS       $0x11, Z7, Z0, K1
 	VCMPPS       $0x11, Z8, Z2, K2
 	VCMPPS       $0x11, Z9, Z4, K3
 	VCMPPS       $0x11, Z11, Z6, K4
-	VBROADCASTSS constants<>+72(SB), Z0
-	VBROADCASTSS constants<>+72(SB), Z2
-	VBROADCASTSS constants<>+72(SB), Z4
-	VBROADCASTSS constants<>+72(SB), Z6
+	VBROADCASTSS constants<>+200(SB), Z0
+	VBROADCASTSS constants<>+200(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z4
+	VBROADCASTSS constants<>+200(SB), Z6
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z5, Z5
@@ -29061,81 +32170,81 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z1
 	VSUBPS       Z1, Z0, Z1
 	VADDPS       Z1, Z1, Z2
 	VMOVUPS      Z2, Z2
 	VFMADD231PS  Z1, Z1, Z2
 	VSQRTPS      Z2, Z2
 	VADDPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+840(SB), Z3
+	VBROADCASTSS constants<>+1020(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K1
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z0, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z1, K1, Z2
-	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z1
 	VADDPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+444(SB), Z3
+	VBROADCASTSS constants<>+624(SB), Z3
 	VCMPPS       $0x11, Z3, Z1, K1
-	VBROADCASTSS constants<>+448(SB), Z3
+	VBROADCASTSS constants<>+628(SB), Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z1, Z4
 	VMOVUPS      Z3, K1, Z4
-	VBROADCASTSS constants<>+452(SB), Z3
+	VBROADCASTSS constants<>+632(SB), Z3
 	VPSUBD       Z3, Z4, Z3
 	VPSRAD       $0x17, Z3, Z3
 	VPSLLD       $0x17, Z3, Z5
 	VPSUBD       Z5, Z4, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VCVTDQ2PS    Z3, Z3
-	VBROADCASTSS constants<>+456(SB), Z5
+	VBROADCASTSS constants<>+636(SB), Z5
 	VXORPS       Z6, Z6, Z6
 	VMOVUPS      Z6, Z6
 	VMOVUPS      Z5, K1, Z6
 	VSUBPS       Z6, Z3, Z3
-	VBROADCASTSS constants<>+460(SB), Z5
-	VBROADCASTSS constants<>+464(SB), Z6
+	VBROADCASTSS constants<>+640(SB), Z5
+	VBROADCASTSS constants<>+644(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+468(SB), Z5
+	VBROADCASTSS constants<>+648(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+472(SB), Z6
+	VBROADCASTSS constants<>+652(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+476(SB), Z5
+	VBROADCASTSS constants<>+656(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+480(SB), Z6
+	VBROADCASTSS constants<>+660(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+484(SB), Z5
+	VBROADCASTSS constants<>+664(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+488(SB), Z6
+	VBROADCASTSS constants<>+668(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+492(SB), Z5
+	VBROADCASTSS constants<>+672(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
 	VMULPS       Z4, Z5, Z5
 	VMOVUPS      Z4, Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+496(SB), Z4
+	VBROADCASTSS constants<>+676(SB), Z4
 	VFMADD231PS  Z4, Z3, Z6
-	VBROADCASTSS constants<>+500(SB), Z4
+	VBROADCASTSS constants<>+680(SB), Z4
 	VFMADD231PS  Z4, Z3, Z6
-	VBROADCASTSS constants<>+504(SB), Z3
+	VBROADCASTSS constants<>+684(SB), Z3
 	VCMPPS       $0x15, Z3, Z1, K1
 	VMOVUPS      Z6, Z3
 	VMOVUPS      Z1, K1, Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x00, Z4, Z1, K1
-	VBROADCASTSS constants<>+68(SB), Z4
+	VBROADCASTSS constants<>+196(SB), Z4
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z4, K1, Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x11, Z4, Z1, K1
-	VBROADCASTSS constants<>+72(SB), Z4
+	VBROADCASTSS constants<>+200(SB), Z4
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z4, K1, Z3
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VSUBPS       Z4, Z1, Z4
 	VSUBPS       Z4, Z2, Z4
 	VDIVPS       Z1, Z4, Z1
@@ -29143,21 +32252,21 @@ loop4:
 	VADDPS       Z1, Z3, Z1
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z1, K1, Z3
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VANDPS       Z1, Z2, Z1
 	VORPS        Z1, Z3, Z1
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+840(SB), Z3
+	VBROADCASTSS constants<>+1020(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K1
 	VXORPS       Z2, Z2, Z2
-	VBROADCASTSS constants<>+500(SB), Z3
+	VBROADCASTSS constants<>+680(SB), Z3
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z2, K1, Z3
 	VADDPS       Z3, Z1, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VCMPPS       $0x11, Z2, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z0
+	VBROADCASTSS constants<>+200(SB), Z0
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z0, K1, Z1
 	VMOVUPS      Z1, (AX)(BX*4)
@@ -29173,81 +32282,81 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z1
 	VSUBPS       Z1, Z0, Z1
 	VADDPS       Z1, Z1, Z2
 	VMOVUPS      Z2, Z2
 	VFMADD231PS  Z1, Z1, Z2
 	VSQRTPS      Z2, Z2
 	VADDPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+840(SB), Z3
+	VBROADCASTSS constants<>+1020(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K2
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z0, Z2
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z1, K2, Z2
-	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z1
 	VADDPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+444(SB), Z3
+	VBROADCASTSS constants<>+624(SB), Z3
 	VCMPPS       $0x11, Z3, Z1, K2
-	VBROADCASTSS constants<>+448(SB), Z3
+	VBROADCASTSS constants<>+628(SB), Z3
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z1, Z4
 	VMOVUPS      Z3, K2, Z4
-	VBROADCASTSS constants<>+452(SB), Z3
+	VBROADCASTSS constants<>+632(SB), Z3
 	VPSUBD       Z3, Z4, Z3
 	VPSRAD       $0x17, Z3, Z3
 	VPSLLD       $0x17, Z3, Z5
 	VPSUBD       Z5, Z4, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VCVTDQ2PS    Z3, Z3
-	VBROADCASTSS constants<>+456(SB), Z5
+	VBROADCASTSS constants<>+636(SB), Z5
 	VXORPS       Z6, Z6, Z6
 	VMOVUPS      Z6, Z6
 	VMOVUPS      Z5, K2, Z6
 	VSUBPS       Z6, Z3, Z3
-	VBROADCASTSS constants<>+460(SB), Z5
-	VBROADCASTSS constants<>+464(SB), Z6
+	VBROADCASTSS constants<>+640(SB), Z5
+	VBROADCASTSS constants<>+644(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+468(SB), Z5
+	VBROADCASTSS constants<>+648(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+472(SB), Z6
+	VBROADCASTSS constants<>+652(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+476(SB), Z5
+	VBROADCASTSS constants<>+656(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+480(SB), Z6
+	VBROADCASTSS constants<>+660(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+484(SB), Z5
+	VBROADCASTSS constants<>+664(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+488(SB), Z6
+	VBROADCASTSS constants<>+668(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+492(SB), Z5
+	VBROADCASTSS constants<>+672(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
 	VMULPS       Z4, Z5, Z5
 	VMOVUPS      Z4, Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+496(SB), Z4
+	VBROADCASTSS constants<>+676(SB), Z4
 	VFMADD231PS  Z4, Z3, Z6
-	VBROADCASTSS constants<>+500(SB), Z4
+	VBROADCASTSS constants<>+680(SB), Z4
 	VFMADD231PS  Z4, Z3, Z6
-	VBROADCASTSS constants<>+504(SB), Z3
+	VBROADCASTSS constants<>+684(SB), Z3
 	VCMPPS       $0x15, Z3, Z1, K2
 	VMOVUPS      Z6, Z3
 	VMOVUPS      Z1, K2, Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x00, Z4, Z1, K2
-	VBROADCASTSS constants<>+68(SB), Z4
+	VBROADCASTSS constants<>+196(SB), Z4
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z4, K2, Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x11, Z4, Z1, K2
-	VBROADCASTSS constants<>+72(SB), Z4
+	VBROADCASTSS constants<>+200(SB), Z4
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z4, K2, Z3
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VSUBPS       Z4, Z1, Z4
 	VSUBPS       Z4, Z2, Z4
 	VDIVPS       Z1, Z4, Z1
@@ -29255,21 +32364,21 @@ skip3:
 	VADDPS       Z1, Z3, Z1
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z1, K2, Z3
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VANDPS       Z1, Z2, Z1
 	VORPS        Z1, Z3, Z1
-	VBROADCASTSS constants<>+508(SB), Z2
+	VBROADCASTSS constants<>+688(SB), Z2
 	VANDPS       Z2, Z0, Z2
-	VBROADCASTSS constants<>+840(SB), Z3
+	VBROADCASTSS constants<>+1020(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K2
 	VXORPS       Z2, Z2, Z2
-	VBROADCASTSS constants<>+500(SB), Z3
+	VBROADCASTSS constants<>+680(SB), Z3
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z2, K2, Z3
 	VADDPS       Z3, Z1, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VCMPPS       $0x11, Z2, Z0, K2
-	VBROADCASTSS constants<>+72(SB), Z0
+	VBROADCASTSS constants<>+200(SB), Z0
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
@@ -29293,10 +32402,10 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
@@ -29305,10 +32414,10 @@ loop2:
 	VADDPS       Z3, Z3, Z9
 	VADDPS       Z5, Z5, Z11
 	VADDPS       Z13, Z13, Z14
-	VBROADCASTSS constants<>+440(SB), Z8
-	VBROADCASTSS constants<>+440(SB), Z10
-	VBROADCASTSS constants<>+440(SB), Z12
-	VBROADCASTSS constants<>+440(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z10
+	VBROADCASTSS constants<>+620(SB), Z12
+	VBROADCASTSS constants<>+620(SB), Z15
 	VSUBPS       Z1, Z8, Z1
 	VSUBPS       Z3, Z10, Z3
 	VSUBPS       Z5, Z12, Z5
@@ -29317,26 +32426,26 @@ loop2:
 	VDIVPS       Z3, Z9, Z3
 	VDIVPS       Z5, Z11, Z5
 	VDIVPS       Z8, Z14, Z10
-	VBROADCASTSS constants<>+440(SB), Z7
-	VBROADCASTSS constants<>+440(SB), Z8
-	VBROADCASTSS constants<>+440(SB), Z9
-	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z11
 	VADDPS       Z7, Z1, Z7
 	VADDPS       Z8, Z3, Z8
 	VADDPS       Z9, Z5, Z9
 	VADDPS       Z11, Z10, Z14
-	VBROADCASTSS constants<>+444(SB), Z11
-	VBROADCASTSS constants<>+444(SB), Z12
-	VBROADCASTSS constants<>+444(SB), Z13
-	VBROADCASTSS constants<>+444(SB), Z15
+	VBROADCASTSS constants<>+624(SB), Z11
+	VBROADCASTSS constants<>+624(SB), Z12
+	VBROADCASTSS constants<>+624(SB), Z13
+	VBROADCASTSS constants<>+624(SB), Z15
 	VCMPPS       $0x11, Z11, Z7, K1
 	VCMPPS       $0x11, Z12, Z8, K2
 	VCMPPS       $0x11, Z13, Z9, K3
 	VCMPPS       $0x11, Z15, Z14, K4
-	VBROADCASTSS constants<>+448(SB), Z11
-	VBROADCASTSS constants<>+448(SB), Z12
-	VBROADCASTSS constants<>+448(SB), Z13
-	VBROADCASTSS constants<>+448(SB), Z15
+	VBROADCASTSS constants<>+628(SB), Z11
+	VBROADCASTSS constants<>+628(SB), Z12
+	VBROADCASTSS constants<>+628(SB), Z13
+	VBROADCASTSS constants<>+628(SB), Z15
 	VMULPS       Z11, Z7, Z11
 	VMULPS       Z12, Z8, Z12
 	VMULPS       Z13, Z9, Z13
@@ -29349,10 +32458,10 @@ loop2:
 	VMOVUPS      Z12, K2, Z16
 	VMOVUPS      Z13, K3, Z17
 	VMOVUPS      Z18, K4, Z19
-	VBROADCASTSS constants<>+452(SB), Z11
-	VBROADCASTSS constants<>+452(SB), Z12
-	VBROADCASTSS constants<>+452(SB), Z13
-	VBROADCASTSS constants<>+452(SB), Z18
+	VBROADCASTSS constants<>+632(SB), Z11
+	VBROADCASTSS constants<>+632(SB), Z12
+	VBROADCASTSS constants<>+632(SB), Z13
+	VBROADCASTSS constants<>+632(SB), Z18
 	VPSUBD       Z11, Z15, Z11
 	VPSUBD       Z12, Z16, Z12
 	VPSUBD       Z13, Z17, Z13
@@ -29369,10 +32478,10 @@ loop2:
 	VPSUBD       Z20, Z16, Z16
 	VPSUBD       Z21, Z17, Z17
 	VPSUBD       Z23, Z19, Z21
-	VBROADCASTSS constants<>+440(SB), Z18
-	VBROADCASTSS constants<>+440(SB), Z19
-	VBROADCASTSS constants<>+440(SB), Z20
-	VBROADCASTSS constants<>+440(SB), Z23
+	VBROADCASTSS constants<>+620(SB), Z18
+	VBROADCASTSS constants<>+620(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z23
 	VSUBPS       Z18, Z15, Z15
 	VSUBPS       Z19, Z16, Z16
 	VSUBPS       Z20, Z17, Z17
@@ -29381,10 +32490,10 @@ loop2:
 	VCVTDQ2PS    Z12, Z12
 	VCVTDQ2PS    Z13, Z13
 	VCVTDQ2PS    Z22, Z25
-	VBROADCASTSS constants<>+456(SB), Z19
-	VBROADCASTSS constants<>+456(SB), Z21
-	VBROADCASTSS constants<>+456(SB), Z23
-	VBROADCASTSS constants<>+456(SB), Z26
+	VBROADCASTSS constants<>+636(SB), Z19
+	VBROADCASTSS constants<>+636(SB), Z21
+	VBROADCASTSS constants<>+636(SB), Z23
+	VBROADCASTSS constants<>+636(SB), Z26
 	VXORPS       Z20, Z20, Z20
 	VXORPS       Z22, Z22, Z22
 	VXORPS       Z24, Z24, Z24
@@ -29401,70 +32510,70 @@ loop2:
 	VSUBPS       Z22, Z12, Z12
 	VSUBPS       Z24, Z13, Z13
 	VSUBPS       Z27, Z25, Z25
-	VBROADCASTSS constants<>+460(SB), Z19
-	VBROADCASTSS constants<>+460(SB), Z21
-	VBROADCASTSS constants<>+460(SB), Z23
-	VBROADCASTSS constants<>+460(SB), Z26
-	VBROADCASTSS constants<>+464(SB), Z20
-	VBROADCASTSS constants<>+464(SB), Z22
-	VBROADCASTSS constants<>+464(SB), Z24
-	VBROADCASTSS constants<>+464(SB), Z27
+	VBROADCASTSS constants<>+640(SB), Z19
+	VBROADCASTSS constants<>+640(SB), Z21
+	VBROADCASTSS constants<>+640(SB), Z23
+	VBROADCASTSS constants<>+640(SB), Z26
+	VBROADCASTSS constants<>+644(SB), Z20
+	VBROADCASTSS constants<>+644(SB), Z22
+	VBROADCASTSS constants<>+644(SB), Z24
+	VBROADCASTSS constants<>+644(SB), Z27
 	VFMADD231PS  Z15, Z19, Z20
 	VFMADD231PS  Z16, Z21, Z22
 	VFMADD231PS  Z17, Z23, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+468(SB), Z19
-	VBROADCASTSS constants<>+468(SB), Z21
-	VBROADCASTSS constants<>+468(SB), Z23
-	VBROADCASTSS constants<>+468(SB), Z26
+	VBROADCASTSS constants<>+648(SB), Z19
+	VBROADCASTSS constants<>+648(SB), Z21
+	VBROADCASTSS constants<>+648(SB), Z23
+	VBROADCASTSS constants<>+648(SB), Z26
 	VFMADD231PS  Z15, Z20, Z19
 	VFMADD231PS  Z16, Z22, Z21
 	VFMADD231PS  Z17, Z24, Z23
 	VFMADD231PS  Z18, Z27, Z26
-	VBROADCASTSS constants<>+472(SB), Z20
-	VBROADCASTSS constants<>+472(SB), Z22
-	VBROADCASTSS constants<>+472(SB), Z24
-	VBROADCASTSS constants<>+472(SB), Z27
+	VBROADCASTSS constants<>+652(SB), Z20
+	VBROADCASTSS constants<>+652(SB), Z22
+	VBROADCASTSS constants<>+652(SB), Z24
+	VBROADCASTSS constants<>+652(SB), Z27
 	VFMADD231PS  Z15, Z19, Z20
 	VFMADD231PS  Z16, Z21, Z22
 	VFMADD231PS  Z17, Z23, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+476(SB), Z19
-	VBROADCASTSS constants<>+476(SB), Z21
-	VBROADCASTSS constants<>+476(SB), Z23
-	VBROADCASTSS constants<>+476(SB), Z26
+	VBROADCASTSS constants<>+656(SB), Z19
+	VBROADCASTSS constants<>+656(SB), Z21
+	VBROADCASTSS constants<>+656(SB), Z23
+	VBROADCASTSS constants<>+656(SB), Z26
 	VFMADD231PS  Z15, Z20, Z19
 	VFMADD231PS  Z16, Z22, Z21
 	VFMADD231PS  Z17, Z24, Z23
 	VFMADD231PS  Z18, Z27, Z26
-	VBROADCASTSS constants<>+480(SB), Z20
-	VBROADCASTSS constants<>+480(SB), Z22
-	VBROADCASTSS constants<>+480(SB), Z24
-	VBROADCASTSS constants<>+480(SB), Z27
+	VBROADCASTSS constants<>+660(SB), Z20
+	VBROADCASTSS constants<>+660(SB), Z22
+	VBROADCASTSS constants<>+660(SB), Z24
+	VBROADCASTSS constants<>+660(SB), Z27
 	VFMADD231PS  Z15, Z19, Z20
 	VFMADD231PS  Z16, Z21, Z22
 	VFMADD231PS  Z17, Z23, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+484(SB), Z19
-	VBROADCASTSS constants<>+484(SB), Z21
-	VBROADCASTSS constants<>+484(SB), Z23
-	VBROADCASTSS constants<>+484(SB), Z26
+	VBROADCASTSS constants<>+664(SB), Z19
+	VBROADCASTSS constants<>+664(SB), Z21
+	VBROADCASTSS constants<>+664(SB), Z23
+	VBROADCASTSS constants<>+664(SB), Z26
 	VFMADD231PS  Z15, Z20, Z19
 	VFMADD231PS  Z16, Z22, Z21
 	VFMADD231PS  Z17, Z24, Z23
 	VFMADD231PS  Z18, Z27, Z26
-	VBROADCASTSS constants<>+488(SB), Z20
-	VBROADCASTSS constants<>+488(SB), Z22
-	VBROADCASTSS constants<>+488(SB), Z24
-	VBROADCASTSS constants<>+488(SB), Z27
+	VBROADCASTSS constants<>+668(SB), Z20
+	VBROADCASTSS constants<>+668(SB), Z22
+	VBROADCASTSS constants<>+668(SB), Z24
+	VBROADCASTSS constants<>+668(SB), Z27
 	VFMADD231PS  Z15, Z19, Z20
 	VFMADD231PS  Z16, Z21, Z22
 	VFMADD231PS  Z17, Z23, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+492(SB), Z19
-	VBROADCASTSS constants<>+492(SB), Z21
-	VBROADCASTSS constants<>+492(SB), Z23
-	VBROADCASTSS constants<>+492(SB), Z26
+	VBROADCASTSS constants<>+672(SB), Z19
+	VBROADCASTSS constants<>+672(SB), Z21
+	VBROADCASTSS constants<>+672(SB), Z23
+	VBROADCASTSS constants<>+672(SB), Z26
 	VFMADD231PS  Z15, Z20, Z19
 	VFMADD231PS  Z16, Z22, Z21
 	VFMADD231PS  Z17, Z24, Z23
@@ -29481,26 +32590,26 @@ loop2:
 	VFMADD231PS  Z16, Z20, Z23
 	VFMADD231PS  Z17, Z21, Z24
 	VFMADD231PS  Z18, Z26, Z27
-	VBROADCASTSS constants<>+496(SB), Z15
-	VBROADCASTSS constants<>+496(SB), Z16
-	VBROADCASTSS constants<>+496(SB), Z17
-	VBROADCASTSS constants<>+496(SB), Z18
+	VBROADCASTSS constants<>+676(SB), Z15
+	VBROADCASTSS constants<>+676(SB), Z16
+	VBROADCASTSS constants<>+676(SB), Z17
+	VBROADCASTSS constants<>+676(SB), Z18
 	VFMADD231PS  Z15, Z11, Z22
 	VFMADD231PS  Z16, Z12, Z23
 	VFMADD231PS  Z17, Z13, Z24
 	VFMADD231PS  Z18, Z25, Z27
-	VBROADCASTSS constants<>+500(SB), Z15
-	VBROADCASTSS constants<>+500(SB), Z16
-	VBROADCASTSS constants<>+500(SB), Z17
-	VBROADCASTSS constants<>+500(SB), Z18
+	VBROADCASTSS constants<>+680(SB), Z15
+	VBROADCASTSS constants<>+680(SB), Z16
+	VBROADCASTSS constants<>+680(SB), Z17
+	VBROADCASTSS constants<>+680(SB), Z18
 	VFMADD231PS  Z15, Z11, Z22
 	VFMADD231PS  Z16, Z12, Z23
 	VFMADD231PS  Z17, Z13, Z24
 	VFMADD231PS  Z18, Z25, Z27
-	VBROADCASTSS constants<>+504(SB), Z11
-	VBROADCASTSS constants<>+504(SB), Z12
-	VBROADCASTSS constants<>+504(SB), Z13
-	VBROADCASTSS constants<>+504(SB), Z15
+	VBROADCASTSS constants<>+684(SB), Z11
+	VBROADCASTSS constants<>+684(SB), Z12
+	VBROADCASTSS constants<>+684(SB), Z13
+	VBROADCASTSS constants<>+684(SB), Z15
 	VCMPPS       $0x15, Z11, Z7, K1
 	VCMPPS       $0x15, Z12, Z8, K2
 	VCMPPS       $0x15, Z13, Z9, K3
@@ -29521,10 +32630,10 @@ loop2:
 	VCMPPS       $0x00, Z16, Z8, K2
 	VCMPPS       $0x00, Z17, Z9, K3
 	VCMPPS       $0x00, Z19, Z14, K4
-	VBROADCASTSS constants<>+68(SB), Z15
-	VBROADCASTSS constants<>+68(SB), Z16
-	VBROADCASTSS constants<>+68(SB), Z17
-	VBROADCASTSS constants<>+68(SB), Z19
+	VBROADCASTSS constants<>+196(SB), Z15
+	VBROADCASTSS constants<>+196(SB), Z16
+	VBROADCASTSS constants<>+196(SB), Z17
+	VBROADCASTSS constants<>+196(SB), Z19
 	VMOVUPS      Z11, Z11
 	VMOVUPS      Z12, Z12
 	VMOVUPS      Z13, Z13
@@ -29541,10 +32650,10 @@ loop2:
 	VCMPPS       $0x11, Z16, Z8, K2
 	VCMPPS       $0x11, Z17, Z9, K3
 	VCMPPS       $0x11, Z19, Z14, K4
-	VBROADCASTSS constants<>+72(SB), Z15
-	VBROADCASTSS constants<>+72(SB), Z16
-	VBROADCASTSS constants<>+72(SB), Z17
-	VBROADCASTSS constants<>+72(SB), Z19
+	VBROADCASTSS constants<>+200(SB), Z15
+	VBROADCASTSS constants<>+200(SB), Z16
+	VBROADCASTSS constants<>+200(SB), Z17
+	VBROADCASTSS constants<>+200(SB), Z19
 	VMOVUPS      Z11, Z11
 	VMOVUPS      Z12, Z12
 	VMOVUPS      Z13, Z13
@@ -29553,10 +32662,10 @@ loop2:
 	VMOVUPS      Z16, K2, Z12
 	VMOVUPS      Z17, K3, Z13
 	VMOVUPS      Z19, K4, Z18
-	VBROADCASTSS constants<>+440(SB), Z15
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z17
-	VBROADCASTSS constants<>+440(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z17
+	VBROADCASTSS constants<>+620(SB), Z19
 	VSUBPS       Z15, Z7, Z15
 	VSUBPS       Z16, Z8, Z16
 	VSUBPS       Z17, Z9, Z17
@@ -29585,10 +32694,10 @@ loop2:
 	VMOVUPS      Z8, K2, Z12
 	VMOVUPS      Z9, K3, Z13
 	VMOVUPS      Z14, K4, Z15
-	VBROADCASTSS constants<>+576(SB), Z7
-	VBROADCASTSS constants<>+576(SB), Z8
-	VBROADCASTSS constants<>+576(SB), Z9
-	VBROADCASTSS constants<>+576(SB), Z14
+	VBROADCASTSS constants<>+756(SB), Z7
+	VBROADCASTSS constants<>+756(SB), Z8
+	VBROADCASTSS constants<>+756(SB), Z9
+	VBROADCASTSS constants<>+756(SB), Z14
 	VANDPS       Z7, Z1, Z1
 	VANDPS       Z8, Z3, Z3
 	VANDPS       Z9, Z5, Z5
@@ -29597,18 +32706,18 @@ loop2:
 	VORPS        Z3, Z12, Z3
 	VORPS        Z5, Z13, Z5
 	VORPS        Z7, Z15, Z10
-	VBROADCASTSS constants<>+436(SB), Z7
-	VBROADCASTSS constants<>+436(SB), Z8
-	VBROADCASTSS constants<>+436(SB), Z9
-	VBROADCASTSS constants<>+436(SB), Z11
+	VBROADCASTSS constants<>+616(SB), Z7
+	VBROADCASTSS constants<>+616(SB), Z8
+	VBROADCASTSS constants<>+616(SB), Z9
+	VBROADCASTSS constants<>+616(SB), Z11
 	VMULPS       Z7, Z1, Z1
 	VMULPS       Z8, Z3, Z3
 	VMULPS       Z9, Z5, Z5
 	VMULPS       Z11, Z10, Z10
-	VBROADCASTSS constants<>+576(SB), Z7
-	VBROADCASTSS constants<>+576(SB), Z8
-	VBROADCASTSS constants<>+576(SB), Z9
-	VBROADCASTSS constants<>+576(SB), Z11
+	VBROADCASTSS constants<>+756(SB), Z7
+	VBROADCASTSS constants<>+756(SB), Z8
+	VBROADCASTSS constants<>+756(SB), Z9
+	VBROADCASTSS constants<>+756(SB), Z11
 	VANDPS       Z7, Z0, Z0
 	VANDPS       Z8, Z2, Z2
 	VANDPS       Z9, Z4, Z4
@@ -29632,72 +32741,72 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
 	VADDPS       Z1, Z1, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VSUBPS       Z1, Z3, Z1
 	VDIVPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VADDPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+444(SB), Z3
+	VBROADCASTSS constants<>+624(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K1
-	VBROADCASTSS constants<>+448(SB), Z3
+	VBROADCASTSS constants<>+628(SB), Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z2, Z4
 	VMOVUPS      Z3, K1, Z4
-	VBROADCASTSS constants<>+452(SB), Z3
+	VBROADCASTSS constants<>+632(SB), Z3
 	VPSUBD       Z3, Z4, Z3
 	VPSRAD       $0x17, Z3, Z3
 	VPSLLD       $0x17, Z3, Z5
 	VPSUBD       Z5, Z4, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VCVTDQ2PS    Z3, Z3
-	VBROADCASTSS constants<>+456(SB), Z5
+	VBROADCASTSS constants<>+636(SB), Z5
 	VXORPS       Z6, Z6, Z6
 	VMOVUPS      Z6, Z6
 	VMOVUPS      Z5, K1, Z6
 	VSUBPS       Z6, Z3, Z3
-	VBROADCASTSS constants<>+460(SB), Z5
-	VBROADCASTSS constants<>+464(SB), Z6
+	VBROADCASTSS constants<>+640(SB), Z5
+	VBROADCASTSS constants<>+644(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+468(SB), Z5
+	VBROADCASTSS constants<>+648(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+472(SB), Z6
+	VBROADCASTSS constants<>+652(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+476(SB), Z5
+	VBROADCASTSS constants<>+656(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+480(SB), Z6
+	VBROADCASTSS constants<>+660(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+484(SB), Z5
+	VBROADCASTSS constants<>+664(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+488(SB), Z6
+	VBROADCASTSS constants<>+668(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+492(SB), Z5
+	VBROADCASTSS constants<>+672(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
 	VMULPS       Z4, Z5, Z5
 	VMOVUPS      Z4, Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+496(SB), Z4
+	VBROADCASTSS constants<>+676(SB), Z4
 	VFMADD231PS  Z4, Z3, Z6
-	VBROADCASTSS constants<>+500(SB), Z4
+	VBROADCASTSS constants<>+680(SB), Z4
 	VFMADD231PS  Z4, Z3, Z6
-	VBROADCASTSS constants<>+504(SB), Z3
+	VBROADCASTSS constants<>+684(SB), Z3
 	VCMPPS       $0x15, Z3, Z2, K1
 	VMOVUPS      Z6, Z3
 	VMOVUPS      Z2, K1, Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x00, Z4, Z2, K1
-	VBROADCASTSS constants<>+68(SB), Z4
+	VBROADCASTSS constants<>+196(SB), Z4
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z4, K1, Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x11, Z4, Z2, K1
-	VBROADCASTSS constants<>+72(SB), Z4
+	VBROADCASTSS constants<>+200(SB), Z4
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z4, K1, Z3
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VSUBPS       Z4, Z2, Z4
 	VSUBPS       Z4, Z1, Z4
 	VDIVPS       Z2, Z4, Z2
@@ -29705,12 +32814,12 @@ loop4:
 	VADDPS       Z2, Z3, Z2
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z2, K1, Z3
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z1, Z1
 	VORPS        Z1, Z3, Z1
-	VBROADCASTSS constants<>+436(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z2
 	VMULPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -29726,72 +32835,72 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
 	VADDPS       Z1, Z1, Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z3
 	VSUBPS       Z1, Z3, Z1
 	VDIVPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VADDPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+444(SB), Z3
+	VBROADCASTSS constants<>+624(SB), Z3
 	VCMPPS       $0x11, Z3, Z2, K2
-	VBROADCASTSS constants<>+448(SB), Z3
+	VBROADCASTSS constants<>+628(SB), Z3
 	VMULPS       Z3, Z2, Z3
 	VMOVUPS      Z2, Z4
 	VMOVUPS      Z3, K2, Z4
-	VBROADCASTSS constants<>+452(SB), Z3
+	VBROADCASTSS constants<>+632(SB), Z3
 	VPSUBD       Z3, Z4, Z3
 	VPSRAD       $0x17, Z3, Z3
 	VPSLLD       $0x17, Z3, Z5
 	VPSUBD       Z5, Z4, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VCVTDQ2PS    Z3, Z3
-	VBROADCASTSS constants<>+456(SB), Z5
+	VBROADCASTSS constants<>+636(SB), Z5
 	VXORPS       Z6, Z6, Z6
 	VMOVUPS      Z6, Z6
 	VMOVUPS      Z5, K2, Z6
 	VSUBPS       Z6, Z3, Z3
-	VBROADCASTSS constants<>+460(SB), Z5
-	VBROADCASTSS constants<>+464(SB), Z6
+	VBROADCASTSS constants<>+640(SB), Z5
+	VBROADCASTSS constants<>+644(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+468(SB), Z5
+	VBROADCASTSS constants<>+648(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+472(SB), Z6
+	VBROADCASTSS constants<>+652(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+476(SB), Z5
+	VBROADCASTSS constants<>+656(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+480(SB), Z6
+	VBROADCASTSS constants<>+660(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+484(SB), Z5
+	VBROADCASTSS constants<>+664(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
-	VBROADCASTSS constants<>+488(SB), Z6
+	VBROADCASTSS constants<>+668(SB), Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+492(SB), Z5
+	VBROADCASTSS constants<>+672(SB), Z5
 	VFMADD231PS  Z4, Z6, Z5
 	VMULPS       Z4, Z5, Z5
 	VMOVUPS      Z4, Z6
 	VFMADD231PS  Z4, Z5, Z6
-	VBROADCASTSS constants<>+496(SB), Z4
+	VBROADCASTSS constants<>+676(SB), Z4
 	VFMADD231PS  Z4, Z3, Z6
-	VBROADCASTSS constants<>+500(SB), Z4
+	VBROADCASTSS constants<>+680(SB), Z4
 	VFMADD231PS  Z4, Z3, Z6
-	VBROADCASTSS constants<>+504(SB), Z3
+	VBROADCASTSS constants<>+684(SB), Z3
 	VCMPPS       $0x15, Z3, Z2, K2
 	VMOVUPS      Z6, Z3
 	VMOVUPS      Z2, K2, Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x00, Z4, Z2, K2
-	VBROADCASTSS constants<>+68(SB), Z4
+	VBROADCASTSS constants<>+196(SB), Z4
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z4, K2, Z3
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x11, Z4, Z2, K2
-	VBROADCASTSS constants<>+72(SB), Z4
+	VBROADCASTSS constants<>+200(SB), Z4
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z4, K2, Z3
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VSUBPS       Z4, Z2, Z4
 	VSUBPS       Z4, Z1, Z4
 	VDIVPS       Z2, Z4, Z2
@@ -29799,12 +32908,12 @@ skip3:
 	VADDPS       Z2, Z3, Z2
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z2, K2, Z3
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z1, Z1
 	VORPS        Z1, Z3, Z1
-	VBROADCASTSS constants<>+436(SB), Z2
+	VBROADCASTSS constants<>+616(SB), Z2
 	VMULPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -29828,38 +32937,38 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+396(SB), Z1
-	VBROADCASTSS constants<>+396(SB), Z3
-	VBROADCASTSS constants<>+396(SB), Z5
-	VBROADCASTSS constants<>+396(SB), Z7
+	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+576(SB), Z5
+	VBROADCASTSS constants<>+576(SB), Z7
 	VMINPS       Z0, Z1, Z1
 	VMINPS       Z2, Z3, Z3
 	VMINPS       Z4, Z5, Z5
 	VMINPS       Z6, Z7, Z10
-	VBROADCASTSS constants<>+844(SB), Z7
-	VBROADCASTSS constants<>+844(SB), Z8
-	VBROADCASTSS constants<>+844(SB), Z9
-	VBROADCASTSS constants<>+844(SB), Z11
+	VBROADCASTSS constants<>+1024(SB), Z7
+	VBROADCASTSS constants<>+1024(SB), Z8
+	VBROADCASTSS constants<>+1024(SB), Z9
+	VBROADCASTSS constants<>+1024(SB), Z11
 	VMAXPS       Z1, Z7, Z1
 	VMAXPS       Z3, Z8, Z3
 	VMAXPS       Z5, Z9, Z5
 	VMAXPS       Z10, Z11, Z13
-	VBROADCASTSS constants<>+404(SB), Z7
-	VBROADCASTSS constants<>+404(SB), Z9
-	VBROADCASTSS constants<>+404(SB), Z11
-	VBROADCASTSS constants<>+404(SB), Z14
-	VBROADCASTSS constants<>+408(SB), Z8
-	VBROADCASTSS constants<>+408(SB), Z10
-	VBROADCASTSS constants<>+408(SB), Z12
-	VBROADCASTSS constants<>+408(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z7
+	VBROADCASTSS constants<>+584(SB), Z9
+	VBROADCASTSS constants<>+584(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z14
+	VBROADCASTSS constants<>+588(SB), Z8
+	VBROADCASTSS constants<>+588(SB), Z10
+	VBROADCASTSS constants<>+588(SB), Z12
+	VBROADCASTSS constants<>+588(SB), Z15
 	VFMADD231PS  Z8, Z1, Z7
 	VFMADD231PS  Z10, Z3, Z9
 	VFMADD231PS  Z12, Z5, Z11
 	VFMADD231PS  Z15, Z13, Z14
-	VBROADCASTSS constants<>+404(SB), Z8
-	VBROADCASTSS constants<>+404(SB), Z10
-	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z8
+	VBROADCASTSS constants<>+584(SB), Z10
+	VBROADCASTSS constants<>+584(SB), Z12
+	VBROADCASTSS constants<>+584(SB), Z15
 	VSUBPS       Z8, Z7, Z7
 	VSUBPS       Z10, Z9, Z8
 	VSUBPS       Z12, Z11, Z9
@@ -29868,62 +32977,62 @@ loop2:
 	VMOVUPS      Z3, Z3
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z13, Z14
-	VBROADCASTSS constants<>+412(SB), Z11
-	VBROADCASTSS constants<>+412(SB), Z12
-	VBROADCASTSS constants<>+412(SB), Z13
-	VBROADCASTSS constants<>+412(SB), Z15
+	VBROADCASTSS constants<>+592(SB), Z11
+	VBROADCASTSS constants<>+592(SB), Z12
+	VBROADCASTSS constants<>+592(SB), Z13
+	VBROADCASTSS constants<>+592(SB), Z15
 	VFMADD231PS  Z11, Z7, Z1
 	VFMADD231PS  Z12, Z8, Z3
 	VFMADD231PS  Z13, Z9, Z5
 	VFMADD231PS  Z15, Z10, Z14
-	VBROADCASTSS constants<>+416(SB), Z11
-	VBROADCASTSS constants<>+416(SB), Z12
-	VBROADCASTSS constants<>+416(SB), Z13
-	VBROADCASTSS constants<>+416(SB), Z15
+	VBROADCASTSS constants<>+596(SB), Z11
+	VBROADCASTSS constants<>+596(SB), Z12
+	VBROADCASTSS constants<>+596(SB), Z13
+	VBROADCASTSS constants<>+596(SB), Z15
 	VFMADD231PS  Z11, Z7, Z1
 	VFMADD231PS  Z12, Z8, Z3
 	VFMADD231PS  Z13, Z9, Z5
 	VFMADD231PS  Z15, Z10, Z14
-	VBROADCASTSS constants<>+848(SB), Z11
-	VBROADCASTSS constants<>+848(SB), Z13
-	VBROADCASTSS constants<>+848(SB), Z16
-	VBROADCASTSS constants<>+848(SB), Z18
-	VBROADCASTSS constants<>+420(SB), Z12
-	VBROADCASTSS constants<>+420(SB), Z15
-	VBROADCASTSS constants<>+420(SB), Z17
-	VBROADCASTSS constants<>+420(SB), Z19
+	VBROADCASTSS constants<>+1028(SB), Z11
+	VBROADCASTSS constants<>+1028(SB), Z13
+	VBROADCASTSS constants<>+1028(SB), Z16
+	VBROADCASTSS constants<>+1028(SB), Z18
+	VBROADCASTSS constants<>+600(SB), Z12
+	VBROADCASTSS constants<>+600(SB), Z15
+	VBROADCASTSS constants<>+600(SB), Z17
+	VBROADCASTSS constants<>+600(SB), Z19
 	VFMADD231PS  Z1, Z11, Z12
 	VFMADD231PS  Z3, Z13, Z15
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z14, Z18, Z19
-	VBROADCASTSS constants<>+852(SB), Z11
-	VBROADCASTSS constants<>+852(SB), Z13
-	VBROADCASTSS constants<>+852(SB), Z16
-	VBROADCASTSS constants<>+852(SB), Z18
+	VBROADCASTSS constants<>+1032(SB), Z11
+	VBROADCASTSS constants<>+1032(SB), Z13
+	VBROADCASTSS constants<>+1032(SB), Z16
+	VBROADCASTSS constants<>+1032(SB), Z18
 	VFMADD231PS  Z1, Z12, Z11
 	VFMADD231PS  Z3, Z15, Z13
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z14, Z19, Z18
-	VBROADCASTSS constants<>+428(SB), Z12
-	VBROADCASTSS constants<>+428(SB), Z15
-	VBROADCASTSS constants<>+428(SB), Z17
-	VBROADCASTSS constants<>+428(SB), Z19
+	VBROADCASTSS constants<>+608(SB), Z12
+	VBROADCASTSS constants<>+608(SB), Z15
+	VBROADCASTSS constants<>+608(SB), Z17
+	VBROADCASTSS constants<>+608(SB), Z19
 	VFMADD231PS  Z1, Z11, Z12
 	VFMADD231PS  Z3, Z13, Z15
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z14, Z18, Z19
-	VBROADCASTSS constants<>+836(SB), Z11
-	VBROADCASTSS constants<>+836(SB), Z13
-	VBROADCASTSS constants<>+836(SB), Z16
-	VBROADCASTSS constants<>+836(SB), Z18
+	VBROADCASTSS constants<>+1016(SB), Z11
+	VBROADCASTSS constants<>+1016(SB), Z13
+	VBROADCASTSS constants<>+1016(SB), Z16
+	VBROADCASTSS constants<>+1016(SB), Z18
 	VFMADD231PS  Z1, Z12, Z11
 	VFMADD231PS  Z3, Z15, Z13
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z14, Z19, Z18
-	VBROADCASTSS constants<>+436(SB), Z12
-	VBROADCASTSS constants<>+436(SB), Z15
-	VBROADCASTSS constants<>+436(SB), Z17
-	VBROADCASTSS constants<>+436(SB), Z19
+	VBROADCASTSS constants<>+616(SB), Z12
+	VBROADCASTSS constants<>+616(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z17
+	VBROADCASTSS constants<>+616(SB), Z19
 	VFMADD231PS  Z1, Z11, Z12
 	VFMADD231PS  Z3, Z13, Z15
 	VFMADD231PS  Z5, Z16, Z17
@@ -29944,10 +33053,10 @@ loop2:
 	VCVTPS2DQ    Z8, Z5
 	VCVTPS2DQ    Z9, Z12
 	VCVTPS2DQ    Z10, Z14
-	VBROADCASTSS constants<>+856(SB), Z3
-	VBROADCASTSS constants<>+856(SB), Z11
-	VBROADCASTSS constants<>+856(SB), Z13
-	VBROADCASTSS constants<>+856(SB), Z18
+	VBROADCASTSS constants<>+1036(SB), Z3
+	VBROADCASTSS constants<>+1036(SB), Z11
+	VBROADCASTSS constants<>+1036(SB), Z13
+	VBROADCASTSS constants<>+1036(SB), Z18
 	VPADDD       Z3, Z1, Z1
 	VPADDD       Z11, Z5, Z3
 	VPADDD       Z13, Z12, Z5
@@ -29956,10 +33065,10 @@ loop2:
 	VPSLLD       $0x17, Z3, Z3
 	VPSLLD       $0x17, Z5, Z5
 	VPSLLD       $0x17, Z11, Z14
-	VBROADCASTSS constants<>+436(SB), Z11
-	VBROADCASTSS constants<>+436(SB), Z12
-	VBROADCASTSS constants<>+436(SB), Z13
-	VBROADCASTSS constants<>+436(SB), Z18
+	VBROADCASTSS constants<>+616(SB), Z11
+	VBROADCASTSS constants<>+616(SB), Z12
+	VBROADCASTSS constants<>+616(SB), Z13
+	VBROADCASTSS constants<>+616(SB), Z18
 	VSUBPS       Z11, Z1, Z11
 	VSUBPS       Z12, Z3, Z12
 	VSUBPS       Z13, Z5, Z13
@@ -29988,10 +33097,10 @@ loop2:
 	VMOVUPS      Z16, K2, Z3
 	VMOVUPS      Z17, K3, Z5
 	VMOVUPS      Z19, K4, Z7
-	VBROADCASTSS constants<>+576(SB), Z8
-	VBROADCASTSS constants<>+576(SB), Z9
-	VBROADCASTSS constants<>+576(SB), Z10
-	VBROADCASTSS constants<>+576(SB), Z11
+	VBROADCASTSS constants<>+756(SB), Z8
+	VBROADCASTSS constants<>+756(SB), Z9
+	VBROADCASTSS constants<>+756(SB), Z10
+	VBROADCASTSS constants<>+756(SB), Z11
 	VANDPS       Z8, Z0, Z0
 	VANDPS       Z9, Z2, Z2
 	VANDPS       Z10, Z4, Z4
@@ -30015,39 +33124,39 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+396(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z1
 	VMINPS       Z0, Z1, Z1
-	VBROADCASTSS constants<>+844(SB), Z2
+	VBROADCASTSS constants<>+1024(SB), Z2
 	VMAXPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+404(SB), Z2
-	VBROADCASTSS constants<>+408(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z2
+	VBROADCASTSS constants<>+588(SB), Z3
 	VFMADD231PS  Z3, Z1, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z3
 	VSUBPS       Z3, Z2, Z2
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+412(SB), Z3
+	VBROADCASTSS constants<>+592(SB), Z3
 	VFMADD231PS  Z3, Z2, Z1
-	VBROADCASTSS constants<>+416(SB), Z3
+	VBROADCASTSS constants<>+596(SB), Z3
 	VFMADD231PS  Z3, Z2, Z1
-	VBROADCASTSS constants<>+848(SB), Z3
-	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+1028(SB), Z3
+	VBROADCASTSS constants<>+600(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+852(SB), Z3
+	VBROADCASTSS constants<>+1032(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+836(SB), Z3
+	VBROADCASTSS constants<>+1016(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VMULPS       Z1, Z4, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VCVTPS2DQ    Z2, Z1
-	VBROADCASTSS constants<>+856(SB), Z3
+	VBROADCASTSS constants<>+1036(SB), Z3
 	VPADDD       Z3, Z1, Z1
 	VPSLLD       $0x17, Z1, Z1
-	VBROADCASTSS constants<>+436(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z3
 	VSUBPS       Z3, Z1, Z3
 	VFMADD231PS  Z4, Z1, Z3
 	VXORPS       Z1, Z1, Z1
@@ -30055,7 +33164,7 @@ loop4:
 	VADDPS       Z3, Z3, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z4, K1, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -30071,39 +33180,39 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+396(SB), Z1
+	VBROADCASTSS constants<>+576(SB), Z1
 	VMINPS       Z0, Z1, Z1
-	VBROADCASTSS constants<>+844(SB), Z2
+	VBROADCASTSS constants<>+1024(SB), Z2
 	VMAXPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+404(SB), Z2
-	VBROADCASTSS constants<>+408(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z2
+	VBROADCASTSS constants<>+588(SB), Z3
 	VFMADD231PS  Z3, Z1, Z2
-	VBROADCASTSS constants<>+404(SB), Z3
+	VBROADCASTSS constants<>+584(SB), Z3
 	VSUBPS       Z3, Z2, Z2
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+412(SB), Z3
+	VBROADCASTSS constants<>+592(SB), Z3
 	VFMADD231PS  Z3, Z2, Z1
-	VBROADCASTSS constants<>+416(SB), Z3
+	VBROADCASTSS constants<>+596(SB), Z3
 	VFMADD231PS  Z3, Z2, Z1
-	VBROADCASTSS constants<>+848(SB), Z3
-	VBROADCASTSS constants<>+420(SB), Z4
+	VBROADCASTSS constants<>+1028(SB), Z3
+	VBROADCASTSS constants<>+600(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+852(SB), Z3
+	VBROADCASTSS constants<>+1032(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
-	VBROADCASTSS constants<>+836(SB), Z3
+	VBROADCASTSS constants<>+1016(SB), Z3
 	VFMADD231PS  Z1, Z4, Z3
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VMULPS       Z1, Z4, Z3
 	VMOVUPS      Z1, Z4
 	VFMADD231PS  Z1, Z3, Z4
 	VCVTPS2DQ    Z2, Z1
-	VBROADCASTSS constants<>+856(SB), Z3
+	VBROADCASTSS constants<>+1036(SB), Z3
 	VPADDD       Z3, Z1, Z1
 	VPSLLD       $0x17, Z1, Z1
-	VBROADCASTSS constants<>+436(SB), Z3
+	VBROADCASTSS constants<>+616(SB), Z3
 	VSUBPS       Z3, Z1, Z3
 	VFMADD231PS  Z4, Z1, Z3
 	VXORPS       Z1, Z1, Z1
@@ -30111,7 +33220,7 @@ skip3:
 	VADDPS       Z3, Z3, Z1
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z4, K2, Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VANDPS       Z2, Z0, Z0
 	VORPS        Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -30135,18 +33244,18 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+508(SB), Z3
-	VBROADCASTSS constants<>+508(SB), Z5
-	VBROADCASTSS constants<>+508(SB), Z7
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z5
+	VBROADCASTSS constants<>+688(SB), Z7
 	VANDPS       Z1, Z0, Z1
 	VANDPS       Z3, Z2, Z3
 	VANDPS       Z5, Z4, Z5
 	VANDPS       Z7, Z6, Z10
-	VBROADCASTSS constants<>+440(SB), Z7
-	VBROADCASTSS constants<>+440(SB), Z8
-	VBROADCASTSS constants<>+440(SB), Z9
-	VBROADCASTSS constants<>+440(SB), Z11
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z11
 	VADDPS       Z7, Z1, Z1
 	VADDPS       Z8, Z3, Z3
 	VADDPS       Z9, Z5, Z5
@@ -30170,9 +33279,9 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VADDPS       Z2, Z1, Z1
 	VDIVPS       Z1, Z0, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
@@ -30188,9 +33297,9 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+508(SB), Z1
+	VBROADCASTSS constants<>+688(SB), Z1
 	VANDPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+440(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z2
 	VADDPS       Z2, Z1, Z1
 	VDIVPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
@@ -30214,10 +33323,10 @@ loop2:
 	VMOVUPS      64(CX)(BX*4), Z2
 	VMOVUPS      128(CX)(BX*4), Z4
 	VMOVUPS      192(CX)(BX*4), Z6
-	VBROADCASTSS constants<>+440(SB), Z1
-	VBROADCASTSS constants<>+440(SB), Z3
-	VBROADCASTSS constants<>+440(SB), Z5
-	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z7
 	VDIVPS       Z0, Z1, Z0
 	VDIVPS       Z2, Z3, Z1
 	VDIVPS       Z4, Z5, Z2
@@ -30237,7 +33346,7 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z1
 	VDIVPS       Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -30252,7 +33361,7 @@ skip3:
 	BZHIQ        DX, SI, SI
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
-	VBROADCASTSS constants<>+440(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z1
 	VDIVPS       Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
@@ -30283,10 +33392,10 @@ loop2:
 	VCMPPS       $0x03, Z6, Z5, K2
 	VCMPPS       $0x03, Z11, Z10, K3
 	VCMPPS       $0x03, Z16, Z15, K4
-	VBROADCASTSS constants<>+72(SB), Z2
-	VBROADCASTSS constants<>+72(SB), Z7
-	VBROADCASTSS constants<>+72(SB), Z12
-	VBROADCASTSS constants<>+72(SB), Z17
+	VBROADCASTSS constants<>+200(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z7
+	VBROADCASTSS constants<>+200(SB), Z12
+	VBROADCASTSS constants<>+200(SB), Z17
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z5, Z6, Z8
 	VMAXPS       Z10, Z11, Z13
@@ -30331,10 +33440,10 @@ loop2:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+400(SB), Z5
-	VBROADCASTSS constants<>+400(SB), Z6
-	VBROADCASTSS constants<>+400(SB), Z7
-	VBROADCASTSS constants<>+400(SB), Z11
+	VBROADCASTSS constants<>+580(SB), Z5
+	VBROADCASTSS constants<>+580(SB), Z6
+	VBROADCASTSS constants<>+580(SB), Z7
+	VBROADCASTSS constants<>+580(SB), Z11
 	VCMPPS       $0x11, Z5, Z0, K1
 	VCMPPS       $0x11, Z6, Z1, K2
 	VCMPPS       $0x11, Z7, Z2, K3
@@ -30351,22 +33460,22 @@ loop2:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z17
-	VBROADCASTSS constants<>+404(SB), Z10
-	VBROADCASTSS constants<>+404(SB), Z13
-	VBROADCASTSS constants<>+404(SB), Z15
-	VBROADCASTSS constants<>+404(SB), Z18
-	VBROADCASTSS constants<>+408(SB), Z12
-	VBROADCASTSS constants<>+408(SB), Z14
-	VBROADCASTSS constants<>+408(SB), Z16
-	VBROADCASTSS constants<>+408(SB), Z19
+	VBROADCASTSS constants<>+584(SB), Z10
+	VBROADCASTSS constants<>+584(SB), Z13
+	VBROADCASTSS constants<>+584(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z18
+	VBROADCASTSS constants<>+588(SB), Z12
+	VBROADCASTSS constants<>+588(SB), Z14
+	VBROADCASTSS constants<>+588(SB), Z16
+	VBROADCASTSS constants<>+588(SB), Z19
 	VFMADD231PS  Z12, Z0, Z10
 	VFMADD231PS  Z14, Z1, Z13
 	VFMADD231PS  Z16, Z2, Z15
 	VFMADD231PS  Z19, Z17, Z18
-	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z14
-	VBROADCASTSS constants<>+404(SB), Z16
-	VBROADCASTSS constants<>+404(SB), Z19
+	VBROADCASTSS constants<>+584(SB), Z12
+	VBROADCASTSS constants<>+584(SB), Z14
+	VBROADCASTSS constants<>+584(SB), Z16
+	VBROADCASTSS constants<>+584(SB), Z19
 	VSUBPS       Z12, Z10, Z10
 	VSUBPS       Z14, Z13, Z12
 	VSUBPS       Z16, Z15, Z13
@@ -30375,70 +33484,70 @@ loop2:
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z17, Z18
-	VBROADCASTSS constants<>+412(SB), Z15
-	VBROADCASTSS constants<>+412(SB), Z16
-	VBROADCASTSS constants<>+412(SB), Z17
-	VBROADCASTSS constants<>+412(SB), Z19
+	VBROADCASTSS constants<>+592(SB), Z15
+	VBROADCASTSS constants<>+592(SB), Z16
+	VBROADCASTSS constants<>+592(SB), Z17
+	VBROADCASTSS constants<>+592(SB), Z19
 	VFMADD231PS  Z15, Z10, Z0
 	VFMADD231PS  Z16, Z12, Z1
 	VFMADD231PS  Z17, Z13, Z2
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+416(SB), Z15
-	VBROADCASTSS constants<>+416(SB), Z16
-	VBROADCASTSS constants<>+416(SB), Z17
-	VBROADCASTSS constants<>+416(SB), Z19
+	VBROADCASTSS constants<>+596(SB), Z15
+	VBROADCASTSS constants<>+596(SB), Z16
+	VBROADCASTSS constants<>+596(SB), Z17
+	VBROADCASTSS constants<>+596(SB), Z19
 	VFMADD231PS  Z15, Z10, Z0
 	VFMADD231PS  Z16, Z12, Z1
 	VFMADD231PS  Z17, Z13, Z2
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+420(SB), Z15
-	VBROADCASTSS constants<>+420(SB), Z17
-	VBROADCASTSS constants<>+420(SB), Z20
-	VBROADCASTSS constants<>+420(SB), Z22
-	VBROADCASTSS constants<>+424(SB), Z16
-	VBROADCASTSS constants<>+424(SB), Z19
-	VBROADCASTSS constants<>+424(SB), Z21
-	VBROADCASTSS constants<>+424(SB), Z23
+	VBROADCASTSS constants<>+600(SB), Z15
+	VBROADCASTSS constants<>+600(SB), Z17
+	VBROADCASTSS constants<>+600(SB), Z20
+	VBROADCASTSS constants<>+600(SB), Z22
+	VBROADCASTSS constants<>+604(SB), Z16
+	VBROADCASTSS constants<>+604(SB), Z19
+	VBROADCASTSS constants<>+604(SB), Z21
+	VBROADCASTSS constants<>+604(SB), Z23
 	VFMADD231PS  Z0, Z15, Z16
 	VFMADD231PS  Z1, Z17, Z19
 	VFMADD231PS  Z2, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+428(SB), Z15
-	VBROADCASTSS constants<>+428(SB), Z17
-	VBROADCASTSS constants<>+428(SB), Z20
-	VBROADCASTSS constants<>+428(SB), Z22
+	VBROADCASTSS constants<>+608(SB), Z15
+	VBROADCASTSS constants<>+608(SB), Z17
+	VBROADCASTSS constants<>+608(SB), Z20
+	VBROADCASTSS constants<>+608(SB), Z22
 	VFMADD231PS  Z0, Z16, Z15
 	VFMADD231PS  Z1, Z19, Z17
 	VFMADD231PS  Z2, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+432(SB), Z16
-	VBROADCASTSS constants<>+432(SB), Z19
-	VBROADCASTSS constants<>+432(SB), Z21
-	VBROADCASTSS constants<>+432(SB), Z23
+	VBROADCASTSS constants<>+612(SB), Z16
+	VBROADCASTSS constants<>+612(SB), Z19
+	VBROADCASTSS constants<>+612(SB), Z21
+	VBROADCASTSS constants<>+612(SB), Z23
 	VFMADD231PS  Z0, Z15, Z16
 	VFMADD231PS  Z1, Z17, Z19
 	VFMADD231PS  Z2, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+436(SB), Z15
-	VBROADCASTSS constants<>+436(SB), Z17
-	VBROADCASTSS constants<>+436(SB), Z20
-	VBROADCASTSS constants<>+436(SB), Z22
+	VBROADCASTSS constants<>+616(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z17
+	VBROADCASTSS constants<>+616(SB), Z20
+	VBROADCASTSS constants<>+616(SB), Z22
 	VFMADD231PS  Z0, Z16, Z15
 	VFMADD231PS  Z1, Z19, Z17
 	VFMADD231PS  Z2, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z19
-	VBROADCASTSS constants<>+440(SB), Z21
-	VBROADCASTSS constants<>+440(SB), Z23
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z21
+	VBROADCASTSS constants<>+620(SB), Z23
 	VFMADD231PS  Z0, Z15, Z16
 	VFMADD231PS  Z1, Z17, Z19
 	VFMADD231PS  Z2, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+440(SB), Z15
-	VBROADCASTSS constants<>+440(SB), Z17
-	VBROADCASTSS constants<>+440(SB), Z20
-	VBROADCASTSS constants<>+440(SB), Z22
+	VBROADCASTSS constants<>+620(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z17
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z22
 	VFMADD231PS  Z0, Z16, Z15
 	VFMADD231PS  Z1, Z19, Z17
 	VFMADD231PS  Z2, Z21, Z20
@@ -30455,70 +33564,70 @@ loop2:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+860(SB), Z5
-	VBROADCASTSS constants<>+860(SB), Z7
-	VBROADCASTSS constants<>+860(SB), Z12
-	VBROADCASTSS constants<>+860(SB), Z14
-	VBROADCASTSS constants<>+864(SB), Z6
-	VBROADCASTSS constants<>+864(SB), Z11
-	VBROADCASTSS constants<>+864(SB), Z13
-	VBROADCASTSS constants<>+864(SB), Z15
+	VBROADCASTSS constants<>+1040(SB), Z5
+	VBROADCASTSS constants<>+1040(SB), Z7
+	VBROADCASTSS constants<>+1040(SB), Z12
+	VBROADCASTSS constants<>+1040(SB), Z14
+	VBROADCASTSS constants<>+1044(SB), Z6
+	VBROADCASTSS constants<>+1044(SB), Z11
+	VBROADCASTSS constants<>+1044(SB), Z13
+	VBROADCASTSS constants<>+1044(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+868(SB), Z5
-	VBROADCASTSS constants<>+868(SB), Z7
-	VBROADCASTSS constants<>+868(SB), Z12
-	VBROADCASTSS constants<>+868(SB), Z14
+	VBROADCASTSS constants<>+1048(SB), Z5
+	VBROADCASTSS constants<>+1048(SB), Z7
+	VBROADCASTSS constants<>+1048(SB), Z12
+	VBROADCASTSS constants<>+1048(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+872(SB), Z6
-	VBROADCASTSS constants<>+872(SB), Z11
-	VBROADCASTSS constants<>+872(SB), Z13
-	VBROADCASTSS constants<>+872(SB), Z15
+	VBROADCASTSS constants<>+1052(SB), Z6
+	VBROADCASTSS constants<>+1052(SB), Z11
+	VBROADCASTSS constants<>+1052(SB), Z13
+	VBROADCASTSS constants<>+1052(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+876(SB), Z5
-	VBROADCASTSS constants<>+876(SB), Z7
-	VBROADCASTSS constants<>+876(SB), Z12
-	VBROADCASTSS constants<>+876(SB), Z14
+	VBROADCASTSS constants<>+1056(SB), Z5
+	VBROADCASTSS constants<>+1056(SB), Z7
+	VBROADCASTSS constants<>+1056(SB), Z12
+	VBROADCASTSS constants<>+1056(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+880(SB), Z6
-	VBROADCASTSS constants<>+880(SB), Z11
-	VBROADCASTSS constants<>+880(SB), Z13
-	VBROADCASTSS constants<>+880(SB), Z15
+	VBROADCASTSS constants<>+1060(SB), Z6
+	VBROADCASTSS constants<>+1060(SB), Z11
+	VBROADCASTSS constants<>+1060(SB), Z13
+	VBROADCASTSS constants<>+1060(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+884(SB), Z5
-	VBROADCASTSS constants<>+884(SB), Z7
-	VBROADCASTSS constants<>+884(SB), Z12
-	VBROADCASTSS constants<>+884(SB), Z14
+	VBROADCASTSS constants<>+1064(SB), Z5
+	VBROADCASTSS constants<>+1064(SB), Z7
+	VBROADCASTSS constants<>+1064(SB), Z12
+	VBROADCASTSS constants<>+1064(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+888(SB), Z6
-	VBROADCASTSS constants<>+888(SB), Z11
-	VBROADCASTSS constants<>+888(SB), Z13
-	VBROADCASTSS constants<>+888(SB), Z15
+	VBROADCASTSS constants<>+1068(SB), Z6
+	VBROADCASTSS constants<>+1068(SB), Z11
+	VBROADCASTSS constants<>+1068(SB), Z13
+	VBROADCASTSS constants<>+1068(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+892(SB), Z5
-	VBROADCASTSS constants<>+892(SB), Z7
-	VBROADCASTSS constants<>+892(SB), Z12
-	VBROADCASTSS constants<>+892(SB), Z14
+	VBROADCASTSS constants<>+1072(SB), Z5
+	VBROADCASTSS constants<>+1072(SB), Z7
+	VBROADCASTSS constants<>+1072(SB), Z12
+	VBROADCASTSS constants<>+1072(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
@@ -30556,7 +33665,7 @@ loop4:
 	VMOVUPS      (CX)(BX*4), Z0
 	VXORPS       Z1, Z1, Z1
 	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z4
 	VANDPS       Z4, Z3, Z3
@@ -30568,53 +33677,53 @@ loop4:
 	VSUBPS       Z3, Z0, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+400(SB), Z1
+	VBROADCASTSS constants<>+580(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K1
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+404(SB), Z2
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z2
+	VBROADCASTSS constants<>+588(SB), Z4
 	VFMADD231PS  Z4, Z0, Z2
-	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z4
 	VSUBPS       Z4, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+412(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+420(SB), Z4
-	VBROADCASTSS constants<>+424(SB), Z5
+	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+432(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+860(SB), Z1
-	VBROADCASTSS constants<>+864(SB), Z2
+	VBROADCASTSS constants<>+1040(SB), Z1
+	VBROADCASTSS constants<>+1044(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+868(SB), Z1
+	VBROADCASTSS constants<>+1048(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+872(SB), Z2
+	VBROADCASTSS constants<>+1052(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+876(SB), Z1
+	VBROADCASTSS constants<>+1056(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+880(SB), Z2
+	VBROADCASTSS constants<>+1060(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+884(SB), Z1
+	VBROADCASTSS constants<>+1064(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+888(SB), Z2
+	VBROADCASTSS constants<>+1068(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+892(SB), Z1
+	VBROADCASTSS constants<>+1072(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -30635,7 +33744,7 @@ skip3:
 	VMOVUPS.Z    (CX)(BX*4), K1, Z0
 	VXORPS       Z1, Z1, Z1
 	VCMPPS       $0x03, Z1, Z0, K2
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z4
 	VANDPS       Z4, Z3, Z3
@@ -30647,53 +33756,53 @@ skip3:
 	VSUBPS       Z3, Z0, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+400(SB), Z1
+	VBROADCASTSS constants<>+580(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K2
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+404(SB), Z2
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z2
+	VBROADCASTSS constants<>+588(SB), Z4
 	VFMADD231PS  Z4, Z0, Z2
-	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z4
 	VSUBPS       Z4, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+412(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+420(SB), Z4
-	VBROADCASTSS constants<>+424(SB), Z5
+	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+432(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+860(SB), Z1
-	VBROADCASTSS constants<>+864(SB), Z2
+	VBROADCASTSS constants<>+1040(SB), Z1
+	VBROADCASTSS constants<>+1044(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+868(SB), Z1
+	VBROADCASTSS constants<>+1048(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+872(SB), Z2
+	VBROADCASTSS constants<>+1052(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+876(SB), Z1
+	VBROADCASTSS constants<>+1056(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+880(SB), Z2
+	VBROADCASTSS constants<>+1060(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+884(SB), Z1
+	VBROADCASTSS constants<>+1064(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+888(SB), Z2
+	VBROADCASTSS constants<>+1068(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+892(SB), Z1
+	VBROADCASTSS constants<>+1072(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -31590,10 +34699,10 @@ loop2:
 	VCMPPS       $0x03, Z5, Z4, K2
 	VCMPPS       $0x03, Z9, Z8, K3
 	VCMPPS       $0x03, Z13, Z12, K4
-	VBROADCASTSS constants<>+72(SB), Z2
-	VBROADCASTSS constants<>+72(SB), Z6
-	VBROADCASTSS constants<>+72(SB), Z10
-	VBROADCASTSS constants<>+72(SB), Z14
+	VBROADCASTSS constants<>+200(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z6
+	VBROADCASTSS constants<>+200(SB), Z10
+	VBROADCASTSS constants<>+200(SB), Z14
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z4, Z5, Z7
 	VMAXPS       Z8, Z9, Z11
@@ -31631,7 +34740,7 @@ loop4:
 	VMOVUPS      (CX)(SI*4), Z0
 	VMOVUPS      (DX)(SI*4), Z1
 	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
@@ -31652,7 +34761,7 @@ skip3:
 	VMOVUPS.Z    (CX)(SI*4), K1, Z0
 	VMOVUPS.Z    (DX)(SI*4), K1, Z1
 	VCMPPS       $0x03, Z1, Z0, K2
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
@@ -31684,10 +34793,10 @@ loop2:
 	VCMPPS       $0x03, Z0, Z4, K2
 	VCMPPS       $0x03, Z0, Z7, K3
 	VCMPPS       $0x03, Z0, Z10, K4
-	VBROADCASTSS constants<>+72(SB), Z2
-	VBROADCASTSS constants<>+72(SB), Z5
-	VBROADCASTSS constants<>+72(SB), Z8
-	VBROADCASTSS constants<>+72(SB), Z11
+	VBROADCASTSS constants<>+200(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z5
+	VBROADCASTSS constants<>+200(SB), Z8
+	VBROADCASTSS constants<>+200(SB), Z11
 	VMAXPS       Z1, Z0, Z3
 	VMAXPS       Z4, Z0, Z6
 	VMAXPS       Z7, Z0, Z9
@@ -31724,7 +34833,7 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Z1
 	VCMPPS       $0x03, Z0, Z1, K1
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z1, Z0, Z3
 	VMAXPS       Z0, Z1, Z1
 	VANDPS       Z1, Z3, Z1
@@ -31744,7 +34853,7 @@ skip3:
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z1
 	VCMPPS       $0x03, Z0, Z1, K2
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z1, Z0, Z3
 	VMAXPS       Z0, Z1, Z0
 	VANDPS       Z0, Z3, Z0
@@ -31776,10 +34885,10 @@ loop2:
 	VCMPPS       $0x03, Z4, Z0, K2
 	VCMPPS       $0x03, Z7, Z0, K3
 	VCMPPS       $0x03, Z10, Z0, K4
-	VBROADCASTSS constants<>+72(SB), Z2
-	VBROADCASTSS constants<>+72(SB), Z5
-	VBROADCASTSS constants<>+72(SB), Z8
-	VBROADCASTSS constants<>+72(SB), Z11
+	VBROADCASTSS constants<>+200(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z5
+	VBROADCASTSS constants<>+200(SB), Z8
+	VBROADCASTSS constants<>+200(SB), Z11
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z0, Z4, Z6
 	VMAXPS       Z0, Z7, Z9
@@ -31816,7 +34925,7 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Z1
 	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z1
 	VANDPS       Z1, Z3, Z1
@@ -31836,7 +34945,7 @@ skip3:
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z1
 	VCMPPS       $0x03, Z1, Z0, K2
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
@@ -33058,10 +36167,10 @@ loop2:
 	VMOVUPS      Z6, K2, Z7
 	VMOVUPS      Z9, K3, Z10
 	VMOVUPS      Z12, K4, Z13
-	VBROADCASTSS constants<>+576(SB), Z3
-	VBROADCASTSS constants<>+576(SB), Z6
-	VBROADCASTSS constants<>+576(SB), Z9
-	VBROADCASTSS constants<>+576(SB), Z12
+	VBROADCASTSS constants<>+756(SB), Z3
+	VBROADCASTSS constants<>+756(SB), Z6
+	VBROADCASTSS constants<>+756(SB), Z9
+	VBROADCASTSS constants<>+756(SB), Z12
 	VXORPS       Z3, Z0, Z3
 	VXORPS       Z6, Z0, Z6
 	VXORPS       Z9, Z0, Z9
@@ -33102,7 +36211,7 @@ loop4:
 	VXORPS       Z4, Z4, Z4
 	VMOVUPS      Z4, Z4
 	VMOVUPS      Z3, K1, Z4
-	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+756(SB), Z3
 	VXORPS       Z3, Z0, Z3
 	VCMPPS       $0x11, Z3, Z2, K1
 	VADDPS       Z1, Z2, Z2
@@ -33126,7 +36235,7 @@ skip3:
 	VXORPS       Z4, Z4, Z4
 	VMOVUPS      Z4, Z4
 	VMOVUPS      Z3, K2, Z4
-	VBROADCASTSS constants<>+576(SB), Z3
+	VBROADCASTSS constants<>+756(SB), Z3
 	VXORPS       Z3, Z0, Z0
 	VCMPPS       $0x11, Z0, Z2, K2
 	VADDPS       Z1, Z2, Z0
@@ -33159,38 +36268,38 @@ loop2:
 	VDIVPS       Z1, Z5, Z6
 	VDIVPS       Z1, Z8, Z9
 	VDIVPS       Z1, Z11, Z12
-	VBROADCASTSS constants<>+396(SB), Z4
-	VBROADCASTSS constants<>+396(SB), Z7
-	VBROADCASTSS constants<>+396(SB), Z10
-	VBROADCASTSS constants<>+396(SB), Z13
+	VBROADCASTSS constants<>+576(SB), Z4
+	VBROADCASTSS constants<>+576(SB), Z7
+	VBROADCASTSS constants<>+576(SB), Z10
+	VBROADCASTSS constants<>+576(SB), Z13
 	VMINPS       Z3, Z4, Z3
 	VMINPS       Z6, Z7, Z4
 	VMINPS       Z9, Z10, Z6
 	VMINPS       Z12, Z13, Z12
-	VBROADCASTSS constants<>+844(SB), Z7
-	VBROADCASTSS constants<>+844(SB), Z9
-	VBROADCASTSS constants<>+844(SB), Z10
-	VBROADCASTSS constants<>+844(SB), Z13
+	VBROADCASTSS constants<>+1024(SB), Z7
+	VBROADCASTSS constants<>+1024(SB), Z9
+	VBROADCASTSS constants<>+1024(SB), Z10
+	VBROADCASTSS constants<>+1024(SB), Z13
 	VMAXPS       Z3, Z7, Z3
 	VMAXPS       Z4, Z9, Z4
 	VMAXPS       Z6, Z10, Z6
 	VMAXPS       Z12, Z13, Z15
-	VBROADCASTSS constants<>+404(SB), Z7
-	VBROADCASTSS constants<>+404(SB), Z10
-	VBROADCASTSS constants<>+404(SB), Z13
-	VBROADCASTSS constants<>+404(SB), Z16
-	VBROADCASTSS constants<>+408(SB), Z9
-	VBROADCASTSS constants<>+408(SB), Z12
-	VBROADCASTSS constants<>+408(SB), Z14
-	VBROADCASTSS constants<>+408(SB), Z17
+	VBROADCASTSS constants<>+584(SB), Z7
+	VBROADCASTSS constants<>+584(SB), Z10
+	VBROADCASTSS constants<>+584(SB), Z13
+	VBROADCASTSS constants<>+584(SB), Z16
+	VBROADCASTSS constants<>+588(SB), Z9
+	VBROADCASTSS constants<>+588(SB), Z12
+	VBROADCASTSS constants<>+588(SB), Z14
+	VBROADCASTSS constants<>+588(SB), Z17
 	VFMADD231PS  Z9, Z3, Z7
 	VFMADD231PS  Z12, Z4, Z10
 	VFMADD231PS  Z14, Z6, Z13
 	VFMADD231PS  Z17, Z15, Z16
-	VBROADCASTSS constants<>+404(SB), Z9
-	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z14
-	VBROADCASTSS constants<>+404(SB), Z17
+	VBROADCASTSS constants<>+584(SB), Z9
+	VBROADCASTSS constants<>+584(SB), Z12
+	VBROADCASTSS constants<>+584(SB), Z14
+	VBROADCASTSS constants<>+584(SB), Z17
 	VSUBPS       Z9, Z7, Z7
 	VSUBPS       Z12, Z10, Z9
 	VSUBPS       Z14, Z13, Z10
@@ -33199,62 +36308,62 @@ loop2:
 	VMOVUPS      Z4, Z4
 	VMOVUPS      Z6, Z6
 	VMOVUPS      Z15, Z16
-	VBROADCASTSS constants<>+412(SB), Z13
-	VBROADCASTSS constants<>+412(SB), Z14
-	VBROADCASTSS constants<>+412(SB), Z15
-	VBROADCASTSS constants<>+412(SB), Z17
+	VBROADCASTSS constants<>+592(SB), Z13
+	VBROADCASTSS constants<>+592(SB), Z14
+	VBROADCASTSS constants<>+592(SB), Z15
+	VBROADCASTSS constants<>+592(SB), Z17
 	VFMADD231PS  Z13, Z7, Z3
 	VFMADD231PS  Z14, Z9, Z4
 	VFMADD231PS  Z15, Z10, Z6
 	VFMADD231PS  Z17, Z12, Z16
-	VBROADCASTSS constants<>+416(SB), Z13
-	VBROADCASTSS constants<>+416(SB), Z14
-	VBROADCASTSS constants<>+416(SB), Z15
-	VBROADCASTSS constants<>+416(SB), Z17
+	VBROADCASTSS constants<>+596(SB), Z13
+	VBROADCASTSS constants<>+596(SB), Z14
+	VBROADCASTSS constants<>+596(SB), Z15
+	VBROADCASTSS constants<>+596(SB), Z17
 	VFMADD231PS  Z13, Z7, Z3
 	VFMADD231PS  Z14, Z9, Z4
 	VFMADD231PS  Z15, Z10, Z6
 	VFMADD231PS  Z17, Z12, Z16
-	VBROADCASTSS constants<>+848(SB), Z13
-	VBROADCASTSS constants<>+848(SB), Z15
-	VBROADCASTSS constants<>+848(SB), Z18
-	VBROADCASTSS constants<>+848(SB), Z20
-	VBROADCASTSS constants<>+420(SB), Z14
-	VBROADCASTSS constants<>+420(SB), Z17
-	VBROADCASTSS constants<>+420(SB), Z19
-	VBROADCASTSS constants<>+420(SB), Z21
+	VBROADCASTSS constants<>+1028(SB), Z13
+	VBROADCASTSS constants<>+1028(SB), Z15
+	VBROADCASTSS constants<>+1028(SB), Z18
+	VBROADCASTSS constants<>+1028(SB), Z20
+	VBROADCASTSS constants<>+600(SB), Z14
+	VBROADCASTSS constants<>+600(SB), Z17
+	VBROADCASTSS constants<>+600(SB), Z19
+	VBROADCASTSS constants<>+600(SB), Z21
 	VFMADD231PS  Z3, Z13, Z14
 	VFMADD231PS  Z4, Z15, Z17
 	VFMADD231PS  Z6, Z18, Z19
 	VFMADD231PS  Z16, Z20, Z21
-	VBROADCASTSS constants<>+852(SB), Z13
-	VBROADCASTSS constants<>+852(SB), Z15
-	VBROADCASTSS constants<>+852(SB), Z18
-	VBROADCASTSS constants<>+852(SB), Z20
+	VBROADCASTSS constants<>+1032(SB), Z13
+	VBROADCASTSS constants<>+1032(SB), Z15
+	VBROADCASTSS constants<>+1032(SB), Z18
+	VBROADCASTSS constants<>+1032(SB), Z20
 	VFMADD231PS  Z3, Z14, Z13
 	VFMADD231PS  Z4, Z17, Z15
 	VFMADD231PS  Z6, Z19, Z18
 	VFMADD231PS  Z16, Z21, Z20
-	VBROADCASTSS constants<>+428(SB), Z14
-	VBROADCASTSS constants<>+428(SB), Z17
-	VBROADCASTSS constants<>+428(SB), Z19
-	VBROADCASTSS constants<>+428(SB), Z21
+	VBROADCASTSS constants<>+608(SB), Z14
+	VBROADCASTSS constants<>+608(SB), Z17
+	VBROADCASTSS constants<>+608(SB), Z19
+	VBROADCASTSS constants<>+608(SB), Z21
 	VFMADD231PS  Z3, Z13, Z14
 	VFMADD231PS  Z4, Z15, Z17
 	VFMADD231PS  Z6, Z18, Z19
 	VFMADD231PS  Z16, Z20, Z21
-	VBROADCASTSS constants<>+836(SB), Z13
-	VBROADCASTSS constants<>+836(SB), Z15
-	VBROADCASTSS constants<>+836(SB), Z18
-	VBROADCASTSS constants<>+836(SB), Z20
+	VBROADCASTSS constants<>+1016(SB), Z13
+	VBROADCASTSS constants<>+1016(SB), Z15
+	VBROADCASTSS constants<>+1016(SB), Z18
+	VBROADCASTSS constants<>+1016(SB), Z20
 	VFMADD231PS  Z3, Z14, Z13
 	VFMADD231PS  Z4, Z17, Z15
 	VFMADD231PS  Z6, Z19, Z18
 	VFMADD231PS  Z16, Z21, Z20
-	VBROADCASTSS constants<>+436(SB), Z14
-	VBROADCASTSS constants<>+436(SB), Z17
-	VBROADCASTSS constants<>+436(SB), Z19
-	VBROADCASTSS constants<>+436(SB), Z21
+	VBROADCASTSS constants<>+616(SB), Z14
+	VBROADCASTSS constants<>+616(SB), Z17
+	VBROADCASTSS constants<>+616(SB), Z19
+	VBROADCASTSS constants<>+616(SB), Z21
 	VFMADD231PS  Z3, Z13, Z14
 	VFMADD231PS  Z4, Z15, Z17
 	VFMADD231PS  Z6, Z18, Z19
@@ -33275,10 +36384,10 @@ loop2:
 	VCVTPS2DQ    Z9, Z6
 	VCVTPS2DQ    Z10, Z14
 	VCVTPS2DQ    Z12, Z16
-	VBROADCASTSS constants<>+856(SB), Z4
-	VBROADCASTSS constants<>+856(SB), Z13
-	VBROADCASTSS constants<>+856(SB), Z15
-	VBROADCASTSS constants<>+856(SB), Z20
+	VBROADCASTSS constants<>+1036(SB), Z4
+	VBROADCASTSS constants<>+1036(SB), Z13
+	VBROADCASTSS constants<>+1036(SB), Z15
+	VBROADCASTSS constants<>+1036(SB), Z20
 	VPADDD       Z4, Z3, Z3
 	VPADDD       Z13, Z6, Z4
 	VPADDD       Z15, Z14, Z6
@@ -33287,10 +36396,10 @@ loop2:
 	VPSLLD       $0x17, Z4, Z4
 	VPSLLD       $0x17, Z6, Z6
 	VPSLLD       $0x17, Z13, Z16
-	VBROADCASTSS constants<>+436(SB), Z13
-	VBROADCASTSS constants<>+436(SB), Z14
-	VBROADCASTSS constants<>+436(SB), Z15
-	VBROADCASTSS constants<>+436(SB), Z20
+	VBROADCASTSS constants<>+616(SB), Z13
+	VBROADCASTSS constants<>+616(SB), Z14
+	VBROADCASTSS constants<>+616(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z20
 	VSUBPS       Z13, Z3, Z13
 	VSUBPS       Z14, Z4, Z14
 	VSUBPS       Z15, Z6, Z15
@@ -33355,39 +36464,39 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Z2
 	VDIVPS       Z1, Z2, Z3
-	VBROADCASTSS constants<>+396(SB), Z4
+	VBROADCASTSS constants<>+576(SB), Z4
 	VMINPS       Z3, Z4, Z3
-	VBROADCASTSS constants<>+844(SB), Z4
+	VBROADCASTSS constants<>+1024(SB), Z4
 	VMAXPS       Z3, Z4, Z3
-	VBROADCASTSS constants<>+404(SB), Z4
-	VBROADCASTSS constants<>+408(SB), Z5
+	VBROADCASTSS constants<>+584(SB), Z4
+	VBROADCASTSS constants<>+588(SB), Z5
 	VFMADD231PS  Z5, Z3, Z4
-	VBROADCASTSS constants<>+404(SB), Z5
+	VBROADCASTSS constants<>+584(SB), Z5
 	VSUBPS       Z5, Z4, Z4
 	VMOVUPS      Z3, Z3
-	VBROADCASTSS constants<>+412(SB), Z5
+	VBROADCASTSS constants<>+592(SB), Z5
 	VFMADD231PS  Z5, Z4, Z3
-	VBROADCASTSS constants<>+416(SB), Z5
+	VBROADCASTSS constants<>+596(SB), Z5
 	VFMADD231PS  Z5, Z4, Z3
-	VBROADCASTSS constants<>+848(SB), Z5
-	VBROADCASTSS constants<>+420(SB), Z6
+	VBROADCASTSS constants<>+1028(SB), Z5
+	VBROADCASTSS constants<>+600(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+852(SB), Z5
+	VBROADCASTSS constants<>+1032(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
-	VBROADCASTSS constants<>+428(SB), Z6
+	VBROADCASTSS constants<>+608(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
-	VBROADCASTSS constants<>+836(SB), Z5
+	VBROADCASTSS constants<>+1016(SB), Z5
 	VFMADD231PS  Z3, Z6, Z5
-	VBROADCASTSS constants<>+436(SB), Z6
+	VBROADCASTSS constants<>+616(SB), Z6
 	VFMADD231PS  Z3, Z5, Z6
 	VMULPS       Z3, Z6, Z5
 	VMOVUPS      Z3, Z6
 	VFMADD231PS  Z3, Z5, Z6
 	VCVTPS2DQ    Z4, Z3
-	VBROADCASTSS constants<>+856(SB), Z5
+	VBROADCASTSS constants<>+1036(SB), Z5
 	VPADDD       Z5, Z3, Z3
 	VPSLLD       $0x17, Z3, Z3
-	VBROADCASTSS constants<>+436(SB), Z5
+	VBROADCASTSS constants<>+616(SB), Z5
 	VSUBPS       Z5, Z3, Z5
 	VFMADD231PS  Z6, Z3, Z5
 	VXORPS       Z3, Z3, Z3
@@ -33414,39 +36523,39 @@ skip3:
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z2
 	VDIVPS       Z1, Z2, Z1
-	VBROADCASTSS constants<>+396(SB), Z3
+	VBROADCASTSS constants<>+576(SB), Z3
 	VMINPS       Z1, Z3, Z1
-	VBROADCASTSS constants<>+844(SB), Z3
+	VBROADCASTSS constants<>+1024(SB), Z3
 	VMAXPS       Z1, Z3, Z1
-	VBROADCASTSS constants<>+404(SB), Z3
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z3
+	VBROADCASTSS constants<>+588(SB), Z4
 	VFMADD231PS  Z4, Z1, Z3
-	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z4
 	VSUBPS       Z4, Z3, Z3
 	VMOVUPS      Z1, Z1
-	VBROADCASTSS constants<>+412(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z4
 	VFMADD231PS  Z4, Z3, Z1
-	VBROADCASTSS constants<>+848(SB), Z4
-	VBROADCASTSS constants<>+420(SB), Z5
+	VBROADCASTSS constants<>+1028(SB), Z4
+	VBROADCASTSS constants<>+600(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+852(SB), Z4
+	VBROADCASTSS constants<>+1032(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+428(SB), Z5
+	VBROADCASTSS constants<>+608(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
-	VBROADCASTSS constants<>+836(SB), Z4
+	VBROADCASTSS constants<>+1016(SB), Z4
 	VFMADD231PS  Z1, Z5, Z4
-	VBROADCASTSS constants<>+436(SB), Z5
+	VBROADCASTSS constants<>+616(SB), Z5
 	VFMADD231PS  Z1, Z4, Z5
 	VMULPS       Z1, Z5, Z4
 	VMOVUPS      Z1, Z5
 	VFMADD231PS  Z1, Z4, Z5
 	VCVTPS2DQ    Z3, Z1
-	VBROADCASTSS constants<>+856(SB), Z4
+	VBROADCASTSS constants<>+1036(SB), Z4
 	VPADDD       Z4, Z1, Z1
 	VPSLLD       $0x17, Z1, Z1
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VSUBPS       Z4, Z1, Z4
 	VFMADD231PS  Z5, Z1, Z4
 	VXORPS       Z1, Z1, Z1
@@ -33648,7 +36757,7 @@ skip1:
 TEXT ·compare0AVX512(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Z0, Z0, Z0
-	VBROADCASTSS constants<>+896(SB), Z1
+	VBROADCASTSS constants<>+1076(SB), Z1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -33683,7 +36792,7 @@ skip1:
 TEXT ·compare1AVX512(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Z0, Z0, Z0
-	VBROADCASTSS constants<>+896(SB), Z1
+	VBROADCASTSS constants<>+1076(SB), Z1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -33718,7 +36827,7 @@ skip1:
 TEXT ·compare2AVX512(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Z0, Z0, Z0
-	VBROADCASTSS constants<>+896(SB), Z1
+	VBROADCASTSS constants<>+1076(SB), Z1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -33753,7 +36862,7 @@ skip1:
 TEXT ·compare3AVX512(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Z0, Z0, Z0
-	VBROADCASTSS constants<>+896(SB), Z1
+	VBROADCASTSS constants<>+1076(SB), Z1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -33786,10 +36895,10 @@ skip1:
 // func foldsAddRowAVX512(x []float32) float32
 // Requires: AVX, AVX512F, BMI2
 TEXT ·foldsAddRowAVX512(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+64(SB), Z0
-	VBROADCASTSS constants<>+64(SB), Z1
-	VBROADCASTSS constants<>+64(SB), Z2
-	VBROADCASTSS constants<>+64(SB), Z3
+	VBROADCASTSS constants<>+192(SB), Z0
+	VBROADCASTSS constants<>+192(SB), Z1
+	VBROADCASTSS constants<>+192(SB), Z2
+	VBROADCASTSS constants<>+192(SB), Z3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -33834,7 +36943,7 @@ skip3:
 	BZHIQ        CX, BX, BX
 	KMOVW        BX, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z4
-	VBROADCASTSS constants<>+64(SB), Z5
+	VBROADCASTSS constants<>+192(SB), Z5
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z4, K1, Z5
 	VADDPS       Z5, Z0, Z0
@@ -33981,10 +37090,10 @@ end1:
 // func foldsMulRowAVX512(x []float32) float32
 // Requires: AVX, AVX512F, BMI2
 TEXT ·foldsMulRowAVX512(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+440(SB), Z0
-	VBROADCASTSS constants<>+440(SB), Z1
-	VBROADCASTSS constants<>+440(SB), Z2
-	VBROADCASTSS constants<>+440(SB), Z3
+	VBROADCASTSS constants<>+620(SB), Z0
+	VBROADCASTSS constants<>+620(SB), Z1
+	VBROADCASTSS constants<>+620(SB), Z2
+	VBROADCASTSS constants<>+620(SB), Z3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -34029,7 +37138,7 @@ skip3:
 	BZHIQ        CX, BX, BX
 	KMOVW        BX, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z4, K1, Z5
 	VMULPS       Z5, Z0, Z0
@@ -34176,10 +37285,10 @@ end1:
 // func foldsMinRowAVX512(x []float32) float32
 // Requires: AVX, AVX512DQ, AVX512F, BMI2
 TEXT ·foldsMinRowAVX512(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+504(SB), Z0
-	VBROADCASTSS constants<>+504(SB), Z1
-	VBROADCASTSS constants<>+504(SB), Z2
-	VBROADCASTSS constants<>+504(SB), Z3
+	VBROADCASTSS constants<>+684(SB), Z0
+	VBROADCASTSS constants<>+684(SB), Z1
+	VBROADCASTSS constants<>+684(SB), Z2
+	VBROADCASTSS constants<>+684(SB), Z3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -34234,7 +37343,7 @@ skip3:
 	BZHIQ        CX, BX, BX
 	KMOVW        BX, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z4
-	VBROADCASTSS constants<>+504(SB), Z5
+	VBROADCASTSS constants<>+684(SB), Z5
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z4, K1, Z5
 	VMINPS       Z0, Z5, Z4
@@ -34435,7 +37544,7 @@ loop4:
 loop6:
 	VMOVUPS      (DI)(SI*4), Z1
 	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
@@ -34468,7 +37577,7 @@ skip3:
 loop9:
 	VMOVUPS.Z    (CX)(SI*4), K1, Z1
 	VCMPPS       $0x03, Z1, Z0, K2
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
@@ -34505,10 +37614,10 @@ loop11:
 	VCMPPS       $0x03, Z5, Z4, K2
 	VCMPPS       $0x03, Z9, Z8, K3
 	VCMPPS       $0x03, Z13, Z12, K4
-	VBROADCASTSS constants<>+72(SB), Z2
-	VBROADCASTSS constants<>+72(SB), Z6
-	VBROADCASTSS constants<>+72(SB), Z10
-	VBROADCASTSS constants<>+72(SB), Z14
+	VBROADCASTSS constants<>+200(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z6
+	VBROADCASTSS constants<>+200(SB), Z10
+	VBROADCASTSS constants<>+200(SB), Z14
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z4, Z5, Z7
 	VMAXPS       Z8, Z9, Z11
@@ -34546,7 +37655,7 @@ loop13:
 	VMOVUPS      (AX)(BX*4), Z0
 	VMOVUPS      (CX)(BX*4), Z1
 	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
@@ -34567,7 +37676,7 @@ skip12:
 	VMOVUPS.Z    (AX)(BX*4), K1, Z0
 	VMOVUPS.Z    (CX)(BX*4), K1, Z1
 	VCMPPS       $0x03, Z1, Z0, K2
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z0
 	VANDPS       Z0, Z3, Z0
@@ -34583,10 +37692,10 @@ end1:
 // func foldsMaxRowAVX512(x []float32) float32
 // Requires: AVX, AVX512DQ, AVX512F, BMI2
 TEXT ·foldsMaxRowAVX512(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+504(SB), Z0
-	VBROADCASTSS constants<>+504(SB), Z1
-	VBROADCASTSS constants<>+504(SB), Z2
-	VBROADCASTSS constants<>+504(SB), Z3
+	VBROADCASTSS constants<>+684(SB), Z0
+	VBROADCASTSS constants<>+684(SB), Z1
+	VBROADCASTSS constants<>+684(SB), Z2
+	VBROADCASTSS constants<>+684(SB), Z3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -34598,10 +37707,10 @@ loop2:
 	VMOVUPS      64(AX)(DX*4), Z6
 	VMOVUPS      128(AX)(DX*4), Z8
 	VMOVUPS      192(AX)(DX*4), Z10
-	VBROADCASTSS constants<>+576(SB), Z5
-	VBROADCASTSS constants<>+576(SB), Z7
-	VBROADCASTSS constants<>+576(SB), Z9
-	VBROADCASTSS constants<>+576(SB), Z11
+	VBROADCASTSS constants<>+756(SB), Z5
+	VBROADCASTSS constants<>+756(SB), Z7
+	VBROADCASTSS constants<>+756(SB), Z9
+	VBROADCASTSS constants<>+756(SB), Z11
 	VXORPS       Z5, Z4, Z4
 	VXORPS       Z7, Z6, Z5
 	VXORPS       Z9, Z8, Z6
@@ -34633,7 +37742,7 @@ skip1:
 
 loop4:
 	VMOVUPS      (AX)(DX*4), Z4
-	VBROADCASTSS constants<>+576(SB), Z5
+	VBROADCASTSS constants<>+756(SB), Z5
 	VXORPS       Z5, Z4, Z4
 	VMINPS       Z0, Z4, Z5
 	VMINPS       Z4, Z0, Z0
@@ -34651,9 +37760,9 @@ skip3:
 	BZHIQ        CX, BX, BX
 	KMOVW        BX, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z4
-	VBROADCASTSS constants<>+576(SB), Z5
+	VBROADCASTSS constants<>+756(SB), Z5
 	VXORPS       Z5, Z4, Z4
-	VBROADCASTSS constants<>+504(SB), Z5
+	VBROADCASTSS constants<>+684(SB), Z5
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z4, K1, Z5
 	VMINPS       Z0, Z5, Z4
@@ -34687,7 +37796,7 @@ skip5:
 	VMINPS       Z0, Z1, Z2
 	VMINPS       Z1, Z0, Z0
 	VORPS        Z0, Z2, Z0
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VXORPS       Z1, Z0, Z0
 	VMOVSS       X0, ret+24(FP)
 	VZEROUPPER
@@ -34848,7 +37957,7 @@ loop4:
 loop6:
 	VMOVUPS      (DI)(SI*4), Z1
 	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z4
 	VANDPS       Z4, Z3, Z3
@@ -34860,53 +37969,53 @@ loop6:
 	VSUBPS       Z3, Z0, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+400(SB), Z1
+	VBROADCASTSS constants<>+580(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K1
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+404(SB), Z2
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z2
+	VBROADCASTSS constants<>+588(SB), Z4
 	VFMADD231PS  Z4, Z0, Z2
-	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z4
 	VSUBPS       Z4, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+412(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+420(SB), Z4
-	VBROADCASTSS constants<>+424(SB), Z5
+	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+432(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+860(SB), Z1
-	VBROADCASTSS constants<>+864(SB), Z2
+	VBROADCASTSS constants<>+1040(SB), Z1
+	VBROADCASTSS constants<>+1044(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+868(SB), Z1
+	VBROADCASTSS constants<>+1048(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+872(SB), Z2
+	VBROADCASTSS constants<>+1052(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+876(SB), Z1
+	VBROADCASTSS constants<>+1056(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+880(SB), Z2
+	VBROADCASTSS constants<>+1060(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+884(SB), Z1
+	VBROADCASTSS constants<>+1064(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+888(SB), Z2
+	VBROADCASTSS constants<>+1068(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+892(SB), Z1
+	VBROADCASTSS constants<>+1072(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -34939,7 +38048,7 @@ skip3:
 loop9:
 	VMOVUPS.Z    (CX)(SI*4), K1, Z1
 	VCMPPS       $0x03, Z1, Z0, K2
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z4
 	VANDPS       Z4, Z3, Z3
@@ -34951,53 +38060,53 @@ loop9:
 	VSUBPS       Z3, Z0, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+400(SB), Z1
+	VBROADCASTSS constants<>+580(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K2
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+404(SB), Z2
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z2
+	VBROADCASTSS constants<>+588(SB), Z4
 	VFMADD231PS  Z4, Z0, Z2
-	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z4
 	VSUBPS       Z4, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+412(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+420(SB), Z4
-	VBROADCASTSS constants<>+424(SB), Z5
+	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+432(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+860(SB), Z1
-	VBROADCASTSS constants<>+864(SB), Z2
+	VBROADCASTSS constants<>+1040(SB), Z1
+	VBROADCASTSS constants<>+1044(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+868(SB), Z1
+	VBROADCASTSS constants<>+1048(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+872(SB), Z2
+	VBROADCASTSS constants<>+1052(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+876(SB), Z1
+	VBROADCASTSS constants<>+1056(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+880(SB), Z2
+	VBROADCASTSS constants<>+1060(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+884(SB), Z1
+	VBROADCASTSS constants<>+1064(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+888(SB), Z2
+	VBROADCASTSS constants<>+1068(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+892(SB), Z1
+	VBROADCASTSS constants<>+1072(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -35034,10 +38143,10 @@ loop11:
 	VCMPPS       $0x03, Z6, Z5, K2
 	VCMPPS       $0x03, Z11, Z10, K3
 	VCMPPS       $0x03, Z16, Z15, K4
-	VBROADCASTSS constants<>+72(SB), Z2
-	VBROADCASTSS constants<>+72(SB), Z7
-	VBROADCASTSS constants<>+72(SB), Z12
-	VBROADCASTSS constants<>+72(SB), Z17
+	VBROADCASTSS constants<>+200(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z7
+	VBROADCASTSS constants<>+200(SB), Z12
+	VBROADCASTSS constants<>+200(SB), Z17
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z5, Z6, Z8
 	VMAXPS       Z10, Z11, Z13
@@ -35082,10 +38191,10 @@ loop11:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+400(SB), Z5
-	VBROADCASTSS constants<>+400(SB), Z6
-	VBROADCASTSS constants<>+400(SB), Z7
-	VBROADCASTSS constants<>+400(SB), Z11
+	VBROADCASTSS constants<>+580(SB), Z5
+	VBROADCASTSS constants<>+580(SB), Z6
+	VBROADCASTSS constants<>+580(SB), Z7
+	VBROADCASTSS constants<>+580(SB), Z11
 	VCMPPS       $0x11, Z5, Z0, K1
 	VCMPPS       $0x11, Z6, Z1, K2
 	VCMPPS       $0x11, Z7, Z2, K3
@@ -35102,22 +38211,22 @@ loop11:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z17
-	VBROADCASTSS constants<>+404(SB), Z10
-	VBROADCASTSS constants<>+404(SB), Z13
-	VBROADCASTSS constants<>+404(SB), Z15
-	VBROADCASTSS constants<>+404(SB), Z18
-	VBROADCASTSS constants<>+408(SB), Z12
-	VBROADCASTSS constants<>+408(SB), Z14
-	VBROADCASTSS constants<>+408(SB), Z16
-	VBROADCASTSS constants<>+408(SB), Z19
+	VBROADCASTSS constants<>+584(SB), Z10
+	VBROADCASTSS constants<>+584(SB), Z13
+	VBROADCASTSS constants<>+584(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z18
+	VBROADCASTSS constants<>+588(SB), Z12
+	VBROADCASTSS constants<>+588(SB), Z14
+	VBROADCASTSS constants<>+588(SB), Z16
+	VBROADCASTSS constants<>+588(SB), Z19
 	VFMADD231PS  Z12, Z0, Z10
 	VFMADD231PS  Z14, Z1, Z13
 	VFMADD231PS  Z16, Z2, Z15
 	VFMADD231PS  Z19, Z17, Z18
-	VBROADCASTSS constants<>+404(SB), Z12
-	VBROADCASTSS constants<>+404(SB), Z14
-	VBROADCASTSS constants<>+404(SB), Z16
-	VBROADCASTSS constants<>+404(SB), Z19
+	VBROADCASTSS constants<>+584(SB), Z12
+	VBROADCASTSS constants<>+584(SB), Z14
+	VBROADCASTSS constants<>+584(SB), Z16
+	VBROADCASTSS constants<>+584(SB), Z19
 	VSUBPS       Z12, Z10, Z10
 	VSUBPS       Z14, Z13, Z12
 	VSUBPS       Z16, Z15, Z13
@@ -35126,70 +38235,70 @@ loop11:
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z2, Z2
 	VMOVUPS      Z17, Z18
-	VBROADCASTSS constants<>+412(SB), Z15
-	VBROADCASTSS constants<>+412(SB), Z16
-	VBROADCASTSS constants<>+412(SB), Z17
-	VBROADCASTSS constants<>+412(SB), Z19
+	VBROADCASTSS constants<>+592(SB), Z15
+	VBROADCASTSS constants<>+592(SB), Z16
+	VBROADCASTSS constants<>+592(SB), Z17
+	VBROADCASTSS constants<>+592(SB), Z19
 	VFMADD231PS  Z15, Z10, Z0
 	VFMADD231PS  Z16, Z12, Z1
 	VFMADD231PS  Z17, Z13, Z2
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+416(SB), Z15
-	VBROADCASTSS constants<>+416(SB), Z16
-	VBROADCASTSS constants<>+416(SB), Z17
-	VBROADCASTSS constants<>+416(SB), Z19
+	VBROADCASTSS constants<>+596(SB), Z15
+	VBROADCASTSS constants<>+596(SB), Z16
+	VBROADCASTSS constants<>+596(SB), Z17
+	VBROADCASTSS constants<>+596(SB), Z19
 	VFMADD231PS  Z15, Z10, Z0
 	VFMADD231PS  Z16, Z12, Z1
 	VFMADD231PS  Z17, Z13, Z2
 	VFMADD231PS  Z19, Z14, Z18
-	VBROADCASTSS constants<>+420(SB), Z15
-	VBROADCASTSS constants<>+420(SB), Z17
-	VBROADCASTSS constants<>+420(SB), Z20
-	VBROADCASTSS constants<>+420(SB), Z22
-	VBROADCASTSS constants<>+424(SB), Z16
-	VBROADCASTSS constants<>+424(SB), Z19
-	VBROADCASTSS constants<>+424(SB), Z21
-	VBROADCASTSS constants<>+424(SB), Z23
+	VBROADCASTSS constants<>+600(SB), Z15
+	VBROADCASTSS constants<>+600(SB), Z17
+	VBROADCASTSS constants<>+600(SB), Z20
+	VBROADCASTSS constants<>+600(SB), Z22
+	VBROADCASTSS constants<>+604(SB), Z16
+	VBROADCASTSS constants<>+604(SB), Z19
+	VBROADCASTSS constants<>+604(SB), Z21
+	VBROADCASTSS constants<>+604(SB), Z23
 	VFMADD231PS  Z0, Z15, Z16
 	VFMADD231PS  Z1, Z17, Z19
 	VFMADD231PS  Z2, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+428(SB), Z15
-	VBROADCASTSS constants<>+428(SB), Z17
-	VBROADCASTSS constants<>+428(SB), Z20
-	VBROADCASTSS constants<>+428(SB), Z22
+	VBROADCASTSS constants<>+608(SB), Z15
+	VBROADCASTSS constants<>+608(SB), Z17
+	VBROADCASTSS constants<>+608(SB), Z20
+	VBROADCASTSS constants<>+608(SB), Z22
 	VFMADD231PS  Z0, Z16, Z15
 	VFMADD231PS  Z1, Z19, Z17
 	VFMADD231PS  Z2, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+432(SB), Z16
-	VBROADCASTSS constants<>+432(SB), Z19
-	VBROADCASTSS constants<>+432(SB), Z21
-	VBROADCASTSS constants<>+432(SB), Z23
+	VBROADCASTSS constants<>+612(SB), Z16
+	VBROADCASTSS constants<>+612(SB), Z19
+	VBROADCASTSS constants<>+612(SB), Z21
+	VBROADCASTSS constants<>+612(SB), Z23
 	VFMADD231PS  Z0, Z15, Z16
 	VFMADD231PS  Z1, Z17, Z19
 	VFMADD231PS  Z2, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+436(SB), Z15
-	VBROADCASTSS constants<>+436(SB), Z17
-	VBROADCASTSS constants<>+436(SB), Z20
-	VBROADCASTSS constants<>+436(SB), Z22
+	VBROADCASTSS constants<>+616(SB), Z15
+	VBROADCASTSS constants<>+616(SB), Z17
+	VBROADCASTSS constants<>+616(SB), Z20
+	VBROADCASTSS constants<>+616(SB), Z22
 	VFMADD231PS  Z0, Z16, Z15
 	VFMADD231PS  Z1, Z19, Z17
 	VFMADD231PS  Z2, Z21, Z20
 	VFMADD231PS  Z18, Z23, Z22
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z19
-	VBROADCASTSS constants<>+440(SB), Z21
-	VBROADCASTSS constants<>+440(SB), Z23
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z19
+	VBROADCASTSS constants<>+620(SB), Z21
+	VBROADCASTSS constants<>+620(SB), Z23
 	VFMADD231PS  Z0, Z15, Z16
 	VFMADD231PS  Z1, Z17, Z19
 	VFMADD231PS  Z2, Z20, Z21
 	VFMADD231PS  Z18, Z22, Z23
-	VBROADCASTSS constants<>+440(SB), Z15
-	VBROADCASTSS constants<>+440(SB), Z17
-	VBROADCASTSS constants<>+440(SB), Z20
-	VBROADCASTSS constants<>+440(SB), Z22
+	VBROADCASTSS constants<>+620(SB), Z15
+	VBROADCASTSS constants<>+620(SB), Z17
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z22
 	VFMADD231PS  Z0, Z16, Z15
 	VFMADD231PS  Z1, Z19, Z17
 	VFMADD231PS  Z2, Z21, Z20
@@ -35206,70 +38315,70 @@ loop11:
 	VMOVUPS      Z6, K2, Z1
 	VMOVUPS      Z7, K3, Z2
 	VMOVUPS      Z11, K4, Z10
-	VBROADCASTSS constants<>+860(SB), Z5
-	VBROADCASTSS constants<>+860(SB), Z7
-	VBROADCASTSS constants<>+860(SB), Z12
-	VBROADCASTSS constants<>+860(SB), Z14
-	VBROADCASTSS constants<>+864(SB), Z6
-	VBROADCASTSS constants<>+864(SB), Z11
-	VBROADCASTSS constants<>+864(SB), Z13
-	VBROADCASTSS constants<>+864(SB), Z15
+	VBROADCASTSS constants<>+1040(SB), Z5
+	VBROADCASTSS constants<>+1040(SB), Z7
+	VBROADCASTSS constants<>+1040(SB), Z12
+	VBROADCASTSS constants<>+1040(SB), Z14
+	VBROADCASTSS constants<>+1044(SB), Z6
+	VBROADCASTSS constants<>+1044(SB), Z11
+	VBROADCASTSS constants<>+1044(SB), Z13
+	VBROADCASTSS constants<>+1044(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+868(SB), Z5
-	VBROADCASTSS constants<>+868(SB), Z7
-	VBROADCASTSS constants<>+868(SB), Z12
-	VBROADCASTSS constants<>+868(SB), Z14
+	VBROADCASTSS constants<>+1048(SB), Z5
+	VBROADCASTSS constants<>+1048(SB), Z7
+	VBROADCASTSS constants<>+1048(SB), Z12
+	VBROADCASTSS constants<>+1048(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+872(SB), Z6
-	VBROADCASTSS constants<>+872(SB), Z11
-	VBROADCASTSS constants<>+872(SB), Z13
-	VBROADCASTSS constants<>+872(SB), Z15
+	VBROADCASTSS constants<>+1052(SB), Z6
+	VBROADCASTSS constants<>+1052(SB), Z11
+	VBROADCASTSS constants<>+1052(SB), Z13
+	VBROADCASTSS constants<>+1052(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+876(SB), Z5
-	VBROADCASTSS constants<>+876(SB), Z7
-	VBROADCASTSS constants<>+876(SB), Z12
-	VBROADCASTSS constants<>+876(SB), Z14
+	VBROADCASTSS constants<>+1056(SB), Z5
+	VBROADCASTSS constants<>+1056(SB), Z7
+	VBROADCASTSS constants<>+1056(SB), Z12
+	VBROADCASTSS constants<>+1056(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+880(SB), Z6
-	VBROADCASTSS constants<>+880(SB), Z11
-	VBROADCASTSS constants<>+880(SB), Z13
-	VBROADCASTSS constants<>+880(SB), Z15
+	VBROADCASTSS constants<>+1060(SB), Z6
+	VBROADCASTSS constants<>+1060(SB), Z11
+	VBROADCASTSS constants<>+1060(SB), Z13
+	VBROADCASTSS constants<>+1060(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+884(SB), Z5
-	VBROADCASTSS constants<>+884(SB), Z7
-	VBROADCASTSS constants<>+884(SB), Z12
-	VBROADCASTSS constants<>+884(SB), Z14
+	VBROADCASTSS constants<>+1064(SB), Z5
+	VBROADCASTSS constants<>+1064(SB), Z7
+	VBROADCASTSS constants<>+1064(SB), Z12
+	VBROADCASTSS constants<>+1064(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
 	VFMADD231PS  Z10, Z15, Z14
-	VBROADCASTSS constants<>+888(SB), Z6
-	VBROADCASTSS constants<>+888(SB), Z11
-	VBROADCASTSS constants<>+888(SB), Z13
-	VBROADCASTSS constants<>+888(SB), Z15
+	VBROADCASTSS constants<>+1068(SB), Z6
+	VBROADCASTSS constants<>+1068(SB), Z11
+	VBROADCASTSS constants<>+1068(SB), Z13
+	VBROADCASTSS constants<>+1068(SB), Z15
 	VFMADD231PS  Z0, Z5, Z6
 	VFMADD231PS  Z1, Z7, Z11
 	VFMADD231PS  Z2, Z12, Z13
 	VFMADD231PS  Z10, Z14, Z15
-	VBROADCASTSS constants<>+892(SB), Z5
-	VBROADCASTSS constants<>+892(SB), Z7
-	VBROADCASTSS constants<>+892(SB), Z12
-	VBROADCASTSS constants<>+892(SB), Z14
+	VBROADCASTSS constants<>+1072(SB), Z5
+	VBROADCASTSS constants<>+1072(SB), Z7
+	VBROADCASTSS constants<>+1072(SB), Z12
+	VBROADCASTSS constants<>+1072(SB), Z14
 	VFMADD231PS  Z0, Z6, Z5
 	VFMADD231PS  Z1, Z11, Z7
 	VFMADD231PS  Z2, Z13, Z12
@@ -35307,7 +38416,7 @@ loop13:
 	VMOVUPS      (AX)(BX*4), Z0
 	VMOVUPS      (CX)(BX*4), Z1
 	VCMPPS       $0x03, Z1, Z0, K1
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z4
 	VANDPS       Z4, Z3, Z3
@@ -35319,53 +38428,53 @@ loop13:
 	VSUBPS       Z3, Z0, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+400(SB), Z1
+	VBROADCASTSS constants<>+580(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K1
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+404(SB), Z2
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z2
+	VBROADCASTSS constants<>+588(SB), Z4
 	VFMADD231PS  Z4, Z0, Z2
-	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z4
 	VSUBPS       Z4, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+412(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+420(SB), Z4
-	VBROADCASTSS constants<>+424(SB), Z5
+	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+432(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K1, Z0
-	VBROADCASTSS constants<>+860(SB), Z1
-	VBROADCASTSS constants<>+864(SB), Z2
+	VBROADCASTSS constants<>+1040(SB), Z1
+	VBROADCASTSS constants<>+1044(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+868(SB), Z1
+	VBROADCASTSS constants<>+1048(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+872(SB), Z2
+	VBROADCASTSS constants<>+1052(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+876(SB), Z1
+	VBROADCASTSS constants<>+1056(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+880(SB), Z2
+	VBROADCASTSS constants<>+1060(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+884(SB), Z1
+	VBROADCASTSS constants<>+1064(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+888(SB), Z2
+	VBROADCASTSS constants<>+1068(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+892(SB), Z1
+	VBROADCASTSS constants<>+1072(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -35386,7 +38495,7 @@ skip12:
 	VMOVUPS.Z    (AX)(BX*4), K1, Z0
 	VMOVUPS.Z    (CX)(BX*4), K1, Z1
 	VCMPPS       $0x03, Z1, Z0, K2
-	VBROADCASTSS constants<>+72(SB), Z2
+	VBROADCASTSS constants<>+200(SB), Z2
 	VMAXPS       Z0, Z1, Z3
 	VMAXPS       Z1, Z0, Z4
 	VANDPS       Z4, Z3, Z3
@@ -35398,53 +38507,53 @@ skip12:
 	VSUBPS       Z3, Z0, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+400(SB), Z1
+	VBROADCASTSS constants<>+580(SB), Z1
 	VCMPPS       $0x11, Z1, Z0, K2
 	VXORPS       Z1, Z1, Z1
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+404(SB), Z2
-	VBROADCASTSS constants<>+408(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z2
+	VBROADCASTSS constants<>+588(SB), Z4
 	VFMADD231PS  Z4, Z0, Z2
-	VBROADCASTSS constants<>+404(SB), Z4
+	VBROADCASTSS constants<>+584(SB), Z4
 	VSUBPS       Z4, Z2, Z2
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+412(SB), Z4
+	VBROADCASTSS constants<>+592(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+416(SB), Z4
+	VBROADCASTSS constants<>+596(SB), Z4
 	VFMADD231PS  Z4, Z2, Z0
-	VBROADCASTSS constants<>+420(SB), Z4
-	VBROADCASTSS constants<>+424(SB), Z5
+	VBROADCASTSS constants<>+600(SB), Z4
+	VBROADCASTSS constants<>+604(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+428(SB), Z4
+	VBROADCASTSS constants<>+608(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+432(SB), Z5
+	VBROADCASTSS constants<>+612(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+436(SB), Z4
+	VBROADCASTSS constants<>+616(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
-	VBROADCASTSS constants<>+440(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z5
 	VFMADD231PS  Z0, Z4, Z5
-	VBROADCASTSS constants<>+440(SB), Z4
+	VBROADCASTSS constants<>+620(SB), Z4
 	VFMADD231PS  Z0, Z5, Z4
 	VSCALEFPS    Z2, Z4, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z1, K2, Z0
-	VBROADCASTSS constants<>+860(SB), Z1
-	VBROADCASTSS constants<>+864(SB), Z2
+	VBROADCASTSS constants<>+1040(SB), Z1
+	VBROADCASTSS constants<>+1044(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+868(SB), Z1
+	VBROADCASTSS constants<>+1048(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+872(SB), Z2
+	VBROADCASTSS constants<>+1052(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+876(SB), Z1
+	VBROADCASTSS constants<>+1056(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+880(SB), Z2
+	VBROADCASTSS constants<>+1060(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+884(SB), Z1
+	VBROADCASTSS constants<>+1064(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
-	VBROADCASTSS constants<>+888(SB), Z2
+	VBROADCASTSS constants<>+1068(SB), Z2
 	VFMADD231PS  Z0, Z1, Z2
-	VBROADCASTSS constants<>+892(SB), Z1
+	VBROADCASTSS constants<>+1072(SB), Z1
 	VFMADD231PS  Z0, Z2, Z1
 	VMULPS       Z0, Z1, Z1
 	VMOVUPS      Z0, Z2
@@ -35461,10 +38570,10 @@ end1:
 // Requires: AVX, AVX512F, BMI2
 TEXT ·sumSquaresAVX512(SB), NOSPLIT, $0-36
 	VBROADCASTSS a+24(FP), Z0
-	VBROADCASTSS constants<>+64(SB), Z1
-	VBROADCASTSS constants<>+64(SB), Z2
-	VBROADCASTSS constants<>+64(SB), Z3
-	VBROADCASTSS constants<>+64(SB), Z4
+	VBROADCASTSS constants<>+192(SB), Z1
+	VBROADCASTSS constants<>+192(SB), Z2
+	VBROADCASTSS constants<>+192(SB), Z3
+	VBROADCASTSS constants<>+192(SB), Z4
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -35521,7 +38630,7 @@ skip3:
 	VMOVUPS.Z    (AX)(DX*4), K1, Z5
 	VSUBPS       Z0, Z5, Z0
 	VMULPS       Z0, Z0, Z0
-	VBROADCASTSS constants<>+64(SB), Z5
+	VBROADCASTSS constants<>+192(SB), Z5
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z0, K1, Z5
 	VADDPS       Z5, Z1, Z0
@@ -35547,10 +38656,10 @@ skip5:
 // Requires: AVX, AVX512DQ, AVX512F, BMI2
 TEXT ·sumExpAVX512(SB), NOSPLIT, $0-36
 	VBROADCASTSS a+24(FP), Z0
-	VBROADCASTSS constants<>+64(SB), Z1
-	VBROADCASTSS constants<>+64(SB), Z2
-	VBROADCASTSS constants<>+64(SB), Z3
-	VBROADCASTSS constants<>+64(SB), Z4
+	VBROADCASTSS constants<>+192(SB), Z1
+	VBROADCASTSS constants<>+192(SB), Z2
+	VBROADCASTSS constants<>+192(SB), Z3
+	VBROADCASTSS constants<>+192(SB), Z4
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
@@ -35566,10 +38675,10 @@ loop2:
 	VSUBPS       Z0, Z6, Z6
 	VSUBPS       Z0, Z7, Z7
 	VSUBPS       Z0, Z8, Z11
-	VBROADCASTSS constants<>+400(SB), Z8
-	VBROADCASTSS constants<>+400(SB), Z9
-	VBROADCASTSS constants<>+400(SB), Z10
-	VBROADCASTSS constants<>+400(SB), Z12
+	VBROADCASTSS constants<>+580(SB), Z8
+	VBROADCASTSS constants<>+580(SB), Z9
+	VBROADCASTSS constants<>+580(SB), Z10
+	VBROADCASTSS constants<>+580(SB), Z12
 	VCMPPS       $0x11, Z8, Z5, K1
 	VCMPPS       $0x11, Z9, Z6, K2
 	VCMPPS       $0x11, Z10, Z7, K3
@@ -35586,22 +38695,22 @@ loop2:
 	VMOVUPS      Z9, K2, Z6
 	VMOVUPS      Z10, K3, Z7
 	VMOVUPS      Z12, K4, Z18
-	VBROADCASTSS constants<>+404(SB), Z11
-	VBROADCASTSS constants<>+404(SB), Z14
-	VBROADCASTSS constants<>+404(SB), Z16
-	VBROADCASTSS constants<>+404(SB), Z19
-	VBROADCASTSS constants<>+408(SB), Z13
-	VBROADCASTSS constants<>+408(SB), Z15
-	VBROADCASTSS constants<>+408(SB), Z17
-	VBROADCASTSS constants<>+408(SB), Z20
+	VBROADCASTSS constants<>+584(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z14
+	VBROADCASTSS constants<>+584(SB), Z16
+	VBROADCASTSS constants<>+584(SB), Z19
+	VBROADCASTSS constants<>+588(SB), Z13
+	VBROADCASTSS constants<>+588(SB), Z15
+	VBROADCASTSS constants<>+588(SB), Z17
+	VBROADCASTSS constants<>+588(SB), Z20
 	VFMADD231PS  Z13, Z5, Z11
 	VFMADD231PS  Z15, Z6, Z14
 	VFMADD231PS  Z17, Z7, Z16
 	VFMADD231PS  Z20, Z18, Z19
-	VBROADCASTSS constants<>+404(SB), Z13
-	VBROADCASTSS constants<>+404(SB), Z15
-	VBROADCASTSS constants<>+404(SB), Z17
-	VBROADCASTSS constants<>+404(SB), Z20
+	VBROADCASTSS constants<>+584(SB), Z13
+	VBROADCASTSS constants<>+584(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z17
+	VBROADCASTSS constants<>+584(SB), Z20
 	VSUBPS       Z13, Z11, Z11
 	VSUBPS       Z15, Z14, Z13
 	VSUBPS       Z17, Z16, Z14
@@ -35610,70 +38719,70 @@ loop2:
 	VMOVUPS      Z6, Z6
 	VMOVUPS      Z7, Z7
 	VMOVUPS      Z18, Z19
-	VBROADCASTSS constants<>+412(SB), Z16
-	VBROADCASTSS constants<>+412(SB), Z17
-	VBROADCASTSS constants<>+412(SB), Z18
-	VBROADCASTSS constants<>+412(SB), Z20
+	VBROADCASTSS constants<>+592(SB), Z16
+	VBROADCASTSS constants<>+592(SB), Z17
+	VBROADCASTSS constants<>+592(SB), Z18
+	VBROADCASTSS constants<>+592(SB), Z20
 	VFMADD231PS  Z16, Z11, Z5
 	VFMADD231PS  Z17, Z13, Z6
 	VFMADD231PS  Z18, Z14, Z7
 	VFMADD231PS  Z20, Z15, Z19
-	VBROADCASTSS constants<>+416(SB), Z16
-	VBROADCASTSS constants<>+416(SB), Z17
-	VBROADCASTSS constants<>+416(SB), Z18
-	VBROADCASTSS constants<>+416(SB), Z20
+	VBROADCASTSS constants<>+596(SB), Z16
+	VBROADCASTSS constants<>+596(SB), Z17
+	VBROADCASTSS constants<>+596(SB), Z18
+	VBROADCASTSS constants<>+596(SB), Z20
 	VFMADD231PS  Z16, Z11, Z5
 	VFMADD231PS  Z17, Z13, Z6
 	VFMADD231PS  Z18, Z14, Z7
 	VFMADD231PS  Z20, Z15, Z19
-	VBROADCASTSS constants<>+420(SB), Z16
-	VBROADCASTSS constants<>+420(SB), Z18
-	VBROADCASTSS constants<>+420(SB), Z21
-	VBROADCASTSS constants<>+420(SB), Z23
-	VBROADCASTSS constants<>+424(SB), Z17
-	VBROADCASTSS constants<>+424(SB), Z20
-	VBROADCASTSS constants<>+424(SB), Z22
-	VBROADCASTSS constants<>+424(SB), Z24
+	VBROADCASTSS constants<>+600(SB), Z16
+	VBROADCASTSS constants<>+600(SB), Z18
+	VBROADCASTSS constants<>+600(SB), Z21
+	VBROADCASTSS constants<>+600(SB), Z23
+	VBROADCASTSS constants<>+604(SB), Z17
+	VBROADCASTSS constants<>+604(SB), Z20
+	VBROADCASTSS constants<>+604(SB), Z22
+	VBROADCASTSS constants<>+604(SB), Z24
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z6, Z18, Z20
 	VFMADD231PS  Z7, Z21, Z22
 	VFMADD231PS  Z19, Z23, Z24
-	VBROADCASTSS constants<>+428(SB), Z16
-	VBROADCASTSS constants<>+428(SB), Z18
-	VBROADCASTSS constants<>+428(SB), Z21
-	VBROADCASTSS constants<>+428(SB), Z23
+	VBROADCASTSS constants<>+608(SB), Z16
+	VBROADCASTSS constants<>+608(SB), Z18
+	VBROADCASTSS constants<>+608(SB), Z21
+	VBROADCASTSS constants<>+608(SB), Z23
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z6, Z20, Z18
 	VFMADD231PS  Z7, Z22, Z21
 	VFMADD231PS  Z19, Z24, Z23
-	VBROADCASTSS constants<>+432(SB), Z17
-	VBROADCASTSS constants<>+432(SB), Z20
-	VBROADCASTSS constants<>+432(SB), Z22
-	VBROADCASTSS constants<>+432(SB), Z24
+	VBROADCASTSS constants<>+612(SB), Z17
+	VBROADCASTSS constants<>+612(SB), Z20
+	VBROADCASTSS constants<>+612(SB), Z22
+	VBROADCASTSS constants<>+612(SB), Z24
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z6, Z18, Z20
 	VFMADD231PS  Z7, Z21, Z22
 	VFMADD231PS  Z19, Z23, Z24
-	VBROADCASTSS constants<>+436(SB), Z16
-	VBROADCASTSS constants<>+436(SB), Z18
-	VBROADCASTSS constants<>+436(SB), Z21
-	VBROADCASTSS constants<>+436(SB), Z23
+	VBROADCASTSS constants<>+616(SB), Z16
+	VBROADCASTSS constants<>+616(SB), Z18
+	VBROADCASTSS constants<>+616(SB), Z21
+	VBROADCASTSS constants<>+616(SB), Z23
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z6, Z20, Z18
 	VFMADD231PS  Z7, Z22, Z21
 	VFMADD231PS  Z19, Z24, Z23
-	VBROADCASTSS constants<>+440(SB), Z17
-	VBROADCASTSS constants<>+440(SB), Z20
-	VBROADCASTSS constants<>+440(SB), Z22
-	VBROADCASTSS constants<>+440(SB), Z24
+	VBROADCASTSS constants<>+620(SB), Z17
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z22
+	VBROADCASTSS constants<>+620(SB), Z24
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z6, Z18, Z20
 	VFMADD231PS  Z7, Z21, Z22
 	VFMADD231PS  Z19, Z23, Z24
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z18
-	VBROADCASTSS constants<>+440(SB), Z21
-	VBROADCASTSS constants<>+440(SB), Z23
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z18
+	VBROADCASTSS constants<>+620(SB), Z21
+	VBROADCASTSS constants<>+620(SB), Z23
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z6, Z20, Z18
 	VFMADD231PS  Z7, Z22, Z21
@@ -35710,33 +38819,33 @@ skip1:
 loop4:
 	VMOVUPS      (AX)(DX*4), Z5
 	VSUBPS       Z0, Z5, Z5
-	VBROADCASTSS constants<>+400(SB), Z6
+	VBROADCASTSS constants<>+580(SB), Z6
 	VCMPPS       $0x11, Z6, Z5, K1
 	VXORPS       Z6, Z6, Z6
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z6, K1, Z5
-	VBROADCASTSS constants<>+404(SB), Z7
-	VBROADCASTSS constants<>+408(SB), Z8
+	VBROADCASTSS constants<>+584(SB), Z7
+	VBROADCASTSS constants<>+588(SB), Z8
 	VFMADD231PS  Z8, Z5, Z7
-	VBROADCASTSS constants<>+404(SB), Z8
+	VBROADCASTSS constants<>+584(SB), Z8
 	VSUBPS       Z8, Z7, Z7
 	VMOVUPS      Z5, Z5
-	VBROADCASTSS constants<>+412(SB), Z8
+	VBROADCASTSS constants<>+592(SB), Z8
 	VFMADD231PS  Z8, Z7, Z5
-	VBROADCASTSS constants<>+416(SB), Z8
+	VBROADCASTSS constants<>+596(SB), Z8
 	VFMADD231PS  Z8, Z7, Z5
-	VBROADCASTSS constants<>+420(SB), Z8
-	VBROADCASTSS constants<>+424(SB), Z9
+	VBROADCASTSS constants<>+600(SB), Z8
+	VBROADCASTSS constants<>+604(SB), Z9
 	VFMADD231PS  Z5, Z8, Z9
-	VBROADCASTSS constants<>+428(SB), Z8
+	VBROADCASTSS constants<>+608(SB), Z8
 	VFMADD231PS  Z5, Z9, Z8
-	VBROADCASTSS constants<>+432(SB), Z9
+	VBROADCASTSS constants<>+612(SB), Z9
 	VFMADD231PS  Z5, Z8, Z9
-	VBROADCASTSS constants<>+436(SB), Z8
+	VBROADCASTSS constants<>+616(SB), Z8
 	VFMADD231PS  Z5, Z9, Z8
-	VBROADCASTSS constants<>+440(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z9
 	VFMADD231PS  Z5, Z8, Z9
-	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z8
 	VFMADD231PS  Z5, Z9, Z8
 	VSCALEFPS    Z7, Z8, Z5
 	VMOVUPS      Z5, Z5
@@ -35756,38 +38865,38 @@ skip3:
 	KMOVW        BX, K1
 	VMOVUPS.Z    (AX)(DX*4), K1, Z5
 	VSUBPS       Z0, Z5, Z0
-	VBROADCASTSS constants<>+400(SB), Z5
+	VBROADCASTSS constants<>+580(SB), Z5
 	VCMPPS       $0x11, Z5, Z0, K2
 	VXORPS       Z5, Z5, Z5
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z5, K2, Z0
-	VBROADCASTSS constants<>+404(SB), Z6
-	VBROADCASTSS constants<>+408(SB), Z7
+	VBROADCASTSS constants<>+584(SB), Z6
+	VBROADCASTSS constants<>+588(SB), Z7
 	VFMADD231PS  Z7, Z0, Z6
-	VBROADCASTSS constants<>+404(SB), Z7
+	VBROADCASTSS constants<>+584(SB), Z7
 	VSUBPS       Z7, Z6, Z6
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+412(SB), Z7
+	VBROADCASTSS constants<>+592(SB), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VBROADCASTSS constants<>+416(SB), Z7
+	VBROADCASTSS constants<>+596(SB), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VBROADCASTSS constants<>+420(SB), Z7
-	VBROADCASTSS constants<>+424(SB), Z8
+	VBROADCASTSS constants<>+600(SB), Z7
+	VBROADCASTSS constants<>+604(SB), Z8
 	VFMADD231PS  Z0, Z7, Z8
-	VBROADCASTSS constants<>+428(SB), Z7
+	VBROADCASTSS constants<>+608(SB), Z7
 	VFMADD231PS  Z0, Z8, Z7
-	VBROADCASTSS constants<>+432(SB), Z8
+	VBROADCASTSS constants<>+612(SB), Z8
 	VFMADD231PS  Z0, Z7, Z8
-	VBROADCASTSS constants<>+436(SB), Z7
+	VBROADCASTSS constants<>+616(SB), Z7
 	VFMADD231PS  Z0, Z8, Z7
-	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z8
 	VFMADD231PS  Z0, Z7, Z8
-	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z7
 	VFMADD231PS  Z0, Z8, Z7
 	VSCALEFPS    Z6, Z7, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z5, K2, Z0
-	VBROADCASTSS constants<>+64(SB), Z5
+	VBROADCASTSS constants<>+192(SB), Z5
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z0, K1, Z5
 	VADDPS       Z5, Z1, Z0
@@ -35814,10 +38923,10 @@ skip5:
 TEXT ·storeExpAVX512(SB), NOSPLIT, $0-60
 	MOVQ         dst_base+0(FP), AX
 	VBROADCASTSS a+48(FP), Z0
-	VBROADCASTSS constants<>+64(SB), Z1
-	VBROADCASTSS constants<>+64(SB), Z2
-	VBROADCASTSS constants<>+64(SB), Z3
-	VBROADCASTSS constants<>+64(SB), Z4
+	VBROADCASTSS constants<>+192(SB), Z1
+	VBROADCASTSS constants<>+192(SB), Z2
+	VBROADCASTSS constants<>+192(SB), Z3
+	VBROADCASTSS constants<>+192(SB), Z4
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
@@ -35833,10 +38942,10 @@ loop2:
 	VSUBPS       Z0, Z6, Z6
 	VSUBPS       Z0, Z7, Z7
 	VSUBPS       Z0, Z8, Z11
-	VBROADCASTSS constants<>+400(SB), Z8
-	VBROADCASTSS constants<>+400(SB), Z9
-	VBROADCASTSS constants<>+400(SB), Z10
-	VBROADCASTSS constants<>+400(SB), Z12
+	VBROADCASTSS constants<>+580(SB), Z8
+	VBROADCASTSS constants<>+580(SB), Z9
+	VBROADCASTSS constants<>+580(SB), Z10
+	VBROADCASTSS constants<>+580(SB), Z12
 	VCMPPS       $0x11, Z8, Z5, K1
 	VCMPPS       $0x11, Z9, Z6, K2
 	VCMPPS       $0x11, Z10, Z7, K3
@@ -35853,22 +38962,22 @@ loop2:
 	VMOVUPS      Z9, K2, Z6
 	VMOVUPS      Z10, K3, Z7
 	VMOVUPS      Z12, K4, Z18
-	VBROADCASTSS constants<>+404(SB), Z11
-	VBROADCASTSS constants<>+404(SB), Z14
-	VBROADCASTSS constants<>+404(SB), Z16
-	VBROADCASTSS constants<>+404(SB), Z19
-	VBROADCASTSS constants<>+408(SB), Z13
-	VBROADCASTSS constants<>+408(SB), Z15
-	VBROADCASTSS constants<>+408(SB), Z17
-	VBROADCASTSS constants<>+408(SB), Z20
+	VBROADCASTSS constants<>+584(SB), Z11
+	VBROADCASTSS constants<>+584(SB), Z14
+	VBROADCASTSS constants<>+584(SB), Z16
+	VBROADCASTSS constants<>+584(SB), Z19
+	VBROADCASTSS constants<>+588(SB), Z13
+	VBROADCASTSS constants<>+588(SB), Z15
+	VBROADCASTSS constants<>+588(SB), Z17
+	VBROADCASTSS constants<>+588(SB), Z20
 	VFMADD231PS  Z13, Z5, Z11
 	VFMADD231PS  Z15, Z6, Z14
 	VFMADD231PS  Z17, Z7, Z16
 	VFMADD231PS  Z20, Z18, Z19
-	VBROADCASTSS constants<>+404(SB), Z13
-	VBROADCASTSS constants<>+404(SB), Z15
-	VBROADCASTSS constants<>+404(SB), Z17
-	VBROADCASTSS constants<>+404(SB), Z20
+	VBROADCASTSS constants<>+584(SB), Z13
+	VBROADCASTSS constants<>+584(SB), Z15
+	VBROADCASTSS constants<>+584(SB), Z17
+	VBROADCASTSS constants<>+584(SB), Z20
 	VSUBPS       Z13, Z11, Z11
 	VSUBPS       Z15, Z14, Z13
 	VSUBPS       Z17, Z16, Z14
@@ -35877,70 +38986,70 @@ loop2:
 	VMOVUPS      Z6, Z6
 	VMOVUPS      Z7, Z7
 	VMOVUPS      Z18, Z19
-	VBROADCASTSS constants<>+412(SB), Z16
-	VBROADCASTSS constants<>+412(SB), Z17
-	VBROADCASTSS constants<>+412(SB), Z18
-	VBROADCASTSS constants<>+412(SB), Z20
+	VBROADCASTSS constants<>+592(SB), Z16
+	VBROADCASTSS constants<>+592(SB), Z17
+	VBROADCASTSS constants<>+592(SB), Z18
+	VBROADCASTSS constants<>+592(SB), Z20
 	VFMADD231PS  Z16, Z11, Z5
 	VFMADD231PS  Z17, Z13, Z6
 	VFMADD231PS  Z18, Z14, Z7
 	VFMADD231PS  Z20, Z15, Z19
-	VBROADCASTSS constants<>+416(SB), Z16
-	VBROADCASTSS constants<>+416(SB), Z17
-	VBROADCASTSS constants<>+416(SB), Z18
-	VBROADCASTSS constants<>+416(SB), Z20
+	VBROADCASTSS constants<>+596(SB), Z16
+	VBROADCASTSS constants<>+596(SB), Z17
+	VBROADCASTSS constants<>+596(SB), Z18
+	VBROADCASTSS constants<>+596(SB), Z20
 	VFMADD231PS  Z16, Z11, Z5
 	VFMADD231PS  Z17, Z13, Z6
 	VFMADD231PS  Z18, Z14, Z7
 	VFMADD231PS  Z20, Z15, Z19
-	VBROADCASTSS constants<>+420(SB), Z16
-	VBROADCASTSS constants<>+420(SB), Z18
-	VBROADCASTSS constants<>+420(SB), Z21
-	VBROADCASTSS constants<>+420(SB), Z23
-	VBROADCASTSS constants<>+424(SB), Z17
-	VBROADCASTSS constants<>+424(SB), Z20
-	VBROADCASTSS constants<>+424(SB), Z22
-	VBROADCASTSS constants<>+424(SB), Z24
+	VBROADCASTSS constants<>+600(SB), Z16
+	VBROADCASTSS constants<>+600(SB), Z18
+	VBROADCASTSS constants<>+600(SB), Z21
+	VBROADCASTSS constants<>+600(SB), Z23
+	VBROADCASTSS constants<>+604(SB), Z17
+	VBROADCASTSS constants<>+604(SB), Z20
+	VBROADCASTSS constants<>+604(SB), Z22
+	VBROADCASTSS constants<>+604(SB), Z24
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z6, Z18, Z20
 	VFMADD231PS  Z7, Z21, Z22
 	VFMADD231PS  Z19, Z23, Z24
-	VBROADCASTSS constants<>+428(SB), Z16
-	VBROADCASTSS constants<>+428(SB), Z18
-	VBROADCASTSS constants<>+428(SB), Z21
-	VBROADCASTSS constants<>+428(SB), Z23
+	VBROADCASTSS constants<>+608(SB), Z16
+	VBROADCASTSS constants<>+608(SB), Z18
+	VBROADCASTSS constants<>+608(SB), Z21
+	VBROADCASTSS constants<>+608(SB), Z23
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z6, Z20, Z18
 	VFMADD231PS  Z7, Z22, Z21
 	VFMADD231PS  Z19, Z24, Z23
-	VBROADCASTSS constants<>+432(SB), Z17
-	VBROADCASTSS constants<>+432(SB), Z20
-	VBROADCASTSS constants<>+432(SB), Z22
-	VBROADCASTSS constants<>+432(SB), Z24
+	VBROADCASTSS constants<>+612(SB), Z17
+	VBROADCASTSS constants<>+612(SB), Z20
+	VBROADCASTSS constants<>+612(SB), Z22
+	VBROADCASTSS constants<>+612(SB), Z24
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z6, Z18, Z20
 	VFMADD231PS  Z7, Z21, Z22
 	VFMADD231PS  Z19, Z23, Z24
-	VBROADCASTSS constants<>+436(SB), Z16
-	VBROADCASTSS constants<>+436(SB), Z18
-	VBROADCASTSS constants<>+436(SB), Z21
-	VBROADCASTSS constants<>+436(SB), Z23
+	VBROADCASTSS constants<>+616(SB), Z16
+	VBROADCASTSS constants<>+616(SB), Z18
+	VBROADCASTSS constants<>+616(SB), Z21
+	VBROADCASTSS constants<>+616(SB), Z23
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z6, Z20, Z18
 	VFMADD231PS  Z7, Z22, Z21
 	VFMADD231PS  Z19, Z24, Z23
-	VBROADCASTSS constants<>+440(SB), Z17
-	VBROADCASTSS constants<>+440(SB), Z20
-	VBROADCASTSS constants<>+440(SB), Z22
-	VBROADCASTSS constants<>+440(SB), Z24
+	VBROADCASTSS constants<>+620(SB), Z17
+	VBROADCASTSS constants<>+620(SB), Z20
+	VBROADCASTSS constants<>+620(SB), Z22
+	VBROADCASTSS constants<>+620(SB), Z24
 	VFMADD231PS  Z5, Z16, Z17
 	VFMADD231PS  Z6, Z18, Z20
 	VFMADD231PS  Z7, Z21, Z22
 	VFMADD231PS  Z19, Z23, Z24
-	VBROADCASTSS constants<>+440(SB), Z16
-	VBROADCASTSS constants<>+440(SB), Z18
-	VBROADCASTSS constants<>+440(SB), Z21
-	VBROADCASTSS constants<>+440(SB), Z23
+	VBROADCASTSS constants<>+620(SB), Z16
+	VBROADCASTSS constants<>+620(SB), Z18
+	VBROADCASTSS constants<>+620(SB), Z21
+	VBROADCASTSS constants<>+620(SB), Z23
 	VFMADD231PS  Z5, Z17, Z16
 	VFMADD231PS  Z6, Z20, Z18
 	VFMADD231PS  Z7, Z22, Z21
@@ -35981,33 +39090,33 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Z5
 	VSUBPS       Z0, Z5, Z5
-	VBROADCASTSS constants<>+400(SB), Z6
+	VBROADCASTSS constants<>+580(SB), Z6
 	VCMPPS       $0x11, Z6, Z5, K1
 	VXORPS       Z6, Z6, Z6
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z6, K1, Z5
-	VBROADCASTSS constants<>+404(SB), Z7
-	VBROADCASTSS constants<>+408(SB), Z8
+	VBROADCASTSS constants<>+584(SB), Z7
+	VBROADCASTSS constants<>+588(SB), Z8
 	VFMADD231PS  Z8, Z5, Z7
-	VBROADCASTSS constants<>+404(SB), Z8
+	VBROADCASTSS constants<>+584(SB), Z8
 	VSUBPS       Z8, Z7, Z7
 	VMOVUPS      Z5, Z5
-	VBROADCASTSS constants<>+412(SB), Z8
+	VBROADCASTSS constants<>+592(SB), Z8
 	VFMADD231PS  Z8, Z7, Z5
-	VBROADCASTSS constants<>+416(SB), Z8
+	VBROADCASTSS constants<>+596(SB), Z8
 	VFMADD231PS  Z8, Z7, Z5
-	VBROADCASTSS constants<>+420(SB), Z8
-	VBROADCASTSS constants<>+424(SB), Z9
+	VBROADCASTSS constants<>+600(SB), Z8
+	VBROADCASTSS constants<>+604(SB), Z9
 	VFMADD231PS  Z5, Z8, Z9
-	VBROADCASTSS constants<>+428(SB), Z8
+	VBROADCASTSS constants<>+608(SB), Z8
 	VFMADD231PS  Z5, Z9, Z8
-	VBROADCASTSS constants<>+432(SB), Z9
+	VBROADCASTSS constants<>+612(SB), Z9
 	VFMADD231PS  Z5, Z8, Z9
-	VBROADCASTSS constants<>+436(SB), Z8
+	VBROADCASTSS constants<>+616(SB), Z8
 	VFMADD231PS  Z5, Z9, Z8
-	VBROADCASTSS constants<>+440(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z9
 	VFMADD231PS  Z5, Z8, Z9
-	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z8
 	VFMADD231PS  Z5, Z9, Z8
 	VSCALEFPS    Z7, Z8, Z5
 	VMOVUPS      Z5, Z5
@@ -36028,39 +39137,39 @@ skip3:
 	KMOVW        SI, K1
 	VMOVUPS.Z    (CX)(BX*4), K1, Z5
 	VSUBPS       Z0, Z5, Z0
-	VBROADCASTSS constants<>+400(SB), Z5
+	VBROADCASTSS constants<>+580(SB), Z5
 	VCMPPS       $0x11, Z5, Z0, K2
 	VXORPS       Z5, Z5, Z5
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z5, K2, Z0
-	VBROADCASTSS constants<>+404(SB), Z6
-	VBROADCASTSS constants<>+408(SB), Z7
+	VBROADCASTSS constants<>+584(SB), Z6
+	VBROADCASTSS constants<>+588(SB), Z7
 	VFMADD231PS  Z7, Z0, Z6
-	VBROADCASTSS constants<>+404(SB), Z7
+	VBROADCASTSS constants<>+584(SB), Z7
 	VSUBPS       Z7, Z6, Z6
 	VMOVUPS      Z0, Z0
-	VBROADCASTSS constants<>+412(SB), Z7
+	VBROADCASTSS constants<>+592(SB), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VBROADCASTSS constants<>+416(SB), Z7
+	VBROADCASTSS constants<>+596(SB), Z7
 	VFMADD231PS  Z7, Z6, Z0
-	VBROADCASTSS constants<>+420(SB), Z7
-	VBROADCASTSS constants<>+424(SB), Z8
+	VBROADCASTSS constants<>+600(SB), Z7
+	VBROADCASTSS constants<>+604(SB), Z8
 	VFMADD231PS  Z0, Z7, Z8
-	VBROADCASTSS constants<>+428(SB), Z7
+	VBROADCASTSS constants<>+608(SB), Z7
 	VFMADD231PS  Z0, Z8, Z7
-	VBROADCASTSS constants<>+432(SB), Z8
+	VBROADCASTSS constants<>+612(SB), Z8
 	VFMADD231PS  Z0, Z7, Z8
-	VBROADCASTSS constants<>+436(SB), Z7
+	VBROADCASTSS constants<>+616(SB), Z7
 	VFMADD231PS  Z0, Z8, Z7
-	VBROADCASTSS constants<>+440(SB), Z8
+	VBROADCASTSS constants<>+620(SB), Z8
 	VFMADD231PS  Z0, Z7, Z8
-	VBROADCASTSS constants<>+440(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z7
 	VFMADD231PS  Z0, Z8, Z7
 	VSCALEFPS    Z6, Z7, Z0
 	VMOVUPS      Z0, Z0
 	VMOVUPS      Z5, K2, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
-	VBROADCASTSS constants<>+64(SB), Z5
+	VBROADCASTSS constants<>+192(SB), Z5
 	VMOVUPS      Z5, Z5
 	VMOVUPS      Z0, K1, Z5
 	VADDPS       Z5, Z1, Z0
@@ -36162,13 +39271,13 @@ TEXT ·toBFloat16AVX512(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
 	VPSRLD       $0x10, Z0, Z1
-	VBROADCASTSS constants<>+896(SB), Z2
+	VBROADCASTSS constants<>+1076(SB), Z2
 	VANDPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+900(SB), Z2
+	VBROADCASTSS constants<>+1080(SB), Z2
 	VPADDD       Z2, Z0, Z2
 	VPADDD       Z1, Z2, Z1
 	VCMPPS       $0x03, Z0, Z0, K1
-	VBROADCASTSS constants<>+904(SB), Z2
+	VBROADCASTSS constants<>+1084(SB), Z2
 	VORPS        Z2, Z0, Z0
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z0, K1, Z1
@@ -36196,13 +39305,13 @@ TEXT ·roundBFloat16AVX512(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Z0
 	VPSRLD       $0x10, Z0, Z1
-	VBROADCASTSS constants<>+896(SB), Z2
+	VBROADCASTSS constants<>+1076(SB), Z2
 	VANDPS       Z2, Z1, Z1
-	VBROADCASTSS constants<>+900(SB), Z2
+	VBROADCASTSS constants<>+1080(SB), Z2
 	VPADDD       Z2, Z0, Z2
 	VPADDD       Z1, Z2, Z1
 	VCMPPS       $0x03, Z0, Z0, K1
-	VBROADCASTSS constants<>+904(SB), Z2
+	VBROADCASTSS constants<>+1084(SB), Z2
 	VORPS        Z2, Z0, Z0
 	VMOVUPS      Z1, Z1
 	VMOVUPS      Z0, K1, Z1
@@ -36272,9 +39381,9 @@ TEXT ·quantizeAVX512(SB), NOSPLIT, $0-60
 	MOVQ         x_base+24(FP), CX
 	VBROADCASTSS scale+48(FP), Z0
 	VBROADCASTSS zero+52(FP), Z1
-	VBROADCASTSS constants<>+576(SB), Z2
+	VBROADCASTSS constants<>+756(SB), Z2
 	VXORPS       Z2, Z1, Z2
-	VBROADCASTSS constants<>+908(SB), Z3
+	VBROADCASTSS constants<>+1088(SB), Z3
 	VSUBPS       Z1, Z3, Z3
 	VCVTPS2DQ    Z1, Z1
 	VBROADCASTSS flip+56(FP), Z4
@@ -36310,9 +39419,9 @@ TEXT ·requantizeAVX512(SB), NOSPLIT, $0-104
 	MOVQ         scales_base+72(FP), BX
 	MOVQ         dst_len+8(FP), SI
 	VBROADCASTSS zero+96(FP), Z0
-	VBROADCASTSS constants<>+576(SB), Z1
+	VBROADCASTSS constants<>+756(SB), Z1
 	VXORPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+908(SB), Z2
+	VBROADCASTSS constants<>+1088(SB), Z2
 	VSUBPS       Z0, Z2, Z2
 	VCVTPS2DQ    Z0, Z0
 	VBROADCASTSS flip+100(FP), Z3
@@ -36406,7 +39515,7 @@ TEXT ·decodeCodes2AVX512(SB), NOSPLIT, $0-96
 	VMOVUPS      192(DX), Z6
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      192(DX), Z7
-	VBROADCASTSS constants<>+912(SB), Z8
+	VBROADCASTSS constants<>+1092(SB), Z8
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000040
 	JLT          skip1
@@ -36827,7 +39936,7 @@ TEXT ·decodeCodes4AVX512(SB), NOSPLIT, $0-96
 	VMOVUPS      192(DX), Z6
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      192(DX), Z7
-	VBROADCASTSS constants<>+916(SB), Z8
+	VBROADCASTSS constants<>+1096(SB), Z8
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000040
 	JLT          skip1
@@ -37056,7 +40165,7 @@ TEXT ·decodeCodes8AVX512(SB), NOSPLIT, $0-96
 	VMOVUPS      192(DX), Z6
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      192(DX), Z7
-	VBROADCASTSS constants<>+920(SB), Z8
+	VBROADCASTSS constants<>+1100(SB), Z8
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000040
 	JLT          skip1
@@ -37177,15 +40286,15 @@ TEXT ·roundBlocksAVX512(SB), NOSPLIT, $0-96
 	MOVQ         x_len+32(FP), BX
 	MOVQ         order+88(FP), SI
 	VMOVUPS      (SI), Z0
-	VBROADCASTSS constants<>+508(SB), Z1
-	VBROADCASTSS constants<>+920(SB), Z2
-	VBROADCASTSS constants<>+924(SB), Z3
+	VBROADCASTSS constants<>+688(SB), Z1
+	VBROADCASTSS constants<>+1100(SB), Z2
+	VBROADCASTSS constants<>+1104(SB), Z3
 	VBROADCASTSS middle+80(FP), Z4
 	CMPQ         BX, $0x00000001
 	JLT          skip1
 
 loop2:
-	VBROADCASTSS constants<>+928(SB), Z5
+	VBROADCASTSS constants<>+1108(SB), Z5
 	MOVQ         CX, SI
 	MOVQ         block+72(FP), DI
 	CMPQ         DI, $0x00000010
@@ -37276,7 +40385,7 @@ TEXT ·codeTiles4x0AVX512(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), BX
 	MOVQ    Tile_BStep+0(AX), SI
 	MOVQ    Tile_Scales+0(AX), SI
-	VMOVUPS constants<>+932(SB), Z4
+	VMOVUPS constants<>+1152(SB), Z4
 	MOVQ    Tile_K+0(AX), DI
 	CMPQ    DI, $0x00000001
 	JLT     skip1
@@ -37321,22 +40430,22 @@ loop4:
 	VPMADDUBSW   Z13, Z5, Z5
 	VPMADDUBSW   Z14, Z9, Z9
 	VPADDW       Z9, Z5, Z5
-	VPMADDWD     constants<>+996(SB), Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z0, Z0
 	VPMADDUBSW   Z13, Z6, Z5
 	VPMADDUBSW   Z14, Z10, Z6
 	VPADDW       Z6, Z5, Z5
-	VPMADDWD     constants<>+996(SB), Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z1, Z1
 	VPMADDUBSW   Z13, Z7, Z5
 	VPMADDUBSW   Z14, Z11, Z6
 	VPADDW       Z6, Z5, Z5
-	VPMADDWD     constants<>+996(SB), Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z2, Z2
 	VPMADDUBSW   Z13, Z8, Z5
 	VPMADDUBSW   Z14, Z12, Z6
 	VPADDW       Z6, Z5, Z5
-	VPMADDWD     constants<>+996(SB), Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z3, Z3
 	ADDQ         $0x08, CX
 	ADDQ         $0x00000100, BX
@@ -37400,7 +40509,7 @@ TEXT ·codeTiles4x1AVX512(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	MOVQ    Tile_Scales+0(AX), DI
-	VMOVUPS constants<>+932(SB), Z8
+	VMOVUPS constants<>+1152(SB), Z8
 	MOVQ    Tile_K+0(AX), R8
 	CMPQ    R8, $0x00000001
 	JLT     skip1
@@ -37449,44 +40558,44 @@ loop4:
 	VPMADDUBSW   Z17, Z9, Z19
 	VPMADDUBSW   Z18, Z13, Z20
 	VPADDW       Z20, Z19, Z19
-	VPMADDWD     constants<>+996(SB), Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z0, Z0
 	VPMADDUBSW   Z17, Z10, Z19
 	VPMADDUBSW   Z18, Z14, Z20
 	VPADDW       Z20, Z19, Z19
-	VPMADDWD     constants<>+996(SB), Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z1, Z1
 	VPMADDUBSW   Z17, Z11, Z19
 	VPMADDUBSW   Z18, Z15, Z20
 	VPADDW       Z20, Z19, Z19
-	VPMADDWD     constants<>+996(SB), Z19, Z19
+	VPMADDWD     constants<>+64(SB), Z19, Z19
 	VPADDD       Z19, Z2, Z2
 	VPMADDUBSW   Z17, Z12, Z17
 	VPMADDUBSW   Z18, Z16, Z18
 	VPADDW       Z18, Z17, Z17
-	VPMADDWD     constants<>+996(SB), Z17, Z17
+	VPMADDWD     constants<>+64(SB), Z17, Z17
 	VPADDD       Z17, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z17
 	VBROADCASTSS 4(CX)(DX*1), Z18
 	VPMADDUBSW   Z17, Z9, Z9
 	VPMADDUBSW   Z18, Z13, Z13
 	VPADDW       Z13, Z9, Z9
-	VPMADDWD     constants<>+996(SB), Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z4, Z4
 	VPMADDUBSW   Z17, Z10, Z9
 	VPMADDUBSW   Z18, Z14, Z10
 	VPADDW       Z10, Z9, Z9
-	VPMADDWD     constants<>+996(SB), Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z5, Z5
 	VPMADDUBSW   Z17, Z11, Z9
 	VPMADDUBSW   Z18, Z15, Z10
 	VPADDW       Z10, Z9, Z9
-	VPMADDWD     constants<>+996(SB), Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z6, Z6
 	VPMADDUBSW   Z17, Z12, Z9
 	VPMADDUBSW   Z18, Z16, Z10
 	VPADDW       Z10, Z9, Z9
-	VPMADDWD     constants<>+996(SB), Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z7, Z7
 	ADDQ         $0x08, CX
 	ADDQ         $0x00000100, SI
@@ -37571,7 +40680,7 @@ TEXT ·codeTiles4x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	MOVQ    Tile_Scales+0(AX), DI
-	VMOVUPS constants<>+932(SB), Z12
+	VMOVUPS constants<>+1152(SB), Z12
 	MOVQ    Tile_K+0(AX), R8
 	CMPQ    R8, $0x00000001
 	JLT     skip1
@@ -37624,66 +40733,66 @@ loop4:
 	VPMADDUBSW   Z21, Z13, Z23
 	VPMADDUBSW   Z22, Z17, Z24
 	VPADDW       Z24, Z23, Z23
-	VPMADDWD     constants<>+996(SB), Z23, Z23
+	VPMADDWD     constants<>+64(SB), Z23, Z23
 	VPADDD       Z23, Z0, Z0
 	VPMADDUBSW   Z21, Z14, Z23
 	VPMADDUBSW   Z22, Z18, Z24
 	VPADDW       Z24, Z23, Z23
-	VPMADDWD     constants<>+996(SB), Z23, Z23
+	VPMADDWD     constants<>+64(SB), Z23, Z23
 	VPADDD       Z23, Z1, Z1
 	VPMADDUBSW   Z21, Z15, Z23
 	VPMADDUBSW   Z22, Z19, Z24
 	VPADDW       Z24, Z23, Z23
-	VPMADDWD     constants<>+996(SB), Z23, Z23
+	VPMADDWD     constants<>+64(SB), Z23, Z23
 	VPADDD       Z23, Z2, Z2
 	VPMADDUBSW   Z21, Z16, Z21
 	VPMADDUBSW   Z22, Z20, Z22
 	VPADDW       Z22, Z21, Z21
-	VPMADDWD     constants<>+996(SB), Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z21
 	VBROADCASTSS 4(CX)(DX*1), Z22
 	VPMADDUBSW   Z21, Z13, Z23
 	VPMADDUBSW   Z22, Z17, Z24
 	VPADDW       Z24, Z23, Z23
-	VPMADDWD     constants<>+996(SB), Z23, Z23
+	VPMADDWD     constants<>+64(SB), Z23, Z23
 	VPADDD       Z23, Z4, Z4
 	VPMADDUBSW   Z21, Z14, Z23
 	VPMADDUBSW   Z22, Z18, Z24
 	VPADDW       Z24, Z23, Z23
-	VPMADDWD     constants<>+996(SB), Z23, Z23
+	VPMADDWD     constants<>+64(SB), Z23, Z23
 	VPADDD       Z23, Z5, Z5
 	VPMADDUBSW   Z21, Z15, Z23
 	VPMADDUBSW   Z22, Z19, Z24
 	VPADDW       Z24, Z23, Z23
-	VPMADDWD     constants<>+996(SB), Z23, Z23
+	VPMADDWD     constants<>+64(SB), Z23, Z23
 	VPADDD       Z23, Z6, Z6
 	VPMADDUBSW   Z21, Z16, Z21
 	VPMADDUBSW   Z22, Z20, Z22
 	VPADDW       Z22, Z21, Z21
-	VPMADDWD     constants<>+996(SB), Z21, Z21
+	VPMADDWD     constants<>+64(SB), Z21, Z21
 	VPADDD       Z21, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z21
 	VBROADCASTSS 4(CX)(DX*2), Z22
 	VPMADDUBSW   Z21, Z13, Z13
 	VPMADDUBSW   Z22, Z17, Z17
 	VPADDW       Z17, Z13, Z13
-	VPMADDWD     constants<>+996(SB), Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z8, Z8
 	VPMADDUBSW   Z21, Z14, Z13
 	VPMADDUBSW   Z22, Z18, Z14
 	VPADDW       Z14, Z13, Z13
-	VPMADDWD     constants<>+996(SB), Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z9, Z9
 	VPMADDUBSW   Z21, Z15, Z13
 	VPMADDUBSW   Z22, Z19, Z14
 	VPADDW       Z14, Z13, Z13
-	VPMADDWD     constants<>+996(SB), Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z10, Z10
 	VPMADDUBSW   Z21, Z16, Z13
 	VPMADDUBSW   Z22, Z20, Z14
 	VPADDW       Z14, Z13, Z13
-	VPMADDWD     constants<>+996(SB), Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z11, Z11
 	ADDQ         $0x08, CX
 	ADDQ         $0x00000100, SI
@@ -37777,7 +40886,7 @@ TEXT ·codeTiles8x0AVX512(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), BX
 	MOVQ    Tile_BStep+0(AX), SI
 	MOVQ    Tile_Scales+0(AX), SI
-	VMOVUPS constants<>+932(SB), Z4
+	VMOVUPS constants<>+1152(SB), Z4
 	MOVQ    Tile_K+0(AX), DI
 	CMPQ    DI, $0x00000001
 	JLT     skip1
@@ -37820,27 +40929,27 @@ loop4:
 	VBROADCASTSS (CX), Z13
 	VPMADDUBSW   Z13, Z5, Z5
 	VPMADDUBSW   Z13, Z9, Z9
-	VPMADDWD     constants<>+1060(SB), Z9, Z9
+	VPMADDWD     constants<>+1216(SB), Z9, Z9
 	VPADDD       Z9, Z0, Z0
-	VPMADDWD     constants<>+996(SB), Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z0, Z0
 	VPMADDUBSW   Z13, Z6, Z5
 	VPMADDUBSW   Z13, Z10, Z6
-	VPMADDWD     constants<>+1060(SB), Z6, Z6
+	VPMADDWD     constants<>+1216(SB), Z6, Z6
 	VPADDD       Z6, Z1, Z1
-	VPMADDWD     constants<>+996(SB), Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z1, Z1
 	VPMADDUBSW   Z13, Z7, Z5
 	VPMADDUBSW   Z13, Z11, Z6
-	VPMADDWD     constants<>+1060(SB), Z6, Z6
+	VPMADDWD     constants<>+1216(SB), Z6, Z6
 	VPADDD       Z6, Z2, Z2
-	VPMADDWD     constants<>+996(SB), Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z2, Z2
 	VPMADDUBSW   Z13, Z8, Z5
 	VPMADDUBSW   Z13, Z12, Z6
-	VPMADDWD     constants<>+1060(SB), Z6, Z6
+	VPMADDWD     constants<>+1216(SB), Z6, Z6
 	VPADDD       Z6, Z3, Z3
-	VPMADDWD     constants<>+996(SB), Z5, Z5
+	VPMADDWD     constants<>+64(SB), Z5, Z5
 	VPADDD       Z5, Z3, Z3
 	ADDQ         $0x04, CX
 	ADDQ         $0x00000100, BX
@@ -37904,7 +41013,7 @@ TEXT ·codeTiles8x1AVX512(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	MOVQ    Tile_Scales+0(AX), DI
-	VMOVUPS constants<>+932(SB), Z8
+	VMOVUPS constants<>+1152(SB), Z8
 	MOVQ    Tile_K+0(AX), R8
 	CMPQ    R8, $0x00000001
 	JLT     skip1
@@ -37951,52 +41060,52 @@ loop4:
 	VBROADCASTSS (CX), Z17
 	VPMADDUBSW   Z17, Z9, Z18
 	VPMADDUBSW   Z17, Z13, Z19
-	VPMADDWD     constants<>+1060(SB), Z19, Z19
+	VPMADDWD     constants<>+1216(SB), Z19, Z19
 	VPADDD       Z19, Z0, Z0
-	VPMADDWD     constants<>+996(SB), Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z0, Z0
 	VPMADDUBSW   Z17, Z10, Z18
 	VPMADDUBSW   Z17, Z14, Z19
-	VPMADDWD     constants<>+1060(SB), Z19, Z19
+	VPMADDWD     constants<>+1216(SB), Z19, Z19
 	VPADDD       Z19, Z1, Z1
-	VPMADDWD     constants<>+996(SB), Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z1, Z1
 	VPMADDUBSW   Z17, Z11, Z18
 	VPMADDUBSW   Z17, Z15, Z19
-	VPMADDWD     constants<>+1060(SB), Z19, Z19
+	VPMADDWD     constants<>+1216(SB), Z19, Z19
 	VPADDD       Z19, Z2, Z2
-	VPMADDWD     constants<>+996(SB), Z18, Z18
+	VPMADDWD     constants<>+64(SB), Z18, Z18
 	VPADDD       Z18, Z2, Z2
 	VPMADDUBSW   Z17, Z12, Z18
 	VPMADDUBSW   Z17, Z16, Z17
-	VPMADDWD     constants<>+1060(SB), Z17, Z17
+	VPMADDWD     constants<>+1216(SB), Z17, Z17
 	VPADDD       Z17, Z3, Z3
-	VPMADDWD     constants<>+996(SB), Z18, Z17
+	VPMADDWD     constants<>+64(SB), Z18, Z17
 	VPADDD       Z17, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z17
 	VPMADDUBSW   Z17, Z9, Z9
 	VPMADDUBSW   Z17, Z13, Z13
-	VPMADDWD     constants<>+1060(SB), Z13, Z13
+	VPMADDWD     constants<>+1216(SB), Z13, Z13
 	VPADDD       Z13, Z4, Z4
-	VPMADDWD     constants<>+996(SB), Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z4, Z4
 	VPMADDUBSW   Z17, Z10, Z9
 	VPMADDUBSW   Z17, Z14, Z10
-	VPMADDWD     constants<>+1060(SB), Z10, Z10
+	VPMADDWD     constants<>+1216(SB), Z10, Z10
 	VPADDD       Z10, Z5, Z5
-	VPMADDWD     constants<>+996(SB), Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z5, Z5
 	VPMADDUBSW   Z17, Z11, Z9
 	VPMADDUBSW   Z17, Z15, Z10
-	VPMADDWD     constants<>+1060(SB), Z10, Z10
+	VPMADDWD     constants<>+1216(SB), Z10, Z10
 	VPADDD       Z10, Z6, Z6
-	VPMADDWD     constants<>+996(SB), Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z6, Z6
 	VPMADDUBSW   Z17, Z12, Z9
 	VPMADDUBSW   Z17, Z16, Z10
-	VPMADDWD     constants<>+1060(SB), Z10, Z10
+	VPMADDWD     constants<>+1216(SB), Z10, Z10
 	VPADDD       Z10, Z7, Z7
-	VPMADDWD     constants<>+996(SB), Z9, Z9
+	VPMADDWD     constants<>+64(SB), Z9, Z9
 	VPADDD       Z9, Z7, Z7
 	ADDQ         $0x04, CX
 	ADDQ         $0x00000100, SI
@@ -38081,7 +41190,7 @@ TEXT ·codeTiles8x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	MOVQ    Tile_Scales+0(AX), DI
-	VMOVUPS constants<>+932(SB), Z12
+	VMOVUPS constants<>+1152(SB), Z12
 	MOVQ    Tile_K+0(AX), R8
 	CMPQ    R8, $0x00000001
 	JLT     skip1
@@ -38132,77 +41241,77 @@ loop4:
 	VBROADCASTSS (CX), Z21
 	VPMADDUBSW   Z21, Z13, Z22
 	VPMADDUBSW   Z21, Z17, Z23
-	VPMADDWD     constants<>+1060(SB), Z23, Z23
+	VPMADDWD     constants<>+1216(SB), Z23, Z23
 	VPADDD       Z23, Z0, Z0
-	VPMADDWD     constants<>+996(SB), Z22, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z0, Z0
 	VPMADDUBSW   Z21, Z14, Z22
 	VPMADDUBSW   Z21, Z18, Z23
-	VPMADDWD     constants<>+1060(SB), Z23, Z23
+	VPMADDWD     constants<>+1216(SB), Z23, Z23
 	VPADDD       Z23, Z1, Z1
-	VPMADDWD     constants<>+996(SB), Z22, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z1, Z1
 	VPMADDUBSW   Z21, Z15, Z22
 	VPMADDUBSW   Z21, Z19, Z23
-	VPMADDWD     constants<>+1060(SB), Z23, Z23
+	VPMADDWD     constants<>+1216(SB), Z23, Z23
 	VPADDD       Z23, Z2, Z2
-	VPMADDWD     constants<>+996(SB), Z22, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z2, Z2
 	VPMADDUBSW   Z21, Z16, Z22
 	VPMADDUBSW   Z21, Z20, Z21
-	VPMADDWD     constants<>+1060(SB), Z21, Z21
+	VPMADDWD     constants<>+1216(SB), Z21, Z21
 	VPADDD       Z21, Z3, Z3
-	VPMADDWD     constants<>+996(SB), Z22, Z21
+	VPMADDWD     constants<>+64(SB), Z22, Z21
 	VPADDD       Z21, Z3, Z3
 	VBROADCASTSS (CX)(DX*1), Z21
 	VPMADDUBSW   Z21, Z13, Z22
 	VPMADDUBSW   Z21, Z17, Z23
-	VPMADDWD     constants<>+1060(SB), Z23, Z23
+	VPMADDWD     constants<>+1216(SB), Z23, Z23
 	VPADDD       Z23, Z4, Z4
-	VPMADDWD     constants<>+996(SB), Z22, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z4, Z4
 	VPMADDUBSW   Z21, Z14, Z22
 	VPMADDUBSW   Z21, Z18, Z23
-	VPMADDWD     constants<>+1060(SB), Z23, Z23
+	VPMADDWD     constants<>+1216(SB), Z23, Z23
 	VPADDD       Z23, Z5, Z5
-	VPMADDWD     constants<>+996(SB), Z22, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z5, Z5
 	VPMADDUBSW   Z21, Z15, Z22
 	VPMADDUBSW   Z21, Z19, Z23
-	VPMADDWD     constants<>+1060(SB), Z23, Z23
+	VPMADDWD     constants<>+1216(SB), Z23, Z23
 	VPADDD       Z23, Z6, Z6
-	VPMADDWD     constants<>+996(SB), Z22, Z22
+	VPMADDWD     constants<>+64(SB), Z22, Z22
 	VPADDD       Z22, Z6, Z6
 	VPMADDUBSW   Z21, Z16, Z22
 	VPMADDUBSW   Z21, Z20, Z21
-	VPMADDWD     constants<>+1060(SB), Z21, Z21
+	VPMADDWD     constants<>+1216(SB), Z21, Z21
 	VPADDD       Z21, Z7, Z7
-	VPMADDWD     constants<>+996(SB), Z22, Z21
+	VPMADDWD     constants<>+64(SB), Z22, Z21
 	VPADDD       Z21, Z7, Z7
 	VBROADCASTSS (CX)(DX*2), Z21
 	VPMADDUBSW   Z21, Z13, Z13
 	VPMADDUBSW   Z21, Z17, Z17
-	VPMADDWD     constants<>+1060(SB), Z17, Z17
+	VPMADDWD     constants<>+1216(SB), Z17, Z17
 	VPADDD       Z17, Z8, Z8
-	VPMADDWD     constants<>+996(SB), Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z8, Z8
 	VPMADDUBSW   Z21, Z14, Z13
 	VPMADDUBSW   Z21, Z18, Z14
-	VPMADDWD     constants<>+1060(SB), Z14, Z14
+	VPMADDWD     constants<>+1216(SB), Z14, Z14
 	VPADDD       Z14, Z9, Z9
-	VPMADDWD     constants<>+996(SB), Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z9, Z9
 	VPMADDUBSW   Z21, Z15, Z13
 	VPMADDUBSW   Z21, Z19, Z14
-	VPMADDWD     constants<>+1060(SB), Z14, Z14
+	VPMADDWD     constants<>+1216(SB), Z14, Z14
 	VPADDD       Z14, Z10, Z10
-	VPMADDWD     constants<>+996(SB), Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z10, Z10
 	VPMADDUBSW   Z21, Z16, Z13
 	VPMADDUBSW   Z21, Z20, Z14
-	VPMADDWD     constants<>+1060(SB), Z14, Z14
+	VPMADDWD     constants<>+1216(SB), Z14, Z14
 	VPADDD       Z14, Z11, Z11
-	VPMADDWD     constants<>+996(SB), Z13, Z13
+	VPMADDWD     constants<>+64(SB), Z13, Z13
 	VPADDD       Z13, Z11, Z11
 	ADDQ         $0x04, CX
 	ADDQ         $0x00000100, SI

@@ -2800,61 +2800,6 @@ end10:
 	VZEROUPPER
 	RET
 
-// func packIntsAVXVNNI(dst []int32, src []byte, srcStride int, flip uint32)
-// Requires: AVX, AVX2
-TEXT ·packIntsAVXVNNI(SB), NOSPLIT, $0-60
-	MOVQ         dst_base+0(FP), AX
-	MOVQ         src_base+24(FP), CX
-	MOVQ         srcStride+48(FP), DX
-	VBROADCASTSS flip+56(FP), Y0
-	MOVQ         dst_len+8(FP), BX
-	CMPQ         BX, $0x00000010
-	JLT          skip1
-
-loop2:
-	VPMOVZXBD (CX), Y1
-	VXORPS    Y0, Y1, Y1
-	VPMOVZXBD 8(CX), Y2
-	VXORPS    Y0, Y2, Y2
-	ADDQ      DX, CX
-	VPMOVZXBD (CX), Y3
-	VXORPS    Y0, Y3, Y3
-	VPSLLD    $0x08, Y3, Y3
-	VORPS     Y3, Y1, Y1
-	VPMOVZXBD 8(CX), Y3
-	VXORPS    Y0, Y3, Y3
-	VPSLLD    $0x08, Y3, Y3
-	VORPS     Y3, Y2, Y2
-	ADDQ      DX, CX
-	VPMOVZXBD (CX), Y3
-	VXORPS    Y0, Y3, Y3
-	VPSLLD    $0x10, Y3, Y3
-	VORPS     Y3, Y1, Y1
-	VPMOVZXBD 8(CX), Y3
-	VXORPS    Y0, Y3, Y3
-	VPSLLD    $0x10, Y3, Y3
-	VORPS     Y3, Y2, Y2
-	ADDQ      DX, CX
-	VPMOVZXBD (CX), Y3
-	VXORPS    Y0, Y3, Y3
-	VPSLLD    $0x18, Y3, Y3
-	VORPS     Y3, Y1, Y1
-	VPMOVZXBD 8(CX), Y3
-	VXORPS    Y0, Y3, Y3
-	VPSLLD    $0x18, Y3, Y3
-	VORPS     Y3, Y2, Y2
-	ADDQ      DX, CX
-	VMOVUPS   Y1, (AX)
-	VMOVUPS   Y2, 32(AX)
-	ADDQ      $0x00000040, AX
-	SUBQ      $0x00000010, BX
-	CMPQ      BX, $0x00000010
-	JGE       loop2
-
-skip1:
-	VZEROUPPER
-	RET
-
 // func codeTiles4x0AVXVNNI(t *Tile)
 // Requires: AVX, AVX2, AVX512VL, AVX512VNNI, FMA3, MMX+
 TEXT ·codeTiles4x0AVXVNNI(SB), NOSPLIT, $0-8

@@ -32,7 +32,10 @@ func (s *Set) useAVX2() {
 	s.DoubleTiles[5] = doubleTiles5AVX2
 	s.Pack = packAVX2
 	s.Dots = dotsAVX2
-	s.IntDepth = 2
+	s.IntDepth = 4
+	s.PackInts = packIntsAVX2
+	s.Spill = spillAVX2
+	s.SubProducts = subProductsAVX2
 	s.IntTiles = make([]func(*Tile), 12)
 	s.IntTiles[0] = intTiles0AVX2
 	s.IntTiles[1] = intTiles1AVX2
@@ -46,8 +49,6 @@ func (s *Set) useAVX2() {
 	s.IntTiles[9] = intTiles9AVX2
 	s.IntTiles[10] = intTiles10AVX2
 	s.IntTiles[11] = intTiles11AVX2
-	s.PackInts = packIntsAVX2
-	s.SubProducts = subProductsAVX2
 	s.collect1 = collect1AVX2
 	s.collect2 = collect2AVX2
 	s.SumRows = sumRowsAVX2
@@ -223,7 +224,10 @@ func (s *Set) useAVX512() {
 	s.DoubleTiles[5] = doubleTiles5AVX512
 	s.Pack = packAVX512
 	s.Dots = dotsAVX512
-	s.IntDepth = 2
+	s.IntDepth = 4
+	s.PackInts = packIntsAVX512
+	s.Spill = spillAVX512
+	s.SubProducts = subProductsAVX512
 	s.IntTiles = make([]func(*Tile), 24)
 	s.IntTiles[0] = intTiles0AVX512
 	s.IntTiles[1] = intTiles1AVX512
@@ -249,8 +253,6 @@ func (s *Set) useAVX512() {
 	s.IntTiles[21] = intTiles21AVX512
 	s.IntTiles[22] = intTiles22AVX512
 	s.IntTiles[23] = intTiles23AVX512
-	s.PackInts = packIntsAVX512
-	s.SubProducts = subProductsAVX512
 	s.collect1 = collect1AVX512
 	s.collect2 = collect2AVX512
 	s.SumRows = sumRowsAVX512
@@ -385,7 +387,7 @@ func (s *Set) useAVX512() {
 }
 
 func (s *Set) useAVXVNNI() {
-	s.IntDepth = 4
+	s.Spill = nil
 	s.IntTiles = make([]func(*Tile), 12)
 	s.IntTiles[0] = intTiles0AVXVNNI
 	s.IntTiles[1] = intTiles1AVXVNNI
@@ -399,7 +401,6 @@ func (s *Set) useAVXVNNI() {
 	s.IntTiles[9] = intTiles9AVXVNNI
 	s.IntTiles[10] = intTiles10AVXVNNI
 	s.IntTiles[11] = intTiles11AVXVNNI
-	s.PackInts = packIntsAVXVNNI
 	s.CodeTiles[4] = make([]func(*Tile), 6)
 	s.CodeTiles[4][0] = codeTiles4x0AVXVNNI
 	s.CodeTiles[4][1] = codeTiles4x1AVXVNNI
@@ -417,7 +418,7 @@ func (s *Set) useAVXVNNI() {
 }
 
 func (s *Set) useVNNI() {
-	s.IntDepth = 4
+	s.Spill = nil
 	s.IntTiles = make([]func(*Tile), 24)
 	s.IntTiles[0] = intTiles0VNNI
 	s.IntTiles[1] = intTiles1VNNI
@@ -443,7 +444,6 @@ func (s *Set) useVNNI() {
 	s.IntTiles[21] = intTiles21VNNI
 	s.IntTiles[22] = intTiles22VNNI
 	s.IntTiles[23] = intTiles23VNNI
-	s.PackInts = packIntsVNNI
 	s.CodeTiles[2] = make([]func(*Tile), 6)
 	s.CodeTiles[2][0] = codeTiles2x0VNNI
 	s.CodeTiles[2][1] = codeTiles2x1VNNI
@@ -546,6 +546,15 @@ func packAVX2(dst, src []float32, rows, cols, srcStride, panelStride int)
 func dotsAVX2(dst, x, rows []float32, stride int)
 
 //go:noescape
+func packIntsAVX2(dst []int32, src []byte, srcStride int, flip uint32)
+
+//go:noescape
+func spillAVX2(column, spills, offsets []int32) int
+
+//go:noescape
+func subProductsAVX2(dst, sums, x, y []int32, a, b int32)
+
+//go:noescape
 func intTiles0AVX2(t *Tile)
 
 //go:noescape
@@ -580,12 +589,6 @@ func intTiles10AVX2(t *Tile)
 
 //go:noescape
 func intTiles11AVX2(t *Tile)
-
-//go:noescape
-func packIntsAVX2(dst []int32, src []byte, srcStride int, flip uint32)
-
-//go:noescape
-func subProductsAVX2(dst, sums, x, y []int32, a, b int32)
 
 //go:noescape
 func collect1AVX2(dst, src []float32, pieces []Piece, rows, dstStride, srcStride int)
@@ -1065,6 +1068,15 @@ func packAVX512(dst, src []float32, rows, cols, srcStride, panelStride int)
 func dotsAVX512(dst, x, rows []float32, stride int)
 
 //go:noescape
+func packIntsAVX512(dst []int32, src []byte, srcStride int, flip uint32)
+
+//go:noescape
+func spillAVX512(column, spills, offsets []int32) int
+
+//go:noescape
+func subProductsAVX512(dst, sums, x, y []int32, a, b int32)
+
+//go:noescape
 func intTiles0AVX512(t *Tile)
 
 //go:noescape
@@ -1135,12 +1147,6 @@ func intTiles22AVX512(t *Tile)
 
 //go:noescape
 func intTiles23AVX512(t *Tile)
-
-//go:noescape
-func packIntsAVX512(dst []int32, src []byte, srcStride int, flip uint32)
-
-//go:noescape
-func subProductsAVX512(dst, sums, x, y []int32, a, b int32)
 
 //go:noescape
 func collect1AVX512(dst, src []float32, pieces []Piece, rows, dstStride, srcStride int)
@@ -1542,9 +1548,6 @@ func intTiles10AVXVNNI(t *Tile)
 func intTiles11AVXVNNI(t *Tile)
 
 //go:noescape
-func packIntsAVXVNNI(dst []int32, src []byte, srcStride int, flip uint32)
-
-//go:noescape
 func codeTiles4x0AVXVNNI(t *Tile)
 
 //go:noescape
@@ -1651,9 +1654,6 @@ func intTiles22VNNI(t *Tile)
 
 //go:noescape
 func intTiles23VNNI(t *Tile)
-
-//go:noescape
-func packIntsVNNI(dst []int32, src []byte, srcStride int, flip uint32)
 
 //go:noescape
 func codeTiles2x0VNNI(t *Tile)

@@ -40,6 +40,10 @@ type Set struct {
 	// PackInts fills len(dst)/PanelWidth rows of a panel with such words, each row
 	// from IntDepth rows of src. Bytes are XORed with flip and read as signed.
 	PackInts func(dst []int32, src []byte, srcStride int, flip uint32)
+	// Spill, if not nil, says that the tiles sum two products in 16 bits, where they could saturate. It takes a column
+	// of vectors in a panel, and moves the second byte of each such pair to a vector of its own in spills. It notes
+	// the rows of those in offsets, which is as long as the column, and returns their number.
+	Spill func(column, spills, offsets []int32) int
 	// SubProducts sets dst to sums - a*x - b*y.
 	SubProducts func(dst, sums, x, y []int32, a, b int32)
 	// ByteStencil sets sums[p*cols+c] to the sum over t of weights[t*cols+c] * src[p*step+taps[t]+c]. The

@@ -22,6 +22,10 @@ type Tile struct {
 	Words  int
 	Scales unsafe.Pointer
 
+	// An integer tile adds the products with Spills, unless that is nil. SpillOffsets has, for each
+	// vector of columns, the number of its spills and then the k of each.
+	Spills, SpillOffsets unsafe.Pointer
+
 	// Partial holds the sums, in whole vectors, between one range of k and the next.
 	Partial    unsafe.Pointer
 	PartialRow int

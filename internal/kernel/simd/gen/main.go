@@ -71,11 +71,11 @@ func main() {
 		write(strings.ToLower(set.name)+"_amd64.s", g.assemble())
 	}
 	for _, set := range []isa{avx2, avx512} {
-		emit(set, (*generator).products, (*generator).windows, (*generator).depthwise, (*generator).transposers,
+		emit(set, (*generator).products, func(g *generator) { g.intProducts(false) }, (*generator).windows, (*generator).depthwise, (*generator).transposers,
 			(*generator).elementwise, (*generator).logic, (*generator).folds, (*generator).conversions, (*generator).codes)
 	}
 	for _, set := range []isa{avxVNNI, vnni} {
-		emit(set, func(g *generator) { g.intProducts(4) }, func(g *generator) { g.codeTiles(true) })
+		emit(set, func(g *generator) { g.intProducts(true) }, func(g *generator) { g.codeTiles(true) })
 	}
 	amd64.save("routines_amd64.go")
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"slices"
 
 	. "github.com/mmcloughlin/avo/operand"
 )
@@ -31,40 +30,6 @@ func (g *generator) products() {
 	}
 	g.routine("Pack", "(dst, src []float32, rows, cols, srcStride, panelStride int)", g.pack)
 	g.routine("Dots", "(dst, x, rows []float32, stride int)", g.dots)
-	g.intProducts(2)
-	g.routine("SubProducts", "(dst, sums, x, y []int32, a, b int32)", func() {
-		dst, sums, x, y, a, b := g.base("dst"), g.base("sums"), g.base("x"), g.base("y"), g.splat("a"), g.splat("b")
-		g.each(g.length("dst"), 1, func(c cursor) {
-			products := g.apply(g.VPADDD, g.apply(g.VPMULLD, a, g.read(c, x)), g.apply(g.VPMULLD, b, g.read(c, y)))
-			g.write(c, dst, g.apply(g.VPSUBD, g.read(c, sums), products))
-		})
-	})
-}
-
-// intProducts emits the routines for words of two int16 or, with VNNI, four bytes.
-func (g *generator) intProducts(depth int) {
-	g.set("IntDepth", depth)
-	g.tiles("IntTiles", func(t *tile) {
-		t.streams = t.rows <= 2 && t.vectors == g.tileVectors
-		t.start()
-		t.resume()
-		t.accumulate(func(sum, a, b vector) {
-			if depth == 4 {
-				g.VPDPBUSD(b, a, sum)
-			} else {
-				g.VPADDD(g.apply(g.VPMADDWD, a, b), sum, sum)
-			}
-		})
-		masks := t.columnMasks()
-		t.ifSet("Scaled", func() {
-			for _, sum := range slices.Concat(t.sums[:]...) {
-				g.VCVTDQ2PS(sum, sum)
-			}
-			t.epilogue(masks)
-		})
-		t.output(masks)
-	})
-	g.routine("PackInts", "(dst []int32, src []byte, srcStride int, flip uint32)", func() { g.packInts(depth) })
 }
 
 func (g *generator) tiles(table string, body func(*tile)) {
@@ -296,32 +261,6 @@ func (g *generator) pack() {
 		g.each(left, 1, func(c cursor) { g.store(g.at(c, to), g.read(c, from), nil) })
 		g.ADDQ(srcStride, src)
 		g.ADDQ(U32(4*width), dst)
-	})
-}
-
-func (g *generator) packInts(depth int) {
-	dst, src, stride, flip := g.base("dst"), g.base("src"), g.integer("srcStride"), g.splat("flip")
-	fieldBits := 32 / depth
-	g.while(g.length("dst"), g.tileVectors*g.lanes, func() {
-		words := make([]vector, g.tileVectors)
-		for k := range depth {
-			for j := range words {
-				v := g.xor(g.apply(g.VPMOVZXBD, Mem{Base: src, Disp: j * g.lanes}), flip)
-				if k == 0 {
-					words[j] = v
-				} else {
-					words[j] = g.or(words[j], g.apply(g.VPSLLD, v, U8(k*fieldBits)))
-				}
-			}
-			g.ADDQ(stride, src)
-		}
-		for j, v := range words {
-			if depth == 2 {
-				v = g.apply(g.VPSRAW, g.apply(g.VPSLLW, v, U8(8)), U8(8))
-			}
-			g.store(Mem{Base: dst, Disp: j * g.bytes()}, v, nil)
-		}
-		g.ADDQ(U32(g.tileVectors*g.bytes()), dst)
 	})
 }
 

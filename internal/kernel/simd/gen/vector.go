@@ -38,6 +38,10 @@ func (g *generator) vector() vector {
 func (g *generator) table(words ...uint32) Mem {
 	key := fmt.Sprint(words)
 	if _, ok := g.constants[key]; !ok {
+		for g.dataSize%min(4*len(words), g.bytes()) != 0 { // a vector that is not aligned takes two loads
+			g.AddDatum(g.dataSize, U32(0))
+			g.dataSize += 4
+		}
 		g.constants[key] = g.dataSize
 		for _, w := range words {
 			g.AddDatum(g.dataSize, U32(w))
