@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
 	"github.com/onnxsplit/onnxsplit/ops/internal/standard"
@@ -52,6 +53,9 @@ func qLinear(name string, operands []int) op.Record {
 // scale at the input result and the zero point after it.
 func betweenCodes(w op.Wrapper, first, result int) op.Rules {
 	return w.Rules(op.TypeOf(first), func(c *op.Call) {
+		if first == 0 && w.Core.Rules.Row != nil && mapCodes(c, w.Core.Rules.Row, result) {
+			return
+		}
 		y := w.Run(c, func(i int) *tensor.Tensor {
 			if i < first {
 				return c.In(i)
@@ -60,6 +64,36 @@ func betweenCodes(w op.Wrapper, first, result int) op.Rules {
 		})[0]
 		standard.Quantize(c, c.Out(0), y, standard.OrScalar(c.In(result)), standard.OrScalar(c.In(result+1)), true)
 	})
+}
+
+// mapCodes does the same for an elementwise core, in pieces that stay in cache. It reports whether the operands suit that.
+func mapCodes(c *op.Call, row op.RowLoop, result int) bool {
+	const piece = 1024
+	out := c.Out(0)
+	encoding, suits := standard.CodingOf(c, out.DType(), c.In(result), c.In(result+1))
+	var codings []standard.Coding
+	for i := 0; i < result; i += 3 {
+		coding, ok := standard.CodingOf(c, c.In(i).DType(), c.In(i+1), c.In(i+2))
+		codings, suits = append(codings, coding), suits && ok && c.In(i).Len() == out.Len()
+	}
+	if !suits {
+		return false
+	}
+	c.Pool.For(out.Len(), op.Grain, func(lo, hi int) {
+		buffer, memory := kernel.Borrow[float32]((1 + len(codings)) * piece)
+		defer memory.Release()
+		lanes := make([]op.Lane[float32], len(codings))
+		for at := lo; at < hi; at += piece {
+			n := min(piece, hi-at)
+			for i, coding := range codings {
+				lanes[i] = op.Lane[float32]{Data: buffer[(1+i)*piece:][:n], Step: 1}
+				coding.Decode(lanes[i].Data, c.In(3 * i).Bytes()[at:])
+			}
+			row(buffer[:n], lanes)
+			encoding.Encode(out.Bytes()[at:][:n], buffer)
+		}
+	})
+	return true
 }
 
 func bindQLinearConcat(n op.Node) op.Rules {

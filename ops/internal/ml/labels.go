@@ -6,7 +6,6 @@ import (
 
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
-	"github.com/onnxsplit/onnxsplit/ops/internal/standard"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -21,29 +20,59 @@ func init() {
 
 // index finds keys in a list. Of equal ones it finds the last.
 type index struct {
-	dtype  tensor.DType
-	places map[string]int
-	length int
+	dtype   tensor.DType
+	texts   map[string]int
+	numbers map[int64]int
+	length  int
 }
 
 func indexOf(keys *tensor.Tensor) index {
-	x := index{keys.DType(), make(map[string]int, keys.Len()), keys.Len()}
-	for i, key := range standard.KeysOf(keys) {
-		x.places[key] = i
+	if keys.DType() == tensor.String {
+		return index{keys.DType(), placesOf(tensor.Data[string](keys)), nil, keys.Len()}
 	}
-	return x
+	return index{keys.DType(), nil, placesOf(numberKeys(keys)), keys.Len()}
+}
+
+// numberKeys are equal where the numbers are, or are both NaN.
+func numberKeys(t *tensor.Tensor) []int64 {
+	if !t.DType().IsFloat() {
+		return tensor.Values[int64](t)
+	}
+	keys := make([]int64, t.Len())
+	for i, v := range tensor.Values[float64](t) {
+		keys[i] = int64(math.Float64bits(op.Either(math.IsNaN(v), math.NaN(), v+0))) // -0 + 0 is 0
+	}
+	return keys
+}
+
+func placesOf[K comparable](keys []K) map[K]int {
+	places := make(map[K]int, len(keys))
+	for i, key := range keys {
+		places[key] = i
+	}
+	return places
 }
 
 // find returns the position of each key, or the length of the list if it is not there.
-func (x index) find(keys *tensor.Tensor) *tensor.Tensor {
+func (x index) find(c *op.Call, keys *tensor.Tensor) *tensor.Tensor {
 	op.MustMatch(x.dtype, keys.DType())
-	found := tensor.New(tensor.Int64, keys.Shape()...)
-	places := tensor.Data[int64](found)
-	for i, key := range standard.KeysOf(keys) {
-		place, ok := x.places[key]
-		places[i] = int64(op.Either(ok, place, x.length))
+	found := c.NewTensor(tensor.Int64, keys.Shape()...)
+	if x.dtype == tensor.String {
+		lookUp(c, tensor.Data[int64](found), x.texts, tensor.Data[string](keys), x.length)
+	} else {
+		lookUp(c, tensor.Data[int64](found), x.numbers, numberKeys(keys), x.length)
 	}
 	return found
+}
+
+func lookUp[K comparable](c *op.Call, found []int64, places map[K]int, keys []K, otherwise int) {
+	const cost = 16 // of a lookup, in arithmetic on elements
+	c.Pool.For(len(keys), op.RowGrain(cost), func(lo, hi int) {
+		for i := lo; i < hi; i++ {
+			place, ok := places[keys[i]]
+			found[i] = int64(op.Either(ok, place, otherwise))
+		}
+	})
 }
 
 // appended returns a list with one more element.
@@ -91,7 +120,7 @@ func encoderRules(choose func(input tensor.DType) *encoder) op.Rules {
 		},
 		Run: func(c *op.Call) {
 			e := choose(c.In(0).DType())
-			c.SetOut(0, c.Eval("Gather", nil, e.values, e.keys.find(c.In(0))))
+			c.SetOut(0, c.Eval("Gather", nil, e.values, e.keys.find(c, c.In(0))))
 		},
 		Factors: op.ElementwiseFactors,
 	}
@@ -137,7 +166,7 @@ func bindOneHotEncoder(n op.Node) op.Rules {
 				x = c.Convert(x, tensor.Int64)
 			}
 			clear(out)
-			for i, place := range tensor.Values[int](categories.find(x)) {
+			for i, place := range tensor.Values[int](categories.find(c, x)) {
 				if place < categories.length {
 					out[i*categories.length+place] = 1
 				} else if !lenient {

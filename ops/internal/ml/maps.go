@@ -28,7 +28,7 @@ func mapOf(c *op.Call) *tensor.Dict {
 
 // rowOf returns the values of some keys as one row. A key that the map lacks gets otherwise.
 func rowOf(c *op.Call, m *tensor.Dict, keys, otherwise *tensor.Tensor) *tensor.Tensor {
-	return c.Eval("Gather", nil, appended(m.Values, otherwise), indexOf(m.Keys).find(keys)).Reshape(1, keys.Len())
+	return c.Eval("Gather", nil, appended(m.Values, otherwise), indexOf(m.Keys).find(c, keys)).Reshape(1, keys.Len())
 }
 
 func bindCastMap(n op.Node) op.Rules {

@@ -50,22 +50,16 @@ func bindGridSample(n op.Node) op.Rules {
 			c.SetShape(0, slices.Concat(ir.Shape{op.Agree("the batch sizes", image[0], grid[0]), image[1]}, grid[1:len(grid)-1])...)
 		},
 		Run: func(c *op.Call) {
-			c.FillOut(0, func(out []float64) {
-				image, grid, shape, single := c.Doubles(0), c.Doubles(1), c.In(0).Shape(), c.In(1).DType() != tensor.Float64
-				channels, sizes, plane, points := shape[1], shape[2:], tensor.Count(shape[2:]), tensor.Count(c.OutShape(0)[2:])
-				c.Pool.For(shape[0]*points, op.RowGrain(4*channels), func(lo, hi int) {
-					var s stencil
-					for p := lo; p < hi; p++ {
-						s.start(1)
-						for axis, length := range sizes { // the grid lists the last axis first
-							s.extend(locate(grid[(p+1)*len(sizes)-1-axis], length, single), length, reach, weight, padding)
-						}
-						for ch := p / points * channels; ch < (p/points+1)*channels; ch++ {
-							out[ch*points+p%points] = weighTaps(image[ch*plane:], s.taps)
-						}
-					}
-				})
+			shape, image, grid, single := c.OutShape(0), c.In(0), c.Doubles(1), c.In(1).DType() != tensor.Float64
+			sizes, points := image.Shape()[2:], tensor.Count(shape[2:])
+			out := c.NewTensor(sampleType(image), shape[0], shape[1], 1, points)
+			samplePoints(c, out, image.Reshape(shape[0], shape[1], tensor.Count(sizes)), func(s *stencil, row, point int) {
+				s.start(1)
+				for axis, length := range sizes { // the grid lists the last axis first
+					s.extend(locate(grid[(row*points+point+1)*len(sizes)-1-axis], length, single), length, reach, weight, padding)
+				}
 			})
+			c.SetOut(0, c.Convert(out.Reshape(shape...), image.DType()))
 		},
 		Factors: func(c *op.Inference) []op.Factor {
 			return []op.Factor{c.Factor("batch", c.Shape(0)[0], []int{0, 0}, 0), c.Factor("channels", c.Shape(0)[1], []int{1}, 1)}
@@ -95,13 +89,22 @@ func bindAffineGrid(n op.Node) op.Rules {
 			c.FillOut(0, func(out []float64) {
 				shape, theta := c.OutShape(0), c.Doubles(0)
 				sizes, axes := shape[1:len(shape)-1], len(shape)-2
-				for i := range out {
-					rest, row := i/axes, theta[(i/(len(out)/shape[0])*axes+i%axes)*(axes+1):]
-					out[i] = row[axes]
-					for axis, length := range slices.Backward(sizes) {
-						out[i], rest = out[i]+row[axes-1-axis]*unit(rest%length, length), rest/length
-					}
+				width, units := sizes[axes-1], op.Scratch[float64](sizes[axes-1])
+				for i := range units {
+					units[i] = unit(i, width)
 				}
+				c.Pool.For(len(out)/width/axes, op.RowGrain(width*axes), func(lo, hi int) {
+					for i := lo * axes; i < hi*axes; i++ { // one coordinate of one line
+						rest, row := i/axes, theta[(i/axes/tensor.Count(sizes[:axes-1])*axes+i%axes)*(axes+1):]
+						start, line := row[axes], out[i/axes*width*axes+i%axes:]
+						for axis, length := range slices.Backward(sizes[:axes-1]) {
+							start, rest = start+row[axes-1-axis]*unit(rest%length, length), rest/length
+						}
+						for x, u := range units {
+							line[x*axes] = start + row[0]*u
+						}
+					}
+				})
 			})
 		},
 	}

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -82,11 +83,53 @@ func resampleDoubles(c *op.Call, dst, src []float64, taps [][]kernel.Tap, outer,
 	})
 }
 
-func weighTaps[T float32 | float64](values []T, taps []kernel.Tap) (sum T) {
-	for _, t := range taps {
-		sum += T(t.Weight) * values[t.At]
+// samplePoints fills out, an array [groups, channels, rows, points], from planes, an array [groups, channels, plane].
+// find sets a stencil to the taps of a point, which are those of all channels. Rows are numbered through all groups.
+func samplePoints(c *op.Call, out, planes *tensor.Tensor, find func(s *stencil, row, point int)) {
+	if out.Len() > 0 {
+		op.Either(out.DType() == tensor.Float32, samplePointsAs[float32], samplePointsAs[float64])(c, out, planes, find)
 	}
-	return sum
+}
+
+func samplePointsAs[T float32 | float64](c *op.Call, out, planes *tensor.Tensor, find func(s *stencil, row, point int)) {
+	const together = 256 // points whose taps stay in cache from one channel to the next
+	dst, src, plane := tensor.Data[T](out), op.Elements[T](c, planes), planes.Shape()[2]
+	channels, rows, points := out.Shape()[1], out.Shape()[2], out.Shape()[3]
+	runs := integer.CeilDiv(points, together)
+	c.Pool.For(out.Shape()[0]*rows*runs, op.RowGrain(4*channels*min(points, together)), func(lo, hi int) {
+		var s stencil
+		var taps []kernel.Tap
+		var ends []int
+		for task := lo; task < hi; task++ {
+			row, first := task/runs, task%runs*together
+			taps, ends = taps[:0], ends[:0]
+			for point := first; point < min(first+together, points); point++ {
+				find(&s, row, point)
+				taps = append(taps, s.taps...)
+				ends = append(ends, len(taps))
+			}
+			for ch := row / rows * channels; ch < (row/rows+1)*channels; ch++ {
+				weighTaps(dst[(ch*rows+row%rows)*points+first:], src[ch*plane:], taps, ends)
+			}
+		}
+	})
+}
+
+// weighTaps sets each element of dst from its own taps, which end where ends says.
+func weighTaps[T float32 | float64](dst, values []T, taps []kernel.Tap, ends []int) {
+	start := 0
+	for i, end := range ends {
+		sum := 0.0
+		for _, t := range taps[start:end] {
+			sum += t.Weight * float64(values[t.At])
+		}
+		dst[i], start = T(sum), end
+	}
+}
+
+// sampleType is the type in which samplePoints gives values of a tensor.
+func sampleType(t *tensor.Tensor) tensor.DType {
+	return op.Either(t.DType() == tensor.Float32, tensor.Float32, tensor.Float64)
 }
 
 // stencil finds the taps of a point among several axes, one axis after another.

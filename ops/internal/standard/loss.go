@@ -39,7 +39,8 @@ func bindLoss(n op.Node) op.Rules {
 			}
 			c.FillOut(0, func(out []float64) {
 				_, classes, inner := op.Around(logs.Shape(), 1)
-				values, weights, total := op.Elements[float64](c, logs), c.Doubles(2), 0.0
+				weights, total := c.Doubles(2), 0.0
+				at := op.Either(logs.DType() == tensor.Float32, elementOf[float32], elementOf[float64])(c, logs)
 				for i, label := range c.Indices(1) {
 					if ignores && label == int64(ignored) {
 						continue
@@ -48,7 +49,7 @@ func bindLoss(n op.Node) op.Rules {
 					if weights != nil {
 						weight = weights[class]
 					}
-					out[i%len(out)] -= weight * values[(i/inner*classes+class)*inner+i%inner]
+					out[i%len(out)] -= weight * at((i/inner*classes+class)*inner+i%inner)
 					total += weight
 				}
 				if reduction == "mean" {
@@ -58,4 +59,10 @@ func bindLoss(n op.Node) op.Rules {
 		},
 		Widens: true,
 	}
+}
+
+// elementOf reads single elements of t, which spares converting all the scores of a large vocabulary.
+func elementOf[T float32 | float64](c *op.Call, t *tensor.Tensor) func(i int) float64 {
+	values := op.Elements[T](c, t)
+	return func(i int) float64 { return float64(values[i]) }
 }

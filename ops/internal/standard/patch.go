@@ -78,25 +78,17 @@ func bindDeformConv(n op.Node) op.Rules {
 // deformedPatches returns what each element of DeformConv's window reads at each place, by image and
 // channel.
 func deformedPatches(c *op.Call, axes []kernel.Axis, offsetGroups int) *tensor.Tensor {
-	x, offsets, mask := c.Doubles(0), c.Doubles(2), c.Doubles(4)
-	shape, window, places := c.In(0).Shape(), c.In(1).Shape()[2:], c.OutShape(0)[2:]
-	channels, plane, points, count := shape[1]/offsetGroups, tensor.Count(shape[2:]), tensor.Count(window), tensor.Count(places)
-	columns := c.NewTensor(tensor.Float64, shape[0], shape[1], points, count)
-	out := tensor.Data[float64](columns)
-	c.Pool.For(shape[0]*offsetGroups*points*count, op.RowGrain(4*channels), func(lo, hi int) {
-		var s stencil
-		for i := lo; i < hi; i++ {
-			row, place := i/count, i%count
-			if s.start(1); mask != nil {
-				s.start(mask[i])
-			}
-			for axis, a := range axes {
-				at := place/tensor.Count(places[axis+1:])%a.Out*a.Stride + row/tensor.Count(window[axis+1:])%a.Kernel*a.Dilation - a.PadBegin
-				s.extend(float64(at)+offsets[(row*len(axes)+axis)*count+place], a.In, 1, triangle, padConstant)
-			}
-			for ch := row / points * channels; ch < (row/points+1)*channels; ch++ {
-				out[(ch*points+row%points)*count+place] = weighTaps(x[ch*plane:], s.taps)
-			}
+	x, offsets, mask := c.In(0), c.Doubles(2), c.Doubles(4)
+	shape, window, places := x.Shape(), c.In(1).Shape()[2:], c.OutShape(0)[2:]
+	groups, channels, count := shape[0]*offsetGroups, shape[1]/offsetGroups, tensor.Count(places)
+	columns := c.NewTensor(sampleType(x), groups, channels, tensor.Count(window), count)
+	samplePoints(c, columns, x.Reshape(groups, channels, tensor.Count(shape[2:])), func(s *stencil, row, place int) {
+		if s.start(1); mask != nil {
+			s.start(mask[row*count+place])
+		}
+		for axis, a := range axes {
+			at := place/tensor.Count(places[axis+1:])%a.Out*a.Stride + row/tensor.Count(window[axis+1:])%a.Kernel*a.Dilation - a.PadBegin
+			s.extend(float64(at)+offsets[(row*len(axes)+axis)*count+place], a.In, 1, triangle, padConstant)
 		}
 	})
 	return columns

@@ -48,6 +48,11 @@ func normOf(n op.Node) Folding {
 	if !(p > 0) {
 		op.Failf("its p must be positive")
 	}
+	if p == 1 {
+		return normL1
+	} else if p == 2 {
+		return normL2
+	}
 	return Folding{
 		Op:     kernel.ReduceAdd,
 		before: &Function{exact: func(x float64) float64 { return math.Pow(math.Abs(x), p) }},
@@ -209,7 +214,15 @@ func bindAveragePool(n op.Node) op.Rules {
 func bindLpPool(n op.Node) op.Rules {
 	norm := normOf(n)
 	return poolRules(n, func(c *op.Call, x *tensor.Tensor, axes []kernel.Axis) *tensor.Tensor {
-		return Apply(c, *norm.after, windowSums(c, Apply(c, *norm.before, c.Convert(x, tensor.Float64)), axes))
+		if x = c.Convert(x, tensor.Float64); norm.before != nil {
+			x = Apply(c, *norm.before, x)
+		} else {
+			x = Combine(c, x, Times, x)
+		}
+		if x = windowSums(c, x, axes); norm.after != nil {
+			x = Apply(c, *norm.after, x)
+		}
+		return x
 	})
 }
 

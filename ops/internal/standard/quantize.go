@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
@@ -204,8 +205,53 @@ func bindDequantize(n op.Node) op.Rules {
 
 // Decoded returns (codes - zero) * scale. The zero point may be omitted; both broadcast to the codes.
 func Decoded(c *op.Call, codes, scale, zero *tensor.Tensor) *tensor.Tensor {
-	y := c.ConvertInto(c.NewTensor(tensor.Float32, codes.Shape()...), codes, true)
+	y := c.NewTensor(tensor.Float32, codes.Shape()...)
+	if coding, ok := CodingOf(c, codes.DType(), scale, zero); ok {
+		c.Pool.For(y.Len(), op.Grain, func(lo, hi int) { coding.Decode(op.Floats(y)[lo:hi], codes.Bytes()[lo:]) })
+		return y
+	}
+	c.ConvertInto(y, codes, true)
 	return Update(c, Update(c, y, Minus, c.Convert(OrScalar(zero), tensor.Float32)), Times, c.Widened(OrScalar(scale)))
+}
+
+// A Coding is one scale and one zero point for all of some 8-bit codes.
+type Coding struct {
+	scale  float32
+	zero   byte
+	signed bool
+}
+
+// CodingOf reports whether a scale and an optional zero point are such.
+func CodingOf(c *op.Call, codes tensor.DType, scale, zero *tensor.Tensor) (Coding, bool) {
+	if !codes.IsInt() || codes.Bits() != 8 || scale == nil || scale.Len() != 1 || c.Widened(scale).DType() != tensor.Float32 {
+		return Coding{}, false
+	}
+	coding := Coding{scale: op.Floats(c.Widened(scale))[0], signed: codes.IsSigned()}
+	if zero == nil {
+		return coding, true
+	} else if zero.Len() != 1 || zero.DType() != codes {
+		return Coding{}, false
+	}
+	coding.zero = zero.Bytes()[0]
+	return coding, true
+}
+
+// Decode fills dst from as many codes.
+func (k Coding) Decode(dst []float32, codes []byte) {
+	if k.signed {
+		kernel.Dequantize(dst, recast.Slice[int8](codes), k.scale, int8(k.zero))
+	} else {
+		kernel.Dequantize(dst, codes, k.scale, k.zero)
+	}
+}
+
+// Encode fills codes from as many numbers.
+func (k Coding) Encode(codes []byte, x []float32) {
+	if k.signed {
+		kernel.Quantize(recast.Slice[int8](codes), x, k.scale, int8(k.zero))
+	} else {
+		kernel.Quantize(codes, x, k.scale, k.zero)
+	}
 }
 
 // OrScalar makes a scalar of a tensor with one element.

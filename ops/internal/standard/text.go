@@ -3,7 +3,6 @@ package standard
 import (
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 
@@ -125,24 +124,4 @@ func bindStringNormalizer(n op.Node) op.Rules {
 			c.SetOut(0, tensor.Of(kept, shape...))
 		},
 	}
-}
-
-// KeysOf returns a map key for each element. Equal elements have equal keys, and keys stay distinct
-// when several are joined.
-func KeysOf(t *tensor.Tensor) (keys []string) {
-	switch {
-	case t.DType() == tensor.String:
-		for _, s := range tensor.Data[string](t) {
-			keys = append(keys, strconv.Quote(s))
-		}
-	case t.DType().IsFloat():
-		for _, v := range tensor.Values[float64](t) {
-			keys = append(keys, strconv.FormatFloat(v+0, 'g', -1, 64)+" ") // -0 + 0 is 0
-		}
-	default:
-		for _, v := range tensor.Values[int](t) {
-			keys = append(keys, strconv.Itoa(v)+" ")
-		}
-	}
-	return keys
 }

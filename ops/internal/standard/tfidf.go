@@ -2,6 +2,7 @@ package standard
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/onnxsplit/onnxsplit/ir"
@@ -13,11 +14,25 @@ func init() {
 	op.Register(op.Record{Name: "TfIdfVectorizer", Since: 9, Inputs: 1, Bind: bindTfIdfVectorizer})
 }
 
+// keysOf returns a map key for each token. Keys stay distinct when several are joined.
+func keysOf(t *tensor.Tensor) (keys []string) {
+	if t.DType() == tensor.String {
+		for _, s := range tensor.Data[string](t) {
+			keys = append(keys, strconv.Quote(s))
+		}
+		return keys
+	}
+	for _, v := range tensor.Values[int](t) {
+		keys = append(keys, strconv.Itoa(v)+" ")
+	}
+	return keys
+}
+
 // ngrams returns the number of each n-gram in the pool of a TfIdfVectorizer, by its joined keys.
 func ngrams(n op.Node) map[string]int {
-	pool := KeysOf(op.Int64s(n.Ints("pool_int64s")...))
+	pool := keysOf(op.Int64s(n.Ints("pool_int64s")...))
 	if pool == nil {
-		pool = KeysOf(tensor.Of(op.Required[[]string](n, "pool_strings")))
+		pool = keysOf(tensor.Of(op.Required[[]string](n, "pool_strings")))
 	}
 	numbers, next, starts := map[string]int{}, 0, append(slices.Clone(op.Required[[]int](n, "ngram_counts")), len(pool))
 	for length := 1; length < len(starts); length++ {
@@ -53,7 +68,7 @@ func bindTfIdfVectorizer(n op.Node) op.Rules {
 		},
 		Run: func(c *op.Call) {
 			c.FillOut(0, func(out []float64) {
-				tokens := KeysOf(c.In(0))
+				tokens := keysOf(c.In(0))
 				c.EachRow(c.In(0), func(row, lo, hi int) { v.countRow(out[row*width:][:width], tokens[lo:hi]) })
 			})
 		},
