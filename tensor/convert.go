@@ -84,8 +84,9 @@ func WriteFrom[T Number | int](t *Tensor, values []T, saturate bool) {
 	case Uint64:
 		convert(Data[uint64](t), values)
 	case Int4, Uint4, Int2, Uint2:
+		bits, signed := t.dtype.Bits(), t.dtype.IsSigned()
 		for i, v := range values {
-			t.data[i] = extend(byte(int64(v)), t.dtype.Bits(), t.dtype.IsSigned())
+			t.data[i] = extend(byte(int64(v)), bits, signed)
 		}
 	case Bool:
 		flags := Data[bool](t)

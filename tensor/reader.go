@@ -1,6 +1,7 @@
 package tensor
 
 import (
+	"encoding/binary"
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel/strided"
@@ -82,7 +83,11 @@ func (r *reader) gather(dst []byte, v strided.View) {
 		merged, bits, signed := strided.Merge(v), r.dtype.Bits(), r.dtype.IsSigned()
 		_, stride := merged[0].Row()
 		strided.Runs(merged, 0, v.Count(), func(at, n int, offsets []int) {
-			for i := range n {
+			done := 0
+			if bits == 4 && stride == 1 && offsets[0]%2 == 0 {
+				done = unpackNibbles(dst[at:][:n], r.data[offsets[0]/2:], signed)
+			}
+			for i := done; i < n; i++ {
 				bit := (offsets[0] + i*stride) * bits
 				code := r.data[bit>>3] >> (bit & 7)
 				if bit&7+bits > 8 {
@@ -94,6 +99,20 @@ func (r *reader) gather(dst []byte, v strided.View) {
 	default:
 		strided.Copy(nil, r.dtype.Width(), dst, strided.Dense(v.Dims), r.data, v)
 	}
+}
+
+// unpackNibbles gives each code of 4 bits a byte, eight at a time, and returns how many it did.
+func unpackNibbles(dst, packed []byte, signed bool) (done int) {
+	for ; done+8 <= len(dst); done += 8 {
+		x := uint64(binary.LittleEndian.Uint32(packed[done/2:]))
+		x = (x | x<<16) & 0x0000ffff0000ffff
+		x = (x | x<<8) & 0x00ff00ff00ff00ff
+		if x = (x | x<<4) & 0x0f0f0f0f0f0f0f0f; signed {
+			x |= x & 0x0808080808080808 * 30 // 8 becomes 0xf0
+		}
+		binary.LittleEndian.PutUint64(dst[done:], x)
+	}
+	return done
 }
 
 // step returns how many elements to read at once: whole rows if it can, and whole bytes.

@@ -18,11 +18,16 @@ type windowPlan struct {
 
 	runs   []outputRun
 	starts []int // for each run and axis, the input position of its first tap
+	at     []int // for each axis, the output at which the next run starts
 	tap    []int // for each axis, the displacement of the current tap
 }
 
 // An outputRun is a stretch of outputs within one vector and one row of the image.
-type outputRun struct{ dst, lane, length int }
+type outputRun struct {
+	dst, lane, length int
+	src               int  // where lane 0 would read its first tap
+	inner             bool // no tap of it falls on padding
+}
 
 // laneMask has a bit for each lane in s.
 func laneMask(s span) uint32 { return 1<<uint(s.hi) - 1<<uint(s.lo) }
@@ -48,34 +53,55 @@ func (p *windowPlan) plan(axes []Axis, cols span, depth int) {
 }
 
 func (p *windowPlan) findRuns(axes []Axis, cols span) {
-	width, rowLength := cpu.PanelWidth(), axes[len(axes)-1].Out
-	p.runs, p.starts = p.runs[:0], p.starts[:0]
-	for j := 0; j < cols.len(); {
-		position, lane := cols.lo+j, j%cpu.Lanes
-		length := min(cpu.Lanes-lane, rowLength-position%rowLength, cols.len()-j)
-		p.runs = append(p.runs, outputRun{j/width*p.panelStride + j%width - lane, lane, length})
-		p.starts = append(p.starts, make([]int, len(axes))...)
-		starts := p.starts[len(p.starts)-len(axes):]
-		for d, a := range slices.Backward(axes) {
-			starts[d] = position%a.Out*a.Stride - a.PadBegin
-			position /= a.Out
+	width, last := cpu.PanelWidth(), len(axes)-1
+	p.runs, p.starts, p.at = p.runs[:0], p.starts[:0], append(p.at[:0], make([]int, len(axes))...)
+	for d, position := last, cols.lo; d >= 0; d-- {
+		p.at[d], position = position%axes[d].Out, position/axes[d].Out
+	}
+	for j, panel := 0, 0; j < cols.len(); {
+		lane := j & (cpu.Lanes - 1)
+		run := outputRun{dst: panel + j&(width-1) - lane, lane: lane, length: min(cpu.Lanes-lane, axes[last].Out-p.at[last], cols.len()-j), inner: true}
+		for d := range axes {
+			a := &axes[d]
+			start := p.at[d]*a.Stride - a.PadBegin
+			end := start + (a.Kernel-1)*a.Dilation
+			if d == last {
+				end += (run.length - 1) * a.Stride
+			}
+			p.starts, run.src, run.inner = append(p.starts, start), run.src*a.In+start, run.inner && start >= 0 && end < a.In
 		}
-		j += length
+		run.src -= lane * p.step
+		p.runs, p.at[last] = append(p.runs, run), p.at[last]+run.length
+		for d := last; d > 0 && p.at[d] == axes[d].Out; d-- {
+			p.at[d], p.at[d-1] = 0, p.at[d-1]+1
+		}
+		if j += run.length; j&(width-1) == 0 {
+			panel += p.panelStride
+		}
 	}
 }
 
-func (p *windowPlan) planTap(axes []Axis) {
-	last := len(axes) - 1
-	for r, run := range p.runs {
-		starts, row, onImage := p.starts[r*len(axes):], 0, true
-		for d := range last {
-			i := starts[d] + p.tap[d]
-			row, onImage = row*axes[d].In+i, onImage && i >= 0 && i < axes[d].In
+// lanesOnImage returns the lanes of a run in which the current tap does not fall on padding.
+func (p *windowPlan) lanesOnImage(axes []Axis, r int) uint32 {
+	last, starts := len(axes)-1, p.starts[r*len(axes):]
+	for d := range last {
+		if i := starts[d] + p.tap[d]; i < 0 || i >= axes[d].In {
+			return 0
 		}
-		x := starts[last] + p.tap[last]
-		piece := simd.Piece{Src: row*axes[last].In + x - run.lane*p.step, Dst: run.dst, Merge: run.lane > 0}
-		if onImage {
-			piece.Lanes = laneMask(axes[last].inside(x, run.length)) << run.lane
+	}
+	return laneMask(axes[last].inside(starts[last]+p.tap[last], p.runs[r].length)) << p.runs[r].lane
+}
+
+func (p *windowPlan) planTap(axes []Axis) {
+	offset := 0
+	for d := range axes {
+		offset = offset*axes[d].In + p.tap[d]
+	}
+	for r := range p.runs {
+		run := &p.runs[r]
+		piece := simd.Piece{Src: run.src + offset, Dst: run.dst, Lanes: (1<<(run.length&31) - 1) << (run.lane & 31), Merge: run.lane > 0}
+		if !run.inner {
+			piece.Lanes = p.lanesOnImage(axes, r)
 		}
 		if piece.Merge {
 			// Where padding keeps the image's width, all rows of a vector are one load.

@@ -27,6 +27,9 @@ const (
 	streamCols = 4096
 	panelDepth = 1024
 
+	// cachedElements are so few that the order in which they are read hardly matters.
+	cachedElements = 16 << 10
+
 	// fewStrips are too few to prefetch a block between them.
 	fewStrips = 4
 )
@@ -71,7 +74,7 @@ func (w *worker) blockShape(rows, cols int) (width, depth int) {
 		depth = blockDepth
 	case w.Packed != nil:
 		return panel, max(w.K, 1)
-	case w.B.Transposed || cols <= panel:
+	case w.B.Transposed || cols <= panel || w.K*cols <= cachedElements:
 		return panel, panelDepth
 	default:
 		return streamCols, streamRows

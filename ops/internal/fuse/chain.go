@@ -73,9 +73,9 @@ func matchTransposed(m *match, root *ir.Node) fusedKernel {
 
 func readsTransposed(n *ir.Node) bool { return n.Is("MatMul", "Gemm") }
 
-// FusedAway reports whether n is a Transpose whose readers all read its operand where it lies.
+// FusedAway reports whether the readers of n all read its operand in the place of its result.
 func FusedAway(n *ir.Node) bool {
-	return n.Is("Transpose") && !slices.ContainsFunc(n.Output(0).Readers(), func(r *ir.Node) bool { return !readsTransposed(r) })
+	return decodesForProduct(n) || n.Is("Transpose") && !slices.ContainsFunc(n.Output(0).Readers(), func(r *ir.Node) bool { return !readsTransposed(r) })
 }
 
 func matchChain(m *match, root *ir.Node) fusedKernel {

@@ -6,6 +6,7 @@
 //	head       the product or convolution before a chain, which applies bias, residual and clamp in registers
 //	attention  MatMul, a chain, Softmax, MatMul, with a few rows of scores at a time
 //	experts    a Gather from a stack and its MatMul, without copying the matrices
+//	coded      DequantizeLinear of a 4-bit weight and its MatMul, without a copy in floats
 //	rotary     x*cos + Concat(-a, b)*sin, in one pass
 //	norm       RMS and layer normalisation written out, in one pass over each row
 //	bags       Gather and then ReduceSum or ReduceMean, without copying the rows

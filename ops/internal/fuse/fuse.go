@@ -17,7 +17,7 @@ type fusedKernel func(c *op.Call) *tensor.Tensor
 
 // patterns are tried in this order, and each gets only the nodes that those before it left. So a Shape does
 // not reach back to a value that another group hides.
-var patterns = []pattern{matchGathered, matchExperts, matchAttention, matchRotary, matchNorm, matchBags, matchChain, matchShape}
+var patterns = []pattern{matchGathered, matchExperts, matchCoded, matchAttention, matchRotary, matchNorm, matchBags, matchChain, matchShape}
 
 // Fuse replaces groups of nodes by single ones that compute the same bits faster. Those can be bound
 // and run, but not inferred or saved, so g must be a private copy. No output of g is hidden.

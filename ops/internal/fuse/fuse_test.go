@@ -67,6 +67,12 @@ var fusionCases = []struct {
 	{"batch norm", "x=2,3,9,9 w=5,3,3,3 g=5 b=5", "c = Conv(x, w); v = Abs(g); n = BatchNormalization(c, g, b, g, v); y = Relu(n)", 1, true},
 	{"int8", "u8=9,24 u8w=24,70 u8z= s= b=70", "p = MatMulInteger(u8, u8w, u8z); c = Cast<to=1>(p); k = Mul(s, half); m = Mul(c, k); y = Add(b, m)", 1, false},
 	{"int8 by channel", "u8=2,9,24 u8w=2,24,70 s=70", "p = MatMulInteger(u8, u8w); c = Cast<to=1>(p); y = Mul(c, s)", 1, false},
+	{"signed codes", "x=2,3,40", "w = DequantizeLinear<axis=0, block_size=16>(int4, scales); y = MatMul(x, w)", 1, false},
+	{"signed codes with zero points", "x=40", "w = DequantizeLinear<axis=0, block_size=16>(int4, scales, zeros4); y = MatMul(x, w)", 1, false},
+	{"unsigned codes", "x=9,40", "w = DequantizeLinear<axis=-2, block_size=16>(uint4, scales); y = MatMul(x, w)", 1, false},
+	{"codes on the left", "x=21,2", "w = DequantizeLinear<axis=0, block_size=16>(int4, scales); y = MatMul(w, x)", 2, false},
+	{"codes in other blocks", "x=9,40", "w = DequantizeLinear<axis=0, block_size=8>(int4, scales); y = MatMul(x, w)", failing, false},
+	{"codes with other zero points", "x=9,40", "w = DequantizeLinear<axis=0, block_size=16>(uint4, scales, zeros4); y = MatMul(x, w)", failing, false},
 	{"attention", heads + "mask=2,1,1,7", scoresText + "c = Mul(s, half); m = Add(c, mask);" + mixText, 1, true},
 	{"long attention", "q=1,400,1,8 k=1,300,1,8 v=1,300,1,4 mask=400,300", scoresText + "c = Div(s, two); m = Add(c, mask);" + mixText, 1, true},
 	{"plain attention", "q=5,8 k=3,8,7 v=7,4", "s = MatMul(q, k); p = Softmax(s); y = MatMul(p, v)", 1, true},
@@ -118,7 +124,11 @@ func fusionGraph(inputs, nodes string, dtype tensor.DType, odd bool) (*ir.Graph,
 	draw := func(shape ...int) *tensor.Tensor {
 		return tensor.FromValues(dtype, tensor.Values[float32](onnxtext.Random(1, shape...)), shape...)
 	}
+	codes := func(dtype tensor.DType, rows int) *tensor.Tensor {
+		return tensor.FromValues(dtype, rand.New(rand.NewPCG(3, 4)).Perm(rows*21), rows, 21)
+	}
 	weights := onnxtext.Weights{
+		"int4": codes(tensor.Int4, 40), "uint4": codes(tensor.Uint4, 40), "zeros4": codes(tensor.Int4, 3), "scales": draw(3, 21),
 		"half": number(0.5), "one": number(1), "two": number(2), "gain": draw(70), "stack": draw(9, 5, 20),
 		"i0": ints(0), "i1": ints(1), "i4": ints(4), "i8": ints(8), "last": ints(-1), "groups": ints(1, 2, 2, 8, 8), "merged": ints(1, 4, 8, 8),
 		"w0": draw(2, 5, 8), "b0": ints(0, 2, 1, 2), "s0": ints(2, 8, -1), "w1": draw(1, 5, 12), "b1": ints(2, 0, 1), "s1": ints(1, 12, -1),
@@ -144,7 +154,7 @@ func fusionGraph(inputs, nodes string, dtype tensor.DType, odd bool) (*ir.Graph,
 		}
 		feed[name], names = tensor.FromValues(to, values, shape...), append(names, name)
 	}
-	text := fmt.Sprintf(`<ir_version: 8, opset_import: ["": 18]> g (%s) => (y) {%s}`, strings.Join(names, ","), strings.ReplaceAll(nodes, ";", "\n"))
+	text := fmt.Sprintf(`<ir_version: 8, opset_import: ["": 21]> g (%s) => (y) {%s}`, strings.Join(names, ","), strings.ReplaceAll(nodes, ";", "\n"))
 	return onnxtext.MustParse(text, weights).Graph, feed
 }
 

@@ -36,15 +36,22 @@ func RotaryRules(n op.Node, cosines, places int) op.Rules {
 			c.Out[0].Shape = c.Ranked(0, 3, 4)
 		},
 		Run: func(c *op.Call) {
-			x, ids := SplitHeads(c, c.In(0), op.Size(headsOf(c.Inferred()))), c.In(places)
+			x, ids, sequence := c.In(0), c.In(places), 2
+			if heads := op.Size(headsOf(c.Inferred())); x.Rank() == 3 { // the heads stay after the sequence
+				shape, _ := HeadShape(ir.ShapeOf(x.Shape()...), heads).Ints()
+				x, sequence = x.Reshape(shape[0], shape[2], heads, shape[3]), 1
+			}
 			if ids != nil && ids.Rank() < 2 { // the position of the first token
-				ids = op.Positions(op.ScalarOf[int]("position_ids", ids), []int{1, x.Shape()[2]})
+				ids = op.Positions(op.ScalarOf[int]("position_ids", ids), []int{1, x.Shape()[sequence]})
 			}
 			cos, sin := Angles(c, cosines, ids), Angles(c, cosines+1, ids)
 			if width := op.Either(rotated > 0, rotated, x.Shape()[3]); 2*cos.Shape()[3] != width {
 				op.Failf("its cosines %v do not suit a rotation of %d elements", c.In(cosines), width)
 			}
-			c.SetOut(0, JoinHeads(c, Rotate(c, x, cos, sin, interleaved), c.In(0).Rank()))
+			if sequence == 1 {
+				cos, sin = c.Transposed(cos, 0, 2, 1, 3), c.Transposed(sin, 0, 2, 1, 3)
+			}
+			c.SetOut(0, Rotate(c, x, cos, sin, interleaved).Reshape(c.In(0).Shape()...))
 		},
 		Widens:  true,
 		Flops:   func(c *op.Inference) float64 { return 3 * op.Count(c.Shape(0)) },
