@@ -20,6 +20,7 @@ type Coded struct {
 
 	panels []float32 // once packed, they stand for all the slices above
 	skewed bool      // it has zero points
+	most   float32   // the largest magnitude of a scale
 }
 
 // WholeWords reports whether blocks of so many codes are whole 32-bit words, as those of a Coded must be.
@@ -30,6 +31,19 @@ func (b *Coded) perWord() int   { return 32 / b.Bits }
 func (b *Coded) words() int     { return b.blocks() * b.Block / b.perWord() } // in a column
 func (b *Coded) middle() int    { return 1 << (b.Bits - 1) }
 func (b *Coded) hasZeros() bool { return b.skewed || b.Zeros != nil || b.ZeroCodes != nil }
+
+func (b *Coded) largestScale() float32 {
+	if b.panels != nil {
+		return b.most
+	}
+	return magnitude(b.Scales[:b.N*b.blocks()])
+}
+
+// magnitude returns the largest of x.
+func magnitude(x []float32) float32 {
+	lo, hi := MinMax(x)
+	return max(-lo, hi)
+}
 
 // A codePanel is the columns of one tile, transposed word by word so that each lies in a lane.
 type codePanel struct {
@@ -59,7 +73,7 @@ func (b *Coded) panelIn(memory []float32) codePanel {
 // Pack returns a copy of b in the order in which products read it, which takes no more memory.
 func (b *Coded) Pack(pool *parallel.Pool) *Coded {
 	size, panels := b.panelSize(), integer.CeilDiv(b.N, cpu.PanelWidth())
-	packed := &Coded{K: b.K, N: b.N, Bits: b.Bits, Block: b.Block, panels: Aligned[float32](panels * size), skewed: b.hasZeros()}
+	packed := &Coded{K: b.K, N: b.N, Bits: b.Bits, Block: b.Block, panels: Aligned[float32](panels * size), skewed: b.hasZeros(), most: b.largestScale()}
 	pool.For(panels, grainFor(size), func(lo, hi int) {
 		for i := lo; i < hi; i++ {
 			b.panel(i, packed.panels[i*size:][:size])

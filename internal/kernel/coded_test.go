@@ -81,6 +81,33 @@ func TestCodedGemm(t *testing.T) {
 	})
 }
 
+// Bytes hold a block to a share of its largest element, which is too little if that one meets a weight of 0.
+func TestSmallElementsBesideLargeOnesAreNotLost(t *testing.T) {
+	atEachLevel(t, func(t trial) {
+		for _, scales := range [][2]float32{{1, 1}, {1e4, 1}, {1e7, 1}, {1e-36, 1e-36}} {
+			const k, n = 64, 20
+			w := &Coded{K: k, N: n, Bits: 4, Block: 32, Codes: random[byte](t, n*k/2), Scales: random[float32](t, 2*n)}
+			for i := range w.Codes {
+				w.Codes[i] = w.Codes[i]&0xf0 | 8
+			}
+			x := random[float32](t, k)
+			for i := range x {
+				x[i] *= scales[i%2]
+			}
+			want := CodedGemm{Gemm: Gemm{M: 1, Alpha: 1, A: Matrix[float32]{Data: x, Stride: k}, C: make([]float32, n), CStride: n}, Weight: w}
+			got := want
+			got.AnyOrder, got.C = true, make([]float32, n)
+			want.Run(nil)
+			got.Run(nil)
+			for j := range n {
+				if !near(got.C[j], float64(want.C[j]), 1e-5*float64(magnitude(want.C))) {
+					t.Fatalf("at scales of %v, element %d is %v, want %v", scales, j, got.C[j], want.C[j])
+				}
+			}
+		}
+	})
+}
+
 // Rounding errors could hide a wrong code. Whole numbers up to 127 are not rounded.
 func TestBytesMeetTheirOwnCodes(t *testing.T) {
 	atEachLevel(t, func(t trial) {

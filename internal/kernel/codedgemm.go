@@ -41,17 +41,44 @@ const (
 
 // Run computes the product.
 func (g CodedGemm) Run(pool *parallel.Pool) {
-	b, width := g.Weight, cpu.PanelWidth()
-	if g.N, g.K = b.N, b.K; g.M == 0 {
+	if g.N, g.K = g.Weight.N, g.Weight.K; g.M == 0 || g.N == 0 {
 		return
 	}
 	g.A.mustHold("A", 0, g.M, g.K)
 	g.mustHoldResult(Offsets{})
-	var a *roundedRows
 	if each := g.bytesEach(); each > 0 {
-		a = g.round(pool, each)
+		a := g.round(pool, each)
 		defer a.memory.Release()
+		if g.multiply(pool, a); each == 1 || g.lostNothing(a) {
+			return
+		}
 	}
+	g.multiply(pool, nil)
+}
+
+// lostNothing reports whether the rounding of A was too fine to show in C. It shows where the large elements of a
+// block meet no weight, and leave the result to small ones.
+func (g *CodedGemm) lostNothing(a *roundedRows) bool {
+	// The estimate takes every weight as the largest, so the error is some tens of times less.
+	const share = 1e-4
+	b := g.Weight
+	largest := float64(b.largestScale()) * float64(b.middle())
+	for i := range g.M {
+		squares, last := 0.0, a.bytes[((i+1)*a.each-1)*a.stride:][:a.stride]
+		for at := 0; at < len(last); at += headerBytes + b.Block {
+			step := float64(math.Float32frombits(binary.LittleEndian.Uint32(last[at:])))
+			squares += step * step * float64(b.Block)
+		}
+		if !(math.Abs(float64(g.Alpha))*largest*math.Sqrt(squares) < share*float64(magnitude(g.C[i*g.CStride:][:g.N]))) {
+			return false
+		}
+	}
+	return true
+}
+
+// multiply takes A as it is if a is nil.
+func (g *CodedGemm) multiply(pool *parallel.Pool, a *roundedRows) {
+	b, width := g.Weight, cpu.PanelWidth()
 	panels, parts := integer.CeilDiv(g.N, width), integer.CeilDiv(g.M, codedRows)
 	if a != nil && panels%pool.Threads() != 0 && g.M >= 4*simd.TileRows*pool.Threads() {
 		parts = integer.RoundUp(parts, pool.Threads())
@@ -87,7 +114,7 @@ func (g *CodedGemm) bytesEach() int {
 	each, vnni := planes, cpu.IntDepth == 4 && cpu.Spill == nil
 	if g.InBytes && (b.Bits == 4 || vnni || g.M <= fewRows) { // without VNNI, 8-bit codes are no faster than floats
 		each = 1
-	} else if g.M > fewRows && !vnni || g.M > fewRowsVNNI {
+	} else if g.M > fewRows && !vnni || g.M > fewRowsVNNI || g.Residual != nil { // which a second try may find overwritten
 		return 0
 	}
 	for i := range g.M {

@@ -239,10 +239,11 @@ func (t *tile) epilogue(masks []mask) {
 
 func (t *tile) output(masks []mask) {
 	t.storing(t.field("Cols"), t.vectors*t.lanes, func(partial bool) {
-		if !partial {
-			masks = make([]mask, t.vectors)
+		lanes := make([]mask, t.vectors)
+		if partial {
+			lanes = masks
 		}
-		t.overMatrix("C", "CRow", func(sum vector, at Mem, j int) { t.store(at, sum, masks[j]) })
+		t.overMatrix("C", "CRow", func(sum vector, at Mem, j int) { t.store(at, sum, lanes[j]) })
 	})
 }
 
