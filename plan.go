@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/internal/engine/popart"
 	"github.com/onnxsplit/onnxsplit/internal/plan/sparse"
+	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"
 	"github.com/onnxsplit/onnxsplit/partition/target"
@@ -108,6 +110,10 @@ func (s *splitting) request(folds bool) (r partition.Request, err error) {
 	}
 	if r.Target, err = s.target(); err != nil {
 		return r, err
+	}
+	isHalf := func(v *ir.Value) bool { return v.Weight.DType() == tensor.Float16 }
+	if s.Target == "" && r.Target.Memory != nil && slices.ContainsFunc(r.Graph.Initializers, isHalf) {
+		s.note("float16 is counted as an accelerator holds it; on a CPU it can take twice that, which --target cpu counts")
 	}
 	if r.State, err = partition.FindState(r.Graph, s.State); err != nil {
 		return r, err

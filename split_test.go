@@ -188,3 +188,24 @@ func TestTheCheckKnowsNothingOfThePlan(t *testing.T) {
 		}
 	}
 }
+
+func TestALimitOnFloat16SaysWhichDeviceItIsFor(t *testing.T) {
+	const text = `<ir_version: 8, opset_import: ["": 17]> g (float16[1,256] x) => (float16[1,256] y) { y = MatMul(x, w) }`
+	model := onnxtext.MustParse(text, onnxtext.Weights{"w": tensor.FromValues(tensor.Float16, slices.Repeat([]float32{1}, 256*256), 256, 256)})
+	peaks := map[string]int64{}
+	for _, c := range []struct {
+		target, memory string
+		notes          int
+	}{{"", "", 0}, {"", "1GiB", 1}, {"cpu", "1GiB", 0}} {
+		notes := 0
+		options := onnxsplit.SplitOptions{Devices: 1, Target: c.target, Memory: c.memory, DryRun: true, Note: func(string) { notes++ }}
+		m, err := onnxsplit.SplitModel(t.Context(), model, "", options)
+		must(t, err)
+		if peaks[c.target] = int64(m.Devices[0].PeakBytes); notes != c.notes {
+			t.Errorf("%+v: %d notes", c, notes)
+		}
+	}
+	if peaks["cpu"] < 2*2*256*256 || peaks[""] >= 2*2*256*256 {
+		t.Errorf("the peaks are %v: only a CPU holds the weight as float32", peaks)
+	}
+}
