@@ -48,9 +48,10 @@ func normOf(n op.Node) Folding {
 	if !(p > 0) {
 		op.Failf("its p must be positive")
 	}
-	if p == 1 {
+	switch p {
+	case 1:
 		return normL1
-	} else if p == 2 {
+	case 2:
 		return normL2
 	}
 	return Folding{
