@@ -91,7 +91,7 @@ func Bind(n *ir.Node) (bound *Bound, err error) {
 func (n Node) bind() *Bound {
 	record := recordOf(n.Node)
 	if record == nil {
-		Check(&LackError{})
+		panic(failure{&LackError{}})
 	}
 	for i := range record.Inputs {
 		if n.Input(i) == nil {
