@@ -11,16 +11,15 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from queue import SimpleQueue
 from typing import Any, TypeAlias
 
 from ._ports import Values
 from ._wiring import Step, Wiring
+from ._workers import Workers
 from .errors import BadInputError, DeviceError
 
 Call: TypeAlias = Callable[[Step, list[Any]], list[Any]]
 _Task: TypeAlias = tuple[int, int, "Run"]  # a step's index, and the number of its run
-_Jobs: TypeAlias = SimpleQueue[tuple[Callable[[Any], None], Any] | None]
 
 
 @dataclass(slots=True)
@@ -63,20 +62,6 @@ def _hand_on(run: Run, step: Step, outputs: list[Any]) -> list[int]:
     return ready
 
 
-def _serve(jobs: _Jobs) -> None:
-    while job := jobs.get():
-        job[0](job[1])
-        del job  # or an idle thread would keep its scheduler alive
-
-
-def _stop(jobs: _Jobs, threads: list[threading.Thread]) -> None:
-    for _ in threads:
-        jobs.put(None)
-    for thread in threads:
-        if thread is not threading.current_thread():
-            thread.join()
-
-
 class Scheduler:
     def __init__(self, devices: Collection[int | None]) -> None:
         self._lock = threading.Lock()
@@ -87,15 +72,8 @@ class Scheduler:
         self._waiting: deque[Run] = deque()
         self._flying = self._count = 0
         self._closed = False
-        # A bare queue, since a ThreadPoolExecutor's future costs as much as a small stage.
-        self._jobs: _Jobs = SimpleQueue()
-        count = len(devices) + 1  # one more, to hand over a run's outputs
-        threads = [
-            threading.Thread(target=_serve, args=[self._jobs], name="onnxsplit", daemon=True) for _ in range(count)
-        ]
-        for thread in threads:
-            thread.start()
-        self._stop = weakref.finalize(self, _stop, self._jobs, threads)  # which also runs as Python exits
+        self._workers = Workers(len(devices) + 1)  # one more, to hand over a run's outputs
+        self._stop = weakref.finalize(self, self._workers.stop)  # which also runs as Python exits
 
     def start(self, run: Run, waits: bool) -> None:
         """`waits` says that the caller has nothing to do until the run ends."""
@@ -148,7 +126,7 @@ class Scheduler:
             tasks = self._claim([step.device, *self._queue(run, _hand_on(run, step, outputs))])
             own = tasks.pop(0) if (going := run.open > 0) and tasks else None
         for task in tasks:
-            self._jobs.put((self._work, task))
+            self._workers.put(self._work, task, beside=own is not None)
         if not going:
             self._end(run)
         return own
@@ -183,12 +161,12 @@ class Scheduler:
             run = self._waiting.popleft()
             self._flying += 1
             if not run.wiring.steps:
-                self._jobs.put((self._end, run))
+                self._workers.put(self._end, run)
             self._dispatch(run, run.wiring.first)
 
     def _dispatch(self, run: Run, indices: list[int]) -> None:
         for task in self._claim(self._queue(run, indices)):
-            self._jobs.put((self._work, task))
+            self._workers.put(self._work, task)
 
     def _queue(self, run: Run, indices: list[int]) -> list[int | None]:
         """Returns the steps' devices."""
