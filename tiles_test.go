@@ -12,6 +12,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/folder"
 	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/models"
 	"github.com/onnxsplit/onnxsplit/onnxio"
 )
 
@@ -88,6 +89,26 @@ func TestTilesRunInTurnOnlyWhereALimitNeedsIt(t *testing.T) {
 		if _, m := splitInto(t, picture(0), options); tilesOf(t, m) != want || highestPeak(m) > limit {
 			t.Errorf("in %d%% of the memory, %s takes %d bytes of %d", percent, tilesOf(t, m), highestPeak(m), limit)
 		}
+	}
+}
+
+// ONNX Runtime keeps a buffer for a later value of the same shape, so tiles in turn must not be known to have one.
+func TestBatchTilesInTurnKeepNoBuffersForEachOther(t *testing.T) {
+	options := SplitOptions{Devices: 1, Dims: map[string]int{"batch": 64, "sequence": 128}, DryRun: true}
+	model, err := models.Build("transformer")
+	if err != nil {
+		t.Fatal(err)
+	}
+	whole, err := SplitModel(t.Context(), model, "", options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// The logits are under half of the peak, and stay. Two tiles need little more than their halves of the rest.
+	options.Memory, options.Passes = fmt.Sprint(highestPeak(whole)*2/3), "split-batch"
+	if m, err := SplitModel(t.Context(), model, "", options); err != nil {
+		t.Error(err)
+	} else if got := tilesOf(t, m); got != "split-batch2" {
+		t.Errorf("two thirds of the memory take %s", got)
 	}
 }
 

@@ -73,17 +73,20 @@ func (s *stepper) newTiles(m tiledMember) []*tiles {
 	return made
 }
 
-// sized returns an extent with another length along an axis.
+// sized returns an extent with another length along an axis. A runtime follows a length that is fixed, or that gets a
+// name, as one along a first axis does. Tiles in turn get none, or it would keep each one's buffers for the next.
 func (s *stepper) sized(e *program.Extent, axis int, length ir.Dim) *program.Extent {
-	return memo.In(s.extents, sizedExtent{e, axis, length}, func(sizedExtent) *program.Extent {
-		return s.sizes.Along(e, axis, s.plan.Sizes.Each(length), length.IsConst())
+	evident := length.IsConst() || axis == 0 && !slices.ContainsFunc(s.plan.Tilings, func(t Tiling) bool { return t.Turns > 1 })
+	return memo.In(s.extents, sizedExtent{e, axis, length, evident}, func(sizedExtent) *program.Extent {
+		return s.sizes.Along(e, axis, s.plan.Sizes.Each(length), evident)
 	})
 }
 
 type sizedExtent struct {
 	*program.Extent
-	axis   int
-	length ir.Dim
+	axis    int
+	length  ir.Dim
+	evident bool
 }
 
 // timeTile gives a step the share of its node's time that a tile has of a value. Each reads all the weights.

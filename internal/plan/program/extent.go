@@ -239,9 +239,8 @@ func (z *Sizes) Shard(e *Extent, s *Sharding, part int) *Extent {
 	return z.Scaled(e, s.Axis, s.Bounds[part+1]-s.Bounds[part], s.Run())
 }
 
-// Along returns e with an axis at another length in each scenario. A runtime knows that before a run if it is fixed.
-// It also follows a first axis, which gets a name for that.
-func (z *Sizes) Along(e *Extent, axis int, lengths []int, fixed bool) *Extent {
+// Along returns e with an axis at another length in each scenario. evident says that a runtime knows that before a run.
+func (z *Sizes) Along(e *Extent, axis int, lengths []int, evident bool) *Extent {
 	if e.shapes == nil {
 		return e
 	}
@@ -250,7 +249,7 @@ func (z *Sizes) Along(e *Extent, axis int, lengths []int, fixed bool) *Extent {
 		shapes[i] = slices.Clone(shape)
 		shapes[i][axis] = max(lengths[i], 0)
 	}
-	return z.intern(e.DType, shapes, true, e.evident && (fixed || axis == 0))
+	return z.intern(e.DType, shapes, true, e.evident && evident)
 }
 
 // With returns e with some axes at another size.
