@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"math/bits"
 	"unsafe"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
@@ -70,25 +71,35 @@ func (w *worker) preparePanels(b block) panelSet {
 // computeStrip runs the tiles of the strip that starts at the given row.
 func (w *worker) computeStrip(b *block, row int, panels *panelSet) {
 	t, width, cols := &w.tile, cpu.PanelWidth(), b.cols.len()
+	shift := bits.TrailingZeros(uint(width)) // a division would take as long as a shallow tile
 	t.A = w.addressA(row, b.depth.lo)
-	for j, panel := 0, 0; j < cols; j, panel = j+width, panel+panels.stride {
-		t.Cols, t.B, t.BStep = min(width, cols-j), address(panels.data, panel), 4*width
+	for j := 0; j < cols; {
+		// One call takes the panels that are to be packed, one the other whole ones, and one the rest.
+		packs, end := j < panels.unpacked, cols&^(width-1)
+		if packs {
+			end = panels.unpacked
+		} else if j == end {
+			end = cols
+		}
+		t.Cols, t.More = min(width, cols-j), (end-j-1)>>shift
+		t.B, t.BStep, t.NextB, t.NextPanel = address(panels.data, j>>shift*panels.stride), 4*width, 4*panels.stride, 0
 		if t.Resume || !t.Finish {
 			t.Partial = address(w.partial, (row-b.rows.lo)*t.PartialRow/4+j)
 		}
 		if t.Finish {
 			w.aim(t, &w.at, row, b.cols.lo+j)
 		}
-		if j < panels.unpacked {
-			if t.Panel = t.B; t.Rows == b.rows.len() {
-				t.Panel = address(panels.data, 0) // nothing will read it, so keep it in L1
+		if packs {
+			if t.Panel = t.B; t.Rows < b.rows.len() { // otherwise nothing will read the panels, so one stays in L1 for all
+				t.NextPanel = t.NextB
 			}
-			t.B, t.BStep = address(w.B.Data, w.at.B+b.depth.lo*w.B.Stride+b.cols.lo+j), 4*w.B.Stride
+			t.B, t.BStep, t.NextB = address(w.B.Data, w.at.B+b.depth.lo*w.B.Stride+b.cols.lo), 4*w.B.Stride, 4*width
 			cpu.PackingTiles[t.Rows-1](t)
 		} else {
 			tileFor(cpu.Tiles, t)(t)
 		}
 		t.CheckPrefetch()
+		j = end
 	}
 }
 

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"cmp"
+	"math/bits"
 	"sync"
 	"sync/atomic"
 
@@ -54,8 +55,14 @@ func (m *transform) apply(t *simd.Tile, dst []float32, dstStride int, src []floa
 	t.Rows, t.K, t.A, t.ARow, t.AStep = len(m.elements)/m.cols, m.cols, address(m.elements, 0), 4*m.cols, 4
 	t.BStep, t.CRow = 4*srcStride, 4*dstStride
 	_, _ = dst[(t.Rows-1)*dstStride+n-1], src[(t.K-1)*srcStride+wholeVectors(n-1)+cpu.Lanes-1]
-	for j, width := 0, cpu.PanelWidth(); j < n; j += width {
-		t.Cols, t.B, t.C = min(width, n-j), address(src, j), address(dst, j)
+	width := cpu.PanelWidth()
+	whole := n &^ (width - 1)
+	if whole > 0 {
+		t.Cols, t.More, t.NextB, t.B, t.C = width, whole>>bits.TrailingZeros(uint(width))-1, 4*width, address(src, 0), address(dst, 0)
+		tileFor(cpu.Tiles, t)(t)
+	}
+	if whole < n {
+		t.Cols, t.B, t.C = n-whole, address(src, whole), address(dst, whole)
 		tileFor(cpu.Tiles, t)(t)
 	}
 }

@@ -328,7 +328,9 @@ end6:
 // func tiles1AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
 TEXT ·tiles1AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	MOVQ    Tile_A+0(AX), CX
@@ -337,19 +339,20 @@ TEXT ·tiles1AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), BX
 	MOVQ    Tile_BStep+0(AX), SI
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), DI
+	ADDQ    Tile_across+0(AX), DI
 	VMOVUPS (DI), Y0
 	VMOVUPS 32(DI), Y1
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), DI
 	MOVQ Tile_ahead+0(AX), R8
 	MOVQ Tile_aheadEnd+0(AX), R9
 	CMPQ DI, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R8)
 	VMOVUPS      (BX), Y2
 	VMOVUPS      32(BX), Y3
@@ -390,15 +393,15 @@ loop3:
 	CMOVQCC      R10, R9
 	SUBQ         $0x00000004, DI
 	CMPQ         DI, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R8, Tile_ahead+0(AX)
 	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
+loop6:
 	VMOVUPS      (BX), Y2
 	VMOVUPS      32(BX), Y3
 	VBROADCASTSS (CX), Y4
@@ -408,11 +411,11 @@ loop5:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -425,33 +428,35 @@ skip4:
 	VMULPS       Y0, Y3, Y0
 	VMULPS       Y1, Y3, Y1
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y3
 	VADDPS       Y3, Y0, Y0
 	VMASKMOVPS   32(CX), Y2, Y3
 	VADDPS       Y3, Y1, Y1
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y3
 	VADDPS       Y0, Y3, Y0
 	VADDPS       Y1, Y3, Y1
 
-skip9:
+skip10:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       Tile_Residual+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y3
 	VADDPS     Y3, Y0, Y0
 	VMASKMOVPS 32(CX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Y3
 	VMAXPS       Y0, Y3, Y0
 	VMAXPS       Y1, Y3, Y1
@@ -459,28 +464,50 @@ skip10:
 	VMINPS       Y0, Y3, Y0
 	VMINPS       Y1, Y3, Y1
 
-skip11:
+skip12:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip13
-	MOVQ       Tile_C+0(AX), AX
-	VMOVUPS    Y0, (AX)
-	VMASKMOVPS Y1, Y2, 32(AX)
-	JMP        end12
+	JEQ        skip14
+	MOVQ       Tile_C+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y2, 32(CX)
+	JMP        end13
 
-skip13:
-	MOVQ    Tile_C+0(AX), AX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
+skip14:
+	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
 
-end12:
-	JMP end6
+end13:
+	JMP end7
 
-skip7:
-	MOVQ    Tile_Partial+0(AX), AX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
+skip8:
+	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip15
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip16
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip16:
+	JMP panel1
+
+skip15:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -651,7 +678,9 @@ end6:
 // func tiles3AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
 TEXT ·tiles3AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
@@ -662,22 +691,23 @@ TEXT ·tiles3AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R8
+	ADDQ    Tile_across+0(AX), R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	ADDQ    Tile_PartialRow+0(AX), R8
 	VMOVUPS (R8), Y2
 	VMOVUPS 32(R8), Y3
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R8
 	MOVQ Tile_ahead+0(AX), R9
 	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Y4
 	VMOVUPS      32(SI), Y5
@@ -730,15 +760,15 @@ loop3:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
+loop6:
 	VMOVUPS      (SI), Y4
 	VMOVUPS      32(SI), Y5
 	VBROADCASTSS (CX), Y6
@@ -751,11 +781,11 @@ loop5:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -770,8 +800,9 @@ skip4:
 	VMULPS       Y2, Y5, Y2
 	VMULPS       Y3, Y5, Y3
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y5
 	VADDPS       Y5, Y0, Y0
 	VADDPS       Y5, Y2, Y2
@@ -779,9 +810,9 @@ skip4:
 	VADDPS       Y5, Y1, Y1
 	VADDPS       Y5, Y3, Y3
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y5
 	VADDPS       Y0, Y5, Y0
@@ -790,10 +821,11 @@ skip8:
 	VADDPS       Y2, Y5, Y2
 	VADDPS       Y3, Y5, Y3
 
-skip9:
+skip10:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       Tile_Residual+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y5
 	VADDPS     Y5, Y0, Y0
 	VMASKMOVPS 32(CX), Y4, Y5
@@ -804,9 +836,9 @@ skip9:
 	VMASKMOVPS 32(CX), Y4, Y5
 	VADDPS     Y5, Y3, Y3
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Y5
 	VMAXPS       Y0, Y5, Y0
 	VMAXPS       Y1, Y5, Y1
@@ -818,37 +850,59 @@ skip10:
 	VMINPS       Y2, Y5, Y2
 	VMINPS       Y3, Y5, Y3
 
-skip11:
+skip12:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip13
+	JEQ        skip14
 	MOVQ       Tile_C+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y4, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y2, (CX)
 	VMASKMOVPS Y3, Y4, 32(CX)
-	JMP        end12
+	JMP        end13
 
-skip13:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, 32(CX)
 
-end12:
-	JMP end6
+end13:
+	JMP end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, 32(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip15
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip16
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip16:
+	JMP panel1
+
+skip15:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -1047,7 +1101,9 @@ end6:
 // func tiles5AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
 TEXT ·tiles5AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
@@ -1060,8 +1116,9 @@ TEXT ·tiles5AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R8
+	ADDQ    Tile_across+0(AX), R8
 	VMOVUPS (R8), Y0
 	VMOVUPS 32(R8), Y1
 	ADDQ    Tile_PartialRow+0(AX), R8
@@ -1071,14 +1128,14 @@ TEXT ·tiles5AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS (R8), Y4
 	VMOVUPS 32(R8), Y5
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R8
 	MOVQ Tile_ahead+0(AX), R9
 	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Y6
 	VMOVUPS      32(SI), Y7
@@ -1143,15 +1200,15 @@ loop3:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
+loop6:
 	VMOVUPS      (SI), Y6
 	VMOVUPS      32(SI), Y7
 	VBROADCASTSS (CX), Y8
@@ -1167,11 +1224,11 @@ loop5:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -1188,8 +1245,9 @@ skip4:
 	VMULPS       Y4, Y7, Y4
 	VMULPS       Y5, Y7, Y5
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y7
 	VADDPS       Y7, Y0, Y0
 	VADDPS       Y7, Y2, Y2
@@ -1199,9 +1257,9 @@ skip4:
 	VADDPS       Y7, Y3, Y3
 	VADDPS       Y7, Y5, Y5
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y7
 	VADDPS       Y0, Y7, Y0
@@ -1213,10 +1271,11 @@ skip8:
 	VADDPS       Y4, Y7, Y4
 	VADDPS       Y5, Y7, Y5
 
-skip9:
+skip10:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       Tile_Residual+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y7
 	VADDPS     Y7, Y0, Y0
 	VMASKMOVPS 32(CX), Y6, Y7
@@ -1232,9 +1291,9 @@ skip9:
 	VMASKMOVPS 32(CX), Y6, Y7
 	VADDPS     Y7, Y5, Y5
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Y7
 	VMAXPS       Y0, Y7, Y0
 	VMAXPS       Y1, Y7, Y1
@@ -1250,10 +1309,11 @@ skip10:
 	VMINPS       Y4, Y7, Y4
 	VMINPS       Y5, Y7, Y5
 
-skip11:
+skip12:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip13
+	JEQ        skip14
 	MOVQ       Tile_C+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y6, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -1262,10 +1322,11 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y4, (CX)
 	VMASKMOVPS Y5, Y6, 32(CX)
-	JMP        end12
+	JMP        end13
 
-skip13:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_CRow+0(AX), CX
@@ -1275,11 +1336,12 @@ skip13:
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 
-end12:
-	JMP end6
+end13:
+	JMP end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -1289,7 +1351,26 @@ skip7:
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip15
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip16
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip16:
+	JMP panel1
+
+skip15:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -1523,7 +1604,9 @@ end6:
 // func tiles7AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
 TEXT ·tiles7AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
@@ -1540,8 +1623,9 @@ TEXT ·tiles7AVX2(SB), NOSPLIT, $0-8
 	LEAQ    (CX)(DX*2), R8
 	ADDQ    DX, R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R9
+	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Y0
 	VMOVUPS 32(R9), Y1
 	ADDQ    Tile_PartialRow+0(AX), R9
@@ -1554,14 +1638,14 @@ TEXT ·tiles7AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS (R9), Y6
 	VMOVUPS 32(R9), Y7
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Y8
 	VMOVUPS      32(SI), Y9
@@ -1642,15 +1726,15 @@ loop3:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
+loop6:
 	VMOVUPS      (SI), Y8
 	VMOVUPS      32(SI), Y9
 	VBROADCASTSS (CX), Y10
@@ -1670,11 +1754,11 @@ loop5:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -1693,8 +1777,9 @@ skip4:
 	VMULPS       Y6, Y9, Y6
 	VMULPS       Y7, Y9, Y7
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y9
 	VADDPS       Y9, Y0, Y0
 	VADDPS       Y9, Y2, Y2
@@ -1706,9 +1791,9 @@ skip4:
 	VADDPS       Y9, Y5, Y5
 	VADDPS       Y9, Y7, Y7
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y9
 	VADDPS       Y0, Y9, Y0
@@ -1723,10 +1808,11 @@ skip8:
 	VADDPS       Y6, Y9, Y6
 	VADDPS       Y7, Y9, Y7
 
-skip9:
+skip10:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       Tile_Residual+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y9
 	VADDPS     Y9, Y0, Y0
 	VMASKMOVPS 32(CX), Y8, Y9
@@ -1747,9 +1833,9 @@ skip9:
 	VMASKMOVPS 32(CX), Y8, Y9
 	VADDPS     Y9, Y7, Y7
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Y9
 	VMAXPS       Y0, Y9, Y0
 	VMAXPS       Y1, Y9, Y1
@@ -1769,10 +1855,11 @@ skip10:
 	VMINPS       Y6, Y9, Y6
 	VMINPS       Y7, Y9, Y7
 
-skip11:
+skip12:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip13
+	JEQ        skip14
 	MOVQ       Tile_C+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y8, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -1784,10 +1871,11 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y6, (CX)
 	VMASKMOVPS Y7, Y8, 32(CX)
-	JMP        end12
+	JMP        end13
 
-skip13:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_CRow+0(AX), CX
@@ -1800,11 +1888,12 @@ skip13:
 	VMOVUPS Y6, (CX)
 	VMOVUPS Y7, 32(CX)
 
-end12:
-	JMP end6
+end13:
+	JMP end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -1817,7 +1906,26 @@ skip7:
 	VMOVUPS Y6, (CX)
 	VMOVUPS Y7, 32(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip15
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip16
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip16:
+	JMP panel1
+
+skip15:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -2079,7 +2187,9 @@ end6:
 // func tiles9AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
 TEXT ·tiles9AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
@@ -2098,8 +2208,9 @@ TEXT ·tiles9AVX2(SB), NOSPLIT, $0-8
 	LEAQ    (CX)(DX*2), R8
 	ADDQ    DX, R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R9
+	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Y0
 	VMOVUPS 32(R9), Y1
 	ADDQ    Tile_PartialRow+0(AX), R9
@@ -2115,14 +2226,14 @@ TEXT ·tiles9AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS (R9), Y8
 	VMOVUPS 32(R9), Y9
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Y10
 	VMOVUPS      32(SI), Y11
@@ -2215,15 +2326,15 @@ loop3:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
+loop6:
 	VMOVUPS      (SI), Y10
 	VMOVUPS      32(SI), Y11
 	VBROADCASTSS (CX), Y12
@@ -2246,11 +2357,11 @@ loop5:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -2271,8 +2382,9 @@ skip4:
 	VMULPS       Y8, Y11, Y8
 	VMULPS       Y9, Y11, Y9
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y11
 	VADDPS       Y11, Y0, Y0
 	VADDPS       Y11, Y2, Y2
@@ -2286,9 +2398,9 @@ skip4:
 	VADDPS       Y11, Y7, Y7
 	VADDPS       Y11, Y9, Y9
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y11
 	VADDPS       Y0, Y11, Y0
@@ -2306,10 +2418,11 @@ skip8:
 	VADDPS       Y8, Y11, Y8
 	VADDPS       Y9, Y11, Y9
 
-skip9:
+skip10:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       Tile_Residual+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y11
 	VADDPS     Y11, Y0, Y0
 	VMASKMOVPS 32(CX), Y10, Y11
@@ -2335,9 +2448,9 @@ skip9:
 	VMASKMOVPS 32(CX), Y10, Y11
 	VADDPS     Y11, Y9, Y9
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Y11
 	VMAXPS       Y0, Y11, Y0
 	VMAXPS       Y1, Y11, Y1
@@ -2361,10 +2474,11 @@ skip10:
 	VMINPS       Y8, Y11, Y8
 	VMINPS       Y9, Y11, Y9
 
-skip11:
+skip12:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip13
+	JEQ        skip14
 	MOVQ       Tile_C+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y10, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -2379,10 +2493,11 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y8, (CX)
 	VMASKMOVPS Y9, Y10, 32(CX)
-	JMP        end12
+	JMP        end13
 
-skip13:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_CRow+0(AX), CX
@@ -2398,11 +2513,12 @@ skip13:
 	VMOVUPS Y8, (CX)
 	VMOVUPS Y9, 32(CX)
 
-end12:
-	JMP end6
+end13:
+	JMP end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -2418,7 +2534,26 @@ skip7:
 	VMOVUPS Y8, (CX)
 	VMOVUPS Y9, 32(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip15
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip16
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip16:
+	JMP panel1
+
+skip15:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -2708,7 +2843,9 @@ end6:
 // func tiles11AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
 TEXT ·tiles11AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
@@ -2729,8 +2866,9 @@ TEXT ·tiles11AVX2(SB), NOSPLIT, $0-8
 	LEAQ    (CX)(DX*2), R8
 	ADDQ    DX, R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R9
+	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Y0
 	VMOVUPS 32(R9), Y1
 	ADDQ    Tile_PartialRow+0(AX), R9
@@ -2749,14 +2887,14 @@ TEXT ·tiles11AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS (R9), Y10
 	VMOVUPS 32(R9), Y11
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Y12
 	VMOVUPS      32(SI), Y13
@@ -2861,15 +2999,15 @@ loop3:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
+loop6:
 	VMOVUPS      (SI), Y12
 	VMOVUPS      32(SI), Y13
 	VBROADCASTSS (CX), Y14
@@ -2895,11 +3033,11 @@ loop5:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -2922,8 +3060,9 @@ skip4:
 	VMULPS       Y10, Y13, Y10
 	VMULPS       Y11, Y13, Y11
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y13
 	VADDPS       Y13, Y0, Y0
 	VADDPS       Y13, Y2, Y2
@@ -2939,9 +3078,9 @@ skip4:
 	VADDPS       Y13, Y9, Y9
 	VADDPS       Y13, Y11, Y11
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y13
 	VADDPS       Y0, Y13, Y0
@@ -2962,10 +3101,11 @@ skip8:
 	VADDPS       Y10, Y13, Y10
 	VADDPS       Y11, Y13, Y11
 
-skip9:
+skip10:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       Tile_Residual+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y13
 	VADDPS     Y13, Y0, Y0
 	VMASKMOVPS 32(CX), Y12, Y13
@@ -2996,9 +3136,9 @@ skip9:
 	VMASKMOVPS 32(CX), Y12, Y13
 	VADDPS     Y13, Y11, Y11
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Y13
 	VMAXPS       Y0, Y13, Y0
 	VMAXPS       Y1, Y13, Y1
@@ -3026,10 +3166,11 @@ skip10:
 	VMINPS       Y10, Y13, Y10
 	VMINPS       Y11, Y13, Y11
 
-skip11:
+skip12:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip13
+	JEQ        skip14
 	MOVQ       Tile_C+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y12, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -3047,10 +3188,11 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y10, (CX)
 	VMASKMOVPS Y11, Y12, 32(CX)
-	JMP        end12
+	JMP        end13
 
-skip13:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_CRow+0(AX), CX
@@ -3069,11 +3211,12 @@ skip13:
 	VMOVUPS Y10, (CX)
 	VMOVUPS Y11, 32(CX)
 
-end12:
-	JMP end6
+end13:
+	JMP end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -3092,83 +3235,105 @@ skip7:
 	VMOVUPS Y10, (CX)
 	VMOVUPS Y11, 32(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip15
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip16
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip16:
+	JMP panel1
+
+skip15:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
 // func packingTiles0AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
 TEXT ·packingTiles0AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	MOVQ    Tile_Panel+0(AX), CX
-	MOVQ    Tile_Lookahead+0(AX), DX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
-	MOVQ    Tile_A+0(AX), BX
-	MOVQ    Tile_ARow+0(AX), SI
-	MOVQ    Tile_AStep+0(AX), SI
-	MOVQ    Tile_B+0(AX), DI
-	MOVQ    Tile_BStep+0(AX), R8
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Panel+0(AX), DI
+	MOVQ    Tile_Lookahead+0(AX), R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R9
+	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Y0
 	VMOVUPS 32(R9), Y1
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R10)
-	VMOVUPS      (DI), Y2
-	VMOVUPS      32(DI), Y3
-	PREFETCHT1   (DI)(DX*1)
-	VMOVUPS      Y2, (CX)
-	VMOVUPS      Y3, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y4
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	PREFETCHT1   (BX)(R8*1)
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	ADDQ         $0x00000040, DI
+	VBROADCASTSS (CX), Y4
 	VFMADD231PS  Y2, Y4, Y0
 	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         R8, DI
-	VMOVUPS      (DI), Y2
-	VMOVUPS      32(DI), Y3
-	PREFETCHT1   (DI)(DX*1)
-	VMOVUPS      Y2, (CX)
-	VMOVUPS      Y3, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y4
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	PREFETCHT1   (BX)(R8*1)
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	ADDQ         $0x00000040, DI
+	VBROADCASTSS (CX), Y4
 	VFMADD231PS  Y2, Y4, Y0
 	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         R8, DI
 	PREFETCHT1   64(R10)
-	VMOVUPS      (DI), Y2
-	VMOVUPS      32(DI), Y3
-	PREFETCHT1   (DI)(DX*1)
-	VMOVUPS      Y2, (CX)
-	VMOVUPS      Y3, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y4
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	PREFETCHT1   (BX)(R8*1)
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	ADDQ         $0x00000040, DI
+	VBROADCASTSS (CX), Y4
 	VFMADD231PS  Y2, Y4, Y0
 	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         R8, DI
-	VMOVUPS      (DI), Y2
-	VMOVUPS      32(DI), Y3
-	PREFETCHT1   (DI)(DX*1)
-	VMOVUPS      Y2, (CX)
-	VMOVUPS      Y3, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y4
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	PREFETCHT1   (BX)(R8*1)
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	ADDQ         $0x00000040, DI
+	VBROADCASTSS (CX), Y4
 	VFMADD231PS  Y2, Y4, Y0
 	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         R8, DI
 	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
 	ADDQ         Tile_aheadStride+0(AX), R12
@@ -3179,33 +3344,33 @@ loop3:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
-	VMOVUPS      (DI), Y2
-	VMOVUPS      32(DI), Y3
-	PREFETCHT1   (DI)(DX*1)
-	VMOVUPS      Y2, (CX)
-	VMOVUPS      Y3, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y4
+loop6:
+	VMOVUPS      (BX), Y2
+	VMOVUPS      32(BX), Y3
+	PREFETCHT1   (BX)(R8*1)
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	ADDQ         $0x00000040, DI
+	VBROADCASTSS (CX), Y4
 	VFMADD231PS  Y2, Y4, Y0
 	VFMADD231PS  Y3, Y4, Y1
+	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         R8, DI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -3218,33 +3383,35 @@ skip4:
 	VMULPS       Y0, Y3, Y0
 	VMULPS       Y1, Y3, Y1
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y3
 	VADDPS       Y3, Y0, Y0
 	VMASKMOVPS   32(CX), Y2, Y3
 	VADDPS       Y3, Y1, Y1
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y3
 	VADDPS       Y0, Y3, Y0
 	VADDPS       Y1, Y3, Y1
 
-skip9:
+skip10:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       Tile_Residual+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y3
 	VADDPS     Y3, Y0, Y0
 	VMASKMOVPS 32(CX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Y3
 	VMAXPS       Y0, Y3, Y0
 	VMAXPS       Y1, Y3, Y1
@@ -3252,28 +3419,52 @@ skip10:
 	VMINPS       Y0, Y3, Y0
 	VMINPS       Y1, Y3, Y1
 
-skip11:
+skip12:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip13
-	MOVQ       Tile_C+0(AX), AX
-	VMOVUPS    Y0, (AX)
-	VMASKMOVPS Y1, Y2, 32(AX)
-	JMP        end12
+	JEQ        skip14
+	MOVQ       Tile_C+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
+	VMOVUPS    Y0, (CX)
+	VMASKMOVPS Y1, Y2, 32(CX)
+	JMP        end13
 
-skip13:
-	MOVQ    Tile_C+0(AX), AX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
+skip14:
+	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
 
-end12:
-	JMP end6
+end13:
+	JMP end7
 
-skip7:
-	MOVQ    Tile_Partial+0(AX), AX
-	VMOVUPS Y0, (AX)
-	VMOVUPS Y1, 32(AX)
+skip8:
+	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip15
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_NextPanel+0(AX), CX
+	ADDQ CX, Tile_Panel+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip16
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip16:
+	JMP panel1
+
+skip15:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -3365,93 +3556,96 @@ skip3:
 // func packingTiles1AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
 TEXT ·packingTiles1AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	MOVQ    Tile_Panel+0(AX), CX
-	MOVQ    Tile_Lookahead+0(AX), DX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
 	VXORPS  Y3, Y3, Y3
-	MOVQ    Tile_A+0(AX), BX
-	MOVQ    Tile_ARow+0(AX), SI
-	MOVQ    Tile_AStep+0(AX), DI
-	MOVQ    Tile_B+0(AX), R8
-	MOVQ    Tile_BStep+0(AX), R9
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Panel+0(AX), R8
+	MOVQ    Tile_Lookahead+0(AX), R9
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R10
+	ADDQ    Tile_across+0(AX), R10
 	VMOVUPS (R10), Y0
 	VMOVUPS 32(R10), Y1
 	ADDQ    Tile_PartialRow+0(AX), R10
 	VMOVUPS (R10), Y2
 	VMOVUPS 32(R10), Y3
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R10
 	MOVQ Tile_ahead+0(AX), R11
 	MOVQ Tile_aheadEnd+0(AX), R12
 	CMPQ R10, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R11)
-	VMOVUPS      (R8), Y4
-	VMOVUPS      32(R8), Y5
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y4, (CX)
-	VMOVUPS      Y5, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y6
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y4, (R8)
+	VMOVUPS      Y5, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y4, Y6, Y0
 	VFMADD231PS  Y5, Y6, Y1
-	VBROADCASTSS (BX)(SI*1), Y6
+	VBROADCASTSS (CX)(DX*1), Y6
 	VFMADD231PS  Y4, Y6, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	ADDQ         DI, BX
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Y4
-	VMOVUPS      32(R8), Y5
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y4, (CX)
-	VMOVUPS      Y5, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y6
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y4, (R8)
+	VMOVUPS      Y5, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y4, Y6, Y0
 	VFMADD231PS  Y5, Y6, Y1
-	VBROADCASTSS (BX)(SI*1), Y6
+	VBROADCASTSS (CX)(DX*1), Y6
 	VFMADD231PS  Y4, Y6, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	ADDQ         DI, BX
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
 	PREFETCHT1   64(R11)
-	VMOVUPS      (R8), Y4
-	VMOVUPS      32(R8), Y5
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y4, (CX)
-	VMOVUPS      Y5, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y6
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y4, (R8)
+	VMOVUPS      Y5, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y4, Y6, Y0
 	VFMADD231PS  Y5, Y6, Y1
-	VBROADCASTSS (BX)(SI*1), Y6
+	VBROADCASTSS (CX)(DX*1), Y6
 	VFMADD231PS  Y4, Y6, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	ADDQ         DI, BX
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Y4
-	VMOVUPS      32(R8), Y5
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y4, (CX)
-	VMOVUPS      Y5, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y6
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y4, (R8)
+	VMOVUPS      Y5, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y4, Y6, Y0
 	VFMADD231PS  Y5, Y6, Y1
-	VBROADCASTSS (BX)(SI*1), Y6
+	VBROADCASTSS (CX)(DX*1), Y6
 	VFMADD231PS  Y4, Y6, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	ADDQ         DI, BX
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
 	ADDQ         Tile_aheadStep+0(AX), R11
 	MOVQ         R12, R13
 	ADDQ         Tile_aheadStride+0(AX), R13
@@ -3462,36 +3656,36 @@ loop3:
 	CMOVQCC      R13, R12
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R11, Tile_ahead+0(AX)
 	MOVQ R12, Tile_aheadEnd+0(AX)
 	CMPQ R10, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
-	VMOVUPS      (R8), Y4
-	VMOVUPS      32(R8), Y5
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y4, (CX)
-	VMOVUPS      Y5, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y6
+loop6:
+	VMOVUPS      (SI), Y4
+	VMOVUPS      32(SI), Y5
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y4, (R8)
+	VMOVUPS      Y5, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y6
 	VFMADD231PS  Y4, Y6, Y0
 	VFMADD231PS  Y5, Y6, Y1
-	VBROADCASTSS (BX)(SI*1), Y6
+	VBROADCASTSS (CX)(DX*1), Y6
 	VFMADD231PS  Y4, Y6, Y2
 	VFMADD231PS  Y5, Y6, Y3
-	ADDQ         DI, BX
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -3506,8 +3700,9 @@ skip4:
 	VMULPS       Y2, Y5, Y2
 	VMULPS       Y3, Y5, Y3
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y5
 	VADDPS       Y5, Y0, Y0
 	VADDPS       Y5, Y2, Y2
@@ -3515,9 +3710,9 @@ skip4:
 	VADDPS       Y5, Y1, Y1
 	VADDPS       Y5, Y3, Y3
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y5
 	VADDPS       Y0, Y5, Y0
@@ -3526,10 +3721,11 @@ skip8:
 	VADDPS       Y2, Y5, Y2
 	VADDPS       Y3, Y5, Y3
 
-skip9:
+skip10:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       Tile_Residual+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y5
 	VADDPS     Y5, Y0, Y0
 	VMASKMOVPS 32(CX), Y4, Y5
@@ -3540,9 +3736,9 @@ skip9:
 	VMASKMOVPS 32(CX), Y4, Y5
 	VADDPS     Y5, Y3, Y3
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Y5
 	VMAXPS       Y0, Y5, Y0
 	VMAXPS       Y1, Y5, Y1
@@ -3554,37 +3750,61 @@ skip10:
 	VMINPS       Y2, Y5, Y2
 	VMINPS       Y3, Y5, Y3
 
-skip11:
+skip12:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip13
+	JEQ        skip14
 	MOVQ       Tile_C+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y4, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y2, (CX)
 	VMASKMOVPS Y3, Y4, 32(CX)
-	JMP        end12
+	JMP        end13
 
-skip13:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_CRow+0(AX), CX
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, 32(CX)
 
-end12:
-	JMP end6
+end13:
+	JMP end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, 32(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip15
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_NextPanel+0(AX), CX
+	ADDQ CX, Tile_Panel+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip16
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip16:
+	JMP panel1
+
+skip15:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -3696,23 +3916,26 @@ skip3:
 // func packingTiles2AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
 TEXT ·packingTiles2AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	MOVQ    Tile_Panel+0(AX), CX
-	MOVQ    Tile_Lookahead+0(AX), DX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
 	VXORPS  Y3, Y3, Y3
 	VXORPS  Y4, Y4, Y4
 	VXORPS  Y5, Y5, Y5
-	MOVQ    Tile_A+0(AX), BX
-	MOVQ    Tile_ARow+0(AX), SI
-	MOVQ    Tile_AStep+0(AX), DI
-	MOVQ    Tile_B+0(AX), R8
-	MOVQ    Tile_BStep+0(AX), R9
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Panel+0(AX), R8
+	MOVQ    Tile_Lookahead+0(AX), R9
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R10
+	ADDQ    Tile_across+0(AX), R10
 	VMOVUPS (R10), Y0
 	VMOVUPS 32(R10), Y1
 	ADDQ    Tile_PartialRow+0(AX), R10
@@ -3722,84 +3945,84 @@ TEXT ·packingTiles2AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS (R10), Y4
 	VMOVUPS 32(R10), Y5
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R10
 	MOVQ Tile_ahead+0(AX), R11
 	MOVQ Tile_aheadEnd+0(AX), R12
 	CMPQ R10, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R11)
-	VMOVUPS      (R8), Y6
-	VMOVUPS      32(R8), Y7
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y6, (CX)
-	VMOVUPS      Y7, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y8
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y6, (R8)
+	VMOVUPS      Y7, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y6, Y8, Y0
 	VFMADD231PS  Y7, Y8, Y1
-	VBROADCASTSS (BX)(SI*1), Y8
+	VBROADCASTSS (CX)(DX*1), Y8
 	VFMADD231PS  Y6, Y8, Y2
 	VFMADD231PS  Y7, Y8, Y3
-	VBROADCASTSS (BX)(SI*2), Y8
+	VBROADCASTSS (CX)(DX*2), Y8
 	VFMADD231PS  Y6, Y8, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	ADDQ         DI, BX
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Y6
-	VMOVUPS      32(R8), Y7
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y6, (CX)
-	VMOVUPS      Y7, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y6, (R8)
+	VMOVUPS      Y7, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y6, Y8, Y0
 	VFMADD231PS  Y7, Y8, Y1
-	VBROADCASTSS (BX)(SI*1), Y8
+	VBROADCASTSS (CX)(DX*1), Y8
 	VFMADD231PS  Y6, Y8, Y2
 	VFMADD231PS  Y7, Y8, Y3
-	VBROADCASTSS (BX)(SI*2), Y8
+	VBROADCASTSS (CX)(DX*2), Y8
 	VFMADD231PS  Y6, Y8, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	ADDQ         DI, BX
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
 	PREFETCHT1   64(R11)
-	VMOVUPS      (R8), Y6
-	VMOVUPS      32(R8), Y7
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y6, (CX)
-	VMOVUPS      Y7, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y8
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y6, (R8)
+	VMOVUPS      Y7, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y6, Y8, Y0
 	VFMADD231PS  Y7, Y8, Y1
-	VBROADCASTSS (BX)(SI*1), Y8
+	VBROADCASTSS (CX)(DX*1), Y8
 	VFMADD231PS  Y6, Y8, Y2
 	VFMADD231PS  Y7, Y8, Y3
-	VBROADCASTSS (BX)(SI*2), Y8
+	VBROADCASTSS (CX)(DX*2), Y8
 	VFMADD231PS  Y6, Y8, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	ADDQ         DI, BX
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Y6
-	VMOVUPS      32(R8), Y7
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y6, (CX)
-	VMOVUPS      Y7, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y6, (R8)
+	VMOVUPS      Y7, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y6, Y8, Y0
 	VFMADD231PS  Y7, Y8, Y1
-	VBROADCASTSS (BX)(SI*1), Y8
+	VBROADCASTSS (CX)(DX*1), Y8
 	VFMADD231PS  Y6, Y8, Y2
 	VFMADD231PS  Y7, Y8, Y3
-	VBROADCASTSS (BX)(SI*2), Y8
+	VBROADCASTSS (CX)(DX*2), Y8
 	VFMADD231PS  Y6, Y8, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	ADDQ         DI, BX
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
 	ADDQ         Tile_aheadStep+0(AX), R11
 	MOVQ         R12, R13
 	ADDQ         Tile_aheadStride+0(AX), R13
@@ -3810,39 +4033,39 @@ loop3:
 	CMOVQCC      R13, R12
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R11, Tile_ahead+0(AX)
 	MOVQ R12, Tile_aheadEnd+0(AX)
 	CMPQ R10, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
-	VMOVUPS      (R8), Y6
-	VMOVUPS      32(R8), Y7
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y6, (CX)
-	VMOVUPS      Y7, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y8
+loop6:
+	VMOVUPS      (SI), Y6
+	VMOVUPS      32(SI), Y7
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y6, (R8)
+	VMOVUPS      Y7, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y8
 	VFMADD231PS  Y6, Y8, Y0
 	VFMADD231PS  Y7, Y8, Y1
-	VBROADCASTSS (BX)(SI*1), Y8
+	VBROADCASTSS (CX)(DX*1), Y8
 	VFMADD231PS  Y6, Y8, Y2
 	VFMADD231PS  Y7, Y8, Y3
-	VBROADCASTSS (BX)(SI*2), Y8
+	VBROADCASTSS (CX)(DX*2), Y8
 	VFMADD231PS  Y6, Y8, Y4
 	VFMADD231PS  Y7, Y8, Y5
-	ADDQ         DI, BX
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -3859,8 +4082,9 @@ skip4:
 	VMULPS       Y4, Y7, Y4
 	VMULPS       Y5, Y7, Y5
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y7
 	VADDPS       Y7, Y0, Y0
 	VADDPS       Y7, Y2, Y2
@@ -3870,9 +4094,9 @@ skip4:
 	VADDPS       Y7, Y3, Y3
 	VADDPS       Y7, Y5, Y5
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y7
 	VADDPS       Y0, Y7, Y0
@@ -3884,10 +4108,11 @@ skip8:
 	VADDPS       Y4, Y7, Y4
 	VADDPS       Y5, Y7, Y5
 
-skip9:
+skip10:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       Tile_Residual+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y7
 	VADDPS     Y7, Y0, Y0
 	VMASKMOVPS 32(CX), Y6, Y7
@@ -3903,9 +4128,9 @@ skip9:
 	VMASKMOVPS 32(CX), Y6, Y7
 	VADDPS     Y7, Y5, Y5
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Y7
 	VMAXPS       Y0, Y7, Y0
 	VMAXPS       Y1, Y7, Y1
@@ -3921,10 +4146,11 @@ skip10:
 	VMINPS       Y4, Y7, Y4
 	VMINPS       Y5, Y7, Y5
 
-skip11:
+skip12:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip13
+	JEQ        skip14
 	MOVQ       Tile_C+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y6, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -3933,10 +4159,11 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y4, (CX)
 	VMASKMOVPS Y5, Y6, 32(CX)
-	JMP        end12
+	JMP        end13
 
-skip13:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_CRow+0(AX), CX
@@ -3946,11 +4173,12 @@ skip13:
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 
-end12:
-	JMP end6
+end13:
+	JMP end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -3960,7 +4188,28 @@ skip7:
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip15
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_NextPanel+0(AX), CX
+	ADDQ CX, Tile_Panel+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip16
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip16:
+	JMP panel1
+
+skip15:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -4092,9 +4341,9 @@ skip3:
 // func packingTiles3AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
 TEXT ·packingTiles3AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	MOVQ    Tile_Panel+0(AX), CX
-	MOVQ    Tile_Lookahead+0(AX), DX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
@@ -4103,16 +4352,19 @@ TEXT ·packingTiles3AVX2(SB), NOSPLIT, $0-8
 	VXORPS  Y5, Y5, Y5
 	VXORPS  Y6, Y6, Y6
 	VXORPS  Y7, Y7, Y7
-	MOVQ    Tile_A+0(AX), BX
-	MOVQ    Tile_ARow+0(AX), SI
-	MOVQ    Tile_AStep+0(AX), DI
-	MOVQ    Tile_B+0(AX), R8
-	MOVQ    Tile_BStep+0(AX), R9
-	LEAQ    (BX)(SI*2), R10
-	ADDQ    SI, R10
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Panel+0(AX), R8
+	MOVQ    Tile_Lookahead+0(AX), R9
+	LEAQ    (CX)(DX*2), R10
+	ADDQ    DX, R10
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R11
+	ADDQ    Tile_across+0(AX), R11
 	VMOVUPS (R11), Y0
 	VMOVUPS 32(R11), Y1
 	ADDQ    Tile_PartialRow+0(AX), R11
@@ -4125,100 +4377,100 @@ TEXT ·packingTiles3AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS (R11), Y6
 	VMOVUPS 32(R11), Y7
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R11
 	MOVQ Tile_ahead+0(AX), R12
 	MOVQ Tile_aheadEnd+0(AX), R13
 	CMPQ R11, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R12)
-	VMOVUPS      (R8), Y8
-	VMOVUPS      32(R8), Y9
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y8, (CX)
-	VMOVUPS      Y9, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y10
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y8, (R8)
+	VMOVUPS      Y9, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y10
 	VFMADD231PS  Y8, Y10, Y0
 	VFMADD231PS  Y9, Y10, Y1
-	VBROADCASTSS (BX)(SI*1), Y10
+	VBROADCASTSS (CX)(DX*1), Y10
 	VFMADD231PS  Y8, Y10, Y2
 	VFMADD231PS  Y9, Y10, Y3
-	VBROADCASTSS (BX)(SI*2), Y10
+	VBROADCASTSS (CX)(DX*2), Y10
 	VFMADD231PS  Y8, Y10, Y4
 	VFMADD231PS  Y9, Y10, Y5
 	VBROADCASTSS (R10), Y10
 	VFMADD231PS  Y8, Y10, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Y8
-	VMOVUPS      32(R8), Y9
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y8, (CX)
-	VMOVUPS      Y9, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y10
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y8, (R8)
+	VMOVUPS      Y9, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y10
 	VFMADD231PS  Y8, Y10, Y0
 	VFMADD231PS  Y9, Y10, Y1
-	VBROADCASTSS (BX)(SI*1), Y10
+	VBROADCASTSS (CX)(DX*1), Y10
 	VFMADD231PS  Y8, Y10, Y2
 	VFMADD231PS  Y9, Y10, Y3
-	VBROADCASTSS (BX)(SI*2), Y10
+	VBROADCASTSS (CX)(DX*2), Y10
 	VFMADD231PS  Y8, Y10, Y4
 	VFMADD231PS  Y9, Y10, Y5
 	VBROADCASTSS (R10), Y10
 	VFMADD231PS  Y8, Y10, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	PREFETCHT1   64(R12)
-	VMOVUPS      (R8), Y8
-	VMOVUPS      32(R8), Y9
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y8, (CX)
-	VMOVUPS      Y9, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y10
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y8, (R8)
+	VMOVUPS      Y9, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y10
 	VFMADD231PS  Y8, Y10, Y0
 	VFMADD231PS  Y9, Y10, Y1
-	VBROADCASTSS (BX)(SI*1), Y10
+	VBROADCASTSS (CX)(DX*1), Y10
 	VFMADD231PS  Y8, Y10, Y2
 	VFMADD231PS  Y9, Y10, Y3
-	VBROADCASTSS (BX)(SI*2), Y10
+	VBROADCASTSS (CX)(DX*2), Y10
 	VFMADD231PS  Y8, Y10, Y4
 	VFMADD231PS  Y9, Y10, Y5
 	VBROADCASTSS (R10), Y10
 	VFMADD231PS  Y8, Y10, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Y8
-	VMOVUPS      32(R8), Y9
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y8, (CX)
-	VMOVUPS      Y9, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y10
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y8, (R8)
+	VMOVUPS      Y9, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y10
 	VFMADD231PS  Y8, Y10, Y0
 	VFMADD231PS  Y9, Y10, Y1
-	VBROADCASTSS (BX)(SI*1), Y10
+	VBROADCASTSS (CX)(DX*1), Y10
 	VFMADD231PS  Y8, Y10, Y2
 	VFMADD231PS  Y9, Y10, Y3
-	VBROADCASTSS (BX)(SI*2), Y10
+	VBROADCASTSS (CX)(DX*2), Y10
 	VFMADD231PS  Y8, Y10, Y4
 	VFMADD231PS  Y9, Y10, Y5
 	VBROADCASTSS (R10), Y10
 	VFMADD231PS  Y8, Y10, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	ADDQ         Tile_aheadStep+0(AX), R12
 	MOVQ         R13, R14
 	ADDQ         Tile_aheadStride+0(AX), R14
@@ -4229,43 +4481,43 @@ loop3:
 	CMOVQCC      R14, R13
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R12, Tile_ahead+0(AX)
 	MOVQ R13, Tile_aheadEnd+0(AX)
 	CMPQ R11, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
-	VMOVUPS      (R8), Y8
-	VMOVUPS      32(R8), Y9
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y8, (CX)
-	VMOVUPS      Y9, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y10
+loop6:
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y8, (R8)
+	VMOVUPS      Y9, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y10
 	VFMADD231PS  Y8, Y10, Y0
 	VFMADD231PS  Y9, Y10, Y1
-	VBROADCASTSS (BX)(SI*1), Y10
+	VBROADCASTSS (CX)(DX*1), Y10
 	VFMADD231PS  Y8, Y10, Y2
 	VFMADD231PS  Y9, Y10, Y3
-	VBROADCASTSS (BX)(SI*2), Y10
+	VBROADCASTSS (CX)(DX*2), Y10
 	VFMADD231PS  Y8, Y10, Y4
 	VFMADD231PS  Y9, Y10, Y5
 	VBROADCASTSS (R10), Y10
 	VFMADD231PS  Y8, Y10, Y6
 	VFMADD231PS  Y9, Y10, Y7
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -4284,8 +4536,9 @@ skip4:
 	VMULPS       Y6, Y9, Y6
 	VMULPS       Y7, Y9, Y7
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y9
 	VADDPS       Y9, Y0, Y0
 	VADDPS       Y9, Y2, Y2
@@ -4297,9 +4550,9 @@ skip4:
 	VADDPS       Y9, Y5, Y5
 	VADDPS       Y9, Y7, Y7
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y9
 	VADDPS       Y0, Y9, Y0
@@ -4314,10 +4567,11 @@ skip8:
 	VADDPS       Y6, Y9, Y6
 	VADDPS       Y7, Y9, Y7
 
-skip9:
+skip10:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       Tile_Residual+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y9
 	VADDPS     Y9, Y0, Y0
 	VMASKMOVPS 32(CX), Y8, Y9
@@ -4338,9 +4592,9 @@ skip9:
 	VMASKMOVPS 32(CX), Y8, Y9
 	VADDPS     Y9, Y7, Y7
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Y9
 	VMAXPS       Y0, Y9, Y0
 	VMAXPS       Y1, Y9, Y1
@@ -4360,10 +4614,11 @@ skip10:
 	VMINPS       Y6, Y9, Y6
 	VMINPS       Y7, Y9, Y7
 
-skip11:
+skip12:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip13
+	JEQ        skip14
 	MOVQ       Tile_C+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y8, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -4375,10 +4630,11 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y6, (CX)
 	VMASKMOVPS Y7, Y8, 32(CX)
-	JMP        end12
+	JMP        end13
 
-skip13:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_CRow+0(AX), CX
@@ -4391,11 +4647,12 @@ skip13:
 	VMOVUPS Y6, (CX)
 	VMOVUPS Y7, 32(CX)
 
-end12:
-	JMP end6
+end13:
+	JMP end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -4408,7 +4665,28 @@ skip7:
 	VMOVUPS Y6, (CX)
 	VMOVUPS Y7, 32(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip15
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_NextPanel+0(AX), CX
+	ADDQ CX, Tile_Panel+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip16
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip16:
+	JMP panel1
+
+skip15:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -4567,9 +4845,9 @@ skip3:
 // func packingTiles4AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
 TEXT ·packingTiles4AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	MOVQ    Tile_Panel+0(AX), CX
-	MOVQ    Tile_Lookahead+0(AX), DX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
@@ -4580,16 +4858,19 @@ TEXT ·packingTiles4AVX2(SB), NOSPLIT, $0-8
 	VXORPS  Y7, Y7, Y7
 	VXORPS  Y8, Y8, Y8
 	VXORPS  Y9, Y9, Y9
-	MOVQ    Tile_A+0(AX), BX
-	MOVQ    Tile_ARow+0(AX), SI
-	MOVQ    Tile_AStep+0(AX), DI
-	MOVQ    Tile_B+0(AX), R8
-	MOVQ    Tile_BStep+0(AX), R9
-	LEAQ    (BX)(SI*2), R10
-	ADDQ    SI, R10
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Panel+0(AX), R8
+	MOVQ    Tile_Lookahead+0(AX), R9
+	LEAQ    (CX)(DX*2), R10
+	ADDQ    DX, R10
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R11
+	ADDQ    Tile_across+0(AX), R11
 	VMOVUPS (R11), Y0
 	VMOVUPS 32(R11), Y1
 	ADDQ    Tile_PartialRow+0(AX), R11
@@ -4605,112 +4886,112 @@ TEXT ·packingTiles4AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS (R11), Y8
 	VMOVUPS 32(R11), Y9
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R11
 	MOVQ Tile_ahead+0(AX), R12
 	MOVQ Tile_aheadEnd+0(AX), R13
 	CMPQ R11, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R12)
-	VMOVUPS      (R8), Y10
-	VMOVUPS      32(R8), Y11
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y10, (CX)
-	VMOVUPS      Y11, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y12
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y10, (R8)
+	VMOVUPS      Y11, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y12
 	VFMADD231PS  Y10, Y12, Y0
 	VFMADD231PS  Y11, Y12, Y1
-	VBROADCASTSS (BX)(SI*1), Y12
+	VBROADCASTSS (CX)(DX*1), Y12
 	VFMADD231PS  Y10, Y12, Y2
 	VFMADD231PS  Y11, Y12, Y3
-	VBROADCASTSS (BX)(SI*2), Y12
+	VBROADCASTSS (CX)(DX*2), Y12
 	VFMADD231PS  Y10, Y12, Y4
 	VFMADD231PS  Y11, Y12, Y5
 	VBROADCASTSS (R10), Y12
 	VFMADD231PS  Y10, Y12, Y6
 	VFMADD231PS  Y11, Y12, Y7
-	VBROADCASTSS (R10)(SI*1), Y12
+	VBROADCASTSS (R10)(DX*1), Y12
 	VFMADD231PS  Y10, Y12, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Y10
-	VMOVUPS      32(R8), Y11
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y10, (CX)
-	VMOVUPS      Y11, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y12
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y10, (R8)
+	VMOVUPS      Y11, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y12
 	VFMADD231PS  Y10, Y12, Y0
 	VFMADD231PS  Y11, Y12, Y1
-	VBROADCASTSS (BX)(SI*1), Y12
+	VBROADCASTSS (CX)(DX*1), Y12
 	VFMADD231PS  Y10, Y12, Y2
 	VFMADD231PS  Y11, Y12, Y3
-	VBROADCASTSS (BX)(SI*2), Y12
+	VBROADCASTSS (CX)(DX*2), Y12
 	VFMADD231PS  Y10, Y12, Y4
 	VFMADD231PS  Y11, Y12, Y5
 	VBROADCASTSS (R10), Y12
 	VFMADD231PS  Y10, Y12, Y6
 	VFMADD231PS  Y11, Y12, Y7
-	VBROADCASTSS (R10)(SI*1), Y12
+	VBROADCASTSS (R10)(DX*1), Y12
 	VFMADD231PS  Y10, Y12, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	PREFETCHT1   64(R12)
-	VMOVUPS      (R8), Y10
-	VMOVUPS      32(R8), Y11
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y10, (CX)
-	VMOVUPS      Y11, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y12
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y10, (R8)
+	VMOVUPS      Y11, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y12
 	VFMADD231PS  Y10, Y12, Y0
 	VFMADD231PS  Y11, Y12, Y1
-	VBROADCASTSS (BX)(SI*1), Y12
+	VBROADCASTSS (CX)(DX*1), Y12
 	VFMADD231PS  Y10, Y12, Y2
 	VFMADD231PS  Y11, Y12, Y3
-	VBROADCASTSS (BX)(SI*2), Y12
+	VBROADCASTSS (CX)(DX*2), Y12
 	VFMADD231PS  Y10, Y12, Y4
 	VFMADD231PS  Y11, Y12, Y5
 	VBROADCASTSS (R10), Y12
 	VFMADD231PS  Y10, Y12, Y6
 	VFMADD231PS  Y11, Y12, Y7
-	VBROADCASTSS (R10)(SI*1), Y12
+	VBROADCASTSS (R10)(DX*1), Y12
 	VFMADD231PS  Y10, Y12, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Y10
-	VMOVUPS      32(R8), Y11
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y10, (CX)
-	VMOVUPS      Y11, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y12
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y10, (R8)
+	VMOVUPS      Y11, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y12
 	VFMADD231PS  Y10, Y12, Y0
 	VFMADD231PS  Y11, Y12, Y1
-	VBROADCASTSS (BX)(SI*1), Y12
+	VBROADCASTSS (CX)(DX*1), Y12
 	VFMADD231PS  Y10, Y12, Y2
 	VFMADD231PS  Y11, Y12, Y3
-	VBROADCASTSS (BX)(SI*2), Y12
+	VBROADCASTSS (CX)(DX*2), Y12
 	VFMADD231PS  Y10, Y12, Y4
 	VFMADD231PS  Y11, Y12, Y5
 	VBROADCASTSS (R10), Y12
 	VFMADD231PS  Y10, Y12, Y6
 	VFMADD231PS  Y11, Y12, Y7
-	VBROADCASTSS (R10)(SI*1), Y12
+	VBROADCASTSS (R10)(DX*1), Y12
 	VFMADD231PS  Y10, Y12, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	ADDQ         Tile_aheadStep+0(AX), R12
 	MOVQ         R13, R14
 	ADDQ         Tile_aheadStride+0(AX), R14
@@ -4721,46 +5002,46 @@ loop3:
 	CMOVQCC      R14, R13
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R12, Tile_ahead+0(AX)
 	MOVQ R13, Tile_aheadEnd+0(AX)
 	CMPQ R11, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
-	VMOVUPS      (R8), Y10
-	VMOVUPS      32(R8), Y11
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y10, (CX)
-	VMOVUPS      Y11, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y12
+loop6:
+	VMOVUPS      (SI), Y10
+	VMOVUPS      32(SI), Y11
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y10, (R8)
+	VMOVUPS      Y11, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y12
 	VFMADD231PS  Y10, Y12, Y0
 	VFMADD231PS  Y11, Y12, Y1
-	VBROADCASTSS (BX)(SI*1), Y12
+	VBROADCASTSS (CX)(DX*1), Y12
 	VFMADD231PS  Y10, Y12, Y2
 	VFMADD231PS  Y11, Y12, Y3
-	VBROADCASTSS (BX)(SI*2), Y12
+	VBROADCASTSS (CX)(DX*2), Y12
 	VFMADD231PS  Y10, Y12, Y4
 	VFMADD231PS  Y11, Y12, Y5
 	VBROADCASTSS (R10), Y12
 	VFMADD231PS  Y10, Y12, Y6
 	VFMADD231PS  Y11, Y12, Y7
-	VBROADCASTSS (R10)(SI*1), Y12
+	VBROADCASTSS (R10)(DX*1), Y12
 	VFMADD231PS  Y10, Y12, Y8
 	VFMADD231PS  Y11, Y12, Y9
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -4781,8 +5062,9 @@ skip4:
 	VMULPS       Y8, Y11, Y8
 	VMULPS       Y9, Y11, Y9
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y11
 	VADDPS       Y11, Y0, Y0
 	VADDPS       Y11, Y2, Y2
@@ -4796,9 +5078,9 @@ skip4:
 	VADDPS       Y11, Y7, Y7
 	VADDPS       Y11, Y9, Y9
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y11
 	VADDPS       Y0, Y11, Y0
@@ -4816,10 +5098,11 @@ skip8:
 	VADDPS       Y8, Y11, Y8
 	VADDPS       Y9, Y11, Y9
 
-skip9:
+skip10:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       Tile_Residual+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y11
 	VADDPS     Y11, Y0, Y0
 	VMASKMOVPS 32(CX), Y10, Y11
@@ -4845,9 +5128,9 @@ skip9:
 	VMASKMOVPS 32(CX), Y10, Y11
 	VADDPS     Y11, Y9, Y9
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Y11
 	VMAXPS       Y0, Y11, Y0
 	VMAXPS       Y1, Y11, Y1
@@ -4871,10 +5154,11 @@ skip10:
 	VMINPS       Y8, Y11, Y8
 	VMINPS       Y9, Y11, Y9
 
-skip11:
+skip12:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip13
+	JEQ        skip14
 	MOVQ       Tile_C+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y10, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -4889,10 +5173,11 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y8, (CX)
 	VMASKMOVPS Y9, Y10, 32(CX)
-	JMP        end12
+	JMP        end13
 
-skip13:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_CRow+0(AX), CX
@@ -4908,11 +5193,12 @@ skip13:
 	VMOVUPS Y8, (CX)
 	VMOVUPS Y9, 32(CX)
 
-end12:
-	JMP end6
+end13:
+	JMP end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -4928,7 +5214,28 @@ skip7:
 	VMOVUPS Y8, (CX)
 	VMOVUPS Y9, 32(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip15
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_NextPanel+0(AX), CX
+	ADDQ CX, Tile_Panel+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip16
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip16:
+	JMP panel1
+
+skip15:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -5107,9 +5414,9 @@ skip3:
 // func packingTiles5AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
 TEXT ·packingTiles5AVX2(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	MOVQ    Tile_Panel+0(AX), CX
-	MOVQ    Tile_Lookahead+0(AX), DX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
@@ -5122,16 +5429,19 @@ TEXT ·packingTiles5AVX2(SB), NOSPLIT, $0-8
 	VXORPS  Y9, Y9, Y9
 	VXORPS  Y10, Y10, Y10
 	VXORPS  Y11, Y11, Y11
-	MOVQ    Tile_A+0(AX), BX
-	MOVQ    Tile_ARow+0(AX), SI
-	MOVQ    Tile_AStep+0(AX), DI
-	MOVQ    Tile_B+0(AX), R8
-	MOVQ    Tile_BStep+0(AX), R9
-	LEAQ    (BX)(SI*2), R10
-	ADDQ    SI, R10
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Panel+0(AX), R8
+	MOVQ    Tile_Lookahead+0(AX), R9
+	LEAQ    (CX)(DX*2), R10
+	ADDQ    DX, R10
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R11
+	ADDQ    Tile_across+0(AX), R11
 	VMOVUPS (R11), Y0
 	VMOVUPS 32(R11), Y1
 	ADDQ    Tile_PartialRow+0(AX), R11
@@ -5150,124 +5460,124 @@ TEXT ·packingTiles5AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS (R11), Y10
 	VMOVUPS 32(R11), Y11
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R11
 	MOVQ Tile_ahead+0(AX), R12
 	MOVQ Tile_aheadEnd+0(AX), R13
 	CMPQ R11, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R12)
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y12, (CX)
-	VMOVUPS      Y13, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y14
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y12, (R8)
+	VMOVUPS      Y13, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	VFMADD231PS  Y13, Y14, Y1
-	VBROADCASTSS (BX)(SI*1), Y14
+	VBROADCASTSS (CX)(DX*1), Y14
 	VFMADD231PS  Y12, Y14, Y2
 	VFMADD231PS  Y13, Y14, Y3
-	VBROADCASTSS (BX)(SI*2), Y14
+	VBROADCASTSS (CX)(DX*2), Y14
 	VFMADD231PS  Y12, Y14, Y4
 	VFMADD231PS  Y13, Y14, Y5
 	VBROADCASTSS (R10), Y14
 	VFMADD231PS  Y12, Y14, Y6
 	VFMADD231PS  Y13, Y14, Y7
-	VBROADCASTSS (R10)(SI*1), Y14
+	VBROADCASTSS (R10)(DX*1), Y14
 	VFMADD231PS  Y12, Y14, Y8
 	VFMADD231PS  Y13, Y14, Y9
-	VBROADCASTSS (R10)(SI*2), Y14
+	VBROADCASTSS (R10)(DX*2), Y14
 	VFMADD231PS  Y12, Y14, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y12, (CX)
-	VMOVUPS      Y13, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y14
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y12, (R8)
+	VMOVUPS      Y13, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	VFMADD231PS  Y13, Y14, Y1
-	VBROADCASTSS (BX)(SI*1), Y14
+	VBROADCASTSS (CX)(DX*1), Y14
 	VFMADD231PS  Y12, Y14, Y2
 	VFMADD231PS  Y13, Y14, Y3
-	VBROADCASTSS (BX)(SI*2), Y14
+	VBROADCASTSS (CX)(DX*2), Y14
 	VFMADD231PS  Y12, Y14, Y4
 	VFMADD231PS  Y13, Y14, Y5
 	VBROADCASTSS (R10), Y14
 	VFMADD231PS  Y12, Y14, Y6
 	VFMADD231PS  Y13, Y14, Y7
-	VBROADCASTSS (R10)(SI*1), Y14
+	VBROADCASTSS (R10)(DX*1), Y14
 	VFMADD231PS  Y12, Y14, Y8
 	VFMADD231PS  Y13, Y14, Y9
-	VBROADCASTSS (R10)(SI*2), Y14
+	VBROADCASTSS (R10)(DX*2), Y14
 	VFMADD231PS  Y12, Y14, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	PREFETCHT1   64(R12)
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y12, (CX)
-	VMOVUPS      Y13, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y14
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y12, (R8)
+	VMOVUPS      Y13, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	VFMADD231PS  Y13, Y14, Y1
-	VBROADCASTSS (BX)(SI*1), Y14
+	VBROADCASTSS (CX)(DX*1), Y14
 	VFMADD231PS  Y12, Y14, Y2
 	VFMADD231PS  Y13, Y14, Y3
-	VBROADCASTSS (BX)(SI*2), Y14
+	VBROADCASTSS (CX)(DX*2), Y14
 	VFMADD231PS  Y12, Y14, Y4
 	VFMADD231PS  Y13, Y14, Y5
 	VBROADCASTSS (R10), Y14
 	VFMADD231PS  Y12, Y14, Y6
 	VFMADD231PS  Y13, Y14, Y7
-	VBROADCASTSS (R10)(SI*1), Y14
+	VBROADCASTSS (R10)(DX*1), Y14
 	VFMADD231PS  Y12, Y14, Y8
 	VFMADD231PS  Y13, Y14, Y9
-	VBROADCASTSS (R10)(SI*2), Y14
+	VBROADCASTSS (R10)(DX*2), Y14
 	VFMADD231PS  Y12, Y14, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y12, (CX)
-	VMOVUPS      Y13, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y14
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y12, (R8)
+	VMOVUPS      Y13, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	VFMADD231PS  Y13, Y14, Y1
-	VBROADCASTSS (BX)(SI*1), Y14
+	VBROADCASTSS (CX)(DX*1), Y14
 	VFMADD231PS  Y12, Y14, Y2
 	VFMADD231PS  Y13, Y14, Y3
-	VBROADCASTSS (BX)(SI*2), Y14
+	VBROADCASTSS (CX)(DX*2), Y14
 	VFMADD231PS  Y12, Y14, Y4
 	VFMADD231PS  Y13, Y14, Y5
 	VBROADCASTSS (R10), Y14
 	VFMADD231PS  Y12, Y14, Y6
 	VFMADD231PS  Y13, Y14, Y7
-	VBROADCASTSS (R10)(SI*1), Y14
+	VBROADCASTSS (R10)(DX*1), Y14
 	VFMADD231PS  Y12, Y14, Y8
 	VFMADD231PS  Y13, Y14, Y9
-	VBROADCASTSS (R10)(SI*2), Y14
+	VBROADCASTSS (R10)(DX*2), Y14
 	VFMADD231PS  Y12, Y14, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	ADDQ         Tile_aheadStep+0(AX), R12
 	MOVQ         R13, R14
 	ADDQ         Tile_aheadStride+0(AX), R14
@@ -5278,49 +5588,49 @@ loop3:
 	CMOVQCC      R14, R13
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R12, Tile_ahead+0(AX)
 	MOVQ R13, Tile_aheadEnd+0(AX)
 	CMPQ R11, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
-	VMOVUPS      (R8), Y12
-	VMOVUPS      32(R8), Y13
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Y12, (CX)
-	VMOVUPS      Y13, 32(CX)
-	ADDQ         $0x00000040, CX
-	VBROADCASTSS (BX), Y14
+loop6:
+	VMOVUPS      (SI), Y12
+	VMOVUPS      32(SI), Y13
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Y12, (R8)
+	VMOVUPS      Y13, 32(R8)
+	ADDQ         $0x00000040, R8
+	VBROADCASTSS (CX), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	VFMADD231PS  Y13, Y14, Y1
-	VBROADCASTSS (BX)(SI*1), Y14
+	VBROADCASTSS (CX)(DX*1), Y14
 	VFMADD231PS  Y12, Y14, Y2
 	VFMADD231PS  Y13, Y14, Y3
-	VBROADCASTSS (BX)(SI*2), Y14
+	VBROADCASTSS (CX)(DX*2), Y14
 	VFMADD231PS  Y12, Y14, Y4
 	VFMADD231PS  Y13, Y14, Y5
 	VBROADCASTSS (R10), Y14
 	VFMADD231PS  Y12, Y14, Y6
 	VFMADD231PS  Y13, Y14, Y7
-	VBROADCASTSS (R10)(SI*1), Y14
+	VBROADCASTSS (R10)(DX*1), Y14
 	VFMADD231PS  Y12, Y14, Y8
 	VFMADD231PS  Y13, Y14, Y9
-	VBROADCASTSS (R10)(SI*2), Y14
+	VBROADCASTSS (R10)(DX*2), Y14
 	VFMADD231PS  Y12, Y14, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -5343,8 +5653,9 @@ skip4:
 	VMULPS       Y10, Y13, Y10
 	VMULPS       Y11, Y13, Y11
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y13
 	VADDPS       Y13, Y0, Y0
 	VADDPS       Y13, Y2, Y2
@@ -5360,9 +5671,9 @@ skip4:
 	VADDPS       Y13, Y9, Y9
 	VADDPS       Y13, Y11, Y11
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y13
 	VADDPS       Y0, Y13, Y0
@@ -5383,10 +5694,11 @@ skip8:
 	VADDPS       Y10, Y13, Y10
 	VADDPS       Y11, Y13, Y11
 
-skip9:
+skip10:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip10
+	JEQ        skip11
 	MOVQ       Tile_Residual+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y13
 	VADDPS     Y13, Y0, Y0
 	VMASKMOVPS 32(CX), Y12, Y13
@@ -5417,9 +5729,9 @@ skip9:
 	VMASKMOVPS 32(CX), Y12, Y13
 	VADDPS     Y13, Y11, Y11
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Y13
 	VMAXPS       Y0, Y13, Y0
 	VMAXPS       Y1, Y13, Y1
@@ -5447,10 +5759,11 @@ skip10:
 	VMINPS       Y10, Y13, Y10
 	VMINPS       Y11, Y13, Y11
 
-skip11:
+skip12:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip13
+	JEQ        skip14
 	MOVQ       Tile_C+0(AX), CX
+	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y12, 32(CX)
 	ADDQ       Tile_CRow+0(AX), CX
@@ -5468,10 +5781,11 @@ skip11:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y10, (CX)
 	VMASKMOVPS Y11, Y12, 32(CX)
-	JMP        end12
+	JMP        end13
 
-skip13:
+skip14:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_CRow+0(AX), CX
@@ -5490,11 +5804,12 @@ skip13:
 	VMOVUPS Y10, (CX)
 	VMOVUPS Y11, 32(CX)
 
-end12:
-	JMP end6
+end13:
+	JMP end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 	ADDQ    Tile_PartialRow+0(AX), CX
@@ -5513,7 +5828,28 @@ skip7:
 	VMOVUPS Y10, (CX)
 	VMOVUPS Y11, 32(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip15
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_NextPanel+0(AX), CX
+	ADDQ CX, Tile_Panel+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip16
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip16:
+	JMP panel1
+
+skip15:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 

@@ -766,7 +766,9 @@ end6:
 // func tiles3AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·tiles3AVX512(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -777,21 +779,22 @@ TEXT ·tiles3AVX512(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), BX
 	MOVQ    Tile_BStep+0(AX), SI
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), DI
+	ADDQ    Tile_across+0(AX), DI
 	VMOVUPS (DI), Z0
 	VMOVUPS 64(DI), Z1
 	VMOVUPS 128(DI), Z2
 	VMOVUPS 192(DI), Z3
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), DI
 	MOVQ Tile_ahead+0(AX), R8
 	MOVQ Tile_aheadEnd+0(AX), R9
 	CMPQ DI, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R8)
 	VMOVUPS      (BX), Z4
 	VMOVUPS      64(BX), Z5
@@ -848,15 +851,15 @@ loop3:
 	CMOVQCC      R10, R9
 	SUBQ         $0x00000004, DI
 	CMPQ         DI, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R8, Tile_ahead+0(AX)
 	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
+loop6:
 	VMOVUPS      (BX), Z4
 	VMOVUPS      64(BX), Z5
 	VMOVUPS      128(BX), Z6
@@ -870,11 +873,11 @@ loop5:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -886,8 +889,9 @@ skip4:
 	VMULPS       Z2, Z4, Z2
 	VMULPS       Z3, Z4, Z3
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z4
 	VADDPS       Z4, Z0, Z0
 	VMOVUPS      64(CX), Z4
@@ -897,9 +901,9 @@ skip4:
 	VMOVUPS.Z    192(CX), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z4
 	VADDPS       Z0, Z4, Z0
@@ -907,10 +911,11 @@ skip8:
 	VADDPS       Z2, Z4, Z2
 	VADDPS       Z3, Z4, Z3
 
-skip9:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
+	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z4
 	VADDPS    Z4, Z0, Z0
 	VMOVUPS   64(CX), Z4
@@ -920,9 +925,9 @@ skip9:
 	VMOVUPS.Z 192(CX), K1, Z4
 	VADDPS    Z4, Z3, Z3
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z4
 	VMAXPS       Z0, Z4, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -934,22 +939,43 @@ skip10:
 	VMINPS       Z2, Z4, Z2
 	VMINPS       Z3, Z4, Z3
 
-skip11:
-	MOVQ    Tile_C+0(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, K1, 192(AX)
-	JMP     end6
+skip12:
+	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, K1, 192(CX)
+	JMP     end7
 
-skip7:
-	MOVQ    Tile_Partial+0(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
+skip8:
+	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip13
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip14
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip14:
+	JMP panel1
+
+skip13:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -1520,7 +1546,9 @@ end6:
 // func tiles7AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·tiles7AVX512(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -1535,8 +1563,9 @@ TEXT ·tiles7AVX512(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R8
+	ADDQ    Tile_across+0(AX), R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
@@ -1547,14 +1576,14 @@ TEXT ·tiles7AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 128(R8), Z6
 	VMOVUPS 192(R8), Z7
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R8
 	MOVQ Tile_ahead+0(AX), R9
 	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
@@ -1631,15 +1660,15 @@ loop3:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
+loop6:
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
 	VMOVUPS      128(SI), Z10
@@ -1658,11 +1687,11 @@ loop5:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -1678,8 +1707,9 @@ skip4:
 	VMULPS       Z6, Z8, Z6
 	VMULPS       Z7, Z8, Z7
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z8
 	VADDPS       Z8, Z0, Z0
 	VADDPS       Z8, Z4, Z4
@@ -1693,9 +1723,9 @@ skip4:
 	VADDPS       Z8, Z3, Z3
 	VADDPS       Z8, Z7, Z7
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z8
 	VADDPS       Z0, Z8, Z0
@@ -1708,10 +1738,11 @@ skip8:
 	VADDPS       Z6, Z8, Z6
 	VADDPS       Z7, Z8, Z7
 
-skip9:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
+	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z8
 	VADDPS    Z8, Z0, Z0
 	VMOVUPS   64(CX), Z8
@@ -1730,9 +1761,9 @@ skip9:
 	VMOVUPS.Z 192(CX), K1, Z8
 	VADDPS    Z8, Z7, Z7
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z8
 	VMAXPS       Z0, Z8, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -1752,8 +1783,9 @@ skip10:
 	VMINPS       Z6, Z8, Z6
 	VMINPS       Z7, Z8, Z7
 
-skip11:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -1763,10 +1795,11 @@ skip11:
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, K1, 192(CX)
-	JMP     end6
+	JMP     end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -1777,7 +1810,26 @@ skip7:
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, 192(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip13
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip14
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip14:
+	JMP panel1
+
+skip13:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -2474,7 +2526,9 @@ end6:
 // func tiles11AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·tiles11AVX512(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -2493,8 +2547,9 @@ TEXT ·tiles11AVX512(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R8
+	ADDQ    Tile_across+0(AX), R8
 	VMOVUPS (R8), Z0
 	VMOVUPS 64(R8), Z1
 	VMOVUPS 128(R8), Z2
@@ -2510,14 +2565,14 @@ TEXT ·tiles11AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 128(R8), Z10
 	VMOVUPS 192(R8), Z11
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R8
 	MOVQ Tile_ahead+0(AX), R9
 	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
@@ -2614,15 +2669,15 @@ loop3:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
+loop6:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
@@ -2646,11 +2701,11 @@ loop5:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -2670,8 +2725,9 @@ skip4:
 	VMULPS       Z10, Z12, Z10
 	VMULPS       Z11, Z12, Z11
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z12
 	VADDPS       Z12, Z0, Z0
 	VADDPS       Z12, Z4, Z4
@@ -2689,9 +2745,9 @@ skip4:
 	VADDPS       Z12, Z7, Z7
 	VADDPS       Z12, Z11, Z11
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z12
 	VADDPS       Z0, Z12, Z0
@@ -2709,10 +2765,11 @@ skip8:
 	VADDPS       Z10, Z12, Z10
 	VADDPS       Z11, Z12, Z11
 
-skip9:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
+	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z12
 	VADDPS    Z12, Z0, Z0
 	VMOVUPS   64(CX), Z12
@@ -2740,9 +2797,9 @@ skip9:
 	VMOVUPS.Z 192(CX), K1, Z12
 	VADDPS    Z12, Z11, Z11
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z12
 	VMAXPS       Z0, Z12, Z0
 	VMAXPS       Z1, Z12, Z1
@@ -2770,8 +2827,9 @@ skip10:
 	VMINPS       Z10, Z12, Z10
 	VMINPS       Z11, Z12, Z11
 
-skip11:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -2786,10 +2844,11 @@ skip11:
 	VMOVUPS Z9, 64(CX)
 	VMOVUPS Z10, 128(CX)
 	VMOVUPS Z11, K1, 192(CX)
-	JMP     end6
+	JMP     end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -2805,7 +2864,26 @@ skip7:
 	VMOVUPS Z10, 128(CX)
 	VMOVUPS Z11, 192(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip13
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip14
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip14:
+	JMP panel1
+
+skip13:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -3649,7 +3727,9 @@ end6:
 // func tiles15AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·tiles15AVX512(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -3674,8 +3754,9 @@ TEXT ·tiles15AVX512(SB), NOSPLIT, $0-8
 	LEAQ    (CX)(DX*2), R8
 	ADDQ    DX, R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R9
+	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Z0
 	VMOVUPS 64(R9), Z1
 	VMOVUPS 128(R9), Z2
@@ -3696,14 +3777,14 @@ TEXT ·tiles15AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 128(R9), Z14
 	VMOVUPS 192(R9), Z15
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z16
 	VMOVUPS      64(SI), Z17
@@ -3824,15 +3905,15 @@ loop3:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
+loop6:
 	VMOVUPS      (SI), Z16
 	VMOVUPS      64(SI), Z17
 	VMOVUPS      128(SI), Z18
@@ -3862,11 +3943,11 @@ loop5:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -3890,8 +3971,9 @@ skip4:
 	VMULPS       Z14, Z16, Z14
 	VMULPS       Z15, Z16, Z15
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z16
 	VADDPS       Z16, Z0, Z0
 	VADDPS       Z16, Z4, Z4
@@ -3913,9 +3995,9 @@ skip4:
 	VADDPS       Z16, Z11, Z11
 	VADDPS       Z16, Z15, Z15
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z16
 	VADDPS       Z0, Z16, Z0
@@ -3938,10 +4020,11 @@ skip8:
 	VADDPS       Z14, Z16, Z14
 	VADDPS       Z15, Z16, Z15
 
-skip9:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
+	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z16
 	VADDPS    Z16, Z0, Z0
 	VMOVUPS   64(CX), Z16
@@ -3978,9 +4061,9 @@ skip9:
 	VMOVUPS.Z 192(CX), K1, Z16
 	VADDPS    Z16, Z15, Z15
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z16
 	VMAXPS       Z0, Z16, Z0
 	VMAXPS       Z1, Z16, Z1
@@ -4016,8 +4099,9 @@ skip10:
 	VMINPS       Z14, Z16, Z14
 	VMINPS       Z15, Z16, Z15
 
-skip11:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -4037,10 +4121,11 @@ skip11:
 	VMOVUPS Z13, 64(CX)
 	VMOVUPS Z14, 128(CX)
 	VMOVUPS Z15, K1, 192(CX)
-	JMP     end6
+	JMP     end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -4061,7 +4146,26 @@ skip7:
 	VMOVUPS Z14, 128(CX)
 	VMOVUPS Z15, 192(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip13
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip14
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip14:
+	JMP panel1
+
+skip13:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -5031,7 +5135,9 @@ end6:
 // func tiles19AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·tiles19AVX512(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -5060,8 +5166,9 @@ TEXT ·tiles19AVX512(SB), NOSPLIT, $0-8
 	LEAQ    (CX)(DX*2), R8
 	ADDQ    DX, R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R9
+	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Z0
 	VMOVUPS 64(R9), Z1
 	VMOVUPS 128(R9), Z2
@@ -5087,14 +5194,14 @@ TEXT ·tiles19AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 128(R9), Z18
 	VMOVUPS 192(R9), Z19
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z20
 	VMOVUPS      64(SI), Z21
@@ -5235,15 +5342,15 @@ loop3:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
+loop6:
 	VMOVUPS      (SI), Z20
 	VMOVUPS      64(SI), Z21
 	VMOVUPS      128(SI), Z22
@@ -5278,11 +5385,11 @@ loop5:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -5310,8 +5417,9 @@ skip4:
 	VMULPS       Z18, Z20, Z18
 	VMULPS       Z19, Z20, Z19
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z20
 	VADDPS       Z20, Z0, Z0
 	VADDPS       Z20, Z4, Z4
@@ -5337,9 +5445,9 @@ skip4:
 	VADDPS       Z20, Z15, Z15
 	VADDPS       Z20, Z19, Z19
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z20
 	VADDPS       Z0, Z20, Z0
@@ -5367,10 +5475,11 @@ skip8:
 	VADDPS       Z18, Z20, Z18
 	VADDPS       Z19, Z20, Z19
 
-skip9:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
+	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z20
 	VADDPS    Z20, Z0, Z0
 	VMOVUPS   64(CX), Z20
@@ -5416,9 +5525,9 @@ skip9:
 	VMOVUPS.Z 192(CX), K1, Z20
 	VADDPS    Z20, Z19, Z19
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z20
 	VMAXPS       Z0, Z20, Z0
 	VMAXPS       Z1, Z20, Z1
@@ -5462,8 +5571,9 @@ skip10:
 	VMINPS       Z18, Z20, Z18
 	VMINPS       Z19, Z20, Z19
 
-skip11:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -5488,10 +5598,11 @@ skip11:
 	VMOVUPS Z17, 64(CX)
 	VMOVUPS Z18, 128(CX)
 	VMOVUPS Z19, K1, 192(CX)
-	JMP     end6
+	JMP     end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -5517,7 +5628,26 @@ skip7:
 	VMOVUPS Z18, 128(CX)
 	VMOVUPS Z19, 192(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip13
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip14
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip14:
+	JMP panel1
+
+skip13:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -6613,7 +6743,9 @@ end6:
 // func tiles23AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·tiles23AVX512(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -6646,8 +6778,9 @@ TEXT ·tiles23AVX512(SB), NOSPLIT, $0-8
 	LEAQ    (CX)(DX*2), R8
 	ADDQ    DX, R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R9
+	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Z0
 	VMOVUPS 64(R9), Z1
 	VMOVUPS 128(R9), Z2
@@ -6678,14 +6811,14 @@ TEXT ·tiles23AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 128(R9), Z22
 	VMOVUPS 192(R9), Z23
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z24
 	VMOVUPS      64(SI), Z25
@@ -6846,15 +6979,15 @@ loop3:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
+loop6:
 	VMOVUPS      (SI), Z24
 	VMOVUPS      64(SI), Z25
 	VMOVUPS      128(SI), Z26
@@ -6894,11 +7027,11 @@ loop5:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -6930,8 +7063,9 @@ skip4:
 	VMULPS       Z22, Z24, Z22
 	VMULPS       Z23, Z24, Z23
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z24
 	VADDPS       Z24, Z0, Z0
 	VADDPS       Z24, Z4, Z4
@@ -6961,9 +7095,9 @@ skip4:
 	VADDPS       Z24, Z19, Z19
 	VADDPS       Z24, Z23, Z23
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z24
 	VADDPS       Z0, Z24, Z0
@@ -6996,10 +7130,11 @@ skip8:
 	VADDPS       Z22, Z24, Z22
 	VADDPS       Z23, Z24, Z23
 
-skip9:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
+	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z24
 	VADDPS    Z24, Z0, Z0
 	VMOVUPS   64(CX), Z24
@@ -7054,9 +7189,9 @@ skip9:
 	VMOVUPS.Z 192(CX), K1, Z24
 	VADDPS    Z24, Z23, Z23
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z24
 	VMAXPS       Z0, Z24, Z0
 	VMAXPS       Z1, Z24, Z1
@@ -7108,8 +7243,9 @@ skip10:
 	VMINPS       Z22, Z24, Z22
 	VMINPS       Z23, Z24, Z23
 
-skip11:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -7139,10 +7275,11 @@ skip11:
 	VMOVUPS Z21, 64(CX)
 	VMOVUPS Z22, 128(CX)
 	VMOVUPS Z23, K1, 192(CX)
-	JMP     end6
+	JMP     end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -7173,123 +7310,145 @@ skip7:
 	VMOVUPS Z22, 128(CX)
 	VMOVUPS Z23, 192(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip13
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip14
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip14:
+	JMP panel1
+
+skip13:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
 // func packingTiles0AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·packingTiles0AVX512(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	MOVQ    Tile_Panel+0(AX), CX
-	MOVQ    Tile_Lookahead+0(AX), DX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
 	VXORPS  Z3, Z3, Z3
-	MOVQ    Tile_A+0(AX), BX
-	MOVQ    Tile_ARow+0(AX), SI
-	MOVQ    Tile_AStep+0(AX), SI
-	MOVQ    Tile_B+0(AX), DI
-	MOVQ    Tile_BStep+0(AX), R8
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_Panel+0(AX), DI
+	MOVQ    Tile_Lookahead+0(AX), R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R9
+	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Z0
 	VMOVUPS 64(R9), Z1
 	VMOVUPS 128(R9), Z2
 	VMOVUPS 192(R9), Z3
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R10)
-	VMOVUPS      (DI), Z4
-	VMOVUPS      64(DI), Z5
-	VMOVUPS      128(DI), Z6
-	VMOVUPS      192(DI), Z7
-	PREFETCHT1   (DI)(DX*1)
-	VMOVUPS      Z4, (CX)
-	PREFETCHT1   64(DI)(DX*1)
-	VMOVUPS      Z5, 64(CX)
-	PREFETCHT1   128(DI)(DX*1)
-	VMOVUPS      Z6, 128(CX)
-	PREFETCHT1   192(DI)(DX*1)
-	VMOVUPS      Z7, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z8
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	PREFETCHT1   (BX)(R8*1)
+	VMOVUPS      Z4, (DI)
+	PREFETCHT1   64(BX)(R8*1)
+	VMOVUPS      Z5, 64(DI)
+	PREFETCHT1   128(BX)(R8*1)
+	VMOVUPS      Z6, 128(DI)
+	PREFETCHT1   192(BX)(R8*1)
+	VMOVUPS      Z7, 192(DI)
+	ADDQ         $0x00000100, DI
+	VBROADCASTSS (CX), Z8
 	VFMADD231PS  Z4, Z8, Z0
 	VFMADD231PS  Z5, Z8, Z1
 	VFMADD231PS  Z6, Z8, Z2
 	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         R8, DI
-	VMOVUPS      (DI), Z4
-	VMOVUPS      64(DI), Z5
-	VMOVUPS      128(DI), Z6
-	VMOVUPS      192(DI), Z7
-	PREFETCHT1   (DI)(DX*1)
-	VMOVUPS      Z4, (CX)
-	PREFETCHT1   64(DI)(DX*1)
-	VMOVUPS      Z5, 64(CX)
-	PREFETCHT1   128(DI)(DX*1)
-	VMOVUPS      Z6, 128(CX)
-	PREFETCHT1   192(DI)(DX*1)
-	VMOVUPS      Z7, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z8
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	PREFETCHT1   (BX)(R8*1)
+	VMOVUPS      Z4, (DI)
+	PREFETCHT1   64(BX)(R8*1)
+	VMOVUPS      Z5, 64(DI)
+	PREFETCHT1   128(BX)(R8*1)
+	VMOVUPS      Z6, 128(DI)
+	PREFETCHT1   192(BX)(R8*1)
+	VMOVUPS      Z7, 192(DI)
+	ADDQ         $0x00000100, DI
+	VBROADCASTSS (CX), Z8
 	VFMADD231PS  Z4, Z8, Z0
 	VFMADD231PS  Z5, Z8, Z1
 	VFMADD231PS  Z6, Z8, Z2
 	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         R8, DI
 	PREFETCHT1   64(R10)
-	VMOVUPS      (DI), Z4
-	VMOVUPS      64(DI), Z5
-	VMOVUPS      128(DI), Z6
-	VMOVUPS      192(DI), Z7
-	PREFETCHT1   (DI)(DX*1)
-	VMOVUPS      Z4, (CX)
-	PREFETCHT1   64(DI)(DX*1)
-	VMOVUPS      Z5, 64(CX)
-	PREFETCHT1   128(DI)(DX*1)
-	VMOVUPS      Z6, 128(CX)
-	PREFETCHT1   192(DI)(DX*1)
-	VMOVUPS      Z7, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z8
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	PREFETCHT1   (BX)(R8*1)
+	VMOVUPS      Z4, (DI)
+	PREFETCHT1   64(BX)(R8*1)
+	VMOVUPS      Z5, 64(DI)
+	PREFETCHT1   128(BX)(R8*1)
+	VMOVUPS      Z6, 128(DI)
+	PREFETCHT1   192(BX)(R8*1)
+	VMOVUPS      Z7, 192(DI)
+	ADDQ         $0x00000100, DI
+	VBROADCASTSS (CX), Z8
 	VFMADD231PS  Z4, Z8, Z0
 	VFMADD231PS  Z5, Z8, Z1
 	VFMADD231PS  Z6, Z8, Z2
 	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         R8, DI
-	VMOVUPS      (DI), Z4
-	VMOVUPS      64(DI), Z5
-	VMOVUPS      128(DI), Z6
-	VMOVUPS      192(DI), Z7
-	PREFETCHT1   (DI)(DX*1)
-	VMOVUPS      Z4, (CX)
-	PREFETCHT1   64(DI)(DX*1)
-	VMOVUPS      Z5, 64(CX)
-	PREFETCHT1   128(DI)(DX*1)
-	VMOVUPS      Z6, 128(CX)
-	PREFETCHT1   192(DI)(DX*1)
-	VMOVUPS      Z7, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z8
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	PREFETCHT1   (BX)(R8*1)
+	VMOVUPS      Z4, (DI)
+	PREFETCHT1   64(BX)(R8*1)
+	VMOVUPS      Z5, 64(DI)
+	PREFETCHT1   128(BX)(R8*1)
+	VMOVUPS      Z6, 128(DI)
+	PREFETCHT1   192(BX)(R8*1)
+	VMOVUPS      Z7, 192(DI)
+	ADDQ         $0x00000100, DI
+	VBROADCASTSS (CX), Z8
 	VFMADD231PS  Z4, Z8, Z0
 	VFMADD231PS  Z5, Z8, Z1
 	VFMADD231PS  Z6, Z8, Z2
 	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         R8, DI
 	ADDQ         Tile_aheadStep+0(AX), R10
 	MOVQ         R11, R12
 	ADDQ         Tile_aheadStride+0(AX), R12
@@ -7300,42 +7459,42 @@ loop3:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
-	VMOVUPS      (DI), Z4
-	VMOVUPS      64(DI), Z5
-	VMOVUPS      128(DI), Z6
-	VMOVUPS      192(DI), Z7
-	PREFETCHT1   (DI)(DX*1)
-	VMOVUPS      Z4, (CX)
-	PREFETCHT1   64(DI)(DX*1)
-	VMOVUPS      Z5, 64(CX)
-	PREFETCHT1   128(DI)(DX*1)
-	VMOVUPS      Z6, 128(CX)
-	PREFETCHT1   192(DI)(DX*1)
-	VMOVUPS      Z7, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z8
+loop6:
+	VMOVUPS      (BX), Z4
+	VMOVUPS      64(BX), Z5
+	VMOVUPS      128(BX), Z6
+	VMOVUPS      192(BX), Z7
+	PREFETCHT1   (BX)(R8*1)
+	VMOVUPS      Z4, (DI)
+	PREFETCHT1   64(BX)(R8*1)
+	VMOVUPS      Z5, 64(DI)
+	PREFETCHT1   128(BX)(R8*1)
+	VMOVUPS      Z6, 128(DI)
+	PREFETCHT1   192(BX)(R8*1)
+	VMOVUPS      Z7, 192(DI)
+	ADDQ         $0x00000100, DI
+	VBROADCASTSS (CX), Z8
 	VFMADD231PS  Z4, Z8, Z0
 	VFMADD231PS  Z5, Z8, Z1
 	VFMADD231PS  Z6, Z8, Z2
 	VFMADD231PS  Z7, Z8, Z3
+	ADDQ         DX, CX
 	ADDQ         SI, BX
-	ADDQ         R8, DI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -7347,8 +7506,9 @@ skip4:
 	VMULPS       Z2, Z4, Z2
 	VMULPS       Z3, Z4, Z3
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z4
 	VADDPS       Z4, Z0, Z0
 	VMOVUPS      64(CX), Z4
@@ -7358,9 +7518,9 @@ skip4:
 	VMOVUPS.Z    192(CX), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z4
 	VADDPS       Z0, Z4, Z0
@@ -7368,10 +7528,11 @@ skip8:
 	VADDPS       Z2, Z4, Z2
 	VADDPS       Z3, Z4, Z3
 
-skip9:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
+	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z4
 	VADDPS    Z4, Z0, Z0
 	VMOVUPS   64(CX), Z4
@@ -7381,9 +7542,9 @@ skip9:
 	VMOVUPS.Z 192(CX), K1, Z4
 	VADDPS    Z4, Z3, Z3
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z4
 	VMAXPS       Z0, Z4, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -7395,22 +7556,45 @@ skip10:
 	VMINPS       Z2, Z4, Z2
 	VMINPS       Z3, Z4, Z3
 
-skip11:
-	MOVQ    Tile_C+0(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, K1, 192(AX)
-	JMP     end6
+skip12:
+	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, K1, 192(CX)
+	JMP     end7
 
-skip7:
-	MOVQ    Tile_Partial+0(AX), AX
-	VMOVUPS Z0, (AX)
-	VMOVUPS Z1, 64(AX)
-	VMOVUPS Z2, 128(AX)
-	VMOVUPS Z3, 192(AX)
+skip8:
+	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip13
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_NextPanel+0(AX), CX
+	ADDQ CX, Tile_Panel+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip14
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip14:
+	JMP panel1
+
+skip13:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -7526,9 +7710,9 @@ skip3:
 // func packingTiles1AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·packingTiles1AVX512(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	MOVQ    Tile_Panel+0(AX), CX
-	MOVQ    Tile_Lookahead+0(AX), DX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -7537,14 +7721,17 @@ TEXT ·packingTiles1AVX512(SB), NOSPLIT, $0-8
 	VXORPS  Z5, Z5, Z5
 	VXORPS  Z6, Z6, Z6
 	VXORPS  Z7, Z7, Z7
-	MOVQ    Tile_A+0(AX), BX
-	MOVQ    Tile_ARow+0(AX), SI
-	MOVQ    Tile_AStep+0(AX), DI
-	MOVQ    Tile_B+0(AX), R8
-	MOVQ    Tile_BStep+0(AX), R9
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Panel+0(AX), R8
+	MOVQ    Tile_Lookahead+0(AX), R9
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R10
+	ADDQ    Tile_across+0(AX), R10
 	VMOVUPS (R10), Z0
 	VMOVUPS 64(R10), Z1
 	VMOVUPS 128(R10), Z2
@@ -7555,116 +7742,116 @@ TEXT ·packingTiles1AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 128(R10), Z6
 	VMOVUPS 192(R10), Z7
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R10
 	MOVQ Tile_ahead+0(AX), R11
 	MOVQ Tile_aheadEnd+0(AX), R12
 	CMPQ R10, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R11)
-	VMOVUPS      (R8), Z8
-	VMOVUPS      64(R8), Z9
-	VMOVUPS      128(R8), Z10
-	VMOVUPS      192(R8), Z11
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z8, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z9, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z10, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z11, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z12
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VMOVUPS      128(SI), Z10
+	VMOVUPS      192(SI), Z11
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z8, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z9, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z10, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z11, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z12
 	VFMADD231PS  Z8, Z12, Z0
 	VFMADD231PS  Z9, Z12, Z1
 	VFMADD231PS  Z10, Z12, Z2
 	VFMADD231PS  Z11, Z12, Z3
-	VBROADCASTSS (BX)(SI*1), Z12
+	VBROADCASTSS (CX)(DX*1), Z12
 	VFMADD231PS  Z8, Z12, Z4
 	VFMADD231PS  Z9, Z12, Z5
 	VFMADD231PS  Z10, Z12, Z6
 	VFMADD231PS  Z11, Z12, Z7
-	ADDQ         DI, BX
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Z8
-	VMOVUPS      64(R8), Z9
-	VMOVUPS      128(R8), Z10
-	VMOVUPS      192(R8), Z11
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z8, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z9, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z10, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z11, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z12
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VMOVUPS      128(SI), Z10
+	VMOVUPS      192(SI), Z11
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z8, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z9, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z10, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z11, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z12
 	VFMADD231PS  Z8, Z12, Z0
 	VFMADD231PS  Z9, Z12, Z1
 	VFMADD231PS  Z10, Z12, Z2
 	VFMADD231PS  Z11, Z12, Z3
-	VBROADCASTSS (BX)(SI*1), Z12
+	VBROADCASTSS (CX)(DX*1), Z12
 	VFMADD231PS  Z8, Z12, Z4
 	VFMADD231PS  Z9, Z12, Z5
 	VFMADD231PS  Z10, Z12, Z6
 	VFMADD231PS  Z11, Z12, Z7
-	ADDQ         DI, BX
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
 	PREFETCHT1   64(R11)
-	VMOVUPS      (R8), Z8
-	VMOVUPS      64(R8), Z9
-	VMOVUPS      128(R8), Z10
-	VMOVUPS      192(R8), Z11
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z8, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z9, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z10, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z11, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z12
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VMOVUPS      128(SI), Z10
+	VMOVUPS      192(SI), Z11
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z8, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z9, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z10, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z11, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z12
 	VFMADD231PS  Z8, Z12, Z0
 	VFMADD231PS  Z9, Z12, Z1
 	VFMADD231PS  Z10, Z12, Z2
 	VFMADD231PS  Z11, Z12, Z3
-	VBROADCASTSS (BX)(SI*1), Z12
+	VBROADCASTSS (CX)(DX*1), Z12
 	VFMADD231PS  Z8, Z12, Z4
 	VFMADD231PS  Z9, Z12, Z5
 	VFMADD231PS  Z10, Z12, Z6
 	VFMADD231PS  Z11, Z12, Z7
-	ADDQ         DI, BX
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Z8
-	VMOVUPS      64(R8), Z9
-	VMOVUPS      128(R8), Z10
-	VMOVUPS      192(R8), Z11
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z8, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z9, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z10, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z11, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z12
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VMOVUPS      128(SI), Z10
+	VMOVUPS      192(SI), Z11
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z8, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z9, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z10, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z11, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z12
 	VFMADD231PS  Z8, Z12, Z0
 	VFMADD231PS  Z9, Z12, Z1
 	VFMADD231PS  Z10, Z12, Z2
 	VFMADD231PS  Z11, Z12, Z3
-	VBROADCASTSS (BX)(SI*1), Z12
+	VBROADCASTSS (CX)(DX*1), Z12
 	VFMADD231PS  Z8, Z12, Z4
 	VFMADD231PS  Z9, Z12, Z5
 	VFMADD231PS  Z10, Z12, Z6
 	VFMADD231PS  Z11, Z12, Z7
-	ADDQ         DI, BX
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
 	ADDQ         Tile_aheadStep+0(AX), R11
 	MOVQ         R12, R13
 	ADDQ         Tile_aheadStride+0(AX), R13
@@ -7675,47 +7862,47 @@ loop3:
 	CMOVQCC      R13, R12
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R11, Tile_ahead+0(AX)
 	MOVQ R12, Tile_aheadEnd+0(AX)
 	CMPQ R10, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
-	VMOVUPS      (R8), Z8
-	VMOVUPS      64(R8), Z9
-	VMOVUPS      128(R8), Z10
-	VMOVUPS      192(R8), Z11
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z8, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z9, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z10, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z11, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z12
+loop6:
+	VMOVUPS      (SI), Z8
+	VMOVUPS      64(SI), Z9
+	VMOVUPS      128(SI), Z10
+	VMOVUPS      192(SI), Z11
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z8, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z9, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z10, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z11, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z12
 	VFMADD231PS  Z8, Z12, Z0
 	VFMADD231PS  Z9, Z12, Z1
 	VFMADD231PS  Z10, Z12, Z2
 	VFMADD231PS  Z11, Z12, Z3
-	VBROADCASTSS (BX)(SI*1), Z12
+	VBROADCASTSS (CX)(DX*1), Z12
 	VFMADD231PS  Z8, Z12, Z4
 	VFMADD231PS  Z9, Z12, Z5
 	VFMADD231PS  Z10, Z12, Z6
 	VFMADD231PS  Z11, Z12, Z7
-	ADDQ         DI, BX
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -7731,8 +7918,9 @@ skip4:
 	VMULPS       Z6, Z8, Z6
 	VMULPS       Z7, Z8, Z7
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z8
 	VADDPS       Z8, Z0, Z0
 	VADDPS       Z8, Z4, Z4
@@ -7746,9 +7934,9 @@ skip4:
 	VADDPS       Z8, Z3, Z3
 	VADDPS       Z8, Z7, Z7
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z8
 	VADDPS       Z0, Z8, Z0
@@ -7761,10 +7949,11 @@ skip8:
 	VADDPS       Z6, Z8, Z6
 	VADDPS       Z7, Z8, Z7
 
-skip9:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
+	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z8
 	VADDPS    Z8, Z0, Z0
 	VMOVUPS   64(CX), Z8
@@ -7783,9 +7972,9 @@ skip9:
 	VMOVUPS.Z 192(CX), K1, Z8
 	VADDPS    Z8, Z7, Z7
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z8
 	VMAXPS       Z0, Z8, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -7805,8 +7994,9 @@ skip10:
 	VMINPS       Z6, Z8, Z6
 	VMINPS       Z7, Z8, Z7
 
-skip11:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -7816,10 +8006,11 @@ skip11:
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, K1, 192(CX)
-	JMP     end6
+	JMP     end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -7830,7 +8021,28 @@ skip7:
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, 192(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip13
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_NextPanel+0(AX), CX
+	ADDQ CX, Tile_Panel+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip14
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip14:
+	JMP panel1
+
+skip13:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -7980,9 +8192,9 @@ skip3:
 // func packingTiles2AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·packingTiles2AVX512(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	MOVQ    Tile_Panel+0(AX), CX
-	MOVQ    Tile_Lookahead+0(AX), DX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -7995,14 +8207,17 @@ TEXT ·packingTiles2AVX512(SB), NOSPLIT, $0-8
 	VXORPS  Z9, Z9, Z9
 	VXORPS  Z10, Z10, Z10
 	VXORPS  Z11, Z11, Z11
-	MOVQ    Tile_A+0(AX), BX
-	MOVQ    Tile_ARow+0(AX), SI
-	MOVQ    Tile_AStep+0(AX), DI
-	MOVQ    Tile_B+0(AX), R8
-	MOVQ    Tile_BStep+0(AX), R9
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Panel+0(AX), R8
+	MOVQ    Tile_Lookahead+0(AX), R9
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R10
+	ADDQ    Tile_across+0(AX), R10
 	VMOVUPS (R10), Z0
 	VMOVUPS 64(R10), Z1
 	VMOVUPS 128(R10), Z2
@@ -8018,136 +8233,136 @@ TEXT ·packingTiles2AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 128(R10), Z10
 	VMOVUPS 192(R10), Z11
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R10
 	MOVQ Tile_ahead+0(AX), R11
 	MOVQ Tile_aheadEnd+0(AX), R12
 	CMPQ R10, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R11)
-	VMOVUPS      (R8), Z12
-	VMOVUPS      64(R8), Z13
-	VMOVUPS      128(R8), Z14
-	VMOVUPS      192(R8), Z15
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z12, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z13, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z14, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z15, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z16
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VMOVUPS      192(SI), Z15
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z12, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z13, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z14, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z15, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z16
 	VFMADD231PS  Z12, Z16, Z0
 	VFMADD231PS  Z13, Z16, Z1
 	VFMADD231PS  Z14, Z16, Z2
 	VFMADD231PS  Z15, Z16, Z3
-	VBROADCASTSS (BX)(SI*1), Z16
+	VBROADCASTSS (CX)(DX*1), Z16
 	VFMADD231PS  Z12, Z16, Z4
 	VFMADD231PS  Z13, Z16, Z5
 	VFMADD231PS  Z14, Z16, Z6
 	VFMADD231PS  Z15, Z16, Z7
-	VBROADCASTSS (BX)(SI*2), Z16
+	VBROADCASTSS (CX)(DX*2), Z16
 	VFMADD231PS  Z12, Z16, Z8
 	VFMADD231PS  Z13, Z16, Z9
 	VFMADD231PS  Z14, Z16, Z10
 	VFMADD231PS  Z15, Z16, Z11
-	ADDQ         DI, BX
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Z12
-	VMOVUPS      64(R8), Z13
-	VMOVUPS      128(R8), Z14
-	VMOVUPS      192(R8), Z15
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z12, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z13, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z14, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z15, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z16
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VMOVUPS      192(SI), Z15
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z12, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z13, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z14, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z15, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z16
 	VFMADD231PS  Z12, Z16, Z0
 	VFMADD231PS  Z13, Z16, Z1
 	VFMADD231PS  Z14, Z16, Z2
 	VFMADD231PS  Z15, Z16, Z3
-	VBROADCASTSS (BX)(SI*1), Z16
+	VBROADCASTSS (CX)(DX*1), Z16
 	VFMADD231PS  Z12, Z16, Z4
 	VFMADD231PS  Z13, Z16, Z5
 	VFMADD231PS  Z14, Z16, Z6
 	VFMADD231PS  Z15, Z16, Z7
-	VBROADCASTSS (BX)(SI*2), Z16
+	VBROADCASTSS (CX)(DX*2), Z16
 	VFMADD231PS  Z12, Z16, Z8
 	VFMADD231PS  Z13, Z16, Z9
 	VFMADD231PS  Z14, Z16, Z10
 	VFMADD231PS  Z15, Z16, Z11
-	ADDQ         DI, BX
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
 	PREFETCHT1   64(R11)
-	VMOVUPS      (R8), Z12
-	VMOVUPS      64(R8), Z13
-	VMOVUPS      128(R8), Z14
-	VMOVUPS      192(R8), Z15
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z12, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z13, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z14, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z15, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z16
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VMOVUPS      192(SI), Z15
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z12, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z13, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z14, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z15, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z16
 	VFMADD231PS  Z12, Z16, Z0
 	VFMADD231PS  Z13, Z16, Z1
 	VFMADD231PS  Z14, Z16, Z2
 	VFMADD231PS  Z15, Z16, Z3
-	VBROADCASTSS (BX)(SI*1), Z16
+	VBROADCASTSS (CX)(DX*1), Z16
 	VFMADD231PS  Z12, Z16, Z4
 	VFMADD231PS  Z13, Z16, Z5
 	VFMADD231PS  Z14, Z16, Z6
 	VFMADD231PS  Z15, Z16, Z7
-	VBROADCASTSS (BX)(SI*2), Z16
+	VBROADCASTSS (CX)(DX*2), Z16
 	VFMADD231PS  Z12, Z16, Z8
 	VFMADD231PS  Z13, Z16, Z9
 	VFMADD231PS  Z14, Z16, Z10
 	VFMADD231PS  Z15, Z16, Z11
-	ADDQ         DI, BX
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Z12
-	VMOVUPS      64(R8), Z13
-	VMOVUPS      128(R8), Z14
-	VMOVUPS      192(R8), Z15
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z12, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z13, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z14, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z15, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z16
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VMOVUPS      192(SI), Z15
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z12, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z13, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z14, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z15, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z16
 	VFMADD231PS  Z12, Z16, Z0
 	VFMADD231PS  Z13, Z16, Z1
 	VFMADD231PS  Z14, Z16, Z2
 	VFMADD231PS  Z15, Z16, Z3
-	VBROADCASTSS (BX)(SI*1), Z16
+	VBROADCASTSS (CX)(DX*1), Z16
 	VFMADD231PS  Z12, Z16, Z4
 	VFMADD231PS  Z13, Z16, Z5
 	VFMADD231PS  Z14, Z16, Z6
 	VFMADD231PS  Z15, Z16, Z7
-	VBROADCASTSS (BX)(SI*2), Z16
+	VBROADCASTSS (CX)(DX*2), Z16
 	VFMADD231PS  Z12, Z16, Z8
 	VFMADD231PS  Z13, Z16, Z9
 	VFMADD231PS  Z14, Z16, Z10
 	VFMADD231PS  Z15, Z16, Z11
-	ADDQ         DI, BX
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
 	ADDQ         Tile_aheadStep+0(AX), R11
 	MOVQ         R12, R13
 	ADDQ         Tile_aheadStride+0(AX), R13
@@ -8158,52 +8373,52 @@ loop3:
 	CMOVQCC      R13, R12
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R11, Tile_ahead+0(AX)
 	MOVQ R12, Tile_aheadEnd+0(AX)
 	CMPQ R10, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
-	VMOVUPS      (R8), Z12
-	VMOVUPS      64(R8), Z13
-	VMOVUPS      128(R8), Z14
-	VMOVUPS      192(R8), Z15
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z12, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z13, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z14, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z15, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z16
+loop6:
+	VMOVUPS      (SI), Z12
+	VMOVUPS      64(SI), Z13
+	VMOVUPS      128(SI), Z14
+	VMOVUPS      192(SI), Z15
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z12, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z13, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z14, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z15, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z16
 	VFMADD231PS  Z12, Z16, Z0
 	VFMADD231PS  Z13, Z16, Z1
 	VFMADD231PS  Z14, Z16, Z2
 	VFMADD231PS  Z15, Z16, Z3
-	VBROADCASTSS (BX)(SI*1), Z16
+	VBROADCASTSS (CX)(DX*1), Z16
 	VFMADD231PS  Z12, Z16, Z4
 	VFMADD231PS  Z13, Z16, Z5
 	VFMADD231PS  Z14, Z16, Z6
 	VFMADD231PS  Z15, Z16, Z7
-	VBROADCASTSS (BX)(SI*2), Z16
+	VBROADCASTSS (CX)(DX*2), Z16
 	VFMADD231PS  Z12, Z16, Z8
 	VFMADD231PS  Z13, Z16, Z9
 	VFMADD231PS  Z14, Z16, Z10
 	VFMADD231PS  Z15, Z16, Z11
-	ADDQ         DI, BX
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         DI, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -8223,8 +8438,9 @@ skip4:
 	VMULPS       Z10, Z12, Z10
 	VMULPS       Z11, Z12, Z11
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z12
 	VADDPS       Z12, Z0, Z0
 	VADDPS       Z12, Z4, Z4
@@ -8242,9 +8458,9 @@ skip4:
 	VADDPS       Z12, Z7, Z7
 	VADDPS       Z12, Z11, Z11
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z12
 	VADDPS       Z0, Z12, Z0
@@ -8262,10 +8478,11 @@ skip8:
 	VADDPS       Z10, Z12, Z10
 	VADDPS       Z11, Z12, Z11
 
-skip9:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
+	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z12
 	VADDPS    Z12, Z0, Z0
 	VMOVUPS   64(CX), Z12
@@ -8293,9 +8510,9 @@ skip9:
 	VMOVUPS.Z 192(CX), K1, Z12
 	VADDPS    Z12, Z11, Z11
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z12
 	VMAXPS       Z0, Z12, Z0
 	VMAXPS       Z1, Z12, Z1
@@ -8323,8 +8540,9 @@ skip10:
 	VMINPS       Z10, Z12, Z10
 	VMINPS       Z11, Z12, Z11
 
-skip11:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -8339,10 +8557,11 @@ skip11:
 	VMOVUPS Z9, 64(CX)
 	VMOVUPS Z10, 128(CX)
 	VMOVUPS Z11, K1, 192(CX)
-	JMP     end6
+	JMP     end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -8358,7 +8577,28 @@ skip7:
 	VMOVUPS Z10, 128(CX)
 	VMOVUPS Z11, 192(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip13
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_NextPanel+0(AX), CX
+	ADDQ CX, Tile_Panel+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip14
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip14:
+	JMP panel1
+
+skip13:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -8542,9 +8782,9 @@ skip3:
 // func packingTiles3AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·packingTiles3AVX512(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	MOVQ    Tile_Panel+0(AX), CX
-	MOVQ    Tile_Lookahead+0(AX), DX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -8561,16 +8801,19 @@ TEXT ·packingTiles3AVX512(SB), NOSPLIT, $0-8
 	VXORPS  Z13, Z13, Z13
 	VXORPS  Z14, Z14, Z14
 	VXORPS  Z15, Z15, Z15
-	MOVQ    Tile_A+0(AX), BX
-	MOVQ    Tile_ARow+0(AX), SI
-	MOVQ    Tile_AStep+0(AX), DI
-	MOVQ    Tile_B+0(AX), R8
-	MOVQ    Tile_BStep+0(AX), R9
-	LEAQ    (BX)(SI*2), R10
-	ADDQ    SI, R10
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Panel+0(AX), R8
+	MOVQ    Tile_Lookahead+0(AX), R9
+	LEAQ    (CX)(DX*2), R10
+	ADDQ    DX, R10
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R11
+	ADDQ    Tile_across+0(AX), R11
 	VMOVUPS (R11), Z0
 	VMOVUPS 64(R11), Z1
 	VMOVUPS 128(R11), Z2
@@ -8591,39 +8834,39 @@ TEXT ·packingTiles3AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 128(R11), Z14
 	VMOVUPS 192(R11), Z15
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R11
 	MOVQ Tile_ahead+0(AX), R12
 	MOVQ Tile_aheadEnd+0(AX), R13
 	CMPQ R11, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R12)
-	VMOVUPS      (R8), Z16
-	VMOVUPS      64(R8), Z17
-	VMOVUPS      128(R8), Z18
-	VMOVUPS      192(R8), Z19
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z16, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z17, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z18, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z19, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z20
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z16, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z17, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z18, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z19, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z20
 	VFMADD231PS  Z16, Z20, Z0
 	VFMADD231PS  Z17, Z20, Z1
 	VFMADD231PS  Z18, Z20, Z2
 	VFMADD231PS  Z19, Z20, Z3
-	VBROADCASTSS (BX)(SI*1), Z20
+	VBROADCASTSS (CX)(DX*1), Z20
 	VFMADD231PS  Z16, Z20, Z4
 	VFMADD231PS  Z17, Z20, Z5
 	VFMADD231PS  Z18, Z20, Z6
 	VFMADD231PS  Z19, Z20, Z7
-	VBROADCASTSS (BX)(SI*2), Z20
+	VBROADCASTSS (CX)(DX*2), Z20
 	VFMADD231PS  Z16, Z20, Z8
 	VFMADD231PS  Z17, Z20, Z9
 	VFMADD231PS  Z18, Z20, Z10
@@ -8633,33 +8876,33 @@ loop3:
 	VFMADD231PS  Z17, Z20, Z13
 	VFMADD231PS  Z18, Z20, Z14
 	VFMADD231PS  Z19, Z20, Z15
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Z16
-	VMOVUPS      64(R8), Z17
-	VMOVUPS      128(R8), Z18
-	VMOVUPS      192(R8), Z19
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z16, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z17, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z18, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z19, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z20
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z16, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z17, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z18, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z19, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z20
 	VFMADD231PS  Z16, Z20, Z0
 	VFMADD231PS  Z17, Z20, Z1
 	VFMADD231PS  Z18, Z20, Z2
 	VFMADD231PS  Z19, Z20, Z3
-	VBROADCASTSS (BX)(SI*1), Z20
+	VBROADCASTSS (CX)(DX*1), Z20
 	VFMADD231PS  Z16, Z20, Z4
 	VFMADD231PS  Z17, Z20, Z5
 	VFMADD231PS  Z18, Z20, Z6
 	VFMADD231PS  Z19, Z20, Z7
-	VBROADCASTSS (BX)(SI*2), Z20
+	VBROADCASTSS (CX)(DX*2), Z20
 	VFMADD231PS  Z16, Z20, Z8
 	VFMADD231PS  Z17, Z20, Z9
 	VFMADD231PS  Z18, Z20, Z10
@@ -8669,34 +8912,34 @@ loop3:
 	VFMADD231PS  Z17, Z20, Z13
 	VFMADD231PS  Z18, Z20, Z14
 	VFMADD231PS  Z19, Z20, Z15
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	PREFETCHT1   64(R12)
-	VMOVUPS      (R8), Z16
-	VMOVUPS      64(R8), Z17
-	VMOVUPS      128(R8), Z18
-	VMOVUPS      192(R8), Z19
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z16, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z17, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z18, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z19, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z20
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z16, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z17, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z18, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z19, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z20
 	VFMADD231PS  Z16, Z20, Z0
 	VFMADD231PS  Z17, Z20, Z1
 	VFMADD231PS  Z18, Z20, Z2
 	VFMADD231PS  Z19, Z20, Z3
-	VBROADCASTSS (BX)(SI*1), Z20
+	VBROADCASTSS (CX)(DX*1), Z20
 	VFMADD231PS  Z16, Z20, Z4
 	VFMADD231PS  Z17, Z20, Z5
 	VFMADD231PS  Z18, Z20, Z6
 	VFMADD231PS  Z19, Z20, Z7
-	VBROADCASTSS (BX)(SI*2), Z20
+	VBROADCASTSS (CX)(DX*2), Z20
 	VFMADD231PS  Z16, Z20, Z8
 	VFMADD231PS  Z17, Z20, Z9
 	VFMADD231PS  Z18, Z20, Z10
@@ -8706,33 +8949,33 @@ loop3:
 	VFMADD231PS  Z17, Z20, Z13
 	VFMADD231PS  Z18, Z20, Z14
 	VFMADD231PS  Z19, Z20, Z15
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Z16
-	VMOVUPS      64(R8), Z17
-	VMOVUPS      128(R8), Z18
-	VMOVUPS      192(R8), Z19
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z16, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z17, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z18, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z19, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z20
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z16, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z17, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z18, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z19, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z20
 	VFMADD231PS  Z16, Z20, Z0
 	VFMADD231PS  Z17, Z20, Z1
 	VFMADD231PS  Z18, Z20, Z2
 	VFMADD231PS  Z19, Z20, Z3
-	VBROADCASTSS (BX)(SI*1), Z20
+	VBROADCASTSS (CX)(DX*1), Z20
 	VFMADD231PS  Z16, Z20, Z4
 	VFMADD231PS  Z17, Z20, Z5
 	VFMADD231PS  Z18, Z20, Z6
 	VFMADD231PS  Z19, Z20, Z7
-	VBROADCASTSS (BX)(SI*2), Z20
+	VBROADCASTSS (CX)(DX*2), Z20
 	VFMADD231PS  Z16, Z20, Z8
 	VFMADD231PS  Z17, Z20, Z9
 	VFMADD231PS  Z18, Z20, Z10
@@ -8742,9 +8985,9 @@ loop3:
 	VFMADD231PS  Z17, Z20, Z13
 	VFMADD231PS  Z18, Z20, Z14
 	VFMADD231PS  Z19, Z20, Z15
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	ADDQ         Tile_aheadStep+0(AX), R12
 	MOVQ         R13, R14
 	ADDQ         Tile_aheadStride+0(AX), R14
@@ -8755,39 +8998,39 @@ loop3:
 	CMOVQCC      R14, R13
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R12, Tile_ahead+0(AX)
 	MOVQ R13, Tile_aheadEnd+0(AX)
 	CMPQ R11, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
-	VMOVUPS      (R8), Z16
-	VMOVUPS      64(R8), Z17
-	VMOVUPS      128(R8), Z18
-	VMOVUPS      192(R8), Z19
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z16, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z17, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z18, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z19, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z20
+loop6:
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z16, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z17, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z18, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z19, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z20
 	VFMADD231PS  Z16, Z20, Z0
 	VFMADD231PS  Z17, Z20, Z1
 	VFMADD231PS  Z18, Z20, Z2
 	VFMADD231PS  Z19, Z20, Z3
-	VBROADCASTSS (BX)(SI*1), Z20
+	VBROADCASTSS (CX)(DX*1), Z20
 	VFMADD231PS  Z16, Z20, Z4
 	VFMADD231PS  Z17, Z20, Z5
 	VFMADD231PS  Z18, Z20, Z6
 	VFMADD231PS  Z19, Z20, Z7
-	VBROADCASTSS (BX)(SI*2), Z20
+	VBROADCASTSS (CX)(DX*2), Z20
 	VFMADD231PS  Z16, Z20, Z8
 	VFMADD231PS  Z17, Z20, Z9
 	VFMADD231PS  Z18, Z20, Z10
@@ -8797,16 +9040,16 @@ loop5:
 	VFMADD231PS  Z17, Z20, Z13
 	VFMADD231PS  Z18, Z20, Z14
 	VFMADD231PS  Z19, Z20, Z15
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -8830,8 +9073,9 @@ skip4:
 	VMULPS       Z14, Z16, Z14
 	VMULPS       Z15, Z16, Z15
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z16
 	VADDPS       Z16, Z0, Z0
 	VADDPS       Z16, Z4, Z4
@@ -8853,9 +9097,9 @@ skip4:
 	VADDPS       Z16, Z11, Z11
 	VADDPS       Z16, Z15, Z15
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z16
 	VADDPS       Z0, Z16, Z0
@@ -8878,10 +9122,11 @@ skip8:
 	VADDPS       Z14, Z16, Z14
 	VADDPS       Z15, Z16, Z15
 
-skip9:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
+	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z16
 	VADDPS    Z16, Z0, Z0
 	VMOVUPS   64(CX), Z16
@@ -8918,9 +9163,9 @@ skip9:
 	VMOVUPS.Z 192(CX), K1, Z16
 	VADDPS    Z16, Z15, Z15
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z16
 	VMAXPS       Z0, Z16, Z0
 	VMAXPS       Z1, Z16, Z1
@@ -8956,8 +9201,9 @@ skip10:
 	VMINPS       Z14, Z16, Z14
 	VMINPS       Z15, Z16, Z15
 
-skip11:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -8977,10 +9223,11 @@ skip11:
 	VMOVUPS Z13, 64(CX)
 	VMOVUPS Z14, 128(CX)
 	VMOVUPS Z15, K1, 192(CX)
-	JMP     end6
+	JMP     end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -9001,7 +9248,28 @@ skip7:
 	VMOVUPS Z14, 128(CX)
 	VMOVUPS Z15, 192(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip13
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_NextPanel+0(AX), CX
+	ADDQ CX, Tile_Panel+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip14
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip14:
+	JMP panel1
+
+skip13:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -9226,9 +9494,9 @@ skip3:
 // func packingTiles4AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·packingTiles4AVX512(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	MOVQ    Tile_Panel+0(AX), CX
-	MOVQ    Tile_Lookahead+0(AX), DX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -9249,16 +9517,19 @@ TEXT ·packingTiles4AVX512(SB), NOSPLIT, $0-8
 	VXORPS  Z17, Z17, Z17
 	VXORPS  Z18, Z18, Z18
 	VXORPS  Z19, Z19, Z19
-	MOVQ    Tile_A+0(AX), BX
-	MOVQ    Tile_ARow+0(AX), SI
-	MOVQ    Tile_AStep+0(AX), DI
-	MOVQ    Tile_B+0(AX), R8
-	MOVQ    Tile_BStep+0(AX), R9
-	LEAQ    (BX)(SI*2), R10
-	ADDQ    SI, R10
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Panel+0(AX), R8
+	MOVQ    Tile_Lookahead+0(AX), R9
+	LEAQ    (CX)(DX*2), R10
+	ADDQ    DX, R10
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R11
+	ADDQ    Tile_across+0(AX), R11
 	VMOVUPS (R11), Z0
 	VMOVUPS 64(R11), Z1
 	VMOVUPS 128(R11), Z2
@@ -9284,39 +9555,39 @@ TEXT ·packingTiles4AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 128(R11), Z18
 	VMOVUPS 192(R11), Z19
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R11
 	MOVQ Tile_ahead+0(AX), R12
 	MOVQ Tile_aheadEnd+0(AX), R13
 	CMPQ R11, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R12)
-	VMOVUPS      (R8), Z20
-	VMOVUPS      64(R8), Z21
-	VMOVUPS      128(R8), Z22
-	VMOVUPS      192(R8), Z23
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z20, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z21, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z22, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z23, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z24
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z20, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z21, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z22, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z23, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z24
 	VFMADD231PS  Z20, Z24, Z0
 	VFMADD231PS  Z21, Z24, Z1
 	VFMADD231PS  Z22, Z24, Z2
 	VFMADD231PS  Z23, Z24, Z3
-	VBROADCASTSS (BX)(SI*1), Z24
+	VBROADCASTSS (CX)(DX*1), Z24
 	VFMADD231PS  Z20, Z24, Z4
 	VFMADD231PS  Z21, Z24, Z5
 	VFMADD231PS  Z22, Z24, Z6
 	VFMADD231PS  Z23, Z24, Z7
-	VBROADCASTSS (BX)(SI*2), Z24
+	VBROADCASTSS (CX)(DX*2), Z24
 	VFMADD231PS  Z20, Z24, Z8
 	VFMADD231PS  Z21, Z24, Z9
 	VFMADD231PS  Z22, Z24, Z10
@@ -9326,38 +9597,38 @@ loop3:
 	VFMADD231PS  Z21, Z24, Z13
 	VFMADD231PS  Z22, Z24, Z14
 	VFMADD231PS  Z23, Z24, Z15
-	VBROADCASTSS (R10)(SI*1), Z24
+	VBROADCASTSS (R10)(DX*1), Z24
 	VFMADD231PS  Z20, Z24, Z16
 	VFMADD231PS  Z21, Z24, Z17
 	VFMADD231PS  Z22, Z24, Z18
 	VFMADD231PS  Z23, Z24, Z19
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Z20
-	VMOVUPS      64(R8), Z21
-	VMOVUPS      128(R8), Z22
-	VMOVUPS      192(R8), Z23
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z20, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z21, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z22, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z23, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z24
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z20, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z21, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z22, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z23, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z24
 	VFMADD231PS  Z20, Z24, Z0
 	VFMADD231PS  Z21, Z24, Z1
 	VFMADD231PS  Z22, Z24, Z2
 	VFMADD231PS  Z23, Z24, Z3
-	VBROADCASTSS (BX)(SI*1), Z24
+	VBROADCASTSS (CX)(DX*1), Z24
 	VFMADD231PS  Z20, Z24, Z4
 	VFMADD231PS  Z21, Z24, Z5
 	VFMADD231PS  Z22, Z24, Z6
 	VFMADD231PS  Z23, Z24, Z7
-	VBROADCASTSS (BX)(SI*2), Z24
+	VBROADCASTSS (CX)(DX*2), Z24
 	VFMADD231PS  Z20, Z24, Z8
 	VFMADD231PS  Z21, Z24, Z9
 	VFMADD231PS  Z22, Z24, Z10
@@ -9367,39 +9638,39 @@ loop3:
 	VFMADD231PS  Z21, Z24, Z13
 	VFMADD231PS  Z22, Z24, Z14
 	VFMADD231PS  Z23, Z24, Z15
-	VBROADCASTSS (R10)(SI*1), Z24
+	VBROADCASTSS (R10)(DX*1), Z24
 	VFMADD231PS  Z20, Z24, Z16
 	VFMADD231PS  Z21, Z24, Z17
 	VFMADD231PS  Z22, Z24, Z18
 	VFMADD231PS  Z23, Z24, Z19
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	PREFETCHT1   64(R12)
-	VMOVUPS      (R8), Z20
-	VMOVUPS      64(R8), Z21
-	VMOVUPS      128(R8), Z22
-	VMOVUPS      192(R8), Z23
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z20, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z21, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z22, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z23, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z24
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z20, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z21, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z22, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z23, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z24
 	VFMADD231PS  Z20, Z24, Z0
 	VFMADD231PS  Z21, Z24, Z1
 	VFMADD231PS  Z22, Z24, Z2
 	VFMADD231PS  Z23, Z24, Z3
-	VBROADCASTSS (BX)(SI*1), Z24
+	VBROADCASTSS (CX)(DX*1), Z24
 	VFMADD231PS  Z20, Z24, Z4
 	VFMADD231PS  Z21, Z24, Z5
 	VFMADD231PS  Z22, Z24, Z6
 	VFMADD231PS  Z23, Z24, Z7
-	VBROADCASTSS (BX)(SI*2), Z24
+	VBROADCASTSS (CX)(DX*2), Z24
 	VFMADD231PS  Z20, Z24, Z8
 	VFMADD231PS  Z21, Z24, Z9
 	VFMADD231PS  Z22, Z24, Z10
@@ -9409,38 +9680,38 @@ loop3:
 	VFMADD231PS  Z21, Z24, Z13
 	VFMADD231PS  Z22, Z24, Z14
 	VFMADD231PS  Z23, Z24, Z15
-	VBROADCASTSS (R10)(SI*1), Z24
+	VBROADCASTSS (R10)(DX*1), Z24
 	VFMADD231PS  Z20, Z24, Z16
 	VFMADD231PS  Z21, Z24, Z17
 	VFMADD231PS  Z22, Z24, Z18
 	VFMADD231PS  Z23, Z24, Z19
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Z20
-	VMOVUPS      64(R8), Z21
-	VMOVUPS      128(R8), Z22
-	VMOVUPS      192(R8), Z23
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z20, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z21, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z22, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z23, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z24
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z20, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z21, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z22, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z23, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z24
 	VFMADD231PS  Z20, Z24, Z0
 	VFMADD231PS  Z21, Z24, Z1
 	VFMADD231PS  Z22, Z24, Z2
 	VFMADD231PS  Z23, Z24, Z3
-	VBROADCASTSS (BX)(SI*1), Z24
+	VBROADCASTSS (CX)(DX*1), Z24
 	VFMADD231PS  Z20, Z24, Z4
 	VFMADD231PS  Z21, Z24, Z5
 	VFMADD231PS  Z22, Z24, Z6
 	VFMADD231PS  Z23, Z24, Z7
-	VBROADCASTSS (BX)(SI*2), Z24
+	VBROADCASTSS (CX)(DX*2), Z24
 	VFMADD231PS  Z20, Z24, Z8
 	VFMADD231PS  Z21, Z24, Z9
 	VFMADD231PS  Z22, Z24, Z10
@@ -9450,14 +9721,14 @@ loop3:
 	VFMADD231PS  Z21, Z24, Z13
 	VFMADD231PS  Z22, Z24, Z14
 	VFMADD231PS  Z23, Z24, Z15
-	VBROADCASTSS (R10)(SI*1), Z24
+	VBROADCASTSS (R10)(DX*1), Z24
 	VFMADD231PS  Z20, Z24, Z16
 	VFMADD231PS  Z21, Z24, Z17
 	VFMADD231PS  Z22, Z24, Z18
 	VFMADD231PS  Z23, Z24, Z19
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	ADDQ         Tile_aheadStep+0(AX), R12
 	MOVQ         R13, R14
 	ADDQ         Tile_aheadStride+0(AX), R14
@@ -9468,39 +9739,39 @@ loop3:
 	CMOVQCC      R14, R13
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R12, Tile_ahead+0(AX)
 	MOVQ R13, Tile_aheadEnd+0(AX)
 	CMPQ R11, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
-	VMOVUPS      (R8), Z20
-	VMOVUPS      64(R8), Z21
-	VMOVUPS      128(R8), Z22
-	VMOVUPS      192(R8), Z23
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z20, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z21, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z22, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z23, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z24
+loop6:
+	VMOVUPS      (SI), Z20
+	VMOVUPS      64(SI), Z21
+	VMOVUPS      128(SI), Z22
+	VMOVUPS      192(SI), Z23
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z20, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z21, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z22, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z23, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z24
 	VFMADD231PS  Z20, Z24, Z0
 	VFMADD231PS  Z21, Z24, Z1
 	VFMADD231PS  Z22, Z24, Z2
 	VFMADD231PS  Z23, Z24, Z3
-	VBROADCASTSS (BX)(SI*1), Z24
+	VBROADCASTSS (CX)(DX*1), Z24
 	VFMADD231PS  Z20, Z24, Z4
 	VFMADD231PS  Z21, Z24, Z5
 	VFMADD231PS  Z22, Z24, Z6
 	VFMADD231PS  Z23, Z24, Z7
-	VBROADCASTSS (BX)(SI*2), Z24
+	VBROADCASTSS (CX)(DX*2), Z24
 	VFMADD231PS  Z20, Z24, Z8
 	VFMADD231PS  Z21, Z24, Z9
 	VFMADD231PS  Z22, Z24, Z10
@@ -9510,21 +9781,21 @@ loop5:
 	VFMADD231PS  Z21, Z24, Z13
 	VFMADD231PS  Z22, Z24, Z14
 	VFMADD231PS  Z23, Z24, Z15
-	VBROADCASTSS (R10)(SI*1), Z24
+	VBROADCASTSS (R10)(DX*1), Z24
 	VFMADD231PS  Z20, Z24, Z16
 	VFMADD231PS  Z21, Z24, Z17
 	VFMADD231PS  Z22, Z24, Z18
 	VFMADD231PS  Z23, Z24, Z19
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -9552,8 +9823,9 @@ skip4:
 	VMULPS       Z18, Z20, Z18
 	VMULPS       Z19, Z20, Z19
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z20
 	VADDPS       Z20, Z0, Z0
 	VADDPS       Z20, Z4, Z4
@@ -9579,9 +9851,9 @@ skip4:
 	VADDPS       Z20, Z15, Z15
 	VADDPS       Z20, Z19, Z19
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z20
 	VADDPS       Z0, Z20, Z0
@@ -9609,10 +9881,11 @@ skip8:
 	VADDPS       Z18, Z20, Z18
 	VADDPS       Z19, Z20, Z19
 
-skip9:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
+	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z20
 	VADDPS    Z20, Z0, Z0
 	VMOVUPS   64(CX), Z20
@@ -9658,9 +9931,9 @@ skip9:
 	VMOVUPS.Z 192(CX), K1, Z20
 	VADDPS    Z20, Z19, Z19
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z20
 	VMAXPS       Z0, Z20, Z0
 	VMAXPS       Z1, Z20, Z1
@@ -9704,8 +9977,9 @@ skip10:
 	VMINPS       Z18, Z20, Z18
 	VMINPS       Z19, Z20, Z19
 
-skip11:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -9730,10 +10004,11 @@ skip11:
 	VMOVUPS Z17, 64(CX)
 	VMOVUPS Z18, 128(CX)
 	VMOVUPS Z19, K1, 192(CX)
-	JMP     end6
+	JMP     end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -9759,7 +10034,28 @@ skip7:
 	VMOVUPS Z18, 128(CX)
 	VMOVUPS Z19, 192(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip13
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_NextPanel+0(AX), CX
+	ADDQ CX, Tile_Panel+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip14
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip14:
+	JMP panel1
+
+skip13:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 
@@ -10018,9 +10314,9 @@ skip3:
 // func packingTiles5AVX512(t *Tile)
 // Requires: AVX, AVX512DQ, AVX512F, BMI2, CMOV, MMX+
 TEXT ·packingTiles5AVX512(SB), NOSPLIT, $0-8
-	MOVQ    t+0(FP), AX
-	MOVQ    Tile_Panel+0(AX), CX
-	MOVQ    Tile_Lookahead+0(AX), DX
+	MOVQ t+0(FP), AX
+
+panel1:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -10045,16 +10341,19 @@ TEXT ·packingTiles5AVX512(SB), NOSPLIT, $0-8
 	VXORPS  Z21, Z21, Z21
 	VXORPS  Z22, Z22, Z22
 	VXORPS  Z23, Z23, Z23
-	MOVQ    Tile_A+0(AX), BX
-	MOVQ    Tile_ARow+0(AX), SI
-	MOVQ    Tile_AStep+0(AX), DI
-	MOVQ    Tile_B+0(AX), R8
-	MOVQ    Tile_BStep+0(AX), R9
-	LEAQ    (BX)(SI*2), R10
-	ADDQ    SI, R10
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_Panel+0(AX), R8
+	MOVQ    Tile_Lookahead+0(AX), R9
+	LEAQ    (CX)(DX*2), R10
+	ADDQ    DX, R10
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip1
+	JEQ     skip2
 	MOVQ    Tile_Partial+0(AX), R11
+	ADDQ    Tile_across+0(AX), R11
 	VMOVUPS (R11), Z0
 	VMOVUPS 64(R11), Z1
 	VMOVUPS 128(R11), Z2
@@ -10085,39 +10384,39 @@ TEXT ·packingTiles5AVX512(SB), NOSPLIT, $0-8
 	VMOVUPS 128(R11), Z22
 	VMOVUPS 192(R11), Z23
 
-skip1:
+skip2:
 	MOVQ Tile_K+0(AX), R11
 	MOVQ Tile_ahead+0(AX), R12
 	MOVQ Tile_aheadEnd+0(AX), R13
 	CMPQ R11, $0x00000004
-	JLT  skip2
+	JLT  skip3
 
-loop3:
+loop4:
 	PREFETCHT1   (R12)
-	VMOVUPS      (R8), Z24
-	VMOVUPS      64(R8), Z25
-	VMOVUPS      128(R8), Z26
-	VMOVUPS      192(R8), Z27
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z24, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z25, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z26, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z27, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z28
+	VMOVUPS      (SI), Z24
+	VMOVUPS      64(SI), Z25
+	VMOVUPS      128(SI), Z26
+	VMOVUPS      192(SI), Z27
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z24, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z25, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z26, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z27, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z28
 	VFMADD231PS  Z24, Z28, Z0
 	VFMADD231PS  Z25, Z28, Z1
 	VFMADD231PS  Z26, Z28, Z2
 	VFMADD231PS  Z27, Z28, Z3
-	VBROADCASTSS (BX)(SI*1), Z28
+	VBROADCASTSS (CX)(DX*1), Z28
 	VFMADD231PS  Z24, Z28, Z4
 	VFMADD231PS  Z25, Z28, Z5
 	VFMADD231PS  Z26, Z28, Z6
 	VFMADD231PS  Z27, Z28, Z7
-	VBROADCASTSS (BX)(SI*2), Z28
+	VBROADCASTSS (CX)(DX*2), Z28
 	VFMADD231PS  Z24, Z28, Z8
 	VFMADD231PS  Z25, Z28, Z9
 	VFMADD231PS  Z26, Z28, Z10
@@ -10127,43 +10426,43 @@ loop3:
 	VFMADD231PS  Z25, Z28, Z13
 	VFMADD231PS  Z26, Z28, Z14
 	VFMADD231PS  Z27, Z28, Z15
-	VBROADCASTSS (R10)(SI*1), Z28
+	VBROADCASTSS (R10)(DX*1), Z28
 	VFMADD231PS  Z24, Z28, Z16
 	VFMADD231PS  Z25, Z28, Z17
 	VFMADD231PS  Z26, Z28, Z18
 	VFMADD231PS  Z27, Z28, Z19
-	VBROADCASTSS (R10)(SI*2), Z28
+	VBROADCASTSS (R10)(DX*2), Z28
 	VFMADD231PS  Z24, Z28, Z20
 	VFMADD231PS  Z25, Z28, Z21
 	VFMADD231PS  Z26, Z28, Z22
 	VFMADD231PS  Z27, Z28, Z23
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Z24
-	VMOVUPS      64(R8), Z25
-	VMOVUPS      128(R8), Z26
-	VMOVUPS      192(R8), Z27
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z24, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z25, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z26, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z27, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z28
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z24
+	VMOVUPS      64(SI), Z25
+	VMOVUPS      128(SI), Z26
+	VMOVUPS      192(SI), Z27
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z24, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z25, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z26, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z27, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z28
 	VFMADD231PS  Z24, Z28, Z0
 	VFMADD231PS  Z25, Z28, Z1
 	VFMADD231PS  Z26, Z28, Z2
 	VFMADD231PS  Z27, Z28, Z3
-	VBROADCASTSS (BX)(SI*1), Z28
+	VBROADCASTSS (CX)(DX*1), Z28
 	VFMADD231PS  Z24, Z28, Z4
 	VFMADD231PS  Z25, Z28, Z5
 	VFMADD231PS  Z26, Z28, Z6
 	VFMADD231PS  Z27, Z28, Z7
-	VBROADCASTSS (BX)(SI*2), Z28
+	VBROADCASTSS (CX)(DX*2), Z28
 	VFMADD231PS  Z24, Z28, Z8
 	VFMADD231PS  Z25, Z28, Z9
 	VFMADD231PS  Z26, Z28, Z10
@@ -10173,44 +10472,44 @@ loop3:
 	VFMADD231PS  Z25, Z28, Z13
 	VFMADD231PS  Z26, Z28, Z14
 	VFMADD231PS  Z27, Z28, Z15
-	VBROADCASTSS (R10)(SI*1), Z28
+	VBROADCASTSS (R10)(DX*1), Z28
 	VFMADD231PS  Z24, Z28, Z16
 	VFMADD231PS  Z25, Z28, Z17
 	VFMADD231PS  Z26, Z28, Z18
 	VFMADD231PS  Z27, Z28, Z19
-	VBROADCASTSS (R10)(SI*2), Z28
+	VBROADCASTSS (R10)(DX*2), Z28
 	VFMADD231PS  Z24, Z28, Z20
 	VFMADD231PS  Z25, Z28, Z21
 	VFMADD231PS  Z26, Z28, Z22
 	VFMADD231PS  Z27, Z28, Z23
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	PREFETCHT1   64(R12)
-	VMOVUPS      (R8), Z24
-	VMOVUPS      64(R8), Z25
-	VMOVUPS      128(R8), Z26
-	VMOVUPS      192(R8), Z27
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z24, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z25, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z26, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z27, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z28
+	VMOVUPS      (SI), Z24
+	VMOVUPS      64(SI), Z25
+	VMOVUPS      128(SI), Z26
+	VMOVUPS      192(SI), Z27
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z24, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z25, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z26, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z27, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z28
 	VFMADD231PS  Z24, Z28, Z0
 	VFMADD231PS  Z25, Z28, Z1
 	VFMADD231PS  Z26, Z28, Z2
 	VFMADD231PS  Z27, Z28, Z3
-	VBROADCASTSS (BX)(SI*1), Z28
+	VBROADCASTSS (CX)(DX*1), Z28
 	VFMADD231PS  Z24, Z28, Z4
 	VFMADD231PS  Z25, Z28, Z5
 	VFMADD231PS  Z26, Z28, Z6
 	VFMADD231PS  Z27, Z28, Z7
-	VBROADCASTSS (BX)(SI*2), Z28
+	VBROADCASTSS (CX)(DX*2), Z28
 	VFMADD231PS  Z24, Z28, Z8
 	VFMADD231PS  Z25, Z28, Z9
 	VFMADD231PS  Z26, Z28, Z10
@@ -10220,43 +10519,43 @@ loop3:
 	VFMADD231PS  Z25, Z28, Z13
 	VFMADD231PS  Z26, Z28, Z14
 	VFMADD231PS  Z27, Z28, Z15
-	VBROADCASTSS (R10)(SI*1), Z28
+	VBROADCASTSS (R10)(DX*1), Z28
 	VFMADD231PS  Z24, Z28, Z16
 	VFMADD231PS  Z25, Z28, Z17
 	VFMADD231PS  Z26, Z28, Z18
 	VFMADD231PS  Z27, Z28, Z19
-	VBROADCASTSS (R10)(SI*2), Z28
+	VBROADCASTSS (R10)(DX*2), Z28
 	VFMADD231PS  Z24, Z28, Z20
 	VFMADD231PS  Z25, Z28, Z21
 	VFMADD231PS  Z26, Z28, Z22
 	VFMADD231PS  Z27, Z28, Z23
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
-	VMOVUPS      (R8), Z24
-	VMOVUPS      64(R8), Z25
-	VMOVUPS      128(R8), Z26
-	VMOVUPS      192(R8), Z27
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z24, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z25, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z26, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z27, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z28
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z24
+	VMOVUPS      64(SI), Z25
+	VMOVUPS      128(SI), Z26
+	VMOVUPS      192(SI), Z27
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z24, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z25, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z26, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z27, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z28
 	VFMADD231PS  Z24, Z28, Z0
 	VFMADD231PS  Z25, Z28, Z1
 	VFMADD231PS  Z26, Z28, Z2
 	VFMADD231PS  Z27, Z28, Z3
-	VBROADCASTSS (BX)(SI*1), Z28
+	VBROADCASTSS (CX)(DX*1), Z28
 	VFMADD231PS  Z24, Z28, Z4
 	VFMADD231PS  Z25, Z28, Z5
 	VFMADD231PS  Z26, Z28, Z6
 	VFMADD231PS  Z27, Z28, Z7
-	VBROADCASTSS (BX)(SI*2), Z28
+	VBROADCASTSS (CX)(DX*2), Z28
 	VFMADD231PS  Z24, Z28, Z8
 	VFMADD231PS  Z25, Z28, Z9
 	VFMADD231PS  Z26, Z28, Z10
@@ -10266,19 +10565,19 @@ loop3:
 	VFMADD231PS  Z25, Z28, Z13
 	VFMADD231PS  Z26, Z28, Z14
 	VFMADD231PS  Z27, Z28, Z15
-	VBROADCASTSS (R10)(SI*1), Z28
+	VBROADCASTSS (R10)(DX*1), Z28
 	VFMADD231PS  Z24, Z28, Z16
 	VFMADD231PS  Z25, Z28, Z17
 	VFMADD231PS  Z26, Z28, Z18
 	VFMADD231PS  Z27, Z28, Z19
-	VBROADCASTSS (R10)(SI*2), Z28
+	VBROADCASTSS (R10)(DX*2), Z28
 	VFMADD231PS  Z24, Z28, Z20
 	VFMADD231PS  Z25, Z28, Z21
 	VFMADD231PS  Z26, Z28, Z22
 	VFMADD231PS  Z27, Z28, Z23
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	ADDQ         Tile_aheadStep+0(AX), R12
 	MOVQ         R13, R14
 	ADDQ         Tile_aheadStride+0(AX), R14
@@ -10289,39 +10588,39 @@ loop3:
 	CMOVQCC      R14, R13
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          loop3
+	JGE          loop4
 
-skip2:
+skip3:
 	MOVQ R12, Tile_ahead+0(AX)
 	MOVQ R13, Tile_aheadEnd+0(AX)
 	CMPQ R11, $0x00000001
-	JLT  skip4
+	JLT  skip5
 
-loop5:
-	VMOVUPS      (R8), Z24
-	VMOVUPS      64(R8), Z25
-	VMOVUPS      128(R8), Z26
-	VMOVUPS      192(R8), Z27
-	PREFETCHT1   (R8)(DX*1)
-	VMOVUPS      Z24, (CX)
-	PREFETCHT1   64(R8)(DX*1)
-	VMOVUPS      Z25, 64(CX)
-	PREFETCHT1   128(R8)(DX*1)
-	VMOVUPS      Z26, 128(CX)
-	PREFETCHT1   192(R8)(DX*1)
-	VMOVUPS      Z27, 192(CX)
-	ADDQ         $0x00000100, CX
-	VBROADCASTSS (BX), Z28
+loop6:
+	VMOVUPS      (SI), Z24
+	VMOVUPS      64(SI), Z25
+	VMOVUPS      128(SI), Z26
+	VMOVUPS      192(SI), Z27
+	PREFETCHT1   (SI)(R9*1)
+	VMOVUPS      Z24, (R8)
+	PREFETCHT1   64(SI)(R9*1)
+	VMOVUPS      Z25, 64(R8)
+	PREFETCHT1   128(SI)(R9*1)
+	VMOVUPS      Z26, 128(R8)
+	PREFETCHT1   192(SI)(R9*1)
+	VMOVUPS      Z27, 192(R8)
+	ADDQ         $0x00000100, R8
+	VBROADCASTSS (CX), Z28
 	VFMADD231PS  Z24, Z28, Z0
 	VFMADD231PS  Z25, Z28, Z1
 	VFMADD231PS  Z26, Z28, Z2
 	VFMADD231PS  Z27, Z28, Z3
-	VBROADCASTSS (BX)(SI*1), Z28
+	VBROADCASTSS (CX)(DX*1), Z28
 	VFMADD231PS  Z24, Z28, Z4
 	VFMADD231PS  Z25, Z28, Z5
 	VFMADD231PS  Z26, Z28, Z6
 	VFMADD231PS  Z27, Z28, Z7
-	VBROADCASTSS (BX)(SI*2), Z28
+	VBROADCASTSS (CX)(DX*2), Z28
 	VFMADD231PS  Z24, Z28, Z8
 	VFMADD231PS  Z25, Z28, Z9
 	VFMADD231PS  Z26, Z28, Z10
@@ -10331,26 +10630,26 @@ loop5:
 	VFMADD231PS  Z25, Z28, Z13
 	VFMADD231PS  Z26, Z28, Z14
 	VFMADD231PS  Z27, Z28, Z15
-	VBROADCASTSS (R10)(SI*1), Z28
+	VBROADCASTSS (R10)(DX*1), Z28
 	VFMADD231PS  Z24, Z28, Z16
 	VFMADD231PS  Z25, Z28, Z17
 	VFMADD231PS  Z26, Z28, Z18
 	VFMADD231PS  Z27, Z28, Z19
-	VBROADCASTSS (R10)(SI*2), Z28
+	VBROADCASTSS (R10)(DX*2), Z28
 	VFMADD231PS  Z24, Z28, Z20
 	VFMADD231PS  Z25, Z28, Z21
 	VFMADD231PS  Z26, Z28, Z22
 	VFMADD231PS  Z27, Z28, Z23
-	ADDQ         DI, BX
-	ADDQ         DI, R10
-	ADDQ         R9, R8
+	ADDQ         BX, CX
+	ADDQ         BX, R10
+	ADDQ         DI, SI
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          loop5
+	JGE          loop6
 
-skip4:
+skip5:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip7
+	JEQ          skip8
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -10382,8 +10681,9 @@ skip4:
 	VMULPS       Z22, Z24, Z22
 	VMULPS       Z23, Z24, Z23
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z24
 	VADDPS       Z24, Z0, Z0
 	VADDPS       Z24, Z4, Z4
@@ -10413,9 +10713,9 @@ skip4:
 	VADDPS       Z24, Z19, Z19
 	VADDPS       Z24, Z23, Z23
 
-skip8:
+skip9:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z24
 	VADDPS       Z0, Z24, Z0
@@ -10448,10 +10748,11 @@ skip8:
 	VADDPS       Z22, Z24, Z22
 	VADDPS       Z23, Z24, Z23
 
-skip9:
+skip10:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip10
+	JEQ       skip11
 	MOVQ      Tile_Residual+0(AX), CX
+	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z24
 	VADDPS    Z24, Z0, Z0
 	VMOVUPS   64(CX), Z24
@@ -10506,9 +10807,9 @@ skip9:
 	VMOVUPS.Z 192(CX), K1, Z24
 	VADDPS    Z24, Z23, Z23
 
-skip10:
+skip11:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip11
+	JEQ          skip12
 	VBROADCASTSS Tile_Lo+0(AX), Z24
 	VMAXPS       Z0, Z24, Z0
 	VMAXPS       Z1, Z24, Z1
@@ -10560,8 +10861,9 @@ skip10:
 	VMINPS       Z22, Z24, Z22
 	VMINPS       Z23, Z24, Z23
 
-skip11:
+skip12:
 	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -10591,10 +10893,11 @@ skip11:
 	VMOVUPS Z21, 64(CX)
 	VMOVUPS Z22, 128(CX)
 	VMOVUPS Z23, K1, 192(CX)
-	JMP     end6
+	JMP     end7
 
-skip7:
+skip8:
 	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
@@ -10625,7 +10928,28 @@ skip7:
 	VMOVUPS Z22, 128(CX)
 	VMOVUPS Z23, 192(CX)
 
-end6:
+end7:
+	CMPQ Tile_More+0(AX), $0x00
+	JEQ  skip13
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_NextPanel+0(AX), CX
+	ADDQ CX, Tile_Panel+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip14
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip14:
+	JMP panel1
+
+skip13:
+	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
 

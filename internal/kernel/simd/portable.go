@@ -10,7 +10,7 @@ var Portable = Set{
 	Name:         "portable",
 	Lanes:        portableLanes,
 	TileVectors:  portableVectors,
-	Tiles:        slices.Repeat([]func(*Tile){multiplyTile}, TileRows*portableVectors),
+	Tiles:        slices.Repeat([]func(*Tile){repeating(multiplyTile)}, TileRows*portableVectors),
 	PackingTiles: ([TileRows]func(*Tile))(slices.Repeat([]func(*Tile){packing(multiplyTile)}, TileRows)),
 	Pack:         pack,
 	Dots:         dots,

@@ -7,7 +7,8 @@ func accelerated() []Set {
 	s.Name = "neon"
 	s.useNEON()
 	for i := range s.PackingTiles {
-		s.PackingTiles[i] = packing(s.Tiles[(i+1)*s.TileVectors-1])
+		widest := &s.Tiles[(i+1)*s.TileVectors-1]
+		s.PackingTiles[i], *widest = packing(*widest), repeating(*widest)
 	}
 	return []Set{s}
 }

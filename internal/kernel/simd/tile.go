@@ -18,6 +18,11 @@ type Tile struct {
 	Panel     unsafe.Pointer
 	Lookahead int
 
+	// The widest tile of floats goes on through More whole panels to its right, which spares a call for each. B moves
+	// on by NextB, Panel by NextPanel, and all that is laid out like C by a panel's width. It leaves More at 0.
+	More, NextB, NextPanel int
+	across                 int // how far C has moved on
+
 	// A tile of codes has so many rows of words in a block, and for each block a row of scales.
 	Words  int
 	Scales unsafe.Pointer
@@ -99,15 +104,41 @@ func multiplyTile(t *Tile) {
 	}
 }
 
-// packing makes a packing tile of a plain one.
-func packing(multiply func(*Tile)) func(*Tile) {
+// repeating adds what Tile.More asks for to a routine that does one panel.
+func repeating(multiply func(*Tile)) func(*Tile) {
 	return func(t *Tile) {
+		for multiply(t); t.More > 0; t.More-- {
+			t.moveOn()
+			multiply(t)
+		}
+	}
+}
+
+func (t *Tile) moveOn() {
+	right := func(p *unsafe.Pointer, used bool, bytes int) {
+		if used && *p != nil {
+			*p = unsafe.Add(*p, bytes)
+		}
+	}
+	right(&t.B, true, t.NextB)
+	right(&t.Panel, true, t.NextPanel)
+	right(&t.Partial, t.Resume || !t.Finish, 4*portableWidth)
+	for _, p := range [...]*unsafe.Pointer{&t.C, &t.ColBias, &t.Residual} {
+		right(p, t.Finish, 4*portableWidth)
+	}
+}
+
+// packing makes a packing tile of a routine that does one panel.
+func packing(multiply func(*Tile)) func(*Tile) {
+	return repeating(func(t *Tile) {
+		b, step := t.B, t.BStep
 		for k := range t.K {
-			*at[[portableWidth]float32](t.Panel, 4*k*portableWidth) = *at[[portableWidth]float32](t.B, k*t.BStep)
+			*at[[portableWidth]float32](t.Panel, 4*k*portableWidth) = *at[[portableWidth]float32](b, k*step)
 		}
 		t.B, t.BStep = t.Panel, 4*portableWidth
 		multiply(t)
-	}
+		t.B, t.BStep = b, step
+	})
 }
 
 func (t *Tile) partial(i, j int) *[portableLanes]float32 {

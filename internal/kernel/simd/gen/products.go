@@ -17,8 +17,7 @@ func (g *generator) products() {
 	g.tiles("Tiles", (*tile).multiplyFloats)
 	for i := range tileRows {
 		g.routine(fmt.Sprintf("PackingTiles[%d]", i), "(t *Tile)", func() {
-			t := &tile{generator: g, args: g.integer("t"), rows: i + 1, vectors: g.tileVectors}
-			t.panel, t.lookahead = g.move(t.field("Panel")), g.move(t.field("Lookahead"))
+			t := &tile{generator: g, args: g.integer("t"), rows: i + 1, vectors: g.tileVectors, packs: true}
 			t.multiplyFloats()
 		})
 		g.routine(fmt.Sprintf("DoubleTiles[%d]", i), "(t *Tile)", func() {
@@ -46,6 +45,8 @@ type tile struct {
 	*generator
 	rows, vectors int
 	double        bool
+	packs         bool
+	repeats       bool // as Tile.More asks
 	streams       bool // it waits for memory, and reads far more than Tile.Prefetch fetches
 	args          scalar
 	sums          [tileRows][]vector
@@ -66,6 +67,9 @@ func (t *tile) start() {
 	}
 	t.a, t.aRow, t.aStep = []scalar{t.move(t.field("A"))}, t.move(t.field("ARow")), t.move(t.field("AStep"))
 	t.b, t.bStep = t.move(t.field("B")), t.move(t.field("BStep"))
+	if t.packs {
+		t.panel, t.lookahead = t.move(t.field("Panel")), t.move(t.field("Lookahead"))
+	}
 	if t.rows > 3 {
 		lower := t.GP64()
 		t.LEAQ(Mem{Base: t.a[0], Index: t.aRow, Scale: 2}, lower)
@@ -80,7 +84,7 @@ func (t *tile) step(multiplyAdd func(sum, a, b vector)) {
 	for j := range b {
 		b[j] = t.load(Mem{Base: t.b, Disp: j * t.bytes()}, nil)
 	}
-	if t.panel != nil {
+	if t.packs {
 		t.packRow(b)
 	} else if t.streams {
 		t.prefetchRow(t.b)
@@ -124,7 +128,7 @@ func (t *tile) packRow(b []vector) {
 
 // overMatrix visits each sum with its place in the matrix that two fields describe.
 func (t *tile) overMatrix(first, stride string, visit func(sum vector, at Mem, j int)) {
-	row := t.move(t.field(first))
+	row := t.firstColumn(first)
 	for i := range t.rows {
 		if i > 0 {
 			t.ADDQ(t.field(stride), row)
@@ -133,6 +137,15 @@ func (t *tile) overMatrix(first, stride string, visit func(sum vector, at Mem, j
 			visit(sum, Mem{Base: row, Disp: j * t.bytes()}, j)
 		}
 	}
+}
+
+// firstColumn loads a pointer to something that is laid out like C.
+func (t *tile) firstColumn(name string) scalar {
+	first := t.move(t.field(name))
+	if t.repeats {
+		t.ADDQ(t.field("across"), first)
+	}
+	return first
 }
 
 func (t *tile) resume() {
@@ -154,6 +167,38 @@ func (t *tile) ifPresent(pointer string, body func()) {
 }
 
 func (t *tile) multiplyFloats() {
+	if t.repeats = t.vectors == t.tileVectors; !t.repeats {
+		t.multiplyPanel()
+		return
+	}
+	panel := t.newLabel("panel")
+	t.Label(string(panel))
+	t.multiplyPanel()
+	t.ifPresent("More", func() {
+		t.moveOn()
+		t.JMP(panel)
+	})
+	t.MOVQ(U32(0), t.field("across"))
+}
+
+// moveOn turns to the next panel, and does what Tile.CheckPrefetch does.
+func (t *tile) moveOn() {
+	t.DECQ(t.field("More"))
+	t.ADDQ(U32(t.vectors*t.bytes()), t.field("across"))
+	t.ADDQ(t.move(t.field("NextB")), t.field("B"))
+	if t.packs {
+		t.ADDQ(t.move(t.field("NextPanel")), t.field("Panel"))
+	}
+	t.CMPQ(t.move(t.field("ahead")), t.field("aheadLimit"))
+	t.unless(t.JCS, func() {
+		t.MOVQ(t.args, t.field("ahead"))
+		t.MOVQ(U32(0), t.field("aheadStep"))
+		t.MOVQ(I32(-1), t.field("aheadEnd"))
+		t.MOVQ(I32(-1), t.field("aheadLimit"))
+	})
+}
+
+func (t *tile) multiplyPanel() {
 	t.start()
 	t.ifSet("Resume", t.resume)
 	t.accumulate(func(sum, a, b vector) { t.addProduct(sum, a, b) })
@@ -214,7 +259,7 @@ func (t *tile) epilogue(masks []mask) {
 	}
 	update(t.VMULPS, t.broadcast(t.field("Alpha")), t.sums[:]...)
 	t.ifPresent("ColBias", func() {
-		bias := t.move(t.field("ColBias"))
+		bias := t.firstColumn("ColBias")
 		for j := range t.vectors {
 			v := t.load(Mem{Base: bias, Disp: j * t.bytes()}, masks[j])
 			for i := range t.rows {
