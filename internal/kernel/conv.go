@@ -23,10 +23,26 @@ type Conv struct {
 	Residual []float32 // laid out like Y, or nil
 	Clamp    *Limits   // or nil
 
+	// Then, if not nil, gets each part of Y once that is final and while it is still in a cache, on any thread.
+	// It may change that part, and no other memory of the convolution.
+	Then func(Runs)
+
 	// Kept, if not nil, says that many convolutions will have this W, and keeps it in the forms they need.
 	Kept *KeptWeights
 	// Reassociate allows Winograd's algorithm for 3×3 windows, which is faster and rounds otherwise.
 	Reassociate bool
+}
+
+// Runs is Count runs of Length elements, which start Stride apart.
+type Runs struct{ First, Count, Length, Stride int }
+
+func (c *Conv) finished(r Runs) {
+	if r.Length == r.Stride {
+		r.Count, r.Length = 1, r.Count*r.Length
+	}
+	if c.Then != nil {
+		c.Then(r)
+	}
 }
 
 // KeptWeights holds rearranged weights of a convolution. The zero value has none yet.
@@ -59,6 +75,9 @@ func (c *Conv) Run(pool *parallel.Pool) {
 		B: Matrix[float32]{Data: c.X, Stride: in},
 		C: c.Y, CStride: out, RowBias: c.Bias, Residual: c.Residual, Clamp: c.Clamp,
 	}
+	if c.Then != nil {
+		g.finished = c.finished
+	}
 	windows, groups, weights := c, c.Groups, g.M*g.K
 	if c.isPointwise() {
 		windows = nil
@@ -85,6 +104,7 @@ func (c *Conv) finishPixels(first int, pixels []float32, n, channels, plane int)
 		c.Clamp.apply(pixels[:n*channels])
 	}
 	transpose(c.Y[first:], pixels, 4, n, channels, plane, channels)
+	defer c.finished(Runs{first, channels, n, plane})
 	if n == plane { // the channels are one run
 		n, channels = n*channels, 1
 	}

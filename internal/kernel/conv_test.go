@@ -39,6 +39,7 @@ func randomConvs(t trial) []Conv {
 		{Batch: 1, InChannels: 130, OutChannels: 7, Groups: 1, Axes: []Axis{same(7), same(7)}},
 		{Batch: 1, InChannels: 40, OutChannels: 8, Groups: 1, Axes: []Axis{same(19), same(19)}},
 		{Batch: 1, InChannels: 2, OutChannels: 3, Groups: 1, Axes: []Axis{{300, 301, 400, 1, 1, 200, 200}}},
+		{Batch: 2, InChannels: 2, OutChannels: 3, Groups: 1, Axes: []Axis{same(90), same(90)}},
 		{Batch: 2, InChannels: 0, OutChannels: 3, Groups: 1, Axes: []Axis{same(4)}},
 	}
 	for range 250 {
@@ -98,8 +99,23 @@ func TestConv(t *testing.T) {
 			if c.Run(many); !slices.EqualFunc(c.Y, threaded, identical) {
 				t.Fatalf("%+v: kept weights give another result", c.Axes)
 			}
+			mustReportEachOutputOnce(t, c)
 		}
 	})
+}
+
+// mustReportEachOutputOnce takes a convolution that has run, and negates its outputs as they are reported.
+func mustReportEachOutputOnce(t trial, c Conv) {
+	before := slices.Clone(c.Y)
+	c.Then = func(r Runs) {
+		for i := range r.Count {
+			run := c.Y[r.First+i*r.Stride:][:r.Length]
+			Neg(run, run)
+		}
+	}
+	if c.Run(many); !slices.EqualFunc(c.Y, before, func(got, y float32) bool { return identical(-got, y) }) {
+		t.Fatalf("%d→%d in %d groups, %+v: an output was not reported once, when it was final", c.InChannels, c.OutChannels, c.Groups, c.Axes)
+	}
 }
 
 func TestPooling(t *testing.T) {

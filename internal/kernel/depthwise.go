@@ -33,6 +33,7 @@ func (c *Conv) runDepthwise(pool *parallel.Pool) {
 				Add.Rows(y, sums, s.output(c.Residual, i))
 			}
 			c.Clamp.apply(y)
+			c.finished(Runs{i * len(y), 1, len(y), len(y)})
 		}
 	})
 }
@@ -87,6 +88,7 @@ func (c *Conv) runDescents(pool *parallel.Pool, h, w Axis, descend func(*simd.De
 					aimDescent(d, w, x)
 					descend(d)
 				}
+				c.finished(Runs{plane*out + rows.lo*w.Out, d.Planes, rows.len() * w.Out, out})
 			}
 		}
 	})

@@ -135,6 +135,16 @@ func ShiftScale(dst, x []float32, shift, scale float32) {
 // Clamp raises x to lo, then lowers it to hi. NaN stays NaN.
 func Clamp(dst, x []float32, lo, hi float32) { cpu.Clamp(dst, x[:len(dst)], lo, hi) }
 
+// HardSigmoid sets dst to x*scale + shift, limited to [0, 1].
+func HardSigmoid(dst, x []float32, scale, shift float32) {
+	cpu.HardSigmoid(dst, x[:len(dst)], scale, shift)
+}
+
+// HardSwish sets dst to x times its HardSigmoid.
+func HardSwish(dst, x []float32, scale, shift float32) {
+	cpu.HardSwish(dst, x[:len(dst)], scale, shift)
+}
+
 // ScaleShift sets dst to x*scale + shift.
 func ScaleShift(dst, x []float32, scale, shift float32) {
 	cpu.ScaleShift(dst, x[:len(dst)], scale, shift)

@@ -84,6 +84,8 @@ var unaries = []struct {
 	{"Abs", Abs, math.Abs, 0, 0},
 	{"Relu", Relu, func(x float64) float64 { return clamp(x, 0, math.Inf(1)) }, 0, 0},
 	{"Clamp", func(dst, x []float32) { Clamp(dst, x, -2, 3) }, func(x float64) float64 { return clamp(x, -2, 3) }, 0, 0},
+	{"HardSigmoid", func(dst, x []float32) { HardSigmoid(dst, x, 0.25, 0.5) }, func(x float64) float64 { return min(max(x/4+0.5, 0), 1) }, 0, 0},
+	{"HardSwish", func(dst, x []float32) { HardSwish(dst, x, 0.25, 0.5) }, func(x float64) float64 { return x * float64(float32(min(max(x/4+0.5, 0), 1))) }, 0, 0},
 	{"ScaleShift", func(dst, x []float32) { ScaleShift(dst, x, 0.5, 3) }, func(x float64) float64 { return x/2 + 3 }, 0, 0},
 }
 

@@ -67,6 +67,8 @@ type Gemm struct {
 
 	// AnyOrder allows sums in another order, where that is faster for the shapes and the layout.
 	AnyOrder bool
+
+	finished func(Runs) // as Conv.Then
 }
 
 // Offsets says where one product of a batch starts in each slice of a Gemm, in

@@ -30,6 +30,9 @@ const (
 	// cachedElements are so few that the order in which they are read hardly matters.
 	cachedElements = 16 << 10
 
+	// reportedCols make a run that is worth a call of Conv.Then.
+	reportedCols = 1024
+
 	// fewStrips are too few to prefetch a block between them.
 	fewStrips = 4
 )
@@ -107,7 +110,8 @@ func (w *worker) computeRegion(rows, cols span) {
 			continue
 		}
 		w.summed, w.tile.PartialRow = all, 4*width
-		for j := range colBlocks {
+		for j, reported := 0, cols.lo; j < colBlocks; j++ {
+			end := b.cols.hi
 			if w.conv != nil {
 				w.windows.plan(w.conv.Axes, b.cols, depth)
 			}
@@ -120,6 +124,10 @@ func (w *worker) computeRegion(rows, cols span) {
 				}
 				w.computeBlock(b, next, k+1 < depthBlocks || j+1 < colBlocks)
 				b = next
+			}
+			if w.finished != nil && (end-reported >= reportedCols || end == cols.hi) {
+				w.finished(Runs{w.at.C + b.rows.lo*w.CStride + reported, b.rows.len(), end - reported, w.CStride})
+				reported = end
 			}
 		}
 	}

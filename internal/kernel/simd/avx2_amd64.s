@@ -21843,6 +21843,158 @@ skip5:
 	VZEROUPPER
 	RET
 
+// func hardSigmoidAVX2(dst []float32, x []float32, a float32, b float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·hardSigmoidAVX2(SB), NOSPLIT, $0-56
+	VBROADCASTSS a+48(FP), Y0
+	VBROADCASTSS b+52(FP), Y1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y2
+	VMOVUPS      32(CX)(BX*4), Y4
+	VMOVUPS      Y1, Y3
+	VMOVUPS      Y1, Y5
+	VFMADD231PS  Y0, Y2, Y3
+	VFMADD231PS  Y0, Y4, Y5
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y4, Y4, Y4
+	VMAXPS       Y3, Y2, Y2
+	VMAXPS       Y5, Y4, Y4
+	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+152(SB), Y5
+	VMINPS       Y2, Y3, Y2
+	VMINPS       Y4, Y5, Y3
+	VMOVUPS      Y2, (AX)(BX*4)
+	VMOVUPS      Y3, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y2
+	VMOVUPS      Y1, Y3
+	VFMADD231PS  Y0, Y2, Y3
+	VXORPS       Y2, Y2, Y2
+	VMAXPS       Y3, Y2, Y2
+	VBROADCASTSS constants<>+152(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VMOVUPS      Y2, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	VMASKMOVPS   (CX)(BX*4), Y2, Y3
+	VMOVUPS      Y1, Y1
+	VFMADD231PS  Y0, Y3, Y1
+	VXORPS       Y0, Y0, Y0
+	VMAXPS       Y1, Y0, Y0
+	VBROADCASTSS constants<>+152(SB), Y1
+	VMINPS       Y0, Y1, Y0
+	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func hardSwishAVX2(dst []float32, x []float32, a float32, b float32)
+// Requires: AVX, AVX2, BMI2, FMA3
+TEXT ·hardSwishAVX2(SB), NOSPLIT, $0-56
+	VBROADCASTSS a+48(FP), Y0
+	VBROADCASTSS b+52(FP), Y1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000010
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Y2
+	VMOVUPS      32(CX)(BX*4), Y5
+	VMOVUPS      Y1, Y3
+	VMOVUPS      Y1, Y6
+	VFMADD231PS  Y0, Y2, Y3
+	VFMADD231PS  Y0, Y5, Y6
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y7, Y7, Y7
+	VMAXPS       Y3, Y4, Y3
+	VMAXPS       Y6, Y7, Y6
+	VBROADCASTSS constants<>+152(SB), Y4
+	VBROADCASTSS constants<>+152(SB), Y7
+	VMINPS       Y3, Y4, Y3
+	VMINPS       Y6, Y7, Y4
+	VMULPS       Y2, Y3, Y2
+	VMULPS       Y5, Y4, Y3
+	VMOVUPS      Y2, (AX)(BX*4)
+	VMOVUPS      Y3, 32(AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000008
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Y2
+	VMOVUPS      Y1, Y3
+	VFMADD231PS  Y0, Y2, Y3
+	VXORPS       Y4, Y4, Y4
+	VMAXPS       Y3, Y4, Y3
+	VBROADCASTSS constants<>+152(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VMULPS       Y2, Y3, Y2
+	VMOVUPS      Y2, (AX)(BX*4)
+	ADDQ         $0x00000008, BX
+	SUBQ         $0x00000008, DX
+	CMPQ         DX, $0x00000008
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	VMOVD        SI, X2
+	VBROADCASTSS X2, Y2
+	VMOVUPS      constants<>+0(SB), Y3
+	VPSLLVD      Y3, Y2, Y2
+	VMASKMOVPS   (CX)(BX*4), Y2, Y3
+	VMOVUPS      Y1, Y1
+	VFMADD231PS  Y0, Y3, Y1
+	VXORPS       Y0, Y0, Y0
+	VMAXPS       Y1, Y0, Y0
+	VBROADCASTSS constants<>+152(SB), Y1
+	VMINPS       Y0, Y1, Y0
+	VMULPS       Y3, Y0, Y0
+	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
 // func thresholdAVX2(dst []float32, x []float32, a float32, b float32)
 // Requires: AVX, AVX2, BMI2
 TEXT ·thresholdAVX2(SB), NOSPLIT, $0-56

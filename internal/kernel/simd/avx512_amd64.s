@@ -36385,6 +36385,186 @@ skip5:
 	VZEROUPPER
 	RET
 
+// func hardSigmoidAVX512(dst []float32, x []float32, a float32, b float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·hardSigmoidAVX512(SB), NOSPLIT, $0-56
+	VBROADCASTSS a+48(FP), Z0
+	VBROADCASTSS b+52(FP), Z1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z2
+	VMOVUPS      64(CX)(BX*4), Z4
+	VMOVUPS      128(CX)(BX*4), Z6
+	VMOVUPS      192(CX)(BX*4), Z8
+	VMOVUPS      Z1, Z3
+	VMOVUPS      Z1, Z5
+	VMOVUPS      Z1, Z7
+	VMOVUPS      Z1, Z9
+	VFMADD231PS  Z0, Z2, Z3
+	VFMADD231PS  Z0, Z4, Z5
+	VFMADD231PS  Z0, Z6, Z7
+	VFMADD231PS  Z0, Z8, Z9
+	VXORPS       Z2, Z2, Z2
+	VXORPS       Z4, Z4, Z4
+	VXORPS       Z6, Z6, Z6
+	VXORPS       Z8, Z8, Z8
+	VMAXPS       Z3, Z2, Z2
+	VMAXPS       Z5, Z4, Z3
+	VMAXPS       Z7, Z6, Z4
+	VMAXPS       Z9, Z8, Z8
+	VBROADCASTSS constants<>+620(SB), Z5
+	VBROADCASTSS constants<>+620(SB), Z6
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z9
+	VMINPS       Z2, Z5, Z2
+	VMINPS       Z3, Z6, Z3
+	VMINPS       Z4, Z7, Z4
+	VMINPS       Z8, Z9, Z5
+	VMOVUPS      Z2, (AX)(BX*4)
+	VMOVUPS      Z3, 64(AX)(BX*4)
+	VMOVUPS      Z4, 128(AX)(BX*4)
+	VMOVUPS      Z5, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z2
+	VMOVUPS      Z1, Z3
+	VFMADD231PS  Z0, Z2, Z3
+	VXORPS       Z2, Z2, Z2
+	VMAXPS       Z3, Z2, Z2
+	VBROADCASTSS constants<>+620(SB), Z3
+	VMINPS       Z2, Z3, Z2
+	VMOVUPS      Z2, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z2
+	VMOVUPS      Z1, Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VXORPS       Z0, Z0, Z0
+	VMAXPS       Z1, Z0, Z0
+	VBROADCASTSS constants<>+620(SB), Z1
+	VMINPS       Z0, Z1, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
+// func hardSwishAVX512(dst []float32, x []float32, a float32, b float32)
+// Requires: AVX, AVX512DQ, AVX512F, BMI2
+TEXT ·hardSwishAVX512(SB), NOSPLIT, $0-56
+	VBROADCASTSS a+48(FP), Z0
+	VBROADCASTSS b+52(FP), Z1
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $0x00000000, BX
+	CMPQ         DX, $0x00000040
+	JLT          skip1
+
+loop2:
+	VMOVUPS      (CX)(BX*4), Z2
+	VMOVUPS      64(CX)(BX*4), Z5
+	VMOVUPS      128(CX)(BX*4), Z8
+	VMOVUPS      192(CX)(BX*4), Z11
+	VMOVUPS      Z1, Z3
+	VMOVUPS      Z1, Z6
+	VMOVUPS      Z1, Z9
+	VMOVUPS      Z1, Z12
+	VFMADD231PS  Z0, Z2, Z3
+	VFMADD231PS  Z0, Z5, Z6
+	VFMADD231PS  Z0, Z8, Z9
+	VFMADD231PS  Z0, Z11, Z12
+	VXORPS       Z4, Z4, Z4
+	VXORPS       Z7, Z7, Z7
+	VXORPS       Z10, Z10, Z10
+	VXORPS       Z13, Z13, Z13
+	VMAXPS       Z3, Z4, Z3
+	VMAXPS       Z6, Z7, Z4
+	VMAXPS       Z9, Z10, Z6
+	VMAXPS       Z12, Z13, Z12
+	VBROADCASTSS constants<>+620(SB), Z7
+	VBROADCASTSS constants<>+620(SB), Z9
+	VBROADCASTSS constants<>+620(SB), Z10
+	VBROADCASTSS constants<>+620(SB), Z13
+	VMINPS       Z3, Z7, Z3
+	VMINPS       Z4, Z9, Z4
+	VMINPS       Z6, Z10, Z6
+	VMINPS       Z12, Z13, Z7
+	VMULPS       Z2, Z3, Z2
+	VMULPS       Z5, Z4, Z3
+	VMULPS       Z8, Z6, Z4
+	VMULPS       Z11, Z7, Z5
+	VMOVUPS      Z2, (AX)(BX*4)
+	VMOVUPS      Z3, 64(AX)(BX*4)
+	VMOVUPS      Z4, 128(AX)(BX*4)
+	VMOVUPS      Z5, 192(AX)(BX*4)
+	ADDQ         $0x00000040, BX
+	SUBQ         $0x00000040, DX
+	CMPQ         DX, $0x00000040
+	JGE          loop2
+
+skip1:
+	CMPQ DX, $0x00000010
+	JLT  skip3
+
+loop4:
+	VMOVUPS      (CX)(BX*4), Z2
+	VMOVUPS      Z1, Z3
+	VFMADD231PS  Z0, Z2, Z3
+	VXORPS       Z4, Z4, Z4
+	VMAXPS       Z3, Z4, Z3
+	VBROADCASTSS constants<>+620(SB), Z4
+	VMINPS       Z3, Z4, Z3
+	VMULPS       Z2, Z3, Z2
+	VMOVUPS      Z2, (AX)(BX*4)
+	ADDQ         $0x00000010, BX
+	SUBQ         $0x00000010, DX
+	CMPQ         DX, $0x00000010
+	JGE          loop4
+
+skip3:
+	TESTQ        DX, DX
+	JEQ          skip5
+	MOVQ         $-1, SI
+	BZHIQ        DX, SI, SI
+	KMOVW        SI, K1
+	VMOVUPS.Z    (CX)(BX*4), K1, Z2
+	VMOVUPS      Z1, Z1
+	VFMADD231PS  Z0, Z2, Z1
+	VXORPS       Z0, Z0, Z0
+	VMAXPS       Z1, Z0, Z0
+	VBROADCASTSS constants<>+620(SB), Z1
+	VMINPS       Z0, Z1, Z0
+	VMULPS       Z2, Z0, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+skip5:
+	VZEROUPPER
+	RET
+
 // func thresholdAVX512(dst []float32, x []float32, a float32, b float32)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·thresholdAVX512(SB), NOSPLIT, $0-56

@@ -19390,6 +19390,106 @@ label4:
 label3:
 	RET
 
+TEXT ·hardSigmoidNEON(SB), NOSPLIT, $0-56
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R3
+	MOVD $constants<>(SB), R7
+	MOVWU a+48(FP), R4
+	VDUP R4, V31.S4
+	MOVWU b+52(FP), R4
+	VDUP R4, V30.S4
+	CMP $4, R3
+	BLT label1
+label2:
+	VLD1.P 16(R1), [V0.S4]
+	WORD $0x4ebe1fc1 // ORR V1, V30, V30
+	WORD $0x4e3fcc01 // FMLA V1, V0, V31
+	VMOVI $0, V0.B16
+	WORD $0x6ea1e402 // FCMGT V2, V0, V1
+	WORD $0x4ea11c23 // ORR V3, V1, V1
+	WORD $0x6ea21c03 // BIT V3, V0, V2
+	FMOVQ 176(R7), F0
+	WORD $0x6ea0e461 // FCMGT V1, V3, V0
+	WORD $0x4ea31c62 // ORR V2, V3, V3
+	WORD $0x6ea11c02 // BIT V2, V0, V1
+	VST1.P [V2.S4], 16(R0)
+	SUB $4, R3
+	CMP $4, R3
+	BGE label2
+label1:
+	CMP $1, R3
+	BLT label3
+label4:
+	VLD1R.P 4(R1), [V0.S4]
+	WORD $0x4ebe1fc1 // ORR V1, V30, V30
+	WORD $0x4e3fcc01 // FMLA V1, V0, V31
+	VMOVI $0, V0.B16
+	WORD $0x6ea1e402 // FCMGT V2, V0, V1
+	WORD $0x4ea11c23 // ORR V3, V1, V1
+	WORD $0x6ea21c03 // BIT V3, V0, V2
+	FMOVQ 176(R7), F0
+	WORD $0x6ea0e461 // FCMGT V1, V3, V0
+	WORD $0x4ea31c62 // ORR V2, V3, V3
+	WORD $0x6ea11c02 // BIT V2, V0, V1
+	FMOVS.P F2, 4(R0)
+	SUB $1, R3
+	CMP $1, R3
+	BGE label4
+label3:
+	RET
+
+TEXT ·hardSwishNEON(SB), NOSPLIT, $0-56
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R3
+	MOVD $constants<>(SB), R7
+	MOVWU a+48(FP), R4
+	VDUP R4, V31.S4
+	MOVWU b+52(FP), R4
+	VDUP R4, V30.S4
+	CMP $4, R3
+	BLT label1
+label2:
+	VLD1.P 16(R1), [V0.S4]
+	WORD $0x4ebe1fc1 // ORR V1, V30, V30
+	WORD $0x4e3fcc01 // FMLA V1, V0, V31
+	VMOVI $0, V2.B16
+	WORD $0x6ea1e443 // FCMGT V3, V2, V1
+	WORD $0x4ea11c24 // ORR V4, V1, V1
+	WORD $0x6ea31c44 // BIT V4, V2, V3
+	FMOVQ 176(R7), F1
+	WORD $0x6ea1e482 // FCMGT V2, V4, V1
+	WORD $0x4ea41c83 // ORR V3, V4, V4
+	WORD $0x6ea21c23 // BIT V3, V1, V2
+	WORD $0x6e20dc61 // FMUL V1, V3, V0
+	VST1.P [V1.S4], 16(R0)
+	SUB $4, R3
+	CMP $4, R3
+	BGE label2
+label1:
+	CMP $1, R3
+	BLT label3
+label4:
+	VLD1R.P 4(R1), [V0.S4]
+	WORD $0x4ebe1fc1 // ORR V1, V30, V30
+	WORD $0x4e3fcc01 // FMLA V1, V0, V31
+	VMOVI $0, V2.B16
+	WORD $0x6ea1e443 // FCMGT V3, V2, V1
+	WORD $0x4ea11c24 // ORR V4, V1, V1
+	WORD $0x6ea31c44 // BIT V4, V2, V3
+	FMOVQ 176(R7), F1
+	WORD $0x6ea1e482 // FCMGT V2, V4, V1
+	WORD $0x4ea41c83 // ORR V3, V4, V4
+	WORD $0x6ea21c23 // BIT V3, V1, V2
+	WORD $0x6e20dc61 // FMUL V1, V3, V0
+	FMOVS.P F1, 4(R0)
+	SUB $1, R3
+	CMP $1, R3
+	BGE label4
+label3:
+	RET
+
 TEXT ·thresholdNEON(SB), NOSPLIT, $0-56
 	MOVD dst_base+0(FP), R0
 	MOVD x_base+24(FP), R1

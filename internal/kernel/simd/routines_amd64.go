@@ -134,6 +134,8 @@ func (s *Set) useAVX2() {
 	s.Binaries[Leak].ScalarRow = binariesLeakScalarRowAVX2
 	s.Clamp = clampAVX2
 	s.ScaleShift = scaleShiftAVX2
+	s.HardSigmoid = hardSigmoidAVX2
+	s.HardSwish = hardSwishAVX2
 	s.Threshold = thresholdAVX2
 	s.Shrink = shrinkAVX2
 	s.Elu = eluAVX2
@@ -338,6 +340,8 @@ func (s *Set) useAVX512() {
 	s.Binaries[Leak].ScalarRow = binariesLeakScalarRowAVX512
 	s.Clamp = clampAVX512
 	s.ScaleShift = scaleShiftAVX512
+	s.HardSigmoid = hardSigmoidAVX512
+	s.HardSwish = hardSwishAVX512
 	s.Threshold = thresholdAVX512
 	s.Shrink = shrinkAVX512
 	s.Elu = eluAVX512
@@ -820,6 +824,12 @@ func clampAVX2(dst, x []float32, a, b float32)
 
 //go:noescape
 func scaleShiftAVX2(dst, x []float32, a, b float32)
+
+//go:noescape
+func hardSigmoidAVX2(dst, x []float32, a, b float32)
+
+//go:noescape
+func hardSwishAVX2(dst, x []float32, a, b float32)
 
 //go:noescape
 func thresholdAVX2(dst, x []float32, a, b float32)
@@ -1378,6 +1388,12 @@ func clampAVX512(dst, x []float32, a, b float32)
 
 //go:noescape
 func scaleShiftAVX512(dst, x []float32, a, b float32)
+
+//go:noescape
+func hardSigmoidAVX512(dst, x []float32, a, b float32)
+
+//go:noescape
+func hardSwishAVX512(dst, x []float32, a, b float32)
 
 //go:noescape
 func thresholdAVX512(dst, x []float32, a, b float32)

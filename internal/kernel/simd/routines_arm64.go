@@ -84,6 +84,8 @@ func (s *Set) useNEON() {
 	s.Ceil = ceilNEON
 	s.Clamp = clampNEON
 	s.ScaleShift = scaleShiftNEON
+	s.HardSigmoid = hardSigmoidNEON
+	s.HardSwish = hardSwishNEON
 	s.Threshold = thresholdNEON
 	s.Shrink = shrinkNEON
 	s.Elu = eluNEON
@@ -364,6 +366,12 @@ func clampNEON(dst, x []float32, a, b float32)
 
 //go:noescape
 func scaleShiftNEON(dst, x []float32, a, b float32)
+
+//go:noescape
+func hardSigmoidNEON(dst, x []float32, a, b float32)
+
+//go:noescape
+func hardSwishNEON(dst, x []float32, a, b float32)
 
 //go:noescape
 func thresholdNEON(dst, x []float32, a, b float32)

@@ -77,6 +77,8 @@ type Set struct {
 	// Threshold is x where that is over a, and elsewhere b. Shrink is x+b under -a, x-b over a, and 0 between.
 	// Elu is a * (exp(x/b) - 1) where x is negative, and elsewhere x.
 	Threshold, Shrink, Elu func(dst, x []float32, a, b float32)
+	// HardSigmoid limits x*a + b to [0, 1], and HardSwish is x times that.
+	HardSigmoid, HardSwish func(dst, x []float32, a, b float32)
 	// Clamp limits x to [a, b], ScaleShift is x*a + b, and ShiftScale (x-a) * b.
 	Clamp, ScaleShift, ShiftScale func(dst, x []float32, a, b float32)
 	Fill                          func(dst []float32, a float32)

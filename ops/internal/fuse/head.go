@@ -116,6 +116,25 @@ func (r *chainRun) Extend(e op.Epilogue, shape []int, axis int) op.Epilogue {
 	return e
 }
 
+// AbsorbRest spares a second pass over a result that would have left the cache by then.
+func (r *chainRun) AbsorbRest(result *tensor.Tensor) func(kernel.Runs) {
+	const cached = 1 << 20 // elements
+	if result.Len() <= cached || r.at == r.result() {
+		return nil
+	}
+	before := slices.Clone(r.values)
+	r.values[r.at] = chainValue{dtype: tensor.Float32, shape: result.Shape()}
+	pending := r.pending()
+	if last := r.values[r.result()]; last.dtype == tensor.Float32 && slices.Equal(last.shape, result.Shape()) {
+		if p, y := r.plan(pending), op.Floats(result); p != nil {
+			r.at = r.result()
+			return func(runs kernel.Runs) { p.runEach(runs, y) }
+		}
+	}
+	r.values = before
+	return nil
+}
+
 func (r *chainRun) AbsorbCast() bool {
 	return r.absorb("Cast", func(l link) bool { return standard.TargetType(op.Node{Node: l.Node}) == tensor.Float32 })
 }

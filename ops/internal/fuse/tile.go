@@ -67,9 +67,30 @@ func (p *tiling) add(s tileStep, values []chainValue) {
 // run computes the elements from lo up to hi into dst, or into halves if that is not nil. The head's
 // value, unless it exists whole, is what dst holds.
 func (p *tiling) run(lo, hi int, dst []float32, halves []uint16) {
-	memory, borrowed := kernel.Borrow[float32]((len(p.loads) + len(p.steps)) * tileLength)
+	memory, borrowed := p.borrow()
 	defer borrowed.Release()
-	lanes := make([]op.Lane[float32], p.values+3) // and then the operands of a step
+	p.runIn(memory, p.newLanes(), lo, hi, dst, halves)
+}
+
+// runEach does that for some runs of a whole result.
+func (p *tiling) runEach(runs kernel.Runs, whole []float32) {
+	memory, borrowed := p.borrow()
+	defer borrowed.Release()
+	lanes := p.newLanes()
+	for i := range runs.Count {
+		lo := runs.First + i*runs.Stride
+		p.runIn(memory, lanes, lo, lo+runs.Length, whole[lo:lo+runs.Length], nil)
+	}
+}
+
+func (p *tiling) borrow() ([]float32, *kernel.Scratch) {
+	return kernel.Borrow[float32]((len(p.loads) + len(p.steps)) * tileLength)
+}
+
+// newLanes has one for each value, and then for the operands of a step.
+func (p *tiling) newLanes() []op.Lane[float32] { return make([]op.Lane[float32], p.values+3) }
+
+func (p *tiling) runIn(memory []float32, lanes []op.Lane[float32], lo, hi int, dst []float32, halves []uint16) {
 	for at := lo; at < hi; {
 		n, free := min(tileLength, hi-at, p.period-at%p.period), memory
 		if dst != nil {

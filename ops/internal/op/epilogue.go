@@ -2,6 +2,7 @@ package op
 
 import (
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // Epilogue is what the float32 kernels of products and convolutions can do to their sums, in order.
@@ -15,6 +16,10 @@ type Epilogue struct {
 type Followers interface {
 	// Extend adds to e the nodes that can follow it, for a result whose bias runs along the given axis.
 	Extend(e Epilogue, shape []int, axis int) Epilogue
+
+	// AbsorbRest takes over all the other nodes, if it is worth doing them in parts, in the place of the result.
+	// It returns what does that, or nil.
+	AbsorbRest(result *tensor.Tensor) func(kernel.Runs)
 
 	// AbsorbCast takes over the next node if it is a Cast to float32, and reports whether it did.
 	AbsorbCast() bool

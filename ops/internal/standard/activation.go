@@ -17,7 +17,7 @@ func init() {
 		unary("Softplus", 1, Function{exact: softplus, fast: kernel.Softplus}).With(op.Bends),
 		unary("Softsign", 1, softsign),
 		unary("Mish", 18, gated(softTanh)).Taking(op.ResultCopy).With(op.Bends),
-		unary("HardSwish", 14, gated(hardSigmoid(1.0/6, 0.5))).Taking(op.ResultCopy).With(op.Bends),
+		unary("HardSwish", 14, hardSwish(1.0/6, 0.5)).Taking(op.ResultCopy).With(op.Bends),
 		tunable("HardSigmoid", 1, func(n op.Node) Function { return hardSigmoid(n.Float("alpha", 0.2), n.Float("beta", 0.5)) }).With(op.Bends),
 		tunable("Swish", 24, swishOf).Taking(op.ResultCopy).With(op.Bends),
 		tunable("LeakyRelu", 1, func(n op.Node) Function { return leakyRelu(n.Float("alpha", 0.01)) }).With(op.Bends),
@@ -103,11 +103,14 @@ func shrinkOf(n op.Node) Function {
 func hardSigmoid(alpha, beta float32) Function {
 	return Function{
 		exact: func(x float64) float64 { return min(max(float64(alpha)*x+float64(beta), 0), 1) },
-		fast: func(dst, x []float32) {
-			kernel.ScaleShift(dst, x, alpha, beta)
-			kernel.Clamp(dst, dst, 0, 1)
-		},
+		fast:  func(dst, x []float32) { kernel.HardSigmoid(dst, x, alpha, beta) },
 	}
+}
+
+func hardSwish(alpha, beta float32) Function {
+	f := gated(hardSigmoid(alpha, beta))
+	f.fast = func(dst, x []float32) { kernel.HardSwish(dst, x, alpha, beta) }
+	return f
 }
 
 // gated returns x * gate(x).

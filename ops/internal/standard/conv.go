@@ -111,6 +111,9 @@ func bindConv(n op.Node) op.Rules {
 			X: op.Floats(x), W: op.Floats(w), Y: op.Floats(c.Out(0)), Bias: e.Bias, Residual: e.Residual, Clamp: e.Clamp,
 			Kept: op.Either(c.IsReused(1), kept, nil), Reassociate: c.Reassociate,
 		}
+		if c.Followers != nil {
+			conv.Then = c.Followers.AbsorbRest(c.Out(0))
+		}
 		conv.Run(c.Pool)
 	})
 	r.Scratch, r.Blocks, r.Kept = v.scratch, v.blocks, v.filterPadding

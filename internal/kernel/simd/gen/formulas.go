@@ -89,6 +89,8 @@ func (g formulas) ternaries() []formula[func(x, a, b vector) vector] {
 	return []formula[func(x, a, b vector) vector]{
 		{"Clamp", func(x, a, b vector) vector { return g.atMost(g.atLeast(x, a), b) }},
 		{"ScaleShift", g.fma},
+		{"HardSigmoid", g.hardSigmoid},
+		{"HardSwish", func(x, a, b vector) vector { return g.mul(g.hardSigmoid(x, a, b), x) }},
 		{"Threshold", func(x, a, b vector) vector { return g.choose(g.compare(a, less, x), x, b) }},
 		{"Shrink", func(x, a, b vector) vector {
 			rest := g.choose(g.compare(a, less, x), g.sub(x, b), g.zero())
@@ -109,6 +111,10 @@ func (g formulas) sign(x vector) vector    { return g.and(x, g.bits(1<<31)) }
 
 // fma returns a*b + c with one rounding.
 func (g formulas) fma(a, b, c vector) vector { return g.addProduct(g.clone(c), a, b) }
+
+func (g formulas) hardSigmoid(x, a, b vector) vector {
+	return g.atMost(g.atLeast(g.fma(x, a, b), g.zero()), g.number(1))
+}
 
 // scaleByHalves is scale without an instruction for it. 2^n may be out of range, but its halves are not.
 func (g formulas) scaleByHalves(x, n vector) vector {
