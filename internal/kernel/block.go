@@ -39,6 +39,10 @@ func (w *worker) computeBlock(b, next block, hasNext bool) {
 	}
 }
 
+// Rows that lie a multiple of cacheWay elements apart, as the planes of a large picture do, push each other out of the
+// second cache. They are packed one after another, and not down the columns of a tile.
+const cacheWay = 16 << 10
+
 // A panelSet is a block of B.
 type panelSet struct {
 	data   []float32
@@ -58,7 +62,7 @@ func (w *worker) preparePanels(b block) panelSet {
 		w.windows.pack(p.data, w.B.Data[w.at.B:], b.depth)
 		p.stride = w.windows.panelStride
 	default:
-		if !w.B.Transposed && w.B.Encoded == nil {
+		if !w.B.Transposed && w.B.Encoded == nil && w.B.Stride%cacheWay != 0 {
 			p.unpacked = b.cols.len() &^ (width - 1)
 		}
 		if p.unpacked < b.cols.len() {

@@ -40,6 +40,7 @@ func randomConvs(t trial) []Conv {
 		{Batch: 1, InChannels: 40, OutChannels: 8, Groups: 1, Axes: []Axis{same(19), same(19)}},
 		{Batch: 1, InChannels: 2, OutChannels: 3, Groups: 1, Axes: []Axis{{300, 301, 400, 1, 1, 200, 200}}},
 		{Batch: 2, InChannels: 2, OutChannels: 3, Groups: 1, Axes: []Axis{same(90), same(90)}},
+		{Batch: 1, InChannels: 3, OutChannels: 7, Groups: 1, Axes: []Axis{{cacheWay, cacheWay, 1, 1, 1, 0, 0}}},
 		{Batch: 2, InChannels: 0, OutChannels: 3, Groups: 1, Axes: []Axis{same(4)}},
 	}
 	for range 250 {
@@ -176,6 +177,7 @@ func TestWinogradIsCloseToTheDirectSum(t *testing.T) {
 			if !slices.EqualFunc(fast, direct, func(a, b float32) bool { return near(a, float64(b), 3e-4) }) {
 				t.Fatalf("%+v: the sums differ", c.Axes)
 			}
+			mustReportEachOutputOnce(t, c)
 		}
 	})
 }

@@ -17,6 +17,8 @@ const (
 	blockDepth = 128
 	// shallowCols bounds the wider blocks of a small K, whose time goes into writing C.
 	shallowCols = 512
+	// wideBlock is so many elements that they and the next block stay in the second cache.
+	wideBlock = 32 << 10
 	// longDepth suits blocks that pay for each piece of a row: of A, if that is the
 	// larger operand, or of an image.
 	longDepth = 512
@@ -71,6 +73,9 @@ func (w *worker) blockShape(rows, cols int) (width, depth int) {
 		return 2 * blockCols, min(longDepth/2, integer.RoundUp(max(w.K, 1), depthUnit))
 	case w.conv != nil || w.M > w.N && !oneStrip:
 		depth = longDepth
+	case !oneStrip && panel < blockCols && w.Packed == nil && !w.B.Transposed: // narrow tiles would read B a line at a time
+		depth = min(2*blockDepth, integer.RoundUp(max(w.K, 1), depthUnit))
+		return min(wideBlock/depth&^(blockCols-1), shallowCols), depth
 	case !oneStrip && panel < blockCols && w.K > blockDepth: // a narrow tile needs a long sum to repay its call
 		return 2 * panel, min(panelDepth, integer.RoundUp(w.K, depthUnit))
 	case !oneStrip:
