@@ -161,6 +161,7 @@ func (e *evidence) test(r *region, t trial) trial {
 		return t
 	}
 	judge := newJudge()
+	judge.Strict = e.runner.Reassociate // an algorithm's own error must not widen the allowance
 	if judge.Proved = proved; t.recipe != nil {
 		judge.Floor = elements.Largest(t.recipe.Marks) // they were picked to cancel, and only a step or a kink is looked for
 	}

@@ -24,8 +24,10 @@ func Split(ctx context.Context, a, b *ir.Graph, options Options) (*Report, error
 // else is run, except to compute their operands from the given inputs.
 func (c *check) confirm() (*Report, error) {
 	if len(c.regions) > 0 {
-		if err := c.confirmOnGiven(); err != nil {
-			return nil, err
+		if !c.confirmedQuickly() {
+			if err := c.confirmOnGiven(); err != nil {
+				return nil, err
+			}
 		}
 		c.confirmAlone()
 	}
@@ -46,6 +48,24 @@ func (c *check) confirm() (*Report, error) {
 	}
 	c.qualify(r)
 	return r, nil
+}
+
+// confirmedQuickly is confirmOnGiven with the fastest convolutions, which round a tile otherwise than the whole. That
+// loses nothing where tiles add up their statistics, and so have other bits anyway. Only a plain pass counts: after
+// anything else the check is as it was.
+func (c *check) confirmedQuickly() bool {
+	convolving := slices.DeleteFunc(slices.Clone(c.regions), func(r *region) bool { return !r.a.has(ops.Convolution) })
+	needsBits := func(r *region) bool { return !r.b.has(ops.Reduction) || r.a.has(ops.Ranks|ops.Quantizes) }
+	if len(convolving) == 0 || slices.ContainsFunc(convolving, needsBits) {
+		return false
+	}
+	c.runner.Reassociate = true
+	err := c.confirmOnGiven()
+	if c.runner.Reassociate = false; err != nil || c.earliest != nil {
+		c.evidence, c.ran = newEvidence(c.runner, c.alignment), nil
+		return false
+	}
+	return true
 }
 
 func (c *check) confirmOnGiven() error {

@@ -20,8 +20,9 @@ type Feed = map[string]tensor.Value
 // Runner runs graphs under one context.
 type Runner struct {
 	Context context.Context
-	Threads int  // 0 means one for each processor
-	Prepare bool // for many runs, as runtime.Options describes
+	Threads int // 0 means one for each processor
+
+	Prepare, Reassociate bool // as runtime.Options describes
 }
 
 // Pool returns the threads of one run.
@@ -39,7 +40,7 @@ func (r Runner) Run(g *ir.Graph, feed Feed) ([]tensor.Value, error) { return r.C
 // Watch returns g as a program that hands some of its values to observe, as runtime.Options describes.
 func (r Runner) Watch(g *ir.Graph, values []*ir.Value, observe func(*ir.Value, tensor.Value) error) Program {
 	compile := sync.OnceValues(func() (*runtime.Program, error) {
-		return runtime.Compile(g, runtime.Options{Threads: r.Threads, Prepare: r.Prepare, Watch: values, Observe: observe})
+		return runtime.Compile(g, runtime.Options{Threads: r.Threads, Prepare: r.Prepare, Reassociate: r.Reassociate, Watch: values, Observe: observe})
 	})
 	return func(feed Feed) ([]tensor.Value, error) {
 		program, err := compile()
