@@ -122,40 +122,55 @@ func sumOverflows(a, b int) bool { return (a+b > a) != (b > 0) }
 func productOverflows(a, b int) bool { return a != 0 && (a*b/a != b || a == -1 && b == math.MinInt) }
 
 // Add returns d + e.
-func (d Dim) Add(e Dim) Dim {
-	switch {
-	case d == Unknown || e == Unknown || sumOverflows(d.plus, e.plus):
-		return Unknown
-	case e.IsConst():
-		return Dim{d.sum, d.plus + e.plus}
-	case d.IsConst():
-		return e.Add(d)
-	}
-	return collect(slices.Concat(d.sum.terms, e.sum.terms), d.plus+e.plus)
-}
+func (d Dim) Add(e Dim) Dim { return d.addTimes(e, 1) }
 
 // Sub returns d - e.
-func (d Dim) Sub(e Dim) Dim { return d.Add(e.Times(-1)) }
+func (d Dim) Sub(e Dim) Dim { return d.addTimes(e, -1) }
 
 // Times returns n * d.
-func (d Dim) Times(n int) Dim { return d.Mul(Const(n)) }
+func (d Dim) Times(n int) Dim {
+	if n == 0 {
+		return Const(0)
+	}
+	return Const(0).addTimes(d, n)
+}
+
+// addTimes returns d + n*e. The terms of both are in order, so one pass merges them.
+func (d Dim) addTimes(e Dim, n int) Dim {
+	plus := n * e.plus
+	switch {
+	case d == Unknown || e == Unknown || productOverflows(n, e.plus) || sumOverflows(d.plus, plus):
+		return Unknown
+	case e.IsConst():
+		return Dim{d.sum, d.plus + plus}
+	case d.IsConst() && n == 1:
+		return Dim{e.sum, d.plus + plus}
+	}
+	left, _ := d.Terms()
+	terms := make([]Term, 0, usualTerms)
+	for _, t := range e.sum.terms {
+		if productOverflows(n, t.Times) {
+			return Unknown
+		}
+		for t.Times *= n; len(left) > 0 && compareProducts(left[0], t) <= 0; left = left[1:] {
+			terms = append(terms, left[0])
+		}
+		terms = append(terms, t)
+	}
+	return collectSorted(append(terms, left...), d.plus+plus)
+}
 
 // Mul returns d * e.
 func (d Dim) Mul(e Dim) Dim {
 	switch {
-	case d == Const(0) || e == Const(1):
-		return d
-	case e == Const(0) || d == Const(1):
-		return e
-	case d == Unknown || e == Unknown || productOverflows(d.plus, e.plus):
+	case e.IsConst():
+		return d.Times(e.plus)
+	case d.IsConst():
+		return e.Times(d.plus)
+	case d == Unknown || e == Unknown:
 		return Unknown
-	case d.IsConst() && e.IsConst():
-		return Const(d.plus * e.plus)
 	}
-	if d.IsConst() {
-		d, e = e, d
-	}
-	terms := make([]Term, 0, maxTerms)
+	terms := make([]Term, 0, usualTerms)
 	for _, s := range d.allTerms() {
 		for _, t := range e.allTerms() {
 			if productOverflows(s.Times, t.Times) {

@@ -1,7 +1,6 @@
 package ir
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
@@ -48,8 +47,18 @@ type sum struct {
 // Beyond these a Dim is Unknown.
 const maxTerms, maxAtoms, maxDepth = 24, 8, 14
 
+// usualTerms fit on the stack.
+const usualTerms = 8
+
+// atomID is what an Atom is made from.
+type atomID struct {
+	symbol  string
+	of      Dim
+	divisor int
+}
+
 var (
-	atoms sync.Map // by key
+	atoms sync.Map // by atomID
 	signs sync.Map // whether a Dim is sure not to be negative
 	sums  = struct {
 		sync.RWMutex
@@ -73,11 +82,11 @@ func shortened(key string) string {
 }
 
 func newAtom(a Atom) Dim {
-	if a.key = strconv.Quote(a.Symbol); !a.IsSymbol() {
-		a.key = shortened("(" + a.Of.Key() + "/" + strconv.Itoa(a.Divisor) + ")")
-	}
-	known, ok := atoms.Load(a.key)
+	known, ok := atoms.Load(atomID{a.Symbol, a.Of, a.Divisor})
 	if !ok {
+		if a.key = strconv.Quote(a.Symbol); !a.IsSymbol() {
+			a.key = shortened("(" + a.Of.Key() + "/" + strconv.Itoa(a.Divisor) + ")")
+		}
 		terms, _ := a.Of.Terms()
 		for _, t := range terms {
 			for _, inner := range t.Atoms {
@@ -94,7 +103,7 @@ func newAtom(a Atom) Dim {
 		made := new(a)
 		// Not in sums, where another thread's twin of this atom might get in first.
 		made.dim = Dim{sum: &sum{[]Term{{1, []*Atom{made}}}, a.key}}
-		known, _ = atoms.LoadOrStore(a.key, made)
+		known, _ = atoms.LoadOrStore(atomID{a.Symbol, a.Of, a.Divisor}, made)
 	}
 	return known.(*Atom).dim
 }
@@ -136,12 +145,19 @@ func compareAtoms(a, b *Atom) int {
 
 // compareProducts puts longer products first. Multiplying two by a third keeps their order, which division needs.
 func compareProducts(s, t Term) int {
-	return cmp.Or(len(t.Atoms)-len(s.Atoms), slices.CompareFunc(s.Atoms, t.Atoms, compareAtoms))
+	if longer := len(t.Atoms) - len(s.Atoms); longer != 0 {
+		return longer
+	}
+	return slices.CompareFunc(s.Atoms, t.Atoms, compareAtoms)
 }
 
 // collect adds up terms, and reuses their list.
 func collect(terms []Term, plus int) Dim {
 	slices.SortFunc(terms, compareProducts)
+	return collectSorted(terms, plus)
+}
+
+func collectSorted(terms []Term, plus int) Dim {
 	distinct := terms[:0]
 	for _, t := range terms {
 		total := &plus

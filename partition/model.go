@@ -47,6 +47,10 @@ type task struct {
 
 	recomputed bool // on each device that reads it
 
+	reads        []*ir.Value // as Node.Reads
+	footprint    program.Footprint
+	isDerivation bool
+
 	needs []*value // the weights and activations that it reads, also through recomputed nodes
 	makes []*value
 
@@ -125,6 +129,7 @@ func (m *model) valueOf(v *ir.Value) *value {
 
 func (m *model) addTask(n *ir.Node) {
 	t := &task{Node: n, index: len(m.tasks), pin: unpinned, inner: m.sizes.Footprint(n).Weights}
+	t.reads, t.footprint, t.isDerivation = n.Reads(), m.footprint(n), m.derivations.Has(n)
 	if device, ok := m.pins[n]; ok {
 		t.pin = device
 	}
@@ -135,12 +140,12 @@ func (m *model) addTask(n *ir.Node) {
 		if v != nil {
 			made := m.valueOf(v)
 			made.maker, t.makes = t, append(t.makes, made)
-			if !m.derivations.Has(n) {
+			if !t.isDerivation {
 				m.largest = max(m.largest, made.bytes)
 			}
 		}
 	}
-	if !m.derivations.Has(n) && !readsOnlyShape(n) {
+	if !t.isDerivation && !readsOnlyShape(n) {
 		f := m.sizes.Footprint(n)
 		if t.live = bytesOf(t.makes) + f.Scratch[0].Plus(f.Scratch[1]).Most(); !f.Aliases {
 			t.live += bytesOf(slices.DeleteFunc(slices.Clone(t.needs), func(v *value) bool { return v.Weight != nil || m.derivations.isWeight(v.Value) }))
@@ -150,6 +155,22 @@ func (m *model) addTask(n *ir.Node) {
 	t.seconds = m.seconds[t.index] * m.products.timeFactor(n)
 	m.totalSeconds += t.seconds
 	m.tasks, m.taskOf[n] = append(m.tasks, t), t
+}
+
+// footprint is that of a node, unless it is a Transpose that its readers absorb, or one of those.
+func (s *setting) footprint(n *ir.Node) program.Footprint {
+	f := s.sizes.Footprint(n)
+	if s.derivations.IsAbsorbed(n) {
+		f.Aliases, f.Dropped = true, true
+	} else if s.isFlattened(n) {
+		f.Scratch[1], f.MoreNodes = f.Scratch[1].Plus(s.sizes.Of(n.Output(0)).Bytes), 5
+	}
+	return f
+}
+
+// isFlattened reports whether a MatMul becomes a Gemm, whose result then has to be reshaped.
+func (s *setting) isFlattened(n *ir.Node) bool {
+	return n.Is("MatMul") && s.derivations.IsAbsorbed(n.Input(1).Producer()) && len(s.Facts.Of(n.Input(0)).Shape) > 2
 }
 
 func (m *model) markBundles() {

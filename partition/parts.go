@@ -35,8 +35,8 @@ func (s *stepper) splitDerivation(m member) { s.shardResults(m, true) }
 
 // partSteps returns a step for each part of a member, which has its operands but no results yet.
 func (s *stepper) partSteps(m member) []*program.Step {
-	n, cut := m.Node, &program.Cut{Factor: m.Factor, Shares: m.split.Shares, Steps: m.split.Steps}
-	steps, footprint := make([]*program.Step, len(cut.Shares)), s.footprint(n)
+	n, t, cut := m.Node, s.taskOf[m.Node], &program.Cut{Factor: m.Factor, Shares: m.split.Shares, Steps: m.split.Steps}
+	steps, footprint := make([]*program.Step, len(cut.Shares)), t.footprint
 	if slices.ContainsFunc(n.Inputs(), func(v *ir.Value) bool { return s.Facts.Of(v).Elems != nil }) {
 		footprint.MoreNodes += 3 // to put the part's size into a shape that the graph computes
 	}
@@ -53,7 +53,7 @@ func (s *stepper) partSteps(m member) []*program.Step {
 		steps[part] = &program.Step{
 			Kind: program.Part, Node: n, Cut: cut, Part: part, Device: share.Device, In: make([]*program.Buffer, len(n.Inputs())),
 			Footprint: footprint.OfPart(m.Factor, share.Steps, cut.Steps, weights),
-			Seconds:   s.taskOf[n].seconds * float64(share.Steps) / float64(cut.Steps),
+			Seconds:   t.seconds * float64(share.Steps) / float64(cut.Steps),
 		}
 	}
 	for i, v := range n.Inputs() {

@@ -18,6 +18,7 @@ type stepper struct {
 	plan    *Plan
 	members map[*ir.Node]member
 	forms   map[*ir.Value]*forms
+	queued  []bool // by task: it is about to be recomputed
 
 	residences map[*ir.Value]*residence // by the input and by the output
 
@@ -64,7 +65,7 @@ type parts struct {
 func (m *model) steps(plan *Plan) *program.Program {
 	s := &stepper{
 		model: m, plan: plan, members: map[*ir.Node]member{}, forms: make(map[*ir.Value]*forms, len(m.values)), residences: map[*ir.Value]*residence{},
-		Resharder: program.Resharder{Program: program.New(m.sizes, plan.Devices), Target: m.Target, Timed: m.timed},
+		queued: make([]bool, len(m.tasks)), Resharder: program.Resharder{Program: program.New(m.sizes, plan.Devices), Target: m.Target, Timed: m.timed},
 	}
 	s.Lockstep, s.Frugal = plan.Width > 1, plan.goal == Memory && len(plan.Tilings) > 0
 	plan.Pieces = m.withinLimit(plan)
@@ -98,10 +99,10 @@ func (m *model) steps(plan *Plan) *program.Program {
 				}
 			}
 		case isPlaced && t.Is("Shape") && s.isSlicedByHost(t.Input(0)):
-			s.run(t.Node, program.Host)
+			s.run(t, program.Host)
 		case isPlaced:
 			for device := range home.Count {
-				s.run(t.Node, home.First+device)
+				s.run(t, home.First+device)
 			}
 		}
 	}
@@ -142,10 +143,7 @@ func (f *forms) origins() []*program.Buffer {
 // isRecomputed reports whether each device that reads v whole makes its own.
 func (s *stepper) isRecomputed(v *ir.Value) bool {
 	n := v.Producer()
-	if _, isPlaced := s.plan.Home[n]; n == nil || isPlaced {
-		return false
-	}
-	return s.taskOf[n].recomputed || s.formsOf(v).origins() == nil
+	return n != nil && !s.isPlaced(n) && (s.taskOf[n].recomputed || s.formsOf(v).origins() == nil)
 }
 
 // whole returns all of v, for a step on a device. An omitted v is nil.
@@ -154,11 +152,10 @@ func (s *stepper) whole(v *ir.Value, device int) *program.Buffer {
 		return nil
 	}
 	f := s.formsOf(v)
-	if r := s.residences[v]; r != nil && v.Producer() == nil {
-		return s.resident(r, device)
-	}
 	if v.Producer() == nil {
-		if f.copies == nil {
+		if r := s.residences[v]; r != nil {
+			return s.resident(r, device)
+		} else if f.copies == nil {
 			f.copies = []*program.Buffer{s.NewWhole(v)}
 		}
 		return f.copies[0]
@@ -252,18 +249,23 @@ func (s *stepper) output(v *ir.Value) *program.Buffer {
 }
 
 // run adds a whole node on a device.
-func (s *stepper) run(n *ir.Node, device int) {
+func (s *stepper) run(t *task, device int) {
+	n := t.Node
 	if n.Is("Shape") && s.shapeOfPart(n, device) {
 		return
 	}
-	step := &program.Step{Kind: program.Run, Node: n, Device: device, Footprint: s.footprint(n), Seconds: s.taskOf[n].seconds}
-	for _, v := range n.Reads() {
-		step.In = append(step.In, s.whole(v, device))
+	step := &program.Step{Kind: program.Run, Node: n, Device: device, In: make([]*program.Buffer, len(t.reads)), Footprint: t.footprint, Seconds: t.seconds}
+	for i, v := range t.reads {
+		step.In[i] = s.whole(v, device)
 	}
-	_, isPlaced := s.plan.Home[n]
 	step.Out = s.results(n)
 	s.leaveFlat(step, nil)
-	s.add(step, !isPlaced && s.derivations.Has(n))
+	s.add(step, t.isDerivation && !s.isPlaced(n))
+}
+
+func (s *stepper) isPlaced(n *ir.Node) bool {
+	_, hasHome := s.plan.Home[n]
+	return hasHome
 }
 
 // add appends a step. One that may be a derivation is, if it reads nothing but weights and other derivations.
@@ -273,22 +275,6 @@ func (s *stepper) add(step *program.Step, mayBeDerivation bool) {
 	}
 	step.Task, step.Derivation = s.Task, mayBeDerivation && !slices.ContainsFunc(step.In, isComputed)
 	s.Add(step)
-}
-
-// footprint is that of a node, unless it is a Transpose that its readers absorb, or one of those.
-func (s *stepper) footprint(n *ir.Node) program.Footprint {
-	f := s.sizes.Footprint(n)
-	if s.derivations.IsAbsorbed(n) {
-		f.Aliases, f.Dropped = true, true
-	} else if s.isFlattened(n) {
-		f.Scratch[1], f.MoreNodes = f.Scratch[1].Plus(s.sizes.Of(n.Output(0)).Bytes), 5
-	}
-	return f
-}
-
-// isFlattened reports whether a MatMul becomes a Gemm, whose result then has to be reshaped.
-func (s *stepper) isFlattened(n *ir.Node) bool {
-	return n.Is("MatMul") && s.derivations.IsAbsorbed(n.Input(1).Producer()) && len(s.Facts.Of(n.Input(0)).Shape) > 2
 }
 
 // leaveFlat spares the device the reshaping of a flattened product, if only the host reads that. sharding is
@@ -302,16 +288,20 @@ func (s *stepper) leaveFlat(step *program.Step, sharding *program.Sharding) {
 
 // recompute makes v on a device, with all the recomputed nodes behind it that are not there yet.
 func (s *stepper) recompute(v *ir.Value, device int) {
-	absent := func(v *ir.Value) bool { return s.isRecomputed(v) && on(device, s.formsOf(v).copies) == nil }
-	var nodes []*ir.Node
-	for needed := range ir.Needed([]*ir.Value{v}, func(v *ir.Value) bool { return !absent(v) }) {
-		if absent(needed) {
-			nodes = append(nodes, needed.Producer())
+	tasks := append(make([]*task, 0, 8), s.taskOf[v.Producer()])
+	for i := 0; i < len(tasks); i++ {
+		for _, read := range tasks[i].reads {
+			if read.Producer() == nil || on(device, s.formsOf(read).copies) != nil || !s.isRecomputed(read) {
+				continue
+			} else if t := s.taskOf[read.Producer()]; !s.queued[t.index] {
+				s.queued[t.index], tasks = true, append(tasks, t)
+			}
 		}
 	}
-	slices.SortFunc(nodes, func(a, b *ir.Node) int { return s.taskOf[a].index - s.taskOf[b].index })
-	for _, n := range slices.Compact(nodes) {
-		s.run(n, device)
+	slices.SortFunc(tasks, func(a, b *task) int { return a.index - b.index })
+	for _, t := range tasks {
+		s.queued[t.index] = false
+		s.run(t, device)
 	}
 }
 

@@ -44,7 +44,7 @@ func (s *stepper) runTiles(m tiledMember) []*tiles {
 				step.Out[i] = own.buffers[part]
 			}
 		}
-		step.Footprint = s.footprint(n).OfTile(step.Out[0].Extent, s.sizes.Of(n.Output(0)))
+		step.Footprint = s.taskOf[n].footprint.OfTile(step.Out[0].Extent, s.sizes.Of(n.Output(0)))
 		if m.Resamples() { // it holds the rows that it picks: two and their sum, and then that beside the result
 			picked := s.sized(s.sizes.Of(n.Input(0)), m.Out[0].Axis, step.Tile.Length)
 			most := picked.Times(3).Plus(step.Out[0].Times(-1)).Max(picked.Bytes)

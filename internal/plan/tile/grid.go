@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
+	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/ir"
 )
 
@@ -111,6 +112,13 @@ func neverFalls(d ir.Dim) bool {
 	})
 }
 
+// geometry has the bounds that were worked out, since all members of a tiling ask for the same few.
+type geometry struct {
+	cores memo.Map[int, Stretch]
+	ends  memo.Map[int, ir.Dim]
+	lacks memo.Map[band, [2]ir.Dim]
+}
+
 // Stretch is the rows from Start up to End.
 type Stretch struct{ Start, End ir.Dim }
 
@@ -120,7 +128,7 @@ var ToTheEnd = ir.Const(math.MaxInt64)
 // core returns the units that a part works on. They are an even share if there are enough. With too few, the part
 // still has one. If halos are exchanged it has Overlap, and its bounds lie as far from those of its neighbours, so
 // that the same few have its halo at any size.
-func (t *Tiling) core(part int) Stretch { return t.cores.Get(part, t.findCore) }
+func (t *Tiling) core(part int) Stretch { return t.known.cores.Get(part, t.findCore) }
 
 func (t *Tiling) findCore(part int) Stretch {
 	named, n := t.sizes.named, t.units
@@ -133,7 +141,9 @@ func (t *Tiling) findCore(part int) Stretch {
 }
 
 // ownEnd returns the unit from which the next part answers for the rows.
-func (t *Tiling) ownEnd(part int) ir.Dim {
+func (t *Tiling) ownEnd(part int) ir.Dim { return t.known.ends.Get(part, t.findOwnEnd) }
+
+func (t *Tiling) findOwnEnd(part int) ir.Dim {
 	named, n := t.sizes.named, t.units
 	switch {
 	case part < 0:
@@ -155,7 +165,7 @@ type band struct {
 
 // dropped returns how many rows a tile lacks at each end.
 func (t *Tiling) dropped(b Band, part int) (front, back ir.Dim) {
-	lacks := t.lacks.Get(band{part, t.step(b.rate), b.Margin}, t.findLacks)
+	lacks := t.known.lacks.Get(band{part, t.step(b.rate), b.Margin}, t.findLacks)
 	return lacks[0], lacks[1]
 }
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
-	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/ir"
 )
 
@@ -19,7 +18,15 @@ type halo struct {
 }
 
 func (t *Tiling) newHalo() *halo {
-	return &halo{Tiling: t, valid: map[*ir.Value][2]int{}, shares: [2]ratio{{0, 1}, {0, 1}}}
+	h := &halo{Tiling: t, valid: map[*ir.Value][2]int{}}
+	h.reset()
+	return h
+}
+
+// reset leaves it without members.
+func (h *halo) reset() {
+	clear(h.valid)
+	h.steps, h.shares = 0, [2]ratio{{0, 1}, {0, 1}}
 }
 
 // prepend takes in the member before those that it has, and sets how much of that one's bands must be valid.
@@ -70,7 +77,7 @@ func (h *halo) margin(step int) (margin [2]int) {
 // Divide begins a segment at each of some members, and gives all bands their halos. overlap is that of an earlier
 // result, or 0 for one that suits the planned sizes. It reports false if a segment would begin among interleaved tiles.
 func (t *Tiling) Divide(starts []int, overlap int) bool {
-	t.Segments, t.Overlap, t.cores, t.lacks = starts, 0, new(memo.Map[int, Stretch]), new(memo.Map[band, [2]ir.Dim])
+	t.Segments, t.Overlap, t.known = starts, 0, new(geometry)
 	bounds, made, widest := slices.Concat([]int{0}, starts, []int{len(t.Members)}), map[*ir.Value]*Band{}, 0
 	for i, start := range bounds[:len(bounds)-1] {
 		members, h := t.Members[start:bounds[i+1]], t.newHalo()
@@ -136,12 +143,14 @@ func (t *Tiling) Balance(costs Costs) {
 	sides := float64(min(t.Parts-1, 2)) / 2 // of the fullest tile
 	least, previous := slices.Repeat([]float64{math.Inf(1)}, len(may)), make([]int, len(may))
 	least[0] = 0
-	units := max(t.Units(), 1)
+	units, h, read := max(t.Units(), 1), t.newHalo(), map[*ir.Value]bool{}
 	for end := 1; end < len(may); end++ {
 		if !may[end] {
 			continue
 		}
-		h, total, arriving, read := t.newHalo(), 0.0, 0.0, map[*ir.Value]bool{}
+		total, arriving := 0.0, 0.0
+		h.reset()
+		clear(read)
 		for start := end - 1; start >= 0 && (end-start <= longestSegment || math.IsInf(least[end], 1)); start-- {
 			m := t.Members[start]
 			h.prepend(m)

@@ -3,7 +3,6 @@ package tile
 import (
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/internal/base/memo"
 	"github.com/onnxsplit/onnxsplit/ir"
 )
 
@@ -19,8 +18,7 @@ type Tiling struct {
 	Overlap  int
 
 	*grid
-	cores *memo.Map[int, Stretch]
-	lacks *memo.Map[band, [2]ir.Dim]
+	known *geometry
 }
 
 // NewTiling cuts some of the members that Follow found, or returns nil if their sizes do not allow it. It leaves out
@@ -94,9 +92,13 @@ func (t *Tiling) HasWindows() bool {
 
 // bands yields those of a member with their values.
 func (m *Member) bands(yield func(*ir.Value, *Band) bool) {
-	values := slices.Concat(m.Node.Inputs(), m.Node.Outputs())
-	for i, b := range slices.Concat(m.In, m.Out) {
-		if b != nil && !yield(values[i], b) {
+	for i, b := range m.In {
+		if b != nil && !yield(m.Node.Input(i), b) {
+			return
+		}
+	}
+	for i, b := range m.Out {
+		if b != nil && !yield(m.Node.Output(i), b) {
 			return
 		}
 	}
