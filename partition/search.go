@@ -46,6 +46,14 @@ type found struct {
 	need int
 }
 
+// at returns the plan as that of a rung. f may be nil.
+func (f *found) at(rung int) *found {
+	if f == nil {
+		return nil
+	}
+	return &found{f.Plan, f.row, max(f.need, f.row.leastNeed(rung))}
+}
+
 // scale returns the memory of a device as a share of the largest's.
 func (s *search) scale(device int) float64 {
 	if len(s.memory) < 2 {
@@ -92,14 +100,10 @@ func (r *row) leastNeed(rung int) int {
 	return int(max(limit/excess, limit/rungRatio-float64(2*r.uncertain)))
 }
 
-// at returns the plan of a row at a rung, as count does.
-func (s *search) at(r *row, rung int) (*found, error) {
+// placeAt returns the stage of each block of a row at a rung, or nil.
+func (s *search) placeAt(r *row, rung int) []int {
 	s.offer(r, limitAt(rung))
-	f, err := s.count(r, r.leastTraffic())
-	if f != nil {
-		f.need = max(f.need, r.leastNeed(rung))
-	}
-	return f, err
+	return r.leastTraffic()
 }
 
 // floor returns what the weights alone take of each device of a variant.
@@ -134,14 +138,12 @@ func (s *search) leastOf(variants []variant, ceiling int, first bool) (best *fou
 		}
 		var previous []int
 		for r, rung := t.row, t.lowest(); rung < rungs && r.leastNeed(rung) < ceiling && s.ctx.Err() == nil; rung++ {
-			s.offer(r, limitAt(rung))
-			stageOf := r.leastTraffic()
+			stageOf := s.placeAt(r, rung)
 			if slices.Equal(stageOf, previous) && previous != nil {
 				continue
 			}
 			f, err := s.count(r, stageOf)
-			if s.failure = cmp.Or(err, s.failure); f != nil && max(f.need, r.leastNeed(rung)) < ceiling {
-				f.need = max(f.need, r.leastNeed(rung))
+			if f, s.failure = f.at(rung), cmp.Or(err, s.failure); f != nil && f.need < ceiling {
 				best, ceiling = f, f.need
 				toBeat.Store(int64(ceiling))
 			}
@@ -164,12 +166,18 @@ func (s *search) balanced() *found {
 	// A limit a little over the lowest gives less traffic, which is taken if the plan stays near the bound.
 	easy := sort.Search(rungs, func(rung int) bool { return limitAt(rung+1) > bound*(1+memorySlack/2) })
 	trials := s.newTrials(func(t *trial) (*found, error) {
-		f, err := s.at(t.row, max(t.lowest()+1, easy))
+		rung := max(t.lowest()+1, easy)
+		stageOf := s.placeAt(t.row, rung)
+		counted, err := s.count(t.row, stageOf)
+		f := counted.at(rung)
 		if f != nil && f.need <= enough {
 			return f, nil
 		}
-		tight, tightErr := s.at(t.row, t.lowest())
-		if tight != nil && (f == nil || tight.need < f.need) {
+		var tightErr error
+		if tighter := s.placeAt(t.row, t.lowest()); !slices.Equal(tighter, stageOf) {
+			counted, tightErr = s.count(t.row, tighter)
+		}
+		if tight := counted.at(t.lowest()); tight != nil && (f == nil || tight.need < f.need) {
 			f = tight
 		}
 		return f, cmp.Or(tightErr, err)
