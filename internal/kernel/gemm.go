@@ -87,7 +87,11 @@ func (g *Gemm) RunBatch(pool *parallel.Pool, count int, offsets func(i int) Offs
 	if g.Packed != nil && (g.Packed.k != g.K || g.Packed.n != g.N) {
 		panic("kernel: the packed matrix has another shape than the product")
 	}
-	if !g.runAsDots(pool, count, offsets) {
+	switch {
+	case g.runAsDots(pool, count, offsets):
+	case count == 1 && g.looksPruned(offsets(0)):
+		g.runPruned(pool, offsets(0))
+	default:
 		runProducts(pool, g, nil, count, offsets)
 	}
 }

@@ -235,6 +235,9 @@ func TestSkippingZerosChangesNoBit(t *testing.T) {
 	atEachLevel(t, func(t trial) {
 		for round := range 12 {
 			g := randomGemm(t, t.pick(1, 30, 50), t.pick(100, 320, 448), 400)
+			if round == 1 && cpu.Lanes > 4 { // more than is packed at once
+				g = randomGemm(t, 30, mostPacked/256+70, 256)
+			}
 			bRow, bCol := g.B.steps()
 			for k := range g.K {
 				for j := range g.N {
@@ -246,12 +249,35 @@ func TestSkippingZerosChangesNoBit(t *testing.T) {
 			if round%3 == 0 {
 				g.A.Data[0] = inf
 			}
-			skipping := g
-			skipping.C, skipping.Packed = slices.Clone(g.C), Pack(many, g.B, g.K, g.N)
-			g.Run(nil)
+			skipping, once := g, g
+			skipping.C, once.C, skipping.Packed = slices.Clone(g.C), slices.Clone(g.C), Pack(many, g.B, g.K, g.N)
+			runProducts(nil, &g, nil, 1, func(int) Offsets { return Offsets{} })
+			if once.Run(many); once.looksPruned(Offsets{}) != (g.M > 1 && g.N > 100) || !slices.EqualFunc(once.C, g.C, identical) {
+				t.Fatalf("%d×%d×%d: the zeros are not found without packing, or the result differs", g.M, g.N, g.K)
+			}
 			if skipping.Run(many); skipping.Packed.runs == nil || !slices.EqualFunc(skipping.C, g.C, identical) {
 				t.Fatalf("%d×%d×%d: the zeros are not skipped, or the result differs", g.M, g.N, g.K)
 			}
 		}
 	})
+}
+
+func TestAllZeroSeesEachBitButTheSign(t *testing.T) {
+	t.Run("16", mustSeeEachBit[uint16])
+	t.Run("32", mustSeeEachBit[uint32])
+	t.Run("64", mustSeeEachBit[uint64])
+}
+
+func mustSeeEachBit[T uint16 | uint32 | uint64](t *testing.T) {
+	sign := ^(^T(0) >> 1)
+	for n := range 70 {
+		floats := slices.Repeat([]T{sign}, n)
+		for i := range floats {
+			for bit := T(1); bit != 0; bit <<= 1 {
+				if floats[i] = bit; AllZero(floats) != (bit == sign) {
+					t.Fatalf("with %#x at %d of %d", bit, i, n)
+				}
+			}
+		}
+	}
 }

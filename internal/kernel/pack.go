@@ -16,14 +16,20 @@ type Packed struct {
 // Pack copies the k×n matrix b. A product packs as it goes at little cost, so this
 // pays only for a matrix that is used many times.
 func Pack(pool *parallel.Pool, b Matrix[float32], k, n int) *Packed {
+	return packInto(pool, Aligned[float32](k*integer.RoundUp(n, cpu.PanelWidth())), b, k, n)
+}
+
+func packInto(pool *parallel.Pool, panels []float32, b Matrix[float32], k, n int) *Packed {
 	b.mustHold("B", 0, k, n)
-	width := cpu.PanelWidth()
-	p := &Packed{k, n, Aligned[float32](k * integer.RoundUp(n, width)), make([][]span, integer.CeilDiv(n, width))}
-	pool.For(integer.CeilDiv(n, width), grainFor(k*width), func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			panel, cols := p.panels[i*width*k:], span{i * width, min((i+1)*width, n)}
-			packPanels(panel, &b, 0, span{0, k}, cols)
-			p.runs[i] = nonzeroRuns(panel, k, cols.len())
+	width, together := cpu.PanelWidth(), 2*blockCols // columns, of which a row is worth fetching from memory
+	p := &Packed{k, n, panels, make([][]span, integer.CeilDiv(n, width))}
+	pool.For(integer.CeilDiv(n, together), grainFor(k*together), func(lo, hi int) {
+		for first := lo * together; first < hi*together; first += together {
+			end := min(first+together, n)
+			packPanels(panels[first*k:], &b, 0, span{0, k}, span{first, end})
+			for j := first; j < end; j += width {
+				p.runs[j/width] = nonzeroRuns(panels[j*k:], k, min(width, n-j))
+			}
 		}
 	})
 	if !p.mostlyZero() {

@@ -3,16 +3,14 @@ package proof
 import (
 	"fmt"
 	"hash/maphash"
-	"iter"
 	"math"
 	"math/bits"
 	"math/rand/v2"
 	"slices"
-	"unsafe"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
 	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
-	"github.com/onnxsplit/onnxsplit/internal/base/recast"
+	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/strided"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"
@@ -27,7 +25,7 @@ import (
 
 // blocks is the state of that.
 type blocks struct {
-	key   [2]uint64
+	hashKey
 	seed  maphash.Seed
 	known map[string]*term // the terms of the source, by their type and cells
 	used  bool             // to show two values equal
@@ -36,18 +34,21 @@ type blocks struct {
 // mostCells bounds the memory of the names of one value, and mostViews the choices of listed axes that it may have.
 const mostCells, mostViews = 1 << 23, 4
 
-func (b *blocks) mix(x, y uint64) uint64 {
-	hi, lo := bits.Mul64(x^b.key[0], y^b.key[1])
-	hi, lo = bits.Mul64(hi^b.key[1], lo^b.key[0])
+// hashKey is drawn anew for each derivation.
+type hashKey struct{ first, second uint64 }
+
+func (k hashKey) mix(x, y uint64) uint64 {
+	hi, lo := bits.Mul64(x^k.first, y^k.second)
+	hi, lo = bits.Mul64(hi^k.second, lo^k.first)
 	return hi ^ lo
 }
 
 // product names that of two computed values.
-func (b *blocks) product(x, y uint64) uint64 {
+func (k hashKey) product(x, y uint64) uint64 {
 	if x == 0 || y == 0 {
 		return 0
 	}
-	return b.mix(min(x, y), max(x, y))
+	return k.mix(min(x, y), max(x, y))
 }
 
 func (b *blocks) hash(parts ...any) uint64 { return maphash.String(b.seed, fmt.Sprintln(parts...)) }
@@ -83,7 +84,7 @@ func (p *prover) multiplyBlocks(c *call) {
 // name gives cells to a value of the source, as the products that read it need them, and to all that follows from it.
 func (p *prover) name(x *term) {
 	if p.blocks.known == nil {
-		p.blocks = blocks{key: [2]uint64{rand.Uint64(), rand.Uint64()}, seed: maphash.MakeSeed(), known: map[string]*term{}}
+		p.blocks = blocks{hashKey: hashKey{rand.Uint64(), rand.Uint64()}, seed: maphash.MakeSeed(), known: map[string]*term{}}
 	}
 	if x.named || !x.DType.IsFloat() || x.Shape == nil {
 		return
@@ -289,48 +290,44 @@ func weigh[T uint16 | uint32 | uint64](p *prover, x *cells, side int, weights []
 		return nil
 	}
 	ids, b := make([]uint64, outer*columns*inner), &p.blocks
-	salt := b.hash("weight", kind)
-	term := func(id uint64, w T) uint64 {
-		if kind == tensor.Undefined {
-			return b.product(id, uint64(w))
-		}
-		return b.mix(id, uint64(w)+salt)
-	}
+	w := weigher[T]{hashKey: b.hashKey, salt: b.hash("weight", kind), magnitude: magnitude, named: kind == tensor.Undefined}
 	inRows(p.Runner.Pool(), outer*inner, columns, terms, func(row, lo, hi int) {
 		o, i := row/inner, row%inner
 		matrix := weights[o/(outer/groups)*terms*columns:]
 		from, to := x.ids[o*terms*inner+i:], ids[o*columns*inner+i:]
-		if side == 1 {
-			for column := lo; column < hi; column++ {
-				for k, w := range nonzero(matrix[column*terms:][:terms], magnitude) {
-					to[column*inner] += term(from[k*inner], w)
-				}
-			}
-			return
+		for column := lo; column < hi && side == 1; column++ {
+			w.add(to[column*inner:], 0, from, inner, matrix[column*terms:][:terms])
 		}
-		for k := range terms {
-			for column, w := range nonzero(matrix[k*columns:][lo:hi], magnitude) {
-				to[(lo+column)*inner] += term(from[k*inner], w)
-			}
+		for k := 0; k < terms && side == 0; k++ {
+			w.add(to[lo*inner:], inner, from[k*inner:], 0, matrix[k*columns:][lo:hi])
 		}
 	})
 	return x.with(axis, ids, listed(columns))
 }
 
-// nonzero yields the elements that have a bit of magnitude. It passes over zeros a cache line at a time.
-func nonzero[T uint16 | uint32 | uint64](row []T, magnitude T) iter.Seq2[int, T] {
-	return func(yield func(int, T) bool) {
-		const line = 8 // words
-		words := recast.Slice[uint64](row)
-		step := line * 8 / int(unsafe.Sizeof(magnitude))
-		for at := 0; at < len(row); at, words = at+step, words[min(line, len(words)):] {
-			if len(words) >= line && words[0]|words[1]|words[2]|words[3]|words[4]|words[5]|words[6]|words[7] == 0 {
-				continue
-			}
-			for i, w := range row[at:min(at+step, len(row))] {
-				if w&magnitude != 0 && !yield(at+i, w) {
-					return
-				}
+// weigher names the products of values with weights.
+type weigher[T uint16 | uint32 | uint64] struct {
+	hashKey
+	salt      uint64
+	magnitude T
+	named     bool // the weights are names themselves
+}
+
+// add adds the name of from[i*fromStep] * weights[i] to to[i*toStep], for each weight that is not zero.
+func (w weigher[T]) add(to []uint64, toStep int, from []uint64, fromStep int, weights []T) {
+	const together = 32 // zeros that are passed over at once
+	for at := 0; at < len(weights); at += together {
+		run := weights[at:min(at+together, len(weights))]
+		if !w.named && kernel.AllZero(run) {
+			continue
+		}
+		for i, weight := range run {
+			switch id := from[(at+i)*fromStep]; {
+			case weight&w.magnitude == 0:
+			case w.named:
+				to[(at+i)*toStep] += w.product(id, uint64(weight))
+			default:
+				to[(at+i)*toStep] += w.mix(id, uint64(weight)+w.salt)
 			}
 		}
 	}

@@ -1,8 +1,8 @@
 package sparse
 
 import (
-	"bytes"
-
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
+	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
@@ -15,14 +15,13 @@ func nonzeros(w *tensor.Weight) *bitmap {
 		for len(data) > 0 {
 			row, column := b.line(done/b.columns), done%b.columns
 			n := min(len(data)/width, b.columns-column)
-			run := tensor.FromBytes(w.DType(), data[:n*width], n)
-			switch width {
+			switch run := data[:n*width]; width {
 			case 2:
-				mark[uint16](row, column, run)
+				mark(row, column, recast.Slice[uint16](run))
 			case 4:
-				mark[uint32](row, column, run)
+				mark(row, column, recast.Slice[uint32](run))
 			default:
-				mark[uint64](row, column, run)
+				mark(row, column, recast.Slice[uint64](run))
 			}
 			data, done = data[n*width:], done+n
 		}
@@ -31,15 +30,11 @@ func nonzeros(w *tensor.Weight) *bitmap {
 	return b
 }
 
-// zeros is as long as the widest elements that one word of a bitmap stands for.
-var zeros [wordBits * 8]byte
-
 // mark sets the bits, from a position on, of the floats that are neither 0 nor -0.
-func mark[T uint16 | uint32 | uint64](l line, at int, run *tensor.Tensor) {
-	elements, data, width := tensor.Data[T](run), run.Bytes(), run.DType().Width()
+func mark[T uint16 | uint32 | uint64](l line, at int, elements []T) {
 	for len(elements) > 0 {
 		n := min(len(elements), wordBits-at%wordBits)
-		if !bytes.Equal(data[:n*width], zeros[:n*width]) {
+		if !kernel.AllZero(elements[:n]) {
 			var word uint64
 			for _, e := range elements[:n] {
 				magnitude := uint64(e << 1) // without the sign
@@ -48,7 +43,7 @@ func mark[T uint16 | uint32 | uint64](l line, at int, run *tensor.Tensor) {
 			}
 			l[at/wordBits] |= word >> (wordBits - n) << (at % wordBits)
 		}
-		elements, data, at = elements[n:], data[n*width:], at+n
+		elements, at = elements[n:], at+n
 	}
 }
 
