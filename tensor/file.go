@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"github.com/edsrzf/mmap-go"
+
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 )
 
 // File is a file mapped into memory for reading.
@@ -80,6 +82,10 @@ func (f *File) Changed() error {
 func (f *File) Close() error {
 	if f.data == nil {
 		return nil
+	}
+	if f.kept.Swap(false) { // dropping all its pages takes a tenth of a split's time, unless threads share that
+		const share = 32 << 20
+		parallel.New(0).For(len(f.data), share, func(lo, hi int) { f.release(f.data[lo:hi]) })
 	}
 	return f.data.Unmap()
 }

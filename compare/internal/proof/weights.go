@@ -176,23 +176,33 @@ func (c claim) within(whole []byte) func(lo, hi int) bool {
 	shape, shard := c.whole.Shape(), c.shard.Load().Bytes()
 	width := tensor.Count(shape[c.axis+1:]) * c.whole.DType().Width()
 	stride, length := shape[c.axis]*width, number(c.positions.length())*width
-	var runs [][2]int // in a row
+	var runs []stripe
+	at := 0
 	for _, s := range c.positions {
-		runs = append(runs, [2]int{number(s.lo) * width, number(s.hi) * width})
+		runs = append(runs, stripe{whole, shard[at:], number(s.lo) * width, number(s.length()) * width, stride, length})
+		at += number(s.length()) * width
 	}
 	return func(lo, hi int) bool {
-		for row := lo / stride; row*stride < hi; row++ {
-			at := row * length
-			for _, run := range runs {
-				start, end := row*stride+run[0], row*stride+run[1]
-				if from, to := max(start, lo), min(end, hi); from < to && !bytes.Equal(whole[from:to], shard[at+from-start:at+to-start]) {
-					return false
-				}
-				at += end - start
-			}
-		}
-		return true
+		return !slices.ContainsFunc(runs, func(s stripe) bool { return !s.agrees(lo, hi) })
 	}
+}
+
+// stripe is a run of bytes in each row of a weight, with the rows of a shard that should begin with it.
+type stripe struct {
+	whole, shard             []byte
+	start, length            int
+	wholeStride, shardStride int
+}
+
+// agrees compares what lies in a range of the bytes of the weight.
+func (s stripe) agrees(lo, hi int) bool {
+	row := lo / s.wholeStride
+	for start, at := row*s.wholeStride+s.start, row*s.shardStride; start < hi; start, at = start+s.wholeStride, at+s.shardStride {
+		if from, to := max(start, lo), min(start+s.length, hi); from < to && !bytes.Equal(s.whole[from:to], s.shard[at+from-start:][:to-from]) {
+			return false
+		}
+	}
+	return true
 }
 
 // sample compares a few elements of a shard with those of a weight that has its shape but along an axis.
