@@ -25,38 +25,38 @@ func (g *Gemm) runAsDots(pool *parallel.Pool, count int, offsets func(int) Offse
 			return at
 		})
 	case g.B.Transposed && g.M <= simd.TileRows:
-		(*g).dots(pool, count, offsets)
+		g.dots(pool, count, offsets)
 	default:
 		return false
 	}
 	return true
 }
 
-// dots has its own copy of the product, which would otherwise escape for all callers.
-func (g Gemm) dots(pool *parallel.Pool, count int, offsets func(int) Offsets) {
-	width := cpu.PanelWidth()
-	panels := integer.CeilDiv(g.N, width)
-	pool.For(count*panels, grainFor(width*g.K), func(lo, hi int) {
-		sums, memory := Borrow[float32](g.M * width)
-		defer memory.Release()
-		clear(sums)
-		t := new(g.blankTile())
-		var at Offsets
-		for task := lo; task < hi; task++ {
-			j := task % panels * width
-			if task == lo || j == 0 {
-				at = offsets(task / panels)
-				g.A.mustHold("A", at.A, g.M, g.K)
-				g.B.mustHold("B", at.B, g.K, g.N)
-				g.mustHoldResult(at)
-			}
-			cols := span{j, min(j+width, g.N)}
-			for i := range g.M {
-				cpu.Dots(sums[i*width:][:cols.len()], g.A.Data[at.A+i*g.A.Stride:][:g.K], g.B.Data[at.B+j*g.B.Stride:], g.B.Stride)
-			}
-			g.finish(t, sums, &at, span{0, g.M}, cols)
+func (g *Gemm) dots(pool *parallel.Pool, count int, offsets func(int) Offsets) {
+	p := borrowProducts(g, nil, offsets)
+	pool.For(count*integer.CeilDiv(g.N, cpu.PanelWidth()), grainFor(cpu.PanelWidth()*g.K), p.dot)
+	p.release()
+}
+
+// computeDots takes a range of the panels of all products.
+func (p *products) computeDots(lo, hi int) {
+	w, width := borrowWorker(p), cpu.PanelWidth()
+	panels := integer.CeilDiv(p.N, width)
+	grow(&w.partial, p.M*width)
+	clear(w.partial[:p.M*width])
+	for task := lo; task < hi; task++ {
+		j := task % panels * width
+		if task == lo || j == 0 {
+			w.at = p.offsets(task / panels)
+			p.checkBounds(w.at)
 		}
-	})
+		cols := span{j, min(j+width, p.N)}
+		for i := range p.M {
+			cpu.Dots(w.partial[i*width:][:cols.len()], p.A.Data[w.at.A+i*p.A.Stride:][:p.K], p.B.Data[w.at.B+j*p.B.Stride:], p.B.Stride)
+		}
+		p.finish(&w.tile, w.partial, &w.at, span{0, p.M}, cols)
+	}
+	w.release()
 }
 
 // finish makes a tile of C from its sums, which lie in rows as wide as a panel.

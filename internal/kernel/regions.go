@@ -28,28 +28,37 @@ type products struct {
 	pages              pages
 
 	// Methods bound once, to spare an allocation in every call.
-	compute, touch func(lo, hi int)
+	compute, dot, touch func(lo, hi int)
 }
 
 var idleProducts = sync.Pool{New: func() any {
 	p := new(products)
-	p.compute, p.touch = p.computeRegions, p.pages.touch
+	p.compute, p.dot, p.touch = p.computeRegions, p.computeDots, p.pages.touch
 	return p
 }}
+
+func borrowProducts(g *Gemm, conv *Conv, offsets func(int) Offsets) *products {
+	p := idleProducts.Get().(*products)
+	p.Gemm, p.conv, p.offsets = *g, conv, offsets
+	return p
+}
+
+func (p *products) release() {
+	*p = products{compute: p.compute, dot: p.dot, touch: p.touch}
+	idleProducts.Put(p)
+}
 
 func runProducts(pool *parallel.Pool, g *Gemm, conv *Conv, count int, offsets func(int) Offsets) {
 	if g.M == 0 || g.N == 0 || count == 0 {
 		return
 	}
-	p := idleProducts.Get().(*products)
-	p.Gemm, p.conv, p.offsets = *g, conv, offsets
+	p := borrowProducts(g, conv, offsets)
 	p.mapLargerOperand(pool)
 	cost := (g.M + loadCost) * integer.RoundUp(g.N, cpu.Lanes) * (g.K + loadCost)
 	p.chooseGrid(regionsPerProduct(pool.Threads(), count, cost))
 	regions := p.rowParts * p.colParts
 	pool.For(count*regions, productPerThread*regions/cost, p.compute)
-	*p = products{compute: p.compute, touch: p.touch}
-	idleProducts.Put(p)
+	p.release()
 }
 
 // mapLargerOperand reads a little of the operand that may be weights in a mapped file
@@ -105,8 +114,7 @@ func (p *products) colUnit() int {
 }
 
 func (p *products) computeRegions(lo, hi int) {
-	w := idleWorkers.Get().(*worker)
-	w.start(p)
+	w := borrowWorker(p)
 	regions := p.rowParts * p.colParts
 	for i := lo; i < hi; i++ {
 		w.at = p.offsets(i / regions)
@@ -118,8 +126,7 @@ func (p *products) computeRegions(lo, hi int) {
 		rows := span{0, p.M}.part(i%regions%p.rowParts, p.rowParts, 1)
 		w.computeRegion(rows, span{0, p.N}.part(i%regions/p.rowParts, p.colParts, p.colUnit()))
 	}
-	w.stop()
-	idleWorkers.Put(w)
+	w.release()
 }
 
 // sharesPanels reports whether regions should end within packed panels, which are too wide to come

@@ -55,15 +55,19 @@ var idleWorkers = sync.Pool{New: func() any { return new(worker) }}
 // A block is a range of each of the three loops of a product.
 type block struct{ rows, cols, depth span }
 
-func (w *worker) start(p *products) {
+func borrowWorker(p *products) *worker {
+	w := idleWorkers.Get().(*worker)
 	w.products = p
 	row, step := p.A.steps()
 	w.tile = p.blankTile()
 	w.tile.ARow, w.tile.AStep = 4*row, 4*step
+	return w
 }
 
-// stop drops the references to the operands.
-func (w *worker) stop() { w.products, w.tile = nil, simd.Tile{} }
+func (w *worker) release() {
+	w.products, w.tile = nil, simd.Tile{}
+	idleWorkers.Put(w)
+}
 
 // blockShape returns the most columns and the most k in a block of a region.
 func (w *worker) blockShape(rows, cols int) (width, depth int) {

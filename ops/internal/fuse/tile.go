@@ -2,6 +2,7 @@ package fuse
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/internal/kernel"
 	"github.com/onnxsplit/onnxsplit/internal/kernel/strided"
@@ -67,30 +68,46 @@ func (p *tiling) add(s tileStep, values []chainValue) {
 // run computes the elements from lo up to hi into dst, or into halves if that is not nil. The head's
 // value, unless it exists whole, is what dst holds.
 func (p *tiling) run(lo, hi int, dst []float32, halves []uint16) {
-	memory, borrowed := p.borrow()
-	defer borrowed.Release()
-	p.runIn(memory, p.newLanes(), lo, hi, dst, halves)
+	b := p.borrow()
+	defer b.release()
+	p.runIn(b, lo, hi, dst, halves)
 }
 
 // runEach does that for some runs of a whole result.
 func (p *tiling) runEach(runs kernel.Runs, whole []float32) {
-	memory, borrowed := p.borrow()
-	defer borrowed.Release()
-	lanes := p.newLanes()
+	b := p.borrow()
+	defer b.release()
 	for i := range runs.Count {
 		lo := runs.First + i*runs.Stride
-		p.runIn(memory, lanes, lo, lo+runs.Length, whole[lo:lo+runs.Length], nil)
+		p.runIn(b, lo, lo+runs.Length, whole[lo:lo+runs.Length], nil)
 	}
 }
 
-func (p *tiling) borrow() ([]float32, *kernel.Scratch) {
-	return kernel.Borrow[float32]((len(p.loads) + len(p.steps)) * tileLength)
+// tileBuffers is what one thread works in.
+type tileBuffers struct {
+	memory []float32          // a tile for each load and each step
+	lanes  []op.Lane[float32] // one for each value, and then for the operands of a step
 }
 
-// newLanes has one for each value, and then for the operands of a step.
-func (p *tiling) newLanes() []op.Lane[float32] { return make([]op.Lane[float32], p.values+3) }
+var idleTileBuffers = sync.Pool{New: func() any { return new(tileBuffers) }}
 
-func (p *tiling) runIn(memory []float32, lanes []op.Lane[float32], lo, hi int, dst []float32, halves []uint16) {
+func (p *tiling) borrow() *tileBuffers {
+	const mostOperands = 3
+	b := idleTileBuffers.Get().(*tileBuffers)
+	if n := (len(p.loads) + len(p.steps)) * tileLength; len(b.memory) < n {
+		b.memory = kernel.Aligned[float32](n)
+	}
+	b.lanes = slices.Grow(b.lanes[:0], p.values+mostOperands)[:p.values+mostOperands]
+	return b
+}
+
+func (b *tileBuffers) release() {
+	clear(b.lanes)
+	idleTileBuffers.Put(b)
+}
+
+func (p *tiling) runIn(b *tileBuffers, lo, hi int, dst []float32, halves []uint16) {
+	memory, lanes := b.memory, b.lanes
 	for at := lo; at < hi; {
 		n, free := min(tileLength, hi-at, p.period-at%p.period), memory
 		if dst != nil {

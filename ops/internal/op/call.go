@@ -42,12 +42,17 @@ type Call struct {
 	types   *Inference // once asked for
 
 	Followers Followers // or nil
+
+	single [1]tensor.Value // holds the Outputs of most nodes, which spares an allocation
 }
 
 // Run computes the node's outputs. An omitted input is nil. Outputs may share memory with inputs.
 func (b *Bound) Run(env *Env, inputs []tensor.Value) (outputs []tensor.Value, err error) {
 	defer Catch(b.Node, &err)
-	c := &Call{Env: env, Bound: b, Inputs: inputs, Outputs: make([]tensor.Value, len(b.Node.Outputs()))}
+	c := &Call{Env: env, Bound: b, Inputs: inputs}
+	if c.Outputs = c.single[:]; len(b.Node.Outputs()) != 1 {
+		c.Outputs = make([]tensor.Value, len(b.Node.Outputs()))
+	}
 	if b.Fused != nil {
 		return b.Fused.Run(c)
 	}
