@@ -1,54 +1,74 @@
 package main
 
 import (
-	"cmp"
+	"fmt"
 	"io"
 	"sync"
 	"time"
-
-	"github.com/schollz/progressbar/v3"
 )
 
 // progressLine follows the phases of long work, and draws them on one line if w is a terminal.
 type progressLine struct {
 	w io.Writer
 
-	mutex sync.Mutex // Ctrl-C ends the line from another goroutine
-	phase string
-	bar   *progressbar.ProgressBar
+	mutex       sync.Mutex // the timer and Ctrl-C come from other goroutines
+	phase       string
+	done, total int
+	began       time.Time
+	timer       *time.Timer // nil while there is no line
+	width       int         // of what is drawn
 }
 
-// show draws a bar, or without a total the time so far.
+const redrawTime = 100 * time.Millisecond
+
+// show takes a total of 0 for a phase that has no measure.
 func (p *progressLine) show(phase string, done, total int) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	if phase != p.phase {
-		p.clear()
-		p.phase = phase
-		if isTerminal(p.w) {
-			p.bar = progressbar.NewOptions(cmp.Or(total, -1),
-				progressbar.OptionSetWriter(p.w), progressbar.OptionSetDescription(phase), progressbar.OptionClearOnFinish(),
-				progressbar.OptionShowBytes(phase == "writing" && total > 0), progressbar.OptionUseIECUnits(true), progressbar.OptionSetWidth(30),
-				progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetRenderBlankState(true))
-		}
+	if p.done, p.total = done, total; phase == p.phase {
+		return
 	}
-	if p.bar != nil {
-		_ = p.bar.Set(done) // a terminal that cannot be drawn on is no reason to stop
+	if p.phase, p.began = phase, time.Now(); p.timer == nil && isTerminal(p.w) {
+		p.timer = time.AfterFunc(redrawTime, p.redraw)
 	}
+}
+
+func (p *progressLine) redraw() {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	if p.timer != nil {
+		p.draw(progressText(p.phase, p.done, p.total, time.Since(p.began)))
+		p.timer.Reset(redrawTime)
+	}
+}
+
+func progressText(phase string, done, total int, elapsed time.Duration) string {
+	switch {
+	case total > 0 && phase == "writing":
+		phase += fmt.Sprintf(" %s of %s", size(done), size(total))
+	case total > 0:
+		phase += fmt.Sprintf(" %d of %d", done, total)
+	}
+	return fmt.Sprintf("%s (%v)", phase, elapsed.Truncate(time.Second))
+}
+
+// draw writes over what is there. A terminal that cannot be drawn on is no reason to stop.
+func (p *progressLine) draw(text string) {
+	if p.width+len(text) > 0 {
+		_, _ = fmt.Fprintf(p.w, "\r%-*s\r", p.width, text)
+	}
+	p.width = len(text)
 }
 
 // end clears the line until the next phase.
 func (p *progressLine) end() {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	p.clear()
-}
-
-func (p *progressLine) clear() {
-	if p.bar != nil {
-		_ = p.bar.Finish()
+	if p.timer != nil {
+		p.timer.Stop()
 	}
-	p.bar = nil
+	p.timer = nil
+	p.draw("")
 }
 
 func (p *progressLine) current() string {
