@@ -14,6 +14,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/models"
 	"github.com/onnxsplit/onnxsplit/onnxio"
+	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
 // picture widens a few channels to many and narrows them again.
@@ -174,6 +175,29 @@ func TestASizeThatONNXInfersWronglyIsLeftOpen(t *testing.T) {
 			if stated == c.open {
 				t.Errorf("%+v with --passes %s: the size is stated: %v", c, options.Passes, stated)
 			}
+		}
+	}
+}
+
+// Winograd's algorithm rounds at the scale of its inputs, and differently for each tile. Where the weights cancel a large offset,
+// that is far more than the result allows.
+func TestTheChecksOwnRoundingRefusesNoTiles(t *testing.T) {
+	const channels, side = 16, 70
+	w := onnxtext.Random(1, channels, channels, 3, 3)
+	for i, taps := 0, tensor.Data[float32](w); i < len(taps); i += 2 {
+		taps[i+1] = -taps[i]
+	}
+	model := onnxtext.MustParse(`g (float[1,16,H,W] x) => (float[1,16,?,?] y) { c = Conv(x, w) y = InstanceNormalization(c, scale, bias) }`,
+		onnxtext.Weights{"w": w, "scale": onnxtext.Random(2, channels), "bias": onnxtext.Random(3, channels)})
+	for _, offset := range []float32{0, 1e5} {
+		x, inputs := onnxtext.Random(4, 1, channels, side, side), filepath.Join(t.TempDir(), "x.npz")
+		for i := range x.Len() {
+			tensor.Data[float32](x)[i] += offset
+		}
+		succeed(t, onnxio.WriteNPZ(inputs, []onnxio.Named{{Name: "x", Value: x}}))
+		_, m := splitInto(t, model, SplitOptions{Devices: 3, Passes: "split-space", Inputs: []string{inputs}})
+		if got := tilesOf(t, m); got != "split-space3" || m.Check.Verdict != compare.Equal {
+			t.Errorf("with an offset of %v: %s, %s", offset, got, m.Check.Summary)
 		}
 	}
 }
