@@ -1,4 +1,7 @@
 version: "2"
+run:
+  build-tags:
+    - onnxgo_cases
 linters:
   default: standard
   enable:

@@ -15,6 +15,7 @@ import (
 
 	"github.com/onnxsplit/onnxsplit"
 	"github.com/onnxsplit/onnxsplit/compare"
+	_ "github.com/onnxsplit/onnxsplit/internal/testaid/ballast"
 	"github.com/onnxsplit/onnxsplit/internal/testaid/opstest"
 	"github.com/onnxsplit/onnxsplit/internal/testaid/randomgraph"
 	"github.com/onnxsplit/onnxsplit/onnxio"

@@ -1,6 +1,7 @@
-package compare
+package compare_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,7 +10,9 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
+	_ "github.com/onnxsplit/onnxsplit/internal/testaid/ballast"
 	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -52,8 +55,16 @@ type example struct {
 	a, b            string // the bodies; an empty b is the same as a
 	weights, edits  weights
 	options         Options
+	split           bool // it is checked as one
 	want            Verdict
 	at, says        string // the diverging node, and part of the report
+}
+
+func checkOf(split bool) func(context.Context, *ir.Graph, *ir.Graph, Options) (*Report, error) {
+	if split {
+		return Split
+	}
+	return Graphs
 }
 
 func (e example) run(t *testing.T) *Report {
@@ -71,7 +82,7 @@ func (e example) run(t *testing.T) *Report {
 		text := func(body string) string {
 			return `<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 3, "vendor": 1, "local": 1]> g ` + e.signature + " {\n" + body + "}"
 		}
-		report, err := Graphs(t.Context(), parse(text(e.a), e.weights), parse(text(e.b), inB), e.options)
+		report, err := checkOf(e.split)(t.Context(), parse(text(e.a), e.weights), parse(text(e.b), inB), e.options)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -83,7 +94,7 @@ func (e example) run(t *testing.T) *Report {
 		if report.Verdict != e.want || !strings.Contains(strings.ReplaceAll(string(document), `\"`, "'"), e.says) {
 			t.Fatalf("want %s and %q, got %s", e.want, e.says, document)
 		}
-		if d := report.Divergence; e.at != "" && (d == nil || !strings.Contains(d.place(), `"`+e.at+`"`)) {
+		if d := report.Divergence; e.at != "" && (d == nil || !strings.Contains(fmt.Sprint(cmp.Or(d.A, d.B)), `"`+e.at+`"`)) {
 			t.Errorf("want a divergence at %q, got %s", e.at, document)
 		}
 	})
@@ -227,7 +238,7 @@ func TestInterfaces(t *testing.T) {
 		{"g (float[N] u) => (float[N] v) { v = Neg(u) }", Options{}, Different},
 		{"g (float[N] u) => (float[N] v) { v = Neg(u) }", Options{Map: map[string]string{"x": "u", "y": "v"}}, Equal},
 		{"g (float[N] x) => (float[N] y, float[N] z) { y = Neg(x)\n z = Abs(x) }", Options{}, Different},
-		{"g (float[N] x) => (float[N] y, float[N] z) { y = Neg(x)\n z = Abs(x) }", Options{ExtraOutputs: true, split: true}, Equal},
+		{"g (float[N] x) => (float[N] y, float[N] z) { y = Neg(x)\n z = Abs(x) }", Options{ExtraOutputs: true}, Equal},
 		{"g (double[N] x) => (double[N] y) { y = Neg(x) }", Options{}, Different},
 		{"g (float[N] x) => (double[N] y) { n = Neg(x)\n y = Cast<to=11>(n) }", Options{}, Different},
 		{"g (float[N] x, float[2] unused) => (float[N] y) { y = Neg(x) }", Options{}, Different},
@@ -236,10 +247,17 @@ func TestInterfaces(t *testing.T) {
 		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{}, Different},
 		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{Dims: map[string]int{"N": 4}}, Equal},
 		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{Dims: map[string]int{"N": 8}}, Different},
-		{"g (float[4] x) => (float[4] y) { y = Neg(x) }", Options{split: true}, Different},
 	} {
 		if report, err := Graphs(t.Context(), parse(plain, nil), parse(c.b, nil), c.options); err != nil || report.Verdict != c.want {
 			t.Errorf("%s with %+v: got %+v, %v; want %s", c.b, c.options, report, err, c.want)
+		}
+	}
+	for b, want := range map[string]Verdict{
+		"g (float[N] x) => (float[N] y, float[N] z) { y = Neg(x)\n z = Abs(x) }": Equal,
+		"g (float[4] x) => (float[4] y) { y = Neg(x) }":                          Different,
+	} {
+		if report, err := Split(t.Context(), parse(plain, nil), parse(b, nil), Options{ExtraOutputs: true}); err != nil || report.Verdict != want {
+			t.Errorf("%s as a split: got %+v, %v; want %s", b, report, err, want)
 		}
 	}
 }
@@ -282,7 +300,7 @@ func TestDefaultsOfInputs(t *testing.T) {
 	w := weights{"k": random(1, 16), "c": random(1, 16)}
 	for _, e := range []example{
 		{name: "kept", b: "y = Mul(k, x)", want: Equal},
-		{name: "folded", b: "y = Mul(x, c)", want: Different, options: Options{split: true}},
+		{name: "folded", b: "y = Mul(x, c)", want: Different, split: true},
 		{name: "changed", edits: weights{"k": bumped(w["k"], 1)}, want: Different, at: "y"},
 		{name: "an output that is a weight", edits: weights{"c": bumped(w["c"], 1)}, want: Different},
 	} {
@@ -351,7 +369,7 @@ func TestLackOfMemoryIsNoDifference(t *testing.T) {
 	a := parse("g (float[1] x) => (float[1] y) { y = Neg(x) }", nil)
 	b := parse("g (float[1] x) => (float[1] y) { e = Expand(x, n) m = ReduceMax(e) y = Neg(m) }", weights{"n": ints(1 << 40)})
 	for _, split := range []bool{false, true} {
-		if report, err := Graphs(t.Context(), a, b, Options{split: split}); !errors.Is(err, tensor.ErrNoMemory) {
+		if report, err := checkOf(split)(t.Context(), a, b, Options{}); !errors.Is(err, tensor.ErrNoMemory) {
 			t.Errorf("got %v and %v, want a lack of memory", report, err)
 		}
 	}

@@ -1,10 +1,11 @@
-package compare
+package compare_test
 
 import (
 	"maps"
 	"slices"
 	"testing"
 
+	. "github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )

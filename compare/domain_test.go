@@ -1,4 +1,4 @@
-package compare
+package compare_test
 
 import (
 	"cmp"
@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 

@@ -1,10 +1,11 @@
-package compare
+package compare_test
 
 import (
 	"fmt"
 	"strings"
 	"testing"
 
+	. "github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )

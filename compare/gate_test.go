@@ -1,4 +1,4 @@
-package compare
+package compare_test
 
 import (
 	"errors"
@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	. "github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/tensor"
@@ -163,17 +164,17 @@ func TestGeneratedInputsAreOrdinaryAndReachEachChangedRow(t *testing.T) {
 	const tokens, small = "(int64[N] x) => (float[N,16] y)", "s = Add(x, milli)\n"
 	table := scaled(rareWeights()["table"], 2.0002)
 	options := Options{Tolerances: atol(0.01), Samples: 8}
-	expectAll(t, Different, options, []example{
+	expectAll(t, Different, example{options: options}, []example{
 		{name: "a row", signature: tokens, a: "g = Gather(table, x)\n y = Mul(g, two)", b: "y = Gather(u, x)", edits: weights{"u": bumped(table, 16*4000)}},
 	})
-	expectAll(t, Undecided, options, []example{
+	expectAll(t, Undecided, example{options: options}, []example{
 		{name: "a row that a computed index may read", a: "i = ArgMax<axis=1, keepdims=0>(x)\n y = Gather(table, i)", says: "row 4000",
 			edits: weights{"table": bumped(rareWeights()["table"], 16*4000)}},
 		{name: "a branch", a: `p = IsNaN(zero)
 			y = If(p) <then_branch = t () => (float[N,16] o) { o = Mul(x, gain) }, else_branch = e () => (float[N,16] q) { q = Relu(x) }>`,
 			edits: weights{"gain": random(9, 16)}},
 	})
-	expectAll(t, Equal, options, []example{
+	expectAll(t, Equal, example{options: options}, []example{
 		{name: "a bound that ordinary values stay under", a: "y = Identity(x)", b: small + "y = Min(s, six)", says: "the inputs were generated"},
 		{name: "a scale, with a bound on both sides", a: "y = Min(x, far)", b: "s = Mul(x, more)\n y = Min(s, far)"},
 		{name: "every row", signature: tokens, a: "g = Gather(table, x)\n y = Mul(g, two)", b: "y = Gather(u, x)", edits: weights{"u": table}},

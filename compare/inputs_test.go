@@ -1,4 +1,4 @@
-package compare
+package compare_test
 
 import (
 	"fmt"
@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/ir"
 )
 

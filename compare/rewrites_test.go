@@ -1,4 +1,4 @@
-package compare
+package compare_test
 
 import (
 	"fmt"
@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -44,7 +45,7 @@ func TestBrokenLookupsAreCaught(t *testing.T) {
 		{name: "the sign of zero lost", b: strings.Replace(columns, "y =", "c =", 1) + "\n y = Add(c, nought)", want: Different,
 			options: Options{Feeds: []Feed{{"i": ints(77)}}}},
 	} {
-		e.signature, e.a, e.weights, e.options.split = "(int64[N] i) => (float[N,8] y)", "y = Gather(t, i)", w, true
+		e.signature, e.a, e.weights, e.split = "(int64[N] i) => (float[N,8] y)", "y = Gather(t, i)", w, true
 		if e.options.Feeds == nil {
 			e.options.Feeds = []Feed{{"i": ints(3)}}
 		}
@@ -78,7 +79,7 @@ func TestBrokenProductsAreCaught(t *testing.T) {
 		{name: "by parts", a: unknown(layers), b: unknown(halves), want: Equal, says: "by parts, as the runtime lacks vendor::Op"},
 		{name: "wrong by parts", a: unknown(layers), b: unknown(halves), edits: weights{"k0": w["k1"]}, want: Different},
 	} {
-		e.signature, e.weights, e.options = rows, w, Options{split: true, Feeds: []Feed{{"x": random(5, 2, 16)}}}
+		e.signature, e.weights, e.split, e.options = rows, w, true, Options{Feeds: []Feed{{"x": random(5, 2, 16)}}}
 		if e.a == "" {
 			e.a = layers
 		}
@@ -116,7 +117,7 @@ func TestAllowanceOfLongSums(t *testing.T) {
 			}))
 			e := example{
 				name: fmt.Sprint(c.name, c.scale), signature: fmt.Sprintf("(%s[N,%d] x) => (%[1]s[N,1] y)", c.name, length),
-				a: "y = MatMul(x, w)", b: halves + "y = Add(p, q)", want: Equal, options: Options{split: true, Feeds: []Feed{{"x": x}}},
+				a: "y = MatMul(x, w)", b: halves + "y = Add(p, q)", want: Equal, split: true, options: Options{Feeds: []Feed{{"x": x}}},
 				weights: weights{"w": weight, "w0": sliced(weight, 0, 0, length/2), "w1": sliced(weight, 0, length/2, length),
 					"fault": tensor.FromValues(c.dtype, []float64{c.fault * c.scale})},
 			}
@@ -146,6 +147,6 @@ func TestALastBitInANarrowShardIsCaught(t *testing.T) {
 	for _, edge := range []int{1, 2, 3} {
 		left := changed(sliced(w, 1, 0, edge), func(x []float64) { x[0] *= 1 + 0x1p-22 })
 		example{name: fmt.Sprint(edge), signature: rows, a: "y = MatMul(x, w)", b: "l = MatMul(x, left)\n r = MatMul(x, right)\n y = Concat<axis=1>(l, r)",
-			weights: weights{"w": w, "left": left, "right": sliced(w, 1, edge, 16)}, options: Options{split: true}, want: Different, says: "'w'[0 0]"}.run(t)
+			weights: weights{"w": w, "left": left, "right": sliced(w, 1, edge, 16)}, split: true, want: Different, says: "'w'[0 0]"}.run(t)
 	}
 }

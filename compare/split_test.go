@@ -1,9 +1,10 @@
-package compare
+package compare_test
 
 import (
 	"strings"
 	"testing"
 
+	. "github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 

@@ -1,9 +1,10 @@
-package compare
+package compare_test
 
 import (
 	"cmp"
 	"testing"
 
+	. "github.com/onnxsplit/onnxsplit/compare"
 	"github.com/onnxsplit/onnxsplit/compare/internal/elements"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -23,9 +24,10 @@ func thresholdWeights() weights {
 	return w
 }
 
-func expectAll(t *testing.T, want Verdict, options Options, examples []example) {
+// expectAll checks each example in the way of like.
+func expectAll(t *testing.T, want Verdict, like example, examples []example) {
 	for _, e := range examples {
-		e.want, e.weights, e.options, e.signature = want, thresholdWeights(), options, cmp.Or(e.signature, rows)
+		e.want, e.weights, e.split, e.options, e.signature = want, thresholdWeights(), like.split, like.options, cmp.Or(e.signature, rows)
 		e.run(t)
 	}
 }
@@ -35,7 +37,7 @@ func TestComputedThresholdsAreFound(t *testing.T) {
 	inBranch := func(body string) string {
 		return `y = If(p) <then_branch = t () => (float[N,16] o) { ` + body + ` }, else_branch = e () => (float[N,16] q) { q = Neg(x) }>`
 	}
-	expectAll(t, Different, Options{}, []example{
+	expectAll(t, Different, example{}, []example{
 		{name: "a product of constants", a: same, b: "c = Mul(hundred, hundred)\n y = Min(x, c)"},
 		{name: "the largest of a weight", a: same, b: "c = ReduceMax(limits)\n y = Min(x, c)"},
 		{name: "one for each channel", a: same, b: "y = Min(x, limits)"},
@@ -64,8 +66,8 @@ func TestComputedThresholdsAreFound(t *testing.T) {
 
 func TestAThresholdThatIsNotReachedIsUndecided(t *testing.T) {
 	const zeroed = "\n y = Where(p, zero, x)"
-	for _, options := range []Options{{}, {split: true}} {
-		expectAll(t, Undecided, options, []example{
+	for _, split := range []bool{false, true} {
+		expectAll(t, Undecided, example{split: split}, []example{
 			{name: "one value of a product", a: "y = Identity(x)", b: "s = MatMul(x, square)\n p = Equal(s, far)" + zeroed, at: "p", says: "at 5000"},
 			{name: "in a loop", a: "y = Identity(x)", b: `y = Loop(step, "", x) <body = l (int64 i, bool go, float[N,16] s) => (bool go, float[N,16] t) {
 				m = MatMul(s, faint)  p = Greater(m, six)  t = Where(p, zero, s) }>`},
@@ -74,8 +76,8 @@ func TestAThresholdThatIsNotReachedIsUndecided(t *testing.T) {
 }
 
 func TestThresholdsRaiseNoFalseAlarm(t *testing.T) {
-	for _, options := range []Options{{}, {split: true}} {
-		expectAll(t, Equal, options, []example{
+	for _, split := range []bool{false, true} {
+		expectAll(t, Equal, example{split: split}, []example{
 			{name: "folded", a: "c = Mul(hundred, hundred)\n y = Min(x, c)", b: "d = Add(far, far)\n y = Min(x, d)"},
 			{name: "after a product", a: "s = MatMul(x, faint)\n y = Min(s, six)", b: "t = MatMul(x, faint)\n u = Neg(t)\n c = Neg(six)\n m = Max(u, c)\n y = Neg(m)"},
 			{name: "only touched", a: "s = Sigmoid(x)\n y = Clip(s, zero, one)", b: "y = Sigmoid(x)"},
@@ -116,7 +118,7 @@ func TestTheCheckOfASplitTriesRareValues(t *testing.T) {
 			high = Max(past, origin)  a = Gather(top, low)  b = Gather(rest, high)  which = Unsqueeze(early, axes)  y = Where(which, a, b)`
 	}
 	pieces := weights{"top": sliced(table, 0, 0, 3000), "rest": sliced(table, 0, 3000, 5000), "edge": ints(3000), "last": ints(2999), "off": ints(3001)}
-	expectAll(t, Different, Options{split: true}, []example{
+	expectAll(t, Different, example{split: true}, []example{
 		{name: "a piece with a bound of its own", a: "y = Relu(x)", b: halves("p = Relu(l)", "q = Clip(r, zero, far)")},
 		{name: "a piece without the bound", a: "y = Min(x, far)", b: halves("p = Min(l, far)", "q = Identity(r)")},
 		{name: "a piece without the bound, after a product", a: "s = MatMul(x, square)\n y = Min(s, six)", b: afterProduct("square")},
@@ -127,7 +129,7 @@ func TestTheCheckOfASplitTriesRareValues(t *testing.T) {
 		{name: "a limit on the length", a: "y = Relu(x)", b: "t = Slice(x, first, end)\n y = Relu(t)"},
 		{name: "positions rebased wrongly", a: positions + "y = Gather(table, i)", b: shards("off"), edits: pieces},
 	})
-	expectAll(t, Equal, Options{split: true}, []example{
+	expectAll(t, Equal, example{split: true}, []example{
 		{name: "pieces with the bound", a: "y = Min(x, far)", b: halves("p = Min(l, far)", "q = Min(r, far)")},
 		{name: "positions rebased", a: positions + "y = Gather(table, i)", b: shards("edge"), edits: pieces},
 	})
@@ -136,7 +138,7 @@ func TestTheCheckOfASplitTriesRareValues(t *testing.T) {
 // No box scores as high as 5000, so both sides select none whatever they do to the boxes.
 func TestAResultThatIsAlwaysEmptyShowsNothing(t *testing.T) {
 	const selection = "\n y = NonMaxSuppression(moved, scores, thrice, milli, far)"
-	expectAll(t, Undecided, Options{}, []example{{
+	expectAll(t, Undecided, example{}, []example{{
 		name: "no box", signature: "(float[1,N,4] boxes, float[1,1,N] scores) => (int64[?,3] y)", says: "empty",
 		a: "moved = Floor(boxes)" + selection, b: "moved = Floor(boxes)\n y = NonMaxSuppression(boxes, scores, thrice, milli, far)",
 	}})

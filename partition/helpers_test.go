@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	_ "github.com/onnxsplit/onnxsplit/internal/testaid/ballast"
 	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition"

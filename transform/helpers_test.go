@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/onnxsplit/onnxsplit/compare"
+	_ "github.com/onnxsplit/onnxsplit/internal/testaid/ballast"
 	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops"

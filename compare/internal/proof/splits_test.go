@@ -17,6 +17,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/compare/internal/proof"
 	"github.com/onnxsplit/onnxsplit/compare/internal/twins"
 	"github.com/onnxsplit/onnxsplit/folder"
+	_ "github.com/onnxsplit/onnxsplit/internal/testaid/ballast"
 	"github.com/onnxsplit/onnxsplit/internal/testaid/opstest"
 	"github.com/onnxsplit/onnxsplit/internal/testaid/randomgraph"
 	"github.com/onnxsplit/onnxsplit/ir"

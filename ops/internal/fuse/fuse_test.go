@@ -3,6 +3,7 @@ package fuse
 import (
 	"context"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -12,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
+	"github.com/onnxsplit/onnxsplit/internal/base/recast"
 	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/ops/internal/op"
@@ -188,7 +190,11 @@ func interpret(g *ir.Graph, feed map[string]tensor.Value, pool *parallel.Pool) (
 		}
 	}
 	y := values[g.Outputs[0].Name].(*tensor.Tensor)
-	return fmt.Sprint(y, tensor.Values[float32](y)), steps
+	floats := slices.Clone(tensor.Values[float32](y))
+	for i, x := range floats {
+		floats[i] = op.Either(math.IsNaN(float64(x)), float32(math.NaN()), x)
+	}
+	return fmt.Sprintf("%v with the CRC %08x: %v", y, crc32.ChecksumIEEE(recast.Slice[byte](floats)), floats[:min(len(floats), 20)]), steps
 }
 
 func TestFusionChangesNoBit(t *testing.T) {

@@ -3,9 +3,13 @@ package standard_test
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
+	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/ops/internal/optest"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
@@ -134,4 +138,32 @@ func TestPools(t *testing.T) {
 		r.Expect(22, "y = AveragePool<count_include_pad=1, "+attributes, pooled(dtype, func(v, _ []float64, taps float64) float64 { return optest.TotalOf(v, optest.Itself) / taps }))
 		r.Expect(22, "y = LpPool<p=1, "+attributes, pooled(dtype, func(v, _ []float64, _ float64) float64 { return optest.TotalOf(v, math.Abs) }))
 	})
+}
+
+func TestASymbolicLengthIsThatOfAnySize(t *testing.T) {
+	r, compared := rand.New(rand.NewPCG(7, 7)), 0
+	for range 3000 {
+		size := 1 + r.IntN(4)
+		window := fmt.Sprintf("kernel_shape=[%d], strides=[%d], dilations=[%d], ", size, 1+r.IntN(4), 1+r.IntN(2)) +
+			[]string{fmt.Sprintf("pads=[%d,%d]", r.IntN(3), r.IntN(3)), `auto_pad="VALID"`, `auto_pad="SAME_UPPER"`, `auto_pad="SAME_LOWER"`}[r.IntN(4)]
+		node := []string{"Conv<%s>(x, w)", "Conv<%s>(x, w)", "MaxPool<%s>(x)", "MaxPool<%s, ceil_mode=1>(x)"}[r.IntN(4)]
+		g := onnxtext.MustParse("g (float[1,1,N] x) => (float[?,?,?] y) { y = "+fmt.Sprintf(node, window)+" }", onnxtext.Weights{"w": onnxtext.Random(0, 1, 1, size)}).Graph
+		general, err := ops.Infer(g, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for in := 1; in < 20; in++ {
+			sized, err := ops.Infer(g, map[string]ops.Fact{"x": {Type: ir.Type{DType: tensor.Float32, Shape: ir.ShapeOf(1, 1, in)}}})
+			if err != nil {
+				continue // the window does not fit
+			}
+			length, want := general.Of(g.Outputs[0]).Shape[2], sized.Of(g.Outputs[0]).Shape[2]
+			if compared++; length.At(func(string) int { return in }) != want {
+				t.Fatalf(node+" over %d: %v is not %v", window, in, length, want)
+			}
+		}
+	}
+	if compared < 50_000 {
+		t.Errorf("only %d sizes were compared", compared)
+	}
 }
