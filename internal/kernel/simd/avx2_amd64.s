@@ -31,163 +31,1083 @@ DATA constants<>+96(SB)/4, $0x00000000
 DATA constants<>+100(SB)/4, $0xff800000
 DATA constants<>+104(SB)/4, $0x7fc00000
 DATA constants<>+108(SB)/4, $0x42b20000
-DATA constants<>+112(SB)/4, $0xc2d00000
-DATA constants<>+116(SB)/4, $0x4b400000
-DATA constants<>+120(SB)/4, $0x3fb8aa3b
-DATA constants<>+124(SB)/4, $0xbf317218
-DATA constants<>+128(SB)/4, $0x3102e308
-DATA constants<>+132(SB)/4, $0x3ab6a8b8
-DATA constants<>+136(SB)/4, $0x3c091f2a
-DATA constants<>+140(SB)/4, $0x3d2aaa72
-DATA constants<>+144(SB)/4, $0x3e2aaa45
-DATA constants<>+148(SB)/4, $0x3f000000
-DATA constants<>+152(SB)/4, $0x3f800000
-DATA constants<>+156(SB)/4, $0x0000007f
-DATA constants<>+160(SB)/4, $0x00800000
-DATA constants<>+164(SB)/4, $0x4b000000
-DATA constants<>+168(SB)/4, $0x3f3504f3
-DATA constants<>+172(SB)/4, $0x41b80000
-DATA constants<>+176(SB)/4, $0xbd9c3301
-DATA constants<>+180(SB)/4, $0x3e043444
-DATA constants<>+184(SB)/4, $0xbe079edf
-DATA constants<>+188(SB)/4, $0x3e11366f
-DATA constants<>+192(SB)/4, $0xbe2a12e9
-DATA constants<>+196(SB)/4, $0x3e4cd212
-DATA constants<>+200(SB)/4, $0xbe800219
-DATA constants<>+204(SB)/4, $0x3eaaaaa8
-DATA constants<>+208(SB)/4, $0xbefffffc
-DATA constants<>+212(SB)/4, $0xb102e308
-DATA constants<>+216(SB)/4, $0x3f317218
-DATA constants<>+220(SB)/4, $0x7f800000
-DATA constants<>+224(SB)/4, $0x7fffffff
-DATA constants<>+228(SB)/4, $0x40800000
-DATA constants<>+232(SB)/4, $0xb7642952
-DATA constants<>+236(SB)/4, $0x39b509a2
-DATA constants<>+240(SB)/4, $0xbb746e0c
-DATA constants<>+244(SB)/4, $0x3cc41b89
-DATA constants<>+248(SB)/4, $0xbdd9fa63
-DATA constants<>+252(SB)/4, $0xbf2291b2
-DATA constants<>+256(SB)/4, $0xbf907876
-DATA constants<>+260(SB)/4, $0x38ac6265
-DATA constants<>+264(SB)/4, $0xba5485bc
-DATA constants<>+268(SB)/4, $0x3baa5311
-DATA constants<>+272(SB)/4, $0xbcdc0593
-DATA constants<>+276(SB)/4, $0x3de716f0
-DATA constants<>+280(SB)/4, $0xbec093a1
-DATA constants<>+284(SB)/4, $0x3e0375d4
-DATA constants<>+288(SB)/4, $0x3f733333
-DATA constants<>+292(SB)/4, $0x80000000
-DATA constants<>+296(SB)/4, $0x41200000
-DATA constants<>+300(SB)/4, $0x40000000
-DATA constants<>+304(SB)/4, $0x3f333333
-DATA constants<>+308(SB)/4, $0x3af95e66
-DATA constants<>+312(SB)/4, $0xbc01545d
-DATA constants<>+316(SB)/4, $0x3cb0c219
-DATA constants<>+320(SB)/4, $0xbd5cddd6
-DATA constants<>+324(SB)/4, $0x3e0887aa
-DATA constants<>+328(SB)/4, $0xbeaaaaa8
-DATA constants<>+332(SB)/4, $0x40c00000
-DATA constants<>+336(SB)/4, $0x342ef5c3
-DATA constants<>+340(SB)/4, $0xb67eba50
-DATA constants<>+344(SB)/4, $0x3813ec42
-DATA constants<>+348(SB)/4, $0xb91933a5
-DATA constants<>+352(SB)/4, $0xb8a03271
-DATA constants<>+356(SB)/4, $0x3ba021e8
-DATA constants<>+360(SB)/4, $0xbd150a2a
-DATA constants<>+364(SB)/4, $0xbea2f800
-DATA constants<>+368(SB)/4, $0xbf4c4238
-DATA constants<>+372(SB)/4, $0x3d922279
-DATA constants<>+376(SB)/4, $0x3fcc422a
-DATA constants<>+380(SB)/4, $0x3ea2f983
-DATA constants<>+384(SB)/4, $0xc0490fdb
-DATA constants<>+388(SB)/4, $0x33bbbd2e
-DATA constants<>+392(SB)/4, $0x27772ced
-DATA constants<>+396(SB)/4, $0xb2d85019
-DATA constants<>+400(SB)/4, $0x363947c7
-DATA constants<>+404(SB)/4, $0xb9501105
-DATA constants<>+408(SB)/4, $0x3c088899
-DATA constants<>+412(SB)/4, $0xbe2aaaab
-DATA constants<>+416(SB)/4, $0xbf800000
-DATA constants<>+420(SB)/4, $0x3f22f983
-DATA constants<>+424(SB)/4, $0x3b94ccb6
-DATA constants<>+428(SB)/4, $0xb980490c
-DATA constants<>+432(SB)/4, $0x3c35dd2c
-DATA constants<>+436(SB)/4, $0x3cad8112
-DATA constants<>+440(SB)/4, $0x3d5d82f2
-DATA constants<>+444(SB)/4, $0x3e08864e
-DATA constants<>+448(SB)/4, $0x3eaaaab2
-DATA constants<>+452(SB)/4, $0xbf000000
-DATA constants<>+456(SB)/4, $0x3d19cdca
-DATA constants<>+460(SB)/4, $0x3c6c156e
-DATA constants<>+464(SB)/4, $0x3d025306
-DATA constants<>+468(SB)/4, $0x3d3655d0
-DATA constants<>+472(SB)/4, $0x3d999c4d
-DATA constants<>+476(SB)/4, $0x3e2aaaa6
-DATA constants<>+480(SB)/4, $0xb33bbd2e
-DATA constants<>+484(SB)/4, $0x3fc90fdb
-DATA constants<>+488(SB)/4, $0xb3bbbd2e
-DATA constants<>+492(SB)/4, $0x40490fdb
-DATA constants<>+496(SB)/4, $0xbae80d54
-DATA constants<>+500(SB)/4, $0x3c3114fb
-DATA constants<>+504(SB)/4, $0xbcfdbd39
-DATA constants<>+508(SB)/4, $0x3d6c8744
-DATA constants<>+512(SB)/4, $0xbdabd6f7
-DATA constants<>+516(SB)/4, $0x3de034d8
-DATA constants<>+520(SB)/4, $0xbe120e68
-DATA constants<>+524(SB)/4, $0x3e4cc8bf
-DATA constants<>+528(SB)/4, $0xbeaaaa9e
-DATA constants<>+532(SB)/4, $0x42b40000
-DATA constants<>+536(SB)/4, $0x3e800000
-DATA constants<>+540(SB)/4, $0x363b5643
-DATA constants<>+544(SB)/4, $0x39500d68
-DATA constants<>+548(SB)/4, $0x3c088876
-DATA constants<>+552(SB)/4, $0x3e2aaaab
-DATA constants<>+556(SB)/4, $0x4e800000
-DATA constants<>+560(SB)/4, $0xc1a00000
-DATA constants<>+564(SB)/4, $0x395139f6
-DATA constants<>+568(SB)/4, $0x3c0887f7
-DATA constants<>+572(SB)/4, $0x0000007e
-DATA constants<>+576(SB)/4, $0xbb597d00
-DATA constants<>+580(SB)/4, $0x3ca580b1
-DATA constants<>+584(SB)/4, $0xbd6c2906
-DATA constants<>+588(SB)/4, $0x3ddab532
-DATA constants<>+592(SB)/4, $0xbe1d39ba
-DATA constants<>+596(SB)/4, $0x3e49ac85
-DATA constants<>+600(SB)/4, $0xbe7f92f1
-DATA constants<>+604(SB)/4, $0x3eaaa6ef
-DATA constants<>+608(SB)/4, $0xbeffffe9
-DATA constants<>+612(SB)/4, $0x00000001
-DATA constants<>+616(SB)/4, $0x00007fff
-DATA constants<>+620(SB)/4, $0x00400000
-DATA constants<>+624(SB)/4, $0x437f0000
-DATA constants<>+628(SB)/4, $0x00000003
-DATA constants<>+632(SB)/4, $0x0000000f
-DATA constants<>+636(SB)/4, $0x000000ff
-DATA constants<>+640(SB)/4, $0x42fe0000
-DATA constants<>+644(SB)/4, $0x0da24260
-DATA constants<>+648(SB)/4, $0x00000000
-DATA constants<>+652(SB)/4, $0x00000000
-DATA constants<>+656(SB)/4, $0x00000000
-DATA constants<>+660(SB)/4, $0x00000000
-DATA constants<>+664(SB)/4, $0x00000000
-DATA constants<>+668(SB)/4, $0x00000000
-DATA constants<>+672(SB)/4, $0x0f0f0f0f
-DATA constants<>+676(SB)/4, $0x0f0f0f0f
-DATA constants<>+680(SB)/4, $0x0f0f0f0f
-DATA constants<>+684(SB)/4, $0x0f0f0f0f
-DATA constants<>+688(SB)/4, $0x0f0f0f0f
-DATA constants<>+692(SB)/4, $0x0f0f0f0f
-DATA constants<>+696(SB)/4, $0x0f0f0f0f
-DATA constants<>+700(SB)/4, $0x0f0f0f0f
-DATA constants<>+704(SB)/4, $0x00100010
-DATA constants<>+708(SB)/4, $0x00100010
-DATA constants<>+712(SB)/4, $0x00100010
-DATA constants<>+716(SB)/4, $0x00100010
-DATA constants<>+720(SB)/4, $0x00100010
-DATA constants<>+724(SB)/4, $0x00100010
-DATA constants<>+728(SB)/4, $0x00100010
-DATA constants<>+732(SB)/4, $0x00100010
-GLOBL constants<>(SB), RODATA|NOPTR, $736
+DATA constants<>+112(SB)/4, $0x00000000
+DATA constants<>+116(SB)/4, $0x00000000
+DATA constants<>+120(SB)/4, $0x00000000
+DATA constants<>+124(SB)/4, $0x00000000
+DATA constants<>+128(SB)/4, $0xc2d00000
+DATA constants<>+132(SB)/4, $0xc2d00000
+DATA constants<>+136(SB)/4, $0xc2d00000
+DATA constants<>+140(SB)/4, $0xc2d00000
+DATA constants<>+144(SB)/4, $0xc2d00000
+DATA constants<>+148(SB)/4, $0xc2d00000
+DATA constants<>+152(SB)/4, $0xc2d00000
+DATA constants<>+156(SB)/4, $0xc2d00000
+DATA constants<>+160(SB)/4, $0x3fb8aa3b
+DATA constants<>+164(SB)/4, $0x3fb8aa3b
+DATA constants<>+168(SB)/4, $0x3fb8aa3b
+DATA constants<>+172(SB)/4, $0x3fb8aa3b
+DATA constants<>+176(SB)/4, $0x3fb8aa3b
+DATA constants<>+180(SB)/4, $0x3fb8aa3b
+DATA constants<>+184(SB)/4, $0x3fb8aa3b
+DATA constants<>+188(SB)/4, $0x3fb8aa3b
+DATA constants<>+192(SB)/4, $0x4b400000
+DATA constants<>+196(SB)/4, $0x4b400000
+DATA constants<>+200(SB)/4, $0x4b400000
+DATA constants<>+204(SB)/4, $0x4b400000
+DATA constants<>+208(SB)/4, $0x4b400000
+DATA constants<>+212(SB)/4, $0x4b400000
+DATA constants<>+216(SB)/4, $0x4b400000
+DATA constants<>+220(SB)/4, $0x4b400000
+DATA constants<>+224(SB)/4, $0xbf317218
+DATA constants<>+228(SB)/4, $0xbf317218
+DATA constants<>+232(SB)/4, $0xbf317218
+DATA constants<>+236(SB)/4, $0xbf317218
+DATA constants<>+240(SB)/4, $0xbf317218
+DATA constants<>+244(SB)/4, $0xbf317218
+DATA constants<>+248(SB)/4, $0xbf317218
+DATA constants<>+252(SB)/4, $0xbf317218
+DATA constants<>+256(SB)/4, $0x3102e308
+DATA constants<>+260(SB)/4, $0x3102e308
+DATA constants<>+264(SB)/4, $0x3102e308
+DATA constants<>+268(SB)/4, $0x3102e308
+DATA constants<>+272(SB)/4, $0x3102e308
+DATA constants<>+276(SB)/4, $0x3102e308
+DATA constants<>+280(SB)/4, $0x3102e308
+DATA constants<>+284(SB)/4, $0x3102e308
+DATA constants<>+288(SB)/4, $0x3ab6a8b8
+DATA constants<>+292(SB)/4, $0x3ab6a8b8
+DATA constants<>+296(SB)/4, $0x3ab6a8b8
+DATA constants<>+300(SB)/4, $0x3ab6a8b8
+DATA constants<>+304(SB)/4, $0x3ab6a8b8
+DATA constants<>+308(SB)/4, $0x3ab6a8b8
+DATA constants<>+312(SB)/4, $0x3ab6a8b8
+DATA constants<>+316(SB)/4, $0x3ab6a8b8
+DATA constants<>+320(SB)/4, $0x3c091f2a
+DATA constants<>+324(SB)/4, $0x3c091f2a
+DATA constants<>+328(SB)/4, $0x3c091f2a
+DATA constants<>+332(SB)/4, $0x3c091f2a
+DATA constants<>+336(SB)/4, $0x3c091f2a
+DATA constants<>+340(SB)/4, $0x3c091f2a
+DATA constants<>+344(SB)/4, $0x3c091f2a
+DATA constants<>+348(SB)/4, $0x3c091f2a
+DATA constants<>+352(SB)/4, $0x3d2aaa72
+DATA constants<>+356(SB)/4, $0x3d2aaa72
+DATA constants<>+360(SB)/4, $0x3d2aaa72
+DATA constants<>+364(SB)/4, $0x3d2aaa72
+DATA constants<>+368(SB)/4, $0x3d2aaa72
+DATA constants<>+372(SB)/4, $0x3d2aaa72
+DATA constants<>+376(SB)/4, $0x3d2aaa72
+DATA constants<>+380(SB)/4, $0x3d2aaa72
+DATA constants<>+384(SB)/4, $0x3e2aaa45
+DATA constants<>+388(SB)/4, $0x3e2aaa45
+DATA constants<>+392(SB)/4, $0x3e2aaa45
+DATA constants<>+396(SB)/4, $0x3e2aaa45
+DATA constants<>+400(SB)/4, $0x3e2aaa45
+DATA constants<>+404(SB)/4, $0x3e2aaa45
+DATA constants<>+408(SB)/4, $0x3e2aaa45
+DATA constants<>+412(SB)/4, $0x3e2aaa45
+DATA constants<>+416(SB)/4, $0x3f000000
+DATA constants<>+420(SB)/4, $0x3f000000
+DATA constants<>+424(SB)/4, $0x3f000000
+DATA constants<>+428(SB)/4, $0x3f000000
+DATA constants<>+432(SB)/4, $0x3f000000
+DATA constants<>+436(SB)/4, $0x3f000000
+DATA constants<>+440(SB)/4, $0x3f000000
+DATA constants<>+444(SB)/4, $0x3f000000
+DATA constants<>+448(SB)/4, $0x3f800000
+DATA constants<>+452(SB)/4, $0x3f800000
+DATA constants<>+456(SB)/4, $0x3f800000
+DATA constants<>+460(SB)/4, $0x3f800000
+DATA constants<>+464(SB)/4, $0x3f800000
+DATA constants<>+468(SB)/4, $0x3f800000
+DATA constants<>+472(SB)/4, $0x3f800000
+DATA constants<>+476(SB)/4, $0x3f800000
+DATA constants<>+480(SB)/4, $0x0000007f
+DATA constants<>+484(SB)/4, $0x0000007f
+DATA constants<>+488(SB)/4, $0x0000007f
+DATA constants<>+492(SB)/4, $0x0000007f
+DATA constants<>+496(SB)/4, $0x0000007f
+DATA constants<>+500(SB)/4, $0x0000007f
+DATA constants<>+504(SB)/4, $0x0000007f
+DATA constants<>+508(SB)/4, $0x0000007f
+DATA constants<>+512(SB)/4, $0x00800000
+DATA constants<>+516(SB)/4, $0x00800000
+DATA constants<>+520(SB)/4, $0x00800000
+DATA constants<>+524(SB)/4, $0x00800000
+DATA constants<>+528(SB)/4, $0x00800000
+DATA constants<>+532(SB)/4, $0x00800000
+DATA constants<>+536(SB)/4, $0x00800000
+DATA constants<>+540(SB)/4, $0x00800000
+DATA constants<>+544(SB)/4, $0x4b000000
+DATA constants<>+548(SB)/4, $0x4b000000
+DATA constants<>+552(SB)/4, $0x4b000000
+DATA constants<>+556(SB)/4, $0x4b000000
+DATA constants<>+560(SB)/4, $0x4b000000
+DATA constants<>+564(SB)/4, $0x4b000000
+DATA constants<>+568(SB)/4, $0x4b000000
+DATA constants<>+572(SB)/4, $0x4b000000
+DATA constants<>+576(SB)/4, $0x3f3504f3
+DATA constants<>+580(SB)/4, $0x3f3504f3
+DATA constants<>+584(SB)/4, $0x3f3504f3
+DATA constants<>+588(SB)/4, $0x3f3504f3
+DATA constants<>+592(SB)/4, $0x3f3504f3
+DATA constants<>+596(SB)/4, $0x3f3504f3
+DATA constants<>+600(SB)/4, $0x3f3504f3
+DATA constants<>+604(SB)/4, $0x3f3504f3
+DATA constants<>+608(SB)/4, $0x41b80000
+DATA constants<>+612(SB)/4, $0x41b80000
+DATA constants<>+616(SB)/4, $0x41b80000
+DATA constants<>+620(SB)/4, $0x41b80000
+DATA constants<>+624(SB)/4, $0x41b80000
+DATA constants<>+628(SB)/4, $0x41b80000
+DATA constants<>+632(SB)/4, $0x41b80000
+DATA constants<>+636(SB)/4, $0x41b80000
+DATA constants<>+640(SB)/4, $0xbd9c3301
+DATA constants<>+644(SB)/4, $0xbd9c3301
+DATA constants<>+648(SB)/4, $0xbd9c3301
+DATA constants<>+652(SB)/4, $0xbd9c3301
+DATA constants<>+656(SB)/4, $0xbd9c3301
+DATA constants<>+660(SB)/4, $0xbd9c3301
+DATA constants<>+664(SB)/4, $0xbd9c3301
+DATA constants<>+668(SB)/4, $0xbd9c3301
+DATA constants<>+672(SB)/4, $0x3e043444
+DATA constants<>+676(SB)/4, $0x3e043444
+DATA constants<>+680(SB)/4, $0x3e043444
+DATA constants<>+684(SB)/4, $0x3e043444
+DATA constants<>+688(SB)/4, $0x3e043444
+DATA constants<>+692(SB)/4, $0x3e043444
+DATA constants<>+696(SB)/4, $0x3e043444
+DATA constants<>+700(SB)/4, $0x3e043444
+DATA constants<>+704(SB)/4, $0xbe079edf
+DATA constants<>+708(SB)/4, $0xbe079edf
+DATA constants<>+712(SB)/4, $0xbe079edf
+DATA constants<>+716(SB)/4, $0xbe079edf
+DATA constants<>+720(SB)/4, $0xbe079edf
+DATA constants<>+724(SB)/4, $0xbe079edf
+DATA constants<>+728(SB)/4, $0xbe079edf
+DATA constants<>+732(SB)/4, $0xbe079edf
+DATA constants<>+736(SB)/4, $0x3e11366f
+DATA constants<>+740(SB)/4, $0x3e11366f
+DATA constants<>+744(SB)/4, $0x3e11366f
+DATA constants<>+748(SB)/4, $0x3e11366f
+DATA constants<>+752(SB)/4, $0x3e11366f
+DATA constants<>+756(SB)/4, $0x3e11366f
+DATA constants<>+760(SB)/4, $0x3e11366f
+DATA constants<>+764(SB)/4, $0x3e11366f
+DATA constants<>+768(SB)/4, $0xbe2a12e9
+DATA constants<>+772(SB)/4, $0xbe2a12e9
+DATA constants<>+776(SB)/4, $0xbe2a12e9
+DATA constants<>+780(SB)/4, $0xbe2a12e9
+DATA constants<>+784(SB)/4, $0xbe2a12e9
+DATA constants<>+788(SB)/4, $0xbe2a12e9
+DATA constants<>+792(SB)/4, $0xbe2a12e9
+DATA constants<>+796(SB)/4, $0xbe2a12e9
+DATA constants<>+800(SB)/4, $0x3e4cd212
+DATA constants<>+804(SB)/4, $0x3e4cd212
+DATA constants<>+808(SB)/4, $0x3e4cd212
+DATA constants<>+812(SB)/4, $0x3e4cd212
+DATA constants<>+816(SB)/4, $0x3e4cd212
+DATA constants<>+820(SB)/4, $0x3e4cd212
+DATA constants<>+824(SB)/4, $0x3e4cd212
+DATA constants<>+828(SB)/4, $0x3e4cd212
+DATA constants<>+832(SB)/4, $0xbe800219
+DATA constants<>+836(SB)/4, $0xbe800219
+DATA constants<>+840(SB)/4, $0xbe800219
+DATA constants<>+844(SB)/4, $0xbe800219
+DATA constants<>+848(SB)/4, $0xbe800219
+DATA constants<>+852(SB)/4, $0xbe800219
+DATA constants<>+856(SB)/4, $0xbe800219
+DATA constants<>+860(SB)/4, $0xbe800219
+DATA constants<>+864(SB)/4, $0x3eaaaaa8
+DATA constants<>+868(SB)/4, $0x3eaaaaa8
+DATA constants<>+872(SB)/4, $0x3eaaaaa8
+DATA constants<>+876(SB)/4, $0x3eaaaaa8
+DATA constants<>+880(SB)/4, $0x3eaaaaa8
+DATA constants<>+884(SB)/4, $0x3eaaaaa8
+DATA constants<>+888(SB)/4, $0x3eaaaaa8
+DATA constants<>+892(SB)/4, $0x3eaaaaa8
+DATA constants<>+896(SB)/4, $0xbefffffc
+DATA constants<>+900(SB)/4, $0xbefffffc
+DATA constants<>+904(SB)/4, $0xbefffffc
+DATA constants<>+908(SB)/4, $0xbefffffc
+DATA constants<>+912(SB)/4, $0xbefffffc
+DATA constants<>+916(SB)/4, $0xbefffffc
+DATA constants<>+920(SB)/4, $0xbefffffc
+DATA constants<>+924(SB)/4, $0xbefffffc
+DATA constants<>+928(SB)/4, $0xb102e308
+DATA constants<>+932(SB)/4, $0xb102e308
+DATA constants<>+936(SB)/4, $0xb102e308
+DATA constants<>+940(SB)/4, $0xb102e308
+DATA constants<>+944(SB)/4, $0xb102e308
+DATA constants<>+948(SB)/4, $0xb102e308
+DATA constants<>+952(SB)/4, $0xb102e308
+DATA constants<>+956(SB)/4, $0xb102e308
+DATA constants<>+960(SB)/4, $0x3f317218
+DATA constants<>+964(SB)/4, $0x3f317218
+DATA constants<>+968(SB)/4, $0x3f317218
+DATA constants<>+972(SB)/4, $0x3f317218
+DATA constants<>+976(SB)/4, $0x3f317218
+DATA constants<>+980(SB)/4, $0x3f317218
+DATA constants<>+984(SB)/4, $0x3f317218
+DATA constants<>+988(SB)/4, $0x3f317218
+DATA constants<>+992(SB)/4, $0x7f800000
+DATA constants<>+996(SB)/4, $0x7f800000
+DATA constants<>+1000(SB)/4, $0x7f800000
+DATA constants<>+1004(SB)/4, $0x7f800000
+DATA constants<>+1008(SB)/4, $0x7f800000
+DATA constants<>+1012(SB)/4, $0x7f800000
+DATA constants<>+1016(SB)/4, $0x7f800000
+DATA constants<>+1020(SB)/4, $0x7f800000
+DATA constants<>+1024(SB)/4, $0xff800000
+DATA constants<>+1028(SB)/4, $0xff800000
+DATA constants<>+1032(SB)/4, $0xff800000
+DATA constants<>+1036(SB)/4, $0xff800000
+DATA constants<>+1040(SB)/4, $0xff800000
+DATA constants<>+1044(SB)/4, $0xff800000
+DATA constants<>+1048(SB)/4, $0xff800000
+DATA constants<>+1052(SB)/4, $0xff800000
+DATA constants<>+1056(SB)/4, $0x7fc00000
+DATA constants<>+1060(SB)/4, $0x7fc00000
+DATA constants<>+1064(SB)/4, $0x7fc00000
+DATA constants<>+1068(SB)/4, $0x7fc00000
+DATA constants<>+1072(SB)/4, $0x7fc00000
+DATA constants<>+1076(SB)/4, $0x7fc00000
+DATA constants<>+1080(SB)/4, $0x7fc00000
+DATA constants<>+1084(SB)/4, $0x7fc00000
+DATA constants<>+1088(SB)/4, $0x7fffffff
+DATA constants<>+1092(SB)/4, $0x7fffffff
+DATA constants<>+1096(SB)/4, $0x7fffffff
+DATA constants<>+1100(SB)/4, $0x7fffffff
+DATA constants<>+1104(SB)/4, $0x7fffffff
+DATA constants<>+1108(SB)/4, $0x7fffffff
+DATA constants<>+1112(SB)/4, $0x7fffffff
+DATA constants<>+1116(SB)/4, $0x7fffffff
+DATA constants<>+1120(SB)/4, $0x40800000
+DATA constants<>+1124(SB)/4, $0x00000000
+DATA constants<>+1128(SB)/4, $0x00000000
+DATA constants<>+1132(SB)/4, $0x00000000
+DATA constants<>+1136(SB)/4, $0x00000000
+DATA constants<>+1140(SB)/4, $0x00000000
+DATA constants<>+1144(SB)/4, $0x00000000
+DATA constants<>+1148(SB)/4, $0x00000000
+DATA constants<>+1152(SB)/4, $0xb7642952
+DATA constants<>+1156(SB)/4, $0xb7642952
+DATA constants<>+1160(SB)/4, $0xb7642952
+DATA constants<>+1164(SB)/4, $0xb7642952
+DATA constants<>+1168(SB)/4, $0xb7642952
+DATA constants<>+1172(SB)/4, $0xb7642952
+DATA constants<>+1176(SB)/4, $0xb7642952
+DATA constants<>+1180(SB)/4, $0xb7642952
+DATA constants<>+1184(SB)/4, $0x39b509a2
+DATA constants<>+1188(SB)/4, $0x39b509a2
+DATA constants<>+1192(SB)/4, $0x39b509a2
+DATA constants<>+1196(SB)/4, $0x39b509a2
+DATA constants<>+1200(SB)/4, $0x39b509a2
+DATA constants<>+1204(SB)/4, $0x39b509a2
+DATA constants<>+1208(SB)/4, $0x39b509a2
+DATA constants<>+1212(SB)/4, $0x39b509a2
+DATA constants<>+1216(SB)/4, $0xbb746e0c
+DATA constants<>+1220(SB)/4, $0xbb746e0c
+DATA constants<>+1224(SB)/4, $0xbb746e0c
+DATA constants<>+1228(SB)/4, $0xbb746e0c
+DATA constants<>+1232(SB)/4, $0xbb746e0c
+DATA constants<>+1236(SB)/4, $0xbb746e0c
+DATA constants<>+1240(SB)/4, $0xbb746e0c
+DATA constants<>+1244(SB)/4, $0xbb746e0c
+DATA constants<>+1248(SB)/4, $0x3cc41b89
+DATA constants<>+1252(SB)/4, $0x3cc41b89
+DATA constants<>+1256(SB)/4, $0x3cc41b89
+DATA constants<>+1260(SB)/4, $0x3cc41b89
+DATA constants<>+1264(SB)/4, $0x3cc41b89
+DATA constants<>+1268(SB)/4, $0x3cc41b89
+DATA constants<>+1272(SB)/4, $0x3cc41b89
+DATA constants<>+1276(SB)/4, $0x3cc41b89
+DATA constants<>+1280(SB)/4, $0xbdd9fa63
+DATA constants<>+1284(SB)/4, $0xbdd9fa63
+DATA constants<>+1288(SB)/4, $0xbdd9fa63
+DATA constants<>+1292(SB)/4, $0xbdd9fa63
+DATA constants<>+1296(SB)/4, $0xbdd9fa63
+DATA constants<>+1300(SB)/4, $0xbdd9fa63
+DATA constants<>+1304(SB)/4, $0xbdd9fa63
+DATA constants<>+1308(SB)/4, $0xbdd9fa63
+DATA constants<>+1312(SB)/4, $0xbf2291b2
+DATA constants<>+1316(SB)/4, $0xbf2291b2
+DATA constants<>+1320(SB)/4, $0xbf2291b2
+DATA constants<>+1324(SB)/4, $0xbf2291b2
+DATA constants<>+1328(SB)/4, $0xbf2291b2
+DATA constants<>+1332(SB)/4, $0xbf2291b2
+DATA constants<>+1336(SB)/4, $0xbf2291b2
+DATA constants<>+1340(SB)/4, $0xbf2291b2
+DATA constants<>+1344(SB)/4, $0xbf907876
+DATA constants<>+1348(SB)/4, $0xbf907876
+DATA constants<>+1352(SB)/4, $0xbf907876
+DATA constants<>+1356(SB)/4, $0xbf907876
+DATA constants<>+1360(SB)/4, $0xbf907876
+DATA constants<>+1364(SB)/4, $0xbf907876
+DATA constants<>+1368(SB)/4, $0xbf907876
+DATA constants<>+1372(SB)/4, $0xbf907876
+DATA constants<>+1376(SB)/4, $0x4b40007f
+DATA constants<>+1380(SB)/4, $0x4b40007f
+DATA constants<>+1384(SB)/4, $0x4b40007f
+DATA constants<>+1388(SB)/4, $0x4b40007f
+DATA constants<>+1392(SB)/4, $0x4b40007f
+DATA constants<>+1396(SB)/4, $0x4b40007f
+DATA constants<>+1400(SB)/4, $0x4b40007f
+DATA constants<>+1404(SB)/4, $0x4b40007f
+DATA constants<>+1408(SB)/4, $0x3f800000
+DATA constants<>+1412(SB)/4, $0x00000000
+DATA constants<>+1416(SB)/4, $0x00000000
+DATA constants<>+1420(SB)/4, $0x00000000
+DATA constants<>+1424(SB)/4, $0x00000000
+DATA constants<>+1428(SB)/4, $0x00000000
+DATA constants<>+1432(SB)/4, $0x00000000
+DATA constants<>+1436(SB)/4, $0x00000000
+DATA constants<>+1440(SB)/4, $0x38ac6265
+DATA constants<>+1444(SB)/4, $0x38ac6265
+DATA constants<>+1448(SB)/4, $0x38ac6265
+DATA constants<>+1452(SB)/4, $0x38ac6265
+DATA constants<>+1456(SB)/4, $0x38ac6265
+DATA constants<>+1460(SB)/4, $0x38ac6265
+DATA constants<>+1464(SB)/4, $0x38ac6265
+DATA constants<>+1468(SB)/4, $0x38ac6265
+DATA constants<>+1472(SB)/4, $0xba5485bc
+DATA constants<>+1476(SB)/4, $0xba5485bc
+DATA constants<>+1480(SB)/4, $0xba5485bc
+DATA constants<>+1484(SB)/4, $0xba5485bc
+DATA constants<>+1488(SB)/4, $0xba5485bc
+DATA constants<>+1492(SB)/4, $0xba5485bc
+DATA constants<>+1496(SB)/4, $0xba5485bc
+DATA constants<>+1500(SB)/4, $0xba5485bc
+DATA constants<>+1504(SB)/4, $0x3baa5311
+DATA constants<>+1508(SB)/4, $0x3baa5311
+DATA constants<>+1512(SB)/4, $0x3baa5311
+DATA constants<>+1516(SB)/4, $0x3baa5311
+DATA constants<>+1520(SB)/4, $0x3baa5311
+DATA constants<>+1524(SB)/4, $0x3baa5311
+DATA constants<>+1528(SB)/4, $0x3baa5311
+DATA constants<>+1532(SB)/4, $0x3baa5311
+DATA constants<>+1536(SB)/4, $0xbcdc0593
+DATA constants<>+1540(SB)/4, $0xbcdc0593
+DATA constants<>+1544(SB)/4, $0xbcdc0593
+DATA constants<>+1548(SB)/4, $0xbcdc0593
+DATA constants<>+1552(SB)/4, $0xbcdc0593
+DATA constants<>+1556(SB)/4, $0xbcdc0593
+DATA constants<>+1560(SB)/4, $0xbcdc0593
+DATA constants<>+1564(SB)/4, $0xbcdc0593
+DATA constants<>+1568(SB)/4, $0x3de716f0
+DATA constants<>+1572(SB)/4, $0x3de716f0
+DATA constants<>+1576(SB)/4, $0x3de716f0
+DATA constants<>+1580(SB)/4, $0x3de716f0
+DATA constants<>+1584(SB)/4, $0x3de716f0
+DATA constants<>+1588(SB)/4, $0x3de716f0
+DATA constants<>+1592(SB)/4, $0x3de716f0
+DATA constants<>+1596(SB)/4, $0x3de716f0
+DATA constants<>+1600(SB)/4, $0xbec093a1
+DATA constants<>+1604(SB)/4, $0xbec093a1
+DATA constants<>+1608(SB)/4, $0xbec093a1
+DATA constants<>+1612(SB)/4, $0xbec093a1
+DATA constants<>+1616(SB)/4, $0xbec093a1
+DATA constants<>+1620(SB)/4, $0xbec093a1
+DATA constants<>+1624(SB)/4, $0xbec093a1
+DATA constants<>+1628(SB)/4, $0xbec093a1
+DATA constants<>+1632(SB)/4, $0x3e0375d4
+DATA constants<>+1636(SB)/4, $0x3e0375d4
+DATA constants<>+1640(SB)/4, $0x3e0375d4
+DATA constants<>+1644(SB)/4, $0x3e0375d4
+DATA constants<>+1648(SB)/4, $0x3e0375d4
+DATA constants<>+1652(SB)/4, $0x3e0375d4
+DATA constants<>+1656(SB)/4, $0x3e0375d4
+DATA constants<>+1660(SB)/4, $0x3e0375d4
+DATA constants<>+1664(SB)/4, $0x3f733333
+DATA constants<>+1668(SB)/4, $0x3f733333
+DATA constants<>+1672(SB)/4, $0x3f733333
+DATA constants<>+1676(SB)/4, $0x3f733333
+DATA constants<>+1680(SB)/4, $0x3f733333
+DATA constants<>+1684(SB)/4, $0x3f733333
+DATA constants<>+1688(SB)/4, $0x3f733333
+DATA constants<>+1692(SB)/4, $0x3f733333
+DATA constants<>+1696(SB)/4, $0x80000000
+DATA constants<>+1700(SB)/4, $0x80000000
+DATA constants<>+1704(SB)/4, $0x80000000
+DATA constants<>+1708(SB)/4, $0x80000000
+DATA constants<>+1712(SB)/4, $0x80000000
+DATA constants<>+1716(SB)/4, $0x80000000
+DATA constants<>+1720(SB)/4, $0x80000000
+DATA constants<>+1724(SB)/4, $0x80000000
+DATA constants<>+1728(SB)/4, $0x41200000
+DATA constants<>+1732(SB)/4, $0x40000000
+DATA constants<>+1736(SB)/4, $0x00000000
+DATA constants<>+1740(SB)/4, $0x00000000
+DATA constants<>+1744(SB)/4, $0x00000000
+DATA constants<>+1748(SB)/4, $0x00000000
+DATA constants<>+1752(SB)/4, $0x00000000
+DATA constants<>+1756(SB)/4, $0x00000000
+DATA constants<>+1760(SB)/4, $0x3f333333
+DATA constants<>+1764(SB)/4, $0x3f333333
+DATA constants<>+1768(SB)/4, $0x3f333333
+DATA constants<>+1772(SB)/4, $0x3f333333
+DATA constants<>+1776(SB)/4, $0x3f333333
+DATA constants<>+1780(SB)/4, $0x3f333333
+DATA constants<>+1784(SB)/4, $0x3f333333
+DATA constants<>+1788(SB)/4, $0x3f333333
+DATA constants<>+1792(SB)/4, $0x3af95e66
+DATA constants<>+1796(SB)/4, $0x3af95e66
+DATA constants<>+1800(SB)/4, $0x3af95e66
+DATA constants<>+1804(SB)/4, $0x3af95e66
+DATA constants<>+1808(SB)/4, $0x3af95e66
+DATA constants<>+1812(SB)/4, $0x3af95e66
+DATA constants<>+1816(SB)/4, $0x3af95e66
+DATA constants<>+1820(SB)/4, $0x3af95e66
+DATA constants<>+1824(SB)/4, $0xbc01545d
+DATA constants<>+1828(SB)/4, $0xbc01545d
+DATA constants<>+1832(SB)/4, $0xbc01545d
+DATA constants<>+1836(SB)/4, $0xbc01545d
+DATA constants<>+1840(SB)/4, $0xbc01545d
+DATA constants<>+1844(SB)/4, $0xbc01545d
+DATA constants<>+1848(SB)/4, $0xbc01545d
+DATA constants<>+1852(SB)/4, $0xbc01545d
+DATA constants<>+1856(SB)/4, $0x3cb0c219
+DATA constants<>+1860(SB)/4, $0x3cb0c219
+DATA constants<>+1864(SB)/4, $0x3cb0c219
+DATA constants<>+1868(SB)/4, $0x3cb0c219
+DATA constants<>+1872(SB)/4, $0x3cb0c219
+DATA constants<>+1876(SB)/4, $0x3cb0c219
+DATA constants<>+1880(SB)/4, $0x3cb0c219
+DATA constants<>+1884(SB)/4, $0x3cb0c219
+DATA constants<>+1888(SB)/4, $0xbd5cddd6
+DATA constants<>+1892(SB)/4, $0xbd5cddd6
+DATA constants<>+1896(SB)/4, $0xbd5cddd6
+DATA constants<>+1900(SB)/4, $0xbd5cddd6
+DATA constants<>+1904(SB)/4, $0xbd5cddd6
+DATA constants<>+1908(SB)/4, $0xbd5cddd6
+DATA constants<>+1912(SB)/4, $0xbd5cddd6
+DATA constants<>+1916(SB)/4, $0xbd5cddd6
+DATA constants<>+1920(SB)/4, $0x3e0887aa
+DATA constants<>+1924(SB)/4, $0x3e0887aa
+DATA constants<>+1928(SB)/4, $0x3e0887aa
+DATA constants<>+1932(SB)/4, $0x3e0887aa
+DATA constants<>+1936(SB)/4, $0x3e0887aa
+DATA constants<>+1940(SB)/4, $0x3e0887aa
+DATA constants<>+1944(SB)/4, $0x3e0887aa
+DATA constants<>+1948(SB)/4, $0x3e0887aa
+DATA constants<>+1952(SB)/4, $0xbeaaaaa8
+DATA constants<>+1956(SB)/4, $0xbeaaaaa8
+DATA constants<>+1960(SB)/4, $0xbeaaaaa8
+DATA constants<>+1964(SB)/4, $0xbeaaaaa8
+DATA constants<>+1968(SB)/4, $0xbeaaaaa8
+DATA constants<>+1972(SB)/4, $0xbeaaaaa8
+DATA constants<>+1976(SB)/4, $0xbeaaaaa8
+DATA constants<>+1980(SB)/4, $0xbeaaaaa8
+DATA constants<>+1984(SB)/4, $0x40c00000
+DATA constants<>+1988(SB)/4, $0x00000000
+DATA constants<>+1992(SB)/4, $0x00000000
+DATA constants<>+1996(SB)/4, $0x00000000
+DATA constants<>+2000(SB)/4, $0x00000000
+DATA constants<>+2004(SB)/4, $0x00000000
+DATA constants<>+2008(SB)/4, $0x00000000
+DATA constants<>+2012(SB)/4, $0x00000000
+DATA constants<>+2016(SB)/4, $0x342ef5c3
+DATA constants<>+2020(SB)/4, $0x342ef5c3
+DATA constants<>+2024(SB)/4, $0x342ef5c3
+DATA constants<>+2028(SB)/4, $0x342ef5c3
+DATA constants<>+2032(SB)/4, $0x342ef5c3
+DATA constants<>+2036(SB)/4, $0x342ef5c3
+DATA constants<>+2040(SB)/4, $0x342ef5c3
+DATA constants<>+2044(SB)/4, $0x342ef5c3
+DATA constants<>+2048(SB)/4, $0xb67eba50
+DATA constants<>+2052(SB)/4, $0xb67eba50
+DATA constants<>+2056(SB)/4, $0xb67eba50
+DATA constants<>+2060(SB)/4, $0xb67eba50
+DATA constants<>+2064(SB)/4, $0xb67eba50
+DATA constants<>+2068(SB)/4, $0xb67eba50
+DATA constants<>+2072(SB)/4, $0xb67eba50
+DATA constants<>+2076(SB)/4, $0xb67eba50
+DATA constants<>+2080(SB)/4, $0x3813ec42
+DATA constants<>+2084(SB)/4, $0x3813ec42
+DATA constants<>+2088(SB)/4, $0x3813ec42
+DATA constants<>+2092(SB)/4, $0x3813ec42
+DATA constants<>+2096(SB)/4, $0x3813ec42
+DATA constants<>+2100(SB)/4, $0x3813ec42
+DATA constants<>+2104(SB)/4, $0x3813ec42
+DATA constants<>+2108(SB)/4, $0x3813ec42
+DATA constants<>+2112(SB)/4, $0xb91933a5
+DATA constants<>+2116(SB)/4, $0xb91933a5
+DATA constants<>+2120(SB)/4, $0xb91933a5
+DATA constants<>+2124(SB)/4, $0xb91933a5
+DATA constants<>+2128(SB)/4, $0xb91933a5
+DATA constants<>+2132(SB)/4, $0xb91933a5
+DATA constants<>+2136(SB)/4, $0xb91933a5
+DATA constants<>+2140(SB)/4, $0xb91933a5
+DATA constants<>+2144(SB)/4, $0xb8a03271
+DATA constants<>+2148(SB)/4, $0xb8a03271
+DATA constants<>+2152(SB)/4, $0xb8a03271
+DATA constants<>+2156(SB)/4, $0xb8a03271
+DATA constants<>+2160(SB)/4, $0xb8a03271
+DATA constants<>+2164(SB)/4, $0xb8a03271
+DATA constants<>+2168(SB)/4, $0xb8a03271
+DATA constants<>+2172(SB)/4, $0xb8a03271
+DATA constants<>+2176(SB)/4, $0x3ba021e8
+DATA constants<>+2180(SB)/4, $0x3ba021e8
+DATA constants<>+2184(SB)/4, $0x3ba021e8
+DATA constants<>+2188(SB)/4, $0x3ba021e8
+DATA constants<>+2192(SB)/4, $0x3ba021e8
+DATA constants<>+2196(SB)/4, $0x3ba021e8
+DATA constants<>+2200(SB)/4, $0x3ba021e8
+DATA constants<>+2204(SB)/4, $0x3ba021e8
+DATA constants<>+2208(SB)/4, $0xbd150a2a
+DATA constants<>+2212(SB)/4, $0xbd150a2a
+DATA constants<>+2216(SB)/4, $0xbd150a2a
+DATA constants<>+2220(SB)/4, $0xbd150a2a
+DATA constants<>+2224(SB)/4, $0xbd150a2a
+DATA constants<>+2228(SB)/4, $0xbd150a2a
+DATA constants<>+2232(SB)/4, $0xbd150a2a
+DATA constants<>+2236(SB)/4, $0xbd150a2a
+DATA constants<>+2240(SB)/4, $0xbea2f800
+DATA constants<>+2244(SB)/4, $0xbea2f800
+DATA constants<>+2248(SB)/4, $0xbea2f800
+DATA constants<>+2252(SB)/4, $0xbea2f800
+DATA constants<>+2256(SB)/4, $0xbea2f800
+DATA constants<>+2260(SB)/4, $0xbea2f800
+DATA constants<>+2264(SB)/4, $0xbea2f800
+DATA constants<>+2268(SB)/4, $0xbea2f800
+DATA constants<>+2272(SB)/4, $0xbf4c4238
+DATA constants<>+2276(SB)/4, $0xbf4c4238
+DATA constants<>+2280(SB)/4, $0xbf4c4238
+DATA constants<>+2284(SB)/4, $0xbf4c4238
+DATA constants<>+2288(SB)/4, $0xbf4c4238
+DATA constants<>+2292(SB)/4, $0xbf4c4238
+DATA constants<>+2296(SB)/4, $0xbf4c4238
+DATA constants<>+2300(SB)/4, $0xbf4c4238
+DATA constants<>+2304(SB)/4, $0x40c00000
+DATA constants<>+2308(SB)/4, $0x40c00000
+DATA constants<>+2312(SB)/4, $0x40c00000
+DATA constants<>+2316(SB)/4, $0x40c00000
+DATA constants<>+2320(SB)/4, $0x40c00000
+DATA constants<>+2324(SB)/4, $0x40c00000
+DATA constants<>+2328(SB)/4, $0x40c00000
+DATA constants<>+2332(SB)/4, $0x40c00000
+DATA constants<>+2336(SB)/4, $0x3d922279
+DATA constants<>+2340(SB)/4, $0x3d922279
+DATA constants<>+2344(SB)/4, $0x3d922279
+DATA constants<>+2348(SB)/4, $0x3d922279
+DATA constants<>+2352(SB)/4, $0x3d922279
+DATA constants<>+2356(SB)/4, $0x3d922279
+DATA constants<>+2360(SB)/4, $0x3d922279
+DATA constants<>+2364(SB)/4, $0x3d922279
+DATA constants<>+2368(SB)/4, $0x3fcc422a
+DATA constants<>+2372(SB)/4, $0x3fcc422a
+DATA constants<>+2376(SB)/4, $0x3fcc422a
+DATA constants<>+2380(SB)/4, $0x3fcc422a
+DATA constants<>+2384(SB)/4, $0x3fcc422a
+DATA constants<>+2388(SB)/4, $0x3fcc422a
+DATA constants<>+2392(SB)/4, $0x3fcc422a
+DATA constants<>+2396(SB)/4, $0x3fcc422a
+DATA constants<>+2400(SB)/4, $0x3ea2f983
+DATA constants<>+2404(SB)/4, $0x3ea2f983
+DATA constants<>+2408(SB)/4, $0x3ea2f983
+DATA constants<>+2412(SB)/4, $0x3ea2f983
+DATA constants<>+2416(SB)/4, $0x3ea2f983
+DATA constants<>+2420(SB)/4, $0x3ea2f983
+DATA constants<>+2424(SB)/4, $0x3ea2f983
+DATA constants<>+2428(SB)/4, $0x3ea2f983
+DATA constants<>+2432(SB)/4, $0xc0490fdb
+DATA constants<>+2436(SB)/4, $0xc0490fdb
+DATA constants<>+2440(SB)/4, $0xc0490fdb
+DATA constants<>+2444(SB)/4, $0xc0490fdb
+DATA constants<>+2448(SB)/4, $0xc0490fdb
+DATA constants<>+2452(SB)/4, $0xc0490fdb
+DATA constants<>+2456(SB)/4, $0xc0490fdb
+DATA constants<>+2460(SB)/4, $0xc0490fdb
+DATA constants<>+2464(SB)/4, $0x33bbbd2e
+DATA constants<>+2468(SB)/4, $0x33bbbd2e
+DATA constants<>+2472(SB)/4, $0x33bbbd2e
+DATA constants<>+2476(SB)/4, $0x33bbbd2e
+DATA constants<>+2480(SB)/4, $0x33bbbd2e
+DATA constants<>+2484(SB)/4, $0x33bbbd2e
+DATA constants<>+2488(SB)/4, $0x33bbbd2e
+DATA constants<>+2492(SB)/4, $0x33bbbd2e
+DATA constants<>+2496(SB)/4, $0x27772ced
+DATA constants<>+2500(SB)/4, $0x27772ced
+DATA constants<>+2504(SB)/4, $0x27772ced
+DATA constants<>+2508(SB)/4, $0x27772ced
+DATA constants<>+2512(SB)/4, $0x27772ced
+DATA constants<>+2516(SB)/4, $0x27772ced
+DATA constants<>+2520(SB)/4, $0x27772ced
+DATA constants<>+2524(SB)/4, $0x27772ced
+DATA constants<>+2528(SB)/4, $0xb2d85019
+DATA constants<>+2532(SB)/4, $0xb2d85019
+DATA constants<>+2536(SB)/4, $0xb2d85019
+DATA constants<>+2540(SB)/4, $0xb2d85019
+DATA constants<>+2544(SB)/4, $0xb2d85019
+DATA constants<>+2548(SB)/4, $0xb2d85019
+DATA constants<>+2552(SB)/4, $0xb2d85019
+DATA constants<>+2556(SB)/4, $0xb2d85019
+DATA constants<>+2560(SB)/4, $0x363947c7
+DATA constants<>+2564(SB)/4, $0x363947c7
+DATA constants<>+2568(SB)/4, $0x363947c7
+DATA constants<>+2572(SB)/4, $0x363947c7
+DATA constants<>+2576(SB)/4, $0x363947c7
+DATA constants<>+2580(SB)/4, $0x363947c7
+DATA constants<>+2584(SB)/4, $0x363947c7
+DATA constants<>+2588(SB)/4, $0x363947c7
+DATA constants<>+2592(SB)/4, $0xb9501105
+DATA constants<>+2596(SB)/4, $0xb9501105
+DATA constants<>+2600(SB)/4, $0xb9501105
+DATA constants<>+2604(SB)/4, $0xb9501105
+DATA constants<>+2608(SB)/4, $0xb9501105
+DATA constants<>+2612(SB)/4, $0xb9501105
+DATA constants<>+2616(SB)/4, $0xb9501105
+DATA constants<>+2620(SB)/4, $0xb9501105
+DATA constants<>+2624(SB)/4, $0x3c088899
+DATA constants<>+2628(SB)/4, $0x3c088899
+DATA constants<>+2632(SB)/4, $0x3c088899
+DATA constants<>+2636(SB)/4, $0x3c088899
+DATA constants<>+2640(SB)/4, $0x3c088899
+DATA constants<>+2644(SB)/4, $0x3c088899
+DATA constants<>+2648(SB)/4, $0x3c088899
+DATA constants<>+2652(SB)/4, $0x3c088899
+DATA constants<>+2656(SB)/4, $0xbe2aaaab
+DATA constants<>+2660(SB)/4, $0xbe2aaaab
+DATA constants<>+2664(SB)/4, $0xbe2aaaab
+DATA constants<>+2668(SB)/4, $0xbe2aaaab
+DATA constants<>+2672(SB)/4, $0xbe2aaaab
+DATA constants<>+2676(SB)/4, $0xbe2aaaab
+DATA constants<>+2680(SB)/4, $0xbe2aaaab
+DATA constants<>+2684(SB)/4, $0xbe2aaaab
+DATA constants<>+2688(SB)/4, $0xbf800000
+DATA constants<>+2692(SB)/4, $0x00000000
+DATA constants<>+2696(SB)/4, $0x00000000
+DATA constants<>+2700(SB)/4, $0x00000000
+DATA constants<>+2704(SB)/4, $0x00000000
+DATA constants<>+2708(SB)/4, $0x00000000
+DATA constants<>+2712(SB)/4, $0x00000000
+DATA constants<>+2716(SB)/4, $0x00000000
+DATA constants<>+2720(SB)/4, $0x3f22f983
+DATA constants<>+2724(SB)/4, $0x3f22f983
+DATA constants<>+2728(SB)/4, $0x3f22f983
+DATA constants<>+2732(SB)/4, $0x3f22f983
+DATA constants<>+2736(SB)/4, $0x3f22f983
+DATA constants<>+2740(SB)/4, $0x3f22f983
+DATA constants<>+2744(SB)/4, $0x3f22f983
+DATA constants<>+2748(SB)/4, $0x3f22f983
+DATA constants<>+2752(SB)/4, $0x3b94ccb6
+DATA constants<>+2756(SB)/4, $0x3b94ccb6
+DATA constants<>+2760(SB)/4, $0x3b94ccb6
+DATA constants<>+2764(SB)/4, $0x3b94ccb6
+DATA constants<>+2768(SB)/4, $0x3b94ccb6
+DATA constants<>+2772(SB)/4, $0x3b94ccb6
+DATA constants<>+2776(SB)/4, $0x3b94ccb6
+DATA constants<>+2780(SB)/4, $0x3b94ccb6
+DATA constants<>+2784(SB)/4, $0xb980490c
+DATA constants<>+2788(SB)/4, $0xb980490c
+DATA constants<>+2792(SB)/4, $0xb980490c
+DATA constants<>+2796(SB)/4, $0xb980490c
+DATA constants<>+2800(SB)/4, $0xb980490c
+DATA constants<>+2804(SB)/4, $0xb980490c
+DATA constants<>+2808(SB)/4, $0xb980490c
+DATA constants<>+2812(SB)/4, $0xb980490c
+DATA constants<>+2816(SB)/4, $0x3c35dd2c
+DATA constants<>+2820(SB)/4, $0x3c35dd2c
+DATA constants<>+2824(SB)/4, $0x3c35dd2c
+DATA constants<>+2828(SB)/4, $0x3c35dd2c
+DATA constants<>+2832(SB)/4, $0x3c35dd2c
+DATA constants<>+2836(SB)/4, $0x3c35dd2c
+DATA constants<>+2840(SB)/4, $0x3c35dd2c
+DATA constants<>+2844(SB)/4, $0x3c35dd2c
+DATA constants<>+2848(SB)/4, $0x3cad8112
+DATA constants<>+2852(SB)/4, $0x3cad8112
+DATA constants<>+2856(SB)/4, $0x3cad8112
+DATA constants<>+2860(SB)/4, $0x3cad8112
+DATA constants<>+2864(SB)/4, $0x3cad8112
+DATA constants<>+2868(SB)/4, $0x3cad8112
+DATA constants<>+2872(SB)/4, $0x3cad8112
+DATA constants<>+2876(SB)/4, $0x3cad8112
+DATA constants<>+2880(SB)/4, $0x3d5d82f2
+DATA constants<>+2884(SB)/4, $0x3d5d82f2
+DATA constants<>+2888(SB)/4, $0x3d5d82f2
+DATA constants<>+2892(SB)/4, $0x3d5d82f2
+DATA constants<>+2896(SB)/4, $0x3d5d82f2
+DATA constants<>+2900(SB)/4, $0x3d5d82f2
+DATA constants<>+2904(SB)/4, $0x3d5d82f2
+DATA constants<>+2908(SB)/4, $0x3d5d82f2
+DATA constants<>+2912(SB)/4, $0x3e08864e
+DATA constants<>+2916(SB)/4, $0x3e08864e
+DATA constants<>+2920(SB)/4, $0x3e08864e
+DATA constants<>+2924(SB)/4, $0x3e08864e
+DATA constants<>+2928(SB)/4, $0x3e08864e
+DATA constants<>+2932(SB)/4, $0x3e08864e
+DATA constants<>+2936(SB)/4, $0x3e08864e
+DATA constants<>+2940(SB)/4, $0x3e08864e
+DATA constants<>+2944(SB)/4, $0x3eaaaab2
+DATA constants<>+2948(SB)/4, $0x3eaaaab2
+DATA constants<>+2952(SB)/4, $0x3eaaaab2
+DATA constants<>+2956(SB)/4, $0x3eaaaab2
+DATA constants<>+2960(SB)/4, $0x3eaaaab2
+DATA constants<>+2964(SB)/4, $0x3eaaaab2
+DATA constants<>+2968(SB)/4, $0x3eaaaab2
+DATA constants<>+2972(SB)/4, $0x3eaaaab2
+DATA constants<>+2976(SB)/4, $0xbf000000
+DATA constants<>+2980(SB)/4, $0xbf000000
+DATA constants<>+2984(SB)/4, $0xbf000000
+DATA constants<>+2988(SB)/4, $0xbf000000
+DATA constants<>+2992(SB)/4, $0xbf000000
+DATA constants<>+2996(SB)/4, $0xbf000000
+DATA constants<>+3000(SB)/4, $0xbf000000
+DATA constants<>+3004(SB)/4, $0xbf000000
+DATA constants<>+3008(SB)/4, $0x3d19cdca
+DATA constants<>+3012(SB)/4, $0x3d19cdca
+DATA constants<>+3016(SB)/4, $0x3d19cdca
+DATA constants<>+3020(SB)/4, $0x3d19cdca
+DATA constants<>+3024(SB)/4, $0x3d19cdca
+DATA constants<>+3028(SB)/4, $0x3d19cdca
+DATA constants<>+3032(SB)/4, $0x3d19cdca
+DATA constants<>+3036(SB)/4, $0x3d19cdca
+DATA constants<>+3040(SB)/4, $0x3c6c156e
+DATA constants<>+3044(SB)/4, $0x3c6c156e
+DATA constants<>+3048(SB)/4, $0x3c6c156e
+DATA constants<>+3052(SB)/4, $0x3c6c156e
+DATA constants<>+3056(SB)/4, $0x3c6c156e
+DATA constants<>+3060(SB)/4, $0x3c6c156e
+DATA constants<>+3064(SB)/4, $0x3c6c156e
+DATA constants<>+3068(SB)/4, $0x3c6c156e
+DATA constants<>+3072(SB)/4, $0x3d025306
+DATA constants<>+3076(SB)/4, $0x3d025306
+DATA constants<>+3080(SB)/4, $0x3d025306
+DATA constants<>+3084(SB)/4, $0x3d025306
+DATA constants<>+3088(SB)/4, $0x3d025306
+DATA constants<>+3092(SB)/4, $0x3d025306
+DATA constants<>+3096(SB)/4, $0x3d025306
+DATA constants<>+3100(SB)/4, $0x3d025306
+DATA constants<>+3104(SB)/4, $0x3d3655d0
+DATA constants<>+3108(SB)/4, $0x3d3655d0
+DATA constants<>+3112(SB)/4, $0x3d3655d0
+DATA constants<>+3116(SB)/4, $0x3d3655d0
+DATA constants<>+3120(SB)/4, $0x3d3655d0
+DATA constants<>+3124(SB)/4, $0x3d3655d0
+DATA constants<>+3128(SB)/4, $0x3d3655d0
+DATA constants<>+3132(SB)/4, $0x3d3655d0
+DATA constants<>+3136(SB)/4, $0x3d999c4d
+DATA constants<>+3140(SB)/4, $0x3d999c4d
+DATA constants<>+3144(SB)/4, $0x3d999c4d
+DATA constants<>+3148(SB)/4, $0x3d999c4d
+DATA constants<>+3152(SB)/4, $0x3d999c4d
+DATA constants<>+3156(SB)/4, $0x3d999c4d
+DATA constants<>+3160(SB)/4, $0x3d999c4d
+DATA constants<>+3164(SB)/4, $0x3d999c4d
+DATA constants<>+3168(SB)/4, $0x3e2aaaa6
+DATA constants<>+3172(SB)/4, $0x3e2aaaa6
+DATA constants<>+3176(SB)/4, $0x3e2aaaa6
+DATA constants<>+3180(SB)/4, $0x3e2aaaa6
+DATA constants<>+3184(SB)/4, $0x3e2aaaa6
+DATA constants<>+3188(SB)/4, $0x3e2aaaa6
+DATA constants<>+3192(SB)/4, $0x3e2aaaa6
+DATA constants<>+3196(SB)/4, $0x3e2aaaa6
+DATA constants<>+3200(SB)/4, $0xb33bbd2e
+DATA constants<>+3204(SB)/4, $0x00000000
+DATA constants<>+3208(SB)/4, $0x00000000
+DATA constants<>+3212(SB)/4, $0x00000000
+DATA constants<>+3216(SB)/4, $0x00000000
+DATA constants<>+3220(SB)/4, $0x00000000
+DATA constants<>+3224(SB)/4, $0x00000000
+DATA constants<>+3228(SB)/4, $0x00000000
+DATA constants<>+3232(SB)/4, $0x3fc90fdb
+DATA constants<>+3236(SB)/4, $0x3fc90fdb
+DATA constants<>+3240(SB)/4, $0x3fc90fdb
+DATA constants<>+3244(SB)/4, $0x3fc90fdb
+DATA constants<>+3248(SB)/4, $0x3fc90fdb
+DATA constants<>+3252(SB)/4, $0x3fc90fdb
+DATA constants<>+3256(SB)/4, $0x3fc90fdb
+DATA constants<>+3260(SB)/4, $0x3fc90fdb
+DATA constants<>+3264(SB)/4, $0xb3bbbd2e
+DATA constants<>+3268(SB)/4, $0x00000000
+DATA constants<>+3272(SB)/4, $0x00000000
+DATA constants<>+3276(SB)/4, $0x00000000
+DATA constants<>+3280(SB)/4, $0x00000000
+DATA constants<>+3284(SB)/4, $0x00000000
+DATA constants<>+3288(SB)/4, $0x00000000
+DATA constants<>+3292(SB)/4, $0x00000000
+DATA constants<>+3296(SB)/4, $0x40490fdb
+DATA constants<>+3300(SB)/4, $0x40490fdb
+DATA constants<>+3304(SB)/4, $0x40490fdb
+DATA constants<>+3308(SB)/4, $0x40490fdb
+DATA constants<>+3312(SB)/4, $0x40490fdb
+DATA constants<>+3316(SB)/4, $0x40490fdb
+DATA constants<>+3320(SB)/4, $0x40490fdb
+DATA constants<>+3324(SB)/4, $0x40490fdb
+DATA constants<>+3328(SB)/4, $0xbae80d54
+DATA constants<>+3332(SB)/4, $0xbae80d54
+DATA constants<>+3336(SB)/4, $0xbae80d54
+DATA constants<>+3340(SB)/4, $0xbae80d54
+DATA constants<>+3344(SB)/4, $0xbae80d54
+DATA constants<>+3348(SB)/4, $0xbae80d54
+DATA constants<>+3352(SB)/4, $0xbae80d54
+DATA constants<>+3356(SB)/4, $0xbae80d54
+DATA constants<>+3360(SB)/4, $0x3c3114fb
+DATA constants<>+3364(SB)/4, $0x3c3114fb
+DATA constants<>+3368(SB)/4, $0x3c3114fb
+DATA constants<>+3372(SB)/4, $0x3c3114fb
+DATA constants<>+3376(SB)/4, $0x3c3114fb
+DATA constants<>+3380(SB)/4, $0x3c3114fb
+DATA constants<>+3384(SB)/4, $0x3c3114fb
+DATA constants<>+3388(SB)/4, $0x3c3114fb
+DATA constants<>+3392(SB)/4, $0xbcfdbd39
+DATA constants<>+3396(SB)/4, $0xbcfdbd39
+DATA constants<>+3400(SB)/4, $0xbcfdbd39
+DATA constants<>+3404(SB)/4, $0xbcfdbd39
+DATA constants<>+3408(SB)/4, $0xbcfdbd39
+DATA constants<>+3412(SB)/4, $0xbcfdbd39
+DATA constants<>+3416(SB)/4, $0xbcfdbd39
+DATA constants<>+3420(SB)/4, $0xbcfdbd39
+DATA constants<>+3424(SB)/4, $0x3d6c8744
+DATA constants<>+3428(SB)/4, $0x3d6c8744
+DATA constants<>+3432(SB)/4, $0x3d6c8744
+DATA constants<>+3436(SB)/4, $0x3d6c8744
+DATA constants<>+3440(SB)/4, $0x3d6c8744
+DATA constants<>+3444(SB)/4, $0x3d6c8744
+DATA constants<>+3448(SB)/4, $0x3d6c8744
+DATA constants<>+3452(SB)/4, $0x3d6c8744
+DATA constants<>+3456(SB)/4, $0xbdabd6f7
+DATA constants<>+3460(SB)/4, $0xbdabd6f7
+DATA constants<>+3464(SB)/4, $0xbdabd6f7
+DATA constants<>+3468(SB)/4, $0xbdabd6f7
+DATA constants<>+3472(SB)/4, $0xbdabd6f7
+DATA constants<>+3476(SB)/4, $0xbdabd6f7
+DATA constants<>+3480(SB)/4, $0xbdabd6f7
+DATA constants<>+3484(SB)/4, $0xbdabd6f7
+DATA constants<>+3488(SB)/4, $0x3de034d8
+DATA constants<>+3492(SB)/4, $0x3de034d8
+DATA constants<>+3496(SB)/4, $0x3de034d8
+DATA constants<>+3500(SB)/4, $0x3de034d8
+DATA constants<>+3504(SB)/4, $0x3de034d8
+DATA constants<>+3508(SB)/4, $0x3de034d8
+DATA constants<>+3512(SB)/4, $0x3de034d8
+DATA constants<>+3516(SB)/4, $0x3de034d8
+DATA constants<>+3520(SB)/4, $0xbe120e68
+DATA constants<>+3524(SB)/4, $0xbe120e68
+DATA constants<>+3528(SB)/4, $0xbe120e68
+DATA constants<>+3532(SB)/4, $0xbe120e68
+DATA constants<>+3536(SB)/4, $0xbe120e68
+DATA constants<>+3540(SB)/4, $0xbe120e68
+DATA constants<>+3544(SB)/4, $0xbe120e68
+DATA constants<>+3548(SB)/4, $0xbe120e68
+DATA constants<>+3552(SB)/4, $0x3e4cc8bf
+DATA constants<>+3556(SB)/4, $0x3e4cc8bf
+DATA constants<>+3560(SB)/4, $0x3e4cc8bf
+DATA constants<>+3564(SB)/4, $0x3e4cc8bf
+DATA constants<>+3568(SB)/4, $0x3e4cc8bf
+DATA constants<>+3572(SB)/4, $0x3e4cc8bf
+DATA constants<>+3576(SB)/4, $0x3e4cc8bf
+DATA constants<>+3580(SB)/4, $0x3e4cc8bf
+DATA constants<>+3584(SB)/4, $0xbeaaaa9e
+DATA constants<>+3588(SB)/4, $0xbeaaaa9e
+DATA constants<>+3592(SB)/4, $0xbeaaaa9e
+DATA constants<>+3596(SB)/4, $0xbeaaaa9e
+DATA constants<>+3600(SB)/4, $0xbeaaaa9e
+DATA constants<>+3604(SB)/4, $0xbeaaaa9e
+DATA constants<>+3608(SB)/4, $0xbeaaaa9e
+DATA constants<>+3612(SB)/4, $0xbeaaaa9e
+DATA constants<>+3616(SB)/4, $0x42b40000
+DATA constants<>+3620(SB)/4, $0x3e800000
+DATA constants<>+3624(SB)/4, $0x00000000
+DATA constants<>+3628(SB)/4, $0x00000000
+DATA constants<>+3632(SB)/4, $0x00000000
+DATA constants<>+3636(SB)/4, $0x00000000
+DATA constants<>+3640(SB)/4, $0x00000000
+DATA constants<>+3644(SB)/4, $0x00000000
+DATA constants<>+3648(SB)/4, $0x363b5643
+DATA constants<>+3652(SB)/4, $0x363b5643
+DATA constants<>+3656(SB)/4, $0x363b5643
+DATA constants<>+3660(SB)/4, $0x363b5643
+DATA constants<>+3664(SB)/4, $0x363b5643
+DATA constants<>+3668(SB)/4, $0x363b5643
+DATA constants<>+3672(SB)/4, $0x363b5643
+DATA constants<>+3676(SB)/4, $0x363b5643
+DATA constants<>+3680(SB)/4, $0x39500d68
+DATA constants<>+3684(SB)/4, $0x39500d68
+DATA constants<>+3688(SB)/4, $0x39500d68
+DATA constants<>+3692(SB)/4, $0x39500d68
+DATA constants<>+3696(SB)/4, $0x39500d68
+DATA constants<>+3700(SB)/4, $0x39500d68
+DATA constants<>+3704(SB)/4, $0x39500d68
+DATA constants<>+3708(SB)/4, $0x39500d68
+DATA constants<>+3712(SB)/4, $0x3c088876
+DATA constants<>+3716(SB)/4, $0x3c088876
+DATA constants<>+3720(SB)/4, $0x3c088876
+DATA constants<>+3724(SB)/4, $0x3c088876
+DATA constants<>+3728(SB)/4, $0x3c088876
+DATA constants<>+3732(SB)/4, $0x3c088876
+DATA constants<>+3736(SB)/4, $0x3c088876
+DATA constants<>+3740(SB)/4, $0x3c088876
+DATA constants<>+3744(SB)/4, $0x3e2aaaab
+DATA constants<>+3748(SB)/4, $0x3e2aaaab
+DATA constants<>+3752(SB)/4, $0x3e2aaaab
+DATA constants<>+3756(SB)/4, $0x3e2aaaab
+DATA constants<>+3760(SB)/4, $0x3e2aaaab
+DATA constants<>+3764(SB)/4, $0x3e2aaaab
+DATA constants<>+3768(SB)/4, $0x3e2aaaab
+DATA constants<>+3772(SB)/4, $0x3e2aaaab
+DATA constants<>+3776(SB)/4, $0x4e800000
+DATA constants<>+3780(SB)/4, $0x4e800000
+DATA constants<>+3784(SB)/4, $0x4e800000
+DATA constants<>+3788(SB)/4, $0x4e800000
+DATA constants<>+3792(SB)/4, $0x4e800000
+DATA constants<>+3796(SB)/4, $0x4e800000
+DATA constants<>+3800(SB)/4, $0x4e800000
+DATA constants<>+3804(SB)/4, $0x4e800000
+DATA constants<>+3808(SB)/4, $0x3f317218
+DATA constants<>+3812(SB)/4, $0xc1a00000
+DATA constants<>+3816(SB)/4, $0x00000000
+DATA constants<>+3820(SB)/4, $0x00000000
+DATA constants<>+3824(SB)/4, $0x00000000
+DATA constants<>+3828(SB)/4, $0x00000000
+DATA constants<>+3832(SB)/4, $0x00000000
+DATA constants<>+3836(SB)/4, $0x00000000
+DATA constants<>+3840(SB)/4, $0x395139f6
+DATA constants<>+3844(SB)/4, $0x395139f6
+DATA constants<>+3848(SB)/4, $0x395139f6
+DATA constants<>+3852(SB)/4, $0x395139f6
+DATA constants<>+3856(SB)/4, $0x395139f6
+DATA constants<>+3860(SB)/4, $0x395139f6
+DATA constants<>+3864(SB)/4, $0x395139f6
+DATA constants<>+3868(SB)/4, $0x395139f6
+DATA constants<>+3872(SB)/4, $0x3c0887f7
+DATA constants<>+3876(SB)/4, $0x3c0887f7
+DATA constants<>+3880(SB)/4, $0x3c0887f7
+DATA constants<>+3884(SB)/4, $0x3c0887f7
+DATA constants<>+3888(SB)/4, $0x3c0887f7
+DATA constants<>+3892(SB)/4, $0x3c0887f7
+DATA constants<>+3896(SB)/4, $0x3c0887f7
+DATA constants<>+3900(SB)/4, $0x3c0887f7
+DATA constants<>+3904(SB)/4, $0x0000007e
+DATA constants<>+3908(SB)/4, $0x0000007e
+DATA constants<>+3912(SB)/4, $0x0000007e
+DATA constants<>+3916(SB)/4, $0x0000007e
+DATA constants<>+3920(SB)/4, $0x0000007e
+DATA constants<>+3924(SB)/4, $0x0000007e
+DATA constants<>+3928(SB)/4, $0x0000007e
+DATA constants<>+3932(SB)/4, $0x0000007e
+DATA constants<>+3936(SB)/4, $0xbb597d00
+DATA constants<>+3940(SB)/4, $0xbb597d00
+DATA constants<>+3944(SB)/4, $0xbb597d00
+DATA constants<>+3948(SB)/4, $0xbb597d00
+DATA constants<>+3952(SB)/4, $0xbb597d00
+DATA constants<>+3956(SB)/4, $0xbb597d00
+DATA constants<>+3960(SB)/4, $0xbb597d00
+DATA constants<>+3964(SB)/4, $0xbb597d00
+DATA constants<>+3968(SB)/4, $0x3ca580b1
+DATA constants<>+3972(SB)/4, $0x3ca580b1
+DATA constants<>+3976(SB)/4, $0x3ca580b1
+DATA constants<>+3980(SB)/4, $0x3ca580b1
+DATA constants<>+3984(SB)/4, $0x3ca580b1
+DATA constants<>+3988(SB)/4, $0x3ca580b1
+DATA constants<>+3992(SB)/4, $0x3ca580b1
+DATA constants<>+3996(SB)/4, $0x3ca580b1
+DATA constants<>+4000(SB)/4, $0xbd6c2906
+DATA constants<>+4004(SB)/4, $0xbd6c2906
+DATA constants<>+4008(SB)/4, $0xbd6c2906
+DATA constants<>+4012(SB)/4, $0xbd6c2906
+DATA constants<>+4016(SB)/4, $0xbd6c2906
+DATA constants<>+4020(SB)/4, $0xbd6c2906
+DATA constants<>+4024(SB)/4, $0xbd6c2906
+DATA constants<>+4028(SB)/4, $0xbd6c2906
+DATA constants<>+4032(SB)/4, $0x3ddab532
+DATA constants<>+4036(SB)/4, $0x3ddab532
+DATA constants<>+4040(SB)/4, $0x3ddab532
+DATA constants<>+4044(SB)/4, $0x3ddab532
+DATA constants<>+4048(SB)/4, $0x3ddab532
+DATA constants<>+4052(SB)/4, $0x3ddab532
+DATA constants<>+4056(SB)/4, $0x3ddab532
+DATA constants<>+4060(SB)/4, $0x3ddab532
+DATA constants<>+4064(SB)/4, $0xbe1d39ba
+DATA constants<>+4068(SB)/4, $0xbe1d39ba
+DATA constants<>+4072(SB)/4, $0xbe1d39ba
+DATA constants<>+4076(SB)/4, $0xbe1d39ba
+DATA constants<>+4080(SB)/4, $0xbe1d39ba
+DATA constants<>+4084(SB)/4, $0xbe1d39ba
+DATA constants<>+4088(SB)/4, $0xbe1d39ba
+DATA constants<>+4092(SB)/4, $0xbe1d39ba
+DATA constants<>+4096(SB)/4, $0x3e49ac85
+DATA constants<>+4100(SB)/4, $0x3e49ac85
+DATA constants<>+4104(SB)/4, $0x3e49ac85
+DATA constants<>+4108(SB)/4, $0x3e49ac85
+DATA constants<>+4112(SB)/4, $0x3e49ac85
+DATA constants<>+4116(SB)/4, $0x3e49ac85
+DATA constants<>+4120(SB)/4, $0x3e49ac85
+DATA constants<>+4124(SB)/4, $0x3e49ac85
+DATA constants<>+4128(SB)/4, $0xbe7f92f1
+DATA constants<>+4132(SB)/4, $0xbe7f92f1
+DATA constants<>+4136(SB)/4, $0xbe7f92f1
+DATA constants<>+4140(SB)/4, $0xbe7f92f1
+DATA constants<>+4144(SB)/4, $0xbe7f92f1
+DATA constants<>+4148(SB)/4, $0xbe7f92f1
+DATA constants<>+4152(SB)/4, $0xbe7f92f1
+DATA constants<>+4156(SB)/4, $0xbe7f92f1
+DATA constants<>+4160(SB)/4, $0x3eaaa6ef
+DATA constants<>+4164(SB)/4, $0x3eaaa6ef
+DATA constants<>+4168(SB)/4, $0x3eaaa6ef
+DATA constants<>+4172(SB)/4, $0x3eaaa6ef
+DATA constants<>+4176(SB)/4, $0x3eaaa6ef
+DATA constants<>+4180(SB)/4, $0x3eaaa6ef
+DATA constants<>+4184(SB)/4, $0x3eaaa6ef
+DATA constants<>+4188(SB)/4, $0x3eaaa6ef
+DATA constants<>+4192(SB)/4, $0xbeffffe9
+DATA constants<>+4196(SB)/4, $0xbeffffe9
+DATA constants<>+4200(SB)/4, $0xbeffffe9
+DATA constants<>+4204(SB)/4, $0xbeffffe9
+DATA constants<>+4208(SB)/4, $0xbeffffe9
+DATA constants<>+4212(SB)/4, $0xbeffffe9
+DATA constants<>+4216(SB)/4, $0xbeffffe9
+DATA constants<>+4220(SB)/4, $0xbeffffe9
+DATA constants<>+4224(SB)/4, $0x00000001
+DATA constants<>+4228(SB)/4, $0x7f800000
+DATA constants<>+4232(SB)/4, $0x80000000
+DATA constants<>+4236(SB)/4, $0xc2d00000
+DATA constants<>+4240(SB)/4, $0x4b400000
+DATA constants<>+4244(SB)/4, $0x3fb8aa3b
+DATA constants<>+4248(SB)/4, $0xbf317218
+DATA constants<>+4252(SB)/4, $0x3102e308
+DATA constants<>+4256(SB)/4, $0x3ab6a8b8
+DATA constants<>+4260(SB)/4, $0x3c091f2a
+DATA constants<>+4264(SB)/4, $0x3d2aaa72
+DATA constants<>+4268(SB)/4, $0x3e2aaa45
+DATA constants<>+4272(SB)/4, $0x3f000000
+DATA constants<>+4276(SB)/4, $0x0000007f
+DATA constants<>+4280(SB)/4, $0xbb597d00
+DATA constants<>+4284(SB)/4, $0x3ca580b1
+DATA constants<>+4288(SB)/4, $0xbd6c2906
+DATA constants<>+4292(SB)/4, $0x3ddab532
+DATA constants<>+4296(SB)/4, $0xbe1d39ba
+DATA constants<>+4300(SB)/4, $0x3e49ac85
+DATA constants<>+4304(SB)/4, $0xbe7f92f1
+DATA constants<>+4308(SB)/4, $0x3eaaa6ef
+DATA constants<>+4312(SB)/4, $0xbeffffe9
+DATA constants<>+4316(SB)/4, $0x00007fff
+DATA constants<>+4320(SB)/4, $0x00400000
+DATA constants<>+4324(SB)/4, $0x437f0000
+DATA constants<>+4328(SB)/4, $0x00000003
+DATA constants<>+4332(SB)/4, $0x0000000f
+DATA constants<>+4336(SB)/4, $0x000000ff
+DATA constants<>+4340(SB)/4, $0x7fffffff
+DATA constants<>+4344(SB)/4, $0x42fe0000
+DATA constants<>+4348(SB)/4, $0x0da24260
+DATA constants<>+4352(SB)/4, $0x0f0f0f0f
+DATA constants<>+4356(SB)/4, $0x0f0f0f0f
+DATA constants<>+4360(SB)/4, $0x0f0f0f0f
+DATA constants<>+4364(SB)/4, $0x0f0f0f0f
+DATA constants<>+4368(SB)/4, $0x0f0f0f0f
+DATA constants<>+4372(SB)/4, $0x0f0f0f0f
+DATA constants<>+4376(SB)/4, $0x0f0f0f0f
+DATA constants<>+4380(SB)/4, $0x0f0f0f0f
+DATA constants<>+4384(SB)/4, $0x00100010
+DATA constants<>+4388(SB)/4, $0x00100010
+DATA constants<>+4392(SB)/4, $0x00100010
+DATA constants<>+4396(SB)/4, $0x00100010
+DATA constants<>+4400(SB)/4, $0x00100010
+DATA constants<>+4404(SB)/4, $0x00100010
+DATA constants<>+4408(SB)/4, $0x00100010
+DATA constants<>+4412(SB)/4, $0x00100010
+GLOBL constants<>(SB), RODATA|NOPTR, $4416
 
 // func tiles0AVX2(t *Tile)
 // Requires: AVX, AVX2, BMI2, CMOV, FMA3, MMX+
@@ -11368,7 +12288,6 @@ loop6:
 	VMAXPS       Y4, Y0, Y0
 	VANDPS       Y0, Y7, Y0
 	VBLENDVPS    Y5, Y6, Y0, Y0
-	VMOVUPS      Y0, Y0
 	ADDQ         DX, R13
 	VMOVUPS      (R13), Y4
 	VCMPPS       $0x03, Y4, Y1, Y5
@@ -11377,7 +12296,6 @@ loop6:
 	VMAXPS       Y4, Y1, Y1
 	VANDPS       Y1, Y7, Y1
 	VBLENDVPS    Y5, Y6, Y1, Y1
-	VMOVUPS      Y1, Y1
 	ADDQ         DX, R13
 	VMOVUPS      (R13), Y4
 	VCMPPS       $0x03, Y4, Y2, Y5
@@ -11386,7 +12304,6 @@ loop6:
 	VMAXPS       Y4, Y2, Y2
 	VANDPS       Y2, Y7, Y2
 	VBLENDVPS    Y5, Y6, Y2, Y2
-	VMOVUPS      Y2, Y2
 	ADDQ         DX, R13
 	VMOVUPS      (R13), Y4
 	VCMPPS       $0x03, Y4, Y3, Y5
@@ -11395,7 +12312,6 @@ loop6:
 	VMAXPS       Y4, Y3, Y3
 	VANDPS       Y3, Y7, Y3
 	VBLENDVPS    Y5, Y6, Y3, Y3
-	VMOVUPS      Y3, Y3
 	ADDQ         DX, R13
 	ADDQ         $0x08, R10
 	ADDQ         $0x04, R11
@@ -11448,7 +12364,6 @@ loop9:
 	VMAXPS       Y5, Y1, Y1
 	VANDPS       Y1, Y8, Y1
 	VBLENDVPS    Y6, Y7, Y1, Y1
-	VMOVUPS      Y1, Y1
 	ADDQ         DX, R12
 	VMASKMOVPS   (R12), Y0, Y5
 	VCMPPS       $0x03, Y5, Y2, Y6
@@ -11457,7 +12372,6 @@ loop9:
 	VMAXPS       Y5, Y2, Y2
 	VANDPS       Y2, Y8, Y2
 	VBLENDVPS    Y6, Y7, Y2, Y2
-	VMOVUPS      Y2, Y2
 	ADDQ         DX, R12
 	VMASKMOVPS   (R12), Y0, Y5
 	VCMPPS       $0x03, Y5, Y3, Y6
@@ -11466,7 +12380,6 @@ loop9:
 	VMAXPS       Y5, Y3, Y3
 	VANDPS       Y3, Y8, Y3
 	VBLENDVPS    Y6, Y7, Y3, Y3
-	VMOVUPS      Y3, Y3
 	ADDQ         DX, R12
 	VMASKMOVPS   (R12), Y0, Y5
 	VCMPPS       $0x03, Y5, Y4, Y6
@@ -11475,7 +12388,6 @@ loop9:
 	VMAXPS       Y5, Y4, Y4
 	VANDPS       Y4, Y8, Y4
 	VBLENDVPS    Y6, Y7, Y4, Y4
-	VMOVUPS      Y4, Y4
 	ADDQ         DX, R12
 	ADDQ         $0x08, R9
 	ADDQ         $0x04, R10
@@ -11536,7 +12448,6 @@ loop15:
 	VMAXPS       Y1, Y0, Y0
 	VANDPS       Y0, Y4, Y0
 	VBLENDVPS    Y2, Y3, Y0, Y0
-	VMOVUPS      Y0, Y0
 	ADDQ         DX, R13
 	ADDQ         $0x08, R10
 	ADDQ         $0x04, R11
@@ -11580,7 +12491,6 @@ loop18:
 	VMAXPS       Y2, Y1, Y1
 	VANDPS       Y1, Y5, Y1
 	VBLENDVPS    Y3, Y4, Y1, Y1
-	VMOVUPS      Y1, Y1
 	ADDQ         DX, R12
 	ADDQ         $0x08, R9
 	ADDQ         $0x04, R10
@@ -13801,85 +14711,58 @@ loop2:
 	VBROADCASTSS constants<>+108(SB), Y1
 	VBROADCASTSS constants<>+108(SB), Y3
 	VMINPS       Y0, Y1, Y0
-	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+112(SB), Y1
-	VBROADCASTSS constants<>+112(SB), Y3
-	VCMPPS       $0x11, Y1, Y0, Y1
-	VCMPPS       $0x11, Y3, Y2, Y4
-	VXORPS       Y3, Y3, Y3
+	VMINPS       Y2, Y3, Y3
+	VCMPPS       $0x11, constants<>+128(SB), Y0, Y1
+	VCMPPS       $0x11, constants<>+128(SB), Y3, Y4
+	VXORPS       Y2, Y2, Y2
 	VXORPS       Y5, Y5, Y5
-	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBLENDVPS    Y4, Y5, Y2, Y7
-	VBROADCASTSS constants<>+116(SB), Y2
-	VBROADCASTSS constants<>+116(SB), Y8
-	VBROADCASTSS constants<>+120(SB), Y6
-	VBROADCASTSS constants<>+120(SB), Y9
-	VFMADD231PS  Y6, Y0, Y2
-	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+116(SB), Y9
-	VSUBPS       Y6, Y2, Y2
-	VSUBPS       Y9, Y8, Y6
-	VMOVUPS      Y0, Y0
-	VMOVUPS      Y7, Y8
-	VBROADCASTSS constants<>+124(SB), Y7
-	VBROADCASTSS constants<>+124(SB), Y9
-	VFMADD231PS  Y7, Y2, Y0
-	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+128(SB), Y7
-	VBROADCASTSS constants<>+128(SB), Y9
-	VFMADD231PS  Y7, Y2, Y0
-	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+132(SB), Y7
-	VBROADCASTSS constants<>+132(SB), Y10
-	VBROADCASTSS constants<>+136(SB), Y9
-	VBROADCASTSS constants<>+136(SB), Y11
-	VFMADD231PS  Y0, Y7, Y9
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+140(SB), Y7
-	VBROADCASTSS constants<>+140(SB), Y10
-	VFMADD231PS  Y0, Y9, Y7
-	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+144(SB), Y9
-	VBROADCASTSS constants<>+144(SB), Y11
-	VFMADD231PS  Y0, Y7, Y9
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+148(SB), Y7
-	VBROADCASTSS constants<>+148(SB), Y10
-	VFMADD231PS  Y0, Y9, Y7
-	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+152(SB), Y9
-	VBROADCASTSS constants<>+152(SB), Y11
-	VFMADD231PS  Y0, Y7, Y9
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+152(SB), Y7
-	VBROADCASTSS constants<>+152(SB), Y10
-	VFMADD231PS  Y0, Y9, Y7
-	VFMADD231PS  Y8, Y11, Y10
-	VCVTPS2DQ    Y2, Y0
-	VCVTPS2DQ    Y6, Y8
-	VPSRAD       $0x01, Y0, Y2
-	VPSRAD       $0x01, Y8, Y9
-	VBROADCASTSS constants<>+156(SB), Y6
-	VBROADCASTSS constants<>+156(SB), Y11
-	VPADDD       Y6, Y2, Y6
-	VPADDD       Y11, Y9, Y11
-	VPSLLD       $0x17, Y6, Y6
+	VBLENDVPS    Y1, Y2, Y0, Y0
+	VBLENDVPS    Y4, Y5, Y3, Y6
+	VMOVUPS      constants<>+160(SB), Y3
+	VMOVUPS      constants<>+160(SB), Y7
+	VFMADD213PS  constants<>+192(SB), Y0, Y3
+	VFMADD213PS  constants<>+192(SB), Y6, Y7
+	VSUBPS       constants<>+192(SB), Y3, Y3
+	VSUBPS       constants<>+192(SB), Y7, Y7
+	VMOVUPS      Y6, Y8
+	VFMADD231PS  constants<>+224(SB), Y3, Y0
+	VFMADD231PS  constants<>+224(SB), Y7, Y8
+	VFMADD231PS  constants<>+256(SB), Y3, Y0
+	VFMADD231PS  constants<>+256(SB), Y7, Y8
+	VMOVUPS      constants<>+288(SB), Y6
+	VMOVUPS      constants<>+288(SB), Y9
+	VFMADD213PS  constants<>+320(SB), Y0, Y6
+	VFMADD213PS  constants<>+320(SB), Y8, Y9
+	VFMADD213PS  constants<>+352(SB), Y0, Y6
+	VFMADD213PS  constants<>+352(SB), Y8, Y9
+	VFMADD213PS  constants<>+384(SB), Y0, Y6
+	VFMADD213PS  constants<>+384(SB), Y8, Y9
+	VFMADD213PS  constants<>+416(SB), Y0, Y6
+	VFMADD213PS  constants<>+416(SB), Y8, Y9
+	VFMADD213PS  constants<>+448(SB), Y0, Y6
+	VFMADD213PS  constants<>+448(SB), Y8, Y9
+	VFMADD213PS  constants<>+448(SB), Y0, Y6
+	VFMADD213PS  constants<>+448(SB), Y8, Y9
+	VCVTPS2DQ    Y3, Y0
+	VCVTPS2DQ    Y7, Y8
+	VPSRAD       $0x01, Y0, Y3
+	VPSRAD       $0x01, Y8, Y10
+	VPADDD       constants<>+480(SB), Y3, Y7
+	VPADDD       constants<>+480(SB), Y10, Y11
+	VPSLLD       $0x17, Y7, Y7
 	VPSLLD       $0x17, Y11, Y11
-	VMULPS       Y6, Y7, Y6
-	VMULPS       Y11, Y10, Y7
-	VPSUBD       Y2, Y0, Y0
-	VPSUBD       Y9, Y8, Y8
-	VBROADCASTSS constants<>+156(SB), Y2
-	VBROADCASTSS constants<>+156(SB), Y9
-	VPADDD       Y2, Y0, Y0
-	VPADDD       Y9, Y8, Y2
+	VMULPS       Y7, Y6, Y6
+	VMULPS       Y11, Y9, Y7
+	VPSUBD       Y3, Y0, Y0
+	VPSUBD       Y10, Y8, Y3
+	VPADDD       constants<>+480(SB), Y0, Y0
+	VPADDD       constants<>+480(SB), Y3, Y3
 	VPSLLD       $0x17, Y0, Y0
-	VPSLLD       $0x17, Y2, Y2
+	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y0, Y6, Y0
-	VMULPS       Y2, Y7, Y2
-	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBLENDVPS    Y4, Y5, Y2, Y1
+	VMULPS       Y3, Y7, Y3
+	VBLENDVPS    Y1, Y2, Y0, Y0
+	VBLENDVPS    Y4, Y5, Y3, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -13895,42 +14778,28 @@ loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+108(SB), Y1
 	VMINPS       Y0, Y1, Y0
-	VBROADCASTSS constants<>+112(SB), Y1
-	VCMPPS       $0x11, Y1, Y0, Y1
+	VCMPPS       $0x11, constants<>+128(SB), Y0, Y1
 	VXORPS       Y2, Y2, Y2
 	VBLENDVPS    Y1, Y2, Y0, Y0
-	VBROADCASTSS constants<>+116(SB), Y3
-	VBROADCASTSS constants<>+120(SB), Y4
-	VFMADD231PS  Y4, Y0, Y3
-	VBROADCASTSS constants<>+116(SB), Y4
-	VSUBPS       Y4, Y3, Y3
-	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+124(SB), Y4
-	VFMADD231PS  Y4, Y3, Y0
-	VBROADCASTSS constants<>+128(SB), Y4
-	VFMADD231PS  Y4, Y3, Y0
-	VBROADCASTSS constants<>+132(SB), Y4
-	VBROADCASTSS constants<>+136(SB), Y5
-	VFMADD231PS  Y0, Y4, Y5
-	VBROADCASTSS constants<>+140(SB), Y4
-	VFMADD231PS  Y0, Y5, Y4
-	VBROADCASTSS constants<>+144(SB), Y5
-	VFMADD231PS  Y0, Y4, Y5
-	VBROADCASTSS constants<>+148(SB), Y4
-	VFMADD231PS  Y0, Y5, Y4
-	VBROADCASTSS constants<>+152(SB), Y5
-	VFMADD231PS  Y0, Y4, Y5
-	VBROADCASTSS constants<>+152(SB), Y4
-	VFMADD231PS  Y0, Y5, Y4
+	VMOVUPS      constants<>+160(SB), Y3
+	VFMADD213PS  constants<>+192(SB), Y0, Y3
+	VSUBPS       constants<>+192(SB), Y3, Y3
+	VFMADD231PS  constants<>+224(SB), Y3, Y0
+	VFMADD231PS  constants<>+256(SB), Y3, Y0
+	VMOVUPS      constants<>+288(SB), Y4
+	VFMADD213PS  constants<>+320(SB), Y0, Y4
+	VFMADD213PS  constants<>+352(SB), Y0, Y4
+	VFMADD213PS  constants<>+384(SB), Y0, Y4
+	VFMADD213PS  constants<>+416(SB), Y0, Y4
+	VFMADD213PS  constants<>+448(SB), Y0, Y4
+	VFMADD213PS  constants<>+448(SB), Y0, Y4
 	VCVTPS2DQ    Y3, Y0
 	VPSRAD       $0x01, Y0, Y3
-	VBROADCASTSS constants<>+156(SB), Y5
-	VPADDD       Y5, Y3, Y5
+	VPADDD       constants<>+480(SB), Y3, Y5
 	VPSLLD       $0x17, Y5, Y5
 	VMULPS       Y5, Y4, Y4
 	VPSUBD       Y3, Y0, Y0
-	VBROADCASTSS constants<>+156(SB), Y3
-	VPADDD       Y3, Y0, Y0
+	VPADDD       constants<>+480(SB), Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y4, Y0
 	VBLENDVPS    Y1, Y2, Y0, Y0
@@ -13952,42 +14821,28 @@ skip3:
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
 	VBROADCASTSS constants<>+108(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+112(SB), Y2
-	VCMPPS       $0x11, Y2, Y1, Y2
+	VCMPPS       $0x11, constants<>+128(SB), Y1, Y2
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y2, Y3, Y1, Y1
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+120(SB), Y5
-	VFMADD231PS  Y5, Y1, Y4
-	VBROADCASTSS constants<>+116(SB), Y5
-	VSUBPS       Y5, Y4, Y4
-	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+124(SB), Y5
-	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+128(SB), Y5
-	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+132(SB), Y5
-	VBROADCASTSS constants<>+136(SB), Y6
-	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+140(SB), Y5
-	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+144(SB), Y6
-	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+148(SB), Y5
-	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+152(SB), Y6
-	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+152(SB), Y5
-	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      constants<>+160(SB), Y4
+	VFMADD213PS  constants<>+192(SB), Y1, Y4
+	VSUBPS       constants<>+192(SB), Y4, Y4
+	VFMADD231PS  constants<>+224(SB), Y4, Y1
+	VFMADD231PS  constants<>+256(SB), Y4, Y1
+	VMOVUPS      constants<>+288(SB), Y5
+	VFMADD213PS  constants<>+320(SB), Y1, Y5
+	VFMADD213PS  constants<>+352(SB), Y1, Y5
+	VFMADD213PS  constants<>+384(SB), Y1, Y5
+	VFMADD213PS  constants<>+416(SB), Y1, Y5
+	VFMADD213PS  constants<>+448(SB), Y1, Y5
+	VFMADD213PS  constants<>+448(SB), Y1, Y5
 	VCVTPS2DQ    Y4, Y1
 	VPSRAD       $0x01, Y1, Y4
-	VBROADCASTSS constants<>+156(SB), Y6
-	VPADDD       Y6, Y4, Y6
+	VPADDD       constants<>+480(SB), Y4, Y6
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y5, Y5
 	VPSUBD       Y4, Y1, Y1
-	VBROADCASTSS constants<>+156(SB), Y4
-	VPADDD       Y4, Y1, Y1
+	VPADDD       constants<>+480(SB), Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y5, Y1
 	VBLENDVPS    Y2, Y3, Y1, Y1
@@ -14004,186 +14859,168 @@ TEXT ·logAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000018
 	JLT  skip1
 
 loop2:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+160(SB), Y1
-	VBROADCASTSS constants<>+160(SB), Y3
-	VCMPPS       $0x11, Y1, Y0, Y1
-	VCMPPS       $0x11, Y3, Y2, Y4
-	VBROADCASTSS constants<>+164(SB), Y3
-	VBROADCASTSS constants<>+164(SB), Y5
-	VMULPS       Y3, Y0, Y3
-	VMULPS       Y5, Y2, Y5
-	VBLENDVPS    Y1, Y3, Y0, Y3
-	VBLENDVPS    Y4, Y5, Y2, Y6
-	VBROADCASTSS constants<>+168(SB), Y5
-	VBROADCASTSS constants<>+168(SB), Y7
-	VPSUBD       Y5, Y3, Y5
-	VPSUBD       Y7, Y6, Y7
-	VPSRAD       $0x17, Y5, Y5
-	VPSRAD       $0x17, Y7, Y8
-	VPSLLD       $0x17, Y5, Y7
-	VPSLLD       $0x17, Y8, Y9
-	VPSUBD       Y7, Y3, Y3
-	VPSUBD       Y9, Y6, Y7
-	VBROADCASTSS constants<>+152(SB), Y6
-	VBROADCASTSS constants<>+152(SB), Y9
-	VSUBPS       Y6, Y3, Y3
-	VSUBPS       Y9, Y7, Y6
-	VCVTDQ2PS    Y5, Y5
-	VCVTDQ2PS    Y8, Y9
-	VBROADCASTSS constants<>+172(SB), Y7
-	VBROADCASTSS constants<>+172(SB), Y10
-	VXORPS       Y8, Y8, Y8
-	VXORPS       Y11, Y11, Y11
-	VBLENDVPS    Y1, Y7, Y8, Y1
-	VBLENDVPS    Y4, Y10, Y11, Y4
-	VSUBPS       Y1, Y5, Y1
-	VSUBPS       Y4, Y9, Y7
-	VBROADCASTSS constants<>+176(SB), Y4
-	VBROADCASTSS constants<>+176(SB), Y8
-	VBROADCASTSS constants<>+180(SB), Y5
-	VBROADCASTSS constants<>+180(SB), Y9
-	VFMADD231PS  Y3, Y4, Y5
-	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+184(SB), Y4
-	VBROADCASTSS constants<>+184(SB), Y8
-	VFMADD231PS  Y3, Y5, Y4
-	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+188(SB), Y5
-	VBROADCASTSS constants<>+188(SB), Y9
-	VFMADD231PS  Y3, Y4, Y5
-	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+192(SB), Y4
-	VBROADCASTSS constants<>+192(SB), Y8
-	VFMADD231PS  Y3, Y5, Y4
-	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+196(SB), Y5
-	VBROADCASTSS constants<>+196(SB), Y9
-	VFMADD231PS  Y3, Y4, Y5
-	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+200(SB), Y4
-	VBROADCASTSS constants<>+200(SB), Y8
-	VFMADD231PS  Y3, Y5, Y4
-	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+204(SB), Y5
-	VBROADCASTSS constants<>+204(SB), Y9
-	VFMADD231PS  Y3, Y4, Y5
-	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+208(SB), Y4
-	VBROADCASTSS constants<>+208(SB), Y8
-	VFMADD231PS  Y3, Y5, Y4
-	VFMADD231PS  Y6, Y9, Y8
-	VMULPS       Y3, Y4, Y4
-	VMULPS       Y6, Y8, Y8
-	VMOVUPS      Y3, Y5
-	VMOVUPS      Y6, Y9
-	VFMADD231PS  Y3, Y4, Y5
-	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+212(SB), Y3
-	VBROADCASTSS constants<>+212(SB), Y4
-	VFMADD231PS  Y3, Y1, Y5
-	VFMADD231PS  Y4, Y7, Y9
-	VBROADCASTSS constants<>+216(SB), Y3
-	VBROADCASTSS constants<>+216(SB), Y4
-	VFMADD231PS  Y3, Y1, Y5
-	VFMADD231PS  Y4, Y7, Y9
-	VBROADCASTSS constants<>+220(SB), Y1
-	VBROADCASTSS constants<>+220(SB), Y3
-	VCMPPS       $0x15, Y1, Y0, Y1
-	VCMPPS       $0x15, Y3, Y2, Y3
-	VBLENDVPS    Y1, Y0, Y5, Y1
-	VBLENDVPS    Y3, Y2, Y9, Y4
-	VXORPS       Y3, Y3, Y3
-	VXORPS       Y5, Y5, Y5
-	VCMPPS       $0x00, Y3, Y0, Y3
-	VCMPPS       $0x00, Y5, Y2, Y6
-	VBROADCASTSS constants<>+100(SB), Y5
-	VBROADCASTSS constants<>+100(SB), Y7
-	VBLENDVPS    Y3, Y5, Y1, Y1
-	VBLENDVPS    Y6, Y7, Y4, Y4
-	VXORPS       Y3, Y3, Y3
-	VXORPS       Y5, Y5, Y5
-	VCMPPS       $0x11, Y3, Y0, Y0
-	VCMPPS       $0x11, Y5, Y2, Y3
-	VBROADCASTSS constants<>+104(SB), Y2
-	VBROADCASTSS constants<>+104(SB), Y5
-	VBLENDVPS    Y0, Y2, Y1, Y0
-	VBLENDVPS    Y3, Y5, Y4, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop2
+	VMOVUPS     (CX)(BX*4), Y0
+	VMOVUPS     32(CX)(BX*4), Y3
+	VMOVUPS     64(CX)(BX*4), Y6
+	VCMPPS      $0x11, constants<>+512(SB), Y0, Y1
+	VCMPPS      $0x11, constants<>+512(SB), Y3, Y4
+	VCMPPS      $0x11, constants<>+512(SB), Y6, Y7
+	VMULPS      constants<>+544(SB), Y0, Y2
+	VMULPS      constants<>+544(SB), Y3, Y5
+	VMULPS      constants<>+544(SB), Y6, Y8
+	VBLENDVPS   Y1, Y2, Y0, Y2
+	VBLENDVPS   Y4, Y5, Y3, Y5
+	VBLENDVPS   Y7, Y8, Y6, Y10
+	VPSUBD      constants<>+576(SB), Y2, Y8
+	VPSUBD      constants<>+576(SB), Y5, Y9
+	VPSUBD      constants<>+576(SB), Y10, Y11
+	VPSRAD      $0x17, Y8, Y8
+	VPSRAD      $0x17, Y9, Y9
+	VPSRAD      $0x17, Y11, Y13
+	VPSLLD      $0x17, Y8, Y11
+	VPSLLD      $0x17, Y9, Y12
+	VPSLLD      $0x17, Y13, Y14
+	VPSUBD      Y11, Y2, Y2
+	VPSUBD      Y12, Y5, Y5
+	VPSUBD      Y14, Y10, Y10
+	VSUBPS      constants<>+448(SB), Y2, Y2
+	VSUBPS      constants<>+448(SB), Y5, Y5
+	VSUBPS      constants<>+448(SB), Y10, Y10
+	VCVTDQ2PS   Y8, Y8
+	VCVTDQ2PS   Y9, Y9
+	VCVTDQ2PS   Y13, Y13
+	VXORPS      Y11, Y11, Y11
+	VXORPS      Y12, Y12, Y12
+	VXORPS      Y14, Y14, Y14
+	VBLENDVPS   Y1, constants<>+608(SB), Y11, Y1
+	VBLENDVPS   Y4, constants<>+608(SB), Y12, Y4
+	VBLENDVPS   Y7, constants<>+608(SB), Y14, Y7
+	VSUBPS      Y1, Y8, Y1
+	VSUBPS      Y4, Y9, Y4
+	VSUBPS      Y7, Y13, Y9
+	VMOVUPS     constants<>+640(SB), Y7
+	VMOVUPS     constants<>+640(SB), Y8
+	VMOVUPS     constants<>+640(SB), Y11
+	VFMADD213PS constants<>+672(SB), Y2, Y7
+	VFMADD213PS constants<>+672(SB), Y5, Y8
+	VFMADD213PS constants<>+672(SB), Y10, Y11
+	VFMADD213PS constants<>+704(SB), Y2, Y7
+	VFMADD213PS constants<>+704(SB), Y5, Y8
+	VFMADD213PS constants<>+704(SB), Y10, Y11
+	VFMADD213PS constants<>+736(SB), Y2, Y7
+	VFMADD213PS constants<>+736(SB), Y5, Y8
+	VFMADD213PS constants<>+736(SB), Y10, Y11
+	VFMADD213PS constants<>+768(SB), Y2, Y7
+	VFMADD213PS constants<>+768(SB), Y5, Y8
+	VFMADD213PS constants<>+768(SB), Y10, Y11
+	VFMADD213PS constants<>+800(SB), Y2, Y7
+	VFMADD213PS constants<>+800(SB), Y5, Y8
+	VFMADD213PS constants<>+800(SB), Y10, Y11
+	VFMADD213PS constants<>+832(SB), Y2, Y7
+	VFMADD213PS constants<>+832(SB), Y5, Y8
+	VFMADD213PS constants<>+832(SB), Y10, Y11
+	VFMADD213PS constants<>+864(SB), Y2, Y7
+	VFMADD213PS constants<>+864(SB), Y5, Y8
+	VFMADD213PS constants<>+864(SB), Y10, Y11
+	VFMADD213PS constants<>+896(SB), Y2, Y7
+	VFMADD213PS constants<>+896(SB), Y5, Y8
+	VFMADD213PS constants<>+896(SB), Y10, Y11
+	VMULPS      Y2, Y7, Y7
+	VMULPS      Y5, Y8, Y8
+	VMULPS      Y10, Y11, Y13
+	VMOVUPS     Y2, Y11
+	VMOVUPS     Y5, Y12
+	VMOVUPS     Y10, Y14
+	VFMADD231PS Y2, Y7, Y11
+	VFMADD231PS Y5, Y8, Y12
+	VFMADD231PS Y10, Y13, Y14
+	VFMADD231PS constants<>+928(SB), Y1, Y11
+	VFMADD231PS constants<>+928(SB), Y4, Y12
+	VFMADD231PS constants<>+928(SB), Y9, Y14
+	VFMADD231PS constants<>+960(SB), Y1, Y11
+	VFMADD231PS constants<>+960(SB), Y4, Y12
+	VFMADD231PS constants<>+960(SB), Y9, Y14
+	VCMPPS      $0x15, constants<>+992(SB), Y0, Y1
+	VCMPPS      $0x15, constants<>+992(SB), Y3, Y2
+	VCMPPS      $0x15, constants<>+992(SB), Y6, Y4
+	VBLENDVPS   Y1, Y0, Y11, Y1
+	VBLENDVPS   Y2, Y3, Y12, Y2
+	VBLENDVPS   Y4, Y6, Y14, Y7
+	VXORPS      Y4, Y4, Y4
+	VXORPS      Y5, Y5, Y5
+	VXORPS      Y8, Y8, Y8
+	VCMPPS      $0x00, Y4, Y0, Y4
+	VCMPPS      $0x00, Y5, Y3, Y5
+	VCMPPS      $0x00, Y8, Y6, Y8
+	VBLENDVPS   Y4, constants<>+1024(SB), Y1, Y1
+	VBLENDVPS   Y5, constants<>+1024(SB), Y2, Y2
+	VBLENDVPS   Y8, constants<>+1024(SB), Y7, Y7
+	VXORPS      Y4, Y4, Y4
+	VXORPS      Y5, Y5, Y5
+	VXORPS      Y8, Y8, Y8
+	VCMPPS      $0x11, Y4, Y0, Y0
+	VCMPPS      $0x11, Y5, Y3, Y3
+	VCMPPS      $0x11, Y8, Y6, Y4
+	VBLENDVPS   Y0, constants<>+1056(SB), Y1, Y0
+	VBLENDVPS   Y3, constants<>+1056(SB), Y2, Y1
+	VBLENDVPS   Y4, constants<>+1056(SB), Y7, Y2
+	VMOVUPS     Y0, (AX)(BX*4)
+	VMOVUPS     Y1, 32(AX)(BX*4)
+	VMOVUPS     Y2, 64(AX)(BX*4)
+	ADDQ        $0x00000018, BX
+	SUBQ        $0x00000018, DX
+	CMPQ        DX, $0x00000018
+	JGE         loop2
 
 skip1:
 	CMPQ DX, $0x00000008
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+160(SB), Y1
-	VCMPPS       $0x11, Y1, Y0, Y1
-	VBROADCASTSS constants<>+164(SB), Y2
-	VMULPS       Y2, Y0, Y2
-	VBLENDVPS    Y1, Y2, Y0, Y2
-	VBROADCASTSS constants<>+168(SB), Y3
-	VPSUBD       Y3, Y2, Y3
-	VPSRAD       $0x17, Y3, Y3
-	VPSLLD       $0x17, Y3, Y4
-	VPSUBD       Y4, Y2, Y2
-	VBROADCASTSS constants<>+152(SB), Y4
-	VSUBPS       Y4, Y2, Y2
-	VCVTDQ2PS    Y3, Y3
-	VBROADCASTSS constants<>+172(SB), Y4
-	VXORPS       Y5, Y5, Y5
-	VBLENDVPS    Y1, Y4, Y5, Y1
-	VSUBPS       Y1, Y3, Y1
-	VBROADCASTSS constants<>+176(SB), Y3
-	VBROADCASTSS constants<>+180(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+184(SB), Y3
-	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+188(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+192(SB), Y3
-	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+196(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+200(SB), Y3
-	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+204(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+208(SB), Y3
-	VFMADD231PS  Y2, Y4, Y3
-	VMULPS       Y2, Y3, Y3
-	VMOVUPS      Y2, Y4
-	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+212(SB), Y2
-	VFMADD231PS  Y2, Y1, Y4
-	VBROADCASTSS constants<>+216(SB), Y2
-	VFMADD231PS  Y2, Y1, Y4
-	VBROADCASTSS constants<>+220(SB), Y1
-	VCMPPS       $0x15, Y1, Y0, Y1
-	VBLENDVPS    Y1, Y0, Y4, Y1
-	VXORPS       Y2, Y2, Y2
-	VCMPPS       $0x00, Y2, Y0, Y2
-	VBROADCASTSS constants<>+100(SB), Y3
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VXORPS       Y2, Y2, Y2
-	VCMPPS       $0x11, Y2, Y0, Y0
-	VBROADCASTSS constants<>+104(SB), Y2
-	VBLENDVPS    Y0, Y2, Y1, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	SUBQ         $0x00000008, DX
-	CMPQ         DX, $0x00000008
-	JGE          loop4
+	VMOVUPS     (CX)(BX*4), Y0
+	VCMPPS      $0x11, constants<>+512(SB), Y0, Y1
+	VMULPS      constants<>+544(SB), Y0, Y2
+	VBLENDVPS   Y1, Y2, Y0, Y2
+	VPSUBD      constants<>+576(SB), Y2, Y3
+	VPSRAD      $0x17, Y3, Y3
+	VPSLLD      $0x17, Y3, Y4
+	VPSUBD      Y4, Y2, Y2
+	VSUBPS      constants<>+448(SB), Y2, Y2
+	VCVTDQ2PS   Y3, Y3
+	VXORPS      Y4, Y4, Y4
+	VBLENDVPS   Y1, constants<>+608(SB), Y4, Y1
+	VSUBPS      Y1, Y3, Y1
+	VMOVUPS     constants<>+640(SB), Y3
+	VFMADD213PS constants<>+672(SB), Y2, Y3
+	VFMADD213PS constants<>+704(SB), Y2, Y3
+	VFMADD213PS constants<>+736(SB), Y2, Y3
+	VFMADD213PS constants<>+768(SB), Y2, Y3
+	VFMADD213PS constants<>+800(SB), Y2, Y3
+	VFMADD213PS constants<>+832(SB), Y2, Y3
+	VFMADD213PS constants<>+864(SB), Y2, Y3
+	VFMADD213PS constants<>+896(SB), Y2, Y3
+	VMULPS      Y2, Y3, Y3
+	VMOVUPS     Y2, Y4
+	VFMADD231PS Y2, Y3, Y4
+	VFMADD231PS constants<>+928(SB), Y1, Y4
+	VFMADD231PS constants<>+960(SB), Y1, Y4
+	VCMPPS      $0x15, constants<>+992(SB), Y0, Y1
+	VBLENDVPS   Y1, Y0, Y4, Y1
+	VXORPS      Y2, Y2, Y2
+	VCMPPS      $0x00, Y2, Y0, Y2
+	VBLENDVPS   Y2, constants<>+1024(SB), Y1, Y1
+	VXORPS      Y2, Y2, Y2
+	VCMPPS      $0x11, Y2, Y0, Y0
+	VBLENDVPS   Y0, constants<>+1056(SB), Y1, Y0
+	VMOVUPS     Y0, (AX)(BX*4)
+	ADDQ        $0x00000008, BX
+	SUBQ        $0x00000008, DX
+	CMPQ        DX, $0x00000008
+	JGE         loop4
 
 skip3:
 	TESTQ        DX, DX
@@ -14195,58 +15032,40 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
-	VCMPPS       $0x11, Y2, Y1, Y2
-	VBROADCASTSS constants<>+164(SB), Y3
-	VMULPS       Y3, Y1, Y3
+	VCMPPS       $0x11, constants<>+512(SB), Y1, Y2
+	VMULPS       constants<>+544(SB), Y1, Y3
 	VBLENDVPS    Y2, Y3, Y1, Y3
-	VBROADCASTSS constants<>+168(SB), Y4
-	VPSUBD       Y4, Y3, Y4
+	VPSUBD       constants<>+576(SB), Y3, Y4
 	VPSRAD       $0x17, Y4, Y4
 	VPSLLD       $0x17, Y4, Y5
 	VPSUBD       Y5, Y3, Y3
-	VBROADCASTSS constants<>+152(SB), Y5
-	VSUBPS       Y5, Y3, Y3
+	VSUBPS       constants<>+448(SB), Y3, Y3
 	VCVTDQ2PS    Y4, Y4
-	VBROADCASTSS constants<>+172(SB), Y5
-	VXORPS       Y6, Y6, Y6
-	VBLENDVPS    Y2, Y5, Y6, Y2
+	VXORPS       Y5, Y5, Y5
+	VBLENDVPS    Y2, constants<>+608(SB), Y5, Y2
 	VSUBPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+176(SB), Y4
-	VBROADCASTSS constants<>+180(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+184(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+188(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+192(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+196(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+200(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+204(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+208(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
+	VMOVUPS      constants<>+640(SB), Y4
+	VFMADD213PS  constants<>+672(SB), Y3, Y4
+	VFMADD213PS  constants<>+704(SB), Y3, Y4
+	VFMADD213PS  constants<>+736(SB), Y3, Y4
+	VFMADD213PS  constants<>+768(SB), Y3, Y4
+	VFMADD213PS  constants<>+800(SB), Y3, Y4
+	VFMADD213PS  constants<>+832(SB), Y3, Y4
+	VFMADD213PS  constants<>+864(SB), Y3, Y4
+	VFMADD213PS  constants<>+896(SB), Y3, Y4
 	VMULPS       Y3, Y4, Y4
 	VMOVUPS      Y3, Y5
 	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+212(SB), Y3
-	VFMADD231PS  Y3, Y2, Y5
-	VBROADCASTSS constants<>+216(SB), Y3
-	VFMADD231PS  Y3, Y2, Y5
-	VBROADCASTSS constants<>+220(SB), Y2
-	VCMPPS       $0x15, Y2, Y1, Y2
+	VFMADD231PS  constants<>+928(SB), Y2, Y5
+	VFMADD231PS  constants<>+960(SB), Y2, Y5
+	VCMPPS       $0x15, constants<>+992(SB), Y1, Y2
 	VBLENDVPS    Y2, Y1, Y5, Y2
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x00, Y3, Y1, Y3
-	VBROADCASTSS constants<>+100(SB), Y4
-	VBLENDVPS    Y3, Y4, Y2, Y2
+	VBLENDVPS    Y3, constants<>+1024(SB), Y2, Y2
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x11, Y3, Y1, Y1
-	VBROADCASTSS constants<>+104(SB), Y3
-	VBLENDVPS    Y1, Y3, Y2, Y1
+	VBLENDVPS    Y1, constants<>+1056(SB), Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
 skip5:
@@ -14260,169 +15079,142 @@ TEXT ·erfAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000018
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+228(SB), Y3
-	VBROADCASTSS constants<>+228(SB), Y5
-	VMINPS       Y1, Y3, Y1
-	VMINPS       Y4, Y5, Y6
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y7
-	VBROADCASTSS constants<>+232(SB), Y4
-	VBROADCASTSS constants<>+232(SB), Y8
-	VBROADCASTSS constants<>+236(SB), Y5
-	VBROADCASTSS constants<>+236(SB), Y9
-	VFMADD231PS  Y1, Y4, Y5
-	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+240(SB), Y4
-	VBROADCASTSS constants<>+240(SB), Y8
-	VFMADD231PS  Y1, Y5, Y4
-	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+244(SB), Y5
-	VBROADCASTSS constants<>+244(SB), Y9
-	VFMADD231PS  Y1, Y4, Y5
-	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+248(SB), Y4
-	VBROADCASTSS constants<>+248(SB), Y8
-	VFMADD231PS  Y1, Y5, Y4
-	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+252(SB), Y5
-	VBROADCASTSS constants<>+252(SB), Y9
-	VFMADD231PS  Y1, Y4, Y5
-	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+256(SB), Y4
-	VBROADCASTSS constants<>+256(SB), Y8
-	VFMADD231PS  Y1, Y5, Y4
-	VFMADD231PS  Y6, Y9, Y8
+	VMOVUPS      32(CX)(BX*4), Y3
+	VMOVUPS      64(CX)(BX*4), Y6
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VANDPS       constants<>+1088(SB), Y3, Y4
+	VANDPS       constants<>+1088(SB), Y6, Y7
+	VBROADCASTSS constants<>+1120(SB), Y2
+	VBROADCASTSS constants<>+1120(SB), Y5
+	VBROADCASTSS constants<>+1120(SB), Y8
+	VMINPS       Y1, Y2, Y1
+	VMINPS       Y4, Y5, Y2
+	VMINPS       Y7, Y8, Y7
+	VMOVUPS      constants<>+1152(SB), Y4
+	VMOVUPS      constants<>+1152(SB), Y5
+	VMOVUPS      constants<>+1152(SB), Y8
+	VFMADD213PS  constants<>+1184(SB), Y1, Y4
+	VFMADD213PS  constants<>+1184(SB), Y2, Y5
+	VFMADD213PS  constants<>+1184(SB), Y7, Y8
+	VFMADD213PS  constants<>+1216(SB), Y1, Y4
+	VFMADD213PS  constants<>+1216(SB), Y2, Y5
+	VFMADD213PS  constants<>+1216(SB), Y7, Y8
+	VFMADD213PS  constants<>+1248(SB), Y1, Y4
+	VFMADD213PS  constants<>+1248(SB), Y2, Y5
+	VFMADD213PS  constants<>+1248(SB), Y7, Y8
+	VFMADD213PS  constants<>+1280(SB), Y1, Y4
+	VFMADD213PS  constants<>+1280(SB), Y2, Y5
+	VFMADD213PS  constants<>+1280(SB), Y7, Y8
+	VFMADD213PS  constants<>+1312(SB), Y1, Y4
+	VFMADD213PS  constants<>+1312(SB), Y2, Y5
+	VFMADD213PS  constants<>+1312(SB), Y7, Y8
+	VFMADD213PS  constants<>+1344(SB), Y1, Y4
+	VFMADD213PS  constants<>+1344(SB), Y2, Y5
+	VFMADD213PS  constants<>+1344(SB), Y7, Y8
 	VMULPS       Y1, Y4, Y4
-	VMULPS       Y6, Y8, Y9
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+116(SB), Y10
-	VBROADCASTSS constants<>+120(SB), Y8
-	VBROADCASTSS constants<>+120(SB), Y11
-	VFMADD231PS  Y8, Y4, Y5
-	VFMADD231PS  Y11, Y9, Y10
-	VBROADCASTSS constants<>+116(SB), Y8
-	VBROADCASTSS constants<>+116(SB), Y11
-	VSUBPS       Y8, Y5, Y5
-	VSUBPS       Y11, Y10, Y8
-	VMOVUPS      Y4, Y4
-	VMOVUPS      Y9, Y10
-	VBROADCASTSS constants<>+124(SB), Y9
-	VBROADCASTSS constants<>+124(SB), Y11
-	VFMADD231PS  Y9, Y5, Y4
-	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+128(SB), Y9
-	VBROADCASTSS constants<>+128(SB), Y11
-	VFMADD231PS  Y9, Y5, Y4
-	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+132(SB), Y9
-	VBROADCASTSS constants<>+132(SB), Y12
-	VBROADCASTSS constants<>+136(SB), Y11
-	VBROADCASTSS constants<>+136(SB), Y13
-	VFMADD231PS  Y4, Y9, Y11
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+140(SB), Y9
-	VBROADCASTSS constants<>+140(SB), Y12
-	VFMADD231PS  Y4, Y11, Y9
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+144(SB), Y11
-	VBROADCASTSS constants<>+144(SB), Y13
-	VFMADD231PS  Y4, Y9, Y11
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+148(SB), Y9
-	VBROADCASTSS constants<>+148(SB), Y12
-	VFMADD231PS  Y4, Y11, Y9
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+152(SB), Y11
-	VBROADCASTSS constants<>+152(SB), Y13
-	VFMADD231PS  Y4, Y9, Y11
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+152(SB), Y9
-	VBROADCASTSS constants<>+152(SB), Y12
-	VFMADD231PS  Y4, Y11, Y9
-	VFMADD231PS  Y10, Y13, Y12
-	VCVTPS2DQ    Y5, Y4
-	VCVTPS2DQ    Y8, Y10
-	VPSRAD       $0x01, Y4, Y5
-	VPSRAD       $0x01, Y10, Y11
-	VBROADCASTSS constants<>+156(SB), Y8
-	VBROADCASTSS constants<>+156(SB), Y13
-	VPADDD       Y8, Y5, Y8
-	VPADDD       Y13, Y11, Y13
-	VPSLLD       $0x17, Y8, Y8
-	VPSLLD       $0x17, Y13, Y13
-	VMULPS       Y8, Y9, Y8
-	VMULPS       Y13, Y12, Y9
-	VPSUBD       Y5, Y4, Y4
-	VPSUBD       Y11, Y10, Y10
-	VBROADCASTSS constants<>+156(SB), Y5
-	VBROADCASTSS constants<>+156(SB), Y11
-	VPADDD       Y5, Y4, Y4
-	VPADDD       Y11, Y10, Y5
-	VPSLLD       $0x17, Y4, Y4
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y4, Y8, Y4
-	VMULPS       Y5, Y9, Y5
-	VSUBPS       Y4, Y3, Y3
-	VSUBPS       Y5, Y7, Y8
-	VMULPS       Y1, Y1, Y4
-	VMULPS       Y6, Y6, Y9
-	VBROADCASTSS constants<>+260(SB), Y5
-	VBROADCASTSS constants<>+260(SB), Y10
-	VBROADCASTSS constants<>+264(SB), Y7
-	VBROADCASTSS constants<>+264(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+268(SB), Y5
-	VBROADCASTSS constants<>+268(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+272(SB), Y7
-	VBROADCASTSS constants<>+272(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+276(SB), Y5
-	VBROADCASTSS constants<>+276(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+280(SB), Y7
-	VBROADCASTSS constants<>+280(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+284(SB), Y5
-	VBROADCASTSS constants<>+284(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VMOVUPS      Y1, Y4
-	VMOVUPS      Y6, Y7
-	VFMADD231PS  Y1, Y5, Y4
-	VFMADD231PS  Y6, Y10, Y7
-	VBROADCASTSS constants<>+288(SB), Y5
-	VBROADCASTSS constants<>+288(SB), Y9
-	VCMPPS       $0x11, Y5, Y1, Y1
-	VCMPPS       $0x11, Y9, Y6, Y5
-	VBLENDVPS    Y1, Y4, Y3, Y1
-	VBLENDVPS    Y5, Y7, Y8, Y4
-	VBROADCASTSS constants<>+292(SB), Y3
-	VBROADCASTSS constants<>+292(SB), Y5
-	VANDPS       Y3, Y0, Y0
-	VANDPS       Y5, Y2, Y2
+	VMULPS       Y2, Y5, Y5
+	VMULPS       Y7, Y8, Y12
+	VMOVUPS      constants<>+160(SB), Y8
+	VMOVUPS      constants<>+160(SB), Y10
+	VMOVUPS      constants<>+160(SB), Y13
+	VFMADD213PS  constants<>+1376(SB), Y4, Y8
+	VFMADD213PS  constants<>+1376(SB), Y5, Y10
+	VFMADD213PS  constants<>+1376(SB), Y12, Y13
+	VSUBPS       constants<>+1376(SB), Y8, Y9
+	VSUBPS       constants<>+1376(SB), Y10, Y11
+	VSUBPS       constants<>+1376(SB), Y13, Y14
+	VFMADD231PS  constants<>+224(SB), Y9, Y4
+	VFMADD231PS  constants<>+224(SB), Y11, Y5
+	VFMADD231PS  constants<>+224(SB), Y14, Y12
+	VFMADD231PS  constants<>+256(SB), Y9, Y4
+	VFMADD231PS  constants<>+256(SB), Y11, Y5
+	VFMADD231PS  constants<>+256(SB), Y14, Y12
+	VMOVUPS      constants<>+288(SB), Y9
+	VMOVUPS      constants<>+288(SB), Y11
+	VMOVUPS      constants<>+288(SB), Y14
+	VFMADD213PS  constants<>+320(SB), Y4, Y9
+	VFMADD213PS  constants<>+320(SB), Y5, Y11
+	VFMADD213PS  constants<>+320(SB), Y12, Y14
+	VFMADD213PS  constants<>+352(SB), Y4, Y9
+	VFMADD213PS  constants<>+352(SB), Y5, Y11
+	VFMADD213PS  constants<>+352(SB), Y12, Y14
+	VFMADD213PS  constants<>+384(SB), Y4, Y9
+	VFMADD213PS  constants<>+384(SB), Y5, Y11
+	VFMADD213PS  constants<>+384(SB), Y12, Y14
+	VFMADD213PS  constants<>+416(SB), Y4, Y9
+	VFMADD213PS  constants<>+416(SB), Y5, Y11
+	VFMADD213PS  constants<>+416(SB), Y12, Y14
+	VFMADD213PS  constants<>+448(SB), Y4, Y9
+	VFMADD213PS  constants<>+448(SB), Y5, Y11
+	VFMADD213PS  constants<>+448(SB), Y12, Y14
+	VFMADD213PS  constants<>+448(SB), Y4, Y9
+	VFMADD213PS  constants<>+448(SB), Y5, Y11
+	VFMADD213PS  constants<>+448(SB), Y12, Y14
+	VPSLLD       $0x17, Y8, Y4
+	VPSLLD       $0x17, Y10, Y5
+	VPSLLD       $0x17, Y13, Y8
+	VMULPS       Y4, Y9, Y4
+	VMULPS       Y5, Y11, Y5
+	VMULPS       Y8, Y14, Y10
+	VBROADCASTSS constants<>+1408(SB), Y8
+	VBROADCASTSS constants<>+1408(SB), Y9
+	VBROADCASTSS constants<>+1408(SB), Y11
+	VSUBPS       Y4, Y8, Y4
+	VSUBPS       Y5, Y9, Y5
+	VSUBPS       Y10, Y11, Y12
+	VMULPS       Y1, Y1, Y8
+	VMULPS       Y2, Y2, Y10
+	VMULPS       Y7, Y7, Y13
+	VMOVUPS      constants<>+1440(SB), Y9
+	VMOVUPS      constants<>+1440(SB), Y11
+	VMOVUPS      constants<>+1440(SB), Y14
+	VFMADD213PS  constants<>+1472(SB), Y8, Y9
+	VFMADD213PS  constants<>+1472(SB), Y10, Y11
+	VFMADD213PS  constants<>+1472(SB), Y13, Y14
+	VFMADD213PS  constants<>+1504(SB), Y8, Y9
+	VFMADD213PS  constants<>+1504(SB), Y10, Y11
+	VFMADD213PS  constants<>+1504(SB), Y13, Y14
+	VFMADD213PS  constants<>+1536(SB), Y8, Y9
+	VFMADD213PS  constants<>+1536(SB), Y10, Y11
+	VFMADD213PS  constants<>+1536(SB), Y13, Y14
+	VFMADD213PS  constants<>+1568(SB), Y8, Y9
+	VFMADD213PS  constants<>+1568(SB), Y10, Y11
+	VFMADD213PS  constants<>+1568(SB), Y13, Y14
+	VFMADD213PS  constants<>+1600(SB), Y8, Y9
+	VFMADD213PS  constants<>+1600(SB), Y10, Y11
+	VFMADD213PS  constants<>+1600(SB), Y13, Y14
+	VFMADD213PS  constants<>+1632(SB), Y8, Y9
+	VFMADD213PS  constants<>+1632(SB), Y10, Y11
+	VFMADD213PS  constants<>+1632(SB), Y13, Y14
+	VMOVUPS      Y1, Y8
+	VMOVUPS      Y2, Y10
+	VMOVUPS      Y7, Y13
+	VFMADD231PS  Y1, Y9, Y8
+	VFMADD231PS  Y2, Y11, Y10
+	VFMADD231PS  Y7, Y14, Y13
+	VCMPPS       $0x11, constants<>+1664(SB), Y1, Y1
+	VCMPPS       $0x11, constants<>+1664(SB), Y2, Y2
+	VCMPPS       $0x11, constants<>+1664(SB), Y7, Y7
+	VBLENDVPS    Y1, Y8, Y4, Y1
+	VBLENDVPS    Y2, Y10, Y5, Y2
+	VBLENDVPS    Y7, Y13, Y12, Y4
+	VANDPS       constants<>+1696(SB), Y0, Y0
+	VANDPS       constants<>+1696(SB), Y3, Y3
+	VANDPS       constants<>+1696(SB), Y6, Y5
 	VORPS        Y0, Y1, Y0
-	VORPS        Y2, Y4, Y1
+	VORPS        Y3, Y2, Y1
+	VORPS        Y5, Y4, Y2
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y2, 64(AX)(BX*4)
+	ADDQ         $0x00000018, BX
+	SUBQ         $0x00000018, DX
+	CMPQ         DX, $0x00000018
 	JGE          loop2
 
 skip1:
@@ -14431,81 +15223,46 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+228(SB), Y2
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VBROADCASTSS constants<>+1120(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
-	VBROADCASTSS constants<>+232(SB), Y3
-	VBROADCASTSS constants<>+236(SB), Y4
-	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+240(SB), Y3
-	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+244(SB), Y4
-	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+248(SB), Y3
-	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+252(SB), Y4
-	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+256(SB), Y3
-	VFMADD231PS  Y1, Y4, Y3
-	VMULPS       Y1, Y3, Y3
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+120(SB), Y5
-	VFMADD231PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+116(SB), Y5
-	VSUBPS       Y5, Y4, Y4
-	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+124(SB), Y5
-	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+128(SB), Y5
-	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+132(SB), Y5
-	VBROADCASTSS constants<>+136(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+140(SB), Y5
-	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+144(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+148(SB), Y5
-	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+152(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+152(SB), Y5
-	VFMADD231PS  Y3, Y6, Y5
-	VCVTPS2DQ    Y4, Y3
-	VPSRAD       $0x01, Y3, Y4
-	VBROADCASTSS constants<>+156(SB), Y6
-	VPADDD       Y6, Y4, Y6
-	VPSLLD       $0x17, Y6, Y6
-	VMULPS       Y6, Y5, Y5
-	VPSUBD       Y4, Y3, Y3
-	VBROADCASTSS constants<>+156(SB), Y4
-	VPADDD       Y4, Y3, Y3
-	VPSLLD       $0x17, Y3, Y3
-	VMULPS       Y3, Y5, Y3
-	VSUBPS       Y3, Y2, Y2
+	VMOVUPS      constants<>+1152(SB), Y2
+	VFMADD213PS  constants<>+1184(SB), Y1, Y2
+	VFMADD213PS  constants<>+1216(SB), Y1, Y2
+	VFMADD213PS  constants<>+1248(SB), Y1, Y2
+	VFMADD213PS  constants<>+1280(SB), Y1, Y2
+	VFMADD213PS  constants<>+1312(SB), Y1, Y2
+	VFMADD213PS  constants<>+1344(SB), Y1, Y2
+	VMULPS       Y1, Y2, Y2
+	VMOVUPS      constants<>+160(SB), Y3
+	VFMADD213PS  constants<>+1376(SB), Y2, Y3
+	VSUBPS       constants<>+1376(SB), Y3, Y4
+	VFMADD231PS  constants<>+224(SB), Y4, Y2
+	VFMADD231PS  constants<>+256(SB), Y4, Y2
+	VMOVUPS      constants<>+288(SB), Y4
+	VFMADD213PS  constants<>+320(SB), Y2, Y4
+	VFMADD213PS  constants<>+352(SB), Y2, Y4
+	VFMADD213PS  constants<>+384(SB), Y2, Y4
+	VFMADD213PS  constants<>+416(SB), Y2, Y4
+	VFMADD213PS  constants<>+448(SB), Y2, Y4
+	VFMADD213PS  constants<>+448(SB), Y2, Y4
+	VPSLLD       $0x17, Y3, Y2
+	VMULPS       Y2, Y4, Y2
+	VBROADCASTSS constants<>+1408(SB), Y3
+	VSUBPS       Y2, Y3, Y2
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+260(SB), Y4
-	VBROADCASTSS constants<>+264(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+268(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+272(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+276(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+280(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+284(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
+	VMOVUPS      constants<>+1440(SB), Y4
+	VFMADD213PS  constants<>+1472(SB), Y3, Y4
+	VFMADD213PS  constants<>+1504(SB), Y3, Y4
+	VFMADD213PS  constants<>+1536(SB), Y3, Y4
+	VFMADD213PS  constants<>+1568(SB), Y3, Y4
+	VFMADD213PS  constants<>+1600(SB), Y3, Y4
+	VFMADD213PS  constants<>+1632(SB), Y3, Y4
 	VMOVUPS      Y1, Y3
 	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+288(SB), Y4
-	VCMPPS       $0x11, Y4, Y1, Y1
+	VCMPPS       $0x11, constants<>+1664(SB), Y1, Y1
 	VBLENDVPS    Y1, Y3, Y2, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VANDPS       Y2, Y0, Y0
+	VANDPS       constants<>+1696(SB), Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -14523,81 +15280,46 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+228(SB), Y3
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VBROADCASTSS constants<>+1120(SB), Y3
 	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+232(SB), Y4
-	VBROADCASTSS constants<>+236(SB), Y5
-	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+240(SB), Y4
-	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+244(SB), Y5
-	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+248(SB), Y4
-	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+252(SB), Y5
-	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+256(SB), Y4
-	VFMADD231PS  Y2, Y5, Y4
-	VMULPS       Y2, Y4, Y4
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+120(SB), Y6
-	VFMADD231PS  Y6, Y4, Y5
-	VBROADCASTSS constants<>+116(SB), Y6
-	VSUBPS       Y6, Y5, Y5
-	VMOVUPS      Y4, Y4
-	VBROADCASTSS constants<>+124(SB), Y6
-	VFMADD231PS  Y6, Y5, Y4
-	VBROADCASTSS constants<>+128(SB), Y6
-	VFMADD231PS  Y6, Y5, Y4
-	VBROADCASTSS constants<>+132(SB), Y6
-	VBROADCASTSS constants<>+136(SB), Y7
-	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+140(SB), Y6
-	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+144(SB), Y7
-	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+148(SB), Y6
-	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+152(SB), Y7
-	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+152(SB), Y6
-	VFMADD231PS  Y4, Y7, Y6
-	VCVTPS2DQ    Y5, Y4
-	VPSRAD       $0x01, Y4, Y5
-	VBROADCASTSS constants<>+156(SB), Y7
-	VPADDD       Y7, Y5, Y7
-	VPSLLD       $0x17, Y7, Y7
-	VMULPS       Y7, Y6, Y6
-	VPSUBD       Y5, Y4, Y4
-	VBROADCASTSS constants<>+156(SB), Y5
-	VPADDD       Y5, Y4, Y4
-	VPSLLD       $0x17, Y4, Y4
-	VMULPS       Y4, Y6, Y4
-	VSUBPS       Y4, Y3, Y3
+	VMOVUPS      constants<>+1152(SB), Y3
+	VFMADD213PS  constants<>+1184(SB), Y2, Y3
+	VFMADD213PS  constants<>+1216(SB), Y2, Y3
+	VFMADD213PS  constants<>+1248(SB), Y2, Y3
+	VFMADD213PS  constants<>+1280(SB), Y2, Y3
+	VFMADD213PS  constants<>+1312(SB), Y2, Y3
+	VFMADD213PS  constants<>+1344(SB), Y2, Y3
+	VMULPS       Y2, Y3, Y3
+	VMOVUPS      constants<>+160(SB), Y4
+	VFMADD213PS  constants<>+1376(SB), Y3, Y4
+	VSUBPS       constants<>+1376(SB), Y4, Y5
+	VFMADD231PS  constants<>+224(SB), Y5, Y3
+	VFMADD231PS  constants<>+256(SB), Y5, Y3
+	VMOVUPS      constants<>+288(SB), Y5
+	VFMADD213PS  constants<>+320(SB), Y3, Y5
+	VFMADD213PS  constants<>+352(SB), Y3, Y5
+	VFMADD213PS  constants<>+384(SB), Y3, Y5
+	VFMADD213PS  constants<>+416(SB), Y3, Y5
+	VFMADD213PS  constants<>+448(SB), Y3, Y5
+	VFMADD213PS  constants<>+448(SB), Y3, Y5
+	VPSLLD       $0x17, Y4, Y3
+	VMULPS       Y3, Y5, Y3
+	VBROADCASTSS constants<>+1408(SB), Y4
+	VSUBPS       Y3, Y4, Y3
 	VMULPS       Y2, Y2, Y4
-	VBROADCASTSS constants<>+260(SB), Y5
-	VBROADCASTSS constants<>+264(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+268(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+272(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+276(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+280(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+284(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
+	VMOVUPS      constants<>+1440(SB), Y5
+	VFMADD213PS  constants<>+1472(SB), Y4, Y5
+	VFMADD213PS  constants<>+1504(SB), Y4, Y5
+	VFMADD213PS  constants<>+1536(SB), Y4, Y5
+	VFMADD213PS  constants<>+1568(SB), Y4, Y5
+	VFMADD213PS  constants<>+1600(SB), Y4, Y5
+	VFMADD213PS  constants<>+1632(SB), Y4, Y5
 	VMOVUPS      Y2, Y4
 	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+288(SB), Y5
-	VCMPPS       $0x11, Y5, Y2, Y2
+	VCMPPS       $0x11, constants<>+1664(SB), Y2, Y2
 	VBLENDVPS    Y2, Y4, Y3, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -14617,139 +15339,81 @@ TEXT ·tanhAVX2(SB), NOSPLIT, $0-48
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+296(SB), Y3
-	VBROADCASTSS constants<>+296(SB), Y5
-	VMINPS       Y1, Y3, Y1
-	VMINPS       Y4, Y5, Y8
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y9
-	VBROADCASTSS constants<>+300(SB), Y4
-	VBROADCASTSS constants<>+300(SB), Y10
-	VADDPS       Y1, Y1, Y5
-	VADDPS       Y8, Y8, Y11
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+116(SB), Y12
-	VBROADCASTSS constants<>+120(SB), Y7
-	VBROADCASTSS constants<>+120(SB), Y13
-	VFMADD231PS  Y7, Y5, Y6
-	VFMADD231PS  Y13, Y11, Y12
-	VBROADCASTSS constants<>+116(SB), Y7
-	VBROADCASTSS constants<>+116(SB), Y13
-	VSUBPS       Y7, Y6, Y6
-	VSUBPS       Y13, Y12, Y7
-	VMOVUPS      Y5, Y5
-	VMOVUPS      Y11, Y12
-	VBROADCASTSS constants<>+124(SB), Y11
-	VBROADCASTSS constants<>+124(SB), Y13
-	VFMADD231PS  Y11, Y6, Y5
-	VFMADD231PS  Y13, Y7, Y12
-	VBROADCASTSS constants<>+128(SB), Y11
-	VBROADCASTSS constants<>+128(SB), Y13
-	VFMADD231PS  Y11, Y6, Y5
-	VFMADD231PS  Y13, Y7, Y12
-	VBROADCASTSS constants<>+132(SB), Y11
-	VBROADCASTSS constants<>+132(SB), Y14
-	VBROADCASTSS constants<>+136(SB), Y13
-	VBROADCASTSS constants<>+136(SB), Y15
-	VFMADD231PS  Y5, Y11, Y13
-	VFMADD231PS  Y12, Y14, Y15
-	VBROADCASTSS constants<>+140(SB), Y11
-	VBROADCASTSS constants<>+140(SB), Y14
-	VFMADD231PS  Y5, Y13, Y11
-	VFMADD231PS  Y12, Y15, Y14
-	VBROADCASTSS constants<>+144(SB), Y13
-	VBROADCASTSS constants<>+144(SB), Y15
-	VFMADD231PS  Y5, Y11, Y13
-	VFMADD231PS  Y12, Y14, Y15
-	VBROADCASTSS constants<>+148(SB), Y11
-	VBROADCASTSS constants<>+148(SB), Y14
-	VFMADD231PS  Y5, Y13, Y11
-	VFMADD231PS  Y12, Y15, Y14
-	VBROADCASTSS constants<>+152(SB), Y13
-	VBROADCASTSS constants<>+152(SB), Y15
-	VFMADD231PS  Y5, Y11, Y13
-	VFMADD231PS  Y12, Y14, Y15
-	VBROADCASTSS constants<>+152(SB), Y11
-	VBROADCASTSS constants<>+152(SB), Y14
-	VFMADD231PS  Y5, Y13, Y11
-	VFMADD231PS  Y12, Y15, Y14
-	VCVTPS2DQ    Y6, Y5
-	VCVTPS2DQ    Y7, Y12
-	VPSRAD       $0x01, Y5, Y6
-	VPSRAD       $0x01, Y12, Y13
-	VBROADCASTSS constants<>+156(SB), Y7
-	VBROADCASTSS constants<>+156(SB), Y15
-	VPADDD       Y7, Y6, Y7
-	VPADDD       Y15, Y13, Y15
-	VPSLLD       $0x17, Y7, Y7
-	VPSLLD       $0x17, Y15, Y15
-	VMULPS       Y7, Y11, Y7
-	VMULPS       Y15, Y14, Y11
-	VPSUBD       Y6, Y5, Y5
-	VPSUBD       Y13, Y12, Y12
-	VBROADCASTSS constants<>+156(SB), Y6
-	VBROADCASTSS constants<>+156(SB), Y13
-	VPADDD       Y6, Y5, Y5
-	VPADDD       Y13, Y12, Y6
-	VPSLLD       $0x17, Y5, Y5
-	VPSLLD       $0x17, Y6, Y6
+	VMOVUPS      32(CX)(BX*4), Y3
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VANDPS       constants<>+1088(SB), Y3, Y4
+	VBROADCASTSS constants<>+1728(SB), Y2
+	VBROADCASTSS constants<>+1728(SB), Y5
+	VMINPS       Y1, Y2, Y1
+	VMINPS       Y4, Y5, Y6
+	VADDPS       Y1, Y1, Y2
+	VADDPS       Y6, Y6, Y7
+	VMOVUPS      constants<>+160(SB), Y4
+	VMOVUPS      constants<>+160(SB), Y8
+	VFMADD213PS  constants<>+1376(SB), Y2, Y4
+	VFMADD213PS  constants<>+1376(SB), Y7, Y8
+	VSUBPS       constants<>+1376(SB), Y4, Y5
+	VSUBPS       constants<>+1376(SB), Y8, Y9
+	VFMADD231PS  constants<>+224(SB), Y5, Y2
+	VFMADD231PS  constants<>+224(SB), Y9, Y7
+	VFMADD231PS  constants<>+256(SB), Y5, Y2
+	VFMADD231PS  constants<>+256(SB), Y9, Y7
+	VMOVUPS      constants<>+288(SB), Y5
+	VMOVUPS      constants<>+288(SB), Y9
+	VFMADD213PS  constants<>+320(SB), Y2, Y5
+	VFMADD213PS  constants<>+320(SB), Y7, Y9
+	VFMADD213PS  constants<>+352(SB), Y2, Y5
+	VFMADD213PS  constants<>+352(SB), Y7, Y9
+	VFMADD213PS  constants<>+384(SB), Y2, Y5
+	VFMADD213PS  constants<>+384(SB), Y7, Y9
+	VFMADD213PS  constants<>+416(SB), Y2, Y5
+	VFMADD213PS  constants<>+416(SB), Y7, Y9
+	VFMADD213PS  constants<>+448(SB), Y2, Y5
+	VFMADD213PS  constants<>+448(SB), Y7, Y9
+	VFMADD213PS  constants<>+448(SB), Y2, Y5
+	VFMADD213PS  constants<>+448(SB), Y7, Y9
+	VPSLLD       $0x17, Y4, Y2
+	VPSLLD       $0x17, Y8, Y4
+	VMULPS       Y2, Y5, Y2
+	VMULPS       Y4, Y9, Y4
+	VADDPS       constants<>+448(SB), Y2, Y2
+	VADDPS       constants<>+448(SB), Y4, Y5
+	VBROADCASTSS constants<>+1732(SB), Y4
+	VBROADCASTSS constants<>+1732(SB), Y7
+	VDIVPS       Y2, Y4, Y2
+	VDIVPS       Y5, Y7, Y5
+	VBROADCASTSS constants<>+1408(SB), Y4
+	VBROADCASTSS constants<>+1408(SB), Y7
+	VSUBPS       Y2, Y4, Y2
+	VSUBPS       Y5, Y7, Y8
+	VCMPPS       $0x11, constants<>+1760(SB), Y1, Y4
+	VCMPPS       $0x11, constants<>+1760(SB), Y6, Y9
+	VMULPS       Y1, Y1, Y5
+	VMULPS       Y6, Y6, Y10
+	VMOVUPS      constants<>+1792(SB), Y7
+	VMOVUPS      constants<>+1792(SB), Y11
+	VFMADD213PS  constants<>+1824(SB), Y5, Y7
+	VFMADD213PS  constants<>+1824(SB), Y10, Y11
+	VFMADD213PS  constants<>+1856(SB), Y5, Y7
+	VFMADD213PS  constants<>+1856(SB), Y10, Y11
+	VFMADD213PS  constants<>+1888(SB), Y5, Y7
+	VFMADD213PS  constants<>+1888(SB), Y10, Y11
+	VFMADD213PS  constants<>+1920(SB), Y5, Y7
+	VFMADD213PS  constants<>+1920(SB), Y10, Y11
+	VFMADD213PS  constants<>+1952(SB), Y5, Y7
+	VFMADD213PS  constants<>+1952(SB), Y10, Y11
 	VMULPS       Y5, Y7, Y5
-	VMULPS       Y6, Y11, Y7
-	VBROADCASTSS constants<>+152(SB), Y6
-	VBROADCASTSS constants<>+152(SB), Y11
-	VADDPS       Y6, Y5, Y5
-	VADDPS       Y11, Y7, Y6
-	VDIVPS       Y5, Y4, Y4
-	VDIVPS       Y6, Y10, Y5
-	VSUBPS       Y4, Y3, Y3
-	VSUBPS       Y5, Y9, Y5
-	VBROADCASTSS constants<>+304(SB), Y4
-	VBROADCASTSS constants<>+304(SB), Y6
-	VCMPPS       $0x11, Y4, Y1, Y4
-	VCMPPS       $0x11, Y6, Y8, Y10
-	VMULPS       Y1, Y1, Y6
-	VMULPS       Y8, Y8, Y11
-	VBROADCASTSS constants<>+308(SB), Y7
-	VBROADCASTSS constants<>+308(SB), Y12
-	VBROADCASTSS constants<>+312(SB), Y9
-	VBROADCASTSS constants<>+312(SB), Y13
-	VFMADD231PS  Y6, Y7, Y9
-	VFMADD231PS  Y11, Y12, Y13
-	VBROADCASTSS constants<>+316(SB), Y7
-	VBROADCASTSS constants<>+316(SB), Y12
-	VFMADD231PS  Y6, Y9, Y7
-	VFMADD231PS  Y11, Y13, Y12
-	VBROADCASTSS constants<>+320(SB), Y9
-	VBROADCASTSS constants<>+320(SB), Y13
-	VFMADD231PS  Y6, Y7, Y9
-	VFMADD231PS  Y11, Y12, Y13
-	VBROADCASTSS constants<>+324(SB), Y7
-	VBROADCASTSS constants<>+324(SB), Y12
-	VFMADD231PS  Y6, Y9, Y7
-	VFMADD231PS  Y11, Y13, Y12
-	VBROADCASTSS constants<>+328(SB), Y9
-	VBROADCASTSS constants<>+328(SB), Y13
-	VFMADD231PS  Y6, Y7, Y9
-	VFMADD231PS  Y11, Y12, Y13
-	VMULPS       Y6, Y9, Y6
-	VMULPS       Y11, Y13, Y9
+	VMULPS       Y10, Y11, Y10
 	VMOVUPS      Y1, Y7
-	VMOVUPS      Y8, Y11
-	VFMADD231PS  Y1, Y6, Y7
-	VFMADD231PS  Y8, Y9, Y11
-	VBLENDVPS    Y4, Y7, Y3, Y1
-	VBLENDVPS    Y10, Y11, Y5, Y4
-	VBROADCASTSS constants<>+292(SB), Y3
-	VBROADCASTSS constants<>+292(SB), Y5
-	VANDPS       Y3, Y0, Y0
-	VANDPS       Y5, Y2, Y2
+	VMOVUPS      Y6, Y11
+	VFMADD231PS  Y1, Y5, Y7
+	VFMADD231PS  Y6, Y10, Y11
+	VBLENDVPS    Y4, Y7, Y2, Y1
+	VBLENDVPS    Y9, Y11, Y8, Y2
+	VANDPS       constants<>+1696(SB), Y0, Y0
+	VANDPS       constants<>+1696(SB), Y3, Y3
 	VORPS        Y0, Y1, Y0
-	VORPS        Y2, Y4, Y1
+	VORPS        Y3, Y2, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -14763,71 +15427,42 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+296(SB), Y2
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VBROADCASTSS constants<>+1728(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
-	VBROADCASTSS constants<>+300(SB), Y3
-	VADDPS       Y1, Y1, Y4
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+120(SB), Y6
-	VFMADD231PS  Y6, Y4, Y5
-	VBROADCASTSS constants<>+116(SB), Y6
-	VSUBPS       Y6, Y5, Y5
-	VMOVUPS      Y4, Y4
-	VBROADCASTSS constants<>+124(SB), Y6
-	VFMADD231PS  Y6, Y5, Y4
-	VBROADCASTSS constants<>+128(SB), Y6
-	VFMADD231PS  Y6, Y5, Y4
-	VBROADCASTSS constants<>+132(SB), Y6
-	VBROADCASTSS constants<>+136(SB), Y7
-	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+140(SB), Y6
-	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+144(SB), Y7
-	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+148(SB), Y6
-	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+152(SB), Y7
-	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+152(SB), Y6
-	VFMADD231PS  Y4, Y7, Y6
-	VCVTPS2DQ    Y5, Y4
-	VPSRAD       $0x01, Y4, Y5
-	VBROADCASTSS constants<>+156(SB), Y7
-	VPADDD       Y7, Y5, Y7
-	VPSLLD       $0x17, Y7, Y7
-	VMULPS       Y7, Y6, Y6
-	VPSUBD       Y5, Y4, Y4
-	VBROADCASTSS constants<>+156(SB), Y5
-	VPADDD       Y5, Y4, Y4
-	VPSLLD       $0x17, Y4, Y4
-	VMULPS       Y4, Y6, Y4
-	VBROADCASTSS constants<>+152(SB), Y5
-	VADDPS       Y5, Y4, Y4
-	VDIVPS       Y4, Y3, Y3
-	VSUBPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+304(SB), Y3
-	VCMPPS       $0x11, Y3, Y1, Y3
+	VADDPS       Y1, Y1, Y2
+	VMOVUPS      constants<>+160(SB), Y3
+	VFMADD213PS  constants<>+1376(SB), Y2, Y3
+	VSUBPS       constants<>+1376(SB), Y3, Y4
+	VFMADD231PS  constants<>+224(SB), Y4, Y2
+	VFMADD231PS  constants<>+256(SB), Y4, Y2
+	VMOVUPS      constants<>+288(SB), Y4
+	VFMADD213PS  constants<>+320(SB), Y2, Y4
+	VFMADD213PS  constants<>+352(SB), Y2, Y4
+	VFMADD213PS  constants<>+384(SB), Y2, Y4
+	VFMADD213PS  constants<>+416(SB), Y2, Y4
+	VFMADD213PS  constants<>+448(SB), Y2, Y4
+	VFMADD213PS  constants<>+448(SB), Y2, Y4
+	VPSLLD       $0x17, Y3, Y2
+	VMULPS       Y2, Y4, Y2
+	VADDPS       constants<>+448(SB), Y2, Y2
+	VBROADCASTSS constants<>+1732(SB), Y3
+	VDIVPS       Y2, Y3, Y2
+	VBROADCASTSS constants<>+1408(SB), Y3
+	VSUBPS       Y2, Y3, Y2
+	VCMPPS       $0x11, constants<>+1760(SB), Y1, Y3
 	VMULPS       Y1, Y1, Y4
-	VBROADCASTSS constants<>+308(SB), Y5
-	VBROADCASTSS constants<>+312(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+316(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+320(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+324(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+328(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VMULPS       Y4, Y6, Y4
+	VMOVUPS      constants<>+1792(SB), Y5
+	VFMADD213PS  constants<>+1824(SB), Y4, Y5
+	VFMADD213PS  constants<>+1856(SB), Y4, Y5
+	VFMADD213PS  constants<>+1888(SB), Y4, Y5
+	VFMADD213PS  constants<>+1920(SB), Y4, Y5
+	VFMADD213PS  constants<>+1952(SB), Y4, Y5
+	VMULPS       Y4, Y5, Y4
 	VMOVUPS      Y1, Y5
 	VFMADD231PS  Y1, Y4, Y5
 	VBLENDVPS    Y3, Y5, Y2, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VANDPS       Y2, Y0, Y0
+	VANDPS       constants<>+1696(SB), Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -14845,71 +15480,42 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+296(SB), Y3
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VBROADCASTSS constants<>+1728(SB), Y3
 	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+300(SB), Y4
-	VADDPS       Y2, Y2, Y5
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+120(SB), Y7
-	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+116(SB), Y7
-	VSUBPS       Y7, Y6, Y6
-	VMOVUPS      Y5, Y5
-	VBROADCASTSS constants<>+124(SB), Y7
-	VFMADD231PS  Y7, Y6, Y5
-	VBROADCASTSS constants<>+128(SB), Y7
-	VFMADD231PS  Y7, Y6, Y5
-	VBROADCASTSS constants<>+132(SB), Y7
-	VBROADCASTSS constants<>+136(SB), Y8
-	VFMADD231PS  Y5, Y7, Y8
-	VBROADCASTSS constants<>+140(SB), Y7
-	VFMADD231PS  Y5, Y8, Y7
-	VBROADCASTSS constants<>+144(SB), Y8
-	VFMADD231PS  Y5, Y7, Y8
-	VBROADCASTSS constants<>+148(SB), Y7
-	VFMADD231PS  Y5, Y8, Y7
-	VBROADCASTSS constants<>+152(SB), Y8
-	VFMADD231PS  Y5, Y7, Y8
-	VBROADCASTSS constants<>+152(SB), Y7
-	VFMADD231PS  Y5, Y8, Y7
-	VCVTPS2DQ    Y6, Y5
-	VPSRAD       $0x01, Y5, Y6
-	VBROADCASTSS constants<>+156(SB), Y8
-	VPADDD       Y8, Y6, Y8
-	VPSLLD       $0x17, Y8, Y8
-	VMULPS       Y8, Y7, Y7
-	VPSUBD       Y6, Y5, Y5
-	VBROADCASTSS constants<>+156(SB), Y6
-	VPADDD       Y6, Y5, Y5
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y5, Y7, Y5
-	VBROADCASTSS constants<>+152(SB), Y6
-	VADDPS       Y6, Y5, Y5
-	VDIVPS       Y5, Y4, Y4
-	VSUBPS       Y4, Y3, Y3
-	VBROADCASTSS constants<>+304(SB), Y4
-	VCMPPS       $0x11, Y4, Y2, Y4
+	VADDPS       Y2, Y2, Y3
+	VMOVUPS      constants<>+160(SB), Y4
+	VFMADD213PS  constants<>+1376(SB), Y3, Y4
+	VSUBPS       constants<>+1376(SB), Y4, Y5
+	VFMADD231PS  constants<>+224(SB), Y5, Y3
+	VFMADD231PS  constants<>+256(SB), Y5, Y3
+	VMOVUPS      constants<>+288(SB), Y5
+	VFMADD213PS  constants<>+320(SB), Y3, Y5
+	VFMADD213PS  constants<>+352(SB), Y3, Y5
+	VFMADD213PS  constants<>+384(SB), Y3, Y5
+	VFMADD213PS  constants<>+416(SB), Y3, Y5
+	VFMADD213PS  constants<>+448(SB), Y3, Y5
+	VFMADD213PS  constants<>+448(SB), Y3, Y5
+	VPSLLD       $0x17, Y4, Y3
+	VMULPS       Y3, Y5, Y3
+	VADDPS       constants<>+448(SB), Y3, Y3
+	VBROADCASTSS constants<>+1732(SB), Y4
+	VDIVPS       Y3, Y4, Y3
+	VBROADCASTSS constants<>+1408(SB), Y4
+	VSUBPS       Y3, Y4, Y3
+	VCMPPS       $0x11, constants<>+1760(SB), Y2, Y4
 	VMULPS       Y2, Y2, Y5
-	VBROADCASTSS constants<>+308(SB), Y6
-	VBROADCASTSS constants<>+312(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+316(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+320(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+324(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+328(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VMULPS       Y5, Y7, Y5
+	VMOVUPS      constants<>+1792(SB), Y6
+	VFMADD213PS  constants<>+1824(SB), Y5, Y6
+	VFMADD213PS  constants<>+1856(SB), Y5, Y6
+	VFMADD213PS  constants<>+1888(SB), Y5, Y6
+	VFMADD213PS  constants<>+1920(SB), Y5, Y6
+	VFMADD213PS  constants<>+1952(SB), Y5, Y6
+	VMULPS       Y5, Y6, Y5
 	VMOVUPS      Y2, Y6
 	VFMADD231PS  Y2, Y5, Y6
 	VBLENDVPS    Y4, Y6, Y3, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -14929,99 +15535,70 @@ TEXT ·sigmoidAVX2(SB), NOSPLIT, $0-48
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+292(SB), Y1
-	VBROADCASTSS constants<>+292(SB), Y3
-	VORPS        Y1, Y0, Y1
-	VORPS        Y3, Y2, Y4
-	VBROADCASTSS constants<>+112(SB), Y3
-	VBROADCASTSS constants<>+112(SB), Y5
-	VCMPPS       $0x11, Y3, Y1, Y3
-	VCMPPS       $0x11, Y5, Y4, Y6
-	VXORPS       Y5, Y5, Y5
+	VMOVUPS      32(CX)(BX*4), Y4
+	VORPS        constants<>+1696(SB), Y0, Y1
+	VORPS        constants<>+1696(SB), Y4, Y5
+	VCMPPS       $0x11, constants<>+128(SB), Y1, Y2
+	VCMPPS       $0x11, constants<>+128(SB), Y5, Y6
+	VXORPS       Y3, Y3, Y3
 	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y3, Y5, Y1, Y1
-	VBLENDVPS    Y6, Y7, Y4, Y9
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+116(SB), Y10
-	VBROADCASTSS constants<>+120(SB), Y8
-	VBROADCASTSS constants<>+120(SB), Y11
-	VFMADD231PS  Y8, Y1, Y4
-	VFMADD231PS  Y11, Y9, Y10
-	VBROADCASTSS constants<>+116(SB), Y8
-	VBROADCASTSS constants<>+116(SB), Y11
-	VSUBPS       Y8, Y4, Y4
-	VSUBPS       Y11, Y10, Y8
-	VMOVUPS      Y1, Y1
-	VMOVUPS      Y9, Y10
-	VBROADCASTSS constants<>+124(SB), Y9
-	VBROADCASTSS constants<>+124(SB), Y11
-	VFMADD231PS  Y9, Y4, Y1
-	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+128(SB), Y9
-	VBROADCASTSS constants<>+128(SB), Y11
-	VFMADD231PS  Y9, Y4, Y1
-	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+132(SB), Y9
-	VBROADCASTSS constants<>+132(SB), Y12
-	VBROADCASTSS constants<>+136(SB), Y11
-	VBROADCASTSS constants<>+136(SB), Y13
-	VFMADD231PS  Y1, Y9, Y11
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+140(SB), Y9
-	VBROADCASTSS constants<>+140(SB), Y12
-	VFMADD231PS  Y1, Y11, Y9
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+144(SB), Y11
-	VBROADCASTSS constants<>+144(SB), Y13
-	VFMADD231PS  Y1, Y9, Y11
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+148(SB), Y9
-	VBROADCASTSS constants<>+148(SB), Y12
-	VFMADD231PS  Y1, Y11, Y9
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+152(SB), Y11
-	VBROADCASTSS constants<>+152(SB), Y13
-	VFMADD231PS  Y1, Y9, Y11
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+152(SB), Y9
-	VBROADCASTSS constants<>+152(SB), Y12
-	VFMADD231PS  Y1, Y11, Y9
-	VFMADD231PS  Y10, Y13, Y12
-	VCVTPS2DQ    Y4, Y1
-	VCVTPS2DQ    Y8, Y10
-	VPSRAD       $0x01, Y1, Y4
-	VPSRAD       $0x01, Y10, Y11
-	VBROADCASTSS constants<>+156(SB), Y8
-	VBROADCASTSS constants<>+156(SB), Y13
-	VPADDD       Y8, Y4, Y8
-	VPADDD       Y13, Y11, Y13
-	VPSLLD       $0x17, Y8, Y8
+	VBLENDVPS    Y2, Y3, Y1, Y1
+	VBLENDVPS    Y6, Y7, Y5, Y8
+	VMOVUPS      constants<>+160(SB), Y5
+	VMOVUPS      constants<>+160(SB), Y9
+	VFMADD213PS  constants<>+192(SB), Y1, Y5
+	VFMADD213PS  constants<>+192(SB), Y8, Y9
+	VSUBPS       constants<>+192(SB), Y5, Y5
+	VSUBPS       constants<>+192(SB), Y9, Y9
+	VMOVUPS      Y8, Y10
+	VFMADD231PS  constants<>+224(SB), Y5, Y1
+	VFMADD231PS  constants<>+224(SB), Y9, Y10
+	VFMADD231PS  constants<>+256(SB), Y5, Y1
+	VFMADD231PS  constants<>+256(SB), Y9, Y10
+	VMOVUPS      constants<>+288(SB), Y8
+	VMOVUPS      constants<>+288(SB), Y11
+	VFMADD213PS  constants<>+320(SB), Y1, Y8
+	VFMADD213PS  constants<>+320(SB), Y10, Y11
+	VFMADD213PS  constants<>+352(SB), Y1, Y8
+	VFMADD213PS  constants<>+352(SB), Y10, Y11
+	VFMADD213PS  constants<>+384(SB), Y1, Y8
+	VFMADD213PS  constants<>+384(SB), Y10, Y11
+	VFMADD213PS  constants<>+416(SB), Y1, Y8
+	VFMADD213PS  constants<>+416(SB), Y10, Y11
+	VFMADD213PS  constants<>+448(SB), Y1, Y8
+	VFMADD213PS  constants<>+448(SB), Y10, Y11
+	VFMADD213PS  constants<>+448(SB), Y1, Y8
+	VFMADD213PS  constants<>+448(SB), Y10, Y11
+	VCVTPS2DQ    Y5, Y1
+	VCVTPS2DQ    Y9, Y10
+	VPSRAD       $0x01, Y1, Y5
+	VPSRAD       $0x01, Y10, Y12
+	VPADDD       constants<>+480(SB), Y5, Y9
+	VPADDD       constants<>+480(SB), Y12, Y13
+	VPSLLD       $0x17, Y9, Y9
 	VPSLLD       $0x17, Y13, Y13
-	VMULPS       Y8, Y9, Y8
-	VMULPS       Y13, Y12, Y9
-	VPSUBD       Y4, Y1, Y1
-	VPSUBD       Y11, Y10, Y10
-	VBROADCASTSS constants<>+156(SB), Y4
-	VBROADCASTSS constants<>+156(SB), Y11
-	VPADDD       Y4, Y1, Y1
-	VPADDD       Y11, Y10, Y4
+	VMULPS       Y9, Y8, Y8
+	VMULPS       Y13, Y11, Y9
+	VPSUBD       Y5, Y1, Y1
+	VPSUBD       Y12, Y10, Y5
+	VPADDD       constants<>+480(SB), Y1, Y1
+	VPADDD       constants<>+480(SB), Y5, Y5
 	VPSLLD       $0x17, Y1, Y1
-	VPSLLD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y5, Y5
 	VMULPS       Y1, Y8, Y1
-	VMULPS       Y4, Y9, Y4
-	VBLENDVPS    Y3, Y5, Y1, Y1
-	VBLENDVPS    Y6, Y7, Y4, Y5
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y6
-	VXORPS       Y4, Y4, Y4
-	VXORPS       Y7, Y7, Y7
-	VCMPPS       $0x11, Y4, Y0, Y0
-	VCMPPS       $0x11, Y7, Y2, Y2
-	VBLENDVPS    Y0, Y1, Y3, Y0
-	VBLENDVPS    Y2, Y5, Y6, Y2
-	VADDPS       Y3, Y1, Y1
-	VADDPS       Y6, Y5, Y3
+	VMULPS       Y5, Y9, Y5
+	VBLENDVPS    Y2, Y3, Y1, Y1
+	VBLENDVPS    Y6, Y7, Y5, Y3
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y5, Y5, Y5
+	VCMPPS       $0x11, Y2, Y0, Y0
+	VCMPPS       $0x11, Y5, Y4, Y4
+	VBROADCASTSS constants<>+1408(SB), Y2
+	VBROADCASTSS constants<>+1408(SB), Y5
+	VBLENDVPS    Y0, Y1, Y2, Y0
+	VBLENDVPS    Y4, Y3, Y5, Y2
+	VADDPS       constants<>+448(SB), Y1, Y1
+	VADDPS       constants<>+448(SB), Y3, Y3
 	VDIVPS       Y1, Y0, Y0
 	VDIVPS       Y3, Y2, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -15037,52 +15614,37 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+292(SB), Y1
-	VORPS        Y1, Y0, Y1
-	VBROADCASTSS constants<>+112(SB), Y2
-	VCMPPS       $0x11, Y2, Y1, Y2
+	VORPS        constants<>+1696(SB), Y0, Y1
+	VCMPPS       $0x11, constants<>+128(SB), Y1, Y2
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y2, Y3, Y1, Y1
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+120(SB), Y5
-	VFMADD231PS  Y5, Y1, Y4
-	VBROADCASTSS constants<>+116(SB), Y5
-	VSUBPS       Y5, Y4, Y4
-	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+124(SB), Y5
-	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+128(SB), Y5
-	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+132(SB), Y5
-	VBROADCASTSS constants<>+136(SB), Y6
-	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+140(SB), Y5
-	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+144(SB), Y6
-	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+148(SB), Y5
-	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+152(SB), Y6
-	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+152(SB), Y5
-	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      constants<>+160(SB), Y4
+	VFMADD213PS  constants<>+192(SB), Y1, Y4
+	VSUBPS       constants<>+192(SB), Y4, Y4
+	VFMADD231PS  constants<>+224(SB), Y4, Y1
+	VFMADD231PS  constants<>+256(SB), Y4, Y1
+	VMOVUPS      constants<>+288(SB), Y5
+	VFMADD213PS  constants<>+320(SB), Y1, Y5
+	VFMADD213PS  constants<>+352(SB), Y1, Y5
+	VFMADD213PS  constants<>+384(SB), Y1, Y5
+	VFMADD213PS  constants<>+416(SB), Y1, Y5
+	VFMADD213PS  constants<>+448(SB), Y1, Y5
+	VFMADD213PS  constants<>+448(SB), Y1, Y5
 	VCVTPS2DQ    Y4, Y1
 	VPSRAD       $0x01, Y1, Y4
-	VBROADCASTSS constants<>+156(SB), Y6
-	VPADDD       Y6, Y4, Y6
+	VPADDD       constants<>+480(SB), Y4, Y6
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y5, Y5
 	VPSUBD       Y4, Y1, Y1
-	VBROADCASTSS constants<>+156(SB), Y4
-	VPADDD       Y4, Y1, Y1
+	VPADDD       constants<>+480(SB), Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y5, Y1
 	VBLENDVPS    Y2, Y3, Y1, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
-	VXORPS       Y3, Y3, Y3
-	VCMPPS       $0x11, Y3, Y0, Y0
+	VXORPS       Y2, Y2, Y2
+	VCMPPS       $0x11, Y2, Y0, Y0
+	VBROADCASTSS constants<>+1408(SB), Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
-	VADDPS       Y2, Y1, Y1
+	VADDPS       constants<>+448(SB), Y1, Y1
 	VDIVPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -15100,52 +15662,37 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VORPS        Y2, Y1, Y2
-	VBROADCASTSS constants<>+112(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y3
+	VORPS        constants<>+1696(SB), Y1, Y2
+	VCMPPS       $0x11, constants<>+128(SB), Y2, Y3
 	VXORPS       Y4, Y4, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+120(SB), Y6
-	VFMADD231PS  Y6, Y2, Y5
-	VBROADCASTSS constants<>+116(SB), Y6
-	VSUBPS       Y6, Y5, Y5
-	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+124(SB), Y6
-	VFMADD231PS  Y6, Y5, Y2
-	VBROADCASTSS constants<>+128(SB), Y6
-	VFMADD231PS  Y6, Y5, Y2
-	VBROADCASTSS constants<>+132(SB), Y6
-	VBROADCASTSS constants<>+136(SB), Y7
-	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+140(SB), Y6
-	VFMADD231PS  Y2, Y7, Y6
-	VBROADCASTSS constants<>+144(SB), Y7
-	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+148(SB), Y6
-	VFMADD231PS  Y2, Y7, Y6
-	VBROADCASTSS constants<>+152(SB), Y7
-	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+152(SB), Y6
-	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      constants<>+160(SB), Y5
+	VFMADD213PS  constants<>+192(SB), Y2, Y5
+	VSUBPS       constants<>+192(SB), Y5, Y5
+	VFMADD231PS  constants<>+224(SB), Y5, Y2
+	VFMADD231PS  constants<>+256(SB), Y5, Y2
+	VMOVUPS      constants<>+288(SB), Y6
+	VFMADD213PS  constants<>+320(SB), Y2, Y6
+	VFMADD213PS  constants<>+352(SB), Y2, Y6
+	VFMADD213PS  constants<>+384(SB), Y2, Y6
+	VFMADD213PS  constants<>+416(SB), Y2, Y6
+	VFMADD213PS  constants<>+448(SB), Y2, Y6
+	VFMADD213PS  constants<>+448(SB), Y2, Y6
 	VCVTPS2DQ    Y5, Y2
 	VPSRAD       $0x01, Y2, Y5
-	VBROADCASTSS constants<>+156(SB), Y7
-	VPADDD       Y7, Y5, Y7
+	VPADDD       constants<>+480(SB), Y5, Y7
 	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y7, Y6, Y6
 	VPSUBD       Y5, Y2, Y2
-	VBROADCASTSS constants<>+156(SB), Y5
-	VPADDD       Y5, Y2, Y2
+	VPADDD       constants<>+480(SB), Y2, Y2
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y2, Y6, Y2
 	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VXORPS       Y4, Y4, Y4
-	VCMPPS       $0x11, Y4, Y1, Y1
+	VXORPS       Y3, Y3, Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS constants<>+1408(SB), Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VADDPS       Y3, Y2, Y2
+	VADDPS       constants<>+448(SB), Y2, Y2
 	VDIVPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -15160,153 +15707,130 @@ TEXT ·geluAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000018
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+332(SB), Y3
-	VBROADCASTSS constants<>+332(SB), Y5
-	VMINPS       Y1, Y3, Y1
-	VMINPS       Y4, Y5, Y5
-	VBROADCASTSS constants<>+336(SB), Y3
-	VBROADCASTSS constants<>+336(SB), Y6
-	VBROADCASTSS constants<>+340(SB), Y4
-	VBROADCASTSS constants<>+340(SB), Y7
-	VFMADD231PS  Y1, Y3, Y4
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+344(SB), Y3
-	VBROADCASTSS constants<>+344(SB), Y6
-	VFMADD231PS  Y1, Y4, Y3
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+348(SB), Y4
-	VBROADCASTSS constants<>+348(SB), Y7
-	VFMADD231PS  Y1, Y3, Y4
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+352(SB), Y3
-	VBROADCASTSS constants<>+352(SB), Y6
-	VFMADD231PS  Y1, Y4, Y3
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+356(SB), Y4
-	VBROADCASTSS constants<>+356(SB), Y7
-	VFMADD231PS  Y1, Y3, Y4
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+360(SB), Y3
-	VBROADCASTSS constants<>+360(SB), Y6
-	VFMADD231PS  Y1, Y4, Y3
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+364(SB), Y4
-	VBROADCASTSS constants<>+364(SB), Y7
-	VFMADD231PS  Y1, Y3, Y4
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+368(SB), Y3
-	VBROADCASTSS constants<>+368(SB), Y6
-	VFMADD231PS  Y1, Y4, Y3
-	VFMADD231PS  Y5, Y7, Y6
-	VMULPS       Y1, Y3, Y3
-	VMULPS       Y5, Y6, Y7
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+116(SB), Y8
-	VBROADCASTSS constants<>+120(SB), Y6
-	VBROADCASTSS constants<>+120(SB), Y9
-	VFMADD231PS  Y6, Y3, Y4
-	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+116(SB), Y9
-	VSUBPS       Y6, Y4, Y4
-	VSUBPS       Y9, Y8, Y6
-	VMOVUPS      Y3, Y3
-	VMOVUPS      Y7, Y8
-	VBROADCASTSS constants<>+124(SB), Y7
-	VBROADCASTSS constants<>+124(SB), Y9
-	VFMADD231PS  Y7, Y4, Y3
-	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+128(SB), Y7
-	VBROADCASTSS constants<>+128(SB), Y9
-	VFMADD231PS  Y7, Y4, Y3
-	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+132(SB), Y7
-	VBROADCASTSS constants<>+132(SB), Y10
-	VBROADCASTSS constants<>+136(SB), Y9
-	VBROADCASTSS constants<>+136(SB), Y11
-	VFMADD231PS  Y3, Y7, Y9
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+140(SB), Y7
-	VBROADCASTSS constants<>+140(SB), Y10
-	VFMADD231PS  Y3, Y9, Y7
-	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+144(SB), Y9
-	VBROADCASTSS constants<>+144(SB), Y11
-	VFMADD231PS  Y3, Y7, Y9
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+148(SB), Y7
-	VBROADCASTSS constants<>+148(SB), Y10
-	VFMADD231PS  Y3, Y9, Y7
-	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+152(SB), Y9
-	VBROADCASTSS constants<>+152(SB), Y11
-	VFMADD231PS  Y3, Y7, Y9
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+152(SB), Y7
-	VBROADCASTSS constants<>+152(SB), Y10
-	VFMADD231PS  Y3, Y9, Y7
-	VFMADD231PS  Y8, Y11, Y10
-	VCVTPS2DQ    Y4, Y3
-	VCVTPS2DQ    Y6, Y8
-	VPSRAD       $0x01, Y3, Y4
-	VPSRAD       $0x01, Y8, Y9
-	VBROADCASTSS constants<>+156(SB), Y6
-	VBROADCASTSS constants<>+156(SB), Y11
-	VPADDD       Y6, Y4, Y6
-	VPADDD       Y11, Y9, Y11
-	VPSLLD       $0x17, Y6, Y6
-	VPSLLD       $0x17, Y11, Y11
-	VMULPS       Y6, Y7, Y6
-	VMULPS       Y11, Y10, Y7
-	VPSUBD       Y4, Y3, Y3
-	VPSUBD       Y9, Y8, Y8
-	VBROADCASTSS constants<>+156(SB), Y4
-	VBROADCASTSS constants<>+156(SB), Y9
-	VPADDD       Y4, Y3, Y3
-	VPADDD       Y9, Y8, Y4
-	VPSLLD       $0x17, Y3, Y3
-	VPSLLD       $0x17, Y4, Y4
-	VMULPS       Y3, Y6, Y3
-	VMULPS       Y4, Y7, Y6
-	VBROADCASTSS constants<>+148(SB), Y4
-	VBROADCASTSS constants<>+148(SB), Y7
-	VMULPS       Y4, Y3, Y3
-	VMULPS       Y7, Y6, Y6
-	VBROADCASTSS constants<>+332(SB), Y4
-	VBROADCASTSS constants<>+332(SB), Y7
-	VCMPPS       $0x11, Y4, Y1, Y1
-	VCMPPS       $0x11, Y7, Y5, Y5
-	VXORPS       Y4, Y4, Y4
+	VMOVUPS      32(CX)(BX*4), Y3
+	VMOVUPS      64(CX)(BX*4), Y6
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VANDPS       constants<>+1088(SB), Y3, Y4
+	VANDPS       constants<>+1088(SB), Y6, Y7
+	VBROADCASTSS constants<>+1984(SB), Y2
+	VBROADCASTSS constants<>+1984(SB), Y5
+	VBROADCASTSS constants<>+1984(SB), Y8
+	VMINPS       Y1, Y2, Y1
+	VMINPS       Y4, Y5, Y2
+	VMINPS       Y7, Y8, Y7
+	VMOVUPS      constants<>+2016(SB), Y4
+	VMOVUPS      constants<>+2016(SB), Y5
+	VMOVUPS      constants<>+2016(SB), Y8
+	VFMADD213PS  constants<>+2048(SB), Y1, Y4
+	VFMADD213PS  constants<>+2048(SB), Y2, Y5
+	VFMADD213PS  constants<>+2048(SB), Y7, Y8
+	VFMADD213PS  constants<>+2080(SB), Y1, Y4
+	VFMADD213PS  constants<>+2080(SB), Y2, Y5
+	VFMADD213PS  constants<>+2080(SB), Y7, Y8
+	VFMADD213PS  constants<>+2112(SB), Y1, Y4
+	VFMADD213PS  constants<>+2112(SB), Y2, Y5
+	VFMADD213PS  constants<>+2112(SB), Y7, Y8
+	VFMADD213PS  constants<>+2144(SB), Y1, Y4
+	VFMADD213PS  constants<>+2144(SB), Y2, Y5
+	VFMADD213PS  constants<>+2144(SB), Y7, Y8
+	VFMADD213PS  constants<>+2176(SB), Y1, Y4
+	VFMADD213PS  constants<>+2176(SB), Y2, Y5
+	VFMADD213PS  constants<>+2176(SB), Y7, Y8
+	VFMADD213PS  constants<>+2208(SB), Y1, Y4
+	VFMADD213PS  constants<>+2208(SB), Y2, Y5
+	VFMADD213PS  constants<>+2208(SB), Y7, Y8
+	VFMADD213PS  constants<>+2240(SB), Y1, Y4
+	VFMADD213PS  constants<>+2240(SB), Y2, Y5
+	VFMADD213PS  constants<>+2240(SB), Y7, Y8
+	VFMADD213PS  constants<>+2272(SB), Y1, Y4
+	VFMADD213PS  constants<>+2272(SB), Y2, Y5
+	VFMADD213PS  constants<>+2272(SB), Y7, Y8
+	VMULPS       Y1, Y4, Y4
+	VMULPS       Y2, Y5, Y5
+	VMULPS       Y7, Y8, Y12
+	VMOVUPS      constants<>+160(SB), Y8
+	VMOVUPS      constants<>+160(SB), Y10
+	VMOVUPS      constants<>+160(SB), Y13
+	VFMADD213PS  constants<>+1376(SB), Y4, Y8
+	VFMADD213PS  constants<>+1376(SB), Y5, Y10
+	VFMADD213PS  constants<>+1376(SB), Y12, Y13
+	VSUBPS       constants<>+1376(SB), Y8, Y9
+	VSUBPS       constants<>+1376(SB), Y10, Y11
+	VSUBPS       constants<>+1376(SB), Y13, Y14
+	VFMADD231PS  constants<>+224(SB), Y9, Y4
+	VFMADD231PS  constants<>+224(SB), Y11, Y5
+	VFMADD231PS  constants<>+224(SB), Y14, Y12
+	VFMADD231PS  constants<>+256(SB), Y9, Y4
+	VFMADD231PS  constants<>+256(SB), Y11, Y5
+	VFMADD231PS  constants<>+256(SB), Y14, Y12
+	VMOVUPS      constants<>+288(SB), Y9
+	VMOVUPS      constants<>+288(SB), Y11
+	VMOVUPS      constants<>+288(SB), Y14
+	VFMADD213PS  constants<>+320(SB), Y4, Y9
+	VFMADD213PS  constants<>+320(SB), Y5, Y11
+	VFMADD213PS  constants<>+320(SB), Y12, Y14
+	VFMADD213PS  constants<>+352(SB), Y4, Y9
+	VFMADD213PS  constants<>+352(SB), Y5, Y11
+	VFMADD213PS  constants<>+352(SB), Y12, Y14
+	VFMADD213PS  constants<>+384(SB), Y4, Y9
+	VFMADD213PS  constants<>+384(SB), Y5, Y11
+	VFMADD213PS  constants<>+384(SB), Y12, Y14
+	VFMADD213PS  constants<>+416(SB), Y4, Y9
+	VFMADD213PS  constants<>+416(SB), Y5, Y11
+	VFMADD213PS  constants<>+416(SB), Y12, Y14
+	VFMADD213PS  constants<>+448(SB), Y4, Y9
+	VFMADD213PS  constants<>+448(SB), Y5, Y11
+	VFMADD213PS  constants<>+448(SB), Y12, Y14
+	VFMADD213PS  constants<>+448(SB), Y4, Y9
+	VFMADD213PS  constants<>+448(SB), Y5, Y11
+	VFMADD213PS  constants<>+448(SB), Y12, Y14
+	VPSLLD       $0x17, Y8, Y4
+	VPSLLD       $0x17, Y10, Y5
+	VPSLLD       $0x17, Y13, Y8
+	VMULPS       Y4, Y9, Y4
+	VMULPS       Y5, Y11, Y5
+	VMULPS       Y8, Y14, Y8
+	VMULPS       constants<>+416(SB), Y4, Y4
+	VMULPS       constants<>+416(SB), Y5, Y5
+	VMULPS       constants<>+416(SB), Y8, Y8
+	VCMPPS       $0x11, constants<>+2304(SB), Y1, Y1
+	VCMPPS       $0x11, constants<>+2304(SB), Y2, Y2
+	VCMPPS       $0x11, constants<>+2304(SB), Y7, Y10
 	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y1, Y3, Y4, Y1
-	VBLENDVPS    Y5, Y6, Y7, Y5
-	VXORPS       Y4, Y4, Y4
+	VXORPS       Y9, Y9, Y9
+	VXORPS       Y11, Y11, Y11
+	VBLENDVPS    Y1, Y4, Y7, Y1
+	VBLENDVPS    Y2, Y5, Y9, Y2
+	VBLENDVPS    Y10, Y8, Y11, Y10
 	VXORPS       Y7, Y7, Y7
-	VCMPPS       $0x11, Y4, Y0, Y4
-	VCMPPS       $0x11, Y7, Y2, Y8
-	VBROADCASTSS constants<>+152(SB), Y7
-	VBROADCASTSS constants<>+152(SB), Y9
-	VSUBPS       Y3, Y7, Y3
-	VSUBPS       Y6, Y9, Y6
-	VBLENDVPS    Y4, Y1, Y3, Y1
-	VBLENDVPS    Y8, Y5, Y6, Y3
+	VXORPS       Y9, Y9, Y9
+	VXORPS       Y11, Y11, Y11
+	VCMPPS       $0x11, Y7, Y0, Y7
+	VCMPPS       $0x11, Y9, Y3, Y9
+	VCMPPS       $0x11, Y11, Y6, Y13
+	VBROADCASTSS constants<>+1408(SB), Y11
+	VBROADCASTSS constants<>+1408(SB), Y12
+	VBROADCASTSS constants<>+1408(SB), Y14
+	VSUBPS       Y4, Y11, Y4
+	VSUBPS       Y5, Y12, Y5
+	VSUBPS       Y8, Y14, Y8
+	VBLENDVPS    Y7, Y1, Y4, Y1
+	VBLENDVPS    Y9, Y2, Y5, Y2
+	VBLENDVPS    Y13, Y10, Y8, Y4
 	VMULPS       Y1, Y0, Y0
-	VMULPS       Y3, Y2, Y1
+	VMULPS       Y2, Y3, Y1
+	VMULPS       Y4, Y6, Y2
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y2, 64(AX)(BX*4)
+	ADDQ         $0x00000018, BX
+	SUBQ         $0x00000018, DX
+	CMPQ         DX, $0x00000018
 	JGE          loop2
 
 skip1:
@@ -15315,71 +15839,40 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+332(SB), Y2
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VBROADCASTSS constants<>+1984(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+336(SB), Y2
-	VBROADCASTSS constants<>+340(SB), Y3
-	VFMADD231PS  Y1, Y2, Y3
-	VBROADCASTSS constants<>+344(SB), Y2
-	VFMADD231PS  Y1, Y3, Y2
-	VBROADCASTSS constants<>+348(SB), Y3
-	VFMADD231PS  Y1, Y2, Y3
-	VBROADCASTSS constants<>+352(SB), Y2
-	VFMADD231PS  Y1, Y3, Y2
-	VBROADCASTSS constants<>+356(SB), Y3
-	VFMADD231PS  Y1, Y2, Y3
-	VBROADCASTSS constants<>+360(SB), Y2
-	VFMADD231PS  Y1, Y3, Y2
-	VBROADCASTSS constants<>+364(SB), Y3
-	VFMADD231PS  Y1, Y2, Y3
-	VBROADCASTSS constants<>+368(SB), Y2
-	VFMADD231PS  Y1, Y3, Y2
+	VMOVUPS      constants<>+2016(SB), Y2
+	VFMADD213PS  constants<>+2048(SB), Y1, Y2
+	VFMADD213PS  constants<>+2080(SB), Y1, Y2
+	VFMADD213PS  constants<>+2112(SB), Y1, Y2
+	VFMADD213PS  constants<>+2144(SB), Y1, Y2
+	VFMADD213PS  constants<>+2176(SB), Y1, Y2
+	VFMADD213PS  constants<>+2208(SB), Y1, Y2
+	VFMADD213PS  constants<>+2240(SB), Y1, Y2
+	VFMADD213PS  constants<>+2272(SB), Y1, Y2
 	VMULPS       Y1, Y2, Y2
-	VBROADCASTSS constants<>+116(SB), Y3
-	VBROADCASTSS constants<>+120(SB), Y4
-	VFMADD231PS  Y4, Y2, Y3
-	VBROADCASTSS constants<>+116(SB), Y4
-	VSUBPS       Y4, Y3, Y3
-	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+124(SB), Y4
-	VFMADD231PS  Y4, Y3, Y2
-	VBROADCASTSS constants<>+128(SB), Y4
-	VFMADD231PS  Y4, Y3, Y2
-	VBROADCASTSS constants<>+132(SB), Y4
-	VBROADCASTSS constants<>+136(SB), Y5
-	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+140(SB), Y4
-	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+144(SB), Y5
-	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+148(SB), Y4
-	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+152(SB), Y5
-	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+152(SB), Y4
-	VFMADD231PS  Y2, Y5, Y4
-	VCVTPS2DQ    Y3, Y2
-	VPSRAD       $0x01, Y2, Y3
-	VBROADCASTSS constants<>+156(SB), Y5
-	VPADDD       Y5, Y3, Y5
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y5, Y4, Y4
-	VPSUBD       Y3, Y2, Y2
-	VBROADCASTSS constants<>+156(SB), Y3
-	VPADDD       Y3, Y2, Y2
-	VPSLLD       $0x17, Y2, Y2
+	VMOVUPS      constants<>+160(SB), Y3
+	VFMADD213PS  constants<>+1376(SB), Y2, Y3
+	VSUBPS       constants<>+1376(SB), Y3, Y4
+	VFMADD231PS  constants<>+224(SB), Y4, Y2
+	VFMADD231PS  constants<>+256(SB), Y4, Y2
+	VMOVUPS      constants<>+288(SB), Y4
+	VFMADD213PS  constants<>+320(SB), Y2, Y4
+	VFMADD213PS  constants<>+352(SB), Y2, Y4
+	VFMADD213PS  constants<>+384(SB), Y2, Y4
+	VFMADD213PS  constants<>+416(SB), Y2, Y4
+	VFMADD213PS  constants<>+448(SB), Y2, Y4
+	VFMADD213PS  constants<>+448(SB), Y2, Y4
+	VPSLLD       $0x17, Y3, Y2
 	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+148(SB), Y3
-	VMULPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+332(SB), Y3
-	VCMPPS       $0x11, Y3, Y1, Y1
+	VMULPS       constants<>+416(SB), Y2, Y2
+	VCMPPS       $0x11, constants<>+2304(SB), Y1, Y1
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x11, Y3, Y0, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
+	VBROADCASTSS constants<>+1408(SB), Y4
 	VSUBPS       Y2, Y4, Y2
 	VBLENDVPS    Y3, Y1, Y2, Y1
 	VMULPS       Y1, Y0, Y0
@@ -15399,71 +15892,40 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+332(SB), Y3
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VBROADCASTSS constants<>+1984(SB), Y3
 	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+336(SB), Y3
-	VBROADCASTSS constants<>+340(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+344(SB), Y3
-	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+348(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+352(SB), Y3
-	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+356(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+360(SB), Y3
-	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+364(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+368(SB), Y3
-	VFMADD231PS  Y2, Y4, Y3
+	VMOVUPS      constants<>+2016(SB), Y3
+	VFMADD213PS  constants<>+2048(SB), Y2, Y3
+	VFMADD213PS  constants<>+2080(SB), Y2, Y3
+	VFMADD213PS  constants<>+2112(SB), Y2, Y3
+	VFMADD213PS  constants<>+2144(SB), Y2, Y3
+	VFMADD213PS  constants<>+2176(SB), Y2, Y3
+	VFMADD213PS  constants<>+2208(SB), Y2, Y3
+	VFMADD213PS  constants<>+2240(SB), Y2, Y3
+	VFMADD213PS  constants<>+2272(SB), Y2, Y3
 	VMULPS       Y2, Y3, Y3
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+120(SB), Y5
-	VFMADD231PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+116(SB), Y5
-	VSUBPS       Y5, Y4, Y4
-	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+124(SB), Y5
-	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+128(SB), Y5
-	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+132(SB), Y5
-	VBROADCASTSS constants<>+136(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+140(SB), Y5
-	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+144(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+148(SB), Y5
-	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+152(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+152(SB), Y5
-	VFMADD231PS  Y3, Y6, Y5
-	VCVTPS2DQ    Y4, Y3
-	VPSRAD       $0x01, Y3, Y4
-	VBROADCASTSS constants<>+156(SB), Y6
-	VPADDD       Y6, Y4, Y6
-	VPSLLD       $0x17, Y6, Y6
-	VMULPS       Y6, Y5, Y5
-	VPSUBD       Y4, Y3, Y3
-	VBROADCASTSS constants<>+156(SB), Y4
-	VPADDD       Y4, Y3, Y3
-	VPSLLD       $0x17, Y3, Y3
+	VMOVUPS      constants<>+160(SB), Y4
+	VFMADD213PS  constants<>+1376(SB), Y3, Y4
+	VSUBPS       constants<>+1376(SB), Y4, Y5
+	VFMADD231PS  constants<>+224(SB), Y5, Y3
+	VFMADD231PS  constants<>+256(SB), Y5, Y3
+	VMOVUPS      constants<>+288(SB), Y5
+	VFMADD213PS  constants<>+320(SB), Y3, Y5
+	VFMADD213PS  constants<>+352(SB), Y3, Y5
+	VFMADD213PS  constants<>+384(SB), Y3, Y5
+	VFMADD213PS  constants<>+416(SB), Y3, Y5
+	VFMADD213PS  constants<>+448(SB), Y3, Y5
+	VFMADD213PS  constants<>+448(SB), Y3, Y5
+	VPSLLD       $0x17, Y4, Y3
 	VMULPS       Y3, Y5, Y3
-	VBROADCASTSS constants<>+148(SB), Y4
-	VMULPS       Y4, Y3, Y3
-	VBROADCASTSS constants<>+332(SB), Y4
-	VCMPPS       $0x11, Y4, Y2, Y2
+	VMULPS       constants<>+416(SB), Y3, Y3
+	VCMPPS       $0x11, constants<>+2304(SB), Y2, Y2
 	VXORPS       Y4, Y4, Y4
 	VBLENDVPS    Y2, Y3, Y4, Y2
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x11, Y4, Y1, Y4
-	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+1408(SB), Y5
 	VSUBPS       Y3, Y5, Y3
 	VBLENDVPS    Y4, Y2, Y3, Y2
 	VMULPS       Y2, Y1, Y1
@@ -15485,113 +15947,82 @@ TEXT ·geluTanhAVX2(SB), NOSPLIT, $0-48
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y4
+	VMOVUPS      32(CX)(BX*4), Y3
 	VMULPS       Y0, Y0, Y1
-	VMULPS       Y4, Y4, Y5
-	VBROADCASTSS constants<>+372(SB), Y2
-	VBROADCASTSS constants<>+372(SB), Y6
-	VBROADCASTSS constants<>+376(SB), Y3
-	VBROADCASTSS constants<>+376(SB), Y7
-	VFMADD231PS  Y1, Y2, Y3
-	VFMADD231PS  Y5, Y6, Y7
-	VMULPS       Y3, Y0, Y1
-	VMULPS       Y7, Y4, Y3
-	VBROADCASTSS constants<>+292(SB), Y2
-	VBROADCASTSS constants<>+292(SB), Y5
-	VORPS        Y2, Y1, Y2
-	VORPS        Y5, Y3, Y6
-	VBROADCASTSS constants<>+112(SB), Y5
-	VBROADCASTSS constants<>+112(SB), Y7
-	VCMPPS       $0x11, Y5, Y2, Y5
-	VCMPPS       $0x11, Y7, Y6, Y8
-	VXORPS       Y7, Y7, Y7
+	VMULPS       Y3, Y3, Y4
+	VMOVUPS      constants<>+2336(SB), Y2
+	VMOVUPS      constants<>+2336(SB), Y5
+	VFMADD213PS  constants<>+2368(SB), Y1, Y2
+	VFMADD213PS  constants<>+2368(SB), Y4, Y5
+	VMULPS       Y2, Y0, Y1
+	VMULPS       Y5, Y3, Y6
+	VORPS        constants<>+1696(SB), Y1, Y2
+	VORPS        constants<>+1696(SB), Y6, Y7
+	VCMPPS       $0x11, constants<>+128(SB), Y2, Y4
+	VCMPPS       $0x11, constants<>+128(SB), Y7, Y8
+	VXORPS       Y5, Y5, Y5
 	VXORPS       Y9, Y9, Y9
-	VBLENDVPS    Y5, Y7, Y2, Y2
-	VBLENDVPS    Y8, Y9, Y6, Y11
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+116(SB), Y12
-	VBROADCASTSS constants<>+120(SB), Y10
-	VBROADCASTSS constants<>+120(SB), Y13
-	VFMADD231PS  Y10, Y2, Y6
-	VFMADD231PS  Y13, Y11, Y12
-	VBROADCASTSS constants<>+116(SB), Y10
-	VBROADCASTSS constants<>+116(SB), Y13
-	VSUBPS       Y10, Y6, Y6
-	VSUBPS       Y13, Y12, Y10
-	VMOVUPS      Y2, Y2
-	VMOVUPS      Y11, Y12
-	VBROADCASTSS constants<>+124(SB), Y11
-	VBROADCASTSS constants<>+124(SB), Y13
-	VFMADD231PS  Y11, Y6, Y2
-	VFMADD231PS  Y13, Y10, Y12
-	VBROADCASTSS constants<>+128(SB), Y11
-	VBROADCASTSS constants<>+128(SB), Y13
-	VFMADD231PS  Y11, Y6, Y2
-	VFMADD231PS  Y13, Y10, Y12
-	VBROADCASTSS constants<>+132(SB), Y11
-	VBROADCASTSS constants<>+132(SB), Y14
-	VBROADCASTSS constants<>+136(SB), Y13
-	VBROADCASTSS constants<>+136(SB), Y15
-	VFMADD231PS  Y2, Y11, Y13
-	VFMADD231PS  Y12, Y14, Y15
-	VBROADCASTSS constants<>+140(SB), Y11
-	VBROADCASTSS constants<>+140(SB), Y14
-	VFMADD231PS  Y2, Y13, Y11
-	VFMADD231PS  Y12, Y15, Y14
-	VBROADCASTSS constants<>+144(SB), Y13
-	VBROADCASTSS constants<>+144(SB), Y15
-	VFMADD231PS  Y2, Y11, Y13
-	VFMADD231PS  Y12, Y14, Y15
-	VBROADCASTSS constants<>+148(SB), Y11
-	VBROADCASTSS constants<>+148(SB), Y14
-	VFMADD231PS  Y2, Y13, Y11
-	VFMADD231PS  Y12, Y15, Y14
-	VBROADCASTSS constants<>+152(SB), Y13
-	VBROADCASTSS constants<>+152(SB), Y15
-	VFMADD231PS  Y2, Y11, Y13
-	VFMADD231PS  Y12, Y14, Y15
-	VBROADCASTSS constants<>+152(SB), Y11
-	VBROADCASTSS constants<>+152(SB), Y14
-	VFMADD231PS  Y2, Y13, Y11
-	VFMADD231PS  Y12, Y15, Y14
-	VCVTPS2DQ    Y6, Y2
-	VCVTPS2DQ    Y10, Y12
-	VPSRAD       $0x01, Y2, Y6
-	VPSRAD       $0x01, Y12, Y13
-	VBROADCASTSS constants<>+156(SB), Y10
-	VBROADCASTSS constants<>+156(SB), Y15
-	VPADDD       Y10, Y6, Y10
-	VPADDD       Y15, Y13, Y15
-	VPSLLD       $0x17, Y10, Y10
+	VBLENDVPS    Y4, Y5, Y2, Y2
+	VBLENDVPS    Y8, Y9, Y7, Y10
+	VMOVUPS      constants<>+160(SB), Y7
+	VMOVUPS      constants<>+160(SB), Y11
+	VFMADD213PS  constants<>+192(SB), Y2, Y7
+	VFMADD213PS  constants<>+192(SB), Y10, Y11
+	VSUBPS       constants<>+192(SB), Y7, Y7
+	VSUBPS       constants<>+192(SB), Y11, Y11
+	VMOVUPS      Y10, Y12
+	VFMADD231PS  constants<>+224(SB), Y7, Y2
+	VFMADD231PS  constants<>+224(SB), Y11, Y12
+	VFMADD231PS  constants<>+256(SB), Y7, Y2
+	VFMADD231PS  constants<>+256(SB), Y11, Y12
+	VMOVUPS      constants<>+288(SB), Y10
+	VMOVUPS      constants<>+288(SB), Y13
+	VFMADD213PS  constants<>+320(SB), Y2, Y10
+	VFMADD213PS  constants<>+320(SB), Y12, Y13
+	VFMADD213PS  constants<>+352(SB), Y2, Y10
+	VFMADD213PS  constants<>+352(SB), Y12, Y13
+	VFMADD213PS  constants<>+384(SB), Y2, Y10
+	VFMADD213PS  constants<>+384(SB), Y12, Y13
+	VFMADD213PS  constants<>+416(SB), Y2, Y10
+	VFMADD213PS  constants<>+416(SB), Y12, Y13
+	VFMADD213PS  constants<>+448(SB), Y2, Y10
+	VFMADD213PS  constants<>+448(SB), Y12, Y13
+	VFMADD213PS  constants<>+448(SB), Y2, Y10
+	VFMADD213PS  constants<>+448(SB), Y12, Y13
+	VCVTPS2DQ    Y7, Y2
+	VCVTPS2DQ    Y11, Y12
+	VPSRAD       $0x01, Y2, Y7
+	VPSRAD       $0x01, Y12, Y14
+	VPADDD       constants<>+480(SB), Y7, Y11
+	VPADDD       constants<>+480(SB), Y14, Y15
+	VPSLLD       $0x17, Y11, Y11
 	VPSLLD       $0x17, Y15, Y15
-	VMULPS       Y10, Y11, Y10
-	VMULPS       Y15, Y14, Y11
-	VPSUBD       Y6, Y2, Y2
-	VPSUBD       Y13, Y12, Y12
-	VBROADCASTSS constants<>+156(SB), Y6
-	VBROADCASTSS constants<>+156(SB), Y13
-	VPADDD       Y6, Y2, Y2
-	VPADDD       Y13, Y12, Y6
+	VMULPS       Y11, Y10, Y10
+	VMULPS       Y15, Y13, Y11
+	VPSUBD       Y7, Y2, Y2
+	VPSUBD       Y14, Y12, Y7
+	VPADDD       constants<>+480(SB), Y2, Y2
+	VPADDD       constants<>+480(SB), Y7, Y7
 	VPSLLD       $0x17, Y2, Y2
-	VPSLLD       $0x17, Y6, Y6
+	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y2, Y10, Y2
-	VMULPS       Y6, Y11, Y6
-	VBLENDVPS    Y5, Y7, Y2, Y2
-	VBLENDVPS    Y8, Y9, Y6, Y7
-	VBROADCASTSS constants<>+152(SB), Y5
-	VBROADCASTSS constants<>+152(SB), Y8
-	VXORPS       Y6, Y6, Y6
-	VXORPS       Y9, Y9, Y9
-	VCMPPS       $0x11, Y6, Y1, Y1
-	VCMPPS       $0x11, Y9, Y3, Y3
-	VBLENDVPS    Y1, Y2, Y5, Y1
-	VBLENDVPS    Y3, Y7, Y8, Y3
-	VADDPS       Y5, Y2, Y2
-	VADDPS       Y8, Y7, Y5
+	VMULPS       Y7, Y11, Y7
+	VBLENDVPS    Y4, Y5, Y2, Y2
+	VBLENDVPS    Y8, Y9, Y7, Y5
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y7, Y7, Y7
+	VCMPPS       $0x11, Y4, Y1, Y1
+	VCMPPS       $0x11, Y7, Y6, Y6
+	VBROADCASTSS constants<>+1408(SB), Y4
+	VBROADCASTSS constants<>+1408(SB), Y7
+	VBLENDVPS    Y1, Y2, Y4, Y1
+	VBLENDVPS    Y6, Y5, Y7, Y4
+	VADDPS       constants<>+448(SB), Y2, Y2
+	VADDPS       constants<>+448(SB), Y5, Y5
 	VDIVPS       Y2, Y1, Y1
-	VDIVPS       Y5, Y3, Y2
+	VDIVPS       Y5, Y4, Y2
 	VMULPS       Y1, Y0, Y0
-	VMULPS       Y2, Y4, Y1
+	VMULPS       Y2, Y3, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -15606,56 +16037,40 @@ skip1:
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMULPS       Y0, Y0, Y1
-	VBROADCASTSS constants<>+372(SB), Y2
-	VBROADCASTSS constants<>+376(SB), Y3
-	VFMADD231PS  Y1, Y2, Y3
-	VMULPS       Y3, Y0, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VORPS        Y2, Y1, Y2
-	VBROADCASTSS constants<>+112(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y3
+	VMOVUPS      constants<>+2336(SB), Y2
+	VFMADD213PS  constants<>+2368(SB), Y1, Y2
+	VMULPS       Y2, Y0, Y1
+	VORPS        constants<>+1696(SB), Y1, Y2
+	VCMPPS       $0x11, constants<>+128(SB), Y2, Y3
 	VXORPS       Y4, Y4, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+120(SB), Y6
-	VFMADD231PS  Y6, Y2, Y5
-	VBROADCASTSS constants<>+116(SB), Y6
-	VSUBPS       Y6, Y5, Y5
-	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+124(SB), Y6
-	VFMADD231PS  Y6, Y5, Y2
-	VBROADCASTSS constants<>+128(SB), Y6
-	VFMADD231PS  Y6, Y5, Y2
-	VBROADCASTSS constants<>+132(SB), Y6
-	VBROADCASTSS constants<>+136(SB), Y7
-	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+140(SB), Y6
-	VFMADD231PS  Y2, Y7, Y6
-	VBROADCASTSS constants<>+144(SB), Y7
-	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+148(SB), Y6
-	VFMADD231PS  Y2, Y7, Y6
-	VBROADCASTSS constants<>+152(SB), Y7
-	VFMADD231PS  Y2, Y6, Y7
-	VBROADCASTSS constants<>+152(SB), Y6
-	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      constants<>+160(SB), Y5
+	VFMADD213PS  constants<>+192(SB), Y2, Y5
+	VSUBPS       constants<>+192(SB), Y5, Y5
+	VFMADD231PS  constants<>+224(SB), Y5, Y2
+	VFMADD231PS  constants<>+256(SB), Y5, Y2
+	VMOVUPS      constants<>+288(SB), Y6
+	VFMADD213PS  constants<>+320(SB), Y2, Y6
+	VFMADD213PS  constants<>+352(SB), Y2, Y6
+	VFMADD213PS  constants<>+384(SB), Y2, Y6
+	VFMADD213PS  constants<>+416(SB), Y2, Y6
+	VFMADD213PS  constants<>+448(SB), Y2, Y6
+	VFMADD213PS  constants<>+448(SB), Y2, Y6
 	VCVTPS2DQ    Y5, Y2
 	VPSRAD       $0x01, Y2, Y5
-	VBROADCASTSS constants<>+156(SB), Y7
-	VPADDD       Y7, Y5, Y7
+	VPADDD       constants<>+480(SB), Y5, Y7
 	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y7, Y6, Y6
 	VPSUBD       Y5, Y2, Y2
-	VBROADCASTSS constants<>+156(SB), Y5
-	VPADDD       Y5, Y2, Y2
+	VPADDD       constants<>+480(SB), Y2, Y2
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y2, Y6, Y2
 	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VXORPS       Y4, Y4, Y4
-	VCMPPS       $0x11, Y4, Y1, Y1
+	VXORPS       Y3, Y3, Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS constants<>+1408(SB), Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VADDPS       Y3, Y2, Y2
+	VADDPS       constants<>+448(SB), Y2, Y2
 	VDIVPS       Y2, Y1, Y1
 	VMULPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -15675,56 +16090,40 @@ skip3:
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
 	VMULPS       Y1, Y1, Y2
-	VBROADCASTSS constants<>+372(SB), Y3
-	VBROADCASTSS constants<>+376(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
-	VMULPS       Y4, Y1, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VORPS        Y3, Y2, Y3
-	VBROADCASTSS constants<>+112(SB), Y4
-	VCMPPS       $0x11, Y4, Y3, Y4
+	VMOVUPS      constants<>+2336(SB), Y3
+	VFMADD213PS  constants<>+2368(SB), Y2, Y3
+	VMULPS       Y3, Y1, Y2
+	VORPS        constants<>+1696(SB), Y2, Y3
+	VCMPPS       $0x11, constants<>+128(SB), Y3, Y4
 	VXORPS       Y5, Y5, Y5
 	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+120(SB), Y7
-	VFMADD231PS  Y7, Y3, Y6
-	VBROADCASTSS constants<>+116(SB), Y7
-	VSUBPS       Y7, Y6, Y6
-	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+124(SB), Y7
-	VFMADD231PS  Y7, Y6, Y3
-	VBROADCASTSS constants<>+128(SB), Y7
-	VFMADD231PS  Y7, Y6, Y3
-	VBROADCASTSS constants<>+132(SB), Y7
-	VBROADCASTSS constants<>+136(SB), Y8
-	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+140(SB), Y7
-	VFMADD231PS  Y3, Y8, Y7
-	VBROADCASTSS constants<>+144(SB), Y8
-	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+148(SB), Y7
-	VFMADD231PS  Y3, Y8, Y7
-	VBROADCASTSS constants<>+152(SB), Y8
-	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+152(SB), Y7
-	VFMADD231PS  Y3, Y8, Y7
+	VMOVUPS      constants<>+160(SB), Y6
+	VFMADD213PS  constants<>+192(SB), Y3, Y6
+	VSUBPS       constants<>+192(SB), Y6, Y6
+	VFMADD231PS  constants<>+224(SB), Y6, Y3
+	VFMADD231PS  constants<>+256(SB), Y6, Y3
+	VMOVUPS      constants<>+288(SB), Y7
+	VFMADD213PS  constants<>+320(SB), Y3, Y7
+	VFMADD213PS  constants<>+352(SB), Y3, Y7
+	VFMADD213PS  constants<>+384(SB), Y3, Y7
+	VFMADD213PS  constants<>+416(SB), Y3, Y7
+	VFMADD213PS  constants<>+448(SB), Y3, Y7
+	VFMADD213PS  constants<>+448(SB), Y3, Y7
 	VCVTPS2DQ    Y6, Y3
 	VPSRAD       $0x01, Y3, Y6
-	VBROADCASTSS constants<>+156(SB), Y8
-	VPADDD       Y8, Y6, Y8
+	VPADDD       constants<>+480(SB), Y6, Y8
 	VPSLLD       $0x17, Y8, Y8
 	VMULPS       Y8, Y7, Y7
 	VPSUBD       Y6, Y3, Y3
-	VBROADCASTSS constants<>+156(SB), Y6
-	VPADDD       Y6, Y3, Y3
+	VPADDD       constants<>+480(SB), Y3, Y3
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y3, Y7, Y3
 	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
-	VXORPS       Y5, Y5, Y5
-	VCMPPS       $0x11, Y5, Y2, Y2
+	VXORPS       Y4, Y4, Y4
+	VCMPPS       $0x11, Y4, Y2, Y2
+	VBROADCASTSS constants<>+1408(SB), Y4
 	VBLENDVPS    Y2, Y3, Y4, Y2
-	VADDPS       Y4, Y3, Y3
+	VADDPS       constants<>+448(SB), Y3, Y3
 	VDIVPS       Y3, Y2, Y2
 	VMULPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -15740,19 +16139,25 @@ TEXT ·sqrtAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y0
 	VMOVUPS 32(CX)(BX*4), Y1
+	VMOVUPS 64(CX)(BX*4), Y2
+	VMOVUPS 96(CX)(BX*4), Y3
 	VSQRTPS Y0, Y0
 	VSQRTPS Y1, Y1
+	VSQRTPS Y2, Y2
+	VSQRTPS Y3, Y3
 	VMOVUPS Y0, (AX)(BX*4)
 	VMOVUPS Y1, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y2, 64(AX)(BX*4)
+	VMOVUPS Y3, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -15792,36 +16197,39 @@ TEXT ·negAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip1
 
 loop2:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+292(SB), Y1
-	VBROADCASTSS constants<>+292(SB), Y3
-	VXORPS       Y1, Y0, Y0
-	VXORPS       Y3, Y2, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop2
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS 32(CX)(BX*4), Y1
+	VMOVUPS 64(CX)(BX*4), Y2
+	VMOVUPS 96(CX)(BX*4), Y3
+	VXORPS  constants<>+1696(SB), Y0, Y0
+	VXORPS  constants<>+1696(SB), Y1, Y1
+	VXORPS  constants<>+1696(SB), Y2, Y2
+	VXORPS  constants<>+1696(SB), Y3, Y3
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	VMOVUPS Y2, 64(AX)(BX*4)
+	VMOVUPS Y3, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
+	JGE     loop2
 
 skip1:
 	CMPQ DX, $0x00000008
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+292(SB), Y1
-	VXORPS       Y1, Y0, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	SUBQ         $0x00000008, DX
-	CMPQ         DX, $0x00000008
-	JGE          loop4
+	VMOVUPS (CX)(BX*4), Y0
+	VXORPS  constants<>+1696(SB), Y0, Y0
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	SUBQ    $0x00000008, DX
+	CMPQ    DX, $0x00000008
+	JGE     loop4
 
 skip3:
 	TESTQ        DX, DX
@@ -15833,8 +16241,7 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VXORPS       Y2, Y1, Y1
+	VXORPS       constants<>+1696(SB), Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
 skip5:
@@ -15848,36 +16255,39 @@ TEXT ·absAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip1
 
 loop2:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y0
-	VANDPS       Y3, Y2, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop2
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS 32(CX)(BX*4), Y1
+	VMOVUPS 64(CX)(BX*4), Y2
+	VMOVUPS 96(CX)(BX*4), Y3
+	VANDPS  constants<>+1088(SB), Y0, Y0
+	VANDPS  constants<>+1088(SB), Y1, Y1
+	VANDPS  constants<>+1088(SB), Y2, Y2
+	VANDPS  constants<>+1088(SB), Y3, Y3
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	VMOVUPS Y2, 64(AX)(BX*4)
+	VMOVUPS Y3, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
+	JGE     loop2
 
 skip1:
 	CMPQ DX, $0x00000008
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	SUBQ         $0x00000008, DX
-	CMPQ         DX, $0x00000008
-	JGE          loop4
+	VMOVUPS (CX)(BX*4), Y0
+	VANDPS  constants<>+1088(SB), Y0, Y0
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	SUBQ    $0x00000008, DX
+	CMPQ    DX, $0x00000008
+	JGE     loop4
 
 skip3:
 	TESTQ        DX, DX
@@ -15889,8 +16299,7 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y1
+	VANDPS       constants<>+1088(SB), Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
 skip5:
@@ -15904,91 +16313,91 @@ TEXT ·sinAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000018
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+380(SB), Y3
-	VBROADCASTSS constants<>+380(SB), Y5
-	VMULPS       Y3, Y1, Y3
-	VMULPS       Y5, Y4, Y6
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+116(SB), Y7
-	VADDPS       Y5, Y3, Y3
-	VADDPS       Y7, Y6, Y6
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+116(SB), Y7
-	VSUBPS       Y5, Y3, Y5
-	VSUBPS       Y7, Y6, Y7
-	VMOVUPS      Y1, Y1
-	VMOVUPS      Y4, Y8
-	VBROADCASTSS constants<>+384(SB), Y4
-	VBROADCASTSS constants<>+384(SB), Y9
-	VFMADD231PS  Y4, Y5, Y1
-	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+388(SB), Y4
-	VBROADCASTSS constants<>+388(SB), Y9
-	VFMADD231PS  Y4, Y5, Y1
-	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+392(SB), Y4
-	VBROADCASTSS constants<>+392(SB), Y9
-	VFMADD231PS  Y4, Y5, Y1
-	VFMADD231PS  Y9, Y7, Y8
-	VMULPS       Y1, Y1, Y4
-	VMULPS       Y8, Y8, Y9
-	VBROADCASTSS constants<>+396(SB), Y5
-	VBROADCASTSS constants<>+396(SB), Y10
-	VBROADCASTSS constants<>+400(SB), Y7
-	VBROADCASTSS constants<>+400(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+404(SB), Y5
-	VBROADCASTSS constants<>+404(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+408(SB), Y7
-	VBROADCASTSS constants<>+408(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+412(SB), Y5
-	VBROADCASTSS constants<>+412(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VMULPS       Y4, Y5, Y4
-	VMULPS       Y9, Y10, Y7
-	VMOVUPS      Y1, Y5
-	VMOVUPS      Y8, Y9
-	VFMADD231PS  Y1, Y4, Y5
-	VFMADD231PS  Y8, Y7, Y9
-	VBROADCASTSS constants<>+152(SB), Y1
-	VBROADCASTSS constants<>+152(SB), Y4
-	VMINPS       Y5, Y1, Y1
-	VMINPS       Y9, Y4, Y5
-	VBROADCASTSS constants<>+416(SB), Y4
-	VBROADCASTSS constants<>+416(SB), Y7
-	VMAXPS       Y1, Y4, Y1
-	VMAXPS       Y5, Y7, Y4
-	VPSLLD       $0x1f, Y3, Y3
-	VPSLLD       $0x1f, Y6, Y5
-	VXORPS       Y3, Y1, Y1
-	VXORPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+292(SB), Y3
-	VBROADCASTSS constants<>+292(SB), Y5
-	VANDPS       Y3, Y0, Y0
-	VANDPS       Y5, Y2, Y2
+	VMOVUPS      32(CX)(BX*4), Y3
+	VMOVUPS      64(CX)(BX*4), Y6
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VANDPS       constants<>+1088(SB), Y3, Y4
+	VANDPS       constants<>+1088(SB), Y6, Y7
+	VMULPS       constants<>+2400(SB), Y1, Y2
+	VMULPS       constants<>+2400(SB), Y4, Y5
+	VMULPS       constants<>+2400(SB), Y7, Y8
+	VADDPS       constants<>+192(SB), Y2, Y2
+	VADDPS       constants<>+192(SB), Y5, Y5
+	VADDPS       constants<>+192(SB), Y8, Y10
+	VSUBPS       constants<>+192(SB), Y2, Y8
+	VSUBPS       constants<>+192(SB), Y5, Y9
+	VSUBPS       constants<>+192(SB), Y10, Y11
+	VFMADD231PS  constants<>+2432(SB), Y8, Y1
+	VFMADD231PS  constants<>+2432(SB), Y9, Y4
+	VFMADD231PS  constants<>+2432(SB), Y11, Y7
+	VFMADD231PS  constants<>+2464(SB), Y8, Y1
+	VFMADD231PS  constants<>+2464(SB), Y9, Y4
+	VFMADD231PS  constants<>+2464(SB), Y11, Y7
+	VFMADD231PS  constants<>+2496(SB), Y8, Y1
+	VFMADD231PS  constants<>+2496(SB), Y9, Y4
+	VFMADD231PS  constants<>+2496(SB), Y11, Y7
+	VMULPS       Y1, Y1, Y8
+	VMULPS       Y4, Y4, Y11
+	VMULPS       Y7, Y7, Y13
+	VMOVUPS      constants<>+2528(SB), Y9
+	VMOVUPS      constants<>+2528(SB), Y12
+	VMOVUPS      constants<>+2528(SB), Y14
+	VFMADD213PS  constants<>+2560(SB), Y8, Y9
+	VFMADD213PS  constants<>+2560(SB), Y11, Y12
+	VFMADD213PS  constants<>+2560(SB), Y13, Y14
+	VFMADD213PS  constants<>+2592(SB), Y8, Y9
+	VFMADD213PS  constants<>+2592(SB), Y11, Y12
+	VFMADD213PS  constants<>+2592(SB), Y13, Y14
+	VFMADD213PS  constants<>+2624(SB), Y8, Y9
+	VFMADD213PS  constants<>+2624(SB), Y11, Y12
+	VFMADD213PS  constants<>+2624(SB), Y13, Y14
+	VFMADD213PS  constants<>+2656(SB), Y8, Y9
+	VFMADD213PS  constants<>+2656(SB), Y11, Y12
+	VFMADD213PS  constants<>+2656(SB), Y13, Y14
+	VMULPS       Y8, Y9, Y8
+	VMULPS       Y11, Y12, Y9
+	VMULPS       Y13, Y14, Y13
+	VMOVUPS      Y1, Y11
+	VMOVUPS      Y4, Y12
+	VMOVUPS      Y7, Y14
+	VFMADD231PS  Y1, Y8, Y11
+	VFMADD231PS  Y4, Y9, Y12
+	VFMADD231PS  Y7, Y13, Y14
+	VBROADCASTSS constants<>+1408(SB), Y1
+	VBROADCASTSS constants<>+1408(SB), Y4
+	VBROADCASTSS constants<>+1408(SB), Y7
+	VMINPS       Y11, Y1, Y1
+	VMINPS       Y12, Y4, Y4
+	VMINPS       Y14, Y7, Y9
+	VBROADCASTSS constants<>+2688(SB), Y7
+	VBROADCASTSS constants<>+2688(SB), Y8
+	VBROADCASTSS constants<>+2688(SB), Y11
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y9, Y11, Y7
+	VPSLLD       $0x1f, Y2, Y2
+	VPSLLD       $0x1f, Y5, Y5
+	VPSLLD       $0x1f, Y10, Y8
+	VXORPS       Y2, Y1, Y1
+	VXORPS       Y5, Y4, Y2
+	VXORPS       Y8, Y7, Y4
+	VANDPS       constants<>+1696(SB), Y0, Y0
+	VANDPS       constants<>+1696(SB), Y3, Y3
+	VANDPS       constants<>+1696(SB), Y6, Y5
 	VXORPS       Y0, Y1, Y0
-	VXORPS       Y2, Y4, Y1
+	VXORPS       Y3, Y2, Y1
+	VXORPS       Y5, Y4, Y2
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y2, 64(AX)(BX*4)
+	ADDQ         $0x00000018, BX
+	SUBQ         $0x00000018, DX
+	CMPQ         DX, $0x00000018
 	JGE          loop2
 
 skip1:
@@ -15997,42 +16406,29 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+380(SB), Y2
-	VMULPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+116(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+116(SB), Y3
-	VSUBPS       Y3, Y2, Y3
-	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+384(SB), Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+388(SB), Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+392(SB), Y4
-	VFMADD231PS  Y4, Y3, Y1
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VMULPS       constants<>+2400(SB), Y1, Y2
+	VADDPS       constants<>+192(SB), Y2, Y2
+	VSUBPS       constants<>+192(SB), Y2, Y3
+	VFMADD231PS  constants<>+2432(SB), Y3, Y1
+	VFMADD231PS  constants<>+2464(SB), Y3, Y1
+	VFMADD231PS  constants<>+2496(SB), Y3, Y1
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+396(SB), Y4
-	VBROADCASTSS constants<>+400(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+404(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+408(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+412(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
+	VMOVUPS      constants<>+2528(SB), Y4
+	VFMADD213PS  constants<>+2560(SB), Y3, Y4
+	VFMADD213PS  constants<>+2592(SB), Y3, Y4
+	VFMADD213PS  constants<>+2624(SB), Y3, Y4
+	VFMADD213PS  constants<>+2656(SB), Y3, Y4
 	VMULPS       Y3, Y4, Y3
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+152(SB), Y1
+	VBROADCASTSS constants<>+1408(SB), Y1
 	VMINPS       Y4, Y1, Y1
-	VBROADCASTSS constants<>+416(SB), Y3
+	VBROADCASTSS constants<>+2688(SB), Y3
 	VMAXPS       Y1, Y3, Y1
 	VPSLLD       $0x1f, Y2, Y2
 	VXORPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VANDPS       Y2, Y0, Y0
+	VANDPS       constants<>+1696(SB), Y0, Y0
 	VXORPS       Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -16050,42 +16446,29 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+380(SB), Y3
-	VMULPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+116(SB), Y4
-	VADDPS       Y4, Y3, Y3
-	VBROADCASTSS constants<>+116(SB), Y4
-	VSUBPS       Y4, Y3, Y4
-	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+384(SB), Y5
-	VFMADD231PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+388(SB), Y5
-	VFMADD231PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+392(SB), Y5
-	VFMADD231PS  Y5, Y4, Y2
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VMULPS       constants<>+2400(SB), Y2, Y3
+	VADDPS       constants<>+192(SB), Y3, Y3
+	VSUBPS       constants<>+192(SB), Y3, Y4
+	VFMADD231PS  constants<>+2432(SB), Y4, Y2
+	VFMADD231PS  constants<>+2464(SB), Y4, Y2
+	VFMADD231PS  constants<>+2496(SB), Y4, Y2
 	VMULPS       Y2, Y2, Y4
-	VBROADCASTSS constants<>+396(SB), Y5
-	VBROADCASTSS constants<>+400(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+404(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+408(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+412(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
+	VMOVUPS      constants<>+2528(SB), Y5
+	VFMADD213PS  constants<>+2560(SB), Y4, Y5
+	VFMADD213PS  constants<>+2592(SB), Y4, Y5
+	VFMADD213PS  constants<>+2624(SB), Y4, Y5
+	VFMADD213PS  constants<>+2656(SB), Y4, Y5
 	VMULPS       Y4, Y5, Y4
 	VMOVUPS      Y2, Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+152(SB), Y2
+	VBROADCASTSS constants<>+1408(SB), Y2
 	VMINPS       Y5, Y2, Y2
-	VBROADCASTSS constants<>+416(SB), Y4
+	VBROADCASTSS constants<>+2688(SB), Y4
 	VMAXPS       Y2, Y4, Y2
 	VPSLLD       $0x1f, Y3, Y3
 	VXORPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VXORPS       Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -16100,93 +16483,117 @@ TEXT ·cosAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y0
-	VANDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+380(SB), Y1
-	VBROADCASTSS constants<>+380(SB), Y3
-	VMULPS       Y1, Y0, Y1
-	VMULPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+148(SB), Y3
-	VBROADCASTSS constants<>+148(SB), Y5
-	VADDPS       Y3, Y1, Y1
-	VADDPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+116(SB), Y3
-	VBROADCASTSS constants<>+116(SB), Y5
-	VADDPS       Y3, Y1, Y1
-	VADDPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+116(SB), Y3
-	VBROADCASTSS constants<>+116(SB), Y5
-	VSUBPS       Y3, Y1, Y3
-	VSUBPS       Y5, Y4, Y6
-	VBROADCASTSS constants<>+148(SB), Y5
-	VBROADCASTSS constants<>+148(SB), Y7
-	VSUBPS       Y5, Y3, Y3
-	VSUBPS       Y7, Y6, Y5
-	VMOVUPS      Y0, Y0
-	VMOVUPS      Y2, Y6
-	VBROADCASTSS constants<>+384(SB), Y2
-	VBROADCASTSS constants<>+384(SB), Y7
-	VFMADD231PS  Y2, Y3, Y0
-	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+388(SB), Y2
-	VBROADCASTSS constants<>+388(SB), Y7
-	VFMADD231PS  Y2, Y3, Y0
-	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+392(SB), Y2
-	VBROADCASTSS constants<>+392(SB), Y7
-	VFMADD231PS  Y2, Y3, Y0
-	VFMADD231PS  Y7, Y5, Y6
-	VMULPS       Y0, Y0, Y2
-	VMULPS       Y6, Y6, Y7
-	VBROADCASTSS constants<>+396(SB), Y3
-	VBROADCASTSS constants<>+396(SB), Y8
-	VBROADCASTSS constants<>+400(SB), Y5
-	VBROADCASTSS constants<>+400(SB), Y9
-	VFMADD231PS  Y2, Y3, Y5
-	VFMADD231PS  Y7, Y8, Y9
-	VBROADCASTSS constants<>+404(SB), Y3
-	VBROADCASTSS constants<>+404(SB), Y8
-	VFMADD231PS  Y2, Y5, Y3
-	VFMADD231PS  Y7, Y9, Y8
-	VBROADCASTSS constants<>+408(SB), Y5
-	VBROADCASTSS constants<>+408(SB), Y9
-	VFMADD231PS  Y2, Y3, Y5
-	VFMADD231PS  Y7, Y8, Y9
-	VBROADCASTSS constants<>+412(SB), Y3
-	VBROADCASTSS constants<>+412(SB), Y8
-	VFMADD231PS  Y2, Y5, Y3
-	VFMADD231PS  Y7, Y9, Y8
-	VMULPS       Y2, Y3, Y2
-	VMULPS       Y7, Y8, Y5
-	VMOVUPS      Y0, Y3
-	VMOVUPS      Y6, Y7
-	VFMADD231PS  Y0, Y2, Y3
-	VFMADD231PS  Y6, Y5, Y7
-	VBROADCASTSS constants<>+152(SB), Y0
-	VBROADCASTSS constants<>+152(SB), Y2
-	VMINPS       Y3, Y0, Y0
-	VMINPS       Y7, Y2, Y3
-	VBROADCASTSS constants<>+416(SB), Y2
-	VBROADCASTSS constants<>+416(SB), Y5
-	VMAXPS       Y0, Y2, Y0
-	VMAXPS       Y3, Y5, Y2
-	VPSLLD       $0x1f, Y1, Y1
-	VPSLLD       $0x1f, Y4, Y3
-	VXORPS       Y1, Y0, Y0
-	VXORPS       Y3, Y2, Y1
+	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      64(CX)(BX*4), Y2
+	VMOVUPS      96(CX)(BX*4), Y3
+	VANDPS       constants<>+1088(SB), Y0, Y0
+	VANDPS       constants<>+1088(SB), Y1, Y1
+	VANDPS       constants<>+1088(SB), Y2, Y2
+	VANDPS       constants<>+1088(SB), Y3, Y6
+	VMULPS       constants<>+2400(SB), Y0, Y3
+	VMULPS       constants<>+2400(SB), Y1, Y4
+	VMULPS       constants<>+2400(SB), Y2, Y5
+	VMULPS       constants<>+2400(SB), Y6, Y7
+	VADDPS       constants<>+416(SB), Y3, Y3
+	VADDPS       constants<>+416(SB), Y4, Y4
+	VADDPS       constants<>+416(SB), Y5, Y5
+	VADDPS       constants<>+416(SB), Y7, Y7
+	VADDPS       constants<>+192(SB), Y3, Y3
+	VADDPS       constants<>+192(SB), Y4, Y4
+	VADDPS       constants<>+192(SB), Y5, Y5
+	VADDPS       constants<>+192(SB), Y7, Y10
+	VSUBPS       constants<>+192(SB), Y3, Y7
+	VSUBPS       constants<>+192(SB), Y4, Y8
+	VSUBPS       constants<>+192(SB), Y5, Y9
+	VSUBPS       constants<>+192(SB), Y10, Y11
+	VSUBPS       constants<>+416(SB), Y7, Y7
+	VSUBPS       constants<>+416(SB), Y8, Y8
+	VSUBPS       constants<>+416(SB), Y9, Y9
+	VSUBPS       constants<>+416(SB), Y11, Y11
+	VFMADD231PS  constants<>+2432(SB), Y7, Y0
+	VFMADD231PS  constants<>+2432(SB), Y8, Y1
+	VFMADD231PS  constants<>+2432(SB), Y9, Y2
+	VFMADD231PS  constants<>+2432(SB), Y11, Y6
+	VFMADD231PS  constants<>+2464(SB), Y7, Y0
+	VFMADD231PS  constants<>+2464(SB), Y8, Y1
+	VFMADD231PS  constants<>+2464(SB), Y9, Y2
+	VFMADD231PS  constants<>+2464(SB), Y11, Y6
+	VFMADD231PS  constants<>+2496(SB), Y7, Y0
+	VFMADD231PS  constants<>+2496(SB), Y8, Y1
+	VFMADD231PS  constants<>+2496(SB), Y9, Y2
+	VFMADD231PS  constants<>+2496(SB), Y11, Y6
+	VMULPS       Y0, Y0, Y7
+	VMULPS       Y1, Y1, Y9
+	VMULPS       Y2, Y2, Y12
+	VMULPS       Y6, Y6, Y14
+	VMOVUPS      constants<>+2528(SB), Y8
+	VMOVUPS      constants<>+2528(SB), Y11
+	VMOVUPS      constants<>+2528(SB), Y13
+	VMOVUPS      constants<>+2528(SB), Y15
+	VFMADD213PS  constants<>+2560(SB), Y7, Y8
+	VFMADD213PS  constants<>+2560(SB), Y9, Y11
+	VFMADD213PS  constants<>+2560(SB), Y12, Y13
+	VFMADD213PS  constants<>+2560(SB), Y14, Y15
+	VFMADD213PS  constants<>+2592(SB), Y7, Y8
+	VFMADD213PS  constants<>+2592(SB), Y9, Y11
+	VFMADD213PS  constants<>+2592(SB), Y12, Y13
+	VFMADD213PS  constants<>+2592(SB), Y14, Y15
+	VFMADD213PS  constants<>+2624(SB), Y7, Y8
+	VFMADD213PS  constants<>+2624(SB), Y9, Y11
+	VFMADD213PS  constants<>+2624(SB), Y12, Y13
+	VFMADD213PS  constants<>+2624(SB), Y14, Y15
+	VFMADD213PS  constants<>+2656(SB), Y7, Y8
+	VFMADD213PS  constants<>+2656(SB), Y9, Y11
+	VFMADD213PS  constants<>+2656(SB), Y12, Y13
+	VFMADD213PS  constants<>+2656(SB), Y14, Y15
+	VMULPS       Y7, Y8, Y7
+	VMULPS       Y9, Y11, Y8
+	VMULPS       Y12, Y13, Y9
+	VMULPS       Y14, Y15, Y14
+	VMOVUPS      Y0, Y11
+	VMOVUPS      Y1, Y12
+	VMOVUPS      Y2, Y13
+	VMOVUPS      Y6, Y15
+	VFMADD231PS  Y0, Y7, Y11
+	VFMADD231PS  Y1, Y8, Y12
+	VFMADD231PS  Y2, Y9, Y13
+	VFMADD231PS  Y6, Y14, Y15
+	VBROADCASTSS constants<>+1408(SB), Y0
+	VBROADCASTSS constants<>+1408(SB), Y1
+	VBROADCASTSS constants<>+1408(SB), Y2
+	VBROADCASTSS constants<>+1408(SB), Y6
+	VMINPS       Y11, Y0, Y0
+	VMINPS       Y12, Y1, Y1
+	VMINPS       Y13, Y2, Y2
+	VMINPS       Y15, Y6, Y9
+	VBROADCASTSS constants<>+2688(SB), Y6
+	VBROADCASTSS constants<>+2688(SB), Y7
+	VBROADCASTSS constants<>+2688(SB), Y8
+	VBROADCASTSS constants<>+2688(SB), Y11
+	VMAXPS       Y0, Y6, Y0
+	VMAXPS       Y1, Y7, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y9, Y11, Y6
+	VPSLLD       $0x1f, Y3, Y3
+	VPSLLD       $0x1f, Y4, Y4
+	VPSLLD       $0x1f, Y5, Y5
+	VPSLLD       $0x1f, Y10, Y7
+	VXORPS       Y3, Y0, Y0
+	VXORPS       Y4, Y1, Y1
+	VXORPS       Y5, Y2, Y2
+	VXORPS       Y7, Y6, Y3
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y2, 64(AX)(BX*4)
+	VMOVUPS      Y3, 96(AX)(BX*4)
+	ADDQ         $0x00000020, BX
+	SUBQ         $0x00000020, DX
+	CMPQ         DX, $0x00000020
 	JGE          loop2
 
 skip1:
@@ -16195,41 +16602,27 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+380(SB), Y1
-	VMULPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+148(SB), Y2
-	VADDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+116(SB), Y2
-	VADDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+116(SB), Y2
-	VSUBPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+148(SB), Y3
-	VSUBPS       Y3, Y2, Y2
-	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+384(SB), Y3
-	VFMADD231PS  Y3, Y2, Y0
-	VBROADCASTSS constants<>+388(SB), Y3
-	VFMADD231PS  Y3, Y2, Y0
-	VBROADCASTSS constants<>+392(SB), Y3
-	VFMADD231PS  Y3, Y2, Y0
+	VANDPS       constants<>+1088(SB), Y0, Y0
+	VMULPS       constants<>+2400(SB), Y0, Y1
+	VADDPS       constants<>+416(SB), Y1, Y1
+	VADDPS       constants<>+192(SB), Y1, Y1
+	VSUBPS       constants<>+192(SB), Y1, Y2
+	VSUBPS       constants<>+416(SB), Y2, Y2
+	VFMADD231PS  constants<>+2432(SB), Y2, Y0
+	VFMADD231PS  constants<>+2464(SB), Y2, Y0
+	VFMADD231PS  constants<>+2496(SB), Y2, Y0
 	VMULPS       Y0, Y0, Y2
-	VBROADCASTSS constants<>+396(SB), Y3
-	VBROADCASTSS constants<>+400(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+404(SB), Y3
-	VFMADD231PS  Y2, Y4, Y3
-	VBROADCASTSS constants<>+408(SB), Y4
-	VFMADD231PS  Y2, Y3, Y4
-	VBROADCASTSS constants<>+412(SB), Y3
-	VFMADD231PS  Y2, Y4, Y3
+	VMOVUPS      constants<>+2528(SB), Y3
+	VFMADD213PS  constants<>+2560(SB), Y2, Y3
+	VFMADD213PS  constants<>+2592(SB), Y2, Y3
+	VFMADD213PS  constants<>+2624(SB), Y2, Y3
+	VFMADD213PS  constants<>+2656(SB), Y2, Y3
 	VMULPS       Y2, Y3, Y2
 	VMOVUPS      Y0, Y3
 	VFMADD231PS  Y0, Y2, Y3
-	VBROADCASTSS constants<>+152(SB), Y0
+	VBROADCASTSS constants<>+1408(SB), Y0
 	VMINPS       Y3, Y0, Y0
-	VBROADCASTSS constants<>+416(SB), Y2
+	VBROADCASTSS constants<>+2688(SB), Y2
 	VMAXPS       Y0, Y2, Y0
 	VPSLLD       $0x1f, Y1, Y1
 	VXORPS       Y1, Y0, Y0
@@ -16249,41 +16642,27 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+380(SB), Y2
-	VMULPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+148(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+116(SB), Y3
-	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+116(SB), Y3
-	VSUBPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+148(SB), Y4
-	VSUBPS       Y4, Y3, Y3
-	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+384(SB), Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+388(SB), Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+392(SB), Y4
-	VFMADD231PS  Y4, Y3, Y1
+	VANDPS       constants<>+1088(SB), Y1, Y1
+	VMULPS       constants<>+2400(SB), Y1, Y2
+	VADDPS       constants<>+416(SB), Y2, Y2
+	VADDPS       constants<>+192(SB), Y2, Y2
+	VSUBPS       constants<>+192(SB), Y2, Y3
+	VSUBPS       constants<>+416(SB), Y3, Y3
+	VFMADD231PS  constants<>+2432(SB), Y3, Y1
+	VFMADD231PS  constants<>+2464(SB), Y3, Y1
+	VFMADD231PS  constants<>+2496(SB), Y3, Y1
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+396(SB), Y4
-	VBROADCASTSS constants<>+400(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+404(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+408(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+412(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
+	VMOVUPS      constants<>+2528(SB), Y4
+	VFMADD213PS  constants<>+2560(SB), Y3, Y4
+	VFMADD213PS  constants<>+2592(SB), Y3, Y4
+	VFMADD213PS  constants<>+2624(SB), Y3, Y4
+	VFMADD213PS  constants<>+2656(SB), Y3, Y4
 	VMULPS       Y3, Y4, Y3
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+152(SB), Y1
+	VBROADCASTSS constants<>+1408(SB), Y1
 	VMINPS       Y4, Y1, Y1
-	VBROADCASTSS constants<>+416(SB), Y3
+	VBROADCASTSS constants<>+2688(SB), Y3
 	VMAXPS       Y1, Y3, Y1
 	VPSLLD       $0x1f, Y2, Y2
 	VXORPS       Y2, Y1, Y1
@@ -16300,105 +16679,103 @@ TEXT ·tanAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000018
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y5
-	VBROADCASTSS constants<>+116(SB), Y3
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+420(SB), Y4
-	VBROADCASTSS constants<>+420(SB), Y7
-	VFMADD231PS  Y4, Y1, Y3
-	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+116(SB), Y7
-	VSUBPS       Y4, Y3, Y4
-	VSUBPS       Y7, Y6, Y8
-	VBROADCASTSS constants<>+148(SB), Y7
-	VBROADCASTSS constants<>+148(SB), Y9
-	VMULPS       Y7, Y4, Y4
-	VMULPS       Y9, Y8, Y7
-	VMOVUPS      Y1, Y1
-	VMOVUPS      Y5, Y8
-	VBROADCASTSS constants<>+384(SB), Y5
-	VBROADCASTSS constants<>+384(SB), Y9
-	VFMADD231PS  Y5, Y4, Y1
-	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+388(SB), Y5
-	VBROADCASTSS constants<>+388(SB), Y9
-	VFMADD231PS  Y5, Y4, Y1
-	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+392(SB), Y5
-	VBROADCASTSS constants<>+392(SB), Y9
-	VFMADD231PS  Y5, Y4, Y1
-	VFMADD231PS  Y9, Y7, Y8
-	VMULPS       Y1, Y1, Y4
-	VMULPS       Y8, Y8, Y9
-	VBROADCASTSS constants<>+424(SB), Y5
-	VBROADCASTSS constants<>+424(SB), Y10
-	VBROADCASTSS constants<>+428(SB), Y7
-	VBROADCASTSS constants<>+428(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+432(SB), Y5
-	VBROADCASTSS constants<>+432(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+436(SB), Y7
-	VBROADCASTSS constants<>+436(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+440(SB), Y5
-	VBROADCASTSS constants<>+440(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+444(SB), Y7
-	VBROADCASTSS constants<>+444(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+448(SB), Y5
-	VBROADCASTSS constants<>+448(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VMULPS       Y4, Y5, Y4
-	VMULPS       Y9, Y10, Y7
-	VMOVUPS      Y1, Y5
-	VMOVUPS      Y8, Y9
-	VFMADD231PS  Y1, Y4, Y5
-	VFMADD231PS  Y8, Y7, Y9
-	VPSLLD       $0x1f, Y3, Y1
-	VPSLLD       $0x1f, Y6, Y4
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y6
-	VORPS        Y3, Y1, Y1
-	VORPS        Y6, Y4, Y4
+	VMOVUPS      32(CX)(BX*4), Y4
+	VMOVUPS      64(CX)(BX*4), Y8
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VANDPS       constants<>+1088(SB), Y4, Y5
+	VANDPS       constants<>+1088(SB), Y8, Y9
+	VMOVUPS      constants<>+2720(SB), Y2
+	VMOVUPS      constants<>+2720(SB), Y6
+	VMOVUPS      constants<>+2720(SB), Y10
+	VFMADD213PS  constants<>+192(SB), Y1, Y2
+	VFMADD213PS  constants<>+192(SB), Y5, Y6
+	VFMADD213PS  constants<>+192(SB), Y9, Y10
+	VSUBPS       constants<>+192(SB), Y2, Y3
+	VSUBPS       constants<>+192(SB), Y6, Y7
+	VSUBPS       constants<>+192(SB), Y10, Y11
+	VMULPS       constants<>+416(SB), Y3, Y3
+	VMULPS       constants<>+416(SB), Y7, Y7
+	VMULPS       constants<>+416(SB), Y11, Y11
+	VFMADD231PS  constants<>+2432(SB), Y3, Y1
+	VFMADD231PS  constants<>+2432(SB), Y7, Y5
+	VFMADD231PS  constants<>+2432(SB), Y11, Y9
+	VFMADD231PS  constants<>+2464(SB), Y3, Y1
+	VFMADD231PS  constants<>+2464(SB), Y7, Y5
+	VFMADD231PS  constants<>+2464(SB), Y11, Y9
+	VFMADD231PS  constants<>+2496(SB), Y3, Y1
+	VFMADD231PS  constants<>+2496(SB), Y7, Y5
+	VFMADD231PS  constants<>+2496(SB), Y11, Y9
+	VMULPS       Y1, Y1, Y3
+	VMULPS       Y5, Y5, Y11
+	VMULPS       Y9, Y9, Y13
+	VMOVUPS      constants<>+2752(SB), Y7
+	VMOVUPS      constants<>+2752(SB), Y12
+	VMOVUPS      constants<>+2752(SB), Y14
+	VFMADD213PS  constants<>+2784(SB), Y3, Y7
+	VFMADD213PS  constants<>+2784(SB), Y11, Y12
+	VFMADD213PS  constants<>+2784(SB), Y13, Y14
+	VFMADD213PS  constants<>+2816(SB), Y3, Y7
+	VFMADD213PS  constants<>+2816(SB), Y11, Y12
+	VFMADD213PS  constants<>+2816(SB), Y13, Y14
+	VFMADD213PS  constants<>+2848(SB), Y3, Y7
+	VFMADD213PS  constants<>+2848(SB), Y11, Y12
+	VFMADD213PS  constants<>+2848(SB), Y13, Y14
+	VFMADD213PS  constants<>+2880(SB), Y3, Y7
+	VFMADD213PS  constants<>+2880(SB), Y11, Y12
+	VFMADD213PS  constants<>+2880(SB), Y13, Y14
+	VFMADD213PS  constants<>+2912(SB), Y3, Y7
+	VFMADD213PS  constants<>+2912(SB), Y11, Y12
+	VFMADD213PS  constants<>+2912(SB), Y13, Y14
+	VFMADD213PS  constants<>+2944(SB), Y3, Y7
+	VFMADD213PS  constants<>+2944(SB), Y11, Y12
+	VFMADD213PS  constants<>+2944(SB), Y13, Y14
+	VMULPS       Y3, Y7, Y3
+	VMULPS       Y11, Y12, Y7
+	VMULPS       Y13, Y14, Y13
+	VMOVUPS      Y1, Y11
+	VMOVUPS      Y5, Y12
+	VMOVUPS      Y9, Y14
+	VFMADD231PS  Y1, Y3, Y11
+	VFMADD231PS  Y5, Y7, Y12
+	VFMADD231PS  Y9, Y13, Y14
+	VPSLLD       $0x1f, Y2, Y1
+	VPSLLD       $0x1f, Y6, Y2
+	VPSLLD       $0x1f, Y10, Y3
+	VORPS        constants<>+448(SB), Y1, Y1
+	VORPS        constants<>+448(SB), Y2, Y2
+	VORPS        constants<>+448(SB), Y3, Y6
 	VXORPS       Y3, Y3, Y3
-	VXORPS       Y6, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y7, Y7, Y7
 	VCMPPS       $0x11, Y3, Y1, Y1
-	VCMPPS       $0x11, Y6, Y4, Y4
-	VBROADCASTSS constants<>+416(SB), Y3
-	VBROADCASTSS constants<>+416(SB), Y6
-	VDIVPS       Y5, Y3, Y3
-	VDIVPS       Y9, Y6, Y6
-	VBLENDVPS    Y1, Y3, Y5, Y1
-	VBLENDVPS    Y4, Y6, Y9, Y4
-	VBROADCASTSS constants<>+292(SB), Y3
-	VBROADCASTSS constants<>+292(SB), Y5
-	VANDPS       Y3, Y0, Y0
-	VANDPS       Y5, Y2, Y2
+	VCMPPS       $0x11, Y5, Y2, Y2
+	VCMPPS       $0x11, Y7, Y6, Y6
+	VBROADCASTSS constants<>+2688(SB), Y3
+	VBROADCASTSS constants<>+2688(SB), Y5
+	VBROADCASTSS constants<>+2688(SB), Y7
+	VDIVPS       Y11, Y3, Y3
+	VDIVPS       Y12, Y5, Y5
+	VDIVPS       Y14, Y7, Y7
+	VBLENDVPS    Y1, Y3, Y11, Y1
+	VBLENDVPS    Y2, Y5, Y12, Y2
+	VBLENDVPS    Y6, Y7, Y14, Y3
+	VANDPS       constants<>+1696(SB), Y0, Y0
+	VANDPS       constants<>+1696(SB), Y4, Y4
+	VANDPS       constants<>+1696(SB), Y8, Y5
 	VXORPS       Y0, Y1, Y0
-	VXORPS       Y2, Y4, Y1
+	VXORPS       Y4, Y2, Y1
+	VXORPS       Y5, Y3, Y2
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y2, 64(AX)(BX*4)
+	ADDQ         $0x00000018, BX
+	SUBQ         $0x00000018, DX
+	CMPQ         DX, $0x00000018
 	JGE          loop2
 
 skip1:
@@ -16407,49 +16784,33 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+116(SB), Y2
-	VBROADCASTSS constants<>+420(SB), Y3
-	VFMADD231PS  Y3, Y1, Y2
-	VBROADCASTSS constants<>+116(SB), Y3
-	VSUBPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+148(SB), Y4
-	VMULPS       Y4, Y3, Y3
-	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+384(SB), Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+388(SB), Y4
-	VFMADD231PS  Y4, Y3, Y1
-	VBROADCASTSS constants<>+392(SB), Y4
-	VFMADD231PS  Y4, Y3, Y1
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VMOVUPS      constants<>+2720(SB), Y2
+	VFMADD213PS  constants<>+192(SB), Y1, Y2
+	VSUBPS       constants<>+192(SB), Y2, Y3
+	VMULPS       constants<>+416(SB), Y3, Y3
+	VFMADD231PS  constants<>+2432(SB), Y3, Y1
+	VFMADD231PS  constants<>+2464(SB), Y3, Y1
+	VFMADD231PS  constants<>+2496(SB), Y3, Y1
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+424(SB), Y4
-	VBROADCASTSS constants<>+428(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+432(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+436(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+440(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+444(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+448(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
+	VMOVUPS      constants<>+2752(SB), Y4
+	VFMADD213PS  constants<>+2784(SB), Y3, Y4
+	VFMADD213PS  constants<>+2816(SB), Y3, Y4
+	VFMADD213PS  constants<>+2848(SB), Y3, Y4
+	VFMADD213PS  constants<>+2880(SB), Y3, Y4
+	VFMADD213PS  constants<>+2912(SB), Y3, Y4
+	VFMADD213PS  constants<>+2944(SB), Y3, Y4
 	VMULPS       Y3, Y4, Y3
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y3, Y4
 	VPSLLD       $0x1f, Y2, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
-	VORPS        Y2, Y1, Y1
+	VORPS        constants<>+448(SB), Y1, Y1
 	VXORPS       Y2, Y2, Y2
 	VCMPPS       $0x11, Y2, Y1, Y1
-	VBROADCASTSS constants<>+416(SB), Y2
+	VBROADCASTSS constants<>+2688(SB), Y2
 	VDIVPS       Y4, Y2, Y2
 	VBLENDVPS    Y1, Y2, Y4, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VANDPS       Y2, Y0, Y0
+	VANDPS       constants<>+1696(SB), Y0, Y0
 	VXORPS       Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -16467,49 +16828,33 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+116(SB), Y3
-	VBROADCASTSS constants<>+420(SB), Y4
-	VFMADD231PS  Y4, Y2, Y3
-	VBROADCASTSS constants<>+116(SB), Y4
-	VSUBPS       Y4, Y3, Y4
-	VBROADCASTSS constants<>+148(SB), Y5
-	VMULPS       Y5, Y4, Y4
-	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+384(SB), Y5
-	VFMADD231PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+388(SB), Y5
-	VFMADD231PS  Y5, Y4, Y2
-	VBROADCASTSS constants<>+392(SB), Y5
-	VFMADD231PS  Y5, Y4, Y2
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VMOVUPS      constants<>+2720(SB), Y3
+	VFMADD213PS  constants<>+192(SB), Y2, Y3
+	VSUBPS       constants<>+192(SB), Y3, Y4
+	VMULPS       constants<>+416(SB), Y4, Y4
+	VFMADD231PS  constants<>+2432(SB), Y4, Y2
+	VFMADD231PS  constants<>+2464(SB), Y4, Y2
+	VFMADD231PS  constants<>+2496(SB), Y4, Y2
 	VMULPS       Y2, Y2, Y4
-	VBROADCASTSS constants<>+424(SB), Y5
-	VBROADCASTSS constants<>+428(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+432(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+436(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+440(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+444(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+448(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
+	VMOVUPS      constants<>+2752(SB), Y5
+	VFMADD213PS  constants<>+2784(SB), Y4, Y5
+	VFMADD213PS  constants<>+2816(SB), Y4, Y5
+	VFMADD213PS  constants<>+2848(SB), Y4, Y5
+	VFMADD213PS  constants<>+2880(SB), Y4, Y5
+	VFMADD213PS  constants<>+2912(SB), Y4, Y5
+	VFMADD213PS  constants<>+2944(SB), Y4, Y5
 	VMULPS       Y4, Y5, Y4
 	VMOVUPS      Y2, Y5
 	VFMADD231PS  Y2, Y4, Y5
 	VPSLLD       $0x1f, Y3, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VORPS        Y3, Y2, Y2
+	VORPS        constants<>+448(SB), Y2, Y2
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x11, Y3, Y2, Y2
-	VBROADCASTSS constants<>+416(SB), Y3
+	VBROADCASTSS constants<>+2688(SB), Y3
 	VDIVPS       Y5, Y3, Y3
 	VBLENDVPS    Y2, Y3, Y5, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VXORPS       Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -16524,103 +16869,103 @@ TEXT ·asinAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000018
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+224(SB), Y3
-	VBROADCASTSS constants<>+224(SB), Y5
-	VANDPS       Y3, Y1, Y3
-	VANDPS       Y5, Y4, Y6
-	VBROADCASTSS constants<>+148(SB), Y5
-	VBROADCASTSS constants<>+148(SB), Y7
-	VCMPPS       $0x11, Y5, Y3, Y3
-	VCMPPS       $0x11, Y7, Y6, Y6
-	VBROADCASTSS constants<>+224(SB), Y5
-	VBROADCASTSS constants<>+224(SB), Y7
-	VANDPS       Y5, Y1, Y5
-	VANDPS       Y7, Y4, Y9
-	VBROADCASTSS constants<>+452(SB), Y7
-	VBROADCASTSS constants<>+452(SB), Y10
-	VBROADCASTSS constants<>+148(SB), Y8
-	VBROADCASTSS constants<>+148(SB), Y11
-	VMOVUPS      Y8, Y8
-	VMOVUPS      Y11, Y11
-	VFMADD231PS  Y7, Y5, Y8
-	VFMADD231PS  Y10, Y9, Y11
-	VSQRTPS      Y8, Y5
-	VSQRTPS      Y11, Y7
-	VBLENDVPS    Y3, Y1, Y5, Y1
-	VBLENDVPS    Y6, Y4, Y7, Y8
-	VMULPS       Y1, Y1, Y4
-	VMULPS       Y8, Y8, Y9
-	VBROADCASTSS constants<>+456(SB), Y5
-	VBROADCASTSS constants<>+456(SB), Y10
-	VBROADCASTSS constants<>+460(SB), Y7
-	VBROADCASTSS constants<>+460(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+464(SB), Y5
-	VBROADCASTSS constants<>+464(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+468(SB), Y7
-	VBROADCASTSS constants<>+468(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+472(SB), Y5
-	VBROADCASTSS constants<>+472(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+476(SB), Y7
-	VBROADCASTSS constants<>+476(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VMULPS       Y4, Y7, Y4
-	VMULPS       Y9, Y11, Y7
-	VMOVUPS      Y1, Y5
-	VMOVUPS      Y8, Y9
-	VFMADD231PS  Y1, Y4, Y5
-	VFMADD231PS  Y8, Y7, Y9
-	VADDPS       Y5, Y5, Y1
-	VADDPS       Y9, Y9, Y4
-	VBLENDVPS    Y3, Y5, Y1, Y1
-	VBLENDVPS    Y6, Y9, Y4, Y4
-	VBROADCASTSS constants<>+224(SB), Y3
-	VBROADCASTSS constants<>+224(SB), Y5
-	VANDPS       Y3, Y0, Y3
-	VANDPS       Y5, Y2, Y6
-	VBROADCASTSS constants<>+148(SB), Y5
-	VBROADCASTSS constants<>+148(SB), Y7
-	VCMPPS       $0x11, Y5, Y3, Y3
-	VCMPPS       $0x11, Y7, Y6, Y6
-	VBROADCASTSS constants<>+480(SB), Y5
-	VBROADCASTSS constants<>+480(SB), Y7
-	VSUBPS       Y1, Y5, Y5
-	VSUBPS       Y4, Y7, Y8
-	VBROADCASTSS constants<>+484(SB), Y7
-	VBROADCASTSS constants<>+484(SB), Y9
-	VADDPS       Y7, Y5, Y5
-	VADDPS       Y9, Y8, Y7
-	VBLENDVPS    Y3, Y1, Y5, Y1
-	VBLENDVPS    Y6, Y4, Y7, Y4
-	VBROADCASTSS constants<>+292(SB), Y3
-	VBROADCASTSS constants<>+292(SB), Y5
-	VANDPS       Y3, Y0, Y0
-	VANDPS       Y5, Y2, Y2
+	VMOVUPS      32(CX)(BX*4), Y3
+	VMOVUPS      64(CX)(BX*4), Y6
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VANDPS       constants<>+1088(SB), Y3, Y4
+	VANDPS       constants<>+1088(SB), Y6, Y7
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VANDPS       constants<>+1088(SB), Y4, Y5
+	VANDPS       constants<>+1088(SB), Y7, Y8
+	VCMPPS       $0x11, constants<>+416(SB), Y2, Y2
+	VCMPPS       $0x11, constants<>+416(SB), Y5, Y5
+	VCMPPS       $0x11, constants<>+416(SB), Y8, Y12
+	VANDPS       constants<>+1088(SB), Y1, Y8
+	VANDPS       constants<>+1088(SB), Y4, Y10
+	VANDPS       constants<>+1088(SB), Y7, Y13
+	VMOVUPS      constants<>+416(SB), Y9
+	VMOVUPS      constants<>+416(SB), Y11
+	VMOVUPS      constants<>+416(SB), Y14
+	VFMADD231PS  constants<>+2976(SB), Y8, Y9
+	VFMADD231PS  constants<>+2976(SB), Y10, Y11
+	VFMADD231PS  constants<>+2976(SB), Y13, Y14
+	VSQRTPS      Y9, Y8
+	VSQRTPS      Y11, Y9
+	VSQRTPS      Y14, Y10
+	VBLENDVPS    Y2, Y1, Y8, Y1
+	VBLENDVPS    Y5, Y4, Y9, Y4
+	VBLENDVPS    Y12, Y7, Y10, Y11
+	VMULPS       Y1, Y1, Y7
+	VMULPS       Y4, Y4, Y9
+	VMULPS       Y11, Y11, Y13
+	VMOVUPS      constants<>+3008(SB), Y8
+	VMOVUPS      constants<>+3008(SB), Y10
+	VMOVUPS      constants<>+3008(SB), Y14
+	VFMADD213PS  constants<>+3040(SB), Y7, Y8
+	VFMADD213PS  constants<>+3040(SB), Y9, Y10
+	VFMADD213PS  constants<>+3040(SB), Y13, Y14
+	VFMADD213PS  constants<>+3072(SB), Y7, Y8
+	VFMADD213PS  constants<>+3072(SB), Y9, Y10
+	VFMADD213PS  constants<>+3072(SB), Y13, Y14
+	VFMADD213PS  constants<>+3104(SB), Y7, Y8
+	VFMADD213PS  constants<>+3104(SB), Y9, Y10
+	VFMADD213PS  constants<>+3104(SB), Y13, Y14
+	VFMADD213PS  constants<>+3136(SB), Y7, Y8
+	VFMADD213PS  constants<>+3136(SB), Y9, Y10
+	VFMADD213PS  constants<>+3136(SB), Y13, Y14
+	VFMADD213PS  constants<>+3168(SB), Y7, Y8
+	VFMADD213PS  constants<>+3168(SB), Y9, Y10
+	VFMADD213PS  constants<>+3168(SB), Y13, Y14
+	VMULPS       Y7, Y8, Y7
+	VMULPS       Y9, Y10, Y8
+	VMULPS       Y13, Y14, Y13
+	VMOVUPS      Y1, Y9
+	VMOVUPS      Y4, Y10
+	VMOVUPS      Y11, Y14
+	VFMADD231PS  Y1, Y7, Y9
+	VFMADD231PS  Y4, Y8, Y10
+	VFMADD231PS  Y11, Y13, Y14
+	VADDPS       Y9, Y9, Y1
+	VADDPS       Y10, Y10, Y4
+	VADDPS       Y14, Y14, Y7
+	VBLENDVPS    Y2, Y9, Y1, Y1
+	VBLENDVPS    Y5, Y10, Y4, Y2
+	VBLENDVPS    Y12, Y14, Y7, Y7
+	VANDPS       constants<>+1088(SB), Y0, Y4
+	VANDPS       constants<>+1088(SB), Y3, Y5
+	VANDPS       constants<>+1088(SB), Y6, Y8
+	VCMPPS       $0x11, constants<>+416(SB), Y4, Y4
+	VCMPPS       $0x11, constants<>+416(SB), Y5, Y5
+	VCMPPS       $0x11, constants<>+416(SB), Y8, Y10
+	VBROADCASTSS constants<>+3200(SB), Y8
+	VBROADCASTSS constants<>+3200(SB), Y9
+	VBROADCASTSS constants<>+3200(SB), Y11
+	VSUBPS       Y1, Y8, Y8
+	VSUBPS       Y2, Y9, Y9
+	VSUBPS       Y7, Y11, Y11
+	VADDPS       constants<>+3232(SB), Y8, Y8
+	VADDPS       constants<>+3232(SB), Y9, Y9
+	VADDPS       constants<>+3232(SB), Y11, Y11
+	VBLENDVPS    Y4, Y1, Y8, Y1
+	VBLENDVPS    Y5, Y2, Y9, Y2
+	VBLENDVPS    Y10, Y7, Y11, Y4
+	VANDPS       constants<>+1696(SB), Y0, Y0
+	VANDPS       constants<>+1696(SB), Y3, Y3
+	VANDPS       constants<>+1696(SB), Y6, Y5
 	VORPS        Y0, Y1, Y0
-	VORPS        Y2, Y4, Y1
+	VORPS        Y3, Y2, Y1
+	VORPS        Y5, Y4, Y2
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y2, 64(AX)(BX*4)
+	ADDQ         $0x00000018, BX
+	SUBQ         $0x00000018, DX
+	CMPQ         DX, $0x00000018
 	JGE          loop2
 
 skip1:
@@ -16629,48 +16974,33 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+148(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y2
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+452(SB), Y4
-	VBROADCASTSS constants<>+148(SB), Y5
-	VMOVUPS      Y5, Y5
-	VFMADD231PS  Y4, Y3, Y5
-	VSQRTPS      Y5, Y3
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VCMPPS       $0x11, constants<>+416(SB), Y2, Y2
+	VANDPS       constants<>+1088(SB), Y1, Y3
+	VMOVUPS      constants<>+416(SB), Y4
+	VFMADD231PS  constants<>+2976(SB), Y3, Y4
+	VSQRTPS      Y4, Y3
 	VBLENDVPS    Y2, Y1, Y3, Y1
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+456(SB), Y4
-	VBROADCASTSS constants<>+460(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+464(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+468(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+472(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+476(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VMULPS       Y3, Y5, Y3
+	VMOVUPS      constants<>+3008(SB), Y4
+	VFMADD213PS  constants<>+3040(SB), Y3, Y4
+	VFMADD213PS  constants<>+3072(SB), Y3, Y4
+	VFMADD213PS  constants<>+3104(SB), Y3, Y4
+	VFMADD213PS  constants<>+3136(SB), Y3, Y4
+	VFMADD213PS  constants<>+3168(SB), Y3, Y4
+	VMULPS       Y3, Y4, Y3
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y3, Y4
 	VADDPS       Y4, Y4, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS constants<>+148(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y2
-	VBROADCASTSS constants<>+480(SB), Y3
+	VANDPS       constants<>+1088(SB), Y0, Y2
+	VCMPPS       $0x11, constants<>+416(SB), Y2, Y2
+	VBROADCASTSS constants<>+3200(SB), Y3
 	VSUBPS       Y1, Y3, Y3
-	VBROADCASTSS constants<>+484(SB), Y4
-	VADDPS       Y4, Y3, Y3
+	VADDPS       constants<>+3232(SB), Y3, Y3
 	VBLENDVPS    Y2, Y1, Y3, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VANDPS       Y2, Y0, Y0
+	VANDPS       constants<>+1696(SB), Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -16688,48 +17018,33 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+148(SB), Y4
-	VCMPPS       $0x11, Y4, Y3, Y3
-	VBROADCASTSS constants<>+224(SB), Y4
-	VANDPS       Y4, Y2, Y4
-	VBROADCASTSS constants<>+452(SB), Y5
-	VBROADCASTSS constants<>+148(SB), Y6
-	VMOVUPS      Y6, Y6
-	VFMADD231PS  Y5, Y4, Y6
-	VSQRTPS      Y6, Y4
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VANDPS       constants<>+1088(SB), Y2, Y3
+	VCMPPS       $0x11, constants<>+416(SB), Y3, Y3
+	VANDPS       constants<>+1088(SB), Y2, Y4
+	VMOVUPS      constants<>+416(SB), Y5
+	VFMADD231PS  constants<>+2976(SB), Y4, Y5
+	VSQRTPS      Y5, Y4
 	VBLENDVPS    Y3, Y2, Y4, Y2
 	VMULPS       Y2, Y2, Y4
-	VBROADCASTSS constants<>+456(SB), Y5
-	VBROADCASTSS constants<>+460(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+464(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+468(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+472(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+476(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VMULPS       Y4, Y6, Y4
+	VMOVUPS      constants<>+3008(SB), Y5
+	VFMADD213PS  constants<>+3040(SB), Y4, Y5
+	VFMADD213PS  constants<>+3072(SB), Y4, Y5
+	VFMADD213PS  constants<>+3104(SB), Y4, Y5
+	VFMADD213PS  constants<>+3136(SB), Y4, Y5
+	VFMADD213PS  constants<>+3168(SB), Y4, Y5
+	VMULPS       Y4, Y5, Y4
 	VMOVUPS      Y2, Y5
 	VFMADD231PS  Y2, Y4, Y5
 	VADDPS       Y5, Y5, Y2
 	VBLENDVPS    Y3, Y5, Y2, Y2
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+148(SB), Y4
-	VCMPPS       $0x11, Y4, Y3, Y3
-	VBROADCASTSS constants<>+480(SB), Y4
+	VANDPS       constants<>+1088(SB), Y1, Y3
+	VCMPPS       $0x11, constants<>+416(SB), Y3, Y3
+	VBROADCASTSS constants<>+3200(SB), Y4
 	VSUBPS       Y2, Y4, Y4
-	VBROADCASTSS constants<>+484(SB), Y5
-	VADDPS       Y5, Y4, Y4
+	VADDPS       constants<>+3232(SB), Y4, Y4
 	VBLENDVPS    Y3, Y2, Y4, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -16744,107 +17059,112 @@ TEXT ·acosAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000018
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+148(SB), Y3
-	VBROADCASTSS constants<>+148(SB), Y5
-	VCMPPS       $0x11, Y3, Y1, Y1
-	VCMPPS       $0x11, Y5, Y4, Y4
-	VBROADCASTSS constants<>+224(SB), Y3
-	VBROADCASTSS constants<>+224(SB), Y5
-	VANDPS       Y3, Y0, Y3
-	VANDPS       Y5, Y2, Y7
-	VBROADCASTSS constants<>+452(SB), Y5
-	VBROADCASTSS constants<>+452(SB), Y8
-	VBROADCASTSS constants<>+148(SB), Y6
-	VBROADCASTSS constants<>+148(SB), Y9
-	VMOVUPS      Y6, Y6
-	VMOVUPS      Y9, Y9
-	VFMADD231PS  Y5, Y3, Y6
-	VFMADD231PS  Y8, Y7, Y9
-	VSQRTPS      Y6, Y3
-	VSQRTPS      Y9, Y5
-	VBLENDVPS    Y1, Y0, Y3, Y3
-	VBLENDVPS    Y4, Y2, Y5, Y8
-	VMULPS       Y3, Y3, Y5
-	VMULPS       Y8, Y8, Y9
-	VBROADCASTSS constants<>+456(SB), Y6
-	VBROADCASTSS constants<>+456(SB), Y10
-	VBROADCASTSS constants<>+460(SB), Y7
-	VBROADCASTSS constants<>+460(SB), Y11
-	VFMADD231PS  Y5, Y6, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+464(SB), Y6
-	VBROADCASTSS constants<>+464(SB), Y10
-	VFMADD231PS  Y5, Y7, Y6
-	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+468(SB), Y7
-	VBROADCASTSS constants<>+468(SB), Y11
-	VFMADD231PS  Y5, Y6, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+472(SB), Y6
-	VBROADCASTSS constants<>+472(SB), Y10
-	VFMADD231PS  Y5, Y7, Y6
-	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+476(SB), Y7
-	VBROADCASTSS constants<>+476(SB), Y11
-	VFMADD231PS  Y5, Y6, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VMULPS       Y5, Y7, Y5
-	VMULPS       Y9, Y11, Y7
-	VMOVUPS      Y3, Y6
-	VMOVUPS      Y8, Y9
-	VFMADD231PS  Y3, Y5, Y6
-	VFMADD231PS  Y8, Y7, Y9
-	VADDPS       Y6, Y6, Y3
-	VADDPS       Y9, Y9, Y5
-	VBLENDVPS    Y1, Y6, Y3, Y1
-	VBLENDVPS    Y4, Y9, Y5, Y4
-	VXORPS       Y3, Y3, Y3
+	VMOVUPS      64(CX)(BX*4), Y4
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VANDPS       constants<>+1088(SB), Y2, Y3
+	VANDPS       constants<>+1088(SB), Y4, Y5
+	VCMPPS       $0x11, constants<>+416(SB), Y1, Y1
+	VCMPPS       $0x11, constants<>+416(SB), Y3, Y3
+	VCMPPS       $0x11, constants<>+416(SB), Y5, Y9
+	VANDPS       constants<>+1088(SB), Y0, Y5
+	VANDPS       constants<>+1088(SB), Y2, Y7
+	VANDPS       constants<>+1088(SB), Y4, Y10
+	VMOVUPS      constants<>+416(SB), Y6
+	VMOVUPS      constants<>+416(SB), Y8
+	VMOVUPS      constants<>+416(SB), Y11
+	VFMADD231PS  constants<>+2976(SB), Y5, Y6
+	VFMADD231PS  constants<>+2976(SB), Y7, Y8
+	VFMADD231PS  constants<>+2976(SB), Y10, Y11
+	VSQRTPS      Y6, Y5
+	VSQRTPS      Y8, Y6
+	VSQRTPS      Y11, Y7
+	VBLENDVPS    Y1, Y0, Y5, Y5
+	VBLENDVPS    Y3, Y2, Y6, Y6
+	VBLENDVPS    Y9, Y4, Y7, Y12
+	VMULPS       Y5, Y5, Y7
+	VMULPS       Y6, Y6, Y10
+	VMULPS       Y12, Y12, Y13
+	VMOVUPS      constants<>+3008(SB), Y8
+	VMOVUPS      constants<>+3008(SB), Y11
+	VMOVUPS      constants<>+3008(SB), Y14
+	VFMADD213PS  constants<>+3040(SB), Y7, Y8
+	VFMADD213PS  constants<>+3040(SB), Y10, Y11
+	VFMADD213PS  constants<>+3040(SB), Y13, Y14
+	VFMADD213PS  constants<>+3072(SB), Y7, Y8
+	VFMADD213PS  constants<>+3072(SB), Y10, Y11
+	VFMADD213PS  constants<>+3072(SB), Y13, Y14
+	VFMADD213PS  constants<>+3104(SB), Y7, Y8
+	VFMADD213PS  constants<>+3104(SB), Y10, Y11
+	VFMADD213PS  constants<>+3104(SB), Y13, Y14
+	VFMADD213PS  constants<>+3136(SB), Y7, Y8
+	VFMADD213PS  constants<>+3136(SB), Y10, Y11
+	VFMADD213PS  constants<>+3136(SB), Y13, Y14
+	VFMADD213PS  constants<>+3168(SB), Y7, Y8
+	VFMADD213PS  constants<>+3168(SB), Y10, Y11
+	VFMADD213PS  constants<>+3168(SB), Y13, Y14
+	VMULPS       Y7, Y8, Y7
+	VMULPS       Y10, Y11, Y8
+	VMULPS       Y13, Y14, Y13
+	VMOVUPS      Y5, Y10
+	VMOVUPS      Y6, Y11
+	VMOVUPS      Y12, Y14
+	VFMADD231PS  Y5, Y7, Y10
+	VFMADD231PS  Y6, Y8, Y11
+	VFMADD231PS  Y12, Y13, Y14
+	VADDPS       Y10, Y10, Y5
+	VADDPS       Y11, Y11, Y6
+	VADDPS       Y14, Y14, Y7
+	VBLENDVPS    Y1, Y10, Y5, Y1
+	VBLENDVPS    Y3, Y11, Y6, Y3
+	VBLENDVPS    Y9, Y14, Y7, Y7
 	VXORPS       Y5, Y5, Y5
-	VCMPPS       $0x11, Y3, Y0, Y3
-	VCMPPS       $0x11, Y5, Y2, Y6
-	VBROADCASTSS constants<>+488(SB), Y5
-	VBROADCASTSS constants<>+488(SB), Y7
-	VSUBPS       Y1, Y5, Y5
-	VSUBPS       Y4, Y7, Y8
-	VBROADCASTSS constants<>+492(SB), Y7
-	VBROADCASTSS constants<>+492(SB), Y9
-	VADDPS       Y7, Y5, Y5
-	VADDPS       Y9, Y8, Y7
-	VBLENDVPS    Y3, Y5, Y1, Y3
-	VBLENDVPS    Y6, Y7, Y4, Y6
-	VBROADCASTSS constants<>+224(SB), Y5
-	VBROADCASTSS constants<>+224(SB), Y7
-	VANDPS       Y5, Y0, Y0
-	VANDPS       Y7, Y2, Y5
-	VBROADCASTSS constants<>+148(SB), Y2
-	VBROADCASTSS constants<>+148(SB), Y7
-	VCMPPS       $0x11, Y2, Y0, Y0
-	VCMPPS       $0x11, Y7, Y5, Y5
-	VBROADCASTSS constants<>+480(SB), Y2
-	VBROADCASTSS constants<>+480(SB), Y7
-	VSUBPS       Y1, Y2, Y1
-	VSUBPS       Y4, Y7, Y4
-	VBROADCASTSS constants<>+484(SB), Y2
-	VBROADCASTSS constants<>+484(SB), Y7
-	VADDPS       Y2, Y1, Y1
-	VADDPS       Y7, Y4, Y2
-	VBLENDVPS    Y0, Y1, Y3, Y0
-	VBLENDVPS    Y5, Y2, Y6, Y1
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y8, Y8, Y8
+	VCMPPS       $0x11, Y5, Y0, Y5
+	VCMPPS       $0x11, Y6, Y2, Y6
+	VCMPPS       $0x11, Y8, Y4, Y10
+	VBROADCASTSS constants<>+3264(SB), Y8
+	VBROADCASTSS constants<>+3264(SB), Y9
+	VBROADCASTSS constants<>+3264(SB), Y11
+	VSUBPS       Y1, Y8, Y8
+	VSUBPS       Y3, Y9, Y9
+	VSUBPS       Y7, Y11, Y11
+	VADDPS       constants<>+3296(SB), Y8, Y8
+	VADDPS       constants<>+3296(SB), Y9, Y9
+	VADDPS       constants<>+3296(SB), Y11, Y11
+	VBLENDVPS    Y5, Y8, Y1, Y5
+	VBLENDVPS    Y6, Y9, Y3, Y6
+	VBLENDVPS    Y10, Y11, Y7, Y8
+	VANDPS       constants<>+1088(SB), Y0, Y0
+	VANDPS       constants<>+1088(SB), Y2, Y2
+	VANDPS       constants<>+1088(SB), Y4, Y4
+	VCMPPS       $0x11, constants<>+416(SB), Y0, Y0
+	VCMPPS       $0x11, constants<>+416(SB), Y2, Y2
+	VCMPPS       $0x11, constants<>+416(SB), Y4, Y10
+	VBROADCASTSS constants<>+3200(SB), Y4
+	VBROADCASTSS constants<>+3200(SB), Y9
+	VBROADCASTSS constants<>+3200(SB), Y11
+	VSUBPS       Y1, Y4, Y1
+	VSUBPS       Y3, Y9, Y3
+	VSUBPS       Y7, Y11, Y4
+	VADDPS       constants<>+3232(SB), Y1, Y1
+	VADDPS       constants<>+3232(SB), Y3, Y3
+	VADDPS       constants<>+3232(SB), Y4, Y4
+	VBLENDVPS    Y0, Y1, Y5, Y0
+	VBLENDVPS    Y2, Y3, Y6, Y1
+	VBLENDVPS    Y10, Y4, Y8, Y2
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y2, 64(AX)(BX*4)
+	ADDQ         $0x00000018, BX
+	SUBQ         $0x00000018, DX
+	CMPQ         DX, $0x00000018
 	JGE          loop2
 
 skip1:
@@ -16853,50 +17173,36 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+148(SB), Y2
-	VCMPPS       $0x11, Y2, Y1, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS constants<>+452(SB), Y3
-	VBROADCASTSS constants<>+148(SB), Y4
-	VMOVUPS      Y4, Y4
-	VFMADD231PS  Y3, Y2, Y4
-	VSQRTPS      Y4, Y2
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VCMPPS       $0x11, constants<>+416(SB), Y1, Y1
+	VANDPS       constants<>+1088(SB), Y0, Y2
+	VMOVUPS      constants<>+416(SB), Y3
+	VFMADD231PS  constants<>+2976(SB), Y2, Y3
+	VSQRTPS      Y3, Y2
 	VBLENDVPS    Y1, Y0, Y2, Y2
 	VMULPS       Y2, Y2, Y3
-	VBROADCASTSS constants<>+456(SB), Y4
-	VBROADCASTSS constants<>+460(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+464(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+468(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+472(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+476(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VMULPS       Y3, Y5, Y3
+	VMOVUPS      constants<>+3008(SB), Y4
+	VFMADD213PS  constants<>+3040(SB), Y3, Y4
+	VFMADD213PS  constants<>+3072(SB), Y3, Y4
+	VFMADD213PS  constants<>+3104(SB), Y3, Y4
+	VFMADD213PS  constants<>+3136(SB), Y3, Y4
+	VFMADD213PS  constants<>+3168(SB), Y3, Y4
+	VMULPS       Y3, Y4, Y3
 	VMOVUPS      Y2, Y4
 	VFMADD231PS  Y2, Y3, Y4
 	VADDPS       Y4, Y4, Y2
 	VBLENDVPS    Y1, Y4, Y2, Y1
 	VXORPS       Y2, Y2, Y2
 	VCMPPS       $0x11, Y2, Y0, Y2
-	VBROADCASTSS constants<>+488(SB), Y3
+	VBROADCASTSS constants<>+3264(SB), Y3
 	VSUBPS       Y1, Y3, Y3
-	VBROADCASTSS constants<>+492(SB), Y4
-	VADDPS       Y4, Y3, Y3
+	VADDPS       constants<>+3296(SB), Y3, Y3
 	VBLENDVPS    Y2, Y3, Y1, Y2
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y3, Y0, Y0
-	VBROADCASTSS constants<>+148(SB), Y3
-	VCMPPS       $0x11, Y3, Y0, Y0
-	VBROADCASTSS constants<>+480(SB), Y3
+	VANDPS       constants<>+1088(SB), Y0, Y0
+	VCMPPS       $0x11, constants<>+416(SB), Y0, Y0
+	VBROADCASTSS constants<>+3200(SB), Y3
 	VSUBPS       Y1, Y3, Y1
-	VBROADCASTSS constants<>+484(SB), Y3
-	VADDPS       Y3, Y1, Y1
+	VADDPS       constants<>+3232(SB), Y1, Y1
 	VBLENDVPS    Y0, Y1, Y2, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -16914,50 +17220,36 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+148(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y2
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+452(SB), Y4
-	VBROADCASTSS constants<>+148(SB), Y5
-	VMOVUPS      Y5, Y5
-	VFMADD231PS  Y4, Y3, Y5
-	VSQRTPS      Y5, Y3
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VCMPPS       $0x11, constants<>+416(SB), Y2, Y2
+	VANDPS       constants<>+1088(SB), Y1, Y3
+	VMOVUPS      constants<>+416(SB), Y4
+	VFMADD231PS  constants<>+2976(SB), Y3, Y4
+	VSQRTPS      Y4, Y3
 	VBLENDVPS    Y2, Y1, Y3, Y3
 	VMULPS       Y3, Y3, Y4
-	VBROADCASTSS constants<>+456(SB), Y5
-	VBROADCASTSS constants<>+460(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+464(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+468(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+472(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+476(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VMULPS       Y4, Y6, Y4
+	VMOVUPS      constants<>+3008(SB), Y5
+	VFMADD213PS  constants<>+3040(SB), Y4, Y5
+	VFMADD213PS  constants<>+3072(SB), Y4, Y5
+	VFMADD213PS  constants<>+3104(SB), Y4, Y5
+	VFMADD213PS  constants<>+3136(SB), Y4, Y5
+	VFMADD213PS  constants<>+3168(SB), Y4, Y5
+	VMULPS       Y4, Y5, Y4
 	VMOVUPS      Y3, Y5
 	VFMADD231PS  Y3, Y4, Y5
 	VADDPS       Y5, Y5, Y3
 	VBLENDVPS    Y2, Y5, Y3, Y2
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x11, Y3, Y1, Y3
-	VBROADCASTSS constants<>+488(SB), Y4
+	VBROADCASTSS constants<>+3264(SB), Y4
 	VSUBPS       Y2, Y4, Y4
-	VBROADCASTSS constants<>+492(SB), Y5
-	VADDPS       Y5, Y4, Y4
+	VADDPS       constants<>+3296(SB), Y4, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y3
-	VBROADCASTSS constants<>+224(SB), Y4
-	VANDPS       Y4, Y1, Y1
-	VBROADCASTSS constants<>+148(SB), Y4
-	VCMPPS       $0x11, Y4, Y1, Y1
-	VBROADCASTSS constants<>+480(SB), Y4
+	VANDPS       constants<>+1088(SB), Y1, Y1
+	VCMPPS       $0x11, constants<>+416(SB), Y1, Y1
+	VBROADCASTSS constants<>+3200(SB), Y4
 	VSUBPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+484(SB), Y4
-	VADDPS       Y4, Y2, Y2
+	VADDPS       constants<>+3232(SB), Y2, Y2
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -16972,89 +17264,94 @@ TEXT ·atanAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000018
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y5
-	VCMPPS       $0x11, Y1, Y3, Y3
-	VCMPPS       $0x11, Y4, Y5, Y6
-	VBROADCASTSS constants<>+152(SB), Y5
-	VBROADCASTSS constants<>+152(SB), Y7
-	VDIVPS       Y1, Y5, Y5
-	VDIVPS       Y4, Y7, Y7
-	VBLENDVPS    Y3, Y5, Y1, Y1
-	VBLENDVPS    Y6, Y7, Y4, Y8
-	VMULPS       Y1, Y1, Y4
-	VMULPS       Y8, Y8, Y9
-	VBROADCASTSS constants<>+496(SB), Y5
-	VBROADCASTSS constants<>+496(SB), Y10
-	VBROADCASTSS constants<>+500(SB), Y7
-	VBROADCASTSS constants<>+500(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+504(SB), Y5
-	VBROADCASTSS constants<>+504(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+508(SB), Y7
-	VBROADCASTSS constants<>+508(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+512(SB), Y5
-	VBROADCASTSS constants<>+512(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+516(SB), Y7
-	VBROADCASTSS constants<>+516(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+520(SB), Y5
-	VBROADCASTSS constants<>+520(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VBROADCASTSS constants<>+524(SB), Y7
-	VBROADCASTSS constants<>+524(SB), Y11
-	VFMADD231PS  Y4, Y5, Y7
-	VFMADD231PS  Y9, Y10, Y11
-	VBROADCASTSS constants<>+528(SB), Y5
-	VBROADCASTSS constants<>+528(SB), Y10
-	VFMADD231PS  Y4, Y7, Y5
-	VFMADD231PS  Y9, Y11, Y10
-	VMULPS       Y4, Y5, Y4
-	VMULPS       Y9, Y10, Y7
-	VMOVUPS      Y1, Y5
-	VMOVUPS      Y8, Y9
-	VFMADD231PS  Y1, Y4, Y5
-	VFMADD231PS  Y8, Y7, Y9
-	VBROADCASTSS constants<>+480(SB), Y1
-	VBROADCASTSS constants<>+480(SB), Y4
-	VSUBPS       Y5, Y1, Y1
-	VSUBPS       Y9, Y4, Y7
-	VBROADCASTSS constants<>+484(SB), Y4
-	VBROADCASTSS constants<>+484(SB), Y8
-	VADDPS       Y4, Y1, Y1
-	VADDPS       Y8, Y7, Y4
-	VBLENDVPS    Y3, Y1, Y5, Y1
-	VBLENDVPS    Y6, Y4, Y9, Y4
-	VBROADCASTSS constants<>+292(SB), Y3
-	VBROADCASTSS constants<>+292(SB), Y5
-	VANDPS       Y3, Y0, Y0
-	VANDPS       Y5, Y2, Y2
+	VMOVUPS      32(CX)(BX*4), Y4
+	VMOVUPS      64(CX)(BX*4), Y8
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VANDPS       constants<>+1088(SB), Y4, Y5
+	VANDPS       constants<>+1088(SB), Y8, Y9
+	VBROADCASTSS constants<>+1408(SB), Y2
+	VBROADCASTSS constants<>+1408(SB), Y6
+	VBROADCASTSS constants<>+1408(SB), Y3
+	VCMPPS       $0x11, Y1, Y2, Y2
+	VCMPPS       $0x11, Y5, Y6, Y6
+	VCMPPS       $0x11, Y9, Y3, Y10
+	VBROADCASTSS constants<>+1408(SB), Y3
+	VBROADCASTSS constants<>+1408(SB), Y7
+	VBROADCASTSS constants<>+1408(SB), Y11
+	VDIVPS       Y1, Y3, Y3
+	VDIVPS       Y5, Y7, Y7
+	VDIVPS       Y9, Y11, Y11
+	VBLENDVPS    Y2, Y3, Y1, Y1
+	VBLENDVPS    Y6, Y7, Y5, Y3
+	VBLENDVPS    Y10, Y11, Y9, Y12
+	VMULPS       Y1, Y1, Y5
+	VMULPS       Y3, Y3, Y9
+	VMULPS       Y12, Y12, Y13
+	VMOVUPS      constants<>+3328(SB), Y7
+	VMOVUPS      constants<>+3328(SB), Y11
+	VMOVUPS      constants<>+3328(SB), Y14
+	VFMADD213PS  constants<>+3360(SB), Y5, Y7
+	VFMADD213PS  constants<>+3360(SB), Y9, Y11
+	VFMADD213PS  constants<>+3360(SB), Y13, Y14
+	VFMADD213PS  constants<>+3392(SB), Y5, Y7
+	VFMADD213PS  constants<>+3392(SB), Y9, Y11
+	VFMADD213PS  constants<>+3392(SB), Y13, Y14
+	VFMADD213PS  constants<>+3424(SB), Y5, Y7
+	VFMADD213PS  constants<>+3424(SB), Y9, Y11
+	VFMADD213PS  constants<>+3424(SB), Y13, Y14
+	VFMADD213PS  constants<>+3456(SB), Y5, Y7
+	VFMADD213PS  constants<>+3456(SB), Y9, Y11
+	VFMADD213PS  constants<>+3456(SB), Y13, Y14
+	VFMADD213PS  constants<>+3488(SB), Y5, Y7
+	VFMADD213PS  constants<>+3488(SB), Y9, Y11
+	VFMADD213PS  constants<>+3488(SB), Y13, Y14
+	VFMADD213PS  constants<>+3520(SB), Y5, Y7
+	VFMADD213PS  constants<>+3520(SB), Y9, Y11
+	VFMADD213PS  constants<>+3520(SB), Y13, Y14
+	VFMADD213PS  constants<>+3552(SB), Y5, Y7
+	VFMADD213PS  constants<>+3552(SB), Y9, Y11
+	VFMADD213PS  constants<>+3552(SB), Y13, Y14
+	VFMADD213PS  constants<>+3584(SB), Y5, Y7
+	VFMADD213PS  constants<>+3584(SB), Y9, Y11
+	VFMADD213PS  constants<>+3584(SB), Y13, Y14
+	VMULPS       Y5, Y7, Y5
+	VMULPS       Y9, Y11, Y7
+	VMULPS       Y13, Y14, Y13
+	VMOVUPS      Y1, Y9
+	VMOVUPS      Y3, Y11
+	VMOVUPS      Y12, Y14
+	VFMADD231PS  Y1, Y5, Y9
+	VFMADD231PS  Y3, Y7, Y11
+	VFMADD231PS  Y12, Y13, Y14
+	VBROADCASTSS constants<>+3200(SB), Y1
+	VBROADCASTSS constants<>+3200(SB), Y3
+	VBROADCASTSS constants<>+3200(SB), Y5
+	VSUBPS       Y9, Y1, Y1
+	VSUBPS       Y11, Y3, Y3
+	VSUBPS       Y14, Y5, Y5
+	VADDPS       constants<>+3232(SB), Y1, Y1
+	VADDPS       constants<>+3232(SB), Y3, Y3
+	VADDPS       constants<>+3232(SB), Y5, Y5
+	VBLENDVPS    Y2, Y1, Y9, Y1
+	VBLENDVPS    Y6, Y3, Y11, Y2
+	VBLENDVPS    Y10, Y5, Y14, Y3
+	VANDPS       constants<>+1696(SB), Y0, Y0
+	VANDPS       constants<>+1696(SB), Y4, Y4
+	VANDPS       constants<>+1696(SB), Y8, Y5
 	VORPS        Y0, Y1, Y0
-	VORPS        Y2, Y4, Y1
+	VORPS        Y4, Y2, Y1
+	VORPS        Y5, Y3, Y2
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y2, 64(AX)(BX*4)
+	ADDQ         $0x00000018, BX
+	SUBQ         $0x00000018, DX
+	CMPQ         DX, $0x00000018
 	JGE          loop2
 
 skip1:
@@ -17063,41 +17360,30 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VBROADCASTSS constants<>+1408(SB), Y2
 	VCMPPS       $0x11, Y1, Y2, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+1408(SB), Y3
 	VDIVPS       Y1, Y3, Y3
 	VBLENDVPS    Y2, Y3, Y1, Y1
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+496(SB), Y4
-	VBROADCASTSS constants<>+500(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+504(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+508(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+512(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+516(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+520(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+524(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+528(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
+	VMOVUPS      constants<>+3328(SB), Y4
+	VFMADD213PS  constants<>+3360(SB), Y3, Y4
+	VFMADD213PS  constants<>+3392(SB), Y3, Y4
+	VFMADD213PS  constants<>+3424(SB), Y3, Y4
+	VFMADD213PS  constants<>+3456(SB), Y3, Y4
+	VFMADD213PS  constants<>+3488(SB), Y3, Y4
+	VFMADD213PS  constants<>+3520(SB), Y3, Y4
+	VFMADD213PS  constants<>+3552(SB), Y3, Y4
+	VFMADD213PS  constants<>+3584(SB), Y3, Y4
 	VMULPS       Y3, Y4, Y3
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+480(SB), Y1
+	VBROADCASTSS constants<>+3200(SB), Y1
 	VSUBPS       Y4, Y1, Y1
-	VBROADCASTSS constants<>+484(SB), Y3
-	VADDPS       Y3, Y1, Y1
+	VADDPS       constants<>+3232(SB), Y1, Y1
 	VBLENDVPS    Y2, Y1, Y4, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VANDPS       Y2, Y0, Y0
+	VANDPS       constants<>+1696(SB), Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -17115,41 +17401,30 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VBROADCASTSS constants<>+1408(SB), Y3
 	VCMPPS       $0x11, Y2, Y3, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
+	VBROADCASTSS constants<>+1408(SB), Y4
 	VDIVPS       Y2, Y4, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y2
 	VMULPS       Y2, Y2, Y4
-	VBROADCASTSS constants<>+496(SB), Y5
-	VBROADCASTSS constants<>+500(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+504(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+508(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+512(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+516(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+520(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+524(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+528(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
+	VMOVUPS      constants<>+3328(SB), Y5
+	VFMADD213PS  constants<>+3360(SB), Y4, Y5
+	VFMADD213PS  constants<>+3392(SB), Y4, Y5
+	VFMADD213PS  constants<>+3424(SB), Y4, Y5
+	VFMADD213PS  constants<>+3456(SB), Y4, Y5
+	VFMADD213PS  constants<>+3488(SB), Y4, Y5
+	VFMADD213PS  constants<>+3520(SB), Y4, Y5
+	VFMADD213PS  constants<>+3552(SB), Y4, Y5
+	VFMADD213PS  constants<>+3584(SB), Y4, Y5
 	VMULPS       Y4, Y5, Y4
 	VMOVUPS      Y2, Y5
 	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+480(SB), Y2
+	VBROADCASTSS constants<>+3200(SB), Y2
 	VSUBPS       Y5, Y2, Y2
-	VBROADCASTSS constants<>+484(SB), Y4
-	VADDPS       Y4, Y2, Y2
+	VADDPS       constants<>+3232(SB), Y2, Y2
 	VBLENDVPS    Y3, Y2, Y5, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -17168,218 +17443,155 @@ TEXT ·log1pAVX2(SB), NOSPLIT, $0-48
 	JLT  skip1
 
 loop2:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+152(SB), Y1
-	VBROADCASTSS constants<>+152(SB), Y3
-	VADDPS       Y1, Y0, Y1
-	VADDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+160(SB), Y3
-	VBROADCASTSS constants<>+160(SB), Y5
-	VCMPPS       $0x11, Y3, Y1, Y3
-	VCMPPS       $0x11, Y5, Y4, Y6
-	VBROADCASTSS constants<>+164(SB), Y5
-	VBROADCASTSS constants<>+164(SB), Y7
-	VMULPS       Y5, Y1, Y5
-	VMULPS       Y7, Y4, Y7
-	VBLENDVPS    Y3, Y5, Y1, Y5
-	VBLENDVPS    Y6, Y7, Y4, Y8
-	VBROADCASTSS constants<>+168(SB), Y7
-	VBROADCASTSS constants<>+168(SB), Y9
-	VPSUBD       Y7, Y5, Y7
-	VPSUBD       Y9, Y8, Y9
-	VPSRAD       $0x17, Y7, Y7
-	VPSRAD       $0x17, Y9, Y10
-	VPSLLD       $0x17, Y7, Y9
-	VPSLLD       $0x17, Y10, Y11
-	VPSUBD       Y9, Y5, Y5
-	VPSUBD       Y11, Y8, Y9
-	VBROADCASTSS constants<>+152(SB), Y8
-	VBROADCASTSS constants<>+152(SB), Y11
-	VSUBPS       Y8, Y5, Y5
-	VSUBPS       Y11, Y9, Y8
-	VCVTDQ2PS    Y7, Y7
-	VCVTDQ2PS    Y10, Y11
-	VBROADCASTSS constants<>+172(SB), Y9
-	VBROADCASTSS constants<>+172(SB), Y12
-	VXORPS       Y10, Y10, Y10
-	VXORPS       Y13, Y13, Y13
-	VBLENDVPS    Y3, Y9, Y10, Y3
-	VBLENDVPS    Y6, Y12, Y13, Y6
-	VSUBPS       Y3, Y7, Y3
-	VSUBPS       Y6, Y11, Y9
-	VBROADCASTSS constants<>+176(SB), Y6
-	VBROADCASTSS constants<>+176(SB), Y10
-	VBROADCASTSS constants<>+180(SB), Y7
-	VBROADCASTSS constants<>+180(SB), Y11
-	VFMADD231PS  Y5, Y6, Y7
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+184(SB), Y6
-	VBROADCASTSS constants<>+184(SB), Y10
-	VFMADD231PS  Y5, Y7, Y6
-	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+188(SB), Y7
-	VBROADCASTSS constants<>+188(SB), Y11
-	VFMADD231PS  Y5, Y6, Y7
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+192(SB), Y6
-	VBROADCASTSS constants<>+192(SB), Y10
-	VFMADD231PS  Y5, Y7, Y6
-	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+196(SB), Y7
-	VBROADCASTSS constants<>+196(SB), Y11
-	VFMADD231PS  Y5, Y6, Y7
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+200(SB), Y6
-	VBROADCASTSS constants<>+200(SB), Y10
-	VFMADD231PS  Y5, Y7, Y6
-	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+204(SB), Y7
-	VBROADCASTSS constants<>+204(SB), Y11
-	VFMADD231PS  Y5, Y6, Y7
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+208(SB), Y6
-	VBROADCASTSS constants<>+208(SB), Y10
-	VFMADD231PS  Y5, Y7, Y6
-	VFMADD231PS  Y8, Y11, Y10
-	VMULPS       Y5, Y6, Y6
-	VMULPS       Y8, Y10, Y10
-	VMOVUPS      Y5, Y7
-	VMOVUPS      Y8, Y11
-	VFMADD231PS  Y5, Y6, Y7
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+212(SB), Y5
-	VBROADCASTSS constants<>+212(SB), Y6
-	VFMADD231PS  Y5, Y3, Y7
-	VFMADD231PS  Y6, Y9, Y11
-	VBROADCASTSS constants<>+216(SB), Y5
-	VBROADCASTSS constants<>+216(SB), Y6
-	VFMADD231PS  Y5, Y3, Y7
-	VFMADD231PS  Y6, Y9, Y11
-	VBROADCASTSS constants<>+220(SB), Y3
-	VBROADCASTSS constants<>+220(SB), Y5
-	VCMPPS       $0x15, Y3, Y1, Y3
-	VCMPPS       $0x15, Y5, Y4, Y5
-	VBLENDVPS    Y3, Y1, Y7, Y3
-	VBLENDVPS    Y5, Y4, Y11, Y6
-	VXORPS       Y5, Y5, Y5
-	VXORPS       Y7, Y7, Y7
-	VCMPPS       $0x00, Y5, Y1, Y5
-	VCMPPS       $0x00, Y7, Y4, Y8
-	VBROADCASTSS constants<>+100(SB), Y7
-	VBROADCASTSS constants<>+100(SB), Y9
-	VBLENDVPS    Y5, Y7, Y3, Y3
-	VBLENDVPS    Y8, Y9, Y6, Y6
-	VXORPS       Y5, Y5, Y5
-	VXORPS       Y7, Y7, Y7
-	VCMPPS       $0x11, Y5, Y1, Y5
-	VCMPPS       $0x11, Y7, Y4, Y8
-	VBROADCASTSS constants<>+104(SB), Y7
-	VBROADCASTSS constants<>+104(SB), Y9
-	VBLENDVPS    Y5, Y7, Y3, Y3
-	VBLENDVPS    Y8, Y9, Y6, Y6
-	VBROADCASTSS constants<>+152(SB), Y5
-	VBROADCASTSS constants<>+152(SB), Y7
-	VSUBPS       Y5, Y1, Y5
-	VSUBPS       Y7, Y4, Y7
-	VSUBPS       Y5, Y0, Y5
-	VSUBPS       Y7, Y2, Y7
-	VDIVPS       Y1, Y5, Y1
-	VDIVPS       Y4, Y7, Y5
-	VCMPPS       $0x00, Y1, Y1, Y4
-	VCMPPS       $0x00, Y5, Y5, Y7
-	VADDPS       Y1, Y3, Y1
-	VADDPS       Y5, Y6, Y5
-	VBLENDVPS    Y4, Y1, Y3, Y1
-	VBLENDVPS    Y7, Y5, Y6, Y4
-	VBROADCASTSS constants<>+292(SB), Y3
-	VBROADCASTSS constants<>+292(SB), Y5
-	VANDPS       Y3, Y0, Y0
-	VANDPS       Y5, Y2, Y2
-	VORPS        Y0, Y1, Y0
-	VORPS        Y2, Y4, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop2
+	VMOVUPS     (CX)(BX*4), Y0
+	VMOVUPS     32(CX)(BX*4), Y4
+	VADDPS      constants<>+448(SB), Y0, Y1
+	VADDPS      constants<>+448(SB), Y4, Y5
+	VCMPPS      $0x11, constants<>+512(SB), Y1, Y2
+	VCMPPS      $0x11, constants<>+512(SB), Y5, Y6
+	VMULPS      constants<>+544(SB), Y1, Y3
+	VMULPS      constants<>+544(SB), Y5, Y7
+	VBLENDVPS   Y2, Y3, Y1, Y3
+	VBLENDVPS   Y6, Y7, Y5, Y8
+	VPSUBD      constants<>+576(SB), Y3, Y7
+	VPSUBD      constants<>+576(SB), Y8, Y9
+	VPSRAD      $0x17, Y7, Y7
+	VPSRAD      $0x17, Y9, Y10
+	VPSLLD      $0x17, Y7, Y9
+	VPSLLD      $0x17, Y10, Y11
+	VPSUBD      Y9, Y3, Y3
+	VPSUBD      Y11, Y8, Y8
+	VSUBPS      constants<>+448(SB), Y3, Y3
+	VSUBPS      constants<>+448(SB), Y8, Y8
+	VCVTDQ2PS   Y7, Y7
+	VCVTDQ2PS   Y10, Y10
+	VXORPS      Y9, Y9, Y9
+	VXORPS      Y11, Y11, Y11
+	VBLENDVPS   Y2, constants<>+608(SB), Y9, Y2
+	VBLENDVPS   Y6, constants<>+608(SB), Y11, Y6
+	VSUBPS      Y2, Y7, Y2
+	VSUBPS      Y6, Y10, Y7
+	VMOVUPS     constants<>+640(SB), Y6
+	VMOVUPS     constants<>+640(SB), Y9
+	VFMADD213PS constants<>+672(SB), Y3, Y6
+	VFMADD213PS constants<>+672(SB), Y8, Y9
+	VFMADD213PS constants<>+704(SB), Y3, Y6
+	VFMADD213PS constants<>+704(SB), Y8, Y9
+	VFMADD213PS constants<>+736(SB), Y3, Y6
+	VFMADD213PS constants<>+736(SB), Y8, Y9
+	VFMADD213PS constants<>+768(SB), Y3, Y6
+	VFMADD213PS constants<>+768(SB), Y8, Y9
+	VFMADD213PS constants<>+800(SB), Y3, Y6
+	VFMADD213PS constants<>+800(SB), Y8, Y9
+	VFMADD213PS constants<>+832(SB), Y3, Y6
+	VFMADD213PS constants<>+832(SB), Y8, Y9
+	VFMADD213PS constants<>+864(SB), Y3, Y6
+	VFMADD213PS constants<>+864(SB), Y8, Y9
+	VFMADD213PS constants<>+896(SB), Y3, Y6
+	VFMADD213PS constants<>+896(SB), Y8, Y9
+	VMULPS      Y3, Y6, Y6
+	VMULPS      Y8, Y9, Y10
+	VMOVUPS     Y3, Y9
+	VMOVUPS     Y8, Y11
+	VFMADD231PS Y3, Y6, Y9
+	VFMADD231PS Y8, Y10, Y11
+	VFMADD231PS constants<>+928(SB), Y2, Y9
+	VFMADD231PS constants<>+928(SB), Y7, Y11
+	VFMADD231PS constants<>+960(SB), Y2, Y9
+	VFMADD231PS constants<>+960(SB), Y7, Y11
+	VCMPPS      $0x15, constants<>+992(SB), Y1, Y2
+	VCMPPS      $0x15, constants<>+992(SB), Y5, Y3
+	VBLENDVPS   Y2, Y1, Y9, Y2
+	VBLENDVPS   Y3, Y5, Y11, Y6
+	VXORPS      Y3, Y3, Y3
+	VXORPS      Y7, Y7, Y7
+	VCMPPS      $0x00, Y3, Y1, Y3
+	VCMPPS      $0x00, Y7, Y5, Y7
+	VBLENDVPS   Y3, constants<>+1024(SB), Y2, Y2
+	VBLENDVPS   Y7, constants<>+1024(SB), Y6, Y6
+	VXORPS      Y3, Y3, Y3
+	VXORPS      Y7, Y7, Y7
+	VCMPPS      $0x11, Y3, Y1, Y3
+	VCMPPS      $0x11, Y7, Y5, Y7
+	VBLENDVPS   Y3, constants<>+1056(SB), Y2, Y2
+	VBLENDVPS   Y7, constants<>+1056(SB), Y6, Y6
+	VSUBPS      constants<>+448(SB), Y1, Y3
+	VSUBPS      constants<>+448(SB), Y5, Y7
+	VSUBPS      Y3, Y0, Y3
+	VSUBPS      Y7, Y4, Y7
+	VDIVPS      Y1, Y3, Y1
+	VDIVPS      Y5, Y7, Y5
+	VCMPPS      $0x00, Y1, Y1, Y3
+	VCMPPS      $0x00, Y5, Y5, Y7
+	VADDPS      Y1, Y2, Y1
+	VADDPS      Y5, Y6, Y5
+	VBLENDVPS   Y3, Y1, Y2, Y1
+	VBLENDVPS   Y7, Y5, Y6, Y2
+	VANDPS      constants<>+1696(SB), Y0, Y0
+	VANDPS      constants<>+1696(SB), Y4, Y3
+	VORPS       Y0, Y1, Y0
+	VORPS       Y3, Y2, Y1
+	VMOVUPS     Y0, (AX)(BX*4)
+	VMOVUPS     Y1, 32(AX)(BX*4)
+	ADDQ        $0x00000010, BX
+	SUBQ        $0x00000010, DX
+	CMPQ        DX, $0x00000010
+	JGE         loop2
 
 skip1:
 	CMPQ DX, $0x00000008
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+152(SB), Y1
-	VADDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y2
-	VCMPPS       $0x11, Y2, Y1, Y2
-	VBROADCASTSS constants<>+164(SB), Y3
-	VMULPS       Y3, Y1, Y3
-	VBLENDVPS    Y2, Y3, Y1, Y3
-	VBROADCASTSS constants<>+168(SB), Y4
-	VPSUBD       Y4, Y3, Y4
-	VPSRAD       $0x17, Y4, Y4
-	VPSLLD       $0x17, Y4, Y5
-	VPSUBD       Y5, Y3, Y3
-	VBROADCASTSS constants<>+152(SB), Y5
-	VSUBPS       Y5, Y3, Y3
-	VCVTDQ2PS    Y4, Y4
-	VBROADCASTSS constants<>+172(SB), Y5
-	VXORPS       Y6, Y6, Y6
-	VBLENDVPS    Y2, Y5, Y6, Y2
-	VSUBPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+176(SB), Y4
-	VBROADCASTSS constants<>+180(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+184(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+188(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+192(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+196(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+200(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VBROADCASTSS constants<>+204(SB), Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+208(SB), Y4
-	VFMADD231PS  Y3, Y5, Y4
-	VMULPS       Y3, Y4, Y4
-	VMOVUPS      Y3, Y5
-	VFMADD231PS  Y3, Y4, Y5
-	VBROADCASTSS constants<>+212(SB), Y3
-	VFMADD231PS  Y3, Y2, Y5
-	VBROADCASTSS constants<>+216(SB), Y3
-	VFMADD231PS  Y3, Y2, Y5
-	VBROADCASTSS constants<>+220(SB), Y2
-	VCMPPS       $0x15, Y2, Y1, Y2
-	VBLENDVPS    Y2, Y1, Y5, Y2
-	VXORPS       Y3, Y3, Y3
-	VCMPPS       $0x00, Y3, Y1, Y3
-	VBROADCASTSS constants<>+100(SB), Y4
-	VBLENDVPS    Y3, Y4, Y2, Y2
-	VXORPS       Y3, Y3, Y3
-	VCMPPS       $0x11, Y3, Y1, Y3
-	VBROADCASTSS constants<>+104(SB), Y4
-	VBLENDVPS    Y3, Y4, Y2, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VSUBPS       Y3, Y1, Y3
-	VSUBPS       Y3, Y0, Y3
-	VDIVPS       Y1, Y3, Y1
-	VCMPPS       $0x00, Y1, Y1, Y3
-	VADDPS       Y1, Y2, Y1
-	VBLENDVPS    Y3, Y1, Y2, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VANDPS       Y2, Y0, Y0
-	VORPS        Y0, Y1, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	SUBQ         $0x00000008, DX
-	CMPQ         DX, $0x00000008
-	JGE          loop4
+	VMOVUPS     (CX)(BX*4), Y0
+	VADDPS      constants<>+448(SB), Y0, Y1
+	VCMPPS      $0x11, constants<>+512(SB), Y1, Y2
+	VMULPS      constants<>+544(SB), Y1, Y3
+	VBLENDVPS   Y2, Y3, Y1, Y3
+	VPSUBD      constants<>+576(SB), Y3, Y4
+	VPSRAD      $0x17, Y4, Y4
+	VPSLLD      $0x17, Y4, Y5
+	VPSUBD      Y5, Y3, Y3
+	VSUBPS      constants<>+448(SB), Y3, Y3
+	VCVTDQ2PS   Y4, Y4
+	VXORPS      Y5, Y5, Y5
+	VBLENDVPS   Y2, constants<>+608(SB), Y5, Y2
+	VSUBPS      Y2, Y4, Y2
+	VMOVUPS     constants<>+640(SB), Y4
+	VFMADD213PS constants<>+672(SB), Y3, Y4
+	VFMADD213PS constants<>+704(SB), Y3, Y4
+	VFMADD213PS constants<>+736(SB), Y3, Y4
+	VFMADD213PS constants<>+768(SB), Y3, Y4
+	VFMADD213PS constants<>+800(SB), Y3, Y4
+	VFMADD213PS constants<>+832(SB), Y3, Y4
+	VFMADD213PS constants<>+864(SB), Y3, Y4
+	VFMADD213PS constants<>+896(SB), Y3, Y4
+	VMULPS      Y3, Y4, Y4
+	VMOVUPS     Y3, Y5
+	VFMADD231PS Y3, Y4, Y5
+	VFMADD231PS constants<>+928(SB), Y2, Y5
+	VFMADD231PS constants<>+960(SB), Y2, Y5
+	VCMPPS      $0x15, constants<>+992(SB), Y1, Y2
+	VBLENDVPS   Y2, Y1, Y5, Y2
+	VXORPS      Y3, Y3, Y3
+	VCMPPS      $0x00, Y3, Y1, Y3
+	VBLENDVPS   Y3, constants<>+1024(SB), Y2, Y2
+	VXORPS      Y3, Y3, Y3
+	VCMPPS      $0x11, Y3, Y1, Y3
+	VBLENDVPS   Y3, constants<>+1056(SB), Y2, Y2
+	VSUBPS      constants<>+448(SB), Y1, Y3
+	VSUBPS      Y3, Y0, Y3
+	VDIVPS      Y1, Y3, Y1
+	VCMPPS      $0x00, Y1, Y1, Y3
+	VADDPS      Y1, Y2, Y1
+	VBLENDVPS   Y3, Y1, Y2, Y1
+	VANDPS      constants<>+1696(SB), Y0, Y0
+	VORPS       Y0, Y1, Y0
+	VMOVUPS     Y0, (AX)(BX*4)
+	ADDQ        $0x00000008, BX
+	SUBQ        $0x00000008, DX
+	CMPQ        DX, $0x00000008
+	JGE         loop4
 
 skip3:
 	TESTQ        DX, DX
@@ -17391,69 +17603,48 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
-	VADDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y3
-	VBROADCASTSS constants<>+164(SB), Y4
-	VMULPS       Y4, Y2, Y4
+	VADDPS       constants<>+448(SB), Y1, Y2
+	VCMPPS       $0x11, constants<>+512(SB), Y2, Y3
+	VMULPS       constants<>+544(SB), Y2, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y4
-	VBROADCASTSS constants<>+168(SB), Y5
-	VPSUBD       Y5, Y4, Y5
+	VPSUBD       constants<>+576(SB), Y4, Y5
 	VPSRAD       $0x17, Y5, Y5
 	VPSLLD       $0x17, Y5, Y6
 	VPSUBD       Y6, Y4, Y4
-	VBROADCASTSS constants<>+152(SB), Y6
-	VSUBPS       Y6, Y4, Y4
+	VSUBPS       constants<>+448(SB), Y4, Y4
 	VCVTDQ2PS    Y5, Y5
-	VBROADCASTSS constants<>+172(SB), Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y3, Y6, Y7, Y3
+	VXORPS       Y6, Y6, Y6
+	VBLENDVPS    Y3, constants<>+608(SB), Y6, Y3
 	VSUBPS       Y3, Y5, Y3
-	VBROADCASTSS constants<>+176(SB), Y5
-	VBROADCASTSS constants<>+180(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+184(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+188(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+192(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+196(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+200(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+204(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+208(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
+	VMOVUPS      constants<>+640(SB), Y5
+	VFMADD213PS  constants<>+672(SB), Y4, Y5
+	VFMADD213PS  constants<>+704(SB), Y4, Y5
+	VFMADD213PS  constants<>+736(SB), Y4, Y5
+	VFMADD213PS  constants<>+768(SB), Y4, Y5
+	VFMADD213PS  constants<>+800(SB), Y4, Y5
+	VFMADD213PS  constants<>+832(SB), Y4, Y5
+	VFMADD213PS  constants<>+864(SB), Y4, Y5
+	VFMADD213PS  constants<>+896(SB), Y4, Y5
 	VMULPS       Y4, Y5, Y5
 	VMOVUPS      Y4, Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+212(SB), Y4
-	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+216(SB), Y4
-	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+220(SB), Y3
-	VCMPPS       $0x15, Y3, Y2, Y3
+	VFMADD231PS  constants<>+928(SB), Y3, Y6
+	VFMADD231PS  constants<>+960(SB), Y3, Y6
+	VCMPPS       $0x15, constants<>+992(SB), Y2, Y3
 	VBLENDVPS    Y3, Y2, Y6, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x00, Y4, Y2, Y4
-	VBROADCASTSS constants<>+100(SB), Y5
-	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBLENDVPS    Y4, constants<>+1024(SB), Y3, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x11, Y4, Y2, Y4
-	VBROADCASTSS constants<>+104(SB), Y5
-	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
-	VSUBPS       Y4, Y2, Y4
+	VBLENDVPS    Y4, constants<>+1056(SB), Y3, Y3
+	VSUBPS       constants<>+448(SB), Y2, Y4
 	VSUBPS       Y4, Y1, Y4
 	VDIVPS       Y2, Y4, Y2
 	VCMPPS       $0x00, Y2, Y2, Y4
 	VADDPS       Y2, Y3, Y2
 	VBLENDVPS    Y4, Y2, Y3, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -17473,127 +17664,88 @@ TEXT ·sinhAVX2(SB), NOSPLIT, $0-48
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+532(SB), Y3
-	VBROADCASTSS constants<>+532(SB), Y5
-	VMINPS       Y1, Y3, Y3
-	VMINPS       Y4, Y5, Y7
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+116(SB), Y8
-	VBROADCASTSS constants<>+120(SB), Y6
-	VBROADCASTSS constants<>+120(SB), Y9
-	VFMADD231PS  Y6, Y3, Y5
-	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+116(SB), Y9
-	VSUBPS       Y6, Y5, Y5
-	VSUBPS       Y9, Y8, Y6
-	VMOVUPS      Y3, Y3
-	VMOVUPS      Y7, Y8
-	VBROADCASTSS constants<>+124(SB), Y7
-	VBROADCASTSS constants<>+124(SB), Y9
-	VFMADD231PS  Y7, Y5, Y3
-	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+128(SB), Y7
-	VBROADCASTSS constants<>+128(SB), Y9
-	VFMADD231PS  Y7, Y5, Y3
-	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+132(SB), Y7
-	VBROADCASTSS constants<>+132(SB), Y10
-	VBROADCASTSS constants<>+136(SB), Y9
-	VBROADCASTSS constants<>+136(SB), Y11
-	VFMADD231PS  Y3, Y7, Y9
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+140(SB), Y7
-	VBROADCASTSS constants<>+140(SB), Y10
-	VFMADD231PS  Y3, Y9, Y7
-	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+144(SB), Y9
-	VBROADCASTSS constants<>+144(SB), Y11
-	VFMADD231PS  Y3, Y7, Y9
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+148(SB), Y7
-	VBROADCASTSS constants<>+148(SB), Y10
-	VFMADD231PS  Y3, Y9, Y7
-	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+152(SB), Y9
-	VBROADCASTSS constants<>+152(SB), Y11
-	VFMADD231PS  Y3, Y7, Y9
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+152(SB), Y7
-	VBROADCASTSS constants<>+152(SB), Y10
-	VFMADD231PS  Y3, Y9, Y7
-	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y8
-	VSUBPS       Y3, Y5, Y3
-	VSUBPS       Y8, Y6, Y5
-	VCVTPS2DQ    Y3, Y3
-	VCVTPS2DQ    Y5, Y8
-	VPSRAD       $0x01, Y3, Y5
-	VPSRAD       $0x01, Y8, Y9
-	VBROADCASTSS constants<>+156(SB), Y6
-	VBROADCASTSS constants<>+156(SB), Y11
-	VPADDD       Y6, Y5, Y6
-	VPADDD       Y11, Y9, Y11
-	VPSLLD       $0x17, Y6, Y6
+	VMOVUPS      32(CX)(BX*4), Y4
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VANDPS       constants<>+1088(SB), Y4, Y5
+	VBROADCASTSS constants<>+3616(SB), Y2
+	VBROADCASTSS constants<>+3616(SB), Y3
+	VMINPS       Y1, Y2, Y2
+	VMINPS       Y5, Y3, Y6
+	VMOVUPS      constants<>+160(SB), Y3
+	VMOVUPS      constants<>+160(SB), Y7
+	VFMADD213PS  constants<>+192(SB), Y2, Y3
+	VFMADD213PS  constants<>+192(SB), Y6, Y7
+	VSUBPS       constants<>+192(SB), Y3, Y3
+	VSUBPS       constants<>+192(SB), Y7, Y7
+	VMOVUPS      Y6, Y8
+	VFMADD231PS  constants<>+224(SB), Y3, Y2
+	VFMADD231PS  constants<>+224(SB), Y7, Y8
+	VFMADD231PS  constants<>+256(SB), Y3, Y2
+	VFMADD231PS  constants<>+256(SB), Y7, Y8
+	VMOVUPS      constants<>+288(SB), Y6
+	VMOVUPS      constants<>+288(SB), Y9
+	VFMADD213PS  constants<>+320(SB), Y2, Y6
+	VFMADD213PS  constants<>+320(SB), Y8, Y9
+	VFMADD213PS  constants<>+352(SB), Y2, Y6
+	VFMADD213PS  constants<>+352(SB), Y8, Y9
+	VFMADD213PS  constants<>+384(SB), Y2, Y6
+	VFMADD213PS  constants<>+384(SB), Y8, Y9
+	VFMADD213PS  constants<>+416(SB), Y2, Y6
+	VFMADD213PS  constants<>+416(SB), Y8, Y9
+	VFMADD213PS  constants<>+448(SB), Y2, Y6
+	VFMADD213PS  constants<>+448(SB), Y8, Y9
+	VFMADD213PS  constants<>+448(SB), Y2, Y6
+	VFMADD213PS  constants<>+448(SB), Y8, Y9
+	VSUBPS       constants<>+448(SB), Y3, Y2
+	VSUBPS       constants<>+448(SB), Y7, Y3
+	VCVTPS2DQ    Y2, Y2
+	VCVTPS2DQ    Y3, Y8
+	VPSRAD       $0x01, Y2, Y3
+	VPSRAD       $0x01, Y8, Y10
+	VPADDD       constants<>+480(SB), Y3, Y7
+	VPADDD       constants<>+480(SB), Y10, Y11
+	VPSLLD       $0x17, Y7, Y7
 	VPSLLD       $0x17, Y11, Y11
-	VMULPS       Y6, Y7, Y6
-	VMULPS       Y11, Y10, Y7
-	VPSUBD       Y5, Y3, Y3
-	VPSUBD       Y9, Y8, Y8
-	VBROADCASTSS constants<>+156(SB), Y5
-	VBROADCASTSS constants<>+156(SB), Y9
-	VPADDD       Y5, Y3, Y3
-	VPADDD       Y9, Y8, Y5
+	VMULPS       Y7, Y6, Y6
+	VMULPS       Y11, Y9, Y7
+	VPSUBD       Y3, Y2, Y2
+	VPSUBD       Y10, Y8, Y3
+	VPADDD       constants<>+480(SB), Y2, Y2
+	VPADDD       constants<>+480(SB), Y3, Y3
+	VPSLLD       $0x17, Y2, Y2
 	VPSLLD       $0x17, Y3, Y3
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y3, Y6, Y3
-	VMULPS       Y5, Y7, Y6
-	VBROADCASTSS constants<>+536(SB), Y5
-	VBROADCASTSS constants<>+536(SB), Y7
-	VDIVPS       Y3, Y5, Y5
+	VMULPS       Y2, Y6, Y2
+	VMULPS       Y3, Y7, Y6
+	VBROADCASTSS constants<>+3620(SB), Y3
+	VBROADCASTSS constants<>+3620(SB), Y7
+	VDIVPS       Y2, Y3, Y3
 	VDIVPS       Y6, Y7, Y7
-	VSUBPS       Y5, Y3, Y3
-	VSUBPS       Y7, Y6, Y6
-	VBROADCASTSS constants<>+152(SB), Y5
-	VBROADCASTSS constants<>+152(SB), Y7
-	VCMPPS       $0x11, Y5, Y1, Y5
-	VCMPPS       $0x11, Y7, Y4, Y10
-	VMULPS       Y1, Y1, Y7
-	VMULPS       Y4, Y4, Y11
-	VBROADCASTSS constants<>+540(SB), Y8
-	VBROADCASTSS constants<>+540(SB), Y12
-	VBROADCASTSS constants<>+544(SB), Y9
-	VBROADCASTSS constants<>+544(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y11, Y12, Y13
-	VBROADCASTSS constants<>+548(SB), Y8
-	VBROADCASTSS constants<>+548(SB), Y12
-	VFMADD231PS  Y7, Y9, Y8
-	VFMADD231PS  Y11, Y13, Y12
-	VBROADCASTSS constants<>+552(SB), Y9
-	VBROADCASTSS constants<>+552(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y11, Y12, Y13
-	VMULPS       Y7, Y9, Y7
-	VMULPS       Y11, Y13, Y9
-	VMOVUPS      Y1, Y8
-	VMOVUPS      Y4, Y11
-	VFMADD231PS  Y1, Y7, Y8
-	VFMADD231PS  Y4, Y9, Y11
-	VBLENDVPS    Y5, Y8, Y3, Y1
-	VBLENDVPS    Y10, Y11, Y6, Y4
-	VBROADCASTSS constants<>+292(SB), Y3
-	VBROADCASTSS constants<>+292(SB), Y5
-	VANDPS       Y3, Y0, Y0
-	VANDPS       Y5, Y2, Y2
+	VSUBPS       Y3, Y2, Y2
+	VSUBPS       Y7, Y6, Y8
+	VCMPPS       $0x11, constants<>+448(SB), Y1, Y3
+	VCMPPS       $0x11, constants<>+448(SB), Y5, Y9
+	VMULPS       Y1, Y1, Y6
+	VMULPS       Y5, Y5, Y10
+	VMOVUPS      constants<>+3648(SB), Y7
+	VMOVUPS      constants<>+3648(SB), Y11
+	VFMADD213PS  constants<>+3680(SB), Y6, Y7
+	VFMADD213PS  constants<>+3680(SB), Y10, Y11
+	VFMADD213PS  constants<>+3712(SB), Y6, Y7
+	VFMADD213PS  constants<>+3712(SB), Y10, Y11
+	VFMADD213PS  constants<>+3744(SB), Y6, Y7
+	VFMADD213PS  constants<>+3744(SB), Y10, Y11
+	VMULPS       Y6, Y7, Y6
+	VMULPS       Y10, Y11, Y10
+	VMOVUPS      Y1, Y7
+	VMOVUPS      Y5, Y11
+	VFMADD231PS  Y1, Y6, Y7
+	VFMADD231PS  Y5, Y10, Y11
+	VBLENDVPS    Y3, Y7, Y2, Y1
+	VBLENDVPS    Y9, Y11, Y8, Y2
+	VANDPS       constants<>+1696(SB), Y0, Y0
+	VANDPS       constants<>+1696(SB), Y4, Y3
 	VORPS        Y0, Y1, Y0
-	VORPS        Y2, Y4, Y1
+	VORPS        Y3, Y2, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -17607,65 +17759,45 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+532(SB), Y2
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VBROADCASTSS constants<>+3616(SB), Y2
 	VMINPS       Y1, Y2, Y2
-	VBROADCASTSS constants<>+116(SB), Y3
-	VBROADCASTSS constants<>+120(SB), Y4
-	VFMADD231PS  Y4, Y2, Y3
-	VBROADCASTSS constants<>+116(SB), Y4
-	VSUBPS       Y4, Y3, Y3
-	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+124(SB), Y4
-	VFMADD231PS  Y4, Y3, Y2
-	VBROADCASTSS constants<>+128(SB), Y4
-	VFMADD231PS  Y4, Y3, Y2
-	VBROADCASTSS constants<>+132(SB), Y4
-	VBROADCASTSS constants<>+136(SB), Y5
-	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+140(SB), Y4
-	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+144(SB), Y5
-	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+148(SB), Y4
-	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+152(SB), Y5
-	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+152(SB), Y4
-	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+152(SB), Y2
-	VSUBPS       Y2, Y3, Y2
+	VMOVUPS      constants<>+160(SB), Y3
+	VFMADD213PS  constants<>+192(SB), Y2, Y3
+	VSUBPS       constants<>+192(SB), Y3, Y3
+	VFMADD231PS  constants<>+224(SB), Y3, Y2
+	VFMADD231PS  constants<>+256(SB), Y3, Y2
+	VMOVUPS      constants<>+288(SB), Y4
+	VFMADD213PS  constants<>+320(SB), Y2, Y4
+	VFMADD213PS  constants<>+352(SB), Y2, Y4
+	VFMADD213PS  constants<>+384(SB), Y2, Y4
+	VFMADD213PS  constants<>+416(SB), Y2, Y4
+	VFMADD213PS  constants<>+448(SB), Y2, Y4
+	VFMADD213PS  constants<>+448(SB), Y2, Y4
+	VSUBPS       constants<>+448(SB), Y3, Y2
 	VCVTPS2DQ    Y2, Y2
 	VPSRAD       $0x01, Y2, Y3
-	VBROADCASTSS constants<>+156(SB), Y5
-	VPADDD       Y5, Y3, Y5
+	VPADDD       constants<>+480(SB), Y3, Y5
 	VPSLLD       $0x17, Y5, Y5
 	VMULPS       Y5, Y4, Y4
 	VPSUBD       Y3, Y2, Y2
-	VBROADCASTSS constants<>+156(SB), Y3
-	VPADDD       Y3, Y2, Y2
+	VPADDD       constants<>+480(SB), Y2, Y2
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS constants<>+536(SB), Y3
+	VBROADCASTSS constants<>+3620(SB), Y3
 	VDIVPS       Y2, Y3, Y3
 	VSUBPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VCMPPS       $0x11, Y3, Y1, Y3
+	VCMPPS       $0x11, constants<>+448(SB), Y1, Y3
 	VMULPS       Y1, Y1, Y4
-	VBROADCASTSS constants<>+540(SB), Y5
-	VBROADCASTSS constants<>+544(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+548(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+552(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VMULPS       Y4, Y6, Y4
+	VMOVUPS      constants<>+3648(SB), Y5
+	VFMADD213PS  constants<>+3680(SB), Y4, Y5
+	VFMADD213PS  constants<>+3712(SB), Y4, Y5
+	VFMADD213PS  constants<>+3744(SB), Y4, Y5
+	VMULPS       Y4, Y5, Y4
 	VMOVUPS      Y1, Y5
 	VFMADD231PS  Y1, Y4, Y5
 	VBLENDVPS    Y3, Y5, Y2, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VANDPS       Y2, Y0, Y0
+	VANDPS       constants<>+1696(SB), Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -17683,65 +17815,45 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+532(SB), Y3
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VBROADCASTSS constants<>+3616(SB), Y3
 	VMINPS       Y2, Y3, Y3
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+120(SB), Y5
-	VFMADD231PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+116(SB), Y5
-	VSUBPS       Y5, Y4, Y4
-	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+124(SB), Y5
-	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+128(SB), Y5
-	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+132(SB), Y5
-	VBROADCASTSS constants<>+136(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+140(SB), Y5
-	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+144(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+148(SB), Y5
-	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+152(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+152(SB), Y5
-	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+152(SB), Y3
-	VSUBPS       Y3, Y4, Y3
+	VMOVUPS      constants<>+160(SB), Y4
+	VFMADD213PS  constants<>+192(SB), Y3, Y4
+	VSUBPS       constants<>+192(SB), Y4, Y4
+	VFMADD231PS  constants<>+224(SB), Y4, Y3
+	VFMADD231PS  constants<>+256(SB), Y4, Y3
+	VMOVUPS      constants<>+288(SB), Y5
+	VFMADD213PS  constants<>+320(SB), Y3, Y5
+	VFMADD213PS  constants<>+352(SB), Y3, Y5
+	VFMADD213PS  constants<>+384(SB), Y3, Y5
+	VFMADD213PS  constants<>+416(SB), Y3, Y5
+	VFMADD213PS  constants<>+448(SB), Y3, Y5
+	VFMADD213PS  constants<>+448(SB), Y3, Y5
+	VSUBPS       constants<>+448(SB), Y4, Y3
 	VCVTPS2DQ    Y3, Y3
 	VPSRAD       $0x01, Y3, Y4
-	VBROADCASTSS constants<>+156(SB), Y6
-	VPADDD       Y6, Y4, Y6
+	VPADDD       constants<>+480(SB), Y4, Y6
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y5, Y5
 	VPSUBD       Y4, Y3, Y3
-	VBROADCASTSS constants<>+156(SB), Y4
-	VPADDD       Y4, Y3, Y3
+	VPADDD       constants<>+480(SB), Y3, Y3
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y3, Y5, Y3
-	VBROADCASTSS constants<>+536(SB), Y4
+	VBROADCASTSS constants<>+3620(SB), Y4
 	VDIVPS       Y3, Y4, Y4
 	VSUBPS       Y4, Y3, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
-	VCMPPS       $0x11, Y4, Y2, Y4
+	VCMPPS       $0x11, constants<>+448(SB), Y2, Y4
 	VMULPS       Y2, Y2, Y5
-	VBROADCASTSS constants<>+540(SB), Y6
-	VBROADCASTSS constants<>+544(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+548(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+552(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VMULPS       Y5, Y7, Y5
+	VMOVUPS      constants<>+3648(SB), Y6
+	VFMADD213PS  constants<>+3680(SB), Y5, Y6
+	VFMADD213PS  constants<>+3712(SB), Y5, Y6
+	VFMADD213PS  constants<>+3744(SB), Y5, Y6
+	VMULPS       Y5, Y6, Y5
 	VMOVUPS      Y2, Y6
 	VFMADD231PS  Y2, Y5, Y6
 	VBLENDVPS    Y4, Y6, Y3, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -17756,103 +17868,134 @@ TEXT ·coshAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y0
-	VANDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+532(SB), Y1
-	VBROADCASTSS constants<>+532(SB), Y3
-	VMINPS       Y0, Y1, Y0
-	VMINPS       Y2, Y3, Y3
-	VBROADCASTSS constants<>+116(SB), Y1
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+120(SB), Y2
-	VBROADCASTSS constants<>+120(SB), Y5
-	VFMADD231PS  Y2, Y0, Y1
-	VFMADD231PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+116(SB), Y2
-	VBROADCASTSS constants<>+116(SB), Y5
-	VSUBPS       Y2, Y1, Y1
-	VSUBPS       Y5, Y4, Y2
-	VMOVUPS      Y0, Y0
-	VMOVUPS      Y3, Y4
-	VBROADCASTSS constants<>+124(SB), Y3
-	VBROADCASTSS constants<>+124(SB), Y5
-	VFMADD231PS  Y3, Y1, Y0
-	VFMADD231PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+128(SB), Y3
-	VBROADCASTSS constants<>+128(SB), Y5
-	VFMADD231PS  Y3, Y1, Y0
-	VFMADD231PS  Y5, Y2, Y4
-	VBROADCASTSS constants<>+132(SB), Y3
-	VBROADCASTSS constants<>+132(SB), Y6
-	VBROADCASTSS constants<>+136(SB), Y5
-	VBROADCASTSS constants<>+136(SB), Y7
-	VFMADD231PS  Y0, Y3, Y5
-	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+140(SB), Y3
-	VBROADCASTSS constants<>+140(SB), Y6
-	VFMADD231PS  Y0, Y5, Y3
-	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+144(SB), Y5
-	VBROADCASTSS constants<>+144(SB), Y7
-	VFMADD231PS  Y0, Y3, Y5
-	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+148(SB), Y3
-	VBROADCASTSS constants<>+148(SB), Y6
-	VFMADD231PS  Y0, Y5, Y3
-	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+152(SB), Y5
-	VBROADCASTSS constants<>+152(SB), Y7
-	VFMADD231PS  Y0, Y3, Y5
-	VFMADD231PS  Y4, Y6, Y7
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y6
-	VFMADD231PS  Y0, Y5, Y3
-	VFMADD231PS  Y4, Y7, Y6
-	VBROADCASTSS constants<>+152(SB), Y0
-	VBROADCASTSS constants<>+152(SB), Y4
-	VSUBPS       Y0, Y1, Y0
-	VSUBPS       Y4, Y2, Y1
+	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      64(CX)(BX*4), Y2
+	VMOVUPS      96(CX)(BX*4), Y3
+	VANDPS       constants<>+1088(SB), Y0, Y0
+	VANDPS       constants<>+1088(SB), Y1, Y1
+	VANDPS       constants<>+1088(SB), Y2, Y2
+	VANDPS       constants<>+1088(SB), Y3, Y6
+	VBROADCASTSS constants<>+3616(SB), Y3
+	VBROADCASTSS constants<>+3616(SB), Y4
+	VBROADCASTSS constants<>+3616(SB), Y5
+	VBROADCASTSS constants<>+3616(SB), Y7
+	VMINPS       Y0, Y3, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y5, Y2
+	VMINPS       Y6, Y7, Y6
+	VMOVUPS      constants<>+160(SB), Y3
+	VMOVUPS      constants<>+160(SB), Y4
+	VMOVUPS      constants<>+160(SB), Y5
+	VMOVUPS      constants<>+160(SB), Y7
+	VFMADD213PS  constants<>+192(SB), Y0, Y3
+	VFMADD213PS  constants<>+192(SB), Y1, Y4
+	VFMADD213PS  constants<>+192(SB), Y2, Y5
+	VFMADD213PS  constants<>+192(SB), Y6, Y7
+	VSUBPS       constants<>+192(SB), Y3, Y3
+	VSUBPS       constants<>+192(SB), Y4, Y4
+	VSUBPS       constants<>+192(SB), Y5, Y5
+	VSUBPS       constants<>+192(SB), Y7, Y7
+	VMOVUPS      Y6, Y10
+	VFMADD231PS  constants<>+224(SB), Y3, Y0
+	VFMADD231PS  constants<>+224(SB), Y4, Y1
+	VFMADD231PS  constants<>+224(SB), Y5, Y2
+	VFMADD231PS  constants<>+224(SB), Y7, Y10
+	VFMADD231PS  constants<>+256(SB), Y3, Y0
+	VFMADD231PS  constants<>+256(SB), Y4, Y1
+	VFMADD231PS  constants<>+256(SB), Y5, Y2
+	VFMADD231PS  constants<>+256(SB), Y7, Y10
+	VMOVUPS      constants<>+288(SB), Y6
+	VMOVUPS      constants<>+288(SB), Y8
+	VMOVUPS      constants<>+288(SB), Y9
+	VMOVUPS      constants<>+288(SB), Y11
+	VFMADD213PS  constants<>+320(SB), Y0, Y6
+	VFMADD213PS  constants<>+320(SB), Y1, Y8
+	VFMADD213PS  constants<>+320(SB), Y2, Y9
+	VFMADD213PS  constants<>+320(SB), Y10, Y11
+	VFMADD213PS  constants<>+352(SB), Y0, Y6
+	VFMADD213PS  constants<>+352(SB), Y1, Y8
+	VFMADD213PS  constants<>+352(SB), Y2, Y9
+	VFMADD213PS  constants<>+352(SB), Y10, Y11
+	VFMADD213PS  constants<>+384(SB), Y0, Y6
+	VFMADD213PS  constants<>+384(SB), Y1, Y8
+	VFMADD213PS  constants<>+384(SB), Y2, Y9
+	VFMADD213PS  constants<>+384(SB), Y10, Y11
+	VFMADD213PS  constants<>+416(SB), Y0, Y6
+	VFMADD213PS  constants<>+416(SB), Y1, Y8
+	VFMADD213PS  constants<>+416(SB), Y2, Y9
+	VFMADD213PS  constants<>+416(SB), Y10, Y11
+	VFMADD213PS  constants<>+448(SB), Y0, Y6
+	VFMADD213PS  constants<>+448(SB), Y1, Y8
+	VFMADD213PS  constants<>+448(SB), Y2, Y9
+	VFMADD213PS  constants<>+448(SB), Y10, Y11
+	VFMADD213PS  constants<>+448(SB), Y0, Y6
+	VFMADD213PS  constants<>+448(SB), Y1, Y8
+	VFMADD213PS  constants<>+448(SB), Y2, Y9
+	VFMADD213PS  constants<>+448(SB), Y10, Y11
+	VSUBPS       constants<>+448(SB), Y3, Y0
+	VSUBPS       constants<>+448(SB), Y4, Y1
+	VSUBPS       constants<>+448(SB), Y5, Y2
+	VSUBPS       constants<>+448(SB), Y7, Y3
 	VCVTPS2DQ    Y0, Y0
-	VCVTPS2DQ    Y1, Y4
-	VPSRAD       $0x01, Y0, Y1
-	VPSRAD       $0x01, Y4, Y5
-	VBROADCASTSS constants<>+156(SB), Y2
-	VBROADCASTSS constants<>+156(SB), Y7
-	VPADDD       Y2, Y1, Y2
-	VPADDD       Y7, Y5, Y7
-	VPSLLD       $0x17, Y2, Y2
+	VCVTPS2DQ    Y1, Y1
+	VCVTPS2DQ    Y2, Y2
+	VCVTPS2DQ    Y3, Y13
+	VPSRAD       $0x01, Y0, Y3
+	VPSRAD       $0x01, Y1, Y5
+	VPSRAD       $0x01, Y2, Y10
+	VPSRAD       $0x01, Y13, Y14
+	VPADDD       constants<>+480(SB), Y3, Y4
+	VPADDD       constants<>+480(SB), Y5, Y7
+	VPADDD       constants<>+480(SB), Y10, Y12
+	VPADDD       constants<>+480(SB), Y14, Y15
+	VPSLLD       $0x17, Y4, Y4
 	VPSLLD       $0x17, Y7, Y7
-	VMULPS       Y2, Y3, Y2
-	VMULPS       Y7, Y6, Y3
-	VPSUBD       Y1, Y0, Y0
-	VPSUBD       Y5, Y4, Y4
-	VBROADCASTSS constants<>+156(SB), Y1
-	VBROADCASTSS constants<>+156(SB), Y5
-	VPADDD       Y1, Y0, Y0
-	VPADDD       Y5, Y4, Y1
+	VPSLLD       $0x17, Y12, Y12
+	VPSLLD       $0x17, Y15, Y15
+	VMULPS       Y4, Y6, Y4
+	VMULPS       Y7, Y8, Y6
+	VMULPS       Y12, Y9, Y7
+	VMULPS       Y15, Y11, Y8
+	VPSUBD       Y3, Y0, Y0
+	VPSUBD       Y5, Y1, Y1
+	VPSUBD       Y10, Y2, Y2
+	VPSUBD       Y14, Y13, Y3
+	VPADDD       constants<>+480(SB), Y0, Y0
+	VPADDD       constants<>+480(SB), Y1, Y1
+	VPADDD       constants<>+480(SB), Y2, Y2
+	VPADDD       constants<>+480(SB), Y3, Y3
 	VPSLLD       $0x17, Y0, Y0
 	VPSLLD       $0x17, Y1, Y1
-	VMULPS       Y0, Y2, Y0
-	VMULPS       Y1, Y3, Y2
-	VBROADCASTSS constants<>+536(SB), Y1
-	VBROADCASTSS constants<>+536(SB), Y3
-	VDIVPS       Y0, Y1, Y1
-	VDIVPS       Y2, Y3, Y3
-	VADDPS       Y1, Y0, Y0
-	VADDPS       Y3, Y2, Y1
+	VPSLLD       $0x17, Y2, Y2
+	VPSLLD       $0x17, Y3, Y3
+	VMULPS       Y0, Y4, Y0
+	VMULPS       Y1, Y6, Y1
+	VMULPS       Y2, Y7, Y2
+	VMULPS       Y3, Y8, Y6
+	VBROADCASTSS constants<>+3620(SB), Y3
+	VBROADCASTSS constants<>+3620(SB), Y4
+	VBROADCASTSS constants<>+3620(SB), Y5
+	VBROADCASTSS constants<>+3620(SB), Y7
+	VDIVPS       Y0, Y3, Y3
+	VDIVPS       Y1, Y4, Y4
+	VDIVPS       Y2, Y5, Y5
+	VDIVPS       Y6, Y7, Y7
+	VADDPS       Y3, Y0, Y0
+	VADDPS       Y4, Y1, Y1
+	VADDPS       Y5, Y2, Y2
+	VADDPS       Y7, Y6, Y3
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y2, 64(AX)(BX*4)
+	VMOVUPS      Y3, 96(AX)(BX*4)
+	ADDQ         $0x00000020, BX
+	SUBQ         $0x00000020, DX
+	CMPQ         DX, $0x00000020
 	JGE          loop2
 
 skip1:
@@ -17861,47 +18004,32 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+532(SB), Y1
+	VANDPS       constants<>+1088(SB), Y0, Y0
+	VBROADCASTSS constants<>+3616(SB), Y1
 	VMINPS       Y0, Y1, Y0
-	VBROADCASTSS constants<>+116(SB), Y1
-	VBROADCASTSS constants<>+120(SB), Y2
-	VFMADD231PS  Y2, Y0, Y1
-	VBROADCASTSS constants<>+116(SB), Y2
-	VSUBPS       Y2, Y1, Y1
-	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+124(SB), Y2
-	VFMADD231PS  Y2, Y1, Y0
-	VBROADCASTSS constants<>+128(SB), Y2
-	VFMADD231PS  Y2, Y1, Y0
-	VBROADCASTSS constants<>+132(SB), Y2
-	VBROADCASTSS constants<>+136(SB), Y3
-	VFMADD231PS  Y0, Y2, Y3
-	VBROADCASTSS constants<>+140(SB), Y2
-	VFMADD231PS  Y0, Y3, Y2
-	VBROADCASTSS constants<>+144(SB), Y3
-	VFMADD231PS  Y0, Y2, Y3
-	VBROADCASTSS constants<>+148(SB), Y2
-	VFMADD231PS  Y0, Y3, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VFMADD231PS  Y0, Y2, Y3
-	VBROADCASTSS constants<>+152(SB), Y2
-	VFMADD231PS  Y0, Y3, Y2
-	VBROADCASTSS constants<>+152(SB), Y0
-	VSUBPS       Y0, Y1, Y0
+	VMOVUPS      constants<>+160(SB), Y1
+	VFMADD213PS  constants<>+192(SB), Y0, Y1
+	VSUBPS       constants<>+192(SB), Y1, Y1
+	VFMADD231PS  constants<>+224(SB), Y1, Y0
+	VFMADD231PS  constants<>+256(SB), Y1, Y0
+	VMOVUPS      constants<>+288(SB), Y2
+	VFMADD213PS  constants<>+320(SB), Y0, Y2
+	VFMADD213PS  constants<>+352(SB), Y0, Y2
+	VFMADD213PS  constants<>+384(SB), Y0, Y2
+	VFMADD213PS  constants<>+416(SB), Y0, Y2
+	VFMADD213PS  constants<>+448(SB), Y0, Y2
+	VFMADD213PS  constants<>+448(SB), Y0, Y2
+	VSUBPS       constants<>+448(SB), Y1, Y0
 	VCVTPS2DQ    Y0, Y0
 	VPSRAD       $0x01, Y0, Y1
-	VBROADCASTSS constants<>+156(SB), Y3
-	VPADDD       Y3, Y1, Y3
+	VPADDD       constants<>+480(SB), Y1, Y3
 	VPSLLD       $0x17, Y3, Y3
 	VMULPS       Y3, Y2, Y2
 	VPSUBD       Y1, Y0, Y0
-	VBROADCASTSS constants<>+156(SB), Y1
-	VPADDD       Y1, Y0, Y0
+	VPADDD       constants<>+480(SB), Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y2, Y0
-	VBROADCASTSS constants<>+536(SB), Y1
+	VBROADCASTSS constants<>+3620(SB), Y1
 	VDIVPS       Y0, Y1, Y1
 	VADDPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
@@ -17920,47 +18048,32 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+532(SB), Y2
+	VANDPS       constants<>+1088(SB), Y1, Y1
+	VBROADCASTSS constants<>+3616(SB), Y2
 	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+116(SB), Y2
-	VBROADCASTSS constants<>+120(SB), Y3
-	VFMADD231PS  Y3, Y1, Y2
-	VBROADCASTSS constants<>+116(SB), Y3
-	VSUBPS       Y3, Y2, Y2
-	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+124(SB), Y3
-	VFMADD231PS  Y3, Y2, Y1
-	VBROADCASTSS constants<>+128(SB), Y3
-	VFMADD231PS  Y3, Y2, Y1
-	VBROADCASTSS constants<>+132(SB), Y3
-	VBROADCASTSS constants<>+136(SB), Y4
-	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+140(SB), Y3
-	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+144(SB), Y4
-	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+148(SB), Y3
-	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
-	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+152(SB), Y3
-	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+152(SB), Y1
-	VSUBPS       Y1, Y2, Y1
+	VMOVUPS      constants<>+160(SB), Y2
+	VFMADD213PS  constants<>+192(SB), Y1, Y2
+	VSUBPS       constants<>+192(SB), Y2, Y2
+	VFMADD231PS  constants<>+224(SB), Y2, Y1
+	VFMADD231PS  constants<>+256(SB), Y2, Y1
+	VMOVUPS      constants<>+288(SB), Y3
+	VFMADD213PS  constants<>+320(SB), Y1, Y3
+	VFMADD213PS  constants<>+352(SB), Y1, Y3
+	VFMADD213PS  constants<>+384(SB), Y1, Y3
+	VFMADD213PS  constants<>+416(SB), Y1, Y3
+	VFMADD213PS  constants<>+448(SB), Y1, Y3
+	VFMADD213PS  constants<>+448(SB), Y1, Y3
+	VSUBPS       constants<>+448(SB), Y2, Y1
 	VCVTPS2DQ    Y1, Y1
 	VPSRAD       $0x01, Y1, Y2
-	VBROADCASTSS constants<>+156(SB), Y4
-	VPADDD       Y4, Y2, Y4
+	VPADDD       constants<>+480(SB), Y2, Y4
 	VPSLLD       $0x17, Y4, Y4
 	VMULPS       Y4, Y3, Y3
 	VPSUBD       Y2, Y1, Y1
-	VBROADCASTSS constants<>+156(SB), Y2
-	VPADDD       Y2, Y1, Y1
+	VPADDD       constants<>+480(SB), Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS constants<>+536(SB), Y2
+	VBROADCASTSS constants<>+3620(SB), Y2
 	VDIVPS       Y1, Y2, Y2
 	VADDPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
@@ -17981,193 +18094,133 @@ TEXT ·asinhAVX2(SB), NOSPLIT, $0-48
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y5
-	VMOVUPS      Y3, Y3
-	VMOVUPS      Y5, Y5
-	VFMADD231PS  Y1, Y1, Y3
+	VMOVUPS      32(CX)(BX*4), Y3
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VANDPS       constants<>+1088(SB), Y3, Y4
+	VMOVUPS      constants<>+448(SB), Y2
+	VMOVUPS      constants<>+448(SB), Y5
+	VFMADD231PS  Y1, Y1, Y2
 	VFMADD231PS  Y4, Y4, Y5
-	VSQRTPS      Y3, Y3
-	VSQRTPS      Y5, Y6
-	VBROADCASTSS constants<>+152(SB), Y5
-	VBROADCASTSS constants<>+152(SB), Y7
-	VADDPS       Y5, Y3, Y3
-	VADDPS       Y7, Y6, Y5
-	VDIVPS       Y3, Y1, Y3
+	VSQRTPS      Y2, Y2
+	VSQRTPS      Y5, Y5
+	VADDPS       constants<>+448(SB), Y2, Y2
+	VADDPS       constants<>+448(SB), Y5, Y5
+	VDIVPS       Y2, Y1, Y2
 	VDIVPS       Y5, Y4, Y6
 	VMOVUPS      Y1, Y5
 	VMOVUPS      Y4, Y7
-	VFMADD231PS  Y3, Y1, Y5
+	VFMADD231PS  Y2, Y1, Y5
 	VFMADD231PS  Y6, Y4, Y7
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+556(SB), Y3
-	VBROADCASTSS constants<>+556(SB), Y6
-	VCMPPS       $0x11, Y3, Y1, Y1
-	VCMPPS       $0x11, Y6, Y4, Y4
-	VBROADCASTSS constants<>+224(SB), Y3
-	VBROADCASTSS constants<>+224(SB), Y6
-	VANDPS       Y3, Y0, Y3
-	VANDPS       Y6, Y2, Y6
-	VBLENDVPS    Y1, Y5, Y3, Y1
-	VBLENDVPS    Y4, Y7, Y6, Y4
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y5
-	VADDPS       Y3, Y1, Y3
-	VADDPS       Y5, Y4, Y6
-	VBROADCASTSS constants<>+160(SB), Y5
-	VBROADCASTSS constants<>+160(SB), Y7
-	VCMPPS       $0x11, Y5, Y3, Y5
-	VCMPPS       $0x11, Y7, Y6, Y8
-	VBROADCASTSS constants<>+164(SB), Y7
-	VBROADCASTSS constants<>+164(SB), Y9
-	VMULPS       Y7, Y3, Y7
-	VMULPS       Y9, Y6, Y9
-	VBLENDVPS    Y5, Y7, Y3, Y7
-	VBLENDVPS    Y8, Y9, Y6, Y10
-	VBROADCASTSS constants<>+168(SB), Y9
-	VBROADCASTSS constants<>+168(SB), Y11
-	VPSUBD       Y9, Y7, Y9
-	VPSUBD       Y11, Y10, Y11
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VANDPS       constants<>+1088(SB), Y3, Y2
+	VCMPPS       $0x11, constants<>+3776(SB), Y1, Y1
+	VCMPPS       $0x11, constants<>+3776(SB), Y2, Y4
+	VANDPS       constants<>+1088(SB), Y0, Y2
+	VANDPS       constants<>+1088(SB), Y3, Y6
+	VBLENDVPS    Y1, Y5, Y2, Y1
+	VBLENDVPS    Y4, Y7, Y6, Y6
+	VADDPS       constants<>+448(SB), Y1, Y2
+	VADDPS       constants<>+448(SB), Y6, Y7
+	VCMPPS       $0x11, constants<>+512(SB), Y2, Y4
+	VCMPPS       $0x11, constants<>+512(SB), Y7, Y8
+	VMULPS       constants<>+544(SB), Y2, Y5
+	VMULPS       constants<>+544(SB), Y7, Y9
+	VBLENDVPS    Y4, Y5, Y2, Y5
+	VBLENDVPS    Y8, Y9, Y7, Y10
+	VPSUBD       constants<>+576(SB), Y5, Y9
+	VPSUBD       constants<>+576(SB), Y10, Y11
 	VPSRAD       $0x17, Y9, Y9
 	VPSRAD       $0x17, Y11, Y12
 	VPSLLD       $0x17, Y9, Y11
 	VPSLLD       $0x17, Y12, Y13
-	VPSUBD       Y11, Y7, Y7
-	VPSUBD       Y13, Y10, Y11
-	VBROADCASTSS constants<>+152(SB), Y10
-	VBROADCASTSS constants<>+152(SB), Y13
-	VSUBPS       Y10, Y7, Y7
-	VSUBPS       Y13, Y11, Y10
+	VPSUBD       Y11, Y5, Y5
+	VPSUBD       Y13, Y10, Y10
+	VSUBPS       constants<>+448(SB), Y5, Y5
+	VSUBPS       constants<>+448(SB), Y10, Y10
 	VCVTDQ2PS    Y9, Y9
-	VCVTDQ2PS    Y12, Y13
-	VBROADCASTSS constants<>+172(SB), Y11
-	VBROADCASTSS constants<>+172(SB), Y14
-	VXORPS       Y12, Y12, Y12
-	VXORPS       Y15, Y15, Y15
-	VBLENDVPS    Y5, Y11, Y12, Y5
-	VBLENDVPS    Y8, Y14, Y15, Y8
-	VSUBPS       Y5, Y9, Y5
-	VSUBPS       Y8, Y13, Y11
-	VBROADCASTSS constants<>+176(SB), Y8
-	VBROADCASTSS constants<>+176(SB), Y12
-	VBROADCASTSS constants<>+180(SB), Y9
-	VBROADCASTSS constants<>+180(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+184(SB), Y8
-	VBROADCASTSS constants<>+184(SB), Y12
-	VFMADD231PS  Y7, Y9, Y8
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+188(SB), Y9
-	VBROADCASTSS constants<>+188(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+192(SB), Y8
-	VBROADCASTSS constants<>+192(SB), Y12
-	VFMADD231PS  Y7, Y9, Y8
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+196(SB), Y9
-	VBROADCASTSS constants<>+196(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+200(SB), Y8
-	VBROADCASTSS constants<>+200(SB), Y12
-	VFMADD231PS  Y7, Y9, Y8
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+204(SB), Y9
-	VBROADCASTSS constants<>+204(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+208(SB), Y8
-	VBROADCASTSS constants<>+208(SB), Y12
-	VFMADD231PS  Y7, Y9, Y8
-	VFMADD231PS  Y10, Y13, Y12
-	VMULPS       Y7, Y8, Y8
-	VMULPS       Y10, Y12, Y12
-	VMOVUPS      Y7, Y9
+	VCVTDQ2PS    Y12, Y12
+	VXORPS       Y11, Y11, Y11
+	VXORPS       Y13, Y13, Y13
+	VBLENDVPS    Y4, constants<>+608(SB), Y11, Y4
+	VBLENDVPS    Y8, constants<>+608(SB), Y13, Y8
+	VSUBPS       Y4, Y9, Y4
+	VSUBPS       Y8, Y12, Y9
+	VMOVUPS      constants<>+640(SB), Y8
+	VMOVUPS      constants<>+640(SB), Y11
+	VFMADD213PS  constants<>+672(SB), Y5, Y8
+	VFMADD213PS  constants<>+672(SB), Y10, Y11
+	VFMADD213PS  constants<>+704(SB), Y5, Y8
+	VFMADD213PS  constants<>+704(SB), Y10, Y11
+	VFMADD213PS  constants<>+736(SB), Y5, Y8
+	VFMADD213PS  constants<>+736(SB), Y10, Y11
+	VFMADD213PS  constants<>+768(SB), Y5, Y8
+	VFMADD213PS  constants<>+768(SB), Y10, Y11
+	VFMADD213PS  constants<>+800(SB), Y5, Y8
+	VFMADD213PS  constants<>+800(SB), Y10, Y11
+	VFMADD213PS  constants<>+832(SB), Y5, Y8
+	VFMADD213PS  constants<>+832(SB), Y10, Y11
+	VFMADD213PS  constants<>+864(SB), Y5, Y8
+	VFMADD213PS  constants<>+864(SB), Y10, Y11
+	VFMADD213PS  constants<>+896(SB), Y5, Y8
+	VFMADD213PS  constants<>+896(SB), Y10, Y11
+	VMULPS       Y5, Y8, Y8
+	VMULPS       Y10, Y11, Y12
+	VMOVUPS      Y5, Y11
 	VMOVUPS      Y10, Y13
-	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y5, Y8, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+212(SB), Y7
-	VBROADCASTSS constants<>+212(SB), Y8
-	VFMADD231PS  Y7, Y5, Y9
-	VFMADD231PS  Y8, Y11, Y13
-	VBROADCASTSS constants<>+216(SB), Y7
-	VBROADCASTSS constants<>+216(SB), Y8
-	VFMADD231PS  Y7, Y5, Y9
-	VFMADD231PS  Y8, Y11, Y13
-	VBROADCASTSS constants<>+220(SB), Y5
-	VBROADCASTSS constants<>+220(SB), Y7
-	VCMPPS       $0x15, Y5, Y3, Y5
-	VCMPPS       $0x15, Y7, Y6, Y7
-	VBLENDVPS    Y5, Y3, Y9, Y5
-	VBLENDVPS    Y7, Y6, Y13, Y8
-	VXORPS       Y7, Y7, Y7
+	VFMADD231PS  constants<>+928(SB), Y4, Y11
+	VFMADD231PS  constants<>+928(SB), Y9, Y13
+	VFMADD231PS  constants<>+960(SB), Y4, Y11
+	VFMADD231PS  constants<>+960(SB), Y9, Y13
+	VCMPPS       $0x15, constants<>+992(SB), Y2, Y4
+	VCMPPS       $0x15, constants<>+992(SB), Y7, Y5
+	VBLENDVPS    Y4, Y2, Y11, Y4
+	VBLENDVPS    Y5, Y7, Y13, Y8
+	VXORPS       Y5, Y5, Y5
 	VXORPS       Y9, Y9, Y9
-	VCMPPS       $0x00, Y7, Y3, Y7
-	VCMPPS       $0x00, Y9, Y6, Y10
-	VBROADCASTSS constants<>+100(SB), Y9
-	VBROADCASTSS constants<>+100(SB), Y11
-	VBLENDVPS    Y7, Y9, Y5, Y5
-	VBLENDVPS    Y10, Y11, Y8, Y8
-	VXORPS       Y7, Y7, Y7
+	VCMPPS       $0x00, Y5, Y2, Y5
+	VCMPPS       $0x00, Y9, Y7, Y9
+	VBLENDVPS    Y5, constants<>+1024(SB), Y4, Y4
+	VBLENDVPS    Y9, constants<>+1024(SB), Y8, Y8
+	VXORPS       Y5, Y5, Y5
 	VXORPS       Y9, Y9, Y9
-	VCMPPS       $0x11, Y7, Y3, Y7
-	VCMPPS       $0x11, Y9, Y6, Y10
-	VBROADCASTSS constants<>+104(SB), Y9
-	VBROADCASTSS constants<>+104(SB), Y11
-	VBLENDVPS    Y7, Y9, Y5, Y5
-	VBLENDVPS    Y10, Y11, Y8, Y8
-	VBROADCASTSS constants<>+152(SB), Y7
-	VBROADCASTSS constants<>+152(SB), Y9
-	VSUBPS       Y7, Y3, Y7
+	VCMPPS       $0x11, Y5, Y2, Y5
+	VCMPPS       $0x11, Y9, Y7, Y9
+	VBLENDVPS    Y5, constants<>+1056(SB), Y4, Y4
+	VBLENDVPS    Y9, constants<>+1056(SB), Y8, Y8
+	VSUBPS       constants<>+448(SB), Y2, Y5
+	VSUBPS       constants<>+448(SB), Y7, Y9
+	VSUBPS       Y5, Y1, Y5
 	VSUBPS       Y9, Y6, Y9
-	VSUBPS       Y7, Y1, Y7
-	VSUBPS       Y9, Y4, Y9
-	VDIVPS       Y3, Y7, Y3
-	VDIVPS       Y6, Y9, Y7
-	VCMPPS       $0x00, Y3, Y3, Y6
+	VDIVPS       Y2, Y5, Y2
+	VDIVPS       Y7, Y9, Y7
+	VCMPPS       $0x00, Y2, Y2, Y5
 	VCMPPS       $0x00, Y7, Y7, Y9
-	VADDPS       Y3, Y5, Y3
+	VADDPS       Y2, Y4, Y2
 	VADDPS       Y7, Y8, Y7
-	VBLENDVPS    Y6, Y3, Y5, Y3
-	VBLENDVPS    Y9, Y7, Y8, Y6
-	VBROADCASTSS constants<>+292(SB), Y5
-	VBROADCASTSS constants<>+292(SB), Y7
-	VANDPS       Y5, Y1, Y1
-	VANDPS       Y7, Y4, Y4
-	VORPS        Y1, Y3, Y1
-	VORPS        Y4, Y6, Y4
-	VBROADCASTSS constants<>+224(SB), Y3
-	VBROADCASTSS constants<>+224(SB), Y5
-	VANDPS       Y3, Y0, Y3
-	VANDPS       Y5, Y2, Y6
-	VBROADCASTSS constants<>+556(SB), Y5
-	VBROADCASTSS constants<>+556(SB), Y7
-	VCMPPS       $0x11, Y5, Y3, Y3
-	VCMPPS       $0x11, Y7, Y6, Y7
+	VBLENDVPS    Y5, Y2, Y4, Y2
+	VBLENDVPS    Y9, Y7, Y8, Y4
+	VANDPS       constants<>+1696(SB), Y1, Y1
+	VANDPS       constants<>+1696(SB), Y6, Y5
+	VORPS        Y1, Y2, Y1
+	VORPS        Y5, Y4, Y4
+	VANDPS       constants<>+1088(SB), Y0, Y2
+	VANDPS       constants<>+1088(SB), Y3, Y5
+	VCMPPS       $0x11, constants<>+3776(SB), Y2, Y2
+	VCMPPS       $0x11, constants<>+3776(SB), Y5, Y7
 	VXORPS       Y5, Y5, Y5
 	VXORPS       Y8, Y8, Y8
-	VBROADCASTSS constants<>+216(SB), Y6
-	VBROADCASTSS constants<>+216(SB), Y9
-	VBLENDVPS    Y3, Y5, Y6, Y3
+	VBROADCASTSS constants<>+3808(SB), Y6
+	VBROADCASTSS constants<>+3808(SB), Y9
+	VBLENDVPS    Y2, Y5, Y6, Y2
 	VBLENDVPS    Y7, Y8, Y9, Y5
-	VADDPS       Y3, Y1, Y1
-	VADDPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+292(SB), Y3
-	VBROADCASTSS constants<>+292(SB), Y5
-	VANDPS       Y3, Y0, Y0
-	VANDPS       Y5, Y2, Y2
+	VADDPS       Y2, Y1, Y1
+	VADDPS       Y5, Y4, Y2
+	VANDPS       constants<>+1696(SB), Y0, Y0
+	VANDPS       constants<>+1696(SB), Y3, Y3
 	VORPS        Y0, Y1, Y0
-	VORPS        Y2, Y4, Y1
+	VORPS        Y3, Y2, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -18181,98 +18234,68 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
-	VMOVUPS      Y2, Y2
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VMOVUPS      constants<>+448(SB), Y2
 	VFMADD231PS  Y1, Y1, Y2
 	VSQRTPS      Y2, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VADDPS       Y3, Y2, Y2
+	VADDPS       constants<>+448(SB), Y2, Y2
 	VDIVPS       Y2, Y1, Y2
 	VMOVUPS      Y1, Y3
 	VFMADD231PS  Y2, Y1, Y3
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+556(SB), Y2
-	VCMPPS       $0x11, Y2, Y1, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y0, Y2
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VCMPPS       $0x11, constants<>+3776(SB), Y1, Y1
+	VANDPS       constants<>+1088(SB), Y0, Y2
 	VBLENDVPS    Y1, Y3, Y2, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
-	VADDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y3
-	VBROADCASTSS constants<>+164(SB), Y4
-	VMULPS       Y4, Y2, Y4
+	VADDPS       constants<>+448(SB), Y1, Y2
+	VCMPPS       $0x11, constants<>+512(SB), Y2, Y3
+	VMULPS       constants<>+544(SB), Y2, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y4
-	VBROADCASTSS constants<>+168(SB), Y5
-	VPSUBD       Y5, Y4, Y5
+	VPSUBD       constants<>+576(SB), Y4, Y5
 	VPSRAD       $0x17, Y5, Y5
 	VPSLLD       $0x17, Y5, Y6
 	VPSUBD       Y6, Y4, Y4
-	VBROADCASTSS constants<>+152(SB), Y6
-	VSUBPS       Y6, Y4, Y4
+	VSUBPS       constants<>+448(SB), Y4, Y4
 	VCVTDQ2PS    Y5, Y5
-	VBROADCASTSS constants<>+172(SB), Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y3, Y6, Y7, Y3
+	VXORPS       Y6, Y6, Y6
+	VBLENDVPS    Y3, constants<>+608(SB), Y6, Y3
 	VSUBPS       Y3, Y5, Y3
-	VBROADCASTSS constants<>+176(SB), Y5
-	VBROADCASTSS constants<>+180(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+184(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+188(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+192(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+196(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+200(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+204(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+208(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
+	VMOVUPS      constants<>+640(SB), Y5
+	VFMADD213PS  constants<>+672(SB), Y4, Y5
+	VFMADD213PS  constants<>+704(SB), Y4, Y5
+	VFMADD213PS  constants<>+736(SB), Y4, Y5
+	VFMADD213PS  constants<>+768(SB), Y4, Y5
+	VFMADD213PS  constants<>+800(SB), Y4, Y5
+	VFMADD213PS  constants<>+832(SB), Y4, Y5
+	VFMADD213PS  constants<>+864(SB), Y4, Y5
+	VFMADD213PS  constants<>+896(SB), Y4, Y5
 	VMULPS       Y4, Y5, Y5
 	VMOVUPS      Y4, Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+212(SB), Y4
-	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+216(SB), Y4
-	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+220(SB), Y3
-	VCMPPS       $0x15, Y3, Y2, Y3
+	VFMADD231PS  constants<>+928(SB), Y3, Y6
+	VFMADD231PS  constants<>+960(SB), Y3, Y6
+	VCMPPS       $0x15, constants<>+992(SB), Y2, Y3
 	VBLENDVPS    Y3, Y2, Y6, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x00, Y4, Y2, Y4
-	VBROADCASTSS constants<>+100(SB), Y5
-	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBLENDVPS    Y4, constants<>+1024(SB), Y3, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x11, Y4, Y2, Y4
-	VBROADCASTSS constants<>+104(SB), Y5
-	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
-	VSUBPS       Y4, Y2, Y4
+	VBLENDVPS    Y4, constants<>+1056(SB), Y3, Y3
+	VSUBPS       constants<>+448(SB), Y2, Y4
 	VSUBPS       Y4, Y1, Y4
 	VDIVPS       Y2, Y4, Y2
 	VCMPPS       $0x00, Y2, Y2, Y4
 	VADDPS       Y2, Y3, Y2
 	VBLENDVPS    Y4, Y2, Y3, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VORPS        Y1, Y2, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS constants<>+556(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y2
+	VANDPS       constants<>+1088(SB), Y0, Y2
+	VCMPPS       $0x11, constants<>+3776(SB), Y2, Y2
 	VXORPS       Y3, Y3, Y3
-	VBROADCASTSS constants<>+216(SB), Y4
+	VBROADCASTSS constants<>+3808(SB), Y4
 	VBLENDVPS    Y2, Y3, Y4, Y2
 	VADDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VANDPS       Y2, Y0, Y0
+	VANDPS       constants<>+1696(SB), Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -18290,98 +18313,68 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VMOVUPS      Y3, Y3
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VMOVUPS      constants<>+448(SB), Y3
 	VFMADD231PS  Y2, Y2, Y3
 	VSQRTPS      Y3, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
-	VADDPS       Y4, Y3, Y3
+	VADDPS       constants<>+448(SB), Y3, Y3
 	VDIVPS       Y3, Y2, Y3
 	VMOVUPS      Y2, Y4
 	VFMADD231PS  Y3, Y2, Y4
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+556(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y2
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y3, Y1, Y3
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VCMPPS       $0x11, constants<>+3776(SB), Y2, Y2
+	VANDPS       constants<>+1088(SB), Y1, Y3
 	VBLENDVPS    Y2, Y4, Y3, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VADDPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+160(SB), Y4
-	VCMPPS       $0x11, Y4, Y3, Y4
-	VBROADCASTSS constants<>+164(SB), Y5
-	VMULPS       Y5, Y3, Y5
+	VADDPS       constants<>+448(SB), Y2, Y3
+	VCMPPS       $0x11, constants<>+512(SB), Y3, Y4
+	VMULPS       constants<>+544(SB), Y3, Y5
 	VBLENDVPS    Y4, Y5, Y3, Y5
-	VBROADCASTSS constants<>+168(SB), Y6
-	VPSUBD       Y6, Y5, Y6
+	VPSUBD       constants<>+576(SB), Y5, Y6
 	VPSRAD       $0x17, Y6, Y6
 	VPSLLD       $0x17, Y6, Y7
 	VPSUBD       Y7, Y5, Y5
-	VBROADCASTSS constants<>+152(SB), Y7
-	VSUBPS       Y7, Y5, Y5
+	VSUBPS       constants<>+448(SB), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
-	VBROADCASTSS constants<>+172(SB), Y7
-	VXORPS       Y8, Y8, Y8
-	VBLENDVPS    Y4, Y7, Y8, Y4
+	VXORPS       Y7, Y7, Y7
+	VBLENDVPS    Y4, constants<>+608(SB), Y7, Y4
 	VSUBPS       Y4, Y6, Y4
-	VBROADCASTSS constants<>+176(SB), Y6
-	VBROADCASTSS constants<>+180(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+184(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+188(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+192(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+196(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+200(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+204(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+208(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
+	VMOVUPS      constants<>+640(SB), Y6
+	VFMADD213PS  constants<>+672(SB), Y5, Y6
+	VFMADD213PS  constants<>+704(SB), Y5, Y6
+	VFMADD213PS  constants<>+736(SB), Y5, Y6
+	VFMADD213PS  constants<>+768(SB), Y5, Y6
+	VFMADD213PS  constants<>+800(SB), Y5, Y6
+	VFMADD213PS  constants<>+832(SB), Y5, Y6
+	VFMADD213PS  constants<>+864(SB), Y5, Y6
+	VFMADD213PS  constants<>+896(SB), Y5, Y6
 	VMULPS       Y5, Y6, Y6
 	VMOVUPS      Y5, Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+212(SB), Y5
-	VFMADD231PS  Y5, Y4, Y7
-	VBROADCASTSS constants<>+216(SB), Y5
-	VFMADD231PS  Y5, Y4, Y7
-	VBROADCASTSS constants<>+220(SB), Y4
-	VCMPPS       $0x15, Y4, Y3, Y4
+	VFMADD231PS  constants<>+928(SB), Y4, Y7
+	VFMADD231PS  constants<>+960(SB), Y4, Y7
+	VCMPPS       $0x15, constants<>+992(SB), Y3, Y4
 	VBLENDVPS    Y4, Y3, Y7, Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x00, Y5, Y3, Y5
-	VBROADCASTSS constants<>+100(SB), Y6
-	VBLENDVPS    Y5, Y6, Y4, Y4
+	VBLENDVPS    Y5, constants<>+1024(SB), Y4, Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x11, Y5, Y3, Y5
-	VBROADCASTSS constants<>+104(SB), Y6
-	VBLENDVPS    Y5, Y6, Y4, Y4
-	VBROADCASTSS constants<>+152(SB), Y5
-	VSUBPS       Y5, Y3, Y5
+	VBLENDVPS    Y5, constants<>+1056(SB), Y4, Y4
+	VSUBPS       constants<>+448(SB), Y3, Y5
 	VSUBPS       Y5, Y2, Y5
 	VDIVPS       Y3, Y5, Y3
 	VCMPPS       $0x00, Y3, Y3, Y5
 	VADDPS       Y3, Y4, Y3
 	VBLENDVPS    Y5, Y3, Y4, Y3
-	VBROADCASTSS constants<>+292(SB), Y4
-	VANDPS       Y4, Y2, Y2
+	VANDPS       constants<>+1696(SB), Y2, Y2
 	VORPS        Y2, Y3, Y2
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+556(SB), Y4
-	VCMPPS       $0x11, Y4, Y3, Y3
+	VANDPS       constants<>+1088(SB), Y1, Y3
+	VCMPPS       $0x11, constants<>+3776(SB), Y3, Y3
 	VXORPS       Y4, Y4, Y4
-	VBROADCASTSS constants<>+216(SB), Y5
+	VBROADCASTSS constants<>+3808(SB), Y5
 	VBLENDVPS    Y3, Y4, Y5, Y3
 	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -18401,187 +18394,127 @@ TEXT ·acoshAVX2(SB), NOSPLIT, $0-48
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+152(SB), Y1
-	VBROADCASTSS constants<>+152(SB), Y3
-	VSUBPS       Y1, Y0, Y1
-	VSUBPS       Y3, Y2, Y4
-	VADDPS       Y1, Y1, Y3
+	VMOVUPS      32(CX)(BX*4), Y3
+	VSUBPS       constants<>+448(SB), Y0, Y1
+	VSUBPS       constants<>+448(SB), Y3, Y4
+	VADDPS       Y1, Y1, Y2
 	VADDPS       Y4, Y4, Y5
-	VMOVUPS      Y3, Y3
-	VMOVUPS      Y5, Y5
-	VFMADD231PS  Y1, Y1, Y3
+	VFMADD231PS  Y1, Y1, Y2
 	VFMADD231PS  Y4, Y4, Y5
-	VSQRTPS      Y3, Y3
+	VSQRTPS      Y2, Y2
 	VSQRTPS      Y5, Y5
-	VADDPS       Y3, Y1, Y1
+	VADDPS       Y2, Y1, Y1
 	VADDPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+224(SB), Y3
-	VBROADCASTSS constants<>+224(SB), Y5
-	VANDPS       Y3, Y0, Y3
-	VANDPS       Y5, Y2, Y6
-	VBROADCASTSS constants<>+556(SB), Y5
-	VBROADCASTSS constants<>+556(SB), Y7
-	VCMPPS       $0x11, Y5, Y3, Y3
-	VCMPPS       $0x11, Y7, Y6, Y6
-	VBROADCASTSS constants<>+224(SB), Y5
-	VBROADCASTSS constants<>+224(SB), Y7
-	VANDPS       Y5, Y0, Y5
-	VANDPS       Y7, Y2, Y7
-	VBLENDVPS    Y3, Y1, Y5, Y1
-	VBLENDVPS    Y6, Y4, Y7, Y4
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y5
-	VADDPS       Y3, Y1, Y3
-	VADDPS       Y5, Y4, Y6
-	VBROADCASTSS constants<>+160(SB), Y5
-	VBROADCASTSS constants<>+160(SB), Y7
-	VCMPPS       $0x11, Y5, Y3, Y5
-	VCMPPS       $0x11, Y7, Y6, Y8
-	VBROADCASTSS constants<>+164(SB), Y7
-	VBROADCASTSS constants<>+164(SB), Y9
-	VMULPS       Y7, Y3, Y7
-	VMULPS       Y9, Y6, Y9
-	VBLENDVPS    Y5, Y7, Y3, Y7
-	VBLENDVPS    Y8, Y9, Y6, Y10
-	VBROADCASTSS constants<>+168(SB), Y9
-	VBROADCASTSS constants<>+168(SB), Y11
-	VPSUBD       Y9, Y7, Y9
-	VPSUBD       Y11, Y10, Y11
+	VANDPS       constants<>+1088(SB), Y0, Y2
+	VANDPS       constants<>+1088(SB), Y3, Y5
+	VCMPPS       $0x11, constants<>+3776(SB), Y2, Y2
+	VCMPPS       $0x11, constants<>+3776(SB), Y5, Y6
+	VANDPS       constants<>+1088(SB), Y0, Y5
+	VANDPS       constants<>+1088(SB), Y3, Y7
+	VBLENDVPS    Y2, Y1, Y5, Y1
+	VBLENDVPS    Y6, Y4, Y7, Y6
+	VADDPS       constants<>+448(SB), Y1, Y2
+	VADDPS       constants<>+448(SB), Y6, Y7
+	VCMPPS       $0x11, constants<>+512(SB), Y2, Y4
+	VCMPPS       $0x11, constants<>+512(SB), Y7, Y8
+	VMULPS       constants<>+544(SB), Y2, Y5
+	VMULPS       constants<>+544(SB), Y7, Y9
+	VBLENDVPS    Y4, Y5, Y2, Y5
+	VBLENDVPS    Y8, Y9, Y7, Y10
+	VPSUBD       constants<>+576(SB), Y5, Y9
+	VPSUBD       constants<>+576(SB), Y10, Y11
 	VPSRAD       $0x17, Y9, Y9
 	VPSRAD       $0x17, Y11, Y12
 	VPSLLD       $0x17, Y9, Y11
 	VPSLLD       $0x17, Y12, Y13
-	VPSUBD       Y11, Y7, Y7
-	VPSUBD       Y13, Y10, Y11
-	VBROADCASTSS constants<>+152(SB), Y10
-	VBROADCASTSS constants<>+152(SB), Y13
-	VSUBPS       Y10, Y7, Y7
-	VSUBPS       Y13, Y11, Y10
+	VPSUBD       Y11, Y5, Y5
+	VPSUBD       Y13, Y10, Y10
+	VSUBPS       constants<>+448(SB), Y5, Y5
+	VSUBPS       constants<>+448(SB), Y10, Y10
 	VCVTDQ2PS    Y9, Y9
-	VCVTDQ2PS    Y12, Y13
-	VBROADCASTSS constants<>+172(SB), Y11
-	VBROADCASTSS constants<>+172(SB), Y14
-	VXORPS       Y12, Y12, Y12
-	VXORPS       Y15, Y15, Y15
-	VBLENDVPS    Y5, Y11, Y12, Y5
-	VBLENDVPS    Y8, Y14, Y15, Y8
-	VSUBPS       Y5, Y9, Y5
-	VSUBPS       Y8, Y13, Y11
-	VBROADCASTSS constants<>+176(SB), Y8
-	VBROADCASTSS constants<>+176(SB), Y12
-	VBROADCASTSS constants<>+180(SB), Y9
-	VBROADCASTSS constants<>+180(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+184(SB), Y8
-	VBROADCASTSS constants<>+184(SB), Y12
-	VFMADD231PS  Y7, Y9, Y8
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+188(SB), Y9
-	VBROADCASTSS constants<>+188(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+192(SB), Y8
-	VBROADCASTSS constants<>+192(SB), Y12
-	VFMADD231PS  Y7, Y9, Y8
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+196(SB), Y9
-	VBROADCASTSS constants<>+196(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+200(SB), Y8
-	VBROADCASTSS constants<>+200(SB), Y12
-	VFMADD231PS  Y7, Y9, Y8
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+204(SB), Y9
-	VBROADCASTSS constants<>+204(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+208(SB), Y8
-	VBROADCASTSS constants<>+208(SB), Y12
-	VFMADD231PS  Y7, Y9, Y8
-	VFMADD231PS  Y10, Y13, Y12
-	VMULPS       Y7, Y8, Y8
-	VMULPS       Y10, Y12, Y12
-	VMOVUPS      Y7, Y9
+	VCVTDQ2PS    Y12, Y12
+	VXORPS       Y11, Y11, Y11
+	VXORPS       Y13, Y13, Y13
+	VBLENDVPS    Y4, constants<>+608(SB), Y11, Y4
+	VBLENDVPS    Y8, constants<>+608(SB), Y13, Y8
+	VSUBPS       Y4, Y9, Y4
+	VSUBPS       Y8, Y12, Y9
+	VMOVUPS      constants<>+640(SB), Y8
+	VMOVUPS      constants<>+640(SB), Y11
+	VFMADD213PS  constants<>+672(SB), Y5, Y8
+	VFMADD213PS  constants<>+672(SB), Y10, Y11
+	VFMADD213PS  constants<>+704(SB), Y5, Y8
+	VFMADD213PS  constants<>+704(SB), Y10, Y11
+	VFMADD213PS  constants<>+736(SB), Y5, Y8
+	VFMADD213PS  constants<>+736(SB), Y10, Y11
+	VFMADD213PS  constants<>+768(SB), Y5, Y8
+	VFMADD213PS  constants<>+768(SB), Y10, Y11
+	VFMADD213PS  constants<>+800(SB), Y5, Y8
+	VFMADD213PS  constants<>+800(SB), Y10, Y11
+	VFMADD213PS  constants<>+832(SB), Y5, Y8
+	VFMADD213PS  constants<>+832(SB), Y10, Y11
+	VFMADD213PS  constants<>+864(SB), Y5, Y8
+	VFMADD213PS  constants<>+864(SB), Y10, Y11
+	VFMADD213PS  constants<>+896(SB), Y5, Y8
+	VFMADD213PS  constants<>+896(SB), Y10, Y11
+	VMULPS       Y5, Y8, Y8
+	VMULPS       Y10, Y11, Y12
+	VMOVUPS      Y5, Y11
 	VMOVUPS      Y10, Y13
-	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y5, Y8, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+212(SB), Y7
-	VBROADCASTSS constants<>+212(SB), Y8
-	VFMADD231PS  Y7, Y5, Y9
-	VFMADD231PS  Y8, Y11, Y13
-	VBROADCASTSS constants<>+216(SB), Y7
-	VBROADCASTSS constants<>+216(SB), Y8
-	VFMADD231PS  Y7, Y5, Y9
-	VFMADD231PS  Y8, Y11, Y13
-	VBROADCASTSS constants<>+220(SB), Y5
-	VBROADCASTSS constants<>+220(SB), Y7
-	VCMPPS       $0x15, Y5, Y3, Y5
-	VCMPPS       $0x15, Y7, Y6, Y7
-	VBLENDVPS    Y5, Y3, Y9, Y5
-	VBLENDVPS    Y7, Y6, Y13, Y8
-	VXORPS       Y7, Y7, Y7
+	VFMADD231PS  constants<>+928(SB), Y4, Y11
+	VFMADD231PS  constants<>+928(SB), Y9, Y13
+	VFMADD231PS  constants<>+960(SB), Y4, Y11
+	VFMADD231PS  constants<>+960(SB), Y9, Y13
+	VCMPPS       $0x15, constants<>+992(SB), Y2, Y4
+	VCMPPS       $0x15, constants<>+992(SB), Y7, Y5
+	VBLENDVPS    Y4, Y2, Y11, Y4
+	VBLENDVPS    Y5, Y7, Y13, Y8
+	VXORPS       Y5, Y5, Y5
 	VXORPS       Y9, Y9, Y9
-	VCMPPS       $0x00, Y7, Y3, Y7
-	VCMPPS       $0x00, Y9, Y6, Y10
-	VBROADCASTSS constants<>+100(SB), Y9
-	VBROADCASTSS constants<>+100(SB), Y11
-	VBLENDVPS    Y7, Y9, Y5, Y5
-	VBLENDVPS    Y10, Y11, Y8, Y8
-	VXORPS       Y7, Y7, Y7
+	VCMPPS       $0x00, Y5, Y2, Y5
+	VCMPPS       $0x00, Y9, Y7, Y9
+	VBLENDVPS    Y5, constants<>+1024(SB), Y4, Y4
+	VBLENDVPS    Y9, constants<>+1024(SB), Y8, Y8
+	VXORPS       Y5, Y5, Y5
 	VXORPS       Y9, Y9, Y9
-	VCMPPS       $0x11, Y7, Y3, Y7
-	VCMPPS       $0x11, Y9, Y6, Y10
-	VBROADCASTSS constants<>+104(SB), Y9
-	VBROADCASTSS constants<>+104(SB), Y11
-	VBLENDVPS    Y7, Y9, Y5, Y5
-	VBLENDVPS    Y10, Y11, Y8, Y8
-	VBROADCASTSS constants<>+152(SB), Y7
-	VBROADCASTSS constants<>+152(SB), Y9
-	VSUBPS       Y7, Y3, Y7
+	VCMPPS       $0x11, Y5, Y2, Y5
+	VCMPPS       $0x11, Y9, Y7, Y9
+	VBLENDVPS    Y5, constants<>+1056(SB), Y4, Y4
+	VBLENDVPS    Y9, constants<>+1056(SB), Y8, Y8
+	VSUBPS       constants<>+448(SB), Y2, Y5
+	VSUBPS       constants<>+448(SB), Y7, Y9
+	VSUBPS       Y5, Y1, Y5
 	VSUBPS       Y9, Y6, Y9
-	VSUBPS       Y7, Y1, Y7
-	VSUBPS       Y9, Y4, Y9
-	VDIVPS       Y3, Y7, Y3
-	VDIVPS       Y6, Y9, Y7
-	VCMPPS       $0x00, Y3, Y3, Y6
+	VDIVPS       Y2, Y5, Y2
+	VDIVPS       Y7, Y9, Y7
+	VCMPPS       $0x00, Y2, Y2, Y5
 	VCMPPS       $0x00, Y7, Y7, Y9
-	VADDPS       Y3, Y5, Y3
+	VADDPS       Y2, Y4, Y2
 	VADDPS       Y7, Y8, Y7
-	VBLENDVPS    Y6, Y3, Y5, Y3
-	VBLENDVPS    Y9, Y7, Y8, Y6
-	VBROADCASTSS constants<>+292(SB), Y5
-	VBROADCASTSS constants<>+292(SB), Y7
-	VANDPS       Y5, Y1, Y1
-	VANDPS       Y7, Y4, Y4
-	VORPS        Y1, Y3, Y1
-	VORPS        Y4, Y6, Y4
-	VBROADCASTSS constants<>+224(SB), Y3
-	VBROADCASTSS constants<>+224(SB), Y5
-	VANDPS       Y3, Y0, Y3
-	VANDPS       Y5, Y2, Y6
-	VBROADCASTSS constants<>+556(SB), Y5
-	VBROADCASTSS constants<>+556(SB), Y7
-	VCMPPS       $0x11, Y5, Y3, Y3
-	VCMPPS       $0x11, Y7, Y6, Y7
+	VBLENDVPS    Y5, Y2, Y4, Y2
+	VBLENDVPS    Y9, Y7, Y8, Y4
+	VANDPS       constants<>+1696(SB), Y1, Y1
+	VANDPS       constants<>+1696(SB), Y6, Y5
+	VORPS        Y1, Y2, Y1
+	VORPS        Y5, Y4, Y4
+	VANDPS       constants<>+1088(SB), Y0, Y2
+	VANDPS       constants<>+1088(SB), Y3, Y5
+	VCMPPS       $0x11, constants<>+3776(SB), Y2, Y2
+	VCMPPS       $0x11, constants<>+3776(SB), Y5, Y7
 	VXORPS       Y5, Y5, Y5
 	VXORPS       Y8, Y8, Y8
-	VBROADCASTSS constants<>+216(SB), Y6
-	VBROADCASTSS constants<>+216(SB), Y9
-	VBLENDVPS    Y3, Y5, Y6, Y3
+	VBROADCASTSS constants<>+3808(SB), Y6
+	VBROADCASTSS constants<>+3808(SB), Y9
+	VBLENDVPS    Y2, Y5, Y6, Y2
 	VBLENDVPS    Y7, Y8, Y9, Y5
-	VADDPS       Y3, Y1, Y1
-	VADDPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y5
-	VCMPPS       $0x11, Y3, Y0, Y0
-	VCMPPS       $0x11, Y5, Y2, Y3
-	VBROADCASTSS constants<>+104(SB), Y2
-	VBROADCASTSS constants<>+104(SB), Y5
-	VBLENDVPS    Y0, Y2, Y1, Y0
-	VBLENDVPS    Y3, Y5, Y4, Y1
+	VADDPS       Y2, Y1, Y1
+	VADDPS       Y5, Y4, Y2
+	VCMPPS       $0x11, constants<>+448(SB), Y0, Y0
+	VCMPPS       $0x11, constants<>+448(SB), Y3, Y3
+	VBLENDVPS    Y0, constants<>+1056(SB), Y1, Y0
+	VBLENDVPS    Y3, constants<>+1056(SB), Y2, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -18595,96 +18528,66 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+152(SB), Y1
-	VSUBPS       Y1, Y0, Y1
+	VSUBPS       constants<>+448(SB), Y0, Y1
 	VADDPS       Y1, Y1, Y2
-	VMOVUPS      Y2, Y2
 	VFMADD231PS  Y1, Y1, Y2
 	VSQRTPS      Y2, Y2
 	VADDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS constants<>+556(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y2
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y3, Y0, Y3
+	VANDPS       constants<>+1088(SB), Y0, Y2
+	VCMPPS       $0x11, constants<>+3776(SB), Y2, Y2
+	VANDPS       constants<>+1088(SB), Y0, Y3
 	VBLENDVPS    Y2, Y1, Y3, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
-	VADDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y3
-	VBROADCASTSS constants<>+164(SB), Y4
-	VMULPS       Y4, Y2, Y4
+	VADDPS       constants<>+448(SB), Y1, Y2
+	VCMPPS       $0x11, constants<>+512(SB), Y2, Y3
+	VMULPS       constants<>+544(SB), Y2, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y4
-	VBROADCASTSS constants<>+168(SB), Y5
-	VPSUBD       Y5, Y4, Y5
+	VPSUBD       constants<>+576(SB), Y4, Y5
 	VPSRAD       $0x17, Y5, Y5
 	VPSLLD       $0x17, Y5, Y6
 	VPSUBD       Y6, Y4, Y4
-	VBROADCASTSS constants<>+152(SB), Y6
-	VSUBPS       Y6, Y4, Y4
+	VSUBPS       constants<>+448(SB), Y4, Y4
 	VCVTDQ2PS    Y5, Y5
-	VBROADCASTSS constants<>+172(SB), Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y3, Y6, Y7, Y3
+	VXORPS       Y6, Y6, Y6
+	VBLENDVPS    Y3, constants<>+608(SB), Y6, Y3
 	VSUBPS       Y3, Y5, Y3
-	VBROADCASTSS constants<>+176(SB), Y5
-	VBROADCASTSS constants<>+180(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+184(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+188(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+192(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+196(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+200(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+204(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+208(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
+	VMOVUPS      constants<>+640(SB), Y5
+	VFMADD213PS  constants<>+672(SB), Y4, Y5
+	VFMADD213PS  constants<>+704(SB), Y4, Y5
+	VFMADD213PS  constants<>+736(SB), Y4, Y5
+	VFMADD213PS  constants<>+768(SB), Y4, Y5
+	VFMADD213PS  constants<>+800(SB), Y4, Y5
+	VFMADD213PS  constants<>+832(SB), Y4, Y5
+	VFMADD213PS  constants<>+864(SB), Y4, Y5
+	VFMADD213PS  constants<>+896(SB), Y4, Y5
 	VMULPS       Y4, Y5, Y5
 	VMOVUPS      Y4, Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+212(SB), Y4
-	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+216(SB), Y4
-	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+220(SB), Y3
-	VCMPPS       $0x15, Y3, Y2, Y3
+	VFMADD231PS  constants<>+928(SB), Y3, Y6
+	VFMADD231PS  constants<>+960(SB), Y3, Y6
+	VCMPPS       $0x15, constants<>+992(SB), Y2, Y3
 	VBLENDVPS    Y3, Y2, Y6, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x00, Y4, Y2, Y4
-	VBROADCASTSS constants<>+100(SB), Y5
-	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBLENDVPS    Y4, constants<>+1024(SB), Y3, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x11, Y4, Y2, Y4
-	VBROADCASTSS constants<>+104(SB), Y5
-	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
-	VSUBPS       Y4, Y2, Y4
+	VBLENDVPS    Y4, constants<>+1056(SB), Y3, Y3
+	VSUBPS       constants<>+448(SB), Y2, Y4
 	VSUBPS       Y4, Y1, Y4
 	VDIVPS       Y2, Y4, Y2
 	VCMPPS       $0x00, Y2, Y2, Y4
 	VADDPS       Y2, Y3, Y2
 	VBLENDVPS    Y4, Y2, Y3, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VORPS        Y1, Y2, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y0, Y2
-	VBROADCASTSS constants<>+556(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y2
+	VANDPS       constants<>+1088(SB), Y0, Y2
+	VCMPPS       $0x11, constants<>+3776(SB), Y2, Y2
 	VXORPS       Y3, Y3, Y3
-	VBROADCASTSS constants<>+216(SB), Y4
+	VBROADCASTSS constants<>+3808(SB), Y4
 	VBLENDVPS    Y2, Y3, Y4, Y2
 	VADDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
-	VCMPPS       $0x11, Y2, Y0, Y0
-	VBROADCASTSS constants<>+104(SB), Y2
-	VBLENDVPS    Y0, Y2, Y1, Y0
+	VCMPPS       $0x11, constants<>+448(SB), Y0, Y0
+	VBLENDVPS    Y0, constants<>+1056(SB), Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
 	SUBQ         $0x00000008, DX
@@ -18701,96 +18604,66 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
-	VSUBPS       Y2, Y1, Y2
+	VSUBPS       constants<>+448(SB), Y1, Y2
 	VADDPS       Y2, Y2, Y3
-	VMOVUPS      Y3, Y3
 	VFMADD231PS  Y2, Y2, Y3
 	VSQRTPS      Y3, Y3
 	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+556(SB), Y4
-	VCMPPS       $0x11, Y4, Y3, Y3
-	VBROADCASTSS constants<>+224(SB), Y4
-	VANDPS       Y4, Y1, Y4
+	VANDPS       constants<>+1088(SB), Y1, Y3
+	VCMPPS       $0x11, constants<>+3776(SB), Y3, Y3
+	VANDPS       constants<>+1088(SB), Y1, Y4
 	VBLENDVPS    Y3, Y2, Y4, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VADDPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+160(SB), Y4
-	VCMPPS       $0x11, Y4, Y3, Y4
-	VBROADCASTSS constants<>+164(SB), Y5
-	VMULPS       Y5, Y3, Y5
+	VADDPS       constants<>+448(SB), Y2, Y3
+	VCMPPS       $0x11, constants<>+512(SB), Y3, Y4
+	VMULPS       constants<>+544(SB), Y3, Y5
 	VBLENDVPS    Y4, Y5, Y3, Y5
-	VBROADCASTSS constants<>+168(SB), Y6
-	VPSUBD       Y6, Y5, Y6
+	VPSUBD       constants<>+576(SB), Y5, Y6
 	VPSRAD       $0x17, Y6, Y6
 	VPSLLD       $0x17, Y6, Y7
 	VPSUBD       Y7, Y5, Y5
-	VBROADCASTSS constants<>+152(SB), Y7
-	VSUBPS       Y7, Y5, Y5
+	VSUBPS       constants<>+448(SB), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
-	VBROADCASTSS constants<>+172(SB), Y7
-	VXORPS       Y8, Y8, Y8
-	VBLENDVPS    Y4, Y7, Y8, Y4
+	VXORPS       Y7, Y7, Y7
+	VBLENDVPS    Y4, constants<>+608(SB), Y7, Y4
 	VSUBPS       Y4, Y6, Y4
-	VBROADCASTSS constants<>+176(SB), Y6
-	VBROADCASTSS constants<>+180(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+184(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+188(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+192(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+196(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+200(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+204(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+208(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
+	VMOVUPS      constants<>+640(SB), Y6
+	VFMADD213PS  constants<>+672(SB), Y5, Y6
+	VFMADD213PS  constants<>+704(SB), Y5, Y6
+	VFMADD213PS  constants<>+736(SB), Y5, Y6
+	VFMADD213PS  constants<>+768(SB), Y5, Y6
+	VFMADD213PS  constants<>+800(SB), Y5, Y6
+	VFMADD213PS  constants<>+832(SB), Y5, Y6
+	VFMADD213PS  constants<>+864(SB), Y5, Y6
+	VFMADD213PS  constants<>+896(SB), Y5, Y6
 	VMULPS       Y5, Y6, Y6
 	VMOVUPS      Y5, Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+212(SB), Y5
-	VFMADD231PS  Y5, Y4, Y7
-	VBROADCASTSS constants<>+216(SB), Y5
-	VFMADD231PS  Y5, Y4, Y7
-	VBROADCASTSS constants<>+220(SB), Y4
-	VCMPPS       $0x15, Y4, Y3, Y4
+	VFMADD231PS  constants<>+928(SB), Y4, Y7
+	VFMADD231PS  constants<>+960(SB), Y4, Y7
+	VCMPPS       $0x15, constants<>+992(SB), Y3, Y4
 	VBLENDVPS    Y4, Y3, Y7, Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x00, Y5, Y3, Y5
-	VBROADCASTSS constants<>+100(SB), Y6
-	VBLENDVPS    Y5, Y6, Y4, Y4
+	VBLENDVPS    Y5, constants<>+1024(SB), Y4, Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x11, Y5, Y3, Y5
-	VBROADCASTSS constants<>+104(SB), Y6
-	VBLENDVPS    Y5, Y6, Y4, Y4
-	VBROADCASTSS constants<>+152(SB), Y5
-	VSUBPS       Y5, Y3, Y5
+	VBLENDVPS    Y5, constants<>+1056(SB), Y4, Y4
+	VSUBPS       constants<>+448(SB), Y3, Y5
 	VSUBPS       Y5, Y2, Y5
 	VDIVPS       Y3, Y5, Y3
 	VCMPPS       $0x00, Y3, Y3, Y5
 	VADDPS       Y3, Y4, Y3
 	VBLENDVPS    Y5, Y3, Y4, Y3
-	VBROADCASTSS constants<>+292(SB), Y4
-	VANDPS       Y4, Y2, Y2
+	VANDPS       constants<>+1696(SB), Y2, Y2
 	VORPS        Y2, Y3, Y2
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y3, Y1, Y3
-	VBROADCASTSS constants<>+556(SB), Y4
-	VCMPPS       $0x11, Y4, Y3, Y3
+	VANDPS       constants<>+1088(SB), Y1, Y3
+	VCMPPS       $0x11, constants<>+3776(SB), Y3, Y3
 	VXORPS       Y4, Y4, Y4
-	VBROADCASTSS constants<>+216(SB), Y5
+	VBROADCASTSS constants<>+3808(SB), Y5
 	VBLENDVPS    Y3, Y4, Y5, Y3
 	VADDPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VCMPPS       $0x11, Y3, Y1, Y1
-	VBROADCASTSS constants<>+104(SB), Y3
-	VBLENDVPS    Y1, Y3, Y2, Y1
+	VCMPPS       $0x11, constants<>+448(SB), Y1, Y1
+	VBLENDVPS    Y1, constants<>+1056(SB), Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
 skip5:
@@ -18809,157 +18682,109 @@ TEXT ·atanhAVX2(SB), NOSPLIT, $0-48
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y5
-	VADDPS       Y1, Y1, Y3
+	VMOVUPS      32(CX)(BX*4), Y4
+	VANDPS       constants<>+1088(SB), Y0, Y1
+	VANDPS       constants<>+1088(SB), Y4, Y5
+	VADDPS       Y1, Y1, Y2
 	VADDPS       Y5, Y5, Y6
-	VBROADCASTSS constants<>+152(SB), Y4
-	VBROADCASTSS constants<>+152(SB), Y7
-	VSUBPS       Y1, Y4, Y1
-	VSUBPS       Y5, Y7, Y4
-	VDIVPS       Y1, Y3, Y1
-	VDIVPS       Y4, Y6, Y4
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y5
-	VADDPS       Y3, Y1, Y3
-	VADDPS       Y5, Y4, Y6
-	VBROADCASTSS constants<>+160(SB), Y5
-	VBROADCASTSS constants<>+160(SB), Y7
-	VCMPPS       $0x11, Y5, Y3, Y5
-	VCMPPS       $0x11, Y7, Y6, Y8
-	VBROADCASTSS constants<>+164(SB), Y7
-	VBROADCASTSS constants<>+164(SB), Y9
-	VMULPS       Y7, Y3, Y7
-	VMULPS       Y9, Y6, Y9
-	VBLENDVPS    Y5, Y7, Y3, Y7
-	VBLENDVPS    Y8, Y9, Y6, Y10
-	VBROADCASTSS constants<>+168(SB), Y9
-	VBROADCASTSS constants<>+168(SB), Y11
-	VPSUBD       Y9, Y7, Y9
-	VPSUBD       Y11, Y10, Y11
+	VBROADCASTSS constants<>+1408(SB), Y3
+	VBROADCASTSS constants<>+1408(SB), Y7
+	VSUBPS       Y1, Y3, Y1
+	VSUBPS       Y5, Y7, Y3
+	VDIVPS       Y1, Y2, Y1
+	VDIVPS       Y3, Y6, Y6
+	VADDPS       constants<>+448(SB), Y1, Y2
+	VADDPS       constants<>+448(SB), Y6, Y7
+	VCMPPS       $0x11, constants<>+512(SB), Y2, Y3
+	VCMPPS       $0x11, constants<>+512(SB), Y7, Y8
+	VMULPS       constants<>+544(SB), Y2, Y5
+	VMULPS       constants<>+544(SB), Y7, Y9
+	VBLENDVPS    Y3, Y5, Y2, Y5
+	VBLENDVPS    Y8, Y9, Y7, Y10
+	VPSUBD       constants<>+576(SB), Y5, Y9
+	VPSUBD       constants<>+576(SB), Y10, Y11
 	VPSRAD       $0x17, Y9, Y9
 	VPSRAD       $0x17, Y11, Y12
 	VPSLLD       $0x17, Y9, Y11
 	VPSLLD       $0x17, Y12, Y13
-	VPSUBD       Y11, Y7, Y7
-	VPSUBD       Y13, Y10, Y11
-	VBROADCASTSS constants<>+152(SB), Y10
-	VBROADCASTSS constants<>+152(SB), Y13
-	VSUBPS       Y10, Y7, Y7
-	VSUBPS       Y13, Y11, Y10
+	VPSUBD       Y11, Y5, Y5
+	VPSUBD       Y13, Y10, Y10
+	VSUBPS       constants<>+448(SB), Y5, Y5
+	VSUBPS       constants<>+448(SB), Y10, Y10
 	VCVTDQ2PS    Y9, Y9
-	VCVTDQ2PS    Y12, Y13
-	VBROADCASTSS constants<>+172(SB), Y11
-	VBROADCASTSS constants<>+172(SB), Y14
-	VXORPS       Y12, Y12, Y12
-	VXORPS       Y15, Y15, Y15
-	VBLENDVPS    Y5, Y11, Y12, Y5
-	VBLENDVPS    Y8, Y14, Y15, Y8
-	VSUBPS       Y5, Y9, Y5
-	VSUBPS       Y8, Y13, Y11
-	VBROADCASTSS constants<>+176(SB), Y8
-	VBROADCASTSS constants<>+176(SB), Y12
-	VBROADCASTSS constants<>+180(SB), Y9
-	VBROADCASTSS constants<>+180(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+184(SB), Y8
-	VBROADCASTSS constants<>+184(SB), Y12
-	VFMADD231PS  Y7, Y9, Y8
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+188(SB), Y9
-	VBROADCASTSS constants<>+188(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+192(SB), Y8
-	VBROADCASTSS constants<>+192(SB), Y12
-	VFMADD231PS  Y7, Y9, Y8
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+196(SB), Y9
-	VBROADCASTSS constants<>+196(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+200(SB), Y8
-	VBROADCASTSS constants<>+200(SB), Y12
-	VFMADD231PS  Y7, Y9, Y8
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+204(SB), Y9
-	VBROADCASTSS constants<>+204(SB), Y13
-	VFMADD231PS  Y7, Y8, Y9
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+208(SB), Y8
-	VBROADCASTSS constants<>+208(SB), Y12
-	VFMADD231PS  Y7, Y9, Y8
-	VFMADD231PS  Y10, Y13, Y12
-	VMULPS       Y7, Y8, Y8
-	VMULPS       Y10, Y12, Y12
-	VMOVUPS      Y7, Y9
+	VCVTDQ2PS    Y12, Y12
+	VXORPS       Y11, Y11, Y11
+	VXORPS       Y13, Y13, Y13
+	VBLENDVPS    Y3, constants<>+608(SB), Y11, Y3
+	VBLENDVPS    Y8, constants<>+608(SB), Y13, Y8
+	VSUBPS       Y3, Y9, Y3
+	VSUBPS       Y8, Y12, Y9
+	VMOVUPS      constants<>+640(SB), Y8
+	VMOVUPS      constants<>+640(SB), Y11
+	VFMADD213PS  constants<>+672(SB), Y5, Y8
+	VFMADD213PS  constants<>+672(SB), Y10, Y11
+	VFMADD213PS  constants<>+704(SB), Y5, Y8
+	VFMADD213PS  constants<>+704(SB), Y10, Y11
+	VFMADD213PS  constants<>+736(SB), Y5, Y8
+	VFMADD213PS  constants<>+736(SB), Y10, Y11
+	VFMADD213PS  constants<>+768(SB), Y5, Y8
+	VFMADD213PS  constants<>+768(SB), Y10, Y11
+	VFMADD213PS  constants<>+800(SB), Y5, Y8
+	VFMADD213PS  constants<>+800(SB), Y10, Y11
+	VFMADD213PS  constants<>+832(SB), Y5, Y8
+	VFMADD213PS  constants<>+832(SB), Y10, Y11
+	VFMADD213PS  constants<>+864(SB), Y5, Y8
+	VFMADD213PS  constants<>+864(SB), Y10, Y11
+	VFMADD213PS  constants<>+896(SB), Y5, Y8
+	VFMADD213PS  constants<>+896(SB), Y10, Y11
+	VMULPS       Y5, Y8, Y8
+	VMULPS       Y10, Y11, Y12
+	VMOVUPS      Y5, Y11
 	VMOVUPS      Y10, Y13
-	VFMADD231PS  Y7, Y8, Y9
+	VFMADD231PS  Y5, Y8, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+212(SB), Y7
-	VBROADCASTSS constants<>+212(SB), Y8
-	VFMADD231PS  Y7, Y5, Y9
-	VFMADD231PS  Y8, Y11, Y13
-	VBROADCASTSS constants<>+216(SB), Y7
-	VBROADCASTSS constants<>+216(SB), Y8
-	VFMADD231PS  Y7, Y5, Y9
-	VFMADD231PS  Y8, Y11, Y13
-	VBROADCASTSS constants<>+220(SB), Y5
-	VBROADCASTSS constants<>+220(SB), Y7
-	VCMPPS       $0x15, Y5, Y3, Y5
-	VCMPPS       $0x15, Y7, Y6, Y7
-	VBLENDVPS    Y5, Y3, Y9, Y5
-	VBLENDVPS    Y7, Y6, Y13, Y8
-	VXORPS       Y7, Y7, Y7
+	VFMADD231PS  constants<>+928(SB), Y3, Y11
+	VFMADD231PS  constants<>+928(SB), Y9, Y13
+	VFMADD231PS  constants<>+960(SB), Y3, Y11
+	VFMADD231PS  constants<>+960(SB), Y9, Y13
+	VCMPPS       $0x15, constants<>+992(SB), Y2, Y3
+	VCMPPS       $0x15, constants<>+992(SB), Y7, Y5
+	VBLENDVPS    Y3, Y2, Y11, Y3
+	VBLENDVPS    Y5, Y7, Y13, Y8
+	VXORPS       Y5, Y5, Y5
 	VXORPS       Y9, Y9, Y9
-	VCMPPS       $0x00, Y7, Y3, Y7
-	VCMPPS       $0x00, Y9, Y6, Y10
-	VBROADCASTSS constants<>+100(SB), Y9
-	VBROADCASTSS constants<>+100(SB), Y11
-	VBLENDVPS    Y7, Y9, Y5, Y5
-	VBLENDVPS    Y10, Y11, Y8, Y8
-	VXORPS       Y7, Y7, Y7
+	VCMPPS       $0x00, Y5, Y2, Y5
+	VCMPPS       $0x00, Y9, Y7, Y9
+	VBLENDVPS    Y5, constants<>+1024(SB), Y3, Y3
+	VBLENDVPS    Y9, constants<>+1024(SB), Y8, Y8
+	VXORPS       Y5, Y5, Y5
 	VXORPS       Y9, Y9, Y9
-	VCMPPS       $0x11, Y7, Y3, Y7
-	VCMPPS       $0x11, Y9, Y6, Y10
-	VBROADCASTSS constants<>+104(SB), Y9
-	VBROADCASTSS constants<>+104(SB), Y11
-	VBLENDVPS    Y7, Y9, Y5, Y5
-	VBLENDVPS    Y10, Y11, Y8, Y8
-	VBROADCASTSS constants<>+152(SB), Y7
-	VBROADCASTSS constants<>+152(SB), Y9
-	VSUBPS       Y7, Y3, Y7
+	VCMPPS       $0x11, Y5, Y2, Y5
+	VCMPPS       $0x11, Y9, Y7, Y9
+	VBLENDVPS    Y5, constants<>+1056(SB), Y3, Y3
+	VBLENDVPS    Y9, constants<>+1056(SB), Y8, Y8
+	VSUBPS       constants<>+448(SB), Y2, Y5
+	VSUBPS       constants<>+448(SB), Y7, Y9
+	VSUBPS       Y5, Y1, Y5
 	VSUBPS       Y9, Y6, Y9
-	VSUBPS       Y7, Y1, Y7
-	VSUBPS       Y9, Y4, Y9
-	VDIVPS       Y3, Y7, Y3
-	VDIVPS       Y6, Y9, Y7
-	VCMPPS       $0x00, Y3, Y3, Y6
+	VDIVPS       Y2, Y5, Y2
+	VDIVPS       Y7, Y9, Y7
+	VCMPPS       $0x00, Y2, Y2, Y5
 	VCMPPS       $0x00, Y7, Y7, Y9
-	VADDPS       Y3, Y5, Y3
+	VADDPS       Y2, Y3, Y2
 	VADDPS       Y7, Y8, Y7
-	VBLENDVPS    Y6, Y3, Y5, Y3
-	VBLENDVPS    Y9, Y7, Y8, Y6
-	VBROADCASTSS constants<>+292(SB), Y5
-	VBROADCASTSS constants<>+292(SB), Y7
-	VANDPS       Y5, Y1, Y1
-	VANDPS       Y7, Y4, Y4
-	VORPS        Y1, Y3, Y1
-	VORPS        Y4, Y6, Y4
-	VBROADCASTSS constants<>+148(SB), Y3
-	VBROADCASTSS constants<>+148(SB), Y5
-	VMULPS       Y3, Y1, Y1
-	VMULPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+292(SB), Y3
-	VBROADCASTSS constants<>+292(SB), Y5
-	VANDPS       Y3, Y0, Y0
-	VANDPS       Y5, Y2, Y2
+	VBLENDVPS    Y5, Y2, Y3, Y2
+	VBLENDVPS    Y9, Y7, Y8, Y3
+	VANDPS       constants<>+1696(SB), Y1, Y1
+	VANDPS       constants<>+1696(SB), Y6, Y5
+	VORPS        Y1, Y2, Y1
+	VORPS        Y5, Y3, Y2
+	VMULPS       constants<>+416(SB), Y1, Y1
+	VMULPS       constants<>+416(SB), Y2, Y2
+	VANDPS       constants<>+1696(SB), Y0, Y0
+	VANDPS       constants<>+1696(SB), Y4, Y3
 	VORPS        Y0, Y1, Y0
-	VORPS        Y2, Y4, Y1
+	VORPS        Y3, Y2, Y1
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
 	ADDQ         $0x00000010, BX
@@ -18973,80 +18798,56 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y1
+	VANDPS       constants<>+1088(SB), Y0, Y1
 	VADDPS       Y1, Y1, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+1408(SB), Y3
 	VSUBPS       Y1, Y3, Y1
 	VDIVPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
-	VADDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+160(SB), Y3
-	VCMPPS       $0x11, Y3, Y2, Y3
-	VBROADCASTSS constants<>+164(SB), Y4
-	VMULPS       Y4, Y2, Y4
+	VADDPS       constants<>+448(SB), Y1, Y2
+	VCMPPS       $0x11, constants<>+512(SB), Y2, Y3
+	VMULPS       constants<>+544(SB), Y2, Y4
 	VBLENDVPS    Y3, Y4, Y2, Y4
-	VBROADCASTSS constants<>+168(SB), Y5
-	VPSUBD       Y5, Y4, Y5
+	VPSUBD       constants<>+576(SB), Y4, Y5
 	VPSRAD       $0x17, Y5, Y5
 	VPSLLD       $0x17, Y5, Y6
 	VPSUBD       Y6, Y4, Y4
-	VBROADCASTSS constants<>+152(SB), Y6
-	VSUBPS       Y6, Y4, Y4
+	VSUBPS       constants<>+448(SB), Y4, Y4
 	VCVTDQ2PS    Y5, Y5
-	VBROADCASTSS constants<>+172(SB), Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y3, Y6, Y7, Y3
+	VXORPS       Y6, Y6, Y6
+	VBLENDVPS    Y3, constants<>+608(SB), Y6, Y3
 	VSUBPS       Y3, Y5, Y3
-	VBROADCASTSS constants<>+176(SB), Y5
-	VBROADCASTSS constants<>+180(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+184(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+188(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+192(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+196(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+200(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
-	VBROADCASTSS constants<>+204(SB), Y6
-	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+208(SB), Y5
-	VFMADD231PS  Y4, Y6, Y5
+	VMOVUPS      constants<>+640(SB), Y5
+	VFMADD213PS  constants<>+672(SB), Y4, Y5
+	VFMADD213PS  constants<>+704(SB), Y4, Y5
+	VFMADD213PS  constants<>+736(SB), Y4, Y5
+	VFMADD213PS  constants<>+768(SB), Y4, Y5
+	VFMADD213PS  constants<>+800(SB), Y4, Y5
+	VFMADD213PS  constants<>+832(SB), Y4, Y5
+	VFMADD213PS  constants<>+864(SB), Y4, Y5
+	VFMADD213PS  constants<>+896(SB), Y4, Y5
 	VMULPS       Y4, Y5, Y5
 	VMOVUPS      Y4, Y6
 	VFMADD231PS  Y4, Y5, Y6
-	VBROADCASTSS constants<>+212(SB), Y4
-	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+216(SB), Y4
-	VFMADD231PS  Y4, Y3, Y6
-	VBROADCASTSS constants<>+220(SB), Y3
-	VCMPPS       $0x15, Y3, Y2, Y3
+	VFMADD231PS  constants<>+928(SB), Y3, Y6
+	VFMADD231PS  constants<>+960(SB), Y3, Y6
+	VCMPPS       $0x15, constants<>+992(SB), Y2, Y3
 	VBLENDVPS    Y3, Y2, Y6, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x00, Y4, Y2, Y4
-	VBROADCASTSS constants<>+100(SB), Y5
-	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBLENDVPS    Y4, constants<>+1024(SB), Y3, Y3
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x11, Y4, Y2, Y4
-	VBROADCASTSS constants<>+104(SB), Y5
-	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
-	VSUBPS       Y4, Y2, Y4
+	VBLENDVPS    Y4, constants<>+1056(SB), Y3, Y3
+	VSUBPS       constants<>+448(SB), Y2, Y4
 	VSUBPS       Y4, Y1, Y4
 	VDIVPS       Y2, Y4, Y2
 	VCMPPS       $0x00, Y2, Y2, Y4
 	VADDPS       Y2, Y3, Y2
 	VBLENDVPS    Y4, Y2, Y3, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VORPS        Y1, Y2, Y1
-	VBROADCASTSS constants<>+148(SB), Y2
-	VMULPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VANDPS       Y2, Y0, Y0
+	VMULPS       constants<>+416(SB), Y1, Y1
+	VANDPS       constants<>+1696(SB), Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -19064,80 +18865,56 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
+	VANDPS       constants<>+1088(SB), Y1, Y2
 	VADDPS       Y2, Y2, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
+	VBROADCASTSS constants<>+1408(SB), Y4
 	VSUBPS       Y2, Y4, Y2
 	VDIVPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VADDPS       Y3, Y2, Y3
-	VBROADCASTSS constants<>+160(SB), Y4
-	VCMPPS       $0x11, Y4, Y3, Y4
-	VBROADCASTSS constants<>+164(SB), Y5
-	VMULPS       Y5, Y3, Y5
+	VADDPS       constants<>+448(SB), Y2, Y3
+	VCMPPS       $0x11, constants<>+512(SB), Y3, Y4
+	VMULPS       constants<>+544(SB), Y3, Y5
 	VBLENDVPS    Y4, Y5, Y3, Y5
-	VBROADCASTSS constants<>+168(SB), Y6
-	VPSUBD       Y6, Y5, Y6
+	VPSUBD       constants<>+576(SB), Y5, Y6
 	VPSRAD       $0x17, Y6, Y6
 	VPSLLD       $0x17, Y6, Y7
 	VPSUBD       Y7, Y5, Y5
-	VBROADCASTSS constants<>+152(SB), Y7
-	VSUBPS       Y7, Y5, Y5
+	VSUBPS       constants<>+448(SB), Y5, Y5
 	VCVTDQ2PS    Y6, Y6
-	VBROADCASTSS constants<>+172(SB), Y7
-	VXORPS       Y8, Y8, Y8
-	VBLENDVPS    Y4, Y7, Y8, Y4
+	VXORPS       Y7, Y7, Y7
+	VBLENDVPS    Y4, constants<>+608(SB), Y7, Y4
 	VSUBPS       Y4, Y6, Y4
-	VBROADCASTSS constants<>+176(SB), Y6
-	VBROADCASTSS constants<>+180(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+184(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+188(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+192(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+196(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+200(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+204(SB), Y7
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+208(SB), Y6
-	VFMADD231PS  Y5, Y7, Y6
+	VMOVUPS      constants<>+640(SB), Y6
+	VFMADD213PS  constants<>+672(SB), Y5, Y6
+	VFMADD213PS  constants<>+704(SB), Y5, Y6
+	VFMADD213PS  constants<>+736(SB), Y5, Y6
+	VFMADD213PS  constants<>+768(SB), Y5, Y6
+	VFMADD213PS  constants<>+800(SB), Y5, Y6
+	VFMADD213PS  constants<>+832(SB), Y5, Y6
+	VFMADD213PS  constants<>+864(SB), Y5, Y6
+	VFMADD213PS  constants<>+896(SB), Y5, Y6
 	VMULPS       Y5, Y6, Y6
 	VMOVUPS      Y5, Y7
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+212(SB), Y5
-	VFMADD231PS  Y5, Y4, Y7
-	VBROADCASTSS constants<>+216(SB), Y5
-	VFMADD231PS  Y5, Y4, Y7
-	VBROADCASTSS constants<>+220(SB), Y4
-	VCMPPS       $0x15, Y4, Y3, Y4
+	VFMADD231PS  constants<>+928(SB), Y4, Y7
+	VFMADD231PS  constants<>+960(SB), Y4, Y7
+	VCMPPS       $0x15, constants<>+992(SB), Y3, Y4
 	VBLENDVPS    Y4, Y3, Y7, Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x00, Y5, Y3, Y5
-	VBROADCASTSS constants<>+100(SB), Y6
-	VBLENDVPS    Y5, Y6, Y4, Y4
+	VBLENDVPS    Y5, constants<>+1024(SB), Y4, Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x11, Y5, Y3, Y5
-	VBROADCASTSS constants<>+104(SB), Y6
-	VBLENDVPS    Y5, Y6, Y4, Y4
-	VBROADCASTSS constants<>+152(SB), Y5
-	VSUBPS       Y5, Y3, Y5
+	VBLENDVPS    Y5, constants<>+1056(SB), Y4, Y4
+	VSUBPS       constants<>+448(SB), Y3, Y5
 	VSUBPS       Y5, Y2, Y5
 	VDIVPS       Y3, Y5, Y3
 	VCMPPS       $0x00, Y3, Y3, Y5
 	VADDPS       Y3, Y4, Y3
 	VBLENDVPS    Y5, Y3, Y4, Y3
-	VBROADCASTSS constants<>+292(SB), Y4
-	VANDPS       Y4, Y2, Y2
+	VANDPS       constants<>+1696(SB), Y2, Y2
 	VORPS        Y2, Y3, Y2
-	VBROADCASTSS constants<>+148(SB), Y3
-	VMULPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VMULPS       constants<>+416(SB), Y2, Y2
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -19152,101 +18929,107 @@ TEXT ·expm1AVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000018
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
+	VMOVUPS      32(CX)(BX*4), Y3
+	VMOVUPS      64(CX)(BX*4), Y6
 	VBROADCASTSS constants<>+108(SB), Y1
-	VBROADCASTSS constants<>+108(SB), Y3
+	VBROADCASTSS constants<>+108(SB), Y4
+	VBROADCASTSS constants<>+108(SB), Y2
 	VMINPS       Y0, Y1, Y1
-	VMINPS       Y2, Y3, Y4
-	VBROADCASTSS constants<>+560(SB), Y3
-	VBROADCASTSS constants<>+560(SB), Y5
-	VMAXPS       Y1, Y3, Y1
-	VMAXPS       Y4, Y5, Y5
-	VBROADCASTSS constants<>+116(SB), Y3
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+120(SB), Y4
-	VBROADCASTSS constants<>+120(SB), Y7
-	VFMADD231PS  Y4, Y1, Y3
-	VFMADD231PS  Y7, Y5, Y6
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+116(SB), Y7
-	VSUBPS       Y4, Y3, Y3
-	VSUBPS       Y7, Y6, Y4
-	VMOVUPS      Y1, Y1
-	VMOVUPS      Y5, Y6
-	VBROADCASTSS constants<>+124(SB), Y5
-	VBROADCASTSS constants<>+124(SB), Y7
-	VFMADD231PS  Y5, Y3, Y1
-	VFMADD231PS  Y7, Y4, Y6
-	VBROADCASTSS constants<>+128(SB), Y5
-	VBROADCASTSS constants<>+128(SB), Y7
-	VFMADD231PS  Y5, Y3, Y1
-	VFMADD231PS  Y7, Y4, Y6
-	VBROADCASTSS constants<>+564(SB), Y5
-	VBROADCASTSS constants<>+564(SB), Y8
-	VBROADCASTSS constants<>+132(SB), Y7
-	VBROADCASTSS constants<>+132(SB), Y9
-	VFMADD231PS  Y1, Y5, Y7
-	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+568(SB), Y5
-	VBROADCASTSS constants<>+568(SB), Y8
-	VFMADD231PS  Y1, Y7, Y5
-	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+140(SB), Y7
-	VBROADCASTSS constants<>+140(SB), Y9
-	VFMADD231PS  Y1, Y5, Y7
-	VFMADD231PS  Y6, Y8, Y9
-	VBROADCASTSS constants<>+552(SB), Y5
-	VBROADCASTSS constants<>+552(SB), Y8
-	VFMADD231PS  Y1, Y7, Y5
-	VFMADD231PS  Y6, Y9, Y8
-	VBROADCASTSS constants<>+148(SB), Y7
-	VBROADCASTSS constants<>+148(SB), Y9
-	VFMADD231PS  Y1, Y5, Y7
-	VFMADD231PS  Y6, Y8, Y9
-	VMULPS       Y1, Y7, Y5
-	VMULPS       Y6, Y9, Y8
-	VMOVUPS      Y1, Y7
-	VMOVUPS      Y6, Y9
-	VFMADD231PS  Y1, Y5, Y7
-	VFMADD231PS  Y6, Y8, Y9
-	VCVTPS2DQ    Y3, Y1
-	VCVTPS2DQ    Y4, Y6
-	VBROADCASTSS constants<>+572(SB), Y5
-	VBROADCASTSS constants<>+572(SB), Y8
-	VPADDD       Y5, Y1, Y1
-	VPADDD       Y8, Y6, Y5
+	VMINPS       Y3, Y4, Y4
+	VMINPS       Y6, Y2, Y7
+	VBROADCASTSS constants<>+3812(SB), Y2
+	VBROADCASTSS constants<>+3812(SB), Y5
+	VBROADCASTSS constants<>+3812(SB), Y8
+	VMAXPS       Y1, Y2, Y1
+	VMAXPS       Y4, Y5, Y2
+	VMAXPS       Y7, Y8, Y7
+	VMOVUPS      constants<>+160(SB), Y4
+	VMOVUPS      constants<>+160(SB), Y5
+	VMOVUPS      constants<>+160(SB), Y8
+	VFMADD213PS  constants<>+192(SB), Y1, Y4
+	VFMADD213PS  constants<>+192(SB), Y2, Y5
+	VFMADD213PS  constants<>+192(SB), Y7, Y8
+	VSUBPS       constants<>+192(SB), Y4, Y4
+	VSUBPS       constants<>+192(SB), Y5, Y5
+	VSUBPS       constants<>+192(SB), Y8, Y8
+	VMOVUPS      Y7, Y10
+	VFMADD231PS  constants<>+224(SB), Y4, Y1
+	VFMADD231PS  constants<>+224(SB), Y5, Y2
+	VFMADD231PS  constants<>+224(SB), Y8, Y10
+	VFMADD231PS  constants<>+256(SB), Y4, Y1
+	VFMADD231PS  constants<>+256(SB), Y5, Y2
+	VFMADD231PS  constants<>+256(SB), Y8, Y10
+	VMOVUPS      constants<>+3840(SB), Y7
+	VMOVUPS      constants<>+3840(SB), Y9
+	VMOVUPS      constants<>+3840(SB), Y11
+	VFMADD213PS  constants<>+288(SB), Y1, Y7
+	VFMADD213PS  constants<>+288(SB), Y2, Y9
+	VFMADD213PS  constants<>+288(SB), Y10, Y11
+	VFMADD213PS  constants<>+3872(SB), Y1, Y7
+	VFMADD213PS  constants<>+3872(SB), Y2, Y9
+	VFMADD213PS  constants<>+3872(SB), Y10, Y11
+	VFMADD213PS  constants<>+352(SB), Y1, Y7
+	VFMADD213PS  constants<>+352(SB), Y2, Y9
+	VFMADD213PS  constants<>+352(SB), Y10, Y11
+	VFMADD213PS  constants<>+3744(SB), Y1, Y7
+	VFMADD213PS  constants<>+3744(SB), Y2, Y9
+	VFMADD213PS  constants<>+3744(SB), Y10, Y11
+	VFMADD213PS  constants<>+416(SB), Y1, Y7
+	VFMADD213PS  constants<>+416(SB), Y2, Y9
+	VFMADD213PS  constants<>+416(SB), Y10, Y11
+	VMULPS       Y1, Y7, Y7
+	VMULPS       Y2, Y9, Y9
+	VMULPS       Y10, Y11, Y13
+	VMOVUPS      Y1, Y11
+	VMOVUPS      Y2, Y12
+	VMOVUPS      Y10, Y14
+	VFMADD231PS  Y1, Y7, Y11
+	VFMADD231PS  Y2, Y9, Y12
+	VFMADD231PS  Y10, Y13, Y14
+	VCVTPS2DQ    Y4, Y1
+	VCVTPS2DQ    Y5, Y2
+	VCVTPS2DQ    Y8, Y7
+	VPADDD       constants<>+3904(SB), Y1, Y1
+	VPADDD       constants<>+3904(SB), Y2, Y2
+	VPADDD       constants<>+3904(SB), Y7, Y7
 	VPSLLD       $0x17, Y1, Y1
-	VPSLLD       $0x17, Y5, Y6
-	VBROADCASTSS constants<>+148(SB), Y5
-	VBROADCASTSS constants<>+148(SB), Y8
-	VSUBPS       Y5, Y1, Y5
-	VSUBPS       Y8, Y6, Y8
-	VFMADD231PS  Y7, Y1, Y5
-	VFMADD231PS  Y9, Y6, Y8
+	VPSLLD       $0x17, Y2, Y2
+	VPSLLD       $0x17, Y7, Y10
+	VSUBPS       constants<>+416(SB), Y1, Y7
+	VSUBPS       constants<>+416(SB), Y2, Y9
+	VSUBPS       constants<>+416(SB), Y10, Y13
+	VFMADD231PS  Y11, Y1, Y7
+	VFMADD231PS  Y12, Y2, Y9
+	VFMADD231PS  Y14, Y10, Y13
 	VXORPS       Y1, Y1, Y1
-	VXORPS       Y6, Y6, Y6
-	VCMPPS       $0x00, Y1, Y3, Y1
-	VCMPPS       $0x00, Y6, Y4, Y3
-	VADDPS       Y5, Y5, Y4
-	VADDPS       Y8, Y8, Y5
-	VBLENDVPS    Y1, Y7, Y4, Y1
-	VBLENDVPS    Y3, Y9, Y5, Y4
-	VBROADCASTSS constants<>+292(SB), Y3
-	VBROADCASTSS constants<>+292(SB), Y5
-	VANDPS       Y3, Y0, Y0
-	VANDPS       Y5, Y2, Y2
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y10, Y10, Y10
+	VCMPPS       $0x00, Y1, Y4, Y1
+	VCMPPS       $0x00, Y2, Y5, Y2
+	VCMPPS       $0x00, Y10, Y8, Y4
+	VADDPS       Y7, Y7, Y5
+	VADDPS       Y9, Y9, Y7
+	VADDPS       Y13, Y13, Y8
+	VBLENDVPS    Y1, Y11, Y5, Y1
+	VBLENDVPS    Y2, Y12, Y7, Y2
+	VBLENDVPS    Y4, Y14, Y8, Y4
+	VANDPS       constants<>+1696(SB), Y0, Y0
+	VANDPS       constants<>+1696(SB), Y3, Y3
+	VANDPS       constants<>+1696(SB), Y6, Y5
 	VORPS        Y0, Y1, Y0
-	VORPS        Y2, Y4, Y1
+	VORPS        Y3, Y2, Y1
+	VORPS        Y5, Y4, Y2
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y2, 64(AX)(BX*4)
+	ADDQ         $0x00000018, BX
+	SUBQ         $0x00000018, DX
+	CMPQ         DX, $0x00000018
 	JGE          loop2
 
 skip1:
@@ -19257,45 +19040,32 @@ loop4:
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS constants<>+108(SB), Y1
 	VMINPS       Y0, Y1, Y1
-	VBROADCASTSS constants<>+560(SB), Y2
+	VBROADCASTSS constants<>+3812(SB), Y2
 	VMAXPS       Y1, Y2, Y1
-	VBROADCASTSS constants<>+116(SB), Y2
-	VBROADCASTSS constants<>+120(SB), Y3
-	VFMADD231PS  Y3, Y1, Y2
-	VBROADCASTSS constants<>+116(SB), Y3
-	VSUBPS       Y3, Y2, Y2
-	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+124(SB), Y3
-	VFMADD231PS  Y3, Y2, Y1
-	VBROADCASTSS constants<>+128(SB), Y3
-	VFMADD231PS  Y3, Y2, Y1
-	VBROADCASTSS constants<>+564(SB), Y3
-	VBROADCASTSS constants<>+132(SB), Y4
-	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+568(SB), Y3
-	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+140(SB), Y4
-	VFMADD231PS  Y1, Y3, Y4
-	VBROADCASTSS constants<>+552(SB), Y3
-	VFMADD231PS  Y1, Y4, Y3
-	VBROADCASTSS constants<>+148(SB), Y4
-	VFMADD231PS  Y1, Y3, Y4
-	VMULPS       Y1, Y4, Y3
+	VMOVUPS      constants<>+160(SB), Y2
+	VFMADD213PS  constants<>+192(SB), Y1, Y2
+	VSUBPS       constants<>+192(SB), Y2, Y2
+	VFMADD231PS  constants<>+224(SB), Y2, Y1
+	VFMADD231PS  constants<>+256(SB), Y2, Y1
+	VMOVUPS      constants<>+3840(SB), Y3
+	VFMADD213PS  constants<>+288(SB), Y1, Y3
+	VFMADD213PS  constants<>+3872(SB), Y1, Y3
+	VFMADD213PS  constants<>+352(SB), Y1, Y3
+	VFMADD213PS  constants<>+3744(SB), Y1, Y3
+	VFMADD213PS  constants<>+416(SB), Y1, Y3
+	VMULPS       Y1, Y3, Y3
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y3, Y4
 	VCVTPS2DQ    Y2, Y1
-	VBROADCASTSS constants<>+572(SB), Y3
-	VPADDD       Y3, Y1, Y1
+	VPADDD       constants<>+3904(SB), Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
-	VBROADCASTSS constants<>+148(SB), Y3
-	VSUBPS       Y3, Y1, Y3
+	VSUBPS       constants<>+416(SB), Y1, Y3
 	VFMADD231PS  Y4, Y1, Y3
 	VXORPS       Y1, Y1, Y1
 	VCMPPS       $0x00, Y1, Y2, Y1
 	VADDPS       Y3, Y3, Y2
 	VBLENDVPS    Y1, Y4, Y2, Y1
-	VBROADCASTSS constants<>+292(SB), Y2
-	VANDPS       Y2, Y0, Y0
+	VANDPS       constants<>+1696(SB), Y0, Y0
 	VORPS        Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -19315,45 +19085,32 @@ skip3:
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
 	VBROADCASTSS constants<>+108(SB), Y2
 	VMINPS       Y1, Y2, Y2
-	VBROADCASTSS constants<>+560(SB), Y3
+	VBROADCASTSS constants<>+3812(SB), Y3
 	VMAXPS       Y2, Y3, Y2
-	VBROADCASTSS constants<>+116(SB), Y3
-	VBROADCASTSS constants<>+120(SB), Y4
-	VFMADD231PS  Y4, Y2, Y3
-	VBROADCASTSS constants<>+116(SB), Y4
-	VSUBPS       Y4, Y3, Y3
-	VMOVUPS      Y2, Y2
-	VBROADCASTSS constants<>+124(SB), Y4
-	VFMADD231PS  Y4, Y3, Y2
-	VBROADCASTSS constants<>+128(SB), Y4
-	VFMADD231PS  Y4, Y3, Y2
-	VBROADCASTSS constants<>+564(SB), Y4
-	VBROADCASTSS constants<>+132(SB), Y5
-	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+568(SB), Y4
-	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+140(SB), Y5
-	VFMADD231PS  Y2, Y4, Y5
-	VBROADCASTSS constants<>+552(SB), Y4
-	VFMADD231PS  Y2, Y5, Y4
-	VBROADCASTSS constants<>+148(SB), Y5
-	VFMADD231PS  Y2, Y4, Y5
-	VMULPS       Y2, Y5, Y4
+	VMOVUPS      constants<>+160(SB), Y3
+	VFMADD213PS  constants<>+192(SB), Y2, Y3
+	VSUBPS       constants<>+192(SB), Y3, Y3
+	VFMADD231PS  constants<>+224(SB), Y3, Y2
+	VFMADD231PS  constants<>+256(SB), Y3, Y2
+	VMOVUPS      constants<>+3840(SB), Y4
+	VFMADD213PS  constants<>+288(SB), Y2, Y4
+	VFMADD213PS  constants<>+3872(SB), Y2, Y4
+	VFMADD213PS  constants<>+352(SB), Y2, Y4
+	VFMADD213PS  constants<>+3744(SB), Y2, Y4
+	VFMADD213PS  constants<>+416(SB), Y2, Y4
+	VMULPS       Y2, Y4, Y4
 	VMOVUPS      Y2, Y5
 	VFMADD231PS  Y2, Y4, Y5
 	VCVTPS2DQ    Y3, Y2
-	VBROADCASTSS constants<>+572(SB), Y4
-	VPADDD       Y4, Y2, Y2
+	VPADDD       constants<>+3904(SB), Y2, Y2
 	VPSLLD       $0x17, Y2, Y2
-	VBROADCASTSS constants<>+148(SB), Y4
-	VSUBPS       Y4, Y2, Y4
+	VSUBPS       constants<>+416(SB), Y2, Y4
 	VFMADD231PS  Y5, Y2, Y4
 	VXORPS       Y2, Y2, Y2
 	VCMPPS       $0x00, Y2, Y3, Y2
 	VADDPS       Y4, Y4, Y3
 	VBLENDVPS    Y2, Y5, Y3, Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VANDPS       Y3, Y1, Y1
+	VANDPS       constants<>+1696(SB), Y1, Y1
 	VORPS        Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -19368,45 +19125,49 @@ TEXT ·softsignAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip1
 
 loop2:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+224(SB), Y3
-	VANDPS       Y1, Y0, Y1
-	VANDPS       Y3, Y2, Y4
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y5
-	VADDPS       Y3, Y1, Y1
-	VADDPS       Y5, Y4, Y3
-	VDIVPS       Y1, Y0, Y0
-	VDIVPS       Y3, Y2, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop2
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y4
+	VMOVUPS 96(CX)(BX*4), Y6
+	VANDPS  constants<>+1088(SB), Y0, Y1
+	VANDPS  constants<>+1088(SB), Y2, Y3
+	VANDPS  constants<>+1088(SB), Y4, Y5
+	VANDPS  constants<>+1088(SB), Y6, Y7
+	VADDPS  constants<>+448(SB), Y1, Y1
+	VADDPS  constants<>+448(SB), Y3, Y3
+	VADDPS  constants<>+448(SB), Y5, Y5
+	VADDPS  constants<>+448(SB), Y7, Y7
+	VDIVPS  Y1, Y0, Y0
+	VDIVPS  Y3, Y2, Y1
+	VDIVPS  Y5, Y4, Y2
+	VDIVPS  Y7, Y6, Y3
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	VMOVUPS Y2, 64(AX)(BX*4)
+	VMOVUPS Y3, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
+	JGE     loop2
 
 skip1:
 	CMPQ DX, $0x00000008
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VANDPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
-	VADDPS       Y2, Y1, Y1
-	VDIVPS       Y1, Y0, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	SUBQ         $0x00000008, DX
-	CMPQ         DX, $0x00000008
-	JGE          loop4
+	VMOVUPS (CX)(BX*4), Y0
+	VANDPS  constants<>+1088(SB), Y0, Y1
+	VADDPS  constants<>+448(SB), Y1, Y1
+	VDIVPS  Y1, Y0, Y0
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+	SUBQ    $0x00000008, DX
+	CMPQ    DX, $0x00000008
+	JGE     loop4
 
 skip3:
 	TESTQ        DX, DX
@@ -19418,10 +19179,8 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+224(SB), Y2
-	VANDPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
-	VADDPS       Y3, Y2, Y2
+	VANDPS       constants<>+1088(SB), Y1, Y2
+	VADDPS       constants<>+448(SB), Y2, Y2
 	VDIVPS       Y2, Y1, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -19436,21 +19195,29 @@ TEXT ·reciprocalAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VMOVUPS      32(CX)(BX*4), Y2
-	VBROADCASTSS constants<>+152(SB), Y1
-	VBROADCASTSS constants<>+152(SB), Y3
+	VMOVUPS      64(CX)(BX*4), Y4
+	VMOVUPS      96(CX)(BX*4), Y6
+	VBROADCASTSS constants<>+1408(SB), Y1
+	VBROADCASTSS constants<>+1408(SB), Y3
+	VBROADCASTSS constants<>+1408(SB), Y5
+	VBROADCASTSS constants<>+1408(SB), Y7
 	VDIVPS       Y0, Y1, Y0
 	VDIVPS       Y2, Y3, Y1
+	VDIVPS       Y4, Y5, Y2
+	VDIVPS       Y6, Y7, Y3
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y2, 64(AX)(BX*4)
+	VMOVUPS      Y3, 96(AX)(BX*4)
+	ADDQ         $0x00000020, BX
+	SUBQ         $0x00000020, DX
+	CMPQ         DX, $0x00000020
 	JGE          loop2
 
 skip1:
@@ -19459,7 +19226,7 @@ skip1:
 
 loop4:
 	VMOVUPS      (CX)(BX*4), Y0
-	VBROADCASTSS constants<>+152(SB), Y1
+	VBROADCASTSS constants<>+1408(SB), Y1
 	VDIVPS       Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -19477,7 +19244,7 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y1
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
-	VBROADCASTSS constants<>+152(SB), Y2
+	VBROADCASTSS constants<>+1408(SB), Y2
 	VDIVPS       Y1, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -19496,242 +19263,174 @@ TEXT ·softplusAVX2(SB), NOSPLIT, $0-48
 	JLT  skip1
 
 loop2:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y6
-	VXORPS       Y1, Y1, Y1
-	VXORPS       Y7, Y7, Y7
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VCMPPS       $0x03, Y7, Y6, Y8
-	VBROADCASTSS constants<>+104(SB), Y3
-	VBROADCASTSS constants<>+104(SB), Y9
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y6, Y7, Y10
-	VMAXPS       Y1, Y0, Y5
-	VMAXPS       Y7, Y6, Y11
-	VANDPS       Y5, Y4, Y4
-	VANDPS       Y11, Y10, Y5
-	VBLENDVPS    Y2, Y3, Y4, Y2
-	VBLENDVPS    Y8, Y9, Y5, Y3
-	VMINPS       Y0, Y1, Y0
-	VMINPS       Y6, Y7, Y5
-	VCMPPS       $0x00, Y0, Y2, Y1
-	VCMPPS       $0x00, Y5, Y3, Y6
-	VXORPS       Y4, Y4, Y4
-	VXORPS       Y7, Y7, Y7
-	VSUBPS       Y2, Y0, Y0
-	VSUBPS       Y3, Y5, Y5
-	VBLENDVPS    Y1, Y4, Y0, Y0
-	VBLENDVPS    Y6, Y7, Y5, Y4
-	VBROADCASTSS constants<>+112(SB), Y1
-	VBROADCASTSS constants<>+112(SB), Y5
-	VCMPPS       $0x11, Y1, Y0, Y1
-	VCMPPS       $0x11, Y5, Y4, Y6
-	VXORPS       Y5, Y5, Y5
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y1, Y5, Y0, Y0
-	VBLENDVPS    Y6, Y7, Y4, Y9
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+116(SB), Y10
-	VBROADCASTSS constants<>+120(SB), Y8
-	VBROADCASTSS constants<>+120(SB), Y11
-	VFMADD231PS  Y8, Y0, Y4
-	VFMADD231PS  Y11, Y9, Y10
-	VBROADCASTSS constants<>+116(SB), Y8
-	VBROADCASTSS constants<>+116(SB), Y11
-	VSUBPS       Y8, Y4, Y4
-	VSUBPS       Y11, Y10, Y8
-	VMOVUPS      Y0, Y0
-	VMOVUPS      Y9, Y10
-	VBROADCASTSS constants<>+124(SB), Y9
-	VBROADCASTSS constants<>+124(SB), Y11
-	VFMADD231PS  Y9, Y4, Y0
-	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+128(SB), Y9
-	VBROADCASTSS constants<>+128(SB), Y11
-	VFMADD231PS  Y9, Y4, Y0
-	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+132(SB), Y9
-	VBROADCASTSS constants<>+132(SB), Y12
-	VBROADCASTSS constants<>+136(SB), Y11
-	VBROADCASTSS constants<>+136(SB), Y13
-	VFMADD231PS  Y0, Y9, Y11
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+140(SB), Y9
-	VBROADCASTSS constants<>+140(SB), Y12
-	VFMADD231PS  Y0, Y11, Y9
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+144(SB), Y11
-	VBROADCASTSS constants<>+144(SB), Y13
-	VFMADD231PS  Y0, Y9, Y11
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+148(SB), Y9
-	VBROADCASTSS constants<>+148(SB), Y12
-	VFMADD231PS  Y0, Y11, Y9
-	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+152(SB), Y11
-	VBROADCASTSS constants<>+152(SB), Y13
-	VFMADD231PS  Y0, Y9, Y11
-	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+152(SB), Y9
-	VBROADCASTSS constants<>+152(SB), Y12
-	VFMADD231PS  Y0, Y11, Y9
-	VFMADD231PS  Y10, Y13, Y12
-	VCVTPS2DQ    Y4, Y0
-	VCVTPS2DQ    Y8, Y10
-	VPSRAD       $0x01, Y0, Y4
-	VPSRAD       $0x01, Y10, Y11
-	VBROADCASTSS constants<>+156(SB), Y8
-	VBROADCASTSS constants<>+156(SB), Y13
-	VPADDD       Y8, Y4, Y8
-	VPADDD       Y13, Y11, Y13
-	VPSLLD       $0x17, Y8, Y8
-	VPSLLD       $0x17, Y13, Y13
-	VMULPS       Y8, Y9, Y8
-	VMULPS       Y13, Y12, Y9
-	VPSUBD       Y4, Y0, Y0
-	VPSUBD       Y11, Y10, Y10
-	VBROADCASTSS constants<>+156(SB), Y4
-	VBROADCASTSS constants<>+156(SB), Y11
-	VPADDD       Y4, Y0, Y0
-	VPADDD       Y11, Y10, Y4
-	VPSLLD       $0x17, Y0, Y0
-	VPSLLD       $0x17, Y4, Y4
-	VMULPS       Y0, Y8, Y0
-	VMULPS       Y4, Y9, Y4
-	VBLENDVPS    Y1, Y5, Y0, Y0
-	VBLENDVPS    Y6, Y7, Y4, Y5
-	VBROADCASTSS constants<>+576(SB), Y1
-	VBROADCASTSS constants<>+576(SB), Y6
-	VBROADCASTSS constants<>+580(SB), Y4
-	VBROADCASTSS constants<>+580(SB), Y7
-	VFMADD231PS  Y0, Y1, Y4
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+584(SB), Y1
-	VBROADCASTSS constants<>+584(SB), Y6
-	VFMADD231PS  Y0, Y4, Y1
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+588(SB), Y4
-	VBROADCASTSS constants<>+588(SB), Y7
-	VFMADD231PS  Y0, Y1, Y4
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+592(SB), Y1
-	VBROADCASTSS constants<>+592(SB), Y6
-	VFMADD231PS  Y0, Y4, Y1
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+596(SB), Y4
-	VBROADCASTSS constants<>+596(SB), Y7
-	VFMADD231PS  Y0, Y1, Y4
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+600(SB), Y1
-	VBROADCASTSS constants<>+600(SB), Y6
-	VFMADD231PS  Y0, Y4, Y1
-	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+604(SB), Y4
-	VBROADCASTSS constants<>+604(SB), Y7
-	VFMADD231PS  Y0, Y1, Y4
-	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+608(SB), Y1
-	VBROADCASTSS constants<>+608(SB), Y6
-	VFMADD231PS  Y0, Y4, Y1
-	VFMADD231PS  Y5, Y7, Y6
-	VMULPS       Y0, Y1, Y1
-	VMULPS       Y5, Y6, Y6
-	VMOVUPS      Y0, Y4
-	VMOVUPS      Y5, Y7
-	VFMADD231PS  Y0, Y1, Y4
-	VFMADD231PS  Y5, Y6, Y7
-	VADDPS       Y4, Y2, Y0
-	VADDPS       Y7, Y3, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop2
+	VMOVUPS     (CX)(BX*4), Y0
+	VMOVUPS     32(CX)(BX*4), Y5
+	VXORPS      Y1, Y1, Y1
+	VXORPS      Y6, Y6, Y6
+	VCMPPS      $0x03, Y1, Y0, Y2
+	VCMPPS      $0x03, Y6, Y5, Y7
+	VMAXPS      Y0, Y1, Y3
+	VMAXPS      Y5, Y6, Y8
+	VMAXPS      Y1, Y0, Y4
+	VMAXPS      Y6, Y5, Y9
+	VANDPS      Y4, Y3, Y3
+	VANDPS      Y9, Y8, Y4
+	VBLENDVPS   Y2, constants<>+1056(SB), Y3, Y2
+	VBLENDVPS   Y7, constants<>+1056(SB), Y4, Y3
+	VMINPS      Y0, Y1, Y0
+	VMINPS      Y5, Y6, Y5
+	VCMPPS      $0x00, Y0, Y2, Y1
+	VCMPPS      $0x00, Y5, Y3, Y6
+	VXORPS      Y4, Y4, Y4
+	VXORPS      Y7, Y7, Y7
+	VSUBPS      Y2, Y0, Y0
+	VSUBPS      Y3, Y5, Y5
+	VBLENDVPS   Y1, Y4, Y0, Y0
+	VBLENDVPS   Y6, Y7, Y5, Y5
+	VCMPPS      $0x11, constants<>+128(SB), Y0, Y1
+	VCMPPS      $0x11, constants<>+128(SB), Y5, Y6
+	VXORPS      Y4, Y4, Y4
+	VXORPS      Y7, Y7, Y7
+	VBLENDVPS   Y1, Y4, Y0, Y0
+	VBLENDVPS   Y6, Y7, Y5, Y8
+	VMOVUPS     constants<>+160(SB), Y5
+	VMOVUPS     constants<>+160(SB), Y9
+	VFMADD213PS constants<>+192(SB), Y0, Y5
+	VFMADD213PS constants<>+192(SB), Y8, Y9
+	VSUBPS      constants<>+192(SB), Y5, Y5
+	VSUBPS      constants<>+192(SB), Y9, Y9
+	VMOVUPS     Y8, Y10
+	VFMADD231PS constants<>+224(SB), Y5, Y0
+	VFMADD231PS constants<>+224(SB), Y9, Y10
+	VFMADD231PS constants<>+256(SB), Y5, Y0
+	VFMADD231PS constants<>+256(SB), Y9, Y10
+	VMOVUPS     constants<>+288(SB), Y8
+	VMOVUPS     constants<>+288(SB), Y11
+	VFMADD213PS constants<>+320(SB), Y0, Y8
+	VFMADD213PS constants<>+320(SB), Y10, Y11
+	VFMADD213PS constants<>+352(SB), Y0, Y8
+	VFMADD213PS constants<>+352(SB), Y10, Y11
+	VFMADD213PS constants<>+384(SB), Y0, Y8
+	VFMADD213PS constants<>+384(SB), Y10, Y11
+	VFMADD213PS constants<>+416(SB), Y0, Y8
+	VFMADD213PS constants<>+416(SB), Y10, Y11
+	VFMADD213PS constants<>+448(SB), Y0, Y8
+	VFMADD213PS constants<>+448(SB), Y10, Y11
+	VFMADD213PS constants<>+448(SB), Y0, Y8
+	VFMADD213PS constants<>+448(SB), Y10, Y11
+	VCVTPS2DQ   Y5, Y0
+	VCVTPS2DQ   Y9, Y10
+	VPSRAD      $0x01, Y0, Y5
+	VPSRAD      $0x01, Y10, Y12
+	VPADDD      constants<>+480(SB), Y5, Y9
+	VPADDD      constants<>+480(SB), Y12, Y13
+	VPSLLD      $0x17, Y9, Y9
+	VPSLLD      $0x17, Y13, Y13
+	VMULPS      Y9, Y8, Y8
+	VMULPS      Y13, Y11, Y9
+	VPSUBD      Y5, Y0, Y0
+	VPSUBD      Y12, Y10, Y5
+	VPADDD      constants<>+480(SB), Y0, Y0
+	VPADDD      constants<>+480(SB), Y5, Y5
+	VPSLLD      $0x17, Y0, Y0
+	VPSLLD      $0x17, Y5, Y5
+	VMULPS      Y0, Y8, Y0
+	VMULPS      Y5, Y9, Y5
+	VBLENDVPS   Y1, Y4, Y0, Y0
+	VBLENDVPS   Y6, Y7, Y5, Y4
+	VMOVUPS     constants<>+3936(SB), Y1
+	VMOVUPS     constants<>+3936(SB), Y5
+	VFMADD213PS constants<>+3968(SB), Y0, Y1
+	VFMADD213PS constants<>+3968(SB), Y4, Y5
+	VFMADD213PS constants<>+4000(SB), Y0, Y1
+	VFMADD213PS constants<>+4000(SB), Y4, Y5
+	VFMADD213PS constants<>+4032(SB), Y0, Y1
+	VFMADD213PS constants<>+4032(SB), Y4, Y5
+	VFMADD213PS constants<>+4064(SB), Y0, Y1
+	VFMADD213PS constants<>+4064(SB), Y4, Y5
+	VFMADD213PS constants<>+4096(SB), Y0, Y1
+	VFMADD213PS constants<>+4096(SB), Y4, Y5
+	VFMADD213PS constants<>+4128(SB), Y0, Y1
+	VFMADD213PS constants<>+4128(SB), Y4, Y5
+	VFMADD213PS constants<>+4160(SB), Y0, Y1
+	VFMADD213PS constants<>+4160(SB), Y4, Y5
+	VFMADD213PS constants<>+4192(SB), Y0, Y1
+	VFMADD213PS constants<>+4192(SB), Y4, Y5
+	VMULPS      Y0, Y1, Y1
+	VMULPS      Y4, Y5, Y6
+	VMOVUPS     Y0, Y5
+	VMOVUPS     Y4, Y7
+	VFMADD231PS Y0, Y1, Y5
+	VFMADD231PS Y4, Y6, Y7
+	VADDPS      Y5, Y2, Y0
+	VADDPS      Y7, Y3, Y1
+	VMOVUPS     Y0, (AX)(BX*4)
+	VMOVUPS     Y1, 32(AX)(BX*4)
+	ADDQ        $0x00000010, BX
+	SUBQ        $0x00000010, DX
+	CMPQ        DX, $0x00000010
+	JGE         loop2
 
 skip1:
 	CMPQ DX, $0x00000008
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (CX)(BX*4), Y0
-	VXORPS       Y1, Y1, Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+104(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y5
-	VANDPS       Y5, Y4, Y4
-	VBLENDVPS    Y2, Y3, Y4, Y2
-	VMINPS       Y0, Y1, Y0
-	VCMPPS       $0x00, Y0, Y2, Y1
-	VXORPS       Y3, Y3, Y3
-	VSUBPS       Y2, Y0, Y0
-	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+112(SB), Y1
-	VCMPPS       $0x11, Y1, Y0, Y1
-	VXORPS       Y3, Y3, Y3
-	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+120(SB), Y5
-	VFMADD231PS  Y5, Y0, Y4
-	VBROADCASTSS constants<>+116(SB), Y5
-	VSUBPS       Y5, Y4, Y4
-	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+124(SB), Y5
-	VFMADD231PS  Y5, Y4, Y0
-	VBROADCASTSS constants<>+128(SB), Y5
-	VFMADD231PS  Y5, Y4, Y0
-	VBROADCASTSS constants<>+132(SB), Y5
-	VBROADCASTSS constants<>+136(SB), Y6
-	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+140(SB), Y5
-	VFMADD231PS  Y0, Y6, Y5
-	VBROADCASTSS constants<>+144(SB), Y6
-	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+148(SB), Y5
-	VFMADD231PS  Y0, Y6, Y5
-	VBROADCASTSS constants<>+152(SB), Y6
-	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+152(SB), Y5
-	VFMADD231PS  Y0, Y6, Y5
-	VCVTPS2DQ    Y4, Y0
-	VPSRAD       $0x01, Y0, Y4
-	VBROADCASTSS constants<>+156(SB), Y6
-	VPADDD       Y6, Y4, Y6
-	VPSLLD       $0x17, Y6, Y6
-	VMULPS       Y6, Y5, Y5
-	VPSUBD       Y4, Y0, Y0
-	VBROADCASTSS constants<>+156(SB), Y4
-	VPADDD       Y4, Y0, Y0
-	VPSLLD       $0x17, Y0, Y0
-	VMULPS       Y0, Y5, Y0
-	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+576(SB), Y1
-	VBROADCASTSS constants<>+580(SB), Y3
-	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+584(SB), Y1
-	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+588(SB), Y3
-	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+592(SB), Y1
-	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+596(SB), Y3
-	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+600(SB), Y1
-	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+604(SB), Y3
-	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+608(SB), Y1
-	VFMADD231PS  Y0, Y3, Y1
-	VMULPS       Y0, Y1, Y1
-	VMOVUPS      Y0, Y3
-	VFMADD231PS  Y0, Y1, Y3
-	VADDPS       Y3, Y2, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	SUBQ         $0x00000008, DX
-	CMPQ         DX, $0x00000008
-	JGE          loop4
+	VMOVUPS     (CX)(BX*4), Y0
+	VXORPS      Y1, Y1, Y1
+	VCMPPS      $0x03, Y1, Y0, Y2
+	VMAXPS      Y0, Y1, Y3
+	VMAXPS      Y1, Y0, Y4
+	VANDPS      Y4, Y3, Y3
+	VBLENDVPS   Y2, constants<>+1056(SB), Y3, Y2
+	VMINPS      Y0, Y1, Y0
+	VCMPPS      $0x00, Y0, Y2, Y1
+	VXORPS      Y3, Y3, Y3
+	VSUBPS      Y2, Y0, Y0
+	VBLENDVPS   Y1, Y3, Y0, Y0
+	VCMPPS      $0x11, constants<>+128(SB), Y0, Y1
+	VXORPS      Y3, Y3, Y3
+	VBLENDVPS   Y1, Y3, Y0, Y0
+	VMOVUPS     constants<>+160(SB), Y4
+	VFMADD213PS constants<>+192(SB), Y0, Y4
+	VSUBPS      constants<>+192(SB), Y4, Y4
+	VFMADD231PS constants<>+224(SB), Y4, Y0
+	VFMADD231PS constants<>+256(SB), Y4, Y0
+	VMOVUPS     constants<>+288(SB), Y5
+	VFMADD213PS constants<>+320(SB), Y0, Y5
+	VFMADD213PS constants<>+352(SB), Y0, Y5
+	VFMADD213PS constants<>+384(SB), Y0, Y5
+	VFMADD213PS constants<>+416(SB), Y0, Y5
+	VFMADD213PS constants<>+448(SB), Y0, Y5
+	VFMADD213PS constants<>+448(SB), Y0, Y5
+	VCVTPS2DQ   Y4, Y0
+	VPSRAD      $0x01, Y0, Y4
+	VPADDD      constants<>+480(SB), Y4, Y6
+	VPSLLD      $0x17, Y6, Y6
+	VMULPS      Y6, Y5, Y5
+	VPSUBD      Y4, Y0, Y0
+	VPADDD      constants<>+480(SB), Y0, Y0
+	VPSLLD      $0x17, Y0, Y0
+	VMULPS      Y0, Y5, Y0
+	VBLENDVPS   Y1, Y3, Y0, Y0
+	VMOVUPS     constants<>+3936(SB), Y1
+	VFMADD213PS constants<>+3968(SB), Y0, Y1
+	VFMADD213PS constants<>+4000(SB), Y0, Y1
+	VFMADD213PS constants<>+4032(SB), Y0, Y1
+	VFMADD213PS constants<>+4064(SB), Y0, Y1
+	VFMADD213PS constants<>+4096(SB), Y0, Y1
+	VFMADD213PS constants<>+4128(SB), Y0, Y1
+	VFMADD213PS constants<>+4160(SB), Y0, Y1
+	VFMADD213PS constants<>+4192(SB), Y0, Y1
+	VMULPS      Y0, Y1, Y1
+	VMOVUPS     Y0, Y3
+	VFMADD231PS Y0, Y1, Y3
+	VADDPS      Y3, Y2, Y0
+	VMOVUPS     Y0, (AX)(BX*4)
+	ADDQ        $0x00000008, BX
+	SUBQ        $0x00000008, DX
+	CMPQ        DX, $0x00000008
+	JGE         loop4
 
 skip3:
 	TESTQ        DX, DX
@@ -19745,72 +19444,49 @@ skip3:
 	VMASKMOVPS   (CX)(BX*4), Y0, Y1
 	VXORPS       Y2, Y2, Y2
 	VCMPPS       $0x03, Y2, Y1, Y3
-	VBROADCASTSS constants<>+104(SB), Y4
-	VMAXPS       Y1, Y2, Y5
-	VMAXPS       Y2, Y1, Y6
-	VANDPS       Y6, Y5, Y5
-	VBLENDVPS    Y3, Y4, Y5, Y3
+	VMAXPS       Y1, Y2, Y4
+	VMAXPS       Y2, Y1, Y5
+	VANDPS       Y5, Y4, Y4
+	VBLENDVPS    Y3, constants<>+1056(SB), Y4, Y3
 	VMINPS       Y1, Y2, Y1
 	VCMPPS       $0x00, Y1, Y3, Y2
 	VXORPS       Y4, Y4, Y4
 	VSUBPS       Y3, Y1, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+112(SB), Y2
-	VCMPPS       $0x11, Y2, Y1, Y2
+	VCMPPS       $0x11, constants<>+128(SB), Y1, Y2
 	VXORPS       Y4, Y4, Y4
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+120(SB), Y6
-	VFMADD231PS  Y6, Y1, Y5
-	VBROADCASTSS constants<>+116(SB), Y6
-	VSUBPS       Y6, Y5, Y5
-	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+124(SB), Y6
-	VFMADD231PS  Y6, Y5, Y1
-	VBROADCASTSS constants<>+128(SB), Y6
-	VFMADD231PS  Y6, Y5, Y1
-	VBROADCASTSS constants<>+132(SB), Y6
-	VBROADCASTSS constants<>+136(SB), Y7
-	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+140(SB), Y6
-	VFMADD231PS  Y1, Y7, Y6
-	VBROADCASTSS constants<>+144(SB), Y7
-	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+148(SB), Y6
-	VFMADD231PS  Y1, Y7, Y6
-	VBROADCASTSS constants<>+152(SB), Y7
-	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+152(SB), Y6
-	VFMADD231PS  Y1, Y7, Y6
+	VMOVUPS      constants<>+160(SB), Y5
+	VFMADD213PS  constants<>+192(SB), Y1, Y5
+	VSUBPS       constants<>+192(SB), Y5, Y5
+	VFMADD231PS  constants<>+224(SB), Y5, Y1
+	VFMADD231PS  constants<>+256(SB), Y5, Y1
+	VMOVUPS      constants<>+288(SB), Y6
+	VFMADD213PS  constants<>+320(SB), Y1, Y6
+	VFMADD213PS  constants<>+352(SB), Y1, Y6
+	VFMADD213PS  constants<>+384(SB), Y1, Y6
+	VFMADD213PS  constants<>+416(SB), Y1, Y6
+	VFMADD213PS  constants<>+448(SB), Y1, Y6
+	VFMADD213PS  constants<>+448(SB), Y1, Y6
 	VCVTPS2DQ    Y5, Y1
 	VPSRAD       $0x01, Y1, Y5
-	VBROADCASTSS constants<>+156(SB), Y7
-	VPADDD       Y7, Y5, Y7
+	VPADDD       constants<>+480(SB), Y5, Y7
 	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y7, Y6, Y6
 	VPSUBD       Y5, Y1, Y1
-	VBROADCASTSS constants<>+156(SB), Y5
-	VPADDD       Y5, Y1, Y1
+	VPADDD       constants<>+480(SB), Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y6, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+576(SB), Y2
-	VBROADCASTSS constants<>+580(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+584(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+588(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+592(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+596(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+600(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+604(SB), Y4
-	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+608(SB), Y2
-	VFMADD231PS  Y1, Y4, Y2
+	VMOVUPS      constants<>+3936(SB), Y2
+	VFMADD213PS  constants<>+3968(SB), Y1, Y2
+	VFMADD213PS  constants<>+4000(SB), Y1, Y2
+	VFMADD213PS  constants<>+4032(SB), Y1, Y2
+	VFMADD213PS  constants<>+4064(SB), Y1, Y2
+	VFMADD213PS  constants<>+4096(SB), Y1, Y2
+	VFMADD213PS  constants<>+4128(SB), Y1, Y2
+	VFMADD213PS  constants<>+4160(SB), Y1, Y2
+	VFMADD213PS  constants<>+4192(SB), Y1, Y2
 	VMULPS       Y1, Y2, Y2
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y2, Y4
@@ -19828,19 +19504,25 @@ TEXT ·roundEvenAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS  (CX)(BX*4), Y0
 	VMOVUPS  32(CX)(BX*4), Y1
+	VMOVUPS  64(CX)(BX*4), Y2
+	VMOVUPS  96(CX)(BX*4), Y3
 	VROUNDPS $0x08, Y0, Y0
 	VROUNDPS $0x08, Y1, Y1
+	VROUNDPS $0x08, Y2, Y2
+	VROUNDPS $0x08, Y3, Y3
 	VMOVUPS  Y0, (AX)(BX*4)
 	VMOVUPS  Y1, 32(AX)(BX*4)
-	ADDQ     $0x00000010, BX
-	SUBQ     $0x00000010, DX
-	CMPQ     DX, $0x00000010
+	VMOVUPS  Y2, 64(AX)(BX*4)
+	VMOVUPS  Y3, 96(AX)(BX*4)
+	ADDQ     $0x00000020, BX
+	SUBQ     $0x00000020, DX
+	CMPQ     DX, $0x00000020
 	JGE      loop2
 
 skip1:
@@ -19880,19 +19562,25 @@ TEXT ·floorAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS  (CX)(BX*4), Y0
 	VMOVUPS  32(CX)(BX*4), Y1
+	VMOVUPS  64(CX)(BX*4), Y2
+	VMOVUPS  96(CX)(BX*4), Y3
 	VROUNDPS $0x09, Y0, Y0
 	VROUNDPS $0x09, Y1, Y1
+	VROUNDPS $0x09, Y2, Y2
+	VROUNDPS $0x09, Y3, Y3
 	VMOVUPS  Y0, (AX)(BX*4)
 	VMOVUPS  Y1, 32(AX)(BX*4)
-	ADDQ     $0x00000010, BX
-	SUBQ     $0x00000010, DX
-	CMPQ     DX, $0x00000010
+	VMOVUPS  Y2, 64(AX)(BX*4)
+	VMOVUPS  Y3, 96(AX)(BX*4)
+	ADDQ     $0x00000020, BX
+	SUBQ     $0x00000020, DX
+	CMPQ     DX, $0x00000020
 	JGE      loop2
 
 skip1:
@@ -19932,19 +19620,25 @@ TEXT ·ceilAVX2(SB), NOSPLIT, $0-48
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS  (CX)(BX*4), Y0
 	VMOVUPS  32(CX)(BX*4), Y1
+	VMOVUPS  64(CX)(BX*4), Y2
+	VMOVUPS  96(CX)(BX*4), Y3
 	VROUNDPS $0x0a, Y0, Y0
 	VROUNDPS $0x0a, Y1, Y1
+	VROUNDPS $0x0a, Y2, Y2
+	VROUNDPS $0x0a, Y3, Y3
 	VMOVUPS  Y0, (AX)(BX*4)
 	VMOVUPS  Y1, 32(AX)(BX*4)
-	ADDQ     $0x00000010, BX
-	SUBQ     $0x00000010, DX
-	CMPQ     DX, $0x00000010
+	VMOVUPS  Y2, 64(AX)(BX*4)
+	VMOVUPS  Y3, 96(AX)(BX*4)
+	ADDQ     $0x00000020, BX
+	SUBQ     $0x00000020, DX
+	CMPQ     DX, $0x00000020
 	JGE      loop2
 
 skip1:
@@ -19985,21 +19679,29 @@ TEXT ·binariesAddRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000010
+	CMPQ BX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(SI*4), Y0
 	VMOVUPS 32(CX)(SI*4), Y2
+	VMOVUPS 64(CX)(SI*4), Y4
+	VMOVUPS 96(CX)(SI*4), Y6
 	VMOVUPS (DX)(SI*4), Y1
 	VMOVUPS 32(DX)(SI*4), Y3
+	VMOVUPS 64(DX)(SI*4), Y5
+	VMOVUPS 96(DX)(SI*4), Y7
 	VADDPS  Y1, Y0, Y0
 	VADDPS  Y3, Y2, Y1
+	VADDPS  Y5, Y4, Y2
+	VADDPS  Y7, Y6, Y3
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, BX
-	CMPQ    BX, $0x00000010
+	VMOVUPS Y2, 64(AX)(SI*4)
+	VMOVUPS Y3, 96(AX)(SI*4)
+	ADDQ    $0x00000020, SI
+	SUBQ    $0x00000020, BX
+	CMPQ    BX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20042,19 +19744,25 @@ TEXT ·binariesAddRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VADDPS  Y0, Y1, Y1
 	VADDPS  Y0, Y2, Y2
+	VADDPS  Y0, Y3, Y3
+	VADDPS  Y0, Y4, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20095,19 +19803,25 @@ TEXT ·binariesAddScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VADDPS  Y1, Y0, Y1
 	VADDPS  Y2, Y0, Y2
+	VADDPS  Y3, Y0, Y3
+	VADDPS  Y4, Y0, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20148,21 +19862,29 @@ TEXT ·binariesSubRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000010
+	CMPQ BX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(SI*4), Y0
 	VMOVUPS 32(CX)(SI*4), Y2
+	VMOVUPS 64(CX)(SI*4), Y4
+	VMOVUPS 96(CX)(SI*4), Y6
 	VMOVUPS (DX)(SI*4), Y1
 	VMOVUPS 32(DX)(SI*4), Y3
+	VMOVUPS 64(DX)(SI*4), Y5
+	VMOVUPS 96(DX)(SI*4), Y7
 	VSUBPS  Y1, Y0, Y0
 	VSUBPS  Y3, Y2, Y1
+	VSUBPS  Y5, Y4, Y2
+	VSUBPS  Y7, Y6, Y3
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, BX
-	CMPQ    BX, $0x00000010
+	VMOVUPS Y2, 64(AX)(SI*4)
+	VMOVUPS Y3, 96(AX)(SI*4)
+	ADDQ    $0x00000020, SI
+	SUBQ    $0x00000020, BX
+	CMPQ    BX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20205,19 +19927,25 @@ TEXT ·binariesSubRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VSUBPS  Y0, Y1, Y1
 	VSUBPS  Y0, Y2, Y2
+	VSUBPS  Y0, Y3, Y3
+	VSUBPS  Y0, Y4, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20258,19 +19986,25 @@ TEXT ·binariesSubScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VSUBPS  Y1, Y0, Y1
 	VSUBPS  Y2, Y0, Y2
+	VSUBPS  Y3, Y0, Y3
+	VSUBPS  Y4, Y0, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20311,21 +20045,29 @@ TEXT ·binariesMulRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000010
+	CMPQ BX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(SI*4), Y0
 	VMOVUPS 32(CX)(SI*4), Y2
+	VMOVUPS 64(CX)(SI*4), Y4
+	VMOVUPS 96(CX)(SI*4), Y6
 	VMOVUPS (DX)(SI*4), Y1
 	VMOVUPS 32(DX)(SI*4), Y3
+	VMOVUPS 64(DX)(SI*4), Y5
+	VMOVUPS 96(DX)(SI*4), Y7
 	VMULPS  Y1, Y0, Y0
 	VMULPS  Y3, Y2, Y1
+	VMULPS  Y5, Y4, Y2
+	VMULPS  Y7, Y6, Y3
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, BX
-	CMPQ    BX, $0x00000010
+	VMOVUPS Y2, 64(AX)(SI*4)
+	VMOVUPS Y3, 96(AX)(SI*4)
+	ADDQ    $0x00000020, SI
+	SUBQ    $0x00000020, BX
+	CMPQ    BX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20368,19 +20110,25 @@ TEXT ·binariesMulRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VMULPS  Y0, Y1, Y1
 	VMULPS  Y0, Y2, Y2
+	VMULPS  Y0, Y3, Y3
+	VMULPS  Y0, Y4, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20421,19 +20169,25 @@ TEXT ·binariesMulScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VMULPS  Y1, Y0, Y1
 	VMULPS  Y2, Y0, Y2
+	VMULPS  Y3, Y0, Y3
+	VMULPS  Y4, Y0, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20474,21 +20228,29 @@ TEXT ·binariesDivRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000010
+	CMPQ BX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(SI*4), Y0
 	VMOVUPS 32(CX)(SI*4), Y2
+	VMOVUPS 64(CX)(SI*4), Y4
+	VMOVUPS 96(CX)(SI*4), Y6
 	VMOVUPS (DX)(SI*4), Y1
 	VMOVUPS 32(DX)(SI*4), Y3
+	VMOVUPS 64(DX)(SI*4), Y5
+	VMOVUPS 96(DX)(SI*4), Y7
 	VDIVPS  Y1, Y0, Y0
 	VDIVPS  Y3, Y2, Y1
+	VDIVPS  Y5, Y4, Y2
+	VDIVPS  Y7, Y6, Y3
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, BX
-	CMPQ    BX, $0x00000010
+	VMOVUPS Y2, 64(AX)(SI*4)
+	VMOVUPS Y3, 96(AX)(SI*4)
+	ADDQ    $0x00000020, SI
+	SUBQ    $0x00000020, BX
+	CMPQ    BX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20531,19 +20293,25 @@ TEXT ·binariesDivRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VDIVPS  Y0, Y1, Y1
 	VDIVPS  Y0, Y2, Y2
+	VDIVPS  Y0, Y3, Y3
+	VDIVPS  Y0, Y4, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20584,19 +20352,25 @@ TEXT ·binariesDivScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VDIVPS  Y1, Y0, Y1
 	VDIVPS  Y2, Y0, Y2
+	VDIVPS  Y3, Y0, Y3
+	VDIVPS  Y4, Y0, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20637,31 +20411,40 @@ TEXT ·binariesMaxRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000010
+	CMPQ BX, $0x00000018
 	JLT  skip1
 
 loop2:
 	VMOVUPS      (CX)(SI*4), Y0
 	VMOVUPS      32(CX)(SI*4), Y5
+	VMOVUPS      64(CX)(SI*4), Y10
 	VMOVUPS      (DX)(SI*4), Y1
 	VMOVUPS      32(DX)(SI*4), Y6
+	VMOVUPS      64(DX)(SI*4), Y11
 	VCMPPS       $0x03, Y1, Y0, Y2
 	VCMPPS       $0x03, Y6, Y5, Y7
+	VCMPPS       $0x03, Y11, Y10, Y12
 	VBROADCASTSS constants<>+104(SB), Y3
 	VBROADCASTSS constants<>+104(SB), Y8
+	VBROADCASTSS constants<>+104(SB), Y13
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y5, Y6, Y9
+	VMAXPS       Y10, Y11, Y14
 	VMAXPS       Y1, Y0, Y0
 	VMAXPS       Y6, Y5, Y1
+	VMAXPS       Y11, Y10, Y5
 	VANDPS       Y0, Y4, Y0
 	VANDPS       Y1, Y9, Y1
+	VANDPS       Y5, Y14, Y4
 	VBLENDVPS    Y2, Y3, Y0, Y0
 	VBLENDVPS    Y7, Y8, Y1, Y1
+	VBLENDVPS    Y12, Y13, Y4, Y2
 	VMOVUPS      Y0, (AX)(SI*4)
 	VMOVUPS      Y1, 32(AX)(SI*4)
-	ADDQ         $0x00000010, SI
-	SUBQ         $0x00000010, BX
-	CMPQ         BX, $0x00000010
+	VMOVUPS      Y2, 64(AX)(SI*4)
+	ADDQ         $0x00000018, SI
+	SUBQ         $0x00000018, BX
+	CMPQ         BX, $0x00000018
 	JGE          loop2
 
 skip1:
@@ -20714,48 +20497,59 @@ TEXT ·binariesMaxRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
-	VMOVUPS      (CX)(BX*4), Y1
-	VMOVUPS      32(CX)(BX*4), Y5
-	VCMPPS       $0x03, Y0, Y1, Y2
-	VCMPPS       $0x03, Y0, Y5, Y6
-	VBROADCASTSS constants<>+104(SB), Y3
-	VBROADCASTSS constants<>+104(SB), Y7
-	VMAXPS       Y1, Y0, Y4
-	VMAXPS       Y5, Y0, Y8
-	VMAXPS       Y0, Y1, Y1
-	VMAXPS       Y0, Y5, Y5
-	VANDPS       Y1, Y4, Y1
-	VANDPS       Y5, Y8, Y4
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VBLENDVPS    Y6, Y7, Y4, Y2
-	VMOVUPS      Y1, (AX)(BX*4)
-	VMOVUPS      Y2, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop2
+	VMOVUPS   (CX)(BX*4), Y1
+	VMOVUPS   32(CX)(BX*4), Y4
+	VMOVUPS   64(CX)(BX*4), Y7
+	VMOVUPS   96(CX)(BX*4), Y10
+	VCMPPS    $0x03, Y0, Y1, Y2
+	VCMPPS    $0x03, Y0, Y4, Y5
+	VCMPPS    $0x03, Y0, Y7, Y8
+	VCMPPS    $0x03, Y0, Y10, Y11
+	VMAXPS    Y1, Y0, Y3
+	VMAXPS    Y4, Y0, Y6
+	VMAXPS    Y7, Y0, Y9
+	VMAXPS    Y10, Y0, Y12
+	VMAXPS    Y0, Y1, Y1
+	VMAXPS    Y0, Y4, Y4
+	VMAXPS    Y0, Y7, Y7
+	VMAXPS    Y0, Y10, Y10
+	VANDPS    Y1, Y3, Y1
+	VANDPS    Y4, Y6, Y3
+	VANDPS    Y7, Y9, Y4
+	VANDPS    Y10, Y12, Y6
+	VBLENDVPS Y2, constants<>+1056(SB), Y1, Y1
+	VBLENDVPS Y5, constants<>+1056(SB), Y3, Y2
+	VBLENDVPS Y8, constants<>+1056(SB), Y4, Y3
+	VBLENDVPS Y11, constants<>+1056(SB), Y6, Y4
+	VMOVUPS   Y1, (AX)(BX*4)
+	VMOVUPS   Y2, 32(AX)(BX*4)
+	VMOVUPS   Y3, 64(AX)(BX*4)
+	VMOVUPS   Y4, 96(AX)(BX*4)
+	ADDQ      $0x00000020, BX
+	SUBQ      $0x00000020, DX
+	CMPQ      DX, $0x00000020
+	JGE       loop2
 
 skip1:
 	CMPQ DX, $0x00000008
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (CX)(BX*4), Y1
-	VCMPPS       $0x03, Y0, Y1, Y2
-	VBROADCASTSS constants<>+104(SB), Y3
-	VMAXPS       Y1, Y0, Y4
-	VMAXPS       Y0, Y1, Y1
-	VANDPS       Y1, Y4, Y1
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VMOVUPS      Y1, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	SUBQ         $0x00000008, DX
-	CMPQ         DX, $0x00000008
-	JGE          loop4
+	VMOVUPS   (CX)(BX*4), Y1
+	VCMPPS    $0x03, Y0, Y1, Y2
+	VMAXPS    Y1, Y0, Y3
+	VMAXPS    Y0, Y1, Y1
+	VANDPS    Y1, Y3, Y1
+	VBLENDVPS Y2, constants<>+1056(SB), Y1, Y1
+	VMOVUPS   Y1, (AX)(BX*4)
+	ADDQ      $0x00000008, BX
+	SUBQ      $0x00000008, DX
+	CMPQ      DX, $0x00000008
+	JGE       loop4
 
 skip3:
 	TESTQ        DX, DX
@@ -20768,11 +20562,10 @@ skip3:
 	VPSLLVD      Y2, Y1, Y1
 	VMASKMOVPS   (CX)(BX*4), Y1, Y2
 	VCMPPS       $0x03, Y0, Y2, Y3
-	VBROADCASTSS constants<>+104(SB), Y4
-	VMAXPS       Y2, Y0, Y5
+	VMAXPS       Y2, Y0, Y4
 	VMAXPS       Y0, Y2, Y0
-	VANDPS       Y0, Y5, Y0
-	VBLENDVPS    Y3, Y4, Y0, Y0
+	VANDPS       Y0, Y4, Y0
+	VBLENDVPS    Y3, constants<>+1056(SB), Y0, Y0
 	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
 
 skip5:
@@ -20787,48 +20580,59 @@ TEXT ·binariesMaxScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
-	VMOVUPS      (CX)(BX*4), Y1
-	VMOVUPS      32(CX)(BX*4), Y5
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VCMPPS       $0x03, Y5, Y0, Y6
-	VBROADCASTSS constants<>+104(SB), Y3
-	VBROADCASTSS constants<>+104(SB), Y7
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y0, Y5, Y8
-	VMAXPS       Y1, Y0, Y1
-	VMAXPS       Y5, Y0, Y5
-	VANDPS       Y1, Y4, Y1
-	VANDPS       Y5, Y8, Y4
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VBLENDVPS    Y6, Y7, Y4, Y2
-	VMOVUPS      Y1, (AX)(BX*4)
-	VMOVUPS      Y2, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop2
+	VMOVUPS   (CX)(BX*4), Y1
+	VMOVUPS   32(CX)(BX*4), Y4
+	VMOVUPS   64(CX)(BX*4), Y7
+	VMOVUPS   96(CX)(BX*4), Y10
+	VCMPPS    $0x03, Y1, Y0, Y2
+	VCMPPS    $0x03, Y4, Y0, Y5
+	VCMPPS    $0x03, Y7, Y0, Y8
+	VCMPPS    $0x03, Y10, Y0, Y11
+	VMAXPS    Y0, Y1, Y3
+	VMAXPS    Y0, Y4, Y6
+	VMAXPS    Y0, Y7, Y9
+	VMAXPS    Y0, Y10, Y12
+	VMAXPS    Y1, Y0, Y1
+	VMAXPS    Y4, Y0, Y4
+	VMAXPS    Y7, Y0, Y7
+	VMAXPS    Y10, Y0, Y10
+	VANDPS    Y1, Y3, Y1
+	VANDPS    Y4, Y6, Y3
+	VANDPS    Y7, Y9, Y4
+	VANDPS    Y10, Y12, Y6
+	VBLENDVPS Y2, constants<>+1056(SB), Y1, Y1
+	VBLENDVPS Y5, constants<>+1056(SB), Y3, Y2
+	VBLENDVPS Y8, constants<>+1056(SB), Y4, Y3
+	VBLENDVPS Y11, constants<>+1056(SB), Y6, Y4
+	VMOVUPS   Y1, (AX)(BX*4)
+	VMOVUPS   Y2, 32(AX)(BX*4)
+	VMOVUPS   Y3, 64(AX)(BX*4)
+	VMOVUPS   Y4, 96(AX)(BX*4)
+	ADDQ      $0x00000020, BX
+	SUBQ      $0x00000020, DX
+	CMPQ      DX, $0x00000020
+	JGE       loop2
 
 skip1:
 	CMPQ DX, $0x00000008
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (CX)(BX*4), Y1
-	VCMPPS       $0x03, Y1, Y0, Y2
-	VBROADCASTSS constants<>+104(SB), Y3
-	VMAXPS       Y0, Y1, Y4
-	VMAXPS       Y1, Y0, Y1
-	VANDPS       Y1, Y4, Y1
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VMOVUPS      Y1, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	SUBQ         $0x00000008, DX
-	CMPQ         DX, $0x00000008
-	JGE          loop4
+	VMOVUPS   (CX)(BX*4), Y1
+	VCMPPS    $0x03, Y1, Y0, Y2
+	VMAXPS    Y0, Y1, Y3
+	VMAXPS    Y1, Y0, Y1
+	VANDPS    Y1, Y3, Y1
+	VBLENDVPS Y2, constants<>+1056(SB), Y1, Y1
+	VMOVUPS   Y1, (AX)(BX*4)
+	ADDQ      $0x00000008, BX
+	SUBQ      $0x00000008, DX
+	CMPQ      DX, $0x00000008
+	JGE       loop4
 
 skip3:
 	TESTQ        DX, DX
@@ -20841,11 +20645,10 @@ skip3:
 	VPSLLVD      Y2, Y1, Y1
 	VMASKMOVPS   (CX)(BX*4), Y1, Y2
 	VCMPPS       $0x03, Y2, Y0, Y3
-	VBROADCASTSS constants<>+104(SB), Y4
-	VMAXPS       Y0, Y2, Y5
+	VMAXPS       Y0, Y2, Y4
 	VMAXPS       Y2, Y0, Y0
-	VANDPS       Y0, Y5, Y0
-	VBLENDVPS    Y3, Y4, Y0, Y0
+	VANDPS       Y0, Y4, Y0
+	VBLENDVPS    Y3, constants<>+1056(SB), Y0, Y0
 	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
 
 skip5:
@@ -20860,25 +20663,37 @@ TEXT ·binariesMinRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000010
+	CMPQ BX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(SI*4), Y0
 	VMOVUPS 32(CX)(SI*4), Y3
+	VMOVUPS 64(CX)(SI*4), Y6
+	VMOVUPS 96(CX)(SI*4), Y9
 	VMOVUPS (DX)(SI*4), Y1
 	VMOVUPS 32(DX)(SI*4), Y4
+	VMOVUPS 64(DX)(SI*4), Y7
+	VMOVUPS 96(DX)(SI*4), Y10
 	VMINPS  Y0, Y1, Y2
 	VMINPS  Y3, Y4, Y5
+	VMINPS  Y6, Y7, Y8
+	VMINPS  Y9, Y10, Y11
 	VMINPS  Y1, Y0, Y0
 	VMINPS  Y4, Y3, Y1
+	VMINPS  Y7, Y6, Y3
+	VMINPS  Y10, Y9, Y4
 	VORPS   Y0, Y2, Y0
 	VORPS   Y1, Y5, Y1
+	VORPS   Y3, Y8, Y2
+	VORPS   Y4, Y11, Y3
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, BX
-	CMPQ    BX, $0x00000010
+	VMOVUPS Y2, 64(AX)(SI*4)
+	VMOVUPS Y3, 96(AX)(SI*4)
+	ADDQ    $0x00000020, SI
+	SUBQ    $0x00000020, BX
+	CMPQ    BX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20925,23 +20740,33 @@ TEXT ·binariesMinRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y3
+	VMOVUPS 64(CX)(BX*4), Y5
+	VMOVUPS 96(CX)(BX*4), Y7
 	VMINPS  Y1, Y0, Y2
 	VMINPS  Y3, Y0, Y4
+	VMINPS  Y5, Y0, Y6
+	VMINPS  Y7, Y0, Y8
 	VMINPS  Y0, Y1, Y1
 	VMINPS  Y0, Y3, Y3
+	VMINPS  Y0, Y5, Y5
+	VMINPS  Y0, Y7, Y7
 	VORPS   Y1, Y2, Y1
 	VORPS   Y3, Y4, Y2
+	VORPS   Y5, Y6, Y3
+	VORPS   Y7, Y8, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -20986,23 +20811,33 @@ TEXT ·binariesMinScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y3
+	VMOVUPS 64(CX)(BX*4), Y5
+	VMOVUPS 96(CX)(BX*4), Y7
 	VMINPS  Y0, Y1, Y2
 	VMINPS  Y0, Y3, Y4
+	VMINPS  Y0, Y5, Y6
+	VMINPS  Y0, Y7, Y8
 	VMINPS  Y1, Y0, Y1
 	VMINPS  Y3, Y0, Y3
+	VMINPS  Y5, Y0, Y5
+	VMINPS  Y7, Y0, Y7
 	VORPS   Y1, Y2, Y1
 	VORPS   Y3, Y4, Y2
+	VORPS   Y5, Y6, Y3
+	VORPS   Y7, Y8, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -21047,21 +20882,29 @@ TEXT ·binariesAndRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000010
+	CMPQ BX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(SI*4), Y0
 	VMOVUPS 32(CX)(SI*4), Y2
+	VMOVUPS 64(CX)(SI*4), Y4
+	VMOVUPS 96(CX)(SI*4), Y6
 	VMOVUPS (DX)(SI*4), Y1
 	VMOVUPS 32(DX)(SI*4), Y3
+	VMOVUPS 64(DX)(SI*4), Y5
+	VMOVUPS 96(DX)(SI*4), Y7
 	VANDPS  Y1, Y0, Y0
 	VANDPS  Y3, Y2, Y1
+	VANDPS  Y5, Y4, Y2
+	VANDPS  Y7, Y6, Y3
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, BX
-	CMPQ    BX, $0x00000010
+	VMOVUPS Y2, 64(AX)(SI*4)
+	VMOVUPS Y3, 96(AX)(SI*4)
+	ADDQ    $0x00000020, SI
+	SUBQ    $0x00000020, BX
+	CMPQ    BX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -21104,19 +20947,25 @@ TEXT ·binariesAndRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VANDPS  Y0, Y1, Y1
 	VANDPS  Y0, Y2, Y2
+	VANDPS  Y0, Y3, Y3
+	VANDPS  Y0, Y4, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -21157,19 +21006,25 @@ TEXT ·binariesAndScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VANDPS  Y1, Y0, Y1
 	VANDPS  Y2, Y0, Y2
+	VANDPS  Y3, Y0, Y3
+	VANDPS  Y4, Y0, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -21210,21 +21065,29 @@ TEXT ·binariesOrRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000010
+	CMPQ BX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(SI*4), Y0
 	VMOVUPS 32(CX)(SI*4), Y2
+	VMOVUPS 64(CX)(SI*4), Y4
+	VMOVUPS 96(CX)(SI*4), Y6
 	VMOVUPS (DX)(SI*4), Y1
 	VMOVUPS 32(DX)(SI*4), Y3
+	VMOVUPS 64(DX)(SI*4), Y5
+	VMOVUPS 96(DX)(SI*4), Y7
 	VORPS   Y1, Y0, Y0
 	VORPS   Y3, Y2, Y1
+	VORPS   Y5, Y4, Y2
+	VORPS   Y7, Y6, Y3
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, BX
-	CMPQ    BX, $0x00000010
+	VMOVUPS Y2, 64(AX)(SI*4)
+	VMOVUPS Y3, 96(AX)(SI*4)
+	ADDQ    $0x00000020, SI
+	SUBQ    $0x00000020, BX
+	CMPQ    BX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -21267,19 +21130,25 @@ TEXT ·binariesOrRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VORPS   Y0, Y1, Y1
 	VORPS   Y0, Y2, Y2
+	VORPS   Y0, Y3, Y3
+	VORPS   Y0, Y4, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -21320,19 +21189,25 @@ TEXT ·binariesOrScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VORPS   Y1, Y0, Y1
 	VORPS   Y2, Y0, Y2
+	VORPS   Y3, Y0, Y3
+	VORPS   Y4, Y0, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -21373,21 +21248,29 @@ TEXT ·binariesXorRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000010
+	CMPQ BX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS (CX)(SI*4), Y0
 	VMOVUPS 32(CX)(SI*4), Y2
+	VMOVUPS 64(CX)(SI*4), Y4
+	VMOVUPS 96(CX)(SI*4), Y6
 	VMOVUPS (DX)(SI*4), Y1
 	VMOVUPS 32(DX)(SI*4), Y3
+	VMOVUPS 64(DX)(SI*4), Y5
+	VMOVUPS 96(DX)(SI*4), Y7
 	VXORPS  Y1, Y0, Y0
 	VXORPS  Y3, Y2, Y1
+	VXORPS  Y5, Y4, Y2
+	VXORPS  Y7, Y6, Y3
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
-	ADDQ    $0x00000010, SI
-	SUBQ    $0x00000010, BX
-	CMPQ    BX, $0x00000010
+	VMOVUPS Y2, 64(AX)(SI*4)
+	VMOVUPS Y3, 96(AX)(SI*4)
+	ADDQ    $0x00000020, SI
+	SUBQ    $0x00000020, BX
+	CMPQ    BX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -21430,19 +21313,25 @@ TEXT ·binariesXorRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VXORPS  Y0, Y1, Y1
 	VXORPS  Y0, Y2, Y2
+	VXORPS  Y0, Y3, Y3
+	VXORPS  Y0, Y4, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -21483,19 +21372,25 @@ TEXT ·binariesXorScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VXORPS  Y1, Y0, Y1
 	VXORPS  Y2, Y0, Y2
+	VXORPS  Y3, Y0, Y3
+	VXORPS  Y4, Y0, Y4
 	VMOVUPS Y1, (AX)(BX*4)
 	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -21536,27 +21431,41 @@ TEXT ·binariesLeakRowsAVX2(SB), NOSPLIT, $0-72
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
 	MOVQ $0x00000000, SI
-	CMPQ BX, $0x00000010
+	CMPQ BX, $0x00000020
 	JLT  skip1
 
 loop2:
 	VMOVUPS   (CX)(SI*4), Y0
 	VMOVUPS   32(CX)(SI*4), Y3
+	VMOVUPS   64(CX)(SI*4), Y6
+	VMOVUPS   96(CX)(SI*4), Y9
 	VMOVUPS   (DX)(SI*4), Y1
 	VMOVUPS   32(DX)(SI*4), Y4
+	VMOVUPS   64(DX)(SI*4), Y7
+	VMOVUPS   96(DX)(SI*4), Y10
 	VXORPS    Y2, Y2, Y2
 	VXORPS    Y5, Y5, Y5
+	VXORPS    Y8, Y8, Y8
+	VXORPS    Y11, Y11, Y11
 	VCMPPS    $0x11, Y2, Y0, Y2
 	VCMPPS    $0x11, Y5, Y3, Y5
+	VCMPPS    $0x11, Y8, Y6, Y8
+	VCMPPS    $0x11, Y11, Y9, Y11
 	VMULPS    Y1, Y0, Y1
 	VMULPS    Y4, Y3, Y4
+	VMULPS    Y7, Y6, Y7
+	VMULPS    Y10, Y9, Y10
 	VBLENDVPS Y2, Y1, Y0, Y0
 	VBLENDVPS Y5, Y4, Y3, Y1
+	VBLENDVPS Y8, Y7, Y6, Y2
+	VBLENDVPS Y11, Y10, Y9, Y3
 	VMOVUPS   Y0, (AX)(SI*4)
 	VMOVUPS   Y1, 32(AX)(SI*4)
-	ADDQ      $0x00000010, SI
-	SUBQ      $0x00000010, BX
-	CMPQ      BX, $0x00000010
+	VMOVUPS   Y2, 64(AX)(SI*4)
+	VMOVUPS   Y3, 96(AX)(SI*4)
+	ADDQ      $0x00000020, SI
+	SUBQ      $0x00000020, BX
+	CMPQ      BX, $0x00000020
 	JGE       loop2
 
 skip1:
@@ -21605,25 +21514,37 @@ TEXT ·binariesLeakRowScalarAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS   (CX)(BX*4), Y1
 	VMOVUPS   32(CX)(BX*4), Y3
+	VMOVUPS   64(CX)(BX*4), Y5
+	VMOVUPS   96(CX)(BX*4), Y7
 	VXORPS    Y2, Y2, Y2
 	VXORPS    Y4, Y4, Y4
+	VXORPS    Y6, Y6, Y6
+	VXORPS    Y8, Y8, Y8
 	VCMPPS    $0x11, Y2, Y1, Y2
-	VCMPPS    $0x11, Y4, Y3, Y5
-	VMULPS    Y0, Y1, Y4
-	VMULPS    Y0, Y3, Y6
-	VBLENDVPS Y2, Y4, Y1, Y1
-	VBLENDVPS Y5, Y6, Y3, Y2
+	VCMPPS    $0x11, Y4, Y3, Y4
+	VCMPPS    $0x11, Y6, Y5, Y6
+	VCMPPS    $0x11, Y8, Y7, Y11
+	VMULPS    Y0, Y1, Y8
+	VMULPS    Y0, Y3, Y9
+	VMULPS    Y0, Y5, Y10
+	VMULPS    Y0, Y7, Y12
+	VBLENDVPS Y2, Y8, Y1, Y1
+	VBLENDVPS Y4, Y9, Y3, Y2
+	VBLENDVPS Y6, Y10, Y5, Y3
+	VBLENDVPS Y11, Y12, Y7, Y4
 	VMOVUPS   Y1, (AX)(BX*4)
 	VMOVUPS   Y2, 32(AX)(BX*4)
-	ADDQ      $0x00000010, BX
-	SUBQ      $0x00000010, DX
-	CMPQ      DX, $0x00000010
+	VMOVUPS   Y3, 64(AX)(BX*4)
+	VMOVUPS   Y4, 96(AX)(BX*4)
+	ADDQ      $0x00000020, BX
+	SUBQ      $0x00000020, DX
+	CMPQ      DX, $0x00000020
 	JGE       loop2
 
 skip1:
@@ -21670,25 +21591,37 @@ TEXT ·binariesLeakScalarRowAVX2(SB), NOSPLIT, $0-52
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS   (CX)(BX*4), Y1
 	VMOVUPS   32(CX)(BX*4), Y3
+	VMOVUPS   64(CX)(BX*4), Y5
+	VMOVUPS   96(CX)(BX*4), Y7
 	VXORPS    Y2, Y2, Y2
 	VXORPS    Y4, Y4, Y4
+	VXORPS    Y6, Y6, Y6
+	VXORPS    Y8, Y8, Y8
 	VCMPPS    $0x11, Y2, Y0, Y2
 	VCMPPS    $0x11, Y4, Y0, Y4
+	VCMPPS    $0x11, Y6, Y0, Y6
+	VCMPPS    $0x11, Y8, Y0, Y8
 	VMULPS    Y1, Y0, Y1
 	VMULPS    Y3, Y0, Y3
+	VMULPS    Y5, Y0, Y5
+	VMULPS    Y7, Y0, Y7
 	VBLENDVPS Y2, Y1, Y0, Y1
 	VBLENDVPS Y4, Y3, Y0, Y2
+	VBLENDVPS Y6, Y5, Y0, Y3
+	VBLENDVPS Y8, Y7, Y0, Y4
 	VMOVUPS   Y1, (AX)(BX*4)
 	VMOVUPS   Y2, 32(AX)(BX*4)
-	ADDQ      $0x00000010, BX
-	SUBQ      $0x00000010, DX
-	CMPQ      DX, $0x00000010
+	VMOVUPS   Y3, 64(AX)(BX*4)
+	VMOVUPS   Y4, 96(AX)(BX*4)
+	ADDQ      $0x00000020, BX
+	SUBQ      $0x00000020, DX
+	CMPQ      DX, $0x00000020
 	JGE       loop2
 
 skip1:
@@ -21736,21 +21669,29 @@ TEXT ·clampAVX2(SB), NOSPLIT, $0-56
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y2
 	VMOVUPS 32(CX)(BX*4), Y3
+	VMOVUPS 64(CX)(BX*4), Y4
+	VMOVUPS 96(CX)(BX*4), Y5
 	VMAXPS  Y2, Y0, Y2
 	VMAXPS  Y3, Y0, Y3
+	VMAXPS  Y4, Y0, Y4
+	VMAXPS  Y5, Y0, Y5
 	VMINPS  Y2, Y1, Y2
 	VMINPS  Y3, Y1, Y3
+	VMINPS  Y4, Y1, Y4
+	VMINPS  Y5, Y1, Y5
 	VMOVUPS Y2, (AX)(BX*4)
 	VMOVUPS Y3, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y4, 64(AX)(BX*4)
+	VMOVUPS Y5, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -21794,21 +21735,29 @@ TEXT ·scaleShiftAVX2(SB), NOSPLIT, $0-56
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS     (CX)(BX*4), Y2
 	VMOVUPS     32(CX)(BX*4), Y4
+	VMOVUPS     64(CX)(BX*4), Y6
+	VMOVUPS     96(CX)(BX*4), Y8
 	VMOVUPS     Y1, Y3
 	VMOVUPS     Y1, Y5
+	VMOVUPS     Y1, Y7
+	VMOVUPS     Y1, Y9
 	VFMADD231PS Y0, Y2, Y3
 	VFMADD231PS Y0, Y4, Y5
+	VFMADD231PS Y0, Y6, Y7
+	VFMADD231PS Y0, Y8, Y9
 	VMOVUPS     Y3, (AX)(BX*4)
 	VMOVUPS     Y5, 32(AX)(BX*4)
-	ADDQ        $0x00000010, BX
-	SUBQ        $0x00000010, DX
-	CMPQ        DX, $0x00000010
+	VMOVUPS     Y7, 64(AX)(BX*4)
+	VMOVUPS     Y9, 96(AX)(BX*4)
+	ADDQ        $0x00000020, BX
+	SUBQ        $0x00000020, DX
+	CMPQ        DX, $0x00000020
 	JGE         loop2
 
 skip1:
@@ -21835,7 +21784,6 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y3
 	VPSLLVD      Y3, Y2, Y2
 	VMASKMOVPS   (CX)(BX*4), Y2, Y3
-	VMOVUPS      Y1, Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VMASKMOVPS   Y1, Y2, (AX)(BX*4)
 
@@ -21852,29 +21800,45 @@ TEXT ·hardSigmoidAVX2(SB), NOSPLIT, $0-56
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y2
 	VMOVUPS      32(CX)(BX*4), Y4
+	VMOVUPS      64(CX)(BX*4), Y6
+	VMOVUPS      96(CX)(BX*4), Y8
 	VMOVUPS      Y1, Y3
 	VMOVUPS      Y1, Y5
+	VMOVUPS      Y1, Y7
+	VMOVUPS      Y1, Y9
 	VFMADD231PS  Y0, Y2, Y3
 	VFMADD231PS  Y0, Y4, Y5
+	VFMADD231PS  Y0, Y6, Y7
+	VFMADD231PS  Y0, Y8, Y9
 	VXORPS       Y2, Y2, Y2
 	VXORPS       Y4, Y4, Y4
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y8, Y8, Y8
 	VMAXPS       Y3, Y2, Y2
-	VMAXPS       Y5, Y4, Y4
-	VBROADCASTSS constants<>+152(SB), Y3
-	VBROADCASTSS constants<>+152(SB), Y5
-	VMINPS       Y2, Y3, Y2
-	VMINPS       Y4, Y5, Y3
+	VMAXPS       Y5, Y4, Y3
+	VMAXPS       Y7, Y6, Y4
+	VMAXPS       Y9, Y8, Y8
+	VBROADCASTSS constants<>+1408(SB), Y5
+	VBROADCASTSS constants<>+1408(SB), Y6
+	VBROADCASTSS constants<>+1408(SB), Y7
+	VBROADCASTSS constants<>+1408(SB), Y9
+	VMINPS       Y2, Y5, Y2
+	VMINPS       Y3, Y6, Y3
+	VMINPS       Y4, Y7, Y4
+	VMINPS       Y8, Y9, Y5
 	VMOVUPS      Y2, (AX)(BX*4)
 	VMOVUPS      Y3, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y4, 64(AX)(BX*4)
+	VMOVUPS      Y5, 96(AX)(BX*4)
+	ADDQ         $0x00000020, BX
+	SUBQ         $0x00000020, DX
+	CMPQ         DX, $0x00000020
 	JGE          loop2
 
 skip1:
@@ -21887,7 +21851,7 @@ loop4:
 	VFMADD231PS  Y0, Y2, Y3
 	VXORPS       Y2, Y2, Y2
 	VMAXPS       Y3, Y2, Y2
-	VBROADCASTSS constants<>+152(SB), Y3
+	VBROADCASTSS constants<>+1408(SB), Y3
 	VMINPS       Y2, Y3, Y2
 	VMOVUPS      Y2, (AX)(BX*4)
 	ADDQ         $0x00000008, BX
@@ -21905,11 +21869,10 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y3
 	VPSLLVD      Y3, Y2, Y2
 	VMASKMOVPS   (CX)(BX*4), Y2, Y3
-	VMOVUPS      Y1, Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VXORPS       Y0, Y0, Y0
 	VMAXPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+152(SB), Y1
+	VBROADCASTSS constants<>+1408(SB), Y1
 	VMINPS       Y0, Y1, Y0
 	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
 
@@ -21926,31 +21889,49 @@ TEXT ·hardSwishAVX2(SB), NOSPLIT, $0-56
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS      (CX)(BX*4), Y2
 	VMOVUPS      32(CX)(BX*4), Y5
+	VMOVUPS      64(CX)(BX*4), Y8
+	VMOVUPS      96(CX)(BX*4), Y11
 	VMOVUPS      Y1, Y3
 	VMOVUPS      Y1, Y6
+	VMOVUPS      Y1, Y9
+	VMOVUPS      Y1, Y12
 	VFMADD231PS  Y0, Y2, Y3
 	VFMADD231PS  Y0, Y5, Y6
+	VFMADD231PS  Y0, Y8, Y9
+	VFMADD231PS  Y0, Y11, Y12
 	VXORPS       Y4, Y4, Y4
 	VXORPS       Y7, Y7, Y7
+	VXORPS       Y10, Y10, Y10
+	VXORPS       Y13, Y13, Y13
 	VMAXPS       Y3, Y4, Y3
-	VMAXPS       Y6, Y7, Y6
-	VBROADCASTSS constants<>+152(SB), Y4
-	VBROADCASTSS constants<>+152(SB), Y7
-	VMINPS       Y3, Y4, Y3
-	VMINPS       Y6, Y7, Y4
+	VMAXPS       Y6, Y7, Y4
+	VMAXPS       Y9, Y10, Y6
+	VMAXPS       Y12, Y13, Y12
+	VBROADCASTSS constants<>+1408(SB), Y7
+	VBROADCASTSS constants<>+1408(SB), Y9
+	VBROADCASTSS constants<>+1408(SB), Y10
+	VBROADCASTSS constants<>+1408(SB), Y13
+	VMINPS       Y3, Y7, Y3
+	VMINPS       Y4, Y9, Y4
+	VMINPS       Y6, Y10, Y6
+	VMINPS       Y12, Y13, Y7
 	VMULPS       Y2, Y3, Y2
 	VMULPS       Y5, Y4, Y3
+	VMULPS       Y8, Y6, Y4
+	VMULPS       Y11, Y7, Y5
 	VMOVUPS      Y2, (AX)(BX*4)
 	VMOVUPS      Y3, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y4, 64(AX)(BX*4)
+	VMOVUPS      Y5, 96(AX)(BX*4)
+	ADDQ         $0x00000020, BX
+	SUBQ         $0x00000020, DX
+	CMPQ         DX, $0x00000020
 	JGE          loop2
 
 skip1:
@@ -21963,7 +21944,7 @@ loop4:
 	VFMADD231PS  Y0, Y2, Y3
 	VXORPS       Y4, Y4, Y4
 	VMAXPS       Y3, Y4, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
+	VBROADCASTSS constants<>+1408(SB), Y4
 	VMINPS       Y3, Y4, Y3
 	VMULPS       Y2, Y3, Y2
 	VMOVUPS      Y2, (AX)(BX*4)
@@ -21982,11 +21963,10 @@ skip3:
 	VMOVUPS      constants<>+0(SB), Y3
 	VPSLLVD      Y3, Y2, Y2
 	VMASKMOVPS   (CX)(BX*4), Y2, Y3
-	VMOVUPS      Y1, Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VXORPS       Y0, Y0, Y0
 	VMAXPS       Y1, Y0, Y0
-	VBROADCASTSS constants<>+152(SB), Y1
+	VBROADCASTSS constants<>+1408(SB), Y1
 	VMINPS       Y0, Y1, Y0
 	VMULPS       Y3, Y0, Y0
 	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
@@ -22004,21 +21984,29 @@ TEXT ·thresholdAVX2(SB), NOSPLIT, $0-56
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS   (CX)(BX*4), Y2
 	VMOVUPS   32(CX)(BX*4), Y4
+	VMOVUPS   64(CX)(BX*4), Y6
+	VMOVUPS   96(CX)(BX*4), Y8
 	VCMPPS    $0x11, Y2, Y0, Y3
 	VCMPPS    $0x11, Y4, Y0, Y5
+	VCMPPS    $0x11, Y6, Y0, Y7
+	VCMPPS    $0x11, Y8, Y0, Y9
 	VBLENDVPS Y3, Y2, Y1, Y2
 	VBLENDVPS Y5, Y4, Y1, Y3
+	VBLENDVPS Y7, Y6, Y1, Y4
+	VBLENDVPS Y9, Y8, Y1, Y5
 	VMOVUPS   Y2, (AX)(BX*4)
 	VMOVUPS   Y3, 32(AX)(BX*4)
-	ADDQ      $0x00000010, BX
-	SUBQ      $0x00000010, DX
-	CMPQ      DX, $0x00000010
+	VMOVUPS   Y4, 64(AX)(BX*4)
+	VMOVUPS   Y5, 96(AX)(BX*4)
+	ADDQ      $0x00000020, BX
+	SUBQ      $0x00000020, DX
+	CMPQ      DX, $0x00000020
 	JGE       loop2
 
 skip1:
@@ -22062,57 +22050,64 @@ TEXT ·shrinkAVX2(SB), NOSPLIT, $0-56
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000018
 	JLT          skip1
 
 loop2:
-	VMOVUPS      (CX)(BX*4), Y2
-	VMOVUPS      32(CX)(BX*4), Y6
-	VCMPPS       $0x11, Y2, Y0, Y3
-	VCMPPS       $0x11, Y6, Y0, Y7
-	VSUBPS       Y1, Y2, Y4
-	VSUBPS       Y1, Y6, Y8
-	VXORPS       Y5, Y5, Y5
-	VXORPS       Y9, Y9, Y9
-	VBLENDVPS    Y3, Y4, Y5, Y3
-	VBLENDVPS    Y7, Y8, Y9, Y5
-	VBROADCASTSS constants<>+292(SB), Y4
-	VBROADCASTSS constants<>+292(SB), Y7
-	VXORPS       Y4, Y0, Y4
-	VXORPS       Y7, Y0, Y7
-	VCMPPS       $0x11, Y4, Y2, Y4
-	VCMPPS       $0x11, Y7, Y6, Y7
-	VADDPS       Y1, Y2, Y2
-	VADDPS       Y1, Y6, Y6
-	VBLENDVPS    Y4, Y2, Y3, Y2
-	VBLENDVPS    Y7, Y6, Y5, Y3
-	VMOVUPS      Y2, (AX)(BX*4)
-	VMOVUPS      Y3, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop2
+	VMOVUPS   (CX)(BX*4), Y2
+	VMOVUPS   32(CX)(BX*4), Y6
+	VMOVUPS   64(CX)(BX*4), Y10
+	VCMPPS    $0x11, Y2, Y0, Y3
+	VCMPPS    $0x11, Y6, Y0, Y7
+	VCMPPS    $0x11, Y10, Y0, Y11
+	VSUBPS    Y1, Y2, Y4
+	VSUBPS    Y1, Y6, Y8
+	VSUBPS    Y1, Y10, Y12
+	VXORPS    Y5, Y5, Y5
+	VXORPS    Y9, Y9, Y9
+	VXORPS    Y13, Y13, Y13
+	VBLENDVPS Y3, Y4, Y5, Y3
+	VBLENDVPS Y7, Y8, Y9, Y4
+	VBLENDVPS Y11, Y12, Y13, Y8
+	VXORPS    constants<>+1696(SB), Y0, Y5
+	VXORPS    constants<>+1696(SB), Y0, Y7
+	VXORPS    constants<>+1696(SB), Y0, Y9
+	VCMPPS    $0x11, Y5, Y2, Y5
+	VCMPPS    $0x11, Y7, Y6, Y7
+	VCMPPS    $0x11, Y9, Y10, Y9
+	VADDPS    Y1, Y2, Y2
+	VADDPS    Y1, Y6, Y6
+	VADDPS    Y1, Y10, Y10
+	VBLENDVPS Y5, Y2, Y3, Y2
+	VBLENDVPS Y7, Y6, Y4, Y3
+	VBLENDVPS Y9, Y10, Y8, Y4
+	VMOVUPS   Y2, (AX)(BX*4)
+	VMOVUPS   Y3, 32(AX)(BX*4)
+	VMOVUPS   Y4, 64(AX)(BX*4)
+	ADDQ      $0x00000018, BX
+	SUBQ      $0x00000018, DX
+	CMPQ      DX, $0x00000018
+	JGE       loop2
 
 skip1:
 	CMPQ DX, $0x00000008
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (CX)(BX*4), Y2
-	VCMPPS       $0x11, Y2, Y0, Y3
-	VSUBPS       Y1, Y2, Y4
-	VXORPS       Y5, Y5, Y5
-	VBLENDVPS    Y3, Y4, Y5, Y3
-	VBROADCASTSS constants<>+292(SB), Y4
-	VXORPS       Y4, Y0, Y4
-	VCMPPS       $0x11, Y4, Y2, Y4
-	VADDPS       Y1, Y2, Y2
-	VBLENDVPS    Y4, Y2, Y3, Y2
-	VMOVUPS      Y2, (AX)(BX*4)
-	ADDQ         $0x00000008, BX
-	SUBQ         $0x00000008, DX
-	CMPQ         DX, $0x00000008
-	JGE          loop4
+	VMOVUPS   (CX)(BX*4), Y2
+	VCMPPS    $0x11, Y2, Y0, Y3
+	VSUBPS    Y1, Y2, Y4
+	VXORPS    Y5, Y5, Y5
+	VBLENDVPS Y3, Y4, Y5, Y3
+	VXORPS    constants<>+1696(SB), Y0, Y4
+	VCMPPS    $0x11, Y4, Y2, Y4
+	VADDPS    Y1, Y2, Y2
+	VBLENDVPS Y4, Y2, Y3, Y2
+	VMOVUPS   Y2, (AX)(BX*4)
+	ADDQ      $0x00000008, BX
+	SUBQ      $0x00000008, DX
+	CMPQ      DX, $0x00000008
+	JGE       loop4
 
 skip3:
 	TESTQ        DX, DX
@@ -22128,8 +22123,7 @@ skip3:
 	VSUBPS       Y1, Y3, Y5
 	VXORPS       Y6, Y6, Y6
 	VBLENDVPS    Y4, Y5, Y6, Y4
-	VBROADCASTSS constants<>+292(SB), Y5
-	VXORPS       Y5, Y0, Y0
+	VXORPS       constants<>+1696(SB), Y0, Y0
 	VCMPPS       $0x11, Y0, Y3, Y0
 	VADDPS       Y1, Y3, Y1
 	VBLENDVPS    Y0, Y1, Y4, Y0
@@ -22160,77 +22154,54 @@ loop2:
 	VBROADCASTSS constants<>+108(SB), Y7
 	VMINPS       Y3, Y4, Y3
 	VMINPS       Y6, Y7, Y6
-	VBROADCASTSS constants<>+560(SB), Y4
-	VBROADCASTSS constants<>+560(SB), Y7
+	VBROADCASTSS constants<>+3812(SB), Y4
+	VBROADCASTSS constants<>+3812(SB), Y7
 	VMAXPS       Y3, Y4, Y3
-	VMAXPS       Y6, Y7, Y7
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+116(SB), Y8
-	VBROADCASTSS constants<>+120(SB), Y6
-	VBROADCASTSS constants<>+120(SB), Y9
-	VFMADD231PS  Y6, Y3, Y4
-	VFMADD231PS  Y9, Y7, Y8
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+116(SB), Y9
-	VSUBPS       Y6, Y4, Y4
-	VSUBPS       Y9, Y8, Y6
-	VMOVUPS      Y3, Y3
-	VMOVUPS      Y7, Y8
-	VBROADCASTSS constants<>+124(SB), Y7
-	VBROADCASTSS constants<>+124(SB), Y9
-	VFMADD231PS  Y7, Y4, Y3
-	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+128(SB), Y7
-	VBROADCASTSS constants<>+128(SB), Y9
-	VFMADD231PS  Y7, Y4, Y3
-	VFMADD231PS  Y9, Y6, Y8
-	VBROADCASTSS constants<>+564(SB), Y7
-	VBROADCASTSS constants<>+564(SB), Y10
-	VBROADCASTSS constants<>+132(SB), Y9
-	VBROADCASTSS constants<>+132(SB), Y11
-	VFMADD231PS  Y3, Y7, Y9
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+568(SB), Y7
-	VBROADCASTSS constants<>+568(SB), Y10
-	VFMADD231PS  Y3, Y9, Y7
-	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+140(SB), Y9
-	VBROADCASTSS constants<>+140(SB), Y11
-	VFMADD231PS  Y3, Y7, Y9
-	VFMADD231PS  Y8, Y10, Y11
-	VBROADCASTSS constants<>+552(SB), Y7
-	VBROADCASTSS constants<>+552(SB), Y10
-	VFMADD231PS  Y3, Y9, Y7
-	VFMADD231PS  Y8, Y11, Y10
-	VBROADCASTSS constants<>+148(SB), Y9
-	VBROADCASTSS constants<>+148(SB), Y11
-	VFMADD231PS  Y3, Y7, Y9
-	VFMADD231PS  Y8, Y10, Y11
-	VMULPS       Y3, Y9, Y7
-	VMULPS       Y8, Y11, Y10
+	VMAXPS       Y6, Y7, Y6
+	VMOVUPS      constants<>+160(SB), Y4
+	VMOVUPS      constants<>+160(SB), Y7
+	VFMADD213PS  constants<>+192(SB), Y3, Y4
+	VFMADD213PS  constants<>+192(SB), Y6, Y7
+	VSUBPS       constants<>+192(SB), Y4, Y4
+	VSUBPS       constants<>+192(SB), Y7, Y7
+	VMOVUPS      Y6, Y8
+	VFMADD231PS  constants<>+224(SB), Y4, Y3
+	VFMADD231PS  constants<>+224(SB), Y7, Y8
+	VFMADD231PS  constants<>+256(SB), Y4, Y3
+	VFMADD231PS  constants<>+256(SB), Y7, Y8
+	VMOVUPS      constants<>+3840(SB), Y6
+	VMOVUPS      constants<>+3840(SB), Y9
+	VFMADD213PS  constants<>+288(SB), Y3, Y6
+	VFMADD213PS  constants<>+288(SB), Y8, Y9
+	VFMADD213PS  constants<>+3872(SB), Y3, Y6
+	VFMADD213PS  constants<>+3872(SB), Y8, Y9
+	VFMADD213PS  constants<>+352(SB), Y3, Y6
+	VFMADD213PS  constants<>+352(SB), Y8, Y9
+	VFMADD213PS  constants<>+3744(SB), Y3, Y6
+	VFMADD213PS  constants<>+3744(SB), Y8, Y9
+	VFMADD213PS  constants<>+416(SB), Y3, Y6
+	VFMADD213PS  constants<>+416(SB), Y8, Y9
+	VMULPS       Y3, Y6, Y6
+	VMULPS       Y8, Y9, Y10
 	VMOVUPS      Y3, Y9
 	VMOVUPS      Y8, Y11
-	VFMADD231PS  Y3, Y7, Y9
+	VFMADD231PS  Y3, Y6, Y9
 	VFMADD231PS  Y8, Y10, Y11
 	VCVTPS2DQ    Y4, Y3
-	VCVTPS2DQ    Y6, Y8
-	VBROADCASTSS constants<>+572(SB), Y7
-	VBROADCASTSS constants<>+572(SB), Y10
-	VPADDD       Y7, Y3, Y3
-	VPADDD       Y10, Y8, Y7
+	VCVTPS2DQ    Y7, Y6
+	VPADDD       constants<>+3904(SB), Y3, Y3
+	VPADDD       constants<>+3904(SB), Y6, Y6
 	VPSLLD       $0x17, Y3, Y3
-	VPSLLD       $0x17, Y7, Y8
-	VBROADCASTSS constants<>+148(SB), Y7
-	VBROADCASTSS constants<>+148(SB), Y10
-	VSUBPS       Y7, Y3, Y7
-	VSUBPS       Y10, Y8, Y10
-	VFMADD231PS  Y9, Y3, Y7
+	VPSLLD       $0x17, Y6, Y8
+	VSUBPS       constants<>+416(SB), Y3, Y6
+	VSUBPS       constants<>+416(SB), Y8, Y10
+	VFMADD231PS  Y9, Y3, Y6
 	VFMADD231PS  Y11, Y8, Y10
 	VXORPS       Y3, Y3, Y3
 	VXORPS       Y8, Y8, Y8
 	VCMPPS       $0x00, Y3, Y4, Y3
-	VCMPPS       $0x00, Y8, Y6, Y4
-	VADDPS       Y7, Y7, Y6
+	VCMPPS       $0x00, Y8, Y7, Y4
+	VADDPS       Y6, Y6, Y6
 	VADDPS       Y10, Y10, Y7
 	VBLENDVPS    Y3, Y9, Y6, Y3
 	VBLENDVPS    Y4, Y11, Y7, Y4
@@ -22258,38 +22229,26 @@ loop4:
 	VDIVPS       Y1, Y2, Y3
 	VBROADCASTSS constants<>+108(SB), Y4
 	VMINPS       Y3, Y4, Y3
-	VBROADCASTSS constants<>+560(SB), Y4
+	VBROADCASTSS constants<>+3812(SB), Y4
 	VMAXPS       Y3, Y4, Y3
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+120(SB), Y5
-	VFMADD231PS  Y5, Y3, Y4
-	VBROADCASTSS constants<>+116(SB), Y5
-	VSUBPS       Y5, Y4, Y4
-	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+124(SB), Y5
-	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+128(SB), Y5
-	VFMADD231PS  Y5, Y4, Y3
-	VBROADCASTSS constants<>+564(SB), Y5
-	VBROADCASTSS constants<>+132(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+568(SB), Y5
-	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+140(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VBROADCASTSS constants<>+552(SB), Y5
-	VFMADD231PS  Y3, Y6, Y5
-	VBROADCASTSS constants<>+148(SB), Y6
-	VFMADD231PS  Y3, Y5, Y6
-	VMULPS       Y3, Y6, Y5
+	VMOVUPS      constants<>+160(SB), Y4
+	VFMADD213PS  constants<>+192(SB), Y3, Y4
+	VSUBPS       constants<>+192(SB), Y4, Y4
+	VFMADD231PS  constants<>+224(SB), Y4, Y3
+	VFMADD231PS  constants<>+256(SB), Y4, Y3
+	VMOVUPS      constants<>+3840(SB), Y5
+	VFMADD213PS  constants<>+288(SB), Y3, Y5
+	VFMADD213PS  constants<>+3872(SB), Y3, Y5
+	VFMADD213PS  constants<>+352(SB), Y3, Y5
+	VFMADD213PS  constants<>+3744(SB), Y3, Y5
+	VFMADD213PS  constants<>+416(SB), Y3, Y5
+	VMULPS       Y3, Y5, Y5
 	VMOVUPS      Y3, Y6
 	VFMADD231PS  Y3, Y5, Y6
 	VCVTPS2DQ    Y4, Y3
-	VBROADCASTSS constants<>+572(SB), Y5
-	VPADDD       Y5, Y3, Y3
+	VPADDD       constants<>+3904(SB), Y3, Y3
 	VPSLLD       $0x17, Y3, Y3
-	VBROADCASTSS constants<>+148(SB), Y5
-	VSUBPS       Y5, Y3, Y5
+	VSUBPS       constants<>+416(SB), Y3, Y5
 	VFMADD231PS  Y6, Y3, Y5
 	VXORPS       Y3, Y3, Y3
 	VCMPPS       $0x00, Y3, Y4, Y3
@@ -22318,38 +22277,26 @@ skip3:
 	VDIVPS       Y1, Y3, Y1
 	VBROADCASTSS constants<>+108(SB), Y4
 	VMINPS       Y1, Y4, Y1
-	VBROADCASTSS constants<>+560(SB), Y4
+	VBROADCASTSS constants<>+3812(SB), Y4
 	VMAXPS       Y1, Y4, Y1
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+120(SB), Y5
-	VFMADD231PS  Y5, Y1, Y4
-	VBROADCASTSS constants<>+116(SB), Y5
-	VSUBPS       Y5, Y4, Y4
-	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+124(SB), Y5
-	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+128(SB), Y5
-	VFMADD231PS  Y5, Y4, Y1
-	VBROADCASTSS constants<>+564(SB), Y5
-	VBROADCASTSS constants<>+132(SB), Y6
-	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+568(SB), Y5
-	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+140(SB), Y6
-	VFMADD231PS  Y1, Y5, Y6
-	VBROADCASTSS constants<>+552(SB), Y5
-	VFMADD231PS  Y1, Y6, Y5
-	VBROADCASTSS constants<>+148(SB), Y6
-	VFMADD231PS  Y1, Y5, Y6
-	VMULPS       Y1, Y6, Y5
+	VMOVUPS      constants<>+160(SB), Y4
+	VFMADD213PS  constants<>+192(SB), Y1, Y4
+	VSUBPS       constants<>+192(SB), Y4, Y4
+	VFMADD231PS  constants<>+224(SB), Y4, Y1
+	VFMADD231PS  constants<>+256(SB), Y4, Y1
+	VMOVUPS      constants<>+3840(SB), Y5
+	VFMADD213PS  constants<>+288(SB), Y1, Y5
+	VFMADD213PS  constants<>+3872(SB), Y1, Y5
+	VFMADD213PS  constants<>+352(SB), Y1, Y5
+	VFMADD213PS  constants<>+3744(SB), Y1, Y5
+	VFMADD213PS  constants<>+416(SB), Y1, Y5
+	VMULPS       Y1, Y5, Y5
 	VMOVUPS      Y1, Y6
 	VFMADD231PS  Y1, Y5, Y6
 	VCVTPS2DQ    Y4, Y1
-	VBROADCASTSS constants<>+572(SB), Y5
-	VPADDD       Y5, Y1, Y1
+	VPADDD       constants<>+3904(SB), Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
-	VBROADCASTSS constants<>+148(SB), Y5
-	VSUBPS       Y5, Y1, Y5
+	VSUBPS       constants<>+416(SB), Y1, Y5
 	VFMADD231PS  Y6, Y1, Y5
 	VXORPS       Y1, Y1, Y1
 	VCMPPS       $0x00, Y1, Y4, Y1
@@ -22374,21 +22321,29 @@ TEXT ·shiftScaleAVX2(SB), NOSPLIT, $0-56
 	MOVQ         x_base+24(FP), CX
 	MOVQ         dst_len+8(FP), DX
 	MOVQ         $0x00000000, BX
-	CMPQ         DX, $0x00000010
+	CMPQ         DX, $0x00000020
 	JLT          skip1
 
 loop2:
 	VMOVUPS (CX)(BX*4), Y2
 	VMOVUPS 32(CX)(BX*4), Y3
+	VMOVUPS 64(CX)(BX*4), Y4
+	VMOVUPS 96(CX)(BX*4), Y5
 	VSUBPS  Y0, Y2, Y2
 	VSUBPS  Y0, Y3, Y3
+	VSUBPS  Y0, Y4, Y4
+	VSUBPS  Y0, Y5, Y5
 	VMULPS  Y1, Y2, Y2
 	VMULPS  Y1, Y3, Y3
+	VMULPS  Y1, Y4, Y4
+	VMULPS  Y1, Y5, Y5
 	VMOVUPS Y2, (AX)(BX*4)
 	VMOVUPS Y3, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y4, 64(AX)(BX*4)
+	VMOVUPS Y5, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -22548,7 +22503,7 @@ skip1:
 TEXT ·compare0AVX2(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+612(SB), Y1
+	VBROADCASTSS constants<>+4224(SB), Y1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -22585,7 +22540,7 @@ skip1:
 TEXT ·compare1AVX2(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+612(SB), Y1
+	VBROADCASTSS constants<>+4224(SB), Y1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -22622,7 +22577,7 @@ skip1:
 TEXT ·compare2AVX2(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+612(SB), Y1
+	VBROADCASTSS constants<>+4224(SB), Y1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -22659,7 +22614,7 @@ skip1:
 TEXT ·compare3AVX2(SB), NOSPLIT, $0-88
 	MOVQ         dst_base+0(FP), AX
 	VXORPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+612(SB), Y1
+	VBROADCASTSS constants<>+4224(SB), Y1
 	MOVQ         x_base+24(FP), CX
 	MOVQ         y_base+48(FP), DX
 	MOVQ         xStep+72(FP), BX
@@ -22696,22 +22651,26 @@ skip1:
 TEXT ·foldsAddRowAVX2(SB), NOSPLIT, $0-28
 	VBROADCASTSS constants<>+96(SB), Y0
 	VBROADCASTSS constants<>+96(SB), Y1
+	VBROADCASTSS constants<>+96(SB), Y2
+	VBROADCASTSS constants<>+96(SB), Y3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
-	CMPQ         CX, $0x00000010
+	CMPQ         CX, $0x00000020
 	JLT          skip1
 
 loop2:
-	VMOVUPS (AX)(DX*4), Y2
-	VMOVUPS 32(AX)(DX*4), Y3
-	VADDPS  Y2, Y0, Y0
-	VADDPS  Y3, Y1, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
-	ADDQ    $0x00000010, DX
-	SUBQ    $0x00000010, CX
-	CMPQ    CX, $0x00000010
+	VMOVUPS (AX)(DX*4), Y4
+	VMOVUPS 32(AX)(DX*4), Y5
+	VMOVUPS 64(AX)(DX*4), Y6
+	VMOVUPS 96(AX)(DX*4), Y7
+	VADDPS  Y4, Y0, Y0
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y7, Y3, Y3
+	ADDQ    $0x00000020, DX
+	SUBQ    $0x00000020, CX
+	CMPQ    CX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -22719,9 +22678,8 @@ skip1:
 	JLT  skip3
 
 loop4:
-	VMOVUPS (AX)(DX*4), Y2
-	VADDPS  Y2, Y0, Y0
-	VMOVUPS Y0, Y0
+	VMOVUPS (AX)(DX*4), Y4
+	VADDPS  Y4, Y0, Y0
 	ADDQ    $0x00000008, DX
 	SUBQ    $0x00000008, CX
 	CMPQ    CX, $0x00000008
@@ -22732,17 +22690,18 @@ skip3:
 	JEQ          skip5
 	MOVQ         $-1, BX
 	BZHIQ        CX, BX, BX
-	VMOVD        BX, X2
-	VBROADCASTSS X2, Y2
-	VMOVUPS      constants<>+0(SB), Y3
-	VPSLLVD      Y3, Y2, Y2
-	VMASKMOVPS   (AX)(DX*4), Y2, Y3
-	VBROADCASTSS constants<>+96(SB), Y4
-	VBLENDVPS    Y2, Y3, Y4, Y2
-	VADDPS       Y2, Y0, Y0
-	VMOVUPS      Y0, Y0
+	VMOVD        BX, X4
+	VBROADCASTSS X4, Y4
+	VMOVUPS      constants<>+0(SB), Y5
+	VPSLLVD      Y5, Y4, Y4
+	VMASKMOVPS   (AX)(DX*4), Y4, Y5
+	VBROADCASTSS constants<>+96(SB), Y6
+	VBLENDVPS    Y4, Y5, Y6, Y4
+	VADDPS       Y4, Y0, Y0
 
 skip5:
+	VADDPS    Y1, Y0, Y0
+	VADDPS    Y3, Y2, Y1
 	VADDPS    Y1, Y0, Y0
 	VPERMPD   $0x4e, Y0, Y1
 	VADDPS    Y1, Y0, Y0
@@ -22779,7 +22738,6 @@ loop4:
 loop6:
 	VMOVUPS (DI)(SI*4), Y1
 	VADDPS  Y1, Y0, Y0
-	VMOVUPS Y0, Y0
 	ADDQ    DX, DI
 	SUBQ    $0x00000001, R8
 	CMPQ    R8, $0x00000001
@@ -22809,7 +22767,6 @@ skip3:
 loop9:
 	VMASKMOVPS (CX)(SI*4), Y0, Y2
 	VADDPS     Y2, Y1, Y1
-	VMOVUPS    Y1, Y1
 	ADDQ       DX, CX
 	SUBQ       $0x00000001, BX
 	CMPQ       BX, $0x00000001
@@ -22824,21 +22781,29 @@ skip7:
 skip2:
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip10
 
 loop11:
 	VMOVUPS (AX)(BX*4), Y0
 	VMOVUPS 32(AX)(BX*4), Y2
+	VMOVUPS 64(AX)(BX*4), Y4
+	VMOVUPS 96(AX)(BX*4), Y6
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y3
+	VMOVUPS 64(CX)(BX*4), Y5
+	VMOVUPS 96(CX)(BX*4), Y7
 	VADDPS  Y1, Y0, Y0
 	VADDPS  Y3, Y2, Y1
+	VADDPS  Y5, Y4, Y2
+	VADDPS  Y7, Y6, Y3
 	VMOVUPS Y0, (AX)(BX*4)
 	VMOVUPS Y1, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y2, 64(AX)(BX*4)
+	VMOVUPS Y3, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop11
 
 skip10:
@@ -22877,24 +22842,28 @@ end1:
 // func foldsMulRowAVX2(x []float32) float32
 // Requires: AVX, AVX2, BMI2
 TEXT ·foldsMulRowAVX2(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+152(SB), Y0
-	VBROADCASTSS constants<>+152(SB), Y1
+	VBROADCASTSS constants<>+1408(SB), Y0
+	VBROADCASTSS constants<>+1408(SB), Y1
+	VBROADCASTSS constants<>+1408(SB), Y2
+	VBROADCASTSS constants<>+1408(SB), Y3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
-	CMPQ         CX, $0x00000010
+	CMPQ         CX, $0x00000020
 	JLT          skip1
 
 loop2:
-	VMOVUPS (AX)(DX*4), Y2
-	VMOVUPS 32(AX)(DX*4), Y3
-	VMULPS  Y2, Y0, Y0
-	VMULPS  Y3, Y1, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
-	ADDQ    $0x00000010, DX
-	SUBQ    $0x00000010, CX
-	CMPQ    CX, $0x00000010
+	VMOVUPS (AX)(DX*4), Y4
+	VMOVUPS 32(AX)(DX*4), Y5
+	VMOVUPS 64(AX)(DX*4), Y6
+	VMOVUPS 96(AX)(DX*4), Y7
+	VMULPS  Y4, Y0, Y0
+	VMULPS  Y5, Y1, Y1
+	VMULPS  Y6, Y2, Y2
+	VMULPS  Y7, Y3, Y3
+	ADDQ    $0x00000020, DX
+	SUBQ    $0x00000020, CX
+	CMPQ    CX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -22902,9 +22871,8 @@ skip1:
 	JLT  skip3
 
 loop4:
-	VMOVUPS (AX)(DX*4), Y2
-	VMULPS  Y2, Y0, Y0
-	VMOVUPS Y0, Y0
+	VMOVUPS (AX)(DX*4), Y4
+	VMULPS  Y4, Y0, Y0
 	ADDQ    $0x00000008, DX
 	SUBQ    $0x00000008, CX
 	CMPQ    CX, $0x00000008
@@ -22915,17 +22883,18 @@ skip3:
 	JEQ          skip5
 	MOVQ         $-1, BX
 	BZHIQ        CX, BX, BX
-	VMOVD        BX, X2
-	VBROADCASTSS X2, Y2
-	VMOVUPS      constants<>+0(SB), Y3
-	VPSLLVD      Y3, Y2, Y2
-	VMASKMOVPS   (AX)(DX*4), Y2, Y3
-	VBROADCASTSS constants<>+152(SB), Y4
-	VBLENDVPS    Y2, Y3, Y4, Y2
-	VMULPS       Y2, Y0, Y0
-	VMOVUPS      Y0, Y0
+	VMOVD        BX, X4
+	VBROADCASTSS X4, Y4
+	VMOVUPS      constants<>+0(SB), Y5
+	VPSLLVD      Y5, Y4, Y4
+	VMASKMOVPS   (AX)(DX*4), Y4, Y5
+	VBROADCASTSS constants<>+1408(SB), Y6
+	VBLENDVPS    Y4, Y5, Y6, Y4
+	VMULPS       Y4, Y0, Y0
 
 skip5:
+	VMULPS    Y1, Y0, Y0
+	VMULPS    Y3, Y2, Y1
 	VMULPS    Y1, Y0, Y0
 	VPERMPD   $0x4e, Y0, Y1
 	VMULPS    Y1, Y0, Y0
@@ -22962,7 +22931,6 @@ loop4:
 loop6:
 	VMOVUPS (DI)(SI*4), Y1
 	VMULPS  Y1, Y0, Y0
-	VMOVUPS Y0, Y0
 	ADDQ    DX, DI
 	SUBQ    $0x00000001, R8
 	CMPQ    R8, $0x00000001
@@ -22992,7 +22960,6 @@ skip3:
 loop9:
 	VMASKMOVPS (CX)(SI*4), Y0, Y2
 	VMULPS     Y2, Y1, Y1
-	VMOVUPS    Y1, Y1
 	ADDQ       DX, CX
 	SUBQ       $0x00000001, BX
 	CMPQ       BX, $0x00000001
@@ -23007,21 +22974,29 @@ skip7:
 skip2:
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip10
 
 loop11:
 	VMOVUPS (AX)(BX*4), Y0
 	VMOVUPS 32(AX)(BX*4), Y2
+	VMOVUPS 64(AX)(BX*4), Y4
+	VMOVUPS 96(AX)(BX*4), Y6
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y3
+	VMOVUPS 64(CX)(BX*4), Y5
+	VMOVUPS 96(CX)(BX*4), Y7
 	VMULPS  Y1, Y0, Y0
 	VMULPS  Y3, Y2, Y1
+	VMULPS  Y5, Y4, Y2
+	VMULPS  Y7, Y6, Y3
 	VMOVUPS Y0, (AX)(BX*4)
 	VMOVUPS Y1, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y2, 64(AX)(BX*4)
+	VMOVUPS Y3, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop11
 
 skip10:
@@ -23060,28 +23035,36 @@ end1:
 // func foldsMinRowAVX2(x []float32) float32
 // Requires: AVX, AVX2, BMI2
 TEXT ·foldsMinRowAVX2(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+220(SB), Y0
-	VBROADCASTSS constants<>+220(SB), Y1
+	VBROADCASTSS constants<>+4228(SB), Y0
+	VBROADCASTSS constants<>+4228(SB), Y1
+	VBROADCASTSS constants<>+4228(SB), Y2
+	VBROADCASTSS constants<>+4228(SB), Y3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
-	CMPQ         CX, $0x00000010
+	CMPQ         CX, $0x00000020
 	JLT          skip1
 
 loop2:
-	VMOVUPS (AX)(DX*4), Y2
-	VMOVUPS 32(AX)(DX*4), Y4
-	VMINPS  Y0, Y2, Y3
-	VMINPS  Y1, Y4, Y5
-	VMINPS  Y2, Y0, Y0
-	VMINPS  Y4, Y1, Y1
-	VORPS   Y0, Y3, Y0
-	VORPS   Y1, Y5, Y1
-	VMOVUPS Y0, Y0
-	VMOVUPS Y1, Y1
-	ADDQ    $0x00000010, DX
-	SUBQ    $0x00000010, CX
-	CMPQ    CX, $0x00000010
+	VMOVUPS (AX)(DX*4), Y4
+	VMOVUPS 32(AX)(DX*4), Y6
+	VMOVUPS 64(AX)(DX*4), Y8
+	VMOVUPS 96(AX)(DX*4), Y10
+	VMINPS  Y0, Y4, Y5
+	VMINPS  Y1, Y6, Y7
+	VMINPS  Y2, Y8, Y9
+	VMINPS  Y3, Y10, Y11
+	VMINPS  Y4, Y0, Y0
+	VMINPS  Y6, Y1, Y1
+	VMINPS  Y8, Y2, Y2
+	VMINPS  Y10, Y3, Y3
+	VORPS   Y0, Y5, Y0
+	VORPS   Y1, Y7, Y1
+	VORPS   Y2, Y9, Y2
+	VORPS   Y3, Y11, Y3
+	ADDQ    $0x00000020, DX
+	SUBQ    $0x00000020, CX
+	CMPQ    CX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -23089,11 +23072,10 @@ skip1:
 	JLT  skip3
 
 loop4:
-	VMOVUPS (AX)(DX*4), Y2
-	VMINPS  Y0, Y2, Y3
-	VMINPS  Y2, Y0, Y0
-	VORPS   Y0, Y3, Y0
-	VMOVUPS Y0, Y0
+	VMOVUPS (AX)(DX*4), Y4
+	VMINPS  Y0, Y4, Y5
+	VMINPS  Y4, Y0, Y0
+	VORPS   Y0, Y5, Y0
 	ADDQ    $0x00000008, DX
 	SUBQ    $0x00000008, CX
 	CMPQ    CX, $0x00000008
@@ -23104,19 +23086,24 @@ skip3:
 	JEQ          skip5
 	MOVQ         $-1, BX
 	BZHIQ        CX, BX, BX
-	VMOVD        BX, X2
-	VBROADCASTSS X2, Y2
-	VMOVUPS      constants<>+0(SB), Y3
-	VPSLLVD      Y3, Y2, Y2
-	VMASKMOVPS   (AX)(DX*4), Y2, Y3
-	VBROADCASTSS constants<>+220(SB), Y4
-	VBLENDVPS    Y2, Y3, Y4, Y2
-	VMINPS       Y0, Y2, Y3
-	VMINPS       Y2, Y0, Y0
-	VORPS        Y0, Y3, Y0
-	VMOVUPS      Y0, Y0
+	VMOVD        BX, X4
+	VBROADCASTSS X4, Y4
+	VMOVUPS      constants<>+0(SB), Y5
+	VPSLLVD      Y5, Y4, Y4
+	VMASKMOVPS   (AX)(DX*4), Y4, Y5
+	VBROADCASTSS constants<>+4228(SB), Y6
+	VBLENDVPS    Y4, Y5, Y6, Y4
+	VMINPS       Y0, Y4, Y5
+	VMINPS       Y4, Y0, Y0
+	VORPS        Y0, Y5, Y0
 
 skip5:
+	VMINPS    Y0, Y1, Y4
+	VMINPS    Y1, Y0, Y0
+	VORPS     Y0, Y4, Y0
+	VMINPS    Y2, Y3, Y1
+	VMINPS    Y3, Y2, Y2
+	VORPS     Y2, Y1, Y1
 	VMINPS    Y0, Y1, Y2
 	VMINPS    Y1, Y0, Y0
 	VORPS     Y0, Y2, Y0
@@ -23163,7 +23150,6 @@ loop6:
 	VMINPS  Y0, Y1, Y2
 	VMINPS  Y1, Y0, Y0
 	VORPS   Y0, Y2, Y0
-	VMOVUPS Y0, Y0
 	ADDQ    DX, DI
 	SUBQ    $0x00000001, R8
 	CMPQ    R8, $0x00000001
@@ -23195,7 +23181,6 @@ loop9:
 	VMINPS     Y1, Y2, Y3
 	VMINPS     Y2, Y1, Y1
 	VORPS      Y1, Y3, Y1
-	VMOVUPS    Y1, Y1
 	ADDQ       DX, CX
 	SUBQ       $0x00000001, BX
 	CMPQ       BX, $0x00000001
@@ -23210,25 +23195,37 @@ skip7:
 skip2:
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip10
 
 loop11:
 	VMOVUPS (AX)(BX*4), Y0
 	VMOVUPS 32(AX)(BX*4), Y3
+	VMOVUPS 64(AX)(BX*4), Y6
+	VMOVUPS 96(AX)(BX*4), Y9
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y4
+	VMOVUPS 64(CX)(BX*4), Y7
+	VMOVUPS 96(CX)(BX*4), Y10
 	VMINPS  Y0, Y1, Y2
 	VMINPS  Y3, Y4, Y5
+	VMINPS  Y6, Y7, Y8
+	VMINPS  Y9, Y10, Y11
 	VMINPS  Y1, Y0, Y0
 	VMINPS  Y4, Y3, Y1
+	VMINPS  Y7, Y6, Y3
+	VMINPS  Y10, Y9, Y4
 	VORPS   Y0, Y2, Y0
 	VORPS   Y1, Y5, Y1
+	VORPS   Y3, Y8, Y2
+	VORPS   Y4, Y11, Y3
 	VMOVUPS Y0, (AX)(BX*4)
 	VMOVUPS Y1, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-	SUBQ    $0x00000010, DX
-	CMPQ    DX, $0x00000010
+	VMOVUPS Y2, 64(AX)(BX*4)
+	VMOVUPS Y3, 96(AX)(BX*4)
+	ADDQ    $0x00000020, BX
+	SUBQ    $0x00000020, DX
+	CMPQ    DX, $0x00000020
 	JGE     loop11
 
 skip10:
@@ -23298,7 +23295,6 @@ loop6:
 	VMAXPS       Y1, Y0, Y0
 	VANDPS       Y0, Y4, Y0
 	VBLENDVPS    Y2, Y3, Y0, Y0
-	VMOVUPS      Y0, Y0
 	ADDQ         DX, DI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
@@ -23333,7 +23329,6 @@ loop9:
 	VMAXPS       Y2, Y1, Y1
 	VANDPS       Y1, Y5, Y1
 	VBLENDVPS    Y3, Y4, Y1, Y1
-	VMOVUPS      Y1, Y1
 	ADDQ         DX, CX
 	SUBQ         $0x00000001, BX
 	CMPQ         BX, $0x00000001
@@ -23348,31 +23343,40 @@ skip7:
 skip2:
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000018
 	JLT  skip10
 
 loop11:
 	VMOVUPS      (AX)(BX*4), Y0
 	VMOVUPS      32(AX)(BX*4), Y5
+	VMOVUPS      64(AX)(BX*4), Y10
 	VMOVUPS      (CX)(BX*4), Y1
 	VMOVUPS      32(CX)(BX*4), Y6
+	VMOVUPS      64(CX)(BX*4), Y11
 	VCMPPS       $0x03, Y1, Y0, Y2
 	VCMPPS       $0x03, Y6, Y5, Y7
+	VCMPPS       $0x03, Y11, Y10, Y12
 	VBROADCASTSS constants<>+104(SB), Y3
 	VBROADCASTSS constants<>+104(SB), Y8
+	VBROADCASTSS constants<>+104(SB), Y13
 	VMAXPS       Y0, Y1, Y4
 	VMAXPS       Y5, Y6, Y9
+	VMAXPS       Y10, Y11, Y14
 	VMAXPS       Y1, Y0, Y0
 	VMAXPS       Y6, Y5, Y1
+	VMAXPS       Y11, Y10, Y5
 	VANDPS       Y0, Y4, Y0
 	VANDPS       Y1, Y9, Y1
+	VANDPS       Y5, Y14, Y4
 	VBLENDVPS    Y2, Y3, Y0, Y0
 	VBLENDVPS    Y7, Y8, Y1, Y1
+	VBLENDVPS    Y12, Y13, Y4, Y2
 	VMOVUPS      Y0, (AX)(BX*4)
 	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
+	VMOVUPS      Y2, 64(AX)(BX*4)
+	ADDQ         $0x00000018, BX
+	SUBQ         $0x00000018, DX
+	CMPQ         DX, $0x00000018
 	JGE          loop11
 
 skip10:
@@ -23421,71 +23425,81 @@ end1:
 // func foldsMaxRowAVX2(x []float32) float32
 // Requires: AVX, AVX2, BMI2
 TEXT ·foldsMaxRowAVX2(SB), NOSPLIT, $0-28
-	VBROADCASTSS constants<>+220(SB), Y0
-	VBROADCASTSS constants<>+220(SB), Y1
+	VBROADCASTSS constants<>+4228(SB), Y0
+	VBROADCASTSS constants<>+4228(SB), Y1
+	VBROADCASTSS constants<>+4228(SB), Y2
+	VBROADCASTSS constants<>+4228(SB), Y3
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
-	CMPQ         CX, $0x00000010
+	CMPQ         CX, $0x00000020
 	JLT          skip1
 
 loop2:
-	VMOVUPS      (AX)(DX*4), Y2
-	VMOVUPS      32(AX)(DX*4), Y4
-	VBROADCASTSS constants<>+292(SB), Y3
-	VBROADCASTSS constants<>+292(SB), Y5
-	VXORPS       Y3, Y2, Y2
-	VXORPS       Y5, Y4, Y4
-	VMINPS       Y0, Y2, Y3
-	VMINPS       Y1, Y4, Y5
-	VMINPS       Y2, Y0, Y0
-	VMINPS       Y4, Y1, Y1
-	VORPS        Y0, Y3, Y0
-	VORPS        Y1, Y5, Y1
-	VMOVUPS      Y0, Y0
-	VMOVUPS      Y1, Y1
-	ADDQ         $0x00000010, DX
-	SUBQ         $0x00000010, CX
-	CMPQ         CX, $0x00000010
-	JGE          loop2
+	VMOVUPS (AX)(DX*4), Y4
+	VMOVUPS 32(AX)(DX*4), Y5
+	VMOVUPS 64(AX)(DX*4), Y6
+	VMOVUPS 96(AX)(DX*4), Y7
+	VXORPS  constants<>+1696(SB), Y4, Y4
+	VXORPS  constants<>+1696(SB), Y5, Y5
+	VXORPS  constants<>+1696(SB), Y6, Y6
+	VXORPS  constants<>+1696(SB), Y7, Y10
+	VMINPS  Y0, Y4, Y7
+	VMINPS  Y1, Y5, Y8
+	VMINPS  Y2, Y6, Y9
+	VMINPS  Y3, Y10, Y11
+	VMINPS  Y4, Y0, Y0
+	VMINPS  Y5, Y1, Y1
+	VMINPS  Y6, Y2, Y2
+	VMINPS  Y10, Y3, Y3
+	VORPS   Y0, Y7, Y0
+	VORPS   Y1, Y8, Y1
+	VORPS   Y2, Y9, Y2
+	VORPS   Y3, Y11, Y3
+	ADDQ    $0x00000020, DX
+	SUBQ    $0x00000020, CX
+	CMPQ    CX, $0x00000020
+	JGE     loop2
 
 skip1:
 	CMPQ CX, $0x00000008
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (AX)(DX*4), Y2
-	VBROADCASTSS constants<>+292(SB), Y3
-	VXORPS       Y3, Y2, Y2
-	VMINPS       Y0, Y2, Y3
-	VMINPS       Y2, Y0, Y0
-	VORPS        Y0, Y3, Y0
-	VMOVUPS      Y0, Y0
-	ADDQ         $0x00000008, DX
-	SUBQ         $0x00000008, CX
-	CMPQ         CX, $0x00000008
-	JGE          loop4
+	VMOVUPS (AX)(DX*4), Y4
+	VXORPS  constants<>+1696(SB), Y4, Y4
+	VMINPS  Y0, Y4, Y5
+	VMINPS  Y4, Y0, Y0
+	VORPS   Y0, Y5, Y0
+	ADDQ    $0x00000008, DX
+	SUBQ    $0x00000008, CX
+	CMPQ    CX, $0x00000008
+	JGE     loop4
 
 skip3:
 	TESTQ        CX, CX
 	JEQ          skip5
 	MOVQ         $-1, BX
 	BZHIQ        CX, BX, BX
-	VMOVD        BX, X2
-	VBROADCASTSS X2, Y2
-	VMOVUPS      constants<>+0(SB), Y3
-	VPSLLVD      Y3, Y2, Y2
-	VMASKMOVPS   (AX)(DX*4), Y2, Y3
-	VBROADCASTSS constants<>+292(SB), Y4
-	VXORPS       Y4, Y3, Y3
-	VBROADCASTSS constants<>+220(SB), Y4
-	VBLENDVPS    Y2, Y3, Y4, Y2
-	VMINPS       Y0, Y2, Y3
-	VMINPS       Y2, Y0, Y0
-	VORPS        Y0, Y3, Y0
-	VMOVUPS      Y0, Y0
+	VMOVD        BX, X4
+	VBROADCASTSS X4, Y4
+	VMOVUPS      constants<>+0(SB), Y5
+	VPSLLVD      Y5, Y4, Y4
+	VMASKMOVPS   (AX)(DX*4), Y4, Y5
+	VXORPS       constants<>+1696(SB), Y5, Y5
+	VBROADCASTSS constants<>+4228(SB), Y6
+	VBLENDVPS    Y4, Y5, Y6, Y4
+	VMINPS       Y0, Y4, Y5
+	VMINPS       Y4, Y0, Y0
+	VORPS        Y0, Y5, Y0
 
 skip5:
+	VMINPS       Y0, Y1, Y4
+	VMINPS       Y1, Y0, Y0
+	VORPS        Y0, Y4, Y0
+	VMINPS       Y2, Y3, Y1
+	VMINPS       Y3, Y2, Y2
+	VORPS        Y2, Y1, Y1
 	VMINPS       Y0, Y1, Y2
 	VMINPS       Y1, Y0, Y0
 	VORPS        Y0, Y2, Y0
@@ -23501,7 +23515,7 @@ skip5:
 	VMINPS       Y0, Y1, Y2
 	VMINPS       Y1, Y0, Y0
 	VORPS        Y0, Y2, Y0
-	VBROADCASTSS constants<>+292(SB), Y1
+	VBROADCASTSS constants<>+4232(SB), Y1
 	VXORPS       Y1, Y0, Y0
 	VMOVSS       X0, ret+24(FP)
 	VZEROUPPER
@@ -23531,9 +23545,7 @@ loop4:
 
 loop6:
 	VMOVUPS     (DI)(SI*4), Y1
-	VMOVUPS     Y0, Y0
 	VFMADD231PS Y1, Y1, Y0
-	VMOVUPS     Y0, Y0
 	ADDQ        DX, DI
 	SUBQ        $0x00000001, R8
 	CMPQ        R8, $0x00000001
@@ -23562,9 +23574,7 @@ skip3:
 
 loop9:
 	VMASKMOVPS  (CX)(SI*4), Y0, Y2
-	VMOVUPS     Y1, Y1
 	VFMADD231PS Y2, Y2, Y1
-	VMOVUPS     Y1, Y1
 	ADDQ        DX, CX
 	SUBQ        $0x00000001, BX
 	CMPQ        BX, $0x00000001
@@ -23579,23 +23589,29 @@ skip7:
 skip2:
 	MOVQ dst_len+8(FP), DX
 	MOVQ $0x00000000, BX
-	CMPQ DX, $0x00000010
+	CMPQ DX, $0x00000020
 	JLT  skip10
 
 loop11:
 	VMOVUPS     (AX)(BX*4), Y0
 	VMOVUPS     32(AX)(BX*4), Y2
+	VMOVUPS     64(AX)(BX*4), Y4
+	VMOVUPS     96(AX)(BX*4), Y6
 	VMOVUPS     (CX)(BX*4), Y1
 	VMOVUPS     32(CX)(BX*4), Y3
-	VMOVUPS     Y0, Y0
-	VMOVUPS     Y2, Y2
+	VMOVUPS     64(CX)(BX*4), Y5
+	VMOVUPS     96(CX)(BX*4), Y7
 	VFMADD231PS Y1, Y1, Y0
 	VFMADD231PS Y3, Y3, Y2
+	VFMADD231PS Y5, Y5, Y4
+	VFMADD231PS Y7, Y7, Y6
 	VMOVUPS     Y0, (AX)(BX*4)
 	VMOVUPS     Y2, 32(AX)(BX*4)
-	ADDQ        $0x00000010, BX
-	SUBQ        $0x00000010, DX
-	CMPQ        DX, $0x00000010
+	VMOVUPS     Y4, 64(AX)(BX*4)
+	VMOVUPS     Y6, 96(AX)(BX*4)
+	ADDQ        $0x00000020, BX
+	SUBQ        $0x00000020, DX
+	CMPQ        DX, $0x00000020
 	JGE         loop11
 
 skip10:
@@ -23605,7 +23621,6 @@ skip10:
 loop13:
 	VMOVUPS     (AX)(BX*4), Y0
 	VMOVUPS     (CX)(BX*4), Y1
-	VMOVUPS     Y0, Y0
 	VFMADD231PS Y1, Y1, Y0
 	VMOVUPS     Y0, (AX)(BX*4)
 	ADDQ        $0x00000008, BX
@@ -23624,7 +23639,6 @@ skip12:
 	VPSLLVD      Y1, Y0, Y0
 	VMASKMOVPS   (AX)(BX*4), Y0, Y1
 	VMASKMOVPS   (CX)(BX*4), Y0, Y2
-	VMOVUPS      Y1, Y1
 	VFMADD231PS  Y2, Y2, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
@@ -23668,67 +23682,65 @@ loop6:
 	VXORPS       Y3, Y3, Y3
 	VSUBPS       Y2, Y0, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+112(SB), Y1
+	VBROADCASTSS constants<>+4236(SB), Y1
 	VCMPPS       $0x11, Y1, Y0, Y1
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+120(SB), Y5
+	VBROADCASTSS constants<>+4240(SB), Y4
+	VBROADCASTSS constants<>+4244(SB), Y5
 	VFMADD231PS  Y5, Y0, Y4
-	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+4240(SB), Y5
 	VSUBPS       Y5, Y4, Y4
-	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+124(SB), Y5
+	VBROADCASTSS constants<>+4248(SB), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VBROADCASTSS constants<>+128(SB), Y5
+	VBROADCASTSS constants<>+4252(SB), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VBROADCASTSS constants<>+132(SB), Y5
-	VBROADCASTSS constants<>+136(SB), Y6
+	VBROADCASTSS constants<>+4256(SB), Y5
+	VBROADCASTSS constants<>+4260(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+140(SB), Y5
+	VBROADCASTSS constants<>+4264(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
-	VBROADCASTSS constants<>+144(SB), Y6
+	VBROADCASTSS constants<>+4268(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+148(SB), Y5
+	VBROADCASTSS constants<>+4272(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
-	VBROADCASTSS constants<>+152(SB), Y6
+	VBROADCASTSS constants<>+1408(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+1408(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
 	VCVTPS2DQ    Y4, Y0
 	VPSRAD       $0x01, Y0, Y4
-	VBROADCASTSS constants<>+156(SB), Y6
+	VBROADCASTSS constants<>+4276(SB), Y6
 	VPADDD       Y6, Y4, Y6
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y5, Y5
 	VPSUBD       Y4, Y0, Y0
-	VBROADCASTSS constants<>+156(SB), Y4
+	VBROADCASTSS constants<>+4276(SB), Y4
 	VPADDD       Y4, Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y5, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+576(SB), Y1
-	VBROADCASTSS constants<>+580(SB), Y3
+	VBROADCASTSS constants<>+4280(SB), Y1
+	VBROADCASTSS constants<>+4284(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+584(SB), Y1
+	VBROADCASTSS constants<>+4288(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+588(SB), Y3
+	VBROADCASTSS constants<>+4292(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+592(SB), Y1
+	VBROADCASTSS constants<>+4296(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+596(SB), Y3
+	VBROADCASTSS constants<>+4300(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+600(SB), Y1
+	VBROADCASTSS constants<>+4304(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+604(SB), Y3
+	VBROADCASTSS constants<>+4308(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+608(SB), Y1
+	VBROADCASTSS constants<>+4312(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VMULPS       Y0, Y1, Y1
 	VMOVUPS      Y0, Y3
 	VFMADD231PS  Y0, Y1, Y3
 	VADDPS       Y3, Y2, Y0
-	VMOVUPS      Y0, Y0
 	ADDQ         DX, DI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
@@ -23768,67 +23780,65 @@ loop9:
 	VXORPS       Y4, Y4, Y4
 	VSUBPS       Y3, Y1, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+112(SB), Y2
+	VBROADCASTSS constants<>+4236(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y2
 	VXORPS       Y4, Y4, Y4
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+120(SB), Y6
+	VBROADCASTSS constants<>+4240(SB), Y5
+	VBROADCASTSS constants<>+4244(SB), Y6
 	VFMADD231PS  Y6, Y1, Y5
-	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+4240(SB), Y6
 	VSUBPS       Y6, Y5, Y5
-	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+124(SB), Y6
+	VBROADCASTSS constants<>+4248(SB), Y6
 	VFMADD231PS  Y6, Y5, Y1
-	VBROADCASTSS constants<>+128(SB), Y6
+	VBROADCASTSS constants<>+4252(SB), Y6
 	VFMADD231PS  Y6, Y5, Y1
-	VBROADCASTSS constants<>+132(SB), Y6
-	VBROADCASTSS constants<>+136(SB), Y7
+	VBROADCASTSS constants<>+4256(SB), Y6
+	VBROADCASTSS constants<>+4260(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+140(SB), Y6
+	VBROADCASTSS constants<>+4264(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
-	VBROADCASTSS constants<>+144(SB), Y7
+	VBROADCASTSS constants<>+4268(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+148(SB), Y6
+	VBROADCASTSS constants<>+4272(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
-	VBROADCASTSS constants<>+152(SB), Y7
+	VBROADCASTSS constants<>+1408(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+152(SB), Y6
+	VBROADCASTSS constants<>+1408(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
 	VCVTPS2DQ    Y5, Y1
 	VPSRAD       $0x01, Y1, Y5
-	VBROADCASTSS constants<>+156(SB), Y7
+	VBROADCASTSS constants<>+4276(SB), Y7
 	VPADDD       Y7, Y5, Y7
 	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y7, Y6, Y6
 	VPSUBD       Y5, Y1, Y1
-	VBROADCASTSS constants<>+156(SB), Y5
+	VBROADCASTSS constants<>+4276(SB), Y5
 	VPADDD       Y5, Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y6, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+576(SB), Y2
-	VBROADCASTSS constants<>+580(SB), Y4
+	VBROADCASTSS constants<>+4280(SB), Y2
+	VBROADCASTSS constants<>+4284(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+584(SB), Y2
+	VBROADCASTSS constants<>+4288(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+588(SB), Y4
+	VBROADCASTSS constants<>+4292(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+592(SB), Y2
+	VBROADCASTSS constants<>+4296(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+596(SB), Y4
+	VBROADCASTSS constants<>+4300(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+600(SB), Y2
+	VBROADCASTSS constants<>+4304(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+604(SB), Y4
+	VBROADCASTSS constants<>+4308(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+608(SB), Y2
+	VBROADCASTSS constants<>+4312(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
 	VMULPS       Y1, Y2, Y2
 	VMOVUPS      Y1, Y4
 	VFMADD231PS  Y1, Y2, Y4
 	VADDPS       Y4, Y3, Y1
-	VMOVUPS      Y1, Y1
 	ADDQ         DX, CX
 	SUBQ         $0x00000001, BX
 	CMPQ         BX, $0x00000001
@@ -23873,66 +23883,65 @@ loop11:
 	VSUBPS       Y3, Y5, Y5
 	VBLENDVPS    Y1, Y4, Y0, Y0
 	VBLENDVPS    Y6, Y7, Y5, Y4
-	VBROADCASTSS constants<>+112(SB), Y1
-	VBROADCASTSS constants<>+112(SB), Y5
+	VBROADCASTSS constants<>+4236(SB), Y1
+	VBROADCASTSS constants<>+4236(SB), Y5
 	VCMPPS       $0x11, Y1, Y0, Y1
 	VCMPPS       $0x11, Y5, Y4, Y6
 	VXORPS       Y5, Y5, Y5
 	VXORPS       Y7, Y7, Y7
 	VBLENDVPS    Y1, Y5, Y0, Y0
 	VBLENDVPS    Y6, Y7, Y4, Y9
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+116(SB), Y10
-	VBROADCASTSS constants<>+120(SB), Y8
-	VBROADCASTSS constants<>+120(SB), Y11
+	VBROADCASTSS constants<>+4240(SB), Y4
+	VBROADCASTSS constants<>+4240(SB), Y10
+	VBROADCASTSS constants<>+4244(SB), Y8
+	VBROADCASTSS constants<>+4244(SB), Y11
 	VFMADD231PS  Y8, Y0, Y4
 	VFMADD231PS  Y11, Y9, Y10
-	VBROADCASTSS constants<>+116(SB), Y8
-	VBROADCASTSS constants<>+116(SB), Y11
+	VBROADCASTSS constants<>+4240(SB), Y8
+	VBROADCASTSS constants<>+4240(SB), Y11
 	VSUBPS       Y8, Y4, Y4
 	VSUBPS       Y11, Y10, Y8
-	VMOVUPS      Y0, Y0
 	VMOVUPS      Y9, Y10
-	VBROADCASTSS constants<>+124(SB), Y9
-	VBROADCASTSS constants<>+124(SB), Y11
+	VBROADCASTSS constants<>+4248(SB), Y9
+	VBROADCASTSS constants<>+4248(SB), Y11
 	VFMADD231PS  Y9, Y4, Y0
 	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+128(SB), Y9
-	VBROADCASTSS constants<>+128(SB), Y11
+	VBROADCASTSS constants<>+4252(SB), Y9
+	VBROADCASTSS constants<>+4252(SB), Y11
 	VFMADD231PS  Y9, Y4, Y0
 	VFMADD231PS  Y11, Y8, Y10
-	VBROADCASTSS constants<>+132(SB), Y9
-	VBROADCASTSS constants<>+132(SB), Y12
-	VBROADCASTSS constants<>+136(SB), Y11
-	VBROADCASTSS constants<>+136(SB), Y13
+	VBROADCASTSS constants<>+4256(SB), Y9
+	VBROADCASTSS constants<>+4256(SB), Y12
+	VBROADCASTSS constants<>+4260(SB), Y11
+	VBROADCASTSS constants<>+4260(SB), Y13
 	VFMADD231PS  Y0, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+140(SB), Y9
-	VBROADCASTSS constants<>+140(SB), Y12
+	VBROADCASTSS constants<>+4264(SB), Y9
+	VBROADCASTSS constants<>+4264(SB), Y12
 	VFMADD231PS  Y0, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+144(SB), Y11
-	VBROADCASTSS constants<>+144(SB), Y13
+	VBROADCASTSS constants<>+4268(SB), Y11
+	VBROADCASTSS constants<>+4268(SB), Y13
 	VFMADD231PS  Y0, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+148(SB), Y9
-	VBROADCASTSS constants<>+148(SB), Y12
+	VBROADCASTSS constants<>+4272(SB), Y9
+	VBROADCASTSS constants<>+4272(SB), Y12
 	VFMADD231PS  Y0, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
-	VBROADCASTSS constants<>+152(SB), Y11
-	VBROADCASTSS constants<>+152(SB), Y13
+	VBROADCASTSS constants<>+1408(SB), Y11
+	VBROADCASTSS constants<>+1408(SB), Y13
 	VFMADD231PS  Y0, Y9, Y11
 	VFMADD231PS  Y10, Y12, Y13
-	VBROADCASTSS constants<>+152(SB), Y9
-	VBROADCASTSS constants<>+152(SB), Y12
+	VBROADCASTSS constants<>+1408(SB), Y9
+	VBROADCASTSS constants<>+1408(SB), Y12
 	VFMADD231PS  Y0, Y11, Y9
 	VFMADD231PS  Y10, Y13, Y12
 	VCVTPS2DQ    Y4, Y0
 	VCVTPS2DQ    Y8, Y10
 	VPSRAD       $0x01, Y0, Y4
 	VPSRAD       $0x01, Y10, Y11
-	VBROADCASTSS constants<>+156(SB), Y8
-	VBROADCASTSS constants<>+156(SB), Y13
+	VBROADCASTSS constants<>+4276(SB), Y8
+	VBROADCASTSS constants<>+4276(SB), Y13
 	VPADDD       Y8, Y4, Y8
 	VPADDD       Y13, Y11, Y13
 	VPSLLD       $0x17, Y8, Y8
@@ -23941,8 +23950,8 @@ loop11:
 	VMULPS       Y13, Y12, Y9
 	VPSUBD       Y4, Y0, Y0
 	VPSUBD       Y11, Y10, Y10
-	VBROADCASTSS constants<>+156(SB), Y4
-	VBROADCASTSS constants<>+156(SB), Y11
+	VBROADCASTSS constants<>+4276(SB), Y4
+	VBROADCASTSS constants<>+4276(SB), Y11
 	VPADDD       Y4, Y0, Y0
 	VPADDD       Y11, Y10, Y4
 	VPSLLD       $0x17, Y0, Y0
@@ -23951,38 +23960,38 @@ loop11:
 	VMULPS       Y4, Y9, Y4
 	VBLENDVPS    Y1, Y5, Y0, Y0
 	VBLENDVPS    Y6, Y7, Y4, Y5
-	VBROADCASTSS constants<>+576(SB), Y1
-	VBROADCASTSS constants<>+576(SB), Y6
-	VBROADCASTSS constants<>+580(SB), Y4
-	VBROADCASTSS constants<>+580(SB), Y7
+	VBROADCASTSS constants<>+4280(SB), Y1
+	VBROADCASTSS constants<>+4280(SB), Y6
+	VBROADCASTSS constants<>+4284(SB), Y4
+	VBROADCASTSS constants<>+4284(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+584(SB), Y1
-	VBROADCASTSS constants<>+584(SB), Y6
+	VBROADCASTSS constants<>+4288(SB), Y1
+	VBROADCASTSS constants<>+4288(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+588(SB), Y4
-	VBROADCASTSS constants<>+588(SB), Y7
+	VBROADCASTSS constants<>+4292(SB), Y4
+	VBROADCASTSS constants<>+4292(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+592(SB), Y1
-	VBROADCASTSS constants<>+592(SB), Y6
+	VBROADCASTSS constants<>+4296(SB), Y1
+	VBROADCASTSS constants<>+4296(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+596(SB), Y4
-	VBROADCASTSS constants<>+596(SB), Y7
+	VBROADCASTSS constants<>+4300(SB), Y4
+	VBROADCASTSS constants<>+4300(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+600(SB), Y1
-	VBROADCASTSS constants<>+600(SB), Y6
+	VBROADCASTSS constants<>+4304(SB), Y1
+	VBROADCASTSS constants<>+4304(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
-	VBROADCASTSS constants<>+604(SB), Y4
-	VBROADCASTSS constants<>+604(SB), Y7
+	VBROADCASTSS constants<>+4308(SB), Y4
+	VBROADCASTSS constants<>+4308(SB), Y7
 	VFMADD231PS  Y0, Y1, Y4
 	VFMADD231PS  Y5, Y6, Y7
-	VBROADCASTSS constants<>+608(SB), Y1
-	VBROADCASTSS constants<>+608(SB), Y6
+	VBROADCASTSS constants<>+4312(SB), Y1
+	VBROADCASTSS constants<>+4312(SB), Y6
 	VFMADD231PS  Y0, Y4, Y1
 	VFMADD231PS  Y5, Y7, Y6
 	VMULPS       Y0, Y1, Y1
@@ -24018,61 +24027,60 @@ loop13:
 	VXORPS       Y3, Y3, Y3
 	VSUBPS       Y2, Y0, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+112(SB), Y1
+	VBROADCASTSS constants<>+4236(SB), Y1
 	VCMPPS       $0x11, Y1, Y0, Y1
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+116(SB), Y4
-	VBROADCASTSS constants<>+120(SB), Y5
+	VBROADCASTSS constants<>+4240(SB), Y4
+	VBROADCASTSS constants<>+4244(SB), Y5
 	VFMADD231PS  Y5, Y0, Y4
-	VBROADCASTSS constants<>+116(SB), Y5
+	VBROADCASTSS constants<>+4240(SB), Y5
 	VSUBPS       Y5, Y4, Y4
-	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+124(SB), Y5
+	VBROADCASTSS constants<>+4248(SB), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VBROADCASTSS constants<>+128(SB), Y5
+	VBROADCASTSS constants<>+4252(SB), Y5
 	VFMADD231PS  Y5, Y4, Y0
-	VBROADCASTSS constants<>+132(SB), Y5
-	VBROADCASTSS constants<>+136(SB), Y6
+	VBROADCASTSS constants<>+4256(SB), Y5
+	VBROADCASTSS constants<>+4260(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+140(SB), Y5
+	VBROADCASTSS constants<>+4264(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
-	VBROADCASTSS constants<>+144(SB), Y6
+	VBROADCASTSS constants<>+4268(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+148(SB), Y5
+	VBROADCASTSS constants<>+4272(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
-	VBROADCASTSS constants<>+152(SB), Y6
+	VBROADCASTSS constants<>+1408(SB), Y6
 	VFMADD231PS  Y0, Y5, Y6
-	VBROADCASTSS constants<>+152(SB), Y5
+	VBROADCASTSS constants<>+1408(SB), Y5
 	VFMADD231PS  Y0, Y6, Y5
 	VCVTPS2DQ    Y4, Y0
 	VPSRAD       $0x01, Y0, Y4
-	VBROADCASTSS constants<>+156(SB), Y6
+	VBROADCASTSS constants<>+4276(SB), Y6
 	VPADDD       Y6, Y4, Y6
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y5, Y5
 	VPSUBD       Y4, Y0, Y0
-	VBROADCASTSS constants<>+156(SB), Y4
+	VBROADCASTSS constants<>+4276(SB), Y4
 	VPADDD       Y4, Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y5, Y0
 	VBLENDVPS    Y1, Y3, Y0, Y0
-	VBROADCASTSS constants<>+576(SB), Y1
-	VBROADCASTSS constants<>+580(SB), Y3
+	VBROADCASTSS constants<>+4280(SB), Y1
+	VBROADCASTSS constants<>+4284(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+584(SB), Y1
+	VBROADCASTSS constants<>+4288(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+588(SB), Y3
+	VBROADCASTSS constants<>+4292(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+592(SB), Y1
+	VBROADCASTSS constants<>+4296(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+596(SB), Y3
+	VBROADCASTSS constants<>+4300(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+600(SB), Y1
+	VBROADCASTSS constants<>+4304(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
-	VBROADCASTSS constants<>+604(SB), Y3
+	VBROADCASTSS constants<>+4308(SB), Y3
 	VFMADD231PS  Y0, Y1, Y3
-	VBROADCASTSS constants<>+608(SB), Y1
+	VBROADCASTSS constants<>+4312(SB), Y1
 	VFMADD231PS  Y0, Y3, Y1
 	VMULPS       Y0, Y1, Y1
 	VMOVUPS      Y0, Y3
@@ -24106,61 +24114,60 @@ skip12:
 	VXORPS       Y4, Y4, Y4
 	VSUBPS       Y3, Y1, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+112(SB), Y2
+	VBROADCASTSS constants<>+4236(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y2
 	VXORPS       Y4, Y4, Y4
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+120(SB), Y6
+	VBROADCASTSS constants<>+4240(SB), Y5
+	VBROADCASTSS constants<>+4244(SB), Y6
 	VFMADD231PS  Y6, Y1, Y5
-	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+4240(SB), Y6
 	VSUBPS       Y6, Y5, Y5
-	VMOVUPS      Y1, Y1
-	VBROADCASTSS constants<>+124(SB), Y6
+	VBROADCASTSS constants<>+4248(SB), Y6
 	VFMADD231PS  Y6, Y5, Y1
-	VBROADCASTSS constants<>+128(SB), Y6
+	VBROADCASTSS constants<>+4252(SB), Y6
 	VFMADD231PS  Y6, Y5, Y1
-	VBROADCASTSS constants<>+132(SB), Y6
-	VBROADCASTSS constants<>+136(SB), Y7
+	VBROADCASTSS constants<>+4256(SB), Y6
+	VBROADCASTSS constants<>+4260(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+140(SB), Y6
+	VBROADCASTSS constants<>+4264(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
-	VBROADCASTSS constants<>+144(SB), Y7
+	VBROADCASTSS constants<>+4268(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+148(SB), Y6
+	VBROADCASTSS constants<>+4272(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
-	VBROADCASTSS constants<>+152(SB), Y7
+	VBROADCASTSS constants<>+1408(SB), Y7
 	VFMADD231PS  Y1, Y6, Y7
-	VBROADCASTSS constants<>+152(SB), Y6
+	VBROADCASTSS constants<>+1408(SB), Y6
 	VFMADD231PS  Y1, Y7, Y6
 	VCVTPS2DQ    Y5, Y1
 	VPSRAD       $0x01, Y1, Y5
-	VBROADCASTSS constants<>+156(SB), Y7
+	VBROADCASTSS constants<>+4276(SB), Y7
 	VPADDD       Y7, Y5, Y7
 	VPSLLD       $0x17, Y7, Y7
 	VMULPS       Y7, Y6, Y6
 	VPSUBD       Y5, Y1, Y1
-	VBROADCASTSS constants<>+156(SB), Y5
+	VBROADCASTSS constants<>+4276(SB), Y5
 	VPADDD       Y5, Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y6, Y1
 	VBLENDVPS    Y2, Y4, Y1, Y1
-	VBROADCASTSS constants<>+576(SB), Y2
-	VBROADCASTSS constants<>+580(SB), Y4
+	VBROADCASTSS constants<>+4280(SB), Y2
+	VBROADCASTSS constants<>+4284(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+584(SB), Y2
+	VBROADCASTSS constants<>+4288(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+588(SB), Y4
+	VBROADCASTSS constants<>+4292(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+592(SB), Y2
+	VBROADCASTSS constants<>+4296(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+596(SB), Y4
+	VBROADCASTSS constants<>+4300(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+600(SB), Y2
+	VBROADCASTSS constants<>+4304(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS constants<>+604(SB), Y4
+	VBROADCASTSS constants<>+4308(SB), Y4
 	VFMADD231PS  Y1, Y2, Y4
-	VBROADCASTSS constants<>+608(SB), Y2
+	VBROADCASTSS constants<>+4312(SB), Y2
 	VFMADD231PS  Y1, Y4, Y2
 	VMULPS       Y1, Y2, Y2
 	VMOVUPS      Y1, Y4
@@ -24179,26 +24186,34 @@ TEXT ·sumSquaresAVX2(SB), NOSPLIT, $0-36
 	VBROADCASTSS a+24(FP), Y0
 	VBROADCASTSS constants<>+96(SB), Y1
 	VBROADCASTSS constants<>+96(SB), Y2
+	VBROADCASTSS constants<>+96(SB), Y3
+	VBROADCASTSS constants<>+96(SB), Y4
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         $0x00000000, DX
-	CMPQ         CX, $0x00000010
+	CMPQ         CX, $0x00000020
 	JLT          skip1
 
 loop2:
-	VMOVUPS (AX)(DX*4), Y3
-	VMOVUPS 32(AX)(DX*4), Y4
-	VSUBPS  Y0, Y3, Y3
-	VSUBPS  Y0, Y4, Y4
-	VMULPS  Y3, Y3, Y3
-	VMULPS  Y4, Y4, Y4
-	VADDPS  Y3, Y1, Y1
-	VADDPS  Y4, Y2, Y2
-	VMOVUPS Y1, Y1
-	VMOVUPS Y2, Y2
-	ADDQ    $0x00000010, DX
-	SUBQ    $0x00000010, CX
-	CMPQ    CX, $0x00000010
+	VMOVUPS (AX)(DX*4), Y5
+	VMOVUPS 32(AX)(DX*4), Y6
+	VMOVUPS 64(AX)(DX*4), Y7
+	VMOVUPS 96(AX)(DX*4), Y8
+	VSUBPS  Y0, Y5, Y5
+	VSUBPS  Y0, Y6, Y6
+	VSUBPS  Y0, Y7, Y7
+	VSUBPS  Y0, Y8, Y8
+	VMULPS  Y5, Y5, Y5
+	VMULPS  Y6, Y6, Y6
+	VMULPS  Y7, Y7, Y7
+	VMULPS  Y8, Y8, Y8
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y7, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	ADDQ    $0x00000020, DX
+	SUBQ    $0x00000020, CX
+	CMPQ    CX, $0x00000020
 	JGE     loop2
 
 skip1:
@@ -24206,11 +24221,10 @@ skip1:
 	JLT  skip3
 
 loop4:
-	VMOVUPS (AX)(DX*4), Y3
-	VSUBPS  Y0, Y3, Y3
-	VMULPS  Y3, Y3, Y3
-	VADDPS  Y3, Y1, Y1
-	VMOVUPS Y1, Y1
+	VMOVUPS (AX)(DX*4), Y5
+	VSUBPS  Y0, Y5, Y5
+	VMULPS  Y5, Y5, Y5
+	VADDPS  Y5, Y1, Y1
 	ADDQ    $0x00000008, DX
 	SUBQ    $0x00000008, CX
 	CMPQ    CX, $0x00000008
@@ -24221,20 +24235,22 @@ skip3:
 	JEQ          skip5
 	MOVQ         $-1, BX
 	BZHIQ        CX, BX, BX
-	VMOVD        BX, X3
-	VBROADCASTSS X3, Y3
-	VMOVUPS      constants<>+0(SB), Y4
-	VPSLLVD      Y4, Y3, Y3
-	VMASKMOVPS   (AX)(DX*4), Y3, Y4
-	VSUBPS       Y0, Y4, Y0
+	VMOVD        BX, X5
+	VBROADCASTSS X5, Y5
+	VMOVUPS      constants<>+0(SB), Y6
+	VPSLLVD      Y6, Y5, Y5
+	VMASKMOVPS   (AX)(DX*4), Y5, Y6
+	VSUBPS       Y0, Y6, Y0
 	VMULPS       Y0, Y0, Y0
-	VBROADCASTSS constants<>+96(SB), Y4
-	VBLENDVPS    Y3, Y0, Y4, Y0
+	VBROADCASTSS constants<>+96(SB), Y6
+	VBLENDVPS    Y5, Y0, Y6, Y0
 	VADDPS       Y0, Y1, Y0
 	VMOVUPS      Y0, Y1
 
 skip5:
 	VADDPS    Y2, Y1, Y0
+	VADDPS    Y4, Y3, Y1
+	VADDPS    Y1, Y0, Y0
 	VPERMPD   $0x4e, Y0, Y1
 	VADDPS    Y1, Y0, Y0
 	VPERMILPS $0x4e, Y0, Y1
@@ -24258,149 +24274,105 @@ TEXT ·sumExpAVX2(SB), NOSPLIT, $0-36
 	JLT          skip1
 
 loop2:
-	VMOVUPS      (AX)(DX*4), Y3
-	VMOVUPS      32(AX)(DX*4), Y4
-	VSUBPS       Y0, Y3, Y3
-	VSUBPS       Y0, Y4, Y5
-	VBROADCASTSS constants<>+112(SB), Y4
-	VBROADCASTSS constants<>+112(SB), Y6
-	VCMPPS       $0x11, Y4, Y3, Y4
-	VCMPPS       $0x11, Y6, Y5, Y7
-	VXORPS       Y6, Y6, Y6
-	VXORPS       Y8, Y8, Y8
-	VBLENDVPS    Y4, Y6, Y3, Y3
-	VBLENDVPS    Y7, Y8, Y5, Y10
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+116(SB), Y11
-	VBROADCASTSS constants<>+120(SB), Y9
-	VBROADCASTSS constants<>+120(SB), Y12
-	VFMADD231PS  Y9, Y3, Y5
-	VFMADD231PS  Y12, Y10, Y11
-	VBROADCASTSS constants<>+116(SB), Y9
-	VBROADCASTSS constants<>+116(SB), Y12
-	VSUBPS       Y9, Y5, Y5
-	VSUBPS       Y12, Y11, Y9
-	VMOVUPS      Y3, Y3
-	VMOVUPS      Y10, Y11
-	VBROADCASTSS constants<>+124(SB), Y10
-	VBROADCASTSS constants<>+124(SB), Y12
-	VFMADD231PS  Y10, Y5, Y3
-	VFMADD231PS  Y12, Y9, Y11
-	VBROADCASTSS constants<>+128(SB), Y10
-	VBROADCASTSS constants<>+128(SB), Y12
-	VFMADD231PS  Y10, Y5, Y3
-	VFMADD231PS  Y12, Y9, Y11
-	VBROADCASTSS constants<>+132(SB), Y10
-	VBROADCASTSS constants<>+132(SB), Y13
-	VBROADCASTSS constants<>+136(SB), Y12
-	VBROADCASTSS constants<>+136(SB), Y14
-	VFMADD231PS  Y3, Y10, Y12
-	VFMADD231PS  Y11, Y13, Y14
-	VBROADCASTSS constants<>+140(SB), Y10
-	VBROADCASTSS constants<>+140(SB), Y13
-	VFMADD231PS  Y3, Y12, Y10
-	VFMADD231PS  Y11, Y14, Y13
-	VBROADCASTSS constants<>+144(SB), Y12
-	VBROADCASTSS constants<>+144(SB), Y14
-	VFMADD231PS  Y3, Y10, Y12
-	VFMADD231PS  Y11, Y13, Y14
-	VBROADCASTSS constants<>+148(SB), Y10
-	VBROADCASTSS constants<>+148(SB), Y13
-	VFMADD231PS  Y3, Y12, Y10
-	VFMADD231PS  Y11, Y14, Y13
-	VBROADCASTSS constants<>+152(SB), Y12
-	VBROADCASTSS constants<>+152(SB), Y14
-	VFMADD231PS  Y3, Y10, Y12
-	VFMADD231PS  Y11, Y13, Y14
-	VBROADCASTSS constants<>+152(SB), Y10
-	VBROADCASTSS constants<>+152(SB), Y13
-	VFMADD231PS  Y3, Y12, Y10
-	VFMADD231PS  Y11, Y14, Y13
-	VCVTPS2DQ    Y5, Y3
-	VCVTPS2DQ    Y9, Y11
-	VPSRAD       $0x01, Y3, Y5
-	VPSRAD       $0x01, Y11, Y12
-	VBROADCASTSS constants<>+156(SB), Y9
-	VBROADCASTSS constants<>+156(SB), Y14
-	VPADDD       Y9, Y5, Y9
-	VPADDD       Y14, Y12, Y14
-	VPSLLD       $0x17, Y9, Y9
-	VPSLLD       $0x17, Y14, Y14
-	VMULPS       Y9, Y10, Y9
-	VMULPS       Y14, Y13, Y10
-	VPSUBD       Y5, Y3, Y3
-	VPSUBD       Y12, Y11, Y11
-	VBROADCASTSS constants<>+156(SB), Y5
-	VBROADCASTSS constants<>+156(SB), Y12
-	VPADDD       Y5, Y3, Y3
-	VPADDD       Y12, Y11, Y5
-	VPSLLD       $0x17, Y3, Y3
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y3, Y9, Y3
-	VMULPS       Y5, Y10, Y5
-	VBLENDVPS    Y4, Y6, Y3, Y3
-	VBLENDVPS    Y7, Y8, Y5, Y4
-	VADDPS       Y3, Y1, Y1
-	VADDPS       Y4, Y2, Y2
-	VMOVUPS      Y1, Y1
-	VMOVUPS      Y2, Y2
-	ADDQ         $0x00000010, DX
-	SUBQ         $0x00000010, CX
-	CMPQ         CX, $0x00000010
-	JGE          loop2
+	VMOVUPS     (AX)(DX*4), Y3
+	VMOVUPS     32(AX)(DX*4), Y4
+	VSUBPS      Y0, Y3, Y3
+	VSUBPS      Y0, Y4, Y6
+	VCMPPS      $0x11, constants<>+128(SB), Y3, Y4
+	VCMPPS      $0x11, constants<>+128(SB), Y6, Y7
+	VXORPS      Y5, Y5, Y5
+	VXORPS      Y8, Y8, Y8
+	VBLENDVPS   Y4, Y5, Y3, Y3
+	VBLENDVPS   Y7, Y8, Y6, Y9
+	VMOVUPS     constants<>+160(SB), Y6
+	VMOVUPS     constants<>+160(SB), Y10
+	VFMADD213PS constants<>+192(SB), Y3, Y6
+	VFMADD213PS constants<>+192(SB), Y9, Y10
+	VSUBPS      constants<>+192(SB), Y6, Y6
+	VSUBPS      constants<>+192(SB), Y10, Y10
+	VMOVUPS     Y9, Y11
+	VFMADD231PS constants<>+224(SB), Y6, Y3
+	VFMADD231PS constants<>+224(SB), Y10, Y11
+	VFMADD231PS constants<>+256(SB), Y6, Y3
+	VFMADD231PS constants<>+256(SB), Y10, Y11
+	VMOVUPS     constants<>+288(SB), Y9
+	VMOVUPS     constants<>+288(SB), Y12
+	VFMADD213PS constants<>+320(SB), Y3, Y9
+	VFMADD213PS constants<>+320(SB), Y11, Y12
+	VFMADD213PS constants<>+352(SB), Y3, Y9
+	VFMADD213PS constants<>+352(SB), Y11, Y12
+	VFMADD213PS constants<>+384(SB), Y3, Y9
+	VFMADD213PS constants<>+384(SB), Y11, Y12
+	VFMADD213PS constants<>+416(SB), Y3, Y9
+	VFMADD213PS constants<>+416(SB), Y11, Y12
+	VFMADD213PS constants<>+448(SB), Y3, Y9
+	VFMADD213PS constants<>+448(SB), Y11, Y12
+	VFMADD213PS constants<>+448(SB), Y3, Y9
+	VFMADD213PS constants<>+448(SB), Y11, Y12
+	VCVTPS2DQ   Y6, Y3
+	VCVTPS2DQ   Y10, Y11
+	VPSRAD      $0x01, Y3, Y6
+	VPSRAD      $0x01, Y11, Y13
+	VPADDD      constants<>+480(SB), Y6, Y10
+	VPADDD      constants<>+480(SB), Y13, Y14
+	VPSLLD      $0x17, Y10, Y10
+	VPSLLD      $0x17, Y14, Y14
+	VMULPS      Y10, Y9, Y9
+	VMULPS      Y14, Y12, Y10
+	VPSUBD      Y6, Y3, Y3
+	VPSUBD      Y13, Y11, Y6
+	VPADDD      constants<>+480(SB), Y3, Y3
+	VPADDD      constants<>+480(SB), Y6, Y6
+	VPSLLD      $0x17, Y3, Y3
+	VPSLLD      $0x17, Y6, Y6
+	VMULPS      Y3, Y9, Y3
+	VMULPS      Y6, Y10, Y6
+	VBLENDVPS   Y4, Y5, Y3, Y3
+	VBLENDVPS   Y7, Y8, Y6, Y4
+	VADDPS      Y3, Y1, Y1
+	VADDPS      Y4, Y2, Y2
+	ADDQ        $0x00000010, DX
+	SUBQ        $0x00000010, CX
+	CMPQ        CX, $0x00000010
+	JGE         loop2
 
 skip1:
 	CMPQ CX, $0x00000008
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (AX)(DX*4), Y3
-	VSUBPS       Y0, Y3, Y3
-	VBROADCASTSS constants<>+112(SB), Y4
-	VCMPPS       $0x11, Y4, Y3, Y4
-	VXORPS       Y5, Y5, Y5
-	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+120(SB), Y7
-	VFMADD231PS  Y7, Y3, Y6
-	VBROADCASTSS constants<>+116(SB), Y7
-	VSUBPS       Y7, Y6, Y6
-	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+124(SB), Y7
-	VFMADD231PS  Y7, Y6, Y3
-	VBROADCASTSS constants<>+128(SB), Y7
-	VFMADD231PS  Y7, Y6, Y3
-	VBROADCASTSS constants<>+132(SB), Y7
-	VBROADCASTSS constants<>+136(SB), Y8
-	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+140(SB), Y7
-	VFMADD231PS  Y3, Y8, Y7
-	VBROADCASTSS constants<>+144(SB), Y8
-	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+148(SB), Y7
-	VFMADD231PS  Y3, Y8, Y7
-	VBROADCASTSS constants<>+152(SB), Y8
-	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+152(SB), Y7
-	VFMADD231PS  Y3, Y8, Y7
-	VCVTPS2DQ    Y6, Y3
-	VPSRAD       $0x01, Y3, Y6
-	VBROADCASTSS constants<>+156(SB), Y8
-	VPADDD       Y8, Y6, Y8
-	VPSLLD       $0x17, Y8, Y8
-	VMULPS       Y8, Y7, Y7
-	VPSUBD       Y6, Y3, Y3
-	VBROADCASTSS constants<>+156(SB), Y6
-	VPADDD       Y6, Y3, Y3
-	VPSLLD       $0x17, Y3, Y3
-	VMULPS       Y3, Y7, Y3
-	VBLENDVPS    Y4, Y5, Y3, Y3
-	VADDPS       Y3, Y1, Y1
-	VMOVUPS      Y1, Y1
-	ADDQ         $0x00000008, DX
-	SUBQ         $0x00000008, CX
-	CMPQ         CX, $0x00000008
-	JGE          loop4
+	VMOVUPS     (AX)(DX*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VCMPPS      $0x11, constants<>+128(SB), Y3, Y4
+	VXORPS      Y5, Y5, Y5
+	VBLENDVPS   Y4, Y5, Y3, Y3
+	VMOVUPS     constants<>+160(SB), Y6
+	VFMADD213PS constants<>+192(SB), Y3, Y6
+	VSUBPS      constants<>+192(SB), Y6, Y6
+	VFMADD231PS constants<>+224(SB), Y6, Y3
+	VFMADD231PS constants<>+256(SB), Y6, Y3
+	VMOVUPS     constants<>+288(SB), Y7
+	VFMADD213PS constants<>+320(SB), Y3, Y7
+	VFMADD213PS constants<>+352(SB), Y3, Y7
+	VFMADD213PS constants<>+384(SB), Y3, Y7
+	VFMADD213PS constants<>+416(SB), Y3, Y7
+	VFMADD213PS constants<>+448(SB), Y3, Y7
+	VFMADD213PS constants<>+448(SB), Y3, Y7
+	VCVTPS2DQ   Y6, Y3
+	VPSRAD      $0x01, Y3, Y6
+	VPADDD      constants<>+480(SB), Y6, Y8
+	VPSLLD      $0x17, Y8, Y8
+	VMULPS      Y8, Y7, Y7
+	VPSUBD      Y6, Y3, Y3
+	VPADDD      constants<>+480(SB), Y3, Y3
+	VPSLLD      $0x17, Y3, Y3
+	VMULPS      Y3, Y7, Y3
+	VBLENDVPS   Y4, Y5, Y3, Y3
+	VADDPS      Y3, Y1, Y1
+	ADDQ        $0x00000008, DX
+	SUBQ        $0x00000008, CX
+	CMPQ        CX, $0x00000008
+	JGE         loop4
 
 skip3:
 	TESTQ        CX, CX
@@ -24413,42 +24385,28 @@ skip3:
 	VPSLLVD      Y4, Y3, Y3
 	VMASKMOVPS   (AX)(DX*4), Y3, Y4
 	VSUBPS       Y0, Y4, Y0
-	VBROADCASTSS constants<>+112(SB), Y4
-	VCMPPS       $0x11, Y4, Y0, Y4
+	VCMPPS       $0x11, constants<>+128(SB), Y0, Y4
 	VXORPS       Y5, Y5, Y5
 	VBLENDVPS    Y4, Y5, Y0, Y0
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+120(SB), Y7
-	VFMADD231PS  Y7, Y0, Y6
-	VBROADCASTSS constants<>+116(SB), Y7
-	VSUBPS       Y7, Y6, Y6
-	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+124(SB), Y7
-	VFMADD231PS  Y7, Y6, Y0
-	VBROADCASTSS constants<>+128(SB), Y7
-	VFMADD231PS  Y7, Y6, Y0
-	VBROADCASTSS constants<>+132(SB), Y7
-	VBROADCASTSS constants<>+136(SB), Y8
-	VFMADD231PS  Y0, Y7, Y8
-	VBROADCASTSS constants<>+140(SB), Y7
-	VFMADD231PS  Y0, Y8, Y7
-	VBROADCASTSS constants<>+144(SB), Y8
-	VFMADD231PS  Y0, Y7, Y8
-	VBROADCASTSS constants<>+148(SB), Y7
-	VFMADD231PS  Y0, Y8, Y7
-	VBROADCASTSS constants<>+152(SB), Y8
-	VFMADD231PS  Y0, Y7, Y8
-	VBROADCASTSS constants<>+152(SB), Y7
-	VFMADD231PS  Y0, Y8, Y7
+	VMOVUPS      constants<>+160(SB), Y6
+	VFMADD213PS  constants<>+192(SB), Y0, Y6
+	VSUBPS       constants<>+192(SB), Y6, Y6
+	VFMADD231PS  constants<>+224(SB), Y6, Y0
+	VFMADD231PS  constants<>+256(SB), Y6, Y0
+	VMOVUPS      constants<>+288(SB), Y7
+	VFMADD213PS  constants<>+320(SB), Y0, Y7
+	VFMADD213PS  constants<>+352(SB), Y0, Y7
+	VFMADD213PS  constants<>+384(SB), Y0, Y7
+	VFMADD213PS  constants<>+416(SB), Y0, Y7
+	VFMADD213PS  constants<>+448(SB), Y0, Y7
+	VFMADD213PS  constants<>+448(SB), Y0, Y7
 	VCVTPS2DQ    Y6, Y0
 	VPSRAD       $0x01, Y0, Y6
-	VBROADCASTSS constants<>+156(SB), Y8
-	VPADDD       Y8, Y6, Y8
+	VPADDD       constants<>+480(SB), Y6, Y8
 	VPSLLD       $0x17, Y8, Y8
 	VMULPS       Y8, Y7, Y7
 	VPSUBD       Y6, Y0, Y0
-	VBROADCASTSS constants<>+156(SB), Y6
-	VPADDD       Y6, Y0, Y0
+	VPADDD       constants<>+480(SB), Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y7, Y0
 	VBLENDVPS    Y4, Y5, Y0, Y0
@@ -24483,152 +24441,108 @@ TEXT ·storeExpAVX2(SB), NOSPLIT, $0-60
 	JLT          skip1
 
 loop2:
-	VMOVUPS      (CX)(BX*4), Y3
-	VMOVUPS      32(CX)(BX*4), Y4
-	VSUBPS       Y0, Y3, Y3
-	VSUBPS       Y0, Y4, Y5
-	VBROADCASTSS constants<>+112(SB), Y4
-	VBROADCASTSS constants<>+112(SB), Y6
-	VCMPPS       $0x11, Y4, Y3, Y4
-	VCMPPS       $0x11, Y6, Y5, Y7
-	VXORPS       Y6, Y6, Y6
-	VXORPS       Y8, Y8, Y8
-	VBLENDVPS    Y4, Y6, Y3, Y3
-	VBLENDVPS    Y7, Y8, Y5, Y10
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+116(SB), Y11
-	VBROADCASTSS constants<>+120(SB), Y9
-	VBROADCASTSS constants<>+120(SB), Y12
-	VFMADD231PS  Y9, Y3, Y5
-	VFMADD231PS  Y12, Y10, Y11
-	VBROADCASTSS constants<>+116(SB), Y9
-	VBROADCASTSS constants<>+116(SB), Y12
-	VSUBPS       Y9, Y5, Y5
-	VSUBPS       Y12, Y11, Y9
-	VMOVUPS      Y3, Y3
-	VMOVUPS      Y10, Y11
-	VBROADCASTSS constants<>+124(SB), Y10
-	VBROADCASTSS constants<>+124(SB), Y12
-	VFMADD231PS  Y10, Y5, Y3
-	VFMADD231PS  Y12, Y9, Y11
-	VBROADCASTSS constants<>+128(SB), Y10
-	VBROADCASTSS constants<>+128(SB), Y12
-	VFMADD231PS  Y10, Y5, Y3
-	VFMADD231PS  Y12, Y9, Y11
-	VBROADCASTSS constants<>+132(SB), Y10
-	VBROADCASTSS constants<>+132(SB), Y13
-	VBROADCASTSS constants<>+136(SB), Y12
-	VBROADCASTSS constants<>+136(SB), Y14
-	VFMADD231PS  Y3, Y10, Y12
-	VFMADD231PS  Y11, Y13, Y14
-	VBROADCASTSS constants<>+140(SB), Y10
-	VBROADCASTSS constants<>+140(SB), Y13
-	VFMADD231PS  Y3, Y12, Y10
-	VFMADD231PS  Y11, Y14, Y13
-	VBROADCASTSS constants<>+144(SB), Y12
-	VBROADCASTSS constants<>+144(SB), Y14
-	VFMADD231PS  Y3, Y10, Y12
-	VFMADD231PS  Y11, Y13, Y14
-	VBROADCASTSS constants<>+148(SB), Y10
-	VBROADCASTSS constants<>+148(SB), Y13
-	VFMADD231PS  Y3, Y12, Y10
-	VFMADD231PS  Y11, Y14, Y13
-	VBROADCASTSS constants<>+152(SB), Y12
-	VBROADCASTSS constants<>+152(SB), Y14
-	VFMADD231PS  Y3, Y10, Y12
-	VFMADD231PS  Y11, Y13, Y14
-	VBROADCASTSS constants<>+152(SB), Y10
-	VBROADCASTSS constants<>+152(SB), Y13
-	VFMADD231PS  Y3, Y12, Y10
-	VFMADD231PS  Y11, Y14, Y13
-	VCVTPS2DQ    Y5, Y3
-	VCVTPS2DQ    Y9, Y11
-	VPSRAD       $0x01, Y3, Y5
-	VPSRAD       $0x01, Y11, Y12
-	VBROADCASTSS constants<>+156(SB), Y9
-	VBROADCASTSS constants<>+156(SB), Y14
-	VPADDD       Y9, Y5, Y9
-	VPADDD       Y14, Y12, Y14
-	VPSLLD       $0x17, Y9, Y9
-	VPSLLD       $0x17, Y14, Y14
-	VMULPS       Y9, Y10, Y9
-	VMULPS       Y14, Y13, Y10
-	VPSUBD       Y5, Y3, Y3
-	VPSUBD       Y12, Y11, Y11
-	VBROADCASTSS constants<>+156(SB), Y5
-	VBROADCASTSS constants<>+156(SB), Y12
-	VPADDD       Y5, Y3, Y3
-	VPADDD       Y12, Y11, Y5
-	VPSLLD       $0x17, Y3, Y3
-	VPSLLD       $0x17, Y5, Y5
-	VMULPS       Y3, Y9, Y3
-	VMULPS       Y5, Y10, Y5
-	VBLENDVPS    Y4, Y6, Y3, Y3
-	VBLENDVPS    Y7, Y8, Y5, Y4
-	VMOVUPS      Y3, (AX)(BX*4)
-	VMOVUPS      Y4, 32(AX)(BX*4)
-	VADDPS       Y3, Y1, Y1
-	VADDPS       Y4, Y2, Y2
-	VMOVUPS      Y1, Y1
-	VMOVUPS      Y2, Y2
-	ADDQ         $0x00000010, BX
-	SUBQ         $0x00000010, DX
-	CMPQ         DX, $0x00000010
-	JGE          loop2
+	VMOVUPS     (CX)(BX*4), Y3
+	VMOVUPS     32(CX)(BX*4), Y4
+	VSUBPS      Y0, Y3, Y3
+	VSUBPS      Y0, Y4, Y6
+	VCMPPS      $0x11, constants<>+128(SB), Y3, Y4
+	VCMPPS      $0x11, constants<>+128(SB), Y6, Y7
+	VXORPS      Y5, Y5, Y5
+	VXORPS      Y8, Y8, Y8
+	VBLENDVPS   Y4, Y5, Y3, Y3
+	VBLENDVPS   Y7, Y8, Y6, Y9
+	VMOVUPS     constants<>+160(SB), Y6
+	VMOVUPS     constants<>+160(SB), Y10
+	VFMADD213PS constants<>+192(SB), Y3, Y6
+	VFMADD213PS constants<>+192(SB), Y9, Y10
+	VSUBPS      constants<>+192(SB), Y6, Y6
+	VSUBPS      constants<>+192(SB), Y10, Y10
+	VMOVUPS     Y9, Y11
+	VFMADD231PS constants<>+224(SB), Y6, Y3
+	VFMADD231PS constants<>+224(SB), Y10, Y11
+	VFMADD231PS constants<>+256(SB), Y6, Y3
+	VFMADD231PS constants<>+256(SB), Y10, Y11
+	VMOVUPS     constants<>+288(SB), Y9
+	VMOVUPS     constants<>+288(SB), Y12
+	VFMADD213PS constants<>+320(SB), Y3, Y9
+	VFMADD213PS constants<>+320(SB), Y11, Y12
+	VFMADD213PS constants<>+352(SB), Y3, Y9
+	VFMADD213PS constants<>+352(SB), Y11, Y12
+	VFMADD213PS constants<>+384(SB), Y3, Y9
+	VFMADD213PS constants<>+384(SB), Y11, Y12
+	VFMADD213PS constants<>+416(SB), Y3, Y9
+	VFMADD213PS constants<>+416(SB), Y11, Y12
+	VFMADD213PS constants<>+448(SB), Y3, Y9
+	VFMADD213PS constants<>+448(SB), Y11, Y12
+	VFMADD213PS constants<>+448(SB), Y3, Y9
+	VFMADD213PS constants<>+448(SB), Y11, Y12
+	VCVTPS2DQ   Y6, Y3
+	VCVTPS2DQ   Y10, Y11
+	VPSRAD      $0x01, Y3, Y6
+	VPSRAD      $0x01, Y11, Y13
+	VPADDD      constants<>+480(SB), Y6, Y10
+	VPADDD      constants<>+480(SB), Y13, Y14
+	VPSLLD      $0x17, Y10, Y10
+	VPSLLD      $0x17, Y14, Y14
+	VMULPS      Y10, Y9, Y9
+	VMULPS      Y14, Y12, Y10
+	VPSUBD      Y6, Y3, Y3
+	VPSUBD      Y13, Y11, Y6
+	VPADDD      constants<>+480(SB), Y3, Y3
+	VPADDD      constants<>+480(SB), Y6, Y6
+	VPSLLD      $0x17, Y3, Y3
+	VPSLLD      $0x17, Y6, Y6
+	VMULPS      Y3, Y9, Y3
+	VMULPS      Y6, Y10, Y6
+	VBLENDVPS   Y4, Y5, Y3, Y3
+	VBLENDVPS   Y7, Y8, Y6, Y4
+	VMOVUPS     Y3, (AX)(BX*4)
+	VMOVUPS     Y4, 32(AX)(BX*4)
+	VADDPS      Y3, Y1, Y1
+	VADDPS      Y4, Y2, Y2
+	ADDQ        $0x00000010, BX
+	SUBQ        $0x00000010, DX
+	CMPQ        DX, $0x00000010
+	JGE         loop2
 
 skip1:
 	CMPQ DX, $0x00000008
 	JLT  skip3
 
 loop4:
-	VMOVUPS      (CX)(BX*4), Y3
-	VSUBPS       Y0, Y3, Y3
-	VBROADCASTSS constants<>+112(SB), Y4
-	VCMPPS       $0x11, Y4, Y3, Y4
-	VXORPS       Y5, Y5, Y5
-	VBLENDVPS    Y4, Y5, Y3, Y3
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+120(SB), Y7
-	VFMADD231PS  Y7, Y3, Y6
-	VBROADCASTSS constants<>+116(SB), Y7
-	VSUBPS       Y7, Y6, Y6
-	VMOVUPS      Y3, Y3
-	VBROADCASTSS constants<>+124(SB), Y7
-	VFMADD231PS  Y7, Y6, Y3
-	VBROADCASTSS constants<>+128(SB), Y7
-	VFMADD231PS  Y7, Y6, Y3
-	VBROADCASTSS constants<>+132(SB), Y7
-	VBROADCASTSS constants<>+136(SB), Y8
-	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+140(SB), Y7
-	VFMADD231PS  Y3, Y8, Y7
-	VBROADCASTSS constants<>+144(SB), Y8
-	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+148(SB), Y7
-	VFMADD231PS  Y3, Y8, Y7
-	VBROADCASTSS constants<>+152(SB), Y8
-	VFMADD231PS  Y3, Y7, Y8
-	VBROADCASTSS constants<>+152(SB), Y7
-	VFMADD231PS  Y3, Y8, Y7
-	VCVTPS2DQ    Y6, Y3
-	VPSRAD       $0x01, Y3, Y6
-	VBROADCASTSS constants<>+156(SB), Y8
-	VPADDD       Y8, Y6, Y8
-	VPSLLD       $0x17, Y8, Y8
-	VMULPS       Y8, Y7, Y7
-	VPSUBD       Y6, Y3, Y3
-	VBROADCASTSS constants<>+156(SB), Y6
-	VPADDD       Y6, Y3, Y3
-	VPSLLD       $0x17, Y3, Y3
-	VMULPS       Y3, Y7, Y3
-	VBLENDVPS    Y4, Y5, Y3, Y3
-	VMOVUPS      Y3, (AX)(BX*4)
-	VADDPS       Y3, Y1, Y1
-	VMOVUPS      Y1, Y1
-	ADDQ         $0x00000008, BX
-	SUBQ         $0x00000008, DX
-	CMPQ         DX, $0x00000008
-	JGE          loop4
+	VMOVUPS     (CX)(BX*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VCMPPS      $0x11, constants<>+128(SB), Y3, Y4
+	VXORPS      Y5, Y5, Y5
+	VBLENDVPS   Y4, Y5, Y3, Y3
+	VMOVUPS     constants<>+160(SB), Y6
+	VFMADD213PS constants<>+192(SB), Y3, Y6
+	VSUBPS      constants<>+192(SB), Y6, Y6
+	VFMADD231PS constants<>+224(SB), Y6, Y3
+	VFMADD231PS constants<>+256(SB), Y6, Y3
+	VMOVUPS     constants<>+288(SB), Y7
+	VFMADD213PS constants<>+320(SB), Y3, Y7
+	VFMADD213PS constants<>+352(SB), Y3, Y7
+	VFMADD213PS constants<>+384(SB), Y3, Y7
+	VFMADD213PS constants<>+416(SB), Y3, Y7
+	VFMADD213PS constants<>+448(SB), Y3, Y7
+	VFMADD213PS constants<>+448(SB), Y3, Y7
+	VCVTPS2DQ   Y6, Y3
+	VPSRAD      $0x01, Y3, Y6
+	VPADDD      constants<>+480(SB), Y6, Y8
+	VPSLLD      $0x17, Y8, Y8
+	VMULPS      Y8, Y7, Y7
+	VPSUBD      Y6, Y3, Y3
+	VPADDD      constants<>+480(SB), Y3, Y3
+	VPSLLD      $0x17, Y3, Y3
+	VMULPS      Y3, Y7, Y3
+	VBLENDVPS   Y4, Y5, Y3, Y3
+	VMOVUPS     Y3, (AX)(BX*4)
+	VADDPS      Y3, Y1, Y1
+	ADDQ        $0x00000008, BX
+	SUBQ        $0x00000008, DX
+	CMPQ        DX, $0x00000008
+	JGE         loop4
 
 skip3:
 	TESTQ        DX, DX
@@ -24641,42 +24555,28 @@ skip3:
 	VPSLLVD      Y4, Y3, Y3
 	VMASKMOVPS   (CX)(BX*4), Y3, Y4
 	VSUBPS       Y0, Y4, Y0
-	VBROADCASTSS constants<>+112(SB), Y4
-	VCMPPS       $0x11, Y4, Y0, Y4
+	VCMPPS       $0x11, constants<>+128(SB), Y0, Y4
 	VXORPS       Y5, Y5, Y5
 	VBLENDVPS    Y4, Y5, Y0, Y0
-	VBROADCASTSS constants<>+116(SB), Y6
-	VBROADCASTSS constants<>+120(SB), Y7
-	VFMADD231PS  Y7, Y0, Y6
-	VBROADCASTSS constants<>+116(SB), Y7
-	VSUBPS       Y7, Y6, Y6
-	VMOVUPS      Y0, Y0
-	VBROADCASTSS constants<>+124(SB), Y7
-	VFMADD231PS  Y7, Y6, Y0
-	VBROADCASTSS constants<>+128(SB), Y7
-	VFMADD231PS  Y7, Y6, Y0
-	VBROADCASTSS constants<>+132(SB), Y7
-	VBROADCASTSS constants<>+136(SB), Y8
-	VFMADD231PS  Y0, Y7, Y8
-	VBROADCASTSS constants<>+140(SB), Y7
-	VFMADD231PS  Y0, Y8, Y7
-	VBROADCASTSS constants<>+144(SB), Y8
-	VFMADD231PS  Y0, Y7, Y8
-	VBROADCASTSS constants<>+148(SB), Y7
-	VFMADD231PS  Y0, Y8, Y7
-	VBROADCASTSS constants<>+152(SB), Y8
-	VFMADD231PS  Y0, Y7, Y8
-	VBROADCASTSS constants<>+152(SB), Y7
-	VFMADD231PS  Y0, Y8, Y7
+	VMOVUPS      constants<>+160(SB), Y6
+	VFMADD213PS  constants<>+192(SB), Y0, Y6
+	VSUBPS       constants<>+192(SB), Y6, Y6
+	VFMADD231PS  constants<>+224(SB), Y6, Y0
+	VFMADD231PS  constants<>+256(SB), Y6, Y0
+	VMOVUPS      constants<>+288(SB), Y7
+	VFMADD213PS  constants<>+320(SB), Y0, Y7
+	VFMADD213PS  constants<>+352(SB), Y0, Y7
+	VFMADD213PS  constants<>+384(SB), Y0, Y7
+	VFMADD213PS  constants<>+416(SB), Y0, Y7
+	VFMADD213PS  constants<>+448(SB), Y0, Y7
+	VFMADD213PS  constants<>+448(SB), Y0, Y7
 	VCVTPS2DQ    Y6, Y0
 	VPSRAD       $0x01, Y0, Y6
-	VBROADCASTSS constants<>+156(SB), Y8
-	VPADDD       Y8, Y6, Y8
+	VPADDD       constants<>+480(SB), Y6, Y8
 	VPSLLD       $0x17, Y8, Y8
 	VMULPS       Y8, Y7, Y7
 	VPSUBD       Y6, Y0, Y0
-	VBROADCASTSS constants<>+156(SB), Y6
-	VPADDD       Y6, Y0, Y0
+	VPADDD       constants<>+480(SB), Y0, Y0
 	VPSLLD       $0x17, Y0, Y0
 	VMULPS       Y0, Y7, Y0
 	VBLENDVPS    Y4, Y5, Y0, Y0
@@ -24778,13 +24678,13 @@ TEXT ·toBFloat16AVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VPSRLD       $0x10, Y0, Y1
-	VBROADCASTSS constants<>+612(SB), Y2
+	VBROADCASTSS constants<>+4224(SB), Y2
 	VANDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+616(SB), Y2
+	VBROADCASTSS constants<>+4316(SB), Y2
 	VPADDD       Y2, Y0, Y2
 	VPADDD       Y1, Y2, Y1
 	VCMPPS       $0x03, Y0, Y0, Y2
-	VBROADCASTSS constants<>+620(SB), Y3
+	VBROADCASTSS constants<>+4320(SB), Y3
 	VORPS        Y3, Y0, Y0
 	VBLENDVPS    Y2, Y0, Y1, Y0
 	VPSRLD       $0x10, Y0, Y0
@@ -24813,13 +24713,13 @@ TEXT ·roundBFloat16AVX2(SB), NOSPLIT, $0-48
 loop2:
 	VMOVUPS      (CX)(BX*4), Y0
 	VPSRLD       $0x10, Y0, Y1
-	VBROADCASTSS constants<>+612(SB), Y2
+	VBROADCASTSS constants<>+4224(SB), Y2
 	VANDPS       Y2, Y1, Y1
-	VBROADCASTSS constants<>+616(SB), Y2
+	VBROADCASTSS constants<>+4316(SB), Y2
 	VPADDD       Y2, Y0, Y2
 	VPADDD       Y1, Y2, Y1
 	VCMPPS       $0x03, Y0, Y0, Y2
-	VBROADCASTSS constants<>+620(SB), Y3
+	VBROADCASTSS constants<>+4320(SB), Y3
 	VORPS        Y3, Y0, Y0
 	VBLENDVPS    Y2, Y0, Y1, Y0
 	VPSRLD       $0x10, Y0, Y0
@@ -24888,9 +24788,9 @@ TEXT ·quantizeAVX2(SB), NOSPLIT, $0-60
 	MOVQ         x_base+24(FP), CX
 	VBROADCASTSS scale+48(FP), Y0
 	VBROADCASTSS zero+52(FP), Y1
-	VBROADCASTSS constants<>+292(SB), Y2
+	VBROADCASTSS constants<>+4232(SB), Y2
 	VXORPS       Y2, Y1, Y2
-	VBROADCASTSS constants<>+624(SB), Y3
+	VBROADCASTSS constants<>+4324(SB), Y3
 	VSUBPS       Y1, Y3, Y3
 	VCVTPS2DQ    Y1, Y1
 	VBROADCASTSS flip+56(FP), Y4
@@ -24929,9 +24829,9 @@ TEXT ·requantizeAVX2(SB), NOSPLIT, $0-104
 	MOVQ         scales_base+72(FP), BX
 	MOVQ         dst_len+8(FP), SI
 	VBROADCASTSS zero+96(FP), Y0
-	VBROADCASTSS constants<>+292(SB), Y1
+	VBROADCASTSS constants<>+4232(SB), Y1
 	VXORPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+624(SB), Y2
+	VBROADCASTSS constants<>+4324(SB), Y2
 	VSUBPS       Y0, Y2, Y2
 	VCVTPS2DQ    Y0, Y0
 	VBROADCASTSS flip+100(FP), Y3
@@ -25020,7 +24920,7 @@ TEXT ·decodeCodes2AVX2(SB), NOSPLIT, $0-96
 	VMOVUPS      32(DX), Y2
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      32(DX), Y3
-	VBROADCASTSS constants<>+628(SB), Y4
+	VBROADCASTSS constants<>+4328(SB), Y4
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000010
 	JLT          skip1
@@ -25240,7 +25140,7 @@ TEXT ·decodeCodes4AVX2(SB), NOSPLIT, $0-96
 	VMOVUPS      32(DX), Y2
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      32(DX), Y3
-	VBROADCASTSS constants<>+632(SB), Y4
+	VBROADCASTSS constants<>+4332(SB), Y4
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000010
 	JLT          skip1
@@ -25364,7 +25264,7 @@ TEXT ·decodeCodes8AVX2(SB), NOSPLIT, $0-96
 	VMOVUPS      32(DX), Y2
 	MOVQ         zeros_base+72(FP), DX
 	VMOVUPS      32(DX), Y3
-	VBROADCASTSS constants<>+636(SB), Y4
+	VBROADCASTSS constants<>+4336(SB), Y4
 	MOVQ         words_len+32(FP), DX
 	CMPQ         DX, $0x00000010
 	JLT          skip1
@@ -25436,15 +25336,15 @@ TEXT ·roundBlocksAVX2(SB), NOSPLIT, $0-96
 	MOVQ         x_len+32(FP), BX
 	MOVQ         order+88(FP), SI
 	VMOVUPS      (SI), Y0
-	VBROADCASTSS constants<>+224(SB), Y1
-	VBROADCASTSS constants<>+636(SB), Y2
-	VBROADCASTSS constants<>+640(SB), Y3
+	VBROADCASTSS constants<>+4340(SB), Y1
+	VBROADCASTSS constants<>+4336(SB), Y2
+	VBROADCASTSS constants<>+4344(SB), Y3
 	VBROADCASTSS middle+80(FP), Y4
 	CMPQ         BX, $0x00000001
 	JLT          skip1
 
 loop2:
-	VBROADCASTSS constants<>+644(SB), Y5
+	VBROADCASTSS constants<>+4348(SB), Y5
 	MOVQ         CX, SI
 	MOVQ         block+72(FP), DI
 	CMPQ         DI, $0x00000008
@@ -25532,7 +25432,7 @@ TEXT ·codeTiles4x0AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), BX
 	MOVQ    Tile_BStep+0(AX), SI
 	MOVQ    Tile_Scales+0(AX), SI
-	VMOVUPS constants<>+672(SB), Y2
+	VMOVUPS constants<>+4352(SB), Y2
 	MOVQ    Tile_K+0(AX), DI
 	CMPQ    DI, $0x00000001
 	JLT     skip1
@@ -25614,7 +25514,7 @@ TEXT ·codeTiles4x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	MOVQ    Tile_Scales+0(AX), DI
-	VMOVUPS constants<>+672(SB), Y4
+	VMOVUPS constants<>+4352(SB), Y4
 	MOVQ    Tile_K+0(AX), R8
 	CMPQ    R8, $0x00000001
 	JLT     skip1
@@ -25721,7 +25621,7 @@ TEXT ·codeTiles4x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	MOVQ    Tile_Scales+0(AX), DI
-	VMOVUPS constants<>+672(SB), Y6
+	VMOVUPS constants<>+4352(SB), Y6
 	MOVQ    Tile_K+0(AX), R8
 	CMPQ    R8, $0x00000001
 	JLT     skip1
@@ -25847,7 +25747,7 @@ TEXT ·codeTiles8x0AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), BX
 	MOVQ    Tile_BStep+0(AX), SI
 	MOVQ    Tile_Scales+0(AX), SI
-	VMOVUPS constants<>+672(SB), Y2
+	VMOVUPS constants<>+4352(SB), Y2
 	MOVQ    Tile_K+0(AX), DI
 	CMPQ    DI, $0x00000001
 	JLT     skip1
@@ -25875,13 +25775,13 @@ loop4:
 	VBROADCASTSS (CX), Y7
 	VPMADDUBSW   Y7, Y3, Y3
 	VPMADDUBSW   Y7, Y5, Y5
-	VPMADDWD     constants<>+704(SB), Y5, Y5
+	VPMADDWD     constants<>+4384(SB), Y5, Y5
 	VPADDD       Y5, Y0, Y0
 	VPMADDWD     constants<>+64(SB), Y3, Y3
 	VPADDD       Y3, Y0, Y0
 	VPMADDUBSW   Y7, Y4, Y3
 	VPMADDUBSW   Y7, Y6, Y4
-	VPMADDWD     constants<>+704(SB), Y4, Y4
+	VPMADDWD     constants<>+4384(SB), Y4, Y4
 	VPADDD       Y4, Y1, Y1
 	VPMADDWD     constants<>+64(SB), Y3, Y3
 	VPADDD       Y3, Y1, Y1
@@ -25930,7 +25830,7 @@ TEXT ·codeTiles8x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	MOVQ    Tile_Scales+0(AX), DI
-	VMOVUPS constants<>+672(SB), Y4
+	VMOVUPS constants<>+4352(SB), Y4
 	MOVQ    Tile_K+0(AX), R8
 	CMPQ    R8, $0x00000001
 	JLT     skip1
@@ -25960,26 +25860,26 @@ loop4:
 	VBROADCASTSS (CX), Y9
 	VPMADDUBSW   Y9, Y5, Y10
 	VPMADDUBSW   Y9, Y7, Y11
-	VPMADDWD     constants<>+704(SB), Y11, Y11
+	VPMADDWD     constants<>+4384(SB), Y11, Y11
 	VPADDD       Y11, Y0, Y0
 	VPMADDWD     constants<>+64(SB), Y10, Y10
 	VPADDD       Y10, Y0, Y0
 	VPMADDUBSW   Y9, Y6, Y10
 	VPMADDUBSW   Y9, Y8, Y9
-	VPMADDWD     constants<>+704(SB), Y9, Y9
+	VPMADDWD     constants<>+4384(SB), Y9, Y9
 	VPADDD       Y9, Y1, Y1
 	VPMADDWD     constants<>+64(SB), Y10, Y9
 	VPADDD       Y9, Y1, Y1
 	VBROADCASTSS (CX)(DX*1), Y9
 	VPMADDUBSW   Y9, Y5, Y5
 	VPMADDUBSW   Y9, Y7, Y7
-	VPMADDWD     constants<>+704(SB), Y7, Y7
+	VPMADDWD     constants<>+4384(SB), Y7, Y7
 	VPADDD       Y7, Y2, Y2
 	VPMADDWD     constants<>+64(SB), Y5, Y5
 	VPADDD       Y5, Y2, Y2
 	VPMADDUBSW   Y9, Y6, Y5
 	VPMADDUBSW   Y9, Y8, Y6
-	VPMADDWD     constants<>+704(SB), Y6, Y6
+	VPMADDWD     constants<>+4384(SB), Y6, Y6
 	VPADDD       Y6, Y3, Y3
 	VPMADDWD     constants<>+64(SB), Y5, Y5
 	VPADDD       Y5, Y3, Y3
@@ -26039,7 +25939,7 @@ TEXT ·codeTiles8x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	MOVQ    Tile_Scales+0(AX), DI
-	VMOVUPS constants<>+672(SB), Y6
+	VMOVUPS constants<>+4352(SB), Y6
 	MOVQ    Tile_K+0(AX), R8
 	CMPQ    R8, $0x00000001
 	JLT     skip1
@@ -26071,39 +25971,39 @@ loop4:
 	VBROADCASTSS (CX), Y11
 	VPMADDUBSW   Y11, Y7, Y12
 	VPMADDUBSW   Y11, Y9, Y13
-	VPMADDWD     constants<>+704(SB), Y13, Y13
+	VPMADDWD     constants<>+4384(SB), Y13, Y13
 	VPADDD       Y13, Y0, Y0
 	VPMADDWD     constants<>+64(SB), Y12, Y12
 	VPADDD       Y12, Y0, Y0
 	VPMADDUBSW   Y11, Y8, Y12
 	VPMADDUBSW   Y11, Y10, Y11
-	VPMADDWD     constants<>+704(SB), Y11, Y11
+	VPMADDWD     constants<>+4384(SB), Y11, Y11
 	VPADDD       Y11, Y1, Y1
 	VPMADDWD     constants<>+64(SB), Y12, Y11
 	VPADDD       Y11, Y1, Y1
 	VBROADCASTSS (CX)(DX*1), Y11
 	VPMADDUBSW   Y11, Y7, Y12
 	VPMADDUBSW   Y11, Y9, Y13
-	VPMADDWD     constants<>+704(SB), Y13, Y13
+	VPMADDWD     constants<>+4384(SB), Y13, Y13
 	VPADDD       Y13, Y2, Y2
 	VPMADDWD     constants<>+64(SB), Y12, Y12
 	VPADDD       Y12, Y2, Y2
 	VPMADDUBSW   Y11, Y8, Y12
 	VPMADDUBSW   Y11, Y10, Y11
-	VPMADDWD     constants<>+704(SB), Y11, Y11
+	VPMADDWD     constants<>+4384(SB), Y11, Y11
 	VPADDD       Y11, Y3, Y3
 	VPMADDWD     constants<>+64(SB), Y12, Y11
 	VPADDD       Y11, Y3, Y3
 	VBROADCASTSS (CX)(DX*2), Y11
 	VPMADDUBSW   Y11, Y7, Y7
 	VPMADDUBSW   Y11, Y9, Y9
-	VPMADDWD     constants<>+704(SB), Y9, Y9
+	VPMADDWD     constants<>+4384(SB), Y9, Y9
 	VPADDD       Y9, Y4, Y4
 	VPMADDWD     constants<>+64(SB), Y7, Y7
 	VPADDD       Y7, Y4, Y4
 	VPMADDUBSW   Y11, Y8, Y7
 	VPMADDUBSW   Y11, Y10, Y8
-	VPMADDWD     constants<>+704(SB), Y8, Y8
+	VPMADDWD     constants<>+4384(SB), Y8, Y8
 	VPADDD       Y8, Y5, Y5
 	VPMADDWD     constants<>+64(SB), Y7, Y7
 	VPADDD       Y7, Y5, Y5

@@ -91,8 +91,21 @@ func (g *generator) at(c cursor, base scalar) Mem {
 func (g *generator) read(c cursor, base scalar) vector     { return g.load(g.at(c, base), c.tail) }
 func (g *generator) write(c cursor, base scalar, v vector) { g.store(g.at(c, base), v, c.tail) }
 
-// abreast is how many vectors a loop has the registers to work on at once.
-func (g *generator) abreast() int { return g.lanes / 4 }
+// mostAbreast vectors at once hide the latency of a chain of multiply-adds.
+const mostAbreast = 4
+
+// chooseAbreast sets how many vectors the loops of a routine work on at once: as many as its registers allow.
+func (g *generator) chooseAbreast(emit func()) {
+	context, constants, size, labels := g.Context, g.constants, g.dataSize, g.labels
+	defer func() { g.Context, g.constants, g.dataSize, g.labels = context, constants, size, labels }()
+	for g.abreast = mostAbreast; g.abreast > 1; g.abreast-- {
+		g.Context, g.constants, g.dataSize = newContext(), map[string]int{}, 0
+		emit()
+		if _, err := g.compile(); err == nil {
+			return
+		}
+	}
+}
 
 // interleave emits n independent copies of the same straight code, an instruction
 // of each in turn. One long chain of dependent instructions fills the scheduler

@@ -58,6 +58,14 @@ func (g formulas) boundedExp(x vector) vector {
 	return g.scale(g.nearExp(r), n)
 }
 
+// normalExp is exp for x in [-87, 88], where 2^n is a normal number that takes one shift to make.
+func (g formulas) normalExp(x vector) vector {
+	const bias = roundingBias + 127
+	biased := g.addProduct(g.number(bias), x, g.number(math.Log2E))
+	r := g.reduce(x, g.sub(biased, g.number(bias)), ln2, 2)
+	return g.mul(g.nearExp(r), g.shiftLeft(biased, 23))
+}
+
 // halfExp is exp(x)/2 for x ≥ 0, which overflows later than exp(x).
 func (g formulas) halfExp(x vector) vector {
 	n, r := g.octaves(g.atMost(x, g.number(90)))
@@ -156,7 +164,7 @@ func (g formulas) erf(x vector) vector {
 	a := g.atMost(g.abs(x), g.number(saturated))
 	near := fit(func(s float64) float64 { return math.Erf(math.Sqrt(s))/math.Sqrt(s) - 1 }, nil, 0, seam*seam, 6)
 	far := fit(func(a float64) float64 { return math.Log(math.Erfc(a)) / a }, func(a float64) float64 { return math.Erfc(a) + 1e-6 }, seam, saturated, 6)
-	large := g.sub(g.number(1), g.boundedExp(g.mul(g.polynomial(a, far), a)))
+	large := g.sub(g.number(1), g.normalExp(g.mul(g.polynomial(a, far), a)))
 	small := g.fma(g.polynomial(g.mul(a, a), near), a, a)
 	return g.or(g.choose(g.compare(a, less, g.number(seam)), small, large), g.sign(x))
 }
@@ -164,7 +172,7 @@ func (g formulas) erf(x vector) vector {
 func (g formulas) tanh(x vector) vector {
 	const seam, saturated = 0.7, 10
 	a := g.atMost(g.abs(x), g.number(saturated))
-	large := g.sub(g.number(1), g.div(g.number(2), g.add(g.boundedExp(g.add(a, a)), g.number(1))))
+	large := g.sub(g.number(1), g.div(g.number(2), g.add(g.normalExp(g.add(a, a)), g.number(1))))
 	return g.or(g.choose(g.compare(a, less, g.number(seam)), g.oddSeries(a, math.Tanh, seam, 5), large), g.sign(x))
 }
 
@@ -180,7 +188,7 @@ func (g formulas) gelu(x vector) vector {
 	twiceTail := func(a float64) float64 { return math.Erfc(a / math.Sqrt2) }
 	p := fit(func(a float64) float64 { return math.Log(twiceTail(a)) / a }, func(a float64) float64 { return a * (twiceTail(a) + 1e-4) }, 0, cutoff, 8)
 	a := g.atMost(g.abs(x), g.number(cutoff))
-	tail := g.mul(g.boundedExp(g.mul(g.polynomial(a, p), a)), g.number(0.5))
+	tail := g.mul(g.normalExp(g.mul(g.polynomial(a, p), a)), g.number(0.5))
 	below := g.choose(g.compare(a, less, g.number(cutoff)), tail, g.zero())
 	return g.mul(x, g.choose(g.compare(x, less, g.zero()), below, g.sub(g.number(1), tail)))
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/gotypes"
+	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/pass"
 	"github.com/mmcloughlin/avo/printer"
 )
@@ -51,6 +52,15 @@ type generator struct {
 	constants map[string]int // offset of each table in the file's data
 	dataSize  int
 	labels    int
+	abreast   int                   // see chooseAbreast
+	late      map[operand.Op]uint32 // see withLateConstants
+}
+
+func newContext() *build.Context {
+	c := build.NewContext()
+	c.StaticGlobal("constants")
+	c.DataAttributes(attr.RODATA | attr.NOPTR)
+	return c
 }
 
 func main() {
@@ -59,10 +69,8 @@ func main() {
 	}
 	var amd64, arm64 sources
 	emit := func(set isa, families ...func(*generator)) {
-		g := &generator{Context: build.NewContext(), isa: set, constants: map[string]int{}, sources: &amd64}
+		g := &generator{Context: newContext(), isa: set, constants: map[string]int{}, sources: &amd64}
 		g.formulas = formulas{g}
-		g.StaticGlobal("constants")
-		g.DataAttributes(attr.RODATA | attr.NOPTR)
 		g.installer(set.name, func() {
 			for _, family := range families {
 				family(g)
@@ -132,18 +140,36 @@ func write(name string, text []byte) {
 
 var upperRegisters = regexp.MustCompile(`\b[XY](1[6-9]|[23]\d)\b`)
 
-func (g *generator) assemble() []byte {
+func (g *generator) compile() (text []byte, err error) {
 	file, err := g.Result()
 	check(err)
 	file.Includes = append(file.Includes, "go_asm.h")
-	check(pass.Compile.Execute(file))
-	text, err := printer.NewGoAsm(printer.Config{Name: "gen"}).Print(file)
+	if err := pass.Compile.Execute(file); err != nil {
+		return nil, err
+	}
+	text, err = printer.NewGoAsm(printer.Config{Name: "gen"}).Print(file)
 	check(err)
 	// avo hands out 32 registers whatever the instruction set.
 	if at := upperRegisters.FindIndex(text); !g.wide && at != nil {
-		log.Fatalf("%.40s needs more registers than AVX2 has", text[bytes.LastIndex(text[:at[0]], []byte("TEXT")):])
+		return nil, fmt.Errorf("%.40s needs more registers than AVX2 has", text[bytes.LastIndex(text[:at[0]], []byte("TEXT")):])
 	}
-	return narrowDots.ReplaceAllFunc(text, encodeWithVEX)
+	return text, nil
+}
+
+func (g *generator) assemble() []byte {
+	text, err := g.compile()
+	check(err)
+	return narrowDots.ReplaceAllFunc(vectorMoves.ReplaceAllFunc(text, dropIfIdle), encodeWithVEX)
+}
+
+var vectorMoves = regexp.MustCompile(`\tVMOVUPS +(Y\d+), (Y\d+)\n`)
+
+// dropIfIdle drops a move from a register to itself, which avo does only for scalars.
+func dropIfIdle(move []byte) []byte {
+	if registers := vectorMoves.FindSubmatch(move); bytes.Equal(registers[1], registers[2]) {
+		return nil
+	}
+	return move
 }
 
 var narrowDots = regexp.MustCompile(`VPDPBUSD +Y\d+, Y\d+, Y\d+`)
@@ -160,7 +186,11 @@ func encodeWithVEX(instruction []byte) []byte {
 // routine emits a function, and stores it in a field of Set.
 func (g *generator) routine(field, signature string, body func()) {
 	name := g.declare(field, signature, g.name)
+	g.chooseAbreast(func() { g.function(name, signature, body) })
+	g.function(name, signature, body)
+}
 
+func (g *generator) function(name, signature string, body func()) {
 	// The types only appear behind pointers, so their fields do not matter here.
 	pkg := types.NewPackage("simd", "simd")
 	for _, name := range []string{"Tile", "Piece", "Descent"} {

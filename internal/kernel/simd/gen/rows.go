@@ -8,7 +8,9 @@ import (
 
 func (g *generator) mapRow(f func(x vector) vector) {
 	dst, x := g.base("dst"), g.base("x")
-	g.each(g.length("dst"), g.abreast(), func(c cursor) { g.write(c, dst, f(g.read(c, x))) })
+	g.each(g.length("dst"), g.abreast, func(c cursor) {
+		g.write(c, dst, g.withLateConstants(func() vector { return f(g.read(c, x)) }))
+	})
 }
 
 func (g *generator) elementwise() {
@@ -69,7 +71,7 @@ func (g *generator) logic() {
 func (g *generator) binary(name string, f func(a, b vector) vector) {
 	g.routine(name+".Rows", "(dst, x, y []float32)", func() {
 		dst, x, y := g.base("dst"), g.base("x"), g.base("y")
-		g.each(g.length("dst"), g.abreast(), func(c cursor) { g.write(c, dst, f(g.read(c, x), g.read(c, y))) })
+		g.each(g.length("dst"), g.abreast, func(c cursor) { g.write(c, dst, f(g.read(c, x), g.read(c, y))) })
 	})
 	g.routine(name+".RowScalar", "(dst, x []float32, a float32)", func() {
 		a := g.splat("a")
@@ -122,9 +124,9 @@ func (g *generator) folds() {
 
 // foldRow returns the fold of a term for each element of x, over the length of a slice.
 func (g *generator) foldRow(length string, start float64, fold func(a, b vector) vector, term func(c cursor, x vector) vector) vector {
-	acc, x := g.starts(g.abreast(), start), g.base("x")
-	g.each(g.length(length), g.abreast(), func(c cursor) {
-		v := term(c, g.read(c, x))
+	acc, x := g.starts(g.abreast, start), g.base("x")
+	g.each(g.length(length), g.abreast, func(c cursor) {
+		v := g.withLateConstants(func() vector { return term(c, g.read(c, x)) })
 		if c.tail != nil {
 			v = g.choose(c.tail, v, g.number(start))
 		}
@@ -143,7 +145,7 @@ func (g *generator) foldColumns(name string, fold func(acc, x vector) vector) {
 		dst, x, stride := g.base("dst"), g.base("x"), g.stride("stride")
 		g.CMPQ(g.integer("rows"), U8(1))
 		g.either(g.JEQ, func() {
-			g.each(g.length("dst"), g.abreast(), func(c cursor) { g.write(c, dst, fold(g.read(c, dst), g.read(c, x))) })
+			g.each(g.length("dst"), g.abreast, func(c cursor) { g.write(c, dst, fold(g.read(c, dst), g.read(c, x))) })
 		}, func() {
 			g.each(g.length("dst"), 1, func(c cursor) {
 				acc, row := g.read(c, dst), g.move(x)

@@ -70,8 +70,6 @@ func (g *generator) broadcast(from Op) vector {
 	return v
 }
 
-func (g *generator) bits(word uint32) vector { return g.broadcast(g.table(word)) }
-
 func (g *generator) zero() vector {
 	v := g.vector()
 	g.VXORPS(v, v, v)
@@ -83,7 +81,7 @@ func (g *generator) load(from Op, m mask) vector {
 	v := g.vector()
 	switch {
 	case m == nil:
-		g.VMOVUPS(from, v)
+		g.VMOVUPS(g.inMemory(from), v)
 	case g.wide:
 		g.VMOVUPS_Z(from, m, v)
 	default:
@@ -137,7 +135,7 @@ func (g *generator) compare(a vector, predicate uint8, b vector) mask {
 	if g.wide {
 		m = g.K()
 	}
-	g.VCMPPS(U8(predicate), b, a, m)
+	g.VCMPPS(U8(predicate), g.inMemory(b), g.inRegister(a), m)
 	return m
 }
 
@@ -148,14 +146,17 @@ func (g *generator) choose(m mask, a, b vector) vector {
 		return v
 	}
 	v := g.vector()
-	g.VBLENDVPS(m, a, b, v)
+	g.VBLENDVPS(m, g.inMemory(a), g.inRegister(b), v)
 	return v
 }
 
 // apply emits an instruction with its operands in Intel's order.
 func (g *generator) apply(instruction func(...Op), a Op, b ...Op) vector {
 	v := g.vector()
-	instruction(append(b, a, v)...)
+	if len(b) == 1 {
+		b[0] = g.inMemory(b[0])
+	}
+	instruction(append(b, g.inRegister(a), v)...)
 	return v
 }
 
@@ -185,8 +186,19 @@ func (g *generator) max(a, b vector) vector {
 }
 
 func (g *generator) addProduct(sum, a, b vector) vector {
-	g.VFMADD231PS(b, a, sum)
-	return sum
+	if g.isLate(a) {
+		a, b = b, a
+	}
+	if !g.isLate(sum) {
+		g.VFMADD231PS(g.inMemory(b), g.inRegister(a), sum)
+		return sum
+	}
+	if g.isLate(b) {
+		a, b = b, a
+	}
+	result := g.clone(a)
+	g.VFMADD213PS(g.inMemory(sum), g.inRegister(b), result)
+	return result
 }
 
 func (g *generator) scale(x, n vector) vector {
