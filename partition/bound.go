@@ -11,25 +11,27 @@ import (
 // minimum is what every plan that the passes allow takes, whatever order it has and however many
 // stages a device runs.
 type minimum struct {
-	stored int    // weights, on all devices together
-	beside int    // the most activations that are held, on all devices together, beside those
-	ports  int    // the model's inputs and outputs, which are held even if tiles run in turn
-	nodes  []need // the highest floors first
+	stored int        // weights, on all devices together
+	beside int        // the most activations that are held, on all devices together, beside those
+	ports  int        // the model's inputs and outputs, which are held even if tiles run in turn
+	nodes  []nodeNeed // the highest floors first
 }
 
-// need is what one node asks of the devices that run it, in the scenario where that is most.
-type need struct {
+// nodeNeed is what one node asks of the devices that run it, in the scenario where that is most.
+type nodeNeed struct {
 	task  *task
 	floor int // activations on each of them, however the node is cut
 
-	// They divide these among them, in no more than so many parts.
+	// The bytes of weights and of other activations that those devices divide, and into how many parts at most.
 	weights, divided, parts int
 
 	own int // the weights that no earlier node reads
 }
 
 // onOne returns the least that the node takes of its fullest device.
-func (d need) onOne(devices int) int { return d.floor + (d.weights+d.divided)/min(d.parts, devices) }
+func (d nodeNeed) onOne(devices int) int {
+	return d.floor + (d.weights+d.divided)/min(d.parts, devices)
+}
 
 // bound returns a value that no plan on so many devices is under.
 func (m *model) bound(goal Goal, devices int) float64 {
@@ -39,9 +41,8 @@ func (m *model) bound(goal Goal, devices int) float64 {
 	return m.timeBound(goal, devices)
 }
 
-// memoryBound is the largest of three: an even share of all that is held at once, tables included;
-// what one node takes; and
-// for any amount of activations, that amount and an even share of the weights whose nodes need as much.
+// memoryBound is the largest of three: an even share of all that is held at once, the runtime's tables included; what
+// one node takes; and a node's floor plus an even share of the weights of all nodes whose floor is at least as high.
 func (m *model) memoryBound(devices int) int {
 	least, weights := m.minimum(), 0
 	bound := (least.stored+least.beside)/devices + program.Tables(len(m.placed)/devices, 0)
@@ -81,7 +82,7 @@ func (m *model) isCompound(t *task) bool {
 	return m.products.of[t.Node] != nil || ops.IsDecoder(t.Node)
 }
 
-// loopsOf returns those that some plan may cut a node along. A loop that would leave the node's weight
+// loopsOf returns the factors that some plan may cut a node along. A loop that would leave the node's weight
 // whole on each device is never taken.
 func (m *model) loopsOf(t *task) []ops.Factor {
 	if t.pin != unpinned || !m.Passes.cuts() {
@@ -102,7 +103,7 @@ func (m *model) findMinimum() (least minimum) {
 		}
 	}
 	for _, t := range m.placed {
-		d := need{task: t, own: own[t.index] + t.inner, parts: MaxDevices}
+		d := nodeNeed{task: t, own: own[t.index] + t.inner, parts: MaxDevices}
 		if least.stored += d.own; !m.derivations.Has(t.Node) && !readsOnlyShape(t.Node) && !m.isCompound(t) {
 			m.weigh(&d)
 		}
@@ -115,19 +116,19 @@ func (m *model) findMinimum() (least minimum) {
 		ports := 0
 		for _, v := range m.values {
 			if v.isOutput && v.maker != nil || v.maker == nil && v.Weight == nil && v.readers != nil && v.state == nil {
-				ports += m.surely(v.Value, scenario)
+				ports += m.certainBytes(v.Value, scenario)
 			}
 		}
 		least.ports = max(least.ports, ports)
 	}
 	least.beside = max(least.beside, least.ports)
-	slices.SortStableFunc(least.nodes, func(a, b need) int { return b.floor - a.floor })
+	slices.SortStableFunc(least.nodes, func(a, b nodeNeed) int { return b.floor - a.floor })
 	return least
 }
 
-// surely returns the bytes of an activation, or 0 if a runtime may hold it otherwise: among its tables, or
+// certainBytes returns the bytes of an activation, or 0 if a runtime may hold it otherwise: among its tables, or
 // as a constant.
-func (m *model) surely(v *ir.Value, scenario int) int {
+func (m *model) certainBytes(v *ir.Value, scenario int) int {
 	if v == nil || v.Weight != nil || m.values[v].isReplacedInPlace() || v.Producer() != nil && m.taskOf[v.Producer()].recomputed {
 		return 0
 	}
@@ -139,7 +140,7 @@ func (m *model) surely(v *ir.Value, scenario int) int {
 
 // weigh fills in what a node holds while it runs: its results, and its largest operand, since the others may
 // be the same memory.
-func (m *model) weigh(d *need) {
+func (m *model) weigh(d *nodeNeed) {
 	n, loops := d.task.Node, m.loopsOf(d.task)
 	if len(loops) == 0 {
 		whole := ops.Factor{Size: 1, In: make([]ops.Along, len(n.Inputs())), Out: make([]ops.Along, len(n.Outputs()))}
@@ -151,16 +152,16 @@ func (m *model) weigh(d *need) {
 		for _, loop := range loops {
 			var operand, results [2]int // those that are not cut, and all
 			for i, v := range n.Inputs() {
-				if operand[1] = max(operand[1], m.surely(v, scenario)); !loop.In[i].Cuts() && !slices.Contains(loop.Once, i) {
-					operand[0] = max(operand[0], m.surely(v, scenario))
+				if operand[1] = max(operand[1], m.certainBytes(v, scenario)); !loop.In[i].Cuts() && !slices.Contains(loop.Once, i) {
+					operand[0] = max(operand[0], m.certainBytes(v, scenario))
 				}
 			}
 			for i, v := range n.Outputs() {
 				if operand[1] == 0 && m.values[v] != nil && !slices.ContainsFunc(d.task.needs, isGiven) || m.sizes.Footprint(n).Aliases {
 					break // it may be folded, or take no memory
 				}
-				if results[1] += m.surely(v, scenario); !loop.Out[i].Cuts() && loop.Combine != ops.Reduce {
-					results[0] += m.surely(v, scenario)
+				if results[1] += m.certainBytes(v, scenario); !loop.Out[i].Cuts() && loop.Combine != ops.Reduce {
+					results[0] += m.certainBytes(v, scenario)
 				}
 			}
 			if uncut := operand[0] + results[0]; floor < 0 || uncut < floor {

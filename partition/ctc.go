@@ -76,8 +76,8 @@ func fixedBatch(facts *ops.Facts, n *ir.Node) (size int, fixed bool) {
 	return lengths[0].Int()
 }
 
-// tileDecoder returns the cycles that an IPU takes for a decoder.
-func tileDecoder(tiles int, sized *ops.Facts, n *ir.Node) (cycles float64) {
+// ipuDecoderCycles returns the cycles that an IPU takes for a decoder.
+func ipuDecoderCycles(tiles int, sized *ops.Facts, n *ir.Node) (cycles float64) {
 	problem, steps := program.SearchOf(sized, n)
 	if plan, err := ctc.NewPlan(problem, tiles, nil); err == nil {
 		cycles = plan.Cycles(steps, target.Tile.SyncCycles)

@@ -15,7 +15,7 @@ type dealer struct {
 
 	shares map[*unit][]Share // of groups
 	device map[*unit]int     // of units that run on one
-	held   []float64         // by device, in even shares
+	held   []float64         // by device, as evenShares measures it
 }
 
 // deal returns the plan in which each node of the workload lies in the given stage.
@@ -24,7 +24,7 @@ func (g *grouping) deal(devices int, stageOf func(node int) int) *Plan {
 		grouping: g, stageOf: stageOf, shares: map[*unit][]Share{}, device: map[*unit]int{}, held: make([]float64, devices),
 		plan: &Plan{Devices: devices, Width: g.width, Home: make(map[*ir.Node]Span, len(g.placed)), chosenFor: g.chosenFor, goal: g.goal},
 	}
-	if d.plan.Tilings, d.plan.Sizes = g.tilings, g.model.tiles.Sizes; g.inTurn {
+	if d.plan.Tilings, d.plan.Sizes = g.tilings, g.model.tiles.Sizes; g.joinsOnce {
 		d.plan.Width = 1
 	}
 	d.dealHeavy()
@@ -111,7 +111,7 @@ func (d *dealer) sharesOf(u *unit) (shares []Share) {
 	return shares
 }
 
-// overfull is the even shares above which a device sets the peak, and is spared the activations of light nodes.
+// A device that holds more than overfull times an even share sets the peak, so light nodes run elsewhere.
 const overfull = 1.25
 
 // homeOf returns the devices of a node that is not split.
@@ -134,10 +134,10 @@ func (d *dealer) homeOf(t *task) Span {
 	if home.Count == 1 && d.held[home.First] > overfull && !readsOnlyShape(t.Node) {
 		home.First = d.byRoom(d.spanOf(u))[0]
 	}
-	if d.inTurn && home.Count > 1 {
+	if d.joinsOnce && home.Count > 1 {
 		home.First = d.byRoom(home)[0]
 	}
-	if u.single || d.inTurn {
+	if u.single || d.joinsOnce {
 		home.Count, d.device[u] = 1, home.First
 	}
 	return home

@@ -69,8 +69,8 @@ func (p *planner) mostDevices() int {
 	return MaxDevices
 }
 
-// fewDevices is the number up to which the peak of a plan without a limit is sure to do as a limit. The
-// ladder may miss such a plan, and it takes a search for each number to keep more devices from doing worse.
+// Up to fewDevices, a limit equal to the peak of the plan made without a limit is sure to be met. The ladder may miss
+// that plan, so fittingAtOnce also makes it for each number of devices, which is too slow for more.
 const fewDevices = 16
 
 // fitting returns some plan that fits so many devices, or nil. It alone decides whether there is one.
@@ -83,6 +83,7 @@ func (p *planner) fitting(devices int) *found {
 	return p.fittingInTurn(devices)
 }
 
+// fittingAtOnce is fitting without tiles that run in turn.
 func (p *planner) fittingAtOnce(devices int) *found {
 	s, limit := p.on(devices), min(p.Target.Largest(), math.MaxInt/4)
 	if f := s.least(limit+1, true); f != nil || len(p.Target.Memory) == 1 && s.least(int(float64(limit)*worstExcess*worstExcess), true) == nil {

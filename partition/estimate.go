@@ -72,17 +72,17 @@ func estimate(t target.Target, sized *ops.Facts, n *ir.Node) (seconds float64) {
 	}
 	seconds = max(seconds, sized.Flops(n)/speed, float64(read+written)/t.Bandwidth)
 	if t.Tiles > 0 && (passOf(n) == SplitReduce || n.Is("LayerNormalization", "GlobalAveragePool", "GlobalMaxPool")) {
-		seconds += float64(tileReduction(t.Tiles, sized, n)) / t.Clock
+		seconds += float64(ipuReductionCycles(t.Tiles, sized, n)) / t.Clock
 	}
 	if t.Tiles > 0 && ops.IsDecoder(n) {
-		seconds = tileDecoder(t.Tiles, sized, n) / t.Clock
+		seconds = ipuDecoderCycles(t.Tiles, sized, n) / t.Clock
 	}
 	return seconds
 }
 
-// tileReduction returns the cycles that an IPU takes to combine its tiles' partial results, when a
+// ipuReductionCycles returns the cycles that an IPU takes to combine its tiles' partial results, when a
 // node's operand lies evenly over the tiles.
-func tileReduction(tiles int, sized *ops.Facts, n *ir.Node) (cycles int) {
+func ipuReductionCycles(tiles int, sized *ops.Facts, n *ir.Node) (cycles int) {
 	operand := sized.Of(n.Input(0))
 	all, results := program.Elements(operand.Shape), program.Elements(sized.Of(n.Output(0)).Shape)
 	if results == all && len(operand.Shape) > 0 { // it normalises, by one statistic for each row

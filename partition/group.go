@@ -17,7 +17,7 @@ type Group struct {
 	Pass    Pass
 	Members []Member // in the graph's order
 
-	// Steps is the number of equal slices of the loop. Any run of them can be a part.
+	// Steps is the number of equal slices of the loop. Any consecutive ones can be a part.
 	Steps int
 
 	// Weights are the constants that are cut with the group, each with how.
@@ -53,7 +53,8 @@ func (m Member) along(a ops.Along) ops.Along {
 	return ops.Along{Axis: a.Axis, Outer: a.Outer * m.Outer, Lead: a.Lead + m.Lead}
 }
 
-// Valid reports whether the factor has steps in so many runs. Unequal runs do not nest with others.
+// Valid reports whether the factor divides into Outer runs of at least two steps each. Unequal runs (Lead) do not nest
+// with other runs.
 func (m Member) Valid() bool {
 	nests := func(a ops.Along) bool { return a.Lead > 0 && m.Outer > 1 || m.Lead > 0 && a.Outer > 1 }
 	return m.Factor.Size%m.Outer == 0 && m.steps() > 1 && (!m.Factor.Spare || m.Outer == 1) &&
@@ -118,7 +119,7 @@ func (c *factorCache) producing(v *ir.Value, along ops.Along) (Member, bool) {
 	return Member{}, false
 }
 
-// match returns the cut of a factor under which the operand that it runs along as own is cut as wanted.
+// match returns the member that cuts an operand as wanted, given that the factor f runs along that operand as own.
 func match(n *ir.Node, f ops.Factor, own, wanted ops.Along) (Member, bool) {
 	if !own.Cuts() || !wanted.Cuts() || own.Axis != wanted.Axis || wanted.Outer%own.Outer != 0 || own.Lead > 0 && own != wanted {
 		return Member{}, false

@@ -82,7 +82,7 @@ func (f *finder) grow(seed Member) *growth {
 		return nil
 	}
 	g.kept, g.gained = g.now, g.now.members
-	if seed.Factor.Combine == ops.Sum { // any product before it has had its turn, and only state there saves traffic
+	if seed.Factor.Combine == ops.Sum { // an earlier product was a seed already, so only state is worth growing back to
 		g.backward = slices.DeleteFunc(g.backward, func(v *ir.Value) bool { return !f.isState(v) })
 	}
 	for len(g.backward)+len(g.forward) > 0 && g.now.members-g.gained < maxIdle {
@@ -147,7 +147,7 @@ func (g *growth) try(m Member) {
 	if !g.add(m) {
 		return
 	}
-	// The steps may be too few to deal evenly only if each is at most a quarter of what a device holds.
+	// A member may make the steps too coarse to deal evenly only if one step is at most a quarter of a device's share.
 	fine := g.even(g.now.steps) || g.now.steps == g.seed.steps() || 4*g.now.bytes/g.now.steps <= g.totalBytes/g.Devices
 	if fine && g.now.cost < g.kept.cost {
 		g.gained = g.now.members
@@ -331,9 +331,8 @@ func (g *growth) recount(n *ir.Node) {
 	}
 }
 
-// trafficOf returns what an activation costs, in its sizes for each device beyond the first, scaled
-// to whole numbers so that equal costs compare equal: handing out or joining pieces costs 1, and
-// sending or summing all of it costs the number of devices.
+// trafficOf returns what resharding an activation costs. Scattering or gathering its shards costs its size once, and
+// broadcasting or summing all of it costs its size for each device. Whole multiples make equal costs compare equal.
 func (g *growth) trafficOf(v *ir.Value) float64 {
 	producer, inside := g.member[v.Producer()]
 	inPieces := inside && producer.Out(slices.Index(v.Producer().Outputs(), v)).Cuts()

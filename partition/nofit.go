@@ -64,7 +64,8 @@ func (p *planner) refuse(devices int) error {
 	return cmp.Or[error](p.ctx.Err(), e)
 }
 
-// refuseAll explains that no number of devices does. The remedy has no more than lower the bound.
+// refuseAll explains that no number of devices does. The remedy names the fewest devices, by doubling, whose bound
+// is within memorySlack of the lowest.
 func (p *planner) refuseAll() error {
 	m, most, devices := p.modelFor(2, Memory), min(p.mostDevices(), max(slices.Max(widths), p.calledFor)), p.calledFor
 	for devices < most && m.bound(Memory, devices) > (1+memorySlack)*m.bound(Memory, most) {
@@ -101,7 +102,7 @@ func (m *model) noFit(plan *Plan, enough int) *NoFitError {
 			worst = d
 		}
 	}
-	var largest need
+	var largest nodeNeed
 	for _, n := range m.minimum().nodes {
 		if n.parts == 1 && (largest.task == nil || n.onOne(1) > largest.onOne(1)) {
 			largest = n

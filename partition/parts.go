@@ -102,7 +102,7 @@ func (s *stepper) shardResults(m member, isDerivation bool) []shards {
 	return results
 }
 
-// addEach adds steps that each make one buffer of an extent towards v, and returns those.
+// addEach adds the steps, gives each a new first result of extent e that is named after v, and returns those results.
 func (s *stepper) addEach(steps []*program.Step, v *ir.Value, e *program.Extent) []*program.Buffer {
 	made := make([]*program.Buffer, len(steps))
 	for part, step := range steps {
@@ -173,7 +173,7 @@ func (s *stepper) splitReduction(m member) {
 	finish := &program.Step{Node: n, Cut: steps[0].Cut, Footprint: program.Compound(6, statistic.Times(3))}
 	switch staging.Method {
 	case ops.Ranked:
-		s.rank(steps, finish)
+		s.splitRanking(steps, finish)
 		return
 	case ops.Folded:
 		s.formsOf(y).parts = partsOf(s.addEach(steps, y, statistic), staging.Combine, shape)
@@ -223,8 +223,8 @@ func (s *stepper) allReduce(p *parts) []*program.Buffer {
 	return totals
 }
 
-// rank lets each part name its best candidates and their indices, among which the node's results are chosen.
-func (s *stepper) rank(steps []*program.Step, finish *program.Step) {
+// splitRanking cuts a TopK, ArgMax or ArgMin. Each part names its best candidates and their indices, among which the node's results are chosen.
+func (s *stepper) splitRanking(steps []*program.Step, finish *program.Step) {
 	n, sharding, k := finish.Node, finish.Cut.Operand, 1
 	if n.Is("TopK") {
 		k = tensor.Values[int](s.Facts.Of(n.Input(1)).Value)[0]

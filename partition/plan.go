@@ -10,7 +10,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/partition/target"
 )
 
-// Plan says what runs where. Its first five fields decide that, and the others follow from them.
+// Plan says what runs where. Devices, Width, Home, Splits and Tilings decide that, and the other fields follow from them.
 type Plan struct {
 	Devices int
 
@@ -51,7 +51,7 @@ type Plan struct {
 // Span is neighbouring devices, each of which runs a copy of a node.
 type Span struct{ First, Count int }
 
-// Share is a run of a group's steps on one device.
+// Share is consecutive steps of a group on one device.
 type Share = program.Share
 
 // Split deals the steps of a group to devices.

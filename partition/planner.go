@@ -42,9 +42,9 @@ type planner struct {
 	models     memo.Map[modelID, *model]
 	candidates memo.Map[candidatesID, *candidates]
 	loads      memo.Map[stageID, measured]
-	rows       memo.Map[variant, posed]
-	distinct   memo.Map[groupingID, posed] // for variants that come to the same
-	unlimited  map[int][]int               // by devices, the peaks of the plan without a limit
+	rows       memo.Map[variant, rowOrError]
+	distinct   memo.Map[groupingID, rowOrError] // for variants that come to the same
+	unlimited  map[int][]int                    // by devices, the peaks of the plan without a limit
 
 	failure error // why the last plan that broke a rule did
 }
@@ -60,8 +60,8 @@ type measured struct {
 	err   error
 }
 
-// posed is a variant's row, or why it cannot be carried out.
-type posed struct {
+// rowOrError is a variant's row, or why it cannot be carried out.
+type rowOrError struct {
 	*row
 	err error
 }
@@ -123,7 +123,7 @@ func (p *planner) modelFor(devices int, goal Goal) *model {
 	return p.modelWith(p.Passes, devices, goal)
 }
 
-// modelWith returns that for other passes. Only the choice of block-sparse products depends on the three.
+// modelWith is modelFor with other passes. Models differ only in their block-sparse products, so few are made.
 func (p *planner) modelWith(passes Passes, devices int, goal Goal) *model {
 	return p.models.Get(modelID{devices == 1, goal == Throughput, passes.String()}, func(modelID) *model {
 		r := p.Request
@@ -138,9 +138,9 @@ func (p *planner) groupsFor(devices int, goal Goal) *candidates {
 	return p.candidates.Get(candidatesID{m, devices}, func(candidatesID) *candidates { return m.keep(m.findGroups(devices, p.Sized)) })
 }
 
-// pose returns the row of a variant.
-func (p *planner) pose(v variant) posed {
-	return p.rows.Get(v, func(variant) posed {
+// rowOf returns the row of a variant.
+func (p *planner) rowOf(v variant) rowOrError {
+	return p.rows.Get(v, func(variant) rowOrError {
 		m, c := p.modelWith(p.passesOf(v), v.chosenFor, v.goal), new(candidates)
 		if !v.dense && p.Passes.cuts() && (v.chosenFor > 1 || p.Passes.Only) {
 			c = p.groupsFor(v.chosenFor, v.goal)
@@ -149,14 +149,14 @@ func (p *planner) pose(v variant) posed {
 		if stage.tables = false; v.width == 1 {
 			stage.variant = variant{tiles: v.tiles, turns: v.turns} // all pipelines have the same
 		}
-		return p.distinct.Get(g.id(), func(groupingID) posed {
+		return p.distinct.Get(g.id(), func(groupingID) rowOrError {
 			whole := p.loads.Get(stage, func(stageID) measured { return g.measure() })
 			if whole.err != nil {
-				return posed{err: whole.err}
+				return rowOrError{err: whole.err}
 			}
 			r := newRow(g, whole.loads)
 			r.declined = c.declined
-			return posed{row: r}
+			return rowOrError{row: r}
 		})
 	})
 }

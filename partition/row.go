@@ -18,12 +18,12 @@ type row struct {
 	*grouping
 	declined []Declined
 
-	workload *placement.Workload // of blocks
+	workload *placement.Workload // coarsened: each of its nodes is a block of neighbouring ones
 	blockOf  []int               // by node
 	taken    map[int]placement.Node
 	solver   *placement.Solver
 
-	// uncertain is how much of a stage's estimate may be amiss: that for activations.
+	// uncertain is by how many bytes a stage's estimate may be off, mostly for its activations.
 	uncertain int
 }
 
@@ -31,11 +31,11 @@ const (
 	// searchBudget bounds the steps of each search, which keeps it to some milliseconds.
 	searchBudget = 2e6
 
-	// leastBlocks is how many a row is divided into even where its nodes have no weights.
+	// leastBlocks is how many blocks a row has even where its nodes have no weights.
 	leastBlocks = 256
 )
 
-// newRow poses a variant. loads are those of each task when all lie in one stage.
+// newRow makes the workload of a variant. loads are those of each task when all lie in one stage.
 func newRow(g *grouping, loads []program.Load) *row {
 	r, w := &row{grouping: g, taken: map[int]placement.Node{}}, &placement.Workload{}
 	tableShare := program.TableShare(loads, g.chosenFor, g.tables)

@@ -64,7 +64,7 @@ func (s *search) scale(device int) float64 {
 
 // offer gives a row the devices, with a limit on the largest, or none if that is 0.
 func (s *search) offer(r *row, limit float64) {
-	r.offer(s.mostRows(r.variant, s.devices), func(device int) int { return int(math.Ceil(limit * s.scale(device))) })
+	r.offer(s.mostStages(r.variant, s.devices), func(device int) int { return int(math.Ceil(limit * s.scale(device))) })
 }
 
 // count returns the plan of a placement, or nil if there is none. The error is a rule that it breaks.
@@ -91,9 +91,9 @@ func (s *search) lowestRung(r *row) int {
 	})
 }
 
-// leastNeed is what the plan at a rung is said to need even if it takes less. Weights are estimated exactly,
-// so only the activations leave room for a higher rung to do better than a lower one. A large plan takes long
-// to count, and gets less of that room.
+// leastNeed is the least that the plan at a rung is said to need, even if it is counted to take less. It rises with
+// the rung, so the climb can stop once it passes the best need so far. It lies under the rung's limit by what the estimate
+// may be off, and by less for a large plan, which takes long to count.
 func (r *row) leastNeed(rung int) int {
 	const quickSteps = 4000
 	limit, excess := limitAt(rung)/rungRatio, 1+(worstExcess-1)*min(quickSteps/float64(len(r.tasks)*r.width+1), 1)
@@ -106,9 +106,9 @@ func (s *search) placeAt(r *row, rung int) []int {
 	return r.leastTraffic()
 }
 
-// floor returns what the weights alone take of each device of a variant.
-func (s *search) floor(v variant) int {
-	return s.modelFor(s.devices, Memory).minimum().stored / (s.mostRows(v, s.devices) * v.width)
+// weightsPerDevice returns what the weights alone take of each device of a variant.
+func (s *search) weightsPerDevice(v variant) int {
+	return s.modelFor(s.devices, Memory).minimum().stored / (s.mostStages(v, s.devices) * v.width)
 }
 
 // least returns the plan that needs least, if that is under ceiling. With first, it returns the first under it.
@@ -124,12 +124,12 @@ func (s *search) leastOf(variants []variant, ceiling int, first bool) (best *fou
 	var toBeat atomic.Int64
 	toBeat.Store(int64(ceiling))
 	prepare := func(v variant) {
-		if s.floor(v) < int(toBeat.Load()) {
+		if s.weightsPerDevice(v) < int(toBeat.Load()) {
 			trials.of(v).lowest()
 		}
 	}
 	for v := range ahead(variants, prepare) {
-		if s.floor(v) >= ceiling {
+		if s.weightsPerDevice(v) >= ceiling {
 			continue
 		}
 		t := trials.claim(v)
@@ -185,7 +185,7 @@ func (s *search) balanced() *found {
 	promising := func(v variant, best *found) bool {
 		// The same width with cuts deals whole nodes out of order too.
 		redundant := v.width > 1 && v.cuts == noGroups && v.tiles == noTiles && !s.Passes.Only
-		if redundant || s.floor(v) >= toBeat(best, v, true, enough) {
+		if redundant || s.weightsPerDevice(v) >= toBeat(best, v, true, enough) {
 			return false
 		}
 		t := trials.of(v)
@@ -226,12 +226,12 @@ func (s *search) fastest(fitting *found) *found {
 	m := s.modelFor(s.devices, s.Goal)
 	bound := m.bound(s.Goal, s.devices)
 	promising := func(v variant, best *found) bool {
-		used := s.mostRows(v, s.devices) * v.width
+		used := s.mostStages(v, s.devices) * v.width
 		if s.Goal == Latency {
 			used = v.width
 		}
 		hopeless := best != nil && (m.bound(s.Goal, used)*(1+timeSlack) >= best.value(s.Goal) || best.value(s.Goal) <= bound*(1+3*timeSlack))
-		return !hopeless && (s.memory == nil || s.floor(v) <= slices.Max(s.memory))
+		return !hopeless && (s.memory == nil || s.weightsPerDevice(v) <= slices.Max(s.memory))
 	}
 	faster := func(_ variant, f, best *found) bool {
 		if best == nil {

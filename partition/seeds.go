@@ -38,8 +38,8 @@ func (m *model) findGroups(devices int, chosenAt *ops.Facts) (groups []*Group, d
 	return groups, append(declined, f.declined()...)
 }
 
-// regrow returns the best group among some nodes, or nil. A layout needs that where a growth that is free to
-// would take on more of them today.
+// regrow returns the best group among some nodes, or nil. A layout needs that where an unrestricted growth
+// would now find another group than the recorded one.
 func (m *model) regrow(nodes []*ir.Node, devices int, chosenAt *ops.Facts) *Group {
 	r := m.Request
 	r.Devices, r.Passes, r.Sized = devices, m.passes, chosenAt

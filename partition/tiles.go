@@ -19,7 +19,7 @@ type tiledMember struct {
 
 func (m tiledMember) device(part int) int { return m.home.First + part/m.tiling.Turns }
 
-// tiles are a value that is cut into them.
+// tiles are the buffers of a value that lies in tiles.
 type tiles struct {
 	tiling  Tiling
 	band    tile.Band
@@ -73,8 +73,9 @@ func (s *stepper) newTiles(m tiledMember) []*tiles {
 	return made
 }
 
-// sized returns an extent with another length along an axis. A runtime follows a length that is fixed, or that gets a
-// name, as one along a first axis does. Tiles in turn get none, or it would keep each one's buffers for the next.
+// sized returns an extent with another length along an axis. A length is evident if a runtime can tell it from the
+// graph: it is constant, or gets a name, as one along a first axis does. Tiles in turn get no name, or the runtime would
+// keep each one's buffers for the next.
 func (s *stepper) sized(e *program.Extent, axis int, length ir.Dim) *program.Extent {
 	evident := length.IsConst() || axis == 0 && !slices.ContainsFunc(s.plan.Tilings, func(t Tiling) bool { return t.Turns > 1 })
 	return memo.In(s.extents, sizedExtent{e, axis, length, evident}, func(sizedExtent) *program.Extent {

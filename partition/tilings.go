@@ -18,11 +18,11 @@ type Tiling struct {
 	Turns int
 }
 
-// tiling says which activations a variant cuts.
-type tiling int
+// tileScope says which activations a variant cuts.
+type tileScope int
 
 const (
-	noTiles tiling = iota
+	noTiles tileScope = iota
 
 	// largeTiles are those of the nodes that hold more than a part's share of the most that any does. The nodes
 	// around them follow as long as copies of their weights take less than handing the values over would.
@@ -36,7 +36,7 @@ const (
 
 // tilingsID is all that the choice of tilings depends on.
 type tilingsID struct {
-	tiling
+	tileScope
 	width, turns int
 	forTime      bool
 }
@@ -59,9 +59,9 @@ func (m *model) tilingsOf(v variant) []Tiling {
 // findTilings goes through the nodes that hold most, and takes for each the cut that gains most.
 func (m *model) findTilings(id tilingsID) (tilings []Tiling) {
 	t := &tiler{model: m, tilingsID: id, large: smallBytes, taken: map[*ir.Node]bool{}}
-	if id.tiling != allTiles {
+	if id.tileScope != allTiles {
 		t.large = max(m.mostLive/t.parts(), smallBytes)
-		if id.tiling == moreTiles {
+		if id.tileScope == moreTiles {
 			t.large /= 2
 		}
 	} else if m.Passes.Only {
@@ -140,7 +140,7 @@ func (t *tiler) isShort(axis ir.Dim, planned int) bool {
 // from returns the tiling of what is worth cutting from an origin on, and what it gains.
 func (t *tiler) from(origin tile.Axis) (Tiling, float64) {
 	members := slices.DeleteFunc(slices.Clone(t.follow(origin)), func(m *tile.Member) bool { return !t.suits(m) })
-	if t.tiling != allTiles {
+	if t.tileScope != allTiles {
 		members = t.aroundLarge(members)
 	}
 	found := t.tiles.NewTiling(origin, members, t.parts())
@@ -150,7 +150,7 @@ func (t *tiler) from(origin tile.Axis) (Tiling, float64) {
 	if isPort := origin.Value.Producer() == nil && !slices.ContainsFunc(t.State, func(s State) bool { return s.Input == origin.Value }); t.Passes.Only && !isPort && !found.HasWindows() { // named passes are for the model's own axes
 		return Tiling{}, 0
 	}
-	found.Balance(tile.Costs{Work: t.halo, Exchange: t.exchange})
+	found.Balance(tile.Costs{Work: t.haloWork, Exchange: t.exchange})
 	return Tiling{found, t.passOfTiling(found), t.turns}, t.gain(found)
 }
 
@@ -182,8 +182,9 @@ func (t *tiler) work(m *tile.Member) float64 {
 	return float64(max(bytes, 0))
 }
 
-// halo is what a member counts for if it has one. For memory, the nodes that set the peak are what matters.
-func (t *tiler) halo(m *tile.Member) float64 {
+// haloWork is the work of a member, as weighted for the choice of halos.
+// For memory, the nodes that set the peak count for more.
+func (t *tiler) haloWork(m *tile.Member) float64 {
 	const nearPeak = 8
 	if !t.forTime && 2*t.taskOf[m.Node].live > t.mostLive {
 		return nearPeak * t.work(m)
@@ -246,8 +247,8 @@ func (t *tiler) fullestShare(found *tile.Tiling, m *tile.Member) (share float64)
 	return share / float64(max(extent.Most, 1))
 }
 
-// aroundLarge keeps the members that hold much, and those others that it takes least to. Cutting one takes copies of
-// its weights and its tables, and where a run of them begins or ends, the values that are live are handed over.
+// aroundLarge keeps the members that hold more than t.large, and chooses among the others by a dynamic program. Tiling a
+// member costs copies of its weights and runtime tables. Switching between tiled and whole costs the values live there.
 func (t *tiler) aroundLarge(members []*tile.Member) (kept []*tile.Member) {
 	handed, position := make([]float64, len(members)+1), map[*ir.Node]int{}
 	for i, m := range members {
@@ -305,7 +306,7 @@ func (t *tiler) aroundLarge(members []*tile.Member) (kept []*tile.Member) {
 	return kept
 }
 
-// tables returns what the runtime's own grow by, on all devices, if a member is cut.
+// tables returns the bytes that the runtime's tables grow by, on all devices, if a member is cut.
 func (t *tiler) tables(m *tile.Member) int {
 	if m.Factor.Combine != ops.Reduce {
 		return t.width * (t.turns - 1) * program.NodeBytes

@@ -44,12 +44,12 @@ func ahead(variants []variant, prepare func(variant)) iter.Seq[variant] {
 type trials struct {
 	*search
 	plan  func(*trial) (*found, error)
-	byRow memo.Map[posed, *trial]
+	byRow memo.Map[rowOrError, *trial]
 }
 
 // trial is a row in such a pass. Whoever first asks for a result works it out.
 type trial struct {
-	posed
+	rowOrError
 	lowest  func() int // rung
 	outcome func() *outcome
 	claimed bool
@@ -60,14 +60,14 @@ type outcome struct {
 	err error
 }
 
-// newTrials takes what gives a row its plan.
+// newTrials starts a pass. plan makes the outcome of a row, and may be nil if none is asked for.
 func (s *search) newTrials(plan func(*trial) (*found, error)) *trials {
 	return &trials{search: s, plan: plan}
 }
 
 func (all *trials) of(v variant) *trial {
-	return all.byRow.Get(all.pose(v), func(p posed) *trial {
-		t := &trial{posed: p}
+	return all.byRow.Get(all.rowOf(v), func(p rowOrError) *trial {
+		t := &trial{rowOrError: p}
 		t.lowest = sync.OnceValue(func() int {
 			if p.row == nil {
 				return rungs
@@ -82,7 +82,8 @@ func (all *trials) of(v variant) *trial {
 	})
 }
 
-// claim returns the trial of a variant, or nil if it has no row or an earlier one had the same. It is not for prepare.
+// claim returns the trial of a variant, or nil if it has no row or an earlier one had the same. It is not safe for
+// concurrent use, so prepare must not call it.
 func (all *trials) claim(v variant) *trial {
 	t := all.of(v)
 	if all.failure = cmp.Or(t.err, all.failure); t.row == nil || t.claimed {

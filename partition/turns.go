@@ -32,14 +32,14 @@ func (p *planner) fittingInTurn(devices int) *found {
 			v := family
 			v.tiles, v.turns, v.tables, v.goal = largeTiles, turns, true, Memory
 			steps := len(m.placed) * v.width * turns
-			if lowest[family] < 0 || steps > mostSteps || max(s.floor(v), m.leastTile(devices*turns)) > limit || !p.hasTiles(v) {
+			if lowest[family] < 0 || steps > tooManySteps || max(s.weightsPerDevice(v), m.leastTile(devices*turns)) > limit || !p.hasTiles(v) {
 				continue
 			}
 			if f := s.leastOf([]variant{v}, limit+1, true); f != nil || p.ctx.Err() != nil {
 				return f
 			}
 			rung := rungs
-			if r := p.pose(v).row; r != nil {
+			if r := p.rowOf(v).row; r != nil {
 				rung = s.lowestRung(r)
 			}
 			if previous := lowest[family]; previous > 0 && rung >= previous { // more tiles have stopped helping

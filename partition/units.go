@@ -22,7 +22,7 @@ type unit struct {
 	seconds float64
 	single  bool // it runs on one device, even in a wide stage
 	tiled   bool // it runs on all the devices of its stage, each with its tiles
-	heavy   bool // and takes enough for that device to be chosen with care
+	heavy   bool // it takes too much to be repeated on each device of a wide stage; the others are light
 
 	load        placement.Node // on each of its devices
 	first, last int            // its nodes in the workload
@@ -141,9 +141,9 @@ func (g *grouping) tie(groups []*candidateGroup) {
 			groupOf[t] = group
 		}
 	}
-	storedOnce, bound := g.chooseStoredOnce(groupOf)
+	storedOnce, staysWhole := g.chooseStoredOnce(groupOf)
 	for _, group := range groups {
-		if len(group.tasks) > 0 && !bound[group] && g.mayCut(group) {
+		if len(group.tasks) > 0 && !staysWhole[group] && g.mayCut(group) {
 			for _, t := range group.tasks {
 				g.join(group.tasks[0], t).group = group
 			}
@@ -202,28 +202,28 @@ func (g *grouping) tieState(s *state) {
 const copyShare, manyReaders = 64, 16
 
 // chooseStoredOnce picks the weights that are large enough to hold their readers together; the others are
-// copied. A group that shares such a weight with other nodes is bound to stay whole, unless its pass is
+// copied. A group that shares such a weight with other nodes stays whole, unless its pass is
 // asked for by name.
-func (g *grouping) chooseStoredOnce(groupOf map[*task]*candidateGroup) (once []*value, bound map[*candidateGroup]bool) {
-	bound = map[*candidateGroup]bool{}
+func (g *grouping) chooseStoredOnce(groupOf map[*task]*candidateGroup) (once []*value, staysWhole map[*candidateGroup]bool) {
+	staysWhole = map[*candidateGroup]bool{}
 	shared := slices.DeleteFunc(slices.Clone(g.weights), func(w *value) bool { return g.copies || !w.isShared() })
 	slices.SortStableFunc(shared, func(a, b *value) int { return a.stored - b.stored })
 	spare := g.totalHeld / g.chosenFor / copyShare
 	for _, w := range shared {
 		own := groupOf[w.readers[0]]
 		if own != nil && g.mayCut(own) && !slices.ContainsFunc(w.readers, func(t *task) bool { return groupOf[t] != own }) {
-			once = append(once, w) // in case another weight binds the group
+			once = append(once, w) // in case another weight keeps the group whole
 			continue
 		}
 		isMinorTo := func(t *task) bool { return groupOf[t] != nil && w.stored*minorShare < groupOf[t].stored }
 		if spare -= w.stored / min(len(w.readers)/2, manyReaders/2); spare < 0 && !slices.ContainsFunc(w.readers, isMinorTo) {
 			once = append(once, w)
 			for _, t := range w.readers {
-				bound[groupOf[t]] = !g.Passes.Only
+				staysWhole[groupOf[t]] = !g.Passes.Only
 			}
 		}
 	}
-	return once, bound
+	return once, staysWhole
 }
 
 // lightShare: what each device of a wide stage repeats is at most this fraction of its own share.
@@ -259,13 +259,13 @@ func (g *grouping) chunks() float64 {
 	return float64(max(chunks*fineDevices/max(g.chosenFor, fineDevices), fewestChunks))
 }
 
-// pieces returns in how many a pipeline places a group, at about a chunk each.
+// pieces returns the length of the chain that a group is in a pipeline. Each piece is about one chunk.
 func (g *grouping) pieces(group *candidateGroup) int {
 	return min(group.Steps, int(g.evenShares(group.stored+group.outputs, group.seconds)*g.chunks())+1)
 }
 
-// evenShares returns a load in a device's even shares of the whole model: of its weights and state, or of
-// its time if that is the goal and is more.
+// evenShares returns a load on a scale where 1 is one device's even share of the model's weights and state, or of
+// its time if throughput is the goal and that gives more.
 func (g *grouping) evenShares(bytes int, seconds float64) float64 {
 	share := float64(bytes) / float64(max(g.totalStored+g.totalState, 1))
 	if g.goal == Throughput && g.totalSeconds > 0 {

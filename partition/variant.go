@@ -15,14 +15,14 @@ type variant struct {
 	// width. For a pipeline it is a power of two, and the most devices that it takes.
 	chosenFor int
 
-	cuts   cutting
-	tiles  tiling
-	turns  int  // how many tiles each device runs, if more than one
-	inTurn bool // one device of a wide stage joins each value for all, so that the others never hold it
-	tables bool // the runtime's tables count in full, as they do towards a limit
-	dense  bool // no product is made block-sparse
-	copies bool // a shared weight is stored wherever it is read
-	goal   Goal
+	cuts      cutting
+	tiles     tileScope
+	turns     int  // how many tiles each device runs, if more than one
+	joinsOnce bool // one device of a wide stage joins each value for all, so that the others never hold it
+	tables    bool // the runtime's tables count in full, as they do towards a limit
+	dense     bool // no product is made block-sparse
+	copies    bool // a shared weight is stored wherever it is read
+	goal      Goal
 }
 
 // cutting says which groups a variant may cut. In a pipeline that gives up the borders between the
@@ -84,7 +84,7 @@ func (p *planner) variants(devices int, goal Goal) []variant {
 			wide = append(wide, variant{width: width, chosenFor: width, cuts: allGroups})
 		}
 		if !p.Passes.Only && goal == Memory && width <= widestUncut && len(p.Graph.Nodes)*width <= manySteps/4 {
-			wide = append(wide, variant{width: width, chosenFor: width, cuts: allGroups, inTurn: true})
+			wide = append(wide, variant{width: width, chosenFor: width, cuts: allGroups, joinsOnce: true})
 		}
 	}
 	if goal == Memory { // those that leave no device idle come first
@@ -116,7 +116,7 @@ func (p *planner) tiledVariants(width int, goal Goal) (variants []variant) {
 	if p.Passes.Only || fairPart*m.mostLive < (m.totalStored+m.totalState)/width && goal == Memory {
 		return nil
 	}
-	for _, tiles := range []tiling{largeTiles, moreTiles, allTiles} {
+	for _, tiles := range []tileScope{largeTiles, moreTiles, allTiles} {
 		v := variant{width: width, chosenFor: width, tiles: tiles, goal: goal}
 		if tiles == allTiles && goal == Memory && m.totalStored > m.mostLive || tiles == moreTiles && goal != Memory || !p.hasTiles(v) {
 			continue
@@ -140,8 +140,8 @@ const (
 	// manySteps is the size of a plan from which only widths that are powers of two are tried.
 	manySteps = 20_000
 
-	// mostSteps is the size of a plan that no runtime would load in reasonable time.
-	mostSteps = 250_000
+	// tooManySteps is the size of a plan that no runtime would load in reasonable time.
+	tooManySteps = 250_000
 
 	// nodesPerSum is about how many nodes of a transformer lie between two sums.
 	nodesPerSum = 32
@@ -149,7 +149,7 @@ const (
 
 func (p *planner) isWorthTrying(width int, hasAllDevices bool) bool {
 	steps := len(p.Graph.Nodes) * (width + width*width/nodesPerSum)
-	return steps <= manySteps || (hasAllDevices || width&(width-1) == 0) && (steps <= mostSteps || width <= widestUncut)
+	return steps <= manySteps || (hasAllDevices || width&(width-1) == 0) && (steps <= tooManySteps || width <= widestUncut)
 }
 
 // gainsFrom reports whether a pipeline of so many devices may need less than one of half as many. It hardly
@@ -182,9 +182,9 @@ func (p *planner) passesOf(v variant) Passes {
 	return Passes{Only: true, Named: []Pass{LowerCTC}}
 }
 
-// mostRows returns how many stages of a variant so many devices have room for. Pins and cuts name devices,
+// mostStages returns how many stages of a variant so many devices have room for. Pins and cuts name devices,
 // which a row of wide stages could not keep to.
-func (p *planner) mostRows(v variant, devices int) int {
+func (p *planner) mostStages(v variant, devices int) int {
 	switch {
 	case v.width == 1:
 		return min(devices, v.chosenFor)
