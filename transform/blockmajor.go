@@ -41,7 +41,7 @@ type conversion struct {
 	blocking
 }
 
-// turn returns an activation of the source for a product on the given devices. Products that read it
+// toBlockMajor converts an activation of the source for a product on the given devices. Products that read it
 // alike, as those of Q, K and V do, share the work.
 func (r *rewriter) toBlockMajor(operand *program.Buffer, c blocking, devices []int) blockMajor {
 	if t, carried := r.blockMajor[operand]; carried && t.blocking == c {
@@ -110,9 +110,9 @@ func (t blockMajor) unfold(b *ir.Builder, shape ir.Shape) *ir.Value {
 	return b.With("Reshape", ir.Attrs("allowzero", 1), t.take(b, all).value, sizes)
 }
 
-// withEmptyAxes puts the blocks of a block-major blockList in order, and after the first axis so many more: of
-// size 0 if it has no rows, and otherwise 1. Before opset 14, a Reshape takes a size of 0 to mean
-// that of its input, which has to be 0 as well.
+// withEmptyAxes puts the blocks of a block-major activation in order, and inserts so many axes after the first: of
+// size 0 if it has no rows, and otherwise 1. Before opset 14, a Reshape reads a size of 0 as "that of the input's
+// axis", so that axis has to be 0 as well.
 func withEmptyAxes(b *ir.Builder, s blockList, axes int) *ir.Value {
 	rows := b.Gather(b.Op("Shape", s.value), b.Ints(slices.Repeat([]int{2}, axes)...), 0)
 	repeats := b.Concat(0, b.Ints(1), b.Cast(b.Cast(rows, tensor.Bool), tensor.Int64))

@@ -1,17 +1,19 @@
 // Package transform carries out a plan of package partition. It emits standard operators at the source's own
 // opset, and leaves the source as it was.
 //
-// A model goes through these steps, each in the file that is named:
+// A model goes through these phases. Step, part, factor and tile mean what they do in package partition.
 //
-//  1. Prepare copies its graph for planning, and brings hidden weights out of functions, fused lookups
-//     (embedding.go), and branches and loops (package control).
+//  1. Prepare copies its graph for planning (prepare.go), and brings hidden weights out of functions, fused lookups
+//     (embedding.go), and branches and loops (package control). FoldShapes may then turn its arithmetic on
+//     sizes into constants (fold.go).
 //  2. Split has package partition decide on a plan, which is a list of steps for each device (transform.go).
 //     SplitTogether does so for several models (together.go).
 //  3. Each step is lowered to nodes (rewrite.go). Most are the source's operator once more, on shards (splitter.go,
 //     shard.go), or a reshard: slicing, joining, or combining partial results (reshard.go).
-//  4. The new graph is cut into stages, and those are counted once more (stages.go).
+//  4. The new graph is cut into stages, each a graph that one device runs without waiting for another. Their
+//     memory is counted anew (stages.go), and Split refuses a plan that then does not fit.
 //
-// These steps need other nodes than the source's:
+// Some steps are lowered to other operators than the source's:
 //
 //	rows.go                  a lookup in a table that is cut by rows
 //	reduce.go                Softmax, TopK and the like along a cut axis

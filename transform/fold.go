@@ -54,7 +54,7 @@ func foldShapes(g *ir.Graph, facts *ops.Facts) {
 
 func isIndex(t tensor.DType) bool { return t == tensor.Int64 || t == tensor.Int32 || t == tensor.Bool }
 
-// foldedResults returns those of a node, or nil if it is to stay.
+// foldedResults returns a node's results as constants, or nil if it is to stay.
 func foldedResults(n *ir.Node, facts *ops.Facts, folded map[*ir.Value]bool) []*tensor.Tensor {
 	if known := facts.Of(n.Output(0)).Value; known != nil && isIndex(known.DType()) && len(n.Outputs()) == 1 {
 		return []*tensor.Tensor{known}

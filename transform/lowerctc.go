@@ -67,8 +67,8 @@ func (s *beams) variables() []loopVariable {
 	}
 }
 
-// searching adds the nodes of a lowering to one graph: the outer one, or the Loop's body.
-type searching struct {
+// beamBuilder adds the nodes of a lowering to one graph: the outer one, or the Loop's body.
+type beamBuilder struct {
 	*lowering
 	*ir.Builder
 
@@ -78,7 +78,7 @@ type searching struct {
 
 // add is Decoder.Add in standard operators.
 func (l *lowering) add(b *ir.Builder, logProbs, lengths *ir.Value) []*ir.Value {
-	s := searching{lowering: l, Builder: b, slots: countUp(b, scalar(b, l.BeamWidth))}
+	s := beamBuilder{lowering: l, Builder: b, slots: countUp(b, scalar(b, l.BeamWidth))}
 	lengths = b.Cast(lengths, tensor.Int64)
 	shape := b.Op("Shape", logProbs)
 	s.firsts = b.Unsqueeze(b.Op("Mul", countUp(b, b.Gather(shape, scalar(b, 1), 0)), scalar(b, l.BeamWidth)), 1)
@@ -98,7 +98,7 @@ func (l *lowering) add(b *ir.Builder, logProbs, lengths *ir.Value) []*ir.Value {
 }
 
 // start returns one empty beam for each entry.
-func (s searching) start(time, batch *ir.Value) beams {
+func (s beamBuilder) start(time, batch *ir.Value) beams {
 	width, one := s.Ints(s.BeamWidth), s.Ints(1)
 	filled := func(value *ir.Value, dims ...*ir.Value) *ir.Value {
 		return s.Op("Expand", value, s.Concat(0, slices.Insert(dims, 0, batch)...))
@@ -114,7 +114,7 @@ func (s searching) start(time, batch *ir.Value) beams {
 }
 
 // body returns the graph of one step.
-func (s searching) body(logProbs, lengths *ir.Value) *ir.Graph {
+func (s beamBuilder) body(logProbs, lengths *ir.Value) *ir.Graph {
 	g := &ir.Graph{Name: "beam_search_step"}
 	s.Builder = &ir.Builder{Graph: g, Opset: s.Opset, Names: s.Names, Scope: s.Scope + "/step", Outer: s.Builder}
 	input := func(name string, dtype tensor.DType, rank int) *ir.Value {
@@ -141,7 +141,7 @@ func (s searching) body(logProbs, lengths *ir.Value) *ir.Graph {
 
 // rows returns a step's log probabilities by row. Past its length an entry sees a certain blank,
 // which changes no total. NaN or +Inf kills all its beams, and is noted in their state.
-func (s searching) rows(state *beams, y, within *ir.Value) *ir.Value {
+func (s beamBuilder) rows(state *beams, y, within *ir.Value) *ir.Value {
 	if s.dtype != tensor.Float32 {
 		y = s.Cast(y, tensor.Float32)
 	}
@@ -157,7 +157,7 @@ func (s searching) rows(state *beams, y, within *ir.Value) *ir.Value {
 }
 
 // step returns the beams after one more step.
-func (s searching) step(old beams, y *ir.Value) beams {
+func (s beamBuilder) step(old beams, y *ir.Value) beams {
 	width := scalar(s.Builder, s.BeamWidth)
 
 	// Extend each beam by each row. Repeating its last symbol takes a blank in between.
@@ -186,12 +186,12 @@ func (s searching) step(old beams, y *ir.Value) beams {
 		length: s.Op("Add", s.pick(old.length, from), s.Cast(extended, tensor.Int64)),
 		last:   s.Op("Where", extended, row, s.pick(old.last, from)),
 	}
-	s.spell(&next, old, from)
+	s.extendLabels(&next, old, from)
 	return next
 }
 
 // parents finds for each live beam the live one, if any, whose label is its own less the last symbol.
-func (s searching) parents(state beams) (parent, found *ir.Value) {
+func (s beamBuilder) parents(state beams) (parent, found *ir.Value) {
 	live := s.live(state.total)
 	shorter := s.Op("Equal", s.Unsqueeze(s.Op("Sub", state.length, scalar(s.Builder, 1)), 2), s.Unsqueeze(state.length, 1))
 	is := s.Cast(s.Op("And", s.Op("And", state.startsWith, shorter), s.Unsqueeze(live, 1)), tensor.Float32)
@@ -199,10 +199,10 @@ func (s searching) parents(state beams) (parent, found *ir.Value) {
 	return s.With("ArgMax", ir.Attrs("axis", 2, "keepdims", 0), is), found
 }
 
-// spell gives next its labels, from the beams of old that it comes from. One label begins with another
+// extendLabels gives next its labels, from the beams of old that it comes from. One label begins with another
 // if that held of their sources and it has the other's last symbol in place. That is exact, where a
 // hash would not be, and spares comparing whole labels.
-func (s searching) spell(next *beams, old beams, from *ir.Value) {
+func (s beamBuilder) extendLabels(next *beams, old beams, from *ir.Value) {
 	among := s.Op("Add", from, s.firsts)
 	inherit := func(v *ir.Value) *ir.Value { return s.Gather(s.flatten(v, 2), among, 0) }
 	across := func(v, at *ir.Value) *ir.Value {
@@ -216,7 +216,7 @@ func (s searching) spell(next *beams, old beams, from *ir.Value) {
 
 // best returns a beam's width of the highest scores of each entry, and their positions. Groups stay in
 // order and TopK gives ties to the earlier, so the stages change nothing and padding is never chosen.
-func (s searching) best(scores *ir.Value, stages []ctc.Stage) (values, positions *ir.Value) {
+func (s beamBuilder) best(scores *ir.Value, stages []ctc.Stage) (values, positions *ir.Value) {
 	topK := func(x *ir.Value) []*ir.Value { return s.Multi("TopK", nil, 2, x, s.Ints(s.BeamWidth)) }
 	if len(stages) == 0 {
 		top := topK(scores)
@@ -236,7 +236,7 @@ func (s searching) best(scores *ir.Value, stages []ctc.Stage) (values, positions
 }
 
 // results returns the decoder's outputs.
-func (s searching) results(state beams) []*ir.Value {
+func (s beamBuilder) results(state beams) []*ir.Value {
 	top := func(v *ir.Value) *ir.Value { return s.Slice(v, 1, 0, s.TopPaths) }
 	total := top(state.total)
 	live := s.live(total)
@@ -254,29 +254,29 @@ func (s searching) results(state beams) []*ir.Value {
 	return []*ir.Value{logProbs, s.Cast(lengths, tensor.Uint32), s.Cast(labels, tensor.Uint32)}
 }
 
-func (s searching) logAdd(a, b *ir.Value) *ir.Value {
+func (s beamBuilder) logAdd(a, b *ir.Value) *ir.Value {
 	high := s.Op("Max", a, b)
 	gap := s.Op("Sub", s.Op("Min", a, b), s.finite(high))
 	return s.Op("Add", high, s.Op("Log", s.Op("Add", s.Op("Exp", gap), s.float(1))))
 }
 
 // finite makes x safe to subtract from -Inf.
-func (s searching) finite(x *ir.Value) *ir.Value { return s.Op("Max", x, s.float(-math.MaxFloat32)) }
+func (s beamBuilder) finite(x *ir.Value) *ir.Value { return s.Op("Max", x, s.float(-math.MaxFloat32)) }
 
-func (s searching) float(value float64) *ir.Value  { return s.Scalar(tensor.Float32, value) }
-func (s searching) impossible() *ir.Value          { return s.float(math.Inf(-1)) }
-func (s searching) live(total *ir.Value) *ir.Value { return s.Op("Greater", total, s.impossible()) }
+func (s beamBuilder) float(value float64) *ir.Value  { return s.Scalar(tensor.Float32, value) }
+func (s beamBuilder) impossible() *ir.Value          { return s.float(math.Inf(-1)) }
+func (s beamBuilder) live(total *ir.Value) *ir.Value { return s.Op("Greater", total, s.impossible()) }
 
-func (s searching) flatten(x *ir.Value, axis int) *ir.Value {
+func (s beamBuilder) flatten(x *ir.Value, axis int) *ir.Value {
 	return s.With("Flatten", ir.Attrs("axis", axis), x)
 }
 
 // pick looks each entry's positions up in its own row of x.
-func (s searching) pick(x, positions *ir.Value) *ir.Value {
+func (s beamBuilder) pick(x, positions *ir.Value) *ir.Value {
 	return gatherElements(s.Builder, x, positions, 1)
 }
 
 // put returns x with values at some positions along an axis.
-func (s searching) put(x, positions, values *ir.Value, axis int) *ir.Value {
+func (s beamBuilder) put(x, positions, values *ir.Value, axis int) *ir.Value {
 	return s.With("ScatterElements", ir.Attrs("axis", axis), x, positions, values)
 }

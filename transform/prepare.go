@@ -11,8 +11,9 @@ import (
 
 // Prepare returns a copy of the model's graph to plan for. It has no dead nodes, and its Constant nodes
 // are initializers. Weights that were hidden can be placed and cut: calls of local functions that read or
-// hold a large one have given way to their bodies, and the tables of embedding bags and fused embedding
-// layers have Gathers of their own, and package control has opened branches and loops. The model gains the imports that the bodies need.
+// hold a large one have given way to their bodies, the tables of embedding bags and fused embedding
+// layers have Gathers of their own, and package control has opened branches and loops. The model gains the
+// opset imports that the bodies need.
 func Prepare(model *ir.Model) *ir.Graph {
 	g := withCallsOpened(model)
 	exposeLookups(g, model.Opset(""))

@@ -10,18 +10,18 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// staged is one step of an operator that reduces an axis which lies in shards.
-type staged struct {
+// reductionStep is one step of an operator that reduces an axis which lies in shards.
+type reductionStep struct {
 	*rewriter
 	ops.Staging
 	step *program.Step
 	in   []*ir.Value
 	axes []int
-	keep bool // whether the source keeps the reduced axes; the stages always do
+	keep bool // whether the source keeps the reduced axes; the steps always do
 }
 
 func (r *rewriter) lowerReduction(step *program.Step) []*ir.Value {
-	s := staged{rewriter: r, Staging: ops.StagingOf(step.Node), step: step, in: r.valuesOf(step.In)}
+	s := reductionStep{rewriter: r, Staging: ops.StagingOf(step.Node), step: step, in: r.valuesOf(step.In)}
 	s.axes, s.keep = r.source.Facts.Reduction(step.Node)
 	r.at(step)
 	switch {
@@ -47,7 +47,7 @@ func (r *rewriter) lowerReduction(step *program.Step) []*ir.Value {
 }
 
 // statistic reduces a shard.
-func (s staged) statistic() *ir.Value {
+func (s reductionStep) statistic() *ir.Value {
 	if s.Method != ops.Folded {
 		return s.b.Reduce("ReduceMax", s.widen(s.b, s.in[0]), true, s.axes...)
 	}
@@ -59,15 +59,16 @@ func (s staged) statistic() *ir.Value {
 }
 
 // finish gives a result the source's shape and type.
-func (s staged) finish(v *ir.Value) *ir.Value {
+func (s reductionStep) finish(v *ir.Value) *ir.Value {
 	if !s.keep {
 		v = s.b.Squeeze(v, s.axes...)
 	}
 	return s.cast(s.b, v, s.source.Facts.Of(s.step.Node.Output(0)).DType)
 }
 
-// finite keeps a maximum so, in order that an infinite one gives that infinity and not NaN.
-func (s staged) finite(top *ir.Value) *ir.Value {
+// finite clamps a maximum to the finite numbers. Subtracting an infinite one would give NaN, where the source gives
+// that infinity.
+func (s reductionStep) finite(top *ir.Value) *ir.Value {
 	dtype, largest := s.Facts.Of(top).DType, math.MaxFloat32
 	if dtype == tensor.Float64 {
 		largest = math.MaxFloat64
@@ -77,7 +78,7 @@ func (s staged) finite(top *ir.Value) *ir.Value {
 
 // exponentiate subtracts the overall maximum from a shard. It returns the sum of the exponentials, and what
 // normalize needs.
-func (s staged) exponentiate() []*ir.Value {
+func (s reductionStep) exponentiate() []*ir.Value {
 	top := s.in[1]
 	if s.Method == ops.LogSummed {
 		top = s.finite(top)
@@ -91,7 +92,7 @@ func (s staged) exponentiate() []*ir.Value {
 	return []*ir.Value{sum, exponentials}
 }
 
-func (s staged) normalize() *ir.Value {
+func (s reductionStep) normalize() *ir.Value {
 	dtype := s.source.Facts.Of(s.step.Node.Output(0)).DType
 	if s.step.Node.Op == "LogSoftmax" {
 		return s.cast(s.b, s.b.Op("Sub", s.in[0], s.b.Op("Log", s.in[1])), dtype)
@@ -101,7 +102,7 @@ func (s staged) normalize() *ir.Value {
 
 // choose applies a TopK, ArgMax or ArgMin to x, which has at most the given length along the axis. It
 // keeps the axis.
-func (s staged) choose(x *ir.Value, length int) (values, indices *ir.Value) {
+func (s reductionStep) choose(x *ir.Value, length int) (values, indices *ir.Value) {
 	n := s.step.Node
 	if n.Is("TopK") {
 		k := tensor.Values[int](s.source.Facts.Of(n.Input(1)).Value)[0]
@@ -115,7 +116,7 @@ func (s staged) choose(x *ir.Value, length int) (values, indices *ir.Value) {
 
 // chooseAmong returns the node's outputs, given the values and the indices of each part's candidates. Those
 // stay in the order of the axis wherever they tie, so ties resolve as in the source.
-func (s staged) chooseAmong() []*ir.Value {
+func (s reductionStep) chooseAmong() []*ir.Value {
 	var values, indices []*ir.Value
 	for pair := range slices.Chunk(s.in, 2) {
 		values, indices = append(values, pair[0]), append(indices, pair[1])

@@ -42,7 +42,7 @@ func slice(b *ir.Builder, whole *ir.Value, s *program.Sharding, part int) *ir.Va
 	return b.Op("Slice", whole, bound(s.Bounds[part]), bound(s.Bounds[part+1]), axis)
 }
 
-// positionsOf lists those along the axis that a shard has.
+// positionsOf lists the positions along the cut axis that a shard has.
 func positionsOf(s *program.Sharding, part int) (positions []int32) {
 	for _, r := range s.Ranges(part) {
 		for i := r.Start; i < r.End; i++ {

@@ -21,7 +21,7 @@ type rewriter struct {
 
 	b       *ir.Builder
 	device  int   // of the nodes that b adds
-	derives bool  // whether they are derivations
+	derives bool  // whether they compute from weights alone
 	err     error // the first that inferring a new node gave
 
 	given  map[*ir.Value]*ir.Value // the copies of the source's inputs and weights
@@ -128,6 +128,7 @@ func (r *rewriter) lower(s *program.Step) {
 	}
 }
 
+// noteBatch adds the length of a tile along a first axis to Placed.batches, if no declaration could name it yet.
 func (r *rewriter) noteBatch(s *program.Step, b *program.Buffer, v *ir.Value) {
 	if shape := r.Facts.Of(v).Shape; s.Tile != nil && s.Tile.Axis == 0 && b.IsEvident() && len(shape) > 0 {
 		if d := shape[0]; d != ir.Unknown && r.Facts.Declarable(v).Shape[0] == ir.Unknown && !slices.Contains(r.batches, d) {

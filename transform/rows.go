@@ -67,7 +67,7 @@ func (n rowNumbers) owner(table *program.Sharding) *ir.Value {
 	return owner
 }
 
-// within counts the rows from lo up to hi from 0, and is 0 for the others.
+// within is row-lo where lo <= row < hi, and 0 elsewhere.
 func (n rowNumbers) within(lo, hi int) *ir.Value {
 	owned := n.b.Op("Sub", n.atLeast(lo), n.atLeast(hi))
 	return n.b.Op("Mul", n.b.Op("Sub", n.value, scalar(n.b, lo)), owned)

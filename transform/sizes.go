@@ -11,10 +11,10 @@ import (
 // The bounds of tiles follow from the shapes of the model's inputs. The host works them out, each once, before any
 // device begins. On a device, a number that one stage hands to a much later one would keep all its outputs alive.
 
-// maxOfIntegersSince is the opset from which Max takes them.
+// maxOfIntegersSince is the opset from which Max takes integers.
 const maxOfIntegersSince = 12
 
-// sizes returns a list of int64.
+// sizes returns some dimensions as a vector of int64: a constant, or else computed on the host.
 func (r *rewriter) sizes(dims ...ir.Dim) *ir.Value {
 	if constants, ok := ir.Shape(dims).Ints(); ok {
 		return r.b.Ints(constants...)
@@ -42,6 +42,7 @@ func (r *rewriter) onHost(key string, build func(*ir.Builder) *ir.Value) *ir.Val
 	return r.sized[key]
 }
 
+// spell adds the arithmetic for some dimensions. It peels off one operation, and sizes shares what is left.
 func (r *rewriter) spell(b *ir.Builder, dims []ir.Dim) *ir.Value {
 	if len(dims) > 1 {
 		var elements []*ir.Value

@@ -22,12 +22,12 @@ type sparseState struct {
 	blockMajor map[*program.Buffer]blockMajor
 
 	conversions map[conversion]blockMajor
-	stripped    map[*program.Cut][2]blockList // the operands of a product with a sparse result
+	stripsOf    map[*program.Cut][2]blockList // the operands of a product with a sparse result
 	buckets     map[*sparse.Layout][][]sparse.Bucket
 	stored      map[layoutUnit][]*ir.Value // by bucket, so that products with one weight store it once
 }
 
-// sparsePart is what one unit made of a product.
+// sparsePart is what one unit made of a product. A unit is one device's place in the product's sparse.Layout.
 type sparsePart struct {
 	blockLists []blockList
 	operand    blockMajor // if the other operand is sparse
@@ -41,7 +41,7 @@ type layoutUnit struct {
 func (r *rewriter) prepareSparse() {
 	r.sparseState = sparseState{
 		products: map[*ir.Node]partition.SparseProduct{}, hidden: map[*ir.Value]bool{}, parts: map[*program.Buffer]sparsePart{},
-		blockMajor: map[*program.Buffer]blockMajor{}, conversions: map[conversion]blockMajor{}, stripped: map[*program.Cut][2]blockList{},
+		blockMajor: map[*program.Buffer]blockMajor{}, conversions: map[conversion]blockMajor{}, stripsOf: map[*program.Cut][2]blockList{},
 		buckets: map[*sparse.Layout][][]sparse.Bucket{}, stored: map[layoutUnit][]*ir.Value{},
 	}
 	for _, p := range r.plan.Sparse {

@@ -10,7 +10,7 @@ import (
 	"github.com/onnxsplit/onnxsplit/partition"
 )
 
-// blockingsOf returns how a product with a sparse operand turns its other operand, and its result.
+// blockingsOf returns how a product with a sparse operand cuts its other operand, and its result, into blocks.
 func blockingsOf(p partition.SparseProduct) (in, out blocking) {
 	m := p.Mask
 	in = blocking{along: p.In, length: m.Rows, block: m.Block.Rows, groupAxes: p.GroupAxes, groups: m.Groups}
@@ -48,9 +48,11 @@ func (p sparseProduct) finish(s *program.Step) []*ir.Value {
 
 // multiply computes each bucket of a unit's block columns in three nodes:
 //
-//	Gather   the blocks of the block-major operand that each column reads   [columns, length, bK, rows]
-//	Reshape                                                            [columns, length*bK, rows]
-//	MatMul   the columns' own blocks, [columns, bN, length*bK], by that [columns, bN, rows]
+//	Gather   the operand's blocks that each column reads                 [columns*length, bK, rows]
+//	Reshape                                                              [columns, length*bK, rows]
+//	MatMul   the columns' own blocks, [columns, bN, length*bK], by that  [columns, bN, rows]
+//
+// A block is bK by bN, and each column of the bucket has length blocks.
 func (p sparseProduct) multiply(s *program.Step) sparsePart {
 	unit, made := s.Part, sparsePart{operand: p.toBlockMajor(s.In[p.Dense], p.in, p.Devices)}
 	if p.buckets[p.Layout] == nil {

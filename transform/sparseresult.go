@@ -14,12 +14,12 @@ import (
 // columns for each of them, and multiplies them all in one MatMul.
 func (r *rewriter) multiplyMasked(p partition.SparseProduct, s *program.Step) (made sparsePart) {
 	m := p.Mask
-	if _, done := r.stripped[s.Cut]; !done {
-		r.stripped[s.Cut] = [2]blockList{r.strips(p, s, 0, m.Rows, m.Block.Rows), r.strips(p, s, 1, m.Columns, m.Block.Columns)}
+	if _, done := r.stripsOf[s.Cut]; !done {
+		r.stripsOf[s.Cut] = [2]blockList{r.strips(p, s, 0, m.Rows, m.Block.Rows), r.strips(p, s, 1, m.Columns, m.Block.Columns)}
 	}
 	own := slices.DeleteFunc(p.Present(), func(index int) bool { return p.Layout.Owner(index) != s.Part })
 	if len(own) > 0 || p.Count() == 0 { // even a result of no blocks needs a product for its shape
-		made.blockLists = []blockList{r.multiplyStrips(p, r.stripped[s.Cut][0], r.stripped[s.Cut][1], own, s.Device)}
+		made.blockLists = []blockList{r.multiplyStrips(p, r.stripsOf[s.Cut][0], r.stripsOf[s.Cut][1], own, s.Device)}
 	}
 	return made
 }

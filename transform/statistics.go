@@ -11,7 +11,7 @@ import (
 
 // statistics is one step of an operator that reduces or normalises along the axis of its tiles.
 type statistics struct {
-	staged
+	reductionStep
 	ops.Standardization
 	tile program.Tile
 
@@ -23,7 +23,7 @@ type statistics struct {
 func (r *rewriter) lowerStatistics(step *program.Step) *ir.Value {
 	n := step.Node
 	s := statistics{
-		staged:          staged{rewriter: r, Staging: ops.StagingOf(n), step: step, in: r.valuesOf(step.In)},
+		reductionStep:   reductionStep{rewriter: r, Staging: ops.StagingOf(n), step: step, in: r.valuesOf(step.In)},
 		Standardization: r.source.Facts.Standardization(n), tile: *step.Tile, whole: r.source.Facts.Of(n.Input(0)).Shape,
 	}
 	s.axes, s.keep = r.source.Facts.Reduction(n)
@@ -150,7 +150,7 @@ func (s statistics) parameter(v *ir.Value, dtype tensor.DType) *ir.Value {
 	return s.b.Reshape(v, shape...)
 }
 
-// reshape spells every size, so a 0 is one.
+// reshape gives every size explicitly, so a 0 means an empty axis where the opset has allowzero.
 func (s statistics) reshape(x *ir.Value, shape ir.Shape) *ir.Value {
 	if s.b.Opset < allowZeroSince {
 		return s.b.Op("Reshape", x, s.sizes(shape...))
