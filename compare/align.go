@@ -28,8 +28,8 @@ type alignment struct {
 	proved     map[pair]bool
 	finiteOnly bool
 
-	answers map[*ir.Value]answers // of the conditions that regions join, in all their runs
-	way     []byte                // the answers of those that are a single flag, in the latest trial
+	answers map[*ir.Value]answers // of the conditions that regions combine by And and Or, in all their runs
+	outcome []byte                // how the flags came out in the latest trial
 
 	position   map[*ir.Node]int     // the first graph's nodes, then the second's
 	varies     map[*ir.Value]bool   // of the first graph

@@ -108,7 +108,7 @@ func (e *explainer) attributes(at twoNodes) {
 	for _, x := range at.a.Attrs {
 		y := ir.Attr{Value: at.b.Attr(x.Name)}
 		switch {
-		case y.Value == nil && sameOpset && idle(at.a, x):
+		case y.Value == nil && sameOpset && isRedundant(at.a, x):
 		case y.Value == nil:
 			e.add(at, e.change(at, x, ops.Default(at.b, x.Name)), "attribute %s was %s, and is omitted", x.Name, attrText(x))
 		case len(x.Graphs()) == 1 && len(y.Graphs()) == 1:
@@ -120,14 +120,14 @@ func (e *explainer) attributes(at twoNodes) {
 		}
 	}
 	for _, y := range at.b.Attrs {
-		if at.a.Attr(y.Name) == nil && (!sameOpset || !idle(at.b, y)) {
+		if at.a.Attr(y.Name) == nil && (!sameOpset || !isRedundant(at.b, y)) {
 			e.add(at, e.change(at, y, ops.Default(at.a, y.Name)), "attribute %s was omitted, and is %s", y.Name, attrText(y))
 		}
 	}
 }
 
-// idle reports whether a node is the same without one of its attributes.
-func idle(n *ir.Node, a ir.Attr) bool {
+// isRedundant reports whether a node is the same without one of its attributes.
+func isRedundant(n *ir.Node, a ir.Attr) bool {
 	return !slices.ContainsFunc(ops.Meaningful(n), func(m ir.Attr) bool { return m.Name == a.Name })
 }
 

@@ -22,15 +22,15 @@ type check struct {
 	outputs outputs      // over those
 	refusal error        // why generated inputs did not run
 
-	generated []recipe // of those among them that a gate would run too
-	void      bool     // a gate could not pass on one of them
+	generated []recipe // the sets of ran that a gate would generate too
+	void      bool     // on one of them an output has a NaN or no finite number, so no gate could pass
 
 	replayed    []recipe        // points where a region failed, and that a whole run has followed
 	shownBy     *recipe         // the point at which a whole run first showed a difference
 	accepted    map[string]bool // whether sizes make a valid input
 	askedInVain error           // why the sizes that the caller asked for did not run
 
-	takesShapes func() bool
+	takesShapes func() bool // refusesDrawnShapes, asked once
 }
 
 // Graphs compares b with a, and changes neither. An error means bad options or inputs.

@@ -21,8 +21,8 @@ func (a answers) both() bool { return a.no && a.yes }
 
 func joinsConditions(n *ir.Node) bool { return n.Is("And", "Or") }
 
-// compile returns a side as a program. Unless it is proved, that notes the answers of the conditions that it joins, and
-// of those that are a single flag.
+// compile returns a side as a program. Unless the region is proved, the program notes how its flags come out, and the
+// operands and results of each And and Or.
 func (r *region) compile(s side) eval.Program {
 	var watched []*ir.Value
 	originals := map[*ir.Value]*ir.Value{}
@@ -45,24 +45,25 @@ func (r *region) compile(s side) eval.Program {
 		seen, flags := r.al.answers[originals[v]], elements.Flatten(value).Bytes()
 		r.al.answers[originals[v]] = answers{seen.no || bytes.Contains(flags, []byte{0}), seen.yes || bytes.Contains(flags, []byte{1})}
 		if len(flags) == 1 {
-			r.al.way = append(r.al.way, flags[0])
+			r.al.outcome = append(r.al.outcome, flags[0])
 		}
 		return nil
 	})
 }
 
-// noteWay keeps a point at which the region's flags came out in a new way. That may be by the luck of a short input
-// or of some marks, so each kind of point has a turn of its own. A flag that is an input gets a whole search instead.
-func (s *search) noteWay(way string, at recipe) {
+// noteOutcome keeps a point at which the region's flags came out otherwise than at the base, for followFlipped. That may
+// be by the luck of a short input or of some marks, so one point of each kind is kept. A flag that is an input gets a
+// whole search instead.
+func (s *search) noteOutcome(outcome string, at recipe) {
 	const most = 8
 	isFlag := func(v *ir.Value) bool { return v.Type.DType == tensor.Bool }
-	key := fmt.Sprint(way, at.without.name, at.Marks != nil)
+	key := fmt.Sprint(outcome, at.without.name, at.Marks != nil)
 	switch {
-	case s.ways == nil:
-		s.ways = []string{way}
-	case way == s.ways[0] || slices.Contains(s.ways, key) || len(s.ways) > most || !at.repeatable() || at.sizes == nil:
+	case s.outcomes == nil:
+		s.outcomes = []string{outcome}
+	case outcome == s.outcomes[0] || slices.Contains(s.outcomes, key) || len(s.outcomes) > most || !at.repeatable() || at.sizes == nil:
 	case at.setting != nil || !slices.ContainsFunc(s.switches(), isFlag):
-		s.ways, s.turns = append(s.ways, key), append(s.turns, at)
+		s.outcomes, s.flipped = append(s.outcomes, key), append(s.flipped, at)
 	}
 }
 
@@ -95,8 +96,8 @@ func (s *search) mixes(from recipe) (recipes []recipe) {
 	}
 	slices.Sort(from.Marks)
 	from.Marks, from.says = slices.Compact(from.Marks), together(from.says, "with values at several bounds at once")
-	for turn := 0; turn < draws && len(from.Marks) > 1; turn++ {
-		recipes = append(recipes, from.again(turn))
+	for draw := 0; draw < draws && len(from.Marks) > 1; draw++ {
+		recipes = append(recipes, from.again(draw))
 	}
 	return recipes
 }

@@ -67,7 +67,7 @@ func (s *sides) noteOrder(kind string, a, b []*ir.Value) {
 // hiddenFaults adds to a report what would make the second graph fail, and not the first, in a runtime that believes
 // declarations and runs the nodes which no output needs. ONNX Runtime does both.
 func (s *sides) hiddenFaults(runner eval.Runner, r *Report) {
-	if s.idle[1] == nil && !s.claimsMore() {
+	if s.dead[1] == nil && !s.claimsMore() {
 		return
 	}
 	sizing := s.sizing(nil, nil)
@@ -87,7 +87,7 @@ func (s *sides) hiddenFaults(runner eval.Runner, r *Report) {
 				return
 			}
 		}
-		if err := s.idleFailure(runner, given); uncheckable(err) != nil && r.Verdict == Equal {
+		if err := s.deadFailure(runner, given); uncheckable(err) != nil && r.Verdict == Equal {
 			r.say(Undecided, "the second model has a node that no output needs, and that cannot be run: %v", err)
 			return
 		} else if err != nil {
@@ -97,8 +97,8 @@ func (s *sides) hiddenFaults(runner eval.Runner, r *Report) {
 	}
 }
 
-// idlePart returns the nodes of g that no output needs, as a graph with all that they read, or nil.
-func idlePart(g *ir.Graph) *ir.Graph {
+// deadPart returns the nodes of g that no output needs, as a graph with all that they read, or nil.
+func deadPart(g *ir.Graph) *ir.Graph {
 	var ends []*ir.Value
 	for _, n := range g.Nodes {
 		isUsed := func(v *ir.Value) bool { return v != nil && (len(v.Uses()) > 0 || slices.Contains(g.Outputs, v)) }
@@ -112,17 +112,17 @@ func idlePart(g *ir.Graph) *ir.Graph {
 	return eval.Cone(ends, nil)
 }
 
-// idleFailure runs the idle nodes of the second graph, and returns their error unless the first graph has one too.
-func (s *sides) idleFailure(runner eval.Runner, given map[string]ops.Fact) error {
-	if s.idle[1] == nil || s.idle[0] != nil && twins.New(s.pool).SameSubgraph(s.idle[0], s.idle[1]) {
+// deadFailure runs the dead nodes of the second graph, and returns their error unless the first graph has one too.
+func (s *sides) deadFailure(runner eval.Runner, given map[string]ops.Fact) error {
+	if s.dead[1] == nil || s.dead[0] != nil && twins.New(s.pool).SameSubgraph(s.dead[0], s.dead[1]) {
 		return nil
 	}
 	feed, err := generate.Generator{Runner: runner, Graph: s.a, Ranges: s.options.Ranges}.Feed(given, generate.StyleOf(0))
 	if err != nil {
 		return nil //nolint:nilerr // it comes from the first graph, and says nothing against the second
 	}
-	_, failure := runner.Run(s.idle[1], feed)
-	for _, g := range []*ir.Graph{s.idle[0], s.a} {
+	_, failure := runner.Run(s.dead[1], feed)
+	for _, g := range []*ir.Graph{s.dead[0], s.a} {
 		if failure != nil && g != nil {
 			if _, err := runner.Run(g, feed); err != nil {
 				return nil //nolint:nilerr // the first graph fails too

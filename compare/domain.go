@@ -89,9 +89,9 @@ func (r recipe) repeatable() bool { return r.Scale != 0 }
 
 func (r recipe) same(other recipe) bool { return fmt.Sprint(r) == fmt.Sprint(other) } // marks may be NaN
 
-// again returns the recipe with other draws for each turn.
-func (r recipe) again(turn int) recipe {
-	r.seed += uint64(1 + turn)
+// again returns the recipe with another seed for each draw.
+func (r recipe) again(draw int) recipe {
+	r.seed += uint64(1 + draw)
 	return r
 }
 

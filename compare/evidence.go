@@ -49,7 +49,7 @@ type trial struct {
 	diffs     []elements.Diff
 	slight    map[int]float64 // the error, as a share of its scale, of each proved result that plainly needs no Diff
 	failed    []int           // of the pairs
-	way       string          // in which the single flags of both sides came out
+	outcome   string          // how the flags of both sides came out, a byte for each
 }
 
 // failure is a pair that differs beyond rounding, although both sides read the same operands.
@@ -126,7 +126,7 @@ func (e *evidence) trialInRun(r *region, computed func(*ir.Value) tensor.Value) 
 
 // testAlone runs both sides of a region. It is not ok if the first side refuses the operands.
 func (e *evidence) testAlone(r *region, operands Feed, made recipe) (t trial, ok bool) {
-	e.way = nil
+	e.outcome = nil
 	want, err := r.a.run(operands)
 	if lacked := lackedBy(err); lacked != nil && len(e.doubts) == 0 && !e.allProved(r.pairs) { // which is no refusal
 		text := lacking(lacked) + ", which some inputs need"
@@ -136,7 +136,7 @@ func (e *evidence) testAlone(r *region, operands Feed, made recipe) (t trial, ok
 		return t, false
 	}
 	t = e.test(r, trial{operands: operands, recipe: &made, want: want})
-	t.way = string(e.way)
+	t.outcome = string(e.outcome)
 	return t, true
 }
 

@@ -47,10 +47,10 @@ func gate(ctx context.Context, s *sides) (*Report, error) {
 			r.say(Undecided, "%s; give --inputs", missed)
 		}
 	} else {
-		r.Notes = append(r.Notes, s.options.idleBesideInputs()...)
+		r.Notes = append(r.Notes, s.options.unusedOptionsNote()...)
 	}
 	if r.Verdict == Different || s.options.Trace || s.options.Rank {
-		sets, layers := telling(data.sets, outputs), forRanking(s, classes)
+		sets, layers := setsToRank(data.sets, outputs), forRanking(s, classes)
 		ranking := layers.rank(runner, sets)
 		ranking.report(r)
 		if r.Divergence = ranking.divergence(); r.Verdict == Different && r.Divergence != nil {
@@ -74,7 +74,7 @@ func (s *sides) runSets(runner eval.Runner, data ordinary, reach *reach, progres
 	runner, workers := forSets(runner, len(sets), s.a, s.b)
 	o, n := newOutputs(s.a, s.options), len(s.a.Outputs)
 	first, second := runner.Compile(reach.probed), runner.Compile(s.b)
-	err := inTurn(runner.Context, len(sets), workers, func(i int) (result, error) {
+	err := runInOrder(runner.Context, len(sets), workers, func(i int) (result, error) {
 		feed, err := sets[i].Read()
 		if err != nil {
 			return result{}, err
@@ -133,9 +133,9 @@ func forSets(runner eval.Runner, sets int, graphs ...*ir.Graph) (_ eval.Runner, 
 	return runner, workers
 }
 
-// telling returns the sets to rank layers on: the worst ones, the very worst first, and as many again
+// setsToRank returns the sets to rank layers on: the worst ones, the very worst first, and as many again
 // from all over the data. More would take long, and hardly change the order.
-func telling(sets []Set, o *outputs) (picked []Set) {
+func setsToRank(sets []Set, o *outputs) (picked []Set) {
 	const each = 8
 	order := make([]int, len(sets))
 	for i := range order {

@@ -26,7 +26,7 @@ func (r *region) sizes(facts *ops.Facts) map[string]ops.Fact {
 	return given
 }
 
-// sizing has the sizes open that facts about the first graph do, as where they depend on data.
+// sizing returns the operands' sizes that facts about the first graph leave open, as where they depend on data.
 func (r *region) sizing(facts *ops.Facts) *generate.Sizing {
 	var operands []ops.Fact
 	for _, v := range r.operands {
@@ -210,9 +210,9 @@ func (s *sides) findSources() sources {
 
 func (s sources) within(v *ir.Value) bool { return s.bounded[v] && !s.unbounded[v] }
 
-// bound gives each search the ranges of its operands. An input has the caller's, or that of a table which it
+// setRanges gives each search the ranges of its operands. An input has the caller's, or that of a table which it
 // indexes elsewhere. A value that follows from bounded inputs has what it was at the ends of their ranges.
-func (c *check) bound(searches []*search) {
+func (c *check) setRanges(searches []*search) {
 	ranges, tables := map[*ir.Value]Range{}, map[*ir.Value]Range{}
 	var inner []*ir.Value
 	for _, s := range searches {

@@ -60,8 +60,8 @@ type Options struct {
 // Range is the values from Lo to Hi, both included.
 type Range = generate.Range
 
-// idleBesideInputs returns a note if options that steer generated inputs were given where none are generated.
-func (o Options) idleBesideInputs() []string {
+// unusedOptionsNote returns a note if options that steer generated inputs were given where none are generated.
+func (o Options) unusedOptionsNote() []string {
 	if len(o.Ranges)+len(o.Dims)+len(o.Shapes) == 0 && o.Seed == 0 && o.samples() == (Options{}).samples() {
 		return nil
 	}

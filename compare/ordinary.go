@@ -250,8 +250,8 @@ func (c *check) runOrdinary() (_ *outputs, ok bool) {
 	if err != nil {
 		return nil, false
 	}
-	lenient := *c.sides
-	lenient.options.Exact = true // only the figures are wanted, and no judge of rounding
-	more, err := lenient.runSets(c.runner, data, reach, func(int, int) {})
+	exact := *c.sides
+	exact.options.Exact = true // only the figures are wanted, and no judge of rounding
+	more, err := exact.runSets(c.runner, data, reach, func(int, int) {})
 	return more, err == nil && reach.missed(data.needed) == ""
 }

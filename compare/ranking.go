@@ -58,7 +58,7 @@ func (l *layering) rank(runner eval.Runner, sets []Set) *ranking {
 		followers <- newFollower(shared, l.sides, needs)
 	}
 	total, ran := map[*ir.Value]elements.Noise{}, map[*measured]bool{}
-	r.err = inTurn(runner.Context, len(sets), workers, func(i int) (errorsOnSet, error) {
+	r.err = runInOrder(runner.Context, len(sets), workers, func(i int) (errorsOnSet, error) {
 		e := errorsOnSet{map[*measured]elements.Noise{}, map[*ir.Value]elements.Noise{}}
 		feed, err := sets[i].Read()
 		if err != nil {

@@ -18,7 +18,7 @@ type region struct {
 	a, b     side
 
 	causes   []cause // once asked for
-	grown    bool    // over a pair that failed
+	grown    bool    // regroup extended it over a pair that failed
 	searched bool    // it ran on generated operands
 }
 

@@ -290,10 +290,10 @@ func (c *check) leads() (leads []recipe) {
 		made.sizes, _ = c.openSizing(nil).Search(generate.Start{Batch: 1, Length: row + 1})
 		leads = append(leads, made)
 	}
-	for turn := 1; turn <= 3 && f != nil && !f.inWholeRun() && f.recipe.repeatable(); turn++ {
-		made := f.recipe.again(turn)
-		if turn > 1 && made.without.name == "" {
-			made.sizes, made.Sample = nil, made.Sample+turn<<generate.MostFlags // other sizes, and the same flags
+	for draw := 1; draw <= 3 && f != nil && !f.inWholeRun() && f.recipe.repeatable(); draw++ {
+		made := f.recipe.again(draw)
+		if draw > 1 && made.without.name == "" {
+			made.sizes, made.Sample = nil, made.Sample+draw<<generate.MostFlags // other sizes, and the same flags
 		}
 		leads = append(leads, made)
 	}

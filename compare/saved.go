@@ -50,7 +50,7 @@ func savedSets(ctx context.Context, g *ir.Graph, saved []Set, options Options) (
 		readings []reading
 		want     []tensor.Value
 	}
-	err := inTurn(ctx, len(sets), workers, func(i int) (r result, err error) {
+	err := runInOrder(ctx, len(sets), workers, func(i int) (r result, err error) {
 		feed, errInputs := sets[i].Read()
 		values, errOutputs := saved[i].Read()
 		if err := cmp.Or(errInputs, errOutputs); err != nil {
@@ -78,7 +78,7 @@ func savedSets(ctx context.Context, g *ir.Graph, saved []Set, options Options) (
 	} else if err != nil {
 		return nil, err
 	}
-	return outputs.conclude(&Report{Notes: options.idleBesideInputs()}), nil
+	return outputs.conclude(&Report{Notes: options.unusedOptionsNote()}), nil
 }
 
 // inOrderOf returns the saved value of each output, and says what either side lacks.

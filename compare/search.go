@@ -35,8 +35,8 @@ type search struct {
 	looksUp    bool            // an operand is read as indices
 	swept      map[string]bool // those that went through the rows of their table
 
-	ways  []string // in which its conditions have come out
-	turns []recipe // points at which they came out otherwise than at the base, yet to be followed
+	outcomes []string // of its flags so far, that at the base first
+	flipped  []recipe // points at which they came out otherwise than at the base, yet to be followed
 }
 
 // searchRegions takes each region through the domain, until a difference is settled.
@@ -51,7 +51,7 @@ func (c *check) searchRegions() {
 	if len(searches) == 0 {
 		return
 	}
-	c.bound(searches)
+	c.setRanges(searches)
 	c.searchUnder(nil, searches)
 	for _, s := range settings(searches) {
 		c.searchUnder(s, slices.DeleteFunc(slices.Clone(searches), func(s *search) bool { return len(s.switches()) == 0 }))
@@ -95,7 +95,7 @@ func (c *check) searchUnder(held setting, searches []*search) {
 	})
 	each((*search).climb)
 	sizes.run(false)
-	sizes.followTurns()
+	sizes.followFlipped()
 	sizes.corners()
 	each(func(s *search) { // last, what no input is known to lead to
 		if s.growOpenSizes(facts); !s.proved {
@@ -105,7 +105,7 @@ func (c *check) searchUnder(held setting, searches []*search) {
 			s.doubtConditions()
 		}
 	})
-	sizes.followTurns()
+	sizes.followFlipped()
 }
 
 // baseUnder returns the point that the search starts from, and the first graph's facts there. Where no sizes
@@ -196,7 +196,8 @@ func (c *check) tryMasks(base recipe, searches []*search) {
 	}
 }
 
-// paddings returns nil, for a region that may read a mask, and each number that may stand for padding.
+// paddings lists the marks to pad with: a nil entry if the region may read a mask, and one for each number that an
+// integer input is tested to equal, as a padding token is.
 func (s *search) paddings() (all [][]float64) {
 	const most = 4
 	if slices.ContainsFunc(s.region.a.Inputs, func(v *ir.Value) bool {
@@ -349,8 +350,8 @@ func (s *search) climb() {
 			made := s.base.onRung(rung)
 			made.Sample = set
 			t, ok := s.attempt(s.region, made, s.given)
-			for turn := 1; ok && t.failed != nil && turn < draws; turn++ {
-				t, ok = s.attempt(s.region, made.again(turn), s.given)
+			for draw := 1; ok && t.failed != nil && draw < draws; draw++ {
+				t, ok = s.attempt(s.region, made.again(draw), s.given)
 			}
 			if ok && t.failed != nil && (spoils(t.want, t.got) || s.nonFinite(t.operands) <= s.nonFinite(s.usual)) {
 				s.keep(s.region, t)
@@ -412,7 +413,7 @@ func (s *search) attempt(r *region, made recipe, given map[string]ops.Fact) (las
 // keep records a trial, and follows one that failed with a whole run at the same point.
 func (s *search) keep(r *region, t trial) {
 	if s.record(r, t); t.failed == nil {
-		s.noteWay(t.way, *t.recipe)
+		s.noteOutcome(t.outcome, *t.recipe)
 	} else if !s.options.split {
 		s.replay(*t.recipe)
 	}

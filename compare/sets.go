@@ -34,9 +34,9 @@ func (o Options) progress(done, total int) {
 	}
 }
 
-// inTurn does the jobs from 0 to n-1 on some goroutines, and hands their results to take in that order,
+// runInOrder does the jobs from 0 to n-1 on some goroutines, and hands their results to take in that order,
 // up to the first error. Only a few results wait at any time.
-func inTurn[T any](ctx context.Context, n, workers int, job func(i int) (T, error), take func(i int, result T)) error {
+func runInOrder[T any](ctx context.Context, n, workers int, job func(i int) (T, error), take func(i int, result T)) error {
 	type outcome struct {
 		result T
 		err    error

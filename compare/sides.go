@@ -23,7 +23,7 @@ import (
 // are paired.
 type sides struct {
 	a, b     *ir.Graph
-	idle     [2]*ir.Graph // what each had besides
+	dead     [2]*ir.Graph // the nodes of each that no output needs, or nil
 	inputs   []pair
 	outputs  []pair
 	options  Options
@@ -69,7 +69,7 @@ func newSides(a, b *ir.Graph, options Options) (*sides, error) {
 	s.noteOrder("inputs", s.a.Required(), s.b.Required())
 	s.noteOrder("outputs", s.a.Outputs, s.b.Outputs)
 	if !options.split && !options.gates() {
-		s.idle = [2]*ir.Graph{idlePart(s.a), idlePart(s.b)}
+		s.dead = [2]*ir.Graph{deadPart(s.a), deadPart(s.b)}
 		s.untie()
 	}
 	s.pairOutputs()
@@ -164,7 +164,7 @@ func (s *sides) isSettled(condition *ir.Value) bool {
 	return s.bounds(condition).Lo == s.bounds(condition).Hi
 }
 
-// sizing returns one for the first graph's inputs, with those of some sizes that it accepts.
+// sizing returns the open sizes of the first graph's inputs. dims and shapes fix some, unless the graph refuses them.
 func (s *sides) sizing(dims map[string]int, shapes map[string][]int) *generate.Sizing {
 	sizing, err := generate.NewSizing(s.a, dims, shapes)
 	if err != nil {

@@ -33,15 +33,15 @@ type sizeSweep struct {
 	*check
 	base       recipe // with a batch of one
 	directions []generate.Direction
-	regions    []*sized
+	regions    []*sweptRegion
 	seen       map[string]bool // regions that are built alike go through each size once
 }
 
-// leastSteps from the base cost about what that does.
+// A size up to leastSteps from the base costs about what the base does, so those are tried first.
 const leastSteps = 2
 
-// newSizeSweep runs the regions that are not proved at its base. A proof takes a size of 0 or 1 for any other, and
-// Reshape does not. So the shapes of the proved ones are inferred there.
+// newSizeSweep runs the regions that are not proved at its base. It enters the proved ones too, whose shapes are compared
+// at sizes of 0 and 1: a proof treats those like any other size, and Reshape does not.
 func (c *check) newSizeSweep(base recipe, searches []*search) *sizeSweep {
 	w := &sizeSweep{check: c, base: base, seen: map[string]bool{}}
 	searches = slices.DeleteFunc(slices.Clone(searches), func(s *search) bool { return s.proved && c.options.split || s.done() })
@@ -57,9 +57,9 @@ func (c *check) newSizeSweep(base recipe, searches []*search) *sizeSweep {
 	facts := c.factsAt(w.base)
 	for _, s := range searches {
 		if s.proved {
-			w.regions = append(w.regions, &sized{search: s, form: s.region.form()})
+			w.regions = append(w.regions, &sweptRegion{search: s, form: s.region.form()})
 		} else if len(w.directions) > 0 && !s.done() {
-			s.ways, s.turns = nil, nil
+			s.outcomes, s.flipped = nil, nil
 			s.start(w.base, facts)
 			w.add(s)
 		}
@@ -73,7 +73,7 @@ func (w *sizeSweep) add(s *search) {
 		return
 	}
 	r := s.region
-	z := sized{search: s, form: r.form()}
+	z := sweptRegion{search: s, form: r.form()}
 	z.limits, z.part = discrete.Analyse(r.a.Graph, r.b.Graph, r.declared(), func(m, n *ir.Node) bool { return r.a.original(m) == r.b.original(n) })
 	first := len(w.regions)
 	w.regions = append(w.regions, new(z))
@@ -90,10 +90,10 @@ func (w *sizeSweep) add(s *search) {
 	w.regions[first].passed = map[string]int{}
 }
 
-// run visits the least sizes, or else the larger ones.
+// run visits the sizes up to leastSteps from the base if least is set, and otherwise the larger ones.
 func (w *sizeSweep) run(least bool) {
 	for _, d := range w.directions {
-		if slices.ContainsFunc(w.regions, func(z *sized) bool { return !z.done() && (least || !z.proved) }) {
+		if slices.ContainsFunc(w.regions, func(z *sweptRegion) bool { return !z.done() && (least || !z.proved) }) {
 			w.along(d, least)
 		}
 		if least {
@@ -121,17 +121,17 @@ func (w *sizeSweep) broadcast(d generate.Direction) {
 	}
 }
 
-// followTurns sweeps the sizes again from each point at which a region's conditions came out in a new way, as they may
+// followFlipped sweeps the sizes again from each point at which a region's conditions came out in a new way, as they may
 // for a single token, an empty cache or a mask without padding.
-func (w *sizeSweep) followTurns() {
+func (w *sizeSweep) followFlipped() {
 	for _, z := range w.regions {
-		for z.passed != nil && len(z.turns) > 0 {
-			turn := z.turns[0]
-			z.turns = z.turns[1:]
-			others := slices.DeleteFunc(slices.Clone(w.directions), func(d generate.Direction) bool { return d.Name == turn.without.name })
-			if z := *z; len(others) > 0 && !z.done() && w.accepts(turn) {
-				z.passed, turn.says = nil, cmp.Or(turn.says, "with a condition the other way")
-				from := sizeSweep{check: w.check, base: turn, directions: others, regions: []*sized{&z}, seen: w.seen}
+		for z.passed != nil && len(z.flipped) > 0 {
+			point := z.flipped[0]
+			z.flipped = z.flipped[1:]
+			others := slices.DeleteFunc(slices.Clone(w.directions), func(d generate.Direction) bool { return d.Name == point.without.name })
+			if z := *z; len(others) > 0 && !z.done() && w.accepts(point) {
+				z.passed, point.says = nil, cmp.Or(point.says, "with a condition the other way")
+				from := sizeSweep{check: w.check, base: point, directions: others, regions: []*sweptRegion{&z}, seen: w.seen}
 				from.run(true)
 				from.run(false)
 			}
@@ -186,8 +186,8 @@ func (w *sizeSweep) at(d generate.Direction, steps int) recipe {
 	return made
 }
 
-// sized is a region in a sweep.
-type sized struct {
+// sweptRegion is a region in a sweep.
+type sweptRegion struct {
 	*search
 	with     inputKind // masks are half padding, or integers are as large as the size, as lengths are
 	bisected bool      // in the direction at hand
@@ -195,7 +195,7 @@ type sized struct {
 	limits   []discrete.Limit
 	part     *discrete.Part // nil if both sides read the same integers
 	matched  []bool         // the results of the part that had a like on the other side
-	stops    map[int][]discrete.Limit
+	limitsAt map[int][]discrete.Limit
 	passed   map[string]int // by direction, the most steps at which it ran at a limit; nil if no sizes are to be combined
 }
 
@@ -212,9 +212,9 @@ func (w *sizeSweep) along(d generate.Direction, least bool) {
 	for size := 4; size <= largestSize && !w.options.split; size *= 2 { // what a split leaves unproved is a Loop, and slow
 		all[d.Steps(from, size+1)] = true
 	}
-	w.findStops(d)
+	w.findLimits(d)
 	for _, z := range w.regions {
-		for steps := range z.stops {
+		for steps := range z.limitsAt {
 			all[steps] = true
 		}
 	}
@@ -250,7 +250,7 @@ func (w *sizeSweep) along(d generate.Direction, least bool) {
 			case integers:
 				made.Mask, made.Marks, made.Integers, made.says = "", []float64{float64(size)}, true, made.says+" and integers as large"
 			}
-			if !z.done() && (z.with == 0 || !least && singled[steps] && (!d.Batch || z.with == masks && (size <= everySize || z.stops[steps] != nil))) && (!z.proved || least && size <= 1) {
+			if !z.done() && (z.with == 0 || !least && singled[steps] && (!d.Batch || z.with == masks && (size <= everySize || z.limitsAt[steps] != nil))) && (!z.proved || least && size <= 1) {
 				if given := z.region.sizes(facts); given != nil {
 					w.visit(z, made, given, d, steps, singled[steps])
 				}
@@ -259,12 +259,13 @@ func (w *sizeSweep) along(d generate.Direction, least bool) {
 	}
 }
 
-// findStops works out after how many steps each region's counts pass its limits.
-func (w *sizeSweep) findStops(d generate.Direction) {
+// findLimits works out after how many steps in a direction each region passes each of its limits: the constants that
+// its sizes and positions are held against.
+func (w *sizeSweep) findLimits(d generate.Direction) {
 	var near, far *ops.Facts
 	apart := 0
 	for _, z := range w.regions {
-		if z.stops, z.bisected = map[int][]discrete.Limit{}, false; len(z.limits) == 0 {
+		if z.limitsAt, z.bisected = map[int][]discrete.Limit{}, false; len(z.limits) == 0 {
 			continue
 		}
 		for _, steps := range []int{4096, 256, 16, 1} { // far enough to see a count grow that is a small part of a size
@@ -280,7 +281,7 @@ func (w *sizeSweep) findStops(d generate.Direction) {
 			after, _ := ops.Infer(g, z.region.sizes(far))
 			for _, l := range z.limits {
 				for _, steps := range l.Passed(before, after, apart) {
-					z.stops[steps] = append(z.stops[steps], l)
+					z.limitsAt[steps] = append(z.limitsAt[steps], l)
 				}
 			}
 		}
@@ -288,8 +289,8 @@ func (w *sizeSweep) findStops(d generate.Direction) {
 }
 
 // visit tests a region at one size, by ever dearer means.
-func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, d generate.Direction, steps int, singled bool) {
-	r, limits := z.region, z.stops[steps]
+func (w *sizeSweep) visit(z *sweptRegion, made recipe, given map[string]ops.Fact, d generate.Direction, steps int, singled bool) {
+	r, limits := z.region, z.limitsAt[steps]
 	key := fmt.Sprint(z.form, made.says, len(limits), discrete.Sizes(r.a.Graph, given))
 	factsA, errA := ops.Infer(r.a.Graph, given)
 	if w.seen[key] && steps != 0 || errA != nil {
@@ -351,7 +352,7 @@ func (w *sizeSweep) visit(z *sized, made recipe, given map[string]ops.Fact, d ge
 
 // bisect looks for the least size at which a region fails, when the model refuses one at which it does. That may be
 // just within a table of positions.
-func (w *sizeSweep) bisect(z *sized, made recipe, d generate.Direction, refused int) {
+func (w *sizeSweep) bisect(z *sweptRegion, made recipe, d generate.Direction, refused int) {
 	var least trial
 	z.bisected = true
 	sort.Search(refused, func(steps int) bool {

@@ -126,7 +126,7 @@ func (c *check) confirmAlone() {
 	if len(searches) == 0 || c.earliest != nil {
 		return
 	}
-	c.bound(searches)
+	c.setRanges(searches)
 	base, facts := c.baseUnder(nil)
 	for _, s := range searches {
 		if !s.done() {

@@ -10,14 +10,14 @@ import (
 	"github.com/onnxsplit/onnxsplit/ops"
 )
 
-// threshold is one on either side of a region.
+// threshold is a thresholds.Threshold with the side of the region that has it.
 type threshold struct {
 	thresholds.Threshold
 	side   *side
 	shared bool // the other side has one like it
 }
 
-// far is the magnitude up to which normal values get by themselves.
+// far is the magnitude that normally distributed values seldom pass, so a level beyond it has to be aimed at.
 const far = 3
 
 func (t threshold) isFar() bool {

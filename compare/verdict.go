@@ -25,7 +25,7 @@ func (e *evidence) standing() (all []suspicion) {
 		} else if r.causes == nil {
 			r.causes = e.explain(r.pairs, r.damage)
 		}
-		// An edit needs a counterweight: other structure, or a second edit in a region that grew to hold it.
+		// Only another change can make up for an edit: other structure, or a second edit in a region that grew to hold it.
 		offset := slices.ContainsFunc(r.causes, func(c cause) bool { return c.kind == rewired }) || r.grown && len(r.causes) > 1
 		for _, c := range r.causes {
 			untried := slices.IndexFunc(c.branches, func(g *ir.Graph) bool { return !e.entered[g] })
@@ -138,7 +138,7 @@ func (c *check) conclude() *Report {
 	}
 	c.suggest(r.Outputs)
 	if c.options.Trace && len(c.outputs.sets) > 0 { // last, as it aligns the graphs anew
-		forRanking(c.sides, c.Classes).rank(c.runner, telling(c.ran, &c.outputs)).report(r)
+		forRanking(c.sides, c.Classes).rank(c.runner, setsToRank(c.ran, &c.outputs)).report(r)
 	}
 	return r
 }

@@ -51,7 +51,7 @@ func (e *explainer) anyRunShows(at twoNodes) bool {
 	return ops.Has(at.a, ops.Steered)
 }
 
-// fewOf says that one element in so many is few.
+// A weight is damaged, and not edited, if at most one in fewOf of its nonzero elements differs.
 const fewOf = 4
 
 type weightDiff struct {
