@@ -138,14 +138,9 @@ func unpacked(packed *tensor.Tensor, bits, n int) *tensor.Tensor {
 	if width != integer.CeilDiv(n*bits, 8) {
 		op.Failf("%v does not hold rows of %d codes of %d bits", packed, n, bits)
 	}
-	out := tensor.New(tensor.Uint8, append(slices.Clone(packed.Shape()[:last]), n)...)
-	for row := range out.Len() / max(n, 1) {
-		from, to := tensor.Data[uint8](packed)[row*width:], out.Bytes()[row*n:][:n]
-		for i := range to {
-			to[i] = codeAt(from, bits, i)
-		}
-	}
-	return out
+	dtype := map[int]tensor.DType{2: tensor.Uint2, 4: tensor.Uint4, 8: tensor.Uint8}[bits]
+	codes := op.Must(tensor.Stored(dtype, append(slices.Clone(packed.Shape()[:last]), width*8/bits), packed.Bytes(), nil)).Slice(last, 0, n).Load()
+	return tensor.FromBytes(tensor.Uint8, codes.Bytes(), codes.Shape()...)
 }
 
 func codeAt(packed []byte, bits, i int) byte {

@@ -60,17 +60,35 @@ func (c *Call) runInner(inner *Bound, input func(i int) *tensor.Tensor) []*tenso
 
 // At returns one position along an axis, without that axis.
 func (c *Call) At(t *tensor.Tensor, axis, index int) *tensor.Tensor {
-	return c.Eval("Gather", ir.Attrs("axis", axis), t, tensor.Scalar(int64(index)))
+	if axis != 0 || t.Rank() == 0 {
+		return c.Eval("Gather", ir.Attrs("axis", axis), t, tensor.Scalar(int64(index)))
+	}
+	row := tensor.Count(t.Shape()[1:])
+	first := Position(int64(index), t.Shape()[0]) * row
+	return t.Span(first, first+row).Reshape(t.Shape()[1:]...)
 }
 
 // Stack joins one or more tensors of one shape along a new axis.
 func (c *Call) Stack(items []*tensor.Tensor, axis int) *tensor.Tensor {
-	at, grown := AxisOf(axis, items[0].Rank()+1), make([]*tensor.Tensor, len(items))
-	for i, item := range items {
-		if !slices.Equal(item.Shape(), items[0].Shape()) {
-			Failf("it cannot stack %v on %v", item, items[0])
+	first := items[0]
+	at := AxisOf(axis, first.Rank()+1)
+	for _, item := range items {
+		if item.DType() != first.DType() || !slices.Equal(item.Shape(), first.Shape()) {
+			Failf("it cannot stack %v on %v", item, first)
 		}
-		grown[i] = item.Reshape(slices.Insert(slices.Clone(item.Shape()), at, 1)...)
+	}
+	if at == 0 && first.DType() != tensor.String { // as the rounds of a loop are, which may be many
+		out := c.NewTensor(first.DType(), slices.Concat([]int{len(items)}, first.Shape())...)
+		c.Pool.For(len(items), RowGrain(first.Len()), func(lo, hi int) {
+			for i := lo; i < hi; i++ {
+				copy(out.Bytes()[i*len(first.Bytes()):], items[i].Bytes())
+			}
+		})
+		return out
+	}
+	shape, grown := slices.Insert(slices.Clone(first.Shape()), at, 1), make([]*tensor.Tensor, len(items))
+	for i, item := range items {
+		grown[i] = item.Reshape(shape...)
 	}
 	return c.Eval("Concat", ir.Attrs("axis", at), grown...)
 }

@@ -3,6 +3,7 @@ package standard_test
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -85,6 +86,36 @@ func TestArithmeticOnSizes(t *testing.T) {
 		y := facts.Of(g.Nodes[len(g.Nodes)-1].Output(0))
 		if got := fmt.Sprint(y.Shape, y.Dims()); got != want {
 			t.Errorf("%s: got %s, want %s", nodes, got, want)
+		}
+	}
+}
+
+func TestModOfFloatsIsExact(t *testing.T) {
+	r := rand.New(rand.NewPCG(3, 3))
+	special := []float64{0, math.Copysign(0, -1), 1, -3, 0.1, math.Inf(1), math.Inf(-1), math.NaN(), math.MaxFloat64, math.SmallestNonzeroFloat64}
+	var x, y []float64
+	for _, a := range special {
+		for _, b := range special {
+			x, y = append(x, a), append(y, b)
+		}
+	}
+	for range 20_000 {
+		b := math.Ldexp(r.NormFloat64(), r.IntN(2000)-1060)
+		multiple := b * math.Round(math.Ldexp(r.NormFloat64(), r.IntN(60))) // where a rounded quotient misleads
+		x, y = append(x, math.Nextafter(multiple, []float64{0, multiple, 2 * multiple}[r.IntN(3)]), b*r.ExpFloat64()), append(y, b, b)
+	}
+	g := onnxtext.MustParse("g (double[N] x, double[N] y) => (double[N] z) { z = Mod<fmod=1>(x, y) }", nil).Graph
+	bound, err := ops.Bind(g.Nodes[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	out, err := bound.Run(&ops.Env{Context: t.Context()}, []tensor.Value{tensor.Of(x), tensor.Of(y)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i, got := range tensor.Data[float64](out[0].(*tensor.Tensor)) {
+		if want := math.Mod(x[i], y[i]); math.Float64bits(got) != math.Float64bits(want) && !(math.IsNaN(got) && math.IsNaN(want)) {
+			t.Fatalf("%v mod %v is %v, want %v", x[i], y[i], got, want)
 		}
 	}
 }

@@ -111,7 +111,7 @@ func combineRow[T tensor.Number](o operation, dst []T, x, y op.Lane[T]) {
 	case leak:
 		eachPair(dst, x, y, func(x, y T) T { return op.Either(x < 0, x*y, x) })
 	case remainder:
-		eachPair(dst, x, y, func(x, y T) T { return T(math.Mod(float64(x), float64(y))) })
+		eachPair(dst, x, y, func(x, y T) T { return T(truncatedMod(float64(x), float64(y))) })
 	case modulo:
 		eachPair(dst, x, y, func(x, y T) T { return T(flooredMod(float64(x), float64(y))) })
 	default:
@@ -119,9 +119,24 @@ func combineRow[T tensor.Number](o operation, dst []T, x, y op.Lane[T]) {
 	}
 }
 
+// truncatedMod is math.Mod, which takes a step for each bit of the quotient. Below 2^52 the rounded quotient is right
+// or one too large, and one multiply-add gives the remainder exactly.
+func truncatedMod(x, y float64) float64 {
+	a, b := math.Abs(x), math.Abs(y)
+	quotient := math.Floor(a / b)
+	if !(quotient < 1<<52) || math.IsInf(b, 0) {
+		return math.Mod(x, y)
+	}
+	rest := math.FMA(-quotient, b, a)
+	if rest < 0 {
+		rest = math.FMA(1-quotient, b, a)
+	}
+	return math.Copysign(rest, x)
+}
+
 // flooredMod returns the remainder that has the sign of y, also when it is zero.
 func flooredMod(x, y float64) float64 {
-	rest := math.Mod(x, y)
+	rest := truncatedMod(x, y)
 	if rest != 0 && (rest < 0) != (y < 0) {
 		rest += y
 	}

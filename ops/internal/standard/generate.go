@@ -105,13 +105,13 @@ func bindEyeLike(n op.Node) op.Rules {
 		},
 		Run: func(c *op.Call) {
 			out := c.Out(0)
-			ones, columns := op.Scratch[uint8](out.Len()), out.Shape()[1]
+			one, columns := op.ScalarLike(out, 1).Bytes(), out.Shape()[1]
+			clear(out.Bytes())
 			for row := range out.Shape()[0] {
 				if row+k >= 0 && row+k < columns {
-					ones[row*columns+row+k] = 1
+					copy(out.Bytes()[(row*columns+row+k)*len(one):], one)
 				}
 			}
-			tensor.WriteFrom(out, ones, true)
 		},
 	}
 }

@@ -108,22 +108,31 @@ func samplePointsAs[T float32 | float64](c *op.Call, out, planes *tensor.Tensor,
 				taps = append(taps, s.taps...)
 				ends = append(ends, len(taps))
 			}
-			for ch := row / rows * channels; ch < (row/rows+1)*channels; ch++ {
-				weighTaps(dst[(ch*rows+row%rows)*points+first:], src[ch*plane:], taps, ends)
+			for channel := 0; channel < channels; channel += abreast {
+				var to, from [abreast][]T
+				for i := range abreast {
+					ch := row/rows*channels + min(channel+i, channels-1) // the last may be done again
+					to[i], from[i] = dst[(ch*rows+row%rows)*points+first:], src[ch*plane:][:plane]
+				}
+				weighTaps(to, from, taps, ends)
 			}
 		}
 	})
 }
 
-// weighTaps sets each element of dst from its own taps, which end where ends says.
-func weighTaps[T float32 | float64](dst, values []T, taps []kernel.Tap, ends []int) {
-	start := 0
+const abreast = 4
+
+// weighTaps sets each element of dst from its own taps, which end where ends says. It does so in some planes at once,
+// which share the work of walking the taps.
+func weighTaps[T float32 | float64](dst, values [abreast][]T, taps []kernel.Tap, ends []int) {
+	start, v0, v1, v2, v3 := 0, values[0], values[1][:len(values[0])], values[2][:len(values[0])], values[3][:len(values[0])]
 	for i, end := range ends {
-		sum := 0.0
+		var s0, s1, s2, s3 float64
 		for _, t := range taps[start:end] {
-			sum += t.Weight * float64(values[t.At])
+			s0, s1 = s0+t.Weight*float64(v0[t.At]), s1+t.Weight*float64(v1[t.At])
+			s2, s3 = s2+t.Weight*float64(v2[t.At]), s3+t.Weight*float64(v3[t.At])
 		}
-		dst[i], start = T(sum), end
+		dst[0][i], dst[1][i], dst[2][i], dst[3][i], start = T(s0), T(s1), T(s2), T(s3), end
 	}
 }
 
