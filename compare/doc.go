@@ -35,7 +35,7 @@
 //     is proved needs only the masks, the flags, the ladder, and sizes of 0 and 1.
 //  5. Replay and steer (runs.go). More whole runs try to carry what was found through to the outputs, and
 //     look for overflow (extremes.go).
-//  6. Conclude (verdict.go), from the pairs that failed (evidence.go) and from the differences in the
+//  6. Conclude (verdict.go, ranges.go), from the pairs that failed (evidence.go) and from the differences in the
 //     graphs' text (causes.go). What is known to differ but did not show is undecided, never equal.
 //     Wrong declarations, and dead nodes that fail, count too (declared.go).
 //

@@ -363,3 +363,13 @@ func TestASizeThatWasAskedForMustRun(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatTheSearchCannotGetToIsUndecided(t *testing.T) {
+	const shape = "dims = Constant<value_floats=[-1.0, 16.0]>()\n c = Sub(z, z)\n f = Add(c, dims)\n s = Cast<to=7>(f)\n"
+	expectAll(t, Undecided, example{}, []example{
+		{name: "operands that cannot be drawn", signature: "(float[N,16] x, float[1] z) => (float[?,?] y)", says: "could not be run alone",
+			a: shape + "r = Reshape(x, s)\n y = Abs(r)", b: shape + "n = Neg(x)\n m = Max(x, n)\n y = Reshape(m, s)"},
+		{name: "a limit on the batch", signature: "(float[batch,8,4096] x) => (float[batch,8,4096] y)", says: "too large to run",
+			a: "y = Sin(x)", b: "n = Shape<end=1>(x)\n p = Greater(n, most)\n s = Sin(x)\n y = Where(p, x, s)", edits: weights{"most": ints(60_000)}},
+	})
+}

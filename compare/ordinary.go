@@ -133,7 +133,7 @@ func (c *check) steerable(tables []*tableRead, rows []tableRow) (sets, length in
 
 func (c *check) rowsOf(table *ir.Value, axis int, rows []tableRow) (own []int) {
 	for _, at := range rows {
-		if at.table == c.Of(table) && at.axis == axis && !slices.Contains(own, at.row) {
+		if at.table == c.storedTable(table) && at.axis == axis && !slices.Contains(own, at.row) {
 			own = append(own, at.row)
 		}
 	}
@@ -156,7 +156,7 @@ func (c *check) furthestRows(r *region, usual func() (recipe, *ops.Facts)) (furt
 		if distance == 0 {
 			continue
 		}
-		at := tableRow{c.Of(w.node.Input(0)), w.lookup.Axis, row}
+		at := tableRow{c.storedTable(w.node.Input(0)), w.lookup.Axis, row}
 		furthest = append(furthest, at)
 		spread := map[int]bool{}
 		for i := range others {

@@ -31,28 +31,40 @@ type tableRead struct {
 // tablesRead finds those whose weight the second graph does not have.
 func tablesRead(al *alignment) (tables []*tableRead) {
 	for _, n := range al.a.Nodes {
-		table := al.Of(n.Input(0))
-		if !n.Is("Gather", "Slice") || table.Constant() == nil || al.shared[table] || !al.varies[n.Output(0)] {
+		if !n.Is("Gather", "Slice") || !al.varies[n.Output(0)] {
 			continue
 		}
-		axis, shape := ir.AttrOr(n, "axis", 0), table.Constant().Shape()
-		if n.Is("Slice") {
-			axes := n.Input(3)
-			if axes != nil && (axes.Constant() == nil || axes.Constant().Len() != 1) ||
-				axes == nil && al.facts(al.a).Of(n.Input(1)).Shape.Count() != ir.Const(1) {
-				continue
-			} else if axes != nil {
-				axis = tensor.Values[int](axes.Constant().Load())[0]
-			}
+		table := al.storedTable(n.Input(0))
+		if table.Constant() == nil || al.shared[table] {
+			continue
 		}
-		if axis < 0 {
-			axis += len(shape)
-		}
-		if axis >= 0 && axis < len(shape) {
+		if axis, ok := al.axisRead(n, len(table.Constant().Shape())); ok {
 			tables = append(tables, &tableRead{node: n, table: table, axis: axis})
 		}
 	}
 	return tables
+}
+
+// storedTable returns the weight that a table is converted or dequantized from, or else the table.
+func (al *alignment) storedTable(v *ir.Value) *ir.Value {
+	for v = al.Of(v); ops.Has(v.Producer(), ops.Converts) || v.Producer().Is("DequantizeLinear"); {
+		v = al.Of(v.Producer().Input(0))
+	}
+	return v
+}
+
+// axisRead returns the one axis along which a Gather or a Slice of the first graph chooses.
+func (al *alignment) axisRead(n *ir.Node, rank int) (axis int, ok bool) {
+	axis = ir.AttrOr(n, "axis", 0)
+	if axes := n.Input(3); axes != nil && axes.Constant() != nil && axes.Constant().Len() == 1 {
+		axis = tensor.Values[int](axes.Constant().Load())[0]
+	} else if n.Is("Slice") && (axes != nil || al.facts(al.a).Of(n.Input(1)).Shape.Count() != ir.Const(1)) {
+		return 0, false
+	}
+	if axis < 0 {
+		axis += rank
+	}
+	return axis, axis >= 0 && axis < rank
 }
 
 func newReach(al *alignment) *reach {

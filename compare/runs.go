@@ -119,6 +119,11 @@ func (c *check) replay(made recipe) {
 // generate makes a set and runs it. If the model refuses it or makes NaN of it, plainer values are
 // tried. It returns the last that ran, or nil, with its outputs.
 func (c *check) generate(made recipe, wanted func(*generate.Lookup) []int, run eval.Program) (ran Feed, results []tensor.Value) {
+	return c.generateInputsOf(c.a, made, wanted, run)
+}
+
+// generateInputsOf is generate for a part of the first graph.
+func (c *check) generateInputsOf(g *ir.Graph, made recipe, wanted func(*generate.Lookup) []int, run eval.Program) (ran Feed, results []tensor.Value) {
 	sizing, sizes := c.openSizing(made.setting), made.sizes
 	asked := sizes == nil && made.Sample == 0 && !c.options.split && len(c.options.Dims)+len(c.options.Shapes) > 0
 	defer func() {
@@ -139,7 +144,7 @@ func (c *check) generate(made recipe, wanted func(*generate.Lookup) []int, run e
 		return nil, nil
 	}
 	generator := c.generator(made)
-	generator.Wanted = wanted
+	generator.Graph, generator.Wanted = g, wanted
 	for _, made.Plain = range []bool{false, true} {
 		var feed Feed
 		if c.refusal = tensor.Guard(func() (err error) {

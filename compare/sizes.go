@@ -341,7 +341,7 @@ func (w *sizeSweep) visit(z *sweptRegion, made recipe, given map[string]ops.Fact
 		}
 	case suspicion != "" && z.accepts(made):
 		z.doubt(&r.b, r.b.Outputs[0].Producer(), &made, "%s %s, which is too large to run", suspicion, made.says)
-	case at >= 0 && !d.Batch && (matched == nil || slices.Contains(matched, false)) && z.accepts(made):
+	case at >= 0 && (matched == nil || slices.Contains(matched, false)) && z.accepts(made):
 		l, of := limits[at], &r.b
 		if l.InFirst {
 			of = &r.a
@@ -403,16 +403,10 @@ func (c *check) accepts(made recipe) bool {
 	if _, known := c.accepted[key]; !known {
 		g := c.a
 		if !c.affords(made) {
-			var lookups []*ir.Value
-			for _, n := range c.a.Nodes {
-				if c.sources().discrete[n.Input(1)] && n.Is("Gather") && n.Input(0).Constant() != nil {
-					lookups = append(lookups, n.Output(0))
-				}
-			}
-			g = eval.Cone(lookups, nil)
+			g = c.lookupsAt(made)
 		}
 		var refusal error
-		_, outputs := c.generate(made, nil, func(feed Feed) (outputs []tensor.Value, _ error) {
+		_, outputs := c.generateInputsOf(g, made, nil, func(feed Feed) (outputs []tensor.Value, _ error) {
 			outputs, refusal = c.runner.Run(g, feed)
 			return outputs, refusal
 		})
@@ -421,6 +415,24 @@ func (c *check) accepts(made recipe) bool {
 		c.accepted[key] = (refusal == nil || uncheckable(refusal) != nil) && !empty
 	}
 	return c.accepted[key]
+}
+
+// lookupsAt returns the part of the first graph that looks rows up by sizes and integers. What follows from the sizes of
+// a point is written into it, so that it takes no large input for its shape alone.
+func (c *check) lookupsAt(made recipe) *ir.Graph {
+	var lookups []*ir.Value
+	for _, n := range c.a.Nodes {
+		if c.sources().discrete[n.Input(1)] && n.Is("Gather") && n.Input(0).Constant() != nil {
+			lookups = append(lookups, n.Output(0))
+		}
+	}
+	facts := c.factsAt(made)
+	return eval.Cone(lookups, func(to *ir.Copier, v *ir.Value) *ir.Value {
+		if facts == nil || !ops.Has(v.Producer(), ops.ReadsShape) || facts.Of(v).Value == nil {
+			return nil
+		}
+		return to.To.AddInitializer(v.Name, tensor.Constant(facts.Of(v).Value))
+	})
 }
 
 // affords reports whether a whole run at a point is worth its time and memory.

@@ -6,9 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/onnxsplit/onnxsplit/compare/internal/shards"
 	"github.com/onnxsplit/onnxsplit/ir"
-	"github.com/onnxsplit/onnxsplit/ops"
 )
 
 // suspicion is a cause with the region that it lies in.
@@ -42,21 +40,6 @@ func (e *evidence) standing() (all []suspicion) {
 
 func (e *evidence) damaged() bool {
 	return slices.ContainsFunc(e.standing(), func(s suspicion) bool { return s.kind == damaged })
-}
-
-// shutOut reports whether no input within the caller's ranges can take a branch.
-func (e *evidence) shutOut(branch *ir.Graph) bool {
-	flag := e.bounds(branch.Owner().Input(0))
-	return flag.Lo == flag.Hi && (flag.Lo != 0) != (branch == branch.Owner().Attr("then_branch"))
-}
-
-// outOfRange reports whether a cause is a bound or a row, which the search would have met if the caller's
-// ranges had let it.
-func (e *evidence) outOfRange(r *region, c cause) bool {
-	if len(e.options.Ranges) == 0 || !r.searched || e.failed(r) || c.weights.a == nil || c.weights.a.Constant() == nil {
-		return false
-	}
-	return ops.Has(c.a, ops.Compares) || c.a.Is("Gather", "Slice") || shards.IsBookkeeping(c.weights.a.Constant())
 }
 
 // shown reports whether the difference at a pair has come through to the outputs.
@@ -198,6 +181,8 @@ func (c *check) judgeAgreement(r *Report) {
 		r.say(Undecided, "the change at %q could not be run alone, and %s", c.regions[unsearched].pairs[0].a.Name, whyNoRun)
 	case !ran && len(c.regions) > 0 && !c.options.split:
 		r.say(Undecided, "each change agrees on generated values, but %s, so the outputs could not be compared", whyNoRun)
+	case unsearched >= 0 && !c.allProved(c.regions[unsearched].pairs):
+		r.say(Undecided, "the change at %q agrees in a few whole runs, but could not be run alone to be searched", c.regions[unsearched].pairs[0].a.Name)
 	case c.alwaysEmpty() != nil:
 		r.say(Undecided, "the changed value %q was empty in every run, which shows nothing; give other --inputs", c.alwaysEmpty().Name)
 	case !ran:

@@ -154,6 +154,12 @@ func (b *Bounds) ofNode(n *ir.Node) interval {
 		return hull(in(1, anything), in(2, anything))
 	case n.Is("Clip") && len(n.Attrs) == 0:
 		return smaller(larger(in(0, anything), in(1, point(anything.Lo))), in(2, point(anything.Hi)))
+	case n.Is("Range") && in(2, anything).Lo > 0 && b.facts.Of(n.Output(0)).DType.IsInt():
+		return interval{Lo: in(0, anything).Lo, Hi: max(in(1, anything).Hi-1, in(0, anything).Lo)}
+	case n.Is("CumSum") && in(1, anything).Lo == in(1, anything).Hi && n.Input(1).Constant() != nil:
+		if shape, axis := b.facts.Of(n.Input(0)).Shape, int(in(1, anything).Lo); max(axis, -axis-1) < len(shape) {
+			return times(in(0, anything), hull(point(0), b.ofSize(shape[(axis+len(shape))%len(shape)])))
+		}
 	case n.Is("Neg"):
 		return negated(in(0, anything))
 	case n.Is("Not"):

@@ -1,0 +1,65 @@
+package compare_test
+
+import (
+	"testing"
+
+	. "github.com/onnxsplit/onnxsplit/compare"
+	"github.com/onnxsplit/onnxsplit/tensor"
+)
+
+func TestARangeExcusesOnlyTheEditsThatItShutsOut(t *testing.T) {
+	const (
+		signature = "(float[N,16] x, float[M] z) => (float[?,?] y, float[M] u)"
+		bounded   = "s = MatMul(x, faint)\n p = Equal(s, far)\n y = Where(p, zero, x)\n u = Neg(z)"
+		chosen    = "r = ReduceMax<axes=[1], keepdims=0>(x)\n m = ReduceMax(r)\n i = Cast<to=7>(m)\n e = Add(i, next)\n y = Slice(long, i, e)\n u = Neg(z)"
+		counted   = "n = Shape<end=1>(x)\n c = Squeeze(n)\n i = Range(none, c, step)\n y = Gather(long, i)\n u = Neg(z)"
+	)
+	w := thresholdWeights()
+	w["long"], w["none"], w["step"], w["next"] = random(7, 70_000, 1), tensor.Scalar[int64](0), tensor.Scalar[int64](1), ints(1)
+	threshold, lateRow := weights{"far": tensor.Scalar[float32](5001)}, weights{"long": bumped(w["long"], 69_000)}
+	for _, c := range []struct {
+		name, body string
+		edits      weights
+		input      string
+		most       float64
+		want       Verdict
+	}{
+		{"a threshold, and another input", bounded, threshold, "z", 1, Undecided},
+		{"a threshold within reach", bounded, threshold, "x", 1e12, Undecided},
+		{"a threshold out of reach", bounded, threshold, "x", 1, Equal},
+		{"a chosen row, and another input", chosen, lateRow, "z", 1, Undecided},
+		{"a chosen row, and another size", chosen, lateRow, "M", 100, Undecided},
+		{"a chosen row, and the size of what chooses", chosen, lateRow, "N", 100, Undecided},
+		{"a chosen row within reach", chosen, lateRow, "x", 69_500, Undecided},
+		{"a chosen row out of reach", chosen, lateRow, "x", 100, Equal},
+		{"a position, and another size", counted, lateRow, "M", 100, Different},
+		{"a position out of reach", counted, lateRow, "N", 69_000, Equal},
+	} {
+		example{
+			name: c.name, signature: signature, a: c.body, weights: w, edits: c.edits, want: c.want,
+			options: Options{Ranges: map[string]Range{c.input: {Lo: 0, Hi: c.most}}},
+		}.run(t)
+	}
+}
+
+func TestAGateReachesARowBehindAConversion(t *testing.T) {
+	codes := changed(random(1, 5000, 16), func(x []float64) {
+		for i := range x {
+			x[i] *= 30
+		}
+	})
+	for name, c := range map[string]struct {
+		decode string
+		dtype  tensor.DType
+	}{"cast": {"Cast<to=1>(t)", tensor.Float16}, "dequantized": {"DequantizeLinear(t, scale)", tensor.Int8}} {
+		table := tensor.FromValues(c.dtype, tensor.Values[float64](codes), 5000, 16)
+		e := example{
+			weights: weights{"t": table, "scale": tensor.Scalar[float32](1)}, edits: weights{"t": changed(table, func(x []float64) { x[16*4000] += 50 })},
+			options: Options{Tolerances: atol(0.01)},
+		}
+		e.name, e.signature, e.a, e.want = name, "(int64[N] x) => (float[N,16] y)", "d = "+c.decode+"\n y = Gather(d, x)", Different
+		e.run(t)
+		e.name, e.signature, e.a, e.want = name+", by a computed index", rows, "d = "+c.decode+"\n i = ArgMax<axis=1, keepdims=0>(x)\n y = Gather(d, i)", Undecided
+		e.run(t)
+	}
+}
