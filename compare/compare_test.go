@@ -80,7 +80,7 @@ func (e example) run(t *testing.T) *Report {
 			e.b = e.a
 		}
 		text := func(body string) string {
-			return `<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 3, "vendor": 1, "local": 1]> g ` + e.signature + " {\n" + body + "}"
+			return `<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 3, "com.microsoft": 1, "vendor": 1, "local": 1]> g ` + e.signature + " {\n" + body + "}"
 		}
 		report, err := checkOf(e.split)(t.Context(), parse(text(e.a), e.weights), parse(text(e.b), inB), e.options)
 		if err != nil {

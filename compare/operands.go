@@ -186,12 +186,13 @@ func (r *region) restricting(v *ir.Value) (nodes []*ir.Node) {
 // sources says which of the model's inputs each value of the first graph depends on.
 type sources struct {
 	discrete  map[*ir.Value]bool
+	bySizes   map[*ir.Value]bool // on the content of none
 	bounded   map[*ir.Value]bool // on the content of one that has a range, other than a mask
 	unbounded map[*ir.Value]bool // on that of floats that have none
 }
 
 func (s *sides) findSources() sources {
-	from := sources{discrete.Values(s.a, s.facts(s.a)), map[*ir.Value]bool{}, map[*ir.Value]bool{}}
+	from := sources{discrete.Values(s.a, s.facts(s.a)), map[*ir.Value]bool{}, map[*ir.Value]bool{}, map[*ir.Value]bool{}}
 	for _, v := range s.a.Required() {
 		_, ranged := s.options.Ranges[v.Name]
 		kind := s.inputKind(v)
@@ -200,6 +201,8 @@ func (s *sides) findSources() sources {
 	for _, n := range s.a.Nodes {
 		reads := n.Reads()
 		for _, v := range n.Outputs() {
+			from.bySizes[v] = ops.Has(n, ops.ReadsShape) ||
+				!ops.Random(n) && !slices.ContainsFunc(reads, func(v *ir.Value) bool { return v.Constant() == nil && !from.bySizes[v] })
 			for _, depends := range []map[*ir.Value]bool{from.bounded, from.unbounded} {
 				depends[v] = !ops.Has(n, ops.ReadsShape) && slices.ContainsFunc(reads, func(v *ir.Value) bool { return depends[v] })
 			}

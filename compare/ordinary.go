@@ -41,7 +41,7 @@ func (c *check) ordinary(first eval.Program) (data ordinary, err error) {
 	tables := tablesRead(c.alignment)
 	usual := sync.OnceValues(func() (recipe, *ops.Facts) { return c.baseUnder(nil) })
 	for _, r := range c.regions {
-		furthest, outliers := c.furthestRows(r, usual)
+		furthest, outliers := c.furthestRows(r, tables, usual)
 		rows, data.needed = append(rows, furthest...), append(data.needed, outliers...)
 	}
 	for _, s := range c.standing() {
@@ -77,7 +77,7 @@ func (c *check) ordinary(first eval.Program) (data ordinary, err error) {
 	}
 	lookedUp, length := c.steerable(tables, rows)
 	for range lookedUp { // each row leads in one set, which may have room for no other
-		add(recipe{Style: generate.Style{Sample: sample}}, func(l *generate.Lookup) []int { return c.rowsOf(l.Table, l.Axis, rows) })
+		add(recipe{Style: generate.Style{Sample: sample}}, func(l *generate.Lookup) []int { return rowsOf(l.Node, tables, rows) })
 		sample++
 	}
 	// The sequence runs along a later axis, or else along the first.
@@ -117,7 +117,7 @@ func (c *check) steerable(tables []*tableRead, rows []tableRow) (sets, length in
 	const firstAndLast = 2 // which the generator adds
 	lookups := generate.Lookups(c.a, c.facts(c.a))
 	for _, t := range tables {
-		own := c.rowsOf(t.table, t.axis, rows)
+		own := rowsOf(t.node, tables, rows)
 		if len(own) == 0 {
 			continue
 		}
@@ -131,9 +131,10 @@ func (c *check) steerable(tables []*tableRead, rows []tableRow) (sets, length in
 	return sets, length
 }
 
-func (c *check) rowsOf(table *ir.Value, axis int, rows []tableRow) (own []int) {
+// rowsOf returns those of some rows that a node may read.
+func rowsOf(n *ir.Node, tables []*tableRead, rows []tableRow) (own []int) {
 	for _, at := range rows {
-		if at.table == c.storedTable(table) && at.axis == axis && !slices.Contains(own, at.row) {
+		if slices.ContainsFunc(tables, func(t *tableRead) bool { return t.node == n && at.in(t) }) && !slices.Contains(own, at.row) {
 			own = append(own, at.row)
 		}
 	}
@@ -142,7 +143,7 @@ func (c *check) rowsOf(table *ir.Value, axis int, rows []tableRow) (own []int) {
 
 // furthestRows runs a region on the rows of its tables, and returns for each table the row on which
 // its sides are furthest apart. The outliers among them are far worse than other rows.
-func (c *check) furthestRows(r *region, usual func() (recipe, *ops.Facts)) (furthest, outliers []tableRow) {
+func (c *check) furthestRows(r *region, tables []*tableRead, usual func() (recipe, *ops.Facts)) (furthest, outliers []tableRow) {
 	const farWorse, others = 10, 64
 	if !r.a.has(ops.Lookup) {
 		return nil, nil
@@ -153,10 +154,11 @@ func (c *check) furthestRows(r *region, usual func() (recipe, *ops.Facts)) (furt
 	for w := range s.sweepers(facts) {
 		rows := s.rowsToRead(w.lookup.Rows, w.flopsPerRow, true)
 		row, distance := w.furthest(rows)
-		if distance == 0 {
+		own := slices.IndexFunc(tables, func(t *tableRead) bool { return t.node == w.node })
+		if distance == 0 || own < 0 {
 			continue
 		}
-		at := tableRow{c.storedTable(w.node.Input(0)), w.lookup.Axis, row}
+		at := tableRow{tables[own].table, w.lookup.Axis, row}
 		furthest = append(furthest, at)
 		spread := map[int]bool{}
 		for i := range others {

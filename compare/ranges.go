@@ -19,20 +19,24 @@ func (e *evidence) shutOut(branch *ir.Graph) bool {
 
 // outOfRange reports whether a cause is an edit to rows, a threshold or a size that the ranges shut out.
 func (e *evidence) outOfRange(r *region, c cause) bool {
-	if len(e.options.Ranges) == 0 || !r.searched || e.failed(r) || c.weights.a.Constant() == nil || c.weights.b.Constant() == nil {
+	if len(e.options.Ranges) == 0 || !r.searched || e.failed(r) || c.a == nil || c.weights.a.Constant() == nil || c.weights.b.Constant() == nil {
 		return false
 	}
 	others := slices.DeleteFunc(c.a.Reads(), func(v *ir.Value) bool { return v.Constant() != nil })
 	switch {
-	case c.a.Is("Gather", "Slice") && e.Of(c.a.Input(0)) == c.weights.a:
+	case (gathersRows(c.a) || c.a.Is("Slice")) && e.Of(c.a.Input(0)) == c.weights.a:
 		return e.readsOnlyEqualRows(c)
 	case ops.Has(c.a, ops.Compares):
 		before, after := e.bounds(c.weights.a), e.bounds(c.weights.b)
-		return len(others) > 0 && !slices.ContainsFunc(others, func(v *ir.Value) bool { // the search has been to the very ends of a range
-			return e.bounds(v).Hi > min(before.Lo, after.Lo) && e.bounds(v).Lo < max(before.Hi, after.Hi)
+		return len(others) > 0 && !slices.ContainsFunc(others, func(v *ir.Value) bool {
+			gap := max(min(before.Lo, after.Lo)-e.bounds(v).Hi, e.bounds(v).Lo-max(before.Hi, after.Hi))
+			return !(gap > 0 || gap == 0 && (v.Producer() == nil || e.sources().bySizes[v])) // the search has been to the very ends of those
 		})
 	}
-	return shards.IsBookkeeping(c.weights.a.Constant()) && slices.ContainsFunc(others, e.hasRange)
+	// What is left is a constant that sizes are held against, all of which the search has swept.
+	onlySizes := !slices.ContainsFunc(others, func(v *ir.Value) bool { return !e.sources().bySizes[v] })
+	cutsOff := c.a.Is("Slice", "Trilu", "TopK") && !slices.ContainsFunc(others, func(v *ir.Value) bool { return v != c.a.Input(0) && !e.sources().bySizes[v] })
+	return shards.IsBookkeeping(c.weights.a.Constant()) && (onlySizes || cutsOff) && slices.ContainsFunc(others, e.hasRangedSize)
 }
 
 // readsOnlyEqualRows takes the edit of a table.
@@ -57,10 +61,10 @@ func (e *evidence) readsOnlyEqualRows(c cause) bool {
 	return equal(read.Lo, read.Hi) && equal(read.Lo+rows, min(read.Hi, -1)+rows)
 }
 
-// hasRange reports whether a value of the first graph follows from an input that has a range, or has or holds a size that does.
-func (e *evidence) hasRange(v *ir.Value) bool {
+// hasRangedSize reports whether a value of the first graph has or holds a size that has a range.
+func (e *evidence) hasRangedSize(v *ir.Value) bool {
 	fact := e.facts(e.a).Of(v)
-	return e.sources().bounded[v] || slices.ContainsFunc(slices.Concat([]ir.Dim(fact.Shape), fact.Elems), func(d ir.Dim) bool {
+	return slices.ContainsFunc(slices.Concat([]ir.Dim(fact.Shape), fact.Elems), func(d ir.Dim) bool {
 		return slices.ContainsFunc(d.Symbols(), func(name string) bool {
 			_, ranged := e.options.Ranges[name]
 			return ranged

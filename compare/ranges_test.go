@@ -1,6 +1,8 @@
 package compare_test
 
 import (
+	"maps"
+	"slices"
 	"testing"
 
 	. "github.com/onnxsplit/onnxsplit/compare"
@@ -39,6 +41,61 @@ func TestARangeExcusesOnlyTheEditsThatItShutsOut(t *testing.T) {
 			name: c.name, signature: signature, a: c.body, weights: w, edits: c.edits, want: c.want,
 			options: Options{Ranges: map[string]Range{c.input: {Lo: 0, Hi: c.most}}},
 		}.run(t)
+	}
+}
+
+func TestARangeThatAnEditLiesWithinExcusesNothing(t *testing.T) {
+	const (
+		pair     = "(int64[N] x, int64[N] z) => (int64[N] y)"
+		distance = "(int64[2] x) => (float[?,16] y)"
+		lookUp   = "p, q = Split(x)\n d = Sub(p, q)\n i = Abs(d)\n y = Gather(long, i)"
+	)
+	table := random(1, 1001, 16)
+	w := weights{"day": ints(86400), "long": table, "window": ints(4096), "none": tensor.Scalar[int64](0), "step": tensor.Scalar[int64](1)}
+	for _, e := range []example{
+		{name: "a divisor, and a size", signature: pair, a: "d = Sub(x, z)\n y = Div(d, day)", edits: weights{"day": ints(86401)},
+			options: Options{Ranges: map[string]Range{"N": {Lo: 1, Hi: 8}}}, want: Undecided},
+		{name: "lost rows", signature: distance, a: lookUp, edits: weights{"long": sliced(table, 0, 0, 990)},
+			options: Options{Ranges: map[string]Range{"x": {Hi: 1000}}}, want: Undecided},
+		{name: "lost rows out of reach", signature: distance, a: lookUp, edits: weights{"long": sliced(table, 0, 0, 990)},
+			options: Options{Ranges: map[string]Range{"x": {Hi: 900}}}, want: Equal},
+		{name: "a damaged shard", signature: distance, a: "y = Gather(long, x)", b: "l = Gather(left, x)\n r = Gather(right, x)\n y = Concat<axis=1>(l, r)",
+			edits:   weights{"left": sliced(table, 1, 0, 8), "right": bumped(sliced(table, 1, 8, 16), 8*511)},
+			options: Options{Ranges: map[string]Range{"x": {Hi: 100}}}, want: Undecided},
+		{name: "a window that no size gets to", signature: pair, edits: weights{"window": ints(2048)},
+			a:       "s = Shape(x)\n n = Squeeze(s)\n p = Range(none, n, step)\n b = Div(p, window)\n y = Add(x, b)",
+			options: Options{Ranges: map[string]Range{"N": {Lo: 1, Hi: 2000}}}, want: Equal},
+	} {
+		e.weights = w
+		e.run(t)
+	}
+}
+
+func TestAGateReachesTheRowOfAScale(t *testing.T) {
+	const tokens = "(int64[N] x) => (float[N,16] y)"
+	codes := make([]int, 5000*16)
+	for i := range codes {
+		codes[i] = 128 + i*37%101 - 50
+	}
+	q, scales := tensor.FromValues(tensor.Uint8, codes, 5000, 16), tensor.FromValues(tensor.Float32, slices.Repeat([]float64{0.5}, 5000), 5000, 1)
+	plain := changed(tensor.FromValues(tensor.Float32, codes, 5000, 16), func(x []float64) {
+		for i := range x {
+			x[i] = (x[i] - 128) / 2
+		}
+	})
+	w := weights{"q": q, "scales": bumped(scales, 3333), "plain": plain, "middle": tensor.Scalar[float32](128)}
+	for name, quantized := range map[string]string{
+		"fused":   "y = com.microsoft.GatherBlockQuantized<bits=8, block_size=16>(q, x, scales)",
+		"spelled": "c = Cast<to=1>(q)\n d = Sub(c, middle)\n m = Mul(d, scales)\n y = Gather(m, x)",
+	} {
+		e := example{signature: tokens, a: quantized, weights: w, options: Options{Tolerances: atol(0.1)}, want: Different}
+		e.name, e.edits = name+", against itself", weights{"scales": scales}
+		e.run(t)
+		e.name, e.b = name+", against floats", "y = Gather(plain, x)"
+		e.run(t)
+		e.name, e.weights, e.want = name+", intact", maps.Clone(w), Equal
+		e.weights["scales"] = scales
+		e.run(t)
 	}
 }
 

@@ -20,45 +20,58 @@ type reach struct {
 	taken    map[*ir.Value][2]bool // whether a flag was false, and true
 }
 
-// tableRead is a node of the first graph that reads some rows of a weight, which its inputs choose.
+// tableRead is a node of the first graph that reads some rows of a weight, which its inputs choose. The weight is its
+// table, or has a row for each of the table's, as the codes and the scales of a quantized one do.
 type tableRead struct {
-	node  *ir.Node
-	table *ir.Value
-	axis  int
-	read  []bool
+	node       *ir.Node
+	table      *ir.Value
+	axis, rank int // of the node's own table
+	read       []bool
 }
+
+// gathersRows reports whether a node takes the rows of its first operand that its second names.
+func gathersRows(n *ir.Node) bool { return ops.Has(n, ops.Lookup) && len(ops.Indices(n)) == 1 }
 
 // tablesRead finds those whose weight the second graph does not have.
 func tablesRead(al *alignment) (tables []*tableRead) {
 	for _, n := range al.a.Nodes {
-		if !n.Is("Gather", "Slice") || !al.varies[n.Output(0)] {
+		if !gathersRows(n) && !n.Is("Slice") || al.varies[n.Input(0)] || !al.varies[n.Output(0)] {
 			continue
 		}
-		table := al.storedTable(n.Input(0))
-		if table.Constant() == nil || al.shared[table] {
+		shape := al.facts(al.a).Of(n.Input(0)).Shape
+		axis, ok := al.axisRead(n, len(shape))
+		if !ok {
 			continue
 		}
-		if axis, ok := al.axisRead(n, len(table.Constant().Shape())); ok {
-			tables = append(tables, &tableRead{node: n, table: table, axis: axis})
+		fixed := slices.DeleteFunc(n.Reads(), func(v *ir.Value) bool { return al.varies[v] })
+		for _, v := range distinct(al.All(weightsBehind(fixed))) {
+			if own := v.Constant().Shape(); !al.shared[v] && axis < len(own) && ir.Const(own[axis]) == shape[axis] {
+				tables = append(tables, &tableRead{node: n, table: v, axis: axis, rank: len(shape)})
+			}
 		}
 	}
 	return tables
 }
 
-// storedTable returns the weight that a table is converted or dequantized from, or else the table.
-func (al *alignment) storedTable(v *ir.Value) *ir.Value {
-	for v = al.Of(v); ops.Has(v.Producer(), ops.Converts) || v.Producer().Is("DequantizeLinear"); {
-		v = al.Of(v.Producer().Input(0))
+// weightsBehind returns the constants that some values are, or are computed from, the nearest first.
+func weightsBehind(values []*ir.Value) (weights []*ir.Value) {
+	for i := 0; i < len(values); i++ {
+		if v := values[i]; v.Constant() != nil {
+			weights = append(weights, v)
+		} else if v.Producer() != nil {
+			values = append(values, slices.DeleteFunc(v.Producer().Reads(), func(read *ir.Value) bool { return slices.Contains(values, read) })...)
+		}
 	}
-	return v
+	return weights
 }
 
-// axisRead returns the one axis along which a Gather or a Slice of the first graph chooses.
+// axisRead returns the one axis along which a lookup or a Slice of the first graph chooses.
 func (al *alignment) axisRead(n *ir.Node, rank int) (axis int, ok bool) {
-	axis = ir.AttrOr(n, "axis", 0)
-	if axes := n.Input(3); axes != nil && axes.Constant() != nil && axes.Constant().Len() == 1 {
+	if axes := n.Input(3); gathersRows(n) {
+		axis = ops.Indices(n)[0].Axis
+	} else if axes != nil && axes.Constant() != nil && axes.Constant().Len() == 1 {
 		axis = tensor.Values[int](axes.Constant().Load())[0]
-	} else if n.Is("Slice") && (axes != nil || al.facts(al.a).Of(n.Input(1)).Shape.Count() != ir.Const(1)) {
+	} else if axes != nil || al.facts(al.a).Of(n.Input(1)).Shape.Count() != ir.Const(1) {
 		return 0, false
 	}
 	if axis < 0 {
@@ -101,10 +114,10 @@ func (r *reach) flagOf(branch *ir.Graph) *ir.Value { return r.Of(branch.Owner().
 // probe returns a value of the copy that holds the numbers of the rows that are read.
 func (t *tableRead) probe(c *ir.Copier) *ir.Value {
 	n := t.node
-	if n.Is("Gather") {
+	if gathersRows(n) {
 		return c.Value(n.Input(1))
 	}
-	shape := slices.Repeat([]int{1}, len(t.table.Constant().Shape()))
+	shape := slices.Repeat([]int{1}, t.rank)
 	shape[t.axis] = len(t.read)
 	b := ir.NewBuilder(c.To, n.Opset)
 	numbers := b.Const(tensor.FromValues(tensor.Int64, elements.Positions(len(t.read)), shape...))

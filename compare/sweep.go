@@ -44,7 +44,7 @@ func (s *search) sweepers(whole *ops.Facts) iter.Seq[tableSweeper] {
 		for _, l := range generate.Lookups(r.a.Graph, facts) {
 			s.looksUp = true
 			at, operand := slices.Index(r.a.Nodes, l.Node), slices.Index(r.a.Inputs, l.Input)
-			if at < 0 || !l.Node.Is("Gather") || varies[l.Table] {
+			if at < 0 || !gathersRows(l.Node) || varies[l.Table] {
 				continue
 			}
 			bySizes := given[l.Input.Name].Value != nil // as positions are
@@ -94,7 +94,11 @@ func (s *search) sweepTable(w tableSweeper) {
 	if negative {
 		rows = withNegatives(rows, l.Rows)
 	}
-	if within, bounded := s.ranges[l.Input.Name]; bounded {
+	within, bounded := s.ranges[l.Input.Name]
+	if v := r.operands[operand]; bounded && v.Producer() != nil { // the few runs that gave that may have missed rows
+		within = s.bounds(v)
+	}
+	if bounded {
 		rows = slices.DeleteFunc(rows, func(row int) bool { return !within.Has(float64(row)) })
 	}
 	// The first side may look rows up only for their shape, which the second has as a constant.

@@ -157,9 +157,9 @@ func (b *Bounds) ofNode(n *ir.Node) interval {
 	case n.Is("Range") && in(2, anything).Lo > 0 && b.facts.Of(n.Output(0)).DType.IsInt():
 		return interval{Lo: in(0, anything).Lo, Hi: max(in(1, anything).Hi-1, in(0, anything).Lo)}
 	case n.Is("CumSum") && in(1, anything).Lo == in(1, anything).Hi && n.Input(1).Constant() != nil:
-		if shape, axis := b.facts.Of(n.Input(0)).Shape, int(in(1, anything).Lo); max(axis, -axis-1) < len(shape) {
-			return times(in(0, anything), hull(point(0), b.ofSize(shape[(axis+len(shape))%len(shape)])))
-		}
+		return times(in(0, anything), hull(point(0), b.length(n.Input(0), int(in(1, anything).Lo))))
+	case n.Is("ArgMax", "ArgMin"):
+		return hull(point(0), add(b.length(n.Input(0), ir.AttrOr(n, "axis", 0)), point(-1)))
 	case n.Is("Neg"):
 		return negated(in(0, anything))
 	case n.Is("Not"):
@@ -185,6 +185,14 @@ func (b *Bounds) ofNode(n *ir.Node) interval {
 		return add(times(alpha, times(in(0, anything), around(gain(n)))), times(beta, in(2, point(0))))
 	case ops.Has(n, ops.NonNegative):
 		return nonNegative
+	}
+	return anything
+}
+
+// length returns the range of the size of an axis.
+func (b *Bounds) length(v *ir.Value, axis int) interval {
+	if shape := b.facts.Of(v).Shape; max(axis, -axis-1) < len(shape) {
+		return b.ofSize(shape[(axis+len(shape))%len(shape)])
 	}
 	return anything
 }

@@ -23,7 +23,7 @@ func TestNoRunLeavesTheBounds(t *testing.T) {
 		"# = LayerNormalization($, g, g)", "#p = Less($, @) # = Cast<to=1>(#p)", "#p = GreaterOrEqual($, g0) #q = Not(#p) # = Where(#q, $, @)",
 		"#i = Cast<to=3>($) #j = Mul(#i, #i) # = Cast<to=1>(#j)", "#p = Cast<to=9>($) # = Cast<to=1>(#p)",
 		"#s = Shape<end=1>($) #h = Div(#s, two) #f = Cast<to=1>(#h) # = Add($, #f)",
-		"# = CumSum($, first)", "# = CumSum<exclusive=1>($, last)",
+		"#i = ArgMax<axis=-1>($) #f = Cast<to=1>(#i) # = Add($, #f)", "# = CumSum($, first)", "# = CumSum<exclusive=1>($, last)",
 		"#s = Shape<end=1>($) #n = Squeeze(#s) #r = Range(last, #n, one) #m = ReduceMax(#r) #f = Cast<to=1>(#m) # = Add($, #f)",
 	}
 	weights := onnxtext.Weights{"w": onnxtext.Random(1, 4, 4), "g": onnxtext.Random(2, 4), "g0": tensor.Scalar[float32](0.5), "two": tensor.Of([]int64{2}),
