@@ -52,7 +52,7 @@ func (b *Bounds) Of(v *ir.Value) generate.Range {
 		}
 	case n == nil && isGiven && v.Graph().Owner() == nil:
 		r = given
-	case n != nil && n.Output(0) == v && b.depth < deepest:
+	case n != nil && (n.Output(0) == v || n.Is("Split")) && b.depth < deepest:
 		b.depth++
 		r = b.ofNode(n)
 		b.depth--
