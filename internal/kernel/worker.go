@@ -23,14 +23,11 @@ const (
 	// larger operand, or of an image.
 	longDepth = 512
 
-	// A single strip uses B once, so it takes B nearly in the order of memory: a few
-	// long rows at a time, or a whole panel if B is packed, transposed or narrow.
+	// A single strip uses B once, so it takes B nearly in the order of memory: a few long
+	// rows at a time, or as many short ones as make one of those, or a whole panel if B is packed or transposed.
 	streamRows = 4
 	streamCols = 4096
 	panelDepth = 1024
-
-	// cachedElements are so few that the order in which they are read hardly matters.
-	cachedElements = 16 << 10
 
 	// reportedCols make a run that is worth a call of Conv.Then.
 	reportedCols = 1024
@@ -86,10 +83,11 @@ func (w *worker) blockShape(rows, cols int) (width, depth int) {
 		depth = blockDepth
 	case w.Packed != nil:
 		return panel, max(w.K, 1)
-	case w.B.Transposed || cols <= panel || w.K*cols <= cachedElements:
+	case w.B.Transposed || cols <= panel:
 		return panel, panelDepth
 	default:
-		return streamCols, streamRows
+		width = min(integer.RoundUp(cols, panel), streamCols)
+		return width, max(streamCols/width&^(depthUnit-1), streamRows)
 	}
 	depth = min(depth, integer.RoundUp(max(w.K, 1), depthUnit))
 	return min(blockCols*max(blockDepth/depth, 1), shallowCols), depth
