@@ -24,7 +24,7 @@ const (
 	longDepth = 512
 
 	// A single strip uses B once, so it takes B nearly in the order of memory: a few long
-	// rows at a time, or as many short ones as make one of those, or a whole panel if B is packed or transposed.
+	// rows at a time, or as many short ones as make one of those, or whole panels if B is packed or transposed.
 	streamRows = 4
 	streamCols = 4096
 	panelDepth = 1024
@@ -82,7 +82,7 @@ func (w *worker) blockShape(rows, cols int) (width, depth int) {
 	case !oneStrip:
 		depth = blockDepth
 	case w.Packed != nil:
-		return panel, max(w.K, 1)
+		return shallowCols, max(w.K, 1)
 	case w.B.Transposed || cols <= panel:
 		return panel, panelDepth
 	default:

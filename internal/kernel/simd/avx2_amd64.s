@@ -1251,6 +1251,221 @@ TEXT ·tiles1AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 
 panel1:
+	CMPQ    Tile_More+0(AX), $0x00
+	JEQ     skip3
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_NextB+0(AX), DI
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip4
+	MOVQ    Tile_Partial+0(AX), R8
+	ADDQ    Tile_across+0(AX), R8
+	VMOVUPS (R8), Y0
+	VMOVUPS 32(R8), Y1
+	VMOVUPS 64(R8), Y2
+	VMOVUPS 96(R8), Y3
+
+skip4:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	VMOVUPS      (BX), Y4
+	VMOVUPS      32(BX), Y5
+	VMOVUPS      (BX)(DI*1), Y6
+	VMOVUPS      32(BX)(DI*1), Y7
+	VBROADCASTSS (CX), Y8
+	VFMADD231PS  Y4, Y8, Y0
+	VFMADD231PS  Y5, Y8, Y1
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y4
+	VMOVUPS      32(BX), Y5
+	VMOVUPS      (BX)(DI*1), Y6
+	VMOVUPS      32(BX)(DI*1), Y7
+	VBROADCASTSS (CX), Y8
+	VFMADD231PS  Y4, Y8, Y0
+	VFMADD231PS  Y5, Y8, Y1
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R9)
+	VMOVUPS      (BX), Y4
+	VMOVUPS      32(BX), Y5
+	VMOVUPS      (BX)(DI*1), Y6
+	VMOVUPS      32(BX)(DI*1), Y7
+	VBROADCASTSS (CX), Y8
+	VFMADD231PS  Y4, Y8, Y0
+	VFMADD231PS  Y5, Y8, Y1
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Y4
+	VMOVUPS      32(BX), Y5
+	VMOVUPS      (BX)(DI*1), Y6
+	VMOVUPS      32(BX)(DI*1), Y7
+	VBROADCASTSS (CX), Y8
+	VFMADD231PS  Y4, Y8, Y0
+	VFMADD231PS  Y5, Y8, Y1
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop6
+
+skip5:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip7
+
+loop8:
+	VMOVUPS      (BX), Y4
+	VMOVUPS      32(BX), Y5
+	VMOVUPS      (BX)(DI*1), Y6
+	VMOVUPS      32(BX)(DI*1), Y7
+	VBROADCASTSS (CX), Y8
+	VFMADD231PS  Y4, Y8, Y0
+	VFMADD231PS  Y5, Y8, Y1
+	VFMADD231PS  Y6, Y8, Y2
+	VFMADD231PS  Y7, Y8, Y3
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop8
+
+skip7:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip10
+	VBROADCASTSS Tile_Alpha+0(AX), Y4
+	VMULPS       Y0, Y4, Y0
+	VMULPS       Y1, Y4, Y1
+	VMULPS       Y2, Y4, Y2
+	VMULPS       Y3, Y4, Y3
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip11
+	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
+	VMOVUPS      (CX), Y4
+	VADDPS       Y4, Y0, Y0
+	VMOVUPS      32(CX), Y4
+	VADDPS       Y4, Y1, Y1
+	VMOVUPS      64(CX), Y4
+	VADDPS       Y4, Y2, Y2
+	VMOVUPS      96(CX), Y4
+	VADDPS       Y4, Y3, Y3
+
+skip11:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip12
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y4
+	VADDPS       Y0, Y4, Y0
+	VADDPS       Y1, Y4, Y1
+	VADDPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y3
+
+skip12:
+	CMPQ    Tile_Residual+0(AX), $0x00
+	JEQ     skip13
+	MOVQ    Tile_Residual+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS (CX), Y4
+	VADDPS  Y4, Y0, Y0
+	VMOVUPS 32(CX), Y4
+	VADDPS  Y4, Y1, Y1
+	VMOVUPS 64(CX), Y4
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS 96(CX), Y4
+	VADDPS  Y4, Y3, Y3
+
+skip13:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip14
+	VBROADCASTSS Tile_Lo+0(AX), Y4
+	VMAXPS       Y0, Y4, Y0
+	VMAXPS       Y1, Y4, Y1
+	VMAXPS       Y2, Y4, Y2
+	VMAXPS       Y3, Y4, Y3
+	VBROADCASTSS Tile_Hi+0(AX), Y4
+	VMINPS       Y0, Y4, Y0
+	VMINPS       Y1, Y4, Y1
+	VMINPS       Y2, Y4, Y2
+	VMINPS       Y3, Y4, Y3
+
+skip14:
+	CMPL    Tile_Cols+0(AX), $0x00000010
+	JEQ     skip16
+	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	VMOVUPS Y3, 96(CX)
+	JMP     end15
+
+skip16:
+	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	VMOVUPS Y3, 96(CX)
+
+end15:
+	JMP end9
+
+skip10:
+	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	VMOVUPS Y3, 96(CX)
+
+end9:
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip17
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip17:
+	JMP done2
+
+skip3:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	MOVQ    Tile_A+0(AX), CX
@@ -1259,20 +1474,20 @@ panel1:
 	MOVQ    Tile_B+0(AX), BX
 	MOVQ    Tile_BStep+0(AX), SI
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip18
 	MOVQ    Tile_Partial+0(AX), DI
 	ADDQ    Tile_across+0(AX), DI
 	VMOVUPS (DI), Y0
 	VMOVUPS 32(DI), Y1
 
-skip2:
+skip18:
 	MOVQ Tile_K+0(AX), DI
 	MOVQ Tile_ahead+0(AX), R8
 	MOVQ Tile_aheadEnd+0(AX), R9
 	CMPQ DI, $0x00000004
-	JLT  skip3
+	JLT  skip19
 
-loop4:
+loop20:
 	PREFETCHT1   (R8)
 	VMOVUPS      (BX), Y2
 	VMOVUPS      32(BX), Y3
@@ -1313,15 +1528,15 @@ loop4:
 	CMOVQCC      R10, R9
 	SUBQ         $0x00000004, DI
 	CMPQ         DI, $0x00000004
-	JGE          loop4
+	JGE          loop20
 
-skip3:
+skip19:
 	MOVQ R8, Tile_ahead+0(AX)
 	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
-	JLT  skip5
+	JLT  skip21
 
-loop6:
+loop22:
 	VMOVUPS      (BX), Y2
 	VMOVUPS      32(BX), Y3
 	VBROADCASTSS (CX), Y4
@@ -1331,11 +1546,11 @@ loop6:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop6
+	JGE          loop22
 
-skip5:
+skip21:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip24
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -1348,7 +1563,7 @@ skip5:
 	VMULPS       Y0, Y3, Y0
 	VMULPS       Y1, Y3, Y1
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip25
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y3
@@ -1356,17 +1571,17 @@ skip5:
 	VMASKMOVPS   32(CX), Y2, Y3
 	VADDPS       Y3, Y1, Y1
 
-skip9:
+skip25:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip26
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y3
 	VADDPS       Y0, Y3, Y0
 	VADDPS       Y1, Y3, Y1
 
-skip10:
+skip26:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip27
 	MOVQ       Tile_Residual+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y3
@@ -1374,9 +1589,9 @@ skip10:
 	VMASKMOVPS 32(CX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
 
-skip11:
+skip27:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip28
 	VBROADCASTSS Tile_Lo+0(AX), Y3
 	VMAXPS       Y0, Y3, Y0
 	VMAXPS       Y1, Y3, Y1
@@ -1384,49 +1599,50 @@ skip11:
 	VMINPS       Y0, Y3, Y0
 	VMINPS       Y1, Y3, Y1
 
-skip12:
+skip28:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip14
+	JEQ        skip30
 	MOVQ       Tile_C+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y2, 32(CX)
-	JMP        end13
+	JMP        end29
 
-skip14:
+skip30:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-end13:
-	JMP end7
+end29:
+	JMP end23
 
-skip8:
+skip24:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-end7:
+end23:
+done2:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip15
+	JEQ  skip31
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000040, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
 	ADDQ CX, Tile_B+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip16
+	JCS  skip32
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip16:
+skip32:
 	JMP panel1
 
-skip15:
+skip31:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -1601,6 +1817,300 @@ TEXT ·tiles3AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 
 panel1:
+	CMPQ    Tile_More+0(AX), $0x00
+	JEQ     skip3
+	VXORPS  Y0, Y0, Y0
+	VXORPS  Y1, Y1, Y1
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	VXORPS  Y6, Y6, Y6
+	VXORPS  Y7, Y7, Y7
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_NextB+0(AX), R8
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip4
+	MOVQ    Tile_Partial+0(AX), R9
+	ADDQ    Tile_across+0(AX), R9
+	VMOVUPS (R9), Y0
+	VMOVUPS 32(R9), Y1
+	VMOVUPS 64(R9), Y2
+	VMOVUPS 96(R9), Y3
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Y4
+	VMOVUPS 32(R9), Y5
+	VMOVUPS 64(R9), Y6
+	VMOVUPS 96(R9), Y7
+
+skip4:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VMOVUPS      (SI)(R8*1), Y10
+	VMOVUPS      32(SI)(R8*1), Y11
+	VBROADCASTSS (CX), Y12
+	VFMADD231PS  Y8, Y12, Y0
+	VFMADD231PS  Y9, Y12, Y1
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (CX)(DX*1), Y12
+	VFMADD231PS  Y8, Y12, Y4
+	VFMADD231PS  Y9, Y12, Y5
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VMOVUPS      (SI)(R8*1), Y10
+	VMOVUPS      32(SI)(R8*1), Y11
+	VBROADCASTSS (CX), Y12
+	VFMADD231PS  Y8, Y12, Y0
+	VFMADD231PS  Y9, Y12, Y1
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (CX)(DX*1), Y12
+	VFMADD231PS  Y8, Y12, Y4
+	VFMADD231PS  Y9, Y12, Y5
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VMOVUPS      (SI)(R8*1), Y10
+	VMOVUPS      32(SI)(R8*1), Y11
+	VBROADCASTSS (CX), Y12
+	VFMADD231PS  Y8, Y12, Y0
+	VFMADD231PS  Y9, Y12, Y1
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (CX)(DX*1), Y12
+	VFMADD231PS  Y8, Y12, Y4
+	VFMADD231PS  Y9, Y12, Y5
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VMOVUPS      (SI)(R8*1), Y10
+	VMOVUPS      32(SI)(R8*1), Y11
+	VBROADCASTSS (CX), Y12
+	VFMADD231PS  Y8, Y12, Y0
+	VFMADD231PS  Y9, Y12, Y1
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (CX)(DX*1), Y12
+	VFMADD231PS  Y8, Y12, Y4
+	VFMADD231PS  Y9, Y12, Y5
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop6
+
+skip5:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip7
+
+loop8:
+	VMOVUPS      (SI), Y8
+	VMOVUPS      32(SI), Y9
+	VMOVUPS      (SI)(R8*1), Y10
+	VMOVUPS      32(SI)(R8*1), Y11
+	VBROADCASTSS (CX), Y12
+	VFMADD231PS  Y8, Y12, Y0
+	VFMADD231PS  Y9, Y12, Y1
+	VFMADD231PS  Y10, Y12, Y2
+	VFMADD231PS  Y11, Y12, Y3
+	VBROADCASTSS (CX)(DX*1), Y12
+	VFMADD231PS  Y8, Y12, Y4
+	VFMADD231PS  Y9, Y12, Y5
+	VFMADD231PS  Y10, Y12, Y6
+	VFMADD231PS  Y11, Y12, Y7
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop8
+
+skip7:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip10
+	VBROADCASTSS Tile_Alpha+0(AX), Y8
+	VMULPS       Y0, Y8, Y0
+	VMULPS       Y1, Y8, Y1
+	VMULPS       Y2, Y8, Y2
+	VMULPS       Y3, Y8, Y3
+	VMULPS       Y4, Y8, Y4
+	VMULPS       Y5, Y8, Y5
+	VMULPS       Y6, Y8, Y6
+	VMULPS       Y7, Y8, Y7
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip11
+	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
+	VMOVUPS      (CX), Y8
+	VADDPS       Y8, Y0, Y0
+	VADDPS       Y8, Y4, Y4
+	VMOVUPS      32(CX), Y8
+	VADDPS       Y8, Y1, Y1
+	VADDPS       Y8, Y5, Y5
+	VMOVUPS      64(CX), Y8
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y8, Y6, Y6
+	VMOVUPS      96(CX), Y8
+	VADDPS       Y8, Y3, Y3
+	VADDPS       Y8, Y7, Y7
+
+skip11:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip12
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Y8
+	VADDPS       Y0, Y8, Y0
+	VADDPS       Y1, Y8, Y1
+	VADDPS       Y2, Y8, Y2
+	VADDPS       Y3, Y8, Y3
+	VBROADCASTSS 4(CX), Y8
+	VADDPS       Y4, Y8, Y4
+	VADDPS       Y5, Y8, Y5
+	VADDPS       Y6, Y8, Y6
+	VADDPS       Y7, Y8, Y7
+
+skip12:
+	CMPQ    Tile_Residual+0(AX), $0x00
+	JEQ     skip13
+	MOVQ    Tile_Residual+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS (CX), Y8
+	VADDPS  Y8, Y0, Y0
+	VMOVUPS 32(CX), Y8
+	VADDPS  Y8, Y1, Y1
+	VMOVUPS 64(CX), Y8
+	VADDPS  Y8, Y2, Y2
+	VMOVUPS 96(CX), Y8
+	VADDPS  Y8, Y3, Y3
+	ADDQ    Tile_ResidualRow+0(AX), CX
+	VMOVUPS (CX), Y8
+	VADDPS  Y8, Y4, Y4
+	VMOVUPS 32(CX), Y8
+	VADDPS  Y8, Y5, Y5
+	VMOVUPS 64(CX), Y8
+	VADDPS  Y8, Y6, Y6
+	VMOVUPS 96(CX), Y8
+	VADDPS  Y8, Y7, Y7
+
+skip13:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip14
+	VBROADCASTSS Tile_Lo+0(AX), Y8
+	VMAXPS       Y0, Y8, Y0
+	VMAXPS       Y1, Y8, Y1
+	VMAXPS       Y2, Y8, Y2
+	VMAXPS       Y3, Y8, Y3
+	VMAXPS       Y4, Y8, Y4
+	VMAXPS       Y5, Y8, Y5
+	VMAXPS       Y6, Y8, Y6
+	VMAXPS       Y7, Y8, Y7
+	VBROADCASTSS Tile_Hi+0(AX), Y8
+	VMINPS       Y0, Y8, Y0
+	VMINPS       Y1, Y8, Y1
+	VMINPS       Y2, Y8, Y2
+	VMINPS       Y3, Y8, Y3
+	VMINPS       Y4, Y8, Y4
+	VMINPS       Y5, Y8, Y5
+	VMINPS       Y6, Y8, Y6
+	VMINPS       Y7, Y8, Y7
+
+skip14:
+	CMPL    Tile_Cols+0(AX), $0x00000010
+	JEQ     skip16
+	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	VMOVUPS Y3, 96(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	VMOVUPS Y6, 64(CX)
+	VMOVUPS Y7, 96(CX)
+	JMP     end15
+
+skip16:
+	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	VMOVUPS Y3, 96(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	VMOVUPS Y6, 64(CX)
+	VMOVUPS Y7, 96(CX)
+
+end15:
+	JMP end9
+
+skip10:
+	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	VMOVUPS Y3, 96(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Y4, (CX)
+	VMOVUPS Y5, 32(CX)
+	VMOVUPS Y6, 64(CX)
+	VMOVUPS Y7, 96(CX)
+
+end9:
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000040, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip17
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip17:
+	JMP done2
+
+skip3:
 	VXORPS  Y0, Y0, Y0
 	VXORPS  Y1, Y1, Y1
 	VXORPS  Y2, Y2, Y2
@@ -1611,7 +2121,7 @@ panel1:
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip18
 	MOVQ    Tile_Partial+0(AX), R8
 	ADDQ    Tile_across+0(AX), R8
 	VMOVUPS (R8), Y0
@@ -1620,14 +2130,14 @@ panel1:
 	VMOVUPS (R8), Y2
 	VMOVUPS 32(R8), Y3
 
-skip2:
+skip18:
 	MOVQ Tile_K+0(AX), R8
 	MOVQ Tile_ahead+0(AX), R9
 	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
-	JLT  skip3
+	JLT  skip19
 
-loop4:
+loop20:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Y4
 	VMOVUPS      32(SI), Y5
@@ -1680,15 +2190,15 @@ loop4:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop4
+	JGE          loop20
 
-skip3:
+skip19:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip5
+	JLT  skip21
 
-loop6:
+loop22:
 	VMOVUPS      (SI), Y4
 	VMOVUPS      32(SI), Y5
 	VBROADCASTSS (CX), Y6
@@ -1701,11 +2211,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop6
+	JGE          loop22
 
-skip5:
+skip21:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip24
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -1720,7 +2230,7 @@ skip5:
 	VMULPS       Y2, Y5, Y2
 	VMULPS       Y3, Y5, Y3
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip25
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y5
@@ -1730,9 +2240,9 @@ skip5:
 	VADDPS       Y5, Y1, Y1
 	VADDPS       Y5, Y3, Y3
 
-skip9:
+skip25:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip26
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y5
 	VADDPS       Y0, Y5, Y0
@@ -1741,9 +2251,9 @@ skip9:
 	VADDPS       Y2, Y5, Y2
 	VADDPS       Y3, Y5, Y3
 
-skip10:
+skip26:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip27
 	MOVQ       Tile_Residual+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y5
@@ -1756,9 +2266,9 @@ skip10:
 	VMASKMOVPS 32(CX), Y4, Y5
 	VADDPS     Y5, Y3, Y3
 
-skip11:
+skip27:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip28
 	VBROADCASTSS Tile_Lo+0(AX), Y5
 	VMAXPS       Y0, Y5, Y0
 	VMAXPS       Y1, Y5, Y1
@@ -1770,9 +2280,9 @@ skip11:
 	VMINPS       Y2, Y5, Y2
 	VMINPS       Y3, Y5, Y3
 
-skip12:
+skip28:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip14
+	JEQ        skip30
 	MOVQ       Tile_C+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -1780,9 +2290,9 @@ skip12:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y2, (CX)
 	VMASKMOVPS Y3, Y4, 32(CX)
-	JMP        end13
+	JMP        end29
 
-skip14:
+skip30:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -1791,10 +2301,10 @@ skip14:
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, 32(CX)
 
-end13:
-	JMP end7
+end29:
+	JMP end23
 
-skip8:
+skip24:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -1803,25 +2313,26 @@ skip8:
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, 32(CX)
 
-end7:
+end23:
+done2:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip15
+	JEQ  skip31
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000040, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
 	ADDQ CX, Tile_B+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip16
+	JCS  skip32
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip16:
+skip32:
 	JMP panel1
 
-skip15:
+skip31:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -2036,7 +2547,7 @@ panel1:
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R8
 	ADDQ    Tile_across+0(AX), R8
 	VMOVUPS (R8), Y0
@@ -2048,14 +2559,14 @@ panel1:
 	VMOVUPS (R8), Y4
 	VMOVUPS 32(R8), Y5
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R8
 	MOVQ Tile_ahead+0(AX), R9
 	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Y6
 	VMOVUPS      32(SI), Y7
@@ -2120,15 +2631,15 @@ loop4:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Y6
 	VMOVUPS      32(SI), Y7
 	VBROADCASTSS (CX), Y8
@@ -2144,11 +2655,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -2165,7 +2676,7 @@ skip5:
 	VMULPS       Y4, Y7, Y4
 	VMULPS       Y5, Y7, Y5
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y7
@@ -2177,9 +2688,9 @@ skip5:
 	VADDPS       Y7, Y3, Y3
 	VADDPS       Y7, Y5, Y5
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y7
 	VADDPS       Y0, Y7, Y0
@@ -2191,9 +2702,9 @@ skip9:
 	VADDPS       Y4, Y7, Y4
 	VADDPS       Y5, Y7, Y5
 
-skip10:
+skip11:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Tile_Residual+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y7
@@ -2211,9 +2722,9 @@ skip10:
 	VMASKMOVPS 32(CX), Y6, Y7
 	VADDPS     Y7, Y5, Y5
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Y7
 	VMAXPS       Y0, Y7, Y0
 	VMAXPS       Y1, Y7, Y1
@@ -2229,9 +2740,9 @@ skip11:
 	VMINPS       Y4, Y7, Y4
 	VMINPS       Y5, Y7, Y5
 
-skip12:
+skip13:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip14
+	JEQ        skip15
 	MOVQ       Tile_C+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -2242,9 +2753,9 @@ skip12:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y4, (CX)
 	VMASKMOVPS Y5, Y6, 32(CX)
-	JMP        end13
+	JMP        end14
 
-skip14:
+skip15:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -2256,10 +2767,10 @@ skip14:
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 
-end13:
-	JMP end7
+end14:
+	JMP end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -2271,25 +2782,25 @@ skip8:
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip15
+	JEQ  skip16
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000040, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
 	ADDQ CX, Tile_B+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip16
+	JCS  skip17
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip16:
+skip17:
 	JMP panel1
 
-skip15:
+skip16:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -2543,7 +3054,7 @@ panel1:
 	LEAQ    (CX)(DX*2), R8
 	ADDQ    DX, R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R9
 	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Y0
@@ -2558,14 +3069,14 @@ panel1:
 	VMOVUPS (R9), Y6
 	VMOVUPS 32(R9), Y7
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Y8
 	VMOVUPS      32(SI), Y9
@@ -2646,15 +3157,15 @@ loop4:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Y8
 	VMOVUPS      32(SI), Y9
 	VBROADCASTSS (CX), Y10
@@ -2674,11 +3185,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -2697,7 +3208,7 @@ skip5:
 	VMULPS       Y6, Y9, Y6
 	VMULPS       Y7, Y9, Y7
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y9
@@ -2711,9 +3222,9 @@ skip5:
 	VADDPS       Y9, Y5, Y5
 	VADDPS       Y9, Y7, Y7
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y9
 	VADDPS       Y0, Y9, Y0
@@ -2728,9 +3239,9 @@ skip9:
 	VADDPS       Y6, Y9, Y6
 	VADDPS       Y7, Y9, Y7
 
-skip10:
+skip11:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Tile_Residual+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y9
@@ -2753,9 +3264,9 @@ skip10:
 	VMASKMOVPS 32(CX), Y8, Y9
 	VADDPS     Y9, Y7, Y7
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Y9
 	VMAXPS       Y0, Y9, Y0
 	VMAXPS       Y1, Y9, Y1
@@ -2775,9 +3286,9 @@ skip11:
 	VMINPS       Y6, Y9, Y6
 	VMINPS       Y7, Y9, Y7
 
-skip12:
+skip13:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip14
+	JEQ        skip15
 	MOVQ       Tile_C+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -2791,9 +3302,9 @@ skip12:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y6, (CX)
 	VMASKMOVPS Y7, Y8, 32(CX)
-	JMP        end13
+	JMP        end14
 
-skip14:
+skip15:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -2808,10 +3319,10 @@ skip14:
 	VMOVUPS Y6, (CX)
 	VMOVUPS Y7, 32(CX)
 
-end13:
-	JMP end7
+end14:
+	JMP end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -2826,25 +3337,25 @@ skip8:
 	VMOVUPS Y6, (CX)
 	VMOVUPS Y7, 32(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip15
+	JEQ  skip16
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000040, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
 	ADDQ CX, Tile_B+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip16
+	JCS  skip17
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip16:
+skip17:
 	JMP panel1
 
-skip15:
+skip16:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -3128,7 +3639,7 @@ panel1:
 	LEAQ    (CX)(DX*2), R8
 	ADDQ    DX, R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R9
 	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Y0
@@ -3146,14 +3657,14 @@ panel1:
 	VMOVUPS (R9), Y8
 	VMOVUPS 32(R9), Y9
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Y10
 	VMOVUPS      32(SI), Y11
@@ -3246,15 +3757,15 @@ loop4:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Y10
 	VMOVUPS      32(SI), Y11
 	VBROADCASTSS (CX), Y12
@@ -3277,11 +3788,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -3302,7 +3813,7 @@ skip5:
 	VMULPS       Y8, Y11, Y8
 	VMULPS       Y9, Y11, Y9
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y11
@@ -3318,9 +3829,9 @@ skip5:
 	VADDPS       Y11, Y7, Y7
 	VADDPS       Y11, Y9, Y9
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y11
 	VADDPS       Y0, Y11, Y0
@@ -3338,9 +3849,9 @@ skip9:
 	VADDPS       Y8, Y11, Y8
 	VADDPS       Y9, Y11, Y9
 
-skip10:
+skip11:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Tile_Residual+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y11
@@ -3368,9 +3879,9 @@ skip10:
 	VMASKMOVPS 32(CX), Y10, Y11
 	VADDPS     Y11, Y9, Y9
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Y11
 	VMAXPS       Y0, Y11, Y0
 	VMAXPS       Y1, Y11, Y1
@@ -3394,9 +3905,9 @@ skip11:
 	VMINPS       Y8, Y11, Y8
 	VMINPS       Y9, Y11, Y9
 
-skip12:
+skip13:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip14
+	JEQ        skip15
 	MOVQ       Tile_C+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -3413,9 +3924,9 @@ skip12:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y8, (CX)
 	VMASKMOVPS Y9, Y10, 32(CX)
-	JMP        end13
+	JMP        end14
 
-skip14:
+skip15:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -3433,10 +3944,10 @@ skip14:
 	VMOVUPS Y8, (CX)
 	VMOVUPS Y9, 32(CX)
 
-end13:
-	JMP end7
+end14:
+	JMP end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -3454,25 +3965,25 @@ skip8:
 	VMOVUPS Y8, (CX)
 	VMOVUPS Y9, 32(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip15
+	JEQ  skip16
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000040, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
 	ADDQ CX, Tile_B+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip16
+	JCS  skip17
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip16:
+skip17:
 	JMP panel1
 
-skip15:
+skip16:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -3786,7 +4297,7 @@ panel1:
 	LEAQ    (CX)(DX*2), R8
 	ADDQ    DX, R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R9
 	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Y0
@@ -3807,14 +4318,14 @@ panel1:
 	VMOVUPS (R9), Y10
 	VMOVUPS 32(R9), Y11
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Y12
 	VMOVUPS      32(SI), Y13
@@ -3919,15 +4430,15 @@ loop4:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Y12
 	VMOVUPS      32(SI), Y13
 	VBROADCASTSS (CX), Y14
@@ -3953,11 +4464,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -3980,7 +4491,7 @@ skip5:
 	VMULPS       Y10, Y13, Y10
 	VMULPS       Y11, Y13, Y11
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y13
@@ -3998,9 +4509,9 @@ skip5:
 	VADDPS       Y13, Y9, Y9
 	VADDPS       Y13, Y11, Y11
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y13
 	VADDPS       Y0, Y13, Y0
@@ -4021,9 +4532,9 @@ skip9:
 	VADDPS       Y10, Y13, Y10
 	VADDPS       Y11, Y13, Y11
 
-skip10:
+skip11:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Tile_Residual+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y13
@@ -4056,9 +4567,9 @@ skip10:
 	VMASKMOVPS 32(CX), Y12, Y13
 	VADDPS     Y13, Y11, Y11
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Y13
 	VMAXPS       Y0, Y13, Y0
 	VMAXPS       Y1, Y13, Y1
@@ -4086,9 +4597,9 @@ skip11:
 	VMINPS       Y10, Y13, Y10
 	VMINPS       Y11, Y13, Y11
 
-skip12:
+skip13:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip14
+	JEQ        skip15
 	MOVQ       Tile_C+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -4108,9 +4619,9 @@ skip12:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y10, (CX)
 	VMASKMOVPS Y11, Y12, 32(CX)
-	JMP        end13
+	JMP        end14
 
-skip14:
+skip15:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -4131,10 +4642,10 @@ skip14:
 	VMOVUPS Y10, (CX)
 	VMOVUPS Y11, 32(CX)
 
-end13:
-	JMP end7
+end14:
+	JMP end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -4155,25 +4666,25 @@ skip8:
 	VMOVUPS Y10, (CX)
 	VMOVUPS Y11, 32(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip15
+	JEQ  skip16
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000040, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
 	ADDQ CX, Tile_B+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip16
+	JCS  skip17
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip16:
+skip17:
 	JMP panel1
 
-skip15:
+skip16:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -4194,20 +4705,20 @@ panel1:
 	MOVQ    Tile_Panel+0(AX), DI
 	MOVQ    Tile_Lookahead+0(AX), R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R9
 	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Y0
 	VMOVUPS 32(R9), Y1
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R10)
 	VMOVUPS      (BX), Y2
 	VMOVUPS      32(BX), Y3
@@ -4264,15 +4775,15 @@ loop4:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (BX), Y2
 	VMOVUPS      32(BX), Y3
 	PREFETCHT1   (BX)(R8*1)
@@ -4286,11 +4797,11 @@ loop6:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -4303,7 +4814,7 @@ skip5:
 	VMULPS       Y0, Y3, Y0
 	VMULPS       Y1, Y3, Y1
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y3
@@ -4311,17 +4822,17 @@ skip5:
 	VMASKMOVPS   32(CX), Y2, Y3
 	VADDPS       Y3, Y1, Y1
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y3
 	VADDPS       Y0, Y3, Y0
 	VADDPS       Y1, Y3, Y1
 
-skip10:
+skip11:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Tile_Residual+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y3
@@ -4329,9 +4840,9 @@ skip10:
 	VMASKMOVPS 32(CX), Y2, Y3
 	VADDPS     Y3, Y1, Y1
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Y3
 	VMAXPS       Y0, Y3, Y0
 	VMAXPS       Y1, Y3, Y1
@@ -4339,33 +4850,33 @@ skip11:
 	VMINPS       Y0, Y3, Y0
 	VMINPS       Y1, Y3, Y1
 
-skip12:
+skip13:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip14
+	JEQ        skip15
 	MOVQ       Tile_C+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
 	VMASKMOVPS Y1, Y2, 32(CX)
-	JMP        end13
+	JMP        end14
 
-skip14:
+skip15:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-end13:
-	JMP end7
+end14:
+	JMP end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
 	VMOVUPS Y1, 32(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip15
+	JEQ  skip16
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000040, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
@@ -4374,16 +4885,16 @@ end7:
 	ADDQ CX, Tile_Panel+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip16
+	JCS  skip17
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip16:
+skip17:
 	JMP panel1
 
-skip15:
+skip16:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -4491,7 +5002,7 @@ panel1:
 	MOVQ    Tile_Panel+0(AX), R8
 	MOVQ    Tile_Lookahead+0(AX), R9
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R10
 	ADDQ    Tile_across+0(AX), R10
 	VMOVUPS (R10), Y0
@@ -4500,14 +5011,14 @@ panel1:
 	VMOVUPS (R10), Y2
 	VMOVUPS 32(R10), Y3
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R10
 	MOVQ Tile_ahead+0(AX), R11
 	MOVQ Tile_aheadEnd+0(AX), R12
 	CMPQ R10, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R11)
 	VMOVUPS      (SI), Y4
 	VMOVUPS      32(SI), Y5
@@ -4576,15 +5087,15 @@ loop4:
 	CMOVQCC      R13, R12
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R11, Tile_ahead+0(AX)
 	MOVQ R12, Tile_aheadEnd+0(AX)
 	CMPQ R10, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Y4
 	VMOVUPS      32(SI), Y5
 	PREFETCHT1   (SI)(R9*1)
@@ -4601,11 +5112,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -4620,7 +5131,7 @@ skip5:
 	VMULPS       Y2, Y5, Y2
 	VMULPS       Y3, Y5, Y3
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y5
@@ -4630,9 +5141,9 @@ skip5:
 	VADDPS       Y5, Y1, Y1
 	VADDPS       Y5, Y3, Y3
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y5
 	VADDPS       Y0, Y5, Y0
@@ -4641,9 +5152,9 @@ skip9:
 	VADDPS       Y2, Y5, Y2
 	VADDPS       Y3, Y5, Y3
 
-skip10:
+skip11:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Tile_Residual+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y5
@@ -4656,9 +5167,9 @@ skip10:
 	VMASKMOVPS 32(CX), Y4, Y5
 	VADDPS     Y5, Y3, Y3
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Y5
 	VMAXPS       Y0, Y5, Y0
 	VMAXPS       Y1, Y5, Y1
@@ -4670,9 +5181,9 @@ skip11:
 	VMINPS       Y2, Y5, Y2
 	VMINPS       Y3, Y5, Y3
 
-skip12:
+skip13:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip14
+	JEQ        skip15
 	MOVQ       Tile_C+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -4680,9 +5191,9 @@ skip12:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y2, (CX)
 	VMASKMOVPS Y3, Y4, 32(CX)
-	JMP        end13
+	JMP        end14
 
-skip14:
+skip15:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -4691,10 +5202,10 @@ skip14:
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, 32(CX)
 
-end13:
-	JMP end7
+end14:
+	JMP end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -4703,9 +5214,9 @@ skip8:
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, 32(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip15
+	JEQ  skip16
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000040, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
@@ -4714,16 +5225,16 @@ end7:
 	ADDQ CX, Tile_Panel+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip16
+	JCS  skip17
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip16:
+skip17:
 	JMP panel1
 
-skip15:
+skip16:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -4853,7 +5364,7 @@ panel1:
 	MOVQ    Tile_Panel+0(AX), R8
 	MOVQ    Tile_Lookahead+0(AX), R9
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R10
 	ADDQ    Tile_across+0(AX), R10
 	VMOVUPS (R10), Y0
@@ -4865,14 +5376,14 @@ panel1:
 	VMOVUPS (R10), Y4
 	VMOVUPS 32(R10), Y5
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R10
 	MOVQ Tile_ahead+0(AX), R11
 	MOVQ Tile_aheadEnd+0(AX), R12
 	CMPQ R10, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R11)
 	VMOVUPS      (SI), Y6
 	VMOVUPS      32(SI), Y7
@@ -4953,15 +5464,15 @@ loop4:
 	CMOVQCC      R13, R12
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R11, Tile_ahead+0(AX)
 	MOVQ R12, Tile_aheadEnd+0(AX)
 	CMPQ R10, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Y6
 	VMOVUPS      32(SI), Y7
 	PREFETCHT1   (SI)(R9*1)
@@ -4981,11 +5492,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -5002,7 +5513,7 @@ skip5:
 	VMULPS       Y4, Y7, Y4
 	VMULPS       Y5, Y7, Y5
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y7
@@ -5014,9 +5525,9 @@ skip5:
 	VADDPS       Y7, Y3, Y3
 	VADDPS       Y7, Y5, Y5
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y7
 	VADDPS       Y0, Y7, Y0
@@ -5028,9 +5539,9 @@ skip9:
 	VADDPS       Y4, Y7, Y4
 	VADDPS       Y5, Y7, Y5
 
-skip10:
+skip11:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Tile_Residual+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y7
@@ -5048,9 +5559,9 @@ skip10:
 	VMASKMOVPS 32(CX), Y6, Y7
 	VADDPS     Y7, Y5, Y5
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Y7
 	VMAXPS       Y0, Y7, Y0
 	VMAXPS       Y1, Y7, Y1
@@ -5066,9 +5577,9 @@ skip11:
 	VMINPS       Y4, Y7, Y4
 	VMINPS       Y5, Y7, Y5
 
-skip12:
+skip13:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip14
+	JEQ        skip15
 	MOVQ       Tile_C+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -5079,9 +5590,9 @@ skip12:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y4, (CX)
 	VMASKMOVPS Y5, Y6, 32(CX)
-	JMP        end13
+	JMP        end14
 
-skip14:
+skip15:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -5093,10 +5604,10 @@ skip14:
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 
-end13:
-	JMP end7
+end14:
+	JMP end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -5108,9 +5619,9 @@ skip8:
 	VMOVUPS Y4, (CX)
 	VMOVUPS Y5, 32(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip15
+	JEQ  skip16
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000040, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
@@ -5119,16 +5630,16 @@ end7:
 	ADDQ CX, Tile_Panel+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip16
+	JCS  skip17
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip16:
+skip17:
 	JMP panel1
 
-skip15:
+skip16:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -5282,7 +5793,7 @@ panel1:
 	LEAQ    (CX)(DX*2), R10
 	ADDQ    DX, R10
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R11
 	ADDQ    Tile_across+0(AX), R11
 	VMOVUPS (R11), Y0
@@ -5297,14 +5808,14 @@ panel1:
 	VMOVUPS (R11), Y6
 	VMOVUPS 32(R11), Y7
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R11
 	MOVQ Tile_ahead+0(AX), R12
 	MOVQ Tile_aheadEnd+0(AX), R13
 	CMPQ R11, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R12)
 	VMOVUPS      (SI), Y8
 	VMOVUPS      32(SI), Y9
@@ -5401,15 +5912,15 @@ loop4:
 	CMOVQCC      R14, R13
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R12, Tile_ahead+0(AX)
 	MOVQ R13, Tile_aheadEnd+0(AX)
 	CMPQ R11, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Y8
 	VMOVUPS      32(SI), Y9
 	PREFETCHT1   (SI)(R9*1)
@@ -5433,11 +5944,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -5456,7 +5967,7 @@ skip5:
 	VMULPS       Y6, Y9, Y6
 	VMULPS       Y7, Y9, Y7
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y9
@@ -5470,9 +5981,9 @@ skip5:
 	VADDPS       Y9, Y5, Y5
 	VADDPS       Y9, Y7, Y7
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y9
 	VADDPS       Y0, Y9, Y0
@@ -5487,9 +5998,9 @@ skip9:
 	VADDPS       Y6, Y9, Y6
 	VADDPS       Y7, Y9, Y7
 
-skip10:
+skip11:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Tile_Residual+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y9
@@ -5512,9 +6023,9 @@ skip10:
 	VMASKMOVPS 32(CX), Y8, Y9
 	VADDPS     Y9, Y7, Y7
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Y9
 	VMAXPS       Y0, Y9, Y0
 	VMAXPS       Y1, Y9, Y1
@@ -5534,9 +6045,9 @@ skip11:
 	VMINPS       Y6, Y9, Y6
 	VMINPS       Y7, Y9, Y7
 
-skip12:
+skip13:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip14
+	JEQ        skip15
 	MOVQ       Tile_C+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -5550,9 +6061,9 @@ skip12:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y6, (CX)
 	VMASKMOVPS Y7, Y8, 32(CX)
-	JMP        end13
+	JMP        end14
 
-skip14:
+skip15:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -5567,10 +6078,10 @@ skip14:
 	VMOVUPS Y6, (CX)
 	VMOVUPS Y7, 32(CX)
 
-end13:
-	JMP end7
+end14:
+	JMP end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -5585,9 +6096,9 @@ skip8:
 	VMOVUPS Y6, (CX)
 	VMOVUPS Y7, 32(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip15
+	JEQ  skip16
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000040, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
@@ -5596,16 +6107,16 @@ end7:
 	ADDQ CX, Tile_Panel+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip16
+	JCS  skip17
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip16:
+skip17:
 	JMP panel1
 
-skip15:
+skip16:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -5788,7 +6299,7 @@ panel1:
 	LEAQ    (CX)(DX*2), R10
 	ADDQ    DX, R10
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R11
 	ADDQ    Tile_across+0(AX), R11
 	VMOVUPS (R11), Y0
@@ -5806,14 +6317,14 @@ panel1:
 	VMOVUPS (R11), Y8
 	VMOVUPS 32(R11), Y9
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R11
 	MOVQ Tile_ahead+0(AX), R12
 	MOVQ Tile_aheadEnd+0(AX), R13
 	CMPQ R11, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R12)
 	VMOVUPS      (SI), Y10
 	VMOVUPS      32(SI), Y11
@@ -5922,15 +6433,15 @@ loop4:
 	CMOVQCC      R14, R13
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R12, Tile_ahead+0(AX)
 	MOVQ R13, Tile_aheadEnd+0(AX)
 	CMPQ R11, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Y10
 	VMOVUPS      32(SI), Y11
 	PREFETCHT1   (SI)(R9*1)
@@ -5957,11 +6468,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -5982,7 +6493,7 @@ skip5:
 	VMULPS       Y8, Y11, Y8
 	VMULPS       Y9, Y11, Y9
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y11
@@ -5998,9 +6509,9 @@ skip5:
 	VADDPS       Y11, Y7, Y7
 	VADDPS       Y11, Y9, Y9
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y11
 	VADDPS       Y0, Y11, Y0
@@ -6018,9 +6529,9 @@ skip9:
 	VADDPS       Y8, Y11, Y8
 	VADDPS       Y9, Y11, Y9
 
-skip10:
+skip11:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Tile_Residual+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y11
@@ -6048,9 +6559,9 @@ skip10:
 	VMASKMOVPS 32(CX), Y10, Y11
 	VADDPS     Y11, Y9, Y9
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Y11
 	VMAXPS       Y0, Y11, Y0
 	VMAXPS       Y1, Y11, Y1
@@ -6074,9 +6585,9 @@ skip11:
 	VMINPS       Y8, Y11, Y8
 	VMINPS       Y9, Y11, Y9
 
-skip12:
+skip13:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip14
+	JEQ        skip15
 	MOVQ       Tile_C+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -6093,9 +6604,9 @@ skip12:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y8, (CX)
 	VMASKMOVPS Y9, Y10, 32(CX)
-	JMP        end13
+	JMP        end14
 
-skip14:
+skip15:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -6113,10 +6624,10 @@ skip14:
 	VMOVUPS Y8, (CX)
 	VMOVUPS Y9, 32(CX)
 
-end13:
-	JMP end7
+end14:
+	JMP end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -6134,9 +6645,9 @@ skip8:
 	VMOVUPS Y8, (CX)
 	VMOVUPS Y9, 32(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip15
+	JEQ  skip16
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000040, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
@@ -6145,16 +6656,16 @@ end7:
 	ADDQ CX, Tile_Panel+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip16
+	JCS  skip17
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip16:
+skip17:
 	JMP panel1
 
-skip15:
+skip16:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -6359,7 +6870,7 @@ panel1:
 	LEAQ    (CX)(DX*2), R10
 	ADDQ    DX, R10
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R11
 	ADDQ    Tile_across+0(AX), R11
 	VMOVUPS (R11), Y0
@@ -6380,14 +6891,14 @@ panel1:
 	VMOVUPS (R11), Y10
 	VMOVUPS 32(R11), Y11
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R11
 	MOVQ Tile_ahead+0(AX), R12
 	MOVQ Tile_aheadEnd+0(AX), R13
 	CMPQ R11, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R12)
 	VMOVUPS      (SI), Y12
 	VMOVUPS      32(SI), Y13
@@ -6508,15 +7019,15 @@ loop4:
 	CMOVQCC      R14, R13
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R12, Tile_ahead+0(AX)
 	MOVQ R13, Tile_aheadEnd+0(AX)
 	CMPQ R11, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Y12
 	VMOVUPS      32(SI), Y13
 	PREFETCHT1   (SI)(R9*1)
@@ -6546,11 +7057,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000008, CX
 	MOVQ         $-1, DX
@@ -6573,7 +7084,7 @@ skip5:
 	VMULPS       Y10, Y13, Y10
 	VMULPS       Y11, Y13, Y11
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Y13
@@ -6591,9 +7102,9 @@ skip5:
 	VADDPS       Y13, Y9, Y9
 	VADDPS       Y13, Y11, Y11
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Y13
 	VADDPS       Y0, Y13, Y0
@@ -6614,9 +7125,9 @@ skip9:
 	VADDPS       Y10, Y13, Y10
 	VADDPS       Y11, Y13, Y11
 
-skip10:
+skip11:
 	CMPQ       Tile_Residual+0(AX), $0x00
-	JEQ        skip11
+	JEQ        skip12
 	MOVQ       Tile_Residual+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    (CX), Y13
@@ -6649,9 +7160,9 @@ skip10:
 	VMASKMOVPS 32(CX), Y12, Y13
 	VADDPS     Y13, Y11, Y11
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Y13
 	VMAXPS       Y0, Y13, Y0
 	VMAXPS       Y1, Y13, Y1
@@ -6679,9 +7190,9 @@ skip11:
 	VMINPS       Y10, Y13, Y10
 	VMINPS       Y11, Y13, Y11
 
-skip12:
+skip13:
 	CMPL       Tile_Cols+0(AX), $0x00000010
-	JEQ        skip14
+	JEQ        skip15
 	MOVQ       Tile_C+0(AX), CX
 	ADDQ       Tile_across+0(AX), CX
 	VMOVUPS    Y0, (CX)
@@ -6701,9 +7212,9 @@ skip12:
 	ADDQ       Tile_CRow+0(AX), CX
 	VMOVUPS    Y10, (CX)
 	VMASKMOVPS Y11, Y12, 32(CX)
-	JMP        end13
+	JMP        end14
 
-skip14:
+skip15:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -6724,10 +7235,10 @@ skip14:
 	VMOVUPS Y10, (CX)
 	VMOVUPS Y11, 32(CX)
 
-end13:
-	JMP end7
+end14:
+	JMP end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Y0, (CX)
@@ -6748,9 +7259,9 @@ skip8:
 	VMOVUPS Y10, (CX)
 	VMOVUPS Y11, 32(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip15
+	JEQ  skip16
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000040, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
@@ -6759,16 +7270,16 @@ end7:
 	ADDQ CX, Tile_Panel+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip16
+	JCS  skip17
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip16:
+skip17:
 	JMP panel1
 
-skip15:
+skip16:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET

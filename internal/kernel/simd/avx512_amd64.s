@@ -769,6 +769,296 @@ TEXT ·tiles3AVX512(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 
 panel1:
+	CMPQ    Tile_More+0(AX), $0x00
+	JEQ     skip3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), DX
+	MOVQ    Tile_B+0(AX), BX
+	MOVQ    Tile_BStep+0(AX), SI
+	MOVQ    Tile_NextB+0(AX), DI
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip4
+	MOVQ    Tile_Partial+0(AX), R8
+	ADDQ    Tile_across+0(AX), R8
+	VMOVUPS (R8), Z0
+	VMOVUPS 64(R8), Z1
+	VMOVUPS 128(R8), Z2
+	VMOVUPS 192(R8), Z3
+	VMOVUPS 256(R8), Z4
+	VMOVUPS 320(R8), Z5
+	VMOVUPS 384(R8), Z6
+	VMOVUPS 448(R8), Z7
+
+skip4:
+	MOVQ Tile_K+0(AX), R8
+	MOVQ Tile_ahead+0(AX), R9
+	MOVQ Tile_aheadEnd+0(AX), R10
+	CMPQ R8, $0x00000004
+	JLT  skip5
+
+loop6:
+	PREFETCHT1   (R9)
+	VMOVUPS      (BX), Z8
+	VMOVUPS      64(BX), Z9
+	VMOVUPS      128(BX), Z10
+	VMOVUPS      192(BX), Z11
+	VMOVUPS      (BX)(DI*1), Z12
+	VMOVUPS      64(BX)(DI*1), Z13
+	VMOVUPS      128(BX)(DI*1), Z14
+	VMOVUPS      192(BX)(DI*1), Z15
+	VBROADCASTSS (CX), Z16
+	VFMADD231PS  Z8, Z16, Z0
+	VFMADD231PS  Z9, Z16, Z1
+	VFMADD231PS  Z10, Z16, Z2
+	VFMADD231PS  Z11, Z16, Z3
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z8
+	VMOVUPS      64(BX), Z9
+	VMOVUPS      128(BX), Z10
+	VMOVUPS      192(BX), Z11
+	VMOVUPS      (BX)(DI*1), Z12
+	VMOVUPS      64(BX)(DI*1), Z13
+	VMOVUPS      128(BX)(DI*1), Z14
+	VMOVUPS      192(BX)(DI*1), Z15
+	VBROADCASTSS (CX), Z16
+	VFMADD231PS  Z8, Z16, Z0
+	VFMADD231PS  Z9, Z16, Z1
+	VFMADD231PS  Z10, Z16, Z2
+	VFMADD231PS  Z11, Z16, Z3
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	PREFETCHT1   64(R9)
+	VMOVUPS      (BX), Z8
+	VMOVUPS      64(BX), Z9
+	VMOVUPS      128(BX), Z10
+	VMOVUPS      192(BX), Z11
+	VMOVUPS      (BX)(DI*1), Z12
+	VMOVUPS      64(BX)(DI*1), Z13
+	VMOVUPS      128(BX)(DI*1), Z14
+	VMOVUPS      192(BX)(DI*1), Z15
+	VBROADCASTSS (CX), Z16
+	VFMADD231PS  Z8, Z16, Z0
+	VFMADD231PS  Z9, Z16, Z1
+	VFMADD231PS  Z10, Z16, Z2
+	VFMADD231PS  Z11, Z16, Z3
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	VMOVUPS      (BX), Z8
+	VMOVUPS      64(BX), Z9
+	VMOVUPS      128(BX), Z10
+	VMOVUPS      192(BX), Z11
+	VMOVUPS      (BX)(DI*1), Z12
+	VMOVUPS      64(BX)(DI*1), Z13
+	VMOVUPS      128(BX)(DI*1), Z14
+	VMOVUPS      192(BX)(DI*1), Z15
+	VBROADCASTSS (CX), Z16
+	VFMADD231PS  Z8, Z16, Z0
+	VFMADD231PS  Z9, Z16, Z1
+	VFMADD231PS  Z10, Z16, Z2
+	VFMADD231PS  Z11, Z16, Z3
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	ADDQ         Tile_aheadStep+0(AX), R9
+	MOVQ         R10, R11
+	ADDQ         Tile_aheadStride+0(AX), R11
+	MOVQ         R11, R12
+	SUBQ         Tile_aheadWidth+0(AX), R12
+	CMPQ         R9, R10
+	CMOVQCC      R12, R9
+	CMOVQCC      R11, R10
+	SUBQ         $0x00000004, R8
+	CMPQ         R8, $0x00000004
+	JGE          loop6
+
+skip5:
+	MOVQ R9, Tile_ahead+0(AX)
+	MOVQ R10, Tile_aheadEnd+0(AX)
+	CMPQ R8, $0x00000001
+	JLT  skip7
+
+loop8:
+	VMOVUPS      (BX), Z8
+	VMOVUPS      64(BX), Z9
+	VMOVUPS      128(BX), Z10
+	VMOVUPS      192(BX), Z11
+	VMOVUPS      (BX)(DI*1), Z12
+	VMOVUPS      64(BX)(DI*1), Z13
+	VMOVUPS      128(BX)(DI*1), Z14
+	VMOVUPS      192(BX)(DI*1), Z15
+	VBROADCASTSS (CX), Z16
+	VFMADD231PS  Z8, Z16, Z0
+	VFMADD231PS  Z9, Z16, Z1
+	VFMADD231PS  Z10, Z16, Z2
+	VFMADD231PS  Z11, Z16, Z3
+	VFMADD231PS  Z12, Z16, Z4
+	VFMADD231PS  Z13, Z16, Z5
+	VFMADD231PS  Z14, Z16, Z6
+	VFMADD231PS  Z15, Z16, Z7
+	ADDQ         DX, CX
+	ADDQ         SI, BX
+	SUBQ         $0x00000001, R8
+	CMPQ         R8, $0x00000001
+	JGE          loop8
+
+skip7:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip10
+	VBROADCASTSS Tile_Alpha+0(AX), Z8
+	VMULPS       Z0, Z8, Z0
+	VMULPS       Z1, Z8, Z1
+	VMULPS       Z2, Z8, Z2
+	VMULPS       Z3, Z8, Z3
+	VMULPS       Z4, Z8, Z4
+	VMULPS       Z5, Z8, Z5
+	VMULPS       Z6, Z8, Z6
+	VMULPS       Z7, Z8, Z7
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip11
+	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
+	VMOVUPS      (CX), Z8
+	VADDPS       Z8, Z0, Z0
+	VMOVUPS      64(CX), Z8
+	VADDPS       Z8, Z1, Z1
+	VMOVUPS      128(CX), Z8
+	VADDPS       Z8, Z2, Z2
+	VMOVUPS      192(CX), Z8
+	VADDPS       Z8, Z3, Z3
+	VMOVUPS      256(CX), Z8
+	VADDPS       Z8, Z4, Z4
+	VMOVUPS      320(CX), Z8
+	VADDPS       Z8, Z5, Z5
+	VMOVUPS      384(CX), Z8
+	VADDPS       Z8, Z6, Z6
+	VMOVUPS      448(CX), Z8
+	VADDPS       Z8, Z7, Z7
+
+skip11:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip12
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z8
+	VADDPS       Z0, Z8, Z0
+	VADDPS       Z1, Z8, Z1
+	VADDPS       Z2, Z8, Z2
+	VADDPS       Z3, Z8, Z3
+	VADDPS       Z4, Z8, Z4
+	VADDPS       Z5, Z8, Z5
+	VADDPS       Z6, Z8, Z6
+	VADDPS       Z7, Z8, Z7
+
+skip12:
+	CMPQ    Tile_Residual+0(AX), $0x00
+	JEQ     skip13
+	MOVQ    Tile_Residual+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS (CX), Z8
+	VADDPS  Z8, Z0, Z0
+	VMOVUPS 64(CX), Z8
+	VADDPS  Z8, Z1, Z1
+	VMOVUPS 128(CX), Z8
+	VADDPS  Z8, Z2, Z2
+	VMOVUPS 192(CX), Z8
+	VADDPS  Z8, Z3, Z3
+	VMOVUPS 256(CX), Z8
+	VADDPS  Z8, Z4, Z4
+	VMOVUPS 320(CX), Z8
+	VADDPS  Z8, Z5, Z5
+	VMOVUPS 384(CX), Z8
+	VADDPS  Z8, Z6, Z6
+	VMOVUPS 448(CX), Z8
+	VADDPS  Z8, Z7, Z7
+
+skip13:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip14
+	VBROADCASTSS Tile_Lo+0(AX), Z8
+	VMAXPS       Z0, Z8, Z0
+	VMAXPS       Z1, Z8, Z1
+	VMAXPS       Z2, Z8, Z2
+	VMAXPS       Z3, Z8, Z3
+	VMAXPS       Z4, Z8, Z4
+	VMAXPS       Z5, Z8, Z5
+	VMAXPS       Z6, Z8, Z6
+	VMAXPS       Z7, Z8, Z7
+	VBROADCASTSS Tile_Hi+0(AX), Z8
+	VMINPS       Z0, Z8, Z0
+	VMINPS       Z1, Z8, Z1
+	VMINPS       Z2, Z8, Z2
+	VMINPS       Z3, Z8, Z3
+	VMINPS       Z4, Z8, Z4
+	VMINPS       Z5, Z8, Z5
+	VMINPS       Z6, Z8, Z6
+	VMINPS       Z7, Z8, Z7
+
+skip14:
+	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	VMOVUPS Z4, 256(CX)
+	VMOVUPS Z5, 320(CX)
+	VMOVUPS Z6, 384(CX)
+	VMOVUPS Z7, 448(CX)
+	JMP     end9
+
+skip10:
+	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	VMOVUPS Z4, 256(CX)
+	VMOVUPS Z5, 320(CX)
+	VMOVUPS Z6, 384(CX)
+	VMOVUPS Z7, 448(CX)
+
+end9:
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip15
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip15:
+	JMP done2
+
+skip3:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -779,7 +1069,7 @@ panel1:
 	MOVQ    Tile_B+0(AX), BX
 	MOVQ    Tile_BStep+0(AX), SI
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip16
 	MOVQ    Tile_Partial+0(AX), DI
 	ADDQ    Tile_across+0(AX), DI
 	VMOVUPS (DI), Z0
@@ -787,14 +1077,14 @@ panel1:
 	VMOVUPS 128(DI), Z2
 	VMOVUPS 192(DI), Z3
 
-skip2:
+skip16:
 	MOVQ Tile_K+0(AX), DI
 	MOVQ Tile_ahead+0(AX), R8
 	MOVQ Tile_aheadEnd+0(AX), R9
 	CMPQ DI, $0x00000004
-	JLT  skip3
+	JLT  skip17
 
-loop4:
+loop18:
 	PREFETCHT1   (R8)
 	VMOVUPS      (BX), Z4
 	VMOVUPS      64(BX), Z5
@@ -851,15 +1141,15 @@ loop4:
 	CMOVQCC      R10, R9
 	SUBQ         $0x00000004, DI
 	CMPQ         DI, $0x00000004
-	JGE          loop4
+	JGE          loop18
 
-skip3:
+skip17:
 	MOVQ R8, Tile_ahead+0(AX)
 	MOVQ R9, Tile_aheadEnd+0(AX)
 	CMPQ DI, $0x00000001
-	JLT  skip5
+	JLT  skip19
 
-loop6:
+loop20:
 	VMOVUPS      (BX), Z4
 	VMOVUPS      64(BX), Z5
 	VMOVUPS      128(BX), Z6
@@ -873,11 +1163,11 @@ loop6:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, DI
 	CMPQ         DI, $0x00000001
-	JGE          loop6
+	JGE          loop20
 
-skip5:
+skip19:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip22
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -889,7 +1179,7 @@ skip5:
 	VMULPS       Z2, Z4, Z2
 	VMULPS       Z3, Z4, Z3
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip23
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z4
@@ -901,9 +1191,9 @@ skip5:
 	VMOVUPS.Z    192(CX), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-skip9:
+skip23:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip24
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z4
 	VADDPS       Z0, Z4, Z0
@@ -911,9 +1201,9 @@ skip9:
 	VADDPS       Z2, Z4, Z2
 	VADDPS       Z3, Z4, Z3
 
-skip10:
+skip24:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip25
 	MOVQ      Tile_Residual+0(AX), CX
 	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z4
@@ -925,9 +1215,9 @@ skip10:
 	VMOVUPS.Z 192(CX), K1, Z4
 	VADDPS    Z4, Z3, Z3
 
-skip11:
+skip25:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip26
 	VBROADCASTSS Tile_Lo+0(AX), Z4
 	VMAXPS       Z0, Z4, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -939,16 +1229,16 @@ skip11:
 	VMINPS       Z2, Z4, Z2
 	VMINPS       Z3, Z4, Z3
 
-skip12:
+skip26:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, K1, 192(CX)
-	JMP     end7
+	JMP     end21
 
-skip8:
+skip22:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -956,25 +1246,26 @@ skip8:
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-end7:
+end21:
+done2:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip13
+	JEQ  skip27
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000100, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
 	ADDQ CX, Tile_B+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip14
+	JCS  skip28
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip14:
+skip28:
 	JMP panel1
 
-skip13:
+skip27:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -1549,6 +1840,434 @@ TEXT ·tiles7AVX512(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 
 panel1:
+	CMPQ    Tile_More+0(AX), $0x00
+	JEQ     skip3
+	VXORPS  Z0, Z0, Z0
+	VXORPS  Z1, Z1, Z1
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VXORPS  Z4, Z4, Z4
+	VXORPS  Z5, Z5, Z5
+	VXORPS  Z6, Z6, Z6
+	VXORPS  Z7, Z7, Z7
+	VXORPS  Z8, Z8, Z8
+	VXORPS  Z9, Z9, Z9
+	VXORPS  Z10, Z10, Z10
+	VXORPS  Z11, Z11, Z11
+	VXORPS  Z12, Z12, Z12
+	VXORPS  Z13, Z13, Z13
+	VXORPS  Z14, Z14, Z14
+	VXORPS  Z15, Z15, Z15
+	MOVQ    Tile_A+0(AX), CX
+	MOVQ    Tile_ARow+0(AX), DX
+	MOVQ    Tile_AStep+0(AX), BX
+	MOVQ    Tile_B+0(AX), SI
+	MOVQ    Tile_BStep+0(AX), DI
+	MOVQ    Tile_NextB+0(AX), R8
+	CMPB    Tile_Resume+0(AX), $0x00
+	JEQ     skip4
+	MOVQ    Tile_Partial+0(AX), R9
+	ADDQ    Tile_across+0(AX), R9
+	VMOVUPS (R9), Z0
+	VMOVUPS 64(R9), Z1
+	VMOVUPS 128(R9), Z2
+	VMOVUPS 192(R9), Z3
+	VMOVUPS 256(R9), Z4
+	VMOVUPS 320(R9), Z5
+	VMOVUPS 384(R9), Z6
+	VMOVUPS 448(R9), Z7
+	ADDQ    Tile_PartialRow+0(AX), R9
+	VMOVUPS (R9), Z8
+	VMOVUPS 64(R9), Z9
+	VMOVUPS 128(R9), Z10
+	VMOVUPS 192(R9), Z11
+	VMOVUPS 256(R9), Z12
+	VMOVUPS 320(R9), Z13
+	VMOVUPS 384(R9), Z14
+	VMOVUPS 448(R9), Z15
+
+skip4:
+	MOVQ Tile_K+0(AX), R9
+	MOVQ Tile_ahead+0(AX), R10
+	MOVQ Tile_aheadEnd+0(AX), R11
+	CMPQ R9, $0x00000004
+	JLT  skip5
+
+loop6:
+	PREFETCHT1   (R10)
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VMOVUPS      (SI)(R8*1), Z20
+	VMOVUPS      64(SI)(R8*1), Z21
+	VMOVUPS      128(SI)(R8*1), Z22
+	VMOVUPS      192(SI)(R8*1), Z23
+	VBROADCASTSS (CX), Z24
+	VFMADD231PS  Z16, Z24, Z0
+	VFMADD231PS  Z17, Z24, Z1
+	VFMADD231PS  Z18, Z24, Z2
+	VFMADD231PS  Z19, Z24, Z3
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (CX)(DX*1), Z24
+	VFMADD231PS  Z16, Z24, Z8
+	VFMADD231PS  Z17, Z24, Z9
+	VFMADD231PS  Z18, Z24, Z10
+	VFMADD231PS  Z19, Z24, Z11
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VMOVUPS      (SI)(R8*1), Z20
+	VMOVUPS      64(SI)(R8*1), Z21
+	VMOVUPS      128(SI)(R8*1), Z22
+	VMOVUPS      192(SI)(R8*1), Z23
+	VBROADCASTSS (CX), Z24
+	VFMADD231PS  Z16, Z24, Z0
+	VFMADD231PS  Z17, Z24, Z1
+	VFMADD231PS  Z18, Z24, Z2
+	VFMADD231PS  Z19, Z24, Z3
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (CX)(DX*1), Z24
+	VFMADD231PS  Z16, Z24, Z8
+	VFMADD231PS  Z17, Z24, Z9
+	VFMADD231PS  Z18, Z24, Z10
+	VFMADD231PS  Z19, Z24, Z11
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	PREFETCHT1   64(R10)
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VMOVUPS      (SI)(R8*1), Z20
+	VMOVUPS      64(SI)(R8*1), Z21
+	VMOVUPS      128(SI)(R8*1), Z22
+	VMOVUPS      192(SI)(R8*1), Z23
+	VBROADCASTSS (CX), Z24
+	VFMADD231PS  Z16, Z24, Z0
+	VFMADD231PS  Z17, Z24, Z1
+	VFMADD231PS  Z18, Z24, Z2
+	VFMADD231PS  Z19, Z24, Z3
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (CX)(DX*1), Z24
+	VFMADD231PS  Z16, Z24, Z8
+	VFMADD231PS  Z17, Z24, Z9
+	VFMADD231PS  Z18, Z24, Z10
+	VFMADD231PS  Z19, Z24, Z11
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VMOVUPS      (SI)(R8*1), Z20
+	VMOVUPS      64(SI)(R8*1), Z21
+	VMOVUPS      128(SI)(R8*1), Z22
+	VMOVUPS      192(SI)(R8*1), Z23
+	VBROADCASTSS (CX), Z24
+	VFMADD231PS  Z16, Z24, Z0
+	VFMADD231PS  Z17, Z24, Z1
+	VFMADD231PS  Z18, Z24, Z2
+	VFMADD231PS  Z19, Z24, Z3
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (CX)(DX*1), Z24
+	VFMADD231PS  Z16, Z24, Z8
+	VFMADD231PS  Z17, Z24, Z9
+	VFMADD231PS  Z18, Z24, Z10
+	VFMADD231PS  Z19, Z24, Z11
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	ADDQ         Tile_aheadStep+0(AX), R10
+	MOVQ         R11, R12
+	ADDQ         Tile_aheadStride+0(AX), R12
+	MOVQ         R12, R13
+	SUBQ         Tile_aheadWidth+0(AX), R13
+	CMPQ         R10, R11
+	CMOVQCC      R13, R10
+	CMOVQCC      R12, R11
+	SUBQ         $0x00000004, R9
+	CMPQ         R9, $0x00000004
+	JGE          loop6
+
+skip5:
+	MOVQ R10, Tile_ahead+0(AX)
+	MOVQ R11, Tile_aheadEnd+0(AX)
+	CMPQ R9, $0x00000001
+	JLT  skip7
+
+loop8:
+	VMOVUPS      (SI), Z16
+	VMOVUPS      64(SI), Z17
+	VMOVUPS      128(SI), Z18
+	VMOVUPS      192(SI), Z19
+	VMOVUPS      (SI)(R8*1), Z20
+	VMOVUPS      64(SI)(R8*1), Z21
+	VMOVUPS      128(SI)(R8*1), Z22
+	VMOVUPS      192(SI)(R8*1), Z23
+	VBROADCASTSS (CX), Z24
+	VFMADD231PS  Z16, Z24, Z0
+	VFMADD231PS  Z17, Z24, Z1
+	VFMADD231PS  Z18, Z24, Z2
+	VFMADD231PS  Z19, Z24, Z3
+	VFMADD231PS  Z20, Z24, Z4
+	VFMADD231PS  Z21, Z24, Z5
+	VFMADD231PS  Z22, Z24, Z6
+	VFMADD231PS  Z23, Z24, Z7
+	VBROADCASTSS (CX)(DX*1), Z24
+	VFMADD231PS  Z16, Z24, Z8
+	VFMADD231PS  Z17, Z24, Z9
+	VFMADD231PS  Z18, Z24, Z10
+	VFMADD231PS  Z19, Z24, Z11
+	VFMADD231PS  Z20, Z24, Z12
+	VFMADD231PS  Z21, Z24, Z13
+	VFMADD231PS  Z22, Z24, Z14
+	VFMADD231PS  Z23, Z24, Z15
+	ADDQ         BX, CX
+	ADDQ         DI, SI
+	SUBQ         $0x00000001, R9
+	CMPQ         R9, $0x00000001
+	JGE          loop8
+
+skip7:
+	CMPB         Tile_Finish+0(AX), $0x00
+	JEQ          skip10
+	VBROADCASTSS Tile_Alpha+0(AX), Z16
+	VMULPS       Z0, Z16, Z0
+	VMULPS       Z1, Z16, Z1
+	VMULPS       Z2, Z16, Z2
+	VMULPS       Z3, Z16, Z3
+	VMULPS       Z4, Z16, Z4
+	VMULPS       Z5, Z16, Z5
+	VMULPS       Z6, Z16, Z6
+	VMULPS       Z7, Z16, Z7
+	VMULPS       Z8, Z16, Z8
+	VMULPS       Z9, Z16, Z9
+	VMULPS       Z10, Z16, Z10
+	VMULPS       Z11, Z16, Z11
+	VMULPS       Z12, Z16, Z12
+	VMULPS       Z13, Z16, Z13
+	VMULPS       Z14, Z16, Z14
+	VMULPS       Z15, Z16, Z15
+	CMPQ         Tile_ColBias+0(AX), $0x00
+	JEQ          skip11
+	MOVQ         Tile_ColBias+0(AX), CX
+	ADDQ         Tile_across+0(AX), CX
+	VMOVUPS      (CX), Z16
+	VADDPS       Z16, Z0, Z0
+	VADDPS       Z16, Z8, Z8
+	VMOVUPS      64(CX), Z16
+	VADDPS       Z16, Z1, Z1
+	VADDPS       Z16, Z9, Z9
+	VMOVUPS      128(CX), Z16
+	VADDPS       Z16, Z2, Z2
+	VADDPS       Z16, Z10, Z10
+	VMOVUPS      192(CX), Z16
+	VADDPS       Z16, Z3, Z3
+	VADDPS       Z16, Z11, Z11
+	VMOVUPS      256(CX), Z16
+	VADDPS       Z16, Z4, Z4
+	VADDPS       Z16, Z12, Z12
+	VMOVUPS      320(CX), Z16
+	VADDPS       Z16, Z5, Z5
+	VADDPS       Z16, Z13, Z13
+	VMOVUPS      384(CX), Z16
+	VADDPS       Z16, Z6, Z6
+	VADDPS       Z16, Z14, Z14
+	VMOVUPS      448(CX), Z16
+	VADDPS       Z16, Z7, Z7
+	VADDPS       Z16, Z15, Z15
+
+skip11:
+	CMPQ         Tile_RowBias+0(AX), $0x00
+	JEQ          skip12
+	MOVQ         Tile_RowBias+0(AX), CX
+	VBROADCASTSS (CX), Z16
+	VADDPS       Z0, Z16, Z0
+	VADDPS       Z1, Z16, Z1
+	VADDPS       Z2, Z16, Z2
+	VADDPS       Z3, Z16, Z3
+	VADDPS       Z4, Z16, Z4
+	VADDPS       Z5, Z16, Z5
+	VADDPS       Z6, Z16, Z6
+	VADDPS       Z7, Z16, Z7
+	VBROADCASTSS 4(CX), Z16
+	VADDPS       Z8, Z16, Z8
+	VADDPS       Z9, Z16, Z9
+	VADDPS       Z10, Z16, Z10
+	VADDPS       Z11, Z16, Z11
+	VADDPS       Z12, Z16, Z12
+	VADDPS       Z13, Z16, Z13
+	VADDPS       Z14, Z16, Z14
+	VADDPS       Z15, Z16, Z15
+
+skip12:
+	CMPQ    Tile_Residual+0(AX), $0x00
+	JEQ     skip13
+	MOVQ    Tile_Residual+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS (CX), Z16
+	VADDPS  Z16, Z0, Z0
+	VMOVUPS 64(CX), Z16
+	VADDPS  Z16, Z1, Z1
+	VMOVUPS 128(CX), Z16
+	VADDPS  Z16, Z2, Z2
+	VMOVUPS 192(CX), Z16
+	VADDPS  Z16, Z3, Z3
+	VMOVUPS 256(CX), Z16
+	VADDPS  Z16, Z4, Z4
+	VMOVUPS 320(CX), Z16
+	VADDPS  Z16, Z5, Z5
+	VMOVUPS 384(CX), Z16
+	VADDPS  Z16, Z6, Z6
+	VMOVUPS 448(CX), Z16
+	VADDPS  Z16, Z7, Z7
+	ADDQ    Tile_ResidualRow+0(AX), CX
+	VMOVUPS (CX), Z16
+	VADDPS  Z16, Z8, Z8
+	VMOVUPS 64(CX), Z16
+	VADDPS  Z16, Z9, Z9
+	VMOVUPS 128(CX), Z16
+	VADDPS  Z16, Z10, Z10
+	VMOVUPS 192(CX), Z16
+	VADDPS  Z16, Z11, Z11
+	VMOVUPS 256(CX), Z16
+	VADDPS  Z16, Z12, Z12
+	VMOVUPS 320(CX), Z16
+	VADDPS  Z16, Z13, Z13
+	VMOVUPS 384(CX), Z16
+	VADDPS  Z16, Z14, Z14
+	VMOVUPS 448(CX), Z16
+	VADDPS  Z16, Z15, Z15
+
+skip13:
+	CMPB         Tile_Clamp+0(AX), $0x00
+	JEQ          skip14
+	VBROADCASTSS Tile_Lo+0(AX), Z16
+	VMAXPS       Z0, Z16, Z0
+	VMAXPS       Z1, Z16, Z1
+	VMAXPS       Z2, Z16, Z2
+	VMAXPS       Z3, Z16, Z3
+	VMAXPS       Z4, Z16, Z4
+	VMAXPS       Z5, Z16, Z5
+	VMAXPS       Z6, Z16, Z6
+	VMAXPS       Z7, Z16, Z7
+	VMAXPS       Z8, Z16, Z8
+	VMAXPS       Z9, Z16, Z9
+	VMAXPS       Z10, Z16, Z10
+	VMAXPS       Z11, Z16, Z11
+	VMAXPS       Z12, Z16, Z12
+	VMAXPS       Z13, Z16, Z13
+	VMAXPS       Z14, Z16, Z14
+	VMAXPS       Z15, Z16, Z15
+	VBROADCASTSS Tile_Hi+0(AX), Z16
+	VMINPS       Z0, Z16, Z0
+	VMINPS       Z1, Z16, Z1
+	VMINPS       Z2, Z16, Z2
+	VMINPS       Z3, Z16, Z3
+	VMINPS       Z4, Z16, Z4
+	VMINPS       Z5, Z16, Z5
+	VMINPS       Z6, Z16, Z6
+	VMINPS       Z7, Z16, Z7
+	VMINPS       Z8, Z16, Z8
+	VMINPS       Z9, Z16, Z9
+	VMINPS       Z10, Z16, Z10
+	VMINPS       Z11, Z16, Z11
+	VMINPS       Z12, Z16, Z12
+	VMINPS       Z13, Z16, Z13
+	VMINPS       Z14, Z16, Z14
+	VMINPS       Z15, Z16, Z15
+
+skip14:
+	MOVQ    Tile_C+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	VMOVUPS Z4, 256(CX)
+	VMOVUPS Z5, 320(CX)
+	VMOVUPS Z6, 384(CX)
+	VMOVUPS Z7, 448(CX)
+	ADDQ    Tile_CRow+0(AX), CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, 64(CX)
+	VMOVUPS Z10, 128(CX)
+	VMOVUPS Z11, 192(CX)
+	VMOVUPS Z12, 256(CX)
+	VMOVUPS Z13, 320(CX)
+	VMOVUPS Z14, 384(CX)
+	VMOVUPS Z15, 448(CX)
+	JMP     end9
+
+skip10:
+	MOVQ    Tile_Partial+0(AX), CX
+	ADDQ    Tile_across+0(AX), CX
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, 64(CX)
+	VMOVUPS Z2, 128(CX)
+	VMOVUPS Z3, 192(CX)
+	VMOVUPS Z4, 256(CX)
+	VMOVUPS Z5, 320(CX)
+	VMOVUPS Z6, 384(CX)
+	VMOVUPS Z7, 448(CX)
+	ADDQ    Tile_PartialRow+0(AX), CX
+	VMOVUPS Z8, (CX)
+	VMOVUPS Z9, 64(CX)
+	VMOVUPS Z10, 128(CX)
+	VMOVUPS Z11, 192(CX)
+	VMOVUPS Z12, 256(CX)
+	VMOVUPS Z13, 320(CX)
+	VMOVUPS Z14, 384(CX)
+	VMOVUPS Z15, 448(CX)
+
+end9:
+	DECQ Tile_More+0(AX)
+	ADDQ $0x00000100, Tile_across+0(AX)
+	MOVQ Tile_NextB+0(AX), CX
+	ADDQ CX, Tile_B+0(AX)
+	MOVQ Tile_ahead+0(AX), CX
+	CMPQ CX, Tile_aheadLimit+0(AX)
+	JCS  skip15
+	MOVQ AX, Tile_ahead+0(AX)
+	MOVQ $0x00000000, Tile_aheadStep+0(AX)
+	MOVQ $-1, Tile_aheadEnd+0(AX)
+	MOVQ $-1, Tile_aheadLimit+0(AX)
+
+skip15:
+	JMP done2
+
+skip3:
 	VXORPS  Z0, Z0, Z0
 	VXORPS  Z1, Z1, Z1
 	VXORPS  Z2, Z2, Z2
@@ -1563,7 +2282,7 @@ panel1:
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip16
 	MOVQ    Tile_Partial+0(AX), R8
 	ADDQ    Tile_across+0(AX), R8
 	VMOVUPS (R8), Z0
@@ -1576,14 +2295,14 @@ panel1:
 	VMOVUPS 128(R8), Z6
 	VMOVUPS 192(R8), Z7
 
-skip2:
+skip16:
 	MOVQ Tile_K+0(AX), R8
 	MOVQ Tile_ahead+0(AX), R9
 	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
-	JLT  skip3
+	JLT  skip17
 
-loop4:
+loop18:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
@@ -1660,15 +2379,15 @@ loop4:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop4
+	JGE          loop18
 
-skip3:
+skip17:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip5
+	JLT  skip19
 
-loop6:
+loop20:
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
 	VMOVUPS      128(SI), Z10
@@ -1687,11 +2406,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop6
+	JGE          loop20
 
-skip5:
+skip19:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip22
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -1707,7 +2426,7 @@ skip5:
 	VMULPS       Z6, Z8, Z6
 	VMULPS       Z7, Z8, Z7
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip23
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z8
@@ -1723,9 +2442,9 @@ skip5:
 	VADDPS       Z8, Z3, Z3
 	VADDPS       Z8, Z7, Z7
 
-skip9:
+skip23:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip24
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z8
 	VADDPS       Z0, Z8, Z0
@@ -1738,9 +2457,9 @@ skip9:
 	VADDPS       Z6, Z8, Z6
 	VADDPS       Z7, Z8, Z7
 
-skip10:
+skip24:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip25
 	MOVQ      Tile_Residual+0(AX), CX
 	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z8
@@ -1761,9 +2480,9 @@ skip10:
 	VMOVUPS.Z 192(CX), K1, Z8
 	VADDPS    Z8, Z7, Z7
 
-skip11:
+skip25:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip26
 	VBROADCASTSS Tile_Lo+0(AX), Z8
 	VMAXPS       Z0, Z8, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -1783,7 +2502,7 @@ skip11:
 	VMINPS       Z6, Z8, Z6
 	VMINPS       Z7, Z8, Z7
 
-skip12:
+skip26:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -1795,9 +2514,9 @@ skip12:
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, K1, 192(CX)
-	JMP     end7
+	JMP     end21
 
-skip8:
+skip22:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -1810,25 +2529,26 @@ skip8:
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, 192(CX)
 
-end7:
+end21:
+done2:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip13
+	JEQ  skip27
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000100, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
 	ADDQ CX, Tile_B+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip14
+	JCS  skip28
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip14:
+skip28:
 	JMP panel1
 
-skip13:
+skip27:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -2547,7 +3267,7 @@ panel1:
 	MOVQ    Tile_B+0(AX), SI
 	MOVQ    Tile_BStep+0(AX), DI
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R8
 	ADDQ    Tile_across+0(AX), R8
 	VMOVUPS (R8), Z0
@@ -2565,14 +3285,14 @@ panel1:
 	VMOVUPS 128(R8), Z10
 	VMOVUPS 192(R8), Z11
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R8
 	MOVQ Tile_ahead+0(AX), R9
 	MOVQ Tile_aheadEnd+0(AX), R10
 	CMPQ R8, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R9)
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
@@ -2669,15 +3389,15 @@ loop4:
 	CMOVQCC      R11, R10
 	SUBQ         $0x00000004, R8
 	CMPQ         R8, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R9, Tile_ahead+0(AX)
 	MOVQ R10, Tile_aheadEnd+0(AX)
 	CMPQ R8, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
@@ -2701,11 +3421,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R8
 	CMPQ         R8, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -2725,7 +3445,7 @@ skip5:
 	VMULPS       Z10, Z12, Z10
 	VMULPS       Z11, Z12, Z11
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z12
@@ -2745,9 +3465,9 @@ skip5:
 	VADDPS       Z12, Z7, Z7
 	VADDPS       Z12, Z11, Z11
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z12
 	VADDPS       Z0, Z12, Z0
@@ -2765,9 +3485,9 @@ skip9:
 	VADDPS       Z10, Z12, Z10
 	VADDPS       Z11, Z12, Z11
 
-skip10:
+skip11:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Tile_Residual+0(AX), CX
 	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z12
@@ -2797,9 +3517,9 @@ skip10:
 	VMOVUPS.Z 192(CX), K1, Z12
 	VADDPS    Z12, Z11, Z11
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Z12
 	VMAXPS       Z0, Z12, Z0
 	VMAXPS       Z1, Z12, Z1
@@ -2827,7 +3547,7 @@ skip11:
 	VMINPS       Z10, Z12, Z10
 	VMINPS       Z11, Z12, Z11
 
-skip12:
+skip13:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -2844,9 +3564,9 @@ skip12:
 	VMOVUPS Z9, 64(CX)
 	VMOVUPS Z10, 128(CX)
 	VMOVUPS Z11, K1, 192(CX)
-	JMP     end7
+	JMP     end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -2864,25 +3584,25 @@ skip8:
 	VMOVUPS Z10, 128(CX)
 	VMOVUPS Z11, 192(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip13
+	JEQ  skip14
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000100, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
 	ADDQ CX, Tile_B+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip14
+	JCS  skip15
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip14:
+skip15:
 	JMP panel1
 
-skip13:
+skip14:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -3754,7 +4474,7 @@ panel1:
 	LEAQ    (CX)(DX*2), R8
 	ADDQ    DX, R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R9
 	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Z0
@@ -3777,14 +4497,14 @@ panel1:
 	VMOVUPS 128(R9), Z14
 	VMOVUPS 192(R9), Z15
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z16
 	VMOVUPS      64(SI), Z17
@@ -3905,15 +4625,15 @@ loop4:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Z16
 	VMOVUPS      64(SI), Z17
 	VMOVUPS      128(SI), Z18
@@ -3943,11 +4663,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -3971,7 +4691,7 @@ skip5:
 	VMULPS       Z14, Z16, Z14
 	VMULPS       Z15, Z16, Z15
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z16
@@ -3995,9 +4715,9 @@ skip5:
 	VADDPS       Z16, Z11, Z11
 	VADDPS       Z16, Z15, Z15
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z16
 	VADDPS       Z0, Z16, Z0
@@ -4020,9 +4740,9 @@ skip9:
 	VADDPS       Z14, Z16, Z14
 	VADDPS       Z15, Z16, Z15
 
-skip10:
+skip11:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Tile_Residual+0(AX), CX
 	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z16
@@ -4061,9 +4781,9 @@ skip10:
 	VMOVUPS.Z 192(CX), K1, Z16
 	VADDPS    Z16, Z15, Z15
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Z16
 	VMAXPS       Z0, Z16, Z0
 	VMAXPS       Z1, Z16, Z1
@@ -4099,7 +4819,7 @@ skip11:
 	VMINPS       Z14, Z16, Z14
 	VMINPS       Z15, Z16, Z15
 
-skip12:
+skip13:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -4121,9 +4841,9 @@ skip12:
 	VMOVUPS Z13, 64(CX)
 	VMOVUPS Z14, 128(CX)
 	VMOVUPS Z15, K1, 192(CX)
-	JMP     end7
+	JMP     end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -4146,25 +4866,25 @@ skip8:
 	VMOVUPS Z14, 128(CX)
 	VMOVUPS Z15, 192(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip13
+	JEQ  skip14
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000100, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
 	ADDQ CX, Tile_B+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip14
+	JCS  skip15
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip14:
+skip15:
 	JMP panel1
 
-skip13:
+skip14:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -5166,7 +5886,7 @@ panel1:
 	LEAQ    (CX)(DX*2), R8
 	ADDQ    DX, R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R9
 	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Z0
@@ -5194,14 +5914,14 @@ panel1:
 	VMOVUPS 128(R9), Z18
 	VMOVUPS 192(R9), Z19
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z20
 	VMOVUPS      64(SI), Z21
@@ -5342,15 +6062,15 @@ loop4:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Z20
 	VMOVUPS      64(SI), Z21
 	VMOVUPS      128(SI), Z22
@@ -5385,11 +6105,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -5417,7 +6137,7 @@ skip5:
 	VMULPS       Z18, Z20, Z18
 	VMULPS       Z19, Z20, Z19
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z20
@@ -5445,9 +6165,9 @@ skip5:
 	VADDPS       Z20, Z15, Z15
 	VADDPS       Z20, Z19, Z19
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z20
 	VADDPS       Z0, Z20, Z0
@@ -5475,9 +6195,9 @@ skip9:
 	VADDPS       Z18, Z20, Z18
 	VADDPS       Z19, Z20, Z19
 
-skip10:
+skip11:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Tile_Residual+0(AX), CX
 	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z20
@@ -5525,9 +6245,9 @@ skip10:
 	VMOVUPS.Z 192(CX), K1, Z20
 	VADDPS    Z20, Z19, Z19
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Z20
 	VMAXPS       Z0, Z20, Z0
 	VMAXPS       Z1, Z20, Z1
@@ -5571,7 +6291,7 @@ skip11:
 	VMINPS       Z18, Z20, Z18
 	VMINPS       Z19, Z20, Z19
 
-skip12:
+skip13:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -5598,9 +6318,9 @@ skip12:
 	VMOVUPS Z17, 64(CX)
 	VMOVUPS Z18, 128(CX)
 	VMOVUPS Z19, K1, 192(CX)
-	JMP     end7
+	JMP     end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -5628,25 +6348,25 @@ skip8:
 	VMOVUPS Z18, 128(CX)
 	VMOVUPS Z19, 192(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip13
+	JEQ  skip14
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000100, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
 	ADDQ CX, Tile_B+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip14
+	JCS  skip15
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip14:
+skip15:
 	JMP panel1
 
-skip13:
+skip14:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -6778,7 +7498,7 @@ panel1:
 	LEAQ    (CX)(DX*2), R8
 	ADDQ    DX, R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R9
 	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Z0
@@ -6811,14 +7531,14 @@ panel1:
 	VMOVUPS 128(R9), Z22
 	VMOVUPS 192(R9), Z23
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R10)
 	VMOVUPS      (SI), Z24
 	VMOVUPS      64(SI), Z25
@@ -6979,15 +7699,15 @@ loop4:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Z24
 	VMOVUPS      64(SI), Z25
 	VMOVUPS      128(SI), Z26
@@ -7027,11 +7747,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -7063,7 +7783,7 @@ skip5:
 	VMULPS       Z22, Z24, Z22
 	VMULPS       Z23, Z24, Z23
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z24
@@ -7095,9 +7815,9 @@ skip5:
 	VADDPS       Z24, Z19, Z19
 	VADDPS       Z24, Z23, Z23
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z24
 	VADDPS       Z0, Z24, Z0
@@ -7130,9 +7850,9 @@ skip9:
 	VADDPS       Z22, Z24, Z22
 	VADDPS       Z23, Z24, Z23
 
-skip10:
+skip11:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Tile_Residual+0(AX), CX
 	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z24
@@ -7189,9 +7909,9 @@ skip10:
 	VMOVUPS.Z 192(CX), K1, Z24
 	VADDPS    Z24, Z23, Z23
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Z24
 	VMAXPS       Z0, Z24, Z0
 	VMAXPS       Z1, Z24, Z1
@@ -7243,7 +7963,7 @@ skip11:
 	VMINPS       Z22, Z24, Z22
 	VMINPS       Z23, Z24, Z23
 
-skip12:
+skip13:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -7275,9 +7995,9 @@ skip12:
 	VMOVUPS Z21, 64(CX)
 	VMOVUPS Z22, 128(CX)
 	VMOVUPS Z23, K1, 192(CX)
-	JMP     end7
+	JMP     end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -7310,25 +8030,25 @@ skip8:
 	VMOVUPS Z22, 128(CX)
 	VMOVUPS Z23, 192(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip13
+	JEQ  skip14
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000100, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
 	ADDQ CX, Tile_B+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip14
+	JCS  skip15
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip14:
+skip15:
 	JMP panel1
 
-skip13:
+skip14:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -7351,7 +8071,7 @@ panel1:
 	MOVQ    Tile_Panel+0(AX), DI
 	MOVQ    Tile_Lookahead+0(AX), R8
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R9
 	ADDQ    Tile_across+0(AX), R9
 	VMOVUPS (R9), Z0
@@ -7359,14 +8079,14 @@ panel1:
 	VMOVUPS 128(R9), Z2
 	VMOVUPS 192(R9), Z3
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R9
 	MOVQ Tile_ahead+0(AX), R10
 	MOVQ Tile_aheadEnd+0(AX), R11
 	CMPQ R9, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R10)
 	VMOVUPS      (BX), Z4
 	VMOVUPS      64(BX), Z5
@@ -7459,15 +8179,15 @@ loop4:
 	CMOVQCC      R12, R11
 	SUBQ         $0x00000004, R9
 	CMPQ         R9, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R10, Tile_ahead+0(AX)
 	MOVQ R11, Tile_aheadEnd+0(AX)
 	CMPQ R9, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (BX), Z4
 	VMOVUPS      64(BX), Z5
 	VMOVUPS      128(BX), Z6
@@ -7490,11 +8210,11 @@ loop6:
 	ADDQ         SI, BX
 	SUBQ         $0x00000001, R9
 	CMPQ         R9, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -7506,7 +8226,7 @@ skip5:
 	VMULPS       Z2, Z4, Z2
 	VMULPS       Z3, Z4, Z3
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z4
@@ -7518,9 +8238,9 @@ skip5:
 	VMOVUPS.Z    192(CX), K1, Z4
 	VADDPS       Z4, Z3, Z3
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z4
 	VADDPS       Z0, Z4, Z0
@@ -7528,9 +8248,9 @@ skip9:
 	VADDPS       Z2, Z4, Z2
 	VADDPS       Z3, Z4, Z3
 
-skip10:
+skip11:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Tile_Residual+0(AX), CX
 	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z4
@@ -7542,9 +8262,9 @@ skip10:
 	VMOVUPS.Z 192(CX), K1, Z4
 	VADDPS    Z4, Z3, Z3
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Z4
 	VMAXPS       Z0, Z4, Z0
 	VMAXPS       Z1, Z4, Z1
@@ -7556,16 +8276,16 @@ skip11:
 	VMINPS       Z2, Z4, Z2
 	VMINPS       Z3, Z4, Z3
 
-skip12:
+skip13:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, K1, 192(CX)
-	JMP     end7
+	JMP     end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -7573,9 +8293,9 @@ skip8:
 	VMOVUPS Z2, 128(CX)
 	VMOVUPS Z3, 192(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip13
+	JEQ  skip14
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000100, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
@@ -7584,16 +8304,16 @@ end7:
 	ADDQ CX, Tile_Panel+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip14
+	JCS  skip15
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip14:
+skip15:
 	JMP panel1
 
-skip13:
+skip14:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -7729,7 +8449,7 @@ panel1:
 	MOVQ    Tile_Panel+0(AX), R8
 	MOVQ    Tile_Lookahead+0(AX), R9
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R10
 	ADDQ    Tile_across+0(AX), R10
 	VMOVUPS (R10), Z0
@@ -7742,14 +8462,14 @@ panel1:
 	VMOVUPS 128(R10), Z6
 	VMOVUPS 192(R10), Z7
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R10
 	MOVQ Tile_ahead+0(AX), R11
 	MOVQ Tile_aheadEnd+0(AX), R12
 	CMPQ R10, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R11)
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
@@ -7862,15 +8582,15 @@ loop4:
 	CMOVQCC      R13, R12
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R11, Tile_ahead+0(AX)
 	MOVQ R12, Tile_aheadEnd+0(AX)
 	CMPQ R10, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Z8
 	VMOVUPS      64(SI), Z9
 	VMOVUPS      128(SI), Z10
@@ -7898,11 +8618,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -7918,7 +8638,7 @@ skip5:
 	VMULPS       Z6, Z8, Z6
 	VMULPS       Z7, Z8, Z7
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z8
@@ -7934,9 +8654,9 @@ skip5:
 	VADDPS       Z8, Z3, Z3
 	VADDPS       Z8, Z7, Z7
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z8
 	VADDPS       Z0, Z8, Z0
@@ -7949,9 +8669,9 @@ skip9:
 	VADDPS       Z6, Z8, Z6
 	VADDPS       Z7, Z8, Z7
 
-skip10:
+skip11:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Tile_Residual+0(AX), CX
 	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z8
@@ -7972,9 +8692,9 @@ skip10:
 	VMOVUPS.Z 192(CX), K1, Z8
 	VADDPS    Z8, Z7, Z7
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Z8
 	VMAXPS       Z0, Z8, Z0
 	VMAXPS       Z1, Z8, Z1
@@ -7994,7 +8714,7 @@ skip11:
 	VMINPS       Z6, Z8, Z6
 	VMINPS       Z7, Z8, Z7
 
-skip12:
+skip13:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -8006,9 +8726,9 @@ skip12:
 	VMOVUPS Z5, 64(CX)
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, K1, 192(CX)
-	JMP     end7
+	JMP     end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -8021,9 +8741,9 @@ skip8:
 	VMOVUPS Z6, 128(CX)
 	VMOVUPS Z7, 192(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip13
+	JEQ  skip14
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000100, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
@@ -8032,16 +8752,16 @@ end7:
 	ADDQ CX, Tile_Panel+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip14
+	JCS  skip15
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip14:
+skip15:
 	JMP panel1
 
-skip13:
+skip14:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -8215,7 +8935,7 @@ panel1:
 	MOVQ    Tile_Panel+0(AX), R8
 	MOVQ    Tile_Lookahead+0(AX), R9
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R10
 	ADDQ    Tile_across+0(AX), R10
 	VMOVUPS (R10), Z0
@@ -8233,14 +8953,14 @@ panel1:
 	VMOVUPS 128(R10), Z10
 	VMOVUPS 192(R10), Z11
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R10
 	MOVQ Tile_ahead+0(AX), R11
 	MOVQ Tile_aheadEnd+0(AX), R12
 	CMPQ R10, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R11)
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
@@ -8373,15 +9093,15 @@ loop4:
 	CMOVQCC      R13, R12
 	SUBQ         $0x00000004, R10
 	CMPQ         R10, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R11, Tile_ahead+0(AX)
 	MOVQ R12, Tile_aheadEnd+0(AX)
 	CMPQ R10, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Z12
 	VMOVUPS      64(SI), Z13
 	VMOVUPS      128(SI), Z14
@@ -8414,11 +9134,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R10
 	CMPQ         R10, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -8438,7 +9158,7 @@ skip5:
 	VMULPS       Z10, Z12, Z10
 	VMULPS       Z11, Z12, Z11
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z12
@@ -8458,9 +9178,9 @@ skip5:
 	VADDPS       Z12, Z7, Z7
 	VADDPS       Z12, Z11, Z11
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z12
 	VADDPS       Z0, Z12, Z0
@@ -8478,9 +9198,9 @@ skip9:
 	VADDPS       Z10, Z12, Z10
 	VADDPS       Z11, Z12, Z11
 
-skip10:
+skip11:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Tile_Residual+0(AX), CX
 	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z12
@@ -8510,9 +9230,9 @@ skip10:
 	VMOVUPS.Z 192(CX), K1, Z12
 	VADDPS    Z12, Z11, Z11
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Z12
 	VMAXPS       Z0, Z12, Z0
 	VMAXPS       Z1, Z12, Z1
@@ -8540,7 +9260,7 @@ skip11:
 	VMINPS       Z10, Z12, Z10
 	VMINPS       Z11, Z12, Z11
 
-skip12:
+skip13:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -8557,9 +9277,9 @@ skip12:
 	VMOVUPS Z9, 64(CX)
 	VMOVUPS Z10, 128(CX)
 	VMOVUPS Z11, K1, 192(CX)
-	JMP     end7
+	JMP     end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -8577,9 +9297,9 @@ skip8:
 	VMOVUPS Z10, 128(CX)
 	VMOVUPS Z11, 192(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip13
+	JEQ  skip14
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000100, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
@@ -8588,16 +9308,16 @@ end7:
 	ADDQ CX, Tile_Panel+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip14
+	JCS  skip15
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip14:
+skip15:
 	JMP panel1
 
-skip13:
+skip14:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -8811,7 +9531,7 @@ panel1:
 	LEAQ    (CX)(DX*2), R10
 	ADDQ    DX, R10
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R11
 	ADDQ    Tile_across+0(AX), R11
 	VMOVUPS (R11), Z0
@@ -8834,14 +9554,14 @@ panel1:
 	VMOVUPS 128(R11), Z14
 	VMOVUPS 192(R11), Z15
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R11
 	MOVQ Tile_ahead+0(AX), R12
 	MOVQ Tile_aheadEnd+0(AX), R13
 	CMPQ R11, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R12)
 	VMOVUPS      (SI), Z16
 	VMOVUPS      64(SI), Z17
@@ -8998,15 +9718,15 @@ loop4:
 	CMOVQCC      R14, R13
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R12, Tile_ahead+0(AX)
 	MOVQ R13, Tile_aheadEnd+0(AX)
 	CMPQ R11, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Z16
 	VMOVUPS      64(SI), Z17
 	VMOVUPS      128(SI), Z18
@@ -9045,11 +9765,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -9073,7 +9793,7 @@ skip5:
 	VMULPS       Z14, Z16, Z14
 	VMULPS       Z15, Z16, Z15
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z16
@@ -9097,9 +9817,9 @@ skip5:
 	VADDPS       Z16, Z11, Z11
 	VADDPS       Z16, Z15, Z15
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z16
 	VADDPS       Z0, Z16, Z0
@@ -9122,9 +9842,9 @@ skip9:
 	VADDPS       Z14, Z16, Z14
 	VADDPS       Z15, Z16, Z15
 
-skip10:
+skip11:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Tile_Residual+0(AX), CX
 	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z16
@@ -9163,9 +9883,9 @@ skip10:
 	VMOVUPS.Z 192(CX), K1, Z16
 	VADDPS    Z16, Z15, Z15
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Z16
 	VMAXPS       Z0, Z16, Z0
 	VMAXPS       Z1, Z16, Z1
@@ -9201,7 +9921,7 @@ skip11:
 	VMINPS       Z14, Z16, Z14
 	VMINPS       Z15, Z16, Z15
 
-skip12:
+skip13:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -9223,9 +9943,9 @@ skip12:
 	VMOVUPS Z13, 64(CX)
 	VMOVUPS Z14, 128(CX)
 	VMOVUPS Z15, K1, 192(CX)
-	JMP     end7
+	JMP     end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -9248,9 +9968,9 @@ skip8:
 	VMOVUPS Z14, 128(CX)
 	VMOVUPS Z15, 192(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip13
+	JEQ  skip14
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000100, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
@@ -9259,16 +9979,16 @@ end7:
 	ADDQ CX, Tile_Panel+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip14
+	JCS  skip15
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip14:
+skip15:
 	JMP panel1
 
-skip13:
+skip14:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -9527,7 +10247,7 @@ panel1:
 	LEAQ    (CX)(DX*2), R10
 	ADDQ    DX, R10
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R11
 	ADDQ    Tile_across+0(AX), R11
 	VMOVUPS (R11), Z0
@@ -9555,14 +10275,14 @@ panel1:
 	VMOVUPS 128(R11), Z18
 	VMOVUPS 192(R11), Z19
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R11
 	MOVQ Tile_ahead+0(AX), R12
 	MOVQ Tile_aheadEnd+0(AX), R13
 	CMPQ R11, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R12)
 	VMOVUPS      (SI), Z20
 	VMOVUPS      64(SI), Z21
@@ -9739,15 +10459,15 @@ loop4:
 	CMOVQCC      R14, R13
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R12, Tile_ahead+0(AX)
 	MOVQ R13, Tile_aheadEnd+0(AX)
 	CMPQ R11, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Z20
 	VMOVUPS      64(SI), Z21
 	VMOVUPS      128(SI), Z22
@@ -9791,11 +10511,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -9823,7 +10543,7 @@ skip5:
 	VMULPS       Z18, Z20, Z18
 	VMULPS       Z19, Z20, Z19
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z20
@@ -9851,9 +10571,9 @@ skip5:
 	VADDPS       Z20, Z15, Z15
 	VADDPS       Z20, Z19, Z19
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z20
 	VADDPS       Z0, Z20, Z0
@@ -9881,9 +10601,9 @@ skip9:
 	VADDPS       Z18, Z20, Z18
 	VADDPS       Z19, Z20, Z19
 
-skip10:
+skip11:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Tile_Residual+0(AX), CX
 	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z20
@@ -9931,9 +10651,9 @@ skip10:
 	VMOVUPS.Z 192(CX), K1, Z20
 	VADDPS    Z20, Z19, Z19
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Z20
 	VMAXPS       Z0, Z20, Z0
 	VMAXPS       Z1, Z20, Z1
@@ -9977,7 +10697,7 @@ skip11:
 	VMINPS       Z18, Z20, Z18
 	VMINPS       Z19, Z20, Z19
 
-skip12:
+skip13:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -10004,9 +10724,9 @@ skip12:
 	VMOVUPS Z17, 64(CX)
 	VMOVUPS Z18, 128(CX)
 	VMOVUPS Z19, K1, 192(CX)
-	JMP     end7
+	JMP     end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -10034,9 +10754,9 @@ skip8:
 	VMOVUPS Z18, 128(CX)
 	VMOVUPS Z19, 192(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip13
+	JEQ  skip14
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000100, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
@@ -10045,16 +10765,16 @@ end7:
 	ADDQ CX, Tile_Panel+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip14
+	JCS  skip15
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip14:
+skip15:
 	JMP panel1
 
-skip13:
+skip14:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET
@@ -10351,7 +11071,7 @@ panel1:
 	LEAQ    (CX)(DX*2), R10
 	ADDQ    DX, R10
 	CMPB    Tile_Resume+0(AX), $0x00
-	JEQ     skip2
+	JEQ     skip3
 	MOVQ    Tile_Partial+0(AX), R11
 	ADDQ    Tile_across+0(AX), R11
 	VMOVUPS (R11), Z0
@@ -10384,14 +11104,14 @@ panel1:
 	VMOVUPS 128(R11), Z22
 	VMOVUPS 192(R11), Z23
 
-skip2:
+skip3:
 	MOVQ Tile_K+0(AX), R11
 	MOVQ Tile_ahead+0(AX), R12
 	MOVQ Tile_aheadEnd+0(AX), R13
 	CMPQ R11, $0x00000004
-	JLT  skip3
+	JLT  skip4
 
-loop4:
+loop5:
 	PREFETCHT1   (R12)
 	VMOVUPS      (SI), Z24
 	VMOVUPS      64(SI), Z25
@@ -10588,15 +11308,15 @@ loop4:
 	CMOVQCC      R14, R13
 	SUBQ         $0x00000004, R11
 	CMPQ         R11, $0x00000004
-	JGE          loop4
+	JGE          loop5
 
-skip3:
+skip4:
 	MOVQ R12, Tile_ahead+0(AX)
 	MOVQ R13, Tile_aheadEnd+0(AX)
 	CMPQ R11, $0x00000001
-	JLT  skip5
+	JLT  skip6
 
-loop6:
+loop7:
 	VMOVUPS      (SI), Z24
 	VMOVUPS      64(SI), Z25
 	VMOVUPS      128(SI), Z26
@@ -10645,11 +11365,11 @@ loop6:
 	ADDQ         DI, SI
 	SUBQ         $0x00000001, R11
 	CMPQ         R11, $0x00000001
-	JGE          loop6
+	JGE          loop7
 
-skip5:
+skip6:
 	CMPB         Tile_Finish+0(AX), $0x00
-	JEQ          skip8
+	JEQ          skip9
 	MOVQ         Tile_Cols+0(AX), CX
 	SUBQ         $0x00000030, CX
 	MOVQ         $-1, DX
@@ -10681,7 +11401,7 @@ skip5:
 	VMULPS       Z22, Z24, Z22
 	VMULPS       Z23, Z24, Z23
 	CMPQ         Tile_ColBias+0(AX), $0x00
-	JEQ          skip9
+	JEQ          skip10
 	MOVQ         Tile_ColBias+0(AX), CX
 	ADDQ         Tile_across+0(AX), CX
 	VMOVUPS      (CX), Z24
@@ -10713,9 +11433,9 @@ skip5:
 	VADDPS       Z24, Z19, Z19
 	VADDPS       Z24, Z23, Z23
 
-skip9:
+skip10:
 	CMPQ         Tile_RowBias+0(AX), $0x00
-	JEQ          skip10
+	JEQ          skip11
 	MOVQ         Tile_RowBias+0(AX), CX
 	VBROADCASTSS (CX), Z24
 	VADDPS       Z0, Z24, Z0
@@ -10748,9 +11468,9 @@ skip9:
 	VADDPS       Z22, Z24, Z22
 	VADDPS       Z23, Z24, Z23
 
-skip10:
+skip11:
 	CMPQ      Tile_Residual+0(AX), $0x00
-	JEQ       skip11
+	JEQ       skip12
 	MOVQ      Tile_Residual+0(AX), CX
 	ADDQ      Tile_across+0(AX), CX
 	VMOVUPS   (CX), Z24
@@ -10807,9 +11527,9 @@ skip10:
 	VMOVUPS.Z 192(CX), K1, Z24
 	VADDPS    Z24, Z23, Z23
 
-skip11:
+skip12:
 	CMPB         Tile_Clamp+0(AX), $0x00
-	JEQ          skip12
+	JEQ          skip13
 	VBROADCASTSS Tile_Lo+0(AX), Z24
 	VMAXPS       Z0, Z24, Z0
 	VMAXPS       Z1, Z24, Z1
@@ -10861,7 +11581,7 @@ skip11:
 	VMINPS       Z22, Z24, Z22
 	VMINPS       Z23, Z24, Z23
 
-skip12:
+skip13:
 	MOVQ    Tile_C+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -10893,9 +11613,9 @@ skip12:
 	VMOVUPS Z21, 64(CX)
 	VMOVUPS Z22, 128(CX)
 	VMOVUPS Z23, K1, 192(CX)
-	JMP     end7
+	JMP     end8
 
-skip8:
+skip9:
 	MOVQ    Tile_Partial+0(AX), CX
 	ADDQ    Tile_across+0(AX), CX
 	VMOVUPS Z0, (CX)
@@ -10928,9 +11648,9 @@ skip8:
 	VMOVUPS Z22, 128(CX)
 	VMOVUPS Z23, 192(CX)
 
-end7:
+end8:
 	CMPQ Tile_More+0(AX), $0x00
-	JEQ  skip13
+	JEQ  skip14
 	DECQ Tile_More+0(AX)
 	ADDQ $0x00000100, Tile_across+0(AX)
 	MOVQ Tile_NextB+0(AX), CX
@@ -10939,16 +11659,16 @@ end7:
 	ADDQ CX, Tile_Panel+0(AX)
 	MOVQ Tile_ahead+0(AX), CX
 	CMPQ CX, Tile_aheadLimit+0(AX)
-	JCS  skip14
+	JCS  skip15
 	MOVQ AX, Tile_ahead+0(AX)
 	MOVQ $0x00000000, Tile_aheadStep+0(AX)
 	MOVQ $-1, Tile_aheadEnd+0(AX)
 	MOVQ $-1, Tile_aheadLimit+0(AX)
 
-skip14:
+skip15:
 	JMP panel1
 
-skip13:
+skip14:
 	MOVQ $0x00000000, Tile_across+0(AX)
 	VZEROUPPER
 	RET

@@ -54,6 +54,7 @@ type tile struct {
 	a                     []scalar // a pointer into A for every three rows
 	aRow, aStep, b, bStep scalar
 	panel, lookahead      scalar // nil unless the tile packs B
+	nextB                 scalar // nil unless it takes two panels at once
 }
 
 func (t *tile) field(name string) Mem { return field(t.args, "Tile_"+name) }
@@ -67,6 +68,9 @@ func (t *tile) start() {
 	}
 	t.a, t.aRow, t.aStep = []scalar{t.move(t.field("A"))}, t.move(t.field("ARow")), t.move(t.field("AStep"))
 	t.b, t.bStep = t.move(t.field("B")), t.move(t.field("BStep"))
+	if t.vectors > t.tileVectors {
+		t.nextB = t.move(t.field("NextB"))
+	}
 	if t.packs {
 		t.panel, t.lookahead = t.move(t.field("Panel")), t.move(t.field("Lookahead"))
 	}
@@ -82,7 +86,11 @@ func (t *tile) start() {
 func (t *tile) step(multiplyAdd func(sum, a, b vector)) {
 	b := make([]vector, t.vectors)
 	for j := range b {
-		b[j] = t.load(Mem{Base: t.b, Disp: j * t.bytes()}, nil)
+		from := Mem{Base: t.b, Disp: j % t.tileVectors * t.bytes()}
+		if j >= t.tileVectors {
+			from = from.Idx(t.nextB, 1)
+		}
+		b[j] = t.load(from, nil)
 	}
 	if t.packs {
 		t.packRow(b)
@@ -171,9 +179,19 @@ func (t *tile) multiplyFloats() {
 		t.multiplyPanel()
 		return
 	}
-	panel := t.newLabel("panel")
+	panel, done := t.newLabel("panel"), t.newLabel("done")
 	t.Label(string(panel))
+	// So few rows wait for memory, which delivers more to two streams than to one.
+	if t.rows <= 2 && !t.packs {
+		t.ifPresent("More", func() {
+			pair := &tile{generator: t.generator, args: t.args, rows: t.rows, vectors: 2 * t.vectors, repeats: true}
+			pair.multiplyPanel()
+			t.moveOn()
+			t.JMP(done)
+		})
+	}
 	t.multiplyPanel()
+	t.Label(string(done))
 	t.ifPresent("More", func() {
 		t.moveOn()
 		t.JMP(panel)
@@ -243,6 +261,9 @@ func (t *tile) advancePrefetch(ahead, end scalar) {
 // columnMasks returns the lanes of each vector that lie in C.
 func (t *tile) columnMasks() []mask {
 	masks := make([]mask, t.vectors)
+	if t.nextB != nil { // both panels are whole
+		return masks
+	}
 	last := t.move(t.field("Cols"))
 	t.SUBQ(U32((t.vectors-1)*t.lanes), last)
 	masks[t.vectors-1] = t.firstLanes(last)
@@ -283,7 +304,7 @@ func (t *tile) epilogue(masks []mask) {
 }
 
 func (t *tile) output(masks []mask) {
-	t.storing(t.field("Cols"), t.vectors*t.lanes, func(partial bool) {
+	t.storing(t.field("Cols"), min(t.vectors, t.tileVectors)*t.lanes, func(partial bool) {
 		lanes := make([]mask, t.vectors)
 		if partial {
 			lanes = masks
