@@ -34,9 +34,11 @@ func (e *evidence) outOfRange(r *region, c cause) bool {
 		})
 	}
 	// What is left is a constant that sizes are held against, all of which the search has swept.
-	onlySizes := !slices.ContainsFunc(others, func(v *ir.Value) bool { return !e.sources().bySizes[v] })
-	cutsOff := c.a.Is("Slice", "Trilu", "TopK") && !slices.ContainsFunc(others, func(v *ir.Value) bool { return v != c.a.Input(0) && !e.sources().bySizes[v] })
-	return shards.IsBookkeeping(c.weights.a.Constant()) && (onlySizes || cutsOff) && slices.ContainsFunc(others, e.hasRangedSize)
+	readsContent := func(v *ir.Value) bool {
+		isCutOff := c.a.Is("Slice", "Trilu", "TopK") && v == c.a.Input(0)
+		return !isCutOff && !e.sources().bySizes[v]
+	}
+	return shards.IsBookkeeping(c.weights.a.Constant()) && !slices.ContainsFunc(others, readsContent) && slices.ContainsFunc(others, e.hasRangedSize)
 }
 
 // readsOnlyEqualRows takes the edit of a table.
