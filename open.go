@@ -50,10 +50,6 @@ func openIntact(path string) (opened, error) {
 	return o, err
 }
 
-func openFolder(dir string, manifest *folder.Manifest) (opened, error) {
-	return asOpened(folder.Open(dir, manifest))
-}
-
 func asOpened(f *folder.Folder, err error) (opened, error) {
 	if err != nil {
 		return opened{}, err

@@ -210,7 +210,7 @@ func (s *splitting) split(ctx context.Context, dir string) (*folder.Manifest, er
 type subject interface {
 	sources() []*ir.Model
 	plan(context.Context) (*folder.Contents, error)
-	check(ctx context.Context, dir string, m *folder.Manifest) (*compare.Report, error)
+	check(ctx context.Context, contents *folder.Contents, dir string, m *folder.Manifest) (*compare.Report, error)
 }
 
 func (s *splitting) sources() []*ir.Model { return []*ir.Model{s.source} }
@@ -271,13 +271,13 @@ func freeze(g *ir.Graph) {
 
 // write fills the draft, checks it, and only then puts it in the place of the folder.
 func (s *splitting) write(ctx context.Context, what subject, contents *folder.Contents, draft *folder.Draft) (err error) {
-	if err := contents.Write(ctx, draft.Dir, func(done, total int) { s.progress("writing", done, total) }); err != nil {
+	if err := contents.Write(ctx, draft.Dir, !s.NoVerify, func(done, total int) { s.progress("writing", done, total) }); err != nil {
 		return draft.Explain(err)
 	}
 	m := contents.Manifest
 	if !s.NoVerify {
 		s.progress("checking", 0, 0)
-		if m.Check, err = what.check(ctx, draft.Dir, m); err != nil {
+		if m.Check, err = what.check(ctx, contents, draft.Dir, m); err != nil {
 			return err
 		}
 		switch m.Check.Verdict {
@@ -296,8 +296,8 @@ func (s *splitting) write(ctx context.Context, what subject, contents *folder.Co
 }
 
 // check reads the written files back, so that it covers the writer too.
-func (s *splitting) check(ctx context.Context, dir string, m *folder.Manifest) (*compare.Report, error) {
-	written, err := openFolder(dir, m)
+func (s *splitting) check(ctx context.Context, contents *folder.Contents, dir string, m *folder.Manifest) (*compare.Report, error) {
+	written, err := asOpened(contents.Open(dir, m))
 	if err != nil {
 		return nil, err
 	}

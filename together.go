@@ -376,11 +376,11 @@ func readOwnFeeds(g *ir.Graph, sources []string, note func(string)) (feeds []Fee
 }
 
 // check checks each model, up to the first that is not equal. The verdict on all rests on the weakest basis.
-func (t *together) check(ctx context.Context, dir string, m *folder.Manifest) (*compare.Report, error) {
+func (t *together) check(ctx context.Context, contents *folder.Contents, dir string, m *folder.Manifest) (*compare.Report, error) {
 	all := &compare.Report{Verdict: compare.Equal, Basis: compare.Proof, Summary: fmt.Sprintf("each of the %d models equals its source", len(t.models))}
 	for i, s := range t.models {
 		part := m.Parts[t.names[i]]
-		own, err := s.check(ctx, dir, part)
+		own, err := s.check(ctx, contents, dir, part)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", t.names[i], err)
 		}

@@ -85,8 +85,8 @@ func subjects(t *testing.T) (all []*subject) {
 func (s *subject) in(t *testing.T, form, passes string) *subject {
 	if s.split = form == "split"; s.form == nil && s.split {
 		dir := filepath.Join(t.TempDir(), "out")
-		manifest := must(onnxsplit.SplitModel(t.Context(), s.source, dir, onnxsplit.SplitOptions{Devices: 3, Passes: passes}))
-		written := must(folder.Open(dir, manifest))
+		must(onnxsplit.SplitModel(t.Context(), s.source, dir, onnxsplit.SplitOptions{Devices: 3, Passes: passes}))
+		written := must(folder.Read(dir))
 		t.Cleanup(func() { written.Chained.Close() })
 		s.form = written.Whole.Graph
 	} else if s.form == nil {

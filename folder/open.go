@@ -69,19 +69,19 @@ func read(dir, path string) (*Folder, error) {
 	} else if len(m.Models) > 0 {
 		return nil, errSeveral(dir, m)
 	}
-	return openAndCheck(dir, m, func(reader *onnxio.Reader) error { return m.checkFiles(reader, dir) })
-}
-
-// Open reads the models of a folder that has the given manifest and that nothing else writes to, such as a
-// draft. It checks no digest. Closing Chained closes all.
-func Open(dir string, m *Manifest) (*Folder, error) {
-	return openAndCheck(dir, m, func(*onnxio.Reader) error { return nil })
-}
-
-func openAndCheck(dir string, m *Manifest, check func(*onnxio.Reader) error) (*Folder, error) {
 	var reader onnxio.Reader
-	f, err := open(&reader, dir, m)
-	damage := check(&reader)
+	return openAndCheck(&reader, dir, m, func() error { return m.checkFiles(&reader, dir) })
+}
+
+// Open reads what Write wrote into dir. m is the manifest, or one of its Parts. It checks no digest. Closing Chained
+// closes all, and the source must stay open until then.
+func (c *Contents) Open(dir string, m *Manifest) (*Folder, error) {
+	return openAndCheck(&onnxio.Reader{Written: c.data}, dir, m, func() error { return nil })
+}
+
+func openAndCheck(reader *onnxio.Reader, dir string, m *Manifest, check func() error) (*Folder, error) {
+	f, err := open(reader, dir, m)
+	damage := check()
 	if err != nil || damage != nil && !errors.Is(damage, ErrDamaged) {
 		return nil, errors.Join(cmp.Or(damage, err), reader.Close()) // damage explains a file that does not load
 	}

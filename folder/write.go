@@ -126,13 +126,14 @@ func fileOf(source *ir.Model, g *ir.Graph) *ir.Model {
 }
 
 // Write writes the models and the weights into dir, on all processors, and meanwhile verifies each
-// model. The manifest, which waits for the verdict, is written by itself.
-// progress is called from one goroutine at a time.
-func (c *Contents) Write(ctx context.Context, dir string, progress func(done, total int)) error {
+// model. The manifest, which waits for the verdict, is written by itself. With readBack, the weights are read as they
+// are written, which spares Open's caller most of that. progress is called from one goroutine at a time.
+func (c *Contents) Write(ctx context.Context, dir string, readBack bool, progress func(done, total int)) error {
 	var turn sync.Mutex
 	done, total := 0, 0
 	for _, data := range c.data {
 		total += data.Size()
+		data.ReadBack = readBack
 	}
 	grown := func(bytes int) {
 		turn.Lock()

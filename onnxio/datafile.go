@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 	"os"
 	"path/filepath"
+	"runtime"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/internal/base/outfile"
@@ -19,16 +20,25 @@ const (
 
 	// A weight of a page or more begins at a page, so that runtimes can map it.
 	pageBytes, lineBytes = 4096, 64
+
+	// Data is written in the aligned blocks in which cp writes. For a larger write Linux takes larger runs of free
+	// memory. In a virtual machine those have often been handed back to the host, and touching them again takes several
+	// times as long as the write. A block is also still in the cache when it goes into the checksum, or is read back.
+	blockBytes = 64 << 10
 )
 
 // DataFile lays weights out in one file of external data.
 type DataFile struct {
 	Name string // relative to the models that refer to it
 
+	// ReadBack makes Write compare the file with each weight that it copies as it is; see Reader.Written.
+	ReadBack bool
+
 	weights []*tensor.Weight
 	offsets map[*tensor.Weight]int
 	size    int
 	crc     uint32
+	copies  copies
 }
 
 // Add gives a place to each weight of g that belongs in external data and has none yet.
@@ -63,44 +73,38 @@ func (f *DataFile) CRC32() uint32 { return f.crc }
 // Write streams the weights into the file, in a folder. It tells grown, which may be nil, how much
 // further it has got.
 func (f *DataFile) Write(ctx context.Context, folder string, grown func(bytes int)) error {
-	return outfile.Create(filepath.Join(folder, f.Name), func(out *os.File) error {
+	return outfile.Create(filepath.Join(folder, f.Name), func(out *os.File) (err error) {
 		reserve(out, f.size)
-		offset, padding := 0, make([]byte, pageBytes)
-		f.crc = 0
+		f.crc, f.copies = 0, copies{of: map[int]original{}}
+		end, padding, back := 0, make([]byte, pageBytes), readBack{out: out, buffer: make([]byte, blockBytes)}
 		for _, w := range f.weights {
-			f.crc = crc32.Update(f.crc, crc32.IEEETable, padding[:f.offsets[w]-offset])
-			offset = f.offsets[w]
+			f.crc = crc32.Update(f.crc, crc32.IEEETable, padding[:f.offsets[w]-end])
+			if end = f.offsets[w]; f.ReadBack {
+				back.expect(w, end)
+			}
 			err := w.Stream(func(chunk []byte) error {
-				if err := ctx.Err(); err != nil {
-					return err
+				for rest := chunk; len(rest) > 0; {
+					n := min(blockBytes-end%blockBytes, len(rest))
+					f.crc = crc32.Update(f.crc, crc32.IEEETable, rest[:n]) // first, as its arithmetic hides the wait for memory
+					if _, err := out.WriteAt(rest[:n], int64(end)); err != nil {
+						return err
+					}
+					back.advance(n)
+					end, rest = end+n, rest[n:]
 				}
-				n, err := f.writeInBlocks(out, chunk, offset)
-				offset += n
 				if grown != nil {
-					grown(n)
+					grown(len(chunk))
 				}
-				return err
+				runtime.Gosched() // files that share the processors then end together
+				return ctx.Err()
 			})
 			if err != nil {
 				return err
+			} else if back.isCopy() {
+				f.copies.of[f.offsets[w]] = back.original
 			}
 		}
-		return nil
+		f.copies.in, err = out.Stat()
+		return err
 	})
-}
-
-// writeInBlocks is WriteAt in the aligned blocks in which cp writes. For a larger write Linux takes
-// larger runs of free memory. In a virtual machine those have often been handed back to the host, and
-// touching them again takes several times as long as the write. Each block goes into the checksum
-// while it is still in the cache.
-func (f *DataFile) writeInBlocks(out *os.File, data []byte, offset int) (written int, err error) {
-	const block = 64 << 10
-	for written < len(data) && err == nil {
-		at := offset + written
-		var n int
-		n, err = out.WriteAt(data[written:min(written+block-at%block, len(data))], int64(at))
-		f.crc = crc32.Update(f.crc, crc32.IEEETable, data[written:written+n])
-		written += n
-	}
-	return written, err
 }

@@ -64,6 +64,11 @@ func (d *decoder) external(entries []*onnxpb.StringStringEntryProto, size int) (
 		return nil, nil, advised{fmt.Errorf("it needs %d bytes at offset %d of %s, which has only %d; %s",
 			ref.length, ref.offset, file.Path, len(data), diagnoseDownload(data, "copy or download that file again"))}
 	}
+	for _, written := range d.reader.Written {
+		if from, ok := written.copies.original(file, ref); ok {
+			return from.data, from.file, nil
+		}
+	}
 	return data[ref.offset:][:ref.length], file, nil
 }
 

@@ -38,6 +38,10 @@ func Parse(data []byte) (*ir.Model, error) { return (&decoder{}).model(data) }
 
 // Reader loads models that share data files, and maps each file once. Several goroutines may load at once.
 type Reader struct {
+	// Written are data files whose weights are still open. Where one was read back and found equal to a weight, a model
+	// gets that weight's own bytes. Comparing the two then reads neither again, which would cost half as much as the copy.
+	Written []*DataFile
+
 	lock   sync.Mutex
 	files  []*tensor.File
 	byPath map[string]*tensor.File

@@ -146,6 +146,19 @@ func (w *Weight) Load() *Tensor {
 	return w.reader().read(0, w.Len()).Reshape(w.shape...)
 }
 
+// InPlace returns the bytes of a weight that lie in one piece as ONNX's raw_data has them, and their file, if any.
+// For any other weight it returns nil.
+func (w *Weight) InPlace() ([]byte, *File) {
+	if len(w.data) == 0 {
+		return nil, nil
+	}
+	r := w.reader().bytewise()
+	if !r.inPlace() {
+		return nil, nil
+	}
+	return r.read(0, r.count).data, w.file
+}
+
 // Stream hands the weight's bytes, laid out as ONNX's raw_data, to write in pieces that are valid
 // during the call. Unless the weight is Computed, it holds little memory, however large the weight.
 func (w *Weight) Stream(write func([]byte) error) error {

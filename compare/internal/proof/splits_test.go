@@ -79,11 +79,10 @@ func first[T any](value T, _ error) T { return value }
 func split(t testing.TB, model *ir.Model, options onnxsplit.SplitOptions) *ir.Graph {
 	dir := filepath.Join(t.TempDir(), "out")
 	options.NoVerify = true
-	manifest, err := onnxsplit.SplitModel(t.Context(), model, dir, options)
-	if err != nil {
+	if _, err := onnxsplit.SplitModel(t.Context(), model, dir, options); err != nil {
 		t.Fatal(err)
 	}
-	written := must(folder.Open(dir, manifest))
+	written := must(folder.Read(dir))
 	t.Cleanup(func() { written.Chained.Close() })
 	return written.Chained.Graph
 }
