@@ -14,9 +14,8 @@ import (
 func (s *setting) timeNodes() {
 	longest := -1.0
 	for i, scenario := range s.Scenarios {
-		seconds, total := make([]float64, len(s.Graph.Nodes)), 0.0
+		seconds, total := program.OfEach(s.Graph.Nodes, func(n *ir.Node) float64 { return estimate(s.Target, scenario, n) }), 0.0
 		for k, n := range s.Graph.Nodes {
-			seconds[k] = estimate(s.Target, scenario, n)
 			if s.Seconds != nil {
 				seconds[k] = s.Seconds[n.ResultName()] * s.growth(n, seconds[k])
 			}

@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"sort"
+
+	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
 	"sync/atomic"
 )
 
@@ -161,7 +163,16 @@ func (s *search) leastOf(variants []variant, ceiling int, first bool) (best *fou
 // balanced returns a plan whose peak is near the least that it finds. It ends the search once a plan is
 // within memorySlack of the bound, in few stages.
 func (s *search) balanced() *found {
-	bound := s.modelFor(s.devices, Memory).bound(Memory, s.devices)
+	var bound float64
+	var variants []variant
+	m := s.modelFor(s.devices, Memory)
+	parallel.New(0).Each(2, func(job int) {
+		if job == 0 {
+			bound = m.bound(Memory, s.devices)
+		} else if variants = s.variants(s.devices, Memory); len(variants) > 0 {
+			s.rowOf(variants[0]) // which is always needed
+		}
+	})
 	enough := int(bound * (1 + memorySlack))
 	// A limit a little over the lowest gives less traffic, which is taken if the plan stays near the bound.
 	easy := sort.Search(rungs, func(rung int) bool { return limitAt(rung+1) > bound*(1+memorySlack/2) })
@@ -191,7 +202,7 @@ func (s *search) balanced() *found {
 		t := trials.of(v)
 		return t.row == nil || t.lowest() < rungs && t.leastNeed(t.lowest()) < toBeat(best, v, true, enough)
 	}
-	return trials.best(s.variants(s.devices, Memory), promising, func(v variant, f, best *found) bool {
+	return trials.best(variants, promising, func(v variant, f, best *found) bool {
 		return f.need < toBeat(best, v, f.hasFewStages(), enough)
 	})
 }

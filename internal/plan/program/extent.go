@@ -89,7 +89,9 @@ func NewSizes(g *ir.Graph, facts *ops.Facts, scenarios []*ops.Facts, t target.Ta
 				z.values[v] = z.measure(v)
 			}
 		}
-		z.footprints[n] = z.footprint(n)
+	}
+	for i, f := range OfEach(g.Nodes, z.footprint) {
+		z.footprints[g.Nodes[i]] = f
 	}
 	return z
 }
