@@ -75,7 +75,11 @@ func (g *Gemm) runPruned(pool *parallel.Pool, at Offsets) {
 // nonzeroRuns returns the ranges of rows in which a panel is not all zero, at least one.
 func nonzeroRuns(panel []float32, depth, cols int) (runs []span) {
 	width := cpu.PanelWidth()
-	for k := range depth {
+	for k := 0; k < depth; k++ {
+		if k%depthUnit == 0 && k+depthUnit <= depth && AllZero(recast.Slice[uint32](panel[k*width:][:depthUnit*width])) {
+			k += depthUnit - 1
+			continue
+		}
 		if AllZero(recast.Slice[uint32](panel[k*width:][:cols])) {
 			continue
 		}

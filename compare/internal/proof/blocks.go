@@ -318,18 +318,26 @@ func (w weigher[T]) add(to []uint64, toStep int, from []uint64, fromStep int, we
 	const together = 32 // zeros that are passed over at once
 	for at := 0; at < len(weights); at += together {
 		run := weights[at:min(at+together, len(weights))]
-		if !w.named && kernel.AllZero(run) {
-			continue
-		}
-		for i, weight := range run {
-			switch id := from[(at+i)*fromStep]; {
-			case weight&w.magnitude == 0:
-			case w.named:
-				to[(at+i)*toStep] += w.product(id, uint64(weight))
-			default:
-				to[(at+i)*toStep] += w.mix(id, uint64(weight)+w.salt)
+		if w.named {
+			for i, weight := range run {
+				to[(at+i)*toStep] += w.product(from[(at+i)*fromStep], uint64(weight))
 			}
+		} else if !kernel.AllZero(run) {
+			w.addNumbers(to[at*toStep:], toStep, from[at*fromStep:], fromStep, run)
 		}
+	}
+}
+
+// addNumbers is kept apart from add, whose variables would take its registers.
+//
+//go:noinline
+func (w weigher[T]) addNumbers(to []uint64, toStep int, from []uint64, fromStep int, weights []T) {
+	key, salt, magnitude, t, f := w.hashKey, w.salt, w.magnitude, 0, 0
+	for _, weight := range weights {
+		if weight&magnitude != 0 {
+			to[t] += key.mix(from[f], uint64(weight)+salt)
+		}
+		t, f = t+toStep, f+fromStep
 	}
 }
 
