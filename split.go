@@ -135,7 +135,7 @@ func Split(ctx context.Context, path, dir string, options SplitOptions) (_ *fold
 }
 
 // Up to these sizes a source is read while it is planned, and then stays in memory. Each weight of a larger
-// one is mapped only while it is read. That costs as much as copying it, and the check reads it twice more.
+// one is mapped only while it is read. That costs as much as copying it, and a check that runs the model reads it again.
 const keptBytes, keptBytesIfChecked = 128 << 20, 1 << 30
 
 func keepIfSmall(files []*tensor.File, checked bool) {

@@ -46,6 +46,7 @@ type task struct {
 	bundle *task // one of the nodes that it must share a stage with, the same for them all
 
 	recomputed bool // on each device that reads it
+	single     bool // it is placed, and a wide stage gives it one device
 
 	reads        []*ir.Value // as Node.Reads
 	footprint    program.Footprint
@@ -100,6 +101,7 @@ func newModel(s *setting, passes Passes, products sparseProducts) *model {
 	m.chooseRecomputed()
 	m.foldRecomputed()
 	for _, t := range m.placed {
+		t.single = m.mustBeOne(t) || !ops.Known(t.Node)
 		for _, v := range t.needs {
 			if v.readers == nil && v.Weight != nil {
 				m.weights = append(m.weights, v)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/partition/internal/placement"
 )
 
@@ -42,7 +41,7 @@ type grouping struct {
 func (m *model) gather(v variant, groups []*candidateGroup) *grouping {
 	g := &grouping{model: m, variant: v, units: make([]unit, len(m.tasks))}
 	for _, t := range m.placed {
-		g.units[t.index] = unit{place: t.index, pin: t.pin, stored: t.inner, seconds: t.seconds, single: m.mustBeOne(t) || !ops.Known(t.Node)}
+		g.units[t.index] = unit{place: t.index, pin: t.pin, stored: t.inner, seconds: t.seconds, single: t.single}
 	}
 	for _, w := range m.weights {
 		g.units[w.readers[0].index].stored += w.stored
