@@ -203,7 +203,7 @@ func withHostStages() (*ir.Model, *folder.Contents) {
 func TestHostStagesOpenEverywhere(t *testing.T) {
 	dir, source, inputs := t.TempDir(), filepath.Join(t.TempDir(), "m.onnx"), filepath.Join(t.TempDir(), "x.npz")
 	model, contents := withHostStages()
-	succeed(t, contents.Write(t.Context(), dir, false, func(int, int) {}), contents.Manifest.Write(dir), onnxio.Save(t.Context(), model, source),
+	succeed(t, contents.Write(t.Context(), dir, func(int, int) {}, nil), contents.Manifest.Write(dir), onnxio.Save(t.Context(), model, source),
 		onnxio.WriteNPZ(inputs, []onnxio.Named{{Name: "x", Value: onnxtext.Random(2, 4, 64)}}))
 	m, page := opensEverywhere(t, source, dir, inputs)
 	if stages, _ := m.CountOn(0); stages != 1 || m.Stages[0].Device != folder.Host || len(m.Files) != 7 {
@@ -220,7 +220,7 @@ func TestHostNodesGoWithANeighbourForPopART(t *testing.T) {
 	dir := t.TempDir()
 	_, contents := withHostStages()
 	contents.Annotate(folder.PopART)
-	succeed(t, contents.Write(t.Context(), dir, false, func(int, int) {}))
+	succeed(t, contents.Write(t.Context(), dir, func(int, int) {}, nil))
 	got := each(loadForTest(t, dir, "model.onnx").Graph.Nodes, func(n *ir.Node) any { return n.Attr("__ipu_number") })
 	if want := []any{0, 0, 1, 1}; !reflect.DeepEqual(got, want) {
 		t.Errorf("the nodes are on %v, want %v", got, want)
@@ -232,7 +232,7 @@ func TestAnInvalidStageIsNotWritten(t *testing.T) {
 	stage := model.Graph.Clone()
 	stage.Nodes[1].Name, stage.Nodes[2].Name = "product", "product"
 	contents := folder.Lay(model, model.Graph.Clone(), []folder.Piece{{Graph: stage}}, 1)
-	if err := contents.Write(t.Context(), t.TempDir(), false, func(int, int) {}); !errors.Is(err, verify.ErrInvalid) {
+	if err := contents.Write(t.Context(), t.TempDir(), func(int, int) {}, nil); !errors.Is(err, verify.ErrInvalid) {
 		t.Errorf("got %v", err)
 	}
 }

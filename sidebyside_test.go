@@ -20,7 +20,7 @@ func openWithHostStages(t *testing.T) (*ir.Model, opened) {
 	t.Helper()
 	dir := t.TempDir()
 	source, contents := withHostStages()
-	succeed(t, contents.Write(t.Context(), dir, false, func(int, int) {}), contents.Manifest.Write(dir))
+	succeed(t, contents.Write(t.Context(), dir, func(int, int) {}, nil), contents.Manifest.Write(dir))
 	split, err := openIntact(dir)
 	succeed(t, err)
 	t.Cleanup(func() { split.Close() })

@@ -271,21 +271,28 @@ func freeze(g *ir.Graph) {
 
 // write fills the draft, checks it, and only then puts it in the place of the folder.
 func (s *splitting) write(ctx context.Context, what subject, contents *folder.Contents, draft *folder.Draft) (err error) {
-	if err := contents.Write(ctx, draft.Dir, !s.NoVerify, func(done, total int) { s.progress("writing", done, total) }); err != nil {
-		return draft.Explain(err)
+	fill := func(ctx context.Context, opens func()) error {
+		return draft.Explain(contents.Write(ctx, draft.Dir, func(done, total int) { s.progress("writing", done, total) }, opens))
 	}
 	m := contents.Manifest
-	if !s.NoVerify {
-		s.progress("checking", 0, 0)
-		if m.Check, err = what.check(ctx, contents, draft.Dir, m); err != nil {
-			return err
-		}
-		switch m.Check.Verdict {
-		case compare.Different:
-			return fmt.Errorf("%w: %s", ErrDifferent, m.Check.Summary)
-		case compare.Undecided:
-			return fmt.Errorf("%w: %s", ErrUndecided, m.Check.Summary)
-		}
+	if s.NoVerify {
+		err = fill(ctx, nil)
+	} else {
+		err = s.checkBeside(ctx, fill, func(ctx context.Context) (err error) {
+			if m.Check, err = what.check(ctx, contents, draft.Dir, m); err != nil {
+				return err
+			}
+			switch m.Check.Verdict {
+			case compare.Different:
+				return fmt.Errorf("%w: %s", ErrDifferent, m.Check.Summary)
+			case compare.Undecided:
+				return fmt.Errorf("%w: %s", ErrUndecided, m.Check.Summary)
+			}
+			return nil
+		})
+	}
+	if err != nil {
+		return err
 	}
 	s.progress(PhaseFinishing, 0, 0)
 	written := cmp.Or(m.Write(draft.Dir), report.WriteFolder(draft.Dir, m))
@@ -293,6 +300,31 @@ func (s *splitting) write(ctx context.Context, what subject, contents *folder.Co
 		return err
 	}
 	return draft.Commit()
+}
+
+// checkBeside starts the check as soon as the folder opens, while the rest of it is filled. The first to fail ends the other.
+func (s *splitting) checkBeside(ctx context.Context, fill func(context.Context, func()) error, check func(context.Context) error) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	var filler sync.WaitGroup
+	defer filler.Wait() // a panic must not close the source under it
+	defer stop(nil)
+	opened := make(chan struct{})
+	filler.Go(func() {
+		if err := fill(ctx, func() { close(opened) }); err != nil {
+			stop(err)
+		} else {
+			s.progress("checking", 0, 0)
+		}
+	})
+	select {
+	case <-opened:
+		if err := check(ctx); err != nil {
+			stop(err)
+		}
+	case <-ctx.Done():
+	}
+	filler.Wait()
+	return context.Cause(ctx)
 }
 
 // check reads the written files back, so that it covers the writer too.

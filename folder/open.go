@@ -73,10 +73,10 @@ func read(dir, path string) (*Folder, error) {
 	return openAndCheck(&reader, dir, m, func() error { return m.checkFiles(&reader, dir) })
 }
 
-// Open reads what Write wrote into dir. m is the manifest, or one of its Parts. It checks no digest. Closing Chained
+// Open reads what Write has put into dir, once that has called opens. m is the manifest, or one of its Parts. It checks no digest. Closing Chained
 // closes all, and the source must stay open until then.
 func (c *Contents) Open(dir string, m *Manifest) (*Folder, error) {
-	return openAndCheck(&onnxio.Reader{Written: c.data}, dir, m, func() error { return nil })
+	return openAndCheck(&onnxio.Reader{Begun: c.data}, dir, m, func() error { return nil })
 }
 
 func openAndCheck(reader *onnxio.Reader, dir string, m *Manifest, check func() error) (*Folder, error) {

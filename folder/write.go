@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"path/filepath"
 	"runtime"
-	"slices"
-	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -15,186 +14,114 @@ import (
 	"github.com/onnxsplit/onnxsplit/internal/verify"
 	"github.com/onnxsplit/onnxsplit/ir"
 	"github.com/onnxsplit/onnxsplit/onnxio"
-	"github.com/onnxsplit/onnxsplit/ops"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// Contents is a split folder that is laid out, but not yet written.
-type Contents struct {
-	Manifest *Manifest
-
-	source *ir.Model
-	whole  *ir.Model
-	pieces []Piece
-	stages []*ir.Model
-	data   []*onnxio.DataFile // by device
-
-	carried map[string][]byte
-	models  []*Contents // in the place of source, whole, pieces and stages, if there are several
-}
-
-// Piece is the part of a rewritten graph that becomes one stage.
-type Piece struct {
-	Device int // or Host
-	Graph  *ir.Graph
-
-	// Nodes are the nodes of the rewritten graph that Graph has copies of.
-	Nodes []*ir.Node
-}
-
-// Lay lays out the folder for whole, which is a rewritten graph of source, and for its pieces, in an
-// order in which they can run. It reads no weight. The manifest gets what the graphs say; the plan and
-// its figures are the caller's to add. Its lists are not nil, so that readers of the JSON find arrays.
-func Lay(source *ir.Model, whole *ir.Graph, pieces []Piece, devices int) *Contents {
-	m := newManifest()
-	m.Model, m.Inputs, m.Outputs = modelFile, Ports(whole.Required()), Ports(whole.Outputs)
-	for w := range source.Graph.Weights() {
-		m.SourceWeightBytes += w.Size()
-	}
-	c := &Contents{Manifest: m, source: source, whole: fileOf(source, whole), pieces: pieces}
-	c.addDevices(devices)
-	if source.IRVersion < ir.SeparateInitializers {
-		nameByDevice(whole, pieces)
-	}
-	stages := make([]*ir.Graph, len(pieces))
-	for i, p := range pieces {
-		stages[i] = p.Graph
-	}
-	verify.OpenSizes(whole, stages)
-	digits := max(2, len(strconv.Itoa(len(pieces)-1)))
-	for i, p := range pieces {
-		m.Stages = append(m.Stages, Stage{
-			File:    fmt.Sprintf("stage-%0*d.onnx", digits, i),
-			Device:  p.Device,
-			Nodes:   len(p.Nodes),
-			Inputs:  Ports(p.Graph.Required()),
-			Outputs: Ports(p.Graph.Outputs),
-			Prepack: slices.ContainsFunc(p.Graph.Nodes, needsPrepacking),
-		})
-		c.stages = append(c.stages, fileOf(source, p.Graph))
-		c.store(p)
-	}
-	return c
-}
-
-func newManifest() *Manifest {
-	return &Manifest{
-		Format: Format, Inputs: []Port{}, Outputs: []Port{}, Scenarios: [][]Port{}, CostedAt: []Port{}, Flows: []Flow{},
-		Rewrites: []Rewrite{}, Declined: []Declined{}, Shards: []Shard{}, Reductions: []Reduction{},
-	}
-}
-
-// dataOf lists the data files that a device's stages may refer to.
-func (c *Contents) dataOf(device int) []*onnxio.DataFile {
-	if device == Host {
-		return nil
-	}
-	return c.data[device : device+1]
-}
-
-func needsPrepacking(n *ir.Node) bool { return ops.MemoryOf(n).Packs }
-
-// nameByDevice gives each device's copy of a constant a name of its own. Under IR 3 constants are listed
-// as inputs, and a name that two devices have would look like a value that passes between them.
-func nameByDevice(whole *ir.Graph, stages []Piece) {
-	names := whole.ValueNames()
-	home := map[string]int{} // the device whose copy keeps the name
-	renamed := map[string]string{}
-	for _, s := range stages {
-		for _, v := range s.Graph.Initializers {
-			if _, seen := home[v.Name]; !seen {
-				home[v.Name] = s.Device
-			}
-			if home[v.Name] == s.Device || slices.Contains(s.Graph.Outputs, v) {
-				continue
-			}
-			own := fmt.Sprintf("%s/device%d", v.Name, s.Device)
-			if renamed[own] == "" {
-				renamed[own] = names.Fresh(own)
-			}
-			v.Name = renamed[own]
-		}
-	}
-}
-
-// fileOf returns a model like source around g, ready to be saved, with only the functions that g calls.
-func fileOf(source *ir.Model, g *ir.Graph) *ir.Model {
-	g.LowerSparse(source.Opset(""))
-	m, called := source.WithGraph(g), g.CalledFunctions()
-	m.Functions = slices.DeleteFunc(slices.Clone(source.Functions), func(f *ir.Function) bool { return !slices.Contains(called, f) })
-	return m
-}
-
 // Write writes the models and the weights into dir, on all processors, and meanwhile verifies each
-// model. The manifest, which waits for the verdict, is written by itself. With readBack, the weights are read as they
-// are written, which spares Open's caller most of that. progress is called from one goroutine at a time.
-func (c *Contents) Write(ctx context.Context, dir string, readBack bool, progress func(done, total int)) error {
-	var turn sync.Mutex
-	done, total := 0, 0
+// model. The manifest, which waits for the verdict, is written by itself. progress is called from one goroutine at a time.
+//
+// If opens is not nil, it is called as soon as Open can be, while the weights that stay as they are still have to be
+// copied. Those are then read back, so what Open gave is what the files have if Write returns no error.
+func (c *Contents) Write(ctx context.Context, dir string, progress func(done, total int), opens func()) error {
+	w := &writer{dir: dir, progress: progress, files: map[string]Digest{}}
 	for _, data := range c.data {
-		total += data.Size()
-		data.ReadBack = readBack
+		w.total += data.Size()
 	}
-	grown := func(bytes int) {
-		turn.Lock()
-		defer turn.Unlock()
-		done += bytes
-		progress(done, total)
-	}
-	progress(0, total)
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(2 * runtime.GOMAXPROCS(0)) // more than the processors, so that files of unequal size still end together
-	c.Manifest.Files = map[string]Digest{}
-	start := func(name string, write func() (Digest, error)) {
-		group.Go(func() error {
-			return tensor.Guard(func() error {
-				digest, err := write()
-				turn.Lock()
-				defer turn.Unlock()
-				c.Manifest.Files[name] = digest
-				return err
-			})
-		})
-	}
-	startModel := func(name string, model *ir.Model, data []*onnxio.DataFile) {
-		start(name, func() (Digest, error) {
-			text, err := onnxio.Marshal(model, data...)
-			if err != nil {
-				return Digest{}, fmt.Errorf("%s: %w", name, err)
-			}
-			return digest(text), outfile.Write(filepath.Join(dir, name), text)
-		})
-	}
+	progress(0, w.total)
+	w.group, w.ctx = errgroup.WithContext(ctx)
+	w.group.SetLimit(2 * runtime.GOMAXPROCS(0)) // more than the processors, so that files of unequal size still end together
 	models := c.models
 	if models == nil {
 		models = []*Contents{c}
 	}
+	first := []func() error{func() error { return c.writeCarried(dir) }}
 	for _, model := range models {
-		group.Go(model.verify)
-	}
-	group.Go(func() error { return c.writeCarried(dir) })
-	for id, data := range c.data {
-		if c.Manifest.Devices[id].Data != "" {
-			start(data.Name, func() (Digest, error) {
-				err := data.Write(ctx, dir, grown)
-				return newDigest(data.Size(), data.CRC32()), err
-			})
-		}
-	}
-	for _, model := range models {
-		startModel(model.Manifest.Model, model.whole, c.data)
+		first = append(first, model.verify, w.model(model.Manifest.Model, model.whole, c.data))
 		for i, s := range model.Manifest.Stages {
-			startModel(s.File, model.stages[i], c.dataOf(s.Device))
+			first = append(first, w.model(s.File, model.stages[i], c.dataOf(s.Device)))
 		}
 	}
-	err := group.Wait()
+	var begins, finishes []func() error
+	for _, data := range c.data {
+		if data.Size() > 0 {
+			begin, finish := w.data(data, opens != nil)
+			begins, finishes = append(begins, begin), append(finishes, finish)
+		}
+	}
+	w.start(append(begins, first...), opens)
+	w.start(finishes, nil)
+	err := w.group.Wait()
+	c.Manifest.Files = w.files
 	for _, part := range c.Manifest.Parts {
 		part.Files = map[string]Digest{}
 		for _, name := range part.modelsAndData() {
-			part.Files[name] = c.Manifest.Files[name]
+			part.Files[name] = w.files[name]
 		}
 	}
 	return err
+}
+
+// writer is one call of Write.
+type writer struct {
+	ctx   context.Context
+	dir   string
+	group *errgroup.Group
+
+	turn        sync.Mutex // for the rest
+	files       map[string]Digest
+	progress    func(done, total int)
+	done, total int
+}
+
+// start starts jobs in order, and calls then, if not nil, when all of them have succeeded.
+func (w *writer) start(jobs []func() error, then func()) {
+	var left atomic.Int64
+	left.Store(int64(len(jobs)))
+	for _, job := range jobs {
+		w.group.Go(func() error {
+			err := tensor.Guard(job)
+			if err == nil && left.Add(-1) == 0 && then != nil {
+				then()
+			}
+			return err
+		})
+	}
+}
+
+func (w *writer) model(name string, model *ir.Model, data []*onnxio.DataFile) func() error {
+	return func() error {
+		text, err := onnxio.Marshal(model, data...)
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		w.record(name, digest(text))
+		return outfile.Write(filepath.Join(w.dir, name), text)
+	}
+}
+
+func (w *writer) data(f *onnxio.DataFile, readBack bool) (begin, finish func() error) {
+	begin = sync.OnceValue(func() error { return f.Begin(w.ctx, w.dir, w.grown) })
+	return begin, func() error {
+		if err := begin(); err != nil {
+			return err
+		}
+		err := f.Finish(w.ctx, w.dir, readBack, w.grown)
+		w.record(f.Name, newDigest(f.Size(), f.CRC32()))
+		return err
+	}
+}
+
+func (w *writer) record(name string, d Digest) {
+	w.turn.Lock()
+	defer w.turn.Unlock()
+	w.files[name] = d
+}
+
+func (w *writer) grown(bytes int) {
+	w.turn.Lock()
+	defer w.turn.Unlock()
+	w.done += bytes
+	w.progress(w.done, w.total)
 }
 
 func (c *Contents) verify() error {

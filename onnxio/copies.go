@@ -2,52 +2,80 @@ package onnxio
 
 import (
 	"bytes"
+	"context"
+	"errors"
+	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// copies are the ranges of a file that were read back, and seen to equal bytes that lie elsewhere.
-type copies struct {
-	in os.FileInfo
-	of map[int]original // by offset
+// Begin is Write without the copies, which it leaves to Finish. A Reader that has the file among its Begun can load
+// models from it meanwhile.
+func (f *DataFile) Begin(ctx context.Context, folder string, grown func(bytes int)) (err error) {
+	if err = f.create(ctx, folder, f.computed, grown); err == nil {
+		f.begun, err = os.Stat(filepath.Join(folder, f.Name))
+	}
+	return err
 }
 
-type original struct {
-	data []byte
-	file *tensor.File // or nil
+// Finish writes the copies, once after each Begin. With readBack it fails unless the file then has the very bytes that a Reader gave in their place.
+func (f *DataFile) Finish(ctx context.Context, folder string, readBack bool, grown func(bytes int)) (err error) {
+	out, err := os.OpenFile(filepath.Join(folder, f.Name), os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, out.Close()) }()
+	buffer := make([]byte, blockBytes)
+	for _, w := range f.copies {
+		rest, wrote := unread{file: out, offset: f.offsets[w], buffer: buffer}, (func(int) error)(nil)
+		if readBack {
+			rest.want, _ = w.InPlace()
+			wrote = rest.compare
+		}
+		if err := f.stream(ctx, out, w, grown, wrote); err != nil {
+			return err
+		} else if len(rest.want) > 0 {
+			return rest.differs()
+		}
+	}
+	return nil
 }
 
-// original returns what a range of a file is a copy of, unless the file has changed since.
-func (c copies) original(file *tensor.File, ref reference) (original, bool) {
-	from, ok := c.of[ref.offset]
-	return from, ok && len(from.data) == ref.length && os.SameFile(c.in, file.Info) && c.in.ModTime().Equal(file.Info.ModTime())
-}
-
-// readBack holds a file against a weight that lies in one piece, behind the writer.
-type readBack struct {
-	out    *os.File
+// unread is what a file has yet to show of a weight, from an offset on.
+type unread struct {
+	file   *os.File
+	offset int
+	want   []byte
 	buffer []byte
-
-	original
-	offset, agreed int
 }
 
-func (r *readBack) expect(w *tensor.Weight, offset int) {
-	r.data, r.file = w.InPlace()
-	r.offset, r.agreed = offset, 0
-}
-
-// advance compares so many more bytes. After any that differ, the weight is left to whoever reads the file.
-func (r *readBack) advance(count int) {
-	if r.data == nil {
-		return
+func (u *unread) compare(count int) error {
+	got := u.buffer[:count]
+	if _, err := u.file.ReadAt(got, int64(u.offset)); err != nil {
+		return err
+	} else if !bytes.HasPrefix(u.want, got) {
+		return u.differs()
 	}
-	got := r.buffer[:count]
-	if _, err := r.out.ReadAt(got, int64(r.offset+r.agreed)); err != nil || !bytes.HasPrefix(r.data[r.agreed:], got) {
-		r.data = nil
-	}
-	r.agreed += count
+	u.offset, u.want = u.offset+count, u.want[count:]
+	return nil
 }
 
-func (r *readBack) isCopy() bool { return r.data != nil && r.agreed == len(r.data) }
+func (u *unread) differs() error {
+	return fmt.Errorf("%s does not hold what was written to it at offset %d", filepath.Base(u.file.Name()), u.offset)
+}
+
+// whenFinished returns the bytes that a reference into the begun file will find there, and where they lie now.
+func (f *DataFile) whenFinished(file *tensor.File, ref reference) ([]byte, *tensor.File, error) {
+	if len(f.copies) == 0 || ref.offset+ref.length <= f.offsets[f.copies[0]] {
+		return file.Bytes()[ref.offset:][:ref.length], file, nil
+	}
+	if i, found := slices.BinarySearchFunc(f.copies, ref.offset, func(w *tensor.Weight, at int) int { return f.offsets[w] - at }); found {
+		if data, from := f.copies[i].InPlace(); len(data) == ref.length {
+			return data, from, nil
+		}
+	}
+	return nil, nil, fmt.Errorf("no weight of %d bytes is written at offset %d of %s", ref.length, ref.offset, f.Name)
+}

@@ -1,83 +1,83 @@
-package onnxio
+package onnxio_test
 
 import (
 	"bytes"
-	"errors"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
+	pb "github.com/onnxsplit/onnxsplit/internal/onnxpb"
+	"github.com/onnxsplit/onnxsplit/internal/testaid/onnxtext"
 	"github.com/onnxsplit/onnxsplit/ir"
+	"github.com/onnxsplit/onnxsplit/onnxio"
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-func counting(dtype tensor.DType, shape ...int) *tensor.Weight {
-	data := make([]byte, dtype.StoredBytes(tensor.Count(shape)))
-	for i := range data {
-		data[i] = byte(i % 251)
-	}
-	w, _ := tensor.Stored(dtype, shape, data, nil)
-	return w
+// begun is a model whose data file lacks its copies. Those are its first three weights, and lie in content.
+type begun struct {
+	*ir.Model
+	content   []byte
+	data      *onnxio.DataFile
+	dir, path string
 }
 
-func TestOnlyWhatWasReadBackStandsForItsCopy(t *testing.T) {
-	table, codes := counting(tensor.Int32, 500, 100), counting(tensor.Uint4, 100, 100)
-	weights := []*tensor.Weight{table, table.Slice(0, 7, 400), codes.Slice(0, 1, 99), table.Slice(1, 0, 50), table.Transpose(1, 0), codes.Slice(1, 1, 99)}
-	model := &ir.Model{IRVersion: 10, Opsets: []ir.Opset{{Version: 21}}, Graph: &ir.Graph{Name: "g"}}
-	for i, w := range weights {
-		model.Graph.AddInitializer(string(rune('a'+i)), w)
+func begin(t *testing.T) begun {
+	t.Helper()
+	b := begun{Model: onnxtext.MustParse(`g () => () {}`, nil), content: make([]byte, 200_000), data: &onnxio.DataFile{Name: "d"}, dir: t.TempDir()}
+	for i := range b.content {
+		b.content[i] = byte(i % 251)
 	}
-	for _, c := range []struct {
-		readBack, damaged bool
-		shared            int
-	}{{true, false, 3}, {false, false, 0}, {true, true, 0}} {
-		dir, data := t.TempDir(), &DataFile{Name: "d", ReadBack: c.readBack}
-		data.Add(model.Graph)
-		err := errors.Join(data.Write(t.Context(), dir, nil), Write(model, filepath.Join(dir, "m.onnx"), data))
-		if path := filepath.Join(dir, "d"); c.damaged {
-			err = errors.Join(err, os.WriteFile(path, make([]byte, data.Size()), 0o666), os.Chtimes(path, time.Time{}, time.Now().Add(time.Minute)))
+	table, codes := must(tensor.Stored(tensor.Int32, []int{500, 100}, b.content, nil)), must(tensor.Stored(tensor.Uint4, []int{100, 100}, b.content[:5000], nil))
+	for i, w := range []*tensor.Weight{table, table.Slice(0, 7, 400), codes.Slice(0, 1, 99), table.Slice(1, 0, 50), table.Transpose(1, 0), codes.Slice(1, 1, 99)} {
+		b.Graph.AddInitializer(string(rune('a'+i)), w)
+	}
+	b.data.Add(b.Graph)
+	b.path = filepath.Join(b.dir, "m.onnx")
+	check(t, b.data.Begin(t.Context(), b.dir, nil))
+	check(t, onnxio.Write(b.Model, b.path, b.data))
+	return b
+}
+
+func (b begun) differences(t *testing.T, reader *onnxio.Reader) (count int) {
+	t.Helper()
+	defer reader.Close()
+	for i, v := range must(reader.Load(b.path)).Graph.Initializers {
+		if !v.Weight.Identical(b.Graph.Initializers[i].Weight) {
+			count++
 		}
-		reader := Reader{Written: []*DataFile{data}}
-		back, loadErr := reader.Load(filepath.Join(dir, "m.onnx"))
-		if err = errors.Join(err, loadErr); err != nil {
-			t.Fatal(err)
-		}
-		defer reader.Close()
-		for i, v := range back.Graph.Initializers {
-			if _, file := v.Weight.InPlace(); (file == nil) != (i < c.shared) || v.Weight.Identical(weights[i]) == c.damaged {
-				t.Errorf("%+v: weight %d lies in %v, or has the wrong content", c, i, file != nil)
-			}
-		}
+	}
+	return count
+}
+
+func TestABegunFileReadsAsItWillWhenFinished(t *testing.T) {
+	b := begin(t)
+	if early, plain := b.differences(t, &onnxio.Reader{Begun: []*onnxio.DataFile{b.data}}), b.differences(t, &onnxio.Reader{}); early != 0 || plain != 3 {
+		t.Errorf("%d weights differ for a reader that knows of the file, and %d for another", early, plain)
+	}
+	check(t, b.data.Finish(t.Context(), b.dir, true, nil))
+	got, crc := must(os.ReadFile(filepath.Join(b.dir, "d"))), b.data.CRC32()
+	if b.differences(t, &onnxio.Reader{}) != 0 || crc != crc32.ChecksumIEEE(got) {
+		t.Error("the finished file lacks a weight, or has another checksum")
+	}
+	check(t, b.data.Write(t.Context(), b.dir, nil))
+	if !bytes.Equal(got, must(os.ReadFile(filepath.Join(b.dir, "d")))) {
+		t.Error("Write gives another file")
 	}
 }
 
-func TestReadingBackMissesNoByte(t *testing.T) {
-	const offset, block = 5, 16
-	w := counting(tensor.Uint8, 3*block)
-	want, _ := w.InPlace()
-	isCopy := func(written []byte, blocks int) bool {
-		path := filepath.Join(t.TempDir(), "d")
-		err := os.WriteFile(path, append(make([]byte, offset), written...), 0o666)
-		file, openErr := os.Open(path)
-		if err = errors.Join(err, openErr); err != nil {
-			t.Fatal(err)
-		}
-		defer file.Close()
-		back := readBack{out: file, buffer: make([]byte, block)}
-		back.expect(w, offset)
-		for range blocks {
-			back.advance(block)
-		}
-		return back.isCopy()
-	}
-	if !isCopy(want, 3) || isCopy(want, 2) || isCopy(want[:len(want)-1], 3) || isCopy(bytes.Repeat(want, 2), 4) {
-		t.Error("only the weight's bytes, all of them and no more, are a copy")
-	}
-	for i := range want {
-		flipped := bytes.Clone(want)
-		if flipped[i] ^= 1; isCopy(flipped, 3) {
-			t.Errorf("a change to byte %d passed", i)
-		}
+func TestOnlyWholeCopiesAreReadFromABegunFile(t *testing.T) {
+	for name, edit := range map[string]func(weights []*pb.TensorProto){
+		"inside a copy":   func(w []*pb.TensorProto) { w[2].ExternalData[1].Value = new("400000") },
+		"part of a copy":  func(w []*pb.TensorProto) { w[1].ExternalData[1] = w[0].ExternalData[1] },
+		"into the copies": func(w []*pb.TensorProto) { w[4].ExternalData[1] = w[5].ExternalData[1] },
+	} {
+		b, p := begin(t), new(pb.ModelProto)
+		check(t, p.UnmarshalVTUnsafe(must(os.ReadFile(b.path))))
+		edit(p.Graph.Initializer)
+		reader := onnxio.Reader{Begun: []*onnxio.DataFile{b.data}}
+		_, err := reader.Load(writeFile(t, b.path, must(p.MarshalVT())))
+		t.Run(name, func(t *testing.T) { refused(t, err, "no weight of") })
+		check(t, reader.Close())
 	}
 }

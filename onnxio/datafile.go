@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/integer"
 	"github.com/onnxsplit/onnxsplit/internal/base/outfile"
@@ -27,21 +28,21 @@ const (
 	blockBytes = 64 << 10
 )
 
-// DataFile lays weights out in one file of external data.
+// DataFile lays weights out in one file of external data. Those that have to be gathered or computed come first,
+// and then the copies: weights whose bytes lie elsewhere as the file needs them.
 type DataFile struct {
 	Name string // relative to the models that refer to it
 
-	// ReadBack makes Write compare the file with each weight that it copies as it is; see Reader.Written.
-	ReadBack bool
+	computed, copies []*tensor.Weight
+	offsets          map[*tensor.Weight]int
+	size             int
 
-	weights []*tensor.Weight
-	offsets map[*tensor.Weight]int
-	size    int
+	begun   os.FileInfo // the file, once Begin has made it
+	written int         // its bytes so far, of which crc is the checksum
 	crc     uint32
-	copies  copies
 }
 
-// Add gives a place to each weight of g that belongs in external data and has none yet.
+// Add gives a place to each weight of g that belongs in external data and has none yet. Others may move.
 func (f *DataFile) Add(g *ir.Graph) {
 	if f.offsets == nil {
 		f.offsets = map[*tensor.Weight]int{}
@@ -50,12 +51,21 @@ func (f *DataFile) Add(g *ir.Graph) {
 		if _, placed := f.offsets[w]; placed || staysInline(w) {
 			continue
 		}
+		f.offsets[w] = 0
+		if data, _ := w.InPlace(); data == nil {
+			f.computed = append(f.computed, w)
+		} else {
+			f.copies = append(f.copies, w)
+		}
+	}
+	f.size = 0
+	for _, w := range slices.Concat(f.computed, f.copies) {
 		align := lineBytes
 		if w.Size() >= pageBytes {
 			align = pageBytes
 		}
 		f.offsets[w] = integer.RoundUp(f.size, align)
-		f.weights, f.size = append(f.weights, w), f.offsets[w]+w.Size()
+		f.size = f.offsets[w] + w.Size()
 	}
 }
 
@@ -67,44 +77,51 @@ func staysInline(w *tensor.Weight) bool {
 // Size returns the length of the file.
 func (f *DataFile) Size() int { return f.size }
 
-// CRC32 returns the checksum of what Write wrote.
+// CRC32 returns the checksum of what was written.
 func (f *DataFile) CRC32() uint32 { return f.crc }
 
 // Write streams the weights into the file, in a folder. It tells grown, which may be nil, how much
 // further it has got.
 func (f *DataFile) Write(ctx context.Context, folder string, grown func(bytes int)) error {
-	return outfile.Create(filepath.Join(folder, f.Name), func(out *os.File) (err error) {
+	return f.create(ctx, folder, slices.Concat(f.computed, f.copies), grown)
+}
+
+func (f *DataFile) create(ctx context.Context, folder string, weights []*tensor.Weight, grown func(bytes int)) error {
+	return outfile.Create(filepath.Join(folder, f.Name), func(out *os.File) error {
 		reserve(out, f.size)
-		f.crc, f.copies = 0, copies{of: map[int]original{}}
-		end, padding, back := 0, make([]byte, pageBytes), readBack{out: out, buffer: make([]byte, blockBytes)}
-		for _, w := range f.weights {
-			f.crc = crc32.Update(f.crc, crc32.IEEETable, padding[:f.offsets[w]-end])
-			if end = f.offsets[w]; f.ReadBack {
-				back.expect(w, end)
-			}
-			err := w.Stream(func(chunk []byte) error {
-				for rest := chunk; len(rest) > 0; {
-					n := min(blockBytes-end%blockBytes, len(rest))
-					f.crc = crc32.Update(f.crc, crc32.IEEETable, rest[:n]) // first, as its arithmetic hides the wait for memory
-					if _, err := out.WriteAt(rest[:n], int64(end)); err != nil {
-						return err
-					}
-					back.advance(n)
-					end, rest = end+n, rest[n:]
-				}
-				if grown != nil {
-					grown(len(chunk))
-				}
-				runtime.Gosched() // files that share the processors then end together
-				return ctx.Err()
-			})
-			if err != nil {
+		f.written, f.crc = 0, 0
+		for _, w := range weights {
+			if err := f.stream(ctx, out, w, grown, nil); err != nil {
 				return err
-			} else if back.isCopy() {
-				f.copies.of[f.offsets[w]] = back.original
 			}
 		}
-		f.copies.in, err = out.Stat()
-		return err
+		return out.Truncate(int64(f.size))
+	})
+}
+
+var padding [pageBytes]byte
+
+// stream writes the next weight. It calls wrote, if not nil, with the length of each block.
+func (f *DataFile) stream(ctx context.Context, out *os.File, w *tensor.Weight, grown func(bytes int), wrote func(bytes int) error) error {
+	f.crc = crc32.Update(f.crc, crc32.IEEETable, padding[:f.offsets[w]-f.written])
+	f.written = f.offsets[w]
+	return w.Stream(func(chunk []byte) error {
+		for rest := chunk; len(rest) > 0; {
+			n := min(blockBytes-f.written%blockBytes, len(rest))
+			f.crc = crc32.Update(f.crc, crc32.IEEETable, rest[:n]) // first, as its arithmetic hides the wait for memory
+			_, err := out.WriteAt(rest[:n], int64(f.written))
+			if err == nil && wrote != nil {
+				err = wrote(n)
+			}
+			if err != nil {
+				return err
+			}
+			f.written, rest = f.written+n, rest[n:]
+		}
+		if grown != nil {
+			grown(len(chunk))
+		}
+		runtime.Gosched() // files that share the processors then end together
+		return ctx.Err()
 	})
 }

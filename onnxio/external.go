@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -64,9 +65,9 @@ func (d *decoder) external(entries []*onnxpb.StringStringEntryProto, size int) (
 		return nil, nil, advised{fmt.Errorf("it needs %d bytes at offset %d of %s, which has only %d; %s",
 			ref.length, ref.offset, file.Path, len(data), diagnoseDownload(data, "copy or download that file again"))}
 	}
-	for _, written := range d.reader.Written {
-		if from, ok := written.copies.original(file, ref); ok {
-			return from.data, from.file, nil
+	for _, f := range d.reader.Begun {
+		if os.SameFile(f.begun, file.Info) {
+			return f.whenFinished(file, ref)
 		}
 	}
 	return data[ref.offset:][:ref.length], file, nil

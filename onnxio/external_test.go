@@ -95,7 +95,7 @@ func TestDataFile(t *testing.T) {
 	check(t, p.UnmarshalVTUnsafe(must(os.ReadFile(path))))
 	back := must(onnxio.Load(path))
 	defer back.Close()
-	for i, want := range []string{"0", "4096", "inline", "12288"} {
+	for i, want := range []string{"4672", "8192", "inline", "0"} {
 		got := "inline"
 		if entries := p.Graph.Initializer[i].ExternalData; entries != nil {
 			got = entries[1].GetValue()

@@ -38,9 +38,9 @@ func Parse(data []byte) (*ir.Model, error) { return (&decoder{}).model(data) }
 
 // Reader loads models that share data files, and maps each file once. Several goroutines may load at once.
 type Reader struct {
-	// Written are data files whose weights are still open. Where one was read back and found equal to a weight, a model
-	// gets that weight's own bytes. Comparing the two then reads neither again, which would cost half as much as the copy.
-	Written []*DataFile
+	// Begun are data files that may still lack their copies. For each of those a model gets the bytes that are being
+	// copied, so what it shows holds of the file only once DataFile.Finish has read that back.
+	Begun []*DataFile
 
 	lock   sync.Mutex
 	files  []*tensor.File
