@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
@@ -12,8 +13,8 @@ import (
 	"github.com/onnxsplit/onnxsplit/tensor"
 )
 
-// startHeap is about what it takes to plan a model of a few thousand nodes. That much lies on huge pages.
-const startHeap = 32 << 20
+// startHeap is about what planning and checking a model of a few thousand nodes allocate.
+const startHeap = 64 << 20
 
 // ballast is never touched, so it takes no memory. It spares planning the many collections of a
 // small heap.
@@ -21,14 +22,15 @@ var ballast []byte //nolint:unused // it only has to stay reachable
 
 // prepareHeap suits the heap to a short run, much of which would go into page faults and collections.
 func prepareHeap() {
-	percent := debug.SetGCPercent(-1)
-	ballast = make([]byte, startHeap)
-	hugepage.Prefer(make([]byte, startHeap))
-	runtime.GC() // frees that slice, so the next allocations land on its pages
-	debug.SetGCPercent(percent)
 	// Collect before the system kills or refuses. Under ulimit the heap's gaps and the threads count too.
-	room := max(roomToMap()/4*3, 2*startHeap)
-	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), int64(min(tensor.MemoryLimit(), room))))
+	limit := min(int(min(debug.SetMemoryLimit(-1), math.MaxInt)), tensor.MemoryLimit(), max(roomToMap()/4*3, startHeap))
+	start := min(startHeap, limit/8) // the ballast counts against the limit
+	percent := debug.SetGCPercent(-1)
+	ballast = make([]byte, start)
+	hugepage.Prefer(make([]byte, 2*start)) // the heap soon grows past its first goal
+	runtime.GC()                           // frees that slice, so the next allocations land on its pages
+	debug.SetGCPercent(percent)
+	debug.SetMemoryLimit(int64(limit))
 }
 
 // watchHeap returns a context that ends when the heap has outgrown limit. Tensors are refused before they
