@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"math/rand/v2"
 	"slices"
+	"sync"
 
 	"github.com/onnxsplit/onnxsplit/compare/internal/eval"
 	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
@@ -291,15 +292,25 @@ func weigh[T uint16 | uint32 | uint64](p *prover, x *cells, side int, weights []
 	}
 	ids, b := make([]uint64, outer*columns*inner), &p.blocks
 	w := weigher[T]{hashKey: b.hashKey, salt: b.hash("weight", kind), magnitude: magnitude, named: kind == tensor.Undefined}
-	inRows(p.Runner.Pool(), outer*inner, columns, terms, func(row, lo, hi int) {
+	var adding sync.Mutex
+	inRows(p.Runner.Pool(), outer*inner, shape[last-1], shape[last], func(row, lo, hi int) {
 		o, i := row/inner, row%inner
 		matrix := weights[o/(outer/groups)*terms*columns:]
 		from, to := x.ids[o*terms*inner+i:], ids[o*columns*inner+i:]
-		for column := lo; column < hi && side == 1; column++ {
-			w.add(to[column*inner:], 0, from, inner, matrix[column*terms:][:terms])
+		if side == 1 {
+			for column := lo; column < hi; column++ {
+				w.add(to[column*inner:], 0, from, inner, matrix[column*terms:][:terms])
+			}
+			return
 		}
-		for k := 0; k < terms && side == 0; k++ {
-			w.add(to[lo*inner:], inner, from[k*inner:], 0, matrix[k*columns:][lo:hi])
+		sums := make([]uint64, columns)
+		for k := lo; k < hi; k++ {
+			w.add(sums, 1, from[k*inner:], 0, matrix[k*columns:][:columns])
+		}
+		adding.Lock()
+		defer adding.Unlock()
+		for column, sum := range sums {
+			to[column*inner] += sum
 		}
 	})
 	return x.with(axis, ids, listed(columns))
@@ -341,12 +352,12 @@ func (w weigher[T]) addNumbers(to []uint64, toStep int, from []uint64, fromStep 
 	}
 }
 
-// inRows shares out the columns of some rows, each of which costs so much. Narrow strips would be slow to read.
-func inRows(pool *parallel.Pool, rows, columns, cost int, do func(row, lo, hi int)) {
-	const grain = 1 << 18
-	pool.For(rows*columns, max(grain/max(cost, 1), columns/pool.Threads(), 1), func(lo, hi int) {
-		for row := lo / columns; row*columns < hi; row++ {
-			do(row, max(lo-row*columns, 0), min(hi-row*columns, columns))
+// inRows shares out the lines of the matrix that each of some rows meets, so that a thread reads those in one piece.
+func inRows(pool *parallel.Pool, rows, lines, length int, do func(row, lo, hi int)) {
+	const grain = 1 << 17
+	pool.For(rows*lines, max(grain/max(length, 1), 1), func(lo, hi int) {
+		for row := lo / lines; row*lines < hi; row++ {
+			do(row, max(lo-row*lines, 0), min(hi-row*lines, lines))
 		}
 	})
 }
