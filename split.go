@@ -89,8 +89,8 @@ type SplitOptions struct {
 	NoVerify bool // write the folder without checking it
 	DryRun   bool // only plan
 
-	// Progress, if not nil, is told of each phase as it begins, and of the bytes written so far. total
-	// is 0 in a phase that has no such measure.
+	// Progress, if not nil, is told of each phase, and of the bytes written so far. total is 0 in a phase that has
+	// no such measure. "checking" is what is left of the check after the writing. Calls come from any goroutine, one at a time.
 	Progress func(phase string, done, total int)
 
 	// Note, if not nil, is told of what was done unasked or left undone, such as converting an input's type.
@@ -271,25 +271,11 @@ func freeze(g *ir.Graph) {
 
 // write fills the draft, checks it, and only then puts it in the place of the folder.
 func (s *splitting) write(ctx context.Context, what subject, contents *folder.Contents, draft *folder.Draft) (err error) {
-	fill := func(ctx context.Context, opens func()) error {
-		return draft.Explain(contents.Write(ctx, draft.Dir, func(done, total int) { s.progress("writing", done, total) }, opens))
-	}
 	m := contents.Manifest
 	if s.NoVerify {
-		err = fill(ctx, nil)
+		err = s.fill(ctx, contents, draft, nil)
 	} else {
-		err = s.checkBeside(ctx, fill, func(ctx context.Context) (err error) {
-			if m.Check, err = what.check(ctx, contents, draft.Dir, m); err != nil {
-				return err
-			}
-			switch m.Check.Verdict {
-			case compare.Different:
-				return fmt.Errorf("%w: %s", ErrDifferent, m.Check.Summary)
-			case compare.Undecided:
-				return fmt.Errorf("%w: %s", ErrUndecided, m.Check.Summary)
-			}
-			return nil
-		})
+		err = s.fillAndCheck(ctx, what, contents, draft)
 	}
 	if err != nil {
 		return err
@@ -302,15 +288,19 @@ func (s *splitting) write(ctx context.Context, what subject, contents *folder.Co
 	return draft.Commit()
 }
 
-// checkBeside starts the check as soon as the folder opens, while the rest of it is filled. The first to fail ends the other.
-func (s *splitting) checkBeside(ctx context.Context, fill func(context.Context, func()) error, check func(context.Context) error) error {
+func (s *splitting) fill(ctx context.Context, contents *folder.Contents, draft *folder.Draft, opens func()) error {
+	return draft.Explain(contents.Write(ctx, draft.Dir, func(done, total int) { s.progress("writing", done, total) }, opens))
+}
+
+// fillAndCheck starts the check as soon as the draft opens, while the rest of it is filled. The first to fail ends the other.
+func (s *splitting) fillAndCheck(ctx context.Context, what subject, contents *folder.Contents, draft *folder.Draft) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	var filler sync.WaitGroup
 	defer filler.Wait() // a panic must not close the source under it
 	defer stop(nil)
 	opened := make(chan struct{})
 	filler.Go(func() {
-		if err := fill(ctx, func() { close(opened) }); err != nil {
+		if err := cmp.Or(s.fill(ctx, contents, draft, func() { close(opened) }), draft.Explain(contents.Confirm(draft.Dir))); err != nil {
 			stop(err)
 		} else {
 			s.progress("checking", 0, 0)
@@ -318,13 +308,34 @@ func (s *splitting) checkBeside(ctx context.Context, fill func(context.Context, 
 	})
 	select {
 	case <-opened:
-		if err := check(ctx); err != nil {
-			stop(err)
-		}
 	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	m := contents.Manifest
+	report, err := what.check(ctx, contents, draft.Dir, m)
+	if err = cmp.Or(err, refusal(report)); err != nil {
+		stop(err)
 	}
 	filler.Wait()
-	return context.Cause(ctx)
+	if err = context.Cause(ctx); err == nil || errors.Is(err, ErrDifferent) || errors.Is(err, ErrUndecided) {
+		m.Check = report
+		return err
+	}
+	for _, part := range m.Parts { // no verdict holds for files that were not finished
+		part.Check = nil
+	}
+	return err
+}
+
+// refusal returns the error for a verdict other than "equal". r may be nil.
+func refusal(r *compare.Report) error {
+	switch {
+	case r == nil || r.Verdict == compare.Equal:
+		return nil
+	case r.Verdict == compare.Different:
+		return fmt.Errorf("%w: %s", ErrDifferent, r.Summary)
+	}
+	return fmt.Errorf("%w: %s", ErrUndecided, r.Summary)
 }
 
 // check reads the written files back, so that it covers the writer too.

@@ -85,6 +85,26 @@ func TestAFailedSplitLeavesTheEarlierOne(t *testing.T) {
 	}
 }
 
+func TestNoVerdictIsGivenForAFileThatWasNotFinished(t *testing.T) {
+	weights := onnxtext.Weights{"u": onnxtext.Random(1, 64, 64), "v": onnxtext.Random(2, 64, 64)}
+	parent, model := t.TempDir(), onnxtext.MustParse(`g (float[1,64] x) => (float[1,64] y) { h = MatMul(x, u) y = MatMul(h, v) }`, weights)
+	options := onnxsplit.SplitOptions{Devices: 2, Passes: "none", Progress: func(phase string, done, total int) {
+		if phase != "writing" || done < total {
+			return
+		}
+		must(t, filepath.WalkDir(parent, func(path string, _ os.DirEntry, _ error) error {
+			if filepath.Ext(path) != ".data" {
+				return nil
+			}
+			return os.Truncate(path, int64(total+1))
+		}))
+	}}
+	m, err := onnxsplit.SplitModel(t.Context(), model, filepath.Join(parent, "out"), options)
+	if left, _ := os.ReadDir(parent); err == nil || !strings.Contains(err.Error(), "cannot write") || m.Check != nil || len(left) > 0 {
+		t.Errorf("got %v and the verdict %v, and %v is left", err, m.Check, left)
+	}
+}
+
 func TestAModelOutOfOrderIsRefused(t *testing.T) {
 	model := kind{}.model()
 	slices.Reverse(model.Graph.Nodes)

@@ -73,10 +73,22 @@ func read(dir, path string) (*Folder, error) {
 	return openAndCheck(&reader, dir, m, func() error { return m.checkFiles(&reader, dir) })
 }
 
-// Open reads what Write has put into dir, once that has called opens. m is the manifest, or one of its Parts. It checks no digest. Closing Chained
-// closes all, and the source must stay open until then.
+// Open reads what Write has put into dir, once that has called opens. m is the manifest, or one of its Parts. It checks
+// no digest. Closing Chained closes all, and the source must stay open until then.
 func (c *Contents) Open(dir string, m *Manifest) (*Folder, error) {
 	return openAndCheck(&onnxio.Reader{Begun: c.data}, dir, m, func() error { return nil })
+}
+
+// Confirm, after Write has ended, returns an error unless the files have all that Open gave.
+func (c *Contents) Confirm(dir string) error {
+	for _, data := range c.data {
+		if data.Size() == 0 {
+			continue
+		} else if err := data.Confirm(dir); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func openAndCheck(reader *onnxio.Reader, dir string, m *Manifest, check func() error) (*Folder, error) {

@@ -21,7 +21,7 @@ import (
 // model. The manifest, which waits for the verdict, is written by itself. progress is called from one goroutine at a time.
 //
 // If opens is not nil, it is called as soon as Open can be, while the weights that stay as they are still have to be
-// copied. Those are then read back, so what Open gave is what the files have if Write returns no error.
+// copied. Those are then read back, for Confirm.
 func (c *Contents) Write(ctx context.Context, dir string, progress func(done, total int), opens func()) error {
 	w := &writer{dir: dir, progress: progress, files: map[string]Digest{}}
 	for _, data := range c.data {

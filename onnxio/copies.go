@@ -15,67 +15,72 @@ import (
 // Begin is Write without the copies, which it leaves to Finish. A Reader that has the file among its Begun can load
 // models from it meanwhile.
 func (f *DataFile) Begin(ctx context.Context, folder string, grown func(bytes int)) (err error) {
+	f.readBack = map[*tensor.Weight]bool{}
 	if err = f.create(ctx, folder, f.computed, grown); err == nil {
 		f.begun, err = os.Stat(filepath.Join(folder, f.Name))
 	}
 	return err
 }
 
-// Finish writes the copies, once after each Begin. With readBack it fails unless the file then has the very bytes that a Reader gave in their place.
+// Finish appends the copies, once after each Begin. With readBack it compares each block of the file with its weight,
+// while both are in the cache.
 func (f *DataFile) Finish(ctx context.Context, folder string, readBack bool, grown func(bytes int)) (err error) {
-	out, err := os.OpenFile(filepath.Join(folder, f.Name), os.O_RDWR, 0)
+	// O_APPEND has the system see to it that no write changes what was read before.
+	out, err := os.OpenFile(filepath.Join(folder, f.Name), os.O_RDWR|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
 	buffer := make([]byte, blockBytes)
 	for _, w := range f.copies {
-		rest, wrote := unread{file: out, offset: f.offsets[w], buffer: buffer}, (func(int) error)(nil)
+		var wrote func(int) error
 		if readBack {
-			rest.want, _ = w.InPlace()
-			wrote = rest.compare
+			wrote = f.comparing(out, w, buffer)
 		}
 		if err := f.stream(ctx, out, w, grown, wrote); err != nil {
 			return err
-		} else if len(rest.want) > 0 {
-			return rest.differs()
 		}
 	}
 	return nil
 }
 
-// unread is what a file has yet to show of a weight, from an offset on.
-type unread struct {
-	file   *os.File
-	offset int
-	want   []byte
-	buffer []byte
+// comparing returns a function that holds so many more bytes at a copy's place against the weight.
+func (f *DataFile) comparing(file *os.File, w *tensor.Weight, buffer []byte) func(count int) error {
+	offset := f.offsets[w]
+	want, _ := w.InPlace()
+	return func(count int) error {
+		if _, err := file.ReadAt(buffer[:count], int64(offset)); err != nil {
+			return err
+		} else if !bytes.HasPrefix(want, buffer[:count]) {
+			return fmt.Errorf("%s does not hold what was written to it at offset %d", f.Name, offset)
+		}
+		if offset, want = offset+count, want[count:]; len(want) == 0 {
+			f.readBack[w] = true
+		}
+		return nil
+	}
 }
 
-func (u *unread) compare(count int) error {
-	got := u.buffer[:count]
-	if _, err := u.file.ReadAt(got, int64(u.offset)); err != nil {
+// Confirm returns an error unless the file now has each byte that a Reader may have given in its place. It does not
+// rely on Finish having run.
+func (f *DataFile) Confirm(folder string) error {
+	now, err := os.Stat(filepath.Join(folder, f.Name))
+	if err != nil {
 		return err
-	} else if !bytes.HasPrefix(u.want, got) {
-		return u.differs()
 	}
-	u.offset, u.want = u.offset+count, u.want[count:]
+	unseen := func(w *tensor.Weight) bool { return !f.readBack[w] }
+	if !os.SameFile(f.begun, now) || now.Size() != int64(f.size) || slices.ContainsFunc(f.copies, unseen) {
+		return fmt.Errorf("%s was not written in full", f.Name)
+	}
 	return nil
 }
 
-func (u *unread) differs() error {
-	return fmt.Errorf("%s does not hold what was written to it at offset %d", filepath.Base(u.file.Name()), u.offset)
-}
-
-// whenFinished returns the bytes that a reference into the begun file will find there, and where they lie now.
-func (f *DataFile) whenFinished(file *tensor.File, ref reference) ([]byte, *tensor.File, error) {
-	if len(f.copies) == 0 || ref.offset+ref.length <= f.offsets[f.copies[0]] {
-		return file.Bytes()[ref.offset:][:ref.length], file, nil
-	}
+// copyAt returns the bytes of the copy that a reference means, and where they lie now, or nil.
+func (f *DataFile) copyAt(ref reference) ([]byte, *tensor.File) {
 	if i, found := slices.BinarySearchFunc(f.copies, ref.offset, func(w *tensor.Weight, at int) int { return f.offsets[w] - at }); found {
 		if data, from := f.copies[i].InPlace(); len(data) == ref.length {
-			return data, from, nil
+			return data, from
 		}
 	}
-	return nil, nil, fmt.Errorf("no weight of %d bytes is written at offset %d of %s", ref.length, ref.offset, f.Name)
+	return nil, nil
 }

@@ -2,6 +2,7 @@ package onnxio_test
 
 import (
 	"bytes"
+	"errors"
 	"hash/crc32"
 	"os"
 	"path/filepath"
@@ -17,9 +18,9 @@ import (
 // begun is a model whose data file lacks its copies. Those are its first three weights, and lie in content.
 type begun struct {
 	*ir.Model
-	content   []byte
-	data      *onnxio.DataFile
-	dir, path string
+	content         []byte
+	data            *onnxio.DataFile
+	dir, path, file string
 }
 
 func begin(t *testing.T) begun {
@@ -33,7 +34,7 @@ func begin(t *testing.T) begun {
 		b.Graph.AddInitializer(string(rune('a'+i)), w)
 	}
 	b.data.Add(b.Graph)
-	b.path = filepath.Join(b.dir, "m.onnx")
+	b.path, b.file = filepath.Join(b.dir, "m.onnx"), filepath.Join(b.dir, "d")
 	check(t, b.data.Begin(t.Context(), b.dir, nil))
 	check(t, onnxio.Write(b.Model, b.path, b.data))
 	return b
@@ -52,17 +53,41 @@ func (b begun) differences(t *testing.T, reader *onnxio.Reader) (count int) {
 
 func TestABegunFileReadsAsItWillWhenFinished(t *testing.T) {
 	b := begin(t)
-	if early, plain := b.differences(t, &onnxio.Reader{Begun: []*onnxio.DataFile{b.data}}), b.differences(t, &onnxio.Reader{}); early != 0 || plain != 3 {
-		t.Errorf("%d weights differ for a reader that knows of the file, and %d for another", early, plain)
+	if count := b.differences(t, &onnxio.Reader{Begun: []*onnxio.DataFile{b.data}}); count != 0 {
+		t.Errorf("%d weights differ", count)
 	}
 	check(t, b.data.Finish(t.Context(), b.dir, true, nil))
-	got, crc := must(os.ReadFile(filepath.Join(b.dir, "d"))), b.data.CRC32()
+	check(t, b.data.Confirm(b.dir))
+	got, crc := must(os.ReadFile(b.file)), b.data.CRC32()
 	if b.differences(t, &onnxio.Reader{}) != 0 || crc != crc32.ChecksumIEEE(got) {
 		t.Error("the finished file lacks a weight, or has another checksum")
 	}
 	check(t, b.data.Write(t.Context(), b.dir, nil))
-	if !bytes.Equal(got, must(os.ReadFile(filepath.Join(b.dir, "d")))) {
+	if !bytes.Equal(got, must(os.ReadFile(b.file))) {
 		t.Error("Write gives another file")
+	}
+}
+
+func TestOnlyAFileThatWasReadBackWholeIsConfirmed(t *testing.T) {
+	finish := func(b begun, readBack bool) error { return b.data.Finish(t.Context(), b.dir, readBack, nil) }
+	resize := func(b begun, by int64) error { return os.Truncate(b.file, must(os.Stat(b.file)).Size()+by) }
+	for name, fault := range map[string]func(begun){
+		"not finished":  func(b begun) { check(t, os.Truncate(b.file, int64(b.data.Size()))) },
+		"not read back": func(b begun) { check(t, finish(b, false)) },
+		"cut short":     func(b begun) { check(t, errors.Join(finish(b, true), resize(b, -4))) },
+		"too long":      func(b begun) { check(t, errors.Join(finish(b, true), resize(b, 4))) },
+		"shifted": func(b begun) {
+			check(t, resize(b, 4))
+			refused(t, finish(b, true), "does not hold what was written")
+		},
+		"replaced": func(b begun) {
+			check(t, errors.Join(finish(b, true), os.Rename(writeFile(t, b.file+"2", make([]byte, b.data.Size())), b.file)))
+		},
+	} {
+		b := begin(t)
+		if fault(b); b.data.Confirm(b.dir) == nil {
+			t.Errorf("a file that is %s was confirmed", name)
+		}
 	}
 }
 
@@ -77,7 +102,7 @@ func TestOnlyWholeCopiesAreReadFromABegunFile(t *testing.T) {
 		edit(p.Graph.Initializer)
 		reader := onnxio.Reader{Begun: []*onnxio.DataFile{b.data}}
 		_, err := reader.Load(writeFile(t, b.path, must(p.MarshalVT())))
-		t.Run(name, func(t *testing.T) { refused(t, err, "no weight of") })
+		t.Run(name, func(t *testing.T) { refused(t, err, "which has only") })
 		check(t, reader.Close())
 	}
 }

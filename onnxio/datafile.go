@@ -37,9 +37,11 @@ type DataFile struct {
 	offsets          map[*tensor.Weight]int
 	size             int
 
-	begun   os.FileInfo // the file, once Begin has made it
-	written int         // its bytes so far, of which crc is the checksum
+	written int // bytes so far, of which crc is the checksum
 	crc     uint32
+
+	begun    os.FileInfo             // the file, once Begin has made it
+	readBack map[*tensor.Weight]bool // the copies that it was seen to hold
 }
 
 // Add gives a place to each weight of g that belongs in external data and has none yet. Others may move.
@@ -95,33 +97,36 @@ func (f *DataFile) create(ctx context.Context, folder string, weights []*tensor.
 				return err
 			}
 		}
-		return out.Truncate(int64(f.size))
+		return nil
 	})
 }
 
 var padding [pageBytes]byte
 
-// stream writes the next weight. It calls wrote, if not nil, with the length of each block.
+// stream appends the next weight. It calls wrote, if not nil, after each block.
 func (f *DataFile) stream(ctx context.Context, out *os.File, w *tensor.Weight, grown func(bytes int), wrote func(bytes int) error) error {
-	f.crc = crc32.Update(f.crc, crc32.IEEETable, padding[:f.offsets[w]-f.written])
-	f.written = f.offsets[w]
+	if err := f.append(out, padding[:f.offsets[w]-f.written], nil); err != nil {
+		return err
+	}
 	return w.Stream(func(chunk []byte) error {
-		for rest := chunk; len(rest) > 0; {
-			n := min(blockBytes-f.written%blockBytes, len(rest))
-			f.crc = crc32.Update(f.crc, crc32.IEEETable, rest[:n]) // first, as its arithmetic hides the wait for memory
-			_, err := out.WriteAt(rest[:n], int64(f.written))
-			if err == nil && wrote != nil {
-				err = wrote(n)
-			}
-			if err != nil {
-				return err
-			}
-			f.written, rest = f.written+n, rest[n:]
-		}
-		if grown != nil {
+		if err := f.append(out, chunk, wrote); err != nil {
+			return err
+		} else if grown != nil {
 			grown(len(chunk))
 		}
 		runtime.Gosched() // files that share the processors then end together
 		return ctx.Err()
 	})
+}
+
+func (f *DataFile) append(out *os.File, data []byte, wrote func(bytes int) error) (err error) {
+	for len(data) > 0 && err == nil {
+		n := min(blockBytes-f.written%blockBytes, len(data))
+		f.crc = crc32.Update(f.crc, crc32.IEEETable, data[:n]) // first, as its arithmetic hides the wait for memory
+		if _, err = out.Write(data[:n]); err == nil && wrote != nil {
+			err = wrote(n)
+		}
+		f.written, data = f.written+n, data[n:]
+	}
+	return err
 }

@@ -60,15 +60,17 @@ func (d *decoder) external(entries []*onnxpb.StringStringEntryProto, size int) (
 	if err != nil {
 		return nil, nil, advised{plain(err)}
 	}
+	for _, f := range d.reader.Begun {
+		if os.SameFile(f.begun, file.Info) {
+			if data, from := f.copyAt(ref); data != nil {
+				return data, from, nil
+			}
+		}
+	}
 	data := file.Bytes()
 	if ref.offset > len(data) || ref.length > len(data)-ref.offset {
 		return nil, nil, advised{fmt.Errorf("it needs %d bytes at offset %d of %s, which has only %d; %s",
 			ref.length, ref.offset, file.Path, len(data), diagnoseDownload(data, "copy or download that file again"))}
-	}
-	for _, f := range d.reader.Begun {
-		if os.SameFile(f.begun, file.Info) {
-			return f.whenFinished(file, ref)
-		}
 	}
 	return data[ref.offset:][:ref.length], file, nil
 }

@@ -39,7 +39,7 @@ func Parse(data []byte) (*ir.Model, error) { return (&decoder{}).model(data) }
 // Reader loads models that share data files, and maps each file once. Several goroutines may load at once.
 type Reader struct {
 	// Begun are data files that may still lack their copies. For each of those a model gets the bytes that are being
-	// copied, so what it shows holds of the file only once DataFile.Finish has read that back.
+	// copied, so what it shows holds of the file only if DataFile.Confirm succeeds.
 	Begun []*DataFile
 
 	lock   sync.Mutex

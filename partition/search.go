@@ -5,9 +5,9 @@ import (
 	"math"
 	"slices"
 	"sort"
+	"sync/atomic"
 
 	"github.com/onnxsplit/onnxsplit/internal/base/parallel"
-	"sync/atomic"
 )
 
 // search looks through the variants for a plan on some number of devices.

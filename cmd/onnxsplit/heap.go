@@ -24,7 +24,7 @@ var ballast []byte //nolint:unused // it only has to stay reachable
 func prepareHeap() {
 	// Collect before the system kills or refuses. Under ulimit the heap's gaps and the threads count too.
 	limit := min(int(min(debug.SetMemoryLimit(-1), math.MaxInt)), tensor.MemoryLimit(), max(roomToMap()/4*3, startHeap))
-	start := min(startHeap, limit/8) // the ballast counts against the limit
+	start := min(startHeap, limit/32) // the ballast counts against the limit, and under ulimit -v takes the files' room
 	percent := debug.SetGCPercent(-1)
 	ballast = make([]byte, start)
 	hugepage.Prefer(make([]byte, 2*start)) // the heap soon grows past its first goal
